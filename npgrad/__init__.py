@@ -1,0 +1,35 @@
+"""Differentiate existing NumPy code, unchanged.
+
+The names in ``__all__`` are the public API. The modules behind them are not.
+"""
+
+from npgrad import vjp_rules as _vjp_rules  # noqa: F401 - fills the registry
+from npgrad.array import Array
+from npgrad.custom import primitive
+from npgrad.errors import GradientLostError, GradientWarning, NonDifferentiableError
+from npgrad.gradcheck import check_grads
+from npgrad.jacobians import hessian, jacobian
+from npgrad.leaves import asarray, no_grad
+from npgrad.recompute import checkpoint
+from npgrad.transforms import grad, hvp, jvp, stop_gradient, value_and_grad, vjp
+
+__version__ = "0.1.0"
+__all__ = [
+    "Array",
+    "GradientLostError",
+    "GradientWarning",
+    "NonDifferentiableError",
+    "asarray",
+    "check_grads",
+    "checkpoint",
+    "grad",
+    "hessian",
+    "hvp",
+    "jacobian",
+    "jvp",
+    "no_grad",
+    "primitive",
+    "stop_gradient",
+    "value_and_grad",
+    "vjp",
+]

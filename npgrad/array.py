@@ -1,0 +1,419 @@
+"""``Array``: a duck array that NumPy's functions can differentiate."""
+
+from __future__ import annotations
+
+import ctypes
+import operator
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from npgrad import leaves
+from npgrad.device import CPU, device_of
+from npgrad.dispatch import NO_OPTIONS, Op, apply, as_array
+from npgrad.errors import NonDifferentiableError
+from npgrad.exits import lend, observe, refuse_loss
+from npgrad.placement import move
+from npgrad.registry import handlers
+from npgrad.storage import (
+    accumulate,
+    deliver,
+    detached_view,
+    is_view,
+    read,
+    refresh,
+    root_of,
+    write,
+)
+from npgrad.surface import Surface, can_combine
+from npgrad.tape import AMBIENT, in_transform, node_on, recording, state
+from npgrad.values import (
+    CLASSES,
+    HOST_CLASSES,
+    PYTHON_NUMBERS,
+    SCALAR_TYPES,
+    Value,
+    link_of,
+    live_nodes,
+    on_host,
+    wrap,
+)
+
+_to_number = Op("item", lambda x: x.item(), lambda g: g, masking="pointwise")
+_FILLING = "If you are filling a buffer, create it with np.zeros(shape, like=x)."
+
+
+class _OutsideTransforms:
+    """An attribute of the ``backward()`` style, which values inside a transform lack.
+
+    Much code says ``if hasattr(x, "detach")``, and would otherwise drop the gradient.
+    """
+
+    def __init__(self, attribute: Any) -> None:
+        self.attribute, self.__doc__ = attribute, attribute.__doc__
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+
+    def __get__(self, array: Any, owner: type) -> Any:
+        self._check(array)
+        return self.attribute.__get__(array, owner)
+
+    def __set__(self, array: Any, value: Any) -> None:
+        self._check(array)
+        self.attribute.__set__(array, value)
+
+    def _check(self, array: Any) -> None:
+        if in_transform(array):
+            raise AttributeError(
+                f"a value inside a transform has no .{self.name}: the transform returns the "
+                "gradient. To treat the value as a constant, use npgrad.stop_gradient(x)."
+            )
+
+
+class Array(Value, Surface):
+    """An array, or a scalar, whose operations can be differentiated. Make one with ``asarray``.
+
+    It has ndarray's attributes, methods and operators, and NumPy's functions accept it.
+    """
+
+    __slots__ = ()
+    _refresh = refresh
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        raise TypeError("make an Array with npgrad.asarray(...)")
+
+    if TYPE_CHECKING:  # Scalars lack these at run time, as NumPy's do.
+
+        def __len__(self) -> int: ...
+        def __iter__(self) -> Iterator[Any]: ...
+        def __setitem__(self, index: Any, value: Any) -> None: ...
+
+    @_OutsideTransforms
+    def backward(self, gradient: Any = None, *, retain_graph: bool = False) -> None:
+        """Add the gradient of this value to ``.grad`` of each array it was computed from.
+
+        Args:
+            gradient: The gradient of a loss in this value; needed unless it is a real scalar.
+            retain_graph: Keep the saved values, so that ``backward`` can run again.
+        """
+        leaves.backward(self, gradient, retain_graph)
+
+    grad = _OutsideTransforms(property(leaves.get_grad, leaves.set_grad))
+    requires_grad = _OutsideTransforms(property(leaves.requires_grad, leaves.set_requires_grad))
+
+    @_OutsideTransforms
+    def detach(self) -> Array:
+        """The same memory, as an ``Array`` that carries no gradient."""
+        return detached_view(self)  # type: ignore[return-value]
+
+    @_OutsideTransforms
+    def numpy(self) -> np.ndarray[Any, Any]:
+        """The contents as an ndarray, without gradient. On the CPU it shares the memory."""
+        data = observe(self, "was converted by .numpy()")
+        if isinstance(data, np.ndarray):
+            link_of(self).storage.expose()
+        return on_host(data)
+
+    def to(self, device: Any = None, dtype: Any = None) -> Array:
+        """This array on another device or with another dtype. Gradients flow back through it."""
+        moved = self if device is None else move(self, device)
+        return moved if dtype is None else moved.astype(dtype, copy=False)  # type: ignore[no-any-return]
+
+    def to_device(self, device: Any, /, *, stream: None = None) -> Array:
+        """The array API's name for ``to(device)``."""
+        if stream is not None:
+            raise ValueError("npgrad does not support stream= in to_device")
+        return self.to(device)
+
+    def item(self, *index: Any) -> Any:
+        """One element as a Python number. Inside a transform it stays tracked."""
+        if type(self._data) in PYTHON_NUMBERS:
+            element = self
+        elif index:
+            key = index[0] if len(index) == 1 else index
+            element = self[key] if isinstance(key, tuple) else self.ravel()[key]
+        elif self.size == 1:
+            element = self[(0,) * self.ndim]
+        else:
+            raise ValueError("can only convert an array of size 1 to a Python scalar")
+        if in_transform(element):
+            return _tracked_number(element)
+        with recording(False):
+            return _tracked_number(element)
+
+    def tolist(self) -> Any:
+        """The contents as nested lists of numbers, which stay tracked."""
+        if not live_nodes(self):
+            return on_host(self).tolist()
+        return [row.tolist() for row in self] if self.ndim else _tracked_number(self)
+
+    def view(self, dtype: Any = None, type: Any = None) -> Any:
+        """A view of the same memory. Only an untracked array can be viewed as another dtype."""
+        if dtype is np.ndarray or dtype is None or np.dtype(dtype) == self.dtype:
+            return self[...]
+        return lend(self, f"was reinterpreted as {np.dtype(dtype)}").view(dtype)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
+        how = "was converted to a plain ndarray"
+        if copy and device_of(self._data) is CPU:
+            return np.array(refuse_loss(self, how, _FILLING), dtype)
+        return np.asarray(lend(self, how, _FILLING), dtype)
+
+    def __dlpack__(self, **kwargs: Any) -> Any:
+        return np.asarray(lend(self, "was exported through DLPack")).__dlpack__(**kwargs)
+
+    def __dlpack_device__(self) -> Any:
+        return np.asarray(self._data).__dlpack_device__()
+
+    def tobytes(self, order: Any = "C") -> bytes:
+        return np.asarray(refuse_loss(self, "was converted to bytes")).tobytes(order)
+
+    def tofile(self, *args: Any, **kwargs: Any) -> None:
+        np.asarray(refuse_loss(self, "was written to a file")).tofile(*args, **kwargs)
+
+    @property
+    def data(self) -> Any:
+        return lend(self, "was asked for its memory").data
+
+    @property
+    def ctypes(self) -> Any:
+        return lend(self, "was asked for its address").ctypes
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        data = refuse_loss(self, "was pickled")
+        outlived = bool(self._nodes) and node_on(AMBIENT, self) is None
+        return (operator.getitem, ([data], 0)) if outlived else (wrap, (data,))
+
+    def __copy__(self) -> Any:
+        return self.copy("K")
+
+    def __deepcopy__(self, memo: Any) -> Any:
+        return leaves.deep_copy(self)
+
+    def __float__(self) -> float:
+        remedy = f"Use NumPy's functions in place of math's. {_FILLING}"
+        return float(refuse_loss(self, "was converted to a Python float", remedy))
+
+    def __complex__(self) -> complex:
+        return complex(refuse_loss(self, "was converted to a Python complex"))
+
+    def __bool__(self) -> bool:
+        if state.trace is None:
+            return bool(self._data)
+        return bool(observe(self if self.dtype == bool else self != 0, "decided a branch"))
+
+    def __int__(self) -> int:
+        return self._whole(np.trunc)
+
+    def _whole(self, rounding: np.ufunc) -> int:
+        """Convert to a Python int. A trace then depends on that int, and not on the float."""
+        if self.dtype.kind != "f":
+            return int(observe(self, "became an int"))
+        whole = rounding(self)
+        if live_nodes(whole):
+            observe(whole.astype(np.int64), "became an int")
+        return int(whole._data if isinstance(whole, Value) else whole)
+
+    def __index__(self) -> int:
+        operator.index(self._data)  # For NumPy's error, before a trace takes note.
+        return operator.index(observe(self, "became an int"))
+
+    def __format__(self, spec: str) -> str:
+        return format(self._shown(), spec)
+
+    def __str__(self) -> str:
+        return str(self._shown())
+
+    def __repr__(self) -> str:
+        data = np.asarray(self._shown())
+        notes = [np.array2string(data, separator=", ", prefix="Array(")]
+        if data.dtype.name not in ("float64", "complex128", "int64", "bool"):
+            notes.append(f"dtype={data.dtype}")
+        if self.device != CPU.name:
+            notes.append(f"device={self.device!r}")
+        if in_transform(self):
+            notes.append("tracked")
+        elif node_on(AMBIENT, self):
+            notes.append("requires_grad=True")
+        return f"Array({', '.join(notes)})"
+
+    def _shown(self) -> Any:
+        return device_of(self._data).download(observe(self, "was turned into text"))
+
+
+def _tracked_number(element: Any) -> Any:
+    """A scalar as a Python number, wrapped only if a level has to follow it."""
+    if not isinstance(element, Value):
+        return element.item()
+    if type(element._data) in PYTHON_NUMBERS:
+        return element if live_nodes(element) else element._data
+    if element.dtype.kind not in "fc" or not live_nodes(element):
+        return observe(element, "became an int").item()
+    return _to_number(element)
+
+
+def _in_place(fn: Callable[[Any, Any], Any]) -> Any:
+    def method(self: Any, other: Any) -> Any:
+        if not can_combine(other):
+            return NotImplemented
+        if fn is operator.add and accumulate(self, other):
+            return self
+        return deliver(apply(handlers[fn], (self, other), NO_OPTIONS), self)
+
+    return method
+
+
+class _Flat:
+    """``array.flat``."""
+
+    def __init__(self, array: _NDArray) -> None:
+        self._array = array
+
+    def __len__(self) -> int:
+        return self._array.size
+
+    def __iter__(self) -> Iterator[Any]:
+        return (self._array[index] for index in np.ndindex(self._array.shape))
+
+    def _positions(self, index: Any) -> Any:
+        size = self._array.size
+        index = range(size)[index] if isinstance(index, int) else read(np.arange(size), index)
+        return np.unravel_index(index, self._array.shape or (1,))
+
+    def __getitem__(self, index: Any) -> Any:
+        return np.atleast_1d(self._array)[self._positions(index)]
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        positions, value = self._positions(index), as_array(value)
+        if value.ndim:
+            value = np.resize(value, np.shape(positions[0]))
+        np.atleast_1d(self._array)[positions] = value
+
+
+class _NDArray(Array):
+    """An ``Array`` that holds an ndarray."""
+
+    __slots__ = ()
+    __hash__ = None  # type: ignore[assignment]
+
+    def __len__(self) -> int:
+        return len(self._data)
+
+    def __iter__(self) -> Iterator[Any]:
+        if not self.ndim:
+            raise TypeError("iteration over a 0-d array")
+        return (read(self, i) for i in range(len(self._data)))
+
+    def __contains__(self, item: Any) -> bool:
+        return bool(np.any(self == item))
+
+    __getitem__ = read
+    __setitem__ = write
+    __iadd__, __isub__ = _in_place(operator.add), _in_place(operator.sub)
+    __imul__, __itruediv__ = _in_place(operator.mul), _in_place(operator.truediv)
+    __ifloordiv__, __imod__ = _in_place(operator.floordiv), _in_place(operator.mod)
+    __ipow__, __imatmul__ = _in_place(operator.pow), _in_place(operator.matmul)
+    __iand__, __ior__ = _in_place(operator.and_), _in_place(operator.or_)
+    __ixor__ = _in_place(operator.xor)
+    __ilshift__, __irshift__ = _in_place(operator.lshift), _in_place(operator.rshift)
+
+    real = Surface.real.setter(lambda self, value: write(self.real, ..., value))  # type: ignore[attr-defined]
+    imag = Surface.imag.setter(lambda self, value: write(self.imag, ..., value))  # type: ignore[attr-defined]
+    flat = property(_Flat, lambda self, value: _Flat(self).__setitem__(slice(None), value))
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._data.shape  # type: ignore[no-any-return]
+
+    @shape.setter
+    def shape(self, shape: Any) -> None:
+        view = self.reshape(shape, copy=False)
+        self._data, self._nodes, self._link = view._data, view._nodes, view._link
+
+    @property
+    def base(self) -> Any:
+        return root_of(link_of(self)) if is_view(self) else None
+
+    def fill(self, value: Any) -> None:
+        write(self, ..., as_array(value).reshape(()))
+
+    def put(self, indices: Any, values: Any, mode: Any = "raise") -> None:
+        np.put(self, indices, values, mode)
+
+    def sort(self, axis: int = -1, *args: Any, **kwargs: Any) -> None:
+        write(self, ..., np.sort(self, operator.index(axis), *args, **kwargs))
+
+    def partition(self, kth: Any, axis: int = -1, *args: Any, **kwargs: Any) -> None:
+        write(self, ..., np.partition(self, kth, operator.index(axis), *args, **kwargs))
+
+    def resize(self, *shape: Any, refcheck: bool = True) -> None:
+        new = shape[0] if len(shape) == 1 else shape
+        if np.prod(new) != self.size:
+            raise NonDifferentiableError(
+                "an npgrad array cannot change its size in place; use x = np.resize(x, shape)"
+            )
+        self.shape = new
+
+    def setflags(self, write: bool | None = None) -> None:
+        self._data.setflags(write=write)
+
+
+class _DeviceArray(_NDArray):
+    """An ``Array`` that holds an array of another device."""
+
+    __slots__ = ()
+
+
+class _Scalar(Array):
+    """An ``Array`` that holds a NumPy scalar or a Python number. It is immutable."""
+
+    __slots__ = ()
+
+    def __hash__(self) -> int:
+        # A cache that is keyed on the value would answer with another variable's gradient.
+        return hash(refuse_loss(self, "was used as a dictionary key or in a cache"))
+
+    def __round__(self, ndigits: int | None = None) -> Any:
+        if ndigits is None:
+            return self._whole(np.rint)
+        return _round(self, ndigits=ndigits)
+
+    def __floor__(self) -> int:
+        return self._whole(np.floor)
+
+    def __ceil__(self) -> int:
+        return self._whole(np.ceil)
+
+    def __trunc__(self) -> int:
+        return self._whole(np.trunc)
+
+    def is_integer(self) -> bool:
+        return bool(self % 1 == 0)
+
+
+_round = Op("round", lambda x, *, ndigits: round(x, ndigits))
+
+
+def _make_subscript_only(cls: type) -> None:
+    """Keep ``x[None]`` working on scalars without making them sequences, as NumPy's are.
+
+    Python offers no way to say this: ``__getitem__`` fills the sequence slot too. With that slot,
+    ``np.iterable`` is true, and NumPy replaces our error for ``out[0] = x[0]`` with its own.
+    """
+    word = ctypes.sizeof(ctypes.c_void_p)
+    get_slot = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_int)
+    sq_item = get_slot(("PyType_GetSlot", ctypes.pythonapi))(cls, 44)
+    tp_as_sequence = ctypes.c_void_p.from_address(id(cls) + object.__basicsize__ + 11 * word).value
+    if tp_as_sequence and id(cls) < tp_as_sequence < id(cls) + type.__basicsize__:
+        slot = ctypes.c_void_p.from_address(tp_as_sequence + 3 * word)
+        if slot.value == sq_item:
+            slot.value = None
+
+
+_make_subscript_only(_Scalar)
+CLASSES.update({object: _DeviceArray, np.ndarray: _NDArray, **dict.fromkeys(SCALAR_TYPES, _Scalar)})
+HOST_CLASSES.update({_NDArray, _Scalar})
+for _class in (_NDArray, _DeviceArray, _Scalar):
+    _class.__name__ = "Array"  # For Python's own error messages.

@@ -1,0 +1,204 @@
+"""Operations that users define, with their own derivative rules."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from npgrad.careful import Masked
+from npgrad.cotangents import conjugate, zeros_for
+from npgrad.dispatch import Op, as_array, as_operand, holds_duck
+from npgrad.errors import GradientLostError, NonDifferentiableError, function_name
+from npgrad.tape import state
+from npgrad.tree import flatten
+from npgrad.values import SCALAR_TYPES, Value, is_array, is_differentiated, raw, snapshot
+
+
+class _Call:
+    """One call of a user's primitive, apart from its array operands."""
+
+    def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        arguments: dict[Any, Any] = {**dict(enumerate(args)), **kwargs}
+        self.count = len(args)
+        self.places = [place for place, value in arguments.items() if _is_operand(value)]
+        self.operands = [as_operand(arguments.pop(place)) for place in self.places]
+        self.static = arguments
+        self.returns_tuple = False
+
+    def arguments(self, operands: Any) -> tuple[list[Any], dict[str, Any]]:
+        filled = {**self.static, **dict(zip(self.places, operands, strict=True))}
+        return [filled.pop(i) for i in range(self.count)], filled
+
+    def __repr__(self) -> str:
+        return repr(self.static) if self.static else ""
+
+
+def _is_operand(value: Any) -> bool:
+    return holds_duck(value) or (is_array(value) and value.dtype.kind in "fibcu")
+
+
+class Primitive:
+    """A function that npgrad differentiates by the rules you give it. See ``primitive``."""
+
+    def __init__(self, fn: Callable[..., Any]) -> None:
+        if not callable(fn):
+            raise TypeError(f"primitive takes a function, not a {type(fn).__name__}")
+        functools.update_wrapper(self, fn, updated=())
+        self._fn, self._name = fn, function_name(fn)
+        self._rules: tuple[Callable[..., Any] | None, ...] | None = None
+
+    def defvjp(self, *rules: Callable[..., Any] | None) -> Primitive:
+        """Give one rule for each positional argument, or ``None`` where there is no derivative.
+
+        ``rule(g, out, *args, **kwargs)`` returns the gradient of the loss in its argument, where
+        ``g`` is the gradient in the result. Rules written in NumPy calls work to any order.
+        """
+        for rule in rules:
+            if rule is not None and not callable(rule):
+                raise TypeError(f"a rule of {self._name} has to be a function or None: {rule!r}")
+        least, most = _positional_range(self._fn)
+        if not least <= len(rules) <= most:
+            raise TypeError(
+                f"{self._name} takes {least if len(rules) < least else most} positional arguments, "
+                f"but defvjp got {len(rules)} rules. Give one for each, or None."
+            )
+        self._rules = rules
+        return self
+
+    @functools.cached_property
+    def _op(self) -> Op:
+        def run(*arrays: Any, call: _Call) -> Any:
+            return self._run(arrays, call)
+
+        def pull(g: Any, out: Any, arrays: Any, wanted: Any, call: _Call) -> list[Any]:
+            return self._pull(g, out, arrays, wanted, call)
+
+        op = Op(self._name, run, joint=pull, multiple=True, dynamic=True)
+        op.opaque = True
+        return op
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_op"}
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        return self if instance is None else functools.partial(self, instance)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        call = _Call(args, kwargs)
+        if any(map(is_differentiated, flatten(list(call.static.values()))[0])):
+            raise NonDifferentiableError(
+                f"{self._name} got a tracked value inside a container. Pass each array that is "
+                "differentiated as a positional argument of its own."
+            )
+        if not any(isinstance(x, Value | Masked) for x in call.operands):
+            return self._checked(self._fn(*args, **kwargs))
+        operands, call.operands = call.operands, []
+        outs = self._op(*operands, call=call)
+        return outs if call.returns_tuple else outs[0]
+
+    def _checked(self, result: Any) -> Any:
+        if any(map(is_differentiated, flatten(result)[0])):
+            raise GradientLostError(
+                f"a tracked value reached the function of the primitive {self._name} other than "
+                "as an argument, so its rules cannot account for it. Pass it as an argument."
+            )
+        return result
+
+    def _run(self, arrays: tuple[Any, ...], call: _Call) -> tuple[Any, ...]:
+        # Copies both ways: the function may overwrite its arguments, or reuse its result's memory.
+        args, kwargs = call.arguments(x.copy("K") if is_array(x) else x for x in arrays)
+        trace, state.trace = state.trace, None
+        try:
+            result = self._checked(self._fn(*args, **kwargs))
+        finally:
+            state.trace = trace
+        call.returns_tuple = isinstance(result, tuple)
+        outs = []
+        for part in result if call.returns_tuple else (result,):
+            try:
+                outs.append(part if type(part) in SCALAR_TYPES else snapshot(raw(as_array(part))))
+            except NonDifferentiableError:
+                raise NonDifferentiableError(
+                    f"the primitive {self._name} returned a {type(part).__name__}; it has to "
+                    "return an array, a number or a tuple of them"
+                ) from None
+        return result._make(outs) if hasattr(result, "_make") else tuple(outs)
+
+    def _pull(self, gs: Any, outs: Any, arrays: Any, wanted: Any, call: _Call) -> list[Any]:
+        args, kwargs = call.arguments(arrays)
+        masked = [g for g in gs if isinstance(g, Masked)]
+
+        def contribution(place: Any, x: Any, gs: Any) -> Any:
+            # The rule gets copies, since it may update g in place.
+            filled = [
+                zeros_for(out)[()] if g is None else conjugate(g).copy()
+                for g, out in zip(gs, outs, strict=True)
+            ]
+            g, out = (tuple(filled), outs) if call.returns_tuple else (filled[0], outs[0])
+            return conjugate(self._fitting(self._rule(place)(g, out, *args, **kwargs), place, x))
+
+        def carefully(place: Any, x: Any) -> Any:
+            try:
+                return contribution(place, x, gs)
+            except Exception:  # noqa: BLE001 - the rule hands g to code that needs a plain array.
+                plain = contribution(place, x, [getattr(g, "value", g) for g in gs])
+                return masked[0].restricted(plain, np.any([np.any(g.used) for g in masked]))
+
+        return [
+            (carefully(place, x) if masked else contribution(place, x, gs)) if needed else None
+            for place, x, needed in zip(call.places, arrays, wanted, strict=True)
+        ]
+
+    def _rule(self, place: Any) -> Callable[..., Any]:
+        if self._rules is None:
+            problem = "it has no rules yet; give them with .defvjp(...)"
+        elif isinstance(place, str):
+            problem = "keyword arguments are not differentiated; pass it by position"
+        elif place >= len(self._rules):
+            problem = f"defvjp got only {len(self._rules)} rules"
+        elif (rule := self._rules[place]) is None:
+            problem = "its rule is None. If it is a constant, use npgrad.stop_gradient"
+        else:
+            return rule
+        raise NonDifferentiableError(
+            f"the primitive {self._name} cannot be differentiated in argument {place!r}: {problem}."
+        )
+
+    def _fitting(self, gradient: Any, place: int, x: Any) -> Any:
+        whose = f"the rule for argument {place} of the primitive {self._name}"
+        try:
+            gradient = as_array(gradient)
+        except NonDifferentiableError:
+            raise TypeError(f"{whose} returned {gradient!r}, not an array") from None
+        if gradient.shape != np.shape(x):
+            raise ValueError(
+                f"{whose} returned shape {gradient.shape}, but the argument has shape "
+                f"{np.shape(x)}. If the argument was broadcast, sum over those axes."
+            )
+        return gradient
+
+
+def _positional_range(fn: Callable[..., Any]) -> tuple[int, float]:
+    """The fewest and the most positional arguments that a function takes, as far as is known."""
+    if isinstance(fn, np.ufunc):
+        return fn.nin, fn.nin
+    try:
+        found = inspect.signature(fn).parameters.values()
+    except (TypeError, ValueError):
+        return 0, np.inf
+    positional = [p for p in found if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    starred = any(p.kind is p.VAR_POSITIONAL for p in found)
+    return sum(p.default is p.empty for p in positional), np.inf if starred else len(positional)
+
+
+def primitive(fn: Callable[..., Any]) -> Primitive:
+    """Make ``fn`` one operation, to be differentiated by the rules given to ``.defvjp``.
+
+    ``fn`` gets plain arrays and may call anything, numba and C included. If it returns a tuple,
+    its rules get ``g`` and ``out`` as tuples, with zeros in ``g`` for results that were not used.
+    """
+    return Primitive(fn)

@@ -1,0 +1,348 @@
+"""The primitives, and the one funnel that every operation on an ``Array`` goes through."""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Callable, Sequence
+from copy import copy
+from typing import Any, Literal
+
+import numpy as np
+
+from npgrad.device import CPU, Device, device_of
+from npgrad.errors import NonDifferentiableError
+from npgrad.registry import lookup
+from npgrad.rules import BoundRule, Needs, Rule, Signature, parameters
+from npgrad.tape import AMBIENT, Level, state
+from npgrad.values import (
+    HOST_CLASSES,
+    PYTHON_NUMBERS,
+    SCALAR_TYPES,
+    Duck,
+    Link,
+    Value,
+    is_array,
+    link_of,
+    nodes_of,
+    wrap,
+)
+
+ndarray = np.ndarray
+NO_OPTIONS: dict[str, Any] = {}
+
+
+class Op:
+    """A primitive: a function of raw arrays, with a derivative rule for each operand.
+
+    ``fn`` takes its array operands by position and its static options by keyword only; every
+    call passes every option. A rule of ``None`` says that the result does not depend smoothly
+    on that operand (a condition, an index), so that its slope is 0. The last rule serves all of
+    ``*operands``. See ``rules.py`` for what a rule may name.
+
+    Args:
+        joint: One rule for all operands, which returns a tuple, in place of ``rules``.
+        multiple: ``fn`` returns a tuple. ``g`` is then a tuple, with ``None`` where unused.
+        view: The result may be a view of the first operand. Any other result is made private.
+        ufunc: The elementwise ufunc that ``fn`` computes, which lets the compiler fuse it.
+        masking: For a linear operation that only moves or adds elements, ``"structure"``: the
+            careful pass finds the used elements by running it on the mask. ``"pointwise"`` for
+            one that keeps each element in its place.
+        product: The operation sums products with one factor from each operand.
+        dynamic: The shape or dtype of the result depends on the values of the operands.
+        host_only: ``fn`` cannot take arrays of another device. The last resort.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        fn: Callable[..., Any],
+        *rules: Rule | None,
+        joint: Rule | None = None,
+        multiple: bool = False,
+        view: bool = False,
+        ufunc: np.ufunc | None = None,
+        masking: Literal["structure", "pointwise"] | None = None,
+        product: bool = False,
+        dynamic: bool = False,
+        host_only: bool = False,
+    ) -> None:
+        self.name, self.fn, self.ufunc = name, fn, ufunc
+        self.multiple, self.view, self.dynamic = multiple, view, dynamic
+        self.masking, self.product, self.host_only = masking, product, host_only
+        self.mutates = False  # ``fn`` changes its first operand in place, and returns it.
+        self.pull: Callable[..., None] | None = None  # Replaces the rules; see ``regions.py``.
+        self.opaque = False  # ``fn`` is a user's, so a graph can neither merge nor skip its calls.
+        signature = Signature(*parameters(fn), multiple)
+        self.starred = signature.starred is not None
+        self.rules = [rule and BoundRule(rule, signature, name) for rule in rules]
+        self.joint = joint and BoundRule(joint, signature, name)
+        if rules and len(rules) != len(signature.operands) + self.starred:
+            raise ValueError(f"{name} needs one rule for each operand, but has {len(rules)}")
+        self.constant = not rules and not joint
+        self.flat_slots: Any = {i for i, rule in enumerate(rules) if rule is None}
+        if self.starred and rules and rules[-1] is None:
+            self.flat_slots = _AllFrom(self.flat_slots, len(rules))
+        self._needs: dict[int, Needs] = {}
+
+    def __call__(self, *operands: Any, **options: Any) -> Any:
+        return apply(self, operands, options)
+
+    def __repr__(self) -> str:
+        return f"<primitive {self.name}>"
+
+    def computed_by(self, fn: Callable[..., Any]) -> Op:
+        """The same primitive with another implementation, such as a Python operator."""
+        twin = copy(self)
+        twin.fn = fn
+        return twin
+
+    def rule(self, slot: int) -> Any:
+        """The rule for an operand."""
+        return self.rules[min(slot, len(self.rules) - 1)]
+
+    def needs(self, parents: Sequence[Any]) -> Needs:
+        """What to save when only the operands that have a parent are differentiated."""
+        if len(parents) > 8:
+            key = -len(parents)
+        else:
+            key = 1
+            for parent in parents:
+                key += key + (parent is not None)
+        needs = self._needs.get(key)
+        if needs is None:
+            wanted = [i for i, parent in enumerate(parents) if parent is not None or key < 0]
+            rules = [self.joint] if self.joint else list({self.rule(i) for i in wanted} - {None})
+            needs = self._needs[key] = Needs(rules, len(parents))
+        return needs
+
+
+class _AllFrom:
+    """A set of operand positions that also holds every position from ``start`` on."""
+
+    def __init__(self, members: set[int], start: int) -> None:
+        self.members, self.start = members, start
+
+    def __contains__(self, slot: int) -> bool:
+        return slot >= self.start or slot in self.members
+
+
+def apply(op: Op, operands: Sequence[Any], options: dict[str, Any]) -> Any:
+    """Run a primitive, and record it on every level that tracks one of its operands.
+
+    This is the short way, for host data and at most one level; ``_apply_anywhere`` is the rule.
+    """
+    raws, parents = [], []
+    level = None
+    wrapped = False
+    for operand in operands:
+        kind = type(operand)
+        if kind in HOST_CLASSES:
+            link = operand._link
+            if link is not None and link.version != link.storage.version:
+                operand._refresh()
+            raws.append(operand._data)
+            nodes = operand._nodes
+            if not nodes:
+                parents.append(None)
+                wrapped = True
+            elif len(nodes) == 1 and (level is None or nodes[0].level is level):
+                level = nodes[0].level
+                parents.append(nodes[0])
+            else:
+                return _apply_anywhere(op, operands, options)
+        elif kind in SCALAR_TYPES or (kind is ndarray and operand.dtype.kind in "fibcu"):
+            raws.append(operand)
+            parents.append(None)
+        else:
+            return _apply_anywhere(op, operands, options)
+    if level is None and not wrapped:
+        return op.fn(*raws, **options)
+    if level is None or not (level.active and level.differentiates) or op.multiple or op.constant:
+        return _apply_anywhere(op, operands, options)
+    data = op.fn(*raws, **options)
+    kind = type(data)
+    if kind is ndarray:
+        if data.dtype.kind not in "fc":
+            return _apply_anywhere(op, operands, options)
+        if op.view and data is raws[0]:
+            return operands[0]
+        shared = _shares_memory(data, raws[0]) if op.view else False
+        out = wrap(data if op.view or op.mutates or op.ufunc else _private(data, raws))
+        if shared:
+            _link_view(out, operands[0])
+    elif kind in _INEXACT_SCALARS:
+        out = wrap(data)
+    else:
+        return _apply_anywhere(op, operands, options)
+    level.record(op, operands, raws, parents, options, (out,))
+    return out
+
+
+_INEXACT_SCALARS = {t for t in SCALAR_TYPES if np.dtype(t).kind in "fc"}
+
+
+def _apply_anywhere(op: Op, operands: Sequence[Any], options: dict[str, Any]) -> Any:
+    operands = [as_operand(operand) for operand in operands]
+    for operand in operands:
+        if isinstance(operand, Duck) and not isinstance(operand, Value):
+            return operand._intercept(op, tuple(operands), options)
+    device = _common_device(operands)
+    if device is not CPU:
+        operands = [_on_device(operand, device) for operand in operands]
+    raws = [operand._data if isinstance(operand, Value) else operand for operand in operands]
+    values = [operand for operand in operands if isinstance(operand, Value)]
+    if not values:
+        return device.run(op, raws, options)
+
+    parents: dict[Level, list[Any]] = {}
+    for slot, operand in enumerate(operands):
+        for node in nodes_of(operand):
+            level = node.level
+            if level.active and not (op.constant and level.differentiates):
+                if level not in parents:
+                    parents[level] = [None] * len(raws)
+                parents[level][slot] = node
+    levels = sorted(parents, key=lambda level: level.rank)
+    try:
+        result = device.run(op, raws, options)
+    except Exception as error:
+        if state.trace in parents:  # The user's code may catch it, and so branch on the data.
+            state.trace.abandon(f"{op.name} raised {type(error).__name__}")
+        raise
+    if op.view and result is raws[0] and is_array(result):
+        return operands[0]
+
+    datas = result if op.multiple else (result,)
+    if not op.constant and not op.multiple and any(level.differentiates for level in levels):
+        if _is_exact(result):
+            return _apply_to_floats(op, operands, options, result)
+    if not levels and not op.view and device is CPU and all(map(_outlived, values)):
+        return result
+    if not (op.view or op.mutates):
+        datas = [_private(data, raws) for data in datas]
+    outs = [wrap(data) for data in datas]
+    if op.view and _shares_memory(result, raws[0]):
+        _link_view(outs[0], operands[0])
+    for level in levels:
+        level.record(op, operands, raws, parents[level], options, outs)
+    if op.constant or op.multiple:
+        outs = [_plain_if_exact(out, values) for out in outs]
+    if not op.multiple:
+        return outs[0]
+    return result._make(outs) if hasattr(result, "_make") else type(result)(outs)
+
+
+def _is_exact(data: Any) -> bool:
+    """Whether raw data is a NumPy integer or bool. A Python int can be tracked, as a float."""
+    return type(data) not in PYTHON_NUMBERS and data.dtype.kind not in "fc"
+
+
+def _apply_to_floats(op: Op, operands: list[Any], options: dict[str, Any], result: Any) -> Any:
+    """Redo an operation in which a tracked Python int gave an integer result."""
+    whole = [isinstance(x, Value) and type(x._data) is int for x in operands]
+    if not any(whole) or op.mutates:
+        raise NonDifferentiableError(
+            f"{op.name} turned a value that is being differentiated into {result.dtype}. "
+            "Convert it with .astype(...) first, which has slope 0."
+        )
+    return apply(op, [x * 1.0 if w else x for x, w in zip(operands, whole, strict=True)], options)
+
+
+def _outlived(value: Value) -> bool:
+    """Whether a value was left over from a level that has ended."""
+    return bool(value._nodes) and not any(
+        node.level is AMBIENT or node.level.active for node in value._nodes
+    )
+
+
+def _plain_if_exact(out: Value, operands: list[Value]) -> Any:
+    """Inside a transform, masks and indices are plain: they work wherever NumPy's do."""
+    if out._nodes or type(out) not in HOST_CLASSES:
+        return out
+    data = out._data
+    if type(data) in PYTHON_NUMBERS:
+        return data
+    if data.dtype.kind in "fc" and type(data) is ndarray:
+        return out  # A tracked value may yet be written into it.
+    inside = state.transforms or any(
+        node.level.rank > AMBIENT.rank for value in operands for node in value._nodes
+    )
+    return data if inside else out
+
+
+def _shares_memory(data: Any, other: Any) -> bool:
+    base = getattr(data, "base", None)
+    if base is None or not is_array(other):
+        return False
+    return base is other or base is other.base or bool(np.may_share_memory(data, other))
+
+
+def _private(data: Any, raws: list[Any]) -> Any:
+    """A result that is no alias of an operand, since nothing would follow writes to it."""
+    if is_array(data):
+        for other in raws:
+            if data is other or _shares_memory(data, other):
+                return data.copy("K")
+    return data
+
+
+def _link_view(view: Value, source: Value) -> None:
+    link = link_of(source)
+    view._link = Link(link.storage, link.detached or not state.recording)
+
+
+def _common_device(operands: list[Any]) -> Device:
+    """The device that an operation runs on. Plain host data follows the other operands."""
+    devices = {device_of(x._data) for x in operands if isinstance(x, Value) and is_array(x._data)}
+    devices |= {device_of(x) for x in operands} - {CPU}
+    if len(devices) > 1:
+        names = " and ".join(sorted(repr(device.name) for device in devices))
+        raise ValueError(f"the operands are on different devices, {names}; move one with .to()")
+    return devices.pop() if devices else CPU
+
+
+def _on_device(operand: Any, device: Device) -> Any:
+    return device.upload(operand) if type(operand) is ndarray else operand
+
+
+def holds_duck(obj: Any) -> bool:
+    """Whether nested lists and tuples hold an ``Array``."""
+    if isinstance(obj, list | tuple):
+        kinds = set(map(type, obj))
+        return not kinds <= SCALAR_TYPES and any(map(holds_duck, obj))
+    return isinstance(obj, Duck)
+
+
+def as_operand(obj: Any) -> Any:
+    """Turn what NumPy takes for an array into what the funnel takes. Numbers stay weak."""
+    if isinstance(obj, Duck) or type(obj) in SCALAR_TYPES or device_of(obj) is not CPU:
+        return obj
+    if holds_duck(obj):
+        return lookup(np.array)(obj)
+    if isinstance(obj, np.ma.MaskedArray | np.matrix):
+        plain = "m.filled(0) and m.mask" if isinstance(obj, np.ma.MaskedArray) else "np.asarray(m)"
+        raise NonDifferentiableError(
+            f"a {type(obj).__name__} met an npgrad array, and its special arithmetic would be "
+            f"ignored. Write the computation with {plain}."
+        )
+    if isinstance(obj, numbers.Real):
+        return int(obj) if isinstance(obj, numbers.Integral) else float(obj)
+    array = np.asarray(obj)
+    if array.dtype == object and holds_duck(items := array.tolist()):
+        return as_operand(items)
+    if array.dtype.kind not in "fibcu":
+        what = f"an array of dtype {array.dtype}" if array.ndim else f"a {type(obj).__name__}"
+        raise NonDifferentiableError(
+            f"npgrad computes with numbers, but was given {what}. Convert it to floats first."
+        )
+    return array
+
+
+def as_array(obj: Any) -> Any:
+    """``np.asarray`` for composites: anything with ``shape`` and ``dtype``, tracking kept."""
+    obj = as_operand(obj)
+    if type(obj) in PYTHON_NUMBERS:
+        return np.asarray(obj)
+    if isinstance(obj, Value) and type(obj._data) in PYTHON_NUMBERS:
+        return lookup(np.array)(obj)
+    return obj

@@ -1,0 +1,132 @@
+"""``check_grads``: hold derivatives against central differences."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from npgrad.cotangents import beside
+from npgrad.dispatch import as_array
+from npgrad.linearize import is_numeric
+from npgrad.transforms import grad
+from npgrad.tree import flatten, paths, unflatten
+from npgrad.values import Value, is_array, on_host
+
+_EVERY_ENTRY_UP_TO = 200
+_STEPS = (1e-5, 1e-7, 1e-3, 1e-9)
+_TOLERANCE = 1e-5
+
+
+def check_grads(f: Callable[..., Any], *args: Any, order: int = 2) -> None:
+    """Check the derivatives of ``f`` in all its arguments, up to ``order``, in float64.
+
+    The result of ``f`` is reduced with fixed random weights. Inputs of up to 200 entries are
+    checked entry by entry; larger ones along a random direction, which is bisected if it fails.
+
+    Raises:
+        AssertionError: naming the order, the input and the entry that is wrong.
+    """
+    if order < 1:
+        raise ValueError(f"order has to be at least 1, not {order}")
+    leaves, tree = flatten(args)
+    assert tree is not None
+    names = [path for i, t in enumerate(tree.children) for path in paths(t, f"argument {i}")]
+    varied = [i for i, leaf in enumerate(leaves) if _is_varied(leaf, names[i])]
+    if not varied:
+        raise ValueError("check_grads got no argument that can be differentiated")
+    point = [_widened(leaves[i]) for i in varied]
+
+    def flat(xs: list[Any]) -> Any:
+        given = dict(zip(varied, xs, strict=True))
+        return f(*unflatten(tree, [given.get(i, leaf) for i, leaf in enumerate(leaves)]))
+
+    def placed(xs: list[Any]) -> list[Any]:
+        pairs = zip(xs, varied, strict=True)
+        return [beside(x.copy(), leaves[i]) if np.ndim(x) else x[()] for x, i in pairs]
+
+    function = flat
+    for current in range(1, order + 1):
+        loss = _weighted_sum(function, seed=current)
+        function = grad(loss)
+        for k, gradient in enumerate(function(placed(point))):
+
+            def along(x: Any, k: int = k, loss: Any = loss) -> float:
+                return float(on_host(loss(placed([*point[:k], x, *point[k + 1 :]]))))
+
+            _compare(along, point[k], on_host(gradient), current, names[varied[k]])
+
+
+def _is_varied(leaf: Any, name: str) -> bool:
+    if not is_numeric(leaf) or callable(leaf):
+        return False
+    if type(leaf) is int and not name.split()[-1].isdigit():
+        return False  # Inside a container it may be a size or an index.
+    return bool(as_array(leaf).dtype != bool)
+
+
+def _widened(leaf: Any) -> Any:
+    x = on_host(as_array(leaf))
+    return x.astype(np.complex128 if x.dtype.kind == "c" else np.float64)
+
+
+def _weighted_sum(f: Callable[[Any], Any], seed: int) -> Callable[[Any], Any]:
+    def loss(xs: Any) -> Any:
+        rng, total = np.random.default_rng(seed), np.float64(0)
+        for y in flatten(f(xs))[0]:
+            if isinstance(y, Value | float | complex | np.generic) or is_array(y):
+                weights = rng.uniform(0.5, 1.5, np.shape(y)) * rng.choice([-1, 1], np.shape(y))
+                if np.iscomplexobj(y):
+                    weights = weights * np.exp(2j * np.pi * rng.random(np.shape(y)))
+                total = total + np.sum(np.real(weights * y))
+        return total
+
+    return loss
+
+
+def _compare(loss: Callable[[Any], float], x: Any, gradient: Any, order: int, name: str) -> None:
+    size = np.where(x == 0, 1.0, np.abs(x))
+    rounding = 8 * np.finfo(np.float64).eps * max(abs(loss(x)), 1e-300)
+    signs = np.random.default_rng(0).choice([-1.0, 1.0], x.size)
+
+    def mismatch(start: int, stop: int, unit: complex) -> tuple[float, float] | None:
+        """The derivative and the best finite difference along some entries, if they differ."""
+        direction = np.zeros(x.size, x.dtype)
+        direction[start:stop] = unit * (signs[start:stop] if stop - start > 1 else 1)
+        direction = direction.reshape(x.shape)
+        pairs = []
+        for scale in (size, np.maximum(size, 1.0)):
+            terms = np.real(np.conj(gradient) * direction * scale)[direction != 0]
+            claimed, norm = float(terms.sum()), float(np.max(np.abs(direction * scale)))
+            for step in _STEPS:
+                with np.errstate(all="ignore"):
+                    move = step * scale * direction
+                    measured = (loss(x + move) - loss(x - move)) / (2 * step)
+                # Only the usual step is excused its rounding error: a tiny one would excuse all.
+                noise = rounding / step if step == _STEPS[0] and scale is not size else 0.0
+                if abs(measured - claimed) <= _TOLERANCE * np.linalg.norm(terms) + 100 * noise:
+                    return None
+                pairs.append((claimed / norm, measured / norm))
+        return pairs[0]
+
+    def check(start: int, stop: int, unit: complex) -> None:
+        found = mismatch(start, stop, unit)
+        if found is None:
+            return
+        if stop - start > 1:
+            middle = (start + stop) // 2
+            check(start, middle, unit)
+            check(middle, stop, unit)
+            return
+        entry = f", entry {list(map(int, np.unravel_index(start, x.shape)))}" if x.ndim else ""
+        part = " (imaginary part)" if unit == 1j else ""
+        raise AssertionError(
+            f"the derivative of order {order} is wrong in {name}{entry}{part}: "
+            f"npgrad gives {found[0]:.9g}, and finite differences give {found[1]:.9g}"
+        )
+
+    width = 1 if x.size <= _EVERY_ENTRY_UP_TO else -(-x.size // 8)
+    for unit in (1, 1j) if x.dtype.kind == "c" else (1,):
+        for start in range(0, x.size, width):
+            check(start, min(start + width, x.size), unit)

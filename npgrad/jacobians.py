@@ -1,0 +1,125 @@
+"""Full Jacobians and Hessians, one row or one column at a time."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from npgrad.cotangents import beside, conjugate, dtype_of, zeros_for
+from npgrad.errors import GradientWarning, NonDifferentiableError
+from npgrad.linearize import Linearization, Pushforward, hand_back, is_numeric
+from npgrad.transforms import Argnums, Transformed, grad
+from npgrad.tree import unflatten
+from npgrad.values import Value, raw
+
+# blocks[i][j] is the derivative of output i in input j, as a list of its rows or its columns.
+Blocks = list[list[list[Any]]]
+
+
+def _basis(values: Sequence[Any], which: int, unit: complex = 1) -> Iterator[list[Any]]:
+    """The directions that are ``unit`` in one element of ``values[which]``."""
+    x = values[which]
+    for index in np.ndindex(np.shape(raw(x))):
+        direction = np.zeros(np.shape(raw(x)), dtype_of(x))
+        direction[index] = unit
+        yield [beside(direction[()], x) if i == which else None for i in range(len(values))]
+
+
+def _by_rows(call: Linearization) -> Blocks:
+    blocks: Blocks = [[[] for _ in call.inputs] for _ in call.outputs]
+    for i, y in enumerate(call.outputs):
+        if call.sinks[i] is None:
+            continue
+        rows = [call.pull(g, sparse=True) for g in _basis(call.outputs, i)]
+        if dtype_of(y).kind == "c":
+            imaginary = [call.pull(g, sparse=True) for g in _basis(call.outputs, i, -1j)]
+            rows = [
+                [None if a is None else a + 1j * b for a, b in zip(*pair, strict=True)]
+                for pair in zip(rows, imaginary, strict=True)
+            ]
+        else:
+            rows = [[g if g is None else conjugate(g) for g in row] for row in rows]
+        blocks[i] = [[row[j] for row in rows] for j in range(len(call.inputs))]
+    return blocks
+
+
+def _by_columns(call: Linearization, forward: Pushforward) -> Blocks:
+    blocks: Blocks = [[[] for _ in call.inputs] for _ in call.outputs]
+    for j, x in enumerate(call.inputs):
+        if x is not None:
+            for tangents in _basis(call.inputs, j):
+                for i, column in enumerate(forward.push(tangents, sparse=True)):
+                    blocks[i][j].append(column)
+    return blocks
+
+
+def _try_forward(call: Linearization) -> Pushforward | None:
+    """Forward mode, if it is the cheaper direction and every rule allows it."""
+    columns = sum(np.size(x) for x in call.inputs if x is not None)
+    rows = sum(np.size(y) for y, node in zip(call.outputs, call.sinks, strict=True) if node)
+    # Recording the pullback costs about as much as three more columns.
+    if columns + 3 >= rows or any(_is_complex(x) for x in call.inputs):
+        return None
+    try:
+        return Pushforward(call)
+    except GradientWarning:
+        raise
+    except Exception:  # noqa: BLE001 - a user's rule may hand g to anything; reverse mode decides.
+        return None
+
+
+def _is_complex(x: Any) -> bool:
+    return is_numeric(x) and dtype_of(x).kind == "c"
+
+
+def _assemble(slices: list[Any], y: Any, x: Any, by_rows: bool) -> Any:
+    shape = np.shape(raw(y)) + np.shape(raw(x))
+    dtype = np.result_type(dtype_of(x), 1j if _is_complex(y) else 1.0)
+    if not math.prod(shape) or all(part is None for part in slices):
+        return beside(np.zeros(shape, dtype), x)[()]
+    filled = [zeros_for(x if by_rows else y) if part is None else part for part in slices]
+    block = np.stack(filled, axis=0 if by_rows else -1).astype(dtype, copy=False).reshape(shape)
+    return block if shape else block[()]
+
+
+class _Jacobian(Transformed):
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        with self._record(args, kwargs) as call:
+            call.finish(call.result)
+            if any(map(_is_complex, call.inputs)) and any(map(_is_complex, call.outputs)):
+                raise NonDifferentiableError(
+                    "a complex result has no single Jacobian in a complex input unless it is "
+                    "holomorphic. Pass the real and imaginary parts as real arguments, or use jvp."
+                )
+            forward = _try_forward(call)
+            blocks = _by_columns(call, forward) if forward else _by_rows(call)
+
+        def in_inputs(y: Any, row: list[list[Any]]) -> Any:
+            leaves = []
+            for given, x, slices in zip(call.given, call.inputs, row, strict=True):
+                if x is not None:
+                    x = hand_back(_assemble(slices, y, x, not forward), isinstance(given, Value))
+                leaves.append(x)
+            return self._select(unflatten(call.tree, leaves))
+
+        pairs = zip(call.outputs, blocks, strict=True)
+        return unflatten(
+            call.out_tree, [in_inputs(y, row) if is_numeric(y) else None for y, row in pairs]
+        )
+
+
+def jacobian(f: Callable[..., Any], argnums: Argnums = 0) -> Any:
+    """The function that computes the Jacobian of ``f``, with shape ``output + input``.
+
+    It goes by rows or by columns, whichever are fewer. For nested results and arguments it gives
+    the structure of the result, with the structure of the argument at each leaf.
+    """
+    return _Jacobian(f, argnums)
+
+
+def hessian(f: Callable[..., Any], argnums: Argnums = 0) -> Any:
+    """The function that computes the Hessian of a real scalar function."""
+    return _Jacobian(grad(f, argnums), argnums)

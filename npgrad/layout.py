@@ -1,0 +1,62 @@
+"""Where a view lies in the array that it was taken from."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from npgrad.device import device_of
+from npgrad.regions import Window
+
+
+def _part_and_offset(root: Any, view: Any) -> tuple[str | None, int]:
+    address = device_of(root).address
+    offset = address(view) - address(root)
+    if view.dtype == root.dtype:
+        return None, offset
+    inside = offset % root.dtype.itemsize
+    return "imag" if inside else "real", offset - inside
+
+
+def overlaps_itself(view: Any) -> bool:
+    """Whether two elements of an array may lie at one address."""
+    reach = view.dtype.itemsize
+    for step, length in sorted(zip(map(abs, view.strides), view.shape, strict=True)):
+        if length > 1:
+            if step < reach:
+                return True
+            reach += step * (length - 1)
+    return False
+
+
+def memory_order(array: Any) -> tuple[int, ...]:
+    """An array's axes, from the slowest in memory to the fastest."""
+    if array.flags.c_contiguous:
+        return tuple(range(array.ndim))
+    return tuple(sorted(range(array.ndim), key=lambda axis: -abs(array.strides[axis])))
+
+
+def find_window(root: Any, view: Any) -> tuple[Window | None, str | None]:
+    """A view's window and complex part. Gaps in the root or overlaps leave it without a window."""
+    part, offset = _part_and_offset(root, view)
+    order = memory_order(root)
+    if not root.transpose(order).flags.c_contiguous or overlaps_itself(view):
+        return None, part
+    return Window(order, offset, view.shape, view.strides, root.dtype.itemsize), part
+
+
+def find_elements(root: Any, view: Any) -> tuple[Any, ...]:
+    """Index arrays that pick each element of any view out of its root."""
+    offsets = np.full(view.shape, _part_and_offset(root, view)[1], np.intp)
+    for positions, step in zip(np.indices(view.shape, sparse=True), view.strides, strict=True):
+        offsets += positions * step
+    for length, step in zip(root.shape, root.strides, strict=True):
+        offsets -= min(step, 0) * (length - 1)
+    indices = [np.zeros_like(offsets)] * root.ndim
+    for axis in memory_order(root):
+        length, step = root.shape[axis], root.strides[axis]
+        if length > 1 and step:
+            positions, offsets = np.divmod(offsets, abs(step))
+            indices[axis] = positions if step > 0 else length - 1 - positions
+    return tuple(indices)

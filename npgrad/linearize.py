@@ -1,0 +1,201 @@
+"""Running a function on a new level, and pulling or pushing directions through the record."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from npgrad.backward import Seed, backpropagate
+from npgrad.cotangents import conjugate, zeros_for
+from npgrad.device import CPU, device_of
+from npgrad.dispatch import as_operand
+from npgrad.errors import GradientLostError, NonDifferentiableError
+from npgrad.tape import Node, Tape, node_on, state
+from npgrad.tree import flatten, map_leaves, paths, unflatten
+from npgrad.values import SCALAR_TYPES, Value, is_array, nodes_of, raw, wrap
+
+_PASSED_THROUGH = (str, bytes, type(None))
+
+
+def _numeric(leaf: Any) -> Any:
+    """A leaf as an array or a number, or ``None`` if it has no derivative."""
+    if isinstance(leaf, _PASSED_THROUGH):
+        return None
+    x = as_operand(leaf)
+    return None if np.result_type(getattr(x, "dtype", x)).kind == "b" else x
+
+
+def _track(x: Any, tape: Tape) -> Value:
+    """A private, tracked copy of an argument."""
+    if type(raw(x)) is not int and np.result_type(getattr(x, "dtype", raw(x))).kind in "iu":
+        x = x.astype(np.float64)
+    elif is_array(raw(x)):
+        x = x.copy("K")
+    outer = tuple(node for node in nodes_of(x) if node.level.active)
+    return wrap(raw(x), (*outer, tape.input(raw(x))))  # type: ignore[no-any-return]
+
+
+def hand_back(x: Any, as_array: bool) -> Any:
+    """A result as the caller gets it: plain, unless it is still tracked or has to be an Array."""
+    nodes = tuple(node for node in nodes_of(x) if node.level.active)
+    return wrap(raw(x), nodes) if nodes or as_array else raw(x)
+
+
+class Linearization:
+    """One recorded call of a function of nested arguments."""
+
+    def __init__(
+        self,
+        f: Callable[..., Any],
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        chosen: Sequence[int],
+        names: Sequence[str],
+    ) -> None:
+        """Call ``f``, tracking the ``chosen`` arguments, which errors call by ``names``."""
+        self.tape = tape = Tape()
+        self.given, self.tree = flatten(tuple([args[i] for i in chosen]))
+        self.inputs = [self._input(i, leaf, names) for i, leaf in enumerate(self.given)]
+        self.sources = [node_on(tape, x) for x in self.inputs]
+        self.wraps = any(isinstance(leaf, Value) for leaf in self.given)
+        # New handles, since ``f`` may reshape or overwrite the ones that it gets.
+        leaves = [
+            given if x is None else wrap(x._data, x._nodes)
+            for given, x in zip(self.given, self.inputs, strict=True)
+        ]
+        tracked = dict(zip(chosen, unflatten(self.tree, leaves), strict=True))
+        state.transforms += 1
+        try:
+            self.result = f(*[tracked.get(i, arg) for i, arg in enumerate(args)], **kwargs)
+            if tape.refusal is not None:
+                raise tape.refusal
+        except BaseException:
+            self.__exit__()
+            raise
+        finally:
+            state.transforms -= 1
+
+    def __enter__(self) -> Linearization:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.tape.active = False
+        self.tape.release()
+
+    def outlive(self) -> None:
+        """Keep the record for as long as this object lives, and no longer."""
+        weakref.finalize(self, self.tape.release).atexit = False
+
+    def _input(self, i: int, leaf: Any, names: Sequence[str]) -> Any:
+        try:
+            x = _numeric(leaf)
+        except NonDifferentiableError as error:
+            x, detail = None, f" {error}"
+        else:
+            detail = ""
+            if x is not None:
+                return _track(x, self.tape)
+        assert self.tree is not None
+        trees = zip(self.tree.children, names, strict=True)
+        path = [path for tree, name in trees for path in paths(tree, name)][i]
+        if detail or path in names:
+            raise NonDifferentiableError(
+                f"cannot differentiate with respect to {path}, which is a {type(leaf).__name__}."
+                f"{detail} Arguments can be arrays, numbers, or tuples, lists, dicts, named tuples "
+                "and dataclasses of them; choose which to differentiate with argnums=."
+            )
+        return None
+
+    def finish(self, output: Any) -> Any:
+        """End the level, with ``output`` as what is differentiated. Returns its plain value."""
+        self.outputs, self.out_tree = flatten(output)
+        self.sinks: list[Node | None] = [node_on(self.tape, y) for y in self.outputs]
+        self.tape.active = False
+        self._check_outputs()
+        return self.untracked(output)
+
+    def untracked(self, nest: Any) -> Any:
+        """A result of the function, without this level's tracking."""
+
+        def convert(y: Any) -> Any:
+            if not isinstance(y, Value):
+                return y
+            # A copy, since a rule may have saved the memory or the user's code may hold it.
+            return hand_back(y.copy("K") if is_array(y._data) else y, self.wraps)
+
+        return map_leaves(convert, nest)
+
+    def _check_outputs(self) -> None:
+        """Refuse a result in which a tracked value could hide."""
+        for y, path in zip(self.outputs, paths(self.out_tree, "the result"), strict=True):
+            known = isinstance(y, Value) or type(y) in SCALAR_TYPES
+            if not known and not (is_array(y) and y.dtype.kind in "fibcu"):
+                if self.out_tree is None or not isinstance(y, _PASSED_THROUGH):
+                    kind = f"an array of dtype {y.dtype}" if is_array(y) else type(y).__name__
+                    raise NonDifferentiableError(
+                        f"{path} of the function is {kind}, but only arrays, numbers and "
+                        "containers of them can be differentiated"
+                    )
+
+    def pull(self, gs: Sequence[Any], *, sparse: bool = False, symbolic: bool = False) -> list[Any]:
+        """From one cotangent for each output to one for each input; ``None`` stands for zero."""
+        pairs = zip(self.sinks, gs, strict=True)
+        seeds = [Seed(node, g, sparse) for node, g in pairs if node is not None and g is not None]
+        reached = backpropagate(seeds, symbolic=symbolic)
+        return [None if node is None else reached.get(node) for node in self.sources]
+
+    def gradients(self, cotangents: Sequence[Any]) -> Any:
+        """Cotangents of the inputs as gradients, in the structure and types of the arguments."""
+        leaves = []
+        for given, x, g in zip(self.given, self.inputs, cotangents, strict=True):
+            if x is not None:
+                g = zeros_for(x) if g is None else conjugate(g)
+                g = deliver_like(g, given, isinstance(given, Value))
+            leaves.append(g)
+        return unflatten(self.tree, leaves)
+
+
+def deliver_like(g: Any, given: Any, as_array: bool) -> Any:
+    """A derivative as an array if ``given`` is one, and as a scalar if not."""
+    if not g.shape and device_of(raw(g)) is CPU:
+        wants_array = hasattr(raw(given), "__len__")
+        if wants_array != is_array(raw(g)):
+            g = np.copy(g) if wants_array else g[()]
+    return hand_back(g, as_array)
+
+
+class Pushforward:
+    """Forward mode: the pullback, recorded once on a dummy cotangent, then transposed."""
+
+    def __init__(self, forward: Linearization) -> None:
+        tape = Tape()
+        tape.nodes = None  # No value of this level reaches the user.
+        pairs = zip(forward.outputs, forward.sinks, strict=True)
+        dummies = [node and _track(zeros_for(y)[()], tape) for y, node in pairs]
+        self.sources = [node_on(tape, dummy) for dummy in dummies]
+        state.transforms += 1
+        try:
+            self.sinks = [node_on(tape, g) for g in forward.pull(dummies, symbolic=True)]
+        except GradientLostError as error:
+            raise NonDifferentiableError(
+                "forward mode needs every derivative rule to be NumPy calls on g, but one "
+                f"handed g to other code ({str(error).splitlines()[0]}) Use vjp, grad or jacobian."
+            ) from error
+        finally:
+            state.transforms -= 1
+            tape.active = False
+
+    def push(self, tangents: Sequence[Any], *, sparse: bool = False) -> list[Any]:
+        """From one tangent for each input to one for each output; ``None`` stands for zero."""
+        pairs = zip(self.sinks, tangents, strict=True)
+        seeds = [Seed(node, t, sparse) for node, t in pairs if node is not None and t is not None]
+        reached = backpropagate(seeds)
+        return [None if node is None else reached.get(node) for node in self.sources]
+
+
+def is_numeric(leaf: Any) -> bool:
+    """Whether a leaf of a result is an array or a number."""
+    return not isinstance(leaf, _PASSED_THROUGH)

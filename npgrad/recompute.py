@@ -1,0 +1,125 @@
+"""``checkpoint``: forget what a function recorded, and record it again when it is needed."""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from npgrad.errors import function_name
+from npgrad.tape import AMBIENT, Node, Output, Tape, next_order, node_on, recording, state
+from npgrad.transforms import Transformed
+from npgrad.tree import flatten, unflatten
+from npgrad.values import Value, is_array, live_nodes, nodes_of, on_host, raw, snapshot, wrap
+
+
+def _frozen(x: Any) -> Any:
+    """A copy that later writes do not reach, with the same nodes."""
+    if not is_array(raw(x)):
+        return x
+    data = raw(x).copy("K")
+    return wrap(data, nodes_of(x)) if isinstance(x, Value) else data
+
+
+def _digest(leaves: list[Any]) -> list[Any]:
+    """Enough of a result to tell whether it came out the same, in a few bytes."""
+    arrays = [on_host(y) for y in leaves if isinstance(y, Value)]
+    return [(a.shape, a.dtype, zlib.crc32(a.tobytes())) for a in arrays]
+
+
+@contextmanager
+def _reopened(tape: Tape) -> Iterator[None]:
+    if tape is AMBIENT:
+        with recording(True):
+            yield
+        return
+    nodes, active = tape.nodes, tape.active
+    tape.nodes, tape.active = None, True
+    state.transforms += 1
+    try:
+        yield
+    finally:
+        state.transforms -= 1
+        tape.nodes, tape.active = nodes, active
+
+
+class _Recomputation:
+    """The ``op`` of the one node that stands for a whole call."""
+
+    name = "checkpoint"
+    masking = "structure"
+
+    @staticmethod
+    def pull(sweep: Any, node: Node, gs: list[Any], owned: bool) -> None:
+        f, leaves, tree, digest = node.saved
+        args, kwargs = unflatten(tree, map(_frozen, leaves))
+        start = next_order()
+        assert isinstance(node.level, Tape)
+        with _reopened(node.level), np.errstate(all="ignore"):
+            outputs = flatten(f(*args, **kwargs))[0]
+            sinks = [node_on(node.level, y) for y in outputs]
+        if _digest(outputs) != digest or _reads_later_values(sinks, start, node.order):
+            raise RuntimeError(
+                f"checkpoint ran {function_name(f)} again for the backward pass and got another "
+                "result. It must not draw random numbers, or read anything that changes after "
+                "the call; pass such values as arguments."
+            )
+        # The new nodes are the newest, so the sweep takes them next.
+        for sink, g in zip(sinks, gs, strict=True):
+            if sink is not None and g is not None:
+                sweep.send(sink, g)
+
+
+def _reads_later_values(sinks: list[Any], start: int, original: int) -> bool:
+    """Whether the second run used a value that did not yet exist during the first."""
+    stack, seen = list(sinks), set()
+    while stack:
+        node = stack.pop()
+        if node is not None and node.order not in seen:
+            seen.add(node.order)
+            if node.order < start:
+                stack.extend(node.parents)
+            elif node.order <= original:
+                return True
+    return False
+
+
+class _Checkpoint(Transformed):
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        leaves, tree = flatten((args, kwargs))
+        before = [_frozen(x) for x in leaves]
+        start = next_order()
+        result = self._f(*args, **kwargs)
+        outputs, out_tree = flatten(result)
+        levels = [n.level for y in outputs for n in live_nodes(y) if n.order < start]
+        tape = max(levels, key=lambda level: level.rank, default=None)
+        if not isinstance(tape, Tape):
+            return result
+        call = Node(tape, _Recomputation, (), {}, 0.0)
+        call.saved = self._f, before, tree, _digest(outputs)
+        if tape.nodes is not None:
+            while tape.nodes and tape.nodes[-1].order < start:
+                tape.nodes.pop()
+            tape.nodes.append(call)
+
+        def replace(index: int, y: Any) -> Any:
+            node = node_on(tape, y)
+            if node is None or node.order > start or any(y is x for x in leaves):
+                return y
+            place = {"index": index, "count": len(outputs)}
+            outer = [n for n in live_nodes(y) if n.level is not tape]
+            return wrap(snapshot(y._data), (*outer, Node(tape, Output, (call,), place, y._data)))
+
+        return unflatten(out_tree, [replace(i, y) for i, y in enumerate(outputs)])
+
+
+def checkpoint(f: Callable[..., Any]) -> Any:
+    """``f``, saving only its arguments: the backward pass runs it again, to use less memory.
+
+    Values that ``f`` closes over are differentiated too. If the second run gives another result,
+    the backward pass raises.
+    """
+    return _Checkpoint(f)

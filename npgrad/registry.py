@@ -1,0 +1,58 @@
+"""Which NumPy function is carried out by what."""
+
+from __future__ import annotations
+
+import sys
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from importlib import import_module
+from typing import Any, Literal
+
+Kind = Literal["primitive", "composite", "constant", "refused"]
+
+
+@dataclass(frozen=True)
+class Entry:
+    """How one function is handled."""
+
+    kind: Kind
+    handler: Callable[..., Any]
+    reason: str = ""  # Why a refused function is refused.
+
+
+entries: dict[Any, Entry] = {}
+handlers: dict[Any, Callable[..., Any]] = {}  # The same, without the lookup of an attribute.
+_waiting: dict[str, str] = {}
+_loading = threading.RLock()
+
+
+def register(func: Any, kind: Kind, handler: Callable[..., Any], reason: str = "") -> None:
+    """Say what carries out ``func``: a function, an operator, or a ``(ufunc, method)`` pair."""
+    if func in entries:
+        raise ValueError(f"{func} is registered twice")
+    entries[func] = Entry(kind, handler, reason)
+    handlers[func] = handler
+
+
+def register_lazily(library: str, rules: str) -> None:
+    """Import the module ``rules`` only once the user's program has imported ``library``."""
+    _waiting[library] = rules
+
+
+def load_waiting(everything: bool = False) -> None:
+    """Import the rules of each library that is in use, or of all of them."""
+    with _loading:
+        for library, rules in list(_waiting.items()):
+            if everything or library in sys.modules:
+                import_module(rules)
+                _waiting.pop(library, None)
+
+
+def lookup(func: Any) -> Any:
+    """What carries out ``func``, or ``None``."""
+    handler = handlers.get(func)
+    if handler is None:
+        load_waiting()
+        handler = handlers.get(func)
+    return handler

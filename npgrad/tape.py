@@ -1,0 +1,247 @@
+"""Levels of nesting, and the nodes that they record."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from itertools import count
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from npgrad.errors import Site, user_site
+from npgrad.values import (
+    PYTHON_NUMBERS,
+    SCALAR_TYPES,
+    Value,
+    is_array,
+    link_of,
+    nodes_of,
+    snapshot,
+    wrap,
+)
+
+if TYPE_CHECKING:
+    from npgrad.dispatch import Op
+
+# Counts down, so that a min-heap of these yields the newest node first.
+next_order = count(-1, -1).__next__
+_next_rank = count(2).__next__
+_FLOAT, _COMPLEX = np.dtype(np.float64), np.dtype(np.complex128)
+
+
+class _ThreadState(threading.local):
+    transforms = 0  # How many transforms are running their function in this thread.
+    recording = True  # False under no_grad.
+    trace: Any = None  # The level of the jit that is tracing, if one is.
+
+
+state = _ThreadState()
+
+
+class Node:
+    """One operation on one level. A node without an ``op`` is an input."""
+
+    __slots__ = (
+        "__weakref__", "dtype", "level", "op", "options", "order", "parents", "saved", "shape",
+        "site",
+    )  # fmt: skip
+    site: Site | None
+
+    def __init__(
+        self,
+        level: Level,
+        op: Any,
+        parents: Sequence[Any],
+        options: dict[str, Any],
+        data: Any,
+    ) -> None:
+        self.level = level
+        self.op = op
+        self.parents = parents
+        self.options = options
+        self.order = next_order()
+        self.saved: Any = ()  # None once released.
+        self.site = None
+        if type(data) in PYTHON_NUMBERS:
+            self.shape: tuple[int, ...] = ()
+            self.dtype: np.dtype[Any] = _COMPLEX if type(data) is complex else _FLOAT
+        else:
+            self.shape = data.shape
+            self.dtype = data.dtype
+
+    def release(self) -> None:
+        """Drop everything that the node keeps alive."""
+        self.saved = None
+        self.parents = ()
+
+
+class Leaf(Node):
+    """An input of the ``backward()`` style, where its gradient accumulates."""
+
+    __slots__ = ("grad",)
+
+    def __init__(self, data: Any) -> None:
+        super().__init__(AMBIENT, None, (), {}, data)
+        self.grad: Any = None
+
+
+class Level:
+    """One layer of nesting. A level with a higher rank runs inside those with a lower one."""
+
+    rank: int
+    active: bool
+    differentiates: bool
+
+    def record(
+        self,
+        op: Op,
+        operands: Sequence[Any],
+        raws: list[Any],
+        parents: list[Any],
+        options: dict[str, Any],
+        outs: Sequence[Value],
+    ) -> None:
+        """Note an operation that has run, and add this level's node to each result."""
+        raise NotImplementedError
+
+    def escape(self, value: Value, node: Node, how: str) -> None:
+        """Called before the contents of ``value`` reach code that the level cannot follow."""
+
+
+class Output:
+    """The ``op`` of a node that stands for one result of an operation with several."""
+
+    name = "output"
+
+    @staticmethod
+    def pull(sweep: Any, node: Node, g: Any, owned: bool) -> None:
+        sweep.send_part(node.parents[0], node.options["index"], node.options["count"], g)
+
+
+class Tape(Level):
+    """A level that differentiates."""
+
+    differentiates = True
+
+    def __init__(self) -> None:
+        self.rank = _next_rank()
+        self.active = True
+        # Only so that values which outlive the level can let go; order comes from the nodes.
+        self.nodes: list[Node] | None = []
+        self.refusal: Exception | None = None  # Raised again if the user's code swallows it.
+
+    def input(self, data: Any) -> Node:
+        """A node for a value that is differentiated with respect to."""
+        return Node(self, None, (), {}, data)
+
+    def release(self) -> None:
+        """Free all that was recorded."""
+        for node in self.nodes or ():
+            node.saved = None
+            node.parents = ()
+        self.nodes = None
+        self.refusal = None
+
+    def record(
+        self,
+        op: Op,
+        operands: Sequence[Any],
+        raws: list[Any],
+        parents: list[Any],
+        options: dict[str, Any],
+        outs: Sequence[Value],
+    ) -> None:
+        if op.flat_slots:
+            parents = [None if i in op.flat_slots else p for i, p in enumerate(parents)]
+            if not any(parents):
+                return
+        needs = op.needs(parents)
+        if needs.facts:
+            options = {**options, **needs.gather_facts(raws)}
+        node = Node(self, op, parents, options, outs[0]._data)
+        if self.nodes is not None:
+            self.nodes.append(node)
+        if not op.masking:
+            node.site = user_site(3)
+        if needs.operands or needs.out:
+            saved = node.saved = [None] * (len(raws) + len(outs))
+            for slot in needs.operands:
+                saved[slot] = self._keep(operands[slot], raws[slot], node, slot)
+            if needs.out:
+                for slot, out in enumerate(outs, len(raws)):
+                    saved[slot] = self._keep(out, out._data, node, slot)
+        if not op.multiple:
+            outs[0]._nodes += (node,)
+        else:
+            for index, out in enumerate(outs):
+                if np.result_type(out._data).kind in "fc":
+                    place = {"index": index, "count": len(outs)}
+                    out._nodes += (Node(self, Output, (node,), place, out._data),)
+        for out in outs:
+            # Saving a result gives it a storage, before it has all its nodes.
+            if out._link is not None and out._link.storage.data is out._data:
+                out._link.storage.nodes = out._nodes
+
+    def _keep(self, operand: Any, data: Any, node: Node, slot: int) -> Any:
+        """What a rule is given for ``operand``: its present value, whatever happens later."""
+        if not isinstance(operand, Value):
+            return data if type(data) in SCALAR_TYPES else self.keep_plain(data, node, slot)
+        nodes = operand._nodes
+        if nodes and nodes[0].level is not self:
+            outer = tuple(n for n in nodes if n.level.rank < self.rank and n.level.active)
+            if outer:
+                return wrap(snapshot(data), outer)
+        if type(data) in SCALAR_TYPES:
+            return data
+        storage = link_of(operand).storage
+        if storage.exposed:
+            data = snapshot(data)
+        else:
+            storage.watch(node, slot)
+        return data if type(data) is np.ndarray else wrap(data)
+
+    def keep_plain(self, data: Any, node: Node, slot: int) -> Any:
+        """Save a plain operand, which the user may overwrite."""
+        if type(data) is np.ndarray:
+            return snapshot(data)
+        return wrap(snapshot(data)) if is_array(data) else data
+
+
+class _Ambient(Tape):
+    """The level of the ``backward()`` style. Its nodes live as long as their values do."""
+
+    def __init__(self) -> None:
+        self.rank = 1  # Inside a jit's trace, outside every transform.
+        self.nodes = None
+
+    @property
+    def active(self) -> bool:  # type: ignore[override]
+        return state.recording
+
+
+AMBIENT = _Ambient()
+
+
+def node_on(level: Level, x: Any) -> Node | None:
+    """The node that ``level`` has for ``x``, if any."""
+    for node in nodes_of(x):
+        if node.level is level:
+            return node
+    return None
+
+
+def in_transform(x: Any) -> bool:
+    """Whether a running transform differentiates ``x``."""
+    return any(node.level.rank > AMBIENT.rank and node.level.active for node in nodes_of(x))
+
+
+@contextmanager
+def recording(enabled: bool) -> Iterator[None]:
+    """Switch the ``backward()`` style's tape on or off in this thread."""
+    before, state.recording = state.recording, enabled
+    try:
+        yield
+    finally:
+        state.recording = before

@@ -1,0 +1,185 @@
+"""Gradients and directional derivatives of functions."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from npgrad.cotangents import as_cotangent, beside, conjugate, dtype_of, zeros_for
+from npgrad.dispatch import Op
+from npgrad.errors import NonDifferentiableError, describe_type
+from npgrad.linearize import Linearization, Pushforward, deliver_like, hand_back, is_numeric
+from npgrad.tape import in_transform, state
+from npgrad.tree import flatten_like, map_leaves, paths, unflatten
+from npgrad.values import Value, snapshot
+
+Argnums = int | Sequence[int]
+
+
+class Transformed:
+    """A function made by a transform. It is a class so that it can be pickled."""
+
+    def __init__(self, f: Callable[..., Any], argnums: Argnums = 0) -> None:
+        if not callable(f):
+            raise TypeError(f"a transform takes a function, not a {type(f).__name__}")
+        functools.update_wrapper(self, f, updated=())
+        del self.__wrapped__  # type: ignore[attr-defined]  # Its signature may differ.
+        self._f = f
+        self._single = not isinstance(argnums, Sequence)
+        self._argnums = (argnums,) if isinstance(argnums, int | np.integer) else tuple(argnums)
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        return self if instance is None else functools.partial(self, instance)
+
+    def _record(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Linearization:
+        """Call the function, tracking the chosen arguments."""
+        if not all(-len(args) <= i < len(args) for i in self._argnums):
+            raise TypeError(
+                f"argnums is {self._argnums[0] if self._single else self._argnums}, but the call "
+                f"has {len(args)} positional arguments; keyword arguments are not differentiated"
+            )
+        chosen = [i % len(args) for i in self._argnums]
+        if len(set(chosen)) < len(chosen):
+            raise ValueError(f"argnums {self._argnums} names an argument twice")
+        names = [f"argument {i}" for i in chosen]
+        return Linearization(self._f, args, kwargs, chosen, names)
+
+    def _select(self, per_argument: tuple[Any, ...]) -> Any:
+        return per_argument[0] if self._single else per_argument
+
+
+class _Gradient(Transformed):
+    def __init__(self, f: Callable[..., Any], argnums: Argnums, aux: bool, value: bool) -> None:
+        super().__init__(f, argnums)
+        self._has_aux, self._with_value = aux, value
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        with self._record(args, kwargs) as call:
+            loss, aux = call.result, None
+            if self._has_aux:
+                if not isinstance(loss, tuple | list) or len(loss) != 2:
+                    raise TypeError("with has_aux=True the function has to return (loss, aux)")
+                loss, aux = loss
+            value = call.finish(loss)
+            _check_loss(call, loss)
+            if self._has_aux:
+                aux = call.untracked(aux)
+            cotangents = call.pull([beside(dtype_of(loss).type(1), loss)])
+            gradient = self._select(call.gradients(cotangents))
+        if self._with_value:
+            return ((value, aux) if self._has_aux else value), gradient
+        return (gradient, aux) if self._has_aux else gradient
+
+
+def _check_loss(call: Linearization, loss: Any) -> None:
+    if call.out_tree is not None:
+        raise NonDifferentiableError(
+            f"grad needs a function that returns one real number, but it returned a "
+            f"{type(loss).__name__}. To return more beside the loss, pass has_aux=True."
+        )
+    if np.ndim(loss):
+        raise NonDifferentiableError(
+            f"grad needs a function that returns a scalar, but it returned {describe_type(loss)}. "
+            "Reduce it, as with np.sum, or use npgrad.jacobian or npgrad.vjp."
+        )
+    if dtype_of(loss).kind == "c":
+        raise NonDifferentiableError(
+            "grad needs a real loss, but the function returned a complex number. "
+            "Return its .real, its .imag or its abs()."
+        )
+
+
+def grad(f: Callable[..., Any], argnums: Argnums = 0, *, has_aux: bool = False) -> Any:
+    """The function that computes the gradient of a real scalar function.
+
+    Args:
+        argnums: Which positional argument to differentiate; a tuple gives a tuple of gradients.
+        has_aux: ``f`` returns ``(loss, aux)``, and the result is ``(gradient, aux)``.
+    """
+    return _Gradient(f, argnums, has_aux, value=False)
+
+
+def value_and_grad(f: Callable[..., Any], argnums: Argnums = 0, *, has_aux: bool = False) -> Any:
+    """As ``grad``, giving ``(value, gradient)``, or ``((value, aux), gradient)``."""
+    return _Gradient(f, argnums, has_aux, value=True)
+
+
+def _record_all(f: Callable[..., Any], args: Sequence[Any]) -> Linearization:
+    chosen = range(len(args))
+    return Linearization(f, tuple(args), {}, chosen, [f"argument {i}" for i in chosen])
+
+
+def _directions(given: Any, tree: Any, values: Sequence[Any], what: str) -> list[Any]:
+    """The user's cotangents or tangents, checked against the values that they belong to."""
+    parts = zip(flatten_like(tree, given, what), values, paths(tree, what), strict=True)
+    return [
+        as_cotangent(g, x, path) if is_numeric(x) and g is not None else None
+        for g, x, path in parts
+    ]
+
+
+def vjp(f: Callable[..., Any], *args: Any) -> tuple[Any, Callable[[Any], tuple[Any, ...]]]:
+    """Call ``f``, and return its value and its pullback.
+
+    ``pullback(g)`` takes the gradient of a loss in the value, and gives a tuple with the gradient
+    in each argument. It can be called any number of times.
+    """
+    call = _record_all(f, args)
+    value = call.finish(call.result)
+    call.outlive()
+
+    def pullback(g: Any) -> tuple[Any, ...]:
+        gs = _directions(g, call.out_tree, call.outputs, "the cotangent")
+        return call.gradients(call.pull([g if g is None else conjugate(g) for g in gs]))  # type: ignore[no-any-return]
+
+    return value, pullback
+
+
+def jvp(f: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, Any]:
+    """The value of ``f(*primals)``, and its derivative in the direction ``tangents``."""
+    if not isinstance(primals, tuple | list) or not isinstance(tangents, tuple | list):
+        raise TypeError("jvp takes tuples, with one entry for each argument: jvp(f, (x,), (v,))")
+    with _record_all(f, primals) as call:
+        value = call.finish(call.result)
+        pushed = Pushforward(call).push(_directions(tangents, call.tree, call.inputs, "tangents"))
+        leaves = [
+            deliver_like(zeros_for(y) if t is None else t, y, call.wraps) if is_numeric(y) else None
+            for y, t in zip(call.outputs, pushed, strict=True)
+        ]
+    return value, unflatten(call.out_tree, leaves)
+
+
+class _HessianProduct(Transformed):
+    def __call__(self, x: Any, v: Any, *args: Any, **kwargs: Any) -> Any:
+        with self._record((x, *args), kwargs) as call:
+            call.finish(call.result)
+            vs = _directions(v, call.out_tree, call.outputs, "v")
+            # The Hessian is symmetric, so the gradient's pullback is the product.
+            return call.gradients(call.pull([v if v is None else conjugate(v) for v in vs]))[0]
+
+
+def hvp(f: Callable[..., Any]) -> Any:
+    """The function ``(x, v, *args)`` that multiplies the Hessian of ``f`` at ``x`` by ``v``."""
+    return _HessianProduct(grad(f))
+
+
+_frozen = Op("stop_gradient", lambda x: snapshot(x))
+
+
+def stop_gradient(x: Any) -> Any:
+    """A copy of ``x``, or of a nest of values, that counts as a constant.
+
+    Inside a transform it is plain NumPy data, which any code accepts.
+    """
+
+    def stop(leaf: Any) -> Any:
+        if not isinstance(leaf, Value):
+            return leaf
+        inside = state.transforms or in_transform(leaf)
+        on_host = leaf.device == "cpu"  # type: ignore[attr-defined]
+        return hand_back(_frozen(leaf), not (inside and on_host))
+
+    return map_leaves(stop, x)

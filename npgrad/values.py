@@ -1,0 +1,165 @@
+"""What the engine sees of an ``Array``: its data, its nodes, and the storage behind it."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+from weakref import ref
+
+import numpy as np
+
+from npgrad.device import CPU, device_of
+
+if TYPE_CHECKING:
+    from npgrad.tape import Node
+
+PYTHON_NUMBERS = frozenset({bool, int, float, complex})
+SCALAR_TYPES = PYTHON_NUMBERS | {np.dtype(code).type for code in np.typecodes["AllInteger"]}
+SCALAR_TYPES |= {np.dtype(code).type for code in np.typecodes["AllFloat"] + "?"}
+
+
+class Duck:
+    """Any array type of npgrad's own: a ``Value``, or the careful pass's cotangent."""
+
+    __slots__ = ()
+    _data: Any
+
+    def _intercept(self, op: Any, operands: tuple[Any, ...], options: dict[str, Any]) -> Any:
+        """Carry out an operation that the funnel cannot, because this is no ``Value``."""
+        raise NotImplementedError
+
+
+class Value(Duck):
+    """A handle on exactly what the plain program would hold."""
+
+    __slots__ = ("__weakref__", "_data", "_link", "_nodes")
+    _nodes: tuple[Node, ...]  # One for each level that tracks it, outermost first.
+    _link: Link | None  # Made on demand: most arrays are never viewed, saved or written.
+
+    def _refresh(self) -> None:
+        """Catch up with writes that reached the storage through another handle."""
+        raise NotImplementedError
+
+
+class Storage:
+    """The memory that an array shares with its views, and who depends on its contents."""
+
+    __slots__ = ("data", "exposed", "lent", "limit", "nodes", "savers", "version")
+
+    def __init__(self, data: Any, nodes: tuple[Node, ...]) -> None:
+        self.data = data
+        self.nodes = nodes
+        self.version = 0
+        self.exposed = False  # A plain array shares the memory, so it can change unseen.
+        self.lent = False  # That plain array was handed out unasked, by ``__array__``.
+        self.savers: list[tuple[ref[Node], int]] = []
+        self.limit = 64
+
+    def watch(self, node: Node, slot: int) -> None:
+        """Note that ``node.saved[slot]`` is a view of this memory."""
+        self.savers.append((ref(node), slot))
+        if len(self.savers) > self.limit:
+            self.savers = [s for s in self.savers if getattr(s[0](), "saved", None)]
+            self.limit = 2 * len(self.savers) + 64
+
+    def protect(self) -> None:
+        """Give each saved view a private copy, before the memory changes."""
+        savers, self.savers = self.savers, []
+        copies: dict[int, tuple[Any, Any]] = {}
+        for saver, slot in savers:
+            if saved := getattr(saver(), "saved", None):
+                view = saved[slot]
+                if id(view) not in copies:
+                    private = snapshot(raw(view))
+                    copies[id(view)] = view, wrap(private) if isinstance(view, Value) else private
+                saved[slot] = copies[id(view)][1]
+
+    def expose(self) -> None:
+        """Prepare for a plain array to share this memory."""
+        self.protect()
+        self.exposed = True
+
+
+class Link:
+    """Ties one handle to its storage."""
+
+    __slots__ = ("detached", "storage", "version", "window")
+
+    def __init__(self, storage: Storage, detached: bool = False) -> None:
+        self.storage = storage
+        self.version = storage.version  # The version that the handle's nodes describe.
+        self.detached = detached  # The handle stays off the ``backward()`` tape.
+        self.window: Any = None  # Where the handle lies in the storage, once known.
+
+
+class _Classes(dict[type, type[Value]]):
+    """The ``Array`` class for each type of data. ``array.py`` fills it."""
+
+    def __missing__(self, key: type) -> type[Value]:
+        return self[object]
+
+
+CLASSES = _Classes()
+HOST_CLASSES: set[type] = set()
+_new = object.__new__
+
+
+def wrap(data: Any, nodes: tuple[Node, ...] = ()) -> Any:
+    """A new handle on ``data``, which nothing else may write to."""
+    value = _new(CLASSES[type(data)])
+    value._data = data
+    value._nodes = nodes
+    value._link = None
+    return value
+
+
+def raw(x: Any) -> Any:
+    """The data behind ``x``, unguarded: for shapes, dtypes and the engine's own checks."""
+    return x._data if isinstance(x, Duck) else x
+
+
+def on_host(x: Any) -> np.ndarray[Any, Any]:
+    """As ``raw``, as an ndarray wherever the data lives."""
+    return np.asarray(device_of(raw(x)).download(raw(x)))
+
+
+def link_of(value: Value) -> Link:
+    """A handle's link, making the handle the root of a new storage if it has none."""
+    link = value._link
+    if link is None:
+        link = value._link = Link(Storage(value._data, value._nodes))
+    return link
+
+
+def nodes_of(x: Any) -> tuple[Node, ...]:
+    """The up-to-date nodes of ``x``, including those of levels that have ended."""
+    if not isinstance(x, Value):
+        return ()
+    link = x._link
+    if link is not None and link.version != link.storage.version:
+        x._refresh()
+    return x._nodes
+
+
+def live_nodes(x: Any) -> tuple[Node, ...]:
+    """The nodes of ``x`` on levels that are recording now."""
+    return tuple(node for node in nodes_of(x) if node.level.active)
+
+
+def is_differentiated(x: Any) -> bool:
+    """Whether a gradient would be lost by treating ``x`` as a constant."""
+    return any(node.level.active and node.level.differentiates for node in nodes_of(x))
+
+
+def is_array(data: Any) -> bool:
+    """Whether raw data is mutable memory, on any device, as opposed to a scalar."""
+    return isinstance(data, np.ndarray) or device_of(data) is not CPU
+
+
+def snapshot(data: Any) -> Any:
+    """A private copy of raw data, in which broadcast axes stay broadcast."""
+    if not is_array(data):
+        return data
+    if 0 in data.strides and data.size > 1:
+        core = data[tuple(slice(None) if step else slice(1) for step in data.strides)]
+        return np.broadcast_to(core.copy("K"), data.shape)
+    return data.copy("K")

@@ -1,0 +1,83 @@
+"""The ufuncs behind Python's operators."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from npgrad.careful import kink
+from npgrad.define import composite, elementwise
+from npgrad.dispatch import Op
+from npgrad.registry import register
+from npgrad.values import PYTHON_NUMBERS
+
+
+def _also(fn: Any, op: Op) -> None:
+    """Let an operator run as itself: scalars are ten times faster so, and keep their errors."""
+    register(fn, "constant" if op.constant else "primitive", op.computed_by(fn))
+
+
+def _power_base_vjp(g: Any, x: Any, y: Any) -> Any:
+    if type(y) in PYTHON_NUMBERS:
+        if y == 2:
+            return g * 2 * x
+        return g * 0 if y == 0 else g if y == 1 else g * y * np.power(x, y - 1.0)
+    # x**0 is constant, even at 0, where x**-1 is not finite. Only there: y may be varied too.
+    return g * y * np.power(np.where((x == 0) & (y == 0), 1, x), y - 1.0)
+
+
+def _power_exponent_vjp(g: Any, x: Any, y: Any, out: Any) -> Any:
+    # 0**y is 0 for all y > 0.
+    base = np.where((x == 0) & (np.real(y) > 0), 1, x)
+    return g * out * np.log(base.astype(np.result_type(out, 1.0), copy=False))
+
+
+def _absolute_vjp(g: Any, x: Any) -> Any:
+    if np.iscomplexobj(x):
+        slope = np.conjugate(x) / np.where(x == 0, 1, np.absolute(x))
+    else:
+        slope = np.sign(x)
+    return g * kink(slope, lambda: x == 0, x)
+
+
+_POWER = _power_base_vjp, _power_exponent_vjp
+_also(operator.add, elementwise(np.add, lambda g: g, lambda g: g, linear=True))
+_also(operator.sub, elementwise(np.subtract, lambda g: g, lambda g: -g, linear=True))
+_also(operator.mul, elementwise(np.multiply, lambda g, y: g * y, lambda g, x: g * x))
+_also(operator.truediv, elementwise(np.divide, lambda g, y: g / y, lambda g, out, y: -g * out / y))
+_also(operator.floordiv, elementwise(np.floor_divide))
+_also(
+    operator.mod,
+    elementwise(np.remainder, lambda g: g, lambda g, x, y: -g * np.floor_divide(x, y)),
+)
+_also(operator.pow, elementwise(np.power, *_POWER))
+_also(operator.neg, elementwise(np.negative, lambda g: -g, linear=True))
+_also(operator.pos, elementwise(np.positive, lambda g: g, linear=True))
+_also(operator.abs, elementwise(np.absolute, _absolute_vjp))
+elementwise(np.fabs, _absolute_vjp)
+elementwise(np.float_power, *_POWER)
+elementwise(np.conjugate, lambda g: np.conjugate(g), linear=True)
+elementwise(np.fmod, lambda g: g, lambda g, x, y, out: -g * np.rint((x - out) / y))
+
+for _operator, _ufunc in {
+    operator.lt: np.less,
+    operator.le: np.less_equal,
+    operator.gt: np.greater,
+    operator.ge: np.greater_equal,
+    operator.eq: np.equal,
+    operator.ne: np.not_equal,
+    operator.and_: np.bitwise_and,
+    operator.or_: np.bitwise_or,
+    operator.xor: np.bitwise_xor,
+    operator.invert: np.invert,
+    operator.lshift: np.left_shift,
+    operator.rshift: np.right_shift,
+}.items():
+    _also(_operator, elementwise(_ufunc))
+
+
+@composite(np.divmod)
+def divmod_(x: Any, y: Any) -> tuple[Any, Any]:
+    return np.floor_divide(x, y), np.remainder(x, y)

@@ -1,0 +1,261 @@
+"""The functions that the engine itself relies on: sums, casts, copies, views and selection."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+
+from npgrad.define import composite, inspector
+from npgrad.dispatch import Op, as_array, as_operand
+from npgrad.layout import memory_order
+from npgrad.placement import move
+from npgrad.values import PYTHON_NUMBERS, is_array, raw
+
+# What NumPy's reductions pass on for a keyword that was left out.
+NO_VALUE: Any = np._NoValue  # type: ignore[attr-defined]
+
+
+def as_shape(shape: Any) -> tuple[int, ...]:
+    """A shape argument as a tuple of Python ints."""
+    return tuple(map(operator.index, shape)) if np.iterable(shape) else (operator.index(shape),)
+
+
+def as_axes(axis: Any, ndim: int) -> tuple[int, ...]:
+    """The ``axis`` argument of a reduction as a sorted tuple of non-negative ints."""
+    if axis is None:
+        return tuple(range(ndim))
+    if ndim == 0 and not isinstance(axis, tuple) and axis in (0, -1):
+        return ()
+    return tuple(sorted(normalize_axis_tuple(axis, ndim)))
+
+
+def with_axes(g: Any, shape: tuple[int, ...], axes: tuple[int, ...]) -> Any:
+    """The result of a reduction over ``axes``, shaped so that it broadcasts against ``shape``."""
+    return g.reshape([1 if i in axes else n for i, n in enumerate(shape)])
+
+
+def _sum_vjp(g: Any, x_shape: Any, axis: Any) -> Any:
+    return broadcast(with_axes(g, x_shape, axis) if g.ndim else g, shape=x_shape)
+
+
+def _broadcast(x: Any, *, shape: tuple[int, ...]) -> Any:
+    if isinstance(x, np.generic) and min(shape, default=0) > 0:  # np.broadcast_to takes 3 µs.
+        return np.ndarray(shape, x.dtype, x, 0, (0,) * len(shape))  # type: ignore[arg-type]
+    return np.broadcast_to(x, shape)
+
+
+total = Op(
+    "np.sum",
+    lambda x, *, axis, keepdims: x.sum(axis=axis, keepdims=keepdims),
+    _sum_vjp,
+    masking="structure",
+)
+broadcast = Op("np.broadcast_to", _broadcast, lambda g: g, view=True, masking="structure")
+_reshape = Op(
+    "np.reshape",
+    lambda x, *, shape: x.reshape(shape),
+    lambda g, x_shape: g.reshape(x_shape),
+    view=True,
+    masking="structure",
+)
+_transpose = Op(
+    "np.transpose",
+    lambda x, *, axes: x.transpose(axes),
+    lambda g, axes: g.transpose(sorted(range(len(axes)), key=axes.__getitem__)),
+    view=True,
+    masking="structure",
+)
+_real = Op("np.real", lambda x: x.real, lambda g: g, view=True, masking="pointwise")
+_imag = Op("np.imag", lambda x: x.imag, lambda g: g * -1j, view=True, masking="pointwise")
+copied = Op("np.copy", lambda x, *, order: np.copy(x, order), lambda g: g, masking="pointwise")
+cast = Op("astype", lambda x, *, dtype: x.astype(dtype), lambda g: g, masking="pointwise")
+cast_exact = Op("astype", cast.fn)
+select = Op(
+    "np.where",
+    lambda condition, x, y: np.where(condition, x, y),
+    None,
+    lambda g, condition: np.where(condition, g, 0),
+    lambda g, condition: np.where(condition, 0, g),
+    masking="structure",
+)
+_concatenate = Op(
+    "np.concatenate",
+    lambda *arrays, axis, bounds: np.concatenate(arrays, axis),
+    lambda g, position, axis, bounds: g[
+        (slice(None),) * axis + (slice(*bounds[position : position + 2]),)
+    ],
+    masking="structure",
+)
+
+
+def _pack(*items: Any) -> Any:
+    beside = next((x for x in items if is_array(x) and type(x) is not np.ndarray), None)
+    if beside is None:
+        return np.array(items)
+    return np.stack([x if is_array(x) else np.full((), x, like=beside) for x in items])
+
+
+pack = Op("np.array", _pack, lambda g, position: g[position], masking="structure")
+from_number = Op("np.array", lambda x: np.asarray(x), lambda g: g, masking="pointwise")
+
+inspector(np.shape, np.ndim, np.size, np.result_type, np.iscomplexobj, np.isrealobj)
+inspector(np.can_cast, np.common_type, np.may_share_memory, np.shares_memory)
+
+
+@composite(np.sum)
+def sum_(
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    out: Any = None,
+    keepdims: Any = False,
+    initial: Any = NO_VALUE,
+    where: Any = True,
+) -> Any:
+    a = as_array(a)
+    if dtype is not None:
+        a = a.astype(dtype, copy=False)
+    if where is not True and where is not NO_VALUE:
+        a = np.where(np.broadcast_to(where, a.shape), a, False)
+    result = total(
+        a, axis=as_axes(axis, a.ndim), keepdims=keepdims is not NO_VALUE and bool(keepdims)
+    )
+    if initial is not NO_VALUE and initial is not None:
+        result = result + as_array(initial).astype(result.dtype)
+    return result if dtype is None else result.astype(dtype, copy=False)
+
+
+@composite(np.broadcast_to)
+def broadcast_to(array: Any, shape: Any, subok: bool = False) -> Any:
+    return broadcast(as_array(array), shape=as_shape(shape))
+
+
+@composite(np.reshape)
+def reshape(a: Any, /, shape: Any, order: Any = "C", *, copy: bool | None = None) -> Any:
+    a, shape = as_array(a), as_shape(shape)
+    if order == "F" or (order == "A" and np.isfortran(raw(a))):
+        return reshape(a.T, shape[::-1], copy=copy).T
+    if order not in ("C", "A", None):
+        raise ValueError(f"order {order!r} is not permitted for reshaping")
+    result = _reshape(a.copy() if copy else a, shape=shape)
+    if copy is False and a.size and not np.may_share_memory(result, a):
+        raise ValueError("Unable to avoid creating a copy while reshaping.")
+    return result
+
+
+@composite(np.ravel)
+def ravel(a: Any, order: Any = "C") -> Any:
+    a = as_array(a)
+    if order == "K":
+        a = a.transpose(memory_order(raw(a)))
+    elif order == "F" or (order == "A" and np.isfortran(raw(a))):
+        a = a.T
+    elif order not in ("C", "A", None):
+        raise ValueError(f"order must be one of 'C', 'F', 'A', or 'K' (got {order!r})")
+    return _reshape(a if a.flags.c_contiguous else a.copy(), shape=(a.size,))
+
+
+@composite(np.transpose)
+def transpose(a: Any, axes: Any = None) -> Any:
+    a = as_array(a)
+    order = range(a.ndim)[::-1] if axes is None else normalize_axis_tuple(as_shape(axes), a.ndim)
+    return _transpose(a, axes=tuple(order))
+
+
+@composite(np.swapaxes)
+def swapaxes(a: Any, axis1: int, axis2: int) -> Any:
+    a = as_array(a)
+    first, second = normalize_axis_index(axis1, a.ndim), normalize_axis_index(axis2, a.ndim)
+    axes = list(range(a.ndim))
+    axes[first], axes[second] = second, first
+    return _transpose(a, axes=tuple(axes))
+
+
+@composite(np.matrix_transpose, np.linalg.matrix_transpose)
+def matrix_transpose(x: Any, /) -> Any:
+    if np.ndim(x) < 2:
+        raise ValueError(f"Input array must be at least 2-dimensional, but it is {np.ndim(x)}")
+    return swapaxes(x, -1, -2)
+
+
+@composite(np.real)
+def real(val: Any) -> Any:
+    val = as_operand(val)
+    return _real(val) if np.iscomplexobj(val) else val
+
+
+@composite(np.imag)
+def imag(val: Any) -> Any:
+    val = as_operand(val)
+    return _imag(val) if np.iscomplexobj(val) else _zero_part(val)
+
+
+_zero_part = Op("np.imag", lambda x: x.imag)
+
+
+@composite(np.copy)
+def copy(a: Any, order: Any = "K", subok: bool = False) -> Any:
+    return copied(a, order=order)
+
+
+@composite(np.astype)
+def astype(x: Any, dtype: Any, /, *, copy: bool = True, device: Any = None) -> Any:
+    x, dtype = as_array(x), np.dtype(dtype)
+    if dtype.kind not in "fibcu":
+        raise TypeError(f"an npgrad array cannot hold dtype {dtype}; call .numpy() on it first")
+    if device is not None:
+        x = move(x, device)
+    if dtype == x.dtype and not copy:
+        return x
+    return (cast if dtype.kind in "fc" else cast_exact)(x, dtype=dtype)
+
+
+@composite(np.where)
+def where(condition: Any, /, *branches: Any) -> Any:
+    if len(branches) == 1:
+        raise ValueError("either both or neither of x and y should be given")
+    return select(condition, *branches) if branches else np.nonzero(condition)
+
+
+@composite(np.concatenate)
+def concatenate(
+    arrays: Any, /, axis: Any = 0, out: Any = None, *, dtype: Any = None, casting: Any = "same_kind"
+) -> Any:
+    parts = [as_array(part) for part in arrays]
+    if axis is None:
+        parts, axis = [part.ravel() for part in parts], 0
+    if dtype is not None:
+        parts = [part.astype(dtype, casting=casting, copy=False) for part in parts]
+    if any(part.ndim != parts[0].ndim or not part.ndim for part in parts):
+        np.concatenate([np.empty((0,) * part.ndim) for part in parts])  # For NumPy's error.
+    axis = normalize_axis_index(axis, parts[0].ndim)
+    bounds = [0]
+    for part in parts:
+        bounds.append(bounds[-1] + part.shape[axis])
+    return _concatenate(*parts, axis=axis, bounds=tuple(bounds))
+
+
+@composite(np.stack)
+def stack(
+    arrays: Any, axis: int = 0, out: Any = None, *, dtype: Any = None, casting: Any = "same_kind"
+) -> Any:
+    parts = [as_array(part) for part in arrays]
+    shape = parts[0].shape
+    if any(part.shape != shape for part in parts):
+        raise ValueError("all input arrays must have the same shape")
+    axis = normalize_axis_index(axis, len(shape) + 1)
+    if axis == 0 and dtype is None:
+        return pack(*parts)
+    widened = [part.reshape((*shape[:axis], 1, *shape[axis:])) for part in parts]
+    return concatenate(widened, axis, dtype=dtype, casting=casting)
+
+
+def assemble(obj: Any) -> Any:
+    """Nested lists that hold tracked values, or a tracked Python number, as one array."""
+    if isinstance(obj, Sequence):
+        return pack(*obj)
+    return from_number(obj) if type(raw(obj)) in PYTHON_NUMBERS else obj

@@ -1,0 +1,152 @@
+"""The elementwise ufuncs that are not operators."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from npgrad.careful import kink, share
+from npgrad.define import composite, constant_call, elementwise
+from npgrad.dispatch import Op, as_array
+
+LN2, LN10 = math.log(2), math.log(10)
+
+elementwise(np.square, lambda g, x: g * 2 * x)
+elementwise(np.sqrt, lambda g, out: g * 0.5 / out)
+elementwise(np.cbrt, lambda g, out: g / (3 * out * out))
+elementwise(np.reciprocal, lambda g, out: -g * out * out)
+
+elementwise(np.exp, lambda g, out: g * out)
+elementwise(np.exp2, lambda g, out: g * out * LN2)
+elementwise(np.expm1, lambda g, x: g * np.exp(x))  # Not out + 1: that cancels to 0 for x << 0.
+elementwise(np.log, lambda g, x: g / x)
+elementwise(np.log2, lambda g, x: g / (x * LN2))
+elementwise(np.log10, lambda g, x: g / (x * LN10))
+elementwise(np.log1p, lambda g, x: g / (1 + x))
+
+elementwise(np.sin, lambda g, x: g * np.cos(x))
+elementwise(np.cos, lambda g, x: -g * np.sin(x))
+elementwise(np.tan, lambda g, out: g * (1 + out * out))
+elementwise(np.sinh, lambda g, x: g * np.cosh(x))
+elementwise(np.cosh, lambda g, x: g * np.sinh(x))
+elementwise(np.tanh, lambda g, out: g * (1 - out * out))
+# Factored, so that they neither cancel near 1 nor cross a branch cut.
+elementwise(np.arcsin, lambda g, x: g / np.sqrt((1 - x) * (1 + x)))
+elementwise(np.arccos, lambda g, x: -g / np.sqrt((1 - x) * (1 + x)))
+elementwise(np.arccosh, lambda g, x: g / (np.sqrt(x - 1) * np.sqrt(x + 1)))
+elementwise(np.arctanh, lambda g, x: g / ((1 - x) * (1 + x)))
+elementwise(np.arcsinh, lambda g, out: g / np.cosh(out))
+elementwise(np.arctan, lambda g, x: g / (1 + x * x))
+
+for _ufunc in (np.deg2rad, np.radians):
+    elementwise(_ufunc, lambda g: g * (math.pi / 180), linear=True)
+for _ufunc in (np.rad2deg, np.degrees):
+    elementwise(_ufunc, lambda g: g * (180 / math.pi), linear=True)
+
+
+def _over_squared_radius(g: Any, numerator: Any, x: Any, y: Any) -> Any:
+    radius = np.hypot(x, y)  # x * x + y * y would overflow or underflow sooner.
+    return g * (numerator / radius / radius)
+
+
+elementwise(
+    np.arctan2,
+    lambda g, x, y: _over_squared_radius(g, y, x, y),
+    lambda g, x, y: _over_squared_radius(g, -x, x, y),
+)
+
+
+def _hypot_slope(x: Any, out: Any) -> Any:
+    return kink(x / np.where(out == 0, 1, out), lambda: out == 0, out)
+
+
+elementwise(
+    np.hypot,
+    lambda g, x, out: g * _hypot_slope(x, out),
+    lambda g, y, out: g * _hypot_slope(y, out),
+)
+
+
+def _logaddexp_slope(exp: np.ufunc, x: Any, y: Any) -> Any:
+    """1 / (1 + exp(y - x)), safe to differentiate at any gap; equal infinities share evenly."""
+    tied = np.isinf(x) & (x == y)
+    gap = np.where(tied, 0, x - y)
+    ahead = gap >= 0
+    small = exp(np.where(ahead, -gap, gap))
+    return np.where(ahead, 1, small) / (1 + small)
+
+
+def _define_logaddexp(ufunc: np.ufunc, exp: np.ufunc) -> None:
+    elementwise(
+        ufunc,
+        lambda g, x, y: g * _logaddexp_slope(exp, x, y),
+        lambda g, x, y: g * _logaddexp_slope(exp, y, x),
+    )
+
+
+_define_logaddexp(np.logaddexp, np.exp)
+_define_logaddexp(np.logaddexp2, np.exp2)
+
+
+def _to_winner(g: Any, x: Any, y: Any, wins: Any) -> Any:
+    """All of ``g`` where ``x`` wins, half of it at a tie, and none where it loses."""
+    real = np.finfo(g.dtype).dtype
+    weight = as_array(wins).astype(real) + as_array(x == y).astype(real) * 0.5
+    return share(g, kink(weight, lambda: x == y, x, y))
+
+
+def _define_extremum(ufunc: np.ufunc, beats: np.ufunc, skips_nan: bool) -> None:
+    def rule(g: Any, x: Any, y: Any) -> Any:
+        nan_decides = np.isnan(y) if skips_nan else np.isnan(x)
+        return _to_winner(g, x, y, beats(x, y) | nan_decides)
+
+    elementwise(ufunc, rule, lambda g, x, y: rule(g, y, x))
+
+
+_define_extremum(np.maximum, np.greater, skips_nan=False)
+_define_extremum(np.minimum, np.less, skips_nan=False)
+_define_extremum(np.fmax, np.greater, skips_nan=True)
+_define_extremum(np.fmin, np.less, skips_nan=True)
+
+elementwise(
+    np.copysign,
+    lambda g, x, out: g * kink(np.sign(x) * np.sign(out), lambda: x == 0, x),
+    None,
+)
+elementwise(np.heaviside, None, lambda g, x: share(g, x == 0))
+elementwise(np.nextafter, lambda g: g, None)
+elementwise(np.ldexp, lambda g, y: np.ldexp(g, y), None)
+
+for _ufunc in (
+    np.floor, np.ceil, np.trunc, np.rint, np.spacing, np.signbit, np.isnan, np.isinf, np.isfinite,
+    np.logical_and, np.logical_or, np.logical_xor, np.logical_not, np.gcd, np.lcm, np.bitwise_count,
+):  # fmt: skip
+    elementwise(_ufunc)
+
+_real_sign = Op("np.sign", np.sign, ufunc=np.sign)
+_complex_sign = Op(
+    "np.sign", np.sign, lambda g, x, out: 1j * np.imag(g * out) * np.conjugate(out) / np.abs(x)
+)
+
+
+@composite(np.sign)
+def sign(x: Any) -> Any:
+    x = as_array(x)
+    return _complex_sign(x) if x.dtype.kind == "c" else _real_sign(x)
+
+
+@composite(np.modf)
+def modf(x: Any) -> tuple[Any, Any]:
+    return _fraction(x), np.trunc(x * 1.0)
+
+
+_fraction = Op("np.modf", lambda x: np.modf(x)[0], lambda g: g, masking="pointwise")
+_exponent = constant_call(lambda x: np.frexp(x)[1])
+
+
+@composite(np.frexp)
+def frexp(x: Any) -> tuple[Any, Any]:
+    exponent = _exponent(x)
+    return np.ldexp(x, -exponent), exponent

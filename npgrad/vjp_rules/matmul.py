@@ -1,0 +1,40 @@
+"""``matmul``, the primitive that the other products are built on."""
+
+from __future__ import annotations
+
+import math
+import operator
+from typing import Any
+
+import numpy as np
+
+from npgrad.dispatch import Op
+from npgrad.registry import register
+
+
+def _rows(x: Any) -> Any:
+    """A stack of matrices as one tall matrix."""
+    return x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
+
+
+def _left_vjp(g: Any, y: Any, x_shape: Any) -> Any:
+    if y.ndim == 1:
+        return g[..., None] * y
+    if len(x_shape) == 1:
+        return y @ g if y.ndim == 2 else (y @ g[..., None])[..., 0]
+    return g @ y.mT
+
+
+def _right_vjp(g: Any, x: Any, y_shape: Any) -> Any:
+    if x.ndim == 1:
+        return g * x if len(y_shape) == 1 else x[:, None] * g[..., None, :]
+    if len(y_shape) == 1:
+        return g @ x if x.ndim == 2 else g.reshape(-1) @ _rows(x)
+    if len(y_shape) == 2 and x.ndim > 2:
+        return _rows(x).T @ _rows(g)  # One product, not a stack of them to be summed.
+    return x.mT @ g
+
+
+matmul = Op("np.matmul", np.matmul, _left_vjp, _right_vjp, product=True)
+register(np.matmul, "primitive", matmul)
+register(operator.matmul, "primitive", matmul)

@@ -1,0 +1,136 @@
+"""Every row of ``table/``, against NumPy, against finite differences, and on each path."""
+
+import contextlib
+
+import numpy as np
+import pytest
+
+import npgrad
+from npgrad import registry
+from npgrad.tree import flatten
+from npgrad.values import on_host, raw
+from tests import standin
+from tests.table import kit
+
+ROWS, EXACT = kit.load()
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
+
+
+def is_double(dtype):
+    return np.finfo(dtype).bits == 64
+
+
+def assert_close(got, want, dtype):
+    got, want = on_host(got), np.asarray(want)
+    assert got.shape == want.shape
+    assert got.dtype == want.dtype
+    narrow = want.dtype.kind in "fc" and not is_double(want.dtype)
+    tolerance = 1e-9 if is_double(dtype) and not narrow else 1e-3
+    if want.dtype.kind in "fc":
+        np.testing.assert_allclose(got, want, rtol=tolerance, atol=tolerance)
+    else:
+        np.testing.assert_array_equal(got, want)
+
+
+def assert_all_close(got, want, dtype):
+    for part, expected in zip(flatten(got)[0], flatten(want)[0], strict=True):
+        assert_close(part, expected, dtype)
+
+
+def inexact_parts(result):
+    parts = flatten(result)[0]
+    return [y for y in parts if hasattr(y, "dtype") and hasattr(y, "sum") and y.dtype.kind in "fc"]
+
+
+def scalar_loss(row):
+    def loss(xs):
+        total = 0.0
+        for y in inexact_parts(row(*xs)):
+            weights = np.cos(1.0 + np.arange(y.size)).reshape(y.shape)
+            phase = 1 + 2j if np.iscomplexobj(y) else 1
+            total = total + np.sum(np.real(y * (phase * weights)))
+        return total
+
+    return loss
+
+
+def strided(x):
+    """The same values, with gaps and reversed axes in memory."""
+    if not x.ndim:
+        return x.copy()
+    wide = np.empty((*x.shape, 2)[::-1], x.dtype).T[..., 0]
+    wide[...] = x
+    return wide
+
+
+def check_values(row, dtype):
+    for layout in (np.copy, strided):
+        plain = [layout(x) for x in row.inputs(dtype)]
+        tracked = [npgrad.asarray(layout(x), requires_grad=True) for x in plain]
+        want, got = row(*plain), row(*tracked)
+        assert_all_close(got, want, dtype)
+        if isinstance(want, tuple | list):
+            assert type(got) is type(want)
+        for part, expected in zip(flatten(got)[0], flatten(want)[0], strict=True):
+            assert isinstance(raw(part), np.ndarray) == isinstance(expected, np.ndarray)
+            if isinstance(expected, np.ndarray):
+                for x, twin in zip(tracked, plain, strict=True):
+                    assert np.shares_memory(part, x) == np.shares_memory(expected, twin)
+
+
+def check_derivatives(row, dtype):
+    xs, loss = row.inputs(dtype), scalar_loss(row)
+    gradient = npgrad.grad(loss)(xs)
+    if not is_double(dtype):
+        wide = npgrad.grad(loss)([x.astype(np.result_type(x, np.float64)) for x in xs])
+        assert_all_close(gradient, [g.astype(dtype) for g in wide], dtype)
+        return
+    npgrad.check_grads(lambda *xs: inexact_parts(row(*xs)), *xs, order=row.order)
+
+    tangents = [np.sin(2.0 + np.arange(x.size)).reshape(x.shape).astype(dtype) for x in xs]
+    slope = sum(np.vdot(g, t).real for g, t in zip(gradient, tangents, strict=True))
+    assert npgrad.jvp(loss, (xs,), (tangents,))[1] == pytest.approx(slope, rel=1e-8, abs=1e-9)
+
+    def with_unused_nan(xs, zero):  # Forces the careful pass.
+        return loss(xs) + np.where(False, np.sqrt(zero), 0.0)
+
+    assert_all_close(npgrad.grad(with_unused_nan, (0, 1))(xs, 0.0)[0], gradient, dtype)
+
+
+def check_device(row, dtype):
+    xs, function = row.inputs(dtype), npgrad.value_and_grad(scalar_loss(row))
+    moved = [npgrad.asarray(x, device=standin.NAME) for x in xs]
+    got = function(moved)
+    assert_all_close(got, function(xs), dtype)
+    assert all(g.device == standin.NAME for g in got[1])
+
+
+CHECKS = [check_values, check_derivatives, check_device]
+
+
+@pytest.mark.parametrize("row", ROWS, ids=lambda row: row.name)
+def test_row(row):
+    for dtype in row.dtypes:
+        for check in CHECKS if row.order and row.inputs(dtype) else [check_values]:
+            try:
+                check(row, dtype)
+            except BaseException as error:
+                error.add_note(f"in {check.__name__} with {np.dtype(dtype)}")
+                raise
+
+
+@pytest.mark.parametrize("row", EXACT, ids=lambda row: row.name)
+def test_exact(row):
+    expectation = pytest.warns(npgrad.GradientWarning) if row.warns else contextlib.nullcontext()
+    with expectation, np.errstate(all="ignore"):
+        got = npgrad.grad(lambda x: np.sum(row.func(x)))(np.array(row.x))
+    np.testing.assert_allclose(got, row.grad, rtol=1e-10, atol=1e-12)
+    assert got.shape == np.shape(row.x)
+
+
+def test_every_registered_function_has_a_row():
+    registry.load_waiting(everything=True)
+    covered = {row.func for row in ROWS}
+    covered |= {(np.ufunc, func[1]) for func in covered if isinstance(func, tuple)}
+    known = [func for func, entry in registry.entries.items() if entry.kind != "refused"]
+    assert [func for func in known if func not in covered] == []
