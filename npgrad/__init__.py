@@ -5,6 +5,8 @@ The names in ``__all__`` are the public API. The modules behind them are not.
 
 from npgrad import vjp_rules as _vjp_rules  # noqa: F401 - fills the registry
 from npgrad.array import Array
+from npgrad.compiler.graph import graph
+from npgrad.compiler.jit import jit
 from npgrad.custom import primitive
 from npgrad.errors import GradientLostError, GradientWarning, NonDifferentiableError
 from npgrad.gradcheck import check_grads
@@ -23,9 +25,11 @@ __all__ = [
     "check_grads",
     "checkpoint",
     "grad",
+    "graph",
     "hessian",
     "hvp",
     "jacobian",
+    "jit",
     "jvp",
     "no_grad",
     "primitive",

@@ -13,7 +13,7 @@ from npgrad import leaves
 from npgrad.device import CPU, device_of
 from npgrad.dispatch import NO_OPTIONS, Op, apply, as_array
 from npgrad.errors import NonDifferentiableError
-from npgrad.exits import lend, observe, refuse_loss
+from npgrad.exits import TEXT, lend, observe, refuse_loss
 from npgrad.placement import move
 from npgrad.registry import handlers
 from npgrad.storage import (
@@ -240,7 +240,7 @@ class Array(Value, Surface):
         return f"Array({', '.join(notes)})"
 
     def _shown(self) -> Any:
-        return device_of(self._data).download(observe(self, "was turned into text"))
+        return device_of(self._data).download(observe(self, TEXT))
 
 
 def _tracked_number(element: Any) -> Any:

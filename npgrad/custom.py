@@ -81,6 +81,10 @@ class Primitive:
         op.opaque = True
         return op
 
+    def _reachable(self) -> tuple[Any, ...]:
+        """The user's objects that a trace depends on. The function itself runs on each replay."""
+        return self._rules or ()
+
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_op"}
 

@@ -167,7 +167,7 @@ def apply(op: Op, operands: Sequence[Any], options: dict[str, Any]) -> Any:
         if op.view and data is raws[0]:
             return operands[0]
         shared = _shares_memory(data, raws[0]) if op.view else False
-        out = wrap(data if op.view or op.mutates or op.ufunc else _private(data, raws))
+        out = wrap(data if op.view or op.mutates or op.ufunc else private(data, raws))
         if shared:
             _link_view(out, operands[0])
     elif kind in _INEXACT_SCALARS:
@@ -219,7 +219,7 @@ def _apply_anywhere(op: Op, operands: Sequence[Any], options: dict[str, Any]) ->
     if not levels and not op.view and device is CPU and all(map(_outlived, values)):
         return result
     if not (op.view or op.mutates):
-        datas = [_private(data, raws) for data in datas]
+        datas = [private(data, raws) for data in datas]
     outs = [wrap(data) for data in datas]
     if op.view and _shares_memory(result, raws[0]):
         _link_view(outs[0], operands[0])
@@ -277,7 +277,7 @@ def _shares_memory(data: Any, other: Any) -> bool:
     return base is other or base is other.base or bool(np.may_share_memory(data, other))
 
 
-def _private(data: Any, raws: list[Any]) -> Any:
+def private(data: Any, raws: list[Any]) -> Any:
     """A result that is no alias of an operand, since nothing would follow writes to it."""
     if is_array(data):
         for other in raws:

@@ -9,6 +9,8 @@ from npgrad.errors import GradientLostError, describe_type
 from npgrad.tape import AMBIENT, Tape, in_transform
 from npgrad.values import Value, is_array, is_differentiated, link_of, live_nodes, raw
 
+TEXT = "was turned into text"
+
 
 def observe(x: Any, how: str) -> Any:
     """The data of ``x``, for a use that has no derivative: a branch, a size, some text."""

@@ -31,6 +31,13 @@ class Transformed:
         self._single = not isinstance(argnums, Sequence)
         self._argnums = (argnums,) if isinstance(argnums, int | np.integer) else tuple(argnums)
 
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        raise NotImplementedError
+
+    def _reachable(self) -> tuple[Any, ...]:
+        """The user's objects that a call depends on, for ``jit`` to watch."""
+        return (self._f,)
+
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else functools.partial(self, instance)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import dataclasses
+import itertools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
@@ -62,6 +63,14 @@ def _build(tree: Tree | None, leaves: Iterator[Any]) -> Any:
         else:
             object.__setattr__(result, key, child)
     return result
+
+
+def skeleton(tree: Tree | None) -> Tree | None:
+    """The same structure, no longer keeping the original's leaves alive."""
+    if tree is None:
+        return None
+    emptied = _build(tree, itertools.repeat(None))
+    return _flatten(emptied, [])
 
 
 def map_leaves(fn: Callable[[Any], Any], obj: Any) -> Any:

@@ -105,7 +105,15 @@ def check_device(row, dtype):
     assert all(g.device == standin.NAME for g in got[1])
 
 
-CHECKS = [check_values, check_derivatives, check_device]
+def check_jit(row, dtype):
+    function = npgrad.value_and_grad(scalar_loss(row))
+    compiled = npgrad.jit(function, strict=True)
+    for seed in (0, 0, 1):
+        xs = row.inputs(dtype, seed)
+        assert_all_close(compiled(xs), function(xs), dtype)
+
+
+CHECKS = [check_values, check_derivatives, check_device, check_jit]
 
 
 @pytest.mark.parametrize("row", ROWS, ids=lambda row: row.name)

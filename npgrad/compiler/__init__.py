@@ -1,0 +1,1 @@
+"""``jit`` and ``graph``: trace, simplify, fuse and replay."""

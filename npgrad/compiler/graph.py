@@ -1,0 +1,124 @@
+"""``Graph``: what a function computes, as a list of primitives."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from npgrad.compiler.program import Program, signature
+from npgrad.compiler.simplify import simplify
+from npgrad.compiler.steps import GuardFailed, Step
+from npgrad.compiler.trace import Trace
+from npgrad.tape import state
+from npgrad.tree import flatten, map_leaves
+from npgrad.values import is_array, is_differentiated, raw
+
+
+class Graph:
+    """The primitives that one call of a function ran. Get one from ``npgrad.graph``.
+
+    ``len`` counts its operations and ``str`` lists them. Calling it replays them on arguments of
+    the traced shapes and dtypes; whatever the function read from outside is a constant.
+    """
+
+    def __init__(self, trace: Trace, steps: list[Step], outputs: list[Step], key: Any) -> None:
+        self._trace, self._steps, self._outputs, self._key = trace, steps, outputs, key
+
+    def __len__(self) -> int:
+        return sum(step.op is not None for step in self._steps)
+
+    def simplify(self) -> Graph:
+        """An equivalent graph without repeated, constant, unused or trivial operations."""
+        return Graph(self._trace, *simplify(self._steps, self._outputs), self._key)
+
+    @cached_property
+    def _program(self) -> Program:
+        return Program(self._trace, self._steps, self._outputs, fuse=False)
+
+    def __call__(self, *args: Any) -> Any:
+        leaves, tree = flatten((args, {}))
+        if any(map(is_differentiated, leaves)):
+            raise TypeError("a Graph replays plain values; differentiate the function instead")
+        if signature(leaves, tree, layout=False) != self._key:
+            raise TypeError(
+                "a Graph needs arguments with the structure, shapes, dtypes and non-float values "
+                f"that it was traced with: {self._header(self._names())}"
+            )
+        try:
+            return self._program.run(leaves)
+        except GuardFailed:
+            raise ValueError(
+                "these arguments take another branch, or select other elements, than those that "
+                "the graph was traced with; npgrad.jit would trace again"
+            ) from None
+
+    def _names(self) -> dict[Step, str]:
+        names = {step: f"x{i}" for i, step in enumerate(self._trace.inputs)}
+        for step in self._steps:
+            scalar = step.op is None and not is_array(step.value)
+            names[step] = str(step.value) if scalar else f"{'v' if step.op else 'c'}{len(names)}"
+        return names
+
+    def _header(self, names: dict[Step, str]) -> str:
+        return f"graph({', '.join(f'{names[x]}: {_type(x)}' for x in self._trace.inputs)})"
+
+    def __str__(self) -> str:
+        names = self._names()
+        lines = [f"{self._header(names)}:"]
+        for step in self._steps:
+            if step.op is not None:
+                arguments = [*(names[parent] for parent in step.parents), *_options(step)]
+                target = f"{names[step]}: {_type(step)} = " if step.kind is not type(None) else ""
+                lines.append(f"  {target}{step.op.name}({', '.join(arguments)})")
+            elif is_array(step.value):
+                lines.append(f"  {names[step]}: {_type(step)} = constant")
+        lines.append(f"  return {', '.join(names[step] for step in self._outputs)}")
+        return "\n".join(lines)
+
+    def __repr__(self) -> str:
+        return f"<Graph of {len(self)} operations>"
+
+    def to_dot(self) -> str:
+        """The graph in Graphviz's DOT language."""
+        names, lines = self._names(), ["digraph {"]
+        ids = {step: f"n{i}" for i, step in enumerate(names)}
+        for step, name in names.items():
+            label = _quoted(f"{step.op.name if step.op else name}\n{_type(step)}")
+            style = ", peripheries=2" if step in self._outputs else ""
+            shape = "box" if step.op else "ellipse"
+            lines.append(f"  {ids[step]} [label={label}, shape={shape}{style}];")
+            lines += [f"  {ids[parent]} -> {ids[step]};" for parent in step.parents]
+        return "\n".join([*lines, "}"])
+
+
+def _type(step: Step) -> str:
+    if step.dtype is None:
+        return step.kind.__name__
+    return f"{step.dtype}{list(step.shape)}" + (
+        "" if step.device == "cpu" else f" on {step.device}"
+    )
+
+
+def _options(step: Step) -> list[str]:
+    with np.printoptions(threshold=6):
+        shown = {name: " ".join(str(value).split()) for name, value in step.options.items()}
+    return [f"{name}={text[:60]}" for name, text in shown.items() if text]
+
+
+def _quoted(text: str) -> str:
+    return '"' + text.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n") + '"'
+
+
+def graph(f: Callable[..., Any], *args: Any) -> Graph:
+    """Call ``f`` on copies of ``args``, and return the ``Graph`` of what it computed."""
+    if state.trace is not None or state.transforms:
+        raise RuntimeError("npgrad.graph cannot be called inside jit, graph or a transform")
+    key = signature(*flatten((args, {})), layout=False)
+    trace = Trace()
+    trace.run(f, map_leaves(lambda x: raw(x).copy("K") if is_array(raw(x)) else x, args), {})
+    if trace.obstacle:
+        raise RuntimeError(f"the function cannot be recorded as a graph: {trace.obstacle}")
+    return Graph(trace, trace.steps, trace.outputs, key)

@@ -1,0 +1,93 @@
+"""The nodes of a traced graph. Every value is immutable: a write makes a new one."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from npgrad.device import device_of
+from npgrad.dispatch import Op
+from npgrad.tape import next_order
+from npgrad.values import PYTHON_NUMBERS, is_array, on_host
+
+
+class GuardFailed(Exception):
+    """The data takes another way through the function than the one that was traced."""
+
+
+class Step:
+    """An input, a constant (which has a ``value``), or the result of an ``op``."""
+
+    __slots__ = (
+        "device", "dtype", "kind", "level", "op", "options", "order", "parents", "shape",
+        "strides", "value",
+    )  # fmt: skip
+
+    def __init__(
+        self, op: Any, parents: Sequence[Step], options: dict[str, Any], example: Any
+    ) -> None:
+        self.op, self.parents, self.options = op, tuple(parents), options
+        self.order = next_order()
+        self.level: Any = None
+        self.value: Any = None
+        self.kind = kind = type(example)
+        self.shape: tuple[int, ...] = getattr(example, "shape", ())
+        self.strides: tuple[int, ...] = getattr(example, "strides", ())
+        self.dtype: Any = (
+            np.dtype(kind) if kind in PYTHON_NUMBERS else getattr(example, "dtype", None)
+        )
+        self.device = device_of(example).name
+
+    @classmethod
+    def constant(cls, value: Any) -> Step:
+        step = cls(None, (), {}, value)
+        step.value = value
+        return step
+
+    def derive(self, op: Any, parents: Sequence[Step], options: dict[str, Any]) -> Step:
+        """Another way to compute a value of this step's type."""
+        step = Step(op, parents, options, None)
+        step.kind, step.shape, step.strides = self.kind, self.shape, self.strides
+        step.dtype, step.device = self.dtype, self.device
+        return step
+
+    @property
+    def is_array(self) -> bool:
+        return self.kind is np.ndarray or self.device != "cpu"
+
+
+def same_bits(a: Any, b: Any) -> bool:
+    """Whether two raw values are indistinguishable, NaNs and signed zeros included."""
+    if type(a) is not type(b):
+        return False
+    if not is_array(a):
+        return bool(a == b and a != 0) or repr(a) == repr(b)
+    if a.shape != b.shape or a.dtype != b.dtype:
+        return False
+    a, b = on_host(a), on_host(b)
+    if a.nbytes < 4096 or a.itemsize not in (1, 2, 4, 8):
+        return bool(a.tobytes() == b.tobytes())
+    return bool(np.array_equal(a.view(f"u{a.itemsize}"), b.view(f"u{a.itemsize}")))
+
+
+def _expect_value(x: Any, *, value: Any) -> None:
+    if not same_bits(x, value):
+        raise GuardFailed
+
+
+def _expect_type(x: Any, *, kind: type, shape: tuple[int, ...], dtype: Any) -> Any:
+    if (
+        type(x) is not kind
+        or getattr(x, "shape", ()) != shape
+        or getattr(x, "dtype", dtype) != dtype
+    ):
+        raise GuardFailed
+    return x
+
+
+expect_value = Op("expect", _expect_value)
+expect_type = Op("expect_type", _expect_type, view=True)
+pick = Op("pick", lambda results, *, index: results[index])
+GUARDS = (expect_value, expect_type)

@@ -1,0 +1,186 @@
+"""The level that records every primitive, differentiable or not, as a ``Step``."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from npgrad.compiler.steps import Step, expect_type, expect_value, pick, same_bits
+from npgrad.dispatch import Op
+from npgrad.errors import describe_site, describe_type, user_site
+from npgrad.exits import TEXT
+from npgrad.tape import Level, node_on, state
+from npgrad.tree import flatten, unflatten
+from npgrad.values import SCALAR_TYPES, Value, is_array, link_of, raw, snapshot, wrap
+
+
+def is_input(leaf: Any) -> bool:
+    """Whether a leaf of the arguments may vary between replays; the rest are guarded."""
+    data = raw(leaf)
+    if is_array(data):
+        return type(data) not in (np.matrix, np.ma.MaskedArray) and data.dtype.kind in "fibcu"
+    return isinstance(data, float | complex | np.inexact) and type(data) in SCALAR_TYPES
+
+
+class Constants:
+    """Private copies of plain arrays. Equal ones are stored once, and uniform ones as a scalar."""
+
+    def __init__(self) -> None:
+        self._by_sample: dict[Any, list[Step]] = {}
+
+    def step(self, data: Any) -> Step:
+        if type(data) is np.ndarray:
+            sample = data.flat[:: max(1, data.size // 16)].tobytes()
+            key: Any = data.shape, data.dtype, sample
+        else:
+            key = (data.shape, data.dtype) if is_array(data) else (type(data), repr(data))
+        known = self._by_sample.setdefault(key, [])
+        for step in known:
+            if same_bits(step.value, data):
+                return step
+        known.append(Step.constant(_compact(data)))
+        return known[-1]
+
+
+def _compact(data: Any) -> Any:
+    if type(data) is np.ndarray and data.size > 1:
+        uniform = np.broadcast_to(np.array(data.flat[0]), data.shape)
+        if data.flat[0] == data.flat[-1] and same_bits(uniform, data):
+            return uniform
+    return snapshot(data)
+
+
+class Trace(Level):
+    """One call of a function, recorded. It is always the outermost level."""
+
+    rank = 0
+    differentiates = False
+
+    def __init__(self, constants: Constants | None = None) -> None:
+        self.active = True
+        self.steps: list[Step] = []
+        self.inputs: list[Step] = []
+        self.outputs: list[Step] = []  # The array leaves of the result, then the written inputs.
+        self.written: list[int] = []  # Which inputs the function wrote to.
+        self.obstacle: str | None = None  # Why the function cannot be replayed.
+        self.reusable = True  # False if only this call cannot.
+        self._constants = constants or Constants()
+        self._lent: list[tuple[Any, Any]] = []
+
+    def run(self, f: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        """Call ``f`` and record it. Gives what ``f`` gives, whether or not it can be replayed."""
+        leaves, tree = flatten((args, kwargs))
+        handles = [self._input(leaf) if is_input(leaf) else leaf for leaf in leaves]
+        traced = [x for x, leaf in zip(handles, leaves, strict=True) if x is not leaf]
+        storages = [link_of(x).storage for x in traced]
+        args, kwargs = unflatten(tree, handles)
+        state.trace = self
+        try:
+            results, self.tree = flatten(f(*args, **kwargs))
+            self._check_side_effects(handles, flatten((args, kwargs))[0])
+            # What is not an array or a number is the same on every replay.
+            self.fixed = {i: y for i, y in enumerate(results) if not _is_data(y)}
+            for y in self.fixed.values():
+                if not isinstance(y, str | bytes | type | np.dtype | slice | None):
+                    self.abandon(f"it returns a {type(y).__name__}, which may hold arrays", f)
+            self.outputs = [self._step(y) for y in results if _is_data(y)]
+            self.written = [i for i, storage in enumerate(storages) if storage.version]
+            self.outputs += [
+                self._step(wrap(storages[i].data, storages[i].nodes)) for i in self.written
+            ]
+        finally:
+            state.trace, self.active = None, False
+        wraps = any(isinstance(leaf, Value) for leaf in leaves)
+        self.wrapped = [wraps and isinstance(y, Value) for y in results]
+        plain = [y if isinstance(y, Value) and _on_tape(y) else raw(y) for y in results]
+        pairs = zip(plain, self.wrapped, strict=True)
+        return unflatten(
+            self.tree, [wrap(snapshot(y)) if w and y is raw(y) else y for y, w in pairs]
+        )
+
+    def _input(self, leaf: Any) -> Value:
+        data = raw(leaf)
+        step = Step(None, (), {}, data)
+        step.level = self
+        self.inputs.append(step)
+        if isinstance(leaf, Value) and is_array(data):
+            link_of(leaf).storage.protect()
+        return wrap(data, (step,))  # type: ignore[arg-type]
+
+    def _check_side_effects(self, before: list[Any], after: list[Any]) -> None:
+        if len(before) != len(after) or any(
+            a is not b for a, b in zip(before, after, strict=False)
+        ):
+            self.abandon("it changes a container that it was given")
+        if not all(same_bits(data, copy) for data, copy in self._lent):
+            self.abandon("it changes an array after converting it to a plain ndarray")
+
+    def _step(self, x: Any) -> Step:
+        return node_on(self, x) or self.constant(raw(x))  # type: ignore[return-value]
+
+    def constant(self, data: Any) -> Step:
+        """The step for plain data as it is now."""
+        step = self._constants.step(data)
+        if step.level is not self:
+            step.level = self
+            self.steps.append(step)
+        return step
+
+    def _add(self, op: Op, parents: Sequence[Step], options: dict[str, Any], data: Any) -> Step:
+        step = Step(op, parents, options, data)
+        step.level = self
+        self.steps.append(step)
+        return step
+
+    def record(
+        self,
+        op: Op,
+        operands: Sequence[Any],
+        raws: list[Any],
+        parents: list[Any],
+        options: dict[str, Any],
+        outs: Sequence[Value],
+    ) -> None:
+        sources = [
+            parent or self.constant(data) for parent, data in zip(parents, raws, strict=True)
+        ]
+        step = self._add(op, sources, options, () if op.multiple else outs[0]._data)
+        # A mask decides how many elements are read, and Python's ** can turn complex.
+        masked = op.view and any(p is not None and p.dtype == bool for p in parents[1:])
+        dynamic = op.dynamic or masked or (op.ufunc is np.power and step.kind in (float, complex))
+        for index, out in enumerate(outs):
+            node = self._add(pick, (step,), {"index": index}, out._data) if op.multiple else step
+            if dynamic:
+                expected = {"kind": node.kind, "shape": node.shape, "dtype": node.dtype}
+                node = self._add(expect_type, (node,), expected, out._data)
+            out._nodes += (node,)  # type: ignore[assignment]
+
+    def escape(self, value: Value, node: Any, how: str) -> None:
+        if how is TEXT or node.dtype.kind in "fc":
+            self.abandon(f"a {describe_type(value._data)} value {how}")
+            return
+        copy = snapshot(value._data)
+        self._add(expect_value, (node,), {"value": copy}, None)
+        if is_array(copy):
+            self._lent.append((value._data, copy))
+
+    def abandon(self, reason: str, where: Any = None) -> None:
+        """Stop recording: the function does something that a replay would not."""
+        code = getattr(where, "__code__", None)
+        site = (code, 0) if code else user_site()
+        self.obstacle = self.obstacle or f"at {describe_site(site)}, {reason}"
+        self.active = False
+
+    def discard(self) -> None:
+        """Do not replay this call, which issued a warning; another call may be fine."""
+        self.reusable = False
+
+
+def _is_data(leaf: Any) -> bool:
+    return isinstance(leaf, Value) or type(leaf) in SCALAR_TYPES or is_input(leaf)
+
+
+def _on_tape(y: Value) -> bool:
+    return any(node.level.active for node in y._nodes)
