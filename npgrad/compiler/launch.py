@@ -42,9 +42,8 @@ def _collapse(
 def _spread(array: Any, rank: int) -> list[int]:
     """An array's strides in elements, over an index space that it broadcasts to."""
     pairs = zip(array.shape, array.strides, strict=True)
-    return [0] * (rank - array.ndim) + [
-        0 if n == 1 else step // array.itemsize for n, step in pairs
-    ]
+    own = [0 if n == 1 else step // array.dtype.itemsize for n, step in pairs]
+    return [0] * (rank - len(own)) + own
 
 
 class _Layout:
@@ -52,9 +51,7 @@ class _Layout:
 
     def __init__(self, group: Group, arrays: Sequence[Any]) -> None:
         rank = len(group.shape)
-        self.results = [
-            (_kept_shape(step, group), stored_dtype(step, group)) for step in group.outputs
-        ]
+        self.results = [(_kept_shape(s, group), stored_dtype(s, group)) for s in group.outputs]
         examples = [*arrays, *(np.empty(*result) for result in self.results)]
         lengths, strides = _collapse(group.shape, [_spread(array, rank) for array in examples])
         self.kernel = kernel_cache.compiled(str(KernelSource(group, lengths, strides)))
@@ -81,8 +78,10 @@ class Launcher:
 
     def __init__(self, group: Group) -> None:
         self._group = group
-        self._layouts: dict[Any, _Layout] = {}
         self._is_array = [bool(step.shape) for step in group.inputs]
+        # Compiled now, for the strides that were traced. Others get a kernel when they come.
+        traced = [step for step in group.inputs if step.shape]
+        self._layouts = {tuple(step.strides for step in traced): _Layout(group, traced)}
 
     def __call__(self, *inputs: Any) -> list[Any]:
         pairs = list(zip(inputs, self._is_array, strict=True))
