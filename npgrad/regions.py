@@ -14,7 +14,7 @@ import numpy as np
 from npgrad.device import device_of
 from npgrad.dispatch import Op, apply
 from npgrad.tape import Node, node_on, state
-from npgrad.values import Duck, Value, nodes_of, raw, wrap
+from npgrad.values import Duck, Value, is_array, nodes_of, raw, wrap
 
 
 class _Slot:
@@ -140,7 +140,7 @@ def _pull_write(sweep: Any, node: Node, g: Any, owned: bool) -> None:
         if node.op is put and _may_repeat(indices):
             shape = region.window.shape if region.window else node.shape
             part = np.where(last_writers(*indices, shape=shape, region=region), part, 0)
-        elif before is not None and not indices and part.ndim:
+        elif before is not None and not indices and is_array(raw(part)):
             part = part.copy()  # The buffer is about to change.
         sweep.send(value, part)
     if before is not None:
