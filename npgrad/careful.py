@@ -14,7 +14,7 @@ import numpy as np
 
 from npgrad.dispatch import Op, apply, as_array
 from npgrad.errors import GradientLostError
-from npgrad.regions import mutate, private_buffer, put
+from npgrad.regions import mutate, private_buffer, put, take
 from npgrad.surface import Surface
 from npgrad.values import is_differentiated, raw
 
@@ -58,6 +58,8 @@ class Masked(Surface):
             return self.restricted(result, self.used & (operands[1] != 0))
         if op.masking == "structure":
             moved = [x if i in op.flat_slots else _used(x) for i, x in enumerate(operands)]
+            if op is take:  # Both halves of a complex element have one mask.
+                options = {"region": options["region"]._replace(part=None)}
             used = apply(op, moved, options)
             return Masked(result, used if used.dtype == bool else used != 0, self.doubts)
         if op.product and len(masks) == 1:
