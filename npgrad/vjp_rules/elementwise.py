@@ -32,10 +32,19 @@ elementwise(np.tan, lambda g, out: g * (1 + out * out))
 elementwise(np.sinh, lambda g, x: g * np.cosh(x))
 elementwise(np.cosh, lambda g, x: g * np.sinh(x))
 elementwise(np.tanh, lambda g, out: g * (1 - out * out))
-# Factored, so that they neither cancel near 1 nor cross a branch cut.
-elementwise(np.arcsin, lambda g, x: g / np.sqrt((1 - x) * (1 + x)))
-elementwise(np.arccos, lambda g, x: -g / np.sqrt((1 - x) * (1 + x)))
-elementwise(np.arccosh, lambda g, x: g / (np.sqrt(x - 1) * np.sqrt(x + 1)))
+
+
+def _root_of_one_minus_square(x: Any) -> Any:
+    if np.iscomplexobj(x):
+        return np.sqrt(-(x - 1)) * np.sqrt(x - -1)
+    return np.sqrt((1 - x) * (1 + x))
+
+
+# Factored, so that they neither cancel near 1 nor cross a branch cut. On a cut, the sign of a zero
+# imaginary part picks the side: subtracting a number keeps that sign, and adding one loses it.
+elementwise(np.arcsin, lambda g, x: g / _root_of_one_minus_square(x))
+elementwise(np.arccos, lambda g, x: -g / _root_of_one_minus_square(x))
+elementwise(np.arccosh, lambda g, x: g / (np.sqrt(x - 1) * np.sqrt(x - -1)))
 elementwise(np.arctanh, lambda g, x: g / ((1 - x) * (1 + x)))
 elementwise(np.arcsinh, lambda g, out: g / np.cosh(out))
 elementwise(np.arctan, lambda g, x: g / (1 + x * x))
