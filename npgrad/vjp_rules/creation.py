@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from npgrad.define import arrays_in, call_untracked, composite
+from npgrad.define import arrays_in, call_untracked, composite, replace_arrays
 from npgrad.device import device_of, named
 from npgrad.dispatch import as_array
 from npgrad.placement import move
@@ -136,14 +137,62 @@ def asfortranarray(a: Any, dtype: Any = None, *, like: Any = None) -> Any:
     return array(a, dtype, copy=None, order="F", ndmin=1, like=like)
 
 
+_FLAGS = {"C_CONTIGUOUS": "C", "CONTIGUOUS": "C", "F_CONTIGUOUS": "F", "FORTRAN": "F"}
+
+
+@composite(np.require)
+def require(a: Any, dtype: Any = None, requirements: Any = None, *, like: Any = None) -> Any:
+    np.require(np.empty(0), None, requirements)  # For NumPy's errors.
+    wanted = {_FLAGS.get(name, name[0]) for name in map(str.upper, requirements or ())}
+    order = "C" if "C" in wanted else "F" if "F" in wanted else "A"
+    result = array(a, dtype, copy=None, order=order, like=like)
+    met = all(result.flags[flag] for flag in wanted & {"A", "W", "O"})
+    return result if met else result.copy(order)
+
+
+@composite(np.fromfunction)
+def fromfunction(
+    function: Any, shape: Any, *, dtype: Any = float, like: Any = None, **kwargs: Any
+) -> Any:
+    return function(*_placed(np.indices(as_shape(shape), dtype), like, None), **kwargs)
+
+
+@composite(np.fromiter)
+def fromiter(iter: Any, dtype: Any, count: int = -1, *, like: Any = None) -> Any:
+    items = list(itertools.islice(iter, count if count >= 0 else None))
+    host = np.fromiter(replace_arrays(items, _blank), dtype, count)
+    if not any(isinstance(x, Duck) for x in arrays_in(items)):
+        return _placed(host, like, None)
+    return array(items, host.dtype, like=like).reshape(host.shape)
+
+
+def _blank(x: Any) -> Any:
+    return np.zeros(np.shape(raw(x))) if isinstance(x, Duck) else x
+
+
+def _load(func: Any, /, *args: Any, like: Any = None, **kwargs: Any) -> Any:
+    def place(host: Any) -> Any:
+        result = _placed(host, like, None) if type(host) is np.ndarray else host
+        if isinstance(result, Value) and host.base is not None:
+            link_of(result).storage.exposed = True
+        return result
+
+    return replace_arrays(call_untracked(func, "it reads bytes or text", *args, **kwargs), place)
+
+
+_FROM_BYTES = (np.frombuffer, np.fromfile, np.fromstring, np.loadtxt, np.genfromtxt)
+for _loader in _FROM_BYTES:
+    register(_loader, "constant", functools.partial(_load, _loader))
+
+
 def _create(func: Any, /, *args: Any, like: Any = None, device: Any = None, **kwargs: Any) -> Any:
     reason = "its arguments are sizes, which have no derivative"
     return _placed(call_untracked(func, reason, *args, **kwargs), like, device)
 
 
 _FROM_SIZES = (np.zeros, np.ones, np.empty, np.eye, np.identity, np.tri, np.arange)
-for _func in _FROM_SIZES:
-    register(_func, "constant", functools.partial(_create, _func))
-TAKES_LIKE.update(_FROM_SIZES)
+for _maker in _FROM_SIZES:
+    register(_maker, "constant", functools.partial(_create, _maker))
+TAKES_LIKE.update(_FROM_SIZES, _FROM_BYTES, {np.require, np.fromfunction, np.fromiter})
 TAKES_LIKE.update({np.full, np.array, np.asarray, np.asanyarray})
 TAKES_LIKE.update({np.ascontiguousarray, np.asfortranarray})

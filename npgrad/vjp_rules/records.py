@@ -1,0 +1,17 @@
+"""``numpy.lib.recfunctions``, all of which is refused."""
+
+from __future__ import annotations
+
+import numpy as np
+from numpy.lib import recfunctions
+
+from npgrad.define import refuse
+
+refuse(
+    *[
+        func
+        for name in recfunctions.__all__
+        if isinstance(func := getattr(recfunctions, name), type(np.concatenate))
+    ],
+    reason="it works on structured arrays, which npgrad does not track (use a dict of arrays)",
+)

@@ -1,0 +1,20 @@
+"""``numpy.strings`` and ``numpy.char``, all of which is refused."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from npgrad.define import refuse
+
+_OVERRIDABLE = np.ufunc, type(np.concatenate)
+
+refuse(
+    *{
+        func: None
+        for module in (np.strings, np.char)
+        for name in module.__all__
+        if isinstance(func := getattr(module, name), _OVERRIDABLE)
+        and func is not getattr(np, name, None)  # np.strings.add is np.add.
+    },
+    reason="it works on text",
+)
