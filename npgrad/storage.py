@@ -260,7 +260,7 @@ def deliver(result: Any, out: Any, casting: Any = "same_kind") -> Any:
 def accumulate(x: Value, value: Any) -> bool:
     """Do ``x += value`` in one pass, and say whether that was possible."""
     data = raw(value)
-    if not state.recording or getattr(data, "dtype", None) != x._data.dtype:
+    if not state.recording or not hasattr(data, "dtype") or data.dtype != x._data.dtype:
         return False
     if data.shape not in ((), x._data.shape) or x._data.dtype.kind not in "fc":
         return False

@@ -53,6 +53,17 @@ def _is_operand(fn: Any, self: Any, other: Any) -> bool:
     return can_combine(other)
 
 
+def _equality(fn: Callable[[Any, Any], Any]) -> Any:
+    compare = _binary(fn)[0]
+
+    def method(self: Any, other: Any) -> Any:
+        if other is None or isinstance(other, str):  # Unequal everywhere, whatever the values.
+            return fn(np.zeros(self.shape)[()], other)
+        return compare(self, other)
+
+    return method
+
+
 def _unary(fn: Callable[[Any], Any]) -> Any:
     return lambda self: apply(handlers[fn], (self,), NO_OPTIONS)
 
@@ -146,7 +157,7 @@ class Surface(Duck):
     __rshift__, __rrshift__ = _binary(operator.rshift)
     __lt__, __le__ = _binary(operator.lt)[0], _binary(operator.le)[0]
     __gt__, __ge__ = _binary(operator.gt)[0], _binary(operator.ge)[0]
-    __eq__, __ne__ = _binary(operator.eq)[0], _binary(operator.ne)[0]
+    __eq__, __ne__ = _equality(operator.eq), _equality(operator.ne)
     __neg__, __pos__ = _unary(operator.neg), _unary(operator.pos)
     __abs__, __invert__ = _unary(operator.abs), _unary(operator.invert)
 

@@ -128,7 +128,7 @@ class _Rewriter:
                 return self.emit(step.derive(step.op, parents, step.options))
             if step.op.ufunc is not None:
                 example = np.empty(shape, step.dtype)[()]
-                small = self.emit(Step(handlers[step.op.ufunc], parents, {}, example))
+                small = self.emit(Step(step.op.computed_by(step.op.ufunc), parents, {}, example))
                 return self.emit(step.derive(basics.broadcast, (small,), {"shape": step.shape}))
         return None
 

@@ -151,7 +151,8 @@ def reshape(a: Any, /, shape: Any, order: Any = "C", *, copy: bool | None = None
 def ravel(a: Any, order: Any = "C") -> Any:
     a = as_array(a)
     if order == "K":
-        a = a.transpose(memory_order(raw(a)))
+        data = raw(a)  # NumPy walks broadcast axes in the order that a ufunc's result has.
+        a = a.transpose(memory_order(data == data if 0 in data.strides else data))
     elif order == "F" or (order == "A" and np.isfortran(raw(a))):
         a = a.T
     elif order not in ("C", "A", None):
