@@ -17,15 +17,15 @@ def _rows(x: Any) -> Any:
     return x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
 
 
-def _left_vjp(g: Any, y: Any, x_shape: Any) -> Any:
+def left_vjp(g: Any, y: Any, x_shape: Any) -> Any:
     if y.ndim == 1:
-        return g[..., None] * y
+        return g * y if len(x_shape) == 1 else g[..., None] * y
     if len(x_shape) == 1:
         return y @ g if y.ndim == 2 else (y @ g[..., None])[..., 0]
     return g @ y.mT
 
 
-def _right_vjp(g: Any, x: Any, y_shape: Any) -> Any:
+def right_vjp(g: Any, x: Any, y_shape: Any) -> Any:
     if x.ndim == 1:
         return g * x if len(y_shape) == 1 else x[:, None] * g[..., None, :]
     if len(y_shape) == 1:
@@ -35,6 +35,6 @@ def _right_vjp(g: Any, x: Any, y_shape: Any) -> Any:
     return x.mT @ g
 
 
-matmul = Op("np.matmul", np.matmul, _left_vjp, _right_vjp, product=True)
+matmul = Op("np.matmul", np.matmul, left_vjp, right_vjp, product=True)
 register(np.matmul, "primitive", matmul)
 register(operator.matmul, "primitive", matmul)

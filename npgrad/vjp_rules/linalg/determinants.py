@@ -1,0 +1,86 @@
+"""Determinants, with derivatives that need no inverse where the matrix is singular."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from npgrad.define import composite
+from npgrad.dispatch import Op
+from npgrad.vjp_rules.linalg.matrices import adjoint, diagonal_matrix, epsilon, plus
+from npgrad.vjp_rules.linalg.singular import thin_svd
+from npgrad.vjp_rules.linalg.solvers import inverse_or_nan
+
+_MATRIX = (-2, -1)
+
+
+def _products_of_others(x: Any) -> Any:
+    """For each element, the product of the rest of its row, without a division."""
+
+    def before(x: Any) -> Any:
+        return np.cumprod(np.concatenate([np.ones_like(x[..., :1]), x[..., :-1]], -1), -1)
+
+    return before(x) * before(x[..., ::-1])[..., ::-1]
+
+
+def _rotated_back(u: Any, inner: Any, vh: Any) -> Any:
+    """Carry a derivative of det from ``diag(s)`` over to ``u diag(s) vh``."""
+    phase = np.linalg.det(u) * np.linalg.det(vh)
+    return phase[..., None, None] * (u.conj() @ inner @ vh.conj())
+
+
+def _find_cofactors(a: Any) -> Any:
+    det = np.linalg.det(a)[..., None, None]
+    inverse = inverse_or_nan.fn(a).mT
+    quick = det * inverse
+    # The condition number of det. If it is large, det and the inverse need not round alike.
+    condition = np.abs(a * inverse).sum(_MATRIX, keepdims=True)
+    size, limits = np.abs(det), np.finfo(a.dtype)
+    sound = (condition < epsilon(a) ** -0.4) & (size >= limits.tiny) & (size <= limits.max)
+    if sound.all():
+        return quick
+    redo = ~sound & np.isfinite(a).all(_MATRIX, keepdims=True)
+    u, s, vh = np.linalg.svd(np.where(redo, a, 0))
+    inner = np.eye(a.shape[-1], dtype=s.dtype, like=a) * _products_of_others(s)[..., None, :]
+    return np.where(redo, _rotated_back(u, inner, vh), quick)
+
+
+def _cofactors_vjp(g: Any, a: Any) -> Any:
+    """The Hessian of det, which at a diagonal matrix is made of products of all but two entries."""
+    if not a.size:
+        return g
+    finite = np.all(np.isfinite(a), axis=_MATRIX, keepdims=True)
+    u, s, vh = thin_svd(np.where(finite, a, 0))
+    eye = np.eye(a.shape[-1], dtype=bool)
+    minors = np.where(eye, 0, _products_of_others(np.where(eye, 1, s[..., None, :])))
+    h = adjoint(u) @ g @ adjoint(vh)
+    along = np.sum(minors * np.diagonal(h, 0, -2, -1)[..., None, :], axis=-1)
+    result = _rotated_back(u, diagonal_matrix(along) - minors * h.mT, vh)
+    return result * np.where(finite, 1, np.nan).astype(s.dtype)
+
+
+def _slogdet_vjp(g: Any, a: Any, out: Any) -> tuple[Any]:
+    of_sign, weight = g
+    if of_sign is not None and a.dtype.kind == "c":
+        weight = plus(weight, (of_sign * out[0]).imag * 1j)
+    return (None if weight is None else weight[..., None, None] * inverse_or_nan(a).mT,)
+
+
+_cofactors = Op("np.linalg.det", _find_cofactors, _cofactors_vjp)
+_det = Op(
+    "np.linalg.det", lambda a: np.linalg.det(a), lambda g, a: g[..., None, None] * _cofactors(a)
+)
+_slogdet = Op(
+    "np.linalg.slogdet", lambda a: np.linalg.slogdet(a), joint=_slogdet_vjp, multiple=True
+)
+
+
+@composite(np.linalg.det)
+def det(a: Any) -> Any:
+    return _det(a)
+
+
+@composite(np.linalg.slogdet)
+def slogdet(a: Any) -> Any:
+    return _slogdet(a)

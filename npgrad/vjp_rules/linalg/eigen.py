@@ -1,0 +1,116 @@
+"""Eigenvalues and eigenvectors.
+
+With ``phased=False`` the primitives ignore LAPACK's choice of phase. That is for rules, whose
+own results do not depend on it.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from npgrad.careful import distrust
+from npgrad.define import composite
+from npgrad.dispatch import Op
+from npgrad.vjp_rules.linalg.freedom import Spectrum, phase_correction, phase_torque
+from npgrad.vjp_rules.linalg.matrices import adjoint, diagonal_matrix, epsilon, lower_half, plus
+from npgrad.vjp_rules.linalg.solvers import inverse_or_nan
+
+_DEFECTIVE = (
+    "cannot be trusted: the matrix is defective, or nearly so, and its eigenvectors are no basis."
+)
+
+
+def _eigh_vjp(g: Any, out: Any, uplo: str, phased: bool) -> Any:
+    (gw, gv), w, v = g, out[0], out[1].conj()
+    if not v.size:
+        return np.zeros_like(v)
+    n = w.shape[-1]
+    spectrum = Spectrum(w, n)
+    left = None if gw is None else v * spectrum.shared(gw)[..., None, :]
+    if gv is not None:
+        gv = spectrum.distrust_repeated(gv, "eigenvalue")
+        if phased and v.dtype.kind == "c":
+            # The reduction to a real tridiagonal matrix leaves one row alone.
+            row = np.arange(n)[:, None] == (0 if uplo == "L" else n - 1)
+            gv = gv + phase_correction(gv, v, phase_torque(gv, v), row)
+        left = plus(left, v @ ((adjoint(v) @ gv) * spectrum.inverse_gaps()))
+    full = left @ adjoint(v)
+    both = full + adjoint(full)
+    return lower_half(both) if uplo == "L" else lower_half(both.mT).mT
+
+
+def _eigvalsh_vjp(g: Any, a: Any, uplo: str) -> Any:
+    return _eigh_vjp((g, None), _eigh(a, uplo=uplo, phased=False), uplo, False)
+
+
+_eigh = Op(
+    "np.linalg.eigh", lambda a, *, uplo, phased: np.linalg.eigh(a, uplo), _eigh_vjp, multiple=True
+)
+_eigvalsh = Op("np.linalg.eigvalsh", lambda a, *, uplo: np.linalg.eigvalsh(a, uplo), _eigvalsh_vjp)
+
+
+@composite(np.linalg.eigh)
+def eigh(a: Any, UPLO: str = "L") -> Any:
+    return _eigh(a, uplo=UPLO.upper(), phased=True)
+
+
+@composite(np.linalg.eigvalsh)
+def eigvalsh(a: Any, UPLO: str = "L") -> Any:
+    return _eigvalsh(a, uplo=UPLO.upper())
+
+
+def _pin_largest(g: Any, w: Any, v: Any, a_dtype: Any) -> Any:
+    """LAPACK makes the largest entry of each eigenvector real."""
+    sizes = np.abs(v)
+    largest = sizes >= np.max(sizes, axis=-2, keepdims=True) * (1 - math.sqrt(epsilon(v)))
+    torque = phase_torque(g, v)
+    if a_dtype.kind != "c":  # A real eigenvector of a real matrix cannot turn.
+        torque = np.where((w.imag == 0)[..., None, :], 0, torque)
+    return g + phase_correction(g, v, torque, largest, np.sum(largest, axis=-2, keepdims=True) > 1)
+
+
+def _eig_vjp(g: Any, out: Any, a_dtype: Any, phased: bool) -> Any:
+    (gw, gv), w, v = g, out[0].conj(), out[1].conj()
+    if not v.size:
+        return np.zeros_like(v)
+    spectrum = Spectrum(w, w.shape[-1])
+    inner = None if gw is None else diagonal_matrix(spectrum.shared(gw))
+    if gv is not None:
+        gv = spectrum.distrust_repeated(gv, "eigenvalue")
+        if phased and v.dtype.kind == "c":
+            gv = _pin_largest(gv, w, v, a_dtype)
+        gv = gv - v * np.sum(gv * v.conj(), axis=-2, keepdims=True).real  # The length stays 1.
+        inner = plus(inner, (adjoint(v) @ gv) * spectrum.inverse_gaps().conj())
+    inverse = inverse_or_nan(v)
+    # Rounding splits a defective eigenvalue by sqrt(eps) or more, so the gaps do not show it.
+    sound = np.all(np.abs(inverse) < epsilon(v) ** -0.4, axis=(-2, -1), keepdims=True)
+    return adjoint(inverse) @ distrust(inner, ~sound, _DEFECTIVE) @ adjoint(v)
+
+
+def _eigvals_vjp(g: Any, a: Any, out: Any) -> Any:
+    if not a.size:
+        return np.zeros_like(a)
+    w, v = _eig(a, phased=False)
+    # LAPACK may find the values in another order when it computes vectors too.
+    nearest = np.argmin(np.abs(w[..., :, None] - out[..., None, :]), axis=-1)
+    g = np.take_along_axis(Spectrum(out, out.shape[-1]).shared(g), nearest, axis=-1)
+    return _eig_vjp((g, None), (w, v), a.dtype, False)
+
+
+_eig = Op(
+    "np.linalg.eig", lambda a, *, phased: np.linalg.eig(a), _eig_vjp, multiple=True, dynamic=True
+)
+_eigvals = Op("np.linalg.eigvals", lambda a: np.linalg.eigvals(a), _eigvals_vjp, dynamic=True)
+
+
+@composite(np.linalg.eig)
+def eig(a: Any) -> Any:
+    return _eig(a, phased=True)
+
+
+@composite(np.linalg.eigvals)
+def eigvals(a: Any) -> Any:
+    return _eigvals(a)

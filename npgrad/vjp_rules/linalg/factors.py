@@ -1,0 +1,97 @@
+"""The triangular factorisations: Cholesky and QR."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from npgrad.careful import distrust
+from npgrad.define import call_untracked, composite
+from npgrad.dispatch import Op, as_array
+from npgrad.vjp_rules.linalg import triangular
+from npgrad.vjp_rules.linalg.freedom import from_completion
+from npgrad.vjp_rules.linalg.matrices import adjoint, epsilon, lower_half, plus, require_square
+from npgrad.vjp_rules.linalg.solvers import inverse_vjp, solve_cotangent
+from npgrad.vjp_rules.matmul import left_vjp, right_vjp
+
+_DEPENDENT = (
+    "cannot be trusted: the columns of the matrix are linearly dependent, so its factors are not "
+    "unique."
+)
+
+_invert_lower = Op("a triangular inverse", triangular.invert_lower, inverse_vjp)
+# Nothing may depend on its result above the diagonal. The rules of matmul then hold for it.
+_lower_product = Op(
+    "a triangular product", triangular.lower_product, left_vjp, right_vjp, product=True
+)
+
+
+def _cholesky_vjp(g: Any, out: Any) -> Any:
+    """From dL = L half(L^-1 dA L^-H), with dA read from its lower triangle."""
+    factor = out.conj()
+    inverse = _invert_lower(factor)
+    half = lower_half(_lower_product(adjoint(factor), g))
+    return lower_half(
+        _lower_product(adjoint(inverse), _lower_product(half + adjoint(half), inverse))
+    )
+
+
+_cholesky = Op("np.linalg.cholesky", lambda a: np.linalg.cholesky(a), _cholesky_vjp)
+
+
+@composite(np.linalg.cholesky)
+def cholesky(a: Any, /, *, upper: bool = False) -> Any:
+    if not upper:
+        return _cholesky(a)
+    require_square(a)
+    return _cholesky(a.mT).mT.copy()
+
+
+def _square_qr_vjp(gq: Any, gr: Any, q: Any, r: Any) -> Any:
+    """The case of a square ``r``. LAPACK keeps its diagonal real."""
+    k = r.shape[-1]
+    eye, sizes = np.eye(k, dtype=bool), np.abs(r)
+    vanishes = eye & (sizes <= q.shape[-2] * epsilon(r) * np.max(sizes, axis=-2, keepdims=True))
+    # The columns before the first dependent one are unaffected by it.
+    spoiled = np.cumsum(np.any(vanishes, axis=-2, keepdims=True), axis=-1) > 0
+    inner = None
+    if gr is not None:
+        inner = r @ adjoint(distrust(gr, spoiled, _DEPENDENT))
+    if gq is not None:
+        gq = distrust(gq, spoiled, _DEPENDENT)
+        inner = plus(inner, -(adjoint(gq) @ q))
+    half = lower_half(inner)
+    total = plus(gq, q @ (half + adjoint(half)))
+    return adjoint(solve_cotangent(np.where(vanishes, 1, r), adjoint(total)))
+
+
+def _qr_vjp(g: Any, out: Any) -> Any:
+    (gq, gr), q, r = g, out[0].conj(), out[1].conj()
+    m, n = q.shape[-2], r.shape[-1]
+    if not m * n or not q.size:
+        return np.zeros_like(q, shape=(*q.shape[:-1], n))
+    if q.shape[-1] > n:
+        if gq is not None:
+            gq = gq[..., :n] + from_completion(gq[..., n:], q[..., :n], q[..., n:])
+        gr, q, r = None if gr is None else gr[..., :n, :], q[..., :n], r[..., :n, :]
+    if m >= n:
+        return _square_qr_vjp(gq, gr, q, r)
+    # The first m columns decide q, and the others are only multiplied by it.
+    if gr is None:
+        rest = np.zeros_like(gq, shape=(*q.shape[:-1], n - m))
+    else:
+        gq = plus(gq, q @ (r[..., m:] @ adjoint(gr[..., m:])))
+        gr, rest = gr[..., :m], q @ gr[..., m:]
+    return np.concatenate([_square_qr_vjp(gq, gr, q, r[..., :m]), rest], axis=-1)
+
+
+_qr = Op("np.linalg.qr", lambda a, *, mode: np.linalg.qr(a, mode), _qr_vjp, multiple=True)
+
+
+@composite(np.linalg.qr)
+def qr(a: Any, mode: str = "reduced") -> Any:
+    if mode in ("raw", "economic", "e"):
+        reason = f"mode={mode!r} gives LAPACK's reflectors; use 'reduced', 'complete' or 'r'"
+        return call_untracked(np.linalg.qr, reason, a, mode)
+    return _qr(as_array(a), mode="reduced")[1] if mode == "r" else _qr(as_array(a), mode=mode)

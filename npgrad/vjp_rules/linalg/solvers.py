@@ -1,0 +1,103 @@
+"""Linear systems, inverses and powers of square matrices."""
+
+from __future__ import annotations
+
+import math
+import operator
+from typing import Any
+
+import numpy as np
+
+from npgrad.careful import Masked
+from npgrad.define import composite
+from npgrad.dispatch import Op, as_array
+from npgrad.registry import register
+from npgrad.vjp_rules.linalg import triangular
+from npgrad.vjp_rules.linalg.matrices import require_square
+
+
+def solve_cotangent(a: Any, g: Any) -> Any:
+    """``solve(a, g)`` for a matrix ``g``, in which a column that is not used stays so."""
+    x = _solve(a, g)
+    if isinstance(g, Masked):
+        return g.restricted(x.value, np.any(g.used, axis=-2, keepdims=True))
+    return x
+
+
+def _solve_vjp(g: Any, a: Any, out: Any, b_shape: Any, wanted: Any) -> tuple[Any, Any]:
+    if len(b_shape) == 1:
+        gb = solve_cotangent(a.mT, g[..., None])
+        return -gb * out[..., None, :] if wanted[0] else None, gb[..., 0]
+    gb = solve_cotangent(a.mT, g)
+    return -gb @ out.mT if wanted[0] else None, gb
+
+
+def inverse_vjp(g: Any, out: Any) -> Any:
+    """From d(A^-1) = -A^-1 dA A^-1."""
+    transposed = out.mT
+    return -(transposed @ g @ transposed)
+
+
+def _inverse_or_nan(a: Any) -> Any:
+    try:
+        return np.linalg.inv(a)
+    except np.linalg.LinAlgError:
+        require_square(a)
+    if a.ndim == 2:
+        return a * np.nan
+    return np.stack([_inverse_or_nan(matrix) for matrix in a])
+
+
+_solve = Op("np.linalg.solve", triangular.solve, joint=_solve_vjp)
+_inverse = Op("np.linalg.inv", lambda a: np.linalg.inv(a), inverse_vjp)
+# For rules: a derivative that does not exist is a warning, and spares the rest of the stack.
+inverse_or_nan = Op("np.linalg.inv", _inverse_or_nan, inverse_vjp)
+
+
+@composite(np.linalg.solve)
+def solve(a: Any, b: Any) -> Any:
+    return _solve(as_array(a), as_array(b))
+
+
+register(np.linalg.inv, "primitive", lambda a: _inverse(a))
+
+
+@composite(np.linalg.tensorinv)
+def tensorinv(a: Any, ind: int = 2) -> Any:
+    a = as_array(a)
+    if ind <= 0:
+        raise ValueError("Invalid ind argument.")
+    inverse = _inverse(a.reshape(math.prod(a.shape[ind:]), -1))
+    return inverse.reshape(a.shape[ind:] + a.shape[:ind])
+
+
+@composite(np.linalg.tensorsolve)
+def tensorsolve(a: Any, b: Any, axes: Any = None) -> Any:
+    a, b = as_array(a), as_array(b)
+    if axes is not None:
+        a = a.transpose([*(i for i in range(a.ndim) if i not in axes), *axes])
+    shape = a.shape[b.ndim - a.ndim :]
+    size = math.prod(shape)
+    if a.size != size * size:
+        raise np.linalg.LinAlgError(
+            "np.linalg.tensorsolve needs prod(a.shape[b.ndim:]) == prod(a.shape[:b.ndim])"
+        )
+    return _solve(a.reshape(size, size), b.ravel()).reshape(shape)
+
+
+@composite(np.linalg.matrix_power)
+def matrix_power(a: Any, n: int) -> Any:
+    a = as_array(a)
+    require_square(a)
+    try:
+        n = operator.index(n)
+    except TypeError as error:
+        raise TypeError("exponent must be an integer") from error
+    if n == 0:
+        return np.zeros_like(a) + np.eye(a.shape[-1], dtype=a.dtype)
+    result = base = a if n > 0 else _inverse(a)
+    for bit in f"{abs(n):b}"[1:]:
+        result = result @ result
+        if bit == "1":
+            result = result @ base
+    return result
