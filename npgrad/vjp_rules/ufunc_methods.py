@@ -44,9 +44,9 @@ def _copy_after_at(a: Any, index: Any, *operands: Any, ufunc: np.ufunc) -> Any:
 _flat_method, _flat_at = constant_call(_method), constant_call(_copy_after_at)
 
 
-def _is_flat(dtype: np.dtype[Any]) -> bool:
-    """Whether a result has slope 0, so that NumPy's own method can compute it."""
-    return dtype.kind not in "fc"
+def _is_flat(*dtypes: np.dtype[Any]) -> bool:
+    """Whether the input or the result is exact, so that NumPy's own method loses no gradient."""
+    return any(dtype.kind not in "fc" for dtype in dtypes)
 
 
 def _rehearse(ufunc: np.ufunc, method: str, a: Any, *args: Any, **options: Any) -> np.dtype[Any]:
@@ -121,7 +121,7 @@ def reduce(
         options["initial"] = None if initial is None else 1
     trial_mask = True if mask is None else np.ones((), bool)
     dtype = _rehearse(ufunc, "reduce", a, where=trial_mask, **options)
-    if _is_flat(dtype):
+    if _is_flat(dtype) or (_is_flat(a.dtype) and not isinstance(initial, Duck)):
         options |= {"initial": initial} if is_given(initial) else {}
         options |= {} if mask is None else {"where": mask}
         return _flat_method(a, ufunc=ufunc, method="reduce", **options)
@@ -141,7 +141,7 @@ def accumulate(
     (axis,) = as_axes(axis, a.ndim)
     if ufunc is np.add or ufunc is np.multiply:
         return (cumsum if ufunc is np.add else cumprod)(a, axis, dtype)
-    if _is_flat(result_dtype) and ufunc not in _EXTREMA:
+    if _is_flat(a.dtype, result_dtype) and ufunc not in _EXTREMA:
         return _flat_method(a, ufunc=ufunc, method="accumulate", axis=axis, dtype=dtype)
     x = a.astype(result_dtype).swapaxes(axis, -1)
     if ufunc in _EXTREMA:
@@ -185,7 +185,7 @@ def reduceat(
     size = a.shape[axis]
     for start in starts[(starts < 0) | (starts >= size)]:
         raise IndexError(f"index {start} out-of-bounds in {ufunc.__name__}.reduceat [0, {size})")
-    if _is_flat(result_dtype):
+    if _is_flat(a.dtype, result_dtype):
         return _flat_method(a, starts, ufunc=ufunc, method="reduceat", axis=axis, dtype=dtype)
 
     x = a.astype(result_dtype, copy=False).swapaxes(axis, 0)
