@@ -208,3 +208,13 @@ def test_hessian_of_det_at_a_singular_matrix(rank):
     levi_civita = np.cross(np.eye(3)[:, None], np.eye(3))
     exact = np.einsum("ikm,jln,mn->ijkl", levi_civita, levi_civita, a)
     np.testing.assert_allclose(npgrad.hessian(linalg.det)(a), exact, atol=1e-12)
+
+
+def test_tie_that_rounding_has_split_widely():
+    def loss(a):
+        w, v = linalg.eigh(a)
+        return ((v * w**2) @ v.T)[0, 1]
+
+    with pytest.warns(GradientWarning, match="repeated"):
+        grad(loss)(rotated(2.0, 2.0 + 1e-14, 3.0))
+    check_direction(loss, rotated(2.0, 2.0 + 1e-8, 3.0))

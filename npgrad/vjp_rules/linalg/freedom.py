@@ -60,7 +60,10 @@ class Spectrum:
 
     def distrust_repeated(self, g: Any, what: str) -> Any:
         """The cotangent of the vectors, which warns if one of a repeated value is used."""
-        repeated = np.sum(self.tied, axis=-2, keepdims=True) > 1
+        # Rounding can split a tie by more than the floor, and 1 / gap then amplifies pure noise.
+        noise = epsilon(self.values) ** 0.8 * np.max(np.abs(self.values), axis=-1, keepdims=True)
+        near = self.tied | (np.abs(self.gaps) <= noise[..., None])
+        repeated = np.sum(near, axis=-2, keepdims=True) > 1
         return distrust(g, repeated, _REPEATED.format(what))
 
 
