@@ -104,6 +104,8 @@ def _define_nd(func: Any, op: Op, default_axes: Any) -> None:
     ) -> Any:
         a = as_array(a)
         passes = _lengths_and_axes(a.shape, s, axes, op)
+        if not passes and op in (_rfft, _irfft):
+            raise IndexError("a real transform needs at least one axis")
         # The last axis is the real one, and so has to be next to the real data.
         ops = [{_rfft: _fft, _irfft: _ifft}.get(op, op)] * (len(passes) - 1) + [op]
         steps = list(zip(ops, passes, strict=False))

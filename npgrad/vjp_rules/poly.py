@@ -91,7 +91,7 @@ def polymul(a1: Any, a2: Any) -> Any:
 def polydiv(u: Any, v: Any) -> tuple[Any, Any]:
     _refuse_poly1d("np.polydiv", u, v)
     u, v = _coefficients(u) + 0.0, _coefficients(v) + 0.0
-    rest, scale = u.astype(np.result_type(u.dtype, v.dtype)), 1.0 / v[0]
+    rest, scale = u.astype((u[0] + v[0]).dtype), 1.0 / v[0]
     digits, cancelled = [], []
     for _ in range(len(u) - len(v) + 1):
         digits.append(scale * rest[0])
@@ -111,7 +111,7 @@ def polyder(p: Any, m: Any = 1) -> Any:
         raise ValueError("Order of derivative must be positive (see polyint)")
     p = as_array(p)
     for _ in range(m):
-        p = p[:-1] * np.arange(len(p) - 1, 0, -1)
+        p = np.arange(len(p) - 1, 0, -1) * p[:-1]
     return p
 
 

@@ -17,6 +17,7 @@ def tracked(shape):
         (lambda x: np.fft.fft(x, 0), ValueError),
         (lambda x: np.fft.fft(x, axis=2), IndexError),
         (lambda x: np.fft.fft(x[0, 0]), IndexError),
+        (lambda x: np.fft.rfftn(x, axes=()), IndexError),
         (lambda x: np.fft.hfft(x, norm="unit"), ValueError),
         (lambda x: np.fft.irfft(x[:, :1]), ValueError),
         (lambda x: np.fft.rfft(x * 1j), TypeError),
