@@ -13,8 +13,9 @@ from npgrad.careful import Masked
 from npgrad.cotangents import conjugate, zeros_for
 from npgrad.dispatch import Op, as_array, as_operand, holds_duck
 from npgrad.errors import GradientLostError, NonDifferentiableError, function_name
+from npgrad.exits import observe
 from npgrad.tape import state
-from npgrad.tree import flatten
+from npgrad.tree import flatten, map_leaves
 from npgrad.values import SCALAR_TYPES, Value, is_array, is_differentiated, raw, snapshot
 
 
@@ -39,6 +40,10 @@ class _Call:
 
 def _is_operand(value: Any) -> bool:
     return holds_duck(value) or (is_array(value) and value.dtype.kind in "fibcu")
+
+
+def _own(x: Any) -> Any:
+    return x.copy("K") if is_array(raw(x)) else x
 
 
 class Primitive:
@@ -93,16 +98,24 @@ class Primitive:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         call = _Call(args, kwargs)
-        if any(map(is_differentiated, flatten(list(call.static.values()))[0])):
+        inside_containers = flatten(call.static)[0]
+        if any(map(is_differentiated, inside_containers)):
             raise NonDifferentiableError(
                 f"{self._name} got a tracked value inside a container. Pass each array that is "
                 "differentiated as a positional argument of its own."
             )
         if not any(isinstance(x, Value | Masked) for x in call.operands):
             return self._checked(self._fn(*args, **kwargs))
+        self._observe(inside_containers)
         operands, call.operands = call.operands, []
         outs = self._op(*operands, call=call)
+        call.static = map_leaves(_own, call.static)  # The caller may go on to change a list.
         return outs if call.returns_tuple else outs[0]
+
+    def _observe(self, leaves: list[Any]) -> None:
+        """Tell a trace of values that a replay would not pass to the function."""
+        for leaf in leaves:
+            observe(leaf, f"reached the primitive {self._name} other than as an argument")
 
     def _checked(self, result: Any) -> Any:
         if any(map(is_differentiated, flatten(result)[0])):
@@ -114,12 +127,13 @@ class Primitive:
 
     def _run(self, arrays: tuple[Any, ...], call: _Call) -> tuple[Any, ...]:
         # Copies both ways: the function may overwrite its arguments, or reuse its result's memory.
-        args, kwargs = call.arguments(x.copy("K") if is_array(x) else x for x in arrays)
+        args, kwargs = call.arguments(map(_own, arrays))
         trace, state.trace = state.trace, None
         try:
             result = self._checked(self._fn(*args, **kwargs))
         finally:
             state.trace = trace
+        self._observe(flatten(result)[0])
         call.returns_tuple = isinstance(result, tuple)
         outs = []
         for part in result if call.returns_tuple else (result,):
@@ -133,17 +147,20 @@ class Primitive:
         return result._make(outs) if hasattr(result, "_make") else tuple(outs)
 
     def _pull(self, gs: Any, outs: Any, arrays: Any, wanted: Any, call: _Call) -> list[Any]:
-        args, kwargs = call.arguments(arrays)
         masked = [g for g in gs if isinstance(g, Masked)]
 
         def contribution(place: Any, x: Any, gs: Any) -> Any:
-            # The rule gets copies, since it may update g in place.
+            # Copies both ways, as for the function.
+            args, kwargs = call.arguments(map(_own, arrays))
             filled = [
                 zeros_for(out)[()] if g is None else conjugate(g).copy()
                 for g, out in zip(gs, outs, strict=True)
             ]
-            g, out = (tuple(filled), outs) if call.returns_tuple else (filled[0], outs[0])
-            return conjugate(self._fitting(self._rule(place)(g, out, *args, **kwargs), place, x))
+            g, out = tuple(filled), tuple(map(_own, outs))
+            if not call.returns_tuple:
+                g, out = g[0], out[0]
+            gradient = self._rule(place)(g, out, *args, **kwargs)
+            return conjugate(_own(self._fitting(gradient, place, x)))
 
         def carefully(place: Any, x: Any) -> Any:
             try:

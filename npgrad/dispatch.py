@@ -22,6 +22,7 @@ from npgrad.values import (
     Link,
     Value,
     is_array,
+    is_differentiated,
     link_of,
     nodes_of,
     wrap,
@@ -213,9 +214,11 @@ def _apply_anywhere(op: Op, operands: Sequence[Any], options: dict[str, Any]) ->
         return operands[0]
 
     datas = result if op.multiple else (result,)
-    if not op.constant and not op.multiple and any(level.differentiates for level in levels):
-        if _is_exact(result):
+    flat = op.constant or op.multiple
+    if not flat and any(level.differentiates for level in levels) and _is_exact(result):
+        if any(is_differentiated(x) for i, x in enumerate(operands) if i not in op.flat_slots):
             return _apply_to_floats(op, operands, options, result)
+        flat = True
     if not levels and not op.view and device is CPU and all(map(_outlived, values)):
         return result
     if not (op.view or op.mutates):
@@ -225,7 +228,7 @@ def _apply_anywhere(op: Op, operands: Sequence[Any], options: dict[str, Any]) ->
         _link_view(outs[0], operands[0])
     for level in levels:
         level.record(op, operands, raws, parents[level], options, outs)
-    if op.constant or op.multiple:
+    if flat:
         outs = [_plain_if_exact(out, values) for out in outs]
     if not op.multiple:
         return outs[0]

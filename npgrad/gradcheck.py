@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -22,8 +23,9 @@ _TOLERANCE = 1e-5
 def check_grads(f: Callable[..., Any], *args: Any, order: int = 2) -> None:
     """Check the derivatives of ``f`` in all its arguments, up to ``order``, in float64.
 
-    The result of ``f`` is reduced with fixed random weights. Inputs of up to 200 entries are
-    checked entry by entry; larger ones along a random direction, which is bisected if it fails.
+    The result of ``f`` is reduced with fixed random weights, so an output that is over 1e5 times
+    smaller than the others needs a check of its own. Inputs of up to 200 entries are checked
+    entry by entry; larger ones along a random direction, which is bisected if it fails.
 
     Raises:
         AssertionError: naming the order, the input and the entry that is wrong.
@@ -46,8 +48,12 @@ def check_grads(f: Callable[..., Any], *args: Any, order: int = 2) -> None:
         pairs = zip(xs, varied, strict=True)
         return [beside(x.copy(), leaves[i]) if np.ndim(x) else x[()] for x, i in pairs]
 
-    function = flat
+    function, magnitude = flat, 0.0
+    reach = max(np.max(np.abs(x), initial=1.0) for x in point)
     for current in range(1, order + 1):
+        # A derivative that cancels to 0 still has the rounding error of its terms.
+        results = _numbers(function(placed(point)))
+        magnitude = max(magnitude / reach, sum(np.sum(np.abs(on_host(y))) for y in results))
         loss = _weighted_sum(function, seed=current)
         function = grad(loss)
         for k, gradient in enumerate(function(placed(point))):
@@ -55,7 +61,7 @@ def check_grads(f: Callable[..., Any], *args: Any, order: int = 2) -> None:
             def along(x: Any, k: int = k, loss: Any = loss) -> float:
                 return float(on_host(loss(placed([*point[:k], x, *point[k + 1 :]]))))
 
-            _compare(along, point[k], on_host(gradient), current, names[varied[k]])
+            _compare(along, point[k], on_host(gradient), magnitude, current, names[varied[k]])
 
 
 def _is_varied(leaf: Any, name: str) -> bool:
@@ -71,44 +77,59 @@ def _widened(leaf: Any) -> Any:
     return x.astype(np.complex128 if x.dtype.kind == "c" else np.float64)
 
 
+def _numbers(result: Any) -> list[Any]:
+    kinds = Value | int | float | complex | np.number
+    found = [y for y in flatten(result)[0] if isinstance(y, kinds) or is_array(y)]
+    if not found:
+        raise ValueError("the function given to check_grads returns no number or array")
+    return found
+
+
 def _weighted_sum(f: Callable[[Any], Any], seed: int) -> Callable[[Any], Any]:
     def loss(xs: Any) -> Any:
         rng, total = np.random.default_rng(seed), np.float64(0)
-        for y in flatten(f(xs))[0]:
-            if isinstance(y, Value | float | complex | np.generic) or is_array(y):
-                weights = rng.uniform(0.5, 1.5, np.shape(y)) * rng.choice([-1, 1], np.shape(y))
-                if np.iscomplexobj(y):
-                    weights = weights * np.exp(2j * np.pi * rng.random(np.shape(y)))
-                total = total + np.sum(np.real(weights * y))
+        for y in _numbers(f(xs)):
+            weights: Any = rng.uniform(0.5, 1.5, np.shape(y)) * rng.choice([-1, 1], np.shape(y))
+            if np.iscomplexobj(y):
+                weights = weights * np.exp(2j * np.pi * rng.random(np.shape(y)))
+            total = total + np.sum(np.real(weights * y))
         return total
 
     return loss
 
 
-def _compare(loss: Callable[[Any], float], x: Any, gradient: Any, order: int, name: str) -> None:
+def _compare(
+    loss: Callable[[Any], float], x: Any, gradient: Any, magnitude: float, order: int, name: str
+) -> None:
     size = np.where(x == 0, 1.0, np.abs(x))
-    rounding = 8 * np.finfo(np.float64).eps * max(abs(loss(x)), 1e-300)
+    centre, rounding = loss(x), 4 * np.finfo(np.float64).eps * magnitude
     signs = np.random.default_rng(0).choice([-1.0, 1.0], x.size)
 
+    @np.errstate(all="ignore")
     def mismatch(start: int, stop: int, unit: complex) -> tuple[float, float] | None:
         """The derivative and the best finite difference along some entries, if they differ."""
         direction = np.zeros(x.size, x.dtype)
         direction[start:stop] = unit * (signs[start:stop] if stop - start > 1 else 1)
         direction = direction.reshape(x.shape)
-        pairs = []
-        for scale in (size, np.maximum(size, 1.0)):
-            terms = np.real(np.conj(gradient) * direction * scale)[direction != 0]
-            claimed, norm = float(terms.sum()), float(np.max(np.abs(direction * scale)))
-            for step in _STEPS:
-                with np.errstate(all="ignore"):
-                    move = step * scale * direction
-                    measured = (loss(x + move) - loss(x - move)) / (2 * step)
-                # Only the usual step is excused its rounding error: a tiny one would excuse all.
-                noise = rounding / step if step == _STEPS[0] and scale is not size else 0.0
-                if abs(measured - claimed) <= _TOLERANCE * np.linalg.norm(terms) + 100 * noise:
-                    return None
-                pairs.append((claimed / norm, measured / norm))
-        return pairs[0]
+        trials = []
+        for step, scale in itertools.product(_STEPS, (size, np.maximum(size, 1.0))):
+            norm = np.max(np.abs(direction * scale))
+            move, h = step * scale * direction, step * norm
+            terms = np.real(np.conj(gradient) * move / h)[direction != 0]
+            claimed, allowed = terms.sum(), _TOLERANCE * np.hypot.reduce(np.abs(terms))
+            up, down = loss(x + move), loss(x - move)
+            measured = (up - down) / (2 * h)
+            gap = abs(measured - claimed) if np.isfinite(claimed) else np.nan
+            # Agreement counts only if rounding cannot explain it: a tiny step measures 0.
+            if gap + rounding / h <= allowed or (gap == 0 and h >= _STEPS[0]):
+                return None
+            shorter = (loss(x + 0.6 * move) - loss(x - 0.6 * move)) / (1.2 * h)
+            error = abs(measured - shorter) + rounding / h
+            doubt = error + abs(up + down - 2 * centre) / h  # Large if the step crosses a kink.
+            agrees = gap <= allowed + 10 * error
+            trials.append((np.nan_to_num(doubt, nan=np.inf), agrees, claimed, measured))
+        _, agrees, claimed, measured = min(trials, key=lambda trial: trial[0])
+        return None if agrees else (claimed, measured)
 
     def check(start: int, stop: int, unit: complex) -> None:
         found = mismatch(start, stop, unit)

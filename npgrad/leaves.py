@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from contextlib import AbstractContextManager
+import threading
+from contextlib import ContextDecorator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from npgrad.cotangents import as_cotangent, conjugate
 from npgrad.dispatch import as_array
 from npgrad.errors import NonDifferentiableError, describe_type
 from npgrad.storage import detached_view, is_view
-from npgrad.tape import AMBIENT, Leaf, Node, in_transform, node_on, recording
+from npgrad.tape import AMBIENT, Leaf, Node, in_transform, node_on, recording, state
 from npgrad.values import Value, is_array, link_of, nodes_of, wrap
 
 if TYPE_CHECKING:
@@ -68,9 +69,23 @@ def _share_memory(x: Value) -> Value:
     return twin
 
 
-def no_grad() -> AbstractContextManager[None]:
+class _NoGrad(ContextDecorator, threading.local):
+    """It can be entered again, and by several threads."""
+
+    def __init__(self) -> None:
+        self._before: list[bool] = []
+
+    def __enter__(self) -> None:
+        self._before.append(state.recording)
+        state.recording = False
+
+    def __exit__(self, *exception: object) -> None:
+        state.recording = self._before.pop()
+
+
+def no_grad() -> _NoGrad:
     """Stop recording for ``backward()`` in this thread. Transforms ignore it."""
-    return recording(False)
+    return _NoGrad()
 
 
 def _leaf(x: Value) -> Leaf | None:

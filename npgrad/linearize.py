@@ -95,7 +95,7 @@ class Linearization:
         except NonDifferentiableError as error:
             x, detail = None, f" {error}"
         else:
-            detail = ""
+            detail = "" if x is not None or not is_array(leaf) else " Its dtype is bool."
             if x is not None:
                 return _track(x, self.tape)
         assert self.tree is not None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import zlib
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -13,7 +14,17 @@ from npgrad.errors import function_name
 from npgrad.tape import AMBIENT, Node, Output, Tape, next_order, node_on, recording, state
 from npgrad.transforms import Transformed
 from npgrad.tree import flatten, unflatten
-from npgrad.values import Value, is_array, live_nodes, nodes_of, on_host, raw, snapshot, wrap
+from npgrad.values import (
+    Value,
+    is_array,
+    link_of,
+    live_nodes,
+    nodes_of,
+    on_host,
+    raw,
+    snapshot,
+    wrap,
+)
 
 
 def _frozen(x: Any) -> Any:
@@ -54,14 +65,16 @@ class _Recomputation:
 
     @staticmethod
     def pull(sweep: Any, node: Node, gs: list[Any], owned: bool) -> None:
-        f, leaves, tree, digest = node.saved
+        f, leaves, tree, digest, first_start = node.saved
         args, kwargs = unflatten(tree, map(_frozen, leaves))
         start = next_order()
         assert isinstance(node.level, Tape)
         with _reopened(node.level), np.errstate(all="ignore"):
             outputs = flatten(f(*args, **kwargs))[0]
             sinks = [node_on(node.level, y) for y in outputs]
-        if _digest(outputs) != digest or _reads_later_values(sinks, start, node.order):
+        # A closed-over view may keep a node that it got during the first run.
+        read = _sources(sinks, lambda order: order < start or node.order < order < first_start)
+        if _digest(outputs) != digest or not read <= set(node.parents):
             raise RuntimeError(
                 f"checkpoint ran {function_name(f)} again for the backward pass and got another "
                 "result. It must not draw random numbers, or read anything that changes after "
@@ -73,18 +86,28 @@ class _Recomputation:
                 sweep.send(sink, g)
 
 
-def _reads_later_values(sinks: list[Any], start: int, original: int) -> bool:
-    """Whether the second run used a value that did not yet exist during the first."""
+def _sources(sinks: list[Any], inside: Callable[[int], bool]) -> set[Node]:
+    """The nodes from outside a run that its results were computed from."""
     stack, seen = list(sinks), set()
     while stack:
         node = stack.pop()
-        if node is not None and node.order not in seen:
-            seen.add(node.order)
-            if node.order < start:
+        if node is not None and node not in seen:
+            seen.add(node)
+            if inside(node.order):
                 stack.extend(node.parents)
-            elif node.order <= original:
-                return True
-    return False
+    return {node for node in seen if not inside(node.order)}
+
+
+def _aliased(tape: Tape, start: int, values: list[Any]) -> set[int]:
+    """The ids of the values that share memory with another, or with an older array."""
+    arrays = {id(x): x for x in values if isinstance(x, Value) and is_array(x._data)}
+    storages = {key: link_of(x).storage for key, x in arrays.items()}
+    handles = Counter(storages.values())
+    return {
+        key
+        for key, storage in storages.items()
+        if handles[storage] > 1 or any(n.level is tape and n.order > start for n in storage.nodes)
+    }
 
 
 class _Checkpoint(Transformed):
@@ -98,22 +121,25 @@ class _Checkpoint(Transformed):
         tape = max(levels, key=lambda level: level.rank, default=None)
         if not isinstance(tape, Tape):
             return result
-        call = Node(tape, _Recomputation, (), {}, 0.0)
-        call.saved = self._f, before, tree, _digest(outputs)
+        read = _sources([node_on(tape, x) for x in before + outputs], lambda order: order < start)
+        call = Node(tape, _Recomputation, tuple(read), {}, 0.0)
+        call.saved = self._f, before, tree, _digest(outputs), start
         if tape.nodes is not None:
             while tape.nodes and tape.nodes[-1].order < start:
                 tape.nodes.pop()
             tape.nodes.append(call)
 
-        def replace(index: int, y: Any) -> Any:
+        # A result that is an alias stays as it was recorded, so that writes still go through it.
+        kept = _aliased(tape, start, leaves + outputs) | set(map(id, leaves))
+        replaced = {}
+        for index, y in enumerate(outputs):
             node = node_on(tape, y)
-            if node is None or node.order > start or any(y is x for x in leaves):
-                return y
-            place = {"index": index, "count": len(outputs)}
-            outer = [n for n in live_nodes(y) if n.level is not tape]
-            return wrap(snapshot(y._data), (*outer, Node(tape, Output, (call,), place, y._data)))
-
-        return unflatten(out_tree, [replace(i, y) for i, y in enumerate(outputs)])
+            if node is not None and node.order < start and id(y) not in kept:
+                place = {"index": index, "count": len(outputs)}
+                outer = [n for n in live_nodes(y) if n.level is not tape]
+                new = Node(tape, Output, (call,), place, y._data)
+                replaced[id(y)] = wrap(snapshot(y._data), (*outer, new))
+        return unflatten(out_tree, [replaced.get(id(y), y) for y in outputs])
 
 
 def checkpoint(f: Callable[..., Any]) -> Any:

@@ -16,7 +16,7 @@ from npgrad.errors import GradientLostError, describe_type
 from npgrad.exits import refuse_loss
 from npgrad.layout import find_elements, find_window
 from npgrad.regions import SLOT, Region, add, mutate, put, take
-from npgrad.tape import AMBIENT, Leaf, in_transform, recording, state
+from npgrad.tape import AMBIENT, Leaf, in_transform, node_on, recording, state
 from npgrad.values import (
     Duck,
     Link,
@@ -115,9 +115,12 @@ def _locate(x: Value, index: tuple[Any, ...], arrays: list[Any]) -> tuple[Region
     window, part = _window(x, link)
     if window is not None:
         return Region(index, window, part), arrays
-    elements = find_elements(link.storage.data, x._data)
+    root = link.storage.data
+    elements = find_elements(root, x._data)
+    if not root.ndim:  # Index arrays need an axis to pick from.
+        window, elements = find_window(root, root[None])[0], (np.zeros(x._data.shape, np.intp),)
     picked = [as_array(take(axis, *arrays, region=Region(index))) for axis in elements]
-    return Region((SLOT,) * len(picked), None, part), picked
+    return Region((SLOT,) * len(picked), window, part), picked
 
 
 def read(x: Any, index: Any) -> Any:
@@ -181,6 +184,12 @@ def write(x: Any, index: Any, value: Any, op: Op = put) -> None:
             "np.asarray has shared with a plain ndarray, which cannot follow the gradient. "
             "Use np.array(...), which copies, or keep using the array itself."
         )
+    if link.detached and state.recording and node_on(AMBIENT, value):
+        raise GradientLostError(
+            "a value that requires a gradient was written into a detached array, or into a view "
+            "taken under no_grad(), which cannot follow it. Write into x.detach().copy(), or "
+            "detach the value too."
+        )
     region, arrays = _locate(x, static, arrays)
 
     nodes = storage.nodes
@@ -193,7 +202,7 @@ def write(x: Any, index: Any, value: Any, op: Op = put) -> None:
                 "belong to no value. Update it under `with npgrad.no_grad():`, or change a copy."
             )
         nodes = _off_ambient(nodes)
-    if hidden and isinstance(value, Value) and (leaf is not None or not state.recording):
+    if not state.recording and isinstance(value, Value):
         value = wrap(value._data, _off_ambient(nodes_of(value)))
     if storage.savers:
         storage.protect()

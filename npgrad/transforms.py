@@ -29,7 +29,14 @@ class Transformed:
         del self.__wrapped__  # type: ignore[attr-defined]  # Its signature may differ.
         self._f = f
         self._single = not isinstance(argnums, Sequence)
-        self._argnums = (argnums,) if isinstance(argnums, int | np.integer) else tuple(argnums)
+        self._argnums: tuple[Any, ...] = (
+            tuple(argnums) if isinstance(argnums, Sequence) else (argnums,)
+        )
+        if not all(isinstance(i, int | np.integer) for i in self._argnums):
+            raise TypeError(
+                "argnums has to be the position of an argument, or a tuple of positions. "
+                "The arguments themselves go into the next call, as in grad(f)(x)."
+            )
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         raise NotImplementedError
