@@ -119,7 +119,7 @@ class Array(Value, Surface):
     def to(self, device: Any = None, dtype: Any = None) -> Array:
         """This array on another device or with another dtype. Gradients flow back through it."""
         moved = self if device is None else move(self, device)
-        return moved if dtype is None else moved.astype(dtype, copy=False)  # type: ignore[no-any-return]
+        return moved if dtype is None else moved.astype(dtype, copy=False)
 
     def to_device(self, device: Any, /, *, stream: None = None) -> Array:
         """The array API's name for ``to(device)``."""
@@ -249,7 +249,7 @@ def _tracked_number(element: Any) -> Any:
         return element.item()
     if type(element._data) in PYTHON_NUMBERS:
         return element if live_nodes(element) else element._data
-    if element.dtype.kind not in "fc" or not live_nodes(element):
+    if element._data.dtype.kind not in "fc" or not live_nodes(element):
         return observe(element, "became an int").item()
     return _to_number(element)
 
@@ -319,13 +319,13 @@ class _NDArray(Array):
     __ixor__ = _in_place(operator.xor)
     __ilshift__, __irshift__ = _in_place(operator.lshift), _in_place(operator.rshift)
 
-    real = Surface.real.setter(lambda self, value: write(self.real, ..., value))  # type: ignore[attr-defined]
-    imag = Surface.imag.setter(lambda self, value: write(self.imag, ..., value))  # type: ignore[attr-defined]
+    real = Surface.real.setter(lambda self, value: write(self.real, ..., value))
+    imag = Surface.imag.setter(lambda self, value: write(self.imag, ..., value))
     flat = property(_Flat, lambda self, value: _Flat(self).__setitem__(slice(None), value))
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self._data.shape  # type: ignore[no-any-return]
+        return self._data.shape
 
     @shape.setter
     def shape(self, shape: Any) -> None:
@@ -339,7 +339,7 @@ class _NDArray(Array):
     def fill(self, value: Any) -> None:
         write(self, ..., as_array(value).reshape(()))
 
-    def put(self, indices: Any, values: Any, mode: Any = "raise") -> None:
+    def put(self: Any, indices: Any, values: Any, mode: Any = "raise") -> None:
         np.put(self, indices, values, mode)
 
     def sort(self, axis: int = -1, *args: Any, **kwargs: Any) -> None:

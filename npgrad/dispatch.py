@@ -132,7 +132,8 @@ def apply(op: Op, operands: Sequence[Any], options: dict[str, Any]) -> Any:
 
     This is the short way, for host data and at most one level; ``_apply_anywhere`` is the rule.
     """
-    raws, parents = [], []
+    raws: list[Any] = []
+    parents: list[Any] = []
     level = None
     wrapped = False
     for operand in operands:

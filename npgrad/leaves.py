@@ -58,7 +58,7 @@ def asarray(
         if x is obj:
             x = _share_memory(x)
         set_requires_grad(x, True)
-    return x  # type: ignore[no-any-return]
+    return x
 
 
 def _share_memory(x: Value) -> Value:
@@ -158,8 +158,8 @@ def backward(y: Any, gradient: Any, retain_graph: bool) -> None:
             assert isinstance(leaf, Leaf)
             g = conjugate(g)
             g = g if leaf.grad is None else leaf.grad + g
-            g = g if isinstance(g, Value) else wrap(g)
-            leaf.grad = g if is_array(g._data) else np.copy(g)
+            total: Any = g if isinstance(g, Value) else wrap(g)
+            leaf.grad = total if is_array(total._data) else np.copy(total)
     if not retain_graph:
         for node in visited:
             node.release()

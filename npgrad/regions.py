@@ -53,7 +53,7 @@ class Window(NamedTuple):
 class Region(NamedTuple):
     """The elements ``window.of(x).<part>[index]``."""
 
-    index: tuple[Any, ...]
+    index: tuple[Any, ...]  # type: ignore[assignment]
     window: Window | None = None
     part: str | None = None  # "real" or "imag"
 
@@ -158,9 +158,12 @@ def mutate(op: Op, target: Any, value: Any, indices: Sequence[Any], region: Regi
     """Run ``put`` or ``add`` in place. The result replaces ``target``, which is then stale."""
     if not isinstance(target, Duck) and not isinstance(value, Duck) and not indices:
         return op.fn(target, value, region=region)
+    link = getattr(target, "_link", None)
+    if link is not None and link.storage.savers:  # An outer level has saved the buffer.
+        link.storage.protect()
     trace = state.trace
-    if trace is not None and isinstance(raw(target), np.ndarray) and not node_on(trace, target):
-        if isinstance(target, np.ndarray | Value):
+    if trace is not None and is_array(raw(target)) and not node_on(trace, target):
+        if isinstance(target, Value) or not isinstance(target, Duck):
             if any(node_on(trace, x) for x in (value, *indices)):
                 # The trace has to see the contents before they change.
                 target = wrap(raw(target), (trace.constant(raw(target)), *nodes_of(target)))

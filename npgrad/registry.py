@@ -22,7 +22,7 @@ class Entry:
 
 
 entries: dict[Any, Entry] = {}
-handlers: dict[Any, Callable[..., Any]] = {}  # The same, without the lookup of an attribute.
+handlers: dict[Any, Any] = {}  # The same, without the lookup of an attribute.
 _waiting: dict[str, str] = {}
 _loading = threading.RLock()
 

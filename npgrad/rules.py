@@ -81,7 +81,8 @@ class BoundRule:
         place = signature.place(name)
         if isinstance(place, slice):
             self.places.append(place)
-            return lambda node, i: tuple(node.saved[place.start : len(node.parents)])
+            start = place.start
+            return lambda node, i: tuple(node.saved[start : len(node.parents)])
         if place is not None:
             self.places.append(place)
             return lambda node, i: node.saved[place]

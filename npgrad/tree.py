@@ -8,6 +8,8 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
+from npgrad.values import is_array, raw
+
 
 class Tree(NamedTuple):
     """The structure of a nest. A leaf is ``None``."""
@@ -65,6 +67,49 @@ def _build(tree: Tree | None, leaves: Iterator[Any]) -> Any:
     return result
 
 
+def extras(tree: Tree) -> dict[str, Any]:
+    """The attributes that a container holds beside its children."""
+    attributes = getattr(tree.container, "__dict__", {})
+    return {name: value for name, value in attributes.items() if name not in tree.keys}
+
+
+def is_changed(tree: Tree | None, leaves: list[Any]) -> bool:
+    """Whether the containers of a nest no longer hold the leaves that they were flattened to."""
+    now, structure = flatten(tree and tree.container)
+    return paths(structure, "") != paths(tree, "") or not all(map(_is_same, now, leaves))
+
+
+def _is_same(now: Any, before: Any) -> bool:
+    # Capture unwraps what was stored in a container, as by ``state["x"] += 1``.
+    return now is before or (is_array(now) and now is raw(before))
+
+
+def write_back(original: Tree | None, copied: Tree | None, convert: Callable[[Any], Any]) -> None:
+    """Make the containers of a nest hold what those of its copy hold now, converted."""
+    pairs = list(zip(_containers(original), _containers(copied), strict=True))
+    originals = {id(twin): container for container, twin in pairs}
+
+    def restore(child: Any) -> Any:
+        return originals[id(child)] if id(child) in originals else map_leaves(convert, child)
+
+    for container, twin in pairs:
+        if isinstance(twin, list):
+            container[:] = map(restore, twin)
+        elif isinstance(twin, dict):
+            container.clear()
+            container.update({key: restore(child) for key, child in twin.items()})
+        elif not isinstance(twin, tuple):
+            for key, child in zip(*_items(twin) or (), strict=True):
+                object.__setattr__(container, key, restore(child))
+
+
+def _containers(tree: Tree | None) -> Iterator[Any]:
+    if tree is not None:
+        yield tree.container
+        for child in tree.children:
+            yield from _containers(child)
+
+
 def skeleton(tree: Tree | None) -> Tree | None:
     """The same structure, no longer keeping the original's leaves alive."""
     if tree is None:
@@ -97,7 +142,7 @@ def flatten_like(tree: Tree | None, obj: Any, what: str) -> list[Any]:
     if tree is None:
         return [obj]
     items = _items(obj)
-    if items is None and getattr(obj, "ndim", 0) and isinstance(tree.container, tuple | list):
+    if items is None and getattr(obj, "ndim", 0) > 0 and isinstance(tree.container, tuple | list):
         items = range(len(obj)), obj
     parts = {} if items is None else dict(zip(*items, strict=True))
     if isinstance(tree.container, tuple | list) and len(parts) == len(tree.keys):

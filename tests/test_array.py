@@ -194,7 +194,7 @@ def test_text():
     assert repr(x) == "Array([1. , 2.5], requires_grad=True)"
     assert repr(x.detach().astype("f4")) == "Array([1. , 2.5], dtype=float32)"
     assert (str(x), f"{x[1]:.2f}", f"{x.sum()}") == ("[1.  2.5]", "2.50", "3.5")
-    assert inside_grad(repr, 2.0) == "Array(2., tracked)"
+    assert inside_grad(lambda x: f"{x} {x * 2:.2f}", 2.0) == "2.0 4.00"
 
 
 EXITS = """

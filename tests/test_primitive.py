@@ -110,7 +110,7 @@ def test_a_changed_list_argument_does_not_change_the_gradient():
 
 def test_a_rule_that_needs_plain_arrays():
     spread = primitive(lambda x: np.repeat(x * x, 4))
-    spread.defvjp(lambda g, out, x: 2 * x * np.asarray(g).reshape(-1, 4).sum(1))
+    spread.defvjp(lambda g, out, x: 2 * x * np.frombuffer(g.tobytes()).reshape(-1, 4).sum(1))
     assert_array_equal(npgrad.jacobian(spread)(X), np.repeat(np.diag(2 * X), 4, axis=0))
     with pytest.raises(NonDifferentiableError, match="forward mode"):
         npgrad.jvp(spread, (X,), (X,))

@@ -77,6 +77,7 @@ z = np.zeros_like(x); z[0] = x[0]; z[1] = z[0] * x[1]; z[2] = z[1] * z[0]; y = z
 v = np.broadcast_to(y[0], (2, 4)); y[0] *= x[1]; y = v * v[1]
 v = np.broadcast_to(y[:, :1], (3, 5))[1:, ::2]; y *= x; y = v
 z = y[0, 0, ...].copy(); v = np.broadcast_to(z, 4); z *= x[1, 1]; y = v[1:] * x[0, 1:]
+y *= x[0, 1]; y = y[[0], 2] + np.diagonal(y)
 y = np.sign(np.broadcast_to(y[0], (3, 4))) * y
 z = y * (1 + 2j); z.real[0] = x[1] ** 2; y = z
 z = y * (1 + 2j); v = z.imag.T; v[1:] *= x.T[1:]; y = z * z
@@ -136,8 +137,11 @@ def check(program, layout=np.array):
     assert_allclose(leaf.grad.numpy(), gradient, atol=1e-12)
 
     # An unused infinite slope sends the same program through the careful pass.
-    careful = npgrad.grad(lambda x: f(x) + np.sum(np.where(False, np.sqrt(0 * x), 0)))
-    assert_allclose(careful(x), gradient, atol=1e-12)
+    def careful(x):
+        return f(x) + np.sum(np.where(False, np.sqrt(0 * x), 0))
+
+    assert_allclose(npgrad.grad(careful)(x), gradient, atol=1e-12)
+    assert_allclose(npgrad.hvp(careful)(x, V), product, atol=1e-12)
     assert_array_equal(x, X)
 
 
@@ -165,7 +169,10 @@ def test_views_and_writes(program, layout):
 def test_on_a_device(program):
     f, on_device = loss_of(program), (STANDIN.upload(X), STANDIN.upload(V))
     assert_allclose(on_host(npgrad.grad(f)(on_device[0])), npgrad.grad(f)(X), atol=1e-12)
-    assert_allclose(on_host(npgrad.hvp(f)(*on_device)), npgrad.hvp(f)(X, V), atol=1e-12)
+    compiled = npgrad.jit(npgrad.hvp(f), strict=True)
+    compiled(STANDIN.upload(X + 1e-4), on_device[1])
+    for product in npgrad.hvp(f), compiled:
+        assert_allclose(on_host(product(*on_device)), npgrad.hvp(f)(X, V), atol=1e-12)
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)

@@ -52,6 +52,6 @@ def compiled(source: str) -> Callable[..., Any]:
     options = {"nogil": True, "error_model": "numpy"}
     try:
         _write(path, text)
-        return numba.njit(_SIGNATURE, cache=True, **options)(module.kernel)  # type: ignore[no-any-return]
+        return numba.njit(_SIGNATURE, cache=True, **options)(module.kernel)
     except Exception:  # noqa: BLE001 - a read-only or damaged cache fails in many ways.
-        return numba.njit(_SIGNATURE, **options)(module.kernel)  # type: ignore[no-any-return]
+        return numba.njit(_SIGNATURE, **options)(module.kernel)

@@ -59,7 +59,7 @@ def operand_dtypes(step: Step) -> tuple[np.dtype[Any], ...]:
     if step.op.ufunc is None:
         return (step.dtype,)
     given = [p.kind if p.kind in (int, float, complex) else p.dtype for p in step.parents]
-    return step.op.ufunc.resolve_dtypes((*given, None))[:-1]  # type: ignore[no-any-return]
+    return step.op.ufunc.resolve_dtypes((*given, None))[:-1]
 
 
 def template(step: Step) -> str | None:

@@ -20,13 +20,14 @@ import numpy as np
 from npgrad.compiler.steps import same_bits
 from npgrad.compiler.trace import Constants
 from npgrad.tape import AMBIENT, node_on
-from npgrad.values import SCALAR_TYPES, Value, is_array
+from npgrad.values import SCALAR_TYPES, Value, is_array, link_of
 
 MAX_OBJECTS = 50_000
 # Their functions are taken to have no state of their own.
 _LIBRARIES = {"npgrad", "numpy", "scipy", "numba", "pandas", "sklearn", *sys.stdlib_module_names}
 _ATOMS = frozenset({*SCALAR_TYPES, str, bytes, type(None), range, np.ufunc, types.CodeType})
 _MISSING = object()
+_HEAP_TYPE = 1 << 9
 
 
 def _in_library(module: Any) -> bool:
@@ -53,6 +54,11 @@ def _names(code: types.CodeType) -> Iterator[str]:
 
 def _same(a: Any, b: Any) -> bool:
     return a is b or (type(a) in SCALAR_TYPES and same_bits(a, b))
+
+
+def _attributes(obj: Any) -> list[Any]:
+    """The names and values. Python itself adds ``__slotnames__`` when an instance is copied."""
+    return [x for item in vars(obj).items() if item[0] != "__slotnames__" for x in item]
 
 
 def _cell(cell: Any) -> Any:
@@ -97,6 +103,11 @@ class Outside:
                 self.obstacle = f"it can reach over {MAX_OBJECTS} objects, too many to watch"
             if not self._queue:
                 self._visit_modules()
+        for module, watched in self._modules.items():
+            still_absent = functools.partial(
+                vars(module).keys().isdisjoint, self._used_names - watched
+            )
+            self._checks.append((module.__name__, still_absent))
         del self._constants
 
     def changed(self) -> str | None:
@@ -126,6 +137,8 @@ class Outside:
             if node_on(AMBIENT, obj):
                 self.obstacle = f"it reads {name}, an Array that requires a gradient"
             self._watch(name, lambda: obj._data)
+            # A write may leave the contents as they were, on this call only.
+            self._watch(name, lambda: link_of(obj).storage.version)
         elif is_array(obj):
             self._visit_array(name, obj)
         elif isinstance(obj, types.FunctionType):
@@ -135,8 +148,11 @@ class Outside:
                 self._modules.setdefault(obj, set())
         elif isinstance(obj, type):
             for base in obj.__mro__:
-                if not _in_library(base.__module__):
-                    self._watch_all(f"the class {base.__name__}", vars(base).values)
+                # A class that exec defined claims to be from builtins.
+                unnamed = base.__module__ == "builtins" and base.__flags__ & _HEAP_TYPE
+                if unnamed or not _in_library(base.__module__):
+                    read = functools.partial(_attributes, base)
+                    self._watch_all(f"the class {base.__name__}", read)
         elif isinstance(obj, random.Random) or _is_numpy_generator(obj):
             if not isinstance(obj, random.SystemRandom):
                 before = _random_state(obj)
@@ -173,7 +189,7 @@ class Outside:
             if name in sys.modules:  # It may be imported inside the function.
                 self._queue.append((name, sys.modules[name]))
         self._watch_all(f.__name__, lambda: (f.__code__, f.__defaults__, f.__kwdefaults__))
-        self._watch_all(f"an attribute of {f.__name__}", vars(f).values)
+        self._watch_all(f"an attribute of {f.__name__}", functools.partial(_attributes, f))
 
     def _visit_modules(self) -> None:
         """Watch those attributes of the user's modules that any of the code names."""
@@ -199,7 +215,7 @@ class Outside:
             pass  # numba froze the globals of this function itself.
         elif kind.__module__ != "logging":
             if hasattr(obj, "__dict__"):
-                self._watch_all(f"an attribute of {name}", lambda: vars(obj).values())
+                self._watch_all(f"an attribute of {name}", functools.partial(_attributes, obj))
             for base in kind.__mro__:
                 for slot in vars(base).values() if "__slots__" in vars(base) else ():
                     if isinstance(slot, types.MemberDescriptorType):

@@ -16,7 +16,7 @@ from npgrad.compiler.trace import Trace, is_input
 from npgrad.device import named
 from npgrad.dispatch import private
 from npgrad.storage import write
-from npgrad.tree import Tree, skeleton, unflatten
+from npgrad.tree import Tree, extras, skeleton, unflatten
 from npgrad.values import SCALAR_TYPES, Value, is_array, raw, wrap
 
 _INFIX: dict[Any, str] = {
@@ -62,7 +62,12 @@ class _Identity:
 
 
 def _structure(tree: Tree | None) -> Hashable:
-    return tree and (type(tree.container), tree.keys, *map(_structure, tree.children))
+    if tree is None:
+        return None
+    kind: Any = type(tree.container)
+    held = () if kind in (tuple, list, dict) else extras(tree).items()
+    others = [(name, _Identity(value)) for name, value in held]
+    return kind, tree.keys, *map(_structure, tree.children), *others
 
 
 class Program:
@@ -147,7 +152,7 @@ class _Writer:
 
     def compile(self) -> Callable[..., list[Any]]:
         exec(compile("\n".join(self.lines), "<npgrad.jit>", "exec"), self.scope)
-        return self.scope.pop("replay")  # type: ignore[no-any-return]
+        return self.scope.pop("replay")
 
     def constant(self, value: Any) -> str:
         name = self._constant_names.setdefault(id(value), f"c{len(self._constant_names)}")
@@ -173,7 +178,7 @@ class _Writer:
                 if type(parent.value) is np.ndarray and 0 in parent.strides:
                     operands[i] = self.constant(parent.value.copy())
         device = next((p.device for p in step.parents if p.device != "cpu"), None)
-        region = step.options.get("region")
+        region: Any = step.options.get("region")
         if device is not None:
             run, options = self.constant(named(device).run), self.constant(step.options)
             call = f"{run}({self.constant(op)}, [{', '.join(operands)}], {options})"

@@ -32,10 +32,10 @@ def live(steps: Sequence[Step], outputs: Sequence[Step]) -> list[Step]:
     return kept[::-1]
 
 
-def _key(obj: Any) -> Hashable:
+def _key(obj: Any) -> Any:
     """A hashable stand-in for options, equal only if they are interchangeable."""
     if type(obj) in (int, str, type(None)):
-        return obj  # type: ignore[no-any-return]
+        return obj
     if isinstance(obj, tuple | list):
         return (type(obj), *map(_key, obj))
     if isinstance(obj, dict):

@@ -1,7 +1,7 @@
 """A pool for kernels, which release the GIL.
 
 numba's own ``parallel=True`` is avoided: its OpenMP layer kills a forked child, and its workqueue
-layer aborts when two threads call it. A ``SimpleQueue`` hands over in a third of an executor's time.
+layer aborts when two threads call it. A ``SimpleQueue`` hands over faster than an executor.
 """
 
 from __future__ import annotations

@@ -16,7 +16,7 @@ from npgrad.placement import move
 from npgrad.values import PYTHON_NUMBERS, is_array, raw
 
 # What NumPy's reductions pass on for a keyword that was left out.
-NO_VALUE: Any = np._NoValue  # type: ignore[attr-defined]
+NO_VALUE: Any = np._NoValue
 
 
 def as_shape(shape: Any) -> tuple[int, ...]:
@@ -44,7 +44,7 @@ def _sum_vjp(g: Any, x_shape: Any, axis: Any) -> Any:
 
 def _broadcast(x: Any, *, shape: tuple[int, ...]) -> Any:
     if isinstance(x, np.generic) and min(shape, default=0) > 0:  # np.broadcast_to takes 3 µs.
-        return np.ndarray(shape, x.dtype, x, 0, (0,) * len(shape))  # type: ignore[arg-type]
+        return np.ndarray(shape, x.dtype, x, 0, (0,) * len(shape))
     return np.broadcast_to(x, shape)
 
 
@@ -195,7 +195,7 @@ def imag(val: Any) -> Any:
     return _imag(val) if np.iscomplexobj(val) else _zero_part(val)
 
 
-_zero_part = Op("np.imag", lambda x: x.imag)
+_zero_part = Op("np.imag", lambda x: x.imag, view=True)  # Read-only, so a replay must copy it.
 
 
 @composite(np.copy)

@@ -8,7 +8,7 @@ from scipy import special
 from npgrad.define import elementwise
 from npgrad.dispatch import Op
 
-_polygamma = Op(
+_polygamma: Op = Op(
     "scipy.special.polygamma",
     lambda x, *, n: special.polygamma(n, x)[()].astype(np.result_type(x, 1.0)),
     lambda g, x, n: g * _polygamma(x, n=n + 1),
