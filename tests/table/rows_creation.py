@@ -1,4 +1,3 @@
-import io
 import tempfile
 
 import numpy as np
@@ -48,9 +47,9 @@ ROWS = [
     Case(np.fromiter, real(2), via=lambda x: np.fromiter([(x[0], 1), x], (float, 2), like=x)),
     scaled(np.frombuffer, lambda: bytearray(np.array([1.0, 2.0]).tobytes())),
     scaled(np.fromstring, lambda: "1 2", sep=" "),
-    scaled(np.loadtxt, lambda: io.StringIO("1,2"), delimiter=","),
-    scaled(np.genfromtxt, lambda: io.StringIO("1 2")),
-    Case(np.fromfile, real(2), via=from_file),
+    scaled(np.loadtxt, lambda: ["1,2"], delimiter=","),
+    scaled(np.genfromtxt, lambda: ["1 2"]),
+    Case(np.fromfile, real(2), via=from_file, orders=0),  # A jit cannot replay a file.
     *[
         Case(func, each(real(2, 2), real()), precision=3, orders=0)
         for func in (np.array2string, np.array_repr, np.array_str)
