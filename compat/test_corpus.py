@@ -5,7 +5,8 @@ import pytest
 from registry import load
 from run import check, npgrad_tool
 
-TIERS = ("protocol",)
+TIERS = ("protocol", "capture")
+UNCOMPILED = {"autoencoder", "tracer_transport"}  # They change objects that outlive the call.
 CASES = [case for case in load() if case.tier in TIERS]
 
 each_case = pytest.mark.parametrize("case", CASES, ids=lambda case: f"{case.tier}-{case.name}")
@@ -22,5 +23,5 @@ def test_eager(case):
 
 @each_case
 def test_jit(case):
-    tool = npgrad_tool(jit=True, strict=True)
+    tool = npgrad_tool(jit=True, strict=case.name not in UNCOMPILED)
     assert check(case, tool, repeat=True, verbose=True) == ("RIGHT", "")

@@ -5,6 +5,7 @@ The names in ``__all__`` are the public API. The modules behind them are not.
 
 from npgrad import vjp_rules as _vjp_rules  # noqa: F401 - fills the registry
 from npgrad.array import Array
+from npgrad.capture.session import differentiable
 from npgrad.compiler.graph import graph
 from npgrad.compiler.jit import jit
 from npgrad.custom import primitive
@@ -24,6 +25,7 @@ __all__ = [
     "asarray",
     "check_grads",
     "checkpoint",
+    "differentiable",
     "grad",
     "graph",
     "hessian",

@@ -28,7 +28,7 @@ class Masked(Surface):
         self.value, self.used, self.doubts = value, used, doubts
 
     @property
-    def _data(self) -> Any:  # type: ignore[override]
+    def _data(self) -> Any:
         return raw(self.value)
 
     def __len__(self) -> int:
@@ -110,7 +110,7 @@ def all_finite(x: Any) -> bool:
     return bool(np.all(np.isfinite(x)))
 
 
-_share = Op(
+_share: Op = Op(
     "share",
     lambda x, weight: x * weight,
     lambda g, weight: _share(g, weight),
@@ -139,11 +139,11 @@ def distrust(g: Any, where: Any, reason: str) -> Any:
 
 
 def _kink_vjp(g: Any, at: Any, wanted: tuple[bool, ...]) -> tuple[Any, ...]:
-    g = distrust(g, at, "was differentiated again exactly at a kink, where it may not exist")
+    g = distrust(g, at, "was taken exactly at a kink, where no second derivative may exist")
     return g, None, share(np.sum(g), 0.0) if wanted[2] else None
 
 
-_kink = Op("a kink", lambda slope, at, x: slope, joint=_kink_vjp)
+_kink = Op("a slope", lambda slope, at, x: slope, joint=_kink_vjp)
 
 
 def kink(slope: Any, at: Callable[[], Any], *inputs: Any) -> Any:

@@ -4,19 +4,31 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
+from npgrad.capture import session
+from npgrad.capture.calls import replace_callee
 from npgrad.careful import Masked
 from npgrad.cotangents import conjugate, zeros_for
+from npgrad.differences import CentralDifferences, contract
 from npgrad.dispatch import Op, as_array, as_operand, holds_duck
 from npgrad.errors import GradientLostError, NonDifferentiableError, function_name
 from npgrad.exits import observe
 from npgrad.tape import state
 from npgrad.tree import flatten, map_leaves
-from npgrad.values import SCALAR_TYPES, Value, is_array, is_differentiated, raw, snapshot
+from npgrad.values import (
+    SCALAR_TYPES,
+    Value,
+    is_array,
+    is_differentiated,
+    live_nodes,
+    raw,
+    snapshot,
+)
 
 
 class _Call:
@@ -54,7 +66,7 @@ class Primitive:
             raise TypeError(f"primitive takes a function, not a {type(fn).__name__}")
         functools.update_wrapper(self, fn, updated=())
         self._fn, self._name = fn, function_name(fn)
-        self._rules: tuple[Callable[..., Any] | None, ...] | None = None
+        self._rules: Sequence[Callable[..., Any] | None] | None = None
 
     def defvjp(self, *rules: Callable[..., Any] | None) -> Primitive:
         """Give one rule for each positional argument, or ``None`` where there is no derivative.
@@ -74,6 +86,19 @@ class Primitive:
         self._rules = rules
         return self
 
+    def defvjp_numeric(self) -> Primitive:
+        """Differentiate by central differences, for a black box: two calls for each element.
+
+        Expect about ten correct digits from a smooth float64 function, and fewer at each order.
+        """
+        self._rules = _NumericRules(self._fn)
+        return self
+
+    def register(self) -> Primitive:
+        """Use this primitive wherever captured code calls its function, for this process."""
+        replace_callee(self._fn, self)
+        return self
+
     @functools.cached_property
     def _op(self) -> Op:
         def run(*arrays: Any, call: _Call) -> Any:
@@ -88,7 +113,7 @@ class Primitive:
 
     def _reachable(self) -> tuple[Any, ...]:
         """The user's objects that a trace depends on. The function itself runs on each replay."""
-        return self._rules or ()
+        return (self._rules,)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_op"}
@@ -159,7 +184,7 @@ class Primitive:
             g, out = tuple(filled), tuple(map(_own, outs))
             if not call.returns_tuple:
                 g, out = g[0], out[0]
-            gradient = self._rule(place)(g, out, *args, **kwargs)
+            gradient = _call_rule(self._rule(place), (g, out, *args), kwargs)
             return conjugate(_own(self._fitting(gradient, place, x)))
 
         def carefully(place: Any, x: Any) -> Any:
@@ -201,6 +226,34 @@ class Primitive:
                 f"{np.shape(x)}. If the argument was broadcast, sum over those axes."
             )
         return gradient
+
+
+def _call_rule(rule: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """A rule that is itself differentiated or traced is the user's code like any other."""
+    leaves = flatten(args)[0]
+    if any(map(live_nodes, leaves)) and not any(isinstance(x, Masked) for x in leaves):
+        return session.run(rule, args, kwargs)
+    return rule(*args, **kwargs)
+
+
+class _NumericRules(Sequence[Callable[..., Any]]):
+    """For each argument, ``g`` contracted with sensitivities, so that forward mode works too."""
+
+    def __init__(self, fn: Callable[..., Any]) -> None:
+        self._fn = fn
+
+    def __len__(self) -> int:
+        return sys.maxsize
+
+    def __getitem__(self, place: Any) -> Any:
+        # A black box in turn, which is what gives the higher orders.
+        sensitivities = Primitive(CentralDifferences(self._fn, place)).defvjp_numeric()
+
+        def rule(g: Any, out: Any, /, *args: Any, **kwargs: Any) -> Any:
+            gs = g if isinstance(g, tuple) else (g,)
+            return contract(gs, sensitivities(*args, **kwargs), np.iscomplexobj(args[place]))
+
+        return rule
 
 
 def _positional_range(fn: Callable[..., Any]) -> tuple[int, float]:

@@ -11,7 +11,7 @@ import numpy as np
 from npgrad.device import CPU, device_of
 from npgrad.dispatch import Op, apply
 from npgrad.errors import NonDifferentiableError, function_name
-from npgrad.exits import observe
+from npgrad.exits import observe, remember
 from npgrad.registry import register
 from npgrad.rules import Rule, parameters
 from npgrad.storage import deliver
@@ -145,10 +145,11 @@ def call_untracked(func: Callable[..., Any], reason: str, /, *args: Any, **kwarg
     name = function_name(func)
     arrays = arrays_in((args, kwargs))
     if any(is_differentiated(x) or not isinstance(x, Value) for x in arrays if isinstance(x, Duck)):
-        raise NonDifferentiableError(
+        error = NonDifferentiableError(
             f"{name} cannot be differentiated: {reason}.\nIf its arguments are constants, pass "
             "them through npgrad.stop_gradient; to supply a rule, wrap it with npgrad.primitive."
         )
+        raise remember(error)
 
     def hand_over(x: Any) -> Any:
         data = observe(x, f"was passed to {name}")

@@ -62,4 +62,6 @@ def function_name(func: object) -> str:
     module = getattr(func, "__module__", None) or ""
     if module.partition(".")[0] == "numpy":
         return f"np{module.removeprefix('numpy')}.{name}"
+    if isinstance(func, np.ufunc) and getattr(sys.modules.get("scipy.special"), name, 0) is func:
+        return f"scipy.special.{name}"
     return str(name)

@@ -6,7 +6,7 @@ from typing import Any
 
 from npgrad.device import CPU, device_of
 from npgrad.errors import GradientLostError, describe_type
-from npgrad.tape import AMBIENT, Tape, in_transform
+from npgrad.tape import in_transform, state
 from npgrad.values import Value, is_array, is_differentiated, link_of, live_nodes, raw
 
 TEXT = "was turned into text"
@@ -28,15 +28,14 @@ def refuse_loss(x: Any, how: str, remedy: str = "") -> Any:
         f"a {describe_type(raw(x))} value that is being differentiated {how}, which drops its "
         f"gradient.\n{remedy + ' ' if remedy else ''}If the value is a constant, use {way_off}."
     )
-    remember(error, x)
-    raise error
+    raise remember(error)
 
 
-def remember(error: Exception, x: Any) -> None:
-    """Have the transforms that track ``x`` raise a refusal again if their function swallows it."""
-    for node in live_nodes(x):
-        if isinstance(node.level, Tape) and node.level is not AMBIENT:
-            node.level.refusal = node.level.refusal or error
+def remember(error: Exception) -> Exception:
+    """Have the running call raise a refusal again at its end, if the user's code swallows it."""
+    if state.capture is not None and state.capture.refusal is None:
+        state.capture.refusal = error
+    return error
 
 
 def lend(x: Value, how: str, remedy: str = "") -> Any:

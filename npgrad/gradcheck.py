@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from npgrad.capture import session
 from npgrad.cotangents import beside
 from npgrad.dispatch import as_array
 from npgrad.linearize import is_numeric
@@ -42,7 +43,8 @@ def check_grads(f: Callable[..., Any], *args: Any, order: int = 2) -> None:
 
     def flat(xs: list[Any]) -> Any:
         given = dict(zip(varied, xs, strict=True))
-        return f(*unflatten(tree, [given.get(i, leaf) for i, leaf in enumerate(leaves)]))
+        arguments = unflatten(tree, [given.get(i, leaf) for i, leaf in enumerate(leaves)])
+        return session.run(f, arguments, {}, tape_outlives=False)
 
     def placed(xs: list[Any]) -> list[Any]:
         pairs = zip(xs, varied, strict=True)

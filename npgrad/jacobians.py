@@ -11,6 +11,7 @@ import numpy as np
 from npgrad.cotangents import beside, conjugate, dtype_of, zeros_for
 from npgrad.errors import GradientWarning, NonDifferentiableError
 from npgrad.linearize import Linearization, Pushforward, hand_back, is_numeric
+from npgrad.tape import state
 from npgrad.transforms import Argnums, Transformed, grad
 from npgrad.tree import unflatten
 from npgrad.values import Value, raw
@@ -63,11 +64,15 @@ def _try_forward(call: Linearization) -> Pushforward | None:
     # Recording the pullback costs about as much as three more columns.
     if columns + 3 >= rows or any(_is_complex(x) for x in call.inputs):
         return None
+    session = state.capture
+    refusal = session and session.refusal
     try:
         return Pushforward(call)
     except GradientWarning:
         raise
     except Exception:  # noqa: BLE001 - a user's rule may hand g to anything; reverse mode decides.
+        if session:
+            session.refusal = refusal
         return None
 
 

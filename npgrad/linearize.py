@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 
 from npgrad.backward import Seed, backpropagate
+from npgrad.capture import session
+from npgrad.capture.tables import is_table, labelled
 from npgrad.cotangents import conjugate, zeros_for
 from npgrad.device import CPU, device_of
 from npgrad.dispatch import as_operand
@@ -35,7 +37,11 @@ def _track(x: Any, tape: Tape) -> Value:
     elif is_array(raw(x)):
         x = x.copy("K")
     outer = tuple(node for node in nodes_of(x) if node.level.active)
-    return wrap(raw(x), (*outer, tape.input(raw(x))))  # type: ignore[no-any-return]
+    return wrap(raw(x), (*outer, tape.input(raw(x))))
+
+
+def _as_given(x: Value, given: Any) -> Any:
+    return labelled(x, given) if is_table(given) else x
 
 
 def hand_back(x: Any, as_array: bool) -> Any:
@@ -54,8 +60,12 @@ class Linearization:
         kwargs: dict[str, Any],
         chosen: Sequence[int],
         names: Sequence[str],
+        outlives: bool = False,
     ) -> None:
-        """Call ``f``, tracking the ``chosen`` arguments, which errors call by ``names``."""
+        """Call ``f``, tracking the ``chosen`` arguments, which errors call by ``names``.
+
+        If the record ``outlives`` the transform, it lasts as long as this object does.
+        """
         self.tape = tape = Tape()
         self.given, self.tree = flatten(tuple([args[i] for i in chosen]))
         self.inputs = [self._input(i, leaf, names) for i, leaf in enumerate(self.given)]
@@ -63,20 +73,21 @@ class Linearization:
         self.wraps = any(isinstance(leaf, Value) for leaf in self.given)
         # New handles, since ``f`` may reshape or overwrite the ones that it gets.
         leaves = [
-            given if x is None else wrap(x._data, x._nodes)
+            given if x is None else _as_given(wrap(x._data, x._nodes), given)
             for given, x in zip(self.given, self.inputs, strict=True)
         ]
         tracked = dict(zip(chosen, unflatten(self.tree, leaves), strict=True))
         state.transforms += 1
         try:
-            self.result = f(*[tracked.get(i, arg) for i, arg in enumerate(args)], **kwargs)
-            if tape.refusal is not None:
-                raise tape.refusal
+            arguments = [tracked.get(i, arg) for i, arg in enumerate(args)]
+            self.result = session.run(f, arguments, kwargs, tape_outlives=outlives)
         except BaseException:
             self.__exit__()
             raise
         finally:
             state.transforms -= 1
+        if outlives:
+            weakref.finalize(self, tape.release).atexit = False
 
     def __enter__(self) -> Linearization:
         return self
@@ -84,10 +95,6 @@ class Linearization:
     def __exit__(self, *exception: object) -> None:
         self.tape.active = False
         self.tape.release()
-
-    def outlive(self) -> None:
-        """Keep the record for as long as this object lives, and no longer."""
-        weakref.finalize(self, self.tape.release).atexit = False
 
     def _input(self, i: int, leaf: Any, names: Sequence[str]) -> Any:
         try:
@@ -124,7 +131,7 @@ class Linearization:
             if not isinstance(y, Value):
                 return y
             # A copy, since a rule may have saved the memory or the user's code may hold it.
-            return hand_back(y.copy("K") if is_array(y._data) else y, self.wraps)
+            return hand_back(as_operand(y).copy("K") if is_array(y._data) else y, self.wraps)
 
         return map_leaves(convert, nest)
 

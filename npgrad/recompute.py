@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from npgrad.capture import session
 from npgrad.errors import function_name
 from npgrad.tape import AMBIENT, Node, Output, Tape, next_order, node_on, recording, state
-from npgrad.transforms import Transformed
 from npgrad.tree import flatten, unflatten
 from npgrad.values import (
     Value,
@@ -25,6 +25,7 @@ from npgrad.values import (
     snapshot,
     wrap,
 )
+from npgrad.wrapper import Wrapper
 
 
 def _frozen(x: Any) -> Any:
@@ -70,7 +71,7 @@ class _Recomputation:
         start = next_order()
         assert isinstance(node.level, Tape)
         with _reopened(node.level), np.errstate(all="ignore"):
-            outputs = flatten(f(*args, **kwargs))[0]
+            outputs = flatten(session.run(f, args, kwargs))[0]
             sinks = [node_on(node.level, y) for y in outputs]
         # A closed-over view may keep a node that it got during the first run.
         read = _sources(sinks, lambda order: order < start or node.order < order < first_start)
@@ -110,12 +111,12 @@ def _aliased(tape: Tape, start: int, values: list[Any]) -> set[int]:
     }
 
 
-class _Checkpoint(Transformed):
+class _Checkpoint(Wrapper):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         leaves, tree = flatten((args, kwargs))
         before = [_frozen(x) for x in leaves]
         start = next_order()
-        result = self._f(*args, **kwargs)
+        result = session.run(self._f, args, kwargs, tape_outlives=state.capture is None)
         outputs, out_tree = flatten(result)
         levels = [n.level for y in outputs for n in live_nodes(y) if n.order < start]
         tape = max(levels, key=lambda level: level.rank, default=None)

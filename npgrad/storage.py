@@ -89,7 +89,7 @@ def is_view(x: Value) -> bool:
 def _window(x: Value, link: Link) -> tuple[Any, str | None]:
     if link.window is None:
         link.window = find_window(link.storage.data, x._data)
-    return link.window  # type: ignore[no-any-return]
+    return link.window
 
 
 def root_of(link: Link) -> Value:
@@ -125,10 +125,11 @@ def _locate(x: Value, index: tuple[Any, ...], arrays: list[Any]) -> tuple[Region
 
 def read(x: Any, index: Any) -> Any:
     """``x[index]``."""
+    arrays: list[Any]
     if type(index) is int:
         static, arrays = (index,), []
     else:
-        static, arrays = split_index(index, x.ndim)  # type: ignore[assignment]
+        static, arrays = split_index(index, x.ndim)
     link = getattr(x, "_link", None)
     if link is not None and x._data is not link.storage.data and link.storage.nodes:
         # Straight from the root: the view's own cotangent would cost its full size.
@@ -217,6 +218,9 @@ def write(x: Any, index: Any, value: Any, op: Op = put) -> None:
         nodes = tuple(sorted((*nodes, leaf), key=lambda node: node.level.rank))
     storage.nodes = nodes
     storage.version += 1
+    if storage.mirror is not None:
+        is_constant = op is put and not any(map(live_nodes, (value, *arrays)))
+        storage.mirror.follow(region, arrays, is_constant)
 
 
 def _is_same_view(x: Value, index: tuple[Any, ...], value: Any) -> bool:

@@ -25,7 +25,9 @@ def can_combine(other: Any) -> bool:
     kind = type(other)
     if kind in SCALAR_TYPES or isinstance(other, Duck | np.ndarray | list | tuple | range):
         return True
-    if hasattr(kind, "__pandas_priority__") or device_of(other).name != "cpu":
+    if hasattr(kind, "__pandas_priority__"):
+        return bool(kind.__pandas_priority__ < Surface.__pandas_priority__)
+    if device_of(other).name != "cpu":
         return True
     if hasattr(kind, "__array_ufunc__"):
         return False

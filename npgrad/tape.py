@@ -35,6 +35,7 @@ class _ThreadState(threading.local):
     transforms = 0  # How many transforms are running their function in this thread.
     recording = True  # False under no_grad.
     trace: Any = None  # The level of the jit that is tracing, if one is.
+    capture: Any = None  # The session of the outermost captured call.
 
 
 state = _ThreadState()
@@ -130,7 +131,6 @@ class Tape(Level):
         self.active = True
         # Only so that values which outlive the level can let go; order comes from the nodes.
         self.nodes: list[Node] | None = []
-        self.refusal: Exception | None = None  # Raised again if the user's code swallows it.
 
     def input(self, data: Any) -> Node:
         """A node for a value that is differentiated with respect to."""
@@ -142,7 +142,6 @@ class Tape(Level):
             node.saved = None
             node.parents = ()
         self.nodes = None
-        self.refusal = None
 
     def record(
         self,
@@ -205,7 +204,8 @@ class Tape(Level):
     def keep_plain(self, data: Any, node: Node, slot: int) -> Any:
         """Save a plain operand, which the user may overwrite."""
         if type(data) is np.ndarray:
-            return snapshot(data)
+            session = state.capture if self is not AMBIENT else None
+            return data if session and session.borrow(data, node, slot) else snapshot(data)
         return wrap(snapshot(data)) if is_array(data) else data
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -15,19 +14,16 @@ from npgrad.linearize import Linearization, Pushforward, deliver_like, hand_back
 from npgrad.tape import in_transform, state
 from npgrad.tree import flatten_like, map_leaves, paths, unflatten
 from npgrad.values import Value, snapshot
+from npgrad.wrapper import Wrapper
 
 Argnums = int | Sequence[int]
 
 
-class Transformed:
-    """A function made by a transform. It is a class so that it can be pickled."""
+class Transformed(Wrapper):
+    """A function that differentiates another in some of its arguments."""
 
     def __init__(self, f: Callable[..., Any], argnums: Argnums = 0) -> None:
-        if not callable(f):
-            raise TypeError(f"a transform takes a function, not a {type(f).__name__}")
-        functools.update_wrapper(self, f, updated=())
-        del self.__wrapped__  # type: ignore[attr-defined]  # Its signature may differ.
-        self._f = f
+        super().__init__(f)
         self._single = not isinstance(argnums, Sequence)
         self._argnums: tuple[Any, ...] = (
             tuple(argnums) if isinstance(argnums, Sequence) else (argnums,)
@@ -37,16 +33,6 @@ class Transformed:
                 "argnums has to be the position of an argument, or a tuple of positions. "
                 "The arguments themselves go into the next call, as in grad(f)(x)."
             )
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        raise NotImplementedError
-
-    def _reachable(self) -> tuple[Any, ...]:
-        """The user's objects that a call depends on, for ``jit`` to watch."""
-        return (self._f,)
-
-    def __get__(self, instance: Any, owner: type | None = None) -> Any:
-        return self if instance is None else functools.partial(self, instance)
 
     def _record(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Linearization:
         """Call the function, tracking the chosen arguments."""
@@ -121,9 +107,9 @@ def value_and_grad(f: Callable[..., Any], argnums: Argnums = 0, *, has_aux: bool
     return _Gradient(f, argnums, has_aux, value=True)
 
 
-def _record_all(f: Callable[..., Any], args: Sequence[Any]) -> Linearization:
+def _record_all(f: Callable[..., Any], args: Sequence[Any], outlives: bool) -> Linearization:
     chosen = range(len(args))
-    return Linearization(f, tuple(args), {}, chosen, [f"argument {i}" for i in chosen])
+    return Linearization(f, tuple(args), {}, chosen, [f"argument {i}" for i in chosen], outlives)
 
 
 def _directions(given: Any, tree: Any, values: Sequence[Any], what: str) -> list[Any]:
@@ -141,13 +127,12 @@ def vjp(f: Callable[..., Any], *args: Any) -> tuple[Any, Callable[[Any], tuple[A
     ``pullback(g)`` takes the gradient of a loss in the value, and gives a tuple with the gradient
     in each argument. It can be called any number of times.
     """
-    call = _record_all(f, args)
+    call = _record_all(f, args, outlives=True)
     value = call.finish(call.result)
-    call.outlive()
 
     def pullback(g: Any) -> tuple[Any, ...]:
         gs = _directions(g, call.out_tree, call.outputs, "the cotangent")
-        return call.gradients(call.pull([g if g is None else conjugate(g) for g in gs]))  # type: ignore[no-any-return]
+        return call.gradients(call.pull([g if g is None else conjugate(g) for g in gs]))
 
     return value, pullback
 
@@ -156,7 +141,7 @@ def jvp(f: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any]) 
     """The value of ``f(*primals)``, and its derivative in the direction ``tangents``."""
     if not isinstance(primals, tuple | list) or not isinstance(tangents, tuple | list):
         raise TypeError("jvp takes tuples, with one entry for each argument: jvp(f, (x,), (v,))")
-    with _record_all(f, primals) as call:
+    with _record_all(f, primals, outlives=False) as call:
         value = call.finish(call.result)
         pushed = Pushforward(call).push(_directions(tangents, call.tree, call.inputs, "tangents"))
         leaves = [

@@ -43,7 +43,7 @@ class Value(Duck):
 class Storage:
     """The memory that an array shares with its views, and who depends on its contents."""
 
-    __slots__ = ("data", "exposed", "lent", "limit", "nodes", "savers", "version")
+    __slots__ = ("data", "exposed", "lent", "limit", "mirror", "nodes", "savers", "version")
 
     def __init__(self, data: Any, nodes: tuple[Node, ...]) -> None:
         self.data = data
@@ -53,6 +53,7 @@ class Storage:
         self.lent = False  # That plain array was handed out unasked, by ``__array__``.
         self.savers: list[tuple[ref[Node], int]] = []
         self.limit = 64
+        self.mirror: Any = None  # If this is the shadow of a plain buffer: told of each write.
 
     def watch(self, node: Node, slot: int) -> None:
         """Note that ``node.saved[slot]`` is a view of this memory."""

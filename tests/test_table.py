@@ -38,15 +38,15 @@ def assert_all_close(got, want, dtype):
 
 
 def inexact_parts(result):
-    parts = flatten(result)[0]
-    return [y for y in parts if hasattr(y, "dtype") and hasattr(y, "sum") and y.dtype.kind in "fc"]
+    numbers = [y for y in flatten(result)[0] if hasattr(y, "real") and not isinstance(y, type)]
+    return [y for y in numbers if np.result_type(getattr(y, "dtype", y)).kind in "fc"]
 
 
 def scalar_loss(row):
     def loss(xs):
         total = 0.0
         for y in inexact_parts(row(*xs)):
-            weights = np.cos(1.0 + np.arange(y.size)).reshape(y.shape)
+            weights = np.cos(1.0 + np.arange(np.size(y))).reshape(np.shape(y))
             phase = 1 + 2j if np.iscomplexobj(y) else 1
             total = total + np.sum(np.real(y * (phase * weights)))
         return total
@@ -85,7 +85,8 @@ def check_derivatives(row, dtype):
         wide = npgrad.grad(loss)([x.astype(np.result_type(x, np.float64)) for x in xs])
         assert_all_close(gradient, [g.astype(dtype) for g in wide], dtype)
         return
-    npgrad.check_grads(lambda *xs: inexact_parts(row(*xs)), *xs, order=row.order)
+    if inexact_parts(row(*xs)):
+        npgrad.check_grads(lambda *xs: inexact_parts(row(*xs)), *xs, order=row.order)
 
     tangents = [np.sin(2.0 + np.arange(x.size)).reshape(x.shape).astype(dtype) for x in xs]
     slope = sum(np.vdot(g, t).real for g, t in zip(gradient, tangents, strict=True))
@@ -98,6 +99,8 @@ def check_derivatives(row, dtype):
 
 
 def check_device(row, dtype):
+    if row.host_only:
+        return
     xs, function = row.inputs(dtype), npgrad.value_and_grad(scalar_loss(row))
     moved = [npgrad.asarray(x, device=standin.NAME) for x in xs]
     got = function(moved)

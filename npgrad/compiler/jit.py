@@ -6,15 +6,18 @@ import threading
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from npgrad.capture import session
 from npgrad.compiler.outside import Outside, global_random_state
 from npgrad.compiler.program import Program, signature
 from npgrad.compiler.simplify import simplify
 from npgrad.compiler.trace import Constants, Trace, is_input
 from npgrad.errors import function_name, warn
 from npgrad.tape import AMBIENT, state
-from npgrad.transforms import Transformed
-from npgrad.tree import flatten
+from npgrad.tree import extras, flatten
 from npgrad.values import Value, nodes_of
+from npgrad.wrapper import Wrapper
 
 MAX_SIGNATURES = 16
 MAX_VARIANTS = 4  # For one signature: ways through the data-dependent branches.
@@ -26,7 +29,7 @@ class _Variant(NamedTuple):
     program: Program
 
 
-class _Compiled(Transformed):
+class _Compiled(Wrapper):
     def __init__(self, f: Callable[..., Any], strict: bool) -> None:
         super().__init__(f)
         self._strict = strict
@@ -40,9 +43,12 @@ class _Compiled(Transformed):
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         leaves, tree = flatten((args, kwargs))
-        if state.transforms or state.trace or self._obstacle or any(map(_is_tracked, leaves)):
-            return self._f(*args, **kwargs)  # An outer level has to see each operation.
-        key = signature(leaves, tree)
+        if state.capture or state.transforms or any(map(_is_tracked, leaves)):
+            # An outer level has to see each operation.
+            return session.run(self._f, args, kwargs, tape_outlives=state.capture is None)
+        if self._obstacle:
+            return self._f(*args, **kwargs)
+        key = signature(leaves, tree), "raise" in np.geterr().values()
         for variant in self._variants.get(key, ()):
             if variant.outside.changed() is None:
                 try:
@@ -66,6 +72,7 @@ class _Compiled(Transformed):
             self._give_up(outside.obstacle)
             return self._f(*args, **kwargs)
         trace, draws = Trace(constants), global_random_state()
+        trace.outside = outside.arrays
         result = trace.run(self._f, args, kwargs)
         if trace.obstacle:
             self._give_up(trace.obstacle)
@@ -108,7 +115,7 @@ def _outside_arguments(args: Any, kwargs: Any) -> list[Any]:
     found, trees = [leaf for leaf in leaves if not is_input(leaf)], [tree]
     while trees:
         if (tree := trees.pop()) is not None:
-            found.append(type(tree.container))
+            found += [type(tree.container), *extras(tree).values()]
             trees += tree.children
     return found
 

@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from npgrad.capture import session
 from npgrad.compiler.steps import Step, expect_type, expect_value, pick, same_bits
 from npgrad.dispatch import Op
 from npgrad.errors import describe_site, describe_type, user_site
 from npgrad.exits import TEXT
 from npgrad.tape import Level, node_on, state
-from npgrad.tree import flatten, unflatten
+from npgrad.tree import flatten, is_changed, unflatten, write_back
 from npgrad.values import SCALAR_TYPES, Value, is_array, link_of, raw, snapshot, wrap
 
 
@@ -67,6 +68,7 @@ class Trace(Level):
         self.obstacle: str | None = None  # Why the function cannot be replayed.
         self.reusable = True  # False if only this call cannot.
         self._constants = constants or Constants()
+        self.outside: Sequence[Any] = ()  # The arrays that existed before the call.
         self._lent: list[tuple[Any, Any]] = []
 
     def run(self, f: Callable[..., Any], args: Any, kwargs: Any) -> Any:
@@ -76,10 +78,11 @@ class Trace(Level):
         traced = [x for x, leaf in zip(handles, leaves, strict=True) if x is not leaf]
         storages = [link_of(x).storage for x in traced]
         args, kwargs = unflatten(tree, handles)
+        copied = flatten((args, kwargs))[1]
         state.trace = self
         try:
-            results, self.tree = flatten(f(*args, **kwargs))
-            self._check_side_effects(handles, flatten((args, kwargs))[0])
+            results, self.tree = flatten(session.run(f, args, kwargs))
+            self._check_side_effects(is_changed(copied, handles))
             # What is not an array or a number is the same on every replay.
             self.fixed = {i: y for i, y in enumerate(results) if not _is_data(y)}
             for y in self.fixed.values():
@@ -92,9 +95,12 @@ class Trace(Level):
             ]
         finally:
             state.trace, self.active = None, False
+            if is_changed(copied, handles):
+                given = {id(x): leaf for x, leaf in zip(handles, leaves, strict=True)}
+                write_back(tree, copied, lambda x: given.get(id(x), x if _on_tape(x) else raw(x)))
         wraps = any(isinstance(leaf, Value) for leaf in leaves)
         self.wrapped = [wraps and isinstance(y, Value) for y in results]
-        plain = [y if isinstance(y, Value) and _on_tape(y) else raw(y) for y in results]
+        plain = [y if _on_tape(y) else raw(y) for y in results]
         pairs = zip(plain, self.wrapped, strict=True)
         return unflatten(
             self.tree, [wrap(snapshot(y)) if w and y is raw(y) else y for y, w in pairs]
@@ -109,10 +115,8 @@ class Trace(Level):
             link_of(leaf).storage.protect()
         return wrap(data, (step,))  # type: ignore[arg-type]
 
-    def _check_side_effects(self, before: list[Any], after: list[Any]) -> None:
-        if len(before) != len(after) or any(
-            a is not b for a, b in zip(before, after, strict=False)
-        ):
+    def _check_side_effects(self, changed_container: bool) -> None:
+        if changed_container:
             self.abandon("it changes a container that it was given")
         if not all(same_bits(data, copy) for data, copy in self._lent):
             self.abandon("it changes an array after converting it to a plain ndarray")
@@ -143,6 +147,8 @@ class Trace(Level):
         options: dict[str, Any],
         outs: Sequence[Value],
     ) -> None:
+        if "raise" in np.geterr().values():
+            self.abandon("NumPy is set to raise floating-point errors, which a replay would miss")
         sources = [
             parent or self.constant(data) for parent, data in zip(parents, raws, strict=True)
         ]
@@ -155,7 +161,7 @@ class Trace(Level):
             if dynamic:
                 expected = {"kind": node.kind, "shape": node.shape, "dtype": node.dtype}
                 node = self._add(expect_type, (node,), expected, out._data)
-            out._nodes += (node,)  # type: ignore[assignment]
+            out._nodes += (node,)  # type: ignore[operator]
 
     def escape(self, value: Value, node: Any, how: str) -> None:
         if how is TEXT or node.dtype.kind in "fc":
@@ -173,6 +179,11 @@ class Trace(Level):
         self.obstacle = self.obstacle or f"at {describe_site(site)}, {reason}"
         self.active = False
 
+    def note_write(self, buffer: Any) -> None:
+        """Called before a plain buffer takes its first traced value."""
+        if any(isinstance(x, np.ndarray) and np.may_share_memory(x, buffer) for x in self.outside):
+            self.abandon("it writes into an array that existed before the call")
+
     def discard(self) -> None:
         """Do not replay this call, which issued a warning; another call may be fine."""
         self.reusable = False
@@ -182,5 +193,5 @@ def _is_data(leaf: Any) -> bool:
     return isinstance(leaf, Value) or type(leaf) in SCALAR_TYPES or is_input(leaf)
 
 
-def _on_tape(y: Value) -> bool:
-    return any(node.level.active for node in y._nodes)
+def _on_tape(y: Any) -> bool:
+    return isinstance(y, Value) and any(node.level.active for node in y._nodes)

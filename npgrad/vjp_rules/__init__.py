@@ -6,7 +6,7 @@ from pkgutil import iter_modules
 from npgrad.registry import register_lazily
 
 # These wait for the user's own import, so that ``import npgrad`` stays light.
-_LAZY = {"fft": "numpy.fft", "polynomial": "numpy.polynomial"}
+_LAZY = {"random": "numpy.random", "fft": "numpy.fft", "polynomial": "numpy.polynomial"}
 _LAZY |= {"strings": "numpy.strings", "records": "numpy.lib.recfunctions"}
 
 for _module in iter_modules(__path__):

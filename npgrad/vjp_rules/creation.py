@@ -185,9 +185,19 @@ for _loader in _FROM_BYTES:
     register(_loader, "constant", functools.partial(_load, _loader))
 
 
+def _as_size(x: Any) -> Any:
+    return int(x) if type(raw(x)) is int else x
+
+
 def _create(func: Any, /, *args: Any, like: Any = None, device: Any = None, **kwargs: Any) -> Any:
     reason = "its arguments are sizes, which have no derivative"
-    return _placed(call_untracked(func, reason, *args, **kwargs), like, device)
+    # A tracked Python int works as a size, but the start and the step of a range are values.
+    sizes = slice(min(len(args), 2) - 1, 2) if func is np.arange else slice(None)
+    given = list(args)
+    given[sizes] = replace_arrays(given[sizes], _as_size)
+    for name in kwargs.keys() - {"start", "step"}:
+        kwargs[name] = replace_arrays(kwargs[name], _as_size)
+    return _placed(call_untracked(func, reason, *given, **kwargs), like, device)
 
 
 _FROM_SIZES = (np.zeros, np.ones, np.empty, np.eye, np.identity, np.tri, np.arange)

@@ -49,6 +49,7 @@ elementwise(np.arctanh, lambda g, x: g / ((1 - x) * (1 + x)))
 elementwise(np.arcsinh, lambda g, out: g / np.cosh(out))
 elementwise(np.arctan, lambda g, x: g / (1 + x * x))
 
+_ufunc: np.ufunc
 for _ufunc in (np.deg2rad, np.radians):
     elementwise(_ufunc, lambda g: g * (math.pi / 180), linear=True)
 for _ufunc in (np.rad2deg, np.degrees):
@@ -67,14 +68,14 @@ elementwise(
 )
 
 
-def _hypot_slope(x: Any, out: Any) -> Any:
+def hypot_slope(x: Any, out: Any) -> Any:
     return kink(x / np.where(out == 0, 1, out), lambda: out == 0, out)
 
 
 elementwise(
     np.hypot,
-    lambda g, x, out: g * _hypot_slope(x, out),
-    lambda g, y, out: g * _hypot_slope(y, out),
+    lambda g, x, out: g * hypot_slope(x, out),
+    lambda g, y, out: g * hypot_slope(y, out),
 )
 
 

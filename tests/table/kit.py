@@ -93,6 +93,7 @@ class Row:
     kwargs: dict
     dtypes: tuple
     order: int
+    host_only: bool
     name: str = field(init=False)
 
     def __post_init__(self):
@@ -117,7 +118,7 @@ class Row:
         return self.via(*args, **kwargs)
 
 
-def Case(func, *args, via=None, dtypes=FLOAT, orders=2, **kwargs):
+def Case(func, *args, via=None, dtypes=FLOAT, orders=2, host_only=False, **kwargs):
     """Rows that hold ``func(*args, **kwargs)`` against NumPy and against finite differences.
 
     Args:
@@ -125,6 +126,7 @@ def Case(func, *args, via=None, dtypes=FLOAT, orders=2, **kwargs):
         via: What to call in its place, for a function that writes or whose result needs
             reducing to something unique (the signs of eigenvectors).
         orders: Up to which order derivatives are checked.
+        host_only: The function takes no array of another device.
     """
     if via is None:
         via = getattr(*func) if isinstance(func, tuple) else func
@@ -132,7 +134,7 @@ def Case(func, *args, via=None, dtypes=FLOAT, orders=2, **kwargs):
     rows = []
     for picked in itertools.product(*choices):
         keywords = dict(zip(kwargs, picked[len(args) :], strict=True))
-        rows.append(Row(func, via, picked[: len(args)], keywords, dtypes, orders))
+        rows.append(Row(func, via, picked[: len(args)], keywords, dtypes, orders, host_only))
     return rows
 
 

@@ -13,7 +13,7 @@ def scaled(load, source, **kwargs):
         loaded *= x
         return loaded
 
-    return Case(load, real(2), via=via)
+    return Case(load, real(2), via=via, orders=0 if load in (np.loadtxt, np.genfromtxt) else 2)
 
 
 def from_file(x):

@@ -25,7 +25,7 @@ def test_a_scalar_is_not_a_sequence():
 
 def test_sparse_matrix_times_tracked_vector_is_refused():
     m = sparse.csr_array(np.array([[0.0, 2.0], [3.0, 4.0]]))
-    with pytest.raises(npgrad.GradientLostError, match="plain ndarray"):
+    with pytest.raises(npgrad.GradientLostError, match="csr_matvec"):
         npgrad.grad(lambda x: np.sum(m @ x) + x[0])(np.ones(2))
 
 

@@ -1,0 +1,259 @@
+"""The hook on calls: given a callee and its arguments, what to call in its place."""
+
+from __future__ import annotations
+
+import functools
+from collections import deque
+from collections.abc import Callable
+from types import BuiltinFunctionType, FunctionType, MethodType
+from typing import Any
+
+import numpy as np
+
+from npgrad import registry
+from npgrad.capture import numpy_calls
+from npgrad.capture.buffers import (
+    ADOPTED,
+    INERT,
+    any_involved,
+    involved,
+    is_tracked,
+)
+from npgrad.capture.compiled import call_compiled, release_loans
+from npgrad.capture.entering import is_entered, owner, owner_of_module, special_method, twin
+from npgrad.capture.tables import Labelled, is_table
+from npgrad.errors import function_name
+from npgrad.tape import state
+
+ndarray = np.ndarray
+Chooser = Callable[[Any, tuple[Any, ...]], Any]
+
+# For particular callees, by id: given the callee and the values of its arguments, what to call.
+CHOOSERS: dict[int, Chooser] = {}
+_kept_alive: list[Any] = []
+_CONTAINERS = (list, dict, deque, set, tuple)
+_TEXT = {"logging", "json", "pprint", "warnings", "_warnings", "csv", "_csv"}
+# What a replay would not repeat.
+_IMPURE = {"time", "posix", "nt", "os", "io", "_io", "datetime", "secrets", "uuid", "pathlib"}
+
+
+def choose_for(*callees: Any) -> Callable[[Chooser], Chooser]:
+    """Register a chooser for these callees."""
+
+    def decorate(chooser: Chooser) -> Chooser:
+        _kept_alive.extend(callees)
+        CHOOSERS.update({id(f): chooser for f in callees})
+        return chooser
+
+    return decorate
+
+
+def replace_callee(f: Any, replacement: Any) -> None:
+    """Have captured code call ``replacement``, which takes an ``Array``, in place of ``f``."""
+    shadowed = functools.partial(numpy_calls.call_with_shadows, replacement)
+    choose_for(f)(lambda f, args: shadowed if any_involved(args) else _compiled(f, args))
+
+
+def callee(f: Any, *args: Any) -> Any:
+    """What to call in place of ``f``. ``args`` are the values of all arguments, keywords too."""
+    return (CHOOSERS.get(id(f)) or _BY_TYPE.get(type(f), _other))(f, args)
+
+
+def callee_of_star(f: Any, args: Any, kwargs: Any = None) -> Any:
+    """``callee``, for a call with ``*args`` or ``**kwargs``."""
+    if type(args) is not tuple:
+        return f  # Python is about to say that it cannot be unpacked.
+    return callee(f, *args, *kwargs.values()) if kwargs else callee(f, *args)
+
+
+def call(f: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Call ``f`` as captured code would."""
+    return callee(f, *args, *kwargs.values())(*args, **kwargs)
+
+
+def entered(f: Any) -> Any:
+    """``f`` for use as a callback: it runs under capture, whoever calls it."""
+    return functools.partial(call, f) if callable(f) else f
+
+
+def _by_rule(f: Any, args: tuple[Any, ...]) -> Any:
+    """The registered rule for a function that NumPy's protocols do not dispatch."""
+    if any_involved(args):
+        return functools.partial(numpy_calls.call_function, f)
+    release_loans(args)
+    return f
+
+
+def _function(f: Any, args: tuple[Any, ...]) -> Any:
+    whose = owner(f)
+    if whose == "entered" and f not in registry.handlers:
+        return twin(f)
+    if f in registry.handlers:
+        return _by_rule(f, args)
+    if whose == "numerical":
+        if all(type(arg) in INERT or (type(arg) is ndarray and not involved(arg)) for arg in args):
+            release_loans(args)
+            return f
+        return twin(f)
+    if whose == "core":
+        plain_array = ndarray in map(type, args)  # It may be adopted, or an out=.
+        return functools.partial(numpy_calls.call_with_shadows, f) if ADOPTED or plain_array else f
+    module = f.__globals__.get("__name__")
+    return _standard(f, args, module) if whose == "standard" else _compiled(f, args)
+
+
+def _method(f: Any, args: tuple[Any, ...]) -> Any:
+    if type(f.__self__) is Labelled:
+        return f
+    if is_table(f.__self__) and any_involved(args):
+        return getattr(Labelled.of(f.__self__), f.__name__)
+    chosen = callee(f.__func__, f.__self__, *args)
+    return f if chosen is f.__func__ else MethodType(chosen, f.__self__)
+
+
+def _standard(f: Any, args: tuple[Any, ...], module: Any) -> Any:
+    """The standard library treats an ``Array`` as any object, and its exits are guarded."""
+    package = module.partition(".")[0]
+    if state.trace is not None and package in _IMPURE:
+        state.trace.abandon(f"it calls {package}.{function_name(f)}")
+    if package in _TEXT and any_involved(args):
+        return functools.partial(_with_plain_values, f)
+    release_loans(args, deep=False)
+    if ADOPTED and any(type(arg) is ndarray and involved(arg) for arg in args):
+        return functools.partial(numpy_calls.call_with_shadows, f)
+    return f
+
+
+def _with_plain_values(f: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """A number that goes through text is a constant."""
+    return f(*numpy_calls.as_text(args), **numpy_calls.as_text(kwargs))
+
+
+def _compiled(f: Any, args: tuple[Any, ...]) -> Any:
+    if any_involved(args):
+        if _is_hashable(f) and registry.lookup(f) is not None:
+            return functools.partial(numpy_calls.call_function, f)
+        return functools.partial(call_compiled, f)
+    release_loans(args)
+    return f
+
+
+def _is_hashable(f: Any) -> bool:
+    return type(f).__hash__ is not None
+
+
+def _builtin(f: Any, args: tuple[Any, ...]) -> Any:
+    """A function or a bound method that is written in C."""
+    this = f.__self__
+    if isinstance(this, _CONTAINERS):
+        return _container_method(f, this, args)
+    if isinstance(this, ndarray | np.generic):
+        return numpy_calls.choose_method(f, this, args)
+    if type(this) is np.ufunc:
+        return numpy_calls.choose_ufunc(f, args)
+    if type(this) is str:
+        return functools.partial(_with_plain_values, f) if any_involved(args) else f
+    if f in registry.handlers:
+        return _by_rule(f, args)
+    module = f.__module__ or (this if isinstance(this, type) else type(this)).__module__
+    if not isinstance(this, type) and (unbound := special_method(type(this), f.__name__)):
+        if id(unbound) in CHOOSERS or unbound in registry.handlers:
+            return MethodType(callee(unbound, this, *args), this)
+    return (
+        _standard(f, args, module) if owner_of_module(module) == "standard" else _compiled(f, args)
+    )
+
+
+def _container_method(f: Any, container: Any, args: tuple[Any, ...]) -> Any:
+    name = f.__name__
+    if name == "sort":
+        return lambda *, key=None, reverse=False: f(key=entered(key), reverse=reverse)
+    if name in ("append", "extend", "insert", "appendleft", "update", "setdefault"):
+        if state.capture is not None and not isinstance(container, set):
+            start = len(container) if type(container) is list and name != "insert" else 0
+            if name == "extend" or any_involved(args):
+                state.capture.leftovers.note_container(container, start)
+        if name == "extend" and len(args) == 1:
+            return lambda items: f(call(iter, items))
+    return f
+
+
+def _unbound_method(f: Any, args: tuple[Any, ...]) -> Any:
+    """Something like ``np.ndarray.sum``, which is given its ``self``."""
+    if args and issubclass(f.__objclass__, ndarray | np.generic | float) and any_involved(args):
+        return lambda this, *args, **kwargs: call(getattr(this, f.__name__), *args, **kwargs)
+    if f.__name__ == "__setattr__" and len(args) == 3 and state.capture and involved(args[2]):
+        state.capture.leftovers.note_attribute(*args[:2])
+    return f
+
+
+def _bound_slot(f: Any, args: tuple[Any, ...]) -> Any:
+    return numpy_calls.choose_method(f, f.__self__, args) if isinstance(f.__self__, ndarray) else f
+
+
+def _class(cls: Any, args: tuple[Any, ...]) -> Any:
+    new, init = cls.__new__, special_method(cls, "__init__")
+    if cls in registry.handlers and any_involved(args):
+        return _by_rule(cls, args)
+    if is_entered(init) or is_entered(new):
+        return functools.partial(_construct, cls)
+    if issubclass(cls, (*_CONTAINERS, BaseException)) or cls.__module__ == "types":
+        return cls
+    whose = owner_of_module(cls.__module__)
+    return _standard(cls, args, cls.__module__) if whose == "standard" else _compiled(cls, args)
+
+
+def _construct(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """What ``type.__call__`` does, entering ``__new__`` and ``__init__``."""
+    new = cls.__new__
+    obj = new(cls) if new is object.__new__ else call(new, cls, *args, **kwargs)
+    if isinstance(obj, cls):
+        init = special_method(type(obj), "__init__")
+        if init is not object.__init__ and call(init.__get__(obj), *args, **kwargs) is not None:
+            raise TypeError("__init__() should return None")
+    return obj
+
+
+def _partial(f: Any, args: tuple[Any, ...]) -> Any:
+    chosen = callee(f.func, *f.args, *args, *f.keywords.values())
+    return f if chosen is f.func else functools.partial(chosen, *f.args, **f.keywords)
+
+
+def _memoised(f: Any, args: tuple[Any, ...]) -> Any:
+    """A cache is bypassed for tracked arguments, since it would keep their gradient too."""
+    return callee(f.__wrapped__, *args) if is_tracked(args) else f
+
+
+def _other(f: Any, args: tuple[Any, ...]) -> Any:
+    kind = type(f)
+    method = special_method(kind, "__call__")
+    if method is None:
+        return f
+    if isinstance(f, type) and type(method) is not FunctionType:
+        return _class(f, args)
+    if kind.__module__.startswith("numba") and hasattr(f, "py_func") and any_involved(args):
+        return twin(f.py_func)
+    if type(method) is FunctionType and not (_is_hashable(f) and f in registry.handlers):
+        chosen = callee(method, f, *args)
+        return f if chosen is method else MethodType(chosen, f)
+    if isinstance(f, functools.partial):
+        return _partial(f, args)
+    module = getattr(f, "__module__", None) or kind.__module__
+    return (
+        _standard(f, args, module) if owner_of_module(module) == "standard" else _compiled(f, args)
+    )
+
+
+_BY_TYPE: dict[type, Chooser] = {
+    FunctionType: _function,
+    MethodType: _method,
+    BuiltinFunctionType: _builtin,
+    type(np.ndarray.sum): _unbound_method,
+    type(object.__setattr__): _unbound_method,
+    type(object().__setattr__): _bound_slot,
+    type: _class,
+    functools.partial: _partial,
+    type(functools.cache(len)): _memoised,
+    np.ufunc: numpy_calls.choose_ufunc,
+    type(np.sum): numpy_calls.choose_function,
+}

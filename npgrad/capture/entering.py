@@ -1,0 +1,91 @@
+"""Which Python functions capture enters, and their rewritten twins."""
+
+from __future__ import annotations
+
+import sys
+import sysconfig
+import weakref
+from types import CodeType, FunctionType
+from typing import Any, Literal
+
+from npgrad import registry
+
+SUPPORTED = (3, 11) <= sys.version_info[:2] <= (3, 14) and sys.implementation.name == "cpython"
+
+# Who a function belongs to: "entered" code is rewritten, and so is "numerical" code unless all its
+# arguments are plain. npgrad's "core" and the "standard" library handle Arrays as they are.
+Owner = Literal["entered", "numerical", "core", "standard", "opaque"]
+
+# These wrap or copy the user's code and data, or compute in pure Python.
+_ENTERED_STANDARD = {"functools", "contextlib", "copy", "statistics", "timeit"}
+# These keep arrays in compiled containers, which cannot hold a tracked one.
+_OPAQUE = {"pandas", "matplotlib", "numba", "llvmlite", "torch", "jax", "cupy", "sympy", "h5py"}
+_STANDARD_FOLDER = sysconfig.get_path("stdlib")
+
+_twins: dict[int, CodeType | None] = {}
+_owners: dict[int, Owner] = {}
+
+
+def owner_of_module(module: Any) -> Owner:
+    """Who a module, given by name, belongs to."""
+    package = module.partition(".")[0] if isinstance(module, str) else ""
+    if package == "npgrad":
+        return "core"
+    if package in ("numpy", "scipy"):
+        return "numerical"
+    if package in sys.stdlib_module_names and package not in _ENTERED_STANDARD:
+        # A user's own signal.py or code.py is no part of the standard library.
+        file = getattr(sys.modules.get(package), "__file__", None)
+        return "standard" if file is None or file.startswith(_STANDARD_FOLDER) else "entered"
+    return "opaque" if package in _OPAQUE else "entered"
+
+
+def _remember(table: dict[int, Any], code: CodeType, value: Any) -> Any:
+    # By id: code objects hash slowly, and those from different files can be equal.
+    table[id(code)] = value
+    weakref.finalize(code, table.pop, id(code), None).atexit = False
+    return value
+
+
+def owner(f: FunctionType) -> Owner:
+    """Who a Python function belongs to."""
+    found = _owners.get(id(f.__code__))
+    if found is None:
+        registry.load_waiting()  # Its library may have rules that wait for it.
+        found = _remember(_owners, f.__code__, owner_of_module(f.__globals__.get("__name__")))
+    return found
+
+
+def rewritten(code: CodeType) -> CodeType:
+    """``code`` with hooks, or as it is on a Python whose bytecode is unknown."""
+    if id(code) not in _twins:
+        twin = None
+        if SUPPORTED:
+            from npgrad.capture.rewrite import rewrite  # It imports the hooks, which import this.
+
+            twin = rewrite(code)
+            _remember(_twins, twin, None)
+        _remember(_twins, code, twin)
+    return _twins[id(code)] or code
+
+
+def twin(f: Any) -> FunctionType:
+    """The same function, with hooks."""
+    code = _twins.get(id(f.__code__)) or rewritten(f.__code__)
+    result = FunctionType(code, f.__globals__, f.__name__, f.__defaults__, f.__closure__)
+    if f.__kwdefaults__:
+        result.__kwdefaults__ = f.__kwdefaults__
+    return result
+
+
+def special_method(kind: type, name: str) -> Any:
+    """An attribute as Python finds it on a class, for operators and descriptors."""
+    for base in kind.__mro__:
+        if name in base.__dict__:
+            return base.__dict__[name]
+    return None
+
+
+def is_entered(method: Any) -> bool:
+    """Whether this is a Python function that capture follows."""
+    return type(method) is FunctionType and owner(method) in ("entered", "numerical")

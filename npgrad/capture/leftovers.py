@@ -1,0 +1,67 @@
+"""Tracked values that a function leaves in objects and logs become plain when the call ends."""
+
+from __future__ import annotations
+
+from collections import deque
+from typing import Any
+
+from npgrad.capture.tables import Labelled
+from npgrad.tape import AMBIENT
+from npgrad.values import Value, is_array, link_of
+
+_MAX_DEPTH = 4
+
+
+def _plain(obj: Any, depth: int = _MAX_DEPTH) -> Any:
+    """A value as plain data. Lists and dicts are changed in place, since others may hold them."""
+    if isinstance(obj, Value):
+        on_tape = any(node.level is AMBIENT for node in obj._nodes)
+        if on_tape or not obj._nodes or obj.device != "cpu":  # type: ignore[attr-defined]
+            return obj
+        if is_array(obj._data):
+            link_of(obj).storage.expose()
+        return obj._data
+    if type(obj) is Labelled and _plain(obj.values) is not obj.values:
+        return obj._plain()
+    if depth and isinstance(obj, tuple):
+        items = [_plain(item, depth - 1) for item in obj]
+        if any(new is not old for new, old in zip(items, obj, strict=True)):
+            return getattr(obj, "_make", type(obj))(items)
+    elif depth and isinstance(obj, list | deque | dict):
+        _clean(obj, list(obj) if isinstance(obj, dict) else range(len(obj)), depth - 1)
+    return obj
+
+
+def _clean(container: Any, keys: Any, depth: int = _MAX_DEPTH) -> None:
+    for key in keys:
+        old = container[key]
+        if (new := _plain(old, depth)) is not old:
+            container[key] = new
+
+
+class Leftovers:
+    """The containers and objects into which captured code has put tracked values."""
+
+    def __init__(self) -> None:
+        self._containers: dict[int, tuple[Any, int]] = {}
+        self._attributes: dict[tuple[int, str], Any] = {}
+
+    def note_container(self, container: Any, start: int = 0) -> None:
+        """``start`` is the first index that may be new: a log is not searched whole each call."""
+        known = self._containers.get(id(container))
+        if known is None or start < known[1]:
+            self._containers[id(container)] = container, start
+
+    def note_attribute(self, obj: Any, name: str) -> None:
+        self._attributes[id(obj), name] = obj
+
+    def make_plain(self) -> None:
+        for container, start in self._containers.values():
+            is_dict = isinstance(container, dict)
+            _clean(container, list(container) if is_dict else range(start, len(container)))
+        for (_, name), obj in self._attributes.items():
+            if name in getattr(obj, "__dict__", ()):
+                _clean(vars(obj), [name])
+            elif type(getattr(type(obj), name, None)).__name__ == "member_descriptor":
+                if hasattr(obj, name):
+                    object.__setattr__(obj, name, _plain(getattr(obj, name)))

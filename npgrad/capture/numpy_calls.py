@@ -1,0 +1,219 @@
+"""Calls of NumPy's functions and methods, where the protocols would miss a tracked argument."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from typing import Any
+
+import numpy as np
+
+from npgrad import protocols
+from npgrad.capture.buffers import (
+    ADOPTED,
+    INERT,
+    adopt,
+    any_involved,
+    involved,
+    is_tracked,
+    resolve,
+    unshadow,
+)
+from npgrad.capture.tables import Labelled, is_table
+from npgrad.dispatch import as_operand, holds_duck
+from npgrad.exits import TEXT, observe, refuse_loss
+from npgrad.surface import Surface, can_combine
+from npgrad.tape import state
+from npgrad.values import Value, link_of, wrap
+
+ndarray = np.ndarray
+# These write to their first argument.
+_WRITERS = {np.copyto, np.put, np.place, np.putmask, np.put_along_axis, np.fill_diagonal}
+_MAY_WRITE = {np.nan_to_num, np.median, np.nanmedian, np.quantile, np.percentile}
+_MAY_WRITE |= {np.nanquantile, np.nanpercentile, *_WRITERS}
+_WRITING_METHODS = {"fill", "put", "sort", "partition", "resize", "byteswap", "__setitem__"}
+_CALL_BACK = {np.apply_along_axis, np.apply_over_axes, np.piecewise, np.pad}
+
+
+def _about_to_write(arrays: Any) -> None:
+    session = state.capture
+    if session is not None and session.loans.by_owner:
+        for array in arrays:
+            if isinstance(array, ndarray):
+                session.before_write(array)
+            elif type(array) is tuple:
+                _about_to_write(array)
+
+
+def _on_loan() -> bool:
+    return state.capture is not None and bool(state.capture.loans.by_owner)
+
+
+def _target(out: Any, tracked: bool) -> Any:
+    """What a result is written to in place of ``out``."""
+    if type(out) is tuple:
+        return tuple(_target(item, tracked) for item in out)
+    _about_to_write([out])
+    return adopt(out) if tracked else resolve(out)
+
+
+def choose_ufunc(f: Any, args: tuple[Any, ...]) -> Any:
+    """For a ufunc, or one of its bound methods."""
+    simple = type(f) is np.ufunc and len(args) == f.nin
+    if simple and not ADOPTED:
+        for arg in args:
+            if not (type(arg) in INERT or isinstance(arg, Value)):
+                if involved(arg) or (is_table(arg) and any_involved(args)):
+                    break
+        else:
+            return f
+    elif not any_involved(args) and (simple or not _on_loan()):
+        return f
+    return functools.partial(_call_ufunc, f)
+
+
+def _call_ufunc(f: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if type(f) is np.ufunc and len(args) > f.nin:
+        args, kwargs["out"] = args[: f.nin], args[f.nin :]
+    given, out = args, kwargs.pop("out", None)
+    is_at = f.__name__ == "at"
+    operands = [x if type(x) is Labelled else resolve(x) for x in args]
+    for i, x in enumerate(operands):
+        if holds_duck(x) and not (is_at and i == 1):
+            operands[i] = as_operand(x)
+    kwargs = resolve(kwargs)
+    tracked = is_tracked(operands) or is_tracked(kwargs)
+    if is_at:
+        operands[0] = _target(given[0], tracked)
+    if out is not None:
+        kwargs["out"] = _target(out, tracked)
+    if "initial" in kwargs and tracked and not isinstance(operands[0], Value):
+        operands[0] = _as_array(np.asarray(operands[0]))
+    if out is None:
+        operands = [Labelled.of(x) if is_table(x) else x for x in operands]
+    result = f(*operands, **kwargs)
+    if type(out) is tuple and len(out) == 1:
+        (out,) = out
+    return out if isinstance(out, ndarray) else unshadow(result)
+
+
+def _as_array(plain: Any) -> Any:
+    handle = wrap(plain)
+    if isinstance(plain, ndarray):
+        link_of(handle).storage.exposed = True
+    return handle
+
+
+def choose_function(f: Any, args: tuple[Any, ...]) -> Any:
+    """For a function that NumPy dispatches, which looks at only some of its arguments."""
+    if any_involved(args) or (f in _CALL_BACK and any(map(_is_callback, args))):
+        return functools.partial(call_function, f)
+    return functools.partial(_call_plain, f) if len(args) > 1 and _on_loan() else f
+
+
+def _is_callback(arg: Any) -> bool:
+    return callable(arg) or (type(arg) is list and any(map(callable, arg)))
+
+
+@functools.cache
+def _out_position(f: Any) -> int | None:
+    try:
+        names = [p.name for p in inspect.signature(f).parameters.values() if p.kind <= 1]
+    except ValueError:
+        return None
+    return names.index("out") if "out" in names else None
+
+
+def _call_plain(f: Any, /, *args: Any, **kwargs: Any) -> Any:
+    position = _out_position(f)
+    _about_to_write([kwargs.get("out"), *(args[position:] if position else ())])
+    if f in _MAY_WRITE:
+        _about_to_write(args[:1] or kwargs.values())
+    return f(*args, **kwargs)
+
+
+def call_function(f: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Carry out a function that the registry knows, whichever argument is tracked."""
+    arguments, keywords = list(resolve(args)), resolve(kwargs)
+    tracked = is_tracked(arguments) or is_tracked(keywords)
+    if f in _WRITERS and args:
+        arguments[0] = _target(args[0], tracked)
+    position, out = _out_position(f), kwargs.get("out")
+    if position is not None and position < len(args):
+        out = args[position]
+        arguments[position] = _target(out, tracked)
+    elif out is not None:
+        keywords["out"] = _target(out, tracked)
+    if f in _CALL_BACK:
+        arguments = [_entered(arg) for arg in arguments]
+    foreign = any(hasattr(type(x), "__array_function__") and not can_combine(x) for x in arguments)
+    foreign = foreign or any(type(x) is Labelled for x in args)
+    if foreign and type(f) is type(np.sum):
+        arguments = [x if type(x) is Labelled else y for x, y in zip(args, arguments, strict=True)]
+        result = f(*arguments, **keywords)
+    else:
+        result = protocols.call_function(f, tuple(arguments), keywords)
+    return out if isinstance(out, ndarray) else unshadow(result)
+
+
+def _entered(arg: Any) -> Any:
+    """A callback that runs under capture, and whose result is resolved."""
+    from npgrad.capture.calls import call  # That module chooses this one.
+
+    if type(arg) is list:
+        return [_entered(item) for item in arg]
+    return (lambda *a, **k: resolve(call(arg, *a, **k))) if callable(arg) else arg
+
+
+def call_with_shadows(f: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Call something that takes an ``Array``, with shadows in place of adopted buffers."""
+    out = kwargs.pop("out", None)
+    args, kwargs = resolve(args), resolve(kwargs)
+    if out is not None:
+        kwargs["out"] = _target(out, is_tracked(args))
+    result = f(*args, **kwargs)
+    return out if isinstance(out, ndarray) else unshadow(result)
+
+
+def _writes(name: str) -> bool:
+    in_place = name.startswith("__i") and name not in ("__iter__", "__int__", "__index__")
+    return name in _WRITING_METHODS or (in_place and name != "__invert__")
+
+
+def choose_method(f: Any, this: Any, args: tuple[Any, ...]) -> Any:
+    """For a bound method of a plain array or a NumPy scalar."""
+    if involved(this) or any_involved(args):
+        return functools.partial(_call_method, f, this)
+    if _on_loan():
+        _about_to_write([this] if _writes(f.__name__) else [a for a in args if f.__name__ != "dot"])
+    return f
+
+
+def _call_method(f: Any, this: Any, /, *args: Any, **kwargs: Any) -> Any:
+    name = f.__name__
+    if isinstance(this, ndarray) and this.dtype.hasobject and name != "astype":
+        return f(*args, **kwargs)  # An object array holds tracked scalars as any other objects.
+    tracked = is_tracked(resolve(args)) or is_tracked(resolve(kwargs))
+    handle = _target(this, tracked) if _writes(name) else resolve(this)
+    if isinstance(handle, Value):
+        if not hasattr(handle, name):
+            return getattr(refuse_loss(handle, f"was given to .{name}()"), name)(*args, **kwargs)
+        result = call_with_shadows(getattr(handle, name), *args, **kwargs)
+        return this if name.startswith("__i") and _writes(name) else result
+    if name in ("dot", "clip", "take", "choose", "compress", "searchsorted", "repeat"):
+        return call_with_shadows(getattr(Surface, name), this, *args, **kwargs)
+    if "initial" in kwargs or "out" in kwargs or "where" in kwargs:
+        return call_with_shadows(getattr(_as_array(this), name), *args, **kwargs)
+    return f(*resolve(args), **resolve(kwargs))
+
+
+def as_text(obj: Any) -> Any:
+    """Arguments with plain values in place of tracked ones, for turning into text."""
+    if not involved(obj):
+        return obj
+    if type(obj) is dict:
+        return {key: as_text(item) for key, item in obj.items()}
+    if type(obj) in (list, tuple):
+        return type(obj)(map(as_text, obj))
+    obj = resolve(obj, depth=0)
+    return observe(obj, TEXT) if isinstance(obj, Value) else obj

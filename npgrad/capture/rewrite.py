@@ -1,0 +1,183 @@
+"""The one edit to bytecode: pass some stack slots through a hook, just before they are used.
+
+A hook returns what to use in their place, and the original instruction then runs in the user's
+own frame. So tracebacks, warnings, ``super()`` and ``locals()`` see no difference.
+"""
+
+from __future__ import annotations
+
+import sys
+from types import CodeType
+from typing import Any
+
+from bytecode import BinaryOp, Bytecode, Compare, Instr, Label, TryBegin
+
+from npgrad.capture import calls, hooks
+
+VERSION = sys.version_info[:2]
+_NULL_BELOW_CALLEE = VERSION < (3, 13)
+_OPERATORS = {
+    "ADD": "add", "SUBTRACT": "sub", "MULTIPLY": "mul", "TRUE_DIVIDE": "truediv",
+    "FLOOR_DIVIDE": "floordiv", "REMAINDER": "mod", "POWER": "pow", "MATRIX_MULTIPLY": "matmul",
+    "AND": "and", "OR": "or", "XOR": "xor", "LSHIFT": "lshift", "RSHIFT": "rshift",
+}  # fmt: skip
+_UNARY = {"UNARY_NEGATIVE": "__neg__", "UNARY_POSITIVE": "__pos__", "UNARY_INVERT": "__invert__"}
+_ITERATES = {
+    "GET_ITER", "GET_YIELD_FROM_ITER", "UNPACK_SEQUENCE", "UNPACK_EX", "LIST_EXTEND", "SET_UPDATE",
+}  # fmt: skip
+
+# An instruction as its name and, if it has one, its argument.
+Op = tuple[Any, ...]
+
+
+def _call(count: int) -> list[Op]:
+    """Call the hook that lies under ``count`` values. The first goes in the slot for ``self``."""
+    return [("PRECALL", count - 1)] * (VERSION == (3, 11)) + [("CALL", count - 1)]
+
+
+def _through(hook: Any, count: int = 1, *extra: Any) -> list[Op]:
+    """Replace the top ``count`` values by what ``hook`` returns: one value, or them reversed."""
+    ops: list[Op] = [("LOAD_CONST", hook), *[("SWAP", n) for n in range(count + 1, 1, -1)]]
+    ops += [("LOAD_CONST", value) for value in extra] + _call(count + len(extra))
+    return ops + [("UNPACK_SEQUENCE", count)] * (count > 1)
+
+
+def _replace_slot(hook: Any, depth: int, seen: list[int]) -> list[Op]:
+    """Replace the value at ``depth`` by ``hook(value, *values at the depths in seen)``."""
+    copies = [("COPY", d + 1 + i) for i, d in enumerate([depth, *seen])]
+    return [("LOAD_CONST", hook), *copies, *_call(len(copies)), ("SWAP", depth + 1), ("POP_TOP",)]
+
+
+def _as_callee() -> list[Op]:
+    """Make the bound method on top of the stack an ordinary callee."""
+    return [("PUSH_NULL",)] + [("SWAP", 2)] * _NULL_BELOW_CALLEE
+
+
+def _pushes_null(instr: Instr) -> bool:
+    """Whether the lowest slot that it pushes is NULL, once methods are loaded as attributes."""
+    if instr.name in ("LOAD_GLOBAL", "LOAD_ATTR", "LOAD_SUPER_ATTR"):
+        return isinstance(instr.arg, tuple) and bool(instr.arg[0])
+    return instr.name in ("PUSH_NULL", "LOAD_METHOD")
+
+
+def _ordinary_calls(items: list[Any]) -> set[int]:
+    """Before Python 3.13: the calls that have NULL under their callee.
+
+    In the others (decorators, comprehensions, ``with``) that slot holds the callee itself.
+    """
+    labels: dict[Any, int] = {item: i for i, item in enumerate(items) if isinstance(item, Label)}
+    found, seen = set(), set()
+    todo: list[tuple[int, int, frozenset[int]]] = [(0, 0, frozenset())]
+    while todo:
+        i, depth, nulls = todo.pop()
+        while i < len(items) and i not in seen:
+            seen.add(i)
+            item = items[i]
+            if isinstance(item, TryBegin):
+                # Only differences of depth matter, and no call reaches back past a handler.
+                todo.append((labels[item.target], depth + 2, nulls))
+            elif isinstance(item, Instr):
+                if item.has_jump():
+                    todo.append((labels[item.arg], depth + item.stack_effect(jump=True), nulls))
+                if item.is_final():
+                    break
+                if item.name != "PRECALL":
+                    depth += -items[i].arg - 1 if item.name == "CALL" else item.stack_effect(False)
+                if item.name in ("CALL", "CALL_FUNCTION_EX"):
+                    if depth in nulls:
+                        found.add(i)
+                    nulls = frozenset(slot for slot in nulls if slot < depth)
+                elif _pushes_null(item):
+                    nulls |= {depth if item.name == "PUSH_NULL" else depth - 1}
+            i += 1
+    return found
+
+
+def _before_call(instr: Any, null_below: bool, keywords: bool) -> list[Op]:
+    if instr.name == "CALL_FUNCTION_EX":
+        # From Python 3.14 the slot for keywords is always there, and may be NULL.
+        keywords = keywords if VERSION >= (3, 14) else bool(instr.arg & 1)
+        above = 2 if VERSION >= (3, 14) or keywords else 1
+        depth = above + (1 if _NULL_BELOW_CALLEE else 2)
+        ops = _replace_slot(hooks.star_arguments, above, [])
+        return ops + _replace_slot(calls.callee_of_star, depth, [above] + [1] * keywords)
+    names = instr.name == "CALL_KW"
+    arguments = list(range(instr.arg + names, names, -1))
+    return _replace_slot(calls.callee, instr.arg + names + (1 if null_below else 2), arguments)
+
+
+def _hooked(instr: Any, previous: Any) -> tuple[list[Op], bool]:
+    """What to run before an instruction, and whether the instruction itself stays."""
+    name, arg = instr.name, instr.arg
+    subscript = ("BINARY_OP", BinaryOp["SUBSCR"]) if VERSION >= (3, 14) else ("BINARY_SUBSCR",)
+    if name == "BINARY_SUBSCR" or (name == "BINARY_OP" and BinaryOp(arg).name == "SUBSCR"):
+        return _through(hooks.load_item, 2), True
+    if name == "BINARY_SLICE":
+        return [("BUILD_SLICE", 2), *_through(hooks.load_item, 2), subscript], False
+    if name == "STORE_SUBSCR":
+        return _through(hooks.store_item, 3), True
+    if name == "STORE_SLICE":
+        return [("BUILD_SLICE", 2), *_through(hooks.store_item, 3), ("STORE_SUBSCR",)], False
+    if name == "BINARY_OP":
+        operation = BinaryOp(arg).name
+        plain = operation.removeprefix("INPLACE_")
+        return _through(hooks.binary(_OPERATORS[plain], in_place=plain != operation), 2), True
+    if name == "COMPARE_OP":
+        return _through(hooks.binary(Compare(arg).name[:2].lower(), in_place=False), 2), True
+    if name == "CONTAINS_OP":
+        return _through(hooks.contains, 2), True
+    if name in _UNARY:
+        return _through(hooks.unary, 1, _UNARY[name]), True
+    if name == "CALL_INTRINSIC_1" and arg.name == "INTRINSIC_UNARY_POSITIVE":
+        return _through(hooks.unary, 1, "__pos__"), True
+    if name in _ITERATES:
+        return _through(hooks.iterable), True
+    if name == "STORE_ATTR":
+        return _through(hooks.store_attribute, 2, arg), True
+    if name in ("LOAD_ATTR", "LOAD_METHOD"):
+        attribute = arg[1] if isinstance(arg, tuple) else arg
+        load = ("LOAD_ATTR", (False, attribute) if isinstance(arg, tuple) else attribute)
+        ops = [*_through(hooks.load_attribute, 1, attribute), load]
+        return ops + _as_callee() * _pushes_null(instr), False
+    if name == "LOAD_SUPER_ATTR" and arg[0]:
+        return [(name, (False, *arg[1:])), *_as_callee()], False
+    if name == "MATCH_CLASS":
+        return _through(hooks.match_class, 3, arg), True
+    if name in ("FORMAT_VALUE", "FORMAT_SIMPLE", "FORMAT_WITH_SPEC", "CONVERT_VALUE"):
+        has_spec = name == "FORMAT_WITH_SPEC" or (name == "FORMAT_VALUE" and arg & 4)
+        return _replace_slot(hooks.shown, 2 if has_spec else 1, []), True
+    if name in ("JUMP_IF_TRUE_OR_POP", "JUMP_IF_FALSE_OR_POP"):
+        jump = f"POP_JUMP_FORWARD_IF_{name.split('_')[2]}", arg
+        return [("COPY", 1), *_through(hooks.truth), jump, ("POP_TOP",)], False
+    tests = name == "TO_BOOL"
+    if VERSION < (3, 13):
+        tests = name == "UNARY_NOT" or (
+            name.startswith("POP_JUMP") and name.endswith(("TRUE", "FALSE"))
+        )
+    if tests and getattr(previous, "name", "") not in ("IS_OP", "CONTAINS_OP", "CHECK_EXC_MATCH"):
+        return _through(hooks.truth), True
+    return [], True
+
+
+def rewrite(code: CodeType) -> CodeType:
+    """A copy of ``code`` with hooks. Nested functions are left until they are called."""
+    program = Bytecode.from_code(code)
+    items: list[Any] = list(program)
+    ordinary = _ordinary_calls(items) if _NULL_BELOW_CALLEE else set()
+    result: list[Any] = []
+    for i, item in enumerate(items):
+        if not isinstance(item, Instr):
+            result.append(item)
+            continue
+        previous = items[i - 1] if i else None
+        held: list[Any] = []
+        if item.name in ("CALL", "CALL_KW", "CALL_FUNCTION_EX"):
+            while getattr(result[-1], "name", "") in ("PRECALL", "KW_NAMES"):
+                held.insert(0, result.pop())
+            has_keywords = getattr(previous, "name", "") != "PUSH_NULL"
+            ops, stays = _before_call(item, i in ordinary, has_keywords), True
+        else:
+            ops, stays = _hooked(item, previous)
+        result += [Instr(*op, location=item.location) for op in ops] + held + [item] * stays
+    program[:] = result
+    return program.to_code()

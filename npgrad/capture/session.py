@@ -1,0 +1,115 @@
+"""One call under capture, and putting everything back when it ends."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from types import TracebackType
+from typing import Any
+
+from npgrad.capture import stand_ins  # noqa: F401 - fills the table of stand-ins
+from npgrad.capture.buffers import ADOPTED, resolve
+from npgrad.capture.calls import call
+from npgrad.capture.entering import SUPPORTED
+from npgrad.capture.leftovers import Leftovers
+from npgrad.capture.loans import MIN_BYTES, Loans
+from npgrad.errors import LIBRARY_FOLDERS, GradientLostError
+from npgrad.tape import Node, state
+from npgrad.tree import flatten, unflatten
+from npgrad.values import Value, nodes_of, wrap
+from npgrad.wrapper import Wrapper
+
+
+class Session:
+    """What capture has to undo or check when the outermost captured call in a thread ends."""
+
+    def __init__(self) -> None:
+        self.refusal: Exception | None = None
+        self.loans = Loans()
+        self.leftovers = Leftovers()
+
+    def borrow(self, array: Any, node: Node, slot: int) -> bool:
+        """Whether a rule may hold a plain operand by reference."""
+        return array.nbytes >= MIN_BYTES and SUPPORTED and self.loans.borrow(array, node, slot)
+
+    def before_write(self, array: Any) -> None:
+        if self.loans.by_owner:
+            self.loans.before_write(array)
+
+    def close(self) -> bool:
+        """Give buffers and objects their true values. False if a buffer was written unseen."""
+        mine = [adoption for adoption in list(ADOPTED.values()) if adoption.session is self]
+        intact = [adoption.restore() for adoption in mine]
+        self.leftovers.make_plain()
+        return all(intact)
+
+
+def _result(leaf: Any) -> Any:
+    """A leaf of the result as a handle that no longer depends on a plain buffer."""
+    resolved = resolve(leaf, depth=1)
+    if resolved is leaf or not isinstance(resolved, Value):
+        return leaf
+    return wrap(resolved._data.copy("K"), nodes_of(resolved))
+
+
+def run(f: Callable[..., Any], args: Any, kwargs: Any, *, tape_outlives: bool = True) -> Any:
+    """Call ``f`` under capture. Adopted buffers in its result come back as tracked arrays."""
+    outer = state.capture
+    session = state.capture = outer or Session()
+    intact = True
+    try:
+        result = call(f, *args, **kwargs)
+        leaves, tree = flatten(result)
+        leaves = list(map(_result, leaves))
+        if any(isinstance(leaf, Value) for leaf in leaves):
+            result = unflatten(tree, leaves)  # New containers, which closing leaves alone.
+        if session.refusal is not None:
+            raise session.refusal
+        if tape_outlives or outer is None:
+            session.loans.settle(copy=tape_outlives)
+    except Exception as error:
+        if not SUPPORTED and isinstance(error, GradientLostError):
+            error.add_note(
+                "npgrad cannot follow plain buffers or math.* on this version of Python."
+            )
+        error.__traceback__ = _users_frames(error.__traceback__)
+        raise
+    finally:
+        state.capture = outer
+        if outer is None:
+            intact = session.close()
+    if not intact:
+        raise GradientLostError(
+            "code that npgrad cannot see wrote to a buffer while it held values that were being "
+            "differentiated. Give that code a buffer of its own."
+        )
+    return result
+
+
+def _users_frames(traceback: TracebackType | None) -> TracebackType | None:
+    """A traceback without npgrad's frames, so that it ends at the user's line."""
+    kept = []
+    entry = traceback
+    while entry is not None:
+        if not entry.tb_frame.f_code.co_filename.startswith(LIBRARY_FOLDERS[0]):
+            kept.append(entry)
+        entry = entry.tb_next
+    if not kept or os.environ.get("NPGRAD_FULL_TRACEBACK"):
+        return traceback
+    for entry, following in zip(kept, [*kept[1:], None], strict=True):
+        entry.tb_next = following
+    return kept[0]
+
+
+class _Differentiable(Wrapper):
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return run(self._f, args, kwargs)
+
+
+def differentiable(f: Callable[..., Any]) -> Any:
+    """``f``, run under capture as the transforms always do, for the ``backward()`` style.
+
+    Gradients then flow through plain buffers, ``np.array`` of tracked values, ``math`` and the
+    rest. A plain buffer that ``f`` returns comes back as a tracked ``Array``.
+    """
+    return _Differentiable(f)

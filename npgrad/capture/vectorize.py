@@ -1,0 +1,56 @@
+"""``np.vectorize``, as a loop over elements that may be tracked."""
+
+from __future__ import annotations
+
+import copy
+from typing import Any
+
+import numpy as np
+
+from npgrad.capture.buffers import involved, resolve
+from npgrad.capture.calls import call
+from npgrad.dispatch import as_array
+from npgrad.values import raw
+
+
+def call_vectorized(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Let NumPy loop over positions, and look up the tracked elements and results beside it.
+
+    Its broadcasting, ``excluded``, ``signature``, output types and errors then stay its own.
+    """
+    given = {**dict(enumerate(resolve(args))), **resolve(kwargs)}
+    tracked = {k: as_array(x) for k, x in given.items() if k not in self.excluded and involved(x)}
+    results: list[Any] = []
+
+    def element(key: Any, position: Any) -> Any:
+        item = tracked[key].reshape(-1)[position]
+        # Without a signature NumPy passes Python numbers.
+        return item if self.signature else call(complex if item.dtype.kind == "c" else float, item)
+
+    def record(*args: Any, **kwargs: Any) -> Any:
+        items: dict[Any, Any] = {**dict(enumerate(args)), **kwargs}
+        items.update({key: element(key, items[key]) for key in tracked})
+        result = resolve(call(self.pyfunc, *[items.pop(i) for i in range(len(args))], **items))
+        results.append(result)
+        return tuple(map(_untracked, result)) if isinstance(result, tuple) else _untracked(result)
+
+    looper = copy.copy(self)
+    looper.pyfunc, looper._ufunc = record, {}
+    given.update({key: np.arange(x.size).reshape(x.shape) for key, x in tracked.items()})
+    plain = looper(*[given.pop(i) for i in range(len(args))], **given)
+    if not involved(results):
+        return plain
+    if isinstance(plain, tuple):
+        return tuple(_gathered([r[i] for r in results], part) for i, part in enumerate(plain))
+    return _gathered(results, plain)
+
+
+def _untracked(result: Any) -> Any:
+    return raw(as_array(result) if type(result) is list and involved(result) else result)
+
+
+def _gathered(results: list[Any], plain: Any) -> Any:
+    """The results as an array like ``plain``. NumPy may have made one more call, first."""
+    count = plain.size // max(1, np.size(_untracked(results[-1])))
+    gathered = as_array(results[len(results) - count :]).reshape(plain.shape)
+    return gathered if plain.dtype == object else gathered.astype(plain.dtype, copy=False)

@@ -1,0 +1,192 @@
+"""``float``, ``complex``, NumPy's scalar types, ``math`` and ``cmath``.
+
+Only capture sees these calls. Each runs as itself, so that its values and its errors stay.
+"""
+
+from __future__ import annotations
+
+import cmath
+import functools
+import math
+import operator
+import sys
+from typing import Any
+
+import numpy as np
+
+from npgrad.define import composite
+from npgrad.dispatch import Op, as_array, as_operand
+from npgrad.registry import handlers, register
+from npgrad.values import Value, live_nodes, raw
+from npgrad.vjp_rules import arithmetic, elementwise  # noqa: F401 - their rules serve here too
+
+_to_float = Op(
+    "float", lambda x: float(x), lambda g, x_shape: g.reshape(x_shape), masking="pointwise"
+)
+_to_complex = Op(
+    "complex", lambda x, y: complex(x, y), lambda g: g, lambda g: g * 1j, masking="pointwise"
+)
+
+
+def _number(result: Any) -> Any:
+    """A Python number that nothing follows is no ``Array``."""
+    return raw(result) if isinstance(result, Value) and not live_nodes(result) else result
+
+
+@composite(float)
+def float_(x: Any = 0.0, /) -> Any:
+    return _number(x if type(raw(x)) is float else _to_float(x))
+
+
+@composite(complex)
+def complex_(real: Any = 0, imag: Any = 0) -> Any:
+    return _number(_to_complex(real, imag))
+
+
+def _define_scalar_type(kind: Any) -> None:
+    def convert(x: Any, imag: Any = None, /) -> Any:
+        result = as_array(x if imag is None else complex_(x, imag)).astype(kind, copy=False)
+        return result if result.ndim else result[()]
+
+    register(kind, "composite", convert)
+
+
+for _kind in (np.float16, np.float32, np.float64, np.longdouble, np.complex64, np.complex128):
+    _define_scalar_type(_kind)
+
+
+def _define(func: Any, op: Op, convert: Any = float_) -> None:
+    register(func, "primitive", lambda *args: _number(op(*map(convert, args))))
+
+
+def _like(func: Any, ufunc: np.ufunc) -> Op:
+    """``func``, with the rules of a ufunc."""
+    op: Op = handlers[ufunc].computed_by(func)
+    op.name, op.ufunc, op.masking = f"{func.__module__}.{func.__name__}", None, None
+    return op
+
+
+_BOTH = {
+    "sqrt": np.sqrt, "exp": np.exp, "log10": np.log10, "sin": np.sin, "cos": np.cos, "tan": np.tan,
+    "asin": np.arcsin, "acos": np.arccos, "atan": np.arctan, "sinh": np.sinh, "cosh": np.cosh,
+    "tanh": np.tanh, "asinh": np.arcsinh, "acosh": np.arccosh, "atanh": np.arctanh,
+}  # fmt: skip
+_REAL_ONLY = {
+    "cbrt": np.cbrt, "exp2": np.exp2, "expm1": np.expm1, "log2": np.log2, "log1p": np.log1p,
+    "atan2": np.arctan2, "fabs": np.fabs, "fmod": np.fmod, "pow": np.power, "radians": np.radians,
+    "degrees": np.degrees, "copysign": np.copysign, "nextafter": np.nextafter, "remainder": np.fmod,
+}  # fmt: skip
+for _name, _ufunc in {**_BOTH, **_REAL_ONLY}.items():
+    _define(getattr(math, _name), _like(getattr(math, _name), _ufunc))
+for _name, _ufunc in _BOTH.items():
+    _define(getattr(cmath, _name), _like(getattr(cmath, _name), _ufunc), complex_)
+
+
+def _define_log(func: Any, convert: Any) -> None:
+    op = _like(func, np.log)
+
+    @composite(func)
+    def log(x: Any, base: Any = None, /) -> Any:
+        value = op(convert(x))
+        return _number(value if base is None else value / op(convert(base)))
+
+
+_define_log(math.log, float_)
+_define_log(cmath.log, complex_)
+
+_SLOPE_OF_ERF = 2 / math.sqrt(math.pi)
+_BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6)
+
+
+def _digamma(x: Any) -> Any:
+    """In NumPy calls, so that it has derivatives of its own and needs no SciPy."""
+    reflected = x < 0.5
+    z = np.where(reflected, 1 - x, x)
+    far = z + 12  # Where the asymptotic series is exact to rounding.
+    series = sum(b / (2 * k) / far ** (2 * k) for k, b in enumerate(_BERNOULLI, 1))
+    value = np.log(far) - 0.5 / far - series - np.sum(1 / (z + np.arange(12)))
+    return np.where(reflected, value - np.pi / np.tan(np.pi * np.where(reflected, x, 0.25)), value)
+
+
+_SPECIAL: dict[Any, Any] = {
+    math.erf: lambda g, x: g * _SLOPE_OF_ERF * np.exp(-x * x),
+    math.erfc: lambda g, x: g * -_SLOPE_OF_ERF * np.exp(-x * x),
+    math.lgamma: lambda g, x: g * _digamma(x),
+    math.gamma: lambda g, x, out: g * out * _digamma(x),
+}
+for _func, _rule in _SPECIAL.items():
+    _define(_func, Op(f"math.{_func.__name__}", lambda x: x, _rule).computed_by(_func))
+
+_fsum = Op("math.fsum", lambda *terms: math.fsum(terms), lambda g: g, masking="pointwise")
+_hypot = Op(
+    "math.hypot",
+    lambda *sides: math.hypot(*sides),
+    lambda g, sides, position, out: g * elementwise.hypot_slope(sides[position], out),
+)
+_define(math.hypot, _hypot)
+_ldexp = Op("math.ldexp", lambda x, *, i: math.ldexp(x, i), lambda g, i: np.ldexp(g, i))
+
+
+@composite(math.fsum)
+def fsum(terms: Any, /) -> Any:
+    return _number(_fsum(*map(float_, terms)))
+
+
+@composite(math.prod)
+def prod(factors: Any, /, *, start: Any = 1) -> Any:
+    return functools.reduce(operator.mul, factors, start)
+
+
+@composite(math.dist)
+def dist(p: Any, q: Any, /) -> Any:
+    return _number(_hypot(*[float_(a) - float_(b) for a, b in zip(p, q, strict=True)]))
+
+
+@composite(math.ldexp)
+def ldexp(x: Any, i: Any, /) -> Any:
+    return _number(_ldexp(float_(x), i=operator.index(i)))
+
+
+@composite(math.modf)
+def modf(x: Any, /) -> tuple[Any, Any]:
+    return tuple(map(float_, np.modf(float_(x))))
+
+
+@composite(math.frexp)
+def frexp(x: Any, /) -> tuple[Any, int]:
+    mantissa, exponent = np.frexp(float_(x))
+    return float_(mantissa), int(exponent)
+
+
+@composite(cmath.phase)
+def phase(z: Any, /) -> Any:
+    z = complex_(z)
+    return handlers[math.atan2](z.imag, z.real)
+
+
+@composite(cmath.polar)
+def polar(z: Any, /) -> tuple[Any, Any]:
+    return abs(complex_(z)), phase(z)
+
+
+@composite(cmath.rect)
+def rect(r: Any, phi: Any, /) -> Any:
+    r = float_(r)
+    return complex_(r * handlers[math.cos](phi), r * handlers[math.sin](phi))
+
+
+def _define_test(func: Any) -> None:
+    op = Op(f"{func.__module__}.{func.__name__}", lambda *xs, options: func(*xs, **options))
+    register(
+        func, "constant", lambda *xs, **options: bool(op(*map(as_operand, xs), options=options))
+    )
+
+
+for _module in (math, cmath):
+    for _name in ("isnan", "isinf", "isfinite", "isclose"):
+        _define_test(getattr(_module, _name))
+if sys.version_info >= (3, 12):
+    composite(math.sumprod)(lambda p, q: sum(a * b for a, b in zip(p, q, strict=True)))
+if sys.version_info >= (3, 13):
+    _FMA_RULES = (lambda g, y: g * y, lambda g, x: g * x, lambda g: g)
+    _define(math.fma, Op("math.fma", lambda x, y, z: math.fma(x, y, z), *_FMA_RULES))
