@@ -6,9 +6,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from scipy.integrate import solve_ivp
+from scipy.optimize import least_squares
 from sklearn.linear_model import LogisticRegression
 
-from examples import logistic_regression
+import npgrad
+from examples import logistic_regression, lotka_volterra
 
 EXAMPLES = sorted((Path(__file__).parents[1] / "examples").glob("*.py"))
 
@@ -23,6 +26,32 @@ def test_logistic_regression_matches_scikit_learn():
     assert result.success
     np.testing.assert_allclose(result.x[:-1], reference.coef_[0], rtol=0, atol=1e-4)
     np.testing.assert_allclose(result.x[-1], reference.intercept_[0], rtol=0, atol=1e-4)
+
+
+def test_lotka_volterra_matches_a_fit_with_scipys_solver():
+    def residuals(log_params):
+        *constants, hare, lynx = np.exp(log_params)
+        solution = solve_ivp(
+            lambda t, state: lotka_volterra.rates(state, *constants),
+            (1900, 1920),
+            [hare, lynx],
+            method="DOP853",
+            t_eval=lotka_volterra.YEARS,
+            rtol=1e-10,
+        )
+        return np.log(solution.y.T / lotka_volterra.COUNTS).ravel()
+
+    reference = least_squares(residuals, np.log(lotka_volterra.GUESS), diff_step=1e-5)
+    result, _ = lotka_volterra.fit(npgrad.value_and_grad(lotka_volterra.loss), jac=True)
+    np.testing.assert_allclose(np.exp(result.x), np.exp(reference.x), rtol=1e-3)
+
+
+def test_lotka_volterra_says_that_plotting_needs_matplotlib(monkeypatch, capsys):
+    monkeypatch.setitem(sys.modules, "matplotlib", None)
+    monkeypatch.setattr(sys, "argv", ["lotka_volterra.py", "--plot"])
+    with pytest.raises(SystemExit):
+        lotka_volterra.main()
+    assert "needs matplotlib" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.stem)
