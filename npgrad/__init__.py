@@ -3,6 +3,8 @@
 The names in ``__all__`` are the public API. The modules behind them are not.
 """
 
+from importlib import import_module as _import_module
+
 from npgrad import vjp_rules as _vjp_rules  # noqa: F401 - fills the registry
 from npgrad.array import Array
 from npgrad.capture.session import differentiable
@@ -22,6 +24,7 @@ __all__ = [
     "GradientLostError",
     "GradientWarning",
     "NonDifferentiableError",
+    "array_api",
     "asarray",
     "check_grads",
     "checkpoint",
@@ -39,3 +42,9 @@ __all__ = [
     "value_and_grad",
     "vjp",
 ]
+
+
+def __getattr__(name: str) -> object:
+    if name == "array_api":  # It loads when first needed.
+        return _import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

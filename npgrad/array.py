@@ -5,6 +5,8 @@ from __future__ import annotations
 import ctypes
 import operator
 from collections.abc import Callable, Iterator
+from importlib import import_module
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -41,6 +43,7 @@ from npgrad.values import (
 )
 
 _to_number = Op("item", lambda x: x.item(), lambda g: g, masking="pointwise")
+_API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
 _FILLING = "If you are filling a buffer, create it with np.zeros(shape, like=x)."
 
 
@@ -161,8 +164,26 @@ class Array(Value, Surface):
             return np.array(refuse_loss(self, how, _FILLING), dtype)
         return np.asarray(lend(self, how, _FILLING), dtype)
 
-    def __dlpack__(self, **kwargs: Any) -> Any:
-        return np.asarray(lend(self, "was exported through DLPack")).__dlpack__(**kwargs)
+    def __array_namespace__(self, /, *, api_version: str | None = None) -> ModuleType:
+        if api_version is not None and api_version not in _API_VERSIONS:
+            raise ValueError(
+                f"npgrad does not support version {api_version!r} of the array API standard; "
+                f"it supports {', '.join(_API_VERSIONS)}"
+            )
+        return import_module("npgrad.array_api")
+
+    def __dlpack__(
+        self,
+        /,
+        *,
+        stream: Any = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        return np.asarray(lend(self, "was exported through DLPack")).__dlpack__(
+            stream=stream, max_version=max_version, dl_device=dl_device, copy=copy
+        )
 
     def __dlpack_device__(self) -> Any:
         return np.asarray(self._data).__dlpack_device__()

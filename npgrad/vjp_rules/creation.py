@@ -5,11 +5,12 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Callable
+from enum import Enum
 from typing import Any
 
 import numpy as np
 
-from npgrad.define import arrays_in, call_untracked, composite, replace_arrays
+from npgrad.define import arrays_in, call_untracked, composite, reject_keywords, replace_arrays
 from npgrad.device import device_of, named
 from npgrad.dispatch import as_array
 from npgrad.placement import move
@@ -82,6 +83,10 @@ def full(
     return result
 
 
+# array-api-compat passes NumPy's own enumeration for copy=.
+_COPY_MODES = {"ALWAYS": True, "NEVER": False, "IF_NEEDED": None}
+
+
 @composite(np.array)
 def array(
     object: Any,
@@ -91,9 +96,13 @@ def array(
     order: Any = "K",
     subok: bool = False,
     ndmin: int = 0,
+    ndmax: int | None = None,
     like: Any = None,
     device: Any = None,
 ) -> Any:
+    reject_keywords("np.array", ndmax=ndmax)
+    if isinstance(copy, Enum):
+        copy = _COPY_MODES[copy.name]
     if any(isinstance(x, Duck) for x in arrays_in(object)):
         result = assemble(object)
     else:

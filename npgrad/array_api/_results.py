@@ -1,0 +1,60 @@
+"""From what NumPy's functions return to what the standard's return."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any, ParamSpec, TypeVar
+
+import numpy as np
+
+from npgrad.define import arrays_in
+from npgrad.protocols import call_function
+from npgrad.tape import state
+from npgrad.values import Value, is_array, link_of, live_nodes, wrap
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+def standard(fn: Callable[P, R]) -> Callable[P, R]:
+    """Make a function return ``Array`` where NumPy gave a plain array, a scalar or a list."""
+
+    @functools.wraps(fn)
+    def function(*args: P.args, **kwargs: P.kwargs) -> R:
+        return as_result(fn(*args, **kwargs))
+
+    return function
+
+
+def as_result(result: Any) -> Any:
+    """An array, or a tuple of them."""
+    if isinstance(result, tuple | list):
+        return getattr(result, "_make", tuple)(map(as_result, result))
+    if state.capture is not None:
+        return result  # Capture follows a plain array and its aliases better than a handle can.
+    if not isinstance(result, Value):
+        result = wrap(np.asarray(result))
+        link_of(result).storage.exposed = True  # It may be a view of a plain argument.
+    # The standard has no scalars: a 0-d result can be written to.
+    return result if is_array(result._data) else np.copy(result)
+
+
+def call(func: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """Call a NumPy function that does not dispatch on all of its array arguments."""
+    if any(isinstance(x, Value) for x in arrays_in((args, kwargs))):
+        return call_function(func, args, kwargs)
+    return func(*args, **kwargs)
+
+
+def create(func: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """Call a NumPy constructor, for an ``Array``."""
+    return fresh(call_function(func, args, kwargs))
+
+
+def fresh(made: Any) -> Any:
+    """A new ``Array``. Inside a transform, masks and indices are plain, as everywhere else."""
+    if state.transforms and isinstance(made, Value) and made._data.dtype.kind not in "fc":
+        if type(made._data) is np.ndarray and not live_nodes(made) and state.trace is None:
+            return made._data
+    return made
