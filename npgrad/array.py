@@ -42,8 +42,8 @@ from npgrad.values import (
     wrap,
 )
 
-_to_number = Op("item", lambda x: x.item(), lambda g: g, masking="pointwise")
 _API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
+_to_number = Op("item", lambda x: x.item(), lambda g: g, masking="pointwise", converts=True)
 _FILLING = "If you are filling a buffer, create it with np.zeros(shape, like=x)."
 
 

@@ -51,6 +51,7 @@ class Op:
         product: The operation sums products with one factor from each operand.
         dynamic: The shape or dtype of the result depends on the values of the operands.
         host_only: ``fn`` cannot take arrays of another device. The last resort.
+        converts: The result is the first operand, at most as another type.
     """
 
     def __init__(
@@ -66,10 +67,12 @@ class Op:
         product: bool = False,
         dynamic: bool = False,
         host_only: bool = False,
+        converts: bool = False,
     ) -> None:
         self.name, self.fn, self.ufunc = name, fn, ufunc
         self.multiple, self.view, self.dynamic = multiple, view, dynamic
         self.masking, self.product, self.host_only = masking, product, host_only
+        self.converts = converts
         self.mutates = False  # ``fn`` changes its first operand in place, and returns it.
         self.pull: Callable[..., None] | None = None  # Replaces the rules; see ``regions.py``.
         self.opaque = False  # ``fn`` is a user's, so a graph can neither merge nor skip its calls.

@@ -1,117 +1,131 @@
-"""Gathers elementwise steps on large arrays, and their sums, into groups for one kernel each."""
+"""Gathers steps into groups: large elementwise ones for a kernel, small ones for the interpreter."""
 
 from __future__ import annotations
 
 import math
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
 
-from npgrad import regions
+from npgrad.compiler.instructions import can_interpret
 from npgrad.compiler.lowering import can_lower
-from npgrad.compiler.steps import Step, expect_value
+from npgrad.compiler.steps import Group, Step, Unit, expect_value, is_view
 from npgrad.vjp_rules import basics
 
-MIN_ELEMENTS = 4096  # Below this, a launch costs more than the NumPy calls that it replaces.
-MAX_STEPS = 64  # Compile time grows faster than the kernel.
+MIN_ELEMENTS = 4096  # Below this, compiling a kernel is not worth it.
+MAX_STEPS = 64  # In a kernel: compile time grows faster than its length.
+MIN_INTERPRETED = 32  # A graph with fewer small steps is not worth loading numba for.
+_NUMPY, _INTERPRETER, _KERNEL = _BACK_ENDS = range(3)
+
+Space = tuple[int, ...]
+Readers = dict[Step, list[Step | None]]
 
 
-@dataclass(eq=False)
-class Group:
-    """Steps over one index space. Its outputs are the members that something else reads."""
-
-    shape: tuple[int, ...]
-    members: list[Step]
-    inputs: list[Step]
-    outputs: list[Step]
+def _is_small(step: Step) -> bool:
+    return not step.shape or math.prod(step.shape) < MIN_ELEMENTS
 
 
-def is_view(step: Step) -> bool:
-    """Whether a step may give memory of its first operand."""
-    gathers = step.op is regions.take and len(step.parents) > 1
-    return step.is_array and step.op.view and not gathers
+def _space(step: Step) -> Space | None:
+    """The index space of a step that a kernel can compute."""
+    over = step.parents[0] if step.op is basics.total else step
+    return over.shape if not _is_small(over) and can_lower(step) else None
 
 
-def _space(step: Step) -> tuple[int, ...] | None:
-    """The index space of a step that can be fused."""
-    if step.op is None:
-        return None
-    shape = step.parents[0].shape if step.op is basics.total else step.shape
-    return shape if shape and math.prod(shape) >= MIN_ELEMENTS and can_lower(step) else None
-
-
-def schedule(steps: Sequence[Step], outputs: Sequence[Step]) -> list[Step | Group]:
-    """The steps in an order in which groups of them can run as one.
-
-    Each step goes into the earliest phase that its operands allow. NumPy calls have the even
-    phases and kernels the odd ones, so a scalar operation on one sum does not split a kernel.
-    """
-    spaces = {step: space for step in steps if (space := _space(step))}
-    if not spaces:
+def schedule(steps: Sequence[Step], outputs: Sequence[Step]) -> list[Unit]:
+    """The steps in an order in which groups of them can run as one."""
+    operations = [step for step in steps if step.op is not None]
+    spaces = {step: space for step in operations if (space := _space(step))}
+    small = {step for step in operations if step not in spaces and can_interpret(step, _is_small)}
+    if len(small) < MIN_INTERPRETED:
+        small = set()
+    if not spaces and not small:
         return list(steps)
-    phase: dict[Step, int] = {}
-    root: dict[Step, Step] = {}
-    last_read: defaultdict[Step, int] = defaultdict(int)
-    floor = 0
-    by_phase: defaultdict[int, list[Step]] = defaultdict(list)
-    for step in steps:
-        space, earliest = spaces.get(step), floor if step.op else 0
-        for parent in step.parents:
-            joins = spaces.get(parent) == space and parent.op is not basics.total
-            earliest = max(earliest, phase.get(parent, 0) + (parent in spaces and not joins))
-        if step.op is not None and step.op.mutates:
-            earliest = max(earliest, last_read[step.parents[0]])  # Else it could not be in place.
-        phase[step] = earliest = earliest + (earliest % 2 != (space is not None))
-        for parent in step.parents:
-            owner = root.get(parent, parent)
-            last_read[owner] = max(last_read[owner], earliest)
-        if step.op is expect_value:
-            floor = earliest  # What follows a branch may be invalid on the other one.
-        elif step.op is not None and is_view(step):
-            root[step] = root.get(step.parents[0], step.parents[0])
-        by_phase[earliest].append(step)
-
-    readers: defaultdict[Step, list[Step | None]] = defaultdict(list)
-    for step in steps:
+    readers: Readers = defaultdict(list)
+    for step in operations:
         for parent in step.parents:
             readers[parent].append(step)
     for step in outputs:
         readers[step].append(None)
-    units: list[Step | Group] = []
-    for number in sorted(by_phase):
-        if number % 2 == 0:
-            units += by_phase[number]
-            continue
-        for members in _related(by_phase[number], spaces):
-            for start in range(0, len(members), MAX_STEPS):
-                part = members[start : start + MAX_STEPS]
-                units.append(part[0] if len(part) == 1 else _group(part, spaces[part[0]], readers))
+
+    units: list[Unit] = [step for step in steps if step.op is None]
+    for number, members in sorted(_phases(operations, spaces, small).items()):
+        if number % len(_BACK_ENDS) == _NUMPY:
+            units += members
+        elif number % len(_BACK_ENDS) == _INTERPRETER:
+            group = _group(members, None, readers)
+            units += [group] if _pays(group) else members
+        else:
+            for related in _related(members, spaces):
+                for start in range(0, len(related), MAX_STEPS):
+                    part = related[start : start + MAX_STEPS]
+                    units.append(_group(part, spaces[part[0]], readers) if part[1:] else part[0])
     return units
 
 
-def _related(steps: list[Step], spaces: dict[Step, tuple[int, ...]]) -> list[list[Step]]:
-    """Split a phase into the sets of steps that share a full-sized array."""
+def _phases(
+    steps: list[Step], spaces: dict[Step, Space], small: set[Step]
+) -> dict[int, list[Step]]:
+    """Put each step into the earliest phase that its operands allow.
+
+    The back ends take turns, so that a scalar operation on one sum does not split a kernel.
+    """
+    phase: dict[Step, int] = {}
+    root: dict[Step, Step] = {}
+    last_read: defaultdict[Step, int] = defaultdict(int)
+    floor = 0
+    phases = defaultdict(list)
+    for step in steps:
+        space, earliest = spaces.get(step), floor
+        for parent in step.parents:
+            ready = phase.get(parent, 0)
+            if parent in spaces and (spaces[parent] != space or parent.op is basics.total):
+                ready += 1
+            if ready > earliest:
+                earliest = ready
+        if step.op.mutates and step.parents[0].op is not None:
+            earliest = max(earliest, last_read[step.parents[0]])  # Else it could not be in place.
+        back_end = _KERNEL if space else _INTERPRETER if step in small else _NUMPY
+        phase[step] = earliest = earliest + (back_end - earliest) % len(_BACK_ENDS)
+        for parent in step.parents:
+            if parent.shape and last_read[owner := root.get(parent, parent)] < earliest:
+                last_read[owner] = earliest
+        if step.op is expect_value:
+            floor = earliest  # What follows a branch may be invalid on the other one.
+        elif is_view(step):
+            root[step] = root.get(step.parents[0], step.parents[0])
+        phases[earliest].append(step)
+    return phases
+
+
+def _pays(group: Group) -> bool:
+    """Whether the NumPy calls that are saved outweigh copying in and out, in microseconds."""
+    crossing = [step for step in (*group.inputs, *group.outputs) if step.value is None]
+    cost = 0.5 + sum(0.1 + 0.2 * bool(s.shape) + 3e-4 * math.prod(s.shape) for s in crossing)
+    saved = sum(0.05 if s.op.ufunc and not s.shape else 0.4 for s in group.members)
+    return saved > cost or not MIN_INTERPRETED
+
+
+def _related(steps: list[Step], spaces: dict[Step, Space]) -> list[list[Step]]:
+    """Split a phase into the sets of steps that share a full-sized array, or views of one."""
     leader: dict[Step, Step] = {}
 
     def find(step: Step) -> Step:
         while (above := leader.setdefault(step, step)) is not step:
-            leader[step] = step = leader[above]
+            leader[step] = leader[above]
+            step = above
         return step
 
     for step in steps:
         for parent in step.parents:
             if parent.shape == spaces[step]:
                 leader[find(step)] = find(parent)
-    found: defaultdict[tuple[Step, tuple[int, ...]], list[Step]] = defaultdict(list)
+    found: defaultdict[tuple[Step, Space], list[Step]] = defaultdict(list)
     for step in steps:
         found[find(step), spaces[step]].append(step)
     return list(found.values())
 
 
-def _group(
-    members: list[Step], shape: tuple[int, ...], readers: dict[Step, list[Step | None]]
-) -> Group:
+def _group(members: list[Step], space: Space | None, readers: Readers) -> Group:
     inside = set(members)
     inputs = dict.fromkeys(p for step in members for p in step.parents if p not in inside)
-    outputs = [step for step in members if any(reader not in inside for reader in readers[step])]
-    return Group(shape, members, list(inputs), outputs)
+    outputs = [step for step in members if not inside.issuperset(readers[step])]
+    return Group(space, members, list(inputs), outputs)

@@ -84,7 +84,6 @@ def scratch(typing: Any) -> Any:
 @intrinsic
 def call_loop(typing: Any, function: Any, data: Any, length: Any, rows: Any, steps: Any) -> Any:
     """Call a ufunc's inner loop on rows with these byte steps, the result's last."""
-    words = types.UniTuple(types.int64, len(rows))
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         tables = [cgutils.alloca_once_value(builder, args[i]) for i in (3, 2, 4)]
@@ -94,4 +93,4 @@ def call_loop(typing: Any, function: Any, data: Any, length: Any, rows: Any, ste
         builder.call(builder.inttoptr(args[0], loop), [*pointers, extra])
         return context.get_dummy_value()
 
-    return types.none(types.int64, types.int64, types.int64, words, words), generate
+    return types.none(types.int64, types.int64, length, rows, steps), generate

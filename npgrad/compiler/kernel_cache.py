@@ -42,7 +42,7 @@ def _write(path: Path, text: str) -> None:
 
 
 @cache
-def compiled(source: str) -> Callable[..., Any]:
+def compiled(source: str, signature: str = _SIGNATURE) -> Callable[..., Any]:
     """The machine code for the function ``kernel`` in ``source``. It releases the GIL."""
     text = _HEADER + source + "\n"
     name = f"npgrad_kernel_{hashlib.sha256(text.encode()).hexdigest()[:32]}"
@@ -52,6 +52,6 @@ def compiled(source: str) -> Callable[..., Any]:
     options = {"nogil": True, "error_model": "numpy"}
     try:
         _write(path, text)
-        return numba.njit(_SIGNATURE, cache=True, **options)(module.kernel)
+        return numba.njit(signature, cache=True, **options)(module.kernel)
     except Exception:  # noqa: BLE001 - a read-only or damaged cache fails in many ways.
-        return numba.njit(_SIGNATURE, **options)(module.kernel)
+        return numba.njit(signature, **options)(module.kernel)

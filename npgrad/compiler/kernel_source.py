@@ -12,9 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from npgrad.compiler.fusion import Group
 from npgrad.compiler.lowering import operand_dtypes, template
-from npgrad.compiler.steps import Step
+from npgrad.compiler.steps import Group, Step
 from npgrad.vjp_rules import basics
 
 BLOCK = 512
@@ -30,7 +29,6 @@ def calls_loop(step: Step) -> bool:
 
 
 def stored_dtype(step: Step, group: Group) -> np.dtype[Any]:
-    """Sums accumulate in float64, since a long float32 sum would drift."""
     return np.dtype(np.float64) if is_sum(step) and step in group.members else step.dtype
 
 
@@ -49,7 +47,8 @@ class KernelSource:
         self, group: Group, lengths: Sequence[int], strides: Sequence[Sequence[int]]
     ) -> None:
         self.group, self.rank = group, len(lengths)
-        self.arrays = [step for step in group.inputs if step.shape] + group.outputs
+        self.arrays = [step for step in group.inputs if step.shape]
+        self.arrays += sorted(group.outputs, key=is_sum)
         self.scalars = [step for step in group.inputs if not step.shape]
         self.strides = dict(zip(self.arrays, strides, strict=True))
         self.ids = {step: i for i, step in enumerate([*group.inputs, *group.members])}
@@ -153,7 +152,9 @@ class KernelSource:
     def _compute(self, step: Step, is_row_sum: bool) -> None:
         i = self.ids[step]
         if is_row_sum:
-            self._line(f"total{i} = accumulate(total{i}, {self._value(step.parents[0])})")
+            self._line(
+                f"total{i} = accumulate(total{i}, np.float64({self._value(step.parents[0])}))"
+            )
         elif is_sum(step):
             self._add_to(step, self._value(step.parents[0]), self._index(step))
         else:

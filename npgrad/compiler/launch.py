@@ -1,4 +1,4 @@
-"""Runs a fused group: lays out its loops, allocates its results, and splits it over threads."""
+"""Runs a fused group: lays out its loops, and splits it over threads."""
 
 from __future__ import annotations
 
@@ -8,13 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from npgrad.compiler import kernel_cache, threads
-from npgrad.compiler.fusion import Group
-from npgrad.compiler.kernel_source import KernelSource, calls_loop, is_sum, stored_dtype
+from npgrad.compiler import threads
+from npgrad.compiler.kernel_source import KernelSource, calls_loop, is_sum
 from npgrad.compiler.lowering import inner_loop
-from npgrad.compiler.steps import Step
+from npgrad.compiler.steps import Group, Step
 
-WORK_PER_THREAD = 1_000_000  # In cheap operations; less does not repay the hand-over.
+WORK_PER_THREAD = 1_500_000  # In cheap operations; less does not repay the hand-over.
 LOOP_COST = 10  # Of a call such as exp, in the same units.
 
 
@@ -47,73 +46,96 @@ def _spread(array: Any, rank: int) -> list[int]:
 
 
 class _Layout:
-    """A kernel, and its arguments apart from addresses, for inputs with particular strides."""
+    """A kernel with its arguments, for arrays with particular strides."""
 
-    def __init__(self, group: Group, arrays: Sequence[Any]) -> None:
-        rank = len(group.shape)
-        self.results = [(_kept_shape(s, group), stored_dtype(s, group)) for s in group.outputs]
-        examples = [*arrays, *(np.empty(*result) for result in self.results)]
-        lengths, strides = _collapse(group.shape, [_spread(array, rank) for array in examples])
+    def __init__(self, group: Group, arrays: Sequence[Any], numbers: Any) -> None:
+        from npgrad.compiler import kernel_cache  # Imports numba, which takes a while.
+
+        summed = [_kept_shape(step, group) for step in group.outputs if is_sum(step)]
+        examples = [*arrays, *map(np.empty, summed)]
+        lengths, strides = _collapse(group.shape, [_spread(x, len(group.shape)) for x in examples])
         self.kernel = kernel_cache.compiled(str(KernelSource(group, lengths, strides)))
         loops = [inner_loop(s.op.ufunc, s.dtype) or () for s in group.members if calls_loop(s)]
-        words = [*lengths, *(w for mine in strides for w in (0, *mine)), *sum(loops, ())]
-        self.words = np.array(words, np.int64)
-        self.addresses = slice(len(lengths), len(words) - 2 * len(loops), len(lengths) + 1)
         work = math.prod(lengths) * (len(group.members) + len(examples) + LOOP_COST * len(loops))
         parts = max(1, min(threads.CORES, lengths[0], work // WORK_PER_THREAD))
-        self.ranges = [
-            (lengths[0] * i // parts, lengths[0] * (i + 1) // parts) for i in range(parts)
-        ]
-        # A sum over the axis that threads split needs a partial result for each of them.
-        self.partial = [not mine[0] for mine in strides[len(arrays) :]]
+        row = [*lengths, *(w for mine in strides for w in (0, *mine)), *sum(loops, ())]
+        self.words = np.array([row] * parts, np.int64)
+        self.addresses = self.words[:, len(lengths) :: len(lengths) + 1]
+        for i, array in enumerate(arrays):
+            self.addresses[:, i] = array.ctypes.data if isinstance(array, np.ndarray) else 0
+        # In float64, since a long float32 sum would drift. A sum over the axis that the threads
+        # split has a partial result for each of them.
+        self.sums = []
+        for i, shape in enumerate(summed, len(arrays)):
+            partials = np.zeros((1 if strides[i][0] else parts, *shape))
+            self.addresses[:, i] = [partial.ctypes.data for partial in partials]
+            self.sums.append(partials)
+        bounds = [lengths[0] * part // parts for part in range(parts + 1)]
+        self.calls = [(self.words[i], numbers, *bounds[i : i + 2]) for i in range(parts)]
 
 
 def _kept_shape(step: Step, group: Group) -> tuple[int, ...]:
-    summed = step.options["axis"] if is_sum(step) else ()
-    return tuple(1 if axis in summed else n for axis, n in enumerate(group.shape))
+    return tuple(1 if axis in step.options["axis"] else n for axis, n in enumerate(group.shape))
 
 
 class Launcher:
-    """A group as a function from its inputs to its outputs."""
+    """Runs a group on the operands whose memory is not fixed, and gives its sums.
 
-    def __init__(self, group: Group) -> None:
-        self._group = group
-        self._is_array = [bool(step.shape) for step in group.inputs]
+    The operands are the group's inputs, and then the arrays for its elementwise outputs.
+    """
+
+    def __init__(self, group: Group, fixed: Sequence[Any]) -> None:
+        steps = [*group.inputs, *(step for step in group.outputs if not is_sum(step))]
+        self._group, self._sums = group, [step for step in group.outputs if is_sum(step)]
+        self._arrays: list[Any] = []
+        scalars: list[Any] = []
+        self._passed_arrays, self._passed_scalars = [], []
+        passed = 0
+        for step, value in zip(steps, fixed, strict=True):
+            own = self._arrays if step.shape else scalars
+            if value is None:
+                (self._passed_arrays if step.shape else self._passed_scalars).append(
+                    (passed, len(own))
+                )
+                passed += 1
+            own.append(value if value is not None else step if step.shape else 0.0)
+        self._numbers = np.array(scalars, np.float64)
         # Compiled now, for the strides that were traced. Others get a kernel when they come.
-        traced = [step for step in group.inputs if step.shape]
-        self._layouts = {tuple(step.strides for step in traced): _Layout(group, traced)}
+        self._first = _Layout(group, self._arrays, self._numbers)
+        self._layouts = {
+            tuple(self._arrays[i].strides for _, i in self._passed_arrays): self._first
+        }
 
-    def __call__(self, *inputs: Any) -> list[Any]:
-        pairs = list(zip(inputs, self._is_array, strict=True))
-        arrays = [x if x.flags.aligned else x.copy() for x, is_array in pairs if is_array]
-        numbers = np.array([x for x, is_array in pairs if not is_array], np.float64)
+    def as_plain_call(self) -> tuple[Any, ...] | None:
+        """The kernel and its arguments, if there is nothing more to a launch than that."""
+        if self._passed_arrays or self._passed_scalars or self._sums or self._first.calls[1:]:
+            return None
+        return self._first.kernel, *self._first.calls[0]
+
+    def __call__(self, *operands: Any) -> list[Any]:
+        for position, i in self._passed_scalars:
+            self._numbers[i] = operands[position]
+        arrays = [_aligned(operands[position]) for position, _ in self._passed_arrays]
         key = tuple([array.strides for array in arrays])
         layout = self._layouts.get(key)
         if layout is None:
-            layout = self._layouts[key] = _Layout(self._group, arrays)
-        parts, steps = len(layout.ranges), self._group.outputs
-        results = [
-            np.zeros((parts if partial else 1, *shape)) if is_sum(step) else np.empty(shape, dtype)
-            for step, (shape, dtype), partial in zip(
-                steps, layout.results, layout.partial, strict=True
-            )
-        ]
-        sources = [array.ctypes.data for array in arrays]
-        targets = [result.ctypes.data for result in results]
-        calls = []
-        for part, (start, stop) in enumerate(layout.ranges):
-            words = layout.words.copy()
-            words[layout.addresses] = sources + [
-                address + part * result.strides[0] if partial else address
-                for address, result, partial in zip(targets, results, layout.partial, strict=True)
-            ]
-            calls.append((words, numbers, start, stop))
-        threads.pool.run(layout.kernel, calls, (arrays, results))
-        return [_finished(s, r) if is_sum(s) else r for s, r in zip(steps, results, strict=True)]
+            examples = list(self._arrays)
+            for (_, i), array in zip(self._passed_arrays, arrays, strict=True):
+                examples[i] = array
+            layout = self._layouts[key] = _Layout(self._group, examples, self._numbers)
+        for (_, i), array in zip(self._passed_arrays, arrays, strict=True):
+            layout.addresses[:, i] = array.ctypes.data
+        for partials in layout.sums:
+            partials.fill(0)
+        threads.pool.run(layout.kernel, layout.calls, (self, arrays))
+        return list(map(_finished, self._sums, layout.sums))
+
+
+def _aligned(array: Any) -> Any:
+    return array if array.flags.aligned else array.copy()
 
 
 def _finished(step: Step, partials: Any) -> Any:
     """Add up the threads' parts of a sum, always in the same order."""
-    total = partials.sum(axis=0) if len(partials) > 1 else partials
-    total = total.reshape(step.shape).astype(step.dtype, copy=False)
+    total = np.add.reduce(partials).reshape(step.shape).astype(step.dtype, copy=False)
     return total if step.is_array else total[()]

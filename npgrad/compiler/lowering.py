@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ctypes
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
@@ -33,7 +33,7 @@ _FOR_BOOLS: dict[Any, str] = {
     np.bitwise_xor: "{0} ^ {1}",
     np.invert: "not {0}",
 }
-_FOR_FLOATS: dict[Any, str] = {
+FOR_FLOATS: dict[Any, str] = {
     **_FOR_ANY,
     np.add: "{0} + {1}",
     np.subtract: "{0} - {1}",
@@ -59,7 +59,12 @@ def operand_dtypes(step: Step) -> tuple[np.dtype[Any], ...]:
     if step.op.ufunc is None:
         return (step.dtype,)
     given = [p.kind if p.kind in (int, float, complex) else p.dtype for p in step.parents]
-    return step.op.ufunc.resolve_dtypes((*given, None))[:-1]
+    return _resolve(step.op.ufunc, *given)
+
+
+@lru_cache(maxsize=None, typed=True)
+def _resolve(ufunc: np.ufunc, *given: Any) -> tuple[np.dtype[Any], ...]:
+    return ufunc.resolve_dtypes((*given, None))[:-1]
 
 
 def template(step: Step) -> str | None:
@@ -68,15 +73,15 @@ def template(step: Step) -> str | None:
         return "select({0}, {1}, {2})"
     if step.op is basics.cast:
         return "{0}"
-    return (_FOR_FLOATS if operand_dtypes(step)[0] in FLOATS else _FOR_BOOLS).get(step.op.ufunc)
+    return (FOR_FLOATS if operand_dtypes(step)[0] in FLOATS else _FOR_BOOLS).get(step.op.ufunc)
 
 
 def can_lower(step: Step) -> bool:
     """Whether a kernel can compute this step."""
+    if step.op is basics.total:
+        return step.device == "cpu" and step.parents[0].dtype in COMPUTED
     if step.device != "cpu" or step.dtype not in COMPUTED:
         return False
-    if step.op is basics.total:
-        return step.dtype in FLOATS and step.parents[0].dtype == step.dtype
     if step.op.ufunc is None and step.op not in (basics.select, basics.cast):
         return False
     if not all(parent.dtype in LOADED for parent in step.parents):
@@ -115,18 +120,40 @@ def inner_loop(ufunc: np.ufunc, dtype: np.dtype[Any]) -> tuple[int, int] | None:
     # Other libraries' loops may need the GIL.
     if getattr(np, ufunc.__name__, None) is not ufunc or types not in ufunc.types or ufunc.nin > 2:
         return None
+    found = _loop_address(ufunc, types)
+    if found is None:
+        return None
+    arrays = [np.linspace(0.1 + i, 1.9, 9, dtype=dtype) for i in range(ufunc.nargs)]
+    _call_loop(found, arrays, [9], [dtype.itemsize] * ufunc.nargs)
+    with np.errstate(all="ignore"):
+        return found if np.array_equal(arrays[-1], ufunc(*arrays[:-1]), equal_nan=True) else None
+
+
+@cache
+def matmul_loop() -> tuple[int, int] | None:
+    """The same for float64 ``matmul``, whose loop calls NumPy's own BLAS."""
+    found = _loop_address(np.matmul, "dd->d")
+    a, b, out = np.arange(6.0).reshape(2, 3), np.arange(12.0).reshape(3, 4), np.zeros((2, 4))
+    if found is not None:
+        _call_loop(
+            found, [a, b, out], [1, 2, 3, 4], [0, 0, 0, *a.strides, *b.strides, *out.strides]
+        )
+    return found if np.array_equal(out, a @ b) else None
+
+
+def _loop_address(ufunc: np.ufunc, types: str) -> tuple[int, int] | None:
     head = _UFuncHead.from_address(id(ufunc))
     if (head.nin, head.nargs, head.ntypes) != (ufunc.nin, ufunc.nargs, ufunc.ntypes):
         return None
     index = ufunc.types.index(types)
     function, data = head.functions[index], (head.data[index] if head.data else None) or 0
-    if not function:
-        return None
-    arrays = [np.linspace(0.1 + i, 1.9, 9, dtype=dtype) for i in range(ufunc.nargs)]
-    pointers = np.array([array.ctypes.data for array in arrays], np.intp)
-    length, steps = np.array([9], np.intp), np.full(ufunc.nargs, dtype.itemsize, np.intp)
-    call = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 4)(function)
-    call(pointers.ctypes.data, length.ctypes.data, steps.ctypes.data, data)
-    with np.errstate(all="ignore"):
-        agrees = np.array_equal(arrays[-1], ufunc(*arrays[:-1]), equal_nan=True)
-    return (function, data) if agrees else None
+    return (function, data) if function else None
+
+
+def _call_loop(
+    loop: tuple[int, int], arrays: list[Any], lengths: list[int], steps: list[int]
+) -> None:
+    pointers = [array.ctypes.data for array in arrays]
+    tables = [np.array(words, np.intp) for words in (pointers, lengths, steps)]
+    call = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 4)(loop[0])
+    call(*[table.ctypes.data for table in tables], loop[1])

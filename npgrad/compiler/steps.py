@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from npgrad.device import device_of
 from npgrad.dispatch import Op
+from npgrad.regions import take
 from npgrad.tape import next_order
 from npgrad.values import PYTHON_NUMBERS, is_array, on_host
 
@@ -91,3 +93,21 @@ expect_value = Op("expect", _expect_value)
 expect_type = Op("expect_type", _expect_type, view=True)
 pick = Op("pick", lambda results, *, index: results[index])
 GUARDS = (expect_value, expect_type)
+
+
+@dataclass(eq=False)
+class Group:
+    """Steps that run as one. Its outputs are the members that something else reads."""
+
+    shape: Any  # The index space of a kernel; ``None`` for the interpreter.
+    members: list[Step]
+    inputs: list[Step]
+    outputs: list[Step]
+
+
+Unit = Step | Group
+
+
+def is_view(step: Step) -> bool:
+    """Whether a step may give memory of its first operand."""
+    return step.op.view and step.is_array and not (step.op is take and len(step.parents) > 1)

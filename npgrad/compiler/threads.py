@@ -25,6 +25,9 @@ class _Pool:
 
     def run(self, kernel: Callable[..., None], calls: Sequence[Any], keep_alive: Any) -> None:
         """Make all the calls, the first of them in this thread."""
+        if len(calls) == 1:
+            kernel(*calls[0])
+            return
         while self.workers < len(calls) - 1:
             self.workers += 1
             threading.Thread(target=_work, args=(self.jobs,), name="npgrad", daemon=True).start()

@@ -71,9 +71,17 @@ _transpose = Op(
 )
 _real = Op("np.real", lambda x: x.real, lambda g: g, view=True, masking="pointwise")
 _imag = Op("np.imag", lambda x: x.imag, lambda g: g * -1j, view=True, masking="pointwise")
-copied = Op("np.copy", lambda x, *, order: np.copy(x, order), lambda g: g, masking="pointwise")
-cast = Op("astype", lambda x, *, dtype: x.astype(dtype), lambda g: g, masking="pointwise")
-cast_exact = Op("astype", cast.fn)
+copied = Op(
+    "np.copy",
+    lambda x, *, order: np.copy(x, order),
+    lambda g: g,
+    masking="pointwise",
+    converts=True,
+)
+cast = Op(
+    "astype", lambda x, *, dtype: x.astype(dtype), lambda g: g, masking="pointwise", converts=True
+)
+cast_exact = Op("astype", cast.fn, converts=True)
 select = Op(
     "np.where",
     lambda condition, x, y: np.where(condition, x, y),
@@ -100,7 +108,10 @@ def _pack(*items: Any) -> Any:
 
 
 pack = Op("np.array", _pack, lambda g, position: g[position], masking="structure")
-from_number = Op("np.array", lambda x: np.asarray(x), lambda g: g, masking="pointwise")
+from_number = Op(
+    "np.array", lambda x: np.asarray(x), lambda g: g, masking="pointwise", converts=True
+)
+JOINS = (_concatenate, pack)
 
 inspector(np.shape, np.ndim, np.size, np.result_type, np.iscomplexobj, np.isrealobj)
 inspector(np.can_cast, np.common_type, np.may_share_memory, np.shares_memory)

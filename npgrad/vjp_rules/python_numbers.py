@@ -21,7 +21,11 @@ from npgrad.values import Value, live_nodes, raw
 from npgrad.vjp_rules import arithmetic, elementwise  # noqa: F401 - their rules serve here too
 
 _to_float = Op(
-    "float", lambda x: float(x), lambda g, x_shape: g.reshape(x_shape), masking="pointwise"
+    "float",
+    lambda x: float(x),
+    lambda g, x_shape: g.reshape(x_shape),
+    masking="pointwise",
+    converts=True,
 )
 _to_complex = Op(
     "complex", lambda x, y: complex(x, y), lambda g: g, lambda g: g * 1j, masking="pointwise"
@@ -63,9 +67,11 @@ def _like(func: Any, ufunc: np.ufunc) -> Op:
     """``func``, with the rules of a ufunc."""
     op: Op = handlers[ufunc].computed_by(func)
     op.name, op.ufunc, op.masking = f"{func.__module__}.{func.__name__}", None, None
+    UFUNCS[func] = ufunc
     return op
 
 
+UFUNCS: dict[Any, np.ufunc] = {}  # The ufunc that has the rules, and the values, of a function.
 _BOTH = {
     "sqrt": np.sqrt, "exp": np.exp, "log10": np.log10, "sin": np.sin, "cos": np.cos, "tan": np.tan,
     "asin": np.arcsin, "acos": np.arccos, "atan": np.arctan, "sinh": np.sinh, "cosh": np.cosh,
@@ -80,6 +86,7 @@ for _name, _ufunc in {**_BOTH, **_REAL_ONLY}.items():
     _define(getattr(math, _name), _like(getattr(math, _name), _ufunc))
 for _name, _ufunc in _BOTH.items():
     _define(getattr(cmath, _name), _like(getattr(cmath, _name), _ufunc), complex_)
+del UFUNCS[math.remainder]  # It has the rules of fmod, but rounds otherwise.
 
 
 def _define_log(func: Any, convert: Any) -> None:
