@@ -387,10 +387,49 @@ class _DeviceArray(_NDArray):
     __slots__ = ()
 
 
+def _on_scalars(fn: Callable[[Any, Any], Any], general: Any, reflected: bool = False) -> Any:
+    """An operator with a short way for float64 scalars on one tape, which scalar loops live on."""
+
+    def method(self: Any, other: Any) -> Any:
+        nodes = self._nodes
+        if len(nodes) != 1 or type(self._data) not in _DOUBLES:
+            return general(self, other)
+        node, kind = nodes[0], type(other)
+        level = node.level
+        if kind is _Scalar and len(other._nodes) == 1 and other._nodes[0].level is level:
+            x, y, parents = self._data, other._data, (node, other._nodes[0])
+        elif kind in _DOUBLES or kind is int:
+            x, y, parents = self._data, other, (node, None)
+        else:
+            return general(self, other)
+        if reflected:
+            x, y, parents = y, x, parents[::-1]
+        if not (level.differentiates and level.active) or type(out := fn(x, y)) not in _DOUBLES:
+            return general(self, other)
+        result = object.__new__(_Scalar)
+        result._data, result._link = out, None
+        result._nodes = (level.record_scalars(handlers[fn], parents, x, y, out),)
+        return result
+
+    return method
+
+
+_DOUBLES = frozenset({float, np.float64})
+
+
 class _Scalar(Array):
     """An ``Array`` that holds a NumPy scalar or a Python number. It is immutable."""
 
     __slots__ = ()
+
+    __add__ = _on_scalars(operator.add, Array.__add__)
+    __sub__ = _on_scalars(operator.sub, Array.__sub__)
+    __mul__ = _on_scalars(operator.mul, Array.__mul__)
+    __truediv__ = _on_scalars(operator.truediv, Array.__truediv__)
+    __radd__ = _on_scalars(operator.add, Array.__radd__, reflected=True)
+    __rsub__ = _on_scalars(operator.sub, Array.__rsub__, reflected=True)
+    __rmul__ = _on_scalars(operator.mul, Array.__rmul__, reflected=True)
+    __rtruediv__ = _on_scalars(operator.truediv, Array.__rtruediv__, reflected=True)
 
     def __hash__(self) -> int:
         # A cache that is keyed on the value would answer with another variable's gradient.

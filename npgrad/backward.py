@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import lru_cache
 from heapq import heappop, heappush
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from npgrad import blockwise, collector
 from npgrad.careful import Masked, all_finite
 from npgrad.errors import GradientWarning, describe_site, warn
 from npgrad.regions import Region, add, mutate, private_buffer
@@ -25,14 +27,19 @@ class Seed(NamedTuple):
     sparse: bool = False
 
 
+@lru_cache(maxsize=1024)
+def _broadcast_axes(full: tuple[int, ...], shape: tuple[int, ...]) -> tuple[int, ...]:
+    extra = len(full) - len(shape)
+    return tuple(i for i, n in enumerate(full) if i < extra or shape[i - extra] != n)
+
+
 def fit(g: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
     """Undo the broadcasting and the promotion that an operand went through."""
     if g.shape != shape:
-        extra = g.ndim - len(shape)
-        if extra < 0:
-            g, extra = g.reshape((1,) * -extra + g.shape), 0
-        axes = tuple(i for i, n in enumerate(g.shape) if i < extra or shape[i - extra] != n)
-        g = g.sum(axis=axes)
+        if g.ndim < len(shape):
+            g = g.reshape((1,) * (len(shape) - g.ndim) + g.shape)
+        axes = _broadcast_axes(g.shape, shape)
+        g = np.add.reduce(g, axes) if type(g) is ndarray else g.sum(axis=axes)
         if g.shape != shape:
             g = g.reshape(shape)
     if g.dtype != dtype:
@@ -54,12 +61,15 @@ class Sweep:
 
     def send(self, node: Node, g: Any, owned: bool = False) -> None:
         """Add a contribution to a node's cotangent."""
-        if g.shape != node.shape or g.dtype != node.dtype:
-            g, owned = fit(g, node.shape, node.dtype), False
+        if g.shape != node.shape or (g.dtype is not node.dtype and g.dtype != node.dtype):
+            g = fit(g, node.shape, node.dtype)
+            owned = type(g) is ndarray and g.base is None
         entry = self.pending.get(node.order)
         if entry is None:
             self.pending[node.order] = [node, g, owned]
             heappush(self.heap, node.order)
+        elif entry[1] is None:
+            entry[1], entry[2] = g, owned
         elif type(g) is not ndarray or type(entry[1]) is not ndarray:
             entry[1], entry[2] = entry[1] + g, bool(node.shape)
         elif entry[2]:
@@ -69,6 +79,14 @@ class Sweep:
             entry[1], entry[2] = g, True
         else:
             entry[1], entry[2] = entry[1] + g, bool(node.shape)
+
+    def take_owned(self, node: Node) -> Any:
+        """Remove and return a node's cotangent so far, if it is an ndarray that may be changed."""
+        entry = self.pending.get(node.order)
+        if entry is None or not entry[2] or type(entry[1]) is not ndarray:
+            return None
+        g, entry[1] = entry[1], None
+        return g
 
     def _entry(self, node: Node) -> list[Any]:
         entry = self.pending.get(node.order)
@@ -125,15 +143,34 @@ class Sweep:
                 if parent is not None:
                     part = op.rule(slot).call(tuple(g) if op.multiple else g, node, slot)
                     self.send(parent, part)
-        else:
+        elif type(g) is not ndarray:
             slot = 0
             for parent in node.parents:
                 if parent is not None:
-                    part = op.rules[slot].call(g, node, slot)
-                    # A rule is linear in g, so an array that it returns is new or a view of g.
-                    fresh = type(part) is ndarray and part.base is None and part is not g
-                    self.send(parent, part, fresh)
+                    self.send(parent, op.rules[slot].call(g, node, slot))
                 slot += 1
+        elif g.size >= blockwise.MIN_ELEMENTS and blockwise.applies(node, g):
+            blockwise.pull(self, node, g, owned, fit)
+        else:
+            self._step_on_array(node, g, owned)
+
+    def _step_on_array(self, node: Node, g: Any, owned: bool) -> None:
+        """A rule is linear in ``g``, so an array that it returns is new, or ``g`` or a view."""
+        rules, aliases = node.op.rules, []
+        for slot, parent in enumerate(node.parents):
+            if parent is not None:
+                part = rules[slot].call(g, node, slot)
+                if type(part) is not ndarray:
+                    self.send(parent, part)
+                    owned = False
+                elif part is not g and part.base is None:
+                    self.send(parent, part, True)
+                elif part.shape == parent.shape:
+                    aliases.append((parent, part))
+                else:
+                    self.send(parent, part)  # It is summed, which copies it.
+        for parent, part in aliases:
+            self.send(parent, part, owned and part is g and len(aliases) == 1)
 
 
 def _zeros(node: Node, like: Any) -> Any:
@@ -185,7 +222,7 @@ def backpropagate(
         visited: Receives the nodes that were passed, so that the caller can release them.
         symbolic: The seeds are dummies, so a result that is not finite means nothing yet.
     """
-    with np.errstate(all="ignore"):
+    with np.errstate(all="ignore"), collector.paused():
         sweep = Sweep()
         sweep.visited = visited
         for seed in seeds:
@@ -193,6 +230,7 @@ def backpropagate(
         reached = sweep.run()
         if _sum_is_finite(list(reached.values())):
             return reached
+        state.careful_passes += 1
         careful = CarefulSweep()
         for seed in seeds:
             careful.seed(seed)
@@ -217,6 +255,6 @@ def _sum_is_finite(cotangents: list[Any]) -> bool:
     for g in cotangents:
         if isinstance(g, Duck) and state.trace is None:
             g = raw(g)
-        part = np.sum(g) if getattr(g, "ndim", 0) else g
+        part = g.sum() if getattr(g, "ndim", 0) else g
         total = part if total is None else total + part
     return total is None or bool(np.isfinite(total))

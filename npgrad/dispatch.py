@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numbers
+import operator
 from collections.abc import Callable, Sequence
 from copy import copy
 from typing import Any, Literal
@@ -30,6 +31,7 @@ from npgrad.values import (
 
 ndarray = np.ndarray
 NO_OPTIONS: dict[str, Any] = {}
+_RANK = operator.attrgetter("rank")
 
 
 class Op:
@@ -187,27 +189,31 @@ _INEXACT_SCALARS = {t for t in SCALAR_TYPES if np.dtype(t).kind in "fc"}
 
 
 def _apply_anywhere(op: Op, operands: Sequence[Any], options: dict[str, Any]) -> Any:
-    operands = [as_operand(operand) for operand in operands]
-    for operand in operands:
-        if isinstance(operand, Duck) and not isinstance(operand, Value):
-            return operand._intercept(op, tuple(operands), options)
-    device = _common_device(operands)
-    if device is not CPU:
-        operands = [_on_device(operand, device) for operand in operands]
-    raws = [operand._data if isinstance(operand, Value) else operand for operand in operands]
-    values = [operand for operand in operands if isinstance(operand, Value)]
-    if not values:
-        return device.run(op, raws, options)
-
+    device: Device = CPU
+    if not all(map(_is_host_operand, operands)):
+        operands = [as_operand(operand) for operand in operands]
+        for operand in operands:
+            if isinstance(operand, Duck) and not isinstance(operand, Value):
+                return operand._intercept(op, tuple(operands), options)
+        device = _common_device(operands)
+        if device is not CPU:
+            operands = [_on_device(operand, device) for operand in operands]
+    raws, values = list(operands), []
     parents: dict[Level, list[Any]] = {}
     for slot, operand in enumerate(operands):
-        for node in nodes_of(operand):
-            level = node.level
-            if level.active and not (op.constant and level.differentiates):
-                if level not in parents:
+        if isinstance(operand, Value):
+            values.append(operand)
+            raws[slot] = operand._data
+            for node in operand._nodes if operand._link is None else nodes_of(operand):
+                level = node.level
+                if level in parents:
+                    parents[level][slot] = node
+                elif level.active and not (op.constant and level.differentiates):
                     parents[level] = [None] * len(raws)
-                parents[level][slot] = node
-    levels = sorted(parents, key=lambda level: level.rank)
+                    parents[level][slot] = node
+    if not values:
+        return device.run(op, raws, options)
+    levels = sorted(parents, key=_RANK)
     try:
         result = device.run(op, raws, options)
     except Exception as error:
@@ -219,13 +225,13 @@ def _apply_anywhere(op: Op, operands: Sequence[Any], options: dict[str, Any]) ->
 
     datas = result if op.multiple else (result,)
     flat = op.constant or op.multiple
-    if not flat and any(level.differentiates for level in levels) and _is_exact(result):
+    if not flat and levels and levels[-1].differentiates and _is_exact(result):
         if any(is_differentiated(x) for i, x in enumerate(operands) if i not in op.flat_slots):
             return _apply_to_floats(op, operands, options, result)
         flat = True
     if not levels and not op.view and device is CPU and all(map(_outlived, values)):
         return result
-    if not (op.view or op.mutates):
+    if not (op.view or op.mutates or op.ufunc):
         datas = [private(data, raws) for data in datas]
     outs = [wrap(data) for data in datas]
     if op.view and _shares_memory(result, raws[0]):
@@ -239,12 +245,19 @@ def _apply_anywhere(op: Op, operands: Sequence[Any], options: dict[str, Any]) ->
     return result._make(outs) if hasattr(result, "_make") else type(result)(outs)
 
 
+def _is_host_operand(x: Any) -> bool:
+    kind = type(x)
+    if kind is ndarray:
+        return x.dtype.kind in "fibcu"
+    return kind in HOST_CLASSES or kind in SCALAR_TYPES
+
+
 def _is_exact(data: Any) -> bool:
     """Whether raw data is a NumPy integer or bool. A Python int can be tracked, as a float."""
     return type(data) not in PYTHON_NUMBERS and data.dtype.kind not in "fc"
 
 
-def _apply_to_floats(op: Op, operands: list[Any], options: dict[str, Any], result: Any) -> Any:
+def _apply_to_floats(op: Op, operands: Sequence[Any], options: dict[str, Any], result: Any) -> Any:
     """Redo an operation in which a tracked Python int gave an integer result."""
     whole = [isinstance(x, Value) and type(x._data) is int for x in operands]
     if not any(whole) or op.mutates:

@@ -7,10 +7,12 @@ other handle reads its part of that version the next time it is used.
 from __future__ import annotations
 
 import operator
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
+from npgrad.device import device_of
 from npgrad.dispatch import Op, apply, as_array, as_operand
 from npgrad.errors import GradientLostError, describe_type
 from npgrad.exits import refuse_loss
@@ -31,7 +33,7 @@ from npgrad.values import (
 )
 
 EVERYTHING = (...,)
-_STATIC = (int, type(None), type(...))
+_STATIC = frozenset({int, type(None), type(...)})
 
 
 def split_index(index: Any, ndim: int) -> tuple[tuple[Any, ...], list[Any]]:
@@ -42,7 +44,7 @@ def split_index(index: Any, ndim: int) -> tuple[tuple[Any, ...], list[Any]]:
         kind = type(item)
         if kind is slice:
             ends = item.start, item.stop, item.step
-            if not all(type(end) in _STATIC for end in ends):
+            if not _STATIC.issuperset(map(type, ends)):
                 item = slice(*[end if end is None else operator.index(end) for end in ends])
         elif kind not in _STATIC:
             item = _index_item(item, len(items) == ndim and _all_numbers(items))
@@ -123,15 +125,23 @@ def _locate(x: Value, index: tuple[Any, ...], arrays: list[Any]) -> tuple[Region
     return Region((SLOT,) * len(picked), window, part), picked
 
 
+@lru_cache(maxsize=4096)
+def _at_integer(index: int) -> dict[str, Any]:
+    return {"region": Region((index,))}
+
+
 def read(x: Any, index: Any) -> Any:
     """``x[index]``."""
     arrays: list[Any]
+    link: Any = getattr(x, "_link", None)
+    is_root = link is None or x._data is link.storage.data
     if type(index) is int:
+        if is_root:
+            return apply(take, (x,), _at_integer(index))
         static, arrays = (index,), []
     else:
         static, arrays = split_index(index, x.ndim)
-    link = getattr(x, "_link", None)
-    if link is not None and x._data is not link.storage.data and link.storage.nodes:
+    if not is_root and link.storage.nodes:
         # Straight from the root: the view's own cotangent would cost its full size.
         window, part = _window(x, link)
         if window is not None and x._data.flags.writeable:
@@ -230,9 +240,8 @@ def _is_same_view(x: Value, index: tuple[Any, ...], value: Any) -> bool:
     here, there = x._data[index], value._data
     if not is_array(here) or (here.shape, here.strides) != (there.shape, there.strides):
         return False
-    root = other.storage.data
-    same = here.dtype == there.dtype and find_window(root, here) == find_window(root, there)
-    return bool(same and find_window(root, here)[0] is not None)
+    address = device_of(here).address
+    return here.dtype == there.dtype and address(here) == address(there)
 
 
 def _write_plain(x: Any, index: Any, value: Any, op: Op) -> None:

@@ -29,11 +29,14 @@ if TYPE_CHECKING:
 next_order = count(-1, -1).__next__
 _next_rank = count(2).__next__
 _FLOAT, _COMPLEX = np.dtype(np.float64), np.dtype(np.complex128)
+_NO_OPTIONS: dict[str, Any] = {}
+_new = object.__new__
 
 
 class _ThreadState(threading.local):
     transforms = 0  # How many transforms are running their function in this thread.
     recording = True  # False under no_grad.
+    careful_passes = 0
     trace: Any = None  # The level of the jit that is tracing, if one is.
     capture: Any = None  # The session of the outermost captured call.
 
@@ -173,6 +176,8 @@ class Tape(Level):
                     saved[slot] = self._keep(out, out._data, node, slot)
         if not op.multiple:
             outs[0]._nodes += (node,)
+            if outs[0]._link is None:
+                return
         else:
             for index, out in enumerate(outs):
                 if np.result_type(out._data).kind in "fc":
@@ -183,13 +188,24 @@ class Tape(Level):
             if out._link is not None and out._link.storage.data is out._data:
                 out._link.storage.nodes = out._nodes
 
+    def record_scalars(self, op: Op, parents: tuple[Any, Any], x: Any, y: Any, out: Any) -> Node:
+        """``record``, for a binary operation on real scalars: there is nothing to protect."""
+        node = _new(Node)
+        node.level, node.op, node.parents, node.options = self, op, parents, _NO_OPTIONS
+        node.order, node.shape, node.dtype = next_order(), (), _FLOAT
+        node.saved = x, y, out
+        node.site = None if op.masking else user_site(3)
+        if self.nodes is not None:
+            self.nodes.append(node)
+        return node
+
     def _keep(self, operand: Any, data: Any, node: Node, slot: int) -> Any:
         """What a rule is given for ``operand``: its present value, whatever happens later."""
         if not isinstance(operand, Value):
             return data if type(data) in SCALAR_TYPES else self.keep_plain(data, node, slot)
         nodes = operand._nodes
         if nodes and nodes[0].level is not self:
-            outer = tuple(n for n in nodes if n.level.rank < self.rank and n.level.active)
+            outer = tuple([n for n in nodes if n.level.rank < self.rank and n.level.active])
             if outer:
                 return wrap(snapshot(data), outer)
         if type(data) in SCALAR_TYPES:

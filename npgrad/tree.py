@@ -8,7 +8,11 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from npgrad.values import is_array, raw
+
+_SEQUENCES = (tuple, list)
 
 
 class Tree(NamedTuple):
@@ -20,7 +24,7 @@ class Tree(NamedTuple):
 
 
 def _items(obj: Any) -> tuple[Iterable[Any], Iterable[Any]] | None:
-    if isinstance(obj, tuple | list):
+    if isinstance(obj, _SEQUENCES):
         return getattr(obj, "_fields", range(len(obj))), obj
     if isinstance(obj, dict):
         return obj.keys(), obj.values()
@@ -37,7 +41,7 @@ def flatten(obj: Any) -> tuple[list[Any], Tree | None]:
 
 
 def _flatten(obj: Any, leaves: list[Any]) -> Tree | None:
-    items = _items(obj)
+    items = None if type(obj) is np.ndarray else _items(obj)
     if items is None:
         leaves.append(obj)
         return None
@@ -54,7 +58,7 @@ def _build(tree: Tree | None, leaves: Iterator[Any]) -> Any:
         return next(leaves)
     original = tree.container
     children = [_build(child, leaves) for child in tree.children]
-    if isinstance(original, tuple | list):
+    if isinstance(original, _SEQUENCES):
         make: Any = getattr(original, "_make", type(original))
         return make(children)
     # A copy, so that no constructor runs: it might validate, or derive other fields.
