@@ -94,6 +94,8 @@ def array(
     like: Any = None,
     device: Any = None,
 ) -> Any:
+    if isinstance(copy, np._CopyMode):  # The array API layer of SciPy and scikit-learn passes it.
+        copy = None if copy is np._CopyMode.IF_NEEDED else bool(copy)
     if any(isinstance(x, Duck) for x in arrays_in(object)):
         result = assemble(object)
     else:

@@ -1,0 +1,32 @@
+"""Habits of published numerical libraries, each in a few lines of our own."""
+
+import numpy as np
+import pytest
+
+import npgrad
+
+X = np.array([0.3, 0.5, 0.2])
+
+
+def check(f, x=X):
+    """The value is NumPy's, and the gradient that of finite differences."""
+
+    def loss(x):
+        y = np.ravel(f(x))
+        return np.sum(y * np.linspace(1, 2, y.size))
+
+    value, gradient = npgrad.value_and_grad(loss)(x)
+    steps = 1e-6 * np.eye(x.size)
+    expected = [(loss(x + h) - loss(x - h)) / 2e-6 for h in steps]
+    np.testing.assert_allclose(value, loss(x.copy()), rtol=1e-12)
+    np.testing.assert_allclose(gradient, expected, rtol=1e-6, atol=1e-7)
+
+
+@pytest.mark.parametrize("mode", list(np._CopyMode))
+def test_copy_given_as_an_enum(mode):
+    def f(x):
+        y = 2 * x
+        np.array(y, copy=mode)[0] = 0
+        return y
+
+    check(f)
