@@ -84,6 +84,13 @@ def _by_rule(f: Any, args: tuple[Any, ...]) -> Any:
     return f
 
 
+def _sees_only_plain_data(f: Any, args: tuple[Any, ...]) -> bool:
+    # A closure reads more than its arguments, and a comprehension's iterator is not among them.
+    if f.__closure__ or f.__code__.co_name.startswith("<"):
+        return False
+    return all(type(arg) in INERT or (type(arg) is ndarray and not involved(arg)) for arg in args)
+
+
 def _function(f: Any, args: tuple[Any, ...]) -> Any:
     whose = owner(f)
     if whose == "entered" and f not in registry.handlers:
@@ -91,7 +98,7 @@ def _function(f: Any, args: tuple[Any, ...]) -> Any:
     if f in registry.handlers:
         return _by_rule(f, args)
     if whose == "numerical":
-        if all(type(arg) in INERT or (type(arg) is ndarray and not involved(arg)) for arg in args):
+        if _sees_only_plain_data(f, args):
             release_loans(args)
             return f
         return twin(f)

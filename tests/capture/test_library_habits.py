@@ -30,3 +30,18 @@ def test_copy_given_as_an_enum(mode):
         return y
 
     check(f)
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda x: (np.polynomial.Polynomial(x) ** 2 + 1).deriv()(X),
+        lambda x: np.polynomial.Chebyshev(x, domain=[0, 2]).integ()(X),
+        lambda x: np.polynomial.Polynomial.fit(X, x, 1).convert().coef,
+        lambda x: np.polynomial.polynomial.polyfromroots(x),
+        lambda x: np.r_[0, x, x[0] : x[1] : 4j],
+        lambda x: np.c_[x, np.ones(3), x**2],
+    ],
+)
+def test_comprehensions_inside_numpy(f):
+    check(f)
