@@ -24,6 +24,7 @@ from npgrad.capture.entering import is_entered, owner, owner_of_module, special_
 from npgrad.capture.tables import Labelled, is_table
 from npgrad.errors import function_name
 from npgrad.tape import state
+from npgrad.values import Value
 
 ndarray = np.ndarray
 Chooser = Callable[[Any, tuple[Any, ...]], Any]
@@ -110,6 +111,8 @@ def _function(f: Any, args: tuple[Any, ...]) -> Any:
 
 
 def _method(f: Any, args: tuple[Any, ...]) -> Any:
+    if isinstance(f.__self__, Value | Labelled) and f.__name__ == "__array__":
+        return functools.partial(numpy_calls.array_method, f.__self__)
     if type(f.__self__) is Labelled:
         return f
     if is_table(f.__self__) and any_involved(args):

@@ -189,8 +189,15 @@ def choose_method(f: Any, this: Any, args: tuple[Any, ...]) -> Any:
     return f
 
 
+def array_method(this: Any, dtype: Any = None, *, copy: bool | None = None) -> Any:
+    """``x.__array__()``, which Python code uses as another way to say ``np.asarray(x)``."""
+    return call_function(np.asarray, this, dtype, copy=copy)
+
+
 def _call_method(f: Any, this: Any, /, *args: Any, **kwargs: Any) -> Any:
     name = f.__name__
+    if name == "__array__":
+        return array_method(this, *args, **kwargs)
     if isinstance(this, ndarray) and this.dtype.hasobject and name != "astype":
         return f(*args, **kwargs)  # An object array holds tracked scalars as any other objects.
     tracked = is_tracked(resolve(args)) or is_tracked(resolve(kwargs))

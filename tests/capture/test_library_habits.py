@@ -45,3 +45,13 @@ def test_copy_given_as_an_enum(mode):
 )
 def test_comprehensions_inside_numpy(f):
     check(f)
+
+
+def test_array_method_called_by_name():
+    def f(x):
+        buffer = np.zeros(3)
+        buffer[1:] = x[:2]
+        buffer.__array__()[0] = x[2]
+        return x.__array__() * buffer.__array__(float, copy=True) + x[0].__array__()
+
+    check(f)
