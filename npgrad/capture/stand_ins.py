@@ -15,9 +15,11 @@ from types import CodeType, FunctionType
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import byte_bounds
+from numpy.lib.stride_tricks import as_strided
 
 from npgrad.capture import hooks
-from npgrad.capture.buffers import any_involved, involved, resolve
+from npgrad.capture.buffers import any_involved, involved, refused, resolve
 from npgrad.capture.calls import call, choose_for, entered
 from npgrad.capture.entering import is_entered, rewritten, special_method, twin
 from npgrad.capture.numpy_calls import as_text, call_with_shadows
@@ -25,7 +27,7 @@ from npgrad.capture.vectorize import call_vectorized
 from npgrad.dispatch import as_array
 from npgrad.protocols import call_function
 from npgrad.tape import state
-from npgrad.values import SCALAR_TYPES, Value
+from npgrad.values import SCALAR_TYPES, Link, Value, link_of, wrap
 
 
 @choose_for(len, id, range, slice, super, locals, globals, vars, dir, issubclass, callable, hasattr)
@@ -271,3 +273,26 @@ def _in_a_thread(f: Any, args: tuple[Any, ...]) -> Any:
 @choose_for(np.vectorize.__call__)
 def _vectorize(f: Any, args: tuple[Any, ...]) -> Any:
     return call_vectorized if callable(getattr(args[0], "pyfunc", None)) else f
+
+
+@choose_for(as_strided)
+def _as_strided(f: Any, args: tuple[Any, ...]) -> Any:
+    """A view of a plain buffer is found by its address; that of an ``Array`` needs a handle."""
+
+    def stand_in(x: Any, *args: Any, **kwargs: Any) -> Any:
+        x = as_array(x)
+        view = f(x._data, *args, **kwargs)
+        if not view.size:
+            return view
+        link = link_of(x)
+        root = link.storage.data
+        (low, high), (first, last) = byte_bounds(root), byte_bounds(view)
+        dense = high - low == root.nbytes
+        if not dense or first < low or last > high or any(n % root.itemsize for n in view.strides):
+            raise refused("as_strided reached memory other than the elements of a tracked array")
+        handle = wrap(view)
+        handle._link = Link(link.storage, link.detached)
+        handle._link.version = -1  # It gets its nodes when it is first read.
+        return handle
+
+    return stand_in if args and isinstance(args[0], Value) else f

@@ -2,6 +2,8 @@
 
 import numpy as np
 import pytest
+import scipy.linalg
+from numpy.lib.stride_tricks import as_strided
 
 import npgrad
 
@@ -55,3 +57,24 @@ def test_array_method_called_by_name():
         return x.__array__() * buffer.__array__(float, copy=True) + x[0].__array__()
 
     check(f)
+
+
+def test_as_strided_is_a_view():
+    def f(x):
+        y = np.concatenate([x, x**2])
+        windows = as_strided(y[2:], (3, 4), (-8, 8))
+        y[3] *= x[1]
+        as_strided(y, (2,), (16,))[1] = np.sin(x[0])
+        return windows**2
+
+    check(f)
+    check(scipy.linalg.toeplitz)
+    npgrad.check_grads(f, X)
+    compiled = npgrad.jit(npgrad.jacobian(f))
+    for x in (X, X + 1):
+        np.testing.assert_allclose(compiled(x), npgrad.jacobian(f)(x))
+
+
+def test_as_strided_between_elements_is_refused():
+    with pytest.raises(npgrad.GradientLostError, match="as_strided"):
+        npgrad.grad(lambda x: as_strided(x, (2,), (4,)).sum())(X)
