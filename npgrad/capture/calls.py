@@ -192,12 +192,25 @@ def _unbound_method(f: Any, args: tuple[Any, ...]) -> Any:
     """Something like ``np.ndarray.sum``, which is given its ``self``."""
     if args and issubclass(f.__objclass__, ndarray | np.generic | float) and any_involved(args):
         return lambda this, *args, **kwargs: call(getattr(this, f.__name__), *args, **kwargs)
-    if f.__name__ == "__setattr__" and len(args) == 3 and state.capture and involved(args[2]):
-        state.capture.leftovers.note_attribute(*args[:2])
-    return f
+    return _set_attribute if f is object.__setattr__ and len(args) == 3 else f
+
+
+def _set_attribute(obj: Any, name: str, value: Any) -> None:
+    """What ``object.__setattr__`` does, entering a property's setter."""
+    found = special_method(type(obj), name)
+    if type(found) is property and is_entered(found.fset):
+        call(found.fset, obj, value)
+    elif is_entered(setter := special_method(type(found), "__set__")):
+        call(setter, found, obj, value)
+    else:
+        if state.capture is not None and involved(value):
+            state.capture.leftovers.note_attribute(obj, name)
+        object.__setattr__(obj, name, value)
 
 
 def _bound_slot(f: Any, args: tuple[Any, ...]) -> Any:
+    if f.__name__ == "__setattr__" and f.__objclass__ is object and len(args) == 2:
+        return functools.partial(_set_attribute, f.__self__)
     return numpy_calls.choose_method(f, f.__self__, args) if isinstance(f.__self__, ndarray) else f
 
 

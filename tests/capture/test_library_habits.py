@@ -78,3 +78,29 @@ def test_as_strided_is_a_view():
 def test_as_strided_between_elements_is_refused():
     with pytest.raises(npgrad.GradientLostError, match="as_strided"):
         npgrad.grad(lambda x: as_strided(x, (2,), (4,)).sum())(X)
+
+
+class Signal:
+    def __setattr__(self, name, value):
+        super().__setattr__(name, value)
+
+    @property
+    def samples(self):
+        return self._samples
+
+    @samples.setter
+    def samples(self, value):
+        self._samples = np.asarray(value, float)
+
+
+def test_a_setter_behind_setattr():
+    signal = Signal()
+
+    def f(x):
+        signal.samples = x
+        object.__setattr__(signal, "samples", signal.samples**2)
+        return signal.samples
+
+    check(f)
+    npgrad.grad(lambda x: f(x).sum())(X)
+    assert type(signal.samples) is np.ndarray
