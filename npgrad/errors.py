@@ -64,4 +64,4 @@ def function_name(func: object) -> str:
         return f"np{module.removeprefix('numpy')}.{name}"
     if isinstance(func, np.ufunc) and getattr(sys.modules.get("scipy.special"), name, 0) is func:
         return f"scipy.special.{name}"
-    return str(name)
+    return str(name).removeprefix("function ")  # As f2py names its routines.

@@ -261,6 +261,8 @@ def _other(f: Any, args: tuple[Any, ...]) -> Any:
         return f if chosen is method else MethodType(chosen, f)
     if isinstance(f, functools.partial):
         return _partial(f, args)
+    if kind.__name__ == "fortran":  # f2py's routines, such as LAPACK's, claim to be built-ins.
+        return _compiled(f, args)
     module = getattr(f, "__module__", None) or kind.__module__
     return (
         _standard(f, args, module) if owner_of_module(module) == "standard" else _compiled(f, args)

@@ -104,3 +104,8 @@ def test_a_setter_behind_setattr():
     check(f)
     npgrad.grad(lambda x: f(x).sum())(X)
     assert type(signal.samples) is np.ndarray
+
+
+def test_a_fortran_routine_is_named():
+    with pytest.raises(npgrad.GradientLostError, match="passed to dnrm2"):
+        npgrad.grad(lambda x: scipy.linalg.blas.dnrm2(x))(X)
