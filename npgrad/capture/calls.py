@@ -18,10 +18,11 @@ from npgrad.capture.buffers import (
     any_involved,
     involved,
     is_tracked,
+    resolve,
 )
 from npgrad.capture.compiled import call_compiled, release_loans
 from npgrad.capture.entering import is_entered, owner, owner_of_module, special_method, twin
-from npgrad.capture.tables import Labelled, is_table
+from npgrad.capture.tables import Labelled, construct, is_table, is_table_class
 from npgrad.errors import function_name
 from npgrad.tape import state
 from npgrad.values import Value
@@ -218,6 +219,8 @@ def _class(cls: Any, args: tuple[Any, ...]) -> Any:
     new, init = cls.__new__, special_method(cls, "__init__")
     if cls in registry.handlers and any_involved(args):
         return _by_rule(cls, args)
+    if is_table_class(cls) and any_involved(args):
+        return functools.partial(_construct_table, cls)
     if is_entered(init) or is_entered(new):
         return functools.partial(_construct, cls)
     if issubclass(cls, (*_CONTAINERS, BaseException)) or cls.__module__ == "types":
@@ -235,6 +238,14 @@ def _construct(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
         if init is not object.__init__ and call(init.__get__(obj), *args, **kwargs) is not None:
             raise TypeError("__init__() should return None")
     return obj
+
+
+def _construct_table(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
+    data, rest = (args[0], args[1:]) if args else (kwargs.pop("data", None), ())
+    table = None
+    if involved(data) and not involved((rest, kwargs)):
+        table = construct(cls, data, rest, kwargs, resolve)
+    return call_compiled(cls, data, *rest, **kwargs) if table is None else table
 
 
 def _partial(f: Any, args: tuple[Any, ...]) -> Any:

@@ -23,6 +23,7 @@ from npgrad.capture.buffers import any_involved, involved, refused, resolve
 from npgrad.capture.calls import call, choose_for, entered
 from npgrad.capture.entering import is_entered, rewritten, special_method, twin
 from npgrad.capture.numpy_calls import as_text, call_with_shadows
+from npgrad.capture.tables import Labelled
 from npgrad.capture.vectorize import call_vectorized
 from npgrad.dispatch import as_array
 from npgrad.protocols import call_function
@@ -40,11 +41,15 @@ def _unchanged(f: Any, args: tuple[Any, ...]) -> Any:
 def _isinstance(f: Any, args: tuple[Any, ...]) -> Any:
     if args and isinstance(args[0], Value):
         return lambda x, kinds: isinstance(x._data, kinds) or isinstance(x, kinds)
+    if args and type(args[0]) is Labelled:
+        return lambda x, kinds: isinstance(x._positions, kinds)
     return f
 
 
 @choose_for(type)
 def _type(f: Any, args: tuple[Any, ...]) -> Any:
+    if len(args) == 1 and type(args[0]) is Labelled:
+        return lambda x: type(x._positions)
     return (lambda x: type(x._data)) if len(args) == 1 and isinstance(args[0], Value) else f
 
 

@@ -34,6 +34,40 @@ def is_table(obj: Any) -> bool:
     return pandas is not None and isinstance(obj, pandas.Series | pandas.DataFrame)
 
 
+def is_table_class(cls: type) -> bool:
+    pandas = sys.modules.get("pandas")
+    return pandas is not None and cls in (pandas.Series, pandas.DataFrame)
+
+
+def construct(cls: Any, data: Any, args: Any, kwargs: Any, resolve: Callable[[Any], Any]) -> Any:
+    """``cls(data, ...)``, laid out by pandas on positions. ``None`` unless it holds only floats."""
+    parts: list[Any] = []
+
+    def numbered(item: Any) -> Any:
+        if isinstance(item, list | tuple) and any(map(_has_labels, item)):
+            return [numbered(row) for row in item]
+        values = as_array(resolve(bare(item)))
+        start = sum(part.size for part in parts)
+        parts.append(values)
+        positions = np.arange(start, start + values.size, dtype=np.float64).reshape(values.shape)
+        if _has_labels(item):
+            return _relabelled(item._positions if type(item) is Labelled else item, positions)
+        return positions[()]
+
+    try:
+        layout = {k: numbered(x) for k, x in data.items()} if type(data) is dict else numbered(data)
+    except NonDifferentiableError:
+        return None
+    if any(part.dtype != np.float64 for part in parts):
+        return None
+    table = cls(layout, *args, **kwargs)
+    if np.asarray(table).dtype != np.float64:
+        return None
+    if type(layout) is np.ndarray and np.shares_memory(layout, np.asarray(table)):
+        return labelled(parts[0].reshape(table.shape), table)  # pandas would not copy it either.
+    return labelled(_gather(np.concatenate([part.ravel() for part in parts]), table), table)
+
+
 def _relabelled(table: Any, data: Any) -> Any:
     if table.ndim == 1:
         return type(table)(data, index=table.index, name=table.name)

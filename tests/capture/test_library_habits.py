@@ -1,6 +1,7 @@
 """Habits of published numerical libraries, each in a few lines of our own."""
 
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.linalg
 from numpy.lib.stride_tricks import as_strided
@@ -109,3 +110,42 @@ def test_a_setter_behind_setattr():
 def test_a_fortran_routine_is_named():
     with pytest.raises(npgrad.GradientLostError, match="passed to dnrm2"):
         npgrad.grad(lambda x: scipy.linalg.blas.dnrm2(x))(X)
+
+
+SERIES = pd.Series([1.0, 2.0, 4.0], index=list("abc"))
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda x: pd.Series(x**2, index=list("cab"), name="y") * SERIES,
+        lambda x: pd.Series(x[0], SERIES.index),
+        lambda x: pd.Series({"b": x[0], "a": 2.0}),
+        lambda x: pd.Series(SERIES * x, index=list("cbz")).sum(),
+        lambda x: pd.DataFrame(np.outer(x, x), columns=list("uvw"))["v"],
+        lambda x: pd.DataFrame({"u": x, "v": SERIES * x[0], "w": SERIES[::-1]}).std(),
+        lambda x: pd.DataFrame(data={"u": SERIES * x, "v": (SERIES * x)[::-1]}),
+        lambda x: pd.DataFrame([SERIES * x, (SERIES * x)[::-1], SERIES[::-1]]),
+        lambda x: x if isinstance(SERIES * x, pd.Series) else -x,
+        lambda x: x if type(SERIES * x) is pd.Series else -x,
+    ],
+)
+def test_results_wrapped_in_a_table(f):
+    check(f)
+
+
+@pytest.mark.parametrize("copy", [None, False, True])
+def test_a_series_shares_memory_as_pandas_does(copy):
+    def f(x):
+        buffer = np.zeros(3)
+        buffer[:] = x
+        series = pd.Series(buffer, copy=copy)
+        buffer[0] = x[1] ** 2
+        return series
+
+    check(f)
+
+
+def test_a_table_of_mixed_columns_is_refused():
+    with pytest.raises(npgrad.GradientLostError, match="DataFrame"):
+        npgrad.grad(lambda x: pd.DataFrame({"u": x, "name": list("abc")})["u"].sum())(X)
