@@ -166,4 +166,4 @@ def reject_keywords(name: str, **given: Any) -> None:
     """Refuse, by name, each keyword that was given a value other than ``None``."""
     for keyword, value in given.items():
         if value is not None:
-            raise NonDifferentiableError(f"npgrad does not support {keyword}= in {name}")
+            raise remember(NonDifferentiableError(f"npgrad does not support {keyword}= in {name}"))

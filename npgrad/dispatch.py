@@ -11,6 +11,7 @@ import numpy as np
 
 from npgrad.device import CPU, Device, device_of
 from npgrad.errors import NonDifferentiableError
+from npgrad.exits import remember
 from npgrad.registry import lookup
 from npgrad.rules import BoundRule, Needs, Rule, Signature, parameters
 from npgrad.tape import AMBIENT, Level, state
@@ -325,9 +326,11 @@ def as_operand(obj: Any) -> Any:
         return lookup(np.array)(obj)
     if isinstance(obj, np.ma.MaskedArray | np.matrix):
         plain = "m.filled(0) and m.mask" if isinstance(obj, np.ma.MaskedArray) else "np.asarray(m)"
-        raise NonDifferentiableError(
-            f"a {type(obj).__name__} met an npgrad array, and its special arithmetic would be "
-            f"ignored. Write the computation with {plain}."
+        raise remember(
+            NonDifferentiableError(
+                f"a {type(obj).__name__} met an npgrad array, and its special arithmetic would be "
+                f"ignored. Write the computation with {plain}."
+            )
         )
     if isinstance(obj, numbers.Real):
         return int(obj) if isinstance(obj, numbers.Integral) else float(obj)

@@ -10,6 +10,7 @@ import numpy as np
 from npgrad.define import call_untracked
 from npgrad.dispatch import Op, apply, as_array, as_operand
 from npgrad.errors import NonDifferentiableError, function_name
+from npgrad.exits import remember
 from npgrad.registry import handlers, lookup
 from npgrad.storage import deliver
 from npgrad.values import PYTHON_NUMBERS, raw
@@ -60,7 +61,9 @@ def _call_with_keywords(
         inputs = _cast_for_loop(ufunc, inputs, dtype, signature, casting)
     if core_axes and type(handler) is Op:
         names = ", ".join(f"{name}=" for name in core_axes)
-        raise NonDifferentiableError(f"npgrad does not support {names} in {function_name(ufunc)}")
+        raise remember(
+            NonDifferentiableError(f"npgrad does not support {names} in {function_name(ufunc)}")
+        )
     if where is not True:
         where = as_array(where)
         if where.dtype != bool:
