@@ -18,12 +18,14 @@ from npgrad.capture.buffers import (
     any_involved,
     involved,
     is_tracked,
+    resolve,
 )
 from npgrad.capture.compiled import call_compiled, release_loans
 from npgrad.capture.entering import is_entered, owner, owner_of_module, special_method, twin
-from npgrad.capture.tables import Labelled, is_table
+from npgrad.capture.tables import Labelled, construct, is_table, is_table_class
 from npgrad.errors import function_name
 from npgrad.tape import state
+from npgrad.values import Value
 
 ndarray = np.ndarray
 Chooser = Callable[[Any, tuple[Any, ...]], Any]
@@ -84,6 +86,13 @@ def _by_rule(f: Any, args: tuple[Any, ...]) -> Any:
     return f
 
 
+def _sees_only_plain_data(f: Any, args: tuple[Any, ...]) -> bool:
+    # A closure reads more than its arguments, and a comprehension's iterator is not among them.
+    if f.__closure__ or f.__code__.co_name.startswith("<"):
+        return False
+    return all(type(arg) in INERT or (type(arg) is ndarray and not involved(arg)) for arg in args)
+
+
 def _function(f: Any, args: tuple[Any, ...]) -> Any:
     whose = owner(f)
     if whose == "entered" and f not in registry.handlers:
@@ -91,7 +100,7 @@ def _function(f: Any, args: tuple[Any, ...]) -> Any:
     if f in registry.handlers:
         return _by_rule(f, args)
     if whose == "numerical":
-        if all(type(arg) in INERT or (type(arg) is ndarray and not involved(arg)) for arg in args):
+        if _sees_only_plain_data(f, args):
             release_loans(args)
             return f
         return twin(f)
@@ -103,6 +112,8 @@ def _function(f: Any, args: tuple[Any, ...]) -> Any:
 
 
 def _method(f: Any, args: tuple[Any, ...]) -> Any:
+    if isinstance(f.__self__, Value | Labelled) and f.__name__ == "__array__":
+        return functools.partial(numpy_calls.array_method, f.__self__)
     if type(f.__self__) is Labelled:
         return f
     if is_table(f.__self__) and any_involved(args):
@@ -182,12 +193,25 @@ def _unbound_method(f: Any, args: tuple[Any, ...]) -> Any:
     """Something like ``np.ndarray.sum``, which is given its ``self``."""
     if args and issubclass(f.__objclass__, ndarray | np.generic | float) and any_involved(args):
         return lambda this, *args, **kwargs: call(getattr(this, f.__name__), *args, **kwargs)
-    if f.__name__ == "__setattr__" and len(args) == 3 and state.capture and involved(args[2]):
-        state.capture.leftovers.note_attribute(*args[:2])
-    return f
+    return _set_attribute if f is object.__setattr__ and len(args) == 3 else f
+
+
+def _set_attribute(obj: Any, name: str, value: Any) -> None:
+    """What ``object.__setattr__`` does, entering a property's setter."""
+    found = special_method(type(obj), name)
+    if type(found) is property and is_entered(found.fset):
+        call(found.fset, obj, value)
+    elif is_entered(setter := special_method(type(found), "__set__")):
+        call(setter, found, obj, value)
+    else:
+        if state.capture is not None and involved(value):
+            state.capture.leftovers.note_attribute(obj, name)
+        object.__setattr__(obj, name, value)
 
 
 def _bound_slot(f: Any, args: tuple[Any, ...]) -> Any:
+    if f.__name__ == "__setattr__" and f.__objclass__ is object and len(args) == 2:
+        return functools.partial(_set_attribute, f.__self__)
     return numpy_calls.choose_method(f, f.__self__, args) if isinstance(f.__self__, ndarray) else f
 
 
@@ -195,6 +219,8 @@ def _class(cls: Any, args: tuple[Any, ...]) -> Any:
     new, init = cls.__new__, special_method(cls, "__init__")
     if cls in registry.handlers and any_involved(args):
         return _by_rule(cls, args)
+    if is_table_class(cls) and any_involved(args):
+        return functools.partial(_construct_table, cls)
     if is_entered(init) or is_entered(new):
         return functools.partial(_construct, cls)
     if issubclass(cls, (*_CONTAINERS, BaseException)) or cls.__module__ == "types":
@@ -212,6 +238,14 @@ def _construct(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
         if init is not object.__init__ and call(init.__get__(obj), *args, **kwargs) is not None:
             raise TypeError("__init__() should return None")
     return obj
+
+
+def _construct_table(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
+    data, rest = (args[0], args[1:]) if args else (kwargs.pop("data", None), ())
+    table = None
+    if involved(data) and not involved((rest, kwargs)):
+        table = construct(cls, data, rest, kwargs, resolve)
+    return call_compiled(cls, data, *rest, **kwargs) if table is None else table
 
 
 def _partial(f: Any, args: tuple[Any, ...]) -> Any:
@@ -238,6 +272,8 @@ def _other(f: Any, args: tuple[Any, ...]) -> Any:
         return f if chosen is method else MethodType(chosen, f)
     if isinstance(f, functools.partial):
         return _partial(f, args)
+    if kind.__name__ == "fortran":  # f2py's routines, such as LAPACK's, claim to be built-ins.
+        return _compiled(f, args)
     module = getattr(f, "__module__", None) or kind.__module__
     return (
         _standard(f, args, module) if owner_of_module(module) == "standard" else _compiled(f, args)
