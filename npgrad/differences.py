@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable
 from typing import Any
 
@@ -35,32 +36,67 @@ class CentralDifferences:
 
         centre = at(x.copy())
         precision = max(np.finfo(y.dtype).eps for y in (x, *centre))
+        sizes = np.abs(_joined(centre))
+        ends = np.cumsum([y.size for y in centre])[:-1]
         found: list[Any] = []
         for unit in (1, 1j) if x.dtype.kind == "c" else (1,):
             blocks = [np.zeros(y.shape + x.shape, y.dtype) for y in centre]
             for index in np.ndindex(x.shape):
-                slopes = self._slopes(at, x, index, unit, centre, float(precision))
-                for block, slope in zip(blocks, slopes, strict=True):
-                    block[(..., *index)] = slope
+                with np.errstate(all="ignore"):
+                    slopes = self._slopes(
+                        lambda point: _joined(at(point)), x, index, unit, sizes, float(precision)
+                    )
+                for block, y, part in zip(blocks, centre, np.split(slopes, ends), strict=True):
+                    block[(..., *index)] = (part if y.dtype.kind == "c" else part.real).reshape(
+                        y.shape
+                    )
             found += blocks
         return tuple(found)
 
-    def _slopes(
-        self, at: Any, x: Any, index: Any, unit: complex, centre: list[Any], precision: float
-    ) -> list[Any]:
-        """The step is relative to the element, unless that moves no result beyond its rounding."""
-        relative = precision ** (1 / (2 + self._order))
-        size = float(abs(x[index]))
-        for scale in (size, 1.0) if 0 < size < 1 else (size or 1.0,):
+    def _slopes(self, at: Any, x: Any, index: Any, unit: complex, sizes: Any, eps: float) -> Any:
+        """The step starts relative to the element, or to 1 where that is lost in rounding."""
+        relative = eps ** (1 / (2 + self._order))
+        rounding = eps ** (2 / (1 + self._order)) * sizes
+
+        def slope(step: float) -> Any:
             up, down = x.copy(), x.copy()
-            up[index] += unit * relative * scale
-            down[index] -= unit * relative * scale
-            step = abs(up[index] - down[index])
-            changes = [a - b for a, b in zip(at(up), at(down), strict=True)]
-            pairs = zip(changes, centre, strict=True)
-            if any((np.abs(d) > 1e-3 * relative * np.abs(y)).any() for d, y in pairs):
-                break
-        return [change / step for change in changes]
+            up[index] += unit * step
+            down[index] -= unit * step
+            return (at(up) - at(down)) / abs(up[index] - down[index])
+
+        size = float(abs(x[index])) or 1.0
+        found = _refined(slope, relative * size, rounding, relative)
+        doubt = 4 * rounding / (relative * size)
+        drowned = doubt > relative / 100 * np.abs(found)
+        if size < 0.01 and drowned.any():
+            # The longer step may leave the function's domain.
+            with contextlib.suppress(ArithmeticError, ValueError):
+                wide = _refined(slope, relative, rounding, relative)
+                found = np.where(drowned & (np.abs(wide - found) <= doubt), wide, found)
+        return found
+
+
+def _joined(parts: list[Any]) -> Any:
+    return np.concatenate([y.ravel() for y in parts])
+
+
+def _refined(slope: Callable[[float], Any], step: float, rounding: Any, relative: float) -> Any:
+    """For each result, the slope at the step that agrees best with one a tenth as long."""
+    best = coarse = slope(step)
+    least, unsettled = np.full(best.shape, np.inf), np.isfinite(rounding)
+    for _ in range(int(-2 * np.log10(relative))):
+        step /= 10
+        fine = slope(step)
+        gap = np.abs(coarse - fine)
+        error = gap / np.maximum(np.abs(coarse), np.abs(fine))
+        better = unsettled & (error < least)
+        best, least = np.where(better, coarse, best), np.where(better, error, least)
+        agrees = gap <= relative / 100 * np.abs(fine) + 4 * rounding / step
+        unsettled &= ~agrees & (better | (least > 0.1))  # Past the best step, noise takes over.
+        if not unsettled.any():
+            break
+        coarse = fine
+    return best
 
 
 def contract(gs: tuple[Any, ...], sensitivities: tuple[Any, ...], is_complex: bool) -> Any:

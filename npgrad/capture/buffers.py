@@ -60,6 +60,7 @@ class Adoption:
         self.low, self.high = byte_bounds(owner)
         # Memory that was allocated as bytes takes the dtype that it is written with.
         self.dtype = owner.dtype if owner.dtype.kind in "fc" else dtype
+        self.layout = owner.shape, owner.strides
         self.root: Value = wrap(self.plain().copy("K"))
         self.storage = link_of(self.root).storage
         self.storage.mirror = self
@@ -72,6 +73,8 @@ class Adoption:
         if owner.dtype != self.dtype:
             memory = _flat(owner).view(np.uint8)
             return memory[: memory.size - memory.size % self.dtype.itemsize].view(self.dtype)
+        if owner.shape != self.layout[0]:  # The user has assigned to its shape.
+            return ndarray(self.layout[0], self.dtype, _flat(owner), 0, self.layout[1])
         return owner if type(owner) is ndarray else ndarray.view(owner, ndarray)
 
     def shadow(self, array: Any) -> Value:

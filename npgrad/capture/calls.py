@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+import itertools
+import operator
 from collections import deque
 from collections.abc import Callable
 from types import BuiltinFunctionType, FunctionType, MethodType
@@ -12,18 +14,14 @@ import numpy as np
 
 from npgrad import registry
 from npgrad.capture import numpy_calls
-from npgrad.capture.buffers import (
-    ADOPTED,
-    INERT,
-    any_involved,
-    involved,
-    is_tracked,
-)
+from npgrad.capture.buffers import ADOPTED, INERT, any_involved, involved, is_tracked, resolve
 from npgrad.capture.compiled import call_compiled, release_loans
-from npgrad.capture.entering import is_entered, owner, owner_of_module, special_method, twin
+from npgrad.capture.entering import bound, is_entered, owner, owner_of_module, special_method, twin
 from npgrad.capture.tables import Labelled, is_table
+from npgrad.dispatch import as_operand
 from npgrad.errors import function_name
 from npgrad.tape import state
+from npgrad.values import raw
 
 ndarray = np.ndarray
 Chooser = Callable[[Any, tuple[Any, ...]], Any]
@@ -51,7 +49,17 @@ def choose_for(*callees: Any) -> Callable[[Chooser], Chooser]:
 def replace_callee(f: Any, replacement: Any) -> None:
     """Have captured code call ``replacement``, which takes an ``Array``, in place of ``f``."""
     shadowed = functools.partial(numpy_calls.call_with_shadows, replacement)
-    choose_for(f)(lambda f, args: shadowed if any_involved(args) else _compiled(f, args))
+    if type(f) is not MethodType:
+        choose_for(f)(lambda f, args: shadowed if any_involved(args) else choose_compiled(f, args))
+        return
+    # Each lookup makes a new bound method, so it is known by its function and its object.
+    others = CHOOSERS.get(id(f.__func__)) or _BY_TYPE.get(type(f.__func__), _other)
+
+    @choose_for(f.__func__)
+    def choose(function: Any, args: tuple[Any, ...]) -> Any:
+        if args and args[0] is f.__self__ and any_involved(args[1:]):
+            return lambda this, /, *args, **kwargs: shadowed(*args, **kwargs)
+        return others(function, args)
 
 
 def callee(f: Any, *args: Any) -> Any:
@@ -91,6 +99,10 @@ def _function(f: Any, args: tuple[Any, ...]) -> Any:
     if f in registry.handlers:
         return _by_rule(f, args)
     if whose == "numerical":
+        if (
+            "<" in f.__code__.co_qualname
+        ):  # A closure or a comprehension has more than its arguments.
+            return twin(f)
         if all(type(arg) in INERT or (type(arg) is ndarray and not involved(arg)) for arg in args):
             release_loans(args)
             return f
@@ -99,7 +111,7 @@ def _function(f: Any, args: tuple[Any, ...]) -> Any:
         plain_array = ndarray in map(type, args)  # It may be adopted, or an out=.
         return functools.partial(numpy_calls.call_with_shadows, f) if ADOPTED or plain_array else f
     module = f.__globals__.get("__name__")
-    return _standard(f, args, module) if whose == "standard" else _compiled(f, args)
+    return _standard(f, args, module) if whose == "standard" else choose_compiled(f, args)
 
 
 def _method(f: Any, args: tuple[Any, ...]) -> Any:
@@ -129,7 +141,8 @@ def _with_plain_values(f: Any, /, *args: Any, **kwargs: Any) -> Any:
     return f(*numpy_calls.as_text(args), **numpy_calls.as_text(kwargs))
 
 
-def _compiled(f: Any, args: tuple[Any, ...]) -> Any:
+def choose_compiled(f: Any, args: tuple[Any, ...]) -> Any:
+    """For a callee that capture cannot enter."""
     if any_involved(args):
         if _is_hashable(f) and registry.lookup(f) is not None:
             return functools.partial(numpy_calls.call_function, f)
@@ -139,7 +152,8 @@ def _compiled(f: Any, args: tuple[Any, ...]) -> Any:
 
 
 def _is_hashable(f: Any) -> bool:
-    return type(f).__hash__ is not None
+    """Whether it can be looked up without running the user's code."""
+    return type(f).__hash__ is not None and not is_entered(type(f).__hash__)
 
 
 def _builtin(f: Any, args: tuple[Any, ...]) -> Any:
@@ -153,6 +167,8 @@ def _builtin(f: Any, args: tuple[Any, ...]) -> Any:
         return numpy_calls.choose_ufunc(f, args)
     if type(this) is str:
         return functools.partial(_with_plain_values, f) if any_involved(args) else f
+    if this is itertools.chain:  # from_iterable, which is a new object at each lookup.
+        return lambda iterables: f(map(entered(iter), call(iter, iterables)))
     if f in registry.handlers:
         return _by_rule(f, args)
     module = f.__module__ or (this if isinstance(this, type) else type(this)).__module__
@@ -160,7 +176,9 @@ def _builtin(f: Any, args: tuple[Any, ...]) -> Any:
         if id(unbound) in CHOOSERS or unbound in registry.handlers:
             return MethodType(callee(unbound, this, *args), this)
     return (
-        _standard(f, args, module) if owner_of_module(module) == "standard" else _compiled(f, args)
+        _standard(f, args, module)
+        if owner_of_module(module) == "standard"
+        else choose_compiled(f, args)
     )
 
 
@@ -182,6 +200,8 @@ def _unbound_method(f: Any, args: tuple[Any, ...]) -> Any:
     """Something like ``np.ndarray.sum``, which is given its ``self``."""
     if args and issubclass(f.__objclass__, ndarray | np.generic | float) and any_involved(args):
         return lambda this, *args, **kwargs: call(getattr(this, f.__name__), *args, **kwargs)
+    if args and f.__objclass__ is ndarray:
+        release_loans(args)
     if f.__name__ == "__setattr__" and len(args) == 3 and state.capture and involved(args[2]):
         state.capture.leftovers.note_attribute(*args[:2])
     return f
@@ -193,24 +213,25 @@ def _bound_slot(f: Any, args: tuple[Any, ...]) -> Any:
 
 def _class(cls: Any, args: tuple[Any, ...]) -> Any:
     new, init = cls.__new__, special_method(cls, "__init__")
-    if cls in registry.handlers and any_involved(args):
+    if _is_hashable(cls) and cls in registry.handlers and any_involved(args):
         return _by_rule(cls, args)
     if is_entered(init) or is_entered(new):
         return functools.partial(_construct, cls)
     if issubclass(cls, (*_CONTAINERS, BaseException)) or cls.__module__ == "types":
         return cls
     whose = owner_of_module(cls.__module__)
-    return _standard(cls, args, cls.__module__) if whose == "standard" else _compiled(cls, args)
+    return (
+        _standard(cls, args, cls.__module__) if whose == "standard" else choose_compiled(cls, args)
+    )
 
 
 def _construct(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
     """What ``type.__call__`` does, entering ``__new__`` and ``__init__``."""
     new = cls.__new__
     obj = new(cls) if new is object.__new__ else call(new, cls, *args, **kwargs)
-    if isinstance(obj, cls):
-        init = special_method(type(obj), "__init__")
-        if init is not object.__init__ and call(init.__get__(obj), *args, **kwargs) is not None:
-            raise TypeError("__init__() should return None")
+    if cls in type(obj).__mro__ and type(obj).__init__ is not object.__init__:
+        if (result := call(bound(obj, "__init__"), *args, **kwargs)) is not None:
+            raise TypeError(f"__init__() should return None, not {type(result).__name__!r}")
     return obj
 
 
@@ -224,6 +245,23 @@ def _memoised(f: Any, args: tuple[Any, ...]) -> Any:
     return callee(f.__wrapped__, *args) if is_tracked(args) else f
 
 
+def _numba_ufunc(f: Any, /, *args: Any) -> Any:
+    """``numba.vectorize``: its Python function on each element, with the compiled loop's dtype."""
+    dtype = f(*[raw(as_operand(x)) for x in resolve(args)]).dtype
+    result = call(np.vectorize(f._dispatcher.py_func, otypes=[dtype]), *args)
+    return result if result.ndim else result[()]
+
+
+def _attribute_getter(f: Any, args: tuple[Any, ...]) -> Any:
+    names = f.__reduce__()[1]
+
+    def get(obj: Any) -> Any:
+        found = [functools.reduce(entered(getattr), name.split("."), obj) for name in names]
+        return tuple(found) if len(found) > 1 else found[0]
+
+    return get if len(args) == 1 else f
+
+
 def _other(f: Any, args: tuple[Any, ...]) -> Any:
     kind = type(f)
     method = special_method(kind, "__call__")
@@ -233,14 +271,22 @@ def _other(f: Any, args: tuple[Any, ...]) -> Any:
         return _class(f, args)
     if kind.__module__.startswith("numba") and hasattr(f, "py_func") and any_involved(args):
         return twin(f.py_func)
+    if kind.__name__ == "DUFunc" and any_involved(args) and len(args) == f.nin:
+        return functools.partial(_numba_ufunc, f)
     if type(method) is FunctionType and not (_is_hashable(f) and f in registry.handlers):
         chosen = callee(method, f, *args)
         return f if chosen is method else MethodType(chosen, f)
     if isinstance(f, functools.partial):
         return _partial(f, args)
+    if isinstance(f, BuiltinFunctionType):
+        return _builtin(f, args)
     module = getattr(f, "__module__", None) or kind.__module__
+    if module == "builtins":  # What a C type that names no module says, such as f2py's.
+        return choose_compiled(f, args)
     return (
-        _standard(f, args, module) if owner_of_module(module) == "standard" else _compiled(f, args)
+        _standard(f, args, module)
+        if owner_of_module(module) == "standard"
+        else choose_compiled(f, args)
     )
 
 
@@ -254,6 +300,8 @@ _BY_TYPE: dict[type, Chooser] = {
     type: _class,
     functools.partial: _partial,
     type(functools.cache(len)): _memoised,
+    staticmethod: lambda f, args: callee(f.__func__, *args),
+    operator.attrgetter: _attribute_getter,
     np.ufunc: numpy_calls.choose_ufunc,
     type(np.sum): numpy_calls.choose_function,
 }

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from types import FunctionType, MethodType
 from typing import Any
 
 import numpy as np
@@ -18,17 +19,19 @@ from npgrad.exits import lend, observe
 from npgrad.tape import state
 from npgrad.values import Value, is_array, is_differentiated
 
+_CALLBACKS = (FunctionType, MethodType)
+
 
 def release_loans(args: tuple[Any, ...], deep: bool = True) -> None:
-    """The callee may write to any array that it is handed, or that a table holds."""
+    """The callee may write to any array that it is handed, or that a table or callback holds."""
     session = state.capture
     if session is not None and session.loans.by_owner:
         for arg in args:
-            if isinstance(arg, np.ndarray):
+            if isinstance(arg, np.ndarray | memoryview):
                 session.before_write(arg)
             elif deep and type(arg) in (list, tuple) and len(arg) < 100:
                 release_loans(tuple(arg), deep=False)
-            elif hasattr(type(arg), "__pandas_priority__"):
+            elif hasattr(type(arg), "__pandas_priority__") or (deep and type(arg) in _CALLBACKS):
                 session.loans.settle(copy=True)
 
 

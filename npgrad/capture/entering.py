@@ -9,6 +9,7 @@ from types import CodeType, FunctionType
 from typing import Any, Literal
 
 from npgrad import registry
+from npgrad.tape import state
 
 SUPPORTED = (3, 11) <= sys.version_info[:2] <= (3, 14) and sys.implementation.name == "cpython"
 
@@ -23,6 +24,7 @@ _OPAQUE = {"pandas", "matplotlib", "numba", "llvmlite", "torch", "jax", "cupy", 
 _STANDARD_FOLDER = sysconfig.get_path("stdlib")
 
 _twins: dict[int, CodeType | None] = {}
+_unreadable: dict[int, bool] = {}
 _owners: dict[int, Owner] = {}
 
 
@@ -52,20 +54,37 @@ def owner(f: FunctionType) -> Owner:
     found = _owners.get(id(f.__code__))
     if found is None:
         registry.load_waiting()  # Its library may have rules that wait for it.
-        found = _remember(_owners, f.__code__, owner_of_module(f.__globals__.get("__name__")))
+        name = f.__globals__.get("__name__")
+        found = owner_of_module(name)
+        # Generated code, such as lambdify's, may run in a copy of a module's namespace.
+        if (
+            found != "core"
+            and getattr(sys.modules.get(name or ""), "__dict__", 0) is not f.__globals__
+        ):
+            found = "entered"
+        _remember(_owners, f.__code__, found)
     return found
 
 
 def rewritten(code: CodeType) -> CodeType:
-    """``code`` with hooks, or as it is on a Python whose bytecode is unknown."""
+    """``code`` with hooks, or as it is if its bytecode is not understood."""
     if id(code) not in _twins:
         twin = None
         if SUPPORTED:
-            from npgrad.capture.rewrite import rewrite  # It imports the hooks, which import this.
+            # Late: it needs the hooks, which need this module, and ``bytecode`` is slow to load.
+            from npgrad.capture.rewrite import rewrite
 
-            twin = rewrite(code)
+            try:
+                twin = rewrite(code)
+            except RecursionError:
+                raise  # The caller's stack is full; the code may be fine.
+            except Exception:  # noqa: BLE001 - made by another tool, or too much for ``bytecode``.
+                _remember(_unreadable, code, True)
+        if twin is not None:
             _remember(_twins, twin, None)
         _remember(_twins, code, twin)
+    if id(code) in _unreadable and state.capture is not None:
+        state.capture.runs_unseen(code.co_qualname)
     return _twins[id(code)] or code
 
 
@@ -73,6 +92,7 @@ def twin(f: Any) -> FunctionType:
     """The same function, with hooks."""
     code = _twins.get(id(f.__code__)) or rewritten(f.__code__)
     result = FunctionType(code, f.__globals__, f.__name__, f.__defaults__, f.__closure__)
+    result.__qualname__ = f.__qualname__
     if f.__kwdefaults__:
         result.__kwdefaults__ = f.__kwdefaults__
     return result
@@ -89,3 +109,16 @@ def special_method(kind: type, name: str) -> Any:
 def is_entered(method: Any) -> bool:
     """Whether this is a Python function that capture follows."""
     return type(method) is FunctionType and owner(method) in ("entered", "numerical")
+
+
+def entered_method(obj: Any, name: str) -> Any:
+    """A special method of the user's, or ``None``."""
+    method = special_method(type(obj), name)
+    return method if is_entered(method) else None
+
+
+def bound(obj: Any, name: str) -> Any:
+    """A special method as Python binds it."""
+    method = special_method(type(obj), name)
+    getter = special_method(type(method), "__get__")
+    return method if getter is None else getter(method, obj, type(obj))

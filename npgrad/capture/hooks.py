@@ -1,170 +1,39 @@
-"""The hooks on operators, subscripts, attributes, iteration and truth tests.
-
-Each gets the operands of one instruction and returns those to use, last first. Where the
-instruction cannot do the work itself, the hook does it and returns a ``_Done`` for it to act on.
-"""
+"""The hooks on what an object holds: items, attributes, contexts, patterns and text."""
 
 from __future__ import annotations
 
-import itertools
-import operator
 from collections import deque
-from collections.abc import Callable, Iterator
-from functools import cache, cached_property
-from types import FunctionType, GeneratorType, ModuleType
+from functools import cached_property
+from types import FunctionType
 from typing import Any
 
 import numpy as np
 
-from npgrad import array as _array  # noqa: F401 - fills HOST_CLASSES
-from npgrad.capture import tables
-from npgrad.capture.buffers import ADOPTED, INERT, adopt, involved, is_tracked, resolve, unshadow
+from npgrad.capture.buffers import (
+    ADOPTED,
+    INERT,
+    adopt,
+    involved,
+    is_tracked,
+    resolve,
+    unshadow,
+)
 from npgrad.capture.calls import call
 from npgrad.capture.compiled import call_compiled
-from npgrad.capture.entering import is_entered, special_method
+from npgrad.capture.entering import (
+    bound,
+    entered_method,
+    is_entered,
+    special_method,
+)
+from npgrad.capture.iteration import iterable
 from npgrad.capture.numpy_calls import as_text
-from npgrad.dispatch import as_operand, holds_duck
+from npgrad.capture.operands import BUILT_IN, Done, before_write
 from npgrad.storage import read
 from npgrad.tape import state
-from npgrad.values import HOST_CLASSES, SCALAR_TYPES, Value, is_array, raw
+from npgrad.values import HOST_CLASSES, Value
 
 ndarray = np.ndarray
-NUMERIC = frozenset(SCALAR_TYPES | HOST_CLASSES)
-_CONTAINERS = frozenset({list, tuple, dict, set, frozenset, deque, str, bytes, range})
-_BUILT_IN = NUMERIC | _CONTAINERS | INERT | {ModuleType, FunctionType, GeneratorType}
-ITERATED_AS_IS = _BUILT_IN - {FunctionType, type}
-_ARITHMETIC = "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift".split()
-_MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
-
-
-class _Done:
-    """An operand on which any operation gives the result that a hook has already computed."""
-
-    __slots__ = ("result",)
-
-    def __init__(self, result: Any = None) -> None:
-        object.__setattr__(self, "result", result)
-
-    def _give(self, *ignored: Any) -> Any:
-        return object.__getattribute__(self, "result")
-
-    __getattribute__ = __setattr__ = __getitem__ = __setitem__ = __contains__ = _give
-    __neg__ = __pos__ = __invert__ = _give
-
-
-for _name in (*_ARITHMETIC, *_MIRRORED):
-    setattr(_Done, f"__{_name}__", vars(_Done)["_give"])
-
-
-def _entered_method(obj: Any, name: str) -> Any:
-    """A special method of the user's, or ``None``."""
-    method = special_method(type(obj), name)
-    return method if is_entered(method) else None
-
-
-def _before_write(array: Any) -> None:
-    if state.capture is not None:
-        state.capture.before_write(array)
-
-
-@cache
-def binary(name: str, in_place: bool) -> Callable[[Any, Any], tuple[Any, Any]]:
-    """The hook for one operator or comparison."""
-
-    def hook(a: Any, b: Any) -> tuple[Any, Any]:
-        if type(a) in NUMERIC and type(b) in NUMERIC:
-            return b, a
-        return _operands(a, b, name, in_place)
-
-    return hook
-
-
-def _operands(a: Any, b: Any, name: str, in_place: bool) -> tuple[Any, Any]:
-    left, right = type(a), type(b)
-    if left is str and name == "mod":
-        return as_text(b), a
-    if left in _CONTAINERS and right is not ndarray and right in _BUILT_IN:
-        if in_place and left is list and state.capture is not None and involved(b):
-            state.capture.leftovers.note_container(a, len(a))
-        return b, a
-    if not (left is ndarray or left in _BUILT_IN) or not (right is ndarray or right in _BUILT_IN):
-        if tables.is_table(a) and involved(b):
-            return resolve(b, depth=0), tables.Labelled.of(a)
-        if tables.is_table(b) and involved(a) and not in_place:
-            return tables.Labelled.of(b), resolve(a, depth=0)
-        if right is tables.Labelled and in_place and is_array(raw(a)):
-            b = b.values
-        elif (done := _by_methods(a, b, name, in_place)) is not None:
-            return None, done
-    if in_place and left is list:
-        return iterable(b) if name == "add" else b, a
-    b = _as_operand(b, a)
-    if in_place and isinstance(a, ndarray):
-        _before_write(a)
-        target = adopt(a) if is_tracked(b) else resolve(a, depth=0)
-        if target is not a:
-            getattr(operator, f"__i{name}__")(target, b)
-            return None, _Done(a)
-        return b, a
-    return b, _as_operand(a, b)
-
-
-def _as_operand(x: Any, other: Any) -> Any:
-    if isinstance(x, ndarray):
-        return resolve(x, depth=isinstance(other, Value)) if ADOPTED or x.dtype.hasobject else x
-    if type(x) in (list, tuple) and isinstance(other, ndarray | np.floating | Value):
-        x = resolve(x)
-        return as_operand(x) if holds_duck(x) and not isinstance(other, Value) else x
-    return x
-
-
-def _by_methods(a: Any, b: Any, name: str, in_place: bool) -> _Done | None:
-    """Python's rules for an operator, if they lead to a method that capture enters."""
-    reflected = f"__{_MIRRORED.get(name, 'r' + name)}__"
-    attempts = [(a, f"__{name}__", b)]
-    if type(a) is not type(b) or name in _MIRRORED:
-        overrides = name in _MIRRORED or (
-            special_method(type(b), reflected) is not special_method(type(a), reflected)
-        )
-        subclass = type(a) is not type(b) and isinstance(b, type(a)) and overrides
-        attempts.insert(0 if subclass or type(a) in _CONTAINERS else 1, (b, reflected, a))
-    if in_place:
-        attempts.insert(0, (a, f"__i{name}__", b))
-    if not any(_entered_method(this, method) for this, method, _ in attempts):
-        return None
-    for this, method_name, other in attempts:
-        if (method := special_method(type(this), method_name)) is not None:
-            bound = (
-                method.__get__(this, type(this)) if this is not None else getattr(None, method_name)
-            )
-            if (result := call(bound, other)) is not NotImplemented:
-                return _Done(result)
-    if name in ("eq", "ne"):
-        return _Done((a is b) == (name == "eq"))
-    raise TypeError(
-        f"unsupported operand type(s) for __{name}__: {type(a).__name__!r} and {type(b).__name__!r}"
-    )
-
-
-def unary(x: Any, name: str) -> Any:
-    if type(x) in _BUILT_IN:
-        return x
-    method = _entered_method(x, name)
-    return _Done(call(method, x)) if method else resolve(x, depth=0)
-
-
-def truth(x: Any) -> Any:
-    if type(x) in _BUILT_IN:
-        return x
-    method = _entered_method(x, "__bool__")
-    return call(method, x) if method else resolve(x, depth=0)
-
-
-def contains(item: Any, container: Any) -> tuple[Any, Any]:
-    if type(container) in _BUILT_IN:
-        return container, item
-    method = _entered_method(container, "__contains__")
-    return _Done(call(method, container, item)) if method else resolve(container, depth=0), item
 
 
 def shown(x: Any) -> Any:
@@ -185,20 +54,20 @@ def _selects_view(array: Any, index: Any) -> bool:
 
 def load_item(container: Any, index: Any) -> tuple[Any, Any]:
     kind = type(container)
-    if kind in _BUILT_IN:
+    if kind in BUILT_IN:
         return index, container
     if kind is ndarray:
         if ADOPTED and not _selects_view(container, index):  # A view is found again by its address.
             shadow = resolve(container, depth=0)
             if shadow is not container:
-                return None, _Done(unshadow(read(shadow, index)))
+                return None, Done(unshadow(read(shadow, index)))
         if state.trace is not None and container.dtype.kind in "fibcu" and is_tracked(index):
-            return None, _Done(read(container, index))
+            return None, Done(read(container, index))
         return index, container
     if kind is np.flatiter and involved(container):
         return index, resolve(container.base).flat
-    method = _entered_method(container, "__getitem__")
-    return (None, _Done(call(method, container, index))) if method else (index, container)
+    method = entered_method(container, "__getitem__")
+    return (None, Done(call(method, container, index))) if method else (index, container)
 
 
 def store_item(value: Any, container: Any, index: Any) -> tuple[Any, Any, Any]:
@@ -209,14 +78,14 @@ def store_item(value: Any, container: Any, index: Any) -> tuple[Any, Any, Any]:
                 index % len(container) if kind is list and type(index) is int and container else 0
             )
             state.capture.leftovers.note_container(container, start)
-        return index, container, iterable(value) if type(index) is slice else value
+        return index, container, iterable(value) if type(index) is slice and kind is list else value
     if isinstance(container, Value):
         return index, container, resolve(value) if ADOPTED else value
     array = container.base if kind is np.flatiter else container
-    if isinstance(array, ndarray) and not _entered_method(container, "__setitem__"):
+    if isinstance(array, ndarray) and not entered_method(container, "__setitem__"):
         if array.dtype.hasobject:
             return index, container, value
-        _before_write(array)
+        before_write(array)
         if type(value) not in INERT:
             value = resolve(value)
         if is_tracked(value) or (state.trace is not None and is_tracked(index)):
@@ -226,46 +95,85 @@ def store_item(value: Any, container: Any, index: Any) -> tuple[Any, Any, Any]:
         if target is not array:
             container = target.flat if kind is np.flatiter else target
         return index, container, value
-    if method := _entered_method(container, "__setitem__"):
+    if method := entered_method(container, "__setitem__"):
         call(method, container, index, value)
-        return None, _Done(), None
-    if type(container).__module__.startswith("pandas"):
+        return None, Done(), None
+    if kind is memoryview:
+        before_write(container)
+    elif isinstance(container, dict | list | deque):
+        if state.capture is not None and involved(value):
+            state.capture.leftovers.note_container(container)
+    elif type(container).__module__.startswith("pandas"):
         if state.capture is not None:
             state.capture.loans.settle(copy=True)
         call_compiled(container.__setitem__, index, value)
-        return None, _Done(), None
+        return None, Done(), None
     return index, container, value
 
 
 def load_attribute(obj: Any, name: str) -> Any:
     kind: Any = type(obj)
-    if kind in _BUILT_IN:
+    if kind in BUILT_IN:
         return obj._data if name == "__class__" and kind in HOST_CLASSES else obj
     if kind is ndarray:
-        return resolve(obj, depth=0) if ADOPTED and name in ("data", "ctypes") else obj
+        if name in ("data", "ctypes"):
+            before_write(obj)
+            return resolve(obj, depth=0)
+        return obj
+    if kind is super:
+        return _through_super(obj, name)
     found = special_method(kind, name)
+    if type(kind.__getattribute__) is FunctionType:
+        return _through_getattribute(obj, name)
     if found is None:
-        if fallback := _entered_method(obj, "__getattr__"):
+        if fallback := entered_method(obj, "__getattr__"):
             try:
-                return _Done(kind.__getattribute__(obj, name))
+                return Done(kind.__getattribute__(obj, name))
             except AttributeError:
-                return _Done(call(fallback, obj, name))
+                pass  # Left here, so that it is not the context of what the fallback raises.
+            return Done(call(fallback, obj, name))
     elif type(found) is property:
         if is_entered(found.fget):
             try:
-                return _Done(call(found.fget, obj))
+                return Done(call(found.fget, obj))
             except AttributeError:
                 if not hasattr(kind, "__getattr__"):
                     raise
-                return _Done(call(kind.__getattr__, obj, name))
+                return Done(call(kind.__getattr__, obj, name))
     elif type(found) is cached_property:
         if is_entered(found.func) and name not in getattr(obj, "__dict__", (name,)):
             vars(obj)[name] = call(found.func, obj)
             _note_attribute(obj, name)
-    elif type(found) is not FunctionType and (getter := _entered_method(found, "__get__")):
+    elif type(found) is not FunctionType and (getter := entered_method(found, "__get__")):
         if hasattr(type(found), "__set__") or name not in getattr(obj, "__dict__", ()):
-            return _Done(call(getter, found, obj, kind))
+            return Done(call(getter, found, obj, kind))
     return obj
+
+
+def load_super(f: Any, cls: Any, this: Any, written_out: bool, name: str) -> Any:
+    """``super().name``, which is one instruction from Python 3.12."""
+    return load_attribute(f(cls, this) if written_out or f is super else f(), name)
+
+
+def _through_super(proxy: Any, name: str) -> Any:
+    this = proxy.__self__
+    if this is not None and this is not proxy.__self_class__:
+        found = getattr(super(proxy.__thisclass__, proxy.__self_class__), name, None)
+        if type(found) is property and is_entered(found.fget):
+            return Done(call(found.fget, this))
+    return proxy
+
+
+def _through_getattribute(obj: Any, name: str) -> Any:
+    method = entered_method(obj, "__getattribute__")
+    if method is None:
+        return obj
+    try:
+        return Done(call(method, obj, name))
+    except AttributeError:
+        if special_method(type(obj), "__getattr__") is None:
+            raise
+    return Done(call(bound(obj, "__getattr__"), name))
 
 
 def _note_attribute(obj: Any, name: str) -> None:
@@ -277,66 +185,45 @@ def store_attribute(value: Any, obj: Any, name: str) -> tuple[Any, Any]:
     if isinstance(obj, ndarray | Value) and name in ("real", "imag", "flat"):
         index, target, value = store_item(value, obj, ...)
         return target, value
+    if isinstance(obj, ndarray):
+        before_write(obj)  # Its shape or its dtype.
     found = special_method(type(obj), name)
-    if setter := _entered_method(obj, "__setattr__"):
+    if setter := entered_method(obj, "__setattr__"):
         call(setter, obj, name, value)
     elif type(found) is property and is_entered(found.fset):
         call(found.fset, obj, value)
-    elif found is not None and (setter := _entered_method(found, "__set__")):
+    elif found is not None and (setter := entered_method(found, "__set__")):
         call(setter, found, obj, value)
     else:
         if type(value) not in INERT and involved(value, 2):
             _note_attribute(obj, name)
         return obj, value
-    return _Done(), None
+    return Done(), None
 
 
-def iterable(obj: Any) -> Any:
-    kind = type(obj)
-    if kind in _BUILT_IN:
-        return obj
-    if kind is ndarray:
-        return _elements(obj) if obj.ndim == 1 and obj.dtype.kind in "fc" else obj
-    if kind is np.flatiter:
-        return resolve(obj)
-    if method := _entered_method(obj, "__iter__"):
-        obj = call(method, obj)
-        step = _entered_method(obj, "__next__")
-        return _steps(obj, step) if step else obj
-    if not hasattr(kind, "__iter__") and (method := _entered_method(obj, "__getitem__")):
-        return _items(obj, method)
-    return obj
+def context(manager: Any) -> Any:
+    """The subject of a ``with``."""
+    methods = [special_method(type(manager), name) for name in ("__enter__", "__exit__")]
+    if None in methods or not any(map(is_entered, methods)):
+        return manager
+    return _Context(manager)
 
 
-def _elements(array: Any) -> Iterator[Any]:
-    """The elements of a buffer, which may be adopted while the loop runs."""
-    for i, element in enumerate(array):
-        yield element if element == element or not ADOPTED else resolve(array)[i]
+class _Context:
+    def __init__(self, manager: Any) -> None:
+        self._enter, self._exit = bound(manager, "__enter__"), bound(manager, "__exit__")
+
+    def __enter__(self) -> Any:
+        return call(self._enter)
+
+    def __exit__(self, *exception: Any) -> Any:
+        return call(self._exit, *exception)
 
 
-def _steps(iterator: Any, step: Any) -> Iterator[Any]:
-    while True:
-        try:
-            item = call(step, iterator)
-        except StopIteration:
-            return
-        yield item
-
-
-def _items(obj: Any, getitem: Any) -> Iterator[Any]:
-    for i in itertools.count():
-        try:
-            item = call(getitem, obj, i)
-        except (IndexError, StopIteration):
-            return
-        yield item
-
-
-def star_arguments(args: Any) -> Any:
-    if type(args) is tuple:
-        return args
-    can_iterate = hasattr(type(args), "__iter__") or hasattr(type(args), "__getitem__")
-    return tuple(iterable(args)) if can_iterate else args
+def delete_item(container: Any, index: Any) -> tuple[Any, Any]:
+    if type(container) in BUILT_IN or not (method := entered_method(container, "__delitem__")):
+        return index, container
+    return None, Done(call(method, container, index))
 
 
 def match_class(subject: Any, cls: Any, names: Any, positional: int) -> tuple[Any, Any, Any]:

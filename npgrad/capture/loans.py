@@ -34,11 +34,12 @@ class Loans:
 
     def __init__(self) -> None:
         self.by_owner: dict[int, list[_Loan]] = {}
+        self._stopped = False
 
     def borrow(self, array: Any, node: Node, slot: int) -> bool:
         """Try to let ``node.saved[slot]`` be the array itself."""
         owner, source = owner_of(array)
-        if source is not owner:
+        if source is not owner or self._stopped:
             return False  # Aliases of foreign memory cannot be told by their owner.
         loan = _Loan(weakref.ref(node), slot, _sample(array))
         self.by_owner.setdefault(id(owner), []).append(loan)
@@ -49,6 +50,11 @@ class Loans:
         owner, source = owner_of(array)
         for key in list(self.by_owner) if source is not owner else [id(owner)]:
             self._settle(self.by_owner.pop(key, []), copy=True)
+
+    def stop(self) -> None:
+        """Copy from now on, since code that capture does not see may write at any time."""
+        self._stopped = True
+        self.settle(copy=True)
 
     def settle(self, copy: bool) -> None:
         """End all loans. Without ``copy``, the backward pass has to follow at once."""

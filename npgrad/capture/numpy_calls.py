@@ -27,12 +27,15 @@ from npgrad.tape import state
 from npgrad.values import Value, link_of, wrap
 
 ndarray = np.ndarray
-# These write to their first argument.
-_WRITERS = {np.copyto, np.put, np.place, np.putmask, np.put_along_axis, np.fill_diagonal}
+# These write to their first argument, which has this name.
+_WRITERS = {
+    np.copyto: "dst", np.put: "a", np.place: "arr", np.putmask: "a", np.put_along_axis: "arr",
+    np.fill_diagonal: "a",
+}  # fmt: skip
 _MAY_WRITE = {np.nan_to_num, np.median, np.nanmedian, np.quantile, np.percentile}
 _MAY_WRITE |= {np.nanquantile, np.nanpercentile, *_WRITERS}
-_WRITING_METHODS = {"fill", "put", "sort", "partition", "resize", "byteswap", "__setitem__"}
-_CALL_BACK = {np.apply_along_axis, np.apply_over_axes, np.piecewise, np.pad}
+_WRITING_METHODS = {"fill", "put", "sort", "partition", "resize", "byteswap", "setfield"}
+_WRITING_METHODS |= {"__setitem__", "__setstate__"}
 
 
 def _about_to_write(arrays: Any) -> None:
@@ -106,13 +109,9 @@ def _as_array(plain: Any) -> Any:
 
 def choose_function(f: Any, args: tuple[Any, ...]) -> Any:
     """For a function that NumPy dispatches, which looks at only some of its arguments."""
-    if any_involved(args) or (f in _CALL_BACK and any(map(_is_callback, args))):
+    if any_involved(args):
         return functools.partial(call_function, f)
     return functools.partial(_call_plain, f) if len(args) > 1 and _on_loan() else f
-
-
-def _is_callback(arg: Any) -> bool:
-    return callable(arg) or (type(arg) is list and any(map(callable, arg)))
 
 
 @functools.cache
@@ -134,18 +133,20 @@ def _call_plain(f: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 def call_function(f: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Carry out a function that the registry knows, whichever argument is tracked."""
+    if not args and type(kwargs.get("a")) is Labelled:
+        args = (kwargs.pop("a"),)
     arguments, keywords = list(resolve(args)), resolve(kwargs)
     tracked = is_tracked(arguments) or is_tracked(keywords)
     if f in _WRITERS and args:
         arguments[0] = _target(args[0], tracked)
+    elif f in _WRITERS and _WRITERS[f] in kwargs:
+        keywords[_WRITERS[f]] = _target(kwargs[_WRITERS[f]], tracked)
     position, out = _out_position(f), kwargs.get("out")
     if position is not None and position < len(args):
         out = args[position]
         arguments[position] = _target(out, tracked)
     elif out is not None:
         keywords["out"] = _target(out, tracked)
-    if f in _CALL_BACK:
-        arguments = [_entered(arg) for arg in arguments]
     foreign = any(hasattr(type(x), "__array_function__") and not can_combine(x) for x in arguments)
     foreign = foreign or any(type(x) is Labelled for x in args)
     if foreign and type(f) is type(np.sum):
@@ -154,15 +155,6 @@ def call_function(f: Any, /, *args: Any, **kwargs: Any) -> Any:
     else:
         result = protocols.call_function(f, tuple(arguments), keywords)
     return out if isinstance(out, ndarray) else unshadow(result)
-
-
-def _entered(arg: Any) -> Any:
-    """A callback that runs under capture, and whose result is resolved."""
-    from npgrad.capture.calls import call  # That module chooses this one.
-
-    if type(arg) is list:
-        return [_entered(item) for item in arg]
-    return (lambda *a, **k: resolve(call(arg, *a, **k))) if callable(arg) else arg
 
 
 def call_with_shadows(f: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -185,7 +177,8 @@ def choose_method(f: Any, this: Any, args: tuple[Any, ...]) -> Any:
     if involved(this) or any_involved(args):
         return functools.partial(_call_method, f, this)
     if _on_loan():
-        _about_to_write([this] if _writes(f.__name__) else [a for a in args if f.__name__ != "dot"])
+        only_reads = f.__name__ == "dot" and len(args) == 1  # Otherwise one may be an out=.
+        _about_to_write([this] if _writes(f.__name__) else () if only_reads else args)
     return f
 
 

@@ -10,9 +10,9 @@ import sys
 from types import CodeType
 from typing import Any
 
-from bytecode import BinaryOp, Bytecode, Compare, Instr, Label, TryBegin
+from bytecode import UNSET, BinaryOp, Bytecode, Compare, Instr, Label, TryBegin
 
-from npgrad.capture import calls, hooks
+from npgrad.capture import calls, hooks, iteration, operators
 
 VERSION = sys.version_info[:2]
 _NULL_BELOW_CALLEE = VERSION < (3, 13)
@@ -66,22 +66,31 @@ def _ordinary_calls(items: list[Any]) -> set[int]:
     In the others (decorators, comprehensions, ``with``) that slot holds the callee itself.
     """
     labels: dict[Any, int] = {item: i for i, item in enumerate(items) if isinstance(item, Label)}
-    found, seen = set(), set()
+    found: set[int] = set()
+    seen: dict[int, int] = {}
     todo: list[tuple[int, int, frozenset[int]]] = [(0, 0, frozenset())]
     while todo:
         i, depth, nulls = todo.pop()
-        while i < len(items) and i not in seen:
-            seen.add(i)
+        while i < len(items):
+            if i in seen:
+                if seen[i] != depth:  # A wrong guess at a call would crash the interpreter.
+                    raise ValueError("two paths reach an instruction with different stacks")
+                break
+            seen[i] = depth
             item = items[i]
             if isinstance(item, TryBegin):
-                # Only differences of depth matter, and no call reaches back past a handler.
-                todo.append((labels[item.target], depth + 2, nulls))
+                # An await or an async for leaves by its handler, and a call may be under way.
+                kept: Any = item.stack_depth
+                below = frozenset(slot for slot in nulls if slot <= kept)
+                todo.append((labels[item.target], kept + 1 + item.push_lasti, below))
             elif isinstance(item, Instr):
                 if item.has_jump():
                     todo.append((labels[item.arg], depth + item.stack_effect(jump=True), nulls))
                 if item.is_final():
                     break
-                if item.name != "PRECALL":
+                if item.name == "RETURN_GENERATOR":
+                    depth += 1  # What is first sent to it.
+                elif item.name != "PRECALL":
                     depth += -items[i].arg - 1 if item.name == "CALL" else item.stack_effect(False)
                 if item.name in ("CALL", "CALL_FUNCTION_EX"):
                     if depth in nulls:
@@ -99,7 +108,7 @@ def _before_call(instr: Any, null_below: bool, keywords: bool) -> list[Op]:
         keywords = keywords if VERSION >= (3, 14) else bool(instr.arg & 1)
         above = 2 if VERSION >= (3, 14) or keywords else 1
         depth = above + (1 if _NULL_BELOW_CALLEE else 2)
-        ops = _replace_slot(hooks.star_arguments, above, [])
+        ops = _replace_slot(iteration.star_arguments, above, [])
         return ops + _replace_slot(calls.callee_of_star, depth, [above] + [1] * keywords)
     names = instr.name == "CALL_KW"
     arguments = list(range(instr.arg + names, names, -1))
@@ -116,22 +125,28 @@ def _hooked(instr: Any, previous: Any) -> tuple[list[Op], bool]:
         return [("BUILD_SLICE", 2), *_through(hooks.load_item, 2), subscript], False
     if name == "STORE_SUBSCR":
         return _through(hooks.store_item, 3), True
+    if name == "DELETE_SUBSCR":
+        return _through(hooks.delete_item, 2), True
+    if name == "BEFORE_WITH":
+        return _through(hooks.context), True
+    if name == "LOAD_SPECIAL" and arg.name == "EXIT":  # Of two copies; the other is for __enter__.
+        return [("POP_TOP",), *_through(hooks.context), ("COPY", 1)], True
     if name == "STORE_SLICE":
         return [("BUILD_SLICE", 2), *_through(hooks.store_item, 3), ("STORE_SUBSCR",)], False
     if name == "BINARY_OP":
         operation = BinaryOp(arg).name
         plain = operation.removeprefix("INPLACE_")
-        return _through(hooks.binary(_OPERATORS[plain], in_place=plain != operation), 2), True
+        return _through(operators.binary(_OPERATORS[plain], in_place=plain != operation), 2), True
     if name == "COMPARE_OP":
-        return _through(hooks.binary(Compare(arg).name[:2].lower(), in_place=False), 2), True
+        return _through(operators.binary(Compare(arg).name[:2].lower(), in_place=False), 2), True
     if name == "CONTAINS_OP":
-        return _through(hooks.contains, 2), True
+        return _through(operators.contains, 2), True
     if name in _UNARY:
-        return _through(hooks.unary, 1, _UNARY[name]), True
+        return _through(operators.unary, 1, _UNARY[name]), True
     if name == "CALL_INTRINSIC_1" and arg.name == "INTRINSIC_UNARY_POSITIVE":
-        return _through(hooks.unary, 1, "__pos__"), True
+        return _through(operators.unary, 1, "__pos__"), True
     if name in _ITERATES:
-        return _through(hooks.iterable), True
+        return _through(iteration.iterable), True
     if name == "STORE_ATTR":
         return _through(hooks.store_attribute, 2, arg), True
     if name in ("LOAD_ATTR", "LOAD_METHOD"):
@@ -139,8 +154,10 @@ def _hooked(instr: Any, previous: Any) -> tuple[list[Op], bool]:
         load = ("LOAD_ATTR", (False, attribute) if isinstance(arg, tuple) else attribute)
         ops = [*_through(hooks.load_attribute, 1, attribute), load]
         return ops + _as_callee() * _pushes_null(instr), False
-    if name == "LOAD_SUPER_ATTR" and arg[0]:
-        return [(name, (False, *arg[1:])), *_as_callee()], False
+    if name == "LOAD_SUPER_ATTR":  # The stack holds super, the class and self.
+        ops = _through(hooks.load_super, 3, arg[1], arg[2])[:-1]  # It returns one value.
+        ops.append(("LOAD_ATTR", (False, arg[2])))
+        return ops + _as_callee() * arg[0], False
     if name == "MATCH_CLASS":
         return _through(hooks.match_class, 3, arg), True
     if name in ("FORMAT_VALUE", "FORMAT_SIMPLE", "FORMAT_WITH_SPEC", "CONVERT_VALUE"):
@@ -148,24 +165,26 @@ def _hooked(instr: Any, previous: Any) -> tuple[list[Op], bool]:
         return _replace_slot(hooks.shown, 2 if has_spec else 1, []), True
     if name in ("JUMP_IF_TRUE_OR_POP", "JUMP_IF_FALSE_OR_POP"):
         jump = f"POP_JUMP_FORWARD_IF_{name.split('_')[2]}", arg
-        return [("COPY", 1), *_through(hooks.truth), jump, ("POP_TOP",)], False
+        return [("COPY", 1), *_through(operators.truth), jump, ("POP_TOP",)], False
     tests = name == "TO_BOOL"
     if VERSION < (3, 13):
         tests = name == "UNARY_NOT" or (
             name.startswith("POP_JUMP") and name.endswith(("TRUE", "FALSE"))
         )
     if tests and getattr(previous, "name", "") not in ("IS_OP", "CONTAINS_OP", "CHECK_EXC_MATCH"):
-        return _through(hooks.truth), True
+        return _through(operators.truth), True
     return [], True
 
 
 def rewrite(code: CodeType) -> CodeType:
     """A copy of ``code`` with hooks. Nested functions are left until they are called."""
-    program = Bytecode.from_code(code)
+    program = Bytecode.from_code(code, conserve_exception_block_stackdepth=True)
     items: list[Any] = list(program)
     ordinary = _ordinary_calls(items) if _NULL_BELOW_CALLEE else set()
     result: list[Any] = []
     for i, item in enumerate(items):
+        if isinstance(item, TryBegin):
+            item.stack_depth = UNSET
         if not isinstance(item, Instr):
             result.append(item)
             continue

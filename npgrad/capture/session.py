@@ -7,8 +7,8 @@ from collections.abc import Callable
 from types import TracebackType
 from typing import Any
 
-from npgrad.capture import stand_ins  # noqa: F401 - fills the table of stand-ins
-from npgrad.capture.buffers import ADOPTED, resolve
+from npgrad.capture import operators, stand_ins  # noqa: F401 - they register their stand-ins
+from npgrad.capture.buffers import ADOPTED, refused, resolve
 from npgrad.capture.calls import call
 from npgrad.capture.entering import SUPPORTED
 from npgrad.capture.leftovers import Leftovers
@@ -35,6 +35,15 @@ class Session:
     def before_write(self, array: Any) -> None:
         if self.loans.by_owner:
             self.loans.before_write(array)
+
+    def runs_unseen(self, name: str) -> None:
+        """A function is about to run without hooks, so it would read NaN from an adopted buffer."""
+        self.loans.stop()
+        if any(adoption.session is self for adoption in list(ADOPTED.values())):
+            raise refused(
+                f"npgrad cannot read the bytecode of {name}, and plain buffers hold values that "
+                "are being differentiated. Create them with np.zeros(shape, like=x)."
+            )
 
     def close(self) -> bool:
         """Give buffers and objects their true values. False if a buffer was written unseen."""

@@ -1,37 +1,61 @@
-"""What captured code calls in place of those built-ins that would not follow a tracked value."""
+"""Stand-ins for functions that inspect a value, look at their caller or call the user back."""
 
 from __future__ import annotations
+import __future__
 
 import builtins
 import functools
-import itertools
-import math
 import operator
 import sys
-from collections import deque
-from collections.abc import Callable
+import threading
+import warnings
 from concurrent.futures import Executor, ThreadPoolExecutor
-from types import CodeType, FunctionType
+from types import CodeType, FrameType, FunctionType
 from typing import Any
 
 import numpy as np
 
-from npgrad.capture import hooks
-from npgrad.capture.buffers import any_involved, involved, resolve
-from npgrad.capture.calls import call, choose_for, entered
-from npgrad.capture.entering import is_entered, rewritten, special_method, twin
+from npgrad.capture import hooks, numpy_calls
+from npgrad.capture.buffers import (
+    ADOPTED,
+    any_involved,
+    resolve,
+)
+from npgrad.capture.calls import call, choose_compiled, choose_for
+from npgrad.capture.entering import (
+    entered_method,
+    is_entered,
+    rewritten,
+    special_method,
+    twin,
+)
+from npgrad.capture.iteration import iterable
 from npgrad.capture.numpy_calls import as_text, call_with_shadows
+from npgrad.capture.operands import BUILT_IN
 from npgrad.capture.vectorize import call_vectorized
-from npgrad.dispatch import as_array
+from npgrad.errors import LIBRARY_FOLDERS
 from npgrad.protocols import call_function
 from npgrad.tape import state
 from npgrad.values import SCALAR_TYPES, Value
 
 
-@choose_for(len, id, range, slice, super, locals, globals, vars, dir, issubclass, callable, hasattr)
+@choose_for(id, range, slice, super, locals, globals, vars, dir, issubclass, callable, hasattr)
 @choose_for(functools.partial, dict)
 def _unchanged(f: Any, args: tuple[Any, ...]) -> Any:
     return f
+
+
+@choose_for(len)
+def _len(f: Any, args: tuple[Any, ...]) -> Any:
+    if ADOPTED and len(args) == 1 and type(args[0]) not in BUILT_IN:
+        if method := entered_method(args[0], "__len__"):
+            return lambda x: operator.index(call(method, x))
+    return f
+
+
+@choose_for(memoryview)
+def _memoryview(f: Any, args: tuple[Any, ...]) -> Any:
+    return choose_compiled(f, args)
 
 
 @choose_for(isinstance)
@@ -84,7 +108,7 @@ def _reads_the_world(f: Any, args: tuple[Any, ...]) -> Any:
 
 _CONVERSIONS = {
     abs: "__abs__", round: "__round__", float: "__float__", complex: "__complex__", int: "__int__",
-    bool: "__bool__", next: "__next__",
+    bool: "__bool__",
 }  # fmt: skip
 
 
@@ -95,155 +119,65 @@ def _conversion(f: Any, args: tuple[Any, ...]) -> Any:
     method = special_method(type(args[0]), _CONVERSIONS[f])
     if is_entered(method) and (len(args) == 1 or f is round):
         return twin(method)
-    if f is next or not any_involved(args):
+    if not any_involved(args):
         return f
     if f in (float, complex):
         return lambda *a, **k: call_function(f, resolve(a), resolve(k))
     return functools.partial(call_with_shadows, f)
 
 
-def _iterating(iterables: slice, callback: int | None = None) -> Callable[..., Any]:
-    """A chooser for a function that iterates over some arguments, and may call another."""
-
-    def stand_in(f: Any, /, *args: Any, **kwargs: Any) -> Any:
-        arguments = list(args)
-        arguments[iterables] = map(hooks.iterable, arguments[iterables])
-        if callback is not None and callback < len(args):
-            arguments[callback] = entered(args[callback])
-        for name in kwargs.keys() & {"key", "func"}:
-            kwargs[name] = entered(kwargs[name])
-        return f(*arguments, **kwargs)
-
-    def choose(f: Any, args: tuple[Any, ...]) -> Any:
-        if callback is None and all(type(arg) in hooks.ITERATED_AS_IS for arg in args):
-            return f
-        return functools.partial(stand_in, f)
-
-    return choose
+def _caller(level: int = 1) -> tuple[FrameType, int]:
+    """The frame that is ``level`` calls up without npgrad's, and how far up it really is."""
+    frame, depth = sys._getframe(1), 0
+    while level and frame.f_back is not None:
+        frame, depth = frame.f_back, depth + 1
+        level -= not frame.f_code.co_filename.startswith(LIBRARY_FOLDERS[0])
+    return frame, depth + level
 
 
-_FIRST, _ALL, _REST = slice(1), slice(None), slice(1, None)
-choose_for(list, tuple, set, frozenset, deque, sorted, enumerate, any, all)(_iterating(_FIRST))
-choose_for(itertools.combinations, itertools.combinations_with_replacement)(_iterating(_FIRST))
-choose_for(itertools.permutations, itertools.islice, itertools.cycle)(_iterating(_FIRST))
-choose_for(itertools.pairwise, itertools.tee, itertools.groupby)(_iterating(_FIRST))
-choose_for(zip, itertools.chain, itertools.product, itertools.zip_longest)(_iterating(_ALL))
-choose_for(itertools.compress)(_iterating(_ALL))
-choose_for(map, filter, itertools.starmap, itertools.filterfalse)(_iterating(_REST, 0))
-choose_for(itertools.takewhile, itertools.dropwhile)(_iterating(_REST, 0))
-choose_for(functools.reduce)(_iterating(slice(1, 2), 0))
-choose_for(itertools.accumulate)(_iterating(_FIRST, 1))
-_over_one = _iterating(_FIRST)
-
-
-@choose_for(iter)
-def _iter(f: Any, args: tuple[Any, ...]) -> Any:
-    return _over_one(f, args) if len(args) == 1 and isinstance(args[0], np.ndarray) else f
-
-
-@choose_for(reversed)
-def _reversed(f: Any, args: tuple[Any, ...]) -> Any:
-    if len(args) == 1 and type(args[0]) is np.ndarray and args[0].ndim:
-        return lambda array: iter(hooks.iterable(array[::-1]))
-    return f
-
-
-@choose_for(min, max)
-def _extremum(f: Any, args: tuple[Any, ...]) -> Any:
-    def stand_in(*args: Any, key: Any = None, **kwargs: Any) -> Any:
-        items = [hooks.iterable(args[0])] if len(args) == 1 else args
-        return f(*items, key=entered(key) if key else resolve, **kwargs)
-
-    return f if all(type(arg) in hooks.NUMERIC for arg in args) else stand_in
-
-
-@choose_for(sum)
-def _sum(f: Any, args: tuple[Any, ...]) -> Any:
-    def stand_in(iterable: Any, /, start: Any = 0) -> Any:
-        items = iter(hooks.iterable(iterable))
-        numbers: list[Any] = []
-        for item in items:
-            if type(item) not in SCALAR_TYPES or type(start) not in SCALAR_TYPES:
-                return twin(_add_up)(itertools.chain([item], items), sum(numbers, start))
-            numbers.append(item)
-        return sum(numbers, start)  # Python's own sum of floats is compensated.
+@choose_for(warnings.warn)
+def _warn(f: Any, args: tuple[Any, ...]) -> Any:
+    def stand_in(message: Any, category: Any = None, stacklevel: int = 1, *a: Any, **k: Any) -> Any:
+        return f(as_text(message), category, _caller(max(stacklevel, 1))[1] + 1, *a, **k)
 
     return stand_in
 
 
-def _add_up(items: Any, total: Any) -> Any:
-    for item in items:
-        total = total + item
-    return total
-
-
-@choose_for(math.fsum, math.prod, math.dist, getattr(math, "sumprod", math.fsum))
-def _over_iterables(f: Any, args: tuple[Any, ...]) -> Any:
-    def stand_in(*iterables: Any, **kwargs: Any) -> Any:
-        lists = tuple(list(hooks.iterable(items)) for items in iterables)
-        if involved(lists) or involved(kwargs):
-            return call_function(f, resolve(lists), kwargs)
-        return f(*lists, **kwargs)
-
-    return stand_in
-
-
-@choose_for(np.fromiter)
-def _fromiter(f: Any, args: tuple[Any, ...]) -> Any:
-    def stand_in(iter: Any, dtype: Any, count: int = -1, **kwargs: Any) -> Any:
-        items = list(itertools.islice(hooks.iterable(iter), None if count < 0 else count))
-        if len(items) >= count and involved(items):
-            return as_array(resolve(items)).astype(np.dtype(dtype).base)
-        return f(items, dtype, count, **kwargs)
-
-    return stand_in
-
-
-def _set_item(container: Any, index: Any, value: Any) -> None:
-    container[index] = value
-
-
-@functools.cache
-def _operator(source: str) -> FunctionType:
-    scope: dict[str, Any] = {}
-    exec(f"def apply(a, b=None):\n    {source}", scope)
-    return scope["apply"]
-
-
-_SYMBOLS = {
-    "add": "+", "sub": "-", "mul": "*", "truediv": "/", "floordiv": "//", "mod": "%", "pow": "**",
-    "matmul": "@", "lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!=",
-}  # fmt: skip
-_OPERATORS: dict[Any, Any] = {operator.getitem: "return a[b]", operator.neg: "return -a"}
-for _name, _symbol in _SYMBOLS.items():
-    _OPERATORS[getattr(operator, _name)] = f"return a {_symbol} b"
-    if hasattr(operator, f"i{_name}"):
-        _OPERATORS[getattr(operator, f"i{_name}")] = f"a {_symbol}= b; return a"
-
-
-@choose_for(*_OPERATORS, operator.setitem, pow)
-def _as_bytecode(f: Any, args: tuple[Any, ...]) -> Any:
-    """The ``operator`` module, through the hooks on the operators themselves."""
-    if all(type(arg) in hooks.NUMERIC for arg in args) or (f is pow and len(args) != 2):
-        return f
-    if f is operator.setitem:
-        return twin(_set_item)
-    return twin(_operator(_OPERATORS[operator.pow if f is pow else f]))
+@choose_for(sys._getframe)
+def _getframe(f: Any, args: tuple[Any, ...]) -> Any:
+    return (lambda depth: f(_caller(max(depth, 0) + 1)[1])) if len(args) == 1 else f
 
 
 @choose_for(eval, exec)
 def _evaluate(f: Any, args: tuple[Any, ...]) -> Any:
-    caller = sys._getframe(2)
-
     def stand_in(source: Any, /, globals: Any = None, locals: Any = None, **kwargs: Any) -> Any:
-        if not isinstance(source, CodeType):
-            text = source.strip() if f is eval else source
-            source = builtins.compile(text, "<string>", f.__name__, dont_inherit=True)
+        caller = _caller()[0]
+        if isinstance(source, str | bytes):
+            text = source.lstrip() if f is eval else source
+            flags = caller.f_code.co_flags & __future__.annotations.compiler_flag
+            source = compile(text, "<string>", f.__name__, flags, dont_inherit=True)
         if globals is None:
             globals, locals = caller.f_globals, caller.f_locals if locals is None else locals
-        return f(rewritten(source), globals, locals, **kwargs)
+        return f(
+            rewritten(source) if type(source) is CodeType else source, globals, locals, **kwargs
+        )
 
     return stand_in
+
+
+@choose_for(builtins.__build_class__)
+def _build_class(f: Any, args: tuple[Any, ...]) -> Any:
+    if not args or type(args[0]) is not FunctionType:
+        return f
+    # Only a body that closes over values is likely to meet tracked ones.
+    return (lambda body, /, *a, **k: f(twin(body), *a, **k)) if args[0].__closure__ else f
+
+
+@choose_for(threading.Thread.start)
+def _start(f: Any, args: tuple[Any, ...]) -> Any:
+    if state.capture is not None:
+        state.capture.loans.stop()
+    return f
 
 
 @choose_for(ThreadPoolExecutor.submit, Executor.map)
@@ -262,7 +196,7 @@ def _in_a_thread(f: Any, args: tuple[Any, ...]) -> Any:
             state.capture, state.transforms, state.trace, state.recording = before
 
     def stand_in(pool: Any, fn: Any, /, *args: Any, **kwargs: Any) -> Any:
-        arguments = map(hooks.iterable, args) if f is Executor.map else args
+        arguments = map(iterable, args) if f is Executor.map else args
         return f(pool, functools.partial(work, fn), *arguments, **kwargs)
 
     return stand_in
@@ -271,3 +205,33 @@ def _in_a_thread(f: Any, args: tuple[Any, ...]) -> Any:
 @choose_for(np.vectorize.__call__)
 def _vectorize(f: Any, args: tuple[Any, ...]) -> Any:
     return call_vectorized if callable(getattr(args[0], "pyfunc", None)) else f
+
+
+# The position and the name of the argument that is a callback, or a list with some.
+_CALLBACKS = {
+    np.apply_along_axis: (0, "func1d"), np.apply_over_axes: (0, "func"),
+    np.piecewise: (2, "funclist"), np.pad: (2, "mode"),
+}  # fmt: skip
+
+
+@choose_for(*_CALLBACKS)
+def _calls_back(f: Any, args: tuple[Any, ...]) -> Any:
+    def stand_in(*args: Any, **kwargs: Any) -> Any:
+        position, name = _CALLBACKS[f]
+        arguments = [_callback(x) if i == position else x for i, x in enumerate(args)]
+        if name in kwargs:
+            kwargs[name] = _callback(kwargs[name])
+        return numpy_calls.call_function(f, *arguments, **kwargs)
+
+    return stand_in if any(map(_is_callback, args)) else numpy_calls.choose_function(f, args)
+
+
+def _is_callback(arg: Any) -> bool:
+    return callable(arg) or (type(arg) in (list, tuple) and any(map(callable, arg)))
+
+
+def _callback(arg: Any) -> Any:
+    """A callback that runs under capture, and whose result is resolved."""
+    if type(arg) in (list, tuple):
+        return [_callback(item) for item in arg]
+    return (lambda *a, **k: resolve(call(arg, *a, **k))) if callable(arg) else arg

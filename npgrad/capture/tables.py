@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from npgrad.dispatch import as_array
+from npgrad.dispatch import as_array, as_operand
 from npgrad.errors import NonDifferentiableError
 from npgrad.exits import remember
 from npgrad.values import Value, raw
@@ -68,7 +68,7 @@ def combine(fn: Callable[..., Any], *operands: Any) -> Any:
 
     def aligned(x: Any) -> Any:
         if not _has_labels(x):
-            return x
+            return as_operand(x) if type(x) in (list, tuple) else x
         values, table = (x.values, x._positions) if type(x) is Labelled else (x.to_numpy(), x)
         pairs = zip(table.axes, template.axes, strict=False)
         if table.ndim == template.ndim and all(mine.equals(other) for mine, other in pairs):
@@ -106,6 +106,16 @@ def _has_labels(x: Any) -> bool:
 
 def _operators(fn: Callable[[Any, Any], Any]) -> tuple[Any, Any]:
     return (lambda self, x: combine(fn, self, x)), (lambda self, x: combine(fn, x, self))
+
+
+def _in_place(fn: Callable[[Any, Any], Any]) -> Any:
+    def update(self: Labelled, x: Any) -> Labelled:
+        result = combine(fn, self, x)
+        moved = result._positions.reindex_like(self._positions)
+        self.values = _gather(result.values, moved)
+        return self
+
+    return update
 
 
 class _Indexer:
@@ -172,17 +182,17 @@ class Labelled:
             return lambda *args, **kwargs: self._reduce(name, *args, **kwargs)
         if not hasattr(type(positions), name) or name == "T":
             return self._moved(getattr(positions, name))
-        raise _unsupported(f".{name}")
+        raise unsupported(f".{name}")
 
     def _move(self, name: str, *args: Any, **kwargs: Any) -> Any:
         adds_values = name == "reset_index" and not kwargs.get("drop")
         if adds_values or kwargs.keys() & {"fill_value", "inplace", "default"}:
-            raise _unsupported(f"this use of .{name}")
+            raise unsupported(f"this use of .{name}")
         return self._moved(getattr(self._positions, name)(*args, **kwargs))
 
     def _reduce(self, name: str, axis: Any = 0, skipna: bool = True, **kwargs: Any) -> Any:
         if kwargs.keys() - {"ddof"}:
-            raise _unsupported(f".{name} with {', '.join(kwargs)}")
+            raise unsupported(f".{name} with {', '.join(kwargs)}")
         if name in ("std", "var"):
             kwargs.setdefault("ddof", 1)
         axis = {"index": 0, "columns": 1}.get(axis, axis)
@@ -245,7 +255,7 @@ class Labelled:
         return self._moved(self._positions[key])
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        raise _unsupported("assignment")
+        raise unsupported("assignment")
 
     def __bool__(self) -> bool:
         return bool(self._positions)
@@ -260,6 +270,10 @@ class Labelled:
     __floordiv__, __rfloordiv__ = _operators(operator.floordiv)
     __mod__, __rmod__ = _operators(operator.mod)
     __pow__, __rpow__ = _operators(operator.pow)
+    __iadd__, __isub__ = _in_place(operator.add), _in_place(operator.sub)
+    __imul__, __itruediv__ = _in_place(operator.mul), _in_place(operator.truediv)
+    __ifloordiv__, __imod__ = _in_place(operator.floordiv), _in_place(operator.mod)
+    __ipow__ = _in_place(operator.pow)
     __lt__, __gt__ = _operators(operator.lt)
     __le__, __ge__ = _operators(operator.le)
     __eq__, __ne__ = _operators(operator.eq)[0], _operators(operator.ne)[0]
@@ -272,6 +286,9 @@ class Labelled:
     def __neg__(self) -> Any:
         return combine(operator.neg, self)
 
+    def __pos__(self) -> Any:
+        return self.copy()
+
     def __abs__(self) -> Any:
         return combine(operator.abs, self)
 
@@ -282,10 +299,10 @@ def _all_bare(obj: Any) -> Any:
     return type(obj)(map(_all_bare, obj)) if type(obj) in (list, tuple) else bare(obj)
 
 
-def _unsupported(what: str) -> Exception:
+def unsupported(what: str, remedy: str = "") -> Exception:
     return remember(
         NonDifferentiableError(
             f"npgrad does not support {what} on a pandas table of values that are being "
-            "differentiated. Take its values with .to_numpy() and go on in NumPy."
+            f"differentiated. {remedy or 'Take its values with .to_numpy() and go on in NumPy.'}"
         )
     )

@@ -1,0 +1,208 @@
+"""The hook on iteration, and the built-ins that iterate over their arguments."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+from collections import deque
+from collections.abc import Callable, Iterator
+from types import FunctionType, GeneratorType
+from typing import Any
+
+import numpy as np
+
+from npgrad.capture.buffers import (
+    ADOPTED,
+    involved,
+    resolve,
+)
+from npgrad.capture.calls import call, choose_for, entered
+from npgrad.capture.entering import (
+    entered_method,
+    special_method,
+    twin,
+)
+from npgrad.capture.operands import BUILT_IN, NUMERIC
+from npgrad.dispatch import as_array
+from npgrad.protocols import call_function
+from npgrad.values import SCALAR_TYPES
+
+ndarray = np.ndarray
+ITERATED_AS_IS = BUILT_IN - {FunctionType, type}
+
+
+def iterable(obj: Any) -> Any:
+    kind = type(obj)
+    if kind in BUILT_IN:
+        return obj
+    if kind is ndarray:
+        return _elements(obj) if obj.ndim == 1 and obj.dtype.kind in "fc" else obj
+    if kind is np.flatiter:
+        return resolve(obj)
+    if method := entered_method(obj, "__iter__"):
+        obj = _iterator(method, obj)
+        return _Steps(obj) if entered_method(obj, "__next__") else obj
+    if not hasattr(kind, "__iter__") and (method := entered_method(obj, "__getitem__")):
+        return _items(obj, method)
+    return obj
+
+
+def _elements(array: Any) -> Iterator[Any]:
+    """The elements of a buffer, which may be adopted while the loop runs."""
+    for i, element in enumerate(array):
+        yield element if element == element or not ADOPTED else resolve(array)[i]
+
+
+def _iterator(method: Any, obj: Any) -> Any:
+    iterator = call(method, obj)
+    if special_method(type(iterator), "__next__") is None:
+        raise TypeError(f"iter() returned non-iterator of type {type(iterator).__name__!r}")
+    return iterator
+
+
+class _Steps:
+    """A user's iterator, stepped under capture. ``yield from`` finds its other methods."""
+
+    def __init__(self, iterator: Any) -> None:
+        self._iterator = iterator
+
+    def __iter__(self) -> _Steps:
+        return self
+
+    def __next__(self) -> Any:
+        return call(next, self._iterator)
+
+    def __getattr__(self, name: str) -> Any:
+        return entered(getattr(object.__getattribute__(self, "_iterator"), name))
+
+
+def _items(obj: Any, getitem: Any) -> Iterator[Any]:
+    for i in itertools.count():
+        try:
+            item = call(getitem, obj, i)
+        except (IndexError, StopIteration):
+            return
+        yield item
+
+
+def star_arguments(args: Any) -> Any:
+    if type(args) is tuple:
+        return args
+    can_iterate = hasattr(type(args), "__iter__") or hasattr(type(args), "__getitem__")
+    return tuple(iterable(args)) if can_iterate else args
+
+
+def _iterating(iterables: slice, callback: int | None = None) -> Callable[..., Any]:
+    """A chooser for a function that iterates over some arguments, and may call another."""
+
+    def stand_in(f: Any, /, *args: Any, **kwargs: Any) -> Any:
+        arguments = list(args)
+        arguments[iterables] = map(iterable, arguments[iterables])
+        if callback is not None and callback < len(args):
+            arguments[callback] = entered(args[callback])
+        for name in kwargs.keys() & {"key", "func"}:
+            kwargs[name] = entered(kwargs[name])
+        return f(*arguments, **kwargs)
+
+    def choose(f: Any, args: tuple[Any, ...]) -> Any:
+        if callback is None and all(type(arg) in ITERATED_AS_IS for arg in args):
+            return f
+        return functools.partial(stand_in, f)
+
+    return choose
+
+
+_FIRST, _ALL, _REST = slice(1), slice(None), slice(1, None)
+choose_for(list, tuple, set, frozenset, deque, sorted, enumerate, any, all)(_iterating(_FIRST))
+choose_for(itertools.combinations, itertools.combinations_with_replacement)(_iterating(_FIRST))
+choose_for(itertools.permutations, itertools.islice, itertools.cycle)(_iterating(_FIRST))
+choose_for(itertools.pairwise, itertools.tee, itertools.groupby)(_iterating(_FIRST))
+choose_for(zip, itertools.chain, itertools.product, itertools.zip_longest)(_iterating(_ALL))
+choose_for(itertools.compress)(_iterating(_ALL))
+choose_for(map, filter, itertools.starmap, itertools.filterfalse)(_iterating(_REST, 0))
+choose_for(itertools.takewhile, itertools.dropwhile)(_iterating(_REST, 0))
+choose_for(functools.reduce)(_iterating(slice(1, 2), 0))
+choose_for(itertools.accumulate)(_iterating(_FIRST, 1))
+_over_one = _iterating(_FIRST)
+
+
+@choose_for(iter)
+def _iter(f: Any, args: tuple[Any, ...]) -> Any:
+    if len(args) != 1:
+        return f
+    if method := entered_method(args[0], "__iter__"):
+        return functools.partial(_iterator, method)
+    return _over_one(f, args) if isinstance(args[0], np.ndarray) else f
+
+
+@choose_for(next)
+def _next(f: Any, args: tuple[Any, ...]) -> Any:
+    if not args or type(args[0]) is GeneratorType:
+        return f
+    method = entered_method(args[0], "__next__")
+    if method is None:
+        return f
+    return twin(method) if len(args) == 1 else lambda it, *default: f(_Steps(it), *default)
+
+
+@choose_for(reversed)
+def _reversed(f: Any, args: tuple[Any, ...]) -> Any:
+    if len(args) == 1 and type(args[0]) is np.ndarray and args[0].ndim:
+        return lambda array: iter(iterable(array[::-1]))
+    return f
+
+
+@choose_for(min, max)
+def _extremum(f: Any, args: tuple[Any, ...]) -> Any:
+    def stand_in(*args: Any, key: Any = None, **kwargs: Any) -> Any:
+        items = [iterable(args[0])] if len(args) == 1 else args
+        return f(*items, key=entered(key) if key else resolve, **kwargs)
+
+    return f if all(type(arg) in NUMERIC for arg in args) else stand_in
+
+
+@choose_for(sum)
+def _sum(f: Any, args: tuple[Any, ...]) -> Any:
+    def stand_in(terms: Any, /, start: Any = 0) -> Any:
+        items, rest = iter(iterable(terms)), []
+
+        def numbers() -> Iterator[Any]:
+            for item in items:
+                if type(item) not in SCALAR_TYPES or type(start) not in SCALAR_TYPES:
+                    rest.append(item)
+                    return
+                yield item
+
+        total = sum(numbers(), start)  # Python's own sum of floats is compensated.
+        return twin(_add_up)(itertools.chain(rest, items), total) if rest else total
+
+    return stand_in if args else f
+
+
+def _add_up(items: Any, total: Any) -> Any:
+    for item in items:
+        total = total + item
+    return total
+
+
+@choose_for(math.fsum, math.prod, math.dist, getattr(math, "sumprod", math.fsum))
+def _over_iterables(f: Any, args: tuple[Any, ...]) -> Any:
+    def stand_in(*iterables: Any, **kwargs: Any) -> Any:
+        lists = tuple(list(iterable(items)) for items in iterables)
+        if involved(lists) or involved(kwargs):
+            return call_function(f, resolve(lists), kwargs)
+        return f(*lists, **kwargs)
+
+    return stand_in
+
+
+@choose_for(np.fromiter)
+def _fromiter(f: Any, args: tuple[Any, ...]) -> Any:
+    def stand_in(iter: Any, dtype: Any, count: int = -1, **kwargs: Any) -> Any:
+        items = list(itertools.islice(iterable(iter), None if count < 0 else count))
+        if len(items) >= count and involved(items):
+            return as_array(resolve(items)).astype(np.dtype(dtype).base)
+        return f(items, dtype, count, **kwargs)
+
+    return stand_in
