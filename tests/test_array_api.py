@@ -261,7 +261,7 @@ def test_gradients_flow_back_through_to_device():
     assert x.grad.tolist() == [2.0, 4.0]
 
 
-@pytest.mark.parametrize("name", ["gammaln", "softmax"])
+@pytest.mark.parametrize("name", ["gammaln", "logsumexp", "softmax"])
 def test_special(name):
     from scipy import special
 

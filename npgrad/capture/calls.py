@@ -111,6 +111,8 @@ def _function(f: Any, args: tuple[Any, ...]) -> Any:
         plain_array = ndarray in map(type, args)  # It may be adopted, or an out=.
         return functools.partial(numpy_calls.call_with_shadows, f) if ADOPTED or plain_array else f
     module = f.__globals__.get("__name__")
+    if module == "pandas.core.dtypes.common" and f.__name__.endswith("_dtype"):
+        return lambda *a, **k: f(*map(raw, a), **k)  # xarray asks these about its arrays.
     return _standard(f, args, module) if whose == "standard" else choose_compiled(f, args)
 
 
