@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from inspect import unwrap
+
 import numpy as np
 from scipy import special
 
@@ -15,5 +17,7 @@ _polygamma: Op = Op(
     host_only=True,
 )
 
-elementwise(special.gammaln, lambda g, x: g * special.digamma(x))
-elementwise(special.digamma, lambda g, x: g * _polygamma(x, n=1))
+# With SCIPY_ARRAY_API=1 the public names are wrappers around the ufuncs.
+_gammaln, _digamma = unwrap(special.gammaln), unwrap(special.digamma)
+elementwise(_gammaln, lambda g, x: g * _digamma(x))
+elementwise(_digamma, lambda g, x: g * _polygamma(x, n=1))
