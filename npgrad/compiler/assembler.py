@@ -80,7 +80,8 @@ class Assembler:
     def emit_long(self, name: Any, length: int, a: int, numbers: Any, addresses: Any = ()) -> int:
         """As ``emit``, for an instruction that has entries in the table."""
         out = self._block(length)
-        extra = np.asarray(numbers, np.int64), np.asarray(addresses, np.int64)
+        # Copied, since a later write changes an array of addresses in place.
+        extra = np.array(numbers, np.int64), np.array(addresses, np.int64)
         self._instructions.append((OPCODES[name] + (length << 8), out, a, 0, extra))
         return out
 

@@ -32,7 +32,7 @@ class _Variant(NamedTuple):
 class _Compiled(Wrapper):
     def __init__(self, f: Callable[..., Any], strict: bool) -> None:
         super().__init__(f)
-        self._strict = strict
+        self._strict, self._quiet = strict, False
         self._lock = threading.Lock()
         self._variants: dict[Hashable, tuple[_Variant, ...]] = {}
         self._obstacle: str | None = None
@@ -100,7 +100,8 @@ class _Compiled(Wrapper):
             raise RuntimeError(message)
         self._obstacle = reason
         self._variants = {}
-        warn(f"{message}. It runs uncompiled.", RuntimeWarning)
+        if not self._quiet:
+            warn(f"{message}. It runs uncompiled.", RuntimeWarning)
 
 
 def _is_tracked(leaf: Any) -> bool:
@@ -118,6 +119,13 @@ def _outside_arguments(args: Any, kwargs: Any) -> list[Any]:
             found += [type(tree.container), *extras(tree).values()]
             trees += tree.children
     return found
+
+
+def quiet_jit(f: Callable[..., Any]) -> Any:
+    """``jit`` for npgrad's own use: what cannot be compiled runs uncompiled, without a warning."""
+    compiled = _Compiled(f, strict=False)
+    compiled._quiet = True
+    return compiled
 
 
 def jit(f: Callable[..., Any], *, strict: bool = False) -> Any:
