@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-import math
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from npgrad.cotangents import beside, conjugate, dtype_of, zeros_for
+from npgrad.cotangents import beside, conjugate, dtype_of
+from npgrad.device import CPU, device_of
 from npgrad.errors import GradientWarning, NonDifferentiableError
 from npgrad.linearize import Linearization, Pushforward, hand_back, is_numeric
 from npgrad.tape import state
@@ -16,44 +17,59 @@ from npgrad.transforms import Argnums, Transformed, grad
 from npgrad.tree import unflatten
 from npgrad.values import Value, raw
 
-# blocks[i][j] is the derivative of output i in input j, as a list of its rows or its columns.
-Blocks = list[list[list[Any]]]
+# blocks[i][j] is the derivative of output i in input j, as a stack of its rows or its columns.
+Blocks = list[list[Any]]
+MAX_UNROLLED = 8  # Under jit, more directions than this become a loop.
 
 
-def _basis(values: Sequence[Any], which: int, unit: complex = 1) -> Iterator[list[Any]]:
-    """The directions that are ``unit`` in one element of ``values[which]``."""
-    x = values[which]
-    for index in np.ndindex(np.shape(raw(x))):
-        direction = np.zeros(np.shape(raw(x)), dtype_of(x))
+def _basis(shape: tuple[int, ...], dtype: Any, unit: complex) -> Iterator[Any]:
+    for index in np.ndindex(shape):
+        direction = np.zeros(shape, dtype)
         direction[index] = unit
-        yield [beside(direction[()], x) if i == which else None for i in range(len(values))]
+        yield direction[()]
+
+
+def _stacks(
+    sweep: Callable[..., list[Any]], values: Sequence[Any], which: int, unit: complex = 1
+) -> list[Any]:
+    """Each result of a sweep, stacked over the directions along the elements of one value."""
+    x = values[which]
+    directions = functools.partial(_basis, np.shape(raw(x)), dtype_of(x), unit)
+
+    def run(direction: Any) -> list[Any]:
+        seeds = [beside(direction, x) if i == which else None for i in range(len(values))]
+        return sweep(seeds, sparse=True)
+
+    def unrolled() -> list[Any]:
+        stacks = zip(*map(run, directions()), strict=True)
+        return [None if stack[0] is None else np.stack(stack) for stack in stacks]
+
+    trace = state.trace
+    if trace and trace.active and not state.transforms and np.size(x) > MAX_UNROLLED:
+        if device_of(raw(x)) is CPU:
+            return trace.loop(run, directions, unrolled)  # type: ignore[no-any-return]
+    return unrolled()
 
 
 def _by_rows(call: Linearization) -> Blocks:
-    blocks: Blocks = [[[] for _ in call.inputs] for _ in call.outputs]
+    blocks: Blocks = [[None] * len(call.inputs) for _ in call.outputs]
     for i, y in enumerate(call.outputs):
-        if call.sinks[i] is None:
-            continue
-        rows = [call.pull(g, sparse=True) for g in _basis(call.outputs, i)]
-        if dtype_of(y).kind == "c":
-            imaginary = [call.pull(g, sparse=True) for g in _basis(call.outputs, i, -1j)]
-            rows = [
-                [None if a is None else a + 1j * b for a, b in zip(*pair, strict=True)]
-                for pair in zip(rows, imaginary, strict=True)
-            ]
-        else:
-            rows = [[g if g is None else conjugate(g) for g in row] for row in rows]
-        blocks[i] = [[row[j] for row in rows] for j in range(len(call.inputs))]
+        if call.sinks[i] is not None and np.size(y):
+            real = _stacks(call.pull, call.outputs, i)
+            if dtype_of(y).kind == "c":
+                pairs = zip(real, _stacks(call.pull, call.outputs, i, -1j), strict=True)
+                blocks[i] = [None if a is None else a + b * 1j for a, b in pairs]
+            else:
+                blocks[i] = [None if g is None else conjugate(g) for g in real]
     return blocks
 
 
 def _by_columns(call: Linearization, forward: Pushforward) -> Blocks:
-    blocks: Blocks = [[[] for _ in call.inputs] for _ in call.outputs]
+    blocks: Blocks = [[None] * len(call.inputs) for _ in call.outputs]
     for j, x in enumerate(call.inputs):
-        if x is not None:
-            for tangents in _basis(call.inputs, j):
-                for i, column in enumerate(forward.push(tangents, sparse=True)):
-                    blocks[i][j].append(column)
+        if x is not None and np.size(x):
+            for i, stack in enumerate(_stacks(forward.push, call.inputs, j)):
+                blocks[i][j] = stack
     return blocks
 
 
@@ -80,13 +96,13 @@ def _is_complex(x: Any) -> bool:
     return is_numeric(x) and dtype_of(x).kind == "c"
 
 
-def _assemble(slices: list[Any], y: Any, x: Any, by_rows: bool) -> Any:
+def _assemble(stack: Any, y: Any, x: Any, by_rows: bool) -> Any:
     shape = np.shape(raw(y)) + np.shape(raw(x))
     dtype = np.result_type(dtype_of(x), 1j if _is_complex(y) else 1.0)
-    if not math.prod(shape) or all(part is None for part in slices):
+    if stack is None:
         return beside(np.zeros(shape, dtype), x)[()]
-    filled = [zeros_for(x if by_rows else y) if part is None else part for part in slices]
-    block = np.stack(filled, axis=0 if by_rows else -1).astype(dtype, copy=False).reshape(shape)
+    stack = stack if by_rows else np.moveaxis(stack, 0, -1)
+    block = stack.astype(dtype, order="C", copy=False).reshape(shape)
     return block if shape else block[()]
 
 
@@ -102,11 +118,11 @@ class _Jacobian(Transformed):
             forward = _try_forward(call)
             blocks = _by_columns(call, forward) if forward else _by_rows(call)
 
-        def in_inputs(y: Any, row: list[list[Any]]) -> Any:
+        def in_inputs(y: Any, row: list[Any]) -> Any:
             leaves = []
-            for given, x, slices in zip(call.given, call.inputs, row, strict=True):
+            for given, x, stack in zip(call.given, call.inputs, row, strict=True):
                 if x is not None:
-                    x = hand_back(_assemble(slices, y, x, not forward), isinstance(given, Value))
+                    x = hand_back(_assemble(stack, y, x, not forward), isinstance(given, Value))
                 leaves.append(x)
             return self._select(unflatten(call.tree, leaves))
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from npgrad.backward import Seed, backpropagate
 from npgrad.capture import session
-from npgrad.capture.tables import is_table, labelled
+from npgrad.capture.tables import Labelled, bare, is_table, labelled
 from npgrad.cotangents import conjugate, zeros_for
 from npgrad.device import CPU, device_of
 from npgrad.dispatch import as_operand
@@ -26,7 +26,7 @@ def _numeric(leaf: Any) -> Any:
     """A leaf as an array or a number, or ``None`` if it has no derivative."""
     if isinstance(leaf, _PASSED_THROUGH):
         return None
-    x = as_operand(leaf)
+    x = as_operand(bare(leaf))
     return None if np.result_type(getattr(x, "dtype", x)).kind == "b" else x
 
 
@@ -41,6 +41,8 @@ def _track(x: Any, tape: Tape) -> Value:
 
 
 def _as_given(x: Value, given: Any) -> Any:
+    if type(given) is Labelled:
+        return Labelled(x, given._positions)
     return labelled(x, given) if is_table(given) else x
 
 

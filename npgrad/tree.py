@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import copy
 import dataclasses
+import functools
 import itertools
+import operator
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
@@ -51,6 +53,15 @@ def _flatten(obj: Any, leaves: list[Any]) -> Tree | None:
 def unflatten(tree: Tree | None, leaves: Iterable[Any]) -> Any:
     """A nest with this structure and these leaves."""
     return _build(tree, iter(leaves))
+
+
+def builder(tree: Tree | None) -> Callable[[list[Any]], Any]:
+    """``unflatten`` for one structure, quick for a single leaf and for a plain tuple of them."""
+    if tree is None:
+        return operator.itemgetter(0)
+    if type(tree.container) is tuple and not any(tree.children):
+        return tuple
+    return functools.partial(unflatten, tree)
 
 
 def _build(tree: Tree | None, leaves: Iterator[Any]) -> Any:

@@ -1,12 +1,14 @@
 """Every row of ``table/``, against NumPy, against finite differences, and on each path."""
 
 import contextlib
+from unittest import mock
 
 import numpy as np
 import pytest
 
 import npgrad
 from npgrad import registry
+from npgrad.compiler import fusion
 from npgrad.tree import flatten
 from npgrad.values import on_host, raw
 from tests import standin
@@ -108,12 +110,15 @@ def check_device(row, dtype):
     assert all(g.device == standin.NAME for g in got[1])
 
 
-def check_jit(row, dtype):
+def check_jit(row, dtype, **thresholds):
+    """With the thresholds lowered, these small rows run on the interpreter or on kernels."""
     function = npgrad.value_and_grad(scalar_loss(row))
     compiled = npgrad.jit(function, strict=True)
-    for seed in (0, 0, 1):
-        xs = row.inputs(dtype, seed)
-        assert_all_close(compiled(xs), function(xs), dtype)
+    with mock.patch.multiple(fusion, **thresholds or {"MIN_INTERPRETED": 0}):
+        for seed in (0, 0, 1):
+            xs = row.inputs(dtype, seed)
+            assert_all_close(compiled(xs), function(xs), dtype)
+    assert compiled.stats().replays
 
 
 CHECKS = [check_values, check_derivatives, check_device, check_jit]
@@ -128,6 +133,14 @@ def test_row(row):
             except BaseException as error:
                 error.add_note(f"in {check.__name__} with {np.dtype(dtype)}")
                 raise
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize("row", [row for row in ROWS if row.order], ids=lambda row: row.name)
+def test_row_on_kernels(row):
+    for dtype in row.dtypes:
+        if row.inputs(dtype):
+            check_jit(row, dtype, MIN_ELEMENTS=2)
 
 
 @pytest.mark.parametrize("row", EXACT, ids=lambda row: row.name)

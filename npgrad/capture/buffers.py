@@ -53,6 +53,8 @@ def _flat(array: Any) -> Any:
 class Adoption:
     """One buffer and its shadow."""
 
+    is_input = False  # Of a jit's trace, with all its elements, which do not hold NaN.
+
     def __init__(self, owner: Any, dtype: np.dtype[Any]) -> None:
         key = id(owner)
         self.owner = weakref.ref(owner, lambda _: self.forget())
@@ -84,7 +86,7 @@ class Adoption:
                 return self.root
         offset, size = array.ctypes.data - self.low, self.dtype.itemsize
         steps = [step for step, n in zip(array.strides, array.shape, strict=True) if n > 1]
-        fits = array.dtype in (self.dtype, np.finfo(self.dtype).dtype) and type(array) is ndarray
+        fits = array.dtype in (self.dtype, self.memory.real.dtype) and type(array) is ndarray
         if not fits or offset % array.itemsize or any(step % size for step in steps):
             raise refused(
                 f"a {self.dtype} buffer that holds values being differentiated was used as a "
@@ -157,6 +159,8 @@ def find(array: Any) -> Adoption | None:
             if found is not None and not found.low <= low <= high <= found.high:
                 raise refused("an array partly overlaps a buffer that holds tracked values")
     if found is not None and found.session is not state.capture:
+        if found.is_input and not found.storage.version:
+            return None
         raise refused(
             "a buffer holds values that another thread is differentiating. Give each thread a "
             "buffer of its own."
@@ -166,10 +170,12 @@ def find(array: Any) -> Adoption | None:
 
 def adopt(array: Any) -> Any:
     """The handle through which tracked values are written to an array. Others stay as they are."""
-    if type(array) is not ndarray or array.dtype.kind not in "fc" or state.capture is None:
+    if type(array) is not ndarray or state.capture is None:
         return array
     found = find(array) if ADOPTED else None
     if found is None:
+        if array.dtype.kind not in "fc":
+            return array
         if not array.flags.writeable or not array.size:
             return array if array.size else wrap(array)
         owner, source = owner_of(array)

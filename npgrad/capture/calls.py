@@ -133,8 +133,10 @@ def _method(f: Any, args: tuple[Any, ...]) -> Any:
 def _standard(f: Any, args: tuple[Any, ...], module: Any) -> Any:
     """The standard library treats an ``Array`` as any object, and its exits are guarded."""
     package = module.partition(".")[0]
-    if state.trace is not None and package in _IMPURE:
-        state.trace.abandon(f"it calls {package}.{function_name(f)}")
+    if state.trace is not None:
+        state.trace.note_unseen_call(getattr(f, "__name__", ""), args)
+        if package in _IMPURE:
+            state.trace.abandon(f"it calls {package}.{function_name(f)}")
     if package in _TEXT and any_involved(args):
         return functools.partial(_with_plain_values, f)
     release_loans(args, deep=False)
@@ -150,6 +152,8 @@ def _with_plain_values(f: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 def choose_compiled(f: Any, args: tuple[Any, ...]) -> Any:
     """For a callee that capture cannot enter."""
+    if state.trace is not None:
+        state.trace.note_unseen_call(getattr(f, "__name__", ""), args)
     if any_involved(args):
         if _is_hashable(f) and registry.lookup(f) is not None:
             return functools.partial(numpy_calls.call_function, f)
@@ -191,6 +195,8 @@ def _builtin(f: Any, args: tuple[Any, ...]) -> Any:
 
 def _container_method(f: Any, container: Any, args: tuple[Any, ...]) -> Any:
     name = f.__name__
+    if state.trace is not None:
+        state.trace.note_change(container)
     if name == "sort":
         return lambda *, key=None, reverse=False: f(key=entered(key), reverse=reverse)
     if name in ("append", "extend", "insert", "appendleft", "update", "setdefault"):

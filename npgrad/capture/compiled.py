@@ -17,7 +17,7 @@ from npgrad.errors import (
 )
 from npgrad.exits import lend, observe
 from npgrad.tape import state
-from npgrad.values import Value, is_array, is_differentiated
+from npgrad.values import Value, is_differentiated
 
 _CALLBACKS = (FunctionType, MethodType)
 
@@ -61,8 +61,12 @@ def call_compiled(f: Any, /, *args: Any, **kwargs: Any) -> Any:
         adoption = find(x) if isinstance(x, np.ndarray) else None
         if adoption is not None:
             shadow = adoption.shadow(x)
+            if adoption.is_input:
+                state.trace.pin(x)
+                if adoption.storage.version:
+                    observe(shadow, f"was passed to {function_name(f)}")
             # Only elements that hold NaN in the real buffer can be tracked.
-            if np.isnan(x).any():
+            if adoption.storage.version and np.isnan(x).any():
                 if is_differentiated(shadow):
                     raise _lost(f, x)
                 x[...] = observe(shadow, f"was passed to {function_name(f)}")
@@ -75,5 +79,5 @@ def call_compiled(f: Any, /, *args: Any, **kwargs: Any) -> Any:
         return f(*args, **kwargs)
     finally:
         for shadow, x in borrowed:  # It may have written to them.
-            if is_array(x) and x.flags.writeable:
+            if not np.array_equal(x, shadow._data, equal_nan=True):
                 shadow[...] = x.copy()  # type: ignore[index]

@@ -54,6 +54,8 @@ def _selects_view(array: Any, index: Any) -> bool:
 
 def load_item(container: Any, index: Any) -> tuple[Any, Any]:
     kind = type(container)
+    if ADOPTED and type(index) is not int and state.trace is not None and kind is not dict:
+        index = resolve(index)
     if kind in BUILT_IN:
         return index, container
     if kind is ndarray:
@@ -72,6 +74,9 @@ def load_item(container: Any, index: Any) -> tuple[Any, Any]:
 
 def store_item(value: Any, container: Any, index: Any) -> tuple[Any, Any, Any]:
     kind = type(container)
+    if state.trace is not None:
+        state.trace.note_change(container)
+        index = index if kind is dict else resolve(index)
     if kind is list or kind is dict:
         if type(value) not in INERT and state.capture is not None and involved(value):
             start = (
@@ -187,6 +192,8 @@ def store_attribute(value: Any, obj: Any, name: str) -> tuple[Any, Any]:
         return target, value
     if isinstance(obj, ndarray):
         before_write(obj)  # Its shape or its dtype.
+    if state.trace is not None:
+        state.trace.note_change(obj)
     found = special_method(type(obj), name)
     if setter := entered_method(obj, "__setattr__"):
         call(setter, obj, name, value)

@@ -14,6 +14,7 @@ import numpy as np
 
 from npgrad.capture.buffers import (
     ADOPTED,
+    find,
     involved,
     resolve,
 )
@@ -26,6 +27,7 @@ from npgrad.capture.entering import (
 from npgrad.capture.operands import BUILT_IN, NUMERIC
 from npgrad.dispatch import as_array
 from npgrad.protocols import call_function
+from npgrad.tape import state
 from npgrad.values import SCALAR_TYPES
 
 ndarray = np.ndarray
@@ -37,6 +39,10 @@ def iterable(obj: Any) -> Any:
     if kind in BUILT_IN:
         return obj
     if kind is ndarray:
+        if ADOPTED and obj.ndim == 1 and (adoption := find(obj)) and adoption.is_input:
+            if obj.dtype.kind in "fc" or adoption.storage.version:
+                return adoption.shadow(obj)
+            state.trace.pin(obj)  # Its elements are likely to be indices, which had best be fixed.
         return _elements(obj) if obj.ndim == 1 and obj.dtype.kind in "fc" else obj
     if kind is np.flatiter:
         return resolve(obj)

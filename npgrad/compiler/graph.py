@@ -11,7 +11,7 @@ import numpy as np
 from npgrad.compiler.program import Program, signature
 from npgrad.compiler.simplify import simplify
 from npgrad.compiler.steps import GuardFailed, Step
-from npgrad.compiler.trace import Trace
+from npgrad.compiler.trace import Trace, is_input
 from npgrad.tape import state
 from npgrad.tree import flatten, map_leaves
 from npgrad.values import is_array, is_differentiated, raw
@@ -48,7 +48,7 @@ class Graph:
                 f"that it was traced with: {self._header(self._names())}"
             )
         try:
-            return self._program.run(leaves)
+            return self._program.run([leaf for leaf in leaves if is_input(leaf)])
         except GuardFailed:
             raise ValueError(
                 "these arguments take another branch, or select other elements, than those that "

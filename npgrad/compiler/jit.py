@@ -3,94 +3,132 @@
 from __future__ import annotations
 
 import threading
+from collections import Counter
 from collections.abc import Callable, Hashable
+from time import perf_counter
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from npgrad.capture import session
-from npgrad.compiler.outside import Outside, global_random_state
-from npgrad.compiler.program import Program, signature
-from npgrad.compiler.simplify import simplify
-from npgrad.compiler.trace import Constants, Trace, is_input
+from npgrad.compiler.program import flat_signature, signature
+from npgrad.compiler.trace import is_input
+from npgrad.compiler.variants import Attempt, Variant, Volatile
 from npgrad.errors import function_name, warn
 from npgrad.tape import AMBIENT, state
-from npgrad.tree import extras, flatten
+from npgrad.tree import flatten
 from npgrad.values import Value, nodes_of
 from npgrad.wrapper import Wrapper
 
 MAX_SIGNATURES = 16
 MAX_VARIANTS = 4  # For one signature: ways through the data-dependent branches.
-FREE_TRACES = 16  # After these, each further trace has to be earned.
+FREE_TRACES = 16  # After these, the time for further ones has to be earned.
+OVERHEAD = 0.1  # The share of the uncompiled time that may go to traces and failed replays.
 
 
-class _Variant(NamedTuple):
-    outside: Outside
-    program: Program
+class Stats(NamedTuple):
+    """How the calls of a compiled function went."""
+
+    traces: int
+    replays: int
+    fallbacks: int  # Calls that ran uncompiled.
+    reasons: dict[str, int]  # Why it traced or fell back, and how often.
 
 
 class _Compiled(Wrapper):
-    def __init__(self, f: Callable[..., Any], strict: bool) -> None:
+    def __init__(self, f: Callable[..., Any], strict: bool, quiet: bool = False) -> None:
         super().__init__(f)
-        self._strict, self._quiet = strict, False
+        self._strict, self._quiet = strict, quiet
         self._lock = threading.Lock()
-        self._variants: dict[Hashable, tuple[_Variant, ...]] = {}
+        self._variants: dict[Hashable, tuple[Variant, ...]] = {}
+        self._latest: Variant | None = None
+        self._volatile = Volatile()
         self._obstacle: str | None = None
-        self._traces = self._replays = self._plain_calls = 0
+        self._traces = self._replays = self._fallbacks = 0
+        self._reasons: Counter[str] = Counter()
+        self._credit = 0.0  # Seconds that may still be lost to misses.
+        self._plain_seconds = 0.0  # Of an uncompiled call, once there has been one.
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _Compiled, (self._f, self._strict)
+        return _Compiled, (self._f, self._strict, self._quiet)
+
+    def stats(self) -> Stats:
+        """How often the function was traced, replayed and run uncompiled, and why."""
+        return Stats(self._traces, self._replays, self._fallbacks, dict(self._reasons))
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        leaves, tree = flatten((args, kwargs))
-        if state.capture or state.transforms or any(map(_is_tracked, leaves)):
-            # An outer level has to see each operation.
+        key = None if kwargs else flat_signature(args)
+        inputs: Any = args
+        tracked = state.capture or state.transforms
+        if key is None:
+            leaves, tree = flatten((args, kwargs))
+            tracked = tracked or any(map(_is_tracked, leaves))
+        if tracked:  # An outer level has to see each operation.
+            self._count_fallback("it was called inside a transform, or on a tracked Array")
             return session.run(self._f, args, kwargs, tape_outlives=state.capture is None)
         if self._obstacle:
+            self._count_fallback(self._obstacle)
             return self._f(*args, **kwargs)
-        key = signature(leaves, tree), "raise" in np.geterr().values()
+        if self._credit < 0:
+            return self._back_off(args, kwargs)
+        if key is None:
+            key, inputs = ("nested", signature(leaves, tree)), list(filter(is_input, leaves))
+        key = key, "raise" in np.geterr().values()
+        reason, start = "new shapes, dtypes or non-float arguments", perf_counter()
         for variant in self._variants.get(key, ()):
-            if variant.outside.changed() is None:
-                try:
-                    result = variant.program.run(leaves, variant.outside.arrays)
-                except Exception:  # noqa: BLE001 - if it is no failed guard, f will raise it too.
-                    continue
-                self._replays += 1
+            if changes := variant.outside.changes():
+                reason = f"{changes[0].name} changed"
+                self._volatile.add(changes)
+                continue
+            try:
+                result = variant.program.run([*inputs, *variant.lifted], variant.constants)
+            except Exception:  # noqa: BLE001 - if it is no failed guard, f will raise it too.
+                reason = "a branch, a mask or a count went another way"
+                continue
+            self._replays += 1
+            self._credit += OVERHEAD * self._plain_seconds
+            if variant is not self._latest:
                 self._keep(key, variant)
-                return result
-        earned = self._replays // 4 + self._plain_calls.bit_length()
-        if self._strict or self._traces < FREE_TRACES + earned:
-            return self._trace(key, leaves, args, kwargs)
-        self._plain_calls += 1
-        return self._f(*args, **kwargs)
+            return result
+        try:
+            return self._trace(key, reason, args, kwargs)
+        finally:
+            if self._traces > FREE_TRACES and not self._strict:
+                self._credit -= perf_counter() - start
 
-    def _trace(self, key: Hashable, leaves: list[Any], args: Any, kwargs: Any) -> Any:
-        self._traces += 1
-        constants = Constants()
-        outside = Outside([self._f, *_outside_arguments(args, kwargs)], constants)
-        if outside.obstacle:
-            self._give_up(outside.obstacle)
-            return self._f(*args, **kwargs)
-        trace, draws = Trace(constants), global_random_state()
-        trace.outside = outside.arrays
-        result = trace.run(self._f, args, kwargs)
-        if trace.obstacle:
-            self._give_up(trace.obstacle)
-        elif (name := outside.changed()) is not None:
-            self._give_up(f"it changes {name}, which a replay would not do")
-        elif global_random_state() != draws:
-            self._give_up("it draws random numbers; pass them in as an argument")
-        elif trace.reusable:
-            program = Program(trace, *simplify(trace.steps, trace.outputs), fuse=True)
-            if not program.writes_to_alias([x for x in leaves if is_input(x)], outside.arrays):
-                self._keep(key, _Variant(outside, program))
+    def _count_fallback(self, reason: str) -> None:
+        self._fallbacks += 1
+        self._reasons[reason] += 1
+
+    def _back_off(self, args: Any, kwargs: Any) -> Any:
+        self._count_fallback("its guards keep failing")
+        start = perf_counter()
+        result = self._f(*args, **kwargs)
+        self._plain_seconds = perf_counter() - start
+        self._credit += OVERHEAD * self._plain_seconds
         return result
 
-    def _keep(self, key: Hashable, variant: _Variant) -> None:
+    def _trace(self, key: Hashable, reason: str, args: Any, kwargs: Any) -> Any:
+        attempt = Attempt(self._f, args, kwargs, self._volatile)
+        if attempt.obstacle:
+            self._give_up(attempt.obstacle)
+            self._count_fallback(attempt.obstacle)
+            return self._f(*args, **kwargs)
+        self._traces += 1
+        self._reasons[reason] += 1
+        result, variant = attempt.run()
+        if attempt.obstacle:
+            self._give_up(attempt.obstacle)
+        elif variant is not None:
+            self._keep(key, variant)
+        return result
+
+    def _keep(self, key: Hashable, variant: Variant) -> None:
         """Put a variant first, and forget the least recently used."""
         with self._lock:
             others = [other for other in self._variants.pop(key, ()) if other is not variant]
             self._variants[key] = (variant, *others[: MAX_VARIANTS - 1])
+            self._latest = variant
             if len(self._variants) > MAX_SIGNATURES:
                 del self._variants[next(iter(self._variants))]
 
@@ -99,7 +137,7 @@ class _Compiled(Wrapper):
         if self._strict:
             raise RuntimeError(message)
         self._obstacle = reason
-        self._variants = {}
+        self._variants, self._latest = {}, None
         if not self._quiet:
             warn(f"{message}. It runs uncompiled.", RuntimeWarning)
 
@@ -110,22 +148,9 @@ def _is_tracked(leaf: Any) -> bool:
     return any(node.level is AMBIENT or node.level.active for node in nodes_of(leaf))
 
 
-def _outside_arguments(args: Any, kwargs: Any) -> list[Any]:
-    """What the arguments bring in beside their arrays: other objects, and containers' classes."""
-    leaves, tree = flatten((args, kwargs))
-    found, trees = [leaf for leaf in leaves if not is_input(leaf)], [tree]
-    while trees:
-        if (tree := trees.pop()) is not None:
-            found += [type(tree.container), *extras(tree).values()]
-            trees += tree.children
-    return found
-
-
 def quiet_jit(f: Callable[..., Any]) -> Any:
     """``jit`` for npgrad's own use: what cannot be compiled runs uncompiled, without a warning."""
-    compiled = _Compiled(f, strict=False)
-    compiled._quiet = True
-    return compiled
+    return _Compiled(f, strict=False, quiet=True)
 
 
 def jit(f: Callable[..., Any], *, strict: bool = False) -> Any:
@@ -133,7 +158,8 @@ def jit(f: Callable[..., Any], *, strict: bool = False) -> Any:
 
     The first call for each set of shapes, dtypes and non-float arguments runs ``f`` and records
     it. Later ones replay the record, unless a branch goes another way or something that ``f`` can
-    reach has changed. What cannot be replayed runs uncompiled, with one warning.
+    reach has changed. What cannot be replayed runs uncompiled, with one warning. The result's
+    ``stats()`` says how often each of these happened, and why.
 
     Args:
         strict: Raise ``RuntimeError`` rather than run uncompiled.

@@ -1,33 +1,41 @@
 """What a function can reach besides its arguments, and whether that has changed.
 
-A trace holds all such values as constants, so a replay is valid only while they stay as they were.
-This walks the globals that the code names, closure cells, defaults, attributes and containers.
+A trace holds all such values as constants, apart from the arrays that it lifts into inputs, so a
+replay is valid only while they stay as they were. This walks the globals that the code names,
+closure cells, defaults, attributes and containers.
 """
 
 from __future__ import annotations
 
 import array
-import functools
 import random
 import sys
 import types
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from operator import attrgetter, getitem, is_
 from typing import Any
 
 import numpy as np
 
 from npgrad.compiler.steps import same_bits
-from npgrad.compiler.trace import Constants
+from npgrad.compiler.watch import Subject, Watch, same
 from npgrad.tape import AMBIENT, node_on
 from npgrad.values import SCALAR_TYPES, Value, is_array, link_of
 
 MAX_OBJECTS = 50_000
 # Their functions are taken to have no state of their own.
-_LIBRARIES = {"npgrad", "numpy", "scipy", "numba", "pandas", "sklearn", *sys.stdlib_module_names}
+_NUMERICAL = {"npgrad", "numpy", "scipy", "numba", "pandas", "sklearn"}
+_LIBRARIES = {*_NUMERICAL, *sys.stdlib_module_names}
 _ATOMS = frozenset({*SCALAR_TYPES, str, bytes, type(None), range, np.ufunc, types.CodeType})
 _MISSING = object()
 _HEAP_TYPE = 1 << 9
+_CONTENTS, _LAYOUT = attrgetter("cell_contents"), attrgetter("shape", "dtype", "strides")
+_OF_NO_EFFECT = {
+    "__module__", "__doc__", "__dict__", "__weakref__", "__annotations__", "__slotnames__",
+    "__dataclass_fields__", "__dataclass_params__", "__match_args__", "__repr__",
+}  # fmt: skip
 
 
 def _in_library(module: Any) -> bool:
@@ -52,20 +60,16 @@ def _names(code: types.CodeType) -> Iterator[str]:
             yield constant  # For getattr(module, "name") and globals()["name"].
 
 
-def _same(a: Any, b: Any) -> bool:
-    return a is b or (type(a) in SCALAR_TYPES and same_bits(a, b))
-
-
-def _attributes(obj: Any) -> list[Any]:
-    """The names and values. Python itself adds ``__slotnames__`` when an instance is copied."""
-    return [x for item in vars(obj).items() if item[0] != "__slotnames__" for x in item]
-
-
 def _cell(cell: Any) -> Any:
     try:
         return cell.cell_contents
     except ValueError:
         return _MISSING
+
+
+def _class_size(attributes: Any) -> int:
+    """Python itself adds ``__slotnames__`` when an instance is copied."""
+    return len(attributes) - ("__slotnames__" in attributes)
 
 
 def _random_state(generator: Any) -> str:
@@ -85,148 +89,178 @@ def global_random_state() -> Any:
 class Outside:
     """A snapshot of everything reachable from some objects."""
 
-    def __init__(self, roots: Iterable[Any], constants: Constants) -> None:
-        self.arrays: list[Any] = []
+    def __init__(self, roots: Iterable[Any]) -> None:
+        self.arrays: list[Any] = []  # Their contents are watched only on request.
+        self.in_library_objects: set[int] = set()  # The ids of those that unseen code may read.
+        self.names: dict[int, str] = {}
         self.obstacle: str | None = None
-        self._constants = constants
-        self._checks: list[tuple[str, Callable[[], bool]]] = []
-        self._queue = deque(("an argument", root) for root in roots)
+        self._watch = Watch()
+        self.changes = self._watch.changes
+        self._queue = deque(("an argument", root, False) for root in roots)
         self._modules: dict[types.ModuleType, set[str]] = {}
         self._used_names: set[str] = set()
-        seen: dict[int, Any] = {}
+        self._globals: set[tuple[int, str]] = set()
+        self._hidden = False
+        seen: dict[tuple[int, bool], Any] = {}
         while self._queue and not self.obstacle:
-            name, obj = self._queue.popleft()
-            if type(obj) not in _ATOMS and id(obj) not in seen:
-                seen[id(obj)] = obj
+            name, obj, self._hidden = self._queue.popleft()
+            if type(obj) not in _ATOMS and (id(obj), self._hidden) not in seen:
+                seen[id(obj), self._hidden] = obj
                 self._visit(name, obj)
             if len(seen) > MAX_OBJECTS:
                 self.obstacle = f"it can reach over {MAX_OBJECTS} objects, too many to watch"
             if not self._queue:
                 self._visit_modules()
         for module, watched in self._modules.items():
-            still_absent = functools.partial(
-                vars(module).keys().isdisjoint, self._used_names - watched
-            )
-            self._checks.append((module.__name__, still_absent))
-        del self._constants
+            absent = partial(vars(module).keys().isdisjoint, self._used_names - watched)
+            self._watch.equal(Subject(module.__name__, module), absent)
 
-    def changed(self) -> str | None:
-        """The name of something that is no longer as it was."""
-        for name, unchanged in self._checks:
-            if not unchanged():
-                return name
-        return None
+    def watch_contents(self, array: Any, contents: Any) -> None:
+        """Expect an array to go on holding ``contents``."""
+        subject = Subject(self.names[id(array)], array)
+        if type(array) is np.ndarray and array.nbytes < 4096:
+            self._watch.equal(subject, array.tobytes, contents.tobytes())
+        else:
+            self._watch.equal(subject, partial(same_bits, array, contents), True)
 
-    def _watch(self, name: str, read: Callable[[], Any]) -> None:
-        value = read()
-        self._checks.append((name, lambda: _same(read(), value)))
-        self._queue.append((name, value))
+    def _reach(self, name: str, *objects: Any) -> None:
+        self._queue.extend((name, obj, self._hidden) for obj in objects)
 
-    def _watch_all(self, name: str, read: Callable[[], Iterable[Any]]) -> None:
+    def _follow(self, name: str, holder: Any, read: Callable[[], Any]) -> None:
+        self._reach(name, self._watch.identical(Subject(name, holder), read))
+
+    def _follow_items(self, name: str, holder: Any, read: Callable[[], Iterable[Any]]) -> None:
         items = list(read())
 
         def unchanged() -> bool:
             now = list(read())
-            return len(now) == len(items) and all(map(_same, now, items))
+            return len(now) == len(items) and (
+                all(map(is_, now, items)) or all(map(same, now, items))
+            )
 
-        self._checks.append((name, unchanged))
-        self._queue.extend((name, item) for item in items if type(item) not in _ATOMS)
+        self._watch.equal(Subject(name, holder), unchanged, True)
+        self._reach(name, *(item for item in items if type(item) not in _ATOMS))
+
+    def _follow_attributes(self, name: str, obj: Any) -> None:
+        attributes = vars(obj)
+        self._watch.identical(Subject(name, obj), partial(vars, obj))
+        self._watch.equal(Subject(f"the attributes of {name}", obj), partial(len, attributes))
+        for key in attributes:
+            self._follow(f"{name}.{key}", obj, partial(getitem, attributes, key))
 
     def _visit(self, name: str, obj: Any) -> None:
         if isinstance(obj, Value):
             if node_on(AMBIENT, obj):
                 self.obstacle = f"it reads {name}, an Array that requires a gradient"
-            self._watch(name, lambda: obj._data)
+            self._hidden = True
+            self._follow(name, obj, lambda: obj._data)
             # A write may leave the contents as they were, on this call only.
-            self._watch(name, lambda: link_of(obj).storage.version)
+            self._follow(name, obj, lambda: link_of(obj).storage.version)
         elif is_array(obj):
             self._visit_array(name, obj)
         elif isinstance(obj, types.FunctionType):
+            self._hidden = False
             self._visit_function(obj)
         elif isinstance(obj, types.ModuleType):
             if not _in_library(obj.__name__):
                 self._modules.setdefault(obj, set())
         elif isinstance(obj, type):
-            for base in obj.__mro__:
-                # A class that exec defined claims to be from builtins.
-                unnamed = base.__module__ == "builtins" and base.__flags__ & _HEAP_TYPE
-                if unnamed or not _in_library(base.__module__):
-                    read = functools.partial(_attributes, base)
-                    self._watch_all(f"the class {base.__name__}", read)
+            self._visit_class(obj)
         elif isinstance(obj, random.Random) or _is_numpy_generator(obj):
             if not isinstance(obj, random.SystemRandom):
-                before = _random_state(obj)
-                self._checks.append((name, lambda: _random_state(obj) == before))
+                subject = Subject(f"the random generator {name}", obj)
+                self._watch.equal(subject, partial(_random_state, obj))
         elif hasattr(type(obj), "__next__") and not hasattr(obj, "write"):
             self.obstacle = f"it can reach {name}, an iterator whose state cannot be watched"
         elif hasattr(type(obj), "__pandas_priority__"):
-            before = obj.copy(deep=True)
-            self._checks.append((name, lambda: obj.equals(before)))
+            self._watch.equal(Subject(name, obj), partial(obj.equals, obj.copy(deep=True)), True)
         else:
             self._visit_object(name, obj)
 
     def _visit_array(self, name: str, obj: Any) -> None:
-        self.arrays.append(obj)
         if obj.dtype.hasobject:
-            self._watch_all(name, lambda: obj.flat)
+            self._follow_items(name, obj, lambda: obj.flat)
         elif isinstance(obj, np.ndarray) and type(obj) is not np.ndarray:
-            self._queue.extend([(name, np.asarray(obj)), (name, vars(obj).get("_mask"))])
+            self._hidden = True
+            self._reach(name, np.asarray(obj), getattr(obj, "_mask", None))
         else:
-            # The graph's own copy, if it has one: then the comparison warms the cache for it.
-            before = self._constants.step(obj).value if obj.dtype.kind in "fibcu" else obj.copy()
-            self._checks.append((name, lambda: same_bits(obj, before)))
+            if id(obj) not in self.names:
+                self.arrays.append(obj)
+                self.names[id(obj)] = name
+                self._watch.equal(Subject(name), partial(_LAYOUT, obj))
+            if self._hidden:
+                self.in_library_objects.add(id(obj))
+
+    def _visit_class(self, cls: type) -> None:
+        for base in cls.__mro__:
+            # A class that exec defined claims to be from builtins.
+            unnamed = base.__module__ == "builtins" and base.__flags__ & _HEAP_TYPE
+            if unnamed or not _in_library(base.__module__):
+                attributes = vars(base)
+                subject = Subject(f"the class {base.__name__}", base)
+                self._watch.equal(subject, partial(_class_size, attributes))
+                for key in attributes.keys() - _OF_NO_EFFECT:
+                    self._follow(f"{base.__name__}.{key}", base, partial(getitem, attributes, key))
 
     def _visit_function(self, f: types.FunctionType) -> None:
         for name, cell in zip(f.__code__.co_freevars, f.__closure__ or (), strict=True):
-            self._watch(name, functools.partial(_cell, cell))
+            read = _cell if _cell(cell) is _MISSING else _CONTENTS
+            self._follow(name, cell, partial(read, cell))
         if _in_library(f.__globals__.get("__name__")):
             return
         names = dict.fromkeys(_names(f.__code__))
         self._used_names.update(names)
         for name in names:
-            if name in f.__globals__ or name in f.__code__.co_names:
-                self._watch(name, functools.partial(f.__globals__.get, name, _MISSING))
+            key = id(f.__globals__), name
+            if key not in self._globals and (name in f.__globals__ or name in f.__code__.co_names):
+                self._globals.add(key)
+                self._follow(name, f.__globals__, partial(f.__globals__.get, name, _MISSING))
             if name in sys.modules:  # It may be imported inside the function.
-                self._queue.append((name, sys.modules[name]))
-        self._watch_all(f.__name__, lambda: (f.__code__, f.__defaults__, f.__kwdefaults__))
-        self._watch_all(f"an attribute of {f.__name__}", functools.partial(_attributes, f))
+                self._reach(name, sys.modules[name])
+        for attribute in ("__code__", "__defaults__", "__kwdefaults__"):
+            self._follow(f.__name__, f, partial(getattr, f, attribute))
+        self._watch.equal(Subject(f"the attributes of {f.__name__}", f), partial(len, vars(f)))
+        for attribute in vars(f):
+            self._follow(f"{f.__name__}.{attribute}", f, partial(getitem, vars(f), attribute))
 
     def _visit_modules(self) -> None:
         """Watch those attributes of the user's modules that any of the code names."""
+        self._hidden = False
         for module, watched in self._modules.items():
             for name in (self._used_names & vars(module).keys()) - watched:
                 watched.add(name)
-                self._watch(f"{module.__name__}.{name}", functools.partial(vars(module).get, name))
+                self._follow(f"{module.__name__}.{name}", module, partial(vars(module).get, name))
 
     def _visit_object(self, name: str, obj: Any) -> None:
         if isinstance(obj, tuple | frozenset):
-            self._queue.extend((name, item) for item in obj)
+            self._reach(name, *obj)
         elif isinstance(obj, dict | types.MappingProxyType):
-            self._watch_all(name, lambda: (*obj, *obj.values()))
+            self._follow_items(name, obj, lambda: (*obj, *obj.values()))
         elif isinstance(obj, list | set | deque | bytearray | array.array):
-            self._watch_all(name, obj.__iter__)
-        for attribute in _WRAPPED.get(type(obj), ()):
-            self._queue.append((name, getattr(obj, attribute)))
+            self._follow_items(name, obj, obj.__iter__)
         kind = type(obj)
-        self._queue.append((name, kind))
+        self._reach(name, kind, *(getattr(obj, part) for part in _WRAPPED.get(kind, ())))
         if hasattr(kind, "_reachable"):
-            self._queue.extend((name, part) for part in obj._reachable())
-        elif hasattr(obj, "py_func") and _in_library(kind.__module__):
-            pass  # numba froze the globals of this function itself.
+            self._reach(name, *obj._reachable())
+        elif kind.__module__.partition(".")[0] == "numba":
+            # Capture enters its Python function, which reads the globals afresh.
+            self._reach(name, getattr(getattr(obj, "_dispatcher", obj), "py_func", None))
         elif kind.__module__ != "logging":
-            if hasattr(obj, "__dict__"):
-                self._watch_all(f"an attribute of {name}", functools.partial(_attributes, obj))
+            numerical = kind.__module__.partition(".")[0] in _NUMERICAL
+            self._hidden = self._hidden or numerical or hasattr(kind, "__array__")
+            if type(getattr(obj, "__dict__", None)) is dict:
+                self._follow_attributes(name, obj)
             for base in kind.__mro__:
                 for slot in vars(base).values() if "__slots__" in vars(base) else ():
                     if isinstance(slot, types.MemberDescriptorType):
-                        read = functools.partial(getattr, obj, slot.__name__, _MISSING)
-                        self._watch(f"{name}.{slot.__name__}", read)
+                        read = partial(getattr, obj, slot.__name__, _MISSING)
+                        self._follow(f"{name}.{slot.__name__}", obj, read)
 
 
 _WRAPPED: dict[type, tuple[str, ...]] = {
     types.MethodType: ("__func__", "__self__"),
     types.BuiltinMethodType: ("__self__",),
-    functools.partial: ("func", "args", "keywords"),
+    partial: ("func", "args", "keywords"),
     property: ("fget", "fset"),
     staticmethod: ("__func__",),
     classmethod: ("__func__",),

@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
 
-from npgrad.compiler.fusion import schedule
-from npgrad.compiler.steps import GuardFailed, Step, Unit
+from npgrad.compiler.steps import GuardFailed, Step
 from npgrad.compiler.trace import Trace, is_input
-from npgrad.compiler.writer import write_replay
+from npgrad.compiler.writer import Replays
 from npgrad.storage import write
-from npgrad.tree import Tree, extras, skeleton, unflatten
+from npgrad.tree import Tree, builder, extras, skeleton
 from npgrad.values import SCALAR_TYPES, Value, is_array, raw, wrap
 
 
@@ -33,6 +31,20 @@ def signature(leaves: Sequence[Any], tree: Tree | None, layout: bool = True) -> 
             parts.append((type(data), data))
         else:
             parts.append(_Identity(data))
+    return tuple(parts)
+
+
+def flat_signature(args: tuple[Any, ...]) -> Hashable | None:
+    """``signature`` at a tenth of the cost, for arguments that are all ndarrays or floats."""
+    parts: list[Any] = []
+    for arg in args:
+        kind = type(arg)
+        if kind is np.ndarray and arg.dtype.kind in "fibcu":
+            parts.append((arg.shape, arg.dtype, arg.strides, arg.flags.writeable))
+        elif kind is float or kind is np.float64:
+            parts.append(kind)
+        else:
+            return None
     return tuple(parts)
 
 
@@ -62,34 +74,28 @@ class Program:
     """Replays one trace."""
 
     def __init__(self, trace: Trace, steps: list[Step], outputs: list[Step], fuse: bool) -> None:
-        units: Sequence[Unit] = schedule(steps, outputs) if fuse else steps
-        self._write = partial(write_replay, trace.inputs, units, outputs, fuse)
-        self._idle = [self._write()]  # More are written if threads call at the same time.
+        self._replay = Replays(trace.inputs, steps, outputs, compiles=fuse)
         self._tree, self._fixed = skeleton(trace.tree), trace.fixed
         self._wrapped, self._written = trace.wrapped, trace.written
+        self._takes_arrays = trace.takes_arrays
+        self._is_flat = not (self._fixed or self._written or any(self._wrapped))
+        self._build = builder(self._tree)
 
-    def run(self, leaves: Sequence[Any], outside: Sequence[Any] = ()) -> Any:
-        """Replay on the leaves of the arguments. Nothing is changed if a guard fails."""
-        inputs = [leaf for leaf in leaves if is_input(leaf)]
+    def run(self, inputs: Sequence[Any], outside: Sequence[Any] = ()) -> Any:
+        """Replay on the inputs. Nothing is changed if a guard fails."""
         if self._written and self.writes_to_alias(inputs, outside):
             raise GuardFailed
-        try:
-            replay = self._idle.pop()
-        except IndexError:
-            replay = self._write()
-        try:
-            values = iter(replay(*map(raw, inputs)))
-        except Exception:  # After Ctrl-C a thread may still be writing to its buffers.
-            self._idle.append(replay)
-            raise
-        self._idle.append(replay)
+        values: Any = self._replay(*map(raw, inputs) if self._takes_arrays else inputs)
+        if self._is_flat:
+            return self._build(values)
+        values = iter(values)
         results = [
             self._fixed[i] if i in self._fixed else wrap(next(values)) if wrapped else next(values)
             for i, wrapped in enumerate(self._wrapped)
         ]
         for i, contents in zip(self._written, values, strict=True):
             write(inputs[i] if type(inputs[i]) is np.ndarray else _handle(inputs[i]), ..., contents)
-        return unflatten(self._tree, results)
+        return self._build(results)
 
     def writes_to_alias(self, inputs: Sequence[Any], outside: Sequence[Any]) -> bool:
         """Whether a written input overlaps another array, which the graph takes to be separate."""

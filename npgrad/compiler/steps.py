@@ -24,7 +24,7 @@ class Step:
 
     __slots__ = (
         "device", "dtype", "kind", "level", "op", "options", "order", "parents", "shape",
-        "strides", "value",
+        "strides", "value", "varies",
     )  # fmt: skip
 
     def __init__(
@@ -34,6 +34,7 @@ class Step:
         self.order = next_order()
         self.level: Any = None
         self.value: Any = None
+        self.varies = False  # While tracing: whether it depends on an argument.
         self.kind = kind = type(example)
         self.shape: tuple[int, ...] = getattr(example, "shape", ())
         self.strides: tuple[int, ...] = getattr(example, "strides", ())

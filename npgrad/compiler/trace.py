@@ -2,19 +2,35 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from npgrad.capture import session
+from npgrad.capture.buffers import owner_of
+from npgrad.capture.calls import call
+from npgrad.compiler.lifting import Lifted
+from npgrad.compiler.loops import record_loop
 from npgrad.compiler.steps import Step, expect_type, expect_value, pick, same_bits
 from npgrad.dispatch import Op
-from npgrad.errors import describe_site, describe_type, user_site
+from npgrad.errors import Site, describe_site, describe_type, user_site
 from npgrad.exits import TEXT
 from npgrad.tape import Level, node_on, state
 from npgrad.tree import flatten, is_changed, unflatten, write_back
 from npgrad.values import SCALAR_TYPES, Value, is_array, link_of, raw, snapshot, wrap
+
+_SEEDED = {
+    "default_rng",
+    "RandomState",
+    "SeedSequence",
+    "PCG64",
+    "MT19937",
+    "Philox",
+    "SFC64",
+    "Random",
+}
 
 
 def is_input(leaf: Any) -> bool:
@@ -68,20 +84,31 @@ class Trace(Level):
         self.obstacle: str | None = None  # Why the function cannot be replayed.
         self.reusable = True  # False if only this call cannot.
         self._constants = constants or Constants()
-        self.outside: Sequence[Any] = ()  # The arrays that existed before the call.
+        self.lifted: list[Lifted] = []
+        self.adopted: list[Any] = []  # The plain buffers that took traced values.
+        self.touched: dict[int, Site] = {}  # By id: where an object may last have been changed.
         self._lent: list[tuple[Any, Any]] = []
 
-    def run(self, f: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-        """Call ``f`` and record it. Gives what ``f`` gives, whether or not it can be replayed."""
+    def run(self, f: Callable[..., Any], args: Any, kwargs: Any, lift: Sequence[Any] = ()) -> Any:
+        """Call ``f`` and record it. Gives what ``f`` gives, whether or not it can be replayed.
+
+        The outside arrays in ``lift`` become inputs, after those among the arguments.
+        """
         leaves, tree = flatten((args, kwargs))
         handles = [self._input(leaf) if is_input(leaf) else leaf for leaf in leaves]
         traced = [x for x, leaf in zip(handles, leaves, strict=True) if x is not leaf]
         storages = [link_of(x).storage for x in traced]
         args, kwargs = unflatten(tree, handles)
         copied = flatten((args, kwargs))[1]
+
+        def with_lifted() -> Any:
+            self.lifted = [Lifted(array, self._input_step(array)) for array in lift]
+            storages.extend(lifted.storage for lifted in self.lifted)
+            return call(f, *args, **kwargs)
+
         state.trace = self
         try:
-            results, self.tree = flatten(session.run(f, args, kwargs))
+            results, self.tree = flatten(session.run(with_lifted, (), {}))
             self._check_side_effects(is_changed(copied, handles))
             # What is not an array or a number is the same on every replay.
             self.fixed = {i: y for i, y in enumerate(results) if not _is_data(y)}
@@ -98,7 +125,7 @@ class Trace(Level):
             if is_changed(copied, handles):
                 given = {id(x): leaf for x, leaf in zip(handles, leaves, strict=True)}
                 write_back(tree, copied, lambda x: given.get(id(x), x if _on_tape(x) else raw(x)))
-        wraps = any(isinstance(leaf, Value) for leaf in leaves)
+        wraps = self.takes_arrays = any(isinstance(leaf, Value) for leaf in leaves)
         self.wrapped = [wraps and isinstance(y, Value) for y in results]
         plain = [y if _on_tape(y) else raw(y) for y in results]
         pairs = zip(plain, self.wrapped, strict=True)
@@ -106,11 +133,16 @@ class Trace(Level):
             self.tree, [wrap(snapshot(y)) if w and y is raw(y) else y for y, w in pairs]
         )
 
-    def _input(self, leaf: Any) -> Value:
-        data = raw(leaf)
+    def _input_step(self, data: Any) -> Step:
         step = Step(None, (), {}, data)
         step.level = self
         self.inputs.append(step)
+        return step
+
+    def _input(self, leaf: Any) -> Value:
+        data = raw(leaf)
+        step = self._input_step(data)
+        step.varies = True
         if isinstance(leaf, Value) and is_array(data):
             link_of(leaf).storage.protect()
         return wrap(data, (step,))  # type: ignore[arg-type]
@@ -126,6 +158,8 @@ class Trace(Level):
 
     def constant(self, data: Any) -> Step:
         """The step for plain data as it is now."""
+        if self.lifted and type(data) is np.ndarray:
+            self.pin(data)  # Code without hooks has handed it to an operation.
         step = self._constants.step(data)
         if step.level is not self:
             step.level = self
@@ -135,6 +169,8 @@ class Trace(Level):
     def _add(self, op: Op, parents: Sequence[Step], options: dict[str, Any], data: Any) -> Step:
         step = Step(op, parents, options, data)
         step.level = self
+        for parent in parents:
+            step.varies |= parent.varies
         self.steps.append(step)
         return step
 
@@ -164,7 +200,7 @@ class Trace(Level):
             out._nodes += (node,)  # type: ignore[operator]
 
     def escape(self, value: Value, node: Any, how: str) -> None:
-        if how is TEXT or node.dtype.kind in "fc":
+        if node.varies and (how is TEXT or node.dtype.kind in "fc"):
             self.abandon(f"a {describe_type(value._data)} value {how}")
             return
         copy = snapshot(value._data)
@@ -181,8 +217,32 @@ class Trace(Level):
 
     def note_write(self, buffer: Any) -> None:
         """Called before a plain buffer takes its first traced value."""
-        if any(isinstance(x, np.ndarray) and np.may_share_memory(x, buffer) for x in self.outside):
-            self.abandon("it writes into an array that existed before the call")
+        self.adopted.append(weakref.ref(buffer))
+        self.note_change(buffer)
+
+    def note_change(self, obj: Any) -> None:
+        """Called where the function may change an object, for the warning's sake."""
+        self.touched[id(obj)] = user_site()
+
+    def pin(self, array: Any) -> None:
+        """Called before the contents of an outside array reach code that is not traced."""
+        owner = owner_of(array)[0]
+        for lifted in self.lifted:
+            lifted.pinned |= lifted.array is owner
+
+    def note_unseen_call(self, name: str, args: Sequence[Any]) -> None:
+        """Called before code that capture does not enter."""
+        if args:
+            self.note_change(args[0])
+        if name in _SEEDED and all(arg is None for arg in args):
+            self.abandon("it seeds a random generator from the operating system")
+        if any(callable(arg) and not isinstance(arg, type) for arg in args):
+            for lifted in self.lifted:  # The callback runs without hooks, and may read anything.
+                lifted.pinned = True
+
+    def loop(self, run: Any, directions: Any, unrolled: Any) -> list[Any]:
+        """Record a loop over the directions of a Jacobian as one step."""
+        return record_loop(self, run, directions, unrolled)
 
     def discard(self) -> None:
         """Do not replay this call, which issued a warning; another call may be fine."""

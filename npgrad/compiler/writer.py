@@ -51,15 +51,36 @@ def _traced_order(step: Step) -> list[int]:
     return sorted(range(len(step.shape)), key=lambda axis: -abs(step.strides[axis]))
 
 
-def write_replay(
-    inputs: list[Step], units: Sequence[Unit], outputs: list[Step], compiles: bool
-) -> Callable[..., list[Any]]:
-    """A function from the inputs to the outputs. It has buffers, so one thread at a time."""
-    writer = _Writer(inputs, units, outputs, compiles)
-    exec(compile("\n".join(writer.lines), "<npgrad.jit>", "exec"), writer.scope)
-    replay = writer.scope.pop("replay")
-    # NumPy calls would warn of elements that the gradient never uses.
-    return np.errstate(all="ignore")(replay) if writer.calls_numpy else replay  # type: ignore[no-any-return]
+class Replays:
+    """A graph as a function from its inputs to the list of its outputs."""
+
+    def __init__(
+        self, inputs: list[Step], steps: list[Step], outputs: list[Step], compiles: bool
+    ) -> None:
+        units = fusion.schedule(steps, outputs) if compiles else steps
+        self._arguments = inputs, units, outputs, compiles
+        # Each has its own buffers, so more are written if threads call at the same time.
+        self._idle = [self._write()]
+
+    def _write(self) -> Callable[..., list[Any]]:
+        writer = _Writer(*self._arguments)
+        exec(compile("\n".join(writer.lines), "<npgrad.jit>", "exec"), writer.scope)
+        replay: Any = writer.scope.pop("replay")
+        # NumPy calls would warn of elements that the gradient never uses.
+        return np.errstate(all="ignore")(replay) if writer.calls_numpy else replay
+
+    def __call__(self, *inputs: Any) -> list[Any]:
+        try:
+            replay = self._idle.pop()
+        except IndexError:
+            replay = self._write()
+        try:
+            outputs = replay(*inputs)
+        except Exception:  # Not after Ctrl-C, when a thread may still be writing to its buffers.
+            self._idle.append(replay)
+            raise
+        self._idle.append(replay)
+        return outputs
 
 
 class _Writer:

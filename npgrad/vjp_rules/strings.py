@@ -12,7 +12,7 @@ refuse(
     *{
         func: None
         for module in (np.strings, np.char)
-        for name in module.__all__
+        for name in set(module.__all__) - {"chararray", "array", "asarray"}  # These warn.
         if isinstance(func := getattr(module, name), _OVERRIDABLE)
         and func is not getattr(np, name, None)  # np.strings.add is np.add.
     },

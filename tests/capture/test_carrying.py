@@ -221,10 +221,7 @@ each_mode = pytest.mark.parametrize("check", kit.MODES)
 
 @each_mode
 @pytest.mark.parametrize("program", PROGRAMS)
-def test_program(program, check, request):
-    if check is kit.jitted and "_ufunc" in program:
-        reason = "jit cannot search a cffi library, which a numba ufunc holds"
-        request.applymarker(pytest.mark.xfail(reason=reason, raises=AttributeError))
+def test_program(program, check):
     check(kit.scalar(kit.function(program, **NAMES)))
 
 
