@@ -32,7 +32,8 @@ def pull(sweep: Any, node: Node, g: Any, owned: bool, fit: Any) -> None:
     def spans(shape: tuple[int, ...]) -> bool:
         return len(shape) == g.ndim and shape[0] == len(g)
 
-    jobs = []  # For each parent: its slot, its total, and whether that already holds something.
+    # For each parent: its slot, its total, and whether that already holds something.
+    jobs: list[tuple[int, Any, bool]] = []
     for slot, parent in enumerate(node.parents):
         if parent is None:
             continue

@@ -87,7 +87,7 @@ class Primitive:
         return self
 
     def defvjp_numeric(self) -> Primitive:
-        """Differentiate by central differences, for a black box: four calls or more for each element.
+        """Differentiate by central differences, for a black box, at four calls an element.
 
         Expect about ten correct digits from a smooth float64 function, and fewer at each order.
         """

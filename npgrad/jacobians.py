@@ -47,7 +47,7 @@ def _stacks(
     trace = state.trace
     if trace and trace.active and not state.transforms and np.size(x) > MAX_UNROLLED:
         if device_of(raw(x)) is CPU:
-            return trace.loop(run, directions, unrolled)  # type: ignore[no-any-return]
+            return trace.loop(run, directions, unrolled)
     return unrolled()
 
 

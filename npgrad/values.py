@@ -153,6 +153,8 @@ def is_differentiated(x: Any) -> bool:
 
 def is_array(data: Any) -> bool:
     """Whether raw data is mutable memory, on any device, as opposed to a scalar."""
+    if type(data) in SCALAR_TYPES:
+        return False
     return isinstance(data, np.ndarray) or device_of(data) is not CPU
 
 

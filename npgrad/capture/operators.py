@@ -33,6 +33,7 @@ from npgrad.tape import state
 from npgrad.values import Value, is_array, raw
 
 ndarray = np.ndarray
+_ARRAYS = NUMERIC | {ndarray}
 _MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
 
 
@@ -42,6 +43,8 @@ def binary(name: str, in_place: bool) -> Callable[[Any, Any], tuple[Any, Any]]:
 
     def hook(a: Any, b: Any) -> tuple[Any, Any]:
         if type(a) in NUMERIC and type(b) in NUMERIC:
+            return b, a
+        if not (in_place or ADOPTED) and type(a) in _ARRAYS and type(b) in _ARRAYS:
             return b, a
         return _operands(a, b, name, in_place)
 

@@ -1,4 +1,4 @@
-"""Gathers steps into groups: large elementwise ones for a kernel, small ones for the interpreter."""
+"""Groups steps: large elementwise ones for a kernel, and small ones for the interpreter."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from npgrad.compiler.instructions import can_interpret
+from npgrad.compiler.kernel_source import SHORT_ROW
 from npgrad.compiler.lowering import can_lower
 from npgrad.compiler.steps import Group, Step, Unit, expect_value, is_view
 from npgrad.vjp_rules import basics
@@ -57,7 +58,8 @@ def schedule(steps: Sequence[Step], outputs: Sequence[Step]) -> list[Unit]:
             for related in _related(members, spaces):
                 for start in range(0, len(related), MAX_STEPS):
                     part = related[start : start + MAX_STEPS]
-                    units.append(_group(part, spaces[part[0]], readers) if part[1:] else part[0])
+                    fused = len(part) > 1 or _slow_in_numpy(part[0], spaces[part[0]])
+                    units.append(_group(part, spaces[part[0]], readers) if fused else part[0])
     return units
 
 
@@ -94,6 +96,12 @@ def _phases(
             root[step] = root.get(step.parents[0], step.parents[0])
         phases[earliest].append(step)
     return phases
+
+
+def _slow_in_numpy(step: Step, space: Space) -> bool:
+    """NumPy pays for each row if it cannot merge the axes, which hurts when rows are short."""
+    shapes = {step.shape, *(parent.shape for parent in step.parents)} - {(), space}
+    return bool(shapes) and space[-1] <= SHORT_ROW
 
 
 def _pays(group: Group) -> bool:

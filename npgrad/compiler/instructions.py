@@ -66,6 +66,8 @@ def _is_move(step: Step) -> bool:
 def can_interpret(step: Step, small: Callable[[Step], bool]) -> bool:
     """Whether the interpreter can compute this step."""
     op, parents = step.op, step.parents
+    if step.kind is np.float64 and op.ufunc in MIXED:
+        return parents[0].dtype in LOADED and parents[1].dtype in LOADED
     indices = parents[1:] if op is regions.take else parents[2:] if op in _WRITES else ()
     if indices:
         if any(index.value is None for index in indices):
@@ -150,7 +152,7 @@ class _Translator:
         """The address of a step's elements as one run, broadcast to ``shape``."""
         shape, addresses = step.shape if shape is None else shape, self.at[step]
         if not shape:
-            return addresses  # type: ignore[no-any-return]
+            return addresses
         if (step, shape) not in self._runs:
             spread = addresses if step.shape == shape else np.broadcast_to(addresses, shape)
             self._runs[step, shape] = self.asm.contiguous(spread, math.prod(shape))
@@ -159,7 +161,9 @@ class _Translator:
     def _translate(self, step: Step) -> None:
         op, parents, asm = step.op, step.parents, self.asm
         first = parents[0]
-        if op.ufunc is not None or op.fn in python_numbers.UFUNCS:
+        if step.kind is np.float64 and op.ufunc in MIXED:  # Most of a scalar loop.
+            self.at[step] = asm.emit((op.ufunc, "scalar"), 1, self.at[first], self.at[parents[1]])
+        elif op.ufunc is not None or op.fn in python_numbers.UFUNCS:
             self._elementwise(step)
         elif op in _WRITES:
             self._write(step)
@@ -204,7 +208,7 @@ class _Translator:
     def _elementwise(self, step: Step) -> None:
         ufunc, asm, size = _ufunc(step), self.asm, math.prod(step.shape)
         singles = [only(self.at[parent]) for parent in step.parents]
-        if step.op.ufunc is not None and any(parent.dtype == _SINGLE for parent in step.parents):
+        if step.dtype is not _DOUBLE and any(parent.dtype == _SINGLE for parent in step.parents):
             for i, dtype in enumerate(operand_dtypes(step)):
                 single = singles[i]
                 if dtype == _SINGLE != step.parents[i].dtype and single is not None:
@@ -303,7 +307,7 @@ class _Translator:
         self._computed(step, self.asm.emit_long("matmul", size, first, numbers, [second]))
 
     def _matrices(self, x: Any, batch: tuple[int, ...]) -> tuple[int, int, int, int]:
-        """The start of a stack of matrices, and its steps from matrix, row and column to the next."""
+        """The start of a stack of matrices, and its steps between matrices, rows and columns."""
         rows, columns = x.shape[-2:]
         stack = 0 if x.size == rows * columns else rows * columns
         x = np.broadcast_to(x, (*batch, rows, columns)) if stack else x

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from npgrad import collector
 from npgrad.capture import session
 from npgrad.compiler.program import flat_signature, signature
 from npgrad.compiler.trace import is_input
@@ -116,7 +117,8 @@ class _Compiled(Wrapper):
             return self._f(*args, **kwargs)
         self._traces += 1
         self._reasons[reason] += 1
-        result, variant = attempt.run()
+        with collector.paused():
+            result, variant = attempt.run()
         if attempt.obstacle:
             self._give_up(attempt.obstacle)
         elif variant is not None:

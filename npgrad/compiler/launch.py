@@ -89,7 +89,8 @@ class Launcher:
         self._group, self._sums = group, [step for step in group.outputs if is_sum(step)]
         self._arrays: list[Any] = []
         scalars: list[Any] = []
-        self._passed_arrays, self._passed_scalars = [], []
+        self._passed_arrays: list[tuple[int, int]] = []
+        self._passed_scalars: list[tuple[int, int]] = []
         passed = 0
         for step, value in zip(steps, fixed, strict=True):
             own = self._arrays if step.shape else scalars

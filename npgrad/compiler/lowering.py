@@ -58,7 +58,9 @@ def operand_dtypes(step: Step) -> tuple[np.dtype[Any], ...]:
         return np.dtype(bool), step.dtype, step.dtype
     if step.op.ufunc is None:
         return (step.dtype,)
-    given = [p.kind if p.kind in (int, float, complex) else p.dtype for p in step.parents]
+    given: list[Any] = [
+        p.kind if p.kind in (int, float, complex) else p.dtype for p in step.parents
+    ]
     return _resolve(step.op.ufunc, *given)
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,6 +11,8 @@ from typing import Any
 import numpy as np
 
 from npgrad.compiler.steps import Group, Step, Unit, is_view
+
+_MAX_USES_OF_A_RESULT = 8
 
 
 def reads(unit: Unit) -> Sequence[Step]:
@@ -56,8 +58,11 @@ def plan_memory(units: Sequence[Unit], outputs: Sequence[Step]) -> MemoryPlan:
                 allocator[unit] = allocator.get(first, first)
 
     claimed: set[Step] = set()
+    uses = Counter(allocator.values())
     for step in outputs:
-        borrowed = step.op is None or step in root or step in claimed
+        # One copy at the end is cheaper than many views and launches on memory that moves.
+        busy = step in allocator and uses[allocator[step]] > _MAX_USES_OF_A_RESULT
+        borrowed = step.op is None or step in root or step in claimed or busy
         plan.copied_outputs.append(step.is_array and borrowed)
         claimed.add(step)
     return plan

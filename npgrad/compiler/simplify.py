@@ -48,6 +48,8 @@ def _key(obj: Any) -> Any:
 def _scalar(step: Step) -> Any:
     """The one number that a constant holds everywhere, if there is one."""
     value = step.value
+    if value is None:
+        return None
     if type(value) is np.ndarray:
         return value.flat[0] if value.size and not any(value.strides) else None
     return value if type(value) in SCALAR_TYPES else None
@@ -67,8 +69,11 @@ class _Rewriter:
             if step.op is None:
                 self.steps.append(step)
                 continue
-            parents = [self.replaced.get(parent, parent) for parent in step.parents]
-            new = self.replaced[step] = self.emit(step.derive(step.op, parents, step.options))
+            parents = tuple([self.replaced.get(parent, parent) for parent in step.parents])
+            same = parents == step.parents
+            new = self.emit(step if same else step.derive(step.op, parents, step.options))
+            if new is not step:
+                self.replaced[step] = new
             if step in self._shared:
                 self._shared.add(new)
 
@@ -97,12 +102,13 @@ class _Rewriter:
         op, parents = step.op, step.parents
         first = parents[0]
         if op.ufunc is not None or op is basics.select:
-            if all(parent.value is not None for parent in parents):
+            if first.value is not None and all(parent.value is not None for parent in parents):
                 with np.errstate(all="ignore"):
                     return self._constant(op.fn(*[parent.value for parent in parents]))
             return self._drop_broadcasts(step) or self._arithmetic(step)
         if op in (basics.copied, basics.cast, basics.broadcast):
-            return first if _same_type(step, first) and step.strides == first.strides else None
+            alike = _same_type(step, first) and step.axis_order() == first.axis_order()
+            return first if alike and (0 in step.strides or 0 not in first.strides) else None
         if op is regions.put and step.options["region"] == regions.Region((...,)):
             return parents[1] if _same_type(step, parents[1]) else None
         if op is regions.add:

@@ -12,7 +12,9 @@ from npgrad.device import device_of
 from npgrad.dispatch import Op
 from npgrad.regions import take
 from npgrad.tape import next_order
-from npgrad.values import PYTHON_NUMBERS, is_array, on_host
+from npgrad.values import SCALAR_TYPES, is_array, on_host
+
+_SCALAR_DTYPES = {kind: np.dtype(kind) for kind in SCALAR_TYPES}
 
 
 class GuardFailed(Exception):
@@ -36,12 +38,13 @@ class Step:
         self.value: Any = None
         self.varies = False  # While tracing: whether it depends on an argument.
         self.kind = kind = type(example)
-        self.shape: tuple[int, ...] = getattr(example, "shape", ())
-        self.strides: tuple[int, ...] = getattr(example, "strides", ())
-        self.dtype: Any = (
-            np.dtype(kind) if kind in PYTHON_NUMBERS else getattr(example, "dtype", None)
-        )
-        self.device = device_of(example).name
+        self.shape: tuple[int, ...] = ()
+        self.strides: tuple[int, ...] = ()
+        self.dtype: Any = _SCALAR_DTYPES.get(kind)
+        self.device = "cpu"
+        if self.dtype is None and hasattr(example, "shape"):
+            self.shape, self.strides, self.dtype = example.shape, example.strides, example.dtype
+            self.device = device_of(example).name
 
     @classmethod
     def constant(cls, value: Any) -> Step:
@@ -55,6 +58,10 @@ class Step:
         step.kind, step.shape, step.strides = self.kind, self.shape, self.strides
         step.dtype, step.device = self.dtype, self.device
         return step
+
+    def axis_order(self) -> list[int]:
+        """Its axes as they lay in memory when it was traced, slowest first."""
+        return sorted(range(len(self.shape)), key=lambda axis: -abs(self.strides[axis]))
 
     @property
     def is_array(self) -> bool:

@@ -8,7 +8,6 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
-from npgrad import collector
 from npgrad.capture.buffers import ADOPTED, owner_of
 from npgrad.capture.entering import SUPPORTED
 from npgrad.compiler import lifting
@@ -114,8 +113,7 @@ class Attempt:
                     return result, None
                 outside.names.setdefault(id(lifted.array), "an array")
                 outside.watch_contents(lifted.array, lifted.storage.data)
-        with collector.paused():
-            program = Program(trace, *simplify(trace.steps, trace.outputs), fuse=True)
+        program = Program(trace, *simplify(trace.steps, trace.outputs), fuse=True)
         variant = Variant(outside, program, list(lift.values()), fixed)
         aliased = program.writes_to_alias([*self._inputs, *variant.lifted], fixed)
         return result, None if aliased else variant

@@ -47,10 +47,6 @@ def _is_large(step: Step) -> bool:
     return step.kind is np.ndarray and math.prod(step.shape) >= fusion.MIN_ELEMENTS
 
 
-def _traced_order(step: Step) -> list[int]:
-    return sorted(range(len(step.shape)), key=lambda axis: -abs(step.strides[axis]))
-
-
 class Replays:
     """A graph as a function from its inputs to the list of its outputs."""
 
@@ -157,7 +153,7 @@ class _Writer:
         ufunc = step.op.ufunc or (step.op.fn is np.matmul and np.matmul)
         if not (ufunc and self._compiles and _is_large(step)) or ufunc is np.power:
             return False
-        buffer = self._workspace.allocate(step, _traced_order(step))
+        buffer = self._workspace.allocate(step, step.axis_order())
         if buffer is None:
             return False
         self._fix(step, buffer)
@@ -183,21 +179,8 @@ class _Writer:
         else:
             self._line(f"{self._variable(step)} = {self._names[target]}")
         name, buffer = self._names[step], self._fixed.get(step)
-        allocator = self._plan.allocator
-        overlaps = allocator.get(value, value) is allocator.get(step, step)
-        simple = region == regions.Region(region.index) and not indices and not overlaps
-        if (
-            step.op is regions.add
-            and simple
-            and _is_large(value)
-            and value.dtype == step.dtype in FLOATS
-        ):
-            example = (np.empty(step.shape, step.dtype) if buffer is None else buffer)[region.index]
-            if example.shape == value.shape:
-                self._add_by_kernel(
-                    example, buffer is not None, f"{name}[{self._constant(region.index)}]", value
-                )
-                return True
+        if self._add_by_kernel(step):
+            return True
         operands = ", ".join([name, *(self._names[parent] for parent in step.parents[1:])])
         call = f"{self._constant(step.op.fn)}({operands}, **{self._constant(step.options)})"
         self.calls_numpy = True
@@ -208,15 +191,34 @@ class _Writer:
             self._line(f"{name if buffer is None else self._variable(step)} = {call}")
         return True
 
-    def _add_by_kernel(self, view: Any, is_fixed: bool, expression: str, value: Step) -> None:
+    def _add_by_kernel(self, step: Step) -> bool:
+        _, value, *indices = step.parents
+        region, buffer, allocator = (
+            step.options["region"],
+            self._fixed.get(step),
+            self._plan.allocator,
+        )
+        if step.op is not regions.add or indices or region.part or not _is_large(value):
+            return False
+        overlaps = allocator.get(value, value) is allocator.get(step, step)
+        if overlaps or value.dtype != step.dtype or step.dtype not in FLOATS:
+            return False
+        if region.window and (buffer is None or region.arrange(buffer) is not buffer):
+            return False
+        view = region.frame(np.empty(step.shape, step.dtype) if buffer is None else buffer)[
+            region.index
+        ]
+        if view.shape != value.shape:
+            return False
         before = Step(None, (), {}, view)
         after = before.derive(handlers[np.add], (before, value), {})
-        for step in (before, after):
-            if is_fixed:
-                self._fix(step, view)
+        for part in (before, after):
+            if buffer is None:
+                self._names[part] = f"{self._names[step]}[{self._constant(region.index)}]"
             else:
-                self._names[step] = expression
+                self._fix(part, view)
         self._run_kernel(Group(view.shape, [after], [before, value], [after]))
+        return True
 
     def _launch(self, group: Group) -> None:
         for step in group.outputs:
@@ -226,13 +228,17 @@ class _Writer:
 
     def _run_kernel(self, group: Group) -> None:
         steps = [*group.inputs, *(step for step in group.outputs if not is_sum(step))]
-        launcher = Launcher(group, [self._fixed.get(step) for step in steps])
+        # A 0-d operand is passed by value, so a view that is fixed in memory is not enough.
+        fixed = [self._fixed.get(step) if step.shape else step.value for step in steps]
+        launcher = Launcher(group, fixed)
         if call := launcher.as_plain_call():
             kernel, *arguments = map(self._constant, call)
             self._constant(launcher)  # It keeps the arrays alive.
             self._line(f"{kernel}({', '.join(arguments)})")
             return
-        passed = ", ".join(self._names[step] for step in steps if step not in self._fixed)
+        passed = ", ".join(
+            self._names[s] for s, value in zip(steps, fixed, strict=True) if value is None
+        )
         sums = "".join(f"{self._variable(step)}, " for step in group.outputs if is_sum(step))
         self._line(f"{sums or '_'} = {self._constant(launcher)}({passed})")
 

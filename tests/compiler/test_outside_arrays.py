@@ -80,6 +80,7 @@ def test_a_small_array_that_keeps_changing_becomes_an_input():
     assert stats.reasons["batch changed"] == 1
 
 
+@pytest.mark.filterwarnings("ignore:jit cannot compile")
 def test_an_argument_may_be_the_outside_array():
     data = np.ones(N)
 
