@@ -12,6 +12,7 @@ import numpy as np
 from npgrad import blockwise, collector
 from npgrad.careful import Masked, all_finite
 from npgrad.errors import GradientWarning, describe_site, warn
+from npgrad.large import sum_over
 from npgrad.regions import Region, add, mutate, private_buffer
 from npgrad.tape import Node, Output, state
 from npgrad.values import Duck, raw
@@ -39,7 +40,7 @@ def fit(g: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
         if g.ndim < len(shape):
             g = g.reshape((1,) * (len(shape) - g.ndim) + g.shape)
         axes = _broadcast_axes(g.shape, shape)
-        g = np.add.reduce(g, axes) if type(g) is ndarray else g.sum(axis=axes)
+        g = sum_over(g, axes) if type(g) is ndarray else g.sum(axis=axes)
         if g.shape != shape:
             g = g.reshape(shape)
     if g.dtype != dtype:

@@ -13,6 +13,7 @@ import numpy as np
 from npgrad.device import CPU, Device, device_of
 from npgrad.errors import NonDifferentiableError
 from npgrad.exits import remember
+from npgrad.large import MIN_RECYCLED, recycled_result
 from npgrad.registry import lookup
 from npgrad.rules import BoundRule, Needs, Rule, Signature, parameters
 from npgrad.tape import AMBIENT, Level, state
@@ -167,7 +168,11 @@ def apply(op: Op, operands: Sequence[Any], options: dict[str, Any]) -> Any:
         return op.fn(*raws, **options)
     if level is None or not (level.active and level.differentiates) or op.multiple or op.constant:
         return _apply_anywhere(op, operands, options)
-    data = op.fn(*raws, **options)
+    like = raws[0] if type(raws[0]) is ndarray else raws[-1]
+    if type(like) is ndarray and like.size >= MIN_RECYCLED and op.ufunc and level is not AMBIENT:
+        data = op.ufunc(*raws, out=recycled_result(op.ufunc, raws, like))
+    else:
+        data = op.fn(*raws, **options)
     kind = type(data)
     if kind is ndarray:
         if data.dtype.kind not in "fc":

@@ -18,12 +18,13 @@ from npgrad.values import HOST_CLASSES, PYTHON_NUMBERS, SCALAR_TYPES, Duck
 
 # The functions for which NumPy passes no array but ``like=``, and then drops that keyword.
 TAKES_LIKE: set[Any] = set()
+_ARRAY_LIKE = (Duck, np.ndarray, list, tuple, range)
 
 
 def can_combine(other: Any) -> bool:
     """Whether an operator should take ``other`` as an array, rather than give it its turn."""
     kind = type(other)
-    if kind in SCALAR_TYPES or isinstance(other, Duck | np.ndarray | list | tuple | range):
+    if kind in SCALAR_TYPES or isinstance(other, _ARRAY_LIKE):
         return True
     if hasattr(kind, "__pandas_priority__"):
         return bool(kind.__pandas_priority__ < Surface.__pandas_priority__)
@@ -37,7 +38,12 @@ def can_combine(other: Any) -> bool:
 def _binary(fn: Callable[[Any, Any], Any]) -> tuple[Any, Any]:
     def forward(self: Any, other: Any) -> Any:
         kind = type(other)
-        if kind in HOST_CLASSES or kind is float or _is_operand(fn, self, other):
+        if (
+            kind in HOST_CLASSES
+            or kind is float
+            or kind is np.ndarray
+            or _is_operand(fn, self, other)
+        ):
             return apply(handlers[fn], (self, other), NO_OPTIONS)
         return NotImplemented
 

@@ -11,6 +11,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from npgrad.define import composite, inspector
 from npgrad.dispatch import Op, as_array, as_operand
+from npgrad.large import sum_over
 from npgrad.layout import memory_order
 from npgrad.placement import move
 from npgrad.values import PYTHON_NUMBERS, is_array, raw
@@ -48,9 +49,15 @@ def _broadcast(x: Any, *, shape: tuple[int, ...]) -> Any:
     return np.broadcast_to(x, shape)
 
 
+def _sum(x: Any, *, axis: tuple[int, ...], keepdims: bool) -> Any:
+    if type(x) is np.ndarray and not keepdims:
+        return sum_over(x, axis)
+    return x.sum(axis=axis, keepdims=keepdims)
+
+
 total = Op(
     "np.sum",
-    lambda x, *, axis, keepdims: x.sum(axis=axis, keepdims=keepdims),
+    _sum,
     _sum_vjp,
     masking="structure",
 )

@@ -103,7 +103,7 @@ _define_logaddexp(np.logaddexp2, np.exp2)
 def _to_winner(g: Any, x: Any, y: Any, wins: Any) -> Any:
     """All of ``g`` where ``x`` wins, half of it at a tie, and none where it loses."""
     real = np.finfo(g.dtype).dtype
-    weight = as_array(wins).astype(real) + as_array(x == y).astype(real) * 0.5
+    weight = as_array(wins).astype(real) + as_array(x == y) * real.type(0.5)
     return share(g, kink(weight, lambda: x == y, x, y))
 
 
