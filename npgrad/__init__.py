@@ -37,6 +37,7 @@ __all__ = [
     "jit",
     "jvp",
     "no_grad",
+    "optim",
     "primitive",
     "stop_gradient",
     "value_and_grad",
@@ -45,6 +46,6 @@ __all__ = [
 
 
 def __getattr__(name: str) -> object:
-    if name == "array_api":  # It loads when first needed.
+    if name in ("array_api", "optim"):  # They load when first needed.
         return _import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -90,6 +90,14 @@ def _assemble(slices: list[Any], y: Any, x: Any, by_rows: bool) -> Any:
     return block if shape else block[()]
 
 
+def matrix_of(call: Linearization) -> Any:
+    """The Jacobian, as a matrix, of a finished call from one real array to one array."""
+    forward = _try_forward(call)
+    [[slices]] = _by_columns(call, forward) if forward else _by_rows(call)
+    [y], [x] = call.outputs, call.inputs
+    return hand_back(_assemble(slices, y, x, not forward).reshape(-1, np.size(x)), call.wraps)
+
+
 class _Jacobian(Transformed):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         with self._record(args, kwargs) as call:

@@ -1,0 +1,75 @@
+"""The constraints of ``minimize``, with the derivatives that they lack."""
+
+from __future__ import annotations
+
+import copy
+from typing import Any
+
+import numpy as np
+
+from npgrad.optim.derivatives import Bound, Curvature, Function, Residuals, array_valued
+from npgrad.optim.parameters import Layout
+from npgrad.optim.sparsity import residuals_of
+from npgrad.transforms import grad
+
+_UPPER_LIMITS = {"eq": 0.0, "ineq": np.inf}
+
+
+def completed(constraints: Any, layout: Layout, order: int, jit: bool | None) -> list[Any]:
+    """Copies of the constraints, as functions of the vector with derivatives up to ``order``."""
+    from scipy.optimize import LinearConstraint, NonlinearConstraint
+
+    if isinstance(constraints, dict | LinearConstraint | NonlinearConstraint):
+        constraints = [constraints]
+    result = []
+    for constraint in () if constraints is None else constraints:
+        if isinstance(constraint, NonlinearConstraint):
+            constraint = _from_object(constraint, (), layout, order, jit)
+        elif isinstance(constraint, dict) and "fun" in constraint:
+            constraint = _from_dict(constraint, layout, order, jit)
+        result.append(constraint)  # SciPy reports what is malformed.
+    return result
+
+
+def _from_dict(given: dict[str, Any], layout: Layout, order: int, jit: bool | None) -> Any:
+    from scipy.optimize import NonlinearConstraint
+
+    upper = _UPPER_LIMITS.get(str(given.get("type")).lower())
+    if not order or upper is None or given.get("jac") is not None:
+        return given | {key: layout.plain(given[key]) for key in ("fun", "jac") if key in given}
+    args = given.get("args", ())
+    if order == 2:  # A dict has no place for a Hessian.
+        return _from_object(NonlinearConstraint(given["fun"], 0, upper), args, layout, order, jit)
+    exact = Residuals(Bound(array_valued, given["fun"], layout, args, {}), jit)
+    return {"type": given["type"], "fun": exact.value, "jac": exact.jacobian}
+
+
+def _from_object(given: Any, args: Any, layout: Layout, order: int, jit: bool | None) -> Any:
+    from scipy.optimize import BFGS
+
+    result = copy.copy(given)
+    result.fun, result.jac, result.hess = map(layout.plain, (given.fun, given.jac, given.hess))
+    # "2-point" and BFGS() are the defaults, which cannot be told from a choice.
+    if order and given.jac == "2-point":
+        f = Bound(array_valued, given.fun, layout, args, {})
+        exact = residuals_of(f, given.finite_diff_jac_sparsity, jit)
+        result.fun, result.jac = exact.value, exact.jacobian
+        if order == 2 and type(given.hess) is BFGS:
+            result.hess = _hessian(f, jit)
+    return result
+
+
+def _weighted(f: Function, x: Any, multipliers: Any) -> Any:
+    return np.sum(multipliers * f(x).ravel())
+
+
+def _hessian(f: Function, jit: bool | None) -> Function:
+    from scipy.sparse.linalg import LinearOperator
+
+    curvature = Curvature(grad(Bound(_weighted, f)), jit)
+
+    def hess(x: Any, multipliers: Any) -> Any:
+        at = np.copy(x), np.copy(multipliers)
+        return LinearOperator((len(x),) * 2, lambda v: curvature.product(v, *at), dtype=np.float64)
+
+    return hess

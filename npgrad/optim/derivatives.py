@@ -1,0 +1,190 @@
+"""Values and derivatives at the points that an optimiser asks for, sharing what work they can."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from npgrad.capture import session
+from npgrad.errors import NonDifferentiableError, describe_type
+from npgrad.jacobians import matrix_of
+from npgrad.linearize import Linearization
+from npgrad.optim.parameters import Layout
+from npgrad.optim.tiers import Tiers
+from npgrad.tape import state
+from npgrad.values import raw
+from npgrad.wrapper import Wrapper
+
+Function = Callable[..., Any]
+
+
+def captured(f: Function, *args: Any, **kwargs: Any) -> Any:
+    """Call the user's code from ours, which capture does not enter."""
+    if state.capture is None:
+        return f(*args, **kwargs)
+    return session.run(f, args, kwargs, tape_outlives=False)
+
+
+class Bound(Wrapper):
+    """``step(f, *fixed, *args)`` as a function of ``args``, in which ``jit`` can see ``fixed``."""
+
+    def __init__(self, step: Function, f: Function, *fixed: Any) -> None:
+        super().__init__(f)
+        self._step, self._fixed = step, fixed
+
+    def __call__(self, *args: Any) -> Any:
+        return self._step(self._f, *self._fixed, *args)
+
+    def _reachable(self) -> tuple[Any, ...]:
+        return self._f, *self._fixed
+
+
+def array_valued(f: Function, layout: Layout, args: Any, kwargs: Any, x: Any) -> Any:
+    """Call ``f`` as SciPy does, which also takes a list or a number for an array."""
+    return captured(np.asarray, captured(f, layout.nest(x), *args, **kwargs))
+
+
+def scalar_valued(f: Function, layout: Layout, args: Any, x: Any) -> Any:
+    """Call an objective as SciPy does, which also takes an array of one element."""
+    value = captured(f, layout.nest(x), *args)
+    if not isinstance(raw(value), np.generic):
+        value = captured(np.asarray, value)
+        if value.size != 1:
+            raise ValueError("The user-provided objective function must return a scalar value.")
+        value = value.reshape(())
+    if value.dtype.kind not in "fiub":
+        raise NonDifferentiableError(
+            f"the objective has to return a real number, not {describe_type(value)}"
+        )
+    return value
+
+
+def _record(f: Function, x: Any, *more: Any, outlives: bool) -> tuple[Linearization, Any]:
+    call = Linearization(f, (x, *more), {}, [0], ["the parameters"], outlives)
+    try:
+        return call, call.finish(call.result)
+    except BaseException:
+        call.__exit__()
+        raise
+
+
+def _pull(call: Linearization, g: Any) -> Any:
+    return call.gradients(call.pull([g]))[0]
+
+
+def _value_and_gradient(f: Function, x: Any) -> tuple[Any, Any]:
+    call, value = _record(f, x, outlives=False)
+    with call:
+        # A line search steps back from such a point, so it is no cause for a warning.
+        if not np.isfinite(value):
+            return value, np.full(x.shape, np.nan)
+        return value, _pull(call, np.result_type(value.dtype, 1.0).type(1))
+
+
+def _value_and_jacobian(f: Function, *args: Any) -> tuple[Any, Any]:
+    call, value = _record(f, *args, outlives=False)
+    with call:
+        return value, matrix_of(call) if np.isfinite(value).all() else None
+
+
+def _product(gradient: Function, v: Any, *args: Any) -> Any:
+    with _record(gradient, *args, outlives=False)[0] as call:
+        return _pull(call, v)
+
+
+class _Point:
+    """The arguments of the last evaluation. They are copies, since MINPACK reuses its vector."""
+
+    def __init__(self) -> None:
+        self.args: list[Any] = []
+        self._key: list[bytes] | None = None
+
+    def visit(self, evaluate: Function, *args: Any) -> None:
+        """Evaluate, unless the last evaluation was at the same point."""
+        arrays = [np.array(x, np.result_type(x.dtype, 1.0)) for x in map(np.asarray, args)]
+        key = [x.tobytes() for x in arrays]
+        if key != self._key:
+            self.args, self._key = arrays, None
+            evaluate(*arrays)
+            self._key = key
+
+
+class Objective:
+    """A scalar function and its gradient, from one call at each point."""
+
+    def __init__(self, f: Function, jit: bool | None) -> None:
+        self._tiers = Tiers(Bound(_value_and_gradient, f), jit)
+        self._point = _Point()
+
+    def _evaluate(self, x: Any) -> None:
+        self._value, self._gradient = self._tiers(x)
+
+    def value(self, x: Any, *_: Any) -> Any:
+        self._point.visit(self._evaluate, x)
+        return self._value[()]
+
+    def gradient(self, x: Any, *_: Any) -> Any:
+        self._point.visit(self._evaluate, x)
+        return self._gradient.copy()
+
+
+class Residuals:
+    """An array-valued function and its Jacobian in the first argument, from one call at each point.
+
+    The record of the call is kept, so a rejected step costs no Jacobian.
+    """
+
+    def __init__(self, f: Function, jit: bool | None) -> None:
+        self._f = f
+        self._tiers = Tiers(Bound(_value_and_jacobian, f), jit)
+        self._point = _Point()
+
+    def _evaluate(self, *args: Any) -> None:
+        self._call: Linearization | None = None
+        self._matrix = None
+        self._tiers.advance()
+        if self._tiers.compiled:
+            self._value, self._matrix = self._tiers.timed(self._tiers.compiled, *args)
+        else:
+            self._call, self._value = self._tiers.timed(self._record)
+
+    def _record(self) -> tuple[Linearization, Any]:
+        return _record(self._f, *self._point.args, outlives=True)
+
+    def value(self, *args: Any) -> Any:
+        self._point.visit(self._evaluate, *args)
+        return self._value.copy()  # SciPy scales residuals and Jacobians in place.
+
+    def jacobian(self, *args: Any) -> Any:
+        self._point.visit(self._evaluate, *args)
+        if self._matrix is None:
+            self._matrix = self._tiers.timed(matrix_of, self._call or self._record()[0])
+            self._call = None
+        return self._matrix.copy()
+
+
+class Curvature:
+    """Products with a Hessian. All those at one point share one record of the gradient."""
+
+    def __init__(self, gradient: Function, jit: bool | None) -> None:
+        self._gradient = gradient
+        self._tiers = Tiers(Bound(_product, gradient), jit)
+        self._point = _Point()
+
+    def _evaluate(self, *args: Any) -> None:
+        self._call = _record(self._gradient, *args, outlives=True)[0]
+
+    def prepare(self, *args: Any) -> None:
+        """Record the gradient at a point."""
+        self._point.visit(self._evaluate, *args)
+
+    def product(self, v: Any, *args: Any) -> Any:
+        v = np.array(v, np.float64).ravel()
+        self._tiers.advance()
+        if self._tiers.compiled:
+            return self._tiers.timed(self._tiers.compiled, v, *args)
+        self._tiers.timed(self.prepare, *args)
+        # The Hessian is symmetric, so the gradient's pullback is the product.
+        return self._tiers.timed(_pull, self._call, v)
