@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -94,6 +95,23 @@ def _product(gradient: Function, v: Any, *args: Any) -> Any:
         return _pull(call, v)
 
 
+def _mend(f: Function, value: Any, matrix: Any, x: Any, *more: Any) -> None:
+    """Put differences where the derivative is inf or NaN, which has been warned of.
+
+    ``(dose / k) ** n`` at dose 0 is such a place, and SciPy's own fit gets through it.
+    """
+    if np.isfinite(matrix).all() or not np.isfinite(value).any():
+        return
+    for j in np.flatnonzero(~np.isfinite(matrix).all(axis=0)):
+        for sign in 1, -1:  # The point may be on the edge of the domain.
+            broken, moved = ~np.isfinite(matrix[:, j]), x.copy()
+            moved[j] += sign * np.sqrt(np.finfo(x.dtype).eps) * (abs(x[j]) or 1)
+            step = moved[j] - x[j]
+            if broken.any():
+                with np.errstate(all="ignore"), suppress(ValueError, ArithmeticError):
+                    matrix[broken, j] = np.ravel(f(moved, *more) - value)[broken] / step
+
+
 class _Point:
     """The arguments of the last evaluation. They are copies, since MINPACK reuses its vector."""
 
@@ -115,11 +133,13 @@ class Objective:
     """A scalar function and its gradient, from one call at each point."""
 
     def __init__(self, f: Function, jit: bool | None) -> None:
+        self._f = f
         self._tiers = Tiers(Bound(_value_and_gradient, f), jit)
         self._point = _Point()
 
     def _evaluate(self, x: Any) -> None:
         self._value, self._gradient = self._tiers(x)
+        _mend(self._f, self._value, self._gradient[None], x)
 
     def value(self, x: Any, *_: Any) -> Any:
         self._point.visit(self._evaluate, x)
@@ -162,6 +182,7 @@ class Residuals:
         if self._matrix is None:
             self._matrix = self._tiers.timed(matrix_of, self._call or self._record()[0])
             self._call = None
+        _mend(self._f, self._value, self._matrix, *self._point.args)
         return self._matrix.copy()
 
 

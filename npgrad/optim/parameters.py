@@ -113,7 +113,7 @@ class NestedLayout(Layout):
         return unflatten(self._tree, [slot.read(x) if slot else leaf for leaf, slot in pairs])
 
     def vector(self, nest: Any, what: str) -> Any:
-        blocks = []
+        blocks: list[Any] = []
         parts = flatten_like(self._tree, nest, what)
         for part, slot, path in zip(parts, self._slots, paths(self._tree, what), strict=True):
             if slot:

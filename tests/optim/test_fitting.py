@@ -153,6 +153,16 @@ def test_a_tall_jacobian_costs_a_pass_for_each_parameter_and_a_rejected_step_non
     assert result.njev < result.nfev and len(passes) == 6 * result.njev
 
 
+@pytest.mark.parametrize("jit", [False, True])
+def test_a_difference_stands_in_for_an_entry_that_is_not_finite(jit):
+    def hill(dose, k, n):
+        return 1 / (1 + (dose / k) ** n)
+
+    with pytest.warns(npgrad.GradientWarning):
+        popt, _ = curve_fit(hill, X, hill(X, 0.5, 0.8), jit=jit)
+    assert_allclose(popt, [0.5, 0.8])
+
+
 def test_nested_least_squares():
     result = least_squares(
         lambda p: decay(X, p["a"], p["k"][0]) - Y,

@@ -1,5 +1,6 @@
 """``optim.minimize`` against SciPy with derivatives worked out by hand."""
 
+import math
 import subprocess
 import sys
 import zlib
@@ -118,9 +119,11 @@ def test_a_step_out_of_the_domain_is_taken_back_quietly(method):
     assert np.inf in values
 
 
-def test_an_infinite_slope_is_loud():
-    with pytest.raises(npgrad.GradientWarning):
-        minimize(lambda x: np.sqrt(x[0]), [0.0])
+@pytest.mark.parametrize("sqrt", [np.sqrt, math.sqrt])
+def test_an_infinite_slope_is_loud_but_does_not_end_the_search(sqrt):
+    with pytest.warns(npgrad.GradientWarning):
+        result = minimize(lambda x: -x[0] - sqrt(1 - x[0]), [1.0], bounds=[(0, 1)])
+    assert_allclose(result.x, 0.75, rtol=1e-4)
 
 
 def opaque(f):
