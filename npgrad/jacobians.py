@@ -109,9 +109,9 @@ def _assemble(stack: Any, y: Any, x: Any, by_rows: bool) -> Any:
 def matrix_of(call: Linearization) -> Any:
     """The Jacobian, as a matrix, of a finished call from one real array to one array."""
     forward = _try_forward(call)
-    [[slices]] = _by_columns(call, forward) if forward else _by_rows(call)
+    [[stack]] = _by_columns(call, forward) if forward else _by_rows(call)
     [y], [x] = call.outputs, call.inputs
-    return hand_back(_assemble(slices, y, x, not forward).reshape(-1, np.size(x)), call.wraps)
+    return hand_back(_assemble(stack, y, x, not forward).reshape(-1, np.size(x)), call.wraps)
 
 
 class _Jacobian(Transformed):

@@ -32,6 +32,9 @@ RUNS = {
     "sparse": lambda jit: (
         optim.least_squares(lambda x: x**3 - 2, np.ones(9), jac_sparsity=np.eye(9), jit=jit).x
     ),
+    "many columns": lambda jit: (
+        optim.least_squares(lambda x: np.cumsum(x**3 - 2), np.ones(40), jit=jit).x
+    ),
     "curve": lambda jit: optim.curve_fit(lambda t, a, k: a * np.exp(k * t), T, T, jit=jit)[1],
 }
 
