@@ -99,11 +99,24 @@ def _put(x: Any, value: Any, *indices: Any, region: Region) -> Any:
 def _add(x: Any, value: Any, *indices: Any, region: Region) -> Any:
     x = region.arrange(x)
     frame, key = region.frame(x), region.key(indices)
-    if _may_repeat(indices):
+    if _adds_many_rows(frame, key):
+        # NumPy's add.at is ten times faster in one dimension.
+        width = frame[0].size
+        starts = key[0].astype(np.intp)[..., None] * width
+        terms = np.broadcast_to(value, key[0].shape + frame.shape[1:])
+        np.add.at(frame.reshape(-1), (starts + np.arange(width)).ravel(), terms.ravel())
+    elif _may_repeat(indices):
         np.add.at(frame, key, value)
     else:
         frame[key] += value
     return x
+
+
+def _adds_many_rows(frame: Any, key: tuple[Any, ...]) -> bool:
+    if type(frame) is not np.ndarray or len(key) != 1 or type(key[0]) is not np.ndarray:
+        return False
+    many = key[0].dtype.kind in "iu" and key[0].size * frame.size >= 256 * len(frame) > 0
+    return many and frame.ndim > 1 and frame.flags.c_contiguous
 
 
 def _may_repeat(indices: Sequence[Any]) -> bool:

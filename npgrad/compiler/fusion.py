@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from npgrad.compiler.instructions import can_interpret
 from npgrad.compiler.kernel_source import SHORT_ROW
@@ -14,6 +14,7 @@ from npgrad.vjp_rules import basics
 
 MIN_ELEMENTS = 4096  # Below this, compiling a kernel is not worth it.
 MAX_STEPS = 64  # In a kernel: compile time grows faster than its length.
+MIN_PERIOD = 12  # A shorter loop body is repeated within its kernel.
 MIN_INTERPRETED = 32  # A graph with fewer small steps is not worth loading numba for.
 _NUMPY, _INTERPRETER, _KERNEL = _BACK_ENDS = range(3)
 
@@ -56,8 +57,7 @@ def schedule(steps: Sequence[Step], outputs: Sequence[Step]) -> list[Unit]:
             units += [group] if _pays(group) else members
         else:
             for related in _related(members, spaces):
-                for start in range(0, len(related), MAX_STEPS):
-                    part = related[start : start + MAX_STEPS]
+                for part in _cut(related):
                     fused = len(part) > 1 or _slow_in_numpy(part[0], spaces[part[0]])
                     units.append(_group(part, spaces[part[0]], readers) if fused else part[0])
     return units
@@ -96,6 +96,37 @@ def _phases(
             root[step] = root.get(step.parents[0], step.parents[0])
         phases[earliest].append(step)
     return phases
+
+
+def _cut(steps: list[Step]) -> Iterator[list[Step]]:
+    """Split a long group. A loop is cut at its period, so that its pieces share one kernel."""
+    if len(steps) <= MAX_STEPS:
+        yield steps
+        return
+    ops = [step.op.fn for step in steps]
+    start = end = 0
+    while end < len(steps):
+        length = next(
+            (
+                n
+                for n in range(MIN_PERIOD, MAX_STEPS + 1)
+                if ops[end : end + n] == ops[end + n : end + 2 * n]
+            ),
+            0,
+        )
+        if length:
+            if start < end:
+                yield steps[start:end]
+            pattern = ops[end : end + length]
+            while ops[end : end + length] == pattern:
+                yield steps[end : end + length]
+                end += length
+            start = end
+        else:
+            end += 1
+            if end - start == MAX_STEPS or end == len(steps):
+                yield steps[start:end]
+                start = end
 
 
 def _slow_in_numpy(step: Step, space: Space) -> bool:

@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
 
 from npgrad import regions
 from npgrad.compiler.assembler import Assembled, Assembler, only, start_of_run
@@ -27,6 +28,7 @@ from npgrad.compiler.lowering import (
 from npgrad.compiler.memory import plan_memory
 from npgrad.compiler.steps import Step, expect_type, expect_value
 from npgrad.vjp_rules import basics, python_numbers, reductions
+from npgrad.vjp_rules.linalg.norms import euclidean
 from npgrad.vjp_rules.matmul import matmul
 
 _DOUBLE, _SINGLE = FLOATS
@@ -78,7 +80,8 @@ def can_interpret(step: Step, small: Callable[[Step], bool]) -> bool:
             return False
     if op is expect_value:
         return parents[0].dtype == bool and small(parents[0])
-    if step.dtype not in COMPUTED or 0 in step.shape:
+    counts = op is basics.total and parents[0].dtype == bool
+    if not (counts or step.dtype in COMPUTED) or 0 in step.shape:
         return False
     if op in _WRITES:
         exact = step.dtype == _DOUBLE or parents[1].dtype == step.dtype
@@ -95,8 +98,8 @@ def can_interpret(step: Step, small: Callable[[Step], bool]) -> bool:
         return parents[0].op is not None and parents[0].op.ufunc is np.power
     if _is_move(step) or op is basics.select or op.converts:
         return True
-    if op in _FOLDS:
-        return parents[0].dtype == step.dtype
+    if op in _FOLDS or op is euclidean:
+        return counts or parents[0].dtype == step.dtype
     if op.rules is matmul.rules:
         return step.dtype in FLOATS and matmul_loop() is not None
     ufunc = _ufunc(step)
@@ -180,7 +183,10 @@ class _Translator:
                 step, asm.emit_long("select", math.prod(step.shape), condition, (), branches)
             )
         elif op in _FOLDS:
-            self._fold(step)
+            folded = self._fold(_FOLDS[op], self.at[first], step.options["axis"])
+            self._computed(step, folded)
+        elif op is euclidean:
+            self._norm(step)
         elif op.rules is matmul.rules:
             self._matmul(step)
         else:
@@ -283,17 +289,23 @@ class _Translator:
         frame[where] = self.asm.spread(start, hit.shape)
         self.at[step] = addresses
 
-    def _fold(self, step: Step) -> None:
-        name, axes, size = _FOLDS[step.op], step.options["axis"], math.prod(step.shape)
-        source = np.asarray(self.at[step.parents[0]])
-        last = range(source.ndim - len(axes), source.ndim)
-        rows = np.moveaxis(source, axes, last).reshape(size, -1)
-        start = start_of_run(rows.T) if name == "sum" and size > 1 else None
+    def _fold(self, name: str, addresses: Any, axes: tuple[int, ...]) -> int:
+        source = np.asarray(addresses)
+        width = math.prod(source.shape[axis] for axis in axes)
+        rows = np.moveaxis(source, axes, range(-len(axes), 0)).reshape(-1, width)
+        start = start_of_run(rows.T) if name == "sum" and len(rows) > 1 else None
         if start is None:
             start = self.asm.contiguous(rows, rows.size)
         else:
             name = "sum_columns"
-        self._computed(step, self.asm.emit_long(name, size, start, [rows.shape[1]]))
+        return self.asm.emit_long(name, len(rows), start, [width])
+
+    def _norm(self, step: Step) -> None:
+        x, axes, asm = step.parents[0], step.options["axes"], self.asm
+        squares = asm.emit((np.square, "vector"), math.prod(x.shape), self.run_of(x))
+        axes = range(len(x.shape)) if axes is None else normalize_axis_tuple(axes, len(x.shape))
+        sums = self._fold("sum", asm.spread(squares, x.shape), tuple(axes))
+        self._computed(step, asm.emit((np.sqrt, "vector"), math.prod(step.shape), sums))
 
     def _matmul(self, step: Step) -> None:
         a, b = (self.at[parent] for parent in step.parents)

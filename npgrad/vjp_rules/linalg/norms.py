@@ -28,7 +28,7 @@ def _root_vjp(g: Any, total: Any, out: Any, order: Any) -> Any:
     return g * kink(out * reciprocal(order * total, total == 0), lambda: total == 0, total)
 
 
-_euclidean = Op("np.linalg.norm", lambda x, *, axes: np.linalg.norm(x, None, axes), _euclidean_vjp)
+euclidean = Op("np.linalg.norm", lambda x, *, axes: np.linalg.norm(x, None, axes), _euclidean_vjp)
 _root = Op("np.linalg.norm", lambda total, *, order: total ** (1 / order), _root_vjp)
 
 
@@ -40,7 +40,7 @@ def _of_vectors(x: Any, order: Any, axis: int) -> Any:
     if isinstance(order, str):
         raise ValueError(f"Invalid norm order '{order}' for vectors")
     if order is None or order == 2:
-        return _euclidean(x, axes=None if x.ndim == 1 else (axis,))
+        return euclidean(x, axes=None if x.ndim == 1 else (axis,))
     if order == 0:
         return np.sum((x != 0).astype(np.finfo(x.dtype).dtype), axis)
     sizes = np.abs(x)
@@ -55,7 +55,7 @@ def _of_vectors(x: Any, order: Any, axis: int) -> Any:
 
 def _of_matrices(x: Any, order: Any, axes: tuple[int, ...]) -> Any:
     if order in (None, "fro", "f"):
-        return _euclidean(x, axes=axes)
+        return euclidean(x, axes=axes)
     if order not in ("nuc", 1, -1, 2, -2, np.inf, -np.inf):
         raise ValueError("Invalid norm order for matrices.")
     x = x.transpose([*(i for i in range(x.ndim) if i not in axes), *axes])
@@ -77,7 +77,7 @@ def _inexact(x: Any) -> Any:
 def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
     x = _inexact(x)
     if axis is None and ord is None:
-        result = _euclidean(x, axes=None)
+        result = euclidean(x, axes=None)
         return result.reshape((1,) * x.ndim) if keepdims else result
     if axis is None:
         axis = tuple(range(x.ndim))
