@@ -23,6 +23,8 @@ class Entry:
 
 entries: dict[Any, Entry] = {}
 handlers: dict[Any, Any] = {}  # The same, without the lookup of an attribute.
+# For a method: the attributes of its object that may be tracked, which its handler gets as `held`.
+attributes: dict[Any, tuple[str, ...]] = {}
 _waiting: dict[str, str] = {}
 _loading = threading.RLock()
 

@@ -86,7 +86,11 @@ def entered(f: Any) -> Any:
 
 def _by_rule(f: Any, args: tuple[Any, ...]) -> Any:
     """The registered rule for a function that NumPy's protocols do not dispatch."""
-    if any_involved(args):
+    if args and f in registry.attributes:
+        held = tuple(call(getattr, args[0], name) for name in registry.attributes[f])
+        if any_involved((*args, *held)):
+            return functools.partial(numpy_calls.call_function, f, held=held)
+    elif any_involved(args):
         return functools.partial(numpy_calls.call_function, f)
     release_loans(args)
     return f

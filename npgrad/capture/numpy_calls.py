@@ -120,7 +120,7 @@ def _out_position(f: Any) -> int | None:
         names = [p.name for p in inspect.signature(f).parameters.values() if p.kind <= 1]
     except ValueError:
         return None
-    return names.index("out") if "out" in names else None
+    return next((i for i, name in enumerate(names) if name in ("out", "output")), None)
 
 
 def _call_plain(f: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -141,12 +141,13 @@ def call_function(f: Any, /, *args: Any, **kwargs: Any) -> Any:
         arguments[0] = _target(args[0], tracked)
     elif f in _WRITERS and _WRITERS[f] in kwargs:
         keywords[_WRITERS[f]] = _target(kwargs[_WRITERS[f]], tracked)
-    position, out = _out_position(f), kwargs.get("out")
+    keyword = "output" if "output" in kwargs else "out"  # The first is scipy.ndimage's name.
+    position, out = _out_position(f), kwargs.get(keyword)
     if position is not None and position < len(args):
         out = args[position]
         arguments[position] = _target(out, tracked)
     elif out is not None:
-        keywords["out"] = _target(out, tracked)
+        keywords[keyword] = _target(out, tracked)
     foreign = any(hasattr(type(x), "__array_function__") and not can_combine(x) for x in arguments)
     foreign = foreign or any(type(x) is Labelled for x in args)
     if foreign and type(f) is type(np.sum):

@@ -1,0 +1,3 @@
+"""``scipy.interpolate``. Capture follows the plain NumPy constructors, and ``interp1d``."""
+
+from . import bsplines, grids, piecewise  # noqa: F401

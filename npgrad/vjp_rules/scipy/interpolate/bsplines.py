@@ -1,0 +1,184 @@
+"""``BSpline`` and ``make_interp_spline``, in the coefficients, the knots and the points."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from scipy import interpolate
+from scipy.interpolate import BSpline, UnivariateSpline
+
+from npgrad.define import composite
+from npgrad.dispatch import as_array
+from npgrad.storage import read
+from npgrad.values import is_differentiated
+from npgrad.vjp_rules.scipy._modelled import exactly, refused, value_of
+from npgrad.vjp_rules.scipy.interpolate.common import (
+    arranged,
+    column,
+    hold,
+    method,
+    periodic_integral,
+    solve,
+    within,
+)
+
+
+def basis(t: Any, k: int, points: Any, nu: int = 0) -> tuple[Any, Any]:
+    """The indices and ``nu``-th derivatives of the ``k + 1`` B-splines at each point, by row."""
+    piece = np.clip(np.searchsorted(t, points, "right") - 1, k, len(t) - k - 2)
+    near = read(t, piece + np.arange(1 - k, k + 1)[:, None])
+    zero = np.zeros((1, len(points)))
+    values = zero + (nu <= k)
+    for j in range(1, k + 1):  # De Boor's recurrence, whose last ``nu`` steps differentiate.
+        low, high = near[k - j : k], near[k : k + j]
+        scaled = values / np.where(high == low, np.inf, high - low)
+        falling, rising = (high - points, points - low) if j <= k - nu else (-j, j)
+        values = np.concatenate([scaled * falling, zero]) + np.concatenate([zero, scaled * rising])
+    return piece + np.arange(-k, 1)[:, None], values
+
+
+def _evaluate(t: Any, c: Any, k: int, points: Any, nu: int = 0) -> Any:
+    index, weights = basis(t, k, points, nu)
+    return np.sum(read(c, index) * column(weights, c.ndim + 1), 0)
+
+
+def _run(name: str, t: Any, c: Any, k: int, extrapolate: Any, axis: int, *args: Any) -> Any:
+    return getattr(BSpline.construct_fast(t, c, k, extrapolate, axis), name)(*args)
+
+
+@method(BSpline.__call__, "t", "c")
+def call(self: Any, x: Any, nu: int = 0, extrapolate: Any = None, *, held: Any) -> Any:
+    (t, c), k, x = held, self.k, as_array(x)
+    extrapolate = self.extrapolate if extrapolate is None else extrapolate
+    value = value_of(_run)("__call__", t, c, k, extrapolate, self.axis, x, nu)
+    points, defined = within(x, t[k], t[-k - 1], extrapolate)
+    return exactly(value, arranged(_evaluate(t, c, k, points, nu), defined, x.shape, self.axis))
+
+
+@method(BSpline.integrate, "t", "c")
+def integrate(self: Any, a: Any, b: Any, extrapolate: Any = None, *, held: Any) -> Any:
+    (t, c), k = held, self.k
+    extrapolate = self.extrapolate if extrapolate is None else extrapolate
+    value = value_of(_run)("integrate", t, c, k, extrapolate, self.axis, a, b)
+    areas = c[: len(t) - k - 1] * column(t[k + 1 :] - t[: -k - 1], c.ndim) / (k + 1)
+    sums = np.concatenate([np.zeros((1, *c.shape[1:])), np.cumsum(areas, 0)])
+
+    def primitive(points: Any) -> Any:
+        return _evaluate(np.concatenate([t[:1], t, t[-1:]]), sums, k + 1, points)
+
+    limits, start, end = as_array([a, b]).astype(np.float64), t[k], t[-k - 1]
+    if extrapolate == "periodic":
+        return exactly(value, periodic_integral(primitive, limits, start, end))
+    if not extrapolate:
+        limits = np.where(limits < start, start, np.where(limits > end, end, limits))
+    ends = primitive(limits)
+    return exactly(value, ends[1] - ends[0])
+
+
+def _extended(t: Any, c: Any, k: int, x: Any, nu: int, ext: Any) -> Any:
+    """A spline, with one of FITPACK's ways to treat the points beyond its ends."""
+    points, defined = within(x, t[k], t[-k - 1], True)
+    below, above = points < t[k], points > t[-k - 1]
+    if ext in (3, "const") and not nu:  # FITPACK extrapolates the derivatives all the same.
+        points = np.where(below, t[k], np.where(above, t[-k - 1], points))
+    values = _evaluate(t, c, k, points, nu)
+    if ext in (1, "zeros"):
+        values = np.where(below | above, 0, values)
+    return arranged(values, defined, x.shape, 0)
+
+
+@composite(interpolate.splev)
+def splev(x: Any, tck: Any, der: int = 0, ext: int = 0) -> Any:
+    if isinstance(tck, BSpline):
+        raise refused("splev cannot be differentiated with a BSpline as tck. Call the BSpline.")
+    t, c, k = tck
+    x, t, c = as_array(x), as_array(t), as_array(c)
+    if c.ndim > 1:  # A parametric curve.
+        return [splev(x, (t, row, k), der, ext) for row in c]
+    value = value_of(interpolate.splev)(x, (t, c, k), der, ext)
+    return exactly(value, _extended(t, c, k, x, der, ext))
+
+
+@composite(UnivariateSpline.__call__)
+def call_fitted(self: Any, x: Any, nu: int = 0, ext: Any = None) -> Any:
+    """In the points only: the fit itself is compiled."""
+    x, knots, c = as_array(x), self.get_knots(), self.get_coeffs()
+    value, k = value_of(UnivariateSpline.__call__)(self, x, nu, ext), len(c) - len(knots) + 1
+    t = np.pad(knots, k, "edge")
+    return exactly(value, _extended(t, c, k, x, nu, self.ext if ext is None else ext))
+
+
+def default_knots(x: Any, k: int, not_a_knot: bool = True) -> Any:
+    """The knots that SciPy chooses for a spline that is not periodic."""
+    if k == 0:
+        return np.concatenate([x, x[-1:]])
+    inner = x[1:-1]
+    if not_a_knot:
+        inner = (x if k % 2 else (x[1:] + x[:-1]) / 2)[(k + 1) // 2 : -((k + 1) // 2)]
+    return np.concatenate([x[:1]] * (k + 1) + [inner] + [x[-1:]] * (k + 1))
+
+
+def coefficients(t: Any, k: int, x: Any, y: Any, bc_type: Any = None) -> Any:
+    """The coefficients of the spline through ``y``, along its first axis."""
+    zero = np.zeros((1, *y.shape[1:]))
+    terms, sides = [(np.arange(len(x)), *basis(t, k, x))], [y]
+
+    def add(nu: int, value: Any, *ends: tuple[Any, int]) -> None:
+        for point, sign in ends:
+            index, weights = basis(t, k, point, nu)
+            terms.append((np.array([len(x) + len(sides) - 1]), index, sign * weights))
+        sides.append(as_array(value).reshape(zero.shape))
+
+    if bc_type == "periodic":
+        for nu in range(1, k):
+            add(nu, zero, (x[:1], 1), (x[-1:], -1))
+    elif bc_type is not None and bc_type != "not-a-knot":
+        pair = (bc_type, bc_type) if isinstance(bc_type, str) else bc_type
+        for conditions, point in zip(pair, (x[:1], x[-1:]), strict=True):
+            if isinstance(conditions, str):
+                conditions = [(1 if conditions == "clamped" else 2, zero)]
+            for nu, value in conditions or ():
+                add(nu, value, (point, 1))
+    return solve(
+        np.concatenate([weights.ravel() for _, _, weights in terms]),
+        np.concatenate([np.tile(rows, k + 1) for rows, _, _ in terms]),
+        np.concatenate([index.ravel() for _, index, _ in terms]),
+        np.concatenate(sides),
+    )
+
+
+def _fit(*args: Any) -> tuple[Any, Any]:
+    spline = interpolate.make_interp_spline(*args)
+    return spline.t, spline.c
+
+
+@composite(interpolate.make_interp_spline)
+def make_interp_spline(
+    x: Any,
+    y: Any,
+    k: int = 3,
+    t: Any = None,
+    bc_type: Any = None,
+    axis: int = 0,
+    check_finite: bool = True,
+) -> Any:
+    x, y, t = as_array(x), as_array(y), None if t is None else as_array(t)
+    knots, value = value_of(_fit, multiple=True)(x, y, k, t, bc_type, axis, check_finite)
+    k, axis = len(knots) - len(value) - 1, axis % y.ndim
+    x, y = x.astype(np.float64), np.moveaxis(y, axis, 0).astype(value.dtype)
+    periodic = bc_type == "periodic" and k > 1
+    if t is not None:
+        knots = exactly(knots, t)
+    elif is_differentiated(x):
+        if periodic:
+            raise refused(
+                "make_interp_spline cannot be differentiated in its argument x with "
+                "bc_type='periodic'. CubicSpline can."
+            )
+        knots = exactly(knots, default_knots(x, k, len(value) == len(x)))
+    model = y if k < 2 and t is None else coefficients(knots, k, x, y, bc_type)
+    spline = BSpline.construct_fast(
+        np.zeros(1), np.zeros(1), k, "periodic" if periodic else True, axis
+    )
+    return hold(spline, t=knots, c=exactly(value, model))

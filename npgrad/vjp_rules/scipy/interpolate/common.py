@@ -1,0 +1,83 @@
+"""What the interpolators share: objects that hold tracked arrays, and their linear systems."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csc_array
+from scipy.sparse.linalg import splu
+
+from npgrad import registry
+from npgrad.define import F, composite
+from npgrad.dispatch import Op
+from npgrad.storage import read
+from npgrad.tape import state
+
+
+def method(func: Any, *attributes: str) -> Callable[[F], F]:
+    """Register a method, whose handler gets these attributes of the object as ``held``."""
+    registry.attributes[func] = attributes
+    return composite(func)
+
+
+def hold(obj: Any, **arrays: Any) -> Any:
+    """Set attributes past the properties, which would convert them to plain arrays."""
+    for name, array in arrays.items():
+        stored = f"_{name}" if isinstance(getattr(type(obj), name, None), property) else name
+        setattr(obj, stored, array)
+        if state.capture is not None:
+            state.capture.leftovers.note_attribute(obj, stored)
+    return obj
+
+
+def column(x: Any, ndim: int) -> Any:
+    """``x``, with axes of length 1 added at the end, up to ``ndim``."""
+    return x.reshape(x.shape + (1,) * (ndim - x.ndim))
+
+
+def within(points: Any, start: Any, end: Any, extrapolate: Any) -> tuple[Any, Any]:
+    """Where to evaluate for each point, and whether it has a value at all."""
+    points = points.reshape(-1).astype(np.float64)
+    defined = ~np.isnan(points)
+    if extrapolate == "periodic":
+        points = start + (points - start) % (end - start)
+    elif not extrapolate:
+        defined = (points >= np.minimum(start, end)) & (points <= np.maximum(start, end))
+    return np.where(defined, points, start), defined
+
+
+def arranged(values: Any, defined: Any, shape: tuple[int, ...], axis: int) -> Any:
+    """Values for a flat list of points, with the points' axes in the place of ``axis``."""
+    values = np.where(column(defined, values.ndim), values, np.nan).reshape(
+        shape + values.shape[1:]
+    )
+    return np.moveaxis(values, range(len(shape)), range(axis, axis + len(shape)))
+
+
+def periodic_integral(primitive: Callable[[Any], Any], limits: Any, start: Any, end: Any) -> Any:
+    """The integral between two limits, given an antiderivative on one period."""
+    turns = np.floor((limits - start) / (end - start))
+    at = primitive(np.concatenate([limits - turns * (end - start), np.stack([start, end])]))
+    return at[1] - at[0] + (turns[1] - turns[0]) * (at[3] - at[2])
+
+
+def _solve(entries: Any, rows: Any, columns: Any, rhs: Any) -> Any:
+    n = len(rhs)
+    entries = entries.astype(np.result_type(entries, rhs, np.float64))
+    factors = splu(csc_array((entries, (rows, columns)), (n, n)))
+    return factors.solve(rhs.reshape(n, -1).astype(entries.dtype)).reshape(rhs.shape)
+
+
+def _solve_vjp(
+    g: Any, entries: Any, rows: Any, columns: Any, out: Any, wanted: tuple[bool, ...]
+) -> tuple[Any, ...]:
+    g = solve(entries, columns, rows, g)
+    if not wanted[0]:
+        return None, None, None, g
+    return -np.sum(read(g, rows) * read(out, columns), tuple(range(1, out.ndim))), None, None, g
+
+
+# The matrix is sparse, and given by its entries with their rows and columns.
+solve: Op = Op("the equations of a spline", _solve, joint=_solve_vjp, host_only=True)

@@ -1,0 +1,3 @@
+"""``scipy.ndimage``."""
+
+from . import filters, resampling  # noqa: F401

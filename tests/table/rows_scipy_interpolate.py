@@ -1,0 +1,48 @@
+import numpy as np
+from scipy.interpolate import (
+    BSpline,
+    CubicSpline,
+    PPoly,
+    RegularGridInterpolator,
+    UnivariateSpline,
+    interpn,
+    make_interp_spline,
+    splev,
+)
+
+import npgrad
+from tests.table.kit import COMPLEX, DOUBLE, Case, given, real, uniform
+
+KNOTS = given([0.0, 0.7, 1.5, 2.0, 3.0])
+POINTS = uniform(-0.2, 3.2, 3)
+T = np.array([0.0, 0.0, 0.0, 1.0, 3.0, 3.0, 3.0])
+FITTED = UnivariateSpline(np.arange(5), [0, 1, 0, 2, 1], s=0)
+
+
+def used(func, use, *args, dtypes=DOUBLE):
+    return Case(func, *args, via=npgrad.differentiable(use), dtypes=dtypes, host_only=True)
+
+
+def on_grid(x, values, points):
+    return RegularGridInterpolator((x, [0.0, 4.0]), values, "linear", False, None)(points)
+
+
+ROWS = [
+    used(PPoly.__call__, lambda c, x, at: PPoly(c, x)(at), real(3, 4), KNOTS, POINTS),
+    used(PPoly.antiderivative, lambda c, x: PPoly(c, x).antiderivative().c, real(2, 4), KNOTS),
+    used(PPoly.integrate, lambda c, ab: PPoly(c, [0, 1, 3]).integrate(*ab), real(2, 2), real(2)),
+    used(CubicSpline.__init__, lambda x, y: CubicSpline(x, y).c, KNOTS, real(5)),
+    used(CubicSpline.__init__, lambda y: CubicSpline([0, 1, 3], y)(0.5), real(3), dtypes=COMPLEX),
+    used(BSpline.__call__, lambda c, at: BSpline(T, c, 2)(at), real(4), POINTS),
+    used(BSpline.integrate, lambda c, ab: BSpline(T, c, 2).integrate(*ab), real(4), real(2)),
+    used(make_interp_spline, lambda x, y: make_interp_spline(x, y, 2).tck[:2], KNOTS, real(5)),
+    used(RegularGridInterpolator.__call__, on_grid, KNOTS, real(5, 2), uniform(0, 3.2, 3, 2)),
+    used(
+        RegularGridInterpolator.__init__,
+        lambda values: RegularGridInterpolator([[2, 1, 0]], values)([0.5]),
+        real(3),
+    ),
+    used(interpn, lambda values, at: interpn([[0, 4]], values, at), real(2), uniform(0, 4, 2)),
+    used(splev, lambda c, at: splev(at, (T, c, 2), ext=3), real(7), POINTS),
+    used(UnivariateSpline.__call__, lambda at: FITTED(at), POINTS),
+]
