@@ -34,6 +34,11 @@ ROWS = [
     used(CubicSpline.__init__, lambda x, y: CubicSpline(x, y).c, KNOTS, real(5)),
     used(CubicSpline.__init__, lambda y: CubicSpline([0, 1, 3], y)(0.5), real(3), dtypes=COMPLEX),
     used(BSpline.__call__, lambda c, at: BSpline(T, c, 2)(at), real(4), POINTS),
+    used(
+        BSpline.derivative,
+        lambda c: [BSpline(T, c, 2).derivative(n)(2.0) for n in (2, -1)],
+        real(4),
+    ),
     used(BSpline.integrate, lambda c, ab: BSpline(T, c, 2).integrate(*ab), real(4), real(2)),
     used(make_interp_spline, lambda x, y: make_interp_spline(x, y, 2).tck[:2], KNOTS, real(5)),
     used(RegularGridInterpolator.__call__, on_grid, KNOTS, real(5, 2), uniform(0, 3.2, 3, 2)),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -70,6 +71,10 @@ def _canberra(u: Any, v: Any, w: Any = None) -> Any:
     return _weighted(abs(u - v) / np.where(size == 0, 1, size), w)
 
 
+def _braycurtis(u: Any, v: Any, w: Any = None) -> Any:
+    return _weighted(abs(u - v), w) / _weighted(abs(u + v), w)
+
+
 def _mahalanobis(u: Any, v: Any, VI: Any) -> Any:
     gap = u - v
     return _root(np.sum(gap @ VI * gap, -1), p=2)
@@ -77,17 +82,17 @@ def _mahalanobis(u: Any, v: Any, VI: Any) -> Any:
 
 # Each under all of SciPy's names for it. The points are along the last axis, and broadcast.
 _METRICS: dict[str, Callable[..., Any]] = {
-    "euclidean euclid eu e": lambda u, v, w=None: _minkowski(u, v, 2, w),
+    "euclidean euclid eu e": partial(_minkowski, p=2),
     "sqeuclidean sqeuclid sqe": _sqeuclidean,
     "seuclidean se s": lambda u, v, V: _minkowski(u, v, 2, 1 / V),
-    "cityblock cblock cb c": lambda u, v, w=None: _minkowski(u, v, 1, w),
+    "cityblock cblock cb c": partial(_minkowski, p=1),
     "chebyshev chebychev cheby cheb ch": _chebyshev,
     "minkowski pnorm mi m": _minkowski,
     "mahalanobis mahal mah": _mahalanobis,
     "cosine cos": _cosine,
     "correlation co": _correlation,
     "canberra": _canberra,
-    "braycurtis": lambda u, v, w=None: _weighted(abs(u - v), w) / _weighted(abs(u + v), w),
+    "braycurtis": _braycurtis,
 }
 _MODELS = {names.split()[0]: model for names, model in _METRICS.items()}
 _NAMES = {alias: names.split()[0] for names in _METRICS for alias in names.split()}
@@ -98,7 +103,8 @@ def _euclidean_vjp(
 ) -> tuple[Any, ...]:
     """Without an array of pairs by columns, unless the columns are few."""
     if same and out.ndim == 2:
-        g = np.where(np.eye(len(a), dtype=bool), 0, g)
+        itself = np.eye(len(a), dtype=bool)  # Zero wherever the point moves, so no kink.
+        g, out = np.where(itself, 0, g), np.where(itself, 1, out)
     g = 2 * g if squared else share(g, _reciprocal(out))
     if out.ndim == 1:
         g = scatter_add(g, np.triu_indices(len(a), 1), (len(a), len(a)))

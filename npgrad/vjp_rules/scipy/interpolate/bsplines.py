@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -44,7 +45,12 @@ def _evaluate(t: Any, c: Any, k: int, points: Any, nu: int = 0) -> Any:
 
 
 def _run(name: str, t: Any, c: Any, k: int, extrapolate: Any, axis: int, *args: Any) -> Any:
-    return getattr(BSpline.construct_fast(t, c, k, extrapolate, axis), name)(*args)
+    result = getattr(BSpline.construct_fast(t, c, k, extrapolate, axis), name)(*args)
+    return result.c if isinstance(result, BSpline) else result
+
+
+def _made(kind: Any, t: Any, c: Any, k: int, extrapolate: Any, axis: int) -> Any:
+    return hold(kind.construct_fast(np.zeros(1), np.zeros(1), k, extrapolate, axis), t=t, c=c)
 
 
 @method(BSpline.__call__, "t", "c")
@@ -56,17 +62,35 @@ def call(self: Any, x: Any, nu: int = 0, extrapolate: Any = None, *, held: Any) 
     return exactly(value, arranged(_evaluate(t, c, k, points, nu), defined, x.shape, self.axis))
 
 
+@method(BSpline.derivative, "t", "c")
+def derivative(self: Any, nu: int = 1, *, held: Any) -> Any:
+    """SciPy's own runs with floating-point errors raised, which a jit cannot replay."""
+    (t, c), k = held, self.k
+    value = value_of(_run)("derivative", t, c, k, self.extrapolate, self.axis, nu)
+    c = c[: len(t) - k - 1]
+    for _ in range(nu):
+        c = k * np.diff(c, axis=0) / column(t[k + 1 : -1] - t[1 : -k - 1], c.ndim)
+        t, k = t[1:-1], k - 1
+    for _ in range(-nu):
+        (t, c), k = _integrated(t, c, k), k + 1
+    unused = np.zeros((len(value) - len(c), *c.shape[1:]))
+    c = exactly(value, np.concatenate([c, unused]))
+    return _made(type(self), t, c, k, self.extrapolate, self.axis)
+
+
+def _integrated(t: Any, c: Any, k: int) -> tuple[Any, Any]:
+    """The knots and coefficients of the antiderivative."""
+    areas = c[: len(t) - k - 1] * column(t[k + 1 :] - t[: -k - 1], c.ndim) / (k + 1)
+    sums = np.concatenate([np.zeros((1, *c.shape[1:])), np.cumsum(areas, 0)])
+    return np.concatenate([t[:1], t, t[-1:]]), sums
+
+
 @method(BSpline.integrate, "t", "c")
 def integrate(self: Any, a: Any, b: Any, extrapolate: Any = None, *, held: Any) -> Any:
     (t, c), k = held, self.k
     extrapolate = self.extrapolate if extrapolate is None else extrapolate
     value = value_of(_run)("integrate", t, c, k, extrapolate, self.axis, a, b)
-    areas = c[: len(t) - k - 1] * column(t[k + 1 :] - t[: -k - 1], c.ndim) / (k + 1)
-    sums = np.concatenate([np.zeros((1, *c.shape[1:])), np.cumsum(areas, 0)])
-
-    def primitive(points: Any) -> Any:
-        return _evaluate(np.concatenate([t[:1], t, t[-1:]]), sums, k + 1, points)
-
+    primitive = partial(_evaluate, *_integrated(t, c, k), k + 1)
     limits, start, end = as_array([a, b]).astype(np.float64), t[k], t[-k - 1]
     if extrapolate == "periodic":
         return exactly(value, periodic_integral(primitive, limits, start, end))
@@ -178,7 +202,4 @@ def make_interp_spline(
             )
         knots = exactly(knots, default_knots(x, k, len(value) == len(x)))
     model = y if k < 2 and t is None else coefficients(knots, k, x, y, bc_type)
-    spline = BSpline.construct_fast(
-        np.zeros(1), np.zeros(1), k, "periodic" if periodic else True, axis
-    )
-    return hold(spline, t=knots, c=exactly(value, model))
+    return _made(BSpline, knots, exactly(value, model), k, "periodic" if periodic else True, axis)
