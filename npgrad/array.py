@@ -15,7 +15,7 @@ from npgrad import leaves
 from npgrad.device import CPU, device_of
 from npgrad.dispatch import NO_OPTIONS, Op, apply, as_array
 from npgrad.errors import NonDifferentiableError
-from npgrad.exits import TEXT, lend, observe, refuse_loss
+from npgrad.exits import TEXT, lend, observe, refuse_loss, remember
 from npgrad.placement import move
 from npgrad.registry import handlers
 from npgrad.storage import (
@@ -372,8 +372,10 @@ class _NDArray(Array):
     def resize(self, *shape: Any, refcheck: bool = True) -> None:
         new = shape[0] if len(shape) == 1 else shape
         if np.prod(new) != self.size:
-            raise NonDifferentiableError(
-                "an npgrad array cannot change its size in place; use x = np.resize(x, shape)"
+            raise remember(
+                NonDifferentiableError(
+                    "an npgrad array cannot change its size in place; use x = np.resize(x, shape)"
+                )
             )
         self.shape = new
 
@@ -448,6 +450,9 @@ class _Scalar(Array):
 
     def __trunc__(self) -> int:
         return self._whole(np.trunc)
+
+    def as_integer_ratio(self) -> tuple[int, int]:
+        return refuse_loss(self, "was converted to a fraction").as_integer_ratio()
 
     def is_integer(self) -> bool:
         return bool(self % 1 == 0)

@@ -11,13 +11,14 @@ from typing import Any
 import numpy as np
 
 from npgrad.capture import session
-from npgrad.capture.calls import replace_callee
+from npgrad.capture.buffers import ADOPTED
+from npgrad.capture.calls import entered, replace_callee
 from npgrad.careful import Masked
 from npgrad.cotangents import conjugate, zeros_for
 from npgrad.differences import CentralDifferences, contract
 from npgrad.dispatch import Op, as_array, as_operand, holds_duck
 from npgrad.errors import GradientLostError, NonDifferentiableError, function_name
-from npgrad.exits import observe
+from npgrad.exits import observe, remember
 from npgrad.tape import state
 from npgrad.tree import flatten, map_leaves
 from npgrad.values import (
@@ -125,9 +126,11 @@ class Primitive:
         call = _Call(args, kwargs)
         inside_containers = flatten(call.static)[0]
         if any(map(is_differentiated, inside_containers)):
-            raise NonDifferentiableError(
-                f"{self._name} got a tracked value inside a container. Pass each array that is "
-                "differentiated as a positional argument of its own."
+            raise remember(
+                NonDifferentiableError(
+                    f"{self._name} got a tracked value inside a container. Pass each array that is "
+                    "differentiated as a positional argument of its own."
+                )
             )
         if not any(isinstance(x, Value | Masked) for x in call.operands):
             return self._checked(self._fn(*args, **kwargs))
@@ -144,9 +147,11 @@ class Primitive:
 
     def _checked(self, result: Any) -> Any:
         if any(map(is_differentiated, flatten(result)[0])):
-            raise GradientLostError(
-                f"a tracked value reached the function of the primitive {self._name} other than "
-                "as an argument, so its rules cannot account for it. Pass it as an argument."
+            raise remember(
+                GradientLostError(
+                    f"a tracked value reached the function of the primitive {self._name} other than "
+                    "as an argument, so its rules cannot account for it. Pass it as an argument."
+                )
             )
         return result
 
@@ -155,7 +160,9 @@ class Primitive:
         args, kwargs = call.arguments(map(_own, arrays))
         trace, state.trace = state.trace, None
         try:
-            result = self._checked(self._fn(*args, **kwargs))
+            # With hooks, a buffer that it closes over shows as tracked, and not as NaN.
+            fn = entered(self._fn) if ADOPTED and state.capture else self._fn
+            result = self._checked(fn(*args, **kwargs))
         finally:
             state.trace = trace
         self._observe(flatten(result)[0])

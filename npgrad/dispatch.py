@@ -267,9 +267,11 @@ def _apply_to_floats(op: Op, operands: Sequence[Any], options: dict[str, Any], r
     """Redo an operation in which a tracked Python int gave an integer result."""
     whole = [isinstance(x, Value) and type(x._data) is int for x in operands]
     if not any(whole) or op.mutates:
-        raise NonDifferentiableError(
-            f"{op.name} turned a value that is being differentiated into {result.dtype}. "
-            "Convert it with .astype(...) first, which has slope 0."
+        raise remember(
+            NonDifferentiableError(
+                f"{op.name} turned a value that is being differentiated into {result.dtype}. "
+                "Convert it with .astype(...) first, which has slope 0."
+            )
         )
     return apply(op, [x * 1.0 if w else x for x, w in zip(operands, whole, strict=True)], options)
 
@@ -360,8 +362,10 @@ def as_operand(obj: Any) -> Any:
         return as_operand(items)
     if array.dtype.kind not in "fibcu":
         what = f"an array of dtype {array.dtype}" if array.ndim else f"a {type(obj).__name__}"
-        raise NonDifferentiableError(
-            f"npgrad computes with numbers, but was given {what}. Convert it to floats first."
+        raise remember(
+            NonDifferentiableError(
+                f"npgrad computes with numbers, but was given {what}. Convert it to floats first."
+            )
         )
     return array
 

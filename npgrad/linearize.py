@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from npgrad.device import CPU, device_of
 from npgrad.dispatch import as_operand
 from npgrad.errors import GradientLostError, NonDifferentiableError
 from npgrad.tape import Node, Tape, node_on, state
-from npgrad.tree import flatten, map_leaves, paths, unflatten
+from npgrad.tree import Tree, extras, flatten, map_leaves, paths, unflatten
 from npgrad.values import SCALAR_TYPES, Value, is_array, nodes_of, raw, wrap
 
 _PASSED_THROUGH = (str, bytes, type(None))
@@ -44,6 +45,38 @@ def _as_given(x: Value, given: Any) -> Any:
     if type(given) is Labelled:
         return Labelled(x, given._positions)
     return labelled(x, given) if is_table(given) else x
+
+
+def _drop_derived_attributes(tree: Tree | None) -> None:
+    """In a copy of the arguments, what was computed from the original fields is no longer true."""
+    if tree is None:
+        return
+    container = tree.container
+    for name, value in extras(tree).items():
+        if isinstance(getattr(type(container), name, None), cached_property):
+            del vars(container)[name]
+        elif (
+            isinstance(value, float | complex)
+            or getattr(value, "dtype", np.dtype(int)).kind in "fc"
+        ):
+            raise NonDifferentiableError(
+                f"{type(container).__name__}.{name} is no field, so npgrad cannot tell whether it "
+                "was computed from the fields. Make it a property, or a field."
+            )
+    if isinstance(container, dict) and getattr(container, "__dict__", {}).keys() & container.keys():
+        container.__dict__ = container  # Its items are its attributes.
+    for child in tree.children:
+        _drop_derived_attributes(child)
+
+
+def _check_unaliased(written: Any, arguments: list[Any]) -> None:
+    memory = raw(written)
+    arrays = [raw(x) for x in arguments if type(raw(x)) is type(memory) is np.ndarray]
+    if sum(np.shares_memory(memory, other) for other in arrays) > 1:
+        raise ValueError(
+            "the function writes to an argument that shares memory with another, but a transform "
+            "gives it a copy, so the other would miss the write. Pass separate arrays."
+        )
 
 
 def hand_back(x: Any, as_array: bool) -> Any:
@@ -78,11 +111,17 @@ class Linearization:
             given if x is None else _as_given(wrap(x._data, x._nodes), given)
             for given, x in zip(self.given, self.inputs, strict=True)
         ]
-        tracked = dict(zip(chosen, unflatten(self.tree, leaves), strict=True))
+        nest = unflatten(self.tree, leaves)
+        if self.tree and any(self.tree.children):
+            _drop_derived_attributes(flatten(nest)[1])
+        tracked = dict(zip(chosen, nest, strict=True))
         state.transforms += 1
         try:
             arguments = [tracked.get(i, arg) for i, arg in enumerate(args)]
             self.result = session.run(f, arguments, kwargs, tape_outlives=outlives)
+            for given, x in zip(self.given, leaves, strict=True):
+                if getattr(x, "_link", None) and x._link.storage.version:
+                    _check_unaliased(given, flatten((args, kwargs))[0])
         except BaseException:
             self.__exit__()
             raise

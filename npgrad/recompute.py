@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from npgrad.capture import session
+from npgrad.dispatch import Op
 from npgrad.errors import function_name
 from npgrad.tape import AMBIENT, Node, Output, Tape, next_order, node_on, recording, state
 from npgrad.tree import flatten, unflatten
@@ -36,10 +37,24 @@ def _frozen(x: Any) -> Any:
     return wrap(data, nodes_of(x)) if isinstance(x, Value) else data
 
 
-def _digest(leaves: list[Any]) -> list[Any]:
-    """Enough of a result to tell whether it came out the same, in a few bytes."""
-    arrays = [on_host(y) for y in leaves if isinstance(y, Value)]
-    return [(a.shape, a.dtype, zlib.crc32(a.tobytes())) for a in arrays]
+def _digest(tape: Any, outputs: list[Any], start: int) -> Any:
+    """A checksum of a run's results, and of the constants that its derivative depends on.
+
+    The results alone can agree by chance, as they do at zero.
+    """
+    values = [y for y in outputs if isinstance(y, Value)]
+    constants = [
+        saved
+        for node in _reached([node_on(tape, y) for y in values], lambda order: order < start)
+        if node.order < start and isinstance(node.op, Op) and node.op.pull is None
+        for saved, parent in zip(node.saved or (), node.parents, strict=False)
+        if parent is None and saved is not None
+    ]
+    return list(map(_checksum, values)), sum(map(_checksum, constants))
+
+
+def _checksum(x: Any) -> int:
+    return zlib.crc32(on_host(x).tobytes())
 
 
 @contextmanager
@@ -75,7 +90,7 @@ class _Recomputation:
             sinks = [node_on(node.level, y) for y in outputs]
         # A closed-over view may keep a node that it got during the first run.
         read = _sources(sinks, lambda order: order < start or node.order < order < first_start)
-        if _digest(outputs) != digest or not read <= set(node.parents):
+        if _digest(node.level, outputs, start) != digest or not read <= set(node.parents):
             raise RuntimeError(
                 f"checkpoint ran {function_name(f)} again for the backward pass and got another "
                 "result. It must not draw random numbers, or read anything that changes after "
@@ -87,8 +102,8 @@ class _Recomputation:
                 sweep.send(sink, g)
 
 
-def _sources(sinks: list[Any], inside: Callable[[int], bool]) -> set[Node]:
-    """The nodes from outside a run that its results were computed from."""
+def _reached(sinks: list[Any], inside: Callable[[int], bool]) -> set[Node]:
+    """The nodes of a run, and those from outside it that it read."""
     stack, seen = list(sinks), set()
     while stack:
         node = stack.pop()
@@ -96,7 +111,12 @@ def _sources(sinks: list[Any], inside: Callable[[int], bool]) -> set[Node]:
             seen.add(node)
             if inside(node.order):
                 stack.extend(node.parents)
-    return {node for node in seen if not inside(node.order)}
+    return seen
+
+
+def _sources(sinks: list[Any], inside: Callable[[int], bool]) -> set[Node]:
+    """The nodes from outside a run that its results were computed from."""
+    return {node for node in _reached(sinks, inside) if not inside(node.order)}
 
 
 def _aliased(tape: Tape, start: int, values: list[Any]) -> set[int]:
@@ -124,7 +144,7 @@ class _Checkpoint(Wrapper):
             return result
         read = _sources([node_on(tape, x) for x in before + outputs], lambda order: order < start)
         call = Node(tape, _Recomputation, tuple(read), {}, 0.0)
-        call.saved = self._f, before, tree, _digest(outputs), start
+        call.saved = self._f, before, tree, _digest(tape, outputs, start), start
         if tape.nodes is not None:
             while tape.nodes and tape.nodes[-1].order < start:
                 tape.nodes.pop()

@@ -15,7 +15,7 @@ import numpy as np
 from npgrad.device import device_of
 from npgrad.dispatch import Op, apply, as_array, as_operand
 from npgrad.errors import GradientLostError, describe_type
-from npgrad.exits import refuse_loss
+from npgrad.exits import refuse_loss, remember
 from npgrad.layout import find_elements, find_window
 from npgrad.regions import SLOT, Region, add, mutate, put, take
 from npgrad.tape import AMBIENT, Leaf, in_transform, node_on, recording, state
@@ -190,16 +190,20 @@ def write(x: Any, index: Any, value: Any, op: Op = put) -> None:
     if x._data.dtype.kind not in "fc" and is_differentiated(value):
         value = as_array(value).astype(x._data.dtype)
     if storage.lent and in_transform(value):
-        raise GradientLostError(
-            "a value that is being differentiated was written into an array whose memory "
-            "np.asarray has shared with a plain ndarray, which cannot follow the gradient. "
-            "Use np.array(...), which copies, or keep using the array itself."
+        raise remember(
+            GradientLostError(
+                "a value that is being differentiated was written into an array whose memory "
+                "np.asarray has shared with a plain ndarray, which cannot follow the gradient. "
+                "Use np.array(...), which copies, or keep using the array itself."
+            )
         )
     if link.detached and state.recording and node_on(AMBIENT, value):
-        raise GradientLostError(
-            "a value that requires a gradient was written into a detached array, or into a view "
-            "taken under no_grad(), which cannot follow it. Write into x.detach().copy(), or "
-            "detach the value too."
+        raise remember(
+            GradientLostError(
+                "a value that requires a gradient was written into a detached array, or into a view "
+                "taken under no_grad(), which cannot follow it. Write into x.detach().copy(), or "
+                "detach the value too."
+            )
         )
     region, arrays = _locate(x, static, arrays)
 

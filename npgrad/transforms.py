@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import inspect
+from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
+from npgrad.capture.tables import Labelled, labelled
 from npgrad.cotangents import as_cotangent, beside, conjugate, dtype_of, zeros_for
 from npgrad.dispatch import Op
 from npgrad.errors import NonDifferentiableError, describe_type
 from npgrad.linearize import Linearization, Pushforward, deliver_like, hand_back, is_numeric
 from npgrad.tape import in_transform, state
-from npgrad.tree import flatten_like, map_leaves, paths, unflatten
-from npgrad.values import Value, snapshot
+from npgrad.tree import flatten, flatten_like, map_leaves, paths, unflatten
+from npgrad.values import Value, is_differentiated, snapshot
 from npgrad.wrapper import Wrapper
 
 Argnums = int | Sequence[int]
@@ -152,6 +155,10 @@ def jvp(f: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any]) 
 
 
 class _HessianProduct(Transformed):
+    @property
+    def __signature__(self) -> inspect.Signature:
+        return inspect.signature(self.__call__)
+
     def __call__(self, x: Any, v: Any, *args: Any, **kwargs: Any) -> Any:
         with self._record((x, *args), kwargs) as call:
             call.finish(call.result)
@@ -175,7 +182,15 @@ def stop_gradient(x: Any) -> Any:
     """
 
     def stop(leaf: Any) -> Any:
+        if type(leaf) is Labelled:
+            return labelled(stop(leaf.values), leaf._positions)
         if not isinstance(leaf, Value):
+            held = leaf if isinstance(leaf, deque) else getattr(leaf, "__dict__", {}).values()
+            if any(map(is_differentiated, flatten(list(held))[0])):
+                raise TypeError(
+                    f"stop_gradient cannot reach the values inside a {type(leaf).__name__}; "
+                    "call it on each of them"
+                )
             return leaf
         inside = state.transforms or in_transform(leaf)
         on_host = leaf.device == "cpu"  # type: ignore[attr-defined]

@@ -14,7 +14,15 @@ import numpy as np
 
 from npgrad import registry
 from npgrad.capture import numpy_calls
-from npgrad.capture.buffers import ADOPTED, INERT, any_involved, involved, is_tracked, resolve
+from npgrad.capture.buffers import (
+    ADOPTED,
+    INERT,
+    any_involved,
+    involved,
+    is_tracked,
+    refused,
+    resolve,
+)
 from npgrad.capture.compiled import call_compiled, release_loans
 from npgrad.capture.entering import bound, is_entered, owner, owner_of_module, special_method, twin
 from npgrad.capture.tables import Labelled, construct, is_table, is_table_class
@@ -31,6 +39,7 @@ CHOOSERS: dict[int, Chooser] = {}
 _kept_alive: list[Any] = []
 _CONTAINERS = (list, dict, deque, set, tuple)
 _TEXT = {"logging", "json", "pprint", "warnings", "_warnings", "csv", "_csv"}
+_CALLS_BACK = {"heapq", "bisect", "_bisect", "threading", "itertools", "re"}
 # What a replay would not repeat.
 _IMPURE = {"time", "posix", "nt", "os", "io", "_io", "datetime", "secrets", "uuid", "pathlib"}
 
@@ -84,6 +93,45 @@ def entered(f: Any) -> Any:
     return functools.partial(call, f) if callable(f) else f
 
 
+def carried(f: Any) -> Any:
+    """``entered``, for code that may compare the result or call back from another thread."""
+    context = state.capture, state.transforms, state.trace, state.recording
+
+    def callback(*args: Any, **kwargs: Any) -> Any:
+        before = state.capture, state.transforms, state.trace, state.recording
+        state.capture, state.transforms, state.trace, state.recording = context
+        try:
+            return resolve(call(f, *args, **kwargs), depth=0)
+        finally:
+            state.capture, state.transforms, state.trace, state.recording = before
+
+    return callback
+
+
+def sort_key(key: Any) -> Any:
+    """A ``key=`` under which views of adopted buffers compare by their true values."""
+    if not ADOPTED:
+        return entered(key)
+    return resolve if key is None else lambda item: resolve(call(key, item))
+
+
+def _needs_hooks(args: tuple[Any, ...]) -> bool:
+    """Whether unseen code is handed a callback, which would read NaN from an adopted buffer."""
+    return bool(ADOPTED) and state.capture is not None and any(map(_is_users_function, args))
+
+
+def _is_users_function(arg: Any) -> bool:
+    function = arg.__func__ if type(arg) is MethodType else arg
+    return type(function) is FunctionType and owner(function) == "entered"
+
+
+def _with_carried_callbacks(f: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def carry(arg: Any) -> Any:
+        return carried(arg) if _is_users_function(arg) else arg
+
+    return call(f, *map(carry, args), **{name: carry(arg) for name, arg in kwargs.items()})
+
+
 def _by_rule(f: Any, args: tuple[Any, ...]) -> Any:
     """The registered rule for a function that NumPy's protocols do not dispatch."""
     if args and f in registry.attributes:
@@ -128,6 +176,8 @@ def _method(f: Any, args: tuple[Any, ...]) -> Any:
         return functools.partial(numpy_calls.array_method, f.__self__)
     if type(f.__self__) is Labelled:
         return f
+    if ADOPTED and is_table(f.__self__) and f.__self__.ndim == 1 and involved(f.__self__.values):
+        raise refused("a pandas Series shares its memory with a buffer that holds tracked values")
     if is_table(f.__self__) and any_involved(args):
         return getattr(Labelled.of(f.__self__), f.__name__)
     chosen = callee(f.__func__, f.__self__, *args)
@@ -141,6 +191,8 @@ def _standard(f: Any, args: tuple[Any, ...], module: Any) -> Any:
         state.trace.note_unseen_call(getattr(f, "__name__", ""), args)
         if package in _IMPURE:
             state.trace.abandon(f"it calls {package}.{function_name(f)}")
+    if _needs_hooks(args) and package in _CALLS_BACK:
+        return functools.partial(_with_carried_callbacks, f)
     if package in _TEXT and any_involved(args):
         return functools.partial(_with_plain_values, f)
     release_loans(args, deep=False)
@@ -158,6 +210,8 @@ def choose_compiled(f: Any, args: tuple[Any, ...]) -> Any:
     """For a callee that capture cannot enter."""
     if state.trace is not None:
         state.trace.note_unseen_call(getattr(f, "__name__", ""), args)
+    if _needs_hooks(args):
+        return functools.partial(_with_carried_callbacks, f)
     if any_involved(args):
         if _is_hashable(f) and registry.lookup(f) is not None:
             return functools.partial(numpy_calls.call_function, f)
@@ -202,7 +256,7 @@ def _container_method(f: Any, container: Any, args: tuple[Any, ...]) -> Any:
     if state.trace is not None:
         state.trace.note_change(container)
     if name == "sort":
-        return lambda *, key=None, reverse=False: f(key=entered(key), reverse=reverse)
+        return lambda *, key=None, reverse=False: f(key=sort_key(key), reverse=reverse)
     if name in ("append", "extend", "insert", "appendleft", "update", "setdefault"):
         if state.capture is not None and not isinstance(container, set):
             start = len(container) if type(container) is list and name != "insert" else 0
@@ -216,6 +270,8 @@ def _container_method(f: Any, container: Any, args: tuple[Any, ...]) -> Any:
 def _unbound_method(f: Any, args: tuple[Any, ...]) -> Any:
     """Something like ``np.ndarray.sum``, which is given its ``self``."""
     if args and issubclass(f.__objclass__, ndarray | np.generic | float) and any_involved(args):
+        if type(args[0]) is not ndarray and isinstance(args[0], ndarray):
+            resolve(args[0])  # It refuses a subclass that is a view of an adopted buffer.
         return lambda this, *args, **kwargs: call(getattr(this, f.__name__), *args, **kwargs)
     if args and f.__objclass__ is ndarray:
         release_loans(args)
@@ -282,7 +338,17 @@ def _partial(f: Any, args: tuple[Any, ...]) -> Any:
 
 def _memoised(f: Any, args: tuple[Any, ...]) -> Any:
     """A cache is bypassed for tracked arguments, since it would keep their gradient too."""
-    return callee(f.__wrapped__, *args) if is_tracked(args) else f
+    if is_tracked(args):
+        return callee(f.__wrapped__, *args)
+    session = state.capture
+    if session is None or not _is_users_function(f.__wrapped__):
+        return f
+    if not ADOPTED:
+        session.loans.settle(copy=True)  # It runs without hooks, and may write to anything.
+        return f
+    if f not in session.caches:  # It may read an adopted buffer, so it needs hooks.
+        session.caches[f] = functools.lru_cache(**f.cache_parameters())(entered(f.__wrapped__))
+    return session.caches[f]
 
 
 def _numba_ufunc(f: Any, /, *args: Any) -> Any:

@@ -108,7 +108,7 @@ def store_item(value: Any, container: Any, index: Any) -> tuple[Any, Any, Any]:
     elif isinstance(container, dict | list | deque):
         if state.capture is not None and involved(value):
             state.capture.leftovers.note_container(container)
-    elif type(container).__module__.startswith("pandas"):
+    elif str(kind.__module__).startswith("pandas"):
         if state.capture is not None:
             state.capture.loans.settle(copy=True)
         call_compiled(container.__setitem__, index, value)

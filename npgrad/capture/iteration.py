@@ -18,7 +18,7 @@ from npgrad.capture.buffers import (
     involved,
     resolve,
 )
-from npgrad.capture.calls import call, choose_for, entered
+from npgrad.capture.calls import call, choose_for, entered, sort_key
 from npgrad.capture.entering import (
     entered_method,
     special_method,
@@ -120,7 +120,7 @@ def _iterating(iterables: slice, callback: int | None = None) -> Callable[..., A
 
 
 _FIRST, _ALL, _REST = slice(1), slice(None), slice(1, None)
-choose_for(list, tuple, set, frozenset, deque, sorted, enumerate, any, all)(_iterating(_FIRST))
+choose_for(list, tuple, set, frozenset, deque, enumerate, any, all)(_iterating(_FIRST))
 choose_for(itertools.combinations, itertools.combinations_with_replacement)(_iterating(_FIRST))
 choose_for(itertools.permutations, itertools.islice, itertools.cycle)(_iterating(_FIRST))
 choose_for(itertools.pairwise, itertools.tee, itertools.groupby)(_iterating(_FIRST))
@@ -159,11 +159,19 @@ def _reversed(f: Any, args: tuple[Any, ...]) -> Any:
     return f
 
 
+@choose_for(sorted)
+def _sorted(f: Any, args: tuple[Any, ...]) -> Any:
+    def stand_in(items: Any, /, *, key: Any = None, reverse: bool = False) -> Any:
+        return f(list(iterable(items)), key=sort_key(key), reverse=reverse)
+
+    return stand_in if args else f
+
+
 @choose_for(min, max)
 def _extremum(f: Any, args: tuple[Any, ...]) -> Any:
     def stand_in(*args: Any, key: Any = None, **kwargs: Any) -> Any:
-        items = [iterable(args[0])] if len(args) == 1 else args
-        return f(*items, key=entered(key) if key else resolve, **kwargs)
+        items = [list(iterable(args[0]))] if len(args) == 1 else args
+        return f(*items, key=sort_key(key), **kwargs)
 
     return f if all(type(arg) in NUMERIC for arg in args) else stand_in
 

@@ -56,6 +56,8 @@ def _operands(a: Any, b: Any, name: str, in_place: bool) -> tuple[Any, Any]:
     if left is str and name == "mod":
         return as_text(b), a
     if left in CONTAINERS and right is not ndarray and right in BUILT_IN:
+        if ADOPTED and name in _MIRRORED and left in (list, tuple) and right is left:
+            return resolve(b), resolve(a)
         if in_place and left is list and state.capture is not None and involved(b):
             state.capture.leftovers.note_container(a, len(a))
         return b, a
@@ -141,7 +143,8 @@ def truth(x: Any) -> Any:
 
 def contains(item: Any, container: Any) -> tuple[Any, Any]:
     if type(container) in BUILT_IN:
-        return container, item
+        in_sequence = ADOPTED and type(container) in (list, tuple)
+        return (resolve(container), resolve(item)) if in_sequence else (container, item)
     method = entered_method(container, "__contains__")
     return Done(call(method, container, item)) if method else resolve(container, depth=0), item
 

@@ -7,6 +7,8 @@ from collections.abc import Callable
 from types import TracebackType
 from typing import Any
 
+import numpy as np
+
 from npgrad.capture import operators, stand_ins  # noqa: F401 - they register their stand-ins
 from npgrad.capture.buffers import ADOPTED, refused, resolve
 from npgrad.capture.calls import call
@@ -14,7 +16,7 @@ from npgrad.capture.entering import SUPPORTED
 from npgrad.capture.leftovers import Leftovers
 from npgrad.capture.loans import MIN_BYTES, Loans
 from npgrad.errors import LIBRARY_FOLDERS, GradientLostError
-from npgrad.tape import Node, state
+from npgrad.tape import AMBIENT, Node, node_on, state
 from npgrad.tree import flatten, unflatten
 from npgrad.values import Value, nodes_of, wrap
 from npgrad.wrapper import Wrapper
@@ -27,6 +29,7 @@ class Session:
         self.refusal: Exception | None = None
         self.loans = Loans()
         self.leftovers = Leftovers()
+        self.caches: dict[Any, Any] = {}  # Stand in for the user's while buffers are adopted.
 
     def borrow(self, array: Any, node: Node, slot: int) -> bool:
         """Whether a rule may hold a plain operand by reference."""
@@ -55,6 +58,10 @@ class Session:
 
 def _result(leaf: Any) -> Any:
     """A leaf of the result as a handle that no longer depends on a plain buffer."""
+    if ADOPTED and not state.transforms and type(getattr(leaf, "__dict__", None)) is dict:
+        for name, value in vars(leaf).items():
+            if type(value) is np.ndarray and node_on(AMBIENT, resolve(value)):
+                vars(leaf)[name] = _result(value)
     resolved = resolve(leaf, depth=1)
     if resolved is leaf or not isinstance(resolved, Value):
         return leaf

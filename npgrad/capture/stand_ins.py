@@ -24,7 +24,7 @@ from npgrad.capture.buffers import (
     refused,
     resolve,
 )
-from npgrad.capture.calls import call, choose_compiled, choose_for
+from npgrad.capture.calls import call, carried, choose_compiled, choose_for
 from npgrad.capture.entering import (
     entered_method,
     is_entered,
@@ -41,12 +41,19 @@ from npgrad.dispatch import as_array
 from npgrad.errors import LIBRARY_FOLDERS
 from npgrad.protocols import call_function
 from npgrad.tape import state
-from npgrad.values import SCALAR_TYPES, Link, Value, link_of, wrap
+from npgrad.values import PYTHON_NUMBERS, SCALAR_TYPES, Link, Value, link_of, wrap
 
 
-@choose_for(id, range, slice, super, locals, globals, vars, dir, issubclass, callable, hasattr)
+@choose_for(id, range, slice, super, locals, globals, vars, dir, issubclass, callable)
 @choose_for(functools.partial, dict)
 def _unchanged(f: Any, args: tuple[Any, ...]) -> Any:
+    return f
+
+
+@choose_for(hasattr)
+def _hasattr(f: Any, args: tuple[Any, ...]) -> Any:
+    if args and isinstance(args[0], Value) and type(args[0]._data) in PYTHON_NUMBERS:
+        return lambda x, name: hasattr(x._data, name)
     return f
 
 
@@ -194,19 +201,10 @@ def _in_a_thread(f: Any, args: tuple[Any, ...]) -> Any:
     """Work that is handed to a thread pool belongs to the same captured call."""
     if not isinstance(args[0], ThreadPoolExecutor):
         return f
-    context = state.capture, state.transforms, state.trace, state.recording
-
-    def work(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
-        before = state.capture, state.transforms, state.trace, state.recording
-        state.capture, state.transforms, state.trace, state.recording = context
-        try:
-            return call(fn, *args, **kwargs)
-        finally:
-            state.capture, state.transforms, state.trace, state.recording = before
 
     def stand_in(pool: Any, fn: Any, /, *args: Any, **kwargs: Any) -> Any:
         arguments = map(iterable, args) if f is Executor.map else args
-        return f(pool, functools.partial(work, fn), *arguments, **kwargs)
+        return f(pool, carried(fn), *arguments, **kwargs)
 
     return stand_in
 

@@ -21,7 +21,7 @@ from npgrad.values import Value, raw
 # These only select or move elements, so pandas can run them on positions.
 _MOVES = {
     "head", "tail", "shift", "reindex", "sort_index", "reset_index", "take", "drop", "transpose",
-    "squeeze", "rename", "to_frame", "set_axis", "stack", "unstack", "get", "filter",
+    "squeeze", "rename", "to_frame", "set_axis", "stack", "unstack", "filter",
 }  # fmt: skip
 _LABELS = {"index", "columns", "name", "shape", "size", "ndim", "empty", "axes", "keys"}
 _REDUCTIONS = {"sum", "mean", "prod", "min", "max", "median", "std", "var"}
@@ -198,6 +198,10 @@ class Labelled:
                 defaults = {"ddof": 0} if func in (np.std, np.var) else {}
                 axis = {"axis": None} if len(args) == 1 and "cum" not in func.__name__ else {}
                 return getattr(self, _REDUCING[func])(*args[1:], **{**defaults, **axis, **kwargs})
+            if func in (np.argmax, np.argmin) and self.values.ndim == 1:
+                func = np.nanargmax if func is np.argmax else np.nanargmin
+            if func is np.clip and not kwargs:
+                return self.clip(*args[1:])
             if func in (np.clip, np.round):
                 return combine(lambda *operands: func(*operands, **kwargs), *args)
         return func(*_all_bare(args), **{name: _all_bare(x) for name, x in kwargs.items()})
@@ -220,7 +224,7 @@ class Labelled:
 
     def _move(self, name: str, *args: Any, **kwargs: Any) -> Any:
         adds_values = name == "reset_index" and not kwargs.get("drop")
-        if adds_values or kwargs.keys() & {"fill_value", "inplace", "default"}:
+        if adds_values or len(args) > 1 or kwargs.keys() & {"fill_value", "inplace"}:
             raise unsupported(f"this use of .{name}")
         return self._moved(getattr(self._positions, name)(*args, **kwargs))
 
@@ -255,10 +259,17 @@ class Labelled:
         return self._moved(self._positions.mask(self.isna()).dropna())
 
     def fillna(self, value: float) -> Any:
+        if _has_labels(value) or isinstance(value, dict):
+            raise unsupported(".fillna with labelled values")
         return combine(lambda x: np.where(np.isnan(x), value, x), self)
 
     def clip(self, lower: Any = None, upper: Any = None) -> Any:
-        return combine(np.clip, self, lower, upper)
+        def bounded(x: Any, low: Any, high: Any) -> Any:  # A missing bound is no bound.
+            low = low if low is None else np.where(np.isnan(low), -np.inf, low)
+            high = high if high is None else np.where(np.isnan(high), np.inf, high)
+            return np.clip(x, low, high)
+
+        return combine(bounded, self, lower, upper)
 
     def to_numpy(self, dtype: Any = None, copy: bool = False) -> Any:
         return self.values.astype(dtype or self.dtype, copy=copy)
