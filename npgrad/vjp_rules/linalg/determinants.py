@@ -67,9 +67,9 @@ def _slogdet_vjp(g: Any, a: Any, out: Any) -> tuple[Any]:
     return (None if weight is None else weight[..., None, None] * inverse_or_nan(a).mT,)
 
 
-_cofactors = Op("np.linalg.det", _find_cofactors, _cofactors_vjp)
+cofactors = Op("np.linalg.det", _find_cofactors, _cofactors_vjp)
 _det = Op(
-    "np.linalg.det", lambda a: np.linalg.det(a), lambda g, a: g[..., None, None] * _cofactors(a)
+    "np.linalg.det", lambda a: np.linalg.det(a), lambda g, a: g[..., None, None] * cofactors(a)
 )
 _slogdet = Op(
     "np.linalg.slogdet", lambda a: np.linalg.slogdet(a), joint=_slogdet_vjp, multiple=True

@@ -23,7 +23,7 @@ _DEFECTIVE = (
 )
 
 
-def _eigh_vjp(g: Any, out: Any, uplo: str, phased: bool) -> Any:
+def eigh_vjp(g: Any, out: Any, uplo: str, phased: bool) -> Any:
     (gw, gv), w, v = g, out[0], out[1].conj()
     if not v.size:
         return np.zeros_like(v)
@@ -43,11 +43,11 @@ def _eigh_vjp(g: Any, out: Any, uplo: str, phased: bool) -> Any:
 
 
 def _eigvalsh_vjp(g: Any, a: Any, uplo: str) -> Any:
-    return _eigh_vjp((g, None), _eigh(a, uplo=uplo, phased=False), uplo, False)
+    return eigh_vjp((g, None), _eigh(a, uplo=uplo, phased=False), uplo, False)
 
 
 _eigh = Op(
-    "np.linalg.eigh", lambda a, *, uplo, phased: np.linalg.eigh(a, uplo), _eigh_vjp, multiple=True
+    "np.linalg.eigh", lambda a, *, uplo, phased: np.linalg.eigh(a, uplo), eigh_vjp, multiple=True
 )
 _eigvalsh = Op("np.linalg.eigvalsh", lambda a, *, uplo: np.linalg.eigvalsh(a, uplo), _eigvalsh_vjp)
 

@@ -27,7 +27,7 @@ _lower_product = Op(
 )
 
 
-def _cholesky_vjp(g: Any, out: Any) -> Any:
+def cholesky_vjp(g: Any, out: Any) -> Any:
     """From dL = L half(L^-1 dA L^-H), with dA read from its lower triangle."""
     factor = out.conj()
     inverse = _invert_lower(factor)
@@ -37,7 +37,7 @@ def _cholesky_vjp(g: Any, out: Any) -> Any:
     )
 
 
-_cholesky = Op("np.linalg.cholesky", lambda a: np.linalg.cholesky(a), _cholesky_vjp)
+_cholesky = Op("np.linalg.cholesky", lambda a: np.linalg.cholesky(a), cholesky_vjp)
 
 
 @composite(np.linalg.cholesky)
@@ -66,7 +66,7 @@ def _square_qr_vjp(gq: Any, gr: Any, q: Any, r: Any) -> Any:
     return adjoint(solve_cotangent(np.where(vanishes, 1, r), adjoint(total)))
 
 
-def _qr_vjp(g: Any, out: Any) -> Any:
+def qr_vjp(g: Any, out: Any) -> Any:
     (gq, gr), q, r = g, out[0].conj(), out[1].conj()
     m, n = q.shape[-2], r.shape[-1]
     if not m * n or not q.size:
@@ -86,7 +86,7 @@ def _qr_vjp(g: Any, out: Any) -> Any:
     return np.concatenate([_square_qr_vjp(gq, gr, q, r[..., :m]), rest], axis=-1)
 
 
-_qr = Op("np.linalg.qr", lambda a, *, mode: np.linalg.qr(a, mode), _qr_vjp, multiple=True)
+_qr = Op("np.linalg.qr", lambda a, *, mode: np.linalg.qr(a, mode), qr_vjp, multiple=True)
 
 
 @composite(np.linalg.qr)

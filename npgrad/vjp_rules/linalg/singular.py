@@ -70,7 +70,7 @@ def _tall_vjp(gu: Any, gs: Any, gv: Any, u: Any, s: Any, v: Any, phased: bool) -
     return left @ adjoint(v)
 
 
-def _svd_vjp(g: Any, out: Any, phased: bool) -> Any:
+def svd_vjp(g: Any, out: Any, phased: bool) -> Any:
     gu, gs, gv = g[0], g[1], None if g[2] is None else adjoint(g[2])
     u, s, v = out[0].conj(), out[1], out[2].mT
     if not s.size:
@@ -82,11 +82,11 @@ def _svd_vjp(g: Any, out: Any, phased: bool) -> Any:
 
 def singular_values_vjp(g: Any, a: Any) -> Any:
     """The cotangent of a matrix, from that of its singular values."""
-    return _svd_vjp((None, g, None), thin_svd(a), False)
+    return svd_vjp((None, g, None), thin_svd(a), False)
 
 
 _svd = Op(
-    "np.linalg.svd", lambda a, *, full, phased: np.linalg.svd(a, full), _svd_vjp, multiple=True
+    "np.linalg.svd", lambda a, *, full, phased: np.linalg.svd(a, full), svd_vjp, multiple=True
 )
 _values = Op("np.linalg.svd", lambda a: np.linalg.svd(a, compute_uv=False), singular_values_vjp)
 

@@ -24,7 +24,7 @@ def solve_cotangent(a: Any, g: Any) -> Any:
     return x
 
 
-def _solve_vjp(g: Any, a: Any, out: Any, b_shape: Any, wanted: Any) -> tuple[Any, Any]:
+def solve_vjp(g: Any, a: Any, out: Any, b_shape: Any, wanted: Any) -> tuple[Any, Any]:
     if len(b_shape) == 1:
         gb = solve_cotangent(a.mT, g[..., None])
         return -gb * out[..., None, :] if wanted[0] else None, gb[..., 0]
@@ -48,7 +48,7 @@ def _inverse_or_nan(a: Any) -> Any:
     return np.stack([_inverse_or_nan(matrix) for matrix in a])
 
 
-_solve = Op("np.linalg.solve", triangular.solve, joint=_solve_vjp)
+_solve = Op("np.linalg.solve", triangular.solve, joint=solve_vjp)
 _inverse = Op("np.linalg.inv", lambda a: np.linalg.inv(a), inverse_vjp)
 # For rules: a derivative that does not exist is a warning, and spares the rest of the stack.
 inverse_or_nan = Op("np.linalg.inv", _inverse_or_nan, inverse_vjp)

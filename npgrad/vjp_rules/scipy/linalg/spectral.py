@@ -1,0 +1,250 @@
+"""Eigenvalues, singular values and what is built on them, by the rules of ``np.linalg``."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from scipy import linalg
+
+from npgrad.define import composite, constant_call, reject_keywords
+from npgrad.dispatch import Op, as_array
+from npgrad.errors import NonDifferentiableError
+from npgrad.exits import remember
+from npgrad.vjp_rules.linalg.eigen import eigh_vjp
+from npgrad.vjp_rules.linalg.freedom import resolution
+from npgrad.vjp_rules.linalg.matrices import adjoint, epsilon
+from npgrad.vjp_rules.linalg.singular import singular_values_vjp, svd_vjp
+from npgrad.vjp_rules.scipy.linalg.factors import cholesky
+from npgrad.vjp_rules.scipy.linalg.solvers import substitute
+from npgrad.vjp_rules.scipy.linalg.tools import hermitian, stacked, with_value
+
+_eigh = Op(
+    "scipy.linalg.eigh",
+    lambda a, *, lower, keywords: linalg.eigh(a, lower=lower, **keywords),
+    lambda g, out, lower: eigh_vjp(g, out, "L" if lower else "U", True),
+    multiple=True,
+    host_only=True,
+)
+_eigh_value = constant_call(linalg.eigh, multiple=lambda *a, eigvals_only, **k: not eigvals_only)
+
+
+def _all_pairs(a: Any, b: Any, lower: bool, kind: int, values_only: bool) -> tuple[Any, Any]:
+    """A generalised problem, reduced to a standard one as LAPACK does it."""
+    if b is not None:
+        a, factor = hermitian(a, lower), cholesky(hermitian(b, lower), True, check_finite=False)
+        if kind == 1:
+            a = substitute(factor, adjoint(substitute(factor, a, True)), True)
+        else:
+            a = adjoint(factor) @ a @ factor
+    if values_only:
+        return np.linalg.eigvalsh(a, "L" if lower else "U"), None
+    w, v = np.linalg.eigh(a, "L" if lower else "U")
+    if b is None:
+        return w, v
+    return w, factor @ v if kind == 3 else substitute(factor.conj(), v, True, transposed=True)
+
+
+def _part_of(whole: tuple[Any, Any], value: Any, start: int | None) -> Any:
+    """SciPy's eigenpairs, with the derivatives of the same ones in a whole decomposition."""
+    all_w, all_v = whole
+    w, v = (value, None) if all_v is None else value
+    if start is None:
+        start = int(np.sum(all_w < w[0] - 8 * resolution(all_w, len(all_w)))) if len(w) else 0
+    part = slice(start, start + len(w))
+    w = with_value(all_w[part], w)
+    if v is None:
+        return w
+    flipped = np.sum(all_v[:, part].conj() * v, axis=0).real < 0
+    return w, with_value(np.where(flipped, -all_v[:, part], all_v[:, part]), v)
+
+
+@composite(linalg.eigh)
+@stacked(2, 2)
+def eigh(
+    a: Any,
+    b: Any = None,
+    *,
+    lower: bool = True,
+    eigvals_only: bool = False,
+    overwrite_a: bool = False,
+    overwrite_b: bool = False,
+    subset_by_index: Any = None,
+    subset_by_value: Any = None,
+    **keywords: Any,
+) -> Any:
+    if b is None and subset_by_index is None and subset_by_value is None and not eigvals_only:
+        return _eigh(a, lower=bool(lower), keywords=keywords)
+    keywords |= {"subset_by_index": subset_by_index, "subset_by_value": subset_by_value}
+    value = _eigh_value(a, b, lower=lower, eigvals_only=eigvals_only, **keywords)
+    start = 0 if subset_by_index is None else int(subset_by_index[0])
+    whole = _all_pairs(a, b, lower, keywords.get("type", 1), eigvals_only)
+    return _part_of(whole, value, start if subset_by_value is None else None)
+
+
+@composite(linalg.eigvalsh)
+def eigvalsh(a: Any, b: Any = None, **keywords: Any) -> Any:
+    return eigh(a, b, eigvals_only=True, **keywords)
+
+
+_tridiagonal_value = constant_call(
+    linalg.eigh_tridiagonal, multiple=lambda d, e, eigvals_only, *a, **k: not eigvals_only
+)
+
+
+@composite(linalg.eigh_tridiagonal)
+@stacked(1, 1)
+def eigh_tridiagonal(d: Any, e: Any, eigvals_only: bool = False, *args: Any, **kwargs: Any) -> Any:
+    value = _tridiagonal_value(d, e, eigvals_only, *args, **kwargs)
+    whole = _all_pairs(np.diag(d) + np.diag(e, -1), None, True, 1, eigvals_only)
+    return _part_of(whole, value, None)
+
+
+@composite(linalg.eig)
+@stacked(2, 2)
+def eig(
+    a: Any,
+    b: Any = None,
+    left: bool = False,
+    right: bool = True,
+    overwrite_a: bool = False,
+    overwrite_b: bool = False,
+    check_finite: bool = True,
+    homogeneous_eigvals: bool = False,
+) -> Any:
+    reject_keywords(
+        "scipy.linalg.eig", b=b, left=left or None, homogeneous_eigvals=homogeneous_eigvals or None
+    )
+    w, v = np.linalg.eig(a) if right else (np.linalg.eigvals(a), None)
+    w = w.astype(np.result_type(w.dtype, np.complex64))
+    return (w, v) if right else w
+
+
+@composite(linalg.eigvals)
+def eigvals(
+    a: Any,
+    b: Any = None,
+    overwrite_a: bool = False,
+    check_finite: bool = True,
+    homogeneous_eigvals: bool = False,
+) -> Any:
+    return eig(a, b, right=False, homogeneous_eigvals=homogeneous_eigvals)
+
+
+_svd = Op(
+    "scipy.linalg.svd",
+    lambda a, *, keywords: linalg.svd(a, **keywords),
+    lambda g, out: svd_vjp(g, out, True),
+    multiple=True,
+    host_only=True,
+)
+_singular_values = Op(
+    "scipy.linalg.svd",
+    lambda a, *, keywords: linalg.svd(a, compute_uv=False, **keywords),
+    singular_values_vjp,
+    host_only=True,
+)
+
+
+@composite(linalg.svd)
+@stacked(2)
+def svd(
+    a: Any,
+    full_matrices: bool = True,
+    compute_uv: bool = True,
+    overwrite_a: bool = False,
+    check_finite: bool = True,
+    lapack_driver: str = "gesdd",
+) -> Any:
+    keywords = {"check_finite": check_finite, "lapack_driver": lapack_driver}
+    op = _svd if compute_uv else _singular_values
+    return op(a, keywords={"full_matrices": full_matrices, **keywords})
+
+
+@composite(linalg.svdvals)
+def svdvals(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> Any:
+    return svd(a, compute_uv=False, check_finite=check_finite)
+
+
+def _run_lstsq(a: Any, b: Any, cond: Any, check: bool, driver: Any) -> tuple[Any, ...]:
+    x, squares, rank, s = linalg.lstsq(a, b, cond, check_finite=check, lapack_driver=driver)
+    return x, squares, rank, np.empty(0) if s is None else s
+
+
+_lstsq_value = constant_call(_run_lstsq, multiple=True)
+
+
+@composite(linalg.lstsq)
+@stacked(2, 2)
+def lstsq(
+    a: Any,
+    b: Any,
+    cond: Any = None,
+    overwrite_a: bool = False,
+    overwrite_b: bool = False,
+    check_finite: bool = True,
+    lapack_driver: str | None = None,
+) -> Any:
+    x, squares, rank, s = _lstsq_value(a, b, cond, check_finite, lapack_driver)
+    model = np.linalg.lstsq(a, b, epsilon(x) if cond is None else cond)
+    if model[2] != rank:
+        message = "scipy.linalg.lstsq has no derivative here: rounding decides the rank. Set cond=."
+        raise remember(NonDifferentiableError(message))
+    if squares.size and model[1].size:
+        squares = with_value(model[1].reshape(squares.shape), squares)
+    s = None if lapack_driver == "gelsy" else with_value(model[3], s)
+    return with_value(model[0], x), squares, rank, s
+
+
+_pinv_value = constant_call(linalg.pinv, multiple=True)
+_pinvh_value = constant_call(linalg.pinvh, multiple=True)
+
+
+def _pseudo_inverse(a: Any, value: Any, atol: Any, rtol: Any) -> Any:
+    cutoff = max(a.shape) * epsilon(value) if rtol is None else rtol
+    if atol is not None:
+        cutoff = cutoff + atol / np.maximum(np.linalg.norm(a, 2), np.finfo(value.dtype).tiny)
+    given = atol is not None or rtol is not None
+    return with_value(np.linalg.pinv(a, rtol=cutoff if given else None), value)
+
+
+@composite(linalg.pinv)
+@stacked(2)
+def pinv(
+    a: Any,
+    *,
+    atol: Any = None,
+    rtol: Any = None,
+    return_rank: bool = False,
+    check_finite: bool = True,
+) -> Any:
+    value, rank = _pinv_value(a, atol=atol, rtol=rtol, return_rank=True, check_finite=check_finite)
+    inverse = _pseudo_inverse(a, value, atol, rtol)
+    return (inverse, rank) if return_rank else inverse
+
+
+@composite(linalg.pinvh)
+@stacked(2)
+def pinvh(
+    a: Any,
+    atol: Any = None,
+    rtol: Any = None,
+    lower: bool = True,
+    return_rank: bool = False,
+    check_finite: bool = True,
+) -> Any:
+    value, rank = _pinvh_value(a, atol, rtol, lower, True, check_finite)
+    inverse = _pseudo_inverse(hermitian(a, lower), value, atol, rtol)
+    return (inverse, rank) if return_rank else inverse
+
+
+_norm_value = constant_call(linalg.norm)
+
+
+@composite(linalg.norm)
+def norm(
+    a: Any, ord: Any = None, axis: Any = None, keepdims: bool = False, check_finite: bool = True
+) -> Any:
+    a = as_array(a)
+    value = _norm_value(a, ord, axis, keepdims, check_finite)
+    return with_value(np.linalg.norm(a, ord, axis, keepdims), value)

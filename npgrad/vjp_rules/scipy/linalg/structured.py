@@ -1,0 +1,52 @@
+"""Matrices with a pattern, which only repeat the elements that they are given."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from scipy import linalg
+
+from npgrad.define import composite
+from npgrad.dispatch import as_array
+from npgrad.vjp_rules.scipy.linalg.tools import stacked
+
+
+@stacked(1, 1)
+def _toeplitz(c: Any, r: Any) -> Any:
+    places = np.arange(len(c))[:, None] + np.arange(len(r))[::-1]
+    return np.concatenate([r[:0:-1], c])[places]
+
+
+@composite(linalg.toeplitz)
+def toeplitz(c: Any, r: Any = None) -> Any:
+    c = np.atleast_1d(as_array(c))
+    return _toeplitz(c, c.conj() if r is None else np.atleast_1d(as_array(r)))
+
+
+@composite(linalg.hankel)
+def hankel(c: Any, r: Any = None) -> Any:
+    c = as_array(c).ravel()
+    r = np.zeros(c.shape, c.dtype) if r is None else as_array(r).ravel()
+    return np.concatenate([c, r[1:]])[np.arange(len(c))[:, None] + np.arange(len(r))]
+
+
+@composite(linalg.circulant)
+def circulant(c: Any) -> Any:
+    c = np.atleast_1d(as_array(c))
+    return np.take(c, linalg.circulant(np.arange(c.shape[-1])), axis=-1)
+
+
+@composite(linalg.block_diag)
+def block_diag(*arrs: Any) -> Any:
+    blocks = [np.atleast_2d(as_array(x)) for x in arrs]
+    stack = np.broadcast_shapes(*[x.shape[:-2] for x in blocks])
+    edges = np.cumsum([0, *(x.shape[-1] for x in blocks)])
+    rows = [
+        np.pad(
+            np.broadcast_to(x, stack + x.shape[-2:]),
+            [(0, 0)] * (len(stack) + 1) + [(edges[i], edges[-1] - edges[i + 1])],
+        )
+        for i, x in enumerate(blocks)
+    ]
+    return np.concatenate(rows, axis=-2)

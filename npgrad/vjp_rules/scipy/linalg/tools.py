@@ -1,0 +1,79 @@
+"""What the rules for ``scipy.linalg`` share: stacks, triangles, and keeping SciPy's own values."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from copy import copy
+from typing import Any
+
+import numpy as np
+
+from npgrad.dispatch import Op, as_array
+from npgrad.rules import parameters
+from npgrad.vjp_rules.linalg.matrices import hermitian_from_lower
+
+# The value that SciPy computed, with the derivative of an equal expression that has rules.
+with_value = Op(
+    "a result of scipy.linalg",
+    lambda model, value: copy(value),
+    lambda g: g,
+    None,
+    masking="pointwise",
+    host_only=True,
+)
+
+
+def stacked(*ranks: int) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Extend a function to stacks, given the most axes that its leading arguments have singly."""
+
+    def decorate(fn: Callable[..., Any]) -> Callable[..., Any]:
+        names = parameters(fn)[0][: len(ranks)]
+
+        def handler(*args: Any, **kwargs: Any) -> Any:
+            given = [*args[: len(ranks)], *(kwargs.pop(name, None) for name in names[len(args) :])]
+            arrays = [x if x is None else as_array(x) for x in given]
+            rest = args[len(ranks) :]
+            stacks = [np.shape(x)[:-rank] for x, rank in zip(arrays, ranks, strict=True)]
+            if not any(stacks):
+                return fn(*arrays, *rest, **kwargs)
+            shape = np.broadcast_shapes(*stacks)
+            if 0 in shape:
+                raise ValueError(f"{fn.__name__} does not support zero-size batches.")
+            arrays = [
+                x if x is None else np.broadcast_to(x, shape + x.shape[len(stack) :])
+                for x, stack in zip(arrays, stacks, strict=True)
+            ]
+            results = [
+                fn(*[x if x is None else x[index] for x in arrays], *rest, **kwargs)
+                for index in np.ndindex(shape)
+            ]
+            columns = zip(*[r if isinstance(r, tuple) else (r,) for r in results], strict=True)
+            parts = [np.stack(c).reshape(shape + np.shape(c[0])) for c in columns]
+            return parts if len(parts) > 1 else parts[0]
+
+        return functools.update_wrapper(handler, fn)
+
+    return decorate
+
+
+def triangle(n: int, lower: bool, strict: bool = False) -> Any:
+    """The mask of one triangle of a square matrix."""
+    mask = np.tri(n, k=-int(strict), dtype=bool)
+    return mask if lower else mask.T
+
+
+def hermitian(a: Any, lower: bool) -> Any:
+    """The matrix that LAPACK sees when it reads only one triangle."""
+    return hermitian_from_lower(a) if lower else hermitian_from_lower(a.mT).mT
+
+
+def columns(x: Any) -> Any:
+    """A right-hand side as a matrix."""
+    return x[:, None] if x.ndim == 1 else x
+
+
+def common(*arrays: Any) -> list[Any]:
+    """Raw arrays in one dtype. SciPy's Schur methods go wrong on a mix of real and complex."""
+    dtype = np.result_type(*arrays, np.float32)
+    return [x.astype(dtype, copy=False) for x in arrays]
