@@ -348,6 +348,8 @@ def as_operand(obj: Any) -> Any:
                 f"ignored. Write the computation with {plain}."
             )
         )
+    if hasattr(type(obj), "_as_operand"):
+        return obj._as_operand()
     if isinstance(obj, numbers.Real):
         return int(obj) if isinstance(obj, numbers.Integral) else float(obj)
     array = np.asarray(obj)

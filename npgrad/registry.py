@@ -23,6 +23,8 @@ class Entry:
 
 entries: dict[Any, Entry] = {}
 handlers: dict[Any, Any] = {}  # The same, without the lookup of an attribute.
+# Other libraries' classes that may hold tracked values: for an instance, those of its parts.
+holders: dict[type, Callable[[Any], tuple[Any, ...]]] = {}
 _waiting: dict[str, str] = {}
 _loading = threading.RLock()
 

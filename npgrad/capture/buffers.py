@@ -22,6 +22,7 @@ from npgrad.errors import GradientLostError, describe_type
 from npgrad.exits import remember
 from npgrad.layout import memory_order
 from npgrad.regions import Region
+from npgrad.registry import holders
 from npgrad.tape import state
 from npgrad.values import SCALAR_TYPES, Link, Value, link_of, live_nodes, raw, wrap
 
@@ -194,6 +195,8 @@ def _items(obj: Any) -> Any:
         return obj
     if isinstance(obj, dict):
         return obj.values()
+    if type(obj) in holders:
+        return holders[type(obj)](obj)
     return obj.flat if type(obj) is ndarray and obj.dtype.hasobject else None
 
 

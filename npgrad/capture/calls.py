@@ -207,6 +207,8 @@ def _unbound_method(f: Any, args: tuple[Any, ...]) -> Any:
     """Something like ``np.ndarray.sum``, which is given its ``self``."""
     if args and issubclass(f.__objclass__, ndarray | np.generic | float) and any_involved(args):
         return lambda this, *args, **kwargs: call(getattr(this, f.__name__), *args, **kwargs)
+    if f in registry.handlers:
+        return _by_rule(f, args)
     if args and f.__objclass__ is ndarray:
         release_loans(args)
     return _set_attribute if f is object.__setattr__ and len(args) == 3 else f

@@ -16,6 +16,7 @@ from npgrad.errors import (
     user_site,
 )
 from npgrad.exits import lend, observe
+from npgrad.registry import holders
 from npgrad.tape import state
 from npgrad.values import Value, is_array, is_differentiated
 
@@ -31,6 +32,8 @@ def release_loans(args: tuple[Any, ...], deep: bool = True) -> None:
                 session.before_write(arg)
             elif deep and type(arg) in (list, tuple) and len(arg) < 100:
                 release_loans(tuple(arg), deep=False)
+            elif type(arg) in holders:
+                release_loans(holders[type(arg)](arg), deep=False)
             elif hasattr(type(arg), "__pandas_priority__") or (deep and type(arg) in _CALLBACKS):
                 session.loans.settle(copy=True)
 

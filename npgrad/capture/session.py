@@ -32,6 +32,10 @@ class Session:
         """Whether a rule may hold a plain operand by reference."""
         return array.nbytes >= MIN_BYTES and SUPPORTED and self.loans.borrow(array, node, slot)
 
+    def resolve(self, array: Any) -> Any:
+        """For a rule that finds an array inside an object: its shadow, if it has one."""
+        return resolve(array)
+
     def before_write(self, array: Any) -> None:
         if self.loans.by_owner:
             self.loans.before_write(array)

@@ -23,10 +23,9 @@ def test_a_scalar_is_not_a_sequence():
     check.grad(f, [3.0, 5.0], [2.0, 0.0])
 
 
-def test_sparse_matrix_times_tracked_vector_is_refused():
+def test_sparse_matrix_times_tracked_vector():
     m = sparse.csr_array(np.array([[0.0, 2.0], [3.0, 4.0]]))
-    with pytest.raises(npgrad.GradientLostError, match="csr_matvec"):
-        npgrad.grad(lambda x: np.sum(m @ x) + x[0])(np.ones(2))
+    check.grad(lambda x: np.sum(m @ x) + x[0], [1.0, 1.0], [4.0, 6.0])
 
 
 def test_masked_constant_is_refused():
