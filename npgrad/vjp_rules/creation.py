@@ -103,6 +103,8 @@ def array(
     reject_keywords("np.array", ndmax=ndmax)
     if isinstance(copy, Enum):
         copy = _COPY_MODES[copy.name]
+    if hasattr(type(object), "_as_operand"):
+        object = as_array(object)
     if any(isinstance(x, Duck) for x in arrays_in(object)):
         result = assemble(object)
     else:

@@ -92,6 +92,7 @@ ROWS = [
         for f in (linalg.solve_continuous_are, linalg.solve_discrete_are)
         for more in ({"dtypes": DOUBLE}, {"e": SQUARE, "s": real(2, 1), "orders": 1})
     ),
+    *(Case(f, SQUARE, orders=0) for f in (linalg.issymmetric, linalg.ishermitian)),
     Case(linalg.toeplitz, real(3), each(None, real(2, 2))),
     Case(linalg.hankel, real(3), each(None, VECTOR), dtypes=DOUBLE),
     Case(linalg.circulant, real(3), dtypes=DOUBLE),

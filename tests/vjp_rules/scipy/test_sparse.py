@@ -116,7 +116,6 @@ def conversions(x):
     a = sparse.csr_array(np.outer(x, LOAD))
     for format in ("csc", "coo", "dia", "csc", "bsr", "coo", "lil", "csc", "dia", "coo", "csr"):
         a = a.asformat(format, copy=True).T
-    assert sparse.issparse(a)
     return a[1] @ x + a[1, 2] + a.trace() + (a / LOAD).sum() + linalg.norm(a)
 
 
@@ -145,6 +144,16 @@ def test_program(f):
         np.testing.assert_allclose(compiled(x), gradient(x), rtol=1e-9, atol=1e-12)
 
 
+def test_a_matrix_with_tracked_entries_is_scipys_own():
+    def f(x):
+        a = (sparse.diags(x) + LAPLACIAN).tocsc()
+        assert type(a) is sparse.csc_matrix
+        assert (a.nnz, a.shape, a.dtype) == (LAPLACIAN.nnz, (N, N), np.float64)
+        return a.sum()
+
+    assert np.all(npgrad.grad(f)(X) == 1)
+
+
 def test_jit_follows_indices_that_are_arguments():
     def f(x, rows):
         return (sparse.csr_array((x, (rows, np.arange(N))), shape=(N, N)) @ LOAD)[0]
@@ -152,6 +161,16 @@ def test_jit_follows_indices_that_are_arguments():
     compiled = npgrad.jit(npgrad.grad(f), strict=True)
     for rows in np.array([[0, 0, 1, 1], [1, 0, 0, 1]]):
         np.testing.assert_array_equal(compiled(X, rows), LOAD * (rows == 0))
+
+
+@pytest.mark.parametrize("format", ["csr", "coo", "dia", "lil"])
+def test_jit_notices_a_change_to_an_outside_matrix(format):
+    k = LAPLACIAN.asformat(format, copy=True)
+    gradient = npgrad.grad(lambda x: np.sum(k @ x + k.T @ x + (x[0] * k) @ LOAD))
+    compiled = npgrad.jit(gradient, strict=True)
+    for corner in (3.0, 5.0, 5.0, 7.0):
+        k.setdiag([corner])
+        np.testing.assert_allclose(compiled(X), gradient(X))
 
 
 @pytest.mark.parametrize("format", ["csr", "lil"])

@@ -204,8 +204,7 @@ def _pseudo_inverse(a: Any, value: Any, atol: Any, rtol: Any) -> Any:
     cutoff = max(a.shape) * epsilon(value) if rtol is None else rtol
     if atol is not None:
         cutoff = cutoff + atol / np.maximum(np.linalg.norm(a, 2), np.finfo(value.dtype).tiny)
-    given = atol is not None or rtol is not None
-    return with_value(np.linalg.pinv(a, rtol=cutoff if given else None), value)
+    return with_value(np.linalg.pinv(a, rtol=cutoff), value)
 
 
 @composite(linalg.pinv)

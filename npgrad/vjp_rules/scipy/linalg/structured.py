@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 from scipy import linalg
 
-from npgrad.define import composite
+from npgrad.define import composite, constant
 from npgrad.dispatch import as_array
 from npgrad.vjp_rules.scipy.linalg.tools import stacked
+
+constant(linalg.issymmetric, linalg.ishermitian)
 
 
 @stacked(1, 1)

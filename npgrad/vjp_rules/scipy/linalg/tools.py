@@ -32,7 +32,7 @@ def stacked(*ranks: int) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
 
         def handler(*args: Any, **kwargs: Any) -> Any:
             given = [*args[: len(ranks)], *(kwargs.pop(name, None) for name in names[len(args) :])]
-            arrays = [x if x is None else as_array(x) for x in given]
+            arrays: list[Any] = [x if x is None else as_array(x) for x in given]
             rest = args[len(ranks) :]
             stacks = [np.shape(x)[:-rank] for x, rank in zip(arrays, ranks, strict=True)]
             if not any(stacks):

@@ -142,7 +142,7 @@ def _star(reflected: bool, func: Any, a: Any, other: Any) -> Any:
 
 
 for _reflected, _prefix in ((False, "__"), (True, "__r")):
-    method(f"{_prefix}matmul__", classes(["csr"]))(functools.partial(_matmul, _reflected))
+    method(f"{_prefix}matmul__")(functools.partial(_matmul, _reflected))
     method(f"{_prefix}mul__", classes(kinds=["matrix"]))(functools.partial(_star, _reflected))
 
 
@@ -159,7 +159,7 @@ def multiply(func: Any, a: Any, other: Any) -> Any:
         return coo_like(a, coords, values * np.broadcast_to(other, shape)[coords], shape)
     others, factors = _broadcast(other, shape)
     keys = [np.ravel_multi_index(c, shape) for c in (coords, others)]
-    _, mine, theirs = np.intersect1d(*keys, assume_unique=True, return_indices=True)
+    _, mine, theirs = np.intersect1d(keys[0], keys[1], assume_unique=True, return_indices=True)
     format = func(_skeleton(a), _skeleton(other)).format
     return assemble(a, [c[mine] for c in coords], values[mine] * factors[theirs], shape, format)
 

@@ -130,6 +130,10 @@ def setdiag(func: Any, a: Any, values: Any, k: int = 0) -> None:
     _change(a, values, lambda labelled, given: func(labelled, given, plain_indices(k)))
 
 
+for _name in ("getrow", "getcol"):
+    method(_name, classes(kinds=["matrix"]))(lambda func, a, i: moved(func, summed(a), i))
+
+
 @method("diagonal")
 def diagonal(func: Any, a: Any, k: int = 0) -> Any:
     return moved(func, summed(a), k)

@@ -219,7 +219,7 @@ def _operands(a: Any) -> tuple[Any, tuple[Any, Any, Any]]:
 def _operator(fixed: Any, parts: Any, transposed: bool, is_hermitian: bool) -> Any:
     if type(fixed) is tuple:
         shape, by_rows = fixed
-        return from_compressed(*parts, shape, by_rows != transposed)
+        return from_compressed(parts[0], parts[1], parts[2], shape, by_rows != transposed)
     if fixed is None or not transposed:
         return fixed
     a = linalg.aslinearoperator(fixed)
