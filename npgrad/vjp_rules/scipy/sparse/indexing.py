@@ -115,7 +115,7 @@ def _change(a: Any, value: Any, change: Any) -> None:
     replace(a, result)
 
 
-@method("__setitem__", classes(["csr", "lil", "coo"]))
+@method("__setitem__", [*classes(["csr", "lil"]), sparse.coo_array])
 def setitem(func: Any, a: Any, key: Any, value: Any) -> None:
     key = plain_indices(key)
     by_slices = all(type(i) is slice for i in (key if type(key) is tuple else (key,)))
