@@ -25,6 +25,8 @@ entries: dict[Any, Entry] = {}
 handlers: dict[Any, Any] = {}  # The same, without the lookup of an attribute.
 # For a method: the attributes of its object that may be tracked, which its handler gets as `held`.
 attributes: dict[Any, tuple[str, ...]] = {}
+# Other libraries' classes that may hold tracked values: for an instance, those of its parts.
+holders: dict[type, Callable[[Any], tuple[Any, ...]]] = {}
 _waiting: dict[str, str] = {}
 _loading = threading.RLock()
 

@@ -273,6 +273,8 @@ def _unbound_method(f: Any, args: tuple[Any, ...]) -> Any:
         if type(args[0]) is not ndarray and isinstance(args[0], ndarray):
             resolve(args[0])  # It refuses a subclass that is a view of an adopted buffer.
         return lambda this, *args, **kwargs: call(getattr(this, f.__name__), *args, **kwargs)
+    if f in registry.handlers:
+        return _by_rule(f, args)
     if args and f.__objclass__ is ndarray:
         release_loans(args)
     return _set_attribute if f is object.__setattr__ and len(args) == 3 else f
