@@ -23,6 +23,7 @@ class Entry:
 
 entries: dict[Any, Entry] = {}
 handlers: dict[Any, Any] = {}  # The same, without the lookup of an attribute.
+conditions: dict[Any, Callable[[tuple[Any, ...]], bool]] = {}
 _waiting: dict[str, str] = {}
 _loading = threading.RLock()
 
@@ -33,6 +34,11 @@ def register(func: Any, kind: Kind, handler: Callable[..., Any], reason: str = "
         raise ValueError(f"{func} is registered twice")
     entries[func] = Entry(kind, handler, reason)
     handlers[func] = handler
+
+
+def restrict(func: Any, applies: Callable[[tuple[Any, ...]], bool]) -> None:
+    """Have capture descend into a Python function, unless its rule ``applies`` to the arguments."""
+    conditions[func] = applies
 
 
 def register_lazily(library: str, rules: str) -> None:

@@ -103,7 +103,7 @@ def _function(f: Any, args: tuple[Any, ...]) -> Any:
     whose = owner(f)
     if whose == "entered" and f not in registry.handlers:
         return twin(f)
-    if f in registry.handlers:
+    if f in registry.handlers and (f not in registry.conditions or registry.conditions[f](args)):
         return _by_rule(f, args)
     if whose == "numerical":
         if _sees_only_plain_data(f, args):

@@ -14,7 +14,7 @@ from npgrad.define import arrays_in, call_untracked, composite, reject_keywords,
 from npgrad.device import device_of, named
 from npgrad.dispatch import as_array
 from npgrad.placement import move
-from npgrad.registry import register
+from npgrad.registry import handlers, register
 from npgrad.surface import TAKES_LIKE
 from npgrad.values import Duck, Value, is_array, link_of, raw, wrap
 from npgrad.vjp_rules.basics import as_shape, assemble
@@ -62,7 +62,8 @@ def full_like(
     *,
     device: Any = None,
 ) -> Any:
-    result = np.empty_like(a, dtype, order, shape=shape, device=device)
+    # Not np.empty_like itself, which gives a plain buffer when only the fill value is tracked.
+    result = handlers[np.empty_like](a, dtype, order, shape=shape, device=device)
     result[...] = fill_value
     return result
 

@@ -1,0 +1,12 @@
+"""``scipy.special``."""
+
+from npgrad.vjp_rules.scipy.special import (  # noqa: F401 - importing registers the rules
+    bessel,
+    error,
+    gamma,
+    incomplete,
+    integrals,
+    logistic,
+    logsumexp,
+    series,
+)

@@ -1,0 +1,100 @@
+"""``logsumexp`` and the softmax. SciPy's own code singles out the maximum, which has a kink."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from npgrad.careful import share
+from npgrad.define import composite
+from npgrad.dispatch import Op, as_array
+from npgrad.vjp_rules.scipy.special import names as special
+
+
+def _weights(a: Any, out: Any) -> Any:
+    """``exp(a - out)``. A term of -inf has weight 0, even if all the others are -inf too."""
+    absent = a == -np.inf
+    return np.where(absent, 0, np.exp(np.where(absent, 0, a - out)))
+
+
+def _logsumexp_vjp(g: Any, a: Any, out: Any, axis: Any) -> Any:
+    weights = _weights(a, out)
+    # Normalised again, since the rounding of a large result would show in the weights.
+    total = np.sum(weights, axis=axis, keepdims=True)
+    return share(g, a != -np.inf) * (weights / (total + (total == 0)))
+
+
+def _weighted_vjp(g: Any, a: Any, b: Any, out: Any, wanted: Any) -> Any:
+    log, sign = out
+    if g[0] is None:
+        return None, None
+    weights = _weights(a, log) * sign
+    return (
+        g[0] * np.where((b == 0) & np.isinf(weights), 0, b * weights) if wanted[0] else None,
+        g[0] * weights if wanted[1] else None,
+    )
+
+
+def _weighted_fn(a: Any, b: Any, *, axis: Any, signed: bool) -> Any:
+    result = special.logsumexp(a, axis, b, keepdims=True, return_sign=signed)
+    return tuple(result) if signed else (result, np.ones_like(result))
+
+
+_logsumexp = Op(
+    "scipy.special.logsumexp",
+    lambda a, *, axis: special.logsumexp(a, axis, keepdims=True),
+    _logsumexp_vjp,
+    host_only=True,
+)
+_weighted = Op(
+    "scipy.special.logsumexp", _weighted_fn, joint=_weighted_vjp, multiple=True, host_only=True
+)
+
+
+@composite(special.logsumexp)
+def logsumexp(
+    a: Any, axis: Any = None, b: Any = None, keepdims: bool = False, return_sign: bool = False
+) -> Any:
+    a = a if as_array(a).ndim or np.ndim(b) else as_array(a)[None]
+    if b is None and not return_sign:
+        parts = [_logsumexp(a, axis=axis)]
+    else:
+        log, sign = _weighted(a, 1 if b is None else b, axis=axis, signed=return_sign)
+        if return_sign and np.iscomplexobj(sign):
+            whole = _weighted(a, 1 if b is None else b, axis=axis, signed=False)[0]
+            log, sign = np.real(whole), np.exp(1j * np.imag(whole))
+        parts = [log, sign] if return_sign else [log]
+    if not keepdims:
+        parts = [np.squeeze(part, axis) for part in parts]
+        parts = [part if part.ndim else part[()] for part in parts]
+    return tuple(parts) if return_sign else parts[0]
+
+
+def _softmax_vjp(g: Any, out: Any, axis: Any) -> Any:
+    weighted = g * out
+    return weighted - out * np.sum(weighted, axis=axis, keepdims=True)
+
+
+_softmax = Op(
+    "scipy.special.softmax",
+    lambda x, *, axis: special.softmax(x, axis),
+    _softmax_vjp,
+    host_only=True,
+)
+_log_softmax = Op(
+    "scipy.special.log_softmax",
+    lambda x, *, axis: special.log_softmax(x, axis),
+    lambda g, out, axis: g - np.exp(out) * np.sum(g, axis=axis, keepdims=True),
+    host_only=True,
+)
+
+
+@composite(special.softmax)
+def softmax(x: Any, axis: Any = None) -> Any:
+    return _softmax(x, axis=axis)
+
+
+@composite(special.log_softmax)
+def log_softmax(x: Any, axis: Any = None) -> Any:
+    return _log_softmax(x, axis=axis)

@@ -1,0 +1,78 @@
+"""Hypergeometric functions, orthogonal polynomials and Lambert's W."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from npgrad.define import composite
+from npgrad.dispatch import Op
+from npgrad.vjp_rules.scipy.special import names as special
+from npgrad.vjp_rules.scipy.special.common import define, near_zero, no_derivative
+from npgrad.vjp_rules.scipy.special.names import eval_gegenbauer, eval_genlaguerre, eval_jacobi
+
+define(special.hyp0f1, "v", lambda g, x, y: g * (special.hyp0f1(x + 1, y) / x))
+define(special.hyp1f1, "a", "b", lambda g, x, y, z: g * (x / y * special.hyp1f1(x + 1, y + 1, z)))
+define(special.hyperu, "a", "b", lambda g, x, y, z: g * (-x * special.hyperu(x + 1, y + 1, z)))
+define(
+    special.hyp2f1,
+    "a",
+    "b",
+    "c",
+    lambda g, x, y, z, w: g * (x * y / z * special.hyp2f1(x + 1, y + 1, z + 1, w)),
+)
+
+
+def _lowered(f: Any, n: Any, *args: Any) -> Any:
+    """The polynomial of degree ``n - 1``, which is 0 below degree 0."""
+    return np.where(n == 0, 0, f(n - 1 + (n == 0), *args))
+
+
+def _jacobi_slope(n: Any, alpha: Any, beta: Any, x: Any) -> Any:
+    return (n + alpha + beta + 1) / 2 * _lowered(eval_jacobi, n, alpha + 1, beta + 1, x)
+
+
+define(special.eval_legendre, "n", lambda g, x, y: g * _jacobi_slope(x, 0.0, 0.0, y))
+define(special.eval_chebyt, "n", lambda g, x, y: g * (x * _lowered(special.eval_chebyu, x, y)))
+define(special.eval_chebyu, "n", lambda g, x, y: g * (2 * _lowered(eval_gegenbauer, x, 2.0, y)))
+define(special.eval_laguerre, "n", lambda g, x, y: g * -_lowered(eval_genlaguerre, x, 1.0, y))
+define(
+    special.eval_hermite, "n", lambda g, x, y: g * (2 * x * _lowered(special.eval_hermite, x, y))
+)
+define(
+    special.eval_hermitenorm,
+    "n",
+    lambda g, x, y: g * (x * _lowered(special.eval_hermitenorm, x, y)),
+)
+define(
+    eval_genlaguerre, "n", "alpha", lambda g, x, y, z: g * -_lowered(eval_genlaguerre, x, y + 1, z)
+)
+define(
+    eval_gegenbauer,
+    "n",
+    "alpha",
+    lambda g, x, y, z: g * (2 * y * _lowered(eval_gegenbauer, x, y + 1, z)),
+)
+define(eval_jacobi, "n", "alpha", "beta", lambda g, x, y, z, w: g * _jacobi_slope(x, y, z, w))
+
+
+def _spence_slope(x: Any) -> Any:
+    taylor = [-((-1) ** k) / (k + 1) for k in range(9)]
+    return near_zero(x - 1, 0.01, taylor, lambda u: -np.log1p(u) / u)
+
+
+define(special.spence, lambda g, x: g * _spence_slope(x))
+
+_lambertw = Op(
+    "scipy.special.lambertw",
+    lambda z, k, *, tol: special.lambertw(z, k, tol),
+    lambda g, out: g * (np.exp(-out) / (1 + out)),
+    no_derivative("scipy.special.lambertw", "k"),
+    host_only=True,
+)
+
+
+@composite(special.lambertw)
+def lambertw(z: Any, k: Any = 0, tol: float = 1e-8) -> Any:
+    return _lambertw(z, k, tol=tol)

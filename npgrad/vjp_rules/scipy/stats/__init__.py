@@ -1,0 +1,7 @@
+"""``scipy.stats``. Capture descends into whatever has no rule here."""
+
+from npgrad.vjp_rules.scipy.stats import (  # noqa: F401 - importing registers the rules
+    kde,
+    multivariate,
+    univariate,
+)

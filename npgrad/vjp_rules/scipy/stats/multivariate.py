@@ -1,0 +1,165 @@
+"""``multivariate_normal``. SciPy takes eigenvectors, which have no slope at equal variances."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from scipy import stats
+
+from npgrad.define import call_untracked
+from npgrad.dispatch import Op, as_array
+from npgrad.errors import NonDifferentiableError
+from npgrad.exits import remember
+from npgrad.registry import register, restrict
+from npgrad.values import is_differentiated
+
+_normal = stats.multivariate_normal
+
+
+def _parameters(mean: Any, cov: Any) -> tuple[Any, Any]:
+    """A vector and a matrix, from the shorter forms that SciPy takes. It checks their sizes."""
+    cov = as_array(1.0 if cov is None else cov).astype(np.float64, copy=False)
+    if mean is None:
+        mean = np.zeros(cov.shape[0] if cov.ndim > 1 else 1)
+    mean = as_array(mean).astype(np.float64, copy=False)
+    if mean.size == 1:
+        return mean.reshape(1), cov.reshape(1, 1)
+    if cov.ndim < 2:
+        cov = np.diag(cov) if cov.ndim else cov * np.eye(mean.size)
+    return mean, cov
+
+
+def _precision_fn(cov: Any) -> Any:
+    values, vectors = np.linalg.eigh(cov)
+    if values[0] <= 1e6 * np.finfo(float).eps * values[-1]:  # SciPy's bound for the rank.
+        raise NonDifferentiableError(
+            "scipy.stats.multivariate_normal has no derivative where cov is singular "
+            "(allow_singular=True). Add a small multiple of the identity to it."
+        )
+    return (vectors / values) @ vectors.T
+
+
+def _onto_lower(g: Any) -> Any:
+    """SciPy reads only the lower triangle of a covariance."""
+    return np.tril(g) + np.tril(g.T, -1)
+
+
+_precision = Op(
+    "scipy.stats.multivariate_normal",
+    _precision_fn,
+    lambda g, out: _onto_lower(-out @ g @ out),
+    host_only=True,
+)
+
+
+def _density_vjp(
+    g: Any, x: Any, mean: Any, cov: Any, out: Any, wanted: Any, method: str
+) -> tuple[Any, ...]:
+    precision = _precision(cov)
+    scaled = (x - mean) @ precision
+    g = (g if method == "logpdf" else g * out).reshape(*scaled.shape[:-1], 1)
+    weighted = g * scaled
+    in_cov = None
+    if wanted[2]:
+        spread = weighted.reshape(-1, len(cov)).T @ scaled.reshape(-1, len(cov))
+        in_cov = _onto_lower(0.5 * (spread - np.sum(g) * precision))
+    return -weighted if wanted[0] else None, weighted if wanted[1] else None, in_cov
+
+
+_density = Op(
+    "scipy.stats.multivariate_normal",
+    lambda x, mean, cov, *, method, singular: getattr(_normal, method)(x, mean, cov, singular),
+    joint=_density_vjp,
+    host_only=True,
+)
+_entropy = Op(
+    "scipy.stats.multivariate_normal.entropy",
+    lambda mean, cov: _normal.entropy(mean, cov),
+    None,
+    lambda g, cov: _onto_lower(0.5 * g * _precision(cov)),
+    host_only=True,
+)
+
+
+class FrozenNormal:
+    """What ``multivariate_normal(mean, cov)`` gives for tracked parameters."""
+
+    def __init__(
+        self, mean: Any = None, cov: Any = 1, allow_singular: bool = False, *rest: Any, **more: Any
+    ) -> None:
+        self.mean, self.cov = _parameters(mean, cov)
+        self.dim, self.allow_singular = self.mean.size, allow_singular
+        self._options = rest, more
+        self._plain: Any = None
+
+    def _evaluate(self, method: str, x: Any) -> Any:
+        x = as_array(x)
+        if x.ndim == 1 and self.dim == 1:
+            x = x[:, None]
+        return _density(x, self.mean, self.cov, method=method, singular=self.allow_singular)
+
+    def logpdf(self, x: Any) -> Any:
+        return self._evaluate("logpdf", x)
+
+    def pdf(self, x: Any) -> Any:
+        return self._evaluate("pdf", x)
+
+    def entropy(self) -> Any:
+        return _entropy(self.mean, self.cov)
+
+    def __getattr__(self, name: str) -> Any:
+        """The rest is SciPy's, once the parameters are no longer differentiated."""
+        if name.startswith("_") or not hasattr(_normal(), name):
+            raise AttributeError(f"a frozen multivariate_normal has no attribute {name!r}")
+        if is_differentiated(self.mean) or is_differentiated(self.cov):
+            raise remember(
+                NonDifferentiableError(
+                    f"scipy.stats.multivariate_normal.{name} has no derivative in mean or cov. If "
+                    "they are constants, pass them through npgrad.stop_gradient."
+                )
+            )
+        if self._plain is None:
+            rest, more = self._options
+            parameters = self.mean, self.cov, self.allow_singular
+            self._plain = call_untracked(_normal, "it is frozen", *parameters, *rest, **more)
+        return getattr(self._plain, name)
+
+
+def _freeze(self: Any, /, *args: Any, **kwargs: Any) -> FrozenNormal:
+    frozen = FrozenNormal(*args, **kwargs)
+    _checked(frozen.mean, frozen.cov, singular=frozen.allow_singular)
+    return frozen
+
+
+# For the errors that SciPy raises on freezing.
+_checked = Op(
+    "scipy.stats.multivariate_normal",
+    lambda mean, cov, *, singular: np.int64(_normal(mean, cov, singular).dim),
+    host_only=True,
+)
+
+
+def _logpdf(self: Any, x: Any, mean: Any = None, cov: Any = 1, allow_singular: bool = False) -> Any:
+    return FrozenNormal(mean, cov, allow_singular).logpdf(x)
+
+
+def _pdf(self: Any, x: Any, mean: Any = None, cov: Any = 1, allow_singular: bool = False) -> Any:
+    return FrozenNormal(mean, cov, allow_singular).pdf(x)
+
+
+def _has_plain_covariance(args: tuple[Any, ...]) -> bool:
+    """A ``Covariance`` object brings its own factors, which capture follows."""
+    ours = bool(args) and type(args[0]) is type(_normal)
+    return ours and not any(isinstance(arg, stats.Covariance) for arg in args)
+
+
+_HANDLERS: dict[str, Any] = {
+    "__call__": _freeze,
+    "logpdf": _logpdf,
+    "pdf": _pdf,
+    "entropy": lambda self, mean=None, cov=1: FrozenNormal(mean, cov).entropy(),
+}
+for _name, _handler in _HANDLERS.items():
+    register(getattr(type(_normal), _name), "composite", _handler)
+    restrict(getattr(type(_normal), _name), _has_plain_covariance)
