@@ -37,7 +37,10 @@ def register(func: Any, kind: Kind, handler: Callable[..., Any], reason: str = "
 
 
 def restrict(func: Any, applies: Callable[[tuple[Any, ...]], bool]) -> None:
-    """Have capture descend into a Python function, unless its rule ``applies`` to the arguments."""
+    """Have capture descend into a Python method, unless its rule ``applies`` to the arguments.
+
+    The rule then also runs when only the attributes of the method's object are tracked.
+    """
     conditions[func] = applies
 
 

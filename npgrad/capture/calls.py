@@ -86,7 +86,8 @@ def entered(f: Any) -> Any:
 
 def _by_rule(f: Any, args: tuple[Any, ...]) -> Any:
     """The registered rule for a function that NumPy's protocols do not dispatch."""
-    if any_involved(args):
+    # The object of a restricted method may hold the tracked values.
+    if any_involved(args) or (f in registry.conditions and involved(vars(args[0]))):
         return functools.partial(numpy_calls.call_function, f)
     release_loans(args)
     return f

@@ -71,5 +71,6 @@ ROWS = [
     Exact(special.ellipk, [0.0], grad=[np.pi / 8]),
     Exact(special.j1, [0.0], grad=[0.5]),
     Exact(special.log_ndtr, [-1e8, 50.0], grad=[1e8, 0.0]),
+    Exact(lambda w: special.logsumexp(np.log(w)), [0.0, 1.0], grad=[np.nan, 1.0], warns=True),
     Exact(special.entr, [0.0], grad=[np.inf], warns=True),
 ]

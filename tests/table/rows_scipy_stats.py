@@ -15,7 +15,7 @@ def method(dist, name, *args, then=lambda result: result, **kwargs):
 
 def estimated(name, points):
     sample = np.cos(np.arange(10.0) ** 2).reshape(2, 5)
-    return method(stats.gaussian_kde(sample, weights=np.arange(5.0)), name, points)
+    return method(stats.gaussian_kde(sample, weights=np.arange(1.0, 6)), name, points)
 
 
 def covariance(n):

@@ -85,6 +85,7 @@ def test_open_ends_contribute_nothing():
         lambda x: stats.iqr(x) + stats.median_abs_deviation(x) + stats.trim_mean(x, 0.2),
         lambda x: stats.zscore(x)[0] + stats.describe(x).variance + stats.entropy(x),
         lambda x: np.add(*stats.pearsonr(x, DATA[:, 1])) + stats.linregress(DATA[:, 1], x).slope,
+        lambda x: stats.gaussian_kde(DATA[:, 1], bw_method=x[0])(2.0)[0],
         lambda x: stats.gennorm(*x[:3]).logpdf(1.0) + stats.lognorm(x[3] / 9, scale=x[4]).mean(),
     ],
 )

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from npgrad.careful import share
 from npgrad.define import composite
 from npgrad.dispatch import Op, as_array
 from npgrad.vjp_rules.scipy.special import names as special
@@ -22,7 +21,7 @@ def _logsumexp_vjp(g: Any, a: Any, out: Any, axis: Any) -> Any:
     weights = _weights(a, out)
     # Normalised again, since the rounding of a large result would show in the weights.
     total = np.sum(weights, axis=axis, keepdims=True)
-    return share(g, a != -np.inf) * (weights / (total + (total == 0)))
+    return g * (weights / (total + (total == 0)))
 
 
 def _weighted_vjp(g: Any, a: Any, b: Any, out: Any, wanted: Any) -> Any:

@@ -9,6 +9,7 @@ from scipy import stats
 
 from npgrad.define import composite
 from npgrad.dispatch import as_array
+from npgrad.registry import restrict
 from npgrad.vjp_rules.scipy.special.logsumexp import logsumexp
 
 
@@ -33,3 +34,7 @@ def evaluate(self: Any, points: Any) -> Any:
 @composite(stats.gaussian_kde.logpdf)
 def logpdf(self: Any, x: Any) -> Any:
     return logsumexp(_log_kernels(self, x), axis=1, b=self.weights)
+
+
+for _method in (stats.gaussian_kde.evaluate, stats.gaussian_kde.logpdf):
+    restrict(_method, lambda args: bool(args) and isinstance(args[0], stats.gaussian_kde))

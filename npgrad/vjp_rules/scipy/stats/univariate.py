@@ -20,6 +20,7 @@ from npgrad.registry import register, restrict
 from npgrad.values import raw
 from npgrad.vjp_rules.scipy.stats.families import FAMILIES, Formula
 
+_NORMAL_TAILS = type(stats.norm), type(stats.truncnorm)
 _SIGNS = {"cdf": 1, "logcdf": 1, "ppf": 1, "sf": -1, "logsf": -1, "isf": -1}
 
 
@@ -45,9 +46,12 @@ def _formulas(dist: Any, method: str, wanted: tuple[bool, ...]) -> list[Formula 
     return [formula if want else None for formula, want in zip(formulas, wanted, strict=True)]
 
 
-def _unless_infinite(g: Any, operand: Any) -> Any:
-    """An open end, such as ``(np.inf - mean) / sigma``, counts as unused."""
-    return share(g, ~np.isinf(operand))
+def _unless_infinite(g: Any, operand: Any, dist: Any) -> Any:
+    """In a normal tail an open end, such as ``(np.inf - mean) / sigma``, counts as unused.
+
+    Not in a heavier one: ``logistic.cdf(np.log(w))`` has slope 1 at ``w = 0``.
+    """
+    return share(g, ~np.isinf(operand)) if type(dist) in _NORMAL_TAILS else g
 
 
 def _continuous_vjp(
@@ -61,7 +65,7 @@ def _continuous_vjp(
             density = _continuous(z, 0.0, 1.0, *shapes, dist=dist, method="pdf")
             grads[0] = g * (_SIGNS[method] * scale / density)
         return grads + [
-            f and _unless_infinite(g * (-scale * f(z, *shapes)), shape)
+            f and _unless_infinite(g * (-scale * f(z, *shapes)), shape, dist)
             for f, shape in zip(formulas, shapes, strict=True)
         ]
 
@@ -84,11 +88,11 @@ def _continuous_vjp(
         return g * np.where(flat, 0.0, slope if factor is None else slope * factor)
 
     return [
-        _unless_infinite(pull(in_z / scale, outside), x) if wanted[0] else None,
+        _unless_infinite(pull(in_z / scale, outside), x, dist) if wanted[0] else None,
         pull(-in_z / scale, outside) if wanted[1] else None,
         pull(in_scale / scale, still) if wanted[2] else None,
         *[
-            f and _unless_infinite(pull(f(z, *shapes), still), shape)
+            f and _unless_infinite(pull(f(z, *shapes), still), shape, dist)
             for f, shape in zip(formulas, shapes, strict=True)
         ],
     ]
