@@ -24,6 +24,8 @@ class Entry:
 entries: dict[Any, Entry] = {}
 handlers: dict[Any, Any] = {}  # The same, without the lookup of an attribute.
 conditions: dict[Any, Callable[[tuple[Any, ...]], bool]] = {}
+# For a method: the attributes of its object that may be tracked, which its handler gets as `held`.
+attributes: dict[Any, tuple[str, ...]] = {}
 _waiting: dict[str, str] = {}
 _loading = threading.RLock()
 
@@ -37,10 +39,7 @@ def register(func: Any, kind: Kind, handler: Callable[..., Any], reason: str = "
 
 
 def restrict(func: Any, applies: Callable[[tuple[Any, ...]], bool]) -> None:
-    """Have capture descend into a Python method, unless its rule ``applies`` to the arguments.
-
-    The rule then also runs when only the attributes of the method's object are tracked.
-    """
+    """Have capture descend into a Python method, unless its rule ``applies`` to the arguments."""
     conditions[func] = applies
 
 

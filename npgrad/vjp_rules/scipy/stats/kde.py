@@ -9,32 +9,34 @@ from scipy import stats
 
 from npgrad.define import composite
 from npgrad.dispatch import as_array
-from npgrad.registry import restrict
+from npgrad.registry import attributes
 from npgrad.vjp_rules.scipy.special.logsumexp import logsumexp
 
 
-def _log_kernels(kde: Any, points: Any) -> Any:
+def _log_kernels(points: Any, dataset: Any, covariance: Any) -> Any:
     """A row for each point, with a column for each sample."""
-    points = np.atleast_2d(as_array(points))
-    if points.shape == (1, kde.d):
+    points, d = np.atleast_2d(as_array(points)), len(dataset)
+    if points.shape == (1, d):
         points = points.T
-    if len(points) != kde.d:
-        raise ValueError(f"points have dimension {len(points)}, dataset has dimension {kde.d}")
-    factor = np.linalg.cholesky(kde.covariance)
-    here, there = np.linalg.solve(factor, points), np.linalg.solve(factor, kde.dataset)
-    squares = sum((here[i][:, None] - there[i]) ** 2 for i in range(kde.d))
+    if len(points) != d:
+        raise ValueError(f"points have dimension {len(points)}, dataset has dimension {d}")
+    factor = np.linalg.cholesky(covariance)
+    here, there = np.linalg.solve(factor, points), np.linalg.solve(factor, dataset)
+    squares = sum((here[i][:, None] - there[i]) ** 2 for i in range(d))
     return -0.5 * squares - np.sum(np.log(np.sqrt(2 * np.pi) * np.diagonal(factor)))
 
 
 @composite(stats.gaussian_kde.evaluate)
-def evaluate(self: Any, points: Any) -> Any:
-    return np.exp(_log_kernels(self, points)) @ self.weights
+def evaluate(self: Any, points: Any, *, held: Any) -> Any:
+    dataset, covariance, weights = held
+    return np.exp(_log_kernels(points, dataset, covariance)) @ weights
 
 
 @composite(stats.gaussian_kde.logpdf)
-def logpdf(self: Any, x: Any) -> Any:
-    return logsumexp(_log_kernels(self, x), axis=1, b=self.weights)
+def logpdf(self: Any, x: Any, *, held: Any) -> Any:
+    dataset, covariance, weights = held
+    return logsumexp(_log_kernels(x, dataset, covariance), axis=1, b=weights)
 
 
 for _method in (stats.gaussian_kde.evaluate, stats.gaussian_kde.logpdf):
-    restrict(_method, lambda args: bool(args) and isinstance(args[0], stats.gaussian_kde))
+    attributes[_method] = ("dataset", "covariance", "weights")
