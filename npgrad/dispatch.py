@@ -241,6 +241,8 @@ def _apply_anywhere(op: Op, operands: Sequence[Any], options: dict[str, Any]) ->
         level.record(op, operands, raws, parents[level], options, outs)
     if flat:
         outs = [_plain_if_exact(out, values) for out in outs]
+        if state.switches is not None and op.constant and any(map(is_differentiated, values)):
+            state.switches += outs
     if not op.multiple:
         return outs[0]
     return result._make(outs) if hasattr(result, "_make") else type(result)(outs)

@@ -19,6 +19,7 @@ class Entry:
     kind: Kind
     handler: Callable[..., Any]
     reason: str = ""  # Why a refused function is refused.
+    calls_back: bool = False  # Tracked values may hide in a callback, so the handler always runs.
 
 
 entries: dict[Any, Entry] = {}
@@ -27,11 +28,11 @@ _waiting: dict[str, str] = {}
 _loading = threading.RLock()
 
 
-def register(func: Any, kind: Kind, handler: Callable[..., Any], reason: str = "") -> None:
+def register(func: Any, kind: Kind, handler: Callable[..., Any], reason: str = "", calls_back: bool = False) -> None:
     """Say what carries out ``func``: a function, an operator, or a ``(ufunc, method)`` pair."""
     if func in entries:
         raise ValueError(f"{func} is registered twice")
-    entries[func] = Entry(kind, handler, reason)
+    entries[func] = Entry(kind, handler, reason, calls_back)
     handlers[func] = handler
 
 

@@ -39,6 +39,7 @@ class _ThreadState(threading.local):
     careful_passes = 0
     trace: Any = None  # The level of the jit that is tracing, if one is.
     capture: Any = None  # The session of the outermost captured call.
+    switches: Any = None  # If a list, it receives the flat results of differentiated operands.
 
 
 state = _ThreadState()

@@ -110,7 +110,10 @@ def check_device(row, dtype):
 
 def check_jit(row, dtype):
     function = npgrad.value_and_grad(scalar_loss(row))
-    compiled = npgrad.jit(function, strict=True)
+    compiled = npgrad.jit(function, strict=row.compiles)
+    if not row.compiles:
+        with pytest.warns(RuntimeWarning, match="runs uncompiled"):
+            compiled(row.inputs(dtype))
     for seed in (0, 0, 1):
         xs = row.inputs(dtype, seed)
         assert_all_close(compiled(xs), function(xs), dtype)

@@ -86,6 +86,8 @@ def entered(f: Any) -> Any:
 
 def _by_rule(f: Any, args: tuple[Any, ...]) -> Any:
     """The registered rule for a function that NumPy's protocols do not dispatch."""
+    if registry.entries[f].calls_back:
+        return registry.handlers[f]
     if any_involved(args):
         return functools.partial(numpy_calls.call_function, f)
     release_loans(args)

@@ -94,6 +94,7 @@ class Row:
     dtypes: tuple
     order: int
     host_only: bool
+    compiles: bool
     name: str = field(init=False)
 
     def __post_init__(self):
@@ -118,7 +119,7 @@ class Row:
         return self.via(*args, **kwargs)
 
 
-def Case(func, *args, via=None, dtypes=FLOAT, orders=2, host_only=False, **kwargs):
+def Case(func, *args, via=None, dtypes=FLOAT, orders=2, host_only=False, compiles=True, **kwargs):
     """Rows that hold ``func(*args, **kwargs)`` against NumPy and against finite differences.
 
     Args:
@@ -127,6 +128,7 @@ def Case(func, *args, via=None, dtypes=FLOAT, orders=2, host_only=False, **kwarg
             reducing to something unique (the signs of eigenvectors).
         orders: Up to which order derivatives are checked.
         host_only: The function takes no array of another device.
+        compiles: ``jit`` can replay the function; if not, it has to say so and run it.
     """
     if via is None:
         via = getattr(*func) if isinstance(func, tuple) else func
@@ -134,7 +136,7 @@ def Case(func, *args, via=None, dtypes=FLOAT, orders=2, host_only=False, **kwarg
     rows = []
     for picked in itertools.product(*choices):
         keywords = dict(zip(kwargs, picked[len(args) :], strict=True))
-        rows.append(Row(func, via, picked[: len(args)], keywords, dtypes, orders, host_only))
+        rows.append(Row(func, via, picked[: len(args)], keywords, dtypes, orders, host_only, compiles))
     return rows
 
 

@@ -75,5 +75,4 @@ def test_compiled_integrator_calls_back():
     def f(a):
         return a + integrate.quad(lambda t: a * a * t, 0.0, 2.0)[0]
 
-    with pytest.raises(npgrad.GradientLostError):
-        npgrad.grad(f)(3.0)
+    assert npgrad.grad(f)(3.0) == pytest.approx(13)

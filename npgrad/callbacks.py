@@ -1,0 +1,201 @@
+"""Solvers that call the user's code back: running them on plain data, and tracking the result.
+
+This module and ``sensitivity`` are all that a solver's rule sees of capture and the compiler.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import inspect
+from collections.abc import Callable, Collection
+from typing import Any, NoReturn
+
+import numpy as np
+
+from npgrad.capture.buffers import INERT, involved, resolve
+from npgrad.capture.calls import call
+from npgrad.capture.compiled import release_loans
+from npgrad.careful import distrust
+from npgrad.define import replace_arrays
+from npgrad.dispatch import Op, as_array
+from npgrad.errors import NonDifferentiableError
+from npgrad.exits import remember
+from npgrad.registry import register
+from npgrad.tape import Tape, next_order, state
+from npgrad.values import Value, live_nodes, raw, snapshot
+
+
+def tapes_of(x: Any) -> list[Tape]:
+    """The levels that differentiate a value, outermost first."""
+    return [node.level for node in live_nodes(x) if isinstance(node.level, Tape)]
+
+
+def _forget(tape: Tape, start: int) -> None:
+    """Let what was recorded since ``start`` live only as long as the values that need it."""
+    nodes = tape.nodes
+    while nodes and nodes[-1].order < start:
+        nodes.pop()
+
+
+class Solve:
+    """One call of a solver. ``solve[name]`` is an argument as it was given, or its default."""
+
+    def __init__(self, func: Any, name: str, bound: inspect.BoundArguments) -> None:
+        self.func, self.name, self._bound = func, name, bound
+        self.start = next_order()  # Older nodes are the parameters of the problem.
+        self.tapes: set[Tape] = set()  # Those that the problem depends on, as far as is known.
+        self.calls = 0
+
+    def __getitem__(self, name: str) -> Any:
+        return self._bound.arguments.get(name, self._bound.signature.parameters[name].default)
+
+    def run(self, callbacks: Collection[str], hints: Collection[str] = (), **changed: Any) -> Any:
+        """Call the solver itself, with tracked values counting as constants.
+
+        Args:
+            callbacks: The arguments that may be or hold functions.
+            hints: The arguments on which the solution does not depend, such as a first guess.
+            changed: Arguments to pass in place of the user's.
+        """
+        given = {}
+        for name, value in self._bound.arguments.items():
+            if name != "args":  # The solver only passes those on.
+                value = self.constant(value, matters=name not in hints)
+                release_loans((value,), deep=False)
+            given[name] = self._entered(value) if name in callbacks else value
+        bound = inspect.BoundArguments(self._bound.signature, given | changed)  # type: ignore[arg-type]
+        return self.func(*bound.args, **bound.kwargs)
+
+    def constant(self, obj: Any, matters: bool = True) -> Any:
+        """Plain data in place of the tracked values in a nest."""
+        if type(obj) in INERT or not involved(obj):
+            return obj
+
+        def strip(x: Any) -> Any:
+            if matters:
+                self.tapes.update(tapes_of(x))
+            return snapshot(raw(x)) if isinstance(x, Value) else x
+
+        obj = resolve(obj)
+        if isinstance(obj, tuple) and hasattr(obj, "_make"):
+            return obj._make(replace_arrays(list(obj), strip))
+        return replace_arrays(obj, strip)
+
+    def _entered(self, f: Any) -> Any:
+        if type(f) in (list, tuple):
+            return type(f)(map(self._entered, f))
+        if type(f) is dict:
+            return {key: item if key == "args" else self._entered(item) for key, item in f.items()}
+        if not callable(f) or isinstance(f, ctypes._CFuncPtr):
+            return f
+
+        # The levels keep recording: what the callback caches or writes must not lose its gradient.
+        @functools.wraps(f, updated=())
+        def callback(*args: Any, **kwargs: Any) -> Any:
+            start = next_order()
+            result = self.constant(call(f, *args, **kwargs))
+            self.calls += 1
+            for tape in self.tapes:
+                _forget(tape, start)
+            for x in args[:2]:
+                if type(x) is np.ndarray and involved(x) and not self._is_parameter(x):
+                    self.refuse("a callback that writes parameters into its argument", "Copy it.")
+            return result
+
+        for name in ("terminal", "direction"):  # Of an event.
+            if hasattr(f, name):
+                setattr(callback, name, getattr(f, name))
+        return callback
+
+    def _is_parameter(self, x: Any) -> bool:
+        return any(x is arg for arg in self.args)
+
+    @property
+    def args(self) -> tuple[Any, ...]:
+        """The extra arguments of the callback."""
+        args = self["args"]
+        return args if isinstance(args, tuple) else (args,)
+
+    def evaluate(self, f: Any, *args: Any, first: bool = False) -> Any:
+        """What a callback returns, as an array that keeps its tracking.
+
+        With ``first``, the callback returns its own derivative too, which is left out.
+        """
+        result = call(f, *args)
+        result = as_array(resolve(result[0] if first else result))
+        return result if result.dtype.kind in "fc" else result.astype(np.float64)
+
+    def array(self, name: str) -> Any:
+        """An argument as an array that keeps its tracking."""
+        return as_array(resolve(self[name]))
+
+    def refuse(self, what: str, remedy: str = "") -> NoReturn:
+        message = f"npgrad cannot differentiate {self.name} with {what}. {remedy}"
+        raise remember(NonDifferentiableError(message.strip()))
+
+    def only_tape(self) -> Tape:
+        """The level that differentiates the problem, for a rule that is first order only."""
+        if len(self.tapes) > 1:
+            raise remember(
+                NonDifferentiableError(
+                    f"npgrad has no second derivative of {self.name}. Use the Jacobian of the "
+                    "residuals (Gauss-Newton), or finite differences of the gradient."
+                )
+            )
+        return next(iter(self.tapes))
+
+    def attach(self, value: Any, change: Any, doubt: str = "") -> Any:
+        """The solver's ``value``, with the derivatives of ``change``.
+
+        Using them warns if there is a ``doubt``, which completes "the derivative of <solver>".
+        """
+        if not tapes_of(change):
+            return value
+        return _solution(self.name)(np.reshape(change, np.shape(value)), value, doubt=doubt)
+
+    def withhold(self, result: Any, change: Any, *fields: str) -> None:
+        """Refuse the derivative of those fields of a result that describe the iteration."""
+        for field in fields:
+            if type(result.get(field)) is np.ndarray and tapes_of(change):
+                result[field] = _by_product(change, result[field], name=f"{field} of {self.name}")
+
+
+@functools.cache
+def _solution(name: str) -> Op:
+    return Op(
+        name,
+        lambda change, value, *, doubt: value,
+        lambda g, doubt: distrust(g, True, doubt) if doubt else g,
+        None,
+    )
+
+
+def _no_derivative(g: Any, name: str) -> NoReturn:
+    raise NonDifferentiableError(f"{name} has no derivative; use npgrad.stop_gradient on it")
+
+
+_by_product = Op("a by-product", lambda change, value, *, name: value, _no_derivative, None)
+
+
+def solver(package: str, *funcs: Any) -> Callable[[Callable[[Solve], Any]], Any]:
+    """Register the rule of a solver. It runs on every captured call, whatever the arguments."""
+
+    def decorate(rule: Callable[[Solve], Any]) -> Any:
+        for func in funcs:
+            name, signature = f"{package}.{func.__name__}", inspect.signature(func)
+            handler = functools.partial(_handle, rule, func, name, signature)
+            register(func, "primitive", handler, calls_back=True)
+        return rule
+
+    return decorate
+
+
+def _handle(rule: Any, func: Any, name: str, signature: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if state.trace is not None:
+        state.trace.abandon(f"it calls {name}, whose steps depend on the data")
+    try:
+        bound = signature.bind(*args, **kwargs)
+    except TypeError:
+        bound = None
+    return func(*args, **kwargs) if bound is None else rule(Solve(func, name, bound))

@@ -1,0 +1,241 @@
+"""Derivatives of a solver's callback, in its argument and in whatever tracked values it reads.
+
+Parameters reach a callback by ``args``, by closure or inside objects, so they are found on the
+tape: they are the nodes from before the solve that the callback's result was computed from.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from npgrad.backward import CarefulSweep, Seed, Sweep, backpropagate
+from npgrad.callbacks import Solve, tapes_of
+from npgrad.careful import Masked
+from npgrad.compiler.repeated import Repeated
+from npgrad.regions import put
+from npgrad.tape import Node, Tape, next_order, node_on, state
+from npgrad.transforms import grad
+from npgrad.values import live_nodes, raw, wrap
+
+MAX_SWITCHES = 12  # How many changes of branch are searched for a jump, in one solve.
+
+
+def variable(x: Any, tape: Tape) -> Any:
+    """A private copy of ``x`` that is a new input of ``tape``."""
+    x = x.copy() if isinstance(raw(x), np.ndarray) else x
+    return wrap(raw(x), (*live_nodes(x), tape.input(raw(x))))
+
+
+def gradient(f: Callable[[Any], Any], x: Any) -> Any:
+    """The gradient of a callback that returns one number, itself tracked."""
+    return grad(lambda x: f(x).reshape(()))(x)
+
+
+def _untaped(x: Any) -> Any:
+    nodes = tuple(node for node in live_nodes(x) if not node.level.differentiates)
+    return wrap(raw(x), nodes) if nodes else raw(x)
+
+
+def generic(shape: tuple[int, ...]) -> Any:
+    """A direction in which nothing cancels by accident."""
+    return 2 + np.cos(np.arange(1.0, 1 + math.prod(shape))).reshape(shape)
+
+
+class _Bounded(Sweep):
+    """A walk that ends at the nodes from before the solve."""
+
+    solve_start = call_start = 0
+
+    def step(self, node: Node, g: Any, owned: bool) -> None:
+        if node.order > self.solve_start:
+            self.reached[node] = g
+        elif not (node.op is put and node.order > self.call_start and _is_zero(g)):
+            # A work array that each call overwrites would lead through all the earlier calls.
+            super().step(node, g, owned)
+
+
+class _CarefulBounded(_Bounded, CarefulSweep):
+    pass
+
+
+def _is_zero(g: Any) -> bool:
+    g = g.value if isinstance(g, Masked) else g
+    return _untaped(g) is raw(g) and not np.any(raw(g))
+
+
+class Parameters:
+    """The tracked values that a callback has been seen to read, as one real vector."""
+
+    def __init__(self, solve: Solve, tape: Tape) -> None:
+        self.solve, self.tape = solve, tape
+        self.nodes: dict[Node, None] = {}
+        self.size = 0
+
+    def include(self, reached: dict[Node, Any]) -> None:
+        for node in reached:
+            if node.order > self.solve.start and node not in self.nodes:
+                self.nodes[node] = None
+                self.size += math.prod(node.shape) * (2 if node.dtype.kind == "c" else 1)
+
+    def flatten(self, reached: dict[Node, Any]) -> Any:
+        """Cotangents of the nodes as a gradient in the vector."""
+        parts = []
+        for node in self.nodes:
+            g = reached.get(node)
+            g = np.zeros(node.shape, node.dtype) if g is None else _untaped(g)
+            parts += [g.real, -g.imag] if node.dtype.kind == "c" else [g]
+        return _join(parts)
+
+    def change(self) -> Any:
+        """Zeros that have the derivatives of the vector."""
+        parts = []
+        for node in self.nodes:
+            x = wrap(np.zeros(node.shape, node.dtype), (node,))
+            parts += [x.real, x.imag] if node.dtype.kind == "c" else [x]
+        return _join(parts)
+
+
+def _join(parts: Sequence[Any]) -> Any:
+    if all(not np.shape(raw(part)) for part in parts):
+        return np.stack(parts) if parts else np.zeros(0)
+    return np.concatenate([part if np.ndim(raw(part)) == 1 else np.ravel(part) for part in parts])
+
+
+@contextmanager
+def _watching(switches: list[Any]) -> Iterator[None]:
+    before, state.switches = state.switches, switches
+    try:
+        yield
+    finally:
+        state.switches = before
+
+
+class Local:
+    """One call of a callback, linearised in the parameters and in its argument, if it has one."""
+
+    def __init__(self, parameters: Parameters, f: Callable[..., Any], *x: Any) -> None:
+        self.parameters, tape = parameters, parameters.tape
+        self._start, self._switches = next_order(), list[Any]()
+        arguments = [variable(each, tape) for each in x]
+        self._source = node_on(tape, arguments[0]) if x else None
+        nodes, tape.nodes = tape.nodes, None
+        try:
+            with _watching(self._switches):
+                result = f(*arguments)
+            result = result if np.ndim(raw(result)) == 1 else np.ravel(result)
+        finally:
+            tape.nodes = nodes
+        parameters.solve.tapes.update(tapes_of(result))
+        self._sink = node_on(tape, result)
+        self.value = _untaped(result)
+
+    def branch(self) -> Any:
+        """The outcomes of the call's comparisons, and of whatever else is piecewise constant."""
+        return _join([_untaped(x) for x in self._switches])
+
+    def _sweep(self, g: Any, sparse: bool) -> dict[Node, Any]:
+        reached: dict[Node, Any] = {}
+        for sweep in (_Bounded(), _CarefulBounded()) if self._sink else ():
+            assert self._sink is not None
+            sweep.solve_start, sweep.call_start = self.parameters.solve.start, self._start
+            with np.errstate(all="ignore"):
+                if isinstance(sweep, CarefulSweep):
+                    sweep.seed(Seed(self._sink, g, sparse))
+                    reached = {node: part.value for node, part in sweep.run().items()}
+                else:
+                    sweep.send(self._sink, g)
+                    reached = sweep.run()
+                    # A trace takes no guard here: a replay that is not finite is done again.
+                    if all(np.isfinite(raw(part)).all() for part in reached.values()):
+                        break
+        self.parameters.include(reached)
+        return reached
+
+    def _in_argument(self, reached: dict[Node, Any]) -> Any:
+        assert self._source is not None
+        g = reached.get(self._source)
+        if g is None:
+            return np.zeros(math.prod(self._source.shape))
+        return _untaped(g) if len(self._source.shape) == 1 else np.ravel(_untaped(g))
+
+    def pull(self, g: Any) -> Any:
+        """``g`` times the Jacobian in the argument."""
+        return self._in_argument(self._sweep(g, sparse=False))
+
+    def jacobians(self, in_parameters: bool = True) -> tuple[Any, Any]:
+        """The Jacobians in the argument and in the parameters, by rows."""
+        rows = [self._sweep(g, sparse=True) for g in np.eye(len(self.value))]
+        return (
+            np.stack([self._in_argument(row) for row in rows]) if self._source else None,
+            np.stack([self.parameters.flatten(row) for row in rows]) if in_parameters else None,
+        )
+
+    def push(self, tangents: Any) -> Any:
+        """The derivative along each row of ``tangents``; the first rows move one parameter each."""
+        tape = Tape()
+        tape.nodes = None
+        dummy = variable(generic(self.value.shape), tape)
+        reached = self._sweep(dummy, sparse=False)
+        tape.active = False
+        directions: list[list[Any]] = []
+        for node in self.parameters.nodes:
+            units = np.eye(math.prod(node.shape)).reshape(-1, *node.shape)
+            for phase in (1, 1j) if node.dtype.kind == "c" else (1,):
+                directions += [[(node, unit * phase, True)] for unit in units]
+        columns = []
+        for j in range(len(tangents)):
+            moved = [(self._source, tangents[j], False), *(directions[j : j + 1] or [[]])[0]]
+            sinks = [(node_on(tape, reached.get(node)), t, sparse) for node, t, sparse in moved]
+            seeds = [Seed(sink, t, sparse) for sink, t, sparse in sinks if sink is not None]
+            column = backpropagate(seeds, symbolic=True).get(node_on(tape, dummy))  # type: ignore[arg-type]
+            columns.append(np.zeros(self.value.shape) if column is None else _untaped(column))
+        return np.stack(columns)
+
+
+class Field:
+    """A function that a second solve evaluates many times, built on a ``Local``.
+
+    It returns an array that starts with the ``count`` values of the callback, and the branch. Where
+    a branch depends on tracked values and the callback jumps, the derivative of the solution has a
+    term that no pointwise derivative shows; this notices it.
+    """
+
+    def __init__(self, f: Callable[..., tuple[Any, Any]], count: int, expected: int) -> None:
+        self._f, self._count = Repeated(f, expected), count
+        self._last: Any = None
+        self._crossings: dict[frozenset[bytes], tuple[Any, Any]] = {}
+
+    def __call__(self, *point: Any) -> Any:
+        result, branch = self._f(*point)
+        if branch.size or self._last:
+            last, self._last = self._last, (branch.tobytes(), [np.copy(x)[()] for x in point])
+            if last and last[0] != self._last[0] and len(self._crossings) < MAX_SWITCHES:
+                self._crossings.setdefault(frozenset((last[0], self._last[0])), (last, self._last))
+        return result
+
+    def doubt(self) -> str:
+        """Why the second solve is not to be trusted, if it is not."""
+        if any(self._jumps(*ends) for ends in self._crossings.values()):
+            return (
+                "misses a term: the function jumps at a place that moves with the values being "
+                "differentiated. Split the interval there, or smooth the jump"
+            )
+        return ""
+
+    def _jumps(self, first: Any, second: Any) -> bool:
+        (branch, low), high = first, second[1]
+
+        def values() -> Any:
+            return np.array([self._f(*point)[0][: self._count] for point in (low, high)])
+
+        scale = np.abs(values()).max(axis=0)
+        for _ in range(45):
+            middle = [(a + b) / 2 for a, b in zip(low, high, strict=True)]
+            same = self._f(*middle)[1].tobytes() == branch
+            low, high = (middle, high) if same else (low, middle)
+        return bool(np.any(np.ptp(values(), axis=0) > 1e-5 * scale))

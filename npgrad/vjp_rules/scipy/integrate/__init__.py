@@ -1,0 +1,3 @@
+"""``scipy.integrate``."""
+
+from . import ode, quadrature  # noqa: F401

@@ -1,0 +1,227 @@
+"""``solve_ivp`` and ``odeint``, by the forward sensitivity equations.
+
+For y' = f(t, y, p), the sensitivity S = dy/dp solves S' = (df/dy) S + df/dp. It is integrated
+beside y in a second solve, under error control and before the call returns: by the backward pass
+the callback may read other values. The result is then linear in the parameters, in every mode.
+"""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import integrate, sparse
+
+from npgrad.callbacks import Solve, solver, tapes_of
+from npgrad.sensitivity import Field, Local, Parameters, generic
+from npgrad.values import raw
+
+# The solvers bound a mean of the errors, in which one sensitivity among many counts for little.
+TIGHTER = 0.2
+MIN_RTOL = 100 * np.finfo(float).eps
+MAX_PROBES = 200
+_ODEINT_TOLERANCE = 1.49012e-8
+_ODEINT_SUCCESS = ("Integration successful.", "Nothing was done; the integration time was 0.")
+_EXPLICIT = ("RK23", "RK45", "DOP853")
+
+
+class _MoreParameters(Exception):
+    """The callback has taken a branch on which it reads a tracked value for the first time."""
+
+
+@dataclass
+class _Problem:
+    """An initial value problem that SciPy has solved: ``states`` has a row for each time."""
+
+    f: Callable[[Any, Any], Any]
+    t0: Any
+    y0: Any
+    times: Any
+    states: Any
+    method: Any
+    rtol: Any
+    atol: Any
+    max_step: float
+    critical: Any  # Times that a step may not pass.
+    first_step: Any = None
+
+
+class _Sensitivities:
+    """The system for y and S, laid out as y and then one block of the size of y for each column."""
+
+    def __init__(self, solve: Solve, problem: _Problem) -> None:
+        self.solve, self.problem = solve, problem
+        self.parameters = Parameters(solve, solve.only_tape())
+        self.t0, self.times = np.float64(raw(problem.t0)), np.asarray(raw(problem.times), float)
+        self.y0 = np.array(raw(problem.y0), float).ravel()
+        self.size = self.y0.size
+        self.slope0 = self._probe(self.t0, self.y0)
+        # Starting later is starting from an earlier point of the same path.
+        self.starts = [np.zeros((0, self.size))]
+        self.starts += [np.eye(self.size)] if tapes_of(problem.y0) else []
+        self.starts += [-self.slope0[None]] if tapes_of(problem.t0) else []
+
+    def _local(self, t: Any, y: Any) -> Local:
+        return Local(self.parameters, lambda y: self.problem.f(t, y), y)
+
+    def _probe(self, t: Any, y: Any) -> Any:
+        """The slope, having noted the parameters that it depends on."""
+        local = self._local(t, y)
+        local.pull(generic(local.value.shape))
+        return local.value
+
+    def change(self, failed: bool) -> tuple[Any, str]:
+        """An array that has the derivatives of the states, and why they are doubtful."""
+        problem, found = self.problem, None
+        doubt = "is unknown, since the solver did not reach the end"
+        while not failed:
+            try:
+                found, doubt = self._integrate()
+                break
+            except _MoreParameters:
+                for i in range(0, len(self.times), 1 + len(self.times) // MAX_PROBES):
+                    self._probe(self.times[i], problem.states[i])
+        self.solve.only_tape()
+        moved = [np.ravel(x) for x in (problem.y0, problem.t0) if tapes_of(x)]
+        inputs = np.concatenate([self.parameters.change(), *moved])
+        if found is None:
+            return np.full(problem.states.shape, np.nan) * np.sum(inputs), doubt
+        change = inputs @ found
+        if tapes_of(problem.times):
+            pairs = zip(self.times, problem.states, strict=True)
+            slopes = np.array([self._local(t, y).value for t, y in pairs])
+            change = change + problem.times[:, None] * slopes
+        return change, doubt
+
+    def _integrate(self) -> tuple[Any, str]:
+        """S as an array of (time, column, state), or ``None``, and a doubt."""
+        n, count = self.size, self.parameters.size
+        start = np.concatenate([self.y0[None], np.zeros((count, n)), *self.starts])
+        columns = len(start) - 1
+
+        def slope(t: Any, z: Any) -> tuple[Any, Any]:
+            blocks = z.reshape(-1, n)
+            local = self._local(t, blocks[0])
+            if n > 2 * columns + 3:
+                moving = local.push(blocks[1:]) if columns else np.zeros(0)
+            else:
+                in_state, in_parameters = local.jacobians()
+                moving = blocks[1:] @ in_state.T
+                if self.parameters.size == count:
+                    moving = moving + np.concatenate(
+                        [in_parameters.T, np.zeros((columns - count, n))]
+                    )
+            if self.parameters.size != count:
+                raise _MoreParameters
+            return np.concatenate([local.value, moving.ravel()]), local.branch()
+
+        field = Field(slope, n, self.solve.calls)
+        path = None
+        if np.all(self.times == self.t0):
+            path = np.tile(start.ravel(), (len(self.times), 1))
+        elif np.isfinite(field(self.t0, start.ravel())).all():
+            with warnings.catch_warnings(action="ignore", category=integrate.ODEintWarning):
+                path = self._path(lambda t, z: field(np.float64(t), z), start)
+        if path is None or not np.isfinite(path).all():
+            return None, "is unknown, since the sensitivity equations could not be integrated"
+        return path.reshape(len(self.times), -1, n)[:, 1:], field.doubt()
+
+    def _path(self, slope: Any, start: Any) -> Any:
+        problem, (blocks, n) = self.problem, start.shape
+        rtol = max(TIGHTER * np.min(problem.rtol), MIN_RTOL)
+        atol = TIGHTER * np.broadcast_to(np.asarray(problem.atol, float), (n,))
+        # A sensitivity starts at 0, where a purely relative tolerance cannot be met.
+        floor = rtol * 1e-6 * np.abs(problem.states).max(axis=0) + np.finfo(float).tiny
+        atol = np.concatenate([atol, np.tile(np.where(atol > 0, atol, floor), blocks - 1)])
+
+        # Newton's iteration converges without the blocks that tie S to y.
+        def block(t: Any, z: Any) -> Any:
+            return self._local(np.float64(t), z[:n]).jacobians(in_parameters=False)[0]
+
+        def banded(t: Any, z: Any) -> Any:
+            packed, (i, j) = np.zeros((2 * n - 1, n)), np.indices((n, n))
+            packed[i - j + n - 1, j] = block(t, z)
+            return np.tile(packed, blocks)
+
+        if problem.method == "LSODA":
+            path, info = integrate.odeint(
+                slope, start.ravel(), [self.t0, *self.times], Dfun=banded, ml=n - 1, mu=n - 1,
+                rtol=rtol, atol=atol, tcrit=problem.critical, h0=problem.first_step or 0.0,
+                hmax=problem.max_step if problem.max_step < np.inf else 0.0,
+                mxstep=max(10_000, 20 * self.solve.calls), full_output=True, tfirst=True,
+            )  # fmt: skip
+            return path[1:] if info["message"] in _ODEINT_SUCCESS else None
+        options = {"rtol": rtol, "atol": atol, "max_step": problem.max_step}
+        if problem.method not in _EXPLICIT:
+            options["jac"] = lambda t, z: sparse.kron(sparse.eye(blocks), block(t, z), "csc")
+        span = self.t0, self.times[-1]
+        result = integrate.solve_ivp(
+            slope, span, start.ravel(), problem.method, self.times, **options
+        )
+        return result.y.T if result.success else None
+
+
+@solver("scipy.integrate", integrate.solve_ivp)
+def solve_ivp(solve: Solve) -> Any:
+    result = solve.run(("fun", "events", "options"))
+    if not solve.tapes or not len(result.t):
+        return result
+    if result.t_events:
+        solve.refuse("events=", "Find the time with brentq, and integrate up to it.")
+    if solve["dense_output"]:
+        solve.refuse("dense_output=", "Pass the times as t_eval=.")
+    if np.iscomplexobj(result.y):
+        solve.refuse("a complex y0", "Integrate the real and imaginary parts as real states.")
+    method = getattr(solve["method"], "__name__", solve["method"])
+    if solve["method"] not in (method, getattr(integrate, method, None)):
+        solve.refuse("a solver class of your own as method=")
+    args = () if solve["args"] is None else tuple(solve["args"])
+    options = solve.constant(solve["options"] if isinstance(solve["options"], dict) else {})
+
+    def f(t: Any, y: Any) -> Any:
+        slope = solve.evaluate(solve["fun"], t, y[:, None] if solve["vectorized"] else y, *args)
+        return slope if slope.size == y.size else np.broadcast_to(slope, y.shape)
+
+    t0, end = solve.array("t_span")
+    times = result.t
+    if solve["t_eval"] is not None:
+        times = solve.array("t_eval")[: len(times)]
+    elif tapes_of(t0) or tapes_of(end):
+        # The steps keep their places as fractions of the interval.
+        fractions = (times - raw(t0)) / (raw(end) - raw(t0)) if raw(end) != raw(t0) else [0, 1]
+        times = solve.attach(times, t0 + np.asarray(fractions) * (end - t0))
+    problem = _Problem(
+        f, t0, solve.array("y0"), times, result.y.T, method,
+        options.get("rtol", 1e-3), options.get("atol", 1e-6), options.get("max_step", np.inf),
+        [raw(end)], options.get("first_step"),
+    )  # fmt: skip
+    change, doubt = _Sensitivities(solve, problem).change(not result.success)
+    result.t, result.y = solve.attach(result.t, times), solve.attach(result.y, change.T, doubt)
+    return result
+
+
+@solver("scipy.integrate", integrate.odeint)
+def odeint(solve: Solve) -> Any:
+    # Only the full output tells of a failure.
+    states, info = solve.run(("func", "Dfun"), full_output=True)
+    if solve.tapes and states.size:
+
+        def f(t: Any, y: Any) -> Any:
+            point = (t, y) if solve["tfirst"] else (y, t)
+            return solve.evaluate(solve["func"], *point, *solve.args)
+
+        rtol, atol, hmax, tcrit, h0 = (
+            solve.constant(solve[name]) for name in ("rtol", "atol", "hmax", "tcrit", "h0")
+        )
+        rtol, atol = (_ODEINT_TOLERANCE if tol is None else tol for tol in (rtol, atol))
+        times = solve.array("t")
+        problem = _Problem(
+            f, times[0], solve.array("y0"), times, states, "LSODA", rtol, atol, hmax or np.inf,
+            tcrit, h0,
+        )  # fmt: skip
+        failed = info["message"] not in _ODEINT_SUCCESS
+        states = solve.attach(states, *_Sensitivities(solve, problem).change(failed))
+    return (states, info) if solve["full_output"] else states

@@ -1,0 +1,155 @@
+"""Root finders and inner minimisation, by the implicit function theorem.
+
+SciPy finds x with F(x, p) = 0. Then x - J^-1 F(x, p), with J = dF/dx held constant, has one more
+correct derivative in p than x has, so one such step is recorded for each level of nesting.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy import optimize
+
+from npgrad.callbacks import Solve, solver, tapes_of
+from npgrad.sensitivity import Local, Parameters, generic, gradient
+from npgrad.values import raw
+
+# A Newton step longer than this, in units of 1 + |x|, shows that x is no solution.
+MAX_STEP = 1e-2
+
+
+def _inverse(local: Local) -> Callable[[Any], Any] | None:
+    """Multiplication by the inverse of the Jacobian, or ``None`` if it is singular."""
+    size = len(local.value)
+    if size > 2:  # Many independent equations, as for newton on an array, take two passes.
+        diagonal, probe = local.pull(np.ones(size)), generic((size,))
+        if np.allclose(local.pull(probe), diagonal * probe, rtol=1e-13, atol=0):
+            return (lambda r: r / diagonal) if np.all(diagonal) else None
+    try:
+        inverse = np.linalg.inv(local.jacobians(in_parameters=False)[0])
+    except np.linalg.LinAlgError:
+        return None
+    return lambda r: inverse @ r
+
+
+def _implicit(solve: Solve, residual: Callable[[Any], Any], root: Any, converged: Any) -> Any:
+    """The ``root`` of ``residual``, tracked."""
+    if np.iscomplexobj(root):
+        solve.refuse("a complex unknown", "Solve for its real and imaginary parts.")
+    point = np.array(root, float)[()]
+    tape = max(solve.tapes, key=lambda tape: tape.rank)
+    local = Local(Parameters(solve, tape), residual, point)
+    if len(local.value) != point.size:
+        solve.refuse("more equations than unknowns", "Minimise the sum of squares.")
+    inverse, doubt = _inverse(local), ""
+    if not np.all(converged):
+        doubt = "is unreliable, since the solver did not converge"
+    elif inverse is None:
+        doubt = "does not exist, since the equations are singular at the solution"
+    elif not np.all(np.abs(inverse(local.value)) <= MAX_STEP * (1 + np.abs(point).ravel())):
+        doubt = "is unreliable, since the solver stopped at a jump, a kink or far from a solution"
+    x = point
+    for _ in solve.tapes.copy():
+        r = np.ravel(residual(x.copy()))
+        step = r * np.nan if inverse is None else inverse(r)
+        x = solve.attach(point, np.ravel(x) - step)
+    residual(x.copy())  # What the callback stores for later use follows the solution too.
+    return solve.attach(root, x, doubt)
+
+
+def _equation(solve: Solve, name: str, first: bool = False) -> Callable[[Any], Any]:
+    return lambda x: solve.evaluate(solve[name], x, *solve.args, first=first)
+
+
+@solver(
+    "scipy.optimize",
+    optimize.brentq,
+    optimize.brenth,
+    optimize.bisect,
+    optimize.ridder,
+    optimize.toms748,
+)
+def bracketed(solve: Solve) -> Any:
+    root, info = solve.run(("f",), hints=("a", "b", "xtol", "rtol"), full_output=True)
+    if solve.tapes:
+        root = info.root = _implicit(solve, _equation(solve, "f"), root, info.converged)
+    return (root, info) if solve["full_output"] else root
+
+
+@solver("scipy.optimize", optimize.newton)
+def newton(solve: Solve) -> Any:
+    hints = "x0", "x1", "tol", "rtol"
+    result = solve.run(("func", "fprime", "fprime2"), hints, full_output=True)
+    root, info = result[:2]
+    several = len(result) == 3
+    if solve.tapes:
+        args = tuple(solve["args"])
+        root = _implicit(
+            solve,
+            lambda x: solve.evaluate(solve["func"], x, *args),
+            root,
+            info if several else info.converged,
+        )
+    if not solve["full_output"]:
+        return root
+    if several:
+        return result._replace(root=root)
+    info.root = root
+    return root, info
+
+
+@solver("scipy.optimize", optimize.fixed_point)
+def fixed_point(solve: Solve) -> Any:
+    root = solve.run(("func",), hints=("x0", "xtol"))
+    if not solve.tapes:
+        return root
+    args = tuple(solve["args"])
+    return _implicit(solve, lambda x: solve.evaluate(solve["func"], x, *args) - x, root, True)
+
+
+@solver("scipy.optimize", optimize.fsolve)
+def fsolve(solve: Solve) -> Any:
+    result = solve.run(("func", "fprime"), hints=("x0", "xtol", "diag"))
+    if not solve.tapes:
+        return result
+    if not solve["full_output"]:  # SciPy has warned if it failed, and the Newton step will show it.
+        return _implicit(solve, _equation(solve, "func"), result, True)
+    root, info, status, message = result
+    root = _implicit(solve, _equation(solve, "func"), root, status == 1)
+    solve.withhold(info, root, "fjac", "r")
+    return root, info, status, message
+
+
+def _returns_derivative(solve: Solve) -> bool:
+    jac = solve["jac"]
+    return isinstance(jac, bool | int | np.bool_) and bool(jac)
+
+
+@solver("scipy.optimize", optimize.root)
+def root(solve: Solve) -> Any:
+    result = solve.run(("fun", "jac", "callback"), hints=("x0", "tol", "options"))
+    if solve.tapes:
+        equation = _equation(solve, "fun", _returns_derivative(solve))
+        result.x = _implicit(solve, equation, result.x, result.success)
+        solve.withhold(result, result.x, "fjac", "r", "cov_x")
+    return result
+
+
+@solver("scipy.optimize", optimize.minimize)
+def minimize(solve: Solve) -> Any:
+    callbacks = "fun", "jac", "hess", "hessp", "constraints", "callback"
+    result = solve.run(callbacks, hints=("x0", "tol", "options"))
+    if not solve.tapes:
+        return result
+    if solve["bounds"] is not None or solve["constraints"]:
+        name = "constraints" if solve["bounds"] is None else "bounds"
+        solve.refuse(f"{name}=", "Remove them by a change of variables, or solve with root.")
+    objective = _equation(solve, "fun", _returns_derivative(solve))
+    # BFGS reports a loss of precision at minima that are good; the Newton step judges those.
+    converged = result.success or "precision loss" in str(result.message)
+    result.x = _implicit(solve, lambda x: gradient(objective, x), result.x, converged)
+    result.fun = solve.attach(raw(result.fun), objective(result.x.copy()))
+    solve.withhold(result, result.x, "hess", "hess_inv")
+    return result

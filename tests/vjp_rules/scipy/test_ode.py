@@ -1,0 +1,222 @@
+"""``solve_ivp`` and ``odeint``, against closed forms and differences of tight solves."""
+
+import math
+from functools import cached_property
+
+import numpy as np
+import pytest
+from scipy.integrate import ODEintWarning, Radau, odeint, solve_ivp
+from scipy.interpolate import interp1d
+from scipy.optimize import brentq, curve_fit
+
+import npgrad
+from npgrad import GradientWarning, NonDifferentiableError
+
+TIMES = np.linspace(0, 2, 5)
+TIGHT = {"rtol": 1e-9, "atol": 1e-11}
+
+
+def differences(f, x, step=1e-4):
+    x = np.asarray(x, float)
+    return np.stack([(f(x + h) - f(x - h)) / (2 * h.sum()) for h in np.diag(step * x)], axis=-1)
+
+
+def check(f, x, tolerance=1e-5):
+    x = np.asarray(x, float)
+    np.testing.assert_array_equal(npgrad.vjp(f, x)[0], f(x))
+    want = differences(f, x)
+    np.testing.assert_allclose(npgrad.jacobian(f)(x), want, rtol=tolerance, atol=tolerance)
+
+
+def oscillator(t, y, k, c):
+    return [y[1], -k * math.sin(y[0]) - c * y[1] + np.cos(t)]
+
+
+@pytest.mark.parametrize("method", ["RK23", "RK45", "DOP853", "Radau", "BDF", "LSODA", Radau])
+def test_every_method(method):
+    def path(p, method=method, rtol=1e-5):
+        args = p[0], p[1]
+        return solve_ivp(oscillator, (0, 2), [p[2], 0], method, TIMES, args=args, rtol=rtol, atol=rtol).y
+
+    p = np.array([2.0, 0.3, 0.7])
+    np.testing.assert_array_equal(npgrad.vjp(path, p)[0], path(p))
+    want = differences(lambda p: path(p, "DOP853", 1e-11), p)
+    np.testing.assert_allclose(npgrad.jacobian(path)(p), want, atol=2e-4)
+
+
+@pytest.mark.parametrize("method", ["Radau", "BDF", "LSODA"])
+def test_a_stiff_and_badly_scaled_problem(method):
+    def robertson(k, method=method, rtol=1e-5):
+        def rates(t, y):
+            a, b, c = k[0] * y[0], k[1] * y[1] ** 2, k[2] * y[1] * y[2]
+            return [c - a, a - b - c, b]
+
+        atol = rtol * np.array([1e-2, 1e-7, 1e-2])
+        return solve_ivp(rates, (0, 1e3), [1, 0, 0], method, rtol=rtol, atol=atol).y[:, -1]
+
+    k = np.array([0.04, 3e7, 1e4])
+    want = differences(lambda k: robertson(k, "LSODA", 1e-11), k)
+    np.testing.assert_allclose(npgrad.jacobian(robertson)(k), want, rtol=1e-3)
+
+
+def test_the_sensitivity_is_controlled_where_the_solution_is_trivial():
+    def end(a):
+        return solve_ivp(lambda t, y: a * np.cos(20 * t) - y, (0, 2), [0.0], rtol=1e-6).y[0, -1]
+
+    want = (np.cos(40) + 20 * np.sin(40) - np.exp(-2)) / 401
+    assert npgrad.grad(end)(0.0) == pytest.approx(want, rel=1e-3)
+
+
+def test_times_are_differentiated():
+    def f(t, y):
+        return t - y**2
+
+    check(lambda t: solve_ivp(f, (t[0], t[1]), [1.0], **TIGHT).y[0, -1], [0.2, 1.5])
+    check(lambda t: solve_ivp(f, t, [1.0], **TIGHT).t[-1], [1.5, 0.7])
+    check(lambda t: solve_ivp(f, (t[0], 3), [1.0], t_eval=t[1:], **TIGHT).y, [0.2, 1.0, 1.5])
+    check(lambda t: odeint(f, 1.0, t, tfirst=True, **TIGHT), [1.5, 1.0, 0.7])
+
+
+def test_parameters_in_an_object_with_a_cache_and_a_work_array():
+    class Model:
+        def __init__(self, p):
+            self.p, self.tail, self.work = p, p[1:], np.zeros(2)
+            p *= 1.5
+
+        @cached_property
+        def rate(self):
+            return np.exp(self.p[0])
+
+        def __call__(self, y, t):
+            self.work[0] = -self.rate * y[0]
+            self.work[1] = self.rate * y[0] - self.tail[0] * y[1]
+            return self.work
+
+    def f(p):
+        model = Model(p.copy())
+        return odeint(model, [1, 0], TIMES, **TIGHT) * model.rate * model.tail
+
+    check(f, [0.1, 0.5])
+
+
+def test_a_closure_that_changes_after_the_solve():
+    def f(p):
+        y = np.zeros(2)
+        y[0] = 1
+        for k in p:
+            y[:] = odeint(lambda y, t: [-k * y[0], y[0] * k**2], y, [0, 1], **TIGHT)[-1]  # noqa: B023
+            y[0] += p[0]
+        return y
+
+    check(f, [0.5, 0.2, 0.9])
+
+
+def test_a_parameter_that_only_a_later_branch_reads():
+    def f(p):
+        early, late = p
+        return odeint(lambda y, t: -(early if t < 1 else late) * y, 1.0, TIMES, **TIGHT)
+
+    check(f, [0.5, 0.9])
+
+
+def test_many_states_and_few_parameters():
+    def heat(p):
+        def rate(t, u):
+            du = np.zeros_like(u)
+            du[1:-1] = p[0] * np.diff(u, 2) - p[1] * u[1:-1] ** 2
+            return du
+
+        return solve_ivp(rate, (0, 1), np.hanning(30), "LSODA", [1], **TIGHT).y
+
+    check(heat, [40.0, 0.5])
+
+
+def test_callbacks_that_cannot_be_replayed():
+    forcing = interp1d([-1, 9], [0, 5], kind="linear")
+
+    def rate(t, y, p):
+        return float(forcing(t)) - brentq(lambda x: x**3 + p * x - y[0], -9, 9)
+
+    check(lambda p: solve_ivp(rate, (0, 1), [1.0], "DOP853", args=p, rtol=1e-8).y[0, -1], [0.8])
+
+
+def test_an_unused_nan_and_a_vectorized_callback():
+    def f(p):
+        def rate(t, y):
+            assert y.ndim == 2
+            return p[0] + np.where(y > 5, np.sqrt(y - 5), -p[1] * y)
+
+        with np.errstate(invalid="ignore"):
+            return solve_ivp(rate, (0, 1), [1.0, 2.0], vectorized=True, **TIGHT).y[:, -1]
+
+    check(f, [0.3, 0.8])
+
+
+def test_curve_fit_and_the_other_modes():
+    def model(p):
+        return odeint(lambda y, t: -p[0] * y, p[1], TIMES)[:, 0]
+
+    data, jacobian = 3 * np.exp(-0.7 * TIMES), npgrad.jacobian(model)
+    p, _ = curve_fit(lambda t, *p: model(p), TIMES, data, [1, 1], jac=lambda t, *p: jacobian(np.array(p)))
+    np.testing.assert_allclose(p, [0.7, 3], rtol=1e-6)
+    np.testing.assert_allclose(npgrad.jvp(model, (p,), (np.eye(2)[0],))[1], -TIMES * data, rtol=1e-5)
+    x = npgrad.asarray(p, requires_grad=True)
+    npgrad.differentiable(model)(x)[-1].backward()
+    np.testing.assert_allclose(x.grad.numpy(), [-2 * data[-1], data[-1] / 3], rtol=1e-5)
+    np.testing.assert_allclose(npgrad.jacobian(npgrad.checkpoint(model))(p), jacobian(p))
+
+
+def test_a_jump_that_moves_warns_and_a_kink_does_not():
+    def end(rate):
+        return lambda p: odeint(rate, 0.0, [0, 2], (p,), **TIGHT)[-1, 0]
+
+    for rate in lambda y, t, p: p if t < p else 0.0, lambda y, t, p: p if y[0] < 0.5 else 0.1:
+        with pytest.warns(GradientWarning, match="jumps"):
+            npgrad.grad(end(rate))(0.9)
+    check(end(lambda y, t, p: max(p[0] - t, 0)), [0.9])
+
+
+def test_failure_is_loud_only_if_the_result_is_used():
+    def blow_up(p):
+        return solve_ivp(lambda t, y: p * y**2, (0, 2), [1.0])
+
+    with pytest.warns(GradientWarning) as caught:
+        npgrad.grad(lambda p: blow_up(p).y[0, -1])(1.0)
+    assert "did not reach the end" in str(caught[0].message)
+    assert npgrad.grad(lambda p: 0.0 if blow_up(p).success else 2 * p)(1.0) == 2
+    with pytest.warns(GradientWarning), pytest.warns(ODEintWarning):
+        npgrad.grad(lambda p: odeint(lambda y, t: -p * y, 1.0, [0, 9], mxstep=3)[-1, 0])(1.0)
+
+
+def hits_ground(t, y, *args):
+    return y[0] - 0.5
+
+
+hits_ground.terminal = True
+
+
+@pytest.mark.parametrize(
+    ("name", "given"),
+    [("events", hits_ground), ("dense_output", True), ("y0", [1j])],
+)
+def test_refusals_apply_only_to_tracked_problems(name, given):
+    def solve(k):
+        return solve_ivp(lambda t, y: -k * y, (0, 2), **{"y0": [1.0], name: given}).y[0, -1].real
+
+    with pytest.raises(NonDifferentiableError, match=name):
+        npgrad.grad(solve)(1.0)
+    assert npgrad.grad(lambda x: x * solve(1.0))(2.0) == solve(1.0)
+
+
+def test_a_second_derivative_is_refused():
+    with pytest.raises(NonDifferentiableError, match="second derivative of scipy.integrate.odeint"):
+        npgrad.hessian(lambda k: odeint(lambda y, t: -k * y, 1.0, [0, 1])[-1, 0])(1.0)
+
+
+def test_a_callback_may_not_write_parameters_into_the_solvers_memory():
+    def rate(t, y, p):
+        y[0] = p
+        return -y
+
+    with pytest.raises(NonDifferentiableError, match="writes parameters into its argument"):
+        npgrad.grad(lambda p: solve_ivp(rate, (0, 1), [1.0, 1.0], args=(p,)).y[0, -1])(1.0)

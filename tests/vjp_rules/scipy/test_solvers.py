@@ -1,0 +1,138 @@
+"""``quad``, the root finders and an inner ``minimize``, against closed forms."""
+
+import math
+
+import numpy as np
+import pytest
+from scipy import optimize
+from scipy.integrate import dblquad, quad
+
+import npgrad
+from npgrad import GradientWarning, NonDifferentiableError
+
+ROOT_PI = math.sqrt(math.pi)
+
+
+@pytest.mark.parametrize(
+    ("f", "slope"),
+    [
+        (lambda p: quad(lambda x: math.exp(-p * x * x), -np.inf, np.inf)[0], -ROOT_PI / 2**2.5),
+        (lambda p: quad(math.sin, p**2, p)[0], math.sin(2) - 4 * math.sin(4)),
+        (lambda p: quad(math.exp, 2, p)[0], math.exp(2)),
+        (lambda p: quad(lambda x: x ** (p - 2.5), 0, 1)[0], -4),
+        (lambda p: quad(lambda x: (p - 2) * math.cos(60 * x), 0, 1)[0], math.sin(60) / 60),
+        (lambda p: quad(lambda x: abs(x - p), 0, 3, points=[p])[0], 1),
+        (lambda p: quad(lambda x: x if x < 0.999 else p * x, 0, 1, points=[0.999])[0], 9.995e-4),
+        (lambda p: quad(lambda x: np.exp(-p * x), 0, np.inf, weight="sin", wvar=1)[0], -4 / 25),
+        (lambda p: quad(lambda x: p**2, 0, 1, weight="alg", wvar=(-0.5, 0))[0], 8),
+        (lambda p: quad(lambda x, z: z * z * x, 0, 1, p + 3j, complex_func=True)[0].imag, 3),
+        (lambda p: dblquad(lambda y, x: p * x * y, 0, 1, 0, lambda x: p * x)[0], 1.5),
+        (lambda p: optimize.brentq(lambda b: quad(lambda x: p * x, 0, b)[0] - 1, 0.1, 9), -0.25),
+    ],
+)
+def test_integrals(f, slope):
+    value, gradient = npgrad.value_and_grad(f)(2.0)
+    assert value == f(2.0)
+    assert gradient == pytest.approx(slope, rel=1e-7)
+
+
+def cube(x, p):
+    return x**3 - p
+
+
+def well(x, p):
+    return np.sum(x**4 / 4 - p * x)
+
+
+CUBE_ROOTS = [
+    lambda p: optimize.brentq(cube, 0, p, args=p),
+    lambda p: optimize.brentq(f=lambda x: cube(x, p), a=0, b=9, full_output=True)[1].root,
+    lambda p: optimize.root_scalar(cube, (p,), bracket=(0, 9)).root,
+    lambda p: optimize.newton(cube, p, lambda x, p: 3 * x**2, (p,)),
+    lambda p: optimize.newton(cube, np.ones(4), args=(p,), full_output=True).root[2],
+    lambda p: optimize.fixed_point(lambda x: np.sqrt(p / x), 1.0),
+    lambda p: optimize.fsolve(cube, 1.0, p)[0],
+    lambda p: optimize.fsolve(lambda x: [x[0] * x[1] - p, x[1] - x[0] ** 2], [1, 3])[0],
+    lambda p: optimize.root(lambda x: (cube(x, p), np.diag(3 * x**2)), [1.0], jac=True).x[0],
+    lambda p: optimize.root(cube, [1.9], (p,), "broyden1", tol=1e-10).x[0],
+    lambda p: optimize.minimize(well, [1.0], p).x[0],
+    lambda p: optimize.minimize(well, [1.0, 3.0], p, "Nelder-Mead", tol=1e-9).x[1],
+    lambda p: optimize.minimize(lambda x: (well(x, p), cube(x, p)), 1.0, jac=True, tol=1e-9).x[0],
+    lambda p: (-optimize.minimize(well, [1.0], p, "L-BFGS-B").fun / 0.75) ** 0.25,
+]
+
+
+@pytest.mark.parametrize("f", CUBE_ROOTS)
+def test_roots_to_third_order(f):
+    assert npgrad.value_and_grad(f)(8.0)[0] == f(8.0)
+    for want in 1 / 12, -1 / 144, 10 / 27 / 256:
+        f = npgrad.grad(f)
+        assert f(8.0) == pytest.approx(want, rel=1e-4)
+
+
+def test_what_the_callback_stores_follows_the_solution():
+    def f(p):
+        seen = {}
+
+        def residual(x):
+            seen["square"] = x * x
+            return x * seen["square"] - p
+
+        optimize.brentq(residual, 0, 9)
+        return seen["square"]
+
+    assert npgrad.grad(f)(8.0) == pytest.approx(1 / 3)
+
+
+def test_with_nothing_tracked_the_callback_runs_as_often_as_without_npgrad():
+    def f(p):
+        calls = []
+        result = optimize.minimize(lambda x: calls.append(x) or well(x, 8), [p], bounds=[(0, 1)])
+        assert type(result.x) is np.ndarray
+        return p * len(calls)
+
+    assert npgrad.grad(f)(0.5) == f(0.5) / 0.5
+
+
+@pytest.mark.filterwarnings("ignore::scipy.integrate.IntegrationWarning")
+@pytest.mark.parametrize(
+    ("f", "reason"),
+    [
+        (lambda p: quad(lambda x: 1.0 if x < p else 0.0, 0, 3)[0], "jumps"),
+        (lambda p: quad(lambda x: np.where(x < p, x, 0), 0, 3)[0], "jumps"),
+        (lambda p: quad(lambda x: p / x, 0, 1)[0], "did not converge"),
+        (lambda p: optimize.brentq(cube, 0, 9, p, maxiter=2, disp=False), "did not converge"),
+        (lambda p: optimize.brentq(lambda x: x / 9 + np.sign(x - p), -1, 3), "at a jump"),
+        (lambda p: optimize.root(lambda x: x**2 + p, [1.0]).x[0], "did not converge"),
+        (lambda p: optimize.fsolve(lambda x: (x - 1) ** 2 + p - 1.1, 1.0)[0], None),
+        (lambda p: optimize.minimize(well, [5.0], p, options={"maxiter": 1}).x[0], "converge"),
+    ],
+)
+def test_what_cannot_be_trusted_warns(f, reason):
+    with pytest.warns(GradientWarning, match=reason):
+        npgrad.grad(f)(1.1)
+    with pytest.warns(GradientWarning, match=reason):
+        npgrad.jvp(f, (1.1,), (1.0,))
+
+
+@pytest.mark.parametrize(
+    ("f", "name"),
+    [
+        (lambda p: quad(math.exp, 0, 1, weight="sin", wvar=p)[0], "wvar"),
+        (lambda p: quad(math.exp, 0, p, weight="sin", wvar=1)[0], "weight"),
+        (npgrad.grad(lambda p: quad(lambda x: p * p, 0, 1)[0]), "second derivative"),
+        (lambda p: optimize.newton(lambda z: z * z + p, 1j).imag, "complex"),
+        (lambda p: optimize.root(lambda x: [x[0], x[0] - p], [1], method="lm").x[0], "equations"),
+        (lambda p: optimize.minimize(well, [0.5], 8, bounds=[(0, p)]).x[0], "bounds"),
+        (lambda p: optimize.minimize(well, [0.5], p).hess_inv[0, 0], "hess_inv"),
+        (
+            lambda p: optimize.minimize(
+                well, [0.5], 8, constraints={"type": "ineq", "fun": lambda x: p - x}
+            ).x[0],
+            "constraints",
+        ),
+    ],
+)
+def test_refusals(f, name):
+    with pytest.raises(NonDifferentiableError, match=name):
+        npgrad.grad(f)(1.0)
