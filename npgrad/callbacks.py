@@ -8,7 +8,8 @@ from __future__ import annotations
 import ctypes
 import functools
 import inspect
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
 from typing import Any, NoReturn
 
 import numpy as np
@@ -19,7 +20,7 @@ from npgrad.capture.compiled import release_loans
 from npgrad.careful import distrust
 from npgrad.define import replace_arrays
 from npgrad.dispatch import Op, as_array
-from npgrad.errors import NonDifferentiableError
+from npgrad.errors import GradientWarning, NonDifferentiableError, warn
 from npgrad.exits import remember
 from npgrad.registry import register
 from npgrad.tape import Tape, next_order, state
@@ -29,6 +30,16 @@ from npgrad.values import Value, live_nodes, raw, snapshot
 def tapes_of(x: Any) -> list[Tape]:
     """The levels that differentiate a value, outermost first."""
     return [node.level for node in live_nodes(x) if isinstance(node.level, Tape)]
+
+
+@contextmanager
+def watching() -> Iterator[list[Any]]:
+    """Collect the result and the operands of each piecewise constant use of a tracked value."""
+    before, state.switches = state.switches, []
+    try:
+        yield state.switches
+    finally:
+        state.switches = before
 
 
 def _forget(tape: Tape, start: int) -> None:
@@ -94,7 +105,10 @@ class Solve:
         @functools.wraps(f, updated=())
         def callback(*args: Any, **kwargs: Any) -> Any:
             start = next_order()
-            result = self.constant(call(f, *args, **kwargs))
+            with watching() as switches:
+                result = self.constant(call(f, *args, **kwargs))
+            for _, operands in switches:  # A parameter may do nothing but move a jump.
+                self.tapes.update(*map(tapes_of, operands))
             self.calls += 1
             for tape in self.tapes:
                 _forget(tape, start)
@@ -151,6 +165,8 @@ class Solve:
         Using them warns if there is a ``doubt``, which completes "the derivative of <solver>".
         """
         if not tapes_of(change):
+            if doubt:
+                warn(f"the derivative of {self.name} {doubt}", GradientWarning)
             return value
         return _solution(self.name)(np.reshape(change, np.shape(value)), value, doubt=doubt)
 

@@ -242,7 +242,7 @@ def _apply_anywhere(op: Op, operands: Sequence[Any], options: dict[str, Any]) ->
     if flat:
         outs = [_plain_if_exact(out, values) for out in outs]
         if state.switches is not None and op.constant and any(map(is_differentiated, values)):
-            state.switches += outs
+            state.switches += [(out, values) for out in outs]
     if not op.multiple:
         return outs[0]
     return result._make(outs) if hasattr(result, "_make") else type(result)(outs)

@@ -7,18 +7,17 @@ tape: they are the nodes from before the solve that the callback's result was co
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from npgrad.backward import CarefulSweep, Seed, Sweep, backpropagate
-from npgrad.callbacks import Solve, tapes_of
+from npgrad.callbacks import Solve, tapes_of, watching
 from npgrad.careful import Masked
 from npgrad.compiler.repeated import Repeated
 from npgrad.regions import put
-from npgrad.tape import Node, Tape, next_order, node_on, state
+from npgrad.tape import Node, Tape, next_order, node_on
 from npgrad.transforms import grad
 from npgrad.values import live_nodes, raw, wrap
 
@@ -106,26 +105,17 @@ def _join(parts: Sequence[Any]) -> Any:
     return np.concatenate([part if np.ndim(raw(part)) == 1 else np.ravel(part) for part in parts])
 
 
-@contextmanager
-def _watching(switches: list[Any]) -> Iterator[None]:
-    before, state.switches = state.switches, switches
-    try:
-        yield
-    finally:
-        state.switches = before
-
-
 class Local:
     """One call of a callback, linearised in the parameters and in its argument, if it has one."""
 
     def __init__(self, parameters: Parameters, f: Callable[..., Any], *x: Any) -> None:
         self.parameters, tape = parameters, parameters.tape
-        self._start, self._switches = next_order(), list[Any]()
+        self._start = next_order()
         arguments = [variable(each, tape) for each in x]
         self._source = node_on(tape, arguments[0]) if x else None
         nodes, tape.nodes = tape.nodes, None
         try:
-            with _watching(self._switches):
+            with watching() as self._switches:
                 result = f(*arguments)
             result = result if np.ndim(raw(result)) == 1 else np.ravel(result)
         finally:
@@ -136,7 +126,7 @@ class Local:
 
     def branch(self) -> Any:
         """The outcomes of the call's comparisons, and of whatever else is piecewise constant."""
-        return _join([_untaped(x) for x in self._switches])
+        return _join([_untaped(x) for x, _ in self._switches])
 
     def _sweep(self, g: Any, sparse: bool) -> dict[Node, Any]:
         reached: dict[Node, Any] = {}

@@ -13,7 +13,7 @@ import npgrad
 from npgrad import GradientWarning, NonDifferentiableError
 
 TIMES = np.linspace(0, 2, 5)
-TIGHT = {"rtol": 1e-9, "atol": 1e-11}
+TIGHT = {"rtol": 1e-11, "atol": 1e-12}
 
 
 def differences(f, x, step=1e-4):

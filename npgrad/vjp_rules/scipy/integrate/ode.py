@@ -23,6 +23,7 @@ from npgrad.values import raw
 TIGHTER = 0.2
 MIN_RTOL = 100 * np.finfo(float).eps
 MAX_PROBES = 200
+MAX_DENSE = 150  # LSODA has no sparse matrices; a larger system gets the diagonal blocks only.
 _ODEINT_TOLERANCE = 1.49012e-8
 _ODEINT_SUCCESS = ("Integration successful.", "Nothing was done; the integration time was 0.")
 _EXPLICIT = ("RK23", "RK45", "DOP853")
@@ -137,9 +138,19 @@ class _Sensitivities:
         floor = rtol * 1e-6 * np.abs(problem.states).max(axis=0) + np.finfo(float).tiny
         atol = np.concatenate([atol, np.tile(np.where(atol > 0, atol, floor), blocks - 1)])
 
-        # Newton's iteration converges without the blocks that tie S to y.
         def block(t: Any, z: Any) -> Any:
             return self._local(np.float64(t), z[:n]).jacobians(in_parameters=False)[0]
+
+        def jacobian(t: Any, z: Any) -> Any:
+            """It only steers Newton's iteration, so differences do for the way S' depends on y."""
+            here, coupling = slope(t, z), np.zeros((n, z.size))
+            for i, h in enumerate(1e-7 * (np.abs(z[:n]) + atol[:n]) + np.finfo(float).tiny):
+                moved = z.copy()
+                moved[i] += h
+                coupling[i, n:] = (slope(t, moved) - here)[n:] / h
+            left = sparse.csc_array(np.nan_to_num(coupling.T, posinf=0, neginf=0))
+            left.resize(z.size, z.size)
+            return left + sparse.kron(sparse.eye_array(blocks), block(t, z), "csc")
 
         def banded(t: Any, z: Any) -> Any:
             packed, (i, j) = np.zeros((2 * n - 1, n)), np.indices((n, n))
@@ -147,8 +158,11 @@ class _Sensitivities:
             return np.tile(packed, blocks)
 
         if problem.method == "LSODA":
+            newton: Any = {"Dfun": lambda t, z: jacobian(t, z).toarray()}
+            if start.size > MAX_DENSE:
+                newton = {"Dfun": banded, "ml": n - 1, "mu": n - 1}
             path, info = integrate.odeint(
-                slope, start.ravel(), [self.t0, *self.times], Dfun=banded, ml=n - 1, mu=n - 1,
+                slope, start.ravel(), [self.t0, *self.times], **newton,
                 rtol=rtol, atol=atol, tcrit=problem.critical, h0=problem.first_step or 0.0,
                 hmax=problem.max_step if problem.max_step < np.inf else 0.0,
                 mxstep=max(10_000, 20 * self.solve.calls), full_output=True, tfirst=True,
@@ -156,7 +170,7 @@ class _Sensitivities:
             return path[1:] if info["message"] in _ODEINT_SUCCESS else None
         options = {"rtol": rtol, "atol": atol, "max_step": problem.max_step}
         if problem.method not in _EXPLICIT:
-            options["jac"] = lambda t, z: sparse.kron(sparse.eye(blocks), block(t, z), "csc")
+            options["jac"] = jacobian
         span = self.t0, self.times[-1]
         result = integrate.solve_ivp(
             slope, span, start.ravel(), problem.method, self.times, **options
