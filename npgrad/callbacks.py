@@ -18,18 +18,28 @@ from npgrad.capture.buffers import INERT, involved, resolve
 from npgrad.capture.calls import call
 from npgrad.capture.compiled import release_loans
 from npgrad.careful import distrust
+from npgrad.compiler.repeated import Verbatim
 from npgrad.define import replace_arrays
 from npgrad.dispatch import Op, as_array
 from npgrad.errors import GradientWarning, NonDifferentiableError, warn
 from npgrad.exits import remember
 from npgrad.registry import register
 from npgrad.tape import Tape, next_order, state
-from npgrad.values import Value, live_nodes, raw, snapshot
+from npgrad.values import Value, live_nodes, raw, snapshot, wrap
+
+_UNPACK_ARGS = ("solve_ivp", "newton", "fixed_point")  # The others wrap what is no tuple.
+REPLAY_AFTER = 16  # Calls of a callback; a solve that has needed so many will need many more.
 
 
 def tapes_of(x: Any) -> list[Tape]:
     """The levels that differentiate a value, outermost first."""
     return [node.level for node in live_nodes(x) if isinstance(node.level, Tape)]
+
+
+def untaped(x: Any) -> Any:
+    """A value as a constant. Only a trace still follows it."""
+    nodes = tuple(node for node in live_nodes(x) if not node.level.differentiates)
+    return wrap(raw(x), nodes) if nodes else raw(x)
 
 
 @contextmanager
@@ -61,12 +71,13 @@ class Solve:
     def __getitem__(self, name: str) -> Any:
         return self._bound.arguments.get(name, self._bound.signature.parameters[name].default)
 
-    def run(self, callbacks: Collection[str], hints: Collection[str] = (), **changed: Any) -> Any:
+    def run(self, callbacks: Collection[str], hints: Collection[str] = (), replayed: str = "", **changed: Any) -> Any:
         """Call the solver itself, with tracked values counting as constants.
 
         Args:
             callbacks: The arguments that may be or hold functions.
             hints: The arguments on which the solution does not depend, such as a first guess.
+            replayed: The callback that is worth replaying, if it has no side effects.
             changed: Arguments to pass in place of the user's.
         """
         given = {}
@@ -74,7 +85,7 @@ class Solve:
             if name != "args":  # The solver only passes those on.
                 value = self.constant(value, matters=name not in hints)
                 release_loans((value,), deep=False)
-            given[name] = self._entered(value) if name in callbacks else value
+            given[name] = self._entered(value, name == replayed) if name in callbacks else value
         bound = inspect.BoundArguments(self._bound.signature, given | changed)  # type: ignore[arg-type]
         return self.func(*bound.args, **bound.kwargs)
 
@@ -86,14 +97,17 @@ class Solve:
         def strip(x: Any) -> Any:
             if matters:
                 self.tapes.update(tapes_of(x))
-            return snapshot(raw(x)) if isinstance(x, Value) else x
+            if not isinstance(x, Value):
+                return x
+            x = untaped(x)
+            return x if isinstance(x, Value) else snapshot(x)
 
         obj = resolve(obj)
         if isinstance(obj, tuple) and hasattr(obj, "_make"):
             return obj._make(replace_arrays(list(obj), strip))
         return replace_arrays(obj, strip)
 
-    def _entered(self, f: Any) -> Any:
+    def _entered(self, f: Any, replayed: bool = False) -> Any:
         if type(f) in (list, tuple):
             return type(f)(map(self._entered, f))
         if type(f) is dict:
@@ -102,34 +116,43 @@ class Solve:
             return f
 
         # The levels keep recording: what the callback caches or writes must not lose its gradient.
-        @functools.wraps(f, updated=())
-        def callback(*args: Any, **kwargs: Any) -> Any:
+        def recorded(*args: Any, **kwargs: Any) -> Any:
             start = next_order()
             with watching() as switches:
                 result = self.constant(call(f, *args, **kwargs))
             for _, operands in switches:  # A parameter may do nothing but move a jump.
                 self.tapes.update(*map(tapes_of, operands))
-            self.calls += 1
             for tape in self.tapes:
                 _forget(tape, start)
-            for x in args[:2]:
-                if type(x) is np.ndarray and involved(x) and not self._is_parameter(x):
+            for x in args[: len(args) - len(extra)]:
+                if type(x) is np.ndarray and involved(x):
                     self.refuse("a callback that writes parameters into its argument", "Copy it.")
             return result
+
+        extra = self.args
+        replay = Verbatim(lambda *point: recorded(*point, *extra), [f, extra])
+
+        @functools.wraps(f, updated=())
+        def callback(*args: Any, **kwargs: Any) -> Any:
+            self.calls += 1
+            if replayed and self.tapes and self.calls > REPLAY_AFTER:
+                return replay(*args[: len(args) - len(extra)])
+            return recorded(*args, **kwargs)
 
         for name in ("terminal", "direction"):  # Of an event.
             if hasattr(f, name):
                 setattr(callback, name, getattr(f, name))
         return callback
 
-    def _is_parameter(self, x: Any) -> bool:
-        return any(x is arg for arg in self.args)
-
-    @property
+    @functools.cached_property
     def args(self) -> tuple[Any, ...]:
         """The extra arguments of the callback."""
         args = self["args"]
-        return args if isinstance(args, tuple) else (args,)
+        if isinstance(args, tuple):
+            return args
+        if self.func.__name__ not in _UNPACK_ARGS:
+            return (args,)
+        return tuple(call(iter, args)) if np.iterable(args) else ()
 
     def evaluate(self, f: Any, *args: Any, first: bool = False) -> Any:
         """What a callback returns, as an array that keeps its tracking.

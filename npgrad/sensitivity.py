@@ -13,9 +13,10 @@ from typing import Any
 import numpy as np
 
 from npgrad.backward import CarefulSweep, Seed, Sweep, backpropagate
-from npgrad.callbacks import Solve, tapes_of, watching
+from npgrad.callbacks import Solve, tapes_of, untaped, watching
 from npgrad.careful import Masked
 from npgrad.compiler.repeated import Repeated
+from npgrad.errors import NonDifferentiableError
 from npgrad.regions import put
 from npgrad.tape import Node, Tape, next_order, node_on
 from npgrad.transforms import grad
@@ -24,20 +25,30 @@ from npgrad.values import live_nodes, raw, wrap
 MAX_SWITCHES = 12  # How many changes of branch are searched for a jump, in one solve.
 
 
-def variable(x: Any, tape: Tape) -> Any:
-    """A private copy of ``x`` that is a new input of ``tape``."""
+class _Trial:
+    """The ``op`` of a callback's argument, whose own derivative the tape does not know."""
+
+    name = "a trial point"
+    masking = "structure"
+
+    @staticmethod
+    def pull(sweep: Sweep, node: Node, g: Any, owned: bool) -> None:
+        if np.any(np.abs(raw(g)) > 0):
+            raise NonDifferentiableError(
+                "the result depends on a value that a solver's callback stored at a trial point. "
+                "Compute it again from the solution."
+            )
+
+
+def _variable(x: Any, tape: Tape, op: Any = None) -> Any:
+    """A private copy of ``x`` that is a new source on ``tape``."""
     x = x.copy() if isinstance(raw(x), np.ndarray) else x
-    return wrap(raw(x), (*live_nodes(x), tape.input(raw(x))))
+    return wrap(raw(x), (*live_nodes(x), Node(tape, op, (), {}, raw(x))))
 
 
 def gradient(f: Callable[[Any], Any], x: Any) -> Any:
     """The gradient of a callback that returns one number, itself tracked."""
     return grad(lambda x: f(x).reshape(()))(x)
-
-
-def _untaped(x: Any) -> Any:
-    nodes = tuple(node for node in live_nodes(x) if not node.level.differentiates)
-    return wrap(raw(x), nodes) if nodes else raw(x)
 
 
 def generic(shape: tuple[int, ...]) -> Any:
@@ -51,7 +62,7 @@ class _Bounded(Sweep):
     solve_start = call_start = 0
 
     def step(self, node: Node, g: Any, owned: bool) -> None:
-        if node.order > self.solve_start:
+        if node.order > self.solve_start or node.op is _Trial:
             self.reached[node] = g
         elif not (node.op is put and node.order > self.call_start and _is_zero(g)):
             # A work array that each call overwrites would lead through all the earlier calls.
@@ -64,7 +75,7 @@ class _CarefulBounded(_Bounded, CarefulSweep):
 
 def _is_zero(g: Any) -> bool:
     g = g.value if isinstance(g, Masked) else g
-    return _untaped(g) is raw(g) and not np.any(raw(g))
+    return untaped(g) is raw(g) and not np.any(raw(g))
 
 
 class Parameters:
@@ -86,7 +97,7 @@ class Parameters:
         parts = []
         for node in self.nodes:
             g = reached.get(node)
-            g = np.zeros(node.shape, node.dtype) if g is None else _untaped(g)
+            g = np.zeros(node.shape, node.dtype) if g is None else untaped(g)
             parts += [g.real, -g.imag] if node.dtype.kind == "c" else [g]
         return _join(parts)
 
@@ -111,7 +122,7 @@ class Local:
     def __init__(self, parameters: Parameters, f: Callable[..., Any], *x: Any) -> None:
         self.parameters, tape = parameters, parameters.tape
         self._start = next_order()
-        arguments = [variable(each, tape) for each in x]
+        arguments = [_variable(each, tape, _Trial) for each in x]
         self._source = node_on(tape, arguments[0]) if x else None
         nodes, tape.nodes = tape.nodes, None
         try:
@@ -122,11 +133,11 @@ class Local:
             tape.nodes = nodes
         parameters.solve.tapes.update(tapes_of(result))
         self._sink = node_on(tape, result)
-        self.value = _untaped(result)
+        self.value = untaped(result)
 
     def branch(self) -> Any:
         """The outcomes of the call's comparisons, and of whatever else is piecewise constant."""
-        return _join([_untaped(x) for x, _ in self._switches])
+        return _join([untaped(x) for x, _ in self._switches])
 
     def _sweep(self, g: Any, sparse: bool) -> dict[Node, Any]:
         reached: dict[Node, Any] = {}
@@ -151,7 +162,7 @@ class Local:
         g = reached.get(self._source)
         if g is None:
             return np.zeros(math.prod(self._source.shape))
-        return _untaped(g) if len(self._source.shape) == 1 else np.ravel(_untaped(g))
+        return untaped(g) if len(self._source.shape) == 1 else np.ravel(untaped(g))
 
     def pull(self, g: Any) -> Any:
         """``g`` times the Jacobian in the argument."""
@@ -169,21 +180,21 @@ class Local:
         """The derivative along each row of ``tangents``; the first rows move one parameter each."""
         tape = Tape()
         tape.nodes = None
-        dummy = variable(generic(self.value.shape), tape)
+        dummy = _variable(generic(self.value.shape), tape)
         reached = self._sweep(dummy, sparse=False)
         tape.active = False
-        directions: list[list[Any]] = []
+        directions: list[tuple[Any, Any, bool]] = []
         for node in self.parameters.nodes:
             units = np.eye(math.prod(node.shape)).reshape(-1, *node.shape)
             for phase in (1, 1j) if node.dtype.kind == "c" else (1,):
-                directions += [[(node, unit * phase, True)] for unit in units]
+                directions += [(node, unit * phase, True) for unit in units]
         columns = []
         for j in range(len(tangents)):
-            moved = [(self._source, tangents[j], False), *(directions[j : j + 1] or [[]])[0]]
+            moved = [(self._source, tangents[j], False), *directions[j : j + 1]]
             sinks = [(node_on(tape, reached.get(node)), t, sparse) for node, t, sparse in moved]
             seeds = [Seed(sink, t, sparse) for sink, t, sparse in sinks if sink is not None]
             column = backpropagate(seeds, symbolic=True).get(node_on(tape, dummy))  # type: ignore[arg-type]
-            columns.append(np.zeros(self.value.shape) if column is None else _untaped(column))
+            columns.append(np.zeros(self.value.shape) if column is None else untaped(column))
         return np.stack(columns)
 
 

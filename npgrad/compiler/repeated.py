@@ -3,19 +3,50 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
+from npgrad.compiler.outside import Outside, global_random_state
 from npgrad.compiler.program import Program
-from npgrad.compiler.simplify import simplify
+from npgrad.compiler.simplify import live, simplify
+from npgrad.compiler.steps import same_bits
 from npgrad.compiler.trace import Trace
 from npgrad.tape import state
+from npgrad.tree import flatten
+from npgrad.values import snapshot
 
 MIN_CALLS = 30  # A trace costs about as much as ten calls.
 MIN_FUSED_CALLS = 150  # Translating for the interpreter costs about as much as this many replays.
 MAX_VARIANTS = 6
+CALLS_PER_TRACE = 200  # After the first few, each trace has to be earned.
+
+
+def _trace(f: Callable[..., Any], args: Sequence[Any]) -> tuple[Trace | None, Any]:
+    """The record of a call and its result, or ``None`` if it cannot be replayed."""
+    trace, outer, refusal = Trace(), state.trace, state.capture.refusal
+    try:
+        result = trace.run(f, [snapshot(x) for x in args], {})
+    except Exception:  # noqa: BLE001 - the plain call decides whether it is an error.
+        state.capture.refusal = refusal
+        return None, None
+    finally:
+        state.trace = outer
+    return (trace if trace.reusable and not (trace.obstacle or trace.written) else None), result
+
+
+def _replay(programs: list[Program], args: Sequence[Any]) -> Any:
+    """The result of the first program whose guards hold, which moves to the front."""
+    for i, program in enumerate(programs):
+        try:
+            result = program.run(args)
+        except Exception:  # noqa: BLE001 - if it is no failed guard, the function will raise it too.
+            continue
+        if i:
+            programs.insert(0, programs.pop(i))
+        return result
+    return None
 
 
 class Repeated:
@@ -27,41 +58,58 @@ class Repeated:
     def __init__(self, f: Callable[..., Any], expected: int) -> None:
         self._f, self._expected = f, expected
         self._programs: list[Program] = []
-        self._calls = self._traces = 0
+        self._calls, self._traces, self._possible = 0, 0, True
 
     def __call__(self, *args: Any) -> Any:
         self._calls += 1
-        for i, program in enumerate(self._programs):
-            try:
-                result = program.run(args)
-            except Exception:  # noqa: BLE001 - if it is no failed guard, f will raise it too.
-                continue
-            if math.isfinite(np.add.reduce(result[0])):  # Else it needs the careful pass.
-                if i:
-                    self._programs.insert(0, self._programs.pop(i))
+        result = _replay(self._programs, args)
+        if result is not None and math.isfinite(np.add.reduce(result[0])):
+            return result  # Else it needs the careful pass.
+        calls = max(self._calls, self._expected)
+        earned = self._traces < MAX_VARIANTS + self._calls // CALLS_PER_TRACE
+        if self._possible and earned and calls >= MIN_CALLS:
+            self._traces += 1
+            trace, result = _trace(self._f, args)
+            if trace is not None:
+                steps = simplify(trace.steps, trace.outputs)
+                self._programs.insert(0, Program(trace, *steps, fuse=calls >= MIN_FUSED_CALLS))
+                del self._programs[MAX_VARIANTS:]
                 return result
-        earned = MAX_VARIANTS + self._calls // 200
-        if max(self._calls, self._expected) >= MIN_CALLS and self._traces < earned:
-            if (result := self._trace(args)) is not None:
-                return result
+            self._possible = False
         return self._f(*args)
 
-    def _trace(self, args: Any) -> Any:
-        """Record a call and give its result, or ``None`` if it cannot be replayed."""
-        trace, outer, refusal = Trace(), state.trace, state.capture.refusal
-        self._traces += 1
-        try:
-            result = trace.run(self._f, [np.copy(x)[()] for x in args], {})
-        except Exception:  # noqa: BLE001 - the plain call decides whether it is an error.
-            trace.abandon("it raised")
-            state.capture.refusal = refusal
-        finally:
-            state.trace = outer
-        if trace.obstacle:
-            self._traces = 1 << 60
-        elif trace.reusable:
-            fuse = max(self._calls, self._expected) >= MIN_FUSED_CALLS
-            program = Program(trace, *simplify(trace.steps, trace.outputs), fuse=fuse)
-            self._programs = [program, *self._programs[: MAX_VARIANTS - 1]]
+
+class Verbatim:
+    """``f``, replayed as the same NumPy calls so that no bit of the result changes.
+
+    That ends as soon as a call is seen to change anything that can be reached from ``roots``.
+    """
+
+    def __init__(self, f: Callable[..., Any], roots: Sequence[Any]) -> None:
+        self._f, self._roots = f, roots
+        self._programs: dict[Any, list[Program]] = {}
+        self._traces_left = MAX_VARIANTS
+
+    def __call__(self, *args: Any) -> Any:
+        if self._traces_left < 0:
+            return self._f(*args)
+        key = tuple([(x.shape, x.strides) if type(x) is np.ndarray else type(x) for x in args])
+        programs = self._programs.setdefault(key, [])
+        result = _replay(programs, args)
+        if result is not None:
             return result
-        return None
+        traces_left, self._traces_left = self._traces_left, -1
+        outside, before, draws = Outside(self._roots), list(map(snapshot, args)), global_random_state()
+        for array in outside.arrays:
+            outside.watch_contents(array, array.copy())
+        result = self._f(*args)
+        pure = not (outside.obstacle or outside.changes()) and global_random_state() == draws
+        if pure and all(map(same_bits, args, before)):
+            trace, _ = _trace(self._f, args)
+            if trace is not None:
+                steps = live(trace.steps, trace.outputs)
+                programs.insert(0, Program(trace, steps, trace.outputs, fuse=False))
+                got, want = flatten(_replay(programs[:1], args))[0], flatten(result)[0]
+                if len(got) == len(want) and all(map(same_bits, got, want)):
+                    self._traces_left = traces_left - 1
+        return result

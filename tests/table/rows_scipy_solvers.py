@@ -58,4 +58,5 @@ ROWS = [
     solved(optimize.fsolve, coupled, np.ones(2), (positive(2),), xtol=1e-12),
     solved(optimize.root, coupled, np.ones(2), (positive(2),), "lm", tol=1e-14, field="x"),
     solved(optimize.minimize, bowl, np.ones(2), (positive(2),), jac=cubic, tol=1e-11, field="fun"),
+    solved(optimize.minimize_scalar, bowl, args=(positive(),), tol=1e-12, field="fun", orders=1),
 ]  # fmt: skip

@@ -85,13 +85,8 @@ def newton(solve: Solve) -> Any:
     root, info = result[:2]
     several = len(result) == 3
     if solve.tapes:
-        args = tuple(solve["args"])
-        root = _implicit(
-            solve,
-            lambda x: solve.evaluate(solve["func"], x, *args),
-            root,
-            info if several else info.converged,
-        )
+        converged = info if several else info.converged
+        root = _implicit(solve, _equation(solve, "func"), root, converged)
     if not solve["full_output"]:
         return root
     if several:
@@ -105,8 +100,8 @@ def fixed_point(solve: Solve) -> Any:
     root = solve.run(("func",), hints=("x0", "xtol"))
     if not solve.tapes:
         return root
-    args = tuple(solve["args"])
-    return _implicit(solve, lambda x: solve.evaluate(solve["func"], x, *args) - x, root, True)
+    step = _equation(solve, "func")
+    return _implicit(solve, lambda x: step(x.copy()) - x, root, True)
 
 
 @solver("scipy.optimize", optimize.fsolve)
@@ -150,6 +145,23 @@ def minimize(solve: Solve) -> Any:
     # BFGS reports a loss of precision at minima that are good; the Newton step judges those.
     converged = result.success or "precision loss" in str(result.message)
     result.x = _implicit(solve, lambda x: gradient(objective, x), result.x, converged)
-    result.fun = solve.attach(raw(result.fun), objective(result.x.copy()))
+    result.fun = solve.attach(result.fun, objective(result.x.copy()))
     solve.withhold(result, result.x, "hess", "hess_inv")
+    return result
+
+
+@solver("scipy.optimize", optimize.minimize_scalar)
+def minimize_scalar(solve: Solve) -> Any:
+    result = solve.run(("fun",), hints=("bracket", "tol", "options"))
+    if not solve.tapes:
+        return result
+    if solve["bounds"] is not None:
+        low, high = solve.constant(solve["bounds"])
+        options = solve.constant(solve["options"], matters=False) or {}
+        margin = 3 * options.get("xatol", solve["tol"] or 1e-5) + 1e-7 * abs(result.x)
+        if min(result.x - low, high - result.x) <= margin:
+            solve.refuse("a minimum on its bounds=", "Evaluate the function at the bound.")
+    objective = _equation(solve, "fun")
+    result.x = _implicit(solve, lambda x: gradient(objective, x), result.x, result.success)
+    result.fun = solve.attach(result.fun, objective(result.x))
     return result

@@ -220,3 +220,57 @@ def test_a_callback_may_not_write_parameters_into_the_solvers_memory():
 
     with pytest.raises(NonDifferentiableError, match="writes parameters into its argument"):
         npgrad.grad(lambda p: solve_ivp(rate, (0, 1), [1.0, 1.0], args=(p,)).y[0, -1])(1.0)
+
+
+def test_a_callback_with_side_effects_sees_every_step():
+    def solve(p):
+        times = []
+
+        def rate(t, y):
+            if t > 1:
+                times.append(t)
+            return -p * y
+
+        solve_ivp(rate, (0, 2), [1.0], **TIGHT)
+        return p, times
+
+    _, seen = npgrad.grad(solve, has_aux=True)(1.0)
+    want = solve(1.0)[1]
+    assert seen[: len(want)] == want
+
+
+def test_what_the_callback_stores_has_no_derivative():
+    def last_flux(p):
+        stored = {}
+
+        def rate(y, t):
+            stored["flux"] = p * y[0]
+            return -stored["flux"]
+
+        odeint(rate, 1.0, [0, 1])
+        return stored["flux"]
+
+    with pytest.raises(NonDifferentiableError, match="trial point"):
+        npgrad.grad(last_flux)(1.0)
+
+
+def test_a_control_that_is_constant_in_pieces():
+    def end(p):
+        return solve_ivp(lambda t, y: p[min(int(t), 2)] - y, (0, 3), [1.0], rtol=1e-9, atol=1e-9).y[0, -1]
+
+    want = np.diff(np.exp(np.arange(-3.0, 1)))
+    np.testing.assert_allclose(npgrad.grad(end)(np.arange(3.0)), want, rtol=1e-6)
+
+
+def test_a_complex_parameter_and_a_work_array_that_two_solves_share():
+    def f(p):
+        z, work = p[0] + 1j * p[1], np.zeros(2)
+
+        def rate(y, t):
+            work[:] = np.imag(z * z) * t - y**2
+            return work
+
+        return odeint(rate, odeint(rate, np.ones(2), [0, 1], **TIGHT)[-1], [0, 1], **TIGHT)
+
+    check(f, [0.4, 0.7])
+    check(lambda p: odeint(lambda y, t, z: -np.imag(z * z) * y, np.ones(9), [0, 1], (p[0] + 1j * p[1],), **TIGHT), [0.4, 0.7])

@@ -58,6 +58,8 @@ CUBE_ROOTS = [
     lambda p: optimize.minimize(well, [1.0], p).x[0],
     lambda p: optimize.minimize(well, [1.0, 3.0], p, "Nelder-Mead", tol=1e-9).x[1],
     lambda p: optimize.minimize(lambda x: (well(x, p), cube(x, p)), 1.0, jac=True, tol=1e-9).x[0],
+    lambda p: optimize.minimize_scalar(well, args=(p,), method="golden").x,
+    lambda p: optimize.minimize_scalar(well, bounds=(0, p), args=(p,)).x,
     lambda p: (-optimize.minimize(well, [1.0], p, "L-BFGS-B").fun / 0.75) ** 0.25,
 ]
 
@@ -124,6 +126,7 @@ def test_what_cannot_be_trusted_warns(f, reason):
         (lambda p: optimize.newton(lambda z: z * z + p, 1j).imag, "complex"),
         (lambda p: optimize.root(lambda x: [x[0], x[0] - p], [1], method="lm").x[0], "equations"),
         (lambda p: optimize.minimize(well, [0.5], 8, bounds=[(0, p)]).x[0], "bounds"),
+        (lambda p: optimize.minimize_scalar(well, bounds=(0, p), args=(8,)).x, "bounds"),
         (lambda p: optimize.minimize(well, [0.5], p).hess_inv[0, 0], "hess_inv"),
         (
             lambda p: optimize.minimize(

@@ -180,7 +180,7 @@ class _Sensitivities:
 
 @solver("scipy.integrate", integrate.solve_ivp)
 def solve_ivp(solve: Solve) -> Any:
-    result = solve.run(("fun", "events", "options"))
+    result = solve.run(("fun", "events", "options"), replayed="fun")
     if not solve.tapes or not len(result.t):
         return result
     if result.t_events:
@@ -192,11 +192,10 @@ def solve_ivp(solve: Solve) -> Any:
     method = getattr(solve["method"], "__name__", solve["method"])
     if solve["method"] not in (method, getattr(integrate, method, None)):
         solve.refuse("a solver class of your own as method=")
-    args = () if solve["args"] is None else tuple(solve["args"])
     options = solve.constant(solve["options"] if isinstance(solve["options"], dict) else {})
 
     def f(t: Any, y: Any) -> Any:
-        slope = solve.evaluate(solve["fun"], t, y[:, None] if solve["vectorized"] else y, *args)
+        slope = solve.evaluate(solve["fun"], t, y[:, None] if solve["vectorized"] else y, *solve.args)
         return slope if slope.size == y.size else np.broadcast_to(slope, y.shape)
 
     t0, end = solve.array("t_span")
@@ -220,7 +219,7 @@ def solve_ivp(solve: Solve) -> Any:
 @solver("scipy.integrate", integrate.odeint)
 def odeint(solve: Solve) -> Any:
     # Only the full output tells of a failure.
-    states, info = solve.run(("func", "Dfun"), full_output=True)
+    states, info = solve.run(("func", "Dfun"), replayed="func", full_output=True)
     if solve.tapes and states.size:
 
         def f(t: Any, y: Any) -> Any:
