@@ -47,7 +47,7 @@ def _stacks(
     trace = state.trace
     if trace and trace.active and not state.transforms and np.size(x) > MAX_UNROLLED:
         if device_of(raw(x)) is CPU:
-            return trace.loop(run, directions, unrolled)  # type: ignore[no-any-return]
+            return trace.loop(run, directions, unrolled)
     return unrolled()
 
 
@@ -104,6 +104,14 @@ def _assemble(stack: Any, y: Any, x: Any, by_rows: bool) -> Any:
     stack = stack if by_rows else np.moveaxis(stack, 0, -1)
     block = stack.astype(dtype, order="C", copy=False).reshape(shape)
     return block if shape else block[()]
+
+
+def matrix_of(call: Linearization) -> Any:
+    """The Jacobian, as a matrix, of a finished call from one real array to one array."""
+    forward = _try_forward(call)
+    [[stack]] = _by_columns(call, forward) if forward else _by_rows(call)
+    [y], [x] = call.outputs, call.inputs
+    return hand_back(_assemble(stack, y, x, not forward).reshape(-1, np.size(x)), call.wraps)
 
 
 class _Jacobian(Transformed):
