@@ -27,6 +27,7 @@ from npgrad.registry import register
 from npgrad.tape import Tape, next_order, state
 from npgrad.values import Value, live_nodes, raw, snapshot, wrap
 
+_C_FUNCTION = ctypes.CFUNCTYPE(None).__mro__[1]  # quad calls these without Python.
 _UNPACK_ARGS = ("solve_ivp", "newton", "fixed_point")  # The others wrap what is no tuple.
 REPLAY_AFTER = 16  # Calls of a callback; a solve that has needed so many will need many more.
 
@@ -71,7 +72,13 @@ class Solve:
     def __getitem__(self, name: str) -> Any:
         return self._bound.arguments.get(name, self._bound.signature.parameters[name].default)
 
-    def run(self, callbacks: Collection[str], hints: Collection[str] = (), replayed: str = "", **changed: Any) -> Any:
+    def run(
+        self,
+        callbacks: Collection[str],
+        hints: Collection[str] = (),
+        replayed: str = "",
+        **changed: Any,
+    ) -> Any:
         """Call the solver itself, with tracked values counting as constants.
 
         Args:
@@ -86,7 +93,7 @@ class Solve:
                 value = self.constant(value, matters=name not in hints)
                 release_loans((value,), deep=False)
             given[name] = self._entered(value, name == replayed) if name in callbacks else value
-        bound = inspect.BoundArguments(self._bound.signature, given | changed)  # type: ignore[arg-type]
+        bound = inspect.BoundArguments(self._bound.signature, given | changed)
         return self.func(*bound.args, **bound.kwargs)
 
     def constant(self, obj: Any, matters: bool = True) -> Any:
@@ -112,7 +119,7 @@ class Solve:
             return type(f)(map(self._entered, f))
         if type(f) is dict:
             return {key: item if key == "args" else self._entered(item) for key, item in f.items()}
-        if not callable(f) or isinstance(f, ctypes._CFuncPtr):
+        if not callable(f) or isinstance(f, _C_FUNCTION):
             return f
 
         # The levels keep recording: what the callback caches or writes must not lose its gradient.

@@ -28,7 +28,9 @@ _waiting: dict[str, str] = {}
 _loading = threading.RLock()
 
 
-def register(func: Any, kind: Kind, handler: Callable[..., Any], reason: str = "", calls_back: bool = False) -> None:
+def register(
+    func: Any, kind: Kind, handler: Callable[..., Any], reason: str = "", calls_back: bool = False
+) -> None:
     """Say what carries out ``func``: a function, an operator, or a ``(ufunc, method)`` pair."""
     if func in entries:
         raise ValueError(f"{func} is registered twice")

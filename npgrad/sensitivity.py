@@ -94,7 +94,7 @@ class Parameters:
 
     def flatten(self, reached: dict[Node, Any]) -> Any:
         """Cotangents of the nodes as a gradient in the vector."""
-        parts = []
+        parts: list[Any] = []
         for node in self.nodes:
             g = reached.get(node)
             g = np.zeros(node.shape, node.dtype) if g is None else untaped(g)
@@ -193,7 +193,7 @@ class Local:
             moved = [(self._source, tangents[j], False), *directions[j : j + 1]]
             sinks = [(node_on(tape, reached.get(node)), t, sparse) for node, t, sparse in moved]
             seeds = [Seed(sink, t, sparse) for sink, t, sparse in sinks if sink is not None]
-            column = backpropagate(seeds, symbolic=True).get(node_on(tape, dummy))  # type: ignore[arg-type]
+            column = next(iter(backpropagate(seeds, symbolic=True).values()), None)
             columns.append(np.zeros(self.value.shape) if column is None else untaped(column))
         return np.stack(columns)
 

@@ -89,7 +89,8 @@ def global_random_state() -> Any:
 class Outside:
     """A snapshot of everything reachable from some objects."""
 
-    def __init__(self, roots: Iterable[Any]) -> None:
+    def __init__(self, roots: Iterable[Any], limit: int | None = None) -> None:
+        limit = limit or MAX_OBJECTS
         self.arrays: list[Any] = []  # Their contents are watched only on request.
         self.in_library_objects: set[int] = set()  # The ids of those that unseen code may read.
         self.names: dict[int, str] = {}
@@ -107,8 +108,8 @@ class Outside:
             if type(obj) not in _ATOMS and (id(obj), self._hidden) not in seen:
                 seen[id(obj), self._hidden] = obj
                 self._visit(name, obj)
-            if len(seen) > MAX_OBJECTS:
-                self.obstacle = f"it can reach over {MAX_OBJECTS} objects, too many to watch"
+            if len(seen) > limit:
+                self.obstacle = f"it can reach over {limit} objects, too many to watch"
             if not self._queue:
                 self._visit_modules()
         for module, watched in self._modules.items():

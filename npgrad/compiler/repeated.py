@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ from npgrad.values import snapshot
 MIN_CALLS = 30  # A trace costs about as much as ten calls.
 MIN_FUSED_CALLS = 150  # Translating for the interpreter costs about as much as this many replays.
 MAX_VARIANTS = 6
+MAX_WATCHED = 1000  # Objects; they are looked at anew in each solve.
 CALLS_PER_TRACE = 200  # After the first few, each trace has to be earned.
 
 
@@ -90,6 +92,13 @@ class Verbatim:
         self._programs: dict[Any, list[Program]] = {}
         self._traces_left = MAX_VARIANTS
 
+    @cached_property
+    def _outside(self) -> Outside:
+        outside = Outside(self._roots, MAX_WATCHED)
+        for array in outside.arrays:
+            outside.watch_contents(array, array.copy())
+        return outside
+
     def __call__(self, *args: Any) -> Any:
         if self._traces_left < 0:
             return self._f(*args)
@@ -99,9 +108,7 @@ class Verbatim:
         if result is not None:
             return result
         traces_left, self._traces_left = self._traces_left, -1
-        outside, before, draws = Outside(self._roots), list(map(snapshot, args)), global_random_state()
-        for array in outside.arrays:
-            outside.watch_contents(array, array.copy())
+        outside, before, draws = self._outside, list(map(snapshot, args)), global_random_state()
         result = self._f(*args)
         pure = not (outside.obstacle or outside.changes()) and global_random_state() == draws
         if pure and all(map(same_bits, args, before)):

@@ -136,7 +136,9 @@ def Case(func, *args, via=None, dtypes=FLOAT, orders=2, host_only=False, compile
     rows = []
     for picked in itertools.product(*choices):
         keywords = dict(zip(kwargs, picked[len(args) :], strict=True))
-        rows.append(Row(func, via, picked[: len(args)], keywords, dtypes, orders, host_only, compiles))
+        rows.append(
+            Row(func, via, picked[: len(args)], keywords, dtypes, orders, host_only, compiles)
+        )
     return rows
 
 

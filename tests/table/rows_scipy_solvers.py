@@ -50,7 +50,9 @@ ROWS = [
         integrate.solve_ivp, decay, (0, 0.3), positive(2), "DOP853", TIMES, args=(positive(),),
         field="y", orders=1, **TIGHT,
     ),
-    solved(integrate.odeint, decay, positive(2), TIMES, (positive(),), tfirst=True, orders=1, **TIGHT),
+    solved(
+        integrate.odeint, decay, positive(2), TIMES, (positive(),), tfirst=True, orders=1, **TIGHT
+    ),
     solved(integrate.quad, bell, uniform(-1, 0), positive(), (positive(),), field=0, orders=1),
     *[solved(f, cubic, 0, 2, (positive(),), xtol=1e-14) for f in BRACKETED],
     solved(optimize.newton, cubic, np.ones(3), args=(positive(3),), tol=1e-13),

@@ -12,9 +12,8 @@ from typing import Any
 import numpy as np
 from scipy import optimize
 
-from npgrad.callbacks import Solve, solver, tapes_of
+from npgrad.callbacks import Solve, solver
 from npgrad.sensitivity import Local, Parameters, generic, gradient
-from npgrad.values import raw
 
 # A Newton step longer than this, in units of 1 + |x|, shows that x is no solution.
 MAX_STEP = 1e-2

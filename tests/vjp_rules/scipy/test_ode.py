@@ -36,7 +36,9 @@ def oscillator(t, y, k, c):
 def test_every_method(method):
     def path(p, method=method, rtol=1e-5):
         args = p[0], p[1]
-        return solve_ivp(oscillator, (0, 2), [p[2], 0], method, TIMES, args=args, rtol=rtol, atol=rtol).y
+        return solve_ivp(
+            oscillator, (0, 2), [p[2], 0], method, TIMES, args=args, rtol=rtol, atol=rtol
+        ).y
 
     p = np.array([2.0, 0.3, 0.7])
     np.testing.assert_array_equal(npgrad.vjp(path, p)[0], path(p))
@@ -157,9 +159,13 @@ def test_curve_fit_and_the_other_modes():
         return odeint(lambda y, t: -p[0] * y, p[1], TIMES)[:, 0]
 
     data, jacobian = 3 * np.exp(-0.7 * TIMES), npgrad.jacobian(model)
-    p, _ = curve_fit(lambda t, *p: model(p), TIMES, data, [1, 1], jac=lambda t, *p: jacobian(np.array(p)))
+    p, _ = curve_fit(
+        lambda t, *p: model(p), TIMES, data, [1, 1], jac=lambda t, *p: jacobian(np.array(p))
+    )
     np.testing.assert_allclose(p, [0.7, 3], rtol=1e-6)
-    np.testing.assert_allclose(npgrad.jvp(model, (p,), (np.eye(2)[0],))[1], -TIMES * data, rtol=1e-5)
+    np.testing.assert_allclose(
+        npgrad.jvp(model, (p,), (np.eye(2)[0],))[1], -TIMES * data, rtol=1e-5
+    )
     x = npgrad.asarray(p, requires_grad=True)
     npgrad.differentiable(model)(x)[-1].backward()
     np.testing.assert_allclose(x.grad.numpy(), [-2 * data[-1], data[-1] / 3], rtol=1e-5)
@@ -256,7 +262,9 @@ def test_what_the_callback_stores_has_no_derivative():
 
 def test_a_control_that_is_constant_in_pieces():
     def end(p):
-        return solve_ivp(lambda t, y: p[min(int(t), 2)] - y, (0, 3), [1.0], rtol=1e-9, atol=1e-9).y[0, -1]
+        return solve_ivp(lambda t, y: p[min(int(t), 2)] - y, (0, 3), [1.0], rtol=1e-9, atol=1e-9).y[
+            0, -1
+        ]
 
     want = np.diff(np.exp(np.arange(-3.0, 1)))
     np.testing.assert_allclose(npgrad.grad(end)(np.arange(3.0)), want, rtol=1e-6)
@@ -273,4 +281,9 @@ def test_a_complex_parameter_and_a_work_array_that_two_solves_share():
         return odeint(rate, odeint(rate, np.ones(2), [0, 1], **TIGHT)[-1], [0, 1], **TIGHT)
 
     check(f, [0.4, 0.7])
-    check(lambda p: odeint(lambda y, t, z: -np.imag(z * z) * y, np.ones(9), [0, 1], (p[0] + 1j * p[1],), **TIGHT), [0.4, 0.7])
+    check(
+        lambda p: odeint(
+            lambda y, t, z: -np.imag(z * z) * y, np.ones(9), [0, 1], (p[0] + 1j * p[1],), **TIGHT
+        ),
+        [0.4, 0.7],
+    )

@@ -195,7 +195,9 @@ def solve_ivp(solve: Solve) -> Any:
     options = solve.constant(solve["options"] if isinstance(solve["options"], dict) else {})
 
     def f(t: Any, y: Any) -> Any:
-        slope = solve.evaluate(solve["fun"], t, y[:, None] if solve["vectorized"] else y, *solve.args)
+        slope = solve.evaluate(
+            solve["fun"], t, y[:, None] if solve["vectorized"] else y, *solve.args
+        )
         return slope if slope.size == y.size else np.broadcast_to(slope, y.shape)
 
     t0, end = solve.array("t_span")
