@@ -190,7 +190,7 @@ class Local:
                 directions += [(node, unit * phase, True) for unit in units]
         columns = []
         for j in range(len(tangents)):
-            moved = [(self._source, tangents[j], False), *directions[j : j + 1]]
+            moved: Any = [(self._source, tangents[j], False), *directions[j : j + 1]]
             sinks = [(node_on(tape, reached.get(node)), t, sparse) for node, t, sparse in moved]
             seeds = [Seed(sink, t, sparse) for sink, t, sparse in sinks if sink is not None]
             column = next(iter(backpropagate(seeds, symbolic=True).values()), None)
