@@ -113,6 +113,11 @@ def check_device(row, dtype):
 def check_jit(row, dtype, **thresholds):
     """With the thresholds lowered, these small rows run on the interpreter or on kernels."""
     function = npgrad.value_and_grad(scalar_loss(row))
+    if not row.compiles:
+        xs = row.inputs(dtype)
+        with pytest.warns(RuntimeWarning, match="runs uncompiled"):
+            assert_all_close(npgrad.jit(function)(xs), function(xs), dtype)
+        return
     compiled = npgrad.jit(function, strict=True)
     with mock.patch.multiple(fusion, **thresholds or {"MIN_INTERPRETED": 0}):
         for seed in (0, 0, 1):
