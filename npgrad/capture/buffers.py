@@ -10,12 +10,14 @@ from __future__ import annotations
 
 import mmap
 import weakref
-from collections import deque
+from collections import UserList, deque
+from types import FunctionType
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
+from npgrad.capture.entering import owner as function_owner
 from npgrad.capture.tables import Labelled
 from npgrad.dispatch import as_operand
 from npgrad.errors import GradientLostError, describe_type
@@ -206,6 +208,18 @@ def _items(obj: Any) -> Any:
     return obj.flat if type(obj) is ndarray and obj.dtype.hasobject else None
 
 
+def _wrapped_buffer(obj: Any) -> Any:
+    """The adopted buffer that NumPy would get from a user's array-like, if there is one."""
+    if isinstance(obj, UserList):
+        return obj.data if involved(obj.data) else None
+    method = getattr(type(obj), "__array__", None)
+    if type(method) is not FunctionType or function_owner(method) != "entered":
+        return None
+    held = [x for x in getattr(obj, "__dict__", {}).values() if type(x) is ndarray and find(x)]
+    array = method(obj) if held else None
+    return array if type(array) is ndarray and find(array) else None
+
+
 def involved(obj: Any, depth: int = _MAX_DEPTH) -> bool:
     """Whether something is, or holds in its lists and dicts, an ``Array`` or an adopted buffer."""
     if isinstance(obj, Value | Labelled):
@@ -215,6 +229,8 @@ def involved(obj: Any, depth: int = _MAX_DEPTH) -> bool:
     if type(obj) is np.flatiter:
         return involved(obj.base)
     items = _items(obj) if depth else None
+    if items is None and ADOPTED and depth == _MAX_DEPTH:
+        return _wrapped_buffer(obj) is not None
     if items is None or INERT.issuperset(map(type, items)):
         return False
     return any(type(item) not in INERT and involved(item, depth - 1) for item in _items(obj))
@@ -240,8 +256,11 @@ def resolve(obj: Any, depth: int = _MAX_DEPTH) -> Any:
         return obj.values if depth else obj
     if type(obj) is np.flatiter and involved(obj):
         return resolve(obj.base).ravel()
-    if type(obj) in INERT or not depth or not isinstance(obj, list | tuple | deque | dict):
+    if type(obj) in INERT or not depth or isinstance(obj, Value):
         return obj
+    if not isinstance(obj, list | tuple | deque | dict):
+        wrapped = _wrapped_buffer(obj) if ADOPTED else None
+        return obj if wrapped is None else resolve(wrapped)
     if type(obj) is dict:
         return {key: resolve(item, depth - 1) for key, item in obj.items()}
     if isinstance(obj, dict) or INERT.issuperset(map(type, obj)):

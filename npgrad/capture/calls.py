@@ -18,6 +18,7 @@ from npgrad.capture.buffers import (
     ADOPTED,
     INERT,
     any_involved,
+    find,
     involved,
     is_tracked,
     refused,
@@ -160,6 +161,8 @@ def _function(f: Any, args: tuple[Any, ...]) -> Any:
     if f in registry.handlers and (f not in registry.conditions or registry.conditions[f](args)):
         return _by_rule(f, args)
     if whose == "numerical":
+        if state.capture is not None and f.__module__ == "numpy.ctypeslib":
+            state.capture.loans.stop()  # Writes through a pointer cannot be seen.
         if _sees_only_plain_data(f, args):
             release_loans(args)
             return f
@@ -178,7 +181,7 @@ def _method(f: Any, args: tuple[Any, ...]) -> Any:
         return functools.partial(numpy_calls.array_method, f.__self__)
     if type(f.__self__) is Labelled:
         return f
-    if ADOPTED and is_table(f.__self__) and f.__self__.ndim == 1 and involved(f.__self__.values):
+    if ADOPTED and is_table(f.__self__) and f.__self__.ndim == 1 and find(f.__self__.to_numpy()):
         raise refused("a pandas Series shares its memory with a buffer that holds tracked values")
     if is_table(f.__self__) and any_involved(args):
         return getattr(Labelled.of(f.__self__), f.__name__)
@@ -193,6 +196,8 @@ def _standard(f: Any, args: tuple[Any, ...], module: Any) -> Any:
         state.trace.note_unseen_call(getattr(f, "__name__", ""), args)
         if package in _IMPURE:
             state.trace.abandon(f"it calls {package}.{function_name(f)}")
+    if package in ("pickle", "_pickle", "marshal") and any_involved(args):
+        return functools.partial(call_compiled, f)
     if _needs_hooks(args) and package in _CALLS_BACK:
         return functools.partial(_with_carried_callbacks, f)
     if package in _TEXT and any_involved(args):

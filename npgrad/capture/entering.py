@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dis
 import sys
 import sysconfig
 import weakref
@@ -25,6 +26,7 @@ _STANDARD_FOLDER = sysconfig.get_path("stdlib")
 
 _twins: dict[int, CodeType | None] = {}
 _unreadable: dict[int, bool] = {}
+_assigns_outside: dict[int, tuple[set[str], set[str]]] = {}  # Its global and nonlocal names.
 _owners: dict[int, Owner] = {}
 
 
@@ -82,6 +84,11 @@ def rewritten(code: CodeType) -> CodeType:
                 _remember(_unreadable, code, True)
         if twin is not None:
             _remember(_twins, twin, None)
+            stores = [(i.opname, i.argval) for i in dis.get_instructions(code)]
+            names = {name for op, name in stores if op == "STORE_GLOBAL"}
+            cells = {name for op, name in stores if op == "STORE_DEREF"} & {*code.co_freevars}
+            if names or cells:
+                _remember(_assigns_outside, twin, (names, cells))
         _remember(_twins, code, twin)
     if id(code) in _unreadable and state.capture is not None:
         state.capture.runs_unseen(code.co_qualname)
@@ -93,6 +100,8 @@ def twin(f: Any) -> FunctionType:
     code = _twins.get(id(f.__code__)) or rewritten(f.__code__)
     result = FunctionType(code, f.__globals__, f.__name__, f.__defaults__, f.__closure__)
     result.__qualname__ = f.__qualname__
+    if id(code) in _assigns_outside and state.capture is not None:
+        state.capture.leftovers.note_names(f, *_assigns_outside[id(code)])
     if f.__kwdefaults__:
         result.__kwdefaults__ = f.__kwdefaults__
     return result

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
+from contextlib import suppress
 from typing import Any
 
 from npgrad.capture.tables import Labelled
@@ -45,6 +46,8 @@ class Leftovers:
     def __init__(self) -> None:
         self._containers: dict[int, tuple[Any, int]] = {}
         self._attributes: dict[tuple[int, str], Any] = {}
+        self._globals: dict[tuple[int, str], dict[str, Any]] = {}
+        self._cells: dict[int, Any] = {}
 
     def note_container(self, container: Any, start: int = 0) -> None:
         """``start`` is the first index that may be new: a log is not searched whole each call."""
@@ -55,7 +58,18 @@ class Leftovers:
     def note_attribute(self, obj: Any, name: str) -> None:
         self._attributes[id(obj), name] = obj
 
+    def note_names(self, f: Any, names: set[str], nonlocals: set[str]) -> None:
+        """A function that assigns to these globals and cells is about to run."""
+        self._globals.update({(id(f.__globals__), name): f.__globals__ for name in names})
+        cells = zip(f.__code__.co_freevars, f.__closure__ or (), strict=True)
+        self._cells.update({id(cell): cell for name, cell in cells if name in nonlocals})
+
     def make_plain(self) -> None:
+        for (_, name), scope in self._globals.items():
+            _clean(scope, {name} & scope.keys())
+        for cell in self._cells.values():
+            with suppress(ValueError):  # It is empty.
+                cell.cell_contents = _plain(cell.cell_contents)
         for container, start in self._containers.values():
             is_dict = isinstance(container, dict)
             _clean(container, list(container) if is_dict else range(start, len(container)))

@@ -28,6 +28,7 @@ from npgrad.compiler.lowering import (
 from npgrad.compiler.memory import plan_memory
 from npgrad.compiler.steps import Step, expect_type, expect_value
 from npgrad.vjp_rules import basics, python_numbers, reductions
+from npgrad.vjp_rules.linalg import determinants, solvers
 from npgrad.vjp_rules.linalg.norms import euclidean
 from npgrad.vjp_rules.matmul import matmul
 
@@ -46,6 +47,11 @@ _FOLDS = {
     reductions.some: "max",
     reductions.every: "min",
 }
+_SYSTEMS = (
+    solvers.solved, solvers.inverted, solvers.inverse_or_nan, determinants.determinant,
+    determinants.cofactors,
+)  # fmt: skip
+_MAX_SYSTEM = 16  # From here on LAPACK repays its overhead.
 _WRITES = (regions.put, regions.add)
 # On Python's floats these raise where NumPy gives inf or NaN, and then the replay has to give way.
 _SAFE_ON_FLOATS = (np.add, np.subtract, np.multiply, np.negative, np.positive, np.absolute)
@@ -100,6 +106,10 @@ def can_interpret(step: Step, small: Callable[[Step], bool]) -> bool:
         return True
     if op in _FOLDS or op is euclidean:
         return counts or parents[0].dtype == step.dtype
+    if op in _SYSTEMS:
+        shapes = [parent.shape for parent in parents]
+        one_matrix = len(shapes[0]) == 2 and len(shapes[-1]) <= 2 and step.dtype == _DOUBLE
+        return one_matrix and shapes[0][0] <= (3 if op is determinants.cofactors else _MAX_SYSTEM)
     if op.rules is matmul.rules:
         return step.dtype in FLOATS and matmul_loop() is not None
     ufunc = _ufunc(step)
@@ -185,6 +195,10 @@ class _Translator:
         elif op in _FOLDS:
             folded = self._fold(_FOLDS[op], self.at[first], step.options["axis"])
             self._computed(step, folded)
+        elif op is determinants.cofactors:
+            self._cofactors(step)
+        elif op in _SYSTEMS:
+            self._solve(step)
         elif op is euclidean:
             self._norm(step)
         elif op.rules is matmul.rules:
@@ -306,6 +320,32 @@ class _Translator:
         axes = range(len(x.shape)) if axes is None else normalize_axis_tuple(axes, len(x.shape))
         sums = self._fold("sum", asm.spread(squares, x.shape), tuple(axes))
         self._computed(step, asm.emit((np.sqrt, "vector"), math.prod(step.shape), sums))
+
+    def _solve(self, step: Step) -> None:
+        size, asm = step.parents[0].shape[0], self.asm
+        if step.op is determinants.determinant:
+            count, right = 0, 0
+        elif step.op is solvers.solved:
+            count, right = math.prod(step.shape), self.run_of(step.parents[1])
+        else:
+            count, right = size * size, asm.preset(size * size, np.eye(size).ravel())
+        length, matrix = count + 1 + size * size, self.run_of(step.parents[0])
+        self._define(step, asm.emit_long("solve", length, matrix, [size, count // size], [right]))
+
+    def _cofactors(self, step: Step) -> None:
+        """Written out, for up to 3 x 3, so that they exist at a singular matrix too."""
+        asm, size = self.asm, step.shape[0]
+        a = np.where(np.eye(3), asm.number(1.0), self._zero)
+        a[:size, :size] = self.at[step.parents[0]]
+
+        def product(*shifts: tuple[int, int]) -> int:
+            factors = [
+                asm.contiguous(np.roll(a, shift, (0, 1))[:size, :size], size**2) for shift in shifts
+            ]
+            return asm.emit((np.multiply, "vector"), size**2, *factors)
+
+        terms = product((-1, -1), (-2, -2)), product((-1, -2), (-2, -1))
+        self._define(step, asm.emit((np.subtract, "vector"), size**2, *terms))
 
     def _matmul(self, step: Step) -> None:
         a, b = (self.at[parent] for parent in step.parents)

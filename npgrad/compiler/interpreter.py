@@ -44,6 +44,42 @@ for j in range(n):
     {_set("out + j", "total")}"""
 
 
+# Elimination with partial pivoting. Its result is X, then det(A), then scratch for A. Without
+# right-hand sides a singular matrix is no failure.
+_SOLVE = f"""size, m = table[b], table[b + 1]
+lu = out + size * m + 1
+for j in range(size * m): {_set("out + j", _get("table[b + 2] + j"))}
+for j in range(size * size): {_set("lu + j", _get("a + j"))}
+det = 1.0
+for k in range(size):
+    p = k
+    for r in range(k + 1, size):
+        if abs({_get("lu + r * size + k")}) > abs({_get("lu + p * size + k")}): p = r
+    pivot = {_get("lu + p * size + k")}
+    det *= pivot if p == k else -pivot
+    if pivot == 0:
+        if m: return False
+        break
+    for first, width in ((lu, size), (out, m)):
+        for j in range(width):
+            above = {_get("first + k * width + j")}
+            {_set("first + k * width + j", _get("first + p * width + j"))}
+            {_set("first + p * width + j", "above")}
+    for r in range(k + 1, size):
+        factor = {_get("lu + r * size + k")} / pivot
+        for first, width in ((lu, size), (out, m)):
+            for j in range(width):
+                term = factor * {_get("first + k * width + j")}
+                {_set("first + r * width + j", _get("first + r * width + j") + " - term")}
+{_set("lu - 1", "det")}
+for k in range(size - 1, -1, -1):
+    for j in range(m):
+        total = {_get("out + k * m + j")}
+        for r in range(k + 1, size):
+            total -= {_get("lu + k * size + r")} * {_get("out + r * m + j")}
+        {_set("out + k * m + j", "total / " + _get("lu + k * size + k"))}"""
+
+
 def _bodies() -> dict[Any, str]:
     """The code of each instruction, by name. A ufunc's have the kinds of its operands beside it."""
     bodies: dict[Any, str] = {}
@@ -82,6 +118,7 @@ for k in range(1, table[b]):
         "(table[b + 2], table[b + 3], np.int64(8)))",
         "matmul": "call_loop(table[b], table[b + 1], "
         f"(table[b + 2], table[b + 3], table[b + 4], table[b + 5]), {row.format(15)}, ({steps}))",
+        "solve": _SOLVE,
         "expect": f"for j in range(n):\n    if {_get('a + j')} != {_get('b + j')}: return False",
         "expect_finite": f"if not abs({_get('a')}) < np.inf: return False",
     }

@@ -68,7 +68,7 @@ def _slogdet_vjp(g: Any, a: Any, out: Any) -> tuple[Any]:
 
 
 cofactors = Op("np.linalg.det", _find_cofactors, _cofactors_vjp)
-_det = Op(
+determinant = Op(
     "np.linalg.det", lambda a: np.linalg.det(a), lambda g, a: g[..., None, None] * cofactors(a)
 )
 _slogdet = Op(
@@ -78,7 +78,7 @@ _slogdet = Op(
 
 @composite(np.linalg.det)
 def det(a: Any) -> Any:
-    return _det(a)
+    return determinant(a)
 
 
 @composite(np.linalg.slogdet)

@@ -18,7 +18,7 @@ from npgrad.vjp_rules.linalg.matrices import require_square
 
 def solve_cotangent(a: Any, g: Any) -> Any:
     """``solve(a, g)`` for a matrix ``g``, in which a column that is not used stays so."""
-    x = _solve(a, g)
+    x = solved(a, g)
     if isinstance(g, Masked):
         return g.restricted(x.value, np.any(g.used, axis=-2, keepdims=True))
     return x
@@ -48,18 +48,18 @@ def _inverse_or_nan(a: Any) -> Any:
     return np.stack([_inverse_or_nan(matrix) for matrix in a])
 
 
-_solve = Op("np.linalg.solve", triangular.solve, joint=solve_vjp)
-_inverse = Op("np.linalg.inv", lambda a: np.linalg.inv(a), inverse_vjp)
+solved = Op("np.linalg.solve", triangular.solve, joint=solve_vjp)
+inverted = Op("np.linalg.inv", lambda a: np.linalg.inv(a), inverse_vjp)
 # For rules: a derivative that does not exist is a warning, and spares the rest of the stack.
 inverse_or_nan = Op("np.linalg.inv", _inverse_or_nan, inverse_vjp)
 
 
 @composite(np.linalg.solve)
 def solve(a: Any, b: Any) -> Any:
-    return _solve(as_array(a), as_array(b))
+    return solved(as_array(a), as_array(b))
 
 
-register(np.linalg.inv, "primitive", lambda a: _inverse(a))
+register(np.linalg.inv, "primitive", lambda a: inverted(a))
 
 
 @composite(np.linalg.tensorinv)
@@ -67,7 +67,7 @@ def tensorinv(a: Any, ind: int = 2) -> Any:
     a = as_array(a)
     if ind <= 0:
         raise ValueError("Invalid ind argument.")
-    inverse = _inverse(a.reshape(math.prod(a.shape[ind:]), -1))
+    inverse = inverted(a.reshape(math.prod(a.shape[ind:]), -1))
     return inverse.reshape(a.shape[ind:] + a.shape[:ind])
 
 
@@ -82,7 +82,7 @@ def tensorsolve(a: Any, b: Any, axes: Any = None) -> Any:
         raise np.linalg.LinAlgError(
             "np.linalg.tensorsolve needs prod(a.shape[b.ndim:]) == prod(a.shape[:b.ndim])"
         )
-    return _solve(a.reshape(size, size), b.ravel()).reshape(shape)
+    return solved(a.reshape(size, size), b.ravel()).reshape(shape)
 
 
 @composite(np.linalg.matrix_power)
@@ -95,7 +95,7 @@ def matrix_power(a: Any, n: int) -> Any:
         raise TypeError("exponent must be an integer") from error
     if n == 0:
         return np.zeros_like(a) + np.eye(a.shape[-1], dtype=a.dtype)
-    result = base = a if n > 0 else _inverse(a)
+    result = base = a if n > 0 else inverted(a)
     for bit in f"{abs(n):b}"[1:]:
         result = result @ result
         if bit == "1":
