@@ -129,7 +129,11 @@ class Primitive:
                 f"{self._name} got a tracked value inside a container. Pass each array that is "
                 "differentiated as a positional argument of its own."
             )
+        if state.trace is not None:
+            state.trace.note_callbacks([self._fn])
         if not any(isinstance(x, Value | Masked) for x in call.operands):
+            if state.trace is not None:
+                state.trace.pin_all()
             return self._checked(self._fn(*args, **kwargs))
         self._observe(inside_containers)
         operands, call.operands = call.operands, []

@@ -119,8 +119,9 @@ class Adoption:
             frame[key] = np.nan if region.part else self.nan
 
     def forget(self) -> None:
-        ADOPTED.pop(self.key, None)
-        _foreign.pop(self.key, None)
+        if ADOPTED.get(self.key) is self:
+            ADOPTED.pop(self.key, None)
+            _foreign.pop(self.key, None)
         self.storage.mirror = None
 
     def restore(self) -> bool:
@@ -222,6 +223,21 @@ def any_involved(args: tuple[Any, ...]) -> bool:
         if type(arg) not in INERT and involved(arg):
             return True
     return False
+
+
+def pin_inputs(obj: Any, depth: int = _MAX_DEPTH) -> None:
+    """Tell a trace that C code is about to read these arrays, however deep in containers."""
+    if not ADOPTED or state.trace is None:
+        return
+    items = _items(obj) if depth else None
+    if type(obj) is slice:
+        items = obj.start, obj.stop, obj.step
+    if items is not None:
+        for item in items:
+            if type(item) is slice or type(item) not in INERT:
+                pin_inputs(item, depth - 1)
+    elif isinstance(obj, ndarray):
+        state.trace.pin(obj)
 
 
 def resolve(obj: Any, depth: int = _MAX_DEPTH) -> Any:

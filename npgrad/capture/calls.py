@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import operator
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable
 from types import BuiltinFunctionType, FunctionType, MethodType
 from typing import Any
@@ -14,7 +14,15 @@ import numpy as np
 
 from npgrad import registry
 from npgrad.capture import numpy_calls
-from npgrad.capture.buffers import ADOPTED, INERT, any_involved, involved, is_tracked, resolve
+from npgrad.capture.buffers import (
+    ADOPTED,
+    INERT,
+    any_involved,
+    involved,
+    is_tracked,
+    pin_inputs,
+    resolve,
+)
 from npgrad.capture.compiled import call_compiled, release_loans
 from npgrad.capture.entering import bound, is_entered, owner, owner_of_module, special_method, twin
 from npgrad.capture.tables import Labelled, construct, is_table, is_table_class
@@ -31,6 +39,8 @@ CHOOSERS: dict[int, Chooser] = {}
 _kept_alive: list[Any] = []
 _CONTAINERS = (list, dict, deque, set, tuple)
 _TEXT = {"logging", "json", "pprint", "warnings", "_warnings", "csv", "_csv"}
+_READ_MEMORY = {"_struct", "_hashlib", "_blake2", "zlib", "binascii"}
+_ONLY_STORE = {"dataclasses", "typing"}
 # What a replay would not repeat.
 _IMPURE = {"time", "posix", "nt", "os", "io", "_io", "datetime", "secrets", "uuid", "pathlib"}
 
@@ -140,6 +150,11 @@ def _standard(f: Any, args: tuple[Any, ...], module: Any) -> Any:
     if package in _TEXT and any_involved(args):
         return functools.partial(_with_plain_values, f)
     release_loans(args, deep=False)
+    if package in _READ_MEMORY or f in (bytes, bytearray):
+        if state.trace is not None and any(type(arg) is ndarray and involved(arg) for arg in args):
+            return functools.partial(call_compiled, f)
+    if package not in _ONLY_STORE:
+        pin_inputs([arg for arg in args if type(arg) is not ndarray])
     if ADOPTED and any(type(arg) is ndarray and involved(arg) for arg in args):
         return functools.partial(numpy_calls.call_with_shadows, f)
     return f
@@ -154,6 +169,7 @@ def choose_compiled(f: Any, args: tuple[Any, ...]) -> Any:
     """For a callee that capture cannot enter."""
     if state.trace is not None:
         state.trace.note_unseen_call(getattr(f, "__name__", ""), args)
+        state.trace.note_callbacks([arg for arg in args if type(arg) in (FunctionType, MethodType)])
     if any_involved(args):
         if _is_hashable(f) and registry.lookup(f) is not None:
             return functools.partial(numpy_calls.call_function, f)
@@ -197,8 +213,11 @@ def _container_method(f: Any, container: Any, args: tuple[Any, ...]) -> Any:
     name = f.__name__
     if state.trace is not None:
         state.trace.note_change(container)
+        if isinstance(container, set) or name in ("index", "count", "remove"):
+            pin_inputs((container, args))
     if name == "sort":
-        return lambda *, key=None, reverse=False: f(key=entered(key), reverse=reverse)
+        default = resolve if ADOPTED else None
+        return lambda *, key=None, reverse=False: f(key=entered(key) or default, reverse=reverse)
     if name in ("append", "extend", "insert", "appendleft", "update", "setdefault"):
         if state.capture is not None and not isinstance(container, set):
             start = len(container) if type(container) is list and name != "insert" else 0
@@ -245,6 +264,8 @@ def _class(cls: Any, args: tuple[Any, ...]) -> Any:
         return functools.partial(_construct_table, cls)
     if is_entered(init) or is_entered(new):
         return functools.partial(_construct, cls)
+    if issubclass(cls, Counter):
+        pin_inputs(args)
     if issubclass(cls, (*_CONTAINERS, BaseException)) or cls.__module__ == "types":
         return cls
     whose = owner_of_module(cls.__module__)
@@ -278,7 +299,11 @@ def _partial(f: Any, args: tuple[Any, ...]) -> Any:
 
 def _memoised(f: Any, args: tuple[Any, ...]) -> Any:
     """A cache is bypassed for tracked arguments, since it would keep their gradient too."""
-    return callee(f.__wrapped__, *args) if is_tracked(args) else f
+    if is_tracked(args):
+        return callee(f.__wrapped__, *args)
+    if state.trace is not None and is_entered(f.__wrapped__) and f.cache_info().maxsize == 0:
+        state.trace.pin_all()  # It keeps nothing, and computes without hooks.
+    return f
 
 
 def _numba_ufunc(f: Any, /, *args: Any) -> Any:

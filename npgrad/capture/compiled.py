@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from npgrad.capture.buffers import find, refused
+from npgrad.capture.buffers import find, pin_inputs, refused
 from npgrad.define import replace_arrays
 from npgrad.errors import (
     describe_site,
@@ -61,10 +61,8 @@ def call_compiled(f: Any, /, *args: Any, **kwargs: Any) -> Any:
         adoption = find(x) if isinstance(x, np.ndarray) else None
         if adoption is not None:
             shadow = adoption.shadow(x)
-            if adoption.is_input:
-                state.trace.pin(x)
-                if adoption.storage.version:
-                    observe(shadow, f"was passed to {function_name(f)}")
+            if adoption.is_input and adoption.storage.version:
+                observe(shadow, f"was passed to {function_name(f)}")
             # Only elements that hold NaN in the real buffer can be tracked.
             if adoption.storage.version and np.isnan(x).any():
                 if is_differentiated(shadow):
@@ -74,6 +72,7 @@ def call_compiled(f: Any, /, *args: Any, **kwargs: Any) -> Any:
         return x
 
     args, kwargs = replace_arrays((args, kwargs), plain)
+    pin_inputs((args, kwargs))  # Also those in containers of other kinds.
     release_loans((*args, *kwargs.values()))
     try:
         return f(*args, **kwargs)

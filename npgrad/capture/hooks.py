@@ -15,6 +15,7 @@ from npgrad.capture.buffers import (
     adopt,
     involved,
     is_tracked,
+    pin_inputs,
     resolve,
     unshadow,
 )
@@ -52,10 +53,17 @@ def _selects_view(array: Any, index: Any) -> bool:
     return integers < len(items) or integers < array.ndim
 
 
+def _traced_index(index: Any) -> Any:
+    for item in index if type(index) is tuple else (index,):
+        if type(item) is slice:
+            pin_inputs(item)
+    return resolve(index)
+
+
 def load_item(container: Any, index: Any) -> tuple[Any, Any]:
     kind = type(container)
     if ADOPTED and type(index) is not int and state.trace is not None and kind is not dict:
-        index = resolve(index)
+        index = _traced_index(index)
     if kind in BUILT_IN:
         return index, container
     if kind is ndarray:
@@ -76,7 +84,7 @@ def store_item(value: Any, container: Any, index: Any) -> tuple[Any, Any, Any]:
     kind = type(container)
     if state.trace is not None:
         state.trace.note_change(container)
-        index = index if kind is dict else resolve(index)
+        index = index if kind is dict else _traced_index(index)
     if kind is list or kind is dict:
         if type(value) not in INERT and state.capture is not None and involved(value):
             start = (
@@ -89,6 +97,7 @@ def store_item(value: Any, container: Any, index: Any) -> tuple[Any, Any, Any]:
     array = container.base if kind is np.flatiter else container
     if isinstance(array, ndarray) and not entered_method(container, "__setitem__"):
         if array.dtype.hasobject:
+            pin_inputs(value)
             return index, container, value
         before_write(array)
         if type(value) not in INERT:

@@ -16,6 +16,7 @@ from npgrad.capture.buffers import (
     ADOPTED,
     find,
     involved,
+    pin_inputs,
     resolve,
 )
 from npgrad.capture.calls import call, choose_for, entered
@@ -27,7 +28,6 @@ from npgrad.capture.entering import (
 from npgrad.capture.operands import BUILT_IN, NUMERIC
 from npgrad.dispatch import as_array
 from npgrad.protocols import call_function
-from npgrad.tape import state
 from npgrad.values import SCALAR_TYPES
 
 ndarray = np.ndarray
@@ -42,7 +42,7 @@ def iterable(obj: Any) -> Any:
         if ADOPTED and obj.ndim == 1 and (adoption := find(obj)) and adoption.is_input:
             if obj.dtype.kind in "fc" or adoption.storage.version:
                 return adoption.shadow(obj)
-            state.trace.pin(obj)  # Its elements are likely to be indices, which had best be fixed.
+            pin_inputs(obj)  # Its elements are likely to be indices, which had best be fixed.
         return _elements(obj) if obj.ndim == 1 and obj.dtype.kind in "fc" else obj
     if kind is np.flatiter:
         return resolve(obj)
@@ -109,10 +109,13 @@ def _iterating(iterables: slice, callback: int | None = None) -> Callable[..., A
             arguments[callback] = entered(args[callback])
         for name in kwargs.keys() & {"key", "func"}:
             kwargs[name] = entered(kwargs[name])
+        if f is sorted and ADOPTED and kwargs.get("key") is None:
+            kwargs["key"] = resolve
         return f(*arguments, **kwargs)
 
     def choose(f: Any, args: tuple[Any, ...]) -> Any:
-        if callback is None and all(type(arg) in ITERATED_AS_IS for arg in args):
+        as_is = callback is None and not (f is sorted and ADOPTED)
+        if as_is and all(type(arg) in ITERATED_AS_IS for arg in args):
             return f
         return functools.partial(stand_in, f)
 
@@ -146,6 +149,8 @@ def _iter(f: Any, args: tuple[Any, ...]) -> Any:
 def _next(f: Any, args: tuple[Any, ...]) -> Any:
     if not args or type(args[0]) is GeneratorType:
         return f
+    if type(args[0]) is np.flatiter:
+        pin_inputs(args[0].base)
     method = entered_method(args[0], "__next__")
     if method is None:
         return f

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from collections import deque
 from collections.abc import Callable
 from functools import cache
 from types import FunctionType
@@ -16,6 +17,7 @@ from npgrad.capture.buffers import (
     adopt,
     involved,
     is_tracked,
+    pin_inputs,
     resolve,
 )
 from npgrad.capture.calls import call, choose_for
@@ -56,6 +58,8 @@ def _operands(a: Any, b: Any, name: str, in_place: bool) -> tuple[Any, Any]:
     if left is str and name == "mod":
         return as_text(b), a
     if left in CONTAINERS and right is not ndarray and right in BUILT_IN:
+        if name in _MIRRORED:
+            pin_inputs((a, b))
         if in_place and left is list and state.capture is not None and involved(b):
             state.capture.leftovers.note_container(a, len(a))
         return b, a
@@ -141,6 +145,8 @@ def truth(x: Any) -> Any:
 
 def contains(item: Any, container: Any) -> tuple[Any, Any]:
     if type(container) in BUILT_IN:
+        if type(container) in (list, tuple, deque):
+            pin_inputs((item, container))
         return container, item
     method = entered_method(container, "__contains__")
     return Done(call(method, container, item)) if method else resolve(container, depth=0), item

@@ -21,6 +21,7 @@ from npgrad.capture import hooks, numpy_calls
 from npgrad.capture.buffers import (
     ADOPTED,
     any_involved,
+    pin_inputs,
     refused,
     resolve,
 )
@@ -44,10 +45,24 @@ from npgrad.tape import state
 from npgrad.values import SCALAR_TYPES, Link, Value, link_of, wrap
 
 
-@choose_for(id, range, slice, super, locals, globals, vars, dir, issubclass, callable, hasattr)
-@choose_for(functools.partial, dict)
+@choose_for(id, super, locals, globals, vars, dir, issubclass, callable, hasattr, functools.partial)
 def _unchanged(f: Any, args: tuple[Any, ...]) -> Any:
     return f
+
+
+@choose_for(range, slice)
+def _of_integers(f: Any, args: tuple[Any, ...]) -> Any:
+    pin_inputs(args)
+    return f
+
+
+@choose_for(dict)
+def _dict(f: Any, args: tuple[Any, ...]) -> Any:
+    def stand_in(*args: Any, **kwargs: Any) -> Any:
+        pin_inputs(args)  # Rows of keys and values. What comes by keyword is only stored.
+        return f(*args, **kwargs)
+
+    return stand_in if args and isinstance(args[0], np.ndarray) else f
 
 
 @choose_for(len)
@@ -242,7 +257,7 @@ def _as_strided(f: Any, args: tuple[Any, ...]) -> Any:
 # The position and the name of the argument that is a callback, or a list with some.
 _CALLBACKS = {
     np.apply_along_axis: (0, "func1d"), np.apply_over_axes: (0, "func"),
-    np.piecewise: (2, "funclist"), np.pad: (2, "mode"),
+    np.piecewise: (2, "funclist"), np.pad: (2, "mode"), np.fromfunction: (0, "function"),
 }  # fmt: skip
 
 
@@ -253,6 +268,8 @@ def _calls_back(f: Any, args: tuple[Any, ...]) -> Any:
         arguments = [_callback(x) if i == position else x for i, x in enumerate(args)]
         if name in kwargs:
             kwargs[name] = _callback(kwargs[name])
+        if f is np.fromfunction:
+            return f(*arguments, **kwargs)
         return numpy_calls.call_function(f, *arguments, **kwargs)
 
     return stand_in if any(map(_is_callback, args)) else numpy_calls.choose_function(f, args)

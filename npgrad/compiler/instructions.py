@@ -247,6 +247,8 @@ class _Translator:
         target, value, *index_steps = step.parents
         indices, region = [index.value for index in index_steps], step.options["region"]
         addresses, new = self.at[target], self.at[value]
+        if value.shape:  # It may overlap the target, which NumPy does not always notice.
+            new = new.copy()
         if step in self._plan.copied_targets or not step.shape:
             addresses = np.array(addresses, order="C")
         addresses = region.arrange(addresses)

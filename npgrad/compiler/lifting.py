@@ -36,8 +36,8 @@ class Lifted(Adoption):
         super().__init__(owner, owner.dtype)
         self.array, self.step = owner, step
         self.root._nodes = self.storage.nodes = (step,)  # type: ignore[assignment]
-        self.pinned = False
-        ADOPTED[id(owner)] = self
+        # Another thread's trace may have got there first, and then this one sees plain data.
+        self.pinned = ADOPTED.setdefault(id(owner), self) is not self
 
     def follow(self, region: Region, indices: list[Any], is_constant: bool) -> None:
         if self.dtype.kind not in "fc":  # No NaN can stand for its elements.
@@ -48,4 +48,7 @@ class Lifted(Adoption):
         if self.storage.version:
             return super().restore()
         self.forget()
-        return same_bits(self.array, self.storage.data)
+        return self.pinned or self.is_unchanged()
+
+    def is_unchanged(self) -> bool:
+        return not self.storage.version and same_bits(self.array, self.storage.data)

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from npgrad import regions
 from npgrad.compiler.steps import Group, Step, Unit, is_view
 
 _MAX_USES_OF_A_RESULT = 8
@@ -50,6 +51,8 @@ def plan_memory(units: Sequence[Unit], outputs: Sequence[Step]) -> MemoryPlan:
             allocator[unit] = allocator.get(first, first)
         elif unit.op.mutates and first.is_array:
             late = [view for view in views[first] if last_use.get(view, -1) > position]
+            if _may_be_overwritten(unit, root) and unit.parents[1] not in late:
+                late.append(unit.parents[1])
             cheaper = sum(math.prod(view.shape) for view in late) <= math.prod(first.shape)
             if first.op is None or first in root or last_use[first] > position or not cheaper:
                 plan.copied_targets.add(unit)
@@ -66,6 +69,13 @@ def plan_memory(units: Sequence[Unit], outputs: Sequence[Step]) -> MemoryPlan:
         plan.copied_outputs.append(step.is_array and borrowed)
         claimed.add(step)
     return plan
+
+
+def _may_be_overwritten(write: Step, root: dict[Step, Step]) -> bool:
+    """NumPy assigns a row to a column that it crosses without copying it first."""
+    target, value = write.parents[:2]
+    is_row = bool(value.shape) and math.prod(value.shape) == value.shape[-1]
+    return write.op is regions.put and is_row and root.get(value) is target
 
 
 class Workspace:

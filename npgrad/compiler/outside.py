@@ -8,10 +8,11 @@ closure cells, defaults, attributes and containers.
 from __future__ import annotations
 
 import array
+import gc
 import random
 import sys
 import types
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from operator import attrgetter, getitem, is_
@@ -28,13 +29,17 @@ MAX_OBJECTS = 50_000
 # Their functions are taken to have no state of their own.
 _NUMERICAL = {"npgrad", "numpy", "scipy", "numba", "pandas", "sklearn"}
 _LIBRARIES = {*_NUMERICAL, *sys.stdlib_module_names}
-_ATOMS = frozenset({*SCALAR_TYPES, str, bytes, type(None), range, np.ufunc, types.CodeType})
+_ATOMS = frozenset({*SCALAR_TYPES, str, bytes, type(None), range, types.CodeType})
 _MISSING = object()
 _HEAP_TYPE = 1 << 9
 _CONTENTS, _LAYOUT = attrgetter("cell_contents"), attrgetter("shape", "dtype", "strides")
 _OF_NO_EFFECT = {
     "__module__", "__doc__", "__dict__", "__weakref__", "__annotations__", "__slotnames__",
     "__dataclass_fields__", "__dataclass_params__", "__match_args__", "__repr__",
+}  # fmt: skip
+_CALLED_FROM_C = {
+    "__array__", "__array_ufunc__", "__array_function__", "__float__", "__complex__", "__index__",
+    "__eq__", "__lt__", "__hash__", "__missing__",
 }  # fmt: skip
 
 
@@ -92,6 +97,7 @@ class Outside:
     def __init__(self, roots: Iterable[Any]) -> None:
         self.arrays: list[Any] = []  # Their contents are watched only on request.
         self.in_library_objects: set[int] = set()  # The ids of those that unseen code may read.
+        self.runs_unseen = False  # Whether C code may call the user's, without hooks.
         self.names: dict[int, str] = {}
         self.obstacle: str | None = None
         self._watch = Watch()
@@ -161,6 +167,15 @@ class Outside:
         elif isinstance(obj, types.FunctionType):
             self._hidden = False
             self._visit_function(obj)
+        elif isinstance(obj, np.ufunc):
+            if obj.__name__.endswith(
+                "(vectorized)"
+            ):  # np.frompyfunc shows its function no other way.
+                self.runs_unseen = True
+                self._reach(name, *filter(callable, gc.get_referents(obj)))
+        elif isinstance(obj, memoryview):
+            self._hidden = True
+            self._reach(name, obj.obj)
         elif isinstance(obj, types.ModuleType):
             if not _in_library(obj.__name__):
                 self._modules.setdefault(obj, set())
@@ -179,6 +194,7 @@ class Outside:
 
     def _visit_array(self, name: str, obj: Any) -> None:
         if obj.dtype.hasobject:
+            self._hidden = True
             self._follow_items(name, obj, lambda: obj.flat)
         elif isinstance(obj, np.ndarray) and type(obj) is not np.ndarray:
             self._hidden = True
@@ -199,6 +215,11 @@ class Outside:
                 attributes = vars(base)
                 subject = Subject(f"the class {base.__name__}", base)
                 self._watch.equal(subject, partial(_class_size, attributes))
+                for key in attributes.keys() & _CALLED_FROM_C:
+                    code = getattr(attributes[key], "__code__", None)
+                    # Those that a dataclass generates only compare its fields.
+                    if code and not code.co_qualname.startswith("__create_fn__"):
+                        self.runs_unseen = True
                 for key in attributes.keys() - _OF_NO_EFFECT:
                     self._follow(f"{base.__name__}.{key}", base, partial(getitem, attributes, key))
 
@@ -239,6 +260,9 @@ class Outside:
         elif isinstance(obj, list | set | deque | bytearray | array.array):
             self._follow_items(name, obj, obj.__iter__)
         kind = type(obj)
+        if isinstance(obj, defaultdict):
+            self.runs_unseen |= isinstance(obj.default_factory, types.FunctionType)
+            self._follow(name, obj, partial(getattr, obj, "default_factory"))
         self._reach(name, kind, *(getattr(obj, part) for part in _WRAPPED.get(kind, ())))
         if hasattr(kind, "_reachable"):
             self._reach(name, *obj._reachable())

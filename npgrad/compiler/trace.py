@@ -9,17 +9,27 @@ from typing import Any
 import numpy as np
 
 from npgrad.capture import session
-from npgrad.capture.buffers import owner_of
+from npgrad.capture.buffers import ADOPTED, owner_of
 from npgrad.capture.calls import call
 from npgrad.compiler.lifting import Lifted
 from npgrad.compiler.loops import record_loop
+from npgrad.compiler.outside import Outside
 from npgrad.compiler.steps import Step, expect_type, expect_value, pick, same_bits
 from npgrad.dispatch import Op
 from npgrad.errors import Site, describe_site, describe_type, user_site
 from npgrad.exits import TEXT
 from npgrad.tape import Level, node_on, state
 from npgrad.tree import flatten, is_changed, unflatten, write_back
-from npgrad.values import SCALAR_TYPES, Value, is_array, link_of, raw, snapshot, wrap
+from npgrad.values import (
+    SCALAR_TYPES,
+    Value,
+    is_array,
+    is_differentiated,
+    link_of,
+    raw,
+    snapshot,
+    wrap,
+)
 
 _SEEDED = {
     "default_rng",
@@ -237,8 +247,32 @@ class Trace(Level):
         if name in _SEEDED and all(arg is None for arg in args):
             self.abandon("it seeds a random generator from the operating system")
         if any(callable(arg) and not isinstance(arg, type) for arg in args):
-            for lifted in self.lifted:  # The callback runs without hooks, and may read anything.
-                lifted.pinned = True
+            self.pin_all()
+
+    def pin_all(self) -> None:
+        """Called before the user's code runs without hooks, and may read or write anything."""
+        for lifted in self.lifted:
+            lifted.pinned = True
+            if not lifted.storage.version:
+                lifted.forget()
+
+    def note_callbacks(self, callbacks: Sequence[Any]) -> None:
+        """Called before these run without hooks, when they would read NaN from a traced buffer."""
+        if not callbacks:
+            return
+        mine = [a for a in list(ADOPTED.values()) if a.session is state.capture]
+        held = [a for a in mine if a.storage.version and not is_differentiated(a.root)]
+        reached = {id(owner_of(x)[0]) for x in Outside(callbacks).arrays} if held else ()
+        for adoption in held:
+            if adoption.key in reached:
+                self.abandon("it writes to an array that a callback of compiled code reads")
+                adoption.restore()
+
+    def release(self) -> None:
+        """Break the cycles with its steps, so that their memory goes with the program."""
+        for step in (*self.inputs, *self.steps):
+            step.level = _ENDED
+        self.steps, self.outputs, self.lifted = [], [], []
 
     def loop(self, run: Any, directions: Any, unrolled: Any) -> list[Any]:
         """Record a loop over the directions of a Jacobian as one step."""
@@ -247,6 +281,10 @@ class Trace(Level):
     def discard(self) -> None:
         """Do not replay this call, which issued a warning; another call may be fine."""
         self.reusable = False
+
+
+_ENDED = Trace()
+_ENDED.active = False
 
 
 def _is_data(leaf: Any) -> bool:

@@ -66,6 +66,8 @@ class Attempt:
 
     def _to_lift(self) -> dict[int, Any]:
         """The owners of the outside arrays that become inputs, by id."""
+        if self._outside.runs_unseen:
+            return {}
         lift, barred = {}, {id(owner_of(raw(x))[0]) for x in self._inputs}
         for array in self._outside.arrays:
             owner = lifting.liftable_owner(array)
@@ -106,7 +108,7 @@ class Attempt:
             return result, None
         for lifted in trace.lifted:
             if lifted.pinned:
-                if lifted.storage.version:
+                if id(lifted.array) in adopted or not lifted.is_unchanged():
                     self.obstacle = self._at(
                         lifted.array, "it changes an array that code outside the trace reads"
                     )
@@ -114,6 +116,7 @@ class Attempt:
                 outside.names.setdefault(id(lifted.array), "an array")
                 outside.watch_contents(lifted.array, lifted.storage.data)
         program = Program(trace, *simplify(trace.steps, trace.outputs), fuse=True)
+        trace.release()
         variant = Variant(outside, program, list(lift.values()), fixed)
         aliased = program.writes_to_alias([*self._inputs, *variant.lifted], fixed)
         return result, None if aliased else variant

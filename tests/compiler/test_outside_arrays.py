@@ -4,11 +4,13 @@ import time
 
 import numpy as np
 import pytest
+import scipy.integrate
 import scipy.ndimage
 import scipy.optimize
 from numpy.testing import assert_allclose
 
 import npgrad
+from npgrad.compiler import lifting
 
 N = 10_000  # Large enough to be an input of the trace from the start.
 
@@ -133,3 +135,52 @@ def test_a_jacobian_is_not_unrolled(transform):
     for x in np.random.default_rng(0).random((3, 12)):
         assert_allclose(compiled(x), transform(f)(x), atol=1e-12)
     assert compiled.stats().replays == 2
+
+
+@pytest.mark.parametrize(
+    "setup, expression",
+    [
+        ("", "len(range(n)) + 0"),
+        ("", "x[:n].sum()"),
+        ("", "n in [1]"),
+        ("", "[1, 0, 2].index(n)"),
+        ("", "[n] == [1]"),
+        ("", "sorted([n, 1])[0]"),
+        ("", "next(c.flat)"),
+        ("", "sum(v for _, v in np.ndenumerate(c))"),
+        ("", "np.fromfunction(lambda i: i + c[0], (2,))[1]"),
+        ("import pickle", "pickle.loads(pickle.dumps([c]))[0][0]"),
+        ("import struct", "struct.unpack('3d', c)[0]"),
+        ("import collections", "collections.Counter(k)[1]"),
+        ("class A:\n def __array__(self, *a, **k): return c * 2", "np.exp(A())[0]"),
+        ("g = np.frompyfunc(lambda t: t * c[0], 1, 1)", "g(1.0)"),
+        ("import npgrad; g = npgrad.primitive(lambda t: t * c[0])", "g(1.0)"),
+        ("view = memoryview(c)", "view[0]"),
+    ],
+)
+def test_contents_that_c_code_reads_are_not_frozen(monkeypatch, setup, expression):
+    monkeypatch.setattr(lifting, "MIN_BYTES", 0)
+    arrays = "c = np.ones(3); k = np.ones(3, int); n = np.array(0)"
+    scope = next(twins(f"return x * ({expression})", f"{arrays}\n{setup}"))
+    compiled, x = npgrad.jit(scope["f"], strict=True), np.arange(1.0, 4.0)
+    for i in range(3):
+        scope["c"][:] = scope["k"][:] = scope["n"][...] = i
+        assert_allclose(compiled(x), scope["f"](x))
+
+
+@pytest.mark.filterwarnings("ignore:jit cannot compile")
+@pytest.mark.parametrize("size", [3, N])
+@pytest.mark.parametrize(
+    "body",
+    [
+        "c[:3] = x; return scipy.integrate.quad(lambda t: t * c[0], 0, 1)[0]",
+        "b = np.zeros(3); b[:] = x; return scipy.integrate.quad(lambda t: t * b[0], 0, 1)[0]",
+        "scipy.integrate.quad(lambda t: c.fill(c[0] + 1) or t, 0, 1); return x * c[0]",
+        "c[:3] = x; return npgrad.primitive(lambda t: t * c[0])(x)",
+    ],
+)
+def test_callbacks_of_compiled_code_share_buffers(body, size):
+    plain, scope = twins(body, f"import npgrad; c = rng.random({size})")
+    compiled = npgrad.jit(scope["f"])
+    for x in np.random.default_rng(1).random((3, 3)):
+        assert_allclose(compiled(x), plain["f"](x))
