@@ -5,15 +5,9 @@ import pytest
 from registry import load
 from run import check, npgrad_tool
 
-TIERS = ("protocol", "capture")
 UNCOMPILED = {"autoencoder", "tracer_transport"}  # They change objects that outlive the call.
-CASES = [case for case in load() if case.tier in TIERS]
 
-each_case = pytest.mark.parametrize("case", CASES, ids=lambda case: f"{case.tier}-{case.name}")
-
-
-def test_every_tier_has_programs():
-    assert {case.tier for case in CASES} == set(TIERS)
+each_case = pytest.mark.parametrize("case", load(), ids=lambda case: f"{case.tier}-{case.name}")
 
 
 @each_case
@@ -23,5 +17,6 @@ def test_eager(case):
 
 @each_case
 def test_jit(case):
-    tool = npgrad_tool(jit=True, strict=case.name not in UNCOMPILED)
+    strict = case.tier in ("protocol", "capture") and case.name not in UNCOMPILED
+    tool = npgrad_tool(jit=True, strict=strict)
     assert check(case, tool, repeat=True, verbose=True) == ("RIGHT", "")

@@ -132,7 +132,11 @@ class Primitive:
                     "differentiated as a positional argument of its own."
                 )
             )
+        if state.trace is not None:
+            state.trace.note_callbacks([self._fn])
         if not any(isinstance(x, Value | Masked) for x in call.operands):
+            if state.trace is not None:
+                state.trace.pin_all()
             return self._checked(self._fn(*args, **kwargs))
         self._observe(inside_containers)
         operands, call.operands = call.operands, []
@@ -149,8 +153,8 @@ class Primitive:
         if any(map(is_differentiated, flatten(result)[0])):
             raise remember(
                 GradientLostError(
-                    f"a tracked value reached the function of the primitive {self._name} other than "
-                    "as an argument, so its rules cannot account for it. Pass it as an argument."
+                    f"a tracked value reached the function of the primitive {self._name} other "
+                    "than as an argument, so its rules cannot account for it. Pass it as one."
                 )
             )
         return result

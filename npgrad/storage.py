@@ -200,9 +200,9 @@ def write(x: Any, index: Any, value: Any, op: Op = put) -> None:
     if link.detached and state.recording and node_on(AMBIENT, value):
         raise remember(
             GradientLostError(
-                "a value that requires a gradient was written into a detached array, or into a view "
-                "taken under no_grad(), which cannot follow it. Write into x.detach().copy(), or "
-                "detach the value too."
+                "a value that requires a gradient was written into a detached array, or into a "
+                "view taken under no_grad(), which cannot follow it. Write into x.detach().copy(), "
+                "or detach the value too."
             )
         )
     region, arrays = _locate(x, static, arrays)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import operator
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable
 from types import BuiltinFunctionType, FunctionType, MethodType
 from typing import Any
@@ -21,6 +21,7 @@ from npgrad.capture.buffers import (
     find,
     involved,
     is_tracked,
+    pin_inputs,
     refused,
     resolve,
 )
@@ -41,6 +42,8 @@ _kept_alive: list[Any] = []
 _CONTAINERS = (list, dict, deque, set, tuple)
 _TEXT = {"logging", "json", "pprint", "warnings", "_warnings", "csv", "_csv"}
 _CALLS_BACK = {"heapq", "bisect", "_bisect", "threading", "itertools", "re"}
+_READ_MEMORY = {"_struct", "_hashlib", "_blake2", "zlib", "binascii"}
+_ONLY_STORE = {"dataclasses", "typing"}
 # What a replay would not repeat.
 _IMPURE = {"time", "posix", "nt", "os", "io", "_io", "datetime", "secrets", "uuid", "pathlib"}
 
@@ -203,6 +206,11 @@ def _standard(f: Any, args: tuple[Any, ...], module: Any) -> Any:
     if package in _TEXT and any_involved(args):
         return functools.partial(_with_plain_values, f)
     release_loans(args, deep=False)
+    if package in _READ_MEMORY or f in (bytes, bytearray):
+        if state.trace is not None and any(type(arg) is ndarray and involved(arg) for arg in args):
+            return functools.partial(call_compiled, f)
+    if package not in _ONLY_STORE:
+        pin_inputs([arg for arg in args if type(arg) is not ndarray])
     if ADOPTED and any(type(arg) is ndarray and involved(arg) for arg in args):
         return functools.partial(numpy_calls.call_with_shadows, f)
     return f
@@ -217,6 +225,7 @@ def choose_compiled(f: Any, args: tuple[Any, ...]) -> Any:
     """For a callee that capture cannot enter."""
     if state.trace is not None:
         state.trace.note_unseen_call(getattr(f, "__name__", ""), args)
+        state.trace.note_callbacks([arg for arg in args if type(arg) in (FunctionType, MethodType)])
     if _needs_hooks(args):
         return functools.partial(_with_carried_callbacks, f)
     if any_involved(args):
@@ -262,6 +271,8 @@ def _container_method(f: Any, container: Any, args: tuple[Any, ...]) -> Any:
     name = f.__name__
     if state.trace is not None:
         state.trace.note_change(container)
+        if isinstance(container, set) or name in ("index", "count", "remove"):
+            pin_inputs((container, args))
     if name == "sort":
         return lambda *, key=None, reverse=False: f(key=sort_key(key), reverse=reverse)
     if name in ("append", "extend", "insert", "appendleft", "update", "setdefault"):
@@ -314,6 +325,8 @@ def _class(cls: Any, args: tuple[Any, ...]) -> Any:
         return functools.partial(_construct_table, cls)
     if is_entered(init) or is_entered(new):
         return functools.partial(_construct, cls)
+    if issubclass(cls, Counter):
+        pin_inputs(args)
     if issubclass(cls, (*_CONTAINERS, BaseException)) or cls.__module__ == "types":
         return cls
     whose = owner_of_module(cls.__module__)
