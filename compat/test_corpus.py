@@ -7,7 +7,9 @@ from run import check, npgrad_tool
 
 UNCOMPILED = {"autoencoder", "tracer_transport"}  # They change objects that outlive the call.
 
-each_case = pytest.mark.parametrize("case", load(), ids=lambda case: f"{case.tier}-{case.name}")
+each_case = pytest.mark.parametrize(
+    "case", list(load()), ids=lambda case: f"{case.tier}-{case.name}"
+)
 
 
 @each_case

@@ -123,6 +123,8 @@ class Primitive:
         return self if instance is None else functools.partial(self, instance)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if state.trace is not None and state.trace.active:
+            args = state.trace.with_one_traced(args, kwargs)
         call = _Call(args, kwargs)
         inside_containers = flatten(call.static)[0]
         if any(map(is_differentiated, inside_containers)):

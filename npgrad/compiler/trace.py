@@ -26,6 +26,7 @@ from npgrad.values import (
     is_array,
     is_differentiated,
     link_of,
+    nodes_of,
     raw,
     snapshot,
     wrap,
@@ -175,6 +176,17 @@ class Trace(Level):
             step.level = self
             self.steps.append(step)
         return step
+
+    def with_one_traced(self, args: tuple[Any, ...], kwargs: Any) -> tuple[Any, ...]:
+        """Arguments with which a call is recorded, so that its result is not frozen."""
+        if any(isinstance(x, Value) and node_on(self, x) for x in flatten((args, kwargs))[0]):
+            return args
+        for i, x in enumerate(args):
+            if is_input(x):
+                nodes: Any = self.constant(raw(x)), *nodes_of(x)
+                return *args[:i], wrap(snapshot(raw(x)), nodes), *args[i + 1 :]
+        self.abandon("it calls a primitive without an array or a float among its arguments")
+        return args
 
     def _add(self, op: Op, parents: Sequence[Step], options: dict[str, Any], data: Any) -> Step:
         step = Step(op, parents, options, data)

@@ -104,6 +104,9 @@ def reduce(
     where: Any = True,
 ) -> Any:
     a = as_array(array)
+    # NumPy starts from the declared identity, which many of SciPy's ufuncs declare falsely.
+    if initial is NO_VALUE and ufunc.identity is not None and not hasattr(np, ufunc.__name__):
+        initial = ufunc.identity
     if initial is not None:  # None asks for no identity, and so for an error if it is needed.
         if ufunc is np.add or ufunc is np.multiply:
             return (sum_ if ufunc is np.add else prod)(
