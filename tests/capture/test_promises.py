@@ -228,7 +228,8 @@ def test_a_refusal_names_the_function_the_line_and_the_ways_on():
     "escape",
     [
         "lost(x)", "lost(b)", "struct.pack('d', x[0])", "b.tobytes()", "memoryview(b)[0]",
-        "pickle.dumps(b)", "b.view(np.int64)", "pd.Series(b).rolling(2).sum()", "np.ma.array(b).sum()",
+        "pickle.dumps(b)", "b.view(np.int64)", "pd.Series(b).rolling(2).sum()",
+        "np.ma.array(b).sum()",
     ],
 )  # fmt: skip
 def test_an_except_cannot_hide_a_refusal(escape):
