@@ -198,10 +198,12 @@ def reduceat(
         members = np.arange(len(runs)) + (starts - np.cumsum(lengths) + lengths)[runs]
         return scatter_add(read(x, members), runs, (len(starts), *x.shape[1:])).swapaxes(axis, 0)
     batches, results = [], []
+    no_start = NO_VALUE if hasattr(np, ufunc.__name__) else None
     for runs, members in _by_length(starts, lengths):
         block = read(x, members)
         batches.append(runs)
-        results.append(block[:, 0] if members.shape[1] == 1 else reduce(ufunc, block, 1))
+        alone = members.shape[1] == 1
+        results.append(block[:, 0] if alone else reduce(ufunc, block, 1, initial=no_start))
     return read(np.concatenate(results), np.argsort(np.concatenate(batches))).swapaxes(axis, 0)
 
 

@@ -12,6 +12,7 @@ from npgrad.values import on_host
 
 X = np.array([[0.5, 2.0, 1.25], [3.0, 0.75, 1.5]])
 SMOOTH = (np.power, np.float_power, np.arctan2, np.copysign, np.nextafter, np.logaddexp2, np.fmax)
+registry.load_waiting(everything=True)
 BINARY = [f for f in registry.entries if isinstance(f, np.ufunc) and (f.nin, f.nout) == (2, 1)]
 
 
