@@ -5,7 +5,7 @@ import pytest
 from registry import load
 from run import check, npgrad_tool
 
-UNCOMPILED = {"autoencoder", "tracer_transport"}  # They change objects that outlive the call.
+UNCOMPILED = {"autoencoder"}  # It changes an object that outlives the call.
 
 each_case = pytest.mark.parametrize(
     "case", list(load()), ids=lambda case: f"{case.tier}-{case.name}"

@@ -14,6 +14,8 @@ X = np.array([[0.5, 2.0, 1.25], [3.0, 0.75, 1.5]])
 SMOOTH = (np.power, np.float_power, np.arctan2, np.copysign, np.nextafter, np.logaddexp2, np.fmax)
 registry.load_waiting(everything=True)
 BINARY = [f for f in registry.entries if isinstance(f, np.ufunc) and (f.nin, f.nout) == (2, 1)]
+# Where real input gives a complex result, NumPy's .at drops the imaginary part, and npgrad refuses.
+BINARY = [f for f in BINARY if not all(types[-1] in "FDG" for types in f.types)]
 
 
 def outcome(f, x):
