@@ -1,9 +1,12 @@
 """Unedited NumPy programs, against plain NumPy's values and finite differences."""
 
+import numpy as np
 import pytest
 
+import npgrad
 from registry import load
 from run import check, npgrad_tool
+from tests import standin
 
 UNCOMPILED = {"autoencoder"}  # It changes an object that outlives the call.
 
@@ -22,3 +25,16 @@ def test_jit(case):
     strict = case.tier in ("protocol", "capture") and case.name not in UNCOMPILED
     tool = npgrad_tool(jit=True, strict=strict)
     assert check(case, tool, repeat=True, verbose=True) == ("RIGHT", "")
+
+
+@each_case
+@pytest.mark.parametrize("gpu", standin.GPUS)
+def test_on_a_gpu(case, gpu):
+    """Moving the argument is the only change."""
+    function = npgrad.value_and_grad(case.f)
+    with standin.host_trips():
+        got = function(npgrad.asarray(case.x0, device=gpu))
+    assert got[1].device == gpu
+    for part, expected in zip(got, function(case.x0), strict=True):
+        scale = np.max(np.abs(expected))
+        np.testing.assert_allclose(part, expected, rtol=0, atol=10 * case.tol * scale)

@@ -101,8 +101,13 @@ def render():
 def is_stale(page, fresh):
     if versions() in page:
         return page != fresh
-    # Other releases have other functions, but each that is registered has to be on the page.
-    return not {row for row in fresh.splitlines() if row.startswith("| `")} <= {*page.splitlines()}
+    # Other releases have other functions, but those that both have must agree.
+    theirs, ours = _rows(page), _rows(fresh)
+    return any(theirs[name] != ours[name] for name in theirs.keys() & ours.keys())
+
+
+def _rows(page):
+    return {row.split("`")[1]: row for row in page.splitlines() if row.startswith("| `")}
 
 
 if __name__ == "__main__":

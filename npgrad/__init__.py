@@ -5,6 +5,7 @@ The names in ``__all__`` are the public API. The modules behind them are not.
 
 from importlib import import_module as _import_module
 
+from npgrad import device
 from npgrad import vjp_rules as _vjp_rules  # noqa: F401 - fills the registry
 from npgrad.array import Array
 from npgrad.capture.session import differentiable
@@ -28,6 +29,7 @@ __all__ = [
     "asarray",
     "check_grads",
     "checkpoint",
+    "device",
     "differentiable",
     "grad",
     "graph",

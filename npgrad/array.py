@@ -13,10 +13,9 @@ import numpy as np
 
 from npgrad import leaves
 from npgrad.device import CPU, device_of
-from npgrad.dispatch import NO_OPTIONS, Op, apply, as_array
+from npgrad.dispatch import NO_OPTIONS, Op, apply, as_array, move, to_host
 from npgrad.errors import NonDifferentiableError
-from npgrad.exits import TEXT, lend, observe, refuse_loss, remember
-from npgrad.placement import move
+from npgrad.exits import TEXT, guard_exit, lend, lend_in_place, observe, refuse_loss, remember
 from npgrad.registry import handlers
 from npgrad.storage import (
     accumulate,
@@ -32,10 +31,13 @@ from npgrad.surface import Surface, can_combine
 from npgrad.tape import AMBIENT, in_transform, node_on, recording, state
 from npgrad.values import (
     CLASSES,
+    DEVICE_SCALAR,
     HOST_CLASSES,
     PYTHON_NUMBERS,
     SCALAR_TYPES,
     Value,
+    as_plain,
+    is_array,
     link_of,
     live_nodes,
     on_host,
@@ -115,9 +117,9 @@ class Array(Value, Surface):
     def numpy(self) -> np.ndarray[Any, Any]:
         """The contents as an ndarray, without gradient. On the CPU it shares the memory."""
         data = observe(self, "was converted by .numpy()")
-        if isinstance(data, np.ndarray):
+        if isinstance(self._data, np.ndarray):
             link_of(self).storage.expose()
-        return on_host(data)
+        return np.asarray(data)
 
     def to(self, device: Any = None, dtype: Any = None) -> Array:
         """This array on another device or with another dtype. Gradients flow back through it."""
@@ -150,7 +152,7 @@ class Array(Value, Surface):
         """The contents as nested lists of numbers, which stay tracked."""
         if not live_nodes(self):
             return on_host(self).tolist()
-        return [row.tolist() for row in self] if self.ndim else _tracked_number(self)
+        return [row.tolist() for row in to_host(self)] if self.ndim else _tracked_number(self)
 
     def view(self, dtype: Any = None, type: Any = None) -> Any:
         """A view of the same memory. Only an untracked array can be viewed as another dtype."""
@@ -160,8 +162,10 @@ class Array(Value, Surface):
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
         how = "was converted to a plain ndarray"
-        if copy and device_of(self._data) is CPU:
+        if copy:
             return np.array(refuse_loss(self, how, _FILLING), dtype)
+        if copy is False and device_of(self._data) is not CPU:
+            raise ValueError(f"an array on {self.device!r} cannot become an ndarray without a copy")
         return np.asarray(lend(self, how, _FILLING), dtype)
 
     def __array_namespace__(self, /, *, api_version: str | None = None) -> ModuleType:
@@ -181,12 +185,13 @@ class Array(Value, Surface):
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
     ) -> Any:
-        return np.asarray(lend(self, "was exported through DLPack")).__dlpack__(
+        data = lend_in_place(self, "was exported through DLPack")
+        return _as_raw_array(data).__dlpack__(
             stream=stream, max_version=max_version, dl_device=dl_device, copy=copy
         )
 
     def __dlpack_device__(self) -> Any:
-        return np.asarray(self._data).__dlpack_device__()
+        return _as_raw_array(self._data).__dlpack_device__()
 
     def tobytes(self, order: Any = "C") -> bytes:
         return np.asarray(refuse_loss(self, "was converted to bytes")).tobytes(order)
@@ -203,7 +208,7 @@ class Array(Value, Surface):
         return lend(self, "was asked for its address").ctypes
 
     def __reduce_ex__(self, protocol: Any) -> Any:
-        data = refuse_loss(self, "was pickled")
+        data = guard_exit(self, "was pickled")
         outlived = bool(self._nodes) and node_on(AMBIENT, self) is None
         return (operator.getitem, ([data], 0)) if outlived else (wrap, (data,))
 
@@ -222,7 +227,7 @@ class Array(Value, Surface):
 
     def __bool__(self) -> bool:
         if state.trace is None:
-            return bool(self._data)
+            return bool(self._data if type(self) in HOST_CLASSES else as_plain(self))
         return bool(observe(self if self.dtype == bool else self != 0, "decided a branch"))
 
     def __int__(self) -> int:
@@ -235,10 +240,11 @@ class Array(Value, Surface):
         whole = rounding(self)
         if live_nodes(whole):
             observe(whole.astype(np.int64), "became an int")
-        return int(whole._data if isinstance(whole, Value) else whole)
+        return int(as_plain(whole))
 
     def __index__(self) -> int:
-        operator.index(self._data)  # For NumPy's error, before a trace takes note.
+        if self.ndim or self.dtype.kind not in "iu":
+            operator.index(as_plain(self))  # For NumPy's error, before a trace takes note.
         return operator.index(observe(self, "became an int"))
 
     def __format__(self, spec: str) -> str:
@@ -261,7 +267,11 @@ class Array(Value, Surface):
         return f"Array({', '.join(notes)})"
 
     def _shown(self) -> Any:
-        return device_of(self._data).download(observe(self, TEXT))
+        return observe(self, TEXT)
+
+
+def _as_raw_array(data: Any) -> Any:
+    return data if is_array(data) else np.asarray(data)
 
 
 def _tracked_number(element: Any) -> Any:
@@ -272,7 +282,7 @@ def _tracked_number(element: Any) -> Any:
         return element if live_nodes(element) else element._data
     if element._data.dtype.kind not in "fc" or not live_nodes(element):
         return observe(element, "became an int").item()
-    return _to_number(element)
+    return _to_number(to_host(element))
 
 
 def _in_place(fn: Callable[[Any, Any], Any]) -> Any:
@@ -440,7 +450,7 @@ class _Scalar(Array):
     def __round__(self, ndigits: int | None = None) -> Any:
         if ndigits is None:
             return self._whole(np.rint)
-        return _round(self, ndigits=ndigits)
+        return _round(to_host(self), ndigits=ndigits)
 
     def __floor__(self) -> int:
         return self._whole(np.floor)
@@ -456,6 +466,15 @@ class _Scalar(Array):
 
     def is_integer(self) -> bool:
         return bool(self % 1 == 0)
+
+
+class _DeviceScalar(_Scalar):
+    """An ``Array`` that holds a 0-d array of another device, in place of a NumPy scalar."""
+
+    __slots__ = ()
+
+    def __getitem__(self, index: Any) -> Any:
+        return read(np.copy(self), index)
 
 
 _round = Op("round", lambda x, *, ndigits: round(x, ndigits))
@@ -478,7 +497,9 @@ def _make_subscript_only(cls: type) -> None:
 
 
 _make_subscript_only(_Scalar)
+_make_subscript_only(_DeviceScalar)
+CLASSES[DEVICE_SCALAR] = _DeviceScalar
 CLASSES.update({object: _DeviceArray, np.ndarray: _NDArray, **dict.fromkeys(SCALAR_TYPES, _Scalar)})
 HOST_CLASSES.update({_NDArray, _Scalar})
-for _class in (_NDArray, _DeviceArray, _Scalar):
+for _class in (_NDArray, _DeviceArray, _Scalar, _DeviceScalar):
     _class.__name__ = "Array"  # For Python's own error messages.

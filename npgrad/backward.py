@@ -11,11 +11,12 @@ import numpy as np
 
 from npgrad import blockwise, collector
 from npgrad.careful import Masked, all_finite
+from npgrad.device import CPU, device_of
 from npgrad.errors import GradientWarning, describe_site, warn
 from npgrad.large import sum_over
 from npgrad.regions import Region, add, mutate, private_buffer
 from npgrad.tape import Node, Output, state
-from npgrad.values import Duck, raw
+from npgrad.values import Duck, on_host, raw, wrap
 
 ndarray = np.ndarray
 
@@ -199,7 +200,7 @@ class CarefulSweep(Sweep):
             g = Masked(g, np.ones_like(g, bool), self.doubts)
         current = self._current
         if self.culprit is None and current is not None and current.op.masking is None:
-            if current.op is not Output and not np.isfinite(raw(g)).all():
+            if current.op is not Output and not np.isfinite(on_host(g)).all():
                 self.culprit = current
         super().send(node, g, owned)
 
@@ -251,11 +252,12 @@ def backpropagate(
 
 
 def _sum_is_finite(cotangents: list[Any]) -> bool:
-    """One flag for all: a sum needs no temporary, and an overflow only costs a second pass."""
-    total = None
+    """One flag for each device: a sum needs no temporary, and an overflow only costs a pass."""
+    totals: dict[Any, Any] = {}
     for g in cotangents:
+        device = device_of(raw(g))
         if isinstance(g, Duck) and state.trace is None:
-            g = raw(g)
+            g = raw(g) if device is CPU else wrap(raw(g))
         part = g.sum() if getattr(g, "ndim", 0) else g
-        total = part if total is None else total + part
-    return total is None or bool(np.isfinite(total))
+        totals[device] = totals[device] + part if device in totals else part
+    return all([np.isfinite(total) for total in totals.values()])

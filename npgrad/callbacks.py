@@ -19,8 +19,10 @@ from npgrad.capture.calls import call
 from npgrad.capture.compiled import release_loans
 from npgrad.careful import distrust
 from npgrad.compiler.repeated import Verbatim
-from npgrad.define import replace_arrays
-from npgrad.dispatch import Op, as_array
+from npgrad.define import arrays_in, replace_arrays
+from npgrad.device import CPU, device_of
+from npgrad.device.cuda import warn_of_host_trip
+from npgrad.dispatch import Op, as_array, to_host
 from npgrad.errors import GradientWarning, NonDifferentiableError, warn
 from npgrad.exits import remember
 from npgrad.registry import register
@@ -106,7 +108,7 @@ class Solve:
                 self.tapes.update(tapes_of(x))
             if not isinstance(x, Value):
                 return x
-            x = untaped(x)
+            x = untaped(to_host(x))
             return x if isinstance(x, Value) else snapshot(x)
 
         obj = resolve(obj)
@@ -167,7 +169,7 @@ class Solve:
         With ``first``, the callback returns its own derivative too, which is left out.
         """
         result = call(f, *args)
-        result = as_array(resolve(result[0] if first else result))
+        result = to_host(as_array(resolve(result[0] if first else result)))
         return result if result.dtype.kind in "fc" else result.astype(np.float64)
 
     def array(self, name: str) -> Any:
@@ -240,6 +242,9 @@ def solver(package: str, *funcs: Any) -> Callable[[Callable[[Solve], Any]], Any]
 def _handle(rule: Any, func: Any, name: str, signature: Any, /, *args: Any, **kwargs: Any) -> Any:
     if state.trace is not None:
         state.trace.abandon(f"it calls {name}, whose steps depend on the data")
+    if any(device_of(raw(x)) is not CPU for x in arrays_in((args, kwargs))):
+        warn_of_host_trip(name)
+        args, kwargs = replace_arrays((args, kwargs), to_host)
     try:
         bound = signature.bind(*args, **kwargs)
     except TypeError:

@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from npgrad.device import CPU, device_of
-from npgrad.dispatch import as_array
-from npgrad.placement import move
+from npgrad.dispatch import as_array, move
 from npgrad.values import Duck, raw, wrap
 
 

@@ -24,6 +24,7 @@ from npgrad.tree import flatten, map_leaves
 from npgrad.values import (
     SCALAR_TYPES,
     Value,
+    duplicate,
     is_array,
     is_differentiated,
     live_nodes,
@@ -56,7 +57,7 @@ def _is_operand(value: Any) -> bool:
 
 
 def _own(x: Any) -> Any:
-    return x.copy("K") if is_array(raw(x)) else x
+    return duplicate(x) if is_array(raw(x)) else x
 
 
 class Primitive:

@@ -9,13 +9,13 @@ from typing import Any, NamedTuple, NoReturn, TypeVar
 import numpy as np
 
 from npgrad.device import CPU, device_of
-from npgrad.dispatch import Op, apply
+from npgrad.dispatch import Op, apply, move
 from npgrad.errors import NonDifferentiableError, function_name
 from npgrad.exits import observe, remember
 from npgrad.registry import register
 from npgrad.rules import Rule, parameters
 from npgrad.storage import deliver
-from npgrad.values import Duck, Value, is_array, is_differentiated, link_of, raw, wrap
+from npgrad.values import Duck, Value, is_array, is_differentiated, link_of, raw
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -153,13 +153,18 @@ def call_untracked(func: Callable[..., Any], reason: str, /, *args: Any, **kwarg
 
     def hand_over(x: Any) -> Any:
         data = observe(x, f"was passed to {name}")
-        if isinstance(x, Value) and is_array(data):
+        if device_of(raw(x)) is not CPU and is_array(data):
+            data.flags.writeable = False  # It is a copy, so a write would be lost.
+        if isinstance(x, Value) and type(x._data) is np.ndarray:
             link_of(x).storage.expose()
         return data
 
     args, kwargs = replace_arrays((args, kwargs), hand_over)
     result = func(*args, **kwargs)
-    return replace_arrays(result, lambda x: x if device_of(x) is CPU else wrap(x))
+    gpu = next((device_of(raw(x)) for x in arrays if device_of(raw(x)) is not CPU), None)
+    if gpu is None:
+        return result
+    return replace_arrays(result, lambda y: move(y, gpu.name) if y.dtype.kind in "fibcu" else y)
 
 
 def reject_keywords(name: str, **given: Any) -> None:

@@ -10,24 +10,30 @@ from typing import Any, Literal
 
 import numpy as np
 
-from npgrad.device import CPU, Device, device_of
+from npgrad.device import CPU, Device, device_of, named
 from npgrad.errors import NonDifferentiableError
 from npgrad.exits import remember
 from npgrad.large import MIN_RECYCLED, recycled_result
+from npgrad.placement import common_device, note_implicit_download
 from npgrad.registry import lookup
 from npgrad.rules import BoundRule, Needs, Rule, Signature, parameters
 from npgrad.tape import AMBIENT, Level, state
 from npgrad.values import (
+    CLASSES,
+    DEVICE_SCALAR,
     HOST_CLASSES,
     PYTHON_NUMBERS,
     SCALAR_TYPES,
     Duck,
     Link,
     Value,
+    duplicate,
     is_array,
     is_differentiated,
+    is_scalar,
     link_of,
     nodes_of,
+    raw,
     wrap,
 )
 
@@ -201,9 +207,9 @@ def _apply_anywhere(op: Op, operands: Sequence[Any], options: dict[str, Any]) ->
         for operand in operands:
             if isinstance(operand, Duck) and not isinstance(operand, Value):
                 return operand._intercept(op, tuple(operands), options)
-        device = _common_device(operands)
-        if device is not CPU:
-            operands = [_on_device(operand, device) for operand in operands]
+        if not all(map(_is_host_operand, operands)):
+            device = common_device(operands, op.mutates)
+            operands = [_brought(operand, device, operands) for operand in operands]
     raws, values = list(operands), []
     parents: dict[Level, list[Any]] = {}
     for slot, operand in enumerate(operands):
@@ -236,10 +242,16 @@ def _apply_anywhere(op: Op, operands: Sequence[Any], options: dict[str, Any]) ->
             return _apply_to_floats(op, operands, options, result)
         flat = True
     if not levels and not op.view and device is CPU and all(map(_outlived, values)):
-        return result
+        if op is not transfer:
+            return result
     if not (op.view or op.mutates or op.ufunc):
         datas = [private(data, raws) for data in datas]
     outs = [wrap(data) for data in datas]
+    if device is not CPU:
+        for out in outs:
+            if type(out) not in HOST_CLASSES and not out.ndim:
+                if _gives_scalar(op, operands[0], options):
+                    out.__class__ = CLASSES[DEVICE_SCALAR]
     if op.view and _shares_memory(result, raws[0]):
         _link_view(outs[0], operands[0])
     for level in levels:
@@ -301,10 +313,11 @@ def _plain_if_exact(out: Value, operands: list[Value]) -> Any:
 
 
 def _shares_memory(data: Any, other: Any) -> bool:
-    base = getattr(data, "base", None)
-    if base is None or not is_array(other):
-        return False
-    return base is other or base is other.base or bool(np.may_share_memory(data, other))
+    if type(data) is ndarray:
+        return isinstance(other, ndarray) and CPU.shares_memory(data, other)
+    return (
+        type(data) is type(other) and is_array(data) and device_of(data).shares_memory(data, other)
+    )
 
 
 def private(data: Any, raws: list[Any]) -> Any:
@@ -312,7 +325,7 @@ def private(data: Any, raws: list[Any]) -> Any:
     if is_array(data):
         for other in raws:
             if data is other or _shares_memory(data, other):
-                return data.copy("K")
+                return duplicate(data)
     return data
 
 
@@ -321,18 +334,56 @@ def _link_view(view: Value, source: Value) -> None:
     view._link = Link(link.storage, link.detached or not state.recording)
 
 
-def _common_device(operands: list[Any]) -> Device:
-    """The device that an operation runs on. Plain host data follows the other operands."""
-    devices = {device_of(x._data) for x in operands if isinstance(x, Value) and is_array(x._data)}
-    devices |= {device_of(x) for x in operands} - {CPU}
-    if len(devices) > 1:
-        names = " and ".join(sorted(repr(device.name) for device in devices))
-        raise ValueError(f"the operands are on different devices, {names}; move one with .to()")
-    return devices.pop() if devices else CPU
+def _gives_scalar(op: Op, first: Any, options: dict[str, Any]) -> bool:
+    """Whether NumPy would give a scalar in place of this 0-d result."""
+    if "region" in options:
+        return not op.mutates and ... not in options["region"].index
+    if op.view or op.converts:
+        return is_scalar(first) and "order" not in options
+    return True
 
 
-def _on_device(operand: Any, device: Device) -> Any:
-    return device.upload(operand) if type(operand) is ndarray else operand
+def _brought(x: Any, device: Device, operands: Sequence[Any]) -> Any:
+    """An operand on the device where the operation runs. Numbers go along with the launch."""
+    data = raw(x)
+    if device_of(data) is device or not (is_array(data) or is_differentiated(x)):
+        return x
+    if device is CPU:
+        note_implicit_download()
+    elif type(data) in PYTHON_NUMBERS:  # It has to stay weak.
+        dtypes = [y.dtype for y in operands if type(raw(y)) not in PYTHON_NUMBERS]
+        x = as_array(x).astype(np.result_type(*dtypes, data * 1.0))
+    elif state.trace is not None and not isinstance(x, Value):
+        state.trace.pin(x)
+    return move(x if isinstance(x, Value) else wrap(x), device.name)
+
+
+def _copy_across(x: Any, *, source: str, target: str) -> Any:
+    return named(target).upload(np.asarray(named(source).download(x)))
+
+
+transfer = Op("to", _copy_across, lambda g, source: move(g, source), masking="structure")
+transfer.converts = True
+
+
+def move(x: Any, device: Any) -> Any:
+    """``x`` on the device with this name, differentiably."""
+    source, target = device_of(raw(x)), named(device)
+    if source is target:
+        return x
+    x = x if isinstance(x, Duck) else wrap(x)
+    moved = _apply_anywhere(transfer, (x,), {"source": source.name, "target": target.name})
+    if source is CPU and moved.dtype.kind in "iu" and moved.size and isinstance(moved, Value):
+        link_of(moved).storage.bounds = int(np.min(raw(x))), int(np.max(raw(x)))
+    return moved
+
+
+def to_host(x: Any) -> Any:
+    """``x``, for an operation that only Python or NumPy itself can do."""
+    if device_of(raw(x)) is CPU:
+        return x
+    note_implicit_download()
+    return move(x, CPU.name)[()] if is_scalar(x) else move(x, CPU.name)
 
 
 def holds_duck(obj: Any) -> bool:

@@ -4,31 +4,44 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from npgrad.device import CPU, device_of
 from npgrad.errors import GradientLostError, describe_type
 from npgrad.tape import in_transform, state
-from npgrad.values import Value, is_array, is_differentiated, link_of, live_nodes, raw
+from npgrad.values import Value, as_plain, is_array, is_differentiated, link_of, live_nodes, raw
 
 TEXT = "was turned into text"
 
 
 def observe(x: Any, how: str) -> Any:
-    """The data of ``x``, for a use that has no derivative: a branch, a size, some text."""
+    """The host data of ``x``, for a use that has no derivative: a branch, a size, some text."""
+    _tell_levels(x, how)
+    return as_plain(x)
+
+
+def _tell_levels(x: Any, how: str) -> None:
     for node in live_nodes(x):
         node.level.escape(x, node, how)
-    return raw(x)
 
 
-def refuse_loss(x: Any, how: str, remedy: str = "") -> Any:
-    """The data of ``x``, for a use that would drop its gradient if it had one."""
+def guard_exit(x: Any, how: str, remedy: str = "") -> Any:
+    """The data of ``x``, where it is, for a use that would drop its gradient if it had one."""
     if not is_differentiated(x):
-        return observe(x, how)
+        _tell_levels(x, how)
+        return raw(x)
     way_off = "npgrad.stop_gradient(x)" if in_transform(x) else "x.item(), x.numpy() or x.detach()"
     error = GradientLostError(
         f"a {describe_type(raw(x))} value that is being differentiated {how}, which drops its "
         f"gradient.\n{remedy + ' ' if remedy else ''}If the value is a constant, use {way_off}."
     )
     raise remember(error)
+
+
+def refuse_loss(x: Any, how: str, remedy: str = "") -> Any:
+    """As ``guard_exit``, giving host data."""
+    guard_exit(x, how, remedy)
+    return as_plain(x)
 
 
 def remember(error: Exception) -> Exception:
@@ -38,15 +51,20 @@ def remember(error: Exception) -> Exception:
     return error
 
 
-def lend(x: Value, how: str, remedy: str = "") -> Any:
-    """The host memory of ``x``, for code that may keep it and write to it."""
-    data = refuse_loss(x, how, remedy)
-    if device_of(data) is not CPU:
-        raise TypeError(
-            f"an array on {device_of(data).name!r} {how}. Bring it to the host with .to('cpu')."
-        )
+def lend_in_place(x: Value, how: str, remedy: str = "") -> Any:
+    """The memory of ``x``, for code that may keep it and write to it."""
+    data = guard_exit(x, how, remedy)
     if is_array(data):
         storage = link_of(x).storage
         storage.expose()
         storage.lent = True
     return data
+
+
+def lend(x: Value, how: str, remedy: str = "") -> Any:
+    """The same on the host. From a GPU it is a copy, and read-only, as a write would be lost."""
+    if device_of(x._data) is CPU:
+        return lend_in_place(x, how, remedy)
+    copy = np.asarray(refuse_loss(x, how, remedy))
+    copy.flags.writeable = False
+    return copy

@@ -11,11 +11,11 @@ import numpy as np
 from npgrad.cotangents import beside, conjugate, dtype_of
 from npgrad.device import CPU, device_of
 from npgrad.errors import GradientWarning, NonDifferentiableError
-from npgrad.linearize import Linearization, Pushforward, hand_back, is_numeric
+from npgrad.linearize import Linearization, Pushforward, form_of, hand_back, is_numeric
 from npgrad.tape import state
 from npgrad.transforms import Argnums, Transformed, grad
 from npgrad.tree import unflatten
-from npgrad.values import Value, raw
+from npgrad.values import raw
 
 # blocks[i][j] is the derivative of output i in input j, as a stack of its rows or its columns.
 Blocks = list[list[Any]]
@@ -111,7 +111,7 @@ def matrix_of(call: Linearization) -> Any:
     forward = _try_forward(call)
     [[stack]] = _by_columns(call, forward) if forward else _by_rows(call)
     [y], [x] = call.outputs, call.inputs
-    return hand_back(_assemble(stack, y, x, not forward).reshape(-1, np.size(x)), call.wraps)
+    return hand_back(_assemble(stack, y, x, not forward).reshape(-1, np.size(x)), call.form)
 
 
 class _Jacobian(Transformed):
@@ -130,7 +130,7 @@ class _Jacobian(Transformed):
             leaves = []
             for given, x, stack in zip(call.given, call.inputs, row, strict=True):
                 if x is not None:
-                    x = hand_back(_assemble(stack, y, x, not forward), isinstance(given, Value))
+                    x = hand_back(_assemble(stack, y, x, not forward), form_of(given))
                 leaves.append(x)
             return self._select(unflatten(call.tree, leaves))
 

@@ -60,3 +60,12 @@ def find_elements(root: Any, view: Any) -> tuple[Any, ...]:
             positions, offsets = np.divmod(offsets, abs(step))
             indices[axis] = positions if step > 0 else length - 1 - positions
     return tuple(indices)
+
+
+def is_writeable(array: Any) -> bool:
+    """CuPy has no such flag, so there only a broadcast array counts as read-only."""
+    if isinstance(array, np.ndarray | np.generic):
+        return bool(array.flags.writeable)
+    return not array.size or all(
+        s or n == 1 for s, n in zip(array.strides, array.shape, strict=True)
+    )

@@ -13,7 +13,7 @@ from npgrad.cotangents import as_cotangent, conjugate
 from npgrad.dispatch import as_array
 from npgrad.errors import NonDifferentiableError, describe_type
 from npgrad.storage import detached_view, is_view
-from npgrad.tape import AMBIENT, Leaf, Node, in_transform, node_on, recording, state
+from npgrad.tape import AMBIENT, Leaf, Node, in_transform, mark_as_array, node_on, recording, state
 from npgrad.values import Value, is_array, link_of, nodes_of, wrap
 
 if TYPE_CHECKING:
@@ -58,6 +58,7 @@ def asarray(
         if x is obj:
             x = _share_memory(x)
         set_requires_grad(x, True)
+    mark_as_array(x, True)
     return x
 
 

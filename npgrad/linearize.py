@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable, Sequence
+from enum import IntEnum
 from functools import cached_property
 from typing import Any
 
@@ -16,9 +17,9 @@ from npgrad.cotangents import conjugate, zeros_for
 from npgrad.device import CPU, device_of
 from npgrad.dispatch import as_operand
 from npgrad.errors import GradientLostError, NonDifferentiableError
-from npgrad.tape import Node, Tape, node_on, state
+from npgrad.tape import Node, Tape, mark_as_array, node_on, state
 from npgrad.tree import Tree, extras, flatten, map_leaves, paths, unflatten
-from npgrad.values import SCALAR_TYPES, Value, is_array, nodes_of, raw, wrap
+from npgrad.values import SCALAR_TYPES, Value, duplicate, is_array, nodes_of, raw, wrap
 
 _PASSED_THROUGH = (str, bytes, type(None))
 
@@ -28,15 +29,16 @@ def _numeric(leaf: Any) -> Any:
     if isinstance(leaf, _PASSED_THROUGH):
         return None
     x = as_operand(bare(leaf))
+    x = state.capture.resolve(x) if state.capture else x  # It may have been in any container.
     return None if np.result_type(getattr(x, "dtype", x)).kind == "b" else x
 
 
 def _track(x: Any, tape: Tape) -> Value:
     """A private, tracked copy of an argument."""
     if type(raw(x)) is not int and np.result_type(getattr(x, "dtype", raw(x))).kind in "iu":
-        x = x.astype(np.float64)
+        x = device_of(x).call(x.astype, np.float64)
     elif is_array(raw(x)):
-        x = x.copy("K")
+        x = duplicate(x)
     outer = tuple(node for node in nodes_of(x) if node.level.active)
     return wrap(raw(x), (*outer, tape.input(raw(x))))
 
@@ -79,10 +81,26 @@ def _check_unaliased(written: Any, arguments: list[Any]) -> None:
         )
 
 
-def hand_back(x: Any, as_array: bool) -> Any:
+class Form(IntEnum):
+    """What a caller gave, and so gets back."""
+
+    PLAIN = 0
+    TRACED = 1  # An Array only because a jit is tracing.
+    ARRAY = 2
+
+
+def form_of(given: Any) -> Form:
+    if not isinstance(given, Value):
+        return Form.PLAIN
+    step = node_on(state.trace, given)
+    return Form.ARRAY if getattr(step, "in_array", True) else Form.TRACED
+
+
+def hand_back(x: Any, form: Form) -> Any:
     """A result as the caller gets it: plain, unless it is still tracked or has to be an Array."""
     nodes = tuple(node for node in nodes_of(x) if node.level.active)
-    return wrap(raw(x), nodes) if nodes or as_array else raw(x)
+    mark_as_array(x, form is Form.ARRAY)
+    return wrap(raw(x), nodes) if nodes or form else raw(x)
 
 
 class Linearization:
@@ -105,7 +123,7 @@ class Linearization:
         self.given, self.tree = flatten(tuple([args[i] for i in chosen]))
         self.inputs = [self._input(i, leaf, names) for i, leaf in enumerate(self.given)]
         self.sources = [node_on(tape, x) for x in self.inputs]
-        self.wraps = any(isinstance(leaf, Value) for leaf in self.given)
+        self.form = max(map(form_of, self.given), default=Form.PLAIN)
         # New handles, since ``f`` may reshape or overwrite the ones that it gets.
         leaves = [
             given if x is None else _as_given(wrap(x._data, x._nodes), given)
@@ -172,7 +190,7 @@ class Linearization:
             if not isinstance(y, Value):
                 return y
             # A copy, since a rule may have saved the memory or the user's code may hold it.
-            return hand_back(as_operand(y).copy("K") if is_array(y._data) else y, self.wraps)
+            return hand_back(as_operand(y).copy("K") if is_array(y._data) else y, self.form)
 
         return map_leaves(convert, nest)
 
@@ -201,18 +219,18 @@ class Linearization:
         for given, x, g in zip(self.given, self.inputs, cotangents, strict=True):
             if x is not None:
                 g = zeros_for(x) if g is None else conjugate(g)
-                g = deliver_like(g, given, isinstance(given, Value))
+                g = deliver_like(g, given, form_of(given))
             leaves.append(g)
         return unflatten(self.tree, leaves)
 
 
-def deliver_like(g: Any, given: Any, as_array: bool) -> Any:
+def deliver_like(g: Any, given: Any, form: Form) -> Any:
     """A derivative as an array if ``given`` is one, and as a scalar if not."""
     if not g.shape and device_of(raw(g)) is CPU:
         wants_array = hasattr(raw(given), "__len__")
         if wants_array != is_array(raw(g)):
             g = np.copy(g) if wants_array else g[()]
-    return hand_back(g, as_array)
+    return hand_back(g, form)
 
 
 class Pushforward:

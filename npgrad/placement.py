@@ -1,24 +1,44 @@
-"""Moving arrays between devices, differentiably."""
+"""Which device an operation runs on."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
-from npgrad.device import device_of, named
-from npgrad.dispatch import Op
-from npgrad.values import raw
+from npgrad.device import CPU, Device, device_of
+from npgrad.tape import node_on, state
+from npgrad.values import Value, is_differentiated, raw
 
 
-def _move(x: Any, *, source: str, target: str) -> Any:
-    return named(target).upload(np.asarray(named(source).download(x)))
+def common_device(operands: Sequence[Any], writes: bool) -> Device:
+    """The device of the operands. If the operation ``writes`` to the first, that one stays."""
+    devices = {device_of(raw(x)) for x in operands if not _follows(x)}
+    if len(devices) > 1:
+        names = " and ".join(sorted(repr(device.name) for device in devices))
+        raise ValueError(f"the operands are on different devices, {names}; move one with .to()")
+    if writes and isinstance(operands[0], Value):
+        return device_of(operands[0]._data)
+    return devices.pop() if devices else CPU
 
 
-_transfer = Op("to", _move, lambda g, source: move(g, source), masking="structure")
+def note_implicit_download() -> None:
+    """A value leaves the GPU for a float or a plain buffer, so what comes of it may go back."""
+    if state.capture is not None:
+        state.capture.mixes_devices = True
 
 
-def move(x: Any, device: str) -> Any:
-    """``x`` on the device with this name."""
-    source, target = device_of(raw(x)), named(device)
-    return x if source is target else _transfer(x, source=source.name, target=target.name)
+def _follows(x: Any) -> bool:
+    """Whether an operand stands for plain host data, which goes where the others are."""
+    data = raw(x)
+    if device_of(data) is not CPU:
+        return False
+    if not isinstance(x, Value) or not getattr(data, "ndim", 0):
+        return True
+    if state.capture is not None and state.capture.mixes_devices:
+        return True
+    if x._link is not None and x._link.storage.mirror is not None:
+        note_implicit_download()
+        return True
+    if state.trace is None or is_differentiated(x):
+        return False
+    return not getattr(node_on(state.trace, x), "in_array", False)

@@ -17,6 +17,7 @@ from npgrad.tape import AMBIENT, Node, Output, Tape, next_order, node_on, record
 from npgrad.tree import flatten, unflatten
 from npgrad.values import (
     Value,
+    duplicate,
     is_array,
     link_of,
     live_nodes,
@@ -33,7 +34,7 @@ def _frozen(x: Any) -> Any:
     """A copy that later writes do not reach, with the same nodes."""
     if not is_array(raw(x)):
         return x
-    data = raw(x).copy("K")
+    data = duplicate(raw(x))
     return wrap(data, nodes_of(x)) if isinstance(x, Value) else data
 
 

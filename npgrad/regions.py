@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from npgrad.device import device_of
+from npgrad.device.base import may_repeat
 from npgrad.dispatch import Op, apply
 from npgrad.tape import Node, node_on, state
 from npgrad.values import Duck, Value, is_array, nodes_of, raw, wrap
@@ -87,40 +88,23 @@ class Region(NamedTuple):
 def _take(x: Any, *indices: Any, region: Region) -> Any:
     if region.window is not None or region.part is not None:
         x = region.frame(region.arrange(x))
-    return x[region.key(indices)]
+    key = region.key(indices)
+    return x[key] if type(x) is np.ndarray else device_of(x).take(x, key)
 
 
 def _put(x: Any, value: Any, *indices: Any, region: Region) -> Any:
     x = region.arrange(x)
-    region.frame(x)[region.key(indices)] = value
+    device_of(x).assign(region.frame(x), region.key(indices), value)
     return x
 
 
 def _add(x: Any, value: Any, *indices: Any, region: Region) -> Any:
     x = region.arrange(x)
-    frame, key = region.frame(x), region.key(indices)
-    if _adds_many_rows(frame, key):
-        # NumPy's add.at is ten times faster in one dimension.
-        width = frame[0].size
-        starts = key[0].astype(np.intp)[..., None] * width
-        terms = np.broadcast_to(value, key[0].shape + frame.shape[1:])
-        np.add.at(frame.reshape(-1), (starts + np.arange(width)).ravel(), terms.ravel())
-    elif _may_repeat(indices):
-        np.add.at(frame, key, value)
+    if type(x) is np.ndarray and not indices:
+        region.frame(x)[region.index] += value
     else:
-        frame[key] += value
+        device_of(x).add_at(region.frame(x), region.key(indices), value)
     return x
-
-
-def _adds_many_rows(frame: Any, key: tuple[Any, ...]) -> bool:
-    if type(frame) is not np.ndarray or len(key) != 1 or type(key[0]) is not np.ndarray:
-        return False
-    many = key[0].dtype.kind in "iu" and key[0].size * frame.size >= 256 * len(frame) > 0
-    return many and frame.ndim > 1 and frame.flags.c_contiguous
-
-
-def _may_repeat(indices: Sequence[Any]) -> bool:
-    return any(index.dtype != bool and index.ndim for index in indices)
 
 
 def _last_writers(*indices: Any, shape: tuple[int, ...], region: Region) -> Any:
@@ -129,7 +113,7 @@ def _last_writers(*indices: Any, shape: tuple[int, ...], region: Region) -> Any:
     owners = np.empty_like(indices[0], dtype=np.intp, shape=shape)
     selected = owners[key]
     writers = np.arange(selected.size, like=owners).reshape(selected.shape)
-    owners[key] = writers
+    device_of(owners).assign(owners, key, writers)
     return owners[key] == writers
 
 
@@ -150,7 +134,7 @@ def _pull_write(sweep: Any, node: Node, g: Any, owned: bool) -> None:
     region, indices = node.options["region"], node.saved[2:-1]
     if value is not None:
         part = _to_cotangent(take(g, *indices, region=region), region)
-        if node.op is put and _may_repeat(indices):
+        if node.op is put and may_repeat(indices):
             shape = region.window.shape if region.window else node.shape
             part = np.where(last_writers(*indices, shape=shape, region=region), part, 0)
         elif before is not None and not indices and is_array(raw(part)):

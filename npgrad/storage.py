@@ -12,11 +12,12 @@ from typing import Any
 
 import numpy as np
 
+from npgrad.bounds import check_bounds, involves_a_gpu
 from npgrad.device import device_of
 from npgrad.dispatch import Op, apply, as_array, as_operand
 from npgrad.errors import GradientLostError, describe_type
 from npgrad.exits import refuse_loss, remember
-from npgrad.layout import find_elements, find_window
+from npgrad.layout import find_elements, find_window, is_writeable
 from npgrad.regions import SLOT, Region, add, mutate, put, take
 from npgrad.tape import AMBIENT, Leaf, in_transform, node_on, recording, state
 from npgrad.values import (
@@ -25,6 +26,7 @@ from npgrad.values import (
     Value,
     is_array,
     is_differentiated,
+    is_scalar,
     link_of,
     live_nodes,
     nodes_of,
@@ -62,9 +64,10 @@ def _all_numbers(items: tuple[Any, ...]) -> bool:
 def _index_item(item: Any, selects_element: bool) -> Any:
     """One entry of an index, as a Python int or as an array."""
     data = raw(item)
-    if isinstance(data, int | np.integer) and not isinstance(data, bool):
+    is_integer = isinstance(data, int) or (is_scalar(item) and np.result_type(data).kind in "iu")
+    if is_integer and not isinstance(data, bool):
         # A traced integer stays an operand, unless it decides where a view lies.
-        traced = selects_element and isinstance(data, np.integer) and live_nodes(item)
+        traced = selects_element and not isinstance(data, int) and live_nodes(item)
         return item if traced else operator.index(item)
     if not isinstance(item, Duck | list | tuple | np.ndarray | bool | np.bool_):
         if hasattr(item, "__index__") and not hasattr(item, "ndim"):
@@ -141,10 +144,12 @@ def read(x: Any, index: Any) -> Any:
         static, arrays = (index,), []
     else:
         static, arrays = split_index(index, x.ndim)
+        if arrays and involves_a_gpu(x, arrays):
+            check_bounds(x.shape, static, arrays)
     if not is_root and link.storage.nodes:
         # Straight from the root: the view's own cotangent would cost its full size.
         window, part = _window(x, link)
-        if window is not None and x._data.flags.writeable:
+        if window is not None and is_writeable(x._data):
             return apply(take, (root_of(link), *arrays), {"region": Region(static, window, part)})
     return apply(take, (x, *arrays), {"region": Region(static)})
 
@@ -179,9 +184,11 @@ def write(x: Any, index: Any, value: Any, op: Op = put) -> None:
         return
     if not is_array(x._data):
         raise TypeError(f"'{type(x._data).__name__}' object does not support item assignment")
-    if not getattr(x._data.flags, "writeable", True):
+    if not is_writeable(x._data):
         raise ValueError("assignment destination is read-only")
     static, arrays = split_index(index, x._data.ndim)
+    if arrays and involves_a_gpu(x, ()):
+        check_bounds(x._data.shape, static, arrays)
     value = as_operand(value)
     link = link_of(x)
     storage = link.storage
@@ -237,11 +244,28 @@ def write(x: Any, index: Any, value: Any, op: Op = put) -> None:
         storage.mirror.follow(region, arrays, is_constant)
 
 
+def overwrite(x: Any, contents: Any) -> None:
+    """``x[...] = contents`` for raw contents, as under ``no_grad``."""
+    if type(x) is np.ndarray:
+        x[...] = contents
+        return
+    x = x if isinstance(x, Value) else wrap(x)
+    storage = link_of(x).storage
+    if all(type(node) is Leaf for node in storage.nodes):
+        storage.protect()
+        storage.version += 1
+        device_of(x._data).call(operator.setitem, x._data, ..., contents)
+    else:
+        with recording(False):
+            write(x, ..., contents)
+
+
 def _is_same_view(x: Value, index: tuple[Any, ...], value: Any) -> bool:
     other = getattr(value, "_link", None)
     if other is None or x._link is None or other.storage is not x._link.storage or other.detached:
         return False
-    here, there = x._data[index], value._data
+    there = value._data
+    here = device_of(there).call(device_of(there).take, x._data, index)
     if not is_array(here) or (here.shape, here.strides) != (there.shape, there.strides):
         return False
     address = device_of(here).address
@@ -253,13 +277,13 @@ def _write_plain(x: Any, index: Any, value: Any, op: Op) -> None:
     if not isinstance(x, np.ndarray):
         raise TypeError(f"cannot write into a {type(x).__name__}; it has to be an array")
     value = as_operand(value)
-    refuse_loss(
+    contents = refuse_loss(
         value,
         f"was written into a plain {describe_type(x)} ndarray",
         "Create the buffer with np.zeros(shape, like=x), or write y = y + x for y += x.",
     )
     static, arrays = split_index(index, x.ndim)
-    op.fn(x, raw(value), *map(np.asarray, arrays), region=Region(static))
+    op.fn(x, contents, *map(np.asarray, arrays), region=Region(static))
 
 
 def deliver(result: Any, out: Any, casting: Any = "same_kind") -> Any:

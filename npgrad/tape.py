@@ -249,6 +249,13 @@ def node_on(level: Level, x: Any) -> Node | None:
     return None
 
 
+def mark_as_array(x: Any, as_array: bool) -> None:
+    """Tell a jit's trace whether a value would be an ``Array`` if it were not traced."""
+    step: Any = node_on(state.trace, x) if state.trace else None
+    if step is not None:
+        step.in_array = as_array
+
+
 def in_transform(x: Any) -> bool:
     """Whether a running transform differentiates ``x``."""
     return any(node.level.rank > AMBIENT.rank and node.level.active for node in nodes_of(x))

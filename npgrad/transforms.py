@@ -13,7 +13,15 @@ from npgrad.capture.tables import Labelled, labelled
 from npgrad.cotangents import as_cotangent, beside, conjugate, dtype_of, zeros_for
 from npgrad.dispatch import Op
 from npgrad.errors import NonDifferentiableError, describe_type
-from npgrad.linearize import Linearization, Pushforward, deliver_like, hand_back, is_numeric
+from npgrad.linearize import (
+    Form,
+    Linearization,
+    Pushforward,
+    deliver_like,
+    form_of,
+    hand_back,
+    is_numeric,
+)
 from npgrad.tape import in_transform, state
 from npgrad.tree import flatten, flatten_like, map_leaves, paths, unflatten
 from npgrad.values import Value, is_differentiated, snapshot
@@ -148,7 +156,7 @@ def jvp(f: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any]) 
         value = call.finish(call.result)
         pushed = Pushforward(call).push(_directions(tangents, call.tree, call.inputs, "tangents"))
         leaves = [
-            deliver_like(zeros_for(y) if t is None else t, y, call.wraps) if is_numeric(y) else None
+            deliver_like(zeros_for(y) if t is None else t, y, call.form) if is_numeric(y) else None
             for y, t in zip(call.outputs, pushed, strict=True)
         ]
     return value, unflatten(call.out_tree, leaves)
@@ -194,6 +202,6 @@ def stop_gradient(x: Any) -> Any:
             return leaf
         inside = state.transforms or in_transform(leaf)
         on_host = leaf.device == "cpu"  # type: ignore[attr-defined]
-        return hand_back(_frozen(leaf), not (inside and on_host))
+        return hand_back(_frozen(leaf), Form.PLAIN if inside and on_host else form_of(leaf))
 
     return map_leaves(stop, x)

@@ -43,7 +43,9 @@ class Value(Duck):
 class Storage:
     """The memory that an array shares with its views, and who depends on its contents."""
 
-    __slots__ = ("data", "exposed", "lent", "limit", "mirror", "nodes", "savers", "version")
+    __slots__ = (
+        "bounds", "data", "exposed", "lent", "limit", "mirror", "nodes", "savers", "version",
+    )  # fmt: skip
 
     def __init__(self, data: Any, nodes: tuple[Node, ...]) -> None:
         self.data = data
@@ -54,6 +56,7 @@ class Storage:
         self.savers: list[tuple[ref[Node], int]] = []
         self.limit = 64
         self.mirror: Any = None  # If this is the shadow of a plain buffer: told of each write.
+        self.bounds: Any = None  # Of integers that were uploaded: the least and the greatest.
 
     def watch(self, node: Node, slot: int) -> None:
         """Note that ``node.saved[slot]`` is a view of this memory."""
@@ -92,7 +95,7 @@ class Link:
         self.window: Any = None  # Where the handle lies in the storage, once known.
 
 
-class _Classes(dict[type, type[Value]]):
+class _Classes(dict[Any, type[Value]]):
     """The ``Array`` class for each type of data. ``array.py`` fills it."""
 
     def __missing__(self, key: type) -> type[Value]:
@@ -101,6 +104,7 @@ class _Classes(dict[type, type[Value]]):
 
 CLASSES = _Classes()
 HOST_CLASSES: set[type] = set()
+DEVICE_SCALAR = object()  # In ``CLASSES``: a 0-d array on a GPU, where NumPy would give a scalar.
 _new = object.__new__
 
 
@@ -121,6 +125,24 @@ def raw(x: Any) -> Any:
 def on_host(x: Any) -> np.ndarray[Any, Any]:
     """As ``raw``, as an ndarray wherever the data lives."""
     return np.asarray(device_of(raw(x)).download(raw(x)))
+
+
+def is_scalar(x: Any) -> bool:
+    """Whether the plain program would hold a number here, as opposed to an array."""
+    return type(raw(x)) in SCALAR_TYPES or type(x) is CLASSES[DEVICE_SCALAR]
+
+
+def as_plain(x: Any) -> Any:
+    """What the plain program would hold, unguarded. From a GPU it is a copy."""
+    data = device_of(raw(x)).download(raw(x))
+    return data[()] if type(x) is CLASSES[DEVICE_SCALAR] else data
+
+
+def plain_example(x: Value) -> Any:
+    """Something of the type of ``as_plain(x)``."""
+    if type(x) in HOST_CLASSES:
+        return x._data
+    return x._data.dtype.type() if is_scalar(x) else np.empty(0)
 
 
 def link_of(value: Value) -> Link:
@@ -164,5 +186,10 @@ def snapshot(data: Any) -> Any:
         return data
     if 0 in data.strides and data.size > 1:
         core = data[tuple(slice(None) if step else slice(1) for step in data.strides)]
-        return np.broadcast_to(core.copy("K"), data.shape)
-    return data.copy("K")
+        return np.broadcast_to(duplicate(core), data.shape)
+    return duplicate(data)
+
+
+def duplicate(x: Any, order: Any = "K") -> Any:
+    """A copy of an array, raw or not, on the same device."""
+    return device_of(x).call(x.copy, order)

@@ -1,5 +1,7 @@
 import pytest
 
+from npgrad import device
+
 
 @pytest.fixture(autouse=True, scope="session")
 def kernel_cache(tmp_path_factory):
@@ -8,3 +10,12 @@ def kernel_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("NPGRAD_CACHE_DIR", str(folder))
         yield folder
+
+
+def pytest_collection_modifyitems(items):
+    try:
+        device.named("cuda")
+    except RuntimeError as error:
+        for item in items:
+            if item.get_closest_marker("gpu"):
+                item.add_marker(pytest.mark.skip(reason=str(error)))

@@ -182,7 +182,7 @@ def test_the_namespace_follows_the_standard_and_numpy_calls_do_not():
     with np.errstate(invalid="ignore"):
         assert_array_equal((x // y).numpy(), [np.nan, -1.0])
     assert xp.linalg.eigvals(xp.eye(2)).dtype == xp.complex128
-    assert np.linalg.eigvals(xp.eye(2)).dtype == xp.float64
+    assert np.linalg.eigvals(xp.eye(2)).dtype == np.linalg.eigvals(np.eye(2)).dtype
     assert type(xp.finfo(xp.ones(1, dtype=xp.float32)).eps) is float
     assert xp.argsort(xp.asarray([1, 2, 1, 2]), descending=True).tolist() == [1, 3, 0, 2]
 
@@ -250,7 +250,7 @@ CONSTRUCTORS = {
 def test_constructors_take_a_device(name):
     assert standin.NAME in xp.__array_namespace_info__().devices()
     assert FUNCTIONS[name](*CONSTRUCTORS[name], device=standin.NAME).device == standin.NAME
-    with pytest.raises(ValueError, match="unknown device"):
+    with pytest.raises(ValueError, match="no device"):
         FUNCTIONS[name](*CONSTRUCTORS[name], device="abacus")
 
 

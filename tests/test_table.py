@@ -15,6 +15,10 @@ from tests import standin
 from tests.table import kit
 
 ROWS, EXACT = kit.load()
+THROUGH_THE_HOST = (
+    "np.roots", "np.linalg.eig ", "np.linalg.eigvals ", "leading zeros", "repeated roots",
+    "np.histogram_bin_edges", "np.unpackbits", "a method of a ufunc on integers",
+)  # fmt: skip
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
 
 
@@ -100,14 +104,30 @@ def check_derivatives(row, dtype):
     assert_all_close(npgrad.grad(with_unused_nan, (0, 1))(xs, 0.0)[0], gradient, dtype)
 
 
-def check_device(row, dtype):
-    if row.host_only:
-        return
+def check_device(row, dtype, name=standin.NAME, compiles=True):
+    """Values and gradients, eager and replayed. Only some functions may go through the host."""
+    if row.name.startswith("scipy.linalg._decomp.eigh(") and np.dtype(dtype).kind == "c":
+        return  # It depends on the phases of the vectors, which only LAPACK's are known to have.
     xs, function = row.inputs(dtype), npgrad.value_and_grad(scalar_loss(row))
-    moved = [npgrad.asarray(x, device=standin.NAME) for x in xs]
-    got = function(moved)
-    assert_all_close(got, function(xs), dtype)
-    assert all(g.device == standin.NAME for g in got[1])
+    moved = [npgrad.asarray(x, device=name) for x in xs]
+    with standin.host_trips() as trips:
+        got = function(moved)
+        assert_all_close(got, function(xs), dtype)
+        assert all(g.device == name for g in got[1])
+        if row.compiles and compiles:
+            compiled = npgrad.jit(function, strict=True)
+            compiled(moved)
+            assert_all_close(compiled(moved), got, dtype)
+            assert compiled.stats().replays
+    if not is_scipys(row):
+        assert [trip for trip in trips if not trip.startswith(THROUGH_THE_HOST)] == []
+
+
+def is_scipys(row):
+    func = row.func[0] if isinstance(row.func, tuple) else row.func
+    if isinstance(func, np.ufunc):
+        return getattr(np, func.__name__, None) is not func
+    return str(getattr(func, "__module__", "")).startswith("scipy") or row.host_only
 
 
 def check_jit(row, dtype, **thresholds):
@@ -126,7 +146,7 @@ def check_jit(row, dtype, **thresholds):
     assert compiled.stats().replays
 
 
-CHECKS = [check_values, check_derivatives, check_device, check_jit]
+CHECKS = [check_values, check_derivatives, check_jit]
 
 
 @pytest.mark.parametrize("row", ROWS, ids=lambda row: row.name)
@@ -138,6 +158,23 @@ def test_row(row):
             except BaseException as error:
                 error.add_note(f"in {check.__name__} with {np.dtype(dtype)}")
                 raise
+
+
+@pytest.mark.parametrize("row", [row for row in ROWS if row.order], ids=lambda row: row.name)
+def test_row_on_the_stand_in(row):
+    """Kernels take a C++ compiler's time, so they have a test of their own."""
+    with mock.patch.object(fusion, "space_on_gpu", lambda step: None):
+        for dtype in filter(row.inputs, row.dtypes):
+            check_device(row, dtype, compiles=dtype is row.dtypes[0])
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(standin.NAME, marks=pytest.mark.kernels), standin.REAL]
+)
+@pytest.mark.parametrize("row", [row for row in ROWS if row.order], ids=lambda row: row.name)
+def test_row_on_cuda_kernels(row, name):
+    for dtype in filter(row.inputs, row.dtypes):
+        check_device(row, dtype, name)
 
 
 @pytest.mark.kernels

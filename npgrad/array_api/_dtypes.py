@@ -74,7 +74,7 @@ class Info:
         return _devices.CPU.name
 
     def devices(self) -> tuple[str, ...]:
-        return tuple(_devices._by_name)
+        return _devices.names()
 
     def default_dtypes(self, *, device: Any = None) -> dict[str, Any]:
         dtypes = self.dtypes(device=device)

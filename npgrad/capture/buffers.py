@@ -19,14 +19,16 @@ from numpy.lib.array_utils import byte_bounds
 
 from npgrad.capture.entering import owner as function_owner
 from npgrad.capture.tables import Labelled
+from npgrad.define import arrays_in
+from npgrad.device import CPU, Device, device_of
 from npgrad.dispatch import as_operand
 from npgrad.errors import GradientLostError, describe_type
 from npgrad.exits import remember
-from npgrad.layout import memory_order
+from npgrad.layout import is_writeable, memory_order
 from npgrad.regions import Region
 from npgrad.registry import holders
 from npgrad.tape import state
-from npgrad.values import SCALAR_TYPES, Link, Value, link_of, live_nodes, raw, wrap
+from npgrad.values import SCALAR_TYPES, Link, Value, link_of, live_nodes, on_host, raw, wrap
 
 ndarray = np.ndarray
 INERT = frozenset({*SCALAR_TYPES, str, bytes, type(None), type(...), slice, range, type})
@@ -58,7 +60,7 @@ class Adoption:
 
     is_input = False  # Of a jit's trace, with all its elements, which do not hold NaN.
 
-    def __init__(self, owner: Any, dtype: np.dtype[Any]) -> None:
+    def __init__(self, owner: Any, dtype: np.dtype[Any], device: Device = CPU) -> None:
         key = id(owner)
         self.owner = weakref.ref(owner, lambda _: self.forget())
         self.key, self.session = key, state.capture
@@ -66,11 +68,16 @@ class Adoption:
         # Memory that was allocated as bytes takes the dtype that it is written with.
         self.dtype = owner.dtype if owner.dtype.kind in "fc" else dtype
         self.layout = owner.shape, owner.strides
-        self.root: Value = wrap(self.plain().copy("K"))
+        self.nan = complex(np.nan, np.nan) if self.dtype.kind == "c" else np.nan
+        self.device = device
+        data = self.plain().copy("K")
+        self.memory = device.upload(_flat(data))
+        if device is not CPU:
+            data = device.strided(self.memory, 0, data.shape, data.strides)
+            self.plain()[...] = self.nan  # All of it, since following writes would take transfers.
+        self.root: Value = wrap(data)
         self.storage = link_of(self.root).storage
         self.storage.mirror = self
-        self.memory = _flat(self.storage.data)
-        self.nan = complex(np.nan, np.nan) if self.dtype.kind == "c" else np.nan
 
     def plain(self) -> Any:
         """The real buffer, shaped as the shadow is."""
@@ -95,8 +102,11 @@ class Adoption:
                 f"a {self.dtype} buffer that holds values being differentiated was used as a "
                 f"{describe_type(array)} {type(array).__name__}, which cannot follow them"
             )
-        view = ndarray(array.shape, array.dtype, self.memory, offset, array.strides)
-        view.flags.writeable = array.flags.writeable
+        view = self.device.strided(
+            self.memory.view(array.dtype), offset, array.shape, array.strides
+        )
+        if not array.flags.writeable and self.device is CPU:
+            view.flags.writeable = False
         handle: Value = wrap(view)
         handle._link = Link(self.storage)
         handle._link.version = -1  # It gets its nodes when it is first read.
@@ -107,14 +117,16 @@ class Adoption:
         view = handle._data
         if view is self.storage.data:
             return self.plain()
-        offset = view.ctypes.data - self.memory.ctypes.data
+        offset = self.device.address(view) - self.device.address(self.memory)
         real = ndarray(view.shape, view.dtype, _flat(self.plain()), offset, view.strides)
-        real.flags.writeable = view.flags.writeable
+        real.flags.writeable = is_writeable(view)
         return real
 
     def follow(self, region: Region, indices: list[Any], is_constant: bool) -> None:
         """Repeat a write to the shadow in the real buffer: a constant as it is, else as NaN."""
-        key = region.key([raw(index) for index in indices]) if indices else region.index
+        if self.device is not CPU:
+            return
+        key = region.key([on_host(index) for index in indices]) if indices else region.index
         frame = region.frame(self.plain())
         if is_constant:
             frame[key] = region.frame(self.storage.data)[key]
@@ -133,7 +145,7 @@ class Adoption:
         self.forget()
         if owner is None:
             return True
-        plain, true = _flat(self.plain()), self.memory
+        plain, true = _flat(self.plain()), self.device.download(self.memory)
         if self.dtype.kind == "c":
             plain, true = plain.view(plain.real.dtype), true.view(true.real.dtype)
         was_writeable = plain.flags.writeable
@@ -172,8 +184,11 @@ def find(array: Any) -> Adoption | None:
     return found
 
 
-def adopt(array: Any) -> Any:
-    """The handle through which tracked values are written to an array. Others stay as they are."""
+def adopt(array: Any, values: Any) -> Any:
+    """The handle through which tracked values are written to an array. Others stay as they are.
+
+    Its shadow is on the device of the first ``values`` that it takes.
+    """
     if type(array) is not ndarray or state.capture is None:
         return array
     found = find(array) if ADOPTED else None
@@ -191,12 +206,17 @@ def adopt(array: Any) -> Any:
                 "carry its gradient. Use an ordinary array, or write npgrad.stop_gradient(x)."
             )
         state.capture.before_write(owner)
-        found = ADOPTED[id(owner)] = Adoption(owner, array.dtype)
+        found = ADOPTED[id(owner)] = Adoption(owner, array.dtype, _device_in(values))
         if source is not owner:
             _foreign[id(owner)] = found
         if state.trace is not None:
             state.trace.note_write(owner)
     return found.shadow(array)
+
+
+def _device_in(values: Any) -> Device:
+    devices = (device_of(raw(x)) for x in arrays_in(values))
+    return next((device for device in devices if device is not CPU), CPU)
 
 
 def _items(obj: Any) -> Any:

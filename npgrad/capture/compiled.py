@@ -18,7 +18,7 @@ from npgrad.errors import (
 from npgrad.exits import lend, observe
 from npgrad.registry import holders
 from npgrad.tape import state
-from npgrad.values import Value, is_differentiated
+from npgrad.values import Value, is_differentiated, is_scalar, on_host
 
 _CALLBACKS = (FunctionType, MethodType)
 
@@ -60,7 +60,7 @@ def call_compiled(f: Any, /, *args: Any, **kwargs: Any) -> Any:
             if is_differentiated(x):
                 raise _lost(f, x._data)
             how = f"was passed to {function_name(f)}"
-            return lend(x, how) if isinstance(x._data, np.ndarray) else observe(x, how)
+            return observe(x, how) if is_scalar(x) else lend(x, how)
         adoption = find(x) if isinstance(x, np.ndarray) else None
         if adoption is not None:
             shadow = adoption.shadow(x)
@@ -81,5 +81,5 @@ def call_compiled(f: Any, /, *args: Any, **kwargs: Any) -> Any:
         return f(*args, **kwargs)
     finally:
         for shadow, x in borrowed:  # It may have written to them.
-            if not np.array_equal(x, shadow._data, equal_nan=True):
+            if not np.array_equal(x, on_host(shadow), equal_nan=True):
                 shadow[...] = x.copy()  # type: ignore[index]

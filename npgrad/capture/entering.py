@@ -21,7 +21,10 @@ Owner = Literal["entered", "numerical", "core", "standard", "opaque"]
 # These wrap or copy the user's code and data, or compute in pure Python.
 _ENTERED_STANDARD = {"functools", "contextlib", "copy", "statistics", "timeit"}
 # These keep arrays in compiled containers, which cannot hold a tracked one.
-_OPAQUE = {"pandas", "matplotlib", "numba", "llvmlite", "torch", "jax", "cupy", "sympy", "h5py"}
+_OPAQUE = {"pandas", "matplotlib", "numba", "llvmlite", "torch", "jax", "sympy", "h5py"}
+_OPAQUE |= {"cupy", "cupyx"}
+# These of npgrad's own are NumPy programs like the user's, and call the user's.
+ENTERED_MODULES = ("npgrad.nn", "npgrad.optim.training")
 _STANDARD_FOLDER = sysconfig.get_path("stdlib")
 
 _twins: dict[int, CodeType | None] = {}
@@ -34,7 +37,7 @@ def owner_of_module(module: Any) -> Owner:
     """Who a module, given by name, belongs to."""
     package = module.partition(".")[0] if isinstance(module, str) else ""
     if package == "npgrad":
-        return "core"
+        return "entered" if module.startswith(ENTERED_MODULES) else "core"
     if package in ("numpy", "scipy"):
         return "numerical"
     if package in sys.stdlib_module_names and package not in _ENTERED_STANDARD:

@@ -32,7 +32,7 @@ from npgrad.capture.numpy_calls import as_text
 from npgrad.capture.operands import BUILT_IN, Done, before_write
 from npgrad.storage import read
 from npgrad.tape import state
-from npgrad.values import HOST_CLASSES, Value
+from npgrad.values import Value, plain_example
 
 ndarray = np.ndarray
 
@@ -103,7 +103,7 @@ def store_item(value: Any, container: Any, index: Any) -> tuple[Any, Any, Any]:
         if type(value) not in INERT:
             value = resolve(value)
         if is_tracked(value) or (state.trace is not None and is_tracked(index)):
-            target = adopt(array)
+            target = adopt(array, value)
         else:
             target = resolve(array, depth=0) if ADOPTED else array
         if target is not array:
@@ -128,7 +128,7 @@ def store_item(value: Any, container: Any, index: Any) -> tuple[Any, Any, Any]:
 def load_attribute(obj: Any, name: str) -> Any:
     kind: Any = type(obj)
     if kind in BUILT_IN:
-        return obj._data if name == "__class__" and kind in HOST_CLASSES else obj
+        return plain_example(obj) if name == "__class__" and isinstance(obj, Value) else obj
     if kind is ndarray:
         if name in ("data", "ctypes"):
             before_write(obj)
@@ -244,7 +244,11 @@ def delete_item(container: Any, index: Any) -> tuple[Any, Any]:
 
 def match_class(subject: Any, cls: Any, names: Any, positional: int) -> tuple[Any, Any, Any]:
     """``case float(x):`` matches a tracked float, as ``isinstance`` does."""
-    if isinstance(subject, Value) and isinstance(cls, type) and isinstance(subject._data, cls):
+    if (
+        isinstance(subject, Value)
+        and isinstance(cls, type)
+        and isinstance(plain_example(subject), cls)
+    ):
         return names, _MatchesItself if positional else object, subject
     return names, cls, subject
 

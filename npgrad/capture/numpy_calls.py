@@ -52,12 +52,17 @@ def _on_loan() -> bool:
     return state.capture is not None and bool(state.capture.loans.by_owner)
 
 
-def _target(out: Any, tracked: bool) -> Any:
-    """What a result is written to in place of ``out``."""
+def _tracked(*operands: Any) -> Any:
+    """The operands if a running level follows any of them, and otherwise nothing."""
+    return operands if is_tracked(operands) else ()
+
+
+def _target(out: Any, tracked: Any) -> Any:
+    """What a result of the ``tracked`` operands is written to in place of ``out``."""
     if type(out) is tuple:
         return tuple(_target(item, tracked) for item in out)
     _about_to_write([out])
-    return adopt(out) if tracked else resolve(out)
+    return adopt(out, tracked) if tracked else resolve(out)
 
 
 def choose_ufunc(f: Any, args: tuple[Any, ...]) -> Any:
@@ -85,7 +90,7 @@ def _call_ufunc(f: Any, /, *args: Any, **kwargs: Any) -> Any:
         if holds_duck(x) and not (is_at and i == 1):
             operands[i] = as_operand(x)
     kwargs = resolve(kwargs)
-    tracked = is_tracked(operands) or is_tracked(kwargs)
+    tracked = _tracked(operands, kwargs)
     if is_at:
         operands[0] = _target(given[0], tracked)
     if out is not None:
@@ -136,7 +141,7 @@ def call_function(f: Any, /, *args: Any, **kwargs: Any) -> Any:
     if not args and type(kwargs.get("a")) is Labelled:
         args = (kwargs.pop("a"),)
     arguments, keywords = list(resolve(args)), resolve(kwargs)
-    tracked = is_tracked(arguments) or is_tracked(keywords)
+    tracked = _tracked(arguments, keywords)
     if f in _WRITERS and args:
         arguments[0] = _target(args[0], tracked)
     elif f in _WRITERS and _WRITERS[f] in kwargs:
@@ -163,7 +168,7 @@ def call_with_shadows(f: Any, /, *args: Any, **kwargs: Any) -> Any:
     out = kwargs.pop("out", None)
     args, kwargs = resolve(args), resolve(kwargs)
     if out is not None:
-        kwargs["out"] = _target(out, is_tracked(args))
+        kwargs["out"] = _target(out, _tracked(args))
     result = f(*args, **kwargs)
     return out if isinstance(out, ndarray) else unshadow(result)
 
@@ -194,7 +199,7 @@ def _call_method(f: Any, this: Any, /, *args: Any, **kwargs: Any) -> Any:
         return array_method(this, *args, **kwargs)
     if isinstance(this, ndarray) and this.dtype.hasobject and name != "astype":
         return f(*args, **kwargs)  # An object array holds tracked scalars as any other objects.
-    tracked = is_tracked(resolve(args)) or is_tracked(resolve(kwargs))
+    tracked = _tracked(resolve(args), resolve(kwargs))
     handle = _target(this, tracked) if _writes(name) else resolve(this)
     if isinstance(handle, Value):
         if not hasattr(handle, name):

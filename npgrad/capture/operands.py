@@ -10,14 +10,14 @@ from collections import deque
 from types import FunctionType, GeneratorType, ModuleType
 from typing import Any
 
-from npgrad import array as _array  # noqa: F401 - fills HOST_CLASSES
+from npgrad import array as _array  # noqa: F401 - fills CLASSES
 from npgrad.capture.buffers import (
     INERT,
 )
 from npgrad.tape import state
-from npgrad.values import HOST_CLASSES, SCALAR_TYPES
+from npgrad.values import CLASSES, SCALAR_TYPES
 
-NUMERIC = frozenset(SCALAR_TYPES | HOST_CLASSES)
+NUMERIC = frozenset({*SCALAR_TYPES, *CLASSES.values()})
 CONTAINERS = frozenset({list, tuple, dict, set, frozenset, deque, str, bytes, range})
 BUILT_IN = NUMERIC | CONTAINERS | INERT | {ModuleType, FunctionType, GeneratorType}
 SYMBOLS = {

@@ -81,7 +81,7 @@ def _operands(a: Any, b: Any, name: str, in_place: bool) -> tuple[Any, Any]:
     b = _as_operand(b, a)
     if in_place and isinstance(a, ndarray):
         before_write(a)
-        target = adopt(a) if is_tracked(b) else resolve(a, depth=0)
+        target = adopt(a, b) if is_tracked(b) else resolve(a, depth=0)
         if target is not a:
             getattr(operator, f"__i{name}__")(target, b)
             return None, Done(a)

@@ -18,7 +18,7 @@ from npgrad.capture.loans import MIN_BYTES, Loans
 from npgrad.errors import LIBRARY_FOLDERS, GradientLostError
 from npgrad.tape import AMBIENT, Node, node_on, state
 from npgrad.tree import flatten, unflatten
-from npgrad.values import Value, nodes_of, wrap
+from npgrad.values import Value, duplicate, nodes_of, wrap
 from npgrad.wrapper import Wrapper
 
 
@@ -27,6 +27,7 @@ class Session:
 
     def __init__(self) -> None:
         self.refusal: Exception | None = None
+        self.mixes_devices = False  # Whether values have left a GPU without being asked to.
         self.loans = Loans()
         self.leftovers = Leftovers()
         self.caches: dict[Any, Any] = {}  # Stand in for the user's while buffers are adopted.
@@ -69,7 +70,7 @@ def _result(leaf: Any) -> Any:
     resolved = resolve(leaf, depth=1)
     if resolved is leaf or not isinstance(resolved, Value):
         return leaf
-    return wrap(resolved._data.copy("K"), nodes_of(resolved))
+    return wrap(duplicate(resolved._data), nodes_of(resolved))
 
 
 def run(f: Callable[..., Any], args: Any, kwargs: Any, *, tape_outlives: bool = True) -> Any:

@@ -42,7 +42,7 @@ from npgrad.dispatch import as_array
 from npgrad.errors import LIBRARY_FOLDERS
 from npgrad.protocols import call_function
 from npgrad.tape import state
-from npgrad.values import PYTHON_NUMBERS, SCALAR_TYPES, Link, Value, link_of, wrap
+from npgrad.values import PYTHON_NUMBERS, SCALAR_TYPES, Link, Value, link_of, plain_example, wrap
 
 
 @choose_for(id, super, locals, globals, vars, dir, issubclass, callable, functools.partial)
@@ -88,7 +88,7 @@ def _memoryview(f: Any, args: tuple[Any, ...]) -> Any:
 @choose_for(isinstance)
 def _isinstance(f: Any, args: tuple[Any, ...]) -> Any:
     if args and isinstance(args[0], Value):
-        return lambda x, kinds: isinstance(x._data, kinds) or isinstance(x, kinds)
+        return lambda x, kinds: isinstance(plain_example(x), kinds) or isinstance(x, kinds)
     if args and type(args[0]) is Labelled:
         return lambda x, kinds: isinstance(x._positions, kinds)
     return f
@@ -98,7 +98,9 @@ def _isinstance(f: Any, args: tuple[Any, ...]) -> Any:
 def _type(f: Any, args: tuple[Any, ...]) -> Any:
     if len(args) == 1 and type(args[0]) is Labelled:
         return lambda x: type(x._positions)
-    return (lambda x: type(x._data)) if len(args) == 1 and isinstance(args[0], Value) else f
+    return (
+        (lambda x: type(plain_example(x))) if len(args) == 1 and isinstance(args[0], Value) else f
+    )
 
 
 @choose_for(getattr)

@@ -6,6 +6,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
+from npgrad.compiler.cuda_source import REDUCTIONS, space_on_gpu
 from npgrad.compiler.instructions import can_interpret
 from npgrad.compiler.kernel_source import SHORT_ROW
 from npgrad.compiler.lowering import can_lower
@@ -28,6 +29,8 @@ def _is_small(step: Step) -> bool:
 
 def _space(step: Step) -> Space | None:
     """The index space of a step that a kernel can compute."""
+    if step.device != "cpu":
+        return space_on_gpu(step)
     over = step.parents[0] if step.op is basics.total else step
     return over.shape if not _is_small(over) and can_lower(step) else None
 
@@ -35,7 +38,7 @@ def _space(step: Step) -> Space | None:
 def schedule(steps: Sequence[Step], outputs: Sequence[Step]) -> list[Unit]:
     """The steps in an order in which groups of them can run as one."""
     operations = [step for step in steps if step.op is not None]
-    spaces = {step: space for step in operations if (space := _space(step))}
+    spaces = {step: space for step in operations if (space := _space(step)) is not None}
     small = {step for step in operations if step not in spaces and can_interpret(step, _is_small)}
     if len(small) < MIN_INTERPRETED:
         small = set()
@@ -57,7 +60,7 @@ def schedule(steps: Sequence[Step], outputs: Sequence[Step]) -> list[Unit]:
             units += [group] if _pays(group) else members
         else:
             for related in _related(members, spaces):
-                for part in _cut(related):
+                for part in (part for piece in _cut(related) for part in _by_axes(piece)):
                     fused = len(part) > 1 or _slow_in_numpy(part[0], spaces[part[0]])
                     units.append(_group(part, spaces[part[0]], readers) if fused else part[0])
     return units
@@ -79,13 +82,13 @@ def _phases(
         space, earliest = spaces.get(step), floor
         for parent in step.parents:
             ready = phase.get(parent, 0)
-            if parent in spaces and (spaces[parent] != space or parent.op is basics.total):
+            if parent in spaces and (spaces[parent] != space or parent.op in REDUCTIONS):
                 ready += 1
             if ready > earliest:
                 earliest = ready
         if step.op.mutates and step.parents[0].op is not None:
             earliest = max(earliest, last_read[step.parents[0]])  # Else it could not be in place.
-        back_end = _KERNEL if space else _INTERPRETER if step in small else _NUMPY
+        back_end = _KERNEL if space is not None else _INTERPRETER if step in small else _NUMPY
         phase[step] = earliest = earliest + (back_end - earliest) % len(_BACK_ENDS)
         for parent in step.parents:
             if parent.shape and last_read[owner := root.get(parent, parent)] < earliest:
@@ -129,10 +132,20 @@ def _cut(steps: list[Step]) -> Iterator[list[Step]]:
                 start = end
 
 
+def _by_axes(steps: list[Step]) -> list[list[Step]]:
+    """A CUDA kernel reduces over one set of axes, so reductions over others follow it."""
+    axes = {s: s.options["axis"] for s in steps if s.op in REDUCTIONS and s.device != "cpu"}
+    first = next(iter(axes.values()), None)
+    parts: dict[Space | None, list[Step]] = {first: []}
+    for step in steps:
+        parts.setdefault(axes.get(step, first), []).append(step)
+    return list(parts.values())
+
+
 def _slow_in_numpy(step: Step, space: Space) -> bool:
     """NumPy pays for each row if it cannot merge the axes, which hurts when rows are short."""
     shapes = {step.shape, *(parent.shape for parent in step.parents)} - {(), space}
-    return bool(shapes) and space[-1] <= SHORT_ROW
+    return step.device == "cpu" and bool(shapes) and space[-1] <= SHORT_ROW
 
 
 def _pays(group: Group) -> bool:
@@ -157,9 +170,10 @@ def _related(steps: list[Step], spaces: dict[Step, Space]) -> list[list[Step]]:
         for parent in step.parents:
             if parent.shape == spaces[step]:
                 leader[find(step)] = find(parent)
-    found: defaultdict[tuple[Step, Space], list[Step]] = defaultdict(list)
+    found: defaultdict[tuple[Step | None, Space, str], list[Step]] = defaultdict(list)
     for step in steps:
-        found[find(step), spaces[step]].append(step)
+        # A launch costs more than any number of single elements.
+        found[find(step) if spaces[step] else None, spaces[step], step.device].append(step)
     return list(found.values())
 
 

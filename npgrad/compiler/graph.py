@@ -14,7 +14,7 @@ from npgrad.compiler.steps import GuardFailed, Step
 from npgrad.compiler.trace import Trace, is_input
 from npgrad.tape import state
 from npgrad.tree import flatten, map_leaves
-from npgrad.values import is_array, is_differentiated, raw
+from npgrad.values import Value, duplicate, is_array, is_differentiated, raw, wrap
 
 
 class Graph:
@@ -48,7 +48,10 @@ class Graph:
                 f"that it was traced with: {self._header(self._names())}"
             )
         try:
-            return self._program.run([leaf for leaf in leaves if is_input(leaf)])
+            inputs = list(filter(is_input, leaves))
+            if self._program.writes_to_alias(inputs):
+                raise GuardFailed
+            return self._program.run(inputs)
         except GuardFailed:
             raise ValueError(
                 "these arguments take another branch, or select other elements, than those that "
@@ -62,8 +65,17 @@ class Graph:
             names[step] = str(step.value) if scalar else f"{'v' if step.op else 'c'}{len(names)}"
         return names
 
+    @cached_property
+    def _uses_a_gpu(self) -> bool:
+        return any(step.device != "cpu" for step in (*self._trace.inputs, *self._steps))
+
+    def _type(self, step: Step) -> str:
+        if step.dtype is None:
+            return step.kind.__name__
+        return f"{step.dtype}{list(step.shape)}" + f" on {step.device}" * self._uses_a_gpu
+
     def _header(self, names: dict[Step, str]) -> str:
-        return f"graph({', '.join(f'{names[x]}: {_type(x)}' for x in self._trace.inputs)})"
+        return f"graph({', '.join(f'{names[x]}: {self._type(x)}' for x in self._trace.inputs)})"
 
     def __str__(self) -> str:
         names = self._names()
@@ -71,10 +83,12 @@ class Graph:
         for step in self._steps:
             if step.op is not None:
                 arguments = [*(names[parent] for parent in step.parents), *_options(step)]
-                target = f"{names[step]}: {_type(step)} = " if step.kind is not type(None) else ""
+                target = (
+                    f"{names[step]}: {self._type(step)} = " if step.kind is not type(None) else ""
+                )
                 lines.append(f"  {target}{step.op.name}({', '.join(arguments)})")
             elif is_array(step.value):
-                lines.append(f"  {names[step]}: {_type(step)} = constant")
+                lines.append(f"  {names[step]}: {self._type(step)} = constant")
         lines.append(f"  return {', '.join(names[step] for step in self._outputs)}")
         return "\n".join(lines)
 
@@ -86,20 +100,12 @@ class Graph:
         names, lines = self._names(), ["digraph {"]
         ids = {step: f"n{i}" for i, step in enumerate(names)}
         for step, name in names.items():
-            label = _quoted(f"{step.op.name if step.op else name}\n{_type(step)}")
+            label = _quoted(f"{step.op.name if step.op else name}\n{self._type(step)}")
             style = ", peripheries=2" if step in self._outputs else ""
             shape = "box" if step.op else "ellipse"
             lines.append(f"  {ids[step]} [label={label}, shape={shape}{style}];")
             lines += [f"  {ids[parent]} -> {ids[step]};" for parent in step.parents]
         return "\n".join([*lines, "}"])
-
-
-def _type(step: Step) -> str:
-    if step.dtype is None:
-        return step.kind.__name__
-    return f"{step.dtype}{list(step.shape)}" + (
-        "" if step.device == "cpu" else f" on {step.device}"
-    )
 
 
 def _options(step: Step) -> list[str]:
@@ -112,13 +118,20 @@ def _quoted(text: str) -> str:
     return '"' + text.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n") + '"'
 
 
+def _private(x: Any) -> Any:
+    if not is_array(raw(x)):
+        return x
+    return wrap(duplicate(raw(x))) if isinstance(x, Value) else duplicate(x)
+
+
 def graph(f: Callable[..., Any], *args: Any) -> Graph:
     """Call ``f`` on copies of ``args``, and return the ``Graph`` of what it computed."""
     if state.trace is not None or state.transforms:
         raise RuntimeError("npgrad.graph cannot be called inside jit, graph or a transform")
+    args = map_leaves(_private, args)
     key = signature(*flatten((args, {})), layout=False)
     trace = Trace()
-    trace.run(f, map_leaves(lambda x: raw(x).copy("K") if is_array(raw(x)) else x, args), {})
+    trace.run(f, args, {})
     if trace.obstacle:
         raise RuntimeError(f"the function cannot be recorded as a graph: {trace.obstacle}")
     return Graph(trace, trace.steps, trace.outputs, key)

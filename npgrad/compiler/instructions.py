@@ -74,11 +74,13 @@ def _is_move(step: Step) -> bool:
 def can_interpret(step: Step, small: Callable[[Step], bool]) -> bool:
     """Whether the interpreter can compute this step."""
     op, parents = step.op, step.parents
+    if step.device != "cpu":
+        return False
     if step.kind is np.float64 and op.ufunc in MIXED:
         return parents[0].dtype in LOADED and parents[1].dtype in LOADED
     indices = parents[1:] if op is regions.take else parents[2:] if op in _WRITES else ()
     if indices:
-        if any(index.value is None for index in indices):
+        if any(index.value is None or index.device != "cpu" for index in indices):
             return False
         parents = parents[: -len(indices)]
     for value in parents:

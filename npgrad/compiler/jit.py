@@ -16,9 +16,9 @@ from npgrad.compiler.program import flat_signature, signature
 from npgrad.compiler.trace import is_input
 from npgrad.compiler.variants import Attempt, Variant, Volatile
 from npgrad.errors import function_name, warn
-from npgrad.tape import AMBIENT, state
+from npgrad.tape import AMBIENT, Leaf, state
 from npgrad.tree import flatten
-from npgrad.values import Value, nodes_of
+from npgrad.values import nodes_of
 from npgrad.wrapper import Wrapper
 
 MAX_SIGNATURES = 16
@@ -45,6 +45,7 @@ class _Compiled(Wrapper):
         self._latest: Variant | None = None
         self._volatile = Volatile()
         self._obstacle: str | None = None
+        self._returns_tape = False
         self._traces = self._replays = self._fallbacks = 0
         self._reasons: Counter[str] = Counter()
         self._credit = 0.0  # Seconds that may still be lost to misses.
@@ -63,7 +64,7 @@ class _Compiled(Wrapper):
         tracked = state.capture or state.transforms
         if key is None:
             leaves, tree = flatten((args, kwargs))
-            tracked = tracked or any(map(_is_tracked, leaves))
+            tracked = tracked or any(map(self._is_tracked, leaves))
         if tracked:  # An outer level has to see each operation.
             self._count_fallback("it was called inside a transform, or on a tracked Array")
             return session.run(self._f, args, kwargs, tape_outlives=state.capture is None)
@@ -74,7 +75,7 @@ class _Compiled(Wrapper):
             return self._back_off(args, kwargs)
         if key is None:
             key, inputs = ("nested", signature(leaves, tree)), list(filter(is_input, leaves))
-        key = key, "raise" in np.geterr().values()
+        key = key, "raise" in np.geterr().values(), state.recording
         reason, start = "new shapes, dtypes or non-float arguments", perf_counter()
         for variant in self._variants.get(key, ()):
             if changes := variant.outside.changes():
@@ -82,7 +83,7 @@ class _Compiled(Wrapper):
                 self._volatile.add(changes)
                 continue
             try:
-                result = variant.program.run([*inputs, *variant.lifted], variant.constants)
+                result = variant.replay(inputs)
             except Exception:  # noqa: BLE001 - if it is no failed guard, f will raise it too.
                 reason = "a branch, a mask or a count went another way"
                 continue
@@ -96,6 +97,16 @@ class _Compiled(Wrapper):
         finally:
             if self._traces > FREE_TRACES and not self._strict:
                 self._credit -= perf_counter() - start
+
+    def _is_tracked(self, x: Any) -> bool:
+        """A leaf of ``backward()`` counts only if the function leaves that call to its caller."""
+        for node in nodes_of(x):
+            if type(node) is Leaf:
+                if self._returns_tape and state.recording:
+                    return True
+            elif node.level is AMBIENT or node.level.active:
+                return True
+        return False
 
     def _count_fallback(self, reason: str) -> None:
         self._fallbacks += 1
@@ -119,7 +130,9 @@ class _Compiled(Wrapper):
         self._reasons[reason] += 1
         with collector.paused():
             result, variant = attempt.run()
-        if attempt.obstacle:
+        if attempt.returns_tape and attempt.takes_leaves:
+            self._returns_tape = True
+        elif attempt.obstacle:
             self._give_up(attempt.obstacle)
         elif variant is not None:
             self._keep(key, variant)
@@ -142,12 +155,6 @@ class _Compiled(Wrapper):
         self._variants, self._latest = {}, None
         if not self._quiet:
             warn(f"{message}. It runs uncompiled.", RuntimeWarning)
-
-
-def _is_tracked(leaf: Any) -> bool:
-    if not isinstance(leaf, Value):
-        return False
-    return any(node.level is AMBIENT or node.level.active for node in nodes_of(leaf))
 
 
 def quiet_jit(f: Callable[..., Any]) -> Any:

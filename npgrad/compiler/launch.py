@@ -12,37 +12,10 @@ from npgrad.compiler import threads
 from npgrad.compiler.kernel_source import KernelSource, calls_loop, is_sum
 from npgrad.compiler.lowering import inner_loop
 from npgrad.compiler.steps import Group, Step
+from npgrad.compiler.strides import collapse, spread
 
 WORK_PER_THREAD = 1_500_000  # In cheap operations; less does not repay the hand-over.
 LOOP_COST = 10  # Of a call such as exp, in the same units.
-
-
-def _collapse(
-    shape: Sequence[int], strides: Sequence[Sequence[int]]
-) -> tuple[list[int], list[list[int]]]:
-    """Drop axes of length 1, and merge neighbours that every array walks as one."""
-    lengths: list[int] = []
-    merged: list[list[int]] = [[] for _ in strides]
-    for axis, length in enumerate(shape):
-        if length == 1:
-            continue
-        pairs = list(zip(merged, strides, strict=True))
-        if lengths and all(mine[-1] == given[axis] * length for mine, given in pairs):
-            lengths[-1] *= length
-            for mine, given in pairs:
-                mine[-1] = given[axis]
-        else:
-            lengths.append(length)
-            for mine, given in pairs:
-                mine.append(given[axis])
-    return lengths, merged
-
-
-def _spread(array: Any, rank: int) -> list[int]:
-    """An array's strides in elements, over an index space that it broadcasts to."""
-    pairs = zip(array.shape, array.strides, strict=True)
-    own = [0 if n == 1 else step // array.dtype.itemsize for n, step in pairs]
-    return [0] * (rank - len(own)) + own
 
 
 class _Layout:
@@ -53,7 +26,7 @@ class _Layout:
 
         summed = [_kept_shape(step, group) for step in group.outputs if is_sum(step)]
         examples = [*arrays, *map(np.empty, summed)]
-        lengths, strides = _collapse(group.shape, [_spread(x, len(group.shape)) for x in examples])
+        lengths, strides = collapse(group.shape, [spread(x, len(group.shape)) for x in examples])
         self.kernel = kernel_cache.compiled(str(KernelSource(group, lengths, strides)))
         loops = [inner_loop(s.op.ufunc, s.dtype) or () for s in group.members if calls_loop(s)]
         work = math.prod(lengths) * (len(group.members) + len(examples) + LOOP_COST * len(loops))

@@ -79,10 +79,10 @@ def template(step: Step) -> str | None:
 
 
 def can_lower(step: Step) -> bool:
-    """Whether a kernel can compute this step."""
+    """Whether a numba kernel can compute this step."""
     if step.op is basics.total:
-        return step.device == "cpu" and step.parents[0].dtype in COMPUTED
-    if step.device != "cpu" or step.dtype not in COMPUTED:
+        return step.parents[0].dtype in COMPUTED
+    if step.dtype not in COMPUTED:
         return False
     if step.op.ufunc is None and step.op not in (basics.select, basics.cast):
         return False

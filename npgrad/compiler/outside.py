@@ -20,14 +20,15 @@ from typing import Any
 
 import numpy as np
 
+from npgrad.capture.entering import ENTERED_MODULES
 from npgrad.compiler.steps import same_bits
 from npgrad.compiler.watch import Subject, Watch, same
-from npgrad.tape import AMBIENT, node_on
+from npgrad.tape import AMBIENT, Leaf, node_on
 from npgrad.values import SCALAR_TYPES, Value, is_array, link_of
 
 MAX_OBJECTS = 50_000
 # Their functions are taken to have no state of their own.
-_NUMERICAL = {"npgrad", "numpy", "scipy", "numba", "pandas", "sklearn"}
+_NUMERICAL = {"npgrad", "numpy", "scipy", "numba", "pandas", "sklearn", "cupy", "cupyx"}
 _LIBRARIES = {*_NUMERICAL, *sys.stdlib_module_names}
 _ATOMS = frozenset({*SCALAR_TYPES, str, bytes, type(None), range, types.CodeType})
 _MISSING = object()
@@ -97,6 +98,7 @@ class Outside:
     def __init__(self, roots: Iterable[Any], limit: int | None = None) -> None:
         limit = limit or MAX_OBJECTS
         self.arrays: list[Any] = []  # Their contents are watched only on request.
+        self.values: list[Value] = []  # The same for the ``Array`` objects.
         self.in_library_objects: set[int] = set()  # The ids of those that unseen code may read.
         self.runs_unseen = False  # Whether C code may call the user's, without hooks.
         self.names: dict[int, str] = {}
@@ -157,12 +159,13 @@ class Outside:
 
     def _visit(self, name: str, obj: Any) -> None:
         if isinstance(obj, Value):
-            if node_on(AMBIENT, obj):
-                self.obstacle = f"it reads {name}, an Array that requires a gradient"
-            self._hidden = True
-            self._follow(name, obj, lambda: obj._data)
-            # A write may leave the contents as they were, on this call only.
-            self._follow(name, obj, lambda: link_of(obj).storage.version)
+            node = self._watch.identical(Subject(name, obj), partial(node_on, AMBIENT, obj))
+            if node is not None and type(node) is not Leaf:
+                self.obstacle = f"it reads {name}, an Array that backward() has yet to go through"
+            self._watch.identical(Subject(name, obj), partial(getattr, obj, "_data"))
+            if is_array(obj._data):
+                self._watch.identical(Subject(name, obj), lambda: link_of(obj).storage)
+                self.values.append(obj)
         elif is_array(obj):
             self._visit_array(name, obj)
         elif isinstance(obj, types.FunctionType):
@@ -271,6 +274,7 @@ class Outside:
             self._reach(name, getattr(getattr(obj, "_dispatcher", obj), "py_func", None))
         elif kind.__module__ != "logging":
             numerical = kind.__module__.partition(".")[0] in _NUMERICAL
+            numerical &= not kind.__module__.startswith(ENTERED_MODULES)
             self._hidden = self._hidden or numerical or hasattr(kind, "__array__")
             if type(getattr(obj, "__dict__", None)) is dict:
                 self._follow_attributes(name, obj)

@@ -7,12 +7,15 @@ from typing import Any
 
 import numpy as np
 
+from npgrad.compiler.deferral import defer_guards
 from npgrad.compiler.steps import GuardFailed, Step
 from npgrad.compiler.trace import Trace, is_input
 from npgrad.compiler.writer import Replays
-from npgrad.storage import write
+from npgrad.device import device_of
+from npgrad.storage import overwrite
+from npgrad.tape import AMBIENT, node_on
 from npgrad.tree import Tree, builder, extras, skeleton
-from npgrad.values import SCALAR_TYPES, Value, is_array, raw, wrap
+from npgrad.values import SCALAR_TYPES, Value, is_array, on_host, raw, wrap
 
 
 def signature(leaves: Sequence[Any], tree: Tree | None, layout: bool = True) -> Hashable:
@@ -21,10 +24,10 @@ def signature(leaves: Sequence[Any], tree: Tree | None, layout: bool = True) -> 
     for leaf in leaves:
         data = raw(leaf)
         if is_input(leaf):
-            kind = type(data), isinstance(leaf, Value)
+            kind = type(data), isinstance(leaf, Value), node_on(AMBIENT, leaf) is None
             if is_array(data):
                 memory = (data.strides, getattr(data.flags, "writeable", True)) if layout else ()
-                parts.append((kind, data.shape, data.dtype, memory))
+                parts.append((kind, data.shape, data.dtype, memory, device_of(data)))
             else:
                 parts.append(kind)
         elif type(data) in SCALAR_TYPES or isinstance(data, str | bytes):
@@ -74,38 +77,62 @@ class Program:
     """Replays one trace."""
 
     def __init__(self, trace: Trace, steps: list[Step], outputs: list[Step], fuse: bool) -> None:
+        overwritten = {output: trace.inputs[i] for i, output in trace.written.items()}
+        self._has_flag = False
+        if fuse:
+            steps, outputs, self._has_flag = defer_guards(steps, outputs, overwritten)
         self._replay = Replays(trace.inputs, steps, outputs, compiles=fuse)
-        self._tree, self._fixed = skeleton(trace.tree), trace.fixed
-        self._wrapped, self._written = trace.wrapped, trace.written
+        self._fixed, self._wrapped = trace.fixed, trace.wrapped
+        self._written, self._gradients = trace.written, trace.gradients
         self._takes_arrays = trace.takes_arrays
-        self._is_flat = not (self._fixed or self._written or any(self._wrapped))
-        self._build = builder(self._tree)
+        self._is_flat = not (self._fixed or self._written or self._gradients or self._has_flag)
+        self._is_flat &= not any(self._wrapped)
+        self._build = builder(skeleton(trace.tree))
 
-    def run(self, inputs: Sequence[Any], outside: Sequence[Any] = ()) -> Any:
+    @property
+    def writes(self) -> bool:
+        """Whether it changes any of its inputs."""
+        return bool(self._written)
+
+    def run(self, inputs: Sequence[Any]) -> Any:
         """Replay on the inputs. Nothing is changed if a guard fails."""
-        if self._written and self.writes_to_alias(inputs, outside):
-            raise GuardFailed
         values: Any = self._replay(*map(raw, inputs) if self._takes_arrays else inputs)
         if self._is_flat:
             return self._build(values)
+        for i, output in self._written.items():
+            overwrite(inputs[i], values[output])
+        if self._has_flag and not on_host(values[-1]):
+            raise GuardFailed
+        for leaf, position in self._gradients:
+            leaf.grad = None if position is None else wrap(values[position])
         values = iter(values)
         results = [
             self._fixed[i] if i in self._fixed else wrap(next(values)) if wrapped else next(values)
             for i, wrapped in enumerate(self._wrapped)
         ]
-        for i, contents in zip(self._written, values, strict=True):
-            write(inputs[i] if type(inputs[i]) is np.ndarray else _handle(inputs[i]), ..., contents)
         return self._build(results)
 
-    def writes_to_alias(self, inputs: Sequence[Any], outside: Sequence[Any]) -> bool:
-        """Whether a written input overlaps another array, which the graph takes to be separate."""
+    def writes_to_alias(
+        self, inputs: Sequence[Any], outside: Sequence[Any] = (), new: Sequence[int] | None = None
+    ) -> bool:
+        """Whether a written input overlaps another array, which the graph takes to be separate.
+
+        Only pairs with one of the ``new`` inputs are looked at, if those are given.
+        """
+        if not self._written:
+            return False
         arrays = [raw(x) for x in (*inputs, *outside)]
+        everything = range(len(arrays))
         return any(
-            i != j and type(other) is type(arrays[i]) and np.may_share_memory(arrays[i], other)
+            i != j and _overlap(arrays[i], arrays[j])
             for i in self._written
-            for j, other in enumerate(arrays)
+            for j in (everything if new is None or i in new else new)
         )
 
 
-def _handle(x: Any) -> Value:
-    return x if isinstance(x, Value) else wrap(x)
+def _overlap(a: Any, b: Any) -> bool:
+    if type(a) is not type(b):
+        return False
+    if type(a) is np.ndarray and a is not b and a.base is None and b.base is None:
+        return False
+    return bool(np.may_share_memory(a, b))

@@ -16,7 +16,7 @@ from npgrad.compiler.steps import same_bits
 from npgrad.compiler.trace import Trace
 from npgrad.tape import state
 from npgrad.tree import flatten
-from npgrad.values import snapshot
+from npgrad.values import duplicate, raw, snapshot
 
 MIN_CALLS = 30  # A trace costs about as much as ten calls.
 MIN_FUSED_CALLS = 150  # Translating for the interpreter costs about as much as this many replays.
@@ -95,8 +95,9 @@ class Verbatim:
     @cached_property
     def _outside(self) -> Outside:
         outside = Outside(self._roots, MAX_WATCHED)
-        for array in outside.arrays:
-            outside.watch_contents(array, array.copy())
+        for array in [*outside.arrays, *map(raw, outside.values)]:
+            outside.names.setdefault(id(array), "an array")
+            outside.watch_contents(array, duplicate(array))
         return outside
 
     def __call__(self, *args: Any) -> Any:

@@ -10,6 +10,7 @@ import numpy as np
 
 from npgrad import regions
 from npgrad.compiler.steps import GUARDS, Step
+from npgrad.device import named
 from npgrad.registry import handlers
 from npgrad.values import PYTHON_NUMBERS, SCALAR_TYPES
 from npgrad.vjp_rules import basics
@@ -56,7 +57,7 @@ def _scalar(step: Step) -> Any:
 
 
 def _same_type(a: Step, b: Step) -> bool:
-    return a.kind is b.kind and a.shape == b.shape and a.dtype == b.dtype
+    return a.kind is b.kind and (a.shape, a.dtype, a.device) == (b.shape, b.dtype, b.device)
 
 
 class _Rewriter:
@@ -103,8 +104,9 @@ class _Rewriter:
         first = parents[0]
         if op.ufunc is not None or op is basics.select:
             if first.value is not None and all(parent.value is not None for parent in parents):
+                values = [parent.value for parent in parents]
                 with np.errstate(all="ignore"):
-                    return self._constant(op.fn(*[parent.value for parent in parents]))
+                    return self._constant(named(step.device).run(op, values, {}))
             return self._drop_broadcasts(step) or self._arithmetic(step)
         if op in (basics.copied, basics.cast, basics.broadcast):
             alike = _same_type(step, first) and step.axis_order() == first.axis_order()

@@ -25,8 +25,8 @@ class Step:
     """An input, a constant (which has a ``value``), or the result of an ``op``."""
 
     __slots__ = (
-        "device", "dtype", "kind", "level", "op", "options", "order", "parents", "shape",
-        "strides", "value", "varies",
+        "device", "dtype", "in_array", "kind", "level", "op", "options", "order", "parents",
+        "shape", "strides", "value", "varies",
     )  # fmt: skip
 
     def __init__(
@@ -37,6 +37,7 @@ class Step:
         self.level: Any = None
         self.value: Any = None
         self.varies = False  # While tracing: whether it depends on an argument.
+        self.in_array = False  # While tracing: whether it would be an Array without the trace.
         self.kind = kind = type(example)
         self.shape: tuple[int, ...] = ()
         self.strides: tuple[int, ...] = ()
@@ -76,10 +77,13 @@ def same_bits(a: Any, b: Any) -> bool:
         return bool(a == b and a != 0) or repr(a) == repr(b)
     if a.shape != b.shape or a.dtype != b.dtype:
         return False
-    a, b = on_host(a), on_host(b)
+    device = device_of(a)
+    if device is not device_of(b):
+        return False
     if a.nbytes < 4096 or a.itemsize not in (1, 2, 4, 8):
-        return bool(a.tobytes() == b.tobytes())
-    return bool(np.array_equal(a.view(f"u{a.itemsize}"), b.view(f"u{a.itemsize}")))
+        return bool(on_host(a).tobytes() == on_host(b).tobytes())
+    bits = f"u{a.itemsize}"
+    return bool(device.download(device.call(np.array_equal, a.view(bits), b.view(bits))))
 
 
 def _expect_value(x: Any, *, value: Any) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,22 +11,27 @@ import numpy as np
 from npgrad.capture import session
 from npgrad.capture.buffers import ADOPTED, owner_of
 from npgrad.capture.calls import call
+from npgrad.compiler.holding import Held
 from npgrad.compiler.lifting import Lifted
 from npgrad.compiler.loops import record_loop
 from npgrad.compiler.outside import Outside
 from npgrad.compiler.steps import Step, expect_type, expect_value, pick, same_bits
+from npgrad.device import device_of
 from npgrad.dispatch import Op
 from npgrad.errors import Site, describe_site, describe_type, user_site
 from npgrad.exits import TEXT
-from npgrad.tape import Level, node_on, state
+from npgrad.tape import AMBIENT, Leaf, Level, node_on, state
 from npgrad.tree import flatten, is_changed, unflatten, write_back
 from npgrad.values import (
+    PYTHON_NUMBERS,
     SCALAR_TYPES,
+    Storage,
     Value,
     is_array,
     is_differentiated,
     link_of,
     nodes_of,
+    on_host,
     raw,
     snapshot,
     wrap,
@@ -59,11 +64,11 @@ class Constants:
         self._by_sample: dict[Any, list[Step]] = {}
 
     def step(self, data: Any) -> Step:
-        if type(data) is np.ndarray:
-            sample = data.flat[:: max(1, data.size // 16)].tobytes()
-            key: Any = data.shape, data.dtype, sample
+        if is_array(data):
+            host = on_host(data)
+            key: Any = data.shape, data.dtype, host.flat[:: max(1, data.size // 16)].tobytes()
         else:
-            key = (data.shape, data.dtype) if is_array(data) else (type(data), repr(data))
+            key = type(data), repr(data)
         known = self._by_sample.setdefault(key, [])
         for step in known:
             if same_bits(step.value, data):
@@ -73,10 +78,11 @@ class Constants:
 
 
 def _compact(data: Any) -> Any:
-    if type(data) is np.ndarray and data.size > 1:
-        uniform = np.broadcast_to(np.array(data.flat[0]), data.shape)
-        if data.flat[0] == data.flat[-1] and same_bits(uniform, data):
-            return uniform
+    if is_array(data) and data.size > 1:
+        host = on_host(data)
+        first = np.array(host.flat[0])
+        if first == host.flat[-1] and same_bits(np.broadcast_to(first, data.shape), host):
+            return np.broadcast_to(device_of(data).upload(first), data.shape)
     return snapshot(data)
 
 
@@ -90,8 +96,10 @@ class Trace(Level):
         self.active = True
         self.steps: list[Step] = []
         self.inputs: list[Step] = []
-        self.outputs: list[Step] = []  # The array leaves of the result, then the written inputs.
-        self.written: list[int] = []  # Which inputs the function wrote to.
+        self.outputs: list[Step] = []  # The array leaves of the result, then the following.
+        self.written: dict[int, int] = {}  # For each input that was written to: its output.
+        self.gradients: list[tuple[Leaf, int | None]] = []  # The same for each new ``.grad``.
+        self._storages: list[Storage | None] = []  # Of the inputs.
         self.obstacle: str | None = None  # Why the function cannot be replayed.
         self.reusable = True  # False if only this call cannot.
         self._constants = constants or Constants()
@@ -100,49 +108,76 @@ class Trace(Level):
         self.touched: dict[int, Site] = {}  # By id: where an object may last have been changed.
         self._lent: list[tuple[Any, Any]] = []
 
-    def run(self, f: Callable[..., Any], args: Any, kwargs: Any, lift: Sequence[Any] = ()) -> Any:
+    def run(
+        self,
+        f: Callable[..., Any],
+        args: Any,
+        kwargs: Any,
+        lift: Sequence[Any] = (),
+        held: Held | None = None,
+        shared: Container[int] = (),
+    ) -> Any:
         """Call ``f`` and record it. Gives what ``f`` gives, whether or not it can be replayed.
 
-        The outside arrays in ``lift`` become inputs, after those among the arguments.
+        The inputs are those among the arguments, then what is ``held``, then the outside arrays
+        in ``lift``. Arguments whose ids are ``shared`` are among the latter, and pass as they are.
         """
         leaves, tree = flatten((args, kwargs))
-        handles = [self._input(leaf) if is_input(leaf) else leaf for leaf in leaves]
-        traced = [x for x, leaf in zip(handles, leaves, strict=True) if x is not leaf]
-        storages = [link_of(x).storage for x in traced]
+        handles = [self._input(x, id(x) in shared) if is_input(x) else x for x in leaves]
         args, kwargs = unflatten(tree, handles)
         copied = flatten((args, kwargs))[1]
+        self.held = held = held or Held()
+        self.takes_arrays = bool(held) or any(isinstance(leaf, Value) for leaf in leaves)
 
         def with_lifted() -> Any:
             self.lifted = [Lifted(array, self._input_step(array)) for array in lift]
-            storages.extend(lifted.storage for lifted in self.lifted)
+            self._storages += [lifted.storage for lifted in self.lifted]
             return call(f, *args, **kwargs)
 
         state.trace = self
         try:
-            results, self.tree = flatten(session.run(with_lifted, (), {}))
-            self._check_side_effects(is_changed(copied, handles))
-            # What is not an array or a number is the same on every replay.
-            self.fixed = {i: y for i, y in enumerate(results) if not _is_data(y)}
-            for y in self.fixed.values():
-                if not isinstance(y, str | bytes | type | np.dtype | slice | None):
-                    self.abandon(f"it returns a {type(y).__name__}, which may hold arrays", f)
-            self.outputs = [self._step(y) for y in results if _is_data(y)]
-            self.written = [i for i, storage in enumerate(storages) if storage.version]
-            self.outputs += [
-                self._step(wrap(storages[i].data, storages[i].nodes)) for i in self.written
-            ]
+            with held.traced(self._input_step) as storages:
+                self._storages += storages
+                taped = [node_on(AMBIENT, _root(storage)) for storage in storages]
+                gradients = [leaf.grad for leaf in held.leaves]
+                results, self.tree = flatten(session.run(with_lifted, (), {}))
+                self._check_side_effects(is_changed(copied, handles))
+                if taped != [node_on(AMBIENT, _root(storage)) for storage in storages]:
+                    self.abandon("it leaves an outside Array on the tape of backward()", f)
+                self.reusable &= len(set(map(id, storages))) == len(storages)
+                self._take_outputs(f, results, gradients)
         finally:
             state.trace, self.active = None, False
             if is_changed(copied, handles):
                 given = {id(x): leaf for x, leaf in zip(handles, leaves, strict=True)}
                 write_back(tree, copied, lambda x: given.get(id(x), x if _on_tape(x) else raw(x)))
-        wraps = self.takes_arrays = any(isinstance(leaf, Value) for leaf in leaves)
-        self.wrapped = [wraps and isinstance(y, Value) for y in results]
-        plain = [y if _on_tape(y) else raw(y) for y in results]
-        pairs = zip(plain, self.wrapped, strict=True)
-        return unflatten(
-            self.tree, [wrap(snapshot(y)) if w and y is raw(y) else y for y, w in pairs]
-        )
+        pairs = zip(results, self.wrapped, strict=True)
+        plain = [y if _on_tape(y) else wrap(snapshot(raw(y))) if w else raw(y) for y, w in pairs]
+        return unflatten(self.tree, plain)
+
+    def _take_outputs(self, f: Any, results: list[Any], old_gradients: list[Any]) -> None:
+        # What is not an array or a number is the same on every replay.
+        self.fixed = {i: y for i, y in enumerate(results) if not _is_data(y)}
+        for y in self.fixed.values():
+            if not isinstance(y, str | bytes | type | np.dtype | slice | None):
+                self.abandon(f"it returns a {type(y).__name__}, which may hold arrays", f)
+        self.returns_tape = any(map(_on_tape, results))
+        self.wrapped = list(map(self._is_array_uncompiled, results))
+        self.outputs = [self._step(y) for y in results if _is_data(y)]
+        for i, storage in enumerate(self._storages):
+            if storage is not None and node_on(self, _root(storage)) is not self.inputs[i]:
+                self.written[i] = len(self.outputs)
+                self.outputs.append(self._step(_root(storage)))
+        for leaf, old in zip(self.held.leaves, old_gradients, strict=True):
+            if leaf.grad is not old:
+                self.gradients.append((leaf, None if leaf.grad is None else len(self.outputs)))
+                self.outputs += [] if leaf.grad is None else [self._step(leaf.grad)]
+
+    def _is_array_uncompiled(self, y: Any) -> bool:
+        if not isinstance(y, Value):
+            return False
+        step: Any = node_on(self, y)
+        return self.takes_arrays if step is None else step.in_array
 
     def _input_step(self, data: Any) -> Step:
         step = Step(None, (), {}, data)
@@ -150,13 +185,19 @@ class Trace(Level):
         self.inputs.append(step)
         return step
 
-    def _input(self, leaf: Any) -> Value:
+    def _input(self, leaf: Any, is_shared: bool) -> Any:
         data = raw(leaf)
         step = self._input_step(data)
-        step.varies = True
+        if is_shared:
+            self._storages.append(None)
+            return leaf
+        step.varies, step.in_array = True, isinstance(leaf, Value)
         if isinstance(leaf, Value) and is_array(data):
             link_of(leaf).storage.protect()
-        return wrap(data, (step,))  # type: ignore[arg-type]
+            link_of(leaf).storage.bounds = None
+        handle = wrap(data, (step,))  # type: ignore[arg-type]
+        self._storages.append(link_of(handle).storage)
+        return handle
 
     def _check_side_effects(self, changed_container: bool) -> None:
         if changed_container:
@@ -193,6 +234,8 @@ class Trace(Level):
         step.level = self
         for parent in parents:
             step.varies |= parent.varies
+            step.in_array |= parent.in_array
+        step.in_array &= step.kind not in PYTHON_NUMBERS
         self.steps.append(step)
         return step
 
@@ -284,7 +327,7 @@ class Trace(Level):
         """Break the cycles with its steps, so that their memory goes with the program."""
         for step in (*self.inputs, *self.steps):
             step.level = _ENDED
-        self.steps, self.outputs, self.lifted = [], [], []
+        self.steps, self.outputs, self.lifted, self._storages = [], [], [], []
 
     def loop(self, run: Any, directions: Any, unrolled: Any) -> list[Any]:
         """Record a loop over the directions of a Jacobian as one step."""
@@ -303,5 +346,11 @@ def _is_data(leaf: Any) -> bool:
     return isinstance(leaf, Value) or type(leaf) in SCALAR_TYPES or is_input(leaf)
 
 
+def _root(storage: Storage) -> Value:
+    return wrap(storage.data, storage.nodes)
+
+
 def _on_tape(y: Any) -> bool:
-    return isinstance(y, Value) and any(node.level.active for node in y._nodes)
+    """Whether a gradient can still flow back from a value."""
+    nodes = y._nodes if isinstance(y, Value) else ()
+    return any(n.level.differentiates and n.level.active and n.saved is not None for n in nodes)

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -11,21 +11,57 @@ import numpy as np
 from npgrad.capture.buffers import ADOPTED, owner_of
 from npgrad.capture.entering import SUPPORTED
 from npgrad.compiler import lifting
+from npgrad.compiler.holding import Held
 from npgrad.compiler.outside import Outside, global_random_state
 from npgrad.compiler.program import Program
 from npgrad.compiler.simplify import simplify
+from npgrad.compiler.steps import GuardFailed
 from npgrad.compiler.trace import Constants, Trace, is_input
 from npgrad.compiler.watch import Subject
+from npgrad.device import CPU, device_of
 from npgrad.errors import describe_site
+from npgrad.tape import AMBIENT, node_on
 from npgrad.tree import extras, flatten
-from npgrad.values import raw
+from npgrad.values import Value, raw
 
 
-class Variant(NamedTuple):
-    outside: Outside
-    program: Program
-    lifted: list[Any]  # The outside arrays that are inputs.
-    constants: list[Any]  # The other outside arrays.
+class Variant:
+    """A program, with the outside arrays that it needs beside the arguments."""
+
+    def __init__(
+        self,
+        outside: Outside,
+        program: Program,
+        held: Held,
+        lifted: list[Any],
+        constants: list[Any],
+        shared: dict[int, Any],
+    ) -> None:
+        self.outside, self._program, self._held = outside, program, held
+        self._lifted = lifted  # The outside arrays that are inputs.
+        self._constants = constants  # The other outside arrays.
+        self._shared = shared  # By position: the arguments that are outside arrays too.
+        self._takes_only_arguments = not (held or lifted or program.writes)
+
+    def _inputs(self, arguments: Sequence[Any]) -> tuple[list[Any], list[int]]:
+        """The inputs, and the positions of those that can be other objects on each call."""
+        inputs = [*arguments, *self._held.roots]
+        new = [i for i in range(len(arguments)) if i not in self._shared]
+        for i, array in self._shared.items():
+            if inputs[i] is not array:
+                raise GuardFailed
+            inputs[i] = None
+        gradients = self._held.gradients()
+        new += range(len(inputs), len(inputs) + len(gradients))
+        return [*inputs, *gradients, *self._lifted], new
+
+    def replay(self, arguments: Sequence[Any]) -> Any:
+        if self._takes_only_arguments:
+            return self._program.run(arguments)
+        inputs, new = self._inputs(arguments)
+        if self._program.writes_to_alias(inputs, self._constants, new):
+            raise GuardFailed
+        return self._program.run(inputs)
 
 
 class Volatile:
@@ -33,6 +69,7 @@ class Volatile:
 
     def __init__(self) -> None:
         self._owners: WeakValueDictionary[int, Any] = WeakValueDictionary()
+        self.uses_a_gpu = False  # Then the others are constants, so that they are uploaded once.
 
     def __contains__(self, owner: Any) -> bool:
         return id(owner) in self._owners
@@ -61,19 +98,28 @@ class Attempt:
             if (tree := trees.pop()) is not None:
                 roots += [type(tree.container), *extras(tree).values()]
                 trees += tree.children
-        self._outside = Outside(roots)
+        self._outside = outside = Outside(roots)
+        leaves = [x for x in self._inputs if node_on(AMBIENT, x)]
+        self.takes_leaves, self.returns_tape = bool(leaves), False
+        self._held = Held([*outside.values, *leaves])
+        arrays = map(raw, (*self._inputs, *outside.values, *outside.arrays))
+        volatile.uses_a_gpu |= any(device_of(array) is not CPU for array in arrays)
         self.obstacle = self._outside.obstacle and self._at(None, self._outside.obstacle)
 
     def _to_lift(self) -> dict[int, Any]:
         """The owners of the outside arrays that become inputs, by id."""
         if self._outside.runs_unseen:
             return {}
-        lift, barred = {}, {id(owner_of(raw(x))[0]) for x in self._inputs}
+        # An argument that the function also changes by another name has to be that same array.
+        changed = {id(x) for x in self._outside.arrays if owner_of(x)[0] in self._volatile}
+        lift, barred = {}, {id(owner_of(raw(x))[0]) for x in self._inputs if id(x) not in changed}
+        barred |= {id(owner_of(raw(x))[0]) for x in self._held.roots}
         for array in self._outside.arrays:
             owner = lifting.liftable_owner(array)
+            is_large = array.nbytes >= lifting.MIN_BYTES and not self._volatile.uses_a_gpu
             if owner is None or id(array) in self._outside.in_library_objects:
                 barred.add(id(owner_of(array)[0]))
-            elif array.nbytes >= lifting.MIN_BYTES or owner in self._volatile:
+            elif is_large or owner in self._volatile:
                 lift[id(owner)] = owner
         return {k: v for k, v in lift.items() if SUPPORTED and k not in barred and k not in ADOPTED}
 
@@ -87,7 +133,20 @@ class Attempt:
             outside.watch_contents(array, constants.step(array).value if numeric else array.copy())
         self._trace = trace = Trace(constants)
         draws = global_random_state()
-        result = trace.run(self._f, self._args, self._kwargs, list(lift.values()))
+        held, lifted_arrays = self._held, list(lift.values())
+        shared = {
+            i: x
+            for i, x in enumerate(self._inputs)
+            if (held.holds(x) if isinstance(x, Value) else id(owner_of(x)[0]) in lift)
+        }
+        old_gradients = held.gradients()
+        ids = set(map(id, shared.values()))
+        result = trace.run(self._f, self._args, self._kwargs, lifted_arrays, held, ids)
+        if trace.returns_tape and not trace.obstacle:
+            self.returns_tape = True
+            reason = "its result is on the tape; call backward() inside it, or use no_grad()"
+            self.obstacle = self._at(None, reason)
+            return result, None
 
         # A write counts even if it left the contents as they were, as it may on this call only.
         adopted = {id(buffer()) for buffer in trace.adopted}
@@ -104,6 +163,9 @@ class Attempt:
             self.obstacle = self._at(
                 generator, "it draws random numbers; pass them in as an argument"
             )
+        if not self._volatile.uses_a_gpu and any(step.device != "cpu" for step in trace.steps):
+            self._volatile.uses_a_gpu = True
+            trace.reusable &= all(array in self._volatile for array in lifted_arrays)
         if self.obstacle or changes or not trace.reusable:
             return result, None
         for lifted in trace.lifted:
@@ -117,9 +179,10 @@ class Attempt:
                 outside.watch_contents(lifted.array, lifted.storage.data)
         program = Program(trace, *simplify(trace.steps, trace.outputs), fuse=True)
         trace.release()
-        variant = Variant(outside, program, list(lift.values()), fixed)
-        aliased = program.writes_to_alias([*self._inputs, *variant.lifted], fixed)
-        return result, None if aliased else variant
+        own = [None if i in shared else x for i, x in enumerate(self._inputs)]
+        if program.writes_to_alias([*own, *held.roots, *old_gradients, *lifted_arrays], fixed):
+            return result, None
+        return result, Variant(outside, program, held, lifted_arrays, fixed, shared)
 
     def _at(self, changed: Any, reason: str) -> str:
         """A reason with the line that last touched an object, or else that of the function."""

@@ -14,14 +14,16 @@ import numpy as np
 
 from npgrad import regions
 from npgrad.compiler import fusion, instructions, interpreter
+from npgrad.compiler.cuda_launch import CudaLauncher
 from npgrad.compiler.kernel_source import is_sum
 from npgrad.compiler.launch import Launcher
 from npgrad.compiler.lowering import FLOATS
 from npgrad.compiler.memory import Workspace, plan_memory, reads
-from npgrad.compiler.steps import Group, GuardFailed, Step, Unit, is_view
+from npgrad.compiler.steps import GUARDS, Group, GuardFailed, Step, Unit, is_view
 from npgrad.device import named
 from npgrad.dispatch import private
 from npgrad.registry import handlers
+from npgrad.values import duplicate
 
 _INFIX: dict[Any, str] = {
     operator.add: "{} + {}",
@@ -34,7 +36,7 @@ _INFIX: dict[Any, str] = {
 
 def _own(x: Any) -> Any:
     """A copy that can be written to. Of a broadcast array, ``"K"`` would give a strange layout."""
-    return x.copy("C" if 0 in x.strides else "K")
+    return duplicate(x, "C" if 0 in x.strides else "K")
 
 
 def _private(result: Any, operands: list[Any]) -> Any:
@@ -104,7 +106,7 @@ class _Writer:
             for step in dict.fromkeys(reads(unit)):
                 if plan.last_use[step] == position and step.op and step not in self._fixed:
                     self._free.append(self._names[step])
-                    if step.kind is tuple or _is_large(step):
+                    if step.kind is tuple or _is_large(step) or step.device != "cpu":
                         self._line(f"del {self._names[step]}")
         pairs = zip(outputs, plan.copied_outputs, strict=True)
         returned = [f"own({self._names[s]})" if copied else self._names[s] for s, copied in pairs]
@@ -221,6 +223,11 @@ class _Writer:
         return True
 
     def _launch(self, group: Group) -> None:
+        if group.members[0].device != "cpu":
+            inputs = ", ".join(self._names[step] for step in group.inputs)
+            outputs = "".join(f"{self._variable(step)}, " for step in group.outputs)
+            self._line(f"{outputs} = {self._constant(CudaLauncher(group))}({inputs})")
+            return
         for step in group.outputs:
             if not is_sum(step):
                 self._allocate(step)
@@ -281,7 +288,7 @@ class _Writer:
             operands[0] = f"own({operands[0]})"
         device = next((p.device for p in step.parents if p.device != "cpu"), None)
         region: Any = step.options.get("region")
-        if device is not None:
+        if device is not None and op not in GUARDS:
             run, options = self._constant(named(device).run), self._constant(step.options)
             call = f"{run}({self._constant(op)}, [{', '.join(operands)}], {options})"
         elif op.fn in _INFIX:

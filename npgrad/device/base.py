@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
+Key = tuple[Any, ...]
 
 
 class Device(ABC):
-    """A kind of memory, and the array type that lives in it.
+    """A kind of memory, and the array type that lives in it. All results are NumPy's.
 
-    The array type implements NumPy's two protocols, so ordinary NumPy calls do the work.
+    The array type implements NumPy's two protocols, so ordinary NumPy calls do most of the work.
     """
 
     name: str
@@ -26,8 +26,20 @@ class Device(ABC):
         """Bring an array of this device to the host."""
 
     @abstractmethod
+    def run(self, op: Any, operands: Sequence[Any], options: dict[str, Any]) -> Any:
+        """Execute one primitive."""
+
+    @abstractmethod
+    def call(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """Call a function of raw arrays, so that those it makes are on this device."""
+
+    @abstractmethod
     def address(self, data: Any) -> int:
         """The address of an array's first element."""
+
+    @abstractmethod
+    def shares_memory(self, data: Any, other: Any) -> bool:
+        """Whether a result may be a view of another array of this device."""
 
     @abstractmethod
     def strided(
@@ -35,13 +47,19 @@ class Device(ABC):
     ) -> Any:
         """A view of a contiguous 1-D array; the offset and the strides are in bytes."""
 
-    def run(self, op: Any, operands: Sequence[Any], options: dict[str, Any]) -> Any:
-        """Execute one primitive. A device overrides this where it differs from NumPy."""
-        if not op.host_only:
-            return op.fn(*operands, **options)
-        hosts = [x if np.isscalar(x) else self.download(x) for x in operands]
-        result = op.fn(*hosts, **options)
-        if op.multiple:
-            make = getattr(result, "_make", type(result))
-            return make(self.upload(np.asarray(part)) for part in result)
-        return self.upload(np.asarray(result))
+    @abstractmethod
+    def take(self, x: Any, key: Key) -> Any:
+        """``x[key]``."""
+
+    @abstractmethod
+    def assign(self, x: Any, key: Key, value: Any) -> None:
+        """``x[key] = value``. Where indices repeat, the last value stays."""
+
+    @abstractmethod
+    def add_at(self, x: Any, key: Key, value: Any) -> None:
+        """``np.add.at(x, key, value)``."""
+
+
+def may_repeat(key: Sequence[Any]) -> bool:
+    """Whether an index can name an element twice."""
+    return any(getattr(item, "ndim", 0) and item.dtype != bool for item in key)

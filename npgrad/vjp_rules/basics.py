@@ -10,10 +10,9 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from npgrad.define import composite, inspector
-from npgrad.dispatch import Op, as_array, as_operand
+from npgrad.dispatch import Op, as_array, as_operand, move
 from npgrad.large import sum_over
 from npgrad.layout import memory_order
-from npgrad.placement import move
 from npgrad.values import PYTHON_NUMBERS, is_array, raw
 
 # What NumPy's reductions pass on for a keyword that was left out.
@@ -111,7 +110,7 @@ def _pack(*items: Any) -> Any:
     beside = next((x for x in items if is_array(x) and type(x) is not np.ndarray), None)
     if beside is None:
         return np.array(items)
-    return np.stack([x if is_array(x) else np.full((), x, like=beside) for x in items])
+    return np.stack([x if is_array(x) else np.asarray(x, like=beside) for x in items])
 
 
 pack = Op("np.array", _pack, lambda g, position: g[position], masking="structure")
@@ -170,7 +169,7 @@ def ravel(a: Any, order: Any = "C") -> Any:
     a = as_array(a)
     if order == "K":
         data = raw(a)  # NumPy walks broadcast axes in the order that a ufunc's result has.
-        a = a.transpose(memory_order(data == data if 0 in data.strides else data))
+        a = a.transpose(memory_order(raw(a == a) if 0 in data.strides else data))
     elif order == "F" or (order == "A" and np.isfortran(raw(a))):
         a = a.T
     elif order not in ("C", "A", None):

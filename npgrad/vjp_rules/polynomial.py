@@ -35,3 +35,17 @@ def polyval2d(x: Any, y: Any, c: Any) -> Any:
 @composite(polynomial.polygrid2d)
 def polygrid2d(x: Any, y: Any, c: Any) -> Any:
     return _evaluate(_evaluate(c, as_operand(x), on_grid=True), as_operand(y), on_grid=True)
+
+
+def polyvalnd(pts: Any, c: Any) -> Any:
+    first, *rest = map(as_array, pts)
+    if any(x.shape != first.shape for x in rest):
+        raise ValueError("ordinates are incompatible")
+    c = _evaluate(c, first, on_grid=True)
+    for x in rest:
+        c = _evaluate(c, x, on_grid=False)
+    return c
+
+
+if hasattr(polynomial, "polyvalnd"):  # From NumPy 2.5.
+    composite(polynomial.polyvalnd)(polyvalnd)

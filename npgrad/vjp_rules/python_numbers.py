@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from npgrad.define import composite
-from npgrad.dispatch import Op, as_array, as_operand
+from npgrad.dispatch import Op, as_array, as_operand, to_host
 from npgrad.registry import handlers, register
 from npgrad.values import Value, live_nodes, raw
 from npgrad.vjp_rules import arithmetic, elementwise  # noqa: F401 - their rules serve here too
@@ -39,12 +39,12 @@ def _number(result: Any) -> Any:
 
 @composite(float)
 def float_(x: Any = 0.0, /) -> Any:
-    return _number(x if type(raw(x)) is float else _to_float(x))
+    return _number(x if type(raw(x)) is float else _to_float(to_host(x)))
 
 
 @composite(complex)
 def complex_(real: Any = 0, imag: Any = 0) -> Any:
-    return _number(_to_complex(real, imag))
+    return _number(_to_complex(to_host(real), to_host(imag)))
 
 
 def _define_scalar_type(kind: Any) -> None:
@@ -185,7 +185,9 @@ def rect(r: Any, phi: Any, /) -> Any:
 def _define_test(func: Any) -> None:
     op = Op(f"{func.__module__}.{func.__name__}", lambda *xs, options: func(*xs, **options))
     register(
-        func, "constant", lambda *xs, **options: bool(op(*map(as_operand, xs), options=options))
+        func,
+        "constant",
+        lambda *xs, **options: bool(op(*[to_host(as_operand(x)) for x in xs], options=options)),
     )
 
 

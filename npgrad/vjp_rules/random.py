@@ -8,7 +8,6 @@ import numpy as np
 
 from npgrad.define import composite
 from npgrad.dispatch import as_array
-from npgrad.values import raw
 
 _KINDS = (np.random.Generator, np.random.RandomState)
 
@@ -34,7 +33,7 @@ def _parameter(x: Any) -> Any:
 
 def _scale(x: Any, name: str) -> Any:
     x = _parameter(x)
-    if np.any(raw(x) < 0):
+    if np.any(x < 0):
         raise ValueError(f"{name} < 0")
     return x
 

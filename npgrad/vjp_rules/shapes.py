@@ -10,7 +10,6 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from numpy.lib.stride_tricks import sliding_window_view
 
 from npgrad.define import composite, constant_call, replace_arrays
-from npgrad.device import device_of
 from npgrad.dispatch import Op, as_array
 from npgrad.exits import observe
 from npgrad.storage import read
@@ -27,12 +26,7 @@ def outline(a: Any) -> np.ndarray[Any, Any]:
 
 def known(argument: Any, how: str = "decided a shape") -> Any:
     """An argument whose values Python needs, as host data. A ``jit`` then guards those values."""
-
-    def fetch(x: Any) -> Any:
-        data = observe(x, how)
-        return device_of(data).download(data)
-
-    return replace_arrays(argument, fetch)
+    return replace_arrays(argument, lambda x: observe(x, how))
 
 
 def along(a: Any, axis: int, item: Any) -> Any:
@@ -246,5 +240,5 @@ def sliding_windows(
     sliding_window_view(np.broadcast_to(False, x.shape), widths, axis)  # For NumPy's errors.
     axes = range(x.ndim) if axis is None else normalize_axis_tuple(axis, x.ndim, None, True)
     for width, i in zip(widths, axes, strict=True):
-        x = _windows(x, width=width, axis=i, writeable=bool(writeable))
+        x = _windows(x, width=width, axis=i, writeable=bool(writeable) and x.device == "cpu")
     return x

@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 
 from npgrad.define import composite
-from npgrad.dispatch import as_array, as_operand
-from npgrad.placement import move
+from npgrad.dispatch import as_array, as_operand, move
 from npgrad.values import raw
 
 

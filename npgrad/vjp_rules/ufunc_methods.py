@@ -13,7 +13,7 @@ from npgrad.define import composite, constant_call, replace_arrays
 from npgrad.dispatch import as_array
 from npgrad.exits import observe
 from npgrad.storage import read, scatter_add, write
-from npgrad.values import Duck, is_array, on_host, raw
+from npgrad.values import Duck, is_array, raw
 from npgrad.vjp_rules.basics import NO_VALUE, as_axes, sum_
 from npgrad.vjp_rules.cumulative import cumprod, cumsum, prod, running_extremum, scan
 from npgrad.vjp_rules.reductions import (
@@ -41,6 +41,7 @@ def _copy_after_at(a: Any, index: Any, *operands: Any, ufunc: np.ufunc) -> Any:
     return a[index]
 
 
+_method.__name__ = _copy_after_at.__name__ = "a method of a ufunc on integers or bools"
 _flat_method, _flat_at = constant_call(_method), constant_call(_copy_after_at)
 
 
@@ -58,7 +59,7 @@ def _rehearse(ufunc: np.ufunc, method: str, a: Any, *args: Any, **options: Any) 
 
 def _known(x: Any) -> Any:
     """Indices on the host: which elements meet decides which operations run."""
-    return on_host(observe(x, "was used as the indices of a ufunc method"))
+    return np.asarray(observe(x, "was used as the indices of a ufunc method"))
 
 
 def _in_pairs(ufunc: np.ufunc, x: Any) -> Any:

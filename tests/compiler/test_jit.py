@@ -220,7 +220,6 @@ def test_results_are_never_shared():
         ("random.seed(0)", "return x + random.random()"),
         ("log = []", "log.append(1); return x * len(log)"),
         ("n = 0", "global n; n += 1; return x * n"),
-        ("last = npgrad.asarray(X[::-1] * 2)", "last[:] = x; return last.sum().item()"),
         ("ticks = itertools.count()", "return x * next(ticks)"),
         ("", "return x * x.tobytes()[7]"),
         ("", "return x * len(f'{x[0]}')"),

@@ -105,7 +105,7 @@ ROWS = [
     Exact(lambda a: linalg.norm(a, "nuc"), np.zeros((2, 2)), grad=np.zeros((2, 2))),
     Exact(lambda a: linalg.norm(a, 2), np.eye(2), grad=np.eye(2) / 2),
     Exact(lambda a: linalg.eigvalsh(a)[0], np.eye(2), grad=np.eye(2) / 2),
-    Exact(lambda a: linalg.eigvals(a) ** 2, np.eye(2), grad=2 * np.eye(2)),
+    Exact(lambda a: linalg.eigvals(a).real ** 2, np.eye(2), grad=2 * np.eye(2)),
     Exact(
         lambda a: np.log(linalg.eigvalsh(a)), np.diag([1e-20, 1e-18, 1]), np.diag([1e20, 1e18, 1])
     ),

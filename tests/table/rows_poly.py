@@ -59,3 +59,5 @@ ROWS = [
     Case(polynomial.polyval2d, real(), 2.0, real(2, 2, 2)),
     Case(polynomial.polygrid2d, each(real(2), 2.0, real(0)), real(3), real(2, 2), dtypes=ALL),
 ]
+if hasattr(polynomial, "polyvalnd"):
+    ROWS += Case(polynomial.polyvalnd, [real(2), real(2), real(2)], real(2, 3, 2), dtypes=ALL)

@@ -28,6 +28,8 @@ def skip_nan_row(x):
     return np.einsum("ij,j->i", np.array([[1.0, 2.0], [np.nan, np.inf]]), x)[0]
 
 
+# NumPy 2.5 no longer takes vectors in the plane.
+VECTORS = each(real(2), real(3)) if np.lib.NumpyVersion(np.__version__) < "2.5.0" else real(3)
 ROWS = [
     Case(np.dot, each(real(), real(2), real(1, 2)), each(real(2), real(2, 3)), dtypes=ALL),
     Case(np.dot, real(2, 1, 2), each(real(2), real(2, 2, 1), 2.0, [1, 2]), dtypes=FLOAT),
@@ -45,7 +47,7 @@ ROWS = [
     Case(np.kron, real(2), each(real(0), real(2)), dtypes=ALL),
     Case(np.cross, real(3), real(2, 3), dtypes=ALL),
     Case(np.cross, real(3, 2), real(1, 3), axisa=0, axisc=0, dtypes=DOUBLE),
-    Case(np.cross, each(real(2), real(3)), each(real(2), real(3)), dtypes=DOUBLE),
+    Case(np.cross, VECTORS, VECTORS, dtypes=DOUBLE),
     Case(np.linalg.cross, real(3, 1), real(3, 2), axis=0, dtypes=DOUBLE),
     Case(np.trace, real(2, 3), each(0, 1, -3), dtypes=ALL),
     Case(np.trace, real(2, 2, 2), axis1=2, axis2=0, dtype=np.complex128),

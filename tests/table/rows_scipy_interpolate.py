@@ -1,5 +1,6 @@
 import numpy as np
 from scipy.interpolate import (
+    BPoly,
     BSpline,
     CubicSpline,
     PPoly,
@@ -29,6 +30,7 @@ def on_grid(x, values, points):
 
 ROWS = [
     used(PPoly.__call__, lambda c, x, at: PPoly(c, x)(at), real(3, 4), KNOTS, POINTS),
+    used(BPoly.__call__, lambda c, at: BPoly(c, [0, 1, 3])(at), real(3, 2), POINTS),
     used(PPoly.antiderivative, lambda c, x: PPoly(c, x).antiderivative().c, real(2, 4), KNOTS),
     used(PPoly.integrate, lambda c, ab: PPoly(c, [0, 1, 3]).integrate(*ab), real(2, 2), real(2)),
     used(CubicSpline.__init__, lambda x, y: CubicSpline(x, y).c, KNOTS, real(5)),

@@ -42,7 +42,8 @@ def _find_cofactors(a: Any) -> Any:
         return quick
     redo = ~sound & np.isfinite(a).all(_MATRIX, keepdims=True)
     u, s, vh = np.linalg.svd(np.where(redo, a, 0))
-    inner = np.eye(a.shape[-1], dtype=s.dtype, like=a) * _products_of_others(s)[..., None, :]
+    index = np.arange(a.shape[-1], like=a)
+    inner = (index[:, None] == index) * _products_of_others(s)[..., None, :]
     return np.where(redo, _rotated_back(u, inner, vh), quick)
 
 

@@ -101,9 +101,16 @@ def _eigvals_vjp(g: Any, a: Any, out: Any) -> Any:
 
 
 _eig = Op(
-    "np.linalg.eig", lambda a, *, phased: np.linalg.eig(a), _eig_vjp, multiple=True, dynamic=True
+    "np.linalg.eig",
+    lambda a, *, phased: np.linalg.eig(a),
+    _eig_vjp,
+    multiple=True,
+    dynamic=True,
+    host_only=True,
 )
-_eigvals = Op("np.linalg.eigvals", lambda a: np.linalg.eigvals(a), _eigvals_vjp, dynamic=True)
+_eigvals = Op(
+    "np.linalg.eigvals", lambda a: np.linalg.eigvals(a), _eigvals_vjp, dynamic=True, host_only=True
+)
 
 
 @composite(np.linalg.eig)

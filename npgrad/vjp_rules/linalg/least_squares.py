@@ -42,6 +42,8 @@ def _truncates(s: Any, kept: Any, a: Any) -> bool:
 
 
 def _run_pinv(a: Any, cutoff: Any, *, hermitian: bool) -> Any:
+    if hermitian and type(a) is not np.ndarray:  # Only NumPy has the keyword.
+        return np.linalg.pinv(np.tril(a) + np.tril(a, -1).conj().mT, cutoff)
     return np.linalg.pinv(a, cutoff, True) if hermitian else np.linalg.pinv(a, cutoff)
 
 

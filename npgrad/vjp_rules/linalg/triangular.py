@@ -46,6 +46,9 @@ def solve(a: Any, b: Any) -> Any:
             with np.errstate(all="ignore"):
                 _substitute(a, x, lower)
             return x
+    if type(a) is not np.ndarray and min(a.ndim, b.ndim) > 1:  # Only NumPy broadcasts the stacks.
+        stack = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+        a, b = (np.broadcast_to(x, stack + x.shape[-2:]) for x in (a, b))
     return np.linalg.solve(a, b)
 
 

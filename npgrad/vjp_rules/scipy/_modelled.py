@@ -12,7 +12,7 @@ from npgrad.exits import observe, remember
 from npgrad.values import is_differentiated
 
 _calls: dict[tuple[Any, bool], Callable[..., Any]] = {}
-_exactly = Op("a SciPy function", lambda model, value: value, lambda g: g, None, host_only=True)
+_exactly = Op("a SciPy function", lambda model, value: value, lambda g: g, None)
 
 
 def value_of(func: Callable[..., Any], *, multiple: bool = False) -> Callable[..., Any]:

@@ -9,7 +9,7 @@ from scipy import signal
 
 from npgrad.define import composite
 from npgrad.dispatch import Op, as_array
-from npgrad.values import raw
+from npgrad.values import on_host
 from npgrad.vjp_rules.scipy._modelled import exactly, value_of
 from npgrad.vjp_rules.scipy._sliding import convolved, extend, window
 
@@ -31,7 +31,7 @@ def _centred(a: Any, v: Any, value: Any, fft: bool, axes: Any = None) -> Any:
 
 def _by_fft(a: Any, v: Any, mode: str, method: str) -> bool:
     if method == "auto" and a.ndim and a.size and v.size:
-        method = signal.choose_conv_method(raw(a), raw(v), mode)
+        method = signal.choose_conv_method(on_host(a), on_host(v), mode)
     return method == "fft"
 
 

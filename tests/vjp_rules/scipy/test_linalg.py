@@ -72,7 +72,7 @@ def test_the_triangle_that_is_not_read_may_hold_nan():
 
 
 def test_errors_are_scipys():
-    with pytest.raises(linalg.LinAlgError, match="positive definite"):
+    with pytest.raises(linalg.LinAlgError, match="positive definite|potrf"):
         npgrad.grad(lambda a: linalg.cholesky(a).sum())(-A)
     with pytest.raises(ValueError, match="infs or NaNs"):
         npgrad.grad(lambda a: linalg.solve(a, A).sum())(A * np.nan)

@@ -12,6 +12,7 @@ from scipy.sparse.linalg import splu
 from npgrad import registry
 from npgrad.define import F, composite
 from npgrad.dispatch import Op
+from npgrad.errors import NonDifferentiableError
 from npgrad.storage import read
 from npgrad.tape import state
 
@@ -24,11 +25,16 @@ def method(func: Any, *attributes: str) -> Callable[[F], F]:
 
 def hold(obj: Any, **arrays: Any) -> Any:
     """Set attributes past the properties, which would convert them to plain arrays."""
+    inner = getattr(obj, "_delegate_to", obj)  # From SciPy 1.18, another object has the data.
     for name, array in arrays.items():
-        stored = f"_{name}" if isinstance(getattr(type(obj), name, None), property) else name
-        setattr(obj, stored, array)
+        stored = f"_{name}" if isinstance(getattr(type(inner), name, None), property) else name
+        if not hasattr(inner, stored):
+            raise NonDifferentiableError(
+                f"npgrad cannot find {type(obj).__name__}.{name} in this version of SciPy"
+            )
+        setattr(inner, stored, array)
         if state.capture is not None:
-            state.capture.leftovers.note_attribute(obj, stored)
+            state.capture.leftovers.note_attribute(inner, stored)
     return obj
 
 

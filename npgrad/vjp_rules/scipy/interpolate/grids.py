@@ -11,7 +11,7 @@ from scipy.interpolate import RegularGridInterpolator
 from npgrad.define import arrays_in, composite, reject_keywords, replace_arrays
 from npgrad.dispatch import as_array
 from npgrad.storage import read
-from npgrad.values import Value, raw
+from npgrad.values import Value, as_plain
 from npgrad.vjp_rules.scipy._modelled import exactly, refused, value_of
 from npgrad.vjp_rules.scipy.interpolate.bsplines import basis, coefficients, default_knots
 from npgrad.vjp_rules.scipy.interpolate.common import column, hold, method
@@ -41,7 +41,7 @@ def construct(
 ) -> None:
     reject_keywords("RegularGridInterpolator", solver=solver, solver_args=solver_args)
     grid, values = [as_array(x) for x in points], as_array(values)
-    plain = replace_arrays((grid, values, method, bounds_error, fill_value), raw)
+    plain = replace_arrays((grid, values, method, bounds_error, fill_value), as_plain)
     RegularGridInterpolator.__init__(self, *plain)
     grid, values = _ascending(grid, values)
     values = values.astype(self.values.dtype, copy=False)

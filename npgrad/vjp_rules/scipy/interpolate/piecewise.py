@@ -68,11 +68,15 @@ def _run(kind: Any, name: str, c: Any, x: Any, extrapolate: Any, axis: int, *arg
 def call(self: Any, x: Any, nu: int = 0, extrapolate: Any = None, *, held: Any) -> Any:
     (c, knots), x = held, as_array(x)
     extrapolate = self.extrapolate if extrapolate is None else extrapolate
-    kind = BPoly if isinstance(self, BPoly) else PPoly  # They inherit the same method.
+    kind = BPoly if isinstance(self, BPoly) else PPoly
     value = value_of(_run)(kind, "__call__", c, knots, extrapolate, self.axis, x, nu)
     points, defined = within(x, knots[0], knots[-1], extrapolate)
     model = _evaluate(c if kind is PPoly else _in_powers(c, knots), knots, points, nu)
     return exactly(value, arranged(model, defined, x.shape, self.axis))
+
+
+if BPoly.__call__ is not PPoly.__call__:  # Before SciPy 1.18 they inherit the same method.
+    method(BPoly.__call__, "c", "x")(call)
 
 
 def _made(self: Any, c: Any, x: Any, extrapolate: Any, axis: int) -> Any:

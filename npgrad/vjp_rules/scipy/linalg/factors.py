@@ -31,13 +31,17 @@ def cholesky(
     return _cholesky(np.atleast_2d(a), lower=bool(lower), check=check_finite)
 
 
+# Whether the other triangle stays as it was given, which depends on SciPy's version.
+_KEEPS_REST = bool(linalg.cho_factor(np.eye(2) + 1)[0][1, 0])
+
+
 @composite(linalg.cho_factor)
 @stacked(2)
 def cho_factor(
     a: Any, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True
 ) -> Any:
     factor = cholesky(a, lower, check_finite=check_finite)
-    return np.where(triangle(len(factor), lower), factor, a), lower  # LAPACK leaves the rest.
+    return np.where(triangle(len(factor), lower), factor, a if _KEEPS_REST else 0), lower
 
 
 @stacked(2, 2)

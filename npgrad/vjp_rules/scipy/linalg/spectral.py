@@ -116,6 +116,8 @@ def eig(
         "scipy.linalg.eig", b=b, left=left or None, homogeneous_eigvals=homogeneous_eigvals or None
     )
     w, v = np.linalg.eig(a) if right else (np.linalg.eigvals(a), None)
+    if v is not None and np.iscomplexobj(v) and not np.iscomplexobj(a) and not np.any(w.imag):
+        v = v.real  # From version 2.5, NumPy's are always complex.
     w = w.astype(np.result_type(w.dtype, np.complex64))
     return (w, v) if right else w
 

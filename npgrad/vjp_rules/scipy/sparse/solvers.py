@@ -16,7 +16,7 @@ from npgrad.dispatch import Op, as_array
 from npgrad.errors import GradientLostError, NonDifferentiableError, warn
 from npgrad.exits import remember
 from npgrad.registry import register
-from npgrad.values import raw
+from npgrad.values import on_host
 from npgrad.vjp_rules.scipy.sparse.arithmetic import compressed, from_compressed, outer_at
 from npgrad.vjp_rules.scipy.sparse.entries import (
     Labels,
@@ -131,7 +131,7 @@ class TrackedLU:
     def __init__(self, a: Any, factors: _Factors) -> None:
         self._parts = [part.copy() for part in compressed(a)[:3]]
         self._factors, self.shape = factors, a.shape
-        factors.of(*map(raw, self._parts))  # A singular matrix raises here.
+        factors.of(*map(on_host, self._parts))  # A singular matrix raises here.
 
     def solve(self, rhs: Any, trans: str = "N") -> Any:
         return _with_trans(self._solve, rhs, trans)

@@ -40,12 +40,36 @@ def _weighted_fn(a: Any, b: Any, *, axis: Any, signed: bool) -> Any:
     return tuple(result) if signed else (result, np.ones_like(result))
 
 
-_logsumexp = Op(
-    "scipy.special.logsumexp",
-    lambda a, *, axis: special.logsumexp(a, axis, keepdims=True),
-    _logsumexp_vjp,
-    host_only=True,
-)
+def _is_scipys(x: Any) -> bool:
+    """Whether SciPy itself takes this array. On a GPU, the formulas stand in."""
+    return isinstance(x, np.ndarray) or np.isscalar(x)
+
+
+def _shifted(x: Any, axis: Any) -> tuple[Any, Any]:
+    top = x.real.max(axis=axis, keepdims=True)
+    top = np.where(np.isfinite(top), top, 0)
+    return x - top, top
+
+
+def _run_logsumexp(a: Any, *, axis: Any) -> Any:
+    if _is_scipys(a):
+        return special.logsumexp(a, axis, keepdims=True)
+    shifted, top = _shifted(a, axis)
+    return np.log(np.exp(shifted).sum(axis=axis, keepdims=True)) + top
+
+
+def _run_log_softmax(x: Any, *, axis: Any) -> Any:
+    if _is_scipys(x):
+        return special.log_softmax(x, axis)
+    shifted = _shifted(x, axis)[0]
+    return shifted - np.log(np.exp(shifted).sum(axis=axis, keepdims=True))
+
+
+def _run_softmax(x: Any, *, axis: Any) -> Any:
+    return special.softmax(x, axis) if _is_scipys(x) else np.exp(_run_log_softmax(x, axis=axis))
+
+
+_logsumexp = Op("scipy.special.logsumexp", _run_logsumexp, _logsumexp_vjp)
 _weighted = Op(
     "scipy.special.logsumexp", _weighted_fn, joint=_weighted_vjp, multiple=True, host_only=True
 )
@@ -75,17 +99,11 @@ def _softmax_vjp(g: Any, out: Any, axis: Any) -> Any:
     return weighted - out * np.sum(weighted, axis=axis, keepdims=True)
 
 
-_softmax = Op(
-    "scipy.special.softmax",
-    lambda x, *, axis: special.softmax(x, axis),
-    _softmax_vjp,
-    host_only=True,
-)
+_softmax = Op("scipy.special.softmax", _run_softmax, _softmax_vjp)
 _log_softmax = Op(
     "scipy.special.log_softmax",
-    lambda x, *, axis: special.log_softmax(x, axis),
+    _run_log_softmax,
     lambda g, out, axis: g - np.exp(out) * np.sum(g, axis=axis, keepdims=True),
-    host_only=True,
 )
 
 

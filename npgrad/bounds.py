@@ -1,0 +1,50 @@
+"""Index arrays that are out of range. NumPy raises for them; a GPU would wrap them around."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from npgrad.device import CPU, device_of
+from npgrad.regions import SLOT
+from npgrad.values import Value, live_nodes, raw, wrap
+
+
+def check_bounds(shape: tuple[int, ...], index: tuple[Any, ...], arrays: Sequence[Any]) -> None:
+    """Raise ``IndexError`` as NumPy would, without waiting for the GPU where that is possible."""
+    for array, axis in zip(arrays, _axes(len(shape), index, arrays), strict=True):
+        if array.dtype != bool and array.size and 0 <= axis < len(shape):
+            size = shape[axis]
+            if _is_known_within(array, size):
+                continue
+            if not isinstance(array, Value) and device_of(array) is not CPU:
+                array = wrap(array)
+            low, high = np.min(array), np.max(array)
+            if not (low >= -size) & (high < size):  # Under jit, this becomes a guard.
+                worst = int(high if high >= size else low)
+                raise IndexError(f"index {worst} is out of bounds for axis {axis} with size {size}")
+
+
+def _axes(ndim: int, index: tuple[Any, ...], arrays: Sequence[Any]) -> Iterator[int]:
+    """The first axis that each of the arrays in an index applies to."""
+    spans = iter([array.ndim if array.dtype == bool else 1 for array in arrays])
+    widths = [next(spans) if item is SLOT else item not in (None, ...) for item in index]
+    axis = 0
+    for item, width in zip(index, widths, strict=True):
+        if item is SLOT:
+            yield axis
+        axis += ndim - sum(widths) if item is ... else width
+
+
+def _is_known_within(array: Any, size: int) -> bool:
+    link = getattr(array, "_link", None)
+    if link is None or link.storage.bounds is None or live_nodes(array):
+        return False
+    low, high = link.storage.bounds
+    return not (link.storage.version or link.storage.exposed) and -size <= low and high < size
+
+
+def involves_a_gpu(x: Any, arrays: Sequence[Any]) -> bool:
+    return any(device_of(raw(array)) is not CPU for array in (x, *arrays))

@@ -1,0 +1,77 @@
+"""Outside ``Array`` objects, such as a model's parameters, as inputs of a trace.
+
+Their storage carries the input's step for as long as the trace runs, so every handle on it is
+traced, whoever holds it. The ``.grad`` of each is an input and an output too.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from typing import Any
+
+from npgrad.compiler.steps import GuardFailed, Step
+from npgrad.storage import root_of
+from npgrad.tape import AMBIENT, Leaf
+from npgrad.values import Link, Storage, Value, link_of, wrap
+
+_lock = threading.RLock()  # Two traces at once would record each other's operations.
+
+
+class Held:
+    """The storages behind some ``Array`` objects."""
+
+    def __init__(self, values: Sequence[Value] = ()) -> None:
+        storages = {id(s): s for s in (link_of(value).storage for value in values)}
+        self._roots = [root_of(Link(storage)) for storage in storages.values()]
+        self.leaves = [n for s in storages.values() for n in s.nodes if type(n) is Leaf]
+        self._have_gradients = [leaf.grad is not None for leaf in self.leaves]
+
+    def __bool__(self) -> bool:
+        return bool(self._roots)
+
+    def holds(self, value: Value) -> bool:
+        return any(link_of(value).storage is link_of(root).storage for root in self._roots)
+
+    @property
+    def roots(self) -> list[Value]:
+        """A handle on each whole storage."""
+        return self._roots
+
+    def gradients(self) -> list[Value]:
+        """The present ``.grad`` of each leaf that had one when it was traced."""
+        if [leaf.grad is not None for leaf in self.leaves] != self._have_gradients:
+            raise GuardFailed
+        return [leaf.grad for leaf in self.leaves if leaf.grad is not None]
+
+    @contextmanager
+    def traced(self, new_input: Callable[[Any], Step]) -> Iterator[list[Storage]]:
+        """Put an input's step on each storage, then on those of the gradients."""
+        with _lock if self else nullcontext():
+            for leaf in self.leaves:  # Each gets a storage to itself.
+                leaf.grad = leaf.grad if leaf.grad is None else _whole(leaf.grad)
+            storages = [link_of(x).storage for x in (*self._roots, *self.gradients())]
+            steps: list[Any] = [new_input(storage.data) for storage in storages]
+            try:
+                for storage, step in zip(storages, steps, strict=True):
+                    step.in_array = True
+                    _set_nodes(storage, (step, *storage.nodes))
+                yield storages
+            finally:
+                for storage in storages:
+                    _set_nodes(storage, tuple(n for n in storage.nodes if n.level is AMBIENT))
+                for leaf in self.leaves:
+                    if leaf.grad is not None:
+                        leaf.grad._nodes = ()
+                        _set_nodes(link_of(leaf.grad).storage, ())
+
+
+def _whole(gradient: Value) -> Value:
+    is_whole = gradient._data is link_of(gradient).storage.data
+    return gradient if is_whole else wrap(gradient._data.copy())
+
+
+def _set_nodes(storage: Storage, nodes: tuple[Any, ...]) -> None:
+    storage.nodes = nodes
+    storage.version += 1

@@ -1,0 +1,214 @@
+"""An NVIDIA GPU, through CuPy. Wherever CuPy differs from NumPy, this makes up the difference."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import cache, lru_cache
+from typing import Any
+
+import numpy as np
+
+from npgrad.device.base import Device, Key, may_repeat
+from npgrad.errors import warn
+
+_ATOMIC = frozenset(map(np.dtype, ["f2", "f4", "f8", "i4", "i8", "u4", "u8"]))  # For add.at.
+_REPLACED: dict[Any, Callable[[Any], Any]] = {
+    np.logical_not: lambda x: x == 0,
+    np.spacing: lambda x: np.nextafter(x, np.copysign(np.inf, x + 0.0)) - x,
+}
+_NAMED = {  # CuPy gives plain tuples.
+    f"np.linalg.{name}": type(getattr(np.linalg, name)(np.eye(0)))
+    for name in ("eigh", "qr", "slogdet", "svd")
+}
+_warned: set[str] = set()
+
+
+class Cuda(Device):
+    """One GPU. ``cupy`` and ``cupyx`` are the modules, or stand-ins for them."""
+
+    def __init__(self, name: str, index: int, cupy: Any, cupyx: Any) -> None:
+        self.name, self._index = name, index
+        self._cupy, self._cupyx = cupy, cupyx
+        self._current = cupy.cuda.runtime.getDevice
+
+    def call(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        if self._current() == self._index:
+            return fn(*args, **kwargs)
+        with self._cupy.cuda.Device(self._index):
+            return fn(*args, **kwargs)
+
+    def upload(self, host: Any) -> Any:
+        if not host.ndim:  # The number goes with the launch, which is quicker than a copy.
+            return self.call(self._cupy.full, (), host[()], host.dtype)
+        return self.call(self._cupy.array, host)
+
+    def download(self, data: Any) -> Any:
+        return self.call(data.get, order="A")
+
+    def empty(self, shape: tuple[int, ...], dtype: Any) -> Any:
+        """Uninitialised memory. Only for use within ``call``."""
+        return self._cupy.empty(shape, dtype)
+
+    def kernel(self, source: str, name: str) -> Any:
+        """CUDA source as a function of the grid, the block and the arguments."""
+        return _kernel(self._cupy.RawKernel, source, name)
+
+    def address(self, data: Any) -> int:
+        return int(data.data.ptr)
+
+    def shares_memory(self, data: Any, other: Any) -> bool:
+        return data.data.mem is other.data.mem  # Some of CuPy's views have no ``base``.
+
+    def strided(
+        self, flat: Any, offset: int, shape: tuple[int, ...], strides: tuple[int, ...]
+    ) -> Any:
+        return self._cupy.ndarray(shape, flat.dtype, flat.data + offset, strides)
+
+    def run(self, op: Any, operands: Sequence[Any], options: dict[str, Any]) -> Any:
+        if self._current() != self._index:
+            return self.call(self.run, op, operands, options)
+        if op.host_only:
+            return self._on_host(op, operands, options)
+        try:
+            return self._natively(op, operands, options)
+        except MemoryError:
+            raise
+        except Exception as error:  # noqa: BLE001 - NumPy gives the result, or its own error.
+            failure = error
+        return self._on_host(op, operands, options, failure)
+
+    def _natively(self, op: Any, operands: Sequence[Any], options: dict[str, Any]) -> Any:
+        if op.ufunc is not None:
+            dtype = _result_dtype(op.ufunc, *map(_kind, operands))
+            result = self._ufunc(op.ufunc)(*operands)
+            return result if result.dtype == dtype else result.astype(dtype)
+        if op.view or op.mutates:
+            return op.fn(*operands, **options)
+        # Only CuPy's ufuncs take NumPy's scalars.
+        operands = [
+            self.upload(np.asarray(x)) if isinstance(x, np.generic | bool) else x for x in operands
+        ]
+        if op.product:
+            return op.fn(*operands, **options)
+        with self._cupyx.errstate(linalg="raise"):  # Else a singular matrix gives wrong numbers.
+            result = op.fn(*operands, **options)
+        return _NAMED[op.name](*result) if op.multiple and op.name in _NAMED else result
+
+    def _ufunc(self, ufunc: np.ufunc) -> Any:
+        name = ufunc.__name__
+        if ufunc in _REPLACED:
+            return _REPLACED[ufunc]
+        if getattr(np, name, None) is ufunc:
+            return getattr(self._cupy, name)
+        return getattr(self._cupyx.scipy.special, name)
+
+    def _on_host(
+        self,
+        op: Any,
+        operands: Sequence[Any],
+        options: dict[str, Any],
+        failure: Exception | None = None,
+    ) -> Any:
+        """The last resort."""
+        hosts = [self.download(x) if type(x) is self._cupy.ndarray else x for x in operands]
+        result = op.fn(*hosts, **options)
+        if failure is not None and op.view and np.may_share_memory(result, hosts[0]):
+            raise failure
+        warn_of_host_trip(op.name, failure)
+        if op.mutates:
+            operands[0][...] = self.upload(result)
+            return operands[0]
+        if op.multiple:
+            make = getattr(result, "_make", type(result))
+            return make(self.upload(np.asarray(part)) for part in result)
+        return self.upload(np.asarray(result))
+
+    def take(self, x: Any, key: Key) -> Any:
+        result = x[key]
+        # CuPy's single elements are views.
+        return result if result.ndim or any(item is ... for item in key) else result.copy()
+
+    def assign(self, x: Any, key: Key, value: Any) -> None:
+        if type(value) is self._cupy.ndarray:
+            if may_repeat(key) and value.size > 1:
+                winners = self._last_writers(x.shape, key)
+                while value.ndim > winners.ndim and len(value) == 1:
+                    value = value[0]
+                value = self._cupy.broadcast_to(value, winners.shape).take(winners)
+            elif self.shares_memory(x, value):
+                value = value.copy()  # CuPy would read elements that it has already overwritten.
+        x[key] = value
+
+    def _last_writers(self, shape: tuple[int, ...], key: Key) -> Any:
+        """For each value of an assignment, the flat position of the one that NumPy would keep."""
+        owners = self._cupy.empty(shape, np.int64)
+        owners[key] = 0
+        selected = owners[key]
+        self._cupy.maximum.at(owners, key, self._cupy.arange(selected.size).reshape(selected.shape))
+        return owners[key]
+
+    def add_at(self, x: Any, key: Key, value: Any) -> None:
+        if not any(type(item) is self._cupy.ndarray for item in key):
+            view = x[key]
+            self._cupy.add(view, value, out=view)
+        elif not may_repeat(key):
+            x[key] = x[key] + value
+        elif x.dtype.kind == "c":
+            self.add_at(x.real, key, value.real)
+            self.add_at(x.imag, key, value.imag)
+        elif x.dtype in _ATOMIC:
+            overlaps = type(value) is self._cupy.ndarray and self.shares_memory(x, value)
+            self._cupy.add.at(x, key, value.copy() if overlaps else value)
+        else:
+            wide = x.astype(np.int64)
+            self._cupy.add.at(wide, key, value)
+            x[...] = wide
+
+
+def _kind(x: Any) -> Any:
+    """An operand as ``resolve_dtypes`` takes it."""
+    return np.dtype(bool) if type(x) is bool else getattr(x, "dtype", type(x))
+
+
+@lru_cache(maxsize=None, typed=True)
+def _result_dtype(ufunc: np.ufunc, *operands: Any) -> np.dtype[Any]:
+    return ufunc.resolve_dtypes((*operands, None))[-1]
+
+
+@lru_cache(maxsize=1024)
+def _kernel(make: Any, source: str, name: str) -> Any:
+    # Without contraction into fused multiply-adds, arithmetic rounds as it does uncompiled.
+    return make(source, name, options=("--fmad=false",))
+
+
+def warn_of_host_trip(name: str, failure: Exception | None = None) -> None:
+    """Say, once for each function, that its arrays are copied to the host and back."""
+    if name not in _warned:
+        _warned.add(name)
+        detail = f" CuPy raised {type(failure).__name__}: {failure}" if failure else ""
+        warn(
+            f"{name} does not run on the GPU here, so its arrays go to the host and back, which is "
+            f"slow.{detail}",
+            RuntimeWarning,
+        )
+
+
+@cache
+def load() -> tuple[Any, Any]:
+    """``cupy`` and ``cupyx``, if they have a GPU to work on."""
+    try:
+        import cupy
+        import cupyx.scipy.special
+    except ImportError as error:
+        raise RuntimeError(
+            "the device 'cuda' needs CuPy, which could not be imported. Install it with "
+            "`pip install 'cupy-cuda13x[ctk]'`, which is what npgrad's extra `cuda` does."
+        ) from error
+    try:
+        cupy.cuda.runtime.getDeviceCount()
+    except RuntimeError as error:
+        raise RuntimeError(
+            f"CuPy is installed, but it finds no NVIDIA driver with a GPU ({error}). Install a "
+            "driver for CUDA 13 from nvidia.com/drivers, and check that `nvidia-smi` shows a GPU."
+        ) from error
+    return cupy, cupyx

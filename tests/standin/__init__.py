@@ -1,0 +1,90 @@
+"""Two GPUs that are made of NumPy, behind CuPy's interface, so that the CUDA code runs anywhere.
+
+They lack the functions and keywords that the installed CuPy lacks, copy its silent differences,
+refuse arrays of a GPU that is not the current one, and log each transfer and launch. Kernels are
+compiled by NVRTC, and run as C++ on the host.
+"""
+
+import contextlib
+import warnings
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import npgrad
+from npgrad import device
+from npgrad.device import cuda
+from tests.standin import arrays, hardware, library
+from tests.standin.arrays import DeviceArray
+from tests.standin.hardware import watch
+from tests.standin.kernels import RawKernel
+
+__all__ = ["GPUS", "NAME", "REAL", "STANDIN", "DeviceArray", "host_trips", "put", "watch"]
+
+
+class _Ufuncs(SimpleNamespace):
+    """A module of CuPy's, which has those ufuncs of one of the host's that the real one has."""
+
+    def __getattr__(self, name):
+        library.find(f"{self.path}.{name}")
+        ufunc = getattr(__import__(self.twin, fromlist=["_"]), name)
+        return arrays.Ufunc(ufunc)
+
+
+def _checked(path, implementation):
+    def call(*args, **kwargs):
+        library.check_call(path, args, kwargs)
+        return implementation(*args, **kwargs)
+
+    return call
+
+
+def _made_on_device(func):
+    return _checked(f"cupy.{func.__name__}", lambda *args: arrays.new(func(*args)))
+
+
+cupy = _Ufuncs(
+    path="cupy",
+    twin="numpy",
+    ndarray=DeviceArray,
+    array=_checked("cupy.array", arrays.upload),
+    empty=_checked("cupy.empty", arrays.empty),
+    full=_made_on_device(np.full),
+    arange=_made_on_device(np.arange),
+    broadcast_to=np.broadcast_to,
+    RawKernel=RawKernel,
+    cuda=SimpleNamespace(
+        Device=_checked("cupy.cuda.Device", hardware.use),
+        runtime=SimpleNamespace(
+            getDevice=_checked("cupy.cuda.runtime.getDevice", hardware.current),
+            getDeviceCount=_checked("cupy.cuda.runtime.getDeviceCount", lambda: 2),
+        ),
+    ),
+)
+cupyx = SimpleNamespace(
+    errstate=_checked("cupyx.errstate", hardware.errstate),
+    scipy=SimpleNamespace(special=_Ufuncs(path="cupyx.scipy.special", twin="scipy.special")),
+)
+device.register("standin", cupy, cupyx)
+
+NAME = "standin:1"  # Not the current one, so that an array made in the wrong place shows.
+STANDIN = device.named(NAME)
+REAL = pytest.param("cuda:0", marks=pytest.mark.gpu)
+GPUS = [NAME, REAL]
+
+
+@contextlib.contextmanager
+def host_trips():
+    """Collects the warnings of functions that went through the host."""
+    trips = []
+    cuda._warned.clear()
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.filterwarnings("always", ".* does not run on the GPU")
+        yield trips
+    trips += [str(w.message) for w in caught if "does not run on the GPU" in str(w.message)]
+
+
+def put(x, name=NAME):
+    """A raw array of a GPU."""
+    return npgrad.asarray(x, device=name)._data
