@@ -16,11 +16,13 @@ from npgrad.backward import CarefulSweep, Seed, Sweep, backpropagate
 from npgrad.callbacks import Solve, tapes_of, untaped, watching
 from npgrad.careful import Masked
 from npgrad.compiler.repeated import Repeated
+from npgrad.device import Device, device_of
+from npgrad.dispatch import to_host
 from npgrad.errors import NonDifferentiableError
 from npgrad.regions import put
 from npgrad.tape import Node, Tape, next_order, node_on
 from npgrad.transforms import grad
-from npgrad.values import live_nodes, raw, wrap
+from npgrad.values import live_nodes, on_host, raw, wrap
 
 MAX_SWITCHES = 12  # How many changes of branch are searched for a jump, in one solve.
 
@@ -75,7 +77,7 @@ class _CarefulBounded(_Bounded, CarefulSweep):
 
 def _is_zero(g: Any) -> bool:
     g = g.value if isinstance(g, Masked) else g
-    return untaped(g) is raw(g) and not np.any(raw(g))
+    return untaped(g) is raw(g) and not np.any(on_host(g))
 
 
 class Parameters:
@@ -83,13 +85,13 @@ class Parameters:
 
     def __init__(self, solve: Solve, tape: Tape) -> None:
         self.solve, self.tape = solve, tape
-        self.nodes: dict[Node, None] = {}
+        self.nodes: dict[Node, Device] = {}
         self.size = 0
 
     def include(self, reached: dict[Node, Any]) -> None:
-        for node in reached:
+        for node, g in reached.items():
             if node.order > self.solve.start and node not in self.nodes:
-                self.nodes[node] = None
+                self.nodes[node] = device_of(raw(g))
                 self.size += math.prod(node.shape) * (2 if node.dtype.kind == "c" else 1)
 
     def flatten(self, reached: dict[Node, Any]) -> Any:
@@ -97,15 +99,15 @@ class Parameters:
         parts: list[Any] = []
         for node in self.nodes:
             g = reached.get(node)
-            g = np.zeros(node.shape, node.dtype) if g is None else untaped(g)
+            g = np.zeros(node.shape, node.dtype) if g is None else untaped(to_host(g))
             parts += [g.real, -g.imag] if node.dtype.kind == "c" else [g]
         return _join(parts)
 
     def change(self) -> Any:
         """Zeros that have the derivatives of the vector."""
         parts = []
-        for node in self.nodes:
-            x = wrap(np.zeros(node.shape, node.dtype), (node,))
+        for node, device in self.nodes.items():
+            x = to_host(wrap(device.upload(np.zeros(node.shape, node.dtype)), (node,)))
             parts += [x.real, x.imag] if node.dtype.kind == "c" else [x]
         return _join(parts)
 
@@ -152,7 +154,7 @@ class Local:
                     sweep.send(self._sink, g)
                     reached = sweep.run()
                     # A trace takes no guard here: a replay that is not finite is done again.
-                    if all(np.isfinite(raw(part)).all() for part in reached.values()):
+                    if all(np.isfinite(on_host(part)).all() for part in reached.values()):
                         break
         self.parameters.include(reached)
         return reached

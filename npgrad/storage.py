@@ -240,7 +240,8 @@ def write(x: Any, index: Any, value: Any, op: Op = put) -> None:
     storage.nodes = nodes
     storage.version += 1
     if storage.mirror is not None:
-        is_constant = op is put and not any(map(live_nodes, (value, *arrays)))
+        sources = (value, *arrays) if op is put else (target, value, *arrays)
+        is_constant = not any(map(live_nodes, sources))
         storage.mirror.follow(region, arrays, is_constant)
 
 

@@ -52,7 +52,7 @@ def schedule(steps: Sequence[Step], outputs: Sequence[Step]) -> list[Unit]:
         readers[step].append(None)
 
     units: list[Unit] = [step for step in steps if step.op is None]
-    for number, members in sorted(_phases(operations, spaces, small).items()):
+    for number, members in sorted(_phases(operations, spaces, small, readers).items()):
         if number % len(_BACK_ENDS) == _NUMPY:
             units += members
         elif number % len(_BACK_ENDS) == _INTERPRETER:
@@ -67,7 +67,7 @@ def schedule(steps: Sequence[Step], outputs: Sequence[Step]) -> list[Unit]:
 
 
 def _phases(
-    steps: list[Step], spaces: dict[Step, Space], small: set[Step]
+    steps: list[Step], spaces: dict[Step, Space], small: set[Step], readers: Readers
 ) -> dict[int, list[Step]]:
     """Put each step into the earliest phase that its operands allow.
 
@@ -77,7 +77,6 @@ def _phases(
     root: dict[Step, Step] = {}
     last_read: defaultdict[Step, int] = defaultdict(int)
     floor = 0
-    phases = defaultdict(list)
     for step in steps:
         space, earliest = spaces.get(step), floor
         for parent in step.parents:
@@ -97,8 +96,20 @@ def _phases(
             floor = earliest  # What follows a branch may be invalid on the other one.
         elif is_view(step):
             root[step] = root.get(step.parents[0], step.parents[0])
-        phases[earliest].append(step)
+    _join_readers(phase, spaces, readers)
+    phases = defaultdict(list)
+    for step in steps:
+        phases[phase[step]].append(step)
     return phases
+
+
+def _join_readers(phase: dict[Step, int], spaces: dict[Step, Space], readers: Readers) -> None:
+    """On a GPU, a step that only one later kernel needs goes into that, to save a launch."""
+    for step in reversed(spaces):
+        if step.device != "cpu" and step.op not in REDUCTIONS:
+            uses = {(phase[r], spaces.get(r)) if r else None for r in readers[step]}
+            if len(uses) == 1 and (use := uses.pop()) and use[1] == spaces[step]:
+                phase[step] = use[0]
 
 
 def _cut(steps: list[Step]) -> Iterator[list[Step]]:

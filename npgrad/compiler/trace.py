@@ -284,6 +284,10 @@ class Trace(Level):
         """Called before a plain buffer takes its first traced value."""
         self.adopted.append(weakref.ref(buffer))
         self.note_change(buffer)
+        own = [s.data for s in self._storages if s is not None and type(s.data) is np.ndarray]
+        if any(np.may_share_memory(buffer, data) for data in own):
+            # An argument shows the same memory. The next trace will know, and take them as one.
+            self.active = self.reusable = False
 
     def note_change(self, obj: Any) -> None:
         """Called where the function may change an object, for the warning's sake."""

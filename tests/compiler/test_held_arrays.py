@@ -21,7 +21,7 @@ STEPS = {
     "writes through a view": "view[...] += x[1:]; return state * 2",
     "returns what it holds": "state[...] = state * x; return state",
     "branches on it": "state[...] -= x\nreturn state.sum() if state[0] > 0 else x",
-    "converts it": "return x * float(state[0]) + np.asarray(state)",
+    "converts it": "return x * float(state[0]) + state.numpy()",
     "returns the loss": "y = loss(x); y.backward(); return y, y.item()",
     "only reads": "with no_grad(): return loss(x)",
 }
