@@ -31,6 +31,7 @@ __all__ = [
     "checkpoint",
     "device",
     "differentiable",
+    "distributed",
     "grad",
     "graph",
     "hessian",
@@ -38,6 +39,7 @@ __all__ = [
     "jacobian",
     "jit",
     "jvp",
+    "nn",
     "no_grad",
     "optim",
     "primitive",
@@ -48,6 +50,6 @@ __all__ = [
 
 
 def __getattr__(name: str) -> object:
-    if name in ("array_api", "optim"):  # They load when first needed.
+    if name in ("array_api", "distributed", "nn", "optim"):  # They load when first needed.
         return _import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -5,26 +5,29 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import numpy as np
-
 from npgrad.device import CPU, device_of
 from npgrad.regions import SLOT
-from npgrad.values import Value, live_nodes, raw, wrap
+from npgrad.values import Value, live_nodes, on_host, raw, wrap
 
 
 def check_bounds(shape: tuple[int, ...], index: tuple[Any, ...], arrays: Sequence[Any]) -> None:
     """Raise ``IndexError`` as NumPy would, without waiting for the GPU where that is possible."""
     for array, axis in zip(arrays, _axes(len(shape), index, arrays), strict=True):
-        if array.dtype != bool and array.size and 0 <= axis < len(shape):
+        if array.dtype != bool and 0 <= axis < len(shape):
             size = shape[axis]
-            if _is_known_within(array, size):
-                continue
-            if not isinstance(array, Value) and device_of(array) is not CPU:
-                array = wrap(array)
-            low, high = np.min(array), np.max(array)
-            if not (low >= -size) & (high < size):  # Under jit, this becomes a guard.
-                worst = int(high if high >= size else low)
+            if not lies_within(array, -size, size):
+                values = on_host(array)
+                worst = values[(values < -size) | (values >= size)][0]
                 raise IndexError(f"index {worst} is out of bounds for axis {axis} with size {size}")
+
+
+def lies_within(integers: Any, start: int, stop: int) -> bool:
+    """Whether all are in this range. Under jit it is a guard."""
+    if not integers.size or _is_known_within(integers, start, stop):
+        return True
+    if not isinstance(integers, Value) and device_of(integers) is not CPU:
+        integers = wrap(integers)
+    return bool((integers.min() >= start) & (integers.max() < stop))
 
 
 def _axes(ndim: int, index: tuple[Any, ...], arrays: Sequence[Any]) -> Iterator[int]:
@@ -38,12 +41,12 @@ def _axes(ndim: int, index: tuple[Any, ...], arrays: Sequence[Any]) -> Iterator[
         axis += ndim - sum(widths) if item is ... else width
 
 
-def _is_known_within(array: Any, size: int) -> bool:
+def _is_known_within(array: Any, start: int, stop: int) -> bool:
     link = getattr(array, "_link", None)
     if link is None or link.storage.bounds is None or live_nodes(array):
         return False
     low, high = link.storage.bounds
-    return not (link.storage.version or link.storage.exposed) and -size <= low and high < size
+    return not (link.storage.version or link.storage.exposed) and start <= low and high < stop
 
 
 def involves_a_gpu(x: Any, arrays: Sequence[Any]) -> bool:

@@ -5,7 +5,11 @@ from __future__ import annotations
 import os
 import sys
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from types import CodeType
+from typing import Any
 
 import numpy as np
 
@@ -42,8 +46,25 @@ def describe_site(site: Site) -> str:
     return f"{code.co_filename}:{line or code.co_firstlineno}"
 
 
+_diverted: ContextVar[list[Any] | None] = ContextVar("diverted", default=None)
+
+
+@contextmanager
+def diverted_warnings() -> Iterator[list[Any]]:
+    """Collect the arguments of this thread's calls of ``warn``, to issue them somewhere else."""
+    found: list[Any] = []
+    token = _diverted.set(found)
+    try:
+        yield found
+    finally:
+        _diverted.reset(token)
+
+
 def warn(message: str, category: type[Warning]) -> None:
     """Issue a warning that is attributed to the user's call."""
+    if (diverted := _diverted.get()) is not None:
+        diverted.append((message, category))
+        return
     frame, depth = sys._getframe(), 1
     while frame.f_code.co_filename.startswith(LIBRARY_FOLDERS) and frame.f_back is not None:
         frame, depth = frame.f_back, depth + 1

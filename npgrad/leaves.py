@@ -94,6 +94,23 @@ def _leaf(x: Value) -> Leaf | None:
     return node if isinstance(node, Leaf) else None
 
 
+def is_leaf(x: Any) -> bool:
+    """Whether ``backward()`` fills the ``.grad`` of this object."""
+    return isinstance(x, Value) and _leaf(x) is not None
+
+
+def relocate(x: Any, device: str | None, dtype: Any) -> None:
+    """``x.to(device, dtype)`` in place, with its gradient. Its old views are left behind."""
+    leaf = _leaf(x)
+    old: Any = detached_view(x)
+    new = old.to(device, dtype)
+    if new is not old:
+        x.__class__, x._data, x._nodes, x._link = type(new), new._data, (), None
+        if leaf is not None:
+            set_requires_grad(x, True)
+            set_grad(x, leaf.grad)
+
+
 def requires_grad(x: Value) -> bool:
     """Whether ``backward()`` follows this array."""
     return node_on(AMBIENT, x) is not None

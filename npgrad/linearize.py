@@ -17,8 +17,10 @@ from npgrad.cotangents import conjugate, zeros_for
 from npgrad.device import CPU, device_of
 from npgrad.dispatch import as_operand
 from npgrad.errors import GradientLostError, NonDifferentiableError
+from npgrad.leaves import is_leaf
+from npgrad.storage import detached_view
 from npgrad.tape import Node, Tape, mark_as_array, node_on, state
-from npgrad.tree import Tree, extras, flatten, map_leaves, paths, unflatten
+from npgrad.tree import Holder, Tree, containers, extras, flatten, map_leaves, paths, unflatten
 from npgrad.values import SCALAR_TYPES, Value, duplicate, is_array, nodes_of, raw, wrap
 
 _PASSED_THROUGH = (str, bytes, type(None))
@@ -41,6 +43,14 @@ def _track(x: Any, tape: Tape) -> Value:
         x = duplicate(x)
     outer = tuple(node for node in nodes_of(x) if node.level.active)
     return wrap(raw(x), (*outer, tape.input(raw(x))))
+
+
+def _off_the_tape(leaves: list[Any], tree: Tree | None) -> list[Any]:
+    """A module's parameters always require a gradient, but here nobody will call backward()."""
+    if not any(map(is_leaf, leaves)):
+        return leaves
+    held = {id(x) for c in containers(tree) if isinstance(c, Holder) for x in c._held().values()}
+    return [detached_view(x) if id(x) in held else x for x in leaves]
 
 
 def _as_given(x: Value, given: Any) -> Any:
@@ -121,6 +131,7 @@ class Linearization:
         """
         self.tape = tape = Tape()
         self.given, self.tree = flatten(tuple([args[i] for i in chosen]))
+        self.given = _off_the_tape(self.given, self.tree)
         self.inputs = [self._input(i, leaf, names) for i, leaf in enumerate(self.given)]
         self.sources = [node_on(tape, x) for x in self.inputs]
         self.form = max(map(form_of, self.given), default=Form.PLAIN)

@@ -4,7 +4,7 @@ After ``g``, a rule may name:
 
 - an operand or ``out``, which is then saved for it (a tuple, if there are several);
 - an option of the operation;
-- ``<operand>_shape`` or ``<operand>_dtype``, which save nothing;
+- ``<operand>_shape``, ``<operand>_dtype`` or ``<operand>_transposed``, which save nothing;
 - ``position``, the index of the operand, if the operation takes ``*operands``;
 - ``wanted``, one bool for each operand, in a joint rule.
 """
@@ -25,6 +25,7 @@ Getter = Callable[["Node", int], Any]
 _FACTS: dict[str, Callable[[Any], Any]] = {
     "shape": lambda data: getattr(data, "shape", ()),
     "dtype": lambda data: data.dtype if hasattr(data, "dtype") else np.result_type(data),
+    "transposed": lambda data: getattr(data, "ndim", 0) == 2 and data.flags.fnc,
 }
 
 

@@ -1,20 +1,30 @@
-"""Nested containers: tuples, lists, dicts, named tuples and dataclasses."""
+"""Nested containers: tuples, lists, dicts, named tuples, dataclasses and modules."""
 
 from __future__ import annotations
 
 import copy
 import dataclasses
 import functools
-import itertools
 import operator
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from npgrad.values import is_array, raw
+from npgrad.values import wrap
 
 _SEQUENCES = (tuple, list)
+
+
+class Holder:
+    """An object that says itself which arrays it holds, as ``nn.Module`` does."""
+
+    def _held(self) -> dict[str, Any]:
+        raise NotImplementedError
+
+    def _holding(self, arrays: Sequence[Any]) -> Any:
+        """A copy that holds these in their place."""
+        raise NotImplementedError
 
 
 class Tree(NamedTuple):
@@ -25,29 +35,33 @@ class Tree(NamedTuple):
     children: tuple[Tree | None, ...]
 
 
-def _items(obj: Any) -> tuple[Iterable[Any], Iterable[Any]] | None:
+def items_of(obj: Any) -> tuple[Iterable[Any], Iterable[Any]] | None:
+    """The keys and the children of a container, or ``None`` for a leaf."""
     if isinstance(obj, _SEQUENCES):
         return getattr(obj, "_fields", range(len(obj))), obj
     if isinstance(obj, dict):
         return obj.keys(), obj.values()
+    if isinstance(obj, Holder):
+        held = obj._held()
+        return held.keys(), held.values()
     if hasattr(type(obj), "__dataclass_fields__"):
         names = [field.name for field in dataclasses.fields(obj) if hasattr(obj, field.name)]
         return names, [getattr(obj, name) for name in names]
     return None
 
 
-def flatten(obj: Any) -> tuple[list[Any], Tree | None]:
+def flatten(obj: Any, into_holders: bool = True) -> tuple[list[Any], Tree | None]:
     """The leaves of a nest, and its structure."""
     leaves: list[Any] = []
-    return leaves, _flatten(obj, leaves)
+    return leaves, _flatten(obj, leaves, np.ndarray if into_holders else (np.ndarray, Holder))
 
 
-def _flatten(obj: Any, leaves: list[Any]) -> Tree | None:
-    items = None if type(obj) is np.ndarray else _items(obj)
+def _flatten(obj: Any, leaves: list[Any], whole: Any) -> Tree | None:
+    items = None if isinstance(obj, whole) else items_of(obj)
     if items is None:
         leaves.append(obj)
         return None
-    return Tree(obj, tuple(items[0]), tuple([_flatten(child, leaves) for child in items[1]]))
+    return Tree(obj, tuple(items[0]), tuple([_flatten(x, leaves, whole) for x in items[1]]))
 
 
 def unflatten(tree: Tree | None, leaves: Iterable[Any]) -> Any:
@@ -67,8 +81,13 @@ def builder(tree: Tree | None) -> Callable[[list[Any]], Any]:
 def _build(tree: Tree | None, leaves: Iterator[Any]) -> Any:
     if tree is None:
         return next(leaves)
+    return _refilled(tree, [_build(child, leaves) for child in tree.children])
+
+
+def _refilled(tree: Tree, children: list[Any]) -> Any:
     original = tree.container
-    children = [_build(child, leaves) for child in tree.children]
+    if isinstance(original, Holder):
+        return original._holding(children)
     if isinstance(original, _SEQUENCES):
         make: Any = getattr(original, "_make", type(original))
         return make(children)
@@ -84,53 +103,29 @@ def _build(tree: Tree | None, leaves: Iterator[Any]) -> Any:
 
 def extras(tree: Tree) -> dict[str, Any]:
     """The attributes that a container holds beside its children."""
-    attributes = getattr(tree.container, "__dict__", {})
+    attributes = (
+        {} if isinstance(tree.container, Holder) else getattr(tree.container, "__dict__", {})
+    )
     return {name: value for name, value in attributes.items() if name not in tree.keys}
 
 
-def is_changed(tree: Tree | None, leaves: list[Any]) -> bool:
-    """Whether the containers of a nest no longer hold the leaves that they were flattened to."""
-    now, structure = flatten(tree and tree.container)
-    return paths(structure, "") != paths(tree, "") or not all(map(_is_same, now, leaves))
-
-
-def _is_same(now: Any, before: Any) -> bool:
-    # Capture unwraps what was stored in a container, as by ``state["x"] += 1``.
-    return now is before or (is_array(now) and now is raw(before))
-
-
-def write_back(original: Tree | None, copied: Tree | None, convert: Callable[[Any], Any]) -> None:
-    """Make the containers of a nest hold what those of its copy hold now, converted."""
-    pairs = list(zip(_containers(original), _containers(copied), strict=True))
-    originals = {id(twin): container for container, twin in pairs}
-
-    def restore(child: Any) -> Any:
-        return originals[id(child)] if id(child) in originals else map_leaves(convert, child)
-
-    for container, twin in pairs:
-        if isinstance(twin, list):
-            container[:] = map(restore, twin)
-        elif isinstance(twin, dict):
-            container.clear()
-            container.update({key: restore(child) for key, child in twin.items()})
-        elif not isinstance(twin, tuple):
-            for key, child in zip(*_items(twin) or (), strict=True):
-                object.__setattr__(container, key, restore(child))
-
-
-def _containers(tree: Tree | None) -> Iterator[Any]:
+def containers(tree: Tree | None) -> Iterator[Any]:
+    """The containers of a nest, outermost first."""
     if tree is not None:
         yield tree.container
         for child in tree.children:
-            yield from _containers(child)
+            yield from containers(child)
 
 
 def skeleton(tree: Tree | None) -> Tree | None:
     """The same structure, no longer keeping the original's leaves alive."""
     if tree is None:
         return None
-    emptied = _build(tree, itertools.repeat(None))
-    return _flatten(emptied, [])
+    children = tuple(map(skeleton, tree.children))
+    blanks: list[Any] = [child and child.container for child in children]
+    if isinstance(tree.container, Holder):  # It knows its arrays by their type.
+        blanks = [wrap(np.empty(0)) for _ in children]
+    return Tree(_refilled(tree, blanks), tree.keys, children)
 
 
 def map_leaves(fn: Callable[[Any], Any], obj: Any) -> Any:
@@ -156,7 +151,7 @@ def flatten_like(tree: Tree | None, obj: Any, what: str) -> list[Any]:
     """The parts of ``obj`` that stand where ``tree`` has its leaves."""
     if tree is None:
         return [obj]
-    items = _items(obj)
+    items = items_of(obj)
     if items is None and getattr(obj, "ndim", 0) > 0 and isinstance(tree.container, tuple | list):
         items = range(len(obj)), obj
     parts = {} if items is None else dict(zip(*items, strict=True))

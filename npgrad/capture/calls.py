@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import operator
+import random
 from collections import Counter, deque
 from collections.abc import Callable
 from types import BuiltinFunctionType, FunctionType, MethodType
@@ -248,6 +249,8 @@ def _builtin(f: Any, args: tuple[Any, ...]) -> Any:
         return _container_method(f, this, args)
     if isinstance(this, ndarray | np.generic):
         return numpy_calls.choose_method(f, this, args)
+    if state.trace is not None and isinstance(this, random.Random | np.random.RandomState):
+        state.trace.note_change(this)
     if type(this) is np.ufunc:
         return numpy_calls.choose_ufunc(f, args)
     if type(this) is str:

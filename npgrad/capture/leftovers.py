@@ -17,7 +17,8 @@ def _plain(obj: Any, depth: int = _MAX_DEPTH) -> Any:
     """A value as plain data. Lists and dicts are changed in place, since others may hold them."""
     if isinstance(obj, Value):
         on_tape = any(node.level is AMBIENT for node in obj._nodes)
-        if on_tape or not obj._nodes or obj.device != "cpu":  # type: ignore[attr-defined]
+        only_traced = all(getattr(node, "in_array", False) for node in obj._nodes)
+        if on_tape or only_traced or obj.device != "cpu":  # type: ignore[attr-defined]
             return obj
         if is_array(obj._data):
             link_of(obj).storage.expose()

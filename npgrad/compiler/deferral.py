@@ -22,16 +22,16 @@ def defer_guards(
     """New steps and outputs, and whether the flag was added as the last output.
 
     ``written`` has, for each output that overwrites an input, that input. Unless the flag is set,
-    such an output is the input itself.
+    such an output is the input itself, if it is on the flag's device.
     """
     on_gpu = [s for s in steps if s.op is expect_value and s.parents[0].device != "cpu"]
     # A user's primitive must not see what it would not have seen uncompiled.
     if not on_gpu or any(step.op is not None and step.op.opaque for step in steps):
         return steps, outputs, False
     device = on_gpu[0].parents[0].device
-    guards = [s for s in on_gpu if s.parents[0].device == device and s.parents[0].dtype.kind != "f"]
-    guards = [step for step in guards if step.parents[0].dtype.kind != "c"]
-    if not guards or any(step.device != device for step in written.values()):
+    guards = [s for s in on_gpu if s.parents[0].device == device]
+    guards = [s for s in guards if s.parents[0].dtype.kind in "biu"]  # Floats compare by bits.
+    if not guards:
         return steps, outputs, False
     deferred = set(guards)
     steps = [step for step in steps if step not in deferred]
@@ -54,7 +54,7 @@ def defer_guards(
         flag = holds if flag is None else add(flag, handlers[np.logical_and], flag, holds)
     assert flag is not None
     outputs = [
-        add(y, basics.select, flag, y, written[i]) if i in written else y
+        add(y, basics.select, flag, y, written[i]) if i in written and y.device == device else y
         for i, y in enumerate(outputs)
     ]
     return steps, [*outputs, flag], True

@@ -8,13 +8,17 @@ from typing import Any
 
 import numpy as np
 
+from npgrad.compiler.arguments import flatten_arguments
+from npgrad.compiler.drawing import Node, as_dot, as_svg
 from npgrad.compiler.program import Program, signature
 from npgrad.compiler.simplify import simplify
 from npgrad.compiler.steps import GuardFailed, Step
 from npgrad.compiler.trace import Trace, is_input
 from npgrad.tape import state
-from npgrad.tree import flatten, map_leaves
+from npgrad.tree import unflatten
 from npgrad.values import Value, duplicate, is_array, is_differentiated, raw, wrap
+
+MAX_DRAWN = 300  # Operations; a notebook shows a larger graph as text.
 
 
 class Graph:
@@ -39,7 +43,7 @@ class Graph:
         return Program(self._trace, self._steps, self._outputs, fuse=False)
 
     def __call__(self, *args: Any) -> Any:
-        leaves, tree = flatten((args, {}))
+        leaves, tree = flatten_arguments((args, {}))
         if any(map(is_differentiated, leaves)):
             raise TypeError("a Graph replays plain values; differentiate the function instead")
         if signature(leaves, tree, layout=False) != self._key:
@@ -95,27 +99,35 @@ class Graph:
     def __repr__(self) -> str:
         return f"<Graph of {len(self)} operations>"
 
+    def _nodes(self) -> list[Node]:
+        names = self._names()
+        positions = {step: i for i, step in enumerate(names)}
+        return [
+            Node(
+                step.op.name if step.op else name,
+                self._type(step),
+                [positions[parent] for parent in step.parents],
+                step in self._outputs,
+            )
+            for step, name in names.items()
+        ]
+
     def to_dot(self) -> str:
         """The graph in Graphviz's DOT language."""
-        names, lines = self._names(), ["digraph {"]
-        ids = {step: f"n{i}" for i, step in enumerate(names)}
-        for step, name in names.items():
-            label = _quoted(f"{step.op.name if step.op else name}\n{self._type(step)}")
-            style = ", peripheries=2" if step in self._outputs else ""
-            shape = "box" if step.op else "ellipse"
-            lines.append(f"  {ids[step]} [label={label}, shape={shape}{style}];")
-            lines += [f"  {ids[parent]} -> {ids[step]};" for parent in step.parents]
-        return "\n".join([*lines, "}"])
+        return as_dot(self._nodes())
+
+    def to_svg(self) -> str:
+        """A drawing of the graph, which is also how a notebook shows a small one."""
+        return as_svg(self._nodes())
+
+    def _repr_svg_(self) -> str | None:
+        return self.to_svg() if len(self) <= MAX_DRAWN else None
 
 
 def _options(step: Step) -> list[str]:
     with np.printoptions(threshold=6):
         shown = {name: " ".join(str(value).split()) for name, value in step.options.items()}
     return [f"{name}={text[:60]}" for name, text in shown.items() if text]
-
-
-def _quoted(text: str) -> str:
-    return '"' + text.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n") + '"'
 
 
 def _private(x: Any) -> Any:
@@ -128,8 +140,9 @@ def graph(f: Callable[..., Any], *args: Any) -> Graph:
     """Call ``f`` on copies of ``args``, and return the ``Graph`` of what it computed."""
     if state.trace is not None or state.transforms:
         raise RuntimeError("npgrad.graph cannot be called inside jit, graph or a transform")
-    args = map_leaves(_private, args)
-    key = signature(*flatten((args, {})), layout=False)
+    leaves, tree = flatten_arguments(args)
+    args = unflatten(tree, map(_private, leaves))
+    key = signature(*flatten_arguments((args, {})), layout=False)
     trace = Trace()
     trace.run(f, args, {})
     if trace.obstacle:

@@ -12,12 +12,12 @@ import numpy as np
 
 from npgrad import collector
 from npgrad.capture import session
+from npgrad.compiler.arguments import flatten_arguments
 from npgrad.compiler.program import flat_signature, signature
 from npgrad.compiler.trace import is_input
 from npgrad.compiler.variants import Attempt, Variant, Volatile
 from npgrad.errors import function_name, warn
 from npgrad.tape import AMBIENT, Leaf, state
-from npgrad.tree import flatten
 from npgrad.values import nodes_of
 from npgrad.wrapper import Wrapper
 
@@ -63,7 +63,7 @@ class _Compiled(Wrapper):
         inputs: Any = args
         tracked = state.capture or state.transforms
         if key is None:
-            leaves, tree = flatten((args, kwargs))
+            leaves, tree = flatten_arguments((args, kwargs))
             tracked = tracked or any(map(self._is_tracked, leaves))
         if tracked:  # An outer level has to see each operation.
             self._count_fallback("it was called inside a transform, or on a tracked Array")

@@ -26,7 +26,10 @@ class _Layout:
 
         summed = [_kept_shape(step, group) for step in group.outputs if is_sum(step)]
         examples = [*arrays, *map(np.empty, summed)]
-        lengths, strides = collapse(group.shape, [spread(x, len(group.shape)) for x in examples])
+        order, steps = group.axis_order(), [spread(x, len(group.shape)) for x in examples]
+        lengths, strides = collapse(
+            [group.shape[axis] for axis in order], [[s[axis] for axis in order] for s in steps]
+        )
         self.kernel = kernel_cache.compiled(str(KernelSource(group, lengths, strides)))
         loops = [inner_loop(s.op.ufunc, s.dtype) or () for s in group.members if calls_loop(s)]
         work = math.prod(lengths) * (len(group.members) + len(examples) + LOOP_COST * len(loops))

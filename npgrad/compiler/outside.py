@@ -87,9 +87,9 @@ def _random_state(generator: Any) -> str:
 
 
 def global_random_state() -> Any:
-    """Changes whenever ``np.random.*`` or ``random.*`` draws."""
+    """Two things that change whenever ``np.random.*``, and whenever ``random.*``, draws."""
     _, *numpy_state = np.random.get_state()
-    return random.getstate(), [np.asarray(part).tobytes() for part in numpy_state]
+    return [np.asarray(part).tobytes() for part in numpy_state], random.getstate()
 
 
 class Outside:

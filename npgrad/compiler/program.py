@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from typing import Any
 
@@ -99,10 +100,11 @@ class Program:
         values: Any = self._replay(*map(raw, inputs) if self._takes_arrays else inputs)
         if self._is_flat:
             return self._build(values)
-        for i, output in self._written.items():
-            overwrite(inputs[i], values[output])
-        if self._has_flag and not on_host(values[-1]):
-            raise GuardFailed
+        writes = [(inputs[i], values[output]) for i, output in self._written.items()]
+        if self._has_flag:
+            writes = _commit_beside(values[-1], writes)
+        for target, contents in writes:
+            overwrite(target, contents)
         for leaf, position in self._gradients:
             leaf.grad = None if position is None else wrap(values[position])
         values = iter(values)
@@ -112,27 +114,34 @@ class Program:
         ]
         return self._build(results)
 
-    def writes_to_alias(
-        self, inputs: Sequence[Any], outside: Sequence[Any] = (), new: Sequence[int] | None = None
-    ) -> bool:
-        """Whether a written input overlaps another array, which the graph takes to be separate.
-
-        Only pairs with one of the ``new`` inputs are looked at, if those are given.
-        """
+    def writes_to_alias(self, inputs: Sequence[Any], outside: Sequence[Any] = ()) -> bool:
+        """Whether a written input overlaps another array, which the graph takes to be separate."""
         if not self._written:
             return False
         arrays = [raw(x) for x in (*inputs, *outside)]
-        everything = range(len(arrays))
-        return any(
-            i != j and _overlap(arrays[i], arrays[j])
-            for i in self._written
-            for j in (everything if new is None or i in new else new)
-        )
+        by_owner: defaultdict[int | None, list[int]] = defaultdict(list)
+        owners = list(map(_owner, arrays))
+        for i, owner in enumerate(owners):
+            by_owner[owner].append(i)
+        for i in self._written:
+            owner = owners[i]
+            for j in range(len(arrays)) if owner is None else by_owner[owner] + by_owner[None]:
+                if i != j and type(arrays[j]) is type(arrays[i]):
+                    if np.may_share_memory(arrays[i], arrays[j]):
+                        return True
+        return False
 
 
-def _overlap(a: Any, b: Any) -> bool:
-    if type(a) is not type(b):
-        return False
-    if type(a) is np.ndarray and a is not b and a.base is None and b.base is None:
-        return False
-    return bool(np.may_share_memory(a, b))
+def _owner(data: Any) -> int | None:
+    return device_of(data).allocation(data) if is_array(data) else id(data)
+
+
+def _commit_beside(flag: Any, writes: list[tuple[Any, Any]]) -> list[tuple[Any, Any]]:
+    """Launch the writes that have taken the flag into account, read it, and give the others."""
+    device = device_of(flag)
+    for target, contents in writes:
+        if device_of(contents) is device:
+            overwrite(target, contents)
+    if not on_host(flag):
+        raise GuardFailed
+    return [write for write in writes if device_of(write[1]) is not device]

@@ -116,6 +116,12 @@ class Group:
     inputs: list[Step]
     outputs: list[Step]
 
+    def axis_order(self) -> list[int]:
+        """The order in which most of its full-sized arrays lay in memory."""
+        full = [s for s in self.inputs + self.outputs if s.shape == self.shape and all(s.strides)]
+        orders = [step.axis_order() for step in full] or [list(range(len(self.shape)))]
+        return max(orders, key=orders.count)
+
 
 Unit = Step | Group
 

@@ -11,6 +11,7 @@ import numpy as np
 from npgrad.capture import session
 from npgrad.capture.buffers import ADOPTED, owner_of
 from npgrad.capture.calls import call
+from npgrad.compiler.arguments import flatten_arguments, is_changed, write_back
 from npgrad.compiler.holding import Held
 from npgrad.compiler.lifting import Lifted
 from npgrad.compiler.loops import record_loop
@@ -21,7 +22,7 @@ from npgrad.dispatch import Op
 from npgrad.errors import Site, describe_site, describe_type, user_site
 from npgrad.exits import TEXT
 from npgrad.tape import AMBIENT, Leaf, Level, node_on, state
-from npgrad.tree import flatten, is_changed, unflatten, write_back
+from npgrad.tree import flatten, unflatten
 from npgrad.values import (
     PYTHON_NUMBERS,
     SCALAR_TYPES,
@@ -102,6 +103,7 @@ class Trace(Level):
         self._storages: list[Storage | None] = []  # Of the inputs.
         self.obstacle: str | None = None  # Why the function cannot be replayed.
         self.reusable = True  # False if only this call cannot.
+        self.ran_unseen = False  # Whether the user's code may have run without hooks.
         self._constants = constants or Constants()
         self.lifted: list[Lifted] = []
         self.adopted: list[Any] = []  # The plain buffers that took traced values.
@@ -122,10 +124,10 @@ class Trace(Level):
         The inputs are those among the arguments, then what is ``held``, then the outside arrays
         in ``lift``. Arguments whose ids are ``shared`` are among the latter, and pass as they are.
         """
-        leaves, tree = flatten((args, kwargs))
+        leaves, tree = flatten_arguments((args, kwargs))
         handles = [self._input(x, id(x) in shared) if is_input(x) else x for x in leaves]
         args, kwargs = unflatten(tree, handles)
-        copied = flatten((args, kwargs))[1]
+        copied = flatten_arguments((args, kwargs))[1]
         self.held = held = held or Held()
         self.takes_arrays = bool(held) or any(isinstance(leaf, Value) for leaf in leaves)
 
@@ -220,7 +222,9 @@ class Trace(Level):
 
     def with_one_traced(self, args: tuple[Any, ...], kwargs: Any) -> tuple[Any, ...]:
         """Arguments with which a call is recorded, so that its result is not frozen."""
-        if any(isinstance(x, Value) and node_on(self, x) for x in flatten((args, kwargs))[0]):
+        if any(
+            isinstance(x, Value) and node_on(self, x) for x in flatten_arguments((args, kwargs))[0]
+        ):
             return args
         for i, x in enumerate(args):
             if is_input(x):
@@ -310,6 +314,7 @@ class Trace(Level):
 
     def pin_all(self) -> None:
         """Called before the user's code runs without hooks, and may read or write anything."""
+        self.ran_unseen = True
         for lifted in self.lifted:
             lifted.pinned = True
             if not lifted.storage.version:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import random
 from collections.abc import Callable, Iterable, Sequence
+from threading import active_count
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -11,6 +13,7 @@ import numpy as np
 from npgrad.capture.buffers import ADOPTED, owner_of
 from npgrad.capture.entering import SUPPORTED
 from npgrad.compiler import lifting
+from npgrad.compiler.arguments import flatten_arguments
 from npgrad.compiler.holding import Held
 from npgrad.compiler.outside import Outside, global_random_state
 from npgrad.compiler.program import Program
@@ -21,7 +24,7 @@ from npgrad.compiler.watch import Subject
 from npgrad.device import CPU, device_of
 from npgrad.errors import describe_site
 from npgrad.tape import AMBIENT, node_on
-from npgrad.tree import extras, flatten
+from npgrad.tree import extras
 from npgrad.values import Value, raw
 
 
@@ -43,23 +46,15 @@ class Variant:
         self._shared = shared  # By position: the arguments that are outside arrays too.
         self._takes_only_arguments = not (held or lifted or program.writes)
 
-    def _inputs(self, arguments: Sequence[Any]) -> tuple[list[Any], list[int]]:
-        """The inputs, and the positions of those that can be other objects on each call."""
-        inputs = [*arguments, *self._held.roots]
-        new = [i for i in range(len(arguments)) if i not in self._shared]
+    def replay(self, arguments: Sequence[Any]) -> Any:
+        if self._takes_only_arguments:
+            return self._program.run(arguments)
+        inputs = [*arguments, *self._held.roots, *self._held.gradients(), *self._lifted]
         for i, array in self._shared.items():
             if inputs[i] is not array:
                 raise GuardFailed
             inputs[i] = None
-        gradients = self._held.gradients()
-        new += range(len(inputs), len(inputs) + len(gradients))
-        return [*inputs, *gradients, *self._lifted], new
-
-    def replay(self, arguments: Sequence[Any]) -> Any:
-        if self._takes_only_arguments:
-            return self._program.run(arguments)
-        inputs, new = self._inputs(arguments)
-        if self._program.writes_to_alias(inputs, self._constants, new):
+        if self._program.writes_to_alias(inputs, self._constants):
             raise GuardFailed
         return self._program.run(inputs)
 
@@ -91,7 +86,7 @@ class Volatile:
 class Attempt:
     def __init__(self, f: Callable[..., Any], args: Any, kwargs: Any, volatile: Volatile) -> None:
         self._f, self._args, self._kwargs, self._volatile = f, args, kwargs, volatile
-        leaves, tree = flatten((args, kwargs))
+        leaves, tree = flatten_arguments((args, kwargs))
         self._inputs = list(filter(is_input, leaves))
         roots, trees = [f, *(leaf for leaf in leaves if not is_input(leaf))], [tree]
         while trees:  # The classes of containers have methods.
@@ -158,7 +153,7 @@ class Attempt:
             self.obstacle = self._at(
                 rest[0].holder, f"it changes {rest[0].name}, which a replay would not do"
             )
-        elif global_random_state() != draws:
+        elif self._has_drawn(draws):
             generator = getattr(np.random.random, "__self__", None)
             self.obstacle = self._at(
                 generator, "it draws random numbers; pass them in as an argument"
@@ -183,6 +178,13 @@ class Attempt:
         if program.writes_to_alias([*own, *held.roots, *old_gradients, *lifted_arrays], fixed):
             return result, None
         return result, Variant(outside, program, held, lifted_arrays, fixed, shared)
+
+    def _has_drawn(self, before: Any) -> bool:
+        now, trace = global_random_state(), self._trace
+        # Event loops in other threads draw from ``random`` all the time, as on a Dask worker.
+        seen = id(getattr(random.random, "__self__", None)) in trace.touched
+        may_be_mine = seen or trace.ran_unseen or self._outside.runs_unseen or not SUPPORTED
+        return now[0] != before[0] or (now != before and (may_be_mine or active_count() == 1))
 
     def _at(self, changed: Any, reason: str) -> str:
         """A reason with the line that last touched an object, or else that of the function."""

@@ -230,7 +230,7 @@ class _Writer:
             return
         for step in group.outputs:
             if not is_sum(step):
-                self._allocate(step)
+                self._allocate(step, group.axis_order())
         self._run_kernel(group)
 
     def _run_kernel(self, group: Group) -> None:

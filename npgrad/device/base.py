@@ -38,6 +38,10 @@ class Device(ABC):
         """The address of an array's first element."""
 
     @abstractmethod
+    def allocation(self, data: Any) -> int | None:
+        """A number that all arrays on one block of memory have; ``None`` for foreign memory."""
+
+    @abstractmethod
     def shares_memory(self, data: Any, other: Any) -> bool:
         """Whether a result may be a view of another array of this device."""
 

@@ -28,6 +28,10 @@ class Cpu(Device):
     def address(self, data: Any) -> int:
         return int(data.ctypes.data)
 
+    def allocation(self, data: Any) -> int | None:
+        owner = data if data.base is None else data.base
+        return id(owner) if isinstance(owner, np.ndarray) and owner.flags.owndata else None
+
     def shares_memory(self, data: Any, other: Any) -> bool:
         base = data.base
         if base is None:

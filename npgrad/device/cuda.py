@@ -56,6 +56,9 @@ class Cuda(Device):
     def address(self, data: Any) -> int:
         return int(data.data.ptr)
 
+    def allocation(self, data: Any) -> int | None:
+        return id(data.data.mem)
+
     def shares_memory(self, data: Any, other: Any) -> bool:
         return data.data.mem is other.data.mem  # Some of CuPy's views have no ``base``.
 

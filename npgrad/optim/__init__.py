@@ -1,6 +1,20 @@
-"""SciPy's optimisers, with exact derivatives. SciPy loads when one of them is called."""
+"""Optimisers for training, and SciPy's with exact derivatives."""
 
 from npgrad.optim.fitting import curve_fit, least_squares
 from npgrad.optim.minimizing import minimize
+from npgrad.optim.training.clipping import clip_grad_norm_, clip_grad_value_
+from npgrad.optim.training.methods import SGD, Adadelta, Adagrad, Adam, AdamW, RMSprop
 
-__all__ = ["curve_fit", "least_squares", "minimize"]
+__all__ = [
+    "SGD",
+    "Adadelta",
+    "Adagrad",
+    "Adam",
+    "AdamW",
+    "RMSprop",
+    "clip_grad_norm_",
+    "clip_grad_value_",
+    "curve_fit",
+    "least_squares",
+    "minimize",
+]

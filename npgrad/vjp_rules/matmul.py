@@ -35,6 +35,11 @@ def right_vjp(g: Any, x: Any, y_shape: Any) -> Any:
     return x.mT @ g
 
 
-matmul = Op("np.matmul", np.matmul, left_vjp, right_vjp, product=True)
+def _right_vjp_in_layout(g: Any, x: Any, y_shape: Any, y_transposed: bool) -> Any:
+    """For ``x @ w.T``, a gradient that lies in memory as ``w`` does."""
+    return (g.T @ x).T if y_transposed and x.ndim == 2 else right_vjp(g, x, y_shape)
+
+
+matmul = Op("np.matmul", np.matmul, left_vjp, _right_vjp_in_layout, product=True)
 register(np.matmul, "primitive", matmul)
 register(operator.matmul, "primitive", matmul)

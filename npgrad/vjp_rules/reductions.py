@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import Any
 
@@ -67,6 +68,24 @@ def _extremum_vjp(g: Any, x: Any, out: Any, axis: Axes) -> Any:
         g, out = with_axes(g, x.shape, axis), with_axes(out, x.shape, axis)
     wins = (x == out) | np.isnan(x)
     return share(evenly(g, wins.sum(axis=axis, keepdims=bool(out.ndim)), x), wins)
+
+
+def _largest_vjp(g: Any, arrays: Any, out: Any) -> list[Any]:
+    wins = [(x == out) | np.isnan(x) for x in arrays]
+    count = functools.reduce(np.add, [won.astype(g.dtype) for won in wins])
+    each = evenly(g, count, arrays[0])
+    return [share(each, won) for won in wins]
+
+
+def _largest(*arrays: Any) -> Any:
+    result = arrays[0].copy()
+    for x in arrays[1:]:
+        np.maximum(result, x, out=result)
+    return result
+
+
+# Of arrays with one shape and dtype. Nested calls of np.maximum would share a tie unevenly.
+largest_of = Op("the largest of several", _largest, joint=_largest_vjp)
 
 
 def _masked_extremum(x: Any, mask: Any, *, largest: bool) -> Any:

@@ -1,0 +1,91 @@
+"""Shards that stay on Dask's workers, and move only if their worker is lost."""
+
+from __future__ import annotations
+
+import pickle
+import warnings
+from collections import Counter
+from collections.abc import Callable, Sequence
+from concurrent.futures import CancelledError
+from typing import Any
+
+import cloudpickle
+import dask
+from distributed import KilledWorker
+
+from npgrad.distributed._evaluator import Part, Resident
+from npgrad.tree import flatten, skeleton
+from npgrad.values import as_plain
+
+MAX_LOSSES = 3  # Of one shard's worker in one step: a loss that crashes them would crash them all.
+_LOST = (CancelledError, KilledWorker)
+
+
+class Cluster:
+    """Each shard has a home. Its tasks may run nowhere else, or Dask would move it about."""
+
+    def __init__(self, loss: Callable[..., Any], shards: Sequence[Any], client: Any) -> None:
+        self._loss, self._sources, self._client = loss, shards, client
+        self._residents: dict[str, Any] = {}
+        self._homes: list[str | None] = [None] * len(shards)
+        self._placed: list[Any] = [None] * len(shards)
+        self._settle()
+
+    def _settle(self) -> list[int]:
+        """Send each shard without a home to the worker that has the fewest. Gives those shards."""
+        self._client.wait_for_workers(1)
+        threads = self._client.nthreads()
+        self._residents = {w: r for w, r in self._residents.items() if w in threads}
+        homeless = [i for i, home in enumerate(self._homes) if home not in self._residents]
+        load = Counter(self._homes)
+        for i in homeless:
+            home = min(sorted(threads), key=lambda worker: load[worker] / threads[worker])
+            load[home] += 1
+            if home not in self._residents:
+                self._residents[home] = self._send(Resident(self._loss), home)
+            self._homes[i], self._placed[i] = home, self._send(self._sources[i], home)
+        return homeless
+
+    def _send(self, data: Any, home: str) -> Any:
+        if dask.is_dask_collection(data):
+            # Only the last task is tied to the home: the others may have to run again without it.
+            anywhere = self._client.compute(data)
+            return self._client.submit(tuple, anywhere, workers=[home], pure=False)
+        return self._client.scatter([data], workers=[home], hash=False)[0]
+
+    def _submit(self, i: int, message: tuple[bytes, bytes]) -> Any:
+        resident = self._residents[str(self._homes[i])]
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Sending large graph")  # It is the parameters.
+            return self._client.submit(
+                Resident.evaluate, resident, self._placed[i], *message,
+                workers=[self._homes[i]], pure=False,
+            )  # fmt: skip
+
+    def __call__(self, params: Any) -> list[Part]:
+        leaves, tree = flatten(params)
+        message = cloudpickle.dumps(skeleton(tree)), pickle.dumps(list(map(as_plain, leaves)))
+        self._settle()
+        futures = [self._submit(i, message) for i in range(len(self._homes))]
+        return [self._result(i, futures, message) for i in range(len(futures))]
+
+    def _result(self, i: int, futures: list[Any], message: tuple[bytes, bytes]) -> Part:
+        losses, patience = 0, 1.0
+        while True:
+            try:
+                return futures[i].result(timeout=patience)
+            except TimeoutError:
+                if futures[i].status == "error":
+                    raise  # The loss raised it.
+                patience *= 1.5  # Waiting also cuts a transfer short, so it has to get longer.
+            except _LOST as error:
+                self._residents.pop(str(self._homes[i]), None)
+                if losses == MAX_LOSSES:
+                    raise RuntimeError(
+                        f"shard {i} lost its worker {losses + 1} times in one step. The loss may "
+                        "be crashing it, or running out of memory."
+                    ) from error
+                losses += 1
+            for moved in self._settle():
+                if moved >= i:
+                    futures[moved] = self._submit(moved, message)

@@ -1,0 +1,81 @@
+"""The value and the gradient on one shard, wherever that runs."""
+
+from __future__ import annotations
+
+import pickle
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from npgrad.capture.calls import call
+from npgrad.compiler.jit import jit
+from npgrad.errors import diverted_warnings
+from npgrad.transforms import value_and_grad
+from npgrad.tree import Tree, flatten, unflatten
+from npgrad.values import as_plain
+from npgrad.wrapper import Wrapper
+
+
+class Part(NamedTuple):
+    """What one shard contributes."""
+
+    value: Any
+    gradients: list[Any]  # One for each leaf of the parameters.
+    warnings: list[Any]
+
+
+class Evaluator:
+    """A loss, compiled once for all the shards of a process."""
+
+    def __init__(self, loss: Callable[..., Any]) -> None:
+        self._compiled = jit(value_and_grad(loss))
+        self._first_call = threading.Lock()
+        self._is_warm = False
+
+    def __call__(self, params: Any, shard: Sequence[Any]) -> Part:
+        if not self._is_warm:
+            with self._first_call:
+                part, self._is_warm = self._evaluate(params, shard), True
+                return part
+        return self._evaluate(params, shard)
+
+    def _evaluate(self, params: Any, shard: Sequence[Any]) -> Part:
+        with diverted_warnings() as warnings:
+            traces = self._compiled.stats().traces
+            value, gradient = self._compiled(params, *shard)
+            if self._compiled.stats().traces != traces:
+                # A replay rounds otherwise, and the result must not depend on who is new.
+                value, gradient = self._compiled(params, *shard)
+        return Part(as_plain(value), list(map(as_plain, flatten(gradient)[0])), warnings)
+
+
+class _OfLeaves(Wrapper):
+    """A loss as a function of the leaves of its parameters."""
+
+    def __init__(self, loss: Callable[..., Any], tree: Tree | None) -> None:
+        super().__init__(loss)
+        self._tree = tree
+
+    def __call__(self, leaves: list[Any], *shard: Any) -> Any:
+        return call(self._f, unflatten(self._tree, leaves), *shard)
+
+    def _reachable(self) -> tuple[Any, ...]:
+        return self._f, self._tree
+
+
+class Resident:
+    """Stays on a worker, and keeps the compiled loss from one step to the next."""
+
+    def __init__(self, loss: Callable[..., Any]) -> None:
+        self._loss, self._lock = loss, threading.Lock()
+        self._latest: tuple[bytes, Any] = b"", None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Resident, (self._loss,)
+
+    def evaluate(self, shard: Sequence[Any], structure: bytes, leaves: bytes) -> Part:
+        with self._lock:
+            if structure != self._latest[0]:
+                self._latest = structure, Evaluator(_OfLeaves(self._loss, pickle.loads(structure)))
+            evaluator = self._latest[1]
+        return evaluator(pickle.loads(leaves), shard)

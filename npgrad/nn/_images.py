@@ -1,0 +1,103 @@
+"""Convolution and pooling of images with shape ``(batch, channels, height, width)``.
+
+Inside, channels come last, so that a patch is a few long runs of memory. Results are views of that.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from npgrad.nn._functions import as_floats
+from npgrad.vjp_rules.patches import Geometry, correlate
+from npgrad.vjp_rules.reductions import largest_of
+
+Pair = int | Sequence[int]
+
+
+def as_pair(value: Any, name: str, least: int = 1) -> tuple[int, ...]:
+    pair = tuple(map(operator.index, value if np.iterable(value) else (value, value)))
+    if len(pair) != 2 or min(pair) < least:
+        raise ValueError(f"{name} has to be one or two integers of at least {least}, not {value!r}")
+    return pair
+
+
+def _channels_last(x: Any) -> Any:
+    if x.ndim not in (3, 4):
+        raise ValueError(f"images have shape ([batch,] channels, height, width), not {x.shape}")
+    return (x if x.ndim == 4 else x[None]).transpose(0, 2, 3, 1)
+
+
+def _as_given(result: Any, x: Any) -> Any:
+    result = result.transpose(0, 3, 1, 2)
+    return result if x.ndim == 4 else result[0]
+
+
+def _check_fit(x: Any, extent: Sequence[int], padding: Sequence[Sequence[int]]) -> None:
+    if any(n + sum(p) < k for n, p, k in zip(x.shape[-2:], padding, extent, strict=True)):
+        raise ValueError(f"a window of {tuple(extent)} does not fit images of {x.shape[-2:]}")
+
+
+def conv2d(
+    x: Any,
+    weight: Any,
+    bias: Any = None,
+    stride: Pair = 1,
+    padding: Pair | str = 0,
+    dilation: Pair = 1,
+) -> Any:
+    """Correlate images with filters of shape ``(out_channels, channels, height, width)``.
+
+    Args:
+        padding: The zeros to add on each side; or ``"valid"`` for none, or ``"same"``.
+    """
+    x, weight = as_floats(x), as_floats(weight)
+    images = _channels_last(x)
+    if weight.ndim != 4 or weight.shape[1] != images.shape[-1]:
+        raise ValueError(f"filters of shape {weight.shape} do not fit images of shape {x.shape}")
+    steps, gaps = as_pair(stride, "stride"), as_pair(dilation, "dilation")
+    extent = [(k - 1) * gap + 1 for k, gap in zip(weight.shape[2:], gaps, strict=True)]
+    if not isinstance(padding, str) or padding == "valid":
+        sides = tuple(
+            (p, p) for p in as_pair(0 if isinstance(padding, str) else padding, "padding", 0)
+        )
+    elif padding == "same" and steps == (1, 1):
+        sides = tuple(((n - 1) // 2, n // 2) for n in extent)
+    else:
+        raise ValueError(f"padding can be 'valid', or 'same' with a stride of 1; not {padding!r}")
+    _check_fit(x, extent, sides)
+    geometry = Geometry(x.shape[-2:], weight.shape[2:], steps, gaps, sides)
+    result = _as_given(correlate(images, weight.transpose(2, 3, 1, 0), geometry=geometry), x)
+    return result if bias is None else result + as_floats(bias)[:, None, None]
+
+
+def _shifts(
+    x: Any, kernel_size: Pair, stride: Pair | None, padding: Pair, fill: float
+) -> list[Any]:
+    """For each place in the window, the element at that place in all the windows."""
+    images, size = _channels_last(x), as_pair(kernel_size, "kernel_size")
+    steps = size if stride is None else as_pair(stride, "stride")
+    sides = tuple((p, p) for p in as_pair(padding, "padding", 0))
+    _check_fit(x, size, sides)
+    if any(2 * p > k for (p, _), k in zip(sides, size, strict=True)):
+        raise ValueError(f"a padding of {padding} is more than half of the window, {size}")
+    if any(map(any, sides)):
+        images = np.pad(images, [(0, 0), *sides, (0, 0)], constant_values=fill)
+    geometry = Geometry(x.shape[-2:], size, steps, (1, 1), sides)
+    return [images[:, *geometry.spans(place)] for place in np.ndindex(*size)]
+
+
+def max_pool2d(x: Any, kernel_size: Pair, stride: Pair | None = None, padding: Pair = 0) -> Any:
+    """The largest value in each window. By default the windows do not overlap."""
+    x = as_floats(x)
+    return _as_given(largest_of(*_shifts(x, kernel_size, stride, padding, -np.inf)), x)
+
+
+def avg_pool2d(x: Any, kernel_size: Pair, stride: Pair | None = None, padding: Pair = 0) -> Any:
+    """The mean of each window, in which the zeros of the padding count."""
+    x = as_floats(x)
+    shifts = _shifts(x, kernel_size, stride, padding, 0)
+    return _as_given(sum(shifts[1:], shifts[0]) / len(shifts), x)

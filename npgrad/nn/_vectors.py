@@ -1,0 +1,53 @@
+"""A nest of arrays as one vector, which is what SciPy's optimisers take."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from npgrad.array import Array
+from npgrad.cotangents import dtype_of
+from npgrad.dispatch import as_array
+from npgrad.leaves import asarray, is_leaf
+from npgrad.storage import detached_view
+from npgrad.tape import in_transform
+from npgrad.tree import flatten, skeleton, unflatten
+from npgrad.values import is_scalar
+
+
+def ravel(nest: Any) -> tuple[Any, Callable[[Any], Any]]:
+    """All numbers of a nest or a ``Module`` as one vector, and the function that undoes that.
+
+    Both directions can be differentiated by a transform. Outside one, the vector is plain.
+    """
+    leaves, tree = flatten(nest)
+    places: list[Any] = []  # For each leaf: itself, or how to get it from the vector.
+    tree, parts, size = skeleton(tree), [], 0
+    for leaf in leaves:
+        if isinstance(leaf, str | bytes | bool | None):
+            places.append(leaf)
+            continue
+        x = as_array(detached_view(leaf) if is_leaf(leaf) else leaf)
+        parts.append(x.astype(dtype_of(x)).ravel())
+        device = leaf.device if isinstance(leaf, Array) and not in_transform(leaf) else None
+        places.append((size, x.shape, dtype_of(x), is_scalar(leaf), device))
+        size += x.size
+    vector = np.concatenate(parts) if parts else np.zeros(0)
+    if isinstance(vector, Array) and not in_transform(vector) and not vector.requires_grad:
+        vector = np.array(vector)
+
+    def part(vector: Any, start: int, shape: Any, dtype: Any, scalar: bool, device: Any) -> Any:
+        x = vector[start : start + math.prod(shape)].reshape(shape)
+        x = (x if dtype.kind == "c" else x.real).astype(dtype)
+        return x[()] if scalar else x if device is None else asarray(x, device=device)
+
+    def unravel(vector: Any) -> Any:
+        vector = as_array(vector)
+        if vector.shape != (size,):
+            raise ValueError(f"the vector has to have shape ({size},), not {vector.shape}")
+        return unflatten(tree, [part(vector, *p) if type(p) is tuple else p for p in places])
+
+    return vector, unravel

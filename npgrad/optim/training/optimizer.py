@@ -1,0 +1,176 @@
+"""What the optimisers share: their parameters and state, and the checks before a step."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from npgrad.array import Array
+from npgrad.device import CPU, device_of
+from npgrad.dispatch import as_array
+from npgrad.layout import is_writeable
+from npgrad.leaves import asarray, is_leaf, no_grad
+from npgrad.states import export_state, load_state
+from npgrad.tree import Holder, flatten, flatten_like, paths, skeleton
+from npgrad.values import is_differentiated, raw
+
+Rate = float | Callable[[Any], Any]
+State = dict[str, Any]
+
+
+def require(holds: bool, name: str, value: Any, wanted: str) -> None:
+    if not holds:
+        raise ValueError(f"{name} has to be {wanted}, not {value!r}")
+
+
+def at_least_zero(**settings: float) -> None:
+    for name, value in settings.items():
+        require(value >= 0, name, value, "at least 0")
+
+
+def as_nest(given: Any) -> Any:
+    """A generator or a dict's values as a list, and anything else as it is."""
+    return list(given) if isinstance(given, Iterator | type({}.values())) else given
+
+
+def _parameter(leaf: Any, path: str) -> Any:
+    """A leaf as something to update in place, or ``None`` for one that has no gradient."""
+    if isinstance(leaf, str | bytes | bool | None):
+        return None
+    x = asarray(leaf) if device_of(leaf) is not CPU else leaf
+    if not isinstance(x, Array | np.ndarray) or not hasattr(x, "__setitem__"):
+        fault = f"is a {type(leaf).__name__}. Make it an array, as with np.array(1.0)"
+    elif x.dtype.kind not in "fc":
+        fault = f"has dtype {x.dtype}. Convert it with .astype(float)"
+    elif not is_writeable(raw(x)):
+        fault = "is read-only. Pass a copy"
+    elif isinstance(x, Array) and is_differentiated(x) and not is_leaf(x):
+        fault = "was computed from other arrays. Pass those, or x.detach()"
+    else:
+        return x
+    raise TypeError(f"an optimiser updates its parameters in place, but {path} {fault}.")
+
+
+class Optimizer:
+    """The base of the optimisers. All of their state is arrays that are updated in place."""
+
+    _decays_directly = False  # Weight decay shrinks the parameter, and leaves the gradient alone.
+
+    def __init__(
+        self, params: Any, lr: Rate, weight_decay: float, maximize: bool, **initial: float | None
+    ) -> None:
+        """``initial`` names the arrays that each parameter has, or with ``None``, lacks."""
+        at_least_zero(weight_decay=weight_decay, lr=0 if callable(lr) else lr)
+        self.lr, self._weight_decay, self._maximize = lr, weight_decay, maximize
+        leaves, tree = flatten(as_nest(params))
+        self._tree, self._paths = skeleton(tree), paths(tree, "params")
+        self._params = list(map(_parameter, leaves, self._paths))
+        arrays = [id(x) for x, p in zip(leaves, self._params, strict=True) if p is not None]
+        if not arrays:
+            raise ValueError("the optimiser was given no parameters")
+        if len(set(arrays)) < len(arrays):
+            raise ValueError("an array is among the parameters twice; pass it once")
+        self._step = np.zeros((), np.int64)
+        self._states: list[State] = [{} for _ in leaves]
+        for p, state in zip(self._params, self._states, strict=True):
+            if p is not None:
+                state["step"] = np.zeros(())  # It does not advance without a gradient.
+                for name, value in initial.items():
+                    if value is not None:
+                        fill = complex(value, value) if p.dtype.kind == "c" else value
+                        state[name] = np.full_like(p, fill)
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        """Forget the gradients that ``backward()`` has accumulated in the parameters."""
+        for p in self._params:
+            if getattr(p, "grad", None) is not None:
+                p.grad = None if set_to_none else np.zeros_like(p.grad)
+
+    def step(self, grads: Any = None) -> None:
+        """Update the parameters in place. One whose gradient is ``None`` stays as it is.
+
+        Args:
+            grads: Gradients with the structure of the parameters; by default, their ``.grad``.
+        """
+        gradients = self._accumulated() if grads is None else self._given(grads)
+        updates = []
+        for p, g, state, path in zip(
+            self._params, gradients, self._states, self._paths, strict=True
+        ):
+            if p is not None and g is not None:
+                updates.append((p, _fitting(g, p, state, path), state))
+        lr = self.lr(self._step[()]) if callable(self.lr) else self.lr
+        with no_grad():
+            for p, g, state in updates:
+                state["step"] += 1
+                if p.dtype.kind != "c":
+                    self._advance(p, g, state, lr)
+                    continue
+                for part in np.real, np.imag:
+                    halves = {name: x if name == "step" else part(x) for name, x in state.items()}
+                    self._advance(part(p), part(g), halves, lr)
+            self._step += 1
+
+    def _accumulated(self) -> list[Any]:
+        if not any(map(is_leaf, self._params)):
+            raise TypeError(
+                "no parameter has requires_grad=True, so step needs their gradients: step(grads)"
+            )
+        return [getattr(p, "grad", None) for p in self._params]
+
+    def _given(self, grads: Any) -> list[Any]:
+        if isinstance(grads, Holder) and not isinstance(
+            self._tree and self._tree.container, Holder
+        ):
+            grads = flatten(grads)[0]  # The parameters came as model.parameters().
+        gradients = flatten_like(self._tree, as_nest(grads), "grads")
+        if not any(map(is_leaf, self._params)):
+            return gradients
+        pairs = zip(self._params, gradients, strict=True)
+        return [None if isinstance(p, Array) and not is_leaf(p) else g for p, g in pairs]  # Frozen.
+
+    def _advance(self, p: Any, g: Any, state: State, lr: Any) -> None:
+        if self._maximize:
+            g = -g
+        if self._weight_decay and self._decays_directly:
+            p *= like(p, 1 - lr * self._weight_decay)
+        elif self._weight_decay:
+            g = g + like(p, self._weight_decay) * p
+        p -= self._descent(g, state, lr)
+
+    def _descent(self, g: Any, state: State, lr: Any) -> Any:
+        """Update the state, and give what to subtract from the parameter."""
+        raise NotImplementedError
+
+    def _arrays(self) -> State:
+        states = enumerate(self._states)
+        return {"step": self._step, **{f"{i}.{k}": x for i, s in states for k, x in s.items()}}
+
+    def state_dict(self) -> dict[str, np.ndarray[Any, Any]]:
+        """A copy of the state, as plain arrays with flat names. The settings are not part of it."""
+        return export_state(self._arrays())
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Take the state from ``state_dict()`` or ``np.load``. A mismatch changes nothing."""
+        load_state(self._arrays(), state_dict, type(self).__name__)
+
+
+def like(x: Any, number: Any) -> Any:
+    """A number that does not widen the dtype of ``x``."""
+    return number.astype(x.dtype) if hasattr(number, "astype") else number
+
+
+def _fitting(g: Any, p: Any, state: State, path: str) -> Any:
+    g = as_array(g)
+    if g.shape != p.shape:
+        raise ValueError(f"the gradient of {path} has shape {g.shape}, not {p.shape}")
+    if not np.can_cast(g.dtype, p.dtype, "same_kind"):
+        raise TypeError(f"the gradient of {path} has dtype {g.dtype}, not {p.dtype}")
+    for name, x in state.items():
+        if name != "step" and (x.device != p.device or x.dtype != p.dtype):
+            raise ValueError(f"{path} was moved with .to(); make the optimiser after that")
+    if device_of(raw(g)) is not device_of(raw(p)):
+        g = asarray(g, device=p.device)
+    return g if g.dtype == p.dtype else g.astype(p.dtype)
