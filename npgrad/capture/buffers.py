@@ -74,7 +74,6 @@ class Adoption:
         self.memory = device.upload(_flat(data))
         if device is not CPU:
             data = device.strided(self.memory, 0, data.shape, data.strides)
-            self.plain()[...] = self.nan  # All of it, since following writes would take transfers.
         self.root: Value = wrap(data)
         self.storage = link_of(self.root).storage
         self.storage.mirror = self
@@ -124,7 +123,9 @@ class Adoption:
 
     def follow(self, region: Region, indices: list[Any], is_constant: bool) -> None:
         """Repeat a write to the shadow in the real buffer: a constant as it is, else as NaN."""
-        if self.device is not CPU:
+        if self.device is not CPU:  # All of it at once, since following writes takes transfers.
+            if self.storage.version == 1:
+                self.plain()[...] = self.nan
             return
         key = region.key([on_host(index) for index in indices]) if indices else region.index
         frame = region.frame(self.plain())
