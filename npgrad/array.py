@@ -16,6 +16,7 @@ from npgrad.device import CPU, device_of
 from npgrad.dispatch import NO_OPTIONS, Op, apply, as_array, move, to_host
 from npgrad.errors import NonDifferentiableError
 from npgrad.exits import TEXT, guard_exit, lend, lend_in_place, observe, refuse_loss, remember
+from npgrad.placement import note_explicit_move
 from npgrad.registry import handlers
 from npgrad.storage import (
     accumulate,
@@ -124,6 +125,8 @@ class Array(Value, Surface):
     def to(self, device: Any = None, dtype: Any = None) -> Array:
         """This array on another device or with another dtype. Gradients flow back through it."""
         moved = self if device is None else move(self, device)
+        if moved is not self:
+            note_explicit_move()
         return moved if dtype is None else moved.astype(dtype, copy=False)
 
     def to_device(self, device: Any, /, *, stream: None = None) -> Array:

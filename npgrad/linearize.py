@@ -145,6 +145,7 @@ class Linearization:
             _drop_derived_attributes(flatten(nest)[1])
         tracked = dict(zip(chosen, nest, strict=True))
         state.transforms += 1
+        outer, state.given = state.given, state.given or [(args, kwargs)]
         try:
             arguments = [tracked.get(i, arg) for i, arg in enumerate(args)]
             self.result = session.run(f, arguments, kwargs, tape_outlives=outlives)
@@ -156,6 +157,7 @@ class Linearization:
             raise
         finally:
             state.transforms -= 1
+            state.given = outer
         if outlives:
             weakref.finalize(self, tape.release).atexit = False
 

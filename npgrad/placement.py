@@ -5,9 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from npgrad.device import CPU, Device, device_of
 from npgrad.tape import node_on, state
-from npgrad.values import Value, is_differentiated, raw
+from npgrad.tree import flatten
+from npgrad.values import Value, is_differentiated, raw, wrap
 
 
 def common_device(operands: Sequence[Any], writes: bool) -> Device:
@@ -19,6 +22,12 @@ def common_device(operands: Sequence[Any], writes: bool) -> Device:
     if writes and isinstance(operands[0], Value):
         return device_of(operands[0]._data)
     return devices.pop() if devices else CPU
+
+
+def note_explicit_move() -> None:
+    """The running function places arrays itself, so it should hear when it has left one behind."""
+    if state.given is not None and len(state.given) == 1:
+        state.given.append(wrap(np.empty(0)))
 
 
 def note_implicit_download() -> None:
@@ -34,11 +43,15 @@ def _follows(x: Any) -> bool:
         return False
     if not isinstance(x, Value) or not getattr(data, "ndim", 0):
         return True
-    if state.capture is not None and state.capture.mixes_devices:
-        return True
     if x._link is not None and x._link.storage.mirror is not None:
         note_implicit_download()
+    if state.capture is not None and state.capture.mixes_devices:
         return True
-    if state.trace is None or is_differentiated(x):
-        return False
-    return not getattr(node_on(state.trace, x), "in_array", False)
+    if state.trace is not None and not is_differentiated(x):
+        return not getattr(node_on(state.trace, x), "in_array", False)
+    # Unless the user has put an Array on the host, this one is a transform's own.
+    return state.given is not None and not any(map(_is_host_array, flatten(state.given)[0]))
+
+
+def _is_host_array(x: Any) -> bool:
+    return isinstance(x, Value) and type(x._data) is np.ndarray

@@ -39,6 +39,7 @@ class _ThreadState(threading.local):
     careful_passes = 0
     trace: Any = None  # The level of the jit that is tracing, if one is.
     capture: Any = None  # The session of the outermost captured call.
+    given: Any = None  # A list: the arguments of the outermost transform or trace that is running.
     switches: Any = None  # A list, for each comparison or the like of differentiated values.
 
 

@@ -136,7 +136,7 @@ class Trace(Level):
             self._storages += [lifted.storage for lifted in self.lifted]
             return call(f, *args, **kwargs)
 
-        state.trace = self
+        state.trace, outer, state.given = self, state.given, state.given or [leaves]
         try:
             with held.traced(self._input_step) as storages:
                 self._storages += storages
@@ -149,7 +149,7 @@ class Trace(Level):
                 self.reusable &= len(set(map(id, storages))) == len(storages)
                 self._take_outputs(f, results, gradients)
         finally:
-            state.trace, self.active = None, False
+            state.trace, state.given, self.active = None, outer, False
             if is_changed(copied, handles):
                 given = {id(x): leaf for x, leaf in zip(handles, leaves, strict=True)}
                 write_back(tree, copied, lambda x: given.get(id(x), x if _on_tape(x) else raw(x)))
