@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import itertools
 import math
@@ -175,6 +176,9 @@ def _sorted(f: Any, args: tuple[Any, ...]) -> Any:
 @choose_for(min, max)
 def _extremum(f: Any, args: tuple[Any, ...]) -> Any:
     def stand_in(*args: Any, key: Any = None, **kwargs: Any) -> Any:
+        if len(args) == 1 and key is not None:
+            # Item by item: a generator may reuse its buffer, or have it adopted on the way.
+            return f(iterable(args[0]), key=lambda item: sort_key(key)(item), **kwargs)
         items = [list(iterable(args[0]))] if len(args) == 1 else args
         return f(*items, key=sort_key(key), **kwargs)
 
@@ -219,7 +223,9 @@ def _over_iterables(f: Any, args: tuple[Any, ...]) -> Any:
 @choose_for(np.fromiter)
 def _fromiter(f: Any, args: tuple[Any, ...]) -> Any:
     def stand_in(iter: Any, dtype: Any, count: int = -1, **kwargs: Any) -> Any:
-        items = list(itertools.islice(iterable(iter), None if count < 0 else count))
+        taken = itertools.islice(iterable(iter), None if count < 0 else count)
+        # A generator of rows may reuse its buffer.
+        items = [call(copy.copy, row) for row in taken] if np.dtype(dtype).shape else list(taken)
         if len(items) >= count and involved(items):
             return as_array(resolve(items)).astype(np.dtype(dtype).base)
         return f(items, dtype, count, **kwargs)

@@ -9,7 +9,9 @@ import operator
 import sys
 import threading
 import warnings
+from collections import deque
 from concurrent.futures import Executor, ThreadPoolExecutor
+from contextlib import suppress
 from types import CodeType, FrameType, FunctionType
 from typing import Any
 
@@ -21,6 +23,7 @@ from npgrad.capture import hooks, numpy_calls
 from npgrad.capture.buffers import (
     ADOPTED,
     any_involved,
+    involved,
     pin_inputs,
     refused,
     resolve,
@@ -150,13 +153,29 @@ def _conversion(f: Any, args: tuple[Any, ...]) -> Any:
     if not args or (type(args[0]) in SCALAR_TYPES and f is not complex):
         return f
     method = special_method(type(args[0]), _CONVERSIONS[f])
-    if is_entered(method) and (len(args) == 1 or f is round):
-        return twin(method)
+    if is_entered(method) and f is round:
+        return functools.partial(_round, method)
+    if is_entered(method) and len(args) == 1:
+        return twin(method) if f is abs else functools.partial(_convert, f, method)
     if not any_involved(args):
         return f
     if f in (float, complex):
         return lambda *a, **k: call_function(f, resolve(a), resolve(k))
     return functools.partial(call_with_shadows, f)
+
+
+def _round(method: Any, /, number: Any, ndigits: Any = None) -> Any:
+    return call(method, number) if ndigits is None else call(method, number, ndigits)
+
+
+def _convert(f: Any, method: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if kwargs:
+        return f(*args, **kwargs)
+    result = call(method, *args)
+    if type(result) is f or isinstance(result, Value):
+        return result
+    # Python itself converts or refuses a result of another type.
+    return f(type(type(args[0]).__name__, (), {_CONVERSIONS[f]: lambda self: result})())
 
 
 def _caller(level: int = 1) -> tuple[FrameType, int]:
@@ -259,28 +278,59 @@ _CALLBACKS = {
     np.apply_along_axis: (0, "func1d"), np.apply_over_axes: (0, "func"),
     np.piecewise: (2, "funclist"), np.pad: (2, "mode"), np.fromfunction: (0, "function"),
 }  # fmt: skip
+# NumPy's own code for these puts what the callback returns into a plain array.
+_STORE_RESULTS = (np.apply_along_axis, np.piecewise)
+
+
+class _Tracked(Exception):
+    """A callback has given a tracked result to NumPy's own code, which would lose it."""
 
 
 @choose_for(*_CALLBACKS)
 def _calls_back(f: Any, args: tuple[Any, ...]) -> Any:
-    def stand_in(*args: Any, **kwargs: Any) -> Any:
-        position, name = _CALLBACKS[f]
-        arguments = [_callback(x) if i == position else x for i, x in enumerate(args)]
-        if name in kwargs:
-            kwargs[name] = _callback(kwargs[name])
-        if f is np.fromfunction:
-            return f(*arguments, **kwargs)
-        return numpy_calls.call_function(f, *arguments, **kwargs)
+    """NumPy's own code while all is plain, since the rules know only arrays of numbers."""
+    if not any(map(_is_callback, args)):
+        return numpy_calls.choose_function(f, args)
+    by_rule = f is not np.fromfunction and any_involved(args)
+    results: deque[Any] = deque()
 
-    return stand_in if any(map(_is_callback, args)) else numpy_calls.choose_function(f, args)
+    def record(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        result = _resolved(function, *args, **kwargs)
+        if involved(result):
+            results.append(result)
+            raise _Tracked
+        # The callback may reuse its buffer.
+        results.append(result.copy() if type(result) in (np.ndarray, list) else result)
+        return result
+
+    def replay(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return results.popleft() if results else _resolved(function, *args, **kwargs)
+
+    def stand_in(*args: Any, **kwargs: Any) -> Any:
+        def run(function: Any, through: Any) -> Any:
+            position, name = _CALLBACKS[f]
+            given = [_callback(x, through) if i == position else x for i, x in enumerate(args)]
+            named = {key: _callback(x, through) if key == name else x for key, x in kwargs.items()}
+            return function(*given, **named)
+
+        if not by_rule:
+            with suppress(_Tracked):
+                return run(f, record if f in _STORE_RESULTS else _resolved)
+        # The rule calls back in the same order, so no call has to be made twice.
+        return run(functools.partial(numpy_calls.call_function, f), replay)
+
+    return stand_in
 
 
 def _is_callback(arg: Any) -> bool:
     return callable(arg) or (type(arg) in (list, tuple) and any(map(callable, arg)))
 
 
-def _callback(arg: Any) -> Any:
-    """A callback that runs under capture, and whose result is resolved."""
+def _resolved(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return resolve(call(function, *args, **kwargs))
+
+
+def _callback(arg: Any, through: Any) -> Any:
     if type(arg) in (list, tuple):
-        return [_callback(item) for item in arg]
-    return (lambda *a, **k: resolve(call(arg, *a, **k))) if callable(arg) else arg
+        return [_callback(item, through) for item in arg]
+    return functools.partial(through, arg) if callable(arg) else arg

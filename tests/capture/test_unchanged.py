@@ -114,6 +114,37 @@ log.append(depth(700))
 a = 2
 log += [eval(' a + 1'), eval(*['a']), sorted(locals())]
 eval(3)
+
+class Sub(np.ndarray): pass
+a = np.arange(4.0).reshape(2, 2)
+results = [
+    np.apply_along_axis(np.cumsum, 0, a.view(Sub)),
+    np.apply_along_axis(lambda row: np.ma.masked_less(row, 1), 0, a),
+    np.apply_along_axis(lambda row: set.union(*row), 0, np.array([[{1}], [{2}]])),
+    np.apply_along_axis(str, 0, a),
+    np.apply_over_axes(np.sum, np.ma.masked_less(a, 1), 0),
+    np.piecewise(a.view(Sub), [a > 1], [np.negative, 7]),
+    np.pad(np.array(['a']), 1, lambda line, *rest: line.fill('b')),
+]
+log += map(repr, results)
+
+def rows(buffer):
+    for buffer[0] in (3, 1, 2): yield buffer
+def key(row): log.append(row[0]); return row[0]
+min(rows([0]), key=key); max(rows([0]), key=key)
+log.append(np.fromiter(rows([0]), (int, 1)).tolist())
+
+class A:
+    def __init__(self, result): self.result = result
+    def __float__(self): return self.result
+    __int__ = __bool__ = __complex__ = __float__
+    def __round__(self, n=7): return n
+log += [round(A(1), None), round(A(1), ndigits=2)]
+warnings.simplefilter('error')
+for convert in (float, int, bool, complex):
+    for result in (1, 1.5, True, 1j, np.float64(2)):
+        try: log.append(repr(convert(A(result))))
+        except (TypeError, DeprecationWarning) as error: log.append(repr(error))
 """.strip().split("\n\n")
 
 
@@ -135,6 +166,51 @@ def outcome(source, wrap):
 def test_same_outcome(source):
     outcome("pass", npgrad.differentiable)  # The first call may load rules.
     assert outcome(source, npgrad.differentiable) == outcome(source, lambda f: f)
+
+
+def test_a_callback_whose_results_become_tracked_is_called_once_for_each():
+    seen, buffer = [], np.zeros(2)
+
+    def f(x):
+        def line(row):
+            seen.append(row[0])
+            return row * x if row[0] > 3 else np.square(row, out=buffer)
+
+        def piece(part):
+            seen.append(part[0])
+            return part * x if part[0] > 3 else part
+
+        a = np.arange(8.0)
+        lines = np.apply_along_axis(line, 1, a.reshape(4, 2))
+        return lines.sum() + np.piecewise(a, [a < 4], [piece, piece]).sum()
+
+    assert npgrad.value_and_grad(f)(2.0) == (14 + 44 + 6 + 44, 44)
+    assert seen == [0, 2, 4, 6, 0, 4]
+
+
+def test_a_generator_may_reuse_a_buffer_of_tracked_values():
+    def rows(x):
+        buffer = np.zeros(1)
+        for k in (3, 1, 2):
+            buffer[0] = k * x
+            yield buffer
+
+    def least(x):
+        return min(((row, row[0]) for row in rows(x)), key=lambda pair: pair[0][0])[1]
+
+    assert npgrad.value_and_grad(lambda x: np.fromiter(rows(x), (float, 1)).sum())(2.0) == (12, 6)
+    assert npgrad.value_and_grad(least)(2.0) == (2, 1)
+
+
+def test_a_callback_alone_brings_a_tracked_value_into_plain_data():
+    def f(x):
+        def fill(line, widths, axis, options):
+            line[0] = x
+
+        scaled = np.apply_over_axes(lambda a, axis: x * a.sum(axis), np.ones((2, 2)), (0, 1))
+        return np.pad(np.ones(2), 1, fill).sum() + scaled.sum()
+
+    assert npgrad.value_and_grad(f)(3.0) == (5 + 36, 1 + 24)
 
 
 @pytest.mark.parametrize("module", [argparse, asyncio.tasks, dataclasses, np.polynomial.polyutils])
