@@ -44,9 +44,7 @@ def main() -> None:
                 f(w)
                 steps.append(time.perf_counter() - start)
         times[workers] = min(steps)
-    print(
-        f"one worker {times[1]:.2f} s, two {times[2]:.2f} s: {times[1] / times[2]:.2f} times as fast"
-    )
+    print(f"one worker {times[1]:.2f} s, two {times[2]:.2f} s: ratio {times[1] / times[2]:.2f}")
 
 
 if __name__ == "__main__":

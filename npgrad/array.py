@@ -48,6 +48,7 @@ from npgrad.values import (
 _API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
 _to_number = Op("item", lambda x: x.item(), lambda g: g, masking="pointwise", converts=True)
 _FILLING = "If you are filling a buffer, create it with np.zeros(shape, like=x)."
+_UPDATING = "To update a parameter, write `with npgrad.no_grad(): x -= step`."
 
 
 class _OutsideTransforms:
@@ -204,7 +205,7 @@ class Array(Value, Surface):
 
     @property
     def data(self) -> Any:
-        return lend(self, "was asked for its memory").data
+        return lend(self, "was asked for its memory", _UPDATING).data
 
     @property
     def ctypes(self) -> Any:

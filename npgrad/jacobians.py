@@ -20,6 +20,8 @@ from npgrad.values import raw
 # blocks[i][j] is the derivative of output i in input j, as a stack of its rows or its columns.
 Blocks = list[list[Any]]
 MAX_UNROLLED = 8  # Under jit, more directions than this become a loop.
+_PEAK = 3  # The rows, their stack, and that in the order of the result.
+_ALWAYS_FITS = 1 << 26  # Bytes.
 
 
 def _basis(shape: tuple[int, ...], dtype: Any, unit: complex) -> Iterator[Any]:
@@ -73,6 +75,19 @@ def _by_columns(call: Linearization, forward: Pushforward) -> Blocks:
     return blocks
 
 
+def _check_size(call: Linearization) -> None:
+    """Refuse at once what could only end with the process being killed."""
+    xs = [x for x in call.inputs if x is not None]
+    rows = sum(np.size(y) for y in call.outputs if is_numeric(y))
+    size = rows * sum(np.size(x) * dtype_of(x).itemsize for x in xs)
+    if size > _ALWAYS_FITS and _PEAK * size > (free := device_of(raw(xs[0])).free_memory()):
+        raise MemoryError(
+            f"this matrix of {rows:,} x {sum(map(np.size, xs)):,} derivatives needs "
+            f"{size / 1e9:,.1f} GB, and {_PEAK} times that while it is built, but {free / 1e9:,.1f} "
+            "GB are free. npgrad.hvp, vjp and jvp multiply by it without forming it."
+        )
+
+
 def _try_forward(call: Linearization) -> Pushforward | None:
     """Forward mode, if it is the cheaper direction and every rule allows it."""
     columns = sum(np.size(x) for x in call.inputs if x is not None)
@@ -101,13 +116,14 @@ def _assemble(stack: Any, y: Any, x: Any, by_rows: bool) -> Any:
     dtype = np.result_type(dtype_of(x), 1j if _is_complex(y) else 1.0)
     if stack is None:
         return beside(np.zeros(shape, dtype), x)[()]
-    stack = stack if by_rows else np.moveaxis(stack, 0, -1)
+    stack = stack if by_rows else beside(np.moveaxis(stack, 0, -1), x)
     block = stack.astype(dtype, order="C", copy=False).reshape(shape)
     return block if shape else block[()]
 
 
 def matrix_of(call: Linearization) -> Any:
     """The Jacobian, as a matrix, of a finished call from one real array to one array."""
+    _check_size(call)
     forward = _try_forward(call)
     [[stack]] = _by_columns(call, forward) if forward else _by_rows(call)
     [y], [x] = call.outputs, call.inputs
@@ -123,6 +139,7 @@ class _Jacobian(Transformed):
                     "a complex result has no single Jacobian in a complex input unless it is "
                     "holomorphic. Pass the real and imaginary parts as real arguments, or use jvp."
                 )
+            _check_size(call)
             forward = _try_forward(call)
             blocks = _by_columns(call, forward) if forward else _by_rows(call)
 

@@ -69,3 +69,8 @@ def is_writeable(array: Any) -> bool:
     return not array.size or all(
         s or n == 1 for s, n in zip(array.strides, array.shape, strict=True)
     )
+
+
+def restrided(x: Any, shape: tuple[int, ...], strides: tuple[int, ...]) -> Any:
+    """Another view of a contiguous raw array."""
+    return device_of(x).strided(x.reshape(-1), 0, shape, strides)

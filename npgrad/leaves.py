@@ -99,13 +99,31 @@ def is_leaf(x: Any) -> bool:
     return isinstance(x, Value) and _leaf(x) is not None
 
 
+def role_of(x: Any) -> str | None:
+    """``"parameter"`` if it is a leaf or has been one; ``"proxy"`` if it stands for one."""
+    return x._link.role if isinstance(x, Value) and x._link is not None else None
+
+
+def is_frozen(x: Any) -> bool:
+    return role_of(x) == "parameter" and not is_leaf(x)
+
+
+def in_place_of_parameter(x: Any) -> Any:
+    """A tracked value, a gradient or plain data, as what a module takes for a parameter."""
+    if role_of(x) is None:
+        x = asarray(x)
+        link_of(x).role = "proxy"
+    return x
+
+
 def relocate(x: Any, device: str | None, dtype: Any) -> None:
     """``x.to(device, dtype)`` in place, with its gradient. Its old views are left behind."""
-    leaf = _leaf(x)
+    leaf, role = _leaf(x), role_of(x)
     old: Any = detached_view(x)
     new = old.to(device, dtype)
     if new is not old:
         x.__class__, x._data, x._nodes, x._link = type(new), new._data, (), None
+        link_of(x).role = role
         if leaf is not None:
             set_requires_grad(x, True)
             set_grad(x, leaf.grad)
@@ -130,6 +148,7 @@ def set_requires_grad(x: Any, wanted: bool) -> None:
     if x._link is not None:
         x._link.storage.nodes = x._nodes
         x._link.storage.version += 1
+    link_of(x).role = "parameter"
 
 
 def get_grad(x: Value) -> Any:
@@ -150,9 +169,12 @@ def set_grad(x: Any, grad: Any) -> None:
 
 def deep_copy(x: Any) -> Any:
     """A copy of an input is an input of its own; any other copy stays on the tape."""
-    if _leaf(x) is None:
-        return x.copy("K")
-    return asarray(detached_view(x), copy=True, requires_grad=True)
+    if _leaf(x) is not None:
+        return asarray(detached_view(x), copy=True, requires_grad=True)
+    twin = x.copy("K")
+    if role_of(x):
+        link_of(twin).role = role_of(x)
+    return twin
 
 
 def backward(y: Any, gradient: Any, retain_graph: bool) -> None:

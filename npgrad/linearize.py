@@ -15,13 +15,22 @@ from npgrad.capture import session
 from npgrad.capture.tables import Labelled, bare, is_table, labelled
 from npgrad.cotangents import conjugate, zeros_for
 from npgrad.device import CPU, device_of
-from npgrad.dispatch import as_operand
+from npgrad.dispatch import as_operand, to_host
 from npgrad.errors import GradientLostError, NonDifferentiableError
-from npgrad.leaves import is_leaf
+from npgrad.leaves import is_frozen, role_of
 from npgrad.storage import detached_view
 from npgrad.tape import Node, Tape, mark_as_array, node_on, state
 from npgrad.tree import Holder, Tree, containers, extras, flatten, map_leaves, paths, unflatten
-from npgrad.values import SCALAR_TYPES, Value, duplicate, is_array, nodes_of, raw, wrap
+from npgrad.values import (
+    HOST_CLASSES,
+    SCALAR_TYPES,
+    Value,
+    duplicate,
+    is_array,
+    nodes_of,
+    raw,
+    wrap,
+)
 
 _PASSED_THROUGH = (str, bytes, type(None))
 
@@ -45,12 +54,13 @@ def _track(x: Any, tape: Tape) -> Value:
     return wrap(raw(x), (*outer, tape.input(raw(x))))
 
 
-def _off_the_tape(leaves: list[Any], tree: Tree | None) -> list[Any]:
-    """A module's parameters always require a gradient, but here nobody will call backward()."""
-    if not any(map(is_leaf, leaves)):
-        return leaves
+def _off_the_tape(leaves: list[Any], tree: Tree | None) -> tuple[list[Any], set[int]]:
+    """The leaves, with modules' parameters detached, and the positions of the frozen ones."""
+    if not any(map(role_of, leaves)):
+        return leaves, set()
     held = {id(x) for c in containers(tree) if isinstance(c, Holder) for x in c._held().values()}
-    return [detached_view(x) if id(x) in held else x for x in leaves]
+    frozen = {i for i, x in enumerate(leaves) if id(x) in held and is_frozen(x)}
+    return [detached_view(x) if id(x) in held else x for x in leaves], frozen
 
 
 def _as_given(x: Value, given: Any) -> Any:
@@ -131,26 +141,31 @@ class Linearization:
         """
         self.tape = tape = Tape()
         self.given, self.tree = flatten(tuple([args[i] for i in chosen]))
-        self.given = _off_the_tape(self.given, self.tree)
+        self.given, frozen = _off_the_tape(self.given, self.tree)
         self.inputs = [self._input(i, leaf, names) for i, leaf in enumerate(self.given)]
         self.sources = [node_on(tape, x) for x in self.inputs]
         self.form = max(map(form_of, self.given), default=Form.PLAIN)
         # New handles, since ``f`` may reshape or overwrite the ones that it gets.
         leaves = [
-            given if x is None else _as_given(wrap(x._data, x._nodes), given)
-            for given, x in zip(self.given, self.inputs, strict=True)
+            given if x is None or i in frozen else _as_given(wrap(x._data, x._nodes), given)
+            for i, (given, x) in enumerate(zip(self.given, self.inputs, strict=True))
         ]
         nest = unflatten(self.tree, leaves)
-        if self.tree and any(self.tree.children):
-            _drop_derived_attributes(flatten(nest)[1])
+        copied = flatten(nest)[1] if self.tree and any(self.tree.children) else None
+        _drop_derived_attributes(copied)
         tracked = dict(zip(chosen, nest, strict=True))
         state.transforms += 1
         outer, state.given = state.given, state.given or [(args, kwargs)]
         try:
             arguments = [tracked.get(i, arg) for i, arg in enumerate(args)]
             self.result = session.run(f, arguments, kwargs, tape_outlives=outlives)
+            for original, twin in zip(
+                containers(copied and self.tree), containers(copied), strict=True
+            ):
+                if isinstance(original, Holder):
+                    original._take_over(twin)
             for given, x in zip(self.given, leaves, strict=True):
-                if getattr(x, "_link", None) and x._link.storage.version:
+                if x is not given and getattr(x, "_link", None) and x._link.storage.version:
                     _check_unaliased(given, flatten((args, kwargs))[0])
         except BaseException:
             self.__exit__()
@@ -203,9 +218,16 @@ class Linearization:
             if not isinstance(y, Value):
                 return y
             # A copy, since a rule may have saved the memory or the user's code may hold it.
-            return hand_back(as_operand(y).copy("K") if is_array(y._data) else y, self.form)
+            return self.as_result(as_operand(y).copy("K") if is_array(y._data) else y)
 
         return map_leaves(convert, nest)
+
+    def as_result(self, y: Any) -> Any:
+        """What the caller gets for a value. NumPy's arrays give NumPy's, wherever it was made."""
+        if type(y) not in HOST_CLASSES and self.form is not Form.ARRAY:
+            if all(device_of(raw(x)) is CPU for x in self.given):
+                y = to_host(y)
+        return hand_back(y, self.form)
 
     def _check_outputs(self) -> None:
         """Refuse a result in which a tracked value could hide."""

@@ -67,10 +67,12 @@ def _reopened(tape: Tape) -> Iterator[None]:
     nodes, active = tape.nodes, tape.active
     tape.nodes, tape.active = None, True
     state.transforms += 1
+    given, state.given = state.given, state.given or [()]  # The first run has checked the devices.
     try:
         yield
     finally:
         state.transforms -= 1
+        state.given = given
         tape.nodes, tape.active = nodes, active
 
 

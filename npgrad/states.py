@@ -7,20 +7,29 @@ from typing import Any
 
 import numpy as np
 
-from npgrad.exits import observe
 from npgrad.layout import is_writeable
 from npgrad.leaves import no_grad
-from npgrad.values import raw
+from npgrad.tape import state
+from npgrad.values import on_host, raw
+
+
+def _refuse_replay(method: str) -> None:
+    if state.trace is not None:
+        state.trace.abandon(
+            f"it calls {method}; to copy parameters, write a[...] = b under no_grad"
+        )
 
 
 def export_state(arrays: Mapping[str, Any]) -> dict[str, np.ndarray[Any, Any]]:
     """Copies on the host."""
-    return {name: np.array(observe(x, "was saved")) for name, x in arrays.items()}
+    _refuse_replay("state_dict")
+    return {name: np.array(on_host(x)) for name, x in arrays.items()}
 
 
-def load_state(arrays: Mapping[str, Any], state: Mapping[str, Any], owner: str) -> None:
-    """Overwrite ``arrays`` with ``state``, unless any part of it does not fit."""
-    given = {name: np.asarray(value) for name, value in state.items()}
+def load_state(arrays: Mapping[str, Any], saved: Mapping[str, Any], owner: str) -> None:
+    """Overwrite ``arrays`` with ``saved``, unless any part of it does not fit."""
+    _refuse_replay("load_state_dict")
+    given = {name: np.asarray(value) for name, value in saved.items()}
     faults = [f"{name!r} is missing" for name in arrays if name not in given]
     faults += [f"{name!r} is not expected" for name in given if name not in arrays]
     for name in filter(given.__contains__, arrays):

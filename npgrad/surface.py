@@ -14,7 +14,7 @@ from npgrad.dispatch import NO_OPTIONS, apply, as_array
 from npgrad.protocols import call_function, call_ufunc
 from npgrad.registry import handlers
 from npgrad.storage import read
-from npgrad.values import HOST_CLASSES, PYTHON_NUMBERS, SCALAR_TYPES, Duck
+from npgrad.values import HOST_CLASSES, PYTHON_NUMBERS, SCALAR_TYPES, Duck, is_scalar
 
 # The functions for which NumPy passes no array but ``like=``, and then drops that keyword.
 TAKES_LIKE: set[Any] = set()
@@ -215,7 +215,7 @@ class Surface(Duck):
         return call_function(np.compress, (condition, self, axis, out), {})
 
     def copy(self, order: Any = "C") -> Any:
-        if type(self._data) in SCALAR_TYPES:
+        if is_scalar(self):
             return self
         return call_function(np.copy, (self, order), {})
 

@@ -156,7 +156,9 @@ def jvp(f: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any]) 
         value = call.finish(call.result)
         pushed = Pushforward(call).push(_directions(tangents, call.tree, call.inputs, "tangents"))
         leaves = [
-            deliver_like(zeros_for(y) if t is None else t, y, call.form) if is_numeric(y) else None
+            call.as_result(deliver_like(zeros_for(y) if t is None else t, y, Form.TRACED))
+            if is_numeric(y)
+            else None
             for y, t in zip(call.outputs, pushed, strict=True)
         ]
     return value, unflatten(call.out_tree, leaves)

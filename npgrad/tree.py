@@ -26,6 +26,10 @@ class Holder:
         """A copy that holds these in their place."""
         raise NotImplementedError
 
+    def _take_over(self, twin: Any) -> None:
+        """Take the attributes that a function has set on such a copy."""
+        raise NotImplementedError
+
 
 class Tree(NamedTuple):
     """The structure of a nest. A leaf is ``None``."""

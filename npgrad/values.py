@@ -86,12 +86,13 @@ class Storage:
 class Link:
     """Ties one handle to its storage."""
 
-    __slots__ = ("detached", "storage", "version", "window")
+    __slots__ = ("detached", "role", "storage", "version", "window")
 
     def __init__(self, storage: Storage, detached: bool = False) -> None:
         self.storage = storage
         self.version = storage.version  # The version that the handle's nodes describe.
         self.detached = detached  # The handle stays off the ``backward()`` tape.
+        self.role: str | None = None  # See ``leaves.role_of``.
         self.window: Any = None  # Where the handle lies in the storage, once known.
 
 

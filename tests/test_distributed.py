@@ -83,6 +83,15 @@ def test_a_nest_of_parameters(client):
     assert_allclose([*got["w"], got["scale"]], [*want["w"], want["scale"]], rtol=1e-5)
 
 
+def test_further_arguments_and_closed_over_values_may_change(client):
+    settings = {"penalty": 0.0}
+    f = data_parallel(lambda w, x, y, c: c * squares(w, x, y) + settings["penalty"], SHARDS, client)
+    for c, settings["penalty"] in (1.0, 0.0), (2.0, 0.0), (2.0, 5.0):
+        assert f(W, c)[0] == pytest.approx(c * squares(W, X, Y) + 4 * settings["penalty"])
+    with pytest.raises(ValueError, match="read-only"):
+        data_parallel(lambda w, x, y: squares(w, x.__imul__(2), y), SHARDS, client)(W)
+
+
 def test_errors_and_warnings_reach_the_caller(client):
     def faulty(w, x, y):
         return squares(w, x[:, :2], y)
@@ -97,7 +106,7 @@ def test_errors_and_warnings_reach_the_caller(client):
 def test_shards_stay_and_each_worker_compiles_once(cluster):
     def report(dask_worker):
         residents = [x for x in dask_worker.data.values() if type(x).__name__ == "Resident"]
-        mine = [r._latest[1]._compiled.stats() for r in residents if r._loss.__name__ == "counted"]
+        mine = [r._latest[1]._compiled.stats() for r in residents if b"counted" in r._loss]
         return mine, dask_worker.state.transfer_incoming_count_total
 
     def counted(w, x, y):

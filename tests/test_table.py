@@ -106,6 +106,8 @@ def check_derivatives(row, dtype):
 
 def check_device(row, dtype, name=standin.NAME, compiles=True):
     """Values and gradients, eager and replayed. Only some functions may go through the host."""
+    if row.name.startswith(("partition(", "argpartition(")):
+        return  # The order within the parts is each library's own.
     if row.name.startswith("scipy.linalg._decomp.eigh(") and np.dtype(dtype).kind == "c":
         return  # It depends on the phases of the vectors, which only LAPACK's are known to have.
     xs, function = row.inputs(dtype), npgrad.value_and_grad(scalar_loss(row))

@@ -31,7 +31,7 @@ def as_dot(nodes: Sequence[Node]) -> str:
 
 
 def _places(nodes: Sequence[Node]) -> dict[int, tuple[float, int]]:
-    """A column and a row for each node: below its operands, and as near to them as there is room."""
+    """A column and a row for each node: below its operands, and near them."""
     rows: list[int] = []
     readers = defaultdict(list)
     for i, node in enumerate(nodes):

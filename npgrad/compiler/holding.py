@@ -12,9 +12,9 @@ from contextlib import contextmanager, nullcontext
 from typing import Any
 
 from npgrad.compiler.steps import GuardFailed, Step
-from npgrad.storage import root_of
+from npgrad.storage import is_view, root_of
 from npgrad.tape import AMBIENT, Leaf
-from npgrad.values import Link, Storage, Value, link_of, wrap
+from npgrad.values import Link, Storage, Value, link_of
 
 _lock = threading.RLock()  # Two traces at once would record each other's operations.
 
@@ -43,14 +43,15 @@ class Held:
         """The present ``.grad`` of each leaf that had one when it was traced."""
         if [leaf.grad is not None for leaf in self.leaves] != self._have_gradients:
             raise GuardFailed
-        return [leaf.grad for leaf in self.leaves if leaf.grad is not None]
+        gradients = [leaf.grad for leaf in self.leaves if leaf.grad is not None]
+        if any(map(is_view, gradients)):
+            raise GuardFailed
+        return gradients
 
     @contextmanager
     def traced(self, new_input: Callable[[Any], Step]) -> Iterator[list[Storage]]:
         """Put an input's step on each storage, then on those of the gradients."""
         with _lock if self else nullcontext():
-            for leaf in self.leaves:  # Each gets a storage to itself.
-                leaf.grad = leaf.grad if leaf.grad is None else _whole(leaf.grad)
             storages = [link_of(x).storage for x in (*self._roots, *self.gradients())]
             steps: list[Any] = [new_input(storage.data) for storage in storages]
             try:
@@ -65,11 +66,6 @@ class Held:
                     if leaf.grad is not None:
                         leaf.grad._nodes = ()
                         _set_nodes(link_of(leaf.grad).storage, ())
-
-
-def _whole(gradient: Value) -> Value:
-    is_whole = gradient._data is link_of(gradient).storage.data
-    return gradient if is_whole else wrap(gradient._data.copy())
 
 
 def _set_nodes(storage: Storage, nodes: tuple[Any, ...]) -> None:

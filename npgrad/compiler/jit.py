@@ -98,6 +98,9 @@ class _Compiled(Wrapper):
             if self._traces > FREE_TRACES and not self._strict:
                 self._credit -= perf_counter() - start
 
+    def _replays_without_effects(self) -> bool:
+        return self._latest is not None and not self._latest.writes
+
     def _is_tracked(self, x: Any) -> bool:
         """A leaf of ``backward()`` counts only if the function leaves that call to its caller."""
         for node in nodes_of(x):

@@ -23,6 +23,7 @@ from npgrad.compiler.trace import Constants, Trace, is_input
 from npgrad.compiler.watch import Subject
 from npgrad.device import CPU, device_of
 from npgrad.errors import describe_site
+from npgrad.storage import is_view
 from npgrad.tape import AMBIENT, node_on
 from npgrad.tree import extras
 from npgrad.values import Value, raw
@@ -44,6 +45,7 @@ class Variant:
         self._lifted = lifted  # The outside arrays that are inputs.
         self._constants = constants  # The other outside arrays.
         self._shared = shared  # By position: the arguments that are outside arrays too.
+        self.writes = program.writes
         self._takes_only_arguments = not (held or lifted or program.writes)
 
     def replay(self, arguments: Sequence[Any]) -> Any:
@@ -99,7 +101,9 @@ class Attempt:
         self._held = Held([*outside.values, *leaves])
         arrays = map(raw, (*self._inputs, *outside.values, *outside.arrays))
         volatile.uses_a_gpu |= any(device_of(array) is not CPU for array in arrays)
-        self.obstacle = self._outside.obstacle and self._at(None, self._outside.obstacle)
+        self.obstacle = outside.obstacle and self._at(None, outside.obstacle)
+        if any(leaf.grad is not None and is_view(leaf.grad) for leaf in self._held.leaves):
+            self.obstacle = self._at(None, "the .grad of an Array is a view of another array")
 
     def _to_lift(self) -> dict[int, Any]:
         """The owners of the outside arrays that become inputs, by id."""

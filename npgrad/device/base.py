@@ -34,6 +34,10 @@ class Device(ABC):
         """Call a function of raw arrays, so that those it makes are on this device."""
 
     @abstractmethod
+    def free_memory(self) -> int:
+        """About how many more bytes can be allocated."""
+
+    @abstractmethod
     def address(self, data: Any) -> int:
         """The address of an array's first element."""
 

@@ -25,6 +25,11 @@ class Cpu(Device):
     def call(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         return fn(*args, **kwargs)
 
+    def free_memory(self) -> int:
+        import psutil
+
+        return int(psutil.virtual_memory().available)
+
     def address(self, data: Any) -> int:
         return int(data.ctypes.data)
 

@@ -9,17 +9,11 @@ from typing import Any
 import numpy as np
 
 from npgrad.device.base import Device, Key, may_repeat
+from npgrad.device.replacements import NAMED_RESULTS, PRIMITIVES, UFUNCS
 from npgrad.errors import warn
 
 _ATOMIC = frozenset(map(np.dtype, ["f2", "f4", "f8", "i4", "i8", "u4", "u8"]))  # For add.at.
-_REPLACED: dict[Any, Callable[[Any], Any]] = {
-    np.logical_not: lambda x: x == 0,
-    np.spacing: lambda x: np.nextafter(x, np.copysign(np.inf, x + 0.0)) - x,
-}
-_NAMED = {  # CuPy gives plain tuples.
-    f"np.linalg.{name}": type(getattr(np.linalg, name)(np.eye(0)))
-    for name in ("eigh", "qr", "slogdet", "svd")
-}
+_OF_THE_GPU = ("cupy_backends", "cupy.cuda")  # Errors of the driver, NVRTC and the libraries.
 _warned: set[str] = set()
 
 
@@ -53,11 +47,15 @@ class Cuda(Device):
         """CUDA source as a function of the grid, the block and the arguments."""
         return _kernel(self._cupy.RawKernel, source, name)
 
+    def free_memory(self) -> int:
+        pool = self._cupy.get_default_memory_pool()
+        return int(self.call(self._cupy.cuda.runtime.memGetInfo)[0] + self.call(pool.free_bytes))
+
     def address(self, data: Any) -> int:
         return int(data.data.ptr)
 
     def allocation(self, data: Any) -> int | None:
-        return id(data.data.mem)
+        return id(data.data.mem) if type(data.data.mem).__name__ == "PooledMemory" else None
 
     def shares_memory(self, data: Any, other: Any) -> bool:
         return data.data.mem is other.data.mem  # Some of CuPy's views have no ``base``.
@@ -74,17 +72,19 @@ class Cuda(Device):
             return self._on_host(op, operands, options)
         try:
             return self._natively(op, operands, options)
-        except MemoryError:
-            raise
-        except Exception as error:  # noqa: BLE001 - NumPy gives the result, or its own error.
+        except Exception as error:
+            if isinstance(error, MemoryError) or type(error).__module__.startswith(_OF_THE_GPU):
+                raise
             failure = error
-        return self._on_host(op, operands, options, failure)
+        return self._on_host(op, operands, options, failure)  # For NumPy's result, or its error.
 
     def _natively(self, op: Any, operands: Sequence[Any], options: dict[str, Any]) -> Any:
         if op.ufunc is not None:
             dtype = _result_dtype(op.ufunc, *map(_kind, operands))
-            result = self._ufunc(op.ufunc)(*operands)
+            result = _in_their_layout(self._ufunc(op.ufunc), operands)
             return result if result.dtype == dtype else result.astype(dtype)
+        if op.name in PRIMITIVES and all(type(x) is self._cupy.ndarray for x in operands):
+            return PRIMITIVES[op.name](self, *operands, **options)
         if op.view or op.mutates:
             return op.fn(*operands, **options)
         # Only CuPy's ufuncs take NumPy's scalars.
@@ -95,12 +95,14 @@ class Cuda(Device):
             return op.fn(*operands, **options)
         with self._cupyx.errstate(linalg="raise"):  # Else a singular matrix gives wrong numbers.
             result = op.fn(*operands, **options)
-        return _NAMED[op.name](*result) if op.multiple and op.name in _NAMED else result
+        return (
+            NAMED_RESULTS[op.name](*result) if op.multiple and op.name in NAMED_RESULTS else result
+        )
 
     def _ufunc(self, ufunc: np.ufunc) -> Any:
         name = ufunc.__name__
-        if ufunc in _REPLACED:
-            return _REPLACED[ufunc]
+        if ufunc in UFUNCS:
+            return UFUNCS[ufunc]
         if getattr(np, name, None) is ufunc:
             return getattr(self._cupy, name)
         return getattr(self._cupyx.scipy.special, name)
@@ -166,6 +168,23 @@ class Cuda(Device):
             wide = x.astype(np.int64)
             self._cupy.add.at(wide, key, value)
             x[...] = wide
+
+
+def _in_their_layout(ufunc: Any, operands: Sequence[Any]) -> Any:
+    """A result that lies in memory as the operands do. That decides whether a reshape is a view."""
+    arrays = [x for x in operands if getattr(x, "ndim", 0)]
+    if all(x.flags.c_contiguous for x in arrays):
+        return ufunc(*operands)
+    shape = np.broadcast_shapes(*[x.shape for x in arrays])
+    full = [x.strides for x in arrays if x.shape == shape and all(x.strides)]
+    orders = {tuple(sorted(range(len(s)), key=lambda axis: -abs(s[axis]))) for s in full}
+    if len(orders) != 1 or (order := orders.pop()) == tuple(range(len(shape))):
+        return ufunc(*operands)
+    turned = [
+        x[(None,) * (len(shape) - x.ndim)].transpose(order) if getattr(x, "ndim", 0) else x
+        for x in operands
+    ]
+    return ufunc(*turned).transpose(np.argsort(order).tolist())
 
 
 def _kind(x: Any) -> Any:

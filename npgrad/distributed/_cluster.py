@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import pickle
 import warnings
 from collections import Counter
 from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError
+from contextlib import suppress
 from typing import Any
 
 import cloudpickle
@@ -26,25 +26,38 @@ class Cluster:
 
     def __init__(self, loss: Callable[..., Any], shards: Sequence[Any], client: Any) -> None:
         self._loss, self._sources, self._client = loss, shards, client
+        self._pickled_loss = cloudpickle.dumps(loss)
         self._residents: dict[str, Any] = {}
         self._homes: list[str | None] = [None] * len(shards)
         self._placed: list[Any] = [None] * len(shards)
         self._settle()
 
     def _settle(self) -> list[int]:
-        """Send each shard without a home to the worker that has the fewest. Gives those shards."""
+        """Give each shard a home. Returns the shards that have moved."""
+        before = list(self._placed)
+        for _ in range(MAX_LOSSES):
+            with suppress(OSError, KeyError):  # A worker went while something was sent to it.
+                self._send_homeless()
+                break
+        else:
+            self._send_homeless()
+        return [i for i, old in enumerate(before) if old is not self._placed[i]]
+
+    def _send_homeless(self) -> None:
+        """Each goes to the worker that has the fewest."""
         self._client.wait_for_workers(1)
         threads = self._client.nthreads()
         self._residents = {w: r for w, r in self._residents.items() if w in threads}
         homeless = [i for i, home in enumerate(self._homes) if home not in self._residents]
+        for i in homeless:
+            self._homes[i] = None
         load = Counter(self._homes)
         for i in homeless:
             home = min(sorted(threads), key=lambda worker: load[worker] / threads[worker])
             load[home] += 1
             if home not in self._residents:
-                self._residents[home] = self._send(Resident(self._loss), home)
+                self._residents[home] = self._send(Resident(self._pickled_loss), home)
             self._homes[i], self._placed[i] = home, self._send(self._sources[i], home)
-        return homeless
 
     def _send(self, data: Any, home: str) -> Any:
         if dask.is_dask_collection(data):
@@ -62,10 +75,14 @@ class Cluster:
                 workers=[self._homes[i]], pure=False,
             )  # fmt: skip
 
-    def __call__(self, params: Any) -> list[Part]:
+    def __call__(self, params: Any, args: tuple[Any, ...]) -> list[Part]:
         leaves, tree = flatten(params)
-        message = cloudpickle.dumps(skeleton(tree)), pickle.dumps(list(map(as_plain, leaves)))
+        arguments = list(map(as_plain, leaves)), args
+        message = cloudpickle.dumps(skeleton(tree)), cloudpickle.dumps(arguments)
         self._settle()
+        if (loss := cloudpickle.dumps(self._loss)) != self._pickled_loss:
+            self._pickled_loss = loss  # Something that it closes over has changed.
+            self._residents = {home: self._send(Resident(loss), home) for home in self._residents}
         futures = [self._submit(i, message) for i in range(len(self._homes))]
         return [self._result(i, futures, message) for i in range(len(futures))]
 

@@ -7,6 +7,8 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from npgrad.capture.calls import call
 from npgrad.compiler.jit import jit
 from npgrad.errors import diverted_warnings
@@ -40,13 +42,22 @@ class Evaluator:
         return self._evaluate(params, shard)
 
     def _evaluate(self, params: Any, shard: Sequence[Any]) -> Part:
+        shard = list(map(_read_only, shard))
         with diverted_warnings() as warnings:
             traces = self._compiled.stats().traces
             value, gradient = self._compiled(params, *shard)
-            if self._compiled.stats().traces != traces:
+            if (
+                self._compiled.stats().traces != traces
+                and self._compiled._replays_without_effects()
+            ):
                 # A replay rounds otherwise, and the result must not depend on who is new.
                 value, gradient = self._compiled(params, *shard)
         return Part(as_plain(value), list(map(as_plain, flatten(gradient)[0])), warnings)
+
+
+def _read_only(x: Any) -> Any:
+    """A write to a shard would last only as long as its worker."""
+    return np.broadcast_to(x, x.shape) if type(x) is np.ndarray else x
 
 
 class _OfLeaves(Wrapper):
@@ -66,16 +77,18 @@ class _OfLeaves(Wrapper):
 class Resident:
     """Stays on a worker, and keeps the compiled loss from one step to the next."""
 
-    def __init__(self, loss: Callable[..., Any]) -> None:
+    def __init__(self, loss: bytes) -> None:
         self._loss, self._lock = loss, threading.Lock()
         self._latest: tuple[bytes, Any] = b"", None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Resident, (self._loss,)
 
-    def evaluate(self, shard: Sequence[Any], structure: bytes, leaves: bytes) -> Part:
+    def evaluate(self, shard: Sequence[Any], structure: bytes, arguments: bytes) -> Part:
         with self._lock:
             if structure != self._latest[0]:
-                self._latest = structure, Evaluator(_OfLeaves(self._loss, pickle.loads(structure)))
+                loss = _OfLeaves(pickle.loads(self._loss), pickle.loads(structure))
+                self._latest = structure, Evaluator(loss)
             evaluator = self._latest[1]
-        return evaluator(pickle.loads(leaves), shard)
+        leaves, args = pickle.loads(arguments)
+        return evaluator(leaves, (*shard, *args))

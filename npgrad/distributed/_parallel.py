@@ -6,6 +6,7 @@ import functools
 import operator
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from typing import Any
 
 import numpy as np
@@ -58,16 +59,20 @@ class _Threads:
         self._evaluator = Evaluator(loss)
         self._shards = [shard.compute() if _is_lazy(shard) else shard for shard in shards]
 
-    def __call__(self, params: Any) -> list[Part]:
+    def __call__(self, params: Any, args: tuple[Any, ...]) -> list[Part]:
         with ThreadPoolExecutor(min(CORES, len(self._shards))) as pool:
-            return list(pool.map(functools.partial(self._evaluator, params), self._shards))
+            futures = [  # Each in a copy of the context, which holds np.errstate.
+                pool.submit(copy_context().run, self._evaluator, params, (*shard, *args))
+                for shard in self._shards
+            ]
+            return [future.result() for future in futures]
 
 
 class _DataParallel:
-    def __init__(self, run: Callable[[Any], list[Part]]) -> None:
+    def __init__(self, run: Callable[[Any, Any], list[Part]]) -> None:
         self._run = run
 
-    def __call__(self, params: Any) -> tuple[Any, Any]:
+    def __call__(self, params: Any, *args: Any) -> tuple[Any, Any]:
         if state.transforms:
             raise NonDifferentiableError("the gradient from data_parallel cannot be differentiated")
         leaves, tree = flatten(params)
@@ -76,7 +81,7 @@ class _DataParallel:
         if state.capture is not None:  # Other threads and processes would not find the shadows.
             leaves = list(map(state.capture.resolve, leaves))
             params = unflatten(tree, leaves)
-        parts = self._run(params)
+        parts = self._run(params, args)
         for warning in dict.fromkeys(warning for part in parts for warning in part.warnings):
             warn(*warning)
         gradients = zip(*[part.gradients for part in parts], strict=True)
@@ -98,7 +103,7 @@ def data_parallel(loss: Callable[..., Any], shards: Any, client: Any = None) -> 
     """The function from ``params`` to the value and the gradient of the sum over all shards.
 
     That is ``sum(loss(params, *shard) for shard in shards)``, added in this order. The loss is
-    compiled with ``jit``, once in each process.
+    compiled with ``jit``, once in each process. Further arguments reach it after the shard's.
 
     Args:
         shards: A list of tuples of arrays, or one tuple of Dask arrays chunked by rows. Leave them

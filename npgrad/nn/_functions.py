@@ -46,17 +46,29 @@ def log_softmax(x: Any, axis: int = -1) -> Any:
     return shifted - np.log(np.exp(shifted).sum(axis=axis, keepdims=True))
 
 
-def cross_entropy(logits: Any, target: Any, *, axis: int = -1, reduction: str = "mean") -> Any:
+def _class_axis(logits: tuple[int, ...], target: tuple[int, ...]) -> int:
+    """Images have their classes second, and sequences last."""
+    second, last = target == logits[:1] + logits[2:], target == logits[:-1]
+    if len(logits) > 2 and (target == logits or (second and last)):
+        raise ValueError(f"say with axis= where the classes are in logits of shape {logits}")
+    return 1 if len(logits) > 2 and second else -1
+
+
+def cross_entropy(
+    logits: Any, target: Any, *, axis: int | None = None, reduction: str = "mean"
+) -> Any:
     """The negative log-likelihood of the target under ``softmax(logits)``.
 
     Args:
         target: Integer labels, shaped as ``logits`` without ``axis``; or probabilities, with it.
-        axis: The axis of the classes.
+        axis: That of the classes. By default the second or the last, whichever fits the labels.
         reduction: ``"mean"``, ``"sum"``, or ``"none"`` for the loss of each example.
     """
     if reduction not in ("mean", "sum", "none"):
         raise ValueError(f"reduction has to be 'mean', 'sum' or 'none', not {reduction!r}")
-    logs, target = np.moveaxis(log_softmax(logits, axis), axis, -1), as_array(target)
+    logits, target = as_floats(logits), as_array(target)
+    axis = _class_axis(logits.shape, target.shape) if axis is None else axis
+    logs = np.moveaxis(log_softmax(logits, axis), axis, -1)
     classes = logs.shape[-1]
     if target.shape == np.shape(logits):
         target = np.moveaxis(target, axis, -1).astype(logs.dtype, copy=False)

@@ -59,7 +59,8 @@ def conv2d(
     if weight.ndim != 4 or weight.shape[1] != images.shape[-1]:
         raise ValueError(f"filters of shape {weight.shape} do not fit images of shape {x.shape}")
     steps, gaps = as_pair(stride, "stride"), as_pair(dilation, "dilation")
-    extent = [(k - 1) * gap + 1 for k, gap in zip(weight.shape[2:], gaps, strict=True)]
+    geometry = Geometry(x.shape[-2:], weight.shape[2:], steps, gaps, ())
+    extent = geometry.extent
     if not isinstance(padding, str) or padding == "valid":
         sides = tuple(
             (p, p) for p in as_pair(0 if isinstance(padding, str) else padding, "padding", 0)
@@ -69,7 +70,7 @@ def conv2d(
     else:
         raise ValueError(f"padding can be 'valid', or 'same' with a stride of 1; not {padding!r}")
     _check_fit(x, extent, sides)
-    geometry = Geometry(x.shape[-2:], weight.shape[2:], steps, gaps, sides)
+    geometry = geometry._replace(padding=sides)
     result = _as_given(correlate(images, weight.transpose(2, 3, 1, 0), geometry=geometry), x)
     return result if bias is None else result + as_floats(bias)[:, None, None]
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from npgrad.bounds import lies_within
 from npgrad.dispatch import as_array
 from npgrad.leaves import asarray
 from npgrad.nn._functions import generator, sigmoid
@@ -139,4 +140,6 @@ class Embedding(Module):
         indices = as_array(indices)
         if indices.dtype.kind not in "iu":
             raise TypeError(f"an embedding takes integers, not {indices.dtype}")
+        if not lies_within(indices, 0, len(self.weight)):
+            raise IndexError(f"this embedding takes integers from 0 to {len(self.weight) - 1}")
         return self.weight[indices]

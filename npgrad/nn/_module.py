@@ -2,85 +2,55 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+import copy
+from collections.abc import Mapping, Sequence
+from types import FunctionType
 from typing import Any, Self
 
 import numpy as np
 
 from npgrad.array import Array
-from npgrad.leaves import asarray, is_leaf, relocate
+from npgrad.errors import NonDifferentiableError
+from npgrad.leaves import asarray, in_place_of_parameter, is_leaf, relocate, role_of
+from npgrad.nn._structure import COLLECTIONS, replaced, walk
 from npgrad.states import export_state, load_state
 from npgrad.storage import detached_view
 from npgrad.tape import AMBIENT, node_on
 from npgrad.tree import Holder
-from npgrad.values import is_scalar
+from npgrad.values import is_scalar, link_of
 
 
-class _MatchesLeaves(type):
+class _MatchesParameters(type):
     def __instancecheck__(cls, instance: Any) -> bool:
-        return is_leaf(instance)
+        return role_of(instance) is not None
 
 
-class Parameter(metaclass=_MatchesLeaves):
-    """A copy of ``data``, as an ``Array`` that requires a gradient."""
+class Parameter(metaclass=_MatchesParameters):
+    """A copy of ``data``, as an ``Array`` that requires a gradient unless it is frozen."""
 
     def __new__(cls, data: Any, requires_grad: bool = True) -> Array:  # type: ignore[misc]
         data = detached_view(data) if isinstance(data, Array) else data
-        return asarray(data, copy=True, requires_grad=requires_grad)
+        parameter = asarray(data, copy=True, requires_grad=True)
+        parameter.requires_grad = requires_grad
+        return parameter
 
 
-def _children(obj: Any) -> Any:
-    if isinstance(obj, Module):
-        return vars(obj).items()
-    if isinstance(obj, dict):
-        return obj.items()
-    return enumerate(obj) if isinstance(obj, list | tuple) else ()
-
-
-def _walk(obj: Any, path: str, seen: set[int]) -> Iterator[tuple[str, Any]]:
-    """The modules and arrays in and below an object, each once, with their dotted names."""
-    if id(obj) in seen or not isinstance(obj, Module | Array | np.ndarray | dict | list | tuple):
-        return
-    seen.add(id(obj))
-    yield path, obj
-    for key, child in _children(obj):
-        yield from _walk(child, f"{path}.{key}" if path else str(key), seen)
-
-
-def _is_parameter(x: Any) -> bool:
-    """An activation that a module has kept is none: it is on the tape, but no leaf."""
-    return isinstance(x, Array) and not is_scalar(x) and (is_leaf(x) or not node_on(AMBIENT, x))
-
-
-def _replaced(obj: Any, new: dict[int, Any]) -> Any:
-    """A copy of an object with other arrays in it, which ``new`` has by the ids of the old."""
-    if id(obj) in new:
-        return new[id(obj)]
-    if isinstance(obj, Module):
-        twin = new[id(obj)] = object.__new__(type(obj))
-        vars(twin).update({name: _replaced(child, new) for name, child in _children(obj)})
-        return twin
-    new[id(obj)] = obj  # In case it holds itself.
-    items = {key: _replaced(child, new) for key, child in _children(obj)}
-    if any(items[key] is not child for key, child in _children(obj)):
-        make: Any = getattr(obj, "_make", type(obj))
-        new[id(obj)] = obj.copy() if isinstance(obj, dict) else make(items.values())
-        if isinstance(obj, dict):
-            new[id(obj)].update(items)
-    return new[id(obj)]
-
-
-def _thawed(module: Module, require_gradients: list[bool]) -> Module:
-    for parameter, wanted in zip(module.parameters(), require_gradients, strict=True):
-        parameter.requires_grad = wanted
+def _thawed(module: Module, require_gradients: list[bool | None]) -> Module:
+    """A module whose arrays were pickled one by one, with their roles back."""
+    arrays = [x for _, x in walk(module) if isinstance(x, Array)]
+    for x, wanted in zip(arrays, require_gradients, strict=True):
+        if wanted is not None:
+            x.requires_grad = True
+            x.requires_grad = wanted
     return module
 
 
 class Module(Holder):
     """The base of layers and models. Calling one calls its ``forward``.
 
-    Its parameters are the ``Array`` objects among its attributes, and those in the modules, lists,
-    tuples and dicts there. As an argument of ``grad``, it gives a module that holds the gradients.
+    Its parameters are the ``Parameter`` objects that it holds, directly or in modules, containers
+    and closures. Its other arrays are buffers: they are saved and moved, but not trained. As an
+    argument of ``grad``, it gives a module that holds the gradients in place of the parameters.
     """
 
     training = True
@@ -94,7 +64,7 @@ class Module(Holder):
 
     def named_parameters(self) -> list[tuple[str, Array]]:
         """Each parameter once, with a name such as ``"layers.0.weight"``."""
-        return [(name, x) for name, x in _walk(self, "", set()) if _is_parameter(x)]
+        return [(name, x) for name, x in walk(self) if role_of(x)]
 
     def parameters(self) -> list[Array]:
         """Each parameter once, in the order in which the attributes were set."""
@@ -107,7 +77,7 @@ class Module(Holder):
 
     def train(self, mode: bool = True) -> Self:
         """Set ``training`` here and in all modules below, for ``forward`` to look at."""
-        for _, module in list(_walk(self, "", set())):
+        for _, module in list(walk(self)):
             if isinstance(module, Module):
                 module.training = mode
         return self
@@ -117,21 +87,28 @@ class Module(Holder):
         return self.train(False)
 
     def to(self, device: Any = None, dtype: Any = None) -> Self:
-        """Move the parameters to a device, or cast the real ones to a float dtype, in place."""
+        """Move each ``Array`` to a device, or cast the real ones to a float dtype, in place."""
         if dtype is None and not isinstance(device, str | None):
             device, dtype = None, device
         if dtype is not None and np.dtype(dtype).kind != "f":
             raise TypeError(f"a module can be cast to a float dtype only, not {np.dtype(dtype)}")
-        for parameter in self.parameters():
-            relocate(parameter, device, dtype if parameter.dtype.kind == "f" else None)
+        for x in self._arrays().values():
+            if isinstance(x, Array):
+                relocate(x, device, dtype if x.dtype.kind == "f" else None)
         return self
 
     def _arrays(self) -> dict[str, Any]:
-        found = _walk(self, "", set())
-        return {name: x for name, x in found if _is_parameter(x) or isinstance(x, np.ndarray)}
+        """The parameters, then the buffers. A private attribute or a kept activation is none."""
+        buffers = {
+            name: x
+            for name, x in walk(self, through=COLLECTIONS)
+            if isinstance(x, Array | np.ndarray) and "._" not in f".{name}"
+            if not (role_of(x) or is_scalar(x) or node_on(AMBIENT, x))
+        }
+        return self._held() | buffers
 
     def state_dict(self) -> dict[str, np.ndarray[Any, Any]]:
-        """Copies of the parameters and of any plain arrays beside them, with flat names."""
+        """Copies of the parameters and the buffers, as plain arrays with flat names."""
         return export_state(self._arrays())
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
@@ -145,18 +122,55 @@ class Module(Holder):
     def __copy__(self) -> Self:
         return self._holding(self.parameters())
 
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        for _, x in list(walk(self)):  # deepcopy takes a function as it is, with its closure.
+            if isinstance(x, Module):
+                memo.setdefault(id(x), object.__new__(type(x)))
+            elif isinstance(x, Array):
+                copy.deepcopy(x, memo)
+        found = [x for _, x in walk(self)]
+        for x in found:
+            if isinstance(x, FunctionType):
+                memo[id(x)] = replaced(x, dict(memo))
+        for x in found:
+            if isinstance(x, Module) and not vars(memo[id(x)]):
+                vars(memo[id(x)]).update(copy.deepcopy(vars(x), memo))
+        return memo[id(self)]
+
     def __reduce_ex__(self, protocol: Any) -> Any:
         """An ``Array`` that requires a gradient refuses to be pickled by itself."""
-        parameters = self.parameters()
-        if not any(map(is_leaf, parameters)):
+        arrays = [x for _, x in walk(self) if isinstance(x, Array)]
+        if not any(map(role_of, arrays)):
             return super().__reduce_ex__(protocol)
-        frozen = self._holding([detached_view(x) if is_leaf(x) else x for x in parameters])
-        return _thawed, (frozen, list(map(is_leaf, parameters)))
+        bare = replaced(self, {id(x): detached_view(x) for x in arrays})
+        return _thawed, (bare, [is_leaf(x) if role_of(x) else None for x in arrays])
 
     def _held(self) -> dict[str, Any]:
         return dict(self.named_parameters())
 
     def _holding(self, arrays: Sequence[Any]) -> Self:
-        # Plain data, as stop_gradient gives, would no longer count as a parameter.
-        arrays = [x if isinstance(x, Array) and not is_scalar(x) else asarray(x) for x in arrays]
-        return _replaced(self, dict(zip(map(id, self.parameters()), arrays, strict=True)))
+        found = [(name, x) for name, x in walk(self) if isinstance(x, Array)]
+        parameters = [x for _, x in found if role_of(x)]
+        storages = {link_of(x).storage for x in parameters}
+        for name, x in found:
+            if not role_of(x) and node_on(AMBIENT, x) and link_of(x).storage in storages:
+                raise NonDifferentiableError(
+                    f"{type(self).__name__}.{name} is a view of a parameter, which a copy of the "
+                    "module cannot follow. Take the view in forward, or make it a property."
+                )
+        return replaced(
+            self, dict(zip(map(id, parameters), map(in_place_of_parameter, arrays), strict=True))
+        )
+
+    def _take_over(self, twin: Any) -> None:
+        modules = {name: x for name, x in walk(self) if isinstance(x, Module)}
+        for path, copied in list(walk(twin)):
+            if isinstance(copied, Module) and path in modules:
+                mine = vars(modules[path])
+                for name, value in vars(copied).items():
+                    if value is not mine.get(name, mine) and not _holds_structure(value):
+                        mine[name] = value
+
+
+def _holds_structure(obj: Any) -> bool:
+    return any(isinstance(x, Module) or role_of(x) for _, x in walk(obj))

@@ -10,7 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from npgrad.leaves import is_frozen, role_of
 from npgrad.tree import Tree, flatten, flatten_like, paths, unflatten
+from npgrad.values import as_plain
 
 # The fields of SciPy's results that have one entry for each parameter.
 _PER_PARAMETER = ("x", "jac", "grad", "lagrangian_grad", "active_mask")
@@ -89,11 +91,12 @@ class NestedLayout(Layout):
     """Parameters in containers, or in an array of several dimensions."""
 
     def __init__(self, x0: Any, name: str) -> None:
-        self._leaves, self._tree = flatten(x0)
+        leaves, self._tree = flatten(x0)
+        self._leaves = [x if is_frozen(x) else as_plain(x) if role_of(x) else x for x in leaves]
         self._slots: list[_Slot | None] = []
         self.size = 0
         for leaf, path in zip(self._leaves, paths(self._tree, name), strict=True):
-            if isinstance(leaf, str | bytes | bool | np.bool_ | None):
+            if isinstance(leaf, str | bytes | bool | np.bool_ | None) or is_frozen(leaf):
                 self._slots.append(None)
                 continue
             array = np.asarray(leaf)
@@ -106,7 +109,7 @@ class NestedLayout(Layout):
             self.size += array.size * (2 if array.dtype.kind == "c" else 1)
         if not self.size:
             raise ValueError(f"{name} holds no numbers to optimise")
-        super().__init__(self.vector(x0, name).astype(np.float64))
+        super().__init__(np.array(self.vector(unflatten(self._tree, self._leaves), name), float))
 
     def nest(self, x: Any) -> Any:
         pairs = zip(self._leaves, self._slots, strict=True)

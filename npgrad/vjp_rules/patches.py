@@ -11,9 +11,9 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from npgrad.dispatch import Op
+from npgrad.layout import restrided
 
 _CHUNK = 1 << 16  # Elements of patches at a time, so that they stay in the cache.
 Pair = tuple[int, ...]
@@ -63,9 +63,11 @@ def _patches(x: Any, geometry: Geometry) -> Iterator[tuple[slice, Any]]:
         padded = np.zeros_like(x, order="C", shape=(len(x), *geometry.padded, channels))
         padded[geometry.interior] = x
         x = padded
+    x = x if x.flags.c_contiguous else x.copy()
+    image, row, column, channel = (x.itemsize * math.prod(x.shape[i + 1 :]) for i in range(4))
     (down, across), (gap_down, gap_across) = geometry.stride, geometry.dilation
-    windows = sliding_window_view(np.ascontiguousarray(x, like=x), geometry.extent, (1, 2))
-    windows = windows[:, ::down, ::across, :, ::gap_down, ::gap_across].transpose(0, 1, 2, 4, 5, 3)
+    strides = image, row * down, column * across, row * gap_down, column * gap_across, channel
+    windows = restrided(x, (len(x), *geometry.result, *geometry.kernel, channels), strides)
     for chunk in _chunks(x, channels, geometry):
         part = windows[chunk]
         shape = math.prod(part.shape[:3]), math.prod(part.shape[3:])

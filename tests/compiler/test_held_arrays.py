@@ -123,3 +123,13 @@ def test_threads_read_the_same_arrays():
     xs = [np.ones(n % 7 + 1) for n in range(100)]
     with ThreadPoolExecutor(4) as pool:
         assert_allclose(list(map(float, pool.map(compiled, xs))), [len(x) * X.sum() for x in xs])
+
+
+def test_a_gradient_that_is_a_view_stays_one():
+    w, flat = asarray(X.copy(), requires_grad=True), asarray(np.zeros(5))
+    w.grad = flat[:3]
+    with pytest.warns(RuntimeWarning, match="is a view"):
+        f = jit(lambda: w.grad.sum())
+        for total in 3, 6, 9:
+            flat += 1
+            assert f() == total

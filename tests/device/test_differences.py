@@ -90,6 +90,31 @@ def test_a_singular_matrix_raises(gpu, f):
             g(asarray(np.zeros((2, 2)), device=gpu))
 
 
+def test_division_with_a_remainder(gpu):
+    values = [0.0, 1.0, -1.0, 0.1, -3.0, 1e17, np.inf, np.nan]
+    x, y = np.meshgrid(values, values)
+    with np.errstate(all="ignore"):
+        for got, want in zip(divmod(asarray(x, device=gpu), y), divmod(x, y), strict=True):
+            assert_allclose(got.numpy(), want, rtol=1e-15)
+
+
+@pytest.mark.parametrize("mode", ["full", "same", "valid"])
+@pytest.mark.parametrize("length", [3, 4, 70])
+def test_a_convolution_keeps_its_small_terms(gpu, mode, length):
+    a, v = np.exp(-np.arange(60.0)), np.exp(-np.arange(length) / 2)
+    assert_allclose(np.convolve(asarray(a, device=gpu), v, mode), np.convolve(a, v, mode))
+
+
+def test_a_result_has_the_layout_of_its_operands(gpu):
+    assert_allclose((asarray(X, device=gpu).T * X[:, 0]).ravel("K"), (X.T * X[:, 0]).ravel("K"))
+
+
+def test_partitions(gpu):
+    x = asarray([3.0, np.nan, 1.0, 4.0, 2.0], device=gpu)
+    assert grad(lambda x: np.partition(x, 2)[:2].sum())(x).tolist() == [0, 0, 1, 0, 1]
+    assert sorted(np.argpartition(x[2:], 1)[:1].tolist()) == [0]
+
+
 def test_errors_are_numpys(gpu):
     x = asarray(X, device=gpu)
     with pytest.raises(ValueError, match="could not be broadcast"):

@@ -11,7 +11,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import npgrad
 from npgrad import array_api as xp
-from npgrad import asarray, grad, jit, value_and_grad
+from npgrad import asarray, grad, jacobian, jit, value_and_grad
+from npgrad.tree import flatten
 from npgrad.values import on_host
 from tests import standin
 from tests.standin.library import needs_cupy
@@ -191,3 +192,17 @@ except RuntimeError as error:
 sys.exit(1)
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+@eager_and_jit
+def test_numpy_parameters_meet_data_on_a_gpu_and_give_numpy_results(gpu, run):
+    data = asarray(np.outer(X, X), device=gpu)
+    for transform, f in (
+        (value_and_grad, lambda w: np.sum(data @ w)),
+        (jacobian, lambda w: data @ w),
+    ):
+        compiled = run(transform(f))
+        for result in flatten([compiled(X), compiled(X)])[0]:
+            assert isinstance(result, np.ndarray | np.float64)
+    fit = npgrad.optim.minimize(lambda w: np.sum((w - data[1]) ** 2), np.zeros(3))
+    assert_allclose(fit.x, X, atol=1e-6)

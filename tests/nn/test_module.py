@@ -1,4 +1,5 @@
 import copy
+import functools
 import math
 import pickle
 
@@ -7,7 +8,17 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.optimize import minimize
 
-from npgrad import check_grads, grad, jit, nn, no_grad, optim, value_and_grad
+from npgrad import (
+    asarray,
+    check_grads,
+    grad,
+    jit,
+    nn,
+    no_grad,
+    optim,
+    stop_gradient,
+    value_and_grad,
+)
 from tests import standin
 
 WORDS, LABELS = np.array([[0, 3], [2, 1], [4, 4]]), np.array([1, 0, 4])
@@ -175,3 +186,86 @@ def test_layers_name_what_does_not_fit():
         nn.Embedding(3, 1)([0.0])
     with pytest.raises(NotImplementedError, match="forward"):
         nn.Module()()
+
+
+HOLDERS = {
+    "method": lambda self, layer: self.inner,
+    "closure": lambda self, layer: lambda x: self.layer(x),
+    "default": lambda self, layer: lambda x, layer=layer: layer(x),
+    "partial": lambda self, layer: functools.partial(nn.Linear.forward, layer),
+    "jit": lambda self, layer: jit(self.inner),
+    "object": lambda self, layer: Caller(layer),
+}
+
+
+class Caller:
+    def __init__(self, layer):
+        self.layer = layer
+
+    def __call__(self, x):
+        return self.layer(x)
+
+
+class Indirect(nn.Module):
+    def __init__(self, hold):
+        self.layer = nn.Linear(2, 1)
+        self.forward = hold(self, self.layer)
+
+    def inner(self, x):
+        return self.layer(x)
+
+
+@pytest.mark.parametrize("hold", HOLDERS.values(), ids=HOLDERS)
+def test_copies_call_their_own_layers(hold):
+    for model in Indirect(hold), copy.deepcopy(Indirect(hold)):
+        gradient = grad(lambda model: model(np.array([2.0, 3.0]))[0])(model)
+        assert [g.tolist() for g in gradient.parameters()] == [[[2, 3]], [1]]
+
+
+def test_a_stored_view_of_a_parameter_is_refused():
+    layer = nn.Linear(2, 2)
+    layer.transposed = layer.weight.T
+    with pytest.raises(TypeError, match="Linear.transposed is a view of a parameter"):
+        grad(lambda layer: layer.transposed.sum())(layer)
+
+
+def test_buffers_advance_under_grad():
+    class Counting(nn.Module):
+        def __init__(self):
+            self.w, self.calls = nn.Parameter([1.0]), 0
+            self.rebound, self.in_place = np.zeros(1), asarray([0.0])
+
+        def forward(self):
+            self.calls += 1
+            self.rebound = self.rebound + stop_gradient(self.w)
+            self.in_place += stop_gradient(self.w)
+            return self.w[0]
+
+    model = Counting()
+    for _ in range(2):
+        grad(Counting.forward)(model)
+    assert len(model.parameters()) == 1 and model.calls == 2
+    assert model.state_dict() == {"w": 1, "rebound": 2, "in_place": 2}
+
+
+def test_frozen_parameters_are_neither_clipped_nor_updated():
+    model = Model()
+    for parameter in model.parameters():
+        parameter.requires_grad = False
+    model = pickle.loads(pickle.dumps(model))
+    optim.clip_grad_value_(model.parameters(), 0.01)
+    gradient = grad(loss)(model)
+    assert optim.clip_grad_norm_(gradient, 1.0) == 0
+    optim.AdamW(model).step(gradient)
+    assert_same_state(model, Model())
+
+
+def test_a_model_and_its_optimiser_are_copied_together():
+    model = Model()
+    twin, opt = copy.deepcopy((model, optim.SGD(model, 1.0)))
+    opt.step(grad(loss)(twin))
+    assert model.gain.item() == 1 != twin.gain.item()
+
+
+def test_optim_minimize_takes_a_module():
+    assert loss(optim.minimize(loss, Model(), options={"maxiter": 5}).x) < loss(Model())

@@ -119,9 +119,22 @@ def test_a_changed_learning_rate_takes_effect_under_jit():
     w = np.zeros(2)
     opt = optim.SGD(w, lr=1.0)
     step = jit(opt.step, strict=True)
-    for opt.lr in 1.0, 1.0, 1.0, 0.25, 0.25:
+    for opt.lr in range(10):
         step(np.ones(2))
-    assert_array_equal(w, [-3.5, -3.5])
+    assert_array_equal(w, [-45, -45])
+    assert step.stats().traces <= 3
+    with pytest.raises(AttributeError, match="only the lr"):
+        opt.momentum = 0.9
+
+
+def test_state_is_matched_by_name():
+    first = optim.SGD({"a": np.zeros(1), "b": np.zeros(1)}, 1.0, momentum=0.5)
+    first.step({"a": [2.0], "b": [0.0]})
+    params = {"b": np.zeros(1), "a": np.zeros(1)}
+    second = optim.SGD(params, 1.0, momentum=0.5)
+    second.load_state_dict(first.state_dict())
+    second.step({"a": [0.0], "b": [0.0]})
+    assert params == {"a": -1, "b": 0}
 
 
 @each_method
@@ -141,9 +154,9 @@ def test_a_resumed_run_continues_bit_for_bit(make, style, tmp_path):
 @pytest.mark.parametrize(
     "change, message",
     [
-        (lambda s: s.pop("1.exp_avg"), "'1.exp_avg' is missing"),
+        (lambda s: s.pop("params.b.0.exp_avg"), "'params.b.0.exp_avg' is missing"),
         (lambda s: s.update(extra=np.ones(1)), "'extra' is not expected"),
-        (lambda s: s.update({"1.exp_avg_sq": np.ones(4)}), r"has shape \(4,\), not \(\)"),
+        (lambda s: s.update({"params.b.0.exp_avg_sq": np.ones(4)}), r"has shape \(4,\), not \(\)"),
         (lambda s: s.update(step=np.array(0.5)), "has dtype float64, not int64"),
     ],
 )
@@ -185,6 +198,7 @@ def test_a_gradient_that_does_not_fit_changes_nothing(grads, message):
         (np.broadcast_to(1.0, 3), "read-only"),
         ([asarray([1.0], requires_grad=True) * 2], "computed from other arrays"),
         ([], "no parameters"),
+        ([{"params": [np.ones(1)], "lr": 0.1}], "parameter groups"),
         ([np.ones(2)] * 2, "twice"),
     ],
 )

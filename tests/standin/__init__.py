@@ -7,6 +7,7 @@ compiled by NVRTC, and run as C++ on the host.
 
 import contextlib
 import warnings
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -44,6 +45,8 @@ def _made_on_device(func):
     return _checked(f"cupy.{func.__name__}", lambda *args: arrays.new(func(*args)))
 
 
+_POOL = SimpleNamespace()
+_POOL.free_bytes = partial(_checked("cupy.cuda.MemoryPool.free_bytes", lambda pool: 0), _POOL)
 cupy = _Ufuncs(
     path="cupy",
     twin="numpy",
@@ -53,11 +56,13 @@ cupy = _Ufuncs(
     full=_made_on_device(np.full),
     arange=_made_on_device(np.arange),
     broadcast_to=np.broadcast_to,
+    get_default_memory_pool=_checked("cupy.get_default_memory_pool", lambda: _POOL),
     RawKernel=RawKernel,
     cuda=SimpleNamespace(
         Device=_checked("cupy.cuda.Device", hardware.use),
         runtime=SimpleNamespace(
             getDevice=_checked("cupy.cuda.runtime.getDevice", hardware.current),
+            memGetInfo=_checked("cupy.cuda.runtime.memGetInfo", lambda: (10**9, 10**9)),
             getDeviceCount=_checked("cupy.cuda.runtime.getDeviceCount", lambda: 2),
         ),
     ),

@@ -11,7 +11,7 @@ from tests.standin import hardware, library
 
 _VIEWS = {
     "broadcast_to", "reshape", "transpose", "swapaxes", "diagonal", "view", "squeeze", "real",
-    "imag", "sliding_window_view",
+    "imag",
 }  # fmt: skip
 _INSPECTORS = {
     "shape", "ndim", "size", "result_type", "iscomplexobj", "isrealobj", "can_cast", "common_type",
@@ -93,10 +93,16 @@ class Ufunc:
         library.check_loop(self.ufunc, weak)
         with np.errstate(all="ignore"):
             if out is None:
-                return _lift(self.ufunc(*hosts))
+                return _lift(self._naive(*hosts))
             hardware.note("launch")
             self.ufunc(*hosts, out=lower(out))
         return out
+
+    def _naive(self, *hosts):
+        if self.ufunc in (np.floor_divide, np.remainder) and np.result_type(*hosts).kind == "f":
+            x, y = hosts
+            return np.floor(x / y) if self.ufunc is np.floor_divide else x - np.floor(x / y) * y
+        return self.ufunc(*hosts)
 
     def at(self, x, key, value):
         if x.dtype.char not in _ATOMIC.get(self.ufunc.__name__, ""):
@@ -149,8 +155,8 @@ class DeviceArray(NDArrayOperatorsMixin):
         name = func.__name__
         if name == "where" and not isinstance(args[0], DeviceArray):
             raise AttributeError("'bool' object has no attribute 'astype'")
-        if name == "sliding_window_view" and kwargs.get("writeable"):
-            raise NotImplementedError("Writeable views are not supported.")
+        if name in ("sliding_window_view", "convolve", "partition"):
+            pytest.fail(f"CuPy's {name} waits, or differs from NumPy's on large arrays")
         if name.endswith("_like") and kwargs.get("shape") == ():
             kwargs = {**kwargs, "shape": None}
         if func.__module__ == "numpy.linalg" and name != "norm":

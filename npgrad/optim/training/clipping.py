@@ -6,15 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from npgrad.leaves import is_leaf, no_grad
+from npgrad.dispatch import to_host
+from npgrad.leaves import is_leaf, no_grad, role_of
 from npgrad.optim.training.optimizer import as_nest, at_least_zero, like, require
 from npgrad.tree import flatten
 
 
 def _gradients(parameters: Any) -> list[Any]:
-    """The ``.grad`` of arrays that require one, or else the arrays themselves."""
-    leaves = [x for x in flatten(as_nest(parameters))[0] if x is not None]
-    if any(map(is_leaf, leaves)):
+    """The ``.grad`` of parameters, or else the arrays themselves."""
+    leaves = list({id(x): x for x in flatten(as_nest(parameters))[0] if x is not None}.values())
+    if "parameter" in map(role_of, leaves):
         return [x.grad for x in leaves if is_leaf(x) and x.grad is not None]
     for x in leaves:
         if not hasattr(x, "shape") or not hasattr(x, "__setitem__"):
@@ -33,6 +34,8 @@ def clip_grad_norm_(parameters: Any, max_norm: float, norm_type: float = 2.0) ->
     gradients = [g for g in _gradients(parameters) if g.size]
     with no_grad():
         norms = [np.linalg.norm(g.ravel(), norm_type) for g in gradients]
+        if len({g.device for g in gradients}) > 1:
+            norms = list(map(to_host, norms))
         total = np.linalg.norm(np.stack(norms), norm_type) if norms else np.float64(0)
         scale = np.minimum(max_norm / (total + 1e-6), 1.0)
         for g in gradients:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -11,9 +12,9 @@ from npgrad.array import Array
 from npgrad.device import CPU, device_of
 from npgrad.dispatch import as_array
 from npgrad.layout import is_writeable
-from npgrad.leaves import asarray, is_leaf, no_grad
+from npgrad.leaves import asarray, is_frozen, is_leaf, no_grad, role_of
 from npgrad.states import export_state, load_state
-from npgrad.tree import Holder, flatten, flatten_like, paths, skeleton
+from npgrad.tree import Holder, containers, flatten, flatten_like, paths, skeleton
 from npgrad.values import is_differentiated, raw
 
 Rate = float | Callable[[Any], Any]
@@ -63,8 +64,11 @@ class Optimizer:
     ) -> None:
         """``initial`` names the arrays that each parameter has, or with ``None``, lacks."""
         at_least_zero(weight_decay=weight_decay, lr=0 if callable(lr) else lr)
+        self._rate = np.zeros(())  # An array, so that jit needs no new trace for a new value.
         self.lr, self._weight_decay, self._maximize = lr, weight_decay, maximize
         leaves, tree = flatten(as_nest(params))
+        if any(isinstance(c, dict) and {"params", "lr"} <= c.keys() for c in containers(tree)):
+            raise TypeError("npgrad has no parameter groups; make one optimiser for each")
         self._tree, self._paths = skeleton(tree), paths(tree, "params")
         self._params = list(map(_parameter, leaves, self._paths))
         arrays = [id(x) for x, p in zip(leaves, self._params, strict=True) if p is not None]
@@ -81,6 +85,22 @@ class Optimizer:
                     if value is not None:
                         fill = complex(value, value) if p.dtype.kind == "c" else value
                         state[name] = np.full_like(p, fill)
+
+    @property
+    def lr(self) -> Any:
+        """The learning rate, or its function of the step. It can be set at any time."""
+        return self._schedule or self._rate[()]
+
+    @lr.setter
+    def lr(self, lr: Any) -> None:
+        self._schedule = lr if callable(lr) else None
+        if not callable(lr):
+            self._rate[...] = _as_rate(lr)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name != "lr" and not name.startswith("_"):
+            raise AttributeError(f"only the lr of an optimiser can be set, not {name}")
+        object.__setattr__(self, name, value)
 
     def zero_grad(self, set_to_none: bool = True) -> None:
         """Forget the gradients that ``backward()`` has accumulated in the parameters."""
@@ -101,7 +121,7 @@ class Optimizer:
         ):
             if p is not None and g is not None:
                 updates.append((p, _fitting(g, p, state, path), state))
-        lr = self.lr(self._step[()]) if callable(self.lr) else self.lr
+        lr = _as_rate(self._schedule(self._step[()])) if self._schedule else self._rate[()]
         with no_grad():
             for p, g, state in updates:
                 state["step"] += 1
@@ -114,22 +134,21 @@ class Optimizer:
             self._step += 1
 
     def _accumulated(self) -> list[Any]:
-        if not any(map(is_leaf, self._params)):
+        if "parameter" not in map(role_of, self._params):
             raise TypeError(
                 "no parameter has requires_grad=True, so step needs their gradients: step(grads)"
             )
         return [getattr(p, "grad", None) for p in self._params]
 
     def _given(self, grads: Any) -> list[Any]:
+        if callable(grads) and not isinstance(grads, Holder):
+            raise TypeError("step takes gradients, not a closure; call that first")
         if isinstance(grads, Holder) and not isinstance(
             self._tree and self._tree.container, Holder
         ):
             grads = flatten(grads)[0]  # The parameters came as model.parameters().
         gradients = flatten_like(self._tree, as_nest(grads), "grads")
-        if not any(map(is_leaf, self._params)):
-            return gradients
-        pairs = zip(self._params, gradients, strict=True)
-        return [None if isinstance(p, Array) and not is_leaf(p) else g for p, g in pairs]  # Frozen.
+        return [None if is_frozen(p) else g for p, g in zip(self._params, gradients, strict=True)]
 
     def _advance(self, p: Any, g: Any, state: State, lr: Any) -> None:
         if self._maximize:
@@ -145,8 +164,10 @@ class Optimizer:
         raise NotImplementedError
 
     def _arrays(self) -> State:
-        states = enumerate(self._states)
-        return {"step": self._step, **{f"{i}.{k}": x for i, s in states for k, x in s.items()}}
+        names = [re.sub(r"\W+", ".", path).strip(".") for path in self._paths]
+        names = names if len(set(names)) == len(names) else self._paths
+        pairs = zip(names, self._states, strict=True)
+        return {"step": self._step, **{f"{n}.{key}": x for n, s in pairs for key, x in s.items()}}
 
     def state_dict(self) -> dict[str, np.ndarray[Any, Any]]:
         """A copy of the state, as plain arrays with flat names. The settings are not part of it."""
@@ -155,6 +176,11 @@ class Optimizer:
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Take the state from ``state_dict()`` or ``np.load``. A mismatch changes nothing."""
         load_state(self._arrays(), state_dict, type(self).__name__)
+
+
+def _as_rate(lr: Any) -> Any:
+    require(lr is not None and not np.ndim(lr) and np.isrealobj(lr), "lr", lr, "a real number")
+    return lr
 
 
 def like(x: Any, number: Any) -> Any:

@@ -1,0 +1,87 @@
+"""What runs on a GPU in place of functions that CuPy lacks, or computes otherwise than NumPy."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+_WINDOWS_AT_ONCE = 1 << 24  # Elements.
+
+
+def _is_float(*operands: Any) -> bool:
+    return np.result_type(*[getattr(x, "dtype", x) for x in operands]).kind == "f"
+
+
+def _divided(x: Any, y: Any) -> tuple[Any, Any]:
+    """CuPy floors ``x / y``, which has already been rounded: ``1.0 % 0.1`` would be 0."""
+    rest = np.fmod(x, y)
+    wrong_sign = (rest != 0) & ((rest < 0) != (y < 0))
+    quotient = np.where(np.isnan(rest) & (y == 0), x / y, np.rint((x - rest) / y) - wrong_sign)
+    return quotient, np.where(wrong_sign, rest + y, rest)
+
+
+def _power(x: Any, y: Any) -> Any:
+    """Small powers are products and roots, as in NumPy, and not ``exp(y * log(x))``."""
+    if type(y) is int and y < 0 and x.dtype.kind in "biu":
+        raise ValueError("Integers to negative integer powers are not allowed.")
+    if type(y) in (int, float) and x.dtype.kind in "fc":
+        if y == 0.5:
+            return np.sqrt(x)
+        if y == 2 or (x.dtype.kind == "c" and y in range(3, 9)):
+            return functools.reduce(operator.mul, [x] * int(y))
+    return np.power(x, y)
+
+
+UFUNCS: dict[Any, Callable[..., Any]] = {
+    np.floor_divide: lambda x, y: _divided(x, y)[0] if _is_float(x, y) else np.floor_divide(x, y),
+    np.remainder: lambda x, y: _divided(x, y)[1] if _is_float(x, y) else np.remainder(x, y),
+    np.power: _power,
+    np.logical_not: lambda x: x == 0,
+    np.spacing: lambda x: np.nextafter(x, np.copysign(np.inf, x + 0.0)) - x,
+}
+
+
+def _windows(gpu: Any, x: Any, *, width: int, axis: int, writeable: bool = False) -> Any:
+    """CuPy's own waits for the GPU."""
+    shape = [*x.shape, width]
+    shape[axis] -= width - 1
+    return gpu.strided(x, 0, tuple(shape), (*x.strides, x.strides[axis]))
+
+
+def _convolve(gpu: Any, a: Any, v: Any, *, mode: Any) -> Any:
+    """CuPy's goes through an FFT, which drowns small terms and spreads a NaN everywhere."""
+    np.convolve(np.empty(min(a.size, 1)), np.empty(min(v.size, 1)), mode)  # For NumPy's errors.
+    a, v = (v, a) if len(v) > len(a) else (a, v)
+    spare = len(v) - 1
+    before, after = {
+        "full": (spare, spare),
+        "same": (spare - spare // 2, spare // 2),
+        "valid": (0, 0),
+    }[mode]
+    padded = np.zeros_like(a, shape=before + len(a) + after)
+    padded[before : before + len(a)] = a
+    windows, rows = _windows(gpu, padded, width=len(v), axis=0), _WINDOWS_AT_ONCE // len(v) + 1
+    return np.concatenate([windows[i : i + rows] @ v[::-1] for i in range(0, len(windows), rows)])
+
+
+def _partition(gpu: Any, x: Any, *, kth: Any, axis: int) -> Any:
+    """CuPy's own misplaces NaN in long rows. What is sorted is partitioned."""
+    np.partition(np.empty(x.shape[axis], bool), kth)  # For NumPy's errors.
+    return np.sort(x, axis)
+
+
+def _named_results(name: str) -> Any:
+    return type(getattr(np.linalg, name)(np.eye(0)))
+
+
+# By the names of the primitives.
+PRIMITIVES: dict[str, Callable[..., Any]] = {
+    "np.convolve": _convolve,
+    "np.lib.stride_tricks.sliding_window_view": _windows,
+    "np.partition": _partition,
+}
+NAMED_RESULTS = {f"np.linalg.{n}": _named_results(n) for n in ("eigh", "qr", "slogdet", "svd")}
