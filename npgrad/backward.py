@@ -215,6 +215,7 @@ def _name(node: Node) -> str:
     return f"{node.op.name} at {describe_site(node.site)}" if node.site else str(node.op.name)
 
 
+@collector.paused
 def backpropagate(
     seeds: Sequence[Seed], *, visited: list[Node] | None = None, symbolic: bool = False
 ) -> dict[Node, Any]:
@@ -224,7 +225,7 @@ def backpropagate(
         visited: Receives the nodes that were passed, so that the caller can release them.
         symbolic: The seeds are dummies, so a result that is not finite means nothing yet.
     """
-    with np.errstate(all="ignore"), collector.paused():
+    with np.errstate(all="ignore"):
         sweep = Sweep()
         sweep.visited = visited
         for seed in seeds:

@@ -83,8 +83,9 @@ def _check_size(call: Linearization) -> None:
     if size > _ALWAYS_FITS and _PEAK * size > (free := device_of(raw(xs[0])).free_memory()):
         raise MemoryError(
             f"this matrix of {rows:,} x {sum(map(np.size, xs)):,} derivatives needs "
-            f"{size / 1e9:,.1f} GB, and {_PEAK} times that while it is built, but {free / 1e9:,.1f} "
-            "GB are free. npgrad.hvp, vjp and jvp multiply by it without forming it."
+            f"{size / 1e9:,.1f} GB, and {_PEAK} times that while it is built, but "
+            f"{free / 1e9:,.1f} GB are free. npgrad.hvp, vjp and jvp multiply by it without "
+            "forming it."
         )
 
 

@@ -143,19 +143,21 @@ class Adoption:
     def restore(self) -> bool:
         """Give the buffer its true values. False if something wrote to it unseen."""
         owner = self.owner()
-        self.forget()
-        if owner is None:
-            return True
-        plain, true = _flat(self.plain()), self.device.download(self.memory)
-        if self.dtype.kind == "c":
-            plain, true = plain.view(plain.real.dtype), true.view(true.real.dtype)
-        was_writeable = plain.flags.writeable
-        if not was_writeable:  # The user locked it after filling it.
+        intact = owner is None or self._copy_back(owner)
+        self.forget()  # Last, so that it is done again after Ctrl-C.
+        return intact
+
+    def _copy_back(self, owner: Any) -> bool:
+        was_writeable = owner.flags.writeable  # The user may have locked it after filling it.
+        try:
             owner.flags.writeable = True
-            plain = _flat(self.plain()).view(true.dtype)
-        hidden = np.isnan(plain)
-        np.copyto(plain, true, where=hidden)
-        owner.flags.writeable = was_writeable
+            plain, true = _flat(self.plain()), self.device.download(self.memory)
+            if self.dtype.kind == "c":
+                plain, true = plain.view(plain.real.dtype), true.view(true.real.dtype)
+            hidden = np.isnan(plain)
+            np.copyto(plain, true, where=hidden)
+        finally:
+            owner.flags.writeable = was_writeable
         return bool(((plain == true) | hidden).all())
 
 

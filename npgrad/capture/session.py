@@ -98,7 +98,11 @@ def run(f: Callable[..., Any], args: Any, kwargs: Any, *, tape_outlives: bool = 
     finally:
         state.capture = outer
         if outer is None:
-            intact = session.close()
+            try:
+                intact = session.close()
+            except KeyboardInterrupt:  # Buffers must not be left holding NaN.
+                session.close()
+                raise
     if not intact:
         raise GradientLostError(
             "code that npgrad cannot see wrote to a buffer while it held values that were being "

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from npgrad import collector
 from npgrad.compiler.arguments import flatten_arguments
 from npgrad.compiler.drawing import Node, as_dot, as_svg
 from npgrad.compiler.program import Program, signature
@@ -34,6 +35,7 @@ class Graph:
     def __len__(self) -> int:
         return sum(step.op is not None for step in self._steps)
 
+    @collector.paused
     def simplify(self) -> Graph:
         """An equivalent graph without repeated, constant, unused or trivial operations."""
         return Graph(self._trace, *simplify(self._steps, self._outputs), self._key)
@@ -144,7 +146,7 @@ def graph(f: Callable[..., Any], *args: Any) -> Graph:
     args = unflatten(tree, map(_private, leaves))
     key = signature(*flatten_arguments((args, {})), layout=False)
     trace = Trace()
-    trace.run(f, args, {})
+    collector.paused(trace.run)(f, args, {})
     if trace.obstacle:
         raise RuntimeError(f"the function cannot be recorded as a graph: {trace.obstacle}")
     return Graph(trace, trace.steps, trace.outputs, key)

@@ -131,8 +131,7 @@ class _Compiled(Wrapper):
             return self._f(*args, **kwargs)
         self._traces += 1
         self._reasons[reason] += 1
-        with collector.paused():
-            result, variant = attempt.run()
+        result, variant = collector.paused(attempt.run)()
         if attempt.returns_tape and attempt.takes_leaves:
             self._returns_tape = True
         elif attempt.obstacle:

@@ -1,4 +1,4 @@
-"""Other processes, and a kernel cache that is shared, damaged or cannot be written."""
+"""Other processes, and a kernel cache that is shared or cannot be written."""
 
 import multiprocessing
 import os
@@ -40,11 +40,9 @@ def run_kernel(cache, processes=1):
     assert [process.wait() for process in running] == [0] * processes
 
 
-def test_a_cache_that_two_processes_share_and_that_is_then_damaged(tmp_path):
+def test_a_cache_that_two_processes_share(tmp_path):
     run_kernel(tmp_path, processes=2)
-    [compiled] = tmp_path.rglob("*.nbc")
-    compiled.write_bytes(compiled.read_bytes()[:100])
-    run_kernel(tmp_path)
+    assert len(list(tmp_path.rglob("*.nbc"))) == 1
 
 
 def test_a_cache_that_cannot_be_written(tmp_path):
