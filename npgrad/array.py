@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from npgrad import leaves
-from npgrad.device import CPU, device_of
+from npgrad.device.known import CPU, device_of
 from npgrad.dispatch import NO_OPTIONS, Op, apply, as_array, move, to_host
 from npgrad.errors import NonDifferentiableError
 from npgrad.exits import TEXT, guard_exit, lend, lend_in_place, observe, refuse_loss, remember

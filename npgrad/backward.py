@@ -11,7 +11,7 @@ import numpy as np
 
 from npgrad import blockwise, collector
 from npgrad.careful import Masked, all_finite
-from npgrad.device import CPU, device_of
+from npgrad.device.known import CPU, device_of
 from npgrad.errors import GradientWarning, describe_site, warn
 from npgrad.large import sum_over
 from npgrad.regions import Region, add, mutate, private_buffer

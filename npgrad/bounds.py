@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from npgrad.device import CPU, device_of
+from npgrad.device.known import CPU, device_of
 from npgrad.regions import SLOT
 from npgrad.values import Value, live_nodes, on_host, raw, wrap
 

@@ -20,8 +20,8 @@ from npgrad.capture.compiled import release_loans
 from npgrad.careful import distrust
 from npgrad.compiler.repeated import Verbatim
 from npgrad.define import arrays_in, replace_arrays
-from npgrad.device import CPU, device_of
 from npgrad.device.cuda import warn_of_host_trip
+from npgrad.device.known import CPU, device_of
 from npgrad.dispatch import Op, as_array, to_host
 from npgrad.errors import GradientWarning, NonDifferentiableError, warn
 from npgrad.exits import remember

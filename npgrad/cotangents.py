@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from npgrad.device import CPU, device_of
+from npgrad.device.known import CPU, device_of
 from npgrad.dispatch import as_array, move
 from npgrad.values import Duck, raw, wrap
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, NoReturn, TypeVar
 
 import numpy as np
 
-from npgrad.device import CPU, device_of
+from npgrad.device.known import CPU, device_of
 from npgrad.dispatch import Op, apply, move
 from npgrad.errors import NonDifferentiableError, function_name
 from npgrad.exits import observe, remember

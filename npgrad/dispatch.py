@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from npgrad.device import CPU, Device, device_of, named
+from npgrad.device.known import CPU, Device, device_of, named
 from npgrad.errors import NonDifferentiableError
 from npgrad.exits import remember
 from npgrad.large import MIN_RECYCLED, recycled_result

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from npgrad.device import CPU, device_of
+from npgrad.device.known import CPU, device_of
 from npgrad.errors import GradientLostError, describe_type
 from npgrad.tape import in_transform, state
 from npgrad.values import Value, as_plain, is_array, is_differentiated, link_of, live_nodes, raw

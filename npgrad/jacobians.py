@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from npgrad.cotangents import beside, conjugate, dtype_of
-from npgrad.device import CPU, device_of
+from npgrad.device.known import CPU, device_of
 from npgrad.errors import GradientWarning, NonDifferentiableError
 from npgrad.linearize import Linearization, Pushforward, form_of, hand_back, is_numeric
 from npgrad.tape import state

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from npgrad.device import device_of
+from npgrad.device.known import device_of
 from npgrad.regions import Window
 
 

@@ -14,7 +14,7 @@ from npgrad.backward import Seed, backpropagate
 from npgrad.capture import session
 from npgrad.capture.tables import Labelled, bare, is_table, labelled
 from npgrad.cotangents import conjugate, zeros_for
-from npgrad.device import CPU, device_of
+from npgrad.device.known import CPU, device_of
 from npgrad.dispatch import as_operand, to_host
 from npgrad.errors import GradientLostError, NonDifferentiableError
 from npgrad.leaves import is_frozen, role_of

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from npgrad.device import CPU, Device, device_of
+from npgrad.device.known import CPU, Device, device_of
 from npgrad.tape import node_on, state
 from npgrad.tree import flatten
 from npgrad.values import Value, is_differentiated, raw, wrap

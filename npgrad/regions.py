@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from npgrad.device import device_of
 from npgrad.device.base import may_repeat
+from npgrad.device.known import device_of
 from npgrad.dispatch import Op, apply
 from npgrad.tape import Node, node_on, state
 from npgrad.values import Duck, Value, is_array, nodes_of, raw, wrap

@@ -16,7 +16,7 @@ from npgrad.backward import CarefulSweep, Seed, Sweep, backpropagate
 from npgrad.callbacks import Solve, tapes_of, untaped, watching
 from npgrad.careful import Masked
 from npgrad.compiler.repeated import Repeated
-from npgrad.device import Device, device_of
+from npgrad.device.known import Device, device_of
 from npgrad.dispatch import to_host
 from npgrad.errors import NonDifferentiableError
 from npgrad.regions import put

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from npgrad.bounds import check_bounds, involves_a_gpu
-from npgrad.device import device_of
+from npgrad.device.known import device_of
 from npgrad.dispatch import Op, apply, as_array, as_operand
 from npgrad.errors import GradientLostError, describe_type
 from npgrad.exits import refuse_loss, remember

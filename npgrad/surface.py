@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from npgrad.device import device_of
+from npgrad.device.known import device_of
 from npgrad.dispatch import NO_OPTIONS, apply, as_array
 from npgrad.protocols import call_function, call_ufunc
 from npgrad.registry import handlers

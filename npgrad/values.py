@@ -7,7 +7,7 @@ from weakref import ref
 
 import numpy as np
 
-from npgrad.device import CPU, device_of
+from npgrad.device.known import CPU, device_of
 
 if TYPE_CHECKING:
     from npgrad.tape import Node
@@ -194,3 +194,15 @@ def snapshot(data: Any) -> Any:
 def duplicate(x: Any, order: Any = "K") -> Any:
     """A copy of an array, raw or not, on the same device."""
     return device_of(x).call(x.copy, order)
+
+
+def blank_like(make: Any, data: Any, dtype: Any, order: Any, shape: Any) -> Any:
+    """``np.zeros_like`` or one of its kin, for raw data on any device."""
+    device = device_of(data)
+    if shape == () and device is not CPU:  # CuPy takes it for no shape.
+        return device.call(make, data, dtype=dtype, shape=1).reshape(())
+    return device.call(make, data, dtype=dtype, order=order, shape=shape)
+
+
+def device_name(x: Any) -> str:
+    return device_of(raw(x)).name

@@ -1,6 +1,10 @@
+import os
+
 import pytest
 
-from npgrad import device
+from npgrad.device import known
+
+os.environ.setdefault("MPLBACKEND", "agg")  # The examples draw into files.
 
 
 @pytest.fixture(autouse=True, scope="session")
@@ -14,7 +18,7 @@ def kernel_cache(tmp_path_factory):
 
 def pytest_collection_modifyitems(items):
     try:
-        device.named("cuda")
+        known.named("cuda")
     except RuntimeError as error:
         for item in items:
             if item.get_closest_marker("gpu"):

@@ -1,5 +1,6 @@
 """The examples run, and give right answers."""
 
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -12,6 +13,8 @@ from sklearn.linear_model import LogisticRegression
 
 import npgrad
 from examples import logistic_regression, lotka_volterra
+from examples.training import autoencoder, convnet, gru, turing_machine
+from examples.training import least_squares as descent
 
 EXAMPLES = sorted((Path(__file__).parents[1] / "examples").glob("*.py"))
 
@@ -64,3 +67,30 @@ def test_example_runs_as_a_script(path, tmp_path):
     )
     assert done.returncode == 0, done.stderr
     assert done.stdout
+
+
+@pytest.mark.filterwarnings("error:jit cannot compile")
+@pytest.mark.parametrize(
+    "example, steps, has_learnt",
+    [
+        (autoencoder, 200, lambda losses: losses[-1] < losses[0] / 2),
+        (convnet, 500, lambda accuracy: accuracy >= 0.97),
+        (gru, 200, lambda accuracy: accuracy > 0.9),
+        (turing_machine, 600, lambda accuracy: accuracy > 0.9),
+    ],
+    ids=lambda value: getattr(value, "__name__", "").rpartition(".")[2],
+)
+def test_a_model_learns_and_draws_its_picture(example, steps, has_learnt, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert has_learnt(example.main(steps))
+    assert Path(example.__file__).stem in [path.stem for path in tmp_path.glob("*.png")]
+
+
+def test_least_squares_learns_and_simplifies_its_graph(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    descent.main()
+    text = capsys.readouterr().out
+    before, after = map(int, re.findall(r"(\d+) nodes", text))
+    reached, best = map(float, re.findall(r"\d\.\d+", text.splitlines()[-1]))
+    assert after < before and reached < 1.01 * best
+    assert "np.matmul" in (tmp_path / "least_squares.svg").read_text(encoding="utf-8")

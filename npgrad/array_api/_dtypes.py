@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from npgrad import device as _devices
 from npgrad import leaves
 from npgrad.array_api._results import standard
+from npgrad.device import known as _devices
 
 _NAMES = (
     "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float32 float64 complex64 complex128"

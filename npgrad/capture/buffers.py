@@ -20,7 +20,7 @@ from numpy.lib.array_utils import byte_bounds
 from npgrad.capture.entering import owner as function_owner
 from npgrad.capture.tables import Labelled
 from npgrad.define import arrays_in
-from npgrad.device import CPU, Device, device_of
+from npgrad.device.known import CPU, Device, device_of
 from npgrad.dispatch import as_operand
 from npgrad.errors import GradientLostError, describe_type
 from npgrad.exits import remember

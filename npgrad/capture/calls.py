@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import itertools
 import operator
-import random
 from collections import Counter, deque
 from collections.abc import Callable
 from types import BuiltinFunctionType, FunctionType, MethodType
@@ -28,6 +27,7 @@ from npgrad.capture.buffers import (
 )
 from npgrad.capture.compiled import call_compiled, release_loans
 from npgrad.capture.entering import bound, is_entered, owner, owner_of_module, special_method, twin
+from npgrad.capture.operands import GENERATORS
 from npgrad.capture.tables import Labelled, construct, is_table, is_table_class
 from npgrad.dispatch import as_operand
 from npgrad.errors import function_name
@@ -249,7 +249,7 @@ def _builtin(f: Any, args: tuple[Any, ...]) -> Any:
         return _container_method(f, this, args)
     if isinstance(this, ndarray | np.generic):
         return numpy_calls.choose_method(f, this, args)
-    if state.trace is not None and isinstance(this, random.Random | np.random.RandomState):
+    if state.trace is not None and isinstance(this, GENERATORS):
         state.trace.note_change(this)
     if type(this) is np.ufunc:
         return numpy_calls.choose_ufunc(f, args)

@@ -29,7 +29,7 @@ from npgrad.capture.entering import (
 )
 from npgrad.capture.iteration import iterable
 from npgrad.capture.numpy_calls import as_text
-from npgrad.capture.operands import BUILT_IN, Done, before_write
+from npgrad.capture.operands import BUILT_IN, GENERATORS, Done, before_write
 from npgrad.storage import read
 from npgrad.tape import state
 from npgrad.values import Value, plain_example
@@ -134,6 +134,8 @@ def load_attribute(obj: Any, name: str) -> Any:
             before_write(obj)
             return resolve(obj, depth=0)
         return obj
+    if state.trace is not None and isinstance(obj, GENERATORS):
+        state.trace.note_change(obj)
     if kind is super:
         return _through_super(obj, name)
     found = special_method(kind, name)

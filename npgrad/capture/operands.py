@@ -6,9 +6,12 @@ instruction cannot do the work itself, the hook does it and returns a ``Done`` f
 
 from __future__ import annotations
 
+import random
 from collections import deque
 from types import FunctionType, GeneratorType, ModuleType
 from typing import Any
+
+import numpy as np
 
 from npgrad import array as _array  # noqa: F401 - fills CLASSES
 from npgrad.capture.buffers import (
@@ -20,6 +23,7 @@ from npgrad.values import CLASSES, SCALAR_TYPES
 NUMERIC = frozenset({*SCALAR_TYPES, *CLASSES.values()})
 CONTAINERS = frozenset({list, tuple, dict, set, frozenset, deque, str, bytes, range})
 BUILT_IN = NUMERIC | CONTAINERS | INERT | {ModuleType, FunctionType, GeneratorType}
+GENERATORS = (random.Random, np.random.Generator, np.random.RandomState, np.random.BitGenerator)
 SYMBOLS = {
     "add": "+", "sub": "-", "mul": "*", "truediv": "/", "floordiv": "//", "mod": "%", "pow": "**",
     "matmul": "@", "and": "&", "or": "|", "xor": "^", "lshift": "<<", "rshift": ">>",

@@ -9,7 +9,7 @@ from typing import Any
 from npgrad.compiler.cuda_source import BLOCK, NAME, REDUCTIONS, CudaSource
 from npgrad.compiler.steps import Group, Step
 from npgrad.compiler.strides import spread
-from npgrad.device import named
+from npgrad.device.known import named
 
 
 class CudaLauncher:

@@ -24,6 +24,7 @@ from npgrad.wrapper import Wrapper
 MAX_SIGNATURES = 16
 MAX_VARIANTS = 4  # For one signature: ways through the data-dependent branches.
 FREE_TRACES = 16  # After these, the time for further ones has to be earned.
+MANY_TRACES = 50  # A strict function cannot back off, so it says so.
 OVERHEAD = 0.1  # The share of the uncompiled time that may go to traces and failed replays.
 
 
@@ -131,6 +132,9 @@ class _Compiled(Wrapper):
             return self._f(*args, **kwargs)
         self._traces += 1
         self._reasons[reason] += 1
+        if self._strict and self._traces == MANY_TRACES > self._replays:
+            [(commonest, _)] = self._reasons.most_common(1)
+            warn(f"jit keeps tracing {function_name(self._f)} again: {commonest}", RuntimeWarning)
         result, variant = collector.paused(attempt.run)()
         if attempt.returns_tape and attempt.takes_leaves:
             self._returns_tape = True

@@ -13,7 +13,7 @@ import random
 import sys
 import types
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from functools import partial
 from operator import attrgetter, getitem, is_
 from typing import Any
@@ -21,6 +21,7 @@ from typing import Any
 import numpy as np
 
 from npgrad.capture.entering import ENTERED_MODULES
+from npgrad.capture.operands import GENERATORS
 from npgrad.compiler.steps import same_bits
 from npgrad.compiler.watch import Subject, Watch, same
 from npgrad.tape import AMBIENT, Leaf, node_on
@@ -109,6 +110,7 @@ class Outside:
         self._modules: dict[types.ModuleType, set[str]] = {}
         self._used_names: set[str] = set()
         self._globals: set[tuple[int, str]] = set()
+        self._generators: list[Any] = []
         self._hidden = False
         seen: dict[tuple[int, bool], Any] = {}
         while self._queue and not self.obstacle:
@@ -131,6 +133,12 @@ class Outside:
             self._watch.equal(subject, array.tobytes, contents.tobytes())
         else:
             self._watch.equal(subject, partial(same_bits, array, contents), True)
+
+    def ignore_generators_but(self, used: Container[int]) -> None:
+        """The caller may draw between calls from those that the function has not looked at."""
+        for generator in self._generators:
+            if id(generator) not in used:
+                self._watch.drop(generator)
 
     def _reach(self, name: str, *objects: Any) -> None:
         self._queue.extend((name, obj, self._hidden) for obj in objects)
@@ -184,10 +192,11 @@ class Outside:
                 self._modules.setdefault(obj, set())
         elif isinstance(obj, type):
             self._visit_class(obj)
-        elif isinstance(obj, random.Random) or _is_numpy_generator(obj):
+        elif isinstance(obj, GENERATORS):
             if not isinstance(obj, random.SystemRandom):
                 subject = Subject(f"the random generator {name}", obj)
                 self._watch.equal(subject, partial(_random_state, obj))
+                self._generators.append(obj)
         elif hasattr(type(obj), "__next__") and not hasattr(obj, "write"):
             self.obstacle = f"it can reach {name}, an iterator whose state cannot be watched"
         elif hasattr(type(obj), "__pandas_priority__"):
@@ -293,7 +302,3 @@ _WRAPPED: dict[type, tuple[str, ...]] = {
     staticmethod: ("__func__",),
     classmethod: ("__func__",),
 }
-
-
-def _is_numpy_generator(obj: Any) -> bool:
-    return isinstance(obj, np.random.Generator | np.random.RandomState | np.random.BitGenerator)

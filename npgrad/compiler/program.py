@@ -12,7 +12,7 @@ from npgrad.compiler.deferral import defer_guards
 from npgrad.compiler.steps import GuardFailed, Step
 from npgrad.compiler.trace import Trace, is_input
 from npgrad.compiler.writer import Replays
-from npgrad.device import device_of
+from npgrad.device.known import device_of
 from npgrad.storage import overwrite
 from npgrad.tape import AMBIENT, node_on
 from npgrad.tree import Tree, builder, extras, skeleton

@@ -10,7 +10,7 @@ import numpy as np
 
 from npgrad import regions
 from npgrad.compiler.steps import GUARDS, Step
-from npgrad.device import named
+from npgrad.device.known import named
 from npgrad.registry import handlers
 from npgrad.values import PYTHON_NUMBERS, SCALAR_TYPES
 from npgrad.vjp_rules import basics

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from npgrad.device import device_of
+from npgrad.device.known import device_of
 from npgrad.dispatch import Op
 from npgrad.regions import take
 from npgrad.tape import next_order

@@ -17,7 +17,7 @@ from npgrad.compiler.lifting import Lifted
 from npgrad.compiler.loops import record_loop
 from npgrad.compiler.outside import Outside
 from npgrad.compiler.steps import Step, expect_type, expect_value, pick, same_bits
-from npgrad.device import device_of
+from npgrad.device.known import device_of
 from npgrad.dispatch import Op
 from npgrad.errors import Site, describe_site, describe_type, user_site
 from npgrad.exits import TEXT

@@ -21,7 +21,7 @@ from npgrad.compiler.simplify import simplify
 from npgrad.compiler.steps import GuardFailed
 from npgrad.compiler.trace import Constants, Trace, is_input
 from npgrad.compiler.watch import Subject
-from npgrad.device import CPU, device_of
+from npgrad.device.known import CPU, device_of
 from npgrad.errors import describe_site
 from npgrad.storage import is_view
 from npgrad.tape import AMBIENT, node_on
@@ -176,6 +176,8 @@ class Attempt:
                     return result, None
                 outside.names.setdefault(id(lifted.array), "an array")
                 outside.watch_contents(lifted.array, lifted.storage.data)
+        if SUPPORTED and not (trace.ran_unseen or outside.runs_unseen):
+            outside.ignore_generators_but(trace.touched)
         program = Program(trace, *simplify(trace.steps, trace.outputs), fuse=True)
         trace.release()
         own = [None if i in shared else x for i, x in enumerate(self._inputs)]

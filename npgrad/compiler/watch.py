@@ -44,6 +44,12 @@ class Watch:
             column.append(item)
         return value
 
+    def drop(self, holder: Any) -> None:
+        """Stop comparing what was read from an object."""
+        for i in reversed([i for i, s in enumerate(self._equal[2]) if s.holder is holder]):
+            for column in self._equal:
+                del column[i]
+
     def changes(self) -> list[Subject]:
         """What is no longer as it was."""
         readers, values, _ = self._identical

@@ -20,7 +20,7 @@ from npgrad.compiler.launch import Launcher
 from npgrad.compiler.lowering import FLOATS
 from npgrad.compiler.memory import Workspace, plan_memory, reads
 from npgrad.compiler.steps import GUARDS, Group, GuardFailed, Step, Unit, is_view
-from npgrad.device import named
+from npgrad.device.known import named
 from npgrad.dispatch import private
 from npgrad.registry import handlers
 from npgrad.values import duplicate

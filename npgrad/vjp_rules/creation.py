@@ -11,18 +11,17 @@ from typing import Any
 import numpy as np
 
 from npgrad.define import arrays_in, call_untracked, composite, reject_keywords, replace_arrays
-from npgrad.device import CPU, device_of, named
 from npgrad.dispatch import as_array, move
 from npgrad.registry import handlers, register
 from npgrad.surface import TAKES_LIKE
-from npgrad.values import Duck, Value, is_array, link_of, raw, wrap
+from npgrad.values import Duck, Value, blank_like, device_name, is_array, link_of, raw, wrap
 from npgrad.vjp_rules.basics import as_shape, assemble
 
 
 def _placed(host: Any, like: Any, device: Any) -> Any:
     """New host data as an ``Array``, so that tracked values can be written into it."""
-    target = device_of(raw(like)) if device is None else named(device)
-    return move(wrap(host), target.name) if host.dtype.kind in "fibcu" else host
+    target = device_name(like) if device is None else device
+    return move(wrap(host), target) if host.dtype.kind in "fibcu" else host
 
 
 def _define_like(func: Callable[..., Any]) -> None:
@@ -38,10 +37,7 @@ def _define_like(func: Callable[..., Any]) -> None:
         # A tracked Python int counts as a float.
         data = float(a._data) if type(raw(a)) is int and isinstance(a, Value) else raw(as_array(a))
         shape = shape if shape is None else as_shape(shape)
-        if shape == () and device_of(data) is not CPU:  # CuPy takes it for no shape.
-            made = device_of(data).call(func, data, dtype=dtype, shape=1).reshape(())
-        else:
-            made = device_of(data).call(func, data, dtype=dtype, order=order, shape=shape)
+        made = blank_like(func, data, dtype, order, shape)
         if made.dtype.kind not in "fibcu":
             return made
         return wrap(made) if device is None else move(wrap(made), device)
@@ -122,7 +118,7 @@ def array(
     if misplaced or (copy and result is object) or not is_array(raw(result)):
         result = np.copy(result, order or "K")
     if device is not None or like is not None:
-        result = move(result, device or device_of(raw(like)).name)
+        result = move(result, device or device_name(like))
     if copy is False and result is not object:
         raise ValueError("Unable to avoid copy while creating an array as requested.")
     return result[(None,) * (ndmin - result.ndim)] if ndmin > result.ndim else result

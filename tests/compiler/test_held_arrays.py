@@ -1,5 +1,6 @@
 """``Array`` objects that a compiled function reads, writes and differentiates from outside."""
 
+import copy
 import dataclasses
 from concurrent.futures import ThreadPoolExecutor
 
@@ -133,3 +134,13 @@ def test_a_gradient_that_is_a_view_stays_one():
         for total in 3, 6, 9:
             flat += 1
             assert f() == total
+
+
+def test_the_caller_may_draw_from_a_generator_that_the_function_can_reach():
+    rng = np.random.default_rng(0)
+    idle = jit(lambda x: x if len(x) else rng.random(), strict=True)
+    peeking = jit(lambda x: x + copy.deepcopy(rng).random(), strict=True)
+    with pytest.warns(RuntimeWarning, match="keeps tracing.*generator rng changed"):
+        for _ in range(50):
+            assert_allclose(peeking(X) - idle(X), rng.random())
+    assert idle.stats().traces == 1

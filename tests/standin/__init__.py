@@ -14,8 +14,7 @@ import numpy as np
 import pytest
 
 import npgrad
-from npgrad import device
-from npgrad.device import cuda
+from npgrad.device import cuda, known
 from tests.standin import arrays, hardware, library
 from tests.standin.arrays import DeviceArray
 from tests.standin.hardware import watch
@@ -71,10 +70,10 @@ cupyx = SimpleNamespace(
     errstate=_checked("cupyx.errstate", hardware.errstate),
     scipy=SimpleNamespace(special=_Ufuncs(path="cupyx.scipy.special", twin="scipy.special")),
 )
-device.register("standin", cupy, cupyx)
+known.register("standin", cupy, cupyx)
 
 NAME = "standin:1"  # Not the current one, so that an array made in the wrong place shows.
-STANDIN = device.named(NAME)
+STANDIN = known.named(NAME)
 REAL = pytest.param("cuda:0", marks=pytest.mark.gpu)
 GPUS = [NAME, REAL]
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from npgrad.array import Array
-from npgrad.device import CPU, device_of
+from npgrad.device.known import CPU, device_of
 from npgrad.dispatch import as_array
 from npgrad.layout import is_writeable
 from npgrad.leaves import asarray, is_frozen, is_leaf, no_grad, role_of

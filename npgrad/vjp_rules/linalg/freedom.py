@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 
 from npgrad.careful import Masked, distrust, share
-from npgrad.device import CPU, device_of
-from npgrad.values import is_differentiated, raw
+from npgrad.values import is_differentiated
 from npgrad.vjp_rules.linalg.matrices import adjoint, epsilon
 
 _REPEATED = (
@@ -94,7 +93,7 @@ def phase_correction(g: Any, vectors: Any, torque: Any, pivots: Any, unsure: Any
     pivot = np.sum(np.where(pivots, vectors, 0), axis=-2, keepdims=True)
     eps = epsilon(vectors)
     unsure = unsure | (np.abs(pivot.real) < math.sqrt(eps)) | (np.abs(pivot.imag) > 64 * eps)
-    if device_of(raw(vectors)) is not CPU:
+    if vectors.device != "cpu":
         unsure = unsure | True  # Another library may have another convention.
     felt = _is_felt(torque, g)
     turn = distrust(torque, unsure & felt, _PHASE) * reciprocal(pivot.real, unsure)
