@@ -13,6 +13,7 @@ from npgrad.define import composite, inspector
 from npgrad.dispatch import Op, as_array, as_operand, move
 from npgrad.large import sum_over
 from npgrad.layout import memory_order
+from npgrad.registry import register
 from npgrad.values import PYTHON_NUMBERS, is_array, raw
 
 # What NumPy's reductions pass on for a keyword that was left out.
@@ -119,8 +120,16 @@ from_number = Op(
 )
 JOINS = (_concatenate, pack)
 
-inspector(np.shape, np.ndim, np.size, np.result_type, np.iscomplexobj, np.isrealobj)
+inspector(np.shape, np.ndim, np.size, np.iscomplexobj, np.isrealobj)
 inspector(np.can_cast, np.common_type, np.may_share_memory, np.shares_memory)
+
+
+def _result_type(*args: Any) -> Any:
+    """By the dtypes, since the arrays may be on different devices."""
+    return np.result_type(*(x.dtype if is_array(x) else x for x in map(raw, args)))
+
+
+register(np.result_type, "constant", _result_type)
 
 
 @composite(np.sum)

@@ -1,9 +1,13 @@
 import numpy as np
+from scipy import interpolate
 from scipy.interpolate import (
     BPoly,
     BSpline,
     CubicSpline,
+    LinearNDInterpolator,
     PPoly,
+    RBFInterpolator,
+    RectBivariateSpline,
     RegularGridInterpolator,
     UnivariateSpline,
     interpn,
@@ -18,10 +22,19 @@ KNOTS = given([0.0, 0.7, 1.5, 2.0, 3.0])
 POINTS = uniform(-0.2, 3.2, 3)
 T = np.array([0.0, 0.0, 0.0, 1.0, 3.0, 3.0, 3.0])
 FITTED = UnivariateSpline(np.arange(5), [0, 1, 0, 2, 1], s=0)
+GRID = np.arange(4.0)
+SURFACE = RectBivariateSpline(GRID, GRID, np.cos(np.outer(GRID, GRID + 1)))
+SITES = np.array([[0, 0], [1, 0], [0, 1], [1.2, 1.3]])
+RADIAL = RBFInterpolator(SITES, GRID**2)
 
 
-def used(func, use, *args, dtypes=DOUBLE):
-    return Case(func, *args, via=npgrad.differentiable(use), dtypes=dtypes, host_only=True)
+def used(func, use, *args, dtypes=DOUBLE, **kwargs):
+    via = npgrad.differentiable(use)
+    return Case(func, *args, via=via, dtypes=dtypes, host_only=True, **kwargs)
+
+
+def built(kind, use, *args, init=True):
+    return used(kind.__init__ if init else kind, lambda *a: use(kind, *a), *args, compiles=False)
 
 
 def on_grid(x, values, points):
@@ -52,4 +65,22 @@ ROWS = [
     used(interpn, lambda values, at: interpn([[0, 4]], values, at), real(2), uniform(0, 4, 2)),
     used(splev, lambda c, at: splev(at, (T, c, 2), ext=3), real(7), POINTS),
     used(UnivariateSpline.__call__, lambda at: FITTED(at), POINTS),
+    used(interpolate.splrep, lambda x, y: interpolate.splrep(x, y)[:2], KNOTS, real(5)),
+    used(interpolate.splprep, lambda x: interpolate.splprep(x, s=0, k=2)[0][1], real(2, 4)),
+    used(interpolate.splint, lambda c, ab: interpolate.splint(*ab, (T, c, 2)), real(7), real(2)),
+    used(UnivariateSpline.integral, lambda b: FITTED.integral(0, b), uniform(1, 3)),
+    built(UnivariateSpline, lambda kind, x, y: kind(x, y, s=0)(1.0), KNOTS, real(5)),
+    built(interpolate.InterpolatedUnivariateSpline, lambda kind, y: kind(GRID, y)(1.5), real(4)),
+    built(interpolate.LSQUnivariateSpline, lambda kind, y: kind(GRID, y, [], k=2)(1.5), real(4)),
+    built(RectBivariateSpline, lambda kind, z: kind(GRID, GRID, z)(1.5, 0.4), real(4, 4)),
+    used(RectBivariateSpline.__call__, lambda x: SURFACE(x, x[::-1], grid=False), POINTS),
+    built(RBFInterpolator, lambda kind, d: kind(SITES, d)([[0.3, 0.4]]), real(4)),
+    used(RBFInterpolator.__call__, lambda at: RADIAL(at), real(2, 2)),
+    built(LinearNDInterpolator, lambda kind, d: kind(SITES, d)(0.3, 0.4), real(4), init=False),
+    used(
+        interpolate.griddata,
+        lambda at: interpolate.griddata(SITES, GRID**2, at),
+        uniform(0.1, 0.4, 2),
+        compiles=False,
+    ),
 ]

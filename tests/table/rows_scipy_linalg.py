@@ -97,4 +97,5 @@ ROWS = [
     Case(linalg.hankel, real(3), each(None, VECTOR), dtypes=DOUBLE),
     Case(linalg.circulant, real(3), dtypes=DOUBLE),
     Case(linalg.block_diag, real(2, 1), [1, 2], real(), dtypes=DOUBLE),
+    Case(linalg.solve_toeplitz, (given([3.0, 1.0, 0.5]), real(3)), real(3, 2), dtypes=DOUBLE),
 ]

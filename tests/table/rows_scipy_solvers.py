@@ -2,7 +2,8 @@ import numpy as np
 from scipy import integrate, optimize
 
 import npgrad
-from tests.table.kit import DOUBLE, Case, positive, uniform
+from tests.table.kit import DOUBLE, Case, given, positive, uniform, well_conditioned
+from tests.table.rows_python_numbers import captured
 
 TIGHT = {"rtol": 1e-11, "atol": 1e-12}
 
@@ -42,6 +43,19 @@ def bell(x, p):
     return np.exp(-p * x**2)
 
 
+def misfit(x, p):
+    return bell(TIMES, x[0]) - bell(TIMES, p**2)
+
+
+def line(x, a, b):
+    return a * x + b
+
+
+def line_slopes(x, a, b):
+    return np.vander(x, 2)
+
+
+FINE = {"xtol": 1e-14, "ftol": 1e-14, "gtol": 1e-15}
 TIMES = np.array([0.0, 0.1, 0.3])
 BRACKETED = optimize.brentq, optimize.brenth, optimize.bisect, optimize.ridder, optimize.toms748
 
@@ -61,4 +75,8 @@ ROWS = [
     solved(optimize.root, coupled, np.ones(2), (positive(2),), "lm", tol=1e-14, field="x"),
     solved(optimize.minimize, bowl, np.ones(2), (positive(2),), jac=cubic, tol=1e-11, field="fun"),
     solved(optimize.minimize_scalar, bowl, args=(positive(),), tol=1e-12, field="fun", orders=1),
+    solved(optimize.least_squares, misfit, [1.0], args=(positive(),), field="x", orders=1, **FINE),
+    solved(optimize.leastsq, misfit, [1.0], (positive(),), field=0, orders=1, **FINE),
+    solved(optimize.curve_fit, line, TIMES, positive(3), jac=line_slopes, field=0, **FINE),
 ]  # fmt: skip
+ROWS += [captured(optimize.nnls, well_conditioned(4, 3), given([1.0, -2.0, 3.0, 0.5]))]

@@ -63,6 +63,11 @@ def iterated(solver):
     return call
 
 
+def lowest_modes(potential):
+    w, v = linalg.eigsh(PLAIN + PLAIN.T + sparse.diags(potential), 2, sigma=0, v0=np.ones(3))
+    return w, v**2
+
+
 ROWS = [
     *(
         Case(cls, cls, real(2, 2) if format in ("dia", "lil") else (ENTRIES, PLACES))
@@ -128,4 +133,11 @@ ROWS = [
     Case(linalg.SuperLU.solve, lambda b: linalg.splu(PLAIN).solve(b, "T"), VECTOR),
     Case(linalg.cg, iterated(linalg.cg), ENTRIES, VECTOR, dtypes=COMPLEX, orders=2),
     *(Case(f, iterated(f), ENTRIES, VECTOR) for f in (linalg.bicgstab, linalg.gmres)),
+    Case(linalg.eigsh, lowest_modes, VECTOR, orders=2),
+    Case(
+        linalg.expm_multiply,
+        lambda values, b: linalg.expm_multiply(build(values / 4, "csc_matrix"), b),
+        ENTRIES,
+        VECTOR,
+    ),
 ]

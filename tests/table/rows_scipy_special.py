@@ -74,3 +74,5 @@ ROWS = [
     Exact(lambda w: special.logsumexp(np.log(w)), [0.0, 1.0], grad=[np.nan, 1.0], warns=True),
     Exact(special.entr, [0.0], grad=[np.inf], warns=True),
 ]
+vars(special.sph_harm_y).setdefault("__name__", "sph_harm_y")  # SciPy 1.15 gives it none.
+ROWS += [captured(special.sph_harm_y, 2, np.arange(-3, 3), uniform(-4, 4, 6), real())]

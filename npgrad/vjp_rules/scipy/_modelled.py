@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable
 from typing import Any
+
+import numpy as np
 
 from npgrad.define import constant_call, replace_arrays
 from npgrad.dispatch import Op, as_array
 from npgrad.errors import NonDifferentiableError
 from npgrad.exits import observe, remember
-from npgrad.values import is_differentiated
+from npgrad.tape import state
+from npgrad.values import is_differentiated, on_host
 
 _calls: dict[tuple[Any, bool], Callable[..., Any]] = {}
 _exactly = Op("a SciPy function", lambda model, value: value, lambda g: g, None)
@@ -44,3 +48,37 @@ def setting(function: str, name: str, value: Any) -> Any:
         return observe(x, f"was the argument {name} of {function}")
 
     return replace_arrays(value, plain)
+
+
+def arguments_of(func: Callable[..., Any], args: Any, kwargs: Any) -> dict[str, Any]:
+    """The arguments of a call by name, with the defaults of this version of SciPy."""
+    bound = inspect.signature(func).bind(*args, **kwargs)
+    bound.apply_defaults()
+    return dict(bound.arguments)
+
+
+def copied_for(function: str, value: Any) -> Any:
+    """Plain copies of the arrays in a nest, for an object that a jit cannot build again."""
+    if state.trace is not None:
+        state.trace.abandon(f"it calls {function}, which builds an object from the data")
+    return replace_arrays(value, lambda x: np.array(on_host(x))[()])
+
+
+class StandIn:
+    """For an object of SciPy's made of tracked values. It refuses what would lose the gradient."""
+
+    _constants: tuple[str, ...] = ()
+
+    def __init__(self, plain: Any) -> None:
+        self._plain = plain
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        found = getattr(self._plain, name)
+        if name not in self._constants:
+            raise refused(
+                f"{type(self._plain).__name__}.{name} cannot be differentiated. If what it "
+                "is made of is constant, pass that through npgrad.stop_gradient."
+            )
+        return found

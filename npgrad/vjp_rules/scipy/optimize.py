@@ -1,4 +1,4 @@
-"""Root finders and inner minimisation, by the implicit function theorem.
+"""Root finders, inner minimisation and fits, by the implicit function theorem.
 
 SciPy finds x with F(x, p) = 0. Then x - J^-1 F(x, p), with J = dF/dx held constant, has one more
 correct derivative in p than x has, so one such step is recorded for each level of nesting.
@@ -7,13 +7,18 @@ correct derivative in p than x has, so one such step is recorded for each level 
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 from scipy import optimize
 
 from npgrad.callbacks import Solve, solver
+from npgrad.define import composite
+from npgrad.dispatch import as_array
 from npgrad.sensitivity import Local, Parameters, generic, gradient
+from npgrad.values import Value
+from npgrad.vjp_rules.scipy._modelled import exactly, value_of
 
 # A Newton step longer than this, in units of 1 + |x|, shows that x is no solution.
 MAX_STEP = 1e-2
@@ -164,3 +169,98 @@ def minimize_scalar(solve: Solve) -> Any:
     result.x = _implicit(solve, lambda x: gradient(objective, x), result.x, result.success)
     result.fun = solve.attach(result.fun, objective(result.x))
     return result
+
+
+def _fitted(solve: Solve, residuals: Callable[[Any], Any], x: Any, converged: Any) -> Any:
+    """The ``x`` that minimises the sum of squares, tracked."""
+    return _implicit(solve, partial(gradient, lambda x: np.sum(residuals(x) ** 2)), x, converged)
+
+
+def _check_plain_fit(solve: Solve, x: Any, loss: Any) -> None:
+    if loss != "linear":
+        solve.refuse("loss=", "Transform the residuals yourself.")
+    bounds = solve.constant(solve["bounds"])
+    limits = (bounds.lb, bounds.ub) if isinstance(bounds, optimize.Bounds) else bounds
+    # An interior method stops a little short of a bound.
+    if any(np.any(np.abs(x - limit) <= 1e-5 * (1e-2 + np.abs(x))) for limit in limits):
+        solve.refuse("a minimum on its bounds=", "Hold that parameter at the bound.")
+
+
+@solver("scipy.optimize", optimize.least_squares)
+def least_squares(solve: Solve) -> Any:
+    hints = "x0", "ftol", "xtol", "gtol", "x_scale"
+    result = solve.run(("fun", "jac", "loss", "callback"), hints)
+    if not solve.tapes:
+        return result
+    _check_plain_fit(solve, result.x, solve["loss"])
+    fun = partial(solve["fun"], **solve["kwargs"] or {})
+
+    def residuals(x: Any) -> Any:
+        return solve.evaluate(fun, x, *solve.args)
+
+    result.x = _fitted(solve, residuals, result.x, result.success)
+    result.fun = solve.attach(result.fun, residuals(result.x.copy()))
+    result.cost = solve.attach(result.cost, np.sum(result.fun**2) / 2)
+    solve.withhold(result, result.x, "jac")
+    return result
+
+
+@solver("scipy.optimize", optimize.leastsq)
+def leastsq(solve: Solve) -> Any:
+    x, *rest = solve.run(("func", "Dfun"), hints=("x0", "ftol", "xtol", "gtol", "diag"))
+    if not solve.tapes:
+        return x, *rest
+    residuals = _equation(solve, "func")
+    x = _fitted(solve, residuals, x, rest[-1] in (1, 2, 3, 4))
+    if solve["full_output"]:
+        info, spread = rest[1], {"cov_x": rest[0]}
+        info["fvec"] = solve.attach(info["fvec"], residuals(x.copy()))
+        solve.withhold(info, x, "fjac", "qtf")
+        solve.withhold(spread, x, "cov_x")
+        rest[0] = spread["cov_x"]
+    return x, *rest
+
+
+@solver("scipy.optimize", optimize.curve_fit)
+def curve_fit(solve: Solve) -> Any:
+    solve.args = ()
+    x, covariance, *rest = solve.run(("f", "jac"), hints=("p0",))
+    if not solve.tapes:
+        return x, covariance, *rest
+    options = solve["kwargs"] if isinstance(solve["kwargs"], dict) else {}
+    _check_plain_fit(solve, x, options.get("loss", "linear"))
+    if solve["nan_policy"] == "omit":
+        solve.refuse("nan_policy='omit'", "Leave those points out first.")
+    xdata, ydata = solve["xdata"], solve.array("ydata")
+    if isinstance(xdata, list | tuple | np.ndarray | Value):
+        xdata = solve.array("xdata").astype(np.float64)
+    sigma = np.ones(1) if solve["sigma"] is None else solve.array("sigma")
+
+    def residuals(x: Any) -> Any:
+        misfit = solve.evaluate(solve["f"], xdata, *x) - ydata
+        if sigma.size > 1 and sigma.ndim == 2:
+            return np.linalg.solve(np.linalg.cholesky(sigma), misfit)
+        return misfit / sigma
+
+    x, spread = _fitted(solve, residuals, x, True), {"pcov": covariance}
+    solve.withhold(spread, x, "pcov")
+    if rest:
+        rest[0]["fvec"] = solve.attach(rest[0]["fvec"], residuals(x))
+        solve.withhold(rest[0], x, "fjac", "qtf")
+    return x, spread["pcov"], *rest
+
+
+def _nnls(a: Any, b: Any, args: Any, kwargs: Any) -> tuple[Any, Any]:
+    x, norm = optimize.nnls(a, b, *args, **kwargs)
+    return x, np.float64(norm)
+
+
+@composite(optimize.nnls)
+def nnls(A: Any, b: Any, *args: Any, **kwargs: Any) -> Any:
+    """Plain least squares in the unknowns that are positive; added rows hold the rest at 0."""
+    a, b = as_array(A), as_array(b)
+    x, norm = value_of(_nnls, multiple=True)(a, b, args, kwargs)
+    free, b = x > 0, b.ravel()
+    system = np.concatenate([a * free, np.max(abs(a)) * np.diag(~free)])
+    x = exactly(x, np.linalg.lstsq(system, np.concatenate([b, np.zeros(len(x))]))[0])
+    return x, exactly(norm, np.linalg.norm(a @ x - b))

@@ -130,3 +130,78 @@ def test_jit_sees_a_table_change():
 def test_roots_are_refused():
     with pytest.raises(npgrad.GradientLostError, match="roots"):
         npgrad.grad(lambda y: CubicSpline(X, y).roots().sum())(np.sin(X))
+
+
+@pytest.mark.parametrize("k", [1, 2, 3, 4])
+def test_fitpack(k):
+    at = np.array([0.2, 1.9, 4.1])
+
+    def methods(x, y):
+        spline = interpolate.UnivariateSpline(x, y, k=k, s=0, bbox=[-1, None], ext="const")
+        parts = spline(at + 1), spline.derivative()(at), spline.antiderivative()(at)
+        return np.hstack([*parts, spline.integral(-2, 3), spline.get_coeffs(), spline.get_knots()])
+
+    def least_squares(x, y, w, knot):
+        spline = interpolate.LSQUnivariateSpline(x, y, [knot], w, k=k)
+        tck = interpolate.splrep(x, y, w, k=k, t=[knot])
+        return np.hstack([spline(at), spline.get_residual(), interpolate.splev(at, tck)])
+
+    check(methods, X, normal(7))
+    check(least_squares, X, normal(7), 1 + X, 2.0)
+    check(lambda x, y: interpolate.splev(at, interpolate.splrep(x, y, k=k)), X, normal(7))
+
+
+@pytest.mark.parametrize("per", [0, 1])
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_curves(per):
+    def curve(x, y):
+        tck, u = interpolate.splprep([x, y], s=0, per=per)
+        return np.hstack([u, *interpolate.splev([0.1, 0.95], tck)])
+
+    check(curve, X, normal(7))
+    check(lambda x, y: np.hstack(interpolate.splrep(x, y, per=per)), X, normal(7))
+
+
+def test_smoothing_is_refused():
+    with pytest.raises(npgrad.NonDifferentiableError, match="s=0"):
+        npgrad.grad(lambda y: interpolate.UnivariateSpline(X, y)(1.0))(normal(7))
+
+
+def test_surfaces():
+    def f(x, z, at):
+        surface = interpolate.RectBivariateSpline(x, X[:5], z, ky=2)
+        return surface(at, at[:2], dx=1) + surface.ev(at, 1.0, dy=1)[:, None]
+
+    check(f, X, normal(7, 5), np.array([-0.5, 1.2, 3.3]))
+
+
+@pytest.mark.parametrize(
+    "kernel",
+    [
+        "linear",
+        "thin_plate_spline",
+        "cubic",
+        "quintic",
+        "multiquadric",
+        "inverse_multiquadric",
+        "inverse_quadratic",
+        "gaussian",
+    ],
+)
+def test_radial_basis_functions(kernel):
+    def f(y, d, at, smoothing, epsilon):
+        return interpolate.RBFInterpolator(y, d, None, smoothing, kernel, epsilon)(at)
+
+    check(f, normal(8, 2), normal(8, 3), normal(4, 2), 0.1, 1.3)
+
+
+@pytest.mark.parametrize("rescale", [False, True])
+def test_triangulated_data(rescale):
+    def f(points, values, x, fill):
+        return interpolate.griddata(points, values, (x, 0.1), fill_value=fill, rescale=rescale)
+
+    points, values, x = normal(12, 2), normal(12, 3), np.array([-0.2, 9.0, 0.3])
+    check(f, points, values, x, 0.5)
+    check(lambda x: f(points, values, x, np.nan), x)
+    check(lambda v: interpolate.griddata(points, v, (x, 0.1), "nearest", rescale=rescale), values)
+    check(lambda p, v: interpolate.griddata(p, v, x, "cubic"), points[:, 0], values)

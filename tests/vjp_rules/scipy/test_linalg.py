@@ -5,6 +5,7 @@ import pytest
 from scipy import linalg
 
 import npgrad
+from tests.vjp_rules.scipy.programs import check, normal
 
 A = np.array([[2.0, 0.3, -0.4], [0.1, 1.0, 0.6], [0.5, -0.2, 3.0]])
 WEIGHTS = np.cos(np.arange(9.0)).reshape(3, 3)
@@ -82,7 +83,7 @@ def test_errors_are_scipys():
     ("f", "match"),
     [
         (lambda a: linalg.qr(a, mode="raw")[1], "raw"),
-        (lambda a: linalg.eigvals(a, A).real, "b="),
+        (lambda a: linalg.eigvals(a, np.diag([1, 1, 0])).real, "singular b"),
         (lambda a: linalg.lu_factor(a[:2])[0], "square"),
         (lambda a: linalg.schur(a)[0], "gees"),
     ],
@@ -90,3 +91,16 @@ def test_errors_are_scipys():
 def test_refusals(f, match):
     with pytest.raises((npgrad.NonDifferentiableError, npgrad.GradientLostError), match=match):
         npgrad.grad(lambda a: np.sum(f(a)))(A)
+
+
+@pytest.mark.parametrize("a", [A, normal(4, 4), A + 1j * WEIGHTS])
+def test_left_eigenvectors(a):
+    check(lambda a: np.vstack(linalg.eig(a, left=True)), a, jit=True)
+
+
+def test_generalised_eigenvectors():
+    check(lambda a, b: np.vstack(linalg.eig(a, b, left=True)), A, np.eye(3) + WEIGHTS / 20)
+    turn = np.array([[0.3, -1.0], [2.0, 0.1]])
+    check(lambda b: linalg.eigvals(turn, b), A[:2, :2])
+    with pytest.warns(npgrad.GradientWarning, match="phase"):
+        npgrad.grad(lambda b: linalg.eig(turn, b)[1][0, 0].real)(A[:2, :2])

@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pytest
 from scipy import ndimage
@@ -61,3 +63,39 @@ def test_slope_at_a_sample_is_that_of_the_next_piece():
 def test_integer_results_are_refused():
     with pytest.raises(npgrad.NonDifferentiableError, match="uint8"):
         npgrad.grad(lambda s: ndimage.shift(np.eye(3, dtype=np.uint8), s).sum())(0.5)
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("grid_mode", [False, True])
+@pytest.mark.filterwarnings("ignore:It is recommended")
+def test_zoom(mode, grid_mode):
+    for factors in ((1.7, 0.6), (0.25, 1)):
+        zoomed = partial(ndimage.zoom, zoom=factors, mode=mode, grid_mode=grid_mode)
+        check(zoomed, normal(4, 5))
+
+
+@pytest.mark.parametrize("mode", MODES[:5])
+@pytest.mark.parametrize(
+    "name", ["median_filter", "maximum_filter", "grey_erosion", "grey_dilation"]
+)
+def test_filters_that_pick(name, mode):
+    pick, footprint = getattr(ndimage, name), [[1, 0, 1, 1], [0, 1, 1, 0]]
+    check(lambda x, c: pick(x, (2, 3), mode=mode, cval=c, origin=(-1, 1)), normal(4, 5), 0.1)
+    check(lambda x: pick(x, footprint=footprint, mode=mode, origin=(0, 1)), normal(4, 5))
+    check(lambda x: pick(x, 4, mode=mode, origin=-1), normal(7), jit=mode == "reflect")
+    check(lambda x: pick(x, 3, mode=mode, axes=1), normal(2, 5))
+
+
+def test_morphology():
+    check(
+        lambda x, s: ndimage.grey_closing(x, structure=s, mode="constant"),
+        normal(4, 5),
+        normal(2, 3),
+    )
+    check(lambda x: ndimage.white_tophat(x, 3) + ndimage.morphological_gradient(x, 2), normal(4, 5))
+    check(lambda x: ndimage.minimum_filter(x, 3, mode=["constant", "wrap"]), normal(4, 5))
+
+
+def test_a_tie_in_a_window_is_shared():
+    slope = npgrad.grad(lambda x: ndimage.maximum_filter(x, 3)[1])(np.array([2, -np.inf, 2]))
+    assert slope.tolist() == [0.5, 0, 0.5]

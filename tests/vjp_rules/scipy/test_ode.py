@@ -201,15 +201,62 @@ def hits_ground(t, y, *args):
 hits_ground.terminal = True
 
 
-@pytest.mark.parametrize(
-    ("name", "given"),
-    [("events", hits_ground), ("dense_output", True), ("y0", [1j])],
-)
-def test_refusals_apply_only_to_tracked_problems(name, given):
-    def solve(k):
-        return solve_ivp(lambda t, y: -k * y, (0, 2), **{"y0": [1.0], name: given}).y[0, -1].real
+@pytest.mark.parametrize("t_eval", [None, [0.1], [1.9]])
+@pytest.mark.parametrize("method", ["DOP853", "LSODA"])
+def test_a_terminal_event(method, t_eval):
+    def stop(p):
+        tight = {"rtol": 1e-9, "atol": 1e-11, "events": hits_ground}
+        found = solve_ivp(lambda t, y: -p[0] * y, (0, 2), p[1:], method, t_eval, **tight)
+        if t_eval is None:
+            return np.array([found.t[-1], found.y[0, -1]])
+        return np.array([found.t_events[0][0], found.y_events[0][0, 0]])
 
-    with pytest.raises(NonDifferentiableError, match=name):
+    expected = [[-np.log(4) / 1.5**2, 1 / 3], [0, 0]]
+    np.testing.assert_allclose(npgrad.jacobian(stop)(np.array([1.5, 2.0])), expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_events_that_alone_have_parameters(sign):
+    def crossings(level):
+        events = [lambda t, y: y[0] - level, lambda t, y: 1.0, lambda t, y: sign * t - 2 * level]
+        found = solve_ivp(
+            lambda t, y: [y[1], -y[0]], (0, sign * 6), [1, 0], events=events, rtol=1e-9, atol=1e-9
+        )
+        return sign * np.concatenate(found.t_events)
+
+    np.testing.assert_allclose(npgrad.jacobian(crossings)(0.6), [-1.25, 1.25, 2], rtol=1e-6)
+
+
+def test_an_event_that_jumps_warns():
+    def stop(k):
+        found = solve_ivp(lambda t, y: -k * y, (0, 2), [1], events=lambda t, y: np.sign(y[0] - 0.5))
+        return found.t_events[0][0]
+
+    with pytest.warns(npgrad.GradientWarning, match="jumps"):
+        npgrad.grad(stop)(1.0)
+
+
+@pytest.mark.parametrize("t_eval", [None, [0.0]])
+@pytest.mark.parametrize(("method", "end"), [("RK45", 2), ("LSODA", 2), ("Radau", -1)])
+def test_dense_output(method, end, t_eval):
+    def read(p, exact=False):
+        rate, times = p[0], p[2] * np.array([0.3, 0.7]) * end
+        if exact:
+            return p[1] * np.exp(-rate * np.append(times, end / 2))
+        tight = {"rtol": 1e-8, "atol": 1e-10, "dense_output": True}
+        path = solve_ivp(lambda t, y: -rate * y, (0, end), p[1:2], method, t_eval, **tight).sol
+        rate = 0.0
+        return np.append(path(times), path(end / 2))
+
+    p = np.array([0.8, 2.0, 1.1])
+    np.testing.assert_allclose(npgrad.jacobian(read)(p), npgrad.jacobian(read)(p, True), atol=1e-5)
+
+
+def test_refusals_apply_only_to_tracked_problems():
+    def solve(k):
+        return solve_ivp(lambda t, y: -k * y, (0, 2), [1j]).y[0, -1].imag
+
+    with pytest.raises(NonDifferentiableError, match="y0"):
         npgrad.grad(solve)(1.0)
     assert npgrad.grad(lambda x: x * solve(1.0))(2.0) == solve(1.0)
 

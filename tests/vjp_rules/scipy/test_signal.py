@@ -40,3 +40,27 @@ def test_zero_phase_filters():
 def test_errors_are_scipys():
     with pytest.raises(ValueError, match="same dimensionality"):
         npgrad.grad(lambda x: signal.convolve(x, np.eye(2)).sum())(np.ones(3))
+
+
+@pytest.mark.parametrize("mode", ["constant", "symmetric", "reflect", "edge", "wrap"])
+@pytest.mark.parametrize(("up", "down"), [(1, 1), (3, 2), (2, 5), (7, 1)])
+def test_upfirdn(mode, up, down):
+    check(lambda h, x, c: signal.upfirdn(h, x, up, down, 0, mode, c), normal(5), normal(8, 2), 0.4)
+
+
+def test_resampling_that_capture_follows():
+    check(lambda x: signal.resample_poly(x, 2, 3, padtype="mean"), normal(12), jit=True)
+    check(lambda x: signal.decimate(x, 2, ftype="fir"), normal(12))
+
+
+@pytest.mark.parametrize("rel_height", [0.3, 1.0, 1.4])
+def test_peaks(rel_height):
+    def f(x):
+        _, found = signal.find_peaks(x, -1, 0.01, 2, 0.2, 0, 9, rel_height, 1)
+        return np.concatenate(list(found.values()))
+
+    check(f, normal(40), jit=True)
+
+
+def test_no_peaks():
+    check(lambda x: x[0] + signal.find_peaks(x, width=1)[1]["widths"].sum(), np.arange(4.0))

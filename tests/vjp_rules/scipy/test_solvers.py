@@ -139,3 +139,39 @@ def test_what_cannot_be_trusted_warns(f, reason):
 def test_refusals(f, name):
     with pytest.raises(NonDifferentiableError, match=name):
         npgrad.grad(f)(1.0)
+
+
+@pytest.mark.parametrize("method", ["lm", "trf"])
+@pytest.mark.parametrize("full", [False, True])
+def test_a_fit_inside_the_function(method, full):
+    def fit(p, closed_form=False):
+        x, y, sigma = p
+        if closed_form:
+            return np.polyfit(x, y, 1, w=1 / sigma)
+        sigma = np.diag(sigma**2) if full else sigma
+        return optimize.curve_fit(lambda x, a, b: a * x + b, x, y, sigma=sigma, method=method)[0]
+
+    p = np.array([[0.0, 1, 2, 4], [1, 3, 2, 6], [1, 2, 1, 0.5]])
+    np.testing.assert_allclose(npgrad.jacobian(fit)(p), npgrad.jacobian(fit)(p, True), atol=1e-5)
+
+
+def test_cost_and_residuals_of_a_fit():
+    def fit(y):
+        found = optimize.least_squares(lambda x, y: x - y, 0.0, kwargs={"y": y})
+        return found.cost + found.fun[0]
+
+    np.testing.assert_allclose(npgrad.grad(fit)(np.array([1.0, 3.0])), [-1.5, 1.5], atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("f", "match"),
+    [
+        (lambda y: optimize.least_squares(lambda x: x - y, 0.0, bounds=(-1, 1)).x, "bounds"),
+        (lambda y: optimize.least_squares(lambda x: x - y, 0.0, loss="huber").x, "loss"),
+        (lambda y: optimize.curve_fit(lambda x, a: a * x, [1, 2], y)[1], "pcov"),
+        (lambda y: optimize.leastsq(lambda x: x - y, 0.0, full_output=True)[1], "cov_x"),
+    ],
+)
+def test_refusals_of_fits(f, match):
+    with pytest.raises(NonDifferentiableError, match=match):
+        npgrad.grad(lambda y: f(y).sum())(np.array([1.0, 3.0]))

@@ -8,6 +8,7 @@ from scipy import sparse
 from scipy.sparse import linalg
 
 import npgrad
+from tests.vjp_rules.scipy.programs import check
 
 pytestmark = pytest.mark.filterwarnings("ignore::scipy.sparse.SparseEfficiencyWarning")
 
@@ -253,7 +254,7 @@ def changing_operator(x):
         (lambda x: np.sum(sparse.diags(x).todense(), axis=0), "np.matrix"),
         (lambda x: linalg.splu(sparse.diags(1 + x, format="csc")).U.diagonal(), r"\.U"),
         (lambda x: linalg.spsolve(sparse.diags(1 + x), LAPLACIAN), "dense b"),
-        (lambda x: linalg.eigsh(LAPLACIAN + sparse.diags(x), 1)[0], None),
+        (lambda x: linalg.eigs(LAPLACIAN + sparse.diags(x), 1)[0].real, None),
         (lambda x: linalg.spilu(sparse.diags(1 + x, format="csc")).solve(LOAD), None),
         (lambda x: sparse.dok_array((N, N)).__setitem__((0, 0), x[1]), "dok"),
         (lambda x: sparse.diags(x).todok() @ LOAD, None),
@@ -263,3 +264,31 @@ def changing_operator(x):
 def test_refusals(f, match):
     with pytest.raises((npgrad.NonDifferentiableError, npgrad.GradientLostError), match=match):
         npgrad.grad(lambda x: np.sum(f(x)))(X)
+
+
+def test_exponential_at_a_steady_state():
+    """The terms of the value are all 0 here, and those of the derivative are not."""
+    check(lambda a: linalg.expm_multiply(a, np.ones(2)), np.array([[-1.0, 1.0], [2.0, -2.0]]))
+    check(lambda a, b: linalg.expm_multiply(a, b), np.zeros((2, 2)), np.ones(2))
+
+
+@pytest.mark.parametrize("endpoint", [True, False])
+def test_exponential_on_a_grid_of_times(endpoint):
+    def f(x, stop):
+        a = sparse.diags(x) - 1j * LAPLACIAN
+        return linalg.expm_multiply(a, LOAD, 0.5, stop, 3, endpoint)
+
+    check(f, X, 2.0)
+
+
+def test_exponential_of_an_operator():
+    operator = linalg.aslinearoperator(LAPLACIAN)
+    check(lambda b: linalg.expm_multiply(operator, b, traceA=0), X)
+
+
+def test_eigenvalues_with_a_mass_matrix():
+    def f(x):
+        return linalg.eigsh(LAPLACIAN, 2, sparse.diags(2 + x), return_eigenvectors=False)
+
+    slopes = [(f(X + step) - f(X - step)) / 2e-5 for step in 1e-5 * np.eye(N)]
+    np.testing.assert_allclose(npgrad.jacobian(f)(X), np.transpose(slopes), atol=1e-7)

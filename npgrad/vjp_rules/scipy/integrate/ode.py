@@ -9,15 +9,17 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from scipy import integrate, sparse
 
-from npgrad.callbacks import Solve, solver, tapes_of
+from npgrad.callbacks import Solve, solver, tapes_of, untaped
+from npgrad.dispatch import as_array
 from npgrad.sensitivity import Field, Local, Parameters, generic
 from npgrad.values import raw
+from npgrad.vjp_rules.scipy._modelled import StandIn, copied_for
 
 # The solvers bound a mean of the errors, in which one sensitivity among many counts for little.
 TIGHTER = 0.2
@@ -48,6 +50,7 @@ class _Problem:
     max_step: float
     critical: Any  # Times that a step may not pass.
     first_step: Any = None
+    dense: bool = False  # Whether S is wanted between the times too.
 
 
 class _Sensitivities:
@@ -59,6 +62,7 @@ class _Sensitivities:
         self.t0, self.times = np.float64(raw(problem.t0)), np.asarray(raw(problem.times), float)
         self.y0 = np.array(raw(problem.y0), float).ravel()
         self.size = self.y0.size
+        self.between: Any = None  # For a dense problem, y and S as a function of time.
         self.slope0 = self._probe(self.t0, self.y0)
         # Starting later is starting from an earlier point of the same path.
         self.starts = [np.zeros((0, self.size))]
@@ -87,7 +91,7 @@ class _Sensitivities:
                     self._probe(self.times[i], problem.states[i])
         self.solve.only_tape()
         moved = [np.ravel(x) for x in (problem.y0, problem.t0) if tapes_of(x)]
-        inputs = np.concatenate([self.parameters.change(), *moved])
+        inputs = self.inputs = np.concatenate([self.parameters.change(), *moved])
         if found is None:
             return np.full(problem.states.shape, np.nan) * np.sum(inputs), doubt
         change = inputs @ found
@@ -157,7 +161,7 @@ class _Sensitivities:
             packed[i - j + n - 1, j] = block(t, z)
             return np.tile(packed, blocks)
 
-        if problem.method == "LSODA":
+        if problem.method == "LSODA" and not problem.dense:
             newton: Any = {"Dfun": lambda t, z: jacobian(t, z).toarray()}
             if start.size > MAX_DENSE:
                 newton = {"Dfun": banded, "ml": n - 1, "mu": n - 1}
@@ -169,24 +173,95 @@ class _Sensitivities:
             )  # fmt: skip
             return path[1:] if info["message"] in _ODEINT_SUCCESS else None
         options = {"rtol": rtol, "atol": atol, "max_step": problem.max_step}
-        if problem.method not in _EXPLICIT:
+        if problem.method == "LSODA":
+            options["jac"] = lambda t, z: jacobian(t, z).toarray()
+        elif problem.method not in _EXPLICIT:
             options["jac"] = jacobian
         span = self.t0, self.times[-1]
         result = integrate.solve_ivp(
-            slope, span, start.ravel(), problem.method, self.times, **options
+            slope, span, start.ravel(), problem.method, self.times, problem.dense, **options
         )
+        self.between = result.sol
         return result.y.T if result.success else None
+
+
+class _Dense(StandIn):
+    """For ``result.sol``. It never calls back, since the callback may read other values by then."""
+
+    _constants = "ts", "t_min", "t_max", "n_segments"
+
+    def __init__(self, system: _Sensitivities, plain: Any, doubt: str) -> None:
+        super().__init__(plain)
+        self._solve, self._inputs, self._between = system.solve, system.inputs, system.between
+        self._size, self._doubt = system.size, doubt
+
+    def __call__(self, t: Any) -> Any:
+        t = as_array(t)
+        times = copied_for("the dense output of solve_ivp", t)
+        value, times = self._plain(times), np.ravel(times)
+        if len({*tapes_of(self._inputs), *tapes_of(t)}) > 1:
+            self._solve.refuse("dense_output=, to second order")
+        if self._between is None:
+            unknown = np.full(value.shape, np.nan) * np.sum(self._inputs)
+            return self._solve.attach(value, unknown, self._doubt or "is unknown without a step")
+        change = self._inputs @ self._between(times).T.reshape(len(times), -1, self._size)[:, 1:]
+        if tapes_of(t):
+            change = change + t.reshape(-1, 1) * np.array([self._slope(time) for time in times])
+        return self._solve.attach(value, change.T, self._doubt)
+
+    def _slope(self, t: Any) -> Any:
+        """Of the polynomial for the step that holds ``t``, by differences of fourth order."""
+        ends = np.sort(self._plain.ts)
+        i = np.clip(np.searchsorted(ends, t) - 1, 0, len(ends) - 2)
+        piece = self._plain.interpolants[i if self._plain.ascending else -1 - i]
+        h = 1e-3 * (piece.t_max - piece.t_min)
+        return piece(t + h * np.array([-2, -1, 1, 2])) @ [1, -8, 8, -1] / (12 * h)
+
+
+def _crossing(solve: Solve, f: Any, event: Any, t: Any, y: Any) -> tuple[Any, Any]:
+    """The time and state at which ``event`` is 0, given the tracked state at the fixed time."""
+
+    def level(point: Any) -> Any:
+        return solve.evaluate(event, point[0], point[1:], *solve.args).reshape(())
+
+    state = np.array(raw(y))
+    slope = np.ravel(untaped(f(t, state.copy())))
+    local = Local(Parameters(solve, solve.only_tape()), level, np.append(t, state))
+    rate = local.pull(np.ones(1)) @ np.append(1.0, slope)
+    doubt = "" if rate else "does not exist, since an event's function jumps or only touches 0"
+    delay = -level(np.concatenate([[t], y])) / (rate or np.nan)
+    return solve.attach(t, delay, doubt), solve.attach(state, y + slope * delay)
+
+
+def _events(solve: Solve, problem: _Problem, result: Any) -> tuple[Any, Any] | None:
+    """Track the events in ``result``. Returns the time and state of one that ended the solve."""
+    times, first = np.unique(np.concatenate(result.t_events), return_index=True)
+    if not times.size:
+        return None
+    states = np.concatenate([y for y in result.y_events if len(y)])[first]
+    if problem.critical[0] < raw(problem.t0):
+        times, states = times[::-1], states[::-1]
+    at_events = _Sensitivities(solve, replace(problem, times=times, states=states))
+    change, doubt = at_events.change(not result.success)
+    events, stop = [solve["events"]] if callable(solve["events"]) else solve["events"], None
+    for i, event in enumerate(events):
+        found = []
+        for t, y in zip(result.t_events[i], result.y_events[i], strict=True):
+            y = solve.attach(y, change[np.argmax(times == t)], doubt)
+            found.append(_crossing(solve, problem.f, event, t, y))
+            if result.status == 1 and t == times[-1] and getattr(event, "terminal", False):
+                stop = found[-1]
+        if found:
+            result.t_events[i], result.y_events[i] = map(np.stack, zip(*found, strict=True))
+    solve.only_tape()
+    return stop
 
 
 @solver("scipy.integrate", integrate.solve_ivp)
 def solve_ivp(solve: Solve) -> Any:
     result = solve.run(("fun", "events", "options"), replayed="fun")
-    if not solve.tapes or not len(result.t):
+    if not solve.tapes or not (len(result.t) or result.t_events or result.sol):
         return result
-    if result.t_events:
-        solve.refuse("events=", "Find the time with brentq, and integrate up to it.")
-    if solve["dense_output"]:
-        solve.refuse("dense_output=", "Pass the times as t_eval=.")
     if np.iscomplexobj(result.y):
         solve.refuse("a complex y0", "Integrate the real and imaginary parts as real states.")
     method = getattr(solve["method"], "__name__", solve["method"])
@@ -209,11 +284,26 @@ def solve_ivp(solve: Solve) -> Any:
         fractions = (times - raw(t0)) / (raw(end) - raw(t0)) if raw(end) != raw(t0) else [0, 1]
         times = solve.attach(times, t0 + np.asarray(fractions) * (end - t0))
     problem = _Problem(
-        f, t0, solve.array("y0"), times, result.y.T, method,
+        f, t0, solve.array("y0"), times, np.transpose(result.y), method,
         options.get("rtol", 1e-3), options.get("atol", 1e-6), options.get("max_step", np.inf),
         [raw(end)], options.get("first_step"),
     )  # fmt: skip
-    change, doubt = _Sensitivities(solve, problem).change(not result.success)
+    stop = _events(solve, problem, result) if result.t_events else None
+    at_steps = result.sol is not None and solve["t_eval"] is None
+    if result.sol is not None and not at_steps:
+        steps = result.sol.ts
+        whole = replace(problem, times=steps, states=result.sol(steps).T, dense=True)
+        system = _Sensitivities(solve, whole)
+        result.sol = _Dense(system, result.sol, system.change(not result.success)[1])
+    if not len(result.t):
+        return result
+    system = _Sensitivities(solve, replace(problem, dense=at_steps))
+    change, doubt = system.change(not result.success)
+    if at_steps:
+        result.sol = _Dense(system, result.sol, doubt)
+    if stop and solve["t_eval"] is None:  # The last step ends at the event.
+        times = np.concatenate([times[:-1], np.reshape(stop[0], 1)])
+        change = np.concatenate([change[:-1], stop[1][None]])
     result.t, result.y = solve.attach(result.t, times), solve.attach(result.y, change.T, doubt)
     return result
 

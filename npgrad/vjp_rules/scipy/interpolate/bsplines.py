@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 from scipy import interpolate
-from scipy.interpolate import BSpline, UnivariateSpline
+from scipy.interpolate import BSpline
 
 from npgrad.define import composite
 from npgrad.dispatch import as_array
@@ -122,15 +122,6 @@ def splev(x: Any, tck: Any, der: int = 0, ext: int = 0) -> Any:
         return [splev(x, (t, row, k), der, ext) for row in c]
     value = value_of(interpolate.splev)(x, (t, c, k), der, ext)
     return exactly(value, _extended(t, c, k, x, der, ext))
-
-
-@composite(UnivariateSpline.__call__)
-def call_fitted(self: Any, x: Any, nu: int = 0, ext: Any = None) -> Any:
-    """In the points only: the fit itself is compiled."""
-    x, knots, c = as_array(x), self.get_knots(), self.get_coeffs()
-    value, k = value_of(UnivariateSpline.__call__)(self, x, nu, ext), len(c) - len(knots) + 1
-    t = np.pad(knots, k, "edge")
-    return exactly(value, _extended(t, c, k, x, nu, self.ext if ext is None else ext))
 
 
 def default_knots(x: Any, k: int, not_a_knot: bool = True) -> Any:

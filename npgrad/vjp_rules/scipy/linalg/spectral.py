@@ -7,14 +7,17 @@ from typing import Any
 import numpy as np
 from scipy import linalg
 
+from npgrad.careful import distrust
 from npgrad.define import composite, constant_call, reject_keywords
 from npgrad.dispatch import Op, as_array
 from npgrad.errors import NonDifferentiableError
 from npgrad.exits import remember
+from npgrad.storage import read
 from npgrad.vjp_rules.linalg.eigen import eigh_vjp
 from npgrad.vjp_rules.linalg.freedom import resolution
 from npgrad.vjp_rules.linalg.matrices import adjoint, epsilon
 from npgrad.vjp_rules.linalg.singular import singular_values_vjp, svd_vjp
+from npgrad.vjp_rules.scipy._modelled import refused
 from npgrad.vjp_rules.scipy.linalg.factors import cholesky
 from npgrad.vjp_rules.scipy.linalg.solvers import substitute
 from npgrad.vjp_rules.scipy.linalg.tools import hermitian, stacked, with_value
@@ -100,6 +103,67 @@ def eigh_tridiagonal(d: Any, e: Any, eigvals_only: bool = False, *args: Any, **k
     return _part_of(whole, value, None)
 
 
+def _assignment(some: Any, every: Any) -> Any:
+    from scipy.optimize import linear_sum_assignment  # Slow to import, and seldom needed.
+
+    return linear_sum_assignment(abs(some[:, None] - every))[1]
+
+
+# Where each of some eigenvalues is among all of them. Equal ones get different places.
+matching = constant_call(_assignment)
+_phases = constant_call(lambda value, model: np.sign(np.sum(model.conj() * value, axis=0)))
+
+
+def aligned(value: Any, model: Any) -> Any:
+    """SciPy's eigenvectors, with the derivatives of others that differ by a sign or a phase."""
+    model = model * _phases(value, model)
+    return with_value(model if np.iscomplexobj(value) else model.real, value)
+
+
+_ANY_PHASE = (
+    "is unreliable: a complex eigenvector of a generalised problem has no fixed phase. "
+    "Use eig(solve(b, a))"
+)
+_unfixed = Op(
+    "scipy.linalg.eig",
+    lambda v, where: v.copy(),
+    lambda g, where: distrust(g, where, _ANY_PHASE),
+    None,
+    masking="pointwise",
+    host_only=True,
+)
+
+
+def _run_eig(*args: Any) -> tuple[Any, ...]:
+    found = linalg.eig(*args)
+    return found if isinstance(found, tuple) else (found,)
+
+
+_eig_value = constant_call(_run_eig, multiple=True)
+
+
+def _general_eig(a: Any, b: Any, left: bool, right: bool) -> Any:
+    """By standard problems: the left eigenvectors are the right ones of the adjoint."""
+    w, *vectors = _eig_value(a, b, left, right)
+    if not np.all(np.isfinite(w)):
+        raise refused("scipy.linalg.eig cannot be differentiated with a singular b.")
+
+    def standard(side: Any) -> Any:
+        return side(a) if b is None else np.linalg.solve(side(b), side(a))
+
+    every = np.linalg.eigvals(standard(as_array))
+    results = [with_value(read(every, matching(w, every)).astype(w.dtype), w)]
+    sides = [(adjoint, w.conj())] * bool(left) + [(as_array, w)] * bool(right)
+    for value, (side, wanted) in zip(vectors, sides, strict=True):
+        every, model = np.linalg.eig(standard(side))
+        v = aligned(value, read(model, (slice(None), matching(wanted, every))))
+        if b is not None and np.iscomplexobj(v):
+            free = (w.imag != 0) | np.iscomplexobj(a) | np.iscomplexobj(b)
+            v = _unfixed(v, np.broadcast_to(free, v.shape))
+        results.append(v)
+    return tuple(results) if vectors else results[0]
+
+
 @composite(linalg.eig)
 @stacked(2, 2)
 def eig(
@@ -112,9 +176,9 @@ def eig(
     check_finite: bool = True,
     homogeneous_eigvals: bool = False,
 ) -> Any:
-    reject_keywords(
-        "scipy.linalg.eig", b=b, left=left or None, homogeneous_eigvals=homogeneous_eigvals or None
-    )
+    reject_keywords("scipy.linalg.eig", homogeneous_eigvals=homogeneous_eigvals or None)
+    if b is not None or left:
+        return _general_eig(a, b, left, right)
     w, v = np.linalg.eig(a) if right else (np.linalg.eigvals(a), None)
     if v is not None and np.iscomplexobj(v) and not np.iscomplexobj(a) and not np.any(w.imag):
         v = v.real  # From version 2.5, NumPy's are always complex.

@@ -9,6 +9,7 @@ from scipy import linalg
 
 from npgrad.define import composite, constant
 from npgrad.dispatch import as_array
+from npgrad.vjp_rules.scipy._modelled import exactly, refused, value_of
 from npgrad.vjp_rules.scipy.linalg.tools import stacked
 
 constant(linalg.issymmetric, linalg.ishermitian)
@@ -24,6 +25,16 @@ def _toeplitz(c: Any, r: Any) -> Any:
 def toeplitz(c: Any, r: Any = None) -> Any:
     c = np.atleast_1d(as_array(c))
     return _toeplitz(c, c.conj() if r is None else np.atleast_1d(as_array(r)))
+
+
+@composite(linalg.solve_toeplitz)
+def solve_toeplitz(c_or_cr: Any, b: Any, check_finite: bool = True) -> Any:
+    parts = tuple(map(as_array, c_or_cr)) if isinstance(c_or_cr, tuple) else (as_array(c_or_cr),)
+    b = as_array(b)
+    if b.ndim > 2 or any(part.ndim > 1 for part in parts):
+        raise refused("solve_toeplitz is differentiated for one system at a time, not a stack.")
+    value = value_of(linalg.solve_toeplitz)(parts if len(parts) > 1 else parts[0], b, check_finite)
+    return exactly(value, np.linalg.solve(toeplitz(*parts), b))
 
 
 @composite(linalg.hankel)

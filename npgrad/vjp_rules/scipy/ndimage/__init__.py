@@ -1,3 +1,3 @@
 """``scipy.ndimage``."""
 
-from . import filters, resampling  # noqa: F401
+from . import filters, ranks, resampling  # noqa: F401

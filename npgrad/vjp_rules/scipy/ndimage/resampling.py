@@ -10,7 +10,7 @@ from scipy import ndimage
 from npgrad.define import composite
 from npgrad.dispatch import Op, as_array
 from npgrad.storage import read
-from npgrad.vjp_rules.scipy._modelled import exactly, setting, value_of
+from npgrad.vjp_rules.scipy._modelled import exactly, refused, setting, value_of
 from npgrad.vjp_rules.scipy._sliding import extend, fold
 from npgrad.vjp_rules.scipy.ndimage.output import delivered, dtype_of
 
@@ -164,4 +164,27 @@ def affine_transform(
         matrix, offset = matrix[:n, :n], matrix[:n, n]
     grid = _grid(value.shape)
     points = (matrix @ grid if matrix.ndim == 2 else matrix[:, None] * grid) + offset.reshape(-1, 1)
+    return delivered(exactly(value, _sampled(x, points, *options)), output)
+
+
+@composite(ndimage.zoom)
+def zoom(
+    input: Any,
+    zoom: Any,
+    output: Any = None,
+    order: int = 3,
+    mode: str = "constant",
+    cval: Any = 0.0,
+    prefilter: bool = True,
+    *,
+    grid_mode: bool = False,
+) -> Any:
+    x, options = as_array(input), (order, mode, cval, prefilter)
+    zoom = setting("ndimage.zoom", "zoom", zoom)
+    if grid_mode and x.dtype.kind == "c":  # SciPy forgets to pass it on to the two parts.
+        raise refused("ndimage.zoom cannot be differentiated with grid_mode on a complex image.")
+    value = value_of(ndimage.zoom)(x, zoom, dtype_of(output), *options, grid_mode=grid_mode)
+    old, new = (np.array(shape)[:, None] - (not grid_mode) for shape in (x.shape, value.shape))
+    half = 0.5 * grid_mode
+    points = (_grid(value.shape) + half) * (old / np.maximum(new, 1)) - half
     return delivered(exactly(value, _sampled(x, points, *options)), output)

@@ -8,6 +8,6 @@ entries are stored follows from structure alone, since an entry that is 0 still 
 from npgrad.registry import register_lazily
 from npgrad.vjp_rules.scipy.sparse import arithmetic, assembly, indexing
 
-register_lazily("scipy.sparse.linalg", f"{__name__}.solvers")
+register_lazily("scipy.sparse.linalg", f"{__name__}.linalg")
 
 __all__ = ["arithmetic", "assembly", "indexing"]

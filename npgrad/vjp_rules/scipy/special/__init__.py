@@ -4,6 +4,7 @@ from npgrad.vjp_rules.scipy.special import (  # noqa: F401 - importing registers
     bessel,
     error,
     gamma,
+    harmonics,
     incomplete,
     integrals,
     logistic,

@@ -1,4 +1,4 @@
-"""``scipy.signal``: convolutions and recursive filters. Capture follows those built on them."""
+"""Convolutions, recursive filters and resampling. Capture follows those built on them."""
 
 from __future__ import annotations
 
@@ -9,11 +9,15 @@ from scipy import signal
 
 from npgrad.define import composite
 from npgrad.dispatch import Op, as_array
+from npgrad.storage import read
 from npgrad.values import on_host
-from npgrad.vjp_rules.scipy._modelled import exactly, value_of
+from npgrad.vjp_rules.scipy._modelled import exactly, refused, setting, value_of
 from npgrad.vjp_rules.scipy._sliding import convolved, extend, window
+from npgrad.vjp_rules.scipy.ndimage.ranks import picked, windows
 
 _BOUNDARIES = {"fill": "constant", "pad": "constant", "wrap": "wrap", "circular": "wrap"}
+_EXTENSIONS = {"symmetric": "reflect", "reflect": "mirror", "edge": "nearest"}
+_EXTENSIONS |= {"constant": "constant", "wrap": "wrap"}
 
 
 def _centred(a: Any, v: Any, value: Any, fft: bool, axes: Any = None) -> Any:
@@ -180,3 +184,38 @@ def sosfilt(sos: Any, x: Any, axis: int = -1, zi: Any = None) -> Any:
             x, state = _with_state(sos[i, :3], sos[i, 3:], x, axis, zi[i])
             states.append(state)
     return exactly(value, x) if zi is None else tuple(map(exactly, value, (x, np.stack(states))))
+
+
+@composite(signal.upfirdn)
+def upfirdn(
+    h: Any,
+    x: Any,
+    up: int = 1,
+    down: int = 1,
+    axis: int = -1,
+    mode: str = "constant",
+    cval: Any = 0,
+) -> Any:
+    """Each result meets only one tap in ``up``, so the stuffed zeros are never made."""
+    h, x = as_array(h), as_array(x)
+    up, down = (int(rate) for rate in setting("signal.upfirdn", "up or down", (up, down)))
+    value = value_of(signal.upfirdn)(h, x, up, down, axis, mode, cval)
+    if mode.lower() not in _EXTENSIONS:
+        raise refused(
+            f"signal.upfirdn cannot be differentiated with mode={mode!r}. "
+            f"These can: {', '.join(_EXTENSIONS)}."
+        )
+    taps = -(-len(h) // up)
+    latest, phase = np.divmod(np.arange(value.shape[axis]) * down, up)
+    h = extend(h, 0, 0, taps * up - len(h), "constant", 0).reshape(taps, up).T
+    x = extend(np.moveaxis(x, axis, -1), x.ndim - 1, taps, taps, _EXTENSIONS[mode.lower()], cval)
+    terms = read(x, (..., taps + latest[:, None] - np.arange(taps))) * read(h, phase)
+    return exactly(value, np.moveaxis(np.sum(terms, -1), -1, axis))
+
+
+@composite(signal.medfilt2d)
+def medfilt2d(input: Any, kernel_size: Any = 3) -> Any:
+    x, size = as_array(input), setting("signal.medfilt2d", "kernel_size", kernel_size)
+    value = value_of(signal.medfilt2d)(x, size)
+    footprint = np.ones(np.broadcast_to(3 if size is None else size, 2), bool)
+    return picked(value, windows(x, (0, 1), footprint, (0, 0), ("constant",) * 2, 0))

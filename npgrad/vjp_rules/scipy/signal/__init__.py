@@ -1,0 +1,3 @@
+"""``scipy.signal``."""
+
+from . import filters, peaks  # noqa: F401

@@ -1,0 +1,3 @@
+"""``scipy.sparse.linalg``."""
+
+from . import functions, solvers  # noqa: F401

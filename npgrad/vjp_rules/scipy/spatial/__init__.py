@@ -1,0 +1,3 @@
+"""``scipy.spatial``."""
+
+from . import distance, geometry, transform  # noqa: F401
