@@ -13,9 +13,10 @@ import numpy as np
 
 from npgrad import leaves
 from npgrad.device.known import CPU, device_of
-from npgrad.dispatch import NO_OPTIONS, Op, apply, as_array, move, to_host
+from npgrad.dispatch import NO_OPTIONS, Op, apply, move, to_host
 from npgrad.errors import NonDifferentiableError
 from npgrad.exits import TEXT, guard_exit, lend, lend_in_place, observe, refuse_loss, remember
+from npgrad.operands import as_array
 from npgrad.placement import note_explicit_move
 from npgrad.registry import handlers
 from npgrad.storage import (

@@ -22,12 +22,15 @@ from npgrad.compiler.repeated import Verbatim
 from npgrad.define import arrays_in, replace_arrays
 from npgrad.device.cuda import warn_of_host_trip
 from npgrad.device.known import CPU, device_of
-from npgrad.dispatch import Op, as_array, to_host
+from npgrad.dispatch import Op, to_host
 from npgrad.errors import GradientWarning, NonDifferentiableError, warn
 from npgrad.exits import remember
+from npgrad.operands import as_array
 from npgrad.registry import register
 from npgrad.tape import Tape, next_order, state
 from npgrad.values import Value, live_nodes, raw, snapshot, wrap
+
+__all__ = ["Solve", "call", "resolve", "solver", "tapes_of", "untaped", "watching"]
 
 _C_FUNCTION = ctypes.CFUNCTYPE(None).__mro__[1]  # quad calls these without Python.
 _UNPACK_ARGS = ("solve_ivp", "newton", "fixed_point")  # The others wrap what is no tuple.

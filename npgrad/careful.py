@@ -12,8 +12,9 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from npgrad.dispatch import Op, apply, as_array
+from npgrad.dispatch import Op, apply
 from npgrad.errors import GradientLostError
+from npgrad.operands import as_array
 from npgrad.regions import mutate, private_buffer, put, take
 from npgrad.surface import Surface
 from npgrad.values import is_differentiated, raw

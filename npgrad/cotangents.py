@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from npgrad.device.known import CPU, device_of
-from npgrad.dispatch import as_array, move
+from npgrad.dispatch import move
+from npgrad.operands import as_array
 from npgrad.values import Duck, raw, wrap
 
 

@@ -16,9 +16,10 @@ from npgrad.capture.calls import entered, replace_callee
 from npgrad.careful import Masked
 from npgrad.cotangents import conjugate, zeros_for
 from npgrad.differences import CentralDifferences, contract
-from npgrad.dispatch import Op, as_array, as_operand, holds_duck
+from npgrad.dispatch import Op
 from npgrad.errors import GradientLostError, NonDifferentiableError, function_name
 from npgrad.exits import observe, remember
+from npgrad.operands import as_array, as_operand, holds_duck
 from npgrad.tape import state
 from npgrad.tree import flatten, map_leaves
 from npgrad.values import (

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import numbers
 import operator
 from collections.abc import Callable, Sequence
 from copy import copy
@@ -14,8 +13,8 @@ from npgrad.device.known import CPU, Device, device_of, named
 from npgrad.errors import NonDifferentiableError
 from npgrad.exits import remember
 from npgrad.large import MIN_RECYCLED, recycled_result
+from npgrad.operands import as_array, as_operand
 from npgrad.placement import common_device, note_implicit_download
-from npgrad.registry import lookup
 from npgrad.rules import BoundRule, Needs, Rule, Signature, parameters
 from npgrad.tape import AMBIENT, Level, state
 from npgrad.values import (
@@ -384,52 +383,3 @@ def to_host(x: Any) -> Any:
         return x
     note_implicit_download()
     return move(x, CPU.name)[()] if is_scalar(x) else move(x, CPU.name)
-
-
-def holds_duck(obj: Any) -> bool:
-    """Whether nested lists and tuples hold an ``Array``."""
-    if isinstance(obj, list | tuple):
-        kinds = set(map(type, obj))
-        return not kinds <= SCALAR_TYPES and any(map(holds_duck, obj))
-    return isinstance(obj, Duck)
-
-
-def as_operand(obj: Any) -> Any:
-    """Turn what NumPy takes for an array into what the funnel takes. Numbers stay weak."""
-    if isinstance(obj, Duck) or type(obj) in SCALAR_TYPES or device_of(obj) is not CPU:
-        return obj
-    if holds_duck(obj):
-        return lookup(np.array)(obj)
-    if isinstance(obj, np.ma.MaskedArray | np.matrix):
-        plain = "m.filled(0) and m.mask" if isinstance(obj, np.ma.MaskedArray) else "np.asarray(m)"
-        raise remember(
-            NonDifferentiableError(
-                f"a {type(obj).__name__} met an npgrad array, and its special arithmetic would be "
-                f"ignored. Write the computation with {plain}."
-            )
-        )
-    if hasattr(type(obj), "_as_operand"):
-        return obj._as_operand()
-    if isinstance(obj, numbers.Real):
-        return int(obj) if isinstance(obj, numbers.Integral) else float(obj)
-    array = np.asarray(obj)
-    if array.dtype == object and holds_duck(items := array.tolist()):
-        return as_operand(items)
-    if array.dtype.kind not in "fibcu":
-        what = f"an array of dtype {array.dtype}" if array.ndim else f"a {type(obj).__name__}"
-        raise remember(
-            NonDifferentiableError(
-                f"npgrad computes with numbers, but was given {what}. Convert it to floats first."
-            )
-        )
-    return array
-
-
-def as_array(obj: Any) -> Any:
-    """``np.asarray`` for composites: anything with ``shape`` and ``dtype``, tracking kept."""
-    obj = as_operand(obj)
-    if type(obj) in PYTHON_NUMBERS:
-        return np.asarray(obj)
-    if isinstance(obj, Value) and type(obj._data) in PYTHON_NUMBERS:
-        return lookup(np.array)(obj)
-    return obj

@@ -10,8 +10,8 @@ import numpy as np
 
 from npgrad.capture import session
 from npgrad.cotangents import beside
-from npgrad.dispatch import as_array
 from npgrad.linearize import is_numeric
+from npgrad.operands import as_array
 from npgrad.transforms import grad
 from npgrad.tree import flatten, paths, unflatten
 from npgrad.values import Value, is_array, on_host

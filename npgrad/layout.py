@@ -74,3 +74,14 @@ def is_writeable(array: Any) -> bool:
 def restrided(x: Any, shape: tuple[int, ...], strides: tuple[int, ...]) -> Any:
     """Another view of a contiguous raw array."""
     return device_of(x).strided(x.reshape(-1), 0, shape, strides)
+
+
+def flags_of(array: Any) -> Any:
+    """NumPy's flags. CuPy lacks most, so there they are those of a tiny ndarray laid out alike."""
+    if isinstance(array, np.ndarray | np.generic):
+        return array.flags
+    by_rows, by_columns = array.flags.c_contiguous, array.flags.f_contiguous
+    model = np.empty((2, 1 if by_rows and by_columns else 2), order="F" if by_columns else "C")
+    model = model if by_rows or by_columns else model[::-1]
+    model.flags.writeable = is_writeable(array)
+    return model.flags

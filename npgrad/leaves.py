@@ -10,8 +10,8 @@ import numpy as np
 
 from npgrad.backward import Seed, backpropagate
 from npgrad.cotangents import as_cotangent, conjugate
-from npgrad.dispatch import as_array
 from npgrad.errors import NonDifferentiableError, describe_type
+from npgrad.operands import as_array
 from npgrad.storage import detached_view, is_view
 from npgrad.tape import AMBIENT, Leaf, Node, in_transform, mark_as_array, node_on, recording, state
 from npgrad.values import Value, is_array, link_of, nodes_of, wrap

@@ -15,9 +15,10 @@ from npgrad.capture import session
 from npgrad.capture.tables import Labelled, bare, is_table, labelled
 from npgrad.cotangents import conjugate, zeros_for
 from npgrad.device.known import CPU, device_of
-from npgrad.dispatch import as_operand, to_host
+from npgrad.dispatch import to_host
 from npgrad.errors import GradientLostError, NonDifferentiableError
 from npgrad.leaves import is_frozen, role_of
+from npgrad.operands import as_operand
 from npgrad.storage import detached_view
 from npgrad.tape import Node, Tape, mark_as_array, node_on, state
 from npgrad.tree import Holder, Tree, containers, extras, flatten, map_leaves, paths, unflatten

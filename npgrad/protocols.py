@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from npgrad.define import call_untracked
-from npgrad.dispatch import Op, apply, as_array, as_operand
+from npgrad.dispatch import Op, apply
 from npgrad.errors import NonDifferentiableError, function_name
 from npgrad.exits import remember
+from npgrad.operands import as_array, as_operand
 from npgrad.registry import handlers, lookup
 from npgrad.storage import deliver
 from npgrad.values import PYTHON_NUMBERS, raw

@@ -14,10 +14,11 @@ import numpy as np
 
 from npgrad.bounds import check_bounds, involves_a_gpu
 from npgrad.device.known import device_of
-from npgrad.dispatch import Op, apply, as_array, as_operand
+from npgrad.dispatch import Op, apply
 from npgrad.errors import GradientLostError, describe_type
 from npgrad.exits import refuse_loss, remember
 from npgrad.layout import find_elements, find_window, is_writeable
+from npgrad.operands import as_array, as_operand
 from npgrad.regions import SLOT, Region, add, mutate, put, take
 from npgrad.tape import AMBIENT, Leaf, in_transform, node_on, recording, state
 from npgrad.values import (

@@ -10,7 +10,9 @@ from typing import Any
 import numpy as np
 
 from npgrad.device.known import device_of
-from npgrad.dispatch import NO_OPTIONS, apply, as_array
+from npgrad.dispatch import NO_OPTIONS, apply
+from npgrad.layout import flags_of
+from npgrad.operands import as_array
 from npgrad.protocols import call_function, call_ufunc
 from npgrad.registry import handlers
 from npgrad.storage import read
@@ -135,7 +137,7 @@ class Surface(Duck):
 
     @property
     def flags(self) -> Any:
-        return self._data.flags
+        return flags_of(self._data)
 
     @property
     def device(self) -> str:

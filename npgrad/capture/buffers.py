@@ -21,10 +21,10 @@ from npgrad.capture.entering import owner as function_owner
 from npgrad.capture.tables import Labelled
 from npgrad.define import arrays_in
 from npgrad.device.known import CPU, Device, device_of
-from npgrad.dispatch import as_operand
 from npgrad.errors import GradientLostError, describe_type
 from npgrad.exits import remember
 from npgrad.layout import is_writeable, memory_order
+from npgrad.operands import as_operand
 from npgrad.regions import Region
 from npgrad.registry import holders
 from npgrad.tape import state
@@ -44,7 +44,7 @@ def owner_of(array: Any) -> tuple[Any, Any]:
     outermost = source = array
     while True:
         base = source.obj if type(source) is memoryview else getattr(source, "base", None)
-        if base is None:
+        if base is None or base is source:  # Cython's arrays are their own base.
             return outermost, source
         source = base
         if isinstance(base, ndarray) and (base.base is None or base.flags.forc):

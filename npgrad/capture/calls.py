@@ -29,8 +29,8 @@ from npgrad.capture.compiled import call_compiled, release_loans
 from npgrad.capture.entering import bound, is_entered, owner, owner_of_module, special_method, twin
 from npgrad.capture.operands import GENERATORS
 from npgrad.capture.tables import Labelled, construct, is_table, is_table_class
-from npgrad.dispatch import as_operand
 from npgrad.errors import function_name
+from npgrad.operands import as_operand
 from npgrad.tape import state
 from npgrad.values import Value, raw
 

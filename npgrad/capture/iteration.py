@@ -27,7 +27,7 @@ from npgrad.capture.entering import (
     twin,
 )
 from npgrad.capture.operands import BUILT_IN, NUMERIC
-from npgrad.dispatch import as_array
+from npgrad.operands import as_array
 from npgrad.protocols import call_function
 from npgrad.values import SCALAR_TYPES
 

@@ -20,8 +20,8 @@ from npgrad.capture.buffers import (
     unshadow,
 )
 from npgrad.capture.tables import Labelled, is_table
-from npgrad.dispatch import as_operand, holds_duck
 from npgrad.exits import TEXT, observe, refuse_loss
+from npgrad.operands import as_operand, holds_duck
 from npgrad.surface import Surface, can_combine
 from npgrad.tape import state
 from npgrad.values import Value, link_of, wrap

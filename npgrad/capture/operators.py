@@ -30,7 +30,7 @@ from npgrad.capture.entering import (
 from npgrad.capture.iteration import iterable
 from npgrad.capture.numpy_calls import as_text
 from npgrad.capture.operands import BUILT_IN, CONTAINERS, NUMERIC, SYMBOLS, Done, before_write
-from npgrad.dispatch import as_operand, holds_duck
+from npgrad.operands import as_operand, holds_duck
 from npgrad.tape import state
 from npgrad.values import Value, is_array, raw
 

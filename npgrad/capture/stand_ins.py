@@ -41,8 +41,8 @@ from npgrad.capture.numpy_calls import as_text, call_with_shadows
 from npgrad.capture.operands import BUILT_IN
 from npgrad.capture.tables import Labelled
 from npgrad.capture.vectorize import call_vectorized
-from npgrad.dispatch import as_array
 from npgrad.errors import LIBRARY_FOLDERS
+from npgrad.operands import as_array
 from npgrad.protocols import call_function
 from npgrad.tape import state
 from npgrad.values import PYTHON_NUMBERS, SCALAR_TYPES, Link, Value, link_of, plain_example, wrap

@@ -13,9 +13,9 @@ from typing import Any
 
 import numpy as np
 
-from npgrad.dispatch import as_array, as_operand
 from npgrad.errors import NonDifferentiableError
 from npgrad.exits import remember
+from npgrad.operands import as_array, as_operand
 from npgrad.values import Value, raw
 
 # These only select or move elements, so pandas can run them on positions.

@@ -9,7 +9,7 @@ import numpy as np
 
 from npgrad.capture.buffers import involved, resolve
 from npgrad.capture.calls import call
-from npgrad.dispatch import as_array
+from npgrad.operands import as_array
 from npgrad.values import raw
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from npgrad.bounds import lies_within
-from npgrad.dispatch import as_array
+from npgrad.operands import as_array
 from npgrad.transforms import stop_gradient
 
 

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from npgrad.bounds import lies_within
-from npgrad.dispatch import as_array
 from npgrad.leaves import asarray
 from npgrad.nn._functions import generator, sigmoid
 from npgrad.nn._images import Pair, as_pair, conv2d
 from npgrad.nn._module import Module
+from npgrad.operands import as_array
 
 
 def _parameter(values: Any, device: str | None, dtype: Any) -> Any:

@@ -10,8 +10,8 @@ import numpy as np
 
 from npgrad.array import Array
 from npgrad.cotangents import dtype_of
-from npgrad.dispatch import as_array
 from npgrad.leaves import asarray, is_leaf
+from npgrad.operands import as_array
 from npgrad.storage import detached_view
 from npgrad.tape import in_transform
 from npgrad.tree import flatten, skeleton, unflatten

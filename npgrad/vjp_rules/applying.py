@@ -8,7 +8,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from npgrad.define import composite
-from npgrad.dispatch import as_array
+from npgrad.operands import as_array
 from npgrad.registry import lookup
 from npgrad.storage import read, write
 from npgrad.vjp_rules.joining import as_assigned

@@ -10,9 +10,10 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from npgrad.define import composite, inspector
-from npgrad.dispatch import Op, as_array, as_operand, move
+from npgrad.dispatch import Op, move
 from npgrad.large import sum_over
 from npgrad.layout import memory_order
+from npgrad.operands import as_array, as_operand
 from npgrad.registry import register
 from npgrad.values import PYTHON_NUMBERS, is_array, raw
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from npgrad.define import composite
-from npgrad.dispatch import as_array, as_operand
+from npgrad.operands import as_array, as_operand
 from npgrad.vjp_rules.basics import NO_VALUE
 
 

@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from npgrad.define import arrays_in, call_untracked, composite, reject_keywords, replace_arrays
-from npgrad.dispatch import as_array, move
+from npgrad.dispatch import move
+from npgrad.operands import as_array
 from npgrad.registry import handlers, register
 from npgrad.surface import TAKES_LIKE
 from npgrad.values import Duck, Value, blank_like, device_name, is_array, link_of, raw, wrap
@@ -156,8 +157,7 @@ def require(a: Any, dtype: Any = None, requirements: Any = None, *, like: Any = 
     wanted = {_FLAGS.get(name, name[0]) for name in map(str.upper, requirements or ())}
     order = "C" if "C" in wanted else "F" if "F" in wanted else "A"
     result = array(a, dtype, copy=None, order=order, like=like)
-    needed = wanted & {"A", "W", "O"}
-    met = not needed or (result.device == "cpu" and all(result.flags[flag] for flag in needed))
+    met = all(result.flags[flag] for flag in wanted & {"A", "W", "O"})
     return result if met else result.copy(order)
 
 

@@ -13,7 +13,8 @@ from typing import Any
 import numpy as np
 
 from npgrad.define import composite, inspector
-from npgrad.dispatch import Op, as_array
+from npgrad.dispatch import Op
+from npgrad.operands import as_array
 from npgrad.storage import scatter_add
 
 _LETTERS = string.ascii_uppercase + string.ascii_lowercase  # In the order of a sublist's numbers.

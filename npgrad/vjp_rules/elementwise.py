@@ -9,7 +9,8 @@ import numpy as np
 
 from npgrad.careful import kink, share
 from npgrad.define import composite, constant_call, elementwise
-from npgrad.dispatch import Op, as_array
+from npgrad.dispatch import Op
+from npgrad.operands import as_array
 
 LN2, LN10 = math.log(2), math.log(10)
 

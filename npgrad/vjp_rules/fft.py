@@ -11,8 +11,9 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from npgrad.careful import Masked
 from npgrad.define import composite
-from npgrad.dispatch import Op, as_array
+from npgrad.dispatch import Op
 from npgrad.errors import warn
+from npgrad.operands import as_array
 from npgrad.vjp_rules.calculus import along, between
 
 # The norm under which the opposite transform has the same factor. NumPy rejects any other.

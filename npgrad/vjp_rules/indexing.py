@@ -11,7 +11,8 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from npgrad.define import composite, constant, constant_call
-from npgrad.dispatch import Op, as_array, as_operand
+from npgrad.dispatch import Op
+from npgrad.operands import as_array, as_operand
 from npgrad.registry import register
 from npgrad.storage import read, scatter_add
 from npgrad.values import is_array, is_differentiated, raw

@@ -8,7 +8,8 @@ import numpy as np
 
 from npgrad.careful import distrust, kink, share
 from npgrad.define import composite
-from npgrad.dispatch import Op, as_array
+from npgrad.dispatch import Op
+from npgrad.operands import as_array
 from npgrad.storage import read, scatter_add
 
 

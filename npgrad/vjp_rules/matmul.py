@@ -12,7 +12,7 @@ from npgrad.dispatch import Op
 from npgrad.registry import register
 
 
-def _rows(x: Any) -> Any:
+def as_rows(x: Any) -> Any:
     """A stack of matrices as one tall matrix."""
     return x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
 
@@ -29,9 +29,9 @@ def right_vjp(g: Any, x: Any, y_shape: Any) -> Any:
     if x.ndim == 1:
         return g * x if len(y_shape) == 1 else x[:, None] * g[..., None, :]
     if len(y_shape) == 1:
-        return g @ x if x.ndim == 2 else g.reshape(-1) @ _rows(x)
+        return g @ x if x.ndim == 2 else g.reshape(-1) @ as_rows(x)
     if len(y_shape) == 2 and x.ndim > 2:
-        return _rows(x).T @ _rows(g)  # One product, not a stack of them to be summed.
+        return as_rows(x).T @ as_rows(g)  # One product, not a stack of them to be summed.
     return x.mT @ g
 
 

@@ -10,8 +10,9 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from npgrad.careful import kink
 from npgrad.define import composite
-from npgrad.dispatch import Op, as_array, as_operand
+from npgrad.dispatch import Op
 from npgrad.errors import warn
+from npgrad.operands import as_array, as_operand
 from npgrad.storage import read
 from npgrad.vjp_rules.basics import NO_VALUE, as_axes, total
 from npgrad.vjp_rules.reductions import Axes, as_mask, is_given, keeps

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from npgrad.define import composite
-from npgrad.dispatch import as_array
+from npgrad.operands import as_array
 from npgrad.vjp_rules.shapes import BACKWARDS, along, known, laid_out, resized
 
 _STATISTICS: dict[str, Any] = {

@@ -14,6 +14,7 @@ import numpy as np
 
 from npgrad.dispatch import Op
 from npgrad.layout import restrided
+from npgrad.vjp_rules.matmul import as_rows
 
 _CHUNK = 1 << 16  # Elements of patches at a time, so that they stay in the cache.
 Pair = tuple[int, ...]
@@ -77,16 +78,12 @@ def _patches(x: Any, geometry: Geometry) -> Iterator[tuple[slice, Any]]:
             yield chunk, part.reshape(shape)
 
 
-def _as_matrix(x: Any) -> Any:
-    return x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
-
-
 def _correlate(x: Any, filters: Any, *, geometry: Geometry) -> Any:
     shape = len(x), *geometry.result, filters.shape[-1]
     result = np.empty_like(x, np.result_type(x, filters), "C", shape=shape)
-    matrix = _as_matrix(filters)
+    matrix = as_rows(filters)
     for chunk, patches in _patches(x, geometry):
-        np.matmul(patches, matrix, out=_as_matrix(result[chunk]))
+        np.matmul(patches, matrix, out=as_rows(result[chunk]))
     return result
 
 
@@ -94,7 +91,7 @@ def _to_filters(x: Any, g: Any, *, geometry: Geometry) -> Any:
     shape = *geometry.kernel, x.shape[-1], g.shape[-1]
     total = np.zeros_like(x, np.result_type(x, g), "C", shape=shape)
     for chunk, patches in _patches(x, geometry):
-        total += (patches.T @ _as_matrix(g[chunk])).reshape(shape)
+        total += (patches.T @ as_rows(g[chunk])).reshape(shape)
     return total
 
 
@@ -109,7 +106,7 @@ def _to_images(g: Any, filters: Any, *, geometry: Geometry) -> Any:
     shape = len(g), *geometry.padded, channels
     total = np.zeros_like(g, np.result_type(g, filters), "C", shape=shape)
     for chunk in _chunks(g, channels, geometry):
-        rows = _as_matrix(g[chunk])
+        rows = as_rows(g[chunk])
         for place in np.ndindex(*geometry.kernel):
             target = total[chunk, *geometry.spans(place)]
             target += (rows @ filters[place].T).reshape(target.shape)

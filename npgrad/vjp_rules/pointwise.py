@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from npgrad.define import composite, constant
-from npgrad.dispatch import Op, as_array, as_operand
+from npgrad.dispatch import Op
+from npgrad.operands import as_array, as_operand
 from npgrad.registry import register
 from npgrad.values import Duck
 from npgrad.vjp_rules.basics import NO_VALUE

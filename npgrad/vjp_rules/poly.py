@@ -9,8 +9,9 @@ import numpy as np
 
 from npgrad.careful import distrust
 from npgrad.define import composite
-from npgrad.dispatch import Op, as_array
+from npgrad.dispatch import Op
 from npgrad.errors import NonDifferentiableError, warn
+from npgrad.operands import as_array
 from npgrad.values import is_differentiated
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from numpy.polynomial import polynomial
 
 from npgrad.define import composite
-from npgrad.dispatch import as_array, as_operand
+from npgrad.operands import as_array, as_operand
 
 
 def _evaluate(c: Any, x: Any, on_grid: bool) -> Any:

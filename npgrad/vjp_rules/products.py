@@ -11,7 +11,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from npgrad.define import composite, reject_keywords
-from npgrad.dispatch import as_array
+from npgrad.operands import as_array
 from npgrad.vjp_rules.matmul import matmul
 
 # For vectors and matrices only, where the two agree.

@@ -15,7 +15,8 @@ from typing import Any
 import numpy as np
 
 from npgrad.define import composite
-from npgrad.dispatch import Op, as_array, as_operand, to_host
+from npgrad.dispatch import Op, to_host
+from npgrad.operands import as_array, as_operand
 from npgrad.registry import handlers, register
 from npgrad.values import Value, live_nodes, raw
 from npgrad.vjp_rules import arithmetic, elementwise  # noqa: F401 - their rules serve here too

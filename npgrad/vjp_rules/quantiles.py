@@ -10,8 +10,9 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from npgrad.careful import kink
 from npgrad.define import composite
-from npgrad.dispatch import Op, as_array
+from npgrad.dispatch import Op
 from npgrad.errors import warn
+from npgrad.operands import as_array
 from npgrad.values import Duck, raw
 from npgrad.vjp_rules.moments import align_weights, mean
 from npgrad.vjp_rules.nan_reductions import ALL_NAN, nanmean

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from npgrad.define import composite
-from npgrad.dispatch import as_array
+from npgrad.operands import as_array
 
 _KINDS = (np.random.Generator, np.random.RandomState)
 

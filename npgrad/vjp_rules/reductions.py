@@ -11,7 +11,8 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from npgrad.careful import kink, share
 from npgrad.define import composite
-from npgrad.dispatch import Op, as_array
+from npgrad.dispatch import Op
+from npgrad.operands import as_array
 from npgrad.vjp_rules.basics import NO_VALUE, as_axes, with_axes
 
 Axes = tuple[int, ...]

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.lib import scimath
 
 from npgrad.define import composite
-from npgrad.dispatch import as_array
+from npgrad.operands import as_array
 
 
 def _negative(x: Any) -> Any:

@@ -8,7 +8,8 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from npgrad.define import composite, constant
-from npgrad.dispatch import Op, as_array
+from npgrad.dispatch import Op
+from npgrad.operands import as_array
 from npgrad.storage import read, scatter_add
 from npgrad.vjp_rules.basics import as_shape
 from npgrad.vjp_rules.reductions import evenly

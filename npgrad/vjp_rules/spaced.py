@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from npgrad.define import composite
-from npgrad.dispatch import as_array, as_operand, move
+from npgrad.dispatch import move
+from npgrad.operands import as_array, as_operand
 from npgrad.values import raw
 
 

@@ -10,8 +10,8 @@ import numpy as np
 
 from npgrad import regions
 from npgrad.define import composite, constant_call, replace_arrays
-from npgrad.dispatch import as_array
 from npgrad.exits import observe
+from npgrad.operands import as_array
 from npgrad.storage import read, scatter_add, write
 from npgrad.values import Duck, is_array, raw
 from npgrad.vjp_rules.basics import NO_VALUE, as_axes, sum_

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from npgrad.define import composite
-from npgrad.dispatch import as_array, as_operand
+from npgrad.operands import as_array, as_operand
 from npgrad.storage import read, write
 from npgrad.tape import state
 from npgrad.values import PYTHON_NUMBERS, Value, is_array, link_of, raw

@@ -3,8 +3,10 @@
 import numpy as np
 import pandas as pd
 import pytest
+import scipy
 import scipy.linalg
 from numpy.lib.stride_tricks import as_strided
+from scipy.spatial.transform import Rotation
 
 import npgrad
 
@@ -160,3 +162,11 @@ def test_a_fallback_does_not_hide_a_refused_operand():
 
     with pytest.raises(npgrad.NonDifferentiableError, match="MaskedArray"):
         npgrad.grad(f)(X)
+
+
+@pytest.mark.skipif(np.lib.NumpyVersion(scipy.__version__) < "1.17.0", reason="has no rules")
+def test_an_array_that_cython_allocated_and_that_is_its_own_base():
+    def f(x):
+        return (Rotation.from_euler("xyz", x) * Rotation.from_rotvec([0.1, 0.2, 0.3])).as_rotvec()
+
+    npgrad.check_grads(f, np.array([0.1, 0.5, 0.2]), order=1)

@@ -34,7 +34,7 @@ def twins(body, setup):
         ("return x * float(c.max()) + np.array([c[0], c[1], 1])", False),
         ("y = x * 1; y[k] = 2 * c; return y", False),
         ("return x * sum(x[i] for i in k[:9])", True),
-        ("return x * scipy.ndimage.median_filter(c, 3)[5]", True),
+        ("return x * scipy.ndimage.fourier_gaussian(c, 0.1)[5]", True),
         ("return x * scipy.optimize.golden(lambda t: (t - c[3]) ** 2)", True),
         ("return x * len(f'{c[0]}') * len(c.tobytes().strip(b'0'))", True),
     ],

@@ -115,6 +115,13 @@ def test_partitions(gpu):
     assert sorted(np.argpartition(x[2:], 1)[:1].tolist()) == [0]
 
 
+def test_flags(gpu):
+    x, names = asarray(X, device=gpu), ("C_CONTIGUOUS", "F_CONTIGUOUS", "WRITEABLE")
+    for view in np.asarray, np.transpose, np.ravel, lambda x: np.broadcast_to(x, (2, 3, 4)):
+        there = x if view is np.asarray else view(x)
+        assert [there.flags[name] for name in names] == [view(X).flags[name] for name in names]
+
+
 def test_errors_are_numpys(gpu):
     x = asarray(X, device=gpu)
     with pytest.raises(ValueError, match="could not be broadcast"):

@@ -10,9 +10,9 @@ import numpy as np
 
 from npgrad.array import Array
 from npgrad.device.known import CPU, device_of
-from npgrad.dispatch import as_array
 from npgrad.layout import is_writeable
 from npgrad.leaves import asarray, is_frozen, is_leaf, no_grad, role_of
+from npgrad.operands import as_array
 from npgrad.states import export_state, load_state
 from npgrad.tree import Holder, containers, flatten, flatten_like, paths, skeleton
 from npgrad.values import is_differentiated, raw

@@ -8,7 +8,8 @@ import numpy as np
 
 from npgrad.careful import distrust
 from npgrad.define import call_untracked, composite
-from npgrad.dispatch import Op, as_array
+from npgrad.dispatch import Op
+from npgrad.operands import as_array
 from npgrad.vjp_rules.linalg import triangular
 from npgrad.vjp_rules.linalg.freedom import from_completion
 from npgrad.vjp_rules.linalg.matrices import adjoint, epsilon, lower_half, plus, require_square

@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 
 from npgrad.define import composite
-from npgrad.dispatch import Op, as_array
+from npgrad.dispatch import Op
 from npgrad.exits import observe
+from npgrad.operands import as_array
 from npgrad.values import Duck
 from npgrad.vjp_rules.basics import NO_VALUE
 from npgrad.vjp_rules.linalg.freedom import reciprocal, resolution

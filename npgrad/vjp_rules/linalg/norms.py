@@ -10,7 +10,8 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from npgrad.careful import kink
 from npgrad.define import composite
-from npgrad.dispatch import Op, as_array
+from npgrad.dispatch import Op
+from npgrad.operands import as_array
 from npgrad.vjp_rules.basics import with_axes
 from npgrad.vjp_rules.linalg.freedom import reciprocal
 from npgrad.vjp_rules.linalg.solvers import inverse_or_nan

@@ -10,7 +10,8 @@ import numpy as np
 
 from npgrad.careful import Masked
 from npgrad.define import composite
-from npgrad.dispatch import Op, as_array
+from npgrad.dispatch import Op
+from npgrad.operands import as_array
 from npgrad.registry import register
 from npgrad.vjp_rules.linalg import triangular
 from npgrad.vjp_rules.linalg.matrices import require_square

@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from npgrad.define import constant_call, replace_arrays
-from npgrad.dispatch import Op, as_array
+from npgrad.dispatch import Op
 from npgrad.errors import NonDifferentiableError
 from npgrad.exits import observe, remember
+from npgrad.operands import as_array
 from npgrad.tape import state
 from npgrad.values import is_differentiated, on_host
 

@@ -12,7 +12,8 @@ from scipy import fft
 
 from npgrad.careful import Masked
 from npgrad.define import refusal
-from npgrad.dispatch import Op, as_array
+from npgrad.dispatch import Op
+from npgrad.operands import as_array
 from npgrad.registry import handlers, register
 from npgrad.vjp_rules.calculus import along, between
 

@@ -15,7 +15,7 @@ from scipy import optimize
 
 from npgrad.callbacks import Solve, solver
 from npgrad.define import composite
-from npgrad.dispatch import as_array
+from npgrad.operands import as_array
 from npgrad.sensitivity import Local, Parameters, generic, gradient
 from npgrad.values import Value
 from npgrad.vjp_rules.scipy._modelled import exactly, value_of

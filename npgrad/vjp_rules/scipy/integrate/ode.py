@@ -16,7 +16,7 @@ import numpy as np
 from scipy import integrate, sparse
 
 from npgrad.callbacks import Solve, solver, tapes_of, untaped
-from npgrad.dispatch import as_array
+from npgrad.operands import as_array
 from npgrad.sensitivity import Field, Local, Parameters, generic
 from npgrad.values import raw
 from npgrad.vjp_rules.scipy._modelled import StandIn, copied_for

@@ -10,7 +10,7 @@ from scipy import interpolate
 from scipy.interpolate import BSpline
 
 from npgrad.define import composite
-from npgrad.dispatch import as_array
+from npgrad.operands import as_array
 from npgrad.storage import read
 from npgrad.values import is_differentiated
 from npgrad.vjp_rules.scipy._modelled import exactly, refused, value_of

@@ -10,7 +10,7 @@ from scipy import interpolate
 from scipy.interpolate import RectBivariateSpline, UnivariateSpline
 
 from npgrad.define import composite
-from npgrad.dispatch import as_array
+from npgrad.operands import as_array
 from npgrad.storage import read, scatter_add
 from npgrad.vjp_rules.scipy._modelled import arguments_of, copied_for, exactly, refused, value_of
 from npgrad.vjp_rules.scipy.interpolate.bsplines import (

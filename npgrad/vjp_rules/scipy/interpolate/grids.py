@@ -9,7 +9,7 @@ from scipy import interpolate
 from scipy.interpolate import RegularGridInterpolator
 
 from npgrad.define import arrays_in, composite, reject_keywords, replace_arrays
-from npgrad.dispatch import as_array
+from npgrad.operands import as_array
 from npgrad.storage import read
 from npgrad.values import Value, as_plain
 from npgrad.vjp_rules.scipy._modelled import exactly, refused, value_of

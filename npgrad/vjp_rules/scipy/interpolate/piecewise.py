@@ -9,7 +9,7 @@ import numpy as np
 from scipy.interpolate import BPoly, CubicSpline, PPoly
 
 from npgrad.define import composite
-from npgrad.dispatch import as_array
+from npgrad.operands import as_array
 from npgrad.storage import read
 from npgrad.vjp_rules.scipy._modelled import exactly, value_of
 from npgrad.vjp_rules.scipy.interpolate.common import (

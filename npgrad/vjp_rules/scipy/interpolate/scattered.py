@@ -9,10 +9,9 @@ import numpy as np
 from scipy import interpolate
 from scipy.interpolate import RBFInterpolator
 
-from npgrad.capture.buffers import resolve
-from npgrad.capture.calls import call
+from npgrad.callbacks import call, resolve
 from npgrad.define import composite
-from npgrad.dispatch import as_array
+from npgrad.operands import as_array
 from npgrad.registry import register
 from npgrad.storage import read
 from npgrad.vjp_rules.scipy._modelled import (

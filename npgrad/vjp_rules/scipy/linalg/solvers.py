@@ -8,7 +8,8 @@ import numpy as np
 from scipy import linalg
 
 from npgrad.define import composite, constant_call
-from npgrad.dispatch import Op, as_array
+from npgrad.dispatch import Op
+from npgrad.operands import as_array
 from npgrad.vjp_rules.linalg.determinants import cofactors
 from npgrad.vjp_rules.linalg.solvers import inverse_vjp, solve_vjp
 from npgrad.vjp_rules.scipy.linalg.tools import columns, hermitian, stacked, triangle, with_value

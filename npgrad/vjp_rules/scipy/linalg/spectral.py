@@ -9,9 +9,10 @@ from scipy import linalg
 
 from npgrad.careful import distrust
 from npgrad.define import composite, constant_call, reject_keywords
-from npgrad.dispatch import Op, as_array
+from npgrad.dispatch import Op
 from npgrad.errors import NonDifferentiableError
 from npgrad.exits import remember
+from npgrad.operands import as_array
 from npgrad.storage import read
 from npgrad.vjp_rules.linalg.eigen import eigh_vjp
 from npgrad.vjp_rules.linalg.freedom import resolution

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import linalg
 
 from npgrad.define import composite, constant
-from npgrad.dispatch import as_array
+from npgrad.operands import as_array
 from npgrad.vjp_rules.scipy._modelled import exactly, refused, value_of
 from npgrad.vjp_rules.scipy.linalg.tools import stacked
 

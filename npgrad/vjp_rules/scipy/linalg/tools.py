@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from npgrad.dispatch import Op, as_array
+from npgrad.dispatch import Op
+from npgrad.operands import as_array
 from npgrad.rules import parameters
 from npgrad.vjp_rules.linalg.matrices import hermitian_from_lower
 

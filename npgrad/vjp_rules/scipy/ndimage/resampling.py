@@ -8,7 +8,8 @@ import numpy as np
 from scipy import ndimage
 
 from npgrad.define import composite
-from npgrad.dispatch import Op, as_array
+from npgrad.dispatch import Op
+from npgrad.operands import as_array
 from npgrad.storage import read
 from npgrad.vjp_rules.scipy._modelled import exactly, refused, setting, value_of
 from npgrad.vjp_rules.scipy._sliding import extend, fold

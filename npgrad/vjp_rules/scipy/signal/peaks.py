@@ -8,7 +8,7 @@ import numpy as np
 from scipy import signal
 
 from npgrad.define import composite
-from npgrad.dispatch import as_array
+from npgrad.operands import as_array
 from npgrad.storage import read
 from npgrad.vjp_rules.scipy._modelled import arguments_of, exactly, value_of
 

@@ -10,7 +10,8 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from scipy import sparse
 
 from npgrad.define import reject_keywords
-from npgrad.dispatch import Op, as_array
+from npgrad.dispatch import Op
+from npgrad.operands import as_array
 from npgrad.storage import read, scatter_add
 from npgrad.surface import can_combine
 from npgrad.values import Value

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from npgrad.define import reject_keywords
-from npgrad.dispatch import as_array
+from npgrad.operands import as_array
 from npgrad.registry import register
 from npgrad.storage import scatter_add
 from npgrad.vjp_rules.scipy.sparse.dense import dense_result

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from npgrad.dispatch import as_array
 from npgrad.exits import observe
+from npgrad.operands import as_array
 from npgrad.registry import holders, register
 from npgrad.storage import scatter_add
 from npgrad.tape import state

@@ -8,10 +8,9 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse import linalg
 
-from npgrad.capture.buffers import resolve
-from npgrad.capture.calls import call
+from npgrad.callbacks import call, resolve
 from npgrad.define import composite
-from npgrad.dispatch import as_array
+from npgrad.operands import as_array
 from npgrad.vjp_rules.linalg.matrices import adjoint
 from npgrad.vjp_rules.scipy._modelled import arguments_of, exactly, refused, value_of
 from npgrad.vjp_rules.scipy.linalg.spectral import _all_pairs, aligned, matching

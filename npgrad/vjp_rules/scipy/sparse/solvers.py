@@ -12,9 +12,10 @@ from scipy.sparse import linalg
 
 from npgrad.careful import distrust
 from npgrad.define import composite
-from npgrad.dispatch import Op, as_array
+from npgrad.dispatch import Op
 from npgrad.errors import GradientLostError, NonDifferentiableError, warn
 from npgrad.exits import remember
+from npgrad.operands import as_array
 from npgrad.registry import register
 from npgrad.values import on_host
 from npgrad.vjp_rules.scipy.sparse.arithmetic import compressed, from_compressed, outer_at

@@ -11,7 +11,8 @@ from scipy.spatial import distance
 
 from npgrad.careful import kink, share
 from npgrad.define import composite
-from npgrad.dispatch import Op, as_array
+from npgrad.dispatch import Op
+from npgrad.operands import as_array
 from npgrad.storage import read, scatter_add
 from npgrad.values import is_differentiated, raw
 from npgrad.vjp_rules.scipy._modelled import exactly, refused, setting, value_of

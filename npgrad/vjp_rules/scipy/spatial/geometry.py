@@ -10,7 +10,7 @@ import numpy as np
 from scipy import spatial
 
 from npgrad.define import composite
-from npgrad.dispatch import as_array
+from npgrad.operands import as_array
 from npgrad.registry import register
 from npgrad.storage import read
 from npgrad.vjp_rules.scipy._modelled import StandIn, copied_for, exactly, setting, value_of

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 from scipy.spatial import transform
 
-from npgrad.capture.buffers import resolve
-from npgrad.capture.calls import call
+from npgrad.callbacks import call, resolve
 from npgrad.define import composite, constant, replace_arrays
-from npgrad.dispatch import as_array, to_host
+from npgrad.dispatch import to_host
+from npgrad.operands import as_array
 from npgrad.storage import write
 from npgrad.vjp_rules.scipy._modelled import exactly, value_of
 

@@ -8,7 +8,8 @@ import numpy as np
 from scipy import special
 
 from npgrad.define import composite, reject_keywords
-from npgrad.dispatch import Op, as_array
+from npgrad.dispatch import Op
+from npgrad.operands import as_array
 from npgrad.vjp_rules.scipy._modelled import setting
 
 

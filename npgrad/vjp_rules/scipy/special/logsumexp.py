@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from npgrad.define import composite
-from npgrad.dispatch import Op, as_array
+from npgrad.dispatch import Op
+from npgrad.operands import as_array
 from npgrad.vjp_rules.scipy.special import names as special
 
 

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from npgrad.dispatch import as_array
+from npgrad.operands import as_array
 from npgrad.vjp_rules.scipy.special.names import digamma
 
 _STEP = 1 / 11

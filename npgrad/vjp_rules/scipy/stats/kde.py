@@ -8,7 +8,7 @@ import numpy as np
 from scipy import stats
 
 from npgrad.define import composite
-from npgrad.dispatch import as_array
+from npgrad.operands import as_array
 from npgrad.registry import attributes
 from npgrad.vjp_rules.scipy.special.logsumexp import logsumexp
 

@@ -8,9 +8,10 @@ import numpy as np
 from scipy import stats
 
 from npgrad.define import call_untracked
-from npgrad.dispatch import Op, as_array
+from npgrad.dispatch import Op
 from npgrad.errors import NonDifferentiableError
 from npgrad.exits import remember
+from npgrad.operands import as_array
 from npgrad.registry import register, restrict
 from npgrad.values import is_differentiated
 
