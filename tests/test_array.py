@@ -12,6 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import npgrad
 from npgrad import Array, GradientLostError, NonDifferentiableError
 from npgrad.values import raw
+from tests.table.kit import numpy_before
 
 X = np.array([[0.5, -1.25, 2.0], [1.5, 0.75, -0.25]])
 
@@ -170,6 +171,8 @@ OTHERS = [*KINDS, 2, True, np.int8(2), np.int64(2), np.ones(2, "i4"), np.ones(2,
 @pytest.mark.parametrize("op", [operator.add, operator.truediv, operator.pow, np.multiply])
 @pytest.mark.parametrize("x", KINDS, ids=repr)
 def test_promotion(op, x):
+    if op is operator.pow and type(x) is np.float64 and numpy_before("2.3.0"):
+        pytest.skip("there, an array squared by a NumPy scalar is not promoted")
     for other in OTHERS:
         got = inside_grad(lambda x, other=other: (op(x, other), op(other, x)), x)
         assert_same(got, (op(x, other), op(other, x)))

@@ -21,7 +21,7 @@ def argmin(x: Any, /, *, axis: Any = None, keepdims: bool = False) -> Any:
 
 @standard
 def count_nonzero(x: Any, /, *, axis: Any = None, keepdims: bool = False) -> Any:
-    return np.count_nonzero(x, axis, keepdims=keepdims)
+    return np.sum(x != 0, axis, keepdims=keepdims)
 
 
 @standard

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import functools
 import inspect
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
-from npgrad import protocols
+from npgrad import protocols, registry
 from npgrad.capture.buffers import (
     ADOPTED,
     INERT,
@@ -121,11 +122,14 @@ def choose_function(f: Any, args: tuple[Any, ...]) -> Any:
 
 @functools.cache
 def _out_position(f: Any) -> int | None:
-    try:
-        names = [p.name for p in inspect.signature(f).parameters.values() if p.kind <= 1]
-    except ValueError:
-        return None
-    return next((i for i, name in enumerate(names) if name in ("out", "output")), None)
+    # Before NumPy 2.4, its C functions have no signature, but their rules do.
+    for described in f, registry.handlers.get(f, f):
+        with suppress(ValueError):
+            names = [
+                p.name for p in inspect.signature(described).parameters.values() if p.kind <= 1
+            ]
+            return next((i for i, name in enumerate(names) if name in ("out", "output")), None)
+    return None
 
 
 def _call_plain(f: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -133,7 +133,9 @@ class _Rewriter:
             parents = [*step.parents[:i], source, *step.parents[i + 1 :]]
             shape = np.broadcast_shapes(*[parent.shape for parent in parents])
             if shape == step.shape:
-                return self.emit(step.derive(step.op, parents, step.options))
+                # In NumPy 2.2, ** with some scalar exponents does not promote.
+                op = handlers[np.power] if step.op.ufunc is np.power else step.op
+                return self.emit(step.derive(op, parents, step.options))
             if step.op.ufunc is not None:
                 example = np.empty(shape, step.dtype)[()]
                 small = self.emit(Step(step.op.computed_by(step.op.ufunc), parents, {}, example))

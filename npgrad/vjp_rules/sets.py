@@ -13,7 +13,7 @@ from npgrad.operands import as_array
 from npgrad.storage import read
 from npgrad.vjp_rules.reductions import evenly
 
-constant(np.isin)
+constant(np.isin, *filter(None, [getattr(np, "in1d", None)]))  # NumPy 2.4 has dropped the second.
 
 
 def _merge_vjp(g: Any, x: Any, inverse: Any, counts: Any, axis: int) -> Any:

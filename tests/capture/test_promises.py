@@ -1,5 +1,6 @@
 """What holds around a captured call: constants, leftovers, refusals and tracebacks."""
 
+import ctypes
 import io
 import math
 import operator
@@ -236,3 +237,16 @@ def test_an_except_cannot_hide_a_refusal(escape):
     program = f"b = np.zeros(3);; b[:] = x;; try: {escape};; except Exception: pass;; x.sum()"
     with pytest.raises((npgrad.GradientLostError, npgrad.NonDifferentiableError)):
         npgrad.grad(kit.function(program, lost=lost, **NAMES))(X)
+
+
+def test_an_unseen_write_to_a_large_constant_is_noticed():
+    a = np.ones(N)
+    address, size = a.ctypes.data, a.nbytes
+
+    def f(x):
+        y = np.sum(a * x)
+        ctypes.memset(address, 0, size)
+        return y
+
+    with pytest.raises(RuntimeError, match="by code that npgrad cannot see"):
+        npgrad.grad(f)(np.ones(N))

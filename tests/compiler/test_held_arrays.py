@@ -144,3 +144,12 @@ def test_the_caller_may_draw_from_a_generator_that_the_function_can_reach():
         for _ in range(50):
             assert_allclose(peeking(X) - idle(X), rng.random())
     assert idle.stats().traces == 1
+
+
+def test_a_trace_under_no_grad_is_not_replayed_with_the_tape_on():
+    w = asarray(X.copy(), requires_grad=True)
+    f = jit(lambda w: np.sum(w * w))
+    with no_grad():
+        f(w), f(w)
+    f(w).backward()
+    assert_allclose(w.grad, 2 * X)

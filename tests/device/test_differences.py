@@ -69,6 +69,13 @@ def test_an_index_out_of_range_raises(gpu, code, where):
     assert_allclose(x, X)
 
 
+def test_the_range_of_uploaded_indices_is_forgotten_at_a_write(gpu):
+    x, i = asarray(X, device=gpu), asarray([0, 2], device=gpu)
+    i += 1
+    with pytest.raises(IndexError):
+        x[i]
+
+
 def test_an_index_that_changes_is_checked_again(gpu):
     x, i = asarray(X, device=gpu), asarray([0, 2], device=gpu)
     compiled = jit(lambda x, i: x[i], strict=True)

@@ -254,7 +254,8 @@ def test_nested_derivatives_of_the_users_own():
 @pytest.mark.parametrize("method", ["SLSQP", "trust-constr"])
 def test_nested_bounds_constraints_and_callbacks(method):
     def callback(intermediate_result):
-        seen.append(intermediate_result.x["line"].offset)
+        # Before SciPy 1.17, SLSQP passes the bare parameters.
+        seen.append(getattr(intermediate_result, "x", intermediate_result)["line"].offset)
 
     seen = []
     result = minimize(

@@ -163,3 +163,7 @@ def load():
         for entry in import_module(f"tests.table.{path.stem}").ROWS:
             entries += entry if isinstance(entry, list) else [entry]
     return [e for e in entries if isinstance(e, Row)], [e for e in entries if isinstance(e, Exact)]
+
+
+def numpy_before(version):
+    return np.lib.NumpyVersion(np.__version__) < version

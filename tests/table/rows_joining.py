@@ -1,6 +1,6 @@
 import numpy as np
 
-from tests.table.kit import COMPLEX, DOUBLE, FLOAT, Case, each, real
+from tests.table.kit import COMPLEX, DOUBLE, FLOAT, Case, each, numpy_before, real
 from tests.table.rows_shapes import written_through
 
 ALL = FLOAT + COMPLEX
@@ -32,7 +32,7 @@ ROWS = [
         via=lambda x, trim, axis: np.trim_zeros(np.where(FRAME, x, 0), trim, axis),
         dtypes=DOUBLE,
     ),
-    Case(np.trim_zeros, each(real(2), real(0), real())),
+    Case(np.trim_zeros, each(real(2), real(0), real(1) if numpy_before("2.4.0") else real())),
     Case(np.trim_zeros, real(2), "f", via=lambda x, trim: np.trim_zeros(0 * x, trim)),
     Case(np.split, real(2, 4), each(2, [1, 3], [3, 1, 9], []), axis=-1),
     Case(np.split, real(4), 2, via=written_through(np.split)),

@@ -97,7 +97,9 @@ ROWS = [
     Case(linalg.matrix_norm, real(2, 2), ord=each("fro", "nuc"), keepdims=True, dtypes=ALL),
     Case(linalg.vector_norm, real(2, 1, 2), axis=each(None, 0, (2, 0)), keepdims=True),
     Case(linalg.vector_norm, each(real(), WIDE), ord=1),
-    Case(linalg.cond, real(2, 2), each(None, -2, 1, "fro"), dtypes=ALL),
+    Case(linalg.cond, real(2, 2), each(None, -2), dtypes=ALL),
+    # Older releases of NumPy give these as complex numbers.
+    Case(linalg.cond, real(2, 2), each(1, "fro"), via=lambda *a: linalg.cond(*a).real, dtypes=ALL),
     Case(linalg.cond, STACK, np.inf, dtypes=DOUBLE),
     Exact(linalg.norm, [0.0, 0.0], grad=[0.0, 0.0]),
     Exact(cubic_norm, [0.0, 0.0], grad=[0.0, 0.0]),

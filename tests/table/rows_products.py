@@ -1,6 +1,6 @@
 import numpy as np
 
-from tests.table.kit import COMPLEX, DOUBLE, FLOAT, Case, Exact, each, real
+from tests.table.kit import COMPLEX, DOUBLE, FLOAT, Case, Exact, each, numpy_before, real
 
 ALL = FLOAT + COMPLEX
 
@@ -29,7 +29,7 @@ def skip_nan_row(x):
 
 
 # NumPy 2.5 no longer takes vectors in the plane.
-VECTORS = each(real(2), real(3)) if np.lib.NumpyVersion(np.__version__) < "2.5.0" else real(3)
+VECTORS = each(real(2), real(3)) if numpy_before("2.5.0") else real(3)
 ROWS = [
     Case(np.dot, each(real(), real(2), real(1, 2)), each(real(2), real(2, 3)), dtypes=ALL),
     Case(np.dot, real(2, 1, 2), each(real(2), real(2, 2, 1), 2.0, [1, 2]), dtypes=FLOAT),

@@ -86,3 +86,5 @@ ROWS = [
     Case(np.histogramdd, POINTS, 2, [(0, 1), None], weights=real(5)),
     Case(np.histogramdd, each(real(5), [real(4), real(4)]), 2, dtypes=DOUBLE),
 ]  # fmt: skip
+if hasattr(np, "in1d"):
+    ROWS += Case(vars(np)["in1d"], given([1.0, 2.0]), [2.0, 3.0], orders=0)
