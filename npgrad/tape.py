@@ -217,7 +217,11 @@ class Tape(Level):
             data = snapshot(data)
         else:
             storage.watch(node, slot)
-        return data if type(data) is np.ndarray else wrap(data)
+        if type(data) is np.ndarray:
+            return data
+        kept = wrap(data)
+        link_of(kept).storage.exposed = True  # If an outer level saves it in turn, it has to copy.
+        return kept
 
     def keep_plain(self, data: Any, node: Node, slot: int) -> Any:
         """Save a plain operand, which the user may overwrite."""

@@ -122,6 +122,16 @@ def test_partitions(gpu):
     assert sorted(np.argpartition(x[2:], 1)[:1].tolist()) == [0]
 
 
+def test_a_constant_that_two_levels_have_saved_may_be_overwritten(gpu):
+    def f(x):
+        scale = np.ones_like(x)
+        slopes = grad(lambda v: np.sum(np.sin(v * scale)))(x)
+        scale[...] = 5
+        return slopes.sum()
+
+    assert_allclose(grad(f)(asarray(X, device=gpu)), -np.sin(X))
+
+
 def test_flags(gpu):
     x, names = asarray(X, device=gpu), ("C_CONTIGUOUS", "F_CONTIGUOUS", "WRITEABLE")
     for view in np.asarray, np.transpose, np.ravel, lambda x: np.broadcast_to(x, (2, 3, 4)):
