@@ -1,4 +1,5 @@
 import numpy as np
+import scipy
 from scipy import linalg
 
 import npgrad
@@ -99,3 +100,14 @@ ROWS = [
     Case(linalg.block_diag, real(2, 1), [1, 2], real(), dtypes=DOUBLE),
     Case(linalg.solve_toeplitz, (given([3.0, 1.0, 0.5]), real(3)), real(3, 2), dtypes=DOUBLE),
 ]
+if np.lib.NumpyVersion(scipy.__version__) < "1.16.0":  # Its solvers take no stacks.
+    ROWS = [
+        [
+            row
+            for row in rows
+            if not (row.name.startswith("scipy.linalg._basic.solve") and STACK in row.args)
+        ]
+        if isinstance(rows, list)
+        else rows
+        for rows in ROWS
+    ]

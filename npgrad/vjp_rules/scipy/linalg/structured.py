@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+import scipy
 from scipy import linalg
 
 from npgrad.define import composite, constant
@@ -21,10 +22,14 @@ def _toeplitz(c: Any, r: Any) -> Any:
     return np.concatenate([r[:0:-1], c])[places]
 
 
+_FLATTENS = np.lib.NumpyVersion(scipy.__version__) < "1.17.0"  # Later releases take stacks.
+
+
 @composite(linalg.toeplitz)
 def toeplitz(c: Any, r: Any = None) -> Any:
-    c = np.atleast_1d(as_array(c))
-    return _toeplitz(c, c.conj() if r is None else np.atleast_1d(as_array(r)))
+    as_vectors = np.ravel if _FLATTENS else np.atleast_1d
+    c = as_vectors(as_array(c))
+    return _toeplitz(c, c.conj() if r is None else as_vectors(as_array(r)))
 
 
 @composite(linalg.solve_toeplitz)
