@@ -5,7 +5,9 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
+import scipy
 
 ROOT = Path(__file__).parents[1]
 FOLDER = ROOT / "compat" / "array_api"
@@ -17,7 +19,16 @@ def run(script, *args, **variables):
     return subprocess.run(command, env=environment, capture_output=True, text=True, timeout=600)
 
 
-@pytest.mark.parametrize("library", ["array_api_extra", "scipy", "sklearn", "xarray"])
+SCIPY = pytest.param(
+    "scipy",
+    marks=pytest.mark.skipif(
+        np.lib.NumpyVersion(scipy.__version__) < "1.17.0",
+        reason="older releases call np.asarray in several of the functions",
+    ),
+)
+
+
+@pytest.mark.parametrize("library", ["array_api_extra", SCIPY, "sklearn", "xarray"])
 def test_library(library):
     # SciPy reads this variable once, when it is imported.
     result = run("clients.py", library, SCIPY_ARRAY_API="1")

@@ -16,6 +16,7 @@ from docs.generate_coverage import NUMPY_MODULES, PAGE, is_stale, versions
 from npgrad import registry
 from npgrad.errors import function_name
 from npgrad.surface import TAKES_LIKE
+from tests.table.kit import numpy_before
 
 ROOT = Path(__file__).parents[1]
 
@@ -66,6 +67,22 @@ def test_every_keyword_of_numpy_is_accepted():
                 if name not in ours or ours[name].kind is ours[name].POSITIONAL_ONLY
             ]
     assert missing == []
+
+
+@pytest.mark.skipif(not numpy_before("2.3.0"), reason="NumPy is dropping them")
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda x: np.reshape(x, newshape=(3, 2))[1, 0],
+        lambda x: np.percentile(x, 30, interpolation="midpoint"),
+        lambda x: np.corrcoef(x, None, True, True, 3)[0, 1],
+    ],
+)
+def test_the_keywords_of_older_numpy_work(f):
+    x = np.array([[0.5, 2.0, 1.25], [3.0, 0.75, 1.5]])
+    assert npgrad.value_and_grad(f)(x)[0] == pytest.approx(f(x))
+    npgrad.check_grads(f, x)
 
 
 @pytest.mark.parametrize("func", [np.sin, np.cumsum])

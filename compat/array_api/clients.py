@@ -15,8 +15,6 @@ import npgrad
 
 X = np.array([[0.9, 0.21, 0.33, 0.5], [0.14, 0.72, 0.26, 0.8], [0.37, 0.18, 0.61, 0.45]])
 DATA = np.cos(np.arange(12.0)).reshape(3, 4) ** 2
-# Inside a transform SciPy takes its NumPy path, which for these is compiled code.
-BACKWARD_ONLY = {"fft.rfft", "Rotation.as_matrix"}
 
 
 def like(x, data):
@@ -117,10 +115,9 @@ def check(name, f):
     slopes = [np.sum(np.asarray(f(X + step) - f(X - step)) * weights) / 2e-6 for step in steps]
     gradient = np.reshape(slopes, X.shape)
 
-    if name not in BACKWARD_ONLY:
-        value, pullback = npgrad.vjp(f, X)
-        assert_allclose(value, want, atol=1e-12)
-        assert_allclose(pullback(weights)[0], gradient, rtol=1e-5, atol=1e-7)
+    value, pullback = npgrad.vjp(f, X)
+    assert_allclose(value, want, atol=1e-12)
+    assert_allclose(pullback(weights)[0], gradient, rtol=1e-5, atol=1e-7)
 
     x = npgrad.asarray(X, copy=True, requires_grad=True)
     y = f(x)

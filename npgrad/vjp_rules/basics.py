@@ -162,8 +162,16 @@ def broadcast_to(array: Any, shape: Any, subok: bool = False) -> Any:
 
 
 @composite(np.reshape)
-def reshape(a: Any, /, shape: Any, order: Any = "C", *, copy: bool | None = None) -> Any:
-    a, shape = as_array(a), as_shape(shape)
+def reshape(
+    a: Any,
+    /,
+    shape: Any = None,
+    order: Any = "C",
+    *,
+    newshape: Any = None,  # The name of `shape` in older NumPy.
+    copy: bool | None = None,
+) -> Any:
+    a, shape = as_array(a), as_shape(shape if newshape is None else newshape)
     if order == "F" or (order == "A" and np.isfortran(raw(a))):
         return reshape(a.T, shape[::-1], copy=copy).T
     if order not in ("C", "A", None):

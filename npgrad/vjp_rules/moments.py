@@ -247,7 +247,15 @@ _correlation = Op("np.corrcoef", _within_one, lambda g: g, masking="pointwise")
 
 
 @composite(np.corrcoef)
-def corrcoef(x: Any, y: Any = None, rowvar: bool = True, *, dtype: Any = None) -> Any:
+def corrcoef(
+    x: Any,
+    y: Any = None,
+    rowvar: bool = True,
+    bias: Any = None,  # Older NumPy takes these two. They cancel out.
+    ddof: Any = None,
+    *,
+    dtype: Any = None,
+) -> Any:
     covariance = cov(x, y, rowvar, dtype=dtype)
     if not covariance.ndim:
         return covariance / covariance

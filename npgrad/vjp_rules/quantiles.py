@@ -186,7 +186,9 @@ def _define_quantile(func: Any, whole: int, skips_nan: bool) -> None:
         keepdims: Any = False,
         *,
         weights: Any = None,
+        interpolation: str | None = None,  # The name of `method` in older NumPy.
     ) -> Any:
+        method = interpolation or method
         a, is_weak, q = as_array(a), type(raw(q)) in (int, float), as_array(q)
         levels = q.reshape(-1) if whole == 1 else q.reshape(-1) / whole
         _check(a, levels, whole, method, weights)

@@ -1,5 +1,6 @@
 import numpy as np
 from numpy.polynomial import polynomial
+from numpy.testing.overrides import allows_array_function_override
 
 from tests.table.kit import (
     COMPLEX,
@@ -55,9 +56,14 @@ ROWS = [
     Case(np.polyfit, given(SITES), real(5), 1, w=positive(5), cov=True),
     Case(np.polyfit, np.array(SITES), real(5, 2), 1, w=SITES, cov=each(True, "unscaled")),
     Case(np.polyfit, given(SITES), real(5), 1, rcond=1e-6, full=True, dtypes=DOUBLE),
-    Case(polynomial.polyval2d, real(2), real(2), each(real(2, 3), [[1, 2], [3, 4]]), dtypes=ALL),
-    Case(polynomial.polyval2d, real(), 2.0, real(2, 2, 2)),
-    Case(polynomial.polygrid2d, each(real(2), 2.0, real(0)), real(3), real(2, 2), dtypes=ALL),
 ]
+if allows_array_function_override(polynomial.polyval2d):  # In older NumPy, capture enters them.
+    ROWS += [
+        Case(
+            polynomial.polyval2d, real(2), real(2), each(real(2, 3), [[1, 2], [3, 4]]), dtypes=ALL
+        ),
+        Case(polynomial.polyval2d, real(), 2.0, real(2, 2, 2)),
+        Case(polynomial.polygrid2d, each(real(2), 2.0, real(0)), real(3), real(2, 2), dtypes=ALL),
+    ]
 if hasattr(polynomial, "polyvalnd"):
     ROWS += Case(polynomial.polyvalnd, [real(2), real(2), real(2)], real(2, 3, 2), dtypes=ALL)

@@ -23,7 +23,10 @@ def tracked(values):
         (lambda x: np.polyfit(x, x[:2], 1), TypeError),
         (lambda x: np.polyfit(x, x, 1, w=x[:2]), TypeError),
         (lambda x: np.polyfit(x, x, 2, cov=True), ValueError),
-        (lambda x: np.polynomial.polynomial.polyval2d(x, x[:2], x), ValueError),
+        (
+            npgrad.differentiable(lambda x: np.polynomial.polynomial.polyval2d(x, x[:2], x)),
+            ValueError,
+        ),
     ],
 )
 def test_errors_are_numpys(call, error):

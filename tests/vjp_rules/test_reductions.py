@@ -9,6 +9,7 @@ import npgrad
 from npgrad import registry
 from npgrad.tree import flatten
 from npgrad.values import on_host
+from tests.table.kit import numpy_before
 
 X = np.array([[0.5, 2.0, 1.25], [3.0, 0.75, 1.5]])
 SMOOTH = (np.power, np.float_power, np.arctan2, np.copysign, np.nextafter, np.logaddexp2, np.fmax)
@@ -26,7 +27,7 @@ def outcome(f, x):
             result = [on_host(part) for part in flatten(f(x))[0]]
         except (ValueError, TypeError, IndexError, ZeroDivisionError, RuntimeError) as error:
             result = next(kind for kind in type(error).__mro__ if kind.__module__ == "builtins")
-    return result, {str(warning.message) for warning in caught}
+    return result, {str(warning.message).rstrip(".") for warning in caught}
 
 
 def assert_as_numpy(f, x):
@@ -74,7 +75,10 @@ def assert_as_numpy(f, x):
         lambda x: np.quantile(x * 1j, 0.5),
         lambda x: np.quantile(x, 0.5, method="other"),
         lambda x: np.quantile(x, 0.5, weights=x),
-        lambda x: np.quantile(x, 0.5, weights=0 * x, method="inverted_cdf"),
+        pytest.param(
+            lambda x: np.quantile(x, 0.5, weights=0 * x, method="inverted_cdf"),
+            marks=pytest.mark.skipif(numpy_before("2.4.0"), reason="NumPy divides 0 by 0"),
+        ),
         lambda x: np.histogram(x, "auto", weights=x),
         lambda x: np.histogram(x, [2, 1]),
         lambda x: np.bincount(x[0]),
