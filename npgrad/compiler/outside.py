@@ -35,8 +35,10 @@ _ATOMS = frozenset({*SCALAR_TYPES, str, bytes, type(None), range, types.CodeType
 _MISSING = object()
 _HEAP_TYPE = 1 << 9
 _CONTENTS, _LAYOUT = attrgetter("cell_contents"), attrgetter("shape", "dtype", "strides")
-_OF_NO_EFFECT = {
-    "__module__", "__doc__", "__dict__", "__weakref__", "__annotations__", "__slotnames__",
+# Python itself adds these to a class, when an instance is copied or the annotations are read.
+_ADDED_LATER = {"__slotnames__", "__annotations_cache__"}
+_OF_NO_EFFECT = _ADDED_LATER | {
+    "__module__", "__doc__", "__dict__", "__weakref__", "__annotations__", "__annotate_func__",
     "__dataclass_fields__", "__dataclass_params__", "__match_args__", "__repr__",
 }  # fmt: skip
 _CALLED_FROM_C = {
@@ -75,8 +77,7 @@ def _cell(cell: Any) -> Any:
 
 
 def _class_size(attributes: Any) -> int:
-    """Python itself adds ``__slotnames__`` when an instance is copied."""
-    return len(attributes) - ("__slotnames__" in attributes)
+    return len(attributes) - sum(map(attributes.__contains__, _ADDED_LATER))
 
 
 def _random_state(generator: Any) -> str:

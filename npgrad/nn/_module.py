@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Mapping, Sequence
-from types import FunctionType
 from typing import Any, Self
 
 import numpy as np
@@ -123,18 +122,17 @@ class Module(Holder):
         return self._holding(self.parameters())
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
-        for _, x in list(walk(self)):  # deepcopy takes a function as it is, with its closure.
-            if isinstance(x, Module):
-                memo.setdefault(id(x), object.__new__(type(x)))
-            elif isinstance(x, Array):
-                copy.deepcopy(x, memo)
-        found = [x for _, x in walk(self)]
+        found, twins = [x for _, x in walk(self)], {}
         for x in found:
-            if isinstance(x, FunctionType):
-                memo[id(x)] = replaced(x, dict(memo))
+            if isinstance(x, Module):
+                twins[id(x)] = memo.setdefault(id(x), object.__new__(type(x)))
+            elif isinstance(x, Array):
+                twins[id(x)] = copy.deepcopy(x, memo)
+        twins |= {id(twin): twin for twin in twins.values()}
         for x in found:
             if isinstance(x, Module) and not vars(memo[id(x)]):
-                vars(memo[id(x)]).update(copy.deepcopy(vars(x), memo))
+                # deepcopy takes a function as it is, with the original layers in its closure.
+                vars(memo[id(x)]).update(replaced(copy.deepcopy(vars(x), memo), twins))
         return memo[id(self)]
 
     def __reduce_ex__(self, protocol: Any) -> Any:

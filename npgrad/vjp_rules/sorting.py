@@ -87,18 +87,41 @@ def _algorithm(kind: Any, order: Any, stable: Any) -> Any:
     return "stable" if stable else kind
 
 
+def _opposite(a: Any) -> Any:
+    """Its order is the reverse, but for NaN, which stays last. No integer overflows."""
+    return -a if a.dtype.kind in "fc" else ~a
+
+
 @composite(np.sort)
-def sort(a: Any, axis: Any = -1, kind: Any = None, order: Any = None, *, stable: Any = None) -> Any:
-    a, axis = _with_axis(a, axis)
-    return _sort(a, axis=axis, kind=_algorithm(kind, order, stable))
+def sort(
+    a: Any,
+    axis: Any = -1,
+    kind: Any = None,
+    order: Any = None,
+    *,
+    stable: Any = None,
+    descending: Any = None,
+) -> Any:
+    (a, axis), kind = _with_axis(a, axis), _algorithm(kind, order, stable)
+    if descending:
+        return _opposite(_sort(_opposite(a), axis=axis, kind=kind))
+    return _sort(a, axis=axis, kind=kind)
 
 
 @composite(np.argsort)
 def argsort(
-    a: Any, axis: Any = -1, kind: Any = None, order: Any = None, *, stable: Any = None
+    a: Any,
+    axis: Any = -1,
+    kind: Any = None,
+    order: Any = None,
+    *,
+    stable: Any = None,
+    descending: Any = None,
 ) -> Any:
     a, axis = _with_axis(a if np.ndim(a) else np.reshape(a, 1), axis)
-    return _argsort(a, axis=axis, kind=_algorithm(kind, order, stable))
+    return _argsort(
+        _opposite(a) if descending else a, axis=axis, kind=_algorithm(kind, order, stable)
+    )
 
 
 @composite(np.partition)

@@ -61,7 +61,7 @@ ROWS = [
     Case(linalg.solve_banded, (2, 1), BAND, each(real(3), real(3, 2))),
     Case(linalg.solveh_banded, real(3, 3), real(3), each(True, False), via=banded_hermitian),
     Case(linalg.cholesky, SQUARE, lower=each(True, False)),
-    Case(linalg.cho_factor, SQUARE, dtypes=FLOAT),
+    Case(linalg.cho_factor, SQUARE, via=lambda a: linalg.cho_factor(a)[0], dtypes=FLOAT),
     Case(linalg.cho_solve, SQUARE, VECTOR, each(True, False), via=cho),
     Case(linalg.lu_factor, PIVOTED),
     Case(linalg.lu_solve, PIVOTED, real(3), each(0, 2), via=lu),

@@ -2,7 +2,18 @@
 
 import numpy as np
 
-from tests.table.kit import COMPLEX, DOUBLE, FLOAT, Case, Exact, each, given, positive, real
+from tests.table.kit import (
+    COMPLEX,
+    DOUBLE,
+    FLOAT,
+    Case,
+    Exact,
+    each,
+    given,
+    numpy_before,
+    positive,
+    real,
+)
 from tests.table.rows_reductions import holed, quiet
 
 ALL = FLOAT + COMPLEX
@@ -88,3 +99,12 @@ ROWS = [
 ]  # fmt: skip
 if hasattr(np, "in1d"):
     ROWS += Case(vars(np)["in1d"], given([1.0, 2.0]), [2.0, 3.0], orders=0)
+if not numpy_before("2.5.0"):
+    ROWS += [
+        Case(func, real(2, 3), axis=each(None, 0), descending=True, dtypes=ALL)
+        for func in (np.sort, np.argsort)
+    ]
+    ROWS += Case(
+        np.argsort, real(9), via=lambda x: np.argsort(x > 0, stable=True, descending=True), orders=0
+    )
+    ROWS += [Exact(lambda x: np.sort(x, descending=True)[0], [np.nan, 2.0, 1.0], grad=[0, 1, 0])]

@@ -60,7 +60,10 @@ def _integrated(c: Any, x: Any) -> Any:
 
 
 def _run(kind: Any, name: str, c: Any, x: Any, extrapolate: Any, axis: int, *args: Any) -> Any:
-    result = getattr(kind.construct_fast(c, x, extrapolate, axis), name)(*args)
+    # In SciPy 1.18, BPoly.construct_fast takes the coefficients for those of powers.
+    polynomial = (BPoly if kind is BPoly else PPoly.construct_fast)(c, x, extrapolate)
+    polynomial.axis = axis
+    result = getattr(polynomial, name)(*args)
     return result.c if isinstance(result, PPoly) else result
 
 
