@@ -50,15 +50,15 @@ def check_grads(f: Callable[..., Any], *args: Any, order: int = 2) -> None:
         pairs = zip(xs, varied, strict=True)
         return [beside(x.copy(), leaves[i]) if np.ndim(x) else x[()] for x, i in pairs]
 
-    function, magnitude = flat, 0.0
+    function, sizes = flat, [_size(flat(placed(point)))]
     reach = max(np.max(np.abs(x), initial=1.0) for x in point)
     for current in range(1, order + 1):
-        # A derivative that cancels to 0 still has the rounding error of its terms.
-        results = _numbers(function(placed(point)))
-        magnitude = max(magnitude / reach, sum(np.sum(np.abs(on_host(y))) for y in results))
         loss = _weighted_sum(function, seed=current)
         function = grad(loss)
-        for k, gradient in enumerate(function(placed(point))):
+        gradients = function(placed(point))
+        sizes.append(_size(gradients))
+        magnitude = _size_of_terms(sizes, reach)
+        for k, gradient in enumerate(gradients):
 
             def along(x: Any, k: int = k, loss: Any = loss) -> float:
                 return float(on_host(loss(placed([*point[:k], x, *point[k + 1 :]]))))
@@ -85,6 +85,21 @@ def _numbers(result: Any) -> list[Any]:
     if not found:
         raise ValueError("the function given to check_grads returns no number or array")
     return found
+
+
+def _size(result: Any) -> float:
+    return float(sum(np.sum(np.abs(on_host(y))) for y in _numbers(result)))
+
+
+def _size_of_terms(sizes: list[float], reach: float) -> float:
+    """How large the terms may be that make up the last but one of these derivatives.
+
+    One that cancels to 0 still has their rounding error. From one order to the next, terms shrink
+    by the length over which the function changes, which the last two derivatives tell.
+    """
+    *lower, last = sizes
+    length = max(1.0, lower[-1] / last) if last * reach > lower[-1] else reach
+    return max(size * float(length) ** -k for k, size in enumerate(reversed(lower)))
 
 
 def _weighted_sum(f: Callable[[Any], Any], seed: int) -> Callable[[Any], Any]:

@@ -79,11 +79,19 @@ def test_it_names_the_input_and_the_entry(size, error):
         check_grads(lambda s, p: s * wrong(p["w"]), 2.0, {"w": w})
 
 
-def test_a_rule_that_is_wrong_only_at_second_order():
-    op = sine(lambda x: np.cos(stop_gradient(x)))
-    check_grads(op, X, order=1)
+@pytest.mark.parametrize("scale", [1e-8, 1, 1e8])
+@pytest.mark.parametrize("lost", [1, 0.01])
+def test_a_rule_that_is_wrong_only_at_second_order(scale, lost):
+    op = sine(lambda x: np.cos((1 - lost) * x + lost * stop_gradient(x)))
+    check_grads(lambda x: op(x / scale), X * scale, order=1)
     with pytest.raises(AssertionError, match="order 2"):
-        check_grads(op, X)
+        check_grads(lambda x: op(x / scale), X * scale)
+
+
+@pytest.mark.parametrize("f", [np.tanh, lambda x: np.exp(x) / np.sum(np.exp(x))])
+def test_the_rounding_of_a_saturated_function_is_no_fault(f):
+    for x in np.random.default_rng(0).uniform(0, 50, (40, 3)):
+        check_grads(f, x, order=3)
 
 
 @pytest.mark.parametrize(
