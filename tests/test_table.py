@@ -5,6 +5,8 @@ from unittest import mock
 
 import numpy as np
 import pytest
+from numpy.polynomial.polynomial import polygrid2d, polyval2d
+from numpy.testing.overrides import allows_array_function_override as is_overridable
 
 import npgrad
 from npgrad import registry
@@ -201,4 +203,5 @@ def test_every_registered_function_has_a_row():
     covered = {row.func for row in ROWS}
     covered |= {(np.ufunc, func[1]) for func in covered if isinstance(func, tuple)}
     known = [func for func, entry in registry.entries.items() if entry.kind != "refused"]
+    covered |= {func for func in (polyval2d, polygrid2d) if not is_overridable(func)}  # Old NumPy.
     assert [func for func in known if func not in covered] == []
