@@ -85,6 +85,9 @@ class Region(NamedTuple):
         return tuple(next(rest) if item is SLOT else item for item in self.index)
 
 
+ROWS = Region((SLOT,))
+
+
 def _take(x: Any, *indices: Any, region: Region) -> Any:
     if region.window is not None or region.part is not None:
         x = region.frame(region.arrange(x))

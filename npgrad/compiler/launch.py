@@ -14,8 +14,8 @@ from npgrad.compiler.lowering import inner_loop
 from npgrad.compiler.steps import Group, Step
 from npgrad.compiler.strides import collapse, spread
 
-WORK_PER_THREAD = 1_500_000  # In cheap operations; less does not repay the hand-over.
-LOOP_COST = 10  # Of a call such as exp, in the same units.
+WORK_PER_THREAD = 1_000_000  # In cheap operations; less does not repay the hand-over.
+LOOP_COST = 50  # Of a call such as exp, in the same units.
 
 
 class _Layout:

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from npgrad import regions
-from npgrad.compiler import fusion, instructions, interpreter
+from npgrad.compiler import fusion, instructions, interpreter, rows
 from npgrad.compiler.cuda_launch import CudaLauncher
 from npgrad.compiler.kernel_source import is_sum
 from npgrad.compiler.launch import Launcher
@@ -152,8 +152,10 @@ class _Writer:
 
     def _fill(self, step: Step) -> bool:
         """A large NumPy call that can write into the workspace."""
-        ufunc = step.op.ufunc or (step.op.fn is np.matmul and np.matmul)
-        if not (ufunc and self._compiles and _is_large(step)) or ufunc is np.power:
+        if not (self._compiles and _is_large(step)):
+            return False
+        fn = rows.gather if rows.is_gather(step) else step.op.ufunc or step.op.fn
+        if fn is np.power or not (isinstance(fn, np.ufunc) or fn is rows.gather):
             return False
         buffer = self._workspace.allocate(step, step.axis_order())
         if buffer is None:
@@ -161,7 +163,7 @@ class _Writer:
         self._fix(step, buffer)
         self.calls_numpy = True
         self._line(
-            f"{self._constant(ufunc)}({', '.join(self._operands(step))}, out={self._names[step]})"
+            f"{self._constant(fn)}({', '.join(self._operands(step))}, out={self._names[step]})"
         )
         return True
 
@@ -184,7 +186,8 @@ class _Writer:
         if self._add_by_kernel(step):
             return True
         operands = ", ".join([name, *(self._names[parent] for parent in step.parents[1:])])
-        call = f"{self._constant(step.op.fn)}({operands}, **{self._constant(step.options)})"
+        fn = rows.function_for(step)
+        call = f"{self._constant(fn)}({operands}, **{self._constant(step.options)})"
         self.calls_numpy = True
         if buffer is not None and region.arrange(buffer) is buffer:
             self._line(call)

@@ -69,7 +69,9 @@ class Cpu(Device):
 
 def _adds_many_rows(x: Any, key: Key) -> bool:
     many = len(key) == 1 and key[0].size * x.size >= 256 * len(x) > 0
-    return many and x.ndim > 1 and x.flags.c_contiguous
+    if not (many and x.ndim > 1 and x.flags.c_contiguous):
+        return False
+    return bool(-len(x) <= key[0].min() and key[0].max() < len(x))  # Or NumPy names the bad row.
 
 
 CPU = Cpu()

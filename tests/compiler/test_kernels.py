@@ -88,6 +88,41 @@ def test_slices_and_writes_between_kernels():
     check(npgrad.value_and_grad(f), normal(5000))
 
 
+def squared_rows(x, index):
+    return np.sum(x[index] ** 2 * 3)
+
+
+@pytest.mark.parametrize(
+    "x, index",
+    [
+        (normal(900, 5), RNG.integers(-900, 900, 2000)),
+        (normal(900, 2, 3, dtype="f4"), RNG.integers(-100, 100, (40, 50), "i1")),
+        (normal(5000), RNG.integers(5000, size=10000)[::-2]),
+        (normal(5, 900).T, RNG.integers(900, size=2000)),
+        (normal(900, 5), RNG.integers(900, size=(40, 50)).T),
+        (normal(900, 5), RNG.integers(900, size=2000, dtype="u8")),
+    ],
+)
+def test_gathered_rows(x, index):
+    check(npgrad.value_and_grad(squared_rows), x, index)
+
+
+def test_a_row_out_of_range_on_a_replay():
+    def scattered(x, index):
+        total = x * 2 + 1
+        np.add.at(total, index, x)
+        return total
+
+    x, index = normal(900, 5), RNG.integers(900, size=900)
+    for f in npgrad.grad(squared_rows), scattered:
+        compiled = npgrad.jit(f, strict=True)
+        compiled(x, index)
+        for bad in 900, -901:
+            with pytest.raises(IndexError, match=str(bad)):
+                compiled(x, np.append(index[1:], bad))
+        assert_allclose(compiled(x, index[::-1].copy()), f(x, index[::-1]))
+
+
 @pytest.mark.parametrize("dtype", ["f8", "f4"])
 @np.errstate(all="ignore")
 def test_special_values(dtype):
