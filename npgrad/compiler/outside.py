@@ -37,6 +37,8 @@ _HEAP_TYPE = 1 << 9
 _CONTENTS, _LAYOUT = attrgetter("cell_contents"), attrgetter("shape", "dtype", "strides")
 # Python itself adds these to a class, when an instance is copied or the annotations are read.
 _ADDED_LATER = {"__slotnames__", "__annotations_cache__"}
+# And SciPy adds these to a sparse matrix at its first use. They follow from its indices.
+_SPARSE_FLAGS = {"_has_canonical_format", "_has_sorted_indices"}
 _OF_NO_EFFECT = _ADDED_LATER | {
     "__module__", "__doc__", "__dict__", "__weakref__", "__annotations__", "__annotate_func__",
     "__dataclass_fields__", "__dataclass_params__", "__match_args__", "__repr__",
@@ -76,8 +78,8 @@ def _cell(cell: Any) -> Any:
         return _MISSING
 
 
-def _class_size(attributes: Any) -> int:
-    return len(attributes) - sum(map(attributes.__contains__, _ADDED_LATER))
+def _size_without(names: set[str], attributes: Any) -> int:
+    return len(attributes) - sum(map(attributes.__contains__, names))
 
 
 def _random_state(generator: Any) -> str:
@@ -162,9 +164,12 @@ class Outside:
     def _follow_attributes(self, name: str, obj: Any) -> None:
         attributes = vars(obj)
         self._watch.identical(Subject(name, obj), partial(vars, obj))
-        self._watch.equal(Subject(f"the attributes of {name}", obj), partial(len, attributes))
+        cached = _SPARSE_FLAGS if hasattr(type(obj), "has_sorted_indices") else set()
+        size = partial(_size_without, cached, attributes) if cached else partial(len, attributes)
+        self._watch.equal(Subject(f"the attributes of {name}", obj), size)
         for key in attributes:
-            self._follow(f"{name}.{key}", obj, partial(getitem, attributes, key))
+            if key not in cached:
+                self._follow(f"{name}.{key}", obj, partial(getitem, attributes, key))
 
     def _visit(self, name: str, obj: Any) -> None:
         if isinstance(obj, Value):
@@ -227,7 +232,7 @@ class Outside:
             if unnamed or not _in_library(base.__module__):
                 attributes = vars(base)
                 subject = Subject(f"the class {base.__name__}", base)
-                self._watch.equal(subject, partial(_class_size, attributes))
+                self._watch.equal(subject, partial(_size_without, _ADDED_LATER, attributes))
                 for key in attributes.keys() & _CALLED_FROM_C:
                     code = getattr(attributes[key], "__code__", None)
                     # Those that a dataclass generates only compare its fields.

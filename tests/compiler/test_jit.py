@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
 
 import npgrad
 from npgrad import grad, jit
@@ -323,3 +324,12 @@ def test_threads_share_one_function():
     compiled, xs = jit(grad(f), strict=True), [np.arange(i, i + 3.0 + i % 3) for i in range(200)]
     with ThreadPoolExecutor(4) as pool:
         assert_same(list(pool.map(compiled, xs)), list(map(grad(f), xs)))
+
+
+def test_a_sparse_matrix_at_its_first_use():
+    matrix = sparse.csc_array([[4.0, 1.0, 0.0], [2.0, 5.0, 0.0], [0.0, -1.0, 3.0]])
+    f = npgrad.grad(lambda b: np.sum(sparse.linalg.splu(matrix).solve(b) ** 2))
+    compiled, b = npgrad.jit(f, strict=True), np.arange(3.0)
+    for _ in range(3):
+        np.testing.assert_allclose(compiled(b), f(b))
+        matrix.data[0] += 1
