@@ -1,4 +1,4 @@
-"""Time ``npgrad.optim.minimize`` against SciPy's finite differences; see docs/optim.md."""
+"""Time ``npgrad.optim.minimize`` against SciPy's finite differences; see docs/benchmarks.md."""
 
 from __future__ import annotations
 
