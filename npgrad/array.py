@@ -120,7 +120,7 @@ class Array(Value, Surface):
     def numpy(self) -> np.ndarray[Any, Any]:
         """The contents as an ndarray, without gradient. On the CPU it shares the memory."""
         data = observe(self, "was converted by .numpy()")
-        if isinstance(self._data, np.ndarray):
+        if isinstance(self._raw, np.ndarray):
             link_of(self).storage.expose()
         return np.asarray(data)
 
@@ -139,7 +139,7 @@ class Array(Value, Surface):
 
     def item(self, *index: Any) -> Any:
         """One element as a Python number. Inside a transform it stays tracked."""
-        if type(self._data) in PYTHON_NUMBERS:
+        if type(self._raw) in PYTHON_NUMBERS:
             element = self
         elif index:
             key = index[0] if len(index) == 1 else index
@@ -169,7 +169,7 @@ class Array(Value, Surface):
         how = "was converted to a plain ndarray"
         if copy:
             return np.array(refuse_loss(self, how, _FILLING), dtype)
-        if copy is False and device_of(self._data) is not CPU:
+        if copy is False and device_of(self._raw) is not CPU:
             raise ValueError(f"an array on {self.device!r} cannot become an ndarray without a copy")
         return np.asarray(lend(self, how, _FILLING), dtype)
 
@@ -196,7 +196,7 @@ class Array(Value, Surface):
         )
 
     def __dlpack_device__(self) -> Any:
-        return _as_raw_array(self._data).__dlpack_device__()
+        return _as_raw_array(self._raw).__dlpack_device__()
 
     def tobytes(self, order: Any = "C") -> bytes:
         return np.asarray(refuse_loss(self, "was converted to bytes")).tobytes(order)
@@ -232,7 +232,7 @@ class Array(Value, Surface):
 
     def __bool__(self) -> bool:
         if state.trace is None:
-            return bool(self._data if type(self) in HOST_CLASSES else as_plain(self))
+            return bool(self._raw if type(self) in HOST_CLASSES else as_plain(self))
         return bool(observe(self if self.dtype == bool else self != 0, "decided a branch"))
 
     def __int__(self) -> int:
@@ -283,9 +283,9 @@ def _tracked_number(element: Any) -> Any:
     """A scalar as a Python number, wrapped only if a level has to follow it."""
     if not isinstance(element, Value):
         return element.item()
-    if type(element._data) in PYTHON_NUMBERS:
-        return element if live_nodes(element) else element._data
-    if element._data.dtype.kind not in "fc" or not live_nodes(element):
+    if type(element._raw) in PYTHON_NUMBERS:
+        return element if live_nodes(element) else element._raw
+    if element._raw.dtype.kind not in "fc" or not live_nodes(element):
         return observe(element, "became an int").item()
     return _to_number(to_host(element))
 
@@ -335,12 +335,12 @@ class _NDArray(Array):
     __hash__ = None  # type: ignore[assignment]
 
     def __len__(self) -> int:
-        return len(self._data)
+        return len(self._raw)
 
     def __iter__(self) -> Iterator[Any]:
         if not self.ndim:
             raise TypeError("iteration over a 0-d array")
-        return (read(self, i) for i in range(len(self._data)))
+        return (read(self, i) for i in range(len(self._raw)))
 
     def __contains__(self, item: Any) -> bool:
         return bool(np.any(self == item))
@@ -361,12 +361,12 @@ class _NDArray(Array):
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self._data.shape
+        return self._raw.shape
 
     @shape.setter
     def shape(self, shape: Any) -> None:
         view = self.reshape(shape, copy=False)
-        self._data, self._nodes, self._link = view._data, view._nodes, view._link
+        self._raw, self._nodes, self._link = view._raw, view._nodes, view._link
 
     @property
     def base(self) -> Any:
@@ -395,7 +395,7 @@ class _NDArray(Array):
         self.shape = new
 
     def setflags(self, write: bool | None = None) -> None:
-        self._data.setflags(write=write)
+        self._raw.setflags(write=write)
 
 
 class _DeviceArray(_NDArray):
@@ -409,14 +409,14 @@ def _on_scalars(fn: Callable[[Any, Any], Any], general: Any, reflected: bool = F
 
     def method(self: Any, other: Any) -> Any:
         nodes = self._nodes
-        if len(nodes) != 1 or type(self._data) not in _DOUBLES:
+        if len(nodes) != 1 or type(self._raw) not in _DOUBLES:
             return general(self, other)
         node, kind = nodes[0], type(other)
         level = node.level
         if kind is _Scalar and len(other._nodes) == 1 and other._nodes[0].level is level:
-            x, y, parents = self._data, other._data, (node, other._nodes[0])
+            x, y, parents = self._raw, other._raw, (node, other._nodes[0])
         elif kind in _DOUBLES or kind is int:
-            x, y, parents = self._data, other, (node, None)
+            x, y, parents = self._raw, other, (node, None)
         else:
             return general(self, other)
         if reflected:
@@ -424,7 +424,7 @@ def _on_scalars(fn: Callable[[Any, Any], Any], general: Any, reflected: bool = F
         if not (level.differentiates and level.active) or type(out := fn(x, y)) not in _DOUBLES:
             return general(self, other)
         result = object.__new__(_Scalar)
-        result._data, result._link = out, None
+        result._raw, result._link = out, None
         result._nodes = (level.record_scalars(handlers[fn], parents, x, y, out),)
         return result
 

@@ -29,11 +29,11 @@ class Masked(Surface):
         self.value, self.used, self.doubts = value, used, doubts
 
     @property
-    def _data(self) -> Any:
+    def _raw(self) -> Any:
         return raw(self.value)
 
     def __len__(self) -> int:
-        return len(self._data)
+        return len(self._raw)
 
     def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise GradientLostError("a derivative rule converted its cotangent to a plain ndarray")

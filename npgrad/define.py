@@ -155,7 +155,7 @@ def call_untracked(func: Callable[..., Any], reason: str, /, *args: Any, **kwarg
         data = observe(x, f"was passed to {name}")
         if device_of(raw(x)) is not CPU and is_array(data):
             data.flags.writeable = False  # It is a copy, so a write would be lost.
-        if isinstance(x, Value) and type(x._data) is np.ndarray:
+        if isinstance(x, Value) and type(x._raw) is np.ndarray:
             link_of(x).storage.expose()
         return data
 

@@ -154,7 +154,7 @@ def apply(op: Op, operands: Sequence[Any], options: dict[str, Any]) -> Any:
             link = operand._link
             if link is not None and link.version != link.storage.version:
                 operand._refresh()
-            raws.append(operand._data)
+            raws.append(operand._raw)
             nodes = operand._nodes
             if not nodes:
                 parents.append(None)
@@ -214,7 +214,7 @@ def _apply_anywhere(op: Op, operands: Sequence[Any], options: dict[str, Any]) ->
     for slot, operand in enumerate(operands):
         if isinstance(operand, Value):
             values.append(operand)
-            raws[slot] = operand._data
+            raws[slot] = operand._raw
             for node in operand._nodes if operand._link is None else nodes_of(operand):
                 level = node.level
                 if level in parents:
@@ -278,7 +278,7 @@ def _is_exact(data: Any) -> bool:
 
 def _apply_to_floats(op: Op, operands: Sequence[Any], options: dict[str, Any], result: Any) -> Any:
     """Redo an operation in which a tracked Python int gave an integer result."""
-    whole = [isinstance(x, Value) and type(x._data) is int for x in operands]
+    whole = [isinstance(x, Value) and type(x._raw) is int for x in operands]
     if not any(whole) or op.mutates:
         raise remember(
             NonDifferentiableError(
@@ -300,7 +300,7 @@ def _plain_if_exact(out: Value, operands: list[Value]) -> Any:
     """Inside a transform, masks and indices are plain: they work wherever NumPy's do."""
     if out._nodes or type(out) not in HOST_CLASSES:
         return out
-    data = out._data
+    data = out._raw
     if type(data) in PYTHON_NUMBERS:
         return data
     if data.dtype.kind in "fc" and type(data) is ndarray:

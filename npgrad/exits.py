@@ -63,7 +63,7 @@ def lend_in_place(x: Value, how: str, remedy: str = "") -> Any:
 
 def lend(x: Value, how: str, remedy: str = "") -> Any:
     """The same on the host. From a GPU it is a copy, and read-only, as a write would be lost."""
-    if device_of(x._data) is CPU:
+    if device_of(x._raw) is CPU:
         return lend_in_place(x, how, remedy)
     copy = np.asarray(refuse_loss(x, how, remedy))
     copy.flags.writeable = False

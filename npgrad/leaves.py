@@ -43,7 +43,7 @@ def asarray(
         source = x = wrap(x)
         if not fresh:
             link_of(x).storage.exposed = True
-    if not is_array(x._data):
+    if not is_array(x._raw):
         x = np.copy(x)
     if dtype is None and requires_grad and x.dtype.kind not in "fc":
         dtype = np.float64
@@ -65,7 +65,7 @@ def asarray(
 def _share_memory(x: Value) -> Value:
     """A new root on the memory of ``x``. Each of the two must expect writes by the other."""
     link_of(x).storage.expose()
-    twin: Value = wrap(x._data, nodes_of(x))
+    twin: Value = wrap(x._raw, nodes_of(x))
     link_of(twin).storage.exposed = True
     return twin
 
@@ -122,7 +122,7 @@ def relocate(x: Any, device: str | None, dtype: Any) -> None:
     old: Any = detached_view(x)
     new = old.to(device, dtype)
     if new is not old:
-        x.__class__, x._data, x._nodes, x._link = type(new), new._data, (), None
+        x.__class__, x._raw, x._nodes, x._link = type(new), new._raw, (), None
         link_of(x).role = role
         if leaf is not None:
             set_requires_grad(x, True)
@@ -144,7 +144,7 @@ def set_requires_grad(x: Any, wanted: bool) -> None:
     if is_view(x) or (x._link is not None and x._link.detached):
         x._link = _share_memory(x)._link
     others = [node for node in nodes_of(x) if node.level is not AMBIENT]
-    x._nodes = tuple(sorted(others + [Leaf(x._data)] * wanted, key=lambda node: node.level.rank))
+    x._nodes = tuple(sorted(others + [Leaf(x._raw)] * wanted, key=lambda node: node.level.rank))
     if x._link is not None:
         x._link.storage.nodes = x._nodes
         x._link.storage.version += 1
@@ -199,7 +199,7 @@ def backward(y: Any, gradient: Any, retain_graph: bool) -> None:
             g = conjugate(g)
             g = g if leaf.grad is None else leaf.grad + g
             total: Any = g if isinstance(g, Value) else wrap(g)
-            leaf.grad = total if is_array(total._data) else np.copy(total)
+            leaf.grad = total if is_array(total._raw) else np.copy(total)
     if not retain_graph:
         for node in visited:
             node.release()

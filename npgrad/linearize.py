@@ -148,7 +148,7 @@ class Linearization:
         self.form = max(map(form_of, self.given), default=Form.PLAIN)
         # New handles, since ``f`` may reshape or overwrite the ones that it gets.
         leaves = [
-            given if x is None or i in frozen else _as_given(wrap(x._data, x._nodes), given)
+            given if x is None or i in frozen else _as_given(wrap(x._raw, x._nodes), given)
             for i, (given, x) in enumerate(zip(self.given, self.inputs, strict=True))
         ]
         nest = unflatten(self.tree, leaves)
@@ -219,7 +219,7 @@ class Linearization:
             if not isinstance(y, Value):
                 return y
             # A copy, since a rule may have saved the memory or the user's code may hold it.
-            return self.as_result(as_operand(y).copy("K") if is_array(y._data) else y)
+            return self.as_result(as_operand(y).copy("K") if is_array(y._raw) else y)
 
         return map_leaves(convert, nest)
 

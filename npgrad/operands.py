@@ -58,6 +58,6 @@ def as_array(obj: Any) -> Any:
     obj = as_operand(obj)
     if type(obj) in PYTHON_NUMBERS:
         return np.asarray(obj)
-    if isinstance(obj, Value) and type(obj._data) in PYTHON_NUMBERS:
+    if isinstance(obj, Value) and type(obj._raw) in PYTHON_NUMBERS:
         return lookup(np.array)(obj)
     return obj

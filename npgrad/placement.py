@@ -20,7 +20,7 @@ def common_device(operands: Sequence[Any], writes: bool) -> Device:
         names = " and ".join(sorted(repr(device.name) for device in devices))
         raise ValueError(f"the operands are on different devices, {names}; move one with .to()")
     if writes and isinstance(operands[0], Value):
-        return device_of(operands[0]._data)
+        return device_of(operands[0]._raw)
     return devices.pop() if devices else CPU
 
 
@@ -54,4 +54,4 @@ def _follows(x: Any) -> bool:
 
 
 def _is_host_array(x: Any) -> bool:
-    return isinstance(x, Value) and type(x._data) is np.ndarray
+    return isinstance(x, Value) and type(x._raw) is np.ndarray

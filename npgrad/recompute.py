@@ -124,7 +124,7 @@ def _sources(sinks: list[Any], inside: Callable[[int], bool]) -> set[Node]:
 
 def _aliased(tape: Tape, start: int, values: list[Any]) -> set[int]:
     """The ids of the values that share memory with another, or with an older array."""
-    arrays = {id(x): x for x in values if isinstance(x, Value) and is_array(x._data)}
+    arrays = {id(x): x for x in values if isinstance(x, Value) and is_array(x._raw)}
     storages = {key: link_of(x).storage for key, x in arrays.items()}
     handles = Counter(storages.values())
     return {
@@ -161,8 +161,8 @@ class _Checkpoint(Wrapper):
             if node is not None and node.order < start and id(y) not in kept:
                 place = {"index": index, "count": len(outputs)}
                 outer = [n for n in live_nodes(y) if n.level is not tape]
-                new = Node(tape, Output, (call,), place, y._data)
-                replaced[id(y)] = wrap(snapshot(y._data), (*outer, new))
+                new = Node(tape, Output, (call,), place, y._raw)
+                replaced[id(y)] = wrap(snapshot(y._raw), (*outer, new))
         return unflatten(out_tree, [replaced.get(id(y), y) for y in outputs])
 
 

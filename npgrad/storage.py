@@ -89,12 +89,12 @@ def _index_item(item: Any, selects_element: bool) -> Any:
 
 def is_view(x: Value) -> bool:
     """Whether a handle was taken from another array."""
-    return x._link is not None and x._data is not x._link.storage.data
+    return x._link is not None and x._raw is not x._link.storage.data
 
 
 def _window(x: Value, link: Link) -> tuple[Any, str | None]:
     if link.window is None:
-        link.window = find_window(link.storage.data, x._data)
+        link.window = find_window(link.storage.data, x._raw)
     return link.window
 
 
@@ -122,9 +122,9 @@ def _locate(x: Value, index: tuple[Any, ...], arrays: list[Any]) -> tuple[Region
     if window is not None:
         return Region(index, window, part), arrays
     root = link.storage.data
-    elements = find_elements(root, x._data)
+    elements = find_elements(root, x._raw)
     if not root.ndim:  # Index arrays need an axis to pick from.
-        window, elements = find_window(root, root[None])[0], (np.zeros(x._data.shape, np.intp),)
+        window, elements = find_window(root, root[None])[0], (np.zeros(x._raw.shape, np.intp),)
     picked = [as_array(take(axis, *arrays, region=Region(index))) for axis in elements]
     return Region((SLOT,) * len(picked), window, part), picked
 
@@ -138,7 +138,7 @@ def read(x: Any, index: Any) -> Any:
     """``x[index]``."""
     arrays: list[Any]
     link: Any = getattr(x, "_link", None)
-    is_root = link is None or x._data is link.storage.data
+    is_root = link is None or x._raw is link.storage.data
     if type(index) is int:
         if is_root:
             return apply(take, (x,), _at_integer(index))
@@ -150,7 +150,7 @@ def read(x: Any, index: Any) -> Any:
     if not is_root and link.storage.nodes:
         # Straight from the root: the view's own cotangent would cost its full size.
         window, part = _window(x, link)
-        if window is not None and is_writeable(x._data):
+        if window is not None and is_writeable(x._raw):
             return apply(take, (root_of(link), *arrays), {"region": Region(static, window, part)})
     return apply(take, (x, *arrays), {"region": Region(static)})
 
@@ -183,20 +183,20 @@ def write(x: Any, index: Any, value: Any, op: Op = put) -> None:
     if not isinstance(x, Value):
         _write_plain(x, index, value, op)
         return
-    if not is_array(x._data):
-        raise TypeError(f"'{type(x._data).__name__}' object does not support item assignment")
-    if not is_writeable(x._data):
+    if not is_array(x._raw):
+        raise TypeError(f"'{type(x._raw).__name__}' object does not support item assignment")
+    if not is_writeable(x._raw):
         raise ValueError("assignment destination is read-only")
-    static, arrays = split_index(index, x._data.ndim)
+    static, arrays = split_index(index, x._raw.ndim)
     if arrays and involves_a_gpu(x, ()):
-        check_bounds(x._data.shape, static, arrays)
+        check_bounds(x._raw.shape, static, arrays)
     value = as_operand(value)
     link = link_of(x)
     storage = link.storage
     if op is put and not arrays and _is_same_view(x, static, value):
         return  # The last step of ``x[i] += v``.
-    if x._data.dtype.kind not in "fc" and is_differentiated(value):
-        value = as_array(value).astype(x._data.dtype)
+    if x._raw.dtype.kind not in "fc" and is_differentiated(value):
+        value = as_array(value).astype(x._raw.dtype)
     if storage.lent and in_transform(value):
         raise remember(
             GradientLostError(
@@ -226,7 +226,7 @@ def write(x: Any, index: Any, value: Any, op: Op = put) -> None:
             )
         nodes = _off_ambient(nodes)
     if not state.recording and isinstance(value, Value):
-        value = wrap(value._data, _off_ambient(nodes_of(value)))
+        value = wrap(value._raw, _off_ambient(nodes_of(value)))
     if storage.savers:
         storage.protect()
     target = wrap(storage.data, nodes)
@@ -256,7 +256,7 @@ def overwrite(x: Any, contents: Any) -> None:
     if all(type(node) is Leaf for node in storage.nodes):
         storage.protect()
         storage.version += 1
-        device_of(x._data).call(operator.setitem, x._data, ..., contents)
+        device_of(x._raw).call(operator.setitem, x._raw, ..., contents)
     else:
         with recording(False):
             write(x, ..., contents)
@@ -266,8 +266,8 @@ def _is_same_view(x: Value, index: tuple[Any, ...], value: Any) -> bool:
     other = getattr(value, "_link", None)
     if other is None or x._link is None or other.storage is not x._link.storage or other.detached:
         return False
-    there = value._data
-    here = device_of(there).call(device_of(there).take, x._data, index)
+    there = value._raw
+    here = device_of(there).call(device_of(there).take, x._raw, index)
     if not is_array(here) or (here.shape, here.strides) != (there.shape, there.strides):
         return False
     address = device_of(here).address
@@ -312,9 +312,9 @@ def deliver(result: Any, out: Any, casting: Any = "same_kind") -> Any:
 def accumulate(x: Value, value: Any) -> bool:
     """Do ``x += value`` in one pass, and say whether that was possible."""
     data = raw(value)
-    if not state.recording or not hasattr(data, "dtype") or data.dtype != x._data.dtype:
+    if not state.recording or not hasattr(data, "dtype") or data.dtype != x._raw.dtype:
         return False
-    if data.shape not in ((), x._data.shape) or x._data.dtype.kind not in "fc":
+    if data.shape not in ((), x._raw.shape) or x._raw.dtype.kind not in "fc":
         return False
     write(x, ..., value, add)
     return True
@@ -322,7 +322,7 @@ def accumulate(x: Value, value: Any) -> bool:
 
 def detached_view(x: Value) -> Value:
     """A handle on the same memory that the ``backward()`` tape does not follow."""
-    view: Value = wrap(x._data, _off_ambient(nodes_of(x)))
-    if is_array(x._data):
+    view: Value = wrap(x._raw, _off_ambient(nodes_of(x)))
+    if is_array(x._raw):
         view._link = Link(link_of(x).storage, detached=True)
     return view

@@ -59,7 +59,7 @@ def _binary(fn: Callable[[Any, Any], Any]) -> tuple[Any, Any]:
 
 def _is_operand(fn: Any, self: Any, other: Any) -> bool:
     if fn is operator.mul and isinstance(other, list | tuple):
-        return not isinstance(self._data, int | np.integer)  # Else it repeats the sequence.
+        return not isinstance(self._raw, int | np.integer)  # Else it repeats the sequence.
     return can_combine(other)
 
 
@@ -108,19 +108,19 @@ class Surface(Duck):
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return getattr(self._data, "shape", ())
+        return getattr(self._raw, "shape", ())
 
     @property
     def ndim(self) -> int:
-        return getattr(self._data, "ndim", 0)
+        return getattr(self._raw, "ndim", 0)
 
     @property
     def size(self) -> int:
-        return getattr(self._data, "size", 1)
+        return getattr(self._raw, "size", 1)
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        data = self._data
+        data = self._raw
         return np.result_type(data) if type(data) in PYTHON_NUMBERS else data.dtype
 
     @property
@@ -133,16 +133,16 @@ class Surface(Duck):
 
     @property
     def strides(self) -> tuple[int, ...]:
-        return getattr(self._data, "strides", ())
+        return getattr(self._raw, "strides", ())
 
     @property
     def flags(self) -> Any:
-        return flags_of(self._data)
+        return flags_of(self._raw)
 
     @property
     def device(self) -> str:
         """The name of the device that holds the data."""
-        return device_of(self._data).name
+        return device_of(self._raw).name
 
     T = property(_method(np.transpose))
     mT = property(_method(np.matrix_transpose))

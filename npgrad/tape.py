@@ -164,7 +164,7 @@ class Tape(Level):
         needs = op.needs(parents)
         if needs.facts:
             options = {**options, **needs.gather_facts(raws)}
-        node = Node(self, op, parents, options, outs[0]._data)
+        node = Node(self, op, parents, options, outs[0]._raw)
         if self.nodes is not None:
             self.nodes.append(node)
         if not op.masking:
@@ -175,19 +175,19 @@ class Tape(Level):
                 saved[slot] = self._keep(operands[slot], raws[slot], node, slot)
             if needs.out:
                 for slot, out in enumerate(outs, len(raws)):
-                    saved[slot] = self._keep(out, out._data, node, slot)
+                    saved[slot] = self._keep(out, out._raw, node, slot)
         if not op.multiple:
             outs[0]._nodes += (node,)
             if outs[0]._link is None:
                 return
         else:
             for index, out in enumerate(outs):
-                if np.result_type(out._data).kind in "fc":
+                if np.result_type(out._raw).kind in "fc":
                     place = {"index": index, "count": len(outs)}
-                    out._nodes += (Node(self, Output, (node,), place, out._data),)
+                    out._nodes += (Node(self, Output, (node,), place, out._raw),)
         for out in outs:
             # Saving a result gives it a storage, before it has all its nodes.
-            if out._link is not None and out._link.storage.data is out._data:
+            if out._link is not None and out._link.storage.data is out._raw:
                 out._link.storage.nodes = out._nodes
 
     def record_scalars(self, op: Op, parents: tuple[Any, Any], x: Any, y: Any, out: Any) -> Node:

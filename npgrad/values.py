@@ -21,7 +21,7 @@ class Duck:
     """Any array type of npgrad's own: a ``Value``, or the careful pass's cotangent."""
 
     __slots__ = ()
-    _data: Any
+    _raw: Any  # Not ``_data``, which ``np.ma`` reads from any object that has it.
 
     def _intercept(self, op: Any, operands: tuple[Any, ...], options: dict[str, Any]) -> Any:
         """Carry out an operation that the funnel cannot, because this is no ``Value``."""
@@ -31,7 +31,7 @@ class Duck:
 class Value(Duck):
     """A handle on exactly what the plain program would hold."""
 
-    __slots__ = ("__weakref__", "_data", "_link", "_nodes")
+    __slots__ = ("__weakref__", "_link", "_nodes", "_raw")
     _nodes: tuple[Node, ...]  # One for each level that tracks it, outermost first.
     _link: Link | None  # Made on demand: most arrays are never viewed, saved or written.
 
@@ -112,7 +112,7 @@ _new = object.__new__
 def wrap(data: Any, nodes: tuple[Node, ...] = ()) -> Any:
     """A new handle on ``data``, which nothing else may write to."""
     value = _new(CLASSES[type(data)])
-    value._data = data
+    value._raw = data
     value._nodes = nodes
     value._link = None
     return value
@@ -120,7 +120,7 @@ def wrap(data: Any, nodes: tuple[Node, ...] = ()) -> Any:
 
 def raw(x: Any) -> Any:
     """The data behind ``x``, unguarded: for shapes, dtypes and the engine's own checks."""
-    return x._data if isinstance(x, Duck) else x
+    return x._raw if isinstance(x, Duck) else x
 
 
 def on_host(x: Any) -> np.ndarray[Any, Any]:
@@ -142,15 +142,15 @@ def as_plain(x: Any) -> Any:
 def plain_example(x: Value) -> Any:
     """Something of the type of ``as_plain(x)``."""
     if type(x) in HOST_CLASSES:
-        return x._data
-    return x._data.dtype.type() if is_scalar(x) else np.empty(0)
+        return x._raw
+    return x._raw.dtype.type() if is_scalar(x) else np.empty(0)
 
 
 def link_of(value: Value) -> Link:
     """A handle's link, making the handle the root of a new storage if it has none."""
     link = value._link
     if link is None:
-        link = value._link = Link(Storage(value._data, value._nodes))
+        link = value._link = Link(Storage(value._raw, value._nodes))
     return link
 
 

@@ -107,7 +107,7 @@ def test_intermediate_values_are_freed_and_recomputed():
     @checkpoint
     def block(x):
         inner = np.exp(x)
-        made.append(weakref.ref(inner._data))
+        made.append(weakref.ref(inner._raw))
         return np.sum(inner * inner)
 
     _, pullback = npgrad.vjp(block, X)

@@ -367,7 +367,7 @@ def test_a_kept_value_does_not_keep_the_tape():
 
     def f(x):
         y = np.exp(x)
-        kept.extend([weakref.ref(y._data), np.sum(y * y)])
+        kept.extend([weakref.ref(y._raw), np.sum(y * y)])
         return kept[1]
 
     gc.disable()

@@ -37,7 +37,7 @@ def as_result(result: Any) -> Any:
         result = wrap(np.asarray(result))
         link_of(result).storage.exposed = True  # It may be a view of a plain argument.
     # The standard has no scalars: a 0-d result can be written to.
-    return result if is_array(result._data) else np.copy(result)
+    return result if is_array(result._raw) else np.copy(result)
 
 
 def call(func: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
@@ -54,7 +54,7 @@ def create(func: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
 
 def fresh(made: Any) -> Any:
     """A new ``Array``. Inside a transform, masks and indices are plain, as everywhere else."""
-    if state.transforms and isinstance(made, Value) and made._data.dtype.kind not in "fc":
-        if type(made._data) is np.ndarray and not live_nodes(made) and state.trace is None:
-            return made._data
+    if state.transforms and isinstance(made, Value) and made._raw.dtype.kind not in "fc":
+        if type(made._raw) is np.ndarray and not live_nodes(made) and state.trace is None:
+            return made._raw
     return made

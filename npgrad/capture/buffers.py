@@ -91,7 +91,7 @@ class Adoption:
     def shadow(self, array: Any) -> Value:
         """The tracked handle that stands for a view of the buffer."""
         if id(array) == self.key and array.dtype == self.dtype:
-            if array.shape == self.root._data.shape:
+            if array.shape == self.root._raw.shape:
                 return self.root
         offset, size = array.ctypes.data - self.low, self.dtype.itemsize
         steps = [step for step, n in zip(array.strides, array.shape, strict=True) if n > 1]
@@ -113,7 +113,7 @@ class Adoption:
 
     def real(self, handle: Value) -> Any:
         """The view of the buffer that a handle on the shadow stands for."""
-        view = handle._data
+        view = handle._raw
         if view is self.storage.data:
             return self.plain()
         offset = self.device.address(view) - self.device.address(self.memory)

@@ -55,10 +55,10 @@ def call_compiled(f: Any, /, *args: Any, **kwargs: Any) -> Any:
 
     def plain(x: Any) -> Any:
         if isinstance(x, Value):
-            if type(x._data) is int:
+            if type(x._raw) is int:
                 return x  # It works as a size, and refuses to become a float.
             if is_differentiated(x):
-                raise _lost(f, x._data)
+                raise _lost(f, x._raw)
             how = f"was passed to {function_name(f)}"
             return observe(x, how) if is_scalar(x) else lend(x, how)
         adoption = find(x) if isinstance(x, np.ndarray) else None

@@ -20,9 +20,9 @@ def _plain(obj: Any, depth: int = _MAX_DEPTH) -> Any:
         only_traced = all(getattr(node, "in_array", False) for node in obj._nodes)
         if on_tape or only_traced or obj.device != "cpu":  # type: ignore[attr-defined]
             return obj
-        if is_array(obj._data):
+        if is_array(obj._raw):
             link_of(obj).storage.expose()
-        return obj._data
+        return obj._raw
     if type(obj) is Labelled and _plain(obj.values) is not obj.values:
         return obj._plain()
     if depth and isinstance(obj, tuple):

@@ -70,7 +70,7 @@ def _result(leaf: Any) -> Any:
     resolved = resolve(leaf, depth=1)
     if resolved is leaf or not isinstance(resolved, Value):
         return leaf
-    return wrap(duplicate(resolved._data), nodes_of(resolved))
+    return wrap(duplicate(resolved._raw), nodes_of(resolved))
 
 
 def run(f: Callable[..., Any], args: Any, kwargs: Any, *, tape_outlives: bool = True) -> Any:

@@ -55,8 +55,8 @@ def _unchanged(f: Any, args: tuple[Any, ...]) -> Any:
 
 @choose_for(hasattr)
 def _hasattr(f: Any, args: tuple[Any, ...]) -> Any:
-    if args and isinstance(args[0], Value) and type(args[0]._data) in PYTHON_NUMBERS:
-        return lambda x, name: hasattr(x._data, name)
+    if args and isinstance(args[0], Value) and type(args[0]._raw) in PYTHON_NUMBERS:
+        return lambda x, name: hasattr(x._raw, name)
     return f
 
 
@@ -256,7 +256,7 @@ def _as_strided(f: Any, args: tuple[Any, ...]) -> Any:
 
     def stand_in(x: Any, *args: Any, **kwargs: Any) -> Any:
         x = as_array(x)
-        view = f(x._data, *args, **kwargs)
+        view = f(x._raw, *args, **kwargs)
         if not view.size:
             return view
         link = link_of(x)

@@ -88,7 +88,7 @@ def _gather(values: Any, positions: Any) -> Any:
 
 def labelled(values: Any, table: Any) -> Any:
     """``values`` with the labels of ``table``: a real table, if no gradient is at stake."""
-    if isinstance(values, Value) and values._data.dtype.kind in "fc":
+    if isinstance(values, Value) and values._raw.dtype.kind in "fc":
         return Labelled(values, _positions(table))
     return _relabelled(table, np.asarray(values))
 

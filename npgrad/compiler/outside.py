@@ -176,8 +176,8 @@ class Outside:
             node = self._watch.identical(Subject(name, obj), partial(node_on, AMBIENT, obj))
             if node is not None and type(node) is not Leaf:
                 self.obstacle = f"it reads {name}, an Array that backward() has yet to go through"
-            self._watch.identical(Subject(name, obj), partial(getattr, obj, "_data"))
-            if is_array(obj._data):
+            self._watch.identical(Subject(name, obj), partial(getattr, obj, "_raw"))
+            if is_array(obj._raw):
                 self._watch.identical(Subject(name, obj), lambda: link_of(obj).storage)
                 self.values.append(obj)
         elif is_array(obj):

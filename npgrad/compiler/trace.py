@@ -257,25 +257,25 @@ class Trace(Level):
         sources = [
             parent or self.constant(data) for parent, data in zip(parents, raws, strict=True)
         ]
-        step = self._add(op, sources, options, () if op.multiple else outs[0]._data)
+        step = self._add(op, sources, options, () if op.multiple else outs[0]._raw)
         # A mask decides how many elements are read, and Python's ** can turn complex.
         masked = op.view and any(p is not None and p.dtype == bool for p in parents[1:])
         dynamic = op.dynamic or masked or (op.ufunc is np.power and step.kind in (float, complex))
         for index, out in enumerate(outs):
-            node = self._add(pick, (step,), {"index": index}, out._data) if op.multiple else step
+            node = self._add(pick, (step,), {"index": index}, out._raw) if op.multiple else step
             if dynamic:
                 expected = {"kind": node.kind, "shape": node.shape, "dtype": node.dtype}
-                node = self._add(expect_type, (node,), expected, out._data)
+                node = self._add(expect_type, (node,), expected, out._raw)
             out._nodes += (node,)  # type: ignore[operator]
 
     def escape(self, value: Value, node: Any, how: str) -> None:
         if node.varies and (how is TEXT or node.dtype.kind in "fc"):
-            self.abandon(f"a {describe_type(value._data)} value {how}")
+            self.abandon(f"a {describe_type(value._raw)} value {how}")
             return
-        copy = snapshot(value._data)
+        copy = snapshot(value._raw)
         self._add(expect_value, (node,), {"value": copy}, None)
         if is_array(copy):
-            self._lent.append((value._data, copy))
+            self._lent.append((value._raw, copy))
 
     def abandon(self, reason: str, where: Any = None) -> None:
         """Stop recording: the function does something that a replay would not."""

@@ -36,7 +36,7 @@ def _define_like(func: Callable[..., Any]) -> None:
         device: Any = None,
     ) -> Any:
         # A tracked Python int counts as a float.
-        data = float(a._data) if type(raw(a)) is int and isinstance(a, Value) else raw(as_array(a))
+        data = float(a._raw) if type(raw(a)) is int and isinstance(a, Value) else raw(as_array(a))
         shape = shape if shape is None else as_shape(shape)
         made = blank_like(func, data, dtype, order, shape)
         if made.dtype.kind not in "fibcu":

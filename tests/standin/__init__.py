@@ -91,4 +91,4 @@ def host_trips():
 
 def put(x, name=NAME):
     """A raw array of a GPU."""
-    return npgrad.asarray(x, device=name)._data
+    return npgrad.asarray(x, device=name)._raw

@@ -41,7 +41,7 @@ def setting(function: str, name: str, value: Any) -> Any:
     """The plain value of an argument that has no derivative."""
 
     def plain(x: Any) -> Any:
-        if is_differentiated(x) and type(x._data) is not int:
+        if is_differentiated(x) and type(x._raw) is not int:
             raise refused(
                 f"{function} cannot be differentiated in its argument {name}. If that is a "
                 "constant, pass it through npgrad.stop_gradient."
