@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import inspect
 import operator
 from collections.abc import Callable, Iterator
 from importlib import import_module
@@ -160,8 +161,14 @@ class Array(Value, Surface):
         return [row.tolist() for row in to_host(self)] if self.ndim else _tracked_number(self)
 
     def view(self, dtype: Any = None, type: Any = None) -> Any:
-        """A view of the same memory. Only an untracked array can be viewed as another dtype."""
-        if dtype is np.ndarray or dtype is None or np.dtype(dtype) == self.dtype:
+        """A view of the same memory. Only an untracked array can take another dtype or class."""
+        if inspect.isclass(dtype) and issubclass(dtype, np.ndarray):
+            dtype, type = None, dtype
+        if type not in (None, np.ndarray):
+            remedy = f"npgrad does not know that array type, so compute without {type.__name__}."
+            plain = lend(self, f"was made into a {type.__name__}", remedy)
+            return plain.view(dtype or self.dtype, type)
+        if dtype is None or np.dtype(dtype) == self.dtype:
             return self[...]
         return lend(self, f"was reinterpreted as {np.dtype(dtype)}").view(dtype)
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from npgrad.array_types import UnknownArrayType, is_unknown_array, note_stripped, why_unknown
 from npgrad.device.known import CPU, device_of
 from npgrad.errors import NonDifferentiableError
 from npgrad.exits import remember
@@ -28,14 +29,10 @@ def as_operand(obj: Any) -> Any:
         return obj
     if holds_duck(obj):
         return lookup(np.array)(obj)
-    if isinstance(obj, np.ma.MaskedArray | np.matrix):
-        plain = "m.filled(0) and m.mask" if isinstance(obj, np.ma.MaskedArray) else "np.asarray(m)"
-        raise remember(
-            NonDifferentiableError(
-                f"a {type(obj).__name__} met an npgrad array, and its special arithmetic would be "
-                f"ignored. Write the computation with {plain}."
-            )
-        )
+    if is_unknown_array(obj):
+        raise remember(UnknownArrayType(f"{why_unknown(obj)}."))
+    if isinstance(obj, np.ndarray) and type(obj) is not np.ndarray:
+        note_stripped(obj)
     if hasattr(type(obj), "_as_operand"):
         return obj._as_operand()
     if isinstance(obj, numbers.Real):

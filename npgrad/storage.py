@@ -190,7 +190,8 @@ def write(x: Any, index: Any, value: Any, op: Op = put) -> None:
     static, arrays = split_index(index, x._raw.ndim)
     if arrays and involves_a_gpu(x, ()):
         check_bounds(x._raw.shape, static, arrays)
-    value = as_operand(value)
+    # An assignment takes the bare numbers of any subclass, in NumPy too.
+    value = as_operand(np.asarray(value) if isinstance(value, np.ndarray) else value)
     link = link_of(x)
     storage = link.storage
     if op is put and not arrays and _is_same_view(x, static, value):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numbers
 import operator
 from collections.abc import Callable
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -58,9 +59,22 @@ def _binary(fn: Callable[[Any, Any], Any]) -> tuple[Any, Any]:
 
 
 def _is_operand(fn: Any, self: Any, other: Any) -> bool:
+    if type(other) not in SCALAR_TYPES and _takes_precedence(other, self, fn):
+        return False
     if fn is operator.mul and isinstance(other, list | tuple):
         return not isinstance(self._raw, int | np.integer)  # Else it repeats the sequence.
     return can_combine(other)
+
+
+def _takes_precedence(other: Any, self: Any, fn: Any) -> bool:
+    """Whether the plain program would leave an operator to a method of the other operand."""
+    kind = type(other)
+    if hasattr(kind, "__array_ufunc__") or kind.__module__ == "fractions":
+        return False
+    name = fn.__name__.rstrip("_")
+    if not any(type(getattr(kind, f"__{r}{name}__", None)) is FunctionType for r in ("", "r")):
+        return False
+    return type(self._raw) in PYTHON_NUMBERS or getattr(other, "__array_priority__", 0) > 0
 
 
 def _equality(fn: Callable[[Any, Any], Any]) -> Any:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from npgrad.errors import Site, user_site
+from npgrad.snapshots import shared_snapshot
 from npgrad.values import (
     PYTHON_NUMBERS,
     SCALAR_TYPES,
@@ -214,7 +215,7 @@ class Tape(Level):
             return data
         storage = link_of(operand).storage
         if storage.exposed:
-            data = snapshot(data)
+            data = shared_snapshot(data)
         else:
             storage.watch(node, slot)
         if type(data) is np.ndarray:
@@ -227,7 +228,7 @@ class Tape(Level):
         """Save a plain operand, which the user may overwrite."""
         if type(data) is np.ndarray:
             session = state.capture if self is not AMBIENT else None
-            return data if session and session.borrow(data, node, slot) else snapshot(data)
+            return data if session and session.borrow(data, node, slot) else shared_snapshot(data)
         return wrap(snapshot(data)) if is_array(data) else data
 
 

@@ -186,9 +186,13 @@ def snapshot(data: Any) -> Any:
     if not is_array(data):
         return data
     if 0 in data.strides and data.size > 1:
-        core = data[tuple(slice(None) if step else slice(1) for step in data.strides)]
-        return np.broadcast_to(duplicate(core), data.shape)
+        return np.broadcast_to(duplicate(unbroadcast(data)), data.shape)
     return duplicate(data)
+
+
+def unbroadcast(data: Any) -> Any:
+    """A view of an array in which each broadcast axis has length 1."""
+    return data[(*[slice(None) if step else slice(1) for step in data.strides], ...)]
 
 
 def duplicate(x: Any, order: Any = "K") -> Any:

@@ -12,8 +12,8 @@ import numpy as np
 
 from npgrad.capture.buffers import owner_of
 from npgrad.errors import describe_type
+from npgrad.snapshots import location, shared_snapshot
 from npgrad.tape import Node
-from npgrad.values import snapshot
 
 MIN_BYTES = 1 << 17
 _SAMPLE = 257  # A prime, so that the sample does not keep to one column.
@@ -64,7 +64,7 @@ class Loans:
 
     @staticmethod
     def _settle(loans: list[_Loan], copy: bool) -> None:
-        copies: dict[int, tuple[Any, Any]] = {}
+        copies: dict[Any, Any] = {}
         for node, slot, sample in loans:
             if saved := getattr(node(), "saved", None):
                 array = saved[slot]
@@ -74,6 +74,7 @@ class Loans:
                         "came to depend on it, by code that npgrad cannot see. Use a copy of it."
                     )
                 if copy:
-                    if id(array) not in copies:
-                        copies[id(array)] = array, snapshot(array)
-                    saved[slot] = copies[id(array)][1]
+                    key = location(array)
+                    if key not in copies:
+                        copies[key] = shared_snapshot(array)
+                    saved[slot] = copies[key]

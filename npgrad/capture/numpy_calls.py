@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from npgrad import protocols, registry
+from npgrad.array_types import UnknownArrayType, is_unknown_array, why_unknown
 from npgrad.capture.buffers import (
     ADOPTED,
     INERT,
@@ -21,11 +22,12 @@ from npgrad.capture.buffers import (
     unshadow,
 )
 from npgrad.capture.tables import Labelled, is_table
-from npgrad.exits import TEXT, observe, refuse_loss
+from npgrad.define import arrays_in, call_untracked
+from npgrad.exits import TEXT, observe, refuse_loss, remember
 from npgrad.operands import as_operand, holds_duck
 from npgrad.surface import Surface, can_combine
 from npgrad.tape import state
-from npgrad.values import Value, link_of, wrap
+from npgrad.values import Value, is_differentiated, link_of, wrap
 
 ndarray = np.ndarray
 # These write to their first argument, which has this name.
@@ -35,6 +37,7 @@ _WRITERS = {
 }  # fmt: skip
 _MAY_WRITE = {np.nan_to_num, np.median, np.nanmedian, np.quantile, np.percentile}
 _MAY_WRITE |= {np.nanquantile, np.nanpercentile, *_WRITERS}
+_TAKE_BARE_NUMBERS = {np.shape, np.result_type, np.shares_memory, np.may_share_memory}
 _WRITING_METHODS = {"fill", "put", "sort", "partition", "resize", "byteswap", "setfield"}
 _WRITING_METHODS |= {"__setitem__", "__setstate__"}
 
@@ -72,7 +75,7 @@ def choose_ufunc(f: Any, args: tuple[Any, ...]) -> Any:
     if simple and not ADOPTED:
         for arg in args:
             if not (type(arg) in INERT or isinstance(arg, Value)):
-                if involved(arg) or (is_table(arg) and any_involved(args)):
+                if involved(arg) or (_is_labelled_or_unknown(arg) and any_involved(args)):
                     break
         else:
             return f
@@ -81,7 +84,22 @@ def choose_ufunc(f: Any, args: tuple[Any, ...]) -> Any:
     return functools.partial(_call_ufunc, f)
 
 
+def _is_labelled_or_unknown(arg: Any) -> bool:
+    return type(arg) is not ndarray and (is_table(arg) or is_unknown_array(arg))
+
+
+def call_on_unknown_arrays(f: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Let an unknown array type compute in its own way, unless that would lose a gradient."""
+    args, kwargs = resolve(args), resolve(kwargs)
+    arrays = arrays_in((args, kwargs))
+    if any(map(is_differentiated, arrays)):
+        raise remember(UnknownArrayType(f"{why_unknown(next(filter(is_unknown_array, arrays)))}."))
+    return call_untracked(f, "", *args, **kwargs)
+
+
 def _call_ufunc(f: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if any(map(is_unknown_array, args)):
+        return call_on_unknown_arrays(f, *args, **kwargs)
     if type(f) is np.ufunc and len(args) > f.nin:
         args, kwargs["out"] = args[: f.nin], args[f.nin :]
     given, out = args, kwargs.pop("out", None)
@@ -145,6 +163,9 @@ def call_function(f: Any, /, *args: Any, **kwargs: Any) -> Any:
     if not args and type(kwargs.get("a")) is Labelled:
         args = (kwargs.pop("a"),)
     arguments, keywords = list(resolve(args)), resolve(kwargs)
+    if state.trace is not None or any(map(is_unknown_array, args)):
+        if f not in _TAKE_BARE_NUMBERS and any(map(is_unknown_array, arrays_in((args, kwargs)))):
+            return call_on_unknown_arrays(f, *args, **kwargs)
     tracked = _tracked(arguments, keywords)
     if f in _WRITERS and args:
         arguments[0] = _target(args[0], tracked)

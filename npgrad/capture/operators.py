@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from npgrad.array_types import is_unknown_array
 from npgrad.capture import tables
 from npgrad.capture.buffers import (
     ADOPTED,
@@ -28,7 +29,7 @@ from npgrad.capture.entering import (
     twin,
 )
 from npgrad.capture.iteration import iterable
-from npgrad.capture.numpy_calls import as_text
+from npgrad.capture.numpy_calls import as_text, call_on_unknown_arrays
 from npgrad.capture.operands import BUILT_IN, CONTAINERS, NUMERIC, SYMBOLS, Done, before_write
 from npgrad.operands import as_operand, holds_duck
 from npgrad.tape import state
@@ -72,6 +73,9 @@ def _operands(a: Any, b: Any, name: str, in_place: bool) -> tuple[Any, Any]:
             return resolve(b, depth=0), tables.Labelled.of(a)
         if tables.is_table(b) and involved(a) and not in_place:
             return tables.Labelled.of(b), resolve(a, depth=0)
+        if (is_unknown_array(a) and involved(b)) or (is_unknown_array(b) and involved(a)):
+            f = getattr(operator, f"__{'i' * in_place}{name}__")
+            return None, Done(call_on_unknown_arrays(f, a, b))
         if right is tables.Labelled and in_place and is_array(raw(a)):
             b = b.values
         elif (done := _by_methods(a, b, name, in_place)) is not None:

@@ -28,6 +28,7 @@ class Session:
     def __init__(self) -> None:
         self.refusal: Exception | None = None
         self.mixes_devices = False  # Whether values have left a GPU without being asked to.
+        self.stripped: dict[type, set[str]] = {}  # Subclasses taken as ndarrays, with their names.
         self.loans = Loans()
         self.leftovers = Leftovers()
         self.caches: dict[Any, Any] = {}  # Stand in for the user's while buffers are adopted.

@@ -19,6 +19,7 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 from numpy.lib.stride_tricks import as_strided
 
+from npgrad.array_types import stripped_class
 from npgrad.capture import hooks, numpy_calls
 from npgrad.capture.buffers import (
     ADOPTED,
@@ -57,7 +58,18 @@ def _unchanged(f: Any, args: tuple[Any, ...]) -> Any:
 def _hasattr(f: Any, args: tuple[Any, ...]) -> Any:
     if args and isinstance(args[0], Value) and type(args[0]._raw) in PYTHON_NUMBERS:
         return lambda x, name: hasattr(x._raw, name)
+    if len(args) == 2 and isinstance(args[0], Value):
+        _refuse_if_stripped(stripped_class(attribute=args[1]), f"has the attribute {args[1]}")
     return f
+
+
+def _refuse_if_stripped(kind: type | None, question: str) -> None:
+    if kind is not None:
+        raise refused(
+            f"the code asks whether a tracked array {question}, but a result that was computed "
+            f"from a {kind.__name__} loses that class. Pass np.asarray of it, and its attributes, "
+            "separately."
+        )
 
 
 @choose_for(range, slice)
@@ -91,6 +103,8 @@ def _memoryview(f: Any, args: tuple[Any, ...]) -> Any:
 @choose_for(isinstance)
 def _isinstance(f: Any, args: tuple[Any, ...]) -> Any:
     if args and isinstance(args[0], Value):
+        if len(args) == 2 and args[0].shape:
+            _refuse_if_stripped(stripped_class(among=args[1]), "is of a subclass")
         return lambda x, kinds: isinstance(plain_example(x), kinds) or isinstance(x, kinds)
     if args and type(args[0]) is Labelled:
         return lambda x, kinds: isinstance(x._positions, kinds)
@@ -112,6 +126,8 @@ def _getattr(f: Any, args: tuple[Any, ...]) -> Any:
         try:
             return getattr(hooks.load_attribute(obj, name), name)
         except AttributeError:
+            if isinstance(obj, Value):
+                _refuse_if_stripped(stripped_class(attribute=name), f"has the attribute {name}")
             if not default:
                 raise
             return default[0]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import weakref
+import zlib
 from collections.abc import Callable, Container, Sequence
 from typing import Any
 
@@ -35,6 +36,7 @@ from npgrad.values import (
     on_host,
     raw,
     snapshot,
+    unbroadcast,
     wrap,
 )
 
@@ -54,7 +56,8 @@ def is_input(leaf: Any) -> bool:
     """Whether a leaf of the arguments may vary between replays; the rest are guarded."""
     data = raw(leaf)
     if is_array(data):
-        return type(data) not in (np.matrix, np.ma.MaskedArray) and data.dtype.kind in "fibcu"
+        is_subclass = isinstance(data, np.ndarray) and type(data) not in (np.ndarray, np.memmap)
+        return not is_subclass and data.dtype.kind in "fibcu"
     return isinstance(data, float | complex | np.inexact) and type(data) in SCALAR_TYPES
 
 
@@ -62,15 +65,15 @@ class Constants:
     """Private copies of plain arrays. Equal ones are stored once, and uniform ones as a scalar."""
 
     def __init__(self) -> None:
-        self._by_sample: dict[Any, list[Step]] = {}
+        self._by_checksum: dict[Any, list[Step]] = {}
 
     def step(self, data: Any) -> Step:
         if is_array(data):
-            host = on_host(data)
-            key: Any = data.shape, data.dtype, host.flat[:: max(1, data.size // 16)].tobytes()
+            host = unbroadcast(on_host(data))
+            key: Any = data.shape, data.dtype, zlib.crc32(np.ascontiguousarray(host))
         else:
             key = type(data), repr(data)
-        known = self._by_sample.setdefault(key, [])
+        known = self._by_checksum.setdefault(key, [])
         for step in known:
             if same_bits(step.value, data):
                 return step
