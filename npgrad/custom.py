@@ -136,15 +136,14 @@ class Primitive:
                     "differentiated as a positional argument of its own."
                 )
             )
-        if state.trace is not None:
-            state.trace.note_callbacks([self._fn])
         if not any(isinstance(x, Value | Masked) for x in call.operands):
             if state.trace is not None:
-                state.trace.pin_all()
+                state.trace.observer.runs_unseen(self._fn)
             return self._checked(self._fn(*args, **kwargs))
         self._observe(inside_containers)
         operands, call.operands = call.operands, []
-        outs = self._op(*operands, call=call)
+        run = functools.partial(self._op, *operands, call=call)
+        outs = run() if state.trace is None else state.trace.observer.run_primitive(self._fn, run)
         call.static = map_leaves(_own, call.static)  # The caller may go on to change a list.
         return outs if call.returns_tuple else outs[0]
 
@@ -248,6 +247,8 @@ def _call_rule(rule: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str
     leaves = flatten(args)[0]
     if any(map(live_nodes, leaves)) and not any(isinstance(x, Masked) for x in leaves):
         return session.run(rule, args, kwargs)
+    if state.trace is not None:
+        state.trace.observer.runs_unseen(rule)
     return rule(*args, **kwargs)
 
 

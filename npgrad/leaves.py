@@ -14,6 +14,7 @@ from npgrad.errors import NonDifferentiableError, describe_type
 from npgrad.operands import as_array
 from npgrad.storage import detached_view, is_view
 from npgrad.tape import AMBIENT, Leaf, Node, in_transform, mark_as_array, node_on, recording, state
+from npgrad.ties import warn_of_ties
 from npgrad.values import Value, is_array, link_of, nodes_of, wrap
 
 if TYPE_CHECKING:
@@ -193,6 +194,8 @@ def backward(y: Any, gradient: Any, retain_graph: bool) -> None:
         gradient = np.ones(y.shape)
     visited: list[Node] = []
     with recording(False):
+        if state.capture is not None:
+            warn_of_ties(state.capture.ties, 0, AMBIENT)
         seed = conjugate(as_cotangent(gradient, y, "the gradient given to backward()"))
         for leaf, g in backpropagate([Seed(node, seed)], visited=visited).items():
             assert isinstance(leaf, Leaf)

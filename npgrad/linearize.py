@@ -159,7 +159,9 @@ class Linearization:
         outer, state.given = state.given, state.given or [(args, kwargs)]
         try:
             arguments = [tracked.get(i, arg) for i, arg in enumerate(args)]
-            self.result = session.run(f, arguments, kwargs, tape_outlives=outlives)
+            self.result = session.run(
+                f, arguments, kwargs, tape_outlives=outlives, tape=tape, counters=self._counters()
+            )
             for original, twin in zip(
                 containers(copied and self.tree), containers(copied), strict=True
             ):
@@ -176,6 +178,18 @@ class Linearization:
             state.given = outer
         if outlives:
             weakref.finalize(self, tape.release).atexit = False
+
+    def _counters(self) -> set[Any]:
+        """The inputs that are ints beside floats in a container, and so are sizes or switches."""
+        if int not in map(type, self.given):
+            return set()
+        assert self.tree is not None
+        found, sources = set(), iter(zip(self.given, self.sources, strict=True))
+        for argument in self.tree.children:
+            leaves = [next(sources) for _ in paths(argument, "")]
+            ints = {node for x, node in leaves if type(x) is int}
+            found |= ints if len(ints) < len(leaves) else set()
+        return found
 
     def __enter__(self) -> Linearization:
         return self

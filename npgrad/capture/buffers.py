@@ -11,12 +11,12 @@ from __future__ import annotations
 import mmap
 import weakref
 from collections import UserList, deque
-from types import FunctionType
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
+from npgrad.capture.entering import entered_method, twin
 from npgrad.capture.entering import owner as function_owner
 from npgrad.capture.tables import Labelled
 from npgrad.define import arrays_in
@@ -32,6 +32,8 @@ from npgrad.values import SCALAR_TYPES, Link, Value, link_of, live_nodes, on_hos
 
 ndarray = np.ndarray
 INERT = frozenset({*SCALAR_TYPES, str, bytes, type(None), type(...), slice, range, type})
+# A NaN with a payload of its own, which survives arithmetic and a cast to float32.
+POISON = float(np.uint32(0x7FED5A5B).view(np.float32))
 _MAX_DEPTH = 8  # Of nested lists; it also ends the search in a list that holds itself.
 
 # By the id of the ndarray that owns the memory. One table for all threads, to catch sharing.
@@ -68,7 +70,7 @@ class Adoption:
         # Memory that was allocated as bytes takes the dtype that it is written with.
         self.dtype = owner.dtype if owner.dtype.kind in "fc" else dtype
         self.layout = owner.shape, owner.strides
-        self.nan = complex(np.nan, np.nan) if self.dtype.kind == "c" else np.nan
+        self.nan = complex(POISON, POISON) if self.dtype.kind == "c" else POISON
         self.device = device
         data = self.plain().copy("K")
         self.memory = device.upload(_flat(data))
@@ -123,6 +125,7 @@ class Adoption:
 
     def follow(self, region: Region, indices: list[Any], is_constant: bool) -> None:
         """Repeat a write to the shadow in the real buffer: a constant as it is, else as NaN."""
+        self.session.has_poisoned |= not is_constant
         if self.device is not CPU:  # All of it at once, since following writes takes transfers.
             if self.storage.version == 1:
                 self.plain()[...] = self.nan
@@ -132,7 +135,7 @@ class Adoption:
         if is_constant:
             frame[key] = region.frame(self.storage.data)[key]
         else:
-            frame[key] = np.nan if region.part else self.nan
+            frame[key] = POISON if region.part else self.nan
 
     def forget(self) -> None:
         if ADOPTED.get(self.key) is self:
@@ -233,15 +236,16 @@ def _items(obj: Any) -> Any:
 
 
 def _wrapped_buffer(obj: Any) -> Any:
-    """The adopted buffer that NumPy would get from a user's array-like, if there is one."""
+    """What NumPy would get from a user's array-like, if that comes from an adopted buffer."""
     if isinstance(obj, UserList):
         return obj.data if involved(obj.data) else None
-    method = getattr(type(obj), "__array__", None)
-    if type(method) is not FunctionType or function_owner(method) != "entered":
+    to_array = entered_method(obj, "__array__")
+    if to_array is None or function_owner(to_array) != "entered":
         return None
-    held = [x for x in getattr(obj, "__dict__", {}).values() if type(x) is ndarray and find(x)]
-    array = method(obj) if held else None
-    return array if type(array) is ndarray and find(array) else None
+    if not any(type(x) is ndarray and find(x) for x in getattr(obj, "__dict__", {}).values()):
+        return None
+    array = twin(to_array)(obj)
+    return array if involved([array]) else None
 
 
 def involved(obj: Any, depth: int = _MAX_DEPTH) -> bool:

@@ -13,24 +13,21 @@ from typing import Any
 import numpy as np
 
 from npgrad import registry
-from npgrad.capture import numpy_calls
+from npgrad.capture import backstop, callees, kernels, numpy_calls
 from npgrad.capture.buffers import (
     ADOPTED,
     INERT,
     any_involved,
     find,
     involved,
-    is_tracked,
     pin_inputs,
     refused,
     resolve,
 )
 from npgrad.capture.compiled import call_compiled, release_loans
 from npgrad.capture.entering import bound, is_entered, owner, owner_of_module, special_method, twin
-from npgrad.capture.operands import GENERATORS
+from npgrad.capture.operands import hand_over
 from npgrad.capture.tables import Labelled, construct, is_table, is_table_class
-from npgrad.errors import function_name
-from npgrad.operands import as_operand
 from npgrad.tape import state
 from npgrad.values import Value, raw
 
@@ -39,14 +36,15 @@ Chooser = Callable[[Any, tuple[Any, ...]], Any]
 
 # For particular callees, by id: given the callee and the values of its arguments, what to call.
 CHOOSERS: dict[int, Chooser] = {}
+COMPARING_METHODS: dict[str, Chooser] = {}  # Of sequences. ``comparisons`` fills it.
+REPLACED: set[int] = set()  # The ids of the functions that a primitive stands in for.
 _kept_alive: list[Any] = []
 _CONTAINERS = (list, dict, deque, set, tuple)
 _TEXT = {"logging", "json", "pprint", "warnings", "_warnings", "csv", "_csv"}
-_CALLS_BACK = {"heapq", "bisect", "_bisect", "threading", "itertools", "re"}
+_CALLS_BACK = {"threading", "itertools", "re"}
+_SERIALISE = {"pickle", "_pickle", "marshal"}
 _READ_MEMORY = {"_struct", "_hashlib", "_blake2", "zlib", "binascii"}
 _ONLY_STORE = {"dataclasses", "typing"}
-# What a replay would not repeat.
-_IMPURE = {"time", "posix", "nt", "os", "io", "_io", "datetime", "secrets", "uuid", "pathlib"}
 
 
 def choose_for(*callees: Any) -> Callable[[Chooser], Chooser]:
@@ -63,11 +61,12 @@ def choose_for(*callees: Any) -> Callable[[Chooser], Chooser]:
 def replace_callee(f: Any, replacement: Any) -> None:
     """Have captured code call ``replacement``, which takes an ``Array``, in place of ``f``."""
     shadowed = functools.partial(numpy_calls.call_with_shadows, replacement)
+    REPLACED.add(id(getattr(f, "__func__", f)))
     if type(f) is not MethodType:
         choose_for(f)(lambda f, args: shadowed if any_involved(args) else choose_compiled(f, args))
         return
     # Each lookup makes a new bound method, so it is known by its function and its object.
-    others = CHOOSERS.get(id(f.__func__)) or _BY_TYPE.get(type(f.__func__), _other)
+    others = CHOOSERS.get(id(f.__func__)) or choose_by_type
 
     @choose_for(f.__func__)
     def choose(function: Any, args: tuple[Any, ...]) -> Any:
@@ -78,7 +77,14 @@ def replace_callee(f: Any, replacement: Any) -> None:
 
 def callee(f: Any, *args: Any) -> Any:
     """What to call in place of ``f``. ``args`` are the values of all arguments, keywords too."""
-    return (CHOOSERS.get(id(f)) or _BY_TYPE.get(type(f), _other))(f, args)
+    if state.trace is not None:
+        state.trace.observer.calls(f, args)
+    return (CHOOSERS.get(id(f)) or BY_TYPE.get(type(f), _other))(f, args)
+
+
+def choose_by_type(f: Any, args: tuple[Any, ...]) -> Any:
+    """What to call in place of ``f``, for a chooser that adds to the usual handling."""
+    return BY_TYPE.get(type(f), _other)(f, args)
 
 
 def callee_of_star(f: Any, args: Any, kwargs: Any = None) -> Any:
@@ -113,13 +119,6 @@ def carried(f: Any) -> Any:
     return callback
 
 
-def sort_key(key: Any) -> Any:
-    """A ``key=`` under which views of adopted buffers compare by their true values."""
-    if not ADOPTED:
-        return entered(key)
-    return resolve if key is None else lambda item: resolve(call(key, item))
-
-
 def _needs_hooks(args: tuple[Any, ...]) -> bool:
     """Whether unseen code is handed a callback, which would read NaN from an adopted buffer."""
     return bool(ADOPTED) and state.capture is not None and any(map(_is_users_function, args))
@@ -148,12 +147,16 @@ def _by_rule(f: Any, args: tuple[Any, ...]) -> Any:
     elif any_involved(args):
         return functools.partial(numpy_calls.call_function, f)
     release_loans(args)
+    if ADOPTED and type(f) is FunctionType and backstop.hides_buffer(args):
+        return twin(f)
     return f
 
 
 def _sees_only_plain_data(f: Any, args: tuple[Any, ...]) -> bool:
     # A closure reads more than its arguments, and a comprehension's iterator is not among them.
     if f.__closure__ or f.__code__.co_name.startswith("<"):
+        return False
+    if state.trace is not None and callees.may_draw(f):
         return False
     return all(type(arg) in INERT or (type(arg) is ndarray and not involved(arg)) for arg in args)
 
@@ -196,12 +199,16 @@ def _method(f: Any, args: tuple[Any, ...]) -> Any:
 def _standard(f: Any, args: tuple[Any, ...], module: Any) -> Any:
     """The standard library treats an ``Array`` as any object, and its exits are guarded."""
     package = module.partition(".")[0]
-    if state.trace is not None:
-        state.trace.note_unseen_call(getattr(f, "__name__", ""), args)
-        if package in _IMPURE:
-            state.trace.abandon(f"it calls {package}.{function_name(f)}")
-    if package in ("pickle", "_pickle", "marshal") and any_involved(args):
+    if package in _SERIALISE and any_involved(args):
         return functools.partial(call_compiled, f)
+    if ADOPTED and package in _SERIALISE:
+        backstop.refuse_hidden_buffers(f, args)
+    if ADOPTED and not callees.is_pure_module(module):
+        backstop.note_unseen_read()
+    if package == "logging" and any_involved(args):
+        logger, level = callees.log_call(f, args)
+        if logger is not None and not logger.isEnabledFor(level):
+            return f  # It will not look at its arguments.
     if _needs_hooks(args) and package in _CALLS_BACK:
         return functools.partial(_with_carried_callbacks, f)
     if package in _TEXT and any_involved(args):
@@ -224,9 +231,13 @@ def _with_plain_values(f: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 def choose_compiled(f: Any, args: tuple[Any, ...]) -> Any:
     """For a callee that capture cannot enter."""
-    if state.trace is not None:
-        state.trace.note_unseen_call(getattr(f, "__name__", ""), args)
-        state.trace.note_callbacks([arg for arg in args if type(arg) in (FunctionType, MethodType)])
+    package = callees.module_of(f).partition(".")[0]
+    if package != "numpy":
+        backstop.note_unseen_read()
+        if package != "scipy" and state.capture is not None and state.capture.loans.by_owner:
+            state.capture.loans.settle(copy=True)  # It may write to arrays that it has kept.
+        if ADOPTED:
+            backstop.refuse_hidden_buffers(f, [x for x in args if not callable(x)])
     if _needs_hooks(args):
         return functools.partial(_with_carried_callbacks, f)
     if any_involved(args):
@@ -248,13 +259,13 @@ def _builtin(f: Any, args: tuple[Any, ...]) -> Any:
     if isinstance(this, _CONTAINERS):
         return _container_method(f, this, args)
     if isinstance(this, ndarray | np.generic):
+        if f.__name__ in ("all", "any", "nonzero") and type(this) is ndarray and not args:
+            return functools.partial(call, getattr(np, f.__name__), this)  # These may end a tie.
         return numpy_calls.choose_method(f, this, args)
-    if state.trace is not None and isinstance(this, GENERATORS):
-        state.trace.note_change(this)
     if type(this) is np.ufunc:
         return numpy_calls.choose_ufunc(f, args)
     if type(this) is str:
-        return functools.partial(_with_plain_values, f) if any_involved(args) else f
+        return functools.partial(numpy_calls.formatted, f) if any_involved(args) else f
     if this is itertools.chain:  # from_iterable, which is a new object at each lookup.
         return lambda iterables: f(map(entered(iter), call(iter, iterables)))
     if f in registry.handlers:
@@ -273,11 +284,13 @@ def _builtin(f: Any, args: tuple[Any, ...]) -> Any:
 def _container_method(f: Any, container: Any, args: tuple[Any, ...]) -> Any:
     name = f.__name__
     if state.trace is not None:
-        state.trace.note_change(container)
-        if isinstance(container, set) or name in ("index", "count", "remove"):
+        state.trace.observer.changes(container)
+        if isinstance(container, set):
             pin_inputs((container, args))
-    if name == "sort":
-        return lambda *, key=None, reverse=False: f(key=sort_key(key), reverse=reverse)
+        elif isinstance(container, dict) and name in ("get", "pop", "setdefault"):
+            hand_over(*args[:1])
+    if name in COMPARING_METHODS and not isinstance(container, set):
+        return COMPARING_METHODS[name](f, args)
     if name in ("append", "extend", "insert", "appendleft", "update", "setdefault"):
         if state.capture is not None and not isinstance(container, set):
             start = len(container) if type(container) is list and name != "insert" else 0
@@ -361,28 +374,6 @@ def _partial(f: Any, args: tuple[Any, ...]) -> Any:
     return f if chosen is f.func else functools.partial(chosen, *f.args, **f.keywords)
 
 
-def _memoised(f: Any, args: tuple[Any, ...]) -> Any:
-    """A cache is bypassed for tracked arguments, since it would keep their gradient too."""
-    if is_tracked(args):
-        return callee(f.__wrapped__, *args)
-    session = state.capture
-    if session is None or not _is_users_function(f.__wrapped__):
-        return f
-    if not ADOPTED:
-        session.loans.settle(copy=True)  # It runs without hooks, and may write to anything.
-        return f
-    if f not in session.caches:  # It may read an adopted buffer, so it needs hooks.
-        session.caches[f] = functools.lru_cache(**f.cache_parameters())(entered(f.__wrapped__))
-    return session.caches[f]
-
-
-def _numba_ufunc(f: Any, /, *args: Any) -> Any:
-    """``numba.vectorize``: its Python function on each element, with the compiled loop's dtype."""
-    dtype = f(*[raw(as_operand(x)) for x in resolve(args)]).dtype
-    result = call(np.vectorize(f._dispatcher.py_func, otypes=[dtype]), *args)
-    return result if result.ndim else result[()]
-
-
 def _attribute_getter(f: Any, args: tuple[Any, ...]) -> Any:
     names = f.__reduce__()[1]
 
@@ -400,10 +391,11 @@ def _other(f: Any, args: tuple[Any, ...]) -> Any:
         return f
     if isinstance(f, type) and type(method) is not FunctionType:
         return _class(f, args)
-    if kind.__module__.startswith("numba") and hasattr(f, "py_func") and any_involved(args):
-        return twin(f.py_func)
-    if kind.__name__ == "DUFunc" and any_involved(args) and len(args) == f.nin:
-        return functools.partial(_numba_ufunc, f)
+    if kind.__module__.startswith("numba") and any_involved(args):
+        if hasattr(f, "py_func"):
+            return functools.partial(kernels.call_as_python, f)
+        if kind.__name__ == "DUFunc" and len(args) == f.nin:
+            return functools.partial(kernels.call_ufunc_as_python, call, f)
     if type(method) is FunctionType and not (_is_hashable(f) and f in registry.handlers):
         chosen = callee(method, f, *args)
         return f if chosen is method else MethodType(chosen, f)
@@ -421,7 +413,7 @@ def _other(f: Any, args: tuple[Any, ...]) -> Any:
     )
 
 
-_BY_TYPE: dict[type, Chooser] = {
+BY_TYPE: dict[type, Chooser] = {
     FunctionType: _function,
     MethodType: _method,
     BuiltinFunctionType: _builtin,
@@ -430,7 +422,6 @@ _BY_TYPE: dict[type, Chooser] = {
     type(object().__setattr__): _bound_slot,
     type: _class,
     functools.partial: _partial,
-    type(functools.cache(len)): _memoised,
     staticmethod: lambda f, args: callee(f.__func__, *args),
     operator.attrgetter: _attribute_getter,
     np.ufunc: numpy_calls.choose_ufunc,

@@ -10,6 +10,7 @@ from types import CodeType, FunctionType
 from typing import Any, Literal
 
 from npgrad import registry
+from npgrad.errors import LIBRARY_FOLDERS
 from npgrad.tape import state
 
 SUPPORTED = (3, 11) <= sys.version_info[:2] <= (3, 14) and sys.implementation.name == "cpython"
@@ -20,6 +21,9 @@ Owner = Literal["entered", "numerical", "core", "standard", "opaque"]
 
 # These wrap or copy the user's code and data, or compute in pure Python.
 _ENTERED_STANDARD = {"functools", "contextlib", "copy", "statistics", "timeit"}
+# These call the user's methods, so their Python is entered unless all its arguments are plain.
+_CALLS_BACK_STANDARD = {"dataclasses", "collections", "heapq", "queue", "sched", "graphlib"}
+_CALLS_BACK_STANDARD |= {"collections.abc", "_collections_abc"}
 # These keep arrays in compiled containers, which cannot hold a tracked one.
 _OPAQUE = {"pandas", "matplotlib", "numba", "llvmlite", "torch", "jax", "sympy", "h5py"}
 _OPAQUE |= {"cupy", "cupyx"}
@@ -31,6 +35,7 @@ _twins: dict[int, CodeType | None] = {}
 _unreadable: dict[int, bool] = {}
 _assigns_outside: dict[int, tuple[set[str], set[str]]] = {}  # Its global and nonlocal names.
 _owners: dict[int, Owner] = {}
+_global_names: dict[int, tuple[str, ...]] = {}
 
 
 def owner_of_module(module: Any) -> Owner:
@@ -61,6 +66,8 @@ def owner(f: FunctionType) -> Owner:
         registry.load_waiting()  # Its library may have rules that wait for it.
         name = f.__globals__.get("__name__")
         found = owner_of_module(name)
+        if found == "standard" and name in _CALLS_BACK_STANDARD:
+            found = "numerical"
         # Generated code, such as lambdify's, may run in a copy of a module's namespace.
         if (
             found != "core"
@@ -69,6 +76,33 @@ def owner(f: FunctionType) -> Owner:
             found = "entered"
         _remember(_owners, f.__code__, found)
     return found
+
+
+def is_library_function(f: FunctionType) -> bool:
+    """Whether a function's globals are those of NumPy, SciPy, Python itself or npgrad."""
+    module = f.__globals__.get("__name__")
+    if owner(f) != "entered" or f.__code__.co_filename.startswith(LIBRARY_FOLDERS):
+        return True
+    return module in _ENTERED_STANDARD or module in _CALLS_BACK_STANDARD
+
+
+def is_called_by_a_library() -> bool:
+    """Whether the hook that is running was reached from the code of NumPy, SciPy or Python."""
+    frame = sys._getframe(1)
+    while frame.f_code.co_filename.startswith(LIBRARY_FOLDERS[0]) and frame.f_back is not None:
+        frame = frame.f_back
+    module = frame.f_globals.get("__name__")
+    is_its_own = getattr(sys.modules.get(module or ""), "__dict__", None) is frame.f_globals
+    return is_its_own and owner_of_module(module) != "entered"
+
+
+def global_names(code: CodeType) -> tuple[str, ...]:
+    """The globals that some code reads or assigns, apart from those of its nested functions."""
+    if id(code) not in _global_names:
+        instructions = dis.get_instructions(code)
+        names = {i.argval for i in instructions if "GLOBAL" in i.opname or "_NAME" in i.opname}
+        _remember(_global_names, code, tuple(names & {*code.co_names}))
+    return _global_names[id(code)]
 
 
 def rewritten(code: CodeType) -> CodeType:
@@ -98,9 +132,16 @@ def rewritten(code: CodeType) -> CodeType:
     return _twins[id(code)] or code
 
 
+def has_hooks(code: CodeType) -> bool:
+    """Whether this is rewritten code."""
+    return id(code) in _twins and _twins[id(code)] is None and id(code) not in _unreadable
+
+
 def twin(f: Any) -> FunctionType:
     """The same function, with hooks."""
     code = _twins.get(id(f.__code__)) or rewritten(f.__code__)
+    if state.trace is not None:
+        state.trace.observer.enters(f)
     result = FunctionType(code, f.__globals__, f.__name__, f.__defaults__, f.__closure__)
     result.__qualname__ = f.__qualname__
     if id(code) in _assigns_outside and state.capture is not None:

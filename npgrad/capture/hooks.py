@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections import deque
+import operator
+from collections import defaultdict, deque
 from functools import cached_property
 from types import FunctionType
 from typing import Any
 
 import numpy as np
 
+from npgrad.capture import backstop
 from npgrad.capture.buffers import (
     ADOPTED,
     INERT,
@@ -19,27 +21,55 @@ from npgrad.capture.buffers import (
     resolve,
     unshadow,
 )
+from npgrad.capture.callees import is_python_class
 from npgrad.capture.calls import call
+from npgrad.capture.comparisons import check_key
 from npgrad.capture.compiled import call_compiled
 from npgrad.capture.entering import (
     bound,
     entered_method,
     is_entered,
+    owner_of_module,
     special_method,
 )
 from npgrad.capture.iteration import iterable
-from npgrad.capture.numpy_calls import as_text
-from npgrad.capture.operands import BUILT_IN, GENERATORS, Done, before_write
+from npgrad.capture.leftovers import may_be_left_over
+from npgrad.capture.operands import (
+    BUILT_IN,
+    CONTAINERS,
+    GENERATORS,
+    NUMERIC,
+    Done,
+    before_write,
+    hand_over,
+    use,
+)
 from npgrad.storage import read
 from npgrad.tape import state
-from npgrad.values import Value, plain_example
+from npgrad.values import Value, is_array, plain_example
 
 ndarray = np.ndarray
+_DATA = NUMERIC | CONTAINERS | {ndarray}
+_INDEXED = (dict, list, tuple, ndarray)  # Their subscripts read one item, and run no other code.
 
 
 def shown(x: Any) -> Any:
     """A value in an f-string."""
-    return x if type(x) in INERT else as_text(x)
+    return x if type(x) in INERT else _Shown(x)
+
+
+class _Shown:
+    def __init__(self, value: Any) -> None:
+        self._value = value
+
+    def __format__(self, spec: str) -> str:
+        return call(format, self._value, spec)
+
+    def __str__(self) -> str:
+        return call(str, self._value)
+
+    def __repr__(self) -> str:
+        return call(repr, self._value)
 
 
 def _selects_view(array: Any, index: Any) -> bool:
@@ -62,9 +92,12 @@ def _traced_index(index: Any) -> Any:
 
 def load_item(container: Any, index: Any) -> tuple[Any, Any]:
     kind = type(container)
-    if ADOPTED and type(index) is not int and state.trace is not None and kind is not dict:
-        index = _traced_index(index)
+    if state.trace is not None:
+        _tell_trace(container, index, "__getitem__")
+        index = _traced_index(index) if ADOPTED and kind is not dict else index
     if kind in BUILT_IN:
+        if ADOPTED and kind is dict and type(index) not in INERT:
+            check_key(index)
         return index, container
     if kind is ndarray:
         if ADOPTED and not _selects_view(container, index):  # A view is found again by its address.
@@ -76,17 +109,39 @@ def load_item(container: Any, index: Any) -> tuple[Any, Any]:
         return index, container
     if kind is np.flatiter and involved(container):
         return index, resolve(container.base).flat
-    method = entered_method(container, "__getitem__")
-    return (None, Done(call(method, container, index))) if method else (index, container)
+    if method := entered_method(container, "__getitem__"):
+        return None, Done(call(method, container, index))
+    if isinstance(container, dict):
+        return _with_default(container, index)
+    backstop.note_unseen_read()
+    return index, container
+
+
+def _with_default(container: dict[Any, Any], key: Any) -> tuple[Any, Any]:
+    """A dict's subclass makes a missing item by calling the user's code."""
+    if key not in container:
+        if missing := entered_method(container, "__missing__"):
+            return None, Done(call(missing, container, key))
+        if isinstance(container, defaultdict) and container.default_factory is not None:
+            call(operator.setitem, container, key, call(container.default_factory))
+    return key, container
+
+
+def _tell_trace(container: Any, index: Any, method: str) -> None:
+    if entered_method(container, method) is None:
+        is_read_whole = not (type(container) in BUILT_IN or isinstance(container, _INDEXED))
+        use(container)
+        hand_over(index, container if is_read_whole else None)
 
 
 def store_item(value: Any, container: Any, index: Any) -> tuple[Any, Any, Any]:
     kind = type(container)
     if state.trace is not None:
-        state.trace.note_change(container)
+        _tell_trace(container, index, "__setitem__")
+        state.trace.observer.changes(container)
         index = index if kind is dict else _traced_index(index)
     if kind is list or kind is dict:
-        if type(value) not in INERT and state.capture is not None and involved(value):
+        if type(value) not in INERT and state.capture is not None and may_be_left_over(value):
             start = (
                 index % len(container) if kind is list and type(index) is int and container else 0
             )
@@ -115,18 +170,31 @@ def store_item(value: Any, container: Any, index: Any) -> tuple[Any, Any, Any]:
     if kind is memoryview:
         before_write(container)
     elif isinstance(container, dict | list | deque):
-        if state.capture is not None and involved(value):
+        if state.capture is not None and may_be_left_over(value):
             state.capture.leftovers.note_container(container)
-    elif str(kind.__module__).startswith("pandas"):
-        if state.capture is not None:
-            state.capture.loans.settle(copy=True)
-        call_compiled(container.__setitem__, index, value)
+    elif _copies_what_it_is_given(container):
+        _store_in_opaque(container.__setitem__, index, value)
         return None, Done(), None
+    else:
+        hand_over(value)
     return index, container, value
+
+
+def _copies_what_it_is_given(obj: Any) -> bool:
+    return owner_of_module(type(obj).__module__) == "opaque" and not is_array(obj)
+
+
+def _store_in_opaque(store: Any, key: Any, value: Any) -> None:
+    if state.capture is not None:
+        state.capture.loans.settle(copy=True)
+    hand_over(value)
+    call_compiled(store, key, value)
 
 
 def load_attribute(obj: Any, name: str) -> Any:
     kind: Any = type(obj)
+    if state.trace is not None and kind not in _DATA:
+        state.trace.observer.reads_attribute(obj, name)
     if kind in BUILT_IN:
         return plain_example(obj) if name == "__class__" and isinstance(obj, Value) else obj
     if kind is ndarray:
@@ -135,7 +203,7 @@ def load_attribute(obj: Any, name: str) -> Any:
             return resolve(obj, depth=0)
         return obj
     if state.trace is not None and isinstance(obj, GENERATORS):
-        state.trace.note_change(obj)
+        state.trace.observer.changes(obj)
     if kind is super:
         return _through_super(obj, name)
     found = special_method(kind, name)
@@ -156,6 +224,8 @@ def load_attribute(obj: Any, name: str) -> Any:
                 if not hasattr(kind, "__getattr__"):
                     raise
                 return Done(call(kind.__getattr__, obj, name))
+        if is_python_class(kind):
+            hand_over(obj)
     elif type(found) is cached_property:
         if is_entered(found.func) and name not in getattr(obj, "__dict__", (name,)):
             vars(obj)[name] = call(found.func, obj)
@@ -173,6 +243,10 @@ def load_super(f: Any, cls: Any, this: Any, written_out: bool, name: str) -> Any
 
 def _through_super(proxy: Any, name: str) -> Any:
     this = proxy.__self__
+    if state.trace is not None:
+        order = proxy.__self_class__.__mro__
+        for base in order[order.index(proxy.__thisclass__) + 1 :]:
+            state.trace.observer.reads_attribute(base, name)
     if this is not None and this is not proxy.__self_class__:
         found = getattr(super(proxy.__thisclass__, proxy.__self_class__), name, None)
         if type(found) is property and is_entered(found.fget):
@@ -204,7 +278,7 @@ def store_attribute(value: Any, obj: Any, name: str) -> tuple[Any, Any]:
     if isinstance(obj, ndarray):
         before_write(obj)  # Its shape or its dtype.
     if state.trace is not None:
-        state.trace.note_change(obj)
+        state.trace.observer.writes_attribute(obj, name)
     found = special_method(type(obj), name)
     if setter := entered_method(obj, "__setattr__"):
         call(setter, obj, name, value)
@@ -212,8 +286,10 @@ def store_attribute(value: Any, obj: Any, name: str) -> tuple[Any, Any]:
         call(found.fset, obj, value)
     elif found is not None and (setter := entered_method(found, "__set__")):
         call(setter, found, obj, value)
+    elif _copies_what_it_is_given(obj) and involved(value):
+        _store_in_opaque(obj.__setattr__, name, value)
     else:
-        if type(value) not in INERT and involved(value, 2):
+        if type(value) not in INERT and may_be_left_over(value):
             _note_attribute(obj, name)
         return obj, value
     return Done(), None
@@ -223,6 +299,7 @@ def context(manager: Any) -> Any:
     """The subject of a ``with``."""
     methods = [special_method(type(manager), name) for name in ("__enter__", "__exit__")]
     if None in methods or not any(map(is_entered, methods)):
+        use(manager)
         return manager
     return _Context(manager)
 
@@ -238,7 +315,23 @@ class _Context:
         return call(self._exit, *exception)
 
 
+def touch_attribute(obj: Any, name: str) -> Any:
+    """The object of a ``del obj.name``, or the module of a ``from module import name``."""
+    if state.trace is not None:
+        state.trace.observer.writes_attribute(obj, name)
+    return obj
+
+
+def mapping(obj: Any) -> Any:
+    """The operand of ``**``."""
+    if type(obj) is not dict:
+        hand_over(obj)
+    return obj
+
+
 def delete_item(container: Any, index: Any) -> tuple[Any, Any]:
+    if state.trace is not None:
+        _tell_trace(container, index, "__delitem__")
     if type(container) in BUILT_IN or not (method := entered_method(container, "__delitem__")):
         return index, container
     return None, Done(call(method, container, index))
@@ -246,6 +339,8 @@ def delete_item(container: Any, index: Any) -> tuple[Any, Any]:
 
 def match_class(subject: Any, cls: Any, names: Any, positional: int) -> tuple[Any, Any, Any]:
     """``case float(x):`` matches a tracked float, as ``isinstance`` does."""
+    if names or positional:
+        hand_over(subject)
     if (
         isinstance(subject, Value)
         and isinstance(cls, type)

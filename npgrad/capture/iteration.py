@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import copy
 import functools
+import gc
 import itertools
 import math
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, MappingView
 from types import FunctionType, GeneratorType
 from typing import Any
 
 import numpy as np
 
+from npgrad.capture import backstop, ties
 from npgrad.capture.buffers import (
     ADOPTED,
     find,
@@ -20,24 +22,33 @@ from npgrad.capture.buffers import (
     pin_inputs,
     resolve,
 )
-from npgrad.capture.calls import call, choose_for, entered, sort_key
+from npgrad.capture.calls import call, choose_for, entered
+from npgrad.capture.comparisons import sort_key
 from npgrad.capture.entering import (
     entered_method,
+    has_hooks,
     special_method,
     twin,
 )
-from npgrad.capture.operands import BUILT_IN, NUMERIC
+from npgrad.capture.operands import BUILT_IN, NUMERIC, hand_over, use
+from npgrad.errors import LIBRARY_FOLDERS
 from npgrad.operands import as_array
 from npgrad.protocols import call_function
+from npgrad.tape import state
 from npgrad.values import SCALAR_TYPES
 
 ndarray = np.ndarray
-ITERATED_AS_IS = BUILT_IN - {FunctionType, type}
+ITERATED_AS_IS = BUILT_IN - {FunctionType, GeneratorType, type}
+_HOLD_THEIR_ITEMS = (list, tuple, dict, set, deque, MappingView, type)
+_WRAPPERS = ("builtins", "itertools", "collections", "_collections")
 
 
 def iterable(obj: Any) -> Any:
     kind = type(obj)
+    use(obj)
     if kind in BUILT_IN:
+        if kind is GeneratorType:
+            _before_steps(obj)
         return obj
     if kind is ndarray:
         if ADOPTED and obj.ndim == 1 and (adoption := find(obj)) and adoption.is_input:
@@ -52,7 +63,28 @@ def iterable(obj: Any) -> Any:
         return _Steps(obj) if entered_method(obj, "__next__") else obj
     if not hasattr(kind, "__iter__") and (method := entered_method(obj, "__getitem__")):
         return _items(obj, method)
+    if not isinstance(obj, _HOLD_THEIR_ITEMS):
+        hand_over(obj)
+        _before_steps(obj)
     return obj
+
+
+def _before_steps(iterator: Any) -> None:
+    """An iterator that runs code without hooks may overwrite the array that it gave last time."""
+    if state.capture is not None and _steps_unseen(iterator):
+        state.capture.loans.stop()
+        backstop.note_unseen_read()
+
+
+def _steps_unseen(obj: Any, depth: int = 4) -> bool:
+    if type(obj) is GeneratorType:
+        is_ours = obj.gi_code.co_filename.startswith(LIBRARY_FOLDERS[0])
+        return not (is_ours or has_hooks(obj.gi_code))
+    if type(obj) is tuple or (hasattr(type(obj), "__next__") and type(obj).__module__ in _WRAPPERS):
+        # Only the garbage collector can tell what zip or map is wrapped around.
+        parts = gc.get_referents(obj)[:8] if depth else ()
+        return any(type(x) is FunctionType or _steps_unseen(x, depth - 1) for x in parts)
+    return hasattr(type(obj), "__next__") and type(obj) is not _Steps
 
 
 def _elements(array: Any) -> Iterator[Any]:
@@ -110,13 +142,10 @@ def _iterating(iterables: slice, callback: int | None = None) -> Callable[..., A
             arguments[callback] = entered(args[callback])
         for name in kwargs.keys() & {"key", "func"}:
             kwargs[name] = entered(kwargs[name])
-        if f is sorted and ADOPTED and kwargs.get("key") is None:
-            kwargs["key"] = resolve
         return f(*arguments, **kwargs)
 
     def choose(f: Any, args: tuple[Any, ...]) -> Any:
-        as_is = callback is None and not (f is sorted and ADOPTED)
-        if as_is and all(type(arg) in ITERATED_AS_IS for arg in args):
+        if callback is None and all(type(arg) in ITERATED_AS_IS for arg in args):
             return f
         return functools.partial(stand_in, f)
 
@@ -124,7 +153,7 @@ def _iterating(iterables: slice, callback: int | None = None) -> Callable[..., A
 
 
 _FIRST, _ALL, _REST = slice(1), slice(None), slice(1, None)
-choose_for(list, tuple, set, frozenset, deque, enumerate, any, all)(_iterating(_FIRST))
+choose_for(list, tuple, set, frozenset, deque, enumerate)(_iterating(_FIRST))
 choose_for(itertools.combinations, itertools.combinations_with_replacement)(_iterating(_FIRST))
 choose_for(itertools.permutations, itertools.islice, itertools.cycle)(_iterating(_FIRST))
 choose_for(itertools.pairwise, itertools.tee, itertools.groupby)(_iterating(_FIRST))
@@ -137,23 +166,31 @@ choose_for(itertools.accumulate)(_iterating(_FIRST, 1))
 _over_one = _iterating(_FIRST)
 
 
+@choose_for(any, all)
+def _any_or_all(f: Any, args: tuple[Any, ...]) -> Any:
+    if len(args) == 1:
+        ties.note_builtin_reduction(f, args[0])
+    return _over_one(f, args)
+
+
 @choose_for(iter)
 def _iter(f: Any, args: tuple[Any, ...]) -> Any:
     if len(args) != 1:
         return f
     if method := entered_method(args[0], "__iter__"):
         return functools.partial(_iterator, method)
-    return _over_one(f, args) if isinstance(args[0], np.ndarray) else f
+    return _over_one(f, args)
 
 
 @choose_for(next)
 def _next(f: Any, args: tuple[Any, ...]) -> Any:
-    if not args or type(args[0]) is GeneratorType:
+    if not args:
         return f
     if type(args[0]) is np.flatiter:
         pin_inputs(args[0].base)
     method = entered_method(args[0], "__next__")
     if method is None:
+        _before_steps(args[0])
         return f
     return twin(method) if len(args) == 1 else lambda it, *default: f(_Steps(it), *default)
 
@@ -176,10 +213,7 @@ def _sorted(f: Any, args: tuple[Any, ...]) -> Any:
 @choose_for(min, max)
 def _extremum(f: Any, args: tuple[Any, ...]) -> Any:
     def stand_in(*args: Any, key: Any = None, **kwargs: Any) -> Any:
-        if len(args) == 1 and key is not None:
-            # Item by item: a generator may reuse its buffer, or have it adopted on the way.
-            return f(iterable(args[0]), key=lambda item: sort_key(key)(item), **kwargs)
-        items = [list(iterable(args[0]))] if len(args) == 1 else args
+        items = [iterable(args[0])] if len(args) == 1 else args
         return f(*items, key=sort_key(key), **kwargs)
 
     return f if all(type(arg) in NUMERIC for arg in args) else stand_in

@@ -11,6 +11,7 @@ import numpy as np
 
 from npgrad import protocols, registry
 from npgrad.array_types import UnknownArrayType, is_unknown_array, why_unknown
+from npgrad.capture import backstop
 from npgrad.capture.buffers import (
     ADOPTED,
     INERT,
@@ -80,6 +81,8 @@ def choose_ufunc(f: Any, args: tuple[Any, ...]) -> Any:
         else:
             return f
     elif not any_involved(args) and (simple or not _on_loan()):
+        if ADOPTED:
+            backstop.refuse_comparing_objects(getattr(f, "__self__", f), args)
         return f
     return functools.partial(_call_ufunc, f)
 
@@ -135,6 +138,8 @@ def choose_function(f: Any, args: tuple[Any, ...]) -> Any:
     """For a function that NumPy dispatches, which looks at only some of its arguments."""
     if any_involved(args):
         return functools.partial(call_function, f)
+    if ADOPTED:
+        backstop.refuse_comparing_objects(f, args)
     return functools.partial(_call_plain, f) if len(args) > 1 and _on_loan() else f
 
 
@@ -207,6 +212,8 @@ def choose_method(f: Any, this: Any, args: tuple[Any, ...]) -> Any:
     """For a bound method of a plain array or a NumPy scalar."""
     if involved(this) or any_involved(args):
         return functools.partial(_call_method, f, this)
+    if ADOPTED:
+        backstop.refuse_comparing_objects(f, (this, *args))
     if _on_loan():
         only_reads = f.__name__ == "dot" and len(args) == 1  # Otherwise one may be an out=.
         _about_to_write([this] if _writes(f.__name__) else () if only_reads else args)
@@ -236,6 +243,15 @@ def _call_method(f: Any, this: Any, /, *args: Any, **kwargs: Any) -> Any:
     if "initial" in kwargs or "out" in kwargs or "where" in kwargs:
         return call_with_shadows(getattr(_as_array(this), name), *args, **kwargs)
     return f(*resolve(args), **resolve(kwargs))
+
+
+def formatted(make: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """The text that ``make`` gives for the plain values. In it, a number is a constant."""
+
+    def text() -> Any:
+        return make(*as_text(args), **as_text(kwargs))
+
+    return text() if state.trace is None else state.trace.observer.make_text(text)
 
 
 def as_text(obj: Any) -> Any:

@@ -50,6 +50,18 @@ for _name in SYMBOLS:
     setattr(Done, f"__{_name}__", vars(Done)["_give"])
 
 
+def hand_over(*objects: Any) -> None:
+    """The instruction is about to read these objects by code that has no hooks."""
+    if state.trace is not None:
+        state.trace.observer.hands_over(*objects)
+
+
+def use(obj: Any) -> None:
+    """The instruction is about to step, index or measure an object."""
+    if state.trace is not None:
+        state.trace.observer.uses(obj)
+
+
 def before_write(array: Any) -> None:
     if state.capture is not None:
         state.capture.before_write(array)

@@ -12,9 +12,10 @@ from typing import Any
 import numpy as np
 
 from npgrad.array_types import is_unknown_array
-from npgrad.capture import tables
+from npgrad.capture import comparisons, tables, ties
 from npgrad.capture.buffers import (
     ADOPTED,
+    INERT,
     adopt,
     involved,
     is_tracked,
@@ -29,14 +30,24 @@ from npgrad.capture.entering import (
     twin,
 )
 from npgrad.capture.iteration import iterable
-from npgrad.capture.numpy_calls import as_text, call_on_unknown_arrays
-from npgrad.capture.operands import BUILT_IN, CONTAINERS, NUMERIC, SYMBOLS, Done, before_write
+from npgrad.capture.numpy_calls import call_on_unknown_arrays, formatted
+from npgrad.capture.operands import (
+    BUILT_IN,
+    CONTAINERS,
+    NUMERIC,
+    SYMBOLS,
+    Done,
+    before_write,
+    hand_over,
+    use,
+)
 from npgrad.operands import as_operand, holds_duck
 from npgrad.tape import state
-from npgrad.values import Value, is_array, raw
+from npgrad.values import SCALAR_TYPES, Value, is_array, raw
 
 ndarray = np.ndarray
 _ARRAYS = NUMERIC | {ndarray}
+_SEQUENCES = (list, tuple)
 _MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
 
 
@@ -51,18 +62,36 @@ def binary(name: str, in_place: bool) -> Callable[[Any, Any], tuple[Any, Any]]:
             return b, a
         return _operands(a, b, name, in_place)
 
-    return hook
+    def comparison(a: Any, b: Any) -> tuple[Any, Any]:
+        if type(a) in SCALAR_TYPES and type(b) in SCALAR_TYPES:
+            return b, a
+        if (
+            isinstance(a, _SEQUENCES)
+            and type(a) is type(b)
+            and not entered_method(a, f"__{name}__")
+        ):
+            if comparisons.need_hooks(a) or comparisons.need_hooks(b):
+                return None, Done(comparisons.compare_sequences(name, a, b))
+        b, a = hook(a, b)
+        if isinstance(a, Value | tables.Labelled) or isinstance(b, Value | tables.Labelled):
+            if (result := ties.compare(name, a, b)) is not None:
+                return None, Done(result)
+        return b, a
+
+    return comparison if name in _MIRRORED else hook
 
 
 def _operands(a: Any, b: Any, name: str, in_place: bool) -> tuple[Any, Any]:
     left, right = type(a), type(b)
     if left is str and name == "mod":
-        return as_text(b), a
+        return None, Done(formatted(operator.mod, a, b))
+    if name in _MIRRORED and left in BUILT_IN and right in BUILT_IN:
+        hand_over(a, b)
     if left in CONTAINERS and right is not ndarray and right in BUILT_IN:
         if name in _MIRRORED:
             pin_inputs((a, b))
-        if ADOPTED and name in _MIRRORED and left in (list, tuple) and right is left:
-            return resolve(b), resolve(a)
+        if in_place and left is list:
+            use(b)
         if in_place and left is list and state.capture is not None and involved(b):
             state.capture.leftovers.note_container(a, len(a))
         return b, a
@@ -82,6 +111,7 @@ def _operands(a: Any, b: Any, name: str, in_place: bool) -> tuple[Any, Any]:
             return None, done
     if in_place and left is list:
         return iterable(b) if name == "add" else b, a
+    hand_over(a, b)
     b = _as_operand(b, a)
     if in_place and isinstance(a, ndarray):
         before_write(a)
@@ -134,29 +164,52 @@ def unary(x: Any, name: str) -> Any:
     if type(x) in BUILT_IN:
         return x
     method = entered_method(x, name)
+    if method is None:
+        hand_over(x)
     return Done(call(method, x)) if method else resolve(x, depth=0)
+
+
+def identity(a: Any, b: Any) -> tuple[Any, Any]:
+    """Under ``jit``, an argument is still the array that was given."""
+    if state.trace is not None:
+        for handle, array in (a, b), (b, a):
+            if type(array) is ndarray and state.trace.is_argument(handle, array):
+                return array, array
+    return b, a
 
 
 def truth(x: Any) -> Any:
     if type(x) in BUILT_IN:
+        if isinstance(x, Value):
+            ties.note_zeros(x)
         return x
     method = entered_method(x, "__bool__")
     if method is None:
         by_length = entered_method(x, "__len__") and not hasattr(type(x), "__bool__")
-        return call(len, x) > 0 if by_length else resolve(x, depth=0)
+        if by_length:
+            return call(len, x) > 0
+        if hasattr(type(x), "__bool__") or hasattr(type(x), "__len__"):
+            use(x)
+        ties.note_zeros(x := resolve(x, depth=0))
+        return x
     if type(raw(result := call(method, x))) is not bool:
         raise TypeError(f"__bool__ should return bool, returned {type(raw(result)).__name__}")
     return result
 
 
 def contains(item: Any, container: Any) -> tuple[Any, Any]:
-    if type(container) in BUILT_IN:
-        in_sequence = ADOPTED and type(container) in (list, tuple)
-        if type(container) is deque:
-            pin_inputs((item, container))
-        return (resolve(container), resolve(item)) if in_sequence else (container, item)
-    method = entered_method(container, "__contains__")
-    return Done(call(method, container, item)) if method else resolve(container, depth=0), item
+    if method := type(container) not in BUILT_IN and entered_method(container, "__contains__"):
+        return Done(call(method, container, item)), item
+    if isinstance(container, dict | set | frozenset):
+        hand_over(item)
+        if ADOPTED and type(item) not in INERT:
+            comparisons.check_key(item)
+        return container, item
+    if type(container) in (list, tuple, deque):
+        if comparisons.need_hooks([item]) or comparisons.need_hooks(container):
+            return comparisons.compared(list(container)), comparisons.compared(item)
+    hand_over(item, container)
+    return resolve(container, depth=0), item
 
 
 def _set_item(container: Any, index: Any, value: Any) -> None:
@@ -165,8 +218,8 @@ def _set_item(container: Any, index: Any, value: Any) -> None:
 
 @cache
 def _operator(source: str) -> FunctionType:
-    scope: dict[str, Any] = {}
-    exec(f"def apply(a, b=None):\n    {source}", scope)
+    scope: dict[str, Any] = {"__name__": __name__}
+    exec(compile(f"def apply(a, b=None):\n    {source}", __file__, "exec"), scope)
     return scope["apply"]
 
 

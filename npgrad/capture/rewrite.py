@@ -158,6 +158,12 @@ def _hooked(instr: Any, previous: Any) -> tuple[list[Op], bool]:
         ops = _through(hooks.load_super, 3, arg[1], arg[2])[:-1]  # It returns one value.
         ops.append(("LOAD_ATTR", (False, arg[2])))
         return ops + _as_callee() * arg[0], False
+    if name in ("DELETE_ATTR", "IMPORT_FROM"):
+        return _through(hooks.touch_attribute, 1, arg), True
+    if name in ("DICT_MERGE", "DICT_UPDATE"):
+        return _through(hooks.mapping), True
+    if name == "IS_OP" and getattr(previous, "name", "") != "LOAD_CONST":
+        return _through(operators.identity, 2), True
     if name == "MATCH_CLASS":
         return _through(hooks.match_class, 3, arg), True
     if name in ("FORMAT_VALUE", "FORMAT_SIMPLE", "FORMAT_WITH_SPEC", "CONVERT_VALUE"):

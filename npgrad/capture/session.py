@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from types import TracebackType
 from typing import Any
 
 import numpy as np
 
-from npgrad.capture import operators, stand_ins  # noqa: F401 - they register their stand-ins
+from npgrad.capture import backstop, caches, operators, stand_ins  # noqa: F401 - they register
 from npgrad.capture.buffers import ADOPTED, refused, resolve
 from npgrad.capture.calls import call
 from npgrad.capture.entering import SUPPORTED
 from npgrad.capture.leftovers import Leftovers
 from npgrad.capture.loans import MIN_BYTES, Loans
 from npgrad.errors import LIBRARY_FOLDERS, GradientLostError
-from npgrad.tape import AMBIENT, Node, node_on, state
+from npgrad.tape import AMBIENT, Node, Tape, node_on, state
+from npgrad.ties import Tie, warn_of_ties
 from npgrad.tree import flatten, unflatten
 from npgrad.values import Value, duplicate, nodes_of, wrap
 from npgrad.wrapper import Wrapper
@@ -29,9 +30,13 @@ class Session:
         self.refusal: Exception | None = None
         self.mixes_devices = False  # Whether values have left a GPU without being asked to.
         self.stripped: dict[type, set[str]] = {}  # Subclasses taken as ndarrays, with their names.
+        self.has_poisoned = False  # Whether a buffer has held NaN in place of tracked values.
+        self.may_have_read_poison = False  # Whether unknown code has run since.
+        self.ties: list[Tie] = []
+        self.kernel_checks: dict[Any, int] = {}  # When each numba function was last checked.
         self.loans = Loans()
         self.leftovers = Leftovers()
-        self.caches: dict[Any, Any] = {}  # Stand in for the user's while buffers are adopted.
+        self.caches: dict[Any, Any] = {}  # Stand in for the user's, for tracked arguments.
 
     def borrow(self, array: Any, node: Node, slot: int) -> bool:
         """Whether a rule may hold a plain operand by reference."""
@@ -48,6 +53,8 @@ class Session:
     def runs_unseen(self, name: str) -> None:
         """A function is about to run without hooks, so it would read NaN from an adopted buffer."""
         self.loans.stop()
+        if state.trace is not None:
+            state.trace.abandon(f"npgrad cannot read the bytecode of {name}")
         if any(adoption.session is self for adoption in list(ADOPTED.values())):
             raise refused(
                 f"npgrad cannot read the bytecode of {name}, and plain buffers hold values that "
@@ -74,19 +81,38 @@ def _result(leaf: Any) -> Any:
     return wrap(duplicate(resolved._raw), nodes_of(resolved))
 
 
-def run(f: Callable[..., Any], args: Any, kwargs: Any, *, tape_outlives: bool = True) -> Any:
-    """Call ``f`` under capture. Adopted buffers in its result come back as tracked arrays."""
+def run(
+    f: Callable[..., Any],
+    args: Any,
+    kwargs: Any,
+    *,
+    tape_outlives: bool = True,
+    tape: Tape | None = None,
+    counters: Container[Node] = (),
+) -> Any:
+    """Call ``f`` under capture. Adopted buffers in its result come back as tracked arrays.
+
+    It warns of ties on ``tape``, apart from those that only its inputs in ``counters`` decide.
+    """
     outer = state.capture
     session = state.capture = outer or Session()
-    intact = True
+    intact, first_tie = True, len(session.ties)
     try:
         result = call(f, *args, **kwargs)
+        if state.trace is not None:
+            state.trace.observer.hands_to_npgrad(result)
         leaves, tree = flatten(result)
         leaves = list(map(_result, leaves))
         if any(isinstance(leaf, Value) for leaf in leaves):
             result = unflatten(tree, leaves)  # New containers, which closing leaves alone.
         if session.refusal is not None:
             raise session.refusal
+        if session.has_poisoned:
+            backstop.check_result(leaves)
+        if tape is not None:
+            warn_of_ties(session.ties, first_tie, tape, counters)
+        if outer is None and state.trace is None:
+            warn_of_ties(session.ties, 0, AMBIENT)
         if tape_outlives or outer is None:
             session.loans.settle(copy=tape_outlives)
     except Exception as error:

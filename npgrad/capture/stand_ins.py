@@ -20,9 +20,10 @@ from numpy.lib.array_utils import byte_bounds
 from numpy.lib.stride_tricks import as_strided
 
 from npgrad.array_types import stripped_class
-from npgrad.capture import hooks, numpy_calls
+from npgrad.capture import backstop, hooks, numpy_calls
 from npgrad.capture.buffers import (
     ADOPTED,
+    INERT,
     any_involved,
     involved,
     pin_inputs,
@@ -32,6 +33,7 @@ from npgrad.capture.buffers import (
 from npgrad.capture.calls import call, carried, choose_compiled, choose_for
 from npgrad.capture.entering import (
     entered_method,
+    is_called_by_a_library,
     is_entered,
     rewritten,
     special_method,
@@ -39,7 +41,7 @@ from npgrad.capture.entering import (
 )
 from npgrad.capture.iteration import iterable
 from npgrad.capture.numpy_calls import as_text, call_with_shadows
-from npgrad.capture.operands import BUILT_IN
+from npgrad.capture.operands import BUILT_IN, hand_over
 from npgrad.capture.tables import Labelled
 from npgrad.capture.vectorize import call_vectorized
 from npgrad.errors import LIBRARY_FOLDERS
@@ -49,7 +51,7 @@ from npgrad.tape import state
 from npgrad.values import PYTHON_NUMBERS, SCALAR_TYPES, Link, Value, link_of, plain_example, wrap
 
 
-@choose_for(id, super, locals, globals, vars, dir, issubclass, callable, functools.partial)
+@choose_for(id, super, locals, vars, dir, issubclass, callable, functools.partial)
 def _unchanged(f: Any, args: tuple[Any, ...]) -> Any:
     return f
 
@@ -89,7 +91,7 @@ def _dict(f: Any, args: tuple[Any, ...]) -> Any:
 
 @choose_for(len)
 def _len(f: Any, args: tuple[Any, ...]) -> Any:
-    if ADOPTED and len(args) == 1 and type(args[0]) not in BUILT_IN:
+    if (ADOPTED or state.trace) and len(args) == 1 and type(args[0]) not in BUILT_IN:
         if method := entered_method(args[0], "__len__"):
             return lambda x: operator.index(call(method, x))
     return f
@@ -146,15 +148,16 @@ def _setattr(f: Any, args: tuple[Any, ...]) -> Any:
 
 @choose_for(print, str, repr, format)
 def _text(f: Any, args: tuple[Any, ...]) -> Any:
-    if f is print and state.trace is not None:
-        state.trace.abandon("it prints")
-    return (lambda *a, **k: f(*as_text(a), **k)) if any_involved(args) else f
+    if f is print:
+        return (lambda *a, **k: f(*as_text(a), **k)) if any_involved(args) else f
+    is_plain = all(type(arg) in INERT for arg in args)
+    return f if is_plain else functools.partial(numpy_calls.formatted, f)
 
 
-@choose_for(open, input)
-def _reads_the_world(f: Any, args: tuple[Any, ...]) -> Any:
-    if state.trace is not None:
-        state.trace.abandon(f"it calls {f.__name__}")
+@choose_for(globals)
+def _globals(f: Any, args: tuple[Any, ...]) -> Any:
+    if state.trace is not None and not is_called_by_a_library():
+        state.trace.observer.reads_globals(_caller()[0].f_globals)
     return f
 
 
@@ -226,6 +229,8 @@ def _evaluate(f: Any, args: tuple[Any, ...]) -> Any:
             source = compile(text, "<string>", f.__name__, flags, dont_inherit=True)
         if globals is None:
             globals, locals = caller.f_globals, caller.f_locals if locals is None else locals
+        if state.trace is not None and type(source) is CodeType:
+            state.trace.observer.evaluates(source, globals)
         return f(
             rewritten(source) if type(source) is CodeType else source, globals, locals, **kwargs
         )
@@ -238,7 +243,8 @@ def _build_class(f: Any, args: tuple[Any, ...]) -> Any:
     if not args or type(args[0]) is not FunctionType:
         return f
     # Only a body that closes over values is likely to meet tracked ones.
-    return (lambda body, /, *a, **k: f(twin(body), *a, **k)) if args[0].__closure__ else f
+    needs_hooks = args[0].__closure__ or state.trace is not None
+    return (lambda body, /, *a, **k: f(twin(body), *a, **k)) if needs_hooks else f
 
 
 @choose_for(threading.Thread.start)
@@ -252,6 +258,8 @@ def _start(f: Any, args: tuple[Any, ...]) -> Any:
 def _in_a_thread(f: Any, args: tuple[Any, ...]) -> Any:
     """Work that is handed to a thread pool belongs to the same captured call."""
     if not isinstance(args[0], ThreadPoolExecutor):
+        hand_over(*args)
+        backstop.refuse_hidden_buffers(f, args[1:])
         return f
 
     def stand_in(pool: Any, fn: Any, /, *args: Any, **kwargs: Any) -> Any:

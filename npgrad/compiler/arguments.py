@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from npgrad.tree import Tree, containers, flatten, items_of, map_leaves, paths
@@ -12,6 +12,13 @@ from npgrad.values import is_array, raw
 def flatten_arguments(nest: Any) -> tuple[list[Any], Tree | None]:
     """A ``Module`` is a leaf here: like any other object, it is watched and not copied."""
     return flatten(nest, into_holders=False)
+
+
+def repeats(inputs: Sequence[Any]) -> tuple[tuple[int, int], ...]:
+    """For each array that is given a second time: its position, and that of the first."""
+    first: dict[int, int] = {}
+    pairs = [(i, first.setdefault(id(x), i)) for i, x in enumerate(inputs) if is_array(raw(x))]
+    return tuple(pair for pair in pairs if pair[0] != pair[1])
 
 
 def is_changed(tree: Tree | None, leaves: list[Any]) -> bool:

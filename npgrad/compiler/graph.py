@@ -58,7 +58,9 @@ class Graph:
             if self._program.writes_to_alias(inputs):
                 raise GuardFailed
             return self._program.run(inputs)
-        except GuardFailed:
+        except GuardFailed as failure:
+            if failure.__cause__ is not None:  # An operation has raised, as it would uncompiled.
+                raise failure.__cause__ from None
             raise ValueError(
                 "these arguments take another branch, or select other elements, than those that "
                 "the graph was traced with; npgrad.jit would trace again"

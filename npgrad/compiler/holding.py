@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from typing import Any
 
 from npgrad.compiler.steps import GuardFailed, Step
@@ -22,17 +22,11 @@ _lock = threading.RLock()  # Two traces at once would record each other's operat
 class Held:
     """The storages behind some ``Array`` objects."""
 
-    def __init__(self, values: Sequence[Value] = ()) -> None:
+    def __init__(self, values: Sequence[Value]) -> None:
         storages = {id(s): s for s in (link_of(value).storage for value in values)}
         self._roots = [root_of(Link(storage)) for storage in storages.values()]
         self.leaves = [n for s in storages.values() for n in s.nodes if type(n) is Leaf]
         self._have_gradients = [leaf.grad is not None for leaf in self.leaves]
-
-    def __bool__(self) -> bool:
-        return bool(self._roots)
-
-    def holds(self, value: Value) -> bool:
-        return any(link_of(value).storage is link_of(root).storage for root in self._roots)
 
     @property
     def roots(self) -> list[Value]:
@@ -51,7 +45,7 @@ class Held:
     @contextmanager
     def traced(self, new_input: Callable[[Any], Step]) -> Iterator[list[Storage]]:
         """Put an input's step on each storage, then on those of the gradients."""
-        with _lock if self else nullcontext():
+        with _lock:
             storages = [link_of(x).storage for x in (*self._roots, *self.gradients())]
             steps: list[Any] = [new_input(storage.data) for storage in storages]
             try:

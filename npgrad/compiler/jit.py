@@ -12,8 +12,10 @@ import numpy as np
 
 from npgrad import collector
 from npgrad.capture import session
-from npgrad.compiler.arguments import flatten_arguments
+from npgrad.compiler.arguments import flatten_arguments, repeats
+from npgrad.compiler.faults import CompilerFault, warn_of
 from npgrad.compiler.program import flat_signature, signature
+from npgrad.compiler.steps import GuardFailed
 from npgrad.compiler.trace import is_input
 from npgrad.compiler.variants import Attempt, Variant, Volatile
 from npgrad.errors import function_name, warn
@@ -26,6 +28,7 @@ MAX_VARIANTS = 4  # For one signature: ways through the data-dependent branches.
 FREE_TRACES = 16  # After these, the time for further ones has to be earned.
 MANY_TRACES = 50  # A strict function cannot back off, so it says so.
 OVERHEAD = 0.1  # The share of the uncompiled time that may go to traces and failed replays.
+_FAULT = "the generated code failed"
 
 
 class Stats(NamedTuple):
@@ -76,23 +79,33 @@ class _Compiled(Wrapper):
             return self._back_off(args, kwargs)
         if key is None:
             key, inputs = ("nested", signature(leaves, tree)), list(filter(is_input, leaves))
-        key = key, "raise" in np.geterr().values(), state.recording
+        has_repeats = len(inputs) > 1 and len(set(map(id, inputs))) < len(inputs)
+        aliases = repeats(inputs) if has_repeats else ()
+        key = key, aliases, "raise" in np.geterr().values(), state.recording
         reason, start = "new shapes, dtypes or non-float arguments", perf_counter()
         for variant in self._variants.get(key, ()):
-            if changes := variant.outside.changes():
+            if changes := variant.changes():
                 reason = f"{changes[0].name} changed"
                 self._volatile.add(changes)
                 continue
             try:
                 result = variant.replay(inputs)
-            except Exception:  # noqa: BLE001 - if it is no failed guard, f will raise it too.
+            except GuardFailed as failure:
                 reason = "a branch, a mask or a count went another way"
+                if failure.__cause__ is not None:
+                    reason = f"an operation raised {type(failure.__cause__).__name__}"
                 continue
+            except CompilerFault as fault:
+                self._report(fault)
+                self._count_fallback(_FAULT)
+                break
             self._replays += 1
             self._credit += OVERHEAD * self._plain_seconds
             if variant is not self._latest:
                 self._keep(key, variant)
             return result
+        if self._obstacle:
+            return self._f(*args, **kwargs)
         try:
             return self._trace(key, reason, args, kwargs)
         finally:
@@ -126,16 +139,17 @@ class _Compiled(Wrapper):
 
     def _trace(self, key: Hashable, reason: str, args: Any, kwargs: Any) -> Any:
         attempt = Attempt(self._f, args, kwargs, self._volatile)
-        if attempt.obstacle:
-            self._give_up(attempt.obstacle)
-            self._count_fallback(attempt.obstacle)
-            return self._f(*args, **kwargs)
         self._traces += 1
         self._reasons[reason] += 1
         if self._strict and self._traces == MANY_TRACES > self._replays:
             [(commonest, _)] = self._reasons.most_common(1)
             warn(f"jit keeps tracing {function_name(self._f)} again: {commonest}", RuntimeWarning)
-        result, variant = collector.paused(attempt.run)()
+        result = collector.paused(attempt.run)()
+        try:
+            variant = collector.paused(attempt.compile)()
+        except CompilerFault as fault:
+            self._report(fault)
+            return result
         if attempt.returns_tape and attempt.takes_leaves:
             self._returns_tape = True
         elif attempt.obstacle:
@@ -152,6 +166,13 @@ class _Compiled(Wrapper):
             self._latest = variant
             if len(self._variants) > MAX_SIGNATURES:
                 del self._variants[next(iter(self._variants))]
+
+    def _report(self, fault: CompilerFault) -> None:
+        """Unlike an obstacle in the function, a fault is never passed over quietly."""
+        if self._strict:
+            raise fault
+        self._obstacle, self._variants, self._latest = _FAULT, {}, None
+        warn_of(fault)
 
     def _give_up(self, reason: str) -> None:
         message = f"jit cannot compile {function_name(self._f)}: {reason}"
@@ -172,8 +193,8 @@ def jit(f: Callable[..., Any], *, strict: bool = False) -> Any:
     """``f``, compiled. It gives what ``f`` gives on every call.
 
     The first call for each set of shapes, dtypes and non-float arguments runs ``f`` and records
-    it. Later ones replay the record, unless a branch goes another way or something that ``f`` can
-    reach has changed. What cannot be replayed runs uncompiled, with one warning. The result's
+    it. Later ones replay the record, unless a branch goes another way or something that ``f`` has
+    read has changed. What cannot be replayed runs uncompiled, with one warning. The result's
     ``stats()`` says how often each of these happened, and why.
 
     Args:

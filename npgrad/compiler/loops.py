@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from npgrad.compiler.faults import CompilerFault
 from npgrad.compiler.simplify import simplify
 from npgrad.compiler.steps import Step
 from npgrad.compiler.writer import Replays
@@ -59,7 +60,11 @@ def record_loop(
 
     operands = [step for step in free if step.value is None]
     inputs = [seed, *(free[step] for step in operands)]
-    replay = Replays(inputs, *simplify(body, [inside[y] for y in results]), compiles=True)
+    try:
+        replay = Replays(inputs, *simplify(body, [inside[y] for y in results]), compiles=True)
+    except CompilerFault as fault:
+        trace.fault = fault  # It is raised when the function has returned.
+        return unrolled()
 
     def loop(*values: Any) -> tuple[Any, ...]:
         rows = [replay(direction, *values) for direction in directions()]

@@ -1,81 +1,113 @@
-"""What a function can reach besides its arguments, and whether that has changed.
+"""What a function reads besides its arguments, and whether that has changed.
 
-A trace holds all such values as constants, apart from the arrays that it lifts into inputs, so a
-replay is valid only while they stay as they were. This walks the globals that the code names,
-closure cells, defaults, attributes and containers.
+A trace holds all such values as constants, apart from the arrays that it takes as inputs, so a
+replay is valid only while they stay as they were. An object is *outside* if it was read from a
+global, or from another outside object. Its attributes are watched one by one, as they are read.
+Containers and libraries' objects are watched whole, since compiled code reads them.
 """
 
 from __future__ import annotations
 
 import array
-import gc
 import random
 import sys
+import threading
 import types
+import weakref
 from collections import defaultdict, deque
-from collections.abc import Callable, Container, Iterable, Iterator
-from functools import partial
-from operator import attrgetter, getitem, is_
+from collections.abc import Callable, Hashable, Iterable
+from contextvars import ContextVar
+from functools import cached_property, partial, partialmethod
+from operator import attrgetter, is_
 from typing import Any
 
 import numpy as np
 
-from npgrad.capture.entering import ENTERED_MODULES
+from npgrad.capture.callees import CACHE, is_pure_module, is_python_class
+from npgrad.capture.entering import global_names, is_library_function, owner_of_module
 from npgrad.capture.operands import GENERATORS
 from npgrad.compiler.steps import same_bits
-from npgrad.compiler.watch import Subject, Watch, same
+from npgrad.compiler.watch import Reader, Subject, Watch, same
 from npgrad.tape import AMBIENT, Leaf, node_on
-from npgrad.values import SCALAR_TYPES, Value, is_array, link_of
+from npgrad.values import SCALAR_TYPES, Value, duplicate, is_array, link_of, raw
 
 MAX_OBJECTS = 50_000
-# Their functions are taken to have no state of their own.
-_NUMERICAL = {"npgrad", "numpy", "scipy", "numba", "pandas", "sklearn", "cupy", "cupyx"}
-_LIBRARIES = {*_NUMERICAL, *sys.stdlib_module_names}
-_ATOMS = frozenset({*SCALAR_TYPES, str, bytes, type(None), range, types.CodeType})
-_MISSING = object()
-_HEAP_TYPE = 1 << 9
+ATOMS = frozenset({*SCALAR_TYPES, str, bytes, type(None), range, type(...), types.CodeType})
+MISSING: Any = object()
 _CONTENTS, _LAYOUT = attrgetter("cell_contents"), attrgetter("shape", "dtype", "strides")
-# Python itself adds these to a class, when an instance is copied or the annotations are read.
-_ADDED_LATER = {"__slotnames__", "__annotations_cache__"}
-# And SciPy adds these to a sparse matrix at its first use. They follow from its indices.
+# SciPy adds these to a sparse matrix at its first use. They follow from its indices.
 _SPARSE_FLAGS = {"_has_canonical_format", "_has_sorted_indices"}
-_OF_NO_EFFECT = _ADDED_LATER | {
-    "__module__", "__doc__", "__dict__", "__weakref__", "__annotations__", "__annotate_func__",
-    "__dataclass_fields__", "__dataclass_params__", "__match_args__", "__repr__",
+# These hold no state that matters, or none but their attributes.
+_PLAIN_BASES = {
+    "builtins.object", "types.SimpleNamespace", "abc.ABC", "typing.Generic", "typing.Protocol",
+    "_thread._local", "argparse.Namespace", "argparse._AttributeHolder", "npgrad.tree.Holder",
 }  # fmt: skip
-_CALLED_FROM_C = {
-    "__array__", "__array_ufunc__", "__array_function__", "__float__", "__complex__", "__index__",
-    "__eq__", "__lt__", "__hash__", "__missing__",
-}  # fmt: skip
+_CONSTANT_PACKAGES = {"logging", "sympy", "typing", "pathlib", "concurrent"}
+WRAPPED: dict[type, tuple[str, ...]] = {
+    types.MethodType: ("__func__", "__self__"),
+    types.BuiltinMethodType: ("__self__",),
+    types.MethodWrapperType: ("__self__",),
+    partial: ("func", "args", "keywords"),
+    partialmethod: ("func", "args", "keywords"),
+    property: ("fget", "fset"),
+    cached_property: ("func",),
+    staticmethod: ("__func__",),
+    classmethod: ("__func__",),
+    CACHE: ("__wrapped__",),
+    slice: ("start", "stop", "step"),
+}
 
 
-def _in_library(module: Any) -> bool:
-    name = module if isinstance(module, str) else ""
-    if name.partition(".")[0] not in _LIBRARIES:
-        return False
-    # A user's own code.py or signal.py is no part of the standard library.
-    file = getattr(sys.modules.get(name), "__file__", None)
-    standard = name.partition(".")[0] in sys.stdlib_module_names
-    return not standard or file is None or file.startswith(_STANDARD_FOLDER)
+def _is_plain_base(cls: type) -> bool:
+    return f"{cls.__module__}.{cls.__name__}" in _PLAIN_BASES or is_python_class(cls)
 
 
-_STANDARD_FOLDER = random.__file__.removesuffix("random.py")
+def attributes_of(obj: Any) -> Any:
+    """An object's ``__dict__``, without running any of its code. Empty if it has none."""
+    try:
+        get = getattr if isinstance(obj, threading.local | type) else object.__getattribute__
+        return get(obj, "__dict__")
+    except AttributeError:
+        return {}
 
 
-def _names(code: types.CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for constant in code.co_consts:
-        if isinstance(constant, types.CodeType):
-            yield from _names(constant)
-        elif isinstance(constant, str):
-            yield constant  # For getattr(module, "name") and globals()["name"].
+def slots_of(kind: type) -> dict[str, Any]:
+    """The descriptors of a class's ``__slots__``, by name."""
+    return {
+        name: slot
+        for base in kind.__mro__
+        if "__slots__" in vars(base)
+        for name, slot in vars(base).items()
+        if isinstance(slot, types.MemberDescriptorType)
+    }
 
 
-def _cell(cell: Any) -> Any:
+def slot_value(slot: Any, obj: Any) -> Any:
+    try:
+        return slot.__get__(obj)
+    except AttributeError:
+        return MISSING
+
+
+def cell_value(cell: Any) -> Any:
     try:
         return cell.cell_contents
     except ValueError:
-        return _MISSING
+        return MISSING
+
+
+def has_hidden_state(obj: Any) -> bool:
+    """Whether an object can change while all its attributes stay, as a file or a lock can."""
+    kind = type(obj)
+    if kind in weakref.ProxyTypes or isinstance(obj, random.SystemRandom):
+        return True
+    for base in kind.__mro__:
+        if not _is_plain_base(base) and base.__module__.partition(".")[0] not in _CONSTANT_PACKAGES:
+            if "__next__" in vars(base):
+                return True
+            if not is_pure_module(base.__module__) and base.__name__ != "_Environ":
+                return True
+    return False
 
 
 def _size_without(names: set[str], attributes: Any) -> int:
@@ -86,70 +118,278 @@ def _random_state(generator: Any) -> str:
     if isinstance(generator, random.Random):
         return repr(generator.getstate())
     bits = getattr(generator, "bit_generator", generator)
+    spawned = getattr(getattr(bits, "seed_seq", None), "n_children_spawned", 0)
     with np.printoptions(threshold=sys.maxsize):
-        return repr(bits.get_state() if hasattr(bits, "get_state") else bits.state)
+        return repr((bits.get_state() if hasattr(bits, "get_state") else bits.state, spawned))
 
 
-def global_random_state() -> Any:
-    """Two things that change whenever ``np.random.*``, and whenever ``random.*``, draws."""
-    _, *numpy_state = np.random.get_state()
-    return [np.asarray(part).tobytes() for part in numpy_state], random.getstate()
+def global_random_state() -> list[bytes]:
+    """Something that changes whenever ``np.random.*`` draws, as it may inside any library."""
+    return [np.asarray(part).tobytes() for part in list(np.random.get_state())[1:]]
+
+
+def _referent_attributes(ref: Any) -> Any:
+    return attributes_of(ref()) or None
 
 
 class Outside:
-    """A snapshot of everything reachable from some objects."""
+    """The outside objects that a call has met so far, and what was read from them."""
 
-    def __init__(self, roots: Iterable[Any], limit: int | None = None) -> None:
-        limit = limit or MAX_OBJECTS
-        self.arrays: list[Any] = []  # Their contents are watched only on request.
-        self.values: list[Value] = []  # The same for the ``Array`` objects.
-        self.in_library_objects: set[int] = set()  # The ids of those that unseen code may read.
-        self.runs_unseen = False  # Whether C code may call the user's, without hooks.
-        self.names: dict[int, str] = {}
+    def __init__(self, limit: int | None = None) -> None:
         self.obstacle: str | None = None
-        self._watch = Watch()
-        self.changes = self._watch.changes
-        self._queue = deque(("an argument", root, False) for root in roots)
-        self._modules: dict[types.ModuleType, set[str]] = {}
-        self._used_names: set[str] = set()
-        self._globals: set[tuple[int, str]] = set()
-        self._generators: list[Any] = []
-        self._hidden = False
-        seen: dict[tuple[int, bool], Any] = {}
-        while self._queue and not self.obstacle:
-            name, obj, self._hidden = self._queue.popleft()
-            if type(obj) not in _ATOMS and (id(obj), self._hidden) not in seen:
-                seen[id(obj), self._hidden] = obj
-                self._visit(name, obj)
-            if len(seen) > limit:
-                self.obstacle = f"it can reach over {limit} objects, too many to watch"
-            if not self._queue:
-                self._visit_modules()
-        for module, watched in self._modules.items():
-            absent = partial(vars(module).keys().isdisjoint, self._used_names - watched)
-            self._watch.equal(Subject(module.__name__, module), absent)
+        self.watch = Watch()
+        self._limit = limit or MAX_OBJECTS
+        self._known: dict[int, tuple[str, Any]] = {}
+        self._in_libraries: set[int] = set()
+        self._held_weakly: set[int] = set()
+        self._generators: list[int] = []
+        self._queue: deque[tuple[str, Any, bool]] = deque()
+        self._lock = threading.RLock()
 
-    def watch_contents(self, array: Any, contents: Any) -> None:
+    def __contains__(self, obj: Any) -> bool:
+        return id(obj) in self._known
+
+    def name_of(self, obj: Any) -> str:
+        """How the function got at an outside object."""
+        return self._known[id(obj)][0]
+
+    def take_array(self, name: str, obj: Any, in_library: bool) -> None:
+        """Make sure that the contents of an outside array or ``Array`` cannot go stale.
+
+        An array ``in_library`` belongs to an object whose code reads it without hooks.
+        """
+        self.watch_contents(name, raw(obj), duplicate(raw(obj)))
+
+    def watch_contents(self, name: str, array: Any, contents: Any) -> None:
         """Expect an array to go on holding ``contents``."""
-        subject = Subject(self.names[id(array)], array)
+        subject = Subject(name, id(array), "contents", array)
         if type(array) is np.ndarray and array.nbytes < 4096:
-            self._watch.equal(subject, array.tobytes, contents.tobytes())
+            self.watch.equal(subject, array.tobytes, contents.tobytes())
         else:
-            self._watch.equal(subject, partial(same_bits, array, contents), True)
+            self.watch.equal(subject, partial(same_bits, array, contents), True)
 
-    def ignore_generators_but(self, used: Container[int]) -> None:
-        """The caller may draw between calls from those that the function has not looked at."""
-        for generator in self._generators:
-            if id(generator) not in used:
-                self._watch.drop(generator)
+    def finish(self, used: Iterable[int]) -> Watch:
+        """The guards. The caller may draw between calls from generators that were not ``used``."""
+        for generator in set(self._generators).difference(used):
+            self.watch.drop(generator)
+        self._known.clear()
+        return self.watch
 
-    def _reach(self, name: str, *objects: Any) -> None:
-        self._queue.extend((name, obj, self._hidden) for obj in objects)
+    def reach(self, name: str, *objects: Any, in_library: bool = False) -> None:
+        """Note that the function has got hold of outside objects."""
+        with self._lock:  # The function may use a pool of threads.
+            is_nested = bool(self._queue)
+            self._queue += [(name, obj, in_library) for obj in objects if type(obj) not in ATOMS]
+            while self._queue and not is_nested:
+                self._add(*self._queue[0])  # It stays queued, which shows that this loop runs.
+                self._queue.popleft()
 
-    def _follow(self, name: str, holder: Any, read: Callable[[], Any]) -> None:
-        self._reach(name, self._watch.identical(Subject(name, holder), read))
+    def _add(self, name: str, obj: Any, in_library: bool) -> None:
+        is_new = id(obj) not in (self._in_libraries if in_library else self._known)
+        if not is_new or obj is MISSING or self.obstacle:
+            return
+        self._known.setdefault(id(obj), (name, obj))
+        if in_library:
+            self._in_libraries.add(id(obj))
+        try:
+            self._visit(name, obj, in_library)
+        except Exception as error:  # noqa: BLE001 - the function itself may have no trouble with it.
+            self.obstacle = f"it reads {name}, which cannot be watched ({error!r})"
+        if len(self._known) > self._limit:
+            self.obstacle = f"it reads over {self._limit} objects, too many to watch"
 
-    def _follow_items(self, name: str, holder: Any, read: Callable[[], Iterable[Any]]) -> None:
+    def follow(
+        self, name: str, holder: Any, part: Hashable, read: Reader, in_library: bool = False
+    ) -> None:
+        """Watch one reading, and reach what it gives."""
+        if (id(holder), part) not in self.watch or in_library:
+            value = read()
+            if (id(holder), part) not in self.watch:
+                is_empty = value is None or value is MISSING
+                self.watch.identical(Subject(name, id(holder), part, None, is_empty), read, value)
+            self.reach(name, value, in_library=in_library)
+
+    def read_globals(self, code: types.CodeType, scope: dict[str, Any]) -> None:
+        """Some code is about to run in a global namespace."""
+        for name in global_names(code):
+            self.follow(name, scope, name, partial(scope.get, name, MISSING))
+
+    def read_function(self, f: types.FunctionType) -> None:
+        """A Python function is about to run."""
+        if not is_library_function(f):
+            self.read_globals(f.__code__, f.__globals__)
+        if f in self:
+            for name, cell in zip(f.__code__.co_freevars, f.__closure__ or (), strict=True):
+                read = cell_value if cell_value(cell) is MISSING else _CONTENTS
+                self.follow(name, cell, None, partial(read, cell))
+            for part in () if is_library_function(f) else _PARTS_OF_A_FUNCTION:
+                self.follow(f.__name__, f, part, partial(getattr, f, part))
+
+    def read_attribute(self, obj: Any, name: str) -> None:
+        """An attribute is about to be read, set or deleted."""
+        if isinstance(obj, types.ModuleType):
+            self._read_module_attribute(obj, name)
+            return
+        self._read_class_attribute(type(obj), name)
+        if isinstance(obj, type):
+            self._read_class_attribute(obj, name)
+        elif obj in self:
+            if name == "__dict__":
+                self.read_all_attributes(obj)
+            elif type(obj) is types.FunctionType and name.startswith("__") and name != "__name__":
+                self.read_function(obj)
+            elif id(obj) not in self._in_libraries and not is_array(obj):
+                self._read_own_attribute(obj, name)
+
+    def read_all_attributes(self, obj: Any, in_library: bool = False) -> None:
+        """All the attributes of an outside object are about to be read."""
+        name, attributes = self.name_of(obj), attributes_of(obj)
+        cached = _SPARSE_FLAGS if hasattr(type(obj), "has_sorted_indices") else set()
+        if (id(obj), len) not in self.watch and type(obj).__dictoffset__:
+            size = (
+                partial(_size_without, cached, attributes) if cached else partial(len, attributes)
+            )
+            self.watch.equal(Subject(f"the attributes of {name}", id(obj), len, None, True), size)
+        for key in (*(attributes.keys() - cached), *slots_of(type(obj))):
+            self._read_own_attribute(obj, key, in_library)
+
+    def _read_own_attribute(self, obj: Any, key: str, in_library: bool = False) -> None:
+        name = self.name_of(obj)
+        read: Reader
+        if (slot := slots_of(type(obj)).get(key)) is not None:
+            read = partial(slot_value, slot, obj)
+        elif isinstance(obj, threading.local):
+            read = partial(_get_attribute, obj, key)
+        elif type(obj).__dictoffset__:
+            attributes = attributes_of(obj)
+            read = partial(attributes.get, key, MISSING)
+            if (id(obj), vars) not in self.watch and id(obj) not in self._held_weakly:
+                whole = partial(object.__getattribute__, obj, "__dict__")
+                self.watch.identical(Subject(name, id(obj), vars), whole, attributes)
+        else:
+            return
+        self.follow(f"{name}.{key}", obj, key, read, in_library)
+
+    def _read_class_attribute(self, cls: type, name: str) -> None:
+        if cls in self:
+            for base in cls.__mro__:
+                if base in self and name not in _KEPT_BY_PYTHON:
+                    read = partial(vars(base).get, name, MISSING)
+                    self.follow(f"{base.__name__}.{name}", base, name, read)
+                if name in vars(base):
+                    return
+
+    def _read_module_attribute(self, module: Any, name: str) -> None:
+        value, whose = vars(module).get(name, MISSING), owner_of_module(module.__name__)
+        if whose in ("numerical", "core") or value is sys.modules:
+            return
+        if whose == "entered" or not (callable(value) or isinstance(value, types.ModuleType)):
+            read = partial(vars(module).get, name, MISSING)
+            self.follow(f"{module.__name__}.{name}", vars(module), name, read)
+        elif isinstance(getattr(value, "__self__", None), GENERATORS):
+            self.reach(f"of {module.__name__}", value.__self__)
+
+    def _visit(self, name: str, obj: Any, in_library: bool) -> None:
+        kind = type(obj)
+        if kind in weakref.ProxyTypes or isinstance(obj, types.FunctionType | types.ModuleType):
+            return
+        if isinstance(obj, Value):
+            self._visit_value(name, obj)
+        elif is_array(obj):
+            self._visit_array(name, obj, in_library)
+        elif isinstance(obj, type):
+            self._visit_class(obj)
+        elif isinstance(obj, memoryview):
+            self.reach(name, obj.obj, in_library=True)
+        elif isinstance(obj, GENERATORS):
+            if not has_hidden_state(obj):
+                subject = Subject(f"the random generator {name}", id(obj))
+                self.watch.equal(subject, partial(_random_state, obj))
+                self._generators.append(id(obj))
+        elif isinstance(obj, weakref.ref):
+            self._visit_weak_reference(name, obj)
+        elif kind is ContextVar:
+            self.follow(name, obj, None, partial(obj.get, MISSING))
+            self.reach(name, _default_of(obj))
+        elif kind in WRAPPED:
+            self.reach(name, *[getattr(obj, part) for part in WRAPPED[kind]], in_library=in_library)
+        elif hasattr(kind, "__pandas_priority__"):
+            unchanged = partial(obj.equals, obj.copy(deep=True))
+            self.watch.equal(Subject(name, id(obj)), unchanged, True)
+        else:
+            self._visit_object(name, obj, in_library)
+
+    def _visit_value(self, name: str, obj: Value) -> None:
+        node = node_on(AMBIENT, obj)
+        if node is not None and type(node) is not Leaf:
+            self.obstacle = f"it reads {name}, an Array that backward() has yet to go through"
+            return
+        subject = Subject(name, id(obj))
+        self.watch.identical(subject, partial(node_on, AMBIENT, obj), node)
+        self.watch.identical(subject, partial(getattr, obj, "_raw"), obj._raw)
+        if is_array(obj._raw):
+            self.watch.identical(subject, lambda: link_of(obj).storage, link_of(obj).storage)
+            self.take_array(name, obj, False)
+
+    def _visit_array(self, name: str, obj: Any, in_library: bool) -> None:
+        if obj.dtype.hasobject:
+            self._follow_items(name, obj, lambda: obj.flat, True)
+        elif isinstance(obj, np.ndarray) and type(obj) is not np.ndarray:
+            self.reach(name, np.asarray(obj), type(obj), in_library=True)
+            self.read_all_attributes(obj, in_library=True)
+        else:
+            if (id(obj), None) not in self.watch:
+                self.watch.equal(Subject(name, id(obj)), partial(_LAYOUT, obj))
+            self.take_array(name, obj, in_library)
+
+    def _visit_class(self, cls: type) -> None:
+        """Python finds special methods without reading an attribute, so all are watched."""
+        self.reach(cls.__name__, *filter(is_python_class, (*cls.__mro__[1:], type(cls))))
+        if not is_python_class(cls):
+            del self._known[id(cls)]
+            return
+        for key, value in vars(cls).items():
+            if key.startswith("__") and (callable(value) or type(value) in WRAPPED):
+                self._read_class_attribute(cls, key)
+
+    def _visit_weak_reference(self, name: str, ref: Any) -> None:
+        obj = ref()
+        if obj in self or not all(map(_is_plain_base, type(obj).__mro__)) or not attributes_of(obj):
+            self.follow(name, ref, None, ref)
+        else:  # The guards hold only its attributes, so that it can still die.
+            read = partial(_referent_attributes, ref)
+            self.watch.identical(Subject(name, id(ref)), read, read())
+            self._held_weakly.add(id(obj))
+            self.reach(name, obj)
+
+    def _visit_object(self, name: str, obj: Any, in_library: bool) -> None:
+        kind = type(obj)
+        if isinstance(obj, tuple | frozenset):
+            self.reach(name, *obj, in_library=in_library)
+        elif isinstance(obj, dict | types.MappingProxyType):
+            # Not by its own methods, which a subclass may have replaced.
+            base: Any = next(b for b in kind.__mro__ if not is_python_class(b))
+            items = partial(_keys_and_values, base.keys(obj), base.values(obj))
+            self._follow_items(name, obj, items, in_library)
+        elif isinstance(obj, list | set | deque | bytearray | array.array):
+            base = next(b for b in kind.__mro__ if not is_python_class(b))
+            self._follow_items(name, obj, partial(base.__iter__, obj), in_library)
+        if isinstance(obj, defaultdict):
+            self.follow(name, obj, "default_factory", partial(getattr, obj, "default_factory"))
+        self.reach(name, kind)
+        package = kind.__module__.partition(".")[0]
+        if hasattr(kind, "_reachable"):
+            self.reach(name, *obj._reachable())
+        elif package == "numba":
+            self.reach(name, python_function_of(obj))
+        elif package not in _CONSTANT_PACKAGES and not all(map(_is_plain_base, kind.__mro__)):
+            if not has_hidden_state(obj):
+                is_numerical = any(_is_numerical(base) for base in kind.__mro__)
+                self.read_all_attributes(obj, in_library or is_numerical)
+
+    def _follow_items(
+        self, name: str, holder: Any, read: Callable[[], Iterable[Any]], in_library: bool
+    ) -> None:
         items = list(read())
 
         def unchanged() -> bool:
@@ -158,153 +398,36 @@ class Outside:
                 all(map(is_, now, items)) or all(map(same, now, items))
             )
 
-        self._watch.equal(Subject(name, holder), unchanged, True)
-        self._reach(name, *(item for item in items if type(item) not in _ATOMS))
-
-    def _follow_attributes(self, name: str, obj: Any) -> None:
-        attributes = vars(obj)
-        self._watch.identical(Subject(name, obj), partial(vars, obj))
-        cached = _SPARSE_FLAGS if hasattr(type(obj), "has_sorted_indices") else set()
-        size = partial(_size_without, cached, attributes) if cached else partial(len, attributes)
-        self._watch.equal(Subject(f"the attributes of {name}", obj), size)
-        for key in attributes:
-            if key not in cached:
-                self._follow(f"{name}.{key}", obj, partial(getitem, attributes, key))
-
-    def _visit(self, name: str, obj: Any) -> None:
-        if isinstance(obj, Value):
-            node = self._watch.identical(Subject(name, obj), partial(node_on, AMBIENT, obj))
-            if node is not None and type(node) is not Leaf:
-                self.obstacle = f"it reads {name}, an Array that backward() has yet to go through"
-            self._watch.identical(Subject(name, obj), partial(getattr, obj, "_raw"))
-            if is_array(obj._raw):
-                self._watch.identical(Subject(name, obj), lambda: link_of(obj).storage)
-                self.values.append(obj)
-        elif is_array(obj):
-            self._visit_array(name, obj)
-        elif isinstance(obj, types.FunctionType):
-            self._hidden = False
-            self._visit_function(obj)
-        elif isinstance(obj, np.ufunc):
-            # np.frompyfunc shows its function no other way.
-            if obj.__name__.endswith("(vectorized)"):
-                self.runs_unseen = True
-                self._reach(name, *filter(callable, gc.get_referents(obj)))
-        elif isinstance(obj, memoryview):
-            self._hidden = True
-            self._reach(name, obj.obj)
-        elif isinstance(obj, types.ModuleType):
-            if not _in_library(obj.__name__):
-                self._modules.setdefault(obj, set())
-        elif isinstance(obj, type):
-            self._visit_class(obj)
-        elif isinstance(obj, GENERATORS):
-            if not isinstance(obj, random.SystemRandom):
-                subject = Subject(f"the random generator {name}", obj)
-                self._watch.equal(subject, partial(_random_state, obj))
-                self._generators.append(obj)
-        elif hasattr(type(obj), "__next__") and not hasattr(obj, "write"):
-            self.obstacle = f"it can reach {name}, an iterator whose state cannot be watched"
-        elif hasattr(type(obj), "__pandas_priority__"):
-            self._watch.equal(Subject(name, obj), partial(obj.equals, obj.copy(deep=True)), True)
-        else:
-            self._visit_object(name, obj)
-
-    def _visit_array(self, name: str, obj: Any) -> None:
-        if obj.dtype.hasobject:
-            self._hidden = True
-            self._follow_items(name, obj, lambda: obj.flat)
-        elif isinstance(obj, np.ndarray) and type(obj) is not np.ndarray:
-            self._hidden = True
-            self._reach(name, np.asarray(obj), getattr(obj, "_mask", None))
-        else:
-            if id(obj) not in self.names:
-                self.arrays.append(obj)
-                self.names[id(obj)] = name
-                self._watch.equal(Subject(name), partial(_LAYOUT, obj))
-            if self._hidden:
-                self.in_library_objects.add(id(obj))
-
-    def _visit_class(self, cls: type) -> None:
-        for base in cls.__mro__:
-            # A class that exec defined claims to be from builtins.
-            unnamed = base.__module__ == "builtins" and base.__flags__ & _HEAP_TYPE
-            if unnamed or not _in_library(base.__module__):
-                attributes = vars(base)
-                subject = Subject(f"the class {base.__name__}", base)
-                self._watch.equal(subject, partial(_size_without, _ADDED_LATER, attributes))
-                for key in attributes.keys() & _CALLED_FROM_C:
-                    code = getattr(attributes[key], "__code__", None)
-                    # Those that a dataclass generates only compare its fields.
-                    if code and not code.co_qualname.startswith("__create_fn__"):
-                        self.runs_unseen = True
-                for key in attributes.keys() - _OF_NO_EFFECT:
-                    self._follow(f"{base.__name__}.{key}", base, partial(getitem, attributes, key))
-
-    def _visit_function(self, f: types.FunctionType) -> None:
-        for name, cell in zip(f.__code__.co_freevars, f.__closure__ or (), strict=True):
-            read = _cell if _cell(cell) is _MISSING else _CONTENTS
-            self._follow(name, cell, partial(read, cell))
-        if _in_library(f.__globals__.get("__name__")):
-            return
-        names = dict.fromkeys(_names(f.__code__))
-        self._used_names.update(names)
-        for name in names:
-            key = id(f.__globals__), name
-            if key not in self._globals and (name in f.__globals__ or name in f.__code__.co_names):
-                self._globals.add(key)
-                self._follow(name, f.__globals__, partial(f.__globals__.get, name, _MISSING))
-            if name in sys.modules:  # It may be imported inside the function.
-                self._reach(name, sys.modules[name])
-        for attribute in ("__code__", "__defaults__", "__kwdefaults__"):
-            self._follow(f.__name__, f, partial(getattr, f, attribute))
-        self._watch.equal(Subject(f"the attributes of {f.__name__}", f), partial(len, vars(f)))
-        for attribute in vars(f):
-            self._follow(f"{f.__name__}.{attribute}", f, partial(getitem, vars(f), attribute))
-
-    def _visit_modules(self) -> None:
-        """Watch those attributes of the user's modules that any of the code names."""
-        self._hidden = False
-        for module, watched in self._modules.items():
-            for name in (self._used_names & vars(module).keys()) - watched:
-                watched.add(name)
-                self._follow(f"{module.__name__}.{name}", module, partial(vars(module).get, name))
-
-    def _visit_object(self, name: str, obj: Any) -> None:
-        if isinstance(obj, tuple | frozenset):
-            self._reach(name, *obj)
-        elif isinstance(obj, dict | types.MappingProxyType):
-            self._follow_items(name, obj, lambda: (*obj, *obj.values()))
-        elif isinstance(obj, list | set | deque | bytearray | array.array):
-            self._follow_items(name, obj, obj.__iter__)
-        kind = type(obj)
-        if isinstance(obj, defaultdict):
-            self.runs_unseen |= isinstance(obj.default_factory, types.FunctionType)
-            self._follow(name, obj, partial(getattr, obj, "default_factory"))
-        self._reach(name, kind, *(getattr(obj, part) for part in _WRAPPED.get(kind, ())))
-        if hasattr(kind, "_reachable"):
-            self._reach(name, *obj._reachable())
-        elif kind.__module__.partition(".")[0] == "numba":
-            # Capture enters its Python function, which reads the globals afresh.
-            self._reach(name, getattr(getattr(obj, "_dispatcher", obj), "py_func", None))
-        elif kind.__module__ != "logging":
-            numerical = kind.__module__.partition(".")[0] in _NUMERICAL
-            numerical &= not kind.__module__.startswith(ENTERED_MODULES)
-            self._hidden = self._hidden or numerical or hasattr(kind, "__array__")
-            if type(getattr(obj, "__dict__", None)) is dict:
-                self._follow_attributes(name, obj)
-            for base in kind.__mro__:
-                for slot in vars(base).values() if "__slots__" in vars(base) else ():
-                    if isinstance(slot, types.MemberDescriptorType):
-                        read = partial(getattr, obj, slot.__name__, _MISSING)
-                        self._follow(f"{name}.{slot.__name__}", obj, read)
+        if (id(holder), iter) not in self.watch:
+            subject = Subject(name, id(holder), iter, None, isinstance(holder, dict))
+            self.watch.equal(subject, unchanged, True)
+        self.reach(name, *items, in_library=in_library)
 
 
-_WRAPPED: dict[type, tuple[str, ...]] = {
-    types.MethodType: ("__func__", "__self__"),
-    types.BuiltinMethodType: ("__self__",),
-    partial: ("func", "args", "keywords"),
-    property: ("fget", "fset"),
-    staticmethod: ("__func__",),
-    classmethod: ("__func__",),
-}
+_PARTS_OF_A_FUNCTION = ("__code__", "__defaults__", "__kwdefaults__")
+# Python itself adds these to a class, when an instance is copied or the annotations are read.
+_KEPT_BY_PYTHON = {"__slotnames__", "__annotations_cache__", "__annotations__", "__dict__"}
+
+
+def python_function_of(kernel: Any) -> Any:
+    """The function that numba compiled."""
+    return getattr(getattr(kernel, "_dispatcher", kernel), "py_func", None)
+
+
+def _is_numerical(cls: type) -> bool:
+    return owner_of_module(cls.__module__) in ("numerical", "opaque")
+
+
+def _keys_and_values(keys: Any, values: Any) -> tuple[Any, ...]:
+    return (*keys, *values)
+
+
+def _get_attribute(obj: Any, name: str) -> Any:
+    return attributes_of(obj).get(name, MISSING)
+
+
+def _default_of(variable: Any) -> Any:
+    try:
+        return variable.get()
+    except LookupError:
+        return None

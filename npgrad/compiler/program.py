@@ -80,9 +80,12 @@ class Program:
     def __init__(self, trace: Trace, steps: list[Step], outputs: list[Step], fuse: bool) -> None:
         overwritten = {output: trace.inputs[i] for i, output in trace.written.items()}
         self._has_flag = False
+        if trace.fault is not None:
+            raise trace.fault
+        in_order = steps
         if fuse:
             steps, outputs, self._has_flag = defer_guards(steps, outputs, overwritten)
-        self._replay = Replays(trace.inputs, steps, outputs, compiles=fuse)
+        self._replay = Replays(trace.inputs, steps, outputs, fuse, in_order)
         self._fixed, self._wrapped = trace.fixed, trace.wrapped
         self._written, self._gradients = trace.written, trace.gradients
         self._takes_arrays = trace.takes_arrays

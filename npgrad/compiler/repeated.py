@@ -9,14 +9,16 @@ from typing import Any
 
 import numpy as np
 
+from npgrad.compiler.faults import CompilerFault, warn_of
 from npgrad.compiler.outside import Outside, global_random_state
 from npgrad.compiler.program import Program
 from npgrad.compiler.simplify import live, simplify
-from npgrad.compiler.steps import same_bits
+from npgrad.compiler.steps import GuardFailed, same_bits
 from npgrad.compiler.trace import Trace
+from npgrad.compiler.unseen import Walk
 from npgrad.tape import state
 from npgrad.tree import flatten
-from npgrad.values import duplicate, raw, snapshot
+from npgrad.values import snapshot
 
 MIN_CALLS = 30  # A trace costs about as much as ten calls.
 MIN_FUSED_CALLS = 150  # Translating for the interpreter costs about as much as this many replays.
@@ -43,7 +45,7 @@ def _replay(programs: list[Program], args: Sequence[Any]) -> Any:
     for i, program in enumerate(programs):
         try:
             result = program.run(args)
-        except Exception:  # noqa: BLE001 - if it is no failed guard, the function will raise it too.
+        except GuardFailed:
             continue
         if i:
             programs.insert(0, programs.pop(i))
@@ -63,6 +65,14 @@ class Repeated:
         self._calls, self._traces, self._possible = 0, 0, True
 
     def __call__(self, *args: Any) -> Any:
+        try:
+            return self._call(args)
+        except CompilerFault as fault:
+            self._programs, self._possible = [], False
+            warn_of(fault)
+        return self._f(*args)
+
+    def _call(self, args: tuple[Any, ...]) -> Any:
         self._calls += 1
         result = _replay(self._programs, args)
         if result is not None and math.isfinite(np.add.reduce(result[0])):
@@ -94,15 +104,20 @@ class Verbatim:
 
     @cached_property
     def _outside(self) -> Outside:
-        outside = Outside(self._roots, MAX_WATCHED)
-        for array in [*outside.arrays, *map(raw, outside.values)]:
-            outside.names.setdefault(id(array), "an array")
-            outside.watch_contents(array, duplicate(array))
+        outside = Outside(MAX_WATCHED)
+        outside.reach("an argument", *self._roots)
+        outside.obstacle = Walk(outside).from_code(self._roots).obstacle
         return outside
 
     def __call__(self, *args: Any) -> Any:
-        if self._traces_left < 0:
-            return self._f(*args)
+        try:
+            return self._f(*args) if self._traces_left < 0 else self._call(args)
+        except CompilerFault as fault:
+            self._traces_left = -1
+            warn_of(fault)
+        return self._f(*args)
+
+    def _call(self, args: tuple[Any, ...]) -> Any:
         key = tuple([(x.shape, x.strides) if type(x) is np.ndarray else type(x) for x in args])
         programs = self._programs.setdefault(key, [])
         result = _replay(programs, args)
@@ -111,7 +126,7 @@ class Verbatim:
         traces_left, self._traces_left = self._traces_left, -1
         outside, before, draws = self._outside, list(map(snapshot, args)), global_random_state()
         result = self._f(*args)
-        pure = not (outside.obstacle or outside.changes()) and global_random_state() == draws
+        pure = not (outside.obstacle or outside.watch.changes()) and global_random_state() == draws
         if pure and all(map(same_bits, args, before)):
             trace, _ = _trace(self._f, args)
             if trace is not None:

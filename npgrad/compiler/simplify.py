@@ -15,6 +15,14 @@ from npgrad.registry import handlers
 from npgrad.values import PYTHON_NUMBERS, SCALAR_TYPES
 from npgrad.vjp_rules import basics
 
+_NEVER_RAISE = {
+    "pick", "stop_gradient", "last_writers", "a slope", "np.all", "np.any", "np.max", "np.min",
+    "np.prod", "np.cumprod", "np.argmax", "np.argmin", "np.sort", "np.argsort", "np.sign",
+    "np.round", "np.imag", "np.linalg.norm", "np.linalg.det", "np.linalg.slogdet", "np.fft.fft",
+    "np.fft.ifft", "np.fft.rfft", "np.fft.irfft", "scipy.special.logsumexp",
+    "scipy.special.softmax", "scipy.special.log_softmax",
+}  # fmt: skip
+
 
 def simplify(steps: Sequence[Step], outputs: Sequence[Step]) -> tuple[list[Step], list[Step]]:
     """Equivalent steps and outputs. The given ones are left as they are."""
@@ -24,13 +32,27 @@ def simplify(steps: Sequence[Step], outputs: Sequence[Step]) -> tuple[list[Step]
 
 
 def live(steps: Sequence[Step], outputs: Sequence[Step]) -> list[Step]:
-    """The steps that the outputs, the guards and the users' primitives depend on."""
+    """The steps that the outputs depend on, and those that may fail a guard or raise."""
     needed, kept = set(outputs), []
     for step in reversed(steps):
-        if step in needed or step.op in GUARDS or (step.op is not None and step.op.opaque):
+        if step in needed or (step.op is not None and _may_raise(step)):
             needed.update(step.parents)
             kept.append(step)
     return kept[::-1]
+
+
+def _may_raise(step: Step) -> bool:
+    """Whether some values of its operands may make a step raise. Unknown means yes."""
+    op = step.op
+    if op.opaque or op in GUARDS:
+        return True
+    if op.ufunc is not None:
+        if step.kind in PYTHON_NUMBERS:  # Python raises where NumPy gives inf or NaN.
+            return op.ufunc in (np.divide, np.floor_divide, np.remainder, np.power)
+        return op.ufunc is np.power and step.dtype.kind == "i"
+    if op.pull is not None:  # An index may be out of range.
+        return any(index.value is None for index in step.parents[1 + op.mutates :])
+    return not (op.masking or op.product or op.converts or op.name in _NEVER_RAISE)
 
 
 def _key(obj: Any) -> Any:

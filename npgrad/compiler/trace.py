@@ -2,35 +2,38 @@
 
 from __future__ import annotations
 
-import weakref
 import zlib
 from collections.abc import Callable, Container, Sequence
+from contextlib import ExitStack
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 
 from npgrad.capture import session
-from npgrad.capture.buffers import ADOPTED, owner_of
+from npgrad.capture.buffers import owner_of
 from npgrad.capture.calls import call
-from npgrad.compiler.arguments import flatten_arguments, is_changed, write_back
+from npgrad.capture.tables import Labelled
+from npgrad.compiler.arguments import flatten_arguments, is_changed, repeats, write_back
 from npgrad.compiler.holding import Held
 from npgrad.compiler.lifting import Lifted
 from npgrad.compiler.loops import record_loop
+from npgrad.compiler.observer import Observer
 from npgrad.compiler.outside import Outside
 from npgrad.compiler.steps import Step, expect_type, expect_value, pick, same_bits
 from npgrad.device.known import device_of
 from npgrad.dispatch import Op
-from npgrad.errors import Site, describe_site, describe_type, user_site
+from npgrad.errors import describe_site, describe_type, user_site
 from npgrad.exits import TEXT
+from npgrad.storage import is_view
 from npgrad.tape import AMBIENT, Leaf, Level, node_on, state
-from npgrad.tree import flatten, unflatten
+from npgrad.tree import flatten, map_leaves, unflatten
 from npgrad.values import (
     PYTHON_NUMBERS,
     SCALAR_TYPES,
     Storage,
     Value,
     is_array,
-    is_differentiated,
     link_of,
     nodes_of,
     on_host,
@@ -39,17 +42,6 @@ from npgrad.values import (
     unbroadcast,
     wrap,
 )
-
-_SEEDED = {
-    "default_rng",
-    "RandomState",
-    "SeedSequence",
-    "PCG64",
-    "MT19937",
-    "Philox",
-    "SFC64",
-    "Random",
-}
 
 
 def is_input(leaf: Any) -> bool:
@@ -96,21 +88,29 @@ class Trace(Level):
     rank = 0
     differentiates = False
 
-    def __init__(self, constants: Constants | None = None) -> None:
+    def __init__(self, outside: Outside | None = None) -> None:
+        """Without ``outside`` to watch it, what the function reads is taken to be constant."""
         self.active = True
+        self.observer = Observer(self, outside)
+        self.constants = Constants()
         self.steps: list[Step] = []
-        self.inputs: list[Step] = []
+        self.inputs: list[Step] = []  # Those among the arguments, then the ``outside_inputs``.
+        self.outside_inputs: list[Any] = []  # Each is an ndarray or a ``Held``.
+        self.lifted: dict[int, Lifted] = {}  # The ndarrays among them, by id.
+        self.identities: list[tuple[int, Any, bool]] = []  # Whether input i is a certain array.
         self.outputs: list[Step] = []  # The array leaves of the result, then the following.
         self.written: dict[int, int] = {}  # For each input that was written to: its output.
         self.gradients: list[tuple[Leaf, int | None]] = []  # The same for each new ``.grad``.
-        self._storages: list[Storage | None] = []  # Of the inputs.
         self.obstacle: str | None = None  # Why the function cannot be replayed.
+        self.fault: Exception | None = None  # Of code that was generated on the way.
         self.reusable = True  # False if only this call cannot.
-        self.ran_unseen = False  # Whether the user's code may have run without hooks.
-        self._constants = constants or Constants()
-        self.lifted: list[Lifted] = []
-        self.adopted: list[Any] = []  # The plain buffers that took traced values.
-        self.touched: dict[int, Site] = {}  # By id: where an object may last have been changed.
+        # The plain buffers that took traced values, by id.
+        self.adopted: WeakValueDictionary[int, Any] = WeakValueDictionary()
+        self._storages: list[Storage | None] = []  # Of the inputs.
+        self._arguments: dict[int, tuple[int, Any, Any]] = {}  # By the id of an input's handle.
+        self._held: dict[Storage, Any] = {}  # With the node that each had on the ambient tape.
+        self._old_gradients: list[tuple[Leaf, Any]] = []
+        self._holding = ExitStack()
         self._lent: list[tuple[Any, Any]] = []
 
     def run(
@@ -118,39 +118,35 @@ class Trace(Level):
         f: Callable[..., Any],
         args: Any,
         kwargs: Any,
-        lift: Sequence[Any] = (),
-        held: Held | None = None,
+        start: Callable[[], None] | None = None,
         shared: Container[int] = (),
     ) -> Any:
         """Call ``f`` and record it. Gives what ``f`` gives, whether or not it can be replayed.
 
-        The inputs are those among the arguments, then what is ``held``, then the outside arrays
-        in ``lift``. Arguments whose ids are ``shared`` are among the latter, and pass as they are.
+        ``start`` is called first, under capture. It makes outside inputs of the inputs whose
+        positions are ``shared``, so those pass as they are.
         """
         leaves, tree = flatten_arguments((args, kwargs))
-        handles = [self._input(x, id(x) in shared) if is_input(x) else x for x in leaves]
+        handles = self._handles(leaves, shared)
         args, kwargs = unflatten(tree, handles)
         copied = flatten_arguments((args, kwargs))[1]
-        self.held = held = held or Held()
-        self.takes_arrays = bool(held) or any(isinstance(leaf, Value) for leaf in leaves)
 
-        def with_lifted() -> Any:
-            self.lifted = [Lifted(array, self._input_step(array)) for array in lift]
-            self._storages += [lifted.storage for lifted in self.lifted]
-            return call(f, *args, **kwargs)
+        def traced_call() -> Any:
+            if start is not None:
+                start()
+            return self._without_tables(call(f, *args, **kwargs), f)
 
         state.trace, outer, state.given = self, state.given, state.given or [leaves]
         try:
-            with held.traced(self._input_step) as storages:
-                self._storages += storages
-                taped = [node_on(AMBIENT, _root(storage)) for storage in storages]
-                gradients = [leaf.grad for leaf in held.leaves]
-                results, self.tree = flatten(session.run(with_lifted, (), {}))
+            with self._holding:
+                results, self.tree = flatten(session.run(traced_call, (), {}))
+                self.observer.reads_text(results)
+                self.observer.finish()
                 self._check_side_effects(is_changed(copied, handles))
-                if taped != [node_on(AMBIENT, _root(storage)) for storage in storages]:
+                if any(node_on(AMBIENT, _root(s)) is not node for s, node in self._held.items()):
                     self.abandon("it leaves an outside Array on the tape of backward()", f)
-                self.reusable &= len(set(map(id, storages))) == len(storages)
-                self._take_outputs(f, results, gradients)
+                self.takes_arrays = bool(self._held) or any(isinstance(x, Value) for x in leaves)
+                self._take_outputs(f, results)
         finally:
             state.trace, state.given, self.active = None, outer, False
             if is_changed(copied, handles):
@@ -160,7 +156,68 @@ class Trace(Level):
         plain = [y if _on_tape(y) else wrap(snapshot(raw(y))) if w else raw(y) for y, w in pairs]
         return unflatten(self.tree, plain)
 
-    def _take_outputs(self, f: Any, results: list[Any], old_gradients: list[Any]) -> None:
+    def _handles(self, leaves: list[Any], shared: Container[int]) -> list[Any]:
+        """The leaves with traced handles for inputs. An array that comes twice has one handle."""
+        inputs = list(filter(is_input, leaves))
+        handles: list[Any] = []
+        repeated = dict(repeats(inputs))
+        for i, x in enumerate(inputs):
+            if i in shared or i in repeated:
+                self._input_step(raw(x))
+                self._storages.append(None)
+                handles.append(x if i in shared else handles[repeated[i]])
+            else:
+                handles.append(self._input(x))
+                self._arguments[id(handles[i])] = i, x, handles[i]
+        self._argument_count, rest = len(inputs), iter(handles)
+        return [next(rest) if is_input(x) else x for x in leaves]
+
+    def _without_tables(self, result: Any, f: Any) -> Any:
+        """A pandas table is returned as it is, which a replay cannot do."""
+        tables = [y for y in flatten(result)[0] if type(y) is Labelled]
+        if not tables or any(_on_tape(table.values) for table in tables):
+            return result
+        self.abandon("it returns a pandas table", f)
+        return map_leaves(lambda y: y._plain() if type(y) is Labelled else y, result)
+
+    def lift(self, owner: Any) -> None:
+        """Make an input of an outside ndarray."""
+        self.lifted[id(owner)] = lifted = Lifted(owner, self._input_step(owner))
+        self._storages.append(lifted.storage)
+        self.outside_inputs.append(owner)
+
+    def hold(self, value: Value) -> None:
+        """Make inputs of the storage of an outside ``Array``, and of its gradient."""
+        if link_of(value).storage in self._held:
+            return
+        held = Held([value])
+        gradients = [leaf.grad for leaf in held.leaves if leaf.grad is not None]
+        if any(map(is_view, gradients)):
+            self.abandon("the .grad of an Array is a view of another array")
+            return
+        storages = self._holding.enter_context(held.traced(self._input_step))
+        self.reusable &= self._held.keys().isdisjoint(storages)
+        self._held.update({storage: node_on(AMBIENT, _root(storage)) for storage in storages})
+        self._old_gradients += [(leaf, leaf.grad) for leaf in held.leaves]
+        self._storages += storages
+        self.outside_inputs.append(held)
+
+    def outside_data(self) -> list[Any]:
+        """The memory of each outside input, as this call found it."""
+        lifted = {id(x.storage): x.array for x in self.lifted.values()}
+        storages = self._storages[self._argument_count :]
+        return [lifted.get(id(storage), storage.data) for storage in storages if storage]
+
+    def is_argument(self, handle: Any, array: Any) -> bool:
+        """``handle is array`` as the plain call would find it, with a guard on that."""
+        if id(handle) not in self._arguments:
+            return False
+        position, given, _ = self._arguments[id(handle)]
+        if array in self.observer.outside and self.active:
+            self.identities.append((position, array, given is array))
+        return given is array
+
+    def _take_outputs(self, f: Any, results: list[Any]) -> None:
         # What is not an array or a number is the same on every replay.
         self.fixed = {i: y for i, y in enumerate(results) if not _is_data(y)}
         for y in self.fixed.values():
@@ -173,7 +230,7 @@ class Trace(Level):
             if storage is not None and node_on(self, _root(storage)) is not self.inputs[i]:
                 self.written[i] = len(self.outputs)
                 self.outputs.append(self._step(_root(storage)))
-        for leaf, old in zip(self.held.leaves, old_gradients, strict=True):
+        for leaf, old in self._old_gradients:
             if leaf.grad is not old:
                 self.gradients.append((leaf, None if leaf.grad is None else len(self.outputs)))
                 self.outputs += [] if leaf.grad is None else [self._step(leaf.grad)]
@@ -190,12 +247,9 @@ class Trace(Level):
         self.inputs.append(step)
         return step
 
-    def _input(self, leaf: Any, is_shared: bool) -> Any:
+    def _input(self, leaf: Any) -> Any:
         data = raw(leaf)
         step = self._input_step(data)
-        if is_shared:
-            self._storages.append(None)
-            return leaf
         step.varies, step.in_array = True, isinstance(leaf, Value)
         if isinstance(leaf, Value) and is_array(data):
             link_of(leaf).storage.protect()
@@ -217,7 +271,7 @@ class Trace(Level):
         """The step for plain data as it is now."""
         if self.lifted and type(data) is np.ndarray:
             self.pin(data)  # Code without hooks has handed it to an operation.
-        step = self._constants.step(data)
+        step = self.constants.step(data)
         if step.level is not self:
             step.level = self
             self.steps.append(step)
@@ -272,6 +326,9 @@ class Trace(Level):
             out._nodes += (node,)  # type: ignore[operator]
 
     def escape(self, value: Value, node: Any, how: str) -> None:
+        if node.varies and how is TEXT and self.observer.is_formatting:
+            self.observer.has_formatted = True
+            return
         if node.varies and (how is TEXT or node.dtype.kind in "fc"):
             self.abandon(f"a {describe_type(value._raw)} value {how}")
             return
@@ -289,57 +346,31 @@ class Trace(Level):
 
     def note_write(self, buffer: Any) -> None:
         """Called before a plain buffer takes its first traced value."""
-        self.adopted.append(weakref.ref(buffer))
-        self.note_change(buffer)
+        self.adopted[id(buffer)] = buffer
+        self.observer.changes(buffer)
         own = [s.data for s in self._storages if s is not None and type(s.data) is np.ndarray]
         if any(np.may_share_memory(buffer, data) for data in own):
             # An argument shows the same memory. The next trace will know, and take them as one.
             self.active = self.reusable = False
 
-    def note_change(self, obj: Any) -> None:
-        """Called where the function may change an object, for the warning's sake."""
-        self.touched[id(obj)] = user_site()
+    def pin(self, array: Any, release: bool = False) -> None:
+        """Called before the contents of an outside array reach code that is not traced.
 
-    def pin(self, array: Any) -> None:
-        """Called before the contents of an outside array reach code that is not traced."""
-        owner = owner_of(array)[0]
-        for lifted in self.lifted:
-            lifted.pinned |= lifted.array is owner
-
-    def note_unseen_call(self, name: str, args: Sequence[Any]) -> None:
-        """Called before code that capture does not enter."""
-        if args:
-            self.note_change(args[0])
-        if name in _SEEDED and all(arg is None for arg in args):
-            self.abandon("it seeds a random generator from the operating system")
-        if any(callable(arg) and not isinstance(arg, type) for arg in args):
-            self.pin_all()
-
-    def pin_all(self) -> None:
-        """Called before the user's code runs without hooks, and may read or write anything."""
-        self.ran_unseen = True
-        for lifted in self.lifted:
+        With ``release`` that code may also write to it, so it goes back to being a plain array.
+        """
+        lifted = self.lifted.get(id(owner_of(array)[0]))
+        if lifted is not None:
             lifted.pinned = True
-            if not lifted.storage.version:
+            if release and not lifted.storage.version:
                 lifted.forget()
-
-    def note_callbacks(self, callbacks: Sequence[Any]) -> None:
-        """Called before these run without hooks, when they would read NaN from a traced buffer."""
-        if not callbacks:
-            return
-        mine = [a for a in list(ADOPTED.values()) if a.session is state.capture]
-        held = [a for a in mine if a.storage.version and not is_differentiated(a.root)]
-        reached = {id(owner_of(x)[0]) for x in Outside(callbacks).arrays} if held else ()
-        for adoption in held:
-            if adoption.key in reached:
-                self.abandon("it writes to an array that a callback of compiled code reads")
-                adoption.restore()
 
     def release(self) -> None:
         """Break the cycles with its steps, so that their memory goes with the program."""
         for step in (*self.inputs, *self.steps):
             step.level = _ENDED
-        self.steps, self.outputs, self.lifted, self._storages = [], [], [], []
+        self.steps, self.outputs, self._storages = [], [], []
+        self.lifted, self._arguments = {}, {}
+        del self.observer
 
     def loop(self, run: Any, directions: Any, unrolled: Any) -> list[Any]:
         """Record a loop over the directions of a Jacobian as one step."""

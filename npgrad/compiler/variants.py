@@ -1,10 +1,8 @@
-"""One attempt to compile a call: watch the outside, trace, and see whether it can be replayed."""
+"""One attempt to compile a call: trace it, and see whether it can be replayed."""
 
 from __future__ import annotations
 
-import random
 from collections.abc import Callable, Iterable, Sequence
-from threading import active_count
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -13,188 +11,220 @@ import numpy as np
 from npgrad.capture.buffers import ADOPTED, owner_of
 from npgrad.capture.entering import SUPPORTED
 from npgrad.compiler import lifting
-from npgrad.compiler.arguments import flatten_arguments
+from npgrad.compiler.arguments import flatten_arguments, repeats
 from npgrad.compiler.holding import Held
 from npgrad.compiler.outside import Outside, global_random_state
 from npgrad.compiler.program import Program
 from npgrad.compiler.simplify import simplify
 from npgrad.compiler.steps import GuardFailed
-from npgrad.compiler.trace import Constants, Trace, is_input
-from npgrad.compiler.watch import Subject
+from npgrad.compiler.trace import Trace, is_input
+from npgrad.compiler.watch import Subject, Watch
 from npgrad.device.known import CPU, device_of
 from npgrad.errors import describe_site
-from npgrad.storage import is_view
 from npgrad.tape import AMBIENT, node_on
 from npgrad.tree import extras
-from npgrad.values import Value, raw
+from npgrad.values import Value, link_of, raw
+
+WARM_UP_CALLS = 2  # So many calls may fill caches, or import modules, without being held to it.
 
 
 class Variant:
-    """A program, with the outside arrays that it needs beside the arguments."""
+    """A program with its guards, and the outside arrays that it needs beside the arguments."""
 
     def __init__(
-        self,
-        outside: Outside,
-        program: Program,
-        held: Held,
-        lifted: list[Any],
-        constants: list[Any],
-        shared: dict[int, Any],
+        self, watch: Watch, program: Program, trace: Trace, constants: list[Any], unused: set[int]
     ) -> None:
-        self.outside, self._program, self._held = outside, program, held
-        self._lifted = lifted  # The outside arrays that are inputs.
-        self._constants = constants  # The other outside arrays.
-        self._shared = shared  # By position: the arguments that are outside arrays too.
+        self.changes, self._program = watch.changes, program
+        self._outside_inputs = trace.outside_inputs
+        self._identities = trace.identities
+        self._constants = constants  # The outside arrays that are no inputs.
+        self._unused = unused  # The positions of arguments that are another input too.
         self.writes = program.writes
-        self._takes_only_arguments = not (held or lifted or program.writes)
+        self._takes_only_arguments = not (self._outside_inputs or self._identities or self.writes)
 
     def replay(self, arguments: Sequence[Any]) -> Any:
         if self._takes_only_arguments:
             return self._program.run(arguments)
-        inputs = [*arguments, *self._held.roots, *self._held.gradients(), *self._lifted]
-        for i, array in self._shared.items():
-            if inputs[i] is not array:
+        for i, array, is_same in self._identities:
+            if (arguments[i] is array) != is_same:
                 raise GuardFailed
+        inputs = list(arguments)
+        for i in self._unused:
             inputs[i] = None
+        for source in self._outside_inputs:
+            inputs += (*source.roots, *source.gradients()) if type(source) is Held else (source,)
         if self._program.writes_to_alias(inputs, self._constants):
             raise GuardFailed
         return self._program.run(inputs)
 
 
 class Volatile:
-    """The outside arrays whose contents have been seen to change, and so should be inputs."""
+    """What earlier traces of one function have shown about the outside."""
 
     def __init__(self) -> None:
-        self._owners: WeakValueDictionary[int, Any] = WeakValueDictionary()
+        # The arrays whose contents have been seen to change, and so should be inputs.
+        self._arrays: WeakValueDictionary[int, Any] = WeakValueDictionary()
         self.uses_a_gpu = False  # Then the others are constants, so that they are uploaded once.
+        self.warm_up_calls = WARM_UP_CALLS
 
-    def __contains__(self, owner: Any) -> bool:
-        return id(owner) in self._owners
+    def __contains__(self, array: Any) -> bool:
+        return id(array) in self._arrays
+
+    def note(self, array: Any) -> None:
+        self._arrays[id(array)] = array
 
     def add(self, changes: Iterable[Subject]) -> list[Subject]:
         """Note the changed arrays, and give the changes that lifting them will not help with."""
-        before, rest = set(self._owners), []
+        before, rest = set(self._arrays), []
         for change in changes:
-            owner = (
-                lifting.liftable_owner(change.holder) if type(change.holder) is np.ndarray else None
-            )
+            is_plain = type(change.array) is np.ndarray
+            owner = lifting.liftable_owner(change.array) if is_plain else None
             if owner is None or id(owner) in before:
                 rest.append(change)
             else:
-                self._owners[id(owner)] = owner
+                self.note(owner)
         return rest
 
 
-class Attempt:
+class Attempt(Outside):
+    """It decides for each outside array, as the function gets to it, whether it is an input."""
+
     def __init__(self, f: Callable[..., Any], args: Any, kwargs: Any, volatile: Volatile) -> None:
+        super().__init__()
         self._f, self._args, self._kwargs, self._volatile = f, args, kwargs, volatile
         leaves, tree = flatten_arguments((args, kwargs))
         self._inputs = list(filter(is_input, leaves))
-        roots, trees = [f, *(leaf for leaf in leaves if not is_input(leaf))], [tree]
+        self._roots, trees = [f, *(leaf for leaf in leaves if not is_input(leaf))], [tree]
         while trees:  # The classes of containers have methods.
             if (tree := trees.pop()) is not None:
-                roots += [type(tree.container), *extras(tree).values()]
+                self._roots += [type(tree.container), *tree.keys, *extras(tree).values()]
                 trees += tree.children
-        self._outside = outside = Outside(roots)
-        leaves = [x for x in self._inputs if node_on(AMBIENT, x)]
-        self.takes_leaves, self.returns_tape = bool(leaves), False
-        self._held = Held([*outside.values, *leaves])
-        arrays = map(raw, (*self._inputs, *outside.values, *outside.arrays))
-        volatile.uses_a_gpu |= any(device_of(array) is not CPU for array in arrays)
-        self.obstacle = outside.obstacle and self._at(None, outside.obstacle)
-        if any(leaf.grad is not None and is_view(leaf.grad) for leaf in self._held.leaves):
-            self.obstacle = self._at(None, "the .grad of an Array is a view of another array")
-
-    def _to_lift(self) -> dict[int, Any]:
-        """The owners of the outside arrays that become inputs, by id."""
-        if self._outside.runs_unseen:
-            return {}
+        self.takes_leaves = any(node_on(AMBIENT, x) for x in self._inputs)
+        self.returns_tape = False
+        self._trace = Trace(self)
+        self._fixed: dict[int, Any] = {}  # The outside arrays that are constants.
         # An argument that the function also changes by another name has to be that same array.
-        changed = {id(x) for x in self._outside.arrays if owner_of(x)[0] in self._volatile}
-        lift, barred = {}, {id(owner_of(raw(x))[0]) for x in self._inputs if id(x) not in changed}
-        barred |= {id(owner_of(raw(x))[0]) for x in self._held.roots}
-        for array in self._outside.arrays:
-            owner = lifting.liftable_owner(array)
-            is_large = array.nbytes >= lifting.MIN_BYTES and not self._volatile.uses_a_gpu
-            if owner is None or id(array) in self._outside.in_library_objects:
-                barred.add(id(owner_of(array)[0]))
-            elif is_large or owner in self._volatile:
-                lift[id(owner)] = owner
-        return {k: v for k, v in lift.items() if SUPPORTED and k not in barred and k not in ADOPTED}
+        self._shared = {i: x for i, x in enumerate(self._inputs) if self._is_also_outside(x)}
+        own = [x for i, x in enumerate(self._inputs) if i not in self._shared]
+        self._barred = {id(owner_of(raw(x))[0]) for x in own}  # Owners that cannot be lifted.
+        self._own_storages = {link_of(x).storage for x in own if isinstance(x, Value)}
+        volatile.uses_a_gpu |= any(device_of(raw(x)) is not CPU for x in self._inputs)
 
-    def run(self) -> tuple[Any, Variant | None]:
-        """The function's result, and a variant if this call can be replayed."""
-        outside, lift, constants = self._outside, self._to_lift(), Constants()
-        fixed = [array for array in outside.arrays if id(owner_of(array)[0]) not in lift]
-        for array in fixed:
-            # The graph's own copy, if it has one: then the comparison warms the cache for it.
-            numeric = array.dtype.kind in "fibcu"
-            outside.watch_contents(array, constants.step(array).value if numeric else array.copy())
-        self._trace = trace = Trace(constants)
-        draws = global_random_state()
-        held, lifted_arrays = self._held, list(lift.values())
-        shared = {
-            i: x
-            for i, x in enumerate(self._inputs)
-            if (held.holds(x) if isinstance(x, Value) else id(owner_of(x)[0]) in lift)
-        }
-        old_gradients = held.gradients()
-        ids = set(map(id, shared.values()))
-        result = trace.run(self._f, self._args, self._kwargs, lifted_arrays, held, ids)
-        if trace.returns_tape and not trace.obstacle:
+    def _is_also_outside(self, x: Any) -> bool:
+        if isinstance(x, Value):
+            return bool(node_on(AMBIENT, x)) or link_of(x).storage.data in self._volatile
+        return type(x) is np.ndarray and lifting.liftable_owner(x) in self._volatile and SUPPORTED
+
+    def start(self) -> None:
+        """Reach what the call is given."""
+        self.reach("an argument", *self._shared.values(), *self._roots)
+        if not SUPPORTED:
+            self._trace.observer.runs_unseen(*self._roots)
+
+    def take_array(self, name: str, obj: Any, in_library: bool) -> None:
+        trace, owner = self._trace, owner_of(raw(obj))[0]
+        self._volatile.uses_a_gpu |= device_of(raw(obj)) is not CPU
+        if isinstance(obj, Value):
+            if link_of(obj).storage in self._own_storages:  # The next trace takes them as one.
+                self._volatile.note(link_of(obj).storage.data)
+                trace.discard()
+            else:
+                self._barred.add(id(owner))
+                trace.hold(obj)
+            trace.pin(owner)
+        elif id(owner) in trace.lifted:
+            if in_library or lifting.liftable_owner(obj) is None:
+                trace.pin(obj)
+        elif not in_library and self._is_worth_lifting(obj):
+            trace.lift(owner)
+        else:
+            if in_library or lifting.liftable_owner(obj) is None:
+                self._barred.add(id(owner))
+            if id(obj) not in self._fixed:
+                self._fixed[id(obj)] = obj
+                # The graph's own copy, if it has one: then the comparison warms the cache for it.
+                numeric = obj.dtype.kind in "fibcu"
+                copy = trace.constants.step(obj).value if numeric else obj.copy()
+                self.watch_contents(name, obj, copy)
+
+    def _is_worth_lifting(self, array: Any) -> bool:
+        owner = lifting.liftable_owner(array)
+        if owner is None or id(owner) in self._barred or id(owner) in ADOPTED:
+            return False
+        is_large = array.nbytes >= lifting.MIN_BYTES and not self._volatile.uses_a_gpu
+        return SUPPORTED and self._trace.active and (is_large or owner in self._volatile)
+
+    def run(self) -> Any:
+        """The function's result. Afterwards ``obstacle`` says why it cannot be compiled, if so."""
+        trace, draws = self._trace, global_random_state()
+        result = trace.run(self._f, self._args, self._kwargs, self.start, self._shared)
+        self.obstacle = trace.obstacle
+        if trace.returns_tape and not self.obstacle:
             self.returns_tape = True
             reason = "its result is on the tape; call backward() inside it, or use no_grad()"
             self.obstacle = self._at(None, reason)
-            return result, None
-
-        # A write counts even if it left the contents as they were, as it may on this call only.
-        adopted = {id(buffer()) for buffer in trace.adopted}
-        written = [a for a in fixed if id(owner_of(a)[0]) in adopted]
-        changes = outside.changes() + [Subject(outside.names[id(a)], a) for a in written]
-        if trace.obstacle:
-            self.obstacle = trace.obstacle
-        elif rest := self._volatile.add(changes):
-            self.obstacle = self._at(
-                rest[0].holder, f"it changes {rest[0].name}, which a replay would not do"
-            )
-        elif self._has_drawn(draws):
-            generator = getattr(np.random.random, "__self__", None)
-            self.obstacle = self._at(
-                generator, "it draws random numbers; pass them in as an argument"
-            )
+        if not self.obstacle:
+            self._check_changes(has_drawn=global_random_state() != draws)
         if not self._volatile.uses_a_gpu and any(step.device != "cpu" for step in trace.steps):
             self._volatile.uses_a_gpu = True
-            trace.reusable &= all(array in self._volatile for array in lifted_arrays)
-        if self.obstacle or changes or not trace.reusable:
-            return result, None
-        for lifted in trace.lifted:
+        if self._volatile.uses_a_gpu:
+            trace.reusable &= all(x.array in self._volatile for x in trace.lifted.values())
+        if not self.obstacle and trace.reusable:
+            self._guard_pinned_arrays()
+        return result
+
+    def _check_changes(self, has_drawn: bool) -> None:
+        # A write counts even if it left the contents as they were, as it may on this call only.
+        changes = self.watch.changes() + [
+            Subject(self.name_of(array), id(array), array=array)
+            for array in self._fixed.values()
+            if self._was_written(owner_of(array)[0])
+        ]
+        rest = self._volatile.add(changes)
+        self._trace.reusable &= not changes
+        if has_drawn:
+            generator = id(getattr(np.random.random, "__self__", None))
+            reason = "it draws random numbers; pass them in as an argument"
+            self.obstacle = self._at(generator, reason)
+        elif rest and self._volatile.warm_up_calls and all(c.may_be_a_cache for c in rest):
+            self._volatile.warm_up_calls -= 1
+        elif rest:
+            change = min(rest, key=lambda change: change.may_be_a_cache)
+            reason = f"it changes {change.name}, which a replay would not do"
+            self.obstacle = self._at(change.holder, reason)
+
+    def _was_written(self, owner: Any) -> bool:
+        return self._trace.adopted.get(id(owner)) is owner
+
+    def _guard_pinned_arrays(self) -> None:
+        for lifted in self._trace.lifted.values():
             if lifted.pinned:
-                if id(lifted.array) in adopted or not lifted.is_unchanged():
-                    self.obstacle = self._at(
-                        lifted.array, "it changes an array that code outside the trace reads"
-                    )
-                    return result, None
-                outside.names.setdefault(id(lifted.array), "an array")
-                outside.watch_contents(lifted.array, lifted.storage.data)
-        if SUPPORTED and not (trace.ran_unseen or outside.runs_unseen):
-            outside.ignore_generators_but(trace.touched)
+                if self._was_written(lifted.array) or not lifted.is_unchanged():
+                    reason = "it changes an array that code outside the trace reads"
+                    self.obstacle = self._at(id(lifted.array), reason)
+                    return
+                name = self.name_of(lifted.array) if lifted.array in self else "an array"
+                self.watch_contents(name, lifted.array, lifted.storage.data)
+
+    def compile(self) -> Variant | None:
+        """A variant, if the call that has run can be replayed."""
+        trace = self._trace
+        if self.obstacle or not trace.reusable:
+            return None
         program = Program(trace, *simplify(trace.steps, trace.outputs), fuse=True)
+        trace.identities += [(i, x, True) for i, x in self._shared.items()]
+        unused = {*self._shared, *dict(repeats(self._inputs))}
+        watch, fixed = self.finish(trace.observer.touched), list(self._fixed.values())
+        arguments = [None if i in unused else x for i, x in enumerate(self._inputs)]
+        inputs = [*arguments, *trace.outside_data()]
         trace.release()
-        own = [None if i in shared else x for i, x in enumerate(self._inputs)]
-        if program.writes_to_alias([*own, *held.roots, *old_gradients, *lifted_arrays], fixed):
-            return result, None
-        return result, Variant(outside, program, held, lifted_arrays, fixed, shared)
+        if program.writes_to_alias(inputs, fixed):
+            return None
+        return Variant(watch, program, trace, fixed, unused)
 
-    def _has_drawn(self, before: Any) -> bool:
-        now, trace = global_random_state(), self._trace
-        # Event loops in other threads draw from ``random`` all the time, as on a Dask worker.
-        seen = id(getattr(random.random, "__self__", None)) in trace.touched
-        may_be_mine = seen or trace.ran_unseen or self._outside.runs_unseen or not SUPPORTED
-        return now[0] != before[0] or (now != before and (may_be_mine or active_count() == 1))
-
-    def _at(self, changed: Any, reason: str) -> str:
+    def _at(self, changed: int | None, reason: str) -> str:
         """A reason with the line that last touched an object, or else that of the function."""
-        site = None if changed is None else self._trace.touched.get(id(changed))
+        site = None if changed is None else self._trace.observer.touched.get(changed)
         f = self._f
         while hasattr(f, "_f"):
             f = f._f

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
 from npgrad.compiler.steps import same_bits
@@ -13,10 +13,13 @@ Reader = Callable[[], Any]
 
 
 class Subject(NamedTuple):
-    """What a reading is about, for messages."""
+    """What a reading is about."""
 
-    name: str
-    holder: Any = None
+    name: str  # For messages.
+    holder: int  # The id of the object that is read.
+    part: Hashable = None  # Which reading of that object it is, such as the name of an attribute.
+    array: Any = None  # The array, if the reading is of its contents.
+    may_be_a_cache: bool = False  # It is a dict, or holds nothing yet.
 
 
 def same(a: Any, b: Any) -> bool:
@@ -29,24 +32,28 @@ class Watch:
     def __init__(self) -> None:
         self._identical: tuple[list[Reader], list[Any], list[Subject]] = [], [], []
         self._equal: tuple[list[Reader], list[Any], list[Subject]] = [], [], []
+        self._watched: set[tuple[int, Hashable]] = set()
 
-    def identical(self, subject: Subject, read: Reader) -> Any:
-        """Expect the same object, or a number with the same bits. Returns it."""
-        return self._add(self._identical, subject, read, read())
+    def __contains__(self, reading: tuple[int, Hashable]) -> bool:
+        """Whether the pair of a subject's ``holder`` and ``part`` is watched."""
+        return reading in self._watched
+
+    def identical(self, subject: Subject, read: Reader, value: Any) -> None:
+        """Expect the same object, or a number with the same bits."""
+        self._add(self._identical, subject, read, value)
 
     def equal(self, subject: Subject, read: Reader, value: Any = None) -> None:
         """Expect something that compares equal to ``value``, by default to what is read now."""
         self._add(self._equal, subject, read, read() if value is None else value)
 
-    @staticmethod
-    def _add(lists: tuple[list[Any], ...], subject: Subject, read: Reader, value: Any) -> Any:
+    def _add(self, lists: Any, subject: Subject, read: Reader, value: Any) -> None:
+        self._watched.add((subject.holder, subject.part))
         for column, item in zip(lists, (read, value, subject), strict=True):
             column.append(item)
-        return value
 
-    def drop(self, holder: Any) -> None:
+    def drop(self, holder: int) -> None:
         """Stop comparing what was read from an object."""
-        for i in reversed([i for i, s in enumerate(self._equal[2]) if s.holder is holder]):
+        for i in reversed([i for i, s in enumerate(self._equal[2]) if s.holder == holder]):
             for column in self._equal:
                 del column[i]
 

@@ -15,6 +15,7 @@ import numpy as np
 from npgrad import regions
 from npgrad.compiler import fusion, instructions, interpreter, rows
 from npgrad.compiler.cuda_launch import CudaLauncher
+from npgrad.compiler.faults import CompilerFault, raises_uncompiled
 from npgrad.compiler.kernel_source import is_sum
 from npgrad.compiler.launch import Launcher
 from npgrad.compiler.lowering import FLOATS
@@ -50,15 +51,28 @@ def _is_large(step: Step) -> bool:
 
 
 class Replays:
-    """A graph as a function from its inputs to the list of its outputs."""
+    """A graph as a function from its inputs to the list of its outputs.
+
+    It raises ``GuardFailed`` where the steps as they were traced, ``in_order``, would fail a guard
+    or raise. Any other failure is a ``CompilerFault``.
+    """
 
     def __init__(
-        self, inputs: list[Step], steps: list[Step], outputs: list[Step], compiles: bool
+        self,
+        inputs: list[Step],
+        steps: list[Step],
+        outputs: list[Step],
+        compiles: bool,
+        in_order: list[Step] | None = None,
     ) -> None:
-        units = fusion.schedule(steps, outputs) if compiles else steps
-        self._arguments = inputs, units, outputs, compiles
-        # Each has its own buffers, so more are written if threads call at the same time.
-        self._idle = [self._write()]
+        self._inputs, self._in_order = inputs, in_order or steps
+        try:
+            units = fusion.schedule(steps, outputs) if compiles else steps
+            self._arguments = inputs, units, outputs, compiles
+            # Each has its own buffers, so more are written if threads call at the same time.
+            self._idle = [self._write()]
+        except Exception as error:
+            raise CompilerFault(error) from error
 
     def _write(self) -> Callable[..., list[Any]]:
         writer = _Writer(*self._arguments)
@@ -74,9 +88,13 @@ class Replays:
             replay = self._write()
         try:
             outputs = replay(*inputs)
-        except Exception:  # Not after Ctrl-C, when a thread may still be writing to its buffers.
+        except Exception as error:  # After Ctrl-C a thread may still be writing to its buffers.
             self._idle.append(replay)
-            raise
+            if isinstance(error, GuardFailed | CompilerFault):
+                raise
+            if raises_uncompiled(self._inputs, self._in_order, inputs):
+                raise GuardFailed from error
+            raise CompilerFault(error) from error
         self._idle.append(replay)
         return outputs
 

@@ -1,7 +1,5 @@
 """Holds a function against plain NumPy and finite differences."""
 
-import warnings
-
 import numpy as np
 from numpy.testing import assert_allclose
 
@@ -46,12 +44,12 @@ def second_order(loss, x=X):
 
 
 def jitted(loss, x=X):
-    compiled = npgrad.jit(npgrad.grad(loss))
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".*uncompiled")
-        for point in (x, x * 1.01, x[::-1].copy()):
-            want = npgrad.grad(loss)(point)
-            assert_allclose(compiled(point), want, rtol=1e-9, atol=1e-12, equal_nan=False)
+    compiled = npgrad.jit(npgrad.grad(loss), strict=True)
+    # The first calls may fill caches, and find out which arrays change.
+    for point in (x, x, x, x, x * 1.01, x[::-1].copy()):
+        want = npgrad.grad(loss)(point)
+        assert_allclose(compiled(point), want, rtol=1e-9, atol=1e-12, equal_nan=False)
+    assert compiled.stats().replays
 
 
 def backward(loss, x=X):

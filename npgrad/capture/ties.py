@@ -1,0 +1,184 @@
+"""Notes each place where captured code finds a differentiated value exactly equal to another."""
+
+from __future__ import annotations
+
+import cmath
+import functools
+import math
+import operator
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from npgrad.capture.buffers import INERT, resolve
+from npgrad.capture.calls import choose_by_type, choose_for
+from npgrad.capture.entering import owner_of_module
+from npgrad.capture.tables import Labelled, bare, is_table
+from npgrad.errors import LIBRARY_FOLDERS
+from npgrad.operands import as_array
+from npgrad.surface import Surface
+from npgrad.tape import state
+from npgrad.ties import Kind, Tie
+from npgrad.values import SCALAR_TYPES, Value, is_differentiated, nodes_of, raw
+
+_RECENT = 4  # A mask is reduced soon after it is made.
+
+
+def count() -> int:
+    """How many ties the running call has had."""
+    return 0 if state.capture is None else len(state.capture.ties)
+
+
+def dismiss_since(start: int) -> None:
+    """The latest ties have turned out to decide nothing."""
+    if state.capture is not None:
+        del state.capture.ties[start:]
+
+
+def _note(kind: Kind, a: Any, b: Any, where: Any, mask: Any = None, equal: bool = True) -> None:
+    if state.capture is None or not (where.any() if np.ndim(where) else where):
+        return
+    frame = sys._getframe()
+    while frame.f_back and frame.f_code.co_filename.startswith(LIBRARY_FOLDERS[0]):
+        frame = frame.f_back
+    if str(frame.f_globals.get("__name__")).startswith("numpy.testing"):
+        return
+    branch = frame.f_code, frame.f_lasti
+    while frame.f_back and owner_of_module(frame.f_globals.get("__name__")) != "entered":
+        frame = frame.f_back
+    site = frame.f_code, frame.f_lasti
+    state.capture.ties.append(Tie(kind, nodes_of(a), nodes_of(b), where, site, branch, mask, equal))
+
+
+def _operand(x: Any) -> Any:
+    """A side of a comparison as a number or an array, or ``None`` if it is neither."""
+    x = resolve(x.values if type(x) is Labelled else bare(x))
+    if isinstance(x, Value) or type(x) in SCALAR_TYPES:
+        return x
+    if isinstance(x, np.ndarray | list | tuple):
+        leaves = [x] if isinstance(x, np.ndarray) else list(map(_operand, x))
+        if all(leaf is not None and np.result_type(raw(leaf)).kind in "fibcu" for leaf in leaves):
+            return as_array(x) if len({np.shape(leaf) for leaf in leaves}) == 1 else None
+    return None
+
+
+def _note_equal(a: Any, b: Any, mask: Any = None, equal: bool = True, whole: bool = False) -> None:
+    a, b = _operand(a), _operand(b)
+    if a is b or a is None or b is None or not (is_differentiated(a) or is_differentiated(b)):
+        return
+    if not is_differentiated(a):
+        a, b = b, a
+    if type(b) in SCALAR_TYPES and not cmath.isfinite(b):
+        return  # The neighbours of an infinite value are infinite too.
+    where = a == b
+    if whole and not np.all(where):
+        return
+    is_zero = type(b) in SCALAR_TYPES and b == 0
+    is_zero = is_zero or (type(b) is np.ndarray and not b.any())
+    _note(Kind.ZERO if is_zero else Kind.EQUAL, a, b, where, mask, equal)
+
+
+def compare(name: str, a: Any, b: Any) -> Any:
+    """Note a comparison. Gives its result if that was needed for the note, and else ``None``."""
+    if name in ("eq", "ne"):
+        if (is_table(a) or type(a) is Labelled) and (is_table(b) or type(b) is Labelled):
+            return None  # They would have to be aligned.
+        result = getattr(operator, name)(a, b)
+        _note_equal(a, b, result, equal=name == "eq")
+        return result
+    x, bound = (a, b) if name in ("gt", "le") else (b, a)
+    if type(bound) in SCALAR_TYPES and bound == 0 and type(raw(x)) in SCALAR_TYPES:
+        if raw(x) == 0 and is_differentiated(x):
+            _note(Kind.LEAST, x, 0, x == 0)
+    return None
+
+
+def note_zeros(x: Any) -> None:
+    """The elements of ``x`` are about to be taken as true or false."""
+    if is_differentiated(x):
+        _note_equal(x, 0)
+
+
+def _watch(*functions: Any) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Have ``note(result, *args)`` follow each captured call of these functions."""
+
+    def decorate(note: Callable[..., None]) -> Callable[..., None]:
+        def call_and_note(chosen: Any, /, *args: Any, **kwargs: Any) -> Any:
+            result = chosen(*args, **kwargs)
+            if args and "out" not in kwargs:
+                note(result, *args)
+            return result
+
+        @choose_for(*functions)
+        def choose(f: Any, args: tuple[Any, ...]) -> Any:
+            chosen = choose_by_type(f, args)
+            is_plain = INERT.issuperset(map(type, args))
+            return chosen if is_plain else functools.partial(call_and_note, chosen)
+
+        return note
+
+    return decorate
+
+
+@_watch(np.equal, np.isclose)
+def _elementwise_equal(result: Any, a: Any, b: Any = None, *rest: Any) -> None:
+    _note_equal(a, b, result)
+
+
+@_watch(np.not_equal)
+def _elementwise_unequal(result: Any, a: Any, b: Any = None, *rest: Any) -> None:
+    _note_equal(a, b, result, equal=False)
+
+
+@_watch(np.array_equal, np.array_equiv, np.allclose, math.isclose, cmath.isclose)
+def _all_equal(result: Any, a: Any, b: Any = None, *rest: Any) -> None:
+    sides = _operand(a), _operand(b)
+    if any(map(is_differentiated, sides)) and result:
+        _note_equal(a, b, whole=True)
+
+
+@_watch(np.nonzero, np.flatnonzero, np.argwhere, np.logical_not, np.where, Surface.nonzero)
+def _truth_of_each(result: Any, x: Any, *rest: Any) -> None:
+    note_zeros(resolve(x, depth=0))
+
+
+def _reduced(x: Any, is_all: bool) -> None:
+    x = resolve(x, depth=0)
+    if is_differentiated(x):
+        _note_equal(x, 0, whole=not is_all)
+    elif count():
+        # all(a == b) and any(a != b) hang on a tie only if every element has one.
+        ties = state.capture.ties
+        for i in range(len(ties))[: -_RECENT - 1 : -1]:
+            if ties[i].mask is x and ties[i].mask_means_equal == is_all:
+                if not np.all(ties[i].where):
+                    del ties[i]
+
+
+@_watch(np.all, Surface.all)
+def _all(result: Any, x: Any, *axis: Any) -> None:
+    if not np.ndim(result):
+        _reduced(x, is_all=True)
+
+
+@_watch(np.any, Surface.any)
+def _any(result: Any, x: Any, *axis: Any) -> None:
+    if not np.ndim(result):
+        _reduced(x, is_all=False)
+
+
+def note_builtin_reduction(f: Any, x: Any) -> None:
+    """Python's own ``all`` or ``any`` is about to go through an array."""
+    if isinstance(x, Value | np.ndarray):
+        _reduced(x, is_all=f is all)
+
+
+@_watch(
+    np.nan_to_num, np.isnan, np.isinf, np.isfinite, math.isnan, math.isinf, math.isfinite,
+    np.nansum, np.nanmean, np.nanprod, np.nancumsum, np.nanstd, np.nanvar,
+)  # fmt: skip
+def _replaces_nan(result: Any, x: Any, *rest: Any) -> None:
+    if is_differentiated(x := resolve(x, depth=0)):
+        _note(Kind.NOT_FINITE, x, 0, ~np.isfinite(x))

@@ -1,0 +1,264 @@
+"""What capture's hooks tell a trace: all that the function reads, writes and calls.
+
+A replay skips the Python, so it is right only if each of these is guarded. What cannot be guarded
+ends the trace.
+"""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable, Hashable, Iterable
+from functools import partial
+from types import CodeType, FunctionType, MemberDescriptorType, ModuleType
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from npgrad.capture import callees
+from npgrad.capture.buffers import ADOPTED, any_involved, owner_of
+from npgrad.capture.callees import Access
+from npgrad.capture.calls import REPLACED
+from npgrad.capture.entering import is_called_by_a_library, special_method
+from npgrad.capture.operands import GENERATORS
+from npgrad.compiler.outside import ATOMS, Outside, has_hidden_state, python_function_of
+from npgrad.compiler.unseen import Walk, describe_hidden_state, items_of
+from npgrad.compiler.watch import Subject
+from npgrad.errors import Site, user_site
+from npgrad.tape import state
+from npgrad.values import Value, is_differentiated
+
+if TYPE_CHECKING:
+    from npgrad.compiler.trace import Trace
+
+_GLOBAL_GENERATOR = np.random.random.__self__  # type: ignore[attr-defined]
+_TAKE_A_NAME = {"hasattr", "delattr", "__getattribute__", "__setattr__", "__delattr__"}
+_KEEP_TEXT = {"str", "format", "join"}  # What they return holds the text that they were given.
+
+
+class Unwatched(Outside):
+    """For a trace that takes all that is outside to be constant."""
+
+    def reach(self, name: str, *objects: Any, in_library: bool = False) -> None:
+        pass
+
+
+class Observer:
+    """The part of a trace that follows the Python around the operations."""
+
+    def __init__(self, trace: Trace, outside: Outside | None) -> None:
+        self._trace, self._is_guarded = trace, outside is not None
+        self.outside = outside or Unwatched()
+        self.touched: dict[int, Site] = {}  # By id: where an object may last have been changed.
+        self.is_formatting = False  # Whether text is being made that may never be used.
+        self.has_formatted = False  # Whether a traced value went into that text.
+        self._texts: set[str] = set()
+        self._primitives: set[int] = set()
+        self._changed_by_primitives: list[Subject] = []
+
+    def enters(self, f: FunctionType) -> None:
+        """A Python function is about to run with hooks."""
+        if self._trace.active:
+            self.outside.read_function(f)
+            self._stop_at(self.outside.obstacle)
+
+    def evaluates(self, code: CodeType, scope: dict[str, Any]) -> None:
+        """``eval`` or ``exec`` is about to run code with hooks."""
+        if self._trace.active:
+            self.outside.read_globals(code, scope)
+
+    def reads_attribute(self, obj: Any, name: str) -> None:
+        """An attribute is about to be read."""
+        if not self._trace.active or (type(obj) is ModuleType and is_called_by_a_library()):
+            return
+        self.outside.read_attribute(obj, name)
+        if obj in self.outside and not isinstance(obj, type):
+            found = special_method(type(obj), name)
+            is_method = callable(found) and type(found) is not MemberDescriptorType
+            if not is_method and has_hidden_state(obj):
+                self._stop_at(describe_hidden_state(self.outside, obj))
+        self._stop_at(self.outside.obstacle)
+
+    def writes_attribute(self, obj: Any, name: str) -> None:
+        """An attribute is about to be set or deleted."""
+        self.reads_attribute(obj, name)
+        self.changes(obj)
+
+    def changes(self, obj: Any) -> None:
+        """The function may change an object here. The place is kept for the warning."""
+        self.touched[id(obj)] = user_site()
+
+    def uses(self, obj: Any) -> None:
+        """An object is about to be stepped, indexed or measured, but its items are not read."""
+        kind = type(obj)
+        if kind is str:
+            self.reads_text([obj])
+        elif kind not in (list, tuple, dict, np.ndarray) and self._trace.active:
+            if obj in self.outside and not callable(obj) and has_hidden_state(obj):
+                self._stop_at(describe_hidden_state(self.outside, obj))
+
+    def hands_over(self, *objects: Any) -> None:
+        """Objects are about to be read by code without hooks."""
+        self.reads_text(objects)
+        self._walk(Walk.from_arguments, objects)
+
+    def hands_to_npgrad(self, *objects: Any) -> None:
+        """npgrad's own code is about to take nests apart."""
+        self._walk(partial(Walk.from_data, only_nests=True), objects)
+
+    def runs_unseen(self, *functions: Any) -> None:
+        """The user's functions are about to run without hooks."""
+        self._walk(Walk.from_code, functions)
+
+    def calls(self, f: Any, args: tuple[Any, ...]) -> None:
+        """Any callee is about to be called."""
+        if id(f) in REPLACED and any_involved(args):
+            return  # A primitive runs in its place, on each replay too.
+        this, name = callees.receiver(f), callees.name_of(f)
+        if type(f).__module__.startswith("numba"):
+            if not any_involved(args):
+                self.runs_unseen(python_function_of(f) or f)
+            return
+        if self._is_logging(f, args):
+            return
+        if not callees.delegates(f):
+            effect = callees.side_effect(f, args)
+            self._stop_at(effect if self._is_guarded or f is print else None)
+        operands = args if this is None else (this, *args)
+        if name in _TAKE_A_NAME and type(f) is not FunctionType and not callees.delegates(f):
+            if len(operands) > 1 and type(operands[1]) is str:
+                self.writes_attribute(*operands[:2])
+        elif (f is vars or f is dir) and args:
+            self._reads_namespace(args[0])
+        access = callees.access(f, args)
+        if access is Access.NESTS:
+            self.hands_to_npgrad(*operands)
+        elif access is Access.ATTRIBUTES:
+            self._walk(Walk.from_data, operands)
+        elif access is Access.SURFACE:
+            self.reads_text(() if name == "extend" else args)
+            for operand in operands:
+                self.uses(operand)
+        elif access is Access.ANY:
+            self.reads_text(() if name in _KEEP_TEXT else operands)
+            for operand in operands:
+                if isinstance(operand, GENERATORS):
+                    self._draws_from(operand)
+            if type(f) is np.ufunc and name.endswith("(vectorized)"):
+                self.runs_unseen(f)
+            self._walk(Walk.from_arguments, operands)
+
+    def reads_globals(self, scope: dict[str, Any]) -> None:
+        """The function has asked for all its globals."""
+        self.outside.reach("a global", scope)
+
+    def _reads_namespace(self, obj: Any) -> None:
+        if isinstance(obj, ModuleType | type):
+            if isinstance(obj, ModuleType) or obj in self.outside:
+                self.outside.reach(obj.__name__, vars(obj))
+        else:
+            self.reads_attribute(obj, "__dict__")
+
+    def _draws_from(self, generator: Any) -> None:
+        if generator is _GLOBAL_GENERATOR:
+            self.outside.reach("of np.random", generator)
+        self.changes(generator)
+
+    def _is_logging(self, f: Any, args: tuple[Any, ...]) -> bool:
+        """A message below the logger's level has no effect, for as long as that level stays."""
+        logger, level = callees.log_call(f, args)
+        if logger is not None and self._trace.active:
+            is_enabled = partial(logger.isEnabledFor, level)
+            if (id(logger), level) not in self.outside.watch:
+                subject = Subject(f"the level of the logger {logger.name}", id(logger), level)
+                self.outside.watch.identical(subject, is_enabled, is_enabled())
+            if is_enabled() and f is not logging.Logger.isEnabledFor and self._is_guarded:
+                self._stop_at("it writes to a log")
+        return logger is not None
+
+    def asked_cache(self, cached: Any, args: tuple[Any, ...], kwargs: Any, result: Any) -> None:
+        """A function with ``functools.cache`` has answered. The guard asks it again."""
+        if cached not in self.outside or not self._trace.active:
+            return
+        name, ask = f"the result of {cached.__name__}", partial(cached, *args, **kwargs)
+        key: Hashable = args, tuple(kwargs.items())
+        if any(map(self._is_known_by_identity, (*args, *kwargs.values()))):
+            self._stop_at(f"it keeps an object that it has made in the cache of {cached.__name__}")
+        elif cached.cache_parameters()["maxsize"] == 0:
+            self._stop_at(f"it calls {cached.__name__}, whose cache keeps nothing")
+        elif (id(cached), key) not in self.outside.watch:
+            self.outside.watch.identical(Subject(name, id(cached), key), ask, result)
+            self.outside.reach(name, result)
+
+    def _is_known_by_identity(self, arg: Any) -> bool:
+        is_instance = callees.is_python_class(type(arg)) and type(arg).__eq__ is object.__eq__
+        return is_instance and arg not in self.outside
+
+    def make_text(self, make: Callable[[], Any]) -> Any:
+        """Turn values into text. Traced ones end the trace only if that text is used."""
+        before = self.is_formatting, self.has_formatted
+        self.is_formatting, self.has_formatted = True, False
+        try:
+            text = make()
+            if self.has_formatted:
+                self._texts.add(text)
+            return text
+        finally:
+            self.is_formatting, self.has_formatted = before
+
+    def reads_text(self, objects: Iterable[Any]) -> None:
+        """Any strings among these objects, or in their containers, are about to be read."""
+        stack, seen = list(objects) if self._texts else [], set()
+        while stack and self._trace.active:
+            obj = stack.pop()
+            if isinstance(obj, str):
+                if any(text in obj for text in self._texts):
+                    self._stop_at("it uses text that was made from a traced value")
+            elif type(obj) not in ATOMS and id(obj) not in seen:
+                seen.add(id(obj))
+                stack += items_of(obj) or ()
+
+    def run_primitive(self, fn: Any, run: Callable[[], Any]) -> Any:
+        """A primitive runs on each replay, so only what it shares with the function matters."""
+        is_first = id(fn) not in self._primitives and self._is_guarded and self._trace.active
+        self._primitives.add(id(fn))
+        reachable = Outside() if is_first else Unwatched()
+        if is_first or any(a.storage.version for a in list(ADOPTED.values())):
+            reachable.reach("its function", fn)
+            self._restore(Walk(reachable).from_code([fn]).arrays)
+        result = run()
+        self._changed_by_primitives += reachable.watch.changes()
+        return result
+
+    def finish(self) -> None:
+        """The function has returned."""
+        self._stop_at(self.outside.obstacle)
+        for change in self._changed_by_primitives:
+            is_read = (change.holder, change.part) in self.outside.watch
+            if is_read or (change.array is not None and change.array in self.outside):
+                self._stop_at(f"it reads {change.name}, which a primitive changes")
+
+    def _walk(self, start: Callable[[Walk, Any], Walk], objects: Iterable[Any]) -> None:
+        objects = [x for x in objects if type(x) not in ATOMS and not isinstance(x, Value)]
+        if objects and (self._trace.active or ADOPTED):
+            walk = start(Walk(self.outside if self._trace.active else Unwatched()), objects)
+            for generator in walk.generators:
+                self.changes(generator)
+            if walk.runs_code:
+                self._restore(walk.arrays)
+            for array in walk.arrays:
+                self._trace.pin(array, release=walk.runs_code)
+            self._stop_at(walk.obstacle if self._is_guarded else None)
+
+    def _restore(self, arrays: list[Any]) -> None:
+        """Code without hooks would read NaN from these arrays, if they hold traced values."""
+        owners = {id(owner_of(array)[0]) for array in arrays}
+        for key in owners & ADOPTED.keys():
+            adoption = ADOPTED[key]
+            if adoption.session is state.capture and adoption.storage.version:
+                if not is_differentiated(adoption.root):
+                    self._trace.abandon("it writes to an array that code without hooks reads")
+                    adoption.restore()
+
+    def _stop_at(self, obstacle: str | None) -> None:
+        if obstacle and self._trace.active:
+            self._trace.abandon(obstacle)

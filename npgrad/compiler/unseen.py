@@ -1,0 +1,305 @@
+"""What code without hooks may read, found by a walk from the objects that it is given.
+
+Compiled code may read any attribute of an argument, and call its special methods. Those run
+without hooks too, so the walk goes on through the globals and attributes that their code names.
+"""
+
+from __future__ import annotations
+
+import gc
+import sys
+import types
+import weakref
+from collections import defaultdict, deque
+from collections.abc import Iterable, Iterator
+from enum import IntEnum
+from typing import Any
+
+import numpy as np
+
+from npgrad.capture import callees
+from npgrad.capture.entering import global_names, is_library_function, owner_of_module
+from npgrad.capture.operands import GENERATORS
+from npgrad.compiler.outside import (
+    ATOMS,
+    MAX_OBJECTS,
+    MISSING,
+    WRAPPED,
+    Outside,
+    attributes_of,
+    cell_value,
+    has_hidden_state,
+    python_function_of,
+    slot_value,
+    slots_of,
+)
+from npgrad.tree import Holder
+from npgrad.values import Value, is_array
+
+_NOT_CALLED_ON_ARGUMENTS = {
+    "__new__", "__init__", "__post_init__", "__init_subclass__", "__del__", "__enter__", "__exit__",
+    "__setattr__", "__delattr__", "__class_getitem__", "__annotate__", "__annotate_func__",
+}  # fmt: skip
+# NumPy and the standard library call these on any object that has them.
+_CALLED_BY_NAME = {*dir(np.ndarray), *dir(dict), "sqrt", "exp", "log", "sin", "cos", "write"}
+_COMPUTED_NAMES = {"getattr", "vars", "__dict__", "attrgetter", "__getattribute__"}
+
+
+class _Way(IntEnum):
+    """How the walk came to an object."""
+
+    DATA = 0  # It is only taken apart. No code of its own runs.
+    ATTRIBUTE = 1  # An argument holds it. It may be read, but is not called or stepped.
+    ARGUMENT = 2
+    CODE = 3  # A function that runs without hooks names it.
+
+
+def _names(code: types.CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):
+            yield from _names(constant)
+        elif isinstance(constant, str):
+            yield constant  # For getattr(module, "name").
+
+
+def _all_code(code: types.CodeType) -> Iterator[types.CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):
+            yield from _all_code(constant)
+
+
+def items_of(obj: Any) -> Iterable[Any] | None:
+    """What a container holds, without running any of the user's code."""
+    for kind in (list, tuple, set, frozenset, deque):
+        if isinstance(obj, kind):
+            return list(kind.__iter__(obj))  # type: ignore[attr-defined]
+    if isinstance(obj, dict):
+        return [*dict.keys(obj), *dict.values(obj)]
+    if isinstance(obj, _VIEWS):
+        return list(obj)
+    if isinstance(obj, np.ndarray) and obj.dtype.hasobject:
+        return list(obj.flat)
+    return None
+
+
+_VIEWS = (type({}.keys()), type({}.values()), type({}.items()))
+
+
+class Walk:
+    """One walk. What it finds outside is watched by ``outside``, and its arrays are collected."""
+
+    def __init__(self, outside: Outside) -> None:
+        self.arrays: list[Any] = []  # Those that code without hooks may read or write.
+        self.generators: list[Any] = []
+        self.runs_code = False  # Whether any function of the user's may run.
+        self.obstacle: str | None = None
+        self._only_nests = False
+        self._outside = outside
+        self._stack: list[tuple[Any, _Way]] = []
+        self._seen: dict[tuple[int, _Way], Any] = {}
+        self._names: set[str] = set()
+        self._holders: list[tuple[Any, set[str]]] = []  # With the names that were looked up.
+
+    def from_arguments(self, arguments: Iterable[Any]) -> Walk:
+        """Walk from the arguments of compiled code."""
+        return self._run([x for x in arguments if type(x) is not np.ndarray or x.dtype.hasobject])
+
+    def from_data(self, objects: Iterable[Any], only_nests: bool = False) -> Walk:
+        """Walk from objects that are copied or taken apart."""
+        self._only_nests = only_nests
+        return self._run(objects, _Way.DATA)
+
+    def from_code(self, objects: Iterable[Any]) -> Walk:
+        """Walk from functions that are about to run without hooks."""
+        return self._run(objects, _Way.CODE)
+
+    def _run(self, objects: Iterable[Any], way: _Way = _Way.ARGUMENT) -> Walk:
+        self._push(objects, way)
+        while self._stack and len(self._seen) < MAX_OBJECTS:
+            obj, way = self._stack.pop()
+            if (id(obj), way) not in self._seen:
+                self._seen[id(obj), way] = obj
+                self._visit(obj, way)
+            if not self._stack:
+                self._look_up_names()
+        if self._stack:
+            self._stop(
+                f"code without hooks can reach over {MAX_OBJECTS} objects, too many to watch"
+            )
+        self._stop(self._outside.obstacle)
+        return self
+
+    def _stop(self, obstacle: str | None) -> None:
+        self.obstacle = self.obstacle or obstacle
+
+    def _push(self, objects: Iterable[Any], way: _Way) -> None:
+        self._stack += [(x, way) for x in objects if type(x) not in ATOMS and x is not MISSING]
+
+    def _visit(self, obj: Any, way: _Way) -> None:
+        kind = type(obj)
+        if kind not in weakref.ProxyTypes:
+            if isinstance(obj, Value):
+                return
+            if (items := items_of(obj)) is not None:
+                self._push(items, way)
+                if isinstance(obj, defaultdict) and way:
+                    self._push([obj.default_factory], _Way.CODE)
+                if not callees.is_python_class(kind):
+                    return
+            elif is_array(obj):
+                self.arrays += [obj] * bool(way)
+                return
+        if way is _Way.DATA:
+            self._visit_data(obj)
+        elif kind in weakref.ProxyTypes or (has_hidden_state(obj) and obj in self._outside):
+            if way is not _Way.ATTRIBUTE:
+                self._stop(describe_hidden_state(self._outside, obj))
+        elif isinstance(obj, GENERATORS):
+            self.generators.append(obj)
+        elif isinstance(obj, types.ModuleType | type):
+            if way is _Way.CODE:
+                self._visit_namespace(obj)
+        elif kind in WRAPPED or isinstance(obj, types.FunctionType | np.ufunc):
+            if way is not _Way.ATTRIBUTE:
+                self._visit_callable(obj)
+        elif isinstance(obj, weakref.ref):
+            self._push([obj()], way)
+        elif kind.__module__.startswith("numba"):
+            self._push([python_function_of(obj)], _Way.CODE)
+        elif hasattr(kind, "_reachable"):
+            self._push(obj._reachable(), way)
+        elif not hasattr(kind, "__pandas_priority__"):
+            self._visit_instance(obj, way)
+
+    def _visit_data(self, obj: Any) -> None:
+        if self._only_nests and not isinstance(obj, Holder):
+            if hasattr(type(obj), "__dataclass_fields__"):
+                self._push(self._attributes(obj), _Way.DATA)
+            return
+        self._only_nests = False  # A module finds its parameters in any object that it holds.
+        if type(obj) is types.FunctionType:
+            if obj in self._outside:
+                self._outside.read_function(obj)
+            self._push(map(cell_value, obj.__closure__ or ()), _Way.DATA)
+        elif type(obj) in WRAPPED:
+            self._push([getattr(obj, part) for part in WRAPPED[type(obj)]], _Way.DATA)
+        elif callees.is_python_class(type(obj)) or type(obj) is types.SimpleNamespace:
+            self._push(self._attributes(obj), _Way.DATA)
+
+    def _attributes(self, obj: Any) -> list[Any]:
+        if obj in self._outside:
+            self._outside.read_all_attributes(obj)
+        slots = [slot_value(slot, obj) for slot in slots_of(type(obj)).values()]
+        return [*attributes_of(obj).values(), *slots]
+
+    def _visit_instance(self, obj: Any, way: _Way) -> None:
+        kind = type(obj)
+        is_users = callees.is_python_class(kind) or kind is types.SimpleNamespace
+        if not is_users and callable(obj) and way is not _Way.ATTRIBUTE:
+            self._visit_callable(obj)
+        if not (is_users or callees.is_pure_module(kind.__module__)):
+            return
+        if kind.__module__.startswith("sympy"):
+            return
+        if way is not _Way.CODE or not is_users:
+            # A library's object may call a function that it was given, as a LinearOperator does.
+            for x in self._attributes(obj):
+                is_callback = not is_users and type(x) in (types.FunctionType, types.MethodType)
+                self._push([x], way if is_callback else _Way.ATTRIBUTE)
+        if is_users and way is not _Way.ATTRIBUTE:
+            self._holders.append((obj, set()))
+            methods = {name for base in kind.__mro__ for name in vars(base)}
+            implicit = {name for name in methods if name[:2] == "__" or name in _CALLED_BY_NAME}
+            for name in implicit - _NOT_CALLED_ON_ARGUMENTS:
+                self._push(filter(_is_code, self._look_up(kind, name)), _Way.CODE)
+
+    def _visit_namespace(self, obj: Any) -> None:
+        if isinstance(obj, type) and not callees.is_python_class(obj):
+            self._visit_callable(obj)
+            return
+        self._holders.append((obj, set()))
+        if isinstance(obj, type):  # The code may make an instance, and call any special method.
+            self._names.update(name for base in obj.__mro__[:-1] for name in _special_methods(base))
+
+    def _visit_callable(self, f: Any) -> None:
+        if callees.module_of(f).startswith(("numpy.random", "random", "_random")):
+            self._stop("it calls code that may draw random numbers; pass them in as arguments")
+        elif not callees.delegates(f) and callable(f):
+            self._stop(callees.side_effect(f))
+        self._push([getattr(f, part) for part in WRAPPED.get(type(f), ())], _Way.CODE)
+        if isinstance(f, np.ufunc) and f.__name__.endswith("(vectorized)"):
+            # np.frompyfunc shows its function no other way.
+            self._push(filter(callable, gc.get_referents(f)), _Way.CODE)
+        if type(f) is not types.FunctionType:
+            return
+        self._outside.read_function(f)
+        cells = list(map(cell_value, f.__closure__ or ()))
+        if is_library_function(f):  # It may be a decorator's wrapper.
+            self._push(filter(_is_code, cells), _Way.CODE)
+            return
+        self.runs_code = True
+        self._names.update(_names(f.__code__))
+        self._push([*cells, f.__defaults__, f.__kwdefaults__], _Way.CODE)
+        self._holders.append((f, set()))
+        for code in _all_code(f.__code__):
+            self._outside.read_globals(code, f.__globals__)
+            for name in global_names(code):
+                self._push([f.__globals__.get(name, f.__builtins__.get(name))], _Way.CODE)  # type: ignore[attr-defined]
+            self._push(filter(None, map(_imported, code.co_names)), _Way.CODE)
+
+    def _look_up_names(self) -> None:
+        """Follow those attributes of modules, classes and objects that any of the code names."""
+        for holder, done in self._holders:
+            names = set(self._names)
+            is_library = isinstance(holder, types.ModuleType) and not _is_users_module(holder)
+            if names & _COMPUTED_NAMES and not is_library:
+                names |= {name for name in attributes_of(holder) if not name.startswith("__")}
+            for name in names - done:
+                self._push(self._look_up(holder, name), _Way.CODE)
+            done |= names
+
+    def _look_up(self, holder: Any, name: str) -> list[Any]:
+        """All that an attribute may be, in the object or in its classes."""
+        classes = (holder if isinstance(holder, type) else type(holder)).__mro__
+        found = [
+            vars(cls)[name] for cls in filter(callees.is_python_class, classes) if name in vars(cls)
+        ]
+        found = [
+            slot_value(x, holder)
+            if isinstance(x, types.MemberDescriptorType) and not isinstance(holder, type)
+            else x
+            for x in found
+        ]
+        if not isinstance(holder, type) and name in attributes_of(holder):
+            found.append(attributes_of(holder)[name])
+        if found or (name.isidentifier() and type(holder) is not types.FunctionType):
+            self._outside.read_attribute(holder, name)
+        return found
+
+
+def describe_hidden_state(outside: Outside, obj: Any) -> str:
+    """Why a function that uses this object cannot be replayed."""
+    name = outside.name_of(obj) if obj in outside else "an object"
+    kind = "an iterator" if hasattr(type(obj), "__next__") else f"a {type(obj).__name__}"
+    if hasattr(type(obj), "write"):
+        kind = "a file"
+    return f"it uses {name}, {kind} whose state cannot be watched"
+
+
+def _is_code(obj: Any) -> bool:
+    return type(obj) is types.FunctionType or type(obj) in WRAPPED
+
+
+def _special_methods(cls: type) -> list[str]:
+    return [name for name, x in vars(cls).items() if name.startswith("__") and _is_code(x)]
+
+
+def _is_users_module(module: Any) -> bool:
+    return owner_of_module(module.__name__) == "entered"
+
+
+def _imported(name: str) -> Any:
+    """The module of this name, which the code may import."""
+    return sys.modules.get(name)
