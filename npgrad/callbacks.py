@@ -14,6 +14,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from npgrad import forks
 from npgrad.capture.buffers import INERT, involved, resolve
 from npgrad.capture.calls import call
 from npgrad.capture.compiled import release_loans
@@ -156,7 +157,7 @@ class Solve:
                 setattr(callback, name, getattr(f, name))
         return callback
 
-    @functools.cached_property
+    @forks.cached_property
     def args(self) -> tuple[Any, ...]:
         """The extra arguments of the callback."""
         args = self["args"]

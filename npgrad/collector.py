@@ -7,8 +7,12 @@ import gc
 from collections.abc import Callable
 from typing import ParamSpec, TypeVar
 
+from npgrad import forks
+
 P = ParamSpec("P")
 T = TypeVar("T")
+
+_pauses: set[object] = set()  # A token for each running call that has switched the collector off.
 
 
 def paused(f: Callable[P, T]) -> Callable[P, T]:
@@ -17,12 +21,26 @@ def paused(f: Callable[P, T]) -> Callable[P, T]:
     # No context manager: Ctrl-C can land between its methods and the block.
     @functools.wraps(f)
     def call(*args: P.args, **kwargs: P.kwargs) -> T:
-        was_enabled = gc.isenabled()
+        # Only a call that will switch it on may switch it off, as another thread's may end now.
+        if not gc.isenabled():
+            return f(*args, **kwargs)
+        token = object()
         try:
+            _pauses.add(token)
             gc.disable()
             return f(*args, **kwargs)
         finally:
-            if was_enabled:
+            try:
                 gc.enable()
+            finally:
+                _pauses.discard(token)
 
     return call
+
+
+@forks.in_child
+def _resume() -> None:
+    """Even the forking thread's call may never end, as in the worker of a process pool."""
+    if _pauses:
+        gc.enable()
+        _pauses.clear()

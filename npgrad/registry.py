@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import sys
-import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 from importlib import import_module
 from typing import Any, Literal
+
+from npgrad import forks
 
 Kind = Literal["primitive", "composite", "constant", "refused"]
 
@@ -30,7 +31,6 @@ attributes: dict[Any, tuple[str, ...]] = {}
 # Other libraries' classes that may hold tracked values: for an instance, those of its parts.
 holders: dict[type, Callable[[Any], tuple[Any, ...]]] = {}
 _waiting: dict[str, str] = {}
-_loading = threading.RLock()
 
 
 def register(
@@ -55,7 +55,7 @@ def register_lazily(library: str, rules: str) -> None:
 
 def load_waiting(everything: bool = False) -> None:
     """Import the rules of each library that is in use, or of all of them."""
-    with _loading:
+    with forks.importing:
         for library, rules in list(_waiting.items()):
             if everything or library in sys.modules:
                 import_module(rules)

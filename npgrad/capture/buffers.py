@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
+from npgrad import forks
 from npgrad.capture.entering import owner as function_owner
 from npgrad.capture.tables import Labelled
 from npgrad.define import arrays_in
@@ -159,6 +160,14 @@ class Adoption:
         finally:
             owner.flags.writeable = was_writeable
         return bool(((plain == true) | hidden).all())
+
+
+@forks.in_child
+def _restore_lost_buffers() -> None:
+    """The calls of other threads will never end here. Foreign memory may be the parent's too."""
+    for key, adoption in list(ADOPTED.items()):
+        if adoption.session is not state.capture and adoption.device is CPU and key not in _foreign:
+            adoption.restore()
 
 
 def refused(message: str) -> Exception:

@@ -9,7 +9,7 @@ import weakref
 from types import CodeType, FunctionType
 from typing import Any, Literal
 
-from npgrad import registry
+from npgrad import forks, registry
 from npgrad.tape import state
 
 SUPPORTED = (3, 11) <= sys.version_info[:2] <= (3, 14) and sys.implementation.name == "cpython"
@@ -77,7 +77,8 @@ def rewritten(code: CodeType) -> CodeType:
         twin = None
         if SUPPORTED:
             # Late: it needs the hooks, which need this module, and ``bytecode`` is slow to load.
-            from npgrad.capture.rewrite import rewrite
+            with forks.importing:
+                from npgrad.capture.rewrite import rewrite
 
             try:
                 twin = rewrite(code)

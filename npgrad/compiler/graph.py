@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,7 @@ from npgrad.compiler.program import Program, signature
 from npgrad.compiler.simplify import simplify
 from npgrad.compiler.steps import GuardFailed, Step
 from npgrad.compiler.trace import Trace, is_input
+from npgrad.forks import cached_property
 from npgrad.tape import state
 from npgrad.tree import unflatten
 from npgrad.values import Value, duplicate, is_array, is_differentiated, raw, wrap

@@ -11,12 +11,14 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
+from npgrad import forks
 from npgrad.compiler.steps import GuardFailed, Step
 from npgrad.storage import is_view, root_of
 from npgrad.tape import AMBIENT, Leaf
 from npgrad.values import Link, Storage, Value, link_of
 
-_lock = threading.RLock()  # Two traces at once would record each other's operations.
+_lock = forks.lock()  # Two traces at once would record each other's operations.
+_tracing: dict[Held, tuple[int, list[Storage]]] = {}  # The thread, and what carries its steps.
 
 
 class Held:
@@ -55,17 +57,30 @@ class Held:
             storages = [link_of(x).storage for x in (*self._roots, *self.gradients())]
             steps: list[Any] = [new_input(storage.data) for storage in storages]
             try:
+                _tracing[self] = threading.get_ident(), storages
                 for storage, step in zip(storages, steps, strict=True):
                     step.in_array = True
                     _set_nodes(storage, (step, *storage.nodes))
                 yield storages
             finally:
-                for storage in storages:
-                    _set_nodes(storage, tuple(n for n in storage.nodes if n.level is AMBIENT))
-                for leaf in self.leaves:
-                    if leaf.grad is not None:
-                        leaf.grad._nodes = ()
-                        _set_nodes(link_of(leaf.grad).storage, ())
+                self._release(storages)
+
+    def _release(self, storages: list[Storage]) -> None:
+        for storage in storages:
+            _set_nodes(storage, tuple(n for n in storage.nodes if n.level is AMBIENT))
+        for leaf in self.leaves:
+            if leaf.grad is not None:
+                leaf.grad._nodes = ()
+                _set_nodes(link_of(leaf.grad).storage, ())
+        _tracing.pop(self, None)
+
+
+@forks.in_child
+def _release_lost_traces() -> None:
+    """The traces of other threads will never end here."""
+    for held, (thread, storages) in list(_tracing.items()):
+        if thread != threading.get_ident():
+            held._release(storages)
 
 
 def _set_nodes(storage: Storage, nodes: tuple[Any, ...]) -> None:

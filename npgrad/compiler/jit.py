@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections import Counter
 from collections.abc import Callable, Hashable
 from time import perf_counter
@@ -10,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from npgrad import collector
+from npgrad import collector, forks
 from npgrad.capture import session
 from npgrad.compiler.arguments import flatten_arguments
 from npgrad.compiler.program import flat_signature, signature
@@ -41,7 +40,7 @@ class _Compiled(Wrapper):
     def __init__(self, f: Callable[..., Any], strict: bool, quiet: bool = False) -> None:
         super().__init__(f)
         self._strict, self._quiet = strict, quiet
-        self._lock = threading.Lock()
+        self._lock = forks.lock()
         self._variants: dict[Hashable, tuple[Variant, ...]] = {}
         self._latest: Variant | None = None
         self._volatile = Volatile()

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from npgrad.compiler.program import Program
 from npgrad.compiler.simplify import live, simplify
 from npgrad.compiler.steps import same_bits
 from npgrad.compiler.trace import Trace
+from npgrad.forks import cached_property
 from npgrad.tape import state
 from npgrad.tree import flatten
 from npgrad.values import duplicate, raw, snapshot

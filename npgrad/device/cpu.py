@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from npgrad import forks
 from npgrad.device.base import Device, Key, may_repeat
 
 
@@ -26,7 +27,8 @@ class Cpu(Device):
         return fn(*args, **kwargs)
 
     def free_memory(self) -> int:
-        import psutil
+        with forks.importing:
+            import psutil
 
         return int(psutil.virtual_memory().available)
 

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import pickle
-import threading
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from npgrad import forks
 from npgrad.capture.calls import call
 from npgrad.compiler.jit import jit
 from npgrad.errors import diverted_warnings
@@ -31,7 +31,7 @@ class Evaluator:
 
     def __init__(self, loss: Callable[..., Any]) -> None:
         self._compiled = jit(value_and_grad(loss))
-        self._first_call = threading.Lock()
+        self._first_call = forks.lock()
         self._is_warm = False
 
     def __call__(self, params: Any, shard: Sequence[Any]) -> Part:
@@ -78,7 +78,7 @@ class Resident:
     """Stays on a worker, and keeps the compiled loss from one step to the next."""
 
     def __init__(self, loss: bytes) -> None:
-        self._loss, self._lock = loss, threading.Lock()
+        self._loss, self._lock = loss, forks.lock()
         self._latest: tuple[bytes, Any] = b"", None
 
     def __reduce__(self) -> tuple[Any, ...]:
