@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from npgrad.compiler import kernel_cache
 from npgrad.compiler.lowering import FOR_FLOATS
 
 # With a scalar on either side too; the others get it repeated first.
@@ -131,8 +132,6 @@ OPCODES = {name: opcode for opcode, name in enumerate(_BODIES)}
 @cache
 def machine() -> Callable[..., Any]:
     """``run(code, table, memory)``: ``memory`` is an address, and False means a guard failed."""
-    from npgrad.compiler import kernel_cache  # Imports numba, which takes a while.
-
     lines = [
         "def kernel(code, table, memory):",
         "    for i in range(len(code)):",

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from npgrad.compiler import threads
+from npgrad.compiler import kernel_cache, threads
 from npgrad.compiler.kernel_source import KernelSource, calls_loop, is_sum
 from npgrad.compiler.lowering import inner_loop
 from npgrad.compiler.steps import Group, Step
@@ -22,8 +22,6 @@ class _Layout:
     """A kernel with its arguments, for arrays with particular strides."""
 
     def __init__(self, group: Group, arrays: Sequence[Any], numbers: Any) -> None:
-        from npgrad.compiler import kernel_cache  # Imports numba, which takes a while.
-
         summed = [_kept_shape(step, group) for step in group.outputs if is_sum(step)]
         examples = [*arrays, *map(np.empty, summed)]
         order, steps = group.axis_order(), [spread(x, len(group.shape)) for x in examples]

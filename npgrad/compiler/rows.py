@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from npgrad import regions
+from npgrad.compiler import kernel_cache
 from npgrad.compiler.fusion import MIN_ELEMENTS
 from npgrad.compiler.lowering import FLOATS
 from npgrad.compiler.steps import Step
@@ -57,8 +58,6 @@ def function_for(step: Step) -> Callable[..., Any]:
     floats = step.dtype in FLOATS and value.dtype == step.dtype
     if not (whole_rows and floats and np.prod(value.shape) >= MIN_ELEMENTS):
         return step.op.fn
-    from npgrad.compiler import kernel_cache  # Imports numba, which takes a while.
-
     kernel = kernel_cache.compiled(_SOURCE.format(step.dtype.name), _SIGNATURE)
 
     def add_rows(x: Any, value: Any, index: Any, *, region: regions.Region) -> Any:

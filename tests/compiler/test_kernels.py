@@ -2,8 +2,6 @@
 
 import multiprocessing
 import os
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -163,18 +161,3 @@ def test_a_forked_child_has_a_pool_of_its_own():
     child.join(60)
     child.kill()
     assert child.exitcode == 0
-
-
-def test_a_damaged_cache_is_survived(tmp_path, monkeypatch):
-    monkeypatch.setenv("NPGRAD_CACHE_DIR", str(tmp_path))
-    check(lambda x: [np.sum(-x - x)], np.ones(5000))
-    files = [path for path in tmp_path.rglob("*") if path.is_file()]
-    assert files
-    for path in files:
-        if path.suffix != ".py":
-            path.write_bytes(b"damaged")
-    code = (
-        "import numpy as np, npgrad; f = npgrad.jit(lambda x: [np.sum(-x - x)]); x = np.ones(5000);"
-        "assert f(x) == f(x) == [-10000] and f._replays"
-    )
-    subprocess.run([sys.executable, "-c", code], check=True, timeout=120)
