@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from npgrad import leaves
+from npgrad import leaves, pickling
 from npgrad.device.known import CPU, device_of
 from npgrad.dispatch import NO_OPTIONS, Op, apply, move, to_host
 from npgrad.errors import NonDifferentiableError
-from npgrad.exits import TEXT, guard_exit, lend, lend_in_place, observe, refuse_loss, remember
+from npgrad.exits import TEXT, lend, lend_in_place, observe, refuse_loss, remember
 from npgrad.operands import as_array
 from npgrad.placement import note_explicit_move
 from npgrad.registry import handlers
@@ -43,7 +43,6 @@ from npgrad.values import (
     link_of,
     live_nodes,
     on_host,
-    wrap,
 )
 
 _API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
@@ -213,9 +212,7 @@ class Array(Value, Surface):
         return lend(self, "was asked for its address").ctypes
 
     def __reduce_ex__(self, protocol: Any) -> Any:
-        data = guard_exit(self, "was pickled")
-        outlived = bool(self._nodes) and node_on(AMBIENT, self) is None
-        return (operator.getitem, ([data], 0)) if outlived else (wrap, (data,))
+        return pickling.reduced(self)
 
     def __copy__(self) -> Any:
         return self.copy("K")

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from npgrad import forks
 from npgrad.capture import session
 from npgrad.capture.buffers import ADOPTED
 from npgrad.capture.calls import entered, replace_callee
@@ -32,6 +33,7 @@ from npgrad.values import (
     raw,
     snapshot,
 )
+from npgrad.wrapper import PicklesByName
 
 
 class _Call:
@@ -61,7 +63,7 @@ def _own(x: Any) -> Any:
     return duplicate(x) if is_array(raw(x)) else x
 
 
-class Primitive:
+class Primitive(PicklesByName):
     """A function that npgrad differentiates by the rules you give it. See ``primitive``."""
 
     def __init__(self, fn: Callable[..., Any]) -> None:
@@ -102,7 +104,7 @@ class Primitive:
         replace_callee(self._fn, self)
         return self
 
-    @functools.cached_property
+    @forks.cached_property
     def _op(self) -> Op:
         def run(*arrays: Any, call: _Call) -> Any:
             return self._run(arrays, call)

@@ -4,11 +4,84 @@ from __future__ import annotations
 
 import functools
 import inspect
+import operator
+import pkgutil
+import sys
 from collections.abc import Callable
-from typing import Any
+from contextlib import suppress
+from typing import Any, Self
+from weakref import WeakValueDictionary
+
+_couriers: WeakValueDictionary[tuple[int, str], Any] = WeakValueDictionary()
 
 
-class Wrapper:
+class _Exchanged:
+    """A function that a pickle replaces with another, whose parts are those of a ``partial``."""
+
+    def __init__(self, here: Callable[[], Any], *there: Any) -> None:
+        self._here, self._there = here, there
+
+    def __call__(self) -> Any:
+        return self._here()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return functools.partial, self._there
+
+
+class PicklesByName:
+    """A decorator's result. It has taken its function's name, under which ``pickle`` would look.
+
+    ``pickle`` stores a function as its name, but ``cloudpickle`` copies those of ``__main__``, and
+    an object is not told who asks. So this one goes as two plain functions, ``_itself`` and
+    ``_contents``, that have names below its own. Found by name, they give the object and nothing
+    to fill in. Copied, they give a blank object and its attributes, which may refer to it.
+    """
+
+    def _path(self) -> str | None:
+        """The attributes that lead from its module to this very object, if its name does."""
+        module = sys.modules.get(getattr(self, "__module__", ""))
+        name = getattr(self, "__qualname__", None)
+        for path in (name, f"{name}.func") if name else ():  # A classmethod may give a partial.
+            with suppress(AttributeError):
+                if operator.attrgetter(path)(module) is self:
+                    return path
+        return None
+
+    def _courier(self, name: str, fetch: _Exchanged) -> Callable[[], Any]:
+        def courier() -> Any:
+            return fetch()
+
+        courier.__module__, courier.__qualname__ = self.__module__, f"{self._path()}.{name}"
+        return _couriers.setdefault((id(self), name), courier)  # Looked up, it has to be the same.
+
+    @property
+    def _itself(self) -> Callable[[], Any]:
+        return self._courier("_itself", _Exchanged(lambda: self, object.__new__, type(self)))
+
+    @property
+    def _contents(self) -> Callable[[], Any]:
+        return self._courier("_contents", _Exchanged(lambda: vars(self), vars, self.__copy__()))
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        path = self._path()
+        if path is None:
+            return super().__reduce_ex__(protocol)
+        if protocol >= 4:
+            return self._itself, (), self._contents
+        # Older protocols reach a dotted name by pickling its owner, which would never end.
+        return pkgutil.resolve_name, (f"{self.__module__}:{path}",)
+
+    def __setstate__(self, state: Any) -> None:
+        vars(self).update(state() if callable(state) else state)
+
+    def __copy__(self) -> Self:
+        recipe: Any = super().__reduce_ex__(4)
+        twin = recipe[0](*recipe[1])
+        vars(twin).update(*recipe[2:3])
+        return twin
+
+
+class Wrapper(PicklesByName):
     """A function made from another. It is a class so that it can be pickled."""
 
     def __init__(self, f: Callable[..., Any]) -> None:

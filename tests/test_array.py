@@ -212,7 +212,7 @@ x.data
 x.ctypes
 x.view(np.int64)
 np.from_dlpack(x)
-pickle.dumps(x)
+pickle.dumps(x * 2)
 hash(x[0, 0])
 out = np.zeros(2); out[0] = x[0, 0]; out
 out = np.zeros(3); out[:] = x[0]; out

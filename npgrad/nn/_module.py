@@ -35,7 +35,7 @@ class Parameter(metaclass=_MatchesParameters):
 
 
 def _thawed(module: Module, require_gradients: list[bool | None]) -> Module:
-    """A module whose arrays were pickled one by one, with their roles back."""
+    """Pickles from version 0.1.0 call this, as their arrays do not hold their own roles."""
     arrays = [x for _, x in walk(module) if isinstance(x, Array)]
     for x, wanted in zip(arrays, require_gradients, strict=True):
         if wanted is not None:
@@ -136,12 +136,14 @@ class Module(Holder):
         return memo[id(self)]
 
     def __reduce_ex__(self, protocol: Any) -> Any:
-        """An ``Array`` that requires a gradient refuses to be pickled by itself."""
-        arrays = [x for _, x in walk(self) if isinstance(x, Array)]
-        if not any(map(role_of, arrays)):
-            return super().__reduce_ex__(protocol)
-        bare = replaced(self, {id(x): detached_view(x) for x in arrays})
-        return _thawed, (bare, [is_leaf(x) if role_of(x) else None for x in arrays])
+        """A kept activation goes as a constant. By itself it refuses to be pickled."""
+        recipe: Any = super().__reduce_ex__(protocol)
+        found = [x for _, x in walk(self)]
+        constants = {id(x): _as_constant(x) for x in found if _is_activation(x)}
+        if not constants:
+            return recipe
+        # Modules and parameters stay themselves, as an optimiser in the pickle may hold them.
+        return replaced(recipe, constants | {id(x): x for x in found if isinstance(x, Module)})
 
     def _held(self) -> dict[str, Any]:
         return dict(self.named_parameters())
@@ -168,6 +170,14 @@ class Module(Holder):
                 for name, value in vars(copied).items():
                     if value is not mine.get(name, mine) and not _holds_structure(value):
                         mine[name] = value
+
+
+def _is_activation(x: Any) -> bool:
+    return node_on(AMBIENT, x) is not None and not is_leaf(x)
+
+
+def _as_constant(x: Any) -> Any:
+    return in_place_of_parameter(detached_view(x)) if role_of(x) else detached_view(x)
 
 
 def _holds_structure(obj: Any) -> bool:

@@ -58,6 +58,7 @@ class Optimizer:
     """The base of the optimisers. All of their state is arrays that are updated in place."""
 
     _decays_directly = False  # Weight decay shrinks the parameter, and leaves the gradient alone.
+    _raw_places: frozenset[int] = frozenset()  # Of the parameters that came as raw GPU arrays.
 
     def __init__(
         self, params: Any, lr: Rate, weight_decay: float, maximize: bool, **initial: float | None
@@ -71,6 +72,7 @@ class Optimizer:
             raise TypeError("npgrad has no parameter groups; make one optimiser for each")
         self._tree, self._paths = skeleton(tree), paths(tree, "params")
         self._params = list(map(_parameter, leaves, self._paths))
+        self._raw_places = frozenset(i for i, x in enumerate(leaves) if device_of(x) is not CPU)
         arrays = [id(x) for x, p in zip(leaves, self._params, strict=True) if p is not None]
         if not arrays:
             raise ValueError("the optimiser was given no parameters")
@@ -101,6 +103,20 @@ class Optimizer:
         if name != "lr" and not name.startswith("_"):
             raise AttributeError(f"only the lr of an optimiser can be set, not {name}")
         object.__setattr__(self, name, value)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A raw GPU array goes as it was given, so that the caller's copy of it is trained."""
+        given = [raw(p) if i in self._raw_places else p for i, p in enumerate(self._params)]
+        return {**vars(self), "_params": given}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._params = [p if device_of(p) is CPU else asarray(p) for p in self._params]
+        self._rate, self._step = _reloaded(self._rate), _reloaded(self._step)
+        self._states = [
+            {name: _reloaded(x, p) for name, x in arrays.items()}
+            for p, arrays in zip(self._params, self._states, strict=True)
+        ]
 
     def zero_grad(self, set_to_none: bool = True) -> None:
         """Forget the gradients that ``backward()`` has accumulated in the parameters."""
@@ -176,6 +192,13 @@ class Optimizer:
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Take the state from ``state_dict()`` or ``np.load``. A mismatch changes nothing."""
         load_state(self._arrays(), state_dict, type(self).__name__)
+
+
+def _reloaded(x: Any, parameter: Any = None) -> Any:
+    """An array of the state, from a pickle or a copy, as the optimiser needs it."""
+    if isinstance(x, Array):
+        return x.to(parameter.device)  # CuPy loads a raw array onto the current GPU.
+    return x if x.flags.owndata else x.copy("K")  # jit updates no memory that a pickle has lent.
 
 
 def _as_rate(lr: Any) -> Any:
