@@ -17,7 +17,7 @@ from scipy.optimize import minimize
 
 import npgrad
 from npgrad import nn, optim, value_and_grad
-from npgrad.distributed import data_parallel
+from npgrad.distributed import _workers, data_parallel
 
 RNG = np.random.default_rng(0)
 X, Y = RNG.normal(size=(40, 3)), RNG.normal(size=40)
@@ -147,3 +147,40 @@ def test_bad_shards(shards):
 def test_its_gradient_is_not_differentiated_in_silence():
     with pytest.raises(npgrad.NonDifferentiableError, match="data_parallel"):
         npgrad.grad(lambda w: data_parallel(squares, SHARDS)(w)[0])(W)
+
+
+@pytest.fixture
+def empty_cluster():
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": 50}
+    with LocalCluster(n_workers=0, processes=False, protocol="tcp", **options) as local:
+        yield local
+
+
+@pytest.mark.parametrize("shards", [SHARDS, (da.from_array(X, 10), da.from_array(Y, 10))])
+def test_an_adaptive_cluster_is_made_to_start_a_worker(empty_cluster, shards):
+    empty_cluster.adapt(minimum=0, maximum=1, interval="50ms")
+    with Client(empty_cluster, set_as_default=False) as client:
+        f = data_parallel(squares, shards, client)
+        for _ in range(2):
+            assert f(W)[0] == pytest.approx(squares(W, X, Y))
+            empty_cluster.scale(0)
+            time.sleep(0.2)
+
+
+@pytest.mark.parametrize("adapts", [False, True])
+def test_a_cluster_that_will_get_no_worker_is_an_error(empty_cluster, adapts, monkeypatch):
+    monkeypatch.setattr(_workers, "HOPELESS_SECONDS", 0.2)
+    if adapts:
+        empty_cluster.adapt(maximum=0)
+    with Client(empty_cluster, set_as_default=False) as client:
+        with pytest.raises(RuntimeError, match=r"cluster.scale\(n\)"):
+            data_parallel(squares, SHARDS, client)
+
+
+def test_a_long_wait_for_a_worker_is_explained(empty_cluster, monkeypatch):
+    monkeypatch.setattr(_workers, "QUIET_SECONDS", 0.1)
+    with Client(empty_cluster.scheduler_address, set_as_default=False) as client:
+        threading.Timer(0.7, empty_cluster.scale, [1]).start()
+        with pytest.warns(RuntimeWarning, match="no worker yet"):
+            f = data_parallel(squares, SHARDS, client)
+        assert f(W)[0] == pytest.approx(squares(W, X, Y))

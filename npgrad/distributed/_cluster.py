@@ -14,6 +14,7 @@ import dask
 from distributed import KilledWorker
 
 from npgrad.distributed._evaluator import Part, Resident
+from npgrad.distributed._workers import at_least_one_worker
 from npgrad.tree import flatten, skeleton
 from npgrad.values import as_plain
 
@@ -44,9 +45,11 @@ class Cluster:
         return [i for i, old in enumerate(before) if old is not self._placed[i]]
 
     def _send_homeless(self) -> None:
-        """Each goes to the worker that has the fewest."""
-        self._client.wait_for_workers(1)
-        threads = self._client.nthreads()
+        with at_least_one_worker(self._client) as threads:
+            self._spread(threads)
+
+    def _spread(self, threads: dict[str, int]) -> None:
+        """Each shard without a home goes to the worker that has the fewest."""
         self._residents = {w: r for w, r in self._residents.items() if w in threads}
         homeless = [i for i, home in enumerate(self._homes) if home not in self._residents]
         for i in homeless:
