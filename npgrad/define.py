@@ -89,7 +89,8 @@ def constant_call(func: Callable[..., Any], *, multiple: Any = False) -> Callabl
 
     def run(*arrays: Any, arguments: Any) -> Any:
         args, kwargs = replace_arrays(arguments, lambda hole: arrays[hole.position])
-        return func(*args, **kwargs)
+        device = next((device for device in map(device_of, arrays) if device is not CPU), CPU)
+        return device.counterpart(func)(*args, **kwargs)
 
     ops = [Op(function_name(func), run, multiple=m, dynamic=True) for m in (False, True)]
 

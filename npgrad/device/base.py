@@ -33,6 +33,10 @@ class Device(ABC):
     def call(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """Call a function of raw arrays, so that those it makes are on this device."""
 
+    def counterpart(self, func: Callable[..., Any]) -> Callable[..., Any]:
+        """What gives the result of a NumPy function with slope 0, for arrays of this device."""
+        return func
+
     @abstractmethod
     def free_memory(self) -> int:
         """About how many more bytes can be allocated."""

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from typing import Any
 
 import numpy as np
 
 from npgrad.device.base import Device, Key, may_repeat
+from npgrad.device.counterparts import COUNTERPARTS
+from npgrad.device.precision import FACTORISATIONS, in_double
 from npgrad.device.replacements import NAMED_RESULTS, PRIMITIVES, UFUNCS
 from npgrad.errors import warn
 
@@ -30,6 +32,9 @@ class Cuda(Device):
             return fn(*args, **kwargs)
         with self._cupy.cuda.Device(self._index):
             return fn(*args, **kwargs)
+
+    def counterpart(self, func: Callable[..., Any]) -> Callable[..., Any]:
+        return partial(COUNTERPARTS[func], self) if func in COUNTERPARTS else func
 
     def upload(self, host: Any) -> Any:
         if not host.ndim:  # The number goes with the launch, which is quicker than a copy.
@@ -94,7 +99,10 @@ class Cuda(Device):
         if op.product:
             return op.fn(*operands, **options)
         with self._cupyx.errstate(linalg="raise"):  # Else a singular matrix gives wrong numbers.
-            result = op.fn(*operands, **options)
+            if op.name in FACTORISATIONS:
+                result = in_double(op.fn, operands, FACTORISATIONS[op.name], **options)
+            else:
+                result = op.fn(*operands, **options)
         return (
             NAMED_RESULTS[op.name](*result) if op.multiple and op.name in NAMED_RESULTS else result
         )

@@ -74,14 +74,52 @@ def _partition(gpu: Any, x: Any, *, kth: Any, axis: int) -> Any:
     return np.sort(x, axis)
 
 
+def _irfft(gpu: Any, x: Any, *, n: int, axis: int, norm: Any) -> Any:
+    """NumPy ignores the imaginary parts of the mean and of Nyquist's term. cuFFT needs them 0."""
+    if x.dtype.kind == "c" and x.size:
+        x = x.copy()
+        for unpaired in (0,) if n % 2 else (0, n // 2):
+            x.imag[(slice(None),) * axis + (slice(unpaired, unpaired + 1),)] = 0
+    return np.fft.irfft(x, n, axis, norm)
+
+
+def _rfft(gpu: Any, x: Any, *, n: int, axis: int, norm: Any) -> Any:
+    if x.dtype.kind == "c":
+        raise TypeError("the input is complex, and CuPy would drop its imaginary part")
+    return np.fft.rfft(x, n, axis, norm)
+
+
+def _round(gpu: Any, x: Any, *, decimals: int) -> Any:
+    """CuPy scales a float32 in double precision, so that 0.35 becomes 0.3, and not 0.4."""
+    if x.dtype.char not in "ef" or not decimals:
+        return np.round(x, decimals)
+    scale = 10.0 ** abs(decimals)
+    return np.rint(x * scale) / scale if decimals > 0 else np.rint(x / scale) * scale
+
+
+def _real_angle(gpu: Any, x: Any) -> Any:
+    """CuPy's is pi for NaN, and 0 for -0.0."""
+    return np.arctan2(np.zeros_like(x), x) if x.dtype.kind == "f" else np.angle(x)
+
+
+def _sinc(gpu: Any, x: Any) -> Any:
+    """CuPy's is 1 for NaN."""
+    return np.where(np.isnan(x), x, np.sinc(x))
+
+
 def _named_results(name: str) -> Any:
     return type(getattr(np.linalg, name)(np.eye(0)))
 
 
 # By the names of the primitives.
 PRIMITIVES: dict[str, Callable[..., Any]] = {
+    "np.angle": _real_angle,
     "np.convolve": _convolve,
+    "np.fft.irfft": _irfft,
+    "np.fft.rfft": _rfft,
     "np.lib.stride_tricks.sliding_window_view": _windows,
     "np.partition": _partition,
+    "np.round": _round,
+    "np.sinc": _sinc,
 }
 NAMED_RESULTS = {f"np.linalg.{n}": _named_results(n) for n in ("eigh", "qr", "slogdet", "svd")}

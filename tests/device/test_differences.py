@@ -1,10 +1,13 @@
 """Where CuPy differs from NumPy, often in silence, npgrad gives NumPy's results."""
 
+import pickle
+
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 
 from npgrad import asarray, grad, jit, value_and_grad
+from npgrad.tree import flatten
 from npgrad.values import on_host
 from tests import standin
 
@@ -152,3 +155,141 @@ def test_errors_are_numpys(gpu):
 def test_an_unused_nan_contributes_nothing(gpu):
     gradient = grad(lambda x: np.sum(np.where(x > 0, np.sqrt(x), 0)[[0, 1, 1]]))
     assert_allclose(gradient(asarray([-1.0, 4.0], device=gpu)), [0, 0.5])
+
+
+def assert_as_numpy(gpu, f, *args, rtol=1e-6, atol=0):
+    """``f`` gives NumPy's values and dtypes, with no help from the host."""
+    with standin.host_trips() as trips:
+        got = f(*[asarray(x, device=gpu) for x in args])
+    assert not trips
+    for part, want in zip(flatten(got)[0], flatten(f(*args))[0], strict=True):
+        assert on_host(part).dtype == np.asarray(want).dtype
+        assert_allclose(on_host(part), want, rtol, atol)
+
+
+HILBERT = 1 / (1 + np.arange(5) + np.arange(5)[:, None])
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.complex64])
+@pytest.mark.parametrize(
+    "code",
+    [
+        "inv(a)", "inv(np.stack([a, a]))", "solve(a, a[0] ** 2)", "solve(a, np.arange(5))",
+        "solve(a, HILBERT)", "det(a)", "slogdet(a)", "cholesky(a)", "eigvalsh(a)", "eigh(a)[0]",
+        "svdvals(a)", "svd(a)[1]", "abs(qr(a)[1])", "lstsq(a, a[0] ** 2)", "lstsq(a, HILBERT)",
+        "cond(a)", "norm(a, -2)", "matrix_power(a, -1)",
+    ],
+)  # fmt: skip
+def test_single_precision_is_factorised_in_double(gpu, code, dtype):
+    scope = {**vars(np.linalg), "np": np, "HILBERT": HILBERT}
+    assert_as_numpy(gpu, eval(f"lambda a: {code}", scope), HILBERT.astype(dtype))
+
+
+def test_a_line_through_many_points_in_single_precision(gpu):
+    t = np.arange(10_000, dtype=np.float32)
+    a, y = np.stack([t, np.ones_like(t)], 1), 2 * t + 100 * np.sin(t)
+    assert_as_numpy(gpu, np.linalg.lstsq, a, y, rtol=1e-5)
+    slopes = grad(lambda y, a: np.linalg.lstsq(a, y)[0][1])
+    assert_as_numpy(gpu, slopes, y, a, atol=1e-9)
+
+
+def test_a_pseudo_inverse_keeps_no_noise_of_single_precision(gpu):
+    a = np.outer([1, 2, 3], [1, 2]).astype(np.float32)
+    assert_as_numpy(gpu, np.linalg.pinv, a, rtol=1e-5)
+    assert_as_numpy(gpu, lambda a: np.linalg.pinv(a, 1e-10), a, rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"tol": 1e-10}, {"tol": np.array([1e-10, 5.0])}, {"rtol": 1e-10}, {"hermitian": True}],
+)
+def test_ranks(gpu, options):
+    a = np.array([[[1, 3], [3, 9]], [[1, 0], [0, 7]]], np.float32)
+    assert_as_numpy(gpu, lambda a: np.linalg.matrix_rank(a, **options), a)
+
+
+@pytest.mark.parametrize("n", [None, 1, 3, 4, 7, 12])
+@pytest.mark.parametrize(
+    "f",
+    [
+        np.fft.irfft,
+        np.fft.hfft,
+        lambda z, n: np.fft.irfft(z, n, axis=0),
+        lambda z, n: np.fft.irfft2(z, n and (3, n)),
+        lambda z, n: np.fft.irfftn(z, n and (3, n), (1, 0)),
+    ],
+)
+def test_imaginary_parts_that_a_real_signal_lacks_are_ignored(gpu, f, n):
+    z = X + 1j * np.cos(7 * X)
+    assert_as_numpy(gpu, lambda z: f(z, n), z, atol=1e-12)
+    assert_as_numpy(gpu, grad(lambda z: np.sum(f(z, n) ** 3)), z, atol=1e-12)
+
+
+def test_an_intersection_of_unsorted_arrays(gpu):
+    a, b = np.array([5.0, 1.0, 3.0, 9.0]), np.array([9.0, 3.0, 7.0, 5.0, 0.0])
+    assert_as_numpy(gpu, lambda a, b: np.intersect1d(a, b, True, True), a, b)
+    assert_as_numpy(gpu, grad(lambda a, b: np.intersect1d(a, b, True) @ X[0, :3]), a, b)
+
+
+@pytest.mark.parametrize(
+    "samples, options",
+    [
+        (np.arange(6), {"bins": [0, 2, 3.5]}),
+        (np.arange(6, dtype=np.uint8), {"bins": 2, "range": (0.5, 3.5)}),
+        (np.arange(6), {"bins": 4, "density": True}),
+        (np.arange(6), {"bins": 4, "weights": np.arange(6.0)}),
+        (np.array([0, 1e9, 2e9], np.float32), {}),
+        (np.array([0, np.nan, 1, 2, np.inf]), {"range": (0, 1)}),
+        (np.ones(3), {}),
+        (np.ones(0), {"bins": 2}),
+    ],
+)
+def test_the_last_bin_of_a_histogram_ends_at_its_edge(gpu, samples, options):
+    assert_as_numpy(gpu, lambda x: np.histogram(x, **options), samples)
+
+
+@pytest.mark.parametrize(
+    "f, error",
+    [
+        (lambda i: np.delete(X, i, 0), IndexError),
+        (lambda i: np.delete(X, -i - 1, 0), IndexError),
+        (lambda i: np.delete(X, i[1], 0), IndexError),
+        (lambda i: np.ravel_multi_index((i, i), (3, 4)), ValueError),
+        (lambda i: np.digitize(X, i[[0, 1, 0]]), ValueError),
+        (lambda i: np.searchsorted(X[0, :2], X, sorter=i), ValueError),
+        (lambda i: np.histogram(X, i[::-1]), ValueError),
+        (lambda i: np.fft.rfft(i * 1j), TypeError),
+    ],
+)
+def test_arguments_that_numpy_refuses(gpu, f, error):
+    for i in np.array([0, 3]), asarray([0, 3], device=gpu):
+        with pytest.raises(error):
+            f(i)
+
+
+def test_the_same_functions_with_good_arguments(gpu):
+    def f(i):
+        return (
+            np.delete(X, i, 0),
+            np.delete(X, i > 0, 0),
+            np.delete(X, i[:0], 0),
+            np.ravel_multi_index((i, i), (3, 4), "wrap"),
+            np.digitize(X, i[:0:-1]),
+            np.searchsorted(X[0, :3], X, sorter=i % 3),
+        )
+
+    assert_as_numpy(gpu, f, np.array([-3, 1, 2]))
+
+
+@pytest.mark.parametrize("f", [np.sinc, np.angle, lambda x: np.round(x, 1)])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_special_values(gpu, f, dtype):
+    assert_as_numpy(gpu, f, np.array([np.nan, -0.0, 0.0, 0.35, -2.45], dtype))
+
+
+@pytest.mark.parametrize("part", [..., (0, 0), (0, 0, ...)])
+def test_a_pickle_comes_back_to_its_gpu(gpu, part):
+    x = asarray(X, device=gpu)[part]
+    twin = pickle.loads(pickle.dumps(x))
+    assert (twin.device, type(twin)) == (gpu, type(x))
+    assert_array_equal(twin.numpy(), X[part])

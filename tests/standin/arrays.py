@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from tests.standin import hardware, library
+from tests.standin import differences, hardware, library
 
 _VIEWS = {
     "broadcast_to", "reshape", "transpose", "swapaxes", "diagonal", "view", "squeeze", "real",
@@ -123,7 +123,11 @@ class DeviceArray(NDArrayOperatorsMixin):
         return _held(host, memptr.device_id, memptr.mem)
 
     def __reduce__(self):
-        return _held, (self.host, self.data.device_id)
+        return upload, (self.get("A"),)  # It lands on the current GPU.
+
+    def __deepcopy__(self, memo):
+        with hardware.use(self.data.device_id):
+            return self.copy()
 
     def __repr__(self):
         return f"DeviceArray({self.host!r})"
@@ -161,7 +165,7 @@ class DeviceArray(NDArrayOperatorsMixin):
             kwargs = {**kwargs, "shape": None}
         if func.__module__ == "numpy.linalg" and name != "norm":
             return _linalg(func, lower(args), lower(kwargs))
-        return self._call(name, func, args, kwargs)
+        return self._call(name, differences.imitation(func), args, kwargs)
 
     def _call(self, name, func, args, kwargs):
         is_view = name in _VIEWS or (name == "einsum" and len(args) == 2)
@@ -280,7 +284,7 @@ def _linalg(func, args, kwargs):
     elif func in (np.linalg.solve, np.linalg.inv, np.linalg.cholesky):
         pytest.fail(f"{func.__name__} would give wrong numbers for a singular matrix")
     with np.errstate(all="ignore"):
-        result = func(*args, **kwargs)
+        result = differences.imitation(func)(*args, **kwargs)
     if func is np.linalg.eig or func is np.linalg.eigvals:
         raise RuntimeError("geev is not available")
     return _lift(result)

@@ -50,7 +50,7 @@ def _run_pinv(a: Any, cutoff: Any, *, hermitian: bool) -> Any:
 
 _pinv = Op("np.linalg.pinv", _run_pinv, _pinv_vjp, None)
 _pinv_keeping = Op(
-    "np.linalg.lstsq",
+    "the pseudo-inverse in np.linalg.lstsq",
     lambda a, kept: _inverse_of_part(np.linalg.svd(a, False), kept),
     _pinv_vjp,
     None,
