@@ -64,8 +64,7 @@ def _intersect1d(
 
 
 def _bin_edges(gpu: Any, a: Any, bins: Any, span: Any) -> Any:
-    if isinstance(bins, str):
-        raise NotImplementedError("the rules for choosing bins need all the samples on the host")
+    """NumPy's own edges, for a number of bins or an array of them."""
     ends = np.empty(0, a.dtype)
     if a.size and span is None and not np.ndim(bins):
         ends = gpu.download(np.stack([a.min(), a.max()]))

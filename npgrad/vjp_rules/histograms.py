@@ -84,7 +84,9 @@ def histogram(
     a: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
 ) -> tuple[Any, Any]:
     a, bins, weights = as_array(a), _as_bins(bins), _optional(weights)
-    counts, edges = _count(a, bins, range, weights=weights)
+    # Only the host knows the named ways to choose bins, and a GPU can still do the counting.
+    chosen = _bin_edges(a, bins, range, weights) if isinstance(bins, str) else bins
+    counts, edges = _count(a, chosen, range, weights=weights)
     if weights is not None:
         counts = _weigh([a.reshape(-1)], [edges], weights.reshape(-1))
     edges = _track_edges(edges, a, bins, range)
