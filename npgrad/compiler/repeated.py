@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -16,6 +15,7 @@ from npgrad.compiler.simplify import live, simplify
 from npgrad.compiler.steps import GuardFailed, same_bits
 from npgrad.compiler.trace import Trace
 from npgrad.compiler.unseen import Walk
+from npgrad.forks import cached_property
 from npgrad.tape import state
 from npgrad.tree import flatten
 from npgrad.values import snapshot
