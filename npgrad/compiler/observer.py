@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 
 _GLOBAL_GENERATOR = np.random.random.__self__  # type: ignore[attr-defined]
 _TAKE_A_NAME = {"hasattr", "delattr", "__getattribute__", "__setattr__", "__delattr__"}
+_NEAR_A_PRIMITIVE = 300  # Objects. What it shares with the function is close to its own code.
 _KEEP_TEXT = {"str", "format", "join"}  # What they return holds the text that they were given.
 
 
@@ -224,7 +225,7 @@ class Observer:
         reachable = Outside() if is_first else Unwatched()
         if is_first or any(a.storage.version for a in list(ADOPTED.values())):
             reachable.reach("its function", fn)
-            self._restore(Walk(reachable).from_code([fn]).arrays)
+            self._restore(Walk(reachable, _NEAR_A_PRIMITIVE).from_code([fn]).arrays)
         result = run()
         self._changed_by_primitives += reachable.watch.changes()
         return result

@@ -110,6 +110,10 @@ def has_hidden_state(obj: Any) -> bool:
     return False
 
 
+def _cached_names(obj: Any) -> set[str]:
+    return _SPARSE_FLAGS if hasattr(type(obj), "has_sorted_indices") else set()
+
+
 def _size_without(names: set[str], attributes: Any) -> int:
     return len(attributes) - sum(map(attributes.__contains__, names))
 
@@ -243,15 +247,19 @@ class Outside:
 
     def read_all_attributes(self, obj: Any, in_library: bool = False) -> None:
         """All the attributes of an outside object are about to be read."""
-        name, attributes = self.name_of(obj), attributes_of(obj)
-        cached = _SPARSE_FLAGS if hasattr(type(obj), "has_sorted_indices") else set()
+        self.count_attributes(obj)
+        for key in (*(attributes_of(obj).keys() - _cached_names(obj)), *slots_of(type(obj))):
+            self._read_own_attribute(obj, key, in_library)
+
+    def count_attributes(self, obj: Any) -> None:
+        """Expect an outside object to get no new attribute."""
         if (id(obj), len) not in self.watch and type(obj).__dictoffset__:
+            attributes, cached = attributes_of(obj), _cached_names(obj)
             size = (
                 partial(_size_without, cached, attributes) if cached else partial(len, attributes)
             )
-            self.watch.equal(Subject(f"the attributes of {name}", id(obj), len, None, True), size)
-        for key in (*(attributes.keys() - cached), *slots_of(type(obj))):
-            self._read_own_attribute(obj, key, in_library)
+            subject = Subject(f"the attributes of {self.name_of(obj)}", id(obj), len, None, True)
+            self.watch.equal(subject, size)
 
     def _read_own_attribute(self, obj: Any, key: str, in_library: bool = False) -> None:
         name = self.name_of(obj)

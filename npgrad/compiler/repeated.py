@@ -106,7 +106,7 @@ class Verbatim:
     def _outside(self) -> Outside:
         outside = Outside(MAX_WATCHED)
         outside.reach("an argument", *self._roots)
-        outside.obstacle = Walk(outside).from_code(self._roots).obstacle
+        outside.obstacle = Walk(outside, MAX_WATCHED).from_code(self._roots).obstacle
         return outside
 
     def __call__(self, *args: Any) -> Any:

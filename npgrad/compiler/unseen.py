@@ -6,6 +6,7 @@ without hooks too, so the walk goes on through the globals and attributes that t
 
 from __future__ import annotations
 
+import builtins
 import gc
 import sys
 import types
@@ -90,17 +91,18 @@ _VIEWS = (type({}.keys()), type({}.values()), type({}.items()))
 class Walk:
     """One walk. What it finds outside is watched by ``outside``, and its arrays are collected."""
 
-    def __init__(self, outside: Outside) -> None:
+    def __init__(self, outside: Outside, limit: int = MAX_OBJECTS) -> None:
+        self._limit = limit
         self.arrays: list[Any] = []  # Those that code without hooks may read or write.
         self.generators: list[Any] = []
         self.runs_code = False  # Whether any function of the user's may run.
         self.obstacle: str | None = None
         self._only_nests = False
         self._outside = outside
-        self._stack: list[tuple[Any, _Way]] = []
+        self._queue: deque[tuple[Any, _Way]] = deque()
         self._seen: dict[tuple[int, _Way], Any] = {}
         self._names: set[str] = set()
-        self._holders: list[tuple[Any, set[str]]] = []  # With the names that were looked up.
+        self._holders: list[tuple[Any, set[str]]] = []  # With the names not yet followed.
 
     def from_arguments(self, arguments: Iterable[Any]) -> Walk:
         """Walk from the arguments of compiled code."""
@@ -116,17 +118,17 @@ class Walk:
         return self._run(objects, _Way.CODE)
 
     def _run(self, objects: Iterable[Any], way: _Way = _Way.ARGUMENT) -> Walk:
-        self._push(objects, way)
-        while self._stack and len(self._seen) < MAX_OBJECTS:
-            obj, way = self._stack.pop()
+        self._queue_up(objects, way)
+        while self._queue and len(self._seen) < self._limit:
+            obj, way = self._queue.popleft()
             if (id(obj), way) not in self._seen:
                 self._seen[id(obj), way] = obj
                 self._visit(obj, way)
-            if not self._stack:
+            if not self._queue:
                 self._look_up_names()
-        if self._stack:
+        if self._queue:
             self._stop(
-                f"code without hooks can reach over {MAX_OBJECTS} objects, too many to watch"
+                f"code without hooks can reach over {self._limit} objects, too many to watch"
             )
         self._stop(self._outside.obstacle)
         return self
@@ -134,8 +136,8 @@ class Walk:
     def _stop(self, obstacle: str | None) -> None:
         self.obstacle = self.obstacle or obstacle
 
-    def _push(self, objects: Iterable[Any], way: _Way) -> None:
-        self._stack += [(x, way) for x in objects if type(x) not in ATOMS and x is not MISSING]
+    def _queue_up(self, objects: Iterable[Any], way: _Way) -> None:
+        self._queue += [(x, way) for x in objects if type(x) not in ATOMS and x is not MISSING]
 
     def _visit(self, obj: Any, way: _Way) -> None:
         kind = type(obj)
@@ -143,9 +145,9 @@ class Walk:
             if isinstance(obj, Value):
                 return
             if (items := items_of(obj)) is not None:
-                self._push(items, way)
+                self._queue_up(items, way)
                 if isinstance(obj, defaultdict) and way:
-                    self._push([obj.default_factory], _Way.CODE)
+                    self._queue_up([obj.default_factory], _Way.CODE)
                 if not callees.is_python_class(kind):
                     return
             elif is_array(obj):
@@ -165,28 +167,28 @@ class Walk:
             if way is not _Way.ATTRIBUTE:
                 self._visit_callable(obj)
         elif isinstance(obj, weakref.ref):
-            self._push([obj()], way)
+            self._queue_up([obj()], way)
         elif kind.__module__.startswith("numba"):
-            self._push([python_function_of(obj)], _Way.CODE)
+            self._queue_up([python_function_of(obj)], _Way.CODE)
         elif hasattr(kind, "_reachable"):
-            self._push(obj._reachable(), way)
+            self._queue_up(obj._reachable(), way)
         elif not hasattr(kind, "__pandas_priority__"):
             self._visit_instance(obj, way)
 
     def _visit_data(self, obj: Any) -> None:
         if self._only_nests and not isinstance(obj, Holder):
             if hasattr(type(obj), "__dataclass_fields__"):
-                self._push(self._attributes(obj), _Way.DATA)
+                self._queue_up(self._attributes(obj), _Way.DATA)
             return
         self._only_nests = False  # A module finds its parameters in any object that it holds.
         if type(obj) is types.FunctionType:
             if obj in self._outside:
                 self._outside.read_function(obj)
-            self._push(map(cell_value, obj.__closure__ or ()), _Way.DATA)
+            self._queue_up(map(cell_value, obj.__closure__ or ()), _Way.DATA)
         elif type(obj) in WRAPPED:
-            self._push([getattr(obj, part) for part in WRAPPED[type(obj)]], _Way.DATA)
+            self._queue_up([getattr(obj, part) for part in WRAPPED[type(obj)]], _Way.DATA)
         elif callees.is_python_class(type(obj)) or type(obj) is types.SimpleNamespace:
-            self._push(self._attributes(obj), _Way.DATA)
+            self._queue_up(self._attributes(obj), _Way.DATA)
 
     def _attributes(self, obj: Any) -> list[Any]:
         if obj in self._outside:
@@ -207,19 +209,19 @@ class Walk:
             # A library's object may call a function that it was given, as a LinearOperator does.
             for x in self._attributes(obj):
                 is_callback = not is_users and type(x) in (types.FunctionType, types.MethodType)
-                self._push([x], way if is_callback else _Way.ATTRIBUTE)
+                self._queue_up([x], way if is_callback else _Way.ATTRIBUTE)
         if is_users and way is not _Way.ATTRIBUTE:
-            self._holders.append((obj, set()))
+            self._add_holder(obj)
             methods = {name for base in kind.__mro__ for name in vars(base)}
             implicit = {name for name in methods if name[:2] == "__" or name in _CALLED_BY_NAME}
             for name in implicit - _NOT_CALLED_ON_ARGUMENTS:
-                self._push(filter(_is_code, self._look_up(kind, name)), _Way.CODE)
+                self._queue_up(filter(_is_code, self._look_up(kind, name)), _Way.CODE)
 
     def _visit_namespace(self, obj: Any) -> None:
         if isinstance(obj, type) and not callees.is_python_class(obj):
             self._visit_callable(obj)
             return
-        self._holders.append((obj, set()))
+        self._add_holder(obj)
         if isinstance(obj, type):  # The code may make an instance, and call any special method.
             self._names.update(name for base in obj.__mro__[:-1] for name in _special_methods(base))
 
@@ -228,55 +230,60 @@ class Walk:
             self._stop("it calls code that may draw random numbers; pass them in as arguments")
         elif not callees.delegates(f) and callable(f):
             self._stop(callees.side_effect(f))
-        self._push([getattr(f, part) for part in WRAPPED.get(type(f), ())], _Way.CODE)
+        self._queue_up([getattr(f, part) for part in WRAPPED.get(type(f), ())], _Way.CODE)
         if isinstance(f, np.ufunc) and f.__name__.endswith("(vectorized)"):
             # np.frompyfunc shows its function no other way.
-            self._push(filter(callable, gc.get_referents(f)), _Way.CODE)
+            self._queue_up(filter(callable, gc.get_referents(f)), _Way.CODE)
         if type(f) is not types.FunctionType:
             return
         self._outside.read_function(f)
         cells = list(map(cell_value, f.__closure__ or ()))
         if is_library_function(f):  # It may be a decorator's wrapper.
-            self._push(filter(_is_code, cells), _Way.CODE)
+            self._queue_up(filter(_is_code, cells), _Way.CODE)
             return
         self.runs_code = True
         self._names.update(_names(f.__code__))
-        self._push([*cells, f.__defaults__, f.__kwdefaults__], _Way.CODE)
-        self._holders.append((f, set()))
+        self._queue_up([*cells, f.__defaults__, f.__kwdefaults__], _Way.CODE)
+        self._add_holder(f)
         for code in _all_code(f.__code__):
             self._outside.read_globals(code, f.__globals__)
-            for name in global_names(code):
-                self._push([f.__globals__.get(name, f.__builtins__.get(name))], _Way.CODE)  # type: ignore[attr-defined]
-            self._push(filter(None, map(_imported, code.co_names)), _Way.CODE)
+            for name in global_names(code):  # One that is in no scope may be imported.
+                scopes = (f.__globals__, vars(builtins), sys.modules)
+                self._queue_up([scope[name] for scope in scopes if name in scope][:1], _Way.CODE)
 
     def _look_up_names(self) -> None:
         """Follow those attributes of modules, classes and objects that any of the code names."""
-        for holder, done in self._holders:
-            names = set(self._names)
+        takes_any = bool(self._names & _COMPUTED_NAMES)
+        for holder, left in self._holders:
             is_library = isinstance(holder, types.ModuleType) and not _is_users_module(holder)
-            if names & _COMPUTED_NAMES and not is_library:
-                names |= {name for name in attributes_of(holder) if not name.startswith("__")}
-            for name in names - done:
-                self._push(self._look_up(holder, name), _Way.CODE)
-            done |= names
+            names = left & self._names
+            if takes_any and not is_library:
+                names |= {name for name in left if not name.startswith("__")}
+            left -= names
+            for name in names:
+                self._queue_up(self._look_up(holder, name), _Way.CODE)
+
+    def _add_holder(self, obj: Any) -> None:
+        """Code may read attributes of this object, which are followed once it names them."""
+        names = {name for cls in _users_classes(obj) for name in vars(cls)}
+        self._holders.append((obj, names | attributes_of(obj).keys()))
+        if obj in self._outside and not isinstance(obj, types.ModuleType | type):
+            self._outside.count_attributes(obj)
 
     def _look_up(self, holder: Any, name: str) -> list[Any]:
         """All that an attribute may be, in the object or in its classes."""
-        classes = (holder if isinstance(holder, type) else type(holder)).__mro__
-        found = [
-            vars(cls)[name] for cls in filter(callees.is_python_class, classes) if name in vars(cls)
-        ]
-        found = [
-            slot_value(x, holder)
-            if isinstance(x, types.MemberDescriptorType) and not isinstance(holder, type)
-            else x
-            for x in found
-        ]
-        if not isinstance(holder, type) and name in attributes_of(holder):
-            found.append(attributes_of(holder)[name])
-        if found or (name.isidentifier() and type(holder) is not types.FunctionType):
-            self._outside.read_attribute(holder, name)
-        return found
+        self._outside.read_attribute(holder, name)
+        found = [vars(cls).get(name) for cls in _users_classes(holder)]
+        if isinstance(holder, type):
+            return found
+        slot = slots_of(type(holder)).get(name)
+        return [*found, attributes_of(holder).get(name), slot and slot_value(slot, holder)]
+
+
+def _users_classes(obj: Any) -> list[type]:
+    return list(
+        filter(callees.is_python_class, (obj if isinstance(obj, type) else type(obj)).__mro__)
+    )
 
 
 def describe_hidden_state(outside: Outside, obj: Any) -> str:
@@ -298,8 +305,3 @@ def _special_methods(cls: type) -> list[str]:
 
 def _is_users_module(module: Any) -> bool:
     return owner_of_module(module.__name__) == "entered"
-
-
-def _imported(name: str) -> Any:
-    """The module of this name, which the code may import."""
-    return sys.modules.get(name)

@@ -1,6 +1,7 @@
 """Holds a function against plain NumPy and finite differences."""
 
 import numpy as np
+import pytest
 from numpy.testing import assert_allclose
 
 import npgrad
@@ -50,6 +51,13 @@ def jitted(loss, x=X):
         want = npgrad.grad(loss)(point)
         assert_allclose(compiled(point), want, rtol=1e-9, atol=1e-12, equal_nan=False)
     assert compiled.stats().replays
+
+
+def uncompiled(loss, x=X):
+    np.random.seed(None)
+    with pytest.warns(RuntimeWarning, match="runs uncompiled"):
+        got = npgrad.jit(npgrad.grad(loss))(x)
+    assert_allclose(got, npgrad.grad(loss)(x), rtol=1e-9, atol=1e-12, equal_nan=False)
 
 
 def backward(loss, x=X):

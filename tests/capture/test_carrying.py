@@ -241,4 +241,6 @@ def test_buffer(source, write, check):
 )
 def test_draws_keep_the_stream(rng, draw, check):
     seed = "np.random.seed(1);; " * (rng == "np.random")
+    if seed and check is kit.jitted:
+        check = kit.uncompiled  # It changes the global generator.
     check(kit.scalar(kit.function(f"{seed}rng = {rng};; rng.{draw} + rng.random()")))

@@ -318,7 +318,7 @@ def test_arrays_and_devices():
 def test_threads_share_one_function():
     def f(x):
         y = x.copy()
-        y[0] = x[1] if x[0] % 2 else x[2]
+        y[0] = x[1] if int(x[0]) % 2 else x[2]
         return np.sum(y * y)
 
     compiled, xs = jit(grad(f), strict=True), [np.arange(i, i + 3.0 + i % 3) for i in range(200)]
