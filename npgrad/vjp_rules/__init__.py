@@ -8,6 +8,7 @@ from npgrad.registry import register_lazily
 # These wait for the user's own import, so that ``import npgrad`` stays light.
 _LAZY = {"random": "numpy.random", "fft": "numpy.fft", "polynomial": "numpy.polynomial"}
 _LAZY |= {"strings": "numpy.strings", "records": "numpy.lib.recfunctions"}
+_LAZY |= {"series": "numpy.polynomial.polyutils"}
 
 for _module in iter_modules(__path__):
     if _module.name in _LAZY:

@@ -122,7 +122,15 @@ from_number = Op(
 JOINS = (_concatenate, pack)
 
 inspector(np.shape, np.ndim, np.size, np.iscomplexobj, np.isrealobj)
-inspector(np.can_cast, np.common_type, np.may_share_memory, np.shares_memory)
+inspector(np.can_cast, np.may_share_memory, np.shares_memory)
+
+
+def _common_type(*arrays: Any) -> Any:
+    """By the dtypes alone: CuPy's takes no ndarray beside its own arrays."""
+    return np.common_type(*[np.empty(0, x.dtype) for x in arrays])
+
+
+register(np.common_type, "constant", _common_type)
 
 
 def _result_type(*args: Any) -> Any:

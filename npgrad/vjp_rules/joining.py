@@ -11,6 +11,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from npgrad.define import composite, constant_call
 from npgrad.operands import as_array
 from npgrad.vjp_rules.shapes import along, known, laid_out, resized
+from npgrad.vjp_rules.trimming import keeps_zeros, shortened
 
 
 @composite(np.hstack)
@@ -110,13 +111,16 @@ def trim_zeros(filt: Any, trim: str = "fb", axis: Any = None) -> Any:
     if trim not in ("fb", "bf", "f", "b"):
         raise ValueError(f"unexpected character(s) in `trim`: {trim!r}")
     axes = range(a.ndim) if axis is None else normalize_axis_tuple(axis, a.ndim, "axis")
-    if not axes:
+    if not axes or keeps_zeros():
         return filt
     positions = np.nonzero(known(a != 0))
     for i in axes:
         used = positions[i]
         start = used.min() if used.size and "f" in trim else 0
         stop = 0 if not used.size else used.max() + 1 if "b" in trim else None
+        if a.ndim == 1 and used.size:
+            a = shortened(a, stop or len(a), "back", view=True)
+            return shortened(a, len(a) - start, "front", view=True)
         a = along(a, i, slice(start, stop))
     return a
 

@@ -13,6 +13,7 @@ from npgrad.dispatch import Op
 from npgrad.errors import NonDifferentiableError, warn
 from npgrad.operands import as_array
 from npgrad.values import is_differentiated
+from npgrad.vjp_rules.trimming import leading_zeros, shortened, whole
 
 
 def _refuse_poly1d(name: str, *operands: Any) -> None:
@@ -28,70 +29,67 @@ def _coefficients(p: Any) -> Any:
     return p if p.ndim else p.reshape(1)
 
 
+def _whole(p: Any) -> Any:
+    return _coefficients(whole(p, "front"))
+
+
 @composite(np.polyval)
 def polyval(p: Any, x: Any) -> Any:
     _refuse_poly1d("np.polyval", x)
     x = as_array(x)
     value = np.zeros_like(x)
-    for coefficient in as_array(p):
+    for coefficient in as_array(whole(p, "front")):
         value = value * x + coefficient
     return value
 
 
-def _aligned(name: str, a1: Any, a2: Any) -> list[Any]:
-    """Two polynomials, with zeros before the shorter one."""
+def _termwise(name: str, combine: Any, a1: Any, a2: Any) -> Any:
     _refuse_poly1d(name, a1, a2)
-    both = _coefficients(a1), _coefficients(a2)
+    both = _whole(a1), _whole(a2)
     length = max(map(len, both))
-    return [
+    aligned = [
         p if len(p) == length else np.concatenate([np.zeros(length - len(p), p.dtype), p])
         for p in both
     ]
+    return _like_numpys(combine(*aligned), max(len(_coefficients(p)) for p in (a1, a2)))
+
+
+def _like_numpys(p: Any, length: int) -> Any:
+    return shortened(p, length, "front") if p.ndim == 1 else p
 
 
 @composite(np.polyadd)
 def polyadd(a1: Any, a2: Any) -> Any:
-    return np.add(*_aligned("np.polyadd", a1, a2))
+    return _termwise("np.polyadd", np.add, a1, a2)
 
 
 @composite(np.polysub)
 def polysub(a1: Any, a2: Any) -> Any:
-    return np.subtract(*_aligned("np.polysub", a1, a2))
-
-
-def _shortened(name: str, remedy: str) -> Op:
-    """Marks a result that has no place for the derivative of a coefficient that happens to be 0."""
-    reason = f"leaves out a leading coefficient, which NumPy dropped for being 0{remedy}"
-    return Op(name, lambda p: p, lambda g: distrust(g, True, reason))
-
-
-_short_factor = _shortened("np.polymul", "; np.convolve keeps it")
-_short_remainder = _shortened("np.polydiv", "")
-_count_leading = Op(
-    "leading zeros", lambda negligible: np.argmin(np.append(negligible[:-1], False)), host_only=True
-)
+    return _termwise("np.polysub", np.subtract, a1, a2)
 
 
 def _factor(p: Any) -> Any:
-    p = _coefficients(p)
+    p = _whole(p)
     if p.ndim > 1:
         raise ValueError("Polynomial must be 1d only.")
     if not p.size:
         return np.zeros_like(p, shape=1)
-    zeros = int(_count_leading(p == 0))
-    return _short_factor(p[zeros:]) if zeros and is_differentiated(p) else p[zeros:]
+    return p if is_differentiated(p) else p[leading_zeros(p) :]
 
 
 @composite(np.polymul)
 def polymul(a1: Any, a2: Any) -> Any:
     _refuse_poly1d("np.polymul", a1, a2)
-    return np.convolve(_factor(a1), _factor(a2))
+    factors = _factor(a1), _factor(a2)
+    product = np.convolve(*factors)
+    return shortened(product, len(product) - sum(map(leading_zeros, factors)), "front")
 
 
 @composite(np.polydiv)
 def polydiv(u: Any, v: Any) -> tuple[Any, Any]:
     _refuse_poly1d("np.polydiv", u, v)
-    u, v = _coefficients(u) + 0.0, _coefficients(v) + 0.0
+    given = len(_coefficients(u))
+    u, v = _whole(u) + 0.0, _coefficients(v) + 0.0
     rest, scale = u.astype((u[0] + v[0]).dtype), 1.0 / v[0]
     digits, cancelled = [], []
     for _ in range(len(u) - len(v) + 1):
@@ -100,34 +98,36 @@ def polydiv(u: Any, v: Any) -> tuple[Any, Any]:
         cancelled.append(head[:1])
         rest = np.concatenate([head[1:], rest[len(v) :]])
     quotient = np.stack(digits) if digits else np.zeros_like(rest, shape=1)
+    quotient = shortened(quotient, max(given - len(v) + 1, 1), "front")
     # NumPy drops by size: it keeps what rounding left of a cancelled term, and may drop real ones.
     rest = np.concatenate([*cancelled, rest])
-    zeros = int(_count_leading(np.abs(rest) <= 1e-8))
-    return quotient, _short_remainder(rest[zeros:]) if zeros > len(digits) else rest[zeros:]
+    zeros = leading_zeros(rest, 1e-8)
+    return quotient, shortened(rest[min(zeros, len(digits)) :], len(rest) - zeros, "front")
 
 
 @composite(np.polyder)
 def polyder(p: Any, m: Any = 1) -> Any:
     if (m := int(m)) < 0:
         raise ValueError("Order of derivative must be positive (see polyint)")
-    p = as_array(p)
+    length, p = len(as_array(p)), as_array(whole(p, "front"))
     for _ in range(m):
         p = np.arange(len(p) - 1, 0, -1) * p[:-1]
-    return p
+    return _like_numpys(p, max(length - m, 0))
 
 
 @composite(np.polyint)
 def polyint(p: Any, m: Any = 1, k: Any = None) -> Any:
     if (m := int(m)) < 0:
         raise ValueError("Order of integral must be positive (see polyder)")
-    p, k = as_array(p), _coefficients(0.0 if k is None else k)
+    length, p = len(as_array(p)), as_array(whole(p, "front"))
+    k = _coefficients(0.0 if k is None else k)
     if len(k) == 1 and m > 1:
         k = k * np.ones(m)
     if len(k) < m:
         raise ValueError("k must be a scalar or a rank-1 array of length 1 or >m.")
     for i in range(m):
         p = np.concatenate([p / np.arange(len(p), 0, -1), k[i : i + 1]])
-    return p
+    return _like_numpys(p, length + m)
 
 
 @composite(np.vander)
@@ -187,7 +187,7 @@ _roots = Op("np.roots", lambda p: np.roots(p), _roots_vjp, dynamic=True, host_on
 
 @composite(np.roots)
 def roots(p: Any) -> Any:
-    return _roots(_coefficients(p))
+    return _roots(_whole(p))
 
 
 def _check_samples(x: Any, y: Any, w: Any) -> None:

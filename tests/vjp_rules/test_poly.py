@@ -51,12 +51,13 @@ def test_a_poly1d_can_be_called():
         (lambda p: np.polymul(p, [1, 2]), [0.0, 1.0, 2.0]),
         (lambda p: np.polymul(p, [1, 2]), [0.0, 0.0]),
         (lambda p: np.polydiv(p, [1, 0, 1])[1], [1.0, 0.0, 1.0, 5.0]),
+        (lambda p: np.trim_zeros(p, "f"), [0.0, 1.0, 2.0]),
     ],
 )
 def test_a_dropped_leading_zero_warns(f, p):
     np.testing.assert_array_equal(f(tracked(p)).numpy(), f(np.array(p)))
     with pytest.warns(npgrad.GradientWarning, match="leading coefficient"):
-        npgrad.grad(lambda p: np.polyval(f(p), 2.0))(np.array(p))
+        npgrad.grad(lambda p: np.sum(f(p)))(np.array(p))
 
 
 @pytest.mark.parametrize("roots", [[1, 1], [0.3, 0.3, 2], [0.7, 0.7, 0.7], [0, 0, 1]])
