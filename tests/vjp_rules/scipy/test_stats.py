@@ -3,6 +3,7 @@ import pytest
 from scipy import stats
 
 import npgrad
+from npgrad.vjp_rules.scipy.stats.counts import COUNTS
 from npgrad.vjp_rules.scipy.stats.families import FAMILIES
 
 SHAPES = {
@@ -11,12 +12,17 @@ SHAPES = {
     "truncnorm": (-0.8, 1.4),
     "genpareto": (0.3,),
     "genextreme": (-0.2,),
+    "kappa4": (0.2, -0.3),
+    "triang": (0.4,),
+    "ncx2": (1.6,),
     "bernoulli": (0.3,),
     "geom": (0.3,),
     "nbinom": (2.5, 0.4),
     "binom": (0.4,),
 }
-KNOWN = {type(d): d for d in reversed(vars(stats).values()) if type(d) in FAMILIES}.values()
+KNOWN = {
+    type(d): d for d in reversed(vars(stats).values()) if type(d) in FAMILIES | COUNTS
+}.values()
 LEVELS = np.array([0.15, 0.6, 0.9])
 DATA = np.random.default_rng(0).gamma(3, size=(6, 2))
 
@@ -41,6 +47,11 @@ def test_each_family(dist):
         fixed, counts = (4,) * (dist.name == "binom"), np.array([-1, 0, 1, 3, 4, 7])
         assert_right(lambda p: dist.pmf(counts, *fixed, *p) @ np.cos(counts), shapes)
         assert_right(lambda p: dist(*fixed, *p).sf(counts) @ np.cos(counts), shapes)
+        return
+    if dist.name == "ncx2":  # Its degrees of freedom have no derivative.
+        assert_right(
+            lambda p: dist.logpdf(p[0], 3, *p[1:]) + dist.sf(p[0], 3, *p[1:]), (2, *shapes)
+        )
         return
     points = [-9.0, *dist.ppf(LEVELS, *shapes, 0.2, 1.3)]
     assert_right(lambda p: dist(*p).pdf(points).sum(), (*shapes, 0.2, 1.3))

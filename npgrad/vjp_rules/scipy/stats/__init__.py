@@ -2,6 +2,8 @@
 
 from npgrad.vjp_rules.scipy.stats import (  # noqa: F401 - importing registers the rules
     kde,
+    moments,
     multivariate,
+    powers,
     univariate,
 )

@@ -1,4 +1,4 @@
-"""The derivatives of the common distributions, in standard form: location 0 and scale 1.
+"""The derivatives of the common continuous distributions, with location 0 and scale 1.
 
 All methods follow from two kinds of formula, each a function of the point and the shapes. A
 *score* is a derivative of the log-density. A *shift* is a derivative of the distribution function
@@ -16,10 +16,12 @@ from scipy import stats
 from npgrad.careful import kink
 from npgrad.registry import handlers
 from npgrad.vjp_rules.scipy.special import names as special
-from npgrad.vjp_rules.scipy.special.common import log1p_over_x_slope, ratio
+from npgrad.vjp_rules.scipy.special.common import ratio
 from npgrad.vjp_rules.scipy.special.error import log_ndtr_slope
-from npgrad.vjp_rules.scipy.special.names import digamma, xlog1py, xlogy
-from npgrad.vjp_rules.scipy.special.shifts import beta_shift, f_shifts, gamma_shift, student_shift
+from npgrad.vjp_rules.scipy.special.names import xlog1py, xlogy
+from npgrad.vjp_rules.scipy.special.shifts import beta_shift, gamma_shift
+from npgrad.vjp_rules.scipy.stats import scores
+from npgrad.vjp_rules.scipy.stats.scores import bessel_ratio, beta_score, gamma_score, warp_slope
 
 Formula = Callable[..., Any]
 
@@ -27,7 +29,7 @@ Formula = Callable[..., Any]
 class Family(NamedTuple):
     """The score in the point, then a score and a shift for each shape parameter."""
 
-    in_point: Formula | None
+    in_point: Formula
     scores: tuple[Formula | None, ...]
     shifts: tuple[Formula | None, ...]
 
@@ -35,9 +37,8 @@ class Family(NamedTuple):
 FAMILIES: dict[type, Family] = {}
 
 
-def _family(dist: Any, in_point: Formula | None, *shapes: tuple[Any, Any]) -> None:
-    scores, shifts = zip(*shapes, strict=True) if shapes else ((), ())
-    FAMILIES[type(dist)] = Family(in_point, scores, shifts)
+def _family(dist: Any, in_point: Formula, *shapes: tuple[Any, Any]) -> None:
+    FAMILIES[type(dist)] = Family(in_point, *(zip(*shapes, strict=True) if shapes else ((), ())))
 
 
 _family(stats.norm, lambda z: -z)
@@ -61,13 +62,13 @@ for _dist in (stats.gamma, stats.erlang):
     _family(
         _dist,
         lambda z, a: ratio(a - 1, z) - 1,
-        (lambda z, a: np.log(z) - digamma(a), lambda z, a: gamma_shift(a, z)),
+        (gamma_score, lambda z, a: gamma_shift(a, z)),
     )
 _family(
     stats.chi2,
     lambda z, df: ratio(df / 2 - 1, z) - 0.5,
     (
-        lambda z, df: (np.log(z / 2) - digamma(df / 2)) / 2,
+        lambda z, df: gamma_score(z / 2, df / 2) / 2,
         lambda z, df: gamma_shift(df / 2, z / 2),
     ),
 )
@@ -75,52 +76,40 @@ _family(
     stats.chi,
     lambda z, df: ratio(df - 1, z) - z,
     (
-        lambda z, df: (np.log(z * z / 2) - digamma(df / 2)) / 2,
+        lambda z, df: gamma_score(z * z / 2, df / 2) / 2,
         lambda z, df: ratio(gamma_shift(df / 2, z * z / 2), 2 * z),
     ),
 )
 _family(
     stats.invgamma,
     lambda z, a: (1 / z - a - 1) / z,
-    (lambda z, a: -np.log(z) - digamma(a), lambda z, a: -z * z * gamma_shift(a, 1 / z)),
+    (lambda z, a: gamma_score(1 / z, a), lambda z, a: -z * z * gamma_shift(a, 1 / z)),
 )
 _family(
     stats.beta,
     lambda z, a, b: ratio(a - 1, z) - ratio(b - 1, 1 - z),
     (
-        lambda z, a, b: np.log(z) + (digamma(a + b) - digamma(a)),
+        lambda z, a, b: beta_score(z, 1 - z, a, b),
         lambda z, a, b: beta_shift(a, b, z, 1 - z),
     ),
     (
-        lambda z, a, b: np.log1p(-z) + (digamma(a + b) - digamma(b)),
+        lambda z, a, b: beta_score(1 - z, z, b, a),
         lambda z, a, b: -beta_shift(b, a, 1 - z, z),
     ),
 )
-
-
-def _student_score(z: Any, df: Any) -> Any:
-    square = z * z
-    normalising = digamma((df + 1) / 2) - digamma(df / 2)
-    return (normalising - np.log1p(square / df) + (square - 1) / (df + square)) / 2
-
-
 _family(
     stats.t,
     lambda z, df: -z * (1 + 1 / df) / (1 + z * z / df),
-    (_student_score, lambda z, df: student_shift(df, z)),
+    (scores.student_score, scores.student_shift),
 )
-
-
-def _f_score(own: Any, other: Any, part: Any) -> Any:
-    normalising = digamma((own + other) / 2) - digamma(own / 2)
-    return (np.log(part) + 1 - (own + other) * part / own + normalising) / 2
-
-
 _family(
     stats.f,
-    lambda z, m, n: ratio(m / 2 - 1, z) - (m + n) * m / (2 * (n + m * z)),
-    (lambda z, m, n: _f_score(m, n, m * z / (n + m * z)), lambda z, m, n: f_shifts(m, n, z, 0)),
-    (lambda z, m, n: _f_score(n, m, n / (n + m * z)), lambda z, m, n: f_shifts(m, n, z, 1)),
+    scores.f_in_point,
+    (
+        lambda z, m, n: scores.f_score(1 / z, n, m),
+        lambda z, m, n: -z * scores.f_log_shift(1 / z, n, m),
+    ),
+    (scores.f_score, lambda z, m, n: z * scores.f_log_shift(z, m, n)),
 )
 
 
@@ -157,11 +146,6 @@ _family(
 
 
 # SciPy takes another branch at c = 0, where a fit often starts, and that one has no slope in c.
-def _warp_slope(z: Any, c: Any) -> Any:
-    """The slope in ``c`` of ``log1p(c z) / c``."""
-    return z * z * log1p_over_x_slope(c * z)
-
-
 def _extreme_excess(z: Any, c: Any) -> Any:
     """``(1 - c z) ** (1 / c) - 1``."""
     return special.inv_boxcox1p(-z, c)
@@ -171,16 +155,36 @@ _family(
     stats.genpareto,
     lambda z, c: -(1 + c) / (1 + c * z),
     (
-        lambda z, c: -_warp_slope(z, c) - z / (1 + c * z),
-        lambda z, c: _warp_slope(z, c) * (1 + c * z),
+        lambda z, c: -warp_slope(z, c) - z / (1 + c * z),
+        lambda z, c: warp_slope(z, c) * (1 + c * z),
     ),
 )
 _family(
     stats.genextreme,
     lambda z, c: (_extreme_excess(z, c) + c) / (1 - c * z),
     (
-        lambda z, c: z / (1 - c * z) - _warp_slope(z, -c) * _extreme_excess(z, c),
-        lambda z, c: -_warp_slope(z, -c) * (1 - c * z),
+        lambda z, c: z / (1 - c * z) - warp_slope(z, -c) * _extreme_excess(z, c),
+        lambda z, c: -warp_slope(z, -c) * (1 - c * z),
+    ),
+)
+_family(
+    stats.kappa4,
+    scores.kappa_in_point,
+    (scores.kappa_score_in_h, scores.kappa_shift_in_h),
+    (scores.kappa_score_in_k, lambda z, h, k: -warp_slope(-z, k) * (1 - k * z)),
+)
+_family(
+    stats.pearson3,
+    lambda z, skew: -(z + skew / 2) / (1 + skew / 2 * z),
+    (scores.pearson_score, scores.pearson_shift),
+)
+# SciPy writes this one with abs(z), which has no slope at 0.
+_family(
+    stats.genlogistic,
+    lambda z, c: c * special.expit(-z) - special.expit(z),
+    (
+        lambda z, c: 1 / c + special.log_expit(z),
+        lambda z, c: special.log_expit(z) / (c * special.expit(-z)),
     ),
 )
 _family(
@@ -199,7 +203,44 @@ _family(
 _family(
     stats.vonmises,
     lambda z, kappa: -kappa * np.sin(z),
-    (lambda z, kappa: np.cos(z) - special.i1e(kappa) / special.i0e(kappa), None),
+    (scores.von_mises_score, None),
+)
+
+
+_family(
+    stats.rice,
+    lambda z, b: 1 / z - z + b * bessel_ratio(b * z),
+    (lambda z, b: z * bessel_ratio(b * z) - b, lambda z, b: -bessel_ratio(b * z)),
+)
+
+
+# SciPy's cases for a peak at either end have no slope in c.
+def _foot(z: Any, c: Any) -> Any:
+    """The end of the support on this side of the peak."""
+    return np.where((z < c) | (c >= 1), 0.0, 1.0)
+
+
+_family(
+    stats.triang,
+    lambda z, c: 1 / (z - _foot(z, c)),
+    (lambda z, c: 1 / (_foot(z, c) - c), lambda z, c: (z - _foot(z, c)) / (_foot(z, c) - c) / 2),
+)
+
+
+def _two_more_degrees(z: Any, df: Any, nc: Any) -> Any:
+    """The noncentral chi-squared density with ``df + 2``, over that with ``df``."""
+    logpdf = handlers[stats.rv_continuous.logpdf]
+    return np.exp(logpdf(stats.ncx2, z, df + 2, nc) - logpdf(stats.ncx2, z, df, nc))
+
+
+_family(
+    stats.ncx2,
+    lambda z, df, nc: (ratio(df - 2 + nc * _two_more_degrees(z, df, nc), z) - 1) / 2,
+    (None, None),
+    (
+        lambda z, df, nc: (_two_more_degrees(z, df, nc) - 1) / 2,
+        lambda z, df, nc: -_two_more_degrees(z, df, nc),
+    ),
 )
 
 
@@ -222,28 +263,4 @@ _family(
         lambda z, a, b: -_truncated("pdf", b, a, b),
         lambda z, a, b: _truncated_shift("logcdf", z, b, a, b),
     ),
-)
-
-# The discrete ones. A shift is over the mass at k, which is a whole number.
-_family(stats.poisson, None, (lambda k, mu: ratio(k, mu) - 1, lambda k, mu: -1.0))
-_family(
-    stats.bernoulli,
-    None,
-    (lambda k, p: ratio(k, p) - ratio(1 - k, 1 - p), lambda k, p: -ratio(1 - k, 1 - p)),
-)
-_family(
-    stats.binom,
-    None,
-    (None, None),
-    (lambda k, n, p: ratio(k, p) - ratio(n - k, 1 - p), lambda k, n, p: -ratio(n - k, 1 - p)),
-)
-_family(stats.geom, None, (lambda k, p: 1 / p - ratio(k - 1, 1 - p), lambda k, p: k / p))
-_family(
-    stats.nbinom,
-    None,
-    (
-        lambda k, n, p: digamma(n + k) - digamma(n) + np.log(p),
-        lambda k, n, p: (n + k) / p * beta_shift(n, k + 1, p, 1 - p),
-    ),
-    (lambda k, n, p: n / p - ratio(k, 1 - p), lambda k, n, p: (n + k) / p),
 )

@@ -1,4 +1,4 @@
-"""The methods of the distributions in ``families.py``, each as one primitive.
+"""The methods of the distributions in ``families.py`` and ``counts.py``, each as one primitive.
 
 SciPy computes the value. Its own code gathers and scatters by masks, which is slow to follow and
 would have a jit trace again whenever a point crosses the edge of the support.
@@ -18,7 +18,10 @@ from npgrad.dispatch import Op
 from npgrad.errors import NonDifferentiableError
 from npgrad.registry import register, restrict
 from npgrad.values import raw
-from npgrad.vjp_rules.scipy.stats.families import FAMILIES, Formula
+from npgrad.vjp_rules.scipy.stats.counts import COUNTS, Slopes
+from npgrad.vjp_rules.scipy.stats.densities import DENSITIES, log_density
+from npgrad.vjp_rules.scipy.stats.families import FAMILIES
+from npgrad.vjp_rules.scipy.stats.hazards import HAZARDS
 
 _NORMAL_TAILS = type(stats.norm), type(stats.truncnorm)
 _SIGNS = {"cdf": 1, "logcdf": 1, "ppf": 1, "sf": -1, "logsf": -1, "isf": -1}
@@ -36,10 +39,8 @@ def _refusal(dist: Any, method: str, argument: str) -> Exception:
     )
 
 
-def _formulas(dist: Any, method: str, wanted: tuple[bool, ...]) -> list[Formula | None]:
-    """The shift or the score for each shape parameter that is differentiated."""
-    family = FAMILIES[type(dist)]
-    formulas = family.shifts if method in _SIGNS else family.scores
+def _wanted_of(formulas: Any, wanted: tuple[bool, ...], dist: Any, method: str) -> list[Any]:
+    """The formula for each shape parameter that is differentiated."""
     for name, formula, want in zip(_shape_names(dist.shapes), formulas, wanted, strict=True):
         if want and formula is None:
             raise _refusal(dist, method, name)
@@ -54,16 +55,23 @@ def _unless_infinite(g: Any, operand: Any, dist: Any) -> Any:
     return share(g, ~np.isinf(operand)) if type(dist) in _NORMAL_TAILS else g
 
 
+def _density(dist: Any, z: Any, shapes: Any) -> Any:
+    if type(dist) in DENSITIES:
+        return np.exp(_log_density(z, 0.0, 1.0, *shapes, dist=dist, method="logpdf"))
+    return _continuous(z, 0.0, 1.0, *shapes, dist=dist, method="pdf")
+
+
 def _continuous_vjp(
     g: Any, x: Any, loc: Any, scale: Any, shapes: Any, out: Any, wanted: Any, dist: Any, method: str
 ) -> list[Any]:
-    formulas = _formulas(dist, method, wanted[3:])
+    family = FAMILIES[type(dist)]
+    available = family.shifts if method in _SIGNS else family.scores
+    formulas = _wanted_of(available, wanted[3:], dist, method)
     if method in ("ppf", "isf"):
         z = (out - loc) / scale
         grads = [None, g if wanted[1] else None, g * z if wanted[2] else None]
         if wanted[0]:
-            density = _continuous(z, 0.0, 1.0, *shapes, dist=dist, method="pdf")
-            grads[0] = g * (_SIGNS[method] * scale / density)
+            grads[0] = g * (_SIGNS[method] * scale / _density(dist, z, shapes))
         return grads + [
             f and _unless_infinite(g * (-scale * f(z, *shapes)), shape, dist)
             for f, shape in zip(formulas, shapes, strict=True)
@@ -71,17 +79,22 @@ def _continuous_vjp(
 
     z = (x - loc) / scale
     if method in _SIGNS:
-        log_density = _continuous(z, 0.0, 1.0, *shapes, dist=dist, method="logpdf")
-        outside = (log_density == -np.inf) | np.isinf(z)
-        exponent = log_density - out if method.startswith("log") else log_density
-        factor = _SIGNS[method] * np.exp(exponent)
+        level = _log_density(z, 0.0, 1.0, *shapes, dist=dist, method="logpdf")
+        outside = (level == -np.inf) | np.isinf(z)
+        if (hazard := HAZARDS.get((type(dist), method))) is not None:
+            factor = _SIGNS[method] * hazard(z, *shapes)
+        else:
+            exponent = level - out if method.startswith("log") else level
+            factor = _SIGNS[method] * np.exp(exponent)
         # Scale and shapes do not move the end of the support, where the density may be infinite.
-        still = outside | (log_density == np.inf)
+        still = outside | (level == np.inf)
         in_z, in_scale = 1.0, -z
     else:
         factor = out if method == "pdf" else None
+        if method == "pdf" and type(dist) in DENSITIES:
+            factor = _density(dist, z, shapes) / scale
         still = outside = out == (0 if method == "pdf" else -np.inf)
-        in_z = FAMILIES[type(dist)].in_point(z, *shapes) if any(wanted[:3]) else 0.0  # type: ignore[misc]
+        in_z = family.in_point(z, *shapes) if any(wanted[:3]) else 0.0
         in_scale = -1 - z * in_z if wanted[2] else 0.0
 
     def pull(slope: Any, flat: Any) -> Any:
@@ -98,28 +111,36 @@ def _continuous_vjp(
     ]
 
 
+def _count_slope(slopes: Slopes, k: Any, shapes: Any, out: Any, dist: Any, method: str) -> Any:
+    if method == "logpmf":
+        return slopes.score(k, *shapes)
+    weight, point, *moved = (slopes.of_mass if method == "pmf" else slopes.of_cdf)(k, *shapes)
+    mass = _mass(point, 0, *moved, dist=dist, method="pmf")
+    if method.startswith("log"):
+        # The logarithms serve only where the mass underflows: at a mass of 0 they have no slope.
+        far = out < -500
+        log_mass = _discrete(point, 0, *moved, dist=dist, method="logpmf")
+        mass = np.where(far, np.exp(log_mass - out), mass * np.exp(-np.where(far, 0.0, out)))
+    return _SIGNS.get(method, 1) * weight * mass
+
+
 def _discrete_vjp(
     g: Any, k: Any, loc: Any, shapes: Any, out: Any, wanted: Any, dist: Any, method: str
 ) -> list[Any]:
     if wanted[0] or wanted[1]:
         raise _refusal(dist, method, "k" if wanted[0] else "loc")
-    formulas = _formulas(dist, method, wanted[2:])
-    k = k * 1.0 - loc
-    if method in _SIGNS:
-        k = np.floor(k)
-        log_mass = _discrete(k, 0, *shapes, dist=dist, method="logpmf")
-        factor = _SIGNS[method] * np.exp(log_mass - out if method.startswith("log") else log_mass)
-    else:
-        factor = out if method == "pmf" else 1.0
+    formulas = _wanted_of(COUNTS[type(dist)], wanted[2:], dist, method)
+    point = k * 1.0 - loc
+    k = np.floor(point)
     # Not where the mass is 0: at p = 0, say, a point of the support has none but gains some.
     outside = (k < dist.a) | np.isinf(k)
     if isinstance(dist, type(stats.binom)):
         last = 1 if isinstance(dist, type(stats.bernoulli)) else shapes[0]
         outside = outside | (k >= last if method in _SIGNS else k > last)
-    if method == "logpmf":
-        outside = out == -np.inf
-    slopes = [f and np.where(outside, 0.0, factor * f(k, *shapes)) for f in formulas]
-    return [None, None, *[None if slope is None else g * slope for slope in slopes]]
+    if method not in _SIGNS:
+        outside = out == -np.inf if method == "logpmf" else outside | (k < point)
+    slopes = [f and _count_slope(f, k, shapes, out, dist, method) for f in formulas]
+    return [None, None, *[s if s is None else g * np.where(outside, 0.0, s) for s in slopes]]
 
 
 _continuous: Op = Op(
@@ -134,12 +155,22 @@ _discrete: Op = Op(
     joint=_discrete_vjp,
     host_only=True,
 )
+
+# The same primitives in standard form, with values that are accurate enough to be slopes.
+_log_density = _continuous.computed_by(
+    lambda x, loc, scale, *shapes, dist, method: log_density(dist, x, *shapes)
+)
+_mass = _discrete.computed_by(
+    lambda k, loc, *shapes, dist, method: (
+        np.exp(log_density(dist, k, *shapes)) if type(dist) in DENSITIES else dist.pmf(k, *shapes)
+    )
+)
 _discrete_quantile = Op("a quantile of scipy.stats", _discrete.fn, host_only=True)
 
 
-def _is_known(args: tuple[Any, ...]) -> bool:
+def is_known(args: tuple[Any, ...]) -> bool:
     """A subclass may compute something else, so capture descends into it."""
-    return bool(args) and type(args[0]) in FAMILIES
+    return bool(args) and (type(args[0]) in FAMILIES or type(args[0]) in COUNTS)
 
 
 def _define(base: type, method: str, op: Op, point: str, **defaults: Any) -> None:
@@ -157,7 +188,7 @@ def _define(base: type, method: str, op: Op, point: str, **defaults: Any) -> Non
         return op(*operands, dist=dist, method=method)
 
     register(func, "primitive", handler)
-    restrict(func, _is_known)
+    restrict(func, is_known)
 
 
 for _method in ("pdf", "logpdf", *_SIGNS):
@@ -170,6 +201,6 @@ for _method in ("ppf", "isf"):
 
 # Freezing only stores the parameters, but builds a docstring too, which is slow to follow.
 register(stats.rv_continuous.freeze, "composite", stats.rv_continuous.freeze)
-# These two compute their support from the shape, in code that needs capture.
-_MOVING = type(stats.genpareto), type(stats.genextreme)
-restrict(stats.rv_continuous.freeze, lambda args: _is_known(args) and type(args[0]) not in _MOVING)
+# These compute their support from the shape, in code that needs capture.
+_MOVING = type(stats.genpareto), type(stats.genextreme), type(stats.kappa4)
+restrict(stats.rv_continuous.freeze, lambda args: is_known(args) and type(args[0]) not in _MOVING)

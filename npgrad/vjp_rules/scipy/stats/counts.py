@@ -1,0 +1,92 @@
+"""The derivatives of the common discrete distributions, with location 0.
+
+A *score* is a derivative of the log-mass. The mass times the score is 0 times infinity at a
+probability or a rate of 0, and cancels near it. So the derivatives of the mass and of the
+distribution function are each a *multiple*: a weight, and the point and the shapes of the mass that
+it multiplies.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import stats
+
+from npgrad.vjp_rules.scipy.special.common import ratio
+from npgrad.vjp_rules.scipy.special.shifts import beta_shift
+from npgrad.vjp_rules.scipy.stats.families import Formula
+from npgrad.vjp_rules.scipy.stats.scores import beta_score
+
+
+class Slopes(NamedTuple):
+    """The formulas for one shape parameter."""
+
+    score: Formula
+    of_mass: Formula
+    of_cdf: Formula
+
+
+def _poisson_mass(k: Any, mu: Any) -> tuple[Any, ...]:
+    return np.where(k > 0, (k - mu) / np.maximum(k, 1), -1.0), np.maximum(k - 1, 0), mu
+
+
+def _binomial_mass(k: Any, n: Any, p: Any) -> tuple[Any, ...]:
+    """With one success and one failure fewer, as far as there are any."""
+    some, not_all = k > 0, k < n
+    between = (k - n * p) * (n - 1) / np.maximum(k * (n - k), 1)
+    weight = n * np.where(some & not_all, between, np.where(some, 1.0, -1.0))
+    return weight, k - some, n - 1.0 * some - not_all, p
+
+
+def _negative_binomial_mass(k: Any, n: Any, p: Any) -> tuple[Any, ...]:
+    later = (n + k - 1) / np.maximum(k, 1) * (n * (1 - p) / p - k)
+    return np.where(k > 0, later, n / p), np.maximum(k - 1, 0), n, p
+
+
+def _geometric_mass(k: Any, p: Any) -> tuple[Any, ...]:
+    weight, failures, *_ = _negative_binomial_mass(k - 1, 1, p)
+    return weight, failures + 1, p
+
+
+def _size_score(k: Any, n: Any, p: Any) -> Any:
+    return beta_score(p, 1 - p, n, k)
+
+
+COUNTS: dict[type, tuple[Slopes | None, ...]] = {
+    type(stats.poisson): (
+        Slopes(lambda k, mu: ratio(k, mu) - 1, _poisson_mass, lambda k, mu: (-1.0, k, mu)),
+    ),
+    type(stats.bernoulli): (
+        Slopes(
+            lambda k, p: ratio(k, p) - ratio(1 - k, 1 - p),
+            lambda k, p: (2 * k - 1, 0, 0.0),
+            lambda k, p: (-1.0, 0, 0.0),
+        ),
+    ),
+    type(stats.binom): (
+        None,
+        Slopes(
+            lambda k, n, p: ratio(k, p) - ratio(n - k, 1 - p),
+            _binomial_mass,
+            lambda k, n, p: (-1.0 * n, k, n - 1, p),
+        ),
+    ),
+    type(stats.geom): (
+        Slopes(
+            lambda k, p: 1 / p - ratio(k - 1, 1 - p), _geometric_mass, lambda k, p: (k / p, k, p)
+        ),
+    ),
+    type(stats.nbinom): (
+        Slopes(
+            _size_score,
+            lambda k, n, p: (_size_score(k, n, p), k, n, p),
+            lambda k, n, p: ((n + k) / p * beta_shift(n, k + 1, p, 1 - p), k, n, p),
+        ),
+        Slopes(
+            lambda k, n, p: n / p - ratio(k, 1 - p),
+            _negative_binomial_mass,
+            lambda k, n, p: ((n + k) / p, k, n, p),
+        ),
+    ),
+}
