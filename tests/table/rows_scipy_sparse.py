@@ -54,6 +54,21 @@ def system(values):
     return (build(values, "csc_array") + 4 * PLAIN).tocsc()
 
 
+OTHER_SOLVERS = [
+    getattr(linalg, name) for name in "bicg cgs qmr tfqmr minres lgmres gcrotmk lsqr lsmr".split()
+]
+
+
+def unpreconditioned(solver):
+    def call(values, b):
+        a = system(values)
+        if solver in (linalg.lsqr, linalg.lsmr):
+            return solver(a, b, 0.3, atol=1e-14, btol=1e-14)[0]
+        return solver(a + a.T, b, rtol=1e-13)[0]
+
+    return call
+
+
 def iterated(solver):
     def call(values, b):
         a = system(values)
@@ -133,6 +148,7 @@ ROWS = [
     Case(linalg.SuperLU.solve, lambda b: linalg.splu(PLAIN).solve(b, "T"), VECTOR),
     Case(linalg.cg, iterated(linalg.cg), ENTRIES, VECTOR, dtypes=COMPLEX, orders=2),
     *(Case(f, iterated(f), ENTRIES, VECTOR) for f in (linalg.bicgstab, linalg.gmres)),
+    *(Case(f, unpreconditioned(f), ENTRIES, VECTOR) for f in OTHER_SOLVERS),
     Case(linalg.eigsh, lowest_modes, VECTOR, orders=2),
     Case(
         linalg.expm_multiply,

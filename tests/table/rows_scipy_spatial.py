@@ -31,6 +31,16 @@ def kernel(name, use):
     )
 
 
+def in_python(name, use):
+    """A row for one of the functions that serve a stack of rotations with several axes."""
+
+    def via(v):
+        result = use(v)
+        return result.as_matrix() if isinstance(result, Rotation) else result
+
+    return used(getattr(transform._rotation_xp, name), via, positive(1, 1, 3))
+
+
 KERNELS = {
     "from_quat": lambda v: Rotation.from_quat(np.append(v, 1)),
     "from_matrix": lambda v: Rotation.from_matrix(np.eye(3) + np.outer(v, [0.1, 0.3, 0.2])),
@@ -72,3 +82,11 @@ ROWS = [
 ]
 if hasattr(transform, "_rotation_cy"):
     ROWS += [kernel(name, use) for name, use in KERNELS.items()]
+    ROWS += [
+        in_python("from_matrix", lambda v: Rotation.from_matrix(np.eye(3) + v[..., None] / 9)),
+        in_python("from_rotvec", Rotation.from_rotvec),
+        in_python("pow", lambda v: Rotation.from_mrp(v) ** 0.3),
+        in_python("as_rotvec", lambda v: Rotation.from_mrp(v).as_rotvec(degrees=True)),
+        in_python("as_euler", lambda v: Rotation.from_mrp(v).as_euler("ZXZ")),
+        in_python("as_davenport", lambda v: Rotation.from_mrp(v).as_davenport(np.eye(3), "e")),
+    ]

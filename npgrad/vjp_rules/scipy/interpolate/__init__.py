@@ -1,3 +1,3 @@
 """``scipy.interpolate``. Capture follows the plain NumPy constructors, and ``interp1d``."""
 
-from . import bsplines, fitpack, grids, piecewise, scattered  # noqa: F401
+from . import barycentric, bsplines, fitpack, grids, piecewise, scattered  # noqa: F401

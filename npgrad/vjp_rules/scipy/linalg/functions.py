@@ -10,7 +10,10 @@ from scipy import linalg
 from npgrad.careful import distrust
 from npgrad.define import composite, reject_keywords
 from npgrad.dispatch import Op
+from npgrad.values import is_differentiated
+from npgrad.vjp_rules.detours import detour, follow
 from npgrad.vjp_rules.linalg.matrices import epsilon
+from npgrad.vjp_rules.scipy._modelled import exactly, value_of
 from npgrad.vjp_rules.scipy.linalg.equations import sylvester
 from npgrad.vjp_rules.scipy.linalg.tools import common, stacked
 
@@ -112,3 +115,23 @@ def sqrtm(A: Any, disp: bool = True, blocksize: int | None = None) -> Any:
     if A.ndim != 2:
         raise np.linalg.LinAlgError("The input array must be at least two-dimensional")
     return _sqrtm(A)
+
+
+@stacked(2)
+def _power_by_logarithm(A: Any, t: Any) -> Any:
+    value = value_of(linalg.fractional_matrix_power)(A, t)
+    model = _expm(t * _logm(A))
+    if np.iscomplexobj(model) and not np.iscomplexobj(value):
+        # A whole power of a matrix with negative eigenvalues is real, but those next to it are not.
+        model = np.real(model)
+    return exactly(value, model)
+
+
+def _fractional_power(func: Any, A: Any, t: Any) -> Any:
+    """SciPy takes shortcuts for a triangular matrix and for a whole power."""
+    if not is_differentiated(t) and t == int(t):
+        return follow(func, A, t)
+    return _power_by_logarithm(A, t)
+
+
+detour(linalg.fractional_matrix_power, _fractional_power)

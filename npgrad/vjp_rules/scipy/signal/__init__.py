@@ -1,3 +1,3 @@
 """``scipy.signal``."""
 
-from . import filters, peaks  # noqa: F401
+from . import filters, peaks, systems, waveforms  # noqa: F401

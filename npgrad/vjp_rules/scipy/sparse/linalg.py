@@ -1,3 +1,3 @@
 """``scipy.sparse.linalg``."""
 
-from . import functions, solvers  # noqa: F401
+from . import functions, least_squares, solvers  # noqa: F401

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Callable
 from typing import Any, NoReturn
 
@@ -10,14 +11,15 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse import linalg
 
+from npgrad.callbacks import call
 from npgrad.careful import distrust
 from npgrad.define import composite
 from npgrad.dispatch import Op
 from npgrad.errors import GradientLostError, NonDifferentiableError, warn
 from npgrad.exits import remember
 from npgrad.operands import as_array
-from npgrad.registry import register
-from npgrad.values import on_host
+from npgrad.registry import register, restrict
+from npgrad.values import is_differentiated, on_host
 from npgrad.vjp_rules.scipy.sparse.arithmetic import compressed, from_compressed, outer_at
 from npgrad.vjp_rules.scipy.sparse.entries import (
     Labels,
@@ -26,7 +28,7 @@ from npgrad.vjp_rules.scipy.sparse.entries import (
     summed,
 )
 
-_UNSOLVED = "cannot be trusted: the solver did not converge. Raise maxiter, or precondition it."
+UNSOLVED = "cannot be trusted: the solver did not converge. Raise maxiter, or precondition it."
 _ADJOINT_UNSOLVED = (
     "cannot be trusted: the solver did not converge on the adjoint system. Raise maxiter, or "
     "precondition it."
@@ -34,11 +36,16 @@ _ADJOINT_UNSOLVED = (
 _ADJOINT_RTOL = 1e-10  # If the call gave only an absolute tolerance, which suits only its own b.
 
 
-def _as_sparse(a: Any) -> Any:
+def as_sparse(a: Any) -> Any:
     if sparse.issparse(a):
         return a
     labels = Labels()
     return labels.fill(sparse.csc_array(labels.of(a)))
+
+
+def is_matrix(args: tuple[Any, ...]) -> bool:
+    """Whether a solver's first argument is a matrix, and not a ``LinearOperator``."""
+    return bool(args) and not hasattr(args[0], "matvec")
 
 
 def _substitute(lu: Any, b: Any, transposed: bool, is_complex: bool) -> Any:
@@ -108,7 +115,7 @@ def spsolve(A: Any, b: Any, permc_spec: str | None = None, use_umfpack: bool = T
         raise remember(NonDifferentiableError(message))
     if getattr(A, "format", None) not in ("csc", "csr"):
         warn("spsolve requires A be CSC or CSR matrix format", sparse.SparseEfficiencyWarning)
-        A = converted(_as_sparse(A), "csc")
+        A = converted(as_sparse(A), "csc")
     (values, indices, indptr, by_rows), b = compressed(_square(A)), as_array(b)
     if A.shape[0] != b.shape[0]:
         raise ValueError(f"matrix - rhs dimension mismatch ({A.shape} - {b.shape[0]})")
@@ -165,7 +172,7 @@ def splu(
         panel_size=panel_size,
         options=options,
     )
-    return TrackedLU(_square(converted(_as_sparse(A), "csc")), factors)
+    return TrackedLU(_square(converted(as_sparse(A), "csc")), factors)
 
 
 def _run_factored(b: Any, *, lu: Any, transposed: bool) -> Any:
@@ -212,7 +219,7 @@ def _operands(a: Any) -> tuple[Any, tuple[Any, Any, Any]]:
     """An operator as what is fixed about it and its arrays, which a ``LinearOperator`` lacks."""
     if a is None or hasattr(a, "matvec"):
         return a, (0, 0, 0)
-    a = _as_sparse(a)
+    a = as_sparse(a)
     *parts, by_rows = compressed(a)
     return (a.shape, by_rows), (parts[0], parts[1], parts[2])
 
@@ -258,7 +265,10 @@ def _run_iterative(
         return np.full(b.shape, np.nan, np.result_type(a.dtype, b)), np.intp(-1)
     # Some solvers test for a breakdown on an absolute scale, and a cotangent may be tiny.
     size = (np.linalg.norm(b) or 1) if keywords.get("atol") is None else 1
-    x, info = solver(a, b / size, *hints[3:], M=m, **{**keywords, "atol": keywords["atol"] or 0.0})
+    keywords = {**keywords, "atol": keywords["atol"] or 0.0} | ({} if m is None else {"M": m})
+    if solver is linalg.minres:  # It has no absolute tolerance.
+        del keywords["atol"]
+    x, info = solver(a, b / size, *hints[3:], **keywords)
     return x * size, np.intp(info)
 
 
@@ -276,11 +286,12 @@ def _iterative_vjp(
     wanted: Any,
 ) -> Any:
     keywords = {**keywords, "atol": None, "callback": None}
-    keywords.pop("x0", None)
+    for name in ("x0", "outer_v", "CU"):  # These are about the solution of the original system.
+        keywords.pop(name, None)
     keywords["rtol"] = keywords.get("rtol", 1e-5) or _ADJOINT_RTOL
     options = {"solver": solver, "fixed": fixed, "transposed": not transposed, "keywords": keywords}
     gb, info = _iterative(values, indices, indptr, g[0], *hints[:3], **options)
-    gb = distrust(gb, out[1] != 0, _UNSOLVED)
+    gb = distrust(gb, out[1] != 0, UNSOLVED)
     gb = distrust(gb, (info != 0) & (out[1] == 0), _ADJOINT_UNSOLVED)
     ga = outer_at(-gb, out[0], indices, indptr, fixed[0][1] != transposed) if wanted[0] else None
     return ga, None, None, gb, *[None] * len(hints)
@@ -294,6 +305,9 @@ _iterative: Op = Op(
 def _iterate(
     solver: Any, A: Any, b: Any, x0: Any = None, *, M: Any = None, atol: Any = 0.0, **keywords: Any
 ) -> tuple[Any, int]:
+    if is_differentiated(keywords.get("shift")):
+        shift = call(sparse.diags_array, keywords.pop("shift") * np.ones(len(b)), format="csr")
+        A = call(operator.sub, as_sparse(A), shift)
     (a, parts), (m, hints), b = _operands(A), _operands(M), as_array(b)
     a = a if type(a) is tuple else _watched(a)
     guess = () if x0 is None or isinstance(x0, str) else (as_array(x0),)
@@ -308,3 +322,9 @@ def _iterate(
 
 for _solver in (linalg.cg, linalg.bicgstab, linalg.gmres):
     register(_solver, "composite", functools.partial(_iterate, _solver))
+# The slope of the iterations is wrong where they end early, as for a b with a symmetry. They are
+# followed only for a LinearOperator, which may hold tracked values.
+for _name in ("bicg", "cgs", "qmr", "tfqmr", "minres", "lgmres", "gcrotmk"):
+    _solver = getattr(linalg, _name)
+    register(_solver, "composite", functools.partial(_iterate, _solver))
+    restrict(_solver, is_matrix)

@@ -5,6 +5,7 @@ Each compiled kernel has a twin in Python for other array libraries, which serve
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -12,15 +13,22 @@ import numpy as np
 from scipy.spatial import transform
 
 from npgrad.callbacks import call, resolve
+from npgrad.careful import distrust
 from npgrad.define import composite, constant, replace_arrays
-from npgrad.dispatch import to_host
+from npgrad.dispatch import Op, to_host
 from npgrad.operands import as_array
 from npgrad.storage import write
-from npgrad.vjp_rules.scipy._modelled import exactly, value_of
+from npgrad.vjp_rules.detours import detour, fixed, follow
+from npgrad.vjp_rules.scipy._modelled import arguments_of, exactly, value_of
+from npgrad.vjp_rules.scipy.special.common import near_zero
 
 _compiled: Any = getattr(transform, "_rotation_cy", None)
 _python: Any = getattr(transform, "_rotation_xp", None)
 
+# Series in the square of the argument. That of arctan(x) / x starts at its highest power.
+_SINC = [(-1) ** k / math.factorial(2 * k + 1) for k in range(7)]
+_COSINE = [(-1) ** k / math.factorial(2 * k) for k in range(7)]
+_ARCTANGENT = [(-1) ** k / (2 * k + 1) for k in range(10, -1, -1)]
 _POLAR_STEPS = 10  # Enough for any condition number that float64 can tell.
 _TO_QUATERNIONS = "from_quat from_matrix from_rotvec from_euler from_davenport from_mrp"
 _TO_QUATERNIONS += " compose_quat inv pow mean"
@@ -41,7 +49,53 @@ def _from_matrix(matrix: Any, assume_valid: bool = False) -> Any:
     for _ in range(0 if assume_valid else _POLAR_STEPS):
         matrix = matrix / np.cbrt(np.linalg.det(matrix))[..., None, None]
         matrix = (matrix + np.linalg.inv(matrix).mT) / 2
-    return _twin("from_matrix", matrix, assume_valid=True)
+    return follow(_python.from_matrix, matrix, assume_valid=True)
+
+
+def _from_rotvec(func: Any, rotvec: Any, degrees: bool = False) -> Any:
+    """Near the identity, by series in the squared angle: the angle itself has a kink there."""
+    value = follow(func, fixed(rotvec), degrees)
+    half = rotvec * (np.pi / 360 if degrees else 0.5)
+    square = np.sum(half * half, axis=-1, keepdims=True)
+    sinc = near_zero(square, 0.01, _SINC, lambda s: np.sin(np.sqrt(s)) / np.sqrt(s))
+    cosine = near_zero(square, 0.01, _COSINE, lambda s: np.cos(np.sqrt(s)))
+    return exactly(value, np.concatenate([half * sinc, cosine], axis=-1))
+
+
+def _as_rotvec(func: Any, quat: Any, degrees: bool = False) -> Any:
+    value = follow(func, fixed(quat), degrees)
+    vector, scalar = quat[..., :3], quat[..., 3:]
+    square = np.sum(vector * vector, axis=-1, keepdims=True)
+    near = square < 0.01 * scalar * scalar
+    small, cosine = np.where(near, square, 0.0), np.where(near, scalar, 1.0)
+    series = np.polyval(_ARCTANGENT, small / (cosine * cosine)) / cosine
+    # Of the two ways round, SciPy's: they are equally short at half a turn.
+    sign = np.where(np.sum(value * vector, axis=-1, keepdims=True) < 0, -1.0, 1.0)
+    sine = np.sqrt(np.where(near, 1.0, square))
+    half = vector * np.where(near, series, sign * np.arctan2(sine, sign * scalar) / sine)
+    return exactly(value, half * (360 / np.pi if degrees else 2.0))
+
+
+_unless_locked = Op(
+    "the angles of a Rotation",
+    lambda angles, locked: angles,
+    lambda g, locked: distrust(g, locked, "does not exist in gimbal lock, where they jump."),
+    None,
+)
+
+
+def _angles(func: Any, quat: Any, *args: Any, **kwargs: Any) -> Any:
+    """In gimbal lock, where the first axis is turned onto the last, SciPy sets an angle to 0."""
+    angles, given = follow(func, quat, *args, **kwargs), arguments_of(func, (quat, *args), kwargs)
+    if "seq" in given:
+        axes = np.eye(3)[["xyz".index(letter) for letter in given["seq"].lower()]]
+        extrinsic = given["seq"].islower()
+    else:
+        axes, extrinsic = fixed(as_array(given["axes"])), given["order"].startswith("e")
+        axes = axes / np.linalg.norm(axes, axis=-1, keepdims=True)
+    inner, outer = (axes[..., i, :] for i in ((0, 2) if extrinsic else (2, 0)))
+    apart = np.cross(_twin("apply", fixed(quat), inner), outer)
+    return _unless_locked(angles, np.linalg.norm(apart, axis=-1, keepdims=True) <= 1e-7)
 
 
 def _pow(quat: Any, n: Any) -> Any:
@@ -56,6 +110,12 @@ def _quaternion(value: Any, model: Any) -> Any:
     """q and -q are the same rotation, so the model may have either sign."""
     model = model.reshape(value.shape)
     return exactly(value, np.where(np.sum(model * value, -1, keepdims=True) < 0, -model, model))
+
+
+def _by_model(func: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """A stack with several axes goes straight to the kernels in Python."""
+    value = follow(func, *map(fixed, args), **{key: fixed(x) for key, x in kwargs.items()})
+    return _quaternion(value, _MODELS[func.__name__](*args, **kwargs))
 
 
 def _register(name: str, either_sign: bool) -> None:
@@ -99,6 +159,12 @@ if _compiled is not None:
         _register(_name, either_sign=True)
     for _name in _TO_NUMBERS.split():
         _register(_name, either_sign=False)
+    for _name in _MODELS:
+        detour(getattr(_python, _name), _by_model)
+    detour(_python.from_rotvec, _from_rotvec)
+    detour(_python.as_rotvec, _as_rotvec)
+    detour(_python.as_euler, _angles)
+    detour(_python.as_davenport, _angles)
     composite(_compiled.setitem)(_setitem)
     composite(_compiled.align_vectors)(_align_vectors)
     constant(_compiled.approx_equal)

@@ -1,0 +1,54 @@
+"""Barycentric interpolation. At a node SciPy looks the value up, and near one the slope cancels."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+from scipy import interpolate
+
+from npgrad.callbacks import resolve
+from npgrad.operands import as_array
+from npgrad.vjp_rules.detours import any_differentiated, detour, follow
+from npgrad.vjp_rules.scipy._modelled import exactly
+
+
+def _interpolated(x: Any, nodes: Any, weights: Any, values: Any) -> Any:
+    """The barycentric quotient, with both sums multiplied by the distance to the nearest node."""
+    gaps = x.reshape(-1, 1) - nodes
+    nearest = np.argmin(np.abs(gaps), axis=1)[:, None] == np.arange(len(nodes))
+    distance = np.sum(np.where(nearest, gaps, 0), axis=1, keepdims=True)
+    terms = weights * np.where(nearest, 1, distance / np.where(nearest, 1, gaps))
+    return terms @ values.reshape(len(nodes), -1) / np.sum(terms, axis=1, keepdims=True)
+
+
+def _polynomial(method: Any, self: Any, x: Any) -> Any:
+    value = follow(method, self, x)
+    model = _interpolated(as_array(x), *resolve((self.xi, self.wi, self.yi)))
+    return exactly(value, model)
+
+
+def _rational(method: Any, self: Any, z: Any) -> Any:
+    value, z = follow(method, self, z), as_array(z)
+    model = _interpolated(z, *resolve((self._support_points, self.weights, self._support_values)))
+    # The points take the place of the axis of interpolation.
+    axis = getattr(self, "_axis", 0) % (np.ndim(value) - z.ndim + 1)
+    model = model.reshape(z.size, math.prod(np.shape(value)[:axis]), -1)
+    return exactly(value, np.swapaxes(model, 0, 1))
+
+
+def _moves(x: Any, nodes: Any) -> bool:
+    """Whether the points move against the nodes. In the values alone, SciPy's code is right."""
+    return any_differentiated(x, nodes) and as_array(resolve(x)).size > 0
+
+
+# The derivatives call this too, and AAA shares the other.
+detour(
+    interpolate.BarycentricInterpolator._evaluate, _polynomial, lambda self, x: _moves(x, self.xi)
+)
+detour(
+    interpolate.FloaterHormannInterpolator.__call__,
+    _rational,
+    lambda self, *z: _moves(z, self._support_points),
+)
