@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Hashable
 from types import FunctionType
 from typing import Any
 
@@ -26,7 +25,7 @@ def _choose(f: Any, args: tuple[Any, ...]) -> Any:
     return functools.partial(_call_on_plain, f) if is_users else f
 
 
-def _key(arg: Any) -> Hashable:
+def _key(arg: Any) -> Any:
     """A tracked number is known by its nodes: an equal one may have another gradient."""
     if isinstance(arg, Value):
         return (Value, nodes_of(arg)) if is_scalar(arg) else object()

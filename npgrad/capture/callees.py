@@ -66,13 +66,13 @@ _PURE_PACKAGES = _STORING_PACKAGES | _words(
     "annotationlib array ast base64 binascii bisect blake2 builtins calendar cmath codecs "
     "collections collections_abc colorsys contextlib copy copyreg csv dataclasses datetime decimal "
     "difflib enum fnmatch fractions graphlib hashlib heapq itertools json keyword math md5 numbers "
-    "operator pickle pprint py_warnings random re reprlib sha1 sha2 sha256 sha3 sha512 sre "
+    "operator pickle pprint py_warnings queue random re reprlib sha1 sha2 sha256 sha3 sha512 sre "
     "statistics string struct textwrap traceback unicodedata warnings weakrefset zlib"
 )
 _PURE_FUNCTIONS = {
     "sys": _words("_getframe exc_info exception getrecursionlimit getrefcount getsizeof intern"),
     "thread": _words("allocate_lock lock RLock _local get_ident"),
-    "threading": _words("Lock RLock Thread start join"),
+    "threading": _words("Lock RLock Condition notify notify_all Thread start join"),
     "concurrent": _words("ThreadPoolExecutor submit map result shutdown as_completed wait"),
     "posix": _words("cpu_count fspath sched_getaffinity"),
     "posixpath": _words("join basename dirname split splitext normpath"),

@@ -199,10 +199,10 @@ def _method(f: Any, args: tuple[Any, ...]) -> Any:
 def _standard(f: Any, args: tuple[Any, ...], module: Any) -> Any:
     """The standard library treats an ``Array`` as any object, and its exits are guarded."""
     package = module.partition(".")[0]
-    if package in _SERIALISE and any_involved(args):
-        return functools.partial(call_compiled, f)
-    if ADOPTED and package in _SERIALISE:
+    if package in _SERIALISE:
         backstop.refuse_hidden_buffers(f, args)
+        if any_involved(args):
+            return functools.partial(call_compiled, f)
     if ADOPTED and not callees.is_pure_module(module):
         backstop.note_unseen_read()
     if package == "logging" and any_involved(args):

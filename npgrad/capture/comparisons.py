@@ -61,7 +61,7 @@ class _Compared:
     """An item whose comparisons run with hooks, whoever makes them."""
 
     __slots__ = ("item",)
-    __lt__, __le__, __gt__, __ge__, __eq__, __ne__ = map(_comparing, _NAMES)  # type: ignore[assignment]
+    __lt__, __le__, __gt__, __ge__, __eq__, __ne__ = map(_comparing, _NAMES)
 
     def __init__(self, item: Any) -> None:
         self.item = item

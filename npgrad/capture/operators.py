@@ -233,7 +233,8 @@ for _name, _symbol in SYMBOLS.items():
 @choose_for(*_OPERATORS, operator.setitem, pow)
 def _as_bytecode(f: Any, args: tuple[Any, ...]) -> Any:
     """The ``operator`` module, through the hooks on the operators themselves."""
-    if all(type(arg) in NUMERIC for arg in args) or (f is pow and len(args) != 2):
+    as_is = SCALAR_TYPES if f.__name__ in _MIRRORED else NUMERIC  # A comparison may be a tie.
+    if as_is.issuperset(map(type, args)) or (f is pow and len(args) != 2):
         return f
     if f is operator.setitem:
         return twin(_set_item)

@@ -48,7 +48,16 @@ from npgrad.errors import LIBRARY_FOLDERS
 from npgrad.operands import as_array
 from npgrad.protocols import call_function
 from npgrad.tape import state
-from npgrad.values import PYTHON_NUMBERS, SCALAR_TYPES, Link, Value, link_of, plain_example, wrap
+from npgrad.values import (
+    PYTHON_NUMBERS,
+    SCALAR_TYPES,
+    Link,
+    Value,
+    is_scalar,
+    link_of,
+    plain_example,
+    wrap,
+)
 
 
 @choose_for(id, super, locals, vars, dir, issubclass, callable, functools.partial)
@@ -105,7 +114,7 @@ def _memoryview(f: Any, args: tuple[Any, ...]) -> Any:
 @choose_for(isinstance)
 def _isinstance(f: Any, args: tuple[Any, ...]) -> Any:
     if args and isinstance(args[0], Value):
-        if len(args) == 2 and args[0].shape:
+        if len(args) == 2 and not is_scalar(args[0]):
             _refuse_if_stripped(stripped_class(among=args[1]), "is of a subclass")
         return lambda x, kinds: isinstance(plain_example(x), kinds) or isinstance(x, kinds)
     if args and type(args[0]) is Labelled:

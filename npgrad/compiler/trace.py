@@ -62,7 +62,7 @@ class Constants:
     def step(self, data: Any) -> Step:
         if is_array(data):
             host = unbroadcast(on_host(data))
-            key: Any = data.shape, data.dtype, zlib.crc32(np.ascontiguousarray(host))
+            key: Any = data.shape, data.dtype, zlib.crc32(np.ascontiguousarray(host).data)
         else:
             key = type(data), repr(data)
         known = self._by_checksum.setdefault(key, [])

@@ -73,9 +73,9 @@ def _all_code(code: types.CodeType) -> Iterator[types.CodeType]:
 
 def items_of(obj: Any) -> Iterable[Any] | None:
     """What a container holds, without running any of the user's code."""
-    for kind in (list, tuple, set, frozenset, deque):
+    for kind in _COLLECTIONS:
         if isinstance(obj, kind):
-            return list(kind.__iter__(obj))  # type: ignore[attr-defined]
+            return list(kind.__iter__(obj))
     if isinstance(obj, dict):
         return [*dict.keys(obj), *dict.values(obj)]
     if isinstance(obj, _VIEWS):
@@ -85,7 +85,8 @@ def items_of(obj: Any) -> Iterable[Any] | None:
     return None
 
 
-_VIEWS = (type({}.keys()), type({}.values()), type({}.items()))
+_COLLECTIONS: tuple[Any, ...] = (list, tuple, set, frozenset, deque)
+_VIEWS: Any = (type({}.keys()), type({}.values()), type({}.items()))
 
 
 class Walk:

@@ -12,7 +12,7 @@ import numpy as np
 
 from npgrad.define import arrays_in, call_untracked, composite, reject_keywords, replace_arrays
 from npgrad.dispatch import move
-from npgrad.operands import as_array
+from npgrad.operands import as_array, holds_duck
 from npgrad.registry import handlers, register
 from npgrad.surface import TAKES_LIKE
 from npgrad.values import Duck, Value, blank_like, device_name, is_array, link_of, raw, wrap
@@ -105,7 +105,7 @@ def array(
         copy = _COPY_MODES[copy.name]
     if hasattr(type(object), "_as_operand"):
         object = as_array(object)
-    if any(isinstance(x, Duck) for x in arrays_in(object)):
+    if holds_duck(object):
         result = assemble(object)
     else:
         host = np.array(object, dtype, copy=copy, order=order, ndmin=ndmin)
