@@ -48,6 +48,17 @@ _POLES |= dict.fromkeys((np.reciprocal, np.log, np.log2, np.log10), 0)
 _Seeds = list[tuple[Node, Any]]
 
 
+def count() -> int:
+    """How many ties the running call has had."""
+    return 0 if state.capture is None else len(state.capture.ties)
+
+
+def dismiss_since(start: int) -> None:
+    """The latest ties have turned out to decide nothing."""
+    if state.capture is not None:
+        del state.capture.ties[start:]
+
+
 def warn_of_ties(ties: list[Tie], start: int, level: Level, counters: Container[Node] = ()) -> None:
     """Warn of each line at which a tie since ``start`` does not hold at neighbouring points."""
     mine = [tie for tie in ties[start:] if _on(level, tie.left) or _on(level, tie.right)]

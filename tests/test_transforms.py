@@ -265,7 +265,6 @@ def test_complex_convention():
         (lambda x: 2 * x if x < 1 else 3 * x, 2),
         (lambda x: np.where(x > 0, np.sqrt(x), 3 * x), 3),
         (lambda x: np.maximum(np.sqrt(x), 1), 0),
-        (lambda x: np.where(x, 2, 3) * x, 3),
         (lambda x: 7, 0),
     ],
 )

@@ -72,7 +72,7 @@ _PURE_PACKAGES = _STORING_PACKAGES | _words(
 _PURE_FUNCTIONS = {
     "sys": _words("_getframe exc_info exception getrecursionlimit getrefcount getsizeof intern"),
     "thread": _words("allocate_lock lock RLock _local get_ident"),
-    "threading": _words("Lock RLock Condition notify notify_all Thread start join"),
+    "threading": _words("Lock RLock Condition __enter__ __exit__ notify Thread start join"),
     "concurrent": _words("ThreadPoolExecutor submit map result shutdown as_completed wait"),
     "posix": _words("cpu_count fspath sched_getaffinity"),
     "posixpath": _words("join basename dirname split splitext normpath"),

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from npgrad.capture import ties
+from npgrad import ties
 from npgrad.capture.buffers import ADOPTED, INERT, involved
 from npgrad.capture.calls import COMPARING_METHODS, call, choose_for
 from npgrad.capture.entering import entered_method, twin

@@ -20,21 +20,10 @@ from npgrad.errors import LIBRARY_FOLDERS
 from npgrad.operands import as_array
 from npgrad.surface import Surface
 from npgrad.tape import state
-from npgrad.ties import Kind, Tie
+from npgrad.ties import Kind, Tie, count
 from npgrad.values import SCALAR_TYPES, Value, is_differentiated, nodes_of, raw
 
 _RECENT = 4  # A mask is reduced soon after it is made.
-
-
-def count() -> int:
-    """How many ties the running call has had."""
-    return 0 if state.capture is None else len(state.capture.ties)
-
-
-def dismiss_since(start: int) -> None:
-    """The latest ties have turned out to decide nothing."""
-    if state.capture is not None:
-        del state.capture.ties[start:]
 
 
 def _note(kind: Kind, a: Any, b: Any, where: Any, mask: Any = None, equal: bool = True) -> None:

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from types import FunctionType
 from typing import Any
 
+from npgrad import ties
 from npgrad.callbacks import call, resolve, untaped
 from npgrad.define import arrays_in
 from npgrad.dispatch import to_host
@@ -23,6 +24,14 @@ def follow(func: Any, /, *args: Any, **kwargs: Any) -> Any:
     )
     copy.__kwdefaults__ = func.__kwdefaults__
     return resolve(call(copy, *args, **kwargs))
+
+
+def value_of(func: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """``follow``, where the rule supplies the derivative, so that SciPy's ties do not matter."""
+    start = ties.count()
+    value = follow(func, *args, **kwargs)
+    ties.dismiss_since(start)
+    return value
 
 
 def fixed(x: Any) -> Any:

@@ -78,6 +78,7 @@ x.sum() if np.linalg.norm(x - X) > 0 else 1.0
 x.sum() if 0 < math.hypot(x[0], x[1] - 2) else 1.0
 np.where(x == 0, 1.0, np.exp(x)).sum()
 x[x != 0].sum()
+np.where(x[0], 2, 3) * x[0]
 sum(x[i] for i in np.nonzero(x)[0])
 (x * pd.Series(1.0, range(3)) == 0).sum() * x[1]
 np.nan_to_num(np.expm1(x) / x).sum()

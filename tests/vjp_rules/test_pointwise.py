@@ -55,7 +55,7 @@ def test_comparisons_of_whole_arrays_give_python_bools():
     def f(x):
         assert np.allclose(x, x) is True
         assert np.array_equal(x, x + 1) is False
-        assert np.array_equiv(x, 1.0) is True
+        assert np.array_equiv(x, x[None]) is True
         return np.sum(x)
 
     npgrad.grad(f)(np.ones(2))

@@ -10,7 +10,7 @@ from scipy import interpolate
 
 from npgrad.callbacks import resolve
 from npgrad.operands import as_array
-from npgrad.vjp_rules.detours import any_differentiated, detour, follow
+from npgrad.vjp_rules.detours import any_differentiated, detour, value_of
 from npgrad.vjp_rules.scipy._modelled import exactly
 
 
@@ -24,13 +24,13 @@ def _interpolated(x: Any, nodes: Any, weights: Any, values: Any) -> Any:
 
 
 def _polynomial(method: Any, self: Any, x: Any) -> Any:
-    value = follow(method, self, x)
+    value = value_of(method, self, x)
     model = _interpolated(as_array(x), *resolve((self.xi, self.wi, self.yi)))
     return exactly(value, model)
 
 
 def _rational(method: Any, self: Any, z: Any) -> Any:
-    value, z = follow(method, self, z), as_array(z)
+    value, z = value_of(method, self, z), as_array(z)
     model = _interpolated(z, *resolve((self._support_points, self.weights, self._support_values)))
     # The points take the place of the axis of interpolation.
     axis = getattr(self, "_axis", 0) % (np.ndim(value) - z.ndim + 1)

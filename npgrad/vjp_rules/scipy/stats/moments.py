@@ -13,7 +13,7 @@ from scipy import special, stats
 from npgrad.callbacks import call
 from npgrad.operands import as_array
 from npgrad.values import is_differentiated
-from npgrad.vjp_rules.detours import any_differentiated, detour, fixed, follow
+from npgrad.vjp_rules.detours import any_differentiated, detour, fixed, follow, value_of
 from npgrad.vjp_rules.scipy._modelled import exactly
 from npgrad.vjp_rules.scipy.special.names import boxcox, i0, i0e
 from npgrad.vjp_rules.scipy.stats.expansions import polynomial
@@ -23,7 +23,7 @@ from npgrad.vjp_rules.scipy.stats.scores import bessel_ratio
 
 def _moment(method: Any, dist: Any, order: Any, *args: Any, **kwargs: Any) -> Any:
     """At ``loc = 0`` SciPy leaves out the binomial expansion in ``loc``."""
-    value = follow(method, dist, order, *args, **kwargs)
+    value = value_of(method, dist, order, *args, **kwargs)
     shapes, rest = args[: dist.numargs], args[dist.numargs :]
     loc = as_array(rest[0] if rest else kwargs.pop("loc", 0))
     if not is_differentiated(loc) or order == 0:
