@@ -28,6 +28,7 @@ from npgrad.errors import function_name
 
 CACHE = type(functools.cache(len))
 _UNBOUND = (MethodDescriptorType, WrapperDescriptorType)
+_BOUND = (BuiltinFunctionType, MethodWrapperType)
 _CONTAINERS = (list, dict, deque, set, tuple)
 
 
@@ -60,7 +61,7 @@ _ITERATING = _words(
     "heappush heappop heapify heappushpop heapreplace bisect_left bisect_right insort_left "
     "insort_right"
 )
-_CONVERSIONS = _words("abs round float complex int bool")
+CONVERSIONS = _words("abs round float complex int bool")
 
 _PURE_PACKAGES = _STORING_PACKAGES | _words(
     "annotationlib array ast base64 binascii bisect blake2 builtins calendar cmath codecs "
@@ -91,8 +92,8 @@ _IMPURE_MODULES = (
     "numpy.lib.npyio", "numpy.lib._npyio_impl", "numpy.lib.format", "numpy.lib._format_impl",
     "scipy.io", "scipy.datasets", "pandas.io", "cupy.random", "cupy._io", "importlib.resources",
 )  # fmt: skip
-_SEEDED = _words("default_rng RandomState SeedSequence PCG64 PCG64DXSM MT19937 Philox SFC64 Random")
-_SEEDS = _SEEDED | _words("rng seed random_state")
+SEEDED = _words("default_rng RandomState SeedSequence PCG64 PCG64DXSM MT19937 Philox SFC64 Random")
+_SEEDS = SEEDED | _words("rng seed random_state")
 
 
 def module_of(f: Any) -> str:
@@ -128,8 +129,8 @@ def log_call(f: Any, args: tuple[Any, ...]) -> tuple[Any, int]:
 
 def receiver(f: Any) -> Any:
     """The object that a compiled method is bound to, if it is one."""
-    this = f.__self__ if isinstance(f, BuiltinFunctionType | MethodWrapperType) else None
-    return None if isinstance(this, ModuleType | type) else this
+    this = f.__self__ if isinstance(f, _BOUND) else None
+    return None if isinstance(this, (ModuleType, type)) else this
 
 
 def _package(module: str) -> str:
@@ -177,7 +178,7 @@ def access(f: Any, args: tuple[Any, ...]) -> Access:
         return Access.ANY
     if name in _ITERATING or module == "itertools":
         return Access.SURFACE
-    if name in _CONVERSIONS and args and is_entered(special_method(type(args[0]), f"__{name}__")):
+    if name in CONVERSIONS and args and is_entered(special_method(type(args[0]), f"__{name}__")):
         return Access.NONE
     return Access.NONE if _package(module) in _STORING_PACKAGES else Access.ANY
 
@@ -204,7 +205,7 @@ def side_effect(f: Any, args: tuple[Any, ...] | None = None) -> str | None:
     module, name = module_of(f), name_of(f)
     if type(f) is FunctionType and owner(f) == "entered":
         return None
-    if name in _SEEDED and _package(module) in ("numpy", "random"):
+    if name in SEEDED and _package(module) in ("numpy", "random"):
         if args is None or all(arg is None for arg in args):
             return "it seeds a random generator from the operating system"
     if f is print:

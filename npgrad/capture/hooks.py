@@ -128,6 +128,8 @@ def _with_default(container: dict[Any, Any], key: Any) -> tuple[Any, Any]:
 
 
 def _tell_trace(container: Any, index: Any, method: str) -> None:
+    if type(index) is int and type(container) in _INDEXED:
+        return
     if entered_method(container, method) is None:
         is_read_whole = not (type(container) in BUILT_IN or isinstance(container, _INDEXED))
         use(container)

@@ -9,7 +9,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Callable, Hashable, Iterable
 from functools import partial
-from types import CodeType, FunctionType, MemberDescriptorType, ModuleType
+from types import CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -19,13 +19,13 @@ from npgrad.capture.buffers import ADOPTED, any_involved, owner_of
 from npgrad.capture.callees import Access
 from npgrad.capture.calls import REPLACED
 from npgrad.capture.entering import is_called_by_a_library, special_method
-from npgrad.capture.operands import GENERATORS
+from npgrad.capture.operands import GENERATORS, NUMERIC
 from npgrad.compiler.outside import ATOMS, Outside, has_hidden_state, python_function_of
 from npgrad.compiler.unseen import Walk, describe_hidden_state, items_of
 from npgrad.compiler.watch import Subject
 from npgrad.errors import Site, user_site
 from npgrad.tape import state
-from npgrad.values import Value, is_differentiated
+from npgrad.values import is_differentiated
 
 if TYPE_CHECKING:
     from npgrad.compiler.trace import Trace
@@ -33,7 +33,14 @@ if TYPE_CHECKING:
 _GLOBAL_GENERATOR = np.random.random.__self__  # type: ignore[attr-defined]
 _TAKE_A_NAME = {"hasattr", "delattr", "__getattribute__", "__setattr__", "__delattr__"}
 _NEAR_A_PRIMITIVE = 300  # Objects. What it shares with the function is close to its own code.
+_JUDGED_BY_ARGUMENTS = {*_TAKE_A_NAME, *callees.SEEDED, *callees.CONVERSIONS, "vars", "dir"}
+_DATA = ATOMS | NUMERIC  # These hold nothing that a callee could find.
+_DATA_OR_LISTS = _DATA | {list, dict}
 _KEEP_TEXT = {"str", "format", "join"}  # What they return holds the text that they were given.
+
+
+def _is_plain_array(obj: Any) -> bool:
+    return type(obj) is np.ndarray and not obj.dtype.hasobject
 
 
 class Unwatched(Outside):
@@ -53,6 +60,9 @@ class Observer:
         self.is_formatting = False  # Whether text is being made that may never be used.
         self.has_formatted = False  # Whether a traced value went into that text.
         self._texts: set[str] = set()
+        # Callees that have been judged, with how far they look. Long loops call the same ones.
+        self._harmless: dict[Hashable, tuple[Access, Any]] = {}
+        self._read: set[tuple[int, str]] = set()  # Attributes of outside objects.
         self._primitives: set[int] = set()
         self._changed_by_primitives: list[Subject] = []
 
@@ -69,9 +79,13 @@ class Observer:
 
     def reads_attribute(self, obj: Any, name: str) -> None:
         """An attribute is about to be read."""
-        if not self._trace.active or (type(obj) is ModuleType and is_called_by_a_library()):
+        if not self._trace.active or (id(obj), name) in self._read:
+            return
+        if type(obj) is ModuleType and is_called_by_a_library():
             return
         self.outside.read_attribute(obj, name)
+        if obj in self.outside:
+            self._read.add((id(obj), name))
         if obj in self.outside and not isinstance(obj, type):
             found = special_method(type(obj), name)
             is_method = callable(found) and type(found) is not MemberDescriptorType
@@ -93,14 +107,16 @@ class Observer:
         kind = type(obj)
         if kind is str:
             self.reads_text([obj])
-        elif kind not in (list, tuple, dict, np.ndarray) and self._trace.active:
+        elif kind not in _DATA_OR_LISTS and self._trace.active:
             if obj in self.outside and not callable(obj) and has_hidden_state(obj):
                 self._stop_at(describe_hidden_state(self.outside, obj))
 
     def hands_over(self, *objects: Any) -> None:
         """Objects are about to be read by code without hooks."""
-        self.reads_text(objects)
-        self._walk(Walk.from_arguments, objects)
+        if self._texts:
+            self.reads_text(objects)
+        if not _DATA.issuperset(map(type, objects)):
+            self._walk(Walk.from_arguments, objects)
 
     def hands_to_npgrad(self, *objects: Any) -> None:
         """npgrad's own code is about to take nests apart."""
@@ -112,9 +128,16 @@ class Observer:
 
     def calls(self, f: Any, args: tuple[Any, ...]) -> None:
         """Any callee is about to be called."""
-        if id(f) in REPLACED and any_involved(args):
-            return  # A primitive runs in its place, on each replay too.
-        this, name = callees.receiver(f), callees.name_of(f)
+        if type(f) is MethodType or (id(f) in REPLACED and any_involved(args)):
+            return  # The method's function is seen next, and a primitive runs on each replay.
+        this = callees.receiver(f)
+        key = id(f) if this is None else (type(this), f.__name__)
+        if key in self._harmless and not self._texts:
+            access, _ = self._harmless[key]
+            unread = _DATA_OR_LISTS if access is Access.SURFACE else _DATA
+            if access is Access.NONE or unread.issuperset(map(type, (this, *args))):
+                return
+        name = callees.name_of(f)
         if type(f).__module__.startswith("numba"):
             if not any_involved(args):
                 self.runs_unseen(python_function_of(f) or f)
@@ -131,6 +154,9 @@ class Observer:
         elif (f is vars or f is dir) and args:
             self._reads_namespace(args[0])
         access = callees.access(f, args)
+        if name not in _JUDGED_BY_ARGUMENTS and not name.endswith("(vectorized)"):
+            if this is not None or type(f) is not FunctionType or not f.__closure__:
+                self._harmless[key] = access, f
         if access is Access.NESTS:
             self.hands_to_npgrad(*operands)
         elif access is Access.ATTRIBUTES:
@@ -239,7 +265,8 @@ class Observer:
                 self._stop_at(f"it reads {change.name}, which a primitive changes")
 
     def _walk(self, start: Callable[[Walk, Any], Walk], objects: Iterable[Any]) -> None:
-        objects = [x for x in objects if type(x) not in ATOMS and not isinstance(x, Value)]
+        # The hooks themselves see to an array that is an operand.
+        objects = [x for x in objects if type(x) not in _DATA and not _is_plain_array(x)]
         if objects and (self._trace.active or ADOPTED):
             walk = start(Walk(self.outside if self._trace.active else Unwatched()), objects)
             for generator in walk.generators:

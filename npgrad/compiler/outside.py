@@ -216,7 +216,8 @@ class Outside:
     def read_globals(self, code: types.CodeType, scope: dict[str, Any]) -> None:
         """Some code is about to run in a global namespace."""
         for name in global_names(code):
-            self.follow(name, scope, name, partial(scope.get, name, MISSING))
+            if (id(scope), name) not in self.watch:
+                self.follow(name, scope, name, partial(scope.get, name, MISSING))
 
     def read_function(self, f: types.FunctionType) -> None:
         """A Python function is about to run."""

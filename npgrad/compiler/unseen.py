@@ -107,7 +107,7 @@ class Walk:
 
     def from_arguments(self, arguments: Iterable[Any]) -> Walk:
         """Walk from the arguments of compiled code."""
-        return self._run([x for x in arguments if type(x) is not np.ndarray or x.dtype.hasobject])
+        return self._run(arguments, _Way.ARGUMENT)
 
     def from_data(self, objects: Iterable[Any], only_nests: bool = False) -> Walk:
         """Walk from objects that are copied or taken apart."""
@@ -118,7 +118,7 @@ class Walk:
         """Walk from functions that are about to run without hooks."""
         return self._run(objects, _Way.CODE)
 
-    def _run(self, objects: Iterable[Any], way: _Way = _Way.ARGUMENT) -> Walk:
+    def _run(self, objects: Iterable[Any], way: _Way) -> Walk:
         self._queue_up(objects, way)
         while self._queue and len(self._seen) < self._limit:
             obj, way = self._queue.popleft()
