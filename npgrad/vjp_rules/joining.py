@@ -44,13 +44,14 @@ def _with_ndim(a: Any, ndim: int) -> Any:
 def block(arrays: Any) -> Any:
     ranks = []
 
-    def skeleton(item: Any) -> Any:
+    def skeleton(item: Any, depth: int) -> Any:
         if type(item) is list:
-            return [skeleton(part) for part in item]
+            return [skeleton(part, depth + 1) for part in item]
         ranks.append(0 if type(item) is tuple else np.ndim(item))
-        return item[:0] if type(item) is tuple else 0
+        # Empty blocks fit together however many a row has.
+        return item[:0] if type(item) is tuple else np.empty((0,) * depth)
 
-    depth = np.block(skeleton(arrays)).ndim  # NumPy checks the nesting.
+    depth = np.block(skeleton(arrays, 0)).ndim  # NumPy checks the nesting.
     ndim = max(depth, *ranks)
 
     def join(item: Any, levels: int) -> Any:

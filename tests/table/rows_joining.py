@@ -16,6 +16,7 @@ ROWS = [
     *[Case(func, [real(0), real(0)], dtype=complex, casting="safe") for func in STACKS[:2]],
     Case(np.block, [[real(2, 2), np.ones((2, 1))], [real(2), real()]], dtypes=ALL),
     Case(np.block, each(real(2), real(), [real(2), 1], [[[real(2)]]])),
+    Case(np.block, [[real(2), np.ones(1)], [real(3)]]),
     Case(np.append, real(2, 2), each(real(), [1, 2])),
     Case(np.append, real(2, 2), real(1, 2), axis=0, dtypes=ALL),
     Case(np.insert, real(2, 3), each(1, -1), each(real(), real(2), real(2, 2)), 1, dtypes=DOUBLE),
