@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from functools import lru_cache
 from heapq import heappop, heappush
@@ -13,8 +14,8 @@ from npgrad import blockwise, collector
 from npgrad.careful import Masked, all_finite
 from npgrad.device.known import CPU, device_of
 from npgrad.errors import GradientWarning, describe_site, warn
-from npgrad.large import sum_over
 from npgrad.regions import Region, add, mutate, private_buffer
+from npgrad.summation import MAX_TERMS, wide, wide_sum
 from npgrad.tape import Node, Output, state
 from npgrad.values import Duck, on_host, raw, wrap
 
@@ -40,8 +41,7 @@ def fit(g: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
     if g.shape != shape:
         if g.ndim < len(shape):
             g = g.reshape((1,) * (len(shape) - g.ndim) + g.shape)
-        axes = _broadcast_axes(g.shape, shape)
-        g = sum_over(g, axes) if type(g) is ndarray else g.sum(axis=axes)
+        g = wide_sum(g, _broadcast_axes(g.shape, shape))
         if g.shape != shape:
             g = g.reshape(shape)
     if g.dtype != dtype:
@@ -60,6 +60,9 @@ class Sweep:
         self.pending: dict[int, list[Any]] = {}
         self.reached: dict[Node, Any] = {}
         self.visited: list[Node] | None = None
+        # For float32 and float16: how many terms an entry holds, and the sum of earlier ones.
+        self._terms: dict[Node, int] = {}
+        self._carried: dict[Node, Any] = {}
 
     def send(self, node: Node, g: Any, owned: bool = False) -> None:
         """Add a contribution to a node's cotangent."""
@@ -70,7 +73,7 @@ class Sweep:
         if entry is None:
             self.pending[node.order] = [node, g, owned]
             heappush(self.heap, node.order)
-        elif entry[1] is None:
+        elif entry[1] is None or (node.dtype.char in MAX_TERMS and self._carry(entry)):
             entry[1], entry[2] = g, owned
         elif type(g) is not ndarray or type(entry[1]) is not ndarray:
             entry[1], entry[2] = entry[1] + g, bool(node.shape)
@@ -82,10 +85,23 @@ class Sweep:
         else:
             entry[1], entry[2] = entry[1] + g, bool(node.shape)
 
+    def _carry(self, entry: list[Any], at_least: int = 0) -> bool:
+        """Count a term. Before an entry drifts, empty it into a wider sum, and say so."""
+        node = entry[0]
+        terms = self._terms[node] = self._terms.get(node, 1) + 1
+        if terms <= MAX_TERMS[node.dtype.char] or terms <= at_least:
+            return False
+        total = entry[1].astype(wide(node.dtype))
+        self._carried[node] = self._carried[node] + total if node in self._carried else total
+        self._terms[node], entry[1] = 1, None
+        return True
+
     def take_owned(self, node: Node) -> Any:
         """Remove and return a node's cotangent so far, if it is an ndarray that may be changed."""
         entry = self.pending.get(node.order)
         if entry is None or not entry[2] or type(entry[1]) is not ndarray:
+            return None
+        if node.dtype.char in MAX_TERMS and self._carry(entry):
             return None
         g, entry[1] = entry[1], None
         return g
@@ -100,6 +116,10 @@ class Sweep:
     def send_to_region(self, node: Node, g: Any, indices: Sequence[Any], region: Region) -> None:
         """Add a contribution to part of a node's cotangent, at the cost of that part."""
         entry = self._entry(node)
+        if node.dtype.char in MAX_TERMS:
+            region = region._replace(wide=True) if indices else region
+            if entry[1] is not None:  # Carrying costs the whole array, so a large one waits longer.
+                self._carry(entry, at_least=math.prod(node.shape) // 256)
         if entry[1] is None:
             buffer = _zeros(node, g)
         else:
@@ -115,8 +135,11 @@ class Sweep:
     def run(self) -> dict[Node, Any]:
         """Propagate what was sent, and return the cotangents of the inputs that it reached."""
         heap, pending, visited, step = self.heap, self.pending, self.visited, self.step
+        carried = self._carried
         while heap:
             node, g, owned = pending.pop(heappop(heap))
+            if carried and node in carried:
+                g, owned = (carried.pop(node) + g).astype(node.dtype), bool(node.shape)
             if node.op is None:
                 self.reached[node] = g if owned or not node.shape else private_buffer(g)
                 continue

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from npgrad.summation import wide
 from npgrad.tape import Node
 from npgrad.values import SCALAR_TYPES
 
@@ -38,11 +39,12 @@ def pull(sweep: Any, node: Node, g: Any, owned: bool, fit: Any) -> None:
         if parent is None:
             continue
         earlier = next((job for job in jobs if node.parents[job[0]] is parent), None)
-        total = earlier[1] if earlier else sweep.take_owned(parent)
-        if total is not None or not spans(parent.shape):
-            jobs.append(
-                (slot, np.zeros(parent.shape, parent.dtype) if total is None else total, True)
-            )
+        if earlier:
+            jobs.append((slot, earlier[1], True))
+        elif not spans(parent.shape):  # Each block adds a term.
+            jobs.append((slot, np.zeros(parent.shape, wide(parent.dtype)), True))
+        elif (total := sweep.take_owned(parent)) is not None:
+            jobs.append((slot, total, True))
         elif owned and parent.shape == g.shape and parent.dtype == g.dtype:
             jobs.append((slot, g, False))
             owned = False

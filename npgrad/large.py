@@ -60,8 +60,8 @@ def recycled_result(ufunc: np.ufunc, operands: Sequence[Any], like: Any) -> Any:
     return None if block is None else block.view(dtype).reshape(like.shape)
 
 
-def sum_over(x: Any, axes: tuple[int, ...]) -> Any:
-    """``x.sum(axes)``. NumPy pays for each row, so short rows go to BLAS instead."""
+def sum_over(x: Any, axes: tuple[int, ...], dtype: Any = None) -> Any:
+    """``x.sum(axes, dtype)``. NumPy pays for each row, so short rows go to BLAS instead."""
     if (
         x.size >= 4096
         and x.shape[-1] <= _SHORT_ROW
@@ -70,9 +70,9 @@ def sum_over(x: Any, axes: tuple[int, ...]) -> Any:
     ):
         if 0 < len(axes) < x.ndim and axes[-1] - axes[0] == len(axes) - 1:
             before, after = x.shape[: axes[0]], x.shape[axes[-1] + 1 :]
-            ones = np.ones(x.size // math.prod(before + after), x.dtype)
+            ones = np.ones(x.size // math.prod(before + after), dtype or x.dtype)
             if after:
                 return (ones @ x.reshape(-1, ones.size, math.prod(after))).reshape(before + after)
             if ones.size <= _SHORT_ROW:
                 return (x.reshape(-1, ones.size) @ ones).reshape(before)
-    return np.add.reduce(x, axes)
+    return np.add.reduce(x, axes, dtype)

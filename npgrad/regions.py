@@ -14,6 +14,7 @@ import numpy as np
 from npgrad.device.base import may_repeat
 from npgrad.device.known import device_of
 from npgrad.dispatch import Op, apply
+from npgrad.summation import is_crowded, wide
 from npgrad.tape import Node, node_on, state
 from npgrad.values import Duck, Value, is_array, nodes_of, raw, wrap
 
@@ -57,6 +58,7 @@ class Region(NamedTuple):
     index: tuple[Any, ...]  # type: ignore[assignment]
     window: Window | None = None
     part: str | None = None  # "real" or "imag"
+    wide: bool = False  # Many terms for one element are added in float64, unlike in np.add.at.
 
     def __repr__(self) -> str:
         def show(item: Any) -> str:
@@ -105,6 +107,12 @@ def _add(x: Any, value: Any, *indices: Any, region: Region) -> Any:
     x = region.arrange(x)
     if type(x) is np.ndarray and not indices:
         region.frame(x)[region.index] += value
+    elif region.wide and is_crowded(x.dtype, indices):
+        frame = region.frame(x)
+        total = frame.astype(wide(frame.dtype))
+        terms = value.astype(total.dtype) if is_array(value) else value
+        device_of(x).add_at(total, region.key(indices), terms)
+        frame[...] = total
     else:
         device_of(x).add_at(region.frame(x), region.key(indices), value)
     return x

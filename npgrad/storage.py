@@ -160,7 +160,7 @@ def scatter_add(values: Any, index: Any, shape: tuple[int, ...]) -> Any:
     static, arrays = split_index(index, len(shape))
     like = next((x for x in (values, *arrays) if isinstance(x, Duck)), values)
     zeros = np.zeros_like(like, values.dtype, "C", shape=shape)
-    return mutate(add, zeros, values, arrays, Region(static))
+    return mutate(add, zeros, values, arrays, Region(static, wide=True))
 
 
 def refresh(x: Value) -> None:

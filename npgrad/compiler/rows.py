@@ -11,6 +11,7 @@ from npgrad import regions
 from npgrad.compiler.fusion import MIN_ELEMENTS
 from npgrad.compiler.lowering import FLOATS
 from npgrad.compiler.steps import Step
+from npgrad.summation import is_crowded
 
 _SOURCE = """\
 def kernel(x, terms, rows, count, length, width):
@@ -29,7 +30,7 @@ _SIGNATURE = "boolean(int64, int64, int64, int64, int64, int64)"
 
 
 def _picks_rows(step: Step, op: Any) -> bool:
-    by_one_array = step.op is op and step.options["region"] == regions.ROWS
+    by_one_array = step.op is op and step.options["region"]._replace(wide=False) == regions.ROWS
     return by_one_array and step.parents[-1].dtype.kind == "i"
 
 
@@ -62,7 +63,8 @@ def function_for(step: Step) -> Callable[..., Any]:
     kernel = kernel_cache.compiled(_SOURCE.format(step.dtype.name), _SIGNATURE)
 
     def add_rows(x: Any, value: Any, index: Any, *, region: regions.Region) -> Any:
-        if x.flags.carray and not np.may_share_memory(x, value):
+        crowded = region.wide and is_crowded(x.dtype, (index,))
+        if x.flags.carray and not crowded and not np.may_share_memory(x, value):
             terms, rows = np.require(value, None, _PLAIN), np.require(index, np.int64, _PLAIN)
             addresses = x.ctypes.data, terms.ctypes.data, rows.ctypes.data
             if kernel(*addresses, rows.size, len(x), terms.size // rows.size):

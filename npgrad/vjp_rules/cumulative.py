@@ -13,6 +13,7 @@ from npgrad.careful import share
 from npgrad.define import composite
 from npgrad.dispatch import Op
 from npgrad.operands import as_array
+from npgrad.summation import for_sum
 from npgrad.vjp_rules.basics import NO_VALUE, as_axes, with_axes
 from npgrad.vjp_rules.reductions import (
     Axes,
@@ -54,7 +55,7 @@ def _shifted(x: Any) -> Any:
 
 def _cumsum_vjp(g: Any, axis: int) -> Any:
     backwards = (slice(None),) * axis + (slice(None, None, -1),)
-    return running_sum(g[backwards], axis=axis)[backwards]
+    return running_sum(for_sum(g, g.shape[axis])[backwards], axis=axis)[backwards]
 
 
 def _cumprod_vjp(g: Any, x: Any, out: Any, axis: int) -> Any:

@@ -16,6 +16,7 @@ from npgrad.define import composite, inspector
 from npgrad.dispatch import Op
 from npgrad.operands import as_array
 from npgrad.storage import scatter_add
+from npgrad.summation import for_sum
 
 _LETTERS = string.ascii_uppercase + string.ascii_lowercase  # In the order of a sublist's numbers.
 _BLAS_FROM = 8192  # Multiplications; below this, arranging the operands costs more than it saves.
@@ -51,12 +52,22 @@ def _contract_pair(x: Any, y: Any, *, left: str, right: str, result: str) -> Any
     return np.einsum(f"{left},{right}->{result}", x, y)
 
 
+def _widened(g: Any, labels: str, kept: str) -> Any:
+    """``g``, in a dtype in which the sum over its other labels does not drift."""
+    terms = math.prod(n for label, n in zip(labels, g.shape, strict=True) if label not in kept)
+    return for_sum(g, terms)
+
+
 # Each label is in at least two of the three strings, at most once in each, and has one size.
 _pair: Op = Op(
     "np.einsum",
     _contract_pair,
-    lambda g, y, left, right, result: _pair(g, y, left=result, right=right, result=left),
-    lambda g, x, left, right, result: _pair(x, g, left=left, right=result, result=right),
+    lambda g, y, left, right, result: _pair(
+        _widened(g, result, left), y, left=result, right=right, result=left
+    ),
+    lambda g, x, left, right, result: _pair(
+        x, _widened(g, result, right), left=left, right=result, result=right
+    ),
     product=True,
 )
 
