@@ -108,7 +108,7 @@ class _Rewriter:
                 with np.errstate(all="ignore"):
                     return self._constant(named(step.device).run(op, values, {}))
             return self._drop_broadcasts(step) or self._arithmetic(step)
-        if op in (basics.copied, basics.cast, basics.broadcast):
+        if op.converts or op is basics.broadcast:
             alike = _same_type(step, first) and step.axis_order() == first.axis_order()
             return first if alike and (0 in step.strides or 0 not in first.strides) else None
         if op is regions.put and step.options["region"] == regions.Region((...,)):

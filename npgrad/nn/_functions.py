@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from npgrad.bounds import lies_within
+from npgrad.dispatch import Op
 from npgrad.operands import as_array
 from npgrad.transforms import stop_gradient
 
@@ -29,9 +30,19 @@ def softplus(x: Any) -> Any:
     return np.logaddexp(0, as_floats(x))
 
 
+def _balance(g: Any, out: Any, axis: int) -> Any:
+    """The slope in a dominant logit cancels. But the slopes add up to 0, so the others give it."""
+    top = out == 0
+    dominant = top & (top.astype(g.dtype).sum(axis=axis, keepdims=True) == 1)
+    return np.where(dominant, -np.where(dominant, 0, g).sum(axis=axis, keepdims=True), g)
+
+
+_balanced = Op("a softmax", lambda x, *, axis: x, _balance, converts=True)
+
+
 def _shifted(x: Any, axis: int) -> Any:
     x = as_floats(x)
-    return x - stop_gradient(x.max(axis=axis, keepdims=True))
+    return _balanced(x - stop_gradient(x.max(axis=axis, keepdims=True)), axis=axis)
 
 
 def softmax(x: Any, axis: int = -1) -> Any:

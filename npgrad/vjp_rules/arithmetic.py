@@ -11,7 +11,8 @@ from npgrad.careful import kink
 from npgrad.define import composite, elementwise
 from npgrad.dispatch import Op
 from npgrad.registry import register
-from npgrad.values import PYTHON_NUMBERS
+from npgrad.values import PYTHON_NUMBERS, is_differentiated
+from npgrad.vjp_rules.slopes import hypot_slope, with_rules
 
 
 def _also(fn: Any, op: Op) -> None:
@@ -19,7 +20,7 @@ def _also(fn: Any, op: Op) -> None:
     register(fn, "constant" if op.constant else "primitive", op.computed_by(fn))
 
 
-def _power_base_vjp(g: Any, x: Any, y: Any) -> Any:
+def power_base_vjp(g: Any, x: Any, y: Any) -> Any:
     if type(y) in PYTHON_NUMBERS:
         if y == 2:
             return g * 2 * x
@@ -28,21 +29,31 @@ def _power_base_vjp(g: Any, x: Any, y: Any) -> Any:
     return g * y * np.power(np.where((x == 0) & (y == 0), 1, x), y - 1.0)
 
 
-def _power_exponent_vjp(g: Any, x: Any, y: Any, out: Any) -> Any:
-    # 0**y is 0 for all y > 0.
-    base = np.where((x == 0) & (np.real(y) > 0), 1, x)
-    return g * out * np.log(base.astype(np.result_type(out, 1.0), copy=False))
+def _log_of_base(x: Any, y: Any, power: Any, above: int = 0) -> Any:
+    # At 0, x**(y - above) * log(x) is 0 for all y > above.
+    base = np.where((x == 0) & (np.real(y) > above), 1, x)
+    return np.log(base.astype(np.result_type(power, 1.0), copy=False))
+
+
+# The slope of x**y in y, given that power. The power may underflow where the slope's own does not.
+exponent_slope = with_rules(
+    lambda x, y, power: power * _log_of_base(x, y, power),
+    lambda g, x, y, z: g * (np.power(x, y - 1.0) * (1 + y * _log_of_base(x, y, z, above=1))),
+    lambda g, x, y, z, out: g * (out * _log_of_base(x, y, z)),
+    None,
+)
 
 
 def _absolute_vjp(g: Any, x: Any) -> Any:
-    if np.iscomplexobj(x):
-        slope = np.conjugate(x) / np.where(x == 0, 1, np.absolute(x))
-    else:
-        slope = np.sign(x)
-    return g * kink(slope, lambda: x == 0, x)
+    if not np.iscomplexobj(x):
+        return g * kink(np.sign(x), lambda: x == 0, x)
+    real, imag, radius = np.real(x), np.imag(x), np.absolute(x)
+    if is_differentiated(x):  # The derivative of the quotient below cancels along the radius.
+        return g * (hypot_slope(real, imag, radius) - 1j * hypot_slope(imag, real, radius))
+    return g * (np.conjugate(x) / np.where(x == 0, 1, radius))
 
 
-_POWER = _power_base_vjp, _power_exponent_vjp
+_POWER = power_base_vjp, lambda g, x, y, out: g * exponent_slope(x, y, out)
 _also(operator.add, elementwise(np.add, lambda g: g, lambda g: g, linear=True))
 _also(operator.sub, elementwise(np.subtract, lambda g: g, lambda g: -g, linear=True))
 _also(operator.mul, elementwise(np.multiply, lambda g, y: g * y, lambda g, x: g * x))

@@ -11,6 +11,7 @@ from npgrad.careful import kink, share
 from npgrad.define import composite, constant_call, elementwise
 from npgrad.dispatch import Op
 from npgrad.operands import as_array
+from npgrad.vjp_rules.slopes import hypot_slope, with_rules
 
 LN2, LN10 = math.log(2), math.log(10)
 
@@ -29,10 +30,26 @@ elementwise(np.log1p, lambda g, x: g / (1 + x))
 
 elementwise(np.sin, lambda g, x: g * np.cos(x))
 elementwise(np.cos, lambda g, x: -g * np.sin(x))
-elementwise(np.tan, lambda g, out: g * (1 + out * out))
 elementwise(np.sinh, lambda g, x: g * np.cosh(x))
 elementwise(np.cosh, lambda g, x: g * np.sinh(x))
-elementwise(np.tanh, lambda g, out: g * (1 - out * out))
+
+
+def _sech_squared(x: Any) -> Any:
+    """Not ``1 - tanh(x)**2``, which cancels. NumPy's cosh is much slower than its exp."""
+    if np.iscomplexobj(x):
+        small = np.exp(np.where(np.real(x) < 0, x, -x))
+        sech = 2 * small / (1 + small * small)
+    else:
+        sech = np.exp(x)
+        sech = 2 / (sech + 1 / sech)
+    return sech * sech
+
+
+_tanh_slope = with_rules(_sech_squared, lambda g, x, out: g * (-2 * np.tanh(x) * out))
+elementwise(np.tanh, lambda g, x: g * _tanh_slope(x))
+elementwise(
+    np.tan, lambda g, x, out: g * (_tanh_slope(1j * x) if np.iscomplexobj(x) else 1 + out * out)
+)
 
 
 def _root_of_one_minus_square(x: Any) -> Any:
@@ -41,14 +58,31 @@ def _root_of_one_minus_square(x: Any) -> Any:
     return np.sqrt((1 - x) * (1 + x))
 
 
+def _over_one_plus_square(x: Any) -> Any:
+    if np.iscomplexobj(x):
+        return np.divide(1, 1 + 1j * x) / (1 - 1j * x)
+    return 1 / (1 + x * x)
+
+
 # Factored, so that they neither cancel near 1 nor cross a branch cut. On a cut, the sign of a zero
 # imaginary part picks the side: subtracting a number keeps that sign, and adding one loses it.
-elementwise(np.arcsin, lambda g, x: g / _root_of_one_minus_square(x))
-elementwise(np.arccos, lambda g, x: -g / _root_of_one_minus_square(x))
-elementwise(np.arccosh, lambda g, x: g / (np.sqrt(x - 1) * np.sqrt(x - -1)))
-elementwise(np.arctanh, lambda g, x: g / ((1 - x) * (1 + x)))
+# The factors' derivatives would cancel near 0.
+_arcsin_slope = with_rules(
+    lambda x: 1 / _root_of_one_minus_square(x), lambda g, x, out: g * (x * out * out * out)
+)
+_arccosh_slope = with_rules(
+    lambda x: 1 / (np.sqrt(x - 1) * np.sqrt(x - -1)), lambda g, x, out: -g * (x * out * out * out)
+)
+_arctanh_slope = with_rules(
+    lambda x: np.divide(1, 1 - x) / (1 + x), lambda g, x, out: g * (2 * (x * out) * out)
+)
+_arctan_slope = with_rules(_over_one_plus_square, lambda g, x, out: g * (-2 * (x * out) * out))
+elementwise(np.arcsin, lambda g, x: g * _arcsin_slope(x))
+elementwise(np.arccos, lambda g, x: -g * _arcsin_slope(x))
+elementwise(np.arccosh, lambda g, x: g * _arccosh_slope(x))
+elementwise(np.arctanh, lambda g, x: g * _arctanh_slope(x))
 elementwise(np.arcsinh, lambda g, out: g / np.cosh(out))
-elementwise(np.arctan, lambda g, x: g / (1 + x * x))
+elementwise(np.arctan, lambda g, x: g * _arctan_slope(x))
 
 _ufunc: np.ufunc
 for _ufunc in (np.deg2rad, np.radians):
@@ -69,14 +103,10 @@ elementwise(
 )
 
 
-def hypot_slope(x: Any, out: Any) -> Any:
-    return kink(x / np.where(out == 0, 1, out), lambda: out == 0, out)
-
-
 elementwise(
     np.hypot,
-    lambda g, x, out: g * hypot_slope(x, out),
-    lambda g, y, out: g * hypot_slope(y, out),
+    lambda g, x, y, out: g * hypot_slope(x, y, out),
+    lambda g, x, y, out: g * hypot_slope(y, x, out),
 )
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -16,6 +15,7 @@ from npgrad.registry import register
 from npgrad.values import Duck
 from npgrad.vjp_rules.basics import NO_VALUE
 from npgrad.vjp_rules.creation import array
+from npgrad.vjp_rules.slopes import power_series
 
 constant(np.isclose, np.allclose, np.array_equal, np.array_equiv)
 
@@ -77,13 +77,6 @@ def fix(x: Any, out: Any = None) -> Any:
     return np.trunc(x)
 
 
-def _power_series(coefficients: Sequence[float], x: Any) -> Any:
-    total: Any = coefficients[-1]
-    for coefficient in coefficients[-2::-1]:
-        total = total * x + coefficient
-    return total
-
-
 _SINC_SLOPE = [(-1) ** k * 2 * k / math.factorial(2 * k + 1) for k in range(1, 8)]
 
 
@@ -92,7 +85,7 @@ def _sinc_vjp(g: Any, x: Any, out: Any) -> Any:
     phase = math.pi * x
     near = np.abs(phase) < 0.5
     small = np.where(near, phase, 0)
-    series = math.pi * small * _power_series(_SINC_SLOPE, small * small)
+    series = math.pi * small * power_series(_SINC_SLOPE, small * small)
     return g * np.where(near, series, (np.cos(phase) - out) / np.where(near, 1, x))
 
 
@@ -116,8 +109,8 @@ def _modified_bessel(x: Any, *, order: int) -> Any:
         falling.append(falling[-1] * ((2 * k - 1) ** 2 - 4 * order**2) / (8 * k))
     value = np.where(
         size <= 20,
-        half**order * _power_series(rising, half * half),
-        np.exp(large) / np.sqrt(2 * math.pi * large) * _power_series(falling, 1 / large),
+        half**order * power_series(rising, half * half),
+        np.exp(large) / np.sqrt(2 * math.pi * large) * power_series(falling, 1 / large),
     )
     return (np.copysign(value, x) if order % 2 else value).astype(x.dtype)
 

@@ -18,8 +18,9 @@ from npgrad.define import composite
 from npgrad.dispatch import Op, to_host
 from npgrad.operands import as_array, as_operand
 from npgrad.registry import handlers, register
-from npgrad.values import Value, live_nodes, raw
+from npgrad.values import Value, is_differentiated, live_nodes, raw
 from npgrad.vjp_rules import arithmetic, elementwise  # noqa: F401 - their rules serve here too
+from npgrad.vjp_rules.slopes import hypot_slope
 
 _to_float = Op(
     "float",
@@ -103,7 +104,7 @@ _define_log(math.log, float_)
 _define_log(cmath.log, complex_)
 
 _SLOPE_OF_ERF = 2 / math.sqrt(math.pi)
-_BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6)
+BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6)
 
 
 def _digamma(x: Any) -> Any:
@@ -111,7 +112,7 @@ def _digamma(x: Any) -> Any:
     reflected = x < 0.5
     z = np.where(reflected, 1 - x, x)
     far = z + 12  # Where the asymptotic series is exact to rounding.
-    series = sum(b / (2 * k) / far ** (2 * k) for k, b in enumerate(_BERNOULLI, 1))
+    series = sum(b / (2 * k) * far ** (-2.0 * k) for k, b in enumerate(BERNOULLI, 1))
     value = np.log(far) - 0.5 / far - series - np.sum(1 / (z + np.arange(12)))
     return np.where(reflected, value - np.pi / np.tan(np.pi * np.where(reflected, x, 0.25)), value)
 
@@ -126,11 +127,16 @@ for _func, _rule in _SPECIAL.items():
     _define(_func, Op(f"math.{_func.__name__}", lambda x: x, _rule).computed_by(_func))
 
 _fsum = Op("math.fsum", lambda *terms: math.fsum(terms), lambda g: g, masking="pointwise")
-_hypot = Op(
-    "math.hypot",
-    lambda *sides: math.hypot(*sides),
-    lambda g, sides, position, out: g * elementwise.hypot_slope(sides[position], out),
-)
+
+
+def _hypot_vjp(g: Any, sides: Any, position: int, out: Any) -> Any:
+    # Only a second derivative needs the length of the other sides.
+    others = sides[:position] + sides[position + 1 :] if is_differentiated(out) else ()
+    rest = functools.reduce(np.hypot, others) if others else 0.0
+    return g * hypot_slope(sides[position], rest, out)
+
+
+_hypot = Op("math.hypot", lambda *sides: math.hypot(*sides), _hypot_vjp)
 _define(math.hypot, _hypot)
 _ldexp = Op("math.ldexp", lambda x, *, i: math.ldexp(x, i), lambda g, i: np.ldexp(g, i))
 

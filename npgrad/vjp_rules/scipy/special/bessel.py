@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,8 +10,11 @@ from npgrad.careful import kink
 from npgrad.define import composite
 from npgrad.dispatch import Op
 from npgrad.errors import NonDifferentiableError
+from npgrad.summation import wide
 from npgrad.vjp_rules.scipy.special import names as special
+from npgrad.vjp_rules.scipy.special.asymptotic import bessel_rate, is_far
 from npgrad.vjp_rules.scipy.special.common import contract, define, define_several, no_derivative
+from npgrad.vjp_rules.slopes import Formula, double, with_rules
 
 
 def _sign(x: Any) -> Any:
@@ -36,22 +38,44 @@ define(special.i0, lambda g, x: g * special.i1(x))
 define(special.i1, lambda g, x: g * _mean(special.iv, 1, x))
 define(special.k0, lambda g, x: g * -special.k1(x))
 define(special.k1, lambda g, x, out: g * (-special.k0(x) - out / x))
-define(special.i0e, lambda g, x, out: g * (special.i1e(x) - _sign(x) * out))
-define(special.i1e, lambda g, x, out: g * (_mean(special.ive, 1, x) - _sign(x) * out))
-define(special.k0e, lambda g, x, out: g * (out - special.k1e(x)))
-define(special.k1e, lambda g, x, out: g * (out - special.k0e(x) - out / x))
 
 
-def _define_cylinder(f: np.ufunc, phase: complex = 0) -> None:
-    """A function with the recurrence of J, times ``exp(phase * z)``."""
-    if phase:
-        define(f, "v", lambda g, x, y, out: g * (_difference(f, x, y) + phase * out))
+def _scaled_slope(f: Any, v: Any, x: Any, out: Any, turn: complex) -> Any:
+    """The slope of ``out = f(v, x)``, which is K, I or a Hankel function, exponentially scaled."""
+    v, x = double(v), double(x)
+    side = _sign(x) if turn == -1 else 1
+    far = is_far(v, side * x)
+    near = np.where(far, 1, x)
+    # The terms cancel in part, so a float32 result is not precise enough.
+    value = out if out.dtype == wide(out.dtype) else f(v, near)
+    if turn == 1:
+        closed = value - _mean(f, v, near)
+    elif turn == -1:
+        closed = _mean(f, v, near) - side * value
     else:
-        define(f, "v", lambda g, x, y: g * _difference(f, x, y))
+        closed = _difference(f, v, near) - turn * value
+    rate = bessel_rate(v, np.where(far, side * x, 1e100), turn)
+    return np.where(far, side * out * rate, closed)
+
+
+define(special.i0e, lambda g, x, out: g * _scaled_slope(special.ive, 0, x, out, -1))
+define(special.i1e, lambda g, x, out: g * _scaled_slope(special.ive, 1, x, out, -1))
+define(special.k0e, lambda g, x, out: g * _scaled_slope(special.kve, 0, x, out, 1))
+define(special.k1e, lambda g, x, out: g * _scaled_slope(special.kve, 1, x, out, 1))
+
+
+def _define_cylinder(f: np.ufunc) -> None:
+    """A function with the recurrence of J."""
+    define(f, "v", lambda g, x, y: g * _difference(f, x, y))
+
+
+def _define_hankel(f: np.ufunc, turn: complex) -> None:
+    """The same, times ``exp(-turn * z)``."""
+    define(f, "v", lambda g, x, y, out: g * _scaled_slope(f, x, y, out, turn))
 
 
 def _define_damped(f: np.ufunc) -> None:
-    """The same, times ``exp(-abs(z.imag))``, which is not holomorphic."""
+    """One like J, times ``exp(-abs(z.imag))``, which is not holomorphic."""
 
     def rule(g: Any, x: Any, y: Any, out: Any) -> Any:
         smooth = g * _difference(f, x, y)
@@ -62,23 +86,26 @@ def _define_damped(f: np.ufunc) -> None:
 
 for _f in (special.jv, special.yv, special.hankel1, special.hankel2):
     _define_cylinder(_f)
-_define_cylinder(special.hankel1e, -1j)
-_define_cylinder(special.hankel2e, 1j)
+_define_hankel(special.hankel1e, 1j)
+_define_hankel(special.hankel2e, -1j)
 _define_damped(special.jve)
 _define_damped(special.yve)
 define(special.yn, "n", lambda g, x, y: g * _difference(special.yv, np.trunc(x), y))
 define(special.kn, "n", lambda g, x, y: g * -_mean(special.kv, np.trunc(x), y))
 define(special.iv, "v", lambda g, x, y: g * _mean(special.iv, x, y))
-define(
-    special.ive,
-    "v",
-    lambda g, x, y, out: g * _mean(special.ive, x, y) - np.real(g * out) * _sign(np.real(y)),
-)
-_MIDPOINTS = (np.arange(96) + 0.5) / 96
 
 
-def _kve_in_order_fn(v: Any, x: Any, *, times: int) -> Any:
-    """A derivative of ``kve`` in its order, which is a Matern kernel's smoothness.
+def _ive_vjp(g: Any, x: Any, y: Any, out: Any) -> Any:
+    if np.iscomplexobj(y):
+        return g * _mean(special.ive, x, y) - np.real(g * out) * _sign(np.real(y))
+    return g * _scaled_slope(special.ive, x, y, out, -1)
+
+
+define(special.ive, "v", _ive_vjp)
+
+
+def _kve_derivative_fn(v: Any, x: Any, *, in_v: int, in_x: int) -> Any:
+    """A derivative of ``kve`` in its order, which is a Matern kernel's smoothness, and in ``x``.
 
     ``kv`` is the integral of ``cosh(v t) exp(-x cosh t)`` over t > 0. The integrand is even and
     smooth, so the midpoint rule converges geometrically on the range where it matters.
@@ -86,36 +113,51 @@ def _kve_in_order_fn(v: Any, x: Any, *, times: int) -> Any:
     if np.iscomplexobj(x):
         raise NonDifferentiableError("scipy.special.kv has no derivative in v for a complex z")
     v, x = (a.astype(np.float64)[..., None] for a in np.broadcast_arrays(v, x))
-    size, room = np.abs(v), 40 / np.hypot(v, x)
-    peak = np.arcsinh(size / x)
-    start = np.maximum(peak - room - np.sqrt(2 * room), 0)
-    length = peak + 2 * np.arcsinh(np.sqrt(room / 2)) - start
+    size, room = np.abs(v), (40 + 4 * (in_v + in_x - 1)) / np.hypot(v, x)
+    start = np.maximum(np.arcsinh(size / x) - room - np.sqrt(2 * room), 0)
+    length = np.arcsinh((size + in_x) / x) + 2 * np.arcsinh(np.sqrt(room / 2)) - start
+    count = max(96, int(4 * np.max(length, initial=0, where=np.isfinite(length))))
     total: Any = 0.0
-    for nodes in np.split(_MIDPOINTS, 1 if v.size < 1000 else len(_MIDPOINTS)):
+    for nodes in np.split((np.arange(count) + 0.5) / count, 1 if v.size < 1000 else count):
         t = start + length * nodes
-        mirror = np.expm1(-2 * size * t)
-        both = -np.sign(v) * mirror if times % 2 else 2 + mirror
-        terms = t**times * both * np.exp(size * t - 2 * x * np.sinh(t / 2) ** 2)
-        total = total + np.sum(terms, axis=-1)
-    return total * length[..., 0] / (2 * len(_MIDPOINTS))
+        mirror, drop = np.expm1(-2 * size * t), -2 * np.sinh(t / 2) ** 2
+        both = -np.sign(v) * mirror if in_v % 2 else 2 + mirror
+        total = total + np.sum(t**in_v * drop**in_x * both * np.exp(size * t + x * drop), axis=-1)
+    return total * length[..., 0] / (2 * count)
 
 
-_kve_in_order: Op = Op(
+_kve_derivative: Op = Op(
     "scipy.special.kve",
-    _kve_in_order_fn,
-    lambda g, v, x, times: g * _kve_in_order(v, x, times=times + 1),
-    lambda g, v, x, out, times: g * (out - _mean(partial(_kve_in_order, times=times), v, x)),
+    _kve_derivative_fn,
+    lambda g, v, x, in_v, in_x: g * _kve_derivative(v, x, in_v=in_v + 1, in_x=in_x),
+    lambda g, v, x, in_v, in_x: g * _kve_derivative(v, x, in_v=in_v, in_x=in_x + 1),
     host_only=True,
+)
+
+
+def _kve_in_order(v: Any, x: Any) -> Any:
+    return _kve_derivative(v, x, in_v=1, in_x=0)
+
+
+def _kv_in_both(v: Any, x: Any) -> Any:
+    return (_kve_derivative(v, x, in_v=1, in_x=1) - _kve_in_order(v, x)) * np.exp(-x)
+
+
+# The slopes of the two neighbours in v cancel around order 0.
+_kv_in_x: Formula = with_rules(
+    lambda v, x: -_mean(special.kv, v, x),
+    lambda g, x, y: g * _kv_in_both(x, y),
+    lambda g, x, y: g * -_mean(_kv_in_x, x, y),
 )
 define(
     special.kv,
-    lambda g, x, y: g * (_kve_in_order(x, y, times=1) * np.exp(-y)),
-    lambda g, x, y: g * -_mean(special.kv, x, y),
+    lambda g, x, y: g * (_kve_in_order(x, y) * np.exp(-y)),
+    lambda g, x, y: g * _kv_in_x(x, y),
 )
 define(
     special.kve,
-    lambda g, x, y: g * _kve_in_order(x, y, times=1),
-    lambda g, x, y, out: g * (out - _mean(special.kve, x, y)),
+    lambda g, x, y: g * _kve_in_order(x, y),
+    lambda g, x, y, out: g * _scaled_slope(special.kve, x, y, out, 1),
 )
 
 
@@ -123,6 +165,7 @@ def _define_spherical(func: Any, lower: int, upper: int) -> None:
     """``(2n + 1) f' = lower n f[n - 1] + upper (n + 1) f[n + 1]``, and so for the derivative."""
 
     def rule(g: Any, n: Any, z: Any, derivative: bool) -> Any:
+        z = double(z)
         below, above = op(abs(n - 1), z, derivative=derivative), op(n + 1, z, derivative=derivative)
         return g * ((lower * n * below + upper * (n + 1) * above) / (2 * n + 1))
 
@@ -154,9 +197,21 @@ def _airy_vjp(g: Any, x: Any, out: Any) -> Any:
 def _airye_vjp(g: Any, x: Any, out: Any) -> Any:
     if np.iscomplexobj(x):
         raise NonDifferentiableError("scipy.special.airye has no derivative in a complex z")
-    ai, aip, bi, bip = out
+    x = double(x)
+    ai, aip, bi, bip = parts = out if out[0].dtype == x.dtype else special.airye(x)
     rate = np.sqrt(np.where(x < 0, 0, x))  # Of the scaling, which leaves Bi alone on the left.
-    return contract(g, aip + rate * ai, x * ai + rate * aip, bip - rate * bi, x * bi - rate * bip)
+    closed = aip + rate * ai, x * ai + rate * aip, bip - rate * bi, x * bi - rate * bip
+    # Each is a power of x times a scaled K or I of zeta, whose order is 2 / 3 of that power.
+    far = is_far(1, 2 / 3 * x * rate)
+    x = np.where(far, x, 100)
+    root = np.sqrt(x)
+    series = [
+        power / x + root * bessel_rate(2 / 3 * power, 2 / 3 * x * root, turn)
+        for turn in (1, -1)
+        for power in (0.5, 1.0)
+    ]
+    forms = zip(parts, series, closed, strict=True)
+    return contract(g, *[np.where(far, part * growth, near) for part, growth, near in forms])
 
 
 define_several(special.airy, _airy_vjp)

@@ -11,6 +11,11 @@ from npgrad.dispatch import Op
 from npgrad.errors import function_name
 from npgrad.registry import register
 from npgrad.rules import Rule
+from npgrad.vjp_rules.python_numbers import BERNOULLI
+from npgrad.vjp_rules.scipy.special import names as special
+from npgrad.vjp_rules.slopes import double, near_zero
+
+_STIRLING = [b / (2 * k) for k, b in enumerate(BERNOULLI, 1)]
 
 
 def no_derivative(function: str, argument: str) -> Rule:
@@ -41,20 +46,32 @@ def contract(g: tuple[Any, ...], *slopes: Any) -> Any:
 
 def ratio(x: Any, y: Any) -> Any:
     """The slope of ``xlogy(x, y)`` in ``y``: ``x / y``, and 0 where both are 0."""
-    return x / (y + ((x == 0) & (y == 0)))
-
-
-def near_zero(x: Any, radius: float, coefficients: list[float], elsewhere: Any) -> Any:
-    """A function whose formula ``elsewhere`` cancels around 0, with its Taylor series there."""
-    small = np.abs(x) < radius
-    inner = np.where(small, x, 0)
-    total: Any = 0.0
-    for coefficient in reversed(coefficients):
-        total = total * inner + coefficient
-    return np.where(small, total, elsewhere(np.where(small, radius, x)))
+    return np.divide(x, y + ((x == 0) & (y == 0)))
 
 
 def log1p_over_x_slope(x: Any) -> Any:
     """The derivative of ``log1p(x) / x``."""
-    taylor = [(-1) ** k * k / (k + 1) for k in range(1, 11)]
-    return near_zero(x, 0.02, taylor, lambda x: (1 / (1 + x) - np.log1p(x) / x) / x)
+    taylor = [(-1) ** k * k / (k + 1) for k in range(1, 18)]
+    return near_zero(x, 0.1, taylor, lambda x: (1 / (1 + x) - np.log1p(x) / x) / x)
+
+
+def digamma_step(x: Any, step: Any) -> Any:
+    """``digamma(x + step) - digamma(x)``, which cancels if the step is small beside ``x``."""
+    x, step = double(x), double(step)
+    short = np.abs(step) < x / 8
+    low, gap = np.where(short, x, 1), np.where(short, step, 0)
+    # The recurrence moves both ends up to where Stirling's series holds. Each term has the gap as
+    # a factor, and ``divided`` is the divided difference of the series.
+    total: Any = 0.0
+    for _ in range(8):
+        total, low = total + gap / low / (low + gap), low + 1
+    u, v = 1 / low, 1 / (low + gap)
+    u2, v2 = u * u, v * v
+    series: Any = 0.0
+    divided: Any = 0.0
+    for coefficient in _STIRLING[::-1]:
+        series = series * u2 + coefficient
+        divided = divided * v2 + series
+    total = total + np.log1p(gap * u) + gap * u * v * (0.5 + (u + v) * divided)
+    long = special.digamma(np.where(short, 1, x + step)) - special.digamma(np.where(short, 1, x))
+    return np.where(short, total, long)

@@ -10,8 +10,9 @@ from npgrad.define import composite, elementwise
 from npgrad.dispatch import Op
 from npgrad.errors import NonDifferentiableError
 from npgrad.vjp_rules.scipy.special import names as special
-from npgrad.vjp_rules.scipy.special.common import define, no_derivative
+from npgrad.vjp_rules.scipy.special.common import define, digamma_step, no_derivative
 from npgrad.vjp_rules.scipy.special.names import digamma
+from npgrad.vjp_rules.slopes import double
 
 _polygamma: Op = Op(
     "scipy.special.polygamma",
@@ -51,12 +52,17 @@ def _digamma_vjp(g: Any, x: Any) -> Any:
     return g * _zeta(2, x)
 
 
+def _sine_slope(x: Any, rate: Any) -> Any:
+    """The slope of ``f(x) sin(pi x) / pi`` over ``f``, whose logarithm has the slope ``rate``."""
+    return np.cos(np.pi * x) + np.sin(np.pi * x) * rate / np.pi
+
+
 def _rgamma_slope(x: Any) -> Any:
     """By reflection on the left, where the function has zeros and digamma has poles."""
     left = np.real(x) < 0.5
     z = np.where(left, 1 - x, x)
-    psi, angle = digamma(z), np.pi * x
-    reflected = special.gamma(np.where(left, z, 1)) * (np.cos(angle) - np.sin(angle) * psi / np.pi)
+    psi = digamma(z)
+    reflected = special.gamma(np.where(left, z, 1)) * _sine_slope(x, -psi)
     return np.where(left, reflected, -psi * special.rgamma(z))
 
 
@@ -68,21 +74,46 @@ define(digamma, _digamma_vjp)
 elementwise(special.gammasgn)
 define(
     special.betaln,
-    lambda g, x, y: g * (digamma(x) - digamma(x + y)),
-    lambda g, x, y: g * (digamma(y) - digamma(x + y)),
+    lambda g, x, y: g * -digamma_step(x, y),
+    lambda g, x, y: g * -digamma_step(y, x),
 )
 define(
     special.beta,
-    lambda g, x, y, out: g * (out * (digamma(x) - digamma(x + y))),
-    lambda g, x, y, out: g * (out * (digamma(y) - digamma(x + y))),
+    lambda g, x, y, out: g * (out * -digamma_step(x, y)),
+    lambda g, x, y, out: g * (out * -digamma_step(y, x)),
 )
+
+
+def _poch_slope(x: Any, m: Any, out: Any) -> Any:
+    """By reflection on the left, as for ``rgamma``."""
+    x, m = double(x), double(m)
+    left = (x < 0.25) & (x + m > 0.25)
+    z, top = np.where(left, x, 0), np.where(left, x + m, 1)
+    psi = digamma(top) - digamma(1 - z)
+    reflected = special.gamma(top) * special.gamma(1 - z) * _sine_slope(z, psi)
+    return np.where(left, reflected, out * digamma_step(np.where(left, 1, x), np.where(left, 0, m)))
+
+
+def _binom_slope(n: Any, k: Any, out: Any, in_n: bool) -> Any:
+    """Past ``n`` it has zeros, and is ``beta(n + 1, k - n) * sin(pi (k - n)) / pi``."""
+    n, k = double(n), double(k)
+    past = (n > -1) & (k - n > 0.5) & (k > 0.25)
+    a, b = np.where(past, n + 1, 1), np.where(past, k - n, 1)
+    n, k = np.where(past, 0, n), np.where(past, 0, k)
+    if in_n:
+        reflected, direct = -_sine_slope(b, digamma(b) - digamma(a)), -digamma_step(n + 1, -k)
+    else:
+        reflected, direct = _sine_slope(b, -digamma_step(b, a)), digamma_step(k + 1, n - 2 * k)
+    return np.where(past, special.beta(a, b) * reflected, out * direct)
+
+
 define(
     special.poch,
-    lambda g, x, y, out: g * (out * (digamma(x + y) - digamma(x))),
+    lambda g, x, y, out: g * _poch_slope(x, y, out),
     lambda g, x, y, out: g * (out * digamma(x + y)),
 )
 define(
     special.binom,
-    lambda g, x, y, out: g * (out * (digamma(x + 1) - digamma(x - y + 1))),
-    lambda g, x, y, out: g * (out * (digamma(x - y + 1) - digamma(y + 1))),
+    lambda g, x, y, out: g * _binom_slope(x, y, out, in_n=True),
+    lambda g, x, y, out: g * _binom_slope(x, y, out, in_n=False),
 )

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,8 +10,7 @@ from npgrad.define import elementwise
 from npgrad.vjp_rules.scipy.special import names as special
 from npgrad.vjp_rules.scipy.special.common import define
 from npgrad.vjp_rules.scipy.special.shifts import beta_shift, f_shifts, gamma_shift, student_shift
-
-Formula = Callable[..., Any]
+from npgrad.vjp_rules.slopes import Formula, double
 
 
 def _gamma_density(a: Any, x: Any) -> Any:
@@ -28,8 +26,12 @@ def _student_density(df: Any, t: Any) -> Any:
 
 
 def _f_density(dfn: Any, dfd: Any, x: Any) -> Any:
-    total = dfd + dfn * x
-    return _beta_density(dfn / 2, dfd / 2, dfn * x / total) * dfn * dfd / (total * total)
+    ratio = dfn / dfd
+    log = special.xlogy(dfn / 2 - 1, ratio * x) - (dfn + dfd) / 2 * np.log1p(ratio * x)
+    beyond = ratio * x > 1  # There the two terms cancel, and those of the reciprocal do not.
+    inverse = 1 / np.where(beyond, ratio * x, 1)
+    mirrored = (dfd / 2 + 1) * np.log(inverse) - (dfn + dfd) / 2 * np.log1p(inverse)
+    return ratio * np.exp(np.where(beyond, mirrored, log) - special.betaln(dfn / 2, dfd / 2))
 
 
 def _times(density: Any, shift: Any) -> Any:
@@ -42,8 +44,8 @@ def _define(ufunc: np.ufunc, sign: int, density: Formula, *shifts: Formula) -> N
 
     def rule(slope: Formula) -> Formula:
         if ufunc.nin == 2:
-            return lambda g, x, y: g * (sign * slope(x, y))
-        return lambda g, x, y, z: g * (sign * slope(x, y, z))
+            return lambda g, x, y: g * (sign * slope(*map(double, (x, y))))
+        return lambda g, x, y, z: g * (sign * slope(*map(double, (x, y, z))))
 
     def in_parameter(shift: Formula) -> Formula:
         return rule(lambda *args: _times(density(*args), shift(*args)))
@@ -54,8 +56,8 @@ def _define(ufunc: np.ufunc, sign: int, density: Formula, *shifts: Formula) -> N
 def _define_inverse(ufunc: np.ufunc, sign: int, density: Formula, *shifts: Formula) -> None:
     def rule(slope: Formula, sign: int = -1) -> Formula:
         if ufunc.nin == 2:
-            return lambda g, x, out: g * (sign * slope(x, out))
-        return lambda g, x, y, out: g * (sign * slope(x, y, out))
+            return lambda g, x, out: g * (sign * slope(*map(double, (x, out))))
+        return lambda g, x, y, out: g * (sign * slope(*map(double, (x, y, out))))
 
     elementwise(ufunc, *map(rule, shifts), rule(lambda *args: 1 / density(*args), sign))
 
@@ -86,5 +88,5 @@ _define_inverse(special.betaincinv, 1, *_BETA)
 _define_inverse(special.betainccinv, -1, *_BETA)
 _define_inverse(special.fdtri, 1, *_F)
 _define_inverse(special.stdtrit, 1, *_STUDENT)
-define(special.pdtr, "k", lambda g, x, y: g * -_gamma_density(np.floor(x) + 1, y))
-define(special.pdtrc, "k", lambda g, x, y: g * _gamma_density(np.floor(x) + 1, y))
+define(special.pdtr, "k", lambda g, x, y: g * -_gamma_density(np.floor(double(x)) + 1, double(y)))
+define(special.pdtrc, "k", lambda g, x, y: g * _gamma_density(np.floor(double(x)) + 1, double(y)))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from npgrad.dispatch import Op
 from npgrad.vjp_rules.scipy.special import names as special
 from npgrad.vjp_rules.scipy.special.common import contract, define, define_several
 from npgrad.vjp_rules.scipy.special.names import elliprd
+from npgrad.vjp_rules.slopes import near_zero, with_rules
 
 _STEP = 0.4
 _LOG_NODES = np.arange(-250, 126) * _STEP
@@ -65,10 +67,17 @@ define(
 )
 
 
-def _rg_slope(x: Any, y: Any, z: Any) -> Any:
-    return (3 * special.elliprf(x, y, z) - z * elliprd(x, y, z)) / 12
+def _rg_curvature(x: Any, y: Any, z: Any, position: int) -> Any:
+    return _carlson_slope((x, y, z, 0.0), (0.5, 0.5, 1.5, -1), position) / 8
 
 
+# The slope in z. The derivatives of its two terms cancel if the arguments are far apart.
+_rg_slope = with_rules(
+    lambda x, y, z: (3 * special.elliprf(x, y, z) - z * elliprd(x, y, z)) / 12,
+    lambda g, x, y, z: g * _rg_curvature(x, y, z, 0),
+    lambda g, x, y, z: g * _rg_curvature(x, y, z, 1),
+    lambda g, x, y, z: g * _rg_curvature(x, y, z, 2),
+)
 define(
     special.elliprg,
     lambda g, x, y, z: g * _rg_slope(y, z, x),
@@ -134,12 +143,12 @@ def _expn_slope(n: Any, x: Any) -> Any:
     return -np.where(n == 0, lowest, special.expn(np.abs(n - 1), x))
 
 
-def _over_x(f: Any, x: Any, curvature: float) -> Any:
-    """``f(x) / x`` for an odd ``f`` with slope 1 at 0."""
-    small = np.abs(x) < 1e-4
-    return np.where(small, 1 + curvature * x * x, f(x) / np.where(small, 1, x))
+def _over_x(f: Any, x: Any, sign: int) -> Any:
+    """``f(x) / x`` for ``sin`` (``sign`` -1) or ``sinh`` (1)."""
+    taylor = [0.0 if k % 2 else sign ** (k // 2) / math.factorial(k + 1) for k in range(15)]
+    return near_zero(x, 0.5, taylor, lambda x: f(x) / x)
 
 
 define(special.expn, "n", lambda g, x, y: g * _expn_slope(x, y))
-define_several(special.sici, lambda g, x: contract(g, _over_x(np.sin, x, -1 / 6), np.cos(x) / x))
-define_several(special.shichi, lambda g, x: contract(g, _over_x(np.sinh, x, 1 / 6), np.cosh(x) / x))
+define_several(special.sici, lambda g, x: contract(g, _over_x(np.sin, x, -1), np.cos(x) / x))
+define_several(special.shichi, lambda g, x: contract(g, _over_x(np.sinh, x, 1), np.cosh(x) / x))

@@ -3,30 +3,47 @@
 from __future__ import annotations
 
 import math
+from functools import cache
 from typing import Any
 
 import numpy as np
 
 from npgrad.careful import kink
+from npgrad.vjp_rules.arithmetic import exponent_slope, power_base_vjp
 from npgrad.vjp_rules.scipy.special import names as special
-from npgrad.vjp_rules.scipy.special.common import define, log1p_over_x_slope, near_zero, ratio
+from npgrad.vjp_rules.scipy.special.common import define, log1p_over_x_slope, ratio
 from npgrad.vjp_rules.scipy.special.names import expit
+from npgrad.vjp_rules.slopes import Formula, double, hypot_slope, near_zero, with_rules
 
 _DEGREE = math.pi / 180
 
-define(expit, lambda g, x, out: g * (out * expit(-x)))  # Not 1 - out: that cancels for x >> 0.
+_expit_slope = with_rules(
+    lambda x, value: value * expit(-x),  # Not 1 - value: that cancels for x >> 0.
+    lambda g, x, out: -g * (np.tanh(x / 2) * out),
+    None,
+)
+define(expit, lambda g, x, out: g * _expit_slope(x, out))
 define(special.log_expit, lambda g, x: g * expit(-x))
 define(special.logit, lambda g, x: g / (x * (1 - x)))
 
 define(special.xlogy, lambda g, y: g * np.log(y), lambda g, x, y: g * ratio(x, y))
 define(special.xlog1py, lambda g, y: g * np.log1p(y), lambda g, x, y: g * ratio(x, 1 + y))
 define(special.entr, lambda g, x: g * (-1 - np.log(x)))
+
+
+def _log_of_quotient(x: Any, y: Any) -> Any:
+    """The difference of the logarithms cancels if they are close, and the quotient may overflow."""
+    gap = np.log(x) - np.log(y)
+    return np.where(np.abs(gap) < 1, np.log(np.divide(x, y)), gap)
+
+
+_log_ratio = with_rules(_log_of_quotient, lambda g, x: g / x, lambda g, y: -g / y)
 define(
     special.rel_entr,
-    lambda g, x, y: g * (np.log(x / y) + 1),
+    lambda g, x, y: g * (_log_ratio(x, y) + 1),
     lambda g, x, y: g * -ratio(x, y),
 )
-define(special.kl_div, lambda g, x, y: g * np.log(x / y), lambda g, x, y: g * (1 - ratio(x, y)))
+define(special.kl_div, lambda g, x, y: g * _log_ratio(x, y), lambda g, x, y: g * (1 - ratio(x, y)))
 
 
 def _huber_slopes(delta: Any, r: Any) -> tuple[Any, Any]:
@@ -41,11 +58,40 @@ define(
     lambda g, x, y: g * _huber_slopes(x, y)[0],
     lambda g, x, y: g * _huber_slopes(x, y)[1],
 )
-define(
-    special.pseudo_huber,
-    lambda g, x, y, out: g * ((out / x) ** 2 / np.hypot(x, y)),
-    lambda g, x, y: g * (x * y / np.hypot(x, y)),
+
+
+def _legs(delta: Any, r: Any) -> tuple[Any, Any, Any]:
+    """The cosine and the sine of the angle of ``(delta, r)``, and the tangent of half of it."""
+    radius = np.hypot(delta, r)
+    return hypot_slope(delta, r, radius), hypot_slope(r, delta, radius), r / (radius + delta)
+
+
+def _pseudo_huber_in_delta(delta: Any, r: Any) -> Any:
+    _, sine, tangent = _legs(delta, r)
+    return r * tangent * tangent * sine
+
+
+def _pseudo_huber_in_delta_twice(delta: Any, r: Any) -> Any:
+    cosine, sine, tangent = _legs(delta, r)
+    return -((sine * tangent) ** 2) * (2 + cosine)
+
+
+def _pseudo_huber_in_r(delta: Any, r: Any) -> Any:
+    cosine, sine, _ = _legs(delta, r)
+    return np.where(np.abs(r) < delta, r * cosine, delta * sine)
+
+
+_in_delta = with_rules(
+    _pseudo_huber_in_delta,
+    lambda g, x, y: g * _pseudo_huber_in_delta_twice(x, y),
+    lambda g, x, y: g * _legs(x, y)[1] ** 3,
 )
+_in_r = with_rules(
+    _pseudo_huber_in_r,
+    lambda g, x, y: g * _legs(x, y)[1] ** 3,
+    lambda g, x, y: g * _legs(x, y)[0] ** 3,
+)
+define(special.pseudo_huber, lambda g, x, y: g * _in_delta(x, y), lambda g, x, y: g * _in_r(x, y))
 
 define(special.expm1, lambda g, x: g * np.exp(x))
 define(special.log1p, lambda g, x: g / (1 + x))
@@ -59,41 +105,62 @@ define(special.tandg, lambda g, out: g * (_DEGREE * (1 + out * out)))
 define(special.cotdg, lambda g, out: g * (-_DEGREE * (1 + out * out)))
 define(
     special.powm1,
-    lambda g, x, y: g * (y * np.power(x, y - 1.0)),
-    lambda g, x, y: g * special.xlogy(np.power(x, y * 1.0), x),
+    power_base_vjp,
+    lambda g, x, y: g * exponent_slope(x, y, np.power(x, y * 1.0)),
 )
 
 
-def _exprel_slope(x: Any) -> Any:
-    taylor = [k / math.factorial(k + 1) for k in range(1, 10)]
-    return near_zero(x, 0.05, taylor, lambda x: (np.exp(x) - special.exprel(x)) / x)
+@cache
+def _exprel_derivative(order: int) -> Formula:
+    """The integral of ``t**order * exp(x t)`` from 0 to 1."""
+    taylor = [1 / (math.factorial(k) * (k + order + 1)) for k in range(14)]
+
+    def by_parts(x: Any) -> Any:
+        value, end = special.exprel(x), np.exp(x)
+        for n in range(1, order + 1):
+            value = (end - n * value) / x
+        return value
+
+    return with_rules(
+        lambda x: near_zero(double(x), 0.5, taylor, by_parts),
+        lambda g, x: g * _exprel_derivative(order + 1)(x),
+    )
 
 
-define(special.exprel, lambda g, x: g * _exprel_slope(x))
+define(special.exprel, lambda g, x: g * _exprel_derivative(1)(x))
 
 
-def _boxcox_slope(log: Any, power: Any) -> Any:
-    """In the power, from ``boxcox = log * exprel(power * log)``, which holds at power 0 too."""
-    return log * log * _exprel_slope(power * log)
+def _define_boxcox(func: np.ufunc, log: np.ufunc, in_x: Formula) -> None:
+    """From ``boxcox = log * exprel(power * log)``, which holds at power 0 too."""
+
+    def derivative(x: Any, power: Any, order: int) -> Any:
+        logarithm = log(double(x))
+        return logarithm ** (order + 1) * _exprel_derivative(order)(power * logarithm)
+
+    in_power = with_rules(
+        lambda x, y: derivative(x, y, 1),
+        lambda g, x, y: g * (log(x) * in_x(x, y)),
+        lambda g, x, y: g * derivative(x, y, 2),
+    )
+    define(func, lambda g, x, y: g * in_x(x, y), lambda g, x, y: g * in_power(x, y))
 
 
-define(
-    special.boxcox,
-    lambda g, x, y: g * np.power(x, y - 1.0),
-    lambda g, x, y: g * _boxcox_slope(np.log(x), y),
-)
-define(
-    special.boxcox1p,
-    lambda g, x, y: g * np.power(1 + x, y - 1.0),
-    lambda g, x, y: g * _boxcox_slope(np.log1p(x), y),
-)
+_define_boxcox(special.boxcox, np.log, lambda x, y: np.power(x, y - 1.0))
+_define_boxcox(special.boxcox1p, np.log1p, lambda x, y: np.exp(special.xlog1py(y - 1.0, x)))
+
+
+def _inverse_in_power(x: Any, y: Any, value: Any) -> Any:
+    x = double(x)
+    return value * (x * (x * log1p_over_x_slope(x * y)))
+
+
 define(
     special.inv_boxcox,
     lambda g, x, y, out: g * (out / (1 + x * y)),
-    lambda g, x, y, out: g * (out * x * x * log1p_over_x_slope(x * y)),
+    lambda g, x, y, out: g * _inverse_in_power(x, y, out),
 )
-define(
+define(  # Not 1 + out: that cancels for x << 0.
     special.inv_boxcox1p,
-    lambda g, x, y, out: g * ((1 + out) / (1 + x * y)),
-    lambda g, x, y, out: g * ((1 + out) * x * x * log1p_over_x_slope(x * y)),
+    lambda g, x, y: g * (special.inv_boxcox(x, y) / (1 + x * y)),
+    lambda g, x, y: g * _inverse_in_power(x, y, special.inv_boxcox(x, y)),
 )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,14 @@ import numpy as np
 from npgrad.define import composite
 from npgrad.dispatch import Op
 from npgrad.operands import as_array
+from npgrad.summation import for_sum
+from npgrad.vjp_rules.basics import as_axes
 from npgrad.vjp_rules.scipy.special import names as special
+
+
+def _total(x: Any, axis: Any) -> Any:
+    terms = math.prod(x.shape[i] for i in as_axes(axis, x.ndim))
+    return np.sum(for_sum(x, terms), axis=axis, keepdims=True).astype(x.dtype, copy=False)
 
 
 def _weights(a: Any, out: Any) -> Any:
@@ -21,19 +29,19 @@ def _weights(a: Any, out: Any) -> Any:
 def _logsumexp_vjp(g: Any, a: Any, out: Any, axis: Any) -> Any:
     weights = _weights(a, out)
     # Normalised again, since the rounding of a large result would show in the weights.
-    total = np.sum(weights, axis=axis, keepdims=True)
+    total = _total(weights, axis)
     return g * (weights / (total + (total == 0)))
 
 
-def _weighted_vjp(g: Any, a: Any, b: Any, out: Any, wanted: Any) -> Any:
+def _weighted_vjp(g: Any, a: Any, b: Any, out: Any, axis: Any, wanted: Any) -> Any:
     log, sign = out
     if g[0] is None:
         return None, None
     weights = _weights(a, log) * sign
-    return (
-        g[0] * np.where((b == 0) & np.isinf(weights), 0, b * weights) if wanted[0] else None,
-        g[0] * weights if wanted[1] else None,
-    )
+    terms = np.where((b == 0) & np.isinf(weights), 0, b * weights)
+    total = _total(terms, axis)
+    scaled = g[0] / (total + (total == 0))
+    return scaled * terms if wanted[0] else None, scaled * weights if wanted[1] else None
 
 
 def _weighted_fn(a: Any, b: Any, *, axis: Any, signed: bool) -> Any:
@@ -96,16 +104,23 @@ def logsumexp(
 
 
 def _softmax_vjp(g: Any, out: Any, axis: Any) -> Any:
-    weighted = g * out
-    return weighted - out * np.sum(weighted, axis=axis, keepdims=True)
+    # A constant added to g changes nothing. This one keeps a weight near 1 from cancelling.
+    weighted = (g - _total(np.where(np.real(out) > 0.75, g, 0), axis)) * out
+    return weighted - out * _total(weighted, axis)
+
+
+def _log_softmax_vjp(g: Any, out: Any, axis: Any) -> Any:
+    weights = np.exp(out)
+    plain = g - weights * _total(g, axis)
+    if np.iscomplexobj(out):  # Several weights can be large.
+        return plain
+    # That cancels for a weight near 1. But the slopes add up to 0, so the others give its own.
+    dominant = weights > 0.75
+    return np.where(dominant, -_total(np.where(dominant, 0, plain), axis), plain)
 
 
 _softmax = Op("scipy.special.softmax", _run_softmax, _softmax_vjp)
-_log_softmax = Op(
-    "scipy.special.log_softmax",
-    _run_log_softmax,
-    lambda g, out, axis: g - np.exp(out) * np.sum(g, axis=axis, keepdims=True),
-)
+_log_softmax = Op("scipy.special.log_softmax", _run_log_softmax, _log_softmax_vjp)
 
 
 @composite(special.softmax)

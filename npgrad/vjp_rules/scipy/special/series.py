@@ -9,8 +9,9 @@ import numpy as np
 from npgrad.define import composite
 from npgrad.dispatch import Op
 from npgrad.vjp_rules.scipy.special import names as special
-from npgrad.vjp_rules.scipy.special.common import define, near_zero, no_derivative
+from npgrad.vjp_rules.scipy.special.common import define, no_derivative
 from npgrad.vjp_rules.scipy.special.names import eval_gegenbauer, eval_genlaguerre, eval_jacobi
+from npgrad.vjp_rules.slopes import power_series
 
 define(special.hyp0f1, "v", lambda g, x, y: g * (special.hyp0f1(x + 1, y) / x))
 define(special.hyp1f1, "a", "b", lambda g, x, y, z: g * (x / y * special.hyp1f1(x + 1, y + 1, z)))
@@ -33,9 +34,19 @@ def _jacobi_slope(n: Any, alpha: Any, beta: Any, x: Any) -> Any:
     return (n + alpha + beta + 1) / 2 * _lowered(eval_jacobi, n, alpha + 1, beta + 1, x)
 
 
-define(special.eval_legendre, "n", lambda g, x, y: g * _jacobi_slope(x, 0.0, 0.0, y))
+# A negative degree mirrors a positive one, but not for Gegenbauer's polynomials.
+def _legendre_slope(n: Any, x: Any) -> Any:
+    return _lowered(eval_gegenbauer, np.maximum(n, -1 - n), 1.5, x)
+
+
+def _chebyu_slope(n: Any, x: Any) -> Any:
+    slope = 2 * _lowered(eval_gegenbauer, np.maximum(n, -2 - n), 2.0, x)
+    return np.where(n < -1, -slope, slope)
+
+
+define(special.eval_legendre, "n", lambda g, x, y: g * _legendre_slope(x, y))
 define(special.eval_chebyt, "n", lambda g, x, y: g * (x * _lowered(special.eval_chebyu, x, y)))
-define(special.eval_chebyu, "n", lambda g, x, y: g * (2 * _lowered(eval_gegenbauer, x, 2.0, y)))
+define(special.eval_chebyu, "n", lambda g, x, y: g * _chebyu_slope(x, y))
 define(special.eval_laguerre, "n", lambda g, x, y: g * -_lowered(eval_genlaguerre, x, 1.0, y))
 define(
     special.eval_hermite, "n", lambda g, x, y: g * (2 * x * _lowered(special.eval_hermite, x, y))
@@ -58,8 +69,10 @@ define(eval_jacobi, "n", "alpha", "beta", lambda g, x, y, z, w: g * _jacobi_slop
 
 
 def _spence_slope(x: Any) -> Any:
-    taylor = [-((-1) ** k) / (k + 1) for k in range(9)]
-    return near_zero(x - 1, 0.01, taylor, lambda u: -np.log1p(u) / u)
+    taylor = [-((-1) ** k) / (k + 1) for k in range(18)]
+    near = np.abs(x - 1) < 0.1
+    far = np.where(near, 2, x)
+    return np.where(near, power_series(taylor, np.where(near, x - 1, 0)), np.log(far) / (1 - far))
 
 
 define(special.spence, lambda g, x: g * _spence_slope(x))

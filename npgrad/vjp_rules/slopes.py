@@ -1,0 +1,74 @@
+"""Tools for writing a slope so that it, and its own derivatives, neither cancel nor overflow."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from npgrad.careful import kink
+from npgrad.dispatch import Op
+from npgrad.operands import as_array
+from npgrad.rules import Rule
+from npgrad.summation import wide
+from npgrad.values import is_differentiated
+
+Formula = Callable[..., Any]
+_PASS_ON: dict[int, Formula] = {
+    1: lambda slope, x: slope,
+    2: lambda slope, x, y: slope,
+    3: lambda slope, x, y, z: slope,
+}
+
+
+def with_rules(formula: Formula, *rules: Rule | None) -> Formula:
+    """A slope with rules of its own, for when the derivative of its formula would be inaccurate.
+
+    The rules name the operands x, y and z, and the slope ``out``. At first order they cost nothing.
+    """
+    attach = Op("a slope", _PASS_ON[len(rules)], None, *rules, converts=True)
+
+    def slope(*operands: Any) -> Any:
+        value = formula(*operands)
+        return attach(value, *operands) if any(map(is_differentiated, operands)) else value
+
+    return slope
+
+
+def double(x: Any) -> Any:
+    """``x`` in at least double precision, for a formula that loses a few digits."""
+    x = as_array(x)
+    return x.astype(wide(x.dtype), copy=False)
+
+
+def power_series(coefficients: Sequence[Any], x: Any) -> Any:
+    """A polynomial, lowest coefficient first."""
+    total: Any = coefficients[-1]
+    for coefficient in coefficients[-2::-1]:
+        total = total * x + coefficient
+    return total
+
+
+def near_zero(x: Any, radius: float, coefficients: Sequence[float], elsewhere: Formula) -> Any:
+    """A function whose formula ``elsewhere`` cancels around 0, with its Taylor series there."""
+    small = np.abs(x) < radius
+    series = power_series(coefficients, np.where(small, x, 0))
+    return np.where(small, series, elsewhere(np.where(small, radius, x)))
+
+
+def _nonzero(radius: Any) -> Any:
+    return np.where(radius == 0, 1, radius)
+
+
+_cosine: Formula = with_rules(
+    lambda x, y, radius: x / _nonzero(radius),
+    lambda g, x, y, z: g * (_cosine(y, x, z) / _nonzero(z) * _cosine(y, x, z)),
+    lambda g, x, y, z, out: -g * (_cosine(y, x, z) / _nonzero(z) * out),
+    None,  # The other two rules take account of it.
+)
+
+
+def hypot_slope(x: Any, y: Any, radius: Any) -> Any:
+    """The slope in ``x`` of ``radius = hypot(x, y)``, which is 0 at the origin."""
+    return kink(_cosine(x, y, radius), lambda: radius == 0, radius)
