@@ -64,7 +64,7 @@ def dawsn_slope(x: Any) -> Any:
 
 def is_far(v: Any, x: Any) -> Any:
     """Where ``bessel_rate`` holds."""
-    return np.real(x) > _BESSEL_FROM + double(v) ** 2
+    return (np.abs(x) > _BESSEL_FROM + double(v) ** 2) & (np.real(x) >= 0)
 
 
 def bessel_rate(v: Any, x: Any, turn: complex) -> Any:

@@ -31,9 +31,14 @@ def _density(x: Any) -> Any:
     return np.exp(-0.5 * x * x) / _ROOT_2PI
 
 
+def _is_left(x: Any) -> Any:
+    """Where the density and its distribution function vanish, or grow, together."""
+    return np.real(x) < np.abs(np.imag(x)) if np.iscomplexobj(x) else x < 0
+
+
 def _hazard(x: Any) -> Any:
     """The normal density over its distribution function, also where both underflow."""
-    left = np.real(x) < 0
+    left = _is_left(x)
     low, high = np.where(left, x, 0), np.where(left, 0, x)
     scaled = 2 / _ROOT_2PI / special.erfcx(low / -_ROOT_2)
     return np.where(left, scaled, _density(high) / special.ndtr(high))
@@ -41,7 +46,7 @@ def _hazard(x: Any) -> Any:
 
 def _log_ndtr_curvature(x: Any, slope: Any) -> Any:
     """On the left ``x + slope`` cancels. There ``log_ndtr`` is ``log(erfcx(u) / 2) - u * u``."""
-    left = np.real(x) < 0
+    left = _is_left(x)
     u = double(np.where(left, x, 0)) / -_ROOT_2
     value = special.erfcx(u)
     scaled = (erfcx_derivative(u, 2) / value - (erfcx_derivative(u) / value) ** 2) / 2 - 1

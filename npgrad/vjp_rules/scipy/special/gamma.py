@@ -77,10 +77,19 @@ define(
     lambda g, x, y: g * -digamma_step(x, y),
     lambda g, x, y: g * -digamma_step(y, x),
 )
+
+
+def _beta_slope(a: Any, b: Any, out: Any) -> Any:
+    # The mixed derivative cancels in part, so a float32 result is not precise enough.
+    a, b = double(a), double(b)
+    value = out if out.dtype == np.float64 else special.beta(a, b)
+    return value * -digamma_step(a, b)
+
+
 define(
     special.beta,
-    lambda g, x, y, out: g * (out * -digamma_step(x, y)),
-    lambda g, x, y, out: g * (out * -digamma_step(y, x)),
+    lambda g, x, y, out: g * _beta_slope(x, y, out),
+    lambda g, x, y, out: g * _beta_slope(y, x, out),
 )
 
 

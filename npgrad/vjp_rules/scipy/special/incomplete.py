@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -32,6 +33,11 @@ def _f_density(dfn: Any, dfd: Any, x: Any) -> Any:
     inverse = 1 / np.where(beyond, ratio * x, 1)
     mirrored = (dfd / 2 + 1) * np.log(inverse) - (dfn + dfd) / 2 * np.log1p(inverse)
     return ratio * np.exp(np.where(beyond, mirrored, log) - special.betaln(dfn / 2, dfd / 2))
+
+
+def _f_shift(which: int, dfn: Any, dfd: Any, x: Any) -> Any:
+    """It loses as many digits as the degrees of freedom have. A NaN makes the engine warn."""
+    return f_shifts(dfn, dfd, x, which) * np.where((dfn, dfd)[which] > 1e10, np.nan, 1)
 
 
 def _times(density: Any, shift: Any) -> Any:
@@ -69,7 +75,7 @@ _BETA = (
     lambda a, b, x: beta_shift(a, b, x, 1 - x),
     lambda a, b, x: -beta_shift(b, a, 1 - x, x),
 )
-_F = _f_density, lambda m, n, x: f_shifts(m, n, x, 0), lambda m, n, x: f_shifts(m, n, x, 1)
+_F = _f_density, partial(_f_shift, 0), partial(_f_shift, 1)
 _STUDENT = _student_density, student_shift
 
 _define(special.gammainc, 1, *_GAMMA)

@@ -4,7 +4,7 @@ A *shift* is the derivative of the distribution function in a parameter, over th
 a quantile moves back. It stays finite in tails where both underflow.
 
 There is no closed form. The derivative is the integral of density times score, from ``x`` out into
-the nearer tail. On a log or logit scale the density is smooth and log-concave, so one fixed
+the nearer tail. On a log or logit scale the density is smooth and log-concave, so a fixed
 double-exponential rule serves all arguments. It is written in NumPy calls, for higher orders.
 """
 
@@ -19,10 +19,16 @@ from npgrad.vjp_rules.scipy.special.common import digamma_step
 from npgrad.vjp_rules.scipy.special.names import digamma
 from npgrad.vjp_rules.slopes import double, power_series
 
-_STEP = 1 / 11
-_T = np.arange(-37, 44) * _STEP
-_NODES = np.exp(_T - np.exp(-_T))
-_WEIGHTS = _STEP * _NODES * (1 + np.exp(-_T))
+
+def _double_exponential(per_unit: int, first: int, last: int) -> tuple[Any, Any]:
+    t = np.arange(first, last) / per_unit
+    nodes = np.exp(t - np.exp(-t))
+    return nodes, nodes * (1 + np.exp(-t)) / per_unit
+
+
+_NODES, _WEIGHTS = _double_exponential(11, -37, 44)
+# Exact to rounding, since with many degrees of freedom the terms of ``f_shifts`` cancel.
+_BETA_NODES, _BETA_WEIGHTS = _double_exponential(15, -56, 64)
 
 
 def _lanes(x: Any) -> Any:
@@ -61,7 +67,7 @@ def beta_shift(a: Any, b: Any, x: Any, rest: Any) -> Any:
     p, q, total = a + 1, b + 1, a + b
     gap = rest / a - x / b
     reach = _reach(p * rest - q * x, p * q / (p + q))
-    step = _lanes(reach) * _NODES
+    step = _lanes(reach) * _BETA_NODES
     # How the logarithms of x and of rest change. Each is taken from the smaller of the two.
     low = x < rest
     small, side = np.where(low, x, rest), _lanes(np.where(low, 1.0, -1.0))
@@ -70,7 +76,7 @@ def beta_shift(a: Any, b: Any, x: Any, rest: Any) -> Any:
     log_x = np.where(low, np.log(small), np.log1p(-small))
     density = np.exp(_lanes(p) * up + _lanes(q) * down)
     score = _lanes(log_x + digamma_step(p, q)) + up
-    tail = -reach * np.sum(density * score * _WEIGHTS, axis=-1)
+    tail = -reach * np.sum(density * score * _BETA_WEIGHTS, axis=-1)
     difference = gap * (log_x + digamma_step(p, b - 1)) - x / (a * b)
     shift = x * rest * (x * rest * total * (total + 1) / (a * b) * tail + difference)
     return np.where(edge, 0.0, shift)
