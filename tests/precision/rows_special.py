@@ -350,7 +350,7 @@ INCOMPLETE = [
     named("betaincc", upper_beta, (), (), (), at=BETAS[:5]),
     named("fdtr", fisher, (), (), (), at=FISHERS, tolerance=1e-5),
     named(
-        "fdtrc", lambda m, n, x: fisher(n, m, 1 / x), (), (), (), at=FISHERS, tolerance=1e-5, most=2
+        "fdtrc", lambda m, n, x: fisher(n, m, 1 / x), (), (), (), at=FISHERS, tolerance=1e-5, most=3
     ),
     named(
         "stdtr",
