@@ -10,8 +10,8 @@ from scipy import signal
 from npgrad.operands import as_array
 from npgrad.vjp_rules.detours import detour, follow
 from npgrad.vjp_rules.scipy._modelled import arguments_of, exactly, value_of
-from npgrad.vjp_rules.scipy.special.common import near_zero
 from npgrad.vjp_rules.scipy.special.names import exprel
+from npgrad.vjp_rules.slopes import near_zero
 
 
 def _chirp(func: Any, /, *args: Any, **kwargs: Any) -> Any:

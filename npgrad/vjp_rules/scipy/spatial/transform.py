@@ -20,7 +20,7 @@ from npgrad.operands import as_array
 from npgrad.storage import write
 from npgrad.vjp_rules.detours import detour, fixed, follow
 from npgrad.vjp_rules.scipy._modelled import arguments_of, exactly, value_of
-from npgrad.vjp_rules.scipy.special.common import near_zero
+from npgrad.vjp_rules.slopes import near_zero
 
 _compiled: Any = getattr(transform, "_rotation_cy", None)
 _python: Any = getattr(transform, "_rotation_xp", None)

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from npgrad.vjp_rules.scipy.special.common import near_zero
 from npgrad.vjp_rules.scipy.special.names import digamma
+from npgrad.vjp_rules.slopes import near_zero
 
 # From LARGE on, digamma(a) is log(a) - 1 / (2 a) - the sum of STIRLING[k - 1] / a ** (2 k).
 STIRLING = (1 / 12, -1 / 120, 1 / 252, -1 / 240, 1 / 132, -691 / 32760)

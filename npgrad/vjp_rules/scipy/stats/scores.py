@@ -13,7 +13,7 @@ import numpy as np
 
 from npgrad.operands import as_array
 from npgrad.vjp_rules.scipy.special import names as special
-from npgrad.vjp_rules.scipy.special.common import log1p_over_x_slope, near_zero, ratio
+from npgrad.vjp_rules.scipy.special.common import log1p_over_x_slope, ratio
 from npgrad.vjp_rules.scipy.special.shifts import gamma_shift
 from npgrad.vjp_rules.scipy.stats.expansions import (
     LARGE,
@@ -27,6 +27,7 @@ from npgrad.vjp_rules.scipy.stats.expansions import (
     log_of,
     polynomial,
 )
+from npgrad.vjp_rules.slopes import near_zero
 
 # A double-exponential rule on [0, inf), for a smooth function that decays on a scale near 1.
 _STEP = 1 / 12
