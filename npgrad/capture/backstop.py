@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import functools
-from collections import deque
 from collections.abc import Iterable
-from types import CellType, FunctionType, MethodType, ModuleType
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 
 from npgrad.capture.buffers import ADOPTED, INERT, POISON, find, refused
+from npgrad.capture.contents import items_of, parts_of
+from npgrad.capture.entering import entered_method
 from npgrad.errors import GradientWarning, describe_site, function_name, user_site, warn
 from npgrad.tape import state
 from npgrad.values import Value, is_differentiated, raw
@@ -24,31 +24,7 @@ _COMPARING = {
     "greater", "greater_equal", "equal", "not_equal", "array_equal", "isin", "allclose", "isclose",
     "fmin", "fmax", "isnan", "isfinite", "nan_to_num", "nansum", "nanmean", "nanmin", "nanmax",
 }  # fmt: skip
-
-
-def _parts(obj: Any) -> Iterable[Any]:
-    if isinstance(obj, list | tuple | set | frozenset | deque):
-        return obj
-    if isinstance(obj, np.ndarray):
-        return obj.flat if obj.dtype.hasobject else ()
-    if isinstance(obj, dict):
-        return obj.values()
-    if isinstance(obj, Value | ModuleType | type):
-        return ()
-    if isinstance(obj, FunctionType):
-        return obj.__closure__ or ()
-    if isinstance(obj, CellType | MethodType | functools.partial):
-        names: Any = ("cell_contents", "__self__", "__func__", "func", "args", "keywords")
-    else:
-        names = ("__dict__", *getattr(type(obj), "__slots__", ()))
-    return [_attribute(obj, name) for name in names]
-
-
-def _attribute(obj: Any, name: str) -> Any:
-    try:
-        return object.__getattribute__(obj, name)
-    except (AttributeError, ValueError):  # The second is for an empty cell.
-        return None
+_READING = ("__lt__", "__gt__", "__eq__", "__float__", "__array__", "__getitem__")
 
 
 def hides_buffer(args: Iterable[Any]) -> bool:
@@ -60,10 +36,10 @@ def hides_buffer(args: Iterable[Any]) -> bool:
         if type(obj) is np.ndarray and not obj.dtype.hasobject:
             if is_hidden and (adoption := find(obj)) and is_differentiated(adoption.root):
                 return True
-        elif id(obj) not in seen:
+        elif id(obj) not in seen and not isinstance(obj, Value | ModuleType | type):
             seen.add(id(obj))
             is_hidden |= not isinstance(obj, list | tuple | dict)
-            stack += [(part, is_hidden) for part in _parts(obj) if type(part) not in INERT]
+            stack += [(part, is_hidden) for part in parts_of(obj) if type(part) not in INERT]
     return False
 
 
@@ -80,7 +56,9 @@ def refuse_hidden_buffers(f: Any, args: Iterable[Any]) -> None:
 def refuse_comparing_objects(f: Any, args: Iterable[Any]) -> None:
     """The same for those functions of NumPy's whose result would not show the NaN."""
     if f.__name__ in _COMPARING:
-        refuse_hidden_buffers(f, args)
+        objects = [x for arg in args for x in items_of(arg) or [arg] if type(x) not in INERT]
+        readers = [x for x in objects if any(entered_method(x, name) for name in _READING)]
+        refuse_hidden_buffers(f, readers)
 
 
 def note_unseen_read() -> None:

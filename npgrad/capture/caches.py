@@ -7,10 +7,10 @@ from types import FunctionType
 from typing import Any
 
 from npgrad.capture.buffers import is_tracked
-from npgrad.capture.callees import CACHE
 from npgrad.capture.calls import BY_TYPE, call
+from npgrad.capture.comparisons import use_as_key
+from npgrad.capture.contents import CACHE
 from npgrad.capture.entering import has_hooks, owner, twin
-from npgrad.capture.operands import hand_over
 from npgrad.tape import state
 from npgrad.values import Value, is_scalar, nodes_of
 
@@ -48,7 +48,8 @@ def _call_on_plain(f: Any, /, *args: Any, **kwargs: Any) -> Any:
     trace = state.trace
     if trace is None:
         return _with_hooks(f, args, kwargs)
-    hand_over(*[x for x in (*args, *kwargs.values()) if type(x).__hash__ is not object.__hash__])
+    for arg in (*args, *kwargs.values()):
+        use_as_key(arg)
     if f not in trace.observer.outside:
         return _with_hooks(f, args, kwargs)
     misses = f.cache_info().misses

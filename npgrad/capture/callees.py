@@ -23,13 +23,13 @@ from types import (
 from typing import Any
 
 from npgrad import registry
+from npgrad.capture.contents import CACHE
 from npgrad.capture.entering import is_entered, owner, owner_of_module, special_method
 from npgrad.errors import function_name
 
-CACHE = type(functools.cache(len))
 _UNBOUND = (MethodDescriptorType, WrapperDescriptorType)
 _BOUND = (BuiltinFunctionType, MethodWrapperType)
-_CONTAINERS = (list, dict, deque, set, tuple)
+CONTAINER_TYPES = (list, dict, deque, set, tuple)
 
 
 def _words(text: str) -> frozenset[str]:
@@ -40,14 +40,15 @@ class Access(Enum):
     """How far a callee looks into its arguments without hooks."""
 
     NONE = auto()  # Capture enters it, or it only stores them or looks at their types.
-    SURFACE = auto()  # It iterates over them or asks for their size, with hooks on the user's code.
+    ITEMS = auto()  # It iterates over them or asks for their size, with hooks on the user's code.
     NESTS = auto()  # npgrad's own code, which takes apart containers, dataclasses and modules.
     ATTRIBUTES = auto()  # It copies the attributes, and calls no method.
-    ANY = auto()
+    ANY = auto()  # It may read attributes and call special methods.
+    BY_NAME = auto()  # It may also read any property, as a format string can.
 
 
 # Packages of the standard library, without a leading underscore.
-_STORING_PACKAGES = _words("abc inspect typing types weakref functools contextvars importlib")
+_STORING_PACKAGES = _words("abc typing types weakref functools importlib")
 _STORING = _words(
     "id isinstance issubclass callable type super getattr setattr hasattr delattr vars dir locals "
     "globals property staticmethod classmethod __build_class__ eval exec __new__ __setattr__ "
@@ -59,11 +60,14 @@ _STORING_METHODS = _words(
 _ITERATING = _words(
     "len iter next list tuple deque enumerate zip map filter sum min max sorted reduce extend sort "
     "heappush heappop heapify heappushpop heapreplace bisect_left bisect_right insort_left "
-    "insort_right"
+    "insort_right index count remove accumulate batched chain from_iterable combinations compress "
+    "combinations_with_replacement cycle dropwhile filterfalse groupby islice pairwise "
+    "permutations product repeat starmap takewhile tee zip_longest"
 )
 CONVERSIONS = _words("abs round float complex int bool")
 
 _PURE_PACKAGES = _STORING_PACKAGES | _words(
+    "contextvars inspect "
     "annotationlib array ast base64 binascii bisect blake2 builtins calendar cmath codecs "
     "collections collections_abc colorsys contextlib copy copyreg csv dataclasses datetime decimal "
     "difflib enum fnmatch fractions graphlib hashlib heapq itertools json keyword math md5 numbers "
@@ -74,7 +78,7 @@ _PURE_FUNCTIONS = {
     "sys": _words("_getframe exc_info exception getrecursionlimit getrefcount getsizeof intern"),
     "thread": _words("allocate_lock lock RLock _local get_ident"),
     "threading": _words("Lock RLock Condition __enter__ __exit__ notify Thread start join"),
-    "concurrent": _words("ThreadPoolExecutor submit map result shutdown as_completed wait"),
+    "concurrent": _words("ThreadPoolExecutor __enter__ __exit__ submit map result shutdown wait"),
     "posix": _words("cpu_count fspath sched_getaffinity"),
     "posixpath": _words("join basename dirname split splitext normpath"),
     "ntpath": _words("join basename dirname split splitext normpath"),
@@ -84,6 +88,7 @@ _PURE_FUNCTIONS = {
 _PURE_LIBRARIES = _words("npgrad numpy scipy pandas sympy cupy cupyx numba")
 # The exceptions in pure packages and libraries, by name and by module.
 _IMPURE_FUNCTIONS = _words(
+    "pprint pp print_exc print_exception print_stack print_tb getmembers getsource "
     "print input open breakpoint now today utcnow reload seterr loadtxt genfromtxt fromregex "
     "fromfile tofile save savez savez_compressed savetxt memmap open_memmap load_library load_npz "
     "save_npz to_csv to_excel to_feather to_hdf to_json to_parquet to_pickle to_sql"
@@ -164,20 +169,26 @@ def access(f: Any, args: tuple[Any, ...]) -> Access:
         return Access.NONE
     if name in ("__reduce_ex__", "__reduce__", "__getstate__"):
         return Access.ATTRIBUTES
-    if isinstance(this := receiver(f), _CONTAINERS):
+    if isinstance(this := receiver(f), CONTAINER_TYPES):
         if name in _STORING_METHODS or (name == "pop" and not isinstance(this, dict)):
             return Access.NONE
-        return Access.SURFACE if name in _ITERATING or isinstance(this, dict) else Access.ANY
+        return Access.ITEMS if name in _ITERATING or isinstance(this, dict) else Access.ANY
     if module.startswith("concurrent.futures"):
-        return Access.SURFACE  # The work that they are given runs with hooks.
+        return Access.ITEMS  # The work that they are given runs with hooks.
+    if type(this) is str and name.startswith("format"):
+        return Access.BY_NAME
     if name in _STORING and (this is not None or module == "builtins"):
         return Access.NONE
     if owner_of_module(module) == "core":
         return Access.NESTS
+    if type(this).__name__ == "ContextVar":
+        return Access.NONE
     if module.lstrip("_") not in sys.stdlib_module_names:
         return Access.ANY
-    if name in _ITERATING or module == "itertools":
-        return Access.SURFACE
+    if name in _ITERATING and type(this) is not str:
+        return Access.ITEMS
+    if module == "inspect":
+        return Access.ATTRIBUTES
     if name in CONVERSIONS and args and is_entered(special_method(type(args[0]), f"__{name}__")):
         return Access.NONE
     return Access.NONE if _package(module) in _STORING_PACKAGES else Access.ANY
@@ -234,14 +245,20 @@ def _is_scipys(f: Any) -> bool:
     return any(vars(module).get(function_name(f)) is f for module in modules if module)
 
 
+def is_compiled_class(cls: type) -> bool:
+    """Whether a class is written in C, or made by a tool such as Cython or pybind11."""
+    if cls.__flags__ & _IMMUTABLE or not cls.__flags__ & _HEAP:
+        return True
+    return any(isinstance(x, _UNBOUND) and x.__objclass__ is cls for x in vars(cls).values())
+
+
 def is_python_class(cls: Any) -> bool:
     """Whether this is a class of the user's, or of a package, that is written in Python."""
-    if not isinstance(cls, type) or cls.__flags__ & _IMMUTABLE or not cls.__flags__ & _HEAP:
-        return False
-    if any(isinstance(x, _UNBOUND) and x.__objclass__ is cls for x in vars(cls).values()):
+    if not isinstance(cls, type) or is_compiled_class(cls):
         return False
     # A class that exec defined claims to be from builtins.
-    return cls.__module__ == "builtins" or owner_of_module(cls.__module__) == "entered"
+    module = getattr(cls, "__module__", "builtins")
+    return module == "builtins" or owner_of_module(module) == "entered"
 
 
 _IMMUTABLE, _HEAP = 1 << 8, 1 << 9  # Flags of a type.

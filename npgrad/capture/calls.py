@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import operator
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Callable
 from types import BuiltinFunctionType, FunctionType, MethodType
 from typing import Any
@@ -39,9 +39,8 @@ CHOOSERS: dict[int, Chooser] = {}
 COMPARING_METHODS: dict[str, Chooser] = {}  # Of sequences. ``comparisons`` fills it.
 REPLACED: set[int] = set()  # The ids of the functions that a primitive stands in for.
 _kept_alive: list[Any] = []
-_CONTAINERS = (list, dict, deque, set, tuple)
 _TEXT = {"logging", "json", "pprint", "warnings", "_warnings", "csv", "_csv"}
-_CALLS_BACK = {"threading", "itertools", "re"}
+_CALLS_BACK = {"threading", "itertools", "re", "_contextvars"}
 _SERIALISE = {"pickle", "_pickle", "marshal"}
 _READ_MEMORY = {"_struct", "_hashlib", "_blake2", "zlib", "binascii"}
 _ONLY_STORE = {"dataclasses", "typing"}
@@ -236,7 +235,7 @@ def choose_compiled(f: Any, args: tuple[Any, ...]) -> Any:
         backstop.note_unseen_read()
         if package != "scipy" and state.capture is not None and state.capture.loans.by_owner:
             state.capture.loans.settle(copy=True)  # It may write to arrays that it has kept.
-        if ADOPTED:
+        if ADOPTED and package != "pandas":  # It only stores objects.
             backstop.refuse_hidden_buffers(f, [x for x in args if not callable(x)])
     if _needs_hooks(args):
         return functools.partial(_with_carried_callbacks, f)
@@ -256,7 +255,7 @@ def _is_hashable(f: Any) -> bool:
 def _builtin(f: Any, args: tuple[Any, ...]) -> Any:
     """A function or a bound method that is written in C."""
     this = f.__self__
-    if isinstance(this, _CONTAINERS):
+    if isinstance(this, callees.CONTAINER_TYPES):
         return _container_method(f, this, args)
     if isinstance(this, ndarray | np.generic):
         if f.__name__ in ("all", "any", "nonzero") and type(this) is ndarray and not args:
@@ -288,7 +287,7 @@ def _container_method(f: Any, container: Any, args: tuple[Any, ...]) -> Any:
         if isinstance(container, set):
             pin_inputs((container, args))
         elif isinstance(container, dict) and name in ("get", "pop", "setdefault"):
-            hand_over(*args[:1])
+            hand_over(*[key for key in args[:1] if type(key).__eq__ is not object.__eq__])
     if name in COMPARING_METHODS and not isinstance(container, set):
         return COMPARING_METHODS[name](f, args)
     if name in ("append", "extend", "insert", "appendleft", "update", "setdefault"):
@@ -343,7 +342,7 @@ def _class(cls: Any, args: tuple[Any, ...]) -> Any:
         return functools.partial(_construct, cls)
     if issubclass(cls, Counter):
         pin_inputs(args)
-    if issubclass(cls, (*_CONTAINERS, BaseException)) or cls.__module__ == "types":
+    if issubclass(cls, (*callees.CONTAINER_TYPES, BaseException)) or cls.__module__ == "types":
         return cls
     whose = owner_of_module(cls.__module__)
     return (
@@ -382,6 +381,12 @@ def _attribute_getter(f: Any, args: tuple[Any, ...]) -> Any:
         return tuple(found) if len(found) > 1 else found[0]
 
     return get if len(args) == 1 else f
+
+
+def _method_caller(f: Any, args: tuple[Any, ...]) -> Any:
+    make, given = f.__reduce__()
+    name, *rest = (*getattr(make, "args", ()), *given)
+    return lambda obj: call(call(getattr, obj, name), *rest, **getattr(make, "keywords", {}))
 
 
 def _other(f: Any, args: tuple[Any, ...]) -> Any:
@@ -424,6 +429,7 @@ BY_TYPE: dict[type, Chooser] = {
     functools.partial: _partial,
     staticmethod: lambda f, args: callee(f.__func__, *args),
     operator.attrgetter: _attribute_getter,
+    operator.methodcaller: _method_caller,
     np.ufunc: numpy_calls.choose_ufunc,
     type(np.sum): numpy_calls.choose_function,
 }

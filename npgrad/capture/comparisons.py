@@ -8,14 +8,16 @@ import functools
 import heapq
 import importlib.util
 import operator
-from collections.abc import Iterable
+import sys
+from collections import deque
 from typing import Any
 
 import numpy as np
 
 from npgrad import ties
+from npgrad.capture.backstop import hides_buffer
 from npgrad.capture.buffers import ADOPTED, INERT, involved
-from npgrad.capture.calls import COMPARING_METHODS, call, choose_for
+from npgrad.capture.calls import COMPARING_METHODS, call, choose_for, entered
 from npgrad.capture.entering import entered_method, twin
 from npgrad.capture.operands import hand_over
 from npgrad.values import Value
@@ -24,21 +26,28 @@ _NAMES = ("lt", "le", "gt", "ge", "eq", "ne")
 _MAX_DEPTH = 4
 
 
-def need_hooks(items: Iterable[Any], depth: int = _MAX_DEPTH) -> bool:
-    """Whether comparing these may meet a tracked value, a buffer or the user's code."""
-    if INERT.issuperset(map(type, items)):
+def needs_hooks(item: Any, depth: int = _MAX_DEPTH) -> bool:
+    """Whether comparing this may meet a tracked value, a buffer or the user's code."""
+    kind = type(item)
+    if kind in INERT:
         return False
-    return any(_needs_hooks(item, depth) for item in items)
+    if kind not in (list, tuple, dict):
+        if isinstance(item, Value | np.ndarray):
+            return involved(item)
+        if any(entered_method(item, f"__{name}__") for name in _NAMES):
+            return True
+    if not isinstance(item, list | tuple | dict) or not depth:
+        return False
+    items = item.values() if isinstance(item, dict) else item
+    return not INERT.issuperset(map(type, items)) and any(needs_hooks(x, depth - 1) for x in items)
 
 
-def _needs_hooks(item: Any, depth: int) -> bool:
-    if type(item) in INERT:
-        return False
-    if isinstance(item, Value | np.ndarray):
-        return involved(item)
-    if any(entered_method(item, f"__{name}__") for name in _NAMES):
+def _is_searched_with_hooks(items: Any, item: Any) -> bool:
+    """The first and the last item stand for the rest, so that a search can still end early."""
+    if needs_hooks(item) or (len(items) and (needs_hooks(items[0]) or needs_hooks(items[-1]))):
         return True
-    return isinstance(item, list | tuple) and depth > 0 and need_hooks(item, depth - 1)
+    hand_over(item, items)
+    return False
 
 
 def _comparing(name: str) -> Any:
@@ -67,15 +76,23 @@ class _Compared:
         self.item = item
 
 
-def compared(item: Any) -> Any:
-    """An item, or a list of items, for compiled code to compare."""
-    return list(map(_Compared, item)) if type(item) is list else _Compared(item)
+def is_in(item: Any, items: Any) -> bool | None:
+    """``item in items`` for a sequence, or ``None`` if that needs no hooks."""
+    if not _is_searched_with_hooks(items, item):
+        return None
+    return any(_Compared(other) == item for other in items)
 
 
-def compare_sequences(name: str, a: Any, b: Any) -> bool:
-    """Compare two lists or two tuples. Equal items are a tie only if all the others are too."""
+def compare_containers(name: str, a: Any, b: Any) -> bool:
+    """Compare two lists, tuples or dicts. Equal items are a tie only if all the others are too."""
+
+    def compared(items: Any) -> Any:
+        if isinstance(items, dict):
+            return {key: _Compared(item) for key, item in items.items()}
+        return list(map(_Compared, items))
+
     start = ties.count()
-    result = getattr(operator, name)(compared(list(a)), compared(list(b)))
+    result = getattr(operator, name)(compared(a), compared(b))
     if name not in ("eq", "ne") or result != (name == "eq"):
         ties.dismiss_since(start)
     return bool(result)
@@ -86,7 +103,7 @@ def sort_key(key: Any) -> Any:
 
     def hooked(item: Any) -> Any:
         value = item if key is None else call(key, item)
-        if isinstance(value, Value) or not _needs_hooks(value, _MAX_DEPTH):
+        if isinstance(value, Value) or not needs_hooks(value):
             hand_over(value)
             return value
         return _Compared(value)
@@ -94,10 +111,19 @@ def sort_key(key: Any) -> Any:
     return hooked
 
 
-def check_key(key: Any) -> None:
-    """A dict is about to hash an object without hooks, and would take a buffer's NaN for data."""
-    if ADOPTED and (method := entered_method(key, "__hash__")):
-        call(method, key)
+@choose_for(functools.cmp_to_key)
+def _cmp_to_key(f: Any, args: tuple[Any, ...]) -> Any:
+    return lambda mycmp: f(entered(mycmp))
+
+
+def use_as_key(key: Any) -> None:
+    """A dict or a set is about to hash and compare an object without hooks."""
+    kind = type(key)
+    if kind.__hash__ is object.__hash__ and kind.__eq__ is object.__eq__:
+        return
+    hand_over(key)
+    if ADOPTED and (method := entered_method(key, "__hash__")) and hides_buffer([key]):
+        call(method, key)  # With hooks, it raises if it hashes tracked values.
 
 
 def _sort(f: Any, args: tuple[Any, ...]) -> Any:
@@ -106,16 +132,19 @@ def _sort(f: Any, args: tuple[Any, ...]) -> Any:
 
 def _search(f: Any, args: tuple[Any, ...]) -> Any:
     items = f.__self__
-    if not args or not (need_hooks(args[:1]) or need_hooks(items)):
+    if not args or not _is_searched_with_hooks(items, args[0]):
         return f
 
-    def stand_in(item: Any, *bounds: int) -> Any:
-        searched: Any = compared(list(items))
-        if f.__name__ != "remove":
-            return getattr(searched, f.__name__)(_Compared(item), *bounds)
-        position = next((i for i, other in enumerate(searched) if other == item), None)
+    def stand_in(item: Any, start: int = 0, stop: int = sys.maxsize, /) -> Any:
+        matches = (i for i in range(len(items))[start:stop] if _Compared(items[i]) == item)
+        if f.__name__ == "count":
+            return sum(1 for _ in matches)
+        position = next(matches, None)
         if position is None:
-            return type(items)().remove(item)  # For Python's own error.
+            base: Any = next(kind for kind in (list, tuple, deque) if isinstance(items, kind))
+            return getattr(base(), f.__name__)(item)  # For Python's own error.
+        if f.__name__ == "index":
+            return position
         del items[position]
         return None
 
@@ -148,7 +177,7 @@ def _ordered(f: Any, args: tuple[Any, ...]) -> Any:
     """The items of a heap or a sorted list are alike, so the first stands for them all."""
     first = args[0][:1] if args and type(args[0]) in (list, tuple) else args[:1]
     sample = [*first, *args[1:]]
-    if not (need_hooks(sample) or any(map(callable, sample))):
+    if not (needs_hooks(sample) or any(map(callable, sample))):
         hand_over(*sample)
         return f
     return twin(_in_python(f.__module__.lstrip("_"))[f.__name__])

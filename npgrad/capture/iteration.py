@@ -156,13 +156,15 @@ _FIRST, _ALL, _REST = slice(1), slice(None), slice(1, None)
 choose_for(list, tuple, set, frozenset, deque, enumerate)(_iterating(_FIRST))
 choose_for(itertools.combinations, itertools.combinations_with_replacement)(_iterating(_FIRST))
 choose_for(itertools.permutations, itertools.islice, itertools.cycle)(_iterating(_FIRST))
-choose_for(itertools.pairwise, itertools.tee, itertools.groupby)(_iterating(_FIRST))
+choose_for(itertools.pairwise, itertools.tee, getattr(itertools, "batched", tuple))(
+    _iterating(_FIRST)
+)
 choose_for(zip, itertools.chain, itertools.product, itertools.zip_longest)(_iterating(_ALL))
 choose_for(itertools.compress)(_iterating(_ALL))
 choose_for(map, filter, itertools.starmap, itertools.filterfalse)(_iterating(_REST, 0))
 choose_for(itertools.takewhile, itertools.dropwhile)(_iterating(_REST, 0))
 choose_for(functools.reduce)(_iterating(slice(1, 2), 0))
-choose_for(itertools.accumulate)(_iterating(_FIRST, 1))
+choose_for(itertools.accumulate, itertools.groupby)(_iterating(_FIRST, 1))
 _over_one = _iterating(_FIRST)
 
 
@@ -176,7 +178,7 @@ def _any_or_all(f: Any, args: tuple[Any, ...]) -> Any:
 @choose_for(iter)
 def _iter(f: Any, args: tuple[Any, ...]) -> Any:
     if len(args) != 1:
-        return f
+        return (lambda step, end: f(entered(step), end)) if len(args) == 2 else f
     if method := entered_method(args[0], "__iter__"):
         return functools.partial(_iterator, method)
     return _over_one(f, args)

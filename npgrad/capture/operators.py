@@ -15,7 +15,6 @@ from npgrad.array_types import is_unknown_array
 from npgrad.capture import comparisons, tables, ties
 from npgrad.capture.buffers import (
     ADOPTED,
-    INERT,
     adopt,
     involved,
     is_tracked,
@@ -47,7 +46,7 @@ from npgrad.values import SCALAR_TYPES, Value, is_array, raw
 
 ndarray = np.ndarray
 _ARRAYS = NUMERIC | {ndarray}
-_SEQUENCES = (list, tuple)
+_COMPARED_BY_ITEM = (list, tuple, dict)
 _MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
 
 
@@ -65,13 +64,8 @@ def binary(name: str, in_place: bool) -> Callable[[Any, Any], tuple[Any, Any]]:
     def comparison(a: Any, b: Any) -> tuple[Any, Any]:
         if type(a) in SCALAR_TYPES and type(b) in SCALAR_TYPES:
             return b, a
-        if (
-            isinstance(a, _SEQUENCES)
-            and type(a) is type(b)
-            and not entered_method(a, f"__{name}__")
-        ):
-            if comparisons.need_hooks(a) or comparisons.need_hooks(b):
-                return None, Done(comparisons.compare_sequences(name, a, b))
+        if isinstance(a, _COMPARED_BY_ITEM) and _compare_as_containers(a, b, name):
+            return None, Done(comparisons.compare_containers(name, a, b))
         b, a = hook(a, b)
         if isinstance(a, Value | tables.Labelled) or isinstance(b, Value | tables.Labelled):
             if (result := ties.compare(name, a, b)) is not None:
@@ -79,6 +73,14 @@ def binary(name: str, in_place: bool) -> Callable[[Any, Any], tuple[Any, Any]]:
         return b, a
 
     return comparison if name in _MIRRORED else hook
+
+
+def _compare_as_containers(a: Any, b: Any, name: str) -> bool:
+    if type(a) is not type(b) or entered_method(a, f"__{name}__"):
+        return False
+    if isinstance(a, dict) and (type(a) is not dict or name not in ("eq", "ne")):
+        return False
+    return comparisons.needs_hooks(a) or comparisons.needs_hooks(b)
 
 
 def _operands(a: Any, b: Any, name: str, in_place: bool) -> tuple[Any, Any]:
@@ -201,13 +203,12 @@ def contains(item: Any, container: Any) -> tuple[Any, Any]:
     if method := type(container) not in BUILT_IN and entered_method(container, "__contains__"):
         return Done(call(method, container, item)), item
     if isinstance(container, dict | set | frozenset):
-        hand_over(item)
-        if ADOPTED and type(item) not in INERT:
-            comparisons.check_key(item)
+        if ADOPTED or state.trace is not None:
+            comparisons.use_as_key(item)
         return container, item
     if type(container) in (list, tuple, deque):
-        if comparisons.need_hooks([item]) or comparisons.need_hooks(container):
-            return comparisons.compared(list(container)), comparisons.compared(item)
+        found = comparisons.is_in(item, container)
+        return container if found is None else Done(found), item
     hand_over(item, container)
     return resolve(container, depth=0), item
 

@@ -12,7 +12,7 @@ from typing import Any
 
 from bytecode import UNSET, BinaryOp, Bytecode, Compare, Instr, Label, TryBegin
 
-from npgrad.capture import calls, hooks, iteration, operators
+from npgrad.capture import attributes, calls, hooks, iteration, operators
 
 VERSION = sys.version_info[:2]
 _NULL_BELOW_CALLEE = VERSION < (3, 13)
@@ -148,18 +148,20 @@ def _hooked(instr: Any, previous: Any) -> tuple[list[Op], bool]:
     if name in _ITERATES:
         return _through(iteration.iterable), True
     if name == "STORE_ATTR":
-        return _through(hooks.store_attribute, 2, arg), True
+        return _through(attributes.store_attribute, 2, arg), True
     if name in ("LOAD_ATTR", "LOAD_METHOD"):
         attribute = arg[1] if isinstance(arg, tuple) else arg
         load = ("LOAD_ATTR", (False, attribute) if isinstance(arg, tuple) else attribute)
-        ops = [*_through(hooks.load_attribute, 1, attribute), load]
+        ops = [*_through(attributes.load_attribute, 1, attribute), load]
         return ops + _as_callee() * _pushes_null(instr), False
     if name == "LOAD_SUPER_ATTR":  # The stack holds super, the class and self.
-        ops = _through(hooks.load_super, 3, arg[1], arg[2])[:-1]  # It returns one value.
+        ops = _through(attributes.load_super, 3, arg[1], arg[2])[:-1]  # It returns one value.
         ops.append(("LOAD_ATTR", (False, arg[2])))
         return ops + _as_callee() * arg[0], False
-    if name in ("DELETE_ATTR", "IMPORT_FROM"):
-        return _through(hooks.touch_attribute, 1, arg), True
+    if name == "DELETE_ATTR":
+        return _through(attributes.delete_attribute, 1, arg), True
+    if name == "IMPORT_FROM":
+        return _through(attributes.import_from, 1, arg), True
     if name in ("DICT_MERGE", "DICT_UPDATE"):
         return _through(hooks.mapping), True
     if name == "IS_OP" and getattr(previous, "name", "") != "LOAD_CONST":
@@ -168,7 +170,11 @@ def _hooked(instr: Any, previous: Any) -> tuple[list[Op], bool]:
         return _through(hooks.match_class, 3, arg), True
     if name in ("FORMAT_VALUE", "FORMAT_SIMPLE", "FORMAT_WITH_SPEC", "CONVERT_VALUE"):
         has_spec = name == "FORMAT_WITH_SPEC" or (name == "FORMAT_VALUE" and arg & 4)
-        return _replace_slot(hooks.shown, 2 if has_spec else 1, []), True
+        if not has_spec:
+            return _replace_slot(hooks.shown, 1, []), True
+        converts = name == "FORMAT_VALUE" and arg & 3
+        hook = hooks.shown_converted_in_part if converts else hooks.shown_in_part
+        return _replace_slot(hook, 2, []), True
     if name in ("JUMP_IF_TRUE_OR_POP", "JUMP_IF_FALSE_OR_POP"):
         jump = f"POP_JUMP_FORWARD_IF_{name.split('_')[2]}", arg
         return [("COPY", 1), *_through(operators.truth), jump, ("POP_TOP",)], False

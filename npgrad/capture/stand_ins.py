@@ -20,7 +20,7 @@ from numpy.lib.array_utils import byte_bounds
 from numpy.lib.stride_tricks import as_strided
 
 from npgrad.array_types import stripped_class
-from npgrad.capture import backstop, hooks, numpy_calls
+from npgrad.capture import attributes, backstop, numpy_calls
 from npgrad.capture.buffers import (
     ADOPTED,
     INERT,
@@ -31,6 +31,7 @@ from npgrad.capture.buffers import (
     resolve,
 )
 from npgrad.capture.calls import call, carried, choose_compiled, choose_for
+from npgrad.capture.contents import MISSING
 from npgrad.capture.entering import (
     entered_method,
     is_called_by_a_library,
@@ -71,6 +72,8 @@ def _hasattr(f: Any, args: tuple[Any, ...]) -> Any:
         return lambda x, name: hasattr(x._raw, name)
     if len(args) == 2 and isinstance(args[0], Value):
         _refuse_if_stripped(stripped_class(attribute=args[1]), f"has the attribute {args[1]}")
+    elif len(args) == 2 and type(args[0]) is not np.ndarray:
+        return lambda obj, name: call(getattr, obj, name, MISSING) is not MISSING
     return f
 
 
@@ -135,7 +138,7 @@ def _type(f: Any, args: tuple[Any, ...]) -> Any:
 def _getattr(f: Any, args: tuple[Any, ...]) -> Any:
     def get(obj: Any, name: str, *default: Any) -> Any:
         try:
-            return getattr(hooks.load_attribute(obj, name), name)
+            return getattr(attributes.load_attribute(obj, name), name)
         except AttributeError:
             if isinstance(obj, Value):
                 _refuse_if_stripped(stripped_class(attribute=name), f"has the attribute {name}")
@@ -146,10 +149,17 @@ def _getattr(f: Any, args: tuple[Any, ...]) -> Any:
     return get if len(args) in (2, 3) and type(args[1]) is str else f
 
 
+@choose_for(delattr)
+def _delattr(f: Any, args: tuple[Any, ...]) -> Any:
+    if len(args) == 2 and type(args[1]) is str:
+        attributes.delete_attribute(*args)
+    return f
+
+
 @choose_for(setattr)
 def _setattr(f: Any, args: tuple[Any, ...]) -> Any:
     def set_(obj: Any, name: str, value: Any) -> None:
-        obj, value = hooks.store_attribute(value, obj, name)
+        obj, value = attributes.store_attribute(value, obj, name)
         setattr(obj, name, value)
 
     return set_ if len(args) == 3 and type(args[1]) is str else f
@@ -238,7 +248,8 @@ def _evaluate(f: Any, args: tuple[Any, ...]) -> Any:
             source = compile(text, "<string>", f.__name__, flags, dont_inherit=True)
         if globals is None:
             globals, locals = caller.f_globals, caller.f_locals if locals is None else locals
-        if state.trace is not None and type(source) is CodeType:
+        # Any other namespace is the function's own, or is watched already.
+        if state.trace is not None and type(source) is CodeType and globals is caller.f_globals:
             state.trace.observer.evaluates(source, globals)
         return f(
             rewritten(source) if type(source) is CodeType else source, globals, locals, **kwargs

@@ -23,6 +23,7 @@ from npgrad.tape import state
 from npgrad.ties import Kind, Tie, count
 from npgrad.values import SCALAR_TYPES, Value, is_differentiated, nodes_of, raw
 
+_OPERAND_NAMES = ("x", "a", "a1", "b", "a2")
 _RECENT = 4  # A mask is reduced soon after it is made.
 
 
@@ -59,7 +60,7 @@ def _note_equal(a: Any, b: Any, mask: Any = None, equal: bool = True, whole: boo
         return
     if not is_differentiated(a):
         a, b = b, a
-    if type(b) in SCALAR_TYPES and not cmath.isfinite(b):
+    if isinstance(b, float | np.floating) and math.isinf(b):
         return  # The neighbours of an infinite value are infinite too.
     where = a == b
     if whole and not np.all(where):
@@ -96,8 +97,9 @@ def _watch(*functions: Any) -> Callable[[Callable[..., None]], Callable[..., Non
     def decorate(note: Callable[..., None]) -> Callable[..., None]:
         def call_and_note(chosen: Any, /, *args: Any, **kwargs: Any) -> Any:
             result = chosen(*args, **kwargs)
-            if args and "out" not in kwargs:
-                note(result, *args)
+            operands = *args, *[kwargs[name] for name in _OPERAND_NAMES if name in kwargs]
+            if operands and "out" not in kwargs:
+                note(result, *operands)
             return result
 
         @choose_for(*functions)

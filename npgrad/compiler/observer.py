@@ -18,10 +18,11 @@ from npgrad.capture import callees
 from npgrad.capture.buffers import ADOPTED, any_involved, owner_of
 from npgrad.capture.callees import Access
 from npgrad.capture.calls import REPLACED
+from npgrad.capture.contents import MISSING, items_of
 from npgrad.capture.entering import is_called_by_a_library, special_method
 from npgrad.capture.operands import GENERATORS, NUMERIC
 from npgrad.compiler.outside import ATOMS, Outside, has_hidden_state, python_function_of
-from npgrad.compiler.unseen import Walk, describe_hidden_state, items_of
+from npgrad.compiler.unseen import Walk, describe_hidden_state
 from npgrad.compiler.watch import Subject
 from npgrad.errors import Site, user_site
 from npgrad.tape import state
@@ -31,16 +32,33 @@ if TYPE_CHECKING:
     from npgrad.compiler.trace import Trace
 
 _GLOBAL_GENERATOR = np.random.random.__self__  # type: ignore[attr-defined]
-_TAKE_A_NAME = {"hasattr", "delattr", "__getattribute__", "__setattr__", "__delattr__"}
+_TAKE_A_NAME = {"__getattribute__", "__setattr__", "__delattr__"}
 _NEAR_A_PRIMITIVE = 300  # Objects. What it shares with the function is close to its own code.
 _JUDGED_BY_ARGUMENTS = {*_TAKE_A_NAME, *callees.SEEDED, *callees.CONVERSIONS, "vars", "dir"}
 _DATA = ATOMS | NUMERIC  # These hold nothing that a callee could find.
 _DATA_OR_LISTS = _DATA | {list, dict}
-_KEEP_TEXT = {"str", "format", "join"}  # What they return holds the text that they were given.
+_TAKE_TEXT = {*_TAKE_A_NAME, "getattr", "setattr", "hasattr", "eval", "exec", "import_module"}
+_KEEP_TEXT = {"str", "join"}  # What they return holds the text that they were given.
 
 
 def _is_plain_array(obj: Any) -> bool:
     return type(obj) is np.ndarray and not obj.dtype.hasobject
+
+
+def _is_data(obj: Any, depth: int = 4) -> bool:
+    """Whether this is numbers and strings, in lists and tuples, where a walk would find nothing."""
+    if type(obj) not in (list, tuple) or not depth:
+        return type(obj) in _DATA
+    return _DATA.issuperset(map(type, obj)) or all(_is_data(item, depth - 1) for item in obj)
+
+
+def _ask_cache(cached: Any, before: Any, args: Any, kwargs: Any) -> Any:
+    """What a cache holds for some arguments, unless it may have been cleared or have evicted it."""
+    now = cached.cache_info()
+    may_have_evicted = now.currsize == now.maxsize and now.misses != before.misses
+    return (
+        MISSING if now.currsize < before.currsize or may_have_evicted else cached(*args, **kwargs)
+    )
 
 
 class Unwatched(Outside):
@@ -62,6 +80,7 @@ class Observer:
         self._texts: set[str] = set()
         # Callees that have been judged, with how far they look. Long loops call the same ones.
         self._harmless: dict[Hashable, tuple[Access, Any]] = {}
+        self._walks: dict[Hashable, Walk] = {}  # Those from outside objects, which stay the same.
         self._read: set[tuple[int, str]] = set()  # Attributes of outside objects.
         self._primitives: set[int] = set()
         self._changed_by_primitives: list[Subject] = []
@@ -118,9 +137,13 @@ class Observer:
         if not _DATA.issuperset(map(type, objects)):
             self._walk(Walk.from_arguments, objects)
 
+    def hands_over_attributes(self, *objects: Any) -> None:
+        """The same, where that code looks attributes up by their names."""
+        self._walk(Walk.from_attributes, objects)
+
     def hands_to_npgrad(self, *objects: Any) -> None:
         """npgrad's own code is about to take nests apart."""
-        self._walk(partial(Walk.from_data, only_nests=True), objects)
+        self._walk(Walk.from_nests, objects)
 
     def runs_unseen(self, *functions: Any) -> None:
         """The user's functions are about to run without hooks."""
@@ -134,7 +157,7 @@ class Observer:
         key = id(f) if this is None else (type(this), f.__name__)
         if key in self._harmless and not self._texts:
             access, _ = self._harmless[key]
-            unread = _DATA_OR_LISTS if access is Access.SURFACE else _DATA
+            unread = _DATA_OR_LISTS if access is Access.ITEMS else _DATA
             if access is Access.NONE or unread.issuperset(map(type, (this, *args))):
                 return
         name = callees.name_of(f)
@@ -157,11 +180,17 @@ class Observer:
         if name not in _JUDGED_BY_ARGUMENTS and not name.endswith("(vectorized)"):
             if this is not None or type(f) is not FunctionType or not f.__closure__:
                 self._harmless[key] = access, f
-        if access is Access.NESTS:
+        if access is Access.NONE:
+            if name in _TAKE_TEXT and type(f) is not FunctionType:
+                self.reads_text(arg for arg in args if type(arg) is str)
+        elif access is Access.BY_NAME:
+            self.hands_over_attributes(*args)
+        elif access is Access.NESTS:
+            self.reads_text(operands)
             self.hands_to_npgrad(*operands)
         elif access is Access.ATTRIBUTES:
             self._walk(Walk.from_data, operands)
-        elif access is Access.SURFACE:
+        elif access is Access.ITEMS:
             self.reads_text(() if name == "extend" else args)
             for operand in operands:
                 self.uses(operand)
@@ -206,14 +235,15 @@ class Observer:
         """A function with ``functools.cache`` has answered. The guard asks it again."""
         if cached not in self.outside or not self._trace.active:
             return
-        name, ask = f"the result of {cached.__name__}", partial(cached, *args, **kwargs)
+        name = f"the result of {cached.__name__}"
+        ask = partial(_ask_cache, cached, cached.cache_info(), args, kwargs)
         key: Hashable = args, tuple(kwargs.items())
         if any(map(self._is_known_by_identity, (*args, *kwargs.values()))):
             self._stop_at(f"it keeps an object that it has made in the cache of {cached.__name__}")
         elif cached.cache_parameters()["maxsize"] == 0:
             self._stop_at(f"it calls {cached.__name__}, whose cache keeps nothing")
         elif (id(cached), key) not in self.outside.watch:
-            self.outside.watch.identical(Subject(name, id(cached), key), ask, result)
+            self.outside.watch.identical(Subject(name, id(cached), key, None, True), ask, result)
             self.outside.reach(name, result)
 
     def _is_known_by_identity(self, arg: Any) -> bool:
@@ -245,7 +275,10 @@ class Observer:
                 stack += items_of(obj) or ()
 
     def run_primitive(self, fn: Any, run: Callable[[], Any]) -> Any:
-        """A primitive runs on each replay, so only what it shares with the function matters."""
+        """A primitive runs on each replay, so only what it shares with the function matters.
+
+        Its first call shows what it changes. Every call needs true values in the buffers it reads.
+        """
         is_first = id(fn) not in self._primitives and self._is_guarded and self._trace.active
         self._primitives.add(id(fn))
         reachable = Outside() if is_first else Unwatched()
@@ -266,9 +299,14 @@ class Observer:
 
     def _walk(self, start: Callable[[Walk, Any], Walk], objects: Iterable[Any]) -> None:
         # The hooks themselves see to an array that is an operand.
-        objects = [x for x in objects if type(x) not in _DATA and not _is_plain_array(x)]
+        objects = [x for x in objects if not (_is_data(x) or _is_plain_array(x))]
         if objects and (self._trace.active or ADOPTED):
-            walk = start(Walk(self.outside if self._trace.active else Unwatched()), objects)
+            key = start, *map(id, objects)
+            walk = self._walks.get(key)
+            if walk is None:
+                walk = start(Walk(self.outside if self._trace.active else Unwatched()), objects)
+                if all(obj in self.outside for obj in objects):
+                    self._walks[key] = walk
             for generator in walk.generators:
                 self.changes(generator)
             if walk.runs_code:

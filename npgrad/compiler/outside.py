@@ -16,14 +16,23 @@ import types
 import weakref
 from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Iterable
+from concurrent.futures import Executor
 from contextvars import ContextVar
-from functools import cached_property, partial, partialmethod
+from functools import partial
 from operator import attrgetter, is_
 from typing import Any
 
 import numpy as np
 
-from npgrad.capture.callees import CACHE, is_pure_module, is_python_class
+from npgrad.capture.callees import is_compiled_class, is_pure_module, is_python_class
+from npgrad.capture.contents import (
+    MISSING,
+    WRAPPED,
+    attributes_of,
+    cell_value,
+    slot_value,
+    slots_of,
+)
 from npgrad.capture.entering import global_names, is_library_function, owner_of_module
 from npgrad.capture.operands import GENERATORS
 from npgrad.compiler.steps import same_bits
@@ -33,7 +42,6 @@ from npgrad.values import SCALAR_TYPES, Value, duplicate, is_array, link_of, raw
 
 MAX_OBJECTS = 50_000
 ATOMS = frozenset({*SCALAR_TYPES, str, bytes, type(None), range, type(...), types.CodeType})
-MISSING: Any = object()
 _CONTENTS, _LAYOUT = attrgetter("cell_contents"), attrgetter("shape", "dtype", "strides")
 # SciPy adds these to a sparse matrix at its first use. They follow from its indices.
 _SPARSE_FLAGS = {"_has_canonical_format", "_has_sorted_indices"}
@@ -42,58 +50,17 @@ _PLAIN_BASES = {
     "builtins.object", "types.SimpleNamespace", "abc.ABC", "typing.Generic", "typing.Protocol",
     "_thread._local", "argparse.Namespace", "argparse._AttributeHolder", "npgrad.tree.Holder",
 }  # fmt: skip
-_CONSTANT_PACKAGES = {"logging", "sympy", "typing", "pathlib", "concurrent"}
-WRAPPED: dict[type, tuple[str, ...]] = {
-    types.MethodType: ("__func__", "__self__"),
-    types.BuiltinMethodType: ("__self__",),
-    types.MethodWrapperType: ("__self__",),
-    partial: ("func", "args", "keywords"),
-    partialmethod: ("func", "args", "keywords"),
-    property: ("fget", "fset"),
-    cached_property: ("func",),
-    staticmethod: ("__func__",),
-    classmethod: ("__func__",),
-    CACHE: ("__wrapped__",),
-    slice: ("start", "stop", "step"),
-}
+_CONSTANT_PACKAGES = {"logging", "sympy", "typing", "pathlib"}
+# Of the standard library's compiled classes, these packages' cannot change or are watched whole.
+_WATCHABLE_PACKAGES = {
+    "builtins", "collections", "array", "re", "datetime", "decimal", "operator", "functools",
+    "types", "struct", "weakref", "contextvars", "random", "abc", "zoneinfo",
+}  # fmt: skip
 
 
-def _is_plain_base(cls: type) -> bool:
+def is_plain_base(cls: type) -> bool:
+    """Whether a class brings no code or state of a library's to its subclasses."""
     return f"{cls.__module__}.{cls.__name__}" in _PLAIN_BASES or is_python_class(cls)
-
-
-def attributes_of(obj: Any) -> Any:
-    """An object's ``__dict__``, without running any of its code. Empty if it has none."""
-    try:
-        get = getattr if isinstance(obj, threading.local | type) else object.__getattribute__
-        return get(obj, "__dict__")
-    except AttributeError:
-        return {}
-
-
-def slots_of(kind: type) -> dict[str, Any]:
-    """The descriptors of a class's ``__slots__``, by name."""
-    return {
-        name: slot
-        for base in kind.__mro__
-        if "__slots__" in vars(base)
-        for name, slot in vars(base).items()
-        if isinstance(slot, types.MemberDescriptorType)
-    }
-
-
-def slot_value(slot: Any, obj: Any) -> Any:
-    try:
-        return slot.__get__(obj)
-    except AttributeError:
-        return MISSING
-
-
-def cell_value(cell: Any) -> Any:
-    try:
-        return cell.cell_contents
-    except ValueError:
-        return MISSING
 
 
 def has_hidden_state(obj: Any) -> bool:
@@ -101,13 +68,24 @@ def has_hidden_state(obj: Any) -> bool:
     kind = type(obj)
     if kind in weakref.ProxyTypes or isinstance(obj, random.SystemRandom):
         return True
-    for base in kind.__mro__:
-        if not _is_plain_base(base) and base.__module__.partition(".")[0] not in _CONSTANT_PACKAGES:
-            if "__next__" in vars(base):
-                return True
-            if not is_pure_module(base.__module__) and base.__name__ != "_Environ":
-                return True
-    return False
+    return not _is_constant(kind) and any(map(_hides_state, kind.__mro__))
+
+
+def _is_constant(kind: type) -> bool:
+    packages = {
+        base.__module__.partition(".")[0] for base in kind.__mro__ if not is_plain_base(base)
+    }
+    return issubclass(kind, Executor) or bool(packages & _CONSTANT_PACKAGES)
+
+
+def _hides_state(cls: type) -> bool:
+    if is_plain_base(cls) or issubclass(cls, tuple) or cls.__name__ == "_Environ":
+        return False
+    if "__next__" in vars(cls):
+        return True
+    if owner_of_module(cls.__module__) == "standard" and is_compiled_class(cls):
+        return cls.__module__.lstrip("_") not in _WATCHABLE_PACKAGES
+    return not is_pure_module(cls.__module__)
 
 
 def _cached_names(obj: Any) -> set[str]:
@@ -241,7 +219,9 @@ class Outside:
         elif obj in self:
             if name == "__dict__":
                 self.read_all_attributes(obj)
-            elif type(obj) is types.FunctionType and name.startswith("__") and name != "__name__":
+            elif type(obj) is types.FunctionType and name in _PARTS_OF_A_FUNCTION + (
+                "__closure__",
+            ):
                 self.read_function(obj)
             elif id(obj) not in self._in_libraries and not is_array(obj):
                 self._read_own_attribute(obj, name)
@@ -357,13 +337,16 @@ class Outside:
         if not is_python_class(cls):
             del self._known[id(cls)]
             return
+        if (id(cls), len) not in self.watch:
+            size = partial(_size_without, _KEPT_BY_PYTHON, vars(cls))
+            self.watch.equal(Subject(f"the class {cls.__name__}", id(cls), len, None, True), size)
         for key, value in vars(cls).items():
             if key.startswith("__") and (callable(value) or type(value) in WRAPPED):
                 self._read_class_attribute(cls, key)
 
     def _visit_weak_reference(self, name: str, ref: Any) -> None:
         obj = ref()
-        if obj in self or not all(map(_is_plain_base, type(obj).__mro__)) or not attributes_of(obj):
+        if obj in self or not all(map(is_plain_base, type(obj).__mro__)) or not attributes_of(obj):
             self.follow(name, ref, None, ref)
         else:  # The guards hold only its attributes, so that it can still die.
             read = partial(_referent_attributes, ref)
@@ -391,7 +374,9 @@ class Outside:
             self.reach(name, *obj._reachable())
         elif package == "numba":
             self.reach(name, python_function_of(obj))
-        elif package not in _CONSTANT_PACKAGES and not all(map(_is_plain_base, kind.__mro__)):
+        elif isinstance(obj, property):
+            self.reach(name, obj.fget, obj.fset, obj.fdel)
+        elif not _is_constant(kind) and not all(map(is_plain_base, kind.__mro__)):
             if not has_hidden_state(obj):
                 is_numerical = any(_is_numerical(base) for base in kind.__mro__)
                 self.read_all_attributes(obj, in_library or is_numerical)

@@ -139,8 +139,9 @@ class Trace(Level):
         state.trace, outer, state.given = self, state.given, state.given or [leaves]
         try:
             with self._holding:
-                results, self.tree = flatten(session.run(traced_call, (), {}))
-                self.observer.reads_text(results)
+                result = session.run(traced_call, (), {})
+                results, self.tree = flatten(result)
+                self.observer.reads_text([result, *results])
                 self.observer.finish()
                 self._check_side_effects(is_changed(copied, handles))
                 if any(node_on(AMBIENT, _root(s)) is not node for s, node in self._held.items()):

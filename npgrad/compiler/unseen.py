@@ -19,20 +19,25 @@ from typing import Any
 import numpy as np
 
 from npgrad.capture import callees
+from npgrad.capture.contents import (
+    MISSING,
+    WRAPPED,
+    attributes_of,
+    cell_value,
+    items_of,
+    parts_of,
+    slot_value,
+    slots_of,
+)
 from npgrad.capture.entering import global_names, is_library_function, owner_of_module
 from npgrad.capture.operands import GENERATORS
 from npgrad.compiler.outside import (
     ATOMS,
     MAX_OBJECTS,
-    MISSING,
-    WRAPPED,
     Outside,
-    attributes_of,
-    cell_value,
     has_hidden_state,
+    is_plain_base,
     python_function_of,
-    slot_value,
-    slots_of,
 )
 from npgrad.tree import Holder
 from npgrad.values import Value, is_array
@@ -71,24 +76,6 @@ def _all_code(code: types.CodeType) -> Iterator[types.CodeType]:
             yield from _all_code(constant)
 
 
-def items_of(obj: Any) -> Iterable[Any] | None:
-    """What a container holds, without running any of the user's code."""
-    for kind in _COLLECTIONS:
-        if isinstance(obj, kind):
-            return list(kind.__iter__(obj))
-    if isinstance(obj, dict):
-        return [*dict.keys(obj), *dict.values(obj)]
-    if isinstance(obj, _VIEWS):
-        return list(obj)
-    if isinstance(obj, np.ndarray) and obj.dtype.hasobject:
-        return list(obj.flat)
-    return None
-
-
-_COLLECTIONS: tuple[Any, ...] = (list, tuple, set, frozenset, deque)
-_VIEWS: Any = (type({}.keys()), type({}.values()), type({}.items()))
-
-
 class Walk:
     """One walk. What it finds outside is watched by ``outside``, and its arrays are collected."""
 
@@ -98,7 +85,7 @@ class Walk:
         self.generators: list[Any] = []
         self.runs_code = False  # Whether any function of the user's may run.
         self.obstacle: str | None = None
-        self._only_nests = False
+        self._only_nests = self._any_attribute = False
         self._outside = outside
         self._queue: deque[tuple[Any, _Way]] = deque()
         self._seen: dict[tuple[int, _Way], Any] = {}
@@ -109,9 +96,18 @@ class Walk:
         """Walk from the arguments of compiled code."""
         return self._run(arguments, _Way.ARGUMENT)
 
-    def from_data(self, objects: Iterable[Any], only_nests: bool = False) -> Walk:
+    def from_attributes(self, objects: Iterable[Any]) -> Walk:
+        """Walk from objects of which any attribute may be read by its name, a property too."""
+        self._any_attribute = True
+        return self._run(objects, _Way.ARGUMENT)
+
+    def from_data(self, objects: Iterable[Any]) -> Walk:
         """Walk from objects that are copied or taken apart."""
-        self._only_nests = only_nests
+        return self._run(objects, _Way.DATA)
+
+    def from_nests(self, objects: Iterable[Any]) -> Walk:
+        """The same, through containers, dataclasses and modules only."""
+        self._only_nests = True
         return self._run(objects, _Way.DATA)
 
     def from_code(self, objects: Iterable[Any]) -> Walk:
@@ -182,20 +178,17 @@ class Walk:
                 self._queue_up(self._attributes(obj), _Way.DATA)
             return
         self._only_nests = False  # A module finds its parameters in any object that it holds.
-        if type(obj) is types.FunctionType:
-            if obj in self._outside:
-                self._outside.read_function(obj)
-            self._queue_up(map(cell_value, obj.__closure__ or ()), _Way.DATA)
-        elif type(obj) in WRAPPED:
-            self._queue_up([getattr(obj, part) for part in WRAPPED[type(obj)]], _Way.DATA)
+        if type(obj) is types.FunctionType and obj in self._outside:
+            self._outside.read_function(obj)
+        if type(obj) is types.FunctionType or type(obj) in WRAPPED:
+            self._queue_up(parts_of(obj), _Way.DATA)
         elif callees.is_python_class(type(obj)) or type(obj) is types.SimpleNamespace:
             self._queue_up(self._attributes(obj), _Way.DATA)
 
     def _attributes(self, obj: Any) -> list[Any]:
         if obj in self._outside:
             self._outside.read_all_attributes(obj)
-        slots = [slot_value(slot, obj) for slot in slots_of(type(obj)).values()]
-        return [*attributes_of(obj).values(), *slots]
+        return list(parts_of(obj))
 
     def _visit_instance(self, obj: Any, way: _Way) -> None:
         kind = type(obj)
@@ -206,16 +199,23 @@ class Walk:
             return
         if kind.__module__.startswith("sympy"):
             return
-        if way is not _Way.CODE or not is_users:
+        if way is not _Way.CODE or not is_users or hasattr(kind, "__get__"):
             # A library's object may call a function that it was given, as a LinearOperator does.
             for x in self._attributes(obj):
-                is_callback = not is_users and type(x) in (types.FunctionType, types.MethodType)
+                is_callback = (not is_users or way is _Way.CODE) and type(x) in (
+                    types.FunctionType,
+                    types.MethodType,
+                )
                 self._queue_up([x], way if is_callback else _Way.ATTRIBUTE)
+        if isinstance(obj, property) and way is _Way.CODE:
+            self._queue_up([obj.fget, obj.fset, obj.fdel], way)
         if is_users and way is not _Way.ATTRIBUTE:
             self._add_holder(obj)
-            methods = {name for base in kind.__mro__ for name in vars(base)}
-            implicit = {name for name in methods if name[:2] == "__" or name in _CALLED_BY_NAME}
-            for name in implicit - _NOT_CALLED_ON_ARGUMENTS:
+            names = {name for base in _users_classes(obj) for name in vars(base)}
+            # A library that the class derives from may call any method that it overrides.
+            if not self._any_attribute and all(map(is_plain_base, kind.__mro__)):
+                names = {name for name in names if name[:2] == "__" or name in _CALLED_BY_NAME}
+            for name in names - _NOT_CALLED_ON_ARGUMENTS:
                 self._queue_up(filter(_is_code, self._look_up(kind, name)), _Way.CODE)
 
     def _visit_namespace(self, obj: Any) -> None:
@@ -297,7 +297,8 @@ def describe_hidden_state(outside: Outside, obj: Any) -> str:
 
 
 def _is_code(obj: Any) -> bool:
-    return type(obj) is types.FunctionType or type(obj) in WRAPPED
+    is_descriptor = hasattr(type(obj), "__get__") and callees.is_python_class(type(obj))
+    return type(obj) is types.FunctionType or type(obj) in WRAPPED or is_descriptor
 
 
 def _special_methods(cls: type) -> list[str]:

@@ -64,7 +64,7 @@ class Watch:
             if all(map(operator.is_, map(operator.call, readers), values)):
                 if list(map(operator.call, self._equal[0])) == self._equal[1]:
                     return []
-        except (LookupError, ValueError):
+        except Exception:  # noqa: BLE001 - the search below finds the reading that raised.
             pass
         return [
             subject
@@ -77,5 +77,5 @@ class Watch:
 def _holds(read: Reader, value: Any, test: Callable[[Any, Any], Any]) -> bool:
     try:
         return bool(test(read(), value))
-    except (LookupError, ValueError):  # An item has gone, or a cell has been emptied.
+    except Exception:  # noqa: BLE001 - it did not raise when it was first read.
         return False

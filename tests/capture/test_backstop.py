@@ -80,6 +80,8 @@ bodies.sort();; bodies[0].u[0]
 min(bodies).u[0] + 2 * max(*bodies).u[0]
 min((1, b) for b in bodies)[1].u[0]
 min(range(3), key=bodies.__getitem__) * x[0]
+min(bodies, key=functools.cmp_to_key(lambda a, b: 1 if a.u[0] > b.u[0] else -1)).u[0]
+x[0] * (1 + ([Body(x[1])] in [bodies[:1], bodies[1:2]]))
 heapq.heapify(bodies);; heapq.heappop(bodies).u[0]
 h = [];; [heapq.heappush(h, (0, b)) for b in bodies];; h[0][1].u[0]
 heapq.nsmallest(2, bodies)[0].u[0]

@@ -59,6 +59,8 @@ np.sin(x[0]) / x[0] if x[0] != 0.0 else 1.0
 1.0 if np.allclose(X, x) else x.sum()
 1.0 if np.isclose(x, X).all() else x.sum()
 1.0 if math.isclose(x[1], 2) else x.sum()
+1.0 if np.isclose(x[1], b=2) else x.sum()
+1.0 if {'a': x[1]} == {'a': 2} else x.sum()
 1.0 if (x == X).all() else x.sum()
 1.0 if all(x == X) else x.sum()
 x.sum() if np.any(x != X) else 1.0

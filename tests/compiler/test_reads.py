@@ -17,7 +17,7 @@ from npgrad import jit
 X = np.array([0.5, 1.0, 2.0])
 
 _USED = """collections contextvars copy dataclasses enum functools io logging math npgrad numba os
-pathlib scipy sys threading time types weakref"""
+operator pathlib queue scipy sys threading time types weakref"""
 LIBRARIES = {"np": np, "pd": pd, **{name: importlib.import_module(name) for name in _USED.split()}}
 
 
@@ -73,6 +73,14 @@ class C:\n def __repr__(self): return k\nk = 'a' | len(f'{C()}') | k = 'ab'
 def c(): return c.k\nc.k = 1.0 | c() | c.k = 2.0
 k = 1.0; c = collections.defaultdict | c(lambda: k)[0] | k = 2.0
 c = scipy.sparse.eye_array(3).tocsr() | c @ np.ones(3) | c.data[0] = 2
+class D:\n def __get__(self, obj, cls): return k\nclass C: v = D()\nk = 1.0 | C.v | k = 2.0
+class P(property): pass\nclass C: v = P(lambda self: k)\nk = 1.0 | C().v | k = 2.0
+class C: __getattr__ = lambda s, n: getattr(b, n)\nb = Box() | 1 + hasattr(C(), 'k') | b.k = 1
+c = types.ModuleType('c'); c.__getattr__ = lambda name: k; k = 1.0 | c.v | k = 2.0
+class C: v = property(lambda self: k)\nk = 1 | len('{0.v}'.format(C())) | k = 22
+class C: pass\nc = C() | 1 if c else 2 | C.__bool__ = lambda self: False
+class C:\n def v(self): return k\nk = 1.0 | operator.methodcaller('v')(C()) | k = 2.0
+k = 1; c = functools.cmp_to_key | min(1, 2, key=c(lambda a, b: k * (a - b))) | k = -1
 c = scipy.stats.norm(0, 1) | c.pdf(0.0) | c.args = (0, 2)
 """
 
@@ -133,6 +141,9 @@ c = logging.Logger('c', 0) | c.info('step') or 1 | writes to a log
 c = Box(n=0)\ndef g(): c.n += 1; return 1 | g() | changes c.n
 c = Box(n=0)\ndef g(): del c.n; return 1 | g() | changes c.n
 c = Box(n=0)\ndef g(x): c.n += 1; return x\np = npgrad.primitive(g) | p(x) * c.n | primitive
+c = queue.SimpleQueue(); c.put(1) | c.get() | cannot be watched
+c = Box(w2=1.0) | getattr(c, f'w{np.argmax(x)}') | text
+pass | float(f'{x[0]!s:.1}') | text
 pass | float(str(x[0])) | text
 pass | float(f'{x[0]:.2f}') | text
 pass | float(('%g,1' % x[0]).split(',')[0]) | text
@@ -155,6 +166,7 @@ c = {'k': 2.0, 'ids': iter([1])} | c['k']
 c = Box(k=2.0, huge=[[i] for i in range(60_000)]) | c.k
 ids = iter([1]) | 2 if x[0] else next(ids)
 class C:\n k = 2.0; ids = iter([1])\n def __eq__(self, other): return True | C().k
+pass | sys.float_info.epsilon + eval('a * y', {'a': 2.0, 'y': x})
 c = enum.Enum('C', 'a b') | c.b.value + (c.a is c.b)
 c = logging.Logger('c', logging.INFO) | c.debug('at %s', x) or c.debug(f'at {x}') or 2
 def g(x): message = f'{x!r} and {x[0]:.3f}' + '%f' % x[1] + '{}'.format(x); return 2 | g(x)

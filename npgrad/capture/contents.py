@@ -1,0 +1,92 @@
+"""What an object holds, read without running any of its code."""
+
+from __future__ import annotations
+
+import functools
+import threading
+import types
+from collections import deque
+from collections.abc import Iterable
+from functools import cached_property, partial, partialmethod
+from typing import Any
+
+import numpy as np
+
+MISSING: Any = object()
+CACHE = type(functools.cache(len))
+_COLLECTIONS: tuple[Any, ...] = (list, tuple, set, frozenset, deque)
+_VIEWS: Any = (type({}.keys()), type({}.values()), type({}.items()))
+# The parts of the objects that wrap a function, or a few values.
+WRAPPED: dict[type, tuple[str, ...]] = {
+    types.MethodType: ("__func__", "__self__"),
+    types.BuiltinMethodType: ("__self__",),
+    types.MethodWrapperType: ("__self__",),
+    partial: ("func", "args", "keywords"),
+    partialmethod: ("func", "args", "keywords"),
+    property: ("fget", "fset", "fdel"),
+    cached_property: ("func",),
+    staticmethod: ("__func__",),
+    classmethod: ("__func__",),
+    CACHE: ("__wrapped__",),
+    slice: ("start", "stop", "step"),
+}
+
+
+def items_of(obj: Any) -> Iterable[Any] | None:
+    """What a container holds, without running any of the user's code."""
+    for kind in _COLLECTIONS:
+        if isinstance(obj, kind):
+            return list(kind.__iter__(obj))
+    if isinstance(obj, dict):
+        return [*dict.keys(obj), *dict.values(obj)]
+    if isinstance(obj, _VIEWS):
+        return list(obj)
+    if isinstance(obj, np.ndarray) and obj.dtype.hasobject:
+        return list(obj.flat)
+    return None
+
+
+def attributes_of(obj: Any) -> Any:
+    """An object's ``__dict__``, without running any of its code. Empty if it has none."""
+    try:
+        get = getattr if isinstance(obj, threading.local | type) else object.__getattribute__
+        return get(obj, "__dict__")
+    except AttributeError:
+        return {}
+
+
+def slots_of(kind: type) -> dict[str, Any]:
+    """The descriptors of a class's ``__slots__``, by name."""
+    return {
+        name: slot
+        for base in kind.__mro__
+        if "__slots__" in vars(base)
+        for name, slot in vars(base).items()
+        if isinstance(slot, types.MemberDescriptorType)
+    }
+
+
+def slot_value(slot: Any, obj: Any) -> Any:
+    try:
+        return slot.__get__(obj)
+    except AttributeError:
+        return MISSING
+
+
+def cell_value(cell: Any) -> Any:
+    try:
+        return cell.cell_contents
+    except ValueError:
+        return MISSING
+
+
+def parts_of(obj: Any) -> Iterable[Any]:
+    """The items of a container, the closure of a function, or else the attributes of an object."""
+    if (items := items_of(obj)) is not None:
+        return items
+    if isinstance(obj, types.FunctionType):
+        return map(cell_value, obj.__closure__ or ())
+    if type(obj) in WRAPPED:
+        return [getattr(obj, part) for part in WRAPPED[type(obj)]]
+    slots = [slot_value(slot, obj) for slot in slots_of(type(obj)).values()]
+    return [*attributes_of(obj).values(), *slots]
