@@ -1,6 +1,7 @@
 """Solvers that call the user's code back: running them on plain data, and tracking the result.
 
-This module and ``sensitivity`` are all that a solver's rule sees of capture and the compiler.
+This module, ``sensitivity`` and ``switches`` are all that a solver's rule sees of capture and the
+compiler.
 """
 
 from __future__ import annotations
@@ -8,8 +9,7 @@ from __future__ import annotations
 import ctypes
 import functools
 import inspect
-from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Collection
 from typing import Any, NoReturn
 
 import numpy as np
@@ -27,35 +27,21 @@ from npgrad.errors import GradientWarning, NonDifferentiableError, warn
 from npgrad.exits import remember
 from npgrad.operands import as_array
 from npgrad.registry import register
+from npgrad.switches import tapes_of, untaped, watching
 from npgrad.tape import Tape, next_order, state
-from npgrad.values import Value, live_nodes, raw, snapshot, wrap
+from npgrad.values import Value, raw, snapshot
 
-__all__ = ["Solve", "call", "resolve", "solver", "tapes_of", "untaped", "watching"]
+__all__ = ["Solve", "call", "resolve", "solver", "solves", "tapes_of", "untaped"]
 
 _C_FUNCTION = ctypes.CFUNCTYPE(None).__mro__[1]  # quad calls these without Python.
-_UNPACK_ARGS = ("solve_ivp", "newton", "fixed_point")  # The others wrap what is no tuple.
+# The others wrap what is no tuple.
+_UNPACK_ARGS = ("solve_ivp", "newton", "fixed_point", "least_squares")
 REPLAY_AFTER = 16  # Calls of a callback; a solve that has needed so many will need many more.
 
 
-def tapes_of(x: Any) -> list[Tape]:
-    """The levels that differentiate a value, outermost first."""
-    return [node.level for node in live_nodes(x) if isinstance(node.level, Tape)]
-
-
-def untaped(x: Any) -> Any:
-    """A value as a constant. Only a trace still follows it."""
-    nodes = tuple(node for node in live_nodes(x) if not node.level.differentiates)
-    return wrap(raw(x), nodes) if nodes else raw(x)
-
-
-@contextmanager
-def watching() -> Iterator[list[Any]]:
-    """Collect the result and the operands of each piecewise constant use of a tracked value."""
-    before, state.switches = state.switches, []
-    try:
-        yield state.switches
-    finally:
-        state.switches = before
+def solves() -> int:
+    """How many calls of SciPy's solvers this thread has followed."""
+    return state.solves
 
 
 def _forget(tape: Tape, start: int) -> None:
@@ -73,6 +59,7 @@ class Solve:
         self.start = next_order()  # Older nodes are the parameters of the problem.
         self.tapes: set[Tape] = set()  # Those that the problem depends on, as far as is known.
         self.calls = 0
+        self.visited: list[float] = []  # The times at which the right-hand side was called.
 
     def __getitem__(self, name: str) -> Any:
         return self._bound.arguments.get(name, self._bound.signature.parameters[name].default)
@@ -82,6 +69,7 @@ class Solve:
         callbacks: Collection[str],
         hints: Collection[str] = (),
         replayed: str = "",
+        time_place: int = 0,
         **changed: Any,
     ) -> Any:
         """Call the solver itself, with tracked values counting as constants.
@@ -89,10 +77,11 @@ class Solve:
         Args:
             callbacks: The arguments that may be or hold functions.
             hints: The arguments on which the solution does not depend, such as a first guess.
-            replayed: The callback that is worth replaying, if it has no side effects.
+            replayed: The right-hand side of an ODE. It is replayed if it has no side effects.
+            time_place: Which of its arguments is the time.
             changed: Arguments to pass in place of the user's.
         """
-        given = {}
+        given, self._time_place = {}, time_place
         for name, value in self._bound.arguments.items():
             if name != "args":  # The solver only passes those on.
                 value = self.constant(value, matters=name not in hints)
@@ -132,8 +121,8 @@ class Solve:
             start = next_order()
             with watching() as switches:
                 result = self.constant(call(f, *args, **kwargs))
-            for _, operands in switches:  # A parameter may do nothing but move a jump.
-                self.tapes.update(*map(tapes_of, operands))
+            for switch in switches:  # A parameter may do nothing but move a jump.
+                self.tapes.update(*map(tapes_of, switch.operands))
             for tape in self.tapes:
                 _forget(tape, start)
             for x in args[: len(args) - len(extra)]:
@@ -147,6 +136,8 @@ class Solve:
         @functools.wraps(f, updated=())
         def callback(*args: Any, **kwargs: Any) -> Any:
             self.calls += 1
+            if replayed:
+                self.visited.append(args[self._time_place])
             if replayed and self.tapes and self.calls > REPLAY_AFTER:
                 return replay(*args[: len(args) - len(extra)])
             return recorded(*args, **kwargs)
@@ -207,9 +198,15 @@ class Solve:
 
     def withhold(self, result: Any, change: Any, *fields: str) -> None:
         """Refuse the derivative of those fields of a result that describe the iteration."""
+
+        def withheld(x: Any, name: str) -> Any:
+            if type(x) in (list, tuple):
+                return type(x)(withheld(each, name) for each in x)
+            return _by_product(change, x, name=name) if type(x) is np.ndarray else x
+
         for field in fields:
-            if type(result.get(field)) is np.ndarray and tapes_of(change):
-                result[field] = _by_product(change, result[field], name=f"{field} of {self.name}")
+            if field in result and tapes_of(change):
+                result[field] = withheld(result[field], f"{field} of {self.name}")
 
 
 @functools.cache
@@ -243,6 +240,7 @@ def solver(package: str, *funcs: Any) -> Callable[[Callable[[Solve], Any]], Any]
 
 
 def _handle(rule: Any, func: Any, name: str, signature: Any, /, *args: Any, **kwargs: Any) -> Any:
+    state.solves += 1
     if state.trace is not None:
         state.trace.abandon(f"it calls {name}, whose steps depend on the data")
     if any(device_of(raw(x)) is not CPU for x in arrays_in((args, kwargs))):

@@ -13,18 +13,17 @@ from typing import Any
 import numpy as np
 
 from npgrad.backward import CarefulSweep, Seed, Sweep, backpropagate
-from npgrad.callbacks import Solve, tapes_of, untaped, watching
+from npgrad.callbacks import Solve
 from npgrad.careful import Masked
 from npgrad.compiler.repeated import Repeated
 from npgrad.device.known import Device, device_of
 from npgrad.dispatch import to_host
 from npgrad.errors import NonDifferentiableError
 from npgrad.regions import put
+from npgrad.switches import Switch, frozen, labels_of, tapes_of, untaped, watching
 from npgrad.tape import Node, Tape, next_order, node_on
 from npgrad.transforms import grad
 from npgrad.values import live_nodes, on_host, raw, wrap
-
-MAX_SWITCHES = 12  # How many changes of branch are searched for a jump, in one solve.
 
 
 class _Trial:
@@ -128,7 +127,7 @@ class Local:
         self._source = node_on(tape, arguments[0]) if x else None
         nodes, tape.nodes = tape.nodes, None
         try:
-            with watching() as self._switches:
+            with watching() as self.switches:
                 result = f(*arguments)
             result = result if np.ndim(raw(result)) == 1 else np.ravel(result)
         finally:
@@ -136,10 +135,6 @@ class Local:
         parameters.solve.tapes.update(tapes_of(result))
         self._sink = node_on(tape, result)
         self.value = untaped(result)
-
-    def branch(self) -> Any:
-        """The outcomes of the call's comparisons, and of whatever else is piecewise constant."""
-        return _join([untaped(x) for x, _ in self._switches])
 
     def _sweep(self, g: Any, sparse: bool) -> dict[Node, Any]:
         reached: dict[Node, Any] = {}
@@ -201,44 +196,22 @@ class Local:
 
 
 class Field:
-    """A function that a second solve evaluates many times, built on a ``Local``.
+    """A function that a second solve evaluates many times.
 
-    It returns an array that starts with the ``count`` values of the callback, and the branch. Where
-    a branch depends on tracked values and the callback jumps, the derivative of the solution has a
-    term that no pointwise derivative shows; this notices it.
+    ``f`` returns an array and the ``Local`` that it is built on. A call returns that array, and
+    the ``labels_of`` the callback's switches.
     """
 
-    def __init__(self, f: Callable[..., tuple[Any, Any]], count: int, expected: int) -> None:
-        self._f, self._count = Repeated(f, expected), count
-        self._last: Any = None
-        self._crossings: dict[frozenset[bytes], tuple[Any, Any]] = {}
+    def __init__(self, f: Callable[..., tuple[Any, Local]], expected: int) -> None:
+        self._f, self._repeated = f, Repeated(self._labelled, expected)
 
-    def __call__(self, *point: Any) -> Any:
-        result, branch = self._f(*point)
-        if branch.size or self._last:
-            last, self._last = self._last, (branch.tobytes(), [np.copy(x)[()] for x in point])
-            if last and last[0] != self._last[0] and len(self._crossings) < MAX_SWITCHES:
-                self._crossings.setdefault(frozenset((last[0], self._last[0])), (last, self._last))
-        return result
+    def _labelled(self, *point: Any) -> tuple[Any, Any, Any]:
+        result, local = self._f(*point)
+        return result, *labels_of(local.switches)
 
-    def doubt(self) -> str:
-        """Why the second solve is not to be trusted, if it is not."""
-        if any(self._jumps(*ends) for ends in self._crossings.values()):
-            return (
-                "misses a term: the function jumps at a place that moves with the values being "
-                "differentiated. Split the interval there, or smooth the jump"
-            )
-        return ""
+    def __call__(self, *point: Any) -> tuple[Any, Any, Any]:
+        return self._repeated(*point)
 
-    def _jumps(self, first: Any, second: Any) -> bool:
-        (branch, low), high = first, second[1]
-
-        def values() -> Any:
-            return np.array([self._f(*point)[0][: self._count] for point in (low, high)])
-
-        scale = np.abs(values()).max(axis=0)
-        for _ in range(45):
-            middle = [(a + b) / 2 for a, b in zip(low, high, strict=True)]
-            same = self._f(*middle)[1].tobytes() == branch
-            low, high = (middle, high) if same else (low, middle)
-        return bool(np.any(np.ptp(values(), axis=0) > 1e-5 * scale))
+    def switches(self, *point: Any) -> list[Switch]:
+        """The switches themselves, with their operands. This call is never a replay."""
+        return frozen(self._f(*point)[1].switches)

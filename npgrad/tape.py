@@ -41,6 +41,8 @@ class _ThreadState(threading.local):
     capture: Any = None  # The session of the outermost captured call.
     given: Any = None  # A list: the arguments of the outermost transform or trace that is running.
     switches: Any = None  # A list, for each comparison or the like of differentiated values.
+    watcher: Any = None  # Called with each operation that a tape is offered in a solver's callback.
+    solves = 0  # How many calls of SciPy's solvers have been followed.
 
 
 state = _ThreadState()
@@ -157,6 +159,8 @@ class Tape(Level):
         options: dict[str, Any],
         outs: Sequence[Value],
     ) -> None:
+        if state.watcher is not None:
+            state.watcher(op, operands, options)
         if op.flat_slots:
             parents = [None if i in op.flat_slots else p for i, p in enumerate(parents)]
             if not any(parents):

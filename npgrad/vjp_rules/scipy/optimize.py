@@ -2,49 +2,100 @@
 
 SciPy finds x with F(x, p) = 0. Then x - J^-1 F(x, p), with J = dF/dx held constant, has one more
 correct derivative in p than x has, so one such step is recorded for each level of nesting.
+SciPy's tolerances are absolute, so for a small x or F plain steps first bring x to the solution.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import optimize
 
-from npgrad.callbacks import Solve, solver
+from npgrad.callbacks import Solve, solver, solves
 from npgrad.define import composite
 from npgrad.operands import as_array
 from npgrad.sensitivity import Local, Parameters, generic, gradient
-from npgrad.values import Value
+from npgrad.values import Value, raw
 from npgrad.vjp_rules.scipy._modelled import exactly, value_of
 
-# A Newton step longer than this, in units of 1 + |x|, shows that x is no solution.
+# A Newton step longer than this part of the unknowns shows that they are no solution.
 MAX_STEP = 1e-2
+STUCK = 1e-5  # So does one this long from which Newton's method gets no nearer.
+MAX_POLISH = 12
+SETTLED = 1e-7  # A relative change in the Jacobian that the derivative can ignore.
+_FAR = "is unreliable, since the solver stopped at a jump, a kink or far from a solution"
+
+
+def _is_diagonal(local: Local) -> bool:
+    """Whether no equation reads another's unknown. Only exact zeros hold at every scale."""
+    index = np.arange(len(local.value))
+    probe = generic(index.shape)
+    halves = ((index >> bit) % 2 == odd for bit in range(index.size.bit_length()) for odd in (0, 1))
+    return not any(np.any(local.pull(probe * half)[~half]) for half in halves)
 
 
 def _inverse(local: Local) -> Callable[[Any], Any] | None:
     """Multiplication by the inverse of the Jacobian, or ``None`` if it is singular."""
     size = len(local.value)
-    if size > 2:  # Many independent equations, as for newton on an array, take two passes.
-        diagonal, probe = local.pull(np.ones(size)), generic((size,))
-        if np.allclose(local.pull(probe), diagonal * probe, rtol=1e-13, atol=0):
-            return (lambda r: r / diagonal) if np.all(diagonal) else None
+    if size > 8 and _is_diagonal(local):  # As for newton on an array.
+        diagonal = local.pull(np.ones(size))
+        return (lambda r: r / diagonal) if np.all(diagonal) else None
+    matrix = local.jacobians(in_parameters=False)[0]
+    with np.errstate(all="ignore"):  # Pivoting goes by size, so the equations get the same one.
+        rows = np.nan_to_num(2.0 ** -np.rint(np.log2(np.abs(matrix).max(axis=1))), posinf=1)
     try:
-        inverse = np.linalg.inv(local.jacobians(in_parameters=False)[0])
+        inverse = np.linalg.inv(matrix * rows[:, None]) * rows
     except np.linalg.LinAlgError:
         return None
     return lambda r: inverse @ r
 
 
-def _implicit(solve: Solve, residual: Callable[[Any], Any], root: Any, converged: Any) -> Any:
-    """The ``root`` of ``residual``, tracked."""
+def _polished(
+    at: Callable[[Any], Local], x: Any, local: Local, inverse: Any
+) -> tuple[Any, Any, float]:
+    """Newton's steps until the Jacobian settles: the point, its inverse, and a stuck step."""
+    probe, step = generic(local.value.shape), inverse(local.value)
+    for _ in range(MAX_POLISH):
+        if np.all(np.abs(step) <= 1e-14 * np.abs(x).ravel()):
+            break
+        moved, ahead = x - step.reshape(np.shape(x))[()], None
+        with suppress(ArithmeticError, ValueError), np.errstate(all="ignore"):
+            ahead = at(moved)  # It may be outside the function's domain.
+        if ahead is None or not np.isfinite(ahead.value).all():
+            return x, inverse, np.abs(step).max()
+        if np.array_equal(ahead.value, local.value):  # The step is lost in rounding.
+            break
+        is_same = np.allclose(ahead.pull(probe), local.pull(probe), rtol=SETTLED, atol=0)
+        better = inverse if is_same else _inverse(ahead)
+        if better is None or not np.abs(better(ahead.value)).max() < 0.9 * np.abs(step).max():
+            return x, inverse, np.abs(step).max()
+        x, local, inverse, step = moved, ahead, better, better(ahead.value)
+        if is_same:
+            break
+    return x, inverse, 0.0
+
+
+class _Solution(NamedTuple):
+    """SciPy's result, and the more exact one whose derivatives it has. Both are tracked."""
+
+    x: Any
+    exact: Any
+
+
+def _solved(
+    solve: Solve, residual: Callable[[Any], Any], root: Any, converged: Any, guess: Any
+) -> _Solution:
+    """The ``root`` of ``residual``. A ``guess`` or a bracket tells what is small beside it."""
     if np.iscomplexobj(root):
         solve.refuse("a complex unknown", "Solve for its real and imaginary parts.")
     point = np.array(root, float)[()]
     tape = max(solve.tapes, key=lambda tape: tape.rank)
-    local = Local(Parameters(solve, tape), residual, point)
+    at = partial(Local, Parameters(solve, tape), residual)
+    local = at(point)
     if len(local.value) != point.size:
         solve.refuse("more equations than unknowns", "Minimise the sum of squares.")
     inverse, doubt = _inverse(local), ""
@@ -53,14 +104,27 @@ def _implicit(solve: Solve, residual: Callable[[Any], Any], root: Any, converged
     elif inverse is None:
         doubt = "does not exist, since the equations are singular at the solution"
     elif not np.all(np.abs(inverse(local.value)) <= MAX_STEP * (1 + np.abs(point).ravel())):
-        doubt = "is unreliable, since the solver stopped at a jump, a kink or far from a solution"
+        doubt = _FAR
+    else:
+        size = np.abs(point).max() + np.abs(solve.constant(guess, matters=False)).max()
+        before = solves()
+        point, inverse, stuck = _polished(at, point, local, inverse)
+        # A solver inside the equations makes small jumps as its steps change.
+        doubt = _FAR if stuck > (STUCK if solves() == before else MAX_STEP) * size else ""
     x = point
     for _ in solve.tapes.copy():
         r = np.ravel(residual(x.copy()))
         step = r * np.nan if inverse is None else inverse(r)
         x = solve.attach(point, np.ravel(x) - step)
-    residual(x.copy())  # What the callback stores for later use follows the solution too.
-    return solve.attach(root, x, doubt)
+    # What the callback stores for later use follows the solution too.
+    residual(solve.attach(np.array(root, float)[()], x).copy())
+    return _Solution(solve.attach(root, x, doubt), solve.attach(point, x, doubt))
+
+
+def _implicit(
+    solve: Solve, residual: Callable[[Any], Any], root: Any, converged: Any, guess: Any = None
+) -> Any:
+    return _solved(solve, residual, root, converged, solve["x0"] if guess is None else guess).x
 
 
 def _equation(solve: Solve, name: str, first: bool = False) -> Callable[[Any], Any]:
@@ -78,7 +142,8 @@ def _equation(solve: Solve, name: str, first: bool = False) -> Callable[[Any], A
 def bracketed(solve: Solve) -> Any:
     root, info = solve.run(("f",), hints=("a", "b", "xtol", "rtol"), full_output=True)
     if solve.tapes:
-        root = info.root = _implicit(solve, _equation(solve, "f"), root, info.converged)
+        bracket = solve["a"], solve["b"]
+        root = info.root = _implicit(solve, _equation(solve, "f"), root, info.converged, bracket)
     return (root, info) if solve["full_output"] else root
 
 
@@ -148,9 +213,9 @@ def minimize(solve: Solve) -> Any:
     objective = _equation(solve, "fun", _returns_derivative(solve))
     # BFGS reports a loss of precision at minima that are good; the Newton step judges those.
     converged = result.success or "precision loss" in str(result.message)
-    result.x = _implicit(solve, lambda x: gradient(objective, x), result.x, converged)
-    result.fun = solve.attach(result.fun, objective(result.x.copy()))
-    solve.withhold(result, result.x, "hess", "hess_inv")
+    result.x, exact = _solved(solve, partial(gradient, objective), result.x, converged, solve["x0"])
+    result.fun = _evaluated(solve, result.fun, objective, exact, result.x)
+    solve.withhold(result, result.x, "hess", "hess_inv", "direc", "allvecs", "final_simplex")
     return result
 
 
@@ -159,30 +224,42 @@ def minimize_scalar(solve: Solve) -> Any:
     result = solve.run(("fun",), hints=("bracket", "tol", "options"))
     if not solve.tapes:
         return result
-    if solve["bounds"] is not None:
-        low, high = solve.constant(solve["bounds"])
+    limits = solve.constant(solve["bounds"])
+    if limits is not None:
         options = solve.constant(solve["options"], matters=False) or {}
         margin = 3 * options.get("xatol", solve["tol"] or 1e-5) + 1e-7 * abs(result.x)
-        if min(result.x - low, high - result.x) <= margin:
+        if min(result.x - limits[0], limits[1] - result.x) <= margin:
             solve.refuse("a minimum on its bounds=", "Evaluate the function at the bound.")
     objective = _equation(solve, "fun")
-    result.x = _implicit(solve, lambda x: gradient(objective, x), result.x, result.success)
-    result.fun = solve.attach(result.fun, objective(result.x))
+    guess = next((given for given in (limits, solve["bracket"]) if given is not None), 1.0)
+    result.x, exact = _solved(solve, partial(gradient, objective), result.x, result.success, guess)
+    result.fun = _evaluated(solve, result.fun, objective, exact, result.x)
     return result
 
 
-def _fitted(solve: Solve, residuals: Callable[[Any], Any], x: Any, converged: Any) -> Any:
-    """The ``x`` that minimises the sum of squares, tracked."""
-    return _implicit(solve, partial(gradient, lambda x: np.sum(residuals(x) ** 2)), x, converged)
+def _evaluated(solve: Solve, value: Any, f: Callable[[Any], Any], exact: Any, x: Any) -> Any:
+    """SciPy's ``value`` of ``f`` at ``x``, with the derivatives that ``f`` has at ``exact``."""
+    value = solve.attach(value, f(exact.copy()))
+    if not np.array_equal(raw(exact), raw(x)):
+        f(x.copy())  # For what the callback stores.
+    return value
 
 
-def _check_plain_fit(solve: Solve, x: Any, loss: Any) -> None:
+def _fitted(
+    solve: Solve, residuals: Callable[[Any], Any], x: Any, converged: Any, guess: Any
+) -> _Solution:
+    """The ``x`` that minimises the sum of squares."""
+    slope = partial(gradient, lambda x: np.sum(residuals(x) ** 2))
+    return _solved(solve, slope, x, converged, guess)
+
+
+def _check_plain_fit(solve: Solve, x: Any, loss: Any = "linear") -> None:
     if loss != "linear":
         solve.refuse("loss=", "Transform the residuals yourself.")
     bounds = solve.constant(solve["bounds"])
-    limits = (bounds.lb, bounds.ub) if isinstance(bounds, optimize.Bounds) else bounds
+    low, high = (bounds.lb, bounds.ub) if isinstance(bounds, optimize.Bounds) else bounds
     # An interior method stops a little short of a bound.
-    if any(np.any(np.abs(x - limit) <= 1e-5 * (1e-2 + np.abs(x))) for limit in limits):
+    if np.any(np.minimum(x - low, high - x) <= 1e-5 * (1e-2 + np.abs(x))):
         solve.refuse("a minimum on its bounds=", "Hold that parameter at the bound.")
 
 
@@ -198,9 +275,12 @@ def least_squares(solve: Solve) -> Any:
     def residuals(x: Any) -> Any:
         return solve.evaluate(fun, x, *solve.args)
 
-    result.x = _fitted(solve, residuals, result.x, result.success)
-    result.fun = solve.attach(result.fun, residuals(result.x.copy()))
-    result.cost = solve.attach(result.cost, np.sum(result.fun**2) / 2)
+    result.x, exact = _fitted(solve, residuals, result.x, result.success, solve["x0"])
+    _check_plain_fit(solve, raw(exact))
+    misfit = np.ravel(residuals(exact.copy()))
+    result.cost = solve.attach(result.cost, np.sum(misfit**2) / 2)
+    result.fun = solve.attach(result.fun, misfit)
+    residuals(result.x.copy())  # For what the callback stores.
     solve.withhold(result, result.x, "jac")
     return result
 
@@ -211,10 +291,10 @@ def leastsq(solve: Solve) -> Any:
     if not solve.tapes:
         return x, *rest
     residuals = _equation(solve, "func")
-    x = _fitted(solve, residuals, x, rest[-1] in (1, 2, 3, 4))
+    x, exact = _fitted(solve, residuals, x, rest[-1] in (1, 2, 3, 4), solve["x0"])
     if solve["full_output"]:
         info, spread = rest[1], {"cov_x": rest[0]}
-        info["fvec"] = solve.attach(info["fvec"], residuals(x.copy()))
+        info["fvec"] = _evaluated(solve, info["fvec"], residuals, exact, x)
         solve.withhold(info, x, "fjac", "qtf")
         solve.withhold(spread, x, "cov_x")
         rest[0] = spread["cov_x"]
@@ -242,10 +322,12 @@ def curve_fit(solve: Solve) -> Any:
             return np.linalg.solve(np.linalg.cholesky(sigma), misfit)
         return misfit / sigma
 
-    x, spread = _fitted(solve, residuals, x, True), {"pcov": covariance}
+    x, exact = _fitted(solve, residuals, x, True, 1.0 if solve["p0"] is None else solve["p0"])
+    _check_plain_fit(solve, raw(exact))
+    spread = {"pcov": covariance}
     solve.withhold(spread, x, "pcov")
     if rest:
-        rest[0]["fvec"] = solve.attach(rest[0]["fvec"], residuals(x))
+        rest[0]["fvec"] = _evaluated(solve, rest[0]["fvec"], residuals, exact, x)
         solve.withhold(rest[0], x, "fjac", "qtf")
     return x, spread["pcov"], *rest
 

@@ -7,7 +7,6 @@ the callback may read other values. The result is then linear in the parameters,
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -20,14 +19,13 @@ from npgrad.operands import as_array
 from npgrad.sensitivity import Field, Local, Parameters, generic
 from npgrad.values import raw
 from npgrad.vjp_rules.scipy._modelled import StandIn, copied_for
+from npgrad.vjp_rules.scipy.integrate.control import UNKNOWN, Control
+from npgrad.vjp_rules.scipy.integrate.stepping import ODEINT_SUCCESS, Run
+from npgrad.vjp_rules.scipy.integrate.tolerances import Tolerances
 
-# The solvers bound a mean of the errors, in which one sensitivity among many counts for little.
-TIGHTER = 0.2
-MIN_RTOL = 100 * np.finfo(float).eps
 MAX_PROBES = 200
 MAX_DENSE = 150  # LSODA has no sparse matrices; a larger system gets the diagonal blocks only.
 _ODEINT_TOLERANCE = 1.49012e-8
-_ODEINT_SUCCESS = ("Integration successful.", "Nothing was done; the integration time was 0.")
 _EXPLICIT = ("RK23", "RK45", "DOP853")
 
 
@@ -49,7 +47,7 @@ class _Problem:
     atol: Any
     max_step: float
     critical: Any  # Times that a step may not pass.
-    first_step: Any = None
+    first_step: Any = None  # Its length, whichever way the time runs.
     dense: bool = False  # Whether S is wanted between the times too.
 
 
@@ -107,7 +105,7 @@ class _Sensitivities:
         start = np.concatenate([self.y0[None], np.zeros((count, n)), *self.starts])
         columns = len(start) - 1
 
-        def slope(t: Any, z: Any) -> tuple[Any, Any]:
+        def slope(t: Any, z: Any) -> tuple[Any, Local]:
             blocks = z.reshape(-1, n)
             local = self._local(t, blocks[0])
             if n > 2 * columns + 3:
@@ -121,29 +119,43 @@ class _Sensitivities:
                     )
             if self.parameters.size != count:
                 raise _MoreParameters
-            return np.concatenate([local.value, moving.ravel()]), local.branch()
+            return np.concatenate([local.value, moving.ravel()]), local
 
-        field = Field(slope, n, self.solve.calls)
-        path = None
+        field, problem = Field(slope, self.solve.calls), self.problem
         if np.all(self.times == self.t0):
-            path = np.tile(start.ravel(), (len(self.times), 1))
-        elif np.isfinite(field(self.t0, start.ravel())).all():
-            with warnings.catch_warnings(action="ignore", category=integrate.ODEintWarning):
-                path = self._path(lambda t, z: field(np.float64(t), z), start)
-        if path is None or not np.isfinite(path).all():
-            return None, "is unknown, since the sensitivity equations could not be integrated"
-        return path.reshape(len(self.times), -1, n)[:, 1:], field.doubt()
+            return np.tile(start[1:], (len(self.times), 1, 1)), ""
+        if not np.isfinite(field(self.t0, start.ravel())[0]).all():
+            return None, UNKNOWN
+        states = np.vstack([self.y0, problem.states])
+        damping = self._block if problem.method in ("BDF", "Radau") else None
+        span = self.t0, self.times[-1]
+        tolerances = Tolerances(problem.rtol, problem.atol, states, *span, damping)
 
-    def _path(self, slope: Any, start: Any) -> Any:
-        problem, (blocks, n) = self.problem, start.shape
-        rtol = max(TIGHTER * np.min(problem.rtol), MIN_RTOL)
-        atol = TIGHTER * np.broadcast_to(np.asarray(problem.atol, float), (n,))
-        # A sensitivity starts at 0, where a purely relative tolerance cannot be met.
-        floor = rtol * 1e-6 * np.abs(problem.states).max(axis=0) + np.finfo(float).tiny
-        atol = np.concatenate([atol, np.tile(np.where(atol > 0, atol, floor), blocks - 1)])
+        def attempt(stops: Any, budget: int) -> Run:
+            run = Run(field, n, start.ravel(), budget)
+            atol = tolerances.atol.ravel()
+            run.solve(
+                problem.method, self.times, stops, problem.dense, rtol=tolerances.rtol, atol=atol,
+                first_step=problem.first_step, max_step=problem.max_step,
+                **self._newton(lambda t, z: field(np.float64(t), z)[0], len(start), atol),
+            )  # fmt: skip
+            return run
 
-        def block(t: Any, z: Any) -> Any:
-            return self._local(np.float64(t), z[:n]).jacobians(in_parameters=False)[0]
+        known = self.t0, self.times, problem.states, self.solve.visited
+        run, doubt = Control(field, start, *known, tolerances).settle(attempt, problem.critical)
+        if run is None:
+            return None, doubt
+        if problem.dense:
+            steps = [self.t0, *(piece.t for piece in run.pieces)]
+            self.between = integrate.OdeSolution(steps, run.pieces)
+        return run.path.reshape(len(self.times), -1, n)[:, 1:], doubt
+
+    def _block(self, t: Any, z: Any) -> Any:
+        return self._local(np.float64(t), z[: self.size]).jacobians(in_parameters=False)[0]
+
+    def _newton(self, slope: Any, blocks: int, atol: Any) -> dict[str, Any]:
+        """The options that give an implicit method the Jacobian of the whole system."""
+        problem, n = self.problem, self.size
 
         def jacobian(t: Any, z: Any) -> Any:
             """It only steers Newton's iteration, so differences do for the way S' depends on y."""
@@ -154,35 +166,18 @@ class _Sensitivities:
                 coupling[i, n:] = (slope(t, moved) - here)[n:] / h
             left = sparse.csc_array(np.nan_to_num(coupling.T, posinf=0, neginf=0))
             left.resize(z.size, z.size)
-            return left + sparse.kron(sparse.eye_array(blocks), block(t, z), "csc")
+            return left + sparse.kron(sparse.eye_array(blocks), self._block(t, z), "csc")
 
         def banded(t: Any, z: Any) -> Any:
             packed, (i, j) = np.zeros((2 * n - 1, n)), np.indices((n, n))
-            packed[i - j + n - 1, j] = block(t, z)
+            packed[i - j + n - 1, j] = self._block(t, z)
             return np.tile(packed, blocks)
 
-        if problem.method == "LSODA" and not problem.dense:
-            newton: Any = {"Dfun": lambda t, z: jacobian(t, z).toarray()}
-            if start.size > MAX_DENSE:
-                newton = {"Dfun": banded, "ml": n - 1, "mu": n - 1}
-            path, info = integrate.odeint(
-                slope, start.ravel(), [self.t0, *self.times], **newton,
-                rtol=rtol, atol=atol, tcrit=problem.critical, h0=problem.first_step or 0.0,
-                hmax=problem.max_step if problem.max_step < np.inf else 0.0,
-                mxstep=max(10_000, 20 * self.solve.calls), full_output=True, tfirst=True,
-            )  # fmt: skip
-            return path[1:] if info["message"] in _ODEINT_SUCCESS else None
-        options = {"rtol": rtol, "atol": atol, "max_step": problem.max_step}
-        if problem.method == "LSODA":
-            options["jac"] = lambda t, z: jacobian(t, z).toarray()
-        elif problem.method not in _EXPLICIT:
-            options["jac"] = jacobian
-        span = self.t0, self.times[-1]
-        result = integrate.solve_ivp(
-            slope, span, start.ravel(), problem.method, self.times, problem.dense, **options
-        )
-        self.between = result.sol
-        return result.y.T if result.success else None
+        if problem.method != "LSODA":
+            return {} if problem.method in _EXPLICIT else {"jac": jacobian}
+        if blocks * n > MAX_DENSE and not problem.dense:
+            return {"Dfun": banded, "ml": n - 1, "mu": n - 1}
+        return {"jac" if problem.dense else "Dfun": lambda t, z: jacobian(t, z).toarray()}
 
 
 class _Dense(StandIn):
@@ -311,7 +306,9 @@ def solve_ivp(solve: Solve) -> Any:
 @solver("scipy.integrate", integrate.odeint)
 def odeint(solve: Solve) -> Any:
     # Only the full output tells of a failure.
-    states, info = solve.run(("func", "Dfun"), replayed="func", full_output=True)
+    states, info = solve.run(
+        ("func", "Dfun"), replayed="func", time_place=0 if solve["tfirst"] else 1, full_output=True
+    )
     if solve.tapes and states.size:
 
         def f(t: Any, y: Any) -> Any:
@@ -325,8 +322,8 @@ def odeint(solve: Solve) -> Any:
         times = solve.array("t")
         problem = _Problem(
             f, times[0], solve.array("y0"), times, states, "LSODA", rtol, atol, hmax or np.inf,
-            tcrit, h0,
+            [] if tcrit is None else np.ravel(tcrit), abs(h0),
         )  # fmt: skip
-        failed = info["message"] not in _ODEINT_SUCCESS
+        failed = info["message"] not in ODEINT_SUCCESS
         states = solve.attach(states, *_Sensitivities(solve, problem).change(failed))
     return (states, info) if solve["full_output"] else states

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from typing import Any
 
 import numpy as np
@@ -11,55 +10,38 @@ from scipy import integrate
 from npgrad.callbacks import Solve, solver, tapes_of
 from npgrad.sensitivity import Field, Local, Parameters
 from npgrad.values import raw
+from npgrad.vjp_rules.scipy.integrate.integrals import Integrals
 
 _OPTIONS = "epsabs epsrel limit points weight wvar maxp1 limlst".split()
-
-
-def _integral(f: Any, a: float, b: float, options: dict[str, Any]) -> tuple[float, bool, Any]:
-    """The integral, whether it converged, and where the interval was divided."""
-    value, _, info, *complaint = integrate.quad(f, a, b, full_output=1, **options)
-    return value, not complaint, info["alist"][: info["last"]] if "alist" in info else ()
 
 
 def _under_the_sign(solve: Solve, f: Any, parts: int, a: float, b: float) -> tuple[Any, str]:
     """An array with the derivatives of the integral between fixed limits, and a doubt."""
     parameters = Parameters(solve, solve.only_tape())
 
-    def derivatives(x: Any) -> tuple[Any, Any]:
+    def derivatives(x: Any) -> tuple[Any, Local]:
         local = Local(parameters, lambda: f(x))
-        return np.concatenate([local.value, local.jacobians()[1].T.ravel()]), local.branch()
+        return np.concatenate([local.value, local.jacobians()[1].T.ravel()]), local
 
-    field = Field(derivatives, parts, solve.calls // 2)
-    at = functools.cache(lambda x: field(np.float64(x)).tolist())
-
-    def entry(i: int, x: float) -> float:
-        row = at(x)
-        return row[i] if i < len(row) else 0.0  # That parameter was first read elsewhere.
-
-    options = {name: solve.constant(solve[name]) for name in _OPTIONS}
-    if options["weight"] is not None:
-        options["points"] = None
-    values = [_integral(functools.partial(entry, i), a, b, options) for i in range(parts)]
-    doubt = "" if all(value[1] for value in values) else "is unreliable, since it did not converge"
-    options["limit"] *= 4
-    attempts = [options]
-    breaks = [x for value in values for x in value[2] if min(a, b) < x < max(a, b)]
-    if breaks and options["weight"] is None and np.isfinite(b - a):
-        # What the integrand took many steps to find, its derivative could miss.
-        attempts.insert(0, {**options, "points": breaks})
-    slopes: list[float] = []
-    while len(slopes) < parts * parameters.size:
-        for attempt in attempts:
-            slope, converged, _ = _integral(
-                functools.partial(entry, parts + len(slopes)), a, b, attempt
-            )
-            if converged:
-                break
-        else:
-            doubt = doubt or "is unreliable, since the integral of the derivative did not converge"
-        slopes.append(slope)
+    slopes, doubt = np.zeros((0, parts)), ""
+    if a != b:
+        options = {name: solve.constant(solve[name]) for name in _OPTIONS}
+        field = Field(derivatives, solve.calls // 2)
+        found, doubt = Integrals(field, parts, min(a, b), max(a, b), **options).run()
+        slopes = np.sign(b - a) * np.reshape(found, (-1, parts))
     solve.only_tape()
-    return parameters.change() @ np.reshape(slopes, (-1, parts)), doubt or field.doubt()
+    return parameters.change() @ slopes, doubt
+
+
+def _at_limit(f: Any, limit: float, other: float) -> Any:
+    """The integrand as it is just inside a limit, at which it may switch off."""
+    value = raw(f(np.float64(limit)))
+    return raw(f(np.nextafter(limit, other))) if np.isfinite(value).all() else value
+
+
+def _reversed_sign() -> float:
+    """Some versions of SciPy sort the limits of a complex integral, and forget to negate it."""
+    return -np.sign(integrate.quad(lambda x: 1 + 0j, 1, 0, complex_func=True)[0].real)
 
 
 @solver("scipy.integrate", integrate.quad)
@@ -80,8 +62,11 @@ def quad(solve: Solve) -> Any:
         return np.stack([y.real, y.imag]).ravel() if is_complex else np.real(y).ravel()
 
     change, doubt = _under_the_sign(solve, f, 1 + is_complex, float(raw(a)), float(raw(b)))
-    for limit, sign in (a, -1), (b, 1):
+    for limit, other, sign in (a, b, -1), (b, a, 1):
         if tapes_of(limit) and np.isfinite(raw(limit)):
-            change = change + sign * raw(f(np.float64(raw(limit)))) * limit
-    change = change[0] + 1j * change[1] if is_complex else change
-    return solve.attach(result[0], change, doubt), *result[1:]
+            change = change + sign * _at_limit(f, float(raw(limit)), float(raw(other))) * limit
+    if not is_complex:
+        return solve.attach(result[0], change, doubt), *result[1:]
+    change = (change[0] + 1j * change[1]) * (_reversed_sign() if raw(b) < raw(a) else 1.0)
+    # Between equal limits SciPy returns a real 0.
+    return solve.attach(complex(result[0]), change, doubt), *result[1:]
