@@ -7,16 +7,20 @@ from typing import Any
 
 import numpy as np
 
-from npgrad.optim.derivatives import Bound, Curvature, Function, Residuals, array_valued
+from npgrad.optim.derivatives import Bound, Curvature, Function, array_valued
 from npgrad.optim.parameters import Layout
-from npgrad.optim.sparsity import residuals_of
 from npgrad.transforms import grad
 
 _UPPER_LIMITS = {"eq": 0.0, "ineq": np.inf}
 
 
-def completed(constraints: Any, layout: Layout, order: int, jit: bool | None) -> list[Any]:
-    """Copies of the constraints, as functions of the vector with derivatives up to ``order``."""
+def completed(
+    constraints: Any, layout: Layout, order: int, differentiate: Function, jit: bool | None
+) -> list[Any]:
+    """Copies of the constraints, as functions of the vector with derivatives up to ``order``.
+
+    ``differentiate`` takes a function and its sparsity, and gives its value and Jacobian.
+    """
     from scipy.optimize import LinearConstraint, NonlinearConstraint
 
     if isinstance(constraints, dict | LinearConstraint | NonlinearConstraint):
@@ -24,14 +28,32 @@ def completed(constraints: Any, layout: Layout, order: int, jit: bool | None) ->
     result = []
     for constraint in () if constraints is None else constraints:
         if isinstance(constraint, NonlinearConstraint):
-            constraint = _from_object(constraint, (), layout, order, jit)
+            constraint = _from_object(constraint, (), layout, order, differentiate, jit)
         elif isinstance(constraint, dict) and "fun" in constraint:
-            constraint = _from_dict(constraint, layout, order, jit)
+            constraint = _from_dict(constraint, layout, order, differentiate, jit)
         result.append(constraint)  # SciPy reports what is malformed.
     return result
 
 
-def _from_dict(given: dict[str, Any], layout: Layout, order: int, jit: bool | None) -> Any:
+def violation(constraints: list[Any], x: Any) -> float:
+    """By how much a point breaks the worst of the ``completed`` constraints."""
+    from scipy.optimize import LinearConstraint
+
+    worst = 0.0
+    for each in constraints:
+        if isinstance(each, dict):
+            value = np.asarray(each["fun"](x.copy(), *each.get("args", ())))
+            low, high = 0.0, _UPPER_LIMITS[each["type"].lower()]
+        else:
+            value = each.A @ x if isinstance(each, LinearConstraint) else each.fun(x.copy())
+            value, low, high = np.ravel(value), each.lb, each.ub
+        worst = max(worst, np.max(np.maximum(low - value, value - high), initial=0))
+    return worst
+
+
+def _from_dict(
+    given: dict[str, Any], layout: Layout, order: int, differentiate: Function, jit: bool | None
+) -> Any:
     from scipy.optimize import NonlinearConstraint
 
     upper = _UPPER_LIMITS.get(str(given.get("type")).lower())
@@ -39,12 +61,15 @@ def _from_dict(given: dict[str, Any], layout: Layout, order: int, jit: bool | No
         return given | {key: layout.plain(given[key]) for key in ("fun", "jac") if key in given}
     args = given.get("args", ())
     if order == 2:  # A dict has no place for a Hessian.
-        return _from_object(NonlinearConstraint(given["fun"], 0, upper), args, layout, order, jit)
-    exact = Residuals(Bound(array_valued, given["fun"], layout, args, {}), jit)
+        as_object = NonlinearConstraint(given["fun"], 0, upper)
+        return _from_object(as_object, args, layout, order, differentiate, jit)
+    exact = differentiate(Bound(array_valued, given["fun"], layout, args, {}), None)
     return {"type": given["type"], "fun": exact.value, "jac": exact.jacobian}
 
 
-def _from_object(given: Any, args: Any, layout: Layout, order: int, jit: bool | None) -> Any:
+def _from_object(
+    given: Any, args: Any, layout: Layout, order: int, differentiate: Function, jit: bool | None
+) -> Any:
     from scipy.optimize import BFGS
 
     result = copy.copy(given)
@@ -52,7 +77,7 @@ def _from_object(given: Any, args: Any, layout: Layout, order: int, jit: bool | 
     # "2-point" and BFGS() are the defaults, which cannot be told from a choice.
     if order and given.jac == "2-point":
         f = Bound(array_valued, given.fun, layout, args, {})
-        exact = residuals_of(f, given.finite_diff_jac_sparsity, jit)
+        exact = differentiate(f, given.finite_diff_jac_sparsity)
         result.fun, result.jac = exact.value, exact.jacobian
         if order == 2 and type(given.hess) is BFGS:
             result.hess = _hessian(f, jit)

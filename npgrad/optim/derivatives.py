@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -119,6 +119,10 @@ class _Point:
         self.args: list[Any] = []
         self._key: list[bytes] | None = None
 
+    def forget(self) -> None:
+        """Make the next visit evaluate, wherever it is."""
+        self._key = None
+
     def visit(self, evaluate: Function, *args: Any) -> None:
         """Evaluate, unless the last evaluation was at the same point."""
         arrays = [np.array(x, np.result_type(x.dtype, 1.0)) for x in map(np.asarray, args)]
@@ -129,17 +133,52 @@ class _Point:
             self._key = key
 
 
-class Objective:
+class Sample(NamedTuple):
+    """A function's value at a point, and its Jacobian."""
+
+    x: Any
+    value: Any
+    matrix: Any
+
+
+class Exact:
+    """A function with exact derivatives, which keeps the first and the last for a check."""
+
+    def __init__(self, f: Function) -> None:
+        self.function = f
+        self.first: Sample | None = None
+        self.last: Sample | None = None
+
+    def _note(self, x: Any, value: Any, matrix: Any) -> None:
+        self.last = Sample(x, value, matrix)
+        self.first = self.first or self.last
+
+    def _differentiate_anew(self, *args: Any) -> None:
+        raise NotImplementedError
+
+    def sample(self, *args: Any) -> Sample:
+        """The derivative from a new call, even at the point of the last one."""
+        self._differentiate_anew(*args)
+        assert self.last is not None
+        return self.last
+
+
+class Objective(Exact):
     """A scalar function and its gradient, from one call at each point."""
 
     def __init__(self, f: Function, jit: bool | None) -> None:
-        self._f = f
+        super().__init__(f)
         self._tiers = Tiers(Bound(_value_and_gradient, f), jit)
         self._point = _Point()
 
     def _evaluate(self, x: Any) -> None:
         self._value, self._gradient = self._tiers(x)
-        _mend(self._f, self._value, self._gradient[None], x)
+        _mend(self.function, self._value, self._gradient[None], x)
+        self._note(x, self._value, self._gradient[None])
+
+    def _differentiate_anew(self, *args: Any) -> None:
+        self._point.forget()
+        self.value(*args)
 
     def value(self, x: Any, *_: Any) -> Any:
         self._point.visit(self._evaluate, x)
@@ -150,14 +189,14 @@ class Objective:
         return self._gradient.copy()
 
 
-class Residuals:
+class Residuals(Exact):
     """An array-valued function and its Jacobian in the first argument, from one call at each point.
 
     The record of the call is kept, so a rejected step costs no Jacobian.
     """
 
     def __init__(self, f: Function, jit: bool | None) -> None:
-        self._f = f
+        super().__init__(f)
         self._tiers = Tiers(Bound(_value_and_jacobian, f), jit)
         self._point = _Point()
 
@@ -171,7 +210,11 @@ class Residuals:
             self._call, self._value = self._tiers.timed(self._record)
 
     def _record(self) -> tuple[Linearization, Any]:
-        return _record(self._f, *self._point.args, outlives=True)
+        return _record(self.function, *self._point.args, outlives=True)
+
+    def _differentiate_anew(self, *args: Any) -> None:
+        self._point.forget()
+        self.jacobian(*args)
 
     def value(self, *args: Any) -> Any:
         self._point.visit(self._evaluate, *args)
@@ -182,7 +225,8 @@ class Residuals:
         if self._matrix is None:
             self._matrix = self._tiers.timed(matrix_of, self._call or self._record()[0])
             self._call = None
-        _mend(self._f, self._value, self._matrix, *self._point.args)
+        _mend(self.function, self._value, self._matrix, *self._point.args)
+        self._note(self._point.args[0], self._value, self._matrix)
         return self._matrix.copy()
 
 

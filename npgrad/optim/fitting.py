@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import inspect
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
+from npgrad.optim.checking import Check, Outcome
 from npgrad.optim.derivatives import Bound, Function, Residuals, array_valued, captured
 from npgrad.optim.parameters import Layout, layout_of
+from npgrad.optim.probing import Limits
 from npgrad.optim.sparsity import residuals_of
 from npgrad.tape import state
 
@@ -36,11 +39,24 @@ def _convert_options(options: dict[str, Any], layout: Layout) -> None:
         options["callback"] = layout.callback(options["callback"])
 
 
+def _checked(check: Check, outcome: Outcome, again: Function, options: dict[str, Any]) -> Any:
+    """The result of a fit, or of a second one with differences if that is better."""
+    bounds = options.get("bounds", Limits())
+    low, high = (bounds.lb, bounds.ub) if hasattr(bounds, "lb") else bounds
+    limits = Limits(np.asarray(low, np.float64), np.asarray(high, np.float64))
+    step = np.sqrt(options["epsfcn"]) if options.get("epsfcn") else options.get("diff_step")
+    return check.best(outcome, again, limits, step).result
+
+
 def least_squares(fun: Function, x0: Any, *more: Any, jit: bool | None = None, **named: Any) -> Any:
     """``scipy.optimize.least_squares``, with the exact Jacobian unless ``jac`` is given.
 
     ``x0`` may also be a nest of arrays and numbers. The functions then get that structure, and
     the result has it. With ``jac_sparsity`` the Jacobian is sparse.
+
+    The Jacobian is held against finite differences at the start and at the end. If they disagree
+    and differences reach a lower cost, there is a ``GradientWarning``, and the result is theirs.
+    ``nfev`` counts these calls too.
 
     Args:
         jit: Whether to compile the Jacobian. By default it is compiled once that pays.
@@ -52,14 +68,30 @@ def least_squares(fun: Function, x0: Any, *more: Any, jit: bool | None = None, *
     options = _by_name(optimize.least_squares, fun, x0, *more, **named)
     layout = layout_of(x0)
     _convert_options(options, layout)
-    if options.get("jac") is None:
-        args, kwargs = options.pop("args", ()), options.pop("kwargs", None) or {}
-        f = Bound(array_valued, fun, layout, args, kwargs)
-        exact = residuals_of(f, options.get("jac_sparsity"), jit)
-        options |= {"fun": exact.value, "jac": exact.jacobian}
-    else:
+    options["x0"] = layout.start
+    if options.get("jac") is not None:
         options |= {"fun": layout.plain(fun), "jac": layout.plain(options["jac"])}
-    return layout.result(optimize.least_squares(**options | {"x0": layout.start}))
+        return layout.result(optimize.least_squares(**options))
+    args, kwargs = options.pop("args", ()), options.pop("kwargs", None) or {}
+    check, sparsity = Check(), options.get("jac_sparsity")
+    f = Bound(array_valued, fun, layout, args, kwargs)
+    exact = check.add(residuals_of(f, sparsity, jit), "the residuals")
+
+    def fit(**changed: Any) -> Outcome:
+        result = optimize.least_squares(**options | changed)
+        return Outcome(result, result.x, result.cost)
+
+    def again(x: Any, stand_ins: list[Any]) -> Outcome:
+        # SciPy's differences move many columns of a sparse Jacobian at once.
+        jac = stand_ins[0].jacobian if sparsity is None else "3-point"
+        return fit(x0=x, fun=stand_ins[0].value, jac=jac)
+
+    first = fit(fun=exact.value, jac=exact.jacobian)
+    if first.result.status == -2:  # The callback has ended the run.
+        return layout.result(first.result)
+    result = _checked(check, first, again, options)
+    result.nfev = first.result.nfev + check.calls(exact)
+    return layout.result(result)
 
 
 def curve_fit(
@@ -70,6 +102,10 @@ def curve_fit(
     ``p0`` may also be a nest of arrays and numbers, and the fitted parameters then have its
     structure. A sequence is unpacked into the arguments of ``f``, and so is a dict whose keys name
     them. Anything else is one argument.
+
+    The Jacobian is held against finite differences at the start and at the end. If they disagree
+    and differences reach a lower cost, there is a ``GradientWarning``, and the result is theirs.
+    ``nfev`` counts these calls too.
 
     Args:
         jit: Whether to compile the Jacobian. By default it is compiled once that pays.
@@ -82,18 +118,57 @@ def curve_fit(
     p0, jac = options.get("p0"), options.get("jac")
     layout = Layout(p0) if isinstance(p0, np.ndarray | None) else layout_of(p0, "p0")
     _convert_options(options, layout)
+    options["p0"] = layout.start
     if jac is None:
-        model = _Model(f, p0, layout, None if options.get("nan_policy") else np.size(ydata), jit)
-        options |= {"f": model, "jac": model.jacobian}
-        options.pop("col_deriv", None)
-        sigma = options.get("sigma")
-        if sigma is not None and np.size(sigma) == 1:  # SciPy cannot scale a Jacobian by one.
-            options["sigma"] = np.full(np.size(ydata), np.ravel(sigma)[0])
-    elif type(layout) is not Layout:
+        popt, *rest = _fit_exactly(f, p0, layout, options, jit)
+        return layout.nest(popt), *rest
+    if type(layout) is not Layout:
         options["f"] = _on_numbers(f, p0, layout)
         options["jac"] = _on_numbers(jac, p0, layout) if callable(jac) else jac
-    popt, *rest = optimize.curve_fit(**options | {"p0": layout.start})
+    popt, *rest = optimize.curve_fit(**options)
     return layout.nest(popt), *rest
+
+
+def _fit_exactly(
+    f: Function, p0: Any, layout: Layout, options: dict[str, Any], jit: bool | None
+) -> tuple[Any, ...]:
+    from scipy import optimize
+
+    check, size, sigma = Check(), np.size(options["ydata"]), options.get("sigma")
+    options.pop("col_deriv", None)
+    if sigma is not None and np.size(sigma) == 1:  # SciPy cannot scale a Jacobian by one.
+        options["sigma"] = np.full(size, np.ravel(sigma)[0])
+    rows = None if options.get("nan_policy") else size
+
+    def differentiate(xdata: Any) -> Any:
+        prediction = Bound(_prediction, f, _convention(f, p0), layout, xdata)
+        return check.add(Residuals(prediction, jit), "the model")
+
+    def fit(model: _Model, start: Any) -> Outcome:
+        changed = {"f": model, "jac": model.jacobian, "p0": start, "full_output": True}
+        result = optimize.curve_fit(**options | changed)
+        return Outcome(result, result[0], _cost(result[2]["fvec"], options))
+
+    def again(x: Any, stand_ins: list[Any]) -> Outcome | None:
+        with suppress(RuntimeError):  # That is how SciPy says that a fit has not converged.
+            return fit(_Model(f, rows, lambda xdata: stand_ins[0]), x)
+        return None
+
+    model = _Model(f, rows, differentiate)
+    first = fit(model, options["p0"])
+    result = _checked(check, first, again, options)
+    result[2]["nfev"] = first.result[2]["nfev"] + check.calls(model.residuals)
+    return result if options.get("full_output") else result[:2]
+
+
+def _cost(residuals: Any, options: dict[str, Any]) -> float:
+    """What a fit has minimised, which ``curve_fit`` does not return."""
+    from scipy import optimize
+
+    if options.get("loss", "linear") == "linear":
+        return float(np.sum(residuals**2) / 2)
+    loss = {key: options[key] for key in ("loss", "f_scale") if key in options}
+    return optimize.least_squares(lambda x: residuals, 0.0, max_nfev=1, **loss).cost
 
 
 def _convention(f: Function, p0: Any) -> str:
@@ -122,18 +197,15 @@ def _on_numbers(f: Function, p0: Any, layout: Layout) -> Function:
 class _Model:
     """A model as ``curve_fit`` calls it, with ``xdata`` as SciPy has converted and filtered it."""
 
-    def __init__(
-        self, f: Function, p0: Any, layout: Layout, rows: int | None, jit: bool | None
-    ) -> None:
+    def __init__(self, f: Function, rows: int | None, differentiate: Function) -> None:
         self.__wrapped__ = f  # Without p0, SciPy counts the parameters in the signature.
-        self._fixed = f, _convention(f, p0), layout
-        self._rows, self._jit = rows, jit
-        self._exact: Residuals | None = None
+        self._rows, self._differentiate = rows, differentiate
+        self.residuals: Any = None
 
-    def _on(self, xdata: Any) -> Residuals:
-        if self._exact is None:
-            self._exact = Residuals(Bound(_prediction, *self._fixed, xdata), self._jit)
-        return self._exact
+    def _on(self, xdata: Any) -> Any:
+        if self.residuals is None:
+            self.residuals = self._differentiate(xdata)
+        return self.residuals
 
     def __call__(self, xdata: Any, *numbers: Any) -> Any:
         return self._on(xdata).value(numbers)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from npgrad.errors import GradientWarning, warn
-from npgrad.optim.derivatives import Bound, Function, Residuals
+from npgrad.optim.derivatives import Bound, Exact, Function, Residuals
 
 
 def _groups(pattern: Any) -> Any:
@@ -32,12 +32,13 @@ def _displaced(f: Function, groups: Any, probe: Any, steps: Any, x: Any) -> Any:
     return f(x + steps[groups] + steps[-1] * probe)
 
 
-class SparseResiduals:
+class SparseResiduals(Exact):
     """As ``Residuals``, for a Jacobian that is zero outside a known pattern."""
 
     def __init__(self, f: Function, sparsity: Any, jit: bool | None) -> None:
         from scipy import sparse
 
+        super().__init__(f)
         given = sparsity if sparse.issparse(sparsity) else np.atleast_2d(sparsity)
         self._pattern = sparse.csr_array(given) != 0
         groups = _groups(self._pattern)
@@ -65,7 +66,12 @@ class SparseResiduals:
                 "leaves out, so the Jacobian is wrong. Add the entry to the pattern.",
                 GradientWarning,
             )
-        return matrix
+        self._note(np.array(x, np.float64), self.value(x), matrix)
+        return matrix.copy()
+
+    def _differentiate_anew(self, *args: Any) -> None:
+        self._compressed.sample(self._steps, *args)
+        self.jacobian(*args)
 
     def _check_length(self, length: int, axis: int) -> None:
         if self._pattern.shape[axis] != length:
