@@ -13,7 +13,7 @@ METHODS = ["odeint", "RK45", "BDF"]
 
 def end(method, f, span, y0, **options):
     if method == "odeint":
-        return odeint(f, y0, span, tfirst=True, **options)[-1]
+        return odeint(f, y0, span, tfirst=True, mxstep=9000, **options)[-1]
     return solve_ivp(f, span, y0, method, **{"rtol": 1e-6, "atol": 1e-9} | options).y[:, -1]
 
 

@@ -15,6 +15,7 @@ from npgrad.sensitivity import Field, generic
 from npgrad.vjp_rules.scipy.integrate.stepping import Run
 from npgrad.vjp_rules.scipy.integrate.tolerances import Tolerances
 from npgrad.vjp_rules.scipy.integrate.transitions import (
+    TALL,
     TOO_STEEP,
     Crossing,
     Line,
@@ -25,9 +26,10 @@ from npgrad.vjp_rules.scipy.integrate.transitions import (
 
 MAX_RUNS = 10
 # Calls for each try at a first run, beyond a multiple of SciPy's. Each is looser than the last.
-BUDGETS = (3_000, 10_000, 200_000)
-MILD_RUNS = 2  # After these, only a tall spike is worth another run.
-TALL = 30
+BUDGETS = (3_000, 10_000, 100_000)
+EARLY_RUNS = 2
+STEEP = 300  # A leap in a slope, beside its mean, that makes a spike.
+KINKED = 30  # By this factor rtol is lowered for a function that may have kinks.
 SCANNED = 100  # Times at which a parameter that seems to do nothing is looked for.
 UNKNOWN = "is unknown, since the sensitivity equations could not be integrated"
 _LOOSE = "is unreliable, since the sensitivity equations could not be integrated accurately"
@@ -67,6 +69,9 @@ class Control:
         few = np.unique(np.linspace(0, len(self._times) - 1, 5).astype(int))
         known = [(self._times[i], self._with_state(self._states[i])) for i in few]
         self._tolerances.guess(self._slope, [(self._t0, self._start), *known])
+        if self._field(self._t0, self._start)[1].size:
+            if any(switch.sharp for switch in self._field.switches(self._t0, self._start)):
+                self._tolerances.sharpen(KINKED)
         stops = list(stops)
         for budget in BUDGETS:
             run = solve(self._in_order(stops), budget + 30 * len(self._visited))
@@ -76,9 +81,9 @@ class Control:
         else:
             return None, UNKNOWN
         for attempt in range(MAX_RUNS):
-            early = attempt < MILD_RUNS
+            early = attempt < EARLY_RUNS
             more = (self._skipped(run) if early else []) + ([] if attempt else self._unfelt(run))
-            inside, is_steep, doubt = self._search(run, mild=early)
+            inside, is_steep, doubt = self._search(run, mild=not attempt)
             if doubt:
                 break
             # Later runs keep their tolerances, so that they meet a ramp where the last one did.
@@ -89,7 +94,7 @@ class Control:
                 break
             stops += [*inside, *more]
             doubt = TOO_STEEP if inside else _LOOSE
-            again = solve(self._in_order(stops), 30_000 + 30 * run.calls)
+            again = solve(self._in_order(stops), 10_000 + 10 * run.calls)
             if again.path is None:
                 break
             run = again
@@ -103,7 +108,7 @@ class Control:
     def _search(self, run: Run, mild: bool) -> tuple[list[Any], bool, str]:
         """Times inside the spikes that a run stepped over, whether it has any spike, and a doubt.
 
-        The run learns the sizes that those spikes will give to S.
+        Unless ``mild``, only tall spikes count. The run learns the sizes that they give to S.
         """
         n = self._n
         sizes = run.sizes[n:].copy()
@@ -111,6 +116,7 @@ class Control:
         typical = sizes / abs(self._end - self._t0)
         allowed = self._tolerances.negligible(run.sizes)[n:]
         inside: list[Any] = []
+        tallest = [0.0]
 
         def line(i: int) -> Line:
             a, b = (point.t for point in run.points[i : i + 2])
@@ -125,22 +131,20 @@ class Control:
 
             return Line(sample, lambda t: self._field.switches(*at(t)))
 
-        def matters(crossing: Crossing) -> bool:
-            places, heights, areas = spikes(crossing, typical)
-            missed = areas > allowed
-            if not mild:
-                ends = np.abs([sample.slopes for sample in crossing.samples[:2]]).max(axis=0)
-                missed &= (areas > 10 * allowed) & (heights > TALL * np.maximum(ends, typical))
+        def note(crossing: Crossing) -> float:
+            places, heights, areas, ratios = spikes(crossing, typical)
+            missed = areas > allowed if mild else (areas > 10 * allowed) & (ratios > TALL)
             run.sizes[n:] = np.maximum(run.sizes[n:], areas * missed)
             run.steepest[n:] = np.maximum(run.steepest[n:], heights * np.abs(places) * missed)
             inside.extend(np.unique(places[missed]))
-            return bool(missed.any())
+            tallest.append(ratios[missed].max(initial=0))
+            return tallest[-1]
 
         with np.errstate(all="ignore"):
-            found = Search(run.points, line).run(matters)
+            found = Search(run.points, line).run(note)
             edges = [each.samples[-8:] for each in found.crossings if each.is_edge]
             leaps = [np.ptp([sample.slopes for sample in edge], axis=0) for edge in edges]
-        is_steep = bool(inside) or any(np.any(leap > TALL * typical) for leap in leaps)
+        is_steep = max(tallest) > TALL or any(np.any(leap > STEEP * typical) for leap in leaps)
         return inside, is_steep, found.doubt
 
     def _skipped(self, run: Run) -> list[Any]:

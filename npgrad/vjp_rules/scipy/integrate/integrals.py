@@ -18,9 +18,9 @@ from npgrad.vjp_rules.scipy.integrate.transitions import (
     spikes,
 )
 
-LOOSEST = 1e-6  # Of the integral of a derivative's absolute value.
+LOOSEST = 1e-3  # Of the integral of a derivative's absolute value.
 MAX_ROUNDS = 5
-_EPS = np.finfo(float).eps
+NARROWEST = 1e-11  # Of its place. Rounding the nodes changes the area of a narrower spike.
 
 
 class _Axis:
@@ -71,9 +71,9 @@ class Integrals:
         self._look_at_the_ends()
         for attempt in range(MAX_ROUNDS):
             slopes, doubt = self._derivatives()
-            edges, ladders, jump = self._search()
-            if jump or (ladders and self._weight):
-                return slopes, jump or TOO_STEEP
+            edges, ladders, fault = self._search()
+            if fault or (ladders and self._weight):
+                return slopes, fault or TOO_STEEP
             if self._weight or not (ladders or (edges and not attempt)):
                 return slopes, doubt
             found = [x for x in edges + ladders if self._low < x < self._high]
@@ -173,21 +173,22 @@ class Integrals:
         points = [self._samples[x] for x in sorted(self._samples)]
         sizes = np.array([self._sizes[i] for i in range(self._parts, self.width)])
         ladders: list[float] = []
+        too_narrow: list[bool] = []
 
-        def matters(crossing: Crossing) -> bool:
-            _, heights, areas = spikes(crossing, np.zeros(len(sizes)))
+        def note(crossing: Crossing) -> float:
+            _, heights, areas, ratios = spikes(crossing, np.zeros(len(sizes)))
             missed = areas > 10 * self._share * sizes
             if missed.any():
                 # The nodes keep away from the ends of a piece, so the pieces shrink by steps.
                 widest = 100 * abs(crossing.samples[1].t - crossing.samples[0].t)
-                width = max(
-                    np.min(areas[missed] / heights[missed]), 1e3 * _EPS * abs(crossing.place)
-                )
+                width = np.min(areas[missed] / heights[missed])
+                too_narrow.append(width < NARROWEST * abs(crossing.place))
                 rungs = width * 8.0 ** np.arange(np.log(widest / width) // np.log(8) + 1)
                 ladders.extend(crossing.place + np.concatenate([-rungs, [0], rungs]))
-            return bool(missed.any())
+            return ratios[missed].max(initial=0)
 
         line = Line(self._sample, lambda x: self._field.switches(np.float64(x)))
         with np.errstate(all="ignore"):
-            found = Search(points, lambda i: line).run(matters)
-        return [each.place for each in found.crossings if each.is_edge], ladders, found.doubt
+            found = Search(points, lambda i: line).run(note)
+        edges = [each.place for each in found.crossings if each.is_edge]
+        return edges, ladders, found.doubt or (TOO_STEEP if any(too_narrow) else "")

@@ -50,7 +50,7 @@ class Run:
     def solve(self, method: str, times: Any, stops: Any, dense: bool, **options: Any) -> None:
         """Go from ``stops[0]`` to ``stops[-1]``, starting afresh at each stop between them."""
         self._sign, self._dense = np.sign(stops[-1] - stops[0]), dense
-        t, z = stops[0], self._start
+        t, z, self._span = stops[0], self._start, abs(stops[-1] - stops[0])
         rows: list[Any] = []
         # The class behind solve_ivp's LSODA never frees its work arrays.
         leg = self._by_odeint if method == "LSODA" and not dense else self._by_class
@@ -75,10 +75,14 @@ class Run:
 
     def _slope(self, t: Any, z: Any) -> Any:
         self.calls += 1
-        if self.calls > self._budget:
+        # A run that is getting somewhere may take many times as long.
+        if self.calls > self._budget and self.calls > self._budget * 30 * self._progress():
             raise _GaveUp
         self._last = t, z.copy(), self._field(np.float64(t), z)
         return self._last[2][0]
+
+    def _progress(self) -> float:
+        return abs(self.points[-1].t - self.points[0].t) / self._span
 
     def _accept(self) -> None:
         """Log the last call, which was at the end of a step."""
@@ -132,7 +136,7 @@ class Run:
         with warnings.catch_warnings(action="ignore", category=integrate.ODEintWarning):
             path, info = integrate.odeint(
                 slope, z, times, **more, tcrit=times[-1:], h0=self._sign * (first_step or 0.0),
-                hmax=max_step if max_step < np.inf else 0.0, mxstep=min(self._budget + 1, 2**30),
+                hmax=max_step if max_step < np.inf else 0.0, mxstep=2**30, mxhnil=1,
                 full_output=True, tfirst=True,
             )  # fmt: skip
         if info["message"] not in ODEINT_SUCCESS:

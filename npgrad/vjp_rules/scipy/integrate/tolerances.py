@@ -75,9 +75,9 @@ class Tolerances:
         self.atol = 1e4 * self.atol
         self.atol[0] = TIGHTER * self._given + _TINY
 
-    def sharpen(self) -> bool:
-        """Lower ``rtol`` for a spike, at whose edges the methods underrate their error."""
-        before, self.rtol = self.rtol, min(self.rtol, LOOSEST)
+    def sharpen(self, factor: float = np.inf) -> bool:
+        """Lower a loose ``rtol``, since the methods underrate their error where S' jumps."""
+        before, self.rtol = self.rtol, min(self.rtol, max(self.rtol / factor, LOOSEST))
         return self.rtol < before
 
     def negligible(self, sizes: Any) -> Any:

@@ -26,6 +26,7 @@ TOO_STEEP = (
 PER_SWITCH = 3  # Crossings that are searched before a switch counts as harmless.
 MIN_BUDGET = 1000  # Calls for harmless crossings; a long solve gets as many as it has points.
 SPIKE = 4  # By this factor a derivative has to exceed its values at the two points.
+TALL = 30  # A spike this high is searched for whatever that costs.
 _UNLABELLED = -1
 
 
@@ -63,24 +64,35 @@ class Findings:
     doubt: str = ""
 
 
+class Spikes(NamedTuple):
+    """Arrays with an entry for each derivative, which is 0 if that has no spike."""
+
+    places: Any
+    heights: Any
+    areas: Any
+    ratios: Any  # Of the heights to what the solver has seen.
+
+
 def _flipped(a: Sample, b: Sample) -> Any:
     """The switches that are on different pieces, up to where a fixed branch adds others."""
     common = min(a.labels.size, b.labels.size)
     return a.owners[:common][np.abs(a.labels[:common] - b.labels[:common]) > APART]
 
 
-def spikes(crossing: Crossing, typical: Any) -> tuple[Any, Any, Any]:
-    """For each derivative, the place, the height and the rough area of its spike, or zeros."""
+def spikes(crossing: Crossing, typical: Any) -> Spikes:
+    """The spike of each derivative at a crossing. ``typical`` is a height that makes none."""
     times = np.array([sample.t for sample in crossing.samples])
     heights = np.zeros((len(times), len(typical)))
     for row, sample in zip(heights, crossing.samples, strict=True):
         row[: len(sample.slopes)] = np.abs(sample.slopes[: len(typical)])
     heights[~np.isfinite(heights)] = 0
-    heights *= heights > SPIKE * np.maximum(heights[:2].max(axis=0), typical)
+    seen = np.maximum(heights[:2].max(axis=0), typical)
+    heights *= heights > SPIKE * seen
     widths = abs(times[1] - times[0]) * 0.5 ** np.maximum(np.arange(len(times)) - 1, 0)
     areas = heights * widths[:, None]
     best, columns = areas.argmax(axis=0), np.arange(len(typical))
-    return times[best], heights[best, columns], areas[best, columns]
+    tops = heights[best, columns]
+    return Spikes(times[best], tops, areas[best, columns], tops / (seen + np.finfo(float).tiny))
 
 
 class Search:
@@ -93,8 +105,11 @@ class Search:
         self._ranges = np.ptp(self._values, axis=0) + 1e-13 * np.abs(self._values).max(axis=0)
         self._ranges[self._ranges == 0] = np.inf
 
-    def run(self, matters: Callable[[Crossing], bool]) -> Findings:
-        """Search the most abrupt crossings of each switch, and all of them if one ``matters``."""
+    def run(self, missed: Callable[[Crossing], float]) -> Findings:
+        """Search the most abrupt crossings of each switch, and go on while spikes turn up.
+
+        ``missed`` gives the relative height of a crossing's spike, or 0 if none matters.
+        """
         found, queues = Findings(), self._candidates()
         patience = dict.fromkeys(queues, PER_SWITCH)
         budget = max(MIN_BUDGET, len(self._points))
@@ -105,11 +120,9 @@ class Search:
                 if crossing.is_edge and self._jumps(line, low.t, high.t):
                     return Findings(doubt=JUMPS)
                 found.crossings.append(crossing)
-                if matters(crossing):
-                    patience[owner] = len(self._points)
-                else:
-                    patience[owner] -= 1
-                    budget -= len(crossing.samples)
+                height = missed(crossing)
+                patience[owner] = len(self._points) if height else patience[owner] - 1
+                budget -= 0 if height > TALL else len(crossing.samples)
                 if not (queues[owner] and patience[owner]):
                     del queues[owner]
                 if budget < -3 * MIN_BUDGET:  # A first round may overdraw, but not without end.
