@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from npgrad.dispatch import to_host
 from npgrad.tape import Tape, state
 from npgrad.values import is_differentiated, live_nodes, on_host, raw, wrap
 
@@ -37,10 +38,10 @@ _SHARP: dict[str, Callable[..., Any]] = {
     "np.max": lambda x, axis, keepdims: x == np.max(x, axis, keepdims=True),
     "np.min": lambda x, axis, keepdims: x == np.min(x, axis, keepdims=True),
 }
-_SMOOTH: dict[str, Callable[..., Any]] = {
-    **dict.fromkeys("tanh arctan exp exp2 expm1 expit log_expit erf erfc ndtr".split(), _rise),
-    "logaddexp": lambda x, y: _rise(x - y),
-}
+_SMOOTH: dict[str, Callable[..., Any]] = dict.fromkeys(
+    "tanh arctan exp exp2 expm1 expit log_expit erf erfc ndtr".split(), _rise
+)
+_SMOOTH["logaddexp"] = lambda x, y: _rise(x - y)
 
 
 def tapes_of(x: Any) -> list[Tape]:
@@ -90,7 +91,7 @@ def watching() -> Iterator[list[Switch]]:
 
 def labels_of(switches: Sequence[Switch]) -> tuple[Any, Any]:
     """All the labels as one vector, and for each the number of its switch."""
-    parts = [np.ravel(np.real(untaped(switch.label))) for switch in switches]
+    parts = [np.ravel(np.real(to_host(untaped(switch.label)))) for switch in switches]
     owners = np.repeat(np.arange(len(parts)), [raw(part).size for part in parts])
     return np.concatenate(parts, dtype=np.float64) if parts else np.zeros(0), owners
 
