@@ -77,7 +77,11 @@ ROWS = [
         rows
         for f in (np.all, np.any, np.argmax, np.argmin, np.count_nonzero)
         for rows in (
-            Case(f, ZEROS, axis=each(None, -1), keepdims=each(False, True), dtypes=DOUBLE),
+            Case(f, ZEROS, axis=-1, keepdims=each(False, True), dtypes=DOUBLE),
+            # For np.all, a zero would be a tie.
+            Case(
+                f, real(3, 4) if f is np.all else ZEROS, keepdims=each(False, True), dtypes=DOUBLE
+            ),
             Case(f, real(), dtypes=ALL),
         )
     ),
