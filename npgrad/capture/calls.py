@@ -385,7 +385,7 @@ def _attribute_getter(f: Any, args: tuple[Any, ...]) -> Any:
 
 def _method_caller(f: Any, args: tuple[Any, ...]) -> Any:
     make, given = f.__reduce__()
-    name, *rest = (*getattr(make, "args", ()), *given)
+    name, *rest = make.args if isinstance(make, functools.partial) else given
     return lambda obj: call(call(getattr, obj, name), *rest, **getattr(make, "keywords", {}))
 
 

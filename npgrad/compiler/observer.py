@@ -154,7 +154,7 @@ class Observer:
         if type(f) is MethodType or (id(f) in REPLACED and any_involved(args)):
             return  # The method's function is seen next, and a primitive runs on each replay.
         this = callees.receiver(f)
-        key = id(f) if this is None else (type(this), f.__name__)
+        key: Any = id(f) if this is None else (type(this), f.__name__)
         if key in self._harmless and not self._texts:
             access, _ = self._harmless[key]
             unread = _DATA_OR_LISTS if access is Access.ITEMS else _DATA
