@@ -228,7 +228,8 @@ def _apply_anywhere(op: Op, operands: Sequence[Any], options: dict[str, Any]) ->
     try:
         result = device.run(op, raws, options)
     except Exception as error:
-        if state.trace in parents:  # The user's code may catch it, and so branch on the data.
+        # The user's code may catch it, and so branch on the data. Types are guarded already.
+        if state.trace in parents and (op.opaque or not isinstance(error, TypeError)):
             state.trace.abandon(f"{op.name} raised {type(error).__name__}")
         raise
     if op.view and result is raws[0] and is_array(result):

@@ -195,7 +195,7 @@ def backward(y: Any, gradient: Any, retain_graph: bool) -> None:
     visited: list[Node] = []
     with recording(False):
         if state.capture is not None:
-            warn_of_ties(state.capture.ties, 0, AMBIENT)
+            warn_of_ties(state.capture.ties, 0, AMBIENT, [y])
         seed = conjugate(as_cotangent(gradient, y, "the gradient given to backward()"))
         for leaf, g in backpropagate([Seed(node, seed)], visited=visited).items():
             assert isinstance(leaf, Leaf)

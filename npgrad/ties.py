@@ -8,26 +8,27 @@ gradient need not be that of the function. A backward pass from the two values t
 from __future__ import annotations
 
 import copy
-import dis
 from collections import defaultdict
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Sequence
 from enum import Enum, auto
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from npgrad.backward import Sweep
-from npgrad.cotangents import beside
+from npgrad.branches import only_checks
+from npgrad.cotangents import beside, zeros_for
 from npgrad.dispatch import Op
 from npgrad.errors import GradientWarning, NonDifferentiableError, Site, describe_site, warn
-from npgrad.tape import Level, Node, recording, state
+from npgrad.tape import Level, Node, node_on, recording, state
 
 
 class Kind(Enum):
     EQUAL = auto()
     ZERO = auto()  # Equal to the constant 0, where a square or a norm has no slope but still moves.
     LEAST = auto()  # ``x > 0`` at 0. That is a kink, unless x is such a square or norm.
+    ONE = auto()  # Equal to 1, as a sigmoid is far out, although it still has a tiny slope.
+    TOLERANCE = auto()  # ``norm(w) < 1e-12`` at 0. That is a tie if the result then ignores w.
     NOT_FINITE = auto()  # Found to be NaN or inf. That is a tie if it came from dividing by 0.
 
 
@@ -45,6 +46,7 @@ class Tie(NamedTuple):
 # For each function with a pole at 0: the operand that has to be 0.
 _POLES: dict[Any, int] = {np.divide: 1, np.power: 0}
 _POLES |= dict.fromkeys((np.reciprocal, np.log, np.log2, np.log10), 0)
+_SATURATED = 1e-12  # With less slope than this, neighbouring values round to 1 too.
 _Seeds = list[tuple[Node, Any]]
 
 
@@ -59,8 +61,17 @@ def dismiss_since(start: int) -> None:
         del state.capture.ties[start:]
 
 
-def warn_of_ties(ties: list[Tie], start: int, level: Level, counters: Container[Node] = ()) -> None:
-    """Warn of each line at which a tie since ``start`` does not hold at neighbouring points."""
+def warn_of_ties(
+    ties: list[Tie],
+    start: int,
+    level: Level,
+    results: Sequence[Any],
+    counters: Container[Node] = (),
+) -> None:
+    """Warn of each line at which a tie since ``start`` does not hold at neighbouring points.
+
+    The inputs in ``counters`` are taken to be fixed.
+    """
     mine = [tie for tie in ties[start:] if _on(level, tie.left) or _on(level, tie.right)]
     if not mine:
         return
@@ -68,10 +79,10 @@ def warn_of_ties(ties: list[Tie], start: int, level: Level, counters: Container[
     ties[start:] = [tie for tie in others if _is_live(tie)]
     lines: defaultdict[tuple[Kind, Site, Site], list[Tie]] = defaultdict(list)
     for tie in mine:
-        if not _only_checks(*tie.branch):
+        if not only_checks(*tie.branch):
             lines[tie.kind, tie.site, tie.branch].append(tie)
     with np.errstate(all="ignore"), recording(False):
-        broken = [key for key, found in lines.items() if _breaks(found, level, counters)]
+        broken = [key for key, found in lines.items() if _breaks(found, level, results, counters)]
     for message in dict.fromkeys(_message(*key) for key in broken):
         if state.trace is not None:
             state.trace.discard()
@@ -107,7 +118,9 @@ def _message(kind: Kind, site: Site, branch: Site) -> str:
     )
 
 
-def _breaks(ties: list[Tie], level: Level, counters: Container[Node]) -> bool:
+def _breaks(
+    ties: list[Tie], level: Level, results: Sequence[Any], counters: Container[Node]
+) -> bool:
     """Whether the equal values of some of these ties, all of one kind, part at nearby points."""
     kind, rng, seeds = ties[0].kind, np.random.default_rng(0), []
     for tie in ties:
@@ -119,22 +132,36 @@ def _breaks(ties: list[Tie], level: Level, counters: Container[Node]) -> bool:
     try:
         if kind is Kind.NOT_FINITE:
             seeds = _poles_behind(seeds)
-        if kind is Kind.LEAST and _has_slope(seeds, counters, nudges=False):
+        if kind in (Kind.LEAST, Kind.TOLERANCE) and _moved_by(seeds, counters, nudges=False):
             return False
-        return _has_slope(seeds, counters, nudges=kind is not Kind.EQUAL)
+        nudges, floor = kind not in (Kind.EQUAL, Kind.ONE), _SATURATED * (kind is Kind.ONE)
+        moved = _moved_by(seeds, counters, nudges, floor)
+        return _are_ignored(moved, level, results) if kind is Kind.TOLERANCE else bool(moved)
     except NonDifferentiableError:  # The values came through something without a derivative.
         return True
 
 
-def _has_slope(seeds: _Seeds, counters: Container[Node], nudges: bool) -> bool:
-    """Whether the seeds give any input a gradient that is more than what cancelling leaves."""
+def _moved_by(
+    seeds: _Seeds, counters: Container[Node], nudges: bool, floor: float = 0.0
+) -> dict[Node, Any]:
+    """The elements of the inputs in which the seeds have more slope than cancelling leaves."""
     slopes = _Probe(nudges, cancels=True).pull(seeds)
-    slopes = {node: g for node, g in slopes.items() if node not in counters and np.any(g != 0)}
+    slopes = {n: abs(g) for n, g in slopes.items() if n not in counters and np.any(abs(g) > floor)}
     if not slopes:
-        return False
+        return {}
     bounds = _Probe(nudges, cancels=False).pull(seeds)
     eps = max(np.finfo(node.dtype).eps for node in (*slopes, *(node for node, _ in seeds)))
-    return any(np.any(abs(g) > eps**0.4 * abs(bounds[node])) for node, g in slopes.items())
+    masks = {node: g > eps**0.4 * abs(bounds[node]) for node, g in slopes.items()}
+    return {node: mask for node, mask in masks.items() if np.any(mask)}
+
+
+def _are_ignored(moved: dict[Node, Any], level: Level, results: Sequence[Any]) -> bool:
+    """Whether the results depend on none of several elements. For one, that is often right."""
+    if sum(int(np.sum(mask)) for mask in moved.values()) < 2:
+        return False
+    seeds = [(node, zeros_for(y) + 1) for y in results if (node := node_on(level, y))]
+    used = _Probe(nudges=True, cancels=False).pull(seeds)
+    return not any(np.any(mask & (used[n] != 0)) for n, mask in moved.items() if n in used)
 
 
 class _Probe(Sweep):
@@ -231,25 +258,3 @@ class _PoleSearch(_Probe):
         elif _keeps_elements(node):
             for parent in filter(None, node.parents):
                 self.send(parent, g)
-
-
-@lru_cache(maxsize=256)
-def _only_checks(code: Any, offset: int) -> bool:
-    """Whether the test here is an assertion: its other way raises, and computes nothing."""
-    instructions = list(dis.get_instructions(code))
-
-    def from_offset(start: int) -> Iterator[dis.Instruction]:
-        return (i for i in instructions if i.offset >= start)
-
-    def raises(start: int) -> bool:
-        return next(filter(_ends_a_block, from_offset(start))).opname == "RAISE_VARARGS"
-
-    ends = (i for i in from_offset(offset + 1) if _ends_a_block(i) or "STORE" in i.opname)
-    end = next(ends, None)
-    if end is None or not end.opname.startswith("POP_JUMP"):
-        return False
-    return raises(end.offset + 1) or raises(end.argval)
-
-
-def _ends_a_block(instruction: dis.Instruction) -> bool:
-    return any(word in instruction.opname for word in ("JUMP", "RETURN", "RAISE", "FOR_ITER"))

@@ -73,7 +73,12 @@ def load_attribute(obj: Any, name: str) -> Any:
 
 def _through_descriptor(found: Any, obj: Any, name: str) -> Done | None:
     """What a class's attribute gives for an instance, if that runs code that capture enters."""
-    if getter := entered_method(found, "__get__"):
+    if isinstance(found, cached_property) and type(found).__get__ is cached_property.__get__:
+        # Not by its own code, which takes a lock in Python 3.11.
+        if is_entered(found.func) and name not in getattr(obj, "__dict__", (name,)):
+            vars(obj)[name] = call(found.func, obj)
+            _note_attribute(obj, name)
+    elif getter := entered_method(found, "__get__"):
         if hasattr(type(found), "__set__") or name not in attributes_of(obj):
             return Done(call(getter, found, obj, type(obj)))
     elif isinstance(found, _PROPERTIES):
@@ -81,10 +86,6 @@ def _through_descriptor(found: Any, obj: Any, name: str) -> Done | None:
             return Done(call(found.fget, obj))
         if is_python_class(type(obj)) and not isinstance(found.fget, FunctionType):
             return Done(call(found.fget, obj))
-    elif isinstance(found, cached_property):
-        if is_entered(found.func) and name not in getattr(obj, "__dict__", (name,)):
-            vars(obj)[name] = call(found.func, obj)
-            _note_attribute(obj, name)
     return None
 
 

@@ -27,9 +27,12 @@ _COMPARING = {
 _READING = ("__lt__", "__gt__", "__eq__", "__float__", "__array__", "__getitem__")
 
 
-def hides_buffer(args: Iterable[Any]) -> bool:
-    """Whether an object among the arguments holds a buffer with differentiated values."""
-    stack = [(arg, False) for arg in args if type(arg) not in INERT]
+def hides_buffer(args: Iterable[Any], directly: bool = False) -> bool:
+    """Whether an object among the arguments holds a buffer with differentiated values.
+
+    With ``directly``, an argument that is such a buffer, or a list of some, counts too.
+    """
+    stack = [(arg, directly) for arg in args if type(arg) not in INERT]
     seen: set[int] = set()
     while stack and len(seen) < _MAX_SEARCHED:
         obj, is_hidden = stack.pop()
@@ -43,13 +46,13 @@ def hides_buffer(args: Iterable[Any]) -> bool:
     return False
 
 
-def refuse_hidden_buffers(f: Any, args: Iterable[Any]) -> None:
+def refuse_hidden_buffers(f: Any, args: Iterable[Any], directly: bool = False) -> None:
     """Raise if a callee without hooks could read such a buffer from an object that it is given."""
-    if ADOPTED and hides_buffer(args):
+    if ADOPTED and hides_buffer(args, directly):
         raise refused(
-            f"at {describe_site(user_site())}, an object that holds an array of values being "
-            f"differentiated was passed to {function_name(f)}, which npgrad cannot follow. Pass "
-            "the array itself, or npgrad.stop_gradient of it if it is a constant there."
+            f"at {describe_site(user_site())}, {function_name(f)}, which npgrad cannot follow, can "
+            "reach a plain array that holds values being differentiated. Give it a rule with "
+            "npgrad.primitive, or npgrad.stop_gradient of the array if it is a constant there."
         )
 
 

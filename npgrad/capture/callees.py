@@ -23,7 +23,7 @@ from types import (
 from typing import Any
 
 from npgrad import registry
-from npgrad.capture.contents import CACHE
+from npgrad.capture.contents import CACHE, module_name
 from npgrad.capture.entering import is_entered, owner, owner_of_module, special_method
 from npgrad.errors import function_name
 
@@ -42,7 +42,7 @@ class Access(Enum):
     NONE = auto()  # Capture enters it, or it only stores them or looks at their types.
     ITEMS = auto()  # It iterates over them or asks for their size, with hooks on the user's code.
     NESTS = auto()  # npgrad's own code, which takes apart containers, dataclasses and modules.
-    ATTRIBUTES = auto()  # It copies the attributes, and calls no method.
+    ATTRIBUTES = auto()  # It copies or lists the attributes, and looks no further.
     ANY = auto()  # It may read attributes and call special methods.
     BY_NAME = auto()  # It may also read any property, as a format string can.
 
@@ -67,7 +67,7 @@ _ITERATING = _words(
 CONVERSIONS = _words("abs round float complex int bool")
 
 _PURE_PACKAGES = _STORING_PACKAGES | _words(
-    "contextvars inspect "
+    "contextvars inspect platform "
     "annotationlib array ast base64 binascii bisect blake2 builtins calendar cmath codecs "
     "collections collections_abc colorsys contextlib copy copyreg csv dataclasses datetime decimal "
     "difflib enum fnmatch fractions graphlib hashlib heapq itertools json keyword math md5 numbers "
@@ -82,17 +82,24 @@ _PURE_FUNCTIONS = {
     "posix": _words("cpu_count fspath sched_getaffinity"),
     "posixpath": _words("join basename dirname split splitext normpath"),
     "ntpath": _words("join basename dirname split splitext normpath"),
+    "pathlib": _words("Path PurePath __truediv__ joinpath __fspath__ __str__"),
     "io": _words("StringIO BytesIO"),
     "logging": _words("getLogger"),
 }
 _PURE_LIBRARIES = _words("npgrad numpy scipy pandas sympy cupy cupyx numba")
 # The exceptions in pure packages and libraries, by name and by module.
 _IMPURE_FUNCTIONS = _words(
-    "pprint pp print_exc print_exception print_stack print_tb getmembers getsource "
-    "print input open breakpoint now today utcnow reload seterr loadtxt genfromtxt fromregex "
+    "cache_clear pprint pp print_exc print_exception print_stack print_tb getmembers getsource "
+    "print input open breakpoint now today utcnow reload "
+    "set_printoptions loadtxt genfromtxt fromregex "
     "fromfile tofile save savez savez_compressed savetxt memmap open_memmap load_library load_npz "
     "save_npz to_csv to_excel to_feather to_hdf to_json to_parquet to_pickle to_sql"
 )
+_IMPURE_IN_ONE_PACKAGE = {
+    ("numpy", "load"), ("numpy", "dump"), ("random", "SystemRandom"), ("pandas", "info"),
+    ("pandas", "query"), ("pandas", "eval"), ("pandas", "get_option"),
+}  # fmt: skip
+CLOCKS = _words("datetime64 Timestamp to_datetime")  # They read one, if they are given "now".
 _IMPURE_MODULES = (
     "numpy.lib.npyio", "numpy.lib._npyio_impl", "numpy.lib.format", "numpy.lib._format_impl",
     "scipy.io", "scipy.datasets", "pandas.io", "cupy.random", "cupy._io", "importlib.resources",
@@ -110,7 +117,7 @@ def module_of(f: Any) -> str:
     this = receiver(f)
     if isinstance(f, BuiltinFunctionType) and not f.__module__:
         return (f.__self__ if isinstance(f.__self__, type) else type(this)).__module__
-    return getattr(f, "__module__", None) or type(f).__module__
+    return module_name(f if getattr(f, "__module__", None) else type(f))
 
 
 def name_of(f: Any) -> str:
@@ -172,7 +179,8 @@ def access(f: Any, args: tuple[Any, ...]) -> Access:
     if isinstance(this := receiver(f), CONTAINER_TYPES):
         if name in _STORING_METHODS or (name == "pop" and not isinstance(this, dict)):
             return Access.NONE
-        return Access.ITEMS if name in _ITERATING or isinstance(this, dict) else Access.ANY
+        is_keyed = isinstance(this, dict) or name in ("add", "discard")
+        return Access.ITEMS if name in _ITERATING or is_keyed else Access.ANY
     if module.startswith("concurrent.futures"):
         return Access.ITEMS  # The work that they are given runs with hooks.
     if type(this) is str and name.startswith("format"):
@@ -189,6 +197,8 @@ def access(f: Any, args: tuple[Any, ...]) -> Access:
         return Access.ITEMS
     if module == "inspect":
         return Access.ATTRIBUTES
+    if f is dict and args and is_entered(special_method(type(args[0]), "__getitem__")):
+        return Access.NONE if hasattr(type(args[0]), "keys") else Access.ANY
     if name in CONVERSIONS and args and is_entered(special_method(type(args[0]), f"__{name}__")):
         return Access.NONE
     return Access.NONE if _package(module) in _STORING_PACKAGES else Access.ANY
@@ -222,7 +232,10 @@ def side_effect(f: Any, args: tuple[Any, ...] | None = None) -> str | None:
     if f is print:
         return "it prints"
     known = is_pure_module(module) or name in _PURE_FUNCTIONS.get(_package(module), ())
-    if name in _IMPURE_FUNCTIONS or name == "SystemRandom" or (name, module) == ("load", "numpy"):
+    is_clock = any(type(arg) is str and arg in ("now", "today") for arg in args or ())
+    if name in _IMPURE_FUNCTIONS or (_package(module), name) in _IMPURE_IN_ONE_PACKAGE:
+        known = False
+    elif is_clock and name in CLOCKS:
         known = False
     elif receiver(f) is not None or isinstance(f, _UNBOUND) or is_python_class(f):
         known = known or not module.startswith(_IMPURE_MODULES)
@@ -257,7 +270,7 @@ def is_python_class(cls: Any) -> bool:
     if not isinstance(cls, type) or is_compiled_class(cls):
         return False
     # A class that exec defined claims to be from builtins.
-    module = getattr(cls, "__module__", "builtins")
+    module = module_name(cls)
     return module == "builtins" or owner_of_module(module) == "entered"
 
 

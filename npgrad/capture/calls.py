@@ -41,6 +41,7 @@ REPLACED: set[int] = set()  # The ids of the functions that a primitive stands i
 _kept_alive: list[Any] = []
 _TEXT = {"logging", "json", "pprint", "warnings", "_warnings", "csv", "_csv"}
 _CALLS_BACK = {"threading", "itertools", "re", "_contextvars"}
+_KEYED_METHODS = {"get", "pop", "setdefault", "add", "discard", "remove"}
 _SERIALISE = {"pickle", "_pickle", "marshal"}
 _READ_MEMORY = {"_struct", "_hashlib", "_blake2", "zlib", "binascii"}
 _ONLY_STORE = {"dataclasses", "typing"}
@@ -204,6 +205,8 @@ def _standard(f: Any, args: tuple[Any, ...], module: Any) -> Any:
             return functools.partial(call_compiled, f)
     if ADOPTED and not callees.is_pure_module(module):
         backstop.note_unseen_read()
+        if package == "multiprocessing":  # Its threads and processes have no hooks.
+            backstop.refuse_hidden_buffers(f, args, directly=True)
     if package == "logging" and any_involved(args):
         logger, level = callees.log_call(f, args)
         if logger is not None and not logger.isEnabledFor(level):
@@ -235,7 +238,7 @@ def choose_compiled(f: Any, args: tuple[Any, ...]) -> Any:
         backstop.note_unseen_read()
         if package != "scipy" and state.capture is not None and state.capture.loans.by_owner:
             state.capture.loans.settle(copy=True)  # It may write to arrays that it has kept.
-        if ADOPTED and package != "pandas":  # It only stores objects.
+        if ADOPTED and package not in ("pandas", "functools"):  # These only store objects.
             backstop.refuse_hidden_buffers(f, [x for x in args if not callable(x)])
     if _needs_hooks(args):
         return functools.partial(_with_carried_callbacks, f)
@@ -286,7 +289,7 @@ def _container_method(f: Any, container: Any, args: tuple[Any, ...]) -> Any:
         state.trace.observer.changes(container)
         if isinstance(container, set):
             pin_inputs((container, args))
-        elif isinstance(container, dict) and name in ("get", "pop", "setdefault"):
+        if isinstance(container, dict | set) and name in _KEYED_METHODS:
             hand_over(*[key for key in args[:1] if type(key).__eq__ is not object.__eq__])
     if name in COMPARING_METHODS and not isinstance(container, set):
         return COMPARING_METHODS[name](f, args)

@@ -15,7 +15,7 @@ import numpy as np
 MISSING: Any = object()
 CACHE = type(functools.cache(len))
 _COLLECTIONS: tuple[Any, ...] = (list, tuple, set, frozenset, deque)
-_VIEWS: Any = (type({}.keys()), type({}.values()), type({}.items()))
+DICT_VIEWS: Any = (type({}.keys()), type({}.values()), type({}.items()))
 # The parts of the objects that wrap a function, or a few values.
 WRAPPED: dict[type, tuple[str, ...]] = {
     types.MethodType: ("__func__", "__self__"),
@@ -32,6 +32,12 @@ WRAPPED: dict[type, tuple[str, ...]] = {
 }
 
 
+def module_name(obj: Any) -> str:
+    """The ``__module__`` of a class or a function. Some have none, or one that is no string."""
+    name = getattr(obj, "__module__", None)
+    return name if isinstance(name, str) else "builtins"
+
+
 def items_of(obj: Any) -> Iterable[Any] | None:
     """What a container holds, without running any of the user's code."""
     for kind in _COLLECTIONS:
@@ -39,7 +45,7 @@ def items_of(obj: Any) -> Iterable[Any] | None:
             return list(kind.__iter__(obj))
     if isinstance(obj, dict):
         return [*dict.keys(obj), *dict.values(obj)]
-    if isinstance(obj, _VIEWS):
+    if isinstance(obj, DICT_VIEWS):
         return list(obj)
     if isinstance(obj, np.ndarray) and obj.dtype.hasobject:
         return list(obj.flat)
@@ -59,7 +65,7 @@ def slots_of(kind: type) -> dict[str, Any]:
     """The descriptors of a class's ``__slots__``, by name."""
     return {
         name: slot
-        for base in kind.__mro__
+        for base in reversed(kind.__mro__)
         if "__slots__" in vars(base)
         for name, slot in vars(base).items()
         if isinstance(slot, types.MemberDescriptorType)

@@ -26,6 +26,7 @@ from npgrad.capture.calls import call, choose_for, entered
 from npgrad.capture.comparisons import sort_key
 from npgrad.capture.entering import (
     entered_method,
+    global_names,
     has_hooks,
     special_method,
     twin,
@@ -74,6 +75,9 @@ def _before_steps(iterator: Any) -> None:
     if state.capture is not None and _steps_unseen(iterator):
         state.capture.loans.stop()
         backstop.note_unseen_read()
+        if ADOPTED and (frame := getattr(iterator, "gi_frame", None)) is not None:
+            named = [frame.f_globals.get(name) for name in global_names(frame.f_code)]
+            backstop.refuse_hidden_buffers(iterator, [*frame.f_locals.values(), *named], True)
 
 
 def _steps_unseen(obj: Any, depth: int = 4) -> bool:

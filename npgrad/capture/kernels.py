@@ -20,7 +20,7 @@ from npgrad.errors import GradientWarning, describe_site, function_name, user_si
 from npgrad.exits import observe
 from npgrad.operands import as_operand
 from npgrad.tape import next_order, state
-from npgrad.tree import flatten, map_leaves
+from npgrad.tree import flatten, map_leaves, unflatten
 from npgrad.values import Value, as_plain, is_array, is_differentiated, raw
 
 _FREE_BYTES = 1 << 16  # Larger arguments are copied only as often as the work in between pays for.
@@ -38,10 +38,13 @@ def call_as_python(kernel: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Run the Python function behind a ``numba.njit`` function."""
     given = resolve((args, kwargs))
     copies = expected = None
+    is_first = state.capture is not None and kernel not in state.capture.kernel_checks
+    agrees_nearby = True
     if not _running.depth and _is_due(kernel, arrays_in(given)):
         copies = _plain_copies(given)
         try:
             expected = kernel(*copies[0], **copies[1])
+            agrees_nearby = not is_first or _agrees_beside_zero(kernel, given)
         except _numba_error():
             copies = None  # numba has no version for these types, so there is nothing to differ.
     _running.depth += 1
@@ -50,7 +53,7 @@ def call_as_python(kernel: Any, /, *args: Any, **kwargs: Any) -> Any:
     finally:
         _running.depth -= 1
     after = resolve((args, kwargs))
-    if copies is None or _agree((resolve(result), after), (expected, copies)):
+    if copies is None or (agrees_nearby and _agree((resolve(result), after), (expected, copies))):
         return result
     if _differs(kernel, (result, after)):
         return result
@@ -66,6 +69,28 @@ def call_ufunc_as_python(call: Callable[..., Any], kernel: Any, /, *args: Any) -
     result = call(np.vectorize(kernel._dispatcher.py_func, otypes=[expected.dtype]), *args)
     result = result if result.ndim else result[()]
     return result if _agree(result, expected) or _differs(kernel, result) else expected
+
+
+def _agrees_beside_zero(kernel: Any, given: Any) -> bool:
+    """A parameter of 0 hides a difference in what it multiplies, so try one that is not."""
+    leaves = flatten(given)[0]
+    moved = [
+        is_differentiated(x) and type(raw(x)) is not int and not np.all(as_plain(x)) for x in leaves
+    ]
+    if not any(moved):
+        return True
+    outcomes = []
+    for function in (kernel, kernel.py_func):
+        copies, tree = flatten(_plain_copies(given))
+        args, kwargs = unflatten(
+            tree, [x + 2**-10 if m else x for x, m in zip(copies, moved, strict=True)]
+        )
+        try:
+            with np.errstate(all="ignore"):
+                outcomes.append((function(*args, **kwargs), args, kwargs))
+        except Exception:  # noqa: BLE001 - that point may be outside the function's domain.
+            return True
+    return _agree(*outcomes)
 
 
 def _numba_error() -> type[Exception]:
@@ -87,7 +112,7 @@ def _plain_copies(nest: Any) -> Any:
     copies: dict[int, Any] = {}
 
     def copy(x: Any) -> Any:
-        if isinstance(x, Value) and x._raw is not None and np.result_type(x._raw).kind in "iub":
+        if isinstance(x, Value) and np.result_type(x._raw).kind in "iub":
             observe(x, "was passed to a numba function")  # Other integers may wrap differently.
         data = as_plain(x)
         if type(data) is np.ndarray and id(data) not in copies:
@@ -107,13 +132,12 @@ def _agree(python: Any, compiled: Any) -> bool:
         return len(ours) != len(theirs)  # numba may give a typed list, which is no nest.
     inexact = [x for x in ours + theirs if x.dtype.kind in "fc"]
     eps = max([np.finfo(x.dtype).eps for x in inexact], default=0.0)
-    sizes = [_largest(x) if x.dtype.kind in "fc" else 0.0 for x in theirs]
-    for a, b, size in zip(ours, theirs, sizes, strict=True):
-        tolerance = eps**0.5 * size + 16 * eps * max(sizes) * (size < eps**0.5 * max(sizes))
-        with np.errstate(all="ignore"):
-            if not (np.array_equal(a, b) or np.allclose(a, b, 0, tolerance, equal_nan=True)):
-                return False
-    return True
+    rounding = 1e3 * eps * max([_largest(x) for x in theirs if x.dtype.kind in "fc"], default=0.0)
+    with np.errstate(all="ignore"):
+        return all(
+            np.array_equal(a, b) or np.allclose(a, b, eps**0.5, rounding, equal_nan=True)
+            for a, b in zip(ours, theirs, strict=True)
+        )
 
 
 def _is_numeric(x: Any) -> bool:

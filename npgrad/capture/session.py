@@ -110,9 +110,9 @@ def run(
         if session.has_poisoned:
             backstop.check_result(leaves)
         if tape is not None:
-            warn_of_ties(session.ties, first_tie, tape, counters)
+            warn_of_ties(session.ties, first_tie, tape, leaves, counters)
         if outer is None and state.trace is None:
-            warn_of_ties(session.ties, 0, AMBIENT)
+            warn_of_ties(session.ties, 0, AMBIENT, leaves)
         if tape_outlives or outer is None:
             session.loans.settle(copy=tape_outlives)
     except Exception as error:

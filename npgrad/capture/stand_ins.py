@@ -98,7 +98,18 @@ def _dict(f: Any, args: tuple[Any, ...]) -> Any:
         pin_inputs(args)  # Rows of keys and values. What comes by keyword is only stored.
         return f(*args, **kwargs)
 
+    if args and entered_method(args[0], "__getitem__") and hasattr(args[0], "keys"):
+        return lambda mapping, /, **kwargs: f(twin(_items)(mapping), **kwargs)
     return stand_in if args and isinstance(args[0], np.ndarray) else f
+
+
+def _items(mapping: Any) -> list[tuple[Any, Any]]:
+    if isinstance(mapping, dict) and type(mapping).__iter__ is dict.__iter__:
+        return list(dict.items(mapping))  # Python goes past the methods of such a subclass.
+    items = []
+    for key in mapping.keys():
+        items.append((key, mapping[key]))
+    return items
 
 
 @choose_for(len)

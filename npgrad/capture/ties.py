@@ -8,10 +8,12 @@ import math
 import operator
 import sys
 from collections.abc import Callable
+from types import FrameType
 from typing import Any
 
 import numpy as np
 
+from npgrad.branches import lead_to_the_same
 from npgrad.capture.buffers import INERT, resolve
 from npgrad.capture.calls import choose_by_type, choose_for
 from npgrad.capture.entering import owner_of_module
@@ -24,15 +26,28 @@ from npgrad.ties import Kind, Tie, count
 from npgrad.values import SCALAR_TYPES, Value, is_differentiated, nodes_of, raw
 
 _OPERAND_NAMES = ("x", "a", "a1", "b", "a2")
+_EQUALITIES = (Kind.EQUAL, Kind.ZERO, Kind.ONE)
+_MAGNITUDES = ("absolute", "sqrt", "norm", "hypot", "square")
+_MAX_TOLERANCE = 1e-6
+_REAL_NUMBERS = (int, float, np.float64, np.float32)
 _RECENT = 4  # A mask is reduced soon after it is made.
 
 
-def _note(kind: Kind, a: Any, b: Any, where: Any, mask: Any = None, equal: bool = True) -> None:
-    if state.capture is None or not (where.any() if np.ndim(where) else where):
-        return
+def _users_frame() -> FrameType:
     frame = sys._getframe()
     while frame.f_back and frame.f_code.co_filename.startswith(LIBRARY_FOLDERS[0]):
         frame = frame.f_back
+    return frame
+
+
+def _note(kind: Kind, a: Any, b: Any, where: Any, mask: Any = None, equal: bool = True) -> None:
+    if state.capture is None:
+        return
+    if not (where.any() if np.ndim(where) else where):
+        if state.capture.ties and not np.ndim(where):
+            _dismiss_conjuncts(outcome=not equal)
+        return
+    frame = _users_frame()
     if str(frame.f_globals.get("__name__")).startswith("numpy.testing"):
         return
     branch = frame.f_code, frame.f_lasti
@@ -40,6 +55,16 @@ def _note(kind: Kind, a: Any, b: Any, where: Any, mask: Any = None, equal: bool 
         frame = frame.f_back
     site = frame.f_code, frame.f_lasti
     state.capture.ties.append(Tie(kind, nodes_of(a), nodes_of(b), where, site, branch, mask, equal))
+
+
+def _dismiss_conjuncts(outcome: bool) -> None:
+    """In ``a == 0 and b == 0``, a tie of ``a`` decides nothing if ``b`` is not 0."""
+    ties, frame = state.capture.ties, _users_frame()
+    while ties and ties[-1].branch[0] is frame.f_code and ties[-1].kind in _EQUALITIES:
+        untied = ties[-1].branch[1], not ties[-1].mask_means_equal
+        if not lead_to_the_same(frame.f_code, untied, (frame.f_lasti, outcome)):
+            return
+        ties.pop()
 
 
 def _operand(x: Any) -> Any:
@@ -67,7 +92,8 @@ def _note_equal(a: Any, b: Any, mask: Any = None, equal: bool = True, whole: boo
         return
     is_zero = type(b) in SCALAR_TYPES and b == 0
     is_zero = is_zero or (type(b) is np.ndarray and not b.any())
-    _note(Kind.ZERO if is_zero else Kind.EQUAL, a, b, where, mask, equal)
+    is_one = type(b) in SCALAR_TYPES and b == 1
+    _note(Kind.ZERO if is_zero else Kind.ONE if is_one else Kind.EQUAL, a, b, where, mask, equal)
 
 
 def compare(name: str, a: Any, b: Any) -> Any:
@@ -78,17 +104,33 @@ def compare(name: str, a: Any, b: Any) -> Any:
         result = getattr(operator, name)(a, b)
         _note_equal(a, b, result, equal=name == "eq")
         return result
-    x, bound = (a, b) if name in ("gt", "le") else (b, a)
-    if type(bound) in SCALAR_TYPES and bound == 0 and type(raw(x)) in SCALAR_TYPES:
-        if raw(x) == 0 and is_differentiated(x):
-            _note(Kind.LEAST, x, 0, x == 0)
+    is_first = isinstance(a, Value)
+    x, bound = (a, b) if is_first else (b, a)
+    if type(bound) not in _REAL_NUMBERS or not 0 <= bound <= _MAX_TOLERANCE:
+        return None
+    if type(raw(x)) in SCALAR_TYPES:
+        may_tie = abs(raw(x)) <= bound
+    else:  # In an array, the test for zeros takes a pass, so it is made only where it may tell.
+        may_tie = bound == 0 and any(map(_is_magnitude, nodes_of(x)))
+    if not (may_tie and is_differentiated(x)):
+        return None
+    if bound > 0:
+        _note(Kind.TOLERANCE, x, 0, x == 0)
+    elif is_first == (name in ("gt", "le")):  # Else zero goes the way of its neighbours.
+        result = getattr(operator, name)(a, b)
+        _note(Kind.LEAST, x, 0, x == 0, result, equal=name in ("le", "ge"))
+        return result
     return None
+
+
+def _is_magnitude(node: Any) -> bool:
+    return node.op is not None and node.op.name.endswith(_MAGNITUDES)
 
 
 def note_zeros(x: Any) -> None:
     """The elements of ``x`` are about to be taken as true or false."""
     if is_differentiated(x):
-        _note_equal(x, 0)
+        _note_equal(x, 0, equal=False)
 
 
 def _watch(*functions: Any) -> Callable[[Callable[..., None]], Callable[..., None]]:
@@ -130,7 +172,15 @@ def _all_equal(result: Any, a: Any, b: Any = None, *rest: Any) -> None:
         _note_equal(a, b, whole=True)
 
 
-@_watch(np.nonzero, np.flatnonzero, np.argwhere, np.logical_not, np.where, Surface.nonzero)
+@_watch(
+    np.nonzero,
+    np.count_nonzero,
+    np.flatnonzero,
+    np.argwhere,
+    np.logical_not,
+    np.where,
+    Surface.nonzero,
+)
 def _truth_of_each(result: Any, x: Any, *rest: Any) -> None:
     note_zeros(resolve(x, depth=0))
 

@@ -9,7 +9,15 @@ from __future__ import annotations
 import logging
 from collections.abc import Callable, Hashable, Iterable
 from functools import partial
-from types import CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType
+from types import (
+    CodeType,
+    FrameType,
+    FunctionType,
+    MemberDescriptorType,
+    MethodType,
+    ModuleType,
+    SimpleNamespace,
+)
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -18,7 +26,7 @@ from npgrad.capture import callees
 from npgrad.capture.buffers import ADOPTED, any_involved, owner_of
 from npgrad.capture.callees import Access
 from npgrad.capture.calls import REPLACED
-from npgrad.capture.contents import MISSING, items_of
+from npgrad.capture.contents import MISSING, items_of, module_name
 from npgrad.capture.entering import is_called_by_a_library, special_method
 from npgrad.capture.operands import GENERATORS, NUMERIC
 from npgrad.compiler.outside import ATOMS, Outside, has_hidden_state, python_function_of
@@ -34,7 +42,15 @@ if TYPE_CHECKING:
 _GLOBAL_GENERATOR = np.random.random.__self__  # type: ignore[attr-defined]
 _TAKE_A_NAME = {"__getattribute__", "__setattr__", "__delattr__"}
 _NEAR_A_PRIMITIVE = 300  # Objects. What it shares with the function is close to its own code.
-_JUDGED_BY_ARGUMENTS = {*_TAKE_A_NAME, *callees.SEEDED, *callees.CONVERSIONS, "vars", "dir"}
+_JUDGED_BY_ARGUMENTS = {
+    *_TAKE_A_NAME,
+    *callees.SEEDED,
+    *callees.CONVERSIONS,
+    *callees.CLOCKS,
+    "vars",
+    "dir",
+    "dict",
+}
 _DATA = ATOMS | NUMERIC  # These hold nothing that a callee could find.
 _DATA_OR_LISTS = _DATA | {list, dict}
 _TAKE_TEXT = {*_TAKE_A_NAME, "getattr", "setattr", "hasattr", "eval", "exec", "import_module"}
@@ -78,6 +94,7 @@ class Observer:
         self.is_formatting = False  # Whether text is being made that may never be used.
         self.has_formatted = False  # Whether a traced value went into that text.
         self._texts: set[str] = set()
+        self._error_handling = np.geterr()
         # Callees that have been judged, with how far they look. Long loops call the same ones.
         self._harmless: dict[Hashable, tuple[Access, Any]] = {}
         self._walks: dict[Hashable, Walk] = {}  # Those from outside objects, which stay the same.
@@ -100,6 +117,8 @@ class Observer:
         """An attribute is about to be read."""
         if not self._trace.active or (id(obj), name) in self._read:
             return
+        if name == "f_globals" and type(obj) is FrameType and not is_called_by_a_library():
+            self.reads_globals(obj.f_globals)
         if type(obj) is ModuleType and is_called_by_a_library():
             return
         self.outside.read_attribute(obj, name)
@@ -161,9 +180,10 @@ class Observer:
             if access is Access.NONE or unread.issuperset(map(type, (this, *args))):
                 return
         name = callees.name_of(f)
-        if type(f).__module__.startswith("numba"):
+        if module_name(type(f)).startswith("numba"):
             if not any_involved(args):
                 self.runs_unseen(python_function_of(f) or f)
+                self.hands_over(*args)
             return
         if self._is_logging(f, args):
             return
@@ -189,7 +209,8 @@ class Observer:
             self.reads_text(operands)
             self.hands_to_npgrad(*operands)
         elif access is Access.ATTRIBUTES:
-            self._walk(Walk.from_data, operands)
+            for operand in filter(self.outside.__contains__, operands):
+                self._reads_all_of(operand)
         elif access is Access.ITEMS:
             self.reads_text(() if name == "extend" else args)
             for operand in operands:
@@ -206,6 +227,12 @@ class Observer:
     def reads_globals(self, scope: dict[str, Any]) -> None:
         """The function has asked for all its globals."""
         self.outside.reach("a global", scope)
+
+    def _reads_all_of(self, obj: Any) -> None:
+        if type(obj) is FunctionType:
+            self.outside.read_function(obj)
+        elif callees.is_python_class(type(obj)) or type(obj) is SimpleNamespace:
+            self.outside.read_all_attributes(obj)
 
     def _reads_namespace(self, obj: Any) -> None:
         if isinstance(obj, ModuleType | type):
@@ -291,6 +318,8 @@ class Observer:
 
     def finish(self) -> None:
         """The function has returned."""
+        if np.geterr() != self._error_handling and self._is_guarded:
+            self._stop_at("it changes how NumPy handles errors, which a replay would not do")
         self._stop_at(self.outside.obstacle)
         for change in self._changed_by_primitives:
             is_read = (change.holder, change.part) in self.outside.watch
@@ -300,7 +329,10 @@ class Observer:
     def _walk(self, start: Callable[[Walk, Any], Walk], objects: Iterable[Any]) -> None:
         # The hooks themselves see to an array that is an operand.
         objects = [x for x in objects if not (_is_data(x) or _is_plain_array(x))]
-        if objects and (self._trace.active or ADOPTED):
+        if len(objects) > 1 and not any(map(callable, objects)):
+            for obj in objects:  # Apart, so that a walk from an outside one is made only once.
+                self._walk(start, [obj])
+        elif objects and (self._trace.active or ADOPTED):
             key = start, *map(id, objects)
             walk = self._walks.get(key)
             if walk is None:

@@ -19,17 +19,19 @@ from collections.abc import Callable, Hashable, Iterable
 from concurrent.futures import Executor
 from contextvars import ContextVar
 from functools import partial
-from operator import attrgetter, is_
+from operator import attrgetter, eq, is_
 from typing import Any
 
 import numpy as np
 
 from npgrad.capture.callees import is_compiled_class, is_pure_module, is_python_class
 from npgrad.capture.contents import (
+    DICT_VIEWS,
     MISSING,
     WRAPPED,
     attributes_of,
     cell_value,
+    module_name,
     slot_value,
     slots_of,
 )
@@ -60,7 +62,7 @@ _WATCHABLE_PACKAGES = {
 
 def is_plain_base(cls: type) -> bool:
     """Whether a class brings no code or state of a library's to its subclasses."""
-    return f"{cls.__module__}.{cls.__name__}" in _PLAIN_BASES or is_python_class(cls)
+    return f"{module_name(cls)}.{cls.__name__}" in _PLAIN_BASES or is_python_class(cls)
 
 
 def has_hidden_state(obj: Any) -> bool:
@@ -73,7 +75,7 @@ def has_hidden_state(obj: Any) -> bool:
 
 def _is_constant(kind: type) -> bool:
     packages = {
-        base.__module__.partition(".")[0] for base in kind.__mro__ if not is_plain_base(base)
+        module_name(base).partition(".")[0] for base in kind.__mro__ if not is_plain_base(base)
     }
     return issubclass(kind, Executor) or bool(packages & _CONSTANT_PACKAGES)
 
@@ -81,11 +83,11 @@ def _is_constant(kind: type) -> bool:
 def _hides_state(cls: type) -> bool:
     if is_plain_base(cls) or issubclass(cls, tuple) or cls.__name__ == "_Environ":
         return False
-    if "__next__" in vars(cls):
+    if "__next__" in vars(cls) or module_name(cls).startswith(("numba.typed", "numba.exp")):
         return True
-    if owner_of_module(cls.__module__) == "standard" and is_compiled_class(cls):
-        return cls.__module__.lstrip("_") not in _WATCHABLE_PACKAGES
-    return not is_pure_module(cls.__module__)
+    if owner_of_module(module_name(cls)) == "standard" and is_compiled_class(cls):
+        return module_name(cls).lstrip("_") not in _WATCHABLE_PACKAGES
+    return not is_pure_module(module_name(cls))
 
 
 def _cached_names(obj: Any) -> set[str]:
@@ -223,7 +225,9 @@ class Outside:
                 "__closure__",
             ):
                 self.read_function(obj)
-            elif id(obj) not in self._in_libraries and not is_array(obj):
+            elif type(obj) is types.FunctionType and name == "__globals__":
+                self.reach("a global", obj.__globals__)
+            elif name not in _cached_names(obj) and not _is_compared_whole(obj):
                 self._read_own_attribute(obj, name)
 
     def read_all_attributes(self, obj: Any, in_library: bool = False) -> None:
@@ -270,7 +274,9 @@ class Outside:
 
     def _read_module_attribute(self, module: Any, name: str) -> None:
         value, whose = vars(module).get(name, MISSING), owner_of_module(module.__name__)
-        if whose in ("numerical", "core") or value is sys.modules:
+        if whose == "entered" and name == "__dict__":
+            self.reach(module.__name__, vars(module))
+        if whose in ("numerical", "core") or value is sys.modules or name in _OF_ANY_MODULE:
             return
         if whose == "entered" or not (callable(value) or isinstance(value, types.ModuleType)):
             read = partial(vars(module).get, name, MISSING)
@@ -305,6 +311,12 @@ class Outside:
         elif hasattr(kind, "__pandas_priority__"):
             unchanged = partial(obj.equals, obj.copy(deep=True))
             self.watch.equal(Subject(name, id(obj)), unchanged, True)
+        elif module_name(kind).startswith("sympy") and kind.__hash__ is None:
+            self.watch.equal(Subject(name, id(obj)), partial(eq, obj, obj.copy()), True)
+        elif isinstance(obj, np.void):
+            self.reach(name, obj.base, in_library=True)
+        elif isinstance(obj, DICT_VIEWS):
+            self.reach(name, obj.mapping, in_library=in_library)
         else:
             self._visit_object(name, obj, in_library)
 
@@ -369,7 +381,7 @@ class Outside:
         if isinstance(obj, defaultdict):
             self.follow(name, obj, "default_factory", partial(getattr, obj, "default_factory"))
         self.reach(name, kind)
-        package = kind.__module__.partition(".")[0]
+        package = module_name(kind).partition(".")[0]
         if hasattr(kind, "_reachable"):
             self.reach(name, *obj._reachable())
         elif package == "numba":
@@ -398,6 +410,7 @@ class Outside:
         self.reach(name, *items, in_library=in_library)
 
 
+_OF_ANY_MODULE = {"__dict__", "__spec__", "__loader__", "__path__"}
 _PARTS_OF_A_FUNCTION = ("__code__", "__defaults__", "__kwdefaults__")
 # Python itself adds these to a class, when an instance is copied or the annotations are read.
 _KEPT_BY_PYTHON = {"__slotnames__", "__annotations_cache__", "__annotations__", "__dict__"}
@@ -408,8 +421,13 @@ def python_function_of(kernel: Any) -> Any:
     return getattr(getattr(kernel, "_dispatcher", kernel), "py_func", None)
 
 
+def _is_compared_whole(obj: Any) -> bool:
+    """Whether an object is guarded by its contents. Its attributes may then be mere caches."""
+    return is_array(obj) or hasattr(type(obj), "__pandas_priority__") or _is_constant(type(obj))
+
+
 def _is_numerical(cls: type) -> bool:
-    return owner_of_module(cls.__module__) in ("numerical", "opaque")
+    return owner_of_module(module_name(cls)) in ("numerical", "opaque")
 
 
 def _keys_and_values(keys: Any, values: Any) -> tuple[Any, ...]:

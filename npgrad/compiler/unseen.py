@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import builtins
 import gc
+import site
 import sys
 import types
 import weakref
@@ -25,6 +26,7 @@ from npgrad.capture.contents import (
     attributes_of,
     cell_value,
     items_of,
+    module_name,
     parts_of,
     slot_value,
     slots_of,
@@ -48,6 +50,7 @@ _NOT_CALLED_ON_ARGUMENTS = {
 }  # fmt: skip
 # NumPy and the standard library call these on any object that has them.
 _CALLED_BY_NAME = {*dir(np.ndarray), *dir(dict), "sqrt", "exp", "log", "sin", "cos", "write"}
+_INSTALLED = tuple({*site.getsitepackages(), site.getusersitepackages()})
 _COMPUTED_NAMES = {"getattr", "vars", "__dict__", "attrgetter", "__getattribute__"}
 
 
@@ -101,12 +104,8 @@ class Walk:
         self._any_attribute = True
         return self._run(objects, _Way.ARGUMENT)
 
-    def from_data(self, objects: Iterable[Any]) -> Walk:
-        """Walk from objects that are copied or taken apart."""
-        return self._run(objects, _Way.DATA)
-
     def from_nests(self, objects: Iterable[Any]) -> Walk:
-        """The same, through containers, dataclasses and modules only."""
+        """Walk through the containers, dataclasses and modules that npgrad takes apart."""
         self._only_nests = True
         return self._run(objects, _Way.DATA)
 
@@ -165,7 +164,7 @@ class Walk:
                 self._visit_callable(obj)
         elif isinstance(obj, weakref.ref):
             self._queue_up([obj()], way)
-        elif kind.__module__.startswith("numba"):
+        elif module_name(kind).startswith("numba") and callable(obj):
             self._queue_up([python_function_of(obj)], _Way.CODE)
         elif hasattr(kind, "_reachable"):
             self._queue_up(obj._reachable(), way)
@@ -195,9 +194,9 @@ class Walk:
         is_users = callees.is_python_class(kind) or kind is types.SimpleNamespace
         if not is_users and callable(obj) and way is not _Way.ATTRIBUTE:
             self._visit_callable(obj)
-        if not (is_users or callees.is_pure_module(kind.__module__)):
+        if not (is_users or callees.is_pure_module(module_name(kind))):
             return
-        if kind.__module__.startswith("sympy"):
+        if module_name(kind).startswith("sympy"):
             return
         if way is not _Way.CODE or not is_users or hasattr(kind, "__get__"):
             # A library's object may call a function that it was given, as a LinearOperator does.
@@ -243,8 +242,12 @@ class Walk:
             self._queue_up(filter(_is_code, cells), _Way.CODE)
             return
         self.runs_code = True
-        self._names.update(_names(f.__code__))
         self._queue_up([*cells, f.__defaults__, f.__kwdefaults__], _Way.CODE)
+        if f.__code__.co_filename.startswith(_INSTALLED):
+            # Its globals lead to a whole package, and are taken to stay as they are.
+            self._names.update(set(_names(f.__code__)) - _COMPUTED_NAMES)
+            return
+        self._names.update(_names(f.__code__))
         self._add_holder(f)
         for code in _all_code(f.__code__):
             self._outside.read_globals(code, f.__globals__)

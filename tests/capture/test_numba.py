@@ -52,6 +52,11 @@ def test_jit_gives_numbas_value(f):
         assert npgrad.jit(f)(X) == f(X)
 
 
+def test_a_parameter_of_zero_does_not_hide_it():
+    with pytest.warns(npgrad.GradientWarning, match="gives other values"):
+        npgrad.grad(DIFFER[0])(0 * X)
+
+
 def test_a_frozen_global():
     scope = {"GAIN": 2.0}
     exec("def f(x): return GAIN * x", scope)

@@ -79,6 +79,10 @@ d = x - X;; 1.0 if d @ d == 0 else x.sum()
 x.sum() if np.linalg.norm(x - X) > 0 else 1.0
 x.sum() if 0 < math.hypot(x[0], x[1] - 2) else 1.0
 np.where(x == 0, 1.0, np.exp(x)).sum()
+x.sum() if np.any(np.abs(x - X) > 0) else 1.0
+x.sum() if np.abs(x - X).max() > 1e-12 else 1.0
+1.0 if np.linalg.norm(x - X) < 1e-12 else x.sum()
+1.0 if x[0] == 0 and x[1] == 2 else x.sum()
 x[x != 0].sum()
 np.where(x[0], 2, 3) * x[0]
 sum(x[i] for i in np.nonzero(x)[0])
@@ -94,6 +98,12 @@ x[0] if x[0] > 0 else 0.0
 max(x[1], x[2]) + sorted([(x[1], 0), (x[2], 1)])[0][0]
 1 + x[0] / 2 if abs(x[0]) < 1e-8 else np.expm1(x[0]) / x[0]
 np.where(np.abs(x) < 1e-8, 1 + x / 2, np.expm1(x) / x).sum()
+1.0 if abs(x[0]) < 1e-8 else np.sin(x[0]) / x[0]
+r = np.linalg.norm(x - X);; 1 - (x - X) @ (x - X) / 6 if r < 1e-8 else np.sin(r) / r
+y = 1.0 if x[0] == 0 and x[1] == 0 else x.sum();; y
+y = x.sum() if x[0] or x[1] else 1.0;; y
+x.sum() if np.any(np.abs(x - [0, 2, 5]) > 0) else 1.0
+p = 1 / (1 + np.exp(-20 * x));; np.log(np.where(p == 1, 1.0, p)).sum()
 newton(x[1])
 fixed_point(x[1], lambda a, b: abs(a - b) < 1e-12)
 fixed_point(x[1], lambda a, b: np.allclose(a, b, rtol=0, atol=1e-17))

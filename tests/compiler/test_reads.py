@@ -81,6 +81,11 @@ class C: v = property(lambda self: k)\nk = 1 | len('{0.v}'.format(C())) | k = 22
 class C: pass\nc = C() | 1 if c else 2 | C.__bool__ = lambda self: False
 class C:\n def v(self): return k\nk = 1.0 | operator.methodcaller('v')(C()) | k = 2.0
 k = 1; c = functools.cmp_to_key | min(1, 2, key=c(lambda a, b: k * (a - b))) | k = -1
+c = np.array([Box(k=1.0)]) | c[0].k | c[0].k = 2.0
+class A: __slots__ = 'k',\nclass C(A): __slots__ = 'k',\nc = C(); c.k = 1.0 | c.k | c.k = 2.0
+d = {'k': 1.0}; c = d.values() | sum(c) | d['k'] = 2.0
+import xarray; c = xarray.DataArray(np.ones(3), {'t': X}) | c.values * c.t.values | c[0] = 2
+import sympy; c = sympy.Matrix([1]) | float(c[0]) | c[0] = 2
 c = scipy.stats.norm(0, 1) | c.pdf(0.0) | c.args = (0, 2)
 """
 
@@ -144,6 +149,7 @@ c = Box(n=0)\ndef g(x): c.n += 1; return x\np = npgrad.primitive(g) | p(x) * c.n
 c = queue.SimpleQueue(); c.put(1) | c.get() | cannot be watched
 c = Box(w2=1.0) | getattr(c, f'w{np.argmax(x)}') | text
 pass | float(f'{x[0]!s:.1}') | text
+pass | np.datetime64('now').astype(int) | datetime64
 pass | float(str(x[0])) | text
 pass | float(f'{x[0]:.2f}') | text
 pass | float(('%g,1' % x[0]).split(',')[0]) | text
@@ -167,6 +173,7 @@ c = Box(k=2.0, huge=[[i] for i in range(60_000)]) | c.k
 ids = iter([1]) | 2 if x[0] else next(ids)
 class C:\n k = 2.0; ids = iter([1])\n def __eq__(self, other): return True | C().k
 pass | sys.float_info.epsilon + eval('a * y', {'a': 2.0, 'y': x})
+def g(): old = np.seterr(all='ignore'); np.seterr(**old); return 2 | g()
 c = enum.Enum('C', 'a b') | c.b.value + (c.a is c.b)
 c = logging.Logger('c', logging.INFO) | c.debug('at %s', x) or c.debug(f'at {x}') or 2
 def g(x): message = f'{x!r} and {x[0]:.3f}' + '%f' % x[1] + '{}'.format(x); return 2 | g(x)

@@ -78,6 +78,7 @@ HABITS = {
 }
 
 
+@pytest.mark.filterwarnings("ignore:.*exactly equal")  # A cache that is hit is a tie too.
 @pytest.mark.parametrize("habit", HABITS)
 def test_a_gradient_that_is_wrong_in_one_parameter(habit):
     model = HABITS[habit]()
