@@ -23,7 +23,7 @@ from types import (
 from typing import Any
 
 from npgrad import registry
-from npgrad.capture.contents import CACHE, module_name
+from npgrad.capture.contents import CACHE, for_each_class, module_name
 from npgrad.capture.entering import is_entered, owner, owner_of_module, special_method
 from npgrad.errors import function_name
 
@@ -258,6 +258,7 @@ def _is_scipys(f: Any) -> bool:
     return any(vars(module).get(function_name(f)) is f for module in modules if module)
 
 
+@for_each_class
 def is_compiled_class(cls: type) -> bool:
     """Whether a class is written in C, or made by a tool such as Cython or pybind11."""
     if cls.__flags__ & _IMMUTABLE or not cls.__flags__ & _HEAP:

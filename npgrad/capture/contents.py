@@ -5,12 +5,15 @@ from __future__ import annotations
 import functools
 import threading
 import types
+import weakref
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import cached_property, partial, partialmethod
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
+
+T = TypeVar("T")
 
 MISSING: Any = object()
 CACHE = type(functools.cache(len))
@@ -30,6 +33,20 @@ WRAPPED: dict[type, tuple[str, ...]] = {
     CACHE: ("__wrapped__",),
     slice: ("start", "stop", "step"),
 }
+
+
+def for_each_class(judge: Callable[[type], T]) -> Callable[[type], T]:
+    """Cache what a function says of a class, without keeping the class alive."""
+    verdicts: dict[int, T] = {}
+
+    @functools.wraps(judge)
+    def cached(cls: type) -> T:
+        if id(cls) not in verdicts:
+            verdicts[id(cls)] = judge(cls)
+            weakref.finalize(cls, verdicts.pop, id(cls), None).atexit = False
+        return verdicts[id(cls)]
+
+    return cached
 
 
 def module_name(obj: Any) -> str:

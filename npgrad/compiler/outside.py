@@ -31,6 +31,7 @@ from npgrad.capture.contents import (
     WRAPPED,
     attributes_of,
     cell_value,
+    for_each_class,
     module_name,
     slot_value,
     slots_of,
@@ -60,6 +61,7 @@ _WATCHABLE_PACKAGES = {
 }  # fmt: skip
 
 
+@for_each_class
 def is_plain_base(cls: type) -> bool:
     """Whether a class brings no code or state of a library's to its subclasses."""
     return f"{module_name(cls)}.{cls.__name__}" in _PLAIN_BASES or is_python_class(cls)
@@ -73,6 +75,7 @@ def has_hidden_state(obj: Any) -> bool:
     return not _is_constant(kind) and any(map(_hides_state, kind.__mro__))
 
 
+@for_each_class
 def _is_constant(kind: type) -> bool:
     packages = {
         module_name(base).partition(".")[0] for base in kind.__mro__ if not is_plain_base(base)
@@ -80,6 +83,7 @@ def _is_constant(kind: type) -> bool:
     return issubclass(kind, Executor) or bool(packages & _CONSTANT_PACKAGES)
 
 
+@for_each_class
 def _hides_state(cls: type) -> bool:
     if is_plain_base(cls) or issubclass(cls, tuple) or cls.__name__ == "_Environ":
         return False

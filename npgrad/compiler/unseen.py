@@ -212,7 +212,7 @@ class Walk:
             self._add_holder(obj)
             names = {name for base in _users_classes(obj) for name in vars(base)}
             # A library that the class derives from may call any method that it overrides.
-            if not self._any_attribute and all(map(is_plain_base, kind.__mro__)):
+            if not self._any_attribute and not any(map(_calls_any_method, kind.__mro__)):
                 names = {name for name in names if name[:2] == "__" or name in _CALLED_BY_NAME}
             for name in names - _NOT_CALLED_ON_ARGUMENTS:
                 self._queue_up(filter(_is_code, self._look_up(kind, name)), _Way.CODE)
@@ -282,6 +282,11 @@ class Walk:
             return found
         slot = slots_of(type(holder)).get(name)
         return [*found, attributes_of(holder).get(name), slot and slot_value(slot, holder)]
+
+
+def _calls_any_method(base: type) -> bool:
+    is_container = module_name(base) in ("builtins", "collections", "collections.abc")
+    return not (is_container or is_plain_base(base))
 
 
 def _users_classes(obj: Any) -> list[type]:
