@@ -116,7 +116,8 @@ def module_of(f: Any) -> str:
         return f.__objclass__.__module__
     this = receiver(f)
     if isinstance(f, BuiltinFunctionType) and not f.__module__:
-        return (f.__self__ if isinstance(f.__self__, type) else type(this)).__module__
+        cls = f.__self__ if isinstance(f.__self__, type) else type(this)
+        return module_name(next(filter(is_compiled_class, cls.__mro__)))
     return module_name(f if getattr(f, "__module__", None) else type(f))
 
 

@@ -228,8 +228,8 @@ class Walk:
     def _visit_callable(self, f: Any) -> None:
         if callees.module_of(f).startswith(("numpy.random", "random", "_random")):
             self._stop("it calls code that may draw random numbers; pass them in as arguments")
-        elif not callees.delegates(f) and callable(f):
-            self._stop(callees.side_effect(f))
+        elif callable(f) and not callees.delegates(f) and (effect := callees.side_effect(f)):
+            self._stop(f"it hands compiled code a function or a method, in which {effect}")
         self._queue_up([getattr(f, part) for part in WRAPPED.get(type(f), ())], _Way.CODE)
         if isinstance(f, np.ufunc) and f.__name__.endswith("(vectorized)"):
             # np.frompyfunc shows its function no other way.
