@@ -112,14 +112,18 @@ def _plain_copies(nest: Any) -> Any:
     copies: dict[int, Any] = {}
 
     def copy(x: Any) -> Any:
-        if isinstance(x, Value) and np.result_type(x._raw).kind in "iub":
-            observe(x, "was passed to a numba function")  # Other integers may wrap differently.
+        if isinstance(x, Value) and _may_widen(np.result_type(x._raw)):
+            observe(x, "was passed to a numba function")  # A replay on others is not checked.
         data = as_plain(x)
         if type(data) is np.ndarray and id(data) not in copies:
             copies[id(data)] = data.copy("K")
         return copies.get(id(data), data)
 
     return map_leaves(copy, nest)
+
+
+def _may_widen(dtype: np.dtype[Any]) -> bool:
+    return dtype.kind in "iub" and dtype != np.int64
 
 
 def _agree(python: Any, compiled: Any) -> bool:
