@@ -64,6 +64,9 @@ class _Direction(NamedTuple):
     is_one_sided: bool
     is_inert: bool  # The derivative is exactly 0 in each parameter that it moves.
 
+    def moved(self, x: Any, step: float) -> Any:
+        return (x + step * self.d).astype(x.dtype)
+
 
 class _Reading(NamedTuple):
     """Differences at one step. ``spread`` is half the gap between the two one-sided slopes."""
@@ -159,8 +162,7 @@ class Prober:
         other = 2 * step if direction.is_one_sided else -step
         with np.errstate(all="ignore"):
             first, second = (
-                (self.tried((at.x + h * direction.d).astype(at.x.dtype)) - value) / h
-                for h in (step, other)
+                (self.tried(direction.moved(at.x, h)) - value) / h for h in (step, other)
             )
             slope = 2 * first - second if direction.is_one_sided else (first + second) / 2
             spread = _norm(first - second) / (1 if direction.is_one_sided else 2)
@@ -200,26 +202,31 @@ class Prober:
         # Short steps are lost in float32, or stay within one pattern of a solver's steps.
         if any(read(i).off < found.off / 10 or (lenient and agrees(i)) for i in range(level)):
             return None
-        if found.off * step <= 10 * _norm(self.beside(at.x) - np.ravel(at.value)):
+        if self._is_noisy(at, direction.moved(at.x, step), found.off * step / 10):
             return None
-        close = [i for i in range(level, len(STEPS)) if read(i).off < found.off / 2]
         fault = Fault.ROUGH if lenient else Fault.CLEAR
-        if not close and not direction.is_one_sided:
+        self.tried(direction.moved(at.x, STEPS[level - 1]))
+        if _norm(self._change(at, direction, 0)) > found.off / 10:  # It depends on earlier calls.
             return step, fault
-        # The derivative fits the shortest steps, or those on a side that is out of bounds.
-        self.tried((at.x + STEPS[level - 1] * direction.d).astype(at.x.dtype))
-        if self._moved(at, at.x, direction) > found.off / 10:  # It depends on earlier calls.
-            return step, fault
-        ahead = (at.x + step * direction.d).astype(at.x.dtype)
-        if self._moved(at, ahead, direction) < found.off / 2:  # Stairs, and no kink.
-            is_coarse = bool(close) and close[0] <= SCIPYS and not direction.is_inert
-            return step, Fault.ROUGH if is_coarse else fault
-        return None if close else (step, Fault.KINK)
+        first, second, third = (self._change(at, direction, k * step) for k in (1, 2, 3))
+        if _norm(first - 2 * second + third) > found.off / 10:  # There are many kinks in one step.
+            return None
+        if _norm(first) > found.off / 2:  # Wrong only here: a special case, or a kink on a bound.
+            return step, Fault.KINK if direction.is_one_sided else fault
+        fits_stairs = any(read(i).off < found.off / 2 for i in range(level, SCIPYS + 1))
+        return step, Fault.ROUGH if fits_stairs and not direction.is_inert else fault
 
-    def _moved(self, at: Sample, x: Any, direction: _Direction) -> float:
-        """How much a new derivative at ``x`` differs from that of a sample."""
+    def _is_noisy(self, at: Sample, ahead: Any, amount: float) -> bool:
+        """Two places are tried, since a formula that cancels is noisy only at its special case."""
+        return (
+            _norm(self.beside(at.x) - np.ravel(at.value)) >= amount
+            and _norm(self.beside(ahead) - self.tried(ahead)) >= amount
+        )
+
+    def _change(self, at: Sample, direction: _Direction, step: float) -> Any:
+        """A new derivative at a step from a sample, less that of the sample."""
         self.calls += 1
-        return _norm((self.exact.sample(x).matrix - at.matrix) @ direction.d)
+        return (self.exact.sample(direction.moved(at.x, step)).matrix - at.matrix) @ direction.d
 
     def _columns(self, at: Sample, direction: _Direction, step: float) -> Any:
         """All parameters if they are few, or else some of those at fault, found by halving."""

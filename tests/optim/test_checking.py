@@ -91,6 +91,34 @@ def test_a_gradient_that_is_wrong_in_one_parameter(habit):
     assert_allclose(result.x, [10, 1, 1, 1], rtol=1e-2)
 
 
+# A special point, the limit there, and a formula that cancels beside it.
+SHORTCUTS = {
+    "Box-Cox": (0.0, np.log(3), lambda a: (3**a - 1) / a),
+    "extreme value": (0.0, np.exp(-0.7), lambda a: (1 + 0.7 * a) ** (-1 / a)),
+    "equal rates": (0.02, np.exp(-0.02), lambda a: (np.exp(-a) - np.exp(-0.02)) / (0.02 - a)),
+    "log mean": (300.0, 300.0, lambda a: (a - 300) / np.log(a / 300)),
+}
+
+
+@pytest.mark.filterwarnings("ignore:.*exactly equal")
+@pytest.mark.parametrize("tilt", [0, 1e-9])
+@pytest.mark.parametrize("tolerance", [0, 1e-14, 1e-8])
+@pytest.mark.parametrize("shortcut", SHORTCUTS)
+def test_a_start_at_a_special_case(shortcut, tolerance, tilt):
+    start, limit, formula = SHORTCUTS[shortcut]
+
+    def residuals(p):
+        is_special = abs(p[0] - start) < tolerance if tolerance else p[0] == start
+        misfit = (limit if is_special else formula(p[0])) - formula(start + 0.5)
+        return np.array([misfit + tilt * (p[0] - start)])
+
+    with warns():
+        result = minimize(lambda p: residuals(p)[0] ** 2, [start])
+    assert_allclose(result.x - start, 0.5, rtol=1e-2)
+    result = minimize(lambda p: residuals(p)[0] ** 2, [start], bounds=[(start, None)])
+    assert_allclose(result.x - start, 0.5, rtol=1e-2)
+
+
 def test_the_probes_leave_no_cache_at_the_result():
     model = Cached(np.array_equal, last=0.0)
     result = minimize(lambda p: (model(p[0]) - 1) ** 2, [3.0])
@@ -175,6 +203,8 @@ def test_a_sparse_fit():
 RNG = np.random.default_rng(0)
 A, B = RNG.normal(size=(30, 4)), RNG.normal(size=30)
 SCALES = np.array([1e-12, 1e-3, 1, 1e9])
+KNOTS = np.linspace(-1, 3, 400_000)
+HEIGHTS = (KNOTS - 0.5) ** 2 + 1e-5 * np.sin(np.arange(KNOTS.size) ** 2)
 
 
 def fixed_point(x):
@@ -182,6 +212,10 @@ def fixed_point(x):
     while abs((new := np.cos(u) / 2 + x[0]) - u) > 1e-4:
         u = new
     return (u - 1) ** 2 + np.sum((x[1:] - u) ** 2)
+
+
+def ragged(x):
+    return np.sum(np.interp(x, KNOTS, HEIGHTS))
 
 
 def single(x):
@@ -193,6 +227,7 @@ INNOCENT = {
     "largest": lambda x: np.abs(A @ x - B).max(),
     "lasso": lambda x: np.sum((A @ x - B) ** 2) + 5 * np.abs(x).sum(),
     "relu": lambda x: np.sum((np.maximum(A @ x, 0) - B) ** 2),
+    "ragged table": ragged,
     "float32": single,
     "float32 in part": lambda x: single(x) + x @ x,
     "noise": lambda x: np.sum((A @ x - B + 0.01 * RNG.normal(size=30)) ** 2),
