@@ -98,6 +98,7 @@ np.array([x[0, 0], 1], like=x), np.asarray(x, like=x), np.full(2, x[0, 0], like=
 """.strip().splitlines()
 
 
+@pytest.mark.filterwarnings("ignore:.*exactly equal")  # That 2.0 is in x is a tie.
 @pytest.mark.parametrize("source", SURFACE)
 @pytest.mark.parametrize("style", ["untracked", "transform", "backward"])
 def test_surface_is_ndarrays(source, style):

@@ -261,8 +261,9 @@ def _builtin(f: Any, args: tuple[Any, ...]) -> Any:
     if isinstance(this, callees.CONTAINER_TYPES):
         return _container_method(f, this, args)
     if isinstance(this, ndarray | np.generic):
-        if f.__name__ in ("all", "any", "nonzero") and type(this) is ndarray and not args:
-            return functools.partial(call, getattr(np, f.__name__), this)  # These may end a tie.
+        may_tie = f.__name__ in ("all", "any") or (f.__name__ == "nonzero" and involved(this))
+        if may_tie and type(this) is ndarray and not args:
+            return functools.partial(call, getattr(np, f.__name__), this)
         return numpy_calls.choose_method(f, this, args)
     if type(this) is np.ufunc:
         return numpy_calls.choose_ufunc(f, args)

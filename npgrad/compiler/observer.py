@@ -7,7 +7,7 @@ ends the trace.
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from functools import partial
 from types import (
     CodeType,
@@ -66,6 +66,15 @@ def _is_data(obj: Any, depth: int = 4) -> bool:
     if type(obj) not in (list, tuple) or not depth:
         return type(obj) in _DATA
     return _DATA.issuperset(map(type, obj)) or all(_is_data(item, depth - 1) for item in obj)
+
+
+def _objects_in(items: Iterable[Any], depth: int = 4) -> Iterator[Any]:
+    """The items, with lists and tuples replaced by theirs, as NumPy takes them apart."""
+    for item in items:
+        if type(item) not in (list, tuple) or not depth:
+            yield item
+        elif not _is_data(item):
+            yield from _objects_in(item, depth - 1)
 
 
 def _ask_cache(cached: Any, before: Any, args: Any, kwargs: Any) -> Any:
@@ -222,6 +231,8 @@ class Observer:
                     self._draws_from(operand)
             if type(f) is np.ufunc and name.endswith("(vectorized)"):
                 self.runs_unseen(f)
+            if callees.module_of(f).startswith(("numpy", "scipy")):
+                operands = tuple(_objects_in(operands))  # The hooks see to the arrays in lists too.
             self._walk(Walk.from_arguments, operands)
 
     def reads_globals(self, scope: dict[str, Any]) -> None:

@@ -12,7 +12,7 @@ from numpy.polynomial import polyutils
 from npgrad.callbacks import call
 from npgrad.define import constant_call
 from npgrad.operands import as_array
-from npgrad.vjp_rules.detours import any_differentiated, detour, follow
+from npgrad.vjp_rules.detours import any_differentiated, detour, follow, value_of
 from npgrad.vjp_rules.trimming import (
     is_shortened,
     keeping_zeros,
@@ -92,7 +92,7 @@ def _trimseq(func: Any, seq: Any) -> Any:
 def _trimcoef(func: Any, c: Any, tol: Any = 0) -> Any:
     """Above a tolerance of 0, a small coefficient is dropped in a whole neighbourhood."""
     with keeping_zeros():
-        kept = follow(func, c, tol)
+        kept = value_of(func, c, tol)
         (full,) = follow(polyutils.as_series, [whole(c, "back")])
     return kept if tol else shortened(full, len(kept), "back")
 

@@ -13,6 +13,11 @@ ZEROS = given([[0.0, 2.0, 3.0, 0.5], [0.0, 1.5, 0.0, 2.0], [2.0, 0.0, 0.0, 0.0]]
 NAN = np.nan
 
 
+def zeros_fixed(func):
+    """A test of a zero that moves with the input would be a tie."""
+    return lambda x, **kwargs: func(x * (abs(x) > 0.1), **kwargs)
+
+
 def holed(func):
     """``func`` on data with NaNs, which finite differences can still move."""
     return lambda x, *args, **kwargs: func(x + HOLES, *args, **kwargs)
@@ -77,14 +82,12 @@ ROWS = [
         rows
         for f in (np.all, np.any, np.argmax, np.argmin, np.count_nonzero)
         for rows in (
-            Case(f, ZEROS, axis=-1, keepdims=each(False, True), dtypes=DOUBLE),
-            # For np.all, a zero would be a tie.
-            Case(
-                f, real(3, 4) if f is np.all else ZEROS, keepdims=each(False, True), dtypes=DOUBLE
-            ),
+            Case(f, ZEROS, axis=-1, keepdims=each(False, True), dtypes=DOUBLE, via=zeros_fixed(f)),
+            Case(f, ZEROS, keepdims=each(False, True), dtypes=DOUBLE, via=zeros_fixed(f)),
             Case(f, real(), dtypes=ALL),
         )
     ),
+    Exact(lambda x: np.count_nonzero(x) * x, [0.0, 2.0], grad=[1, 1], warns=True),
     *(Case(f, ZEROS, axis=1, where=np.arange(4) % 3 > 0) for f in (np.all, np.any)),
     *(
         rows
