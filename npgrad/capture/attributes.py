@@ -194,6 +194,12 @@ def delete_attribute(obj: Any, name: str) -> Any:
     return obj
 
 
+def imported(module: Any) -> Any:
+    if state.trace is not None and type(module) is ModuleType:
+        state.trace.observer.imports(module)
+    return module
+
+
 def import_from(module: Any, name: str) -> Any:
     if state.trace is not None:
         state.trace.observer.reads_attribute(module, name)

@@ -8,9 +8,9 @@ from typing import Any
 
 from npgrad.capture.buffers import is_tracked
 from npgrad.capture.calls import BY_TYPE, call
-from npgrad.capture.comparisons import use_as_key
 from npgrad.capture.contents import CACHE
 from npgrad.capture.entering import has_hooks, owner, twin
+from npgrad.capture.keys import as_key
 from npgrad.tape import state
 from npgrad.values import Value, is_scalar, nodes_of
 
@@ -49,7 +49,7 @@ def _call_on_plain(f: Any, /, *args: Any, **kwargs: Any) -> Any:
     if trace is None:
         return _with_hooks(f, args, kwargs)
     for arg in (*args, *kwargs.values()):
-        use_as_key(arg)
+        as_key(arg)
     if f not in trace.observer.outside:
         return _with_hooks(f, args, kwargs)
     misses = f.cache_info().misses

@@ -8,9 +8,12 @@ from __future__ import annotations
 
 import functools
 import logging
+import os
 import sys
+import threading
 from collections import deque
 from enum import Enum, auto
+from pathlib import Path
 from types import (
     BuiltinFunctionType,
     FunctionType,
@@ -67,7 +70,7 @@ _ITERATING = _words(
 CONVERSIONS = _words("abs round float complex int bool")
 
 _PURE_PACKAGES = _STORING_PACKAGES | _words(
-    "contextvars inspect platform "
+    "configparser contextvars inspect platform "
     "annotationlib array ast base64 binascii bisect blake2 builtins calendar cmath codecs "
     "collections collections_abc colorsys contextlib copy copyreg csv dataclasses datetime decimal "
     "difflib enum fnmatch fractions graphlib hashlib heapq itertools json keyword math md5 numbers "
@@ -106,6 +109,23 @@ _IMPURE_MODULES = (
 )  # fmt: skip
 SEEDED = _words("default_rng RandomState SeedSequence PCG64 PCG64DXSM MT19937 Philox SFC64 Random")
 _SEEDS = SEEDED | _words("rng seed random_state")
+
+
+# These read something outside and change nothing, so that a guard can call them again.
+_QUERIES = {
+    id(f): f
+    for f in (
+        os.getenv, os.path.exists, os.path.isdir, os.path.isfile, Path.exists, Path.is_dir,
+        Path.is_file, threading.Event.is_set,
+    )
+}  # fmt: skip
+
+
+def is_query(f: Any, args: tuple[Any, ...]) -> bool:
+    """Whether a guard can make this call again, to see that the answer still holds."""
+    if id(f) not in _QUERIES or len(args) > 1 + (f is os.getenv):
+        return False
+    return all(isinstance(arg, str | float | int | Path | threading.Event | None) for arg in args)
 
 
 def module_of(f: Any) -> str:

@@ -26,7 +26,6 @@ from npgrad.capture.buffers import (
 )
 from npgrad.capture.compiled import call_compiled, release_loans
 from npgrad.capture.entering import bound, is_entered, owner, owner_of_module, special_method, twin
-from npgrad.capture.operands import hand_over
 from npgrad.capture.tables import Labelled, construct, is_table, is_table_class
 from npgrad.tape import state
 from npgrad.values import Value, raw
@@ -37,11 +36,11 @@ Chooser = Callable[[Any, tuple[Any, ...]], Any]
 # For particular callees, by id: given the callee and the values of its arguments, what to call.
 CHOOSERS: dict[int, Chooser] = {}
 COMPARING_METHODS: dict[str, Chooser] = {}  # Of sequences. ``comparisons`` fills it.
+KEYED_METHODS: dict[str, Chooser] = {}  # Those of dicts and sets, by name.
 REPLACED: set[int] = set()  # The ids of the functions that a primitive stands in for.
 _kept_alive: list[Any] = []
 _TEXT = {"logging", "json", "pprint", "warnings", "_warnings", "csv", "_csv"}
 _CALLS_BACK = {"threading", "itertools", "re", "_contextvars"}
-_KEYED_METHODS = {"get", "pop", "setdefault", "add", "discard", "remove"}
 _SERIALISE = {"pickle", "_pickle", "marshal"}
 _READ_MEMORY = {"_struct", "_hashlib", "_blake2", "zlib", "binascii"}
 _ONLY_STORE = {"dataclasses", "typing"}
@@ -269,6 +268,8 @@ def _builtin(f: Any, args: tuple[Any, ...]) -> Any:
         return numpy_calls.choose_ufunc(f, args)
     if type(this) is str:
         return functools.partial(numpy_calls.formatted, f) if any_involved(args) else f
+    if isinstance(this, type) and issubclass(this, dict) and f.__name__ in KEYED_METHODS:
+        return KEYED_METHODS[f.__name__](f, args)
     if this is itertools.chain:  # from_iterable, which is a new object at each lookup.
         return lambda iterables: f(map(entered(iter), call(iter, iterables)))
     if f in registry.handlers:
@@ -290,8 +291,6 @@ def _container_method(f: Any, container: Any, args: tuple[Any, ...]) -> Any:
         state.trace.observer.changes(container)
         if isinstance(container, set):
             pin_inputs((container, args))
-        if isinstance(container, dict | set) and name in _KEYED_METHODS:
-            hand_over(*[key for key in args[:1] if type(key).__eq__ is not object.__eq__])
     if name in COMPARING_METHODS and not isinstance(container, set):
         return COMPARING_METHODS[name](f, args)
     if name in ("append", "extend", "insert", "appendleft", "update", "setdefault"):
@@ -301,6 +300,8 @@ def _container_method(f: Any, container: Any, args: tuple[Any, ...]) -> Any:
                 state.capture.leftovers.note_container(container, start)
         if name == "extend" and len(args) == 1:
             return lambda items: f(call(iter, items))
+    if name in KEYED_METHODS and isinstance(container, dict | set):
+        return KEYED_METHODS[name](f, args)
     return f
 
 

@@ -15,8 +15,7 @@ from typing import Any
 import numpy as np
 
 from npgrad import ties
-from npgrad.capture.backstop import hides_buffer
-from npgrad.capture.buffers import ADOPTED, INERT, involved
+from npgrad.capture.buffers import INERT, involved
 from npgrad.capture.calls import COMPARING_METHODS, call, choose_for, entered
 from npgrad.capture.entering import entered_method, twin
 from npgrad.capture.operands import hand_over
@@ -57,13 +56,18 @@ def _comparing(name: str) -> Any:
         other = other.item if type(other) is _Compared else other
         if name == "eq" and self.item is other:
             return True  # As containers take it.
-        return twin(_is_true)(call(compare, self.item, other))
+        return is_true(call(compare, self.item, other))
 
     return method
 
 
-def _is_true(result: Any) -> bool:
-    return True if result else False
+def is_true(x: Any) -> bool:
+    """``bool(x)``, by way of the hook on truth tests."""
+    return x if type(x) is bool else twin(_test)(x)
+
+
+def _test(x: Any) -> bool:
+    return True if x else False
 
 
 class _Compared:
@@ -114,16 +118,6 @@ def sort_key(key: Any) -> Any:
 @choose_for(functools.cmp_to_key)
 def _cmp_to_key(f: Any, args: tuple[Any, ...]) -> Any:
     return lambda mycmp: f(entered(mycmp))
-
-
-def use_as_key(key: Any) -> None:
-    """A dict or a set is about to hash and compare an object without hooks."""
-    kind = type(key)
-    if kind.__hash__ is object.__hash__ and kind.__eq__ is object.__eq__:
-        return
-    hand_over(key)
-    if ADOPTED and (method := entered_method(key, "__hash__")) and hides_buffer([key]):
-        call(method, key)  # With hooks, it raises if it hashes tracked values.
 
 
 def _sort(f: Any, args: tuple[Any, ...]) -> Any:

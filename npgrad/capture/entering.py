@@ -23,7 +23,7 @@ Owner = Literal["entered", "numerical", "core", "standard", "opaque"]
 _ENTERED_STANDARD = {"functools", "contextlib", "copy", "statistics", "timeit"}
 # These call the user's methods, so their Python is entered unless all its arguments are plain.
 _CALLS_BACK_STANDARD = {"dataclasses", "collections", "heapq", "queue", "sched", "graphlib"}
-_CALLS_BACK_STANDARD |= {"collections.abc", "_collections_abc"}
+_CALLS_BACK_STANDARD |= {"collections.abc", "_collections_abc", "configparser"}
 # These keep arrays in compiled containers, which cannot hold a tracked one.
 _OPAQUE = {"pandas", "matplotlib", "numba", "llvmlite", "torch", "jax", "sympy", "h5py"}
 _OPAQUE |= {"cupy", "cupyx"}

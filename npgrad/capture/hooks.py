@@ -20,7 +20,6 @@ from npgrad.capture.buffers import (
     unshadow,
 )
 from npgrad.capture.calls import call
-from npgrad.capture.comparisons import use_as_key
 from npgrad.capture.compiled import call_compiled
 from npgrad.capture.entering import (
     bound,
@@ -30,6 +29,7 @@ from npgrad.capture.entering import (
     special_method,
 )
 from npgrad.capture.iteration import iterable
+from npgrad.capture.keys import as_key
 from npgrad.capture.leftovers import may_be_left_over
 from npgrad.capture.numpy_calls import as_text
 from npgrad.capture.operands import (
@@ -104,7 +104,7 @@ def load_item(container: Any, index: Any) -> tuple[Any, Any]:
         index = _traced_index(index) if ADOPTED and kind is not dict else index
     if kind in BUILT_IN:
         if ADOPTED and kind is dict and type(index) not in INERT and state.trace is None:
-            use_as_key(index)
+            as_key(index)
         elif kind is type and (method := _class_getitem(container)):
             return None, Done(call(method, container, index))
         return index, container
@@ -147,7 +147,7 @@ def _tell_trace(container: Any, index: Any, method: str) -> None:
     if entered_method(container, method) is None:
         is_read_whole = not (type(container) in BUILT_IN or isinstance(container, _INDEXED))
         use(container)
-        (use_as_key if isinstance(container, dict) else hand_over)(index)
+        (as_key if isinstance(container, dict) else hand_over)(index)
         hand_over(container if is_read_whole else None)
 
 
@@ -158,6 +158,8 @@ def store_item(value: Any, container: Any, index: Any) -> tuple[Any, Any, Any]:
         state.trace.observer.changes(container)
         index = index if kind is dict else _traced_index(index)
     if kind is list or kind is dict:
+        if ADOPTED and kind is dict and type(index) not in INERT and state.trace is None:
+            as_key(index)
         if type(value) not in INERT and state.capture is not None and may_be_left_over(value):
             start = (
                 index % len(container) if kind is list and type(index) is int and container else 0

@@ -23,7 +23,7 @@ from npgrad.capture.buffers import (
     resolve,
 )
 from npgrad.capture.calls import call, choose_for, entered
-from npgrad.capture.comparisons import sort_key
+from npgrad.capture.comparisons import is_true, sort_key
 from npgrad.capture.entering import (
     entered_method,
     global_names,
@@ -157,16 +157,14 @@ def _iterating(iterables: slice, callback: int | None = None) -> Callable[..., A
 
 
 _FIRST, _ALL, _REST = slice(1), slice(None), slice(1, None)
-choose_for(list, tuple, set, frozenset, deque, enumerate)(_iterating(_FIRST))
+choose_for(list, tuple, deque, enumerate)(_iterating(_FIRST))
 choose_for(itertools.combinations, itertools.combinations_with_replacement)(_iterating(_FIRST))
 choose_for(itertools.permutations, itertools.islice, itertools.cycle)(_iterating(_FIRST))
 choose_for(itertools.pairwise, itertools.tee, getattr(itertools, "batched", tuple))(
     _iterating(_FIRST)
 )
 choose_for(zip, itertools.chain, itertools.product, itertools.zip_longest)(_iterating(_ALL))
-choose_for(itertools.compress)(_iterating(_ALL))
-choose_for(map, filter, itertools.starmap, itertools.filterfalse)(_iterating(_REST, 0))
-choose_for(itertools.takewhile, itertools.dropwhile)(_iterating(_REST, 0))
+choose_for(map, itertools.starmap)(_iterating(_REST, 0))
 choose_for(functools.reduce)(_iterating(slice(1, 2), 0))
 choose_for(itertools.accumulate, itertools.groupby)(_iterating(_FIRST, 1))
 _over_one = _iterating(_FIRST)
@@ -174,9 +172,27 @@ _over_one = _iterating(_FIRST)
 
 @choose_for(any, all)
 def _any_or_all(f: Any, args: tuple[Any, ...]) -> Any:
-    if len(args) == 1:
-        ties.note_builtin_reduction(f, args[0])
-    return _over_one(f, args)
+    if len(args) != 1:
+        return f
+    ties.note_builtin_reduction(f, args[0])
+    return lambda items: f(x if type(x) in BUILT_IN else is_true(x) for x in iterable(items))
+
+
+def _passes(test: Any, item: Any) -> bool:
+    return is_true(item if test is None else call(test, item))
+
+
+@choose_for(filter, itertools.filterfalse, itertools.takewhile, itertools.dropwhile)
+def _selects(f: Any, args: tuple[Any, ...]) -> Any:
+    if len(args) != 2:
+        return f
+    return lambda test, items, /: f(functools.partial(_passes, test), iterable(items))
+
+
+@choose_for(itertools.compress)
+def _compress(f: Any, args: tuple[Any, ...]) -> Any:
+    passes = functools.partial(_passes, None)
+    return lambda data, selectors: f(iterable(data), map(passes, iterable(selectors)))
 
 
 @choose_for(iter)

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from npgrad.array_types import is_unknown_array
-from npgrad.capture import comparisons, tables, ties
+from npgrad.capture import comparisons, keys, tables, ties
 from npgrad.capture.buffers import (
     ADOPTED,
     adopt,
@@ -204,13 +204,18 @@ def contains(item: Any, container: Any) -> tuple[Any, Any]:
         return Done(call(method, container, item)), item
     if isinstance(container, dict | set | frozenset):
         if ADOPTED or state.trace is not None:
-            comparisons.use_as_key(item)
+            keys.as_key(item)
         return container, item
     if type(container) in (list, tuple, deque):
         found = comparisons.is_in(item, container)
         return container if found is None else Done(found), item
     hand_over(item, container)
     return resolve(container, depth=0), item
+
+
+@choose_for(operator.truth, operator.not_)
+def _truth(f: Any, args: tuple[Any, ...]) -> Any:
+    return lambda x: f(comparisons.is_true(x))
 
 
 def _set_item(container: Any, index: Any, value: Any) -> None:

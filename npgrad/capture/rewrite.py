@@ -12,7 +12,7 @@ from typing import Any
 
 from bytecode import UNSET, BinaryOp, Bytecode, Compare, Instr, Label, TryBegin
 
-from npgrad.capture import attributes, calls, hooks, iteration, operators
+from npgrad.capture import attributes, calls, hooks, iteration, keys, operators
 
 VERSION = sys.version_info[:2]
 _NULL_BELOW_CALLEE = VERSION < (3, 13)
@@ -162,6 +162,12 @@ def _hooked(instr: Any, previous: Any) -> tuple[list[Op], bool]:
         return _through(attributes.delete_attribute, 1, arg), True
     if name == "IMPORT_FROM":
         return _through(attributes.import_from, 1, arg), True
+    if name == "IMPORT_NAME":
+        return [(name, arg), *_through(attributes.imported)], False
+    if name in ("SET_ADD", "MAP_ADD", "BUILD_SET", "BUILD_MAP"):
+        width, count = 1 + ("MAP" in name), arg if name.startswith("BUILD") else 1
+        depths = range(width * count, 0, -width)
+        return [op for depth in depths for op in _replace_slot(keys.as_key, depth, [])], True
     if name in ("DICT_MERGE", "DICT_UPDATE"):
         return _through(hooks.mapping), True
     if name == "IS_OP" and getattr(previous, "name", "") != "LOAD_CONST":

@@ -34,6 +34,7 @@ class Session:
         self.may_have_read_poison = False  # Whether unknown code has run since.
         self.ties: list[Tie] = []
         self.kernel_checks: dict[Any, int] = {}  # When each numba function was last checked.
+        self.keys: dict[int, list[Any]] = {}  # By hash: keys of dicts and sets that hold a buffer.
         self.loans = Loans()
         self.leftovers = Leftovers()
         self.caches: dict[Any, Any] = {}  # Stand in for the user's, for tracked arguments.

@@ -12,7 +12,7 @@ import warnings
 from collections import deque
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import suppress
-from types import CodeType, FrameType, FunctionType
+from types import CodeType, FrameType, FunctionType, GeneratorType
 from typing import Any
 
 import numpy as np
@@ -20,7 +20,7 @@ from numpy.lib.array_utils import byte_bounds
 from numpy.lib.stride_tricks import as_strided
 
 from npgrad.array_types import stripped_class
-from npgrad.capture import attributes, backstop, numpy_calls
+from npgrad.capture import attributes, backstop, keys, numpy_calls
 from npgrad.capture.buffers import (
     ADOPTED,
     INERT,
@@ -31,6 +31,7 @@ from npgrad.capture.buffers import (
     resolve,
 )
 from npgrad.capture.calls import call, carried, choose_compiled, choose_for
+from npgrad.capture.comparisons import is_true
 from npgrad.capture.contents import MISSING
 from npgrad.capture.entering import (
     entered_method,
@@ -61,7 +62,7 @@ from npgrad.values import (
 )
 
 
-@choose_for(id, super, locals, vars, dir, issubclass, callable, functools.partial)
+@choose_for(id, super, locals, vars, dir, callable, functools.partial)
 def _unchanged(f: Any, args: tuple[Any, ...]) -> Any:
     return f
 
@@ -100,6 +101,8 @@ def _dict(f: Any, args: tuple[Any, ...]) -> Any:
 
     if args and entered_method(args[0], "__getitem__") and hasattr(args[0], "keys"):
         return lambda mapping, /, **kwargs: f(twin(_items)(mapping), **kwargs)
+    if len(args) == 1 and type(args[0]) in (list, tuple, zip, GeneratorType):
+        return lambda *given, **kwargs: f(*map(keys.pairs, given), **kwargs)
     return stand_in if args and isinstance(args[0], np.ndarray) else f
 
 
@@ -127,12 +130,21 @@ def _memoryview(f: Any, args: tuple[Any, ...]) -> Any:
 
 @choose_for(isinstance)
 def _isinstance(f: Any, args: tuple[Any, ...]) -> Any:
+    if state.trace is not None and len(args) == 2:
+        state.trace.observer.tests_class(type(args[0]), args[1])
     if args and isinstance(args[0], Value):
         if len(args) == 2 and not is_scalar(args[0]):
             _refuse_if_stripped(stripped_class(among=args[1]), "is of a subclass")
         return lambda x, kinds: isinstance(plain_example(x), kinds) or isinstance(x, kinds)
     if args and type(args[0]) is Labelled:
         return lambda x, kinds: isinstance(x._positions, kinds)
+    return f
+
+
+@choose_for(issubclass)
+def _issubclass(f: Any, args: tuple[Any, ...]) -> Any:
+    if state.trace is not None and len(args) == 2 and isinstance(args[0], type):
+        state.trace.observer.tests_class(*args)
     return f
 
 
@@ -206,6 +218,8 @@ def _conversion(f: Any, args: tuple[Any, ...]) -> Any:
         return functools.partial(_round, method)
     if is_entered(method) and len(args) == 1:
         return twin(method) if f is abs else functools.partial(_convert, f, method)
+    if f is bool and len(args) == 1:
+        return is_true
     if not any_involved(args):
         return f
     if f in (float, complex):

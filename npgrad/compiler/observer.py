@@ -7,6 +7,8 @@ ends the trace.
 from __future__ import annotations
 
 import logging
+import sys
+from abc import ABCMeta
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from functools import partial
 from types import (
@@ -27,7 +29,7 @@ from npgrad.capture.buffers import ADOPTED, any_involved, owner_of
 from npgrad.capture.callees import Access
 from npgrad.capture.calls import REPLACED
 from npgrad.capture.contents import MISSING, items_of, module_name
-from npgrad.capture.entering import is_called_by_a_library, special_method
+from npgrad.capture.entering import is_called_by_a_library, owner_of_module, special_method
 from npgrad.capture.operands import GENERATORS, NUMERIC
 from npgrad.compiler.outside import ATOMS, Outside, has_hidden_state, python_function_of
 from npgrad.compiler.unseen import Walk, describe_hidden_state
@@ -40,6 +42,7 @@ if TYPE_CHECKING:
     from npgrad.compiler.trace import Trace
 
 _GLOBAL_GENERATOR = np.random.random.__self__  # type: ignore[attr-defined]
+_find_module = sys.modules.get
 _TAKE_A_NAME = {"__getattribute__", "__setattr__", "__delattr__"}
 _NEAR_A_PRIMITIVE = 300  # Objects. What it shares with the function is close to its own code.
 _JUDGED_BY_ARGUMENTS = {
@@ -196,6 +199,13 @@ class Observer:
             return
         if self._is_logging(f, args):
             return
+        if callees.is_query(f, args):
+            self.reads_text(args)
+            self._asks(f"the result of {name}", f, *args)
+            return
+        if name == "__subclasses__":
+            self.outside.reach("a subclass", *self._asks("a list of subclasses", f, *args) or ())
+            return
         if not callees.delegates(f):
             effect = callees.side_effect(f, args)
             self._stop_at(effect if self._is_guarded or f is print else None)
@@ -234,6 +244,24 @@ class Observer:
             if callees.module_of(f).startswith(("numpy", "scipy")):
                 operands = tuple(_objects_in(operands))  # The hooks see to the arrays in lists too.
             self._walk(Walk.from_arguments, operands)
+
+    def imports(self, module: ModuleType) -> None:
+        """An import statement has given a module."""
+        if owner_of_module(name := vars(module).get("__name__")) == "entered":
+            self._asks(f"the module {name}", _find_module, name)
+
+    def tests_class(self, cls: type, bases: Any) -> None:
+        """An abstract class may be told of more subclasses at any time."""
+        for base in bases if type(bases) is tuple else [bases]:
+            if type(base) is ABCMeta and base in self.outside and base not in cls.__mro__:
+                self._asks(f"the subclasses of {base.__name__}", issubclass, cls, base)
+
+    def _asks(self, name: str, f: Any, *args: Any) -> Any:
+        """Guard the answer of a call that changes nothing. Gives it, if it is asked anew."""
+        if not self._trace.active or (id(f), args) in self.outside.watch:
+            return None
+        self.outside.watch.equal(Subject(name, id(f), args), partial(f, *args), answer := f(*args))
+        return answer
 
     def reads_globals(self, scope: dict[str, Any]) -> None:
         """The function has asked for all its globals."""

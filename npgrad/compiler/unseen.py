@@ -301,6 +301,8 @@ def describe_hidden_state(outside: Outside, obj: Any) -> str:
     kind = "an iterator" if hasattr(type(obj), "__next__") else f"a {type(obj).__name__}"
     if hasattr(type(obj), "write"):
         kind = "a file"
+    elif type(obj) in weakref.ProxyTypes:
+        kind = "a weak proxy"
     return f"it uses {name}, {kind} whose state cannot be watched"
 
 

@@ -6,6 +6,7 @@ import ctypes
 import dataclasses
 import functools
 import heapq
+import itertools
 import operator
 import pickle
 import queue
@@ -44,6 +45,14 @@ class Body:
         return self.u[i] ** 2
 
 
+class Tank(Body):
+    def __hash__(self):
+        return 0
+
+    def __bool__(self):
+        return bool(self.u[0] > -9)
+
+
 @dataclasses.dataclass(order=True)
 class Event:
     time: float
@@ -65,7 +74,7 @@ class Table(collections.UserDict):
 
 def program(body):
     used = bisect, collections, dataclasses, functools, heapq, pickle, queue
-    used += Body, Event, Worker, Table, ProcessPoolExecutor
+    used += itertools, operator, Body, Tank, Event, Worker, Table, ProcessPoolExecutor
     names = {"pd": pd, **{thing.__name__: thing for thing in used}}
     return kit.function(f"bodies = [Body(v) for v in x];; {body}", **names)
 
@@ -101,6 +110,10 @@ collections.defaultdict(lambda: np.nansum(bodies[0].u))[1]
 t = Table();; t.body = bodies[1];; t['new']
 np.nansum(bodies[0])
 functools.cache(lambda: np.nansum(bodies[0].u))()
+x[0] * (1 + any([Tank(x[0])]) + all(Tank(v) for v in x) + operator.truth(Tank(x[1])))
+sum(t.u[0] for t in filter(None, map(Tank, x)))
+sum(itertools.compress(x, map(Tank, x))) + sum(itertools.takewhile(Tank, x))
+a, b = Tank(x[0]), Tank(x[0] + 1);; {a: x[1], b: x[2]}[b] * len({a, b, a})
 """.strip().splitlines(),
 )
 def test_right(body, check):
@@ -121,6 +134,31 @@ w = Worker();; w.body = bodies[0];; w.start();; w.join();; w.result
 def test_refused(body):
     with pytest.raises(npgrad.GradientLostError):
         npgrad.grad(program(body))(X)
+
+
+@pytest.mark.parametrize("kind", ["Body", "Tank"])
+@pytest.mark.parametrize(
+    "keyed",
+    """
+k = {a, b}
+k = {(1, a), (1, b)}
+k = {a: 1, b: 2}
+k = {key for key in (a, b)}
+k = {key: 1 for key in (a, b)}
+k = frozenset([a, b])
+k = dict(zip([a, b], x))
+k = dict.fromkeys([a, b])
+k = collections.Counter([a, b])
+k = {a};; k.add(b)
+k = {a};; k.update([b])
+k = {a: 1};; k[b] = 2
+k = {a: 1};; k.setdefault(b)
+""".strip().splitlines(),
+)
+def test_keys_that_differ_only_by_a_buffers_nan_are_refused(keyed, kind):
+    f = program(f"a, b = {kind}(x[0]), {kind}(x[0]);; {keyed};; x[0] * len(k)")
+    with pytest.raises((npgrad.GradientLostError, TypeError), match="differentiat|tracked"):
+        npgrad.grad(f)(X)
 
 
 @pytest.mark.parametrize("dtype, kind", [("f8", ctypes.c_double), ("f4", ctypes.c_float)])

@@ -84,6 +84,8 @@ x.sum() if np.abs(x - X).max() > 1e-12 else 1.0
 1.0 if np.linalg.norm(x - X) < 1e-12 else x.sum()
 1.0 if x[0] == 0 and x[1] == 2 else x.sum()
 x[x != 0].sum()
+sum(filter(None, x))
+sum(filter(bool, x))
 np.where(x[0], 2, 3) * x[0]
 sum(x[i] for i in np.nonzero(x)[0])
 (x * pd.Series(1.0, range(3)) == 0).sum() * x[1]

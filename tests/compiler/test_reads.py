@@ -16,8 +16,8 @@ from npgrad import jit
 
 X = np.array([0.5, 1.0, 2.0])
 
-_USED = """collections contextvars copy dataclasses enum functools io logging math npgrad numba os
-operator pathlib queue scipy sys threading time types weakref"""
+_USED = """abc collections configparser contextvars copy dataclasses enum functools io logging math
+npgrad numba os operator pathlib queue scipy sys threading time types weakref"""
 LIBRARIES = {"np": np, "pd": pd, **{name: importlib.import_module(name) for name in _USED.split()}}
 
 
@@ -86,6 +86,13 @@ class A: __slots__ = 'k',\nclass C(A): __slots__ = 'k',\nc = C(); c.k = 1.0 | c.
 d = {'k': 1.0}; c = d.values() | sum(c) | d['k'] = 2.0
 import xarray; c = xarray.DataArray(np.ones(3), {'t': X}) | c.values * c.t.values | c[0] = 2
 import sympy; c = sympy.Matrix([1]) | float(c[0]) | c[0] = 2
+class C: pass\nclass D(C): k = 1 | sum(c.k for c in C.__subclasses__()) | class E(C): k = 2
+class C: pass\nclass D(C): k = 1\nc = [D] | sum(c.k for c in C.__subclasses__()) | D.k = 2
+class A(abc.ABC): pass\nclass C: pass | 1 + isinstance(C(), A) | A.register(C)
+class A(abc.ABC): pass | 1 + issubclass(int, (str, A)) | A.register(int)
+c = threading.Event() | 1 + c.is_set() | c.set()
+c = configparser.ConfigParser(); c['m'] = {'k': 1} | c.getfloat('m', 'k') | c['m']['k'] = '2'
+c = configparser.ConfigParser(); c['m'] = {'k': 1} | float(c['m']['k']) | c['m']['k'] = '2'
 c = scipy.stats.norm(0, 1) | c.pdf(0.0) | c.args = (0, 2)
 """
 
@@ -117,6 +124,30 @@ def test_an_environment_variable_and_an_import_inside_the_function(monkeypatch):
         assert compiled(1.0) == settings.gain * variable
 
 
+def test_what_a_guard_can_ask_again(monkeypatch, tmp_path):
+    def f(x):
+        import settings
+
+        found = os.path.isdir(tmp_path / "a") + 2 * (tmp_path / "b").exists()
+        return x * (settings.gain + found + float(os.getenv("NPGRAD_TEST_GAIN", "0")))
+
+    def install(gain):
+        monkeypatch.setitem(sys.modules, "settings", types.ModuleType("settings"))
+        sys.modules["settings"].gain = gain
+
+    compiled = jit(f, strict=True)
+    for change in (
+        lambda: install(10.0),
+        (tmp_path / "a").mkdir,
+        (tmp_path / "b").touch,
+        lambda: monkeypatch.setenv("NPGRAD_TEST_GAIN", "5"),
+        lambda: install(20.0),
+    ):
+        change()
+        assert compiled(1.0) == compiled(1.0) == f(1.0)
+    assert compiled.stats().replays == 5
+
+
 UNGUARDED = r"""
 np.savetxt(path, X) | np.loadtxt(path) | np.loadtxt
 np.savetxt(path, X) | np.genfromtxt(path) | np.genfromtxt
@@ -125,7 +156,8 @@ X.tofile(path) | np.fromfile(path) | np.fromfile
 np.savetxt(path, X) | pd.read_csv(path, header=None).values[:, 0] | read_csv
 scipy.io.savemat(path, {'a': X}) | scipy.io.loadmat(path)['a'] | loadmat
 np.savetxt(path, X); c = pathlib.Path(path) | len(c.read_text()) | read_text
-pass | 1 + os.path.exists(path) | exists
+np.savetxt(path, X) | os.path.getsize(path) | getsize
+c = configparser.ConfigParser() | 1 + len(c.read(path)) | it calls
 pass | np.save(path, X) or 1 | np.save
 c = io.StringIO("1") | float(c.readline()) | c, a file
 c = io.StringIO() | c.write('a') | c, a file
