@@ -28,7 +28,7 @@ class Kind(Enum):
     ZERO = auto()  # Equal to the constant 0, where a square or a norm has no slope but still moves.
     LEAST = auto()  # ``x > 0`` at 0. That is a kink, unless x is such a square or norm.
     ONE = auto()  # Equal to 1, as a sigmoid is far out, although it still has a tiny slope.
-    TOLERANCE = auto()  # ``norm(w) < 1e-12`` at 0. That is a tie if the result then ignores w.
+    TOLERANCE = auto()  # ``norm(w) < 1e-12`` at 0. That is a tie if its function then ignores w.
     NOT_FINITE = auto()  # Found to be NaN or inf. That is a tie if it came from dividing by 0.
 
 
@@ -39,8 +39,10 @@ class Tie(NamedTuple):
     where: Any  # Which elements are equal.
     site: Site  # The user's line.
     branch: Site  # The comparison itself, which may be in a library.
-    mask: Any = None  # What the code got from it.
-    mask_means_equal: bool = True
+    mask: Any  # What the code got from it.
+    mask_means_equal: bool
+    # What the function with a test of a tolerance has returned: each array, with its nodes.
+    returned: list[tuple[Any, tuple[Node, ...]]]
 
 
 # For each function with a pole at 0: the operand that has to be 0.
@@ -136,7 +138,12 @@ def _breaks(
             return False
         nudges, floor = kind not in (Kind.EQUAL, Kind.ONE), _SATURATED * (kind is Kind.ONE)
         moved = _moved_by(seeds, counters, nudges, floor)
-        return _are_ignored(moved, level, results) if kind is Kind.TOLERANCE else bool(moved)
+        if kind is not Kind.TOLERANCE:
+            return bool(moved)
+        returned = [(y, _on(level, nodes)) for tie in ties for y, nodes in tie.returned]
+        if all(tie.returned for tie in ties) and _are_ignored(moved, returned):
+            return True
+        return _are_ignored(moved, [(y, node_on(level, y)) for y in results])
     except NonDifferentiableError:  # The values came through something without a derivative.
         return True
 
@@ -155,11 +162,11 @@ def _moved_by(
     return {node: mask for node, mask in masks.items() if np.any(mask)}
 
 
-def _are_ignored(moved: dict[Node, Any], level: Level, results: Sequence[Any]) -> bool:
+def _are_ignored(moved: dict[Node, Any], results: list[tuple[Any, Node | None]]) -> bool:
     """Whether the results depend on none of several elements. For one, that is often right."""
     if sum(int(np.sum(mask)) for mask in moved.values()) < 2:
         return False
-    seeds = [(node, zeros_for(y) + 1) for y in results if (node := node_on(level, y))]
+    seeds = [(node, zeros_for(y) + 1) for y, node in results if node]
     used = _Probe(nudges=True, cancels=False).pull(seeds)
     return not any(np.any(mask & (used[n] != 0)) for n, mask in moved.items() if n in used)
 

@@ -12,7 +12,7 @@ from typing import Any
 
 from bytecode import UNSET, BinaryOp, Bytecode, Compare, Instr, Label, TryBegin
 
-from npgrad.capture import attributes, calls, hooks, iteration, keys, operators
+from npgrad.capture import attributes, calls, hooks, iteration, keys, operators, ties
 
 VERSION = sys.version_info[:2]
 _NULL_BELOW_CALLEE = VERSION < (3, 13)
@@ -199,6 +199,7 @@ def rewrite(code: CodeType) -> CodeType:
     program = Bytecode.from_code(code, conserve_exception_block_stackdepth=True)
     items: list[Any] = list(program)
     ordinary = _ordinary_calls(items) if _NULL_BELOW_CALLEE else set()
+    compares = any(getattr(item, "name", "") == "COMPARE_OP" for item in items)
     result: list[Any] = []
     for i, item in enumerate(items):
         if isinstance(item, TryBegin):
@@ -213,6 +214,9 @@ def rewrite(code: CodeType) -> CodeType:
                 held.insert(0, result.pop())
             has_keywords = getattr(previous, "name", "") != "PUSH_NULL"
             ops, stays = _before_call(item, i in ordinary, has_keywords), True
+        elif item.name == "RETURN_VALUE":
+            is_literal = getattr(previous, "name", "") in ("LOAD_CONST", "LOAD_SMALL_INT")
+            ops, stays = _through(ties.returning) * (compares and not is_literal), True
         else:
             ops, stays = _hooked(item, previous)
         result += [Instr(*op, location=item.location) for op in ops] + held + [item] * stays

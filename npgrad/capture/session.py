@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Container
-from types import TracebackType
+from types import FrameType, TracebackType
 from typing import Any
 
 import numpy as np
@@ -33,6 +33,7 @@ class Session:
         self.has_poisoned = False  # Whether a buffer has held NaN in place of tracked values.
         self.may_have_read_poison = False  # Whether unknown code has run since.
         self.ties: list[Tie] = []
+        self.awaited: dict[FrameType, list[Any]] = {}  # For the results of functions with a tie.
         self.kernel_checks: dict[Any, int] = {}  # When each numba function was last checked.
         self.keys: dict[int, list[Any]] = {}  # By hash: keys of dicts and sets that hold a buffer.
         self.loans = Loans()

@@ -23,7 +23,7 @@ from npgrad.operands import as_array
 from npgrad.surface import Surface
 from npgrad.tape import state
 from npgrad.ties import Kind, Tie, count
-from npgrad.values import SCALAR_TYPES, Value, is_differentiated, nodes_of, raw
+from npgrad.values import SCALAR_TYPES, Value, is_array, is_differentiated, nodes_of, raw
 
 _OPERAND_NAMES = ("x", "a", "a1", "b", "a2")
 _EQUALITIES = (Kind.EQUAL, Kind.ZERO, Kind.ONE)
@@ -50,11 +50,33 @@ def _note(kind: Kind, a: Any, b: Any, where: Any, mask: Any = None, equal: bool 
     frame = _users_frame()
     if str(frame.f_globals.get("__name__")).startswith("numpy.testing"):
         return
-    branch = frame.f_code, frame.f_lasti
+    branch, returned = (frame.f_code, frame.f_lasti), list[Any]()
+    # A function of the norm alone may give a coefficient, which its caller applies to the vector.
+    if kind is Kind.TOLERANCE and any(is_array(raw(x)) for x in frame.f_locals.values()):
+        returned = state.capture.awaited.setdefault(frame, [])
     while frame.f_back and owner_of_module(frame.f_globals.get("__name__")) != "entered":
         frame = frame.f_back
     site = frame.f_code, frame.f_lasti
-    state.capture.ties.append(Tie(kind, nodes_of(a), nodes_of(b), where, site, branch, mask, equal))
+    tie = Tie(kind, nodes_of(a), nodes_of(b), where, site, branch, mask, equal, returned)
+    state.capture.ties.append(tie)
+
+
+def returning(result: Any) -> Any:
+    """The hook on ``return``, in a function that compares something."""
+    if state.capture is not None and state.capture.awaited:
+        returned = state.capture.awaited.pop(_users_frame(), None)
+        if returned is not None:
+            items = result if type(result) in (list, tuple) else [result]
+            parts = [resolve(item, depth=0) for item in items]
+            if all(map(_is_inexact, parts)):
+                are_coefficients = type(result) is tuple and not any(map(np.ndim, parts))
+                returned += [(x, nodes_of(x)) for x in parts if not are_coefficients]
+    return result
+
+
+def _is_inexact(x: Any) -> bool:
+    is_plain = type(x) is np.ndarray or type(x) in SCALAR_TYPES
+    return (is_plain or isinstance(x, Value)) and np.result_type(raw(x)).kind in "fc"
 
 
 def _dismiss_conjuncts(outcome: bool) -> None:

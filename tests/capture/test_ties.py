@@ -181,6 +181,67 @@ def test_a_cache_of_the_last_point():
         npgrad.grad(model)(X)
 
 
+def unturned(w):
+    angle = np.linalg.norm(w)
+    if angle < 1e-10:
+        return np.eye(3)
+    return np.cos(angle) * np.eye(3) + np.sin(angle) * np.cross(np.eye(3), w / angle)
+
+
+def series(w):
+    if np.linalg.norm(w) < 1e-10:
+        return np.eye(3) + np.cross(np.eye(3), w)
+    return unturned(w)
+
+
+def clipped(w):
+    length = np.linalg.norm(w)
+    return w if length < 1e-10 else w * np.tanh(length) / length
+
+
+def sinc(angle):
+    value = 1.0 if angle < 1e-10 else np.sin(angle) / angle
+    return value
+
+
+def coefficients(w):
+    angle = np.linalg.norm(w)
+    a, b = (1.0, 0.5) if angle < 1e-10 else (np.sin(angle) / angle, (1 - np.cos(angle)) / angle**2)
+    return a, b
+
+
+def is_small(w):
+    return np.linalg.norm(w) < 1e-10
+
+
+def test_a_penalty_does_not_hide_a_shortcut():
+    def loss(w):
+        return unturned(w)[0, 1] + np.sum((w - 1) ** 2)
+
+    compiled = npgrad.jit(npgrad.grad(loss), strict=True)
+    compiled(X)
+    for gradient in npgrad.grad(loss), compiled, compiled:
+        with pytest.warns(npgrad.GradientWarning, match="exactly equal"):
+            gradient(np.zeros(3))
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        series,
+        clipped,
+        lambda w: sinc(np.linalg.norm(w)) * w,
+        lambda w: coefficients(w)[0] * w,
+        lambda w: w if is_small(w) else np.sin(w),
+    ],
+)
+def test_a_shortcut_that_keeps_its_first_order_term_is_quiet(model):
+    def loss(w):
+        return np.sum((model(w) - X) ** 2) + w @ w
+
+    assert_allclose(npgrad.grad(loss)(np.zeros(3)), kit.differences(loss, np.zeros(3)), atol=1e-6)
+
+
 def special(lam):
     return 1.0 if lam == 0 else np.expm1(lam) / lam
 
