@@ -8,7 +8,8 @@ from registry import load
 from run import check, npgrad_tool
 from tests import standin
 
-UNCOMPILED = {"autoencoder"}  # It changes an object that outlives the call.
+# The first changes an object that outlives the call. The rest build objects from the data.
+UNCOMPILED = {"autoencoder", "ore_reserves", "wind_farm_layout", "aerofoil_shape", "thermocline"}
 
 each_case = pytest.mark.parametrize(
     "case", list(load()), ids=lambda case: f"{case.tier}-{case.name}"
@@ -22,7 +23,7 @@ def test_eager(case):
 
 @each_case
 def test_jit(case):
-    strict = case.tier in ("protocol", "capture") and case.name not in UNCOMPILED
+    strict = case.tier != "solver" and case.name not in UNCOMPILED
     tool = npgrad_tool(jit=True, strict=strict)
     assert check(case, tool, repeat=True, verbose=True) == ("RIGHT", "")
 

@@ -138,7 +138,13 @@ def module_of(f: Any) -> str:
     if isinstance(f, BuiltinFunctionType) and not f.__module__:
         cls = f.__self__ if isinstance(f.__self__, type) else type(this)
         return module_name(next(filter(is_compiled_class, cls.__mro__)))
-    return module_name(f if getattr(f, "__module__", None) else type(f))
+    return _with_package(module_name(f if getattr(f, "__module__", None) else type(f)))
+
+
+def _with_package(module: str) -> str:
+    """Some of SciPy's Cython modules leave their package out of their names."""
+    spec = getattr(sys.modules.get(module), "__spec__", None)
+    return spec.name if spec is not None and spec.name.endswith(f".{module}") else module
 
 
 def name_of(f: Any) -> str:

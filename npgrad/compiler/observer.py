@@ -65,7 +65,9 @@ def _is_plain_array(obj: Any) -> bool:
 
 
 def _is_data(obj: Any, depth: int = 4) -> bool:
-    """Whether this is numbers and strings, in lists and tuples, where a walk would find nothing."""
+    """Whether this is only numbers and strings, in lists, tuples and slices."""
+    if type(obj) is slice:
+        return _DATA.issuperset((type(obj.start), type(obj.stop), type(obj.step)))
     if type(obj) not in (list, tuple) or not depth:
         return type(obj) in _DATA
     return _DATA.issuperset(map(type, obj)) or all(_is_data(item, depth - 1) for item in obj)

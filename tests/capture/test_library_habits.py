@@ -5,10 +5,13 @@ import pandas as pd
 import pytest
 import scipy
 import scipy.linalg
+import scipy.ndimage
+import scipy.sparse
 from numpy.lib.stride_tricks import as_strided
 from scipy.spatial.transform import Rotation
 
 import npgrad
+from tests.capture.kit import jitted
 
 X = np.array([0.3, 0.5, 0.2])
 
@@ -112,6 +115,15 @@ def test_a_setter_behind_setattr():
 def test_a_fortran_routine_is_named():
     with pytest.raises(npgrad.GradientLostError, match="passed to dnrm2"):
         npgrad.grad(lambda x: scipy.linalg.blas.dnrm2(x))(X)
+
+
+def test_scipys_cython_modules_compile_though_their_names_leave_out_the_package():
+    def loss(x):
+        matrix = scipy.sparse.lil_array((3, 3))
+        matrix[0, 1] = scipy.ndimage.label([1, 0, 1])[1]
+        return np.sum((matrix.toarray() @ x) ** 2)
+
+    jitted(loss, X)
 
 
 SERIES = pd.Series([1.0, 2.0, 4.0], index=list("abc"))
