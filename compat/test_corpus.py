@@ -6,7 +6,7 @@ import pytest
 import npgrad
 from registry import load
 from run import check, npgrad_tool
-from tests import standin
+from tests.device import standin
 
 # The first changes an object that outlives the call. The rest build objects from the data.
 UNCOMPILED = {"autoencoder", "ore_reserves", "wind_farm_layout", "aerofoil_shape", "thermocline"}

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from npgrad.capture.entering import SUPPORTED
+from npgrad.capture.entered_functions import SUPPORTED
 
 # Each test but the first looks for hooks in one kind of code, so it has to differ.
 PRYING = """

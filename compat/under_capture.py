@@ -36,17 +36,17 @@ KNOWN = {}
 
 def enter_everything(record):
     """Have capture rewrite the code that it leaves alone when no argument is tracked."""
-    from npgrad import registry
-    from npgrad.capture import calls, entering, rewrite
+    from npgrad.capture import call_hooks, entered_functions, rewrite
+    from npgrad.core import registry
 
-    real_callee, real_rewrite = calls.callee, rewrite.rewrite
+    real_callee, real_rewrite = call_hooks.callee, rewrite.rewrite
 
     def callee(f, *args):
         # Capture never enters these, so they get their hooks in place. NumPy still dispatches.
         function = f._implementation if type(f) is type(np.sum) else f
         if type(function) is FunctionType and (function is not f or f in registry.handlers):
-            if entering.owner(function) == "numerical":
-                function.__code__ = entering.rewritten(function.__code__)
+            if entered_functions.owner(function) == "numerical":
+                function.__code__ = entered_functions.rewritten(function.__code__)
         return real_callee(f, *args)
 
     def counted(code):
@@ -60,9 +60,9 @@ def enter_everything(record):
         record("rewritten", origin(code))
         return result
 
-    assert calls._sees_only_plain_data  # Renamed, it would come back into force unnoticed.
-    calls._sees_only_plain_data = lambda f, args: False
-    calls.callee, rewrite.rewrite = callee, counted
+    assert call_hooks._sees_only_plain_data  # Renamed, it would come back into force unnoticed.
+    call_hooks._sees_only_plain_data = lambda f, args: False
+    call_hooks.callee, rewrite.rewrite = callee, counted
 
 
 def origin(code):

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import scipy
 
-from npgrad import registry
+from npgrad.core import registry
 
 PAGE = Path(__file__).with_name("coverage.md")
 KINDS = ("primitive", "composite", "constant", "refused")

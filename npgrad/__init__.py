@@ -8,16 +8,16 @@ from importlib import import_module as _import_module
 from npgrad import device
 from npgrad import vjp_rules as _vjp_rules  # noqa: F401 - fills the registry
 from npgrad.array import Array
+from npgrad.autodiff.backward_style import asarray, no_grad
 from npgrad.capture.session import differentiable
-from npgrad.compiler.graph import graph
+from npgrad.compiler.graph_function import graph
 from npgrad.compiler.jit import jit
-from npgrad.custom import primitive
 from npgrad.errors import GradientLostError, GradientWarning, NonDifferentiableError
-from npgrad.gradcheck import check_grads
-from npgrad.jacobians import hessian, jacobian
-from npgrad.leaves import asarray, no_grad
-from npgrad.recompute import checkpoint
-from npgrad.transforms import grad, hvp, jvp, stop_gradient, value_and_grad, vjp
+from npgrad.transforms.checkpointing import checkpoint
+from npgrad.transforms.custom_vjp import primitive
+from npgrad.transforms.gradcheck import check_grads
+from npgrad.transforms.gradients import grad, hvp, jvp, stop_gradient, value_and_grad, vjp
+from npgrad.transforms.jacobians import hessian, jacobian
 
 __version__ = "0.1.0"
 __all__ = [

@@ -12,27 +12,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from npgrad import leaves, pickling
-from npgrad.device.known import CPU, device_of
-from npgrad.dispatch import NO_OPTIONS, Op, apply, move, to_host
-from npgrad.errors import NonDifferentiableError
-from npgrad.exits import TEXT, lend, lend_in_place, observe, refuse_loss, remember
-from npgrad.operands import as_array
-from npgrad.placement import note_explicit_move
-from npgrad.registry import handlers
-from npgrad.storage import (
-    accumulate,
-    deliver,
-    detached_view,
-    is_view,
-    read,
-    refresh,
-    root_of,
-    write,
-)
-from npgrad.surface import Surface, can_combine
-from npgrad.tape import AMBIENT, in_transform, node_on, recording, state
-from npgrad.values import (
+from npgrad.autodiff import array_pickles, backward_style
+from npgrad.core.escape_guards import TEXT, lend, lend_in_place, observe, refuse_loss, remember
+from npgrad.core.operands import as_array
+from npgrad.core.placement import note_explicit_move
+from npgrad.core.registry import handlers
+from npgrad.core.tape import AMBIENT, in_transform, node_on, recording, state
+from npgrad.core.values import (
     CLASSES,
     DEVICE_SCALAR,
     HOST_CLASSES,
@@ -45,6 +31,21 @@ from npgrad.values import (
     live_nodes,
     on_host,
 )
+from npgrad.device.cpu import CPU
+from npgrad.device.registry import device_of
+from npgrad.dispatch import NO_OPTIONS, Op, apply, move, to_host
+from npgrad.errors import NonDifferentiableError
+from npgrad.memory.indexing import (
+    accumulate,
+    deliver,
+    detached_view,
+    is_view,
+    read,
+    refresh,
+    root_of,
+    write,
+)
+from npgrad.numpy_api.methods import Surface, can_combine
 
 _API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
 _to_number = Op("item", lambda x: x.item(), lambda g: g, masking="pointwise", converts=True)
@@ -106,10 +107,12 @@ class Array(Value, Surface):
             gradient: The gradient of a loss in this value; needed unless it is a real scalar.
             retain_graph: Keep the saved values, so that ``backward`` can run again.
         """
-        leaves.backward(self, gradient, retain_graph)
+        backward_style.backward(self, gradient, retain_graph)
 
-    grad = _OutsideTransforms(property(leaves.get_grad, leaves.set_grad))
-    requires_grad = _OutsideTransforms(property(leaves.requires_grad, leaves.set_requires_grad))
+    grad = _OutsideTransforms(property(backward_style.get_grad, backward_style.set_grad))
+    requires_grad = _OutsideTransforms(
+        property(backward_style.requires_grad, backward_style.set_requires_grad)
+    )
 
     @_OutsideTransforms
     def detach(self) -> Array:
@@ -219,13 +222,13 @@ class Array(Value, Surface):
         return lend(self, "was asked for its address").ctypes
 
     def __reduce_ex__(self, protocol: Any) -> Any:
-        return pickling.reduced(self)
+        return array_pickles.reduced(self)
 
     def __copy__(self) -> Any:
         return self.copy("K")
 
     def __deepcopy__(self, memo: Any) -> Any:
-        return leaves.deep_copy(self)
+        return backward_style.deep_copy(self)
 
     def __float__(self) -> float:
         remedy = f"Use NumPy's functions in place of math's. {_FILLING}"

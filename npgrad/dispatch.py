@@ -9,15 +9,13 @@ from typing import Any, Literal
 
 import numpy as np
 
-from npgrad.device.known import CPU, Device, device_of, named
-from npgrad.errors import NonDifferentiableError
-from npgrad.exits import remember
-from npgrad.large import MIN_RECYCLED, recycled_result
-from npgrad.operands import as_array, as_operand
-from npgrad.placement import common_device, note_implicit_download
-from npgrad.rules import BoundRule, Needs, Rule, Signature, parameters
-from npgrad.tape import AMBIENT, Level, state
-from npgrad.values import (
+from npgrad.core.escape_guards import remember
+from npgrad.core.large_arrays import MIN_RECYCLED, recycled_result
+from npgrad.core.operands import as_array, as_operand
+from npgrad.core.placement import common_device, note_implicit_download
+from npgrad.core.rule_binding import BoundRule, Needs, Rule, Signature, parameters
+from npgrad.core.tape import AMBIENT, Level, state
+from npgrad.core.values import (
     CLASSES,
     DEVICE_SCALAR,
     HOST_CLASSES,
@@ -35,6 +33,10 @@ from npgrad.values import (
     raw,
     wrap,
 )
+from npgrad.device.base import Device
+from npgrad.device.cpu import CPU
+from npgrad.device.registry import device_of, named
+from npgrad.errors import NonDifferentiableError
 
 ndarray = np.ndarray
 NO_OPTIONS: dict[str, Any] = {}

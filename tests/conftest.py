@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from npgrad.device import known
+from npgrad.device import registry
 
 os.environ.setdefault("MPLBACKEND", "agg")  # The examples draw into files.
 
@@ -18,7 +18,7 @@ def kernel_cache(tmp_path_factory):
 
 def pytest_collection_modifyitems(items):
     try:
-        known.named("cuda")
+        registry.named("cuda")
     except RuntimeError as error:
         for item in items:
             if item.get_closest_marker("gpu"):

@@ -11,8 +11,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import npgrad
 from npgrad import Array, GradientLostError, NonDifferentiableError
-from npgrad.values import raw
-from tests.table.kit import numpy_before
+from npgrad.core.values import raw
+from tests.vjp_rules.table.kit import numpy_before
 
 X = np.array([[0.5, -1.25, 2.0], [1.5, 0.75, -0.25]])
 

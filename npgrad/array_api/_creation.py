@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from npgrad import leaves
 from npgrad.array_api._results import call, create, fresh, standard
-from npgrad.protocols import call_function
-from npgrad.tape import state
-from npgrad.values import Value
+from npgrad.autodiff import backward_style
+from npgrad.core.tape import state
+from npgrad.core.values import Value
+from npgrad.numpy_api.protocols import call_function
 
 Shape = int | tuple[int, ...]
 
@@ -19,7 +19,7 @@ def asarray(obj: Any, /, *, dtype: Any = None, device: Any = None, copy: bool | 
     if state.capture is not None and type(obj) is np.ndarray and device in (None, "cpu"):
         return np.asarray(obj, dtype, copy=copy)  # Capture follows writes to it and its aliases.
     if isinstance(obj, Value):
-        return leaves.asarray(obj, dtype, device=device, copy=copy)
+        return backward_style.asarray(obj, dtype, device=device, copy=copy)
     return create(np.asarray, obj, dtype, device=device, copy=copy)
 
 
@@ -54,7 +54,7 @@ def linspace(
     endpoint: bool = True,
 ) -> Any:
     spaced = call(np.linspace, start, stop, num, endpoint=endpoint, dtype=dtype)
-    return fresh(leaves.asarray(spaced, device=device))
+    return fresh(backward_style.asarray(spaced, device=device))
 
 
 def eye(

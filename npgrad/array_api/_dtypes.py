@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from npgrad import leaves
 from npgrad.array_api._results import standard
-from npgrad.device import known as _devices
+from npgrad.autodiff import backward_style
+from npgrad.device import registry as _devices
 
 _NAMES = (
     "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float32 float64 complex64 complex128"
@@ -49,7 +49,7 @@ def iinfo(type: Any, /) -> IntegerInfo:
 @standard
 def astype(x: Any, dtype: Any, /, *, copy: bool = True, device: Any = None) -> Any:
     cast = x.astype(dtype, copy=copy)
-    return cast if device in (None, x.device) else leaves.asarray(cast, device=device)
+    return cast if device in (None, x.device) else backward_style.asarray(cast, device=device)
 
 
 def can_cast(from_: Any, to: Any, /) -> bool:

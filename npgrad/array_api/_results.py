@@ -8,10 +8,10 @@ from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 
-from npgrad.define import arrays_in
-from npgrad.protocols import call_function
-from npgrad.tape import state
-from npgrad.values import Value, is_array, link_of, live_nodes, wrap
+from npgrad.core.tape import state
+from npgrad.core.values import Value, is_array, link_of, live_nodes, wrap
+from npgrad.numpy_api.define import arrays_in
+from npgrad.numpy_api.protocols import call_function
 
 P = ParamSpec("P")
 R = TypeVar("R")

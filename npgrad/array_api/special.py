@@ -9,7 +9,7 @@ import numpy as np
 
 from npgrad.array_api._results import call, standard
 from npgrad.capture.session import differentiable
-from npgrad.registry import lookup
+from npgrad.core.registry import lookup
 
 
 def _implementation(name: str) -> Any:

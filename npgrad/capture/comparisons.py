@@ -14,12 +14,12 @@ from typing import Any
 
 import numpy as np
 
-from npgrad import ties
-from npgrad.capture.buffers import INERT, involved
-from npgrad.capture.calls import COMPARING_METHODS, call, choose_for, entered
-from npgrad.capture.entering import entered_method, twin
-from npgrad.capture.operands import hand_over
-from npgrad.values import Value
+from npgrad.autodiff import ties
+from npgrad.capture.call_hooks import COMPARING_METHODS, call, choose_for, entered
+from npgrad.capture.entered_functions import entered_method, twin
+from npgrad.capture.hook_support import hand_over
+from npgrad.capture.shadow_buffers import INERT, involved
+from npgrad.core.values import Value
 
 _NAMES = ("lt", "le", "gt", "ge", "eq", "ne")
 _MAX_DEPTH = 4

@@ -9,10 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from npgrad import protocols, registry
-from npgrad.array_types import UnknownArrayType, is_unknown_array, why_unknown
-from npgrad.capture import backstop
-from npgrad.capture.buffers import (
+from npgrad.capture import nan_backstop
+from npgrad.capture.pandas_support import Labelled, is_table
+from npgrad.capture.shadow_buffers import (
     ADOPTED,
     INERT,
     adopt,
@@ -22,13 +21,15 @@ from npgrad.capture.buffers import (
     resolve,
     unshadow,
 )
-from npgrad.capture.tables import Labelled, is_table
-from npgrad.define import arrays_in, call_untracked
-from npgrad.exits import TEXT, observe, refuse_loss, remember
-from npgrad.operands import as_operand, holds_duck
-from npgrad.surface import Surface, can_combine
-from npgrad.tape import state
-from npgrad.values import Value, is_differentiated, link_of, wrap
+from npgrad.core import registry
+from npgrad.core.array_types import UnknownArrayType, is_unknown_array, why_unknown
+from npgrad.core.escape_guards import TEXT, observe, refuse_loss, remember
+from npgrad.core.operands import as_operand, holds_duck
+from npgrad.core.tape import state
+from npgrad.core.values import Value, is_differentiated, link_of, wrap
+from npgrad.numpy_api import protocols
+from npgrad.numpy_api.define import arrays_in, call_untracked
+from npgrad.numpy_api.methods import Surface, can_combine
 
 ndarray = np.ndarray
 # These write to their first argument, which has this name.
@@ -82,7 +83,7 @@ def choose_ufunc(f: Any, args: tuple[Any, ...]) -> Any:
             return f
     elif not any_involved(args) and (simple or not _on_loan()):
         if ADOPTED:
-            backstop.refuse_comparing_objects(getattr(f, "__self__", f), args)
+            nan_backstop.refuse_comparing_objects(getattr(f, "__self__", f), args)
         return f
     return functools.partial(_call_ufunc, f)
 
@@ -139,7 +140,7 @@ def choose_function(f: Any, args: tuple[Any, ...]) -> Any:
     if any_involved(args):
         return functools.partial(call_function, f)
     if ADOPTED:
-        backstop.refuse_comparing_objects(f, args)
+        nan_backstop.refuse_comparing_objects(f, args)
     return functools.partial(_call_plain, f) if len(args) > 1 and _on_loan() else f
 
 
@@ -213,7 +214,7 @@ def choose_method(f: Any, this: Any, args: tuple[Any, ...]) -> Any:
     if involved(this) or any_involved(args):
         return functools.partial(_call_method, f, this)
     if ADOPTED:
-        backstop.refuse_comparing_objects(f, (this, *args))
+        nan_backstop.refuse_comparing_objects(f, (this, *args))
     if _on_loan():
         only_reads = f.__name__ == "dot" and len(args) == 1  # Otherwise one may be an out=.
         _about_to_write([this] if _writes(f.__name__) else () if only_reads else args)

@@ -12,7 +12,15 @@ from typing import Any
 
 from bytecode import UNSET, BinaryOp, Bytecode, Compare, Instr, Label, TryBegin
 
-from npgrad.capture import attributes, calls, hooks, iteration, keys, operators, ties
+from npgrad.capture import (
+    attribute_hooks,
+    call_hooks,
+    dict_keys,
+    item_hooks,
+    iteration_hooks,
+    operator_hooks,
+    tie_detection,
+)
 
 VERSION = sys.version_info[:2]
 _NULL_BELOW_CALLEE = VERSION < (3, 13)
@@ -108,11 +116,11 @@ def _before_call(instr: Any, null_below: bool, keywords: bool) -> list[Op]:
         keywords = keywords if VERSION >= (3, 14) else bool(instr.arg & 1)
         above = 2 if VERSION >= (3, 14) or keywords else 1
         depth = above + (1 if _NULL_BELOW_CALLEE else 2)
-        ops = _replace_slot(iteration.star_arguments, above, [])
-        return ops + _replace_slot(calls.callee_of_star, depth, [above] + [1] * keywords)
+        ops = _replace_slot(iteration_hooks.star_arguments, above, [])
+        return ops + _replace_slot(call_hooks.callee_of_star, depth, [above] + [1] * keywords)
     names = instr.name == "CALL_KW"
     arguments = list(range(instr.arg + names, names, -1))
-    return _replace_slot(calls.callee, instr.arg + names + (1 if null_below else 2), arguments)
+    return _replace_slot(call_hooks.callee, instr.arg + names + (1 if null_below else 2), arguments)
 
 
 def _hooked(instr: Any, previous: Any) -> tuple[list[Op], bool]:
@@ -120,77 +128,81 @@ def _hooked(instr: Any, previous: Any) -> tuple[list[Op], bool]:
     name, arg = instr.name, instr.arg
     subscript = ("BINARY_OP", BinaryOp["SUBSCR"]) if VERSION >= (3, 14) else ("BINARY_SUBSCR",)
     if name == "BINARY_SUBSCR" or (name == "BINARY_OP" and BinaryOp(arg).name == "SUBSCR"):
-        return _through(hooks.load_item, 2), True
+        return _through(item_hooks.load_item, 2), True
     if name == "BINARY_SLICE":
-        return [("BUILD_SLICE", 2), *_through(hooks.load_item, 2), subscript], False
+        return [("BUILD_SLICE", 2), *_through(item_hooks.load_item, 2), subscript], False
     if name == "STORE_SUBSCR":
-        return _through(hooks.store_item, 3), True
+        return _through(item_hooks.store_item, 3), True
     if name == "DELETE_SUBSCR":
-        return _through(hooks.delete_item, 2), True
+        return _through(item_hooks.delete_item, 2), True
     if name == "BEFORE_WITH":
-        return _through(hooks.context), True
+        return _through(item_hooks.context), True
     if name == "LOAD_SPECIAL" and arg.name == "EXIT":  # Of two copies; the other is for __enter__.
-        return [("POP_TOP",), *_through(hooks.context), ("COPY", 1)], True
+        return [("POP_TOP",), *_through(item_hooks.context), ("COPY", 1)], True
     if name == "STORE_SLICE":
-        return [("BUILD_SLICE", 2), *_through(hooks.store_item, 3), ("STORE_SUBSCR",)], False
+        return [("BUILD_SLICE", 2), *_through(item_hooks.store_item, 3), ("STORE_SUBSCR",)], False
     if name == "BINARY_OP":
         operation = BinaryOp(arg).name
         plain = operation.removeprefix("INPLACE_")
-        return _through(operators.binary(_OPERATORS[plain], in_place=plain != operation), 2), True
+        return _through(
+            operator_hooks.binary(_OPERATORS[plain], in_place=plain != operation), 2
+        ), True
     if name == "COMPARE_OP":
-        return _through(operators.binary(Compare(arg).name[:2].lower(), in_place=False), 2), True
+        return _through(
+            operator_hooks.binary(Compare(arg).name[:2].lower(), in_place=False), 2
+        ), True
     if name == "CONTAINS_OP":
-        return _through(operators.contains, 2), True
+        return _through(operator_hooks.contains, 2), True
     if name in _UNARY:
-        return _through(operators.unary, 1, _UNARY[name]), True
+        return _through(operator_hooks.unary, 1, _UNARY[name]), True
     if name == "CALL_INTRINSIC_1" and arg.name == "INTRINSIC_UNARY_POSITIVE":
-        return _through(operators.unary, 1, "__pos__"), True
+        return _through(operator_hooks.unary, 1, "__pos__"), True
     if name in _ITERATES:
-        return _through(iteration.iterable), True
+        return _through(iteration_hooks.iterable), True
     if name == "STORE_ATTR":
-        return _through(attributes.store_attribute, 2, arg), True
+        return _through(attribute_hooks.store_attribute, 2, arg), True
     if name in ("LOAD_ATTR", "LOAD_METHOD"):
         attribute = arg[1] if isinstance(arg, tuple) else arg
         load = ("LOAD_ATTR", (False, attribute) if isinstance(arg, tuple) else attribute)
-        ops = [*_through(attributes.load_attribute, 1, attribute), load]
+        ops = [*_through(attribute_hooks.load_attribute, 1, attribute), load]
         return ops + _as_callee() * _pushes_null(instr), False
     if name == "LOAD_SUPER_ATTR":  # The stack holds super, the class and self.
-        ops = _through(attributes.load_super, 3, arg[1], arg[2])[:-1]  # It returns one value.
+        ops = _through(attribute_hooks.load_super, 3, arg[1], arg[2])[:-1]  # It returns one value.
         ops.append(("LOAD_ATTR", (False, arg[2])))
         return ops + _as_callee() * arg[0], False
     if name == "DELETE_ATTR":
-        return _through(attributes.delete_attribute, 1, arg), True
+        return _through(attribute_hooks.delete_attribute, 1, arg), True
     if name == "IMPORT_FROM":
-        return _through(attributes.import_from, 1, arg), True
+        return _through(attribute_hooks.import_from, 1, arg), True
     if name == "IMPORT_NAME":
-        return [(name, arg), *_through(attributes.imported)], False
+        return [(name, arg), *_through(attribute_hooks.imported)], False
     if name in ("SET_ADD", "MAP_ADD", "BUILD_SET", "BUILD_MAP"):
         width, count = 1 + ("MAP" in name), arg if name.startswith("BUILD") else 1
         depths = range(width * count, 0, -width)
-        return [op for depth in depths for op in _replace_slot(keys.as_key, depth, [])], True
+        return [op for depth in depths for op in _replace_slot(dict_keys.as_key, depth, [])], True
     if name in ("DICT_MERGE", "DICT_UPDATE"):
-        return _through(hooks.mapping), True
+        return _through(item_hooks.mapping), True
     if name == "IS_OP" and getattr(previous, "name", "") != "LOAD_CONST":
-        return _through(operators.identity, 2), True
+        return _through(operator_hooks.identity, 2), True
     if name == "MATCH_CLASS":
-        return _through(hooks.match_class, 3, arg), True
+        return _through(item_hooks.match_class, 3, arg), True
     if name in ("FORMAT_VALUE", "FORMAT_SIMPLE", "FORMAT_WITH_SPEC", "CONVERT_VALUE"):
         has_spec = name == "FORMAT_WITH_SPEC" or (name == "FORMAT_VALUE" and arg & 4)
         if not has_spec:
-            return _replace_slot(hooks.shown, 1, []), True
+            return _replace_slot(item_hooks.shown, 1, []), True
         converts = name == "FORMAT_VALUE" and arg & 3
-        hook = hooks.shown_converted_in_part if converts else hooks.shown_in_part
+        hook = item_hooks.shown_converted_in_part if converts else item_hooks.shown_in_part
         return _replace_slot(hook, 2, []), True
     if name in ("JUMP_IF_TRUE_OR_POP", "JUMP_IF_FALSE_OR_POP"):
         jump = f"POP_JUMP_FORWARD_IF_{name.split('_')[2]}", arg
-        return [("COPY", 1), *_through(operators.truth), jump, ("POP_TOP",)], False
+        return [("COPY", 1), *_through(operator_hooks.truth), jump, ("POP_TOP",)], False
     tests = name == "TO_BOOL"
     if VERSION < (3, 13):
         tests = name == "UNARY_NOT" or (
             name.startswith("POP_JUMP") and name.endswith(("TRUE", "FALSE"))
         )
     if tests and getattr(previous, "name", "") not in ("IS_OP", "CONTAINS_OP", "CHECK_EXC_MATCH"):
-        return _through(operators.truth), True
+        return _through(operator_hooks.truth), True
     return [], True
 
 
@@ -216,7 +228,7 @@ def rewrite(code: CodeType) -> CodeType:
             ops, stays = _before_call(item, i in ordinary, has_keywords), True
         elif item.name == "RETURN_VALUE":
             is_literal = getattr(previous, "name", "") in ("LOAD_CONST", "LOAD_SMALL_INT")
-            ops, stays = _through(ties.returning) * (compares and not is_literal), True
+            ops, stays = _through(tie_detection.returning) * (compares and not is_literal), True
         else:
             ops, stays = _hooked(item, previous)
         result += [Instr(*op, location=item.location) for op in ops] + held + [item] * stays

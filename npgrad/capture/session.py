@@ -9,18 +9,18 @@ from typing import Any
 
 import numpy as np
 
-from npgrad.capture import backstop, caches, operators, stand_ins  # noqa: F401 - they register
-from npgrad.capture.buffers import ADOPTED, refused, resolve
-from npgrad.capture.calls import call
-from npgrad.capture.entering import SUPPORTED
-from npgrad.capture.leftovers import Leftovers
-from npgrad.capture.loans import MIN_BYTES, Loans
+from npgrad.autodiff.ties import Tie, warn_of_ties
+from npgrad.capture import builtin_calls, cached_functions, nan_backstop, operator_hooks  # noqa: F401 - they register
+from npgrad.capture.borrowed_arrays import MIN_BYTES, Loans
+from npgrad.capture.call_hooks import call
+from npgrad.capture.cleanup import Leftovers
+from npgrad.capture.entered_functions import SUPPORTED
+from npgrad.capture.shadow_buffers import ADOPTED, refused, resolve
+from npgrad.core.pytree import flatten, unflatten
+from npgrad.core.tape import AMBIENT, Node, Tape, node_on, state
+from npgrad.core.values import Value, duplicate, nodes_of, wrap
+from npgrad.core.wrapper import Wrapper
 from npgrad.errors import LIBRARY_FOLDERS, GradientLostError
-from npgrad.tape import AMBIENT, Node, Tape, node_on, state
-from npgrad.ties import Tie, warn_of_ties
-from npgrad.tree import flatten, unflatten
-from npgrad.values import Value, duplicate, nodes_of, wrap
-from npgrad.wrapper import Wrapper
 
 
 class Session:
@@ -110,7 +110,7 @@ def run(
         if session.refusal is not None:
             raise session.refusal
         if session.has_poisoned:
-            backstop.check_result(leaves)
+            nan_backstop.check_result(leaves)
         if tape is not None:
             warn_of_ties(session.ties, first_tie, tape, leaves, counters)
         if outer is None and state.trace is None:

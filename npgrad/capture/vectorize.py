@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from npgrad.capture.buffers import involved, resolve
-from npgrad.capture.calls import call
-from npgrad.operands import as_array
-from npgrad.values import raw
+from npgrad.capture.call_hooks import call
+from npgrad.capture.shadow_buffers import involved, resolve
+from npgrad.core.operands import as_array
+from npgrad.core.values import raw
 
 
 def call_vectorized(self: Any, /, *args: Any, **kwargs: Any) -> Any:

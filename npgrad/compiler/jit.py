@@ -9,18 +9,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from npgrad import collector, forks
 from npgrad.capture import session
-from npgrad.compiler.arguments import flatten_arguments, repeats
-from npgrad.compiler.faults import CompilerFault, warn_of
-from npgrad.compiler.program import flat_signature, signature
-from npgrad.compiler.steps import GuardFailed
-from npgrad.compiler.trace import is_input
+from npgrad.compiler.ir.graph import GuardFailed
+from npgrad.compiler.runtime.faults import CompilerFault, warn_of
+from npgrad.compiler.runtime.program import flat_signature, signature
+from npgrad.compiler.tracing.arguments import flatten_arguments, repeats
+from npgrad.compiler.tracing.trace import is_input
 from npgrad.compiler.variants import Attempt, Variant, Volatile
+from npgrad.core import forks, gc_pause
+from npgrad.core.tape import AMBIENT, Leaf, state
+from npgrad.core.values import nodes_of
+from npgrad.core.wrapper import Wrapper
 from npgrad.errors import function_name, warn
-from npgrad.tape import AMBIENT, Leaf, state
-from npgrad.values import nodes_of
-from npgrad.wrapper import Wrapper
 
 MAX_SIGNATURES = 16
 MAX_VARIANTS = 4  # For one signature: ways through the data-dependent branches.
@@ -143,9 +143,9 @@ class _Compiled(Wrapper):
         if self._strict and self._traces == MANY_TRACES > self._replays:
             [(commonest, _)] = self._reasons.most_common(1)
             warn(f"jit keeps tracing {function_name(self._f)} again: {commonest}", RuntimeWarning)
-        result = collector.paused(attempt.run)()
+        result = gc_pause.paused(attempt.run)()
         try:
-            variant = collector.paused(attempt.compile)()
+            variant = gc_pause.paused(attempt.compile)()
         except CompilerFault as fault:
             self._report(fault)
             return result

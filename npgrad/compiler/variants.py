@@ -8,22 +8,23 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
-from npgrad.capture.buffers import ADOPTED, owner_of
-from npgrad.capture.entering import SUPPORTED
-from npgrad.compiler import lifting
-from npgrad.compiler.arguments import flatten_arguments, repeats
-from npgrad.compiler.holding import Held
-from npgrad.compiler.outside import Outside, global_random_state
-from npgrad.compiler.program import Program
-from npgrad.compiler.simplify import simplify
-from npgrad.compiler.steps import GuardFailed
-from npgrad.compiler.trace import Trace, is_input
-from npgrad.compiler.watch import Subject, Watch
-from npgrad.device.known import CPU, device_of
+from npgrad.capture.entered_functions import SUPPORTED
+from npgrad.capture.shadow_buffers import ADOPTED, owner_of
+from npgrad.compiler.ir.graph import GuardFailed
+from npgrad.compiler.passes.simplify import simplify
+from npgrad.compiler.runtime.program import Program
+from npgrad.compiler.tracing import closed_over_ndarrays
+from npgrad.compiler.tracing.arguments import flatten_arguments, repeats
+from npgrad.compiler.tracing.closed_over_parameters import Held
+from npgrad.compiler.tracing.outside_state import Outside, global_random_state
+from npgrad.compiler.tracing.trace import Trace, is_input
+from npgrad.compiler.tracing.watch import Subject, Watch
+from npgrad.core.pytree import extras
+from npgrad.core.tape import AMBIENT, node_on
+from npgrad.core.values import Value, link_of, raw
+from npgrad.device.cpu import CPU
+from npgrad.device.registry import device_of
 from npgrad.errors import describe_site
-from npgrad.tape import AMBIENT, node_on
-from npgrad.tree import extras
-from npgrad.values import Value, link_of, raw
 
 WARM_UP_CALLS = 2  # So many calls may fill caches, or import modules, without being held to it.
 
@@ -78,7 +79,7 @@ class Volatile:
         before, rest = set(self._arrays), []
         for change in changes:
             is_plain = type(change.array) is np.ndarray
-            owner = lifting.liftable_owner(change.array) if is_plain else None
+            owner = closed_over_ndarrays.liftable_owner(change.array) if is_plain else None
             if owner is None or id(owner) in before:
                 rest.append(change)
             else:
@@ -113,7 +114,11 @@ class Attempt(Outside):
     def _is_also_outside(self, x: Any) -> bool:
         if isinstance(x, Value):
             return bool(node_on(AMBIENT, x)) or link_of(x).storage.data in self._volatile
-        return type(x) is np.ndarray and lifting.liftable_owner(x) in self._volatile and SUPPORTED
+        return (
+            type(x) is np.ndarray
+            and closed_over_ndarrays.liftable_owner(x) in self._volatile
+            and SUPPORTED
+        )
 
     def start(self) -> None:
         """Reach what the call is given."""
@@ -133,12 +138,12 @@ class Attempt(Outside):
                 trace.hold(obj)
             trace.pin(owner)
         elif id(owner) in trace.lifted:
-            if in_library or lifting.liftable_owner(obj) is None:
+            if in_library or closed_over_ndarrays.liftable_owner(obj) is None:
                 trace.pin(obj)
         elif not in_library and self._is_worth_lifting(obj):
             trace.lift(owner)
         else:
-            if in_library or lifting.liftable_owner(obj) is None:
+            if in_library or closed_over_ndarrays.liftable_owner(obj) is None:
                 self._barred.add(id(owner))
             if id(obj) not in self._fixed:
                 self._fixed[id(obj)] = obj
@@ -148,10 +153,10 @@ class Attempt(Outside):
                 self.watch_contents(name, obj, copy)
 
     def _is_worth_lifting(self, array: Any) -> bool:
-        owner = lifting.liftable_owner(array)
+        owner = closed_over_ndarrays.liftable_owner(array)
         if owner is None or id(owner) in self._barred or id(owner) in ADOPTED:
             return False
-        is_large = array.nbytes >= lifting.MIN_BYTES and not self._volatile.uses_a_gpu
+        is_large = array.nbytes >= closed_over_ndarrays.MIN_BYTES and not self._volatile.uses_a_gpu
         return SUPPORTED and self._trace.active and (is_large or owner in self._volatile)
 
     def run(self) -> Any:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from npgrad import forks
+from npgrad.core import forks
 from npgrad.device.base import Device, Key, may_repeat
 
 

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from npgrad.device.base import Device, Key, may_repeat
-from npgrad.device.counterparts import COUNTERPARTS
-from npgrad.device.precision import FACTORISATIONS, in_double
-from npgrad.device.replacements import NAMED_RESULTS, PRIMITIVES, UFUNCS
+from npgrad.device.cupy_counting import COUNTERPARTS
+from npgrad.device.cupy_fixes import NAMED_RESULTS, PRIMITIVES, UFUNCS
+from npgrad.device.cupy_precision import FACTORISATIONS, in_double
 from npgrad.errors import warn
 
 _ATOMIC = frozenset(map(np.dtype, ["f2", "f4", "f8", "i4", "i8", "u4", "u8"]))  # For add.at.

@@ -13,10 +13,10 @@ import cloudpickle
 import dask
 from distributed import KilledWorker
 
+from npgrad.core.pytree import flatten, skeleton
+from npgrad.core.values import as_plain
 from npgrad.distributed._evaluator import Part, Resident
 from npgrad.distributed._workers import at_least_one_worker
-from npgrad.tree import flatten, skeleton
-from npgrad.values import as_plain
 
 MAX_LOSSES = 3  # Of one shard's worker in one step: a loss that crashes them would crash them all.
 _LOST = (CancelledError, KilledWorker)

@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from npgrad import forks
-from npgrad.capture.calls import call
+from npgrad.capture.call_hooks import call
 from npgrad.compiler.jit import jit
+from npgrad.core import forks
+from npgrad.core.pytree import Tree, flatten, unflatten
+from npgrad.core.values import as_plain
+from npgrad.core.wrapper import Wrapper
 from npgrad.errors import diverted_warnings
-from npgrad.transforms import value_and_grad
-from npgrad.tree import Tree, flatten, unflatten
-from npgrad.values import as_plain
-from npgrad.wrapper import Wrapper
+from npgrad.transforms.gradients import value_and_grad
 
 
 class Part(NamedTuple):

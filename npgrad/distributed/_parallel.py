@@ -11,13 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from npgrad.compiler.threads import CORES
-from npgrad.cotangents import beside
+from npgrad.autodiff.cotangents import beside
+from npgrad.compiler.backends.cpu.threads import CORES
+from npgrad.core.pytree import flatten, unflatten
+from npgrad.core.tape import state
 from npgrad.distributed._evaluator import Evaluator, Part
 from npgrad.errors import NonDifferentiableError, warn
-from npgrad.linearize import deliver_like, form_of
-from npgrad.tape import state
-from npgrad.tree import flatten, unflatten
+from npgrad.transforms.linearize import deliver_like, form_of
 
 
 def _is_lazy(x: Any) -> bool:

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from npgrad.bounds import lies_within
+from npgrad.core.operands import as_array
 from npgrad.dispatch import Op
-from npgrad.operands import as_array
-from npgrad.transforms import stop_gradient
+from npgrad.memory.index_checks import lies_within
+from npgrad.transforms.gradients import stop_gradient
 
 
 def as_floats(x: Any) -> Any:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from npgrad.nn._functions import as_floats
-from npgrad.vjp_rules.patches import Geometry, correlate
+from npgrad.vjp_rules.conv2d import Geometry, correlate
 from npgrad.vjp_rules.reductions import largest_of
 
 Pair = int | Sequence[int]

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from npgrad.bounds import lies_within
-from npgrad.leaves import asarray
+from npgrad.autodiff.backward_style import asarray
+from npgrad.core.operands import as_array
+from npgrad.memory.index_checks import lies_within
 from npgrad.nn._functions import generator, sigmoid
 from npgrad.nn._images import Pair, as_pair, conv2d
 from npgrad.nn._module import Module
-from npgrad.operands import as_array
 
 
 def _parameter(values: Any, device: str | None, dtype: Any) -> Any:

@@ -9,14 +9,20 @@ from typing import Any, Self
 import numpy as np
 
 from npgrad.array import Array
+from npgrad.autodiff.backward_style import (
+    asarray,
+    in_place_of_parameter,
+    is_leaf,
+    relocate,
+    role_of,
+)
+from npgrad.autodiff.state_dict import export_state, load_state
+from npgrad.core.pytree import Holder
+from npgrad.core.tape import AMBIENT, node_on
+from npgrad.core.values import is_scalar, link_of
 from npgrad.errors import NonDifferentiableError
-from npgrad.leaves import asarray, in_place_of_parameter, is_leaf, relocate, role_of
+from npgrad.memory.indexing import detached_view
 from npgrad.nn._structure import COLLECTIONS, replaced, walk
-from npgrad.states import export_state, load_state
-from npgrad.storage import detached_view
-from npgrad.tape import AMBIENT, node_on
-from npgrad.tree import Holder
-from npgrad.values import is_scalar, link_of
 
 
 class _MatchesParameters(type):

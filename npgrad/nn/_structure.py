@@ -12,10 +12,10 @@ from typing import Any
 
 import numpy as np
 
-from npgrad.capture.entering import owner_of_module
-from npgrad.tree import Holder
-from npgrad.values import SCALAR_TYPES, Value
-from npgrad.wrapper import Wrapper
+from npgrad.capture.entered_functions import owner_of_module
+from npgrad.core.pytree import Holder
+from npgrad.core.values import SCALAR_TYPES, Value
+from npgrad.core.wrapper import Wrapper
 
 COLLECTIONS = (Holder, dict, list, tuple, deque)
 _ATOMS = frozenset({*SCALAR_TYPES, str, bytes, type(None)})

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from npgrad.array import Array
-from npgrad.cotangents import dtype_of
-from npgrad.leaves import asarray, is_leaf
-from npgrad.operands import as_array
-from npgrad.storage import detached_view
-from npgrad.tape import in_transform
-from npgrad.tree import flatten, skeleton, unflatten
-from npgrad.values import is_scalar
+from npgrad.autodiff.backward_style import asarray, is_leaf
+from npgrad.autodiff.cotangents import dtype_of
+from npgrad.core.operands import as_array
+from npgrad.core.pytree import flatten, skeleton, unflatten
+from npgrad.core.tape import in_transform
+from npgrad.core.values import is_scalar
+from npgrad.memory.indexing import detached_view
 
 
 def ravel(nest: Any) -> tuple[Any, Callable[[Any], Any]]:

@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from npgrad.core.tape import state
 from npgrad.errors import GradientWarning, warn
 from npgrad.optim.derivatives import Exact
 from npgrad.optim.differencing import Differences
 from npgrad.optim.probing import MAX_COLUMNS, Fault, Limits, Prober, Suspicion
-from npgrad.tape import state
 
 FEASIBLE = 1e-5
 # The part of the whole descent by which differences have to do better, and the part of itself by

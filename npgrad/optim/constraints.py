@@ -9,7 +9,7 @@ import numpy as np
 
 from npgrad.optim.derivatives import Bound, Curvature, Function, array_valued
 from npgrad.optim.parameters import Layout
-from npgrad.transforms import grad
+from npgrad.transforms.gradients import grad
 
 _UPPER_LIMITS = {"eq": 0.0, "ineq": np.inf}
 

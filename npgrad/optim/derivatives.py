@@ -9,14 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from npgrad.capture import session
+from npgrad.core.tape import state
+from npgrad.core.values import raw
+from npgrad.core.wrapper import Wrapper
 from npgrad.errors import NonDifferentiableError, describe_type
-from npgrad.jacobians import matrix_of
-from npgrad.linearize import Linearization
+from npgrad.optim.auto_jit import Tiers
 from npgrad.optim.parameters import Layout
-from npgrad.optim.tiers import Tiers
-from npgrad.tape import state
-from npgrad.values import raw
-from npgrad.wrapper import Wrapper
+from npgrad.transforms.jacobians import matrix_of
+from npgrad.transforms.linearize import Linearization
 
 Function = Callable[..., Any]
 

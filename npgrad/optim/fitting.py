@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from npgrad.core.tape import state
 from npgrad.optim.checking import Check, Outcome
 from npgrad.optim.derivatives import Bound, Function, Residuals, array_valued, captured
 from npgrad.optim.parameters import Layout, layout_of
 from npgrad.optim.probing import Limits
 from npgrad.optim.sparsity import residuals_of
-from npgrad.tape import state
 
 
 def _by_name(solver: Function, *args: Any, **kwargs: Any) -> dict[str, Any]:

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from npgrad.jacobians import jacobian
+from npgrad.core.tape import state
+from npgrad.optim.auto_jit import Tiers
 from npgrad.optim.checking import Check, Outcome
 from npgrad.optim.constraints import completed, violation
 from npgrad.optim.derivatives import (
@@ -22,9 +23,8 @@ from npgrad.optim.derivatives import (
 from npgrad.optim.parameters import Layout, layout_of
 from npgrad.optim.probing import Limits
 from npgrad.optim.sparsity import residuals_of
-from npgrad.optim.tiers import Tiers
-from npgrad.tape import state
-from npgrad.transforms import grad
+from npgrad.transforms.gradients import grad
+from npgrad.transforms.jacobians import jacobian
 
 _DERIVATIVE_FREE = {"nelder-mead", "powell", "cobyla", "cobyqa"}
 _NEED_MATRIX = {"dogleg", "trust-exact"}

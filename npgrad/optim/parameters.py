@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from npgrad.leaves import is_frozen, role_of
-from npgrad.tree import Tree, flatten, flatten_like, paths, unflatten
-from npgrad.values import as_plain
+from npgrad.autodiff.backward_style import is_frozen, role_of
+from npgrad.core.pytree import Tree, flatten, flatten_like, paths, unflatten
+from npgrad.core.values import as_plain
 
 # The fields of SciPy's results that have one entry for each parameter.
 _PER_PARAMETER = ("x", "jac", "grad", "lagrangian_grad", "active_mask")

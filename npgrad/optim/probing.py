@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from npgrad.core.values import as_plain
 from npgrad.optim.derivatives import Exact, Sample
-from npgrad.values import as_plain
 
 # Relative to the parameters. Most derivatives agree at the usual step, and need no other.
 STEPS = tuple(1e-4 * 16.0**k for k in range(2, -6, -1))

@@ -3,12 +3,12 @@
 from importlib import import_module
 from pkgutil import iter_modules
 
-from npgrad.registry import register_lazily
+from npgrad.core.registry import register_lazily
 
 # These wait for the user's own import, so that ``import npgrad`` stays light.
-_LAZY = {"random": "numpy.random", "fft": "numpy.fft", "polynomial": "numpy.polynomial"}
-_LAZY |= {"strings": "numpy.strings", "records": "numpy.lib.recfunctions"}
-_LAZY |= {"series": "numpy.polynomial.polyutils"}
+_LAZY = {"random": "numpy.random", "fft": "numpy.fft", "strings": "numpy.strings"}
+_LAZY |= {"records": "numpy.lib.recfunctions", "polynomial_evaluation": "numpy.polynomial"}
+_LAZY |= {"polynomial_arithmetic": "numpy.polynomial.polyutils"}
 
 for _module in iter_modules(__path__):
     if _module.name in _LAZY:

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from npgrad.define import composite
-from npgrad.operands import as_array
-from npgrad.registry import lookup
-from npgrad.storage import read, write
+from npgrad.core.operands import as_array
+from npgrad.core.registry import lookup
+from npgrad.memory.indexing import read, write
+from npgrad.numpy_api.define import composite
 from npgrad.vjp_rules.joining import as_assigned
 
 

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from npgrad.careful import kink
-from npgrad.define import composite, elementwise
+from npgrad.autodiff.masked_pass import kink
+from npgrad.core.registry import register
+from npgrad.core.values import PYTHON_NUMBERS, is_differentiated
 from npgrad.dispatch import Op
-from npgrad.registry import register
-from npgrad.values import PYTHON_NUMBERS, is_differentiated
+from npgrad.numpy_api.define import composite, elementwise
 from npgrad.vjp_rules.slopes import hypot_slope, with_rules
 
 

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from npgrad.define import composite, inspector
+from npgrad.core.large_arrays import sum_over
+from npgrad.core.operands import as_array, as_operand
+from npgrad.core.registry import register
+from npgrad.core.values import PYTHON_NUMBERS, is_array, raw
 from npgrad.dispatch import Op, move
-from npgrad.large import sum_over
-from npgrad.layout import memory_order
-from npgrad.operands import as_array, as_operand
-from npgrad.registry import register
-from npgrad.values import PYTHON_NUMBERS, is_array, raw
+from npgrad.memory.view_geometry import memory_order
+from npgrad.numpy_api.define import composite, inspector
 
 # What NumPy's reductions pass on for a keyword that was left out.
 NO_VALUE: Any = np._NoValue

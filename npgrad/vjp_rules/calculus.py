@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from npgrad.define import composite
-from npgrad.operands import as_array, as_operand
+from npgrad.core.operands import as_array, as_operand
+from npgrad.numpy_api.define import composite
 from npgrad.vjp_rules.basics import NO_VALUE
 
 

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from npgrad.define import composite
+from npgrad.core.operands import as_array
 from npgrad.dispatch import Op
-from npgrad.operands import as_array
+from npgrad.numpy_api.define import composite
 
 _MODES = ("valid", "same", "full")
 

@@ -10,12 +10,18 @@ from typing import Any
 
 import numpy as np
 
-from npgrad.define import arrays_in, call_untracked, composite, reject_keywords, replace_arrays
+from npgrad.core.operands import as_array, holds_duck
+from npgrad.core.registry import handlers, register
+from npgrad.core.values import Duck, Value, blank_like, device_name, is_array, link_of, raw, wrap
 from npgrad.dispatch import move
-from npgrad.operands import as_array, holds_duck
-from npgrad.registry import handlers, register
-from npgrad.surface import TAKES_LIKE
-from npgrad.values import Duck, Value, blank_like, device_name, is_array, link_of, raw, wrap
+from npgrad.numpy_api.define import (
+    arrays_in,
+    call_untracked,
+    composite,
+    reject_keywords,
+    replace_arrays,
+)
+from npgrad.numpy_api.methods import TAKES_LIKE
 from npgrad.vjp_rules.basics import as_shape, assemble
 
 

@@ -12,11 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from npgrad.define import composite, inspector
+from npgrad.core.operands import as_array
+from npgrad.core.summation import for_sum
 from npgrad.dispatch import Op
-from npgrad.operands import as_array
-from npgrad.storage import scatter_add
-from npgrad.summation import for_sum
+from npgrad.memory.indexing import scatter_add
+from npgrad.numpy_api.define import composite, inspector
 
 _LETTERS = string.ascii_uppercase + string.ascii_lowercase  # In the order of a sublist's numbers.
 _BLAS_FROM = 8192  # Multiplications; below this, arranging the operands costs more than it saves.

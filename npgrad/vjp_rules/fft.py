@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from npgrad.careful import Masked
-from npgrad.define import composite
+from npgrad.autodiff.masked_pass import Masked
+from npgrad.core.operands import as_array
 from npgrad.dispatch import Op
 from npgrad.errors import warn
-from npgrad.operands import as_array
+from npgrad.numpy_api.define import composite
 from npgrad.vjp_rules.calculus import along, between
 
 # The norm under which the opposite transform has the same factor. NumPy rejects any other.

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from npgrad.define import composite, constant_call
+from npgrad.core.operands import as_array
 from npgrad.dispatch import Op
-from npgrad.operands import as_array
-from npgrad.storage import scatter_add
+from npgrad.memory.indexing import scatter_add
+from npgrad.numpy_api.define import composite, constant_call
 
 
 def _histogramdd(*args: Any, **kwargs: Any) -> tuple[Any, ...]:

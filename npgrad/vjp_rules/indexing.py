@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from npgrad.define import composite, constant, constant_call
+from npgrad.core.operands import as_array, as_operand
+from npgrad.core.registry import register
+from npgrad.core.values import is_array, is_differentiated, raw
 from npgrad.dispatch import Op
-from npgrad.operands import as_array, as_operand
-from npgrad.registry import register
-from npgrad.storage import read, scatter_add
-from npgrad.values import is_array, is_differentiated, raw
+from npgrad.memory.indexing import read, scatter_add
+from npgrad.numpy_api.define import composite, constant, constant_call
 from npgrad.vjp_rules.shapes import along, known, laid_out, outline, resized
 
 constant(np.nonzero, np.unravel_index, multiple=True)

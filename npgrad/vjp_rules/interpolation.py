@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from npgrad.careful import distrust, kink, share
-from npgrad.define import composite
+from npgrad.autodiff.masked_pass import distrust, kink, share
+from npgrad.core.operands import as_array
 from npgrad.dispatch import Op
-from npgrad.operands import as_array
-from npgrad.storage import read, scatter_add
+from npgrad.memory.indexing import read, scatter_add
+from npgrad.numpy_api.define import composite
 
 
 class _Pieces:

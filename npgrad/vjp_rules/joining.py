@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from npgrad.define import composite, constant_call
-from npgrad.operands import as_array
+from npgrad.core.operands import as_array
+from npgrad.numpy_api.define import composite, constant_call
 from npgrad.vjp_rules.shapes import along, known, laid_out, resized
-from npgrad.vjp_rules.trimming import keeps_zeros, shortened
+from npgrad.vjp_rules.trimmed_polynomials import keeps_zeros, shortened
 
 
 @composite(np.hstack)

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from npgrad.core.registry import register
+from npgrad.core.summation import drifts, wide_sum
 from npgrad.dispatch import Op
-from npgrad.registry import register
-from npgrad.summation import drifts, wide_sum
 
 _PIECE, _THIN = 8192, 8
 

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from npgrad.careful import kink
-from npgrad.define import composite
+from npgrad.autodiff.masked_pass import kink
+from npgrad.core.operands import as_array, as_operand
 from npgrad.dispatch import Op
 from npgrad.errors import warn
-from npgrad.operands import as_array, as_operand
-from npgrad.storage import read
+from npgrad.memory.indexing import read
+from npgrad.numpy_api.define import composite
 from npgrad.vjp_rules.basics import NO_VALUE, as_axes, total
 from npgrad.vjp_rules.reductions import Axes, as_mask, is_given, keeps
 

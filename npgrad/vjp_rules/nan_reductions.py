@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from npgrad.define import composite
+from npgrad.core.operands import as_array
 from npgrad.errors import warn
-from npgrad.operands import as_array
+from npgrad.numpy_api.define import composite
 from npgrad.vjp_rules import cumulative, moments, reductions
 from npgrad.vjp_rules.basics import NO_VALUE, as_axes, sum_
 from npgrad.vjp_rules.reductions import as_mask, keeps

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from npgrad.define import refuse
-from npgrad.registry import register
+from npgrad.core.registry import register
+from npgrad.numpy_api.define import refuse
 from npgrad.vjp_rules.shapes import known
 
 

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from npgrad.define import composite
-from npgrad.operands import as_array
+from npgrad.core.operands import as_array
+from npgrad.numpy_api.define import composite
 from npgrad.vjp_rules.shapes import BACKWARDS, along, known, laid_out, resized
 
 _STATISTICS: dict[str, Any] = {

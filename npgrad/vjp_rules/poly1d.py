@@ -7,9 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from npgrad.callbacks import call
-from npgrad.vjp_rules.detours import any_differentiated, detour, follow
-from npgrad.vjp_rules.trimming import is_shortened, keeping_zeros, leading_zeros, shortened, whole
+from npgrad.capture.call_hooks import call
+from npgrad.vjp_rules.shortcuts import any_differentiated, detour, follow
+from npgrad.vjp_rules.trimmed_polynomials import (
+    is_shortened,
+    keeping_zeros,
+    leading_zeros,
+    shortened,
+    whole,
+)
 
 
 def _init(init: Any, self: Any, c_or_r: Any, *args: Any, **kwargs: Any) -> None:

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from npgrad.define import composite, reject_keywords
-from npgrad.operands import as_array
+from npgrad.core.operands import as_array
+from npgrad.numpy_api.define import composite, reject_keywords
 from npgrad.vjp_rules.matmul import matmul
 
 # For vectors and matrices only, where the two agree.

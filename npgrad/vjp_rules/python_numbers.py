@@ -14,12 +14,12 @@ from typing import Any
 
 import numpy as np
 
-from npgrad.define import composite
+from npgrad.core.operands import as_array, as_operand
+from npgrad.core.registry import handlers, register
+from npgrad.core.values import Value, is_differentiated, live_nodes, raw
 from npgrad.dispatch import Op, to_host
-from npgrad.operands import as_array, as_operand
-from npgrad.registry import handlers, register
-from npgrad.values import Value, is_differentiated, live_nodes, raw
-from npgrad.vjp_rules import arithmetic, elementwise  # noqa: F401 - their rules serve here too
+from npgrad.numpy_api.define import composite
+from npgrad.vjp_rules import arithmetic, elementwise_ufuncs  # noqa: F401 - their rules serve here too
 from npgrad.vjp_rules.slopes import hypot_slope
 
 _to_float = Op(

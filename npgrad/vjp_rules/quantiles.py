@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from npgrad.careful import kink
-from npgrad.define import composite
+from npgrad.autodiff.masked_pass import kink
+from npgrad.core.operands import as_array
+from npgrad.core.values import Duck, raw
 from npgrad.dispatch import Op
 from npgrad.errors import warn
-from npgrad.operands import as_array
-from npgrad.values import Duck, raw
+from npgrad.numpy_api.define import composite
 from npgrad.vjp_rules.moments import align_weights, mean
 from npgrad.vjp_rules.nan_reductions import ALL_NAN, nanmean
 from npgrad.vjp_rules.reductions import Axes, as_reduced, keeps, merge_axes

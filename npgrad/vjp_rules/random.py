@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from npgrad.define import composite
-from npgrad.operands import as_array
+from npgrad.core.operands import as_array
+from npgrad.numpy_api.define import composite
 
 _KINDS = (np.random.Generator, np.random.RandomState)
 

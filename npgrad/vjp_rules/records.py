@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 from numpy.lib import recfunctions
 
-from npgrad.define import refuse
+from npgrad.numpy_api.define import refuse
 
 refuse(
     *[

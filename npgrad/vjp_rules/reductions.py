@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from npgrad.careful import kink, share
-from npgrad.define import composite
+from npgrad.autodiff.masked_pass import kink, share
+from npgrad.core.operands import as_array
 from npgrad.dispatch import Op
-from npgrad.operands import as_array
+from npgrad.numpy_api.define import composite
 from npgrad.vjp_rules.basics import NO_VALUE, as_axes, with_axes
 
 Axes = tuple[int, ...]

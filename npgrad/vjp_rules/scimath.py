@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.lib import scimath
 
-from npgrad.define import composite
-from npgrad.operands import as_array
+from npgrad.core.operands import as_array
+from npgrad.numpy_api.define import composite
 
 
 def _negative(x: Any) -> Any:

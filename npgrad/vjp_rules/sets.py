@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from npgrad.define import composite, constant, constant_call
+from npgrad.core.operands import as_array
 from npgrad.dispatch import Op
-from npgrad.operands import as_array
-from npgrad.storage import read
+from npgrad.memory.indexing import read
+from npgrad.numpy_api.define import composite, constant, constant_call
 from npgrad.vjp_rules.reductions import evenly
 
 constant(np.isin, *filter(None, [getattr(np, "in1d", None)]))  # NumPy 2.4 has dropped the second.

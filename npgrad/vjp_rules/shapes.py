@@ -9,11 +9,11 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from numpy.lib.stride_tricks import sliding_window_view
 
-from npgrad.define import composite, constant_call, replace_arrays
+from npgrad.core.escape_guards import observe
+from npgrad.core.operands import as_array
 from npgrad.dispatch import Op
-from npgrad.exits import observe
-from npgrad.operands import as_array
-from npgrad.storage import read
+from npgrad.memory.indexing import read
+from npgrad.numpy_api.define import composite, constant_call, replace_arrays
 from npgrad.vjp_rules.basics import as_shape
 
 _NOTHING = np.dtype([])

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from npgrad.careful import kink
+from npgrad.autodiff.masked_pass import kink
+from npgrad.core.operands import as_array
+from npgrad.core.rule_binding import Rule
+from npgrad.core.summation import wide
+from npgrad.core.values import is_differentiated
 from npgrad.dispatch import Op
-from npgrad.operands import as_array
-from npgrad.rules import Rule
-from npgrad.summation import wide
-from npgrad.values import is_differentiated
 
 Formula = Callable[..., Any]
 _PASS_ON: dict[int, Formula] = {

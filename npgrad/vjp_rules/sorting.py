@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from npgrad.define import composite, constant
+from npgrad.core.operands import as_array
 from npgrad.dispatch import Op
-from npgrad.operands import as_array
-from npgrad.storage import read, scatter_add
+from npgrad.memory.indexing import read, scatter_add
+from npgrad.numpy_api.define import composite, constant
 from npgrad.vjp_rules.basics import as_shape
 from npgrad.vjp_rules.reductions import evenly
 

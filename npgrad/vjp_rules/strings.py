@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from npgrad.define import refuse
+from npgrad.numpy_api.define import refuse
 
 _OVERRIDABLE = np.ufunc, type(np.concatenate)
 

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from npgrad import regions
-from npgrad.define import composite, constant_call, replace_arrays
-from npgrad.exits import observe
-from npgrad.operands import as_array
-from npgrad.storage import read, scatter_add, write
-from npgrad.values import Duck, is_array, raw
+from npgrad.core.escape_guards import observe
+from npgrad.core.operands import as_array
+from npgrad.core.values import Duck, is_array, raw
+from npgrad.memory import regions
+from npgrad.memory.indexing import read, scatter_add, write
+from npgrad.numpy_api.define import composite, constant_call, replace_arrays
 from npgrad.vjp_rules.basics import NO_VALUE, as_axes, sum_
 from npgrad.vjp_rules.cumulative import cumprod, cumsum, prod, running_extremum, scan
 from npgrad.vjp_rules.reductions import (

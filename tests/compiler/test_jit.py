@@ -15,9 +15,9 @@ from scipy import sparse
 
 import npgrad
 from npgrad import grad, jit
-from npgrad.tree import flatten
-from npgrad.values import on_host
-from tests.standin import STANDIN
+from npgrad.core.pytree import flatten
+from npgrad.core.values import on_host
+from tests.device.standin import STANDIN
 
 X = np.array([0.5, -1.0, 2.0])
 OTHERS = [X[::-1] * 2, -X, X * X, np.zeros(3)]

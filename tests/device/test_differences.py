@@ -7,9 +7,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from npgrad import asarray, grad, jit, value_and_grad
-from npgrad.tree import flatten
-from npgrad.values import on_host
-from tests import standin
+from npgrad.core.pytree import flatten
+from npgrad.core.values import on_host
+from tests.device import standin
 
 pytestmark = pytest.mark.parametrize("gpu", standin.GPUS)
 X = np.arange(1.0, 13.0).reshape(3, 4) / 7

@@ -12,10 +12,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 import npgrad
 from npgrad import array_api as xp
 from npgrad import asarray, grad, jacobian, jit, value_and_grad
-from npgrad.tree import flatten
-from npgrad.values import on_host
-from tests import standin
-from tests.standin.library import needs_cupy
+from npgrad.core.pytree import flatten
+from npgrad.core.values import on_host
+from tests.device import standin
+from tests.device.standin.library import needs_cupy
 
 pytestmark = pytest.mark.parametrize("gpu", standin.GPUS)
 X = np.array([0.5, 1.0, 2.0])

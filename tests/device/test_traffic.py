@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from npgrad import asarray, grad, jit, no_grad, value_and_grad
-from tests import standin
+from tests.device import standin
 
 RNG = np.random.default_rng(0)
 INPUTS, LABELS = RNG.normal(size=(16, 5)), RNG.integers(3, size=16)

@@ -4,9 +4,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import signal, special
 
 from npgrad import asarray, check_grads, grad, jit, nn, value_and_grad
-from npgrad.values import on_host
-from npgrad.vjp_rules import patches
-from tests import standin
+from npgrad.core.values import on_host
+from npgrad.vjp_rules import conv2d
+from tests.device import standin
 
 RNG = np.random.default_rng(0)
 IMAGES, FILTERS = RNG.normal(size=(2, 2, 5, 6)), RNG.normal(size=(3, 2, 2, 3))
@@ -59,7 +59,7 @@ def test_tails_neither_overflow_nor_vanish():
 
 
 def test_convolution_in_chunks_against_scipy(monkeypatch):
-    monkeypatch.setattr(patches, "_CHUNK", 1)
+    monkeypatch.setattr(conv2d, "_CHUNK", 1)
     want = [[signal.correlate(x, w, "valid")[0] for w in FILTERS] for x in IMAGES]
     assert_allclose(nn.conv2d(IMAGES.tolist(), FILTERS), want)
     check_grads(nn.conv2d, IMAGES, FILTERS, order=1)

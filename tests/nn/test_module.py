@@ -19,7 +19,7 @@ from npgrad import (
     stop_gradient,
     value_and_grad,
 )
-from tests import standin
+from tests.device import standin
 
 WORDS, LABELS = np.array([[0, 3], [2, 1], [4, 4]]), np.array([1, 0, 4])
 

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from npgrad import optim
-from npgrad.optim import tiers
+from npgrad.optim import auto_jit
 
 pytestmark = pytest.mark.filterwarnings("error")
 X0 = [-1.2, 1.0, 0.5]
@@ -42,7 +42,7 @@ RUNS = {
 @pytest.fixture
 def impatient(monkeypatch):
     """Compile on the third call, and never go back."""
-    monkeypatch.setattr(tiers.Tiers, "_price", lambda self: np.inf if self.compiled else 0.0)
+    monkeypatch.setattr(auto_jit.Tiers, "_price", lambda self: np.inf if self.compiled else 0.0)
 
 
 @pytest.mark.parametrize("jit", [None, True])  # True warns if anything runs uncompiled.
@@ -97,7 +97,7 @@ def test_when_it_compiles(eager, compiled, expected, monkeypatch):
         clock[0] += seconds
         return label
 
-    monkeypatch.setattr(tiers, "perf_counter", lambda: clock[0])
-    monkeypatch.setattr(tiers.compiler, "quiet_jit", lambda f: lambda: taking(compiled, "c"))
-    f = tiers.Tiers(lambda: taking(eager, "e"), None)
+    monkeypatch.setattr(auto_jit, "perf_counter", lambda: clock[0])
+    monkeypatch.setattr(auto_jit.compiler, "quiet_jit", lambda f: lambda: taking(compiled, "c"))
+    f = auto_jit.Tiers(lambda: taking(eager, "e"), None)
     assert "".join(f() for _ in range(200)) == expected

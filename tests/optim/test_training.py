@@ -8,9 +8,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from npgrad import asarray, grad, jit, optim, value_and_grad
-from npgrad.tree import flatten, map_leaves
-from npgrad.values import on_host
-from tests import standin
+from npgrad.core.pytree import flatten, map_leaves
+from npgrad.core.values import on_host
+from tests.device import standin
 
 METHODS = {
     "sgd": lambda p: optim.SGD(p, 0.05, momentum=0.9, dampening=0.1, weight_decay=0.01),

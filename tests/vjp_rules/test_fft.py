@@ -41,7 +41,7 @@ def test_deprecations_are_numpys(keywords):
 def test_rules_load_on_first_use():
     program = """
 import sys, numpy as np, npgrad
-assert not {"npgrad.vjp_rules.fft", "npgrad.vjp_rules.polynomial"} & set(sys.modules)
+assert not {"npgrad.vjp_rules.fft", "npgrad.vjp_rules.polynomial_evaluation"} & set(sys.modules)
 assert npgrad.grad(lambda x: np.fft.fft(x)[0].real)(np.ones(2)).tolist() == [1, 1]
 assert npgrad.grad(lambda x: np.polynomial.polynomial.polyval2d(x, 1.0, [[1], [2]]))(3.0) == 2
 """

@@ -10,8 +10,8 @@ from numpy.lib import recfunctions
 from numpy.lib.stride_tricks import sliding_window_view
 
 import npgrad
-from npgrad.careful import Masked
-from npgrad.values import raw
+from npgrad.autodiff.masked_pass import Masked
+from npgrad.core.values import raw
 
 X = np.array([[3.0, 1.0, 4.0], [1.0, 5.0, 9.0]])
 MASK = np.array([[True, False, True], [False, False, True]])

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 import npgrad
-from npgrad import registry
-from npgrad.tree import flatten
-from npgrad.values import on_host
-from tests.table.kit import numpy_before
+from npgrad.core import registry
+from npgrad.core.pytree import flatten
+from npgrad.core.values import on_host
+from tests.vjp_rules.table.kit import numpy_before
 
 X = np.array([[0.5, 2.0, 1.25], [3.0, 0.75, 1.5]])
 SMOOTH = (np.power, np.float_power, np.arctan2, np.copysign, np.nextafter, np.logaddexp2, np.fmax)

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from npgrad.autodiff.backward_style import is_leaf, no_grad, role_of
+from npgrad.core.pytree import flatten
 from npgrad.dispatch import to_host
-from npgrad.leaves import is_leaf, no_grad, role_of
 from npgrad.optim.training.optimizer import as_nest, at_least_zero, like, require
-from npgrad.tree import flatten
 
 
 def _gradients(parameters: Any) -> list[Any]:

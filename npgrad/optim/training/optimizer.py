@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 
 from npgrad.array import Array
-from npgrad.device.known import CPU, device_of
-from npgrad.layout import is_writeable
-from npgrad.leaves import asarray, is_frozen, is_leaf, no_grad, role_of
-from npgrad.operands import as_array
-from npgrad.states import export_state, load_state
-from npgrad.tree import Holder, containers, flatten, flatten_like, paths, skeleton
-from npgrad.values import is_differentiated, raw
+from npgrad.autodiff.backward_style import asarray, is_frozen, is_leaf, no_grad, role_of
+from npgrad.autodiff.state_dict import export_state, load_state
+from npgrad.core.operands import as_array
+from npgrad.core.pytree import Holder, containers, flatten, flatten_like, paths, skeleton
+from npgrad.core.values import is_differentiated, raw
+from npgrad.device.cpu import CPU
+from npgrad.device.registry import device_of
+from npgrad.memory.view_geometry import is_writeable
 
 Rate = float | Callable[[Any], Any]
 State = dict[str, Any]

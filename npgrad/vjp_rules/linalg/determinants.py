@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from npgrad.define import composite
 from npgrad.dispatch import Op
+from npgrad.numpy_api.define import composite
 from npgrad.vjp_rules.linalg.matrices import adjoint, diagonal_matrix, epsilon, plus
 from npgrad.vjp_rules.linalg.singular import thin_svd
 from npgrad.vjp_rules.linalg.solvers import inverse_or_nan

@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from npgrad.careful import distrust
-from npgrad.define import composite
+from npgrad.autodiff.masked_pass import distrust
 from npgrad.dispatch import Op
-from npgrad.vjp_rules.linalg.freedom import Spectrum, phase_correction, phase_torque
+from npgrad.numpy_api.define import composite
+from npgrad.vjp_rules.linalg.degeneracy import Spectrum, phase_correction, phase_torque
 from npgrad.vjp_rules.linalg.matrices import adjoint, diagonal_matrix, epsilon, lower_half, plus
 from npgrad.vjp_rules.linalg.solvers import inverse_or_nan
 

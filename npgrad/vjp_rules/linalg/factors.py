@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from npgrad.careful import distrust
-from npgrad.define import call_untracked, composite
+from npgrad.autodiff.masked_pass import distrust
+from npgrad.core.operands import as_array
 from npgrad.dispatch import Op
-from npgrad.operands import as_array
+from npgrad.numpy_api.define import call_untracked, composite
 from npgrad.vjp_rules.linalg import triangular
-from npgrad.vjp_rules.linalg.freedom import from_completion
+from npgrad.vjp_rules.linalg.degeneracy import from_completion
 from npgrad.vjp_rules.linalg.matrices import adjoint, epsilon, lower_half, plus, require_square
 from npgrad.vjp_rules.linalg.solvers import inverse_vjp, solve_cotangent
 from npgrad.vjp_rules.matmul import left_vjp, right_vjp

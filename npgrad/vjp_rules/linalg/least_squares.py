@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from npgrad.define import composite
+from npgrad.core.escape_guards import observe
+from npgrad.core.operands import as_array
+from npgrad.core.values import Duck
 from npgrad.dispatch import Op
-from npgrad.exits import observe
-from npgrad.operands import as_array
-from npgrad.values import Duck
+from npgrad.numpy_api.define import composite
 from npgrad.vjp_rules.basics import NO_VALUE
-from npgrad.vjp_rules.linalg.freedom import reciprocal, resolution
+from npgrad.vjp_rules.linalg.degeneracy import reciprocal, resolution
 from npgrad.vjp_rules.linalg.matrices import adjoint, chain, epsilon, hermitian_from_lower, plus
 from npgrad.vjp_rules.linalg.singular import singular_values_vjp, thin_svd
 

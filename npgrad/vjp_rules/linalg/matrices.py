@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from npgrad.careful import share
+from npgrad.autodiff.masked_pass import share
 
 
 def adjoint(x: Any) -> Any:

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from npgrad.careful import kink
-from npgrad.define import composite
+from npgrad.autodiff.masked_pass import kink
+from npgrad.core.operands import as_array
 from npgrad.dispatch import Op
-from npgrad.operands import as_array
+from npgrad.numpy_api.define import composite
 from npgrad.vjp_rules.basics import with_axes
-from npgrad.vjp_rules.linalg.freedom import reciprocal
+from npgrad.vjp_rules.linalg.degeneracy import reciprocal
 from npgrad.vjp_rules.linalg.solvers import inverse_or_nan
 
 _MATRIX = (-2, -1)

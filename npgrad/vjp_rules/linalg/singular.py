@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from npgrad.careful import distrust, kink
-from npgrad.define import composite, constant
+from npgrad.autodiff.masked_pass import distrust, kink
 from npgrad.dispatch import Op
-from npgrad.vjp_rules.linalg.freedom import (
+from npgrad.numpy_api.define import composite, constant
+from npgrad.vjp_rules.linalg.degeneracy import (
     Spectrum,
     from_completion,
     phase_correction,

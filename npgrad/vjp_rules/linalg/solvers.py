@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from npgrad.careful import Masked
-from npgrad.define import composite
+from npgrad.autodiff.masked_pass import Masked
+from npgrad.core.operands import as_array
+from npgrad.core.registry import register
 from npgrad.dispatch import Op
-from npgrad.operands import as_array
-from npgrad.registry import register
+from npgrad.numpy_api.define import composite
 from npgrad.vjp_rules.linalg import triangular
 from npgrad.vjp_rules.linalg.matrices import require_square
 

@@ -2,7 +2,7 @@
 
 from pkgutil import iter_modules
 
-from npgrad.registry import register_lazily
+from npgrad.core.registry import register_lazily
 
 for _module in iter_modules(__path__):
     register_lazily(f"scipy.{_module.name}", f"{__name__}.{_module.name}")

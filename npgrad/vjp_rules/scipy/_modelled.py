@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from npgrad.define import constant_call, replace_arrays
+from npgrad.core.escape_guards import observe, remember
+from npgrad.core.operands import as_array
+from npgrad.core.tape import state
+from npgrad.core.values import is_differentiated, on_host
 from npgrad.dispatch import Op
 from npgrad.errors import NonDifferentiableError
-from npgrad.exits import observe, remember
-from npgrad.operands import as_array
-from npgrad.tape import state
-from npgrad.values import is_differentiated, on_host
+from npgrad.numpy_api.define import constant_call, replace_arrays
 
 _calls: dict[tuple[Any, bool], Callable[..., Any]] = {}
 _exactly = Op("a SciPy function", lambda model, value: value, lambda g: g, None)

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from scipy import ndimage
 
+from npgrad.core.operands import as_array
 from npgrad.dispatch import Op
-from npgrad.operands import as_array
-from npgrad.storage import read
+from npgrad.memory.indexing import read
 
 Ints = tuple[int, ...]
 

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 from scipy import fft
 
-from npgrad.careful import Masked
-from npgrad.define import refusal
+from npgrad.autodiff.masked_pass import Masked
+from npgrad.core.operands import as_array
+from npgrad.core.registry import handlers, register
 from npgrad.dispatch import Op
-from npgrad.operands import as_array
-from npgrad.registry import handlers, register
+from npgrad.numpy_api.define import refusal
 from npgrad.vjp_rules.calculus import along, between
 
 # Given g, the shape of the input, the axes, and the keywords of the call.

@@ -15,11 +15,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import optimize
 
-from npgrad.callbacks import Solve, solver, solves
-from npgrad.define import composite
-from npgrad.operands import as_array
-from npgrad.sensitivity import Local, Parameters, generic, gradient
-from npgrad.values import Value, raw
+from npgrad.core.operands import as_array
+from npgrad.core.values import Value, raw
+from npgrad.numpy_api.define import composite
+from npgrad.solver_support.callbacks import Solve, solver, solves
+from npgrad.solver_support.sensitivity import Local, Parameters, generic, gradient
 from npgrad.vjp_rules.scipy._modelled import exactly, value_of
 
 # A Newton step longer than this part of the unknowns shows that they are no solution.

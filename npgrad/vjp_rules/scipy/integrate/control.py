@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from npgrad.sensitivity import Field, generic
+from npgrad.solver_support.sensitivity import Field, generic
 from npgrad.vjp_rules.scipy.integrate.stepping import Run
 from npgrad.vjp_rules.scipy.integrate.tolerances import Tolerances
 from npgrad.vjp_rules.scipy.integrate.transitions import (

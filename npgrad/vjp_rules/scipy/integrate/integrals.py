@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import integrate
 
-from npgrad.sensitivity import Field
+from npgrad.solver_support.sensitivity import Field
 from npgrad.vjp_rules.scipy.integrate.transitions import (
     TOO_STEEP,
     Crossing,

@@ -14,10 +14,11 @@ from typing import Any
 import numpy as np
 from scipy import integrate, sparse
 
-from npgrad.callbacks import Solve, solver, tapes_of, untaped
-from npgrad.operands import as_array
-from npgrad.sensitivity import Field, Local, Parameters, generic
-from npgrad.values import raw
+from npgrad.core.operands import as_array
+from npgrad.core.values import raw
+from npgrad.solver_support.callbacks import Solve, solver
+from npgrad.solver_support.sensitivity import Field, Local, Parameters, generic
+from npgrad.solver_support.switches import tapes_of, untaped
 from npgrad.vjp_rules.scipy._modelled import StandIn, copied_for
 from npgrad.vjp_rules.scipy.integrate.control import UNKNOWN, Control
 from npgrad.vjp_rules.scipy.integrate.stepping import ODEINT_SUCCESS, Run

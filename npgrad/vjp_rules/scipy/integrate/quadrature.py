@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 from scipy import integrate
 
-from npgrad.callbacks import Solve, solver, tapes_of
-from npgrad.sensitivity import Field, Local, Parameters
-from npgrad.values import raw
+from npgrad.core.values import raw
+from npgrad.solver_support.callbacks import Solve, solver
+from npgrad.solver_support.sensitivity import Field, Local, Parameters
+from npgrad.solver_support.switches import tapes_of
 from npgrad.vjp_rules.scipy.integrate.integrals import Integrals
 
 _OPTIONS = "epsabs epsrel limit points weight wvar maxp1 limlst".split()

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from npgrad.switches import APART, Switch
+from npgrad.solver_support.switches import APART, Switch
 
 JUMPS = (
     "misses a term: the function jumps at a place that moves with the values being "

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from scipy import interpolate
 
-from npgrad.callbacks import resolve
-from npgrad.operands import as_array
-from npgrad.vjp_rules.detours import any_differentiated, detour, value_of
+from npgrad.capture.shadow_buffers import resolve
+from npgrad.core.operands import as_array
 from npgrad.vjp_rules.scipy._modelled import exactly
+from npgrad.vjp_rules.shortcuts import any_differentiated, detour, value_of
 
 
 def _interpolated(x: Any, nodes: Any, weights: Any, values: Any) -> Any:

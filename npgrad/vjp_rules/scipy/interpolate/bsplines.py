@@ -9,10 +9,10 @@ import numpy as np
 from scipy import interpolate
 from scipy.interpolate import BSpline
 
-from npgrad.define import composite
-from npgrad.operands import as_array
-from npgrad.storage import read
-from npgrad.values import is_differentiated
+from npgrad.core.operands import as_array
+from npgrad.core.values import is_differentiated
+from npgrad.memory.indexing import read
+from npgrad.numpy_api.define import composite
 from npgrad.vjp_rules.scipy._modelled import exactly, refused, value_of
 from npgrad.vjp_rules.scipy.interpolate.common import (
     arranged,

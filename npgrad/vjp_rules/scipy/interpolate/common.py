@@ -9,12 +9,12 @@ import numpy as np
 from scipy.sparse import csc_array
 from scipy.sparse.linalg import splu
 
-from npgrad import registry
-from npgrad.define import F, composite
+from npgrad.core import registry
+from npgrad.core.tape import state
 from npgrad.dispatch import Op
 from npgrad.errors import NonDifferentiableError
-from npgrad.storage import read
-from npgrad.tape import state
+from npgrad.memory.indexing import read
+from npgrad.numpy_api.define import F, composite
 
 
 def method(func: Any, *attributes: str) -> Callable[[F], F]:

@@ -9,9 +9,9 @@ import numpy as np
 from scipy import interpolate
 from scipy.interpolate import RectBivariateSpline, UnivariateSpline
 
-from npgrad.define import composite
-from npgrad.operands import as_array
-from npgrad.storage import read, scatter_add
+from npgrad.core.operands import as_array
+from npgrad.memory.indexing import read, scatter_add
+from npgrad.numpy_api.define import composite
 from npgrad.vjp_rules.scipy._modelled import arguments_of, copied_for, exactly, refused, value_of
 from npgrad.vjp_rules.scipy.interpolate.bsplines import (
     _evaluate,

@@ -8,10 +8,10 @@ import numpy as np
 from scipy import interpolate
 from scipy.interpolate import RegularGridInterpolator
 
-from npgrad.define import arrays_in, composite, reject_keywords, replace_arrays
-from npgrad.operands import as_array
-from npgrad.storage import read
-from npgrad.values import Value, as_plain
+from npgrad.core.operands import as_array
+from npgrad.core.values import Value, as_plain
+from npgrad.memory.indexing import read
+from npgrad.numpy_api.define import arrays_in, composite, reject_keywords, replace_arrays
 from npgrad.vjp_rules.scipy._modelled import exactly, refused, value_of
 from npgrad.vjp_rules.scipy.interpolate.bsplines import basis, coefficients, default_knots
 from npgrad.vjp_rules.scipy.interpolate.common import column, hold, method

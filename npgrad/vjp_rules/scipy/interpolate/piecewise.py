@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from scipy.interpolate import BPoly, CubicSpline, PPoly
 
-from npgrad.define import composite
-from npgrad.operands import as_array
-from npgrad.storage import read
+from npgrad.core.operands import as_array
+from npgrad.memory.indexing import read
+from npgrad.numpy_api.define import composite
 from npgrad.vjp_rules.scipy._modelled import exactly, value_of
 from npgrad.vjp_rules.scipy.interpolate.common import (
     arranged,

@@ -9,11 +9,12 @@ import numpy as np
 from scipy import interpolate
 from scipy.interpolate import RBFInterpolator
 
-from npgrad.callbacks import call, resolve
-from npgrad.define import composite
-from npgrad.operands import as_array
-from npgrad.registry import register
-from npgrad.storage import read
+from npgrad.capture.call_hooks import call
+from npgrad.capture.shadow_buffers import resolve
+from npgrad.core.operands import as_array
+from npgrad.core.registry import register
+from npgrad.memory.indexing import read
+from npgrad.numpy_api.define import composite
 from npgrad.vjp_rules.scipy._modelled import (
     StandIn,
     arguments_of,

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from scipy import linalg
 
-from npgrad.define import composite
 from npgrad.dispatch import Op
+from npgrad.numpy_api.define import composite
 from npgrad.vjp_rules.linalg.matrices import adjoint
 from npgrad.vjp_rules.scipy.linalg.tools import common, stacked
 

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from scipy import linalg
 
-from npgrad.define import call_untracked, composite
 from npgrad.dispatch import Op
 from npgrad.errors import NonDifferentiableError
-from npgrad.storage import read
+from npgrad.memory.indexing import read
+from npgrad.numpy_api.define import call_untracked, composite
 from npgrad.vjp_rules.linalg.factors import cholesky_vjp, qr_vjp
 from npgrad.vjp_rules.scipy.linalg.solvers import substitute, transposition
 from npgrad.vjp_rules.scipy.linalg.tools import stacked, triangle

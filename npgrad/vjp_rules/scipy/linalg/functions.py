@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 from scipy import linalg
 
-from npgrad.careful import distrust
-from npgrad.define import composite, reject_keywords
+from npgrad.autodiff.masked_pass import distrust
+from npgrad.core.values import is_differentiated
 from npgrad.dispatch import Op
-from npgrad.values import is_differentiated
-from npgrad.vjp_rules.detours import detour, follow
+from npgrad.numpy_api.define import composite, reject_keywords
 from npgrad.vjp_rules.linalg.matrices import epsilon
 from npgrad.vjp_rules.scipy._modelled import exactly, value_of
 from npgrad.vjp_rules.scipy.linalg.equations import sylvester
 from npgrad.vjp_rules.scipy.linalg.tools import common, stacked
+from npgrad.vjp_rules.shortcuts import detour, follow
 
 _SINGULAR = "cannot be trusted: the matrix is singular, where its square root has no finite slope."
 _MAX_ROOTS = 64

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from scipy import linalg
 
-from npgrad.define import composite, constant_call
+from npgrad.core.operands import as_array
 from npgrad.dispatch import Op
-from npgrad.operands import as_array
+from npgrad.numpy_api.define import composite, constant_call
 from npgrad.vjp_rules.linalg.determinants import cofactors
 from npgrad.vjp_rules.linalg.solvers import inverse_vjp, solve_vjp
 from npgrad.vjp_rules.scipy.linalg.tools import columns, hermitian, stacked, triangle, with_value

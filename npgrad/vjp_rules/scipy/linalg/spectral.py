@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 from scipy import linalg
 
-from npgrad.careful import distrust
-from npgrad.define import composite, constant_call, reject_keywords
+from npgrad.autodiff.masked_pass import distrust
+from npgrad.core.escape_guards import remember
+from npgrad.core.operands import as_array
 from npgrad.dispatch import Op
 from npgrad.errors import NonDifferentiableError
-from npgrad.exits import remember
-from npgrad.operands import as_array
-from npgrad.storage import read
+from npgrad.memory.indexing import read
+from npgrad.numpy_api.define import composite, constant_call, reject_keywords
+from npgrad.vjp_rules.linalg.degeneracy import resolution
 from npgrad.vjp_rules.linalg.eigen import eigh_vjp
-from npgrad.vjp_rules.linalg.freedom import resolution
 from npgrad.vjp_rules.linalg.matrices import adjoint, epsilon
 from npgrad.vjp_rules.linalg.singular import singular_values_vjp, svd_vjp
 from npgrad.vjp_rules.scipy._modelled import refused

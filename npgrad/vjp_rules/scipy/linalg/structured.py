@@ -8,8 +8,8 @@ import numpy as np
 import scipy
 from scipy import linalg
 
-from npgrad.define import composite, constant
-from npgrad.operands import as_array
+from npgrad.core.operands import as_array
+from npgrad.numpy_api.define import composite, constant
 from npgrad.vjp_rules.scipy._modelled import exactly, refused, value_of
 from npgrad.vjp_rules.scipy.linalg.tools import stacked
 

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from npgrad.core.operands import as_array
+from npgrad.core.rule_binding import parameters
 from npgrad.dispatch import Op
-from npgrad.operands import as_array
-from npgrad.rules import parameters
 from npgrad.vjp_rules.linalg.matrices import hermitian_from_lower
 
 # The value that SciPy computed, with the derivative of an equal expression that has rules.

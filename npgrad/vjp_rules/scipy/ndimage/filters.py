@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from scipy import ndimage
 
-from npgrad.define import composite
-from npgrad.operands import as_array
+from npgrad.core.operands import as_array
+from npgrad.numpy_api.define import composite
 from npgrad.vjp_rules.scipy._modelled import setting, value_of
 from npgrad.vjp_rules.scipy._sliding import convolved, extend
 from npgrad.vjp_rules.scipy.ndimage.output import delivered, dtype_of

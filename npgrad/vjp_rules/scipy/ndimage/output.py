@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from npgrad.storage import write
-from npgrad.values import is_array, raw
+from npgrad.core.values import is_array, raw
+from npgrad.memory.indexing import write
 
 
 def dtype_of(output: Any) -> Any:

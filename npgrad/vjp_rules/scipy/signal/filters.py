@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from scipy import signal
 
-from npgrad.define import composite
+from npgrad.core.operands import as_array
+from npgrad.core.values import on_host
 from npgrad.dispatch import Op
-from npgrad.operands import as_array
-from npgrad.storage import read
-from npgrad.values import on_host
+from npgrad.memory.indexing import read
+from npgrad.numpy_api.define import composite
 from npgrad.vjp_rules.scipy._modelled import exactly, refused, setting, value_of
 from npgrad.vjp_rules.scipy._sliding import convolved, extend, window
 from npgrad.vjp_rules.scipy.ndimage.ranks import picked, windows

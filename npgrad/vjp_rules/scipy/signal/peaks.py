@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from scipy import signal
 
-from npgrad.define import composite
-from npgrad.operands import as_array
-from npgrad.storage import read
+from npgrad.core.operands import as_array
+from npgrad.memory.indexing import read
+from npgrad.numpy_api.define import composite
 from npgrad.vjp_rules.scipy._modelled import arguments_of, exactly, value_of
 
 _BASES = "prominences", "left_bases", "right_bases"

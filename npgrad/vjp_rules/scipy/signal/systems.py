@@ -7,11 +7,17 @@ from typing import Any
 import numpy as np
 from scipy import signal
 
-from npgrad.operands import as_array
-from npgrad.values import is_differentiated
-from npgrad.vjp_rules.detours import detour, follow
+from npgrad.core.operands import as_array
+from npgrad.core.values import is_differentiated
 from npgrad.vjp_rules.scipy._modelled import exactly, value_of
-from npgrad.vjp_rules.trimming import keeping_zeros, keeps_zeros, leading_zeros, shortened, whole
+from npgrad.vjp_rules.shortcuts import detour, follow
+from npgrad.vjp_rules.trimmed_polynomials import (
+    keeping_zeros,
+    keeps_zeros,
+    leading_zeros,
+    shortened,
+    whole,
+)
 
 
 def _rows(b: Any) -> Any:

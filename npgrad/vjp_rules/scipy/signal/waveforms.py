@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from scipy import signal
 
-from npgrad.operands import as_array
-from npgrad.vjp_rules.detours import detour, follow
+from npgrad.core.operands import as_array
 from npgrad.vjp_rules.scipy._modelled import arguments_of, exactly, value_of
 from npgrad.vjp_rules.scipy.special.names import exprel
+from npgrad.vjp_rules.shortcuts import detour, follow
 from npgrad.vjp_rules.slopes import near_zero
 
 

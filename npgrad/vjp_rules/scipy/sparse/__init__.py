@@ -5,7 +5,7 @@ the methods that only compute on ``data``; those that call compiled code have ru
 entries are stored follows from structure alone, since an entry that is 0 still has a gradient.
 """
 
-from npgrad.registry import register_lazily
+from npgrad.core.registry import register_lazily
 from npgrad.vjp_rules.scipy.sparse import arithmetic, assembly, indexing
 
 register_lazily("scipy.sparse.linalg", f"{__name__}.linalg")

@@ -9,12 +9,12 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 from scipy import sparse
 
-from npgrad.define import reject_keywords
+from npgrad.core.operands import as_array
+from npgrad.core.values import Value
 from npgrad.dispatch import Op
-from npgrad.operands import as_array
-from npgrad.storage import read, scatter_add
-from npgrad.surface import can_combine
-from npgrad.values import Value
+from npgrad.memory.indexing import read, scatter_add
+from npgrad.numpy_api.define import reject_keywords
+from npgrad.numpy_api.methods import can_combine
 from npgrad.vjp_rules.scipy.sparse.assembly import to_dense
 from npgrad.vjp_rules.scipy.sparse.dense import TrackedMatrix, dense_result
 from npgrad.vjp_rules.scipy.sparse.entries import (

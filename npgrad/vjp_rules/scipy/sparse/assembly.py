@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from npgrad.define import reject_keywords
-from npgrad.operands import as_array
-from npgrad.registry import register
-from npgrad.storage import scatter_add
+from npgrad.core.operands import as_array
+from npgrad.core.registry import register
+from npgrad.memory.indexing import scatter_add
+from npgrad.numpy_api.define import reject_keywords
 from npgrad.vjp_rules.scipy.sparse.dense import dense_result
 from npgrad.vjp_rules.scipy.sparse.entries import (
     FORMATS,

@@ -7,10 +7,10 @@ from typing import Any, NoReturn
 import numpy as np
 from scipy import sparse
 
+from npgrad.core.escape_guards import remember
+from npgrad.core.registry import holders
+from npgrad.core.values import Value
 from npgrad.errors import NonDifferentiableError
-from npgrad.exits import remember
-from npgrad.registry import holders
-from npgrad.values import Value
 
 
 class TrackedMatrix:

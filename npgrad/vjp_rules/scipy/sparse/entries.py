@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from npgrad.exits import observe
-from npgrad.operands import as_array
-from npgrad.registry import holders, register
-from npgrad.storage import scatter_add
-from npgrad.tape import state
-from npgrad.values import Value
+from npgrad.core.escape_guards import observe
+from npgrad.core.operands import as_array
+from npgrad.core.registry import holders, register
+from npgrad.core.tape import state
+from npgrad.core.values import Value
+from npgrad.memory.indexing import scatter_add
 
 FORMATS = ("coo", "csr", "csc", "dia", "bsr", "lil")
 # A list-of-lists matrix keeps one tracked value under this name, so that none has to be searched.

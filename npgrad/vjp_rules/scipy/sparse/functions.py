@@ -8,9 +8,10 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse import linalg
 
-from npgrad.callbacks import call, resolve
-from npgrad.define import composite
-from npgrad.operands import as_array
+from npgrad.capture.call_hooks import call
+from npgrad.capture.shadow_buffers import resolve
+from npgrad.core.operands import as_array
+from npgrad.numpy_api.define import composite
 from npgrad.vjp_rules.linalg.matrices import adjoint
 from npgrad.vjp_rules.scipy._modelled import arguments_of, exactly, refused, value_of
 from npgrad.vjp_rules.scipy.linalg.spectral import _all_pairs, aligned, matching

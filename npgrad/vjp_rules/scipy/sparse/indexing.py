@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from npgrad.core.escape_guards import remember
+from npgrad.core.operands import as_array
+from npgrad.core.values import Value
 from npgrad.errors import NonDifferentiableError
-from npgrad.exits import remember
-from npgrad.operands import as_array
-from npgrad.values import Value
 from npgrad.vjp_rules.scipy.sparse.assembly import to_dense
 from npgrad.vjp_rules.scipy.sparse.dense import dense_result
 from npgrad.vjp_rules.scipy.sparse.entries import (

@@ -13,12 +13,12 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse import linalg
 
-from npgrad.callbacks import call
-from npgrad.careful import distrust
-from npgrad.define import refusal
+from npgrad.autodiff.masked_pass import distrust
+from npgrad.capture.call_hooks import call
+from npgrad.core.operands import as_array
+from npgrad.core.registry import register, restrict
 from npgrad.dispatch import Op
-from npgrad.operands import as_array
-from npgrad.registry import register, restrict
+from npgrad.numpy_api.define import refusal
 from npgrad.vjp_rules.scipy._modelled import arguments_of, exactly, value_of
 from npgrad.vjp_rules.scipy.sparse.arithmetic import compressed, from_compressed
 from npgrad.vjp_rules.scipy.sparse.solvers import UNSOLVED, as_sparse, is_matrix

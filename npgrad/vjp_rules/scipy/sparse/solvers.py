@@ -11,15 +11,15 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse import linalg
 
-from npgrad.callbacks import call
-from npgrad.careful import distrust
-from npgrad.define import composite
+from npgrad.autodiff.masked_pass import distrust
+from npgrad.capture.call_hooks import call
+from npgrad.core.escape_guards import remember
+from npgrad.core.operands import as_array
+from npgrad.core.registry import register, restrict
+from npgrad.core.values import is_differentiated, on_host
 from npgrad.dispatch import Op
 from npgrad.errors import GradientLostError, NonDifferentiableError, warn
-from npgrad.exits import remember
-from npgrad.operands import as_array
-from npgrad.registry import register, restrict
-from npgrad.values import is_differentiated, on_host
+from npgrad.numpy_api.define import composite
 from npgrad.vjp_rules.scipy.sparse.arithmetic import compressed, from_compressed, outer_at
 from npgrad.vjp_rules.scipy.sparse.entries import (
     Labels,

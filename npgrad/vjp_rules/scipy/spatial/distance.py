@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 from scipy.spatial import distance
 
-from npgrad.careful import kink, share
-from npgrad.define import composite
+from npgrad.autodiff.masked_pass import kink, share
+from npgrad.core.operands import as_array
+from npgrad.core.values import is_differentiated, raw
 from npgrad.dispatch import Op
-from npgrad.operands import as_array
-from npgrad.storage import read, scatter_add
-from npgrad.values import is_differentiated, raw
+from npgrad.memory.indexing import read, scatter_add
+from npgrad.numpy_api.define import composite
 from npgrad.vjp_rules.scipy._modelled import exactly, refused, setting, value_of
 
 _FEW_COLUMNS = 4

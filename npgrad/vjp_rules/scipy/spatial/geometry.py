@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from scipy import spatial
 
-from npgrad.define import composite
-from npgrad.operands import as_array
-from npgrad.registry import register
-from npgrad.storage import read
+from npgrad.core.operands import as_array
+from npgrad.core.registry import register
+from npgrad.memory.indexing import read
+from npgrad.numpy_api.define import composite
 from npgrad.vjp_rules.scipy._modelled import StandIn, copied_for, exactly, setting, value_of
 from npgrad.vjp_rules.scipy.spatial.distance import _minkowski
 

@@ -12,14 +12,15 @@ from typing import Any
 import numpy as np
 from scipy.spatial import transform
 
-from npgrad.callbacks import call, resolve
-from npgrad.careful import distrust
-from npgrad.define import composite, constant, replace_arrays
+from npgrad.autodiff.masked_pass import distrust
+from npgrad.capture.call_hooks import call
+from npgrad.capture.shadow_buffers import resolve
+from npgrad.core.operands import as_array
 from npgrad.dispatch import Op, to_host
-from npgrad.operands import as_array
-from npgrad.storage import write
-from npgrad.vjp_rules.detours import detour, fixed, follow
+from npgrad.memory.indexing import write
+from npgrad.numpy_api.define import composite, constant, replace_arrays
 from npgrad.vjp_rules.scipy._modelled import arguments_of, exactly, value_of
+from npgrad.vjp_rules.shortcuts import detour, fixed, follow
 from npgrad.vjp_rules.slopes import near_zero
 
 _compiled: Any = getattr(transform, "_rotation_cy", None)

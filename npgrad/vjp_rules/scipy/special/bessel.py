@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from npgrad.careful import kink
-from npgrad.define import composite
+from npgrad.autodiff.masked_pass import kink
+from npgrad.core.summation import wide
 from npgrad.dispatch import Op
 from npgrad.errors import NonDifferentiableError
-from npgrad.summation import wide
+from npgrad.numpy_api.define import composite
 from npgrad.vjp_rules.scipy.special import names as special
 from npgrad.vjp_rules.scipy.special.asymptotic import bessel_rate, is_far
 from npgrad.vjp_rules.scipy.special.common import contract, define, define_several, no_derivative

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from npgrad.define import elementwise, refusal
+from npgrad.core.registry import register
+from npgrad.core.rule_binding import Rule
 from npgrad.dispatch import Op
 from npgrad.errors import function_name
-from npgrad.registry import register
-from npgrad.rules import Rule
+from npgrad.numpy_api.define import elementwise, refusal
 from npgrad.vjp_rules.python_numbers import BERNOULLI
 from npgrad.vjp_rules.scipy.special import names as special
 from npgrad.vjp_rules.slopes import double, near_zero

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from npgrad.define import composite, elementwise
 from npgrad.dispatch import Op
 from npgrad.errors import NonDifferentiableError
+from npgrad.numpy_api.define import composite, elementwise
 from npgrad.vjp_rules.scipy.special import names as special
 from npgrad.vjp_rules.scipy.special.common import define, digamma_step, no_derivative
 from npgrad.vjp_rules.scipy.special.names import digamma

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from npgrad.define import composite, reject_keywords
+from npgrad.core.operands import as_array
 from npgrad.dispatch import Op
-from npgrad.operands import as_array
+from npgrad.numpy_api.define import composite, reject_keywords
 from npgrad.vjp_rules.scipy._modelled import setting
 
 

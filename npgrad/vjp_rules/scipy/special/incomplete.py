@@ -7,10 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from npgrad.define import elementwise
+from npgrad.numpy_api.define import elementwise
 from npgrad.vjp_rules.scipy.special import names as special
 from npgrad.vjp_rules.scipy.special.common import define
-from npgrad.vjp_rules.scipy.special.shifts import beta_shift, f_shifts, gamma_shift, student_shift
+from npgrad.vjp_rules.scipy.special.shape_derivatives import (
+    beta_shift,
+    f_shifts,
+    gamma_shift,
+    student_shift,
+)
 from npgrad.vjp_rules.slopes import Formula, double
 
 

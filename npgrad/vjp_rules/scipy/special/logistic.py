@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from npgrad.careful import kink
+from npgrad.autodiff.masked_pass import kink
 from npgrad.vjp_rules.arithmetic import exponent_slope, power_base_vjp
 from npgrad.vjp_rules.scipy.special import names as special
 from npgrad.vjp_rules.scipy.special.common import define, log1p_over_x_slope, ratio

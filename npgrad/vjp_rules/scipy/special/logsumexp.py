@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from npgrad.define import composite
+from npgrad.core.operands import as_array
+from npgrad.core.summation import for_sum
 from npgrad.dispatch import Op
-from npgrad.operands import as_array
-from npgrad.summation import for_sum
+from npgrad.numpy_api.define import composite
 from npgrad.vjp_rules.basics import as_axes
 from npgrad.vjp_rules.scipy.special import names as special
 

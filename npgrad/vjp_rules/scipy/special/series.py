@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from npgrad.define import composite
 from npgrad.dispatch import Op
+from npgrad.numpy_api.define import composite
 from npgrad.vjp_rules.scipy.special import names as special
 from npgrad.vjp_rules.scipy.special.common import define, no_derivative
 from npgrad.vjp_rules.scipy.special.names import eval_gegenbauer, eval_genlaguerre, eval_jacobi

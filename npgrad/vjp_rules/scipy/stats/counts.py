@@ -14,7 +14,7 @@ import numpy as np
 from scipy import stats
 
 from npgrad.vjp_rules.scipy.special.common import ratio
-from npgrad.vjp_rules.scipy.special.shifts import beta_shift
+from npgrad.vjp_rules.scipy.special.shape_derivatives import beta_shift
 from npgrad.vjp_rules.scipy.stats.families import Formula
 from npgrad.vjp_rules.scipy.stats.scores import beta_score
 

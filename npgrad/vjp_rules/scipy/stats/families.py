@@ -13,13 +13,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import stats
 
-from npgrad.careful import kink
-from npgrad.registry import handlers
+from npgrad.autodiff.masked_pass import kink
+from npgrad.core.registry import handlers
 from npgrad.vjp_rules.scipy.special import names as special
 from npgrad.vjp_rules.scipy.special.common import ratio
 from npgrad.vjp_rules.scipy.special.error import log_ndtr_slope
 from npgrad.vjp_rules.scipy.special.names import xlog1py, xlogy
-from npgrad.vjp_rules.scipy.special.shifts import beta_shift, gamma_shift
+from npgrad.vjp_rules.scipy.special.shape_derivatives import beta_shift, gamma_shift
 from npgrad.vjp_rules.scipy.stats import scores
 from npgrad.vjp_rules.scipy.stats.scores import bessel_ratio, beta_score, gamma_score, warp_slope
 

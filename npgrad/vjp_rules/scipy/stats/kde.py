@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
-from npgrad.define import composite
-from npgrad.operands import as_array
-from npgrad.registry import attributes
+from npgrad.core.operands import as_array
+from npgrad.core.registry import attributes
+from npgrad.numpy_api.define import composite
 from npgrad.vjp_rules.scipy.special.logsumexp import logsumexp
 
 

@@ -10,15 +10,15 @@ from typing import Any
 import numpy as np
 from scipy import special, stats
 
-from npgrad.callbacks import call
-from npgrad.operands import as_array
-from npgrad.values import is_differentiated
-from npgrad.vjp_rules.detours import any_differentiated, detour, fixed, follow, value_of
+from npgrad.capture.call_hooks import call
+from npgrad.core.operands import as_array
+from npgrad.core.values import is_differentiated
 from npgrad.vjp_rules.scipy._modelled import exactly
 from npgrad.vjp_rules.scipy.special.names import boxcox, i0, i0e
 from npgrad.vjp_rules.scipy.stats.expansions import polynomial
 from npgrad.vjp_rules.scipy.stats.families import FAMILIES
 from npgrad.vjp_rules.scipy.stats.scores import bessel_ratio
+from npgrad.vjp_rules.shortcuts import any_differentiated, detour, fixed, follow, value_of
 
 
 def _moment(method: Any, dist: Any, order: Any, *args: Any, **kwargs: Any) -> Any:

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
-from npgrad.define import call_untracked
+from npgrad.core.escape_guards import remember
+from npgrad.core.operands import as_array
+from npgrad.core.registry import register, restrict
+from npgrad.core.values import is_differentiated
 from npgrad.dispatch import Op
 from npgrad.errors import NonDifferentiableError
-from npgrad.exits import remember
-from npgrad.operands import as_array
-from npgrad.registry import register, restrict
-from npgrad.values import is_differentiated
+from npgrad.numpy_api.define import call_untracked
 
 _normal = stats.multivariate_normal
 

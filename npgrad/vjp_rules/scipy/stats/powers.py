@@ -12,12 +12,12 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
-from npgrad.operands import as_array
-from npgrad.values import is_differentiated
-from npgrad.vjp_rules.detours import detour, fixed, follow
+from npgrad.core.operands import as_array
+from npgrad.core.values import is_differentiated
 from npgrad.vjp_rules.scipy._modelled import exactly, value_of
 from npgrad.vjp_rules.scipy.special.names import boxcox, boxcox1p, chdtrc, exprel
 from npgrad.vjp_rules.scipy.stats.scores import warp
+from npgrad.vjp_rules.shortcuts import detour, fixed, follow
 
 _NEAR = 0.01  # Farther from the special exponent, SciPy's own formula is accurate.
 

@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from npgrad.operands import as_array
+from npgrad.core.operands import as_array
 from npgrad.vjp_rules.scipy.special import names as special
 from npgrad.vjp_rules.scipy.special.common import log1p_over_x_slope, ratio
-from npgrad.vjp_rules.scipy.special.shifts import gamma_shift
+from npgrad.vjp_rules.scipy.special.shape_derivatives import gamma_shift
 from npgrad.vjp_rules.scipy.stats.expansions import (
     LARGE,
     STIRLING,

@@ -12,12 +12,12 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
-from npgrad.careful import share
-from npgrad.define import replace_arrays
+from npgrad.autodiff.masked_pass import share
+from npgrad.core.registry import register, restrict
+from npgrad.core.values import raw
 from npgrad.dispatch import Op
 from npgrad.errors import NonDifferentiableError
-from npgrad.registry import register, restrict
-from npgrad.values import raw
+from npgrad.numpy_api.define import replace_arrays
 from npgrad.vjp_rules.scipy.stats.counts import COUNTS, Slopes
 from npgrad.vjp_rules.scipy.stats.densities import DENSITIES, log_density
 from npgrad.vjp_rules.scipy.stats.families import FAMILIES

@@ -1,0 +1,1 @@
+"""The backward pass, and the ``backward()`` style that runs it directly."""

@@ -1,0 +1,49 @@
+"""What a pickle holds of an ``Array``. Stored pickles call these functions by name."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+from npgrad.autodiff.backward_style import is_leaf, role_of, set_requires_grad
+from npgrad.core.escape_guards import guard_exit
+from npgrad.core.tape import AMBIENT, node_on
+from npgrad.core.values import CLASSES, DEVICE_SCALAR, is_array, is_scalar, link_of, wrap
+from npgrad.device.cpu import CPU
+from npgrad.device.registry import device_of, is_available, named
+from npgrad.memory.indexing import detached_view
+
+
+def reduced(x: Any) -> tuple[Any, ...]:
+    """An input of ``backward()`` comes back as an input of its own, without its ``.grad``."""
+    leaf, role = is_leaf(x), role_of(x)
+    data = guard_exit(detached_view(x) if leaf else x, "was pickled")
+    device = device_of(data)
+    if x._nodes and node_on(AMBIENT, x) is None and role is None:  # It has outlived its level.
+        if device is CPU:
+            return operator.getitem, ([data], 0)
+        return _uploaded, (device.download(data), device.name)
+    if device is CPU and role is None and not (x._link and x._link.storage.exposed):
+        return wrap, (data,)
+    # A plain array on the same memory may be in the same pickle, and then they go on sharing it.
+    shared = device is CPU and link_of(x).storage.exposed
+    if not shared and is_array(data):
+        data = device.download(data)[...]
+    return _restored, (data, device.name, is_scalar(x), shared, role, leaf)
+
+
+def _uploaded(host: Any, device: str) -> Any:
+    """CuPy's own pickles land on the current GPU. These do only where theirs does not exist."""
+    return named(device if is_available(device) else device.partition(":")[0]).upload(host)
+
+
+def _restored(
+    host: Any, device: str, scalar: bool, shared: bool, role: str | None, leaf: bool
+) -> Any:
+    x = wrap(_uploaded(host, device))
+    if scalar and device != CPU.name:
+        x.__class__ = CLASSES[DEVICE_SCALAR]
+    set_requires_grad(x, leaf)
+    if shared or role:
+        link_of(x).storage.exposed, link_of(x).role = shared, role
+    return x

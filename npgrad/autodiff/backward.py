@@ -1,0 +1,289 @@
+"""The backward pass: plain and fast first, and careful only if that gave inf or NaN."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import lru_cache
+from heapq import heappop, heappush
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from npgrad.autodiff import blockwise
+from npgrad.autodiff.masked_pass import Masked, all_finite
+from npgrad.core import gc_pause
+from npgrad.core.summation import MAX_TERMS, wide, wide_sum
+from npgrad.core.tape import Node, Output, state
+from npgrad.core.values import Duck, on_host, raw, wrap
+from npgrad.device.cpu import CPU
+from npgrad.device.registry import device_of
+from npgrad.errors import GradientWarning, describe_site, warn
+from npgrad.memory.regions import Region, add, mutate, private_buffer
+
+ndarray = np.ndarray
+
+
+class Seed(NamedTuple):
+    """A cotangent to start from. If ``sparse``, its zeros are elements that are not used."""
+
+    node: Node
+    g: Any
+    sparse: bool = False
+
+
+@lru_cache(maxsize=1024)
+def _broadcast_axes(full: tuple[int, ...], shape: tuple[int, ...]) -> tuple[int, ...]:
+    extra = len(full) - len(shape)
+    return tuple(i for i, n in enumerate(full) if i < extra or shape[i - extra] != n)
+
+
+def fit(g: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
+    """Undo the broadcasting and the promotion that an operand went through."""
+    if g.shape != shape:
+        if g.ndim < len(shape):
+            g = g.reshape((1,) * (len(shape) - g.ndim) + g.shape)
+        g = wide_sum(g, _broadcast_axes(g.shape, shape))
+        if g.shape != shape:
+            g = g.reshape(shape)
+    if g.dtype != dtype:
+        if g.dtype.kind == "c" and dtype.kind != "c":
+            g = g.real
+        g = g.astype(dtype)
+    return g
+
+
+class Sweep:
+    """One walk over the nodes that the seeds depend on, newest first."""
+
+    def __init__(self) -> None:
+        self.heap: list[int] = []
+        # Each entry is [node, cotangent, whether the cotangent may be overwritten].
+        self.pending: dict[int, list[Any]] = {}
+        self.reached: dict[Node, Any] = {}
+        self.visited: list[Node] | None = None
+        # For float32 and float16: how many terms an entry holds, and the sum of earlier ones.
+        self._terms: dict[Node, int] = {}
+        self._carried: dict[Node, Any] = {}
+
+    def send(self, node: Node, g: Any, owned: bool = False) -> None:
+        """Add a contribution to a node's cotangent."""
+        if g.shape != node.shape or (g.dtype is not node.dtype and g.dtype != node.dtype):
+            g = fit(g, node.shape, node.dtype)
+            owned = type(g) is ndarray and g.base is None
+        entry = self.pending.get(node.order)
+        if entry is None:
+            self.pending[node.order] = [node, g, owned]
+            heappush(self.heap, node.order)
+        elif entry[1] is None or (node.dtype.char in MAX_TERMS and self._carry(entry)):
+            entry[1], entry[2] = g, owned
+        elif type(g) is not ndarray or type(entry[1]) is not ndarray:
+            entry[1], entry[2] = entry[1] + g, bool(node.shape)
+        elif entry[2]:
+            entry[1] += g
+        elif owned:
+            g += entry[1]
+            entry[1], entry[2] = g, True
+        else:
+            entry[1], entry[2] = entry[1] + g, bool(node.shape)
+
+    def _carry(self, entry: list[Any], at_least: int = 0) -> bool:
+        """Count a term. Before an entry drifts, empty it into a wider sum, and say so."""
+        node = entry[0]
+        terms = self._terms[node] = self._terms.get(node, 1) + 1
+        if terms <= MAX_TERMS[node.dtype.char] or terms <= at_least:
+            return False
+        total = entry[1].astype(wide(node.dtype))
+        self._carried[node] = self._carried[node] + total if node in self._carried else total
+        self._terms[node], entry[1] = 1, None
+        return True
+
+    def take_owned(self, node: Node) -> Any:
+        """Remove and return a node's cotangent so far, if it is an ndarray that may be changed."""
+        entry = self.pending.get(node.order)
+        if entry is None or not entry[2] or type(entry[1]) is not ndarray:
+            return None
+        if node.dtype.char in MAX_TERMS and self._carry(entry):
+            return None
+        g, entry[1] = entry[1], None
+        return g
+
+    def _entry(self, node: Node) -> list[Any]:
+        entry = self.pending.get(node.order)
+        if entry is None:
+            entry = self.pending[node.order] = [node, None, True]
+            heappush(self.heap, node.order)
+        return entry
+
+    def send_to_region(self, node: Node, g: Any, indices: Sequence[Any], region: Region) -> None:
+        """Add a contribution to part of a node's cotangent, at the cost of that part."""
+        entry = self._entry(node)
+        if node.dtype.char in MAX_TERMS:
+            region = region._replace(wide=True) if indices else region
+            if entry[1] is not None:  # Carrying costs the whole array, so a large one waits longer.
+                self._carry(entry, at_least=math.prod(node.shape) // 256)
+        if entry[1] is None:
+            buffer = _zeros(node, g)
+        else:
+            buffer = entry[1] if entry[2] else private_buffer(entry[1])
+        entry[1], entry[2] = mutate(add, buffer, g, indices, region), True
+
+    def send_part(self, node: Node, index: int, count: int, g: Any) -> None:
+        """Supply the cotangent of one result of an operation that has several."""
+        entry = self._entry(node)
+        parts = entry[1] = entry[1] or [None] * count
+        parts[index] = g if parts[index] is None else parts[index] + g
+
+    def run(self) -> dict[Node, Any]:
+        """Propagate what was sent, and return the cotangents of the inputs that it reached."""
+        heap, pending, visited, step = self.heap, self.pending, self.visited, self.step
+        carried = self._carried
+        while heap:
+            node, g, owned = pending.pop(heappop(heap))
+            if carried and node in carried:
+                g, owned = (carried.pop(node) + g).astype(node.dtype), bool(node.shape)
+            if node.op is None:
+                self.reached[node] = g if owned or not node.shape else private_buffer(g)
+                continue
+            if node.saved is None:
+                raise RuntimeError(
+                    "backward() has already run through this computation and freed its saved "
+                    "values. Pass retain_graph=True to the first call, or compute it again."
+                )
+            if visited is not None:
+                visited.append(node)
+            step(node, g, owned)
+        return self.reached
+
+    def step(self, node: Node, g: Any, owned: bool) -> None:
+        """Pass one node's cotangent on to its parents."""
+        op = node.op
+        if op.pull is not None:
+            op.pull(self, node, g, owned)
+        elif op.joint is not None:
+            parts = op.joint.call(tuple(g) if op.multiple else g, node, 0)
+            for parent, part in zip(node.parents, parts, strict=True):
+                if parent is not None and part is not None:
+                    self.send(parent, part)
+        elif op.multiple or op.starred:
+            for slot, parent in enumerate(node.parents):
+                if parent is not None:
+                    part = op.rule(slot).call(tuple(g) if op.multiple else g, node, slot)
+                    self.send(parent, part)
+        elif type(g) is not ndarray:
+            slot = 0
+            for parent in node.parents:
+                if parent is not None:
+                    self.send(parent, op.rules[slot].call(g, node, slot))
+                slot += 1
+        elif g.size >= blockwise.MIN_ELEMENTS and blockwise.applies(node, g):
+            blockwise.pull(self, node, g, owned, fit)
+        else:
+            self._step_on_array(node, g, owned)
+
+    def _step_on_array(self, node: Node, g: Any, owned: bool) -> None:
+        """A rule is linear in ``g``, so an array that it returns is new, or ``g`` or a view."""
+        rules, aliases = node.op.rules, []
+        for slot, parent in enumerate(node.parents):
+            if parent is not None:
+                part = rules[slot].call(g, node, slot)
+                if type(part) is not ndarray:
+                    self.send(parent, part)
+                    owned = False
+                elif part is not g and part.base is None:
+                    self.send(parent, part, True)
+                elif part.shape == parent.shape:
+                    aliases.append((parent, part))
+                else:
+                    self.send(parent, part)  # It is summed, which copies it.
+        for parent, part in aliases:
+            self.send(parent, part, owned and part is g and len(aliases) == 1)
+
+
+def _zeros(node: Node, like: Any) -> Any:
+    if isinstance(like, ndarray | np.generic):
+        return np.zeros(node.shape, node.dtype)
+    return np.zeros_like(like, node.dtype, "C", shape=node.shape)
+
+
+class CarefulSweep(Sweep):
+    """The same walk on cotangents that know which of their elements are used."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.doubts: list[str] = []  # Filled by ``careful.distrust``.
+        self.warnings: dict[str, None] = {}
+        self.culprit: Node | None = None
+        self._current: Node | None = None
+
+    def seed(self, seed: Seed) -> None:
+        used = seed.g != 0 if seed.sparse else np.ones_like(seed.g, bool)
+        self.send(seed.node, Masked(seed.g, used, self.doubts))
+
+    def send(self, node: Node, g: Any, owned: bool = False) -> None:
+        if not isinstance(g, Masked):
+            g = Masked(g, np.ones_like(g, bool), self.doubts)
+        current = self._current
+        if self.culprit is None and current is not None and current.op.masking is None:
+            if current.op is not Output and not np.isfinite(on_host(g)).all():
+                self.culprit = current
+        super().send(node, g, owned)
+
+    def step(self, node: Node, g: Any, owned: bool) -> None:
+        self._current = node
+        super().step(node, g, owned)
+        while self.doubts:
+            self.warnings[f"the derivative of {_name(node)} {self.doubts.pop()}"] = None
+
+
+def _name(node: Node) -> str:
+    return f"{node.op.name} at {describe_site(node.site)}" if node.site else str(node.op.name)
+
+
+@gc_pause.paused
+def backpropagate(
+    seeds: Sequence[Seed], *, visited: list[Node] | None = None, symbolic: bool = False
+) -> dict[Node, Any]:
+    """The cotangents of all inputs that the seeds depend on. Each owns its memory.
+
+    Args:
+        visited: Receives the nodes that were passed, so that the caller can release them.
+        symbolic: The seeds are dummies, so a result that is not finite means nothing yet.
+    """
+    with np.errstate(all="ignore"):
+        sweep = Sweep()
+        sweep.visited = visited
+        for seed in seeds:
+            sweep.send(seed.node, seed.g)
+        reached = sweep.run()
+        if _sum_is_finite(list(reached.values())):
+            return reached
+        state.careful_passes += 1
+        careful = CarefulSweep()
+        for seed in seeds:
+            careful.seed(seed)
+        reached = {node: g.value for node, g in careful.run().items()}
+        messages = list(careful.warnings)
+        if not symbolic and not all(map(all_finite, reached.values())):
+            source = f"; it first became so in {_name(careful.culprit)}" if careful.culprit else ""
+            messages.append(
+                f"the derivative is inf or NaN{source}. Check that the values there are finite "
+                "and inside the domain, or leave those elements out with a mask or np.where."
+            )
+    for message in messages:
+        if state.trace is not None:
+            state.trace.discard()
+        warn(message, GradientWarning)
+    return reached
+
+
+def _sum_is_finite(cotangents: list[Any]) -> bool:
+    """One flag for each device: a sum needs no temporary, and an overflow only costs a pass."""
+    totals: dict[Any, Any] = {}
+    for g in cotangents:
+        device = device_of(raw(g))
+        if isinstance(g, Duck) and state.trace is None:
+            g = raw(g) if device is CPU else wrap(raw(g))
+        part = g.sum() if getattr(g, "ndim", 0) else g
+        totals[device] = totals[device] + part if device in totals else part
+    return all([np.isfinite(total) for total in totals.values()])

@@ -1,0 +1,155 @@
+"""The cotangent of the careful pass, and the three helpers by which rules speak to it.
+
+An element that was never used contributes exactly 0, even where its slope is inf or NaN. Which
+elements those are follows from structure alone (indexing, ``where``, overwriting), never from
+``g == 0``: a zero that was computed does not cancel an infinite slope.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import numpy as np
+
+from npgrad.core.operands import as_array
+from npgrad.core.values import is_differentiated, raw
+from npgrad.dispatch import Op, apply
+from npgrad.errors import GradientLostError
+from npgrad.memory.regions import mutate, private_buffer, put, take
+from npgrad.numpy_api.methods import Surface
+
+
+class Masked(Surface):
+    """A cotangent with a mask of its used elements. The others hold 0."""
+
+    __slots__ = ("doubts", "used", "value")
+
+    def __init__(self, value: Any, used: Any, doubts: list[str]) -> None:
+        self.value, self.used, self.doubts = value, used, doubts
+
+    @property
+    def _raw(self) -> Any:
+        return raw(self.value)
+
+    def __len__(self) -> int:
+        return len(self._raw)
+
+    def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise GradientLostError("a derivative rule converted its cotangent to a plain ndarray")
+
+    def __bool__(self) -> NoReturn:
+        raise GradientLostError("a derivative rule branched on its cotangent")
+
+    def restricted(self, value: Any, used: Any) -> Masked:
+        """Another cotangent of the same pass, with ``value`` zeroed where it is not used."""
+        value = as_array(value)
+        used = np.broadcast_to(used, value.shape).copy()
+        return Masked(np.where(used, value, 0), used, self.doubts)
+
+    def _intercept(self, op: Op, operands: tuple[Any, ...], options: dict[str, Any]) -> Any:
+        values = [x.value if isinstance(x, Masked) else x for x in operands]
+        if op.constant:
+            return apply(op, values, options)
+        if op.mutates:
+            return self._write(op, operands, values, options["region"])
+        result = apply(op, values, options)
+        masks = [x.used for x in operands if isinstance(x, Masked)]
+        if op is _share:
+            return self.restricted(result, self.used & (operands[1] != 0))
+        if op.masking == "structure":
+            moved = [x if i in op.flat_slots else _used(x) for i, x in enumerate(operands)]
+            if op is take:  # Both halves of a complex element have one mask.
+                options = {"region": options["region"]._replace(part=None)}
+            used = apply(op, moved, options)
+            return Masked(result, used if used.dtype == bool else used != 0, self.doubts)
+        if op.product and len(masks) == 1:
+            return self._product(op, operands, options, result)
+        if op.masking is None and op.ufunc is None:
+            masks = [np.any(mask) for mask in masks]
+        used = masks[0]
+        for mask in masks[1:]:
+            used = used | mask
+        if op.multiple:
+            return type(result)(self.restricted(part, used) for part in result)
+        return self.restricted(result, used)
+
+    def _write(self, op: Op, operands: tuple[Any, ...], values: list[Any], region: Any) -> Masked:
+        target, value, *indices = operands
+        used = as_array(_used(target))
+        if not isinstance(target, Masked) or not used.ndim:
+            used = private_buffer(used)
+        # Overwriting half of a complex element leaves it in use.
+        if op is not put or region.part is None:
+            used = mutate(op, used, _used(value), indices, region._replace(part=None))
+        return Masked(mutate(op, values[0], values[1], indices, region), used, self.doubts)
+
+    def _product(
+        self, op: Op, operands: tuple[Any, ...], options: dict[str, Any], plain: Any
+    ) -> Masked:
+        """Leave out the terms in which an unused element meets an inf or a NaN."""
+
+        def run(mine: Any, other: Callable[[Any], Any]) -> Any:
+            return apply(op, [mine if x is self else other(x) for x in operands], options)
+
+        weights = self.used.astype(np.float64)
+        terms = run(weights, lambda x: np.ones_like(x, np.float64))
+        finite_terms = run(weights, lambda x: np.isfinite(x).astype(np.float64))
+        cleaned = run(self.value, lambda x: np.where(np.isfinite(x), x, 0))
+        return self.restricted(np.where(terms == finite_terms, cleaned, plain), terms != 0)
+
+
+def _used(x: Any) -> Any:
+    """A mask for any operand. In a linear operation, one that is no cotangent holds zeros."""
+    if isinstance(x, Masked):
+        return x.used
+    return np.zeros_like(x, bool) if np.ndim(x) else np.False_
+
+
+def all_finite(x: Any) -> bool:
+    """Whether an array has no inf and no NaN."""
+    return bool(np.all(np.isfinite(x)))
+
+
+_share: Op = Op(
+    "share",
+    lambda x, weight: x * weight,
+    lambda g, weight: _share(g, weight),
+    lambda g, x: g * x,
+    ufunc=np.multiply,
+    masking="pointwise",
+)
+
+
+def share(g: Any, weight: Any) -> Any:
+    """``g * weight``, where a weight of 0 means "not used", as for the loser of a maximum."""
+    return _share(g, weight)
+
+
+def distrust(g: Any, where: Any, reason: str) -> Any:
+    """``g``, with a ``GradientWarning`` if one of its elements is used at ``where``.
+
+    ``reason`` completes the sentence "the derivative of <operation> ...".
+    """
+    if isinstance(g, Masked):
+        if np.any(g.used & where):
+            g.doubts.append(reason)
+        return g
+    # The NaN makes the careful pass run, which knows whether the element matters.
+    return g * np.where(where, np.nan, 1.0).astype(np.finfo(g.dtype).dtype)
+
+
+def _kink_vjp(g: Any, at: Any, wanted: tuple[bool, ...]) -> tuple[Any, ...]:
+    g = distrust(g, at, "was taken exactly at a kink, where no second derivative may exist")
+    return g, None, share(np.sum(g), 0.0) if wanted[2] else None
+
+
+_kink = Op("a slope", lambda slope, at, x: slope, joint=_kink_vjp)
+
+
+def kink(slope: Any, at: Callable[[], Any], *inputs: Any) -> Any:
+    """Mark a slope that jumps where ``at()`` holds, so that a second derivative there warns."""
+    for x in inputs:
+        if is_differentiated(x):
+            return _kink(slope, at(), np.sum(x))
+    return slope

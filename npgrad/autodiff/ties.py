@@ -1,0 +1,267 @@
+"""Ties: branches that exactly equal values decide, as in ``if lam == 0``.
+
+The gradient is that of the way that the code took. If the two values have the same derivative,
+they stay equal nearby, and all is well. If not, no neighbouring point takes that way, and the
+gradient need not be that of the function. A backward pass from the two values tells which it is.
+"""
+
+from __future__ import annotations
+
+import copy
+from collections import defaultdict
+from collections.abc import Container, Sequence
+from enum import Enum, auto
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from npgrad.autodiff.backward import Sweep
+from npgrad.autodiff.branch_bytecode import only_checks
+from npgrad.autodiff.cotangents import beside, zeros_for
+from npgrad.core.tape import Level, Node, node_on, recording, state
+from npgrad.dispatch import Op
+from npgrad.errors import GradientWarning, NonDifferentiableError, Site, describe_site, warn
+
+
+class Kind(Enum):
+    EQUAL = auto()
+    ZERO = auto()  # Equal to the constant 0, where a square or a norm has no slope but still moves.
+    LEAST = auto()  # ``x > 0`` at 0. That is a kink, unless x is such a square or norm.
+    ONE = auto()  # Equal to 1, as a sigmoid is far out, although it still has a tiny slope.
+    TOLERANCE = auto()  # ``norm(w) < 1e-12`` at 0. That is a tie if its function then ignores w.
+    NOT_FINITE = auto()  # Found to be NaN or inf. That is a tie if it came from dividing by 0.
+
+
+class Tie(NamedTuple):
+    kind: Kind
+    left: tuple[Node, ...]
+    right: tuple[Node, ...]
+    where: Any  # Which elements are equal.
+    site: Site  # The user's line.
+    branch: Site  # The comparison itself, which may be in a library.
+    mask: Any  # What the code got from it.
+    mask_means_equal: bool
+    # What the function with a test of a tolerance has returned: each array, with its nodes.
+    returned: list[tuple[Any, tuple[Node, ...]]]
+
+
+# For each function with a pole at 0: the operand that has to be 0.
+_POLES: dict[Any, int] = {np.divide: 1, np.power: 0}
+_POLES |= dict.fromkeys((np.reciprocal, np.log, np.log2, np.log10), 0)
+_SATURATED = 1e-12  # With less slope than this, neighbouring values round to 1 too.
+_Seeds = list[tuple[Node, Any]]
+
+
+def count() -> int:
+    """How many ties the running call has had."""
+    return 0 if state.capture is None else len(state.capture.ties)
+
+
+def dismiss_since(start: int) -> None:
+    """The latest ties have turned out to decide nothing."""
+    if state.capture is not None:
+        del state.capture.ties[start:]
+
+
+def warn_of_ties(
+    ties: list[Tie],
+    start: int,
+    level: Level,
+    results: Sequence[Any],
+    counters: Container[Node] = (),
+) -> None:
+    """Warn of each line at which a tie since ``start`` does not hold at neighbouring points.
+
+    The inputs in ``counters`` are taken to be fixed.
+    """
+    mine = [tie for tie in ties[start:] if _on(level, tie.left) or _on(level, tie.right)]
+    if not mine:
+        return
+    others = [_without(level, tie) for tie in ties[start:]]
+    ties[start:] = [tie for tie in others if _is_live(tie)]
+    lines: defaultdict[tuple[Kind, Site, Site], list[Tie]] = defaultdict(list)
+    for tie in mine:
+        if not only_checks(*tie.branch):
+            lines[tie.kind, tie.site, tie.branch].append(tie)
+    with np.errstate(all="ignore"), recording(False):
+        broken = [key for key, found in lines.items() if _breaks(found, level, results, counters)]
+    for message in dict.fromkeys(_message(*key) for key in broken):
+        if state.trace is not None:
+            state.trace.discard()
+        warn(message, GradientWarning)
+
+
+def _on(level: Level, nodes: Sequence[Node]) -> Node | None:
+    return next((node for node in nodes if node.level is level), None)
+
+
+def _without(level: Level, tie: Tie) -> Tie:
+    left, right = (tuple(n for n in side if n.level is not level) for side in (tie.left, tie.right))
+    return tie._replace(left=left, right=right)
+
+
+def _is_live(tie: Tie) -> bool:
+    return any(node.level.differentiates for node in tie.left + tie.right)
+
+
+def _message(kind: Kind, site: Site, branch: Site) -> str:
+    place = describe_site(site)
+    if branch != site:
+        place += f" (inside {describe_site(branch)})"
+    if kind is Kind.NOT_FINITE:
+        cause = "the code replaces a NaN or an inf that comes from a value being exactly 0"
+    else:
+        cause = "the code chooses its way by two values being exactly equal"
+    return (
+        f"at {place}, {cause}. Neighbouring points take another way, so the gradient may not be "
+        "that of the function. If this is a special case of a formula, use a series near that "
+        "point, or start slightly beside it. If it is a cache, clear it before differentiating. "
+        "If the gradient is known to be right, compare npgrad.stop_gradient of the values."
+    )
+
+
+def _breaks(
+    ties: list[Tie], level: Level, results: Sequence[Any], counters: Container[Node]
+) -> bool:
+    """Whether the equal values of some of these ties, all of one kind, part at nearby points."""
+    kind, rng, seeds = ties[0].kind, np.random.default_rng(0), []
+    for tie in ties:
+        # Random weights, so that the slopes of different elements cannot cancel.
+        weights = rng.uniform(1, 2, np.shape(tie.where)) * tie.where
+        for sign, side in (1, tie.left), (-1, tie.right):
+            if (node := _on(level, side)) is not None:
+                seeds.append((node, beside(sign * weights, tie.where)))
+    try:
+        if kind is Kind.NOT_FINITE:
+            seeds = _poles_behind(seeds)
+        if kind in (Kind.LEAST, Kind.TOLERANCE) and _moved_by(seeds, counters, nudges=False):
+            return False
+        nudges, floor = kind not in (Kind.EQUAL, Kind.ONE), _SATURATED * (kind is Kind.ONE)
+        moved = _moved_by(seeds, counters, nudges, floor)
+        if kind is not Kind.TOLERANCE:
+            return bool(moved)
+        returned = [(y, _on(level, nodes)) for tie in ties for y, nodes in tie.returned]
+        if all(tie.returned for tie in ties) and _are_ignored(moved, returned):
+            return True
+        return _are_ignored(moved, [(y, node_on(level, y)) for y in results])
+    except NonDifferentiableError:  # The values came through something without a derivative.
+        return True
+
+
+def _moved_by(
+    seeds: _Seeds, counters: Container[Node], nudges: bool, floor: float = 0.0
+) -> dict[Node, Any]:
+    """The elements of the inputs in which the seeds have more slope than cancelling leaves."""
+    slopes = _Probe(nudges, cancels=True).pull(seeds)
+    slopes = {n: abs(g) for n, g in slopes.items() if n not in counters and np.any(abs(g) > floor)}
+    if not slopes:
+        return {}
+    bounds = _Probe(nudges, cancels=False).pull(seeds)
+    eps = max(np.finfo(node.dtype).eps for node in (*slopes, *(node for node, _ in seeds)))
+    masks = {node: g > eps**0.4 * abs(bounds[node]) for node, g in slopes.items()}
+    return {node: mask for node, mask in masks.items() if np.any(mask)}
+
+
+def _are_ignored(moved: dict[Node, Any], results: list[tuple[Any, Node | None]]) -> bool:
+    """Whether the results depend on none of several elements. For one, that is often right."""
+    if sum(int(np.sum(mask)) for mask in moved.values()) < 2:
+        return False
+    seeds = [(node, zeros_for(y) + 1) for y, node in results if node]
+    used = _Probe(nudges=True, cancels=False).pull(seeds)
+    return not any(np.any(mask & (used[n] != 0)) for n, mask in moved.items() if n in used)
+
+
+class _Probe(Sweep):
+    """A backward pass that asks only whether there is a slope."""
+
+    def __init__(self, nudges: bool, cancels: bool) -> None:
+        super().__init__()
+        self._nudges, self._cancels = nudges, cancels
+
+    def pull(self, seeds: _Seeds) -> dict[Node, Any]:
+        for node, g in seeds:
+            self.send(node, g)
+        return self.run()
+
+    def send(self, node: Node, g: Any, owned: bool = False) -> None:
+        if node.saved is None:  # backward() has been through it.
+            return
+        g = np.where(np.isfinite(g), g if self._cancels else abs(g), 0)
+        super().send(node, g if g.ndim else g[()])
+
+    def take_owned(self, node: Node) -> Any:
+        return None
+
+    def step(self, node: Node, g: Any, owned: bool) -> None:
+        op = node.op
+        is_curved = isinstance(op, Op) and not (op.masking or op.opaque or op.multiple)
+        super().step(_nudged(node) if self._nudges and is_curved and node.saved else node, g, owned)
+
+
+def _nudged(node: Node) -> Node:
+    """The node as if its operands were 1 where all of them are 0, which moves it off a minimum."""
+    saved, name = list(node.saved), node.op.name
+    slots = [i for i, parent in enumerate(node.parents) if parent is not None]
+    if name.endswith("sqrt"):
+        slots = [i for i in (0, -1) if saved[i] is not None]
+    if not slots or any(saved[i] is None for i in slots):
+        return node
+    is_norm = name.endswith(("norm", "distance"))
+    at_zero: Any = True
+    for i in slots:
+        at_zero = at_zero & (saved[i] == 0 if node.op.ufunc or is_norm else np.all(saved[i] == 0))
+    if state.trace is None and not np.any(at_zero):
+        return node
+    for i in slots:
+        saved[i] = saved[i] + at_zero
+    if saved[-1] is not None and -1 not in slots:
+        saved[-1] = saved[-1] + ((saved[-1] == 0) & (is_norm or at_zero))
+    nudged = copy.copy(node)
+    nudged.saved = saved
+    return nudged
+
+
+def _poles_behind(seeds: _Seeds) -> _Seeds:
+    """The divisors and the like that are 0 at the elements from which the seeds were computed."""
+    stack, seen, poles = [node for node, _ in seeds], set(), {}
+    while stack:
+        node = stack.pop()
+        if node is not None and node not in seen and _keeps_elements(node):
+            seen.add(node)
+            stack += node.parents
+            slot = _POLES.get(node.op.ufunc)
+            if slot is not None and node.parents[slot] is not None and node.saved:
+                if node.saved[slot] is not None and np.any(is_zero := node.saved[slot] == 0):
+                    poles[node] = node.parents[slot], is_zero
+    if not poles:
+        return []
+    search = _PoleSearch(poles)
+    search.pull(seeds)
+    return search.found
+
+
+def _keeps_elements(node: Node) -> bool:
+    return (
+        isinstance(node.op, Op)
+        and node.saved is not None
+        and bool(node.op.ufunc or node.op.masking)
+    )
+
+
+class _PoleSearch(_Probe):
+    """Follows elements back through elementwise operations and moves, ignoring their slopes."""
+
+    def __init__(self, poles: dict[Node, tuple[Node, Any]]) -> None:
+        super().__init__(nudges=False, cancels=False)
+        self._poles = poles
+        self.found: _Seeds = []
+
+    def step(self, node: Node, g: Any, owned: bool) -> None:
+        if node in self._poles:
+            operand, is_zero = self._poles[node]
+            self.found.append((operand, g * is_zero))
+        if _keeps_elements(node) and node.op.masking:
+            super().step(node, g, owned)
+        elif _keeps_elements(node):
+            for parent in filter(None, node.parents):
+                self.send(parent, g)

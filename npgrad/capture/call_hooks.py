@@ -1,0 +1,450 @@
+"""The hook on calls: given a callee and its arguments, what to call in its place."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import operator
+from collections import Counter
+from collections.abc import Callable
+from types import BuiltinFunctionType, FunctionType, MethodType
+from typing import Any
+
+import numpy as np
+
+from npgrad.capture import known_callees, nan_backstop, numba_calls, numpy_calls
+from npgrad.capture.entered_functions import (
+    bound,
+    is_entered,
+    owner,
+    owner_of_module,
+    special_method,
+    twin,
+)
+from npgrad.capture.opaque_calls import call_compiled, release_loans
+from npgrad.capture.pandas_support import Labelled, construct, is_table, is_table_class
+from npgrad.capture.shadow_buffers import (
+    ADOPTED,
+    INERT,
+    any_involved,
+    find,
+    involved,
+    pin_inputs,
+    refused,
+    resolve,
+)
+from npgrad.core import registry
+from npgrad.core.tape import state
+from npgrad.core.values import Value, raw
+
+ndarray = np.ndarray
+Chooser = Callable[[Any, tuple[Any, ...]], Any]
+
+# For particular callees, by id: given the callee and the values of its arguments, what to call.
+CHOOSERS: dict[int, Chooser] = {}
+COMPARING_METHODS: dict[str, Chooser] = {}  # Of sequences. ``comparisons`` fills it.
+KEYED_METHODS: dict[str, Chooser] = {}  # Those of dicts and sets, by name.
+REPLACED: set[int] = set()  # The ids of the functions that a primitive stands in for.
+_kept_alive: list[Any] = []
+_TEXT = {"logging", "json", "pprint", "warnings", "_warnings", "csv", "_csv"}
+_CALLS_BACK = {"threading", "itertools", "re", "_contextvars"}
+_SERIALISE = {"pickle", "_pickle", "marshal"}
+_READ_MEMORY = {"_struct", "_hashlib", "_blake2", "zlib", "binascii"}
+_ONLY_STORE = {"dataclasses", "typing"}
+
+
+def choose_for(*callees: Any) -> Callable[[Chooser], Chooser]:
+    """Register a chooser for these callees."""
+
+    def decorate(chooser: Chooser) -> Chooser:
+        _kept_alive.extend(callees)
+        CHOOSERS.update({id(f): chooser for f in callees})
+        return chooser
+
+    return decorate
+
+
+def replace_callee(f: Any, replacement: Any) -> None:
+    """Have captured code call ``replacement``, which takes an ``Array``, in place of ``f``."""
+    shadowed = functools.partial(numpy_calls.call_with_shadows, replacement)
+    REPLACED.add(id(getattr(f, "__func__", f)))
+    if type(f) is not MethodType:
+        choose_for(f)(lambda f, args: shadowed if any_involved(args) else choose_compiled(f, args))
+        return
+    # Each lookup makes a new bound method, so it is known by its function and its object.
+    others = CHOOSERS.get(id(f.__func__)) or choose_by_type
+
+    @choose_for(f.__func__)
+    def choose(function: Any, args: tuple[Any, ...]) -> Any:
+        if args and args[0] is f.__self__ and any_involved(args[1:]):
+            return lambda this, /, *args, **kwargs: shadowed(*args, **kwargs)
+        return others(function, args)
+
+
+def callee(f: Any, *args: Any) -> Any:
+    """What to call in place of ``f``. ``args`` are the values of all arguments, keywords too."""
+    if state.trace is not None:
+        state.trace.observer.calls(f, args)
+    return (CHOOSERS.get(id(f)) or BY_TYPE.get(type(f), _other))(f, args)
+
+
+def choose_by_type(f: Any, args: tuple[Any, ...]) -> Any:
+    """What to call in place of ``f``, for a chooser that adds to the usual handling."""
+    return BY_TYPE.get(type(f), _other)(f, args)
+
+
+def callee_of_star(f: Any, args: Any, kwargs: Any = None) -> Any:
+    """``callee``, for a call with ``*args`` or ``**kwargs``."""
+    if type(args) is not tuple:
+        return f  # Python is about to say that it cannot be unpacked.
+    return callee(f, *args, *kwargs.values()) if kwargs else callee(f, *args)
+
+
+def call(f: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Call ``f`` as captured code would."""
+    return callee(f, *args, *kwargs.values())(*args, **kwargs)
+
+
+def entered(f: Any) -> Any:
+    """``f`` for use as a callback: it runs under capture, whoever calls it."""
+    return functools.partial(call, f) if callable(f) else f
+
+
+def carried(f: Any) -> Any:
+    """``entered``, for code that may compare the result or call back from another thread."""
+    context = state.capture, state.transforms, state.trace, state.recording
+
+    def callback(*args: Any, **kwargs: Any) -> Any:
+        before = state.capture, state.transforms, state.trace, state.recording
+        state.capture, state.transforms, state.trace, state.recording = context
+        try:
+            return resolve(call(f, *args, **kwargs), depth=0)
+        finally:
+            state.capture, state.transforms, state.trace, state.recording = before
+
+    return callback
+
+
+def _needs_hooks(args: tuple[Any, ...]) -> bool:
+    """Whether unseen code is handed a callback, which would read NaN from an adopted buffer."""
+    return bool(ADOPTED) and state.capture is not None and any(map(_is_users_function, args))
+
+
+def _is_users_function(arg: Any) -> bool:
+    function = arg.__func__ if type(arg) is MethodType else arg
+    return type(function) is FunctionType and owner(function) == "entered"
+
+
+def _with_carried_callbacks(f: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def carry(arg: Any) -> Any:
+        return carried(arg) if _is_users_function(arg) else arg
+
+    return call(f, *map(carry, args), **{name: carry(arg) for name, arg in kwargs.items()})
+
+
+def _by_rule(f: Any, args: tuple[Any, ...]) -> Any:
+    """The registered rule for a function that NumPy's protocols do not dispatch."""
+    if registry.entries[f].calls_back:
+        return registry.handlers[f]
+    if args and f in registry.attributes:
+        held = tuple(call(getattr, args[0], name) for name in registry.attributes[f])
+        if any_involved((*args, *held)):
+            return functools.partial(numpy_calls.call_function, f, held=held)
+    elif any_involved(args):
+        return functools.partial(numpy_calls.call_function, f)
+    release_loans(args)
+    if ADOPTED and type(f) is FunctionType and nan_backstop.hides_buffer(args):
+        return twin(f)
+    return f
+
+
+def _sees_only_plain_data(f: Any, args: tuple[Any, ...]) -> bool:
+    # A closure reads more than its arguments, and a comprehension's iterator is not among them.
+    if f.__closure__ or f.__code__.co_name.startswith("<"):
+        return False
+    if state.trace is not None and known_callees.may_draw(f):
+        return False
+    return all(type(arg) in INERT or (type(arg) is ndarray and not involved(arg)) for arg in args)
+
+
+def _function(f: Any, args: tuple[Any, ...]) -> Any:
+    whose = owner(f)
+    if whose == "entered" and f not in registry.handlers:
+        return twin(f)
+    if f in registry.handlers and (f not in registry.conditions or registry.conditions[f](args)):
+        return _by_rule(f, args)
+    if whose == "numerical":
+        if state.capture is not None and f.__module__ == "numpy.ctypeslib":
+            state.capture.loans.stop()  # Writes through a pointer cannot be seen.
+        if _sees_only_plain_data(f, args):
+            release_loans(args)
+            return f
+        return twin(f)
+    if whose == "core":
+        plain_array = ndarray in map(type, args)  # It may be adopted, or an out=.
+        return functools.partial(numpy_calls.call_with_shadows, f) if ADOPTED or plain_array else f
+    module = f.__globals__.get("__name__")
+    if module == "pandas.core.dtypes.common" and f.__name__.endswith("_dtype"):
+        return lambda *a, **k: f(*map(raw, a), **k)  # xarray asks these about its arrays.
+    return _standard(f, args, module) if whose == "standard" else choose_compiled(f, args)
+
+
+def _method(f: Any, args: tuple[Any, ...]) -> Any:
+    if isinstance(f.__self__, Value | Labelled) and f.__name__ == "__array__":
+        return functools.partial(numpy_calls.array_method, f.__self__)
+    if type(f.__self__) is Labelled:
+        return f
+    if ADOPTED and is_table(f.__self__) and f.__self__.ndim == 1 and find(f.__self__.to_numpy()):
+        raise refused("a pandas Series shares its memory with a buffer that holds tracked values")
+    if is_table(f.__self__) and any_involved(args):
+        return getattr(Labelled.of(f.__self__), f.__name__)
+    chosen = callee(f.__func__, f.__self__, *args)
+    return f if chosen is f.__func__ else MethodType(chosen, f.__self__)
+
+
+def _standard(f: Any, args: tuple[Any, ...], module: Any) -> Any:
+    """The standard library treats an ``Array`` as any object, and its exits are guarded."""
+    package = module.partition(".")[0]
+    if package in _SERIALISE:
+        nan_backstop.refuse_hidden_buffers(f, args)
+        if any_involved(args):
+            return functools.partial(call_compiled, f)
+    if ADOPTED and not known_callees.is_pure_module(module):
+        nan_backstop.note_unseen_read()
+        if package == "multiprocessing":  # Its threads and processes have no hooks.
+            nan_backstop.refuse_hidden_buffers(f, args, directly=True)
+    if package == "logging" and any_involved(args):
+        logger, level = known_callees.log_call(f, args)
+        if logger is not None and not logger.isEnabledFor(level):
+            return f  # It will not look at its arguments.
+    if _needs_hooks(args) and package in _CALLS_BACK:
+        return functools.partial(_with_carried_callbacks, f)
+    if package in _TEXT and any_involved(args):
+        return functools.partial(_with_plain_values, f)
+    release_loans(args, deep=False)
+    if package in _READ_MEMORY or f in (bytes, bytearray):
+        if state.trace is not None and any(type(arg) is ndarray and involved(arg) for arg in args):
+            return functools.partial(call_compiled, f)
+    if package not in _ONLY_STORE:
+        pin_inputs([arg for arg in args if type(arg) is not ndarray])
+    if ADOPTED and any(type(arg) is ndarray and involved(arg) for arg in args):
+        return functools.partial(numpy_calls.call_with_shadows, f)
+    return f
+
+
+def _with_plain_values(f: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """A number that goes through text is a constant."""
+    return f(*numpy_calls.as_text(args), **numpy_calls.as_text(kwargs))
+
+
+def choose_compiled(f: Any, args: tuple[Any, ...]) -> Any:
+    """For a callee that capture cannot enter."""
+    package = known_callees.module_of(f).partition(".")[0]
+    if package != "numpy":
+        nan_backstop.note_unseen_read()
+        if package != "scipy" and state.capture is not None and state.capture.loans.by_owner:
+            state.capture.loans.settle(copy=True)  # It may write to arrays that it has kept.
+        if ADOPTED and package not in ("pandas", "functools"):  # These only store objects.
+            nan_backstop.refuse_hidden_buffers(f, [x for x in args if not callable(x)])
+    if _needs_hooks(args):
+        return functools.partial(_with_carried_callbacks, f)
+    if any_involved(args):
+        if _is_hashable(f) and registry.lookup(f) is not None:
+            return functools.partial(numpy_calls.call_function, f)
+        return functools.partial(call_compiled, f)
+    release_loans(args)
+    return f
+
+
+def _is_hashable(f: Any) -> bool:
+    """Whether it can be looked up without running the user's code."""
+    return type(f).__hash__ is not None and not is_entered(type(f).__hash__)
+
+
+def _builtin(f: Any, args: tuple[Any, ...]) -> Any:
+    """A function or a bound method that is written in C."""
+    this = f.__self__
+    if isinstance(this, known_callees.CONTAINER_TYPES):
+        return _container_method(f, this, args)
+    if isinstance(this, ndarray | np.generic):
+        may_tie = f.__name__ in ("all", "any") or (f.__name__ == "nonzero" and involved(this))
+        if may_tie and type(this) is ndarray and not args:
+            return functools.partial(call, getattr(np, f.__name__), this)
+        return numpy_calls.choose_method(f, this, args)
+    if type(this) is np.ufunc:
+        return numpy_calls.choose_ufunc(f, args)
+    if type(this) is str:
+        return functools.partial(numpy_calls.formatted, f) if any_involved(args) else f
+    if isinstance(this, type) and issubclass(this, dict) and f.__name__ in KEYED_METHODS:
+        return KEYED_METHODS[f.__name__](f, args)
+    if this is itertools.chain:  # from_iterable, which is a new object at each lookup.
+        return lambda iterables: f(map(entered(iter), call(iter, iterables)))
+    if f in registry.handlers:
+        return _by_rule(f, args)
+    module = f.__module__ or (this if isinstance(this, type) else type(this)).__module__
+    if not isinstance(this, type) and (unbound := special_method(type(this), f.__name__)):
+        if id(unbound) in CHOOSERS or unbound in registry.handlers:
+            return MethodType(callee(unbound, this, *args), this)
+    return (
+        _standard(f, args, module)
+        if owner_of_module(module) == "standard"
+        else choose_compiled(f, args)
+    )
+
+
+def _container_method(f: Any, container: Any, args: tuple[Any, ...]) -> Any:
+    name = f.__name__
+    if state.trace is not None:
+        state.trace.observer.changes(container)
+        if isinstance(container, set):
+            pin_inputs((container, args))
+    if name in COMPARING_METHODS and not isinstance(container, set):
+        return COMPARING_METHODS[name](f, args)
+    if name in ("append", "extend", "insert", "appendleft", "update", "setdefault"):
+        if state.capture is not None and not isinstance(container, set):
+            start = len(container) if type(container) is list and name != "insert" else 0
+            if name == "extend" or any_involved(args):
+                state.capture.leftovers.note_container(container, start)
+        if name == "extend" and len(args) == 1:
+            return lambda items: f(call(iter, items))
+    if name in KEYED_METHODS and isinstance(container, dict | set):
+        return KEYED_METHODS[name](f, args)
+    return f
+
+
+def _unbound_method(f: Any, args: tuple[Any, ...]) -> Any:
+    """Something like ``np.ndarray.sum``, which is given its ``self``."""
+    if args and issubclass(f.__objclass__, ndarray | np.generic | float) and any_involved(args):
+        if type(args[0]) is not ndarray and isinstance(args[0], ndarray):
+            resolve(args[0])  # It refuses a subclass that is a view of an adopted buffer.
+        return lambda this, *args, **kwargs: call(getattr(this, f.__name__), *args, **kwargs)
+    if f in registry.handlers:
+        return _by_rule(f, args)
+    if args and f.__objclass__ is ndarray:
+        release_loans(args)
+    return _set_attribute if f is object.__setattr__ and len(args) == 3 else f
+
+
+def _set_attribute(obj: Any, name: str, value: Any) -> None:
+    """What ``object.__setattr__`` does, entering a property's setter."""
+    found = special_method(type(obj), name)
+    if type(found) is property and is_entered(found.fset):
+        call(found.fset, obj, value)
+    elif is_entered(setter := special_method(type(found), "__set__")):
+        call(setter, found, obj, value)
+    else:
+        if state.capture is not None and involved(value):
+            state.capture.leftovers.note_attribute(obj, name)
+        object.__setattr__(obj, name, value)
+
+
+def _bound_slot(f: Any, args: tuple[Any, ...]) -> Any:
+    if f.__name__ == "__setattr__" and f.__objclass__ is object and len(args) == 2:
+        return functools.partial(_set_attribute, f.__self__)
+    return numpy_calls.choose_method(f, f.__self__, args) if isinstance(f.__self__, ndarray) else f
+
+
+def _class(cls: Any, args: tuple[Any, ...]) -> Any:
+    new, init = cls.__new__, special_method(cls, "__init__")
+    if _is_hashable(cls) and cls in registry.handlers and any_involved(args):
+        return _by_rule(cls, args)
+    if is_table_class(cls) and any_involved(args):
+        return functools.partial(_construct_table, cls)
+    if is_entered(init) or is_entered(new):
+        return functools.partial(_construct, cls)
+    if issubclass(cls, Counter):
+        pin_inputs(args)
+    if (
+        issubclass(cls, (*known_callees.CONTAINER_TYPES, BaseException))
+        or cls.__module__ == "types"
+    ):
+        return cls
+    whose = owner_of_module(cls.__module__)
+    return (
+        _standard(cls, args, cls.__module__) if whose == "standard" else choose_compiled(cls, args)
+    )
+
+
+def _construct(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """What ``type.__call__`` does, entering ``__new__`` and ``__init__``."""
+    new = cls.__new__
+    obj = new(cls) if new is object.__new__ else call(new, cls, *args, **kwargs)
+    if cls in type(obj).__mro__ and type(obj).__init__ is not object.__init__:
+        if (result := call(bound(obj, "__init__"), *args, **kwargs)) is not None:
+            raise TypeError(f"__init__() should return None, not {type(result).__name__!r}")
+    return obj
+
+
+def _construct_table(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
+    data, rest = (args[0], args[1:]) if args else (kwargs.pop("data", None), ())
+    table = None
+    if involved(data) and not involved((rest, kwargs)):
+        table = construct(cls, data, rest, kwargs, resolve)
+    return call_compiled(cls, data, *rest, **kwargs) if table is None else table
+
+
+def _partial(f: Any, args: tuple[Any, ...]) -> Any:
+    chosen = callee(f.func, *f.args, *args, *f.keywords.values())
+    return f if chosen is f.func else functools.partial(chosen, *f.args, **f.keywords)
+
+
+def _attribute_getter(f: Any, args: tuple[Any, ...]) -> Any:
+    names = f.__reduce__()[1]
+
+    def get(obj: Any) -> Any:
+        found = [functools.reduce(entered(getattr), name.split("."), obj) for name in names]
+        return tuple(found) if len(found) > 1 else found[0]
+
+    return get if len(args) == 1 else f
+
+
+def _method_caller(f: Any, args: tuple[Any, ...]) -> Any:
+    make, given = f.__reduce__()
+    name, *rest = make.args if isinstance(make, functools.partial) else given
+    return lambda obj: call(call(getattr, obj, name), *rest, **getattr(make, "keywords", {}))
+
+
+def _other(f: Any, args: tuple[Any, ...]) -> Any:
+    kind = type(f)
+    method = special_method(kind, "__call__")
+    if method is None:
+        return f
+    if isinstance(f, type) and type(method) is not FunctionType:
+        return _class(f, args)
+    if kind.__module__.startswith("numba") and any_involved(args):
+        if hasattr(f, "py_func"):
+            return functools.partial(numba_calls.call_as_python, f)
+        if kind.__name__ == "DUFunc" and len(args) == f.nin:
+            return functools.partial(numba_calls.call_ufunc_as_python, call, f)
+    if type(method) is FunctionType and not (_is_hashable(f) and f in registry.handlers):
+        chosen = callee(method, f, *args)
+        return f if chosen is method else MethodType(chosen, f)
+    if isinstance(f, functools.partial):
+        return _partial(f, args)
+    if isinstance(f, BuiltinFunctionType):
+        return _builtin(f, args)
+    module = getattr(f, "__module__", None) or kind.__module__
+    if module == "builtins":  # What a C type that names no module says, such as f2py's.
+        return choose_compiled(f, args)
+    return (
+        _standard(f, args, module)
+        if owner_of_module(module) == "standard"
+        else choose_compiled(f, args)
+    )
+
+
+BY_TYPE: dict[type, Chooser] = {
+    FunctionType: _function,
+    MethodType: _method,
+    BuiltinFunctionType: _builtin,
+    type(np.ndarray.sum): _unbound_method,
+    type(object.__setattr__): _unbound_method,
+    type(object().__setattr__): _bound_slot,
+    type: _class,
+    functools.partial: _partial,
+    staticmethod: lambda f, args: callee(f.__func__, *args),
+    operator.attrgetter: _attribute_getter,
+    operator.methodcaller: _method_caller,
+    np.ufunc: numpy_calls.choose_ufunc,
+    type(np.sum): numpy_calls.choose_function,
+}

@@ -1,0 +1,93 @@
+"""Tracked values that a function leaves in objects and logs become plain when the call ends."""
+
+from __future__ import annotations
+
+from collections import deque
+from contextlib import suppress
+from typing import Any
+
+from npgrad.capture.pandas_support import Labelled
+from npgrad.capture.shadow_buffers import INERT, involved
+from npgrad.core.tape import AMBIENT
+from npgrad.core.values import Value, is_array, link_of
+
+_MAX_DEPTH = 4
+_MAX_SEARCHED = 32
+
+
+def may_be_left_over(value: Any) -> bool:
+    """Whether a stored value may hold tracked ones. A long log is not searched at each store."""
+    is_long = isinstance(value, list | dict | deque) and len(value) > _MAX_SEARCHED
+    return is_long or involved(value, _MAX_DEPTH)
+
+
+class Leftovers:
+    """The containers and objects into which captured code has put tracked values."""
+
+    def __init__(self) -> None:
+        self._containers: dict[int, tuple[Any, int]] = {}
+        self._attributes: dict[tuple[int, str], Any] = {}
+        self._globals: dict[tuple[int, str], dict[str, Any]] = {}
+        self._cells: dict[int, Any] = {}
+        self._cleaned: dict[int, Any] = {}  # Many objects may hold the same list.
+
+    def note_container(self, container: Any, start: int = 0) -> None:
+        """``start`` is the first index that may be new: a log is not searched whole each call."""
+        known = self._containers.get(id(container))
+        if known is None or start < known[1]:
+            self._containers[id(container)] = container, start
+
+    def note_attribute(self, obj: Any, name: str) -> None:
+        self._attributes[id(obj), name] = obj
+
+    def note_names(self, f: Any, names: set[str], nonlocals: set[str]) -> None:
+        """A function that assigns to these globals and cells is about to run."""
+        self._globals.update({(id(f.__globals__), name): f.__globals__ for name in names})
+        cells = zip(f.__code__.co_freevars, f.__closure__ or (), strict=True)
+        self._cells.update({id(cell): cell for name, cell in cells if name in nonlocals})
+
+    def make_plain(self) -> None:
+        self._cleaned.clear()
+        for (_, name), scope in self._globals.items():
+            self._clean(scope, {name} & scope.keys())
+        for cell in self._cells.values():
+            with suppress(ValueError):  # It is empty.
+                cell.cell_contents = self._plain(cell.cell_contents)
+        for container, start in self._containers.values():
+            is_dict = isinstance(container, dict)
+            self._clean(container, list(container) if is_dict else range(start, len(container)))
+        for (_, name), obj in self._attributes.items():
+            if name in getattr(obj, "__dict__", ()):
+                self._clean(vars(obj), [name])
+            elif type(getattr(type(obj), name, None)).__name__ == "member_descriptor":
+                if hasattr(obj, name):
+                    object.__setattr__(obj, name, self._plain(getattr(obj, name)))
+
+    def _plain(self, obj: Any, depth: int = _MAX_DEPTH) -> Any:
+        """A value as plain data. Lists and dicts are changed in place: others may hold them."""
+        if isinstance(obj, Value):
+            on_tape = any(node.level is AMBIENT for node in obj._nodes)
+            only_traced = all(getattr(node, "in_array", False) for node in obj._nodes)
+            if on_tape or only_traced or obj.device != "cpu":  # type: ignore[attr-defined]
+                return obj
+            if is_array(obj._raw):
+                link_of(obj).storage.expose()
+            return obj._raw
+        if type(obj) is Labelled and self._plain(obj.values) is not obj.values:
+            return obj._plain()
+        if depth and isinstance(obj, tuple):
+            items = [self._plain(item, depth - 1) for item in obj]
+            if any(new is not old for new, old in zip(items, obj, strict=True)):
+                return getattr(obj, "_make", type(obj))(items)
+        elif depth and isinstance(obj, list | deque | dict) and id(obj) not in self._cleaned:
+            self._cleaned[id(obj)] = obj
+            is_dict = isinstance(obj, dict)
+            if not INERT.issuperset(map(type, obj.values() if is_dict else obj)):  # type: ignore[union-attr]
+                self._clean(obj, list(obj) if is_dict else range(len(obj)), depth - 1)
+        return obj
+
+    def _clean(self, container: Any, keys: Any, depth: int = _MAX_DEPTH) -> None:
+        for key in keys:
+            old = container[key]
+            if (new := self._plain(old, depth)) is not old:
+                container[key] = new

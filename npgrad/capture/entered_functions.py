@@ -1,0 +1,178 @@
+"""Which Python functions capture enters, and their rewritten twins."""
+
+from __future__ import annotations
+
+import dis
+import sys
+import sysconfig
+import weakref
+from types import CodeType, FunctionType
+from typing import Any, Literal
+
+from npgrad.core import forks, registry
+from npgrad.core.tape import state
+from npgrad.errors import LIBRARY_FOLDERS
+
+SUPPORTED = (3, 11) <= sys.version_info[:2] <= (3, 14) and sys.implementation.name == "cpython"
+
+# Who a function belongs to: "entered" code is rewritten, and so is "numerical" code unless all its
+# arguments are plain. npgrad's "core" and the "standard" library handle Arrays as they are.
+Owner = Literal["entered", "numerical", "core", "standard", "opaque"]
+
+# These wrap or copy the user's code and data, or compute in pure Python.
+_ENTERED_STANDARD = {"functools", "contextlib", "copy", "statistics", "timeit"}
+# These call the user's methods, so their Python is entered unless all its arguments are plain.
+_CALLS_BACK_STANDARD = {"dataclasses", "collections", "heapq", "queue", "sched", "graphlib"}
+_CALLS_BACK_STANDARD |= {"collections.abc", "_collections_abc", "configparser"}
+# These keep arrays in compiled containers, which cannot hold a tracked one.
+_OPAQUE = {"pandas", "matplotlib", "numba", "llvmlite", "torch", "jax", "sympy", "h5py"}
+_OPAQUE |= {"cupy", "cupyx"}
+# These of npgrad's own are NumPy programs like the user's, and call the user's.
+ENTERED_MODULES = ("npgrad.nn", "npgrad.optim.training")
+_STANDARD_FOLDER = sysconfig.get_path("stdlib")
+
+_twins: dict[int, CodeType | None] = {}
+_unreadable: dict[int, bool] = {}
+_assigns_outside: dict[int, tuple[set[str], set[str]]] = {}  # Its global and nonlocal names.
+_owners: dict[int, Owner] = {}
+_global_names: dict[int, tuple[str, ...]] = {}
+
+
+def owner_of_module(module: Any) -> Owner:
+    """Who a module, given by name, belongs to."""
+    package = module.partition(".")[0] if isinstance(module, str) else ""
+    if package == "npgrad":
+        return "entered" if module.startswith(ENTERED_MODULES) else "core"
+    if package in ("numpy", "scipy"):
+        return "numerical"
+    if package in sys.stdlib_module_names and package not in _ENTERED_STANDARD:
+        # A user's own signal.py or code.py is no part of the standard library.
+        file = getattr(sys.modules.get(package), "__file__", None)
+        return "standard" if file is None or file.startswith(_STANDARD_FOLDER) else "entered"
+    return "opaque" if package in _OPAQUE else "entered"
+
+
+def _remember(table: dict[int, Any], code: CodeType, value: Any) -> Any:
+    # By id: code objects hash slowly, and those from different files can be equal.
+    table[id(code)] = value
+    weakref.finalize(code, table.pop, id(code), None).atexit = False
+    return value
+
+
+def owner(f: FunctionType) -> Owner:
+    """Who a Python function belongs to."""
+    found = _owners.get(id(f.__code__))
+    if found is None:
+        registry.load_waiting()  # Its library may have rules that wait for it.
+        name = f.__globals__.get("__name__")
+        found = owner_of_module(name)
+        if found == "standard" and name in _CALLS_BACK_STANDARD:
+            found = "numerical"
+        # Generated code, such as lambdify's, may run in a copy of a module's namespace.
+        if (
+            found != "core"
+            and getattr(sys.modules.get(name or ""), "__dict__", 0) is not f.__globals__
+        ):
+            found = "entered"
+        _remember(_owners, f.__code__, found)
+    return found
+
+
+def is_library_function(f: FunctionType) -> bool:
+    """Whether a function's globals are those of NumPy, SciPy, Python itself or npgrad."""
+    module = f.__globals__.get("__name__")
+    if owner(f) != "entered" or f.__code__.co_filename.startswith(LIBRARY_FOLDERS):
+        return True
+    return module in _ENTERED_STANDARD or module in _CALLS_BACK_STANDARD
+
+
+def is_called_by_a_library() -> bool:
+    """Whether the hook that is running was reached from the code of NumPy, SciPy or Python."""
+    frame = sys._getframe(1)
+    while frame.f_code.co_filename.startswith(LIBRARY_FOLDERS[0]) and frame.f_back is not None:
+        frame = frame.f_back
+    module = frame.f_globals.get("__name__")
+    is_its_own = getattr(sys.modules.get(module or ""), "__dict__", None) is frame.f_globals
+    return is_its_own and owner_of_module(module) != "entered"
+
+
+def global_names(code: CodeType) -> tuple[str, ...]:
+    """The globals that some code reads or assigns, apart from those of its nested functions."""
+    if id(code) not in _global_names:
+        instructions = dis.get_instructions(code)
+        names = {i.argval for i in instructions if "GLOBAL" in i.opname or "_NAME" in i.opname}
+        _remember(_global_names, code, tuple(names & {*code.co_names}))
+    return _global_names[id(code)]
+
+
+def rewritten(code: CodeType) -> CodeType:
+    """``code`` with hooks, or as it is if its bytecode is not understood."""
+    if id(code) not in _twins:
+        twin = None
+        if SUPPORTED:
+            # Late: it needs the hooks, which need this module, and ``bytecode`` is slow to load.
+            with forks.importing:
+                from npgrad.capture.rewrite import rewrite
+
+            try:
+                twin = rewrite(code)
+            except RecursionError:
+                raise  # The caller's stack is full; the code may be fine.
+            except Exception:  # noqa: BLE001 - made by another tool, or too much for ``bytecode``.
+                _remember(_unreadable, code, True)
+        if twin is not None:
+            _remember(_twins, twin, None)
+            stores = [(i.opname, i.argval) for i in dis.get_instructions(code)]
+            names = {name for op, name in stores if op == "STORE_GLOBAL"}
+            cells = {name for op, name in stores if op == "STORE_DEREF"} & {*code.co_freevars}
+            if names or cells:
+                _remember(_assigns_outside, twin, (names, cells))
+        _remember(_twins, code, twin)
+    if id(code) in _unreadable and state.capture is not None:
+        state.capture.runs_unseen(code.co_qualname)
+    return _twins[id(code)] or code
+
+
+def has_hooks(code: CodeType) -> bool:
+    """Whether this is rewritten code."""
+    return id(code) in _twins and _twins[id(code)] is None and id(code) not in _unreadable
+
+
+def twin(f: Any) -> FunctionType:
+    """The same function, with hooks."""
+    code = _twins.get(id(f.__code__)) or rewritten(f.__code__)
+    if state.trace is not None:
+        state.trace.observer.enters(f)
+    result = FunctionType(code, f.__globals__, f.__name__, f.__defaults__, f.__closure__)
+    result.__qualname__ = f.__qualname__
+    if id(code) in _assigns_outside and state.capture is not None:
+        state.capture.leftovers.note_names(f, *_assigns_outside[id(code)])
+    if f.__kwdefaults__:
+        result.__kwdefaults__ = f.__kwdefaults__
+    return result
+
+
+def special_method(kind: type, name: str) -> Any:
+    """An attribute as Python finds it on a class, for operators and descriptors."""
+    for base in kind.__mro__:
+        if name in base.__dict__:
+            return base.__dict__[name]
+    return None
+
+
+def is_entered(method: Any) -> bool:
+    """Whether this is a Python function that capture follows."""
+    return type(method) is FunctionType and owner(method) in ("entered", "numerical")
+
+
+def entered_method(obj: Any, name: str) -> Any:
+    """A special method of the user's, or ``None``."""
+    method = special_method(type(obj), name)
+    return method if is_entered(method) else None
+
+
+def bound(obj: Any, name: str) -> Any:
+    """A special method as Python binds it."""
+    method = special_method(type(obj), name)
+    getter = special_method(type(method), "__get__")
+    return method if getter is None else getter(method, obj, type(obj))

@@ -1,0 +1,263 @@
+"""The hooks on what an object holds: items, contexts, patterns and text."""
+
+from __future__ import annotations
+
+import operator
+from collections import defaultdict, deque
+from typing import Any
+
+import numpy as np
+
+from npgrad.capture import nan_backstop
+from npgrad.capture.call_hooks import call
+from npgrad.capture.cleanup import may_be_left_over
+from npgrad.capture.dict_keys import as_key
+from npgrad.capture.entered_functions import (
+    bound,
+    entered_method,
+    is_entered,
+    owner_of_module,
+    special_method,
+)
+from npgrad.capture.hook_support import BUILT_IN, Done, before_write, hand_over, use
+from npgrad.capture.iteration_hooks import iterable
+from npgrad.capture.numpy_calls import as_text
+from npgrad.capture.opaque_calls import call_compiled
+from npgrad.capture.shadow_buffers import (
+    ADOPTED,
+    INERT,
+    adopt,
+    involved,
+    is_tracked,
+    pin_inputs,
+    resolve,
+    unshadow,
+)
+from npgrad.core.tape import state
+from npgrad.core.values import Value, is_array, plain_example
+from npgrad.memory.indexing import read
+
+ndarray = np.ndarray
+_INDEXED = (dict, list, tuple, ndarray)  # Their subscripts read one item, and run no other code.
+
+
+def shown(x: Any) -> Any:
+    """A value in an f-string."""
+    return x if type(x) in INERT else _Shown(x)
+
+
+def shown_in_part(x: Any) -> Any:
+    """The same, where a format may cut short the text, which would then not be recognised."""
+    if type(x) is str:
+        use(x)
+    return x if type(x) in INERT else _Shown(x)
+
+
+def shown_converted_in_part(x: Any) -> Any:
+    """The same after ``!s`` or ``!r``, which before Python 3.13 is part of that instruction."""
+    hand_over(x)
+    return as_text(x)
+
+
+class _Shown:
+    def __init__(self, value: Any) -> None:
+        self._value = value
+
+    def __format__(self, spec: str) -> str:
+        return call(format, self._value, spec)
+
+    def __str__(self) -> str:
+        return call(str, self._value)
+
+    def __repr__(self) -> str:
+        return call(repr, self._value)
+
+
+def _selects_view(array: Any, index: Any) -> bool:
+    items = index if type(index) is tuple else (index,)
+    integers = 0
+    for item in items:
+        if isinstance(item, int | np.integer) and not isinstance(item, bool):
+            integers += 1
+        elif not (item is None or item is ... or type(item) is slice):
+            return False
+    return integers < len(items) or integers < array.ndim
+
+
+def _traced_index(index: Any) -> Any:
+    for item in index if type(index) is tuple else (index,):
+        if type(item) is slice:
+            pin_inputs(item)
+    return resolve(index)
+
+
+def load_item(container: Any, index: Any) -> tuple[Any, Any]:
+    kind = type(container)
+    if state.trace is not None:
+        _tell_trace(container, index, "__getitem__")
+        index = _traced_index(index) if ADOPTED and kind is not dict else index
+    if kind in BUILT_IN:
+        if ADOPTED and kind is dict and type(index) not in INERT and state.trace is None:
+            as_key(index)
+        elif kind is type and (method := _class_getitem(container)):
+            return None, Done(call(method, container, index))
+        return index, container
+    if kind is ndarray:
+        if ADOPTED and not _selects_view(container, index):  # A view is found again by its address.
+            shadow = resolve(container, depth=0)
+            if shadow is not container:
+                return None, Done(unshadow(read(shadow, index)))
+        if state.trace is not None and container.dtype.kind in "fibcu" and is_tracked(index):
+            return None, Done(read(container, index))
+        return index, container
+    if kind is np.flatiter and involved(container):
+        return index, resolve(container.base).flat
+    if method := entered_method(container, "__getitem__"):
+        return None, Done(call(method, container, index))
+    if isinstance(container, dict):
+        return _with_default(container, index)
+    nan_backstop.note_unseen_read()
+    return index, container
+
+
+def _class_getitem(cls: type) -> Any:
+    method = getattr(special_method(cls, "__class_getitem__"), "__func__", None)
+    return method if is_entered(method) else None
+
+
+def _with_default(container: dict[Any, Any], key: Any) -> tuple[Any, Any]:
+    """A dict's subclass makes a missing item by calling the user's code."""
+    if not dict.__contains__(container, key):
+        if missing := entered_method(container, "__missing__"):
+            return None, Done(call(missing, container, key))
+        if isinstance(container, defaultdict) and container.default_factory is not None:
+            call(operator.setitem, container, key, call(container.default_factory))
+    return key, container
+
+
+def _tell_trace(container: Any, index: Any, method: str) -> None:
+    if type(index) is int and type(container) in _INDEXED:
+        return
+    if entered_method(container, method) is None:
+        is_read_whole = not (type(container) in BUILT_IN or isinstance(container, _INDEXED))
+        use(container)
+        (as_key if isinstance(container, dict) else hand_over)(index)
+        hand_over(container if is_read_whole else None)
+
+
+def store_item(value: Any, container: Any, index: Any) -> tuple[Any, Any, Any]:
+    kind = type(container)
+    if state.trace is not None:
+        _tell_trace(container, index, "__setitem__")
+        state.trace.observer.changes(container)
+        index = index if kind is dict else _traced_index(index)
+    if kind is list or kind is dict:
+        if ADOPTED and kind is dict and type(index) not in INERT and state.trace is None:
+            as_key(index)
+        if type(value) not in INERT and state.capture is not None and may_be_left_over(value):
+            start = (
+                index % len(container) if kind is list and type(index) is int and container else 0
+            )
+            state.capture.leftovers.note_container(container, start)
+        return index, container, iterable(value) if type(index) is slice and kind is list else value
+    if isinstance(container, Value):
+        return index, container, resolve(value) if ADOPTED else value
+    array = container.base if kind is np.flatiter else container
+    if isinstance(array, ndarray) and not entered_method(container, "__setitem__"):
+        if array.dtype.hasobject:
+            pin_inputs(value)
+            return index, container, value
+        before_write(array)
+        if type(value) not in INERT:
+            value = resolve(value)
+        if is_tracked(value) or (state.trace is not None and is_tracked(index)):
+            target = adopt(array, value)
+        else:
+            target = resolve(array, depth=0) if ADOPTED else array
+        if target is not array:
+            container = target.flat if kind is np.flatiter else target
+        return index, container, value
+    if method := entered_method(container, "__setitem__"):
+        call(method, container, index, value)
+        return None, Done(), None
+    if kind is memoryview:
+        before_write(container)
+    elif isinstance(container, dict | list | deque):
+        if state.capture is not None and may_be_left_over(value):
+            state.capture.leftovers.note_container(container)
+    elif copies_what_it_is_given(container):
+        store_in_opaque(container.__setitem__, index, value)
+        return None, Done(), None
+    else:
+        hand_over(value)
+    return index, container, value
+
+
+def copies_what_it_is_given(obj: Any) -> bool:
+    """Whether this is an object, such as a pandas table, that cannot hold a tracked value."""
+    return owner_of_module(type(obj).__module__) == "opaque" and not is_array(obj)
+
+
+def store_in_opaque(store: Any, key: Any, value: Any) -> None:
+    """Store a value in such an object, unless that would drop a gradient."""
+    if state.capture is not None:
+        state.capture.loans.settle(copy=True)
+    hand_over(value)
+    call_compiled(store, key, value)
+
+
+def context(manager: Any) -> Any:
+    """The subject of a ``with``."""
+    methods = [special_method(type(manager), name) for name in ("__enter__", "__exit__")]
+    if None in methods or not any(map(is_entered, methods)):
+        use(manager)
+        return manager
+    return _Context(manager)
+
+
+class _Context:
+    def __init__(self, manager: Any) -> None:
+        self._enter, self._exit = bound(manager, "__enter__"), bound(manager, "__exit__")
+
+    def __enter__(self) -> Any:
+        return call(self._enter)
+
+    def __exit__(self, *exception: Any) -> Any:
+        return call(self._exit, *exception)
+
+
+def mapping(obj: Any) -> Any:
+    """The operand of ``**``."""
+    if type(obj) is not dict:
+        hand_over(obj)
+    return obj
+
+
+def delete_item(container: Any, index: Any) -> tuple[Any, Any]:
+    if state.trace is not None:
+        _tell_trace(container, index, "__delitem__")
+    if type(container) in BUILT_IN or not (method := entered_method(container, "__delitem__")):
+        return index, container
+    return None, Done(call(method, container, index))
+
+
+def match_class(subject: Any, cls: Any, names: Any, positional: int) -> tuple[Any, Any, Any]:
+    """``case float(x):`` matches a tracked float, as ``isinstance`` does."""
+    if state.trace is not None and (names or positional):
+        state.trace.observer.hands_over_attributes(subject)
+    if (
+        isinstance(subject, Value)
+        and isinstance(cls, type)
+        and isinstance(plain_example(subject), cls)
+    ):
+        return names, _MatchesItself if positional else object, subject
+    return names, cls, subject
+
+
+class _Anything(type):
+    def __instancecheck__(cls, instance: Any) -> bool:
+        return True
+
+
+class _MatchesItself(float, metaclass=_Anything):
+    """As for ``float``, a positional pattern gets the subject itself."""

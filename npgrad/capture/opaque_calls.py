@@ -1,0 +1,85 @@
+"""Calls that capture cannot enter and has no rule for."""
+
+from __future__ import annotations
+
+from types import FunctionType, MethodType
+from typing import Any
+
+import numpy as np
+
+from npgrad.capture.shadow_buffers import find, pin_inputs, refused
+from npgrad.core.escape_guards import lend, observe
+from npgrad.core.registry import holders
+from npgrad.core.tape import state
+from npgrad.core.values import Value, is_differentiated, is_scalar, on_host
+from npgrad.errors import (
+    describe_site,
+    describe_type,
+    function_name,
+    user_site,
+)
+from npgrad.numpy_api.define import replace_arrays
+
+_CALLBACKS = (FunctionType, MethodType)
+
+
+def release_loans(args: tuple[Any, ...], deep: bool = True) -> None:
+    """The callee may write to any array that it is handed, or that a table or callback holds."""
+    session = state.capture
+    if session is not None and session.loans.by_owner:
+        for arg in args:
+            if isinstance(arg, np.ndarray | memoryview):
+                session.before_write(arg)
+            elif deep and type(arg) in (list, tuple) and len(arg) < 100:
+                release_loans(tuple(arg), deep=False)
+            elif type(arg) in holders:
+                release_loans(holders[type(arg)](arg), deep=False)
+            elif hasattr(type(arg), "__pandas_priority__") or (deep and type(arg) in _CALLBACKS):
+                session.loans.settle(copy=True)
+
+
+def _lost(f: Any, value: Any) -> Exception:
+    name = function_name(f)
+    return refused(
+        f"at {describe_site(user_site())}, a {describe_type(value)} value that is being "
+        f"differentiated was passed to {name}, which npgrad cannot follow and has no rule for.\n"
+        f"To differentiate it, give it a rule: op = npgrad.primitive({name}), then op.defvjp(...) "
+        "or op.defvjp_numeric(), and op.register(). If the value is a constant, pass "
+        "npgrad.stop_gradient(x)."
+    )
+
+
+def call_compiled(f: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Call compiled code on plain data, or refuse if that would drop a gradient."""
+    borrowed: list[tuple[Value, Any]] = []
+
+    def plain(x: Any) -> Any:
+        if isinstance(x, Value):
+            if type(x._raw) is int:
+                return x  # It works as a size, and refuses to become a float.
+            if is_differentiated(x):
+                raise _lost(f, x._raw)
+            how = f"was passed to {function_name(f)}"
+            return observe(x, how) if is_scalar(x) else lend(x, how)
+        adoption = find(x) if isinstance(x, np.ndarray) else None
+        if adoption is not None:
+            shadow = adoption.shadow(x)
+            if adoption.is_input and adoption.storage.version:
+                observe(shadow, f"was passed to {function_name(f)}")
+            # Only elements that hold NaN in the real buffer can be tracked.
+            if adoption.storage.version and np.isnan(x).any():
+                if is_differentiated(shadow):
+                    raise _lost(f, x)
+                x[...] = observe(shadow, f"was passed to {function_name(f)}")
+            borrowed.append((shadow, x))
+        return x
+
+    args, kwargs = replace_arrays((args, kwargs), plain)
+    pin_inputs((args, kwargs))  # Also those in containers of other kinds.
+    release_loans((*args, *kwargs.values()))
+    try:
+        return f(*args, **kwargs)
+    finally:
+        for shadow, x in borrowed:  # It may have written to them.
+            if not np.array_equal(x, on_host(shadow), equal_nan=True):
+                shadow[...] = x.copy()  # type: ignore[index]

@@ -1,0 +1,239 @@
+"""The hooks on operators and truth tests, and the ``operator`` module by way of them."""
+
+from __future__ import annotations
+
+import operator
+from collections import deque
+from collections.abc import Callable
+from functools import cache
+from types import FunctionType
+from typing import Any
+
+import numpy as np
+
+from npgrad.capture import comparisons, dict_keys, pandas_support, tie_detection
+from npgrad.capture.call_hooks import call, choose_for
+from npgrad.capture.entered_functions import bound, entered_method, special_method, twin
+from npgrad.capture.hook_support import (
+    BUILT_IN,
+    CONTAINERS,
+    NUMERIC,
+    SYMBOLS,
+    Done,
+    before_write,
+    hand_over,
+    use,
+)
+from npgrad.capture.iteration_hooks import iterable
+from npgrad.capture.numpy_calls import call_on_unknown_arrays, formatted
+from npgrad.capture.shadow_buffers import ADOPTED, adopt, involved, is_tracked, pin_inputs, resolve
+from npgrad.core.array_types import is_unknown_array
+from npgrad.core.operands import as_operand, holds_duck
+from npgrad.core.tape import state
+from npgrad.core.values import SCALAR_TYPES, Value, is_array, raw
+
+ndarray = np.ndarray
+_ARRAYS = NUMERIC | {ndarray}
+_COMPARED_BY_ITEM = (list, tuple, dict)
+_MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
+
+
+@cache
+def binary(name: str, in_place: bool) -> Callable[[Any, Any], tuple[Any, Any]]:
+    """The hook for one operator or comparison."""
+
+    def hook(a: Any, b: Any) -> tuple[Any, Any]:
+        if type(a) in NUMERIC and type(b) in NUMERIC:
+            return b, a
+        if not (in_place or ADOPTED) and type(a) in _ARRAYS and type(b) in _ARRAYS:
+            return b, a
+        return _operands(a, b, name, in_place)
+
+    def comparison(a: Any, b: Any) -> tuple[Any, Any]:
+        if type(a) in SCALAR_TYPES and type(b) in SCALAR_TYPES:
+            return b, a
+        if isinstance(a, _COMPARED_BY_ITEM) and _compare_as_containers(a, b, name):
+            return None, Done(comparisons.compare_containers(name, a, b))
+        b, a = hook(a, b)
+        if isinstance(a, Value | pandas_support.Labelled) or isinstance(
+            b, Value | pandas_support.Labelled
+        ):
+            if (result := tie_detection.compare(name, a, b)) is not None:
+                return None, Done(result)
+        return b, a
+
+    return comparison if name in _MIRRORED else hook
+
+
+def _compare_as_containers(a: Any, b: Any, name: str) -> bool:
+    if type(a) is not type(b) or entered_method(a, f"__{name}__"):
+        return False
+    if isinstance(a, dict) and (type(a) is not dict or name not in ("eq", "ne")):
+        return False
+    return comparisons.needs_hooks(a) or comparisons.needs_hooks(b)
+
+
+def _operands(a: Any, b: Any, name: str, in_place: bool) -> tuple[Any, Any]:
+    left, right = type(a), type(b)
+    if left is str and name == "mod":
+        return None, Done(formatted(operator.mod, a, b))
+    if name in _MIRRORED and left in BUILT_IN and right in BUILT_IN:
+        hand_over(a, b)
+    if left in CONTAINERS and right is not ndarray and right in BUILT_IN:
+        if name in _MIRRORED:
+            pin_inputs((a, b))
+        if in_place and left is list:
+            use(b)
+        if in_place and left is list and state.capture is not None and involved(b):
+            state.capture.leftovers.note_container(a, len(a))
+        return b, a
+    if not (left is ndarray or left in BUILT_IN) or not (right is ndarray or right in BUILT_IN):
+        if pandas_support.is_table(a) and involved(b):
+            if in_place:  # Its other names would go on holding the old values.
+                raise pandas_support.unsupported(
+                    f"{SYMBOLS[name]}=", f"Write y = y {SYMBOLS[name]} x."
+                )
+            return resolve(b, depth=0), pandas_support.Labelled.of(a)
+        if pandas_support.is_table(b) and involved(a) and not in_place:
+            return pandas_support.Labelled.of(b), resolve(a, depth=0)
+        if (is_unknown_array(a) and involved(b)) or (is_unknown_array(b) and involved(a)):
+            f = getattr(operator, f"__{'i' * in_place}{name}__")
+            return None, Done(call_on_unknown_arrays(f, a, b))
+        if right is pandas_support.Labelled and in_place and is_array(raw(a)):
+            b = b.values
+        elif (done := _by_methods(a, b, name, in_place)) is not None:
+            return None, done
+    if in_place and left is list:
+        return iterable(b) if name == "add" else b, a
+    hand_over(a, b)
+    b = _as_operand(b, a)
+    if in_place and isinstance(a, ndarray):
+        before_write(a)
+        target = adopt(a, b) if is_tracked(b) else resolve(a, depth=0)
+        if target is not a:
+            getattr(operator, f"__i{name}__")(target, b)
+            return None, Done(a)
+        return b, a
+    return b, _as_operand(a, b)
+
+
+def _as_operand(x: Any, other: Any) -> Any:
+    if isinstance(x, ndarray):
+        return resolve(x, depth=isinstance(other, Value)) if ADOPTED or x.dtype.hasobject else x
+    if type(x) in (list, tuple) and isinstance(other, ndarray | np.floating | Value):
+        x = resolve(x)
+        return as_operand(x) if holds_duck(x) and not isinstance(other, Value) else x
+    return x
+
+
+def _by_methods(a: Any, b: Any, name: str, in_place: bool) -> Done | None:
+    """Python's rules for an operator, if they lead to a method that capture enters."""
+    reflected = f"__{_MIRRORED.get(name, 'r' + name)}__"
+    attempts = [(a, f"__{name}__", b)]
+    if type(a) is not type(b) or name in _MIRRORED:
+        overrides = name in _MIRRORED or (
+            special_method(type(b), reflected) is not special_method(type(a), reflected)
+        )
+        subclass = type(a) is not type(b) and type(a) in type(b).__mro__ and overrides
+        attempts.insert(0 if subclass or type(a) in CONTAINERS else 1, (b, reflected, a))
+    if in_place:
+        attempts.insert(0, (a, f"__i{name}__", b))
+    if not any(entered_method(this, method) for this, method, _ in attempts):
+        return None
+    for this, method_name, other in attempts:
+        if any(method_name in vars(base) for base in type(this).__mro__):
+            method = getattr(None, method_name) if this is None else bound(this, method_name)
+            if (result := call(method, other)) is not NotImplemented:
+                return Done(result)
+    if name in ("eq", "ne"):
+        return Done((a is b) == (name == "eq"))
+    symbol = SYMBOLS[name] + ("=" if in_place else " or pow()" if name == "pow" else "")
+    kinds = f"{type(a).__name__!r} and {type(b).__name__!r}"
+    if name in _MIRRORED:
+        raise TypeError(f"{symbol!r} not supported between instances of {kinds}")
+    raise TypeError(f"unsupported operand type(s) for {symbol}: {kinds}")
+
+
+def unary(x: Any, name: str) -> Any:
+    if type(x) in BUILT_IN:
+        return x
+    method = entered_method(x, name)
+    if method is None:
+        hand_over(x)
+    return Done(call(method, x)) if method else resolve(x, depth=0)
+
+
+def identity(a: Any, b: Any) -> tuple[Any, Any]:
+    """Under ``jit``, an argument is still the array that was given."""
+    if state.trace is not None:
+        for handle, array in (a, b), (b, a):
+            if type(array) is ndarray and state.trace.is_argument(handle, array):
+                return array, array
+    return b, a
+
+
+def truth(x: Any) -> Any:
+    if type(x) in BUILT_IN:
+        if isinstance(x, Value):
+            tie_detection.note_zeros(x)
+        return x
+    method = entered_method(x, "__bool__")
+    if method is None:
+        by_length = entered_method(x, "__len__") and not hasattr(type(x), "__bool__")
+        if by_length:
+            return call(len, x) > 0
+        if hasattr(type(x), "__bool__") or hasattr(type(x), "__len__"):
+            use(x)
+        tie_detection.note_zeros(x := resolve(x, depth=0))
+        return x
+    if type(raw(result := call(method, x))) is not bool:
+        raise TypeError(f"__bool__ should return bool, returned {type(raw(result)).__name__}")
+    return result
+
+
+def contains(item: Any, container: Any) -> tuple[Any, Any]:
+    if method := type(container) not in BUILT_IN and entered_method(container, "__contains__"):
+        return Done(call(method, container, item)), item
+    if isinstance(container, dict | set | frozenset):
+        if ADOPTED or state.trace is not None:
+            dict_keys.as_key(item)
+        return container, item
+    if type(container) in (list, tuple, deque):
+        found = comparisons.is_in(item, container)
+        return container if found is None else Done(found), item
+    hand_over(item, container)
+    return resolve(container, depth=0), item
+
+
+@choose_for(operator.truth, operator.not_)
+def _truth(f: Any, args: tuple[Any, ...]) -> Any:
+    return lambda x: f(comparisons.is_true(x))
+
+
+def _set_item(container: Any, index: Any, value: Any) -> None:
+    container[index] = value
+
+
+@cache
+def _operator(source: str) -> FunctionType:
+    scope: dict[str, Any] = {"__name__": __name__}
+    exec(compile(f"def apply(a, b=None):\n    {source}", __file__, "exec"), scope)
+    return scope["apply"]
+
+
+_OPERATORS: dict[Any, Any] = {operator.getitem: "return a[b]", operator.neg: "return -a"}
+for _name, _symbol in SYMBOLS.items():
+    _OPERATORS[getattr(operator, f"__{_name}__")] = f"return a {_symbol} b"
+    if hasattr(operator, f"i{_name}"):
+        _OPERATORS[getattr(operator, f"i{_name}")] = f"a {_symbol}= b; return a"
+
+
+@choose_for(*_OPERATORS, operator.setitem, pow)
+def _as_bytecode(f: Any, args: tuple[Any, ...]) -> Any:
+    """The ``operator`` module, through the hooks on the operators themselves."""
+    as_is = SCALAR_TYPES if f.__name__ in _MIRRORED else NUMERIC  # A comparison may be a tie.
+    if as_is.issuperset(map(type, args)) or (f is pow and len(args) != 2):
+        return f
+    if f is operator.setitem:
+        return twin(_set_item)
+    return twin(_operator(_OPERATORS[operator.pow if f is pow else f]))

@@ -1,0 +1,346 @@
+"""Plain buffers that hold tracked values.
+
+A plain ndarray is adopted at its first tracked write. Its memory gets a tracked shadow with the
+same layout, and captured code reads and writes that in place of any alias of the buffer. As a
+backstop for code that capture does not see, the tracked elements of the real buffer hold NaN
+until the call ends.
+"""
+
+from __future__ import annotations
+
+import mmap
+import weakref
+from collections import UserList, deque
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import byte_bounds
+
+from npgrad.capture.entered_functions import entered_method, twin
+from npgrad.capture.entered_functions import owner as function_owner
+from npgrad.capture.pandas_support import Labelled
+from npgrad.core import forks
+from npgrad.core.escape_guards import remember
+from npgrad.core.operands import as_operand
+from npgrad.core.registry import holders
+from npgrad.core.tape import state
+from npgrad.core.values import SCALAR_TYPES, Link, Value, link_of, live_nodes, on_host, raw, wrap
+from npgrad.device.base import Device
+from npgrad.device.cpu import CPU
+from npgrad.device.registry import device_of
+from npgrad.errors import GradientLostError, describe_type
+from npgrad.memory.regions import Region
+from npgrad.memory.view_geometry import is_writeable, memory_order
+from npgrad.numpy_api.define import arrays_in
+
+ndarray = np.ndarray
+INERT = frozenset({*SCALAR_TYPES, str, bytes, type(None), type(...), slice, range, type})
+# A NaN with a payload of its own, which survives arithmetic and a cast to float32.
+POISON = float(np.uint32(0x7FED5A5B).view(np.float32))
+_MAX_DEPTH = 8  # Of nested lists; it also ends the search in a list that holds itself.
+
+# By the id of the ndarray that owns the memory. One table for all threads, to catch sharing.
+ADOPTED: dict[int, Adoption] = {}
+_foreign: dict[int, Adoption] = {}  # Those whose memory no ndarray owns.
+
+
+def owner_of(array: Any) -> tuple[Any, Any]:
+    """The outermost dense ndarray behind a view, and the object that its memory comes from."""
+    outermost = source = array
+    while True:
+        base = source.obj if type(source) is memoryview else getattr(source, "base", None)
+        if base is None or base is source:  # Cython's arrays are their own base.
+            return outermost, source
+        source = base
+        if isinstance(base, ndarray) and (base.base is None or base.flags.forc):
+            outermost = base
+
+
+def _flat(array: Any) -> Any:
+    return ndarray.view(array, ndarray).transpose(memory_order(array)).reshape(-1)
+
+
+class Adoption:
+    """One buffer and its shadow."""
+
+    is_input = False  # Of a jit's trace, with all its elements, which do not hold NaN.
+
+    def __init__(self, owner: Any, dtype: np.dtype[Any], device: Device = CPU) -> None:
+        key = id(owner)
+        self.owner = weakref.ref(owner, lambda _: self.forget())
+        self.key, self.session = key, state.capture
+        self.low, self.high = byte_bounds(owner)
+        # Memory that was allocated as bytes takes the dtype that it is written with.
+        self.dtype = owner.dtype if owner.dtype.kind in "fc" else dtype
+        self.layout = owner.shape, owner.strides
+        self.nan = complex(POISON, POISON) if self.dtype.kind == "c" else POISON
+        self.device = device
+        data = self.plain().copy("K")
+        self.memory = device.upload(_flat(data))
+        if device is not CPU:
+            data = device.strided(self.memory, 0, data.shape, data.strides)
+        self.root: Value = wrap(data)
+        self.storage = link_of(self.root).storage
+        self.storage.mirror = self
+
+    def plain(self) -> Any:
+        """The real buffer, shaped as the shadow is."""
+        owner: Any = self.owner()
+        if owner.dtype != self.dtype:
+            memory = _flat(owner).view(np.uint8)
+            return memory[: memory.size - memory.size % self.dtype.itemsize].view(self.dtype)
+        if owner.shape != self.layout[0]:  # The user has assigned to its shape.
+            return ndarray(self.layout[0], self.dtype, _flat(owner), 0, self.layout[1])
+        return owner if type(owner) is ndarray else ndarray.view(owner, ndarray)
+
+    def shadow(self, array: Any) -> Value:
+        """The tracked handle that stands for a view of the buffer."""
+        if id(array) == self.key and array.dtype == self.dtype:
+            if array.shape == self.root._raw.shape:
+                return self.root
+        offset, size = array.ctypes.data - self.low, self.dtype.itemsize
+        steps = [step for step, n in zip(array.strides, array.shape, strict=True) if n > 1]
+        fits = array.dtype in (self.dtype, self.memory.real.dtype) and type(array) is ndarray
+        if not fits or offset % array.itemsize or any(step % size for step in steps):
+            raise refused(
+                f"a {self.dtype} buffer that holds values being differentiated was used as a "
+                f"{describe_type(array)} {type(array).__name__}, which cannot follow them"
+            )
+        view = self.device.strided(
+            self.memory.view(array.dtype), offset, array.shape, array.strides
+        )
+        if not array.flags.writeable and self.device is CPU:
+            view.flags.writeable = False
+        handle: Value = wrap(view)
+        handle._link = Link(self.storage)
+        handle._link.version = -1  # It gets its nodes when it is first read.
+        return handle
+
+    def real(self, handle: Value) -> Any:
+        """The view of the buffer that a handle on the shadow stands for."""
+        view = handle._raw
+        if view is self.storage.data:
+            return self.plain()
+        offset = self.device.address(view) - self.device.address(self.memory)
+        real = ndarray(view.shape, view.dtype, _flat(self.plain()), offset, view.strides)
+        real.flags.writeable = is_writeable(view)
+        return real
+
+    def follow(self, region: Region, indices: list[Any], is_constant: bool) -> None:
+        """Repeat a write to the shadow in the real buffer: a constant as it is, else as NaN."""
+        self.session.has_poisoned |= not is_constant
+        if self.device is not CPU:  # All of it at once, since following writes takes transfers.
+            if self.storage.version == 1:
+                self.plain()[...] = self.nan
+            return
+        key = region.key([on_host(index) for index in indices]) if indices else region.index
+        frame = region.frame(self.plain())
+        if is_constant:
+            frame[key] = region.frame(self.storage.data)[key]
+        else:
+            frame[key] = POISON if region.part else self.nan
+
+    def forget(self) -> None:
+        if ADOPTED.get(self.key) is self:
+            ADOPTED.pop(self.key, None)
+            _foreign.pop(self.key, None)
+        self.storage.mirror = None
+
+    def restore(self) -> bool:
+        """Give the buffer its true values. False if something wrote to it unseen."""
+        owner = self.owner()
+        intact = owner is None or self._copy_back(owner)
+        self.forget()  # Last, so that it is done again after Ctrl-C.
+        return intact
+
+    def _copy_back(self, owner: Any) -> bool:
+        was_writeable = owner.flags.writeable  # The user may have locked it after filling it.
+        try:
+            owner.flags.writeable = True
+            plain, true = _flat(self.plain()), self.device.download(self.memory)
+            if self.dtype.kind == "c":
+                plain, true = plain.view(plain.real.dtype), true.view(true.real.dtype)
+            hidden = np.isnan(plain)
+            np.copyto(plain, true, where=hidden)
+        finally:
+            owner.flags.writeable = was_writeable
+        return bool(((plain == true) | hidden).all())
+
+
+@forks.in_child
+def _restore_lost_buffers() -> None:
+    """The calls of other threads will never end here. Foreign memory may be the parent's too."""
+    for key, adoption in list(ADOPTED.items()):
+        if adoption.session is not state.capture and adoption.device is CPU and key not in _foreign:
+            adoption.restore()
+
+
+def refused(message: str) -> Exception:
+    return remember(GradientLostError(message))
+
+
+def find(array: Any) -> Adoption | None:
+    """The adoption whose memory an ndarray lies in."""
+    found = ADOPTED.get(id(array))
+    if found is None and (array.base is not None or _foreign) and array.size:
+        owner, source = owner_of(array)
+        found = ADOPTED.get(id(owner))
+        if found is None and (source is not owner or _foreign):
+            low, high = byte_bounds(array)
+            others = list((ADOPTED if source is not owner else _foreign).values())
+            found = next((a for a in others if low < a.high and a.low < high), None)
+            if found is not None and not found.low <= low <= high <= found.high:
+                raise refused("an array partly overlaps a buffer that holds tracked values")
+    if found is not None and found.session is not state.capture:
+        if found.is_input and not found.storage.version:
+            return None
+        raise refused(
+            "a buffer holds values that another thread is differentiating. Give each thread a "
+            "buffer of its own."
+        )
+    return found
+
+
+def adopt(array: Any, values: Any) -> Any:
+    """The handle through which tracked values are written to an array. Others stay as they are.
+
+    Its shadow is on the device of the first ``values`` that it takes.
+    """
+    if type(array) is not ndarray or state.capture is None:
+        return array
+    found = find(array) if ADOPTED else None
+    if found is None:
+        if array.dtype.kind not in "fc":
+            return array
+        if not array.flags.writeable or not array.size:
+            return array if array.size else wrap(array)
+        owner, source = owner_of(array)
+        dense = owner.transpose(memory_order(owner)).flags.c_contiguous
+        if isinstance(source, mmap.mmap) or owner.dtype.names or not dense:
+            what = "a structured array" if owner.dtype.names else "a file mapping or shared memory"
+            raise refused(
+                f"a value that is being differentiated was written into {what}, which cannot "
+                "carry its gradient. Use an ordinary array, or write npgrad.stop_gradient(x)."
+            )
+        state.capture.before_write(owner)
+        found = ADOPTED[id(owner)] = Adoption(owner, array.dtype, _device_in(values))
+        if source is not owner:
+            _foreign[id(owner)] = found
+        if state.trace is not None:
+            state.trace.note_write(owner)
+    return found.shadow(array)
+
+
+def _device_in(values: Any) -> Device:
+    devices = (device_of(raw(x)) for x in arrays_in(values))
+    return next((device for device in devices if device is not CPU), CPU)
+
+
+def _items(obj: Any) -> Any:
+    if isinstance(obj, list | tuple | deque):
+        return obj
+    if isinstance(obj, dict):
+        return obj.values()
+    if type(obj) in holders:
+        return holders[type(obj)](obj)
+    return obj.flat if type(obj) is ndarray and obj.dtype.hasobject else None
+
+
+def _wrapped_buffer(obj: Any) -> Any:
+    """What NumPy would get from a user's array-like, if that comes from an adopted buffer."""
+    if isinstance(obj, UserList):
+        return obj.data if involved(obj.data) else None
+    to_array = entered_method(obj, "__array__")
+    if to_array is None or function_owner(to_array) != "entered":
+        return None
+    if not any(type(x) is ndarray and find(x) for x in getattr(obj, "__dict__", {}).values()):
+        return None
+    array = twin(to_array)(obj)
+    return array if involved([array]) else None
+
+
+def involved(obj: Any, depth: int = _MAX_DEPTH) -> bool:
+    """Whether something is, or holds in its lists and dicts, an ``Array`` or an adopted buffer."""
+    if isinstance(obj, Value | Labelled):
+        return True
+    if isinstance(obj, ndarray) and not obj.dtype.hasobject:
+        return bool(ADOPTED) and find(obj) is not None
+    if type(obj) is np.flatiter:
+        return involved(obj.base)
+    items = _items(obj) if depth else None
+    if items is None and ADOPTED and depth == _MAX_DEPTH:
+        return _wrapped_buffer(obj) is not None
+    if items is None or INERT.issuperset(map(type, items)):
+        return False
+    return any(type(item) not in INERT and involved(item, depth - 1) for item in _items(obj))
+
+
+def any_involved(args: tuple[Any, ...]) -> bool:
+    for arg in args:
+        if type(arg) not in INERT and involved(arg):
+            return True
+    return False
+
+
+def pin_inputs(obj: Any, depth: int = _MAX_DEPTH) -> None:
+    """Tell a trace that C code is about to read these arrays, however deep in containers."""
+    if not ADOPTED or state.trace is None:
+        return
+    items = _items(obj) if depth else None
+    if type(obj) is slice:
+        items = obj.start, obj.stop, obj.step
+    if items is not None:
+        for item in items:
+            if type(item) is slice or type(item) not in INERT:
+                pin_inputs(item, depth - 1)
+    elif isinstance(obj, ndarray):
+        state.trace.pin(obj)
+
+
+def resolve(obj: Any, depth: int = _MAX_DEPTH) -> Any:
+    """The same thing, with shadows in place of adopted buffers."""
+    if isinstance(obj, ndarray):
+        found = find(obj) if ADOPTED else None
+        if found is not None:
+            return found.shadow(obj)
+        if type(obj) is ndarray and obj.dtype.hasobject and depth and involved(obj):
+            return as_operand(resolve(obj.tolist()))
+        return obj
+    if type(obj) is Labelled:
+        return obj.values if depth else obj
+    if type(obj) is np.flatiter and involved(obj):
+        return resolve(obj.base).ravel()
+    if type(obj) in INERT or not depth or isinstance(obj, Value):
+        return obj
+    if not isinstance(obj, list | tuple | deque | dict):
+        wrapped = _wrapped_buffer(obj) if ADOPTED else None
+        return obj if wrapped is None else resolve(wrapped)
+    if type(obj) is dict:
+        return {key: resolve(item, depth - 1) for key, item in obj.items()}
+    if isinstance(obj, dict) or INERT.issuperset(map(type, obj)):
+        return obj
+    items = [resolve(item, depth - 1) for item in obj]
+    if isinstance(obj, deque):
+        return items
+    if all(new is old for new, old in zip(items, obj, strict=True)):
+        return obj
+    return getattr(obj, "_make", type(obj))(items)
+
+
+def unshadow(obj: Any) -> Any:
+    """A result with real views in place of handles on shadows, so that none is kept."""
+    if isinstance(obj, Value):
+        link = obj._link
+        mirror = None if link is None else link.storage.mirror
+        return obj if mirror is None or link.detached else mirror.real(obj)  # type: ignore[union-attr]
+    if type(obj) in (tuple, list) and ADOPTED:
+        return type(obj)(map(unshadow, obj))
+    return obj
+
+
+def is_tracked(obj: Any) -> bool:
+    """Whether something that is resolved holds a value that a running level follows."""
+    if isinstance(obj, Value | Labelled):
+        return bool(live_nodes(obj.values if type(obj) is Labelled else obj))
+    items = None if type(obj) in INERT else _items(obj)
+    return items is not None and involved(obj) and any(map(is_tracked, items))

@@ -1,0 +1,1 @@
+"""Code for groups of equations: CPU kernels, CUDA kernels and interpreter instructions."""

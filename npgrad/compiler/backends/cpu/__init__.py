@@ -1,0 +1,1 @@
+"""Fused kernels for large arrays on the CPU, compiled by numba."""

@@ -1,0 +1,1 @@
+"""Fused kernels for a GPU, compiled by NVRTC."""

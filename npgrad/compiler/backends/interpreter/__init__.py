@@ -1,0 +1,1 @@
+"""An interpreter for long runs of scalar and small-array operations."""

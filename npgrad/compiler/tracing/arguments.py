@@ -1,0 +1,51 @@
+"""The arguments of a traced call. It gets copies of their containers, which it may change."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from npgrad.core.pytree import Tree, containers, flatten, items_of, map_leaves, paths
+from npgrad.core.values import is_array, raw
+
+
+def flatten_arguments(nest: Any) -> tuple[list[Any], Tree | None]:
+    """A ``Module`` is a leaf here: like any other object, it is watched and not copied."""
+    return flatten(nest, into_holders=False)
+
+
+def repeats(inputs: Sequence[Any]) -> tuple[tuple[int, int], ...]:
+    """For each array that is given a second time: its position, and that of the first."""
+    first: dict[int, int] = {}
+    pairs = [(i, first.setdefault(id(x), i)) for i, x in enumerate(inputs) if is_array(raw(x))]
+    return tuple(pair for pair in pairs if pair[0] != pair[1])
+
+
+def is_changed(tree: Tree | None, leaves: list[Any]) -> bool:
+    """Whether the containers of a nest no longer hold the leaves that they were flattened to."""
+    now, structure = flatten_arguments(tree and tree.container)
+    return paths(structure, "") != paths(tree, "") or not all(map(_is_same, now, leaves))
+
+
+def _is_same(now: Any, before: Any) -> bool:
+    # Capture unwraps what was stored in a container, as by ``state["x"] += 1``.
+    return now is before or (is_array(now) and now is raw(before))
+
+
+def write_back(original: Tree | None, copied: Tree | None, convert: Callable[[Any], Any]) -> None:
+    """Make the containers of a nest hold what those of its copy hold now, converted."""
+    pairs = list(zip(containers(original), containers(copied), strict=True))
+    originals = {id(twin): container for container, twin in pairs}
+
+    def restore(child: Any) -> Any:
+        return originals[id(child)] if id(child) in originals else map_leaves(convert, child)
+
+    for container, twin in pairs:
+        if isinstance(twin, list):
+            container[:] = map(restore, twin)
+        elif isinstance(twin, dict):
+            container.clear()
+            container.update({key: restore(child) for key, child in twin.items()})
+        elif not isinstance(twin, tuple):
+            for key, child in zip(*items_of(twin) or (), strict=True):
+                object.__setattr__(container, key, restore(child))

@@ -1,0 +1,54 @@
+"""Outside arrays as inputs of a trace, so that their contents may change and be written to.
+
+Capture already replaces a plain buffer by a shadow wherever it is used. Here the shadow starts as
+an input. Where the contents reach code that capture does not follow, the array is pinned: the
+trace then holds only while they stay the same.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from npgrad.capture.shadow_buffers import ADOPTED, Adoption, owner_of
+from npgrad.compiler.ir.graph import Step, same_bits
+from npgrad.memory.regions import Region
+
+MIN_BYTES = 1 << 16  # Smaller arrays are constants, and compared on each call, until they change.
+
+
+def liftable_owner(array: Any) -> Any:
+    """The array that owns this one's memory, if a trace can take that as an input."""
+    owner, source = owner_of(array)
+    plain = type(array) is type(owner) is np.ndarray and source is owner
+    if plain and owner.size and array.dtype == owner.dtype and owner.dtype.kind in "fibcu":
+        return owner
+    return None
+
+
+class Lifted(Adoption):
+    """An outside array, for as long as the trace runs."""
+
+    is_input = True
+
+    def __init__(self, owner: Any, step: Step) -> None:
+        super().__init__(owner, owner.dtype)
+        self.array, self.step = owner, step
+        self.root._nodes = self.storage.nodes = (step,)  # type: ignore[assignment]
+        # Another thread's trace may have got there first, and then this one sees plain data.
+        self.pinned = ADOPTED.setdefault(id(owner), self) is not self
+
+    def follow(self, region: Region, indices: list[Any], is_constant: bool) -> None:
+        if self.dtype.kind not in "fc":  # No NaN can stand for its elements.
+            is_constant = True
+        super().follow(region, indices, is_constant)
+
+    def restore(self) -> bool:
+        if self.storage.version:
+            return super().restore()
+        self.forget()
+        return self.pinned or self.is_unchanged()
+
+    def is_unchanged(self) -> bool:
+        return not self.storage.version and same_bits(self.array, self.storage.data)

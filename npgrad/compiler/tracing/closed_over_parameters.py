@@ -1,0 +1,82 @@
+"""Outside ``Array`` objects, such as a model's parameters, as inputs of a trace.
+
+Their storage carries the input's step for as long as the trace runs, so every handle on it is
+traced, whoever holds it. The ``.grad`` of each is an input and an output too.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from npgrad.compiler.ir.graph import GuardFailed, Step
+from npgrad.core import forks
+from npgrad.core.tape import AMBIENT, Leaf
+from npgrad.core.values import Link, Storage, Value, link_of
+from npgrad.memory.indexing import is_view, root_of
+
+_lock = forks.lock()  # Two traces at once would record each other's operations.
+_tracing: dict[Held, tuple[int, list[Storage]]] = {}  # The thread, and what carries its steps.
+
+
+class Held:
+    """The storages behind some ``Array`` objects."""
+
+    def __init__(self, values: Sequence[Value]) -> None:
+        storages = {id(s): s for s in (link_of(value).storage for value in values)}
+        self._roots = [root_of(Link(storage)) for storage in storages.values()]
+        self.leaves = [n for s in storages.values() for n in s.nodes if type(n) is Leaf]
+        self._have_gradients = [leaf.grad is not None for leaf in self.leaves]
+
+    @property
+    def roots(self) -> list[Value]:
+        """A handle on each whole storage."""
+        return self._roots
+
+    def gradients(self) -> list[Value]:
+        """The present ``.grad`` of each leaf that had one when it was traced."""
+        if [leaf.grad is not None for leaf in self.leaves] != self._have_gradients:
+            raise GuardFailed
+        gradients = [leaf.grad for leaf in self.leaves if leaf.grad is not None]
+        if any(map(is_view, gradients)):
+            raise GuardFailed
+        return gradients
+
+    @contextmanager
+    def traced(self, new_input: Callable[[Any], Step]) -> Iterator[list[Storage]]:
+        """Put an input's step on each storage, then on those of the gradients."""
+        with _lock:
+            storages = [link_of(x).storage for x in (*self._roots, *self.gradients())]
+            steps: list[Any] = [new_input(storage.data) for storage in storages]
+            try:
+                _tracing[self] = threading.get_ident(), storages
+                for storage, step in zip(storages, steps, strict=True):
+                    step.in_array = True
+                    _set_nodes(storage, (step, *storage.nodes))
+                yield storages
+            finally:
+                self._release(storages)
+
+    def _release(self, storages: list[Storage]) -> None:
+        for storage in storages:
+            _set_nodes(storage, tuple(n for n in storage.nodes if n.level is AMBIENT))
+        for leaf in self.leaves:
+            if leaf.grad is not None:
+                leaf.grad._nodes = ()
+                _set_nodes(link_of(leaf.grad).storage, ())
+        _tracing.pop(self, None)
+
+
+@forks.in_child
+def _release_lost_traces() -> None:
+    """The traces of other threads will never end here."""
+    for held, (thread, storages) in list(_tracing.items()):
+        if thread != threading.get_ident():
+            held._release(storages)
+
+
+def _set_nodes(storage: Storage, nodes: tuple[Any, ...]) -> None:
+    storage.nodes = nodes
+    storage.version += 1

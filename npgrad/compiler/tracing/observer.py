@@ -1,0 +1,408 @@
+"""What capture's hooks tell a trace: all that the function reads, writes and calls.
+
+A replay skips the Python, so it is right only if each of these is guarded. What cannot be guarded
+ends the trace.
+"""
+
+from __future__ import annotations
+
+import logging
+import sys
+from abc import ABCMeta
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from functools import partial
+from types import (
+    CodeType,
+    FrameType,
+    FunctionType,
+    MemberDescriptorType,
+    MethodType,
+    ModuleType,
+    SimpleNamespace,
+)
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from npgrad.capture import known_callees
+from npgrad.capture.call_hooks import REPLACED
+from npgrad.capture.entered_functions import is_called_by_a_library, owner_of_module, special_method
+from npgrad.capture.hook_support import GENERATORS, NUMERIC
+from npgrad.capture.known_callees import Access
+from npgrad.capture.object_contents import MISSING, items_of, module_name
+from npgrad.capture.shadow_buffers import ADOPTED, any_involved, owner_of
+from npgrad.compiler.tracing.outside_state import (
+    ATOMS,
+    Outside,
+    has_hidden_state,
+    python_function_of,
+)
+from npgrad.compiler.tracing.unseen_reads import Walk, describe_hidden_state
+from npgrad.compiler.tracing.watch import Subject
+from npgrad.core.tape import state
+from npgrad.core.values import is_differentiated
+from npgrad.errors import Site, user_site
+
+if TYPE_CHECKING:
+    from npgrad.compiler.tracing.trace import Trace
+
+_GLOBAL_GENERATOR = np.random.random.__self__  # type: ignore[attr-defined]
+_find_module = sys.modules.get
+_TAKE_A_NAME = {"__getattribute__", "__setattr__", "__delattr__"}
+_NEAR_A_PRIMITIVE = 300  # Objects. What it shares with the function is close to its own code.
+_JUDGED_BY_ARGUMENTS = {
+    *_TAKE_A_NAME,
+    *known_callees.SEEDED,
+    *known_callees.CONVERSIONS,
+    *known_callees.CLOCKS,
+    "vars",
+    "dir",
+    "dict",
+}
+_DATA = ATOMS | NUMERIC  # These hold nothing that a callee could find.
+_DATA_OR_LISTS = _DATA | {list, dict}
+_TAKE_TEXT = {*_TAKE_A_NAME, "getattr", "setattr", "hasattr", "eval", "exec", "import_module"}
+_KEEP_TEXT = {"str", "join"}  # What they return holds the text that they were given.
+
+
+def _is_plain_array(obj: Any) -> bool:
+    return type(obj) is np.ndarray and not obj.dtype.hasobject
+
+
+def _is_data(obj: Any, depth: int = 4) -> bool:
+    """Whether this is only numbers and strings, in lists, tuples and slices."""
+    if type(obj) is slice:
+        return _DATA.issuperset((type(obj.start), type(obj.stop), type(obj.step)))
+    if type(obj) not in (list, tuple) or not depth:
+        return type(obj) in _DATA
+    return _DATA.issuperset(map(type, obj)) or all(_is_data(item, depth - 1) for item in obj)
+
+
+def _objects_in(items: Iterable[Any], depth: int = 4) -> Iterator[Any]:
+    """The items, with lists and tuples replaced by theirs, as NumPy takes them apart."""
+    for item in items:
+        if type(item) not in (list, tuple) or not depth:
+            yield item
+        elif not _is_data(item):
+            yield from _objects_in(item, depth - 1)
+
+
+def _ask_cache(cached: Any, before: Any, args: Any, kwargs: Any) -> Any:
+    """What a cache holds for some arguments, unless it may have been cleared or have evicted it."""
+    now = cached.cache_info()
+    may_have_evicted = now.currsize == now.maxsize and now.misses != before.misses
+    return (
+        MISSING if now.currsize < before.currsize or may_have_evicted else cached(*args, **kwargs)
+    )
+
+
+class Unwatched(Outside):
+    """For a trace that takes all that is outside to be constant."""
+
+    def reach(self, name: str, *objects: Any, in_library: bool = False) -> None:
+        pass
+
+
+class Observer:
+    """The part of a trace that follows the Python around the operations."""
+
+    def __init__(self, trace: Trace, outside: Outside | None) -> None:
+        self._trace, self._is_guarded = trace, outside is not None
+        self.outside = outside or Unwatched()
+        self.touched: dict[int, Site] = {}  # By id: where an object may last have been changed.
+        self.is_formatting = False  # Whether text is being made that may never be used.
+        self.has_formatted = False  # Whether a traced value went into that text.
+        self._texts: set[str] = set()
+        self._error_handling = np.geterr()
+        # Callees that have been judged, with how far they look. Long loops call the same ones.
+        self._harmless: dict[Hashable, tuple[Access, Any]] = {}
+        self._walks: dict[Hashable, Walk] = {}  # Those from outside objects, which stay the same.
+        self._read: set[tuple[int, str]] = set()  # Attributes of outside objects.
+        self._primitives: set[int] = set()
+        self._changed_by_primitives: list[Subject] = []
+
+    def enters(self, f: FunctionType) -> None:
+        """A Python function is about to run with hooks."""
+        if self._trace.active:
+            self.outside.read_function(f)
+            self._stop_at(self.outside.obstacle)
+
+    def evaluates(self, code: CodeType, scope: dict[str, Any]) -> None:
+        """``eval`` or ``exec`` is about to run code with hooks."""
+        if self._trace.active:
+            self.outside.read_globals(code, scope)
+
+    def reads_attribute(self, obj: Any, name: str) -> None:
+        """An attribute is about to be read."""
+        if not self._trace.active or (id(obj), name) in self._read:
+            return
+        if name == "f_globals" and type(obj) is FrameType and not is_called_by_a_library():
+            self.reads_globals(obj.f_globals)
+        if type(obj) is ModuleType and is_called_by_a_library():
+            return
+        self.outside.read_attribute(obj, name)
+        if obj in self.outside:
+            self._read.add((id(obj), name))
+        if obj in self.outside and not isinstance(obj, type):
+            found = special_method(type(obj), name)
+            is_method = callable(found) and type(found) is not MemberDescriptorType
+            if not is_method and has_hidden_state(obj):
+                self._stop_at(describe_hidden_state(self.outside, obj))
+        self._stop_at(self.outside.obstacle)
+
+    def writes_attribute(self, obj: Any, name: str) -> None:
+        """An attribute is about to be set or deleted."""
+        self.reads_attribute(obj, name)
+        self.changes(obj)
+
+    def changes(self, obj: Any) -> None:
+        """The function may change an object here. The place is kept for the warning."""
+        self.touched[id(obj)] = user_site()
+
+    def uses(self, obj: Any) -> None:
+        """An object is about to be stepped, indexed or measured, but its items are not read."""
+        kind = type(obj)
+        if kind is str:
+            self.reads_text([obj])
+        elif kind not in _DATA_OR_LISTS and self._trace.active:
+            if obj in self.outside and not callable(obj) and has_hidden_state(obj):
+                self._stop_at(describe_hidden_state(self.outside, obj))
+
+    def hands_over(self, *objects: Any) -> None:
+        """Objects are about to be read by code without hooks."""
+        if self._texts:
+            self.reads_text(objects)
+        if not _DATA.issuperset(map(type, objects)):
+            self._walk(Walk.from_arguments, objects)
+
+    def hands_over_attributes(self, *objects: Any) -> None:
+        """The same, where that code looks attributes up by their names."""
+        self._walk(Walk.from_attributes, objects)
+
+    def hands_to_npgrad(self, *objects: Any) -> None:
+        """npgrad's own code is about to take nests apart."""
+        self._walk(Walk.from_nests, objects)
+
+    def runs_unseen(self, *functions: Any) -> None:
+        """The user's functions are about to run without hooks."""
+        self._walk(Walk.from_code, functions)
+
+    def calls(self, f: Any, args: tuple[Any, ...]) -> None:
+        """Any callee is about to be called."""
+        if type(f) is MethodType or (id(f) in REPLACED and any_involved(args)):
+            return  # The method's function is seen next, and a primitive runs on each replay.
+        this = known_callees.receiver(f)
+        key: Any = id(f) if this is None else (type(this), f.__name__)
+        if key in self._harmless and not self._texts:
+            access, _ = self._harmless[key]
+            unread = _DATA_OR_LISTS if access is Access.ITEMS else _DATA
+            if access is Access.NONE or unread.issuperset(map(type, (this, *args))):
+                return
+        name = known_callees.name_of(f)
+        if module_name(type(f)).startswith("numba"):
+            if not any_involved(args):
+                self.runs_unseen(python_function_of(f) or f)
+                self.hands_over(*args)
+            return
+        if self._is_logging(f, args):
+            return
+        if known_callees.is_query(f, args):
+            self.reads_text(args)
+            self._asks(f"the result of {name}", f, *args)
+            return
+        if name == "__subclasses__":
+            self.outside.reach("a subclass", *self._asks("a list of subclasses", f, *args) or ())
+            return
+        if not known_callees.delegates(f):
+            effect = known_callees.side_effect(f, args)
+            self._stop_at(effect if self._is_guarded or f is print else None)
+        operands = args if this is None else (this, *args)
+        if name in _TAKE_A_NAME and type(f) is not FunctionType and not known_callees.delegates(f):
+            if len(operands) > 1 and type(operands[1]) is str:
+                self.writes_attribute(*operands[:2])
+        elif (f is vars or f is dir) and args:
+            self._reads_namespace(args[0])
+        access = known_callees.access(f, args)
+        if name not in _JUDGED_BY_ARGUMENTS and not name.endswith("(vectorized)"):
+            if this is not None or type(f) is not FunctionType or not f.__closure__:
+                self._harmless[key] = access, f
+        if access is Access.NONE:
+            if name in _TAKE_TEXT and type(f) is not FunctionType:
+                self.reads_text(arg for arg in args if type(arg) is str)
+        elif access is Access.BY_NAME:
+            self.hands_over_attributes(*args)
+        elif access is Access.NESTS:
+            self.reads_text(operands)
+            self.hands_to_npgrad(*operands)
+        elif access is Access.ATTRIBUTES:
+            for operand in filter(self.outside.__contains__, operands):
+                self._reads_all_of(operand)
+        elif access is Access.ITEMS:
+            self.reads_text(() if name == "extend" else args)
+            for operand in operands:
+                self.uses(operand)
+        elif access is Access.ANY:
+            self.reads_text(() if name in _KEEP_TEXT else operands)
+            for operand in operands:
+                if isinstance(operand, GENERATORS):
+                    self._draws_from(operand)
+            if type(f) is np.ufunc and name.endswith("(vectorized)"):
+                self.runs_unseen(f)
+            if known_callees.module_of(f).startswith(("numpy", "scipy")):
+                operands = tuple(_objects_in(operands))  # The hooks see to the arrays in lists too.
+            self._walk(Walk.from_arguments, operands)
+
+    def imports(self, module: ModuleType) -> None:
+        """An import statement has given a module."""
+        if owner_of_module(name := vars(module).get("__name__")) == "entered":
+            self._asks(f"the module {name}", _find_module, name)
+
+    def tests_class(self, cls: type, bases: Any) -> None:
+        """An abstract class may be told of more subclasses at any time."""
+        for base in bases if type(bases) is tuple else [bases]:
+            if type(base) is ABCMeta and base in self.outside and base not in cls.__mro__:
+                self._asks(f"the subclasses of {base.__name__}", issubclass, cls, base)
+
+    def _asks(self, name: str, f: Any, *args: Any) -> Any:
+        """Guard the answer of a call that changes nothing. Gives it, if it is asked anew."""
+        if not self._trace.active or (id(f), args) in self.outside.watch:
+            return None
+        self.outside.watch.equal(Subject(name, id(f), args), partial(f, *args), answer := f(*args))
+        return answer
+
+    def reads_globals(self, scope: dict[str, Any]) -> None:
+        """The function has asked for all its globals."""
+        self.outside.reach("a global", scope)
+
+    def _reads_all_of(self, obj: Any) -> None:
+        if type(obj) is FunctionType:
+            self.outside.read_function(obj)
+        elif known_callees.is_python_class(type(obj)) or type(obj) is SimpleNamespace:
+            self.outside.read_all_attributes(obj)
+
+    def _reads_namespace(self, obj: Any) -> None:
+        if isinstance(obj, ModuleType | type):
+            if isinstance(obj, ModuleType) or obj in self.outside:
+                self.outside.reach(obj.__name__, vars(obj))
+        else:
+            self.reads_attribute(obj, "__dict__")
+
+    def _draws_from(self, generator: Any) -> None:
+        if generator is _GLOBAL_GENERATOR:
+            self.outside.reach("of np.random", generator)
+        self.changes(generator)
+
+    def _is_logging(self, f: Any, args: tuple[Any, ...]) -> bool:
+        """A message below the logger's level has no effect, for as long as that level stays."""
+        logger, level = known_callees.log_call(f, args)
+        if logger is not None and self._trace.active:
+            is_enabled = partial(logger.isEnabledFor, level)
+            if (id(logger), level) not in self.outside.watch:
+                subject = Subject(f"the level of the logger {logger.name}", id(logger), level)
+                self.outside.watch.identical(subject, is_enabled, is_enabled())
+            if is_enabled() and f is not logging.Logger.isEnabledFor and self._is_guarded:
+                self._stop_at("it writes to a log")
+        return logger is not None
+
+    def asked_cache(self, cached: Any, args: tuple[Any, ...], kwargs: Any, result: Any) -> None:
+        """A function with ``functools.cache`` has answered. The guard asks it again."""
+        if cached not in self.outside or not self._trace.active:
+            return
+        name = f"the result of {cached.__name__}"
+        ask = partial(_ask_cache, cached, cached.cache_info(), args, kwargs)
+        key: Hashable = args, tuple(kwargs.items())
+        if any(map(self._is_known_by_identity, (*args, *kwargs.values()))):
+            self._stop_at(f"it keeps an object that it has made in the cache of {cached.__name__}")
+        elif cached.cache_parameters()["maxsize"] == 0:
+            self._stop_at(f"it calls {cached.__name__}, whose cache keeps nothing")
+        elif (id(cached), key) not in self.outside.watch:
+            self.outside.watch.identical(Subject(name, id(cached), key, None, True), ask, result)
+            self.outside.reach(name, result)
+
+    def _is_known_by_identity(self, arg: Any) -> bool:
+        is_instance = known_callees.is_python_class(type(arg)) and type(arg).__eq__ is object.__eq__
+        return is_instance and arg not in self.outside
+
+    def make_text(self, make: Callable[[], Any]) -> Any:
+        """Turn values into text. Traced ones end the trace only if that text is used."""
+        before = self.is_formatting, self.has_formatted
+        self.is_formatting, self.has_formatted = True, False
+        try:
+            text = make()
+            if self.has_formatted:
+                self._texts.add(text)
+            return text
+        finally:
+            self.is_formatting, self.has_formatted = before
+
+    def reads_text(self, objects: Iterable[Any]) -> None:
+        """Any strings among these objects, or in their containers, are about to be read."""
+        stack, seen = list(objects) if self._texts else [], set()
+        while stack and self._trace.active:
+            obj = stack.pop()
+            if isinstance(obj, str):
+                if any(text in obj for text in self._texts):
+                    self._stop_at("it uses text that was made from a traced value")
+            elif type(obj) not in ATOMS and id(obj) not in seen:
+                seen.add(id(obj))
+                stack += items_of(obj) or ()
+
+    def run_primitive(self, fn: Any, run: Callable[[], Any]) -> Any:
+        """A primitive runs on each replay, so only what it shares with the function matters.
+
+        Its first call shows what it changes. Every call needs true values in the buffers it reads.
+        """
+        is_first = id(fn) not in self._primitives and self._is_guarded and self._trace.active
+        self._primitives.add(id(fn))
+        reachable = Outside() if is_first else Unwatched()
+        if is_first or any(a.storage.version for a in list(ADOPTED.values())):
+            reachable.reach("its function", fn)
+            self._restore(Walk(reachable, _NEAR_A_PRIMITIVE).from_code([fn]).arrays)
+        result = run()
+        self._changed_by_primitives += reachable.watch.changes()
+        return result
+
+    def finish(self) -> None:
+        """The function has returned."""
+        if np.geterr() != self._error_handling and self._is_guarded:
+            self._stop_at("it changes how NumPy handles errors, which a replay would not do")
+        self._stop_at(self.outside.obstacle)
+        for change in self._changed_by_primitives:
+            is_read = (change.holder, change.part) in self.outside.watch
+            if is_read or (change.array is not None and change.array in self.outside):
+                self._stop_at(f"it reads {change.name}, which a primitive changes")
+
+    def _walk(self, start: Callable[[Walk, Any], Walk], objects: Iterable[Any]) -> None:
+        # The hooks themselves see to an array that is an operand.
+        objects = [x for x in objects if not (_is_data(x) or _is_plain_array(x))]
+        if len(objects) > 1 and not any(map(callable, objects)):
+            for obj in objects:  # Apart, so that a walk from an outside one is made only once.
+                self._walk(start, [obj])
+        elif objects and (self._trace.active or ADOPTED):
+            key = start, *map(id, objects)
+            walk = self._walks.get(key)
+            if walk is None:
+                walk = start(Walk(self.outside if self._trace.active else Unwatched()), objects)
+                if all(obj in self.outside for obj in objects):
+                    self._walks[key] = walk
+            for generator in walk.generators:
+                self.changes(generator)
+            if walk.runs_code:
+                self._restore(walk.arrays)
+            for array in walk.arrays:
+                self._trace.pin(array, release=walk.runs_code)
+            self._stop_at(walk.obstacle if self._is_guarded else None)
+
+    def _restore(self, arrays: list[Any]) -> None:
+        """Code without hooks would read NaN from these arrays, if they hold traced values."""
+        owners = {id(owner_of(array)[0]) for array in arrays}
+        for key in owners & ADOPTED.keys():
+            adoption = ADOPTED[key]
+            if adoption.session is state.capture and adoption.storage.version:
+                if not is_differentiated(adoption.root):
+                    self._trace.abandon("it writes to an array that code without hooks reads")
+                    adoption.restore()
+
+    def _stop_at(self, obstacle: str | None) -> None:
+        if obstacle and self._trace.active:
+            self._trace.abandon(obstacle)

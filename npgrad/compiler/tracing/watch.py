@@ -1,0 +1,81 @@
+"""Readings of outside state, and a fast test that all of them still hold."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple
+
+from npgrad.compiler.ir.graph import same_bits
+from npgrad.core.values import SCALAR_TYPES
+
+Reader = Callable[[], Any]
+
+
+class Subject(NamedTuple):
+    """What a reading is about."""
+
+    name: str  # For messages.
+    holder: int  # The id of the object that is read.
+    part: Hashable = None  # Which reading of that object it is, such as the name of an attribute.
+    array: Any = None  # The array, if the reading is of its contents.
+    may_be_a_cache: bool = False  # It is a dict, or holds nothing yet.
+
+
+def same(a: Any, b: Any) -> bool:
+    return a is b or (type(a) in SCALAR_TYPES and same_bits(a, b))
+
+
+class Watch:
+    """Readers are best made of C functions: then a whole check runs no Python at all."""
+
+    def __init__(self) -> None:
+        self._identical: tuple[list[Reader], list[Any], list[Subject]] = [], [], []
+        self._equal: tuple[list[Reader], list[Any], list[Subject]] = [], [], []
+        self._watched: set[tuple[int, Hashable]] = set()
+
+    def __contains__(self, reading: tuple[int, Hashable]) -> bool:
+        """Whether the pair of a subject's ``holder`` and ``part`` is watched."""
+        return reading in self._watched
+
+    def identical(self, subject: Subject, read: Reader, value: Any) -> None:
+        """Expect the same object, or a number with the same bits."""
+        self._add(self._identical, subject, read, value)
+
+    def equal(self, subject: Subject, read: Reader, value: Any = None) -> None:
+        """Expect something that compares equal to ``value``, by default to what is read now."""
+        self._add(self._equal, subject, read, read() if value is None else value)
+
+    def _add(self, lists: Any, subject: Subject, read: Reader, value: Any) -> None:
+        self._watched.add((subject.holder, subject.part))
+        for column, item in zip(lists, (read, value, subject), strict=True):
+            column.append(item)
+
+    def drop(self, holder: int) -> None:
+        """Stop comparing what was read from an object."""
+        for i in reversed([i for i, s in enumerate(self._equal[2]) if s.holder == holder]):
+            for column in self._equal:
+                del column[i]
+
+    def changes(self) -> list[Subject]:
+        """What is no longer as it was."""
+        readers, values, _ = self._identical
+        try:
+            if all(map(operator.is_, map(operator.call, readers), values)):
+                if list(map(operator.call, self._equal[0])) == self._equal[1]:
+                    return []
+        except Exception:  # noqa: BLE001 - the search below finds the reading that raised.
+            pass
+        return [
+            subject
+            for lists, test in ((self._identical, same), (self._equal, operator.eq))
+            for read, value, subject in zip(*lists, strict=True)
+            if not _holds(read, value, test)
+        ]
+
+
+def _holds(read: Reader, value: Any, test: Callable[[Any, Any], Any]) -> bool:
+    try:
+        return bool(test(read(), value))
+    except Exception:  # noqa: BLE001 - it did not raise when it was first read.
+        return False

@@ -1,0 +1,79 @@
+"""The guards on every way in which the contents of an ``Array`` can reach other code."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from npgrad.core.tape import in_transform, state
+from npgrad.core.values import (
+    Value,
+    as_plain,
+    is_array,
+    is_differentiated,
+    link_of,
+    live_nodes,
+    raw,
+)
+from npgrad.device.cpu import CPU
+from npgrad.device.registry import device_of
+from npgrad.errors import GradientLostError, describe_type
+
+TEXT = "was turned into text"
+
+
+def observe(x: Any, how: str) -> Any:
+    """The host data of ``x``, for a use that has no derivative: a branch, a size, some text."""
+    _tell_levels(x, how)
+    return as_plain(x)
+
+
+def _tell_levels(x: Any, how: str) -> None:
+    for node in live_nodes(x):
+        node.level.escape(x, node, how)
+
+
+def guard_exit(x: Any, how: str, remedy: str = "") -> Any:
+    """The data of ``x``, where it is, for a use that would drop its gradient if it had one."""
+    if not is_differentiated(x):
+        _tell_levels(x, how)
+        return raw(x)
+    way_off = "npgrad.stop_gradient(x)" if in_transform(x) else "x.item(), x.numpy() or x.detach()"
+    error = GradientLostError(
+        f"a {describe_type(raw(x))} value that is being differentiated {how}, which drops its "
+        f"gradient.\n{remedy + ' ' if remedy else ''}If the value is a constant, use {way_off}."
+    )
+    raise remember(error)
+
+
+def refuse_loss(x: Any, how: str, remedy: str = "") -> Any:
+    """As ``guard_exit``, giving host data."""
+    guard_exit(x, how, remedy)
+    return as_plain(x)
+
+
+def remember(error: Exception) -> Exception:
+    """Have the running call raise a refusal again at its end, if the user's code swallows it."""
+    if state.capture is not None and state.capture.refusal is None:
+        state.capture.refusal = error
+    return error
+
+
+def lend_in_place(x: Value, how: str, remedy: str = "") -> Any:
+    """The memory of ``x``, for code that may keep it and write to it."""
+    data = guard_exit(x, how, remedy)
+    if is_array(data):
+        storage = link_of(x).storage
+        storage.expose()
+        storage.lent = True
+    return data
+
+
+def lend(x: Value, how: str, remedy: str = "") -> Any:
+    """The same on the host. From a GPU it is a copy, and read-only, as a write would be lost."""
+    if device_of(x._raw) is CPU:
+        return lend_in_place(x, how, remedy)
+    copy = np.asarray(refuse_loss(x, how, remedy))
+    copy.flags.writeable = False
+    return copy

@@ -1,0 +1,46 @@
+"""Keeps Python's cycle collector out of phases that build many objects and no cycles."""
+
+from __future__ import annotations
+
+import functools
+import gc
+from collections.abc import Callable
+from typing import ParamSpec, TypeVar
+
+from npgrad.core import forks
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_pauses: set[object] = set()  # A token for each running call that has switched the collector off.
+
+
+def paused(f: Callable[P, T]) -> Callable[P, T]:
+    """Else it rescans the growing tape or graph, and a long loop takes more than linear time."""
+
+    # No context manager: Ctrl-C can land between its methods and the block.
+    @functools.wraps(f)
+    def call(*args: P.args, **kwargs: P.kwargs) -> T:
+        # Only a call that will switch it on may switch it off, as another thread's may end now.
+        if not gc.isenabled():
+            return f(*args, **kwargs)
+        token = object()
+        try:
+            _pauses.add(token)
+            gc.disable()
+            return f(*args, **kwargs)
+        finally:
+            try:
+                gc.enable()
+            finally:
+                _pauses.discard(token)
+
+    return call
+
+
+@forks.in_child
+def _resume() -> None:
+    """Even the forking thread's call may never end, as in the worker of a process pool."""
+    if _pauses:
+        gc.enable()
+        _pauses.clear()

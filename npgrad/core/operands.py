@@ -1,0 +1,61 @@
+"""From what NumPy takes for an array to what the funnel takes."""
+
+from __future__ import annotations
+
+import numbers
+from typing import Any
+
+import numpy as np
+
+from npgrad.core.array_types import UnknownArrayType, is_unknown_array, note_stripped, why_unknown
+from npgrad.core.escape_guards import remember
+from npgrad.core.registry import lookup
+from npgrad.core.values import PYTHON_NUMBERS, SCALAR_TYPES, Duck, Value
+from npgrad.device.cpu import CPU
+from npgrad.device.registry import device_of
+from npgrad.errors import NonDifferentiableError
+
+
+def holds_duck(obj: Any) -> bool:
+    """Whether nested lists and tuples hold an ``Array``."""
+    if isinstance(obj, list | tuple):
+        kinds = set(map(type, obj))
+        return not kinds <= SCALAR_TYPES and any(map(holds_duck, obj))
+    return isinstance(obj, Duck)
+
+
+def as_operand(obj: Any) -> Any:
+    """Turn what NumPy takes for an array into what the funnel takes. Numbers stay weak."""
+    if isinstance(obj, Duck) or type(obj) in SCALAR_TYPES or device_of(obj) is not CPU:
+        return obj
+    if holds_duck(obj):
+        return lookup(np.array)(obj)
+    if is_unknown_array(obj):
+        raise remember(UnknownArrayType(f"{why_unknown(obj)}."))
+    if isinstance(obj, np.ndarray) and type(obj) is not np.ndarray:
+        note_stripped(obj)
+    if hasattr(type(obj), "_as_operand"):
+        return obj._as_operand()
+    if isinstance(obj, numbers.Real):
+        return int(obj) if isinstance(obj, numbers.Integral) else float(obj)
+    array = np.asarray(obj)
+    if array.dtype == object and holds_duck(items := array.tolist()):
+        return as_operand(items)
+    if array.dtype.kind not in "fibcu":
+        what = f"an array of dtype {array.dtype}" if array.ndim else f"a {type(obj).__name__}"
+        raise remember(
+            NonDifferentiableError(
+                f"npgrad computes with numbers, but was given {what}. Convert it to floats first."
+            )
+        )
+    return array
+
+
+def as_array(obj: Any) -> Any:
+    """``np.asarray`` for composites: anything with ``shape`` and ``dtype``, tracking kept."""
+    obj = as_operand(obj)
+    if type(obj) in PYTHON_NUMBERS:
+        return np.asarray(obj)
+    if isinstance(obj, Value) and type(obj._raw) in PYTHON_NUMBERS:
+        return lookup(np.array)(obj)
+    return obj

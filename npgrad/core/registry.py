@@ -1,0 +1,71 @@
+"""Which NumPy function is carried out by what."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from importlib import import_module
+from typing import Any, Literal
+
+from npgrad.core import forks
+
+Kind = Literal["primitive", "composite", "constant", "refused"]
+
+
+@dataclass(frozen=True)
+class Entry:
+    """How one function is handled."""
+
+    kind: Kind
+    handler: Callable[..., Any]
+    reason: str = ""  # Why a refused function is refused.
+    calls_back: bool = False  # Tracked values may hide in a callback, so the handler always runs.
+
+
+entries: dict[Any, Entry] = {}
+handlers: dict[Any, Any] = {}  # The same, without the lookup of an attribute.
+conditions: dict[Any, Callable[[tuple[Any, ...]], bool]] = {}
+# For a method: the attributes of its object that may be tracked, which its handler gets as `held`.
+attributes: dict[Any, tuple[str, ...]] = {}
+# Other libraries' classes that may hold tracked values: for an instance, those of its parts.
+holders: dict[type, Callable[[Any], tuple[Any, ...]]] = {}
+_waiting: dict[str, str] = {}
+
+
+def register(
+    func: Any, kind: Kind, handler: Callable[..., Any], reason: str = "", calls_back: bool = False
+) -> None:
+    """Say what carries out ``func``: a function, an operator, or a ``(ufunc, method)`` pair."""
+    if func in entries:
+        raise ValueError(f"{func} is registered twice")
+    entries[func] = Entry(kind, handler, reason, calls_back)
+    handlers[func] = handler
+
+
+def restrict(func: Any, applies: Callable[[tuple[Any, ...]], bool]) -> None:
+    """Have capture descend into a Python method, unless its rule ``applies`` to the arguments."""
+    conditions[func] = applies
+
+
+def register_lazily(library: str, rules: str) -> None:
+    """Import the module ``rules`` only once the user's program has imported ``library``."""
+    _waiting[library] = rules
+
+
+def load_waiting(everything: bool = False) -> None:
+    """Import the rules of each library that is in use, or of all of them."""
+    with forks.importing:
+        for library, rules in list(_waiting.items()):
+            if everything or library in sys.modules:
+                import_module(rules)
+                _waiting.pop(library, None)
+
+
+def lookup(func: Any) -> Any:
+    """What carries out ``func``, or ``None``."""
+    handler = handlers.get(func)
+    if handler is None:
+        load_waiting()
+        handler = handlers.get(func)
+    return handler

@@ -1,0 +1,40 @@
+"""Copies of constants for the backward pass. One copy serves every step of a loop."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from typing import Any
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+from npgrad.core.values import snapshot
+
+_MIN_BYTES = 1 << 12  # A smaller copy costs about as much memory as the node that holds it.
+_latest: WeakValueDictionary[Hashable, Any] = WeakValueDictionary()
+
+
+def location(array: Any) -> Hashable:
+    """A key that is equal for two views of the same elements."""
+    return array.ctypes.data, array.shape, array.strides, array.dtype
+
+
+def shared_snapshot(data: Any) -> Any:
+    """A copy that nothing may write to. It is the last one again, if the array has not changed."""
+    if type(data) is not np.ndarray or data.nbytes < _MIN_BYTES or data.itemsize > 16:
+        return snapshot(data)
+    key = location(data)
+    copy = _latest.get(key)
+    if copy is None or not _has_same_bits(data, copy):
+        copy = _latest[key] = snapshot(data)
+    return copy
+
+
+def _has_same_bits(a: Any, b: Any) -> bool:
+    middle = a.size // 2
+    if a.flat[middle].tobytes() != b.flat[middle].tobytes():
+        return False
+    if a.itemsize == 16:
+        a, b = a[..., None], b[..., None]  # A contiguous axis, along which the view splits them.
+    bits = f"u{min(a.itemsize, 8)}"
+    return bool((a.view(bits) == b.view(bits)).all())

@@ -1,0 +1,213 @@
+"""What the engine sees of an ``Array``: its data, its nodes, and the storage behind it."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+from weakref import ref
+
+import numpy as np
+
+from npgrad.device.cpu import CPU
+from npgrad.device.registry import device_of
+
+if TYPE_CHECKING:
+    from npgrad.core.tape import Node
+
+PYTHON_NUMBERS = frozenset({bool, int, float, complex})
+SCALAR_TYPES = PYTHON_NUMBERS | {np.dtype(code).type for code in np.typecodes["AllInteger"]}
+SCALAR_TYPES |= {np.dtype(code).type for code in np.typecodes["AllFloat"] + "?"}
+
+
+class Duck:
+    """Any array type of npgrad's own: a ``Value``, or the careful pass's cotangent."""
+
+    __slots__ = ()
+    _raw: Any  # Not ``_data``, which ``np.ma`` reads from any object that has it.
+
+    def _intercept(self, op: Any, operands: tuple[Any, ...], options: dict[str, Any]) -> Any:
+        """Carry out an operation that the funnel cannot, because this is no ``Value``."""
+        raise NotImplementedError
+
+
+class Value(Duck):
+    """A handle on exactly what the plain program would hold."""
+
+    __slots__ = ("__weakref__", "_link", "_nodes", "_raw")
+    _nodes: tuple[Node, ...]  # One for each level that tracks it, outermost first.
+    _link: Link | None  # Made on demand: most arrays are never viewed, saved or written.
+
+    def _refresh(self) -> None:
+        """Catch up with writes that reached the storage through another handle."""
+        raise NotImplementedError
+
+
+class Storage:
+    """The memory that an array shares with its views, and who depends on its contents."""
+
+    __slots__ = (
+        "bounds", "data", "exposed", "lent", "limit", "mirror", "nodes", "savers", "version",
+    )  # fmt: skip
+
+    def __init__(self, data: Any, nodes: tuple[Node, ...]) -> None:
+        self.data = data
+        self.nodes = nodes
+        self.version = 0
+        self.exposed = False  # A plain array shares the memory, so it can change unseen.
+        self.lent = False  # That plain array was handed out unasked, by ``__array__``.
+        self.savers: list[tuple[ref[Node], int]] = []
+        self.limit = 64
+        self.mirror: Any = None  # If this is the shadow of a plain buffer: told of each write.
+        self.bounds: Any = None  # Of integers that were uploaded: the least and the greatest.
+
+    def watch(self, node: Node, slot: int) -> None:
+        """Note that ``node.saved[slot]`` is a view of this memory."""
+        self.savers.append((ref(node), slot))
+        if len(self.savers) > self.limit:
+            self.savers = [s for s in self.savers if getattr(s[0](), "saved", None)]
+            self.limit = 2 * len(self.savers) + 64
+
+    def protect(self) -> None:
+        """Give each saved view a private copy, before the memory changes."""
+        savers, self.savers = self.savers, []
+        copies: dict[int, tuple[Any, Any]] = {}
+        for saver, slot in savers:
+            if saved := getattr(saver(), "saved", None):
+                view = saved[slot]
+                if id(view) not in copies:
+                    private = snapshot(raw(view))
+                    copies[id(view)] = view, wrap(private) if isinstance(view, Value) else private
+                saved[slot] = copies[id(view)][1]
+
+    def expose(self) -> None:
+        """Prepare for a plain array to share this memory."""
+        self.protect()
+        self.exposed = True
+
+
+class Link:
+    """Ties one handle to its storage."""
+
+    __slots__ = ("detached", "role", "storage", "version", "window")
+
+    def __init__(self, storage: Storage, detached: bool = False) -> None:
+        self.storage = storage
+        self.version = storage.version  # The version that the handle's nodes describe.
+        self.detached = detached  # The handle stays off the ``backward()`` tape.
+        self.role: str | None = None  # See ``leaves.role_of``.
+        self.window: Any = None  # Where the handle lies in the storage, once known.
+
+
+class _Classes(dict[Any, type[Value]]):
+    """The ``Array`` class for each type of data. ``array.py`` fills it."""
+
+    def __missing__(self, key: type) -> type[Value]:
+        return self[object]
+
+
+CLASSES = _Classes()
+HOST_CLASSES: set[type] = set()
+DEVICE_SCALAR = object()  # In ``CLASSES``: a 0-d array on a GPU, where NumPy would give a scalar.
+_new = object.__new__
+
+
+def wrap(data: Any, nodes: tuple[Node, ...] = ()) -> Any:
+    """A new handle on ``data``, which nothing else may write to."""
+    value = _new(CLASSES[type(data)])
+    value._raw = data
+    value._nodes = nodes
+    value._link = None
+    return value
+
+
+def raw(x: Any) -> Any:
+    """The data behind ``x``, unguarded: for shapes, dtypes and the engine's own checks."""
+    return x._raw if isinstance(x, Duck) else x
+
+
+def on_host(x: Any) -> np.ndarray[Any, Any]:
+    """As ``raw``, as an ndarray wherever the data lives."""
+    return np.asarray(device_of(raw(x)).download(raw(x)))
+
+
+def is_scalar(x: Any) -> bool:
+    """Whether the plain program would hold a number here, as opposed to an array."""
+    return type(raw(x)) in SCALAR_TYPES or type(x) is CLASSES[DEVICE_SCALAR]
+
+
+def as_plain(x: Any) -> Any:
+    """What the plain program would hold, unguarded. From a GPU it is a copy."""
+    data = device_of(raw(x)).download(raw(x))
+    return data[()] if type(x) is CLASSES[DEVICE_SCALAR] else data
+
+
+def plain_example(x: Value) -> Any:
+    """Something of the type of ``as_plain(x)``."""
+    if type(x) in HOST_CLASSES:
+        return x._raw
+    return x._raw.dtype.type() if is_scalar(x) else np.empty(0)
+
+
+def link_of(value: Value) -> Link:
+    """A handle's link, making the handle the root of a new storage if it has none."""
+    link = value._link
+    if link is None:
+        link = value._link = Link(Storage(value._raw, value._nodes))
+    return link
+
+
+def nodes_of(x: Any) -> tuple[Node, ...]:
+    """The up-to-date nodes of ``x``, including those of levels that have ended."""
+    if not isinstance(x, Value):
+        return ()
+    link = x._link
+    if link is not None and link.version != link.storage.version:
+        x._refresh()
+    return x._nodes
+
+
+def live_nodes(x: Any) -> tuple[Node, ...]:
+    """The nodes of ``x`` on levels that are recording now."""
+    return tuple(node for node in nodes_of(x) if node.level.active)
+
+
+def is_differentiated(x: Any) -> bool:
+    """Whether a gradient would be lost by treating ``x`` as a constant."""
+    return any(node.level.active and node.level.differentiates for node in nodes_of(x))
+
+
+def is_array(data: Any) -> bool:
+    """Whether raw data is mutable memory, on any device, as opposed to a scalar."""
+    if type(data) in SCALAR_TYPES:
+        return False
+    return isinstance(data, np.ndarray) or device_of(data) is not CPU
+
+
+def snapshot(data: Any) -> Any:
+    """A private copy of raw data, in which broadcast axes stay broadcast."""
+    if not is_array(data):
+        return data
+    if 0 in data.strides and data.size > 1:
+        return np.broadcast_to(duplicate(unbroadcast(data)), data.shape)
+    return duplicate(data)
+
+
+def unbroadcast(data: Any) -> Any:
+    """A view of an array in which each broadcast axis has length 1."""
+    return data[(*[slice(None) if step else slice(1) for step in data.strides], ...)]
+
+
+def duplicate(x: Any, order: Any = "K") -> Any:
+    """A copy of an array, raw or not, on the same device."""
+    return device_of(x).call(x.copy, order)
+
+
+def blank_like(make: Any, data: Any, dtype: Any, order: Any, shape: Any) -> Any:
+    """``np.zeros_like`` or one of its kin, for raw data on any device."""
+    device = device_of(data)
+    if shape == () and device is not CPU:  # CuPy takes it for no shape.
+        return device.call(make, data, dtype=dtype, shape=1).reshape(())
+    return device.call(make, data, dtype=dtype, order=order, shape=shape)
+
+
+def device_name(x: Any) -> str:
+    return device_of(raw(x)).name

@@ -1,0 +1,114 @@
+"""NumPy's functions that count, search or index, for a GPU on which CuPy's own answer otherwise.
+
+They take NumPy's arguments. What they refuse goes to the host, which raises NumPy's own error.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from npgrad.device.cupy_precision import in_double
+
+
+def _is_on_gpu(x: Any) -> bool:
+    """The other arguments are numbers, NumPy's too, and lists."""
+    return hasattr(x, "strides") and not isinstance(x, np.generic)
+
+
+def _on_host(gpu: Any, x: Any) -> Any:
+    return gpu.download(x)[()] if _is_on_gpu(x) else x
+
+
+def _check_range(indices: Any, start: int, stop: int) -> None:
+    """CuPy would wrap them around."""
+    if _is_on_gpu(indices) and indices.dtype.kind in "iu" and indices.size:
+        if int(indices.min()) < start or int(indices.max()) >= stop:
+            raise IndexError("an index is out of range")
+
+
+def _delete(gpu: Any, arr: Any, obj: Any, axis: Any = None) -> Any:
+    size = arr.size if axis is None else arr.shape[axis]
+    _check_range(obj, -size, size)
+    return np.delete(arr, obj, axis)
+
+
+def _searchsorted(gpu: Any, a: Any, v: Any, side: Any = "left", sorter: Any = None) -> Any:
+    np.searchsorted([], [], side)  # CuPy takes any other word for "left".
+    _check_range(sorter, 0, len(a))
+    return np.searchsorted(a, v, side, sorter)
+
+
+def _digitize(gpu: Any, x: Any, bins: Any, right: bool = False) -> Any:
+    """CuPy looks only at the ends of the bins to see which way they run."""
+    bins = bins if _is_on_gpu(bins) else gpu.upload(np.asarray(bins))
+    if (bins[1:] > bins[:-1]).any() & (bins[1:] < bins[:-1]).any():
+        raise ValueError("the bins are not monotonic")
+    return np.digitize(x, bins, right)
+
+
+def _ravel_multi_index(
+    gpu: Any, multi_index: Any, dims: Any, mode: Any = "raise", order: Any = "C"
+) -> Any:
+    """CuPy's default is to wrap."""
+    return np.ravel_multi_index(multi_index, dims, mode, order)
+
+
+def _intersect1d(
+    gpu: Any, ar1: Any, ar2: Any, assume_unique: bool = False, return_indices: Any = False
+) -> Any:
+    """CuPy takes unique to mean sorted as well."""
+    return np.intersect1d(ar1, ar2, False, return_indices)
+
+
+def _bin_edges(gpu: Any, a: Any, bins: Any, span: Any) -> Any:
+    """NumPy's own edges, for a number of bins or an array of them."""
+    ends = np.empty(0, a.dtype)
+    if a.size and span is None and not np.ndim(bins):
+        ends = gpu.download(np.stack([a.min(), a.max()]))
+    if span is not None:
+        span = [_on_host(gpu, end) for end in span]
+    return gpu.upload(np.histogram_bin_edges(ends, _on_host(gpu, bins), span))
+
+
+def _histogram(gpu: Any, a: Any, bins: Any = 10, range: Any = None, *, weights: Any = None) -> Any:
+    """CuPy widens the last bin by 1 for integers, and leaves out its edge for large floats."""
+    edges = _bin_edges(gpu, a, bins, range)
+    if weights is not None:
+        return np.histogram(a, edges, weights=weights)
+    a = a.reshape(-1)
+    cells = np.searchsorted(edges, a, "right") - (a == edges[-1])
+    return np.bincount(cells, minlength=len(edges) + 1)[1:-1].copy(), edges
+
+
+def _matrix_rank(
+    gpu: Any, A: Any, tol: Any = None, hermitian: bool = False, *, rtol: Any = None
+) -> Any:
+    """NumPy's singular values are found in double precision, and then cut off in their own."""
+    if tol is not None and rtol is not None:
+        raise ValueError("there are two tolerances")
+    if A.ndim < 2:
+        return np.linalg.matrix_rank(A)
+    find = np.linalg.eigvalsh if hermitian else lambda a: np.linalg.svd(a, compute_uv=False)
+    values = abs(in_double(find, [A], 1))
+    if tol is None and rtol is None:
+        rtol = max(A.shape[-2:]) * np.finfo(values.dtype).eps
+    limit = rtol if tol is None else tol
+    if not _is_on_gpu(limit):
+        limit = gpu.upload(np.asarray(limit))
+    if tol is None:
+        limit = limit * values.max(-1)
+    return (values > limit[..., None]).sum(-1)
+
+
+COUNTERPARTS: dict[Any, Callable[..., Any]] = {
+    np.delete: _delete,
+    np.digitize: _digitize,
+    np.histogram: _histogram,
+    np.intersect1d: _intersect1d,
+    np.linalg.matrix_rank: _matrix_rank,
+    np.ravel_multi_index: _ravel_multi_index,
+    np.searchsorted: _searchsorted,
+}

@@ -1,0 +1,190 @@
+"""Reading, overwriting and adding to part of an array, at the cost of that part.
+
+These three primitives are each other's transposes, so they serve the user's indexing, the
+adjoint buffers of the backward pass, and every higher order.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from npgrad.core.summation import is_crowded, wide
+from npgrad.core.tape import Node, node_on, state
+from npgrad.core.values import Duck, Value, is_array, nodes_of, raw, wrap
+from npgrad.device.base import may_repeat
+from npgrad.device.registry import device_of
+from npgrad.dispatch import Op, apply
+
+
+class _Slot:
+    def __repr__(self) -> str:
+        return "*"
+
+
+SLOT: Any = _Slot()  # Stands in an index for an array that is passed as an operand.
+
+
+class Window(NamedTuple):
+    """A strided view of a dense array whose axes lie in memory in the given order."""
+
+    order: tuple[int, ...]
+    offset: int  # In bytes, as the strides are.
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    itemsize: int
+
+    def arrange(self, x: Any) -> Any:
+        """``x``, or if its layout is another, a copy in the window's."""
+        if x.transpose(self.order).flags.c_contiguous:
+            return x
+        return x.transpose(self.order).copy("C").transpose(np.argsort(self.order).tolist())
+
+    def of(self, x: Any) -> Any:
+        """The view of an arranged array, which may have another dtype than the original."""
+        offset, strides, size = self.offset, self.strides, x.dtype.itemsize
+        if size != self.itemsize:
+            offset = offset // self.itemsize * size
+            strides = tuple(step // self.itemsize * size for step in strides)
+        flat = x.transpose(self.order).reshape(-1)
+        return device_of(x).strided(flat, offset, self.shape, strides)
+
+
+class Region(NamedTuple):
+    """The elements ``window.of(x).<part>[index]``."""
+
+    index: tuple[Any, ...]  # type: ignore[assignment]
+    window: Window | None = None
+    part: str | None = None  # "real" or "imag"
+    wide: bool = False  # Many terms for one element are added in float64, unlike in np.add.at.
+
+    def __repr__(self) -> str:
+        def show(item: Any) -> str:
+            if not isinstance(item, slice):
+                return "..." if item is ... else repr(item)
+            ends = ["" if end is None else str(end) for end in (item.start, item.stop, item.step)]
+            return ":".join(ends).removesuffix(":")
+
+        view = f"view{list(self.window.shape)}" if self.window else ""
+        return f"{view}{'.' + self.part if self.part else ''}[{', '.join(map(show, self.index))}]"
+
+    def arrange(self, x: Any) -> Any:
+        x = x if hasattr(x, "flags") and not isinstance(x, np.generic) else np.array(x)
+        return x if self.window is None else self.window.arrange(x)
+
+    def frame(self, x: Any) -> Any:
+        """The view of an arranged array that ``index`` applies to."""
+        view = x if self.window is None else self.window.of(x)
+        return view if self.part is None else getattr(view, self.part)
+
+    def key(self, arrays: Sequence[Any]) -> tuple[Any, ...]:
+        """The index, with its arrays put back."""
+        if not arrays:
+            return self.index
+        rest = iter(arrays)
+        return tuple(next(rest) if item is SLOT else item for item in self.index)
+
+
+ROWS = Region((SLOT,))
+
+
+def _take(x: Any, *indices: Any, region: Region) -> Any:
+    if region.window is not None or region.part is not None:
+        x = region.frame(region.arrange(x))
+    key = region.key(indices)
+    return x[key] if type(x) is np.ndarray else device_of(x).take(x, key)
+
+
+def _put(x: Any, value: Any, *indices: Any, region: Region) -> Any:
+    x = region.arrange(x)
+    device_of(x).assign(region.frame(x), region.key(indices), value)
+    return x
+
+
+def _add(x: Any, value: Any, *indices: Any, region: Region) -> Any:
+    x = region.arrange(x)
+    if type(x) is np.ndarray and not indices:
+        region.frame(x)[region.index] += value
+    elif region.wide and is_crowded(x.dtype, indices):
+        frame = region.frame(x)
+        total = frame.astype(wide(frame.dtype))
+        terms = value.astype(total.dtype) if is_array(value) else value
+        device_of(x).add_at(total, region.key(indices), terms)
+        frame[...] = total
+    else:
+        device_of(x).add_at(region.frame(x), region.key(indices), value)
+    return x
+
+
+def _last_writers(*indices: Any, shape: tuple[int, ...], region: Region) -> Any:
+    """Which of the elements written through repeating indices were not overwritten at once."""
+    key = region.key(indices)
+    owners = np.empty_like(indices[0], dtype=np.intp, shape=shape)
+    selected = owners[key]
+    writers = np.arange(selected.size, like=owners).reshape(selected.shape)
+    device_of(owners).assign(owners, key, writers)
+    return owners[key] == writers
+
+
+def _to_cotangent(g: Any, region: Region) -> Any:
+    # Inside the engine a complex cotangent is dL/dRe - i dL/dIm.
+    return -g if region.part == "imag" else g
+
+
+def _pull_take(sweep: Any, node: Node, g: Any, owned: bool) -> None:
+    region = node.options["region"]
+    indices = node.saved[1:-1]
+    sweep.send_to_region(node.parents[0], _to_cotangent(g, region), indices, region)
+
+
+def _pull_write(sweep: Any, node: Node, g: Any, owned: bool) -> None:
+    """Hand the written part of the adjoint buffer to the value, and the buffer on."""
+    before, value = node.parents[:2]
+    region, indices = node.options["region"], node.saved[2:-1]
+    if value is not None:
+        part = _to_cotangent(take(g, *indices, region=region), region)
+        if node.op is put and may_repeat(indices):
+            shape = region.window.shape if region.window else node.shape
+            part = np.where(last_writers(*indices, shape=shape, region=region), part, 0)
+        elif before is not None and not indices and is_array(raw(part)):
+            part = part.copy()  # The buffer is about to change.
+        sweep.send(value, part)
+    if before is not None:
+        if node.op is put:
+            g, owned = mutate(put, g if owned else private_buffer(g), 0, indices, region), True
+        sweep.send(before, g, owned)
+
+
+def private_buffer(g: Any) -> Any:
+    """A copy of a cotangent that can be written to."""
+    return g[...].copy() if not g.ndim else g.copy("K")
+
+
+def mutate(op: Op, target: Any, value: Any, indices: Sequence[Any], region: Region) -> Any:
+    """Run ``put`` or ``add`` in place. The result replaces ``target``, which is then stale."""
+    if not isinstance(target, Duck) and not isinstance(value, Duck) and not indices:
+        return op.fn(target, value, region=region)
+    link = getattr(target, "_link", None)
+    if link is not None and link.storage.savers:  # An outer level has saved the buffer.
+        link.storage.protect()
+    trace = state.trace
+    if trace is not None and is_array(raw(target)) and not node_on(trace, target):
+        if isinstance(target, Value) or not isinstance(target, Duck):
+            if any(node_on(trace, x) for x in (value, *indices)):
+                # The trace has to see the contents before they change.
+                target = wrap(raw(target), (trace.constant(raw(target)), *nodes_of(target)))
+    return apply(op, (target, value, *indices), {"region": region})
+
+
+def _uses_indices(g: Any, indices: Any) -> Any:
+    """Declares what the pulls above need saved."""
+
+
+take = Op("take", _take, _uses_indices, None, view=True, masking="structure")
+put = Op("put", _put, _uses_indices, _uses_indices, None, masking="structure")
+add = Op("add_at", _add, _uses_indices, _uses_indices, None, masking="structure")
+take.pull, put.pull, add.pull = _pull_take, _pull_write, _pull_write
+put.mutates = add.mutates = True
+last_writers = Op("last_writers", _last_writers)

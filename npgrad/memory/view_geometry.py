@@ -1,0 +1,87 @@
+"""Where a view lies in the array that it was taken from."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from npgrad.device.registry import device_of
+from npgrad.memory.regions import Window
+
+
+def _part_and_offset(root: Any, view: Any) -> tuple[str | None, int]:
+    address = device_of(root).address
+    offset = address(view) - address(root)
+    if view.dtype == root.dtype:
+        return None, offset
+    inside = offset % root.dtype.itemsize
+    return "imag" if inside else "real", offset - inside
+
+
+def overlaps_itself(view: Any) -> bool:
+    """Whether two elements of an array may lie at one address."""
+    reach = view.dtype.itemsize
+    for step, length in sorted(zip(map(abs, view.strides), view.shape, strict=True)):
+        if length > 1:
+            if step < reach:
+                return True
+            reach += step * (length - 1)
+    return False
+
+
+def memory_order(array: Any) -> tuple[int, ...]:
+    """An array's axes, from the slowest in memory to the fastest."""
+    if array.flags.c_contiguous:
+        return tuple(range(array.ndim))
+    return tuple(sorted(range(array.ndim), key=lambda axis: -abs(array.strides[axis])))
+
+
+def find_window(root: Any, view: Any) -> tuple[Window | None, str | None]:
+    """A view's window and complex part. Gaps in the root or overlaps leave it without a window."""
+    part, offset = _part_and_offset(root, view)
+    order = memory_order(root)
+    if not root.transpose(order).flags.c_contiguous or overlaps_itself(view):
+        return None, part
+    return Window(order, offset, view.shape, view.strides, root.dtype.itemsize), part
+
+
+def find_elements(root: Any, view: Any) -> tuple[Any, ...]:
+    """Index arrays that pick each element of any view out of its root."""
+    offsets = np.full(view.shape, _part_and_offset(root, view)[1], np.intp)
+    for positions, step in zip(np.indices(view.shape, sparse=True), view.strides, strict=True):
+        offsets += positions * step
+    for length, step in zip(root.shape, root.strides, strict=True):
+        offsets -= min(step, 0) * (length - 1)
+    indices = [np.zeros_like(offsets)] * root.ndim
+    for axis in memory_order(root):
+        length, step = root.shape[axis], root.strides[axis]
+        if length > 1 and step:
+            positions, offsets = np.divmod(offsets, abs(step))
+            indices[axis] = positions if step > 0 else length - 1 - positions
+    return tuple(indices)
+
+
+def is_writeable(array: Any) -> bool:
+    """CuPy has no such flag, so there only a broadcast array counts as read-only."""
+    if isinstance(array, np.ndarray | np.generic):
+        return bool(array.flags.writeable)
+    return not array.size or all(
+        s or n == 1 for s, n in zip(array.strides, array.shape, strict=True)
+    )
+
+
+def restrided(x: Any, shape: tuple[int, ...], strides: tuple[int, ...]) -> Any:
+    """Another view of a contiguous raw array."""
+    return device_of(x).strided(x.reshape(-1), 0, shape, strides)
+
+
+def flags_of(array: Any) -> Any:
+    """NumPy's flags. CuPy lacks most, so there they are those of a tiny ndarray laid out alike."""
+    if isinstance(array, np.ndarray | np.generic):
+        return array.flags
+    by_rows, by_columns = array.flags.c_contiguous, array.flags.f_contiguous
+    model = np.empty((2, 1 if by_rows and by_columns else 2), order="F" if by_columns else "C")
+    model = model if by_rows or by_columns else model[::-1]
+    model.flags.writeable = is_writeable(array)
+    return model.flags

@@ -1,0 +1,176 @@
+"""The ways to say what a NumPy function is: a primitive, a composite, constant, or refused."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple, NoReturn, TypeVar
+
+import numpy as np
+
+from npgrad.core.escape_guards import observe, remember
+from npgrad.core.registry import register
+from npgrad.core.rule_binding import Rule, parameters
+from npgrad.core.values import Duck, Value, is_array, is_differentiated, link_of, raw
+from npgrad.device.cpu import CPU
+from npgrad.device.registry import device_of
+from npgrad.dispatch import Op, apply, move
+from npgrad.errors import NonDifferentiableError, function_name
+from npgrad.memory.indexing import deliver
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def elementwise(ufunc: np.ufunc, *rules: Rule | None, linear: bool = False) -> Op:
+    """Register a ufunc with one rule for each of its operands, which are named x, y and z."""
+    masking: Any = "pointwise" if linear else None
+    op = Op(function_name(ufunc), ufunc, *rules, ufunc=ufunc, masking=masking)
+    register(ufunc, "primitive" if rules else "constant", op)
+    return op
+
+
+def composite(*funcs: Any) -> Callable[[F], F]:
+    """Register a function that has NumPy's signature and is made of other NumPy calls.
+
+    If it has an ``out`` parameter, that is taken care of: the function always sees ``None``.
+    """
+
+    def decorate(fn: F) -> F:
+        positional, _, keywords = parameters(fn)
+        handler = _with_out(fn, positional) if "out" in positional + keywords else fn
+        for func in funcs:
+            register(func, "composite", handler)
+        return fn
+
+    return decorate
+
+
+def _with_out(fn: Callable[..., Any], positional: tuple[str, ...]) -> Callable[..., Any]:
+    position = positional.index("out") if "out" in positional else None
+
+    @functools.wraps(fn)
+    def handler(*args: Any, out: Any = None, **kwargs: Any) -> Any:
+        if position is not None and len(args) > position:
+            out, args = args[position], (*args[:position], None, *args[position + 1 :])
+        result = fn(*args, **kwargs)
+        return result if out is None else deliver(result, out, kwargs.get("casting", "same_kind"))
+
+    return handler
+
+
+class _Hole(NamedTuple):
+    """Where an array was, in the arguments of a call."""
+
+    position: int
+
+
+def replace_arrays(obj: Any, replace: Callable[[Any], Any]) -> Any:
+    """Map over the arrays in nested arguments."""
+    if isinstance(obj, Duck | _Hole) or is_array(obj):
+        return replace(obj)
+    if type(obj) in (tuple, list):
+        return type(obj)([replace_arrays(item, replace) for item in obj])
+    if type(obj) is dict:
+        return {key: replace_arrays(item, replace) for key, item in obj.items()}
+    return obj
+
+
+def arrays_in(obj: Any) -> list[Any]:
+    """The arrays in nested arguments."""
+    found: list[Any] = []
+    replace_arrays(obj, found.append)
+    return found
+
+
+def constant_call(func: Callable[..., Any], *, multiple: Any = False) -> Callable[..., Any]:
+    """``func`` as an operation with slope 0, which a jit still traces.
+
+    ``multiple`` says whether it returns a tuple; it may be a function of the call's arguments.
+    """
+
+    def run(*arrays: Any, arguments: Any) -> Any:
+        args, kwargs = replace_arrays(arguments, lambda hole: arrays[hole.position])
+        device = next((device for device in map(device_of, arrays) if device is not CPU), CPU)
+        return device.counterpart(func)(*args, **kwargs)
+
+    ops = [Op(function_name(func), run, multiple=m, dynamic=True) for m in (False, True)]
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        out = kwargs.pop("out", None)
+        arrays: list[Any] = []
+
+        def hollow(array: Any) -> _Hole:
+            arrays.append(array)
+            return _Hole(len(arrays) - 1)
+
+        arguments = replace_arrays((args, kwargs), hollow)
+        several = multiple(*args, **kwargs) if callable(multiple) else multiple
+        return deliver(apply(ops[bool(several)], arrays, {"arguments": arguments}), out)
+
+    return call
+
+
+def constant(*funcs: Any, multiple: Any = False) -> None:
+    """Register functions whose results do not depend smoothly on any argument."""
+    for func in funcs:
+        register(func, "constant", constant_call(func, multiple=multiple))
+
+
+def inspector(*funcs: Any) -> None:
+    """Register functions that look at shapes, dtypes or addresses, and never at values."""
+    for func in funcs:
+        register(func, "constant", functools.partial(_inspect, func))
+
+
+def _inspect(func: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    args, kwargs = replace_arrays((args, kwargs), raw)
+    return func(*args, **kwargs)
+
+
+def refuse(*funcs: Any, reason: str) -> None:
+    """Register functions that cannot be differentiated. They still work on untracked arrays."""
+    for func in funcs:
+        register(func, "refused", functools.partial(call_untracked, func, reason), reason)
+
+
+def refusal(message: str) -> Rule:
+    """A rule for an operand that has no derivative here, and no zero one either."""
+
+    def rule(g: Any) -> NoReturn:
+        raise NonDifferentiableError(message)
+
+    return rule
+
+
+def call_untracked(func: Callable[..., Any], reason: str, /, *args: Any, **kwargs: Any) -> Any:
+    """Let NumPy run a function that has no rule, unless that would lose a gradient."""
+    name = function_name(func)
+    arrays = arrays_in((args, kwargs))
+    if any(is_differentiated(x) or not isinstance(x, Value) for x in arrays if isinstance(x, Duck)):
+        error = NonDifferentiableError(
+            f"{name} cannot be differentiated: {reason}.\nIf its arguments are constants, pass "
+            "them through npgrad.stop_gradient; to supply a rule, wrap it with npgrad.primitive."
+        )
+        raise remember(error)
+
+    def hand_over(x: Any) -> Any:
+        data = observe(x, f"was passed to {name}")
+        if device_of(raw(x)) is not CPU and is_array(data):
+            data.flags.writeable = False  # It is a copy, so a write would be lost.
+        if isinstance(x, Value) and type(x._raw) is np.ndarray:
+            link_of(x).storage.expose()
+        return data
+
+    args, kwargs = replace_arrays((args, kwargs), hand_over)
+    result = func(*args, **kwargs)
+    gpu = next((device_of(raw(x)) for x in arrays if device_of(raw(x)) is not CPU), None)
+    if gpu is None:
+        return result
+    return replace_arrays(result, lambda y: move(y, gpu.name) if y.dtype.kind in "fibcu" else y)
+
+
+def reject_keywords(name: str, **given: Any) -> None:
+    """Refuse, by name, each keyword that was given a value other than ``None``."""
+    for keyword, value in given.items():
+        if value is not None:
+            raise remember(NonDifferentiableError(f"npgrad does not support {keyword}= in {name}"))

@@ -1,0 +1,1 @@
+"""What the rules of SciPy's solvers share: running a callback, and differentiating it."""

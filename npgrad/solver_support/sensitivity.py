@@ -1,0 +1,218 @@
+"""Derivatives of a solver's callback, in its argument and in whatever tracked values it reads.
+
+Parameters reach a callback by ``args``, by closure or inside objects, so they are found on the
+tape: they are the nodes from before the solve that the callback's result was computed from.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from npgrad.autodiff.backward import CarefulSweep, Seed, Sweep, backpropagate
+from npgrad.autodiff.masked_pass import Masked
+from npgrad.core.tape import Node, Tape, next_order, node_on
+from npgrad.core.values import live_nodes, on_host, raw, wrap
+from npgrad.device.base import Device
+from npgrad.device.registry import device_of
+from npgrad.dispatch import to_host
+from npgrad.errors import NonDifferentiableError
+from npgrad.memory.regions import put
+from npgrad.solver_support.callbacks import Solve
+from npgrad.solver_support.replay import Repeated
+from npgrad.solver_support.switches import Switch, frozen, labels_of, tapes_of, untaped, watching
+from npgrad.transforms.gradients import grad
+
+
+class _Trial:
+    """The ``op`` of a callback's argument, whose own derivative the tape does not know."""
+
+    name = "a trial point"
+    masking = "structure"
+
+    @staticmethod
+    def pull(sweep: Sweep, node: Node, g: Any, owned: bool) -> None:
+        if np.any(np.abs(raw(g)) > 0):
+            raise NonDifferentiableError(
+                "the result depends on a value that a solver's callback stored at a trial point. "
+                "Compute it again from the solution."
+            )
+
+
+def _variable(x: Any, tape: Tape, op: Any = None) -> Any:
+    """A private copy of ``x`` that is a new source on ``tape``."""
+    x = x.copy() if isinstance(raw(x), np.ndarray) else x
+    return wrap(raw(x), (*live_nodes(x), Node(tape, op, (), {}, raw(x))))
+
+
+def gradient(f: Callable[[Any], Any], x: Any) -> Any:
+    """The gradient of a callback that returns one number, itself tracked."""
+    return grad(lambda x: f(x).reshape(()))(x)
+
+
+def generic(shape: tuple[int, ...]) -> Any:
+    """A direction in which nothing cancels by accident."""
+    return 2 + np.cos(np.arange(1.0, 1 + math.prod(shape))).reshape(shape)
+
+
+class _Bounded(Sweep):
+    """A walk that ends at the nodes from before the solve."""
+
+    solve_start = call_start = 0
+
+    def step(self, node: Node, g: Any, owned: bool) -> None:
+        if node.order > self.solve_start or node.op is _Trial:
+            self.reached[node] = g
+        elif not (node.op is put and node.order > self.call_start and _is_zero(g)):
+            # A work array that each call overwrites would lead through all the earlier calls.
+            super().step(node, g, owned)
+
+
+class _CarefulBounded(_Bounded, CarefulSweep):
+    pass
+
+
+def _is_zero(g: Any) -> bool:
+    g = g.value if isinstance(g, Masked) else g
+    return untaped(g) is raw(g) and not np.any(on_host(g))
+
+
+class Parameters:
+    """The tracked values that a callback has been seen to read, as one real vector."""
+
+    def __init__(self, solve: Solve, tape: Tape) -> None:
+        self.solve, self.tape = solve, tape
+        self.nodes: dict[Node, Device] = {}
+        self.size = 0
+
+    def include(self, reached: dict[Node, Any]) -> None:
+        for node, g in reached.items():
+            if node.order > self.solve.start and node not in self.nodes:
+                self.nodes[node] = device_of(raw(g))
+                self.size += math.prod(node.shape) * (2 if node.dtype.kind == "c" else 1)
+
+    def flatten(self, reached: dict[Node, Any]) -> Any:
+        """Cotangents of the nodes as a gradient in the vector."""
+        parts: list[Any] = []
+        for node in self.nodes:
+            g = reached.get(node)
+            g = np.zeros(node.shape, node.dtype) if g is None else untaped(to_host(g))
+            parts += [g.real, -g.imag] if node.dtype.kind == "c" else [g]
+        return _join(parts)
+
+    def change(self) -> Any:
+        """Zeros that have the derivatives of the vector."""
+        parts = []
+        for node, device in self.nodes.items():
+            x = to_host(wrap(device.upload(np.zeros(node.shape, node.dtype)), (node,)))
+            parts += [x.real, x.imag] if node.dtype.kind == "c" else [x]
+        return _join(parts)
+
+
+def _join(parts: Sequence[Any]) -> Any:
+    if all(not np.shape(raw(part)) for part in parts):
+        return np.stack(parts) if parts else np.zeros(0)
+    return np.concatenate([part if np.ndim(raw(part)) == 1 else np.ravel(part) for part in parts])
+
+
+class Local:
+    """One call of a callback, linearised in the parameters and in its argument, if it has one."""
+
+    def __init__(self, parameters: Parameters, f: Callable[..., Any], *x: Any) -> None:
+        self.parameters, tape = parameters, parameters.tape
+        self._start = next_order()
+        arguments = [_variable(each, tape, _Trial) for each in x]
+        self._source = node_on(tape, arguments[0]) if x else None
+        nodes, tape.nodes = tape.nodes, None
+        try:
+            with watching() as self.switches:
+                result = f(*arguments)
+            result = result if np.ndim(raw(result)) == 1 else np.ravel(result)
+        finally:
+            tape.nodes = nodes
+        parameters.solve.tapes.update(tapes_of(result))
+        self._sink = node_on(tape, result)
+        self.value = untaped(result)
+
+    def _sweep(self, g: Any, sparse: bool) -> dict[Node, Any]:
+        reached: dict[Node, Any] = {}
+        for sweep in (_Bounded(), _CarefulBounded()) if self._sink else ():
+            assert self._sink is not None
+            sweep.solve_start, sweep.call_start = self.parameters.solve.start, self._start
+            with np.errstate(all="ignore"):
+                if isinstance(sweep, CarefulSweep):
+                    sweep.seed(Seed(self._sink, g, sparse))
+                    reached = {node: part.value for node, part in sweep.run().items()}
+                else:
+                    sweep.send(self._sink, g)
+                    reached = sweep.run()
+                    # A trace takes no guard here: a replay that is not finite is done again.
+                    if all(np.isfinite(on_host(part)).all() for part in reached.values()):
+                        break
+        self.parameters.include(reached)
+        return reached
+
+    def _in_argument(self, reached: dict[Node, Any]) -> Any:
+        assert self._source is not None
+        g = reached.get(self._source)
+        if g is None:
+            return np.zeros(math.prod(self._source.shape))
+        return untaped(g) if len(self._source.shape) == 1 else np.ravel(untaped(g))
+
+    def pull(self, g: Any) -> Any:
+        """``g`` times the Jacobian in the argument."""
+        return self._in_argument(self._sweep(g, sparse=False))
+
+    def jacobians(self, in_parameters: bool = True) -> tuple[Any, Any]:
+        """The Jacobians in the argument and in the parameters, by rows."""
+        rows = [self._sweep(g, sparse=True) for g in np.eye(len(self.value))]
+        return (
+            np.stack([self._in_argument(row) for row in rows]) if self._source else None,
+            np.stack([self.parameters.flatten(row) for row in rows]) if in_parameters else None,
+        )
+
+    def push(self, tangents: Any) -> Any:
+        """The derivative along each row of ``tangents``; the first rows move one parameter each."""
+        tape = Tape()
+        tape.nodes = None
+        dummy = _variable(generic(self.value.shape), tape)
+        reached = self._sweep(dummy, sparse=False)
+        tape.active = False
+        directions: list[tuple[Any, Any, bool]] = []
+        for node in self.parameters.nodes:
+            units = np.eye(math.prod(node.shape)).reshape(-1, *node.shape)
+            for phase in (1, 1j) if node.dtype.kind == "c" else (1,):
+                directions += [(node, unit * phase, True) for unit in units]
+        columns = []
+        for j in range(len(tangents)):
+            moved: Any = [(self._source, tangents[j], False), *directions[j : j + 1]]
+            sinks = [(node_on(tape, reached.get(node)), t, sparse) for node, t, sparse in moved]
+            seeds = [Seed(sink, t, sparse) for sink, t, sparse in sinks if sink is not None]
+            column = next(iter(backpropagate(seeds, symbolic=True).values()), None)
+            columns.append(np.zeros(self.value.shape) if column is None else untaped(column))
+        return np.stack(columns)
+
+
+class Field:
+    """A function that a second solve evaluates many times.
+
+    ``f`` returns an array and the ``Local`` that it is built on. A call returns that array, and
+    the ``labels_of`` the callback's switches.
+    """
+
+    def __init__(self, f: Callable[..., tuple[Any, Local]], expected: int) -> None:
+        self._f, self._repeated = f, Repeated(self._labelled, expected)
+
+    def _labelled(self, *point: Any) -> tuple[Any, Any, Any]:
+        result, local = self._f(*point)
+        return result, *labels_of(local.switches)
+
+    def __call__(self, *point: Any) -> tuple[Any, Any, Any]:
+        return self._repeated(*point)
+
+    def switches(self, *point: Any) -> list[Switch]:
+        """The switches themselves, with their operands. This call is never a replay."""
+        return frozen(self._f(*point)[1].switches)

@@ -1,0 +1,296 @@
+"""Operations that users define, with their own derivative rules."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from npgrad.autodiff.cotangents import conjugate, zeros_for
+from npgrad.autodiff.masked_pass import Masked
+from npgrad.capture import session
+from npgrad.capture.call_hooks import entered, replace_callee
+from npgrad.capture.shadow_buffers import ADOPTED
+from npgrad.core import forks
+from npgrad.core.escape_guards import observe, remember
+from npgrad.core.operands import as_array, as_operand, holds_duck
+from npgrad.core.pytree import flatten, map_leaves
+from npgrad.core.tape import state
+from npgrad.core.values import (
+    SCALAR_TYPES,
+    Value,
+    duplicate,
+    is_array,
+    is_differentiated,
+    live_nodes,
+    raw,
+    snapshot,
+)
+from npgrad.core.wrapper import PicklesByName
+from npgrad.dispatch import Op
+from npgrad.errors import GradientLostError, NonDifferentiableError, function_name
+from npgrad.transforms.finite_differences import CentralDifferences, contract
+
+
+class _Call:
+    """One call of a user's primitive, apart from its array operands."""
+
+    def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        arguments: dict[Any, Any] = {**dict(enumerate(args)), **kwargs}
+        self.count = len(args)
+        self.places = [place for place, value in arguments.items() if _is_operand(value)]
+        self.operands = [as_operand(arguments.pop(place)) for place in self.places]
+        self.static = arguments
+        self.returns_tuple = False
+
+    def arguments(self, operands: Any) -> tuple[list[Any], dict[str, Any]]:
+        filled = {**self.static, **dict(zip(self.places, operands, strict=True))}
+        return [filled.pop(i) for i in range(self.count)], filled
+
+    def __repr__(self) -> str:
+        return repr(self.static) if self.static else ""
+
+
+def _is_operand(value: Any) -> bool:
+    return holds_duck(value) or (is_array(value) and value.dtype.kind in "fibcu")
+
+
+def _own(x: Any) -> Any:
+    return duplicate(x) if is_array(raw(x)) else x
+
+
+class Primitive(PicklesByName):
+    """A function that npgrad differentiates by the rules you give it. See ``primitive``."""
+
+    def __init__(self, fn: Callable[..., Any]) -> None:
+        if not callable(fn):
+            raise TypeError(f"primitive takes a function, not a {type(fn).__name__}")
+        functools.update_wrapper(self, fn, updated=())
+        self._fn, self._name = fn, function_name(fn)
+        self._rules: Sequence[Callable[..., Any] | None] | None = None
+
+    def defvjp(self, *rules: Callable[..., Any] | None) -> Primitive:
+        """Give one rule for each positional argument, or ``None`` where there is no derivative.
+
+        ``rule(g, out, *args, **kwargs)`` returns the gradient of the loss in its argument, where
+        ``g`` is the gradient in the result. Rules written in NumPy calls work to any order.
+        """
+        for rule in rules:
+            if rule is not None and not callable(rule):
+                raise TypeError(f"a rule of {self._name} has to be a function or None: {rule!r}")
+        least, most = _positional_range(self._fn)
+        if not least <= len(rules) <= most:
+            raise TypeError(
+                f"{self._name} takes {least if len(rules) < least else most} positional arguments, "
+                f"but defvjp got {len(rules)} rules. Give one for each, or None."
+            )
+        self._rules = rules
+        return self
+
+    def defvjp_numeric(self) -> Primitive:
+        """Differentiate by central differences, for a black box, at four calls an element.
+
+        Expect about ten correct digits from a smooth float64 function, and fewer at each order.
+        """
+        self._rules = _NumericRules(self._fn)
+        return self
+
+    def register(self) -> Primitive:
+        """Use this primitive wherever captured code calls its function, for this process."""
+        replace_callee(self._fn, self)
+        return self
+
+    @forks.cached_property
+    def _op(self) -> Op:
+        def run(*arrays: Any, call: _Call) -> Any:
+            return self._run(arrays, call)
+
+        def pull(g: Any, out: Any, arrays: Any, wanted: Any, call: _Call) -> list[Any]:
+            return self._pull(g, out, arrays, wanted, call)
+
+        op = Op(self._name, run, joint=pull, multiple=True, dynamic=True)
+        op.opaque = True
+        return op
+
+    def _reachable(self) -> tuple[Any, ...]:
+        """The user's objects that a trace depends on. The function itself runs on each replay."""
+        return (self._rules,)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_op"}
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        return self if instance is None else functools.partial(self, instance)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if state.trace is not None and state.trace.active:
+            args = state.trace.with_one_traced(args, kwargs)
+        call = _Call(args, kwargs)
+        inside_containers = flatten(call.static)[0]
+        if any(map(is_differentiated, inside_containers)):
+            raise remember(
+                NonDifferentiableError(
+                    f"{self._name} got a tracked value inside a container. Pass each array that is "
+                    "differentiated as a positional argument of its own."
+                )
+            )
+        if not any(isinstance(x, Value | Masked) for x in call.operands):
+            if state.trace is not None:
+                state.trace.observer.runs_unseen(self._fn)
+            return self._checked(self._fn(*args, **kwargs))
+        self._observe(inside_containers)
+        operands, call.operands = call.operands, []
+        run = functools.partial(self._op, *operands, call=call)
+        outs = run() if state.trace is None else state.trace.observer.run_primitive(self._fn, run)
+        call.static = map_leaves(_own, call.static)  # The caller may go on to change a list.
+        return outs if call.returns_tuple else outs[0]
+
+    def _observe(self, leaves: list[Any]) -> None:
+        """Tell a trace of values that a replay would not pass to the function."""
+        for leaf in leaves:
+            observe(leaf, f"reached the primitive {self._name} other than as an argument")
+
+    def _checked(self, result: Any) -> Any:
+        if any(map(is_differentiated, flatten(result)[0])):
+            raise remember(
+                GradientLostError(
+                    f"a tracked value reached the function of the primitive {self._name} other "
+                    "than as an argument, so its rules cannot account for it. Pass it as one."
+                )
+            )
+        return result
+
+    def _run(self, arrays: tuple[Any, ...], call: _Call) -> tuple[Any, ...]:
+        # Copies both ways: the function may overwrite its arguments, or reuse its result's memory.
+        args, kwargs = call.arguments(map(_own, arrays))
+        trace, state.trace = state.trace, None
+        try:
+            # With hooks, a buffer that it closes over shows as tracked, and not as NaN.
+            fn = entered(self._fn) if ADOPTED and state.capture else self._fn
+            result = self._checked(fn(*args, **kwargs))
+        finally:
+            state.trace = trace
+        self._observe(flatten(result)[0])
+        call.returns_tuple = isinstance(result, tuple)
+        outs = []
+        for part in result if call.returns_tuple else (result,):
+            try:
+                outs.append(part if type(part) in SCALAR_TYPES else snapshot(raw(as_array(part))))
+            except NonDifferentiableError:
+                raise NonDifferentiableError(
+                    f"the primitive {self._name} returned a {type(part).__name__}; it has to "
+                    "return an array, a number or a tuple of them"
+                ) from None
+        return result._make(outs) if hasattr(result, "_make") else tuple(outs)
+
+    def _pull(self, gs: Any, outs: Any, arrays: Any, wanted: Any, call: _Call) -> list[Any]:
+        masked = [g for g in gs if isinstance(g, Masked)]
+
+        def contribution(place: Any, x: Any, gs: Any) -> Any:
+            # Copies both ways, as for the function.
+            args, kwargs = call.arguments(map(_own, arrays))
+            filled = [
+                zeros_for(out)[()] if g is None else conjugate(g).copy()
+                for g, out in zip(gs, outs, strict=True)
+            ]
+            g, out = tuple(filled), tuple(map(_own, outs))
+            if not call.returns_tuple:
+                g, out = g[0], out[0]
+            gradient = _call_rule(self._rule(place), (g, out, *args), kwargs)
+            return conjugate(_own(self._fitting(gradient, place, x)))
+
+        def carefully(place: Any, x: Any) -> Any:
+            try:
+                return contribution(place, x, gs)
+            except Exception:  # noqa: BLE001 - the rule hands g to code that needs a plain array.
+                plain = contribution(place, x, [getattr(g, "value", g) for g in gs])
+                return masked[0].restricted(plain, np.any([np.any(g.used) for g in masked]))
+
+        return [
+            (carefully(place, x) if masked else contribution(place, x, gs)) if needed else None
+            for place, x, needed in zip(call.places, arrays, wanted, strict=True)
+        ]
+
+    def _rule(self, place: Any) -> Callable[..., Any]:
+        if self._rules is None:
+            problem = "it has no rules yet; give them with .defvjp(...)"
+        elif isinstance(place, str):
+            problem = "keyword arguments are not differentiated; pass it by position"
+        elif place >= len(self._rules):
+            problem = f"defvjp got only {len(self._rules)} rules"
+        elif (rule := self._rules[place]) is None:
+            problem = "its rule is None. If it is a constant, use npgrad.stop_gradient"
+        else:
+            return rule
+        raise NonDifferentiableError(
+            f"the primitive {self._name} cannot be differentiated in argument {place!r}: {problem}."
+        )
+
+    def _fitting(self, gradient: Any, place: int, x: Any) -> Any:
+        whose = f"the rule for argument {place} of the primitive {self._name}"
+        try:
+            gradient = as_array(gradient)
+        except NonDifferentiableError:
+            raise TypeError(f"{whose} returned {gradient!r}, not an array") from None
+        if gradient.shape != np.shape(x):
+            raise ValueError(
+                f"{whose} returned shape {gradient.shape}, but the argument has shape "
+                f"{np.shape(x)}. If the argument was broadcast, sum over those axes."
+            )
+        return gradient
+
+
+def _call_rule(rule: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """A rule that is itself differentiated or traced is the user's code like any other."""
+    leaves = flatten(args)[0]
+    if any(map(live_nodes, leaves)) and not any(isinstance(x, Masked) for x in leaves):
+        return session.run(rule, args, kwargs)
+    if state.trace is not None:
+        state.trace.observer.runs_unseen(rule)
+    return rule(*args, **kwargs)
+
+
+class _NumericRules(Sequence[Callable[..., Any]]):
+    """For each argument, ``g`` contracted with sensitivities, so that forward mode works too."""
+
+    def __init__(self, fn: Callable[..., Any]) -> None:
+        self._fn = fn
+
+    def __len__(self) -> int:
+        return sys.maxsize
+
+    def __getitem__(self, place: Any) -> Any:
+        # A black box in turn, which is what gives the higher orders.
+        sensitivities = Primitive(CentralDifferences(self._fn, place)).defvjp_numeric()
+
+        def rule(g: Any, out: Any, /, *args: Any, **kwargs: Any) -> Any:
+            gs = g if isinstance(g, tuple) else (g,)
+            return contract(gs, sensitivities(*args, **kwargs), np.iscomplexobj(args[place]))
+
+        return rule
+
+
+def _positional_range(fn: Callable[..., Any]) -> tuple[int, float]:
+    """The fewest and the most positional arguments that a function takes, as far as is known."""
+    if isinstance(fn, np.ufunc):
+        return fn.nin, fn.nin
+    try:
+        found = inspect.signature(fn).parameters.values()
+    except (TypeError, ValueError):
+        return 0, np.inf
+    positional = [p for p in found if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    starred = any(p.kind is p.VAR_POSITIONAL for p in found)
+    return sum(p.default is p.empty for p in positional), np.inf if starred else len(positional)
+
+
+def primitive(fn: Callable[..., Any]) -> Primitive:
+    """Make ``fn`` one operation, to be differentiated by the rules given to ``.defvjp``.
+
+    ``fn`` gets plain arrays and may call anything, numba and C included. If it returns a tuple,
+    its rules get ``g`` and ``out`` as tuples, with zeros in ``g`` for results that were not used.
+    """
+    return Primitive(fn)

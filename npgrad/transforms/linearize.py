@@ -1,0 +1,327 @@
+"""Running a function on a new level, and pulling or pushing directions through the record."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Sequence
+from enum import IntEnum
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from npgrad.autodiff.backward import Seed, backpropagate
+from npgrad.autodiff.backward_style import is_frozen, role_of
+from npgrad.autodiff.cotangents import conjugate, zeros_for
+from npgrad.capture import session
+from npgrad.capture.pandas_support import Labelled, bare, is_table, labelled
+from npgrad.core.operands import as_operand
+from npgrad.core.pytree import (
+    Holder,
+    Tree,
+    containers,
+    extras,
+    flatten,
+    map_leaves,
+    paths,
+    unflatten,
+)
+from npgrad.core.tape import Node, Tape, mark_as_array, node_on, state
+from npgrad.core.values import (
+    HOST_CLASSES,
+    SCALAR_TYPES,
+    Value,
+    duplicate,
+    is_array,
+    nodes_of,
+    raw,
+    wrap,
+)
+from npgrad.device.cpu import CPU
+from npgrad.device.registry import device_of
+from npgrad.dispatch import to_host
+from npgrad.errors import GradientLostError, NonDifferentiableError
+from npgrad.memory.indexing import detached_view
+
+_PASSED_THROUGH = (str, bytes, type(None))
+
+
+def _numeric(leaf: Any) -> Any:
+    """A leaf as an array or a number, or ``None`` if it has no derivative."""
+    if isinstance(leaf, _PASSED_THROUGH):
+        return None
+    x = as_operand(bare(leaf))
+    x = state.capture.resolve(x) if state.capture else x  # It may have been in any container.
+    return None if np.result_type(getattr(x, "dtype", x)).kind == "b" else x
+
+
+def _track(x: Any, tape: Tape) -> Value:
+    """A private, tracked copy of an argument."""
+    if type(raw(x)) is not int and np.result_type(getattr(x, "dtype", raw(x))).kind in "iu":
+        x = device_of(x).call(x.astype, np.float64)
+    elif is_array(raw(x)):
+        x = duplicate(x)
+    outer = tuple(node for node in nodes_of(x) if node.level.active)
+    return wrap(raw(x), (*outer, tape.input(raw(x))))
+
+
+def _off_the_tape(leaves: list[Any], tree: Tree | None) -> tuple[list[Any], set[int]]:
+    """The leaves, with modules' parameters detached, and the positions of the frozen ones."""
+    if not any(map(role_of, leaves)):
+        return leaves, set()
+    held = {id(x) for c in containers(tree) if isinstance(c, Holder) for x in c._held().values()}
+    frozen = {i for i, x in enumerate(leaves) if id(x) in held and is_frozen(x)}
+    return [detached_view(x) if id(x) in held else x for x in leaves], frozen
+
+
+def _as_given(x: Value, given: Any) -> Any:
+    if type(given) is Labelled:
+        return Labelled(x, given._positions)
+    return labelled(x, given) if is_table(given) else x
+
+
+def _drop_derived_attributes(tree: Tree | None) -> None:
+    """In a copy of the arguments, what was computed from the original fields is no longer true."""
+    if tree is None:
+        return
+    container = tree.container
+    for name, value in extras(tree).items():
+        if isinstance(getattr(type(container), name, None), cached_property):
+            del vars(container)[name]
+        elif (
+            isinstance(value, float | complex)
+            or getattr(value, "dtype", np.dtype(int)).kind in "fc"
+        ):
+            raise NonDifferentiableError(
+                f"{type(container).__name__}.{name} is no field, so npgrad cannot tell whether it "
+                "was computed from the fields. Make it a property, or a field."
+            )
+    if isinstance(container, dict) and getattr(container, "__dict__", {}).keys() & container.keys():
+        container.__dict__ = container  # Its items are its attributes.
+    for child in tree.children:
+        _drop_derived_attributes(child)
+
+
+def _check_unaliased(written: Any, arguments: list[Any]) -> None:
+    memory = raw(written)
+    arrays = [raw(x) for x in arguments if type(raw(x)) is type(memory) is np.ndarray]
+    if sum(np.shares_memory(memory, other) for other in arrays) > 1:
+        raise ValueError(
+            "the function writes to an argument that shares memory with another, but a transform "
+            "gives it a copy, so the other would miss the write. Pass separate arrays."
+        )
+
+
+class Form(IntEnum):
+    """What a caller gave, and so gets back."""
+
+    PLAIN = 0
+    TRACED = 1  # An Array only because a jit is tracing.
+    ARRAY = 2
+
+
+def form_of(given: Any) -> Form:
+    if not isinstance(given, Value):
+        return Form.PLAIN
+    step = node_on(state.trace, given)
+    return Form.ARRAY if getattr(step, "in_array", True) else Form.TRACED
+
+
+def hand_back(x: Any, form: Form) -> Any:
+    """A result as the caller gets it: plain, unless it is still tracked or has to be an Array."""
+    nodes = tuple(node for node in nodes_of(x) if node.level.active)
+    mark_as_array(x, form is Form.ARRAY)
+    return wrap(raw(x), nodes) if nodes or form else raw(x)
+
+
+class Linearization:
+    """One recorded call of a function of nested arguments."""
+
+    def __init__(
+        self,
+        f: Callable[..., Any],
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        chosen: Sequence[int],
+        names: Sequence[str],
+        outlives: bool = False,
+    ) -> None:
+        """Call ``f``, tracking the ``chosen`` arguments, which errors call by ``names``.
+
+        If the record ``outlives`` the transform, it lasts as long as this object does.
+        """
+        self.tape = tape = Tape()
+        self.given, self.tree = flatten(tuple([args[i] for i in chosen]))
+        self.given, frozen = _off_the_tape(self.given, self.tree)
+        self.inputs = [self._input(i, leaf, names) for i, leaf in enumerate(self.given)]
+        self.sources = [node_on(tape, x) for x in self.inputs]
+        self.form = max(map(form_of, self.given), default=Form.PLAIN)
+        # New handles, since ``f`` may reshape or overwrite the ones that it gets.
+        leaves = [
+            given if x is None or i in frozen else _as_given(wrap(x._raw, x._nodes), given)
+            for i, (given, x) in enumerate(zip(self.given, self.inputs, strict=True))
+        ]
+        nest = unflatten(self.tree, leaves)
+        copied = flatten(nest)[1] if self.tree and any(self.tree.children) else None
+        _drop_derived_attributes(copied)
+        tracked = dict(zip(chosen, nest, strict=True))
+        state.transforms += 1
+        outer, state.given = state.given, state.given or [(args, kwargs)]
+        try:
+            arguments = [tracked.get(i, arg) for i, arg in enumerate(args)]
+            self.result = session.run(
+                f, arguments, kwargs, tape_outlives=outlives, tape=tape, counters=self._counters()
+            )
+            for original, twin in zip(
+                containers(copied and self.tree), containers(copied), strict=True
+            ):
+                if isinstance(original, Holder):
+                    original._take_over(twin)
+            for given, x in zip(self.given, leaves, strict=True):
+                if x is not given and getattr(x, "_link", None) and x._link.storage.version:
+                    _check_unaliased(given, flatten((args, kwargs))[0])
+        except BaseException:
+            self.__exit__()
+            raise
+        finally:
+            state.transforms -= 1
+            state.given = outer
+        if outlives:
+            weakref.finalize(self, tape.release).atexit = False
+
+    def _counters(self) -> set[Any]:
+        """The inputs that are ints beside floats in a container, and so are sizes or switches."""
+        if int not in map(type, self.given):
+            return set()
+        assert self.tree is not None
+        found, sources = set(), iter(zip(self.given, self.sources, strict=True))
+        for argument in self.tree.children:
+            leaves = [next(sources) for _ in paths(argument, "")]
+            ints = {node for x, node in leaves if type(x) is int}
+            found |= ints if len(ints) < len(leaves) else set()
+        return found
+
+    def __enter__(self) -> Linearization:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.tape.active = False
+        self.tape.release()
+
+    def _input(self, i: int, leaf: Any, names: Sequence[str]) -> Any:
+        try:
+            x = _numeric(leaf)
+        except NonDifferentiableError as error:
+            x, detail = None, f" {error}"
+        else:
+            detail = "" if x is not None or not is_array(leaf) else " Its dtype is bool."
+            if x is not None:
+                return _track(x, self.tape)
+        assert self.tree is not None
+        trees = zip(self.tree.children, names, strict=True)
+        path = [path for tree, name in trees for path in paths(tree, name)][i]
+        if detail or path in names:
+            raise NonDifferentiableError(
+                f"cannot differentiate with respect to {path}, which is a {type(leaf).__name__}."
+                f"{detail} Arguments can be arrays, numbers, or tuples, lists, dicts, named tuples "
+                "and dataclasses of them; choose which to differentiate with argnums=."
+            )
+        return None
+
+    def finish(self, output: Any) -> Any:
+        """End the level, with ``output`` as what is differentiated. Returns its plain value."""
+        self.outputs, self.out_tree = flatten(output)
+        self.sinks: list[Node | None] = [node_on(self.tape, y) for y in self.outputs]
+        self.tape.active = False
+        self._check_outputs()
+        return self.untracked(output)
+
+    def untracked(self, nest: Any) -> Any:
+        """A result of the function, without this level's tracking."""
+
+        def convert(y: Any) -> Any:
+            if not isinstance(y, Value):
+                return y
+            # A copy, since a rule may have saved the memory or the user's code may hold it.
+            return self.as_result(as_operand(y).copy("K") if is_array(y._raw) else y)
+
+        return map_leaves(convert, nest)
+
+    def as_result(self, y: Any) -> Any:
+        """What the caller gets for a value. NumPy's arrays give NumPy's, wherever it was made."""
+        if type(y) not in HOST_CLASSES and self.form is not Form.ARRAY:
+            if all(device_of(raw(x)) is CPU for x in self.given):
+                y = to_host(y)
+        return hand_back(y, self.form)
+
+    def _check_outputs(self) -> None:
+        """Refuse a result in which a tracked value could hide."""
+        for y, path in zip(self.outputs, paths(self.out_tree, "the result"), strict=True):
+            known = isinstance(y, Value) or type(y) in SCALAR_TYPES
+            if not known and not (is_array(y) and y.dtype.kind in "fibcu"):
+                if self.out_tree is None or not isinstance(y, _PASSED_THROUGH):
+                    kind = f"an array of dtype {y.dtype}" if is_array(y) else type(y).__name__
+                    raise NonDifferentiableError(
+                        f"{path} of the function is {kind}, but only arrays, numbers and "
+                        "containers of them can be differentiated"
+                    )
+
+    def pull(self, gs: Sequence[Any], *, sparse: bool = False, symbolic: bool = False) -> list[Any]:
+        """From one cotangent for each output to one for each input; ``None`` stands for zero."""
+        pairs = zip(self.sinks, gs, strict=True)
+        seeds = [Seed(node, g, sparse) for node, g in pairs if node is not None and g is not None]
+        reached = backpropagate(seeds, symbolic=symbolic)
+        return [None if node is None else reached.get(node) for node in self.sources]
+
+    def gradients(self, cotangents: Sequence[Any]) -> Any:
+        """Cotangents of the inputs as gradients, in the structure and types of the arguments."""
+        leaves = []
+        for given, x, g in zip(self.given, self.inputs, cotangents, strict=True):
+            if x is not None:
+                g = zeros_for(x) if g is None else conjugate(g)
+                g = deliver_like(g, given, form_of(given))
+            leaves.append(g)
+        return unflatten(self.tree, leaves)
+
+
+def deliver_like(g: Any, given: Any, form: Form) -> Any:
+    """A derivative as an array if ``given`` is one, and as a scalar if not."""
+    if not g.shape and device_of(raw(g)) is CPU:
+        wants_array = hasattr(raw(given), "__len__")
+        if wants_array != is_array(raw(g)):
+            g = np.copy(g) if wants_array else g[()]
+    return hand_back(g, form)
+
+
+class Pushforward:
+    """Forward mode: the pullback, recorded once on a dummy cotangent, then transposed."""
+
+    def __init__(self, forward: Linearization) -> None:
+        tape = Tape()
+        tape.nodes = None  # No value of this level reaches the user.
+        pairs = zip(forward.outputs, forward.sinks, strict=True)
+        dummies = [node and _track(zeros_for(y)[()], tape) for y, node in pairs]
+        self.sources = [node_on(tape, dummy) for dummy in dummies]
+        state.transforms += 1
+        try:
+            self.sinks = [node_on(tape, g) for g in forward.pull(dummies, symbolic=True)]
+        except GradientLostError as error:
+            raise NonDifferentiableError(
+                "forward mode needs every derivative rule to be NumPy calls on g, but one "
+                f"handed g to other code ({str(error).splitlines()[0]}) Use vjp, grad or jacobian."
+            ) from error
+        finally:
+            state.transforms -= 1
+            tape.active = False
+
+    def push(self, tangents: Sequence[Any], *, sparse: bool = False) -> list[Any]:
+        """From one tangent for each input to one for each output; ``None`` stands for zero."""
+        pairs = zip(self.sinks, tangents, strict=True)
+        seeds = [Seed(node, t, sparse) for node, t in pairs if node is not None and t is not None]
+        reached = backpropagate(seeds)
+        return [None if node is None else reached.get(node) for node in self.sources]
+
+
+def is_numeric(leaf: Any) -> bool:
+    """Whether a leaf of a result is an array or a number."""
+    return not isinstance(leaf, _PASSED_THROUGH)

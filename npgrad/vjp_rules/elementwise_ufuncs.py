@@ -1,0 +1,193 @@
+"""The elementwise ufuncs that are not operators."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from npgrad.autodiff.masked_pass import kink, share
+from npgrad.core.operands import as_array
+from npgrad.dispatch import Op
+from npgrad.numpy_api.define import composite, constant_call, elementwise
+from npgrad.vjp_rules.slopes import hypot_slope, with_rules
+
+LN2, LN10 = math.log(2), math.log(10)
+
+elementwise(np.square, lambda g, x: g * 2 * x)
+elementwise(np.sqrt, lambda g, out: g * 0.5 / out)
+elementwise(np.cbrt, lambda g, out: g / (3 * out * out))
+elementwise(np.reciprocal, lambda g, out: -g * out * out)
+
+elementwise(np.exp, lambda g, out: g * out)
+elementwise(np.exp2, lambda g, out: g * out * LN2)
+elementwise(np.expm1, lambda g, x: g * np.exp(x))  # Not out + 1: that cancels to 0 for x << 0.
+elementwise(np.log, lambda g, x: g / x)
+elementwise(np.log2, lambda g, x: g / (x * LN2))
+elementwise(np.log10, lambda g, x: g / (x * LN10))
+elementwise(np.log1p, lambda g, x: g / (1 + x))
+
+elementwise(np.sin, lambda g, x: g * np.cos(x))
+elementwise(np.cos, lambda g, x: -g * np.sin(x))
+elementwise(np.sinh, lambda g, x: g * np.cosh(x))
+elementwise(np.cosh, lambda g, x: g * np.sinh(x))
+
+
+def _sech_squared(x: Any) -> Any:
+    """Not ``1 - tanh(x)**2``, which cancels. NumPy's cosh is much slower than its exp."""
+    if np.iscomplexobj(x):
+        small = np.exp(np.where(np.real(x) < 0, x, -x))
+        sech = 2 * small / (1 + small * small)
+    else:
+        sech = np.exp(x)
+        sech = 2 / (sech + 1 / sech)
+    return sech * sech
+
+
+_tanh_slope = with_rules(_sech_squared, lambda g, x, out: g * (-2 * np.tanh(x) * out))
+elementwise(np.tanh, lambda g, x: g * _tanh_slope(x))
+elementwise(
+    np.tan, lambda g, x, out: g * (_tanh_slope(1j * x) if np.iscomplexobj(x) else 1 + out * out)
+)
+
+
+def _root_of_one_minus_square(x: Any) -> Any:
+    if np.iscomplexobj(x):
+        return np.sqrt(-(x - 1)) * np.sqrt(x - -1)
+    return np.sqrt((1 - x) * (1 + x))
+
+
+def _over_one_plus_square(x: Any) -> Any:
+    if np.iscomplexobj(x):
+        return np.divide(1, 1 + 1j * x) / (1 - 1j * x)
+    return 1 / (1 + x * x)
+
+
+# Factored, so that they neither cancel near 1 nor cross a branch cut. On a cut, the sign of a zero
+# imaginary part picks the side: subtracting a number keeps that sign, and adding one loses it.
+# The factors' derivatives would cancel near 0.
+_arcsin_slope = with_rules(
+    lambda x: 1 / _root_of_one_minus_square(x), lambda g, x, out: g * (x * out * out * out)
+)
+_arccosh_slope = with_rules(
+    lambda x: 1 / (np.sqrt(x - 1) * np.sqrt(x - -1)), lambda g, x, out: -g * (x * out * out * out)
+)
+_arctanh_slope = with_rules(
+    lambda x: np.divide(1, 1 - x) / (1 + x), lambda g, x, out: g * (2 * (x * out) * out)
+)
+_arctan_slope = with_rules(_over_one_plus_square, lambda g, x, out: g * (-2 * (x * out) * out))
+elementwise(np.arcsin, lambda g, x: g * _arcsin_slope(x))
+elementwise(np.arccos, lambda g, x: -g * _arcsin_slope(x))
+elementwise(np.arccosh, lambda g, x: g * _arccosh_slope(x))
+elementwise(np.arctanh, lambda g, x: g * _arctanh_slope(x))
+elementwise(np.arcsinh, lambda g, out: g / np.cosh(out))
+elementwise(np.arctan, lambda g, x: g * _arctan_slope(x))
+
+_ufunc: np.ufunc
+for _ufunc in (np.deg2rad, np.radians):
+    elementwise(_ufunc, lambda g: g * (math.pi / 180), linear=True)
+for _ufunc in (np.rad2deg, np.degrees):
+    elementwise(_ufunc, lambda g: g * (180 / math.pi), linear=True)
+
+
+def _over_squared_radius(g: Any, numerator: Any, x: Any, y: Any) -> Any:
+    radius = np.hypot(x, y)  # x * x + y * y would overflow or underflow sooner.
+    return g * (numerator / radius / radius)
+
+
+elementwise(
+    np.arctan2,
+    lambda g, x, y: _over_squared_radius(g, y, x, y),
+    lambda g, x, y: _over_squared_radius(g, -x, x, y),
+)
+
+
+elementwise(
+    np.hypot,
+    lambda g, x, y, out: g * hypot_slope(x, y, out),
+    lambda g, x, y, out: g * hypot_slope(y, x, out),
+)
+
+
+def _logaddexp_slope(exp: np.ufunc, x: Any, y: Any) -> Any:
+    """1 / (1 + exp(y - x)), safe to differentiate at any gap; equal infinities share evenly."""
+    tied = np.isinf(x) & (x == y)
+    gap = np.where(tied, 0, x - y)
+    ahead = gap >= 0
+    small = exp(np.where(ahead, -gap, gap))
+    return np.where(ahead, 1, small) / (1 + small)
+
+
+def _define_logaddexp(ufunc: np.ufunc, exp: np.ufunc) -> None:
+    elementwise(
+        ufunc,
+        lambda g, x, y: g * _logaddexp_slope(exp, x, y),
+        lambda g, x, y: g * _logaddexp_slope(exp, y, x),
+    )
+
+
+_define_logaddexp(np.logaddexp, np.exp)
+_define_logaddexp(np.logaddexp2, np.exp2)
+
+
+def _to_winner(g: Any, x: Any, y: Any, wins: Any) -> Any:
+    """All of ``g`` where ``x`` wins, half of it at a tie, and none where it loses."""
+    real = np.finfo(g.dtype).dtype
+    weight = as_array(wins).astype(real) + as_array(x == y) * real.type(0.5)
+    return share(g, kink(weight, lambda: x == y, x, y))
+
+
+def _define_extremum(ufunc: np.ufunc, beats: np.ufunc, skips_nan: bool) -> None:
+    def rule(g: Any, x: Any, y: Any) -> Any:
+        nan_decides = np.isnan(y) if skips_nan else np.isnan(x)
+        return _to_winner(g, x, y, beats(x, y) | nan_decides)
+
+    elementwise(ufunc, rule, lambda g, x, y: rule(g, y, x))
+
+
+_define_extremum(np.maximum, np.greater, skips_nan=False)
+_define_extremum(np.minimum, np.less, skips_nan=False)
+_define_extremum(np.fmax, np.greater, skips_nan=True)
+_define_extremum(np.fmin, np.less, skips_nan=True)
+
+elementwise(
+    np.copysign,
+    lambda g, x, out: g * kink(np.sign(x) * np.sign(out), lambda: x == 0, x),
+    None,
+)
+elementwise(np.heaviside, None, lambda g, x: share(g, x == 0))
+elementwise(np.nextafter, lambda g: g, None)
+elementwise(np.ldexp, lambda g, y: np.ldexp(g, y), None)
+
+for _ufunc in (
+    np.floor, np.ceil, np.trunc, np.rint, np.spacing, np.signbit, np.isnan, np.isinf, np.isfinite,
+    np.logical_and, np.logical_or, np.logical_xor, np.logical_not, np.gcd, np.lcm, np.bitwise_count,
+):  # fmt: skip
+    elementwise(_ufunc)
+
+_real_sign = Op("np.sign", np.sign, ufunc=np.sign)
+_complex_sign = Op(
+    "np.sign", np.sign, lambda g, x, out: 1j * np.imag(g * out) * np.conjugate(out) / np.abs(x)
+)
+
+
+@composite(np.sign)
+def sign(x: Any) -> Any:
+    x = as_array(x)
+    return _complex_sign(x) if x.dtype.kind == "c" else _real_sign(x)
+
+
+@composite(np.modf)
+def modf(x: Any) -> tuple[Any, Any]:
+    return _fraction(x), np.trunc(x * 1.0)
+
+
+_fraction = Op("np.modf", lambda x: np.modf(x)[0], lambda g: g, masking="pointwise")
+_exponent = constant_call(lambda x: np.frexp(x)[1])
+
+
+@composite(np.frexp)
+def frexp(x: Any) -> tuple[Any, Any]:
+    exponent = _exponent(x)
+    return np.ldexp(x, -exponent), exponent

@@ -1,0 +1,62 @@
+"""Rules for the Python functions of NumPy and SciPy that take a shortcut at a special value.
+
+Capture follows such a function rightly everywhere else, so its rule may hand the call back.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from types import FunctionType
+from typing import Any
+
+from npgrad.autodiff import ties
+from npgrad.capture.call_hooks import call
+from npgrad.capture.shadow_buffers import resolve
+from npgrad.core.registry import register, restrict
+from npgrad.core.values import is_array, is_differentiated, raw
+from npgrad.dispatch import to_host
+from npgrad.numpy_api.define import arrays_in
+from npgrad.solver_support.switches import untaped
+
+
+def follow(func: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Call a Python function under capture, as if it had no rule."""
+    copy = FunctionType(
+        func.__code__, func.__globals__, func.__name__, func.__defaults__, func.__closure__
+    )
+    copy.__kwdefaults__ = func.__kwdefaults__
+    return resolve(call(copy, *args, **kwargs))
+
+
+def value_of(func: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """``follow``, where the rule supplies the derivative, so that SciPy's ties do not matter."""
+    start = ties.count()
+    value = follow(func, *args, **kwargs)
+    ties.dismiss_since(start)
+    return value
+
+
+def fixed(x: Any) -> Any:
+    """An argument as a constant on the host, for a call that is made only for its value."""
+    x = to_host(x)
+    return untaped(x.copy() if is_array(raw(x)) else x)  # The library may write to it.
+
+
+def any_differentiated(*args: Any) -> bool:
+    """Whether any array in nested arguments is."""
+    return any(map(is_differentiated, arrays_in(resolve(args))))
+
+
+def detour(
+    func: Any, handler: Callable[..., Any], when: Callable[..., bool] = any_differentiated
+) -> None:
+    """Have capture call ``handler(func, ...)`` for ``func(...)``, if ``when`` holds.
+
+    ``when`` is given the values of all arguments by position.
+    """
+
+    def run(*args: Any, **kwargs: Any) -> Any:
+        return handler(func, *resolve(args), **resolve(kwargs))
+
+    register(func, "composite", run, calls_back=True)  # Tracked values may hide in an object.
+    restrict(func, lambda args: when(*args))
