@@ -7,11 +7,12 @@ from importlib import import_module as _import_module
 
 from npgrad import device
 from npgrad import vjp_rules as _vjp_rules  # noqa: F401 - fills the registry
-from npgrad.array import Array
-from npgrad.autodiff.backward_style import asarray, no_grad
+from npgrad.array import Array, asarray
+from npgrad.autodiff.backward_style import no_grad
 from npgrad.capture.session import differentiable
 from npgrad.compiler.graph_function import graph
 from npgrad.compiler.jit import jit
+from npgrad.core import pickle_names as _pickle_names
 from npgrad.errors import GradientLostError, GradientWarning, NonDifferentiableError
 from npgrad.transforms.checkpointing import checkpoint
 from npgrad.transforms.custom_vjp import primitive
@@ -47,6 +48,11 @@ __all__ = [
     "value_and_grad",
     "vjp",
 ]
+
+globals().update(_pickle_names.PERMANENT)
+_pickle_names.publish(__name__)
+_pickle_names.publish(device.__name__)
+_pickle_names.accept_released_names()
 
 
 def __getattr__(name: str) -> object:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import inspect
 import operator
 from collections.abc import Callable, Iterator
@@ -13,11 +12,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from npgrad.autodiff import array_pickles, backward_style
+from npgrad.core.context import context
 from npgrad.core.escape_guards import TEXT, lend, lend_in_place, observe, refuse_loss, remember
 from npgrad.core.operands import as_array
 from npgrad.core.placement import note_explicit_move
 from npgrad.core.registry import handlers
-from npgrad.core.tape import AMBIENT, in_transform, node_on, recording, state
+from npgrad.core.storage import link_of
+from npgrad.core.structures import Elementwise
+from npgrad.core.tape import AMBIENT, in_transform, node_on, recording
 from npgrad.core.values import (
     CLASSES,
     DEVICE_SCALAR,
@@ -27,7 +29,6 @@ from npgrad.core.values import (
     Value,
     as_plain,
     is_array,
-    link_of,
     live_nodes,
     on_host,
 )
@@ -42,13 +43,18 @@ from npgrad.memory.indexing import (
     is_view,
     read,
     refresh,
+    root_is_tracked_alike,
     root_of,
     write,
 )
+from npgrad.numpy_api.flat_iterator import FlatIterator
 from npgrad.numpy_api.methods import Surface, can_combine
+from npgrad.numpy_api.scalar_subscripts import make_subscript_only
 
 _API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
-_to_number = Op("item", lambda x: x.item(), lambda g: g, masking="pointwise", converts=True)
+_to_number = Op(
+    "item", lambda x: x.item(), lambda g: g, structure=Elementwise(), linear=True, converts=True
+)
 _FILLING = "If you are filling a buffer, create it with np.zeros(shape, like=x)."
 _UPDATING = "To update a parameter, write `with npgrad.no_grad(): x -= step`."
 
@@ -238,7 +244,7 @@ class Array(Value, Surface):
         return complex(refuse_loss(self, "was converted to a Python complex"))
 
     def __bool__(self) -> bool:
-        if state.trace is None:
+        if context.trace is None:
             return bool(self._raw if type(self) in HOST_CLASSES else as_plain(self))
         return bool(observe(self if self.dtype == bool else self != 0, "decided a branch"))
 
@@ -282,6 +288,28 @@ class Array(Value, Surface):
         return observe(self, TEXT)
 
 
+def asarray(
+    obj: Any,
+    dtype: Any = None,
+    *,
+    device: str | None = None,
+    copy: bool | None = None,
+    requires_grad: bool = False,
+) -> Array:
+    """Make an ``Array``. Unless a copy is asked for or needed, it shares an ndarray's memory.
+
+    Args:
+        obj: Anything that ``np.asarray`` takes, or nested lists of ``Array``.
+        device: The name of a device; by default that of ``obj``.
+        copy: ``True`` always copies; ``False`` raises if it would have to.
+        requires_grad: Track the result, so that ``backward()`` fills its ``.grad``. Integers
+            then become float64.
+    """
+    return backward_style.as_value(
+        obj, dtype, device=device, copy=copy, requires_grad=requires_grad
+    )
+
+
 def _as_raw_array(data: Any) -> Any:
     return data if is_array(data) else np.asarray(data)
 
@@ -306,33 +334,6 @@ def _in_place(fn: Callable[[Any, Any], Any]) -> Any:
         return deliver(apply(handlers[fn], (self, other), NO_OPTIONS), self)
 
     return method
-
-
-class _Flat:
-    """``array.flat``."""
-
-    def __init__(self, array: _NDArray) -> None:
-        self._array = array
-
-    def __len__(self) -> int:
-        return self._array.size
-
-    def __iter__(self) -> Iterator[Any]:
-        return (self._array[index] for index in np.ndindex(self._array.shape))
-
-    def _positions(self, index: Any) -> Any:
-        size = self._array.size
-        index = range(size)[index] if isinstance(index, int) else read(np.arange(size), index)
-        return np.unravel_index(index, self._array.shape or (1,))
-
-    def __getitem__(self, index: Any) -> Any:
-        return np.atleast_1d(self._array)[self._positions(index)]
-
-    def __setitem__(self, index: Any, value: Any) -> None:
-        positions, value = self._positions(index), as_array(value)
-        if value.ndim:
-            value = np.resize(value, np.shape(positions[0]))
-        np.atleast_1d(self._array)[positions] = value
 
 
 class _NDArray(Array):
@@ -364,7 +365,9 @@ class _NDArray(Array):
 
     real = Surface.real.setter(lambda self, value: write(self.real, ..., value))
     imag = Surface.imag.setter(lambda self, value: write(self.imag, ..., value))
-    flat = property(_Flat, lambda self, value: _Flat(self).__setitem__(slice(None), value))
+    flat = property(
+        FlatIterator, lambda self, value: FlatIterator(self).__setitem__(slice(None), value)
+    )
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -377,7 +380,11 @@ class _NDArray(Array):
 
     @property
     def base(self) -> Any:
-        return root_of(link_of(self)) if is_view(self) else None
+        if not is_view(self):
+            return None
+        if not root_is_tracked_alike(self):
+            observe(self, "was asked for its base")
+        return root_of(link_of(self))
 
     def fill(self, value: Any) -> None:
         write(self, ..., as_array(value).reshape(()))
@@ -489,27 +496,11 @@ class _DeviceScalar(_Scalar):
         return read(np.copy(self), index)
 
 
-_round = Op("round", lambda x, *, ndigits: round(x, ndigits))
+_round = Op("round", lambda x, *, ndigits: round(x, ndigits), structure=Elementwise())
 
 
-def _make_subscript_only(cls: type) -> None:
-    """Keep ``x[None]`` working on scalars without making them sequences, as NumPy's are.
-
-    Python offers no way to say this: ``__getitem__`` fills the sequence slot too. With that slot,
-    ``np.iterable`` is true, and NumPy replaces our error for ``out[0] = x[0]`` with its own.
-    """
-    word = ctypes.sizeof(ctypes.c_void_p)
-    get_slot = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_int)
-    sq_item = get_slot(("PyType_GetSlot", ctypes.pythonapi))(cls, 44)
-    tp_as_sequence = ctypes.c_void_p.from_address(id(cls) + object.__basicsize__ + 11 * word).value
-    if tp_as_sequence and id(cls) < tp_as_sequence < id(cls) + type.__basicsize__:
-        slot = ctypes.c_void_p.from_address(tp_as_sequence + 3 * word)
-        if slot.value == sq_item:
-            slot.value = None
-
-
-_make_subscript_only(_Scalar)
-_make_subscript_only(_DeviceScalar)
+make_subscript_only(_Scalar)
+make_subscript_only(_DeviceScalar)
 CLASSES[DEVICE_SCALAR] = _DeviceScalar
 CLASSES.update({object: _DeviceArray, np.ndarray: _NDArray, **dict.fromkeys(SCALAR_TYPES, _Scalar)})
 HOST_CLASSES.update({_NDArray, _Scalar})

@@ -1,20 +1,23 @@
-"""The primitives, and the one funnel that every operation on an ``Array`` goes through."""
+"""The one funnel that every operation on an ``Array`` goes through."""
 
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Sequence
-from copy import copy
-from typing import Any, Literal
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
+from npgrad.core.context import context
 from npgrad.core.escape_guards import remember
 from npgrad.core.large_arrays import MIN_RECYCLED, recycled_result
+from npgrad.core.levels import Level, Tracker
 from npgrad.core.operands import as_array, as_operand
 from npgrad.core.placement import common_device, note_implicit_download
-from npgrad.core.rule_binding import BoundRule, Needs, Rule, Signature, parameters
-from npgrad.core.tape import AMBIENT, Level, state
+from npgrad.core.primitive import Primitive
+from npgrad.core.storage import Link, link_of
+from npgrad.core.structures import Movement
+from npgrad.core.tape import AMBIENT
 from npgrad.core.values import (
     CLASSES,
     DEVICE_SCALAR,
@@ -22,13 +25,12 @@ from npgrad.core.values import (
     PYTHON_NUMBERS,
     SCALAR_TYPES,
     Duck,
-    Link,
     Value,
     duplicate,
     is_array,
     is_differentiated,
     is_scalar,
-    link_of,
+    live_nodes,
     nodes_of,
     raw,
     wrap,
@@ -43,111 +45,20 @@ NO_OPTIONS: dict[str, Any] = {}
 _RANK = operator.attrgetter("rank")
 
 
-class Op:
-    """A primitive: a function of raw arrays, with a derivative rule for each operand.
-
-    ``fn`` takes its array operands by position and its static options by keyword only; every
-    call passes every option. A rule of ``None`` says that the result does not depend smoothly
-    on that operand (a condition, an index), so that its slope is 0. The last rule serves all of
-    ``*operands``. See ``rules.py`` for what a rule may name.
-
-    Args:
-        joint: One rule for all operands, which returns a tuple, in place of ``rules``.
-        multiple: ``fn`` returns a tuple. ``g`` is then a tuple, with ``None`` where unused.
-        view: The result may be a view of the first operand. Any other result is made private.
-        ufunc: The elementwise ufunc that ``fn`` computes, which lets the compiler fuse it.
-        masking: For a linear operation that only moves or adds elements, ``"structure"``: the
-            careful pass finds the used elements by running it on the mask. ``"pointwise"`` for
-            one that keeps each element in its place.
-        product: The operation sums products with one factor from each operand.
-        dynamic: The shape or dtype of the result depends on the values of the operands.
-        host_only: ``fn`` cannot take arrays of another device. The last resort.
-        converts: The result is the first operand, at most as another type.
-    """
-
-    def __init__(
-        self,
-        name: str,
-        fn: Callable[..., Any],
-        *rules: Rule | None,
-        joint: Rule | None = None,
-        multiple: bool = False,
-        view: bool = False,
-        ufunc: np.ufunc | None = None,
-        masking: Literal["structure", "pointwise"] | None = None,
-        product: bool = False,
-        dynamic: bool = False,
-        host_only: bool = False,
-        converts: bool = False,
-    ) -> None:
-        self.name, self.fn, self.ufunc = name, fn, ufunc
-        self.multiple, self.view, self.dynamic = multiple, view, dynamic
-        self.masking, self.product, self.host_only = masking, product, host_only
-        self.converts = converts
-        self.mutates = False  # ``fn`` changes its first operand in place, and returns it.
-        self.pull: Callable[..., None] | None = None  # Replaces the rules; see ``regions.py``.
-        self.opaque = False  # ``fn`` is a user's, so a graph can neither merge nor skip its calls.
-        signature = Signature(*parameters(fn), multiple)
-        self.starred = signature.starred is not None
-        self.rules = [rule and BoundRule(rule, signature, name) for rule in rules]
-        self.joint = joint and BoundRule(joint, signature, name)
-        if rules and len(rules) != len(signature.operands) + self.starred:
-            raise ValueError(f"{name} needs one rule for each operand, but has {len(rules)}")
-        self.constant = not rules and not joint
-        self.flat_slots: Any = {i for i, rule in enumerate(rules) if rule is None}
-        if self.starred and rules and rules[-1] is None:
-            self.flat_slots = _AllFrom(self.flat_slots, len(rules))
-        self._needs: dict[int, Needs] = {}
+class Op(Primitive):
+    """A primitive that is called like a function. The call goes through the funnel."""
 
     def __call__(self, *operands: Any, **options: Any) -> Any:
         return apply(self, operands, options)
 
-    def __repr__(self) -> str:
-        return f"<primitive {self.name}>"
 
-    def computed_by(self, fn: Callable[..., Any]) -> Op:
-        """The same primitive with another implementation, such as a Python operator."""
-        twin = copy(self)
-        twin.fn = fn
-        return twin
-
-    def rule(self, slot: int) -> Any:
-        """The rule for an operand."""
-        return self.rules[min(slot, len(self.rules) - 1)]
-
-    def needs(self, parents: Sequence[Any]) -> Needs:
-        """What to save when only the operands that have a parent are differentiated."""
-        if len(parents) > 8:
-            key = -len(parents)
-        else:
-            key = 1
-            for parent in parents:
-                key += key + (parent is not None)
-        needs = self._needs.get(key)
-        if needs is None:
-            wanted = [i for i, parent in enumerate(parents) if parent is not None or key < 0]
-            rules = [self.joint] if self.joint else list({self.rule(i) for i in wanted} - {None})
-            needs = self._needs[key] = Needs(rules, len(parents))
-        return needs
-
-
-class _AllFrom:
-    """A set of operand positions that also holds every position from ``start`` on."""
-
-    def __init__(self, members: set[int], start: int) -> None:
-        self.members, self.start = members, start
-
-    def __contains__(self, slot: int) -> bool:
-        return slot >= self.start or slot in self.members
-
-
-def apply(op: Op, operands: Sequence[Any], options: dict[str, Any]) -> Any:
+def apply(op: Primitive, operands: Sequence[Any], options: dict[str, Any]) -> Any:
     """Run a primitive, and record it on every level that tracks one of its operands.
 
     This is the short way, for host data and at most one level; ``_apply_anywhere`` is the rule.
     """
     raws: list[Any] = []
-    parents: list[Any] = []
+    parents: list[Tracker | None] = []
     level = None
     wrapped = False
     for operand in operands:
@@ -201,7 +112,7 @@ def apply(op: Op, operands: Sequence[Any], options: dict[str, Any]) -> Any:
 _INEXACT_SCALARS = {t for t in SCALAR_TYPES if np.dtype(t).kind in "fc"}
 
 
-def _apply_anywhere(op: Op, operands: Sequence[Any], options: dict[str, Any]) -> Any:
+def _apply_anywhere(op: Primitive, operands: Sequence[Any], options: dict[str, Any]) -> Any:
     device: Device = CPU
     if not all(map(_is_host_operand, operands)):
         operands = [as_operand(operand) for operand in operands]
@@ -212,7 +123,7 @@ def _apply_anywhere(op: Op, operands: Sequence[Any], options: dict[str, Any]) ->
             device = common_device(operands, op.mutates)
             operands = [_brought(operand, device, operands) for operand in operands]
     raws, values = list(operands), []
-    parents: dict[Level, list[Any]] = {}
+    parents: dict[Level, list[Tracker | None]] = {}
     for slot, operand in enumerate(operands):
         if isinstance(operand, Value):
             values.append(operand)
@@ -231,8 +142,9 @@ def _apply_anywhere(op: Op, operands: Sequence[Any], options: dict[str, Any]) ->
         result = device.run(op, raws, options)
     except Exception as error:
         # The user's code may catch it, and so branch on the data. Types are guarded already.
-        if state.trace in parents and (op.opaque or not isinstance(error, TypeError)):
-            state.trace.abandon(f"{op.name} raised {type(error).__name__}")
+        trace = context.trace
+        if trace and trace in parents and (op.impure or not isinstance(error, TypeError)):
+            trace.abandon(f"{op.label} raised {type(error).__name__}")
         raise
     if op.view and result is raws[0] and is_array(result):
         return operands[0]
@@ -260,11 +172,27 @@ def _apply_anywhere(op: Op, operands: Sequence[Any], options: dict[str, Any]) ->
         level.record(op, operands, raws, parents[level], options, outs)
     if flat:
         outs = [_plain_if_exact(out, values) for out in outs]
-        if state.switches is not None and op.constant and any(map(is_differentiated, values)):
-            state.switches += [(out, values) for out in outs]
+        if context.listener is not None and op.constant and any(map(is_differentiated, values)):
+            context.listener.hears_of_step(values, outs)
     if not op.multiple:
         return outs[0]
     return result._make(outs) if hasattr(result, "_make") else type(result)(outs)
+
+
+def record(
+    op: Primitive, operands: Sequence[Any], options: dict[str, Any], results: Sequence[Any]
+) -> list[Any]:
+    """Offer the levels an operation that has already run. Gives handles on its raw results."""
+    parents: dict[Level, list[Tracker | None]] = {}
+    for slot, operand in enumerate(operands):
+        for node in live_nodes(operand):
+            if node.level not in parents:
+                parents[node.level] = [None] * len(operands)
+            parents[node.level][slot] = node
+    raws, outs = list(map(raw, operands)), list(map(wrap, results))
+    for level in sorted(parents, key=_RANK):
+        level.record(op, operands, raws, parents[level], options, outs)
+    return outs
 
 
 def _is_host_operand(x: Any) -> bool:
@@ -279,13 +207,15 @@ def _is_exact(data: Any) -> bool:
     return type(data) not in PYTHON_NUMBERS and data.dtype.kind not in "fc"
 
 
-def _apply_to_floats(op: Op, operands: Sequence[Any], options: dict[str, Any], result: Any) -> Any:
+def _apply_to_floats(
+    op: Primitive, operands: Sequence[Any], options: dict[str, Any], result: Any
+) -> Any:
     """Redo an operation in which a tracked Python int gave an integer result."""
     whole = [isinstance(x, Value) and type(x._raw) is int for x in operands]
     if not any(whole) or op.mutates:
         raise remember(
             NonDifferentiableError(
-                f"{op.name} turned a value that is being differentiated into {result.dtype}. "
+                f"{op.label} turned a value that is being differentiated into {result.dtype}. "
                 "Convert it with .astype(...) first, which has slope 0."
             )
         )
@@ -308,7 +238,7 @@ def _plain_if_exact(out: Value, operands: list[Value]) -> Any:
         return data
     if data.dtype.kind in "fc" and type(data) is ndarray:
         return out  # A tracked value may yet be written into it.
-    inside = state.transforms or any(
+    inside = context.transforms or any(
         node.level.rank > AMBIENT.rank for value in operands for node in value._nodes
     )
     return data if inside else out
@@ -333,12 +263,12 @@ def private(data: Any, raws: list[Any]) -> Any:
 
 def _link_view(view: Value, source: Value) -> None:
     link = link_of(source)
-    view._link = Link(link.storage, link.detached or not state.recording)
+    view._link = Link(link.storage, link.detached or not context.recording)
 
 
-def _gives_scalar(op: Op, first: Any, options: dict[str, Any]) -> bool:
+def _gives_scalar(op: Primitive, first: Any, options: dict[str, Any]) -> bool:
     """Whether NumPy would give a scalar in place of this 0-d result."""
-    if "region" in options:
+    if op.indexed:
         return not op.mutates and ... not in options["region"].index
     if op.view or op.converts:
         return is_scalar(first) and "order" not in options
@@ -355,8 +285,8 @@ def _brought(x: Any, device: Device, operands: Sequence[Any]) -> Any:
     elif type(data) in PYTHON_NUMBERS:  # It has to stay weak.
         dtypes = [y.dtype for y in operands if type(raw(y)) not in PYTHON_NUMBERS]
         x = as_array(x).astype(np.result_type(*dtypes, data * 1.0))
-    elif state.trace is not None and not isinstance(x, Value):
-        state.trace.pin(x)
+    elif context.trace is not None and not isinstance(x, Value):
+        context.trace.pin(x)
     return move(x if isinstance(x, Value) else wrap(x), device.name)
 
 
@@ -364,8 +294,14 @@ def _copy_across(x: Any, *, source: str, target: str) -> Any:
     return named(target).upload(np.asarray(named(source).download(x)))
 
 
-transfer = Op("to", _copy_across, lambda g, source: move(g, source), masking="structure")
-transfer.converts = True
+transfer = Op(
+    "to",
+    _copy_across,
+    lambda g, source: move(g, source),
+    structure=Movement(),
+    linear=True,
+    converts=True,
+)
 
 
 def move(x: Any, device: Any) -> Any:

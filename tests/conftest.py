@@ -2,9 +2,11 @@ import os
 
 import pytest
 
+from npgrad.compiler.ir import verify
 from npgrad.device import registry
 
 os.environ.setdefault("MPLBACKEND", "agg")  # The examples draw into files.
+verify.ENABLED = True  # Every graph is checked, after tracing and after each pass.
 
 
 @pytest.fixture(autouse=True, scope="session")

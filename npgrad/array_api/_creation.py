@@ -8,7 +8,7 @@ import numpy as np
 
 from npgrad.array_api._results import call, create, fresh, standard
 from npgrad.autodiff import backward_style
-from npgrad.core.tape import state
+from npgrad.core.context import context
 from npgrad.core.values import Value
 from npgrad.numpy_api.protocols import call_function
 
@@ -16,10 +16,10 @@ Shape = int | tuple[int, ...]
 
 
 def asarray(obj: Any, /, *, dtype: Any = None, device: Any = None, copy: bool | None = None) -> Any:
-    if state.capture is not None and type(obj) is np.ndarray and device in (None, "cpu"):
+    if context.capture is not None and type(obj) is np.ndarray and device in (None, "cpu"):
         return np.asarray(obj, dtype, copy=copy)  # Capture follows writes to it and its aliases.
     if isinstance(obj, Value):
-        return backward_style.asarray(obj, dtype, device=device, copy=copy)
+        return backward_style.as_value(obj, dtype, device=device, copy=copy)
     return create(np.asarray, obj, dtype, device=device, copy=copy)
 
 
@@ -54,7 +54,7 @@ def linspace(
     endpoint: bool = True,
 ) -> Any:
     spaced = call(np.linspace, start, stop, num, endpoint=endpoint, dtype=dtype)
-    return fresh(backward_style.asarray(spaced, device=device))
+    return fresh(backward_style.as_value(spaced, device=device))
 
 
 def eye(

@@ -49,7 +49,7 @@ def iinfo(type: Any, /) -> IntegerInfo:
 @standard
 def astype(x: Any, dtype: Any, /, *, copy: bool = True, device: Any = None) -> Any:
     cast = x.astype(dtype, copy=copy)
-    return cast if device in (None, x.device) else backward_style.asarray(cast, device=device)
+    return cast if device in (None, x.device) else backward_style.as_value(cast, device=device)
 
 
 def can_cast(from_: Any, to: Any, /) -> bool:

@@ -8,8 +8,9 @@ from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 
-from npgrad.core.tape import state
-from npgrad.core.values import Value, is_array, link_of, live_nodes, wrap
+from npgrad.core.context import context
+from npgrad.core.storage import link_of
+from npgrad.core.values import Value, is_array, live_nodes, wrap
 from npgrad.numpy_api.define import arrays_in
 from npgrad.numpy_api.protocols import call_function
 
@@ -31,7 +32,7 @@ def as_result(result: Any) -> Any:
     """An array, or a tuple of them."""
     if isinstance(result, tuple | list):
         return getattr(result, "_make", tuple)(map(as_result, result))
-    if state.capture is not None:
+    if context.capture is not None:
         return result  # Capture follows a plain array and its aliases better than a handle can.
     if not isinstance(result, Value):
         result = wrap(np.asarray(result))
@@ -54,7 +55,7 @@ def create(func: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
 
 def fresh(made: Any) -> Any:
     """A new ``Array``. Inside a transform, masks and indices are plain, as everywhere else."""
-    if state.transforms and isinstance(made, Value) and made._raw.dtype.kind not in "fc":
-        if type(made._raw) is np.ndarray and not live_nodes(made) and state.trace is None:
+    if context.transforms and isinstance(made, Value) and made._raw.dtype.kind not in "fc":
+        if type(made._raw) is np.ndarray and not live_nodes(made) and context.trace is None:
             return made._raw
     return made

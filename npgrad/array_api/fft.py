@@ -72,12 +72,12 @@ def ifftshift(x: Any, /, *, axes: Any = None) -> Any:
 
 @standard
 def fftfreq(n: int, /, *, d: Any = 1.0, dtype: Any = None, device: Any = None) -> Any:
-    return backward_style.asarray(np.fft.fftfreq(n) / d, dtype, device=device)
+    return backward_style.as_value(np.fft.fftfreq(n) / d, dtype, device=device)
 
 
 @standard
 def rfftfreq(n: int, /, *, d: Any = 1.0, dtype: Any = None, device: Any = None) -> Any:
-    return backward_style.asarray(np.fft.rfftfreq(n) / d, dtype, device=device)
+    return backward_style.as_value(np.fft.rfftfreq(n) / d, dtype, device=device)
 
 
 __all__ = [name for name, value in globals().items() if getattr(value, "__module__", 0) == __name__]

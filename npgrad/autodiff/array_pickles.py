@@ -1,4 +1,4 @@
-"""What a pickle holds of an ``Array``. Stored pickles call these functions by name."""
+"""What a pickle holds of an ``Array``."""
 
 from __future__ import annotations
 
@@ -7,8 +7,10 @@ from typing import Any
 
 from npgrad.autodiff.backward_style import is_leaf, role_of, set_requires_grad
 from npgrad.core.escape_guards import guard_exit
+from npgrad.core.pickle_names import permanent
+from npgrad.core.storage import Role, link_of
 from npgrad.core.tape import AMBIENT, node_on
-from npgrad.core.values import CLASSES, DEVICE_SCALAR, is_array, is_scalar, link_of, wrap
+from npgrad.core.values import CLASSES, DEVICE_SCALAR, is_array, is_scalar, wrap
 from npgrad.device.cpu import CPU
 from npgrad.device.registry import device_of, is_available, named
 from npgrad.memory.indexing import detached_view
@@ -32,13 +34,15 @@ def reduced(x: Any) -> tuple[Any, ...]:
     return _restored, (data, device.name, is_scalar(x), shared, role, leaf)
 
 
+@permanent("_uploaded")
 def _uploaded(host: Any, device: str) -> Any:
     """CuPy's own pickles land on the current GPU. These do only where theirs does not exist."""
     return named(device if is_available(device) else device.partition(":")[0]).upload(host)
 
 
+@permanent("_restored")
 def _restored(
-    host: Any, device: str, scalar: bool, shared: bool, role: str | None, leaf: bool
+    host: Any, device: str, scalar: bool, shared: bool, role: Role | None, leaf: bool
 ) -> Any:
     x = wrap(_uploaded(host, device))
     if scalar and device != CPU.name:

@@ -4,22 +4,26 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from functools import lru_cache
 from heapq import heappop, heappush
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from npgrad.autodiff import blockwise
+from npgrad.autodiff.cotangents import fit
 from npgrad.autodiff.masked_pass import Masked, all_finite
 from npgrad.core import gc_pause
-from npgrad.core.summation import MAX_TERMS, wide, wide_sum
-from npgrad.core.tape import Node, Output, state
+from npgrad.core.context import context
+from npgrad.core.primitive import Primitive
+from npgrad.core.region import Region
+from npgrad.core.summation import MAX_TERMS, wide
+from npgrad.core.tape import Node
 from npgrad.core.values import Duck, on_host, raw, wrap
+from npgrad.core.work import CALLS_PER_NODE, work_of
 from npgrad.device.cpu import CPU
 from npgrad.device.registry import device_of
 from npgrad.errors import GradientWarning, describe_site, warn
-from npgrad.memory.regions import Region, add, mutate, private_buffer
+from npgrad.memory.region_primitives import add, mutate, private_buffer
 
 ndarray = np.ndarray
 
@@ -32,29 +36,10 @@ class Seed(NamedTuple):
     sparse: bool = False
 
 
-@lru_cache(maxsize=1024)
-def _broadcast_axes(full: tuple[int, ...], shape: tuple[int, ...]) -> tuple[int, ...]:
-    extra = len(full) - len(shape)
-    return tuple(i for i, n in enumerate(full) if i < extra or shape[i - extra] != n)
-
-
-def fit(g: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
-    """Undo the broadcasting and the promotion that an operand went through."""
-    if g.shape != shape:
-        if g.ndim < len(shape):
-            g = g.reshape((1,) * (len(shape) - g.ndim) + g.shape)
-        g = wide_sum(g, _broadcast_axes(g.shape, shape))
-        if g.shape != shape:
-            g = g.reshape(shape)
-    if g.dtype != dtype:
-        if g.dtype.kind == "c" and dtype.kind != "c":
-            g = g.real
-        g = g.astype(dtype)
-    return g
-
-
 class Sweep:
     """One walk over the nodes that the seeds depend on, newest first."""
+
+    is_plain = True
 
     def __init__(self) -> None:
         self.heap: list[int] = []
@@ -137,7 +122,7 @@ class Sweep:
     def run(self) -> dict[Node, Any]:
         """Propagate what was sent, and return the cotangents of the inputs that it reached."""
         heap, pending, visited, step = self.heap, self.pending, self.visited, self.step
-        carried = self._carried
+        carried, steps, elements = self._carried, 0, 0
         while heap:
             node, g, owned = pending.pop(heappop(heap))
             if carried and node in carried:
@@ -152,12 +137,17 @@ class Sweep:
                 )
             if visited is not None:
                 visited.append(node)
+            steps += 1
+            if type(g) is ndarray:
+                elements += g.size
             step(node, g, owned)
+        context.counts.work += CALLS_PER_NODE * work_of(steps, elements)
         return self.reached
 
     def step(self, node: Node, g: Any, owned: bool) -> None:
         """Pass one node's cotangent on to its parents."""
         op = node.op
+        assert op is not None
         if op.pull is not None:
             op.pull(self, node, g, owned)
         elif op.joint is not None:
@@ -174,19 +164,19 @@ class Sweep:
             slot = 0
             for parent in node.parents:
                 if parent is not None:
-                    self.send(parent, op.rules[slot].call(g, node, slot))
+                    self.send(parent, op.rules[slot].call(g, node, slot))  # type: ignore[union-attr]
                 slot += 1
-        elif g.size >= blockwise.MIN_ELEMENTS and blockwise.applies(node, g):
-            blockwise.pull(self, node, g, owned, fit)
+        elif g.size >= blockwise.MIN_ELEMENTS and blockwise.applies(op, node, g):
+            blockwise.pull(self, op, node, g, owned)
         else:
-            self._step_on_array(node, g, owned)
+            self._step_on_array(op, node, g, owned)
 
-    def _step_on_array(self, node: Node, g: Any, owned: bool) -> None:
+    def _step_on_array(self, op: Primitive, node: Node, g: Any, owned: bool) -> None:
         """A rule is linear in ``g``, so an array that it returns is new, or ``g`` or a view."""
-        rules, aliases = node.op.rules, []
+        rules, aliases = op.rules, []
         for slot, parent in enumerate(node.parents):
             if parent is not None:
-                part = rules[slot].call(g, node, slot)
+                part = rules[slot].call(g, node, slot)  # type: ignore[union-attr]
                 if type(part) is not ndarray:
                     self.send(parent, part)
                     owned = False
@@ -206,12 +196,14 @@ def _zeros(node: Node, like: Any) -> Any:
     return np.zeros_like(like, node.dtype, "C", shape=node.shape)
 
 
-class CarefulSweep(Sweep):
+class MaskedSweep(Sweep):
     """The same walk on cotangents that know which of their elements are used."""
+
+    is_plain = False
 
     def __init__(self) -> None:
         super().__init__()
-        self.doubts: list[str] = []  # Filled by ``careful.distrust``.
+        self.doubts: list[str] = []  # Filled by ``masked_pass.distrust``.
         self.warnings: dict[str, None] = {}
         self.culprit: Node | None = None
         self._current: Node | None = None
@@ -224,8 +216,8 @@ class CarefulSweep(Sweep):
         if not isinstance(g, Masked):
             g = Masked(g, np.ones_like(g, bool), self.doubts)
         current = self._current
-        if self.culprit is None and current is not None and current.op.masking is None:
-            if current.op is not Output and not np.isfinite(on_host(g)).all():
+        if self.culprit is None and current is not None and (op := current.op):
+            if not (op.linear or op.pull or np.isfinite(on_host(g)).all()):
                 self.culprit = current
         super().send(node, g, owned)
 
@@ -237,7 +229,8 @@ class CarefulSweep(Sweep):
 
 
 def _name(node: Node) -> str:
-    return f"{node.op.name} at {describe_site(node.site)}" if node.site else str(node.op.name)
+    assert node.op is not None
+    return f"{node.op.label} at {describe_site(node.site)}" if node.site else node.op.label
 
 
 @gc_pause.paused
@@ -258,8 +251,8 @@ def backpropagate(
         reached = sweep.run()
         if _sum_is_finite(list(reached.values())):
             return reached
-        state.careful_passes += 1
-        careful = CarefulSweep()
+        context.counts.masked_passes += 1
+        careful = MaskedSweep()
         for seed in seeds:
             careful.seed(seed)
         reached = {node: g.value for node, g in careful.run().items()}
@@ -271,8 +264,8 @@ def backpropagate(
                 "and inside the domain, or leave those elements out with a mask or np.where."
             )
     for message in messages:
-        if state.trace is not None:
-            state.trace.discard()
+        if context.trace is not None:
+            context.trace.discard()
         warn(message, GradientWarning)
     return reached
 
@@ -282,7 +275,7 @@ def _sum_is_finite(cotangents: list[Any]) -> bool:
     totals: dict[Any, Any] = {}
     for g in cotangents:
         device = device_of(raw(g))
-        if isinstance(g, Duck) and state.trace is None:
+        if isinstance(g, Duck) and context.trace is None:
             g = raw(g) if device is CPU else wrap(raw(g))
         part = g.sum() if getattr(g, "ndim", 0) else g
         totals[device] = totals[device] + part if device in totals else part

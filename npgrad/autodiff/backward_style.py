@@ -4,49 +4,30 @@ from __future__ import annotations
 
 import threading
 from contextlib import ContextDecorator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from npgrad.autodiff.backward import Seed, backpropagate
 from npgrad.autodiff.cotangents import as_cotangent, conjugate
-from npgrad.autodiff.ties import warn_of_ties
+from npgrad.core.context import context, mark_as_array
 from npgrad.core.operands import as_array
-from npgrad.core.tape import (
-    AMBIENT,
-    Leaf,
-    Node,
-    in_transform,
-    mark_as_array,
-    node_on,
-    recording,
-    state,
-)
-from npgrad.core.values import Value, is_array, link_of, nodes_of, wrap
+from npgrad.core.storage import Role, link_of
+from npgrad.core.tape import AMBIENT, Leaf, Node, in_transform, node_on, recording
+from npgrad.core.values import Value, is_array, nodes_of, wrap
 from npgrad.errors import NonDifferentiableError, describe_type
 from npgrad.memory.indexing import detached_view, is_view
 
-if TYPE_CHECKING:
-    from npgrad.array import Array
 
-
-def asarray(
+def as_value(
     obj: Any,
     dtype: Any = None,
     *,
     device: str | None = None,
     copy: bool | None = None,
     requires_grad: bool = False,
-) -> Array:
-    """Make an ``Array``. Unless a copy is asked for or needed, it shares an ndarray's memory.
-
-    Args:
-        obj: Anything that ``np.asarray`` takes, or nested lists of ``Array``.
-        device: The name of a device; by default that of ``obj``.
-        copy: ``True`` always copies; ``False`` raises if it would have to.
-        requires_grad: Track the result, so that ``backward()`` fills its ``.grad``. Integers
-            then become float64.
-    """
+) -> Any:
+    """What ``npgrad.asarray`` does."""
     fresh = isinstance(obj, list | tuple | int | float | complex | np.generic)
     source = x = as_array(obj)
     if not isinstance(x, Value):
@@ -87,11 +68,11 @@ class _NoGrad(ContextDecorator, threading.local):
         self._before: list[bool] = []
 
     def __enter__(self) -> None:
-        self._before.append(state.recording)
-        state.recording = False
+        self._before.append(context.recording)
+        context.recording = False
 
     def __exit__(self, *exception: object) -> None:
-        state.recording = self._before.pop()
+        context.recording = self._before.pop()
 
 
 def no_grad() -> _NoGrad:
@@ -109,7 +90,7 @@ def is_leaf(x: Any) -> bool:
     return isinstance(x, Value) and _leaf(x) is not None
 
 
-def role_of(x: Any) -> str | None:
+def role_of(x: Any) -> Role | None:
     """``"parameter"`` if it is a leaf or has been one; ``"proxy"`` if it stands for one."""
     return x._link.role if isinstance(x, Value) and x._link is not None else None
 
@@ -121,7 +102,7 @@ def is_frozen(x: Any) -> bool:
 def in_place_of_parameter(x: Any) -> Any:
     """A tracked value, a gradient or plain data, as what a module takes for a parameter."""
     if role_of(x) is None:
-        x = asarray(x)
+        x = as_value(x)
         link_of(x).role = "proxy"
     return x
 
@@ -172,7 +153,7 @@ def set_grad(x: Any, grad: Any) -> None:
     if leaf is not None:
         if grad is not None and np.shape(grad) != x.shape:
             raise ValueError(f"a gradient of shape {np.shape(grad)} does not fit shape {x.shape}")
-        leaf.grad = grad if grad is None else asarray(grad, x.dtype, device=x.device).detach()
+        leaf.grad = grad if grad is None else as_value(grad, x.dtype, device=x.device).detach()
     elif grad is not None:
         raise RuntimeError("only an array made with requires_grad=True has a .grad to set")
 
@@ -180,7 +161,7 @@ def set_grad(x: Any, grad: Any) -> None:
 def deep_copy(x: Any) -> Any:
     """A copy of an input is an input of its own; any other copy stays on the tape."""
     if _leaf(x) is not None:
-        return asarray(detached_view(x), copy=True, requires_grad=True)
+        return as_value(detached_view(x), copy=True, requires_grad=True)
     twin = x.copy("K")
     if role_of(x):
         link_of(twin).role = role_of(x)
@@ -203,8 +184,8 @@ def backward(y: Any, gradient: Any, retain_graph: bool) -> None:
         gradient = np.ones(y.shape)
     visited: list[Node] = []
     with recording(False):
-        if state.capture is not None:
-            warn_of_ties(state.capture.ties, 0, AMBIENT, [y])
+        if context.capture is not None:
+            context.capture.warn_of_ties(AMBIENT, [y])
         seed = conjugate(as_cotangent(gradient, y, "the gradient given to backward()"))
         for leaf, g in backpropagate([Seed(node, seed)], visited=visited).items():
             assert isinstance(leaf, Leaf)

@@ -6,11 +6,14 @@ the cotangent that it was computed from.
 
 from __future__ import annotations
 
-from types import SimpleNamespace
-from typing import Any
+from copy import copy
+from typing import Any, Protocol
 
 import numpy as np
 
+from npgrad.autodiff.cotangents import fit
+from npgrad.core.interfaces import BackwardPass
+from npgrad.core.primitive import Primitive
 from npgrad.core.summation import wide
 from npgrad.core.tape import Node
 from npgrad.core.values import SCALAR_TYPES
@@ -19,14 +22,19 @@ MIN_ELEMENTS = 1 << 17
 _BLOCK = 1 << 14
 
 
-def applies(node: Node, g: Any) -> bool:
+class _Sweep(BackwardPass, Protocol):
+    def take_owned(self, node: Node) -> Any:
+        """Remove and return a node's cotangent so far, if it is an ndarray that may be changed."""
+
+
+def applies(op: Primitive, node: Node, g: Any) -> bool:
     """Whether a node with a large plain cotangent can go in blocks."""
-    if node.op.ufunc is None or node.op.masking or g.size // len(g) > _BLOCK:
+    if op.ufunc is None or op.linear or g.size // len(g) > _BLOCK:
         return False
     return all(x is None or type(x) is np.ndarray or type(x) in SCALAR_TYPES for x in node.saved)
 
 
-def pull(sweep: Any, node: Node, g: Any, owned: bool, fit: Any) -> None:
+def pull(sweep: _Sweep, op: Primitive, node: Node, g: Any, owned: bool) -> None:
     """Pass ``g`` on to the parents of ``node``."""
     rows = _BLOCK // (g.size // len(g))
 
@@ -52,12 +60,13 @@ def pull(sweep: Any, node: Node, g: Any, owned: bool, fit: Any) -> None:
             jobs.append((slot, np.empty(parent.shape, parent.dtype), False))
 
     sliced = [i for i, x in enumerate(node.saved) if spans(getattr(x, "shape", ()))]
-    block = SimpleNamespace(saved=list(node.saved), options=node.options, parents=node.parents)
+    block = copy(node)
+    block.saved = list(node.saved)
     for start in range(0, len(g), rows):
         span = slice(start, start + rows)
         for i in sliced:
             block.saved[i] = node.saved[i][span]
-        parts = [node.op.rules[slot].call(g[span], block, slot) for slot, _, _ in jobs]
+        parts = [op.rule(slot).call(g[span], block, slot) for slot, _, _ in jobs]
         parts = [part.copy() if part.base is not None and jobs[1:] else part for part in parts]
         for (_, total, adds), part in zip(jobs, parts, strict=True):
             target = total[span] if spans(total.shape) else total
@@ -67,4 +76,5 @@ def pull(sweep: Any, node: Node, g: Any, owned: bool, fit: Any) -> None:
             else:
                 target[...] = part
     for parent, total in {node.parents[slot]: total for slot, total, _ in jobs}.items():
+        assert parent is not None
         sweep.send(parent, total if total.ndim else total[()], bool(total.ndim))

@@ -1,12 +1,16 @@
-"""Cotangents and tangents as they cross between the user and the engine."""
+"""Giving a cotangent or a tangent the shape, dtype, device and convention that it needs."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from npgrad.core.operands import as_array
+from npgrad.core.summation import wide_sum
 from npgrad.core.values import Duck, raw, wrap
 from npgrad.device.cpu import CPU
 from npgrad.device.registry import device_of
@@ -49,3 +53,42 @@ def as_cotangent(g: Any, like: Any, what: str) -> Any:
         raise TypeError(f"{what} is complex, but its value is real")
     g = beside(g, like).astype(dtype, copy=False)
     return g if shape else g[()]
+
+
+@lru_cache(maxsize=1024)
+def _broadcast_axes(full: tuple[int, ...], shape: tuple[int, ...]) -> tuple[int, ...]:
+    extra = len(full) - len(shape)
+    return tuple(i for i, n in enumerate(full) if i < extra or shape[i - extra] != n)
+
+
+def fit(g: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
+    """Undo the broadcasting and the promotion that an operand went through."""
+    if g.shape != shape:
+        if g.ndim < len(shape):
+            g = g.reshape((1,) * (len(shape) - g.ndim) + g.shape)
+        g = wide_sum(g, _broadcast_axes(g.shape, shape))
+        if g.shape != shape:
+            g = g.reshape(shape)
+    if g.dtype != dtype:
+        if g.dtype.kind == "c" and dtype.kind != "c":
+            g = g.real
+        g = g.astype(dtype)
+    return g
+
+
+@dataclass(frozen=True)
+class Basis:
+    """The directions along the elements of an array. Each holds ``unit`` in one place."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    unit: complex = 1
+
+    def __iter__(self) -> Iterator[Any]:
+        for index in np.ndindex(self.shape):
+            direction = np.zeros(self.shape, self.dtype)
+            direction[index] = self.unit
+            yield direction[()]
+
+    def __str__(self) -> str:
+        return f"{self.dtype}{list(self.shape)}"

@@ -13,11 +13,14 @@ from typing import Any, NoReturn
 import numpy as np
 
 from npgrad.core.operands import as_array
-from npgrad.core.values import is_differentiated, raw
+from npgrad.core.primitive import Primitive
+from npgrad.core.structures import Elementwise
+from npgrad.core.values import raw
 from npgrad.dispatch import Op, apply
 from npgrad.errors import GradientLostError
-from npgrad.memory.regions import mutate, private_buffer, put, take
+from npgrad.memory.region_primitives import mutate, private_buffer, put, take
 from npgrad.numpy_api.methods import Surface
+from npgrad.numpy_api.rule_support import may_need_derivative
 
 
 class Masked(Surface):
@@ -47,7 +50,7 @@ class Masked(Surface):
         used = np.broadcast_to(used, value.shape).copy()
         return Masked(np.where(used, value, 0), used, self.doubts)
 
-    def _intercept(self, op: Op, operands: tuple[Any, ...], options: dict[str, Any]) -> Any:
+    def _intercept(self, op: Primitive, operands: tuple[Any, ...], options: dict[str, Any]) -> Any:
         values = [x.value if isinstance(x, Masked) else x for x in operands]
         if op.constant:
             return apply(op, values, options)
@@ -57,15 +60,16 @@ class Masked(Surface):
         masks = [x.used for x in operands if isinstance(x, Masked)]
         if op is _share:
             return self.restricted(result, self.used & (operands[1] != 0))
-        if op.masking == "structure":
+        structure = op.structure
+        if op.linear and (not isinstance(structure, Elementwise) or structure.selects):
             moved = [x if i in op.flat_slots else _used(x) for i, x in enumerate(operands)]
             if op is take:  # Both halves of a complex element have one mask.
                 options = {"region": options["region"]._replace(part=None)}
             used = apply(op, moved, options)
             return Masked(result, used if used.dtype == bool else used != 0, self.doubts)
-        if op.product and len(masks) == 1:
+        if op.is_contraction and len(masks) == 1:
             return self._product(op, operands, options, result)
-        if op.masking is None and op.ufunc is None:
+        if not isinstance(structure, Elementwise):
             masks = [np.any(mask) for mask in masks]
         used = masks[0]
         for mask in masks[1:]:
@@ -74,7 +78,9 @@ class Masked(Surface):
             return type(result)(self.restricted(part, used) for part in result)
         return self.restricted(result, used)
 
-    def _write(self, op: Op, operands: tuple[Any, ...], values: list[Any], region: Any) -> Masked:
+    def _write(
+        self, op: Primitive, operands: tuple[Any, ...], values: list[Any], region: Any
+    ) -> Masked:
         target, value, *indices = operands
         used = as_array(_used(target))
         if not isinstance(target, Masked) or not used.ndim:
@@ -85,7 +91,7 @@ class Masked(Surface):
         return Masked(mutate(op, values[0], values[1], indices, region), used, self.doubts)
 
     def _product(
-        self, op: Op, operands: tuple[Any, ...], options: dict[str, Any], plain: Any
+        self, op: Primitive, operands: tuple[Any, ...], options: dict[str, Any], plain: Any
     ) -> Masked:
         """Leave out the terms in which an unused element meets an inf or a NaN."""
 
@@ -116,8 +122,8 @@ _share: Op = Op(
     lambda x, weight: x * weight,
     lambda g, weight: _share(g, weight),
     lambda g, x: g * x,
-    ufunc=np.multiply,
-    masking="pointwise",
+    structure=Elementwise(np.multiply, "x * y"),
+    linear=True,
 )
 
 
@@ -144,12 +150,12 @@ def _kink_vjp(g: Any, at: Any, wanted: tuple[bool, ...]) -> tuple[Any, ...]:
     return g, None, share(np.sum(g), 0.0) if wanted[2] else None
 
 
-_kink = Op("a slope", lambda slope, at, x: slope, joint=_kink_vjp)
+_kink = Op("kink", lambda slope, at, x: slope, label="a slope", joint=_kink_vjp, converts=True)
 
 
 def kink(slope: Any, at: Callable[[], Any], *inputs: Any) -> Any:
     """Mark a slope that jumps where ``at()`` holds, so that a second derivative there warns."""
     for x in inputs:
-        if is_differentiated(x):
+        if may_need_derivative(x):
             return _kink(slope, at(), np.sum(x))
     return slope

@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 
 from npgrad.autodiff.backward_style import no_grad
-from npgrad.core.tape import state
+from npgrad.core.context import context
 from npgrad.core.values import on_host, raw
 from npgrad.memory.view_geometry import is_writeable
 
 
 def _refuse_replay(method: str) -> None:
-    if state.trace is not None:
-        state.trace.abandon(
+    if context.trace is not None:
+        context.trace.abandon(
             f"it calls {method}; to copy parameters, write a[...] = b under no_grad"
         )
 

@@ -18,8 +18,9 @@ import numpy as np
 from npgrad.autodiff.backward import Sweep
 from npgrad.autodiff.branch_bytecode import only_checks
 from npgrad.autodiff.cotangents import beside, zeros_for
-from npgrad.core.tape import Level, Node, node_on, recording, state
-from npgrad.dispatch import Op
+from npgrad.core.context import context
+from npgrad.core.levels import Tracker
+from npgrad.core.tape import Node, Tape, node_on, recording
 from npgrad.errors import GradientWarning, NonDifferentiableError, Site, describe_site, warn
 
 
@@ -34,39 +35,30 @@ class Kind(Enum):
 
 class Tie(NamedTuple):
     kind: Kind
-    left: tuple[Node, ...]
-    right: tuple[Node, ...]
+    left: tuple[Tracker, ...]
+    right: tuple[Tracker, ...]
     where: Any  # Which elements are equal.
     site: Site  # The user's line.
     branch: Site  # The comparison itself, which may be in a library.
     mask: Any  # What the code got from it.
     mask_means_equal: bool
     # What the function with a test of a tolerance has returned: each array, with its nodes.
-    returned: list[tuple[Any, tuple[Node, ...]]]
+    returned: list[tuple[Any, tuple[Tracker, ...]]]
 
 
 # For each function with a pole at 0: the operand that has to be 0.
 _POLES: dict[Any, int] = {np.divide: 1, np.power: 0}
 _POLES |= dict.fromkeys((np.reciprocal, np.log, np.log2, np.log10), 0)
+_SQUARE_ROOTS = {"np.sqrt", "math.sqrt", "cmath.sqrt"}
+NORMS = {"np.linalg.norm", "norm_root", "distance_root", "euclidean_distance"}
 _SATURATED = 1e-12  # With less slope than this, neighbouring values round to 1 too.
 _Seeds = list[tuple[Node, Any]]
-
-
-def count() -> int:
-    """How many ties the running call has had."""
-    return 0 if state.capture is None else len(state.capture.ties)
-
-
-def dismiss_since(start: int) -> None:
-    """The latest ties have turned out to decide nothing."""
-    if state.capture is not None:
-        del state.capture.ties[start:]
 
 
 def warn_of_ties(
     ties: list[Tie],
     start: int,
-    level: Level,
+    level: Tape,
     results: Sequence[Any],
     counters: Container[Node] = (),
 ) -> None:
@@ -86,16 +78,16 @@ def warn_of_ties(
     with np.errstate(all="ignore"), recording(False):
         broken = [key for key, found in lines.items() if _breaks(found, level, results, counters)]
     for message in dict.fromkeys(_message(*key) for key in broken):
-        if state.trace is not None:
-            state.trace.discard()
+        if context.trace is not None:
+            context.trace.discard()
         warn(message, GradientWarning)
 
 
-def _on(level: Level, nodes: Sequence[Node]) -> Node | None:
-    return next((node for node in nodes if node.level is level), None)
+def _on(level: Tape, nodes: Sequence[Tracker]) -> Node | None:
+    return next((n for n in nodes if n.level is level and isinstance(n, Node)), None)
 
 
-def _without(level: Level, tie: Tie) -> Tie:
+def _without(level: Tape, tie: Tie) -> Tie:
     left, right = (tuple(n for n in side if n.level is not level) for side in (tie.left, tie.right))
     return tie._replace(left=left, right=right)
 
@@ -121,7 +113,7 @@ def _message(kind: Kind, site: Site, branch: Site) -> str:
 
 
 def _breaks(
-    ties: list[Tie], level: Level, results: Sequence[Any], counters: Container[Node]
+    ties: list[Tie], level: Tape, results: Sequence[Any], counters: Container[Node]
 ) -> bool:
     """Whether the equal values of some of these ties, all of one kind, part at nearby points."""
     kind, rng, seeds = ties[0].kind, np.random.default_rng(0), []
@@ -174,6 +166,8 @@ def _are_ignored(moved: dict[Node, Any], results: list[tuple[Any, Node | None]])
 class _Probe(Sweep):
     """A backward pass that asks only whether there is a slope."""
 
+    is_plain = False
+
     def __init__(self, nudges: bool, cancels: bool) -> None:
         super().__init__()
         self._nudges, self._cancels = nudges, cancels
@@ -194,23 +188,24 @@ class _Probe(Sweep):
 
     def step(self, node: Node, g: Any, owned: bool) -> None:
         op = node.op
-        is_curved = isinstance(op, Op) and not (op.masking or op.opaque or op.multiple)
+        is_curved = op is not None and not (op.linear or op.impure or op.multiple or op.pull)
         super().step(_nudged(node) if self._nudges and is_curved and node.saved else node, g, owned)
 
 
 def _nudged(node: Node) -> Node:
     """The node as if its operands were 1 where all of them are 0, which moves it off a minimum."""
-    saved, name = list(node.saved), node.op.name
+    assert node.op is not None
+    saved, op = list(node.saved), node.op
     slots = [i for i, parent in enumerate(node.parents) if parent is not None]
-    if name.endswith("sqrt"):
+    if op.name in _SQUARE_ROOTS:
         slots = [i for i in (0, -1) if saved[i] is not None]
     if not slots or any(saved[i] is None for i in slots):
         return node
-    is_norm = name.endswith(("norm", "distance"))
+    is_norm = op.name in NORMS
     at_zero: Any = True
     for i in slots:
-        at_zero = at_zero & (saved[i] == 0 if node.op.ufunc or is_norm else np.all(saved[i] == 0))
-    if state.trace is None and not np.any(at_zero):
+        at_zero = at_zero & (saved[i] == 0 if op.ufunc or is_norm else np.all(saved[i] == 0))
+    if context.trace is None and not np.any(at_zero):
         return node
     for i in slots:
         saved[i] = saved[i] + at_zero
@@ -223,16 +218,17 @@ def _nudged(node: Node) -> Node:
 
 def _poles_behind(seeds: _Seeds) -> _Seeds:
     """The divisors and the like that are 0 at the elements from which the seeds were computed."""
-    stack, seen, poles = [node for node, _ in seeds], set(), {}
+    stack: list[Node | None] = [node for node, _ in seeds]
+    seen, poles = set(), {}
     while stack:
         node = stack.pop()
-        if node is not None and node not in seen and _keeps_elements(node):
+        if node is not None and node.op and node not in seen and _keeps_elements(node):
             seen.add(node)
             stack += node.parents
             slot = _POLES.get(node.op.ufunc)
-            if slot is not None and node.parents[slot] is not None and node.saved:
+            if slot is not None and (operand := node.parents[slot]) is not None and node.saved:
                 if node.saved[slot] is not None and np.any(is_zero := node.saved[slot] == 0):
-                    poles[node] = node.parents[slot], is_zero
+                    poles[node] = operand, is_zero
     if not poles:
         return []
     search = _PoleSearch(poles)
@@ -241,11 +237,8 @@ def _poles_behind(seeds: _Seeds) -> _Seeds:
 
 
 def _keeps_elements(node: Node) -> bool:
-    return (
-        isinstance(node.op, Op)
-        and node.saved is not None
-        and bool(node.op.ufunc or node.op.masking)
-    )
+    op = node.op
+    return op is not None and node.saved is not None and bool(op.ufunc or op.linear)
 
 
 class _PoleSearch(_Probe):
@@ -260,7 +253,7 @@ class _PoleSearch(_Probe):
         if node in self._poles:
             operand, is_zero = self._poles[node]
             self.found.append((operand, g * is_zero))
-        if _keeps_elements(node) and node.op.masking:
+        if _keeps_elements(node) and node.op and node.op.linear:
             super().step(node, g, owned)
         elif _keeps_elements(node):
             for parent in filter(None, node.parents):

@@ -11,6 +11,7 @@ import numpy as np
 
 from npgrad.capture.call_hooks import call, choose_for
 from npgrad.capture.cleanup import may_be_left_over
+from npgrad.capture.context import context
 from npgrad.capture.entered_functions import (
     bound,
     entered_method,
@@ -30,7 +31,6 @@ from npgrad.capture.item_hooks import copies_what_it_is_given, store_in_opaque, 
 from npgrad.capture.known_callees import is_python_class
 from npgrad.capture.object_contents import MISSING, attributes_of
 from npgrad.capture.shadow_buffers import INERT, involved, resolve
-from npgrad.core.tape import state
 from npgrad.core.values import Value, plain_example
 
 ndarray = np.ndarray
@@ -40,10 +40,10 @@ _PROPERTIES = (property, DynamicClassAttribute)
 
 def load_attribute(obj: Any, name: str) -> Any:
     kind: Any = type(obj)
-    if state.trace is not None and kind not in _DATA:
-        state.trace.observer.reads_attribute(obj, name)
+    if context.trace is not None and kind not in _DATA:
+        context.trace.observer.reads_attribute(obj, name)
         if isinstance(obj, GENERATORS):
-            state.trace.observer.changes(obj)
+            context.trace.observer.changes(obj)
     if kind is ModuleType:
         return obj if name in obj.__dict__ else _through_module_getattr(obj, name)
     if kind in BUILT_IN and kind is not type:
@@ -126,8 +126,8 @@ def _through_super(proxy: Any, name: str) -> Any:
         return proxy
     order = proxy.__self_class__.__mro__
     for base in order[order.index(proxy.__thisclass__) + 1 :]:
-        if state.trace is not None:
-            state.trace.observer.reads_attribute(base, name)
+        if context.trace is not None:
+            context.trace.observer.reads_attribute(base, name)
         found = vars(base).get(name, MISSING)
         if found is object.__getattribute__:
             return Done(functools.partial(call, found, this))
@@ -158,8 +158,8 @@ def _through_getattribute(obj: Any, name: str) -> Any:
 
 
 def _note_attribute(obj: Any, name: str) -> None:
-    if state.capture is not None:
-        state.capture.leftovers.note_attribute(obj, name)
+    if context.capture is not None:
+        context.capture.leftovers.note_attribute(obj, name)
 
 
 def store_attribute(value: Any, obj: Any, name: str) -> tuple[Any, Any]:
@@ -168,8 +168,8 @@ def store_attribute(value: Any, obj: Any, name: str) -> tuple[Any, Any]:
         return target, value
     if isinstance(obj, ndarray):
         before_write(obj)  # Its shape or its dtype.
-    if state.trace is not None:
-        state.trace.observer.writes_attribute(obj, name)
+    if context.trace is not None:
+        context.trace.observer.writes_attribute(obj, name)
     found = special_method(type(obj), name)
     if setter := entered_method(obj, "__setattr__"):
         call(setter, obj, name, value)
@@ -191,22 +191,22 @@ def store_attribute(value: Any, obj: Any, name: str) -> tuple[Any, Any]:
 
 
 def delete_attribute(obj: Any, name: str) -> Any:
-    if state.trace is not None:
-        state.trace.observer.writes_attribute(obj, name)
+    if context.trace is not None:
+        context.trace.observer.writes_attribute(obj, name)
         found = special_method(type(obj), name)
         deleters = entered_method(obj, "__delattr__"), entered_method(found, "__delete__")
         if any(deleters) or isinstance(found, property):
-            state.trace.observer.runs_unseen(obj, found, *deleters)
+            context.trace.observer.runs_unseen(obj, found, *deleters)
     return obj
 
 
 def imported(module: Any) -> Any:
-    if state.trace is not None and type(module) is ModuleType:
-        state.trace.observer.imports(module)
+    if context.trace is not None and type(module) is ModuleType:
+        context.trace.observer.imports(module)
     return module
 
 
 def import_from(module: Any, name: str) -> Any:
-    if state.trace is not None:
-        state.trace.observer.reads_attribute(module, name)
+    if context.trace is not None:
+        context.trace.observer.reads_attribute(module, name)
     return module

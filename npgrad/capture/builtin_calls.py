@@ -22,6 +22,7 @@ from numpy.lib.stride_tricks import as_strided
 from npgrad.capture import attribute_hooks, dict_keys, nan_backstop, numpy_calls
 from npgrad.capture.call_hooks import call, carried, choose_compiled, choose_for
 from npgrad.capture.comparisons import is_true
+from npgrad.capture.context import context
 from npgrad.capture.entered_functions import (
     entered_method,
     is_called_by_a_library,
@@ -47,17 +48,8 @@ from npgrad.capture.shadow_buffers import (
 from npgrad.capture.vectorize import call_vectorized
 from npgrad.core.array_types import stripped_class
 from npgrad.core.operands import as_array
-from npgrad.core.tape import state
-from npgrad.core.values import (
-    PYTHON_NUMBERS,
-    SCALAR_TYPES,
-    Link,
-    Value,
-    is_scalar,
-    link_of,
-    plain_example,
-    wrap,
-)
+from npgrad.core.storage import Link, link_of
+from npgrad.core.values import PYTHON_NUMBERS, SCALAR_TYPES, Value, is_scalar, plain_example, wrap
 from npgrad.errors import LIBRARY_FOLDERS
 from npgrad.numpy_api.protocols import call_function
 
@@ -117,7 +109,7 @@ def _items(mapping: Any) -> list[tuple[Any, Any]]:
 
 @choose_for(len)
 def _len(f: Any, args: tuple[Any, ...]) -> Any:
-    if (ADOPTED or state.trace) and len(args) == 1 and type(args[0]) not in BUILT_IN:
+    if (ADOPTED or context.trace) and len(args) == 1 and type(args[0]) not in BUILT_IN:
         if method := entered_method(args[0], "__len__"):
             return lambda x: operator.index(call(method, x))
     return f
@@ -130,8 +122,8 @@ def _memoryview(f: Any, args: tuple[Any, ...]) -> Any:
 
 @choose_for(isinstance)
 def _isinstance(f: Any, args: tuple[Any, ...]) -> Any:
-    if state.trace is not None and len(args) == 2:
-        state.trace.observer.tests_class(type(args[0]), args[1])
+    if context.trace is not None and len(args) == 2:
+        context.trace.observer.tests_class(type(args[0]), args[1])
     if args and isinstance(args[0], Value):
         if len(args) == 2 and not is_scalar(args[0]):
             _refuse_if_stripped(stripped_class(among=args[1]), "is of a subclass")
@@ -143,8 +135,8 @@ def _isinstance(f: Any, args: tuple[Any, ...]) -> Any:
 
 @choose_for(issubclass)
 def _issubclass(f: Any, args: tuple[Any, ...]) -> Any:
-    if state.trace is not None and len(args) == 2 and isinstance(args[0], type):
-        state.trace.observer.tests_class(*args)
+    if context.trace is not None and len(args) == 2 and isinstance(args[0], type):
+        context.trace.observer.tests_class(*args)
     return f
 
 
@@ -198,8 +190,8 @@ def _text(f: Any, args: tuple[Any, ...]) -> Any:
 
 @choose_for(globals)
 def _globals(f: Any, args: tuple[Any, ...]) -> Any:
-    if state.trace is not None and not is_called_by_a_library():
-        state.trace.observer.reads_globals(_caller()[0].f_globals)
+    if context.trace is not None and not is_called_by_a_library():
+        context.trace.observer.reads_globals(_caller()[0].f_globals)
     return f
 
 
@@ -274,8 +266,8 @@ def _evaluate(f: Any, args: tuple[Any, ...]) -> Any:
         if globals is None:
             globals, locals = caller.f_globals, caller.f_locals if locals is None else locals
         # Any other namespace is the function's own, or is watched already.
-        if state.trace is not None and type(source) is CodeType and globals is caller.f_globals:
-            state.trace.observer.evaluates(source, globals)
+        if context.trace is not None and type(source) is CodeType and globals is caller.f_globals:
+            context.trace.observer.evaluates(source, globals)
         return f(
             rewritten(source) if type(source) is CodeType else source, globals, locals, **kwargs
         )
@@ -288,14 +280,14 @@ def _build_class(f: Any, args: tuple[Any, ...]) -> Any:
     if not args or type(args[0]) is not FunctionType:
         return f
     # Only a body that closes over values is likely to meet tracked ones.
-    needs_hooks = args[0].__closure__ or state.trace is not None
+    needs_hooks = args[0].__closure__ or context.trace is not None
     return (lambda body, /, *a, **k: f(twin(body), *a, **k)) if needs_hooks else f
 
 
 @choose_for(threading.Thread.start)
 def _start(f: Any, args: tuple[Any, ...]) -> Any:
-    if state.capture is not None:
-        state.capture.loans.stop()
+    if context.capture is not None:
+        context.capture.loans.stop()
     return f
 
 

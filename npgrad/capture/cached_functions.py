@@ -7,16 +7,16 @@ from types import FunctionType
 from typing import Any
 
 from npgrad.capture.call_hooks import BY_TYPE, call
+from npgrad.capture.context import context
 from npgrad.capture.dict_keys import as_key
 from npgrad.capture.entered_functions import has_hooks, owner, twin
 from npgrad.capture.object_contents import CACHE
 from npgrad.capture.shadow_buffers import is_tracked
-from npgrad.core.tape import state
 from npgrad.core.values import Value, is_scalar, nodes_of
 
 
 def _choose(f: Any, args: tuple[Any, ...]) -> Any:
-    if state.capture is None:
+    if context.capture is None:
         return f
     if is_tracked(args):
         return functools.partial(_call_on_tracked, f)
@@ -34,7 +34,7 @@ def _key(arg: Any) -> Any:
 
 def _call_on_tracked(f: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Tracked results are kept for this call alone, since their gradient ends with it."""
-    cache = state.capture.caches
+    cache = context.capture.caches
     key = f, _key(args), _key(tuple(kwargs.items()))
     if f.cache_parameters()["maxsize"] == 0:
         return call(f.__wrapped__, *args, **kwargs)
@@ -45,20 +45,20 @@ def _call_on_tracked(f: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 def _call_on_plain(f: Any, /, *args: Any, **kwargs: Any) -> Any:
     """The user's own cache answers, since what it holds may be a workspace or settings."""
-    trace = state.trace
+    trace = context.trace
     if trace is None:
         return _with_hooks(f, args, kwargs)
     for arg in (*args, *kwargs.values()):
         as_key(arg)
-    if f not in trace.observer.outside:
+    if not trace.observer.is_outside(f):
         return _with_hooks(f, args, kwargs)
     misses = f.cache_info().misses
-    if state.capture.has_poisoned:
+    if context.capture.has_poisoned:
         result = _with_hooks(f, args, kwargs)
         if f.cache_info().misses != misses:
             trace.discard()  # The next call will find the result in the cache.
     else:  # Whatever a miss reads or does, a later call will not.
-        state.capture.loans.settle(copy=True)
+        context.capture.loans.settle(copy=True)
         result = f(*args, **kwargs)
     trace.observer.asked_cache(f, args, kwargs, result)
     return result

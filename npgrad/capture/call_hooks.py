@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from npgrad.capture import known_callees, nan_backstop, numba_calls, numpy_calls
+from npgrad.capture.context import context
 from npgrad.capture.entered_functions import (
     bound,
     is_entered,
@@ -34,7 +35,6 @@ from npgrad.capture.shadow_buffers import (
     resolve,
 )
 from npgrad.core import registry
-from npgrad.core.tape import state
 from npgrad.core.values import Value, raw
 
 ndarray = np.ndarray
@@ -83,8 +83,8 @@ def replace_callee(f: Any, replacement: Any) -> None:
 
 def callee(f: Any, *args: Any) -> Any:
     """What to call in place of ``f``. ``args`` are the values of all arguments, keywords too."""
-    if state.trace is not None:
-        state.trace.observer.calls(f, args)
+    if context.trace is not None:
+        context.trace.observer.calls(f, args)
     return (CHOOSERS.get(id(f)) or BY_TYPE.get(type(f), _other))(f, args)
 
 
@@ -112,22 +112,22 @@ def entered(f: Any) -> Any:
 
 def carried(f: Any) -> Any:
     """``entered``, for code that may compare the result or call back from another thread."""
-    context = state.capture, state.transforms, state.trace, state.recording
+    callers = context.save()
 
     def callback(*args: Any, **kwargs: Any) -> Any:
-        before = state.capture, state.transforms, state.trace, state.recording
-        state.capture, state.transforms, state.trace, state.recording = context
+        before = context.save()
         try:
+            context.restore(callers)
             return resolve(call(f, *args, **kwargs), depth=0)
         finally:
-            state.capture, state.transforms, state.trace, state.recording = before
+            context.restore(before)
 
     return callback
 
 
 def _needs_hooks(args: tuple[Any, ...]) -> bool:
     """Whether unseen code is handed a callback, which would read NaN from an adopted buffer."""
-    return bool(ADOPTED) and state.capture is not None and any(map(_is_users_function, args))
+    return bool(ADOPTED) and context.capture is not None and any(map(_is_users_function, args))
 
 
 def _is_users_function(arg: Any) -> bool:
@@ -162,7 +162,7 @@ def _sees_only_plain_data(f: Any, args: tuple[Any, ...]) -> bool:
     # A closure reads more than its arguments, and a comprehension's iterator is not among them.
     if f.__closure__ or f.__code__.co_name.startswith("<"):
         return False
-    if state.trace is not None and known_callees.may_draw(f):
+    if context.trace is not None and known_callees.may_draw(f):
         return False
     return all(type(arg) in INERT or (type(arg) is ndarray and not involved(arg)) for arg in args)
 
@@ -174,8 +174,8 @@ def _function(f: Any, args: tuple[Any, ...]) -> Any:
     if f in registry.handlers and (f not in registry.conditions or registry.conditions[f](args)):
         return _by_rule(f, args)
     if whose == "numerical":
-        if state.capture is not None and f.__module__ == "numpy.ctypeslib":
-            state.capture.loans.stop()  # Writes through a pointer cannot be seen.
+        if context.capture is not None and f.__module__ == "numpy.ctypeslib":
+            context.capture.loans.stop()  # Writes through a pointer cannot be seen.
         if _sees_only_plain_data(f, args):
             release_loans(args)
             return f
@@ -223,7 +223,9 @@ def _standard(f: Any, args: tuple[Any, ...], module: Any) -> Any:
         return functools.partial(_with_plain_values, f)
     release_loans(args, deep=False)
     if package in _READ_MEMORY or f in (bytes, bytearray):
-        if state.trace is not None and any(type(arg) is ndarray and involved(arg) for arg in args):
+        if context.trace is not None and any(
+            type(arg) is ndarray and involved(arg) for arg in args
+        ):
             return functools.partial(call_compiled, f)
     if package not in _ONLY_STORE:
         pin_inputs([arg for arg in args if type(arg) is not ndarray])
@@ -242,8 +244,8 @@ def choose_compiled(f: Any, args: tuple[Any, ...]) -> Any:
     package = known_callees.module_of(f).partition(".")[0]
     if package != "numpy":
         nan_backstop.note_unseen_read()
-        if package != "scipy" and state.capture is not None and state.capture.loans.by_owner:
-            state.capture.loans.settle(copy=True)  # It may write to arrays that it has kept.
+        if package != "scipy" and context.capture is not None and context.capture.loans.by_owner:
+            context.capture.loans.settle(copy=True)  # It may write to arrays that it has kept.
         if ADOPTED and package not in ("pandas", "functools"):  # These only store objects.
             nan_backstop.refuse_hidden_buffers(f, [x for x in args if not callable(x)])
     if _needs_hooks(args):
@@ -294,17 +296,17 @@ def _builtin(f: Any, args: tuple[Any, ...]) -> Any:
 
 def _container_method(f: Any, container: Any, args: tuple[Any, ...]) -> Any:
     name = f.__name__
-    if state.trace is not None:
-        state.trace.observer.changes(container)
+    if context.trace is not None:
+        context.trace.observer.changes(container)
         if isinstance(container, set):
             pin_inputs((container, args))
     if name in COMPARING_METHODS and not isinstance(container, set):
         return COMPARING_METHODS[name](f, args)
     if name in ("append", "extend", "insert", "appendleft", "update", "setdefault"):
-        if state.capture is not None and not isinstance(container, set):
+        if context.capture is not None and not isinstance(container, set):
             start = len(container) if type(container) is list and name != "insert" else 0
             if name == "extend" or any_involved(args):
-                state.capture.leftovers.note_container(container, start)
+                context.capture.leftovers.note_container(container, start)
         if name == "extend" and len(args) == 1:
             return lambda items: f(call(iter, items))
     if name in KEYED_METHODS and isinstance(container, dict | set):
@@ -333,8 +335,8 @@ def _set_attribute(obj: Any, name: str, value: Any) -> None:
     elif is_entered(setter := special_method(type(found), "__set__")):
         call(setter, found, obj, value)
     else:
-        if state.capture is not None and involved(value):
-            state.capture.leftovers.note_attribute(obj, name)
+        if context.capture is not None and involved(value):
+            context.capture.leftovers.note_attribute(obj, name)
         object.__setattr__(obj, name, value)
 
 

@@ -8,8 +8,10 @@ from typing import Any
 
 from npgrad.capture.pandas_support import Labelled
 from npgrad.capture.shadow_buffers import INERT, involved
+from npgrad.core.levels import TraceNode
+from npgrad.core.storage import link_of
 from npgrad.core.tape import AMBIENT
-from npgrad.core.values import Value, is_array, link_of
+from npgrad.core.values import Value, is_array
 
 _MAX_DEPTH = 4
 _MAX_SEARCHED = 32
@@ -67,7 +69,7 @@ class Leftovers:
         """A value as plain data. Lists and dicts are changed in place: others may hold them."""
         if isinstance(obj, Value):
             on_tape = any(node.level is AMBIENT for node in obj._nodes)
-            only_traced = all(getattr(node, "in_array", False) for node in obj._nodes)
+            only_traced = all(isinstance(node, TraceNode) and node.in_array for node in obj._nodes)
             if on_tape or only_traced or obj.device != "cpu":  # type: ignore[attr-defined]
                 return obj
             if is_array(obj._raw):

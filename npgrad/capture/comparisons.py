@@ -14,8 +14,8 @@ from typing import Any
 
 import numpy as np
 
-from npgrad.autodiff import ties
 from npgrad.capture.call_hooks import COMPARING_METHODS, call, choose_for, entered
+from npgrad.capture.context import context
 from npgrad.capture.entered_functions import entered_method, twin
 from npgrad.capture.hook_support import hand_over
 from npgrad.capture.shadow_buffers import INERT, involved
@@ -95,10 +95,11 @@ def compare_containers(name: str, a: Any, b: Any) -> bool:
             return {key: _Compared(item) for key, item in items.items()}
         return list(map(_Compared, items))
 
-    start = ties.count()
+    session = context.capture
+    start = session.count_ties() if session else 0
     result = getattr(operator, name)(compared(a), compared(b))
-    if name not in ("eq", "ne") or result != (name == "eq"):
-        ties.dismiss_since(start)
+    if session and (name not in ("eq", "ne") or result != (name == "eq")):
+        session.dismiss_ties(start)
     return bool(result)
 
 

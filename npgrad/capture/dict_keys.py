@@ -8,12 +8,12 @@ from typing import Any
 
 from npgrad.capture.call_hooks import KEYED_METHODS, call, choose_for
 from npgrad.capture.comparisons import is_true
+from npgrad.capture.context import context
 from npgrad.capture.entered_functions import entered_method
 from npgrad.capture.hook_support import hand_over
 from npgrad.capture.iteration_hooks import iterable
 from npgrad.capture.nan_backstop import hides_buffer
 from npgrad.capture.shadow_buffers import ADOPTED, INERT, refused
-from npgrad.core.tape import state
 from npgrad.errors import describe_site, user_site
 
 _REMEMBERED = 8  # Keys for each hash.
@@ -25,7 +25,7 @@ def as_key(key: Any) -> Any:
     if kind in INERT or (kind.__hash__ is object.__hash__ and kind.__eq__ is object.__eq__):
         return key
     hand_over(key)
-    if ADOPTED and state.capture is not None:
+    if ADOPTED and context.capture is not None:
         _check(key)
     return key
 
@@ -37,7 +37,7 @@ def _check(key: Any) -> None:
             _check(item)
     elif (method := entered_method(key, "__hash__")) and hides_buffer([key]):
         # With hooks, hashing tracked values raises.
-        alike = state.capture.keys.setdefault(call(method, key), [])
+        alike = context.capture.keys.setdefault(call(method, key), [])
         if any(other is key for other in alike):
             return
         for other in alike:

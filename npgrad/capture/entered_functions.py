@@ -6,11 +6,12 @@ import dis
 import sys
 import sysconfig
 import weakref
+from collections.abc import Callable
 from types import CodeType, FunctionType
 from typing import Any, Literal
 
-from npgrad.core import forks, registry
-from npgrad.core.tape import state
+from npgrad.capture.context import context
+from npgrad.core import registry
 from npgrad.errors import LIBRARY_FOLDERS
 
 SUPPORTED = (3, 11) <= sys.version_info[:2] <= (3, 14) and sys.implementation.name == "cpython"
@@ -31,6 +32,7 @@ _OPAQUE |= {"cupy", "cupyx"}
 ENTERED_MODULES = ("npgrad.nn", "npgrad.optim.training")
 _STANDARD_FOLDER = sysconfig.get_path("stdlib")
 
+_rewrite: Callable[[CodeType], CodeType]
 _twins: dict[int, CodeType | None] = {}
 _unreadable: dict[int, bool] = {}
 _assigns_outside: dict[int, tuple[set[str], set[str]]] = {}  # Its global and nonlocal names.
@@ -38,11 +40,19 @@ _owners: dict[int, Owner] = {}
 _global_names: dict[int, tuple[str, ...]] = {}
 
 
+def rewrites_with(rewrite: Callable[[CodeType], CodeType]) -> None:
+    """Say what inserts the hooks. It cannot be imported here, since the hooks enter functions."""
+    global _rewrite
+    _rewrite = rewrite
+
+
 def owner_of_module(module: Any) -> Owner:
     """Who a module, given by name, belongs to."""
     package = module.partition(".")[0] if isinstance(module, str) else ""
     if package == "npgrad":
-        return "entered" if module.startswith(ENTERED_MODULES) else "core"
+        # The classes of the training optimisers name their public module as their own.
+        is_entered = module.startswith(ENTERED_MODULES) or module == "npgrad.optim"
+        return "entered" if is_entered else "core"
     if package in ("numpy", "scipy"):
         return "numerical"
     if package in sys.stdlib_module_names and package not in _ENTERED_STANDARD:
@@ -110,14 +120,10 @@ def rewritten(code: CodeType) -> CodeType:
     if id(code) not in _twins:
         twin = None
         if SUPPORTED:
-            # Late: it needs the hooks, which need this module, and ``bytecode`` is slow to load.
-            with forks.importing:
-                from npgrad.capture.rewrite import rewrite
-
             try:
-                twin = rewrite(code)
-            except RecursionError:
-                raise  # The caller's stack is full; the code may be fine.
+                twin = _rewrite(code)
+            except (RecursionError, ImportError):
+                raise  # The stack is full or the installation is broken; the code may be fine.
             except Exception:  # noqa: BLE001 - made by another tool, or too much for ``bytecode``.
                 _remember(_unreadable, code, True)
         if twin is not None:
@@ -128,8 +134,8 @@ def rewritten(code: CodeType) -> CodeType:
             if names or cells:
                 _remember(_assigns_outside, twin, (names, cells))
         _remember(_twins, code, twin)
-    if id(code) in _unreadable and state.capture is not None:
-        state.capture.runs_unseen(code.co_qualname)
+    if id(code) in _unreadable and context.capture is not None:
+        context.capture.runs_unseen(code.co_qualname)
     return _twins[id(code)] or code
 
 
@@ -141,12 +147,12 @@ def has_hooks(code: CodeType) -> bool:
 def twin(f: Any) -> FunctionType:
     """The same function, with hooks."""
     code = _twins.get(id(f.__code__)) or rewritten(f.__code__)
-    if state.trace is not None:
-        state.trace.observer.enters(f)
+    if context.trace is not None:
+        context.trace.observer.enters(f)
     result = FunctionType(code, f.__globals__, f.__name__, f.__defaults__, f.__closure__)
     result.__qualname__ = f.__qualname__
-    if id(code) in _assigns_outside and state.capture is not None:
-        state.capture.leftovers.note_names(f, *_assigns_outside[id(code)])
+    if id(code) in _assigns_outside and context.capture is not None:
+        context.capture.leftovers.note_names(f, *_assigns_outside[id(code)])
     if f.__kwdefaults__:
         result.__kwdefaults__ = f.__kwdefaults__
     return result

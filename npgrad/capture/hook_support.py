@@ -14,8 +14,8 @@ from typing import Any
 import numpy as np
 
 from npgrad import array as _array  # noqa: F401 - fills CLASSES
+from npgrad.capture.context import context
 from npgrad.capture.shadow_buffers import INERT
-from npgrad.core.tape import state
 from npgrad.core.values import CLASSES, SCALAR_TYPES
 
 NUMERIC = frozenset({*SCALAR_TYPES, *CLASSES.values()})
@@ -50,16 +50,16 @@ for _name in SYMBOLS:
 
 def hand_over(*objects: Any) -> None:
     """The instruction is about to read these objects by code that has no hooks."""
-    if state.trace is not None:
-        state.trace.observer.hands_over(*objects)
+    if context.trace is not None:
+        context.trace.observer.hands_over(*objects)
 
 
 def use(obj: Any) -> None:
     """The instruction is about to step, index or measure an object."""
-    if state.trace is not None:
-        state.trace.observer.uses(obj)
+    if context.trace is not None:
+        context.trace.observer.uses(obj)
 
 
 def before_write(array: Any) -> None:
-    if state.capture is not None:
-        state.capture.before_write(array)
+    if context.capture is not None:
+        context.capture.before_write(array)

@@ -11,6 +11,7 @@ import numpy as np
 from npgrad.capture import nan_backstop
 from npgrad.capture.call_hooks import call
 from npgrad.capture.cleanup import may_be_left_over
+from npgrad.capture.context import context
 from npgrad.capture.dict_keys import as_key
 from npgrad.capture.entered_functions import (
     bound,
@@ -33,7 +34,6 @@ from npgrad.capture.shadow_buffers import (
     resolve,
     unshadow,
 )
-from npgrad.core.tape import state
 from npgrad.core.values import Value, is_array, plain_example
 from npgrad.memory.indexing import read
 
@@ -93,11 +93,11 @@ def _traced_index(index: Any) -> Any:
 
 def load_item(container: Any, index: Any) -> tuple[Any, Any]:
     kind = type(container)
-    if state.trace is not None:
+    if context.trace is not None:
         _tell_trace(container, index, "__getitem__")
         index = _traced_index(index) if ADOPTED and kind is not dict else index
     if kind in BUILT_IN:
-        if ADOPTED and kind is dict and type(index) not in INERT and state.trace is None:
+        if ADOPTED and kind is dict and type(index) not in INERT and context.trace is None:
             as_key(index)
         elif kind is type and (method := _class_getitem(container)):
             return None, Done(call(method, container, index))
@@ -107,7 +107,7 @@ def load_item(container: Any, index: Any) -> tuple[Any, Any]:
             shadow = resolve(container, depth=0)
             if shadow is not container:
                 return None, Done(unshadow(read(shadow, index)))
-        if state.trace is not None and container.dtype.kind in "fibcu" and is_tracked(index):
+        if context.trace is not None and container.dtype.kind in "fibcu" and is_tracked(index):
             return None, Done(read(container, index))
         return index, container
     if kind is np.flatiter and involved(container):
@@ -147,18 +147,18 @@ def _tell_trace(container: Any, index: Any, method: str) -> None:
 
 def store_item(value: Any, container: Any, index: Any) -> tuple[Any, Any, Any]:
     kind = type(container)
-    if state.trace is not None:
+    if context.trace is not None:
         _tell_trace(container, index, "__setitem__")
-        state.trace.observer.changes(container)
+        context.trace.observer.changes(container)
         index = index if kind is dict else _traced_index(index)
     if kind is list or kind is dict:
-        if ADOPTED and kind is dict and type(index) not in INERT and state.trace is None:
+        if ADOPTED and kind is dict and type(index) not in INERT and context.trace is None:
             as_key(index)
-        if type(value) not in INERT and state.capture is not None and may_be_left_over(value):
+        if type(value) not in INERT and context.capture is not None and may_be_left_over(value):
             start = (
                 index % len(container) if kind is list and type(index) is int and container else 0
             )
-            state.capture.leftovers.note_container(container, start)
+            context.capture.leftovers.note_container(container, start)
         return index, container, iterable(value) if type(index) is slice and kind is list else value
     if isinstance(container, Value):
         return index, container, resolve(value) if ADOPTED else value
@@ -170,7 +170,7 @@ def store_item(value: Any, container: Any, index: Any) -> tuple[Any, Any, Any]:
         before_write(array)
         if type(value) not in INERT:
             value = resolve(value)
-        if is_tracked(value) or (state.trace is not None and is_tracked(index)):
+        if is_tracked(value) or (context.trace is not None and is_tracked(index)):
             target = adopt(array, value)
         else:
             target = resolve(array, depth=0) if ADOPTED else array
@@ -183,8 +183,8 @@ def store_item(value: Any, container: Any, index: Any) -> tuple[Any, Any, Any]:
     if kind is memoryview:
         before_write(container)
     elif isinstance(container, dict | list | deque):
-        if state.capture is not None and may_be_left_over(value):
-            state.capture.leftovers.note_container(container)
+        if context.capture is not None and may_be_left_over(value):
+            context.capture.leftovers.note_container(container)
     elif copies_what_it_is_given(container):
         store_in_opaque(container.__setitem__, index, value)
         return None, Done(), None
@@ -200,13 +200,13 @@ def copies_what_it_is_given(obj: Any) -> bool:
 
 def store_in_opaque(store: Any, key: Any, value: Any) -> None:
     """Store a value in such an object, unless that would drop a gradient."""
-    if state.capture is not None:
-        state.capture.loans.settle(copy=True)
+    if context.capture is not None:
+        context.capture.loans.settle(copy=True)
     hand_over(value)
     call_compiled(store, key, value)
 
 
-def context(manager: Any) -> Any:
+def context_manager(manager: Any) -> Any:
     """The subject of a ``with``."""
     methods = [special_method(type(manager), name) for name in ("__enter__", "__exit__")]
     if None in methods or not any(map(is_entered, methods)):
@@ -234,7 +234,7 @@ def mapping(obj: Any) -> Any:
 
 
 def delete_item(container: Any, index: Any) -> tuple[Any, Any]:
-    if state.trace is not None:
+    if context.trace is not None:
         _tell_trace(container, index, "__delitem__")
     if type(container) in BUILT_IN or not (method := entered_method(container, "__delitem__")):
         return index, container
@@ -243,8 +243,8 @@ def delete_item(container: Any, index: Any) -> tuple[Any, Any]:
 
 def match_class(subject: Any, cls: Any, names: Any, positional: int) -> tuple[Any, Any, Any]:
     """``case float(x):`` matches a tracked float, as ``isinstance`` does."""
-    if state.trace is not None and (names or positional):
-        state.trace.observer.hands_over_attributes(subject)
+    if context.trace is not None and (names or positional):
+        context.trace.observer.hands_over_attributes(subject)
     if (
         isinstance(subject, Value)
         and isinstance(cls, type)

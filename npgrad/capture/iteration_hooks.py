@@ -17,6 +17,7 @@ import numpy as np
 from npgrad.capture import nan_backstop, tie_detection
 from npgrad.capture.call_hooks import call, choose_for, entered
 from npgrad.capture.comparisons import is_true, sort_key
+from npgrad.capture.context import context
 from npgrad.capture.entered_functions import (
     entered_method,
     global_names,
@@ -27,7 +28,6 @@ from npgrad.capture.entered_functions import (
 from npgrad.capture.hook_support import BUILT_IN, NUMERIC, hand_over, use
 from npgrad.capture.shadow_buffers import ADOPTED, find, involved, pin_inputs, resolve
 from npgrad.core.operands import as_array
-from npgrad.core.tape import state
 from npgrad.core.values import SCALAR_TYPES
 from npgrad.errors import LIBRARY_FOLDERS
 from npgrad.numpy_api.protocols import call_function
@@ -66,8 +66,8 @@ def iterable(obj: Any) -> Any:
 
 def _before_steps(iterator: Any) -> None:
     """An iterator that runs code without hooks may overwrite the array that it gave last time."""
-    if state.capture is not None and _steps_unseen(iterator):
-        state.capture.loans.stop()
+    if context.capture is not None and _steps_unseen(iterator):
+        context.capture.loans.stop()
         nan_backstop.note_unseen_read()
         if ADOPTED and (frame := getattr(iterator, "gi_frame", None)) is not None:
             named = [frame.f_globals.get(name) for name in global_names(frame.f_code)]

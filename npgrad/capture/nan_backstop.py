@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from npgrad.capture.context import context
 from npgrad.capture.entered_functions import entered_method
 from npgrad.capture.object_contents import items_of, parts_of
 from npgrad.capture.shadow_buffers import ADOPTED, INERT, POISON, find, refused
-from npgrad.core.tape import state
 from npgrad.core.values import Value, is_differentiated, raw
 from npgrad.errors import GradientWarning, describe_site, function_name, user_site, warn
 
@@ -66,7 +66,7 @@ def refuse_comparing_objects(f: Any, args: Iterable[Any]) -> None:
 
 def note_unseen_read() -> None:
     """Code is about to run that may have kept a pointer to any buffer."""
-    session = state.capture
+    session = context.capture
     if session is not None and session.has_poisoned:
         session.may_have_read_poison = True
 
@@ -90,9 +90,9 @@ def check_result(leaves: Iterable[Any]) -> None:
                 "made before the call. Give it a rule with npgrad.primitive, or a copy made by "
                 "npgrad.stop_gradient."
             )
-        if state.capture.may_have_read_poison:
-            if state.trace is not None:
-                state.trace.discard()
+        if context.capture.may_have_read_poison:
+            if context.trace is not None:
+                context.trace.discard()
             warn(
                 "the result holds NaN, and code that npgrad cannot follow ran while a plain array "
                 "held values that were being differentiated. If the function gives no NaN by "

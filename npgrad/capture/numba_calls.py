@@ -13,12 +13,13 @@ from typing import Any
 
 import numpy as np
 
+from npgrad.capture.context import context
 from npgrad.capture.entered_functions import twin
 from npgrad.capture.shadow_buffers import resolve
 from npgrad.core.escape_guards import observe
 from npgrad.core.operands import as_operand
 from npgrad.core.pytree import flatten, map_leaves, unflatten
-from npgrad.core.tape import next_order, state
+from npgrad.core.tape import next_order
 from npgrad.core.values import Value, as_plain, is_array, is_differentiated, raw
 from npgrad.errors import GradientWarning, describe_site, function_name, user_site, warn
 from npgrad.numpy_api.define import arrays_in
@@ -38,7 +39,7 @@ def call_as_python(kernel: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Run the Python function behind a ``numba.njit`` function."""
     given = resolve((args, kwargs))
     copies = expected = None
-    is_first = state.capture is not None and kernel not in state.capture.kernel_checks
+    is_first = context.capture is not None and kernel not in context.capture.kernel_checks
     agrees_nearby = True
     if not _running.depth and _is_due(kernel, arrays_in(given)):
         copies = _plain_copies(given)
@@ -100,7 +101,7 @@ def _numba_error() -> type[Exception]:
 
 
 def _is_due(kernel: Any, arrays: list[Any]) -> bool:
-    checks, now = state.capture.kernel_checks if state.capture else {}, next_order()
+    checks, now = context.capture.kernel_checks if context.capture else {}, next_order()
     size = sum(getattr(raw(x), "nbytes", 0) for x in arrays)
     if kernel in checks and size > _FREE_BYTES + (checks[kernel] - now) * _BYTES_PER_OPERATION:
         return False
@@ -159,8 +160,10 @@ def _largest(x: Any) -> float:
 def _differs(kernel: Any, results: Any) -> bool:
     """Report a difference, and say whether the results of the Python have to be kept."""
     name = function_name(kernel)
-    if state.trace is not None:
-        state.trace.abandon(f"the numba function {name} gives other values when it runs as Python")
+    if context.trace is not None:
+        context.trace.abandon(
+            f"the numba function {name} gives other values when it runs as Python"
+        )
     if not any(map(is_differentiated, flatten(resolve(results))[0])):
         return False
     warn(

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from npgrad.capture import nan_backstop
+from npgrad.capture.context import context
 from npgrad.capture.pandas_support import Labelled, is_table
 from npgrad.capture.shadow_buffers import (
     ADOPTED,
@@ -25,8 +26,8 @@ from npgrad.core import registry
 from npgrad.core.array_types import UnknownArrayType, is_unknown_array, why_unknown
 from npgrad.core.escape_guards import TEXT, observe, refuse_loss, remember
 from npgrad.core.operands import as_operand, holds_duck
-from npgrad.core.tape import state
-from npgrad.core.values import Value, is_differentiated, link_of, wrap
+from npgrad.core.storage import link_of
+from npgrad.core.values import Value, is_differentiated, wrap
 from npgrad.numpy_api import protocols
 from npgrad.numpy_api.define import arrays_in, call_untracked
 from npgrad.numpy_api.methods import Surface, can_combine
@@ -45,7 +46,7 @@ _WRITING_METHODS |= {"__setitem__", "__setstate__"}
 
 
 def _about_to_write(arrays: Any) -> None:
-    session = state.capture
+    session = context.capture
     if session is not None and session.loans.by_owner:
         for array in arrays:
             if isinstance(array, ndarray):
@@ -55,7 +56,7 @@ def _about_to_write(arrays: Any) -> None:
 
 
 def _on_loan() -> bool:
-    return state.capture is not None and bool(state.capture.loans.by_owner)
+    return context.capture is not None and bool(context.capture.loans.by_owner)
 
 
 def _tracked(*operands: Any) -> Any:
@@ -169,7 +170,7 @@ def call_function(f: Any, /, *args: Any, **kwargs: Any) -> Any:
     if not args and type(kwargs.get("a")) is Labelled:
         args = (kwargs.pop("a"),)
     arguments, keywords = list(resolve(args)), resolve(kwargs)
-    if state.trace is not None or any(map(is_unknown_array, args)):
+    if context.trace is not None or any(map(is_unknown_array, args)):
         if f not in _TAKE_BARE_NUMBERS and any(map(is_unknown_array, arrays_in((args, kwargs)))):
             return call_on_unknown_arrays(f, *args, **kwargs)
     tracked = _tracked(arguments, keywords)
@@ -252,7 +253,7 @@ def formatted(make: Any, /, *args: Any, **kwargs: Any) -> Any:
     def text() -> Any:
         return make(*as_text(args), **as_text(kwargs))
 
-    return text() if state.trace is None else state.trace.observer.make_text(text)
+    return text() if context.trace is None else context.trace.observer.make_text(text)
 
 
 def as_text(obj: Any) -> Any:

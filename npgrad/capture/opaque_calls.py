@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from npgrad.capture.context import context
 from npgrad.capture.shadow_buffers import find, pin_inputs, refused
 from npgrad.core.escape_guards import lend, observe
 from npgrad.core.registry import holders
-from npgrad.core.tape import state
 from npgrad.core.values import Value, is_differentiated, is_scalar, on_host
 from npgrad.errors import (
     describe_site,
@@ -25,7 +25,7 @@ _CALLBACKS = (FunctionType, MethodType)
 
 def release_loans(args: tuple[Any, ...], deep: bool = True) -> None:
     """The callee may write to any array that it is handed, or that a table or callback holds."""
-    session = state.capture
+    session = context.capture
     if session is not None and session.loans.by_owner:
         for arg in args:
             if isinstance(arg, np.ndarray | memoryview):

@@ -13,6 +13,7 @@ import numpy as np
 
 from npgrad.capture import comparisons, dict_keys, pandas_support, tie_detection
 from npgrad.capture.call_hooks import call, choose_for
+from npgrad.capture.context import context
 from npgrad.capture.entered_functions import bound, entered_method, special_method, twin
 from npgrad.capture.hook_support import (
     BUILT_IN,
@@ -29,7 +30,6 @@ from npgrad.capture.numpy_calls import call_on_unknown_arrays, formatted
 from npgrad.capture.shadow_buffers import ADOPTED, adopt, involved, is_tracked, pin_inputs, resolve
 from npgrad.core.array_types import is_unknown_array
 from npgrad.core.operands import as_operand, holds_duck
-from npgrad.core.tape import state
 from npgrad.core.values import SCALAR_TYPES, Value, is_array, raw
 
 ndarray = np.ndarray
@@ -84,8 +84,8 @@ def _operands(a: Any, b: Any, name: str, in_place: bool) -> tuple[Any, Any]:
             pin_inputs((a, b))
         if in_place and left is list:
             use(b)
-        if in_place and left is list and state.capture is not None and involved(b):
-            state.capture.leftovers.note_container(a, len(a))
+        if in_place and left is list and context.capture is not None and involved(b):
+            context.capture.leftovers.note_container(a, len(a))
         return b, a
     if not (left is ndarray or left in BUILT_IN) or not (right is ndarray or right in BUILT_IN):
         if pandas_support.is_table(a) and involved(b):
@@ -165,9 +165,9 @@ def unary(x: Any, name: str) -> Any:
 
 def identity(a: Any, b: Any) -> tuple[Any, Any]:
     """Under ``jit``, an argument is still the array that was given."""
-    if state.trace is not None:
+    if context.trace is not None:
         for handle, array in (a, b), (b, a):
-            if type(array) is ndarray and state.trace.is_argument(handle, array):
+            if type(array) is ndarray and context.trace.is_argument(handle, array):
                 return array, array
     return b, a
 
@@ -195,7 +195,7 @@ def contains(item: Any, container: Any) -> tuple[Any, Any]:
     if method := type(container) not in BUILT_IN and entered_method(container, "__contains__"):
         return Done(call(method, container, item)), item
     if isinstance(container, dict | set | frozenset):
-        if ADOPTED or state.trace is not None:
+        if ADOPTED or context.trace is not None:
             dict_keys.as_key(item)
         return container, item
     if type(container) in (list, tuple, deque):

@@ -35,28 +35,28 @@ _ITERATES = {
 }  # fmt: skip
 
 # An instruction as its name and, if it has one, its argument.
-Op = tuple[Any, ...]
+Instruction = tuple[Any, ...]
 
 
-def _call(count: int) -> list[Op]:
+def _call(count: int) -> list[Instruction]:
     """Call the hook that lies under ``count`` values. The first goes in the slot for ``self``."""
     return [("PRECALL", count - 1)] * (VERSION == (3, 11)) + [("CALL", count - 1)]
 
 
-def _through(hook: Any, count: int = 1, *extra: Any) -> list[Op]:
+def _through(hook: Any, count: int = 1, *extra: Any) -> list[Instruction]:
     """Replace the top ``count`` values by what ``hook`` returns: one value, or them reversed."""
-    ops: list[Op] = [("LOAD_CONST", hook), *[("SWAP", n) for n in range(count + 1, 1, -1)]]
+    ops: list[Instruction] = [("LOAD_CONST", hook), *[("SWAP", n) for n in range(count + 1, 1, -1)]]
     ops += [("LOAD_CONST", value) for value in extra] + _call(count + len(extra))
     return ops + [("UNPACK_SEQUENCE", count)] * (count > 1)
 
 
-def _replace_slot(hook: Any, depth: int, seen: list[int]) -> list[Op]:
+def _replace_slot(hook: Any, depth: int, seen: list[int]) -> list[Instruction]:
     """Replace the value at ``depth`` by ``hook(value, *values at the depths in seen)``."""
     copies = [("COPY", d + 1 + i) for i, d in enumerate([depth, *seen])]
     return [("LOAD_CONST", hook), *copies, *_call(len(copies)), ("SWAP", depth + 1), ("POP_TOP",)]
 
 
-def _as_callee() -> list[Op]:
+def _as_callee() -> list[Instruction]:
     """Make the bound method on top of the stack an ordinary callee."""
     return [("PUSH_NULL",)] + [("SWAP", 2)] * _NULL_BELOW_CALLEE
 
@@ -110,7 +110,7 @@ def _ordinary_calls(items: list[Any]) -> set[int]:
     return found
 
 
-def _before_call(instr: Any, null_below: bool, keywords: bool) -> list[Op]:
+def _before_call(instr: Any, null_below: bool, keywords: bool) -> list[Instruction]:
     if instr.name == "CALL_FUNCTION_EX":
         # From Python 3.14 the slot for keywords is always there, and may be NULL.
         keywords = keywords if VERSION >= (3, 14) else bool(instr.arg & 1)
@@ -123,7 +123,7 @@ def _before_call(instr: Any, null_below: bool, keywords: bool) -> list[Op]:
     return _replace_slot(call_hooks.callee, instr.arg + names + (1 if null_below else 2), arguments)
 
 
-def _hooked(instr: Any, previous: Any) -> tuple[list[Op], bool]:
+def _hooked(instr: Any, previous: Any) -> tuple[list[Instruction], bool]:
     """What to run before an instruction, and whether the instruction itself stays."""
     name, arg = instr.name, instr.arg
     subscript = ("BINARY_OP", BinaryOp["SUBSCR"]) if VERSION >= (3, 14) else ("BINARY_SUBSCR",)
@@ -136,9 +136,9 @@ def _hooked(instr: Any, previous: Any) -> tuple[list[Op], bool]:
     if name == "DELETE_SUBSCR":
         return _through(item_hooks.delete_item, 2), True
     if name == "BEFORE_WITH":
-        return _through(item_hooks.context), True
+        return _through(item_hooks.context_manager), True
     if name == "LOAD_SPECIAL" and arg.name == "EXIT":  # Of two copies; the other is for __enter__.
-        return [("POP_TOP",), *_through(item_hooks.context), ("COPY", 1)], True
+        return [("POP_TOP",), *_through(item_hooks.context_manager), ("COPY", 1)], True
     if name == "STORE_SLICE":
         return [("BUILD_SLICE", 2), *_through(item_hooks.store_item, 3), ("STORE_SUBSCR",)], False
     if name == "BINARY_OP":

@@ -3,28 +3,51 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Container
-from types import FrameType, TracebackType
-from typing import Any
+from collections.abc import Callable, Container, Sequence
+from types import CodeType, FrameType, TracebackType
+from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 
 from npgrad.autodiff.ties import Tie, warn_of_ties
-from npgrad.capture import builtin_calls, cached_functions, nan_backstop, operator_hooks  # noqa: F401 - they register
+from npgrad.capture import (  # noqa: F401 - they register
+    builtin_calls,
+    cached_functions,
+    entered_functions,
+    nan_backstop,
+    operator_hooks,
+)
 from npgrad.capture.borrowed_arrays import MIN_BYTES, Loans
 from npgrad.capture.call_hooks import call
 from npgrad.capture.cleanup import Leftovers
+from npgrad.capture.context import context
 from npgrad.capture.entered_functions import SUPPORTED
 from npgrad.capture.shadow_buffers import ADOPTED, refused, resolve
+from npgrad.core import forks
+from npgrad.core.pickle_names import permanent
 from npgrad.core.pytree import flatten, unflatten
-from npgrad.core.tape import AMBIENT, Node, Tape, node_on, state
+from npgrad.core.tape import AMBIENT, Node, Tape, node_on
 from npgrad.core.values import Value, duplicate, nodes_of, wrap
 from npgrad.core.wrapper import Wrapper
 from npgrad.errors import LIBRARY_FOLDERS, GradientLostError
 
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+@entered_functions.rewrites_with
+def _rewrite(code: CodeType) -> CodeType:
+    with forks.importing:  # Not before it is needed, since ``bytecode`` is slow to load.
+        from npgrad.capture.rewrite import rewrite
+
+    return rewrite(code)
+
 
 class Session:
-    """What capture has to undo or check when the outermost captured call in a thread ends."""
+    """What capture has to undo or check when the outermost captured call in a thread ends.
+
+    It implements the core's ``Capture`` protocol.
+    """
 
     def __init__(self) -> None:
         self.refusal: Exception | None = None
@@ -41,12 +64,28 @@ class Session:
         self.caches: dict[Any, Any] = {}  # Stand in for the user's, for tracked arguments.
 
     def borrow(self, array: Any, node: Node, slot: int) -> bool:
-        """Whether a rule may hold a plain operand by reference."""
         return array.nbytes >= MIN_BYTES and SUPPORTED and self.loans.borrow(array, node, slot)
 
-    def resolve(self, array: Any) -> Any:
-        """For a rule that finds an array inside an object: its shadow, if it has one."""
-        return resolve(array)
+    def call(self, f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        return call(f, *args, **kwargs)
+
+    def resolve(self, obj: Any) -> Any:
+        return resolve(obj)
+
+    def note_attribute(self, obj: Any, name: str) -> None:
+        self.leftovers.note_attribute(obj, name)
+
+    def note_container(self, container: Any) -> None:
+        self.leftovers.note_container(container)
+
+    def count_ties(self) -> int:
+        return len(self.ties)
+
+    def dismiss_ties(self, start: int) -> None:
+        del self.ties[start:]
+
+    def warn_of_ties(self, tape: Tape, results: Sequence[Any]) -> None:
+        warn_of_ties(self.ties, 0, tape, results)
 
     def before_write(self, array: Any) -> None:
         if self.loans.by_owner:
@@ -55,8 +94,8 @@ class Session:
     def runs_unseen(self, name: str) -> None:
         """A function is about to run without hooks, so it would read NaN from an adopted buffer."""
         self.loans.stop()
-        if state.trace is not None:
-            state.trace.abandon(f"npgrad cannot read the bytecode of {name}")
+        if context.trace is not None:
+            context.trace.abandon(f"npgrad cannot read the bytecode of {name}")
         if any(adoption.session is self for adoption in list(ADOPTED.values())):
             raise refused(
                 f"npgrad cannot read the bytecode of {name}, and plain buffers hold values that "
@@ -73,7 +112,7 @@ class Session:
 
 def _result(leaf: Any) -> Any:
     """A leaf of the result as a handle that no longer depends on a plain buffer."""
-    if ADOPTED and not state.transforms and type(getattr(leaf, "__dict__", None)) is dict:
+    if ADOPTED and not context.transforms and type(getattr(leaf, "__dict__", None)) is dict:
         for name, value in vars(leaf).items():
             if type(value) is np.ndarray and node_on(AMBIENT, resolve(value)):
                 vars(leaf)[name] = _result(value)
@@ -96,13 +135,13 @@ def run(
 
     It warns of ties on ``tape``, apart from those that only its inputs in ``counters`` decide.
     """
-    outer = state.capture
-    session = state.capture = outer or Session()
+    outer = context.capture
+    session = context.capture = outer or Session()
     intact, first_tie = True, len(session.ties)
     try:
         result = call(f, *args, **kwargs)
-        if state.trace is not None:
-            state.trace.observer.hands_to_npgrad(result)
+        if context.trace is not None:
+            context.trace.observer.hands_to_npgrad(result)
         leaves, tree = flatten(result)
         leaves = list(map(_result, leaves))
         if any(isinstance(leaf, Value) for leaf in leaves):
@@ -113,7 +152,7 @@ def run(
             nan_backstop.check_result(leaves)
         if tape is not None:
             warn_of_ties(session.ties, first_tie, tape, leaves, counters)
-        if outer is None and state.trace is None:
+        if outer is None and context.trace is None:
             warn_of_ties(session.ties, 0, AMBIENT, leaves)
         if tape_outlives or outer is None:
             session.loans.settle(copy=tape_outlives)
@@ -125,7 +164,7 @@ def run(
         error.__traceback__ = _users_frames(error.__traceback__)
         raise
     finally:
-        state.capture = outer
+        context.capture = outer
         if outer is None:
             try:
                 intact = session.close()
@@ -155,12 +194,13 @@ def _users_frames(traceback: TracebackType | None) -> TracebackType | None:
     return kept[0]
 
 
+@permanent("_Differentiable")
 class _Differentiable(Wrapper):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return run(self._f, args, kwargs)
 
 
-def differentiable(f: Callable[..., Any]) -> Any:
+def differentiable(f: Callable[P, R]) -> Callable[P, R]:
     """``f``, run under capture as the transforms always do, for the ``backward()`` style.
 
     Gradients then flow through plain buffers, ``np.array`` of tracked values, ``math`` and the

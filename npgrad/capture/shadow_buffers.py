@@ -16,20 +16,21 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
+from npgrad.capture.context import context
 from npgrad.capture.entered_functions import entered_method, twin
 from npgrad.capture.entered_functions import owner as function_owner
 from npgrad.capture.pandas_support import Labelled
 from npgrad.core import forks
 from npgrad.core.escape_guards import remember
 from npgrad.core.operands import as_operand
+from npgrad.core.region import Region
 from npgrad.core.registry import holders
-from npgrad.core.tape import state
-from npgrad.core.values import SCALAR_TYPES, Link, Value, link_of, live_nodes, on_host, raw, wrap
+from npgrad.core.storage import Link, link_of
+from npgrad.core.values import SCALAR_TYPES, Value, live_nodes, on_host, raw, wrap
 from npgrad.device.base import Device
 from npgrad.device.cpu import CPU
 from npgrad.device.registry import device_of
 from npgrad.errors import GradientLostError, describe_type
-from npgrad.memory.regions import Region
 from npgrad.memory.view_geometry import is_writeable, memory_order
 from npgrad.numpy_api.define import arrays_in
 
@@ -68,7 +69,7 @@ class Adoption:
     def __init__(self, owner: Any, dtype: np.dtype[Any], device: Device = CPU) -> None:
         key = id(owner)
         self.owner = weakref.ref(owner, lambda _: self.forget())
-        self.key, self.session = key, state.capture
+        self.key, self.session = key, context.capture
         self.low, self.high = byte_bounds(owner)
         # Memory that was allocated as bytes takes the dtype that it is written with.
         self.dtype = owner.dtype if owner.dtype.kind in "fc" else dtype
@@ -171,7 +172,11 @@ class Adoption:
 def _restore_lost_buffers() -> None:
     """The calls of other threads will never end here. Foreign memory may be the parent's too."""
     for key, adoption in list(ADOPTED.items()):
-        if adoption.session is not state.capture and adoption.device is CPU and key not in _foreign:
+        if (
+            adoption.session is not context.capture
+            and adoption.device is CPU
+            and key not in _foreign
+        ):
             adoption.restore()
 
 
@@ -191,7 +196,7 @@ def find(array: Any) -> Adoption | None:
             found = next((a for a in others if low < a.high and a.low < high), None)
             if found is not None and not found.low <= low <= high <= found.high:
                 raise refused("an array partly overlaps a buffer that holds tracked values")
-    if found is not None and found.session is not state.capture:
+    if found is not None and found.session is not context.capture:
         if found.is_input and not found.storage.version:
             return None
         raise refused(
@@ -206,7 +211,7 @@ def adopt(array: Any, values: Any) -> Any:
 
     Its shadow is on the device of the first ``values`` that it takes.
     """
-    if type(array) is not ndarray or state.capture is None:
+    if type(array) is not ndarray or context.capture is None:
         return array
     found = find(array) if ADOPTED else None
     if found is None:
@@ -222,12 +227,12 @@ def adopt(array: Any, values: Any) -> Any:
                 f"a value that is being differentiated was written into {what}, which cannot "
                 "carry its gradient. Use an ordinary array, or write npgrad.stop_gradient(x)."
             )
-        state.capture.before_write(owner)
+        context.capture.before_write(owner)
         found = ADOPTED[id(owner)] = Adoption(owner, array.dtype, _device_in(values))
         if source is not owner:
             _foreign[id(owner)] = found
-        if state.trace is not None:
-            state.trace.note_write(owner)
+        if context.trace is not None:
+            context.trace.note_write(owner)
     return found.shadow(array)
 
 
@@ -284,7 +289,7 @@ def any_involved(args: tuple[Any, ...]) -> bool:
 
 def pin_inputs(obj: Any, depth: int = _MAX_DEPTH) -> None:
     """Tell a trace that C code is about to read these arrays, however deep in containers."""
-    if not ADOPTED or state.trace is None:
+    if not ADOPTED or context.trace is None:
         return
     items = _items(obj) if depth else None
     if type(obj) is slice:
@@ -294,7 +299,7 @@ def pin_inputs(obj: Any, depth: int = _MAX_DEPTH) -> None:
             if type(item) is slice or type(item) not in INERT:
                 pin_inputs(item, depth - 1)
     elif isinstance(obj, ndarray):
-        state.trace.pin(obj)
+        context.trace.pin(obj)
 
 
 def resolve(obj: Any, depth: int = _MAX_DEPTH) -> Any:
@@ -331,8 +336,8 @@ def unshadow(obj: Any) -> Any:
     """A result with real views in place of handles on shadows, so that none is kept."""
     if isinstance(obj, Value):
         link = obj._link
-        mirror = None if link is None else link.storage.mirror
-        return obj if mirror is None or link.detached else mirror.real(obj)  # type: ignore[union-attr]
+        mirror = None if link is None or link.detached else link.storage.mirror
+        return obj if mirror is None else mirror.real(obj)
     if type(obj) in (tuple, list) and ADOPTED:
         return type(obj)(map(unshadow, obj))
     return obj

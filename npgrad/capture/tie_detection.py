@@ -14,20 +14,27 @@ from typing import Any
 import numpy as np
 
 from npgrad.autodiff.branch_bytecode import lead_to_the_same
-from npgrad.autodiff.ties import Kind, Tie, count
+from npgrad.autodiff.ties import NORMS, Kind, Tie
 from npgrad.capture.call_hooks import choose_by_type, choose_for
+from npgrad.capture.context import context
 from npgrad.capture.entered_functions import owner_of_module
 from npgrad.capture.pandas_support import Labelled, bare, is_table
 from npgrad.capture.shadow_buffers import INERT, resolve
+from npgrad.core.levels import Tracker
 from npgrad.core.operands import as_array
-from npgrad.core.tape import state
+from npgrad.core.tape import Node
 from npgrad.core.values import SCALAR_TYPES, Value, is_array, is_differentiated, nodes_of, raw
 from npgrad.errors import LIBRARY_FOLDERS
 from npgrad.numpy_api.methods import Surface
+from npgrad.numpy_api.rule_support import may_need_derivative
 
 _OPERAND_NAMES = ("x", "a", "a1", "b", "a2")
 _EQUALITIES = (Kind.EQUAL, Kind.ZERO, Kind.ONE)
-_MAGNITUDES = ("absolute", "sqrt", "norm", "hypot", "square")
+_MAGNITUDES = {
+    "np.absolute", "operator.abs", "np.sqrt", "math.sqrt", "np.hypot", "math.hypot", "np.square",
+    "output",  # A compiled function may have returned any of them.
+    *NORMS,
+}  # fmt: skip
 _MAX_TOLERANCE = 1e-6
 _REAL_NUMBERS = (int, float, np.float64, np.float32)
 _RECENT = 4  # A mask is reduced soon after it is made.
@@ -41,10 +48,10 @@ def _users_frame() -> FrameType:
 
 
 def _note(kind: Kind, a: Any, b: Any, where: Any, mask: Any = None, equal: bool = True) -> None:
-    if state.capture is None:
+    if context.capture is None:
         return
     if not (where.any() if np.ndim(where) else where):
-        if state.capture.ties and not np.ndim(where):
+        if context.capture.ties and not np.ndim(where):
             _dismiss_conjuncts(outcome=not equal)
         return
     frame = _users_frame()
@@ -53,18 +60,18 @@ def _note(kind: Kind, a: Any, b: Any, where: Any, mask: Any = None, equal: bool 
     branch, returned = (frame.f_code, frame.f_lasti), list[Any]()
     # A function of the norm alone may give a coefficient, which its caller applies to the vector.
     if kind is Kind.TOLERANCE and any(is_array(raw(x)) for x in frame.f_locals.values()):
-        returned = state.capture.awaited.setdefault(frame, [])
+        returned = context.capture.awaited.setdefault(frame, [])
     while frame.f_back and owner_of_module(frame.f_globals.get("__name__")) != "entered":
         frame = frame.f_back
     site = frame.f_code, frame.f_lasti
     tie = Tie(kind, nodes_of(a), nodes_of(b), where, site, branch, mask, equal, returned)
-    state.capture.ties.append(tie)
+    context.capture.ties.append(tie)
 
 
 def returning(result: Any) -> Any:
     """The hook on ``return``, in a function that compares something."""
-    if state.capture is not None and state.capture.awaited:
-        returned = state.capture.awaited.pop(_users_frame(), None)
+    if context.capture is not None and context.capture.awaited:
+        returned = context.capture.awaited.pop(_users_frame(), None)
         if returned is not None:
             items = result if type(result) in (list, tuple) else [result]
             parts = [resolve(item, depth=0) for item in items]
@@ -81,7 +88,7 @@ def _is_inexact(x: Any) -> bool:
 
 def _dismiss_conjuncts(outcome: bool) -> None:
     """In ``a == 0 and b == 0``, a tie of ``a`` decides nothing if ``b`` is not 0."""
-    ties, frame = state.capture.ties, _users_frame()
+    ties, frame = context.capture.ties, _users_frame()
     while ties and ties[-1].branch[0] is frame.f_code and ties[-1].kind in _EQUALITIES:
         untied = ties[-1].branch[1], not ties[-1].mask_means_equal
         if not lead_to_the_same(frame.f_code, untied, (frame.f_lasti, outcome)):
@@ -101,9 +108,13 @@ def _operand(x: Any) -> Any:
     return None
 
 
-def _note_equal(a: Any, b: Any, mask: Any = None, equal: bool = True, whole: bool = False) -> None:
+def note_equal(a: Any, b: Any, mask: Any = None, equal: bool = True, whole: bool = False) -> None:
     a, b = _operand(a), _operand(b)
-    if a is b or a is None or b is None or not (is_differentiated(a) or is_differentiated(b)):
+    if a is b or a is None or b is None:
+        return
+    if not (is_differentiated(a) or is_differentiated(b)):
+        if context.trace is not None:
+            context.trace.note_equality_test(a, b, whole)
         return
     if not is_differentiated(a):
         a, b = b, a
@@ -124,7 +135,7 @@ def compare(name: str, a: Any, b: Any) -> Any:
         if (is_table(a) or type(a) is Labelled) and (is_table(b) or type(b) is Labelled):
             return None  # They would have to be aligned.
         result = getattr(operator, name)(a, b)
-        _note_equal(a, b, result, equal=name == "eq")
+        note_equal(a, b, result, equal=name == "eq")
         return result
     is_first = isinstance(a, Value)
     x, bound = (a, b) if is_first else (b, a)
@@ -145,14 +156,14 @@ def compare(name: str, a: Any, b: Any) -> Any:
     return None
 
 
-def _is_magnitude(node: Any) -> bool:
-    return node.op is not None and node.op.name.endswith(_MAGNITUDES)
+def _is_magnitude(node: Tracker) -> bool:
+    return isinstance(node, Node) and node.op is not None and node.op.name in _MAGNITUDES
 
 
 def note_zeros(x: Any) -> None:
     """The elements of ``x`` are about to be taken as true or false."""
-    if is_differentiated(x):
-        _note_equal(x, 0, equal=False)
+    if may_need_derivative(x):
+        note_equal(x, 0, equal=False)
 
 
 def _watch(*functions: Any) -> Callable[[Callable[..., None]], Callable[..., None]]:
@@ -179,19 +190,19 @@ def _watch(*functions: Any) -> Callable[[Callable[..., None]], Callable[..., Non
 
 @_watch(np.equal, np.isclose)
 def _elementwise_equal(result: Any, a: Any, b: Any = None, *rest: Any) -> None:
-    _note_equal(a, b, result)
+    note_equal(a, b, result)
 
 
 @_watch(np.not_equal)
 def _elementwise_unequal(result: Any, a: Any, b: Any = None, *rest: Any) -> None:
-    _note_equal(a, b, result, equal=False)
+    note_equal(a, b, result, equal=False)
 
 
 @_watch(np.array_equal, np.array_equiv, np.allclose, math.isclose, cmath.isclose)
 def _all_equal(result: Any, a: Any, b: Any = None, *rest: Any) -> None:
     sides = _operand(a), _operand(b)
     if any(map(is_differentiated, sides)) and result:
-        _note_equal(a, b, whole=True)
+        note_equal(a, b, whole=True)
 
 
 @_watch(
@@ -209,11 +220,11 @@ def _truth_of_each(result: Any, x: Any, *rest: Any) -> None:
 
 def _reduced(x: Any, is_all: bool) -> None:
     x = resolve(x, depth=0)
-    if is_differentiated(x):
-        _note_equal(x, 0, whole=not is_all)
-    elif count():
+    if may_need_derivative(x):
+        note_equal(x, 0, whole=not is_all)
+    elif context.capture is not None:
         # all(a == b) and any(a != b) hang on a tie only if every element has one.
-        ties = state.capture.ties
+        ties = context.capture.ties
         for i in range(len(ties))[: -_RECENT - 1 : -1]:
             if ties[i].mask is x and ties[i].mask_means_equal == is_all:
                 if not np.all(ties[i].where):

@@ -1,63 +1,72 @@
-"""``Graph``: what a function computes, as a list of primitives."""
+"""``npgrad.graph``: what a function computes, to be listed, drawn, called and differentiated."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
+from functools import partial
 from typing import Any
 
-import numpy as np
-
-from npgrad.compiler.ir.drawing import Node, as_dot, as_svg
-from npgrad.compiler.ir.graph import GuardFailed, Step
+from npgrad.compiler.ir.drawing import as_dot, as_svg
+from npgrad.compiler.ir.evaluate import evaluate
+from npgrad.compiler.ir.graph import Graph
+from npgrad.compiler.ir.guards import GuardFailed
+from npgrad.compiler.ir.listing import Listing, operations
 from npgrad.compiler.passes.simplify import simplify
-from npgrad.compiler.runtime.program import Program, signature
-from npgrad.compiler.tracing.arguments import flatten_arguments
-from npgrad.compiler.tracing.trace import Trace, is_input
-from npgrad.core import gc_pause
-from npgrad.core.forks import cached_property
+from npgrad.compiler.runtime.aliasing import writes_to_alias
+from npgrad.compiler.runtime.program import Program, replay_tracked
+from npgrad.compiler.tracing.arguments import flatten_arguments, is_input
+from npgrad.compiler.tracing.call_trace import CallTrace
+from npgrad.compiler.tracing.recording import Recording
+from npgrad.compiler.tracing.signatures import type_signature
+from npgrad.core import forks, gc_pause
+from npgrad.core.context import context
 from npgrad.core.pytree import unflatten
-from npgrad.core.tape import state
-from npgrad.core.values import Value, duplicate, is_array, is_differentiated, raw, wrap
+from npgrad.core.values import Value, duplicate, is_array, live_nodes, raw, wrap
 
 MAX_DRAWN = 300  # Operations; a notebook shows a larger graph as text.
 
 
-class Graph:
+class GraphFunction:
     """The primitives that one call of a function ran. Get one from ``npgrad.graph``.
 
     ``len`` counts its operations and ``str`` lists them. Calling it replays them on arguments of
-    the traced shapes and dtypes; whatever the function read from outside is a constant.
+    the traced shapes and dtypes; whatever the function read from outside is a constant. It can be
+    differentiated like any function.
     """
 
-    def __init__(self, trace: Trace, steps: list[Step], outputs: list[Step], key: Any) -> None:
-        self._trace, self._steps, self._outputs, self._key = trace, steps, outputs, key
+    def __init__(self, recording: Recording, graph: Graph, key: Hashable) -> None:
+        """``graph`` is shown and replayed. Derivatives come from the recording's own."""
+        self._recording, self._graph, self._key = recording, graph, key
 
     def __len__(self) -> int:
-        return sum(step.op is not None for step in self._steps)
+        return len(operations(self._graph))
 
     @gc_pause.paused
-    def simplify(self) -> Graph:
+    def simplify(self) -> GraphFunction:
         """An equivalent graph without repeated, constant, unused or trivial operations."""
-        return Graph(self._trace, *simplify(self._steps, self._outputs), self._key)
+        return GraphFunction(self._recording, simplify(self._graph), self._key)
 
-    @cached_property
+    @forks.cached_property
     def _program(self) -> Program:
-        return Program(self._trace, self._steps, self._outputs, fuse=False)
+        return Program(self._recording, self._graph, native=False)
+
+    def _reachable(self) -> tuple[Any, ...]:
+        return ()
 
     def __call__(self, *args: Any) -> Any:
         leaves, tree = flatten_arguments((args, {}))
-        if any(map(is_differentiated, leaves)):
-            raise TypeError("a Graph replays plain values; differentiate the function instead")
-        if signature(leaves, tree, layout=False) != self._key:
+        inputs, recording = list(filter(is_input, leaves)), self._recording
+        if type_signature(leaves, tree) != self._key:
             raise TypeError(
                 "a Graph needs arguments with the structure, shapes, dtypes and non-float values "
-                f"that it was traced with: {self._header(self._names())}"
+                f"that it was traced with: {Listing(self._graph).header()}"
             )
         try:
-            inputs = list(filter(is_input, leaves))
-            if self._program.writes_to_alias(inputs):
+            if writes_to_alias(recording.written, inputs):
                 raise GuardFailed
-            return self._program.run(inputs)
+            if any(map(live_nodes, inputs)):
+                return replay_tracked(recording, partial(evaluate, recording.graph), inputs)
+            return self._program.run(inputs if recording.takes_arrays else list(map(raw, inputs)))
         except GuardFailed as failure:
             if failure.__cause__ is not None:  # An operation has raised, as it would uncompiled.
                 raise failure.__cause__ from None
@@ -66,72 +75,22 @@ class Graph:
                 "the graph was traced with; npgrad.jit would trace again"
             ) from None
 
-    def _names(self) -> dict[Step, str]:
-        names = {step: f"x{i}" for i, step in enumerate(self._trace.inputs)}
-        for step in self._steps:
-            scalar = step.op is None and not is_array(step.value)
-            names[step] = str(step.value) if scalar else f"{'v' if step.op else 'c'}{len(names)}"
-        return names
-
-    @cached_property
-    def _uses_a_gpu(self) -> bool:
-        return any(step.device != "cpu" for step in (*self._trace.inputs, *self._steps))
-
-    def _type(self, step: Step) -> str:
-        if step.dtype is None:
-            return step.kind.__name__
-        return f"{step.dtype}{list(step.shape)}" + f" on {step.device}" * self._uses_a_gpu
-
-    def _header(self, names: dict[Step, str]) -> str:
-        return f"graph({', '.join(f'{names[x]}: {self._type(x)}' for x in self._trace.inputs)})"
-
     def __str__(self) -> str:
-        names = self._names()
-        lines = [f"{self._header(names)}:"]
-        for step in self._steps:
-            if step.op is not None:
-                arguments = [*(names[parent] for parent in step.parents), *_options(step)]
-                target = (
-                    f"{names[step]}: {self._type(step)} = " if step.kind is not type(None) else ""
-                )
-                lines.append(f"  {target}{step.op.name}({', '.join(arguments)})")
-            elif is_array(step.value):
-                lines.append(f"  {names[step]}: {self._type(step)} = constant")
-        lines.append(f"  return {', '.join(names[step] for step in self._outputs)}")
-        return "\n".join(lines)
+        return "\n".join(Listing(self._graph).lines())
 
     def __repr__(self) -> str:
         return f"<Graph of {len(self)} operations>"
 
-    def _nodes(self) -> list[Node]:
-        names = self._names()
-        positions = {step: i for i, step in enumerate(names)}
-        return [
-            Node(
-                step.op.name if step.op else name,
-                self._type(step),
-                [positions[parent] for parent in step.parents],
-                step in self._outputs,
-            )
-            for step, name in names.items()
-        ]
-
     def to_dot(self) -> str:
         """The graph in Graphviz's DOT language."""
-        return as_dot(self._nodes())
+        return as_dot(Listing(self._graph).boxes())
 
     def to_svg(self) -> str:
         """A drawing of the graph, which is also how a notebook shows a small one."""
-        return as_svg(self._nodes())
+        return as_svg(Listing(self._graph).boxes())
 
     def _repr_svg_(self) -> str | None:
         return self.to_svg() if len(self) <= MAX_DRAWN else None
-
-
-def _options(step: Step) -> list[str]:
-    with np.printoptions(threshold=6):
-        shown = {name: " ".join(str(value).split()) for name, value in step.options.items()}
-    return [f"{name}={text[:60]}" for name, text in shown.items() if text]
 
 
 def _private(x: Any) -> Any:
@@ -140,15 +99,16 @@ def _private(x: Any) -> Any:
     return wrap(duplicate(raw(x))) if isinstance(x, Value) else duplicate(x)
 
 
-def graph(f: Callable[..., Any], *args: Any) -> Graph:
+def graph(f: Callable[..., Any], *args: Any) -> GraphFunction:
     """Call ``f`` on copies of ``args``, and return the ``Graph`` of what it computed."""
-    if state.trace is not None or state.transforms:
+    if context.trace is not None or context.transforms:
         raise RuntimeError("npgrad.graph cannot be called inside jit, graph or a transform")
     leaves, tree = flatten_arguments(args)
     args = unflatten(tree, map(_private, leaves))
-    key = signature(*flatten_arguments((args, {})), layout=False)
-    trace = Trace()
+    key = type_signature(*flatten_arguments((args, {})))
+    trace = CallTrace(keeps_derivatives=True)
     gc_pause.paused(trace.run)(f, args, {})
-    if trace.obstacle:
-        raise RuntimeError(f"the function cannot be recorded as a graph: {trace.obstacle}")
-    return Graph(trace, trace.steps, trace.outputs, key)
+    if trace.recording is None:
+        reason = trace.obstacle or "it writes to one of its arguments under another name"
+        raise RuntimeError(f"the function cannot be recorded as a graph: {reason}")
+    return GraphFunction(trace.recording, trace.recording.graph, key)

@@ -3,33 +3,38 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Hashable
-from time import perf_counter
-from typing import Any, NamedTuple
+from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
+from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar
 
 import numpy as np
 
 from npgrad.capture import session
-from npgrad.compiler.ir.graph import GuardFailed
+from npgrad.compiler.attempt import Attempt, NestedAttempt, Volatile
+from npgrad.compiler.ir.guards import GuardFailed
+from npgrad.compiler.policy import Policy
 from npgrad.compiler.runtime.faults import CompilerFault, warn_of
-from npgrad.compiler.runtime.program import flat_signature, signature
-from npgrad.compiler.tracing.arguments import flatten_arguments, repeats
-from npgrad.compiler.tracing.trace import is_input
-from npgrad.compiler.variants import Attempt, Variant, Volatile
+from npgrad.compiler.tracing.arguments import flatten_arguments, is_input, repeats
+from npgrad.compiler.tracing.signatures import flat_signature, signature
+from npgrad.compiler.variants import Variant
 from npgrad.core import forks, gc_pause
-from npgrad.core.tape import AMBIENT, Leaf, state
-from npgrad.core.values import nodes_of
+from npgrad.core.context import context
+from npgrad.core.pickle_names import permanent
+from npgrad.core.tape import AMBIENT, Leaf
+from npgrad.core.values import is_differentiated, nodes_of
 from npgrad.core.wrapper import Wrapper
 from npgrad.errors import function_name, warn
 
+P = ParamSpec("P")
+R = TypeVar("R")
+
 MAX_SIGNATURES = 16
 MAX_VARIANTS = 4  # For one signature: ways through the data-dependent branches.
-FREE_TRACES = 16  # After these, the time for further ones has to be earned.
 MANY_TRACES = 50  # A strict function cannot back off, so it says so.
-OVERHEAD = 0.1  # The share of the uncompiled time that may go to traces and failed replays.
 _FAULT = "the generated code failed"
 
 
+@permanent("_Stats")
 class Stats(NamedTuple):
     """How the calls of a compiled function went."""
 
@@ -39,53 +44,122 @@ class Stats(NamedTuple):
     reasons: dict[str, int]  # Why it traced or fell back, and how often.
 
 
-class _Compiled(Wrapper):
-    def __init__(self, f: Callable[..., Any], strict: bool, quiet: bool = False) -> None:
+class _Cache:
+    """The variants of a function, either for calls inside a transform or for all others."""
+
+    def __init__(self, attempt: type[Attempt], policy: Policy) -> None:
+        self.attempt, self.policy = attempt, policy
+        self.variants: dict[Hashable, tuple[Variant, ...]] = {}
+        self.latest: Variant | None = None
+        self.volatile = Volatile()
+        self.obstacle: str | None = None
+        self._lock = forks.lock()
+
+    def keep(self, key: Hashable, variant: Variant) -> None:
+        """Put a variant first, and forget the least recently used."""
+        with self._lock:
+            others = [other for other in self.variants.pop(key, ()) if other is not variant]
+            self.variants[key] = (variant, *others[: MAX_VARIANTS - 1])
+            self.latest = variant
+            if len(self.variants) > MAX_SIGNATURES:
+                del self.variants[next(iter(self.variants))]
+
+    def give_up(self, reason: str) -> None:
+        self.obstacle, self.variants, self.latest = reason, {}, None
+
+
+class _Choice(NamedTuple):
+    """How one call inside ``checkpoint`` went."""
+
+    cache: _Cache
+    key: Hashable
+    variant: Variant | None  # None if the function itself ran.
+
+
+@permanent("_Compiled")
+class Compiled(Wrapper, Generic[P, R]):
+    """What ``jit`` returns.
+
+    Args:
+        quiet: What cannot be compiled runs uncompiled without a warning.
+        policy: That of a caller in npgrad which has decided by itself to compile.
+    """
+
+    def __init__(
+        self, f: Callable[P, R], strict: bool, quiet: bool = False, policy: Policy | None = None
+    ) -> None:
         super().__init__(f)
         self._strict, self._quiet = strict, quiet
-        self._lock = forks.lock()
-        self._variants: dict[Hashable, tuple[Variant, ...]] = {}
-        self._latest: Variant | None = None
-        self._volatile = Volatile()
-        self._obstacle: str | None = None
+        self._outermost = _Cache(Attempt, policy or Policy(asked=True))
+        self._nested = _Cache(NestedAttempt, Policy(asked=True))
         self._returns_tape = False
         self._traces = self._replays = self._fallbacks = 0
         self._reasons: Counter[str] = Counter()
-        self._credit = 0.0  # Seconds that may still be lost to misses.
-        self._plain_seconds = 0.0  # Of an uncompiled call, once there has been one.
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _Compiled, (self._f, self._strict, self._quiet)
+        return Compiled, (self._f, self._strict, self._quiet)
 
     def stats(self) -> Stats:
         """How often the function was traced, replayed and run uncompiled, and why."""
         return Stats(self._traces, self._replays, self._fallbacks, dict(self._reasons))
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        if context.capture or context.transforms:
+            return self._call_nested(args, kwargs)
         key = None if kwargs else flat_signature(args)
-        inputs: Any = args
-        tracked = state.capture or state.transforms
+        inputs: Sequence[Any] = args
         if key is None:
             leaves, tree = flatten_arguments((args, kwargs))
-            tracked = tracked or any(map(self._is_tracked, leaves))
-        if tracked:  # An outer level has to see each operation.
-            self._count_fallback("it was called inside a transform, or on a tracked Array")
-            return session.run(self._f, args, kwargs, tape_outlives=state.capture is None)
-        if self._obstacle:
-            self._count_fallback(self._obstacle)
-            return self._f(*args, **kwargs)
-        if self._credit < 0:
-            return self._back_off(args, kwargs)
-        if key is None:
+            if any(map(self._is_tracked, leaves)):
+                return self._inline("a later backward() has to reach its arguments", args, kwargs)
             key, inputs = ("nested", signature(leaves, tree)), list(filter(is_input, leaves))
+        return self._serve(self._outermost, key, inputs, args, kwargs)[0]
+
+    def _call_nested(self, args: Any, kwargs: Any) -> Any:
+        if context.trace is not None:
+            return self._inline("it became part of an outer trace", args, kwargs)
+        if context.listener is not None:
+            return self._inline("a solver compiles it as part of its callback", args, kwargs)
+        if not (context.capture and context.transforms):
+            return self._inline("a later backward() has to reach its arguments", args, kwargs)
+        leaves, tree = flatten_arguments((args, kwargs))
+        inputs = list(filter(is_input, leaves))
+        key = signature(leaves, tree), tuple(map(is_differentiated, inputs))
+        cache, choices = self._nested, context.choices
+        if choices is None:
+            return self._serve(cache, key, inputs, args, kwargs)[0]
+        # Compiled code rounds otherwise, and checkpoint compares its two runs bit by bit.
+        position, made = choices.position, choices.made
+        choices.position += 1
+        earlier = made[position] if position < len(made) else None
+        if isinstance(earlier, _Choice) and earlier[:2] == (cache, key):
+            if earlier.variant is not None and not earlier.variant.changes():
+                with suppress(GuardFailed):
+                    result = earlier.variant.replay(inputs)
+                    self._replays += 1
+                    return result
+            return self._inline("checkpoint repeated a call that was not replayed", args, kwargs)
+        made += [None] * (position + 1 - len(made))
+        result, variant = self._serve(cache, key, inputs, args, kwargs)
+        made[position] = _Choice(cache, key, variant)
+        return result
+
+    def _serve(
+        self, cache: _Cache, key: Hashable, inputs: Sequence[Any], args: Any, kwargs: Any
+    ) -> tuple[Any, Variant | None]:
+        """The result of a call, and the variant that was replayed for it, if one was."""
+        policy = cache.policy
+        policy.calls += 1
+        if cache.obstacle or (policy.is_in_debt and not self._strict):
+            return self._inline(cache.obstacle or "its guards keep failing", args, kwargs), None
         has_repeats = len(inputs) > 1 and len(set(map(id, inputs))) < len(inputs)
         aliases = repeats(inputs) if has_repeats else ()
-        key = key, aliases, "raise" in np.geterr().values(), state.recording
-        reason, start = "new shapes, dtypes or non-float arguments", perf_counter()
-        for variant in self._variants.get(key, ()):
+        key = key, aliases, "raise" in np.geterr().values(), context.recording
+        reason = "new shapes, dtypes or non-float arguments"
+        for variant in cache.variants.get(key, ()):
             if changes := variant.changes():
                 reason = f"{changes[0].name} changed"
-                self._volatile.add(changes)
+                cache.volatile.add(changes)
                 continue
             try:
                 result = variant.replay(inputs)
@@ -95,108 +169,87 @@ class _Compiled(Wrapper):
                     reason = f"an operation raised {type(failure.__cause__).__name__}"
                 continue
             except CompilerFault as fault:
-                self._report(fault)
-                self._count_fallback(_FAULT)
-                break
+                self._report(cache, fault)
+                return self._inline(_FAULT, args, kwargs), None
             self._replays += 1
-            self._credit += OVERHEAD * self._plain_seconds
-            if variant is not self._latest:
-                self._keep(key, variant)
-            return result
-        if self._obstacle:
-            return self._f(*args, **kwargs)
-        try:
-            return self._trace(key, reason, args, kwargs)
-        finally:
-            if self._traces > FREE_TRACES and not self._strict:
-                self._credit -= perf_counter() - start
+            if variant is not cache.latest:
+                cache.keep(key, variant)
+            return result, variant
+        return self._trace(cache, key, reason, args, kwargs), None
+
+    def _inline(self, reason: str, args: Any, kwargs: Any) -> Any:
+        """Call the function itself, under capture if an outer level has to see its operations."""
+        self._fallbacks += 1
+        self._reasons[reason] += 1
+        is_tracked = context.capture or context.transforms
+        if is_tracked or any(map(self._is_tracked, flatten_arguments((args, kwargs))[0])):
+            return session.run(self._f, args, kwargs, tape_outlives=context.capture is None)
+        return self._f(*args, **kwargs)
 
     def _replays_without_effects(self) -> bool:
-        return self._latest is not None and not self._latest.writes
+        return self._outermost.latest is not None and not self._outermost.latest.written
 
     def _is_tracked(self, x: Any) -> bool:
         """A leaf of ``backward()`` counts only if the function leaves that call to its caller."""
         for node in nodes_of(x):
             if type(node) is Leaf:
-                if self._returns_tape and state.recording:
+                if self._returns_tape and context.recording:
                     return True
             elif node.level is AMBIENT or node.level.active:
                 return True
         return False
 
-    def _count_fallback(self, reason: str) -> None:
-        self._fallbacks += 1
-        self._reasons[reason] += 1
-
-    def _back_off(self, args: Any, kwargs: Any) -> Any:
-        self._count_fallback("its guards keep failing")
-        start = perf_counter()
-        result = self._f(*args, **kwargs)
-        self._plain_seconds = perf_counter() - start
-        self._credit += OVERHEAD * self._plain_seconds
-        return result
-
-    def _trace(self, key: Hashable, reason: str, args: Any, kwargs: Any) -> Any:
-        attempt = Attempt(self._f, args, kwargs, self._volatile)
+    def _trace(self, cache: _Cache, key: Hashable, reason: str, args: Any, kwargs: Any) -> Any:
+        attempt = cache.attempt(self._f, args, kwargs, cache.volatile)
         self._traces += 1
         self._reasons[reason] += 1
         if self._strict and self._traces == MANY_TRACES > self._replays:
             [(commonest, _)] = self._reasons.most_common(1)
             warn(f"jit keeps tracing {function_name(self._f)} again: {commonest}", RuntimeWarning)
         result = gc_pause.paused(attempt.run)()
+        cache.policy.note_trace(attempt.work)
         try:
             variant = gc_pause.paused(attempt.compile)()
         except CompilerFault as fault:
-            self._report(fault)
+            self._report(cache, fault)
             return result
         if attempt.returns_tape and attempt.takes_leaves:
             self._returns_tape = True
         elif attempt.obstacle:
-            self._give_up(attempt.obstacle)
+            self._give_up(cache, attempt)
         elif variant is not None:
-            self._keep(key, variant)
+            cache.keep(key, variant)
         return result
 
-    def _keep(self, key: Hashable, variant: Variant) -> None:
-        """Put a variant first, and forget the least recently used."""
-        with self._lock:
-            others = [other for other in self._variants.pop(key, ()) if other is not variant]
-            self._variants[key] = (variant, *others[: MAX_VARIANTS - 1])
-            self._latest = variant
-            if len(self._variants) > MAX_SIGNATURES:
-                del self._variants[next(iter(self._variants))]
-
-    def _report(self, fault: CompilerFault) -> None:
+    def _report(self, cache: _Cache, fault: CompilerFault) -> None:
         """Unlike an obstacle in the function, a fault is never passed over quietly."""
         if self._strict:
             raise fault
-        self._obstacle, self._variants, self._latest = _FAULT, {}, None
+        cache.give_up(_FAULT)
         warn_of(fault)
 
-    def _give_up(self, reason: str) -> None:
-        message = f"jit cannot compile {function_name(self._f)}: {reason}"
-        if self._strict:
+    def _give_up(self, cache: _Cache, attempt: Attempt) -> None:
+        assert attempt.obstacle is not None
+        is_nested = isinstance(attempt, NestedAttempt)
+        where = " inside a transform" * is_nested
+        message = f"jit cannot compile {function_name(self._f)}{where}: {attempt.obstacle}"
+        if self._strict and not attempt.declined:
             raise RuntimeError(message)
-        self._obstacle = reason
-        self._variants, self._latest = {}, None
-        if not self._quiet:
+        cache.give_up(attempt.obstacle)
+        if self._strict or not (self._quiet or is_nested):
             warn(f"{message}. It runs uncompiled.", RuntimeWarning)
 
 
-def quiet_jit(f: Callable[..., Any]) -> Any:
-    """``jit`` for npgrad's own use: what cannot be compiled runs uncompiled, without a warning."""
-    return _Compiled(f, strict=False, quiet=True)
-
-
-def jit(f: Callable[..., Any], *, strict: bool = False) -> Any:
+def jit(f: Callable[P, R], *, strict: bool = False) -> Compiled[P, R]:
     """``f``, compiled. It gives what ``f`` gives on every call.
 
     The first call for each set of shapes, dtypes and non-float arguments runs ``f`` and records
     it. Later ones replay the record, unless a branch goes another way or something that ``f`` has
     read has changed. What cannot be replayed runs uncompiled, with one warning. The result's
-    ``stats()`` says how often each of these happened, and why.
+    ``stats()`` says how often each of these happened, and why. Inside a transform such as
+    ``grad``, the backward pass is compiled too.
 
     Args:
         strict: Raise ``RuntimeError`` rather than run uncompiled.
     """
-    return _Compiled(f, strict)
+    return Compiled(f, strict)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from npgrad.core.tape import state
+from npgrad.core.context import context
 from npgrad.errors import NonDifferentiableError
 
 # A subclass may replace these and still compute exactly as an ndarray does.
@@ -50,15 +50,15 @@ def why_unknown(obj: Any) -> str:
 
 def note_stripped(array: Any) -> None:
     """A subclass is about to be taken as an ndarray, so results will lack its attributes."""
-    if state.capture is not None:
+    if context.capture is not None:
         kind = type(array)
-        if kind not in state.capture.stripped:
-            state.capture.stripped[kind] = set(dir(array)) - set(dir(np.ndarray))
+        if kind not in context.capture.stripped:
+            context.capture.stripped[kind] = set(dir(array)) - set(dir(np.ndarray))
 
 
 def stripped_class(*, attribute: str = "", among: Any = ()) -> type | None:
     """A subclass that results have lost in this call, if it has the attribute or is ``among``."""
-    stripped = state.capture.stripped if state.capture is not None else {}
+    stripped = context.capture.stripped if context.capture is not None else {}
     for kind, names in stripped.items():
         if attribute in names and not attribute.startswith("__"):
             return kind

@@ -6,16 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from npgrad.core.tape import in_transform, state
-from npgrad.core.values import (
-    Value,
-    as_plain,
-    is_array,
-    is_differentiated,
-    link_of,
-    live_nodes,
-    raw,
-)
+from npgrad.core.context import context
+from npgrad.core.storage import link_of
+from npgrad.core.tape import in_transform
+from npgrad.core.values import Value, as_plain, is_array, is_differentiated, live_nodes, raw
 from npgrad.device.cpu import CPU
 from npgrad.device.registry import device_of
 from npgrad.errors import GradientLostError, describe_type
@@ -31,7 +25,7 @@ def observe(x: Any, how: str) -> Any:
 
 def _tell_levels(x: Any, how: str) -> None:
     for node in live_nodes(x):
-        node.level.escape(x, node, how)
+        node.level.escape(x, how)
 
 
 def guard_exit(x: Any, how: str, remedy: str = "") -> Any:
@@ -55,8 +49,8 @@ def refuse_loss(x: Any, how: str, remedy: str = "") -> Any:
 
 def remember(error: Exception) -> Exception:
     """Have the running call raise a refusal again at its end, if the user's code swallows it."""
-    if state.capture is not None and state.capture.refusal is None:
-        state.capture.refusal = error
+    if context.capture is not None and context.capture.refusal is None:
+        context.capture.refusal = error
     return error
 
 

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from npgrad.core.context import context
 from npgrad.core.pytree import flatten
-from npgrad.core.tape import node_on, state
-from npgrad.core.values import Value, is_differentiated, raw, wrap
+from npgrad.core.values import Value, is_differentiated, raw
 from npgrad.device.base import Device
 from npgrad.device.cpu import CPU
 from npgrad.device.registry import device_of
@@ -27,15 +27,15 @@ def common_device(operands: Sequence[Any], writes: bool) -> Device:
 
 
 def note_explicit_move() -> None:
-    """The running function places arrays itself, so it should hear when it has left one behind."""
-    if state.given is not None and len(state.given) == 1:
-        state.given.append(wrap(np.empty(0)))
+    """The function has moved an array, so from now on mixing devices is an error for it."""
+    if context.outermost is not None:
+        context.outermost.moves_arrays = True
 
 
 def note_implicit_download() -> None:
-    """A value leaves the GPU for a float or a plain buffer, so what comes of it may go back."""
-    if state.capture is not None:
-        state.capture.mixes_devices = True
+    """A value has left the GPU unasked, so from now on host operands may be uploaded unasked."""
+    if context.capture is not None:
+        context.capture.mixes_devices = True
 
 
 def _follows(x: Any) -> bool:
@@ -47,12 +47,16 @@ def _follows(x: Any) -> bool:
         return True
     if x._link is not None and x._link.storage.mirror is not None:
         note_implicit_download()
-    if state.capture is not None and state.capture.mixes_devices:
+    if context.capture is not None and context.capture.mixes_devices:
         return True
-    if state.trace is not None and not is_differentiated(x):
-        return not getattr(node_on(state.trace, x), "in_array", False)
+    if context.trace is not None and not is_differentiated(x):
+        node = context.trace.node_of(x)
+        return node is None or not node.in_array
     # Unless the user has put an Array on the host, this one is a transform's own.
-    return state.given is not None and not any(map(_is_host_array, flatten(state.given)[0]))
+    call = context.outermost
+    if call is None or call.moves_arrays:
+        return False
+    return not any(map(_is_host_array, flatten(call.arguments)[0]))
 
 
 def _is_host_array(x: Any) -> bool:

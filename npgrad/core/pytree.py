@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from npgrad.core.pickle_names import permanent
 from npgrad.core.values import wrap
 
 _SEQUENCES = (tuple, list)
@@ -31,6 +32,7 @@ class Holder:
         raise NotImplementedError
 
 
+@permanent("_Tree")
 class Tree(NamedTuple):
     """The structure of a nest. A leaf is ``None``."""
 

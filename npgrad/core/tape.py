@@ -1,30 +1,30 @@
-"""Levels of nesting, and the nodes that they record."""
+"""The tape: a level that differentiates, and the nodes that it records."""
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import count
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from npgrad.core.context import OutermostCall, context
+from npgrad.core.interfaces import BackwardPass
+from npgrad.core.levels import Level, Tracker
+from npgrad.core.primitive import Primitive, tape_only
 from npgrad.core.snapshots import shared_snapshot
+from npgrad.core.storage import link_of
 from npgrad.core.values import (
     PYTHON_NUMBERS,
     SCALAR_TYPES,
     Value,
     is_array,
-    link_of,
     nodes_of,
     snapshot,
     wrap,
 )
 from npgrad.errors import Site, user_site
-
-if TYPE_CHECKING:
-    from npgrad.dispatch import Op
 
 # Counts down, so that a min-heap of these yields the newest node first.
 next_order = count(-1, -1).__next__
@@ -34,35 +34,19 @@ _NO_OPTIONS: dict[str, Any] = {}
 _new = object.__new__
 
 
-class _ThreadState(threading.local):
-    transforms = 0  # How many transforms are running their function in this thread.
-    recording = True  # False under no_grad.
-    careful_passes = 0
-    trace: Any = None  # The level of the jit that is tracing, if one is.
-    capture: Any = None  # The session of the outermost captured call.
-    given: Any = None  # A list: the arguments of the outermost transform or trace that is running.
-    switches: Any = None  # A list, for each comparison or the like of differentiated values.
-    watcher: Any = None  # Called with each operation that a tape is offered in a solver's callback.
-    solves = 0  # How many calls of SciPy's solvers have been followed.
-
-
-state = _ThreadState()
-
-
-class Node:
+class Node(Tracker):
     """One operation on one level. A node without an ``op`` is an input."""
 
     __slots__ = (
-        "__weakref__", "dtype", "level", "op", "options", "order", "parents", "saved", "shape",
-        "site",
+        "__weakref__", "dtype", "op", "options", "order", "parents", "saved", "shape", "site",
     )  # fmt: skip
     site: Site | None
 
     def __init__(
         self,
         level: Level,
-        op: Any,
-        parents: Sequence[Any],
+        op: Primitive | None,
+        parents: Sequence[Node | None],
         options: dict[str, Any],
         data: Any,
     ) -> None:
@@ -71,7 +55,7 @@ class Node:
         self.parents = parents
         self.options = options
         self.order = next_order()
-        self.saved: Any = ()  # None once released.
+        self.saved: Any = ()  # The operands and results that the rules need. None once released.
         self.site = None
         if type(data) in PYTHON_NUMBERS:
             self.shape: tuple[int, ...] = ()
@@ -96,37 +80,13 @@ class Leaf(Node):
         self.grad: Any = None
 
 
-class Level:
-    """One layer of nesting. A level with a higher rank runs inside those with a lower one."""
-
-    rank: int
-    active: bool
-    differentiates: bool
-
-    def record(
-        self,
-        op: Op,
-        operands: Sequence[Any],
-        raws: list[Any],
-        parents: list[Any],
-        options: dict[str, Any],
-        outs: Sequence[Value],
-    ) -> None:
-        """Note an operation that has run, and add this level's node to each result."""
-        raise NotImplementedError
-
-    def escape(self, value: Value, node: Node, how: str) -> None:
-        """Called before the contents of ``value`` reach code that the level cannot follow."""
+def _pull_output(sweep: BackwardPass, node: Node, g: Any, owned: bool) -> None:
+    assert node.parents[0] is not None
+    sweep.send_part(node.parents[0], node.options["index"], node.options["count"], g)
 
 
-class Output:
-    """The ``op`` of a node that stands for one result of an operation with several."""
-
-    name = "output"
-
-    @staticmethod
-    def pull(sweep: Any, node: Node, g: Any, owned: bool) -> None:
-        sweep.send_part(node.parents[0], node.options["index"], node.options["count"], g)
+# The ``op`` of a node that stands for one result of an operation with several.
+output = Primitive("output", tape_only, pull=_pull_output)
 
 
 class Tape(Level):
@@ -153,15 +113,15 @@ class Tape(Level):
 
     def record(
         self,
-        op: Op,
+        op: Primitive,
         operands: Sequence[Any],
         raws: list[Any],
-        parents: list[Any],
+        parents: Sequence[Tracker | None],
         options: dict[str, Any],
         outs: Sequence[Value],
     ) -> None:
-        if state.watcher is not None:
-            state.watcher(op, operands, options)
+        if context.listener is not None:
+            context.listener.hears_of(op, operands, options)
         if op.flat_slots:
             parents = [None if i in op.flat_slots else p for i, p in enumerate(parents)]
             if not any(parents):
@@ -169,10 +129,10 @@ class Tape(Level):
         needs = op.needs(parents)
         if needs.facts:
             options = {**options, **needs.gather_facts(raws)}
-        node = Node(self, op, parents, options, outs[0]._raw)
+        node = Node(self, op, parents, options, outs[0]._raw)  # type: ignore[arg-type]
         if self.nodes is not None:
             self.nodes.append(node)
-        if not op.masking:
+        if not op.linear:
             node.site = user_site(3)
         if needs.operands or needs.out:
             saved = node.saved = [None] * (len(raws) + len(outs))
@@ -189,19 +149,21 @@ class Tape(Level):
             for index, out in enumerate(outs):
                 if np.result_type(out._raw).kind in "fc":
                     place = {"index": index, "count": len(outs)}
-                    out._nodes += (Node(self, Output, (node,), place, out._raw),)
+                    out._nodes += (Node(self, output, (node,), place, out._raw),)
         for out in outs:
             # Saving a result gives it a storage, before it has all its nodes.
             if out._link is not None and out._link.storage.data is out._raw:
                 out._link.storage.nodes = out._nodes
 
-    def record_scalars(self, op: Op, parents: tuple[Any, Any], x: Any, y: Any, out: Any) -> Node:
+    def record_scalars(
+        self, op: Primitive, parents: tuple[Node | None, ...], x: Any, y: Any, out: Any
+    ) -> Node:
         """``record``, for a binary operation on real scalars: there is nothing to protect."""
         node = _new(Node)
         node.level, node.op, node.parents, node.options = self, op, parents, _NO_OPTIONS
         node.order, node.shape, node.dtype = next_order(), (), _FLOAT
         node.saved = x, y, out
-        node.site = None if op.masking else user_site(3)
+        node.site = None if op.linear else user_site(3)
         if self.nodes is not None:
             self.nodes.append(node)
         return node
@@ -231,7 +193,7 @@ class Tape(Level):
     def keep_plain(self, data: Any, node: Node, slot: int) -> Any:
         """Save a plain operand, which the user may overwrite."""
         if type(data) is np.ndarray:
-            session = state.capture if self is not AMBIENT else None
+            session = context.capture if self is not AMBIENT else None
             return data if session and session.borrow(data, node, slot) else shared_snapshot(data)
         return wrap(snapshot(data)) if is_array(data) else data
 
@@ -245,25 +207,18 @@ class _Ambient(Tape):
 
     @property
     def active(self) -> bool:  # type: ignore[override]
-        return state.recording
+        return context.recording
 
 
 AMBIENT = _Ambient()
 
 
-def node_on(level: Level, x: Any) -> Node | None:
-    """The node that ``level`` has for ``x``, if any."""
+def node_on(tape: Tape, x: Any) -> Node | None:
+    """The node that a tape has for ``x``, if any."""
     for node in nodes_of(x):
-        if node.level is level:
-            return node
+        if node.level is tape:
+            return node  # type: ignore[return-value]
     return None
-
-
-def mark_as_array(x: Any, as_array: bool) -> None:
-    """Tell a jit's trace whether a value would be an ``Array`` if it were not traced."""
-    step: Any = node_on(state.trace, x) if state.trace else None
-    if step is not None:
-        step.in_array = as_array
 
 
 def in_transform(x: Any) -> bool:
@@ -274,8 +229,27 @@ def in_transform(x: Any) -> bool:
 @contextmanager
 def recording(enabled: bool) -> Iterator[None]:
     """Switch the ``backward()`` style's tape on or off in this thread."""
-    before, state.recording = state.recording, enabled
+    before, context.recording = context.recording, enabled
     try:
         yield
     finally:
-        state.recording = before
+        context.recording = before
+
+
+@contextmanager
+def reopened(tape: Tape) -> Iterator[None]:
+    """Record on a tape during its backward pass, which then takes the new nodes next."""
+    if tape is AMBIENT:
+        with recording(True):
+            yield
+        return
+    nodes, active, outermost = tape.nodes, tape.active, context.outermost
+    tape.nodes, tape.active = None, True
+    context.transforms += 1
+    context.outermost = outermost or OutermostCall(())  # The first run has checked the devices.
+    try:
+        yield
+    finally:
+        context.transforms -= 1
+        context.outermost = outermost
+        tape.nodes, tape.active = nodes, active

@@ -1,17 +1,19 @@
-"""What the engine sees of an ``Array``: its data, its nodes, and the storage behind it."""
+"""What the engine sees of an ``Array``: its data, and what each level knows of it."""
 
 from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
-from weakref import ref
 
 import numpy as np
 
+from npgrad.core.pickle_names import permanent
 from npgrad.device.cpu import CPU
 from npgrad.device.registry import device_of
 
 if TYPE_CHECKING:
-    from npgrad.core.tape import Node
+    from npgrad.core.levels import Tracker
+    from npgrad.core.primitive import Primitive
+    from npgrad.core.storage import Link
 
 PYTHON_NUMBERS = frozenset({bool, int, float, complex})
 SCALAR_TYPES = PYTHON_NUMBERS | {np.dtype(code).type for code in np.typecodes["AllInteger"]}
@@ -24,7 +26,7 @@ class Duck:
     __slots__ = ()
     _raw: Any  # Not ``_data``, which ``np.ma`` reads from any object that has it.
 
-    def _intercept(self, op: Any, operands: tuple[Any, ...], options: dict[str, Any]) -> Any:
+    def _intercept(self, op: Primitive, operands: tuple[Any, ...], options: dict[str, Any]) -> Any:
         """Carry out an operation that the funnel cannot, because this is no ``Value``."""
         raise NotImplementedError
 
@@ -33,68 +35,12 @@ class Value(Duck):
     """A handle on exactly what the plain program would hold."""
 
     __slots__ = ("__weakref__", "_link", "_nodes", "_raw")
-    _nodes: tuple[Node, ...]  # One for each level that tracks it, outermost first.
+    _nodes: tuple[Tracker, ...]  # One for each level that tracks it, outermost first.
     _link: Link | None  # Made on demand: most arrays are never viewed, saved or written.
 
     def _refresh(self) -> None:
         """Catch up with writes that reached the storage through another handle."""
         raise NotImplementedError
-
-
-class Storage:
-    """The memory that an array shares with its views, and who depends on its contents."""
-
-    __slots__ = (
-        "bounds", "data", "exposed", "lent", "limit", "mirror", "nodes", "savers", "version",
-    )  # fmt: skip
-
-    def __init__(self, data: Any, nodes: tuple[Node, ...]) -> None:
-        self.data = data
-        self.nodes = nodes
-        self.version = 0
-        self.exposed = False  # A plain array shares the memory, so it can change unseen.
-        self.lent = False  # That plain array was handed out unasked, by ``__array__``.
-        self.savers: list[tuple[ref[Node], int]] = []
-        self.limit = 64
-        self.mirror: Any = None  # If this is the shadow of a plain buffer: told of each write.
-        self.bounds: Any = None  # Of integers that were uploaded: the least and the greatest.
-
-    def watch(self, node: Node, slot: int) -> None:
-        """Note that ``node.saved[slot]`` is a view of this memory."""
-        self.savers.append((ref(node), slot))
-        if len(self.savers) > self.limit:
-            self.savers = [s for s in self.savers if getattr(s[0](), "saved", None)]
-            self.limit = 2 * len(self.savers) + 64
-
-    def protect(self) -> None:
-        """Give each saved view a private copy, before the memory changes."""
-        savers, self.savers = self.savers, []
-        copies: dict[int, tuple[Any, Any]] = {}
-        for saver, slot in savers:
-            if saved := getattr(saver(), "saved", None):
-                view = saved[slot]
-                if id(view) not in copies:
-                    private = snapshot(raw(view))
-                    copies[id(view)] = view, wrap(private) if isinstance(view, Value) else private
-                saved[slot] = copies[id(view)][1]
-
-    def expose(self) -> None:
-        """Prepare for a plain array to share this memory."""
-        self.protect()
-        self.exposed = True
-
-
-class Link:
-    """Ties one handle to its storage."""
-
-    __slots__ = ("detached", "role", "storage", "version", "window")
-
-    def __init__(self, storage: Storage, detached: bool = False) -> None:
-        self.storage = storage
-        self.version = storage.version  # The version that the handle's nodes describe.
-        self.detached = detached  # The handle stays off the ``backward()`` tape.
-        self.role: str | None = None  # See ``leaves.role_of``.
-        self.window: Any = None  # Where the handle lies in the storage, once known.
 
 
 class _Classes(dict[Any, type[Value]]):
@@ -110,7 +56,8 @@ DEVICE_SCALAR = object()  # In ``CLASSES``: a 0-d array on a GPU, where NumPy wo
 _new = object.__new__
 
 
-def wrap(data: Any, nodes: tuple[Node, ...] = ()) -> Any:
+@permanent("_wrap")
+def wrap(data: Any, nodes: tuple[Tracker, ...] = ()) -> Any:
     """A new handle on ``data``, which nothing else may write to."""
     value = _new(CLASSES[type(data)])
     value._raw = data
@@ -147,15 +94,7 @@ def plain_example(x: Value) -> Any:
     return x._raw.dtype.type() if is_scalar(x) else np.empty(0)
 
 
-def link_of(value: Value) -> Link:
-    """A handle's link, making the handle the root of a new storage if it has none."""
-    link = value._link
-    if link is None:
-        link = value._link = Link(Storage(value._raw, value._nodes))
-    return link
-
-
-def nodes_of(x: Any) -> tuple[Node, ...]:
+def nodes_of(x: Any) -> tuple[Tracker, ...]:
     """The up-to-date nodes of ``x``, including those of levels that have ended."""
     if not isinstance(x, Value):
         return ()
@@ -165,7 +104,7 @@ def nodes_of(x: Any) -> tuple[Node, ...]:
     return x._nodes
 
 
-def live_nodes(x: Any) -> tuple[Node, ...]:
+def live_nodes(x: Any) -> tuple[Tracker, ...]:
     """The nodes of ``x`` on levels that are recording now."""
     return tuple(node for node in nodes_of(x) if node.level.active)
 

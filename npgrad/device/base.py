@@ -4,9 +4,25 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Protocol
+
+import numpy as np
 
 Key = tuple[Any, ...]
+
+
+class Operation(Protocol):
+    """What a device needs to know of a primitive. ``core/primitive.py`` explains the attributes."""
+
+    name: str
+    label: str
+    fn: Callable[..., Any]
+    ufunc: np.ufunc | None
+    view: bool
+    mutates: bool
+    multiple: bool
+    is_contraction: bool
+    host_only: bool
 
 
 class Device(ABC):
@@ -26,7 +42,7 @@ class Device(ABC):
         """Bring an array of this device to the host."""
 
     @abstractmethod
-    def run(self, op: Any, operands: Sequence[Any], options: dict[str, Any]) -> Any:
+    def run(self, op: Operation, operands: Sequence[Any], options: dict[str, Any]) -> Any:
         """Execute one primitive."""
 
     @abstractmethod

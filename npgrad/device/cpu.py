@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from npgrad.core import forks
-from npgrad.device.base import Device, Key, may_repeat
+from npgrad.device.base import Device, Key, Operation, may_repeat
 
 
 class Cpu(Device):
@@ -20,15 +19,14 @@ class Cpu(Device):
     def download(self, data: Any) -> Any:
         return data
 
-    def run(self, op: Any, operands: Sequence[Any], options: dict[str, Any]) -> Any:
+    def run(self, op: Operation, operands: Sequence[Any], options: dict[str, Any]) -> Any:
         return op.fn(*operands, **options)
 
     def call(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         return fn(*args, **kwargs)
 
     def free_memory(self) -> int:
-        with forks.importing:
-            import psutil
+        import psutil
 
         return int(psutil.virtual_memory().available)
 

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from npgrad.device.base import Device, Key, may_repeat
+from npgrad.device.base import Device, Key, Operation, may_repeat
 from npgrad.device.cupy_counting import COUNTERPARTS
-from npgrad.device.cupy_fixes import NAMED_RESULTS, PRIMITIVES, UFUNCS
+from npgrad.device.cupy_fixes import NAMED_RESULTS, REPLACEMENTS, UFUNCS
 from npgrad.device.cupy_precision import FACTORISATIONS, in_double
 from npgrad.errors import warn
 
@@ -70,7 +70,7 @@ class Cuda(Device):
     ) -> Any:
         return self._cupy.ndarray(shape, flat.dtype, flat.data + offset, strides)
 
-    def run(self, op: Any, operands: Sequence[Any], options: dict[str, Any]) -> Any:
+    def run(self, op: Operation, operands: Sequence[Any], options: dict[str, Any]) -> Any:
         if self._current() != self._index:
             return self.call(self.run, op, operands, options)
         if op.host_only:
@@ -83,20 +83,20 @@ class Cuda(Device):
             failure = error
         return self._on_host(op, operands, options, failure)  # For NumPy's result, or its error.
 
-    def _natively(self, op: Any, operands: Sequence[Any], options: dict[str, Any]) -> Any:
+    def _natively(self, op: Operation, operands: Sequence[Any], options: dict[str, Any]) -> Any:
         if op.ufunc is not None:
             dtype = _result_dtype(op.ufunc, *map(_kind, operands))
             result = _in_their_layout(self._ufunc(op.ufunc), operands)
             return result if result.dtype == dtype else result.astype(dtype)
-        if op.name in PRIMITIVES and all(type(x) is self._cupy.ndarray for x in operands):
-            return PRIMITIVES[op.name](self, *operands, **options)
+        if op.name in REPLACEMENTS and all(type(x) is self._cupy.ndarray for x in operands):
+            return REPLACEMENTS[op.name](self, *operands, **options)
         if op.view or op.mutates:
             return op.fn(*operands, **options)
         # Only CuPy's ufuncs take NumPy's scalars.
         operands = [
             self.upload(np.asarray(x)) if isinstance(x, np.generic | bool) else x for x in operands
         ]
-        if op.product:
+        if op.is_contraction:
             return op.fn(*operands, **options)
         with self._cupyx.errstate(linalg="raise"):  # Else a singular matrix gives wrong numbers.
             if op.name in FACTORISATIONS:
@@ -117,7 +117,7 @@ class Cuda(Device):
 
     def _on_host(
         self,
-        op: Any,
+        op: Operation,
         operands: Sequence[Any],
         options: dict[str, Any],
         failure: Exception | None = None,
@@ -127,7 +127,7 @@ class Cuda(Device):
         result = op.fn(*hosts, **options)
         if failure is not None and op.view and np.may_share_memory(result, hosts[0]):
             raise failure
-        warn_of_host_trip(op.name, failure)
+        warn_of_host_trip(op.label, failure)
         if op.mutates:
             operands[0][...] = self.upload(result)
             return operands[0]

@@ -112,7 +112,7 @@ def _named_results(name: str) -> Any:
 
 
 # By the names of the primitives.
-PRIMITIVES: dict[str, Callable[..., Any]] = {
+REPLACEMENTS: dict[str, Callable[..., Any]] = {
     "np.angle": _real_angle,
     "np.convolve": _convolve,
     "np.fft.irfft": _irfft,

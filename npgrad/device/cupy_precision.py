@@ -14,8 +14,8 @@ FACTORISATIONS = {
     **{f"np.linalg.{name}": 1 for name in _OF_ONE_MATRIX},
     "np.linalg.lstsq": 2,
     "np.linalg.solve": 2,
-    "a triangular inverse": 1,
-    "the pseudo-inverse in np.linalg.lstsq": 1,
+    **dict.fromkeys(["cofactors", "inverse_or_nan", "singular_values", "invert_lower"], 1),
+    "truncated_pinv": 1,
 }
 
 

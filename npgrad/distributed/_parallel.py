@@ -13,8 +13,8 @@ import numpy as np
 
 from npgrad.autodiff.cotangents import beside
 from npgrad.compiler.backends.cpu.threads import CORES
+from npgrad.core.context import context
 from npgrad.core.pytree import flatten, unflatten
-from npgrad.core.tape import state
 from npgrad.distributed._evaluator import Evaluator, Part
 from npgrad.errors import NonDifferentiableError, warn
 from npgrad.transforms.linearize import deliver_like, form_of
@@ -73,13 +73,13 @@ class _DataParallel:
         self._run = run
 
     def __call__(self, params: Any, *args: Any) -> tuple[Any, Any]:
-        if state.transforms:
+        if context.transforms:
             raise NonDifferentiableError("the gradient from data_parallel cannot be differentiated")
         leaves, tree = flatten(params)
-        if state.trace is not None:
-            state.trace.abandon("it calls data_parallel, which compiles the loss by itself")
-        if state.capture is not None:  # Other threads and processes would not find the shadows.
-            leaves = list(map(state.capture.resolve, leaves))
+        if context.trace is not None:
+            context.trace.abandon("it calls data_parallel, which compiles the loss by itself")
+        if context.capture is not None:  # Other threads and processes would not find the shadows.
+            leaves = list(map(context.capture.resolve, leaves))
             params = unflatten(tree, leaves)
         parts = self._run(params, args)
         for warning in dict.fromkeys(warning for part in parts for warning in part.warnings):

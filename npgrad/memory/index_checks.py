@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from npgrad.core.region import SLOT
 from npgrad.core.values import Value, live_nodes, on_host, raw, wrap
 from npgrad.device.cpu import CPU
 from npgrad.device.registry import device_of
-from npgrad.memory.regions import SLOT
 
 
 def check_bounds(shape: tuple[int, ...], index: tuple[Any, ...], arrays: Sequence[Any]) -> None:

@@ -12,27 +12,30 @@ from typing import Any
 
 import numpy as np
 
+from npgrad.core.context import context
 from npgrad.core.escape_guards import refuse_loss, remember
+from npgrad.core.levels import Tracker
 from npgrad.core.operands import as_array, as_operand
-from npgrad.core.tape import AMBIENT, Leaf, in_transform, node_on, recording, state
+from npgrad.core.primitive import Primitive
+from npgrad.core.region import SLOT, Region, Window
+from npgrad.core.storage import Link, link_of
+from npgrad.core.tape import AMBIENT, Leaf, in_transform, node_on, recording
 from npgrad.core.values import (
     Duck,
-    Link,
     Value,
     is_array,
     is_differentiated,
     is_scalar,
-    link_of,
     live_nodes,
     nodes_of,
     raw,
     wrap,
 )
 from npgrad.device.registry import device_of
-from npgrad.dispatch import Op, apply
+from npgrad.dispatch import apply
 from npgrad.errors import GradientLostError, describe_type
 from npgrad.memory.index_checks import check_bounds, involves_a_gpu
-from npgrad.memory.regions import SLOT, Region, add, mutate, put, take
+from npgrad.memory.region_primitives import add, mutate, put, take
 from npgrad.memory.view_geometry import find_elements, find_window, is_writeable
 
 EVERYTHING = (...,)
@@ -92,7 +95,15 @@ def is_view(x: Value) -> bool:
     return x._link is not None and x._raw is not x._link.storage.data
 
 
-def _window(x: Value, link: Link) -> tuple[Any, str | None]:
+def root_is_tracked_alike(x: Value) -> bool:
+    """False for a view that is an input of a trace, which then does not know the whole array."""
+    trace = context.trace
+    if trace is None or trace.node_of(x) is None:
+        return True
+    return trace.node_of(root_of(link_of(x))) is not None
+
+
+def _window(x: Value, link: Link) -> tuple[Window | None, str | None]:
     if link.window is None:
         link.window = find_window(link.storage.data, x._raw)
     return link.window
@@ -105,11 +116,11 @@ def root_of(link: Link) -> Value:
     return root
 
 
-def _visible(link: Link, nodes: tuple[Any, ...]) -> tuple[Any, ...]:
+def _visible(link: Link, nodes: tuple[Tracker, ...]) -> tuple[Tracker, ...]:
     return _off_ambient(nodes) if link.detached else nodes
 
 
-def _off_ambient(nodes: tuple[Any, ...]) -> tuple[Any, ...]:
+def _off_ambient(nodes: tuple[Tracker, ...]) -> tuple[Tracker, ...]:
     return tuple(node for node in nodes if node.level is not AMBIENT)
 
 
@@ -147,7 +158,7 @@ def read(x: Any, index: Any) -> Any:
         static, arrays = split_index(index, x.ndim)
         if arrays and involves_a_gpu(x, arrays):
             check_bounds(x.shape, static, arrays)
-    if not is_root and link.storage.nodes:
+    if not is_root and link.storage.nodes and root_is_tracked_alike(x):
         # Straight from the root: the view's own cotangent would cost its full size.
         window, part = _window(x, link)
         if window is not None and is_writeable(x._raw):
@@ -178,7 +189,7 @@ def refresh(x: Value) -> None:
     link.version = storage.version
 
 
-def write(x: Any, index: Any, value: Any, op: Op = put) -> None:
+def write(x: Any, index: Any, value: Any, op: Primitive = put) -> None:
     """``x[index] = value``, or with ``op=add`` what ``np.add.at`` does."""
     if not isinstance(x, Value):
         _write_plain(x, index, value, op)
@@ -206,7 +217,7 @@ def write(x: Any, index: Any, value: Any, op: Op = put) -> None:
                 "Use np.array(...), which copies, or keep using the array itself."
             )
         )
-    if link.detached and state.recording and node_on(AMBIENT, value):
+    if link.detached and context.recording and node_on(AMBIENT, value):
         raise remember(
             GradientLostError(
                 "a value that requires a gradient was written into a detached array, or into a "
@@ -218,7 +229,7 @@ def write(x: Any, index: Any, value: Any, op: Op = put) -> None:
 
     nodes = storage.nodes
     leaf = next((node for node in nodes if type(node) is Leaf), None) if nodes else None
-    hidden = link.detached or not state.recording
+    hidden = link.detached or not context.recording
     if leaf is not None:
         if not hidden:
             raise RuntimeError(
@@ -226,7 +237,7 @@ def write(x: Any, index: Any, value: Any, op: Op = put) -> None:
                 "belong to no value. Update it under `with npgrad.no_grad():`, or change a copy."
             )
         nodes = _off_ambient(nodes)
-    if not state.recording and isinstance(value, Value):
+    if not context.recording and isinstance(value, Value):
         value = wrap(value._raw, _off_ambient(nodes_of(value)))
     if storage.savers:
         storage.protect()
@@ -275,7 +286,7 @@ def _is_same_view(x: Value, index: tuple[Any, ...], value: Any) -> bool:
     return here.dtype == there.dtype and address(here) == address(there)
 
 
-def _write_plain(x: Any, index: Any, value: Any, op: Op) -> None:
+def _write_plain(x: Any, index: Any, value: Any, op: Primitive) -> None:
     """A write into a plain array, which can hold constants only."""
     if not isinstance(x, np.ndarray):
         raise TypeError(f"cannot write into a {type(x).__name__}; it has to be an array")
@@ -313,7 +324,7 @@ def deliver(result: Any, out: Any, casting: Any = "same_kind") -> Any:
 def accumulate(x: Value, value: Any) -> bool:
     """Do ``x += value`` in one pass, and say whether that was possible."""
     data = raw(value)
-    if not state.recording or not hasattr(data, "dtype") or data.dtype != x._raw.dtype:
+    if not context.recording or not hasattr(data, "dtype") or data.dtype != x._raw.dtype:
         return False
     if data.shape not in ((), x._raw.shape) or x._raw.dtype.kind not in "fc":
         return False

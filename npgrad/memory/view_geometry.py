@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from npgrad.core.region import Window
 from npgrad.device.registry import device_of
-from npgrad.memory.regions import Window
 
 
 def _part_and_offset(root: Any, view: Any) -> tuple[str | None, int]:

@@ -37,7 +37,7 @@ def _balance(g: Any, out: Any, axis: int) -> Any:
     return np.where(dominant, -np.where(dominant, 0, g).sum(axis=axis, keepdims=True), g)
 
 
-_balanced = Op("a softmax", lambda x, *, axis: x, _balance, converts=True)
+_balanced = Op("balanced_logits", lambda x, *, axis: x, _balance, label="a softmax", converts=True)
 
 
 def _shifted(x: Any, axis: int) -> Any:

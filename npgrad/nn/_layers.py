@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from npgrad.autodiff.backward_style import asarray
+from npgrad.array import asarray
 from npgrad.core.operands import as_array
 from npgrad.memory.index_checks import lies_within
 from npgrad.nn._functions import generator, sigmoid

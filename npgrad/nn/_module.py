@@ -8,18 +8,13 @@ from typing import Any, Self
 
 import numpy as np
 
-from npgrad.array import Array
-from npgrad.autodiff.backward_style import (
-    asarray,
-    in_place_of_parameter,
-    is_leaf,
-    relocate,
-    role_of,
-)
+from npgrad.array import Array, asarray
+from npgrad.autodiff.backward_style import in_place_of_parameter, is_leaf, relocate, role_of
 from npgrad.autodiff.state_dict import export_state, load_state
 from npgrad.core.pytree import Holder
+from npgrad.core.storage import link_of
 from npgrad.core.tape import AMBIENT, node_on
-from npgrad.core.values import is_scalar, link_of
+from npgrad.core.values import is_scalar
 from npgrad.errors import NonDifferentiableError
 from npgrad.memory.indexing import detached_view
 from npgrad.nn._structure import COLLECTIONS, replaced, walk
@@ -145,7 +140,7 @@ class Module(Holder):
         """A kept activation goes as a constant. By itself it refuses to be pickled."""
         recipe: Any = super().__reduce_ex__(protocol)
         found = [x for _, x in walk(self)]
-        constants = {id(x): _as_constant(x) for x in found if _is_activation(x)}
+        constants = {id(x): _detached(x) for x in found if _is_activation(x)}
         if not constants:
             return recipe
         # Modules and parameters stay themselves, as an optimiser in the pickle may hold them.
@@ -182,7 +177,7 @@ def _is_activation(x: Any) -> bool:
     return node_on(AMBIENT, x) is not None and not is_leaf(x)
 
 
-def _as_constant(x: Any) -> Any:
+def _detached(x: Any) -> Any:
     return in_place_of_parameter(detached_view(x)) if role_of(x) else detached_view(x)
 
 

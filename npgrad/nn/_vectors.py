@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from npgrad.array import Array
-from npgrad.autodiff.backward_style import asarray, is_leaf
+from npgrad.array import Array, asarray
+from npgrad.autodiff.backward_style import is_leaf
 from npgrad.autodiff.cotangents import dtype_of
 from npgrad.core.operands import as_array
 from npgrad.core.pytree import flatten, skeleton, unflatten

@@ -9,9 +9,12 @@ from typing import Any, NamedTuple, NoReturn, TypeVar
 import numpy as np
 
 from npgrad.core.escape_guards import observe, remember
+from npgrad.core.primitive import Unlisted
 from npgrad.core.registry import register
 from npgrad.core.rule_binding import Rule, parameters
-from npgrad.core.values import Duck, Value, is_array, is_differentiated, link_of, raw
+from npgrad.core.storage import link_of
+from npgrad.core.structures import Elementwise
+from npgrad.core.values import Duck, Value, is_array, is_differentiated, raw
 from npgrad.device.cpu import CPU
 from npgrad.device.registry import device_of
 from npgrad.dispatch import Op, apply, move
@@ -21,10 +24,19 @@ from npgrad.memory.indexing import deliver
 F = TypeVar("F", bound=Callable[..., Any])
 
 
-def elementwise(ufunc: np.ufunc, *rules: Rule | None, linear: bool = False) -> Op:
-    """Register a ufunc with one rule for each of its operands, which are named x, y and z."""
-    masking: Any = "pointwise" if linear else None
-    op = Op(function_name(ufunc), ufunc, *rules, ufunc=ufunc, masking=masking)
+def elementwise(
+    ufunc: np.ufunc,
+    *rules: Rule | None,
+    formula: str | None = None,
+    kinds: str = "f",
+    linear: bool = False,
+) -> Op:
+    """Register a ufunc with one rule for each of its operands, which are named x, y and z.
+
+    With a ``formula`` for dtypes of these ``kinds``, every back end can generate code for it.
+    """
+    structure = Elementwise(ufunc, formula, kinds)
+    op = Op(function_name(ufunc), ufunc, *rules, structure=structure, linear=linear)
     register(ufunc, "primitive" if rules else "constant", op)
     return op
 
@@ -82,18 +94,26 @@ def arrays_in(obj: Any) -> list[Any]:
     return found
 
 
+def _run_constant(*arrays: Any, function: Unlisted[Callable[..., Any]], arguments: Any) -> Any:
+    args, kwargs = replace_arrays(arguments, lambda hole: arrays[hole.position])
+    device = next((device for device in map(device_of, arrays) if device is not CPU), CPU)
+    return device.counterpart(function.value)(*args, **kwargs)
+
+
+_CONSTANT_CALLS = (
+    Op("constant_call", _run_constant, dynamic=True),
+    Op("constant_call_with_results", _run_constant, dynamic=True, multiple=True),
+)
+
+
 def constant_call(func: Callable[..., Any], *, multiple: Any = False) -> Callable[..., Any]:
     """``func`` as an operation with slope 0, which a jit still traces.
 
     ``multiple`` says whether it returns a tuple; it may be a function of the call's arguments.
     """
 
-    def run(*arrays: Any, arguments: Any) -> Any:
-        args, kwargs = replace_arrays(arguments, lambda hole: arrays[hole.position])
-        device = next((device for device in map(device_of, arrays) if device is not CPU), CPU)
-        return device.counterpart(func)(*args, **kwargs)
-
-    ops = [Op(function_name(func), run, multiple=m, dynamic=True) for m in (False, True)]
+    ops = [op.labelled(function_name(func)) for op in _CONSTANT_CALLS]
+    function = Unlisted(func)
 
     def call(*args: Any, **kwargs: Any) -> Any:
         out = kwargs.pop("out", None)
@@ -105,7 +125,8 @@ def constant_call(func: Callable[..., Any], *, multiple: Any = False) -> Callabl
 
         arguments = replace_arrays((args, kwargs), hollow)
         several = multiple(*args, **kwargs) if callable(multiple) else multiple
-        return deliver(apply(ops[bool(several)], arrays, {"arguments": arguments}), out)
+        options = {"function": function, "arguments": arguments}
+        return deliver(apply(ops[bool(several)], arrays, options), out)
 
     return call
 

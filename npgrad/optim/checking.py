@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from npgrad.core.tape import state
+from npgrad.core.context import context
 from npgrad.errors import GradientWarning, warn
 from npgrad.optim.derivatives import Exact
 from npgrad.optim.differencing import Differences
@@ -38,7 +38,7 @@ class Check:
     """The check of one call of an optimiser. It is made before the run, and used after it."""
 
     def __init__(self) -> None:
-        self._solves = state.solves
+        self._solves = context.counts.solves
         self._functions: dict[Exact, str] = {}
         self._probers: dict[Exact, Prober] = {}
 
@@ -68,7 +68,7 @@ class Check:
         ends = {exact: (exact.first, exact.last) for exact in self._functions}
         if not ends or not all(first for first, _ in ends.values()):
             return outcome
-        has_solver = state.solves > self._solves
+        has_solver = context.counts.solves > self._solves
         self._probers = {exact: Prober(exact, limits, has_solver, given_step) for exact in ends}
         found: dict[bool, dict[Exact, Suspicion]] = {True: {}, False: {}}
         for exact, (first, last) in ends.items():

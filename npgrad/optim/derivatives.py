@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from npgrad.capture import session
-from npgrad.core.tape import state
+from npgrad.core.context import context
 from npgrad.core.values import raw
 from npgrad.core.wrapper import Wrapper
 from npgrad.errors import NonDifferentiableError, describe_type
-from npgrad.optim.auto_jit import Tiers
+from npgrad.optim.auto_jit import AutoJit
 from npgrad.optim.parameters import Layout
 from npgrad.transforms.jacobians import matrix_of
 from npgrad.transforms.linearize import Linearization
@@ -23,7 +23,7 @@ Function = Callable[..., Any]
 
 def captured(f: Function, *args: Any, **kwargs: Any) -> Any:
     """Call the user's code from ours, which capture does not enter."""
-    if state.capture is None:
+    if context.capture is None:
         return f(*args, **kwargs)
     return session.run(f, args, kwargs, tape_outlives=False)
 
@@ -168,11 +168,11 @@ class Objective(Exact):
 
     def __init__(self, f: Function, jit: bool | None) -> None:
         super().__init__(f)
-        self._tiers = Tiers(Bound(_value_and_gradient, f), jit)
+        self._auto_jit = AutoJit(Bound(_value_and_gradient, f), jit)
         self._point = _Point()
 
     def _evaluate(self, x: Any) -> None:
-        self._value, self._gradient = self._tiers(x)
+        self._value, self._gradient = self._auto_jit(x)
         _mend(self.function, self._value, self._gradient[None], x)
         self._note(x, self._value, self._gradient[None])
 
@@ -197,17 +197,16 @@ class Residuals(Exact):
 
     def __init__(self, f: Function, jit: bool | None) -> None:
         super().__init__(f)
-        self._tiers = Tiers(Bound(_value_and_jacobian, f), jit)
+        self._auto_jit = AutoJit(Bound(_value_and_jacobian, f), jit)
         self._point = _Point()
 
     def _evaluate(self, *args: Any) -> None:
         self._call: Linearization | None = None
         self._matrix = None
-        self._tiers.advance()
-        if self._tiers.compiled:
-            self._value, self._matrix = self._tiers.timed(self._tiers.compiled, *args)
+        if compiled := self._auto_jit.begin_call():
+            self._value, self._matrix = compiled(*args)
         else:
-            self._call, self._value = self._tiers.timed(self._record)
+            self._call, self._value = self._auto_jit.eagerly(self._record)
 
     def _record(self) -> tuple[Linearization, Any]:
         return _record(self.function, *self._point.args, outlives=True)
@@ -223,7 +222,7 @@ class Residuals(Exact):
     def jacobian(self, *args: Any) -> Any:
         self._point.visit(self._evaluate, *args)
         if self._matrix is None:
-            self._matrix = self._tiers.timed(matrix_of, self._call or self._record()[0])
+            self._matrix = self._auto_jit.eagerly(matrix_of, self._call or self._record()[0])
             self._call = None
         _mend(self.function, self._value, self._matrix, *self._point.args)
         self._note(self._point.args[0], self._value, self._matrix)
@@ -235,7 +234,7 @@ class Curvature:
 
     def __init__(self, gradient: Function, jit: bool | None) -> None:
         self._gradient = gradient
-        self._tiers = Tiers(Bound(_product, gradient), jit)
+        self._auto_jit = AutoJit(Bound(_product, gradient), jit)
         self._point = _Point()
 
     def _evaluate(self, *args: Any) -> None:
@@ -247,9 +246,8 @@ class Curvature:
 
     def product(self, v: Any, *args: Any) -> Any:
         v = np.array(v, np.float64).ravel()
-        self._tiers.advance()
-        if self._tiers.compiled:
-            return self._tiers.timed(self._tiers.compiled, v, *args)
-        self._tiers.timed(self.prepare, *args)
+        if compiled := self._auto_jit.begin_call():
+            return compiled(v, *args)
+        self._auto_jit.eagerly(self.prepare, *args)
         # The Hessian is symmetric, so the gradient's pullback is the product.
-        return self._tiers.timed(_pull, self._call, v)
+        return self._auto_jit.eagerly(_pull, self._call, v)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from npgrad.core.tape import state
+from npgrad.core.context import context
 from npgrad.optim.checking import Check, Outcome
 from npgrad.optim.derivatives import Bound, Function, Residuals, array_valued, captured
 from npgrad.optim.parameters import Layout, layout_of
@@ -63,7 +63,7 @@ def least_squares(fun: Function, x0: Any, *more: Any, jit: bool | None = None, *
     """
     from scipy import optimize
 
-    if state.capture:
+    if context.capture:
         return captured(optimize.least_squares, fun, x0, *more, **named)
     options = _by_name(optimize.least_squares, fun, x0, *more, **named)
     layout = layout_of(x0)
@@ -112,7 +112,7 @@ def curve_fit(
     """
     from scipy import optimize
 
-    if state.capture:
+    if context.capture:
         return captured(optimize.curve_fit, f, xdata, ydata, *more, **named)
     options = _by_name(optimize.curve_fit, f, xdata, ydata, *more, **named)
     p0, jac = options.get("p0"), options.get("jac")

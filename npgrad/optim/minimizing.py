@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from npgrad.core.tape import state
-from npgrad.optim.auto_jit import Tiers
+from npgrad.core.context import context
+from npgrad.optim.auto_jit import AutoJit
 from npgrad.optim.checking import Check, Outcome
 from npgrad.optim.constraints import completed, violation
 from npgrad.optim.derivatives import (
@@ -64,7 +64,7 @@ def minimize(
     """
     from scipy import optimize
 
-    if state.capture:  # Inside an objective, SciPy's function has the rule for the minimum.
+    if context.capture:  # Inside an objective, SciPy's function has the rule for the minimum.
         given = (fun, x0, args, method, jac, hess, hessp, bounds, constraints, tol, callback)
         return captured(optimize.minimize, *given, options)
     layout = layout_of(x0)
@@ -77,6 +77,7 @@ def minimize(
     functions = _given(layout, fun, jac, hess, hessp)
     own_hessians = {key: functions[key] for key in ("hess", "hessp")}
     check, objective = Check(), None
+    gradient: Callable[..., Any]
     if has_own_gradient:
         gradient = Bound(_own_gradient, fun if jac is True else jac, layout, args, jac is True)
     elif exact:
@@ -85,7 +86,7 @@ def minimize(
         functions |= {"fun": objective.value, "jac": objective.gradient}
     if exact and hess is None and hessp is None:
         if name in _NEED_MATRIX:
-            matrix = Tiers(jacobian(gradient), jit)
+            matrix = AutoJit(jacobian(gradient), jit)
             functions["hess"] = lambda x, *_: matrix(x)
         elif name in _NEED_PRODUCTS | _PREFER_PRODUCTS:
             curvature = Curvature(gradient, jit)

@@ -1,8 +1,4 @@
-"""Solvers that call the user's code back: running them on plain data, and tracking the result.
-
-This module, ``sensitivity`` and ``switches`` are all that a solver's rule sees of capture and the
-compiler.
-"""
+"""Solvers that call the user's code back: running them on plain data, and tracking the result."""
 
 from __future__ import annotations
 
@@ -19,10 +15,11 @@ from npgrad.capture.call_hooks import call
 from npgrad.capture.opaque_calls import release_loans
 from npgrad.capture.shadow_buffers import INERT, involved, resolve
 from npgrad.core import forks
+from npgrad.core.context import context
 from npgrad.core.escape_guards import remember
 from npgrad.core.operands import as_array
 from npgrad.core.registry import register
-from npgrad.core.tape import Tape, next_order, state
+from npgrad.core.tape import Tape, next_order
 from npgrad.core.values import Value, raw, snapshot
 from npgrad.device.cpu import CPU
 from npgrad.device.cuda import warn_of_host_trip
@@ -30,20 +27,18 @@ from npgrad.device.registry import device_of
 from npgrad.dispatch import Op, to_host
 from npgrad.errors import GradientWarning, NonDifferentiableError, warn
 from npgrad.numpy_api.define import arrays_in, replace_arrays
+from npgrad.numpy_api.rule_support import as_constant
 from npgrad.solver_support.replay import Verbatim
-from npgrad.solver_support.switches import tapes_of, untaped, watching
-
-__all__ = ["Solve", "call", "resolve", "solver", "solves", "tapes_of", "untaped"]
+from npgrad.solver_support.switches import tapes_of, watching
 
 _C_FUNCTION = ctypes.CFUNCTYPE(None).__mro__[1]  # quad calls these without Python.
 # The others wrap what is no tuple.
 _UNPACK_ARGS = ("solve_ivp", "newton", "fixed_point", "least_squares")
-REPLAY_AFTER = 16  # Calls of a callback; a solve that has needed so many will need many more.
 
 
 def solves() -> int:
     """How many calls of SciPy's solvers this thread has followed."""
-    return state.solves
+    return context.counts.solves
 
 
 def _forget(tape: Tape, start: int) -> None:
@@ -102,7 +97,7 @@ class Solve:
                 self.tapes.update(tapes_of(x))
             if not isinstance(x, Value):
                 return x
-            x = untaped(to_host(x))
+            x = as_constant(to_host(x))
             return x if isinstance(x, Value) else snapshot(x)
 
         obj = resolve(obj)
@@ -140,7 +135,7 @@ class Solve:
             self.calls += 1
             if replayed:
                 self.visited.append(args[self._time_place])
-            if replayed and self.tapes and self.calls > REPLAY_AFTER:
+            if replayed and self.tapes and not kwargs:
                 return replay(*args[: len(args) - len(extra)])
             return recorded(*args, **kwargs)
 
@@ -196,7 +191,9 @@ class Solve:
             if doubt:
                 warn(f"the derivative of {self.name} {doubt}", GradientWarning)
             return value
-        return _solution(self.name)(np.reshape(change, np.shape(value)), value, doubt=doubt)
+        return _solution.labelled(self.name)(
+            np.reshape(change, np.shape(value)), value, doubt=doubt
+        )
 
     def withhold(self, result: Any, change: Any, *fields: str) -> None:
         """Refuse the derivative of those fields of a result that describe the iteration."""
@@ -211,21 +208,21 @@ class Solve:
                 result[field] = withheld(result[field], f"{field} of {self.name}")
 
 
-@functools.cache
-def _solution(name: str) -> Op:
-    return Op(
-        name,
-        lambda change, value, *, doubt: value,
-        lambda g, doubt: distrust(g, True, doubt) if doubt else g,
-        None,
-    )
+_solution = Op(
+    "solution",
+    lambda change, value, *, doubt: value,
+    lambda g, doubt: distrust(g, True, doubt) if doubt else g,
+    None,
+)
 
 
 def _no_derivative(g: Any, name: str) -> NoReturn:
     raise NonDifferentiableError(f"{name} has no derivative; use npgrad.stop_gradient on it")
 
 
-_by_product = Op("a by-product", lambda change, value, *, name: value, _no_derivative, None)
+_by_product = Op(
+    "by_product", lambda change, value, *, name: value, _no_derivative, None, label="a by-product"
+)
 
 
 def solver(package: str, *funcs: Any) -> Callable[[Callable[[Solve], Any]], Any]:
@@ -242,9 +239,9 @@ def solver(package: str, *funcs: Any) -> Callable[[Callable[[Solve], Any]], Any]
 
 
 def _handle(rule: Any, func: Any, name: str, signature: Any, /, *args: Any, **kwargs: Any) -> Any:
-    state.solves += 1
-    if state.trace is not None:
-        state.trace.abandon(f"it calls {name}, whose steps depend on the data")
+    context.counts.solves += 1
+    if context.trace is not None:
+        context.trace.abandon(f"it calls {name}, whose steps depend on the data")
     if any(device_of(raw(x)) is not CPU for x in arrays_in((args, kwargs))):
         warn_of_host_trip(name)
         args, kwargs = replace_arrays((args, kwargs), to_host)

@@ -8,36 +8,42 @@ from typing import Any
 
 import numpy as np
 
-from npgrad.compiler.ir.graph import GuardFailed, same_bits
-from npgrad.compiler.passes.simplify import live, simplify
+from npgrad.compiler.ir.guards import GuardFailed, same_bits
+from npgrad.compiler.passes.dead_code import without_dead_code
+from npgrad.compiler.passes.simplify import simplify
+from npgrad.compiler.policy import Policy
 from npgrad.compiler.runtime.faults import CompilerFault, warn_of
 from npgrad.compiler.runtime.program import Program
+from npgrad.compiler.tracing.call_trace import CallTrace
 from npgrad.compiler.tracing.outside_state import Outside, global_random_state
-from npgrad.compiler.tracing.trace import Trace
+from npgrad.compiler.tracing.recording import Recording
 from npgrad.compiler.tracing.unseen_reads import Walk
+from npgrad.core.context import context
 from npgrad.core.forks import cached_property
 from npgrad.core.pytree import flatten
-from npgrad.core.tape import state
 from npgrad.core.values import snapshot
 
-MIN_CALLS = 30  # A trace costs about as much as ten calls.
-MIN_FUSED_CALLS = 150  # Translating for the interpreter costs about as much as this many replays.
 MAX_VARIANTS = 6
 MAX_WATCHED = 1000  # Objects; they are looked at anew in each solve.
-CALLS_PER_TRACE = 200  # After the first few, each trace has to be earned.
 
 
-def _trace(f: Callable[..., Any], args: Sequence[Any]) -> tuple[Trace | None, Any]:
-    """The record of a call and its result, or ``None`` if it cannot be replayed."""
-    trace, outer, refusal = Trace(), state.trace, state.capture.refusal
+def _trace(
+    f: Callable[..., Any], args: Sequence[Any], policy: Policy
+) -> tuple[Recording | None, Any]:
+    """The recording of a call and its result, or ``None`` if it cannot be replayed."""
+    trace, capture = CallTrace(), context.capture
+    assert capture is not None
+    refusal = capture.refusal
     try:
         result = trace.run(f, [snapshot(x) for x in args], {})
     except Exception:  # noqa: BLE001 - the plain call decides whether it is an error.
-        state.capture.refusal = refusal
+        capture.refusal = refusal
         return None, None
-    finally:
-        state.trace = outer
-    return (trace if trace.reusable and not (trace.obstacle or trace.written) else None), result
+    recording = trace.recording
+    if recording is None or recording.written or not trace.reusable:
+        return None, result
+    policy.note_trace(recording.graph.work)
+    return recording, result
 
 
 def _replay(programs: list[Program], args: Sequence[Any]) -> Any:
@@ -60,9 +66,9 @@ class Repeated:
     """
 
     def __init__(self, f: Callable[..., Any], expected: int) -> None:
-        self._f, self._expected = f, expected
+        self._f, self._policy = f, Policy(expected_calls=expected)
         self._programs: list[Program] = []
-        self._calls, self._traces, self._possible = 0, 0, True
+        self._possible = True
 
     def __call__(self, *args: Any) -> Any:
         try:
@@ -73,18 +79,15 @@ class Repeated:
         return self._f(*args)
 
     def _call(self, args: tuple[Any, ...]) -> Any:
-        self._calls += 1
+        self._policy.calls += 1
         result = _replay(self._programs, args)
         if result is not None and math.isfinite(np.add.reduce(result[0])):
             return result  # Else it needs the careful pass.
-        calls = max(self._calls, self._expected)
-        earned = self._traces < MAX_VARIANTS + self._calls // CALLS_PER_TRACE
-        if self._possible and earned and calls >= MIN_CALLS:
-            self._traces += 1
-            trace, result = _trace(self._f, args)
-            if trace is not None:
-                steps = simplify(trace.steps, trace.outputs)
-                self._programs.insert(0, Program(trace, *steps, fuse=calls >= MIN_FUSED_CALLS))
+        if self._possible and self._policy.wants_trace:
+            recording, result = _trace(self._f, args, self._policy)
+            if recording is not None:
+                native = self._policy.wants_native_code
+                self._programs.insert(0, Program(recording, simplify(recording.graph), native))
                 del self._programs[MAX_VARIANTS:]
                 return result
             self._possible = False
@@ -100,7 +103,7 @@ class Verbatim:
     def __init__(self, f: Callable[..., Any], roots: Sequence[Any]) -> None:
         self._f, self._roots = f, roots
         self._programs: dict[Any, list[Program]] = {}
-        self._traces_left = MAX_VARIANTS
+        self._policy, self._possible = Policy(), True
 
     @cached_property
     def _outside(self) -> Outside:
@@ -110,10 +113,11 @@ class Verbatim:
         return outside
 
     def __call__(self, *args: Any) -> Any:
+        self._policy.calls += 1
         try:
-            return self._f(*args) if self._traces_left < 0 else self._call(args)
+            return self._call(args) if self._possible and self._policy.has_begun else self._f(*args)
         except CompilerFault as fault:
-            self._traces_left = -1
+            self._possible = False
             warn_of(fault)
         return self._f(*args)
 
@@ -123,16 +127,18 @@ class Verbatim:
         result = _replay(programs, args)
         if result is not None:
             return result
-        traces_left, self._traces_left = self._traces_left, -1
+        if not self._policy.wants_trace:
+            return self._f(*args)
+        self._possible = False
         outside, before, draws = self._outside, list(map(snapshot, args)), global_random_state()
         result = self._f(*args)
         pure = not (outside.obstacle or outside.watch.changes()) and global_random_state() == draws
         if pure and all(map(same_bits, args, before)):
-            trace, _ = _trace(self._f, args)
-            if trace is not None:
-                steps = live(trace.steps, trace.outputs)
-                programs.insert(0, Program(trace, steps, trace.outputs, fuse=False))
+            recording, _ = _trace(self._f, args, self._policy)
+            if recording is not None:
+                graph = without_dead_code(recording.graph)
+                programs.insert(0, Program(recording, graph, native=False))
+                del programs[MAX_VARIANTS:]
                 got, want = flatten(_replay(programs[:1], args))[0], flatten(result)[0]
-                if len(got) == len(want) and all(map(same_bits, got, want)):
-                    self._traces_left = traces_left - 1
+                self._possible = len(got) == len(want) and all(map(same_bits, got, want))
         return result

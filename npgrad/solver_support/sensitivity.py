@@ -12,37 +12,37 @@ from typing import Any
 
 import numpy as np
 
-from npgrad.autodiff.backward import CarefulSweep, Seed, Sweep, backpropagate
+from npgrad.autodiff.backward import MaskedSweep, Seed, Sweep, backpropagate
 from npgrad.autodiff.masked_pass import Masked
+from npgrad.core.interfaces import BackwardPass
+from npgrad.core.primitive import Primitive, tape_only
 from npgrad.core.tape import Node, Tape, next_order, node_on
 from npgrad.core.values import live_nodes, on_host, raw, wrap
 from npgrad.device.base import Device
 from npgrad.device.registry import device_of
 from npgrad.dispatch import to_host
 from npgrad.errors import NonDifferentiableError
-from npgrad.memory.regions import put
+from npgrad.memory.region_primitives import put
+from npgrad.numpy_api.rule_support import as_constant
 from npgrad.solver_support.callbacks import Solve
 from npgrad.solver_support.replay import Repeated
-from npgrad.solver_support.switches import Switch, frozen, labels_of, tapes_of, untaped, watching
+from npgrad.solver_support.switches import Switch, frozen, labels_of, tapes_of, watching
 from npgrad.transforms.gradients import grad
 
 
-class _Trial:
-    """The ``op`` of a callback's argument, whose own derivative the tape does not know."""
-
-    name = "a trial point"
-    masking = "structure"
-
-    @staticmethod
-    def pull(sweep: Sweep, node: Node, g: Any, owned: bool) -> None:
-        if np.any(np.abs(raw(g)) > 0):
-            raise NonDifferentiableError(
-                "the result depends on a value that a solver's callback stored at a trial point. "
-                "Compute it again from the solution."
-            )
+def _refuse_trial_point(sweep: BackwardPass, node: Node, g: Any, owned: bool) -> None:
+    if np.any(np.abs(raw(g)) > 0):
+        raise NonDifferentiableError(
+            "the result depends on a value that a solver's callback stored at a trial point. "
+            "Compute it again from the solution."
+        )
 
 
-def _variable(x: Any, tape: Tape, op: Any = None) -> Any:
+# The ``op`` of a callback's argument, whose own derivative the tape does not know.
+_trial_point = Primitive("trial_point", tape_only, pull=_refuse_trial_point)
+
+
+def _variable(x: Any, tape: Tape, op: Primitive | None = None) -> Any:
     """A private copy of ``x`` that is a new source on ``tape``."""
     x = x.copy() if isinstance(raw(x), np.ndarray) else x
     return wrap(raw(x), (*live_nodes(x), Node(tape, op, (), {}, raw(x))))
@@ -61,23 +61,24 @@ def generic(shape: tuple[int, ...]) -> Any:
 class _Bounded(Sweep):
     """A walk that ends at the nodes from before the solve."""
 
+    is_plain = False
     solve_start = call_start = 0
 
     def step(self, node: Node, g: Any, owned: bool) -> None:
-        if node.order > self.solve_start or node.op is _Trial:
+        if node.order > self.solve_start or node.op is _trial_point:
             self.reached[node] = g
         elif not (node.op is put and node.order > self.call_start and _is_zero(g)):
             # A work array that each call overwrites would lead through all the earlier calls.
             super().step(node, g, owned)
 
 
-class _CarefulBounded(_Bounded, CarefulSweep):
+class _MaskedBounded(_Bounded, MaskedSweep):
     pass
 
 
 def _is_zero(g: Any) -> bool:
     g = g.value if isinstance(g, Masked) else g
-    return untaped(g) is raw(g) and not np.any(on_host(g))
+    return as_constant(g) is raw(g) and not np.any(on_host(g))
 
 
 class Parameters:
@@ -99,7 +100,7 @@ class Parameters:
         parts: list[Any] = []
         for node in self.nodes:
             g = reached.get(node)
-            g = np.zeros(node.shape, node.dtype) if g is None else untaped(to_host(g))
+            g = np.zeros(node.shape, node.dtype) if g is None else as_constant(to_host(g))
             parts += [g.real, -g.imag] if node.dtype.kind == "c" else [g]
         return _join(parts)
 
@@ -124,7 +125,7 @@ class Local:
     def __init__(self, parameters: Parameters, f: Callable[..., Any], *x: Any) -> None:
         self.parameters, tape = parameters, parameters.tape
         self._start = next_order()
-        arguments = [_variable(each, tape, _Trial) for each in x]
+        arguments = [_variable(each, tape, _trial_point) for each in x]
         self._source = node_on(tape, arguments[0]) if x else None
         nodes, tape.nodes = tape.nodes, None
         try:
@@ -135,15 +136,15 @@ class Local:
             tape.nodes = nodes
         parameters.solve.tapes.update(tapes_of(result))
         self._sink = node_on(tape, result)
-        self.value = untaped(result)
+        self.value = as_constant(result)
 
     def _sweep(self, g: Any, sparse: bool) -> dict[Node, Any]:
         reached: dict[Node, Any] = {}
-        for sweep in (_Bounded(), _CarefulBounded()) if self._sink else ():
+        for sweep in (_Bounded(), _MaskedBounded()) if self._sink else ():
             assert self._sink is not None
             sweep.solve_start, sweep.call_start = self.parameters.solve.start, self._start
             with np.errstate(all="ignore"):
-                if isinstance(sweep, CarefulSweep):
+                if isinstance(sweep, MaskedSweep):
                     sweep.seed(Seed(self._sink, g, sparse))
                     reached = {node: part.value for node, part in sweep.run().items()}
                 else:
@@ -160,7 +161,7 @@ class Local:
         g = reached.get(self._source)
         if g is None:
             return np.zeros(math.prod(self._source.shape))
-        return untaped(g) if len(self._source.shape) == 1 else np.ravel(untaped(g))
+        return as_constant(g) if len(self._source.shape) == 1 else np.ravel(as_constant(g))
 
     def pull(self, g: Any) -> Any:
         """``g`` times the Jacobian in the argument."""
@@ -192,7 +193,7 @@ class Local:
             sinks = [(node_on(tape, reached.get(node)), t, sparse) for node, t, sparse in moved]
             seeds = [Seed(sink, t, sparse) for sink, t, sparse in sinks if sink is not None]
             column = next(iter(backpropagate(seeds, symbolic=True).values()), None)
-            columns.append(np.zeros(self.value.shape) if column is None else untaped(column))
+            columns.append(np.zeros(self.value.shape) if column is None else as_constant(column))
         return np.stack(columns)
 
 

@@ -12,9 +12,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from npgrad.core.tape import Tape, state
-from npgrad.core.values import is_differentiated, live_nodes, on_host, raw, wrap
+from npgrad.core.context import context
+from npgrad.core.primitive import Primitive
+from npgrad.core.tape import Tape
+from npgrad.core.values import Value, is_differentiated, live_nodes, on_host, raw
 from npgrad.dispatch import to_host
+from npgrad.numpy_api.rule_support import as_constant
 
 # Labels further apart than this are on different pieces. Those of a sharp switch are integers.
 APART = 0.75
@@ -49,12 +52,6 @@ def tapes_of(x: Any) -> list[Tape]:
     return [node.level for node in live_nodes(x) if isinstance(node.level, Tape)]
 
 
-def untaped(x: Any) -> Any:
-    """A value as a constant. Only a trace still follows it."""
-    nodes = tuple(node for node in live_nodes(x) if not node.level.differentiates)
-    return wrap(raw(x), nodes) if nodes else raw(x)
-
-
 class Switch(NamedTuple):
     """One such operation on values that are being differentiated."""
 
@@ -63,35 +60,41 @@ class Switch(NamedTuple):
     sharp: bool = True
 
 
-@contextmanager
-def watching() -> Iterator[list[Switch]]:
-    """Collect the switches. The list is filled when the block ends."""
-    found: list[Switch] = []
-    seen: list[Any] = []  # Comparisons and the like come as their result and their operands.
+class _Collector:
+    """The ``Listener`` that labels the switches among the operations."""
 
-    def note(op: Any, operands: Sequence[Any], options: dict[str, Any]) -> None:
+    def __init__(self) -> None:
+        self.switches: list[Switch] = []
+
+    def hears_of(self, op: Primitive, operands: Sequence[Any], options: dict[str, Any]) -> None:
         name = op.ufunc.__name__ if op.ufunc else op.name
         label = _SHARP.get(name) or _SMOOTH.get(name)
         # What follows a table's knots has no say in the piece.
         if label is None or not any(map(is_differentiated, operands[:2])):
             return
-        plain = [untaped(x) for x in operands]
+        plain = [as_constant(x) for x in operands]
         if not any(np.iscomplexobj(raw(x)) for x in plain):
             with np.errstate(all="ignore"):
-                seen.append((label(*plain, **options), operands[:2], name in _SHARP))
+                self.switches.append(Switch(label(*plain, **options), operands[:2], name in _SHARP))
 
-    before = state.switches, state.watcher
-    state.switches, state.watcher = seen, note
+    def hears_of_step(self, operands: Sequence[Value], results: Sequence[Any]) -> None:
+        self.switches += [Switch(result, operands) for result in results]
+
+
+@contextmanager
+def watching() -> Iterator[list[Switch]]:
+    """Collect the switches that the block meets."""
+    outer, collector = context.listener, _Collector()
+    context.listener = collector
     try:
-        yield found
+        yield collector.switches
     finally:
-        state.switches, state.watcher = before
-    found += [Switch(*each) for each in seen]
+        context.listener = outer
 
 
 def labels_of(switches: Sequence[Switch]) -> tuple[Any, Any]:
     """All the labels as one vector, and for each the number of its switch."""
-    parts = [np.ravel(np.real(to_host(untaped(switch.label)))) for switch in switches]
+    parts = [np.ravel(np.real(to_host(as_constant(switch.label)))) for switch in switches]
     owners = np.repeat(np.arange(len(parts)), [raw(part).size for part in parts])
     return np.concatenate(parts, dtype=np.float64) if parts else np.zeros(0), owners
 

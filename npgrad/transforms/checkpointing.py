@@ -4,20 +4,26 @@ from __future__ import annotations
 
 import zlib
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from dataclasses import replace
+from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 
 from npgrad.capture import session
+from npgrad.core.context import Choices, context
+from npgrad.core.interfaces import BackwardPass
+from npgrad.core.levels import Tracker
+from npgrad.core.pickle_names import permanent
+from npgrad.core.primitive import Primitive, tape_only
 from npgrad.core.pytree import flatten, unflatten
-from npgrad.core.tape import AMBIENT, Node, Output, Tape, next_order, node_on, recording, state
+from npgrad.core.storage import link_of
+from npgrad.core.tape import Node, Tape, next_order, node_on, output, reopened
 from npgrad.core.values import (
     Value,
     duplicate,
     is_array,
-    link_of,
     live_nodes,
     nodes_of,
     on_host,
@@ -26,8 +32,10 @@ from npgrad.core.values import (
     wrap,
 )
 from npgrad.core.wrapper import Wrapper
-from npgrad.dispatch import Op
 from npgrad.errors import function_name
+
+P = ParamSpec("P")
+R = TypeVar("R")
 
 
 def _frozen(x: Any) -> Any:
@@ -38,7 +46,7 @@ def _frozen(x: Any) -> Any:
     return wrap(data, nodes_of(x)) if isinstance(x, Value) else data
 
 
-def _digest(tape: Any, outputs: list[Any], start: int) -> Any:
+def _digest(tape: Tape, outputs: list[Any], start: int) -> tuple[list[int], int]:
     """A checksum of a run's results, and of the constants that its derivative depends on.
 
     The results alone can agree by chance, as they do at zero.
@@ -47,7 +55,7 @@ def _digest(tape: Any, outputs: list[Any], start: int) -> Any:
     constants = [
         saved
         for node in _reached([node_on(tape, y) for y in values], lambda order: order < start)
-        if node.order < start and isinstance(node.op, Op) and node.op.pull is None
+        if node.order < start and node.op and not node.op.indexed and node.op is not _recomputation
         for saved, parent in zip(node.saved or (), node.parents, strict=False)
         if parent is None and saved is not None
     ]
@@ -59,53 +67,42 @@ def _checksum(x: Any) -> int:
 
 
 @contextmanager
-def _reopened(tape: Tape) -> Iterator[None]:
-    if tape is AMBIENT:
-        with recording(True):
-            yield
-        return
-    nodes, active = tape.nodes, tape.active
-    tape.nodes, tape.active = None, True
-    state.transforms += 1
-    given, state.given = state.given, state.given or [()]  # The first run has checked the devices.
+def _choosing(choices: Choices) -> Iterator[None]:
+    """Have compiled functions log how they run, or follow the log where it has entries."""
+    outer, context.choices = context.choices, choices
     try:
         yield
     finally:
-        state.transforms -= 1
-        state.given = given
-        tape.nodes, tape.active = nodes, active
+        context.choices = outer
 
 
-class _Recomputation:
-    """The ``op`` of the one node that stands for a whole call."""
-
-    name = "checkpoint"
-    masking = "structure"
-
-    @staticmethod
-    def pull(sweep: Any, node: Node, gs: list[Any], owned: bool) -> None:
-        f, leaves, tree, digest, first_start = node.saved
-        args, kwargs = unflatten(tree, map(_frozen, leaves))
-        start = next_order()
-        assert isinstance(node.level, Tape)
-        with _reopened(node.level), np.errstate(all="ignore"):
-            outputs = flatten(session.run(f, args, kwargs))[0]
-            sinks = [node_on(node.level, y) for y in outputs]
-        # A closed-over view may keep a node that it got during the first run.
-        read = _sources(sinks, lambda order: order < start or node.order < order < first_start)
-        if _digest(node.level, outputs, start) != digest or not read <= set(node.parents):
-            raise RuntimeError(
-                f"checkpoint ran {function_name(f)} again for the backward pass and got another "
-                "result. It must not draw random numbers, or read anything that changes after "
-                "the call; pass such values as arguments."
-            )
-        # The new nodes are the newest, so the sweep takes them next.
-        for sink, g in zip(sinks, gs, strict=True):
-            if sink is not None and g is not None:
-                sweep.send(sink, g)
+def _recompute(sweep: BackwardPass, node: Node, gs: list[Any], owned: bool) -> None:
+    f, leaves, tree, digest, first_start, choices = node.saved
+    args, kwargs = unflatten(tree, map(_frozen, leaves))
+    start, tape = next_order(), node.level
+    assert isinstance(tape, Tape)
+    with reopened(tape), _choosing(replace(choices)), np.errstate(all="ignore"):
+        outputs = flatten(session.run(f, args, kwargs))[0]
+        sinks = [node_on(tape, y) for y in outputs]
+    # A closed-over view may keep a node that it got during the first run.
+    read = _sources(sinks, lambda order: order < start or node.order < order < first_start)
+    if _digest(tape, outputs, start) != digest or not read <= set(node.parents):
+        raise RuntimeError(
+            f"checkpoint ran {function_name(f)} again for the backward pass and got another "
+            "result. It must not draw random numbers, or read anything that changes after "
+            "the call; pass such values as arguments."
+        )
+    # The new nodes are the newest, so the sweep takes them next.
+    for sink, g in zip(sinks, gs, strict=True):
+        if sink is not None and g is not None:
+            sweep.send(sink, g)
 
 
-def _reached(sinks: list[Any], inside: Callable[[int], bool]) -> set[Node]:
+# The ``op`` of the one node that stands for a whole call.
+_recomputation = Primitive("checkpoint", tape_only, pull=_recompute)
+
+
+def _reached(sinks: Sequence[Node | None], inside: Callable[[int], bool]) -> set[Node]:
     """The nodes of a run, and those from outside it that it read."""
     stack, seen = list(sinks), set()
     while stack:
@@ -117,37 +114,50 @@ def _reached(sinks: list[Any], inside: Callable[[int], bool]) -> set[Node]:
     return seen
 
 
-def _sources(sinks: list[Any], inside: Callable[[int], bool]) -> set[Node]:
+def _sources(sinks: Sequence[Node | None], inside: Callable[[int], bool]) -> set[Node]:
     """The nodes from outside a run that its results were computed from."""
     return {node for node in _reached(sinks, inside) if not inside(node.order)}
 
 
 def _aliased(tape: Tape, start: int, values: list[Any]) -> set[int]:
     """The ids of the values that share memory with another, or with an older array."""
+
+    def is_older(node: Tracker) -> bool:
+        return node.level is tape and isinstance(node, Node) and node.order > start
+
     arrays = {id(x): x for x in values if isinstance(x, Value) and is_array(x._raw)}
     storages = {key: link_of(x).storage for key, x in arrays.items()}
     handles = Counter(storages.values())
     return {
         key
         for key, storage in storages.items()
-        if handles[storage] > 1 or any(n.level is tape and n.order > start for n in storage.nodes)
+        if handles[storage] > 1 or any(map(is_older, storage.nodes))
     }
 
 
+@permanent("_Checkpoint")
 class _Checkpoint(Wrapper):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         leaves, tree = flatten((args, kwargs))
         before = [_frozen(x) for x in leaves]
         start = next_order()
-        result = session.run(self._f, args, kwargs, tape_outlives=state.capture is None)
+        choices = context.choices or Choices([])
+        from_here = replace(choices)
+        with _choosing(choices):
+            result = session.run(self._f, args, kwargs, tape_outlives=context.capture is None)
         outputs, out_tree = flatten(result)
-        levels = [n.level for y in outputs for n in live_nodes(y) if n.order < start]
+        levels = [
+            n.level
+            for y in outputs
+            for n in live_nodes(y)
+            if isinstance(n, Node) and n.order < start
+        ]
         tape = max(levels, key=lambda level: level.rank, default=None)
         if not isinstance(tape, Tape):
             return result
         read = _sources([node_on(tape, x) for x in before + outputs], lambda order: order < start)
-        call = Node(tape, _Recomputation, tuple(read), {}, 0.0)
-        call.saved = self._f, before, tree, _digest(tape, outputs, start), start
+        call = Node(tape, _recomputation, tuple(read), {}, 0.0)
+        call.saved = self._f, before, tree, _digest(tape, outputs, start), start, from_here
         if tape.nodes is not None:
             while tape.nodes and tape.nodes[-1].order < start:
                 tape.nodes.pop()
@@ -161,12 +171,12 @@ class _Checkpoint(Wrapper):
             if node is not None and node.order < start and id(y) not in kept:
                 place = {"index": index, "count": len(outputs)}
                 outer = [n for n in live_nodes(y) if n.level is not tape]
-                new = Node(tape, Output, (call,), place, y._raw)
+                new = Node(tape, output, (call,), place, y._raw)
                 replaced[id(y)] = wrap(snapshot(y._raw), (*outer, new))
         return unflatten(out_tree, [replaced.get(id(y), y) for y in outputs])
 
 
-def checkpoint(f: Callable[..., Any]) -> Any:
+def checkpoint(f: Callable[P, R]) -> Callable[P, R]:
     """``f``, saving only its arguments: the backward pass runs it again, to use less memory.
 
     Values that ``f`` closes over are differentiated too. If the second run gives another result,

@@ -18,8 +18,8 @@ from npgrad.capture.shadow_buffers import ADOPTED
 from npgrad.core import forks
 from npgrad.core.escape_guards import observe, remember
 from npgrad.core.operands import as_array, as_operand, holds_duck
+from npgrad.core.pickle_names import permanent
 from npgrad.core.pytree import flatten, map_leaves
-from npgrad.core.tape import state
 from npgrad.core.values import (
     SCALAR_TYPES,
     Value,
@@ -33,13 +33,17 @@ from npgrad.core.values import (
 from npgrad.core.wrapper import PicklesByName
 from npgrad.dispatch import Op
 from npgrad.errors import GradientLostError, NonDifferentiableError, function_name
+from npgrad.transforms.context import context
 from npgrad.transforms.finite_differences import CentralDifferences, contract
 
 
 class _Call:
     """One call of a user's primitive, apart from its array operands."""
 
-    def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    def __init__(
+        self, primitive: CustomPrimitive, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> None:
+        self.primitive = primitive
         arguments: dict[Any, Any] = {**dict(enumerate(args)), **kwargs}
         self.count = len(args)
         self.places = [place for place, value in arguments.items() if _is_operand(value)]
@@ -55,6 +59,16 @@ class _Call:
         return repr(self.static) if self.static else ""
 
 
+_custom = Op(
+    "custom",
+    lambda *arrays, call: call.primitive._run(arrays, call),
+    joint=lambda g, out, arrays, wanted, call: call.primitive._pull(g, out, arrays, wanted, call),
+    multiple=True,
+    dynamic=True,
+    impure=True,
+)
+
+
 def _is_operand(value: Any) -> bool:
     return holds_duck(value) or (is_array(value) and value.dtype.kind in "fibcu")
 
@@ -63,7 +77,8 @@ def _own(x: Any) -> Any:
     return duplicate(x) if is_array(raw(x)) else x
 
 
-class Primitive(PicklesByName):
+@permanent("_CustomPrimitive")
+class CustomPrimitive(PicklesByName):
     """A function that npgrad differentiates by the rules you give it. See ``primitive``."""
 
     def __init__(self, fn: Callable[..., Any]) -> None:
@@ -73,7 +88,7 @@ class Primitive(PicklesByName):
         self._fn, self._name = fn, function_name(fn)
         self._rules: Sequence[Callable[..., Any] | None] | None = None
 
-    def defvjp(self, *rules: Callable[..., Any] | None) -> Primitive:
+    def defvjp(self, *rules: Callable[..., Any] | None) -> CustomPrimitive:
         """Give one rule for each positional argument, or ``None`` where there is no derivative.
 
         ``rule(g, out, *args, **kwargs)`` returns the gradient of the loss in its argument, where
@@ -91,7 +106,7 @@ class Primitive(PicklesByName):
         self._rules = rules
         return self
 
-    def defvjp_numeric(self) -> Primitive:
+    def defvjp_numeric(self) -> CustomPrimitive:
         """Differentiate by central differences, for a black box, at four calls an element.
 
         Expect about ten correct digits from a smooth float64 function, and fewer at each order.
@@ -99,22 +114,14 @@ class Primitive(PicklesByName):
         self._rules = _NumericRules(self._fn)
         return self
 
-    def register(self) -> Primitive:
+    def register(self) -> CustomPrimitive:
         """Use this primitive wherever captured code calls its function, for this process."""
         replace_callee(self._fn, self)
         return self
 
     @forks.cached_property
     def _op(self) -> Op:
-        def run(*arrays: Any, call: _Call) -> Any:
-            return self._run(arrays, call)
-
-        def pull(g: Any, out: Any, arrays: Any, wanted: Any, call: _Call) -> list[Any]:
-            return self._pull(g, out, arrays, wanted, call)
-
-        op = Op(self._name, run, joint=pull, multiple=True, dynamic=True)
-        op.opaque = True
-        return op
+        return _custom.labelled(self._name)
 
     def _reachable(self) -> tuple[Any, ...]:
         """The user's objects that a trace depends on. The function itself runs on each replay."""
@@ -127,9 +134,9 @@ class Primitive(PicklesByName):
         return self if instance is None else functools.partial(self, instance)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if state.trace is not None and state.trace.active:
-            args = state.trace.with_one_traced(args, kwargs)
-        call = _Call(args, kwargs)
+        if context.trace is not None and context.trace.active:
+            args = context.trace.with_one_traced(args, kwargs)
+        call = _Call(self, args, kwargs)
         inside_containers = flatten(call.static)[0]
         if any(map(is_differentiated, inside_containers)):
             raise remember(
@@ -139,13 +146,15 @@ class Primitive(PicklesByName):
                 )
             )
         if not any(isinstance(x, Value | Masked) for x in call.operands):
-            if state.trace is not None:
-                state.trace.observer.runs_unseen(self._fn)
+            if context.trace is not None:
+                context.trace.observer.runs_unseen(self._fn)
             return self._checked(self._fn(*args, **kwargs))
         self._observe(inside_containers)
         operands, call.operands = call.operands, []
         run = functools.partial(self._op, *operands, call=call)
-        outs = run() if state.trace is None else state.trace.observer.run_primitive(self._fn, run)
+        outs = (
+            run() if context.trace is None else context.trace.observer.run_primitive(self._fn, run)
+        )
         call.static = map_leaves(_own, call.static)  # The caller may go on to change a list.
         return outs if call.returns_tuple else outs[0]
 
@@ -167,13 +176,13 @@ class Primitive(PicklesByName):
     def _run(self, arrays: tuple[Any, ...], call: _Call) -> tuple[Any, ...]:
         # Copies both ways: the function may overwrite its arguments, or reuse its result's memory.
         args, kwargs = call.arguments(map(_own, arrays))
-        trace, state.trace = state.trace, None
+        trace, context.trace = context.trace, None
         try:
             # With hooks, a buffer that it closes over shows as tracked, and not as NaN.
-            fn = entered(self._fn) if ADOPTED and state.capture else self._fn
+            fn = entered(self._fn) if ADOPTED and context.capture else self._fn
             result = self._checked(fn(*args, **kwargs))
         finally:
-            state.trace = trace
+            context.trace = trace
         self._observe(flatten(result)[0])
         call.returns_tuple = isinstance(result, tuple)
         outs = []
@@ -249,11 +258,12 @@ def _call_rule(rule: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str
     leaves = flatten(args)[0]
     if any(map(live_nodes, leaves)) and not any(isinstance(x, Masked) for x in leaves):
         return session.run(rule, args, kwargs)
-    if state.trace is not None:
-        state.trace.observer.runs_unseen(rule)
+    if context.trace is not None:
+        context.trace.observer.runs_unseen(rule)
     return rule(*args, **kwargs)
 
 
+@permanent("_NumericRules")
 class _NumericRules(Sequence[Callable[..., Any]]):
     """For each argument, ``g`` contracted with sensitivities, so that forward mode works too."""
 
@@ -265,7 +275,7 @@ class _NumericRules(Sequence[Callable[..., Any]]):
 
     def __getitem__(self, place: Any) -> Any:
         # A black box in turn, which is what gives the higher orders.
-        sensitivities = Primitive(CentralDifferences(self._fn, place)).defvjp_numeric()
+        sensitivities = CustomPrimitive(CentralDifferences(self._fn, place)).defvjp_numeric()
 
         def rule(g: Any, out: Any, /, *args: Any, **kwargs: Any) -> Any:
             gs = g if isinstance(g, tuple) else (g,)
@@ -287,10 +297,10 @@ def _positional_range(fn: Callable[..., Any]) -> tuple[int, float]:
     return sum(p.default is p.empty for p in positional), np.inf if starred else len(positional)
 
 
-def primitive(fn: Callable[..., Any]) -> Primitive:
+def primitive(fn: Callable[..., Any]) -> CustomPrimitive:
     """Make ``fn`` one operation, to be differentiated by the rules given to ``.defvjp``.
 
     ``fn`` gets plain arrays and may call anything, numba and C included. If it returns a tuple,
     its rules get ``g`` and ``out`` as tuples, with zeros in ``g`` for results that were not used.
     """
-    return Primitive(fn)
+    return CustomPrimitive(fn)

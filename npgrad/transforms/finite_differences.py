@@ -8,9 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from npgrad.core.pickle_names import permanent
 from npgrad.errors import function_name
 
 
+@permanent("_CentralDifferences")
 class CentralDifferences:
     """The sensitivities of a function's results to one argument, with shape ``result + argument``.
 

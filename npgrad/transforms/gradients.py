@@ -11,16 +11,18 @@ import numpy as np
 
 from npgrad.autodiff.cotangents import as_cotangent, beside, conjugate, dtype_of, zeros_for
 from npgrad.capture.pandas_support import Labelled, labelled
-from npgrad.core.pytree import flatten, flatten_like, map_leaves, paths, unflatten
-from npgrad.core.tape import in_transform, state
-from npgrad.core.values import Value, is_differentiated, snapshot
+from npgrad.core.context import context
+from npgrad.core.pickle_names import permanent
+from npgrad.core.pytree import Tree, flatten, flatten_like, map_leaves, paths, unflatten
+from npgrad.core.tape import in_transform
+from npgrad.core.values import Value, is_differentiated
 from npgrad.core.wrapper import Wrapper
-from npgrad.dispatch import Op
 from npgrad.errors import NonDifferentiableError, describe_type
+from npgrad.numpy_api.rule_support import stop_gradient_op
+from npgrad.transforms.forward_mode import Pushforward
 from npgrad.transforms.linearize import (
     Form,
     Linearization,
-    Pushforward,
     deliver_like,
     form_of,
     hand_back,
@@ -62,6 +64,7 @@ class Transformed(Wrapper):
         return per_argument[0] if self._single else per_argument
 
 
+@permanent("_Gradient")
 class _Gradient(Transformed):
     def __init__(self, f: Callable[..., Any], argnums: Argnums, aux: bool, value: bool) -> None:
         super().__init__(f, argnums)
@@ -103,7 +106,9 @@ def _check_loss(call: Linearization, loss: Any) -> None:
         )
 
 
-def grad(f: Callable[..., Any], argnums: Argnums = 0, *, has_aux: bool = False) -> Any:
+def grad(
+    f: Callable[..., Any], argnums: Argnums = 0, *, has_aux: bool = False
+) -> Callable[..., Any]:
     """The function that computes the gradient of a real scalar function.
 
     Args:
@@ -113,7 +118,9 @@ def grad(f: Callable[..., Any], argnums: Argnums = 0, *, has_aux: bool = False) 
     return _Gradient(f, argnums, has_aux, value=False)
 
 
-def value_and_grad(f: Callable[..., Any], argnums: Argnums = 0, *, has_aux: bool = False) -> Any:
+def value_and_grad(
+    f: Callable[..., Any], argnums: Argnums = 0, *, has_aux: bool = False
+) -> Callable[..., tuple[Any, Any]]:
     """As ``grad``, giving ``(value, gradient)``, or ``((value, aux), gradient)``."""
     return _Gradient(f, argnums, has_aux, value=True)
 
@@ -123,7 +130,7 @@ def _record_all(f: Callable[..., Any], args: Sequence[Any], outlives: bool) -> L
     return Linearization(f, tuple(args), {}, chosen, [f"argument {i}" for i in chosen], outlives)
 
 
-def _directions(given: Any, tree: Any, values: Sequence[Any], what: str) -> list[Any]:
+def _directions(given: Any, tree: Tree | None, values: Sequence[Any], what: str) -> list[Any]:
     """The user's cotangents or tangents, checked against the values that they belong to."""
     parts = zip(flatten_like(tree, given, what), values, paths(tree, what), strict=True)
     return [
@@ -164,6 +171,7 @@ def jvp(f: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any]) 
     return value, unflatten(call.out_tree, leaves)
 
 
+@permanent("_HessianProduct")
 class _HessianProduct(Transformed):
     @property
     def __signature__(self) -> inspect.Signature:
@@ -177,12 +185,9 @@ class _HessianProduct(Transformed):
             return call.gradients(call.pull([v if v is None else conjugate(v) for v in vs]))[0]
 
 
-def hvp(f: Callable[..., Any]) -> Any:
+def hvp(f: Callable[..., Any]) -> Callable[..., Any]:
     """The function ``(x, v, *args)`` that multiplies the Hessian of ``f`` at ``x`` by ``v``."""
     return _HessianProduct(grad(f))
-
-
-_frozen = Op("stop_gradient", lambda x: snapshot(x))
 
 
 def stop_gradient(x: Any) -> Any:
@@ -202,8 +207,10 @@ def stop_gradient(x: Any) -> Any:
                     "call it on each of them"
                 )
             return leaf
-        inside = state.transforms or in_transform(leaf)
+        inside = context.transforms or in_transform(leaf)
         on_host = leaf.device == "cpu"  # type: ignore[attr-defined]
-        return hand_back(_frozen(leaf), Form.PLAIN if inside and on_host else form_of(leaf))
+        return hand_back(
+            stop_gradient_op(leaf), Form.PLAIN if inside and on_host else form_of(leaf)
+        )
 
     return map_leaves(stop, x)

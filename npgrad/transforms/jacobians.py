@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from npgrad.autodiff.cotangents import beside, conjugate, dtype_of
+from npgrad.autodiff.cotangents import Basis, beside, conjugate, dtype_of
+from npgrad.core import forks
+from npgrad.core.pickle_names import permanent
 from npgrad.core.pytree import unflatten
-from npgrad.core.tape import state
 from npgrad.core.values import raw
 from npgrad.device.cpu import CPU
 from npgrad.device.registry import device_of
 from npgrad.errors import GradientWarning, NonDifferentiableError
+from npgrad.transforms.context import context
+from npgrad.transforms.forward_mode import Pushforward
 from npgrad.transforms.gradients import Argnums, Transformed, grad
-from npgrad.transforms.linearize import Linearization, Pushforward, form_of, hand_back, is_numeric
+from npgrad.transforms.linearize import Linearization, form_of, hand_back, is_numeric
 
 # blocks[i][j] is the derivative of output i in input j, as a stack of its rows or its columns.
 Blocks = list[list[Any]]
@@ -25,32 +27,25 @@ _PEAK = 3  # The rows, their stack, and that in the order of the result.
 _ALWAYS_FITS = 1 << 26  # Bytes.
 
 
-def _basis(shape: tuple[int, ...], dtype: Any, unit: complex) -> Iterator[Any]:
-    for index in np.ndindex(shape):
-        direction = np.zeros(shape, dtype)
-        direction[index] = unit
-        yield direction[()]
-
-
 def _stacks(
     sweep: Callable[..., list[Any]], values: Sequence[Any], which: int, unit: complex = 1
 ) -> list[Any]:
     """Each result of a sweep, stacked over the directions along the elements of one value."""
     x = values[which]
-    directions = functools.partial(_basis, np.shape(raw(x)), dtype_of(x), unit)
+    directions = Basis(np.shape(raw(x)), dtype_of(x), unit)
 
     def run(direction: Any) -> list[Any]:
         seeds = [beside(direction, x) if i == which else None for i in range(len(values))]
         return sweep(seeds, sparse=True)
 
     def unrolled() -> list[Any]:
-        stacks = zip(*map(run, directions()), strict=True)
+        stacks = zip(*map(run, directions), strict=True)
         return [None if stack[0] is None else np.stack(stack) for stack in stacks]
 
-    trace = state.trace
-    if trace and trace.active and not state.transforms and np.size(x) > MAX_UNROLLED:
+    trace = context.trace
+    if trace and trace.active and not context.transforms and np.size(x) > MAX_UNROLLED:
         if device_of(raw(x)) is CPU:
-            return trace.loop(run, directions, unrolled)
+            return trace.map_directions(run, directions, unrolled)
     return unrolled()
 
 
@@ -81,7 +76,11 @@ def _check_size(call: Linearization) -> None:
     xs = [x for x in call.inputs if x is not None]
     rows = sum(np.size(y) for y in call.outputs if is_numeric(y))
     size = rows * sum(np.size(x) * dtype_of(x).itemsize for x in xs)
-    if size > _ALWAYS_FITS and _PEAK * size > (free := device_of(raw(xs[0])).free_memory()):
+    if size <= _ALWAYS_FITS:
+        return
+    with forks.importing:  # The host's answer comes from a library that is loaded now.
+        free = device_of(raw(xs[0])).free_memory()
+    if _PEAK * size > free:
         raise MemoryError(
             f"this matrix of {rows:,} x {sum(map(np.size, xs)):,} derivatives needs "
             f"{size / 1e9:,.1f} GB, and {_PEAK} times that while it is built, but "
@@ -97,8 +96,8 @@ def _try_forward(call: Linearization) -> Pushforward | None:
     # Recording the pullback costs about as much as three more columns.
     if columns + 3 >= rows or any(_is_complex(x) for x in call.inputs):
         return None
-    session = state.capture
-    refusal = session and session.refusal
+    session = context.capture
+    refusal = session.refusal if session else None
     try:
         return Pushforward(call)
     except GradientWarning:
@@ -132,6 +131,7 @@ def matrix_of(call: Linearization) -> Any:
     return hand_back(_assemble(stack, y, x, not forward).reshape(-1, np.size(x)), call.form)
 
 
+@permanent("_Jacobian")
 class _Jacobian(Transformed):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         with self._record(args, kwargs) as call:
@@ -159,7 +159,7 @@ class _Jacobian(Transformed):
         )
 
 
-def jacobian(f: Callable[..., Any], argnums: Argnums = 0) -> Any:
+def jacobian(f: Callable[..., Any], argnums: Argnums = 0) -> Callable[..., Any]:
     """The function that computes the Jacobian of ``f``, with shape ``output + input``.
 
     It goes by rows or by columns, whichever are fewer. For nested results and arguments it gives
@@ -168,6 +168,6 @@ def jacobian(f: Callable[..., Any], argnums: Argnums = 0) -> Any:
     return _Jacobian(f, argnums)
 
 
-def hessian(f: Callable[..., Any], argnums: Argnums = 0) -> Any:
+def hessian(f: Callable[..., Any], argnums: Argnums = 0) -> Callable[..., Any]:
     """The function that computes the Hessian of a real scalar function."""
     return _Jacobian(grad(f, argnums), argnums)

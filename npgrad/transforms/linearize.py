@@ -1,4 +1,4 @@
-"""Running a function on a new level, and pulling or pushing directions through the record."""
+"""Running a function on a new level, and pulling cotangents back through the record."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ from npgrad.autodiff.backward_style import is_frozen, role_of
 from npgrad.autodiff.cotangents import conjugate, zeros_for
 from npgrad.capture import session
 from npgrad.capture.pandas_support import Labelled, bare, is_table, labelled
+from npgrad.core.context import OutermostCall, context, mark_as_array
 from npgrad.core.operands import as_operand
 from npgrad.core.pytree import (
     Holder,
@@ -26,7 +27,7 @@ from npgrad.core.pytree import (
     paths,
     unflatten,
 )
-from npgrad.core.tape import Node, Tape, mark_as_array, node_on, state
+from npgrad.core.tape import Node, Tape, node_on
 from npgrad.core.values import (
     HOST_CLASSES,
     SCALAR_TYPES,
@@ -40,7 +41,7 @@ from npgrad.core.values import (
 from npgrad.device.cpu import CPU
 from npgrad.device.registry import device_of
 from npgrad.dispatch import to_host
-from npgrad.errors import GradientLostError, NonDifferentiableError
+from npgrad.errors import NonDifferentiableError
 from npgrad.memory.indexing import detached_view
 
 _PASSED_THROUGH = (str, bytes, type(None))
@@ -51,11 +52,11 @@ def _numeric(leaf: Any) -> Any:
     if isinstance(leaf, _PASSED_THROUGH):
         return None
     x = as_operand(bare(leaf))
-    x = state.capture.resolve(x) if state.capture else x  # It may have been in any container.
+    x = context.capture.resolve(x) if context.capture else x  # It may have been in any container.
     return None if np.result_type(getattr(x, "dtype", x)).kind == "b" else x
 
 
-def _track(x: Any, tape: Tape) -> Value:
+def track(x: Any, tape: Tape) -> Value:
     """A private, tracked copy of an argument."""
     if type(raw(x)) is not int and np.result_type(getattr(x, "dtype", raw(x))).kind in "iu":
         x = device_of(x).call(x.astype, np.float64)
@@ -123,8 +124,8 @@ class Form(IntEnum):
 def form_of(given: Any) -> Form:
     if not isinstance(given, Value):
         return Form.PLAIN
-    step = node_on(state.trace, given)
-    return Form.ARRAY if getattr(step, "in_array", True) else Form.TRACED
+    node = context.trace.node_of(given) if context.trace else None
+    return Form.ARRAY if node is None or node.in_array else Form.TRACED
 
 
 def hand_back(x: Any, form: Form) -> Any:
@@ -165,8 +166,9 @@ class Linearization:
         copied = flatten(nest)[1] if self.tree and any(self.tree.children) else None
         _drop_derived_attributes(copied)
         tracked = dict(zip(chosen, nest, strict=True))
-        state.transforms += 1
-        outer, state.given = state.given, state.given or [(args, kwargs)]
+        context.transforms += 1
+        outer = context.outermost
+        context.outermost = outer or OutermostCall((args, kwargs))
         try:
             arguments = [tracked.get(i, arg) for i, arg in enumerate(args)]
             self.result = session.run(
@@ -184,12 +186,12 @@ class Linearization:
             self.__exit__()
             raise
         finally:
-            state.transforms -= 1
-            state.given = outer
+            context.transforms -= 1
+            context.outermost = outer
         if outlives:
             weakref.finalize(self, tape.release).atexit = False
 
-    def _counters(self) -> set[Any]:
+    def _counters(self) -> set[Node]:
         """The inputs that are ints beside floats in a container, and so are sizes or switches."""
         if int not in map(type, self.given):
             return set()
@@ -197,7 +199,7 @@ class Linearization:
         found, sources = set(), iter(zip(self.given, self.sources, strict=True))
         for argument in self.tree.children:
             leaves = [next(sources) for _ in paths(argument, "")]
-            ints = {node for x, node in leaves if type(x) is int}
+            ints = {node for x, node in leaves if node and type(x) is int}
             found |= ints if len(ints) < len(leaves) else set()
         return found
 
@@ -216,7 +218,7 @@ class Linearization:
         else:
             detail = "" if x is not None or not is_array(leaf) else " Its dtype is bool."
             if x is not None:
-                return _track(x, self.tape)
+                return track(x, self.tape)
         assert self.tree is not None
         trees = zip(self.tree.children, names, strict=True)
         path = [path for tree, name in trees for path in paths(tree, name)][i]
@@ -291,35 +293,6 @@ def deliver_like(g: Any, given: Any, form: Form) -> Any:
         if wants_array != is_array(raw(g)):
             g = np.copy(g) if wants_array else g[()]
     return hand_back(g, form)
-
-
-class Pushforward:
-    """Forward mode: the pullback, recorded once on a dummy cotangent, then transposed."""
-
-    def __init__(self, forward: Linearization) -> None:
-        tape = Tape()
-        tape.nodes = None  # No value of this level reaches the user.
-        pairs = zip(forward.outputs, forward.sinks, strict=True)
-        dummies = [node and _track(zeros_for(y)[()], tape) for y, node in pairs]
-        self.sources = [node_on(tape, dummy) for dummy in dummies]
-        state.transforms += 1
-        try:
-            self.sinks = [node_on(tape, g) for g in forward.pull(dummies, symbolic=True)]
-        except GradientLostError as error:
-            raise NonDifferentiableError(
-                "forward mode needs every derivative rule to be NumPy calls on g, but one "
-                f"handed g to other code ({str(error).splitlines()[0]}) Use vjp, grad or jacobian."
-            ) from error
-        finally:
-            state.transforms -= 1
-            tape.active = False
-
-    def push(self, tangents: Sequence[Any], *, sparse: bool = False) -> list[Any]:
-        """From one tangent for each input to one for each output; ``None`` stands for zero."""
-        pairs = zip(self.sinks, tangents, strict=True)
-        seeds = [Seed(node, t, sparse) for node, t in pairs if node is not None and t is not None]
-        reached = backpropagate(seeds)
-        return [None if node is None else reached.get(node) for node in self.sources]
 
 
 def is_numeric(leaf: Any) -> bool:

@@ -9,15 +9,20 @@ import numpy as np
 
 from npgrad.autodiff.masked_pass import kink
 from npgrad.core.registry import register
-from npgrad.core.values import PYTHON_NUMBERS, is_differentiated
+from npgrad.core.values import PYTHON_NUMBERS
 from npgrad.dispatch import Op
 from npgrad.numpy_api.define import composite, elementwise
+from npgrad.numpy_api.rule_support import may_need_derivative
 from npgrad.vjp_rules.slopes import hypot_slope, with_rules
 
 
 def _also(fn: Any, op: Op) -> None:
     """Let an operator run as itself: scalars are ten times faster so, and keep their errors."""
-    register(fn, "constant" if op.constant else "primitive", op.computed_by(fn))
+    register(
+        fn,
+        "constant" if op.constant else "primitive",
+        op.computed_by(f"operator.{fn.__name__}", fn),
+    )
 
 
 def power_base_vjp(g: Any, x: Any, y: Any) -> Any:
@@ -48,45 +53,49 @@ def _absolute_vjp(g: Any, x: Any) -> Any:
     if not np.iscomplexobj(x):
         return g * kink(np.sign(x), lambda: x == 0, x)
     real, imag, radius = np.real(x), np.imag(x), np.absolute(x)
-    if is_differentiated(x):  # The derivative of the quotient below cancels along the radius.
+    if may_need_derivative(x):  # The derivative of the quotient below cancels along the radius.
         return g * (hypot_slope(real, imag, radius) - 1j * hypot_slope(imag, real, radius))
     return g * (np.conjugate(x) / np.where(x == 0, 1, radius))
 
 
 _POWER = power_base_vjp, lambda g, x, y, out: g * exponent_slope(x, y, out)
-_also(operator.add, elementwise(np.add, lambda g: g, lambda g: g, linear=True))
-_also(operator.sub, elementwise(np.subtract, lambda g: g, lambda g: -g, linear=True))
-_also(operator.mul, elementwise(np.multiply, lambda g, y: g * y, lambda g, x: g * x))
-_also(operator.truediv, elementwise(np.divide, lambda g, y: g / y, lambda g, out, y: -g * out / y))
+_also(operator.add, elementwise(np.add, lambda g: g, lambda g: g, formula="x + y", linear=True))
+_also(
+    operator.sub, elementwise(np.subtract, lambda g: g, lambda g: -g, formula="x - y", linear=True)
+)
+_also(
+    operator.mul, elementwise(np.multiply, lambda g, y: g * y, lambda g, x: g * x, formula="x * y")
+)
+_also(
+    operator.truediv,
+    elementwise(np.divide, lambda g, y: g / y, lambda g, out, y: -g * out / y, formula="x / y"),
+)
 _also(operator.floordiv, elementwise(np.floor_divide))
 _also(
     operator.mod,
     elementwise(np.remainder, lambda g: g, lambda g, x, y: -g * np.floor_divide(x, y)),
 )
-_also(operator.pow, elementwise(np.power, *_POWER))
-_also(operator.neg, elementwise(np.negative, lambda g: -g, linear=True))
-_also(operator.pos, elementwise(np.positive, lambda g: g, linear=True))
-_also(operator.abs, elementwise(np.absolute, _absolute_vjp))
-elementwise(np.fabs, _absolute_vjp)
+_also(operator.pow, elementwise(np.power, *_POWER, formula="pow(x, y)"))
+_also(operator.neg, elementwise(np.negative, lambda g: -g, formula="-x", linear=True))
+_also(operator.pos, elementwise(np.positive, lambda g: g, formula="x", linear=True))
+_also(operator.abs, elementwise(np.absolute, _absolute_vjp, formula="abs(x)"))
+elementwise(np.fabs, _absolute_vjp, formula="abs(x)")
 elementwise(np.float_power, *_POWER)
-elementwise(np.conjugate, lambda g: np.conjugate(g), linear=True)
+elementwise(np.conjugate, lambda g: np.conjugate(g), formula="x", linear=True)
 elementwise(np.fmod, lambda g: g, lambda g, x, y, out: -g * np.rint((x - out) / y))
 
-for _operator, _ufunc in {
-    operator.lt: np.less,
-    operator.le: np.less_equal,
-    operator.gt: np.greater,
-    operator.ge: np.greater_equal,
-    operator.eq: np.equal,
-    operator.ne: np.not_equal,
-    operator.and_: np.bitwise_and,
-    operator.or_: np.bitwise_or,
-    operator.xor: np.bitwise_xor,
-    operator.invert: np.invert,
-    operator.lshift: np.left_shift,
-    operator.rshift: np.right_shift,
-}.items():
-    _also(_operator, elementwise(_ufunc))
+_also(operator.lt, elementwise(np.less, formula="x < y", kinds="fbi"))
+_also(operator.le, elementwise(np.less_equal, formula="x <= y", kinds="fbi"))
+_also(operator.gt, elementwise(np.greater, formula="x > y", kinds="fbi"))
+_also(operator.ge, elementwise(np.greater_equal, formula="x >= y", kinds="fbi"))
+_also(operator.eq, elementwise(np.equal, formula="x == y", kinds="fbi"))
+_also(operator.ne, elementwise(np.not_equal, formula="x != y", kinds="fbi"))
+_also(operator.and_, elementwise(np.bitwise_and, formula="x and y", kinds="b"))
+_also(operator.or_, elementwise(np.bitwise_or, formula="x or y", kinds="b"))
+_also(operator.xor, elementwise(np.bitwise_xor, formula="x != y", kinds="b"))
+_also(operator.invert, elementwise(np.invert, formula="not x", kinds="b"))
+_also(operator.lshift, elementwise(np.left_shift))
+_also(operator.rshift, elementwise(np.right_shift))
 
 
 @composite(np.divmod)

@@ -12,6 +12,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from npgrad.core.large_arrays import sum_over
 from npgrad.core.operands import as_array, as_operand
 from npgrad.core.registry import register
+from npgrad.core.structures import Elementwise, Movement, Reduction
 from npgrad.core.values import PYTHON_NUMBERS, is_array, raw
 from npgrad.dispatch import Op, move
 from npgrad.memory.view_geometry import memory_order
@@ -56,47 +57,57 @@ def _sum(x: Any, *, axis: tuple[int, ...], keepdims: bool) -> Any:
     return x.sum(axis=axis, keepdims=keepdims)
 
 
-total = Op(
-    "np.sum",
-    _sum,
-    _sum_vjp,
-    masking="structure",
+total = Op("np.sum", _sum, _sum_vjp, structure=Reduction("np.add"), linear=True)
+broadcast = Op(
+    "np.broadcast_to", _broadcast, lambda g: g, structure=Movement(), view=True, linear=True
 )
-broadcast = Op("np.broadcast_to", _broadcast, lambda g: g, view=True, masking="structure")
 _reshape = Op(
     "np.reshape",
     lambda x, *, shape: x.reshape(shape),
     lambda g, x_shape: g.reshape(x_shape),
+    structure=Movement(),
     view=True,
-    masking="structure",
+    linear=True,
 )
 _transpose = Op(
     "np.transpose",
     lambda x, *, axes: x.transpose(axes),
     lambda g, axes: g.transpose(sorted(range(len(axes)), key=axes.__getitem__)),
+    structure=Movement(),
     view=True,
-    masking="structure",
+    linear=True,
 )
-_real = Op("np.real", lambda x: x.real, lambda g: g, view=True, masking="pointwise")
-_imag = Op("np.imag", lambda x: x.imag, lambda g: g * -1j, view=True, masking="pointwise")
+_real = Op(
+    "np.real", lambda x: x.real, lambda g: g, structure=Elementwise(), view=True, linear=True
+)
+_imag = Op(
+    "np.imag", lambda x: x.imag, lambda g: g * -1j, structure=Elementwise(), view=True, linear=True
+)
 copied = Op(
     "np.copy",
     lambda x, *, order: np.copy(x, order),
     lambda g: g,
-    masking="pointwise",
+    structure=Elementwise(),
+    linear=True,
     converts=True,
 )
 cast = Op(
-    "astype", lambda x, *, dtype: x.astype(dtype), lambda g: g, masking="pointwise", converts=True
+    "astype",
+    lambda x, *, dtype: x.astype(dtype),
+    lambda g: g,
+    structure=Elementwise(formula="x", kinds="fbi"),
+    linear=True,
+    converts=True,
 )
-cast_exact = Op("astype", cast.fn, converts=True)
+cast_exact = Op("astype_exact", cast.fn, structure=Elementwise(), label="astype", converts=True)
 select = Op(
     "np.where",
     lambda condition, x, y: np.where(condition, x, y),
     None,
     lambda g, condition: np.where(condition, g, 0),
     lambda g, condition: np.where(condition, 0, g),
-    masking="structure",
+    structure=Elementwise(formula="where(x, y, z)", kinds="fbi", selects=True),
+    linear=True,
 )
 _concatenate = Op(
     "np.concatenate",
@@ -104,7 +115,8 @@ _concatenate = Op(
     lambda g, position, axis, bounds: g[
         (slice(None),) * axis + (slice(*bounds[position : position + 2]),)
     ],
-    masking="structure",
+    structure=Movement(),
+    linear=True,
 )
 
 
@@ -115,9 +127,22 @@ def _pack(*items: Any) -> Any:
     return np.stack([x if is_array(x) else np.asarray(x, like=beside) for x in items])
 
 
-pack = Op("np.array", _pack, lambda g, position: g[position], masking="structure")
+pack = Op(
+    "pack",
+    _pack,
+    lambda g, position: g[position],
+    structure=Movement(),
+    label="np.array",
+    linear=True,
+)
 from_number = Op(
-    "np.array", lambda x: np.asarray(x), lambda g: g, masking="pointwise", converts=True
+    "from_number",
+    lambda x: np.asarray(x),
+    lambda g: g,
+    structure=Elementwise(),
+    label="np.array",
+    linear=True,
+    converts=True,
 )
 JOINS = (_concatenate, pack)
 
@@ -238,7 +263,14 @@ def imag(val: Any) -> Any:
     return _imag(val) if np.iscomplexobj(val) else _zero_part(val)
 
 
-_zero_part = Op("np.imag", lambda x: x.imag, view=True)  # Read-only, so a replay must copy it.
+_zero_part = Op(
+    "imag_of_real",
+    lambda x: x.imag,
+    structure=Elementwise(),
+    label="np.imag",
+    view=True,
+    never_raises=True,
+)  # Read-only, so a replay must copy it.
 
 
 @composite(np.copy)

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from npgrad.core.structures import Contraction
 from npgrad.dispatch import Op
 from npgrad.memory.view_geometry import restrided
 from npgrad.vjp_rules.matmul import as_rows
@@ -118,19 +119,21 @@ correlate: Op = Op(
     _correlate,
     lambda g, filters, geometry: to_images(g, filters, geometry=geometry),
     lambda g, x, geometry: to_filters(x, g, geometry=geometry),
-    product=True,
+    structure=Contraction(),
 )
 to_filters: Op = Op(
-    "conv2d",
+    "conv2d_to_filters",
     lambda x, y, *, geometry: _to_filters(x, y, geometry=geometry),
     lambda g, y, geometry: to_images(y, g, geometry=geometry),
     lambda g, x, geometry: correlate(x, g, geometry=geometry),
-    product=True,
+    structure=Contraction(),
+    label="conv2d",
 )
 to_images: Op = Op(
-    "conv2d",
+    "conv2d_to_images",
     lambda y, filters, *, geometry: _to_images(y, filters, geometry=geometry),
     lambda g, filters, geometry: correlate(g, filters, geometry=geometry),
     lambda g, y, geometry: to_filters(g, y, geometry=geometry),
-    product=True,
+    structure=Contraction(),
+    label="conv2d",
 )

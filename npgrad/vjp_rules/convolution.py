@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from npgrad.core.operands import as_array
+from npgrad.core.structures import Contraction
 from npgrad.dispatch import Op
 from npgrad.numpy_api.define import composite
 
@@ -25,7 +26,7 @@ _convolve = Op(
     lambda a, v, *, mode: np.convolve(a, v, mode),
     lambda g, v, a_shape, mode: _convolve_vjp(g, v, a_shape[0], mode),
     lambda g, a, v_shape, mode: _convolve_vjp(g, a, v_shape[0], mode),
-    product=True,
+    structure=Contraction(),
 )
 
 

@@ -12,7 +12,8 @@ import numpy as np
 
 from npgrad.core.operands import as_array, holds_duck
 from npgrad.core.registry import handlers, register
-from npgrad.core.values import Duck, Value, blank_like, device_name, is_array, link_of, raw, wrap
+from npgrad.core.storage import link_of
+from npgrad.core.values import Duck, Value, blank_like, device_name, is_array, raw, wrap
 from npgrad.dispatch import move
 from npgrad.numpy_api.define import (
     arrays_in,

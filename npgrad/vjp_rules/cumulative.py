@@ -11,6 +11,7 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from npgrad.autodiff.masked_pass import share
 from npgrad.core.operands import as_array
+from npgrad.core.structures import Reduction
 from npgrad.core.summation import for_sum
 from npgrad.dispatch import Op
 from npgrad.numpy_api.define import composite
@@ -88,11 +89,22 @@ def _running_extremum_vjp(g: Any, x: Any, out: Any, ufunc: np.ufunc) -> Any:
     return share(_carry_back(evenly(g, np.maximum(seen - earlier, 1), x), stands, share), wins)
 
 
-running_sum = Op("np.cumsum", lambda x, *, axis: x.cumsum(axis), _cumsum_vjp, masking="structure")
-running_product = Op("np.cumprod", lambda x, *, axis: x.cumprod(axis), _cumprod_vjp)
-running_extremum = Op("a running maximum or minimum", _running_extremum, _running_extremum_vjp)
+running_sum = Op("np.cumsum", lambda x, *, axis: x.cumsum(axis), _cumsum_vjp, linear=True)
+running_product = Op(
+    "np.cumprod", lambda x, *, axis: x.cumprod(axis), _cumprod_vjp, never_raises=True
+)
+running_extremum = Op(
+    "running_extremum",
+    _running_extremum,
+    _running_extremum_vjp,
+    label="a running maximum or minimum",
+)
 product = Op(
-    "np.prod", lambda x, *, axis, keepdims: x.prod(axis=axis, keepdims=keepdims), _prod_vjp
+    "np.prod",
+    lambda x, *, axis, keepdims: x.prod(axis=axis, keepdims=keepdims),
+    _prod_vjp,
+    structure=Reduction("np.multiply"),
+    never_raises=True,
 )
 
 

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from npgrad.core.operands import as_array
+from npgrad.core.structures import Contraction, Movement
 from npgrad.core.summation import for_sum
 from npgrad.dispatch import Op
 from npgrad.memory.indexing import scatter_add
@@ -60,7 +61,7 @@ def _widened(g: Any, labels: str, kept: str) -> Any:
 
 # Each label is in at least two of the three strings, at most once in each, and has one size.
 _pair: Op = Op(
-    "np.einsum",
+    "einsum_pair",
     _contract_pair,
     lambda g, y, left, right, result: _pair(
         _widened(g, result, left), y, left=result, right=right, result=left
@@ -68,7 +69,8 @@ _pair: Op = Op(
     lambda g, x, left, right, result: _pair(
         x, _widened(g, result, right), left=left, right=result, result=right
     ),
-    product=True,
+    structure=Contraction(),
+    label="np.einsum",
 )
 
 
@@ -79,11 +81,13 @@ def _diagonals_vjp(g: Any, labels: str, result: str, x_shape: Any) -> Any:
 
 # Not np.diagonal, since this view can be written to.
 _diagonals = Op(
-    "np.einsum",
+    "einsum_diagonals",
     lambda x, *, labels, result: np.einsum(f"{labels}->{result}", x),
     _diagonals_vjp,
+    structure=Movement(),
+    label="np.einsum",
     view=True,
-    masking="structure",
+    linear=True,
 )
 
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from npgrad.core.operands import as_array, as_operand
 from npgrad.core.registry import register
+from npgrad.core.structures import Elementwise
 from npgrad.core.values import Duck
 from npgrad.dispatch import Op
 from npgrad.numpy_api.define import composite, constant
@@ -64,7 +65,12 @@ def clip(
 # Not by the decorator: with ``where=``, the ufunc itself has to see ``out``.
 register(np.clip, "composite", clip)
 
-_round = Op("np.round", lambda x, *, decimals: np.round(x, decimals))
+_round = Op(
+    "np.round",
+    lambda x, *, decimals: np.round(x, decimals),
+    structure=Elementwise(),
+    never_raises=True,
+)
 
 
 @composite(np.round, np.around)
@@ -89,7 +95,7 @@ def _sinc_vjp(g: Any, x: Any, out: Any) -> Any:
     return g * np.where(near, series, (np.cos(phase) - out) / np.where(near, 1, x))
 
 
-_sinc = Op("np.sinc", lambda x: np.sinc(x), _sinc_vjp)
+_sinc = Op("np.sinc", lambda x: np.sinc(x), _sinc_vjp, structure=Elementwise())
 
 
 @composite(np.sinc)
@@ -120,7 +126,7 @@ def _bessel_vjp(g: Any, x: Any, order: int) -> Any:
     return g * (above if order == 0 else (_bessel(x, order=order - 1) + above) / 2)
 
 
-_bessel = Op("np.i0", _modified_bessel, _bessel_vjp)
+_bessel = Op("np.i0", _modified_bessel, _bessel_vjp, structure=Elementwise())
 
 
 @composite(np.i0)
@@ -128,7 +134,7 @@ def i0(x: Any) -> Any:
     return _bessel(as_array(x), order=0)
 
 
-_real_angle = Op("np.angle", lambda x: np.angle(x))
+_real_angle = Op("np.angle", lambda x: np.angle(x), structure=Elementwise())
 
 
 @composite(np.angle)

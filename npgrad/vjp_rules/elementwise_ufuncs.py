@@ -9,29 +9,32 @@ import numpy as np
 
 from npgrad.autodiff.masked_pass import kink, share
 from npgrad.core.operands import as_array
+from npgrad.core.structures import Elementwise
 from npgrad.dispatch import Op
 from npgrad.numpy_api.define import composite, constant_call, elementwise
 from npgrad.vjp_rules.slopes import hypot_slope, with_rules
 
 LN2, LN10 = math.log(2), math.log(10)
 
-elementwise(np.square, lambda g, x: g * 2 * x)
-elementwise(np.sqrt, lambda g, out: g * 0.5 / out)
-elementwise(np.cbrt, lambda g, out: g / (3 * out * out))
-elementwise(np.reciprocal, lambda g, out: -g * out * out)
+elementwise(np.square, lambda g, x: g * 2 * x, formula="x * x")
+elementwise(np.sqrt, lambda g, out: g * 0.5 / out, formula="sqrt(x)")
+elementwise(np.cbrt, lambda g, out: g / (3 * out * out), formula="cbrt(x)")
+elementwise(np.reciprocal, lambda g, out: -g * out * out, formula="1 / x")
 
-elementwise(np.exp, lambda g, out: g * out)
-elementwise(np.exp2, lambda g, out: g * out * LN2)
-elementwise(np.expm1, lambda g, x: g * np.exp(x))  # Not out + 1: that cancels to 0 for x << 0.
-elementwise(np.log, lambda g, x: g / x)
-elementwise(np.log2, lambda g, x: g / (x * LN2))
-elementwise(np.log10, lambda g, x: g / (x * LN10))
-elementwise(np.log1p, lambda g, x: g / (1 + x))
+elementwise(np.exp, lambda g, out: g * out, formula="exp(x)")
+elementwise(np.exp2, lambda g, out: g * out * LN2, formula="exp2(x)")
+elementwise(
+    np.expm1, lambda g, x: g * np.exp(x), formula="expm1(x)"
+)  # Not out + 1: that cancels to 0 for x << 0.
+elementwise(np.log, lambda g, x: g / x, formula="log(x)")
+elementwise(np.log2, lambda g, x: g / (x * LN2), formula="log2(x)")
+elementwise(np.log10, lambda g, x: g / (x * LN10), formula="log10(x)")
+elementwise(np.log1p, lambda g, x: g / (1 + x), formula="log1p(x)")
 
-elementwise(np.sin, lambda g, x: g * np.cos(x))
-elementwise(np.cos, lambda g, x: -g * np.sin(x))
-elementwise(np.sinh, lambda g, x: g * np.cosh(x))
-elementwise(np.cosh, lambda g, x: g * np.sinh(x))
+elementwise(np.sin, lambda g, x: g * np.cos(x), formula="sin(x)")
+elementwise(np.cos, lambda g, x: -g * np.sin(x), formula="cos(x)")
+elementwise(np.sinh, lambda g, x: g * np.cosh(x), formula="sinh(x)")
+elementwise(np.cosh, lambda g, x: g * np.sinh(x), formula="cosh(x)")
 
 
 def _sech_squared(x: Any) -> Any:
@@ -46,9 +49,11 @@ def _sech_squared(x: Any) -> Any:
 
 
 _tanh_slope = with_rules(_sech_squared, lambda g, x, out: g * (-2 * np.tanh(x) * out))
-elementwise(np.tanh, lambda g, x: g * _tanh_slope(x))
+elementwise(np.tanh, lambda g, x: g * _tanh_slope(x), formula="tanh(x)")
 elementwise(
-    np.tan, lambda g, x, out: g * (_tanh_slope(1j * x) if np.iscomplexobj(x) else 1 + out * out)
+    np.tan,
+    lambda g, x, out: g * (_tanh_slope(1j * x) if np.iscomplexobj(x) else 1 + out * out),
+    formula="tan(x)",
 )
 
 
@@ -77,12 +82,12 @@ _arctanh_slope = with_rules(
     lambda x: np.divide(1, 1 - x) / (1 + x), lambda g, x, out: g * (2 * (x * out) * out)
 )
 _arctan_slope = with_rules(_over_one_plus_square, lambda g, x, out: g * (-2 * (x * out) * out))
-elementwise(np.arcsin, lambda g, x: g * _arcsin_slope(x))
-elementwise(np.arccos, lambda g, x: -g * _arcsin_slope(x))
-elementwise(np.arccosh, lambda g, x: g * _arccosh_slope(x))
-elementwise(np.arctanh, lambda g, x: g * _arctanh_slope(x))
-elementwise(np.arcsinh, lambda g, out: g / np.cosh(out))
-elementwise(np.arctan, lambda g, x: g * _arctan_slope(x))
+elementwise(np.arcsin, lambda g, x: g * _arcsin_slope(x), formula="asin(x)")
+elementwise(np.arccos, lambda g, x: -g * _arcsin_slope(x), formula="acos(x)")
+elementwise(np.arccosh, lambda g, x: g * _arccosh_slope(x), formula="acosh(x)")
+elementwise(np.arctanh, lambda g, x: g * _arctanh_slope(x), formula="atanh(x)")
+elementwise(np.arcsinh, lambda g, out: g / np.cosh(out), formula="asinh(x)")
+elementwise(np.arctan, lambda g, x: g * _arctan_slope(x), formula="atan(x)")
 
 _ufunc: np.ufunc
 for _ufunc in (np.deg2rad, np.radians):
@@ -100,6 +105,7 @@ elementwise(
     np.arctan2,
     lambda g, x, y: _over_squared_radius(g, y, x, y),
     lambda g, x, y: _over_squared_radius(g, -x, x, y),
+    formula="atan2(x, y)",
 )
 
 
@@ -107,6 +113,7 @@ elementwise(
     np.hypot,
     lambda g, x, y, out: g * hypot_slope(x, y, out),
     lambda g, x, y, out: g * hypot_slope(y, x, out),
+    formula="hypot(x, y)",
 )
 
 
@@ -119,15 +126,18 @@ def _logaddexp_slope(exp: np.ufunc, x: Any, y: Any) -> Any:
     return np.where(ahead, 1, small) / (1 + small)
 
 
-def _define_logaddexp(ufunc: np.ufunc, exp: np.ufunc) -> None:
+def _define_logaddexp(ufunc: np.ufunc, exp: np.ufunc, formula: str | None = None) -> None:
     elementwise(
         ufunc,
         lambda g, x, y: g * _logaddexp_slope(exp, x, y),
         lambda g, x, y: g * _logaddexp_slope(exp, y, x),
+        formula=formula,
     )
 
 
-_define_logaddexp(np.logaddexp, np.exp)
+_define_logaddexp(
+    np.logaddexp, np.exp, f"where(x == y, x + {LN2}, maximum(x, y) + log1p(exp(-abs(x - y))))"
+)
 _define_logaddexp(np.logaddexp2, np.exp2)
 
 
@@ -143,7 +153,8 @@ def _define_extremum(ufunc: np.ufunc, beats: np.ufunc, skips_nan: bool) -> None:
         nan_decides = np.isnan(y) if skips_nan else np.isnan(x)
         return _to_winner(g, x, y, beats(x, y) | nan_decides)
 
-    elementwise(ufunc, rule, lambda g, x, y: rule(g, y, x))
+    formula = None if skips_nan else f"{ufunc.__name__}(x, y)"
+    elementwise(ufunc, rule, lambda g, x, y: rule(g, y, x), formula=formula, kinds="fbi")
 
 
 _define_extremum(np.maximum, np.greater, skips_nan=False)
@@ -160,15 +171,27 @@ elementwise(np.heaviside, None, lambda g, x: share(g, x == 0))
 elementwise(np.nextafter, lambda g: g, None)
 elementwise(np.ldexp, lambda g, y: np.ldexp(g, y), None)
 
-for _ufunc in (
-    np.floor, np.ceil, np.trunc, np.rint, np.spacing, np.signbit, np.isnan, np.isinf, np.isfinite,
-    np.logical_and, np.logical_or, np.logical_xor, np.logical_not, np.gcd, np.lcm, np.bitwise_count,
-):  # fmt: skip
+for _ufunc in (np.floor, np.ceil, np.trunc, np.rint):
+    elementwise(_ufunc, formula=f"{_ufunc.__name__}(x)")
+elementwise(np.isnan, formula="x != x")
+elementwise(np.isinf, formula="abs(x) == inf")
+elementwise(np.isfinite, formula="abs(x) < inf")
+elementwise(np.logical_and, formula="x and y", kinds="fbi")
+elementwise(np.logical_or, formula="x or y", kinds="fbi")
+elementwise(np.logical_not, formula="not x", kinds="fbi")
+for _ufunc in (np.logical_xor, np.spacing, np.signbit, np.gcd, np.lcm, np.bitwise_count):
     elementwise(_ufunc)
 
-_real_sign = Op("np.sign", np.sign, ufunc=np.sign)
+_real_sign = Op(
+    "np.sign", np.sign, structure=Elementwise(np.sign, "where(x > 0, 1, where(x < 0, -1, x + 0))")
+)
 _complex_sign = Op(
-    "np.sign", np.sign, lambda g, x, out: 1j * np.imag(g * out) * np.conjugate(out) / np.abs(x)
+    "complex_sign",
+    np.sign,
+    lambda g, x, out: 1j * np.imag(g * out) * np.conjugate(out) / np.abs(x),
+    structure=Elementwise(),
+    label="np.sign",
+    never_raises=True,
 )
 
 
@@ -183,7 +206,9 @@ def modf(x: Any) -> tuple[Any, Any]:
     return _fraction(x), np.trunc(x * 1.0)
 
 
-_fraction = Op("np.modf", lambda x: np.modf(x)[0], lambda g: g, masking="pointwise")
+_fraction = Op(
+    "np.modf", lambda x: np.modf(x)[0], lambda g: g, structure=Elementwise(), linear=True
+)
 _exponent = constant_call(lambda x: np.frexp(x)[1])
 
 

@@ -45,7 +45,12 @@ def _primitive(func: Callable[..., Any], transposed: Callable[..., Any] | None =
         padded = (transposed or op)(g, n=n, axis=axis, norm=norm)
         return padded if padded.shape == x_shape else between(padded, axis, None, x_shape[axis])
 
-    op = Op(f"np.fft.{func.__name__}", lambda x, *, n, axis, norm: func(x, n, axis, norm), rule)
+    op = Op(
+        f"np.fft.{func.__name__}",
+        lambda x, *, n, axis, norm: func(x, n, axis, norm),
+        rule,
+        never_raises=True,
+    )
     return op
 
 

@@ -25,11 +25,12 @@ _count_boxes = constant_call(_histogramdd, multiple=True)
 
 # NumPy's own edges, which move with the two ends of their range.
 _evenly_spaced = Op(
-    "np.histogram_bin_edges",
+    "even_bin_edges",
     lambda edges, first, last: edges,
     None,
     lambda g: g * np.linspace(1, 0, len(g)),
     lambda g: g * np.linspace(0, 1, len(g)),
+    label="np.histogram_bin_edges",
 )
 
 

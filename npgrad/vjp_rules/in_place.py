@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from npgrad.core.operands import as_array, as_operand
-from npgrad.core.tape import state
-from npgrad.core.values import PYTHON_NUMBERS, Value, is_array, link_of, raw
+from npgrad.core.values import PYTHON_NUMBERS, is_array, raw
 from npgrad.memory.indexing import read, write
 from npgrad.numpy_api.define import composite
+from npgrad.numpy_api.rule_support import writes_keep_gradients
 from npgrad.vjp_rules.indexing import as_positions, index_along_axis
 from npgrad.vjp_rules.joining import as_assigned
 
@@ -30,7 +30,7 @@ def _write_flat(a: Any, positions: Any, values: Any) -> None:
 
 
 def _write_where(a: Any, mask: Any, values: Any) -> None:
-    if state.recording and not (isinstance(a, Value) and link_of(a).detached):
+    if writes_keep_gradients(a):
         write(a, ..., np.where(mask, values, a))  # Its shapes do not depend on the mask.
     else:  # Writing the other elements back would take them off the tape.
         write(a, mask, read(np.broadcast_to(values, a.shape), mask))

@@ -12,10 +12,12 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from npgrad.core.operands import as_array, as_operand
 from npgrad.core.registry import register
-from npgrad.core.values import is_array, is_differentiated, raw
+from npgrad.core.structures import Movement
+from npgrad.core.values import is_array, raw
 from npgrad.dispatch import Op
 from npgrad.memory.indexing import read, scatter_add
 from npgrad.numpy_api.define import composite, constant, constant_call
+from npgrad.numpy_api.rule_support import needs_derivative
 from npgrad.vjp_rules.shapes import along, known, laid_out, outline, resized
 
 constant(np.nonzero, np.unravel_index, multiple=True)
@@ -110,7 +112,7 @@ def extract(condition: Any, arr: Any) -> Any:
 def _promoted(choices: Sequence[Any]) -> list[Any]:
     """Arrays of the common dtype. Python numbers are weak, and a tracked int counts as a float."""
     choices = [as_operand(x) for x in choices]
-    kinds = [0.0 if type(raw(x)) is int and is_differentiated(x) else x for x in choices]
+    kinds = [0.0 if type(raw(x)) is int and needs_derivative(x) else x for x in choices]
     dtype = np.result_type(*kinds)
     return [as_array(x).astype(dtype, copy=False) for x in choices]
 
@@ -155,8 +157,9 @@ _diagonal = Op(
     "np.diagonal",
     lambda x, *, offset: x.diagonal(offset, -2, -1),
     lambda g, x_shape, offset: _on_diagonal(g, x_shape, offset),
+    structure=Movement(),
     view=True,
-    masking="structure",
+    linear=True,
 )
 
 

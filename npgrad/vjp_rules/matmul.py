@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from npgrad.core.registry import register
+from npgrad.core.structures import Contraction
 from npgrad.core.summation import drifts, wide_sum
 from npgrad.dispatch import Op
 
@@ -58,6 +59,12 @@ def _right_vjp_in_layout(g: Any, x: Any, y_shape: Any, y_transposed: bool) -> An
     return _times(g.T, x).T if y_transposed and x.ndim == 2 else right_vjp(g, x, y_shape)
 
 
-matmul = Op("np.matmul", np.matmul, left_vjp, _right_vjp_in_layout, product=True)
+matmul = Op(
+    "np.matmul",
+    np.matmul,
+    left_vjp,
+    _right_vjp_in_layout,
+    structure=Contraction("(n?,k),(k,m?)->(n?,m?)"),
+)
 register(np.matmul, "primitive", matmul)
 register(operator.matmul, "primitive", matmul)

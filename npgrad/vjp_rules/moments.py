@@ -10,6 +10,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from npgrad.autodiff.masked_pass import kink
 from npgrad.core.operands import as_array, as_operand
+from npgrad.core.structures import Elementwise
 from npgrad.dispatch import Op
 from npgrad.errors import warn
 from npgrad.memory.indexing import read
@@ -115,7 +116,9 @@ def _spread_vjp(g: Any, out: Any) -> Any:
     return g * kink(0.5 / np.where(flat, np.inf, out), lambda: flat, out)
 
 
-_spread = Op("np.std", np.sqrt, _spread_vjp, ufunc=np.sqrt)
+_spread = Op(
+    "std_root", np.sqrt, _spread_vjp, structure=Elementwise(np.sqrt, "sqrt(x)"), label="np.std"
+)
 
 
 def root_of_variance(variance: Any) -> Any:
@@ -243,7 +246,14 @@ def _within_one(x: Any) -> Any:
 
 
 # The clipping only mends rounding errors, so the derivative passes through it.
-_correlation = Op("np.corrcoef", _within_one, lambda g: g, masking="pointwise")
+_correlation = Op(
+    "clipped_correlation",
+    _within_one,
+    lambda g: g,
+    structure=Elementwise(),
+    label="np.corrcoef",
+    linear=True,
+)
 
 
 @composite(np.corrcoef)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from npgrad.capture.call_hooks import call
+from npgrad.numpy_api.rule_support import call_library
 from npgrad.vjp_rules.shortcuts import any_differentiated, detour, follow
 from npgrad.vjp_rules.trimmed_polynomials import (
     is_shortened,
@@ -22,7 +22,9 @@ def _init(init: Any, self: Any, c_or_r: Any, *args: Any, **kwargs: Any) -> None:
     with keeping_zeros():
         follow(init, self, whole(c_or_r, "front"), *args, **kwargs)
     full = self.coeffs
-    call(vars(self).update, coeffs=shortened(full, len(full) - leading_zeros(full), "front"))
+    call_library(
+        vars(self).update, coeffs=shortened(full, len(full) - leading_zeros(full), "front")
+    )
 
 
 def _on_whole(method: Any, self: Any, /, *args: Any) -> Any:

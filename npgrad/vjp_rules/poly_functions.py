@@ -9,10 +9,10 @@ import numpy as np
 
 from npgrad.autodiff.masked_pass import distrust
 from npgrad.core.operands import as_array
-from npgrad.core.values import is_differentiated
 from npgrad.dispatch import Op
 from npgrad.errors import NonDifferentiableError, warn
 from npgrad.numpy_api.define import composite
+from npgrad.numpy_api.rule_support import needs_derivative
 from npgrad.vjp_rules.trimmed_polynomials import leading_zeros, shortened, whole
 
 
@@ -74,7 +74,7 @@ def _factor(p: Any) -> Any:
         raise ValueError("Polynomial must be 1d only.")
     if not p.size:
         return np.zeros_like(p, shape=1)
-    return p if is_differentiated(p) else p[leading_zeros(p) :]
+    return p if needs_derivative(p) else p[leading_zeros(p) :]
 
 
 @composite(np.polymul)
@@ -145,7 +145,9 @@ def vander(x: Any, N: Any = None, increasing: bool = False) -> Any:
     return np.stack(powers if increasing else powers[::-1], axis=1)
 
 
-_in_conjugate_pairs = Op("np.poly", lambda z: np.all(np.sort(z) == np.sort(np.conjugate(z))))
+_in_conjugate_pairs = Op(
+    "in_conjugate_pairs", lambda z: np.all(np.sort(z) == np.sort(np.conjugate(z))), label="np.poly"
+)
 
 
 @composite(np.poly)
@@ -173,7 +175,7 @@ def _find_repeated(p: Any, roots: Any) -> Any:
     return slope * gaps.min(axis=1, initial=np.inf) <= 100 * noise
 
 
-_repeated = Op("repeated roots", _find_repeated, host_only=True)
+_repeated = Op("repeated_roots", _find_repeated, label="repeated roots", host_only=True)
 
 
 def _roots_vjp(g: Any, p: Any, out: Any) -> Any:

@@ -9,9 +9,9 @@ import numpy as np
 from numpy import polynomial
 from numpy.polynomial import polyutils
 
-from npgrad.capture.call_hooks import call
 from npgrad.core.operands import as_array
 from npgrad.numpy_api.define import constant_call
+from npgrad.numpy_api.rule_support import call_library
 from npgrad.vjp_rules.shortcuts import any_differentiated, detour, follow, value_of
 from npgrad.vjp_rules.trimmed_polynomials import (
     is_shortened,
@@ -107,7 +107,7 @@ def _as_series(func: Any, alist: Any, trim: bool = True) -> Any:
 
 def _negated(func: Any, self: Any) -> Any:
     coef = shortened(-whole(self.coef, "back"), len(self.coef), "back")
-    return call(type(self), coef, self.domain, self.window, self.symbol)
+    return call_library(type(self), coef, self.domain, self.window, self.symbol)
 
 
 def _any_shortened(*args: Any) -> bool:

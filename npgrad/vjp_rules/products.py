@@ -15,7 +15,7 @@ from npgrad.numpy_api.define import composite, reject_keywords
 from npgrad.vjp_rules.matmul import matmul
 
 # For vectors and matrices only, where the two agree.
-_dot = matmul.computed_by(np.dot)
+_dot = matmul.computed_by("np.dot", np.dot)
 
 
 @composite(np.dot)

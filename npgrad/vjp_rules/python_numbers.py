@@ -15,10 +15,15 @@ from typing import Any
 import numpy as np
 
 from npgrad.core.operands import as_array, as_operand
+from npgrad.core.primitive import PRIMITIVES
 from npgrad.core.registry import handlers, register
-from npgrad.core.values import Value, is_differentiated, live_nodes, raw
+from npgrad.core.rule_binding import Rule
+from npgrad.core.structures import Elementwise
+from npgrad.core.values import Value, live_nodes, raw
 from npgrad.dispatch import Op, to_host
+from npgrad.errors import function_name
 from npgrad.numpy_api.define import composite
+from npgrad.numpy_api.rule_support import may_need_derivative
 from npgrad.vjp_rules import arithmetic, elementwise_ufuncs  # noqa: F401 - their rules serve here too
 from npgrad.vjp_rules.slopes import hypot_slope
 
@@ -26,11 +31,17 @@ _to_float = Op(
     "float",
     lambda x: float(x),
     lambda g, x_shape: g.reshape(x_shape),
-    masking="pointwise",
+    structure=Elementwise(),
+    linear=True,
     converts=True,
 )
 _to_complex = Op(
-    "complex", lambda x, y: complex(x, y), lambda g: g, lambda g: g * 1j, masking="pointwise"
+    "complex",
+    lambda x, y: complex(x, y),
+    lambda g: g,
+    lambda g: g * 1j,
+    structure=Elementwise(),
+    linear=True,
 )
 
 
@@ -67,13 +78,16 @@ def _define(func: Any, op: Op, convert: Any = float_) -> None:
 
 def _like(func: Any, ufunc: np.ufunc) -> Op:
     """``func``, with the rules of a ufunc."""
-    op: Op = handlers[ufunc].computed_by(func)
-    op.name, op.ufunc, op.masking = f"{func.__module__}.{func.__name__}", None, None
-    UFUNCS[func] = ufunc
+    name, model = f"{func.__module__}.{func.__name__}", PRIMITIVES[function_name(ufunc)]
+    assert isinstance(model, Op) and isinstance(model.structure, Elementwise)
+    structure = Elementwise()
+    if func is not math.remainder:  # It has the rules of fmod, but rounds otherwise.
+        structure = Elementwise(formula=model.structure.formula, on_floats=ufunc)
+    op = model.computed_by(name, func, structure)
+    op.label, op.linear = name, False
     return op
 
 
-UFUNCS: dict[Any, np.ufunc] = {}  # The ufunc that has the rules, and the values, of a function.
 _BOTH = {
     "sqrt": np.sqrt, "exp": np.exp, "log10": np.log10, "sin": np.sin, "cos": np.cos, "tan": np.tan,
     "asin": np.arcsin, "acos": np.arccos, "atan": np.arctan, "sinh": np.sinh, "cosh": np.cosh,
@@ -88,7 +102,6 @@ for _name, _ufunc in {**_BOTH, **_REAL_ONLY}.items():
     _define(getattr(math, _name), _like(getattr(math, _name), _ufunc))
 for _name, _ufunc in _BOTH.items():
     _define(getattr(cmath, _name), _like(getattr(cmath, _name), _ufunc), complex_)
-del UFUNCS[math.remainder]  # It has the rules of fmod, but rounds otherwise.
 
 
 def _define_log(func: Any, convert: Any) -> None:
@@ -123,22 +136,35 @@ _SPECIAL: dict[Any, Any] = {
     math.lgamma: lambda g, x: g * _digamma(x),
     math.gamma: lambda g, x, out: g * out * _digamma(x),
 }
-for _func, _rule in _SPECIAL.items():
-    _define(_func, Op(f"math.{_func.__name__}", lambda x: x, _rule).computed_by(_func))
 
-_fsum = Op("math.fsum", lambda *terms: math.fsum(terms), lambda g: g, masking="pointwise")
+
+def _define_special(func: Any, rule: Rule) -> None:
+    _define(func, Op(f"math.{func.__name__}", lambda x: func(x), rule, structure=Elementwise()))
+
+
+for _func, _rule in _SPECIAL.items():
+    _define_special(_func, _rule)
+
+_fsum = Op(
+    "math.fsum", lambda *terms: math.fsum(terms), lambda g: g, structure=Elementwise(), linear=True
+)
 
 
 def _hypot_vjp(g: Any, sides: Any, position: int, out: Any) -> Any:
     # Only a second derivative needs the length of the other sides.
-    others = sides[:position] + sides[position + 1 :] if is_differentiated(out) else ()
+    others = sides[:position] + sides[position + 1 :] if may_need_derivative(out) else ()
     rest = functools.reduce(np.hypot, others) if others else 0.0
     return g * hypot_slope(sides[position], rest, out)
 
 
-_hypot = Op("math.hypot", lambda *sides: math.hypot(*sides), _hypot_vjp)
+_hypot = Op("math.hypot", lambda *sides: math.hypot(*sides), _hypot_vjp, structure=Elementwise())
 _define(math.hypot, _hypot)
-_ldexp = Op("math.ldexp", lambda x, *, i: math.ldexp(x, i), lambda g, i: np.ldexp(g, i))
+_ldexp = Op(
+    "math.ldexp",
+    lambda x, *, i: math.ldexp(x, i),
+    lambda g, i: np.ldexp(g, i),
+    structure=Elementwise(),
+)
 
 
 @composite(math.fsum)
@@ -190,7 +216,11 @@ def rect(r: Any, phi: Any, /) -> Any:
 
 
 def _define_test(func: Any) -> None:
-    op = Op(f"{func.__module__}.{func.__name__}", lambda *xs, options: func(*xs, **options))
+    op = Op(
+        f"{func.__module__}.{func.__name__}",
+        lambda *xs, options: func(*xs, **options),
+        structure=Elementwise(),
+    )
     register(
         func,
         "constant",
@@ -205,4 +235,7 @@ if sys.version_info >= (3, 12):
     composite(math.sumprod)(lambda p, q: sum(a * b for a, b in zip(p, q, strict=True)))
 if sys.version_info >= (3, 13):
     _FMA_RULES = (lambda g, y: g * y, lambda g, x: g * x, lambda g: g)
-    _define(math.fma, Op("math.fma", lambda x, y, z: math.fma(x, y, z), *_FMA_RULES))
+    _define(
+        math.fma,
+        Op("math.fma", lambda x, y, z: math.fma(x, y, z), *_FMA_RULES, structure=Elementwise()),
+    )

@@ -113,10 +113,11 @@ def _between(samples: _Samples, rank: Any, fraction: Any, dtype: Any) -> Any:
 
 
 _knots = Op(
-    "np.quantile",
+    "quantile_knots",
     lambda x, at: x,
     lambda g, x, at: g * kink(np.ones(x.shape, x.dtype), lambda: at, x),
     None,
+    label="np.quantile",
 )
 
 
@@ -158,7 +159,7 @@ def _weighted_ranks(rows: Any, weights: Any, q: Any) -> Any:
     return np.stack([(cdf < level).sum(axis=1) for level in q], 1)
 
 
-_find_weighted = Op("np.quantile", _weighted_ranks)
+_find_weighted = Op("weighted_ranks", _weighted_ranks, label="np.quantile")
 
 
 def _weighted(samples: _Samples, q: Any, weights: Any) -> Any:

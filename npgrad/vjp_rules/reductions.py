@@ -11,6 +11,7 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from npgrad.autodiff.masked_pass import kink, share
 from npgrad.core.operands import as_array
+from npgrad.core.structures import Elementwise, Reduction
 from npgrad.dispatch import Op
 from npgrad.numpy_api.define import composite
 from npgrad.vjp_rules.basics import NO_VALUE, as_axes, with_axes
@@ -86,7 +87,13 @@ def _largest(*arrays: Any) -> Any:
 
 
 # Of arrays with one shape and dtype. Nested calls of np.maximum would share a tie unevenly.
-largest_of = Op("the largest of several", _largest, joint=_largest_vjp)
+largest_of = Op(
+    "largest_of",
+    _largest,
+    structure=Elementwise(),
+    label="the largest of several",
+    joint=_largest_vjp,
+)
 
 
 def _masked_extremum(x: Any, mask: Any, *, largest: bool) -> Any:
@@ -107,12 +114,26 @@ def _masked_extremum_vjp(g: Any, x: Any, mask: Any, out: Any) -> Any:
 
 
 highest = Op(
-    "np.max", lambda x, *, axis, keepdims: x.max(axis=axis, keepdims=keepdims), _extremum_vjp
+    "np.max",
+    lambda x, *, axis, keepdims: x.max(axis=axis, keepdims=keepdims),
+    _extremum_vjp,
+    structure=Reduction("np.maximum"),
+    never_raises=True,
 )
 lowest = Op(
-    "np.min", lambda x, *, axis, keepdims: x.min(axis=axis, keepdims=keepdims), _extremum_vjp
+    "np.min",
+    lambda x, *, axis, keepdims: x.min(axis=axis, keepdims=keepdims),
+    _extremum_vjp,
+    structure=Reduction("np.minimum"),
+    never_raises=True,
 )
-_masked = Op("a masked np.max or np.min", _masked_extremum, _masked_extremum_vjp, None)
+_masked = Op(
+    "masked_extremum",
+    _masked_extremum,
+    _masked_extremum_vjp,
+    None,
+    label="a masked np.max or np.min",
+)
 
 
 def extremum(
@@ -179,10 +200,30 @@ def ptp(a: Any, axis: Any = None, out: Any = None, keepdims: Any = False) -> Any
     return np.subtract(max_(a, axis, None, keepdims), min_(a, axis, None, keepdims))
 
 
-every = Op("np.all", lambda x, *, axis, keepdims: x.all(axis=axis, keepdims=keepdims))
-some = Op("np.any", lambda x, *, axis, keepdims: x.any(axis=axis, keepdims=keepdims))
-where_highest = Op("np.argmax", lambda x, *, axis, keepdims: x.argmax(axis, keepdims=keepdims))
-where_lowest = Op("np.argmin", lambda x, *, axis, keepdims: x.argmin(axis, keepdims=keepdims))
+every = Op(
+    "np.all",
+    lambda x, *, axis, keepdims: x.all(axis=axis, keepdims=keepdims),
+    structure=Reduction("np.logical_and"),
+    never_raises=True,
+)
+some = Op(
+    "np.any",
+    lambda x, *, axis, keepdims: x.any(axis=axis, keepdims=keepdims),
+    structure=Reduction("np.logical_or"),
+    never_raises=True,
+)
+where_highest = Op(
+    "np.argmax",
+    lambda x, *, axis, keepdims: x.argmax(axis, keepdims=keepdims),
+    structure=Reduction(),
+    never_raises=True,
+)
+where_lowest = Op(
+    "np.argmin",
+    lambda x, *, axis, keepdims: x.argmin(axis, keepdims=keepdims),
+    structure=Reduction(),
+    never_raises=True,
+)
 
 
 @composite(np.all)

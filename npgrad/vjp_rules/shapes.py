@@ -11,6 +11,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from npgrad.core.escape_guards import observe
 from npgrad.core.operands import as_array
+from npgrad.core.structures import Movement
 from npgrad.dispatch import Op
 from npgrad.memory.indexing import read
 from npgrad.numpy_api.define import composite, constant_call, replace_arrays
@@ -228,8 +229,9 @@ _windows = Op(
     "np.lib.stride_tricks.sliding_window_view",
     lambda x, *, width, axis, writeable: sliding_window_view(x, width, axis, writeable=writeable),
     _windows_vjp,
+    structure=Movement(),
     view=True,
-    masking="structure",
+    linear=True,
 )
 
 

@@ -9,14 +9,17 @@ from collections.abc import Callable
 from types import FunctionType
 from typing import Any
 
-from npgrad.autodiff import ties
-from npgrad.capture.call_hooks import call
-from npgrad.capture.shadow_buffers import resolve
 from npgrad.core.registry import register, restrict
-from npgrad.core.values import is_array, is_differentiated, raw
+from npgrad.core.values import is_array, raw
 from npgrad.dispatch import to_host
 from npgrad.numpy_api.define import arrays_in
-from npgrad.solver_support.switches import untaped
+from npgrad.numpy_api.rule_support import (
+    as_constant,
+    call_for_value,
+    call_library,
+    needs_derivative,
+    tracked_contents,
+)
 
 
 def follow(func: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -25,26 +28,23 @@ def follow(func: Any, /, *args: Any, **kwargs: Any) -> Any:
         func.__code__, func.__globals__, func.__name__, func.__defaults__, func.__closure__
     )
     copy.__kwdefaults__ = func.__kwdefaults__
-    return resolve(call(copy, *args, **kwargs))
+    return tracked_contents(call_library(copy, *args, **kwargs))
 
 
 def value_of(func: Any, /, *args: Any, **kwargs: Any) -> Any:
     """``follow``, where the rule supplies the derivative, so that SciPy's ties do not matter."""
-    start = ties.count()
-    value = follow(func, *args, **kwargs)
-    ties.dismiss_since(start)
-    return value
+    return call_for_value(follow, func, *args, **kwargs)
 
 
 def fixed(x: Any) -> Any:
     """An argument as a constant on the host, for a call that is made only for its value."""
     x = to_host(x)
-    return untaped(x.copy() if is_array(raw(x)) else x)  # The library may write to it.
+    return as_constant(x.copy() if is_array(raw(x)) else x)  # The library may write to it.
 
 
 def any_differentiated(*args: Any) -> bool:
     """Whether any array in nested arguments is."""
-    return any(map(is_differentiated, arrays_in(resolve(args))))
+    return any(map(needs_derivative, arrays_in(tracked_contents(args))))
 
 
 def detour(
@@ -56,7 +56,7 @@ def detour(
     """
 
     def run(*args: Any, **kwargs: Any) -> Any:
-        return handler(func, *resolve(args), **resolve(kwargs))
+        return handler(func, *tracked_contents(args), **tracked_contents(kwargs))
 
     register(func, "composite", run, calls_back=True)  # Tracked values may hide in an object.
     restrict(func, lambda args: when(*args))

@@ -9,17 +9,33 @@ import numpy as np
 
 from npgrad.autodiff.masked_pass import kink
 from npgrad.core.operands import as_array
-from npgrad.core.rule_binding import Rule
+from npgrad.core.primitive import Unlisted
+from npgrad.core.rule_binding import Rule, parameters
 from npgrad.core.summation import wide
-from npgrad.core.values import is_differentiated
 from npgrad.dispatch import Op
+from npgrad.numpy_api.rule_support import may_need_derivative
 
 Formula = Callable[..., Any]
-_PASS_ON: dict[int, Formula] = {
-    1: lambda slope, x: slope,
-    2: lambda slope, x, y: slope,
-    3: lambda slope, x, y, z: slope,
-}
+
+
+def _slope_vjp(
+    g: Any,
+    operands: Any,
+    out: Any,
+    wanted: tuple[bool, ...],
+    rules: Unlisted[Sequence[Rule | None]],
+) -> list[Any]:
+    values = dict(zip("xyz", operands, strict=False), out=out)
+    parts = [
+        rule(g, *[values[name] for name in parameters(rule)[0][1:]]) if rule and needed else None
+        for rule, needed in zip(rules.value, wanted[1:], strict=True)
+    ]
+    return [None, *parts]
+
+
+_slope = Op(
+    "slope", lambda value, *operands, rules: value, label="a slope", joint=_slope_vjp, converts=True
+)
 
 
 def with_rules(formula: Formula, *rules: Rule | None) -> Formula:
@@ -27,11 +43,13 @@ def with_rules(formula: Formula, *rules: Rule | None) -> Formula:
 
     The rules name the operands x, y and z, and the slope ``out``. At first order they cost nothing.
     """
-    attach = Op("a slope", _PASS_ON[len(rules)], None, *rules, converts=True)
+    option = Unlisted(rules)
 
     def slope(*operands: Any) -> Any:
         value = formula(*operands)
-        return attach(value, *operands) if any(map(is_differentiated, operands)) else value
+        if not any(map(may_need_derivative, operands)):
+            return value
+        return _slope(value, *operands, rules=option)
 
     return slope
 

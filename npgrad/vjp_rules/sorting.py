@@ -68,11 +68,15 @@ def _partition_vjp(g: Any, x: Any, out: Any, axis: int) -> Any:
     return _unsort(g, x, _ranks(out)).swapaxes(axis, -1)
 
 
-_sort = Op("np.sort", lambda x, *, axis, kind: np.sort(x, axis, kind), _sort_vjp)
-_argsort = Op("np.argsort", lambda x, *, axis, kind: np.argsort(x, axis, kind))
+_sort = Op("np.sort", lambda x, *, axis, kind: np.sort(x, axis, kind), _sort_vjp, never_raises=True)
+_argsort = Op("np.argsort", lambda x, *, axis, kind: np.argsort(x, axis, kind), never_raises=True)
 _partition = Op("np.partition", lambda x, *, kth, axis: np.partition(x, kth, axis), _partition_vjp)
 order_statistics = Op(
-    "an order statistic", lambda x, ranks: np.sort(x, -1).reshape(-1)[ranks], _unsort, None
+    "order_statistics",
+    lambda x, ranks: np.sort(x, -1).reshape(-1)[ranks],
+    _unsort,
+    None,
+    label="an order statistic",
 )
 
 

@@ -15,8 +15,9 @@ from typing import Any, Literal
 import numpy as np
 
 from npgrad.autodiff.masked_pass import distrust
-from npgrad.core.values import is_differentiated, link_of
+from npgrad.core.storage import link_of
 from npgrad.dispatch import Op
+from npgrad.numpy_api.rule_support import needs_derivative
 
 End = Literal["front", "back"]
 
@@ -32,18 +33,20 @@ _keeping = ContextVar("keeping zeros", default=False)
 def _mark(view: bool) -> Op:
     # Only what was dropped gets the NaN that starts the careful pass, so a constant 0 is quiet.
     return Op(
-        "a trimmed array",
+        "trimmed_view" if view else "trimmed_copy",
         lambda kept, dropped: kept[...],
         lambda g: g,
         lambda g: 0 * np.sum(distrust(g, True, _REASON)),
+        label="a trimmed array",
         view=view,
     )
 
 
 _marked_copy, _marked_view = _mark(view=False), _mark(view=True)
 _count_leading = Op(
-    "leading zeros",
+    "leading_zeros",
     lambda p, *, tol: np.argmin(np.append(abs(p[:-1]) <= tol, False)),
+    label="leading zeros",
     host_only=True,
 )
 
@@ -62,7 +65,7 @@ def shortened(full: Any, length: int, end: End, view: bool = False) -> Any:
         (slice(cut, None), slice(cut)) if end == "front" else (slice(length), slice(length, None))
     )
     kept, dropped = (full[..., part] for part in parts)
-    if not is_differentiated(full):
+    if not needs_derivative(full):
         return kept
     short = (_marked_view if view else _marked_copy)(kept, np.sum(dropped))
     _wholes[id(short)] = end, link_of(short).storage.version, full.copy()
@@ -75,7 +78,7 @@ def whole(p: Any, end: End) -> Any:
     found = _wholes.get(id(p))
     if found is None or found[:2] != (end, link_of(p).storage.version):
         return p
-    return found[2].copy() if is_differentiated(p) else p
+    return found[2].copy() if needs_derivative(p) else p
 
 
 def is_shortened(p: Any) -> bool:

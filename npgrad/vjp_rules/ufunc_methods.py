@@ -11,7 +11,7 @@ import numpy as np
 from npgrad.core.escape_guards import observe
 from npgrad.core.operands import as_array
 from npgrad.core.values import Duck, is_array, raw
-from npgrad.memory import regions
+from npgrad.memory import region_primitives
 from npgrad.memory.indexing import read, scatter_add, write
 from npgrad.numpy_api.define import composite, constant_call, replace_arrays
 from npgrad.vjp_rules.basics import NO_VALUE, as_axes, sum_
@@ -225,11 +225,11 @@ def at(ufunc: np.ufunc, a: Any, indices: Any, /, *operands: Any) -> None:
     if ufunc.nout != 1 or len(values) != ufunc.nin - 1:
         ufunc.at(np.ones(1), [0], *[1] * len(values))  # For NumPy's error.
     if ufunc is np.add and np.can_cast(values[0].dtype, a.dtype, "same_kind"):
-        write(a, indices, values[0], regions.add)
+        write(a, indices, values[0], region_primitives.add)
     elif _is_flat(a.dtype):
         write(a, indices, _flat_at(a, indices, *values, ufunc=ufunc))
     elif ufunc is np.subtract and values[0].dtype.kind == "f":
-        write(a, indices, -values[0], regions.add)
+        write(a, indices, -values[0], region_primitives.add)
     else:
         _apply_in_turn(ufunc, a, _flat_positions(a.shape, indices), values)
 

@@ -76,10 +76,10 @@ def test_a_replay_is_guarded():
             g(*args)
     with pytest.raises(ValueError, match="branch"):
         g(-X, 2)
-    with pytest.raises(TypeError, match="plain"):
-        npgrad.jacobian(g)(X, 2)
+    with pytest.raises(ValueError, match="branch"):
+        npgrad.jacobian(g)(-X, 2)
 
 
 def test_what_cannot_be_recorded_is_an_error():
-    with pytest.raises(RuntimeError, match=r"test_graph.py:\d+.*bytes"):
+    with pytest.raises(RuntimeError, match=r"test_graph_function.py:\d+.*bytes"):
         graph(lambda x: x * x.tobytes()[0], X)

@@ -303,7 +303,7 @@ def test_the_cache_is_bounded():
     compiled = jit(lambda x, n: x * n, strict=True)
     for n in range(100):
         assert_same(compiled(X, n), X * n)
-    assert len(compiled._variants) < 50
+    assert len(compiled._outermost.variants) < 50
 
 
 def test_arrays_and_devices():

@@ -10,6 +10,7 @@ from numpy.testing.overrides import allows_array_function_override as is_overrid
 
 import npgrad
 from npgrad.compiler.passes import fusion
+from npgrad.compiler.runtime import executable
 from npgrad.core import registry
 from npgrad.core.pytree import flatten
 from npgrad.core.values import on_host, raw
@@ -167,7 +168,9 @@ def test_row(row):
 @pytest.mark.parametrize("row", [row for row in ROWS if row.order], ids=lambda row: row.name)
 def test_row_on_the_stand_in(row):
     """Kernels take a C++ compiler's time, so they have a test of their own."""
-    with mock.patch.object(fusion, "space_on_gpu", lambda step: None):
+    with mock.patch.object(
+        executable, "TARGETS", executable.TARGETS._replace(on_gpu=lambda _: False)
+    ):
         for dtype in filter(row.inputs, row.dtypes):
             check_device(row, dtype, compiles=dtype is row.dtypes[0])
 

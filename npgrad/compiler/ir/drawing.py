@@ -12,14 +12,14 @@ _WIDTH, _HEIGHT, _COLUMN, _ROW = 150, 34, 164, 64  # Of a box, and of the grid, 
 _MAX_LETTERS = 24
 
 
-class Node(NamedTuple):
+class Box(NamedTuple):
     title: str
     subtitle: str
     parents: list[int]  # Positions among the earlier nodes.
     is_result: bool
 
 
-def as_dot(nodes: Sequence[Node]) -> str:
+def as_dot(nodes: Sequence[Box]) -> str:
     lines = ["digraph {"]
     for i, node in enumerate(nodes):
         label = f"{node.title}\n{node.subtitle}".replace("\\", "\\\\").replace('"', '\\"')
@@ -30,7 +30,7 @@ def as_dot(nodes: Sequence[Node]) -> str:
     return "\n".join([*lines, "}"])
 
 
-def _places(nodes: Sequence[Node]) -> dict[int, tuple[float, int]]:
+def _places(nodes: Sequence[Box]) -> dict[int, tuple[float, int]]:
     """A column and a row for each node: below its operands, and near them."""
     rows: list[int] = []
     readers = defaultdict(list)
@@ -57,7 +57,7 @@ def _shown(text: str) -> str:
     return text if len(text) <= _MAX_LETTERS else text[: _MAX_LETTERS - 1] + "…"
 
 
-def as_svg(nodes: Sequence[Node]) -> str:
+def as_svg(nodes: Sequence[Box]) -> str:
     """Drawn here, in layers, since Graphviz is a program that few have installed."""
     places = _places(nodes)
     centres = {i: ((x + 0.5) * _COLUMN, (y + 0.5) * _ROW) for i, (x, y) in places.items()}

@@ -1,131 +1,145 @@
-"""The nodes of a traced graph. Every value is immutable: a write makes a new one."""
+"""A graph: typed variables, and equations that define each of them once.
+
+Every value is immutable, so a write defines a new variable. The options of an equation may hold
+graphs, which have no variables in common with the graph around them.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import builtins
+import math
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from npgrad.core.tape import next_order
-from npgrad.core.values import SCALAR_TYPES, is_array, on_host
+from npgrad.core.primitive import Primitive
+from npgrad.core.values import SCALAR_TYPES
+from npgrad.core.work import work_of
 from npgrad.device.registry import device_of
-from npgrad.dispatch import Op
-from npgrad.memory.regions import take
+from npgrad.errors import Site
 
 _SCALAR_DTYPES = {kind: np.dtype(kind) for kind in SCALAR_TYPES}
 
 
-class GuardFailed(Exception):
-    """The data takes another way through the function than the one that was traced."""
+class Type(NamedTuple):
+    """What is the same about a value on every run of a graph."""
+
+    kind: type  # A Python or NumPy scalar type, ``np.ndarray``, or the array type of a GPU.
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    device: str
+
+    @staticmethod
+    def of(data: Any) -> Type:
+        return Var.like(data).type
 
 
-class Step:
-    """An input, a constant (which has a ``value``), or the result of an ``op``."""
+class Var:
+    """An input, a result of an equation, or a constant, which has a ``value``.
 
-    __slots__ = (
-        "device", "dtype", "in_array", "kind", "level", "op", "options", "order", "parents",
-        "shape", "strides", "value", "varies",
-    )  # fmt: skip
+    The fields of its type are its own attributes, since long traces have millions of variables.
+    """
+
+    __slots__ = ("device", "dtype", "kind", "shape", "strides", "value")
 
     def __init__(
-        self, op: Any, parents: Sequence[Step], options: dict[str, Any], example: Any
+        self,
+        kind: builtins.type,
+        shape: tuple[int, ...],
+        dtype: np.dtype[Any],
+        device: str,
+        strides: tuple[int, ...],
     ) -> None:
-        self.op, self.parents, self.options = op, tuple(parents), options
-        self.order = next_order()
-        self.level: Any = None
+        self.kind, self.shape, self.dtype, self.device = kind, shape, dtype, device
+        self.strides = strides  # As it was traced. Code is tuned to them, but works for any.
         self.value: Any = None
-        self.varies = False  # While tracing: whether it depends on an argument.
-        self.in_array = False  # While tracing: whether it would be an Array without the trace.
-        self.kind = kind = type(example)
-        self.shape: tuple[int, ...] = ()
-        self.strides: tuple[int, ...] = ()
-        self.dtype: Any = _SCALAR_DTYPES.get(kind)
-        self.device = "cpu"
-        if self.dtype is None and hasattr(example, "shape"):
-            self.shape, self.strides, self.dtype = example.shape, example.strides, example.dtype
-            self.device = device_of(example).name
 
-    @classmethod
-    def constant(cls, value: Any) -> Step:
-        step = cls(None, (), {}, value)
-        step.value = value
-        return step
+    @staticmethod
+    def like(data: Any) -> Var:
+        """A new variable of the type of some raw data."""
+        kind = type(data)
+        if kind in _SCALAR_DTYPES:
+            return Var(kind, (), _SCALAR_DTYPES[kind], "cpu", ())
+        return Var(kind, data.shape, data.dtype, device_of(data).name, data.strides)
 
-    def derive(self, op: Any, parents: Sequence[Step], options: dict[str, Any]) -> Step:
-        """Another way to compute a value of this step's type."""
-        step = Step(op, parents, options, None)
-        step.kind, step.shape, step.strides = self.kind, self.shape, self.strides
-        step.dtype, step.device = self.dtype, self.device
-        return step
+    @staticmethod
+    def constant(value: Any) -> Var:
+        var = Var.like(value)
+        var.value = value
+        return var
 
-    def axis_order(self) -> list[int]:
-        """Its axes as they lay in memory when it was traced, slowest first."""
-        return sorted(range(len(self.shape)), key=lambda axis: -abs(self.strides[axis]))
+    def fresh(self) -> Var:
+        """A new variable of the same type."""
+        return Var(self.kind, self.shape, self.dtype, self.device, self.strides)
+
+    @property
+    def type(self) -> Type:
+        return Type(self.kind, self.shape, self.dtype, self.device)
 
     @property
     def is_array(self) -> bool:
         return self.kind is np.ndarray or self.device != "cpu"
 
-
-def same_bits(a: Any, b: Any) -> bool:
-    """Whether two raw values are indistinguishable, NaNs and signed zeros included."""
-    if type(a) is not type(b):
-        return False
-    if not is_array(a):
-        return bool(a == b and a != 0) or repr(a) == repr(b)
-    if a.shape != b.shape or a.dtype != b.dtype:
-        return False
-    device = device_of(a)
-    if device is not device_of(b):
-        return False
-    if a.nbytes < 4096 or a.itemsize not in (1, 2, 4, 8):
-        return bool(on_host(a).tobytes() == on_host(b).tobytes())
-    bits = f"u{a.itemsize}"
-    return bool(device.download(device.call(np.array_equal, a.view(bits), b.view(bits))))
-
-
-def _expect_value(x: Any, *, value: Any) -> None:
-    if not same_bits(x, value):
-        raise GuardFailed
-
-
-def _expect_type(x: Any, *, kind: type, shape: tuple[int, ...], dtype: Any) -> Any:
-    if (
-        type(x) is not kind
-        or getattr(x, "shape", ()) != shape
-        or getattr(x, "dtype", dtype) != dtype
-    ):
-        raise GuardFailed
-    return x
-
-
-expect_value = Op("expect", _expect_value)
-expect_type = Op("expect_type", _expect_type, view=True)
-pick = Op("pick", lambda results, *, index: results[index])
-GUARDS = (expect_value, expect_type)
-
-
-@dataclass(eq=False)
-class Group:
-    """Steps that run as one. Its outputs are the members that something else reads."""
-
-    shape: Any  # The index space of a kernel; ``None`` for the interpreter.
-    members: list[Step]
-    inputs: list[Step]
-    outputs: list[Step]
-
     def axis_order(self) -> list[int]:
-        """The order in which most of its full-sized arrays lay in memory."""
-        full = [s for s in self.inputs + self.outputs if s.shape == self.shape and all(s.strides)]
-        orders = [step.axis_order() for step in full] or [list(range(len(self.shape)))]
-        return max(orders, key=orders.count)
+        """Its axes as they lay in memory when it was traced, slowest first."""
+        return sorted(range(len(self.shape)), key=lambda axis: -abs(self.strides[axis]))
 
 
-Unit = Step | Group
+class Equation:
+    """``outputs = op(*inputs, **options)``. A guard has no outputs."""
+
+    __slots__ = ("inputs", "op", "options", "outputs", "site")
+
+    def __init__(
+        self,
+        op: Primitive,
+        inputs: tuple[Var, ...],
+        options: dict[str, Any],
+        outputs: tuple[Var, ...],
+        site: Site | None = None,
+    ) -> None:
+        self.op, self.inputs, self.options, self.outputs = op, inputs, options, outputs
+        self.site = site  # The user's line, in a graph that may be differentiated.
+
+    @property
+    def out(self) -> Var:
+        """The result of an equation that has one."""
+        return self.outputs[0]
+
+    @property
+    def is_view(self) -> bool:
+        """Whether the result may be memory of the first operand."""
+        op = self.op
+        return op.view and self.outputs[0].is_array and not (op.indexed and len(self.inputs) > 1)
+
+    @property
+    def indices(self) -> tuple[Var, ...]:
+        """The operands that are index arrays of a read or a write."""
+        return self.inputs[1 + self.op.mutates :] if self.op.indexed else ()
+
+    def subgraphs(self) -> dict[str, Graph]:
+        """The options that are graphs."""
+        return {name: x for name, x in self.options.items() if type(x) is Graph}
 
 
-def is_view(step: Step) -> bool:
-    """Whether a step may give memory of its first operand."""
-    return step.op.view and step.is_array and not (step.op is take and len(step.parents) > 1)
+@dataclass(frozen=True, eq=False)
+class Graph:
+    """A function from ``inputs`` to ``outputs``. Passes make new graphs, and never change one."""
+
+    inputs: list[Var]
+    equations: list[Equation]
+    outputs: list[Var]
+
+    def walk(self) -> Iterator[Equation]:
+        """Its equations, and those of the graphs that they hold."""
+        for equation in self.equations:
+            yield equation
+            for graph in equation.subgraphs().values() if equation.options else ():
+                yield from graph.walk()
+
+    def work(self) -> float:
+        """What it costs to run its equations one by one, in the units of ``core/work.py``."""
+        shapes = [var.shape for equation in self.equations for var in equation.outputs]
+        return work_of(len(self.equations), sum(map(math.prod, filter(None, shapes))))

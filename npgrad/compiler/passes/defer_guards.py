@@ -8,53 +8,49 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-
-from npgrad.compiler.ir.graph import Step, expect_value
-from npgrad.core.registry import handlers
+from npgrad.compiler.ir.graph import Equation, Graph, Var
+from npgrad.compiler.ir.guards import expect_value
+from npgrad.compiler.ir.inference import inferred
+from npgrad.compiler.ir.verify import verified
+from npgrad.core.primitive import PRIMITIVES
 from npgrad.core.values import on_host
-from npgrad.vjp_rules import basics, reductions
 
 
-def defer_guards(
-    steps: list[Step], outputs: list[Step], written: dict[int, Step]
-) -> tuple[list[Step], list[Step], bool]:
-    """New steps and outputs, and whether the flag was added as the last output.
+@verified
+def defer_guards(graph: Graph, written: dict[int, Var]) -> Graph:
+    """The graph with the flag as one more output, or as it is if no guard can be deferred.
 
     ``written`` has, for each output that overwrites an input, that input. Unless the flag is set,
     such an output is the input itself, if it is on the flag's device.
     """
-    on_gpu = [s for s in steps if s.op is expect_value and s.parents[0].device != "cpu"]
+    on_gpu = [e for e in graph.equations if e.op is expect_value and e.inputs[0].device != "cpu"]
     # A user's primitive must not see what it would not have seen uncompiled.
-    if not on_gpu or any(step.op is not None and step.op.opaque for step in steps):
-        return steps, outputs, False
-    device = on_gpu[0].parents[0].device
-    guards = [s for s in on_gpu if s.parents[0].device == device]
-    guards = [s for s in guards if s.parents[0].dtype.kind in "biu"]  # Floats compare by bits.
+    if not on_gpu or any(equation.op.impure for equation in graph.walk()):
+        return graph
+    device = on_gpu[0].inputs[0].device
+    guards = [e for e in on_gpu if e.inputs[0].device == device]
+    guards = [e for e in guards if e.inputs[0].dtype.kind in "biu"]  # Floats compare by bits.
     if not guards:
-        return steps, outputs, False
+        return graph
     deferred = set(guards)
-    steps = [step for step in steps if step not in deferred]
+    equations = [equation for equation in graph.equations if equation not in deferred]
 
-    def add(like: Step, op: Any, *parents: Step, **options: Any) -> Step:
-        steps.append(like.derive(op, parents, options))
-        return steps[-1]
+    def add(name: str, *inputs: Var, **options: Any) -> Var:
+        equations.append(inferred(PRIMITIVES[name], *inputs, **options))
+        return equations[-1].out
 
     flag = None
     for guard in guards:
-        holds, expected = guard.parents[0], guard.options["value"]
+        holds, expected = guard.inputs[0], guard.options["value"]
         if holds.shape or holds.dtype != bool or not on_host(expected):
-            steps.append(Step.constant(expected))
-            holds = add(holds, handlers[np.equal], holds, steps[-1])
-            holds.dtype = np.dtype(bool)
+            holds = add("np.equal", holds, Var.constant(expected))
         if holds.shape:
-            axis = tuple(range(len(holds.shape)))
-            holds = add(holds, reductions.every, holds, axis=axis, keepdims=False)
-            holds.shape = holds.strides = ()
-        flag = holds if flag is None else add(flag, handlers[np.logical_and], flag, holds)
+            holds = add("np.all", holds, axis=tuple(range(len(holds.shape))), keepdims=False)
+        flag = holds if flag is None else add("np.logical_and", flag, holds)
     assert flag is not None
-    outputs = [
-        add(y, basics.select, flag, y, written[i]) if i in written and y.device == device else y
-        for i, y in enumerate(outputs)
-    ]
-    return steps, [*outputs, flag], True
+    outputs = list(graph.outputs)
+    for i, y in enumerate(graph.outputs):
+        if i in written and y.device == device:
+            outputs[i], choice = y.fresh(), (flag, y, written[i])
+            equations.append(Equation(PRIMITIVES["np.where"], choice, {}, (outputs[i],)))
+    return Graph(graph.inputs, equations, [*outputs, flag])

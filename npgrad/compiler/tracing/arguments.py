@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from npgrad.core.pytree import Tree, containers, flatten, items_of, map_leaves, paths
-from npgrad.core.values import is_array, raw
+from npgrad.core.values import SCALAR_TYPES, is_array, is_differentiated, raw
 
 
 def flatten_arguments(nest: Any) -> tuple[list[Any], Tree | None]:
@@ -49,3 +51,14 @@ def write_back(original: Tree | None, copied: Tree | None, convert: Callable[[An
         elif not isinstance(twin, tuple):
             for key, child in zip(*items_of(twin) or (), strict=True):
                 object.__setattr__(container, key, restore(child))
+
+
+def is_input(leaf: Any) -> bool:
+    """Whether a leaf of the arguments may vary between replays; the rest are guarded."""
+    data = raw(leaf)
+    if is_array(data):
+        is_subclass = isinstance(data, np.ndarray) and type(data) not in (np.ndarray, np.memmap)
+        return not is_subclass and data.dtype.kind in "fibcu"
+    if type(data) is int:
+        return is_differentiated(leaf)
+    return isinstance(data, float | complex | np.inexact) and type(data) in SCALAR_TYPES

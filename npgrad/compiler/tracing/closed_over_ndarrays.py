@@ -12,8 +12,9 @@ from typing import Any
 import numpy as np
 
 from npgrad.capture.shadow_buffers import ADOPTED, Adoption, owner_of
-from npgrad.compiler.ir.graph import Step, same_bits
-from npgrad.memory.regions import Region
+from npgrad.compiler.ir.guards import same_bits
+from npgrad.core.levels import TraceNode
+from npgrad.core.region import Region
 
 MIN_BYTES = 1 << 16  # Smaller arrays are constants, and compared on each call, until they change.
 
@@ -32,10 +33,10 @@ class Lifted(Adoption):
 
     is_input = True
 
-    def __init__(self, owner: Any, step: Step) -> None:
+    def __init__(self, owner: Any, node: TraceNode | None = None) -> None:
         super().__init__(owner, owner.dtype)
-        self.array, self.step = owner, step
-        self.root._nodes = self.storage.nodes = (step,)  # type: ignore[assignment]
+        self.array = owner
+        self.root._nodes = self.storage.nodes = () if node is None else (node,)
         # Another thread's trace may have got there first, and then this one sees plain data.
         self.pinned = ADOPTED.setdefault(id(owner), self) is not self
 
@@ -49,6 +50,11 @@ class Lifted(Adoption):
             return super().restore()
         self.forget()
         return self.pinned or self.is_unchanged()
+
+    def forget_if_unwritten(self) -> None:
+        """Become a plain array again, although the captured call around the trace goes on."""
+        if not self.storage.version:
+            self.forget()
 
     def is_unchanged(self) -> bool:
         return not self.storage.version and same_bits(self.array, self.storage.data)

@@ -1,6 +1,6 @@
 """Outside ``Array`` objects, such as a model's parameters, as inputs of a trace.
 
-Their storage carries the input's step for as long as the trace runs, so every handle on it is
+Their storage carries the input's node for as long as the trace runs, so every handle on it is
 traced, whoever holds it. The ``.grad`` of each is an input and an output too.
 """
 
@@ -9,16 +9,17 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
 
-from npgrad.compiler.ir.graph import GuardFailed, Step
+from npgrad.compiler.ir.guards import GuardFailed
 from npgrad.core import forks
+from npgrad.core.levels import TraceNode, Tracker
+from npgrad.core.storage import Link, Storage, link_of
 from npgrad.core.tape import AMBIENT, Leaf
-from npgrad.core.values import Link, Storage, Value, link_of
+from npgrad.core.values import Value
 from npgrad.memory.indexing import is_view, root_of
 
 _lock = forks.lock()  # Two traces at once would record each other's operations.
-_tracing: dict[Held, tuple[int, list[Storage]]] = {}  # The thread, and what carries its steps.
+_tracing: dict[Held, tuple[int, list[Storage]]] = {}  # The thread, and what carries its nodes.
 
 
 class Held:
@@ -45,23 +46,22 @@ class Held:
         return gradients
 
     @contextmanager
-    def traced(self, new_input: Callable[[Any], Step]) -> Iterator[list[Storage]]:
-        """Put an input's step on each storage, then on those of the gradients."""
+    def traced(self, new_input: Callable[[Storage], TraceNode]) -> Iterator[list[Storage]]:
+        """Put an input's node on each storage, then on those of the gradients."""
         with _lock:
             storages = [link_of(x).storage for x in (*self._roots, *self.gradients())]
-            steps: list[Any] = [new_input(storage.data) for storage in storages]
+            nodes = list(map(new_input, storages))
             try:
                 _tracing[self] = threading.get_ident(), storages
-                for storage, step in zip(storages, steps, strict=True):
-                    step.in_array = True
-                    _set_nodes(storage, (step, *storage.nodes))
+                for storage, node in zip(storages, nodes, strict=True):
+                    _set_nodes(storage, (node, *storage.nodes))
                 yield storages
             finally:
                 self._release(storages)
 
     def _release(self, storages: list[Storage]) -> None:
         for storage in storages:
-            _set_nodes(storage, tuple(n for n in storage.nodes if n.level is AMBIENT))
+            _set_nodes(storage, tuple(filter(_outlasts_trace, storage.nodes)))
         for leaf in self.leaves:
             if leaf.grad is not None:
                 leaf.grad._nodes = ()
@@ -77,6 +77,10 @@ def _release_lost_traces() -> None:
             held._release(storages)
 
 
-def _set_nodes(storage: Storage, nodes: tuple[Any, ...]) -> None:
+def _outlasts_trace(node: Tracker) -> bool:
+    return node.level is AMBIENT or (node.level.differentiates and node.level.active)
+
+
+def _set_nodes(storage: Storage, nodes: tuple[Tracker, ...]) -> None:
     storage.nodes = nodes
     storage.version += 1

@@ -1,77 +1,60 @@
-"""A Jacobian's rows or columns as one step, which runs a graph of its own for each of them."""
+"""A Jacobian's rows or columns as one equation, which holds the graph for one of them."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
-from npgrad.compiler.ir.graph import Step
-from npgrad.compiler.passes.simplify import simplify
-from npgrad.compiler.runtime.faults import CompilerFault
-from npgrad.compiler.runtime.python_emitter import Replays
-from npgrad.core.tape import node_on, state
+from npgrad.autodiff.cotangents import Basis
+from npgrad.compiler.ir.evaluate import for_each_direction
+from npgrad.compiler.ir.graph import Equation, Graph, Var
+from npgrad.core.context import context
 from npgrad.core.values import is_differentiated, raw, wrap
-from npgrad.dispatch import Op
 
 if TYPE_CHECKING:
     from npgrad.compiler.tracing.trace import Trace
 
 
 def record_loop(
-    trace: Trace,
-    run: Callable[[Any], list[Any]],
-    directions: Callable[[], Iterator[Any]],
-    unrolled: Callable[[], list[Any]],
+    trace: Trace, run: Callable[[Any], list[Any]], basis: Basis, unrolled: Callable[[], list[Any]]
 ) -> list[Any]:
     """What ``unrolled`` gives, which stacks each result of ``run`` over the directions."""
-    passes = state.careful_passes
-    trace.active, state.trace = False, None
+    passes = context.counts.masked_passes
+    trace.active, context.trace = False, None
     try:
         stacks = unrolled()
     finally:
-        trace.active, state.trace = True, trace
-    if state.careful_passes != passes or any(map(is_differentiated, stacks)):
+        trace.active, context.trace = True, trace
+    if context.counts.masked_passes != passes or any(map(is_differentiated, stacks)):
         return unrolled()  # The directions do not all take one way.
 
-    first, start = next(directions()), len(trace.steps)
-    seed = Step(None, (), {}, first)
-    seed.level, seed.varies = trace, True
-    results = [node_on(trace, y) for y in run(wrap(first, (seed,))) if y is not None]  # type: ignore[arg-type]
+    first, start = next(iter(basis)), len(trace.equations)
+    seed = trace.new_node(first)
+    results = [trace.var_of(y) for y in run(wrap(first, (seed,))) if y is not None]
     # What does not depend on the direction stays outside the loop.
-    inside: dict[Any, Step] = {seed: seed}
-    free: dict[Step, Step] = {}
-    recorded, trace.steps[start:] = trace.steps[start:], []
-    body: list[Step] = []
-    for step in recorded:
-        if not any(parent in inside for parent in step.parents):
-            trace.steps.append(step)
+    inside = {seed.var}
+    free: dict[Var, Var] = {}  # For each variable from outside: the body's input for it.
+    recorded, trace.equations[start:] = trace.equations[start:], []
+    body: list[Equation] = []
+    for old in recorded:
+        if inside.isdisjoint(old.inputs):
+            trace.equations.append(old)
             continue
-        for parent in step.parents:
-            if parent not in inside and parent not in free:
-                free[parent] = parent if parent.value is not None else parent.derive(None, (), {})
-                body += [parent] * (parent.value is not None)
-        parents = [inside.get(parent) or free[parent] for parent in step.parents]
-        inside[step] = step.derive(step.op, parents, step.options)
-        body.append(inside[step])
-    if not trace.active or not all(result in inside for result in results):
+        for var in old.inputs:
+            if var.value is None and var not in inside and var not in free:
+                free[var] = var.fresh()
+        inputs = tuple(free.get(var, var) for var in old.inputs)
+        body.append(Equation(old.op, inputs, old.options, old.outputs, old.site))
+        inside.update(old.outputs)
+    if not trace.active or not inside.issuperset(results):
         return unrolled()
-
-    operands = [step for step in free if step.value is None]
-    inputs = [seed, *(free[step] for step in operands)]
-    try:
-        replay = Replays(inputs, *simplify(body, [inside[y] for y in results]), compiles=True)
-    except CompilerFault as fault:
-        trace.fault = fault  # It is raised when the function has returned.
-        return unrolled()
-
-    def loop(*values: Any) -> tuple[Any, ...]:
-        rows = [replay(direction, *values) for direction in directions()]
-        return tuple(np.stack(stack) for stack in zip(*rows, strict=True))
 
     outs = [None if stack is None else wrap(raw(stack)) for stack in stacks]
-    if operands:
-        op = Op("for each direction", loop, multiple=True)
-        trace.record(op, operands, list(operands), operands, {}, [y for y in outs if y is not None])
+    if free:
+        nodes = [trace.new_node(y._raw) for y in outs if y is not None]
+        for y, node in zip([y for y in outs if y is not None], nodes, strict=True):
+            y._nodes = (node,)
+        options = {"body": Graph([seed.var, *free.values()], body, results), "basis": basis}
+        stacked = tuple(node.var for node in nodes)
+        trace.equations.append(Equation(for_each_direction, tuple(free), options, stacked))
     return outs

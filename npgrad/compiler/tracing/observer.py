@@ -39,7 +39,7 @@ from npgrad.compiler.tracing.outside_state import (
 )
 from npgrad.compiler.tracing.unseen_reads import Walk, describe_hidden_state
 from npgrad.compiler.tracing.watch import Subject
-from npgrad.core.tape import state
+from npgrad.core.context import context
 from npgrad.core.values import is_differentiated
 from npgrad.errors import Site, user_site
 
@@ -104,7 +104,10 @@ class Unwatched(Outside):
 
 
 class Observer:
-    """The part of a trace that follows the Python around the operations."""
+    """The part of a trace that follows the Python around the operations.
+
+    It implements capture's ``CodeObserver``.
+    """
 
     def __init__(self, trace: Trace, outside: Outside | None) -> None:
         self._trace, self._is_guarded = trace, outside is not None
@@ -120,6 +123,9 @@ class Observer:
         self._read: set[tuple[int, str]] = set()  # Attributes of outside objects.
         self._primitives: set[int] = set()
         self._changed_by_primitives: list[Subject] = []
+
+    def is_outside(self, obj: Any) -> bool:
+        return obj in self.outside
 
     def enters(self, f: FunctionType) -> None:
         """A Python function is about to run with hooks."""
@@ -398,7 +404,7 @@ class Observer:
         owners = {id(owner_of(array)[0]) for array in arrays}
         for key in owners & ADOPTED.keys():
             adoption = ADOPTED[key]
-            if adoption.session is state.capture and adoption.storage.version:
+            if adoption.session is context.capture and adoption.storage.version:
                 if not is_differentiated(adoption.root):
                     self._trace.abandon("it writes to an array that code without hooks reads")
                     adoption.restore()

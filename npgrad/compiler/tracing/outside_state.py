@@ -38,10 +38,11 @@ from npgrad.capture.object_contents import (
     slot_value,
     slots_of,
 )
-from npgrad.compiler.ir.graph import same_bits
+from npgrad.compiler.ir.guards import same_bits
 from npgrad.compiler.tracing.watch import Reader, Subject, Watch, same
+from npgrad.core.storage import link_of
 from npgrad.core.tape import AMBIENT, Leaf, node_on
-from npgrad.core.values import SCALAR_TYPES, Value, duplicate, is_array, link_of, raw
+from npgrad.core.values import SCALAR_TYPES, Value, duplicate, is_array, raw
 
 MAX_OBJECTS = 50_000
 ATOMS = frozenset({*SCALAR_TYPES, str, bytes, type(None), range, type(...), types.CodeType})

@@ -6,7 +6,7 @@ import operator
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
-from npgrad.compiler.ir.graph import same_bits
+from npgrad.compiler.ir.guards import same_bits
 from npgrad.core.values import SCALAR_TYPES
 
 Reader = Callable[[], Any]

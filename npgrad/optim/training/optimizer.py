@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from npgrad.array import Array
-from npgrad.autodiff.backward_style import asarray, is_frozen, is_leaf, no_grad, role_of
+from npgrad.array import Array, asarray
+from npgrad.autodiff.backward_style import is_frozen, is_leaf, no_grad, role_of
 from npgrad.autodiff.state_dict import export_state, load_state
 from npgrad.core.operands import as_array
 from npgrad.core.pytree import Holder, containers, flatten, flatten_like, paths, skeleton

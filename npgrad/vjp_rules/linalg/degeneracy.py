@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from npgrad.autodiff.masked_pass import Masked, distrust, share
-from npgrad.core.values import is_differentiated
+from npgrad.numpy_api.rule_support import needs_derivative
 from npgrad.vjp_rules.linalg.matrices import adjoint, epsilon
 
 _REPEATED = (
@@ -73,7 +73,7 @@ def _value(g: Any) -> Any:
 def _is_felt(torque: Any, g: Any) -> Any:
     """Whether the loss changes with a free rotation, given its slope ``torque`` in the angle."""
     torque = _value(torque)
-    if is_differentiated(torque):
+    if needs_derivative(torque):
         return True  # In forward mode or at a higher order, its value here proves nothing.
     scale = np.max(np.abs(_value(g)), axis=(-2, -1), keepdims=True)
     return np.abs(torque) > 16 * g.shape[-2] * epsilon(g) * scale

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from npgrad.core.structures import Stacked
 from npgrad.dispatch import Op
 from npgrad.numpy_api.define import composite
 from npgrad.vjp_rules.linalg.matrices import adjoint, diagonal_matrix, epsilon, plus
@@ -68,12 +69,28 @@ def _slogdet_vjp(g: Any, a: Any, out: Any) -> tuple[Any]:
     return (None if weight is None else weight[..., None, None] * inverse_or_nan(a).mT,)
 
 
-cofactors = Op("np.linalg.det", _find_cofactors, _cofactors_vjp)
+cofactors = Op(
+    "cofactors",
+    _find_cofactors,
+    _cofactors_vjp,
+    structure=Stacked("(n,n)->(n,n)"),
+    label="np.linalg.det",
+    never_raises=True,
+)
 determinant = Op(
-    "np.linalg.det", lambda a: np.linalg.det(a), lambda g, a: g[..., None, None] * cofactors(a)
+    "np.linalg.det",
+    lambda a: np.linalg.det(a),
+    lambda g, a: g[..., None, None] * cofactors(a),
+    structure=Stacked("(n,n)->()"),
+    never_raises=True,
 )
 _slogdet = Op(
-    "np.linalg.slogdet", lambda a: np.linalg.slogdet(a), joint=_slogdet_vjp, multiple=True
+    "np.linalg.slogdet",
+    lambda a: np.linalg.slogdet(a),
+    structure=Stacked("(n,n)->(),()"),
+    joint=_slogdet_vjp,
+    multiple=True,
+    never_raises=True,
 )
 
 

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from npgrad.autodiff.masked_pass import distrust
+from npgrad.core.structures import Stacked
 from npgrad.dispatch import Op
 from npgrad.numpy_api.define import composite
 from npgrad.vjp_rules.linalg.degeneracy import Spectrum, phase_correction, phase_torque
@@ -47,9 +48,18 @@ def _eigvalsh_vjp(g: Any, a: Any, uplo: str) -> Any:
 
 
 _eigh = Op(
-    "np.linalg.eigh", lambda a, *, uplo, phased: np.linalg.eigh(a, uplo), eigh_vjp, multiple=True
+    "np.linalg.eigh",
+    lambda a, *, uplo, phased: np.linalg.eigh(a, uplo),
+    eigh_vjp,
+    structure=Stacked("(n,n)->(n),(n,n)"),
+    multiple=True,
 )
-_eigvalsh = Op("np.linalg.eigvalsh", lambda a, *, uplo: np.linalg.eigvalsh(a, uplo), _eigvalsh_vjp)
+_eigvalsh = Op(
+    "np.linalg.eigvalsh",
+    lambda a, *, uplo: np.linalg.eigvalsh(a, uplo),
+    _eigvalsh_vjp,
+    structure=Stacked("(n,n)->(n)"),
+)
 
 
 @composite(np.linalg.eigh)
@@ -104,12 +114,18 @@ _eig = Op(
     "np.linalg.eig",
     lambda a, *, phased: np.linalg.eig(a),
     _eig_vjp,
+    structure=Stacked("(n,n)->(n),(n,n)"),
     multiple=True,
     dynamic=True,
     host_only=True,
 )
 _eigvals = Op(
-    "np.linalg.eigvals", lambda a: np.linalg.eigvals(a), _eigvals_vjp, dynamic=True, host_only=True
+    "np.linalg.eigvals",
+    lambda a: np.linalg.eigvals(a),
+    _eigvals_vjp,
+    structure=Stacked("(n,n)->(n)"),
+    dynamic=True,
+    host_only=True,
 )
 
 

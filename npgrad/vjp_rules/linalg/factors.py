@@ -8,6 +8,7 @@ import numpy as np
 
 from npgrad.autodiff.masked_pass import distrust
 from npgrad.core.operands import as_array
+from npgrad.core.structures import Contraction, Stacked
 from npgrad.dispatch import Op
 from npgrad.numpy_api.define import call_untracked, composite
 from npgrad.vjp_rules.linalg import triangular
@@ -21,10 +22,21 @@ _DEPENDENT = (
     "unique."
 )
 
-_invert_lower = Op("a triangular inverse", triangular.invert_lower, inverse_vjp)
+_invert_lower = Op(
+    "invert_lower",
+    triangular.invert_lower,
+    inverse_vjp,
+    structure=Stacked("(n,n)->(n,n)"),
+    label="a triangular inverse",
+)
 # Nothing may depend on its result above the diagonal. The rules of matmul then hold for it.
 _lower_product = Op(
-    "a triangular product", triangular.lower_product, left_vjp, right_vjp, product=True
+    "lower_product",
+    triangular.lower_product,
+    left_vjp,
+    right_vjp,
+    structure=Contraction(),
+    label="a triangular product",
 )
 
 
@@ -38,7 +50,12 @@ def cholesky_vjp(g: Any, out: Any) -> Any:
     )
 
 
-_cholesky = Op("np.linalg.cholesky", lambda a: np.linalg.cholesky(a), cholesky_vjp)
+_cholesky = Op(
+    "np.linalg.cholesky",
+    lambda a: np.linalg.cholesky(a),
+    cholesky_vjp,
+    structure=Stacked("(n,n)->(n,n)"),
+)
 
 
 @composite(np.linalg.cholesky)
@@ -87,7 +104,13 @@ def qr_vjp(g: Any, out: Any) -> Any:
     return np.concatenate([_square_qr_vjp(gq, gr, q, r[..., :m]), rest], axis=-1)
 
 
-_qr = Op("np.linalg.qr", lambda a, *, mode: np.linalg.qr(a, mode), qr_vjp, multiple=True)
+_qr = Op(
+    "np.linalg.qr",
+    lambda a, *, mode: np.linalg.qr(a, mode),
+    qr_vjp,
+    structure=Stacked("(m,n)->(m,k),(k,n)"),
+    multiple=True,
+)
 
 
 @composite(np.linalg.qr)

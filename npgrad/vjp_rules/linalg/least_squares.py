@@ -12,6 +12,7 @@ import numpy as np
 
 from npgrad.core.escape_guards import observe
 from npgrad.core.operands import as_array
+from npgrad.core.structures import Stacked
 from npgrad.core.values import Duck
 from npgrad.dispatch import Op
 from npgrad.numpy_api.define import composite
@@ -48,12 +49,13 @@ def _run_pinv(a: Any, cutoff: Any, *, hermitian: bool) -> Any:
     return np.linalg.pinv(a, cutoff, True) if hermitian else np.linalg.pinv(a, cutoff)
 
 
-_pinv = Op("np.linalg.pinv", _run_pinv, _pinv_vjp, None)
+_pinv = Op("np.linalg.pinv", _run_pinv, _pinv_vjp, None, structure=Stacked("(m,n),()->(n,m)"))
 _pinv_keeping = Op(
-    "the pseudo-inverse in np.linalg.lstsq",
+    "truncated_pinv",
     lambda a, kept: _inverse_of_part(np.linalg.svd(a, False), kept),
     _pinv_vjp,
     None,
+    label="the pseudo-inverse in np.linalg.lstsq",
 )
 
 

@@ -10,6 +10,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from npgrad.autodiff.masked_pass import kink
 from npgrad.core.operands import as_array
+from npgrad.core.structures import Elementwise, Reduction
 from npgrad.dispatch import Op
 from npgrad.numpy_api.define import composite
 from npgrad.vjp_rules.basics import with_axes
@@ -29,8 +30,21 @@ def _root_vjp(g: Any, total: Any, out: Any, order: Any) -> Any:
     return g * kink(out * reciprocal(order * total, total == 0), lambda: total == 0, total)
 
 
-euclidean = Op("np.linalg.norm", lambda x, *, axes: np.linalg.norm(x, None, axes), _euclidean_vjp)
-_root = Op("np.linalg.norm", lambda total, *, order: total ** (1 / order), _root_vjp)
+euclidean = Op(
+    "np.linalg.norm",
+    lambda x, *, axes: np.linalg.norm(x, None, axes),
+    _euclidean_vjp,
+    structure=Reduction(axis="axes"),
+    never_raises=True,
+)
+_root = Op(
+    "norm_root",
+    lambda total, *, order: total ** (1 / order),
+    _root_vjp,
+    structure=Elementwise(),
+    label="np.linalg.norm",
+    never_raises=True,
+)
 
 
 def _largest(x: Any, axis: int) -> Any:
@@ -108,7 +122,14 @@ def vector_norm(x: Any, /, *, axis: Any = None, keepdims: bool = False, ord: Any
 
 
 # Not np.where, which would give a singular matrix a gradient of 0 in silence.
-_infinite_at = Op("np.linalg.cond", lambda x, at: np.where(at, np.inf, x)[()], lambda g: g, None)
+_infinite_at = Op(
+    "infinite_cond",
+    lambda x, at: np.where(at, np.inf, x)[()],
+    lambda g: g,
+    None,
+    structure=Elementwise(),
+    label="np.linalg.cond",
+)
 
 
 @composite(np.linalg.cond)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from npgrad.autodiff.masked_pass import distrust, kink
+from npgrad.core.structures import Stacked
 from npgrad.dispatch import Op
 from npgrad.numpy_api.define import composite, constant
 from npgrad.vjp_rules.linalg.degeneracy import (
@@ -86,9 +87,19 @@ def singular_values_vjp(g: Any, a: Any) -> Any:
 
 
 _svd = Op(
-    "np.linalg.svd", lambda a, *, full, phased: np.linalg.svd(a, full), svd_vjp, multiple=True
+    "np.linalg.svd",
+    lambda a, *, full, phased: np.linalg.svd(a, full),
+    svd_vjp,
+    structure=Stacked("(m,n)->(m,j),(k),(l,n)"),
+    multiple=True,
 )
-_values = Op("np.linalg.svd", lambda a: np.linalg.svd(a, compute_uv=False), singular_values_vjp)
+_values = Op(
+    "singular_values",
+    lambda a: np.linalg.svd(a, compute_uv=False),
+    singular_values_vjp,
+    structure=Stacked("(m,n)->(k)"),
+    label="np.linalg.svd",
+)
 
 
 def thin_svd(a: Any) -> Any:

@@ -11,6 +11,7 @@ import numpy as np
 from npgrad.autodiff.masked_pass import Masked
 from npgrad.core.operands import as_array
 from npgrad.core.registry import register
+from npgrad.core.structures import Stacked
 from npgrad.dispatch import Op
 from npgrad.numpy_api.define import composite
 from npgrad.vjp_rules.linalg import triangular
@@ -49,10 +50,20 @@ def _inverse_or_nan(a: Any) -> Any:
     return np.stack([_inverse_or_nan(matrix) for matrix in a])
 
 
-solved = Op("np.linalg.solve", triangular.solve, joint=solve_vjp)
-inverted = Op("np.linalg.inv", lambda a: np.linalg.inv(a), inverse_vjp)
+solved = Op(
+    "np.linalg.solve", triangular.solve, structure=Stacked("(n,n),(n,k?)->(n,k?)"), joint=solve_vjp
+)
+inverted = Op(
+    "np.linalg.inv", lambda a: np.linalg.inv(a), inverse_vjp, structure=Stacked("(n,n)->(n,n)")
+)
 # For rules: a derivative that does not exist is a warning, and spares the rest of the stack.
-inverse_or_nan = Op("np.linalg.inv", _inverse_or_nan, inverse_vjp)
+inverse_or_nan = Op(
+    "inverse_or_nan",
+    _inverse_or_nan,
+    inverse_vjp,
+    structure=Stacked("(n,n)->(n,n)"),
+    label="np.linalg.inv",
+)
 
 
 @composite(np.linalg.solve)

@@ -10,14 +10,16 @@ import numpy as np
 
 from npgrad.core.escape_guards import observe, remember
 from npgrad.core.operands import as_array
-from npgrad.core.tape import state
-from npgrad.core.values import is_differentiated, on_host
+from npgrad.core.values import on_host
 from npgrad.dispatch import Op
 from npgrad.errors import NonDifferentiableError
 from npgrad.numpy_api.define import constant_call, replace_arrays
+from npgrad.numpy_api.rule_support import needs_derivative, runs_python_on_data
 
 _calls: dict[tuple[Any, bool], Callable[..., Any]] = {}
-_exactly = Op("a SciPy function", lambda model, value: value, lambda g: g, None)
+_exactly = Op(
+    "modelled_value", lambda model, value: value, lambda g: g, None, label="a SciPy function"
+)
 
 
 def value_of(func: Callable[..., Any], *, multiple: bool = False) -> Callable[..., Any]:
@@ -41,7 +43,7 @@ def setting(function: str, name: str, value: Any) -> Any:
     """The plain value of an argument that has no derivative."""
 
     def plain(x: Any) -> Any:
-        if is_differentiated(x) and type(x._raw) is not int:
+        if needs_derivative(x) and type(x._raw) is not int:
             raise refused(
                 f"{function} cannot be differentiated in its argument {name}. If that is a "
                 "constant, pass it through npgrad.stop_gradient."
@@ -60,8 +62,7 @@ def arguments_of(func: Callable[..., Any], args: Any, kwargs: Any) -> dict[str, 
 
 def copied_for(function: str, value: Any) -> Any:
     """Plain copies of the arrays in a nest, for an object that a jit cannot build again."""
-    if state.trace is not None:
-        state.trace.abandon(f"it calls {function}, which builds an object from the data")
+    runs_python_on_data(f"it calls {function}, which builds an object from the data")
     return replace_arrays(value, lambda x: np.array(on_host(x))[()])
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from scipy import ndimage
 
 from npgrad.core.operands import as_array
+from npgrad.core.structures import Contraction
 from npgrad.dispatch import Op
 from npgrad.memory.indexing import read
 
@@ -81,11 +82,23 @@ _RULES = (
     lambda g, v, a_shape, axes, starts, fft: _transposed(g, v, a_shape, axes, starts, fft),
     lambda g, a, v_shape, axes, starts, fft: _transposed(g, a, v_shape, axes, starts, fft),
 )
-window: Op = Op("a convolution", _window, *_RULES, product=True, host_only=True)
+window: Op = Op(
+    "convolution_window",
+    _window,
+    *_RULES,
+    structure=Contraction(),
+    label="a convolution",
+    host_only=True,
+)
 
 # The same, where SciPy has computed the value already.
 convolved = Op(
-    "a convolution", lambda a, v, value, *, axes, starts, fft: value, *_RULES, None, host_only=True
+    "modelled_convolution",
+    lambda a, v, value, *, axes, starts, fft: value,
+    *_RULES,
+    None,
+    label="a convolution",
+    host_only=True,
 )
 
 

@@ -13,6 +13,7 @@ from numpy.testing import assert_allclose
 import npgrad
 from npgrad.autodiff import blockwise
 from npgrad.compiler.passes import fusion
+from npgrad.compiler.runtime import executable
 from npgrad.compiler.tracing import closed_over_ndarrays
 from npgrad.core.pytree import flatten
 
@@ -112,7 +113,8 @@ def back_end(request, monkeypatch):
     monkeypatch.setattr(fusion, "MIN_INTERPRETED", 10**9 if request.param == "numpy" else 0)
     if request.param == "workspace":
         monkeypatch.setattr(fusion, "MIN_ELEMENTS", 8)
-        monkeypatch.setattr(fusion, "can_lower", lambda step: False)  # Kernels are slow to compile.
+        targets = executable.TARGETS._replace(on_cpu=lambda _: False)  # Kernels compile slowly.
+        monkeypatch.setattr(executable, "TARGETS", targets)
 
 
 def compare(text, transform, dtype=np.float64):

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 
 import npgrad
 from npgrad import jit
-from npgrad.compiler.runtime import python_emitter
+from npgrad.compiler.runtime import executable
 
 GOOD, BAD = np.array([[2.0, 1.0], [1.0, 2.0]]), np.array([[0.0, 0.0], [0.0, -3.0]])
 
@@ -50,7 +50,7 @@ def fails(*args):
 @pytest.fixture(params=["compiling", "running"])
 def broken(request, monkeypatch):
     write = fails if request.param == "compiling" else lambda self: fails
-    monkeypatch.setattr(python_emitter.Replays, "_write", write)
+    monkeypatch.setattr(executable.Executable, "_emit", write)
 
 
 def test_a_fault_raises_under_strict(broken):

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 
 import npgrad
 from npgrad.capture import cleanup
-from npgrad.compiler.tracing import trace
+from npgrad.compiler.tracing import constants
 
 
 def count_calls(monkeypatch, module, name):
@@ -80,7 +80,7 @@ def test_a_long_log_is_not_searched_at_each_step(monkeypatch):
 
 
 def test_alike_constants_are_not_compared_with_each_other(monkeypatch):
-    comparisons = count_calls(monkeypatch, trace, "same_bits")
+    comparisons = count_calls(monkeypatch, constants, "same_bits")
     rows = np.eye(200, 3000)
     npgrad.graph(lambda x: sum(row @ x for row in rows), np.ones(3000))
     assert len(comparisons) < 500

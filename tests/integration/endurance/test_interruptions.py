@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 
 import npgrad
 from npgrad.capture.shadow_buffers import ADOPTED
-from npgrad.core.tape import state
+from npgrad.core.context import context
 
 X = np.array([0.5, 1.0, 2.0])
 
@@ -73,13 +73,8 @@ def test_arrays_stay_true_and_the_next_call_works(style, places=60):
         interrupted(thrice(f), at)
         assert problem.work.tolist() in ([1, 1, 1, 1], [1, *X * X]), at
         assert problem.work.flags.writeable and gc.isenabled() and not ADOPTED, at
-        assert (state.transforms, state.trace, state.capture, state.given) == (
-            0,
-            None,
-            None,
-            None,
-        ), at
-        assert state.recording, at
+        assert not (context.transforms or context.trace or context.capture or context.outermost), at
+        assert context.recording, at
         assert_allclose(np.asarray(f(X)), 4 * X**3, err_msg=str(at))
 
 

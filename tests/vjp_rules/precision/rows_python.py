@@ -7,11 +7,16 @@ import operator
 import mpmath as mp
 import numpy as np
 
-from npgrad.vjp_rules.python_numbers import UFUNCS
+from npgrad.core.primitive import PRIMITIVES
 from tests.vjp_rules.precision import rows_numpy
 from tests.vjp_rules.precision.kit import both, fixed, row
 from tests.vjp_rules.precision.rows_numpy import NEAR, SCALES, SIGNED
 
+UFUNCS = {
+    op.fn: op.structure.on_floats
+    for op in PRIMITIVES.values()
+    if getattr(op.structure, "on_floats", None)
+}
 OPERATORS = {
     operator.add: np.add, operator.sub: np.subtract, operator.mul: np.multiply,
     operator.truediv: np.divide, operator.mod: np.remainder, operator.pow: np.power,

@@ -8,11 +8,10 @@ from typing import Any
 import numpy as np
 
 from npgrad.compiler.backends.cpu import kernel_cache
-from npgrad.compiler.backends.cpu.expressions import FLOATS
-from npgrad.compiler.ir.graph import Step
-from npgrad.compiler.passes.fusion import MIN_ELEMENTS
+from npgrad.compiler.backends.formulas import FLOATS
+from npgrad.compiler.ir.graph import Equation
+from npgrad.core.region import ROWS, Region
 from npgrad.core.summation import is_crowded
-from npgrad.memory import regions
 
 _SOURCE = """\
 def kernel(x, terms, rows, count, length, width):
@@ -30,14 +29,16 @@ _PLAIN: Any = "C_CONTIGUOUS", "ALIGNED"
 _SIGNATURE = "boolean(int64, int64, int64, int64, int64, int64)"
 
 
-def _picks_rows(step: Step, op: Any) -> bool:
-    by_one_array = step.op is op and step.options["region"]._replace(wide=False) == regions.ROWS
-    return by_one_array and step.parents[-1].dtype.kind == "i"
+def _picks_rows(equation: Equation, name: str) -> bool:
+    if equation.op.name != name or equation.options["region"]._replace(wide=False) != ROWS:
+        return False
+    return equation.inputs[-1].dtype.kind == "i"
 
 
-def is_gather(step: Step) -> bool:
-    """Whether ``gather`` can compute a step."""
-    return _picks_rows(step, regions.take) and step.axis_order() == list(range(len(step.shape)))
+def is_gather(equation: Equation) -> bool:
+    """Whether ``gather`` can compute an equation."""
+    out = equation.out
+    return _picks_rows(equation, "take") and out.axis_order() == list(range(len(out.shape)))
 
 
 def gather(x: Any, index: Any, out: Any) -> None:
@@ -50,24 +51,24 @@ def gather(x: Any, index: Any, out: Any) -> None:
         out[...] = x[index]
 
 
-def function_for(step: Step) -> Callable[..., Any]:
+def function_for(equation: Equation, min_elements: int) -> Callable[..., Any]:
     """What to call for a write: the primitive's own function, or a quicker one."""
-    if not _picks_rows(step, regions.add):
-        return step.op.fn
-    _, value, index = step.parents
-    whole_rows = value.shape == index.shape + step.shape[1:]
-    floats = step.dtype in FLOATS and value.dtype == step.dtype
-    if not (whole_rows and floats and np.prod(value.shape) >= MIN_ELEMENTS):
-        return step.op.fn
-    kernel = kernel_cache.compiled(_SOURCE.format(step.dtype.name), _SIGNATURE)
+    if not _picks_rows(equation, "add_at"):
+        return equation.op.fn
+    _, value, index = equation.inputs
+    whole_rows = value.shape == index.shape + equation.out.shape[1:]
+    floats = equation.out.dtype in FLOATS and value.dtype == equation.out.dtype
+    if not (whole_rows and floats and np.prod(value.shape) >= min_elements):
+        return equation.op.fn
+    kernel = kernel_cache.compiled(_SOURCE.format(equation.out.dtype.name), _SIGNATURE)
 
-    def add_rows(x: Any, value: Any, index: Any, *, region: regions.Region) -> Any:
+    def add_rows(x: Any, value: Any, index: Any, *, region: Region) -> Any:
         crowded = region.wide and is_crowded(x.dtype, (index,))
         if x.flags.carray and not crowded and not np.may_share_memory(x, value):
             terms, rows = np.require(value, None, _PLAIN), np.require(index, np.int64, _PLAIN)
             addresses = x.ctypes.data, terms.ctypes.data, rows.ctypes.data
             if kernel(*addresses, rows.size, len(x), terms.size // rows.size):
                 return x
-        return step.op.fn(x, value, index, region=region)  # It also names a bad index.
+        return equation.op.fn(x, value, index, region=region)  # It also names a bad index.
 
     return add_rows

@@ -22,6 +22,7 @@ from npgrad.core import forks
 _SIGNATURE = "void(int64[::1], float64[::1], int64, int64)"
 _OPTIONS = {"nogil": True, "error_model": "numpy"}
 _HEADER = """\
+import math
 import numpy as np
 from npgrad.compiler.backends.cpu.intrinsics import (
     accumulate, call_loop, load, scratch, select, store

@@ -9,28 +9,33 @@ from typing import Any
 import numpy as np
 
 from npgrad.compiler.backends.cpu import kernel_cache, threads
-from npgrad.compiler.backends.cpu.expressions import inner_loop
-from npgrad.compiler.backends.cpu.source import KernelSource, calls_loop, is_sum
+from npgrad.compiler.backends.cpu.expressions import is_exact, is_sum
+from npgrad.compiler.backends.cpu.source import KernelSource
+from npgrad.compiler.backends.formulas import formula_of
 from npgrad.compiler.backends.strides import collapse, spread
-from npgrad.compiler.ir.graph import Group, Step
+from npgrad.compiler.ir.graph import Equation, Var
+from npgrad.compiler.ir.schedule import Group
 
 WORK_PER_THREAD = 1_000_000  # In cheap operations; less does not repay the hand-over.
 LOOP_COST = 50  # Of a call such as exp, in the same units.
 
 
-class _Layout:
+class _Binding:
     """A kernel with its arguments, for arrays with particular strides."""
 
     def __init__(self, group: Group, arrays: Sequence[Any], numbers: Any) -> None:
-        summed = [_kept_shape(step, group) for step in group.outputs if is_sum(step)]
+        summed = [
+            _kept_shape(group.reductions[y], group) for y in group.outputs if y in group.reductions
+        ]
         examples = [*arrays, *map(np.empty, summed)]
-        order, steps = group.axis_order(), [spread(x, len(group.shape)) for x in examples]
+        order, steps = group.axis_order(), [spread(x, len(group.space)) for x in examples]
         lengths, strides = collapse(
-            [group.shape[axis] for axis in order], [[s[axis] for axis in order] for s in steps]
+            [group.space[axis] for axis in order], [[s[axis] for axis in order] for s in steps]
         )
-        self.kernel = kernel_cache.compiled(str(KernelSource(group, lengths, strides)))
-        loops = [inner_loop(s.op.ufunc, s.dtype) or () for s in group.members if calls_loop(s)]
-        work = math.prod(lengths) * (len(group.members) + len(examples) + LOOP_COST * len(loops))
+        source = KernelSource(group, lengths, strides)
+        self.kernel, loops = kernel_cache.compiled(str(source)), list(source.loops.values())
+        calls = sum(not (is_sum(e) or is_exact(formula_of(e))) for e in group.members)
+        work = math.prod(lengths) * (len(group.members) + len(examples) + LOOP_COST * calls)
         parts = max(1, min(threads.CORES, lengths[0], work // WORK_PER_THREAD))
         row = [*lengths, *(w for mine in strides for w in (0, *mine)), *sum(loops, ())]
         self.words = np.array([row] * parts, np.int64)
@@ -48,8 +53,8 @@ class _Layout:
         self.calls = [(self.words[i], numbers, *bounds[i : i + 2]) for i in range(parts)]
 
 
-def _kept_shape(step: Step, group: Group) -> tuple[int, ...]:
-    return tuple(1 if axis in step.options["axis"] else n for axis, n in enumerate(group.shape))
+def _kept_shape(equation: Equation, group: Group) -> tuple[int, ...]:
+    return tuple(1 if axis in equation.options["axis"] else n for axis, n in enumerate(group.space))
 
 
 class Launcher:
@@ -59,25 +64,25 @@ class Launcher:
     """
 
     def __init__(self, group: Group, fixed: Sequence[Any]) -> None:
-        steps = [*group.inputs, *(step for step in group.outputs if not is_sum(step))]
-        self._group, self._sums = group, [step for step in group.outputs if is_sum(step)]
+        operands = [*group.inputs, *(var for var in group.outputs if var not in group.reductions)]
+        self._group, self._sums = group, [var for var in group.outputs if var in group.reductions]
         self._arrays: list[Any] = []
         scalars: list[Any] = []
         self._passed_arrays: list[tuple[int, int]] = []
         self._passed_scalars: list[tuple[int, int]] = []
         passed = 0
-        for step, value in zip(steps, fixed, strict=True):
-            own = self._arrays if step.shape else scalars
+        for var, value in zip(operands, fixed, strict=True):
+            own = self._arrays if var.shape else scalars
             if value is None:
-                (self._passed_arrays if step.shape else self._passed_scalars).append(
+                (self._passed_arrays if var.shape else self._passed_scalars).append(
                     (passed, len(own))
                 )
                 passed += 1
-            own.append(value if value is not None else step if step.shape else 0.0)
+            own.append(value if value is not None else var if var.shape else 0.0)
         self._numbers = np.array(scalars, np.float64)
         # Compiled now, for the strides that were traced. Others get a kernel when they come.
-        self._first = _Layout(group, self._arrays, self._numbers)
-        self._layouts = {
+        self._first = _Binding(group, self._arrays, self._numbers)
+        self._bindings = {
             tuple(self._arrays[i].strides for _, i in self._passed_arrays): self._first
         }
 
@@ -92,25 +97,25 @@ class Launcher:
             self._numbers[i] = operands[position]
         arrays = [_aligned(operands[position]) for position, _ in self._passed_arrays]
         key = tuple([array.strides for array in arrays])
-        layout = self._layouts.get(key)
-        if layout is None:
+        binding = self._bindings.get(key)
+        if binding is None:
             examples = list(self._arrays)
             for (_, i), array in zip(self._passed_arrays, arrays, strict=True):
                 examples[i] = array
-            layout = self._layouts[key] = _Layout(self._group, examples, self._numbers)
+            binding = self._bindings[key] = _Binding(self._group, examples, self._numbers)
         for (_, i), array in zip(self._passed_arrays, arrays, strict=True):
-            layout.addresses[:, i] = array.ctypes.data
-        for partials in layout.sums:
+            binding.addresses[:, i] = array.ctypes.data
+        for partials in binding.sums:
             partials.fill(0)
-        threads.pool.run(layout.kernel, layout.calls, (self, arrays))
-        return list(map(_finished, self._sums, layout.sums))
+        threads.pool.run(binding.kernel, binding.calls, (self, arrays))
+        return list(map(_finished, self._sums, binding.sums))
 
 
 def _aligned(array: Any) -> Any:
     return array if array.flags.aligned else array.copy()
 
 
-def _finished(step: Step, partials: Any) -> Any:
+def _finished(var: Var, partials: Any) -> Any:
     """Add up the threads' parts of a sum, always in the same order."""
-    total = np.add.reduce(partials).reshape(step.shape).astype(step.dtype, copy=False)
-    return total if step.is_array else total[()]
+    total = np.add.reduce(partials).reshape(var.shape).astype(var.dtype, copy=False)
+    return total if var.is_array else total[()]

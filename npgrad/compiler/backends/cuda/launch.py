@@ -6,9 +6,11 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from npgrad.compiler.backends.cuda.source import BLOCK, NAME, REDUCTIONS, CudaSource
+from npgrad.compiler.backends.cuda.source import BLOCK, NAME, CudaSource
 from npgrad.compiler.backends.strides import spread
-from npgrad.compiler.ir.graph import Group, Step
+from npgrad.compiler.ir.graph import Var
+from npgrad.compiler.ir.schedule import Group
+from npgrad.device.cuda import Cuda
 from npgrad.device.registry import named
 
 
@@ -17,8 +19,10 @@ class CudaLauncher:
 
     def __init__(self, group: Group) -> None:
         self._group = group
-        self._device: Any = named(group.members[0].device)
-        self._arrays = [i for i, step in enumerate(group.inputs) if step.is_array]
+        device = named(group.device)
+        assert isinstance(device, Cuda)
+        self._device = device
+        self._arrays = [i for i, var in enumerate(group.inputs) if var.is_array]
         self._numbers = [(i, s.dtype.type) for i, s in enumerate(group.inputs) if not s.is_array]
         self._kernels: dict[Any, tuple[Any, CudaSource]] = {}  # By the strides of the inputs.
 
@@ -32,26 +36,30 @@ class CudaLauncher:
         kernel, source = self._kernels[key]
         for i, kind in self._numbers:
             arguments[i] = kind(arguments[i])
-        steps = self._group.outputs
-        outputs = [self._device.empty(_stored_shape(step, source), step.dtype) for step in steps]
+        results = self._group.outputs
+        partial = self._group.reductions if source.parts > 1 else {}
+        outputs = [
+            self._device.empty(_with_parts(y.shape, source) if y in partial else y.shape, y.dtype)
+            for y in results
+        ]
         kernel((-(-source.threads // BLOCK),), (BLOCK,), (*arguments, *outputs))
-        for i, step in enumerate(steps):
-            if source.parts > 1 and step.op in REDUCTIONS:
-                axis = len(step.shape) if source.parts_last else 0
-                outputs[i] = step.op.fn(outputs[i], axis=(axis,), keepdims=False)
+        for i, var in enumerate(results):
+            if var in partial:
+                axis = len(var.shape) if source.parts_last else 0
+                outputs[i] = partial[var].op.fn(outputs[i], axis=(axis,), keepdims=False)
         return outputs
 
     def _compile(self, inputs: Sequence[Any]) -> tuple[Any, CudaSource]:
-        group, rank = self._group, len(self._group.shape)
-        strides: Any = {group.inputs[i]: spread(inputs[i], rank) for i in self._arrays}
-        dense = [math.prod(group.shape[axis + 1 :]) for axis in range(rank)]
-        strides.update({step: dense for step in group.outputs if step.op not in REDUCTIONS})
+        group, rank = self._group, len(self._group.space)
+        strides: dict[Var, Sequence[int]] = {
+            group.inputs[i]: spread(inputs[i], rank) for i in self._arrays
+        }
+        dense = [math.prod(group.space[axis + 1 :]) for axis in range(rank)]
+        strides.update({var: dense for var in group.outputs if var not in group.reductions})
         source = CudaSource(group, strides)
         return self._device.kernel(str(source), NAME), source
 
 
-def _stored_shape(step: Step, source: CudaSource) -> tuple[int, ...]:
+def _with_parts(shape: tuple[int, ...], source: CudaSource) -> tuple[int, ...]:
     """A reduction that threads share has one more axis, for their parts."""
-    if source.parts == 1 or step.op not in REDUCTIONS:
-        return step.shape
-    return (*step.shape, source.parts) if source.parts_last else (source.parts, *step.shape)
+    return (*shape, source.parts) if source.parts_last else (source.parts, *shape)

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from npgrad.compiler.backends.interpreter.machine import OPCODES
+from npgrad.compiler.backends.interpreter.machine import OPCODES, Opcode
 
 _SHIFT = 32
 _OFFSET = (1 << _SHIFT) - 1
@@ -71,13 +71,15 @@ class Assembler:
             self._numbers[key] = self.preset(1, float(value))
         return self._numbers[key]
 
-    def emit(self, name: Any, length: int, a: int = 0, b: int = 0) -> int:
+    def emit(self, name: Opcode, length: int, a: int = 0, b: int = 0) -> int:
         """Add an instruction whose result has ``length`` elements, and give their address."""
         out = 0 if name in ("expect", "expect_finite") else self._block(length)
         self._instructions.append((OPCODES[name] + (length << 8), out, a, b, None))
         return out
 
-    def emit_long(self, name: Any, length: int, a: int, numbers: Any, addresses: Any = ()) -> int:
+    def emit_long(
+        self, name: Opcode, length: int, a: int, numbers: Any, addresses: Any = ()
+    ) -> int:
         """As ``emit``, for an instruction that has entries in the table."""
         out = self._block(length)
         # Copied, since a later write changes an array of addresses in place.

@@ -14,13 +14,19 @@ from typing import Any
 import numpy as np
 
 from npgrad.compiler.backends.cpu import kernel_cache
-from npgrad.compiler.backends.cpu.expressions import FOR_FLOATS
+from npgrad.compiler.backends.cpu.expressions import EXACT, TEMPLATES
+from npgrad.compiler.backends.formulas import LIBM
+
+# An instruction's name, for a function together with the form of its operands.
+Opcode = str | tuple[str, str]
 
 # With a scalar on either side too; the others get it repeated first.
-MIXED = (np.add, np.subtract, np.multiply, np.divide)
+MIXED = ("add", "subtract", "multiply", "divide")
+# NumPy has no loop for these functions.
+_ONLY_IN_LIBM = sorted(name for name in LIBM if not hasattr(np, name))
+ON_VECTORS = {name: TEMPLATES[name] for name in (*EXACT, *_ONLY_IN_LIBM)}
 # On one element, libm beats a call of NumPy's vector loop.
-LIBM: dict[Any, str] = {f: f"np.{f.__name__}({{0}})" for f in (np.exp, np.log, np.sin, np.cos)}
-LIBM[np.power] = "{0} ** {1}"
+ON_SCALARS = ON_VECTORS | {name: TEMPLATES[name] for name in ("exp", "log", "sin", "cos", "pow")}
 
 
 def _get(address: str) -> str:
@@ -81,18 +87,16 @@ for k in range(size - 1, -1, -1):
         {_set("out + k * m + j", "total / " + _get("lu + k * size + k"))}"""
 
 
-def _bodies() -> dict[Any, str]:
-    """The code of each instruction, by name. A ufunc's have the kinds of its operands beside it."""
-    bodies: dict[Any, str] = {}
-    for ufunc, template in {**FOR_FLOATS, **LIBM, "round": "np.float32({0})"}.items():
-        bodies[ufunc, "scalar"] = _set("out", template.format(_get("a"), _get("b")))
-        if ufunc not in LIBM:
-            bodies[ufunc, "vector"] = _each(template.format(_get("a + j"), _get("b + j")))
-        if ufunc in MIXED:
-            bodies[ufunc, "left"] = f"x = {_get('a')}\n" + _each(
-                template.format("x", _get("b + j"))
-            )
-            bodies[ufunc, "right"] = f"y = {_get('b')}\n" + _each(
+def _bodies() -> dict[Opcode, str]:
+    """The code of each instruction."""
+    bodies: dict[Opcode, str] = {}
+    for name, template in {**ON_SCALARS, "round": "np.float32({0})"}.items():
+        bodies[name, "scalar"] = _set("out", template.format(_get("a"), _get("b")))
+        if name in ON_VECTORS or name == "round":
+            bodies[name, "vector"] = _each(template.format(_get("a + j"), _get("b + j")))
+        if name in MIXED:
+            bodies[name, "left"] = f"x = {_get('a')}\n" + _each(template.format("x", _get("b + j")))
+            bodies[name, "right"] = f"y = {_get('b')}\n" + _each(
                 template.format(_get("a + j"), "y")
             )
     row = "(memory + 8 * a, memory + 8 * table[b + {}], memory + 8 * out)"
@@ -103,8 +107,8 @@ def _bodies() -> dict[Any, str]:
         "select": "x = table[b]\ny = table[b + 1]\n"
         + _each(f"select({_get('a + j')} != 0, {_get('x + j')}, {_get('y + j')})"),
         "sum": _fold_rows("0.0", "accumulate(total, term)"),
-        "max": _fold_rows("-np.inf", FOR_FLOATS[np.maximum].format("total", "term")),
-        "min": _fold_rows("np.inf", FOR_FLOATS[np.minimum].format("total", "term")),
+        "max": _fold_rows("-np.inf", EXACT["maximum"].format("total", "term")),
+        "min": _fold_rows("np.inf", EXACT["minimum"].format("total", "term")),
         "sum_columns": f"""{_each(_get("a + j"))}
 for k in range(1, table[b]):
     {_each(_get("out + j") + " + " + _get("a + k * n + j"))}""",

@@ -16,9 +16,10 @@ from scipy import integrate, sparse
 
 from npgrad.core.operands import as_array
 from npgrad.core.values import raw
+from npgrad.numpy_api.rule_support import as_constant
 from npgrad.solver_support.callbacks import Solve, solver
 from npgrad.solver_support.sensitivity import Field, Local, Parameters, generic
-from npgrad.solver_support.switches import tapes_of, untaped
+from npgrad.solver_support.switches import tapes_of
 from npgrad.vjp_rules.scipy._modelled import StandIn, copied_for
 from npgrad.vjp_rules.scipy.integrate.control import UNKNOWN, Control
 from npgrad.vjp_rules.scipy.integrate.stepping import ODEINT_SUCCESS, Run
@@ -221,7 +222,7 @@ def _crossing(solve: Solve, f: Any, event: Any, t: Any, y: Any) -> tuple[Any, An
         return solve.evaluate(event, point[0], point[1:], *solve.args).reshape(())
 
     state = np.array(raw(y))
-    slope = np.ravel(untaped(f(t, state.copy())))
+    slope = np.ravel(as_constant(f(t, state.copy())))
     local = Local(Parameters(solve, solve.only_tape()), level, np.append(t, state))
     rate = local.pull(np.ones(1)) @ np.append(1.0, slope)
     doubt = "" if rate else "does not exist, since an event's function jumps or only touches 0"

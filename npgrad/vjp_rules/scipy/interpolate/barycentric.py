@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from scipy import interpolate
 
-from npgrad.capture.shadow_buffers import resolve
 from npgrad.core.operands import as_array
+from npgrad.numpy_api.rule_support import tracked_contents
 from npgrad.vjp_rules.scipy._modelled import exactly
 from npgrad.vjp_rules.shortcuts import any_differentiated, detour, value_of
 
@@ -25,13 +25,15 @@ def _interpolated(x: Any, nodes: Any, weights: Any, values: Any) -> Any:
 
 def _polynomial(method: Any, self: Any, x: Any) -> Any:
     value = value_of(method, self, x)
-    model = _interpolated(as_array(x), *resolve((self.xi, self.wi, self.yi)))
+    model = _interpolated(as_array(x), *tracked_contents((self.xi, self.wi, self.yi)))
     return exactly(value, model)
 
 
 def _rational(method: Any, self: Any, z: Any) -> Any:
     value, z = value_of(method, self, z), as_array(z)
-    model = _interpolated(z, *resolve((self._support_points, self.weights, self._support_values)))
+    model = _interpolated(
+        z, *tracked_contents((self._support_points, self.weights, self._support_values))
+    )
     # The points take the place of the axis of interpolation.
     axis = getattr(self, "_axis", 0) % (np.ndim(value) - z.ndim + 1)
     model = model.reshape(z.size, math.prod(np.shape(value)[:axis]), -1)
@@ -40,7 +42,7 @@ def _rational(method: Any, self: Any, z: Any) -> Any:
 
 def _moves(x: Any, nodes: Any) -> bool:
     """Whether the points move against the nodes. In the values alone, SciPy's code is right."""
-    return any_differentiated(x, nodes) and as_array(resolve(x)).size > 0
+    return any_differentiated(x, nodes) and as_array(tracked_contents(x)).size > 0
 
 
 # The derivatives call this too, and AAA shares the other.

@@ -10,9 +10,9 @@ from scipy import interpolate
 from scipy.interpolate import BSpline
 
 from npgrad.core.operands import as_array
-from npgrad.core.values import is_differentiated
 from npgrad.memory.indexing import read
 from npgrad.numpy_api.define import composite
+from npgrad.numpy_api.rule_support import needs_derivative
 from npgrad.vjp_rules.scipy._modelled import exactly, refused, value_of
 from npgrad.vjp_rules.scipy.interpolate.common import (
     arranged,
@@ -185,7 +185,7 @@ def make_interp_spline(
     periodic = bc_type == "periodic" and k > 1
     if t is not None:
         knots = exactly(knots, t)
-    elif is_differentiated(x):
+    elif needs_derivative(x):
         if periodic:
             raise refused(
                 "make_interp_spline cannot be differentiated in its argument x with "

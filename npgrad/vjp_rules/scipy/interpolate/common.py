@@ -10,11 +10,11 @@ from scipy.sparse import csc_array
 from scipy.sparse.linalg import splu
 
 from npgrad.core import registry
-from npgrad.core.tape import state
 from npgrad.dispatch import Op
 from npgrad.errors import NonDifferentiableError
 from npgrad.memory.indexing import read
 from npgrad.numpy_api.define import F, composite
+from npgrad.numpy_api.rule_support import stores_in_attribute
 
 
 def method(func: Any, *attributes: str) -> Callable[[F], F]:
@@ -33,8 +33,7 @@ def hold(obj: Any, **arrays: Any) -> Any:
                 f"npgrad cannot find {type(obj).__name__}.{name} in this version of SciPy"
             )
         setattr(inner, stored, array)
-        if state.capture is not None:
-            state.capture.leftovers.note_attribute(inner, stored)
+        stores_in_attribute(inner, stored)
     return obj
 
 
@@ -86,4 +85,6 @@ def _solve_vjp(
 
 
 # The matrix is sparse, and given by its entries with their rows and columns.
-solve: Op = Op("the equations of a spline", _solve, joint=_solve_vjp, host_only=True)
+solve: Op = Op(
+    "spline_solve", _solve, label="the equations of a spline", joint=_solve_vjp, host_only=True
+)

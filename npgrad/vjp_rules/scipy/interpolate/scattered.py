@@ -9,12 +9,11 @@ import numpy as np
 from scipy import interpolate
 from scipy.interpolate import RBFInterpolator
 
-from npgrad.capture.call_hooks import call
-from npgrad.capture.shadow_buffers import resolve
 from npgrad.core.operands import as_array
 from npgrad.core.registry import register
 from npgrad.memory.indexing import read
 from npgrad.numpy_api.define import composite
+from npgrad.numpy_api.rule_support import call_library, tracked_contents
 from npgrad.vjp_rules.scipy._modelled import (
     StandIn,
     arguments_of,
@@ -93,8 +92,8 @@ def griddata(
     if points.shape[1] == 1:
         order = np.argsort(points[:, 0])
         data = read(points[:, 0], order), read(values, order)
-        line = call(interpolate.interp1d, *data, method, 0, True, False, fill_value)
-        return resolve(call(line, xi[0] if isinstance(xi, tuple) else xi))
+        line = call_library(interpolate.interp1d, *data, method, 0, True, False, fill_value)
+        return tracked_contents(call_library(line, xi[0] if isinstance(xi, tuple) else xi))
     if method != "linear":
         raise refused(f"griddata cannot be differentiated with method={method!r}; 'linear' can.")
     return _Linear(points, values, fill_value, rescale)(xi)

@@ -102,7 +102,9 @@ def _riccati_vjp(g: Any, a: Any, b: Any, r: Any, e: Any, s: Any, out: Any, discr
     return ga, -ga @ adjoint(gain), p, gain @ p @ adjoint(gain), ge, -2 * p @ adjoint(gain)
 
 
-_riccati = Op("a Riccati equation", _run_riccati, joint=_riccati_vjp, host_only=True)
+_riccati = Op(
+    "riccati", _run_riccati, label="a Riccati equation", joint=_riccati_vjp, host_only=True
+)
 
 
 def _riccati_solver(discrete: bool) -> Any:

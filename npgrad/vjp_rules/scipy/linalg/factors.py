@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import linalg
 
+from npgrad.core.structures import Stacked
 from npgrad.dispatch import Op
 from npgrad.errors import NonDifferentiableError
 from npgrad.memory.indexing import read
@@ -19,6 +20,7 @@ _cholesky = Op(
     "scipy.linalg.cholesky",
     lambda a, *, lower, check: linalg.cholesky(a, lower, check_finite=check),
     lambda g, out, lower: cholesky_vjp(g, out) if lower else cholesky_vjp(g.mT, out.mT).mT,
+    structure=Stacked("(n,n)->(n,n)"),
     host_only=True,
 )
 
@@ -66,7 +68,9 @@ def _swapped_rows(pivots: Any) -> Any:
     return np.array(order, np.intp)
 
 
-_row_order = Op("the pivots of scipy.linalg.lu_factor", _swapped_rows, host_only=True)
+_row_order = Op(
+    "lu_row_order", _swapped_rows, label="the pivots of scipy.linalg.lu_factor", host_only=True
+)
 
 
 def _lu_vjp(g: Any, out: Any) -> Any:

@@ -8,9 +8,9 @@ import numpy as np
 from scipy import linalg
 
 from npgrad.autodiff.masked_pass import distrust
-from npgrad.core.values import is_differentiated
 from npgrad.dispatch import Op
 from npgrad.numpy_api.define import composite, reject_keywords
+from npgrad.numpy_api.rule_support import needs_derivative
 from npgrad.vjp_rules.linalg.matrices import epsilon
 from npgrad.vjp_rules.scipy._modelled import exactly, value_of
 from npgrad.vjp_rules.scipy.linalg.equations import sylvester
@@ -63,8 +63,9 @@ def _derivative_vjp(g: Any, a: Any, e: Any, kernel: Any, wanted: Any) -> Any:
 
 
 _derivative: Op = Op(
-    "the derivative of a matrix function",
+    "frechet_derivative",
     lambda a, e, *, kernel: kernel(*common(a, e)) if a.size else e,
+    label="the derivative of a matrix function",
     joint=_derivative_vjp,
     host_only=True,
 )
@@ -129,7 +130,7 @@ def _power_by_logarithm(A: Any, t: Any) -> Any:
 
 def _fractional_power(func: Any, A: Any, t: Any) -> Any:
     """SciPy takes shortcuts for a triangular matrix and for a whole power."""
-    if not is_differentiated(t) and t == int(t):
+    if not needs_derivative(t) and t == int(t):
         return follow(func, A, t)
     return _power_by_logarithm(A, t)
 

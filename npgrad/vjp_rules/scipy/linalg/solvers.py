@@ -8,6 +8,7 @@ import numpy as np
 from scipy import linalg
 
 from npgrad.core.operands import as_array
+from npgrad.core.structures import Stacked
 from npgrad.dispatch import Op
 from npgrad.numpy_api.define import composite, constant_call
 from npgrad.vjp_rules.linalg.determinants import cofactors
@@ -70,6 +71,7 @@ _inverse = Op(
     "scipy.linalg.inv",
     lambda a, *, keywords: linalg.inv(a, **keywords),
     inverse_vjp,
+    structure=Stacked("(n,n)->(n,n)"),
     host_only=True,
 )
 

@@ -10,6 +10,7 @@ from scipy import linalg
 from npgrad.autodiff.masked_pass import distrust
 from npgrad.core.escape_guards import remember
 from npgrad.core.operands import as_array
+from npgrad.core.structures import Elementwise
 from npgrad.dispatch import Op
 from npgrad.errors import NonDifferentiableError
 from npgrad.memory.indexing import read
@@ -126,11 +127,13 @@ _ANY_PHASE = (
     "Use eig(solve(b, a))"
 )
 _unfixed = Op(
-    "scipy.linalg.eig",
+    "unfixed_eigenvectors",
     lambda v, where: v.copy(),
     lambda g, where: distrust(g, where, _ANY_PHASE),
     None,
-    masking="pointwise",
+    structure=Elementwise(),
+    label="scipy.linalg.eig",
+    linear=True,
     host_only=True,
 )
 
@@ -206,9 +209,10 @@ _svd = Op(
     host_only=True,
 )
 _singular_values = Op(
-    "scipy.linalg.svd",
+    "scipy.linalg.svdvals",
     lambda a, *, keywords: linalg.svd(a, compute_uv=False, **keywords),
     singular_values_vjp,
+    label="scipy.linalg.svd",
     host_only=True,
 )
 

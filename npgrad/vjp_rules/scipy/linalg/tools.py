@@ -11,16 +11,19 @@ import numpy as np
 
 from npgrad.core.operands import as_array
 from npgrad.core.rule_binding import parameters
+from npgrad.core.structures import Elementwise
 from npgrad.dispatch import Op
 from npgrad.vjp_rules.linalg.matrices import hermitian_from_lower
 
 # The value that SciPy computed, with the derivative of an equal expression that has rules.
 with_value = Op(
-    "a result of scipy.linalg",
+    "modelled_linalg_value",
     lambda model, value: copy(value),
     lambda g: g,
     None,
-    masking="pointwise",
+    structure=Elementwise(),
+    label="a result of scipy.linalg",
+    linear=True,
     host_only=True,
 )
 

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import signal
 
 from npgrad.core.operands import as_array
-from npgrad.core.values import is_differentiated
+from npgrad.numpy_api.rule_support import needs_derivative
 from npgrad.vjp_rules.scipy._modelled import exactly, value_of
 from npgrad.vjp_rules.shortcuts import detour, follow
 from npgrad.vjp_rules.trimmed_polynomials import (
@@ -89,7 +89,7 @@ def _lfiltic(func: Any, b: Any, a: Any, y: Any, x: Any = None) -> Any:
 
 
 def _lsim(func: Any, system: Any, U: Any, *args: Any, **kwargs: Any) -> Any:
-    if U is None or not is_differentiated(U := as_array(U)) or not U.ndim or np.any(U):
+    if U is None or not needs_derivative(U := as_array(U)) or not U.ndim or np.any(U):
         return follow(func, system, U, *args, **kwargs)
     # The response is linear in the input, so its slope is the same about an input of ones.
     (times, *free), (_, *moved), (_, *steady) = (

@@ -43,8 +43,9 @@ def from_compressed(values: Any, indices: Any, indptr: Any, shape: Any, by_rows:
 
 
 _major_indices = Op(
-    "the rows of a sparse matrix",
+    "sparse_major_indices",
     lambda indptr: np.repeat(np.arange(len(indptr) - 1), np.diff(indptr)),
+    label="the rows of a sparse matrix",
     dynamic=True,
     host_only=True,
 )
@@ -59,7 +60,7 @@ def outer_at(left: Any, right: Any, indices: Any, indptr: Any, by_rows: bool) ->
 
 
 _product: Op = Op(
-    "a sparse product",
+    "sparse_product",
     lambda values, indices, indptr, x, *, shape, by_rows: (
         from_compressed(values, indices, indptr, shape, by_rows) @ x
     ),
@@ -69,6 +70,7 @@ _product: Op = Op(
     lambda g, values, indices, indptr, shape, by_rows: _product(
         values, indices, indptr, g, shape=shape[::-1], by_rows=not by_rows
     ),
+    label="a sparse product",
     host_only=True,
 )
 

@@ -14,9 +14,9 @@ from scipy import sparse
 from npgrad.core.escape_guards import observe
 from npgrad.core.operands import as_array
 from npgrad.core.registry import holders, register
-from npgrad.core.tape import state
 from npgrad.core.values import Value
 from npgrad.memory.indexing import scatter_add
+from npgrad.numpy_api.rule_support import stores_in_attribute, stores_in_container, tracked_contents
 
 FORMATS = ("coo", "csr", "csc", "dia", "bsr", "lil")
 # A list-of-lists matrix keeps one tracked value under this name, so that none has to be searched.
@@ -62,21 +62,14 @@ def values_of(a: Any) -> Any:
     """The stored entries, in the shape in which they are stored."""
     if a.format == "lil":
         return as_array(list(itertools.chain.from_iterable(a.data))).astype(a.dtype, copy=False)
-    return a.data if state.capture is None else state.capture.resolve(a.data)
-
-
-def note(a: Any, name: str) -> None:
-    """Have an attribute that holds tracked values become plain when the call ends."""
-    if state.capture is not None:
-        state.capture.leftovers.note_attribute(a, name)
+    return tracked_contents(a.data)
 
 
 def note_row(a: Any, row: list[Any], tracked: Any) -> None:
-    """As ``note``, for a row of a list-of-lists matrix that now holds this tracked value."""
-    if state.capture is not None:
-        state.capture.leftovers.note_container(row)
+    """Say that a row of a list-of-lists matrix now holds this tracked value."""
+    stores_in_container(row)
     setattr(a, WITNESS, tracked)
-    note(a, WITNESS)
+    stores_in_attribute(a, WITNESS)
 
 
 def with_values(a: Any, values: Any) -> Any:
@@ -85,7 +78,7 @@ def with_values(a: Any, values: Any) -> Any:
     vars(result).update(vars(a))
     if a.format != "lil":
         result.data = values
-        note(result, "data")
+        stores_in_attribute(result, "data")
         return result
     vars(result).pop(WITNESS, None)
     result.dtype, result.rows, result.data = values.dtype, a.rows.copy(), a.data.copy()
@@ -102,7 +95,7 @@ def replace(a: Any, new: Any) -> None:
     contents = dict(vars(new))
     vars(a).clear()
     vars(a).update(contents)
-    note(a, WITNESS if a.format == "lil" else "data")
+    stores_in_attribute(a, WITNESS if a.format == "lil" else "data")
 
 
 class Labels:

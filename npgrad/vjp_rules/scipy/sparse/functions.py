@@ -8,10 +8,9 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse import linalg
 
-from npgrad.capture.call_hooks import call
-from npgrad.capture.shadow_buffers import resolve
 from npgrad.core.operands import as_array
 from npgrad.numpy_api.define import composite
+from npgrad.numpy_api.rule_support import call_library, tracked_contents
 from npgrad.vjp_rules.linalg.matrices import adjoint
 from npgrad.vjp_rules.scipy._modelled import arguments_of, exactly, refused, value_of
 from npgrad.vjp_rules.scipy.linalg.spectral import _all_pairs, aligned, matching
@@ -25,7 +24,7 @@ _STEP, _TERMS = 4, 36  # The 1-norm of one step, and the Taylor terms that it ta
 def _hermitian(a: Any) -> Any:
     if isinstance(a, linalg.LinearOperator) or np.shape(a)[0] > MAX_DENSE:
         raise refused(f"eigsh is differentiated only for a matrix of at most {MAX_DENSE} rows.")
-    a = resolve(call(a.toarray)) if sparse.issparse(a) else as_array(a)
+    a = tracked_contents(call_library(a.toarray)) if sparse.issparse(a) else as_array(a)
     return (a + adjoint(a)) / 2
 
 
@@ -61,7 +60,7 @@ def _advanced(a: Any, x: Any, time: Any, norm: Any) -> Any:
     for _ in range(steps):
         term = x
         for k in range(1, _TERMS):
-            term = resolve(call(a.dot, term)) * (time / (steps * k))
+            term = tracked_contents(call_library(a.dot, term)) * (time / (steps * k))
             x = x + term
     return x
 

@@ -14,11 +14,11 @@ from scipy import sparse
 from scipy.sparse import linalg
 
 from npgrad.autodiff.masked_pass import distrust
-from npgrad.capture.call_hooks import call
 from npgrad.core.operands import as_array
 from npgrad.core.registry import register, restrict
 from npgrad.dispatch import Op
 from npgrad.numpy_api.define import refusal
+from npgrad.numpy_api.rule_support import call_library
 from npgrad.vjp_rules.scipy._modelled import arguments_of, exactly, value_of
 from npgrad.vjp_rules.scipy.sparse.arithmetic import compressed, from_compressed
 from npgrad.vjp_rules.scipy.sparse.solvers import UNSOLVED, as_sparse, is_matrix
@@ -27,19 +27,21 @@ _RTOL = 1e-10
 _CONVERGED = (0, 1, 2, 4, 5)  # The values of istop that say so.
 
 _solution = Op(
-    "an iterative least-squares solve",
+    "iterative_lstsq",
     lambda x, converged: x,
     lambda g, converged: distrust(g, ~converged, UNSOLVED),
     None,
+    label="an iterative least-squares solve",
 )
 _estimate = Op(
-    "an estimate of lsqr or lsmr",
+    "lsqr_estimate",
     lambda value, x: value,
     None,
     refusal(
         "of the results of lsqr and lsmr, only the solution, its norm and that of its residual can "
         "be differentiated. Pass the others through npgrad.stop_gradient."
     ),
+    label="an estimate of lsqr or lsmr",
 )
 
 
@@ -50,17 +52,17 @@ def _run(solver: Any, parts: Any, shape: Any, by_rows: bool, given: Any) -> tupl
 
 
 def _product(a: Any, b: Any) -> Any:
-    return call(operator.matmul, a, b)
+    return call_library(operator.matmul, a, b)
 
 
 def _damped_solution(a: Any, b: Any, damp: Any) -> Any:
     """The shortest ``x`` that minimises ``|a x - b|^2 + damp^2 |x|^2``."""
-    adjoint = call(call(a.transpose).conjugate)
+    adjoint = call_library(call_library(a.transpose).conjugate)
     tall = a.shape[0] >= a.shape[1]
     gram = _product(adjoint, a) if tall else _product(a, adjoint)
-    ridge = call(sparse.diags_array, damp * damp * np.ones(min(a.shape)), format="csr")
-    normal = call(operator.add, gram, ridge)
-    y, _ = call(linalg.cg, normal, _product(adjoint, b) if tall else b, rtol=_RTOL)
+    ridge = call_library(sparse.diags_array, damp * damp * np.ones(min(a.shape)), format="csr")
+    normal = call_library(operator.add, gram, ridge)
+    y, _ = call_library(linalg.cg, normal, _product(adjoint, b) if tall else b, rtol=_RTOL)
     return y if tall else _product(adjoint, y)
 
 

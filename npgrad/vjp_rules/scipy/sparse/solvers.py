@@ -12,14 +12,14 @@ from scipy import sparse
 from scipy.sparse import linalg
 
 from npgrad.autodiff.masked_pass import distrust
-from npgrad.capture.call_hooks import call
 from npgrad.core.escape_guards import remember
 from npgrad.core.operands import as_array
 from npgrad.core.registry import register, restrict
-from npgrad.core.values import is_differentiated, on_host
+from npgrad.core.values import on_host
 from npgrad.dispatch import Op
 from npgrad.errors import GradientLostError, NonDifferentiableError, warn
 from npgrad.numpy_api.define import composite
+from npgrad.numpy_api.rule_support import call_library, needs_derivative
 from npgrad.vjp_rules.scipy.sparse.arithmetic import compressed, from_compressed, outer_at
 from npgrad.vjp_rules.scipy.sparse.entries import (
     Labels,
@@ -99,7 +99,9 @@ def _direct_vjp(
     return outer_at(-gb, out, indices, indptr, by_rows) if wanted[0] else None, None, None, gb
 
 
-_direct: Op = Op("a sparse solve", _run_direct, joint=_direct_vjp, host_only=True)
+_direct: Op = Op(
+    "sparse_solve", _run_direct, label="a sparse solve", joint=_direct_vjp, host_only=True
+)
 
 
 def _square(a: Any) -> Any:
@@ -298,16 +300,23 @@ def _iterative_vjp(
 
 
 _iterative: Op = Op(
-    "an iterative solve", _run_iterative, joint=_iterative_vjp, multiple=True, host_only=True
+    "iterative_solve",
+    _run_iterative,
+    label="an iterative solve",
+    joint=_iterative_vjp,
+    multiple=True,
+    host_only=True,
 )
 
 
 def _iterate(
     solver: Any, A: Any, b: Any, x0: Any = None, *, M: Any = None, atol: Any = 0.0, **keywords: Any
 ) -> tuple[Any, int]:
-    if is_differentiated(keywords.get("shift")):
-        shift = call(sparse.diags_array, keywords.pop("shift") * np.ones(len(b)), format="csr")
-        A = call(operator.sub, as_sparse(A), shift)
+    if needs_derivative(keywords.get("shift")):
+        shift = call_library(
+            sparse.diags_array, keywords.pop("shift") * np.ones(len(b)), format="csr"
+        )
+        A = call_library(operator.sub, as_sparse(A), shift)
     (a, parts), (m, hints), b = _operands(A), _operands(M), as_array(b)
     a = a if type(a) is tuple else _watched(a)
     guess = () if x0 is None or isinstance(x0, str) else (as_array(x0),)

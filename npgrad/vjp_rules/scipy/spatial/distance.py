@@ -11,10 +11,12 @@ from scipy.spatial import distance
 
 from npgrad.autodiff.masked_pass import kink, share
 from npgrad.core.operands import as_array
-from npgrad.core.values import is_differentiated, raw
+from npgrad.core.structures import Elementwise
+from npgrad.core.values import raw
 from npgrad.dispatch import Op
 from npgrad.memory.indexing import read, scatter_add
 from npgrad.numpy_api.define import composite
+from npgrad.numpy_api.rule_support import needs_derivative
 from npgrad.vjp_rules.scipy._modelled import exactly, refused, setting, value_of
 
 _FEW_COLUMNS = 4
@@ -28,9 +30,11 @@ def _reciprocal(x: Any, power: Any = 1) -> Any:
 
 
 _root = Op(
-    "a distance",
+    "distance_root",
     lambda total, *, p: total ** (1 / p),
     lambda g, out, p: share(g, _reciprocal(out, p - 1)) / p,
+    structure=Elementwise(),
+    label="a distance",
 )
 
 
@@ -127,8 +131,9 @@ def _euclidean_vjp(
 
 
 _euclidean = Op(
-    "the Euclidean distance",
+    "euclidean_distance",
     lambda a, b, value, *, squared, same: value,
+    label="the Euclidean distance",
     joint=_euclidean_vjp,
     host_only=True,
 )
@@ -147,7 +152,7 @@ def _distances(func: Any, sets: list[Any], metric: Any, options: dict[str, Any])
     value = value_of(func)(*sets, metric, **options)
     name = _NAMES.get(metric.__name__ if callable(metric) else metric.lower())
     if name is None:
-        if not any(map(is_differentiated, (*sets, *options.values()))):
+        if not any(map(needs_derivative, (*sets, *options.values()))):
             return value
         raise refused(
             f"distance.{func.__name__} cannot be differentiated with metric={metric!r}. "

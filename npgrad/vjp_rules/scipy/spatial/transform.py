@@ -13,12 +13,11 @@ import numpy as np
 from scipy.spatial import transform
 
 from npgrad.autodiff.masked_pass import distrust
-from npgrad.capture.call_hooks import call
-from npgrad.capture.shadow_buffers import resolve
 from npgrad.core.operands import as_array
 from npgrad.dispatch import Op, to_host
 from npgrad.memory.indexing import write
 from npgrad.numpy_api.define import composite, constant, replace_arrays
+from npgrad.numpy_api.rule_support import call_library, tracked_contents
 from npgrad.vjp_rules.scipy._modelled import arguments_of, exactly, value_of
 from npgrad.vjp_rules.shortcuts import detour, fixed, follow
 from npgrad.vjp_rules.slopes import near_zero
@@ -42,7 +41,7 @@ def _unwrapped(x: Any) -> Any:
 
 
 def _twin(name: str, *args: Any, **kwargs: Any) -> Any:
-    return resolve(call(getattr(_python, name), *args, **kwargs))
+    return tracked_contents(call_library(getattr(_python, name), *args, **kwargs))
 
 
 def _from_matrix(matrix: Any, assume_valid: bool = False) -> Any:
@@ -78,10 +77,11 @@ def _as_rotvec(func: Any, quat: Any, degrees: bool = False) -> Any:
 
 
 _unless_locked = Op(
-    "the angles of a Rotation",
+    "euler_angles",
     lambda angles, locked: angles,
     lambda g, locked: distrust(g, locked, "does not exist in gimbal lock, where they jump."),
     None,
+    label="the angles of a Rotation",
 )
 
 

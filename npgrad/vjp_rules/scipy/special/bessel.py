@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from npgrad.autodiff.masked_pass import kink
+from npgrad.core.structures import Elementwise
 from npgrad.core.summation import wide
 from npgrad.dispatch import Op
 from npgrad.errors import NonDifferentiableError
@@ -127,10 +128,12 @@ def _kve_derivative_fn(v: Any, x: Any, *, in_v: int, in_x: int) -> Any:
 
 
 _kve_derivative: Op = Op(
-    "scipy.special.kve",
+    "kve_derivative",
     _kve_derivative_fn,
     lambda g, v, x, in_v, in_x: g * _kve_derivative(v, x, in_v=in_v + 1, in_x=in_x),
     lambda g, v, x, in_v, in_x: g * _kve_derivative(v, x, in_v=in_v, in_x=in_x + 1),
+    structure=Elementwise(),
+    label="scipy.special.kve",
     host_only=True,
 )
 
@@ -175,6 +178,7 @@ def _define_spherical(func: Any, lower: int, upper: int) -> None:
         lambda n, z, *, derivative: func(n, z, derivative),
         no_derivative(name, "n"),
         rule,
+        structure=Elementwise(),
         host_only=True,
     )
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from npgrad.core.registry import register
 from npgrad.core.rule_binding import Rule
+from npgrad.core.structures import Elementwise
 from npgrad.dispatch import Op
 from npgrad.errors import function_name
 from npgrad.numpy_api.define import elementwise, refusal
@@ -26,15 +27,21 @@ def no_derivative(function: str, argument: str) -> Rule:
     )
 
 
-def define(ufunc: np.ufunc, *rules: Rule | str) -> None:
+def define(ufunc: np.ufunc, *rules: Rule | str, formula: str | None = None) -> None:
     """``elementwise``, where a string names an argument that has no derivative."""
     name = function_name(ufunc)
-    elementwise(ufunc, *[no_derivative(name, r) if isinstance(r, str) else r for r in rules])
+    elementwise(
+        ufunc,
+        *[no_derivative(name, r) if isinstance(r, str) else r for r in rules],
+        formula=formula,
+    )
 
 
 def define_several(ufunc: np.ufunc, *rules: Rule) -> None:
     """Register a ufunc with several results."""
-    op = Op(function_name(ufunc), ufunc, *rules, multiple=True, host_only=True)
+    op = Op(
+        function_name(ufunc), ufunc, *rules, structure=Elementwise(), multiple=True, host_only=True
+    )
     register(ufunc, "primitive", op)
 
 

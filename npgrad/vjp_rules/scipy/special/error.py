@@ -17,8 +17,8 @@ _ROOT_2 = math.sqrt(2)
 _ROOT_2PI = math.sqrt(2 * math.pi)
 
 
-define(special.erf, lambda g, x: g * (_ERF * np.exp(-x * x)))
-define(special.erfc, lambda g, x: g * (-_ERF * np.exp(-x * x)))
+define(special.erf, lambda g, x: g * (_ERF * np.exp(-x * x)), formula="erf(x)")
+define(special.erfc, lambda g, x: g * (-_ERF * np.exp(-x * x)), formula="erfc(x)")
 define(special.erfi, lambda g, x: g * (_ERF * np.exp(x * x)))
 define(special.erfcx, lambda g, x: g * erfcx_derivative(x))
 define(special.erfinv, lambda g, out: g * (np.exp(out * out) / _ERF))

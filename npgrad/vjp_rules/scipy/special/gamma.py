@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from npgrad.core.structures import Elementwise
 from npgrad.dispatch import Op
 from npgrad.errors import NonDifferentiableError
 from npgrad.numpy_api.define import composite, elementwise
@@ -19,6 +20,7 @@ _polygamma: Op = Op(
     lambda n, x: special.polygamma(n, x),
     no_derivative("scipy.special.polygamma", "n"),
     lambda g, n, x: g * _polygamma(n + 1, x),
+    structure=Elementwise(),
     host_only=True,
 )
 _zeta: Op = Op(
@@ -26,12 +28,15 @@ _zeta: Op = Op(
     lambda x, q: special.zeta(x, q),
     no_derivative("scipy.special.zeta", "x"),
     lambda g, x, q: g * (-x * _zeta(x + 1, q)),
+    structure=Elementwise(),
     host_only=True,
 )
 _riemann_zeta = Op(
-    "scipy.special.zeta",
+    "riemann_zeta",
     lambda x: special.zeta(x),
     no_derivative("scipy.special.zeta", "x"),
+    structure=Elementwise(),
+    label="scipy.special.zeta",
     host_only=True,
 )
 

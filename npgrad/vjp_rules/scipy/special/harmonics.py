@@ -8,6 +8,7 @@ import numpy as np
 from scipy import special
 
 from npgrad.core.operands import as_array
+from npgrad.core.structures import Elementwise
 from npgrad.dispatch import Op
 from npgrad.numpy_api.define import composite, reject_keywords
 from npgrad.vjp_rules.scipy._modelled import setting
@@ -30,6 +31,7 @@ _harmonic: Op = Op(
     None,
     _in_theta,
     lambda g, m, out: 1j * g * m * out,
+    structure=Elementwise(),
     host_only=True,
 )
 

@@ -38,9 +38,10 @@ def _carlson_slope(args: tuple[Any, ...], powers: tuple[float, ...], position: i
 
 
 _carlson: Op = Op(
-    "a derivative of an elliptic integral",
+    "carlson_derivative",
     _carlson_fn,
     lambda g, args, powers, position: g * _carlson_slope(args, powers, position),
+    label="a derivative of an elliptic integral",
     host_only=True,
 )
 

@@ -22,7 +22,7 @@ _expit_slope = with_rules(
     lambda g, x, out: -g * (np.tanh(x / 2) * out),
     None,
 )
-define(expit, lambda g, x, out: g * _expit_slope(x, out))
+define(expit, lambda g, x, out: g * _expit_slope(x, out), formula="1 / (1 + exp(-x))")
 define(special.log_expit, lambda g, x: g * expit(-x))
 define(special.logit, lambda g, x: g / (x * (1 - x)))
 

@@ -78,9 +78,15 @@ def _run_softmax(x: Any, *, axis: Any) -> Any:
     return special.softmax(x, axis) if _is_scipys(x) else np.exp(_run_log_softmax(x, axis=axis))
 
 
-_logsumexp = Op("scipy.special.logsumexp", _run_logsumexp, _logsumexp_vjp)
+_logsumexp = Op("scipy.special.logsumexp", _run_logsumexp, _logsumexp_vjp, never_raises=True)
 _weighted = Op(
-    "scipy.special.logsumexp", _weighted_fn, joint=_weighted_vjp, multiple=True, host_only=True
+    "weighted_logsumexp",
+    _weighted_fn,
+    label="scipy.special.logsumexp",
+    joint=_weighted_vjp,
+    multiple=True,
+    host_only=True,
+    never_raises=True,
 )
 
 
@@ -119,8 +125,10 @@ def _log_softmax_vjp(g: Any, out: Any, axis: Any) -> Any:
     return np.where(dominant, -_total(np.where(dominant, 0, plain), axis), plain)
 
 
-_softmax = Op("scipy.special.softmax", _run_softmax, _softmax_vjp)
-_log_softmax = Op("scipy.special.log_softmax", _run_log_softmax, _log_softmax_vjp)
+_softmax = Op("scipy.special.softmax", _run_softmax, _softmax_vjp, never_raises=True)
+_log_softmax = Op(
+    "scipy.special.log_softmax", _run_log_softmax, _log_softmax_vjp, never_raises=True
+)
 
 
 @composite(special.softmax)

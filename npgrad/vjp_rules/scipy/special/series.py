@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from npgrad.core.structures import Elementwise
 from npgrad.dispatch import Op
 from npgrad.numpy_api.define import composite
 from npgrad.vjp_rules.scipy.special import names as special
@@ -82,6 +83,7 @@ _lambertw = Op(
     lambda z, k, *, tol: special.lambertw(z, k, tol),
     lambda g, out: g * (np.exp(-out) / (1 + out)),
     no_derivative("scipy.special.lambertw", "k"),
+    structure=Elementwise(),
     host_only=True,
 )
 

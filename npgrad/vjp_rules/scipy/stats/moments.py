@@ -10,9 +10,8 @@ from typing import Any
 import numpy as np
 from scipy import special, stats
 
-from npgrad.capture.call_hooks import call
 from npgrad.core.operands import as_array
-from npgrad.core.values import is_differentiated
+from npgrad.numpy_api.rule_support import call_library, needs_derivative
 from npgrad.vjp_rules.scipy._modelled import exactly
 from npgrad.vjp_rules.scipy.special.names import boxcox, i0, i0e
 from npgrad.vjp_rules.scipy.stats.expansions import polynomial
@@ -26,7 +25,7 @@ def _moment(method: Any, dist: Any, order: Any, *args: Any, **kwargs: Any) -> An
     value = value_of(method, dist, order, *args, **kwargs)
     shapes, rest = args[: dist.numargs], args[dist.numargs :]
     loc = as_array(rest[0] if rest else kwargs.pop("loc", 0))
-    if not is_differentiated(loc) or order == 0:
+    if not needs_derivative(loc) or order == 0:
         return value
     n, about_loc = int(order), (*shapes, 0, *rest[1:]) if rest else shapes
     central = [follow(method, dist, k, *about_loc, **kwargs) for k in range(n + 1)]
@@ -39,7 +38,7 @@ def _nnlf(method: Any, dist: Any, theta: Any, x: Any) -> Any:
     value = follow(method, dist, [fixed(part) for part in theta], fixed(as_array(x)))
     if np.any(np.isinf(value)):
         return follow(method, dist, theta, x)
-    return exactly(value, -np.sum(call(dist.logpdf, x, *theta), axis=0))
+    return exactly(value, -np.sum(call_library(dist.logpdf, x, *theta), axis=0))
 
 
 @functools.cache

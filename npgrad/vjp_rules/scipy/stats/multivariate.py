@@ -10,10 +10,10 @@ from scipy import stats
 from npgrad.core.escape_guards import remember
 from npgrad.core.operands import as_array
 from npgrad.core.registry import register, restrict
-from npgrad.core.values import is_differentiated
 from npgrad.dispatch import Op
 from npgrad.errors import NonDifferentiableError
 from npgrad.numpy_api.define import call_untracked
+from npgrad.numpy_api.rule_support import needs_derivative
 
 _normal = stats.multivariate_normal
 
@@ -47,9 +47,10 @@ def _onto_lower(g: Any) -> Any:
 
 
 _precision = Op(
-    "scipy.stats.multivariate_normal",
+    "normal_precision",
     _precision_fn,
     lambda g, out: _onto_lower(-out @ g @ out),
+    label="scipy.stats.multivariate_normal",
     host_only=True,
 )
 
@@ -69,8 +70,9 @@ def _density_vjp(
 
 
 _density = Op(
-    "scipy.stats.multivariate_normal",
+    "normal_density",
     lambda x, mean, cov, *, method, singular: getattr(_normal, method)(x, mean, cov, singular),
+    label="scipy.stats.multivariate_normal",
     joint=_density_vjp,
     host_only=True,
 )
@@ -113,7 +115,7 @@ class FrozenNormal:
         """The rest is SciPy's, once the parameters are no longer differentiated."""
         if name.startswith("_") or not hasattr(_normal(), name):
             raise AttributeError(f"a frozen multivariate_normal has no attribute {name!r}")
-        if is_differentiated(self.mean) or is_differentiated(self.cov):
+        if needs_derivative(self.mean) or needs_derivative(self.cov):
             raise remember(
                 NonDifferentiableError(
                     f"scipy.stats.multivariate_normal.{name} has no derivative in mean or cov. If "
@@ -135,8 +137,9 @@ def _freeze(self: Any, /, *args: Any, **kwargs: Any) -> FrozenNormal:
 
 # For the errors that SciPy raises on freezing.
 _checked = Op(
-    "scipy.stats.multivariate_normal",
+    "normal_dimension",
     lambda mean, cov, *, singular: np.int64(_normal(mean, cov, singular).dim),
+    label="scipy.stats.multivariate_normal",
     host_only=True,
 )
 

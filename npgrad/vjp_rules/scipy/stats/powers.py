@@ -13,7 +13,7 @@ import numpy as np
 from scipy import stats
 
 from npgrad.core.operands import as_array
-from npgrad.core.values import is_differentiated
+from npgrad.numpy_api.rule_support import needs_derivative
 from npgrad.vjp_rules.scipy._modelled import exactly, value_of
 from npgrad.vjp_rules.scipy.special.names import boxcox, boxcox1p, chdtrc, exprel
 from npgrad.vjp_rules.scipy.stats.scores import warp
@@ -85,7 +85,7 @@ def _modelled_by(model: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _pmean(func: Any, a: Any, p: Any, **options: Any) -> Any:
-    if not (is_differentiated(p) and abs(p) < _NEAR):
+    if not (needs_derivative(p) and abs(p) < _NEAR):
         return follow(func, a, p, **options)
     value = value_of(func)(fixed(a), fixed(p), **{key: fixed(x) for key, x in options.items()})
     weights, axis = options.get("weights"), options.get("axis", 0)
@@ -122,7 +122,7 @@ def _power_divergence(
 
 def _divergence(func: Any, /, *args: Any, **kwargs: Any) -> Any:
     exponent = args[4] if len(args) > 4 else kwargs.get("lambda_")
-    return (_power_divergence if is_differentiated(exponent) else follow)(func, *args, **kwargs)
+    return (_power_divergence if needs_derivative(exponent) else follow)(func, *args, **kwargs)
 
 
 detour(stats.boxcox_llf, _modelled_by(_boxcox_llf))

@@ -14,6 +14,7 @@ from scipy import stats
 
 from npgrad.autodiff.masked_pass import share
 from npgrad.core.registry import register, restrict
+from npgrad.core.structures import Elementwise
 from npgrad.core.values import raw
 from npgrad.dispatch import Op
 from npgrad.errors import NonDifferentiableError
@@ -144,28 +145,40 @@ def _discrete_vjp(
 
 
 _continuous: Op = Op(
-    "a distribution of scipy.stats",
+    "continuous_distribution",
     lambda x, loc, scale, *shapes, dist, method: getattr(dist, method)(x, *shapes, loc, scale),
+    structure=Elementwise(),
+    label="a distribution of scipy.stats",
     joint=_continuous_vjp,
     host_only=True,
 )
 _discrete: Op = Op(
-    "a distribution of scipy.stats",
+    "discrete_distribution",
     lambda k, loc, *shapes, dist, method: getattr(dist, method)(k, *shapes, loc),
+    structure=Elementwise(),
+    label="a distribution of scipy.stats",
     joint=_discrete_vjp,
     host_only=True,
 )
 
 # The same primitives in standard form, with values that are accurate enough to be slopes.
 _log_density = _continuous.computed_by(
-    lambda x, loc, scale, *shapes, dist, method: log_density(dist, x, *shapes)
+    "standard_log_density",
+    lambda x, loc, scale, *shapes, dist, method: log_density(dist, x, *shapes),
 )
 _mass = _discrete.computed_by(
+    "standard_mass",
     lambda k, loc, *shapes, dist, method: (
         np.exp(log_density(dist, k, *shapes)) if type(dist) in DENSITIES else dist.pmf(k, *shapes)
-    )
+    ),
 )
-_discrete_quantile = Op("a quantile of scipy.stats", _discrete.fn, host_only=True)
+_discrete_quantile = Op(
+    "discrete_quantile",
+    _discrete.fn,
+    structure=Elementwise(),
+    label="a quantile of scipy.stats",
+    host_only=True,
+)
 
 
 def is_known(args: tuple[Any, ...]) -> bool:

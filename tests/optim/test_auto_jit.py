@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from npgrad import optim
-from npgrad.optim import auto_jit
+from npgrad.compiler import policy
 
 pytestmark = pytest.mark.filterwarnings("error")
 X0 = [-1.2, 1.0, 0.5]
@@ -41,8 +41,9 @@ RUNS = {
 
 @pytest.fixture
 def impatient(monkeypatch):
-    """Compile on the third call, and never go back."""
-    monkeypatch.setattr(auto_jit.Tiers, "_price", lambda self: np.inf if self.compiled else 0.0)
+    """Compile on the third call."""
+    monkeypatch.setattr(policy, "STARTUP_WORK", 0)
+    monkeypatch.setattr(policy, "TRACE_CALLS", 2)
 
 
 @pytest.mark.parametrize("jit", [None, True])  # True warns if anything runs uncompiled.
@@ -79,25 +80,3 @@ def test_data_that_a_callback_changes_is_seen(impatient):
         return optim.minimize(banana, X0, (steepness,), callback=callback, options=options, jit=jit)
 
     assert_allclose(run(None).x, run(False).x, rtol=1e-8)
-
-
-@pytest.mark.parametrize(
-    ("eager", "compiled", "expected"),
-    [
-        (1 / 1024, 0.0, "e" * 200),
-        (1 / 8, 0.0, "e" * 24 + "c" * 176),
-        (1 / 8, 1.0, "e" * 24 + "c" * 5 + "e" * 171),
-    ],
-    ids=["too short", "pays", "slower"],
-)
-def test_when_it_compiles(eager, compiled, expected, monkeypatch):
-    clock = [0.0]
-
-    def taking(seconds, label):
-        clock[0] += seconds
-        return label
-
-    monkeypatch.setattr(auto_jit, "perf_counter", lambda: clock[0])
-    monkeypatch.setattr(auto_jit.compiler, "quiet_jit", lambda f: lambda: taking(compiled, "c"))
-    f = auto_jit.Tiers(lambda: taking(eager, "e"), None)
-    assert "".join(f() for _ in range(200)) == expected

@@ -7,87 +7,21 @@ adjoint buffers of the backward pass, and every higher order.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
+from npgrad.core.context import context
+from npgrad.core.interfaces import BackwardPass
+from npgrad.core.primitive import Primitive
+from npgrad.core.region import Region
+from npgrad.core.structures import Movement
 from npgrad.core.summation import is_crowded, wide
-from npgrad.core.tape import Node, node_on, state
+from npgrad.core.tape import Node
 from npgrad.core.values import Duck, Value, is_array, nodes_of, raw, wrap
 from npgrad.device.base import may_repeat
 from npgrad.device.registry import device_of
 from npgrad.dispatch import Op, apply
-
-
-class _Slot:
-    def __repr__(self) -> str:
-        return "*"
-
-
-SLOT: Any = _Slot()  # Stands in an index for an array that is passed as an operand.
-
-
-class Window(NamedTuple):
-    """A strided view of a dense array whose axes lie in memory in the given order."""
-
-    order: tuple[int, ...]
-    offset: int  # In bytes, as the strides are.
-    shape: tuple[int, ...]
-    strides: tuple[int, ...]
-    itemsize: int
-
-    def arrange(self, x: Any) -> Any:
-        """``x``, or if its layout is another, a copy in the window's."""
-        if x.transpose(self.order).flags.c_contiguous:
-            return x
-        return x.transpose(self.order).copy("C").transpose(np.argsort(self.order).tolist())
-
-    def of(self, x: Any) -> Any:
-        """The view of an arranged array, which may have another dtype than the original."""
-        offset, strides, size = self.offset, self.strides, x.dtype.itemsize
-        if size != self.itemsize:
-            offset = offset // self.itemsize * size
-            strides = tuple(step // self.itemsize * size for step in strides)
-        flat = x.transpose(self.order).reshape(-1)
-        return device_of(x).strided(flat, offset, self.shape, strides)
-
-
-class Region(NamedTuple):
-    """The elements ``window.of(x).<part>[index]``."""
-
-    index: tuple[Any, ...]  # type: ignore[assignment]
-    window: Window | None = None
-    part: str | None = None  # "real" or "imag"
-    wide: bool = False  # Many terms for one element are added in float64, unlike in np.add.at.
-
-    def __repr__(self) -> str:
-        def show(item: Any) -> str:
-            if not isinstance(item, slice):
-                return "..." if item is ... else repr(item)
-            ends = ["" if end is None else str(end) for end in (item.start, item.stop, item.step)]
-            return ":".join(ends).removesuffix(":")
-
-        view = f"view{list(self.window.shape)}" if self.window else ""
-        return f"{view}{'.' + self.part if self.part else ''}[{', '.join(map(show, self.index))}]"
-
-    def arrange(self, x: Any) -> Any:
-        x = x if hasattr(x, "flags") and not isinstance(x, np.generic) else np.array(x)
-        return x if self.window is None else self.window.arrange(x)
-
-    def frame(self, x: Any) -> Any:
-        """The view of an arranged array that ``index`` applies to."""
-        view = x if self.window is None else self.window.of(x)
-        return view if self.part is None else getattr(view, self.part)
-
-    def key(self, arrays: Sequence[Any]) -> tuple[Any, ...]:
-        """The index, with its arrays put back."""
-        if not arrays:
-            return self.index
-        rest = iter(arrays)
-        return tuple(next(rest) if item is SLOT else item for item in self.index)
-
-
-ROWS = Region((SLOT,))
 
 
 def _take(x: Any, *indices: Any, region: Region) -> Any:
@@ -133,13 +67,14 @@ def _to_cotangent(g: Any, region: Region) -> Any:
     return -g if region.part == "imag" else g
 
 
-def _pull_take(sweep: Any, node: Node, g: Any, owned: bool) -> None:
-    region = node.options["region"]
+def _pull_take(sweep: BackwardPass, node: Node, g: Any, owned: bool) -> None:
+    region, source = node.options["region"], node.parents[0]
+    assert source is not None
     indices = node.saved[1:-1]
-    sweep.send_to_region(node.parents[0], _to_cotangent(g, region), indices, region)
+    sweep.send_to_region(source, _to_cotangent(g, region), indices, region)
 
 
-def _pull_write(sweep: Any, node: Node, g: Any, owned: bool) -> None:
+def _pull_write(sweep: BackwardPass, node: Node, g: Any, owned: bool) -> None:
     """Hand the written part of the adjoint buffer to the value, and the buffer on."""
     before, value = node.parents[:2]
     region, indices = node.options["region"], node.saved[2:-1]
@@ -162,19 +97,19 @@ def private_buffer(g: Any) -> Any:
     return g[...].copy() if not g.ndim else g.copy("K")
 
 
-def mutate(op: Op, target: Any, value: Any, indices: Sequence[Any], region: Region) -> Any:
+def mutate(op: Primitive, target: Any, value: Any, indices: Sequence[Any], region: Region) -> Any:
     """Run ``put`` or ``add`` in place. The result replaces ``target``, which is then stale."""
     if not isinstance(target, Duck) and not isinstance(value, Duck) and not indices:
         return op.fn(target, value, region=region)
     link = getattr(target, "_link", None)
     if link is not None and link.storage.savers:  # An outer level has saved the buffer.
         link.storage.protect()
-    trace = state.trace
-    if trace is not None and is_array(raw(target)) and not node_on(trace, target):
+    trace = context.trace
+    if trace is not None and is_array(raw(target)) and not trace.node_of(target):
         if isinstance(target, Value) or not isinstance(target, Duck):
-            if any(node_on(trace, x) for x in (value, *indices)):
+            if any(trace.node_of(x) for x in (value, *indices)):
                 # The trace has to see the contents before they change.
-                target = wrap(raw(target), (trace.constant(raw(target)), *nodes_of(target)))
+                target = wrap(raw(target), (trace.constant(target), *nodes_of(target)))
     return apply(op, (target, value, *indices), {"region": region})
 
 
@@ -182,9 +117,15 @@ def _uses_indices(g: Any, indices: Any) -> Any:
     """Declares what the pulls above need saved."""
 
 
-take = Op("take", _take, _uses_indices, None, view=True, masking="structure")
-put = Op("put", _put, _uses_indices, _uses_indices, None, masking="structure")
-add = Op("add_at", _add, _uses_indices, _uses_indices, None, masking="structure")
-take.pull, put.pull, add.pull = _pull_take, _pull_write, _pull_write
-put.mutates = add.mutates = True
-last_writers = Op("last_writers", _last_writers)
+_INDEXED = Movement(indexed=True)
+_WRITE_RULES = _uses_indices, _uses_indices, None
+take = Op(
+    "take", _take, _uses_indices, None, structure=_INDEXED, pull=_pull_take, linear=True, view=True
+)
+put = Op(
+    "put", _put, *_WRITE_RULES, structure=_INDEXED, pull=_pull_write, linear=True, mutates=True
+)
+add = Op(
+    "add_at", _add, *_WRITE_RULES, structure=_INDEXED, pull=_pull_write, linear=True, mutates=True
+)
+last_writers = Op("last_writers", _last_writers, never_raises=True)

@@ -1,0 +1,267 @@
+"""One attempt to compile a call: trace it, and see whether it can be replayed."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Any
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+from npgrad.capture.entered_functions import SUPPORTED
+from npgrad.capture.shadow_buffers import ADOPTED, owner_of
+from npgrad.compiler.ir.graph import Graph
+from npgrad.compiler.runtime.aliasing import writes_to_alias
+from npgrad.compiler.tracing import closed_over_ndarrays
+from npgrad.compiler.tracing.arguments import flatten_arguments, is_input, repeats
+from npgrad.compiler.tracing.call_trace import CallTrace
+from npgrad.compiler.tracing.nested_trace import NestedTrace
+from npgrad.compiler.tracing.outside_state import Outside, global_random_state
+from npgrad.compiler.tracing.watch import Subject
+from npgrad.compiler.variants import NestedVariant, Variant
+from npgrad.core.pytree import extras
+from npgrad.core.storage import link_of
+from npgrad.core.tape import AMBIENT, in_transform, node_on
+from npgrad.core.values import Value, duplicate, is_array, live_nodes, raw
+from npgrad.device.cpu import CPU
+from npgrad.device.registry import device_of
+from npgrad.errors import describe_site
+
+WARM_UP_CALLS = 2  # So many calls may fill caches, or import modules, without being held to it.
+
+
+class Volatile:
+    """What earlier traces of one function have shown about the outside."""
+
+    def __init__(self) -> None:
+        # The arrays whose contents have been seen to change, and so should be inputs.
+        self._arrays: WeakValueDictionary[int, Any] = WeakValueDictionary()
+        self.uses_a_gpu = False  # Then the others are constants, so that they are uploaded once.
+        self.warm_up_calls = WARM_UP_CALLS
+        self.writes_to_arguments = False
+
+    def __contains__(self, array: Any) -> bool:
+        return id(array) in self._arrays
+
+    def note(self, array: Any) -> None:
+        self._arrays[id(array)] = array
+
+    def add(self, changes: Iterable[Subject]) -> list[Subject]:
+        """Note the changed arrays, and give the changes that lifting them will not help with."""
+        before, rest = set(self._arrays), []
+        for change in changes:
+            is_plain = type(change.array) is np.ndarray
+            owner = closed_over_ndarrays.liftable_owner(change.array) if is_plain else None
+            if owner is None or id(owner) in before:
+                rest.append(change)
+            else:
+                self.note(owner)
+        return rest
+
+
+class Attempt(Outside):
+    """It decides for each outside array, as the function gets to it, whether it is an input."""
+
+    _variant_type = Variant
+    declined = False  # Whether the obstacle is one that only a call inside a transform has.
+
+    def __init__(self, f: Callable[..., Any], args: Any, kwargs: Any, volatile: Volatile) -> None:
+        super().__init__()
+        self._f, self._args, self._kwargs, self._volatile = f, args, kwargs, volatile
+        leaves, tree = flatten_arguments((args, kwargs))
+        self._inputs = list(filter(is_input, leaves))
+        self._roots, trees = [f, *(leaf for leaf in leaves if not is_input(leaf))], [tree]
+        while trees:  # The classes of containers have methods.
+            if (tree := trees.pop()) is not None:
+                self._roots += [type(tree.container), *tree.keys, *extras(tree).values()]
+                trees += tree.children
+        self.takes_leaves = any(node_on(AMBIENT, x) for x in self._inputs)
+        self.returns_tape = False
+        self._trace = self._new_trace()
+        self._fixed: dict[int, Any] = {}  # The outside arrays that are constants.
+        # An argument that the function also changes by another name has to be that same array.
+        self._shared = {i: x for i, x in enumerate(self._inputs) if self._is_also_outside(x)}
+        own = [x for i, x in enumerate(self._inputs) if i not in self._shared]
+        self._barred = {id(owner_of(raw(x))[0]) for x in own}  # Owners that cannot be lifted.
+        self._own_storages = {link_of(x).storage for x in own if isinstance(x, Value)}
+        volatile.uses_a_gpu |= any(device_of(raw(x)) is not CPU for x in self._inputs)
+
+    def _new_trace(self) -> CallTrace:
+        return CallTrace(self)
+
+    def _is_also_outside(self, x: Any) -> bool:
+        if isinstance(x, Value):
+            return bool(node_on(AMBIENT, x)) or link_of(x).storage.data in self._volatile
+        return (
+            type(x) is np.ndarray
+            and closed_over_ndarrays.liftable_owner(x) in self._volatile
+            and SUPPORTED
+        )
+
+    def start(self) -> None:
+        """Reach what the call is given."""
+        self.reach("an argument", *self._shared.values(), *self._roots)
+        if not SUPPORTED:
+            self._trace.observer.runs_unseen(*self._roots)
+
+    def take_array(self, name: str, obj: Any, in_library: bool) -> None:
+        trace, owner = self._trace, owner_of(raw(obj))[0]
+        self._volatile.uses_a_gpu |= device_of(raw(obj)) is not CPU
+        if isinstance(obj, Value):
+            if link_of(obj).storage in self._own_storages:  # The next trace takes them as one.
+                self._volatile.note(link_of(obj).storage.data)
+                trace.discard()
+            else:
+                self._barred.add(id(owner))
+                trace.hold(obj)
+            trace.pin(owner)
+        elif id(owner) in trace.lifted:
+            if in_library or closed_over_ndarrays.liftable_owner(obj) is None:
+                trace.pin(obj)
+        elif not in_library and self._is_worth_lifting(obj):
+            trace.lift(owner)
+        else:
+            if in_library or closed_over_ndarrays.liftable_owner(obj) is None:
+                self._barred.add(id(owner))
+            if id(obj) not in self._fixed:
+                self._fixed[id(obj)] = obj
+                # The graph's own copy, if it has one: then the comparison warms the cache for it.
+                numeric = obj.dtype.kind in "fibcu"
+                copy = trace.constants.var(obj).value if numeric else obj.copy()
+                self.watch_contents(name, obj, copy)
+
+    def _is_worth_lifting(self, array: Any) -> bool:
+        owner = closed_over_ndarrays.liftable_owner(array)
+        if owner is None or id(owner) in self._barred or id(owner) in ADOPTED:
+            return False
+        is_large = array.nbytes >= closed_over_ndarrays.MIN_BYTES and not self._volatile.uses_a_gpu
+        return SUPPORTED and self._trace.active and (is_large or owner in self._volatile)
+
+    def run(self) -> Any:
+        """The function's result. Afterwards ``obstacle`` says why it cannot be compiled, if so."""
+        trace, draws = self._trace, global_random_state()
+        result = trace.run(self._f, self._args, self._kwargs, self.start, self._shared)
+        self.obstacle = trace.obstacle
+        if trace.returns_tape and not self.obstacle:
+            self.returns_tape = True
+            reason = "its result is on the tape; call backward() inside it, or use no_grad()"
+            self.obstacle = self._at(None, reason)
+        if not self.obstacle:
+            self._check_changes(has_drawn=global_random_state() != draws)
+        if not self._volatile.uses_a_gpu and any(
+            y.device != "cpu" for e in trace.equations for y in e.outputs
+        ):
+            self._volatile.uses_a_gpu = True
+        if self._volatile.uses_a_gpu:
+            trace.reusable &= all(x.array in self._volatile for x in trace.lifted.values())
+        if not self.obstacle and trace.reusable:
+            self._guard_pinned_arrays()
+        return result
+
+    def _check_changes(self, has_drawn: bool) -> None:
+        # A write counts even if it left the contents as they were, as it may on this call only.
+        changes = self.watch.changes() + [
+            Subject(self.name_of(array), id(array), array=array)
+            for array in self._fixed.values()
+            if self._was_written(owner_of(array)[0])
+        ]
+        rest = self._volatile.add(changes)
+        self._trace.reusable &= not changes
+        if has_drawn:
+            generator = id(getattr(np.random.random, "__self__", None))
+            reason = "it draws random numbers; pass them in as an argument"
+            self.obstacle = self._at(generator, reason)
+        elif rest and self._volatile.warm_up_calls and all(c.may_be_a_cache for c in rest):
+            self._volatile.warm_up_calls -= 1
+        elif rest:
+            change = min(rest, key=lambda change: change.may_be_a_cache)
+            reason = f"it changes {change.name}, which a replay would not do"
+            self.obstacle = self._at(change.holder, reason)
+
+    def _was_written(self, owner: Any) -> bool:
+        return self._trace.adopted.get(id(owner)) is owner
+
+    def _guard_pinned_arrays(self) -> None:
+        for lifted in self._trace.lifted.values():
+            if lifted.pinned:
+                if self._was_written(lifted.array) or not lifted.is_unchanged():
+                    reason = "it changes an array that code outside the trace reads"
+                    self.obstacle = self._at(id(lifted.array), reason)
+                    return
+                name = self.name_of(lifted.array) if lifted.array in self else "an array"
+                self.watch_contents(name, lifted.array, lifted.storage.data)
+
+    def compile(self) -> Variant | None:
+        """A variant, if the call that has run can be replayed."""
+        trace, recording = self._trace, self._trace.recording
+        if self.obstacle or not trace.reusable or recording is None:
+            return None
+        trace.identities += [(i, x, True) for i, x in self._shared.items()]
+        unused = {*self._shared, *dict(repeats(self._inputs))}
+        watch, fixed = self.finish(trace.observer.touched), list(self._fixed.values())
+        arguments = [None if i in unused else x for i, x in enumerate(self._inputs)]
+        inputs = [*arguments, *trace.outside_data()]
+        trace.release()
+        if writes_to_alias(recording.written, inputs, fixed):
+            return None
+        return self._variant_type(watch, recording, fixed, unused)
+
+    def work(self) -> float:
+        """What the traced call costs uncompiled."""
+        return Graph([], self._trace.equations, []).work()
+
+    def _at(self, changed: int | None, reason: str) -> str:
+        """A reason with the line that last touched an object, or else that of the function."""
+        site = None if changed is None else self._trace.observer.touched.get(changed)
+        f = self._f
+        while hasattr(f, "_f"):
+            f = f._f
+        if site is None and hasattr(f, "__code__"):
+            site = f.__code__, 0
+        return reason if site is None else f"at {describe_site(site)}, {reason}"
+
+
+class NestedAttempt(Attempt):
+    """An attempt inside a transform, where outside values may have gradients too."""
+
+    _variant_type = NestedVariant
+    _trace: NestedTrace
+
+    def _new_trace(self) -> CallTrace:
+        return NestedTrace(self, self._volatile.writes_to_arguments)
+
+    def _is_also_outside(self, x: Any) -> bool:
+        return False
+
+    def _visit_value(self, name: str, obj: Value) -> None:
+        if not in_transform(obj):
+            super()._visit_value(name, obj)
+            return
+        self.watch.equal(Subject(name, id(obj)), partial(live_nodes, obj))
+        self.watch.identical(Subject(name, id(obj)), partial(raw, obj), raw(obj))
+        self._trace.watch(obj)
+        if is_array(obj._raw):
+            storage = link_of(obj).storage
+            self._fixed[id(obj)] = obj._raw
+            if storage.exposed:
+                self.watch_contents(name, obj._raw, duplicate(obj._raw))
+            if self._trace.is_followed_argument(storage):
+                self._trace.discard()
+
+    def take_array(self, name: str, obj: Any, in_library: bool) -> None:
+        adoption = None if isinstance(obj, Value) else ADOPTED.get(id(owner_of(obj)[0]))
+        if adoption is not None and adoption.storage.version:
+            self._trace.decline(f"it reads {name}, a plain array that holds tracked values")
+        elif adoption is not None and self._trace.is_followed_argument(adoption.storage):
+            self._trace.discard()
+        else:
+            super().take_array(name, obj, in_library)
+
+    def run(self) -> Any:
+        result = super().run()
+        self.declined = self._trace.declined
+        if self._trace.has_missed_a_write:  # The next attempt follows it.
+            self._volatile.writes_to_arguments = True
+            self.obstacle, self._trace.reusable = None, False
+        return result

@@ -1,0 +1,80 @@
+"""When npgrad traces and compiles by itself. ``jit``, the optimisers and the solvers all ask here.
+
+The rule is that of renting or buying: pay for a trace once the calls have cost as much as it will.
+It counts calls and work (see ``core/work.py``) and never reads a clock, so a run repeats exactly.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from npgrad.core.context import context
+
+T = TypeVar("T")
+
+TRACE_CALLS = 15  # A trace costs about as much as this many uncompiled calls,
+TRACE_WORK = 250  # and this much work besides.
+NATIVE_CALLS = 150  # Native code costs as much as this many replays by NumPy calls.
+STARTUP_WORK = 250_000  # For loading numba, which takes about a second.
+# The traces that need not be earned, if the user asked for compiling and if not.
+FREE_TRACES_IF_ASKED, FREE_TRACES = 16, 6
+OVERHEAD = 0.1  # The share of the uncompiled cost that may go to further traces.
+
+
+class Policy:
+    """The account of one function.
+
+    Args:
+        asked: The user wants it compiled, from the first call on.
+        pays_for_startup: The first trace also has to be worth loading numba for.
+        expected_calls: How often it will be called at least, if that is known.
+    """
+
+    def __init__(
+        self, *, asked: bool = False, pays_for_startup: bool = False, expected_calls: int = 0
+    ) -> None:
+        self._asked, self._expected = asked, expected_calls
+        self._startup = STARTUP_WORK if pays_for_startup else 0
+        self._free_traces = FREE_TRACES_IF_ASKED if asked else FREE_TRACES
+        self.calls = 0  # The caller counts each one here, compiled or not.
+        self._work = 0.0  # Of those that were made through ``run``.
+        self._spent = 0.0  # On traces that had to be earned, in calls.
+
+    def run(self, work: Callable[..., T], *args: Any) -> T:
+        """Do some uncompiled work for the present call, and count it."""
+        counts = context.counts
+        before = counts.work
+        result = work(*args)
+        self._work += counts.work - before
+        return result
+
+    def note_trace(self, work: Callable[[], float]) -> None:
+        """A trace has been made. ``work`` says what its call costs uncompiled."""
+        if self._free_traces:
+            self._free_traces -= 1
+        else:
+            self._spent += TRACE_CALLS + TRACE_WORK / max(work(), 1)
+
+    @property
+    def has_begun(self) -> bool:
+        """Whether the first trace is due."""
+        if self._asked:
+            return True
+        spare = max(self.calls, self._expected) - TRACE_CALLS
+        return spare >= 0 and self._work * spare >= self._startup * self.calls
+
+    @property
+    def is_in_debt(self) -> bool:
+        """Whether traces have taken more than their share, so that none is made for now."""
+        return self._spent > OVERHEAD * self.calls
+
+    @property
+    def wants_trace(self) -> bool:
+        return self.has_begun and not self.is_in_debt
+
+    @property
+    def wants_native_code(self) -> bool:
+        """Whether a new trace should get kernels and the interpreter, or only NumPy calls."""
+        is_paid_for = self._asked or bool(self._startup)
+        return is_paid_for or max(self.calls, self._expected) >= NATIVE_CALLS

@@ -1,0 +1,246 @@
+"""The trace of one call of a function: its arguments, what it closes over, and its result."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Container
+from contextlib import ExitStack
+from typing import Any
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+from npgrad.capture import session
+from npgrad.capture.call_hooks import call
+from npgrad.capture.pandas_support import Labelled
+from npgrad.compiler.ir.guards import same_bits
+from npgrad.compiler.tracing.arguments import (
+    flatten_arguments,
+    is_changed,
+    is_input,
+    repeats,
+    write_back,
+)
+from npgrad.compiler.tracing.closed_over_ndarrays import Lifted
+from npgrad.compiler.tracing.closed_over_parameters import Held
+from npgrad.compiler.tracing.outside_state import Outside
+from npgrad.compiler.tracing.recording import Recording
+from npgrad.compiler.tracing.trace import Trace, Traced
+from npgrad.core.context import OutermostCall, context
+from npgrad.core.pytree import Tree, flatten, map_leaves, skeleton, unflatten
+from npgrad.core.storage import Storage, link_of
+from npgrad.core.tape import AMBIENT, Leaf, Node, node_on
+from npgrad.core.values import SCALAR_TYPES, Value, is_array, raw, snapshot, wrap
+from npgrad.memory.indexing import is_view
+
+
+class CallTrace(Trace):
+    """Runs a function once, with traced handles in place of its array and float arguments."""
+
+    def __init__(self, outside: Outside | None = None, keeps_derivatives: bool = False) -> None:
+        super().__init__(outside, keeps_derivatives)
+        self.outside_inputs: list[Any] = []
+        self.identities: list[tuple[int, Any, bool]] = []
+        self.recording: Recording | None = None  # Set when the call ends without an obstacle.
+        self.returns_tape = False
+        # The plain buffers that took traced values, by id.
+        self.adopted: WeakValueDictionary[int, Any] = WeakValueDictionary()
+        self._storages: list[Storage | None] = []  # Of the inputs, where writes are followed.
+        self._arguments: dict[int, tuple[int, Any, Any]] = {}  # By the id of an input's handle.
+        self._held: dict[Storage, Node | None] = {}  # With the node that each had for backward().
+        self._old_gradients: list[tuple[Leaf, Any]] = []
+        self._cleanup = ExitStack()
+
+    def run(
+        self,
+        f: Callable[..., Any],
+        args: Any,
+        kwargs: Any,
+        start: Callable[[], None] | None = None,
+        shared: Container[int] = (),
+    ) -> Any:
+        """Call ``f`` and record it. Gives what ``f`` gives, whether or not it can be replayed.
+
+        ``start`` is called first, under capture. It makes outside inputs of the inputs whose
+        positions are ``shared``, so those pass as they are.
+        """
+        leaves, tree = flatten_arguments((args, kwargs))
+        outer = context.trace, context.outermost
+        with self._cleanup:
+            handles = self._handles(leaves, shared)
+            args, kwargs = unflatten(tree, handles)
+            copied = flatten_arguments((args, kwargs))[1]
+
+            def traced_call() -> Any:
+                if start is not None:
+                    start()
+                return self._without_tables(call(f, *args, **kwargs), f)
+
+            try:
+                context.trace, context.outermost = self, outer[1] or OutermostCall(leaves)
+                result = self._run_captured(traced_call)
+                results, out_tree = flatten(result)
+                self.observer.reads_text([result, *results])
+                self.observer.finish()
+                self._check_effects(f, is_changed(copied, handles))
+                self._takes_arrays = bool(self._held) or any(isinstance(x, Value) for x in leaves)
+                wrapped = list(map(self._is_array_untraced, results))
+                self._finish(f, results, out_tree, wrapped)
+            finally:
+                (context.trace, context.outermost), self.active = outer, False
+                if is_changed(copied, handles):
+                    given = {id(x): leaf for x, leaf in zip(handles, leaves, strict=True)}
+                    write_back(
+                        tree, copied, lambda x: given.get(id(x), x if _on_tape(x) else raw(x))
+                    )
+        return unflatten(out_tree, map(self._as_result, results, wrapped))
+
+    def _run_captured(self, f: Callable[[], Any]) -> Any:
+        return session.run(f, (), {})
+
+    def _handles(self, leaves: list[Any], shared: Container[int]) -> list[Any]:
+        """The leaves with traced handles for inputs. An array that comes twice has one handle."""
+        inputs = list(filter(is_input, leaves))
+        handles: list[Any] = []
+        repeated = dict(repeats(inputs))
+        for i, x in enumerate(inputs):
+            node = self.new_input(raw(x), in_array=isinstance(x, Value))
+            if i in shared or i in repeated:
+                self._storages.append(None)
+                handles.append(x if i in shared else handles[repeated[i]])
+            else:
+                handles.append(self._handle(x, node))
+                self._arguments[id(handles[i])] = i, x, handles[i]
+        self._argument_count, rest = len(inputs), iter(handles)
+        return [next(rest) if is_input(x) else x for x in leaves]
+
+    def _handle(self, x: Any, node: Traced) -> Any:
+        """What the function gets for an argument. This adds its entry to ``_storages``."""
+        if isinstance(x, Value) and is_array(x._raw):
+            link_of(x).storage.protect()
+            link_of(x).storage.bounds = None
+        handle = wrap(raw(x), (node,))
+        self._storages.append(link_of(handle).storage)
+        return handle
+
+    def _without_tables(self, result: Any, f: Any) -> Any:
+        """A pandas table is returned as it is, which a replay cannot do."""
+        tables = [y for y in flatten(result)[0] if type(y) is Labelled]
+        if not tables or any(_on_tape(table.values) for table in tables):
+            return result
+        self.abandon("it returns a pandas table", f)
+        return map_leaves(lambda y: y._plain() if type(y) is Labelled else y, result)
+
+    def lift(self, owner: Any) -> None:
+        """Make an input of an outside ndarray."""
+        self.lifted[id(owner)] = lifted = Lifted(owner, self.new_input(owner, varies=False))
+        self._storages.append(lifted.storage)
+        self.outside_inputs.append(owner)
+
+    def hold(self, value: Value) -> None:
+        """Make inputs of the storage of an outside ``Array``, and of its gradient."""
+        if link_of(value).storage in self._held:
+            return
+        held = Held([value])
+        gradients = [leaf.grad for leaf in held.leaves if leaf.grad is not None]
+        if any(map(is_view, gradients)):
+            self.abandon("the .grad of an Array is a view of another array")
+            return
+        storages = self._cleanup.enter_context(held.traced(self._held_input))
+        self.reusable &= self._held.keys().isdisjoint(storages)
+        self._held.update({storage: node_on(AMBIENT, _root(storage)) for storage in storages})
+        self._old_gradients += [(leaf, leaf.grad) for leaf in held.leaves]
+        self._storages += storages
+        self.outside_inputs.append(held)
+
+    def _held_input(self, storage: Storage) -> Traced:
+        return self.new_input(storage.data, varies=False, in_array=True)
+
+    def outside_data(self) -> list[Any]:
+        """The memory of each outside input, as this call found it."""
+        lifted = {id(x.storage): x.array for x in self.lifted.values()}
+        storages = self._storages[self._argument_count :]
+        return [lifted.get(id(storage), storage.data) for storage in storages if storage]
+
+    def is_argument(self, handle: Any, array: Any) -> bool:
+        if id(handle) not in self._arguments:
+            return False
+        position, given, _ = self._arguments[id(handle)]
+        if self.active and array in self.observer.outside:
+            self.identities.append((position, array, given is array))
+        return given is array
+
+    def note_write(self, buffer: Any) -> None:
+        super().note_write(buffer)
+        self.adopted[id(buffer)] = buffer
+        own = [s.data for s in self._storages if s is not None and type(s.data) is np.ndarray]
+        if any(np.may_share_memory(buffer, data) for data in own):
+            # An argument shows the same memory. The next trace will know, and take them as one.
+            self.active = self.reusable = False
+
+    def _check_effects(self, f: Any, changed_container: bool) -> None:
+        if changed_container:
+            self.abandon("it changes a container that it was given")
+        if not all(same_bits(data, copy) for data, copy in self.lent):
+            self.abandon("it changes an array after converting it to a plain ndarray")
+        if any(node_on(AMBIENT, _root(s)) is not node for s, node in self._held.items()):
+            self.abandon("it leaves an outside Array on the tape of backward()", f)
+
+    def _finish(self, f: Any, results: list[Any], tree: Tree | None, wrapped: list[bool]) -> None:
+        fixed = {i: y for i, y in enumerate(results) if not _is_data(y)}
+        for y in fixed.values():
+            if not isinstance(y, str | bytes | type | np.dtype | slice | None):
+                self.abandon(f"it returns a {type(y).__name__}, which may hold arrays", f)
+        self.returns_tape = any(map(_on_tape, results))
+        outputs = [self.var_of(y) for y in results if _is_data(y)]
+        written, gradients = {}, []
+        for i, storage in enumerate(list(self._storages)):
+            node = None if storage is None else self.node_of(_root(storage))
+            if storage is not None and (node is None or node.var is not self.inputs[i]):
+                written[i] = len(outputs)
+                outputs.append(self.var_of(_root(storage)))
+        for leaf, old in self._old_gradients:
+            if leaf.grad is not old:
+                gradients.append((leaf, None if leaf.grad is None else len(outputs)))
+                outputs += [] if leaf.grad is None else [self.var_of(leaf.grad)]
+        if self.active:
+            self.recording = Recording(
+                self.graph(outputs),
+                skeleton(tree),
+                fixed,
+                wrapped,
+                self._takes_arrays,
+                written,
+                gradients,
+                self.outside_inputs,
+                self.identities,
+            )
+
+    def _is_array_untraced(self, y: Any) -> bool:
+        """Whether a result would be an ``Array`` if the call were not traced."""
+        if not isinstance(y, Value):
+            return False
+        node = self.node_of(y)
+        return self._takes_arrays if node is None else node.in_array
+
+    def _as_result(self, y: Any, wrapped: bool) -> Any:
+        """What the caller of the traced call gets for a leaf of the result."""
+        return y if _on_tape(y) else wrap(snapshot(raw(y))) if wrapped else raw(y)
+
+    def release(self) -> None:
+        super().release()
+        self.recording, self._storages, self._arguments = None, [], {}
+        self.outside_inputs, self.identities, self._held, self._old_gradients = [], [], {}, []
+
+
+def _is_data(leaf: Any) -> bool:
+    return isinstance(leaf, Value) or type(leaf) in SCALAR_TYPES or is_input(leaf)
+
+
+def _root(storage: Storage) -> Value:
+    return wrap(storage.data, storage.nodes)
+
+
+def _on_tape(y: Any) -> bool:
+    """Whether a gradient can still flow back from a value."""
+    nodes = y._nodes if isinstance(y, Value) else ()
+    return any(isinstance(n, Node) and n.level.active and n.saved is not None for n in nodes)

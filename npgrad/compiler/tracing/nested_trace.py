@@ -1,0 +1,253 @@
+"""The trace of a call inside a transform.
+
+The transform's tapes record the call as if it were not traced, so it is right whatever the
+function does. The trace only looks on, and declines to be replayed if it has missed anything.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Container, Sequence
+from copy import copy
+from dataclasses import replace
+from typing import Any, cast
+
+import numpy as np
+
+from npgrad.capture import session
+from npgrad.capture.pandas_support import Labelled
+from npgrad.capture.shadow_buffers import ADOPTED, resolve
+from npgrad.compiler.ir.graph import Var
+from npgrad.compiler.tracing.arguments import is_input
+from npgrad.compiler.tracing.call_trace import CallTrace
+from npgrad.compiler.tracing.closed_over_ndarrays import Lifted, liftable_owner
+from npgrad.compiler.tracing.outside_state import Outside
+from npgrad.compiler.tracing.trace import Traced
+from npgrad.core.context import context
+from npgrad.core.levels import Level, Tracker
+from npgrad.core.primitive import Primitive
+from npgrad.core.pytree import Tree, flatten
+from npgrad.core.storage import Storage, link_of
+from npgrad.core.tape import AMBIENT, Node, Tape, next_order
+from npgrad.core.values import HOST_CLASSES, Value, is_array, nodes_of, raw, snapshot, wrap
+from npgrad.memory.indexing import is_view
+
+Levels = frozenset[Level]
+
+
+class NestedTrace(CallTrace):
+    """Its graph is differentiated on replay, so it has to hold every path that a gradient takes.
+
+    Args:
+        follows_writes: Writes to arguments are recorded. That goes wrong if the function also
+            reaches an argument by another name, so it is only done once a write has been seen.
+    """
+
+    def __init__(self, outside: Outside, follows_writes: bool) -> None:
+        super().__init__(outside, keeps_derivatives=True)
+        self.declined = False  # Whether the obstacle arises only inside a transform.
+        self.has_missed_a_write = False
+        self._follows_writes = follows_writes
+        self._start, self._last_outer_rank = next_order(), Tape().rank
+        self._ties = context.capture.count_ties() if context.capture else 0
+        self._tapes: dict[Var, Levels] = {}  # The outer tapes that a replay will put each on.
+        self._versions: dict[Storage, int] = {}  # Of the memory that is older than the call.
+        self._watched: set[Tracker] = set()  # Nodes of the outside values that guards watch.
+        self._closed_over: dict[Tracker, Traced] = {}
+
+    def decline(self, reason: str) -> None:
+        if self.obstacle is None:
+            self.abandon(reason)
+            self.declined = True
+
+    def _outer_nodes(self, x: Any) -> tuple[Tracker, ...]:
+        """The nodes of a value on the tapes that were running before the call."""
+        nodes = nodes_of(x)
+        last = self._last_outer_rank
+        return tuple([n for n in nodes if 0 < n.level.rank < last and n.level.active])
+
+    def _outer_tapes(self, x: Any) -> Levels:
+        return frozenset([node.level for node in self._outer_nodes(x)])
+
+    def _handles(self, leaves: list[Any], shared: Container[int]) -> list[Any]:
+        self._values = {id(x): self._as_value(x) for x in filter(is_input, leaves)}
+        arrays = [x for x in self._values.values() if is_array(x._raw)]
+        self._argument_storages = Counter(link_of(x).storage for x in arrays)
+        return super()._handles(leaves, shared)
+
+    def _as_value(self, x: Any) -> Value:
+        """A plain array is shadowed, so that a write reaches it under each of its names."""
+        if isinstance(x, Value):
+            return x
+        owner = liftable_owner(x) if type(x) is np.ndarray else None
+        if owner is not None:
+            if id(owner) not in ADOPTED:
+                self._cleanup.callback(Lifted(owner).forget_if_unwritten)
+            if isinstance(shadow := resolve(x), Value):
+                return shadow
+        value: Value = wrap(x)
+        if is_array(x):
+            link_of(value).storage.exposed = link_of(value).storage.lent = True
+        return value
+
+    def _handle(self, x: Any, node: Traced) -> Any:
+        """It has the storage of the argument, so that writes and views work as without a trace."""
+        value = self._values[id(x)]
+        handle = wrap(value._raw, (node, *[n for n in nodes_of(value) if isinstance(n, Node)]))
+        handle.__class__ = type(value)
+        self._tapes[node.var] = self._outer_tapes(value)
+        followed = None
+        if is_array(value._raw):
+            link = link_of(value)
+            storage, handle._link = link.storage, copy(link)
+            if (
+                self._follows_writes
+                and not is_view(value)
+                and self._argument_storages[storage] == 1
+            ):
+                followed, storage.nodes = storage, (node, *storage.nodes)
+                self._cleanup.callback(self._leave, storage)
+            else:
+                self._versions[storage] = storage.version
+        self._storages.append(followed)
+        return handle
+
+    def _leave(self, storage: Storage) -> None:
+        storage.nodes = tuple(node for node in storage.nodes if node.level is not self)
+
+    def is_followed_argument(self, storage: Storage) -> bool:
+        """Whether every handle on this storage would be taken for an argument."""
+        return storage in self._storages[: self._argument_count]
+
+    def watch(self, value: Value) -> None:
+        """Note an outside value that is being differentiated, and that a guard watches."""
+        self._watched.update(nodes_of(value))
+        if is_array(value._raw):
+            storage = link_of(value).storage
+            self._watched.update(storage.nodes)
+            self._versions.setdefault(storage, storage.version)
+
+    def _held_input(self, storage: Storage) -> Traced:
+        node = super()._held_input(storage)
+        self._tapes[node.var] = self._outer_tapes(wrap(storage.data, storage.nodes))
+        return node
+
+    def constant(self, x: Any) -> Traced:
+        """A value with a gradient is no constant, so it becomes one more input."""
+        nodes = self._outer_nodes(x)
+        if not nodes:
+            return super().constant(x)
+        if nodes[-1] not in self._closed_over:
+            if not all(map(self._comes_from_watched_values, nodes)):
+                self.decline("it reads a value that is being differentiated in an unwatched way")
+            node = self._closed_over[nodes[-1]] = self.new_input(raw(x), in_array=True)
+            self._tapes[node.var] = self._outer_tapes(x)
+            self._storages.append(None)
+            self.outside_inputs.append(wrap(snapshot(raw(x)), nodes))
+        return self._closed_over[nodes[-1]]
+
+    def _comes_from_watched_values(self, node: Tracker) -> bool:
+        """If so, the function would compute the same value for as long as the guards hold."""
+        stack = [node]
+        while stack:
+            if (node := stack.pop()) not in self._watched:
+                if not isinstance(node, Node) or node.order > self._start or node.level is AMBIENT:
+                    return False
+                self._watched.add(node)
+                stack += filter(None, node.parents)
+        return True
+
+    def var_of(self, x: Any) -> Var:
+        var = super().var_of(x)
+        if self._tapes.get(var, frozenset()) != self._outer_tapes(x):
+            self.decline("it takes a value off a tape, as detach() and no_grad() do")
+        return var
+
+    def record(
+        self,
+        op: Primitive,
+        operands: Sequence[Any],
+        raws: list[Any],
+        parents: Sequence[Tracker | None],
+        options: dict[str, Any],
+        outs: Sequence[Value],
+    ) -> None:
+        tapes: Levels = frozenset()
+        for slot, x in enumerate(operands):
+            if isinstance(x, Value) and not (op.constant or slot in op.flat_slots):
+                tapes |= self._tapes.get(self.var_of(x), frozenset())
+        super().record(op, operands, raws, parents, options, outs)
+        for out in outs if tapes else ():
+            var = cast("Traced", out._nodes[-1]).var
+            if var.dtype.kind in "fc" or (var.kind is int and not op.multiple):
+                self._tapes[var] = tapes
+
+    def _run_captured(self, f: Callable[[], Any]) -> Any:
+        return session.run(f, (), {}, tape_outlives=False)
+
+    def lift(self, owner: Any) -> None:
+        super().lift(owner)
+        self._cleanup.callback(self.lifted[id(owner)].forget_if_unwritten)
+
+    def _without_tables(self, result: Any, f: Any) -> Any:
+        if any(type(y) is Labelled for y in flatten(result)[0]):
+            self.decline("it returns a pandas table")
+        return result
+
+    def _check_effects(self, f: Any, changed_container: bool) -> None:
+        for storage, version in self._versions.items():
+            if storage.version != version:
+                if storage in self._argument_storages and not self._follows_writes:
+                    self.has_missed_a_write = True
+                self.decline("it writes to a view, or to an array that it closes over")
+        outside = filter(None, self._storages[self._argument_count :])
+        written = [s for s in outside if self.var_of(wrap(s.data, s.nodes)) not in self.inputs]
+        if written or any(buffer in self.observer.outside for buffer in self.adopted.values()):
+            self.decline("it writes to an array that it closes over")
+        if any(leaf.grad is not old for leaf, old in self._old_gradients):
+            self.decline("it changes a .grad")
+        if context.capture and context.capture.count_ties() != self._ties:
+            self.discard()  # Only the transform can tell whether the tie matters.
+        super()._check_effects(f, changed_container)
+
+    def _same_objects(self, results: list[Any]) -> dict[int, int]:
+        """A write to a result may have to reach an argument, so a copy will not do for a view."""
+        places = {id(handle): i for i, _, handle in self._arguments.values()}
+        older = {*self._versions, *self._argument_storages, *self._held}
+        older |= {lifted.storage for lifted in self.lifted.values()}
+        same = {}
+        for i, y in enumerate(results):
+            if id(y) in places and isinstance(y, Value):
+                same[i] = places[id(y)]
+            elif isinstance(y, Value) and is_array(y._raw):
+                if link_of(y).storage in older:
+                    self.decline("it returns a view of an argument, or of another array")
+                older.add(link_of(y).storage)
+                places[id(y)] = -1 - i
+        count = len(self.inputs)
+        return {i: place if place >= 0 else count - 1 - place for i, place in same.items()}
+
+    def _finish(self, f: Any, results: list[Any], tree: Tree | None, wrapped: list[bool]) -> None:
+        super()._finish(f, results, tree, wrapped)
+        self.returns_tape, same = False, self._same_objects(results)
+        if self.recording is not None:
+            differentiated = tuple(bool(self._tapes.get(var)) for var in self.inputs)
+            self.recording = replace(
+                self.recording, same_objects=same, differentiated=differentiated
+            )
+
+    def _is_array_untraced(self, y: Any) -> bool:
+        """Inside a transform, masks, indices and numbers without a gradient are plain."""
+        if not super()._is_array_untraced(y):
+            return False
+        return type(y) not in HOST_CLASSES or (is_array(y._raw) and y.dtype.kind in "fc")
+
+    def _as_result(self, y: Any, wrapped: bool) -> Any:
+        if id(y) in self._arguments:
+            return self._arguments[id(y)][1]
+        if not isinstance(y, Value):
+            return y
+        y._nodes = tuple(node for node in nodes_of(y) if node.level is not self)
+        if y._link is not None:
+            self._leave(y._link.storage)
+        return y if wrapped or y._nodes else raw(y)

@@ -1,0 +1,78 @@
+"""What a trace depends on in the arguments of a call, as a key."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from npgrad.compiler.ir.graph import Type
+from npgrad.compiler.tracing.arguments import is_input
+from npgrad.core.pytree import Tree, extras
+from npgrad.core.tape import AMBIENT, node_on
+from npgrad.core.values import SCALAR_TYPES, Value, is_array, raw
+from npgrad.device.registry import device_of
+
+
+def signature(leaves: Sequence[Any], tree: Tree | None) -> Hashable:
+    """All that a trace depends on in the arguments, apart from the values of its inputs."""
+    parts: list[Any] = [_structure(tree)]
+    for leaf in leaves:
+        data = raw(leaf)
+        if not is_input(leaf):
+            parts.append(_static(data))
+            continue
+        kind = type(data), isinstance(leaf, Value), node_on(AMBIENT, leaf) is None
+        if is_array(data):
+            memory = data.strides, getattr(data.flags, "writeable", True)
+            parts.append((kind, data.shape, data.dtype, memory, device_of(data)))
+        else:
+            parts.append(kind)
+    return tuple(parts)
+
+
+def type_signature(leaves: Sequence[Any], tree: Tree | None) -> Hashable:
+    """``signature`` without the layout of the inputs, and without who tracks them."""
+    return _structure(tree), *[Type.of(raw(x)) if is_input(x) else _static(raw(x)) for x in leaves]
+
+
+def _static(data: Any) -> object:
+    is_value = type(data) in SCALAR_TYPES or isinstance(data, str | bytes)
+    return (type(data), data) if is_value else _Identity(data)
+
+
+def flat_signature(args: tuple[Any, ...]) -> Hashable | None:
+    """``signature`` at a tenth of the cost, for arguments that are all ndarrays or floats."""
+    parts: list[Any] = []
+    for arg in args:
+        kind = type(arg)
+        if kind is np.ndarray and arg.dtype.kind in "fibcu":
+            parts.append((arg.shape, arg.dtype, arg.strides, arg.flags.writeable))
+        elif kind is float or kind is np.float64:
+            parts.append(kind)
+        else:
+            return None
+    return tuple(parts)
+
+
+class _Identity:
+    """Compares by ``is``, and keeps the object alive so that its id is not reused."""
+
+    def __init__(self, obj: Any) -> None:
+        self.obj = obj
+
+    def __hash__(self) -> int:
+        return id(self.obj)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Identity) and other.obj is self.obj
+
+
+def _structure(tree: Tree | None) -> Hashable:
+    if tree is None:
+        return None
+    kind: Any = type(tree.container)
+    held = () if kind in (tuple, list, dict) else extras(tree).items()
+    others = [(name, _Identity(value)) for name, value in held]
+    return kind, tree.keys, *map(_structure, tree.children), *others

@@ -1,0 +1,72 @@
+"""What is going on in the current thread. It is all the state that the packages share."""
+
+from __future__ import annotations
+
+import threading
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from npgrad.core.interfaces import Capture, Listener, Tracer
+
+TracerT = TypeVar("TracerT", bound=Tracer)
+CaptureT = TypeVar("CaptureT", bound=Capture)
+
+
+@dataclass
+class Counts:
+    """Totals that only grow. A difference between two readings tells what a call has done."""
+
+    work: float = 0.0  # Of eager derivatives, in the units of ``work.py``.
+    masked_passes: int = 0
+    solves: int = 0  # Calls of SciPy's solvers.
+
+
+@dataclass
+class OutermostCall:
+    """The outermost transform or trace that is running, as far as devices are concerned."""
+
+    arguments: Any
+    moves_arrays: bool = False  # Whether its function has put an array on a device by itself.
+
+
+@dataclass
+class Choices:
+    """Whether and how each compiled function was replayed, so that a rerun can round alike."""
+
+    made: list[object]
+    position: int = 0
+
+
+class Context(threading.local, Generic[TracerT, CaptureT]):
+    """Each thread sees its own attributes.
+
+    A package that asks more of the trace or of capture than the core does gives ``context`` a
+    narrower type.
+    """
+
+    def __init__(self) -> None:
+        self.transforms = 0  # How many transforms are running their function.
+        self.recording = True  # False under no_grad.
+        self.trace: TracerT | None = None
+        self.capture: CaptureT | None = None
+        self.listener: Listener | None = None  # Set in the callback of a solver.
+        self.outermost: OutermostCall | None = None
+        self.choices: Choices | None = None  # Set inside ``checkpoint``.
+        self.counts = Counts()
+
+    def save(self) -> dict[str, object]:
+        """All of this thread's attributes, for ``restore`` in any thread."""
+        return dict(vars(self))
+
+    def restore(self, saved: dict[str, object]) -> None:
+        vars(self).update(saved)
+
+
+context: Context[Tracer, Capture] = Context()
+
+
+def mark_as_array(x: Any, as_array: bool) -> None:
+    """Tell a trace whether a value would be an ``Array`` if it were not traced."""
+    node = context.trace.node_of(x) if context.trace else None
+    if node is not None:
+        node.in_array = as_array

@@ -1,0 +1,105 @@
+"""What the core asks of the packages above it. It knows them only by these protocols."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, Protocol
+
+if TYPE_CHECKING:
+    from npgrad.core.levels import TraceNode
+    from npgrad.core.primitive import Primitive
+    from npgrad.core.region import Region
+    from npgrad.core.tape import Node, Tape
+    from npgrad.core.values import Value
+
+
+class Tracer(Protocol):
+    """A level that records a graph, as ``jit`` does."""
+
+    active: bool
+    keeps_derivatives: bool  # Whether the graph may be differentiated later.
+
+    def node_of(self, x: Any) -> TraceNode | None:
+        """Its node for a value, if it tracks that."""
+
+    def constant(self, x: Any) -> TraceNode:
+        """A node for a value that it does not track, as that is now."""
+
+    def pin(self, array: Any) -> None:
+        """The contents of a plain array are about to be read without being recorded."""
+
+    def assume_constant(self, x: Any) -> None:
+        """What follows has the right derivatives only if ``x`` is not differentiated."""
+
+    def abandon(self, reason: str) -> None:
+        """Stop recording, since the function does something that a replay would not."""
+
+    def discard(self) -> None:
+        """Do not replay this call. Another one may be fine."""
+
+
+class Capture(Protocol):
+    """A call that runs with hooks in its bytecode."""
+
+    refusal: Exception | None  # Raised again at the end, in case the user's code swallows it.
+    mixes_devices: bool  # Whether values have left a GPU without being asked to.
+    stripped: dict[type, set[str]]  # Subclasses that were taken as ndarrays, with their names.
+
+    def call(self, f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """Call a function with the hooks."""
+
+    def resolve(self, obj: Any) -> Any:
+        """The same object, with tracked arrays in place of the buffers that hold their values."""
+
+    def borrow(self, array: Any, node: Node, slot: int) -> bool:
+        """Whether ``node.saved[slot]`` may be a plain array itself, and not a copy."""
+
+    def note_attribute(self, obj: Any, name: str) -> None:
+        """Make the tracked values in an attribute plain when the call ends."""
+
+    def note_container(self, container: Any) -> None:
+        """Make the tracked values in a list or a dict plain when the call ends."""
+
+    def count_ties(self) -> int:
+        """How many branches have been decided by exactly equal values."""
+
+    def dismiss_ties(self, start: int) -> None:
+        """Forget all of those but the first ``start``."""
+
+    def warn_of_ties(self, tape: Tape, results: Sequence[Any]) -> None:
+        """Warn of those that make the gradient of the results on a tape doubtful."""
+
+
+class Listener(Protocol):
+    """Hears of the operations on differentiated values, to find where a function has corners."""
+
+    def hears_of(self, op: Primitive, operands: Sequence[Any], options: dict[str, Any]) -> None:
+        """An operation is offered to a tape."""
+
+    def hears_of_step(self, operands: Sequence[Value], results: Sequence[Any]) -> None:
+        """An operation with slope 0, such as a comparison, has run."""
+
+
+class Mirror(Protocol):
+    """A plain buffer that has to follow the writes to a storage."""
+
+    def follow(self, region: Region, indices: list[Any], is_constant: bool) -> None:
+        """Repeat a write that has just been made."""
+
+    def real(self, handle: Value) -> Any:
+        """The view of the buffer that a handle on the storage stands for."""
+
+
+class BackwardPass(Protocol):
+    """What takes the cotangents from a primitive's ``pull``."""
+
+    is_plain: bool  # False if it has to visit each elementary operation, as a masked pass does.
+
+    def send(self, node: Node, g: Any, owned: bool = False) -> None:
+        """Add to a node's cotangent. If ``g`` is ``owned``, the pass may overwrite it."""
+
+    def send_to_region(self, node: Node, g: Any, indices: Sequence[Any], region: Region) -> None:
+        """Add to part of a node's cotangent."""
+
+    def send_part(self, node: Node, index: int, count: int, g: Any) -> None:
+        """Supply the cotangent of one result of an operation that has several."""

@@ -1,0 +1,91 @@
+"""What a rule may ask of its surroundings, beyond NumPy calls.
+
+Each function does the right thing whether or not the call is captured or traced, so that no rule
+has to know.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from npgrad.core.context import context
+from npgrad.core.storage import link_of
+from npgrad.core.structures import Elementwise
+from npgrad.core.values import Value, is_differentiated, live_nodes, raw, snapshot, wrap
+from npgrad.dispatch import Op
+
+
+def needs_derivative(x: Any) -> bool:
+    """Whether ``x`` is being differentiated. If not, the rule may take a shortcut."""
+    if is_differentiated(x):
+        return True
+    if context.trace is not None:
+        context.trace.assume_constant(x)
+    return False
+
+
+def may_need_derivative(x: Any) -> bool:
+    """Whether ``x`` is being differentiated, or is part of a graph that may be."""
+    trace = context.trace
+    if trace is not None and trace.keeps_derivatives and trace.node_of(x) is not None:
+        if x.dtype.kind in "fc":
+            return True
+    return is_differentiated(x)
+
+
+def as_constant(x: Any) -> Any:
+    """A value without its derivatives. It may share the memory of ``x``."""
+    if context.trace is not None and context.trace.keeps_derivatives and isinstance(x, Value):
+        x = stop_gradient_op(x)
+    nodes = tuple(node for node in live_nodes(x) if not node.level.differentiates)
+    return wrap(raw(x), nodes) if nodes else raw(x)
+
+
+stop_gradient_op = Op(
+    "stop_gradient", lambda x: snapshot(x), structure=Elementwise(), never_raises=True
+)
+
+
+def call_library(f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Call the Python code of NumPy or SciPy on tracked values, as the user's own code would."""
+    capture = context.capture
+    return f(*args, **kwargs) if capture is None else capture.call(f, *args, **kwargs)
+
+
+def call_for_value(f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Call a function whose derivative the rule replaces, so that its ties do not matter."""
+    capture = context.capture
+    start = capture.count_ties() if capture else 0
+    value = f(*args, **kwargs)
+    if capture:
+        capture.dismiss_ties(start)
+    return value
+
+
+def tracked_contents(obj: Any) -> Any:
+    """Arrays that a library has returned or stored, with the tracked values written into them."""
+    return obj if context.capture is None else context.capture.resolve(obj)
+
+
+def stores_in_attribute(obj: Any, name: str) -> None:
+    """Say that an attribute now holds tracked values, which must not outlive the transform."""
+    if context.capture is not None:
+        context.capture.note_attribute(obj, name)
+
+
+def stores_in_container(container: Any) -> None:
+    """Say that a list now holds tracked values, which must not outlive the transform."""
+    if context.capture is not None:
+        context.capture.note_container(container)
+
+
+def runs_python_on_data(reason: str) -> None:
+    """Say that the result depends on the data by more than the primitives that are called."""
+    if context.trace is not None:
+        context.trace.abandon(reason)
+
+
+def writes_keep_gradients(x: Any) -> bool:
+    """Whether an element of ``x`` that is overwritten with itself still has its gradient."""
+    return context.recording and not (isinstance(x, Value) and link_of(x).detached)
