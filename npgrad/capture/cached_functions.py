@@ -7,7 +7,7 @@ from types import FunctionType
 from typing import Any
 
 from npgrad.capture.call_hooks import BY_TYPE, call
-from npgrad.capture.context import context
+from npgrad.capture.context import context, running_session
 from npgrad.capture.dict_keys import as_key
 from npgrad.capture.entered_functions import has_hooks, owner, twin
 from npgrad.capture.object_contents import CACHE
@@ -34,7 +34,7 @@ def _key(arg: Any) -> Any:
 
 def _call_on_tracked(f: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Tracked results are kept for this call alone, since their gradient ends with it."""
-    cache = context.capture.caches
+    cache = running_session().caches
     key = f, _key(args), _key(tuple(kwargs.items()))
     if f.cache_parameters()["maxsize"] == 0:
         return call(f.__wrapped__, *args, **kwargs)
@@ -53,12 +53,12 @@ def _call_on_plain(f: Any, /, *args: Any, **kwargs: Any) -> Any:
     if not trace.observer.is_outside(f):
         return _with_hooks(f, args, kwargs)
     misses = f.cache_info().misses
-    if context.capture.has_poisoned:
+    if running_session().has_poisoned:
         result = _with_hooks(f, args, kwargs)
         if f.cache_info().misses != misses:
             trace.discard()  # The next call will find the result in the cache.
     else:  # Whatever a miss reads or does, a later call will not.
-        context.capture.loans.settle(copy=True)
+        running_session().loans.settle(copy=True)
         result = f(*args, **kwargs)
     trace.observer.asked_cache(f, args, kwargs, result)
     return result

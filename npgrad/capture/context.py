@@ -92,3 +92,9 @@ class ObservingTracer(Tracer, Protocol):
 
 
 context = cast("Context[ObservingTracer, Session]", _context)
+
+
+def running_session() -> Session:
+    """The session, for code that only runs under capture."""
+    assert context.capture is not None
+    return context.capture

@@ -8,7 +8,7 @@ from typing import Any
 
 from npgrad.capture.call_hooks import KEYED_METHODS, call, choose_for
 from npgrad.capture.comparisons import is_true
-from npgrad.capture.context import context
+from npgrad.capture.context import context, running_session
 from npgrad.capture.entered_functions import entered_method
 from npgrad.capture.hook_support import hand_over
 from npgrad.capture.iteration_hooks import iterable
@@ -37,7 +37,7 @@ def _check(key: Any) -> None:
             _check(item)
     elif (method := entered_method(key, "__hash__")) and hides_buffer([key]):
         # With hooks, hashing tracked values raises.
-        alike = context.capture.keys.setdefault(call(method, key), [])
+        alike = running_session().keys.setdefault(call(method, key), [])
         if any(other is key for other in alike):
             return
         for other in alike:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from npgrad.capture.context import context
+from npgrad.capture.context import context, running_session
 from npgrad.capture.entered_functions import entered_method
 from npgrad.capture.object_contents import items_of, parts_of
 from npgrad.capture.shadow_buffers import ADOPTED, INERT, POISON, find, refused
@@ -90,7 +90,7 @@ def check_result(leaves: Iterable[Any]) -> None:
                 "made before the call. Give it a rule with npgrad.primitive, or a copy made by "
                 "npgrad.stop_gradient."
             )
-        if context.capture.may_have_read_poison:
+        if running_session().may_have_read_poison:
             if context.trace is not None:
                 context.trace.discard()
             warn(

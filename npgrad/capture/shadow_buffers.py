@@ -129,7 +129,8 @@ class Adoption:
 
     def follow(self, region: Region, indices: list[Any], is_constant: bool) -> None:
         """Repeat a write to the shadow in the real buffer: a constant as it is, else as NaN."""
-        self.session.has_poisoned |= not is_constant
+        if self.session is not None and not is_constant:
+            self.session.has_poisoned = True
         if self.device is not CPU:  # All of it at once, since following writes takes transfers.
             if self.storage.version == 1:
                 self.plain()[...] = self.nan

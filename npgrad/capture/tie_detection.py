@@ -16,7 +16,7 @@ import numpy as np
 from npgrad.autodiff.branch_bytecode import lead_to_the_same
 from npgrad.autodiff.ties import NORMS, Kind, Tie
 from npgrad.capture.call_hooks import choose_by_type, choose_for
-from npgrad.capture.context import context
+from npgrad.capture.context import context, running_session
 from npgrad.capture.entered_functions import owner_of_module
 from npgrad.capture.pandas_support import Labelled, bare, is_table
 from npgrad.capture.shadow_buffers import INERT, resolve
@@ -88,7 +88,7 @@ def _is_inexact(x: Any) -> bool:
 
 def _dismiss_conjuncts(outcome: bool) -> None:
     """In ``a == 0 and b == 0``, a tie of ``a`` decides nothing if ``b`` is not 0."""
-    ties, frame = context.capture.ties, _users_frame()
+    ties, frame = running_session().ties, _users_frame()
     while ties and ties[-1].branch[0] is frame.f_code and ties[-1].kind in _EQUALITIES:
         untied = ties[-1].branch[1], not ties[-1].mask_means_equal
         if not lead_to_the_same(frame.f_code, untied, (frame.f_lasti, outcome)):

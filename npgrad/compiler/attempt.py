@@ -14,7 +14,7 @@ from npgrad.capture.shadow_buffers import ADOPTED, owner_of
 from npgrad.compiler.ir.graph import Graph
 from npgrad.compiler.runtime.aliasing import writes_to_alias
 from npgrad.compiler.tracing import closed_over_ndarrays
-from npgrad.compiler.tracing.arguments import flatten_arguments, is_input, repeats
+from npgrad.compiler.tracing.arguments import OpenedModules, flatten_arguments, is_input, repeats
 from npgrad.compiler.tracing.call_trace import CallTrace
 from npgrad.compiler.tracing.nested_trace import NestedTrace
 from npgrad.compiler.tracing.outside_state import Outside, global_random_state
@@ -229,7 +229,10 @@ class NestedAttempt(Attempt):
     _trace: NestedTrace
 
     def _new_trace(self) -> CallTrace:
-        return NestedTrace(self, self._volatile.writes_to_arguments)
+        opened = OpenedModules(self._roots[1:])
+        self._roots = [x for x in self._roots if x not in opened] + opened.settings
+        self._inputs += opened.parameters
+        return NestedTrace(self, opened, self._volatile.writes_to_arguments)
 
     def _is_also_outside(self, x: Any) -> bool:
         return False
@@ -246,14 +249,14 @@ class NestedAttempt(Attempt):
             self._fixed[id(obj)] = obj._raw
             if storage.exposed:
                 self.watch_contents(name, obj._raw, duplicate(obj._raw))
-            if self._trace.is_followed_argument(storage):
+            if self._trace.is_taken_for_an_argument(storage):
                 self._trace.discard()
 
     def take_array(self, name: str, obj: Any, in_library: bool) -> None:
         adoption = None if isinstance(obj, Value) else ADOPTED.get(id(owner_of(obj)[0]))
         if adoption is not None and adoption.storage.version:
             self._trace.decline(f"it reads {name}, a plain array that holds tracked values")
-        elif adoption is not None and self._trace.is_followed_argument(adoption.storage):
+        elif adoption is not None and self._trace.is_taken_for_an_argument(adoption.storage):
             self._trace.discard()
         else:
             super().take_array(name, obj, in_library)

@@ -14,14 +14,14 @@ from npgrad.compiler.attempt import Attempt, NestedAttempt, Volatile
 from npgrad.compiler.ir.guards import GuardFailed
 from npgrad.compiler.policy import Policy
 from npgrad.compiler.runtime.faults import CompilerFault, warn_of
-from npgrad.compiler.tracing.arguments import flatten_arguments, is_input, repeats
-from npgrad.compiler.tracing.signatures import flat_signature, signature
+from npgrad.compiler.tracing.arguments import OpenedModules, flatten_arguments, is_input, repeats
+from npgrad.compiler.tracing.signatures import flat_signature, nested_signature, signature
 from npgrad.compiler.variants import Variant
 from npgrad.core import forks, gc_pause
 from npgrad.core.context import context
 from npgrad.core.pickle_names import permanent
 from npgrad.core.tape import AMBIENT, Leaf
-from npgrad.core.values import is_differentiated, nodes_of
+from npgrad.core.values import nodes_of
 from npgrad.core.wrapper import Wrapper
 from npgrad.errors import function_name, warn
 
@@ -123,8 +123,11 @@ class Compiled(Wrapper, Generic[P, R]):
         if not (context.capture and context.transforms):
             return self._inline("a later backward() has to reach its arguments", args, kwargs)
         leaves, tree = flatten_arguments((args, kwargs))
-        inputs = list(filter(is_input, leaves))
-        key = signature(leaves, tree), tuple(map(is_differentiated, inputs))
+        opened = OpenedModules(leaves)
+        key, inputs = (
+            nested_signature(leaves, tree, opened),
+            [*filter(is_input, leaves), *opened.parameters],
+        )
         cache, choices = self._nested, context.choices
         if choices is None:
             return self._serve(cache, key, inputs, args, kwargs)[0]
@@ -181,9 +184,10 @@ class Compiled(Wrapper, Generic[P, R]):
         """Call the function itself, under capture if an outer level has to see its operations."""
         self._fallbacks += 1
         self._reasons[reason] += 1
-        is_tracked = context.capture or context.transforms
-        if is_tracked or any(map(self._is_tracked, flatten_arguments((args, kwargs))[0])):
-            return session.run(self._f, args, kwargs, tape_outlives=context.capture is None)
+        if context.capture is not None:
+            return context.capture.call(self._f, *args, **kwargs)
+        if context.transforms or any(map(self._is_tracked, flatten_arguments((args, kwargs))[0])):
+            return session.run(self._f, args, kwargs)
         return self._f(*args, **kwargs)
 
     def _replays_without_effects(self) -> bool:

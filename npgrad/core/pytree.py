@@ -27,6 +27,10 @@ class Holder:
         """A copy that holds these in their place."""
         raise NotImplementedError
 
+    def _settings(self) -> list[Any]:
+        """All else that it holds. Its copies give the same objects, apart from equal strings."""
+        raise NotImplementedError
+
     def _take_over(self, twin: Any) -> None:
         """Take the attributes that a function has set on such a copy."""
         raise NotImplementedError

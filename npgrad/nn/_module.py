@@ -17,7 +17,7 @@ from npgrad.core.tape import AMBIENT, node_on
 from npgrad.core.values import is_scalar
 from npgrad.errors import NonDifferentiableError
 from npgrad.memory.indexing import detached_view
-from npgrad.nn._structure import COLLECTIONS, replaced, walk
+from npgrad.nn._structure import COLLECTIONS, replaced, settings, walk
 
 
 class _MatchesParameters(type):
@@ -162,6 +162,9 @@ class Module(Holder):
         return replaced(
             self, dict(zip(map(id, parameters), map(in_place_of_parameter, arrays), strict=True))
         )
+
+    def _settings(self) -> list[Any]:
+        return settings(self)
 
     def _take_over(self, twin: Any) -> None:
         modules = {name: x for name, x in walk(self) if isinstance(x, Module)}

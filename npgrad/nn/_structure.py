@@ -103,3 +103,19 @@ def _rebuilt(obj: Any, items: dict[Any, Any]) -> Any:
     twin = copy.copy(obj)
     (twin if isinstance(twin, dict) else vars(twin)).update(items)
     return twin
+
+
+def settings(module: Holder) -> list[Any]:
+    """What the copies of a module share with it, and the names and types of what they do not."""
+    copies: dict[int, Any] = {id(x): object() for x in module._held().values()}
+    replaced(module, copies)
+    copied = [(path, x) for path, x in walk(module) if copies.get(id(x), x) is not x]
+    paths = {id(x): path for path, x in copied}
+    found: list[Any] = []
+    for path, obj in copied:
+        # A closure stands for itself, since its code and its globals are not among its children.
+        found += [path, obj if isinstance(obj, FunctionType | Wrapper) else type(obj)]
+        found += [obj.__func__] if isinstance(obj, MethodType) else []
+        for key, child in children(obj).items():
+            found += [key, paths.get(id(child), child)]
+    return found

@@ -22,6 +22,10 @@ THROUGH_THE_HOST = (
     "np.roots", "np.linalg.eig ", "np.linalg.eigvals ", "leading zeros", "repeated roots",
     "np.histogram_bin_edges", "np.unpackbits", "a method of a ufunc on integers",
 )  # fmt: skip
+# Their inputs hold NaN or zeros. Inside a transform, a call with such a tie is not replayed.
+WITH_TIES = ("nan", "all(", "nonzero(", "count_nonzero(")
+# Some of these compute a constant in another way, so that its Graph refuses to be differentiated.
+WITH_SHORTCUTS = ("poly", "lib._polynomial_impl.", "scipy.")
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
 
 
@@ -151,7 +155,20 @@ def check_jit(row, dtype, **thresholds):
     assert compiled.stats().replays
 
 
-CHECKS = [check_values, check_derivatives, check_jit]
+def check_graph(row, dtype):
+    """The derivatives of a recorded graph, evaluated and compiled, are those of the function."""
+    if not row.compiles or dtype is not row.dtypes[0]:
+        return
+    loss, first, xs = scalar_loss(row), row.inputs(dtype), row.inputs(dtype, 1)
+    gradient, inner = npgrad.grad(loss), npgrad.jit(loss, strict=True)
+    for point in first, first, xs:
+        assert_all_close(npgrad.grad(inner)(point), gradient(point), dtype)
+    assert inner.stats().replays or row.name.startswith(WITH_TIES)
+    if not row.name.startswith(WITH_SHORTCUTS):
+        assert_all_close(npgrad.grad(npgrad.graph(loss, xs))(xs), gradient(xs), dtype)
+
+
+CHECKS = [check_values, check_derivatives, check_jit, check_graph]
 
 
 @pytest.mark.parametrize("row", ROWS, ids=lambda row: row.name)

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from npgrad.core.pytree import Tree, containers, flatten, items_of, map_leaves, paths
+from npgrad.core.pytree import Holder, Tree, containers, flatten, items_of, map_leaves, paths
+from npgrad.core.tape import in_transform
 from npgrad.core.values import SCALAR_TYPES, is_array, is_differentiated, raw
 
 
@@ -62,3 +63,30 @@ def is_input(leaf: Any) -> bool:
     if type(data) is int:
         return is_differentiated(leaf)
     return isinstance(data, float | complex | np.inexact) and type(data) in SCALAR_TYPES
+
+
+def is_differentiated_module(leaf: Any) -> bool:
+    """Whether this is a copy of a module, which a transform makes anew on each call."""
+    return isinstance(leaf, Holder) and any(map(in_transform, leaf._held().values()))
+
+
+class OpenedModules:
+    """The differentiated modules among some leaves, which are known by their contents."""
+
+    def __init__(self, leaves: Sequence[Any]) -> None:
+        self.modules: list[Holder] = list(filter(is_differentiated_module, leaves))
+        self.parameters = [x for module in self.modules for x in module._held().values()]
+        self.settings = [x for module in self.modules for x in module._settings()]
+
+    def __contains__(self, leaf: Any) -> bool:
+        return any(leaf is module for module in self.modules)
+
+    def has_changed(self) -> bool:
+        """Whether an attribute of one of the modules has been set since."""
+        now = OpenedModules(self.modules)
+        old, new = self.parameters + self.settings, now.parameters + now.settings
+        return len(old) != len(new) or not all(map(_is_same_setting, old, new))
+
+
+def _is_same_setting(a: Any, b: Any) -> bool:
+    return a is b or (type(a) is type(b) and type(a) in (str, int) and a == b)

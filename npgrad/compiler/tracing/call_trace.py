@@ -92,7 +92,7 @@ class CallTrace(Trace):
                     write_back(
                         tree, copied, lambda x: given.get(id(x), x if _on_tape(x) else raw(x))
                     )
-        return unflatten(out_tree, map(self._as_result, results, wrapped))
+            return unflatten(out_tree, map(self._as_result, results, wrapped))
 
     def _run_captured(self, f: Callable[[], Any]) -> Any:
         return session.run(f, (), {})

@@ -14,11 +14,10 @@ from typing import Any, cast
 
 import numpy as np
 
-from npgrad.capture import session
 from npgrad.capture.pandas_support import Labelled
-from npgrad.capture.shadow_buffers import ADOPTED, resolve
+from npgrad.capture.shadow_buffers import ADOPTED, owner_of, resolve, unshadow
 from npgrad.compiler.ir.graph import Var
-from npgrad.compiler.tracing.arguments import is_input
+from npgrad.compiler.tracing.arguments import OpenedModules, is_input
 from npgrad.compiler.tracing.call_trace import CallTrace
 from npgrad.compiler.tracing.closed_over_ndarrays import Lifted, liftable_owner
 from npgrad.compiler.tracing.outside_state import Outside
@@ -26,7 +25,7 @@ from npgrad.compiler.tracing.trace import Traced
 from npgrad.core.context import context
 from npgrad.core.levels import Level, Tracker
 from npgrad.core.primitive import Primitive
-from npgrad.core.pytree import Tree, flatten
+from npgrad.core.pytree import Tree, flatten, map_leaves
 from npgrad.core.storage import Storage, link_of
 from npgrad.core.tape import AMBIENT, Node, Tape, next_order
 from npgrad.core.values import HOST_CLASSES, Value, is_array, nodes_of, raw, snapshot, wrap
@@ -39,15 +38,16 @@ class NestedTrace(CallTrace):
     """Its graph is differentiated on replay, so it has to hold every path that a gradient takes.
 
     Args:
+        opened: The parameters of these modules are inputs, after the other arguments.
         follows_writes: Writes to arguments are recorded. That goes wrong if the function also
             reaches an argument by another name, so it is only done once a write has been seen.
     """
 
-    def __init__(self, outside: Outside, follows_writes: bool) -> None:
+    def __init__(self, outside: Outside, opened: OpenedModules, follows_writes: bool) -> None:
         super().__init__(outside, keeps_derivatives=True)
         self.declined = False  # Whether the obstacle arises only inside a transform.
         self.has_missed_a_write = False
-        self._follows_writes = follows_writes
+        self._opened, self._follows_writes = opened, follows_writes
         self._start, self._last_outer_rank = next_order(), Tape().rank
         self._ties = context.capture.count_ties() if context.capture else 0
         self._tapes: dict[Var, Levels] = {}  # The outer tapes that a replay will put each on.
@@ -73,7 +73,27 @@ class NestedTrace(CallTrace):
         self._values = {id(x): self._as_value(x) for x in filter(is_input, leaves)}
         arrays = [x for x in self._values.values() if is_array(x._raw)]
         self._argument_storages = Counter(link_of(x).storage for x in arrays)
-        return super()._handles(leaves, shared)
+        handles = super()._handles(leaves, shared)
+        for parameter in self._opened.parameters:
+            self._open(parameter)
+        self._argument_count = len(self.inputs)
+        return handles
+
+    def _open(self, parameter: Value) -> None:
+        """The function gets the module itself, so its own handle on the parameter is traced."""
+        node, storage = self.new_input(parameter._raw, in_array=True), link_of(parameter).storage
+        self.reusable &= self.node_of(parameter) is None  # Two of the modules share it.
+        self._tapes[node.var], self._versions[storage] = (
+            self._outer_tapes(parameter),
+            storage.version,
+        )
+        self._storages.append(None)
+        if self.reusable:
+            parameter._nodes = (node, *nodes_of(parameter))
+            self._cleanup.callback(self._untrace, parameter)
+
+    def _untrace(self, x: Value) -> None:
+        x._nodes = tuple(node for node in nodes_of(x) if node.level is not self)
 
     def _as_value(self, x: Any) -> Value:
         """A plain array is shadowed, so that a write reaches it under each of its names."""
@@ -115,9 +135,10 @@ class NestedTrace(CallTrace):
     def _leave(self, storage: Storage) -> None:
         storage.nodes = tuple(node for node in storage.nodes if node.level is not self)
 
-    def is_followed_argument(self, storage: Storage) -> bool:
-        """Whether every handle on this storage would be taken for an argument."""
-        return storage in self._storages[: self._argument_count]
+    def is_taken_for_an_argument(self, storage: Storage) -> bool:
+        """Whether the trace could mistake an outside handle on this storage for an argument."""
+        parameters = [link_of(x).storage for x in self._opened.parameters]
+        return storage in self._storages[: self._argument_count] + parameters
 
     def watch(self, value: Value) -> None:
         """Note an outside value that is being differentiated, and that a guard watches."""
@@ -183,7 +204,10 @@ class NestedTrace(CallTrace):
                 self._tapes[var] = tapes
 
     def _run_captured(self, f: Callable[[], Any]) -> Any:
-        return session.run(f, (), {}, tape_outlives=False)
+        """The call around it is captured already, and its buffers stay shadowed."""
+        result = f()
+        self.observer.hands_to_npgrad(result)
+        return map_leaves(lambda y: resolve(y, depth=0), result)
 
     def lift(self, owner: Any) -> None:
         super().lift(owner)
@@ -208,7 +232,7 @@ class NestedTrace(CallTrace):
             self.decline("it changes a .grad")
         if context.capture and context.capture.count_ties() != self._ties:
             self.discard()  # Only the transform can tell whether the tie matters.
-        super()._check_effects(f, changed_container)
+        super()._check_effects(f, changed_container or self._opened.has_changed())
 
     def _same_objects(self, results: list[Any]) -> dict[int, int]:
         """A write to a result may have to reach an argument, so a copy will not do for a view."""
@@ -224,6 +248,8 @@ class NestedTrace(CallTrace):
                     self.decline("it returns a view of an argument, or of another array")
                 older.add(link_of(y).storage)
                 places[id(y)] = -1 - i
+            elif type(y) is np.ndarray and any(map(self.observer.is_outside, (y, owner_of(y)[0]))):
+                self.decline("it returns an array that it closes over")
         count = len(self.inputs)
         return {i: place if place >= 0 else count - 1 - place for i, place in same.items()}
 
@@ -247,7 +273,9 @@ class NestedTrace(CallTrace):
             return self._arguments[id(y)][1]
         if not isinstance(y, Value):
             return y
-        y._nodes = tuple(node for node in nodes_of(y) if node.level is not self)
+        self._untrace(y)
         if y._link is not None:
             self._leave(y._link.storage)
+        if (buffer := unshadow(y)) is not y:
+            return buffer
         return y if wrapped or y._nodes else raw(y)

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from npgrad.compiler.ir.graph import Type
-from npgrad.compiler.tracing.arguments import is_input
+from npgrad.compiler.tracing.arguments import OpenedModules, is_input
 from npgrad.core.pytree import Tree, extras
 from npgrad.core.tape import AMBIENT, node_on
-from npgrad.core.values import SCALAR_TYPES, Value, is_array, raw
+from npgrad.core.values import SCALAR_TYPES, Value, is_array, is_differentiated, raw
 from npgrad.device.registry import device_of
 
 
@@ -30,6 +30,14 @@ def signature(leaves: Sequence[Any], tree: Tree | None) -> Hashable:
         else:
             parts.append(kind)
     return tuple(parts)
+
+
+def nested_signature(leaves: Sequence[Any], tree: Tree | None, opened: OpenedModules) -> Hashable:
+    """``signature`` inside a transform, where it also matters which inputs are differentiated."""
+    places = tuple(i for i, leaf in enumerate(leaves) if leaf in opened) if opened.modules else ()
+    others = [None if i in places else leaf for i, leaf in enumerate(leaves)] + opened.parameters
+    settings = tuple(map(_static, opened.settings))
+    return signature(others, tree), places, settings, tuple(map(is_differentiated, others))
 
 
 def type_signature(leaves: Sequence[Any], tree: Tree | None) -> Hashable:

@@ -3,11 +3,10 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from scipy import special
 
 from npgrad import asarray, jit
-from npgrad.compiler.backends.cuda import source
 from npgrad.device.cuda import _kernel
+from tests.compiler.backends.formulas import with_formulas
 from tests.device import standin
 
 pytestmark = pytest.mark.parametrize("gpu", standin.GPUS)
@@ -32,24 +31,17 @@ def check(f, gpu, *args, kernels=1):
     return log
 
 
-def ufuncs(table):
-    return [getattr(np, name, None) or getattr(special, name) for name in table]
-
-
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
 def test_every_expression_for_floats(gpu, dtype):
     x, y = (part.astype(dtype) for part in np.meshgrid(SPECIAL, SPECIAL))
-    functions = ufuncs(source._FOR_FLOATS)
+    functions = with_formulas("f")
     log = check(lambda x, y: [f(*(x, y)[: f.nin]) for f in functions], gpu, x, y)
     assert "launch" not in log
 
 
-@pytest.mark.parametrize(
-    "table, values",
-    [(source._FOR_BOOLS, [False, True]), (source._FOR_ANY, [-2, 0, 2**60])],
-)
-def test_every_expression_for_bools_and_integers(gpu, table, values):
-    functions = ufuncs(table)
+@pytest.mark.parametrize("kind, values", [("b", [False, True]), ("i", [-2, 0, 2**60])])
+def test_every_expression_for_bools_and_integers(gpu, kind, values):
+    functions = with_formulas(kind)
     check(lambda x, y: [f(*(x, y)[: f.nin]) for f in functions], gpu, *np.meshgrid(values, values))
 
 

@@ -113,7 +113,7 @@ def test_a_fork_does_not_wait_for_ever(monkeypatch):
             pause()
 
     with stopped_in(hold):
-        in_child(npgrad.registry.load_waiting)
+        in_child(npgrad.core.registry.load_waiting)
 
 
 FIRST_USE = """
