@@ -3,6 +3,7 @@
 import ast
 import graphlib
 import inspect
+import re
 import typing
 from importlib import import_module
 from pathlib import Path
@@ -78,3 +79,14 @@ def test_each_package_has_its_tests():
 def test_a_type_checker_sees_a_function(name):
     returned = typing.get_origin(typing.get_type_hints(getattr(npgrad, name))["return"])
     assert "__call__" in vars(returned)
+
+
+def test_the_architecture_page_names_files_that_exist():
+    page, folders = PACKAGE.parent / "docs" / "architecture.md", [PACKAGE, PACKAGE.parent]
+    missing = []
+    for block in page.read_text("utf-8").split("\n\n"):
+        header = re.match(r"\| \w+ in `(.*?)`", block)
+        bases = [folder / header[1] for folder in folders] if header else folders
+        paths = re.findall(r"`([\w/]+(?:/|\.py|\.txt))`", block[header.end() if header else 0 :])
+        missing += [path for path in paths if not any((base / path).exists() for base in bases)]
+    assert missing == []

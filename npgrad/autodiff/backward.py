@@ -1,4 +1,4 @@
-"""The backward pass: plain and fast first, and careful only if that gave inf or NaN."""
+"""The backward pass: plain and fast first, and with masks only if that gave inf or NaN."""
 
 from __future__ import annotations
 
@@ -252,13 +252,13 @@ def backpropagate(
         if _sum_is_finite(list(reached.values())):
             return reached
         context.counts.masked_passes += 1
-        careful = MaskedSweep()
+        masked = MaskedSweep()
         for seed in seeds:
-            careful.seed(seed)
-        reached = {node: g.value for node, g in careful.run().items()}
-        messages = list(careful.warnings)
+            masked.seed(seed)
+        reached = {node: g.value for node, g in masked.run().items()}
+        messages = list(masked.warnings)
         if not symbolic and not all(map(all_finite, reached.values())):
-            source = f"; it first became so in {_name(careful.culprit)}" if careful.culprit else ""
+            source = f"; it first became so in {_name(masked.culprit)}" if masked.culprit else ""
             messages.append(
                 f"the derivative is inf or NaN{source}. Check that the values there are finite "
                 "and inside the domain, or leave those elements out with a mask or np.where."

@@ -1,4 +1,4 @@
-"""The cotangent of the careful pass, and the three helpers by which rules speak to it.
+"""The cotangent of the masked pass, and the three helpers by which rules speak to it.
 
 An element that was never used contributes exactly 0, even where its slope is inf or NaN. Which
 elements those are follows from structure alone (indexing, ``where``, overwriting), never from
@@ -14,6 +14,7 @@ import numpy as np
 
 from npgrad.core.operands import as_array
 from npgrad.core.primitive import Primitive
+from npgrad.core.region import Region
 from npgrad.core.structures import Elementwise
 from npgrad.core.values import raw
 from npgrad.dispatch import Op, apply
@@ -79,7 +80,7 @@ class Masked(Surface):
         return self.restricted(result, used)
 
     def _write(
-        self, op: Primitive, operands: tuple[Any, ...], values: list[Any], region: Any
+        self, op: Primitive, operands: tuple[Any, ...], values: list[Any], region: Region
     ) -> Masked:
         target, value, *indices = operands
         used = as_array(_used(target))
@@ -141,7 +142,7 @@ def distrust(g: Any, where: Any, reason: str) -> Any:
         if np.any(g.used & where):
             g.doubts.append(reason)
         return g
-    # The NaN makes the careful pass run, which knows whether the element matters.
+    # The NaN makes the masked pass run, which knows whether the element matters.
     return g * np.where(where, np.nan, 1.0).astype(np.finfo(g.dtype).dtype)
 
 

@@ -31,7 +31,7 @@ class Holder:
         """All else that it holds. Its copies give the same objects, apart from equal strings."""
         raise NotImplementedError
 
-    def _take_over(self, twin: Any) -> None:
+    def _take_over(self, twin: Holder) -> None:
         """Take the attributes that a function has set on such a copy."""
         raise NotImplementedError
 

@@ -21,7 +21,7 @@ SCALAR_TYPES |= {np.dtype(code).type for code in np.typecodes["AllFloat"] + "?"}
 
 
 class Duck:
-    """Any array type of npgrad's own: a ``Value``, or the careful pass's cotangent."""
+    """Any array type of npgrad's own: a ``Value``, or the masked pass's cotangent."""
 
     __slots__ = ()
     _raw: Any  # Not ``_data``, which ``np.ma`` reads from any object that has it.

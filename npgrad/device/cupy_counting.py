@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from npgrad.device.base import Device
 from npgrad.device.cupy_precision import in_double
 
 
@@ -18,7 +19,7 @@ def _is_on_gpu(x: Any) -> bool:
     return hasattr(x, "strides") and not isinstance(x, np.generic)
 
 
-def _on_host(gpu: Any, x: Any) -> Any:
+def _on_host(gpu: Device, x: Any) -> Any:
     return gpu.download(x)[()] if _is_on_gpu(x) else x
 
 
@@ -29,19 +30,19 @@ def _check_range(indices: Any, start: int, stop: int) -> None:
             raise IndexError("an index is out of range")
 
 
-def _delete(gpu: Any, arr: Any, obj: Any, axis: Any = None) -> Any:
+def _delete(gpu: Device, arr: Any, obj: Any, axis: Any = None) -> Any:
     size = arr.size if axis is None else arr.shape[axis]
     _check_range(obj, -size, size)
     return np.delete(arr, obj, axis)
 
 
-def _searchsorted(gpu: Any, a: Any, v: Any, side: Any = "left", sorter: Any = None) -> Any:
+def _searchsorted(gpu: Device, a: Any, v: Any, side: Any = "left", sorter: Any = None) -> Any:
     np.searchsorted([], [], side)  # CuPy takes any other word for "left".
     _check_range(sorter, 0, len(a))
     return np.searchsorted(a, v, side, sorter)
 
 
-def _digitize(gpu: Any, x: Any, bins: Any, right: bool = False) -> Any:
+def _digitize(gpu: Device, x: Any, bins: Any, right: bool = False) -> Any:
     """CuPy looks only at the ends of the bins to see which way they run."""
     bins = bins if _is_on_gpu(bins) else gpu.upload(np.asarray(bins))
     if (bins[1:] > bins[:-1]).any() & (bins[1:] < bins[:-1]).any():
@@ -50,20 +51,20 @@ def _digitize(gpu: Any, x: Any, bins: Any, right: bool = False) -> Any:
 
 
 def _ravel_multi_index(
-    gpu: Any, multi_index: Any, dims: Any, mode: Any = "raise", order: Any = "C"
+    gpu: Device, multi_index: Any, dims: Any, mode: Any = "raise", order: Any = "C"
 ) -> Any:
     """CuPy's default is to wrap."""
     return np.ravel_multi_index(multi_index, dims, mode, order)
 
 
 def _intersect1d(
-    gpu: Any, ar1: Any, ar2: Any, assume_unique: bool = False, return_indices: Any = False
+    gpu: Device, ar1: Any, ar2: Any, assume_unique: bool = False, return_indices: Any = False
 ) -> Any:
     """CuPy takes unique to mean sorted as well."""
     return np.intersect1d(ar1, ar2, False, return_indices)
 
 
-def _bin_edges(gpu: Any, a: Any, bins: Any, span: Any) -> Any:
+def _bin_edges(gpu: Device, a: Any, bins: Any, span: Any) -> Any:
     """NumPy's own edges, for a number of bins or an array of them."""
     ends = np.empty(0, a.dtype)
     if a.size and span is None and not np.ndim(bins):
@@ -73,7 +74,9 @@ def _bin_edges(gpu: Any, a: Any, bins: Any, span: Any) -> Any:
     return gpu.upload(np.histogram_bin_edges(ends, _on_host(gpu, bins), span))
 
 
-def _histogram(gpu: Any, a: Any, bins: Any = 10, range: Any = None, *, weights: Any = None) -> Any:
+def _histogram(
+    gpu: Device, a: Any, bins: Any = 10, range: Any = None, *, weights: Any = None
+) -> Any:
     """CuPy widens the last bin by 1 for integers, and leaves out its edge for large floats."""
     edges = _bin_edges(gpu, a, bins, range)
     if weights is not None:
@@ -84,7 +87,7 @@ def _histogram(gpu: Any, a: Any, bins: Any = 10, range: Any = None, *, weights: 
 
 
 def _matrix_rank(
-    gpu: Any, A: Any, tol: Any = None, hermitian: bool = False, *, rtol: Any = None
+    gpu: Device, A: Any, tol: Any = None, hermitian: bool = False, *, rtol: Any = None
 ) -> Any:
     """NumPy's singular values are found in double precision, and then cut off in their own."""
     if tol is not None and rtol is not None:

@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from npgrad.device.base import Device
+
 _WINDOWS_AT_ONCE = 1 << 24  # Elements.
 
 
@@ -45,14 +47,14 @@ UFUNCS: dict[Any, Callable[..., Any]] = {
 }
 
 
-def _windows(gpu: Any, x: Any, *, width: int, axis: int, writeable: bool = False) -> Any:
+def _windows(gpu: Device, x: Any, *, width: int, axis: int, writeable: bool = False) -> Any:
     """CuPy's own waits for the GPU."""
     shape = [*x.shape, width]
     shape[axis] -= width - 1
     return gpu.strided(x, 0, tuple(shape), (*x.strides, x.strides[axis]))
 
 
-def _convolve(gpu: Any, a: Any, v: Any, *, mode: Any) -> Any:
+def _convolve(gpu: Device, a: Any, v: Any, *, mode: Any) -> Any:
     """CuPy's goes through an FFT, which drowns small terms and spreads a NaN everywhere."""
     np.convolve(np.empty(min(a.size, 1)), np.empty(min(v.size, 1)), mode)  # For NumPy's errors.
     a, v = (v, a) if len(v) > len(a) else (a, v)
@@ -68,13 +70,13 @@ def _convolve(gpu: Any, a: Any, v: Any, *, mode: Any) -> Any:
     return np.concatenate([windows[i : i + rows] @ v[::-1] for i in range(0, len(windows), rows)])
 
 
-def _partition(gpu: Any, x: Any, *, kth: Any, axis: int) -> Any:
+def _partition(gpu: Device, x: Any, *, kth: Any, axis: int) -> Any:
     """CuPy's own misplaces NaN in long rows. What is sorted is partitioned."""
     np.partition(np.empty(x.shape[axis], bool), kth)  # For NumPy's errors.
     return np.sort(x, axis)
 
 
-def _irfft(gpu: Any, x: Any, *, n: int, axis: int, norm: Any) -> Any:
+def _irfft(gpu: Device, x: Any, *, n: int, axis: int, norm: Any) -> Any:
     """NumPy ignores the imaginary parts of the mean and of Nyquist's term. cuFFT needs them 0."""
     if x.dtype.kind == "c" and x.size:
         x = x.copy()
@@ -83,13 +85,13 @@ def _irfft(gpu: Any, x: Any, *, n: int, axis: int, norm: Any) -> Any:
     return np.fft.irfft(x, n, axis, norm)
 
 
-def _rfft(gpu: Any, x: Any, *, n: int, axis: int, norm: Any) -> Any:
+def _rfft(gpu: Device, x: Any, *, n: int, axis: int, norm: Any) -> Any:
     if x.dtype.kind == "c":
         raise TypeError("the input is complex, and CuPy would drop its imaginary part")
     return np.fft.rfft(x, n, axis, norm)
 
 
-def _round(gpu: Any, x: Any, *, decimals: int) -> Any:
+def _round(gpu: Device, x: Any, *, decimals: int) -> Any:
     """CuPy scales a float32 in double precision, so that 0.35 becomes 0.3, and not 0.4."""
     if x.dtype.char not in "ef" or not decimals:
         return np.round(x, decimals)
@@ -97,12 +99,12 @@ def _round(gpu: Any, x: Any, *, decimals: int) -> Any:
     return np.rint(x * scale) / scale if decimals > 0 else np.rint(x / scale) * scale
 
 
-def _real_angle(gpu: Any, x: Any) -> Any:
+def _real_angle(gpu: Device, x: Any) -> Any:
     """CuPy's is pi for NaN, and 0 for -0.0."""
     return np.arctan2(np.zeros_like(x), x) if x.dtype.kind == "f" else np.angle(x)
 
 
-def _sinc(gpu: Any, x: Any) -> Any:
+def _sinc(gpu: Device, x: Any) -> Any:
     """CuPy's is 1 for NaN."""
     return np.where(np.isnan(x), x, np.sinc(x))
 

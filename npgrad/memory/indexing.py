@@ -148,17 +148,18 @@ def _at_integer(index: int) -> dict[str, Any]:
 def read(x: Any, index: Any) -> Any:
     """``x[index]``."""
     arrays: list[Any]
-    link: Any = getattr(x, "_link", None)
-    is_root = link is None or x._raw is link.storage.data
+    link: Link | None = getattr(x, "_link", None)
+    if link is not None and x._raw is link.storage.data:
+        link = None  # It is only needed for a view.
     if type(index) is int:
-        if is_root:
+        if link is None:
             return apply(take, (x,), _at_integer(index))
         static, arrays = (index,), []
     else:
         static, arrays = split_index(index, x.ndim)
         if arrays and involves_a_gpu(x, arrays):
             check_bounds(x.shape, static, arrays)
-    if not is_root and link.storage.nodes and root_is_tracked_alike(x):
+    if link is not None and link.storage.nodes and root_is_tracked_alike(x):
         # Straight from the root: the view's own cotangent would cost its full size.
         window, part = _window(x, link)
         if window is not None and is_writeable(x._raw):

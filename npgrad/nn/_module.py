@@ -166,7 +166,7 @@ class Module(Holder):
     def _settings(self) -> list[Any]:
         return settings(self)
 
-    def _take_over(self, twin: Any) -> None:
+    def _take_over(self, twin: Holder) -> None:
         modules = {name: x for name, x in walk(self) if isinstance(x, Module)}
         for path, copied in list(walk(twin)):
             if isinstance(copied, Module) and path in modules:

@@ -45,7 +45,7 @@ def call_ufunc(ufunc: Any, method: str, inputs: tuple[Any, ...], kwargs: dict[st
 
 def _call_with_keywords(
     ufunc: Any,
-    handler: Any,
+    handler: Callable[..., Any],
     inputs: list[Any],
     *,
     out: Any = None,

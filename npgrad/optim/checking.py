@@ -7,7 +7,7 @@ moved while the method depends on it.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -34,6 +34,9 @@ class Outcome(NamedTuple):
     violation: Callable[[], float] = lambda: 0.0
 
 
+ExactT = TypeVar("ExactT", bound=Exact)
+
+
 class Check:
     """The check of one call of an optimiser. It is made before the run, and used after it."""
 
@@ -42,14 +45,14 @@ class Check:
         self._functions: dict[Exact, str] = {}
         self._probers: dict[Exact, Prober] = {}
 
-    def add(self, exact: Any, name: str) -> Any:
+    def add(self, exact: ExactT, name: str) -> ExactT:
         """Have a function checked. ``name`` is what a warning calls it."""
         self._functions[exact] = name
         return exact
 
-    def calls(self, exact: Any) -> int:
+    def calls(self, exact: Exact | None) -> int:
         """How often the check has called a function, in probes and in further runs."""
-        return self._probers[exact].calls if exact in self._probers else 0
+        return self._probers[exact].calls if exact and exact in self._probers else 0
 
     def best(
         self,

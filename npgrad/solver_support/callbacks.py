@@ -238,7 +238,15 @@ def solver(package: str, *funcs: Any) -> Callable[[Callable[[Solve], Any]], Any]
     return decorate
 
 
-def _handle(rule: Any, func: Any, name: str, signature: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _handle(
+    rule: Callable[[Solve], Any],
+    func: Any,
+    name: str,
+    signature: inspect.Signature,
+    /,
+    *args: Any,
+    **kwargs: Any,
+) -> Any:
     context.counts.solves += 1
     if context.trace is not None:
         context.trace.abandon(f"it calls {name}, whose steps depend on the data")

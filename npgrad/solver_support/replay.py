@@ -82,7 +82,7 @@ class Repeated:
         self._policy.calls += 1
         result = _replay(self._programs, args)
         if result is not None and math.isfinite(np.add.reduce(result[0])):
-            return result  # Else it needs the careful pass.
+            return result  # Else it needs the masked pass.
         if self._possible and self._policy.wants_trace:
             recording, result = _trace(self._f, args, self._policy)
             if recording is not None:

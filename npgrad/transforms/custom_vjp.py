@@ -212,7 +212,7 @@ class CustomPrimitive(PicklesByName):
             gradient = _call_rule(self._rule(place), (g, out, *args), kwargs)
             return conjugate(_own(self._fitting(gradient, place, x)))
 
-        def carefully(place: Any, x: Any) -> Any:
+        def masked_contribution(place: Any, x: Any) -> Any:
             try:
                 return contribution(place, x, gs)
             except Exception:  # noqa: BLE001 - the rule hands g to code that needs a plain array.
@@ -220,7 +220,9 @@ class CustomPrimitive(PicklesByName):
                 return masked[0].restricted(plain, np.any([np.any(g.used) for g in masked]))
 
         return [
-            (carefully(place, x) if masked else contribution(place, x, gs)) if needed else None
+            (masked_contribution(place, x) if masked else contribution(place, x, gs))
+            if needed
+            else None
             for place, x, needed in zip(call.places, arrays, wanted, strict=True)
         ]
 

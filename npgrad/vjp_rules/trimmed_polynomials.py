@@ -31,7 +31,7 @@ _keeping = ContextVar("keeping zeros", default=False)
 
 
 def _mark(view: bool) -> Op:
-    # Only what was dropped gets the NaN that starts the careful pass, so a constant 0 is quiet.
+    # Only what was dropped gets the NaN that starts the masked pass, so a constant 0 is quiet.
     return Op(
         "trimmed_view" if view else "trimmed_copy",
         lambda kept, dropped: kept[...],

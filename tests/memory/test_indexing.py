@@ -136,7 +136,7 @@ def check(program, layout=np.array):
     f(leaf).backward()
     assert_allclose(leaf.grad.numpy(), gradient, atol=1e-12)
 
-    # An unused infinite slope sends the same program through the careful pass.
+    # An unused infinite slope sends the same program through the masked pass.
     def careful(x):
         return f(x) + np.sum(np.where(False, np.sqrt(0 * x), 0))
 

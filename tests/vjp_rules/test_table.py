@@ -23,7 +23,7 @@ THROUGH_THE_HOST = (
     "np.histogram_bin_edges", "np.unpackbits", "a method of a ufunc on integers",
 )  # fmt: skip
 # Their inputs hold NaN or zeros. Inside a transform, a call with such a tie is not replayed.
-WITH_TIES = ("nan", "all(", "nonzero(", "count_nonzero(")
+WITH_TIES = ("nan", "all(", "nonzero(", "count_nonzero(", "scipy.signal._signaltools.lfiltic")
 # Some of these compute a constant in another way, so that its Graph refuses to be differentiated.
 WITH_SHORTCUTS = ("poly", "lib._polynomial_impl.", "scipy.")
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
@@ -105,7 +105,7 @@ def check_derivatives(row, dtype):
     slope = sum(np.vdot(g, t).real for g, t in zip(gradient, tangents, strict=True))
     assert npgrad.jvp(loss, (xs,), (tangents,))[1] == pytest.approx(slope, rel=1e-8, abs=1e-9)
 
-    def with_unused_nan(xs, zero):  # Forces the careful pass.
+    def with_unused_nan(xs, zero):  # Forces the masked pass.
         return loss(xs) + np.where(False, np.sqrt(zero), 0.0)
 
     assert_all_close(npgrad.grad(with_unused_nan, (0, 1))(xs, 0.0)[0], gradient, dtype)

@@ -23,7 +23,7 @@ from npgrad.compiler.tracing.arguments import (
 from npgrad.compiler.tracing.closed_over_ndarrays import Lifted
 from npgrad.compiler.tracing.closed_over_parameters import Held
 from npgrad.compiler.tracing.outside_state import Outside
-from npgrad.compiler.tracing.recording import Recording
+from npgrad.compiler.tracing.recording import OutsideInput, Recording
 from npgrad.compiler.tracing.trace import Trace, Traced
 from npgrad.core.context import OutermostCall, context
 from npgrad.core.pytree import Tree, flatten, map_leaves, skeleton, unflatten
@@ -38,7 +38,7 @@ class CallTrace(Trace):
 
     def __init__(self, outside: Outside | None = None, keeps_derivatives: bool = False) -> None:
         super().__init__(outside, keeps_derivatives)
-        self.outside_inputs: list[Any] = []
+        self.outside_inputs: list[OutsideInput] = []
         self.identities: list[tuple[int, Any, bool]] = []
         self.recording: Recording | None = None  # Set when the call ends without an obstacle.
         self.returns_tape = False

@@ -5,9 +5,15 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from npgrad.compiler.ir.graph import Graph
+from npgrad.compiler.tracing.closed_over_parameters import Held
 from npgrad.core.pytree import Tree
 from npgrad.core.tape import Leaf
+from npgrad.core.values import Value
+
+OutsideInput = np.ndarray[Any, Any] | Value | Held
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,7 +32,7 @@ class Recording:
     takes_arrays: bool  # Whether any input is an ``Array``.
     written: dict[int, int]  # For each input that was written to: its output.
     gradients: list[tuple[Leaf, int | None]]  # The same for each new ``.grad``.
-    outside_inputs: list[Any]  # Each is an ndarray, a tracked value or a ``Held``.
+    outside_inputs: list[OutsideInput]
     identities: list[tuple[int, Any, bool]]  # Whether input i has to be a certain array or not.
     # For a leaf that is the same object as an input or an earlier leaf: its position among those.
     same_objects: dict[int, int] = field(default_factory=dict)
