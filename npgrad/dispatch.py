@@ -48,6 +48,8 @@ _RANK = operator.attrgetter("rank")
 class Op(Primitive):
     """A primitive that is called like a function. The call goes through the funnel."""
 
+    __slots__ = ()
+
     def __call__(self, *operands: Any, **options: Any) -> Any:
         return apply(self, operands, options)
 

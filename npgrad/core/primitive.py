@@ -48,6 +48,12 @@ class Primitive:
         host_only: ``fn`` cannot take arrays of another device. The last resort.
     """
 
+    __slots__ = (
+        "_needs", "constant", "converts", "dynamic", "flat_slots", "fn", "host_only", "impure",
+        "indexed", "is_contraction", "joint", "label", "linear", "multiple", "mutates", "name",
+        "never_raises", "pull", "rules", "signature", "starred", "structure", "ufunc", "view",
+    )  # fmt: skip
+
     def __init__(
         self,
         name: str,

@@ -127,7 +127,7 @@ def minimize(
         return outcome(other, complete)
 
     first_cost = None
-    if objective and objective.first:
+    if objective and objective.first and objective.last:
         first_cost = float(objective.first.value)
         if not np.array_equal(objective.last.x, result.x):  # A line search has failed.
             objective.sample(result.x)

@@ -60,6 +60,8 @@ class Var:
     def like(data: Any) -> Var:
         """A new variable of the type of some raw data."""
         kind = type(data)
+        if kind is np.ndarray:
+            return Var(kind, data.shape, data.dtype, "cpu", data.strides)
         if kind in _SCALAR_DTYPES:
             return Var(kind, (), _SCALAR_DTYPES[kind], "cpu", ())
         return Var(kind, data.shape, data.dtype, device_of(data).name, data.strides)

@@ -106,25 +106,30 @@ class Trace(Level):
         if "raise" in np.geterr().values():
             self.abandon("NumPy is set to raise floating-point errors, which a replay would miss")
         sources, varies, in_array = [], False, False
-        for parent, x in zip(parents, operands, strict=True):
-            node: Traced = parent or self.constant(x)  # type: ignore[assignment]
+        for slot, parent in enumerate(parents):
+            node: Traced = parent or self.constant(operands[slot])  # type: ignore[assignment]
             sources.append(node.var)
             varies |= node.varies
             in_array |= node.in_array
-        results = tuple([Var.like(out._raw) for out in outs])
+        results = tuple(map(Var.like, map(raw, outs))) if op.multiple else (Var.like(outs[0]._raw),)
         site = user_site(3) if self.keeps_derivatives else None
         self.equations.append(Equation(op, tuple(sources), options, results, site))
         guard = expect_type if op.dynamic else None
         if op.ufunc is np.power and results[0].kind in (float, complex):
             guard = expect_real if results[0].kind is float else expect_type
-        elif op.view and any(x.dtype == bool and x.value is None for x in sources[1:]):
+        elif (
+            op.view
+            and len(sources) > 1
+            and any(x.dtype == bool and x.value is None for x in sources[1:])
+        ):
             guard = expect_type  # A mask decides how many elements are read.
-        for out, var in zip(outs, results, strict=True):
+        for index, var in enumerate(results):
             if guard is not None:
                 expected = {"kind": var.kind, "shape": var.shape, "dtype": var.dtype}
                 self.equations.append(Equation(guard, (var,), expected, (var.fresh(),)))
                 var = self.equations[-1].out
-            out._nodes += (Traced(self, var, varies, in_array and var.kind not in PYTHON_NUMBERS),)
+            is_wrapped = in_array and var.kind not in PYTHON_NUMBERS
+            outs[index]._nodes += (Traced(self, var, varies, is_wrapped),)
 
     def escape(self, value: Value, how: str) -> None:
         node = self.node_of(value)

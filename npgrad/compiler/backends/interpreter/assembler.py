@@ -6,6 +6,7 @@ address is a block's number and an offset in it. Blocks are placed at the end, r
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -56,7 +57,7 @@ class Assembler:
     @staticmethod
     def spread(start: int, shape: tuple[int, ...]) -> Any:
         """The addresses of a contiguous array."""
-        return np.arange(start, start + int(np.prod(shape))).reshape(shape) if shape else start
+        return np.arange(start, start + math.prod(shape)).reshape(shape) if shape else start
 
     def preset(self, size: int, contents: Any = 0.0) -> int:
         """A block for an input or a constant."""

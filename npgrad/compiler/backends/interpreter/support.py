@@ -2,13 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
+from typing import NamedTuple
 
 import numpy as np
 
 from npgrad.compiler.backends.cpu.expressions import is_sum
 from npgrad.compiler.backends.cpu.numpy_loops import inner_loop, matmul_loop
-from npgrad.compiler.backends.formulas import COMPUTED, FLOATS, LOADED, formula_of, functions_in
+from npgrad.compiler.backends.formulas import (
+    COMPUTED,
+    FLOATS,
+    LOADED,
+    Call,
+    Term,
+    formula_of,
+    functions_in,
+)
 from npgrad.compiler.backends.interpreter.machine import MIXED, ON_VECTORS
 from npgrad.compiler.ir.graph import Equation, Var
 from npgrad.compiler.ir.guards import expect_real, expect_value
@@ -31,14 +40,36 @@ MATMULS = ("np.matmul", "np.dot")
 ARITHMETIC: dict[np.ufunc | None, str] = {getattr(np, name): name for name in MIXED}
 
 
-def float_loop(equation: Equation) -> tuple[int, int] | None:
-    """NumPy's float64 loop for an elementwise equation on floats, if it has one."""
-    structure = equation.op.structure
-    assert isinstance(structure, Elementwise)
-    ufunc = structure.ufunc or structure.on_floats
-    if ufunc is None or not all(dtype in FLOATS for dtype in operand_dtypes(equation)):
+class Recipe(NamedTuple):
+    """How an elementwise equation is computed: by its formula, or else by NumPy's float64 loop."""
+
+    formula: Term | None
+    loop: tuple[int, int] | None
+
+
+_recipes: dict[Hashable, Recipe | None] = {}
+
+
+def recipe_for(equation: Equation) -> Recipe | None:
+    """It depends only on the primitive and the types, which a long trace keeps repeating."""
+    key = equation.op.name, equation.out.dtype, *[(x.kind, x.dtype) for x in equation.inputs]
+    if key not in _recipes:
+        _recipes[key] = _find_recipe(equation)
+    return _recipes[key]
+
+
+def _find_recipe(equation: Equation) -> Recipe | None:
+    structure, dtypes = equation.op.structure, operand_dtypes(equation)
+    if not isinstance(structure, Elementwise) or not all(dtype in COMPUTED for dtype in dtypes):
         return None
-    return inner_loop(ufunc, DOUBLE)
+    formula, ufunc = formula_of(equation), structure.ufunc or structure.on_floats
+    if formula is not None and not all(map(_has_function, functions_in(formula))):
+        formula = None
+    is_nested = isinstance(formula, Call) and any(isinstance(x, Call) for x in formula.arguments)
+    if (formula is None or is_nested) and ufunc and all(dtype in FLOATS for dtype in dtypes):
+        if loop := inner_loop(ufunc, DOUBLE):
+            return Recipe(None, loop)
+    return None if formula is None else Recipe(formula, None)
 
 
 def can_interpret(equation: Equation, small: Callable[[Var], bool]) -> bool:
@@ -80,14 +111,7 @@ def can_interpret(equation: Equation, small: Callable[[Var], bool]) -> bool:
         return fits and out.dtype == DOUBLE
     if isinstance(structure, Contraction):
         return op.name in MATMULS and out.dtype in FLOATS and matmul_loop() is not None
-    if isinstance(structure, Elementwise):
-        if not all(dtype in COMPUTED for dtype in operand_dtypes(equation)):
-            return False
-        formula = formula_of(equation)
-        if formula is None:
-            return float_loop(equation) is not None
-        return all(map(_has_function, functions_in(formula)))
-    return False
+    return recipe_for(equation) is not None
 
 
 def _has_function(name: str) -> bool:

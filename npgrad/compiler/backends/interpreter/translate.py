@@ -7,13 +7,13 @@ the primitives themselves, on arrays of addresses.
 from __future__ import annotations
 
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from npgrad.compiler.backends.cpu.numpy_loops import inner_loop, matmul_loop
-from npgrad.compiler.backends.formulas import Call, Term, formula_of
+from npgrad.compiler.backends.formulas import Call, Term
 from npgrad.compiler.backends.interpreter.assembler import Assembled, Assembler, only, start_of_run
 from npgrad.compiler.backends.interpreter.machine import MIXED, ON_SCALARS, ON_VECTORS
 from npgrad.compiler.backends.interpreter.support import (
@@ -21,7 +21,7 @@ from npgrad.compiler.backends.interpreter.support import (
     DOUBLE,
     FOLDS,
     SINGLE,
-    float_loop,
+    recipe_for,
 )
 from npgrad.compiler.ir.buffer_plan import plan_memory
 from npgrad.compiler.ir.graph import Equation, Var
@@ -42,15 +42,8 @@ def translate(group: Group) -> Assembled:
     return translator.asm.finish([*translator.inputs, *results])
 
 
-class _Operand(NamedTuple):
-    start: int
-    is_single: bool  # One element stands for all of them.
-
-
-def _is_one_step(formula: Term | None) -> bool:
-    return formula is not None and not (
-        isinstance(formula, Call) and any(isinstance(x, Call) for x in formula.arguments)
-    )
+# An address, and whether the one element there stands for all of them.
+_Operand = tuple[int, bool]
 
 
 class _Translator:
@@ -157,42 +150,39 @@ class _Translator:
                 if dtype == SINGLE != equation.inputs[i].dtype and single is not None:
                     singles[i] = self._rounded(single, ())  # A Python number is weak.
 
-        def operand(i: int) -> _Operand:
-            single = singles[i]
-            if single is None:
-                return _Operand(self.run_of(equation.inputs[i], out.shape), False)
-            return _Operand(single, True)
-
-        def compute(term: Term) -> _Operand:
-            if not isinstance(term, Call):
-                is_number = isinstance(term, float)
-                return _Operand(self.asm.number(term), True) if is_number else operand(int(term))
-            arguments = list(map(compute, term.arguments))
-            return _Operand(self._call(term.function, arguments, size), size == 1)
-
-        formula = formula_of(equation)
-        loop = None if _is_one_step(formula) else float_loop(equation)
+        operands = [
+            (self.run_of(var, out.shape), False) if single is None else (single, True)
+            for var, single in zip(equation.inputs, singles, strict=True)
+        ]
+        formula, loop = recipe_for(equation) or (None, None)
         if loop is not None:
-            start = self._call_loop(loop, list(map(operand, range(len(singles)))), size)
+            start = self._call_loop(loop, operands, size)
         else:
             assert formula is not None
-            start = self._vector(compute(formula), size)
+            start = self._vector(self._term(formula, operands, size), size)
         if out.kind is float and equation.op.ufunc not in _SAFE_ON_FLOATS:
             self.asm.emit("expect_finite", 1, start)
         self._computed(out, start)
 
+    def _term(self, term: Term, operands: list[_Operand], size: int) -> _Operand:
+        if isinstance(term, Call):
+            arguments = [self._term(x, operands, size) for x in term.arguments]
+            return self._call(term.function, arguments, size), size == 1
+        return (self.asm.number(term), True) if isinstance(term, float) else operands[term]
+
     def _vector(self, operand: _Operand, size: int) -> int:
-        return self.asm.contiguous(operand.start, size) if operand.is_single else operand.start
+        start, is_single = operand
+        return self.asm.contiguous(start, size) if is_single else start
 
     def _call(self, name: str, operands: list[_Operand], size: int) -> int:
         """One function of the language of formulas."""
-        asm, first, last = self.asm, operands[0], operands[-1]
+        asm, (a, a_is_single), (b, b_is_single) = self.asm, operands[0], operands[-1]
         if size == 1 and name in ON_SCALARS:
-            return asm.emit((name, "scalar"), 1, *[x.start for x in operands])
-        if name in MIXED and first.is_single:
-            return asm.emit((name, "left"), size, first.start, self._vector(last, size))
-        if name in MIXED and last.is_single:
-            return asm.emit((name, "right"), size, first.start, last.start)
+            return asm.emit((name, "scalar"), 1, *[start for start, _ in operands])
+        if name in MIXED and a_is_single:
+            return asm.emit((name, "left"), size, a, self._vector(operands[1], size))
+        if name in MIXED and b_is_single:
+            return asm.emit((name, "right"), size, a, b)
         if name in ON_VECTORS:
             return asm.emit((name, "vector"), size, *[self._vector(x, size) for x in operands])
         if name == "where":
@@ -205,9 +195,9 @@ class _Translator:
     def _call_loop(self, loop: tuple[int, int], operands: list[_Operand], size: int) -> int:
         if len(operands) == 1:
             return self.asm.emit_long("loop1", size, self._vector(operands[0], size), loop)
-        a, b = operands
-        steps = [0 if x.is_single else 8 for x in operands]
-        return self.asm.emit_long("loop2", size, a.start, [*loop, *steps], [b.start])
+        (a, _), (b, _) = operands
+        steps = [0 if is_single else 8 for _, is_single in operands]
+        return self.asm.emit_long("loop2", size, a, [*loop, *steps], [b])
 
     def _write(self, equation: Equation) -> None:
         target, value, *index_vars = equation.inputs
