@@ -50,9 +50,7 @@ def owner_of_module(module: Any) -> Owner:
     """Who a module, given by name, belongs to."""
     package = module.partition(".")[0] if isinstance(module, str) else ""
     if package == "npgrad":
-        # The classes of the training optimisers name their public module as their own.
-        is_entered = module.startswith(ENTERED_MODULES) or module == "npgrad.optim"
-        return "entered" if is_entered else "core"
+        return "entered" if module.startswith(ENTERED_MODULES) else "core"
     if package in ("numpy", "scipy"):
         return "numerical"
     if package in sys.stdlib_module_names and package not in _ENTERED_STANDARD:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from functools import partial
 from typing import Any
 from weakref import WeakValueDictionary
@@ -22,13 +22,13 @@ from npgrad.compiler.tracing.watch import Subject
 from npgrad.compiler.variants import NestedVariant, Variant
 from npgrad.core.pytree import extras
 from npgrad.core.storage import link_of
-from npgrad.core.tape import AMBIENT, in_transform, node_on
+from npgrad.core.tape import AMBIENT, Tape, in_transform, node_on
 from npgrad.core.values import Value, duplicate, is_array, live_nodes, raw
 from npgrad.device.cpu import CPU
 from npgrad.device.registry import device_of
 from npgrad.errors import describe_site
 
-WARM_UP_CALLS = 2  # So many calls may fill caches, or import modules, without being held to it.
+WARM_UP_CALLS = 2  # So many calls may fill caches or import modules without being obstacles.
 
 
 class Volatile:
@@ -61,7 +61,7 @@ class Volatile:
 
 
 class Attempt(Outside):
-    """It decides for each outside array, as the function gets to it, whether it is an input."""
+    """Traces one call, and decides for each outside array that it reads whether it is an input."""
 
     _variant_type = Variant
     declined = False  # Whether the obstacle is one that only a call inside a transform has.
@@ -78,6 +78,7 @@ class Attempt(Outside):
                 trees += tree.children
         self.takes_leaves = any(node_on(AMBIENT, x) for x in self._inputs)
         self.returns_tape = False
+        self.closes_over: Collection[Tape] = ()  # The tapes of the outside values that it reads.
         self._trace = self._new_trace()
         self._fixed: dict[int, Any] = {}  # The outside arrays that are constants.
         # An argument that the function also changes by another name has to be that same array.
@@ -263,7 +264,7 @@ class NestedAttempt(Attempt):
 
     def run(self) -> Any:
         result = super().run()
-        self.declined = self._trace.declined
+        self.declined, self.closes_over = self._trace.declined, self._trace.closes_over
         if self._trace.has_missed_a_write:  # The next attempt follows it.
             self._volatile.writes_to_arguments = True
             self.obstacle, self._trace.reusable = None, False

@@ -6,9 +6,9 @@ from collections.abc import Callable, Hashable
 from functools import partial
 from typing import Any
 
+from npgrad.compiler.ir import graph as ir
 from npgrad.compiler.ir.drawing import as_dot, as_svg
 from npgrad.compiler.ir.evaluate import evaluate
-from npgrad.compiler.ir.graph import Graph
 from npgrad.compiler.ir.guards import GuardFailed
 from npgrad.compiler.ir.listing import Listing, operations
 from npgrad.compiler.passes.simplify import simplify
@@ -26,7 +26,7 @@ from npgrad.core.values import Value, duplicate, is_array, live_nodes, raw, wrap
 MAX_DRAWN = 300  # Operations; a notebook shows a larger graph as text.
 
 
-class GraphFunction:
+class Graph:
     """The primitives that one call of a function ran. Get one from ``npgrad.graph``.
 
     ``len`` counts its operations and ``str`` lists them. Calling it replays them on arguments of
@@ -34,7 +34,7 @@ class GraphFunction:
     differentiated like any function.
     """
 
-    def __init__(self, recording: Recording, graph: Graph, key: Hashable) -> None:
+    def __init__(self, recording: Recording, graph: ir.Graph, key: Hashable) -> None:
         """``graph`` is shown and replayed. Derivatives come from the recording's own."""
         self._recording, self._graph, self._key = recording, graph, key
 
@@ -42,9 +42,9 @@ class GraphFunction:
         return len(operations(self._graph))
 
     @gc_pause.paused
-    def simplify(self) -> GraphFunction:
+    def simplify(self) -> Graph:
         """An equivalent graph without repeated, constant, unused or trivial operations."""
-        return GraphFunction(self._recording, simplify(self._graph), self._key)
+        return Graph(self._recording, simplify(self._graph), self._key)
 
     @forks.cached_property
     def _program(self) -> Program:
@@ -99,7 +99,7 @@ def _private(x: Any) -> Any:
     return wrap(duplicate(raw(x))) if isinstance(x, Value) else duplicate(x)
 
 
-def graph(f: Callable[..., Any], *args: Any) -> GraphFunction:
+def graph(f: Callable[..., Any], *args: Any) -> Graph:
     """Call ``f`` on copies of ``args``, and return the ``Graph`` of what it computed."""
     if context.trace is not None or context.transforms:
         raise RuntimeError("npgrad.graph cannot be called inside jit, graph or a transform")
@@ -111,4 +111,4 @@ def graph(f: Callable[..., Any], *args: Any) -> GraphFunction:
     if trace.recording is None:
         reason = trace.obstacle or "it writes to one of its arguments under another name"
         raise RuntimeError(f"the function cannot be recorded as a graph: {reason}")
-    return GraphFunction(trace.recording, trace.recording.graph, key)
+    return Graph(trace.recording, trace.recording.graph, key)

@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar
 
 import numpy as np
 
 from npgrad.capture import session
 from npgrad.compiler.attempt import Attempt, NestedAttempt, Volatile
+from npgrad.compiler.ir.graph import Type
 from npgrad.compiler.ir.guards import GuardFailed
 from npgrad.compiler.policy import Policy
 from npgrad.compiler.runtime.faults import CompilerFault, warn_of
@@ -21,7 +23,7 @@ from npgrad.core import forks, gc_pause
 from npgrad.core.context import context
 from npgrad.core.pickle_names import permanent
 from npgrad.core.tape import AMBIENT, Leaf
-from npgrad.core.values import nodes_of
+from npgrad.core.values import nodes_of, raw
 from npgrad.core.wrapper import Wrapper
 from npgrad.errors import function_name, warn
 
@@ -32,6 +34,7 @@ MAX_SIGNATURES = 16
 MAX_VARIANTS = 4  # For one signature: ways through the data-dependent branches.
 MANY_TRACES = 50  # A strict function cannot back off, so it says so.
 _FAULT = "the generated code failed"
+_FOR_BACKWARD = "a later backward() has to reach its arguments"
 
 
 @permanent("_Stats")
@@ -64,6 +67,12 @@ class _Cache:
             if len(self.variants) > MAX_SIGNATURES:
                 del self.variants[next(iter(self.variants))]
 
+    def forget(self, key: Hashable, variant: Variant) -> None:
+        with self._lock:
+            if others := tuple(x for x in self.variants.pop(key, ()) if x is not variant):
+                self.variants[key] = others
+            self.latest = None
+
     def give_up(self, reason: str) -> None:
         self.obstacle, self.variants, self.latest = reason, {}, None
 
@@ -71,9 +80,20 @@ class _Cache:
 class _Choice(NamedTuple):
     """How one call inside ``checkpoint`` went."""
 
-    cache: _Cache
-    key: Hashable
+    function: Compiled[..., Any]
+    types: list[Type]  # Of its inputs.
     variant: Variant | None  # None if the function itself ran.
+
+
+def _nested_key(args: Any, kwargs: Any) -> tuple[Hashable, list[Any]]:
+    """The signature of a call inside a transform, and its inputs."""
+    leaves, tree = flatten_arguments((args, kwargs))
+    opened = OpenedModules(leaves)
+    return nested_signature(leaves, tree, opened), [*filter(is_input, leaves), *opened.parameters]
+
+
+def _input_types(args: Any, kwargs: Any) -> list[Type]:
+    return [Type.of(raw(x)) for x in _nested_key(args, kwargs)[1]]
 
 
 @permanent("_Compiled")
@@ -111,41 +131,48 @@ class Compiled(Wrapper, Generic[P, R]):
         if key is None:
             leaves, tree = flatten_arguments((args, kwargs))
             if any(map(self._is_tracked, leaves)):
-                return self._inline("a later backward() has to reach its arguments", args, kwargs)
+                return self._inline(_FOR_BACKWARD, args, kwargs)
             key, inputs = ("nested", signature(leaves, tree)), list(filter(is_input, leaves))
         return self._serve(self._outermost, key, inputs, args, kwargs)[0]
 
     def _call_nested(self, args: Any, kwargs: Any) -> Any:
-        if context.trace is not None:
-            return self._inline("it became part of an outer trace", args, kwargs)
-        if context.listener is not None:
-            return self._inline("a solver compiles it as part of its callback", args, kwargs)
-        if not (context.capture and context.transforms):
-            return self._inline("a later backward() has to reach its arguments", args, kwargs)
-        leaves, tree = flatten_arguments((args, kwargs))
-        opened = OpenedModules(leaves)
-        key, inputs = (
-            nested_signature(leaves, tree, opened),
-            [*filter(is_input, leaves), *opened.parameters],
-        )
-        cache, choices = self._nested, context.choices
+        choices = context.choices
         if choices is None:
-            return self._serve(cache, key, inputs, args, kwargs)[0]
-        # Compiled code rounds otherwise, and checkpoint compares its two runs bit by bit.
+            return self._serve_nested(args, kwargs)[0]
+        # checkpoint compares two runs bit by bit, so the second has to replay as the first did.
         position, made = choices.position, choices.made
         choices.position += 1
         earlier = made[position] if position < len(made) else None
-        if isinstance(earlier, _Choice) and earlier[:2] == (cache, key):
-            if earlier.variant is not None and not earlier.variant.changes():
+        if isinstance(earlier, _Choice) and earlier.function is self:
+            return self._repeat(earlier, args, kwargs)
+        made += [None] * (position + 1 - len(made))
+        types = _input_types(args, kwargs)
+        result, variant = self._serve_nested(args, kwargs)
+        made[position] = _Choice(self, types, variant)
+        return result
+
+    def _serve_nested(self, args: Any, kwargs: Any) -> tuple[Any, Variant | None]:
+        if context.trace is not None:
+            reason = "it became part of an outer trace"
+        elif context.listener is not None:
+            reason = "a solver compiles it as part of its callback"
+        elif not (context.capture and context.transforms):
+            reason = _FOR_BACKWARD
+        else:
+            return self._serve(self._nested, *_nested_key(args, kwargs), args, kwargs)
+        return self._inline(reason, args, kwargs), None
+
+    def _repeat(self, earlier: _Choice, args: Any, kwargs: Any) -> Any:
+        """Make a call as it was made before. The outside counts as it was then."""
+        if earlier.variant is not None:
+            inputs = _nested_key(args, kwargs)[1]
+            is_traced = context.trace is not None and any(map(context.trace.node_of, inputs))
+            if _input_types(args, kwargs) == earlier.types and not is_traced:
                 with suppress(GuardFailed):
                     result = earlier.variant.replay(inputs)
                     self._replays += 1
                     return result
-            return self._inline("checkpoint repeated a call that was not replayed", args, kwargs)
-        made += [None] * (position + 1 - len(made))
-        result, variant = self._serve(cache, key, inputs, args, kwargs)
-        made[position] = _Choice(cache, key, variant)
-        return result
+        return self._inline("checkpoint repeated a call that was not replayed", args, kwargs)
 
     def _serve(
         self, cache: _Cache, key: Hashable, inputs: Sequence[Any], args: Any, kwargs: Any
@@ -223,6 +250,8 @@ class Compiled(Wrapper, Generic[P, R]):
             self._give_up(cache, attempt)
         elif variant is not None:
             cache.keep(key, variant)
+            for tape in attempt.closes_over:  # The variant holds values that end with the tape.
+                tape.on_release.append(partial(cache.forget, key, variant))
         return result
 
     def _report(self, cache: _Cache, fault: CompilerFault) -> None:
@@ -251,9 +280,10 @@ def jit(f: Callable[P, R], *, strict: bool = False) -> Compiled[P, R]:
     it. Later ones replay the record, unless a branch goes another way or something that ``f`` has
     read has changed. What cannot be replayed runs uncompiled, with one warning. The result's
     ``stats()`` says how often each of these happened, and why. Inside a transform such as
-    ``grad``, the backward pass is compiled too.
+    ``grad``, the backward pass is compiled too, and running uncompiled gives no warning.
 
     Args:
-        strict: Raise ``RuntimeError`` rather than run uncompiled.
+        strict: Raise ``RuntimeError`` if ``f`` cannot be compiled, and warn if only a transform
+            around it keeps it from being replayed.
     """
     return Compiled(f, strict)

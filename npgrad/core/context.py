@@ -1,4 +1,4 @@
-"""What is going on in the current thread. It is all the state that the packages share."""
+"""The transforms, the trace and the capture that are running in the current thread."""
 
 from __future__ import annotations
 

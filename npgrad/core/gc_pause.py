@@ -16,7 +16,10 @@ _pauses: set[object] = set()  # A token for each running call that has switched 
 
 
 def paused(f: Callable[P, T]) -> Callable[P, T]:
-    """Else it rescans the growing tape or graph, and a long loop takes more than linear time."""
+    """``f``, with the collector switched off while it runs.
+
+    The collector would keep rescanning a growing tape or graph, which takes quadratic time.
+    """
 
     # No context manager: Ctrl-C can land between its methods and the block.
     @functools.wraps(f)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol, TypeGuard
 
 if TYPE_CHECKING:
     from npgrad.core.levels import TraceNode
@@ -28,8 +28,11 @@ class Tracer(Protocol):
     def pin(self, array: Any) -> None:
         """The contents of a plain array are about to be read without being recorded."""
 
-    def assume_constant(self, x: Any) -> None:
-        """What follows has the right derivatives only if ``x`` is not differentiated."""
+    def assume_constant(self, x: Any, only_for_backward: bool = False) -> None:
+        """What follows has the right derivatives only if ``x`` is not differentiated.
+
+        With ``only_for_backward`` a transform may differentiate it, but ``backward()`` may not.
+        """
 
     def abandon(self, reason: str) -> None:
         """Stop recording, since the function does something that a replay would not."""
@@ -103,3 +106,24 @@ class BackwardPass(Protocol):
 
     def send_part(self, node: Node, index: int, count: int, g: Any) -> None:
         """Supply the cotangent of one result of an operation that has several."""
+
+
+class Transparent(Protocol):
+    """An object of npgrad's own that says which of the user's objects a call of it may read."""
+
+    def _reachable(self) -> tuple[Any, ...]: ...
+
+
+class ArrayStandIn(Protocol):
+    """An object that stands for another library's array type, such as a tracked pandas table."""
+
+    def _as_operand(self) -> Any:
+        """Its numbers."""
+
+
+def is_transparent(obj: object) -> TypeGuard[Transparent]:
+    return hasattr(type(obj), "_reachable")
+
+
+def is_array_stand_in(obj: object) -> TypeGuard[ArrayStandIn]:
+    return hasattr(type(obj), "_as_operand")

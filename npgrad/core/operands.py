@@ -9,6 +9,7 @@ import numpy as np
 
 from npgrad.core.array_types import UnknownArrayType, is_unknown_array, note_stripped, why_unknown
 from npgrad.core.escape_guards import remember
+from npgrad.core.interfaces import is_array_stand_in
 from npgrad.core.registry import lookup
 from npgrad.core.values import PYTHON_NUMBERS, SCALAR_TYPES, Duck, Value
 from npgrad.device.cpu import CPU
@@ -34,7 +35,7 @@ def as_operand(obj: Any) -> Any:
         raise remember(UnknownArrayType(f"{why_unknown(obj)}."))
     if isinstance(obj, np.ndarray) and type(obj) is not np.ndarray:
         note_stripped(obj)
-    if hasattr(type(obj), "_as_operand"):
+    if is_array_stand_in(obj):
         return obj._as_operand()
     if isinstance(obj, numbers.Real):
         return int(obj) if isinstance(obj, numbers.Integral) else float(obj)

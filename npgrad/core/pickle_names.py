@@ -1,12 +1,14 @@
 """The names that pickles use for npgrad's functions and classes, now and in earlier releases.
 
-A new pickle names only public modules, so that files can move. What it needs beyond the public
-names is marked ``permanent``; those names, and the attributes that such objects store, must last.
+A new pickle of an array, a function, a module or an optimiser names only public modules, so that
+files can move. What it needs beyond the public names is marked ``permanent``; those names, and the
+attributes that such objects store, must last.
 """
 
 from __future__ import annotations
 
 import operator
+import pkgutil
 import sys
 from collections.abc import Callable
 from importlib.abc import Loader, MetaPathFinder
@@ -17,6 +19,7 @@ from typing import Any, TypeVar
 T = TypeVar("T", bound=Callable[..., Any])
 
 PERMANENT: dict[str, Callable[..., Any]] = {}  # Each is an attribute of ``npgrad``.
+_public_classes: dict[type, str] = {}
 
 # For each private module of version 0.1.0: the names that its pickles may look up there, and the
 # path to each from ``npgrad`` if that differs. Its pickles also name the files of ``nn`` and
@@ -57,12 +60,25 @@ def permanent(name: str) -> Callable[[T], T]:
 
 
 def publish(module: str) -> None:
-    """Have pickles refer to the functions and classes of a public module by that module."""
+    """Have pickles refer to the functions of a public module, and its objects' classes, by it."""
     scope = vars(sys.modules[module])
-    for obj in map(scope.get, scope["__all__"]):
-        is_error = isinstance(obj, type) and issubclass(obj, Exception)  # Tracebacks show theirs.
-        if callable(obj) and not is_error:
+    for name in scope["__all__"]:
+        obj = scope.get(name)
+        if isinstance(obj, type):  # With another ``__module__``, inspect would not find its source.
+            _public_classes[obj] = f"{module}:{name}"
+        elif callable(obj):
             obj.__module__ = module
+
+
+def with_public_class(obj: object, recipe: Any) -> Any:
+    """What ``object.__reduce_ex__`` gave for an object, naming its class by the public path."""
+    path = _public_classes.get(type(obj))
+    return recipe if path is None else (_blank, (path,), *recipe[2:])
+
+
+@permanent("_blank")
+def _blank(path: str) -> object:
+    return object.__new__(pkgutil.resolve_name(path))
 
 
 class _ReleasedModules(MetaPathFinder, Loader):

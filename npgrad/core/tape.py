@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import count
 from typing import Any
@@ -99,6 +99,7 @@ class Tape(Level):
         self.active = True
         # Only so that values which outlive the level can let go; order comes from the nodes.
         self.nodes: list[Node] | None = []
+        self.on_release: list[Callable[[], None]] = []
 
     def input(self, data: Any) -> Node:
         """A node for a value that is differentiated with respect to."""
@@ -110,6 +111,8 @@ class Tape(Level):
             node.saved = None
             node.parents = ()
         self.nodes = None
+        while self.on_release:
+            self.on_release.pop()()
 
     def record(
         self,
@@ -203,7 +206,7 @@ class _Ambient(Tape):
 
     def __init__(self) -> None:
         self.rank = 1  # Inside a jit's trace, outside every transform.
-        self.nodes = None
+        self.nodes, self.on_release = None, []
 
     @property
     def active(self) -> bool:  # type: ignore[override]

@@ -239,6 +239,8 @@ def write(x: Any, index: Any, value: Any, op: Primitive = put) -> None:
             )
         nodes = _off_ambient(nodes)
     if not context.recording and isinstance(value, Value):
+        if context.trace is not None:
+            context.trace.assume_constant(value, only_for_backward=True)
         value = wrap(value._raw, _off_ambient(nodes_of(value)))
     if storage.savers:
         storage.protect()
@@ -335,6 +337,8 @@ def accumulate(x: Value, value: Any) -> bool:
 
 def detached_view(x: Value) -> Value:
     """A handle on the same memory that the ``backward()`` tape does not follow."""
+    if context.trace is not None:
+        context.trace.assume_constant(x, only_for_backward=bool(context.transforms))
     view: Value = wrap(x._raw, _off_ambient(nodes_of(x)))
     if is_array(x._raw):
         view._link = Link(link_of(x).storage, detached=True)

@@ -11,6 +11,7 @@ import numpy as np
 from npgrad.array import Array, asarray
 from npgrad.autodiff.backward_style import in_place_of_parameter, is_leaf, relocate, role_of
 from npgrad.autodiff.state_dict import export_state, load_state
+from npgrad.core.pickle_names import with_public_class
 from npgrad.core.pytree import Holder
 from npgrad.core.storage import link_of
 from npgrad.core.tape import AMBIENT, node_on
@@ -138,7 +139,7 @@ class Module(Holder):
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         """A kept activation goes as a constant. By itself it refuses to be pickled."""
-        recipe: Any = super().__reduce_ex__(protocol)
+        recipe = with_public_class(self, super().__reduce_ex__(protocol))
         found = [x for _, x in walk(self)]
         constants = {id(x): _detached(x) for x in found if _is_activation(x)}
         if not constants:

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from npgrad.core.interfaces import BackwardPass
 from npgrad.core.levels import Tracker
 from npgrad.core.pickle_names import permanent
 from npgrad.core.primitive import Primitive, tape_only
-from npgrad.core.pytree import flatten, unflatten
+from npgrad.core.pytree import Tree, flatten, unflatten
 from npgrad.core.storage import link_of
 from npgrad.core.tape import Node, Tape, next_order, node_on, output, reopened
 from npgrad.core.values import (
@@ -36,6 +36,17 @@ from npgrad.errors import function_name
 
 P = ParamSpec("P")
 R = TypeVar("R")
+
+
+class _Call(NamedTuple):
+    """What is kept of the first run."""
+
+    f: Callable[..., Any]
+    leaves: list[Any]  # Of the arguments.
+    tree: Tree | None
+    digest: tuple[list[int], int]
+    start: int  # The order of a node from just before it.
+    choices: Choices
 
 
 def _frozen(x: Any) -> Any:
@@ -77,7 +88,8 @@ def _choosing(choices: Choices) -> Iterator[None]:
 
 
 def _recompute(sweep: BackwardPass, node: Node, gs: list[Any], owned: bool) -> None:
-    f, leaves, tree, digest, first_start, choices = node.saved
+    call: _Call = node.saved
+    f, leaves, tree, digest, first_start, choices = call
     args, kwargs = unflatten(tree, map(_frozen, leaves))
     start, tape = next_order(), node.level
     assert isinstance(tape, Tape)
@@ -157,7 +169,7 @@ class _Checkpoint(Wrapper):
             return result
         read = _sources([node_on(tape, x) for x in before + outputs], lambda order: order < start)
         call = Node(tape, _recomputation, tuple(read), {}, 0.0)
-        call.saved = self._f, before, tree, _digest(tape, outputs, start), start, from_here
+        call.saved = _Call(self._f, before, tree, _digest(tape, outputs, start), start, from_here)
         if tape.nodes is not None:
             while tape.nodes and tape.nodes[-1].order < start:
                 tape.nodes.pop()

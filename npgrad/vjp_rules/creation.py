@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from npgrad.core.interfaces import is_array_stand_in
 from npgrad.core.operands import as_array, holds_duck
 from npgrad.core.registry import handlers, register
 from npgrad.core.storage import link_of
@@ -110,7 +111,7 @@ def array(
     reject_keywords("np.array", ndmax=ndmax)
     if isinstance(copy, Enum):
         copy = _COPY_MODES[copy.name]
-    if hasattr(type(object), "_as_operand"):
+    if is_array_stand_in(object):
         object = as_array(object)
     if holds_duck(object):
         result = assemble(object)

@@ -393,3 +393,58 @@ def test_a_detached_parameter_stays_detached():
 def test_on_a_gpu(gpu, compiled_only):
     points = [npgrad.asarray(x, device=gpu) for x in POINTS]
     check(lambda jit: jit(FUNCTIONS["small"]), npgrad.value_and_grad, points)
+
+
+def rough(y):
+    for _ in range(20):
+        y = np.exp(np.sin(y) / 3) + np.sum(y) / 7
+    return y
+
+
+def test_checkpoint_around_a_jit_in_a_jit():
+    def build(jit):
+        inner = jit(rough)
+        outer = jit(lambda y: inner(y) * 2)
+        return lambda x: np.sum(checkpoint(lambda y: inner(outer(inner(y))))(x))
+
+    check(build)
+
+
+def test_checkpoint_around_a_jit_that_reads_what_the_block_sets():
+    def build(jit):
+        box = {}
+        f = jit(lambda y: rough(y) * box["scale"] * box["shift"])
+
+        def block(y):
+            box["scale"], box["shift"] = y * y, np.arange(3.0)
+            return f(f(y) / 99)
+
+        return lambda x: np.sum(checkpoint(block)(x))
+
+    check(build)
+
+
+def test_checkpoint_in_the_loop_of_a_compiled_jacobian():
+    inner, x = jit(rough), np.linspace(0, 0.1, 12)
+    for _ in range(2):
+        jacobian(inner)(x)
+    assert_allclose(jit(jacobian(checkpoint(inner)), strict=True)(x), jacobian(rough)(x))
+
+
+def test_closed_over_values_end_with_their_transform():
+    box = {}
+    f = jit(lambda y: y * box["p"], strict=True)
+
+    def loss(x):
+        box["p"] = x * x
+        return np.sum(f(f(x)))
+
+    assert_allclose(grad(loss)(X), 5 * X**4)
+    assert f.stats().replays == 1 and not f._nested.variants
+
+
+def test_a_fault_of_the_compiler_is_not_taken_for_a_failed_guard(monkeypatch):
+    monkeypatch.setattr(graph_call, "linearize", lambda *args: {}["missing"])
+    gradient = grad(jit(FUNCTIONS["small"], strict=True))
+    with pytest.raises(RuntimeError, match="generated code failed with KeyError"):
+        gradient(X), gradient(X)

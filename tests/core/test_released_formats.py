@@ -1,5 +1,6 @@
 """What a release has stored still loads, and what is stored now names only paths that last."""
 
+import inspect
 import pickle
 import pkgutil
 import subprocess
@@ -22,7 +23,6 @@ PUBLIC = {
     "npgrad",
     "npgrad.device",
     "npgrad.distributed",
-    "npgrad.errors",
     "npgrad.nn",
     "npgrad.optim",
 }
@@ -36,6 +36,13 @@ class Recording(pickle.Unpickler):
     def find_class(self, module, name):
         self.modules |= {module} if module.startswith("npgrad") else set()
         return super().find_class(module, name)
+
+
+def dumps_without_classes(stored):
+    """A class that is itself stored goes by its file, as in a release, and its objects do not."""
+    names = stored["public names"].items()
+    functions = {name: obj for name, obj in names if not isinstance(obj, type)}
+    return pickle.dumps(stored | {"public names": functions})
 
 
 def check_objects(stored, folder):
@@ -75,7 +82,9 @@ def test_its_state_dicts(folder, name):
 
 @each_release
 def test_an_old_pickle_is_stored_again_under_public_names(folder):
-    reader = Recording(pickle.dumps(pickle.loads((folder / "objects.pickle").read_bytes())))
+    reader = Recording(
+        dumps_without_classes(pickle.loads((folder / "objects.pickle").read_bytes()))
+    )
     check_objects(reader.load(), folder)
     assert reader.modules <= PUBLIC
 
@@ -83,6 +92,11 @@ def test_an_old_pickle_is_stored_again_under_public_names(folder):
 def test_new_pickles_name_only_public_modules():
     more = [programs.training(name) for name in programs.OPTIMISERS]
     more.append(npgrad.asarray([1.0], device=standin.NAME, requires_grad=True))
-    reader = Recording(pickle.dumps([store.objects(), more]))
+    reader = Recording(dumps_without_classes(store.objects() | {"more": more}))
     reader.load()
     assert reader.modules == PUBLIC
+
+
+@pytest.mark.parametrize("name", programs.public_names())
+def test_the_source_of_a_public_name_is_still_found(name):
+    assert name.partition(":")[2] in inspect.getsource(pkgutil.resolve_name(name))

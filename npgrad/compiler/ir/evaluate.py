@@ -16,16 +16,16 @@ from npgrad.capture.tie_detection import note_equal
 from npgrad.compiler.ir.buffer_plan import plan_memory, writable_copy
 from npgrad.compiler.ir.graph import Equation, Graph, Var
 from npgrad.compiler.ir.guards import GUARDS, NOTES, assume_constant, equality_test, expect_value
+from npgrad.core.context import context
 from npgrad.core.escape_guards import observe, remember
 from npgrad.core.primitive import Primitive
 from npgrad.core.storage import link_of
-from npgrad.core.tape import Node, next_order, output
-from npgrad.core.values import is_array, live_nodes, nodes_of, raw, wrap
+from npgrad.core.tape import AMBIENT, Node, next_order, node_on, output
+from npgrad.core.values import is_array, is_differentiated, live_nodes, nodes_of, raw, wrap
 from npgrad.device.registry import named
 from npgrad.dispatch import apply
 from npgrad.errors import NonDifferentiableError, Site, describe_site
 from npgrad.memory.region_primitives import mutate
-from npgrad.numpy_api.rule_support import needs_derivative
 
 
 def run_plain(graph: Graph, data: Sequence[Any]) -> list[Any]:
@@ -93,7 +93,7 @@ def evaluate(graph: Graph, arguments: Sequence[Any]) -> list[Any]:
 
 
 def _wrapped(x: Any) -> Any:
-    """As an ``Array``, what a tape has saved of it is protected from the graph's own writes."""
+    """An array as an ``Array``, so that a write copies it first for any tape that has saved it."""
     return wrap(x) if is_array(x) else x
 
 
@@ -112,7 +112,10 @@ def _apply(equation: Equation, operands: list[Any]) -> Sequence[Any]:
         op.fn(raw(first), **options)
         return operands[: len(equation.outputs)]
     if op is assume_constant:
-        if needs_derivative(first):
+        if context.trace is not None:
+            context.trace.assume_constant(first, **options)
+        is_followed = context.recording and node_on(AMBIENT, first) is not None
+        if is_followed if options["only_for_backward"] else is_differentiated(first):
             raise remember(NonDifferentiableError(_SHORTCUT.format(_place(equation))))
         return ()
     if op is equality_test:

@@ -55,6 +55,8 @@ GUARDS = (expect_value, expect_type, expect_real)
 
 # These do nothing, unless the graph is differentiated. Then the first refuses an operand with a
 # derivative, and the second looks for a tie.
-assume_constant = Primitive("assume_constant", lambda x: None, never_raises=True)
+assume_constant = Primitive(
+    "assume_constant", lambda x, *, only_for_backward: None, never_raises=True
+)
 equality_test = Primitive("equality_test", lambda x, y, *, whole: None, never_raises=True)
 NOTES = (assume_constant, equality_test)

@@ -14,6 +14,7 @@ from npgrad.autodiff.backward import Sweep
 from npgrad.autodiff.cotangents import zeros_for
 from npgrad.compiler.ir.evaluate import evaluate
 from npgrad.compiler.ir.graph import Graph, Var
+from npgrad.compiler.ir.verify import verified
 from npgrad.compiler.passes.simplify import simplify
 from npgrad.compiler.tracing.trace import Trace
 from npgrad.core.context import OutermostCall, context
@@ -46,7 +47,7 @@ def pullback(
     graph: Graph, data: Sequence[Any], wanted: Sequence[bool], differentiable: bool
 ) -> Pullback:
     """The gradients in the ``wanted`` inputs. If it is to be ``differentiable``, so are they."""
-    trace, saved = Trace(keeps_derivatives=differentiable), context.save()
+    trace, state, saved = Trace(keeps_derivatives=differentiable), vars(context), context.save()
     # Rules add what a second derivative needs only if an outer level asks for one.
     outer, tape = Tape(), Tape()
 
@@ -55,7 +56,7 @@ def pullback(
 
     try:
         context.trace, context.capture, context.listener = trace, None, None
-        context.outermost = OutermostCall(())
+        context.outermost, context.recording = OutermostCall(()), True
         context.transforms += 1
         tapes = [outer, tape] if differentiable else [tape]
         xs = [variable(x, *tapes * w) for x, w in zip(data, wanted, strict=True)]
@@ -80,7 +81,7 @@ def pullback(
             forward_length,
         )
     finally:
-        context.restore(saved)
+        state.update(saved)  # Not a Python call, in which Ctrl-C could land.
         outer.active = tape.active = False
         outer.release()
         tape.release()
@@ -112,7 +113,12 @@ def linearize(graph: Graph, data: Sequence[Any], wanted: Sequence[bool]) -> Line
     residuals = [y for y in computed if y in read]
     return Linearized(
         simplify(Graph(inputs, first, both.results + residuals)),
-        Graph(inputs + residuals + cotangents, backward.equations, backward.outputs),
+        _with_inputs(backward, inputs + residuals + cotangents),
         both.tracked,
         both.reached,
     )
+
+
+@verified
+def _with_inputs(graph: Graph, inputs: list[Var]) -> Graph:
+    return Graph(inputs, graph.equations, graph.outputs)

@@ -2,21 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
-
-import numpy as np
 
 from npgrad.compiler.backends.cpu import expressions
 from npgrad.compiler.backends.cpu.source import SHORT_ROW
 from npgrad.compiler.backends.cuda import source as cuda_source
 from npgrad.compiler.backends.interpreter.support import can_interpret
-from npgrad.compiler.ir.evaluate import run_plain
 from npgrad.compiler.ir.graph import Graph
 from npgrad.compiler.ir.guards import GuardFailed
 from npgrad.compiler.ir.schedule import Schedule
 from npgrad.compiler.passes.fusion import Targets, fuse
-from npgrad.compiler.runtime.faults import CompilerFault
+from npgrad.compiler.runtime.faults import CompilerFault, blame
 from npgrad.compiler.runtime.python_emitter import emit
 
 TARGETS = Targets(expressions.can_compute, cuda_source.can_compute, can_interpret, SHORT_ROW)
@@ -59,16 +56,6 @@ class Executable:
             self._idle.append(replay)
             if isinstance(error, GuardFailed | CompilerFault):
                 raise
-            if self._raises_in_numpy(inputs):
-                raise GuardFailed from error
-            raise CompilerFault(error) from error
+            raise blame(error, self._original, inputs) from error
         self._idle.append(replay)
         return outputs
-
-    def _raises_in_numpy(self, inputs: Sequence[Any]) -> bool:
-        try:
-            with np.errstate(all="ignore"):
-                run_plain(self._original, inputs)
-        except Exception:  # noqa: BLE001 - whatever it is, the function will meet it too.
-            return True
-        return False

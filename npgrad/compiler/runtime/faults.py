@@ -2,6 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from npgrad.compiler.ir.evaluate import run_plain
+from npgrad.compiler.ir.graph import Graph
+from npgrad.compiler.ir.guards import GuardFailed
 from npgrad.errors import warn
 
 
@@ -18,3 +26,13 @@ class CompilerFault(RuntimeError):
 def warn_of(fault: CompilerFault) -> None:
     """Say that work goes on without the generated code."""
     warn(f"{fault}. It runs uncompiled.", RuntimeWarning)
+
+
+def blame(error: Exception, graph: Graph, data: Sequence[Any]) -> GuardFailed | CompilerFault:
+    """What to raise for an error: a failed guard if NumPy fails on the graph too, else a fault."""
+    try:
+        with np.errstate(all="ignore"):
+            run_plain(graph, data)
+    except Exception:  # noqa: BLE001 - whatever it is, the function itself will meet it too.
+        return GuardFailed()
+    return CompilerFault(error)

@@ -16,11 +16,10 @@ from npgrad.autodiff.cotangents import beside
 from npgrad.compiler.ir.evaluate import evaluate
 from npgrad.compiler.ir.graph import Graph, Var
 from npgrad.compiler.ir.guards import GuardFailed
-from npgrad.compiler.ir.verify import InvalidGraph
 from npgrad.compiler.passes.differentiate import linearize, pullback
 from npgrad.compiler.passes.simplify import simplify
 from npgrad.compiler.runtime.executable import Executable
-from npgrad.compiler.runtime.faults import CompilerFault, warn_of
+from npgrad.compiler.runtime.faults import CompilerFault, blame, warn_of
 from npgrad.core import forks, gc_pause
 from npgrad.core.context import context
 from npgrad.core.interfaces import BackwardPass
@@ -94,18 +93,18 @@ class GraphCall:
             return gc_pause.paused(_Passes)(self._graph, data, wanted)
         except NonDifferentiableError:  # It is an error only if that rule is ever needed.
             return None
-        except (GuardFailed, CompilerFault, InvalidGraph):
+        except (GuardFailed, CompilerFault):
             raise
         except Exception as error:
-            raise GuardFailed from error
+            raise blame(error, self._graph, data) from error
 
     def _evaluate(self, inputs: Sequence[Any]) -> list[Any]:
         try:
             return evaluate(self._graph, inputs)
         except GuardFailed:
             raise
-        except Exception as error:  # The function itself will raise it, at the user's line.
-            raise GuardFailed from error
+        except Exception as error:
+            raise blame(error, self._graph, list(map(raw, inputs))) from error
 
 
 def _is_finite(y: Any) -> bool:

@@ -41,7 +41,7 @@ class Program:
             return self._build(values)
         writes = [(inputs[i], values[output]) for i, output in self._written.items()]
         if self._has_flag:
-            writes = _commit_beside(values[-1], writes)
+            writes = _write_before_reading(values[-1], writes)
         for target, contents in writes:
             overwrite(target, contents)
         for leaf, position in self._gradients:
@@ -54,7 +54,7 @@ class Program:
         return self._build(results)
 
 
-def _commit_beside(flag: Any, writes: list[tuple[Any, Any]]) -> list[tuple[Any, Any]]:
+def _write_before_reading(flag: Any, writes: list[tuple[Any, Any]]) -> list[tuple[Any, Any]]:
     """Launch the writes that have taken the flag into account, read it, and give the others."""
     device = device_of(flag)
     for target, contents in writes:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Container
 from contextlib import ExitStack
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -33,6 +33,12 @@ from npgrad.core.values import SCALAR_TYPES, Value, is_array, raw, snapshot, wra
 from npgrad.memory.indexing import is_view
 
 
+class _Argument(NamedTuple):
+    position: int  # Among the inputs.
+    given: Any
+    handle: Value  # What the function gets in its place.
+
+
 class CallTrace(Trace):
     """Runs a function once, with traced handles in place of its array and float arguments."""
 
@@ -45,7 +51,7 @@ class CallTrace(Trace):
         # The plain buffers that took traced values, by id.
         self.adopted: WeakValueDictionary[int, Any] = WeakValueDictionary()
         self._storages: list[Storage | None] = []  # Of the inputs, where writes are followed.
-        self._arguments: dict[int, tuple[int, Any, Any]] = {}  # By the id of an input's handle.
+        self._arguments: dict[int, _Argument] = {}  # By the id of the handle.
         self._held: dict[Storage, Node | None] = {}  # With the node that each had for backward().
         self._old_gradients: list[tuple[Leaf, Any]] = []
         self._cleanup = ExitStack()
@@ -83,7 +89,7 @@ class CallTrace(Trace):
                 self.observer.finish()
                 self._check_effects(f, is_changed(copied, handles))
                 self._takes_arrays = bool(self._held) or any(isinstance(x, Value) for x in leaves)
-                wrapped = list(map(self._is_array_untraced, results))
+                wrapped = list(map(self._would_be_array, results))
                 self._finish(f, results, out_tree, wrapped)
             finally:
                 (context.trace, context.outermost), self.active = outer, False
@@ -109,11 +115,11 @@ class CallTrace(Trace):
                 handles.append(x if i in shared else handles[repeated[i]])
             else:
                 handles.append(self._handle(x, node))
-                self._arguments[id(handles[i])] = i, x, handles[i]
+                self._arguments[id(handles[i])] = _Argument(i, x, handles[i])
         self._argument_count, rest = len(inputs), iter(handles)
         return [next(rest) if is_input(x) else x for x in leaves]
 
-    def _handle(self, x: Any, node: Traced) -> Any:
+    def _handle(self, x: Any, node: Traced) -> Value:
         """What the function gets for an argument. This adds its entry to ``_storages``."""
         if isinstance(x, Value) and is_array(x._raw):
             link_of(x).storage.protect()
@@ -123,7 +129,7 @@ class CallTrace(Trace):
         return handle
 
     def _without_tables(self, result: Any, f: Any) -> Any:
-        """A pandas table is returned as it is, which a replay cannot do."""
+        """The result with plain pandas tables in place of tracked ones, which end the trace."""
         tables = [y for y in flatten(result)[0] if type(y) is Labelled]
         if not tables or any(_on_tape(table.values) for table in tables):
             return result
@@ -180,7 +186,7 @@ class CallTrace(Trace):
     def _check_effects(self, f: Any, changed_container: bool) -> None:
         if changed_container:
             self.abandon("it changes a container that it was given")
-        if not all(same_bits(data, copy) for data, copy in self.lent):
+        if not all(same_bits(data, copy) for data, copy in self.handed_out):
             self.abandon("it changes an array after converting it to a plain ndarray")
         if any(node_on(AMBIENT, _root(s)) is not node for s, node in self._held.items()):
             self.abandon("it leaves an outside Array on the tape of backward()", f)
@@ -215,7 +221,7 @@ class CallTrace(Trace):
                 self.identities,
             )
 
-    def _is_array_untraced(self, y: Any) -> bool:
+    def _would_be_array(self, y: Any) -> bool:
         """Whether a result would be an ``Array`` if the call were not traced."""
         if not isinstance(y, Value):
             return False

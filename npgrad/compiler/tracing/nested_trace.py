@@ -28,7 +28,16 @@ from npgrad.core.primitive import Primitive
 from npgrad.core.pytree import Tree, flatten, map_leaves
 from npgrad.core.storage import Storage, link_of
 from npgrad.core.tape import AMBIENT, Node, Tape, next_order
-from npgrad.core.values import HOST_CLASSES, Value, is_array, nodes_of, raw, snapshot, wrap
+from npgrad.core.values import (
+    HOST_CLASSES,
+    Value,
+    is_array,
+    live_nodes,
+    nodes_of,
+    raw,
+    snapshot,
+    wrap,
+)
 from npgrad.memory.indexing import is_view
 
 Levels = frozenset[Level]
@@ -47,6 +56,7 @@ class NestedTrace(CallTrace):
         super().__init__(outside, keeps_derivatives=True)
         self.declined = False  # Whether the obstacle arises only inside a transform.
         self.has_missed_a_write = False
+        self.closes_over: set[Tape] = set()  # The tapes of the outside values that it reads.
         self._opened, self._follows_writes = opened, follows_writes
         self._start, self._last_outer_rank = next_order(), Tape().rank
         self._ties = context.capture.count_ties() if context.capture else 0
@@ -59,6 +69,9 @@ class NestedTrace(CallTrace):
         if self.obstacle is None:
             self.abandon(reason)
             self.declined = True
+
+    def _note(self, note: Primitive, *values: Any, **options: Any) -> None:
+        """No note is needed, since a replay differentiates the same inputs as this call."""
 
     def _outer_nodes(self, x: Any) -> tuple[Tracker, ...]:
         """The nodes of a value on the tapes that were running before the call."""
@@ -80,7 +93,7 @@ class NestedTrace(CallTrace):
         return handles
 
     def _open(self, parameter: Value) -> None:
-        """The function gets the module itself, so its own handle on the parameter is traced."""
+        """Make an input of a module's parameter, by tracing the module's own handle on it."""
         node, storage = self.new_input(parameter._raw, in_array=True), link_of(parameter).storage
         self.reusable &= self.node_of(parameter) is None  # Two of the modules share it.
         self._tapes[node.var], self._versions[storage] = (
@@ -96,7 +109,7 @@ class NestedTrace(CallTrace):
         x._nodes = tuple(node for node in nodes_of(x) if node.level is not self)
 
     def _as_value(self, x: Any) -> Value:
-        """A plain array is shadowed, so that a write reaches it under each of its names."""
+        """An argument as a ``Value``. A plain array gets a shadow, which all its aliases share."""
         if isinstance(x, Value):
             return x
         owner = liftable_owner(x) if type(x) is np.ndarray else None
@@ -110,8 +123,8 @@ class NestedTrace(CallTrace):
             link_of(value).storage.exposed = link_of(value).storage.lent = True
         return value
 
-    def _handle(self, x: Any, node: Traced) -> Any:
-        """It has the storage of the argument, so that writes and views work as without a trace."""
+    def _handle(self, x: Any, node: Traced) -> Value:
+        """A traced handle on the argument's own storage, so that writes work as without a trace."""
         value = self._values[id(x)]
         handle = wrap(value._raw, (node, *[n for n in nodes_of(value) if isinstance(n, Node)]))
         handle.__class__ = type(value)
@@ -143,6 +156,11 @@ class NestedTrace(CallTrace):
     def watch(self, value: Value) -> None:
         """Note an outside value that is being differentiated, and that a guard watches."""
         self._watched.update(nodes_of(value))
+        self.closes_over.update(
+            n.level
+            for n in live_nodes(value)
+            if isinstance(n.level, Tape) and n.level is not AMBIENT
+        )
         if is_array(value._raw):
             storage = link_of(value).storage
             self._watched.update(storage.nodes)
@@ -154,7 +172,7 @@ class NestedTrace(CallTrace):
         return node
 
     def constant(self, x: Any) -> Traced:
-        """A value with a gradient is no constant, so it becomes one more input."""
+        """A node for an untraced value: a constant, or one more input if it has a gradient."""
         nodes = self._outer_nodes(x)
         if not nodes:
             return super().constant(x)
@@ -168,7 +186,7 @@ class NestedTrace(CallTrace):
         return self._closed_over[nodes[-1]]
 
     def _comes_from_watched_values(self, node: Tracker) -> bool:
-        """If so, the function would compute the same value for as long as the guards hold."""
+        """Whether a node was computed from watched values alone, and so holds while they do."""
         stack = [node]
         while stack:
             if (node := stack.pop()) not in self._watched:
@@ -204,7 +222,7 @@ class NestedTrace(CallTrace):
                 self._tapes[var] = tapes
 
     def _run_captured(self, f: Callable[[], Any]) -> Any:
-        """The call around it is captured already, and its buffers stay shadowed."""
+        """Call ``f`` in the running session, and give shadows for the buffers that it returns."""
         result = f()
         self.observer.hands_to_npgrad(result)
         return map_leaves(lambda y: resolve(y, depth=0), result)
@@ -235,7 +253,10 @@ class NestedTrace(CallTrace):
         super()._check_effects(f, changed_container or self._opened.has_changed())
 
     def _same_objects(self, results: list[Any]) -> dict[int, int]:
-        """A write to a result may have to reach an argument, so a copy will not do for a view."""
+        """The recording's ``same_objects``. It declines any other alias among the results.
+
+        A replay would return a copy, which a later write by the caller would change alone.
+        """
         places = {id(handle): i for i, _, handle in self._arguments.values()}
         older = {*self._versions, *self._argument_storages, *self._held}
         older |= {lifted.storage for lifted in self.lifted.values()}
@@ -262,15 +283,15 @@ class NestedTrace(CallTrace):
                 self.recording, same_objects=same, differentiated=differentiated
             )
 
-    def _is_array_untraced(self, y: Any) -> bool:
-        """Inside a transform, masks, indices and numbers without a gradient are plain."""
-        if not super()._is_array_untraced(y):
+    def _would_be_array(self, y: Any) -> bool:
+        """Whether a result would be an ``Array``, which masks, indices and numbers would not."""
+        if not super()._would_be_array(y):
             return False
         return type(y) not in HOST_CLASSES or (is_array(y._raw) and y.dtype.kind in "fc")
 
     def _as_result(self, y: Any, wrapped: bool) -> Any:
         if id(y) in self._arguments:
-            return self._arguments[id(y)][1]
+            return self._arguments[id(y)].given
         if not isinstance(y, Value):
             return y
         self._untrace(y)

@@ -40,6 +40,7 @@ from npgrad.capture.object_contents import (
 )
 from npgrad.compiler.ir.guards import same_bits
 from npgrad.compiler.tracing.watch import Reader, Subject, Watch, same
+from npgrad.core.interfaces import is_transparent
 from npgrad.core.storage import link_of
 from npgrad.core.tape import AMBIENT, Leaf, node_on
 from npgrad.core.values import SCALAR_TYPES, Value, duplicate, is_array, raw
@@ -388,7 +389,7 @@ class Outside:
             self.follow(name, obj, "default_factory", partial(getattr, obj, "default_factory"))
         self.reach(name, kind)
         package = module_name(kind).partition(".")[0]
-        if hasattr(kind, "_reachable"):
+        if is_transparent(obj):
             self.reach(name, *obj._reachable())
         elif package == "numba":
             self.reach(name, python_function_of(obj))

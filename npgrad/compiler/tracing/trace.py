@@ -24,6 +24,7 @@ from npgrad.compiler.tracing.constants import Constants
 from npgrad.compiler.tracing.jacobian_loop import record_loop
 from npgrad.compiler.tracing.observer import Observer
 from npgrad.compiler.tracing.outside_state import Outside
+from npgrad.core.context import context
 from npgrad.core.escape_guards import TEXT
 from npgrad.core.levels import Level, TraceNode, Tracker
 from npgrad.core.primitive import Primitive
@@ -63,7 +64,9 @@ class Trace(Level):
         self.lifted: dict[int, Lifted] = {}  # The outside ndarrays that are inputs, by id.
         self.obstacle: str | None = None  # Why the function cannot be replayed.
         self.reusable = True  # False if only this call cannot.
-        self.lent: list[tuple[Any, Any]] = []  # Arrays that other code was given, with copies.
+        self.handed_out: list[
+            tuple[Any, Any]
+        ] = []  # Arrays that other code was given, with copies.
 
     def new_node(self, data: Any, varies: bool = True, in_array: bool = False) -> Traced:
         """A node with a new variable, which the caller has to define."""
@@ -113,6 +116,9 @@ class Trace(Level):
             in_array |= node.in_array
         results = tuple(map(Var.like, map(raw, outs))) if op.multiple else (Var.like(outs[0]._raw),)
         site = user_site(3) if self.keeps_derivatives else None
+        if site is not None and not (context.recording or op.constant):
+            for x in operands:
+                self.assume_constant(x, only_for_backward=True)
         self.equations.append(Equation(op, tuple(sources), options, results, site))
         guard = expect_type if op.dynamic else None
         if op.ufunc is np.power and results[0].kind in (float, complex):
@@ -143,10 +149,10 @@ class Trace(Level):
         copy = snapshot(value._raw)
         self.equations.append(Equation(expect_value, (node.var,), {"value": copy}, ()))
         if is_array(copy):
-            self.lent.append((value._raw, copy))
+            self.handed_out.append((value._raw, copy))
 
-    def assume_constant(self, x: Any) -> None:
-        self._note(assume_constant, x)
+    def assume_constant(self, x: Any, only_for_backward: bool = False) -> None:
+        self._note(assume_constant, x, only_for_backward=only_for_backward)
 
     def note_equality_test(self, a: Any, b: Any, whole: bool) -> None:
         self._note(equality_test, a, b, whole=whole)
@@ -200,5 +206,5 @@ class Trace(Level):
     def release(self) -> None:
         """Let go of everything, since a value that outlives the trace still refers to it."""
         self.active = False
-        self.inputs, self.equations, self.lifted, self.lent = [], [], {}, []
+        self.inputs, self.equations, self.lifted, self.handed_out = [], [], {}, []
         del self.observer, self.constants

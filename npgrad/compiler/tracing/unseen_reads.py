@@ -41,6 +41,7 @@ from npgrad.compiler.tracing.outside_state import (
     is_plain_base,
     python_function_of,
 )
+from npgrad.core.interfaces import is_transparent
 from npgrad.core.pytree import Holder
 from npgrad.core.values import Value, is_array
 
@@ -166,7 +167,7 @@ class Walk:
             self._queue_up([obj()], way)
         elif module_name(kind).startswith("numba") and callable(obj):
             self._queue_up([python_function_of(obj)], _Way.CODE)
-        elif hasattr(kind, "_reachable"):
+        elif is_transparent(obj):
             self._queue_up(obj._reachable(), way)
         elif not hasattr(kind, "__pandas_priority__"):
             self._visit_instance(obj, way)

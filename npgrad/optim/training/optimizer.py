@@ -12,6 +12,7 @@ from npgrad.array import Array, asarray
 from npgrad.autodiff.backward_style import is_frozen, is_leaf, no_grad, role_of
 from npgrad.autodiff.state_dict import export_state, load_state
 from npgrad.core.operands import as_array
+from npgrad.core.pickle_names import with_public_class
 from npgrad.core.pytree import Holder, containers, flatten, flatten_like, paths, skeleton
 from npgrad.core.values import is_differentiated, raw
 from npgrad.device.cpu import CPU
@@ -104,6 +105,9 @@ class Optimizer:
         if name != "lr" and not name.startswith("_"):
             raise AttributeError(f"only the lr of an optimiser can be set, not {name}")
         object.__setattr__(self, name, value)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return with_public_class(self, super().__reduce_ex__(protocol))
 
     def __getstate__(self) -> dict[str, Any]:
         """A raw GPU array goes as it was given, so that the caller's copy of it is trained."""

@@ -102,3 +102,25 @@ def test_a_shortcut_for_a_constant_is_refused():
     assert_allclose(grad(g, 1)(X, X), grad(product, 1)(X, X))
     with pytest.raises(npgrad.NonDifferentiableError, match="took for a constant"):
         grad(g)(X, X)
+
+
+def doubled_without_grad(x):
+    with npgrad.no_grad():
+        return x * 2
+
+
+def stored_without_grad(x):
+    y = x * 0
+    with npgrad.no_grad():
+        y[:] = x
+    return y
+
+
+@pytest.mark.parametrize(
+    "constant",
+    [lambda x: x.detach(), lambda x: x[0].item(), doubled_without_grad, stored_without_grad],
+)
+def test_what_leaves_the_tape_is_refused(constant):
+    g = graph(lambda x: np.sum(constant(x) * x), npgrad.asarray(X))
+    with pytest.raises(npgrad.NonDifferentiableError, match="took for a constant"):
+        g(npgrad.asarray(X, requires_grad=True))

@@ -54,6 +54,8 @@ STYLES = {
     "checkpoint": lambda p: npgrad.grad(npgrad.checkpoint(p.loss)),
     "hvp": lambda p: lambda x: npgrad.hvp(p.loss)(x, x / 3),
     "jit": lambda p: npgrad.jit(npgrad.grad(p.loss), strict=True),
+    "jit inside": lambda p: npgrad.grad(npgrad.jit(lambda x: np.sum(x**4), strict=True)),
+    "jit inside, writing": lambda p: npgrad.grad(npgrad.jit(p.loss)),
     "backward": lambda p: p.by_backward,
     "jit of backward": lambda p: npgrad.jit(p.by_backward, strict=True),
 }

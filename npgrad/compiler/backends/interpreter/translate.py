@@ -20,7 +20,9 @@ from npgrad.compiler.backends.interpreter.support import (
     ARITHMETIC,
     DOUBLE,
     FOLDS,
+    MATMULS,
     SINGLE,
+    SYSTEMS,
     recipe_for,
 )
 from npgrad.compiler.ir.buffer_plan import plan_memory
@@ -28,7 +30,7 @@ from npgrad.compiler.ir.graph import Equation, Var
 from npgrad.compiler.ir.guards import expect_real, expect_value
 from npgrad.compiler.ir.inference import operand_dtypes
 from npgrad.compiler.ir.schedule import Group
-from npgrad.core.structures import Elementwise, Movement, Reduction, Stacked
+from npgrad.core.structures import Elementwise, Movement, Reduction
 from npgrad.memory.region_primitives import add, put, take
 
 # On Python's floats the others raise where NumPy gives inf or NaN, so the replay has to give way.
@@ -109,12 +111,8 @@ class _Translator:
         elif isinstance(structure, Reduction) and structure.combine is not None:
             name, axes = FOLDS[structure.combine], equation.options["axis"]
             self._computed(out, self._fold(name, self.at[first], axes))
-        elif isinstance(structure, Reduction):
-            self._norm(equation)
-        elif isinstance(structure, Stacked):
-            (self._cofactors if op.name == "cofactors" else self._solve)(equation)
         else:
-            self._matmul(equation)
+            _BY_NAME[op.name](self, equation)
 
     def _move(self, equation: Equation) -> None:
         out, indices = equation.out, [index.value for index in equation.indices]
@@ -308,3 +306,11 @@ class _Translator:
         if (start := start_of_run(x.mT)) is not None and min(rows, columns) > 1:
             return start, stack, 1, rows
         return self.asm.contiguous(x, x.size), stack, columns, 1
+
+
+_BY_NAME = {
+    **dict.fromkeys(SYSTEMS, _Translator._solve),
+    **dict.fromkeys(MATMULS, _Translator._matmul),
+    "cofactors": _Translator._cofactors,
+    "np.linalg.norm": _Translator._norm,
+}
