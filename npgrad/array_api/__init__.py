@@ -6,6 +6,7 @@ Each function is a call of NumPy's, so it is differentiated by the same rules.
 # ruff: noqa: F401, I001
 # fmt: off
 import numpy as _np
+from npgrad.core.pickle_names import publish as _publish
 from numpy import (
     bool, complex64, complex128, e, float32, float64, inf, int8, int16, int32, int64, nan, newaxis,
     pi, uint8, uint16, uint32, uint64,
@@ -44,6 +45,7 @@ from npgrad.array_api.linalg import matmul, matrix_transpose, tensordot, vecdot
 
 __array_api_version__ = "2025.12"
 __all__ = [name for name in globals() if not name.startswith("_")]
+_publish(__name__)
 
 # xarray takes these from the namespace of any array that has one, though no standard lists them.
 _FOR_XARRAY = frozenset(

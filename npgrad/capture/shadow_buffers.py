@@ -31,6 +31,7 @@ from npgrad.device.base import Device
 from npgrad.device.cpu import CPU
 from npgrad.device.registry import device_of
 from npgrad.errors import GradientLostError, describe_type
+from npgrad.memory.indexing import root_is_tracked_alike
 from npgrad.memory.view_geometry import is_writeable, memory_order
 from npgrad.numpy_api.define import arrays_in
 
@@ -338,7 +339,8 @@ def unshadow(obj: Any) -> Any:
     if isinstance(obj, Value):
         link = obj._link
         mirror = None if link is None or link.detached else link.storage.mirror
-        return obj if mirror is None else mirror.real(obj)
+        # The real buffer would lead back to the root, which a trace of this view does not know.
+        return mirror.real(obj) if mirror is not None and root_is_tracked_alike(obj) else obj
     if type(obj) in (tuple, list) and ADOPTED:
         return type(obj)(map(unshadow, obj))
     return obj

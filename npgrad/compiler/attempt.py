@@ -10,6 +10,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from npgrad.capture.entered_functions import SUPPORTED
+from npgrad.capture.pandas_support import Labelled
 from npgrad.capture.shadow_buffers import ADOPTED, owner_of
 from npgrad.compiler.ir.graph import Graph
 from npgrad.compiler.runtime.aliasing import writes_to_alias
@@ -238,9 +239,18 @@ class NestedAttempt(Attempt):
     def _is_also_outside(self, x: Any) -> bool:
         return False
 
+    def _visit(self, name: str, obj: Any, in_library: bool) -> None:
+        if type(obj) is Labelled:
+            self._trace.decline(f"it reads {name}, a pandas table of tracked values")
+        else:
+            super()._visit(name, obj, in_library)
+
     def _visit_value(self, name: str, obj: Value) -> None:
         if not in_transform(obj):
             super()._visit_value(name, obj)
+            return
+        if is_array(obj._raw) and self._trace.is_taken_for_an_argument(link_of(obj).storage):
+            self._trace.active = self._trace.reusable = False  # Other arguments may be fine.
             return
         self.watch.equal(Subject(name, id(obj)), partial(live_nodes, obj))
         self.watch.identical(Subject(name, id(obj)), partial(raw, obj), raw(obj))
@@ -250,8 +260,6 @@ class NestedAttempt(Attempt):
             self._fixed[id(obj)] = obj._raw
             if storage.exposed:
                 self.watch_contents(name, obj._raw, duplicate(obj._raw))
-            if self._trace.is_taken_for_an_argument(storage):
-                self._trace.discard()
 
     def take_array(self, name: str, obj: Any, in_library: bool) -> None:
         adoption = None if isinstance(obj, Value) else ADOPTED.get(id(owner_of(obj)[0]))
@@ -260,6 +268,8 @@ class NestedAttempt(Attempt):
         elif adoption is not None and self._trace.is_taken_for_an_argument(adoption.storage):
             self._trace.discard()
         else:
+            if adoption is not None:
+                self._trace.watched_storages.add(adoption.storage)
             super().take_array(name, obj, in_library)
 
     def run(self) -> Any:

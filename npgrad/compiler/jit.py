@@ -12,18 +12,19 @@ import numpy as np
 
 from npgrad.capture import session
 from npgrad.compiler.attempt import Attempt, NestedAttempt, Volatile
-from npgrad.compiler.ir.graph import Type
 from npgrad.compiler.ir.guards import GuardFailed
 from npgrad.compiler.policy import Policy
+from npgrad.compiler.repeatable_calls import call_repeatably
 from npgrad.compiler.runtime.faults import CompilerFault, warn_of
 from npgrad.compiler.tracing.arguments import OpenedModules, flatten_arguments, is_input, repeats
+from npgrad.compiler.tracing.nested_trace import can_be_traced
 from npgrad.compiler.tracing.signatures import flat_signature, nested_signature, signature
 from npgrad.compiler.variants import Variant
 from npgrad.core import forks, gc_pause
 from npgrad.core.context import context
 from npgrad.core.pickle_names import permanent
 from npgrad.core.tape import AMBIENT, Leaf
-from npgrad.core.values import nodes_of, raw
+from npgrad.core.values import nodes_of
 from npgrad.core.wrapper import Wrapper
 from npgrad.errors import function_name, warn
 
@@ -77,23 +78,11 @@ class _Cache:
         self.obstacle, self.variants, self.latest = reason, {}, None
 
 
-class _Choice(NamedTuple):
-    """How one call inside ``checkpoint`` went."""
-
-    function: Compiled[..., Any]
-    types: list[Type]  # Of its inputs.
-    variant: Variant | None  # None if the function itself ran.
-
-
 def _nested_key(args: Any, kwargs: Any) -> tuple[Hashable, list[Any]]:
     """The signature of a call inside a transform, and its inputs."""
     leaves, tree = flatten_arguments((args, kwargs))
     opened = OpenedModules(leaves)
     return nested_signature(leaves, tree, opened), [*filter(is_input, leaves), *opened.parameters]
-
-
-def _input_types(args: Any, kwargs: Any) -> list[Type]:
-    return [Type.of(raw(x)) for x in _nested_key(args, kwargs)[1]]
 
 
 @permanent("_Compiled")
@@ -136,20 +125,19 @@ class Compiled(Wrapper, Generic[P, R]):
         return self._serve(self._outermost, key, inputs, args, kwargs)[0]
 
     def _call_nested(self, args: Any, kwargs: Any) -> Any:
-        choices = context.choices
-        if choices is None:
+        if context.choices is None:
             return self._serve_nested(args, kwargs)[0]
-        # checkpoint compares two runs bit by bit, so the second has to replay as the first did.
-        position, made = choices.position, choices.made
-        choices.position += 1
-        earlier = made[position] if position < len(made) else None
-        if isinstance(earlier, _Choice) and earlier.function is self:
-            return self._repeat(earlier, args, kwargs)
-        made += [None] * (position + 1 - len(made))
-        types = _input_types(args, kwargs)
-        result, variant = self._serve_nested(args, kwargs)
-        made[position] = _Choice(self, types, variant)
-        return result
+
+        def repeat(variant: Variant | None, inputs: list[Any]) -> Any:
+            if variant is not None:
+                with suppress(GuardFailed):
+                    result = variant.replay(inputs)
+                    self._replays += 1
+                    return result
+            return self._inline("checkpoint repeated a call that was not replayed", args, kwargs)
+
+        serve = partial(self._serve_nested, args, kwargs)
+        return call_repeatably(context.choices, self, _nested_key(args, kwargs)[1], serve, repeat)
 
     def _serve_nested(self, args: Any, kwargs: Any) -> tuple[Any, Variant | None]:
         if context.trace is not None:
@@ -159,20 +147,11 @@ class Compiled(Wrapper, Generic[P, R]):
         elif not (context.capture and context.transforms):
             reason = _FOR_BACKWARD
         else:
-            return self._serve(self._nested, *_nested_key(args, kwargs), args, kwargs)
+            key, inputs = _nested_key(args, kwargs)
+            if all(map(can_be_traced, inputs)):
+                return self._serve(self._nested, key, inputs, args, kwargs)
+            reason = "a writable argument lies in foreign memory, or in an array of another dtype"
         return self._inline(reason, args, kwargs), None
-
-    def _repeat(self, earlier: _Choice, args: Any, kwargs: Any) -> Any:
-        """Make a call as it was made before. The outside counts as it was then."""
-        if earlier.variant is not None:
-            inputs = _nested_key(args, kwargs)[1]
-            is_traced = context.trace is not None and any(map(context.trace.node_of, inputs))
-            if _input_types(args, kwargs) == earlier.types and not is_traced:
-                with suppress(GuardFailed):
-                    result = earlier.variant.replay(inputs)
-                    self._replays += 1
-                    return result
-        return self._inline("checkpoint repeated a call that was not replayed", args, kwargs)
 
     def _serve(
         self, cache: _Cache, key: Hashable, inputs: Sequence[Any], args: Any, kwargs: Any

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import threading
-from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from dataclasses import dataclass, field
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from npgrad.core.interfaces import Capture, Listener, Tracer
 
@@ -29,12 +29,21 @@ class OutermostCall:
     moves_arrays: bool = False  # Whether its function has put an array on a device by itself.
 
 
+class CompiledCall(NamedTuple):
+    """A call of a compiled function inside ``checkpoint``."""
+
+    start: int  # Its nodes have orders between these two.
+    end: int
+    checksum: int  # Of its arguments that have no gradient.
+
+
 @dataclass
 class Choices:
     """Whether and how each compiled function was replayed, so that a rerun can round alike."""
 
-    made: list[object]
-    position: int = 0
+    made: list[object] = field(default_factory=list)
+    position: int = 0  # In ``made``, for the run that is going on.
+    calls: list[CompiledCall] = field(default_factory=list)  # Of all runs, the outermost only.
 
 
 class Context(threading.local, Generic[TracerT, CaptureT]):

@@ -10,6 +10,7 @@ import numpy as np
 from npgrad.core.array_types import UnknownArrayType, is_unknown_array, note_stripped, why_unknown
 from npgrad.core.escape_guards import remember
 from npgrad.core.interfaces import is_array_stand_in
+from npgrad.core.pickle_names import permanent
 from npgrad.core.registry import lookup
 from npgrad.core.values import PYTHON_NUMBERS, SCALAR_TYPES, Duck, Value
 from npgrad.device.cpu import CPU
@@ -52,6 +53,7 @@ def as_operand(obj: Any) -> Any:
     return array
 
 
+@permanent("_as_array")  # The function that ``nn.ravel`` returns refers to it.
 def as_array(obj: Any) -> Any:
     """``np.asarray`` for composites: anything with ``shape`` and ``dtype``, tracking kept."""
     obj = as_operand(obj)

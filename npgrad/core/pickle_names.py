@@ -13,7 +13,7 @@ import sys
 from collections.abc import Callable
 from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any, TypeVar
 
 T = TypeVar("T", bound=Callable[..., Any])
@@ -34,15 +34,16 @@ _RELEASED = {
     "gradcheck": "check_grads",
     "jacobians": "jacobian hessian _Jacobian",
     "leaves": "asarray no_grad",
+    "operands": "as_array=_as_array",
     "recompute": "checkpoint _Checkpoint",
     "transforms": "grad value_and_grad vjp jvp hvp stop_gradient _Gradient _HessianProduct",
-    "tree": "Tree=_Tree",
+    "tree": "Tree=_Tree unflatten=_unflatten",
     "values": "wrap=_wrap",
 }
 # cloudpickle also imports ``npgrad.backward`` for a function that merely calls ``.backward()``.
 _RELEASED |= dict.fromkeys(
     "backward blockwise bounds callbacks careful collector cotangents define exits large layout "
-    "linearize operands placement protocols regions registry rules sensitivity states storage "
+    "linearize placement protocols regions registry rules sensitivity states storage "
     "surface tape wrapper".split(),
     "",
 )
@@ -66,7 +67,8 @@ def publish(module: str) -> None:
         obj = scope.get(name)
         if isinstance(obj, type):  # With another ``__module__``, inspect would not find its source.
             _public_classes[obj] = f"{module}:{name}"
-        elif callable(obj):
+        elif type(obj) is FunctionType and obj.__module__.startswith("npgrad"):
+            obj.__qualname__ = name
             obj.__module__ = module
 
 

@@ -74,6 +74,7 @@ def _flatten(obj: Any, leaves: list[Any], whole: Any) -> Tree | None:
     return Tree(obj, tuple(items[0]), tuple([_flatten(x, leaves, whole) for x in items[1]]))
 
 
+@permanent("_unflatten")  # The function that ``nn.ravel`` returns refers to it.
 def unflatten(tree: Tree | None, leaves: Iterable[Any]) -> Any:
     """A nest with this structure and these leaves."""
     return _build(tree, iter(leaves))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import zlib
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -150,3 +151,8 @@ def blank_like(make: Any, data: Any, dtype: Any, order: Any, shape: Any) -> Any:
 
 def device_name(x: Any) -> str:
     return device_of(raw(x)).name
+
+
+def checksum(x: Any) -> int:
+    """A number that almost surely differs for other contents."""
+    return zlib.crc32(on_host(x).tobytes())

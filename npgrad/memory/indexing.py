@@ -96,7 +96,7 @@ def is_view(x: Value) -> bool:
 
 
 def root_is_tracked_alike(x: Value) -> bool:
-    """False for a view that is an input of a trace, which then does not know the whole array."""
+    """False if a trace has this handle as an input, but does not track its storage."""
     trace = context.trace
     if trace is None or trace.node_of(x) is None:
         return True

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-import zlib
+from bisect import bisect
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import takewhile
 from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 import numpy as np
@@ -22,11 +23,11 @@ from npgrad.core.storage import link_of
 from npgrad.core.tape import Node, Tape, next_order, node_on, output, reopened
 from npgrad.core.values import (
     Value,
+    checksum,
     duplicate,
     is_array,
     live_nodes,
     nodes_of,
-    on_host,
     raw,
     snapshot,
     wrap,
@@ -57,24 +58,30 @@ def _frozen(x: Any) -> Any:
     return wrap(data, nodes_of(x)) if isinstance(x, Value) else data
 
 
-def _digest(tape: Tape, outputs: list[Any], start: int) -> tuple[list[int], int]:
+def _digest(tape: Tape, outputs: list[Any], start: int, choices: Choices) -> tuple[list[int], int]:
     """A checksum of a run's results, and of the constants that its derivative depends on.
 
-    The results alone can agree by chance, as they do at zero.
+    The results alone can agree by chance, as they do at zero. A compiled function counts by its
+    arguments, since its nodes differ between a trace, a replay and a plain call.
     """
+    calls = list(takewhile(lambda call: call.start < start, reversed(choices.calls)))
+
+    def counts(node: Node) -> bool:
+        around = bisect(calls, node.order, key=lambda call: call.start)
+        if node.order > start or (around < len(calls) and calls[around].end < node.order):
+            return False
+        return node.op is not None and not node.op.indexed and node.op is not _recomputation
+
     values = [y for y in outputs if isinstance(y, Value)]
+    nodes = _reached([node_on(tape, y) for y in values], lambda order: order < start)
     constants = [
         saved
-        for node in _reached([node_on(tape, y) for y in values], lambda order: order < start)
-        if node.order < start and node.op and not node.op.indexed and node.op is not _recomputation
+        for node in filter(counts, nodes)
         for saved, parent in zip(node.saved or (), node.parents, strict=False)
         if parent is None and saved is not None
     ]
-    return list(map(_checksum, values)), sum(map(_checksum, constants))
-
-
-def _checksum(x: Any) -> int:
-    return zlib.crc32(on_host(x).tobytes())
+    total = sum(map(checksum, constants)) + sum(call.checksum for call in calls)
+    return list(map(checksum, values)), total
 
 
 @contextmanager
@@ -98,7 +105,7 @@ def _recompute(sweep: BackwardPass, node: Node, gs: list[Any], owned: bool) -> N
         sinks = [node_on(tape, y) for y in outputs]
     # A closed-over view may keep a node that it got during the first run.
     read = _sources(sinks, lambda order: order < start or node.order < order < first_start)
-    if _digest(tape, outputs, start) != digest or not read <= set(node.parents):
+    if _digest(tape, outputs, start, choices) != digest or not read <= set(node.parents):
         raise RuntimeError(
             f"checkpoint ran {function_name(f)} again for the backward pass and got another "
             "result. It must not draw random numbers, or read anything that changes after "
@@ -153,7 +160,7 @@ class _Checkpoint(Wrapper):
         leaves, tree = flatten((args, kwargs))
         before = [_frozen(x) for x in leaves]
         start = next_order()
-        choices = context.choices or Choices([])
+        choices = context.choices or Choices()
         from_here = replace(choices)
         with _choosing(choices):
             result = session.run(self._f, args, kwargs, tape_outlives=context.capture is None)
@@ -169,7 +176,9 @@ class _Checkpoint(Wrapper):
             return result
         read = _sources([node_on(tape, x) for x in before + outputs], lambda order: order < start)
         call = Node(tape, _recomputation, tuple(read), {}, 0.0)
-        call.saved = _Call(self._f, before, tree, _digest(tape, outputs, start), start, from_here)
+        call.saved = _Call(
+            self._f, before, tree, _digest(tape, outputs, start, choices), start, from_here
+        )
         if tape.nodes is not None:
             while tape.nodes and tape.nodes[-1].order < start:
                 tape.nodes.pop()

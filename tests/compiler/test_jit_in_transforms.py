@@ -371,8 +371,8 @@ def test_a_model_that_is_closed_over():
 
 def test_a_model_that_is_differentiated():
     model, f = Network(), jit(lambda model, x: model(x), strict=True)
-    for model.scale in 1.0, 1.0, 1.0, 3.0, 3.0:
-        got, want = grad(f)(model, X), grad(lambda model: model(X))(model)
+    for model.scale, x in zip([1.0, 1.0, 1.0, 3.0, 3.0], 2 * POINTS, strict=False):
+        got, want = grad(f)(model, x), grad(lambda model, x: model(x))(model, x)
         for a, b in zip(got.parameters(), want.parameters(), strict=True):
             assert_allclose(a.numpy(), b.numpy())
         with npgrad.no_grad():
@@ -448,3 +448,83 @@ def test_a_fault_of_the_compiler_is_not_taken_for_a_failed_guard(monkeypatch):
     gradient = grad(jit(FUNCTIONS["small"], strict=True))
     with pytest.raises(RuntimeError, match="generated code failed with KeyError"):
         gradient(X), gradient(X)
+
+
+CONVERSIONS = {
+    "asarray": np.asarray,
+    "of a view": lambda data: np.asarray(data[::-1]),
+    "an Array": lambda data: npgrad.asarray(data).detach(),
+    "joined": lambda data: np.r_[data[1:], data[0]],
+    "a layer": nn.sigmoid,
+    "a polynomial": lambda data: np.poly1d(data)(X),
+}
+
+
+@pytest.mark.parametrize("place", [np.copy, lambda x: np.tile(x, 2)[1:4]], ids=["whole", "view"])
+@pytest.mark.parametrize("convert", CONVERSIONS.values(), ids=CONVERSIONS)
+def test_a_plain_argument_is_never_frozen(convert, place):
+    def loss(x, data):
+        return np.sum(x * convert(data))
+
+    f = jit(loss, strict=True)
+    for data in map(place, POINTS):
+        assert_allclose(on_host(grad(f)(X, data)), on_host(grad(loss)(X, data)))
+    assert f.stats().replays == 2
+
+
+@pytest.mark.parametrize("other", [same, lambda u: u[:]], ids=["the same", "a view"])
+def test_plain_results_that_share_memory(other):
+    def build(jit):
+        f = jit(lambda x: (2 * x, u := np.zeros(3), other(u)))
+
+        def loss(x):
+            y, u, v = f(x)
+            u[:] = y
+            return np.sum(v**2)
+
+        return loss
+
+    check(build, replays=other is same, strict=False)
+
+
+def test_a_tracked_pandas_table_runs_uncompiled():
+    pd = pytest.importorskip("pandas")
+
+    def build(jit):
+        f = jit(lambda column: (column**2).sum())
+        return lambda x: f(pd.Series(X) * x)
+
+    check(build, replays=False, strict=False)
+
+
+def test_checkpoint_around_a_jit_with_constants_and_a_work_array():
+    def into(work, y):
+        work[:] = (y[0] - 0.35) * np.ones(3)
+        return np.sum(work * y)
+
+    def build(jit):
+        f, work = jit(into), np.empty(3)
+        return checkpoint(lambda y: f(work, y))
+
+    check(build, points=2 * POINTS)
+
+
+def test_checkpoint_still_notices_a_random_argument():
+    f, rng = jit(lambda y, noise: np.sum(y * noise)), np.random.default_rng(0)
+    for _ in range(3):
+        with pytest.raises(RuntimeError, match="another result"):
+            grad(checkpoint(lambda y: f(y, rng.random(3))))(0 * X)
+
+
+@pytest.mark.parametrize(
+    "make", [lambda: np.frombuffer(bytearray(24)), lambda: np.zeros(3, complex).real]
+)
+def test_a_write_to_an_argument_in_unusual_memory(make):
+    def loss(x, f):
+        u = make()
+        f(u, x), f(u, x)
+        return np.sum(u**2)
+
+    compiled = jit(advance)
+    for x in POINTS:
+        assert_allclose(grad(loss)(x, compiled), grad(loss)(x, advance))

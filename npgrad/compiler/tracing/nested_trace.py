@@ -43,6 +43,13 @@ from npgrad.memory.indexing import is_view
 Levels = frozenset[Level]
 
 
+def can_be_traced(x: Any) -> bool:
+    """False for a plain array that may take tracked values, but cannot be given a shadow first."""
+    if not (isinstance(x, np.ndarray) and x.dtype.kind in "fc" and x.size and x.flags.writeable):
+        return True
+    return liftable_owner(x) is not None
+
+
 class NestedTrace(CallTrace):
     """Its graph is differentiated on replay, so it has to hold every path that a gradient takes.
 
@@ -56,6 +63,7 @@ class NestedTrace(CallTrace):
         super().__init__(outside, keeps_derivatives=True)
         self.declined = False  # Whether the obstacle arises only inside a transform.
         self.has_missed_a_write = False
+        self.watched_storages: set[Storage] = set()  # The shadows of guarded outside ndarrays.
         self.closes_over: set[Tape] = set()  # The tapes of the outside values that it reads.
         self._opened, self._follows_writes = opened, follows_writes
         self._start, self._last_outer_rank = next_order(), Tape().rank
@@ -66,7 +74,7 @@ class NestedTrace(CallTrace):
         self._closed_over: dict[Tracker, Traced] = {}
 
     def decline(self, reason: str) -> None:
-        if self.obstacle is None:
+        if self.active:
             self.abandon(reason)
             self.declined = True
 
@@ -120,7 +128,7 @@ class NestedTrace(CallTrace):
                 return shadow
         value: Value = wrap(x)
         if is_array(x):
-            link_of(value).storage.exposed = link_of(value).storage.lent = True
+            link_of(value).storage.exposed = True
         return value
 
     def _handle(self, x: Any, node: Traced) -> Value:
@@ -175,6 +183,8 @@ class NestedTrace(CallTrace):
         """A node for an untraced value: a constant, or one more input if it has a gradient."""
         nodes = self._outer_nodes(x)
         if not nodes:
+            if self._is_unwatched_argument(x):
+                self.decline("it reads an argument by another name, which no guard watches")
             return super().constant(x)
         if nodes[-1] not in self._closed_over:
             if not all(map(self._comes_from_watched_values, nodes)):
@@ -184,6 +194,17 @@ class NestedTrace(CallTrace):
             self._storages.append(None)
             self.outside_inputs.append(wrap(snapshot(raw(x)), nodes))
         return self._closed_over[nodes[-1]]
+
+    def _is_unwatched_argument(self, x: Any) -> bool:
+        """Whether an untraced array lies in an argument's memory, and would be frozen unguarded."""
+        data = raw(x)
+        if isinstance(x, Value) and x._link is not None:
+            storage = x._link.storage
+        elif type(data) is np.ndarray and (adoption := ADOPTED.get(id(owner_of(data)[0]))):
+            storage = adoption.storage
+        else:
+            return False
+        return storage in self._argument_storages and storage not in self.watched_storages
 
     def _comes_from_watched_values(self, node: Tracker) -> bool:
         """Whether a node was computed from watched values alone, and so holds while they do."""
@@ -257,22 +278,20 @@ class NestedTrace(CallTrace):
 
         A replay would return a copy, which a later write by the caller would change alone.
         """
-        places = {id(handle): i for i, _, handle in self._arguments.values()}
+        places = {id(argument.handle): argument.position for argument in self._arguments.values()}
         older = {*self._versions, *self._argument_storages, *self._held}
-        older |= {lifted.storage for lifted in self.lifted.values()}
+        taken = set(map(id, older | {lifted.storage for lifted in self.lifted.values()}))
         same = {}
         for i, y in enumerate(results):
-            if id(y) in places and isinstance(y, Value):
+            if id(y) in places:
                 same[i] = places[id(y)]
-            elif isinstance(y, Value) and is_array(y._raw):
-                if link_of(y).storage in older:
-                    self.decline("it returns a view of an argument, or of another array")
-                older.add(link_of(y).storage)
-                places[id(y)] = -1 - i
-            elif type(y) is np.ndarray and any(map(self.observer.is_outside, (y, owner_of(y)[0]))):
-                self.decline("it returns an array that it closes over")
-        count = len(self.inputs)
-        return {i: place if place >= 0 else count - 1 - place for i, place in same.items()}
+            elif is_array(raw(y)):
+                memory = link_of(y).storage if isinstance(y, Value) else owner_of(y)[0]
+                if id(memory) in taken or any(map(self.observer.is_outside, (y, memory))):
+                    self.decline("it returns a view of another array, or one that it closes over")
+                taken.add(id(memory))
+                places[id(y)] = len(self.inputs) + i
+        return same
 
     def _finish(self, f: Any, results: list[Any], tree: Tree | None, wrapped: list[bool]) -> None:
         super()._finish(f, results, tree, wrapped)
