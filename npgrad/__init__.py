@@ -11,6 +11,7 @@ from npgrad.array import Array, asarray
 from npgrad.autodiff.backward_style import no_grad
 from npgrad.capture.session import differentiable
 from npgrad.compiler.graph_function import graph
+from npgrad.compiler.hot_loops import no_compile
 from npgrad.compiler.jit import jit
 from npgrad.core import pickle_names as _pickle_names
 from npgrad.errors import GradientLostError, GradientWarning, NonDifferentiableError
@@ -41,6 +42,7 @@ __all__ = [
     "jit",
     "jvp",
     "nn",
+    "no_compile",
     "no_grad",
     "optim",
     "primitive",

@@ -36,6 +36,7 @@ from npgrad.device.cpu import CPU
 from npgrad.device.registry import device_of
 from npgrad.dispatch import NO_OPTIONS, Op, apply, move, to_host
 from npgrad.errors import NonDifferentiableError
+from npgrad.memory.elements import LAZY_ROW, LAZY_SCALAR, Elements, LazyElement
 from npgrad.memory.indexing import (
     accumulate,
     deliver,
@@ -348,7 +349,7 @@ class _NDArray(Array):
     def __iter__(self) -> Iterator[Any]:
         if not self.ndim:
             raise TypeError("iteration over a 0-d array")
-        return (read(self, i) for i in range(len(self._raw)))
+        return iter(Elements(self))
 
     def __contains__(self, item: Any) -> bool:
         return bool(np.any(self == item))
@@ -496,13 +497,23 @@ class _DeviceScalar(_Scalar):
         return read(np.copy(self), index)
 
 
+class _LazyScalar(LazyElement, _Scalar):
+    __slots__ = ("_batch", "_position")
+
+
+class _LazyRow(LazyElement, _NDArray):
+    __slots__ = ("_batch", "_position")
+
+
 _round = Op("round", lambda x, *, ndigits: round(x, ndigits), structure=Elementwise())
 
 
 make_subscript_only(_Scalar)
 make_subscript_only(_DeviceScalar)
+make_subscript_only(_LazyScalar)
+CLASSES.update({LAZY_SCALAR: _LazyScalar, LAZY_ROW: _LazyRow})
 CLASSES[DEVICE_SCALAR] = _DeviceScalar
 CLASSES.update({object: _DeviceArray, np.ndarray: _NDArray, **dict.fromkeys(SCALAR_TYPES, _Scalar)})
-HOST_CLASSES.update({_NDArray, _Scalar})
-for _class in (_NDArray, _DeviceArray, _Scalar, _DeviceScalar):
+HOST_CLASSES.update({_NDArray, _Scalar, _LazyScalar, _LazyRow})
+for _class in {*CLASSES.values()}:
     _class.__name__ = "Array"  # For Python's own error messages.

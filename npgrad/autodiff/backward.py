@@ -22,7 +22,7 @@ from npgrad.core.values import Duck, on_host, raw, wrap
 from npgrad.core.work import CALLS_PER_NODE, work_of
 from npgrad.device.cpu import CPU
 from npgrad.device.registry import device_of
-from npgrad.errors import GradientWarning, describe_site, warn
+from npgrad.errors import GradientWarning, Site, describe_site, warn
 from npgrad.memory.region_primitives import add, mutate, private_buffer
 
 ndarray = np.ndarray
@@ -205,7 +205,7 @@ class MaskedSweep(Sweep):
         super().__init__()
         self.doubts: list[str] = []  # Filled by ``masked_pass.distrust``.
         self.warnings: dict[str, None] = {}
-        self.culprit: Node | None = None
+        self.culprit: tuple[Primitive, Site | None] | None = None
         self._current: Node | None = None
 
     def seed(self, seed: Seed) -> None:
@@ -218,19 +218,23 @@ class MaskedSweep(Sweep):
         current = self._current
         if self.culprit is None and current is not None and (op := current.op):
             if not (op.linear or op.pull or np.isfinite(on_host(g)).all()):
-                self.culprit = current
+                self.culprit = op, current.site
         super().send(node, g, owned)
 
     def step(self, node: Node, g: Any, owned: bool) -> None:
         self._current = node
         super().step(node, g, owned)
         while self.doubts:
-            self.warnings[f"the derivative of {_name(node)} {self.doubts.pop()}"] = None
+            assert node.op is not None
+            self.warnings[doubt_message(node.op, node.site, self.doubts.pop())] = None
 
 
-def _name(node: Node) -> str:
-    assert node.op is not None
-    return f"{node.op.label} at {describe_site(node.site)}" if node.site else node.op.label
+def _name(op: Primitive, site: Site | None) -> str:
+    return f"{op.label} at {describe_site(site)}" if site else op.label
+
+
+def doubt_message(op: Primitive, site: Site | None, doubt: str) -> str:
+    return f"the derivative of {_name(op, site)} {doubt}"
 
 
 @gc_pause.paused
@@ -258,7 +262,7 @@ def backpropagate(
         reached = {node: g.value for node, g in masked.run().items()}
         messages = list(masked.warnings)
         if not symbolic and not all(map(all_finite, reached.values())):
-            source = f"; it first became so in {_name(masked.culprit)}" if masked.culprit else ""
+            source = f"; it first became so in {_name(*masked.culprit)}" if masked.culprit else ""
             messages.append(
                 f"the derivative is inf or NaN{source}. Check that the values there are finite "
                 "and inside the domain, or leave those elements out with a mask or np.where."

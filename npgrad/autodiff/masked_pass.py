@@ -23,6 +23,8 @@ from npgrad.memory.region_primitives import mutate, private_buffer, put, take
 from npgrad.numpy_api.methods import Surface
 from npgrad.numpy_api.rule_support import may_need_derivative
 
+AT_A_KINK = "was taken exactly at a kink, where no second derivative may exist"
+
 
 class Masked(Surface):
     """A cotangent with a mask of its used elements. The others hold 0."""
@@ -147,7 +149,7 @@ def distrust(g: Any, where: Any, reason: str) -> Any:
 
 
 def _kink_vjp(g: Any, at: Any, wanted: tuple[bool, ...]) -> tuple[Any, ...]:
-    g = distrust(g, at, "was taken exactly at a kink, where no second derivative may exist")
+    g = distrust(g, at, AT_A_KINK)
     return g, None, share(np.sum(g), 0.0) if wanted[2] else None
 
 

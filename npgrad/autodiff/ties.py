@@ -144,11 +144,11 @@ def _moved_by(
     seeds: _Seeds, counters: Container[Node], nudges: bool, floor: float = 0.0
 ) -> dict[Node, Any]:
     """The elements of the inputs in which the seeds have more slope than cancelling leaves."""
-    slopes = _Probe(nudges, cancels=True).pull(seeds)
+    slopes = Probe(nudges, cancels=True).pull(seeds)
     slopes = {n: abs(g) for n, g in slopes.items() if n not in counters and np.any(abs(g) > floor)}
     if not slopes:
         return {}
-    bounds = _Probe(nudges, cancels=False).pull(seeds)
+    bounds = Probe(nudges, cancels=False).pull(seeds)
     eps = max(np.finfo(node.dtype).eps for node in (*slopes, *(node for node, _ in seeds)))
     masks = {node: g > eps**0.4 * abs(bounds[node]) for node, g in slopes.items()}
     return {node: mask for node, mask in masks.items() if np.any(mask)}
@@ -159,18 +159,18 @@ def _are_ignored(moved: dict[Node, Any], results: list[tuple[Any, Node | None]])
     if sum(int(np.sum(mask)) for mask in moved.values()) < 2:
         return False
     seeds = [(node, zeros_for(y) + 1) for y, node in results if node]
-    used = _Probe(nudges=True, cancels=False).pull(seeds)
+    used = Probe(nudges=True, cancels=False).pull(seeds)
     return not any(np.any(mask & (used[n] != 0)) for n, mask in moved.items() if n in used)
 
 
-class _Probe(Sweep):
+class Probe(Sweep):
     """A backward pass that asks only whether there is a slope."""
 
     is_plain = False
 
     def __init__(self, nudges: bool, cancels: bool) -> None:
         super().__init__()
-        self._nudges, self._cancels = nudges, cancels
+        self.nudges, self.cancels = nudges, cancels
 
     def pull(self, seeds: _Seeds) -> dict[Node, Any]:
         for node, g in seeds:
@@ -180,7 +180,7 @@ class _Probe(Sweep):
     def send(self, node: Node, g: Any, owned: bool = False) -> None:
         if node.saved is None:  # backward() has been through it.
             return
-        g = np.where(np.isfinite(g), g if self._cancels else abs(g), 0)
+        g = np.where(np.isfinite(g), g if self.cancels else abs(g), 0)
         super().send(node, g if g.ndim else g[()])
 
     def take_owned(self, node: Node) -> Any:
@@ -189,7 +189,7 @@ class _Probe(Sweep):
     def step(self, node: Node, g: Any, owned: bool) -> None:
         op = node.op
         is_curved = op is not None and not (op.linear or op.impure or op.multiple or op.pull)
-        super().step(_nudged(node) if self._nudges and is_curved and node.saved else node, g, owned)
+        super().step(_nudged(node) if self.nudges and is_curved and node.saved else node, g, owned)
 
 
 def _nudged(node: Node) -> Node:
@@ -241,7 +241,7 @@ def _keeps_elements(node: Node) -> bool:
     return op is not None and node.saved is not None and bool(op.ufunc or op.linear)
 
 
-class _PoleSearch(_Probe):
+class _PoleSearch(Probe):
     """Follows elements back through elementwise operations and moves, ignoring their slopes."""
 
     def __init__(self, poles: dict[Node, tuple[Node, Any]]) -> None:

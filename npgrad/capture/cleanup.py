@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections import deque
 from contextlib import suppress
 from typing import Any
@@ -48,6 +49,12 @@ class Leftovers:
         cells = zip(f.__code__.co_freevars, f.__closure__ or (), strict=True)
         self._cells.update({id(cell): cell for name, cell in cells if name in nonlocals})
 
+    def note_global(self, scope: dict[str, Any], name: str) -> None:
+        self._globals[id(scope), name] = scope
+
+    def note_cell(self, cell: Any) -> None:
+        self._cells[id(cell)] = cell
+
     def make_plain(self) -> None:
         self._cleaned.clear()
         for (_, name), scope in self._globals.items():
@@ -55,7 +62,7 @@ class Leftovers:
         for cell in self._cells.values():
             with suppress(ValueError):  # It is empty.
                 cell.cell_contents = self._plain(cell.cell_contents)
-        for container, start in self._containers.values():
+        for container, start in self._held_elsewhere():
             is_dict = isinstance(container, dict)
             self._clean(container, list(container) if is_dict else range(start, len(container)))
         for (_, name), obj in self._attributes.items():
@@ -64,6 +71,12 @@ class Leftovers:
             elif type(getattr(type(obj), name, None)).__name__ == "member_descriptor":
                 if hasattr(obj, name):
                     object.__setattr__(obj, name, self._plain(getattr(obj, name)))
+
+    def _held_elsewhere(self) -> list[tuple[Any, int]]:
+        """The containers without those that have gone with the function's frame."""
+        entries = [([], 0), *self._containers.values()]
+        counts = [sys.getrefcount(entry[0]) for entry in entries]
+        return [entry for entry, count in zip(entries, counts, strict=True) if count > counts[0]]
 
     def _plain(self, obj: Any, depth: int = _MAX_DEPTH) -> Any:
         """A value as plain data. Lists and dicts are changed in place: others may hold them."""

@@ -7,6 +7,7 @@ import functools
 import gc
 import itertools
 import math
+import operator
 from collections import deque
 from collections.abc import Callable, Iterator, MappingView
 from types import FunctionType, GeneratorType
@@ -26,10 +27,12 @@ from npgrad.capture.entered_functions import (
     twin,
 )
 from npgrad.capture.hook_support import BUILT_IN, NUMERIC, hand_over, use
+from npgrad.capture.loop_hooks import Total, drained, feeding
 from npgrad.capture.shadow_buffers import ADOPTED, find, involved, pin_inputs, resolve
 from npgrad.core.operands import as_array
 from npgrad.core.values import SCALAR_TYPES
 from npgrad.errors import LIBRARY_FOLDERS
+from npgrad.memory.elements import Elements
 from npgrad.numpy_api.protocols import call_function
 
 ndarray = np.ndarray
@@ -50,7 +53,7 @@ def iterable(obj: Any) -> Any:
             if obj.dtype.kind in "fc" or adoption.storage.version:
                 return adoption.shadow(obj)
             pin_inputs(obj)  # Its elements are likely to be indices, which had best be fixed.
-        return _elements(obj) if obj.ndim == 1 and obj.dtype.kind in "fc" else obj
+        return iter(_Elements(obj)) if obj.ndim == 1 and obj.dtype.kind in "fc" else obj
     if kind is np.flatiter:
         return resolve(obj)
     if method := entered_method(obj, "__iter__"):
@@ -85,10 +88,14 @@ def _steps_unseen(obj: Any, depth: int = 4) -> bool:
     return hasattr(type(obj), "__next__") and type(obj) is not _Steps
 
 
-def _elements(array: Any) -> Iterator[Any]:
-    """The elements of a buffer, which may be adopted while the loop runs."""
-    for i, element in enumerate(array):
-        yield element if element == element or not ADOPTED else resolve(array)[i]
+class _Elements(Elements):
+    """Those of a buffer, which may be adopted while the loop runs."""
+
+    __slots__ = ()
+
+    def __getitem__(self, i: int) -> Any:
+        element = self.array[i]
+        return element if element == element or not ADOPTED else resolve(self.array)[i]
 
 
 def _iterator(method: Any, obj: Any) -> Any:
@@ -151,7 +158,7 @@ def _iterating(iterables: slice, callback: int | None = None) -> Callable[..., A
 
 
 _FIRST, _ALL, _REST = slice(1), slice(None), slice(1, None)
-choose_for(list, tuple, deque, enumerate)(_iterating(_FIRST))
+choose_for(deque, enumerate)(_iterating(_FIRST))
 choose_for(itertools.combinations, itertools.combinations_with_replacement)(_iterating(_FIRST))
 choose_for(itertools.permutations, itertools.islice, itertools.cycle)(_iterating(_FIRST))
 choose_for(itertools.pairwise, itertools.tee, getattr(itertools, "batched", tuple))(
@@ -162,6 +169,20 @@ choose_for(map, itertools.starmap)(_iterating(_REST, 0))
 choose_for(functools.reduce)(_iterating(slice(1, 2), 0))
 choose_for(itertools.accumulate, itertools.groupby)(_iterating(_FIRST, 1))
 _over_one = _iterating(_FIRST)
+
+
+@choose_for(list, tuple)
+def _collects(f: Any, args: tuple[Any, ...]) -> Any:
+    if len(args) == 1 and type(args[0]) is GeneratorType:
+        return lambda *args, **kwargs: f(*map(drained, map(iterable, args)), **kwargs)
+    if len(args) == 1 and type(args[0]) is map and f is list:
+        return twin(_collect)
+    return _over_one(f, args)
+
+
+def _collect(items: Any, /) -> list[Any]:
+    """A loop in Python, which can be compiled."""
+    return [item for item in items]
 
 
 @choose_for(any, all)
@@ -221,7 +242,7 @@ def _reversed(f: Any, args: tuple[Any, ...]) -> Any:
 @choose_for(sorted)
 def _sorted(f: Any, args: tuple[Any, ...]) -> Any:
     def stand_in(items: Any, /, *, key: Any = None, reverse: bool = False) -> Any:
-        return f(list(iterable(items)), key=sort_key(key), reverse=reverse)
+        return f(list(drained(iterable(items))), key=sort_key(key), reverse=reverse)
 
     return stand_in if args else f
 
@@ -247,8 +268,17 @@ def _sum(f: Any, args: tuple[Any, ...]) -> Any:
                     return
                 yield item
 
-        total = sum(numbers(), start)  # Python's own sum of floats is compensated.
-        return twin(_add_up)(itertools.chain(rest, items), total) if rest else total
+        def add_up() -> Any:
+            total = sum(numbers(), start)  # Python's own sum of floats is compensated.
+            return twin(_add_up)(items, call(operator.add, total, rest[0])) if rest else total
+
+        if type(items) is not GeneratorType:
+            return add_up()
+        compiled = Total()
+        with feeding(items, compiled.take):
+            total = add_up()
+        is_unused = type(compiled.total) is int and not compiled.total
+        return total if is_unused else call(operator.add, total, compiled.total)
 
     return stand_in if args else f
 
@@ -262,7 +292,7 @@ def _add_up(items: Any, total: Any) -> Any:
 @choose_for(math.fsum, math.prod, math.dist, getattr(math, "sumprod", math.fsum))
 def _over_iterables(f: Any, args: tuple[Any, ...]) -> Any:
     def stand_in(*iterables: Any, **kwargs: Any) -> Any:
-        lists = tuple(list(iterable(items)) for items in iterables)
+        lists = tuple(list(drained(iterable(items))) for items in iterables)
         if involved(lists) or involved(kwargs):
             return call_function(f, resolve(lists), kwargs)
         return f(*lists, **kwargs)
@@ -273,7 +303,9 @@ def _over_iterables(f: Any, args: tuple[Any, ...]) -> Any:
 @choose_for(np.fromiter)
 def _fromiter(f: Any, args: tuple[Any, ...]) -> Any:
     def stand_in(iter: Any, dtype: Any, count: int = -1, **kwargs: Any) -> Any:
-        taken = itertools.islice(iterable(iter), None if count < 0 else count)
+        is_drained = count < 0 and not np.dtype(dtype).shape
+        source = drained(iterable(iter)) if is_drained else iterable(iter)
+        taken = itertools.islice(source, None if count < 0 else count)
         # A generator of rows may reuse its buffer.
         items = [call(copy.copy, row) for row in taken] if np.dtype(dtype).shape else list(taken)
         if len(items) >= count and involved(items):

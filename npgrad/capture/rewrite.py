@@ -6,11 +6,12 @@ own frame. So tracebacks, warnings, ``super()`` and ``locals()`` see no differen
 
 from __future__ import annotations
 
+import inspect
 import sys
 from types import CodeType
 from typing import Any
 
-from bytecode import UNSET, BinaryOp, Bytecode, Compare, Instr, Label, TryBegin
+from bytecode import BinaryOp, Bytecode, CellVar, Compare, FreeVar, Instr, Label, TryBegin
 
 from npgrad.capture import (
     attribute_hooks,
@@ -21,6 +22,8 @@ from npgrad.capture import (
     operator_hooks,
     tie_detection,
 )
+from npgrad.capture.control_flow import Flow
+from npgrad.capture.loop_hooks import LoopSite
 
 VERSION = sys.version_info[:2]
 _NULL_BELOW_CALLEE = VERSION < (3, 13)
@@ -206,19 +209,67 @@ def _hooked(instr: Any, previous: Any) -> tuple[list[Instruction], bool]:
     return [], True
 
 
+def _jump(condition: str, target: Label) -> Instruction:
+    return f"POP_JUMP_{'FORWARD_' * (VERSION == (3, 11))}IF_{condition}", target
+
+
+def _loop_head(site: LoopSite, code: CodeType, exits: list[Label]) -> list[Any]:
+    """Count an iteration. If the loop then runs natively and is left, jump to its way out."""
+    go_on, top = Label(), [("COPY", 2)] if site.is_for else [("LOAD_CONST", None)]
+    is_off = (False, "is_off") if VERSION >= (3, 12) else "is_off"
+    ops: list[Any] = [("LOAD_CONST", site), ("LOAD_ATTR", is_off), _jump("TRUE", go_on)]
+    ops += [("LOAD_CONST", site.tick), *top, *_call(1), _jump("FALSE", go_on)]
+    ops += [("LOAD_CONST", site.enter), ("LOAD_CONST", sys.getrefcount)]
+    ops += [("COPY", 3) if site.is_for else ("LOAD_CONST", None), *_call(1)]
+    ops += [("COPY", site.depth + 2)] * site.depth + [("BUILD_TUPLE", site.depth)]
+    for name in site.cells:
+        cell = FreeVar(name) if name in code.co_freevars else CellVar(name)
+        ops.append(("LOAD_CLOSURE" if VERSION < (3, 13) else "LOAD_FAST", cell))
+    ops += [("BUILD_TUPLE", len(site.cells)), *_call(3)]
+    for number, (target, label) in enumerate(zip(site.exits, exits, strict=True)):
+        other = Label()
+        jump = "JUMP_FORWARD" if target > site.loop.head else "JUMP_BACKWARD"
+        ops += [("COPY", 1), ("LOAD_CONST", number), ("IS_OP", 0), _jump("FALSE", other)]
+        ops += [("POP_TOP",), (jump, label), other]
+    return [*ops, ("POP_TOP",), go_on]
+
+
+def _loop_hooks(code: CodeType, items: list[Any]) -> dict[int, list[Any]]:
+    """What to insert before the items at these positions."""
+    names = {getattr(item, "name", "") for item in items}
+    is_function = code.co_flags & inspect.CO_OPTIMIZED and "SEND" not in names
+    if not is_function or not any("BACKWARD" in name for name in names):
+        return {}
+    flow, sites = Flow(code, items), dict[Any, LoopSite]()
+    labels: dict[int, Label] = {}
+    heads: dict[int, list[Any]] = {}
+    for loop in flow.loops.values():
+        site = sites[loop] = LoopSite(flow, loop, code, sites.get(loop.parent))
+        exits = [labels.setdefault(flow.steps[at].item, Label()) for at in site.exits]
+        heads[flow.steps[loop.head].item] = _loop_head(site, code, exits)
+    return {
+        i: [labels[i], *heads.get(i, [])] if i in labels else heads[i] for i in {*labels, *heads}
+    }
+
+
+def flow_of(code: CodeType) -> Flow:
+    return Flow(code, list(Bytecode.from_code(code)))
+
+
 def rewrite(code: CodeType) -> CodeType:
     """A copy of ``code`` with hooks. Nested functions are left until they are called."""
     program = Bytecode.from_code(code, conserve_exception_block_stackdepth=True)
     items: list[Any] = list(program)
     ordinary = _ordinary_calls(items) if _NULL_BELOW_CALLEE else set()
     compares = any(getattr(item, "name", "") == "COMPARE_OP" for item in items)
+    loop_hooks = _loop_hooks(code, items)
     result: list[Any] = []
     for i, item in enumerate(items):
-        if isinstance(item, TryBegin):
-            item.stack_depth = UNSET
         if not isinstance(item, Instr):
             result.append(item)
             continue
+        for op in loop_hooks.get(i, ()):
+            result.append(op if isinstance(op, Label) else Instr(*op, location=item.location))
         previous = items[i - 1] if i else None
         held: list[Any] = []
         if item.name in ("CALL", "CALL_KW", "CALL_FUNCTION_EX"):
@@ -233,4 +284,4 @@ def rewrite(code: CodeType) -> CodeType:
             ops, stays = _hooked(item, previous)
         result += [Instr(*op, location=item.location) for op in ops] + held + [item] * stays
     program[:] = result
-    return program.to_code()
+    return program.to_code(compute_exception_stack_depths=False)

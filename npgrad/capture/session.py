@@ -59,6 +59,7 @@ class Session:
         self.awaited: dict[FrameType, list[Any]] = {}  # For the results of functions with a tie.
         self.kernel_checks: dict[Any, int] = {}  # When each numba function was last checked.
         self.keys: dict[int, list[Any]] = {}  # By hash: keys of dicts and sets that hold a buffer.
+        self.consumers: dict[FrameType, Any] = {}  # What takes the items of these generators.
         self.loans = Loans()
         self.leftovers = Leftovers()
         self.caches: dict[Any, Any] = {}  # Stand in for the user's, for tracked arguments.

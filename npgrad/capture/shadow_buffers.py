@@ -26,7 +26,7 @@ from npgrad.core.operands import as_operand
 from npgrad.core.region import Region
 from npgrad.core.registry import holders
 from npgrad.core.storage import Link, link_of
-from npgrad.core.values import SCALAR_TYPES, Value, live_nodes, on_host, raw, wrap
+from npgrad.core.values import HOST_CLASSES, SCALAR_TYPES, Value, live_nodes, on_host, raw, wrap
 from npgrad.device.base import Device
 from npgrad.device.cpu import CPU
 from npgrad.device.registry import device_of
@@ -324,7 +324,9 @@ def resolve(obj: Any, depth: int = _MAX_DEPTH) -> Any:
         return obj if wrapped is None else resolve(wrapped)
     if type(obj) is dict:
         return {key: resolve(item, depth - 1) for key, item in obj.items()}
-    if isinstance(obj, dict) or INERT.issuperset(map(type, obj)):
+    if isinstance(obj, dict) or (kinds := set(map(type, obj))) <= INERT:
+        return obj
+    if kinds - INERT <= HOST_CLASSES and not isinstance(obj, deque):
         return obj
     items = [resolve(item, depth - 1) for item in obj]
     if isinstance(obj, deque):

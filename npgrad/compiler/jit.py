@@ -113,6 +113,8 @@ class Compiled(Wrapper, Generic[P, R]):
         return Stats(self._traces, self._replays, self._fallbacks, dict(self._reasons))
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        if not context.compiles:
+            return self._inline("it was called under no_compile", args, kwargs)
         if context.capture or context.transforms:
             return self._call_nested(args, kwargs)
         key = None if kwargs else flat_signature(args)

@@ -18,6 +18,7 @@ class Counts:
 
     work: float = 0.0  # Of eager derivatives, in the units of ``work.py``.
     masked_passes: int = 0
+    loop_work: float = 0.0  # What the compiled loops would have cost in Python.
     solves: int = 0  # Calls of SciPy's solvers.
 
 
@@ -44,6 +45,10 @@ class Choices:
     made: list[object] = field(default_factory=list)
     position: int = 0  # In ``made``, for the run that is going on.
     calls: list[CompiledCall] = field(default_factory=list)  # Of all runs, the outermost only.
+    # For each loop and each count of its iterations, the native run that began there.
+    loops: dict[tuple[object, int], object] = field(default_factory=dict)
+    iterations: dict[object, int] = field(default_factory=dict)  # For the run that is going on.
+    is_repeating: bool = False
 
 
 class Context(threading.local, Generic[TracerT, CaptureT]):
@@ -61,6 +66,8 @@ class Context(threading.local, Generic[TracerT, CaptureT]):
         self.listener: Listener | None = None  # Set in the callback of a solver.
         self.outermost: OutermostCall | None = None
         self.choices: Choices | None = None  # Set inside ``checkpoint``.
+        self.compiles = True  # False under no_compile.
+        self.loop_report: Any = None  # Set by ``explain``.
         self.counts = Counts()
 
     def save(self) -> dict[str, object]:

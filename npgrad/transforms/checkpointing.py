@@ -84,6 +84,11 @@ def _digest(tape: Tape, outputs: list[Any], start: int, choices: Choices) -> tup
     return list(map(checksum, values)), total
 
 
+def _copied(choices: Choices) -> Choices:
+    """The log, for a run that starts where the present one is."""
+    return replace(choices, iterations=dict(choices.iterations), is_repeating=True)
+
+
 @contextmanager
 def _choosing(choices: Choices) -> Iterator[None]:
     """Have compiled functions log how they run, or follow the log where it has entries."""
@@ -100,7 +105,7 @@ def _recompute(sweep: BackwardPass, node: Node, gs: list[Any], owned: bool) -> N
     args, kwargs = unflatten(tree, map(_frozen, leaves))
     start, tape = next_order(), node.level
     assert isinstance(tape, Tape)
-    with reopened(tape), _choosing(replace(choices)), np.errstate(all="ignore"):
+    with reopened(tape), _choosing(_copied(choices)), np.errstate(all="ignore"):
         outputs = flatten(session.run(f, args, kwargs))[0]
         sinks = [node_on(tape, y) for y in outputs]
     # A closed-over view may keep a node that it got during the first run.
@@ -161,7 +166,7 @@ class _Checkpoint(Wrapper):
         before = [_frozen(x) for x in leaves]
         start = next_order()
         choices = context.choices or Choices()
-        from_here = replace(choices)
+        from_here = _copied(choices)
         with _choosing(choices):
             result = session.run(self._f, args, kwargs, tape_outlives=context.capture is None)
         outputs, out_tree = flatten(result)

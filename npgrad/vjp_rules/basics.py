@@ -15,6 +15,7 @@ from npgrad.core.registry import register
 from npgrad.core.structures import Elementwise, Movement, Reduction
 from npgrad.core.values import PYTHON_NUMBERS, is_array, raw
 from npgrad.dispatch import Op, move
+from npgrad.memory.elements import packed
 from npgrad.memory.view_geometry import memory_order
 from npgrad.numpy_api.define import composite, inspector
 
@@ -333,5 +334,5 @@ def stack(
 def assemble(obj: Any) -> Any:
     """Nested lists that hold tracked values, or a tracked Python number, as one array."""
     if isinstance(obj, Sequence):
-        return pack(*obj)
+        return packed(obj, lambda items: pack(*items))
     return from_number(obj) if type(raw(obj)) in PYTHON_NUMBERS else obj

@@ -34,7 +34,7 @@ def inner_loop(ufunc: np.ufunc, dtype: np.dtype[Any]) -> tuple[int, int] | None:
     # Other libraries' loops may need the GIL.
     if getattr(np, ufunc.__name__, None) is not ufunc or types not in ufunc.types or ufunc.nin > 2:
         return None
-    found = _loop_address(ufunc, types)
+    found = loop_address(ufunc, types)
     if found is None:
         return None
     arrays = [np.linspace(0.1 + i, 1.9, 9, dtype=dtype) for i in range(ufunc.nargs)]
@@ -46,7 +46,7 @@ def inner_loop(ufunc: np.ufunc, dtype: np.dtype[Any]) -> tuple[int, int] | None:
 @cache
 def matmul_loop() -> tuple[int, int] | None:
     """The same for float64 ``matmul``, whose loop calls NumPy's own BLAS."""
-    found = _loop_address(np.matmul, "dd->d")
+    found = loop_address(np.matmul, "dd->d")
     a, b, out = np.arange(6.0).reshape(2, 3), np.arange(12.0).reshape(3, 4), np.zeros((2, 4))
     if found is not None:
         _call_loop(
@@ -55,7 +55,7 @@ def matmul_loop() -> tuple[int, int] | None:
     return found if np.array_equal(out, a @ b) else None
 
 
-def _loop_address(ufunc: np.ufunc, types: str) -> tuple[int, int] | None:
+def loop_address(ufunc: np.ufunc, types: str) -> tuple[int, int] | None:
     head = _UFuncHead.from_address(id(ufunc))
     if (head.nin, head.nargs, head.ntypes) != (ufunc.nin, ufunc.nargs, ufunc.ntypes):
         return None

@@ -1,0 +1,164 @@
+"""The shape of a function's bytecode: its loops, and which of its variables are still needed."""
+
+from __future__ import annotations
+
+import dis
+import weakref
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from types import CodeType
+from typing import Any, NamedTuple
+
+_READ = ("LOAD_FAST", "DELETE_FAST")
+_PAIRS = {
+    "LOAD_FAST_LOAD_FAST": ("LOAD_FAST", "LOAD_FAST"),
+    "LOAD_FAST_BORROW_LOAD_FAST_BORROW": ("LOAD_FAST", "LOAD_FAST"),
+    "STORE_FAST_LOAD_FAST": ("STORE_FAST", "LOAD_FAST"),
+    "STORE_FAST_STORE_FAST": ("STORE_FAST", "STORE_FAST"),
+}
+_OF_PAIRS = {"LOAD_FAST": 1, "STORE_FAST": -1}  # Their effects on the stack.
+_SAME_AS = {"LOAD_FAST_BORROW": "LOAD_FAST", "LOAD_FAST_CHECK": "LOAD_FAST"}
+_INTROSPECTIVE = {"locals", "vars", "dir", "eval", "exec", "_getframe", "currentframe", "f_locals"}
+
+
+class Step(NamedTuple):
+    """One instruction. The argument of a jump is the position of its target."""
+
+    name: str
+    arg: Any
+    item: int  # Its position among the items that ``bytecode`` gives.
+    offset: int  # In the code object.
+    successors: tuple[int, ...]
+    stack_effects: tuple[int, ...]  # On the way to each successor.
+    handler: int | None  # Where an exception goes.
+
+
+@dataclass(eq=False)
+class Loop:
+    head: int
+    body: set[int]
+    parent: Loop | None = None
+    children: list[Loop] = field(default_factory=list)
+
+
+class Flow:
+    """Jumps to exception handlers count for the variables, but form no loops.
+
+    Args:
+        items: The instructions, labels and marks of ``try`` that ``bytecode`` finds in the code.
+    """
+
+    def __init__(self, code: CodeType, items: Sequence[Any]) -> None:
+        self.code = weakref.ref(code)  # The rewritten code holds this, and must not keep it alive.
+        self.steps = _steps(code, items)
+        self.names = frozenset(code.co_varnames)
+        self.first_argument = code.co_varnames[0] if code.co_argcount else ""
+        self.is_introspective = not _INTROSPECTIVE.isdisjoint(code.co_names)
+        self.rank = {at: rank for rank, at in enumerate(self._reverse_postorder())}
+        self.sources: dict[int, list[int]] = {at: [] for at in self.rank}
+        for at in self.rank:
+            for target in self.steps[at].successors:
+                self.sources[target].append(at)
+        self.loops: dict[int, Loop] = {}  # By their heads.
+        self.innermost: dict[int, Loop] = {}
+        self._find_loops()
+
+    def _reverse_postorder(self) -> list[int]:
+        order, seen, stack = [], {0}, [(0, iter(self.steps[0].successors[::-1]))]
+        while stack:
+            following = next((at for at in stack[-1][1] if at not in seen), None)
+            if following is None:
+                order.append(stack.pop()[0])
+            else:
+                seen.add(following)
+                stack.append((following, iter(self.steps[following].successors[::-1])))
+        return order[::-1]
+
+    def _find_loops(self) -> None:
+        for head, sources in self.sources.items():  # Outer loops come first.
+            todo = [at for at in sources if self.rank[at] >= self.rank[head]]
+            if not todo:
+                continue
+            loop = self.loops[head] = Loop(head, {head}, self.innermost.get(head))
+            while todo:
+                if (at := todo.pop()) not in loop.body:
+                    loop.body.add(at)
+                    todo += self.sources[at]
+            if loop.parent is not None:
+                loop.parent.children.append(loop)
+            self.innermost.update(dict.fromkeys(loop.body, loop))
+
+    @cached_property
+    def live(self) -> list[frozenset[str]]:
+        """For each step, the local variables that it or a later one may read."""
+        if self.is_introspective:
+            return [self.names] * len(self.steps)
+        live = [frozenset[str]()] * len(self.steps)
+        changed = True
+        while changed:
+            changed = False
+            for at, step in reversed(list(enumerate(self.steps))):
+                names = frozenset[str]().union(*[live[target] for target in step.successors])
+                if step.name == "STORE_FAST":
+                    names -= {step.arg}
+                elif step.name in _READ or (
+                    step.name == "LOAD_FAST_AND_CLEAR" and self._is_shadowed(step)
+                ):
+                    names |= {step.arg}
+                if step.handler is not None:
+                    names |= live[step.handler]
+                changed |= names != live[at]
+                live[at] = names
+        return live
+
+    def _is_shadowed(self, saving: Step) -> bool:
+        """Whether the variable of an inlined comprehension is also read outside all of them."""
+        inside: set[int] = set()
+        for at, step in enumerate(self.steps):
+            if step.name == saving.name and step.arg == saving.arg:
+                head = min((head for head in self.loops if head > at), default=None)
+                inside |= self.loops[head].body if head is not None else set()
+        reads = (
+            at
+            for at, step in enumerate(self.steps)
+            if step.name in _READ and step.arg == saving.arg
+        )
+        return not inside.issuperset(reads)
+
+    def exits(self, loop: Loop) -> list[tuple[int, int]]:
+        """The edges that leave a loop."""
+        edges = [(at, target) for at in sorted(loop.body) for target in self.steps[at].successors]
+        return [(at, target) for at, target in edges if target not in loop.body]
+
+
+def _steps(code: CodeType, items: Sequence[Any]) -> list[Step]:
+    offsets = (i.offset for i in dis.get_instructions(code) if i.opname != "EXTENDED_ARG")
+    found: list[tuple[str, Any, int, int, Any, Any]] = []
+    labels: dict[int, int] = {}
+    handler = None
+    for position, item in enumerate(items):
+        kind = type(item).__name__
+        if kind == "Label":
+            labels[id(item)] = len(found)
+        elif kind in ("TryBegin", "TryEnd"):
+            handler = item.target if kind == "TryBegin" else None
+        elif kind == "Instr":
+            offset = next(offsets)
+            names = _PAIRS.get(item.name) or (_SAME_AS.get(item.name, item.name),)
+            for name, arg in zip(names, item.arg if len(names) == 2 else [item.arg], strict=True):
+                is_variable = type(arg).__name__ in ("CellVar", "FreeVar")
+                found.append(
+                    (name, arg.name if is_variable else arg, position, offset, item, handler)
+                )
+    steps = []
+    for at, (name, arg, position, offset, item, handler) in enumerate(found):
+        successors: tuple[int, ...] = () if item.is_final() or at + 1 == len(found) else (at + 1,)
+        effect = _OF_PAIRS[name] if item.name in _PAIRS else item.stack_effect(jump=False)
+        effects = (effect,) * len(successors)
+        if item.has_jump():
+            arg = labels[id(arg)]
+            successors, effects = (*successors, arg), (*effects, item.stack_effect(jump=True))
+        target = None if handler is None else labels[id(handler)]
+        steps.append(Step(name, arg, position, offset, successors, effects, target))
+    return steps

@@ -1,0 +1,145 @@
+"""The hook at the head of each loop, which hands a hot one to the compiler."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from types import CodeType, FrameType, GeneratorType
+from typing import Any, NamedTuple, Protocol
+
+from npgrad.capture.context import context
+from npgrad.capture.control_flow import Flow, Loop
+
+_ADDS_TO_THE_STACK = ("LIST_APPEND", "SET_ADD", "MAP_ADD")
+
+
+class Visit(NamedTuple):
+    """A running loop, just before an iteration."""
+
+    site: LoopSite
+    frame: FrameType
+    stack: tuple[Any, ...]  # Its top: the iterator of a ``for`` last, and a comprehension's list.
+    cells: tuple[Any, ...]  # Those that ``site.cells`` names.
+    is_private: bool  # Whether nothing but the loop holds its iterator.
+
+
+class LoopRunner(Protocol):
+    """What runs hot loops."""
+
+    def wants(self, site: LoopSite, iterator: Any) -> bool:
+        """Whether to ``run`` the loop now. It sets the site's ``countdown``."""
+
+    def run(self, visit: Visit) -> int | None:
+        """Run some iterations. Gives the way out that they took, or ``None`` to go on here."""
+
+
+_runner: LoopRunner
+
+
+def runs_loops_with(runner: LoopRunner) -> None:
+    global _runner
+    _runner = runner
+
+
+class LoopSite:
+    """One loop of one function.
+
+    Attributes:
+        depth: How many values on the stack the loop uses.
+        exits: The steps outside the loop to which the hook can jump.
+        countdown: How many iterations pass before the runner is asked again.
+        is_off: The runner has given up, so the hook is skipped.
+    """
+
+    def __init__(self, flow: Flow, loop: Loop, code: CodeType, parent: LoopSite | None) -> None:
+        self.flow, self.loop, self.parent = flow, loop, parent
+        self.countdown, self.is_off = 0, False
+        self.account: Any = None  # The runner's.
+        steps, head = flow.steps, flow.steps[loop.head]
+        self.is_for = head.name == "FOR_ITER"
+        heights = _stack_heights(flow, loop)
+        adding = (at for at in loop.body if steps[at].name in _ADDS_TO_THE_STACK)
+        reaches = [steps[at].arg - heights[at] - steps[at].stack_effects[0] for at in adding]
+        self.depth = max([int(self.is_for), *reaches])
+        edges = [edge for edge in flow.exits(loop) if edge[0] != loop.head or not self.is_for]
+        self.exits = [at for at in dict.fromkeys(at for _, at in edges) if not heights[at]]
+        # The cell of an inlined comprehension does not exist outside it.
+        hidden = {step.arg for step in steps if step.name == "LOAD_FAST_AND_CLEAR"}
+        self.cells = [x for x in (*code.co_cellvars, *code.co_freevars) if x not in hidden]
+
+    def tick(self, iterator: Any) -> bool:
+        self.countdown -= 1
+        return self.countdown < 0 and _runner.wants(self, iterator)
+
+    def enter(self, references: int, stack: tuple[Any, ...], cells: tuple[Any, ...]) -> int | None:
+        # The stack and the argument of getrefcount are two.
+        is_private = references <= 2 and self.is_for and _has_private_parts(stack[-1])
+        return _runner.run(Visit(self, sys._getframe(1), stack, cells, is_private))
+
+
+def parts_of(iterator: Any) -> Sequence[Any]:
+    """The iterators in a ``zip``, an ``enumerate`` or a ``map``."""
+    kind = type(iterator)
+    if kind not in (zip, enumerate, map):
+        return ()
+    given = iterator.__reduce__()[1]
+    return list(given if kind is zip else given[:1] if kind is enumerate else given[1:])
+
+
+def _references(iterator: Any) -> list[int]:
+    return [sys.getrefcount(part) for part in parts_of(iterator)]
+
+
+def _has_private_parts(iterator: Any) -> bool:
+    least = _references(zip(iter(()), strict=False))[0]
+    return all(n <= least for n in _references(iterator)) and all(
+        map(_has_private_parts, parts_of(iterator))
+    )
+
+
+def _stack_heights(flow: Flow, loop: Loop) -> dict[int, int]:
+    """How much higher than at the head the stack is, in a loop and just beyond it."""
+    heights, todo = {loop.head: 0}, [loop.head]
+    while todo:
+        at = todo.pop()
+        for i, target in enumerate(flow.steps[at].successors):
+            if target not in heights:
+                heights[target] = heights[at] + flow.steps[at].stack_effects[i]
+                todo += [target] * (target in loop.body)
+    return heights
+
+
+@contextmanager
+def feeding(generator: GeneratorType[Any, Any, Any], take: Callable[[Any], Any]) -> Iterator[None]:
+    """Let a generator's loop, if it is compiled, pass items to ``take`` in place of yielding them."""
+    session, frame = context.capture, generator.gi_frame
+    if session is None or frame is None:
+        yield
+        return
+    session.consumers[frame] = take
+    try:
+        yield
+    finally:
+        session.consumers.pop(frame, None)
+
+
+class Total:
+    """Adds up what a compiled generator gives."""
+
+    def __init__(self) -> None:
+        self.total: Any = 0
+
+    def take(self, item: Any) -> None:
+        self.total = self.total + item
+
+
+def drained(items: Any) -> Any:
+    """A generator's items as a list, which its loop may fill natively. Others stay as they are."""
+    if type(items) is not GeneratorType:
+        return items
+    found: list[Any] = []
+    with feeding(items, found.append):
+        for item in items:
+            found.append(item)
+    return found

@@ -1,0 +1,261 @@
+"""A long list from outside the loop, as one array for each field of its items."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from npgrad.capture.object_contents import MISSING
+from npgrad.capture.shadow_buffers import resolve
+from npgrad.compiler.loops import arrays, inputs, scalars
+from npgrad.compiler.loops.sources import Source, category
+from npgrad.compiler.loops.translation import Translation
+from npgrad.compiler.loops.values import (
+    Array,
+    Fork,
+    Kinds,
+    Number,
+    Result,
+    Row,
+    Symbol,
+    Unsupported,
+    dtype_of,
+    family,
+    tag_of,
+)
+from npgrad.compiler.native import elements
+from npgrad.compiler.native.program import INT64, Buffer, Instruction
+from npgrad.core.operands import as_operand
+from npgrad.core.values import SCALAR_TYPES, raw
+from npgrad.memory.elements import kinds_of
+
+MAX_CATEGORIES = 8
+
+
+class Numbers(NamedTuple):
+    """A column of numbers. It has ``tags`` if they may be of several types."""
+
+    values: Buffer
+    tags: Buffer | None
+    kinds: Kinds
+
+    def read(self, t: Translation, index: Instruction) -> Number:
+        x = elements.load(t.b, self.values, t.b.op("mul", index, self.values.width))
+        return (
+            Number(x, self.kinds, t.b.load(self.tags, index))
+            if self.tags
+            else t.number(x, *self.kinds)
+        )
+
+    def write(self, t: Translation, index: Instruction, x: Number) -> None:
+        at = t.b.op("mul", index, self.values.width)
+        elements.store(t.b, self.values, at, scalars.widened(t, x, self.kinds))
+        if self.tags:
+            t.b.store(self.tags, index, x.tag)
+
+
+def _as_array(items: list[Any], dtype: np.dtype[Any]) -> Any:
+    if SCALAR_TYPES.issuperset(map(type, items)):
+        return np.array(items, dtype)
+    return as_operand(resolve(items)).astype(dtype, copy=False)
+
+
+def _fit(kinds: Kinds, items: list[Any]) -> bool:
+    found = set(kinds_of(items))
+    if not found <= kinds:
+        return False
+    if found.isdisjoint({int, np.int64, np.uint64}):
+        return True
+    whole = (
+        items
+        if found == {int} and set(map(type, items)) == {int}
+        else [raw(x) for x in items if isinstance(raw(x), int | np.integer)]
+    )
+    limit = 2**63 if dtype_of(kinds).kind in "iu" else 2**53
+    is_tracked = dtype_of(kinds).kind in "iu" and any(
+        map(inputs.is_differentiated, items if whole is not items else ())
+    )
+    return -limit < min(whole, default=0) and max(whole, default=0) < limit and not is_tracked
+
+
+def numbers(t: Translation, source: Source, more: Kinds = frozenset()) -> Numbers:
+    """The column for a source that gives a list of numbers, which may also be of ``more`` types."""
+    if ("column", source) not in t.loaded:
+        items = t.surroundings[source]
+        kinds = frozenset(kinds_of(items)) | t.hints.get(("kinds", source), frozenset()) | more
+        if ("varies", source) in t.hints:
+            kinds = inputs.carried_kinds(kinds)
+        if len(set(map(family, kinds))) != 1 or not kinds <= SCALAR_TYPES or not _fit(kinds, items):
+            raise Unsupported(f"the items of {source.name} are not numbers of one kind")
+        dtype, tags = dtype_of(kinds), {kind: tag_of(kind) for kind in kinds}
+        if not elements.is_supported(dtype):
+            raise Unsupported(f"{source.name} holds numbers of type {dtype}")
+        t.require(source, partial(_fit, kinds), ("varies", source))
+        values = t.input(dtype, None, lambda s: _as_array(s[source], dtype), is_array=True)
+        column = Numbers(values, None, kinds)
+        if len(kinds) > 1:
+            get = lambda s: np.fromiter(map(tags.__getitem__, kinds_of(s[source])), np.int8)  # noqa: E731
+            column = column._replace(tags=t.input(np.int8, None, get, is_array=True))
+        t.loaded["column", source] = column
+    return t.loaded["column", source]
+
+
+def stacked(t: Translation, source: Source, dtype: np.dtype[Any], shape: tuple[int, ...]) -> Buffer:
+    """The column for a source that gives a list of arrays of one type."""
+
+    def fit(items: list[Any]) -> bool:
+        data = list(map(raw, items))
+        return all(type(x) is np.ndarray and x.shape == shape and x.dtype == dtype for x in data)
+
+    if ("column", source) not in t.loaded:
+        if not fit(t.surroundings[source]) or not elements.is_supported(dtype):
+            raise Unsupported(f"the arrays in {source.name} are not all of one type")
+        t.require(source, fit)
+        t.interface.stacked.append(source)
+        t.loaded["column", source] = t.input(
+            dtype, None, lambda s: _as_array(s[source], dtype), is_array=True
+        )
+    return t.loaded["column", source]
+
+
+def row_of(t: Translation, buffer: Buffer, index: Instruction, shape: Any) -> Array:
+    """One of the arrays in a column. It stands for an object that cannot be reached from here."""
+    whole = arrays.whole(t, buffer, shape, 0)
+    offset = t.b.product([index, buffer.width, *shape])
+    return replace(arrays.view(whole, offset, whole.shape, whole.strides), is_writable=False)
+
+
+def _ragged(t: Translation, source: Source, index: Instruction, first: Any) -> Array:
+    """One of some arrays that differ in their first length."""
+    dtype, rest = first.dtype, first.shape[1:]
+
+    def fit(items: list[Any]) -> bool:
+        data = list(map(raw, items))
+        return all(
+            type(x) is np.ndarray and x.ndim and (x.shape[1:], x.dtype) == (rest, dtype)
+            for x in data
+        )
+
+    if ("ragged", source) not in t.loaded:
+        if not fit(t.surroundings[source]) or not elements.is_supported(dtype):
+            raise Unsupported(f"the arrays in {source.name} are not all of one type")
+        t.require(source, lambda items: items and fit(items))
+        t.interface.stacked.append(source)
+        t.loaded["ragged", source] = t.input(
+            dtype, None, lambda s: np.concatenate(resolve(s[source])), is_array=True
+        )
+    start, length = extent(t, source, index)
+    part = row_of(t, t.loaded["ragged", source], start, rest)
+    whole = arrays.whole(t, part.buffer, [length, *rest], 0)
+    return arrays.view(part, part.offset, whole.shape, whole.strides)
+
+
+def extent(t: Translation, source: Source, index: Instruction) -> tuple[Instruction, Instruction]:
+    """Where the items of one of many sequences start among those of all, and how many it has."""
+    b, lengths = t.b, set(map(len, t.surroundings[source]))
+    if len(lengths) == 1 and ("ragged", source) not in t.hints:
+        if ("extents", source) not in t.loaded:
+            t.loaded["extents", source] = True
+            t.require(source, lambda items: set(map(len, items)) <= lengths, ("ragged", source))
+        return b.op("mul", index, *lengths), b.constant(*lengths)
+    if ("extents", source) not in t.loaded:
+        t.loaded["extents", source] = t.input(
+            INT64, None, lambda s: np.cumsum([0, *map(len, s[source])]), is_array=True
+        )
+    start = b.load(t.loaded["extents", source], index)
+    return start, b.op("sub", b.load(t.loaded["extents", source], b.op("add", index, 1)), start)
+
+
+def _categories(items: list[Any]) -> list[Any]:
+    kinds = dict.fromkeys(kinds_of(items))
+    if all(kind in SCALAR_TYPES or kind in (tuple, list, dict, np.ndarray) for kind in kinds):
+        return list(
+            dict.fromkeys(category(kind(0)) if kind in SCALAR_TYPES else kind for kind in kinds)
+        )
+    return list(dict.fromkeys(map(category, items)))
+
+
+def item(t: Translation, source: Source, index: Instruction) -> Result:
+    """An item of the list that a source gives. If they are of several sorts, the path forks."""
+    if ("categories", source) not in t.loaded:
+        found = t.loaded["categories", source] = _categories(t.surroundings[source])
+        if found != [float]:  # The column of numbers has a stricter test.
+            t.require(source, lambda items: set(_categories(items)) <= set(found))
+    found = t.loaded["categories", source]
+    if not 0 < len(found) <= MAX_CATEGORIES:
+        raise Unsupported(
+            f"{source.name} holds too many sorts of items" if found else f"{source.name} is empty"
+        )
+    if len(found) == 1:
+        return _item_of(t, source, index, found[0])
+    if ("codes", source) not in t.loaded:
+        codes = {each: code for code, each in enumerate(found)}
+        get = lambda s: np.fromiter(map(codes.__getitem__, map(category, s[source])), np.int8)  # noqa: E731
+        t.loaded["codes", source] = t.input(np.int8, None, get, is_array=True)
+    code = t.b.load(t.loaded["codes", source], index)
+    return Fork(
+        [
+            (t.b.op("eq", code, i), partial(_item_of, t, source.then("like", each), index, each))
+            for i, each in enumerate(found)
+        ]
+    )
+
+
+def _item_of(t: Translation, source: Source, index: Instruction, sort: Any) -> Symbol:
+    if sort in (float, bool):
+        return numbers(t, source).read(t, index)
+    if isinstance(sort, tuple):  # It is one object.
+        return inputs.load(
+            t, Source("fixed", None, sort[0]) if sort[0] is MISSING else source.then("field", 0)
+        )
+    if sort is np.ndarray:
+        first, shapes = raw(t.surroundings[source][0]), {x.shape for x in t.surroundings[source]}
+        if len(shapes) > 1:
+            return _ragged(t, source, index, first)
+        return row_of(t, stacked(t, source, first.dtype, first.shape), index, first.shape)
+    if source not in t.interface.row_sources and not issubclass(sort, tuple):
+        t.interface.row_sources.append(source)
+    return Row(source, index, sort)
+
+
+def write(t: Translation, source: Source, index: Instruction, value: Symbol) -> None:
+    """Set an item of the list that a source gives. The lists themselves are changed afterwards."""
+    if not isinstance(value, Number) or _categories(t.surroundings[source]) not in (
+        [float],
+        [bool],
+    ):
+        raise Unsupported(f"it puts something other than a number into {source.name}")
+    if any(step.step == "like" for step in _ancestors(source)):
+        raise Unsupported(f"it changes an item of {source.name}, whose items are of several sorts")
+    column = numbers(t, source)
+    if not value.kinds <= column.kinds:
+        if family(*list(value.kinds)[:1]) != family(*list(column.kinds)[:1]):
+            raise Unsupported(f"it puts another kind of number into {source.name}")
+        t.retry(("kinds", source), inputs.carried_kinds(column.kinds | value.kinds))
+    t.interface.changed_columns[source] = column
+    t.b.writes += 1
+    column.write(t, index, value)
+
+
+def _ancestors(source: Source | None) -> list[Source]:
+    return [source, *_ancestors(source.parent)] if source else []
+
+
+def put_back(source: Source, holders: Any, values: list[Any], assign: Callable[..., None]) -> None:
+    """Give the objects from which a column was gathered its new values."""
+    if source.step == "items":
+        assign(holders, "item", slice(None), values)
+    elif source.step == "all items":
+        rest = iter(values)
+        for holder in holders:
+            assign(holder, "item", slice(None), list(itertools.islice(rest, len(holder))))
+    else:
+        for holder, value in zip(holders, values, strict=True):
+            assign(
+                holder, "attribute" if source.step == "attributes" else "item", source.key, value
+            )

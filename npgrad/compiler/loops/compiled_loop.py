@@ -1,0 +1,184 @@
+"""A loop as a program, for one set of requirements on its surroundings."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+
+from npgrad.capture.loop_hooks import LoopSite
+from npgrad.compiler.loops import inputs, iterators
+from npgrad.compiler.loops.exits import Exit, Exporter
+from npgrad.compiler.loops.float_errors import Tested
+from npgrad.compiler.loops.interpreter import Interpreter, TooLong
+from npgrad.compiler.loops.sources import Source, Surroundings
+from npgrad.compiler.loops.translation import Hints, Translation
+from npgrad.compiler.loops.values import Frame, Object, Retry, State, Unsupported
+from npgrad.compiler.native.optimize import optimize
+from npgrad.compiler.native.program import SUSPENDED, Block, Buffer, Control, Program
+from npgrad.compiler.native.rewriter import Rewriter
+from npgrad.compiler.native.routine import Routine
+from npgrad.core import forks
+from npgrad.errors import Site
+
+_MAX_RETRIES = 40
+
+
+class NotCompilable(Exception):
+    """No path through the loop can run natively."""
+
+    def __init__(self, reason: str, site: Site | None = None) -> None:
+        super().__init__(reason)
+        self.site = site
+
+
+class CompiledLoop:
+    """Translates a loop as it finds it at one visit.
+
+    Attributes:
+        operations: What one pass through all its code costs in Python.
+        callbacks: The operations that it calls Python for, each with a place.
+    """
+
+    def __init__(self, surroundings: Surroundings, hints: Hints) -> None:
+        site = surroundings.visit.site
+        _expect_changes(site, hints)
+        for _ in range(_MAX_RETRIES):
+            try:
+                assembler = _Assembler(Translation(surroundings, hints), site)
+                self._program = assembler.run()
+                break
+            except Retry:
+                continue
+            except Unsupported as reason:
+                raise NotCompilable(str(reason)) from None
+            except (TooLong, RecursionError):
+                raise NotCompilable("it has too much code, or too many different paths") from None
+        else:
+            raise NotCompilable("its lists and variables keep changing their form")
+        t = assembler.t
+        self.interface, self.exits = t.interface, assembler.exits
+        self.operations, self.callbacks = t.operations, t.callbacks
+        self.routine = Routine(optimize(Rewriter(self._program).run()))
+        self.needs_tests = False  # For floating-point errors.
+
+    @forks.cached_property
+    def tested(self) -> tuple[Routine, Tested]:
+        tested = Tested(self._program)
+        return Routine(optimize(tested.run())), tested
+
+    def misfits(self, surroundings: Surroundings) -> list[Hashable] | None:
+        """``None`` if it can run. Otherwise the hints that would make a translation fit both."""
+        hints = []
+        for holds, hint in self.interface.requirements:
+            try:
+                if not holds(surroundings):
+                    if hint is None:
+                        return hints
+                    hints.append(hint)
+            except (AttributeError, LookupError, TypeError, ValueError):  # An object is not there.
+                return hints
+        return hints or None
+
+
+def _expect_changes(site: LoopSite, hints: Hints) -> None:
+    """A variable that this loop or one around it assigns will not be the same next time."""
+    loop, variables = site.loop, Source("variables")
+    while loop.parent is not None:
+        loop = loop.parent
+    for step in (site.flow.steps[at] for at in loop.body):
+        if step.name == "STORE_FAST":
+            hints["varies", variables.then("field", step.arg)] = True
+        elif step.name == "STORE_DEREF":
+            hints["varies", Source("cell", None, step.arg).then("contents")] = True
+
+
+class _Assembler:
+    def __init__(self, t: Translation, site: LoopSite) -> None:
+        self.t, self._site, self._last = t, site, Block()
+        self.exits: list[Exit] = []
+        self._outputs: list[Buffer] = []
+        self._paused: dict[int, State] = {}
+
+    def run(self) -> Program:
+        t, b, site = self.t, self.t.b, self._site
+        start = b.new_block(b.entry)
+        t.variables = Object(dict, Source("variables"))
+        t.state = State([Frame(site.flow, t.variables, {}, {}, [], site.loop.head)], {}, start)
+        t.frame.scope = inputs.load(t, Source("globals"))
+        t.frame.cells = {name: inputs.load(t, Source("cell", None, name)) for name in site.cells}
+        for i in range(site.depth):
+            source = Source("stack", None, i)
+            is_own = site.is_for and i == site.depth - 1
+            t.frame.stack.append(iterators.load(t, source) if is_own else inputs.load(t, source))
+        versions, edges = Interpreter(t).rolled(site.loop, t.pause(), "state", self._at_head)
+        self._require_progress([version.block for version in versions])
+        for state in self._paused.values():
+            self._leave(state, None, False)
+        exhausted = site.flow.steps[site.loop.head].arg if site.is_for else None
+        for target, state in edges:
+            if target in site.exits or (target == exhausted and target not in site.exits):
+                self._leave(
+                    state,
+                    site.exits.index(target) if target in site.exits else None,
+                    target not in site.exits,
+                )
+            else:
+                t.follow(state)
+                t.stop(Unsupported("it leaves from inside an inner loop or an expression"))
+        inputs.require_no_aliases(t)
+        b.resume(b.entry)
+        b.entry.condition = b.load(t.control, int(Control.RESUME))
+        resumptions = [Block(targets=[version.block]) for version in versions]
+        b.entry.targets = [start, *resumptions]
+        blocks = [b.entry, *resumptions, *b.blocks[1:], self._last]
+        outputs = [*dict.fromkeys(self._outputs), *t.interface.ties.values()]
+        return Program(blocks, list(t.interface.inputs), outputs, t.control)
+
+    def _at_head(self, version: int) -> None:
+        t, b = self.t, self.t.b
+        if not version:
+            self._paused.clear()
+        goes_on, suspends = b.branch(b.effect("tape_is_full", [], None, "b"))
+        b.store(t.control, int(Control.RESUME), version + 1)
+        b.store(t.control, int(Control.EXIT), SUSPENDED)
+        suspends.targets = [self._last]
+        b.resume(goes_on)
+        count = b.load(t.control, int(Control.ITERATION))
+        goes_on, pauses = b.branch(b.op("le", b.load(t.control, int(Control.LIMIT)), count))
+        self._paused[version] = t.state.copy(pauses)
+        b.resume(goes_on)
+        b.store(t.control, int(Control.ITERATION), b.op("add", count, 1))
+
+    def _leave(self, state: State, target: int | None, is_exhausted: bool) -> None:
+        t = self.t
+        t.follow(state)
+        t.frame.stack.clear()
+        exporter = Exporter(t, target, is_exhausted)
+        try:
+            self.exits.append(exporter.run())
+        except Unsupported as reason:
+            t.stop(reason)
+            return
+        self._outputs += exporter.buffers
+        t.b.store(t.control, int(Control.EXIT), len(self.exits) - 1)
+        t.b.jump(self._last)
+
+    def _require_progress(self, heads: list[Block]) -> None:
+        blocks = self.t.b.blocks
+        if not any(
+            target in heads
+            for block in blocks[blocks.index(heads[0]) if heads else len(blocks) :]
+            for target in block.targets
+        ):
+            stops = (x for block in blocks for x in block.instructions if x.op == "guard")
+            reasons = [x for x in stops if x.args[0].value is False]
+            # A path that raises is an exception to the rule, and so not the reason.
+            best = min(
+                reasons,
+                key=lambda x: "raise" in x.data.text or "assert" in x.data.text,
+                default=None,
+            )
+            raise (
+                NotCompilable(best.data.text, best.site)
+                if best
+                else NotCompilable("it never repeats")
+            )

@@ -1,0 +1,184 @@
+"""One native run of a compiled loop, as one operation on every tape and trace."""
+
+from __future__ import annotations
+
+import ctypes
+import sys
+from collections.abc import Sequence
+from functools import partial
+from types import FrameType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from npgrad.autodiff.ties import Tie
+from npgrad.capture.context import context, running_session
+from npgrad.compiler.ir.guards import same_bits
+from npgrad.compiler.loops import draws, float_errors, iterators
+from npgrad.compiler.loops.compiled_loop import CompiledLoop
+from npgrad.compiler.loops.exits import DELETED, Delivery, Exit
+from npgrad.compiler.loops.sources import Surroundings
+from npgrad.compiler.native.callbacks import Log
+from npgrad.compiler.native.primitives import PLAIN, Output, Plan, loop
+from npgrad.compiler.native.program import Control, Instruction
+from npgrad.compiler.native.routine import NO_LIMIT, Routine, Run
+from npgrad.core.primitive import Unlisted
+from npgrad.core.values import Value, is_differentiated, live_nodes, nodes_of, raw
+from npgrad.dispatch import record
+
+
+class Report(NamedTuple):
+    """How an entry went."""
+
+    iterations: int
+    work: int  # Native instructions, roughly.
+    elements: int  # Of the inputs that had to be copied or gathered.
+    target: int | None = None
+    failure: Instruction | None = None  # The guard that has left the next iteration to Python.
+
+
+def enter(compiled: CompiledLoop, surroundings: Surroundings, handling: tuple[int, int]) -> Report:
+    """Run as many iterations as can be, and leave everything as Python would have."""
+    operands = [get(surroundings) for get in compiled.interface.inputs.values()]
+    taped = frozenset(i for i, x in enumerate(operands) if is_differentiated(x))
+    generators = [surroundings[source] for source in compiled.interface.generators]
+    inputs, states = list(map(raw, operands)), draws.save(generators)
+    warns, strict = handling
+
+    def run_for(limit: int) -> tuple[Routine, Run]:
+        while True:
+            routine = compiled.tested[0] if compiled.needs_tests else compiled.routine
+            derivative = routine.derivative(taped, PLAIN) if taped else None
+            log = draws.rewind(generators, states) if generators else Log()
+            run = routine.run(inputs, derivative, log, limit, (strict, strict | warns))
+            if compiled.needs_tests or not (
+                warns | strict and float_errors.may_have_happened(run.float_flags)
+            ):
+                return routine, run
+            compiled.needs_tests = True
+
+    routine, run = run_for(limit := NO_LIMIT)
+    failure, work = run.failure, run.work
+    if failure is not None and (limit := int(run.control[Control.ITERATION]) - 1) > 0:
+        del run
+        routine, run = run_for(limit)
+    elements = sum(
+        np.size(x)
+        for buffer, x in zip(routine.program.inputs, inputs, strict=True)
+        if buffer.size != 1
+    )
+    if run.failure is not None:
+        draws.rewind(generators, states)
+        return Report(0, work, elements, None, failure)
+    way_out = compiled.exits[run.control[Control.EXIT]]
+    count = int(run.control[Control.ITERATION]) - way_out.is_exhausted
+    if compiled.needs_tests:
+        tested = compiled.tested[1]
+        float_errors.warn(list(tested.places), run.memory.get(tested.flags, ()), warns)
+    _deliver(compiled, routine, run, way_out, surroundings, operands, taped, limit)
+    if surroundings.visit.site.is_for:
+        iterator = surroundings.visit.stack[-1]
+        iterators.skip(
+            iterator,
+            count,
+            way_out.is_exhausted or (way_out.target is not None and _is_private(surroundings)),
+        )
+    return Report(count, work, elements, way_out.target, failure)
+
+
+def _is_private(surroundings: Surroundings) -> bool:
+    visit = surroundings.visit
+    return not visit.site.is_for or visit.is_private
+
+
+def _deliver(
+    compiled: CompiledLoop,
+    routine: Routine,
+    run: Run,
+    way_out: Exit,
+    surroundings: Surroundings,
+    operands: Sequence[Any],
+    taped: frozenset[int],
+    limit: int,
+) -> None:
+    facts, inputs = way_out.facts_of(run), list(map(raw, operands))
+    outputs = [describe(facts, inputs) for describe in way_out.outputs]
+    aliases = way_out.aliases(run, facts) if way_out.identity_columns else []
+    active = routine.active_buffers(taped)
+    ties = {key: len(outputs) + i for i, key in enumerate(compiled.interface.ties)}
+    outputs += [Output(buffer, (2,)) for buffer in compiled.interface.ties.values()]
+    trace = context.trace
+    traced = frozenset(
+        i for i, x in enumerate(operands) if trace and trace.active and trace.node_of(x)
+    )
+    # Under jit, what does not follow the arguments smoothly is plain until a replay finds it changed.
+    follows = routine.active_buffers(traced)
+    compared = {
+        i: y.of(run)
+        for i, y in enumerate(outputs)
+        if traced
+        and y.buffer not in follows
+        and y.kind is not np.ndarray
+        and i not in way_out.varying
+    }
+    holds = None
+    if traced:
+        counts = way_out.target is None or not _is_private(surroundings)
+        holds = partial(
+            _ends_alike, way_out, _ending(run, way_out, counts), counts, outputs, compared
+        )
+        trace.observer.hands_over(*[surroundings[x] for x in compiled.interface.generators])  # type: ignore[union-attr]
+    plan = Plan(routine, limit, outputs, taped, run.log.entries, holds)
+    results = plan.results(run)
+    if any(map(live_nodes, operands)):
+        results = record(loop, operands, {"plan": Unlisted(plan)}, results)
+        for i, (y, output) in enumerate(zip(results, outputs, strict=False)):
+            if output.buffer not in active:
+                _stop_derivatives(y)
+                results[i] = y if y._nodes and i not in compared else raw(y)
+    for (kind, site), position in ties.items():
+        gaps, count = results[position][0], results[position][1]
+        if is_differentiated(gaps) and count > 0:
+            running_session().ties.append(
+                Tie(kind, nodes_of(gaps), (), np.True_, site, site, None, True, [])
+            )
+    delivery = Delivery(surroundings, facts, results, aliases)
+    for action in way_out.actions:
+        action(delivery)
+    _set_variables(surroundings.visit.frame, delivery.variables)
+
+
+def _stop_derivatives(y: Value) -> None:
+    y._nodes = tuple(node for node in y._nodes if not node.level.differentiates)
+    if y._link is not None:
+        y._link.storage.nodes = y._nodes
+        if not y._nodes:
+            y._link.storage.expose()
+
+
+def _ending(run: Run, way_out: Exit, counts: bool) -> Any:
+    control = run.control
+    return control[Control.EXIT], counts and control[Control.ITERATION], way_out.signature(run)
+
+
+def _ends_alike(
+    way_out: Exit,
+    ending: Any,
+    counts: bool,
+    outputs: list[Output],
+    compared: dict[int, Any],
+    run: Run,
+) -> bool:
+    if run.control[Control.EXIT] != ending[0] or _ending(run, way_out, counts) != ending:
+        return False
+    changed = {i for i, value in compared.items() if not same_bits(outputs[i].of(run), value)}
+    way_out.varying |= changed
+    return not changed
+
+
+def _set_variables(frame: FrameType, variables: dict[str, Any]) -> None:
+    """A variable that the loop has deleted keeps its value, since Python cannot unbind it here."""
+    if variables:
+        frame.f_locals.update({name: x for name, x in variables.items() if x is not DELETED})
+        if sys.version_info < (3, 13):
+            ctypes.pythonapi.PyFrame_LocalsToFast(ctypes.py_object(frame), ctypes.c_int(0))

@@ -1,0 +1,468 @@
+"""The ways out of a compiled loop, and how its state becomes Python's objects again at each."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections import deque
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from types import CellType, FunctionType, MethodType
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from npgrad.capture.call_hooks import call
+from npgrad.capture.context import running_session
+from npgrad.compiler.loops import columns, inputs, merging
+from npgrad.compiler.loops.columns import Numbers
+from npgrad.compiler.loops.sources import Source, Surroundings
+from npgrad.compiler.loops.tables import Layout, Rows, Table
+from npgrad.compiler.loops.translation import Translation
+from npgrad.compiler.loops.values import (
+    IS_FLOAT,
+    UNBOUND,
+    Array,
+    Constant,
+    Function,
+    Kinds,
+    Method,
+    Number,
+    Object,
+    Row,
+    Symbol,
+    Tuple,
+    Unsupported,
+    tag_of,
+)
+from npgrad.compiler.native import elements
+from npgrad.compiler.native.builder import Operand
+from npgrad.compiler.native.primitives import Output
+from npgrad.compiler.native.program import INT64, Buffer, Instruction
+from npgrad.compiler.native.routine import Run
+from npgrad.core.values import PYTHON_NUMBERS, Value, raw
+from npgrad.memory.elements import Batch
+
+Facts = Sequence[int]
+Fact = Callable[[Facts], int]
+Make = Callable[["Delivery"], Any]
+DELETED = UNBOUND.value
+
+
+@dataclass
+class Delivery:
+    """What one run has given."""
+
+    surroundings: Surroundings
+    facts: Facts
+    results: Sequence[Any]
+    aliases: Sequence[dict[int, int]]  # As ``Exit.aliases`` gives them.
+    made: dict[Hashable, Any] = field(default_factory=dict)
+    variables: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass
+class Exit:
+    """One way out.
+
+    Attributes:
+        target: Its position among the exits of the site. ``None`` if the loop goes on in Python.
+        facts: The ints that decide which objects there are: lengths, types and identities.
+        identities: The positions of the last kind among them.
+        varying: The outputs that have been seen to differ between replays.
+    """
+
+    target: int | None
+    is_exhausted: bool
+    facts: Buffer
+    identities: list[int] = field(default_factory=list)
+    identity_columns: list[tuple[Buffer, Fact, Fact]] = field(default_factory=list)
+    tag_columns: list[tuple[Buffer, Fact, Fact]] = field(default_factory=list)
+    outputs: list[Callable[[Facts, Sequence[Any]], Output]] = field(default_factory=list)
+    actions: list[Make] = field(default_factory=list)
+    varying: set[int] = field(default_factory=set)
+
+    def facts_of(self, run: Run) -> list[int]:
+        memory = run.memory.get(self.facts)
+        return [] if memory is None else memory.tolist()
+
+    def aliases(self, run: Run, facts: Facts) -> list[dict[int, int]]:
+        """For each column of arrays: the rows that are also held elsewhere, with their identities."""
+        found, held = [], [facts[i] for i in self.identities]
+        parts = [
+            run.memory[buffer][start(facts) : stop(facts)] if stop(facts) else np.zeros(0, int)
+            for buffer, start, stop in self.identity_columns
+        ]
+        if parts:
+            values, counts = np.unique(np.concatenate(parts), return_counts=True)
+            held += values[(counts > 1) | (values < 0)].tolist()
+        for ids in parts:
+            rows = np.flatnonzero(np.isin(ids, held) & (ids != 0))
+            found.append(dict(zip(rows.tolist(), ids[rows].tolist(), strict=True)))
+        return found
+
+    def signature(self, run: Run) -> Hashable:
+        """Two runs with the same one give objects of the same types and identities."""
+        facts, labels = self.facts_of(run), dict[int, int]()
+        aliases = self.aliases(run, facts) if self.identity_columns else []
+        has_floats = [
+            bool((run.memory[tags][start(facts) : stop(facts)] & IS_FLOAT).any())
+            for tags, start, stop in self.tag_columns
+            if stop(facts)
+        ]
+
+        def label(identity: int) -> int:
+            return identity if identity < 0 else labels.setdefault(identity, len(labels))
+
+        for i in self.identities:
+            facts[i] = label(facts[i])
+        return facts, [{row: label(x) for row, x in rows.items()} for rows in aliases], has_floats
+
+
+def _assign(holder: Any, how: str, key: Any, value: Any) -> None:
+    if how == "attribute":
+        call(object.__setattr__, holder, key, value)
+        running_session().note_attribute(holder, key)
+    elif type(holder) is deque:
+        holder.clear()
+        call(holder.extend, value)
+    else:
+        call(operator.setitem, holder, key, value)
+
+
+class Exporter:
+    """Writes the code at one way out, and what Python does after it."""
+
+    def __init__(self, t: Translation, target: int | None, is_exhausted: bool) -> None:
+        self._t = t
+        self.exit = Exit(target, is_exhausted, Buffer(INT64, 0, "state"))
+        self.buffers = [self.exit.facts]  # Those that Python reads.
+        self._objects: dict[Object, Make] = {}
+        self._bases: dict[Buffer, Make] = {}
+        self._views: dict[Buffer, list[Array]] = {}
+
+    def run(self) -> Exit:
+        t, actions = self._t, self.exit.actions
+        flat = merging.Flat(t, t.pause())
+        for x in (x for x in flat.leaves if isinstance(x, Array)):
+            self._views.setdefault(x.buffer, []).append(x)
+        for buffer in t.written_inputs:
+            self._write_back(buffer, t.interface.arrays[buffer])
+        for source, column in t.interface.changed_columns.items():
+            self._write_column(source, column)
+        frame = t.state.frames[0]
+        live, grown = frame.flow.live[frame.position], []
+        for obj, key in t.written:
+            value = t.state.heap.get(obj, {}).get(key)
+            if obj in t.tables:
+                grown += [obj] * (obj not in grown)
+            elif value is not None and (obj is not t.variables or key in live):
+                if t.origins.get(value) is None or value is not inputs.initial(t, obj, key):
+                    actions.append(
+                        partial(self._set_field, obj, obj is t.variables, key, self._export(value))
+                    )
+        actions += map(self._extend, grown)
+        return self.exit
+
+    @staticmethod
+    def _set_field(obj: Object, is_variable: bool, key: Any, make: Make, d: Delivery) -> None:
+        assert obj.source is not None
+        value, holder = make(d), d.surroundings[obj.source]
+        if is_variable:
+            d.variables[key] = value
+        elif obj.kind is CellType:
+            if value is not DELETED:
+                holder.cell_contents = value
+                running_session().leftovers.note_cell(holder)
+        elif value is DELETED:
+            pass
+        elif obj.kind in (list, deque):
+            _assign(holder, "item", slice(None), list(value))
+        elif issubclass(obj.kind, dict) and "__builtins__" in holder:
+            holder[key] = value
+            running_session().leftovers.note_global(holder, key)
+        else:
+            _assign(holder, "item" if issubclass(obj.kind, dict) else "attribute", key, value)
+
+    def _fact(self, x: Operand) -> Fact:
+        value = self._t.b.constant(x)
+        if value.op == "constant":
+            return lambda facts, n=value.data: n  # type: ignore[misc]
+        return operator.itemgetter(self._store_fact(value))
+
+    def _store_fact(self, x: Instruction) -> int:
+        buffer = self.exit.facts
+        assert buffer.size is not None
+        self._t.b.store(buffer, buffer.size, x)
+        buffer.size += 1
+        return buffer.size - 1
+
+    def _output(self, buffer: Buffer, describe: Callable[[Facts, Sequence[Any]], Output]) -> Make:
+        self.buffers.append(buffer)
+        buffer.role = "state" if buffer.role == "temporary" else buffer.role
+        self.exit.outputs.append(describe)
+        return lambda d, i=len(self.exit.outputs) - 1: d.results[i]  # type: ignore[misc]
+
+    def _input_output(self, buffer: Buffer) -> Make:
+        """The new contents of an input, in its shape."""
+        position = list(self._t.interface.inputs).index(buffer)
+        return self._output(buffer, lambda facts, inputs: Output(buffer, inputs[position].shape))
+
+    def _write_back(self, buffer: Buffer, source: Source) -> None:
+        contents = self._input_output(buffer)
+        self.exit.actions.append(
+            lambda d: call(operator.setitem, d.surroundings[source], ..., contents(d))
+        )
+
+    def _write_column(self, source: Source, column: Numbers) -> None:
+        values, tags = (
+            self._input_output(column.values),
+            column.tags and self._input_output(column.tags),
+        )
+
+        def write(d: Delivery) -> None:
+            items = _numbers(values(d), tags(d) if tags else None, column.kinds)
+            columns.put_back(source, d.surroundings[source.parent], items, _assign)  # type: ignore[index]
+
+        self.exit.actions.append(write)
+
+    def _export(self, x: Symbol) -> Make:
+        source = self._t.origins.get(x) or getattr(x, "source", None)
+        if isinstance(x, Constant):
+            return lambda d: x.value
+        if isinstance(x, Row):
+            index = self._fact(x.index)
+            return lambda d: d.surroundings[x.source][index(d.facts)]
+        if source is not None:
+            return lambda d: d.surroundings[source]
+        if isinstance(x, Number):
+            return self._number(x)
+        if isinstance(x, Array):
+            return self._array(x)
+        if isinstance(x, Object):
+            if x not in self._objects:
+                self._objects[x] = lambda d: d.made[x]  # For an object that holds itself.
+                self._objects[x] = self._object(x)
+            return self._objects[x]
+        if isinstance(x, Tuple) and x.kind not in (partial, super):
+            parts, kind = list(map(self._export, x.items)), x.kind
+            return lambda d: (kind if kind is not tuple else lambda *items: items)(
+                *[part(d) for part in parts]
+            )
+        if isinstance(x, Method):
+            function, this = self._export(x.function), self._export(x.this)
+            return lambda d: (
+                getattr(this(d), f) if type(f := function(d)) is str else MethodType(f, this(d))
+            )
+        if isinstance(x, Function) and not x.keyword_defaults:
+            scope, cells = self._export(x.scope), self._export(Tuple(x.cells))
+            defaults = self._export(x.defaults or Constant(None))
+            return lambda d: FunctionType(x.code, scope(d), None, defaults(d), cells(d))
+        raise Unsupported("it leaves behind a function that it has made")
+
+    def _number(self, x: Number) -> Make:
+        if (value := x.value) is not None:
+            return lambda d: value
+        slot, tag = Buffer(x.dtype, 1, "state"), self._fact(x.tag)
+        kinds = {tag_of(kind): kind for kind in x.kinds}
+        elements.store(self._t.b, slot, 0, x.x)
+
+        def is_whole(facts: Facts) -> bool:
+            return x.dtype.kind == "f" and not tag(facts) & IS_FLOAT
+
+        result = self._output(
+            slot, lambda facts, _: Output(slot, (), float if is_whole(facts) else kinds[tag(facts)])
+        )
+        return lambda d: kinds[tag(d.facts)](int(result(d))) if is_whole(d.facts) else result(d)
+
+    def _base(self, buffer: Buffer) -> Make:
+        """An array with all the elements of a buffer that can still be reached."""
+        t = self._t
+        if buffer in t.interface.arrays:
+            source = t.interface.arrays[buffer]
+            t.require(source, lambda x: raw(x).flags.c_contiguous)
+            return lambda d: d.surroundings[source]
+        if not merging.is_movable(t, buffer):
+            raise Unsupported("it leaves behind an array that is an item of a list")
+        if buffer not in self._bases:
+            whole = next((x for x in self._views[buffer] if x.is_whole), None)
+            if whole is not None:
+                shape = list(map(self._fact, whole.shape))
+            elif buffer.size is not None:
+                shape = [self._fact(buffer.size)]
+            else:
+                b, end = t.b, t.b.constant(0)
+                for x in self._views[buffer]:
+                    steps = [
+                        b.op("max", b.op("mul", b.op("sub", n, 1), step), 0)
+                        for n, step in zip(x.shape, x.strides, strict=True)
+                    ]
+                    last = b.op("add", b.op("floordiv", b.sum([x.offset, *steps]), buffer.width), 1)
+                    end = b.op(
+                        "max", end, b.op("select", b.op("eq", b.product(x.shape), 0), 0, last)
+                    )
+                shape = [self._fact(end)]
+            self._bases[buffer] = self._output(
+                buffer, lambda facts, _: Output(buffer, tuple(n(facts) for n in shape))
+            )
+        return self._bases[buffer]
+
+    def _array(self, x: Array) -> Make:
+        base, sources = (
+            self._base(x.buffer) if x.buffer.role != "input" or not x.is_whole else None,
+            self._t.interface.identities,
+        )
+        if not x.is_whole:
+            numbers = [self._fact(n) for n in (x.offset, *x.shape, *x.strides)]
+            return lambda d: _view(base(d), x, [n(d.facts) for n in numbers])  # type: ignore[misc]
+        if base is not None and x.buffer not in self._t.state.shared:
+            return base
+        position = self._store_fact(x.identity)
+        self.exit.identities.append(position)
+        return lambda d: _by_identity(d, d.facts[position], sources, base)
+
+    def _object(self, x: Object) -> Make:
+        fields, kind = self._t.state.heap[x], x.kind
+        if kind in (list, deque):
+            items = (
+                self._items(Table(self._t, x), None)
+                if "stop" in fields
+                else self._export(fields["items"])
+            )
+            limit = self._export(fields.get("limit", Constant(None)))
+            create, fill = (
+                (lambda d: [] if kind is list else deque((), limit(d))),
+                lambda d, made: call(made.extend, items(d)),
+            )
+        elif kind is CellType:
+            contents = self._export(fields[None])
+            create, fill = (
+                (lambda d: CellType()),
+                lambda d, made: (
+                    contents(d) is DELETED or setattr(made, "cell_contents", contents(d))
+                ),
+            )
+        elif isinstance(kind, type) and kind.__module__ != "builtins" or kind is dict:
+            parts = {key: self._export(value) for key, value in fields.items()}
+            how = "item" if kind is dict else "attribute"
+            create, fill = (
+                (lambda d: kind.__new__(kind)),
+                lambda d, made: [_assign(made, how, key, part(d)) for key, part in parts.items()],
+            )
+        else:
+            raise Unsupported("it leaves behind an iterator")
+
+        def make(d: Delivery) -> Any:
+            if x not in d.made:
+                d.made[x] = create(d)
+                fill(d, d.made[x])
+            return d.made[x]
+
+        return make
+
+    def _extend(self, obj: Object) -> Make:
+        t, source = self._t, obj.source
+        assert source is not None
+        table, is_rewritten = Table(t, obj), obj in t.rewritten
+        first = None if is_rewritten else t.b.op("max", t.loaded[obj, "stop"].x, table.start)
+        items = self._items(table, first)
+        if is_rewritten:
+            return lambda d: _assign(d.surroundings[source], "item", slice(None), items(d))
+        return lambda d: call(d.surroundings[source].extend, items(d))
+
+    def _items(self, table: Table, first: Instruction | None) -> Make:
+        """Those of a table, from the ``first`` on."""
+        start, stop = self._fact(first or table.start), self._fact(table.stop)
+        rest, sources = iter(table.columns), self._t.interface.identities
+
+        def part(buffer: Buffer, shape: tuple[int, ...] = ()) -> Make:
+            whole = self._output(buffer, lambda facts, _: Output(buffer, (stop(facts), *shape)))
+            return lambda d: whole(d)[start(d.facts) :] if start(d.facts) else whole(d)
+
+        def build(layout: Layout) -> Make:
+            if layout.form is Constant:
+                return lambda d: [layout.detail] * (stop(d.facts) - start(d.facts))
+            if layout.form not in (Number, Array):
+                parts = list(map(build, layout.parts))
+                return lambda d: _records(
+                    layout, [each(d) for each in parts], stop(d.facts) - start(d.facts)
+                )
+            column = next(rest)
+            if isinstance(column, Rows):
+                values, which = part(column.values, column.shape), len(self.exit.identity_columns)
+                self.exit.identity_columns.append((column.identities, start, stop))
+                self.buffers.append(column.identities)
+                column.identities.role = (
+                    "state" if column.identities.role == "temporary" else column.identities.role
+                )
+                return lambda d: _rows(d, values(d), d.aliases[which], sources)
+            values, tags = part(column.values), column.tags and part(column.tags)
+            if column.tags and column.values.type == "f":
+                self.exit.tag_columns.append((column.tags, start, stop))
+            return lambda d: _numbers(values(d), tags(d) if tags else None, column.kinds)
+
+        return build(table.layout)
+
+
+def _by_identity(d: Delivery, identity: int, sources: Sequence[Source], make: Make | None) -> Any:
+    if identity < 0:
+        return d.surroundings[sources[-1 - identity]]
+    if identity not in d.made:
+        assert make is not None
+        d.made[identity] = make(d)
+    return d.made[identity]
+
+
+def _view(base: Any, like: Array, numbers: Sequence[int]) -> Any:
+    offset, shape, strides = numbers[0], numbers[1 : 1 + like.ndim], numbers[1 + like.ndim :]
+    if not math.prod(shape):
+        return np.empty(shape, like.dtype)
+    width = like.buffer.width
+    flat = base.reshape(-1)[offset // width :]
+    if like.dtype != like.buffer.dtype:
+        flat = flat.imag if offset % 2 else flat.real
+    steps = [n * like.buffer.dtype.itemsize // width for n in strides]
+    return call(as_strided, flat, shape, steps, writeable=like.is_writable)
+
+
+def _numbers(values: Any, tags: Any, kinds: Kinds) -> list[Any]:
+    by_tag = {tag_of(kind): kind for kind in kinds}
+    found = [by_tag[tag] for tag in np.unique(raw(tags)).tolist()] if tags is not None else [*kinds]
+    if (
+        isinstance(values, Value)
+        and len(values)
+        and (values.dtype.kind == "c" or any(tag_of(kind) & IS_FLOAT for kind in found))
+    ):
+        return Batch(values, found[0] if tags is None else tags, by_tag).handles()
+    values = np.asarray(values)
+    if len(found) == 1:
+        values = values.astype(found[0], copy=False)
+        return values.tolist() if found[0] in PYTHON_NUMBERS else list(values)
+    return [
+        by_tag[tag](x) for tag, x in zip(np.asarray(tags).tolist(), values.tolist(), strict=True)
+    ]
+
+
+def _rows(
+    d: Delivery, values: Any, aliases: dict[int, int], sources: Sequence[Source]
+) -> list[Any]:
+    if isinstance(values, Value):
+        items = Batch(values, np.ndarray).handles()
+    else:
+        items = [values[i, ...].copy() for i in range(len(values))]
+    for row, identity in aliases.items():
+        items[row] = _by_identity(d, identity, sources, lambda d: items[row])  # noqa: B023
+    return items
+
+
+def _records(layout: Layout, parts: Sequence[list[Any]], count: int) -> list[Any]:
+    kind, rows = layout.form, zip(*parts, strict=True) if parts else [()] * count
+    if issubclass(kind, tuple | list):
+        return list(rows) if kind is tuple else list(map(getattr(kind, "_make", kind), rows))
+    made = [kind.__new__(kind) for _ in range(count)]
+    for obj, row in zip(made, rows, strict=True):
+        for key, value in zip(layout.detail, row, strict=True):
+            _assign(obj, "item" if kind is dict else "attribute", key, value)
+    return made

@@ -1,0 +1,362 @@
+"""Takes an object from outside the loop in: what becomes an input, and what is required of it.
+
+Floats and the contents of arrays are inputs. Ints and the lengths of arrays are constants at first,
+and inputs once they have been seen to change.
+"""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable
+from dataclasses import replace
+from enum import Enum
+from functools import partial
+from types import BuiltinFunctionType, CellType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from npgrad.capture.call_hooks import REPLACED
+from npgrad.capture.entered_functions import owner
+from npgrad.capture.hook_support import GENERATORS
+from npgrad.capture.object_contents import MISSING
+from npgrad.compiler.loops import arrays
+from npgrad.compiler.loops.sources import Source, Surroundings
+from npgrad.compiler.loops.translation import Requirement, Translation
+from npgrad.compiler.loops.values import (
+    IS_FLOAT,
+    REALS,
+    UNBOUND,
+    Array,
+    Constant,
+    Function,
+    Kinds,
+    Method,
+    Number,
+    Object,
+    Symbol,
+    Tuple,
+    Unsupported,
+    dtype_of,
+    family,
+    tag_of,
+)
+from npgrad.compiler.native import elements
+from npgrad.compiler.native.program import Instruction
+from npgrad.core import registry
+from npgrad.core.values import HOST_CLASSES, SCALAR_TYPES, Value, is_differentiated, raw
+from npgrad.memory.view_geometry import is_writeable
+
+MAX_ITEMS = 16  # A longer list or tuple is an array of its items.
+ANY_FLOAT: Kinds = frozenset({int, float, np.float64})
+_ATOMS = (str, bytes, type(None), type(...), np.dtype)
+_CONSTANTS = (
+    type,
+    np.ufunc,
+    type(np.sum),
+    Enum,
+    np.finfo,
+    np.iinfo,
+    property,
+    staticmethod,
+    classmethod,
+)
+_BOUND_TO_DATA = (list, dict, deque, np.ndarray, *GENERATORS)
+
+
+def load(t: Translation, source: Source) -> Symbol:
+    if source not in t.loaded:
+        t.loaded[source] = symbol = _load(t, source, t.surroundings[source])
+        t.origins.setdefault(symbol, source)
+    return t.loaded[source]
+
+
+def _data(x: Any) -> Any:
+    return x._raw if type(x) in HOST_CLASSES else x
+
+
+def _load(t: Translation, source: Source, x: Any) -> Symbol:
+    kind = type(_data(x))
+    if kind in SCALAR_TYPES and elements.is_supported(np.dtype(kind)):
+        return _number(t, source, x)
+    if kind is np.ndarray and elements.is_supported(x.dtype):
+        return _array(t, source, x)
+    if isinstance(x, _ATOMS):
+        t.require(source, lambda y: type(y) is kind and y == x)
+        return Constant(x)
+    if x is MISSING or is_constant(x):
+        t.require(source, lambda y: y is x or (type(y) is kind is BuiltinFunctionType and y == x))
+        return UNBOUND if x is MISSING else Constant(x)
+    t.require(source, lambda y: type(y) is kind)
+    if kind is FunctionType:
+        return _function(t, source, x)
+    if kind is MethodType and not isinstance(x.__self__, GENERATORS):
+        return Method(*(load(t, source.then("getattr", name)) for name in ("__func__", "__self__")))
+    if isinstance(getattr(x, "__self__", None) if _is_bound(x) else None, _BOUND_TO_DATA):
+        t.require(source, lambda y: y.__name__ == x.__name__)
+        return Method(Constant(x.__name__), load(t, source.then("getattr", "__self__")))
+    if kind in (slice, range):
+        parts = (source.then("getattr", name) for name in ("start", "stop", "step"))
+        return Tuple(tuple(load(t, part) for part in parts), kind)
+    if issubclass(kind, tuple) and len(x) <= MAX_ITEMS and ("long", source) not in t.hints:
+        return Tuple(items(t, source), kind)
+    if kind is partial:
+        return Tuple(
+            tuple(load(t, source.then("getattr", x)) for x in ("func", "args", "keywords")), kind
+        )
+    return _object(t, source, x)
+
+
+def _is_bound(x: Any) -> bool:
+    return (
+        type(x) in (MethodType, BuiltinFunctionType)
+        or type(x).__name__ == "cython_function_or_method"
+    )
+
+
+def is_constant(x: Any) -> bool:
+    """Whether an object is known by its identity alone."""
+    if type(x) is FunctionType:
+        return owner(x) != "entered" or x in registry.handlers or id(x) in REPLACED
+    if type(x) is BuiltinFunctionType:
+        return not isinstance(x.__self__, _BOUND_TO_DATA)
+    is_distribution = any(base.__name__ == "rv_generic" for base in type(x).__mro__)
+    is_descriptor = type(x).__name__.endswith("_descriptor") or type(x).__name__ == "_tuplegetter"
+    is_index_trick = x is np.r_ or x is np.c_
+    return (
+        isinstance(x, _CONSTANTS)
+        or is_descriptor
+        or is_index_trick
+        or (is_distribution and owner_of(x) == "scipy")
+    )
+
+
+def owner_of(x: Any) -> str:
+    return type(x).__module__.partition(".")[0]
+
+
+def items(t: Translation, source: Source) -> tuple[Symbol, ...]:
+    """Those of a short sequence."""
+    length = len(t.surroundings[source])
+    t.require(source, lambda y: len(y) == length, ("long", source))
+    return tuple(load(t, source.then("field", i)) for i in range(length))
+
+
+def _number(t: Translation, source: Source, x: Any) -> Number:
+    value = _data(x)
+    kind = type(value)
+    kinds: Kinds = t.hints.get(("kinds", source), frozenset()) & family(kind) | {kind}
+    if kinds == {int} and is_differentiated(x):
+        kinds = ANY_FLOAT
+    if not kinds.isdisjoint({float, np.float64}) and ("varies", source) in t.hints:
+        kinds |= ANY_FLOAT
+    dtype = dtype_of(kinds)
+    is_exact = dtype.kind in "biu"
+    if is_exact and ("varies", source) not in t.hints and not isinstance(x, Value):
+        t.require(source, lambda y: type(_data(y)) is kind)
+        t.require(source, lambda y: type(y) is kind and y == value, ("varies", source))
+        return t.literal(value)
+    limit = 2**63 if is_exact else 2**53
+
+    def fits(y: Any) -> bool:
+        data = _data(y)
+        if type(data) not in kinds:
+            return False
+        is_whole = type(data) in (int, np.int64, np.uint64)
+        return not is_whole or (abs(int(data)) < limit and not (is_exact and is_differentiated(y)))
+
+    t.require(source, lambda y: type(_data(y)) in family(kind))
+    t.require(source, fits, ("varies", source))
+    if not fits(x):
+        raise Unsupported(f"{source.name} is too large an integer")
+    element = elements.load(t.b, t.input(dtype, 1, lambda s: s[source]), 0)
+    if len(kinds) == 1:
+        return t.number(element, kind)
+    return Number(element, kinds, t.integer_input(lambda s: tag_of(type(_data(s[source])))))
+
+
+def carried_kinds(kinds: Kinds) -> Kinds:
+    """The types with which a variable of the loop may start, whichever iteration is the first."""
+    has_floats = kinds <= REALS and any(tag_of(kind) & IS_FLOAT for kind in kinds)
+    return kinds | ANY_FLOAT if has_floats else kinds
+
+
+def lengths(
+    t: Translation, source: Source, get: Callable[[Any], tuple[int, ...]]
+) -> list[Instruction]:
+    """The shape that ``get`` finds in an object."""
+    found = []
+    for axis, length in enumerate(get(t.surroundings[source])):
+        if ("length", source, axis) in t.hints and length != 1:
+            found.append(t.integer_input(lambda s, i=axis: get(s[source])[i]))  # type: ignore[misc]
+            t.require(source, lambda y, i=axis: get(y)[i] != 1)  # type: ignore[misc]
+        else:
+            found.append(t.b.constant(length))
+            t.require(source, lambda y, i=axis, n=length: get(y)[i] == n, ("length", source, axis))  # type: ignore[misc]
+    return found
+
+
+def _array(t: Translation, source: Source, x: Any) -> Array:
+    data = _data(x)
+    dtype, ndim = data.dtype, data.ndim
+    t.require(
+        source, lambda y: type(d := _data(y)) is np.ndarray and d.dtype == dtype and d.ndim == ndim
+    )
+    if ("overlaps", source) in t.hints and data.size and _owns(t.surroundings, source):
+        return _part_of_owner(t, source, data)
+    if (known := t.loaded.get(id(data))) is not None:
+        first = t.interface.arrays[known.buffer]
+        t.interface.requirements.append(Requirement(lambda s: _data(s[source]) is _data(s[first])))
+        return known
+    shape = lengths(t, source, lambda y: y.shape)
+    size = None if None in [n.value for n in shape] else data.size
+    buffer = t.input(dtype, size, lambda s: s.operand(source), is_array=True)
+    t.interface.arrays[buffer] = source
+    array = t.loaded[id(data)] = arrays.whole(t, buffer, shape, t.input_identity(source))
+    return array
+
+
+def _owns(s: Surroundings, source: Source) -> bool:
+    """Whether an array is a view of one that can stand for its memory, or is that one."""
+    part, whole = _data(s[source]), _data(s[source.then("owner")])
+    offsets = (*part.strides, part.ctypes.data - whole.ctypes.data)
+    is_aligned = not any(n % part.itemsize for n in offsets)
+    return bool(
+        type(whole) is np.ndarray
+        and whole.flags.c_contiguous
+        and whole.dtype == part.dtype
+        and is_aligned
+    )
+
+
+def _part_of_owner(t: Translation, source: Source, data: Any) -> Array:
+    owner_source, size = source.then("owner"), data.itemsize // (1 + (data.dtype.kind == "c"))
+    t.interface.requirements.append(Requirement(lambda s: _owns(s, source)))
+    whole = load(t, owner_source)
+    assert isinstance(whole, Array)
+    strides, is_writable = data.strides, is_writeable(data)
+    t.require(source, lambda y: y.strides == strides and is_writeable(_data(y)) == is_writable)
+    if data is _data(t.surroundings[owner_source]):
+        t.interface.requirements.append(
+            Requirement(lambda s: _data(s[source]) is _data(s[owner_source]))
+        )
+        return whole
+    offset = t.integer_input(
+        lambda s: (_data(s[source]).ctypes.data - _data(s[owner_source]).ctypes.data) // size
+    )
+    shape = lengths(t, source, lambda y: y.shape)
+    part = arrays.view(whole, offset, shape, [t.b.constant(n // size) for n in strides])
+    return replace(part, is_writable=is_writable)
+
+
+def _function(t: Translation, source: Source, f: FunctionType) -> Function:
+    code, cells = f.__code__, source.then("getattr", "__closure__")
+    t.require(source, lambda y: y.__code__ is code)
+    scope = load(t, source.then("scope"))
+    closure = tuple(load(t, cells.then("field", i)) for i in range(len(code.co_freevars)))
+    return Function(code, scope, closure, source=source)
+
+
+def _object(t: Translation, source: Source, x: Any) -> Object:
+    known = t.interface.objects.get(id(x))
+    if known is None:
+        known = t.interface.objects[id(x)] = Object(type(x), source)
+    elif (first := known.source) is not None:
+        t.interface.requirements.append(Requirement(lambda s: s[source] is s[first]))
+    return known
+
+
+def field(t: Translation, obj: Object, key: Any) -> Symbol:
+    """An item of a dict, an attribute, the contents of a cell, or the items of a short list."""
+    found = t.state.heap.get(obj, {}).get(key)
+    return found if found is not None else initial(t, obj, key)
+
+
+def initial(t: Translation, obj: Object, key: Any) -> Symbol:
+    """The same, as it is before the loop."""
+    source = obj.source
+    if source is None:
+        return UNBOUND
+    if obj.kind is CellType:
+        return load(t, source.then("contents"))
+    if obj.kind in (list, deque):
+        if (obj, key) not in t.loaded:  # A table has put its ends there.
+            t.loaded[obj, key] = Tuple(items(t, source))
+        return t.loaded[obj, key]
+    return load(t, source.then("field" if issubclass(obj.kind, dict) else "attribute", key))
+
+
+def module_scope(t: Translation, module: Object, name: str) -> Object:
+    assert module.source is not None and issubclass(module.kind, ModuleType)
+    scope = load(t, module.source.then("module scope", name))
+    assert isinstance(scope, Object)
+    return scope
+
+
+def require_no_aliases(t: Translation) -> None:
+    """What the loop writes must not be reachable in a way that it does not know of."""
+    interface, s = t.interface, t.surroundings
+    sources = interface.arrays
+    written = [sources[buffer] for buffer in t.written_inputs if buffer in sources]
+    pairs = [
+        (a, b) for i, a in enumerate(written) for b in sources.values() if b not in written[: i + 1]
+    ]
+    clashing = {x for pair in pairs if _overlap(s, *pair) for x in pair if x.step != "owner"}
+    if unknown := [x for x in clashing if ("overlaps", x) not in t.hints]:
+        t.hints.update({("overlaps", x): True for x in unknown})
+        t.retry(("overlaps", unknown[0]))
+    for source in written:
+        t.require(
+            source,
+            lambda y: is_writeable(data := _data(y)) and (data.flags.forc or 0 not in data.strides),
+        )
+        for rows in interface.stacked:
+            interface.requirements.append(Requirement(partial(_is_apart, source, rows)))
+    if pairs:
+        interface.requirements.append(
+            Requirement(lambda s: not any(_overlap(s, *pair) for pair in pairs))
+        )
+    changed = [obj.source for obj in {obj for obj, _ in t.written} | t.tables.keys() if obj.source]
+    objects = [obj.source for obj in interface.objects.values() if obj.source]
+    if set(changed) - {t.variables.source} or interface.changed_columns:
+        rows, changed_rows = interface.row_sources, {x.parent for x in interface.changed_columns}
+        interface.requirements.append(
+            Requirement(partial(_are_distinct, objects, changed, rows, changed_rows))
+        )
+
+
+def _overlap(s: Surroundings, a: Source, b: Source) -> bool:
+    x, y = raw(s.operand(a)), raw(s.operand(b))
+    if not np.may_share_memory(x, y):
+        return False
+    try:
+        return bool(np.shares_memory(x, y, 1000))  # type: ignore[arg-type]
+    except np.exceptions.TooHardError:
+        return True
+
+
+def _is_apart(source: Source, rows: Source, s: Surroundings) -> bool:
+    written = _data(s[source])
+    return not any(np.may_share_memory(written, _data(row)) for row in s[rows])
+
+
+def _are_distinct(
+    objects: list[Source],
+    changed: list[Source],
+    rows: list[Source],
+    changed_rows: Any,
+    s: Surroundings,
+) -> bool:
+    ids = [id(s[source]) for source in objects]
+    if any(ids.count(id(s[source])) > 1 for source in changed):
+        return False
+    seen = {id(s[source]) for source in changed}
+    groups = {source: set(map(id, s[source])) for source in rows}
+    for source, group in groups.items():
+        if not seen.isdisjoint(group):
+            return False
+        if source in changed_rows:
+            others = [other for key, other in groups.items() if key != source] + [set(ids)]
+            if len(group) < len(s[source]) or not all(map(group.isdisjoint, others)):
+                return False
+    return True

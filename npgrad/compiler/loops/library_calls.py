@@ -1,0 +1,567 @@
+"""Calls of NumPy, SciPy and ``math``. Each is traced on examples, through its ordinary rule.
+
+If all the primitives that this gives have native code, they become kernels. Otherwise the program
+calls the function itself. Lengths that vary are found by tracing twice, with other lengths.
+"""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import lru_cache, partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from npgrad.capture import session
+from npgrad.compiler.ir.graph import Equation, Type, Var
+from npgrad.compiler.ir.guards import GUARDS, assume_constant, equality_test, expect_real, same_bits
+from npgrad.compiler.loops import arrays, lowering, scalars, sequences
+from npgrad.compiler.loops.arrays import Numeric
+from npgrad.compiler.loops.translation import Translation
+from npgrad.compiler.loops.values import (
+    Array,
+    Constant,
+    Number,
+    Object,
+    Symbol,
+    Tuple,
+    Unsupported,
+    tag_of,
+)
+from npgrad.compiler.native import elements
+from npgrad.compiler.native.callbacks import NumPyCall, Result, View
+from npgrad.compiler.native.elements import NoNativeCode, Reason
+from npgrad.compiler.native.program import INT64, Buffer, Instruction
+from npgrad.compiler.native.slopes import isolated, trace_function
+from npgrad.core.primitive import PRIMITIVES
+from npgrad.core.region import Region
+from npgrad.core.values import SCALAR_TYPES, Value, is_array, raw
+from npgrad.errors import function_name
+
+_LENGTHS = (37, 41, 43, 47, 53, 59, 61, 67), (71, 73, 79, 83, 89, 97, 101, 103)
+
+
+class Slot(NamedTuple):
+    """The place of an array or a number in nested arguments or results."""
+
+    position: int
+
+
+@dataclass(frozen=True)
+class Literal:
+    """A constant among them. It is equal only to one of the same type."""
+
+    value: Any
+    key: Hashable
+
+
+class Nest(NamedTuple):
+    kind: Any
+    parts: tuple[Any, ...]
+
+
+def _literal(value: Any) -> Literal:
+    is_data = type(value) in SCALAR_TYPES or isinstance(value, str | np.dtype)
+    return Literal(value, (type(value), repr(value)) if is_data else id(value))
+
+
+def _filled(form: Any, leaves: Sequence[Any]) -> Any:
+    if type(form) is not Nest:
+        return leaves[form.position] if type(form) is Slot else form.value
+    parts = [_filled(part, leaves) for part in form.parts]
+    return form.kind(parts) if form.kind in (list, tuple) else form.kind(*parts)
+
+
+def _form_of(x: Any, leaves: list[Any]) -> Any:
+    """That of a real result."""
+    if isinstance(x, Value) or type(x) in SCALAR_TYPES or type(x) is np.ndarray:
+        leaves.append(x)
+        return Slot(len(leaves) - 1)
+    if type(x) is list or (isinstance(x, tuple) and (type(x) is tuple or hasattr(x, "_make"))):
+        return Nest(type(x), tuple(_form_of(part, leaves) for part in x))
+    if not isinstance(x, str | type | np.dtype | np.finfo | np.iinfo | None):
+        raise Unsupported(f"a library gives a {type(x).__name__}")
+    return _literal(x)
+
+
+class Call(NamedTuple):
+    """A function, or the name of a method of the first argument, with the form of its arguments."""
+
+    function: Any
+    args: Nest
+    keywords: tuple[tuple[str, Any], ...]
+
+    @property
+    def name(self) -> str:
+        return (
+            f".{self.function}" if isinstance(self.function, str) else function_name(self.function)
+        )
+
+    def arguments(self, leaves: Sequence[Any]) -> tuple[Any, dict[str, Any]]:
+        return _filled(self.args, leaves), {name: _filled(x, leaves) for name, x in self.keywords}
+
+    def __call__(self, *leaves: Any) -> Any:
+        f, (args, keywords) = self.function, self.arguments(leaves)
+        if isinstance(f, str):
+            found = getattr(args[0], f)
+            return found(*args[1:], **keywords) if callable(found) else found
+        is_dispatched = (
+            type(f) in (np.ufunc, type(np.sum)) or getattr(f, "__module__", "") == "_operator"
+        )
+        if (is_dispatched and all(type(x) is not Nest for x in self.args.parts)) or not any(
+            isinstance(x, Value) for x in leaves
+        ):
+            return f(*args, **keywords)
+        return session.run(f, args, keywords)
+
+    def results(self, *leaves: Any) -> list[Any]:
+        found: list[Any] = []
+        _form_of(self(*leaves), found)
+        return found
+
+
+class _Example(NamedTuple):
+    kind: type
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]
+    whole: int = 2  # The value of an int.
+
+    def make(self) -> Any:
+        """Inside the domain of most functions: sorted, and positive definite if it is square."""
+        if self.kind is not np.ndarray:
+            return self.kind(self.whole if self.dtype.kind in "iu" else 0.625)
+        count = int(np.prod(self.shape))
+        if self.dtype.kind in "biu":
+            return (np.arange(count) % 2).astype(self.dtype).reshape(self.shape)
+        data = np.linspace(0.25, 0.75, count).reshape(self.shape)
+        if len(self.shape) > 1 and self.shape[-1] == self.shape[-2]:
+            data = (data + data.mT) / (4 * self.shape[-1]) + np.eye(self.shape[-1]) / 2
+        return data.astype(self.dtype)
+
+
+class _Outcome(NamedTuple):
+    """What a call does on some examples. It has no ``equations`` if it cannot be traced."""
+
+    form: Any
+    types: list[Type]
+    changed: list[int]  # The arguments that it writes to.
+    gives_view: bool
+    inputs: list[Var]
+    equations: list[Equation] | None
+    outputs: list[Var]  # The results, and then the new contents of what it writes to.
+    is_dynamic: bool
+
+
+@lru_cache(maxsize=2048)
+def _try(call: Call, examples: tuple[_Example, ...]) -> _Outcome | str:
+    """The outcome, or the name of the exception."""
+    data, plain = [x.make() for x in examples], list[Any]()
+    try:
+        with isolated(), np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+            form = _form_of(call(*data), plain)
+    except Unsupported:
+        raise
+    except Exception as error:  # noqa: BLE001 - the loop then leaves this call to Python.
+        return type(error).__name__
+    pairs = zip(data, examples, strict=True)
+    changed = [
+        i
+        for i, (x, example) in enumerate(pairs)
+        if is_array(x) and not same_bits(x, example.make())
+    ]
+    gives_view = any(
+        is_array(x) and is_array(y) and (x is y or np.may_share_memory(x, y))
+        for x in data
+        for y in plain
+    )
+    outcome = _Outcome(form, [Type.of(y) for y in plain], changed, gives_view, [], None, [], True)
+    written: list[int] = []
+
+    def traced(*xs: Any) -> list[Any]:
+        results = call.results(*xs)
+        written.extend(i for i, x in enumerate(xs) if x._link and x._link.storage.version)
+        return [*results, *(xs[i] for i in written)]
+
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            trace, results = trace_function(traced, [x.make() for x in examples])
+        with isolated(trace):
+            outputs = list(map(trace.var_of, results))
+    except Exception:  # noqa: BLE001 - it can still be called.
+        return outcome
+    is_dynamic = any(
+        equation.op in GUARDS and equation.op is not expect_real for equation in trace.equations
+    )
+    if [y.shape for y in outputs[: len(plain)]] != [y.shape for y in outcome.types] or not set(
+        changed
+    ) <= set(written):
+        return outcome
+    return outcome._replace(
+        changed=written,
+        inputs=trace.inputs,
+        equations=None if is_dynamic else trace.equations,
+        outputs=outputs,
+        is_dynamic=is_dynamic,
+    )
+
+
+def describe(
+    t: Translation, function: Any, args: Sequence[Symbol], keywords: Mapping[str, Symbol]
+) -> tuple[Call, list[Numeric]]:
+    """A call, and the arrays and numbers in its arguments that are not constants."""
+    leaves: list[Numeric] = []
+
+    def form(x: Symbol) -> Any:
+        if isinstance(x, Constant) or (isinstance(x, Number) and x.value is not None):
+            return _literal(x.value)
+        if isinstance(x, Tuple) and x.kind is slice:
+            return Nest(slice, tuple(map(form, x.items)))
+        if (items := sequences.known_items(t, x)) is not None:
+            return Nest(list if isinstance(x, Object) else tuple, tuple(map(form, items)))
+        leaves.append(sequences.as_numeric(t, x))
+        return Slot(len(leaves) - 1)
+
+    named = (
+        Nest(tuple, tuple(map(form, args))),
+        tuple((name, form(x)) for name, x in keywords.items()),
+    )
+    return Call(function, *named), leaves
+
+
+def _examples(
+    leaves: Sequence[Numeric], lengths: Mapping[Instruction, int], whole: int, weak: bool = False
+) -> tuple[_Example, ...]:
+    return tuple(
+        _Example(np.ndarray, x.dtype, tuple(lengths.get(n, n.value) for n in x.shape))
+        if isinstance(x, Array)
+        else _Example(
+            kind := (min if weak else max)(x.kinds, key=lambda k: (tag_of(k) & 1, tag_of(k))),
+            np.dtype(kind),
+            (),
+            whole,
+        )
+        for x in leaves
+    )
+
+
+def _guesses(
+    leaves: Sequence[Numeric],
+) -> Iterator[tuple[dict[Instruction, int], dict[Instruction, int]]]:
+    """Two examples for the lengths that vary: all different, all equal, or equal to a constant."""
+    shapes = [n for x in leaves if isinstance(x, Array) for n in x.shape]
+    varying = list(dict.fromkeys(n for n in shapes if n.value is None))
+    if len(varying) <= len(_LENGTHS[0]):
+        yield (
+            dict(zip(varying, _LENGTHS[0], strict=False)),
+            dict(zip(varying, _LENGTHS[1], strict=False)),
+        )
+    if len(varying) > 1:
+        yield dict.fromkeys(varying, _LENGTHS[0][0]), dict.fromkeys(varying, _LENGTHS[1][0])
+    for length in dict.fromkeys(n.value for n in shapes if varying and n.value):
+        yield dict.fromkeys(varying, length), dict.fromkeys(varying, length)
+
+
+def call(
+    t: Translation, function: Any, args: Sequence[Symbol], keywords: Mapping[str, Symbol] = {}
+) -> Symbol:
+    described, leaves = describe(t, function, args, keywords)
+    has_ints = any(isinstance(x, Number) and x.dtype.kind in "iu" for x in leaves)
+    for first, second in _guesses(leaves):
+        one = _try(described, _examples(leaves, first, 2))
+        other = (
+            _try(described, _examples(leaves, second, 3)) if first != second or has_ints else one
+        )
+        if not isinstance(one, str) and not isinstance(other, str) and one.form == other.form:
+            break
+    else:
+        raise Unsupported(f"{described.name} raises {one if isinstance(one, str) else other}")
+    symbols: dict[int, Instruction] = {}
+    for n, example in first.items():
+        arrays.same_length(
+            t, n, symbols.setdefault(example, n) if second[n] != example else t.b.constant(example)
+        )
+    given = list(leaves)
+    if any(isinstance(x, Number) and len(x.kinds) > 1 for x in leaves):
+        weakest = _try(described, _examples(leaves, first, 2, weak=True))
+        if isinstance(weakest, str) or weakest.types != one.types:
+            is_narrow = any(x.dtype.char in "fF" for x in leaves)
+            given = [
+                scalars.settled(t, x, is_narrow, floats_only=not is_narrow)
+                if isinstance(x, Number)
+                else x
+                for x in leaves
+            ]
+            if is_narrow and _examples(given, first, 2) != _examples(leaves, first, 2):
+                return call(t, function, *_replaced(args, keywords, leaves, given))
+    pairs = [(n, example, second[n]) for n, example in first.items() if example != second[n]]
+    try:
+        results = _lowered(t, one, other, given, pairs)
+    except NoNativeCode:
+        results = _called(t, described, one, other, given, pairs)
+    for i, new in zip(one.changed, results[len(one.types) :], strict=True):
+        target = given[i]
+        if not isinstance(target, Array) or not _is_given(target, (*args, *keywords.values())):
+            raise Unsupported(f"{described.name} changes a list")
+        arrays.assign(t, target, new)
+    return _rebuilt(t, one.form, results)
+
+
+def _is_given(x: Symbol, args: Sequence[Symbol]) -> bool:
+    return any(x is arg or (isinstance(arg, Tuple) and _is_given(x, arg.items)) for arg in args)
+
+
+def _replaced(
+    args: Sequence[Symbol],
+    keywords: Mapping[str, Symbol],
+    old: Sequence[Symbol],
+    new: Sequence[Symbol],
+) -> tuple[list[Symbol], dict[str, Symbol]]:
+    changes = {x: y for x, y in zip(old, new, strict=True) if x is not y}
+    if not changes.keys() <= {*args, *keywords.values()}:
+        raise Unsupported("a number in a list changes its type")
+    return [changes.get(x, x) for x in args], {
+        name: changes.get(x, x) for name, x in keywords.items()
+    }
+
+
+def _rebuilt(t: Translation, form: Any, results: Sequence[Numeric]) -> Symbol:
+    if type(form) is not Nest:
+        return results[form.position] if type(form) is Slot else Constant(form.value)
+    parts = tuple(_rebuilt(t, part, results) for part in form.parts)
+    return sequences.new_list(t, parts) if form.kind is list else Tuple(parts, form.kind)
+
+
+Pairs = Sequence[tuple[Instruction, int, int]]  # Each length that varies, and its two examples.
+
+
+def _general(t: Translation, one: Any, other: Any, pairs: Pairs) -> Any:
+    """An option or a constant from two traces, with instructions for what follows the lengths."""
+    if isinstance(one, int | float | np.number) and one != other and one == one:
+        for n, p, q in pairs:
+            factor = (other - one) / (q - p)
+            if factor == int(factor) and one == int(one):
+                return t.b.op("add", t.b.op("mul", n, int(factor)), int(one) - int(factor) * p)
+        if one == np.prod([p for _, p, _ in pairs]) and other == np.prod([q for *_, q in pairs]):
+            return t.b.product([n for n, *_ in pairs])
+        raise NoNativeCode
+    if type(one) is Region:
+        if one.window != other.window:
+            raise NoNativeCode
+        return one._replace(index=_general(t, one.index, other.index, pairs))
+    if type(one) is slice and type(other) is slice:
+        return slice(
+            *_general(
+                t, (one.start, one.stop, one.step), (other.start, other.stop, other.step), pairs
+            )
+        )
+    if type(one) is tuple and type(other) is tuple and len(one) == len(other):
+        return tuple(_general(t, p, q, pairs) for p, q in zip(one, other, strict=True))
+    if one is other or (
+        same_bits(one, other) if isinstance(one, np.ndarray | float) else one == other
+    ):
+        return one
+    raise NoNativeCode
+
+
+def _constant(t: Translation, one: Any, other: Any, pairs: Pairs) -> Numeric:
+    if type(one) is not np.ndarray:
+        found = _general(t, one, other, pairs)
+        if not isinstance(found, Instruction):
+            return t.literal(one)
+        return t.number(elements.convert(t.b, found, np.dtype(type(one))), type(one))
+    if one.size and not any(one.strides) and not any(other.strides):
+        shape = _general(t, one.shape, other.shape, pairs)
+        value = _constant(t, one.flat[0], other.flat[0], pairs)
+        return arrays.generate(t, one.dtype, shape, lambda at: value.x)  # type: ignore[union-attr]
+    return arrays.from_data(t, _general(t, one, other, pairs))
+
+
+def _typed(t: Translation, x: Numeric, kind: type) -> Numeric:
+    """A result without axes is a scalar or an array, as the trace has found it."""
+    if kind is np.ndarray:
+        return x if isinstance(x, Array) else arrays.copy(t, x)
+    if isinstance(x, Number) and (len(x.kinds) > 1 or kind in x.kinds):
+        return x
+    return t.number(elements.convert(t.b, arrays.scalar(t, x).x, np.dtype(kind)), kind)
+
+
+def _lowered(
+    t: Translation, one: _Outcome, other: _Outcome, leaves: Sequence[Numeric], pairs: Pairs
+) -> list[Numeric]:
+    if one.equations is None or other.equations is None:
+        raise NoNativeCode
+    if [x.op for x in one.equations] != [x.op for x in other.equations]:
+        raise NoNativeCode
+    values: dict[Var, Numeric] = dict(zip(one.inputs, leaves, strict=True))
+
+    def read(var: Var, twin: Var) -> Numeric:
+        return values[var] if var.value is None else _constant(t, var.value, twin.value, pairs)
+
+    for equation, twin in zip(one.equations, other.equations, strict=True):
+        op, xs = equation.op, list(map(read, equation.inputs, twin.inputs))
+        if op is assume_constant:
+            if not equation.options["only_for_backward"]:
+                assume_constant_here(t, xs[0])
+        elif op is equality_test:
+            if equation.options["whole"]:
+                raise NoNativeCode
+            arrays.elementwise(t, PRIMITIVES["np.equal"], xs)
+        else:
+            options = (
+                {
+                    name: _general(t, x, twin.options[name], pairs)
+                    for name, x in equation.options.items()
+                    if name != "bounds"
+                }
+                if one is not other
+                else equation.options
+            )
+            results = (
+                xs if op is expect_real else lowering.lower(t, op, xs, options, equation.out.dtype)
+            )
+            values.update(
+                {
+                    var: _typed(t, y, var.kind)
+                    for var, y in zip(equation.outputs, results, strict=True)
+                }
+            )
+    results = list(map(read, one.outputs, other.outputs))
+    kinds = [*(y.kind for y in one.types), *[np.ndarray] * len(one.changed)]
+    results = [
+        arrays.copy(t, y) if isinstance(y, Array) and y.buffer.contents is not None else y
+        for y in results
+    ]
+    return [
+        _as_fresh(t, _typed(t, y, kind), leaves, results)
+        for y, kind in zip(results, kinds, strict=True)
+    ]
+
+
+def _as_fresh(
+    t: Translation, y: Numeric, leaves: Sequence[Numeric], results: Sequence[Numeric]
+) -> Numeric:
+    """A view of all of an array that nothing else has seen is as good as that array."""
+    if isinstance(y, Array) and not y.is_whole and y.is_writable and y.offset.value == 0:
+        others = [x for x in (*leaves, *results) if isinstance(x, Array) and x.buffer is y.buffer]
+        if (
+            others == [y]
+            and y.size is not None
+            and y.size == y.buffer.size
+            and y.dtype == y.buffer.dtype
+            and arrays.is_dense(t, y)
+        ):
+            return arrays.whole(t, y.buffer, y.shape, y.identity)
+    return y
+
+
+def assume_constant_here(t: Translation, x: Numeric) -> None:
+    first = x.x if isinstance(x, Number) else t.b.load(x.buffer, 0) if x.size else t.b.constant(0.0)
+    for part in elements.parts(first):
+        t.b.effect(
+            "derivative_guard", [False, part], Reason("a rule has taken a shortcut for a constant")
+        )
+
+
+def pass_arguments(
+    t: Translation, leaves: Sequence[Numeric]
+) -> tuple[list[View], list[Instruction]]:
+    """Put arrays and numbers where a call into Python finds them."""
+    views, words = [], list[Instruction]()
+    for x in leaves:
+        kind: type = np.ndarray
+        if isinstance(x, Number):
+            x = scalars.settled(t, x, floats_only=True)
+            kind = max(x.kinds, key=tag_of)
+        if isinstance(x, Number) or x.dtype != x.buffer.dtype:
+            x = arrays.copy(t, x)
+        views.append(View(x.buffer, x.ndim, kind))
+        words += [x.offset, *x.shape, *x.strides]
+    return views, words
+
+
+def expect_result(
+    t: Translation, dtype: np.dtype[Any], shape: Sequence[Instruction | int | None]
+) -> tuple[Result, Callable[[], Array]]:
+    """The place for the result of a call, and a function that gives it afterwards."""
+    if not elements.is_supported(dtype):
+        raise Unsupported(f"a library gives an array of {dtype}")
+    fixed = tuple(n if isinstance(n, int) else None for n in shape)
+    if None not in fixed:
+        array = arrays.allocate(t, dtype, shape)  # type: ignore[arg-type]
+        return Result(array.buffer, fixed), lambda: array
+    result = Result(Buffer(dtype, None), fixed, lengths := Buffer(INT64, len(shape), "state"))
+
+    def get() -> Array:
+        found = [n if isinstance(n, int) else t.b.load(lengths, i) for i, n in enumerate(shape)]
+        found = [
+            arrays.same_length(t, m, n) and n if isinstance(n, Instruction) else m
+            for n, m in zip(shape, found, strict=True)
+        ]  # type: ignore[arg-type]
+        return arrays.whole(t, result.buffer, found, t.new_identity())
+
+    return result, get
+
+
+def _called(
+    t: Translation,
+    described: Call,
+    one: _Outcome,
+    other: _Outcome,
+    leaves: Sequence[Numeric],
+    pairs: Pairs,
+) -> list[Numeric]:
+    if one.gives_view:
+        raise Unsupported(f"{described.name} gives a view in a way that cannot be followed")
+    varies = ("the shape of a result varies", t.origin)
+    is_dynamic = (
+        varies in t.hints
+        or (one.is_dynamic and one is not other)
+        or described.name in _DATA_DEPENDENT
+    )
+
+    def length(p: int, q: int) -> Instruction | int | None:
+        same = next((n for n, *examples in pairs if examples == [p, q]), None)
+        return (
+            None
+            if varies in t.hints or described.name in _DATA_DEPENDENT
+            else p
+            if p == q
+            else None
+            if is_dynamic
+            else same
+        )
+
+    types = [
+        (y.dtype, list(map(length, y.shape, z.shape)))
+        for y, z in zip(one.types, other.types, strict=True)
+    ]
+    types += [
+        (x.dtype, [n if n.value is None else n.value for n in x.shape])
+        for i, x in enumerate(leaves)
+        if i in one.changed and isinstance(x, Array)
+    ]
+    places = [expect_result(t, *each) for each in types]
+    views, words = pass_arguments(t, leaves)
+    fn = partial(_with_changes, described, one.changed) if one.changed else described.results
+    reason = Reason(f"{described.name} raises, or gives a result of another type", varies)
+    t.b.call(
+        NumPyCall(fn, views, [result for result, _ in places], site=t.b.site, reason=reason), words
+    )
+    t.callbacks.setdefault(described.name, t.b.site)
+    kinds = [*(y.kind for y in one.types), *[np.ndarray] * len(one.changed)]
+    return [_typed(t, get(), kind) for (_, get), kind in zip(places, kinds, strict=True)]
+
+
+_DATA_DEPENDENT = {"np.unique", "np.flatnonzero", "np.argwhere", "np.compress", "np.extract"}
+
+
+def _with_changes(described: Call, changed: Sequence[int], *leaves: Any) -> list[Any]:
+    xs = [x.copy() if i in changed else x for i, x in enumerate(leaves)]
+    if (tracked := next((x for x in xs if isinstance(x, Value)), None)) is not None:
+        xs = [
+            np.array(x, like=tracked) if i in changed and raw(x) is x else x
+            for i, x in enumerate(xs)
+        ]
+    return [*described.results(*xs), *(xs[i] for i in changed)]

@@ -1,0 +1,321 @@
+"""Operators, subscripts, truth tests and iteration, on any of the translator's values."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from npgrad.compiler.loops import (
+    arrays,
+    attributes,
+    indexing,
+    iterators,
+    library_calls,
+    mappings,
+    reductions,
+    scalars,
+    sequences,
+)
+from npgrad.compiler.loops.arrays import Numeric
+from npgrad.compiler.loops.translation import Translation
+from npgrad.compiler.loops.values import (
+    NONE,
+    UNBOUND,
+    Array,
+    Constant,
+    Function,
+    Method,
+    Number,
+    Object,
+    Result,
+    Row,
+    Symbol,
+    Then,
+    Tuple,
+    Unsupported,
+)
+from npgrad.compiler.native.elements import NoNativeCode
+from npgrad.core import registry
+from npgrad.core.primitive import Primitive
+
+MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
+
+
+def elementwise(t: Translation, function: Any, xs: Sequence[Numeric]) -> Symbol:
+    """An operator or a ufunc."""
+    primitive = registry.lookup(function)
+    try:
+        if (
+            function in (operator.matmul, np.matmul)
+            and isinstance(xs[0], Array)
+            and isinstance(xs[1], Array)
+        ):
+            product = reductions.matmul(t, xs[0], xs[1], np.result_type(xs[0].dtype, xs[1].dtype))
+            return product if product.ndim else arrays.scalar(t, product)
+        if isinstance(primitive, Primitive) and primitive.ufunc is not None:
+            return arrays.elementwise(t, primitive, xs)
+    except NoNativeCode:
+        pass
+    return library_calls.call(t, function, xs)
+
+
+def write_into(t: Translation, target: Symbol, result: Symbol) -> Symbol:
+    """What ``out=`` and the in-place operators do with a result."""
+    if not isinstance(target, Array) or not isinstance(result, Number | Array):
+        raise Unsupported("out= is given something other than an array")
+    if (
+        not np.can_cast(result.dtype, target.dtype, "same_kind")
+        or getattr(result, "ndim", 0) > target.ndim
+    ):
+        raise Unsupported("a result does not fit the array that it is written to")
+    arrays.assign(t, target, result)
+    return arrays.stored(target)
+
+
+def binary(t: Translation, name: str, a: Symbol, b: Symbol, in_place: bool = False) -> Result:
+    reflected = f"__{MIRRORED.get(name, 'r' + name)}__"
+    attempts = [(f"__i{name}__", 0)] * in_place + [(f"__{name}__", 0), (reflected, 1)]
+    methods = [
+        (found, side)
+        for method, side in attempts
+        if (found := attributes.special(t, (a, b)[side], method))
+    ]
+    if methods:
+        if isinstance(a, Array) or (
+            isinstance(b, Object | Row | Tuple) and getattr(a, "kind", None) in b.kind.__mro__[1:]
+        ):
+            raise Unsupported("an operator has operands whose classes compete")
+        return _first_that_works(t, methods, a, b)
+    is_numeric = isinstance(a, Number), isinstance(b, Number)
+    if isinstance(a, Array) or isinstance(b, Array) or all(is_numeric):
+        if in_place and not isinstance(a, Number | Array):
+            return _on_sequences(t, name, a, b, in_place)
+        if name in ("eq", "ne") and (isinstance(a, Constant) or isinstance(b, Constant)):
+            raise Unsupported("it compares an array with something other than numbers")
+        xs = [sequences.as_numeric(t, a), sequences.as_numeric(t, b)]
+        result = elementwise(t, getattr(operator, f"__{name}__"), xs)
+        return write_into(t, a, result) if in_place and isinstance(a, Array) else result
+    if name in ("eq", "ne"):
+        return _equal(t, a, b, name == "eq")
+    return _on_sequences(t, name, a, b, in_place)
+
+
+def _first_that_works(t: Translation, methods: Sequence[Any], a: Symbol, b: Symbol) -> Result:
+    def checked(result: Symbol, held: Sequence[Symbol]) -> Result:
+        if not (isinstance(result, Constant) and result.value is NotImplemented):
+            return result
+        if len(methods) == 1:
+            raise Unsupported("an operator is not implemented for its operands")
+        return _first_that_works(t, methods[1:], *held)
+
+    method, side = methods[0]
+    return Then(lambda: t.invoke(method, *((b, a) if side else (a, b))), checked, [a, b])
+
+
+def _equal(t: Translation, a: Symbol, b: Symbol, is_equality: bool) -> Symbol:
+    if isinstance(a, Constant) and isinstance(b, Constant):
+        return t.boolean(bool(a.value == b.value) == is_equality)
+    if any(isinstance(x, Constant) and isinstance(x.value, str | None) for x in (a, b)):
+        if not any(
+            isinstance(x, Object | Row)
+            and not sequences.is_sequence(x)
+            and not attributes.is_instance(x)
+            for x in (a, b)
+        ):
+            return t.boolean(not is_equality)
+    if isinstance(a, Tuple) and isinstance(b, Tuple) and a.kind is b.kind is tuple:
+        pairs = list(zip(a.items, b.items, strict=False))
+        if all(isinstance(x, Number) and x.dtype.kind in "biu" for pair in pairs for x in pair):
+            same = [scalars.operate(t, "operator.eq", *pair).x for pair in pairs]  # type: ignore[arg-type]
+            holds = t.all_of([len(a.items) == len(b.items), *same])  # type: ignore[list-item]
+            return t.boolean(holds if is_equality else t.b.op("not", holds))
+    if (
+        attributes.is_instance(a)
+        and attributes.is_instance(b)
+        and not attributes.special(t, a, "__eq__")
+    ):
+        holds = identical(t, a, b).x
+        return t.boolean(holds if is_equality else t.b.op("not", holds))  # type: ignore[arg-type]
+    raise Unsupported(f"it compares {sequences.describe(a)} with {sequences.describe(b)}")
+
+
+def _on_sequences(t: Translation, name: str, a: Symbol, b: Symbol, in_place: bool) -> Result:
+    kinds = getattr(a, "kind", None), getattr(b, "kind", None)
+    if name == "add" and in_place and kinds[0] is list:
+        return Then(lambda: t.stand_in("extend", a, b), lambda _, held: held[0], [a])
+    if name == "add" and kinds == (list, list):
+        first, second = sequences.known_items(t, a), sequences.known_items(t, b)
+        if first is None or second is None:
+            return t.stand_in("joined", a, b)
+        return sequences.new_list(t, [*first, *second])
+    if name == "add" and kinds == (tuple, tuple):
+        return Tuple((*sequences.all_items(t, a), *sequences.all_items(t, b)))
+    items, count = (b, a) if isinstance(a, Number) else (a, b)
+    kind = getattr(items, "kind", None)
+    if (
+        name == "mul"
+        and isinstance(count, Number)
+        and kind in (list, tuple)
+        and not in_place
+        and count.kinds == {int}
+    ):
+        known = sequences.known_items(t, items)
+        if known is not None and count.value is not None and count.value * len(known) <= 16:
+            return (
+                Tuple(known * count.value)
+                if kind is tuple
+                else sequences.new_list(t, known * count.value)
+            )
+        if kind is list:
+            return t.stand_in("repeated", items, count)
+    if (
+        isinstance(count, Number)
+        and kind in (list, tuple)
+        and all(issubclass(k, np.floating) for k in count.kinds)
+        and name != "mul"
+    ):
+        return binary(t, name, sequences.as_numeric(t, a), sequences.as_numeric(t, b))
+    raise Unsupported(f"it applies {name} to {sequences.describe(a)} and {sequences.describe(b)}")
+
+
+def unary(t: Translation, name: str, x: Symbol) -> Result:
+    if method := attributes.special(t, x, f"__{name}__"):
+        return t.invoke(method, x)
+    if not isinstance(x, Number | Array):
+        raise Unsupported(f"it applies {name} to {sequences.describe(x)}")
+    return elementwise(t, getattr(operator, name), [x])
+
+
+def identical(t: Translation, a: Symbol, b: Symbol) -> Number:
+    if isinstance(a, Constant) and isinstance(b, Constant):
+        return t.boolean(a.value is b.value)
+    if isinstance(a, Array) and isinstance(b, Array) and a.is_whole and b.is_whole:
+        return t.boolean(t.b.op("eq", a.identity, b.identity))
+    if isinstance(a, Row) and isinstance(b, Row) and a.source == b.source:
+        t.require(a.source, lambda items: len(set(map(id, items))) == len(items))
+        return t.boolean(t.b.op("eq", a.index, b.index))
+    if (
+        isinstance(a, Number)
+        and isinstance(b, Number)
+        and bool in a.kinds | b.kinds
+        and len(a.kinds) == len(b.kinds) == 1
+    ):
+        return scalars.operate(t, "operator.eq", a, b) if a.kinds == b.kinds else t.boolean(False)
+    if isinstance(a, Object) and isinstance(b, Object):
+        if a is not b and (first := a.source) and (second := b.source):
+            t.require_both(first, second, operator.is_not)
+        return t.boolean(a is b)
+    may_be_one = {Object, Row} == {type(a), type(b)} or {Function, Method} >= {type(a), type(b)}
+    if type(a) is type(b) or may_be_one:
+        raise Unsupported("it asks whether two values are one object")
+    return t.boolean(False)
+
+
+def truth(t: Translation, x: Symbol) -> Result:
+    """As a number of type ``bool``."""
+    if isinstance(x, Number | Array):
+        return t.boolean(scalars.truth(t, arrays.scalar(t, x).x))
+    if isinstance(x, Constant):
+        return t.boolean(bool(x.value))
+    if method := attributes.special(t, x, "__bool__") or attributes.special(t, x, "__len__"):
+        return Then(lambda: t.invoke(method, x), lambda result, _: truth(t, result))
+    if sequences.is_sequence(x) or mappings.is_mapping(x):
+        return t.boolean(t.b.op("lt", 0, length(t, x).x))  # type: ignore[union-attr, arg-type]
+    if isinstance(x, Function | Method) or attributes.is_instance(x):
+        return t.boolean(True)
+    raise Unsupported(f"it tests the truth of {sequences.describe(x)}")
+
+
+def length(t: Translation, x: Symbol) -> Result:
+    if method := attributes.special(t, x, "__len__"):
+        return t.invoke(method, x)
+    if isinstance(x, Object | Row) and mappings.is_mapping(x):
+        return t.integer(len(mappings.keys(t, x)))
+    if not sequences.is_sequence(x):
+        raise Unsupported(f"it takes the length of {sequences.describe(x)}")
+    return t.integer(sequences.length(t, x))
+
+
+def contains(t: Translation, container: Symbol, x: Symbol) -> Result:
+    if method := attributes.special(t, container, "__contains__"):
+        return Then(lambda: t.invoke(method, container, x), lambda result, _: truth(t, result))
+    if isinstance(container, Object | Row) and mappings.is_mapping(container):
+        return Then(
+            lambda: mappings.get(t, container, mappings.key_of(x)),
+            lambda found, _: t.boolean(found is not UNBOUND),
+        )
+    if (
+        isinstance(container, Constant)
+        and isinstance(x, Constant)
+        and type(x.value) is type(container.value) is str
+    ):
+        return t.boolean(x.value in container.value)
+    is_flat = sequences.is_sequence(container) and getattr(container, "ndim", 1) == 1
+    if (
+        not is_flat
+        or isinstance(container, Constant)
+        or not isinstance(x, Number | Constant | Tuple)
+    ):
+        raise Unsupported(f"it searches {sequences.describe(container)}")
+    return t.stand_in("contains", container, x)
+
+
+def index_items(t: Translation, index: Symbol) -> list[Symbol]:
+    items = index.items if isinstance(index, Tuple) and issubclass(index.kind, tuple) else [index]
+    return [
+        x
+        if isinstance(x, Constant | Number) or getattr(x, "kind", None) is slice
+        else sequences.as_numeric(t, x)
+        for x in items
+    ]
+
+
+def subscript(t: Translation, x: Symbol, index: Symbol) -> Result:
+    if isinstance(x, Array):
+        return indexing.read(t, arrays.stored(x), index_items(t, index))
+    if method := attributes.special(t, x, "__getitem__"):
+        return t.invoke(method, x, index)
+    if isinstance(x, Object | Row) and mappings.is_mapping(x):
+        return mappings.for_key(
+            t, x, index, lambda key: Then(lambda: mappings.get(t, x, key), _present)
+        )
+    if sequences.is_sequence(x):
+        return sequences.subscript(t, x, index)
+    if isinstance(x, Constant) and (x.value is np.r_ or x.value is np.c_):
+        return library_calls.call(t, type(x.value).__getitem__, [x, index])
+    raise Unsupported(f"it takes an item of {sequences.describe(x)}")
+
+
+def _present(found: Symbol, held: Any) -> Symbol:
+    if found is UNBOUND:
+        raise Unsupported("a dict has no such key yet")
+    return found
+
+
+def store_subscript(t: Translation, x: Symbol, index: Symbol, value: Symbol) -> Result:
+    if isinstance(x, Array):
+        indexing.write(t, arrays.stored(x), index_items(t, index), sequences.as_numeric(t, value))
+    elif method := attributes.special(t, x, "__setitem__"):
+        return t.invoke(method, x, index, value)
+    elif isinstance(x, Object | Row) and mappings.is_mapping(x):
+        return mappings.for_key(t, x, index, lambda key: mappings.set_(t, x, key, value) or NONE)  # type: ignore[func-returns-value]
+    elif isinstance(x, Object | Row) and sequences.is_sequence(x):
+        sequences.set_item(t, x, index, value)
+    else:
+        raise Unsupported(f"it assigns to an item of {sequences.describe(x)}")
+    return NONE
+
+
+def iterate(t: Translation, x: Symbol) -> Result:
+    if iterators.is_iterator(x):
+        return x
+    if method := attributes.special(t, x, "__iter__"):
+        return t.invoke(method, x)
+    if isinstance(x, Object | Row) and mappings.is_mapping(x):
+        x = mappings.as_symbol(t, tuple(mappings.keys(t, x)))
+    if not sequences.is_sequence(x):
+        raise Unsupported(f"it iterates over {sequences.describe(x)}")
+    return iterators.over(t, arrays.stored(x))

@@ -1,0 +1,180 @@
+"""The ways by which a loop reaches the objects that exist before it, so that it can again."""
+
+from __future__ import annotations
+
+import builtins
+import itertools
+import operator
+from collections.abc import Callable
+from types import MemberDescriptorType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from npgrad.capture.context import context
+from npgrad.capture.entered_functions import special_method
+from npgrad.capture.loop_hooks import Visit
+from npgrad.capture.object_contents import MISSING, cell_value
+from npgrad.capture.shadow_buffers import owner_of, resolve
+from npgrad.core.storage import link_of
+from npgrad.core.values import SCALAR_TYPES, Value, raw
+from npgrad.memory.elements import Elements
+from npgrad.memory.indexing import root_of
+
+
+class Source(NamedTuple):
+    """``STEPS[step](the object of parent, key)``. Without a parent, that object is the visit."""
+
+    step: str
+    parent: Source | None = None
+    key: Any = None
+
+    def then(self, step: str, key: Any = None) -> Source:
+        return Source(step, self, key)
+
+    @property
+    def name(self) -> str:
+        """For messages: the last name on the way."""
+        if isinstance(self.key, str) or self.parent is None:
+            return str(self.key)
+        return self.parent.name
+
+
+def fixed(obj: Any) -> Source:
+    """For a class, which is guarded elsewhere."""
+    return Source("fixed", None, obj)
+
+
+def own_attribute(obj: Any, name: str) -> Any:
+    """What an instance itself holds, in a slot or in its dict."""
+    if context.trace is not None:
+        context.trace.observer.reads_attribute(obj, name)
+    slot = special_method(type(obj), name)
+    if type(slot) is MemberDescriptorType:
+        try:
+            return slot.__get__(obj)
+        except AttributeError:
+            return MISSING
+    has_dict = type(obj).__dictoffset__
+    return object.__getattribute__(obj, "__dict__").get(name, MISSING) if has_dict else MISSING
+
+
+def _class_attribute(cls: type, name: str) -> Any:
+    if context.trace is not None:
+        context.trace.observer.reads_attribute(cls, name)
+    return next((vars(base)[name] for base in cls.__mro__ if name in vars(base)), MISSING)
+
+
+def _scope(function: Any, key: None) -> Any:
+    if context.trace is not None:
+        context.trace.observer.enters(function)
+    return function.__globals__
+
+
+def _module_scope(module: Any, name: str) -> Any:
+    if context.trace is not None:
+        context.trace.observer.reads_attribute(module, name)
+    return vars(module)
+
+
+def _field(obj: Any, key: Any) -> Any:
+    """Not by a subclass's own methods, so that a defaultdict makes no item."""
+    return dict.get(obj, key, MISSING) if isinstance(obj, dict) else obj[key]
+
+
+def _attributes(objects: list[Any], name: str) -> list[Any]:
+    return [own_attribute(obj, name) for obj in objects]
+
+
+def _fields(objects: list[Any], key: Any) -> list[Any]:
+    if objects and isinstance(objects[0], dict):
+        return list(map(dict.get, objects, itertools.repeat(key), itertools.repeat(MISSING)))
+    return list(map(operator.itemgetter(key), objects))
+
+
+def _owner(array: Any, key: None) -> Any:
+    if isinstance(array, Value):
+        return root_of(link_of(array))
+    return owner_of(array)[0]
+
+
+def category(x: Any) -> Any:
+    """What the items of a list must have in common to share code."""
+    kind = type(raw(x))
+    if kind in SCALAR_TYPES:
+        return bool if kind in (bool, np.bool_) else float
+    if x is None or x is MISSING or kind is str or callable(x):
+        return (x,)
+    return kind
+
+
+def _like(objects: list[Any], wanted: Any) -> list[Any]:
+    """With one of a category in place of all that are not of it."""
+    fits = [category(x) == wanted for x in objects]
+    filler = objects[fits.index(True)] if any(fits) else None
+    return [
+        x if is_fit else filler
+        for x, is_fit in zip(objects, fits, strict=True)
+        if filler is not None
+    ]
+
+
+def _sequence_of(iterator: Any, key: None) -> Any:
+    sequence = iterator.__reduce__()[1][0]
+    return sequence.array if isinstance(sequence, Elements) else sequence
+
+
+def _position_of(iterator: Any, key: None) -> int:
+    parts = iterator.__reduce__()
+    return (parts[2] or 0) if len(parts) > 2 else 0
+
+
+STEPS: dict[str, Callable[[Any, Any], Any]] = {
+    "fixed": lambda visit, obj: obj,
+    "variables": lambda visit, key: dict(visit.frame.f_locals),
+    "globals": lambda visit, key: visit.frame.f_globals,
+    "stack": lambda visit, i: visit.stack[i],
+    "cell": lambda visit, name: visit.cells[visit.site.cells.index(name)],
+    "consumer": lambda visit, key: context.capture and context.capture.consumers.get(visit.frame),
+    "builtin": lambda visit, name: vars(builtins).get(name, MISSING),
+    "field": _field,
+    "attribute": own_attribute,
+    "getattr": getattr,  # Of functions, methods and other objects of Python's own.
+    "class attribute": _class_attribute,
+    "contents": lambda cell, key: cell_value(cell),
+    "scope": _scope,
+    "module scope": _module_scope,
+    "length": lambda sequence, key: len(sequence),
+    "keys": lambda mapping, key: tuple(mapping),
+    "owner": _owner,
+    # Of an iterator.
+    "part": lambda iterator, i: iterator.__reduce__()[1][i],
+    "sequence": _sequence_of,
+    "position": _position_of,
+    # These give lists, for the rows of a table.
+    "items": lambda sequence, key: list(sequence),
+    "all items": lambda sequences, key: list(itertools.chain.from_iterable(sequences)),
+    "fields": _fields,
+    "attributes": _attributes,
+    "like": _like,
+}
+
+
+class Surroundings:
+    """The objects that the sources give at one visit of a loop."""
+
+    def __init__(self, visit: Visit) -> None:
+        self.visit = visit
+        self._found: dict[Source, Any] = {}
+
+    def __getitem__(self, source: Source) -> Any:
+        """As the program holds it: a buffer with tracked values in it is a plain array."""
+        found = self._found.get(source, self)
+        if found is self:
+            step, parent, key = source
+            found = STEPS[step](self.visit if parent is None else self[parent], key)
+            self._found[source] = found
+        return found
+
+    def operand(self, source: Source) -> Any:
+        return resolve(self[source], depth=0)

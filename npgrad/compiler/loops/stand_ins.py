@@ -1,0 +1,269 @@
+"""Python's built-ins and ``itertools``, written as the plain loops that the translator reads.
+
+They are never run. Where the original would raise they do too, which stops the native code, and
+Python then calls the original.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+_NOTHING: Any = ...
+
+
+def instance_of(cls: type) -> Any:
+    """The translator makes the object itself."""
+    return object.__new__(cls)
+
+
+def construct(cls: Any, /, *args: Any, **keywords: Any) -> Any:
+    obj = instance_of(cls)
+    cls.__init__(obj, *args, **keywords)
+    return obj
+
+
+def extend(target: Any, items: Any, /) -> None:
+    for item in items:
+        target.append(item)
+
+
+def list_(items: Any = (), /) -> list[Any]:
+    found = []
+    for item in items:
+        found.append(item)
+    return found
+
+
+def tuple_(items: Any, /) -> tuple[Any, ...]:
+    return (*list_(items),)
+
+
+def joined(first: Any, second: Any) -> list[Any]:
+    found = list_(first)
+    extend(found, second)
+    return found
+
+
+def repeated(items: Any, count: int) -> list[Any]:
+    found = []
+    for _ in range(count):
+        for item in items:
+            found.append(item)
+    return found
+
+
+def items_at(items: Any, positions: range) -> list[Any]:
+    return [items[i] for i in positions]
+
+
+def itself(x: Any) -> Any:
+    return x
+
+
+def dict_of(pairs: Any, more: dict[str, Any]) -> dict[Any, Any]:
+    return {**{key: value for key, value in pairs}, **more}
+
+
+def python_numbers(array: Any) -> list[Any]:
+    return [x.item() for x in array]
+
+
+def contains(items: Any, wanted: Any) -> bool:
+    for item in items:
+        if item == wanted:
+            return True
+    return False
+
+
+def sum_(items: Any, /, start: Any = 0) -> Any:
+    for item in items:
+        start = start + item
+    return start
+
+
+def fsum(items: Any, /) -> float:
+    total = error = 0.0
+    for item in items:
+        term = float(item)
+        new = total + term
+        rounded = new - total
+        error += (total - (new - rounded)) + (term - rounded)
+        total = new
+    if not math.isfinite(total):
+        raise OverflowError
+    return total + error
+
+
+def prod(items: Any, /, *, start: Any = 1) -> Any:
+    for item in items:
+        start = start * item
+    return start
+
+
+def dist(p: Any, q: Any, /) -> float:
+    total = 0.0
+    for a, b in zip(p, q, strict=True):
+        total = math.hypot(total, a - b)
+    return total
+
+
+def isclose(a: Any, b: Any, *, rel_tol: float = 1e-9, abs_tol: float = 0.0) -> bool:
+    return bool(a == b or abs(a - b) <= max(rel_tol * max(abs(a), abs(b)), abs_tol) < math.inf)
+
+
+def extremum(is_max: bool, items: Any, key: Any = None, default: Any = _NOTHING) -> Any:
+    rest = iter(items)
+    best = next(rest, _NOTHING)
+    if best is _NOTHING:
+        if default is _NOTHING:
+            raise ValueError
+        return default
+    if key is None:
+        for item in rest:
+            best = max(best, item) if is_max else min(best, item)
+        return best
+    score = key(best)
+    for item in rest:
+        other = key(item)
+        if other > score if is_max else other < score:
+            best, score = item, other
+    return best
+
+
+def any_(items: Any, /) -> bool:
+    for item in items:
+        if item:
+            return True
+    return False
+
+
+def all_(items: Any, /) -> bool:
+    for item in items:
+        if not item:
+            return False
+    return True
+
+
+def reduce(function: Callable[[Any, Any], Any], items: Any, total: Any = _NOTHING, /) -> Any:
+    rest = iter(items)
+    if total is _NOTHING:
+        total = next(rest)
+    for item in rest:
+        total = function(total, item)
+    return total
+
+
+def divmod_(x: Any, y: Any, /) -> tuple[Any, Any]:
+    return x // y, x % y
+
+
+def fromiter(items: Any, dtype: Any) -> Any:
+    return np.array(list_(items), dtype)
+
+
+def filter_(test: Any, items: Any, /) -> Iterator[Any]:
+    return (item for item in items if (item if test is None else test(item)))
+
+
+def chain(*iterables: Any) -> Iterator[Any]:
+    return (item for items in iterables for item in items)
+
+
+def count(start: Any = 0, step: Any = 1) -> Iterator[Any]:
+    while True:
+        yield start
+        start = start + step
+
+
+def pairwise(items: Any, /) -> Iterator[Any]:
+    return ((items[i], items[i + 1]) for i in range(len(items) - 1))
+
+
+def product(*factors: Any, repeat: int = 1) -> Iterator[Any]:
+    factors = factors * repeat
+    if len(factors) == 2:
+        return ((p, q) for p in factors[0] for q in factors[1])
+    first, second, third = factors
+    return ((p, q, r) for p in first for q in second for r in third)
+
+
+def combinations(items: Any, r: int) -> Iterator[Any]:
+    if r != 2:
+        raise ValueError
+    return ((items[i], items[j]) for i in range(len(items)) for j in range(i + 1, len(items)))
+
+
+def ndindex(*shape: Any) -> Iterator[Any]:
+    lengths = shape[0] if isinstance(shape[0], tuple) else shape
+    return product(*[range(n) for n in lengths])
+
+
+def bisect_right(items: Any, x: Any) -> int:
+    low, high = 0, len(items)
+    while low < high:
+        middle = (low + high) // 2
+        if x < items[middle]:
+            high = middle
+        else:
+            low = middle + 1
+    return low
+
+
+def bisect_left(items: Any, x: Any) -> int:
+    low, high = 0, len(items)
+    while low < high:
+        middle = (low + high) // 2
+        if items[middle] < x:
+            low = middle + 1
+        else:
+            high = middle
+    return low
+
+
+def normal(rng: Any, loc: Any = 0.0, scale: Any = 1.0, size: Any = None) -> Any:
+    if np.any(scale < 0):
+        raise ValueError
+    return _like_a_draw(
+        loc + scale * rng.standard_normal(_size(size, loc, scale)), size, loc, scale
+    )
+
+
+def lognormal(rng: Any, mean: Any = 0.0, sigma: Any = 1.0, size: Any = None) -> Any:
+    return _like_a_draw(np.exp(normal(rng, mean, sigma, size)), size, mean, sigma)
+
+
+def uniform(rng: Any, low: Any = 0.0, high: Any = 1.0, size: Any = None) -> Any:
+    if np.any(high < low):
+        raise ValueError
+    return _like_a_draw(low + (high - low) * rng.random(_size(size, low, high)), size, low, high)
+
+
+def exponential(rng: Any, scale: Any = 1.0, size: Any = None) -> Any:
+    if np.any(scale < 0):
+        raise ValueError
+    return _like_a_draw(scale * rng.standard_exponential(_size(size, scale, 0)), size, scale, 0)
+
+
+def _size(size: Any, first: Any, second: Any) -> Any:
+    return np.shape(first + second) or None if size is None else size
+
+
+def _like_a_draw(x: Any, size: Any, first: Any, second: Any) -> Any:
+    """One draw is a Python float."""
+    return float(x) if size is None and not np.shape(first + second) else x
+
+
+def gauss(rng: Any, mu: Any = 0.0, sigma: Any = 1.0) -> Any:
+    return mu + rng.gauss() * sigma
+
+
+def expovariate(rng: Any, lambd: Any = 1.0) -> Any:
+    return -math.log(1.0 - rng.random()) / lambd
+
+
+def plain_uniform(rng: Any, a: Any, b: Any) -> Any:
+    return a + (b - a) * rng.random()

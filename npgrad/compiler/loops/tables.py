@@ -1,0 +1,324 @@
+"""Lists and deques whose length changes from one iteration to the next.
+
+Such a table has a growing buffer for each number or array in an item. It holds the items from
+``start`` to ``stop``. The items that an outside list already has are taken in only if the loop
+reads them.
+"""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Hashable, Iterator
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from npgrad.compiler.loops import arrays, columns, inputs
+from npgrad.compiler.loops.columns import Numbers
+from npgrad.compiler.loops.sources import Source
+from npgrad.compiler.loops.translation import Translation
+from npgrad.compiler.loops.values import (
+    Array,
+    Constant,
+    Number,
+    Object,
+    Symbol,
+    Tuple,
+    Unsupported,
+    dtype_of,
+    family,
+)
+from npgrad.compiler.native.builder import Operand
+from npgrad.compiler.native.program import INT64, Buffer, Instruction
+
+
+class Layout(NamedTuple):
+    """What the items have in common.
+
+    Attributes:
+        form: ``Number``, ``Array``, ``Constant``, or the class of a container.
+        detail: The kinds of a number, the dtype and the shape of an array, a constant, or the keys
+            of a dict or an instance.
+    """
+
+    form: Any
+    detail: Any = None
+    parts: tuple[Layout, ...] = ()
+
+
+class Rows(NamedTuple):
+    """A column of arrays, with the identity of each."""
+
+    values: Buffer
+    identities: Buffer
+    shape: tuple[int, ...]
+
+
+Column = Numbers | Rows
+
+
+def parts_of(t: Translation, x: Symbol) -> tuple[Any, Any, tuple[Symbol, ...]]:
+    """The class, the keys and the parts of a small container."""
+    if isinstance(x, Tuple):
+        return x.kind, None, x.items
+    fields = t.state.heap.get(x) if isinstance(x, Object) and x.source is None else None
+    if (
+        not isinstance(x, Object)
+        or fields is None
+        or not isinstance(x.kind, type)
+        or "stop" in fields
+        and x.kind in (list, deque)
+    ):
+        raise Unsupported("it puts an object that exists elsewhere into a list that grows")
+    if x.kind is list:
+        return list, None, fields["items"].items
+    return x.kind, tuple(fields), tuple(fields.values())
+
+
+def layout_of(t: Translation, x: Symbol) -> Layout:
+    if isinstance(x, Number):
+        return Layout(Number, x.kinds)
+    if isinstance(x, Array):
+        if x.size is None:
+            raise Unsupported("it puts arrays of varying length into a list")
+        return Layout(Array, (x.dtype, tuple(n.value for n in x.shape)))
+    if isinstance(x, Constant):
+        return Layout(Constant, x.value)
+    kind, keys, parts = parts_of(t, x)
+    return Layout(kind, keys, tuple(layout_of(t, part) for part in parts))
+
+
+def united(a: Layout | None, b: Layout) -> Layout:
+    if a is None or a == b:
+        return b
+    if a.form is b.form is Number and len(set(map(family, a.detail | b.detail))) == 1:
+        return Layout(Number, a.detail | b.detail)
+    if (a.form, a.detail, len(a.parts)) != (b.form, b.detail, len(b.parts)):
+        raise Unsupported("it puts items of different sorts into one list")
+    return a._replace(parts=tuple(map(united, a.parts, b.parts)))
+
+
+def hint_for(obj: Object) -> Hashable:
+    return "table", obj.source or obj.origin
+
+
+def is_table(t: Translation, obj: Object) -> bool:
+    return hint_for(obj) in t.hints if obj.source else "stop" in t.state.heap[obj]
+
+
+def _leaves(layout: Layout, source: Source | None) -> Iterator[tuple[Layout, Any]]:
+    """Each number and array of an item, with the source of its column."""
+    if layout.form in (Number, Array):
+        yield layout, source
+    for i, part in enumerate(layout.parts):
+        step = "fields" if issubclass(layout.form, tuple | list | dict) else "attributes"
+        key = i if layout.detail is None else layout.detail[i]
+        yield from _leaves(part, source and source.then(step, key))
+
+
+def _buffers(column: Column) -> list[Buffer]:
+    return [x for x in column[:2] if isinstance(x, Buffer)]
+
+
+def _new_column(leaf: Layout, role: Any) -> Column:
+    if leaf.form is Array:
+        return Rows(Buffer(leaf.detail[0], None, role), Buffer(INT64, None, role), leaf.detail[1])
+    tags = Buffer(np.dtype(np.int8), None, role) if len(leaf.detail) > 1 else None
+    return Numbers(Buffer(dtype_of(leaf.detail), None, role), tags, leaf.detail)
+
+
+class Table:
+    """A view of one table in the present state."""
+
+    def __init__(self, t: Translation, obj: Object) -> None:
+        self._t, self._obj = t, obj
+        self.is_read = obj.source is None or ("is read", obj.source) in t.hints
+        if obj.source is not None and obj not in t.tables:
+            t.tables[obj] = self._take_in(obj.source)
+        self.layout: Layout = (
+            t.hints[hint_for(obj)] if obj.source else t.state.heap[obj]["layout"].value
+        )
+        self.columns: list[Column] = t.tables[obj] if obj.source else self._own_columns()
+
+    def _take_in(self, source: Source) -> list[Column]:
+        t, obj = self._t, self._obj
+        layout, rows = t.hints[hint_for(obj)], source.then("items")
+        length = t.integer_input(lambda s: len(s[source]))
+        t.loaded[obj, "start"] = t.integer(0 if self.is_read else t.b.op("sub", 0, length))
+        t.loaded[obj, "stop"] = t.integer(length if self.is_read else 0)
+        if not self.is_read:
+            return [_new_column(leaf, "state") for leaf, _ in _leaves(layout, None)]
+        self._require_shape(layout, rows)
+        found: list[Column] = []
+        for leaf, path in _leaves(layout, rows):
+            if leaf.form is Number:
+                found.append(columns.numbers(t, path, inputs.carried_kinds(leaf.detail)))
+            else:
+                none = t.input(
+                    INT64, None, lambda s: np.zeros(len(s[source]), INT64), is_array=True
+                )
+                found.append(Rows(columns.stacked(t, path, *leaf.detail), none, leaf.detail[1]))
+        return found
+
+    def _require_shape(self, layout: Layout, source: Source) -> None:
+        def fits(items: list[Any]) -> bool:
+            if layout.form is Constant:
+                return all(x is layout.detail for x in items)
+            is_sized = issubclass(layout.form, tuple | list | dict)
+            return all(
+                type(x) is layout.form and (not is_sized or len(x) == len(layout.parts))
+                for x in items
+            )
+
+        if layout.form not in (Number, Array):
+            if not fits(self._t.surroundings[source]):
+                raise Unsupported(f"{source.name} holds items of different sorts")
+            self._t.require(source, fits)
+        for i, part in enumerate(layout.parts):
+            step = "fields" if issubclass(layout.form, tuple | list | dict) else "attributes"
+            self._require_shape(
+                part, source.then(step, i if layout.detail is None else layout.detail[i])
+            )
+
+    def _own_columns(self) -> list[Column]:
+        held = iter(x.buffer for x in self._t.state.heap[self._obj]["buffers"].items)
+        found: list[Column] = []
+        for leaf, _ in _leaves(self.layout, None):
+            if leaf.form is Array:
+                found.append(Rows(next(held), next(held), leaf.detail[1]))
+            else:
+                found.append(
+                    Numbers(next(held), next(held) if len(leaf.detail) > 1 else None, leaf.detail)
+                )
+        return found
+
+    def _end(self, name: str) -> Instruction:
+        end = inputs.field(self._t, self._obj, name)
+        assert isinstance(end, Number) and isinstance(end.x, Instruction)
+        return end.x
+
+    @property
+    def start(self) -> Instruction:
+        return self._end("start")
+
+    @property
+    def stop(self) -> Instruction:
+        return self._end("stop")
+
+    @property
+    def length(self) -> Instruction:
+        return self._t.b.op("sub", self.stop, self.start)
+
+    def move(self, name: str, to: Operand) -> None:
+        self._t.set(self._obj, name, self._t.integer(to))
+
+    def for_reading(self) -> None:
+        if not self.is_read:
+            self._t.retry(("is read", self._obj.source))
+
+    def for_rewriting(self) -> None:
+        """The items that an outside list already has may be replaced or dropped."""
+        self.for_reading()
+        self._t.rewritten.add(self._obj)
+
+    def _fitted(self, x: Symbol) -> None:
+        wider = united(self.layout, layout_of(self._t, x))
+        if wider != self.layout:
+            self._t.retry(
+                hint_for(self._obj), united(self._t.hints.get(hint_for(self._obj)), wider)
+            )
+
+    def read(self, index: Instruction) -> Symbol:
+        self.for_reading()
+        t, rest, at = self._t, iter(self.columns), self._t.b.op("add", self.start, index)
+
+        def build(layout: Layout) -> Symbol:
+            if layout.form in (Number, Array):
+                column = next(rest)
+                return (
+                    column.read(t, at)
+                    if isinstance(column, Numbers)
+                    else columns.row_of(t, column.values, at, column.shape)
+                )
+            if layout.form is Constant:
+                return Constant(layout.detail)
+            parts = tuple(map(build, layout.parts))
+            if issubclass(layout.form, tuple):
+                return Tuple(parts, layout.form)
+            fields = (
+                {"items": Tuple(parts)}
+                if layout.form is list
+                else dict(zip(layout.detail, parts, strict=True))
+            )
+            made = t.new(layout.form, fields)
+            t.state.shared |= {made}
+            return made
+
+        return build(self.layout)
+
+    def write(self, at: Instruction, x: Symbol, is_new: bool) -> None:
+        self._fitted(x)
+        t, b, rest = self._t, self._t.b, iter(self.columns)
+
+        def put(x: Symbol) -> None:
+            if isinstance(x, Number | Array):
+                column = next(rest)
+                for buffer in _buffers(column) if is_new else ():
+                    size = (
+                        b.product(column.shape)
+                        if isinstance(column, Rows) and buffer is column.values
+                        else 1
+                    )
+                    b.reserve(buffer, b.op("mul", b.op("add", at, 1), size))
+                if isinstance(column, Numbers):
+                    column.write(t, at, x)  # type: ignore[arg-type]
+                else:
+                    self._put_array(column, at, x, is_new)  # type: ignore[arg-type]
+            elif not isinstance(x, Constant):
+                if isinstance(x, Object):
+                    t.state.shared |= {x}
+                for part in parts_of(t, x)[2]:
+                    put(part)
+
+        put(x)
+        b.writes += not is_new
+
+    def _put_array(self, column: Rows, at: Instruction, x: Array, is_new: bool) -> None:
+        t = self._t
+        if not is_new or (not x.is_whole and x.buffer.role == "input" and x.is_writable):
+            raise Unsupported("it puts a view into a list, or replaces an array in one")
+        t.share(x.buffer)
+        arrays.initialize(t, columns.row_of(t, column.values, at, column.shape), x)
+        t.b.store(column.identities, at, x.identity if x.is_whole else 0)
+
+    def append(self, x: Symbol, limit: int | None) -> None:
+        b = self._t.b
+        self.write(self.stop, x, is_new=True)
+        self.move("stop", b.op("add", self.stop, 1))
+        if limit is not None:
+            self.move("start", b.op("max", self.start, b.op("sub", self.stop, limit)))
+
+    def as_array(self) -> tuple[Array, Buffer | None] | None:
+        """A view of the items and their tags, if they are numbers or arrays."""
+        self.for_reading()
+        if self.layout.form not in (Number, Array):
+            return None
+        [column] = self.columns
+        shape = column.shape if isinstance(column, Rows) else ()
+        first = columns.row_of(self._t, column.values, self.start, shape)
+        whole = arrays.whole(self._t, column.values, [self.length, *shape], 0)
+        tags = column.tags if isinstance(column, Numbers) else None
+        return arrays.view(first, first.offset, whole.shape, whole.strides), tags
+
+
+def new_table(t: Translation, kind: type, layout: Layout, more: dict[str, Symbol]) -> Object:
+    """An empty table. Its buffers are arrays in the state, so that they move with it."""
+    made = [_new_column(leaf, "temporary") for leaf, _ in _leaves(layout, None)]
+    held = tuple(
+        replace(arrays.whole(t, x, [], 0), is_whole=False)
+        for column in made
+        for x in _buffers(column)
+    )
+    ends = {"start": t.integer(0), "stop": t.integer(0)}
+    return t.new(kind, {**ends, "layout": Constant(layout), "buffers": Tuple(held), **more})

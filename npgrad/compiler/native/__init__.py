@@ -1,0 +1,1 @@
+"""Programs of loads, stores and scalar operations: their derivatives and their machine code."""

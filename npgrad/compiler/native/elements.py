@@ -1,0 +1,421 @@
+"""Elementwise primitives on single elements of any dtype, as instructions."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from npgrad.compiler.backends.cpu.numpy_loops import loop_address
+from npgrad.compiler.native.builder import Builder, Operand
+from npgrad.compiler.native.program import BOOL, FLOAT64, Buffer, Function, Instruction
+from npgrad.core.primitive import PRIMITIVES, Primitive
+from npgrad.core.structures import Elementwise
+
+DType = np.dtype[Any]
+
+
+class Complex(NamedTuple):
+    real: Instruction
+    imag: Instruction
+
+
+Element = Instruction | Complex
+
+
+class NoNativeCode(Exception):
+    """The operation has to run as a call into Python."""
+
+
+class Reason(NamedTuple):
+    """Why a guard may fail.
+
+    Attributes:
+        assumption: If the guard only protects a shortcut, a key for that. It can then be dropped.
+    """
+
+    text: str
+    assumption: Any = None
+
+
+OVERFLOW = Reason("an integer does not fit its type")
+ZERO_DIVISOR = Reason("it divides by zero")
+# Those of ``math`` that have no ufunc, by their names in C.
+C_FUNCTIONS = {
+    "math.erf": "erf", "math.erfc": "erfc", "math.lgamma": "lgamma", "math.gamma": "tgamma",
+}  # fmt: skip
+# These give their first operand, and differ only in their derivatives.
+MARKERS = ("slope", "kink", "at_kink")
+_CONVERSIONS = {"astype", "astype_exact", "np.copy", "float", "item", "from_number"}
+_SAME_ON_REALS = {"positive", "conjugate"}
+_STANDS_FOR = {
+    "math.fmod": "np.fmod", "math.radians": "np.radians", "math.degrees": "np.degrees",
+    "math.copysign": "np.copysign", "math.nextafter": "np.nextafter",
+}  # fmt: skip
+
+
+def is_supported(dtype: DType) -> bool:
+    """Whether programs can hold elements of a dtype."""
+    return dtype.isnative and (dtype.kind in "biu" or dtype.char in "fdFD")
+
+
+def as_ufunc(primitive: Primitive) -> Primitive:
+    """The ufunc's own primitive, in place of that of an operator or a function of ``math``."""
+    structure = primitive.structure
+    if primitive.name in _STANDS_FOR:
+        return PRIMITIVES[_STANDS_FOR[primitive.name]]
+    if isinstance(structure, Elementwise) and primitive.fn is not primitive.ufunc:
+        if ufunc := structure.ufunc or structure.on_floats:
+            is_alias = primitive.name.startswith(("operator.", "math.", "cmath."))
+            return PRIMITIVES[f"np.{ufunc.__name__}"] if is_alias else primitive
+    return primitive
+
+
+def has_native_code(primitive: Primitive, kind: str = "f") -> bool:
+    """Whether the generator can compute a primitive on floats, with a result of this kind."""
+    if primitive.name in C_FUNCTIONS or primitive.name in MARKERS:
+        return True
+    structure = primitive.structure
+    if not isinstance(structure, Elementwise):
+        return False
+    if structure.formula is not None and "f" in structure.kinds:
+        return True
+    return kind == "f" and inner_loop_of(primitive) is not None
+
+
+def inner_loop_of(primitive: Primitive) -> tuple[int, int] | None:
+    """The addresses of the float64 loop of a primitive that is a ufunc, and of its data."""
+    ufunc = primitive.fn
+    if not isinstance(ufunc, np.ufunc) or (types := f"{'d' * ufunc.nin}->d") not in ufunc.types:
+        return None
+    return loop_address(ufunc, types)
+
+
+def load(b: Builder, buffer: Buffer, address: Operand) -> Element:
+    if buffer.width == 2:
+        return Complex(b.load(buffer, address), b.load(buffer, b.op("add", address, 1)))
+    value = b.load(buffer, address)
+    if buffer.dtype == np.uint64:
+        b.guard(b.op("le", 0, value), OVERFLOW)
+    return value
+
+
+def store(b: Builder, buffer: Buffer, address: Operand, x: Element, op: str = "store") -> None:
+    """``op`` may also be one of the accumulations."""
+    for i, part in enumerate(parts(x)):
+        if op == "store":
+            b.store(buffer, b.op("add", address, i), part)
+        else:
+            b.accumulate(op, buffer, b.op("add", address, i), part)
+
+
+def parts(x: Element) -> tuple[Instruction, ...]:
+    return x if isinstance(x, Complex) else (x,)
+
+
+def _by_part(f: Callable[..., Instruction], *xs: Element) -> Element:
+    results = [f(*each) for each in zip(*map(parts, xs), strict=True)]
+    return Complex(*results) if len(results) == 2 else results[0]
+
+
+def select(b: Builder, condition: Instruction, x: Element, y: Element) -> Element:
+    return _by_part(lambda p, q: b.op("select", condition, p, q), x, y)
+
+
+def constant(b: Builder, number: Any) -> Element:
+    number = number.item() if isinstance(number, np.generic | np.ndarray) else number
+    if type(number) is complex:
+        return Complex(b.constant(number.real), b.constant(number.imag))
+    return b.constant(number)
+
+
+def truth(b: Builder, x: Element) -> Instruction:
+    if isinstance(x, Complex):
+        return b.op("or", truth(b, x.real), truth(b, x.imag))
+    if x.type == "f":
+        return b.test("np.not_equal", x, 0.0)
+    return x if x.type == "b" else b.op("not", b.op("eq", x, 0))
+
+
+def convert(b: Builder, x: Element, to: DType) -> Element:
+    """An element as another dtype. An integer that would wrap around stops the run."""
+    if to.kind == "b":
+        return truth(b, x)
+    if to.kind == "c":
+        real = np.finfo(to).dtype
+        both = x if isinstance(x, Complex) else Complex(x, b.constant(0.0))
+        return _by_part(lambda part: parts(convert(b, part, real))[0], both)
+    if isinstance(x, Complex):
+        raise NoNativeCode  # NumPy warns.
+    x = b.op("widen", x) if x.type == "b" else x
+    if to.kind == "f":
+        x = b.op("to_float", x) if x.type == "i" else x
+        return x if to.itemsize == 8 or x.op == "to_single" else b.op("to_single", x)
+    if x.type == "f":
+        b.guard(b.test("np.less", b.apply("np.absolute", x), 2.0**63), OVERFLOW)
+        x = x.args[0] if x.op == "to_float" else b.op("truncate", x)
+    if to != np.int64:
+        limits = np.iinfo(to)
+        low, high = b.op("le", int(limits.min), x), b.op("le", x, min(int(limits.max), 2**63 - 1))
+        b.guard(b.op("and", low, high), OVERFLOW)
+    return x
+
+
+def operand_dtypes(primitive: Primitive, given: Sequence[Any], result: DType) -> Sequence[DType]:
+    """What the operands are converted to. ``given`` are dtypes, or Python's types of numbers."""
+    primitive = as_ufunc(primitive)
+    if primitive.ufunc is not None:
+        return primitive.ufunc.resolve_dtypes((*given, None))[:-1]
+    if primitive.name == "np.where":
+        return BOOL, result, result
+    if primitive.name == "complex" or primitive.name.startswith("math."):
+        return [np.result_type(x, FLOAT64) for x in given]
+    return [np.dtype(x) for x in given]
+
+
+def compute(
+    b: Builder,
+    primitive: Primitive,
+    options: Mapping[str, Any],
+    operands: Sequence[Element],
+    dtypes: Sequence[DType],
+    result: DType,
+) -> Element:
+    """One element of the result, from operands that are first converted to ``dtypes``."""
+    if not all(map(is_supported, (*dtypes, result))):
+        raise NoNativeCode
+    primitive = as_ufunc(primitive)
+    xs: list[Any] = [convert(b, x, to) for x, to in zip(operands, dtypes, strict=True)]
+    name, kinds = primitive.name, {dtype.kind for dtype in dtypes}
+    short = primitive.ufunc.__name__ if primitive.ufunc else name
+    y: Element
+    if name in _CONVERSIONS or (short in _SAME_ON_REALS and "c" not in kinds):
+        y = xs[0]
+    elif name == "np.where":
+        y = select(b, *xs)
+    elif name == "stop_gradient":
+        y = _by_part(lambda part: b.op("detach", part) if part.type == "f" else part, xs[0])
+    elif name == "imag_of_real":
+        y = b.constant(0)
+    elif short in _LOGICAL:
+        y = b.op(_LOGICAL[short], *[truth(b, x) for x in xs])
+    elif "c" in kinds or result.kind == "c":
+        y = _on_complex(b, short, [convert(b, x, np.dtype(complex)) for x in xs])
+    elif "f" in kinds:
+        y = _on_floats(b, primitive, options, [convert(b, x, FLOAT64) for x in xs], result)
+    else:
+        y = _on_integers(b, short, xs, result)
+    return convert(b, y, result)
+
+
+_LOGICAL = {"logical_and": "and", "logical_or": "or", "logical_xor": "xor", "logical_not": "not"}
+
+
+def _on_floats(
+    b: Builder, primitive: Primitive, options: Mapping[str, Any], xs: list[Any], result: DType
+) -> Instruction:
+    if primitive.name == "math.hypot" and xs:
+        total = b.apply("np.absolute", xs[0]) if len(xs) == 1 else xs[0]
+        for x in xs[1:]:
+            total = b.apply("np.hypot", total, x)
+        return total
+    if primitive.name == "np.signbit":
+        return b.op("lt", b.op("bits", xs[0]), 0)
+    if result.kind not in "fb" or not has_native_code(primitive, result.kind):
+        raise NoNativeCode
+    f = Function(primitive, tuple(options.items()))
+    return b.apply(f, *xs, kind="b" if result.kind == "b" else "f")
+
+
+def checked(b: Builder, op: str, x: Operand, y: Operand) -> Instruction:
+    """``add``, ``sub`` or ``mul``, which stops the run if it overflows."""
+    b.guard(b.op(f"{op}_fits", x, y), OVERFLOW)
+    return b.op(op, x, y)
+
+
+_ARITHMETIC = {"add": "add", "subtract": "sub", "multiply": "mul"}
+_ON_INTS = {
+    "maximum": "max", "fmax": "max", "minimum": "min", "fmin": "min", "bitwise_and": "and",
+    "bitwise_or": "or", "bitwise_xor": "xor", "less": "lt", "less_equal": "le", "equal": "eq",
+}  # fmt: skip
+_MIRRORED = {"greater": "lt", "greater_equal": "le"}
+
+
+def _on_integers(b: Builder, name: str, xs: list[Instruction], result: DType) -> Instruction:
+    if name == "invert" and result.kind == "b":
+        return b.op("not", xs[0])
+    if xs[0].type == "b" and name.startswith("bitwise_") and name in _ON_INTS:
+        return b.op(_ON_INTS[name], *xs)
+    xs = [b.op("widen", x) if x.type == "b" else x for x in xs]
+    x, y = xs[0], xs[-1]
+    if name in _ARITHMETIC:
+        return checked(b, _ARITHMETIC[name], x, y)
+    if name in _ON_INTS:
+        return b.op(_ON_INTS[name], x, y)
+    if name in _MIRRORED:
+        return b.op(_MIRRORED[name], y, x)
+    if name in ("floor_divide", "remainder"):
+        b.guard(truth(b, y), ZERO_DIVISOR)
+        b.guard(b.op("or", b.op("lt", -(2**63), x), b.op("not", b.op("eq", y, -1))), OVERFLOW)
+        return b.op("floordiv" if name == "floor_divide" else "mod", x, y)
+    if name in ("left_shift", "right_shift"):
+        b.guard(b.op("below", y, 63), OVERFLOW)
+        return (
+            b.op("shr", x, y) if name == "right_shift" else checked(b, "mul", x, b.op("shl", 1, y))
+        )
+    if name == "power":
+        return _integer_power(b, x, y)
+    match name:
+        case "not_equal":
+            return b.op("not", b.op("eq", x, y))
+        case "negative":
+            return checked(b, "sub", 0, x)
+        case "absolute":
+            return b.op("max", x, checked(b, "sub", 0, x))
+        case "square":
+            return checked(b, "mul", x, x)
+        case "invert":
+            return b.op("xor", x, -1)
+        case "sign":
+            return b.op("max", b.op("min", x, 1), -1)
+        case "floor" | "ceil" | "trunc":
+            return x
+    raise NoNativeCode
+
+
+def _integer_power(b: Builder, x: Instruction, y: Instruction) -> Instruction:
+    if y.op == "constant" and 0 <= y.data <= 16:
+        total = b.constant(1)
+        for _ in range(y.data):
+            total = checked(b, "mul", total, x)
+        return total
+    b.guard(b.op("le", 0, y), Reason("an integer has a negative power"))
+    power = b.apply("np.power", b.op("to_float", x), b.op("to_float", y))
+    b.guard(b.test("np.less", b.apply("np.absolute", power), 2.0**50), OVERFLOW)
+    return b.op("truncate", b.apply("np.rint", power))
+
+
+class _Real:
+    """A float with Python's operators, in which the formulas of complex numbers are written."""
+
+    def __init__(self, b: Builder, x: Operand) -> None:
+        self.b, self.x = b, b.constant(x)
+
+    def of(self, name: str, *others: _Real | float) -> _Real:
+        rest = [other.x if isinstance(other, _Real) else other for other in others]
+        return _Real(self.b, self.b.apply(f"np.{name}", self.x, *rest))
+
+    def __add__(self, other: _Real | float) -> _Real:
+        return self.of("add", other)
+
+    def __sub__(self, other: _Real | float) -> _Real:
+        return self.of("subtract", other)
+
+    def __mul__(self, other: _Real | float) -> _Real:
+        return self.of("multiply", other)
+
+    def __truediv__(self, other: _Real | float) -> _Real:
+        return self.of("divide", other)
+
+    def __neg__(self) -> _Real:
+        return self.of("negative")
+
+
+_Pair = tuple[_Real, _Real]
+_AWAY_FROM_ZERO = Reason("a complex function is at or beyond the edge of its range")
+
+
+def _times(z: _Pair, w: _Pair) -> _Pair:
+    return z[0] * w[0] - z[1] * w[1], z[0] * w[1] + z[1] * w[0]
+
+
+def _over(z: _Pair, w: _Pair) -> _Pair:
+    b = z[0].b
+    # The quotient does not depend on the scale, so that needs no derivative.
+    scale = _Real(b, b.op("detach", w[0].of("absolute").of("maximum", w[1].of("absolute")).x))
+    b.guard(truth(b, scale.x), ZERO_DIVISOR)
+    unit = w[0] / scale, -w[1] / scale
+    real, imag = _times(z, unit)
+    size = w[0] * unit[0] - w[1] * unit[1]
+    return real / size, imag / size
+
+
+def _exp(z: _Pair) -> _Pair:
+    size = z[0].of("exp")
+    return size * z[1].of("cos"), size * z[1].of("sin")
+
+
+def _log(z: _Pair) -> _Pair:
+    size = z[0].of("hypot", z[1])
+    size.b.guard(truth(size.b, size.x), _AWAY_FROM_ZERO)
+    return size.of("log"), z[1].of("arctan2", z[0])
+
+
+def _sqrt(z: _Pair) -> _Pair:
+    b, (x, y) = z[0].b, z
+    is_right = b.test("np.greater_equal", x.x, 0.0)
+    sign = _Real(b, b.op("select", b.op("lt", b.op("bits", y.x), 0), -1.0, 1.0))
+    large = ((x.of("hypot", y) + _Real(b, b.op("select", is_right, x.x, (-x).x))) * 0.5).of("sqrt")
+    b.guard(truth(b, large.x), _AWAY_FROM_ZERO)
+    small = y / large * 0.5
+    real = b.op("select", is_right, large.x, (small * sign).x)
+    return _Real(b, real), _Real(b, b.op("select", is_right, small.x, (large * sign).x))
+
+
+def _power(z: _Pair, w: _Pair) -> _Pair:
+    b, n = z[0].b, w[0].x.value
+    if n is None or w[1].x.value != 0 or not math.isfinite(n) or n % 1 or abs(n) > 16:
+        return _exp(_times(w, _log(z)))
+    one = total = _Real(b, 1.0), _Real(b, 0.0)
+    for i in range(abs(int(n))):
+        total = _times(total, z) if i else z
+    return _over(one, total) if n < 0 else total
+
+
+def _hyperbolic(z: _Pair, first: str, second: str) -> _Pair:
+    return z[0].of(first) * z[1].of("cos"), z[0].of(second) * z[1].of("sin")
+
+
+_ON_COMPLEX: dict[str, Callable[..., Any]] = {
+    "add": lambda z, w: (z[0] + w[0], z[1] + w[1]),
+    "subtract": lambda z, w: (z[0] - w[0], z[1] - w[1]),
+    "multiply": _times,
+    "divide": _over,
+    "power": _power,
+    "square": lambda z: _times(z, z),
+    "reciprocal": lambda z: _over((_Real(z[0].b, 1.0), _Real(z[0].b, 0.0)), z),
+    "negative": lambda z: (-z[0], -z[1]),
+    "positive": lambda z: z,
+    "conjugate": lambda z: (z[0], -z[1]),
+    "exp": _exp,
+    "log": _log,
+    "sqrt": _sqrt,
+    "sin": lambda z: (z[0].of("sin") * z[1].of("cosh"), z[0].of("cos") * z[1].of("sinh")),
+    "cos": lambda z: (z[0].of("cos") * z[1].of("cosh"), -z[0].of("sin") * z[1].of("sinh")),
+    "sinh": lambda z: _hyperbolic(z, "sinh", "cosh"),
+    "cosh": lambda z: _hyperbolic(z, "cosh", "sinh"),
+    "absolute": lambda z: (z[0].of("hypot", z[1]),),
+    "np.angle": lambda z: (z[1].of("arctan2", z[0]),),
+    "np.real": lambda z: z[:1],
+    "np.imag": lambda z: z[1:],
+    "complex": lambda z, w: (z[0] - w[1], w[0] if z[1].x.value == 0 else z[1] + w[0]),
+}
+_OF_BOTH_PARTS = {
+    "equal": "and",
+    "not_equal": "or",
+    "isnan": "or",
+    "isinf": "or",
+    "isfinite": "and",
+}
+
+
+def _on_complex(b: Builder, name: str, xs: list[Any]) -> Element:
+    if name in _OF_BOTH_PARTS:
+        tests = [b.test(f"np.{name}", *each) for each in zip(*xs, strict=True)]
+        return b.op(_OF_BOTH_PARTS[name], *tests)
+    if name not in _ON_COMPLEX:
+        raise NoNativeCode
+    results = [y.x for y in _ON_COMPLEX[name](*[(_Real(b, x), _Real(b, y)) for x, y in xs])]
+    return Complex(*results) if len(results) == 2 else results[0]

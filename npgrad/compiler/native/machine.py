@@ -1,0 +1,124 @@
+"""The memory of a running program, and the Python that it calls for help."""
+
+from __future__ import annotations
+
+from array import array
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from npgrad.autodiff.backward import MaskedSweep
+from npgrad.compiler.native.callbacks import Log
+from npgrad.compiler.native.llvm_source import FLOAT_FLAGS, POLL, RESERVE, WORK
+from npgrad.compiler.native.machine_code import MachineCode
+from npgrad.compiler.native.program import Buffer, Control, Instruction
+from npgrad.compiler.native.slopes import isolated
+from npgrad.core.primitive import Primitive
+from npgrad.errors import Site
+
+Memory = dict[Buffer, Any]
+
+
+@dataclass
+class Findings:
+    """What a masked pass has to report."""
+
+    culprit: tuple[Primitive, Site | None] | None = None  # Where a slope first was not finite.
+    warnings: dict[str, None] = field(default_factory=dict)
+
+    def take_from(self, sweep: MaskedSweep) -> None:
+        self.culprit = self.culprit or sweep.culprit
+        self.warnings |= sweep.warnings
+
+
+def allocate(buffer: Buffer, size: int) -> Any:
+    """A flat array, which is never empty."""
+    size = size or 1
+    if buffer.role != "temporary" and buffer.fill is None:
+        return np.zeros(size, buffer.dtype)
+    memory = np.empty(size, buffer.dtype)
+    if buffer.fill is not None:
+        (memory.view(np.float64) if buffer.width == 2 else memory).fill(buffer.fill)
+    return memory
+
+
+class Machine:
+    """Runs machine code on flat arrays. It makes those that it is not given."""
+
+    def __init__(self, memory: Memory, control: Buffer, log: Log) -> None:
+        self.memory, self.log, self._control = memory, log, control
+        self.records: list[Any] = []  # Of the calls that a backward pass has to go through.
+        self.findings = Findings()
+        self.float_flags = self.work = self.errors_in_calls = 0
+
+    def run(self, code: MachineCode) -> Instruction | None:
+        """Gives the guard or the call at which the program has stopped, if it has."""
+        layout, memory = code.layout, self.memory
+        frame = self._frame = array("q", bytes(8 * layout.size))
+        arrays = self._arrays = {}
+        self._layout = layout
+        for buffer, position in layout.buffers.items():
+            data = memory.get(buffer)
+            if data is None:
+                data = memory[buffer] = self._new(buffer)
+            arrays[id(data)] = data
+            frame[position], frame[position + 1] = id(data), len(data)
+        if layout.has_calls:
+            with isolated(), np.errstate(all="call", under="ignore", call=self._note_error):
+                status = code.run(frame.buffer_info()[0], self._serve)
+        else:
+            status = code.run(frame.buffer_info()[0], self._serve)
+        for buffer in layout.moving:
+            memory[buffer] = arrays[frame[layout.buffers[buffer]]]
+        self.float_flags |= frame[FLOAT_FLAGS]
+        self.work += frame[WORK]
+        return layout.stops[status - 1] if status else None
+
+    def _note_error(self, text: str, flags: int) -> None:
+        """A call has met a floating-point error. Python repeats it, unless those are ignored."""
+        self.errors_in_calls |= {"divide by zero": 1, "overflow": 2}.get(text, 4)
+
+    def _new(self, buffer: Buffer) -> Any:
+        if buffer.contents is not None:
+            return buffer.contents
+        size = buffer.size
+        if size is None:
+            size = len(self.memory.get(buffer.like, ())) if buffer.like else 0
+        return allocate(buffer, size)
+
+    def _serve(self, request: int) -> bool:
+        if request == POLL:  # Running any Python is enough to raise KeyboardInterrupt.
+            return True
+        start = self._layout.arguments
+        if request == RESERVE:
+            position, size = self._frame[start : start + 2]
+            self.reserve(next(x for x, at in self._layout.buffers.items() if at == position), size)
+            return True
+        call = self._layout.stops[request - 1]
+        self.errors_in_calls = 0
+        has_worked = call.data.run(self, self._frame[start : start + len(call.args)].tolist())
+        if self.errors_in_calls and has_worked:
+            return not self.errors_in_calls & int(self.array(self._control)[Control.HEEDED])
+        return bool(has_worked)
+
+    def array(self, buffer: Buffer) -> Any:
+        """The memory of a buffer, while the program runs."""
+        return self._arrays[self._frame[self._layout.buffers[buffer]]]
+
+    def reserve(self, buffer: Buffer, size: int) -> None:
+        old, position = self.array(buffer), self._layout.buffers[buffer]
+        if size > len(old):
+            new = allocate(buffer, max(size, 2 * len(old), 1024))
+            new[: len(old)] = old
+            del self._arrays[id(old)]
+            self._arrays[id(new)] = self.memory[buffer] = new
+            self._frame[position], self._frame[position + 1] = id(new), len(new)
+
+    def push(self, record: Any, size: int) -> None:
+        """Keep a record, which counts with so many bytes towards the budget of the tape."""
+        self.records.append(record)
+        self.array(self._control)[Control.TAPE_BUDGET] -= size // 8
+
+    def pop(self) -> Any:
+        return self.records.pop()

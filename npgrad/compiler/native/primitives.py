@@ -1,0 +1,217 @@
+"""A run of a routine as one primitive, and its backward pass as another.
+
+The derivatives of the second are a run and a backward pass of the tangent routine, so the two
+primitives serve every order.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from npgrad.autodiff.backward import MaskedSweep
+from npgrad.autodiff.masked_pass import Masked
+from npgrad.autodiff.ties import Probe
+from npgrad.compiler.ir.guards import GuardFailed
+from npgrad.compiler.native.callbacks import Log, Mode
+from npgrad.compiler.native.machine import Findings, allocate
+from npgrad.compiler.native.marks import conjugated, is_used, marked
+from npgrad.compiler.native.program import Buffer
+from npgrad.compiler.native.routine import Routine, Run, Slots
+from npgrad.core.interfaces import BackwardPass
+from npgrad.core.primitive import Unlisted
+from npgrad.core.tape import Node
+from npgrad.core.values import Value, is_differentiated, raw, wrap
+from npgrad.dispatch import Op, apply
+
+PLAIN = Mode()
+
+
+class Output(NamedTuple):
+    """A result: the first elements of a buffer, as an array or as a scalar of some type."""
+
+    buffer: Buffer
+    shape: tuple[int, ...]
+    kind: type = np.ndarray
+
+    def of(self, run: Run) -> Any:
+        memory = run.memory.get(self.buffer)
+        if memory is None:  # The program never touches it.
+            memory = allocate(self.buffer, math.prod(self.shape))
+        if self.kind is not np.ndarray:
+            return self.kind(memory[0])
+        size = math.prod(self.shape)
+        return (memory if len(memory) == size else memory[:size].copy()).reshape(self.shape)
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """All that is fixed about a run.
+
+    Attributes:
+        taped: The inputs for which it prepares a backward pass.
+        effects: The log of its draws.
+        holds: Whether another run has ended as the first one did, which a replay has to.
+    """
+
+    routine: Routine
+    limit: int
+    outputs: Sequence[Output]
+    taped: Slots
+    effects: list[Any]
+    holds: Callable[[Run], bool] | None = None
+
+    def run(self, inputs: Sequence[Any], mode: Mode = PLAIN) -> Run:
+        derivative = self.routine.derivative(self.taped, mode) if self.taped else None
+        log = Log(None, self.effects)
+        run = self.routine.run(inputs, derivative, log, self.limit, repeating=self.holds is None)
+        if run.failure or log.position < len(self.effects) or (self.holds and not self.holds(run)):
+            raise GuardFailed
+        return run
+
+    def results(self, run: Run) -> list[Any]:
+        """The outputs, and then the run itself, in an array so that a graph can pass it on."""
+        results = [output.of(run) for output in self.outputs]
+        run.release_memory()
+        return [*results, _boxed(run)]
+
+
+def _boxed(obj: object) -> Any:
+    box = np.empty((), object)
+    box[()] = obj
+    return box
+
+
+def _run(*inputs: Any, plan: Unlisted[Plan]) -> list[Any]:
+    return plan.value.results(plan.value.run(inputs))
+
+
+@dataclass(frozen=True, eq=False)
+class _Pullback:
+    plan: Plan
+    mode: Mode
+    seeded: Sequence[int]  # The outputs that have a cotangent.
+    wanted: Sequence[int]  # The inputs that get one.
+
+
+def _pull(box: Any, *operands: Any, pullback: Unlisted[_Pullback]) -> list[Any]:
+    """From the run, its inputs and the cotangents of its outputs, to those of its inputs."""
+    job, run = pullback.value, box[()]
+    plan, count = job.plan, len(job.plan.routine.program.inputs)
+    inputs, known = operands[:count], run and run.derivative
+    if not known or known.mode != job.mode or not known.slots.issuperset(job.wanted):
+        run = replace(plan, taped=frozenset(job.wanted), holds=None).run(inputs, job.mode)
+        run.release_memory()
+    seeds = {}
+    for position, g in zip(job.seeded, operands[count:], strict=True):
+        buffer = plan.outputs[position].buffer
+        g = np.array(g, np.complex128 if buffer.width == 2 else np.float64, order="C").ravel()
+        seeds[buffer] = conjugated(g) if buffer.width == 2 else g
+    adjoints, findings = plan.routine.pull(inputs, run, seeds, job.wanted)
+    results = []
+    for slot, g in zip(job.wanted, adjoints, strict=True):
+        shape = getattr(inputs[slot], "shape", ())
+        g = g[: math.prod(shape)].reshape(shape)
+        g = conjugated(g) if g.dtype.kind == "c" else g
+        results.append(g[()] if job.mode.masked else g + 0.0)  # The sum turns -0.0 into 0.0.
+    return [*results, _boxed(findings)]
+
+
+def _mode_of(sweep: BackwardPass) -> Mode:
+    if isinstance(sweep, Probe):
+        return Mode(probes=True, nudges=sweep.nudges, bounds=not sweep.cancels)
+    return Mode(masked=isinstance(sweep, MaskedSweep))
+
+
+def _unmasked(g: Any) -> Any:
+    return marked(g.value, g.used) if isinstance(g, Masked) else g
+
+
+def _send(sweep: BackwardPass, node: Node, g: Any, owned: bool) -> None:
+    if isinstance(sweep, MaskedSweep):
+        sweep.send(node, Masked(g + 0.0, is_used(g), sweep.doubts))
+    else:
+        sweep.send(node, g, owned and type(g) is np.ndarray)
+
+
+def _pull_back(
+    sweep: BackwardPass, job: _Pullback, box: Any, operands: Sequence[Any], to: Sequence[Any]
+) -> None:
+    """Run a backward pass, and send its results to nodes."""
+    if any(isinstance(x, Value) for x in (box, *operands)):
+        box = box if isinstance(box, Value) else wrap(box)
+        *gs, findings = apply(loop_gradient, (box, *operands), {"pullback": Unlisted(job)})
+    else:
+        *gs, findings = _pull(box, *operands, pullback=Unlisted(job))
+    if isinstance(sweep, MaskedSweep):
+        found: Findings = raw(findings)[()]
+        sweep.culprit = sweep.culprit or found.culprit
+        sweep.warnings |= found.warnings
+    for slot, g in zip(job.wanted, gs, strict=True):
+        _send(sweep, to[slot], g, owned=True)
+
+
+def _backward_of_run(sweep: BackwardPass, node: Node, gs: list[Any], owned: bool) -> None:
+    plan: Plan = node.options["plan"].value
+    wanted = [i for i, parent in enumerate(node.parents) if parent is not None]
+    active = plan.routine.active_buffers(frozenset(wanted))
+    seeded = [i for i, y in enumerate(plan.outputs) if gs[i] is not None and y.buffer in active]
+    if seeded:
+        job = _Pullback(plan, _mode_of(sweep), seeded, wanted)
+        operands = [*node.saved[: len(node.parents)], *(_unmasked(gs[i]) for i in seeded)]
+        _pull_back(sweep, job, node.saved[-1], operands, node.parents)
+
+
+def _backward_of_pullback(sweep: BackwardPass, node: Node, us: list[Any], owned: bool) -> None:
+    """The pullback is ``J(x).T @ g``. In ``g`` that gives ``J @ u``, in ``x`` that one's gradient."""
+    job: _Pullback = node.options["pullback"].value
+    plan, count = job.plan, len(job.plan.routine.program.inputs)
+    operands, parents = node.saved[1 : len(node.parents)], node.parents[1:]
+    moved = {slot: u for slot, u in zip(job.wanted, us, strict=False) if u is not None}
+    routine, tangents = plan.routine.tangent(frozenset(moved))
+    # The positions among the operands of the cotangents whose outputs have a tangent.
+    seeds = {count + k: plan.outputs[i] for k, i in enumerate(job.seeded)}
+    seeds = {at: y for at, y in seeds.items() if y.buffer in tangents}
+    if not seeds:
+        return
+    outputs = [Output(tangents[y.buffer], y.shape) for y in seeds.values()]
+    directions = [
+        marked(u, True) if type(u) is not Masked else _unmasked(u) for u in moved.values()
+    ]
+    inputs = [*operands[:count], *directions]
+    wanted = [i for i in range(count) if parents[i] is not None]
+    is_taped = wanted and _mode_of(sweep) == PLAIN or any(map(is_differentiated, inputs))
+    pushed = Plan(routine, plan.limit, outputs, frozenset(wanted if is_taped else ()), plan.effects)
+    box = _boxed(None)
+    if any(parents[at] is not None for at in seeds):
+        *changes, box = apply(loop, inputs, {"plan": Unlisted(pushed)})
+        for at, change in zip(seeds, changes, strict=True):
+            if parents[at] is not None:
+                _send(sweep, parents[at], change[()], owned=False)  # type: ignore[arg-type]
+    if wanted:
+        gs = [operands[at] if job.mode.masked else marked(operands[at], True) for at in seeds]
+        second = _Pullback(pushed, _mode_of(sweep), range(len(seeds)), wanted)
+        _pull_back(sweep, second, box, [*inputs, *gs], parents)
+
+
+def _saves_all(g: Any, inputs: Any, out: Any) -> Any:
+    """Declares what the backward step of a run needs saved."""
+
+
+def _saves_operands(g: Any, operands: Any) -> Any:
+    """The same for a backward pass."""
+
+
+loop = Op("loop", _run, joint=_saves_all, pull=_backward_of_run, multiple=True)
+loop_gradient = Op(
+    "loop_gradient",
+    _pull,
+    joint=_saves_operands,
+    pull=_backward_of_pullback,
+    label="the gradient of a loop",
+    multiple=True,
+)

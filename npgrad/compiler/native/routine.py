@@ -1,0 +1,248 @@
+"""A program with its compiled variants, and their runs: forward, and backward in bounded memory.
+
+A run whose tape passes a budget is suspended between two iterations. It keeps a copy of its state,
+and goes on with an empty tape. The backward pass repeats one such segment at a time.
+"""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from npgrad.autodiff.backward import doubt_message
+from npgrad.autodiff.masked_pass import AT_A_KINK
+from npgrad.compiler.native import taping
+from npgrad.compiler.native.activity import find_active
+from npgrad.compiler.native.callbacks import Log, Mode
+from npgrad.compiler.native.machine import Findings, Machine, Memory, allocate
+from npgrad.compiler.native.machine_code import MachineCode
+from npgrad.compiler.native.program import SUSPENDED, Buffer, Control, Instruction, Program
+from npgrad.compiler.native.tangent import with_tangents
+from npgrad.compiler.native.taping import TAPE, TOP
+from npgrad.core import forks
+
+TAPE_BYTES = 1 << 27  # For one segment, unless the copies of the state already take more.
+KEPT_TAPE_BYTES = 1 << 28  # For all the runs that wait for a backward pass. Later ones keep none.
+NO_LIMIT = 2**62
+Slots = frozenset[int]  # Positions among the inputs.
+
+
+class Derivative:
+    """The taped forward code and the backward code for some inputs."""
+
+    def __init__(self, program: Program, slots: Slots, mode: Mode) -> None:
+        self.slots, self.mode = slots, mode
+        forward, self.adjoint = taping.taped(program, [program.inputs[i] for i in slots], mode)
+        self.forward, self.groups = MachineCode(forward), forward.swap_groups()
+        self.tape_size = 0  # In the last run.
+
+    @forks.cached_property
+    def backward(self) -> MachineCode:
+        return MachineCode(self.adjoint.program)
+
+
+class _Segment(NamedTuple):
+    state: Memory | None  # At its start. The first one starts from the inputs.
+    log_position: int
+
+
+class _Tape:
+    """What the last segment of a run has left."""
+
+    waiting = 0  # The bytes of all that are kept.
+
+    def __init__(self, words: Any, top: int, records: list[Any], size: int) -> None:
+        self.words, self.top, self.records = words, top, records
+        _Tape.waiting += size
+        weakref.finalize(self, _Tape._forget, size).atexit = False
+
+    @staticmethod
+    def _forget(size: int) -> None:
+        _Tape.waiting -= size
+
+
+@dataclass
+class Run:
+    """A forward run, and what its backward pass needs beside the inputs."""
+
+    memory: Memory
+    control: Any
+    log: Log
+    derivative: Derivative | None
+    failure: Instruction | None = None  # The guard or the call that has stopped it.
+    float_flags: int = 0
+    work: int = 0
+    segments: list[_Segment] = field(default_factory=list)
+    tape: _Tape | None = None
+    capacities: dict[Buffer, int] = field(default_factory=dict)
+
+    def release_memory(self) -> None:
+        """The caller has taken the results."""
+        if self.derivative is not None:
+            self.capacities = {x: len(data) for x, data in self.memory.items() if x.size is None}
+        self.memory = {}
+
+
+class Routine:
+    """Compiles the variants of a program as they are needed."""
+
+    def __init__(self, program: Program) -> None:
+        self.program, self._written = program, program.written()
+        self._derivatives: list[Derivative] = []
+        self._tangents: dict[Slots, tuple[Routine, dict[Buffer, Buffer]]] = {}
+        self._active: dict[Slots, set[Buffer]] = {}
+
+    def active_buffers(self, slots: Slots) -> set[Buffer]:
+        """Those that depend smoothly on some inputs."""
+        if slots not in self._active:
+            active = find_active(self.program, [self.program.inputs[i] for i in slots])
+            self._active[slots] = {x for x in active if isinstance(x, Buffer)}
+        return self._active[slots]
+
+    def derivative(self, slots: Slots, mode: Mode) -> Derivative:
+        """One that serves at least these inputs."""
+        for known in self._derivatives:
+            if known.mode == mode and slots <= known.slots:
+                return known
+        active = self.active_buffers(slots)
+        slots = frozenset(i for i, x in enumerate(self.program.inputs) if x in active)
+        self._derivatives.append(Derivative(self.program, slots, mode))
+        return self._derivatives[-1]
+
+    def tangent(self, slots: Slots) -> tuple[Routine, dict[Buffer, Buffer]]:
+        """The routine that also takes tangents of these inputs, and each buffer's tangent."""
+        if slots not in self._tangents:
+            inputs = [self.program.inputs[i] for i in sorted(slots)]
+            program, buffers = with_tangents(self.program, inputs)
+            self._tangents[slots] = Routine(program), buffers
+        return self._tangents[slots]
+
+    @forks.cached_property
+    def _untaped(self) -> MachineCode:
+        return MachineCode(taping.untaped(self.program))
+
+    def _memory_of(self, inputs: Sequence[Any], copies: bool = True) -> Memory:
+        memory = {}
+        for buffer, x in zip(self.program.inputs, inputs, strict=True):
+            if buffer not in self._written:
+                data = np.ascontiguousarray(x, buffer.dtype)
+                memory[buffer] = (data if data.flags.aligned else data.copy()).ravel()
+            elif copies:
+                memory[buffer] = np.array(x, buffer.dtype, order="C").ravel()
+        return memory
+
+    def _control(self, limit: int, strict: tuple[int, int], repeating: bool) -> Any:
+        control = np.zeros(len(Control), np.int64)
+        control[Control.LIMIT], control[Control.TAPE_BUDGET] = limit, TAPE_BYTES // 8
+        control[Control.STRICT], control[Control.HEEDED] = strict
+        control[Control.REPEATING] = repeating
+        return control
+
+    def run(
+        self,
+        inputs: Sequence[Any],
+        derivative: Derivative | None,
+        log: Log,
+        limit: int = NO_LIMIT,
+        strict: tuple[int, int] = (0, 0),
+        repeating: bool = False,
+    ) -> Run:
+        """Run forward, for at most ``limit`` iterations. The inputs are not changed."""
+        memory, control = self._memory_of(inputs), self._control(limit, strict, repeating)
+        memory[self.program.control] = control
+        machine, run = (
+            Machine(memory, self.program.control, log),
+            Run(memory, control, log, derivative),
+        )
+        if derivative is None:
+            run.failure = machine.run(self._untaped)
+        else:
+            self._run_taped(machine, run, derivative)
+        run.float_flags, run.work = machine.float_flags, machine.work
+        return run
+
+    def _run_taped(self, machine: Machine, run: Run, derivative: Derivative) -> None:
+        memory, control, copied, budget = run.memory, run.control, 0, TAPE_BYTES // 8
+        memory[TAPE] = allocate(TAPE, derivative.tape_size)
+        run.segments.append(_Segment(None, 0))
+        while True:
+            run.failure = machine.run(derivative.forward)
+            if run.failure or control[Control.EXIT] != SUSPENDED:
+                break
+            budget = max(TAPE_BYTES, copied) // 8
+            control[Control.TAPE_BUDGET], memory[TOP][0], machine.records = budget, 0, []
+            kept = [
+                x for x in memory if x.role == "state" or x in self._written and x.role == "input"
+            ]
+            state = {x: memory[x].copy() for x in kept}
+            copied += sum(data.nbytes for data in state.values())
+            run.segments.append(_Segment(state, run.log.position))
+        words, top = memory.pop(TAPE), int(memory[TOP][0])
+        derivative.tape_size = min(len(words), 1024 + top * 9 // 8) if not copied else len(words)
+        size = 8 * (top + budget - int(control[Control.TAPE_BUDGET]))
+        if _Tape.waiting + size <= KEPT_TAPE_BYTES or not _Tape.waiting:
+            run.tape = _Tape(words, top, machine.records, size)
+
+    def pull(
+        self, inputs: Sequence[Any], run: Run, seeds: Memory, slots: Sequence[int]
+    ) -> tuple[list[Any], Findings]:
+        """From adjoints of outputs, which it overwrites, to flat adjoints of some inputs."""
+        derivative = run.derivative
+        assert derivative is not None
+        adjoint, memory = derivative.adjoint, self._memory_of(inputs, copies=False)
+        for buffer, of_buffer in adjoint.buffers.items():
+            g, size = seeds.get(buffer), buffer.size
+            if size is None:
+                group = derivative.groups.get(buffer, [buffer])
+                size = max(run.capacities.get(x, 0) for x in group)
+            if g is not None and len(g) == size > 0:
+                memory[of_buffer] = g
+            elif g is not None or buffer.size is None or buffer.role == "input":
+                memory[of_buffer] = allocate(of_buffer, size)
+                if g is not None:
+                    memory[of_buffer][: len(g)] = g
+        memory[self.program.control] = self._control(0, (0, 0), True)
+        machine, tape = Machine(memory, self.program.control, Log()), run.tape
+        is_single = len(run.segments) == 1
+        run.tape = tape if is_single else None  # Else its memory serves the earlier segments.
+        for segment in reversed(run.segments):
+            if tape is None or segment is not run.segments[-1]:
+                tape = self._repeat(inputs, run, segment, tape)
+            memory[TAPE], memory[TOP] = tape.words, np.array([tape.top])
+            machine.records = list(tape.records)
+            machine.run(derivative.backward)
+        if derivative.mode.masked:
+            _report(derivative, machine)
+        return [memory[adjoint.buffers[self.program.inputs[i]]] for i in slots], machine.findings
+
+    def _repeat(
+        self, inputs: Sequence[Any], run: Run, segment: _Segment, old: _Tape | None
+    ) -> _Tape:
+        assert run.derivative is not None
+        memory = self._memory_of(inputs, copies=segment.state is None)
+        memory[self.program.control] = self._control(run.control[Control.LIMIT], (0, 0), True)
+        memory |= {x: data.copy() for x, data in (segment.state or {}).items()}
+        memory[self.program.control][Control.REPEATING] = True
+        memory[TAPE] = old.words if old else allocate(TAPE, run.derivative.tape_size)
+        log = Log(None, run.log.entries, segment.log_position)
+        machine = Machine(memory, self.program.control, log)
+        if machine.run(run.derivative.forward):
+            raise RuntimeError(
+                "a compiled loop went another way when it ran again for its gradient"
+            )
+        return _Tape(memory[TAPE], int(memory[TOP][0]), machine.records, 0)
+
+
+def _report(derivative: Derivative, machine: Machine) -> None:
+    adjoint, findings = derivative.adjoint, machine.findings
+    not_finite, kink = machine.memory.get(adjoint.findings, (0, 0))
+    if not_finite:
+        culprit = adjoint.suspects[not_finite - 1]
+        findings.culprit = culprit.data.primitive, culprit.site
+    if kink:
+        place = adjoint.suspects[kink - 1]
+        findings.warnings[doubt_message(place.data.primitive, place.site, AT_A_KINK)] = None

@@ -1,0 +1,127 @@
+"""The elements of an array as separate objects: for a loop over it, and in a long list.
+
+A compiled loop that appends to a list computes all the items as one array. The list gets a lazy
+handle for each, which costs no operation unless it is used by itself.
+"""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
+from itertools import groupby, repeat
+from operator import attrgetter
+from typing import Any
+
+import numpy as np
+
+from npgrad.core.context import context
+from npgrad.core.tape import AMBIENT, recording
+from npgrad.core.values import CLASSES, HOST_CLASSES, nodes_of, raw, wrap
+from npgrad.memory.indexing import read
+
+LAZY_SCALAR, LAZY_ROW = object(), object()  # Keys of ``CLASSES``.
+_MIN_PACKED = 16
+
+
+class Elements:
+    """``iter`` of this steps through an array, and can be asked and told where it is."""
+
+    __slots__ = ("array",)
+
+    def __init__(self, array: Any) -> None:
+        self.array = array
+
+    def __len__(self) -> int:
+        return len(self.array)
+
+    def __getitem__(self, i: int) -> Any:
+        if i >= len(self.array):  # Before the funnel, where a trace would take it for a failure.
+            raise IndexError
+        return read(self.array, i)
+
+
+class Batch:
+    """A tracked array whose rows are the items of a list.
+
+    Args:
+        kind: The type of each item, or an array with its key in ``kinds``.
+    """
+
+    def __init__(self, array: Any, kind: Any, kinds: Mapping[int, type] | None = None) -> None:
+        self.array, self.kind, self._kinds = array, kind, kinds or {}
+
+    def handles(self) -> list[Any]:
+        cls: Any = CLASSES[
+            LAZY_ROW if self.array.ndim > 1 or self.kind is np.ndarray else LAZY_SCALAR
+        ]
+        made = list(map(object.__new__, repeat(cls, len(self.array))))
+        deque(map(cls._batch.__set__, made, repeat(self)), 0)
+        deque(map(cls._position.__set__, made, range(len(made))), 0)
+        return made
+
+    def kind_at(self, i: int) -> type:
+        return self.kind if isinstance(self.kind, type) else self._kinds[int(raw(self.kind)[i])]
+
+    def item(self, i: int) -> Any:
+        kind = self.kind if isinstance(self.kind, type) else self._kinds[int(self.kind[i])]
+        nodes = nodes_of(self.array)
+        with recording(True):
+            x = read(self.array, (i, ...) if kind is np.ndarray else i)
+            if kind in (int, np.int64) and self.array.dtype.kind == "f":
+                return wrap(kind(int(x)))
+            if kind in (bool, int, float, complex):
+                is_followed = context.transforms or context.trace
+                x = x.item() if is_followed else wrap(raw(x).item(), nodes_of(x))
+        if any(node.level is AMBIENT or node.level.active for node in nodes) and nodes_of(x):
+            return x
+        return wrap(raw(x), tuple(node for node in nodes if not node.level.active))
+
+
+class LazyElement:
+    """The part of an ``Array`` class that reads its element when it is first used."""
+
+    __slots__ = ()
+    _batch: Batch
+    _position: int
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in ("_raw", "_nodes", "_link"):
+            return object.__getattribute__(self, name)
+        x = self._batch.item(self._position)
+        for part in ("_raw", "_nodes", "_link"):
+            setattr(self, part, getattr(x, part))
+        return getattr(x, name)
+
+
+def kinds_of(items: Sequence[Any]) -> list[type]:
+    """The type that each item has in the plain program. Lazy handles stay lazy."""
+    kinds = list(map(type, items))
+    if HOST_CLASSES.isdisjoint(kinds):
+        return kinds
+    return [
+        x._batch.kind_at(x._position) if isinstance(x, LazyElement) else type(raw(x)) for x in items
+    ]
+
+
+def packed(items: Sequence[Any], pack: Callable[[Sequence[Any]], Any]) -> Any:
+    """What ``pack`` gives, with each run of lazy handles taken from its array at once."""
+    if len(items) < _MIN_PACKED or not isinstance(items, list | tuple):
+        return pack(items)
+    middle = items[len(items) // 2]
+    if type(middle) in (tuple, list) and any(isinstance(x, LazyElement) for x in middle):
+        if set(map(type, items)) <= {tuple, list} and len(set(map(len, items))) == 1:
+            columns = [packed(column, pack) for column in zip(*items, strict=True)]
+            return np.stack(columns, 1) if len({x.shape for x in columns}) == 1 else pack(items)
+    if {CLASSES[LAZY_SCALAR], CLASSES[LAZY_ROW]}.isdisjoint(map(type, items)):
+        return pack(items)
+    parts = []
+    for kind, group in groupby(items, type):
+        if not issubclass(kind, LazyElement):
+            parts.append(pack(list(group)))
+            continue
+        for batch, run in groupby(group, attrgetter("_batch")):
+            positions = list(map(attrgetter("_position"), run))
+            first, end = positions[0], positions[-1] + 1
+            is_range = positions == list(range(first, end))
+            parts.append(batch.array[slice(first, end) if is_range else np.array(positions)])
+    return np.concatenate(parts) if len({x.shape[1:] for x in parts}) == 1 else pack(items)
