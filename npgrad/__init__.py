@@ -10,6 +10,7 @@ from npgrad import vjp_rules as _vjp_rules  # noqa: F401 - fills the registry
 from npgrad.array import Array, asarray
 from npgrad.autodiff.backward_style import no_grad
 from npgrad.capture.session import differentiable
+from npgrad.compiler.explanation import explain
 from npgrad.compiler.graph_function import graph
 from npgrad.compiler.hot_loops import no_compile
 from npgrad.compiler.jit import jit
@@ -34,6 +35,7 @@ __all__ = [
     "device",
     "differentiable",
     "distributed",
+    "explain",
     "grad",
     "graph",
     "hessian",

@@ -27,7 +27,7 @@ from npgrad.capture.entered_functions import (
     twin,
 )
 from npgrad.capture.hook_support import BUILT_IN, NUMERIC, hand_over, use
-from npgrad.capture.loop_hooks import Total, drained, feeding
+from npgrad.capture.loop_hooks import drained, feeding
 from npgrad.capture.shadow_buffers import ADOPTED, find, involved, pin_inputs, resolve
 from npgrad.core.operands import as_array
 from npgrad.core.values import SCALAR_TYPES
@@ -274,11 +274,11 @@ def _sum(f: Any, args: tuple[Any, ...]) -> Any:
 
         if type(items) is not GeneratorType:
             return add_up()
-        compiled = Total()
-        with feeding(items, compiled.take):
+        compiled = {"total": 0}
+        with feeding(items, compiled):
             total = add_up()
-        is_unused = type(compiled.total) is int and not compiled.total
-        return total if is_unused else call(operator.add, total, compiled.total)
+        is_unused = type(compiled["total"]) is int and not compiled["total"]
+        return total if is_unused else call(operator.add, total, compiled["total"])
 
     return stand_in if args else f
 

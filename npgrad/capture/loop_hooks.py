@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from types import CodeType, FrameType, GeneratorType
 from typing import Any, NamedTuple, Protocol
@@ -111,27 +111,20 @@ def _stack_heights(flow: Flow, loop: Loop) -> dict[int, int]:
 
 
 @contextmanager
-def feeding(generator: GeneratorType[Any, Any, Any], take: Callable[[Any], Any]) -> Iterator[None]:
-    """Let a generator's loop, if it is compiled, pass items to ``take`` in place of yielding them."""
+def feeding(generator: GeneratorType[Any, Any, Any], consumer: Any) -> Iterator[None]:
+    """Let a generator's loop, if it is compiled, pass on its items in place of yielding them.
+
+    The consumer is a list that takes each, or a dict whose ``"total"`` they are added to.
+    """
     session, frame = context.capture, generator.gi_frame
     if session is None or frame is None:
         yield
         return
-    session.consumers[frame] = take
+    session.consumers[frame] = consumer
     try:
         yield
     finally:
         session.consumers.pop(frame, None)
-
-
-class Total:
-    """Adds up what a compiled generator gives."""
-
-    def __init__(self) -> None:
-        self.total: Any = 0
-
-    def take(self, item: Any) -> None:
-        self.total = self.total + item
 
 
 def drained(items: Any) -> Any:
@@ -139,7 +132,7 @@ def drained(items: Any) -> Any:
     if type(items) is not GeneratorType:
         return items
     found: list[Any] = []
-    with feeding(items, found.append):
+    with feeding(items, found):
         for item in items:
             found.append(item)
     return found

@@ -15,6 +15,8 @@ from typing import TYPE_CHECKING, Any
 
 from npgrad.capture import loop_hooks
 from npgrad.capture.loop_hooks import LoopSite, Visit
+from npgrad.compiler import loop_report
+from npgrad.compiler.loop_report import LoopRecord
 from npgrad.compiler.runtime.faults import CompilerFault, warn_of
 from npgrad.core import forks
 from npgrad.core.context import context
@@ -23,6 +25,7 @@ from npgrad.errors import Site
 
 if TYPE_CHECKING:
     from npgrad.compiler.loops.compiled_loop import CompiledLoop
+    from npgrad.compiler.loops.entry import Report
     from npgrad.compiler.loops.sources import Surroundings
 
 # In the units of ``core/work.py``.
@@ -97,6 +100,16 @@ def _left_in(iterator: Any) -> int | None:
     return int(iterator.__length_hint__()) if is_built_in else None
 
 
+def _record(record: LoopRecord, compiled: CompiledLoop, report: Report) -> None:
+    record.entries += 1
+    record.native += report.iterations
+    record.ends += report.failure is None
+    record.callbacks |= compiled.callbacks
+    record.inner_loops |= compiled.inner_loops
+    if report.failure is not None and report.reason is not None:
+        record.stops[report.reason.text, report.failure.site] += 1
+
+
 def _warm_up() -> int | None:
     setting = os.environ.get("NPGRAD_LOOP_WARMUP")
     return int(setting) if setting else None
@@ -106,10 +119,14 @@ class _Runner:
     """Implements capture's ``LoopRunner``."""
 
     def wants(self, site: LoopSite, iterator: Any) -> bool:
-        account = site.account = site.account or Account()
-        choices, report = context.choices, context.loop_report
+        if site.account is None:
+            site.account = Account()
+            loop_report.sites.add(site)
+        account, choices, report = site.account, context.choices, context.loop_report
         if report is not None:
-            report.count(site)
+            report[site].visits += 1
+            report[site].ends += _left_in(iterator) == 0
+            report[site].obstacle = account.obstacle
         if not context.compiles or context.listener or context.capture is None or sys.gettrace():
             site.countdown = (
                 0 if report else 64 * (context.capture is not None and not account.is_hot)
@@ -247,7 +264,7 @@ class _Runner:
             site.is_off = True
             warn_of(CompilerFault(error))
             return None
-        account.misfits = 0
+        account.misfits, account.obstacle = 0, None
         _compiled[site] = [compiled, *known[: MAX_TRANSLATIONS - 1]]
         _compiled.move_to_end(site)
         while len(_compiled) > MAX_LOOPS:
@@ -256,7 +273,7 @@ class _Runner:
 
     def _note(self, site: LoopSite, account: Account) -> None:
         if context.loop_report is not None:
-            context.loop_report.refused(site, account.obstacle)
+            context.loop_report[site].obstacle = account.obstacle
 
     def _back_off(self, site: LoopSite, account: Account) -> None:
         account.wait = min(2 * account.wait + 1, MAX_WAIT)
@@ -268,14 +285,15 @@ class _Runner:
         else:
             account.pause = count
 
-    def _learn(self, site: LoopSite, account: Account, compiled: CompiledLoop, report: Any) -> None:
+    def _learn(
+        self, site: LoopSite, account: Account, compiled: CompiledLoop, report: Report
+    ) -> None:
         saved = max(report.iterations * min(compiled.operations, 50), report.work / 32)
         context.counts.loop_work += saved
         account.cost = max(account.cost, saved / max(report.iterations, 1) / 4)
         if context.loop_report is not None:
-            context.loop_report.ran(site, compiled, report)
-        if report.failure is not None:
-            reason = getattr(report.failure.data, "reason", report.failure.data)
+            _record(context.loop_report[site], compiled, report)
+        if (reason := report.reason) is not None:
             if reason.assumption is not None and reason.assumption not in account.hints:
                 account.failures[reason.assumption] += 1
                 if account.failures[reason.assumption] >= _FAILURES_TO_RELAX:

@@ -16,6 +16,7 @@ from npgrad.compiler.loops import arrays, inputs, scalars
 from npgrad.compiler.loops.sources import Source, category
 from npgrad.compiler.loops.translation import Translation
 from npgrad.compiler.loops.values import (
+    NONE,
     Array,
     Fork,
     Kinds,
@@ -209,6 +210,10 @@ def item(t: Translation, source: Source, index: Instruction) -> Result:
 def _item_of(t: Translation, source: Source, index: Instruction, sort: Any) -> Symbol:
     if sort in (float, bool):
         return numbers(t, source).read(t, index)
+    if not t.surroundings[source] and sort != (None,):
+        raise Unsupported(f"{source.name} is empty")
+    if sort == (None,):
+        return NONE
     if isinstance(sort, tuple):  # It is one object.
         return inputs.load(
             t, Source("fixed", None, sort[0]) if sort[0] is MISSING else source.then("field", 0)

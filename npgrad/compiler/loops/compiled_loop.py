@@ -56,7 +56,7 @@ class CompiledLoop:
             raise NotCompilable("its lists and variables keep changing their form")
         t = assembler.t
         self.interface, self.exits = t.interface, assembler.exits
-        self.operations, self.callbacks = t.operations, t.callbacks
+        self.operations, self.callbacks, self.inner_loops = t.operations, t.callbacks, t.inner_loops
         self.routine = Routine(optimize(Rewriter(self._program).run()))
         self.needs_tests = False  # For floating-point errors.
 

@@ -19,6 +19,7 @@ from npgrad.compiler.loops.compiled_loop import CompiledLoop
 from npgrad.compiler.loops.exits import DELETED, Delivery, Exit
 from npgrad.compiler.loops.sources import Surroundings
 from npgrad.compiler.native.callbacks import Log
+from npgrad.compiler.native.elements import Reason
 from npgrad.compiler.native.primitives import PLAIN, Output, Plan, loop
 from npgrad.compiler.native.program import Control, Instruction
 from npgrad.compiler.native.routine import NO_LIMIT, Routine, Run
@@ -35,6 +36,10 @@ class Report(NamedTuple):
     elements: int  # Of the inputs that had to be copied or gathered.
     target: int | None = None
     failure: Instruction | None = None  # The guard that has left the next iteration to Python.
+
+    @property
+    def reason(self) -> Reason | None:
+        return self.failure and getattr(self.failure.data, "reason", self.failure.data)
 
 
 def enter(compiled: CompiledLoop, surroundings: Surroundings, handling: tuple[int, int]) -> Report:

@@ -429,11 +429,11 @@ def _view(base: Any, like: Array, numbers: Sequence[int]) -> Any:
 
 def _numbers(values: Any, tags: Any, kinds: Kinds) -> list[Any]:
     by_tag = {tag_of(kind): kind for kind in kinds}
+    if not len(values):
+        return []
     found = [by_tag[tag] for tag in np.unique(raw(tags)).tolist()] if tags is not None else [*kinds]
-    if (
-        isinstance(values, Value)
-        and len(values)
-        and (values.dtype.kind == "c" or any(tag_of(kind) & IS_FLOAT for kind in found))
+    if isinstance(values, Value) and (
+        values.dtype.kind == "c" or any(tag_of(kind) & IS_FLOAT for kind in found)
     ):
         return Batch(values, found[0] if tags is None else tags, by_tag).handles()
     values = np.asarray(values)

@@ -137,8 +137,7 @@ class Interpreter:
             consumer = inputs.load(t, Source("consumer"))
             if isinstance(consumer, Constant):
                 raise Unsupported("it yields to code other than sum, list and their kin")
-            item = t.frame.stack.pop()
-            return Then(lambda: t.invoke(consumer, item), lambda x, held: NONE)
+            return t.stand_in("consume", consumer, t.frame.stack.pop())
         if name not in HANDLERS:
             purposes = (text for word, text in PURPOSES.items() if word in name)
             raise Unsupported(next(purposes, f"it has the instruction {name}"))
@@ -278,6 +277,9 @@ class Interpreter:
     def _loop(self, loop: Loop, state: State) -> list[Edge]:
         t = self.t
         t.follow(state)
+        code = t.frame.flow.code()
+        if code is not None and not code.co_filename.startswith(LIBRARY_FOLDERS[0]):
+            t.inner_loops[code, t.frame.flow.steps[loop.head].offset] = None
         is_for = t.frame.flow.steps[loop.head].name == "FOR_ITER"
         try:
             count = iterators.remaining(t, t.frame.stack[-1]) if is_for else None

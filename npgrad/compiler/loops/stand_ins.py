@@ -31,6 +31,14 @@ def extend(target: Any, items: Any, /) -> None:
         target.append(item)
 
 
+def consume(consumer: Any, item: Any) -> None:
+    """What ``capture/loop_hooks.py`` lets a generator do in place of a ``yield``."""
+    if isinstance(consumer, list):
+        consumer.append(item)
+    else:
+        consumer["total"] = consumer["total"] + item
+
+
 def list_(items: Any = (), /) -> list[Any]:
     found = []
     for item in items:

@@ -81,6 +81,7 @@ class Translation:
         self.scope: object = None  # Stands for the innermost loop that is not unrolled.
         self.operations = 0.0  # A measure of what the loop's code costs in Python.
         self.callbacks: dict[str, Site | None] = {}  # The operations without native code.
+        self.inner_loops: dict[Site, None] = {}
         self.sums_of_squares: set[Instruction] = set()  # They have no slope at 0, but still move.
         self._clock, self._allocations = Buffer(INT64, 1, "state"), 0
 
