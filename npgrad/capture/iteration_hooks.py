@@ -8,6 +8,7 @@ import gc
 import itertools
 import math
 import operator
+import sys
 from collections import deque
 from collections.abc import Callable, Iterator, MappingView
 from types import FunctionType, GeneratorType
@@ -38,6 +39,15 @@ from npgrad.numpy_api.protocols import call_function
 ndarray = np.ndarray
 ITERATED_AS_IS = BUILT_IN - {FunctionType, GeneratorType, type}
 _HOLD_THEIR_ITEMS = (list, tuple, dict, set, deque, MappingView, type)
+# These read nothing once they are made.
+_COMBINATIONS = (
+    itertools.product,
+    itertools.combinations,
+    itertools.permutations,
+    itertools.combinations_with_replacement,
+    np.ndindex,
+)
+_MAX_LISTED = 1 << 18
 _WRAPPERS = ("builtins", "itertools", "collections", "_collections")
 
 
@@ -65,6 +75,22 @@ def iterable(obj: Any) -> Any:
         hand_over(obj)
         _before_steps(obj)
     return obj
+
+
+def loop_iterable(obj: Any) -> Any:
+    """For a ``for``. One of itertools' combinations becomes a list, over which a loop can be compiled."""
+    is_private = type(obj) in _COMBINATIONS and sys.getrefcount(obj) <= _PRIVATE
+    if not is_private or not context.compiles_loops:
+        return iterable(obj)
+    first = list(itertools.islice(obj, _MAX_LISTED))
+    return first if len(first) < _MAX_LISTED else itertools.chain(first, obj)
+
+
+def _references(obj: Any) -> int:
+    return sys.getrefcount(obj)
+
+
+_PRIVATE = _references(object())
 
 
 def _before_steps(iterator: Any) -> None:

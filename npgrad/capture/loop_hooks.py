@@ -70,7 +70,9 @@ class LoopSite:
 
     def tick(self, iterator: Any) -> bool:
         self.countdown -= 1
-        return self.countdown < 0 and _runner.wants(self, iterator)
+        # Inside a checkpoint each iteration is counted, so that its second run can do the same.
+        is_due = self.countdown < 0 or context.choices is not None
+        return is_due and _runner.wants(self, iterator)
 
     def enter(self, references: int, stack: tuple[Any, ...], cells: tuple[Any, ...]) -> int | None:
         # The stack and the argument of getrefcount are two.

@@ -160,6 +160,8 @@ def _hooked(instr: Any, previous: Any) -> tuple[list[Instruction], bool]:
         return _through(operator_hooks.unary, 1, _UNARY[name]), True
     if name == "CALL_INTRINSIC_1" and arg.name == "INTRINSIC_UNARY_POSITIVE":
         return _through(operator_hooks.unary, 1, "__pos__"), True
+    if name == "GET_ITER" and getattr(previous, "name", "").startswith("CALL"):
+        return _through(iteration_hooks.loop_iterable), True
     if name in _ITERATES:
         return _through(iteration_hooks.iterable), True
     if name == "STORE_ATTR":

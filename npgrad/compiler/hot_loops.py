@@ -50,6 +50,7 @@ class Account:
         None  # The iterations, the work and what was left.
     )
     is_hot: bool = False
+    has_run: bool = False
     pause: int = 0  # In place of the countdown of the hook, while each iteration has to be counted.
     wait: int = 0  # How many iterations the last entry that did not pay has left to Python.
     misfits: int = 0  # Visits in a row at which no translation fitted.
@@ -80,9 +81,19 @@ def no_compile() -> Iterator[None]:
     """
     before, context.compiles = context.compiles, False
     try:
-        yield
+        with loops_in_python():
+            yield
     finally:
         context.compiles = before
+
+
+@contextmanager
+def loops_in_python() -> Iterator[None]:
+    before, context.compiles_loops = context.compiles_loops, False
+    try:
+        yield
+    finally:
+        context.compiles_loops = before
 
 
 def _work() -> float:
@@ -127,10 +138,12 @@ class _Runner:
             report[site].visits += 1
             report[site].ends += _left_in(iterator) == 0
             report[site].obstacle = account.obstacle
-        if not context.compiles or context.listener or context.capture is None or sys.gettrace():
-            site.countdown = (
-                0 if report else 64 * (context.capture is not None and not account.is_hot)
-            )
+        if (
+            not context.compiles_loops
+            or context.listener
+            or context.capture is None
+            or sys.gettrace()
+        ):
             return False
         if choices is not None:
             count = choices.iterations[site] = choices.iterations.get(site, 0) + 1
@@ -257,7 +270,9 @@ class _Runner:
                 account.refusals + 1,
             )
             self._note(site, account)
-            site.is_off = not known and account.refusals >= 3 and context.loop_report is None
+            site.is_off = (
+                not account.has_run and account.refusals >= 3 and context.loop_report is None
+            )
             account.wait = max(account.wait, account.refusals - 1) * 8
             return self._back_off(site, account)
         except Exception as error:  # noqa: BLE001 - Python can still run the loop.
@@ -290,6 +305,7 @@ class _Runner:
     ) -> None:
         saved = max(report.iterations * min(compiled.operations, 50), report.work / 32)
         context.counts.loop_work += saved
+        account.has_run = True
         account.cost = max(account.cost, saved / max(report.iterations, 1) / 4)
         if context.loop_report is not None:
             _record(context.loop_report[site], compiled, report)

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from npgrad.compiler.ir.graph import Graph
 from npgrad.core.context import context
 
 T = TypeVar("T")
@@ -19,7 +20,14 @@ NATIVE_CALLS = 150  # Native code costs as much as this many replays by NumPy ca
 STARTUP_WORK = 250_000  # For loading numba, which takes about a second.
 # The traces that need not be earned, if the user asked for compiling and if not.
 FREE_TRACES_IF_ASKED, FREE_TRACES = 16, 6
+REST_WORK = 1000  # So much beside the compiled loops of a graph runs as NumPy calls.
 OVERHEAD = 0.1  # The share of the uncompiled cost that may go to further traces.
+
+
+def is_worth_numba(graph: Graph) -> bool:
+    """False if compiled loops do nearly all the work. Kernels for the rest would take seconds."""
+    rest = [equation for equation in graph.equations if not equation.op.name.startswith("loop")]
+    return len(rest) == len(graph.equations) or Graph([], rest, []).work() > REST_WORK
 
 
 class Policy:
@@ -44,9 +52,11 @@ class Policy:
     def run(self, work: Callable[..., T], *args: Any) -> T:
         """Do some uncompiled work for the present call, and count it."""
         counts = context.counts
-        before = counts.work
+        before, in_loops = counts.work, counts.loop_work
         result = work(*args)
         self._work += counts.work - before
+        if counts.loop_work > in_loops and counts.work - before < REST_WORK:
+            self._startup = 0  # Its replays will not need numba.
         return result
 
     def note_trace(self, work: Callable[[], float]) -> None:
@@ -71,7 +81,7 @@ class Policy:
 
     @property
     def wants_trace(self) -> bool:
-        return self.has_begun and not self.is_in_debt
+        return context.compiles and self.has_begun and not self.is_in_debt
 
     @property
     def wants_native_code(self) -> bool:

@@ -67,6 +67,7 @@ class Context(threading.local, Generic[TracerT, CaptureT]):
         self.outermost: OutermostCall | None = None
         self.choices: Choices | None = None  # Set inside ``checkpoint``.
         self.compiles = True  # False under no_compile.
+        self.compiles_loops = True  # False there too, and for an optimiser with jit=False.
         self.loop_report: Any = None  # Set by ``explain``.
         self.counts = Counts()
 

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any
 
+from npgrad.compiler.hot_loops import loops_in_python
 from npgrad.compiler.jit import Compiled
 from npgrad.compiler.policy import Policy
 
@@ -12,11 +14,11 @@ from npgrad.compiler.policy import Policy
 class AutoJit:
     """A function that runs eagerly at first, and compiled once the compiler's policy says so.
 
-    ``jit=True`` compiles from the first call, and ``jit=False`` never does.
+    ``jit=True`` compiles from the first call, and ``jit=False`` never does, not even a loop.
     """
 
     def __init__(self, f: Callable[..., Any], jit: bool | None) -> None:
-        self._f, self._decides = f, jit is None
+        self._f, self._decides, self._never_compiles = f, jit is None, jit is False
         self._policy = Policy(pays_for_startup=True)
         self._compiled = Compiled(f, strict=False) if jit else None
 
@@ -34,4 +36,5 @@ class AutoJit:
 
     def eagerly(self, work: Callable[..., Any], *args: Any) -> Any:
         """Do some of the present call's work, and count it."""
-        return self._policy.run(work, *args)
+        with loops_in_python() if self._never_compiles else nullcontext():
+            return self._policy.run(work, *args)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from npgrad import grad, optim
+from npgrad import grad, no_compile, optim
 from npgrad.compiler import policy
 from npgrad.compiler.policy import Policy
 from npgrad.optim.auto_jit import AutoJit
@@ -27,6 +27,7 @@ def first_compiled_call(f, *args):
     return None
 
 
+@no_compile()  # The loop has to cost what it does in Python.
 def test_more_work_is_compiled_sooner(monkeypatch):
     monkeypatch.setattr(policy, "STARTUP_WORK", 6000)
     small, large = np.ones(2), np.ones(200_000)
@@ -53,15 +54,13 @@ def test_calls_that_are_expected_count_at_once():
 
 
 def test_a_slow_machine_gives_the_same_bits(monkeypatch):
-    monkeypatch.setattr(policy, "STARTUP_WORK", 3000)
+    monkeypatch.setattr(policy, "STARTUP_WORK", 600)
 
     def fit(delay):
         calls = []
 
         def objective(x):
-            return sum(
-                (x[i + 1] - np.exp(x[i] ** 2 / 9)) ** 2 * 100 + (1 - x[i]) ** 2 for i in range(9)
-            )
+            return np.sum((x[1:] - np.exp(x[:-1] ** 2 / 9)) ** 2 * 100 + (1 - x[:-1]) ** 2)
 
         def callback(x):
             calls.append(x.copy())

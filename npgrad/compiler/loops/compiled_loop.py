@@ -68,9 +68,9 @@ class CompiledLoop:
     def misfits(self, surroundings: Surroundings) -> list[Hashable] | None:
         """``None`` if it can run. Otherwise the hints that would make a translation fit both."""
         hints = []
-        for holds, hint in self.interface.requirements:
+        for holds, hint, source in self.interface.requirements:
             try:
-                if not holds(surroundings):
+                if not holds(surroundings if source is None else surroundings[source]):
                     if hint is None:
                         return hints
                     hints.append(hint)

@@ -13,14 +13,33 @@ import numpy as np
 from npgrad.compiler.loops import arrays, library_calls
 from npgrad.compiler.loops.library_calls import Call
 from npgrad.compiler.loops.translation import Translation
-from npgrad.compiler.loops.values import Array, Number, Object, Result, Symbol, Unsupported
+from npgrad.compiler.loops.values import (
+    Array,
+    Constant,
+    Number,
+    Object,
+    Result,
+    Symbol,
+    Unsupported,
+)
 from npgrad.compiler.native import elements
 from npgrad.compiler.native.callbacks import EffectCall, Log, NumPyCall
+from npgrad.compiler.native.program import DRAWS, SAMPLERS, Control
 from npgrad.core.values import SCALAR_TYPES
 
 # These are functions of a standard draw, so that their parameters can be differentiated.
 _OF_NUMPY = {name: name for name in ("normal", "lognormal", "uniform", "exponential")}
 _OF_PYTHON = {"gauss": "gauss", "expovariate": "expovariate", "uniform": "plain_uniform"}
+# Without arguments, each of these gives a Python float.
+_SAMPLERS = {
+    "random",
+    "random_sample",
+    "rand",
+    "randn",
+    "standard_normal",
+    "standard_exponential",
+    "gauss",
+}
 _NO_DRAWS = {"seed", "shuffle", "spawn", "setstate", "set_state", "getstate", "get_state"}
 
 
@@ -46,6 +65,12 @@ def draw(
     sources = t.interface.generators
     if generator.source not in sources:
         sources.append(generator.source)
+    if (
+        name in _SAMPLERS
+        and not keywords
+        and all(isinstance(x, Constant) and x.value is None for x in args)
+    ):
+        return _sample(t, (sources.index(generator.source), name))
     described, leaves = library_calls.describe(t, None, args, keywords)
     fn = partial(_draw, sources.index(generator.source), name, described)
     spare = [copy.deepcopy(t.surroundings[source]) for source in sources]
@@ -61,6 +86,25 @@ def draw(
     if type(examples[0]) is np.ndarray:
         return arrays.stored(arrays.copy(t, get()))
     return t.number(elements.load(t.b, get().buffer, 0), type(examples[0]))
+
+
+def _sample(t: Translation, sampler: tuple[int, str]) -> Number:
+    """The program calls the method itself, with no Python in between."""
+    b, samplers = t.b, t.interface.samplers
+    samplers += [sampler] * (sampler not in samplers)
+    number, count = samplers.index(sampler) + 1, b.load(t.control, int(Control.DRAWN))
+    at = b.op("mul", count, 2)
+    with b.when(b.op("le", b.load(t.control, int(Control.LOGGED)), count)):
+        t.guard(b.op("eq", b.load(t.control, int(Control.LOGGED)), -1), "it draws more numbers")
+        b.reserve(DRAWS, b.op("add", at, 2))
+        b.store(DRAWS, at, b.effect("sample", [b.load(SAMPLERS, number)], None, "f"))
+        b.store(DRAWS, b.op("add", at, 1), float(number))
+    t.guard(
+        b.test("np.equal", b.load(DRAWS, b.op("add", at, 1)), float(number)),
+        "it draws in another order",
+    )
+    b.store(t.control, int(Control.DRAWN), b.op("add", count, 1))
+    return t.number(b.load(DRAWS, at), float)
 
 
 def _draw(
@@ -96,11 +140,13 @@ def save(generators: Sequence[Any]) -> list[Any]:
     ]
 
 
-def rewind(generators: Sequence[Any], states: Sequence[Any]) -> Log:
+def rewind(
+    generators: Sequence[Any], states: Sequence[Any], samplers: Sequence[tuple[int, str]]
+) -> Log:
     """Put generators back, for a run that draws the same numbers again."""
     for x, state in zip(generators, states, strict=True):
         if isinstance(x, np.random.Generator):
             x.bit_generator.state = state
         else:
             (x.setstate if isinstance(x, random.Random) else x.set_state)(state)
-    return Log(generators)
+    return Log(generators, samplers=[getattr(generators[i], name) for i, name in samplers])

@@ -16,9 +16,8 @@ from npgrad.capture.context import context, running_session
 from npgrad.compiler.ir.guards import same_bits
 from npgrad.compiler.loops import draws, float_errors, iterators
 from npgrad.compiler.loops.compiled_loop import CompiledLoop
-from npgrad.compiler.loops.exits import DELETED, Delivery, Exit
+from npgrad.compiler.loops.exits import Delivery, Exit
 from npgrad.compiler.loops.sources import Surroundings
-from npgrad.compiler.native.callbacks import Log
 from npgrad.compiler.native.elements import Reason
 from npgrad.compiler.native.primitives import PLAIN, Output, Plan, loop
 from npgrad.compiler.native.program import Control, Instruction
@@ -54,7 +53,7 @@ def enter(compiled: CompiledLoop, surroundings: Surroundings, handling: tuple[in
         while True:
             routine = compiled.tested[0] if compiled.needs_tests else compiled.routine
             derivative = routine.derivative(taped, PLAIN) if taped else None
-            log = draws.rewind(generators, states) if generators else Log()
+            log = draws.rewind(generators, states, compiled.interface.samplers)
             run = routine.run(inputs, derivative, log, limit, (strict, strict | warns))
             if compiled.needs_tests or not (
                 warns | strict and float_errors.may_have_happened(run.float_flags)
@@ -73,7 +72,7 @@ def enter(compiled: CompiledLoop, surroundings: Surroundings, handling: tuple[in
         if buffer.size != 1
     )
     if run.failure is not None:
-        draws.rewind(generators, states)
+        draws.rewind(generators, states, ())
         return Report(0, work, elements, None, failure)
     way_out = compiled.exits[run.control[Control.EXIT]]
     count = int(run.control[Control.ITERATION]) - way_out.is_exhausted
@@ -133,7 +132,7 @@ def _deliver(
             _ends_alike, way_out, _ending(run, way_out, counts), counts, outputs, compared
         )
         trace.observer.hands_over(*[surroundings[x] for x in compiled.interface.generators])  # type: ignore[union-attr]
-    plan = Plan(routine, limit, outputs, taped, run.log.entries, holds)
+    plan = Plan(routine, limit, outputs, taped, run.log.repeated(), holds)
     results = plan.results(run)
     if any(map(live_nodes, operands)):
         results = record(loop, operands, {"plan": Unlisted(plan)}, results)
@@ -182,8 +181,7 @@ def _ends_alike(
 
 
 def _set_variables(frame: FrameType, variables: dict[str, Any]) -> None:
-    """A variable that the loop has deleted keeps its value, since Python cannot unbind it here."""
     if variables:
-        frame.f_locals.update({name: x for name, x in variables.items() if x is not DELETED})
+        frame.f_locals.update(variables)
         if sys.version_info < (3, 13):
             ctypes.pythonapi.PyFrame_LocalsToFast(ctypes.py_object(frame), ctypes.c_int(0))

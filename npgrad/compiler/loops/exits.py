@@ -159,7 +159,9 @@ class Exporter:
             if obj in t.tables:
                 grown += [obj] * (obj not in grown)
             elif value is not None and (obj is not t.variables or key in live):
-                if t.origins.get(value) is None or value is not inputs.initial(t, obj, key):
+                if value is UNBOUND:
+                    t.guard(inputs.initial(t, obj, key) is UNBOUND, f"it deletes {key}")
+                elif t.origins.get(value) is None or value is not inputs.initial(t, obj, key):
                     actions.append(
                         partial(self._set_field, obj, obj is t.variables, key, self._export(value))
                     )
@@ -173,11 +175,8 @@ class Exporter:
         if is_variable:
             d.variables[key] = value
         elif obj.kind is CellType:
-            if value is not DELETED:
-                holder.cell_contents = value
-                running_session().leftovers.note_cell(holder)
-        elif value is DELETED:
-            pass
+            holder.cell_contents = value
+            running_session().leftovers.note_cell(holder)
         elif obj.kind in (list, deque):
             _assign(holder, "item", slice(None), list(value))
         elif issubclass(obj.kind, dict) and "__builtins__" in holder:

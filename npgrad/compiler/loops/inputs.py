@@ -153,7 +153,6 @@ def _number(t: Translation, source: Source, x: Any) -> Number:
     dtype = dtype_of(kinds)
     is_exact = dtype.kind in "biu"
     if is_exact and ("varies", source) not in t.hints and not isinstance(x, Value):
-        t.require(source, lambda y: type(_data(y)) is kind)
         t.require(source, lambda y: type(y) is kind and y == value, ("varies", source))
         return t.literal(value)
     limit = 2**63 if is_exact else 2**53
@@ -165,7 +164,6 @@ def _number(t: Translation, source: Source, x: Any) -> Number:
         is_whole = type(data) in (int, np.int64, np.uint64)
         return not is_whole or (abs(int(data)) < limit and not (is_exact and is_differentiated(y)))
 
-    t.require(source, lambda y: type(_data(y)) in family(kind))
     t.require(source, fits, ("varies", source))
     if not fits(x):
         raise Unsupported(f"{source.name} is too large an integer")
@@ -187,13 +185,20 @@ def lengths(
     """The shape that ``get`` finds in an object."""
     found = []
     for axis, length in enumerate(get(t.surroundings[source])):
-        if ("length", source, axis) in t.hints and length != 1:
-            found.append(t.integer_input(lambda s, i=axis: get(s[source])[i]))  # type: ignore[misc]
-            t.require(source, lambda y, i=axis: get(y)[i] != 1)  # type: ignore[misc]
-        else:
-            found.append(t.b.constant(length))
-            t.require(source, lambda y, i=axis, n=length: get(y)[i] == n, ("length", source, axis))  # type: ignore[misc]
+        varies = ("length", source, axis) in t.hints and length != 1
+        t.require(
+            source,
+            partial(_has_length, get, axis, None if varies else length),
+            ("length", source, axis),
+        )
+        read = partial(lambda i, s: get(s[source])[i], axis)
+        found.append(t.integer_input(read) if varies else t.b.constant(length))
     return found
+
+
+def _has_length(get: Callable[[Any], tuple[int, ...]], axis: int, n: int | None, x: Any) -> bool:
+    """A length that varies must not be 1, since only a constant 1 is broadcast."""
+    return get(x)[axis] == n if n is not None else get(x)[axis] != 1
 
 
 def _array(t: Translation, source: Source, x: Any) -> Array:

@@ -36,15 +36,6 @@ _OF_RANGES = type(iter(range(0)))
 _FORWARD = {type(iter([])), type(iter(())), type(iter(np.empty(0)))}
 _BACKWARD = {type(reversed([])), reversed}
 _KINDS = (COUNTING, FORWARD, BACKWARD, zip, enumerate, map, GeneratorType)
-# These read nothing while they run, so a list of their items can stand for them.
-PURE = (
-    itertools.product,
-    itertools.combinations,
-    itertools.permutations,
-    itertools.combinations_with_replacement,
-    np.ndindex,
-    type(np.ndindex(0).__iter__()),
-)
 
 
 def is_iterator(x: Symbol) -> bool:

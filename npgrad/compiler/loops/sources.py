@@ -5,9 +5,10 @@ from __future__ import annotations
 import builtins
 import itertools
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from types import MemberDescriptorType
-from typing import Any, NamedTuple
+from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -22,12 +23,21 @@ from npgrad.memory.elements import Elements
 from npgrad.memory.indexing import root_of
 
 
-class Source(NamedTuple):
-    """``STEPS[step](the object of parent, key)``. Without a parent, that object is the visit."""
+class Source:
+    """``STEPS[step](the object of parent, key)``. Without a parent, that object is the visit.
 
+    Equal ones are one object, since each entry into a loop looks up dozens of them.
+    """
+
+    __slots__ = ("__weakref__", "key", "parent", "step")
     step: str
-    parent: Source | None = None
-    key: Any = None
+    parent: Source | None
+    key: Any
+
+    def __new__(cls, step: str, parent: Source | None = None, key: Any = None) -> Source:
+        made = object.__new__(cls)
+        made.step, made.parent, made.key = step, parent, key
+        return _sources.setdefault((step, parent, id(key) if step == "fixed" else key), made)
 
     def then(self, step: str, key: Any = None) -> Source:
         return Source(step, self, key)
@@ -38,6 +48,9 @@ class Source(NamedTuple):
         if isinstance(self.key, str) or self.parent is None:
             return str(self.key)
         return self.parent.name
+
+
+_sources: WeakValueDictionary[Hashable, Source] = WeakValueDictionary()
 
 
 def fixed(obj: Any) -> Source:
@@ -160,20 +173,18 @@ STEPS: dict[str, Callable[[Any, Any], Any]] = {
 }
 
 
-class Surroundings:
-    """The objects that the sources give at one visit of a loop."""
+class Surroundings(dict[Source, Any]):
+    """The objects that the sources give at one visit of a loop.
+
+    They are as the program holds them: a buffer with tracked values in it is a plain array.
+    """
 
     def __init__(self, visit: Visit) -> None:
         self.visit = visit
-        self._found: dict[Source, Any] = {}
 
-    def __getitem__(self, source: Source) -> Any:
-        """As the program holds it: a buffer with tracked values in it is a plain array."""
-        found = self._found.get(source, self)
-        if found is self:
-            step, parent, key = source
-            found = STEPS[step](self.visit if parent is None else self[parent], key)
-            self._found[source] = found
+    def __missing__(self, source: Source) -> Any:
+        holder = self.visit if source.parent is None else self[source.parent]
+        found = self[source] = STEPS[source.step](holder, source.key)
         return found
 
     def operand(self, source: Source) -> Any:

@@ -39,8 +39,9 @@ _IDENTITIES_PER_TICK = 1 << 20
 class Requirement(NamedTuple):
     """A test of the surroundings. If it fails, the next translation gets its ``hint``."""
 
-    holds: Callable[[Surroundings], Any]
+    holds: Callable[[Any], Any]
     hint: Hashable = None
+    source: Source | None = None  # Of the one object that it tests, if it needs no others.
 
 
 @dataclass
@@ -52,6 +53,7 @@ class Interface:
     arrays: dict[Buffer, Source] = field(default_factory=dict)  # The inputs that are arrays.
     objects: dict[int, Object] = field(default_factory=dict)  # By their ids, as they were then.
     generators: list[Source] = field(default_factory=list)  # Of random numbers.
+    samplers: list[tuple[int, str]] = field(default_factory=list)  # Their methods, by position.
     identities: list[Source] = field(default_factory=list)  # Those of -1, -2 and so on.
     changed_columns: dict[Source, Any] = field(default_factory=dict)
     row_sources: list[Source] = field(default_factory=list)  # They give lists of mutable objects.
@@ -109,7 +111,7 @@ class Translation:
         raise Retry
 
     def require(self, source: Source, test: Callable[[Any], Any], hint: Hashable = None) -> None:
-        self.interface.requirements.append(Requirement(lambda s: test(s[source]), hint))
+        self.interface.requirements.append(Requirement(test, hint, source))
 
     def require_both(self, a: Source, b: Source, test: Callable[[Any, Any], Any]) -> None:
         self.interface.requirements.append(Requirement(lambda s: test(s[a], s[b])))

@@ -262,6 +262,12 @@ class Log:
     objects: Sequence[Any] | None = None
     entries: list[tuple[EffectCall, list[Any], Any]] = field(default_factory=list)
     position: int = 0
+    samplers: Sequence[Callable[[], float]] = ()
+    draws: Any = field(default_factory=lambda: np.zeros(1))  # The contents of ``DRAWS``.
+    drawn: int = 0
+
+    def repeated(self, position: int = 0) -> Log:
+        return Log(None, self.entries, position, (), self.draws, self.drawn)
 
     def next(self, effect: EffectCall, arguments: list[Any]) -> Any:
         """The result of the next call. Raises ``LookupError`` if it is not the logged one."""

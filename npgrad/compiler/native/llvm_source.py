@@ -62,7 +62,7 @@ class _FunctionWriter(ValueWriter):
         instructions = list(program.walk())
         calls = [each for each in instructions if each.op == "call"]
         self._written, groups = program.written(), program.swap_groups()
-        self._releases_lock = not calls
+        self._releases_lock = not calls and all(each.op != "sample" for each in instructions)
         self.layout.moving, self.layout.has_calls = list(groups), bool(calls)
         shared = {x: None for each in calls for x in (*each.data.reads, *each.data.writes)}
         shared |= dict.fromkeys([*groups, program.control])
@@ -265,6 +265,8 @@ class _FunctionWriter(ValueWriter):
             self._require(args[0], self._stop_number(x))
         elif op == "kernel":
             self._kernel(x, args)
+        elif op == "sample":
+            self.names[x] = self._sample(args[0])
         elif op == "reserve":
             capacity = self._get("i64", self._capacities[x.data])
             with self._unless(self.emit(f"icmp sle i64 {args[0]}, {capacity}")):
@@ -283,6 +285,14 @@ class _FunctionWriter(ValueWriter):
                 self._refresh(buffer)
         else:
             self.names[x] = self.value(x)
+
+    def _sample(self, function: str) -> str:
+        pointer = self.emit(f"inttoptr i64 {function} to i8*")
+        result = self.call("i8*", "PyObject_CallNoArgs", (pointer, "i8*"))
+        self._require(self.emit(f"icmp ne i8* {result}, null"), -1)
+        number = self.call("double", "PyFloat_AsDouble", (result, "i8*"))
+        self.call("void", "Py_DecRef", (result, "i8*"))
+        return number
 
     def _place(self, buffer: Buffer, address: str) -> str:
         """The operand of a load or a store."""

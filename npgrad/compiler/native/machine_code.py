@@ -12,6 +12,10 @@ from npgrad.core import forks
 
 # It keeps the interpreter's lock and raises what the service has raised.
 _SIGNATURE = ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.py_object)
+_OF_PYTHON = (
+    "PyObject_CallFunction PyObject_CallNoArgs PyFloat_AsDouble Py_DecRef PyEval_SaveThread "
+    "PyEval_RestoreThread"
+).split()
 _compiling = forks.lock(awaited=True)
 
 
@@ -21,7 +25,7 @@ def _llvm() -> Any:
 
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
-    for name in ("PyObject_CallFunction", "Py_DecRef", "PyEval_SaveThread", "PyEval_RestoreThread"):
+    for name in _OF_PYTHON:
         llvm.add_symbol(name, ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value)
     return llvm
 

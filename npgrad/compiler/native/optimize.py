@@ -9,11 +9,11 @@ import itertools
 from collections import defaultdict
 
 from npgrad.compiler.native.builder import static_size
-from npgrad.compiler.native.program import SMALL, WRITES, Block, Buffer, Instruction, Program
+from npgrad.compiler.native.program import DRAWS, SMALL, WRITES, Block, Buffer, Instruction, Program
 from npgrad.compiler.native.rewriter import Rewriter
 
 _MAX_UNROLLED = 1600  # Instructions, for one kernel.
-_ALWAYS_KEPT = ("guard", "derivative_guard", "call")
+_ALWAYS_KEPT = ("guard", "derivative_guard", "call", "sample")
 
 
 def optimize(program: Program) -> Program:
@@ -40,7 +40,7 @@ def remove_dead_code(program: Program) -> None:
     """Drop, in place, what no output, guard, call or branch depends on."""
     writers: defaultdict[Buffer, list[Instruction]] = defaultdict(list)
     kernel_of: dict[Instruction, Instruction] = {}
-    todo: list[Instruction | Buffer] = [*program.outputs, program.control]
+    todo: list[Instruction | Buffer] = [*program.outputs, program.control, DRAWS]
     todo += [block.condition for block in program.blocks if block.condition]
     for each in program.walk():
         if each.op == "kernel":

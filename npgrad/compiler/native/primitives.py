@@ -20,7 +20,7 @@ from npgrad.compiler.ir.guards import GuardFailed
 from npgrad.compiler.native.callbacks import Log, Mode
 from npgrad.compiler.native.machine import Findings, allocate
 from npgrad.compiler.native.marks import conjugated, is_used, marked
-from npgrad.compiler.native.program import Buffer
+from npgrad.compiler.native.program import Buffer, Control
 from npgrad.compiler.native.routine import Routine, Run, Slots
 from npgrad.core.interfaces import BackwardPass
 from npgrad.core.primitive import Unlisted
@@ -62,14 +62,15 @@ class Plan:
     limit: int
     outputs: Sequence[Output]
     taped: Slots
-    effects: list[Any]
+    effects: Log
     holds: Callable[[Run], bool] | None = None
 
     def run(self, inputs: Sequence[Any], mode: Mode = PLAIN) -> Run:
         derivative = self.routine.derivative(self.taped, mode) if self.taped else None
-        log = Log(None, self.effects)
+        log = self.effects.repeated()
         run = self.routine.run(inputs, derivative, log, self.limit, repeating=self.holds is None)
-        if run.failure or log.position < len(self.effects) or (self.holds and not self.holds(run)):
+        draws_less = log.position < len(log.entries) or run.control[Control.DRAWN] < log.drawn
+        if run.failure or draws_less or (self.holds and not self.holds(run)):
             raise GuardFailed
         return run
 

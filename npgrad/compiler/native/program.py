@@ -75,7 +75,7 @@ class Instruction:
         op: A key of ``builder.OPERATIONS``, or one of these, with its ``data``:
             ``constant`` (the number), ``index`` (of a kernel), ``apply`` (a ``Function``),
             ``load``, ``store``, ``add_to``, ``max_to``, ``min_to`` and ``reserve`` (a buffer),
-            ``swap`` (two buffers), ``kernel``, ``call``, and ``guard`` (why it may fail). Three
+            ``swap`` (two buffers), ``kernel``, ``call``, ``sample``, and ``guard`` (why it may fail). Three
             more are resolved before code is generated: ``tape_is_full``, ``float_check``, and
             ``derivative_guard``, which holds only if its second argument is differentiated.
     """
@@ -166,7 +166,13 @@ class Control(IntEnum):
     REPEATING = 6  # The run is known to pass, so the guards for derivatives are off.
     HEEDED = 7  # The floating-point errors that stop the run if a call into Python meets them.
 
+    DRAWN = 8  # How many single floats have been drawn.
+    LOGGED = 9  # How many of them an earlier run has left in ``DRAWS``, or -1 in a first run.
 
+
+# For each such draw: the number, and the position in ``SAMPLERS`` of the function that gave it.
+DRAWS = Buffer(FLOAT64, None, "temporary")
+SAMPLERS = Buffer(INT64, None, "temporary")  # The ids of Python functions without arguments.
 SUSPENDED = -1
 
 

@@ -20,7 +20,15 @@ from npgrad.compiler.native.activity import find_active
 from npgrad.compiler.native.callbacks import Log, Mode
 from npgrad.compiler.native.machine import Findings, Machine, Memory, allocate
 from npgrad.compiler.native.machine_code import MachineCode
-from npgrad.compiler.native.program import SUSPENDED, Buffer, Control, Instruction, Program
+from npgrad.compiler.native.program import (
+    DRAWS,
+    SAMPLERS,
+    SUSPENDED,
+    Buffer,
+    Control,
+    Instruction,
+    Program,
+)
 from npgrad.compiler.native.tangent import with_tangents
 from npgrad.compiler.native.taping import TAPE, TOP
 from npgrad.core import forks
@@ -154,6 +162,7 @@ class Routine:
         """Run forward, for at most ``limit`` iterations. The inputs are not changed."""
         memory, control = self._memory_of(inputs), self._control(limit, strict, repeating)
         memory[self.program.control] = control
+        _add_log(memory, control, log)
         machine, run = (
             Machine(memory, self.program.control, log),
             Run(memory, control, log, derivative),
@@ -162,6 +171,8 @@ class Routine:
             run.failure = machine.run(self._untaped)
         else:
             self._run_taped(machine, run, derivative)
+        if log.samplers:
+            log.draws, log.drawn = memory[DRAWS], int(control[Control.DRAWN])
         run.float_flags, run.work = machine.float_flags, machine.work
         return run
 
@@ -228,13 +239,20 @@ class Routine:
         memory |= {x: data.copy() for x, data in (segment.state or {}).items()}
         memory[self.program.control][Control.REPEATING] = True
         memory[TAPE] = old.words if old else allocate(TAPE, run.derivative.tape_size)
-        log = Log(None, run.log.entries, segment.log_position)
+        log = run.log.repeated(segment.log_position)
+        _add_log(memory, memory[self.program.control], log)
         machine = Machine(memory, self.program.control, log)
         if machine.run(run.derivative.forward):
             raise RuntimeError(
                 "a compiled loop went another way when it ran again for its gradient"
             )
         return _Tape(memory[TAPE], int(memory[TOP][0]), machine.records, 0)
+
+
+def _add_log(memory: Memory, control: Any, log: Log) -> None:
+    if log.samplers or log.drawn:
+        memory[DRAWS], control[Control.LOGGED] = log.draws, -1 if log.samplers else log.drawn
+        memory[SAMPLERS] = np.array([0, *map(id, log.samplers)])
 
 
 def _report(derivative: Derivative, machine: Machine) -> None:
