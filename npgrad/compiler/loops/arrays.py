@@ -15,7 +15,7 @@ from npgrad.compiler.loops.values import Array, Formula, Number, Unsupported
 from npgrad.compiler.native import elements
 from npgrad.compiler.native.builder import Builder, Operand, difference, static_size
 from npgrad.compiler.native.elements import Element, NoNativeCode
-from npgrad.compiler.native.program import SMALL, Buffer, Function, Instruction
+from npgrad.compiler.native.program import SMALL, Buffer, Function, Instruction, Level
 from npgrad.compiler.native.slopes import has_native_slope
 from npgrad.core.primitive import Primitive
 
@@ -24,6 +24,7 @@ Indices = Sequence[Instruction]
 Numeric = Number | Array
 MISMATCH = "the shapes of two arrays differ"
 _MAX_FUSED = 24  # Operations in one formula.
+_UNNAMED = Instruction("constant", "i", (), 0, Level.RUN)  # The identity of a view, at first.
 _MAX_ELEMENTS = 2**40
 
 
@@ -67,8 +68,20 @@ def from_data(t: Translation, data: Any) -> Array:
 
 def view(a: Array, offset: Instruction, shape: Sequence[Instruction], strides: Indices) -> Array:
     return replace(
-        a, offset=offset, shape=tuple(shape), strides=tuple(strides), is_whole=False, formula=None
+        a,
+        offset=offset,
+        shape=tuple(shape),
+        strides=tuple(strides),
+        identity=_UNNAMED,
+        is_whole=False,
+        formula=None,
     )
+
+
+def named(t: Translation, x: Any) -> Any:
+    """A result that the user's code gets. A new view is then an object like any other."""
+    is_new = isinstance(x, Array) and x.identity is _UNNAMED
+    return replace(x, identity=t.new_identity()) if is_new else x
 
 
 def stored(x: Any) -> Any:
@@ -307,7 +320,13 @@ def reshape(t: Translation, a: Array, shape: Sequence[Instruction]) -> Array:
         return view(
             a, a.offset, shape, [b.constant(0) if n.value == 1 else next(steps) for n in shape]
         )
-    if not is_dense(t, a):  # NumPy may still find a view, so neither array may change.
+    source = t.interface.arrays.get(a.buffer)
+    is_as_given = source is None or t.surroundings[source].flags.c_contiguous
+    if source is not None and is_as_given:
+        t.require(source, lambda x: x.flags.c_contiguous)
+    if not is_as_given or not is_dense(
+        t, a
+    ):  # NumPy may still find a view, so neither array may change.
         t.share(a.buffer)
         a = replace(copy(t, a), is_writable=False)
     return view(a, a.offset, shape, dense_strides(t, shape, a.buffer.width))

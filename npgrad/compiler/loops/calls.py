@@ -5,12 +5,13 @@ from __future__ import annotations
 import bisect
 import cmath
 import functools
+import heapq
 import inspect
 import itertools
 import math
 import numbers
 import operator
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Mapping, Sequence
 from types import FunctionType, MethodType, SimpleNamespace
 from typing import Any
@@ -39,6 +40,7 @@ from npgrad.compiler.loops import (
 from npgrad.compiler.loops.float_errors import ErrorState
 from npgrad.compiler.loops.translation import Translation
 from npgrad.compiler.loops.values import (
+    FACTORY,
     NONE,
     UNBOUND,
     Array,
@@ -70,6 +72,7 @@ STAND_INS = {
     itertools.chain: "chain", itertools.count: "count", itertools.pairwise: "pairwise",
     itertools.product: "product", itertools.combinations: "combinations", np.ndindex: "ndindex",
     np.fromiter: "fromiter", bisect.bisect_left: "bisect_left", bisect.bisect_right: "bisect_right",
+    heapq.heappush: "heappush", heapq.heappop: "heappop", sorted: "sorted_",
 }  # fmt: skip
 
 
@@ -115,6 +118,8 @@ def call(t: Translation, f: Symbol, args: Sequence[Symbol], keywords: Keywords) 
     if not isinstance(f, Constant) or not callable(f.value):
         raise Unsupported(f"it calls {sequences.describe(f)}")
     function = f.value
+    if function in (int, float) and not args and not keywords:
+        return t.literal(function())
     if (
         function in HANDLERS
         and (result := _attempt(HANDLERS[function], t, args, keywords)) is not None
@@ -334,6 +339,11 @@ _DICT_METHODS: dict[str, Any] = {
         )
     ),
 }
+
+
+@handles(defaultdict)
+def _defaultdict(t: Translation, factory: Symbol, /) -> Result:
+    return t.new(defaultdict, {FACTORY: factory})
 
 
 @handles(len)

@@ -35,7 +35,7 @@ from npgrad.core.operands import as_operand
 from npgrad.core.values import SCALAR_TYPES, raw
 from npgrad.memory.elements import kinds_of
 
-MAX_CATEGORIES = 8
+MAX_CATEGORIES = 16
 
 
 class Numbers(NamedTuple):
@@ -254,11 +254,11 @@ def _ancestors(source: Source | None) -> list[Source]:
 def put_back(source: Source, holders: Any, values: list[Any], assign: Callable[..., None]) -> None:
     """Give the objects from which a column was gathered its new values."""
     if source.step == "items":
-        assign(holders, "item", slice(None), values)
+        assign(holders, "items", None, values)
     elif source.step == "all items":
         rest = iter(values)
         for holder in holders:
-            assign(holder, "item", slice(None), list(itertools.islice(rest, len(holder))))
+            assign(holder, "items", None, list(itertools.islice(rest, len(holder))))
     else:
         for holder, value in zip(holders, values, strict=True):
             assign(

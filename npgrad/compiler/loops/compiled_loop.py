@@ -41,13 +41,14 @@ class CompiledLoop:
     def __init__(self, surroundings: Surroundings, hints: Hints) -> None:
         site = surroundings.visit.site
         _expect_changes(site, hints)
+        effort = 0.0
         for _ in range(_MAX_RETRIES):
+            assembler = _Assembler(Translation(surroundings, hints, effort), site)
             try:
-                assembler = _Assembler(Translation(surroundings, hints), site)
                 self._program = assembler.run()
                 break
             except Retry:
-                continue
+                effort = assembler.t.effort
             except Unsupported as reason:
                 raise NotCompilable(str(reason)) from None
             except (TooLong, RecursionError):
@@ -56,6 +57,10 @@ class CompiledLoop:
             raise NotCompilable("its lists and variables keep changing their form")
         t = assembler.t
         self.interface, self.exits = t.interface, assembler.exits
+        if self.misfits(surroundings) is not None:
+            raise NotCompilable(
+                "what it changes shares memory with something else, or is read-only"
+            )
         self.operations, self.callbacks, self.inner_loops = t.operations, t.callbacks, t.inner_loops
         self.routine = Routine(optimize(Rewriter(self._program).run()))
         self.needs_tests = False  # For floating-point errors.

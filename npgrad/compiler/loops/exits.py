@@ -22,6 +22,8 @@ from npgrad.compiler.loops.sources import Source, Surroundings
 from npgrad.compiler.loops.tables import Layout, Rows, Table
 from npgrad.compiler.loops.translation import Translation
 from npgrad.compiler.loops.values import (
+    FACTORY,
+    IDENTITY,
     IS_FLOAT,
     UNBOUND,
     Array,
@@ -48,7 +50,6 @@ from npgrad.memory.elements import Batch
 Facts = Sequence[int]
 Fact = Callable[[Facts], int]
 Make = Callable[["Delivery"], Any]
-DELETED = UNBOUND.value
 
 
 @dataclass
@@ -125,7 +126,7 @@ def _assign(holder: Any, how: str, key: Any, value: Any) -> None:
     if how == "attribute":
         call(object.__setattr__, holder, key, value)
         running_session().note_attribute(holder, key)
-    elif type(holder) is deque:
+    elif how == "items":
         holder.clear()
         call(holder.extend, value)
     else:
@@ -178,7 +179,7 @@ class Exporter:
             holder.cell_contents = value
             running_session().leftovers.note_cell(holder)
         elif obj.kind in (list, deque):
-            _assign(holder, "item", slice(None), list(value))
+            _assign(holder, "items", None, list(value))
         elif issubclass(obj.kind, dict) and "__builtins__" in holder:
             holder[key] = value
             running_session().leftovers.note_global(holder, key)
@@ -198,9 +199,12 @@ class Exporter:
         buffer.size += 1
         return buffer.size - 1
 
-    def _output(self, buffer: Buffer, describe: Callable[[Facts, Sequence[Any]], Output]) -> Make:
+    def _keep(self, buffer: Buffer) -> None:
         self.buffers.append(buffer)
         buffer.role = "state" if buffer.role == "temporary" else buffer.role
+
+    def _output(self, buffer: Buffer, describe: Callable[[Facts, Sequence[Any]], Output]) -> Make:
+        self._keep(buffer)
         self.exit.outputs.append(describe)
         return lambda d, i=len(self.exit.outputs) - 1: d.results[i]  # type: ignore[misc]
 
@@ -281,7 +285,6 @@ class Exporter:
         t = self._t
         if buffer in t.interface.arrays:
             source = t.interface.arrays[buffer]
-            t.require(source, lambda x: raw(x).flags.c_contiguous)
             return lambda d: d.surroundings[source]
         if not merging.is_movable(t, buffer):
             raise Unsupported("it leaves behind an array that is an item of a list")
@@ -309,57 +312,57 @@ class Exporter:
         return self._bases[buffer]
 
     def _array(self, x: Array) -> Make:
-        base, sources = (
-            self._base(x.buffer) if x.buffer.role != "input" or not x.is_whole else None,
-            self._t.interface.identities,
+        base = self._base(x.buffer)
+        if x.is_whole:
+            is_own = x.buffer.role != "input" and x.buffer not in self._t.state.shared
+            return base if is_own else self._identified(x.identity, base)
+        numbers = [self._fact(n) for n in (x.offset, *x.shape, *x.strides)]
+        return self._identified(
+            x.identity, lambda d: _view(base(d), x, [n(d.facts) for n in numbers])
         )
-        if not x.is_whole:
-            numbers = [self._fact(n) for n in (x.offset, *x.shape, *x.strides)]
-            return lambda d: _view(base(d), x, [n(d.facts) for n in numbers])  # type: ignore[misc]
-        if base is not None and x.buffer not in self._t.state.shared:
-            return base
-        position = self._store_fact(x.identity)
+
+    def _identified(self, identity: Instruction, make: Make) -> Make:
+        """For an object that may be the same as another."""
+        position, sources = self._store_fact(identity), self._t.interface.identities
         self.exit.identities.append(position)
-        return lambda d: _by_identity(d, d.facts[position], sources, base)
+        return lambda d: _by_identity(d, d.facts[position], sources, make)
 
     def _object(self, x: Object) -> Make:
-        fields, kind = self._t.state.heap[x], x.kind
+        t, kind = self._t, x.kind
+        fields = {key: value for key, value in t.state.heap[x].items() if key is not IDENTITY}
+        given: Make = self._export(Tuple(()))  # The arguments from which it is made, still empty.
         if kind in (list, deque):
             items = (
-                self._items(Table(self._t, x), None)
+                self._items(Table(t, x), None)
                 if "stop" in fields
                 else self._export(fields["items"])
             )
-            limit = self._export(fields.get("limit", Constant(None)))
-            create, fill = (
-                (lambda d: [] if kind is list else deque((), limit(d))),
-                lambda d, made: call(made.extend, items(d)),
-            )
+            given = self._export(Tuple((Tuple(()), fields["limit"]))) if kind is deque else given
+            parts, how = {None: items}, "items"
         elif kind is CellType:
-            contents = self._export(fields[None])
-            create, fill = (
-                (lambda d: CellType()),
-                lambda d, made: (
-                    contents(d) is DELETED or setattr(made, "cell_contents", contents(d))
-                ),
+            parts, how = (
+                {"cell_contents": self._export(x) for x in fields.values() if x is not UNBOUND},
+                "attribute",
             )
-        elif isinstance(kind, type) and kind.__module__ != "builtins" or kind is dict:
+        elif isinstance(kind, type) and (kind.__module__ != "builtins" or kind is dict):
+            given = self._export(Tuple((fields.pop(FACTORY),))) if FACTORY in fields else given
             parts = {key: self._export(value) for key, value in fields.items()}
-            how = "item" if kind is dict else "attribute"
-            create, fill = (
-                (lambda d: kind.__new__(kind)),
-                lambda d, made: [_assign(made, how, key, part(d)) for key, part in parts.items()],
-            )
+            how = "item" if issubclass(kind, dict) else "attribute"
         else:
             raise Unsupported("it leaves behind an iterator")
 
         def make(d: Delivery) -> Any:
             if x not in d.made:
-                d.made[x] = create(d)
-                fill(d, d.made[x])
+                d.made[x] = kind.__new__(kind) if how == "attribute" else kind(*given(d))
+                for key, part in parts.items():
+                    _assign(d.made[x], how, key, part(d))
             return d.made[x]
 
-        return make
+        if x not in t.state.shared:
+            return make
+        identity = t.state.heap[x][IDENTITY].x
+        t.guard(elements.truth(t.b, identity), "it leaves behind an old item of a list")
+        return self._identified(identity, make)
 
     def _extend(self, obj: Object) -> Make:
         t, source = self._t, obj.source
@@ -368,7 +371,7 @@ class Exporter:
         first = None if is_rewritten else t.b.op("max", t.loaded[obj, "stop"].x, table.start)
         items = self._items(table, first)
         if is_rewritten:
-            return lambda d: _assign(d.surroundings[source], "item", slice(None), items(d))
+            return lambda d: _assign(d.surroundings[source], "items", None, items(d))
         return lambda d: call(d.surroundings[source].extend, items(d))
 
     def _items(self, table: Table, first: Instruction | None) -> Make:
@@ -380,23 +383,30 @@ class Exporter:
             whole = self._output(buffer, lambda facts, _: Output(buffer, (stop(facts), *shape)))
             return lambda d: whole(d)[start(d.facts) :] if start(d.facts) else whole(d)
 
+        def aliases(column: Any) -> Callable[[Delivery, list[Any]], list[Any]]:
+            buffer, which = column.identities, len(self.exit.identity_columns)
+            self.exit.identity_columns.append((buffer, start, stop))
+            self._keep(buffer)
+            return lambda d, items: _with_aliases(d, items, d.aliases[which], sources)
+
         def build(layout: Layout) -> Make:
             if layout.form is Constant:
                 return lambda d: [layout.detail] * (stop(d.facts) - start(d.facts))
             if layout.form not in (Number, Array):
+                aliased = None if issubclass(layout.form, tuple) else aliases(next(rest))
                 parts = list(map(build, layout.parts))
-                return lambda d: _records(
-                    layout, [each(d) for each in parts], stop(d.facts) - start(d.facts)
-                )
+
+                def records(d: Delivery) -> list[Any]:
+                    count = stop(d.facts) - start(d.facts)
+                    made = _records(layout, [each(d) for each in parts], count)
+                    return aliased(d, made) if aliased else made
+
+                return records
             column = next(rest)
             if isinstance(column, Rows):
-                values, which = part(column.values, column.shape), len(self.exit.identity_columns)
-                self.exit.identity_columns.append((column.identities, start, stop))
-                self.buffers.append(column.identities)
-                column.identities.role = (
-                    "state" if column.identities.role == "temporary" else column.identities.role
-                )
-                return lambda d: _rows(d, values(d), d.aliases[which], sources)
+                values, of_rows = part(column.values, column.shape), aliases(column)
+                return lambda d: of_rows(d, _rows(values(d)))
+            assert isinstance(column, Numbers)
             values, tags = part(column.values), column.tags and part(column.tags)
             if column.tags and column.values.type == "f":
                 self.exit.tag_columns.append((column.tags, start, stop))
@@ -405,25 +415,32 @@ class Exporter:
         return build(table.layout)
 
 
-def _by_identity(d: Delivery, identity: int, sources: Sequence[Source], make: Make | None) -> Any:
+def _by_identity(d: Delivery, identity: int, sources: Sequence[Source], make: Make) -> Any:
     if identity < 0:
         return d.surroundings[sources[-1 - identity]]
-    if identity not in d.made:
-        assert make is not None
+    if not identity or identity not in d.made:
         d.made[identity] = make(d)
     return d.made[identity]
 
 
 def _view(base: Any, like: Array, numbers: Sequence[int]) -> Any:
+    """The program has addressed a copy of ``base`` in C's order."""
     offset, shape, strides = numbers[0], numbers[1 : 1 + like.ndim], numbers[1 + like.ndim :]
     if not math.prod(shape):
         return np.empty(shape, like.dtype)
-    width = like.buffer.width
-    flat = base.reshape(-1)[offset // width :]
+    width, base = like.buffer.width, base if base.ndim else base[None]
+
+    def position(address: int) -> Any:
+        return np.array(np.unravel_index(address // width, base.shape))
+
+    steps = [
+        int((position(offset + step * (n > 1)) - position(offset)) @ base.strides)
+        for n, step in zip(shape, strides, strict=True)
+    ]
+    first = base[tuple(slice(i, i + 1) for i in position(offset).tolist())]
     if like.dtype != like.buffer.dtype:
-        flat = flat.imag if offset % 2 else flat.real
-    steps = [n * like.buffer.dtype.itemsize // width for n in strides]
-    return call(as_strided, flat, shape, steps, writeable=like.is_writable)
+        first = first.imag if offset % 2 else first.real
+    return call(as_strided, first, shape, steps, writeable=like.is_writable)
 
 
 def _numbers(values: Any, tags: Any, kinds: Kinds) -> list[Any]:
@@ -444,13 +461,15 @@ def _numbers(values: Any, tags: Any, kinds: Kinds) -> list[Any]:
     ]
 
 
-def _rows(
-    d: Delivery, values: Any, aliases: dict[int, int], sources: Sequence[Source]
-) -> list[Any]:
+def _rows(values: Any) -> list[Any]:
     if isinstance(values, Value):
-        items = Batch(values, np.ndarray).handles()
-    else:
-        items = [values[i, ...].copy() for i in range(len(values))]
+        return Batch(values, np.ndarray).handles()
+    return [values[i, ...].copy() for i in range(len(values))]
+
+
+def _with_aliases(
+    d: Delivery, items: list[Any], aliases: dict[int, int], sources: Sequence[Source]
+) -> list[Any]:
     for row, identity in aliases.items():
         items[row] = _by_identity(d, identity, sources, lambda d: items[row])  # noqa: B023
     return items
@@ -460,8 +479,12 @@ def _records(layout: Layout, parts: Sequence[list[Any]], count: int) -> list[Any
     kind, rows = layout.form, zip(*parts, strict=True) if parts else [()] * count
     if issubclass(kind, tuple | list):
         return list(rows) if kind is tuple else list(map(getattr(kind, "_make", kind), rows))
+    fields = [dict(zip(layout.detail, row, strict=False)) for row in rows]
+    if kind is dict:
+        return fields
     made = [kind.__new__(kind) for _ in range(count)]
-    for obj, row in zip(made, rows, strict=True):
-        for key, value in zip(layout.detail, row, strict=True):
-            _assign(obj, "item" if kind is dict else "attribute", key, value)
+    for obj, values in zip(made, fields, strict=True):
+        for key, value in values.items():
+            object.__setattr__(obj, key, value)
+            running_session().note_attribute(obj, key)
     return made

@@ -251,7 +251,7 @@ def _part_of_owner(t: Translation, source: Source, data: Any) -> Array:
     )
     shape = lengths(t, source, lambda y: y.shape)
     part = arrays.view(whole, offset, shape, [t.b.constant(n // size) for n in strides])
-    return replace(part, is_writable=is_writable)
+    return replace(part, identity=t.b.constant(t.input_identity(source)), is_writable=is_writable)
 
 
 def _function(t: Translation, source: Source, f: FunctionType) -> Function:

@@ -42,7 +42,7 @@ from npgrad.errors import LIBRARY_FOLDERS
 
 RETURNED, YIELDED = -1, -2  # In place of the position at which a path goes on.
 MAX_DEPTH = 16  # Of calls.
-MAX_STEPS = 400_000  # Of bytecode, for one translation with all its attempts.
+MAX_EFFORT = 60_000  # For one loop with all its attempts. That takes a few seconds.
 MAX_VERSIONS = 6  # Of one loop, for states that cannot be merged.
 MAX_UNROLLED, MAX_UNROLLED_IN_ALL = 8, 64
 
@@ -64,7 +64,7 @@ def _flow(code: CodeType) -> Flow:
 
 class Interpreter:
     def __init__(self, t: Translation) -> None:
-        self.t, self._steps, self._copies = t, 0, 1
+        self.t, self._copies = t, 1
 
     def region(self, loop: Loop | None, starts: Sequence[Edge]) -> list[Edge]:
         """Follow paths until they leave a loop or the function, or come back to the loop's head."""
@@ -105,8 +105,8 @@ class Interpreter:
             frame = t.frame
             flow, position = frame.flow, frame.position
             step, code = flow.steps[position], flow.code()
-            self._steps += 1
-            if self._steps > MAX_STEPS:
+            t.effort += 1
+            if t.effort > MAX_EFFORT:
                 raise TooLong
             if code is not None and not code.co_filename.startswith(LIBRARY_FOLDERS[0]):
                 t.b.site = code, step.offset
@@ -168,7 +168,7 @@ class Interpreter:
             return self._then(result)
         if isinstance(result, Resume):
             return self._resume(result.generator)
-        return [(t.pause(), result)]
+        return [(t.pause(), arrays.named(t, result))]
 
     def _fork(self, fork: Fork) -> list[Outcome]:
         t, found = self.t, list[Outcome]()

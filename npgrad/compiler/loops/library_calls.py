@@ -452,7 +452,7 @@ def _as_fresh(
             and y.dtype == y.buffer.dtype
             and arrays.is_dense(t, y)
         ):
-            return arrays.whole(t, y.buffer, y.shape, y.identity)
+            return arrays.whole(t, y.buffer, y.shape, t.new_identity())
     return y
 
 

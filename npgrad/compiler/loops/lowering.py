@@ -215,6 +215,34 @@ def _round(t: Translation, xs: Sequence[Numeric], options: Options, dtype: DType
     return arrays.elementwise(t, PRIMITIVES["np.divide"], [rounded, scale])
 
 
+def _exponential_sum(name: str) -> Callable[..., Numeric]:
+    """SciPy's ``logsumexp`` and its kin. The shift by the maximum has no derivative."""
+
+    def lowered(t: Translation, xs: Sequence[Numeric], options: Options, dtype: DType) -> Numeric:
+        a, along = arrays.stored(_array(t, xs[0])), {"axis": options["axis"], "keepdims": True}
+        if a.dtype != FLOAT64 or not a.ndim:
+            raise NoNativeCode
+
+        def op(name: str, *operands: Numeric) -> Numeric:
+            return arrays.elementwise(t, PRIMITIVES[name], operands)
+
+        top = arrays.stored(op("stop_gradient", _reduction(t, "np.max", a, along, dtype)))
+        with t.b.kernel(top.shape) as at:
+            t.guard(
+                t.b.test("np.isfinite", *elements.parts(Reader(t, top)(at))),
+                f"{name} of inf or NaN",
+            )
+        shifted = arrays.stored(op("np.subtract", a, top))
+        terms = arrays.stored(op("np.exp", shifted))
+        total = _reduction(t, "np.sum", terms, along, dtype)
+        if name == "softmax":
+            return op("np.divide", terms, total)
+        log = op("np.log", total)
+        return op("np.add", log, top) if name == "logsumexp" else op("np.subtract", shifted, log)
+
+    return lowered
+
+
 def _matmul(t: Translation, xs: Sequence[Numeric], options: Options, dtype: DType) -> Array:
     return reductions.matmul(t, _array(t, xs[0]), _array(t, xs[1]), dtype)
 
@@ -238,6 +266,7 @@ def _convert(t: Translation, xs: Sequence[Numeric], options: Options, dtype: DTy
 
 _BY_NAME: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(("astype", "astype_exact", "np.copy", "from_number"), _convert),
+    **{f"scipy.special.{x}": _exponential_sum(x) for x in ("logsumexp", "softmax", "log_softmax")},
     "take": _take,
     "put": _write("store"),
     "add_at": _write("add_to"),

@@ -11,6 +11,9 @@ from typing import Any
 from npgrad.compiler.loops import arrays, columns, inputs, scalars
 from npgrad.compiler.loops.translation import Translation
 from npgrad.compiler.loops.values import (
+    FACTORY,
+    IDENTITY,
+    NONE,
     UNBOUND,
     Constant,
     Fork,
@@ -19,6 +22,7 @@ from npgrad.compiler.loops.values import (
     Result,
     Row,
     Symbol,
+    Then,
     Tuple,
     Unsupported,
 )
@@ -62,7 +66,8 @@ def keys(t: Translation, x: Object | Row) -> list[Hashable]:
             raise Unsupported(f"it goes through {x.source.name}, which is a long dict")
         t.require(source, lambda found: found == before)
     fields = t.state.heap.get(x, {})
-    return [key for key in dict.fromkeys([*before, *fields]) if fields.get(key) is not UNBOUND]
+    known = (key for key in dict.fromkeys([*before, *fields]) if key not in (IDENTITY, FACTORY))
+    return [key for key in known if fields.get(key) is not UNBOUND]
 
 
 def for_key(
@@ -83,6 +88,30 @@ def get(t: Translation, x: Object | Row, key: Hashable) -> Result:
     if isinstance(x, Row):
         return columns.item(t, x.source.then("fields", key), x.index)
     return inputs.field(t, x, key)
+
+
+def subscript(t: Translation, x: Object | Row, key: Hashable) -> Result:
+    def or_default(found: Symbol, held: Any) -> Result:
+        [this] = held
+        if found is not UNBOUND:
+            return found
+        if this.kind is Counter:
+            return t.integer(0)
+        factory: Symbol = NONE
+        if this.kind is defaultdict and isinstance(this, Object):
+            factory = (
+                inputs.load(t, this.source.then("getattr", "default_factory"))
+                if this.source
+                else t.state.heap[this][FACTORY]
+            )
+        t.guard(getattr(factory, "value", factory) is not None, "a dict has no such key")
+        return Then(lambda: t.invoke(factory), stored, held)
+
+    def stored(made: Symbol, held: Any) -> Result:
+        set_(t, held[0], key, made)
+        return made
+
+    return Then(lambda: get(t, x, key), or_default, [x])
 
 
 def set_(t: Translation, x: Object | Row, key: Hashable, value: Symbol) -> None:

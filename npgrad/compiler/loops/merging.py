@@ -139,6 +139,7 @@ class Flat:
         t.follow(state)
         walk = _Walk(t, state, lambda leaf: self.leaves.append(leaf) or leaf)  # type: ignore[func-returns-value]
         t.pause()
+        t.effort += len(walk.skeleton) / 8
         self.lists, self.objects = walk.lists, walk.objects
         held = {i: x for i, x in enumerate(self.leaves) if isinstance(x, Array)}
         exact = {x.buffer for x in held.values() if not x.is_whole or EXACT_ALIASES in t.hints}

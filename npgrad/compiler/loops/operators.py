@@ -144,6 +144,8 @@ def _equal(t: Translation, a: Symbol, b: Symbol, is_equality: bool) -> Symbol:
 
 def _on_sequences(t: Translation, name: str, a: Symbol, b: Symbol, in_place: bool) -> Result:
     kinds = getattr(a, "kind", None), getattr(b, "kind", None)
+    if name in ("lt", "gt") and kinds == (tuple, tuple):
+        return t.stand_in("precedes", *((a, b) if name == "lt" else (b, a)))
     if name == "add" and in_place and kinds[0] is list:
         return Then(lambda: t.stand_in("extend", a, b), lambda _, held: held[0], [a])
     if name == "add" and kinds == (list, list):
@@ -192,7 +194,11 @@ def unary(t: Translation, name: str, x: Symbol) -> Result:
 def identical(t: Translation, a: Symbol, b: Symbol) -> Number:
     if isinstance(a, Constant) and isinstance(b, Constant):
         return t.boolean(a.value is b.value)
-    if isinstance(a, Array) and isinstance(b, Array) and a.is_whole and b.is_whole:
+    if isinstance(a, Array) and isinstance(b, Array):
+        t.guard(
+            t.all_of([t.b.op("not", t.b.op("eq", x.identity, 0)) for x in (a, b)]),
+            "it asks whether two views are one object",
+        )
         return t.boolean(t.b.op("eq", a.identity, b.identity))
     if isinstance(a, Row) and isinstance(b, Row) and a.source == b.source:
         t.require(a.source, lambda items: len(set(map(id, items))) == len(items))
@@ -279,20 +285,12 @@ def subscript(t: Translation, x: Symbol, index: Symbol) -> Result:
     if method := attributes.special(t, x, "__getitem__"):
         return t.invoke(method, x, index)
     if isinstance(x, Object | Row) and mappings.is_mapping(x):
-        return mappings.for_key(
-            t, x, index, lambda key: Then(lambda: mappings.get(t, x, key), _present)
-        )
+        return mappings.for_key(t, x, index, lambda key: mappings.subscript(t, x, key))
     if sequences.is_sequence(x):
         return sequences.subscript(t, x, index)
     if isinstance(x, Constant) and (x.value is np.r_ or x.value is np.c_):
         return library_calls.call(t, type(x.value).__getitem__, [x, index])
     raise Unsupported(f"it takes an item of {sequences.describe(x)}")
-
-
-def _present(found: Symbol, held: Any) -> Symbol:
-    if found is UNBOUND:
-        raise Unsupported("a dict has no such key yet")
-    return found
 
 
 def store_subscript(t: Translation, x: Symbol, index: Symbol, value: Symbol) -> Result:

@@ -15,7 +15,7 @@ import numpy as np
 from npgrad.capture.context import context
 from npgrad.capture.entered_functions import special_method
 from npgrad.capture.loop_hooks import Visit
-from npgrad.capture.object_contents import MISSING, cell_value
+from npgrad.capture.object_contents import MISSING, attributes_of, cell_value, slots_of
 from npgrad.capture.shadow_buffers import owner_of, resolve
 from npgrad.core.storage import link_of
 from npgrad.core.values import SCALAR_TYPES, Value, raw
@@ -159,6 +159,7 @@ STEPS: dict[str, Callable[[Any, Any], Any]] = {
     "module scope": _module_scope,
     "length": lambda sequence, key: len(sequence),
     "keys": lambda mapping, key: tuple(mapping),
+    "attribute names": lambda obj, key: (*attributes_of(obj), *slots_of(type(obj))),
     "owner": _owner,
     # Of an iterator.
     "part": lambda iterator, i: iterator.__reduce__()[1][i],

@@ -232,6 +232,55 @@ def bisect_left(items: Any, x: Any) -> int:
     return low
 
 
+def precedes(first: Any, second: Any) -> Any:
+    for p, q in zip(first, second, strict=False):
+        if p != q:
+            return p < q
+    return len(first) < len(second)
+
+
+def _sift_down(heap: list[Any], position: int, item: Any) -> None:
+    while position > 0 and item < heap[(position - 1) >> 1]:
+        heap[position] = heap[(position - 1) >> 1]
+        position = (position - 1) >> 1
+    heap[position] = item
+
+
+def heappush(heap: list[Any], item: Any, /) -> None:
+    heap.append(item)
+    _sift_down(heap, len(heap) - 1, item)
+
+
+def heappop(heap: list[Any], /) -> Any:
+    last = heap.pop()
+    if not heap:
+        return last
+    least, position = heap[0], 0
+    while (child := 2 * position + 1) < len(heap):
+        if child + 1 < len(heap) and not heap[child] < heap[child + 1]:
+            child += 1
+        heap[position] = heap[child]
+        position = child
+    _sift_down(heap, position, last)
+    return least
+
+
+def sorted_(items: Any, /) -> list[Any]:
+    """By insertion, which only suits a short list of numbers that are not NaN."""
+    found = list_(items)
+    if len(found) > 64:
+        raise ValueError
+    for i in range(len(found)):
+        item, position = found[i], i
+        if math.isnan(item):
+            raise ValueError
+        while position > 0 and item < found[position - 1]:
+            found[position] = found[position - 1]
+            position -= 1
+        found[position] = item
+    return found
+
+
 def normal(rng: Any, loc: Any = 0.0, scale: Any = 1.0, size: Any = None) -> Any:
     if np.any(scale < 0):
         raise ValueError

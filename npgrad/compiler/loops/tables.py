@@ -7,18 +7,20 @@ reads them.
 
 from __future__ import annotations
 
-from collections import deque
 from collections.abc import Hashable, Iterator
 from dataclasses import replace
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from npgrad.capture.known_callees import is_python_class
 from npgrad.compiler.loops import arrays, columns, inputs
 from npgrad.compiler.loops.columns import Numbers
 from npgrad.compiler.loops.sources import Source
 from npgrad.compiler.loops.translation import Translation
 from npgrad.compiler.loops.values import (
+    IDENTITY,
     Array,
     Constant,
     Number,
@@ -55,25 +57,41 @@ class Rows(NamedTuple):
     shape: tuple[int, ...]
 
 
-Column = Numbers | Rows
+class Records(NamedTuple):
+    """The identity of each list, dict or instance. Those that were there before have 0."""
+
+    identities: Buffer
+
+
+Column = Numbers | Rows | Records
 
 
 def parts_of(t: Translation, x: Symbol) -> tuple[Any, Any, tuple[Symbol, ...]]:
     """The class, the keys and the parts of a small container."""
     if isinstance(x, Tuple):
         return x.kind, None, x.items
-    fields = t.state.heap.get(x) if isinstance(x, Object) and x.source is None else None
-    if (
-        not isinstance(x, Object)
-        or fields is None
-        or not isinstance(x.kind, type)
-        or "stop" in fields
-        and x.kind in (list, deque)
-    ):
-        raise Unsupported("it puts an object that exists elsewhere into a list that grows")
+    is_known = isinstance(x, Object) and (
+        x.kind in (list, dict) or is_python_class(x.kind) or x.kind is SimpleNamespace
+    )
+    if not isinstance(x, Object) or not is_known or (x.kind is list and is_table(t, x)):
+        raise Unsupported(
+            "it puts something into a growing list that is no number, array or record"
+        )
+    keys = tuple(key for key in t.state.heap.get(x, ()) if key is not IDENTITY)
+    if x.source is not None:
+        names = x.source.then(
+            "keys" if x.kind is dict else "length" if x.kind is list else "attribute names"
+        )
+        keys = found = t.surroundings[names]
+        if (
+            any(obj is x for obj, _ in t.written)
+            or (found if x.kind is list else len(found)) > inputs.MAX_ITEMS
+        ):
+            raise Unsupported(f"it puts {x.source.name}, which is large or changes, into a list")
+        t.require(names, lambda now: now == found)
     if x.kind is list:
-        return list, None, fields["items"].items
-    return x.kind, tuple(fields), tuple(fields.values())
+        return list, None, inputs.field(t, x, "items").items  # type: ignore[union-attr]
+    return x.kind, keys, tuple(inputs.field(t, x, key) for key in keys)
 
 
 def layout_of(t: Translation, x: Symbol) -> Layout:
@@ -108,8 +126,8 @@ def is_table(t: Translation, obj: Object) -> bool:
 
 
 def _leaves(layout: Layout, source: Source | None) -> Iterator[tuple[Layout, Any]]:
-    """Each number and array of an item, with the source of its column."""
-    if layout.form in (Number, Array):
+    """Each part of an item that has a column, with the source of that."""
+    if layout.form is not Constant and not issubclass(layout.form, tuple):
         yield layout, source
     for i, part in enumerate(layout.parts):
         step = "fields" if issubclass(layout.form, tuple | list | dict) else "attributes"
@@ -122,6 +140,8 @@ def _buffers(column: Column) -> list[Buffer]:
 
 
 def _new_column(leaf: Layout, role: Any) -> Column:
+    if leaf.form not in (Number, Array):
+        return Records(Buffer(INT64, None, role))
     if leaf.form is Array:
         return Rows(Buffer(leaf.detail[0], None, role), Buffer(INT64, None, role), leaf.detail[1])
     tags = Buffer(np.dtype(np.int8), None, role) if len(leaf.detail) > 1 else None
@@ -158,7 +178,12 @@ class Table:
                 none = t.input(
                     INT64, None, lambda s: np.zeros(len(s[source]), INT64), is_array=True
                 )
-                found.append(Rows(columns.stacked(t, path, *leaf.detail), none, leaf.detail[1]))
+                is_array = leaf.form is Array
+                found.append(
+                    Rows(columns.stacked(t, path, *leaf.detail), none, leaf.detail[1])
+                    if is_array
+                    else Records(none)
+                )
         return found
 
     def _require_shape(self, layout: Layout, source: Source) -> None:
@@ -187,6 +212,8 @@ class Table:
         for leaf, _ in _leaves(self.layout, None):
             if leaf.form is Array:
                 found.append(Rows(next(held), next(held), leaf.detail[1]))
+            elif leaf.form is not Number:
+                found.append(Records(next(held)))
             else:
                 found.append(
                     Numbers(next(held), next(held) if len(leaf.detail) > 1 else None, leaf.detail)
@@ -234,23 +261,22 @@ class Table:
         t, rest, at = self._t, iter(self.columns), self._t.b.op("add", self.start, index)
 
         def build(layout: Layout) -> Symbol:
-            if layout.form in (Number, Array):
-                column = next(rest)
-                return (
-                    column.read(t, at)
-                    if isinstance(column, Numbers)
-                    else columns.row_of(t, column.values, at, column.shape)
-                )
             if layout.form is Constant:
                 return Constant(layout.detail)
-            parts = tuple(map(build, layout.parts))
             if issubclass(layout.form, tuple):
-                return Tuple(parts, layout.form)
-            fields = (
+                return Tuple(tuple(map(build, layout.parts)), layout.form)
+            column = next(rest)
+            if isinstance(column, Numbers):
+                return column.read(t, at)
+            if isinstance(column, Rows):
+                return columns.row_of(t, column.values, at, column.shape)
+            parts = tuple(map(build, layout.parts))
+            fields: dict[Any, Symbol] = (
                 {"items": Tuple(parts)}
                 if layout.form is list
                 else dict(zip(layout.detail, parts, strict=True))
             )
+            fields[IDENTITY] = t.integer(t.b.load(column.identities, at))
             made = t.new(layout.form, fields)
             t.state.shared |= {made}
             return made
@@ -261,25 +287,25 @@ class Table:
         self._fitted(x)
         t, b, rest = self._t, self._t.b, iter(self.columns)
 
-        def put(x: Symbol) -> None:
-            if isinstance(x, Number | Array):
-                column = next(rest)
-                for buffer in _buffers(column) if is_new else ():
-                    size = (
-                        b.product(column.shape)
-                        if isinstance(column, Rows) and buffer is column.values
-                        else 1
-                    )
-                    b.reserve(buffer, b.op("mul", b.op("add", at, 1), size))
-                if isinstance(column, Numbers):
-                    column.write(t, at, x)  # type: ignore[arg-type]
-                else:
-                    self._put_array(column, at, x, is_new)  # type: ignore[arg-type]
-            elif not isinstance(x, Constant):
-                if isinstance(x, Object):
-                    t.state.shared |= {x}
-                for part in parts_of(t, x)[2]:
-                    put(part)
+        def put(x: Any) -> None:
+            column = None if isinstance(x, Constant | Tuple) else next(rest)
+            for buffer in _buffers(column) if column and is_new else ():
+                shape = column.shape if isinstance(column, Rows) and buffer is column.values else ()
+                b.reserve(buffer, b.product([b.op("add", at, 1), *shape]))
+            if isinstance(column, Numbers):
+                column.write(t, at, x)
+            elif isinstance(column, Rows):
+                self._put_array(column, at, x, is_new)
+            elif isinstance(column, Records):
+                t.state.shared |= {x} if x.source is None else set()
+                t.shared_inputs |= {x} if x.source else set()
+                b.store(
+                    column.identities,
+                    at,
+                    t.input_identity(x.source) if x.source else t.state.heap[x][IDENTITY].x,
+                )
+            for part in parts_of(t, x)[2] if isinstance(x, Tuple | Object) else ():
+                put(part)
 
         put(x)
         b.writes += not is_new
@@ -290,7 +316,7 @@ class Table:
             raise Unsupported("it puts a view into a list, or replaces an array in one")
         t.share(x.buffer)
         arrays.initialize(t, columns.row_of(t, column.values, at, column.shape), x)
-        t.b.store(column.identities, at, x.identity if x.is_whole else 0)
+        t.b.store(column.identities, at, x.identity)
 
     def append(self, x: Symbol, limit: int | None) -> None:
         b = self._t.b
@@ -305,6 +331,7 @@ class Table:
         if self.layout.form not in (Number, Array):
             return None
         [column] = self.columns
+        assert not isinstance(column, Records)
         shape = column.shape if isinstance(column, Rows) else ()
         first = columns.row_of(self._t, column.values, self.start, shape)
         whole = arrays.whole(self._t, column.values, [self.length, *shape], 0)

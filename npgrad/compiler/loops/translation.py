@@ -13,6 +13,7 @@ from npgrad.autodiff.ties import Kind
 from npgrad.compiler.loops import stand_ins
 from npgrad.compiler.loops.sources import Source, Surroundings
 from npgrad.compiler.loops.values import (
+    IDENTITY,
     Array,
     Constant,
     Frame,
@@ -67,7 +68,8 @@ class Translation:
     state: State
     variables: Object  # Those of the loop's own frame.
 
-    def __init__(self, surroundings: Surroundings, hints: Hints) -> None:
+    def __init__(self, surroundings: Surroundings, hints: Hints, effort: float = 0) -> None:
+        self.effort = effort  # Of the translator itself, in instructions of bytecode.
         self.surroundings, self.hints = surroundings, hints
         self._read_only: set[Buffer] = set()
         self.b = Builder(self._read_only)
@@ -79,7 +81,7 @@ class Translation:
         self.rewritten: set[Object] = set()  # Those of them whose old items may change.
         self.written: dict[tuple[Object, Any], None] = {}  # The fields of outside objects.
         self.written_inputs: dict[Buffer, None] = {}
-        self.shared_inputs: set[Buffer] = set()
+        self.shared_inputs: set[Buffer | Object] = set()
         self.scope: object = None  # Stands for the innermost loop that is not unrolled.
         self.operations = 0.0  # A measure of what the loop's code costs in Python.
         self.callbacks: dict[str, Site | None] = {}  # The operations without native code.
@@ -159,11 +161,16 @@ class Translation:
 
     def new(self, kind: Any, fields: dict[Any, Any]) -> Object:
         made = Object(kind, None, self.origin, self.scope)
-        self.state.heap[made] = fields
+        is_container = isinstance(kind, type) and (
+            kind in (list, dict) or kind.__module__ != "builtins"
+        )
+        self.state.heap[made] = (
+            {IDENTITY: self.integer(self.new_identity())} | fields if is_container else fields
+        )
         return made
 
     def set(self, obj: Object, key: Any, value: Symbol) -> None:
-        if obj in self.state.shared:
+        if obj in self.state.shared or obj in self.shared_inputs:
             raise Unsupported("it changes an object that it has put into a list")
         if obj.source is not None:
             self.written[obj, key] = None
@@ -179,8 +186,9 @@ class Translation:
         return self.b.op("add", self.b.load(self._clock), self._allocations)
 
     def input_identity(self, source: Source) -> int:
-        self.interface.identities.append(source)
-        return -len(self.interface.identities)
+        known = self.interface.identities
+        known += [source] * (source not in known)
+        return -1 - known.index(source)
 
     def invoke(self, function: Symbol, *args: Symbol) -> Invoke:
         return Invoke(function, args)

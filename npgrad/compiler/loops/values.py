@@ -168,6 +168,7 @@ class Method:
 
 Symbol = Number | Array | Constant | Tuple | Object | Row | Function | Method
 NONE = Constant(None)
+IDENTITY, FACTORY = object(), object()  # Keys in the heap: of any container, and of a defaultdict.
 NULL, UNBOUND = Constant(object()), Constant(object())  # On the stack; in a variable or a field.
 
 

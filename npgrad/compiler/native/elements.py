@@ -378,6 +378,23 @@ def _hyperbolic(z: _Pair, first: str, second: str) -> _Pair:
     return z[0].of(first) * z[1].of("cos"), z[0].of(second) * z[1].of("sin")
 
 
+def _tanh(z: _Pair) -> _Pair:
+    """Kahan's formula. Beyond the bound, the result is 1 to rounding."""
+    slope, size = z[1].of("tan"), z[0].of("minimum", 150.0).of("maximum", -150.0)
+    stretch, sinh = slope * slope + 1.0, size.of("sinh")
+    below = stretch * sinh * sinh + 1.0
+    return stretch * size.of("cosh") * sinh / below, slope / below
+
+
+def _tan(z: _Pair) -> _Pair:
+    real, imag = _tanh((-z[1], z[0]))
+    return imag, -real
+
+
+def _scaled(z: _Pair, factor: float) -> _Pair:
+    return z[0] * factor, z[1] * factor
+
+
 _ON_COMPLEX: dict[str, Callable[..., Any]] = {
     "add": lambda z, w: (z[0] + w[0], z[1] + w[1]),
     "subtract": lambda z, w: (z[0] - w[0], z[1] - w[1]),
@@ -391,6 +408,11 @@ _ON_COMPLEX: dict[str, Callable[..., Any]] = {
     "conjugate": lambda z: (z[0], -z[1]),
     "exp": _exp,
     "log": _log,
+    "exp2": lambda z: _exp(_scaled(z, math.log(2))),
+    "log2": lambda z: _scaled(_log(z), 1 / math.log(2)),
+    "log10": lambda z: _scaled(_log(z), 1 / math.log(10)),
+    "tanh": _tanh,
+    "tan": _tan,
     "sqrt": _sqrt,
     "sin": lambda z: (z[0].of("sin") * z[1].of("cosh"), z[0].of("cos") * z[1].of("sinh")),
     "cos": lambda z: (z[0].of("cos") * z[1].of("cosh"), -z[0].of("sin") * z[1].of("sinh")),
