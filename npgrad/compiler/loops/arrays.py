@@ -10,7 +10,7 @@ import numpy as np
 
 from npgrad.compiler.loops import scalars
 from npgrad.compiler.loops.float_errors import check_floats
-from npgrad.compiler.loops.translation import Translation
+from npgrad.compiler.loops.translation import OTHER_ORDERS, Translation
 from npgrad.compiler.loops.values import Array, Formula, Number, Unsupported
 from npgrad.compiler.native import elements
 from npgrad.compiler.native.builder import Builder, Operand, difference, static_size
@@ -213,6 +213,7 @@ def elementwise(
     [dtype] = map(np.dtype, kinds)
     dtypes, shape = scalars.loop_dtypes(primitive, described(), dtype), broadcast_shape(t, xs)
     _require_native(primitive, options, dtypes, dtype)
+    note_order(t, xs)
     readers, site = [Reader(t, x, shape) for x in xs], t.b.site
 
     def element(indices: Indices) -> Element:
@@ -231,6 +232,22 @@ def elementwise(
 
     result = generate(t, dtype, shape, checked_element, readers)
     return replace(result, formula=result.formula and result.formula._replace(element=element))
+
+
+def note_order(t: Translation, xs: Sequence[Numeric]) -> None:
+    """NumPy lays a result out as its operands are. Here it is always in C's order."""
+
+    def is_turned(x: Array) -> bool:
+        source = t.interface.arrays.get(x.buffer)
+        steps = [step.value for n, step in zip(x.shape, x.strides, strict=True) if n.value != 1]
+        if source is not None and not t.surroundings[source].flags.c_contiguous:
+            return True
+        return any(
+            p and (q is None or abs(p) < abs(q)) for p, q in zip(steps, steps[1:], strict=False)
+        )
+
+    matrices = [x for x in xs if isinstance(x, Array) and sum(n.value != 1 for n in x.shape) > 1]
+    t.has_other_orders |= bool(matrices) and all(map(is_turned, matrices))
 
 
 def _require_native(
@@ -324,8 +341,9 @@ def reshape(t: Translation, a: Array, shape: Sequence[Instruction]) -> Array:
     is_as_given = source is None or t.surroundings[source].flags.c_contiguous
     if source is not None and is_as_given:
         t.require(source, lambda x: x.flags.c_contiguous)
-    if not is_as_given or not is_dense(
-        t, a
+    t.assumes_c_order = True
+    if (
+        not is_as_given or OTHER_ORDERS in t.hints or not is_dense(t, a)
     ):  # NumPy may still find a view, so neither array may change.
         t.share(a.buffer)
         a = replace(copy(t, a), is_writable=False)

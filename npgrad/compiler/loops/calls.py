@@ -420,6 +420,26 @@ def _map(t: Translation, function: Symbol, first: Symbol, /, *rest: Symbol) -> R
     return _combine(t, map, {"function": function}, [first, *rest])
 
 
+def _define_combinations(function: Any) -> None:
+    @handles(function)
+    def combine(t: Translation, *args: Symbol, **keywords: Any) -> Result | None:
+        """A few combinations of a few items are listed, so that their loop is unrolled."""
+        given = [x.value if isinstance(x, Number) else sequences.known_items(t, x) for x in args]
+        counts = {name: getattr(x, "value", None) for name, x in keywords.items()}
+        if None in given or None in counts.values():
+            return None
+        found = list(itertools.islice(function(*given, **counts), inputs.MAX_ITEMS + 1))
+        return (
+            iterators.over(t, Tuple(tuple(map(Tuple, found))))
+            if len(found) <= inputs.MAX_ITEMS
+            else None
+        )
+
+
+for _function in itertools.product, itertools.combinations, itertools.permutations:
+    _define_combinations(_function)
+
+
 @handles(list)
 def _list(t: Translation, x: Symbol = Tuple(()), /) -> Result:  # noqa: B008
     items = sequences.known_items(t, x)

@@ -7,10 +7,10 @@ from collections.abc import Hashable
 from npgrad.capture.loop_hooks import LoopSite
 from npgrad.compiler.loops import inputs, iterators
 from npgrad.compiler.loops.exits import Exit, Exporter
-from npgrad.compiler.loops.float_errors import Tested
+from npgrad.compiler.loops.float_errors import WithTests
 from npgrad.compiler.loops.interpreter import Interpreter, TooLong
 from npgrad.compiler.loops.sources import Source, Surroundings
-from npgrad.compiler.loops.translation import Hints, Translation
+from npgrad.compiler.loops.translation import OTHER_ORDERS, Hints, Translation
 from npgrad.compiler.loops.values import Frame, Object, Retry, State, Unsupported
 from npgrad.compiler.native.optimize import optimize
 from npgrad.compiler.native.program import SUSPENDED, Block, Buffer, Control, Program
@@ -66,9 +66,8 @@ class CompiledLoop:
         self.needs_tests = False  # For floating-point errors.
 
     @forks.cached_property
-    def tested(self) -> tuple[Routine, Tested]:
-        tested = Tested(self._program)
-        return Routine(optimize(tested.run())), tested
+    def tested(self) -> Routine:
+        return Routine(optimize(WithTests(self._program).run()))
 
     def misfits(self, surroundings: Surroundings) -> list[Hashable] | None:
         """``None`` if it can run. Otherwise the hints that would make a translation fit both."""
@@ -129,6 +128,8 @@ class _Assembler:
             else:
                 t.follow(state)
                 t.stop(Unsupported("it leaves from inside an inner loop or an expression"))
+        if t.assumes_c_order and t.has_other_orders and OTHER_ORDERS not in t.hints:
+            t.retry(OTHER_ORDERS)
         inputs.require_no_aliases(t)
         b.resume(b.entry)
         b.entry.condition = b.load(t.control, int(Control.RESUME))

@@ -51,7 +51,7 @@ def enter(compiled: CompiledLoop, surroundings: Surroundings, handling: tuple[in
 
     def run_for(limit: int) -> tuple[Routine, Run]:
         while True:
-            routine = compiled.tested[0] if compiled.needs_tests else compiled.routine
+            routine = compiled.tested if compiled.needs_tests else compiled.routine
             derivative = routine.derivative(taped, PLAIN) if taped else None
             log = draws.rewind(generators, states, compiled.interface.samplers)
             run = routine.run(inputs, derivative, log, limit, (strict, strict | warns))
@@ -76,9 +76,7 @@ def enter(compiled: CompiledLoop, surroundings: Surroundings, handling: tuple[in
         return Report(0, work, elements, None, failure)
     way_out = compiled.exits[run.control[Control.EXIT]]
     count = int(run.control[Control.ITERATION]) - way_out.is_exhausted
-    if compiled.needs_tests:
-        tested = compiled.tested[1]
-        float_errors.warn(list(tested.places), run.memory.get(tested.flags, ()), warns)
+    float_errors.warn(run.float_errors, warns)
     _deliver(compiled, routine, run, way_out, surroundings, operands, taped, limit)
     if surroundings.visit.site.is_for:
         iterator = surroundings.visit.stack[-1]

@@ -316,6 +316,8 @@ class Exporter:
         if x.is_whole:
             is_own = x.buffer.role != "input" and x.buffer not in self._t.state.shared
             return base if is_own else self._identified(x.identity, base)
+        if x.buffer.role != "input" and x.buffer in self._t.state.shared:
+            self._t.separate()  # It may be a view of a copy.
         numbers = [self._fact(n) for n in (x.offset, *x.shape, *x.strides)]
         return self._identified(
             x.identity, lambda d: _view(base(d), x, [n(d.facts) for n in numbers])

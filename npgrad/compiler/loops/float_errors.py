@@ -9,7 +9,7 @@ from __future__ import annotations
 import ctypes
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache
 from typing import NamedTuple
 
@@ -19,7 +19,8 @@ from npgrad.compiler.loops.translation import Translation
 from npgrad.compiler.loops.values import Constant
 from npgrad.compiler.native import elements
 from npgrad.compiler.native.elements import Element, Reason
-from npgrad.compiler.native.program import INT64, Buffer, Control, Instruction, Program
+from npgrad.compiler.native.machine import Machine
+from npgrad.compiler.native.program import Control, Instruction
 from npgrad.compiler.native.rewriter import Rewriter
 from npgrad.core.primitive import Primitive
 from npgrad.errors import Site, describe_site
@@ -28,6 +29,7 @@ _BITS = {"divide": 1, "over": 2, "invalid": 4}
 _TEXTS = {1: "divide by zero", 2: "overflow", 4: "invalid value"}
 _ALL = 7
 _HAVE_POLES = {"divide", "reciprocal", "power", "log", "log2", "log10", "log1p", "arctanh"}
+_POLES_AT_ZERO = {"divide", "reciprocal", "power"}  # These can also overflow.
 _QUIET = {"negative", "positive", "absolute", "fabs", "maximum", "minimum", "conjugate", "sign"}
 
 
@@ -38,9 +40,23 @@ class ErrorState(NamedTuple):
 
 
 class _Check(NamedTuple):
+    """The callback for a result that is inf or NaN, although its operands were less so."""
+
     ufunc: str
-    results: int  # How many of the arguments are parts of the result.
+    results: int  # How many of the floats among its arguments are parts of the result.
     ignored: int
+    site: Site | None
+    reason: Reason = Reason("a floating-point error is set to raise")
+
+    def run(self, machine: Machine, words: list[int]) -> bool:
+        values = np.array(words).view(np.float64)
+        is_pole = self.ufunc in _HAVE_POLES and (
+            self.ufunc not in _POLES_AT_ZERO or 0 in values[2:]
+        )
+        bit = _BITS["invalid" if np.isnan(values[:2]).any() else "divide" if is_pole else "over"]
+        if not bit & self.ignored:
+            machine.float_errors[self.site, self.ufunc, bit] = None
+        return not bit & ~self.ignored & machine.control[Control.STRICT]
 
 
 def check_floats(
@@ -62,55 +78,17 @@ def check_floats(
             bits = _BITS.get(name, _ALL * (name == "all"))
             ignored = ignored | bits if handling == "ignore" else ignored & ~bits
     operands = [part for x in xs for part in elements.parts(x) if part.type == "f"]
-    check = _Check(ufunc.__name__, len(results), ignored)
+    check = _Check(ufunc.__name__, len(results), ignored, t.b.site)
     t.b.effect("float_check", [is_numpy or True, *results, *operands], check)
 
 
-class Tested(Rewriter):
-    """Makes the program with tests. Each notes in ``flags`` what has happened at its place."""
-
-    def __init__(self, program: Program) -> None:
-        super().__init__(program)
-        places = [(x.site, x.data.ufunc) for x in program.walk() if x.op == "float_check"]
-        self.places = {place: i for i, place in enumerate(dict.fromkeys(places))}
-        self.flags = Buffer(INT64, max(3 * len(self.places), 1), "state")
-
-    def run(self) -> Program:
-        program = super().run()
-        program.outputs = [*program.outputs, self.flags]
-        return program
+class WithTests(Rewriter):
+    """Makes the program that tests each result."""
 
     def instruction(self, old: Instruction, args: list[Instruction]) -> Instruction | None:
         if old.op != "float_check":
             return super().instruction(old, args)
-        b, check = self.builder, old.data
-        ys, xs = args[1 : 1 + check.results], args[1 + check.results :]
-
-        def any_of(name: str, values: list[Instruction], *more: float) -> Instruction:
-            found = b.constant(False)
-            for value in values:
-                found = b.op("or", found, b.test(name, value, *more))
-            return found
-
-        had_nan = any_of("np.isnan", xs)
-        was_finite = b.op("not", b.op("or", had_nan, any_of("np.isinf", xs)))
-        is_inf = b.op("and", was_finite, any_of("np.isinf", ys))
-        is_pole = b.constant(check.ufunc in _HAVE_POLES)
-        if check.ufunc in ("divide", "reciprocal", "power"):
-            is_pole = any_of("np.equal", xs, 0.0) if len(xs) > 1 else is_pole
-        happened = (
-            b.op("and", is_inf, is_pole),
-            b.op("and", is_inf, b.op("not", is_pole)),
-            b.op("and", b.op("not", had_nan), any_of("np.isnan", ys)),
-        )
-        strict = b.load(self.program.control, int(Control.STRICT))
-        for i, condition in enumerate(happened):
-            if not check.ignored >> i & 1:
-                condition = b.op("and", condition, args[0])
-                stops = b.op("and", condition, elements.truth(b, b.op("and", strict, 1 << i)))
-                b.guard(b.op("not", stops), Reason(f"{_TEXTS[1 << i]} is set to raise"))
-                position = 3 * self.places[old.site, check.ufunc] + i
-                b.accumulate("max_to", self.flags, position, b.op("widen", condition))
+        self.builder.effect("call_if_not_finite", args, old.data)
         return None
 
 
@@ -149,16 +127,13 @@ _EXAMPLES = [
 ]
 
 
-def warn(places: Sequence[tuple[Site | None, str]], flags: Sequence[int], warns: int) -> None:
+def warn(errors: Iterable[tuple[Site | None, str, int]], warns: int) -> None:
     """Issue each warning once for a whole run."""
-    for position in np.flatnonzero(flags):
-        (site, ufunc), bit = places[position // 3], 1 << position % 3
+    for site, ufunc, bit in errors:
         if warns & bit and site is not None:
             file, _, line = describe_site(site).rpartition(":")
-            message = f"{_TEXTS[bit]} encountered in {ufunc}"
-            warnings.warn_explicit(
-                message, RuntimeWarning, file, int(line), registry=_shown.setdefault(file, {})
-            )
+            message, shown = f"{_TEXTS[bit]} encountered in {ufunc}", _shown.setdefault(file, {})
+            warnings.warn_explicit(message, RuntimeWarning, file, int(line), registry=shown)
 
 
 _shown: dict[str, dict[str | tuple[str, type[Warning], int], int]] = {}

@@ -288,7 +288,11 @@ class Interpreter:
                 and count <= MAX_UNROLLED
                 and count * self._copies <= MAX_UNROLLED_IN_ALL
             )
-            is_short |= count is not None and iterators.holds_objects(t, t.frame.stack[-1])
+            is_short |= (
+                count is not None
+                and count <= inputs.MAX_ITEMS
+                and iterators.holds_objects(t, t.frame.stack[-1])
+            )
         except Unsupported as reason:
             t.stop(reason)
             return []

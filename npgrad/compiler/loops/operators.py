@@ -20,7 +20,7 @@ from npgrad.compiler.loops import (
     sequences,
 )
 from npgrad.compiler.loops.arrays import Numeric
-from npgrad.compiler.loops.translation import Translation
+from npgrad.compiler.loops.translation import Requirement, Translation
 from npgrad.compiler.loops.values import (
     NONE,
     UNBOUND,
@@ -40,6 +40,7 @@ from npgrad.compiler.loops.values import (
 from npgrad.compiler.native.elements import NoNativeCode
 from npgrad.core import registry
 from npgrad.core.primitive import Primitive
+from npgrad.core.values import raw
 
 MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
 
@@ -198,6 +199,10 @@ def identical(t: Translation, a: Symbol, b: Symbol) -> Number:
         t.guard(
             t.all_of([t.b.op("not", t.b.op("eq", x.identity, 0)) for x in (a, b)]),
             "it asks whether two views are one object",
+        )
+        sources = t.interface.identities
+        t.interface.requirements.append(
+            Requirement(lambda s: len({id(raw(s[x])) for x in sources}) == len(sources))
         )
         return t.boolean(t.b.op("eq", a.identity, b.identity))
     if isinstance(a, Row) and isinstance(b, Row) and a.source == b.source:

@@ -169,6 +169,15 @@ def _one_of(t: Translation, items: Sequence[Any], index: Instruction) -> Result:
         for test, x in zip(tests[1:], items[1:], strict=True):
             chosen = scalars.select(t, test, x, chosen)
         return chosen
+    if all(isinstance(x, Constant) and type(x.value) is str for x in items):
+        texts, codes = np.unique([x.value for x in items], return_inverse=True)
+        code = t.b.load(arrays.from_data(t, codes).buffer, index)
+        return Fork(
+            [
+                (t.b.op("eq", code, i), partial(Constant, text))
+                for i, text in enumerate(texts.tolist())
+            ]
+        )
     sizes = {
         len(x.items) if isinstance(x, Tuple) and x.kind is items[0].kind else None
         for x in items

@@ -34,6 +34,7 @@ from npgrad.errors import Site
 
 Hints = dict[Hashable, Any]  # What earlier translations and runs of one loop have shown.
 EXACT_ALIASES = "arrays that are one object share one buffer"
+OTHER_ORDERS = "NumPy would lay some results out in another order, so a reshape may be a copy"
 _IDENTITIES_PER_TICK = 1 << 20
 
 
@@ -86,6 +87,7 @@ class Translation:
         self.operations = 0.0  # A measure of what the loop's code costs in Python.
         self.callbacks: dict[str, Site | None] = {}  # The operations without native code.
         self.inner_loops: dict[Site, None] = {}
+        self.assumes_c_order = self.has_other_orders = False
         self.sums_of_squares: set[Instruction] = set()  # They have no slope at 0, but still move.
         self._clock, self._allocations = Buffer(INT64, 1, "state"), 0
 
@@ -203,22 +205,22 @@ class Translation:
         if buffer.role == "input":
             self.shared_inputs.add(buffer)
             if buffer in self.written_inputs:
-                self._separate()
+                self.separate()
 
     def before_write(self, array: Array) -> None:
         buffer = array.buffer
         if not array.is_writable:
             raise Unsupported("it writes to an array that is read-only, or is an item of a list")
         if buffer in self.state.shared or buffer in self.shared_inputs:
-            self._separate()
+            self.separate()
         if buffer.role == "input":
             self.written_inputs[buffer] = None
         self.b.writes += 1
 
-    def _separate(self) -> NoReturn:
+    def separate(self) -> NoReturn:
         if EXACT_ALIASES not in self.hints:
             self.retry(EXACT_ALIASES)
-        raise Unsupported("it changes an array that it also puts into a list")
+        raise Unsupported("it changes, or keeps a view of, an array that it also puts into a list")
 
     @contextmanager
     def repeat(self) -> Iterator[Callable[[Instruction], None]]:

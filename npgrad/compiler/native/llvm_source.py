@@ -6,9 +6,11 @@ number of the guard or the call that failed, or -1 if the service has raised.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cache
 
 from npgrad.compiler.native.builder import difference
 from npgrad.compiler.native.llvm_values import TYPES, ValueWriter, literal
@@ -26,8 +28,10 @@ from npgrad.compiler.native.program import (
 # The frame starts with these words. Then come two for each buffer: its ndarray, and its capacity.
 FLOAT_FLAGS, WORK, FIRST_BUFFER = range(3)
 POLL, RESERVE = -1, -2  # Requests for the service, beside the numbers of calls.
+REPORTED = 6  # The floats of a ``call_if_not_finite``: two of its result, and four of its operands.
 POLL_INTERVAL = 1 << 24  # Instructions. They take some milliseconds.
 _DATA_OFFSET = object.__basicsize__  # An ndarray's pointer to its data follows the object's head.
+_IS_TRUE = f"icmp eq i64 {{}}, {id(True)}"
 _NEAR = 16  # Closer addresses than this may lie in one vector.
 _LIKELY, _ALIAS_ROOT = "!0", "!1"
 
@@ -80,7 +84,9 @@ class _FunctionWriter(ValueWriter):
                 self.layout.buffers[buffer] = FIRST_BUFFER + 2 * len(self.layout.buffers)
                 self._tag(groups.get(buffer, [buffer]))
         self.layout.arguments = FIRST_BUFFER + 2 * len(self.layout.buffers)
-        self.layout.size = self.layout.arguments + max([2, *(len(each.args) for each in calls)])
+        self.layout.size = self.layout.arguments + max(
+            [REPORTED, *(len(each.args) for each in calls)]
+        )
         self._capacities: dict[Buffer, str] = {}
         self._labels = {block: self.fresh("b") for block in program.blocks}
         self._cold: list[str] = []
@@ -100,11 +106,12 @@ class _FunctionWriter(ValueWriter):
         for block in self._program.blocks:
             self._block(block)
         self._epilogue()
-        head = "define i64 @run(i64* noalias %frame, i8* %service) #0 {"
+        head = "define i64 @run(i64* %frame, i8* %service) #0 {"
         return "\n".join(
             [
                 '@format = private constant [2 x i8] c"L\\00"',
                 "declare i8* @PyObject_CallFunction(i8*, i8*, ...)",
+                "declare void @Py_DecRef(i8*)",
                 *self.declarations.values(),
                 *(head, "entry:", *self.allocas, *self.lines, *self._cold, "}"),
                 'attributes #0 = { nounwind "probe-stack"="inline-asm" }',
@@ -208,17 +215,12 @@ class _FunctionWriter(ValueWriter):
         for i, word in enumerate(words):
             self._set_frame(self.layout.arguments + i, word)
         self._enter_python()
-        text = self.emit("bitcast [2 x i8]* @format to i8*")
-        answer = self.emit(
-            f"call i8* (i8*, i8*, ...) @PyObject_CallFunction(i8* %service, i8* {text}, i64 {number})"
-        )
-        self.call("void", "Py_DecRef", (answer, "i8*"))
+        address = _ask_service(self, number)
         self._leave_python()
-        address = self.emit(f"ptrtoint i8* {answer} to i64")
         status = self.emit(
             f"select i1 {self.emit(f'icmp eq i64 {address}, 0')}, i64 -1, i64 {number}"
         )
-        self._require(self.emit(f"icmp eq i64 {address}, {id(True)}"), status)
+        self._require(self.emit(_IS_TRUE.format(address)), status)
 
     @contextmanager
     def _unless(self, condition: str) -> Iterator[None]:
@@ -265,6 +267,8 @@ class _FunctionWriter(ValueWriter):
             self._require(args[0], self._stop_number(x))
         elif op == "kernel":
             self._kernel(x, args)
+        elif op == "call_if_not_finite":
+            self._call_if_not_finite(x, args)
         elif op == "sample":
             self.names[x] = self._sample(args[0])
         elif op == "reserve":
@@ -286,12 +290,25 @@ class _FunctionWriter(ValueWriter):
         else:
             self.names[x] = self.value(x)
 
+    def _call_if_not_finite(self, x: Instruction, args: list[str]) -> None:
+        """Its first argument says whether to test. The rest are a result and its operands."""
+        results, operands = args[1 : 1 + x.data.results], args[1 + x.data.results :]
+        size = self.formula("abs(x)" if len(results) == 1 else "maximum(abs(x), abs(y))", results)
+        with self._unless(self.emit(f"fcmp one double {size}, {literal(math.inf)}")):
+            floats = [*(results * 2)[:2], *(operands * 4 or ["0.0"] * 4)[:4]]
+            status = self.emit(
+                f"call i64 @report(i8* %service, i64* {self._word(self.layout.arguments)}, i1 {args[0]}, "
+                f"i64 {self._stop_number(x)}, {', '.join(f'double {value}' for value in floats)})"
+            )
+            self._require(self.emit(f"icmp eq i64 {status}, 0"), status)
+        self.declarations["report"] = _reporter()
+
     def _sample(self, function: str) -> str:
         pointer = self.emit(f"inttoptr i64 {function} to i8*")
         result = self.call("i8*", "PyObject_CallNoArgs", (pointer, "i8*"))
         self._require(self.emit(f"icmp ne i8* {result}, null"), -1)
         number = self.call("double", "PyFloat_AsDouble", (result, "i8*"))
-        self.call("void", "Py_DecRef", (result, "i8*"))
+        self.lines.append(f"call void @Py_DecRef(i8* {result})")
         return number
 
     def _place(self, buffer: Buffer, address: str) -> str:
@@ -396,6 +413,50 @@ class _FunctionWriter(ValueWriter):
         for each, slot in sums.items():
             address, total = self.name(each.args[0]), self._get(TYPES[each.data.type], slot)
             self._store(each.data, address, self._fold(each, self._load(each.data, address), total))
+
+
+@cache
+def _reporter() -> str:
+    """The function that asks the service about a result, if that is less finite than its operands."""
+    w, floats = ValueWriter(), [f"%x{i}" for i in range(REPORTED)]
+
+    def worst(values: list[str]) -> str:
+        found = "0.0"
+        for value in values:
+            found = w.formula("maximum(y, where(x != x, 2, x - x != 0))", [value, found])
+        return found
+
+    is_new = w.emit(f"fcmp ogt double {worst(floats[:2])}, {worst(floats[2:])}")
+    w.lines += [
+        f"br i1 {w.emit(f'and i1 %heeded, {is_new}')}, label %ask, label %fine",
+        "fine:",
+        "ret i64 0",
+        "ask:",
+    ]
+    for i, value in enumerate(floats):
+        at = w.emit(f"getelementptr i64, i64* %words, i64 {i}")
+        w.lines.append(f"store volatile i64 {w.emit(f'bitcast double {value} to i64')}, i64* {at}")
+    lock = w.call("i32", "PyGILState_Ensure")
+    address = _ask_service(w, "%number")
+    w.call("void", "PyGILState_Release", (lock, "i32"))
+    failure = w.emit(f"select i1 {w.emit(f'icmp eq i64 {address}, 0')}, i64 -1, i64 %number")
+    w.lines.append(
+        f"ret i64 {w.emit(f'select i1 {w.emit(_IS_TRUE.format(address))}, i64 0, i64 {failure}')}"
+    )
+    parameters = "i8* %service, i64* %words, i1 %heeded, i64 %number, double " + ", double ".join(
+        floats
+    )
+    head = f"define internal i64 @report({parameters}) noinline cold {{"
+    return "\n".join([*w.declarations.values(), head, *w.lines, "}"])
+
+
+def _ask_service(w: ValueWriter, number: object) -> str:
+    """Gives the address of its answer, which is ``True``, ``False``, or 0 if it has raised."""
+    text = w.emit("bitcast [2 x i8]* @format to i8*")
+    arguments = f"i8* %service, i8* {text}, i64 {number}"
+    answer = w.emit(f"call i8* (i8*, i8*, ...) @PyObject_CallFunction({arguments})")
+    w.lines.append(f"call void @Py_DecRef(i8* {answer})")
+    return w.emit(f"ptrtoint i8* {answer} to i64")
 
 
 def _without_conflicts(body: list[Instruction]) -> list[list[Instruction]]:

@@ -10,7 +10,7 @@ import numpy as np
 
 from npgrad.autodiff.backward import MaskedSweep
 from npgrad.compiler.native.callbacks import Log
-from npgrad.compiler.native.llvm_source import FLOAT_FLAGS, POLL, RESERVE, WORK
+from npgrad.compiler.native.llvm_source import FLOAT_FLAGS, POLL, REPORTED, RESERVE, WORK
 from npgrad.compiler.native.machine_code import MachineCode
 from npgrad.compiler.native.program import Buffer, Control, Instruction
 from npgrad.compiler.native.slopes import isolated
@@ -47,9 +47,10 @@ class Machine:
     """Runs machine code on flat arrays. It makes those that it is not given."""
 
     def __init__(self, memory: Memory, control: Buffer, log: Log) -> None:
-        self.memory, self.log, self._control = memory, log, control
+        self.memory, self.log, self.control = memory, log, memory[control]
         self.records: list[Any] = []  # Of the calls that a backward pass has to go through.
         self.findings = Findings()
+        self.float_errors: dict[Any, None] = {}  # Those that should warn.
         self.float_flags = self.work = self.errors_in_calls = 0
 
     def run(self, code: MachineCode) -> Instruction | None:
@@ -96,10 +97,11 @@ class Machine:
             self.reserve(next(x for x, at in self._layout.buffers.items() if at == position), size)
             return True
         call = self._layout.stops[request - 1]
+        count = len(call.args) if call.op == "call" else REPORTED
         self.errors_in_calls = 0
-        has_worked = call.data.run(self, self._frame[start : start + len(call.args)].tolist())
+        has_worked = call.data.run(self, self._frame[start : start + count].tolist())
         if self.errors_in_calls and has_worked:
-            return not self.errors_in_calls & int(self.array(self._control)[Control.HEEDED])
+            return not self.errors_in_calls & int(self.control[Control.HEEDED])
         return bool(has_worked)
 
     def array(self, buffer: Buffer) -> Any:
@@ -118,7 +120,7 @@ class Machine:
     def push(self, record: Any, size: int) -> None:
         """Keep a record, which counts with so many bytes towards the budget of the tape."""
         self.records.append(record)
-        self.array(self._control)[Control.TAPE_BUDGET] -= size // 8
+        self.control[Control.TAPE_BUDGET] -= size // 8
 
     def pop(self) -> Any:
         return self.records.pop()

@@ -14,7 +14,7 @@ from npgrad.core import forks
 _SIGNATURE = ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.py_object)
 _OF_PYTHON = (
     "PyObject_CallFunction PyObject_CallNoArgs PyFloat_AsDouble Py_DecRef PyEval_SaveThread "
-    "PyEval_RestoreThread"
+    "PyEval_RestoreThread PyGILState_Ensure PyGILState_Release"
 ).split()
 _compiling = forks.lock(awaited=True)
 

@@ -13,7 +13,8 @@ from npgrad.compiler.native.program import DRAWS, SMALL, WRITES, Block, Buffer, 
 from npgrad.compiler.native.rewriter import Rewriter
 
 _MAX_UNROLLED = 1600  # Instructions, for one kernel.
-_ALWAYS_KEPT = ("guard", "derivative_guard", "call", "sample")
+_MAX_UNROLLED_ON_LARGE = 20  # Iterations, if it reads or writes part of a large array.
+_ALWAYS_KEPT = ("guard", "derivative_guard", "call", "sample", "call_if_not_finite")
 
 
 def optimize(program: Program) -> Program:
@@ -28,6 +29,11 @@ class _Unroller(Rewriter):
     def instruction(self, old: Instruction, args: list[Instruction]) -> Instruction | None:
         count = static_size(args) if old.op == "kernel" else None
         if count is None or count > SMALL or count * len(old.data.body) > _MAX_UNROLLED:
+            return super().instruction(old, args)
+        buffers = [each.data for each in old.data.body if isinstance(each.data, Buffer)]
+        if count > _MAX_UNROLLED_ON_LARGE and any(
+            x.size is None or x.size > SMALL for x in buffers
+        ):
             return super().instruction(old, args)
         for position in itertools.product(*[range(n.data) for n in args]):
             indices = map(self.builder.constant, position)

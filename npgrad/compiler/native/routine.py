@@ -7,7 +7,7 @@ and goes on with an empty tape. The backward pass repeats one such segment at a 
 from __future__ import annotations
 
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -83,6 +83,7 @@ class Run:
     derivative: Derivative | None
     failure: Instruction | None = None  # The guard or the call that has stopped it.
     float_flags: int = 0
+    float_errors: Iterable[Any] = ()
     work: int = 0
     segments: list[_Segment] = field(default_factory=list)
     tape: _Tape | None = None
@@ -174,6 +175,7 @@ class Routine:
         if log.samplers:
             log.draws, log.drawn = memory[DRAWS], int(control[Control.DRAWN])
         run.float_flags, run.work = machine.float_flags, machine.work
+        run.float_errors = machine.float_errors
         return run
 
     def _run_taped(self, machine: Machine, run: Run, derivative: Derivative) -> None:
