@@ -6,7 +6,8 @@ from collections.abc import Hashable
 
 from npgrad.capture.loop_hooks import LoopSite
 from npgrad.compiler.loops import inputs, iterators
-from npgrad.compiler.loops.exits import Exit, Exporter
+from npgrad.compiler.loops.delivery import Exit
+from npgrad.compiler.loops.exits import Exporter
 from npgrad.compiler.loops.float_errors import WithTests
 from npgrad.compiler.loops.interpreter import Interpreter, TooLong
 from npgrad.compiler.loops.sources import Source, Surroundings

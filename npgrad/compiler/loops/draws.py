@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from npgrad.compiler.loops import arrays, library_calls
-from npgrad.compiler.loops.library_calls import Call
+from npgrad.compiler.loops.examples import Call
 from npgrad.compiler.loops.translation import Translation
 from npgrad.compiler.loops.values import (
     Array,

@@ -16,11 +16,10 @@ from npgrad.capture.context import context, running_session
 from npgrad.compiler.ir.guards import same_bits
 from npgrad.compiler.loops import draws, float_errors, iterators
 from npgrad.compiler.loops.compiled_loop import CompiledLoop
-from npgrad.compiler.loops.exits import Delivery, Exit
+from npgrad.compiler.loops.delivery import Delivery, Exit
 from npgrad.compiler.loops.sources import Surroundings
-from npgrad.compiler.native.elements import Reason
 from npgrad.compiler.native.primitives import PLAIN, Output, Plan, loop
-from npgrad.compiler.native.program import Control, Instruction
+from npgrad.compiler.native.program import Control, Instruction, Reason
 from npgrad.compiler.native.routine import NO_LIMIT, Routine, Run
 from npgrad.core.primitive import Unlisted
 from npgrad.core.values import Value, is_differentiated, live_nodes, nodes_of, raw

@@ -1,24 +1,33 @@
-"""The ways out of a compiled loop, and how its state becomes Python's objects again at each."""
+"""Writes the code at a way out of a loop, and plans what Python does after it."""
 
 from __future__ import annotations
 
-import math
 import operator
 from collections import deque
-from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
 from functools import partial
 from types import CellType, FunctionType, MethodType
 from typing import Any
-
-import numpy as np
-from numpy.lib.stride_tricks import as_strided
 
 from npgrad.capture.call_hooks import call
 from npgrad.capture.context import running_session
 from npgrad.compiler.loops import columns, inputs, merging
 from npgrad.compiler.loops.columns import Numbers
-from npgrad.compiler.loops.sources import Source, Surroundings
+from npgrad.compiler.loops.delivery import (
+    Delivery,
+    Exit,
+    Fact,
+    Facts,
+    Make,
+    assign,
+    by_identity,
+    list_of_numbers,
+    list_of_records,
+    list_of_rows,
+    view_of,
+    with_aliases,
+)
+from npgrad.compiler.loops.sources import Source
 from npgrad.compiler.loops.tables import Layout, Rows, Table
 from npgrad.compiler.loops.translation import Translation
 from npgrad.compiler.loops.values import (
@@ -29,7 +38,6 @@ from npgrad.compiler.loops.values import (
     Array,
     Constant,
     Function,
-    Kinds,
     Method,
     Number,
     Object,
@@ -43,94 +51,6 @@ from npgrad.compiler.native import elements
 from npgrad.compiler.native.builder import Operand
 from npgrad.compiler.native.primitives import Output
 from npgrad.compiler.native.program import INT64, Buffer, Instruction
-from npgrad.compiler.native.routine import Run
-from npgrad.core.values import PYTHON_NUMBERS, Value, raw
-from npgrad.memory.elements import Batch
-
-Facts = Sequence[int]
-Fact = Callable[[Facts], int]
-Make = Callable[["Delivery"], Any]
-
-
-@dataclass
-class Delivery:
-    """What one run has given."""
-
-    surroundings: Surroundings
-    facts: Facts
-    results: Sequence[Any]
-    aliases: Sequence[dict[int, int]]  # As ``Exit.aliases`` gives them.
-    made: dict[Hashable, Any] = field(default_factory=dict)
-    variables: dict[str, Any] = field(default_factory=dict)
-
-
-@dataclass
-class Exit:
-    """One way out.
-
-    Attributes:
-        target: Its position among the exits of the site. ``None`` if the loop goes on in Python.
-        facts: The ints that decide which objects there are: lengths, types and identities.
-        identities: The positions of the last kind among them.
-        varying: The outputs that have been seen to differ between replays.
-    """
-
-    target: int | None
-    is_exhausted: bool
-    facts: Buffer
-    identities: list[int] = field(default_factory=list)
-    identity_columns: list[tuple[Buffer, Fact, Fact]] = field(default_factory=list)
-    tag_columns: list[tuple[Buffer, Fact, Fact]] = field(default_factory=list)
-    outputs: list[Callable[[Facts, Sequence[Any]], Output]] = field(default_factory=list)
-    actions: list[Make] = field(default_factory=list)
-    varying: set[int] = field(default_factory=set)
-
-    def facts_of(self, run: Run) -> list[int]:
-        memory = run.memory.get(self.facts)
-        return [] if memory is None else memory.tolist()
-
-    def aliases(self, run: Run, facts: Facts) -> list[dict[int, int]]:
-        """For each column of arrays: the rows that are also held elsewhere, with their identities."""
-        found, held = [], [facts[i] for i in self.identities]
-        parts = [
-            run.memory[buffer][start(facts) : stop(facts)] if stop(facts) else np.zeros(0, int)
-            for buffer, start, stop in self.identity_columns
-        ]
-        if parts:
-            values, counts = np.unique(np.concatenate(parts), return_counts=True)
-            held += values[(counts > 1) | (values < 0)].tolist()
-        for ids in parts:
-            rows = np.flatnonzero(np.isin(ids, held) & (ids != 0))
-            found.append(dict(zip(rows.tolist(), ids[rows].tolist(), strict=True)))
-        return found
-
-    def signature(self, run: Run) -> Hashable:
-        """Two runs with the same one give objects of the same types and identities."""
-        facts, labels = self.facts_of(run), dict[int, int]()
-        aliases = self.aliases(run, facts) if self.identity_columns else []
-        has_floats = [
-            bool((run.memory[tags][start(facts) : stop(facts)] & IS_FLOAT).any())
-            for tags, start, stop in self.tag_columns
-            if stop(facts)
-        ]
-
-        def label(identity: int) -> int:
-            return identity if identity < 0 else labels.setdefault(identity, len(labels))
-
-        for i in self.identities:
-            facts[i] = label(facts[i])
-        return facts, [{row: label(x) for row, x in rows.items()} for rows in aliases], has_floats
-
-
-def _assign(holder: Any, how: str, key: Any, value: Any) -> None:
-    if how == "attribute":
-        call(object.__setattr__, holder, key, value)
-        running_session().note_attribute(holder, key)
-    elif how == "items":
-        holder.clear()
-        call(holder.extend, value)
-    else:
-        call(operator.setitem, holder, key, value)
 
 
 class Exporter:
@@ -179,12 +99,12 @@ class Exporter:
             holder.cell_contents = value
             running_session().leftovers.note_cell(holder)
         elif obj.kind in (list, deque):
-            _assign(holder, "items", None, list(value))
+            assign(holder, "items", None, list(value))
         elif issubclass(obj.kind, dict) and "__builtins__" in holder:
             holder[key] = value
             running_session().leftovers.note_global(holder, key)
         else:
-            _assign(holder, "item" if issubclass(obj.kind, dict) else "attribute", key, value)
+            assign(holder, "item" if issubclass(obj.kind, dict) else "attribute", key, value)
 
     def _fact(self, x: Operand) -> Fact:
         value = self._t.b.constant(x)
@@ -226,8 +146,8 @@ class Exporter:
         )
 
         def write(d: Delivery) -> None:
-            items = _numbers(values(d), tags(d) if tags else None, column.kinds)
-            columns.put_back(source, d.surroundings[source.parent], items, _assign)  # type: ignore[index]
+            items = list_of_numbers(values(d), tags(d) if tags else None, column.kinds)
+            columns.put_back(source, d.surroundings[source.parent], items, assign)  # type: ignore[index]
 
         self.exit.actions.append(write)
 
@@ -320,14 +240,14 @@ class Exporter:
             self._t.separate()  # It may be a view of a copy.
         numbers = [self._fact(n) for n in (x.offset, *x.shape, *x.strides)]
         return self._identified(
-            x.identity, lambda d: _view(base(d), x, [n(d.facts) for n in numbers])
+            x.identity, lambda d: view_of(base(d), x, [n(d.facts) for n in numbers])
         )
 
     def _identified(self, identity: Instruction, make: Make) -> Make:
         """For an object that may be the same as another."""
         position, sources = self._store_fact(identity), self._t.interface.identities
         self.exit.identities.append(position)
-        return lambda d: _by_identity(d, d.facts[position], sources, make)
+        return lambda d: by_identity(d, d.facts[position], sources, make)
 
     def _object(self, x: Object) -> Make:
         t, kind = self._t, x.kind
@@ -357,7 +277,7 @@ class Exporter:
             if x not in d.made:
                 d.made[x] = kind.__new__(kind) if how == "attribute" else kind(*given(d))
                 for key, part in parts.items():
-                    _assign(d.made[x], how, key, part(d))
+                    assign(d.made[x], how, key, part(d))
             return d.made[x]
 
         if x not in t.state.shared:
@@ -373,7 +293,7 @@ class Exporter:
         first = None if is_rewritten else t.b.op("max", t.loaded[obj, "stop"].x, table.start)
         items = self._items(table, first)
         if is_rewritten:
-            return lambda d: _assign(d.surroundings[source], "items", None, items(d))
+            return lambda d: assign(d.surroundings[source], "items", None, items(d))
         return lambda d: call(d.surroundings[source].extend, items(d))
 
     def _items(self, table: Table, first: Instruction | None) -> Make:
@@ -389,7 +309,7 @@ class Exporter:
             buffer, which = column.identities, len(self.exit.identity_columns)
             self.exit.identity_columns.append((buffer, start, stop))
             self._keep(buffer)
-            return lambda d, items: _with_aliases(d, items, d.aliases[which], sources)
+            return lambda d, items: with_aliases(d, items, d.aliases[which], sources)
 
         def build(layout: Layout) -> Make:
             if layout.form is Constant:
@@ -400,93 +320,18 @@ class Exporter:
 
                 def records(d: Delivery) -> list[Any]:
                     count = stop(d.facts) - start(d.facts)
-                    made = _records(layout, [each(d) for each in parts], count)
+                    made = list_of_records(layout, [each(d) for each in parts], count)
                     return aliased(d, made) if aliased else made
 
                 return records
             column = next(rest)
             if isinstance(column, Rows):
                 values, of_rows = part(column.values, column.shape), aliases(column)
-                return lambda d: of_rows(d, _rows(values(d)))
+                return lambda d: of_rows(d, list_of_rows(values(d)))
             assert isinstance(column, Numbers)
             values, tags = part(column.values), column.tags and part(column.tags)
             if column.tags and column.values.type == "f":
                 self.exit.tag_columns.append((column.tags, start, stop))
-            return lambda d: _numbers(values(d), tags(d) if tags else None, column.kinds)
+            return lambda d: list_of_numbers(values(d), tags(d) if tags else None, column.kinds)
 
         return build(table.layout)
-
-
-def _by_identity(d: Delivery, identity: int, sources: Sequence[Source], make: Make) -> Any:
-    if identity < 0:
-        return d.surroundings[sources[-1 - identity]]
-    if not identity or identity not in d.made:
-        d.made[identity] = make(d)
-    return d.made[identity]
-
-
-def _view(base: Any, like: Array, numbers: Sequence[int]) -> Any:
-    """The program has addressed a copy of ``base`` in C's order."""
-    offset, shape, strides = numbers[0], numbers[1 : 1 + like.ndim], numbers[1 + like.ndim :]
-    if not math.prod(shape):
-        return np.empty(shape, like.dtype)
-    width, base = like.buffer.width, base if base.ndim else base[None]
-
-    def position(address: int) -> Any:
-        return np.array(np.unravel_index(address // width, base.shape))
-
-    steps = [
-        int((position(offset + step * (n > 1)) - position(offset)) @ base.strides)
-        for n, step in zip(shape, strides, strict=True)
-    ]
-    first = base[tuple(slice(i, i + 1) for i in position(offset).tolist())]
-    if like.dtype != like.buffer.dtype:
-        first = first.imag if offset % 2 else first.real
-    return call(as_strided, first, shape, steps, writeable=like.is_writable)
-
-
-def _numbers(values: Any, tags: Any, kinds: Kinds) -> list[Any]:
-    by_tag = {tag_of(kind): kind for kind in kinds}
-    if not len(values):
-        return []
-    found = [by_tag[tag] for tag in np.unique(raw(tags)).tolist()] if tags is not None else [*kinds]
-    if isinstance(values, Value) and (
-        values.dtype.kind == "c" or any(tag_of(kind) & IS_FLOAT for kind in found)
-    ):
-        return Batch(values, found[0] if tags is None else tags, by_tag).handles()
-    values = np.asarray(values)
-    if len(found) == 1:
-        values = values.astype(found[0], copy=False)
-        return values.tolist() if found[0] in PYTHON_NUMBERS else list(values)
-    return [
-        by_tag[tag](x) for tag, x in zip(np.asarray(tags).tolist(), values.tolist(), strict=True)
-    ]
-
-
-def _rows(values: Any) -> list[Any]:
-    if isinstance(values, Value):
-        return Batch(values, np.ndarray).handles()
-    return [values[i, ...].copy() for i in range(len(values))]
-
-
-def _with_aliases(
-    d: Delivery, items: list[Any], aliases: dict[int, int], sources: Sequence[Source]
-) -> list[Any]:
-    for row, identity in aliases.items():
-        items[row] = _by_identity(d, identity, sources, lambda d: items[row])  # noqa: B023
-    return items
-
-
-def _records(layout: Layout, parts: Sequence[list[Any]], count: int) -> list[Any]:
-    kind, rows = layout.form, zip(*parts, strict=True) if parts else [()] * count
-    if issubclass(kind, tuple | list):
-        return list(rows) if kind is tuple else list(map(getattr(kind, "_make", kind), rows))
-    fields = [dict(zip(layout.detail, row, strict=False)) for row in rows]
-    if kind is dict:
-        return fields
-    made = [kind.__new__(kind) for _ in range(count)]
-    for obj, values in zip(made, fields, strict=True):
-        for key, value in values.items():
-            object.__setattr__(obj, key, value)
-            running_session().note_attribute(obj, key)
-    return made

@@ -18,9 +18,9 @@ import numpy as np
 from npgrad.compiler.loops.translation import Translation
 from npgrad.compiler.loops.values import Constant
 from npgrad.compiler.native import elements
-from npgrad.compiler.native.elements import Element, Reason
+from npgrad.compiler.native.elements import Element
 from npgrad.compiler.native.machine import Machine
-from npgrad.compiler.native.program import Control, Instruction
+from npgrad.compiler.native.program import Control, Instruction, Reason
 from npgrad.compiler.native.rewriter import Rewriter
 from npgrad.core.primitive import Primitive
 from npgrad.errors import Site, describe_site

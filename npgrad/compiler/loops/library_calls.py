@@ -6,19 +6,17 @@ calls the function itself. Lengths that vary are found by tracing twice, with ot
 
 from __future__ import annotations
 
-import warnings
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from functools import lru_cache, partial
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any
 
 import numpy as np
 
-from npgrad.capture import session
-from npgrad.compiler.ir.graph import Equation, Type, Var
-from npgrad.compiler.ir.guards import GUARDS, assume_constant, equality_test, expect_real, same_bits
+from npgrad.compiler.ir.graph import Var
+from npgrad.compiler.ir.guards import assume_constant, equality_test, expect_real, same_bits
 from npgrad.compiler.loops import arrays, lowering, scalars, sequences
 from npgrad.compiler.loops.arrays import Numeric
+from npgrad.compiler.loops.examples import Call, Example, Nest, Outcome, Slot, literal, try_on
 from npgrad.compiler.loops.translation import Translation
 from npgrad.compiler.loops.values import (
     Array,
@@ -32,179 +30,13 @@ from npgrad.compiler.loops.values import (
 )
 from npgrad.compiler.native import elements
 from npgrad.compiler.native.callbacks import NumPyCall, Result, View
-from npgrad.compiler.native.elements import NoNativeCode, Reason
-from npgrad.compiler.native.program import INT64, Buffer, Instruction
-from npgrad.compiler.native.slopes import isolated, trace_function
+from npgrad.compiler.native.elements import NoNativeCode
+from npgrad.compiler.native.program import INT64, Buffer, Instruction, Reason
 from npgrad.core.primitive import PRIMITIVES
 from npgrad.core.region import Region
-from npgrad.core.values import SCALAR_TYPES, Value, is_array, raw
-from npgrad.errors import function_name
+from npgrad.core.values import Value, raw
 
 _LENGTHS = (37, 41, 43, 47, 53, 59, 61, 67), (71, 73, 79, 83, 89, 97, 101, 103)
-
-
-class Slot(NamedTuple):
-    """The place of an array or a number in nested arguments or results."""
-
-    position: int
-
-
-@dataclass(frozen=True)
-class Literal:
-    """A constant among them. It is equal only to one of the same type."""
-
-    value: Any
-    key: Hashable
-
-
-class Nest(NamedTuple):
-    kind: Any
-    parts: tuple[Any, ...]
-
-
-def _literal(value: Any) -> Literal:
-    is_data = type(value) in SCALAR_TYPES or isinstance(value, str | np.dtype)
-    return Literal(value, (type(value), repr(value)) if is_data else id(value))
-
-
-def _filled(form: Any, leaves: Sequence[Any]) -> Any:
-    if type(form) is not Nest:
-        return leaves[form.position] if type(form) is Slot else form.value
-    parts = [_filled(part, leaves) for part in form.parts]
-    return form.kind(parts) if form.kind in (list, tuple) else form.kind(*parts)
-
-
-def _form_of(x: Any, leaves: list[Any]) -> Any:
-    """That of a real result."""
-    if isinstance(x, Value) or type(x) in SCALAR_TYPES or type(x) is np.ndarray:
-        leaves.append(x)
-        return Slot(len(leaves) - 1)
-    if type(x) is list or (isinstance(x, tuple) and (type(x) is tuple or hasattr(x, "_make"))):
-        return Nest(type(x), tuple(_form_of(part, leaves) for part in x))
-    if not isinstance(x, str | type | np.dtype | np.finfo | np.iinfo | None):
-        raise Unsupported(f"a library gives a {type(x).__name__}")
-    return _literal(x)
-
-
-class Call(NamedTuple):
-    """A function, or the name of a method of the first argument, with the form of its arguments."""
-
-    function: Any
-    args: Nest
-    keywords: tuple[tuple[str, Any], ...]
-
-    @property
-    def name(self) -> str:
-        return (
-            f".{self.function}" if isinstance(self.function, str) else function_name(self.function)
-        )
-
-    def arguments(self, leaves: Sequence[Any]) -> tuple[Any, dict[str, Any]]:
-        return _filled(self.args, leaves), {name: _filled(x, leaves) for name, x in self.keywords}
-
-    def __call__(self, *leaves: Any) -> Any:
-        f, (args, keywords) = self.function, self.arguments(leaves)
-        if isinstance(f, str):
-            found = getattr(args[0], f)
-            return found(*args[1:], **keywords) if callable(found) else found
-        is_dispatched = (
-            type(f) in (np.ufunc, type(np.sum)) or getattr(f, "__module__", "") == "_operator"
-        )
-        if (is_dispatched and all(type(x) is not Nest for x in self.args.parts)) or not any(
-            isinstance(x, Value) for x in leaves
-        ):
-            return f(*args, **keywords)
-        return session.run(f, args, keywords)
-
-    def results(self, *leaves: Any) -> list[Any]:
-        found: list[Any] = []
-        _form_of(self(*leaves), found)
-        return found
-
-
-class _Example(NamedTuple):
-    kind: type
-    dtype: np.dtype[Any]
-    shape: tuple[int, ...]
-    whole: int = 2  # The value of an int.
-
-    def make(self) -> Any:
-        """Inside the domain of most functions: sorted, and positive definite if it is square."""
-        if self.kind is not np.ndarray:
-            return self.kind(self.whole if self.dtype.kind in "iu" else 0.625)
-        count = int(np.prod(self.shape))
-        if self.dtype.kind in "biu":
-            return (np.arange(count) % 2).astype(self.dtype).reshape(self.shape)
-        data = np.linspace(0.25, 0.75, count).reshape(self.shape)
-        if len(self.shape) > 1 and self.shape[-1] == self.shape[-2]:
-            data = (data + data.mT) / (4 * self.shape[-1]) + np.eye(self.shape[-1]) / 2
-        return data.astype(self.dtype)
-
-
-class _Outcome(NamedTuple):
-    """What a call does on some examples. It has no ``equations`` if it cannot be traced."""
-
-    form: Any
-    types: list[Type]
-    changed: list[int]  # The arguments that it writes to.
-    gives_view: bool
-    inputs: list[Var]
-    equations: list[Equation] | None
-    outputs: list[Var]  # The results, and then the new contents of what it writes to.
-    is_dynamic: bool
-
-
-@lru_cache(maxsize=2048)
-def _try(call: Call, examples: tuple[_Example, ...]) -> _Outcome | str:
-    """The outcome, or the name of the exception."""
-    data, plain = [x.make() for x in examples], list[Any]()
-    try:
-        with isolated(), np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
-            form = _form_of(call(*data), plain)
-    except Unsupported:
-        raise
-    except Exception as error:  # noqa: BLE001 - the loop then leaves this call to Python.
-        return type(error).__name__
-    pairs = zip(data, examples, strict=True)
-    changed = [
-        i
-        for i, (x, example) in enumerate(pairs)
-        if is_array(x) and not same_bits(x, example.make())
-    ]
-    gives_view = any(
-        is_array(x) and is_array(y) and (x is y or np.may_share_memory(x, y))
-        for x in data
-        for y in plain
-    )
-    outcome = _Outcome(form, [Type.of(y) for y in plain], changed, gives_view, [], None, [], True)
-    written: list[int] = []
-
-    def traced(*xs: Any) -> list[Any]:
-        results = call.results(*xs)
-        written.extend(i for i, x in enumerate(xs) if x._link and x._link.storage.version)
-        return [*results, *(xs[i] for i in written)]
-
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            trace, results = trace_function(traced, [x.make() for x in examples])
-        with isolated(trace):
-            outputs = list(map(trace.var_of, results))
-    except Exception:  # noqa: BLE001 - it can still be called.
-        return outcome
-    is_dynamic = any(
-        equation.op in GUARDS and equation.op is not expect_real for equation in trace.equations
-    )
-    if [y.shape for y in outputs[: len(plain)]] != [y.shape for y in outcome.types] or not set(
-        changed
-    ) <= set(written):
-        return outcome
-    return outcome._replace(
-        changed=written,
-        inputs=trace.inputs,
-        equations=None if is_dynamic else trace.equations,
-        outputs=outputs,
-        is_dynamic=is_dynamic,
-    )
 
 
 def describe(
@@ -215,7 +47,7 @@ def describe(
 
     def form(x: Symbol) -> Any:
         if isinstance(x, Constant) or (isinstance(x, Number) and x.value is not None):
-            return _literal(x.value)
+            return literal(x.value)
         if isinstance(x, Tuple) and x.kind is slice:
             return Nest(slice, tuple(map(form, x.items)))
         if (items := sequences.known_items(t, x)) is not None:
@@ -232,11 +64,11 @@ def describe(
 
 def _examples(
     leaves: Sequence[Numeric], lengths: Mapping[Instruction, int], whole: int, weak: bool = False
-) -> tuple[_Example, ...]:
+) -> tuple[Example, ...]:
     return tuple(
-        _Example(np.ndarray, x.dtype, tuple(lengths.get(n, n.value) for n in x.shape))
+        Example(np.ndarray, x.dtype, tuple(lengths.get(n, n.value) for n in x.shape))
         if isinstance(x, Array)
-        else _Example(
+        else Example(
             kind := (min if weak else max)(x.kinds, key=lambda k: (tag_of(k) & 1, tag_of(k))),
             np.dtype(kind),
             (),
@@ -269,9 +101,9 @@ def call(
     described, leaves = describe(t, function, args, keywords)
     has_ints = any(isinstance(x, Number) and x.dtype.kind in "iu" for x in leaves)
     for first, second in _guesses(leaves):
-        one = _try(described, _examples(leaves, first, 2))
+        one = try_on(described, _examples(leaves, first, 2))
         other = (
-            _try(described, _examples(leaves, second, 3)) if first != second or has_ints else one
+            try_on(described, _examples(leaves, second, 3)) if first != second or has_ints else one
         )
         if not isinstance(one, str) and not isinstance(other, str) and one.form == other.form:
             break
@@ -284,7 +116,7 @@ def call(
         )
     given = list(leaves)
     if any(isinstance(x, Number) and len(x.kinds) > 1 for x in leaves):
-        weakest = _try(described, _examples(leaves, first, 2, weak=True))
+        weakest = try_on(described, _examples(leaves, first, 2, weak=True))
         if isinstance(weakest, str) or weakest.types != one.types:
             is_narrow = any(x.dtype.char in "fF" for x in leaves)
             given = [
@@ -388,7 +220,7 @@ def _typed(t: Translation, x: Numeric, kind: type) -> Numeric:
 
 
 def _lowered(
-    t: Translation, one: _Outcome, other: _Outcome, leaves: Sequence[Numeric], pairs: Pairs
+    t: Translation, one: Outcome, other: Outcome, leaves: Sequence[Numeric], pairs: Pairs
 ) -> list[Numeric]:
     if one.equations is None or other.equations is None:
         raise NoNativeCode
@@ -507,8 +339,8 @@ def expect_result(
 def _called(
     t: Translation,
     described: Call,
-    one: _Outcome,
-    other: _Outcome,
+    one: Outcome,
+    other: Outcome,
     leaves: Sequence[Numeric],
     pairs: Pairs,
 ) -> list[Numeric]:

@@ -14,8 +14,8 @@ from npgrad.compiler.loops.linear_algebra import SmallMatrix
 from npgrad.compiler.loops.translation import Translation
 from npgrad.compiler.loops.values import Array, Constant, Number, Symbol, Tuple
 from npgrad.compiler.native import elements
-from npgrad.compiler.native.elements import Element, NoNativeCode, Reason
-from npgrad.compiler.native.program import BOOL, FLOAT64, Buffer, Instruction
+from npgrad.compiler.native.elements import Element, NoNativeCode
+from npgrad.compiler.native.program import BOOL, FLOAT64, Buffer, Instruction, Reason
 from npgrad.core.primitive import PRIMITIVES, Primitive
 from npgrad.core.region import SLOT, Region
 from npgrad.core.structures import Elementwise, Reduction

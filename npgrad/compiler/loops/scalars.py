@@ -23,8 +23,8 @@ from npgrad.compiler.loops.values import (
     tag_of,
 )
 from npgrad.compiler.native import elements
-from npgrad.compiler.native.elements import Element, Reason
-from npgrad.compiler.native.program import FLOAT64, INT64, Buffer, Instruction
+from npgrad.compiler.native.elements import Element
+from npgrad.compiler.native.program import FLOAT64, INT64, Buffer, Instruction, Reason
 from npgrad.core.primitive import PRIMITIVES, Primitive
 from npgrad.core.values import PYTHON_NUMBERS, SCALAR_TYPES
 

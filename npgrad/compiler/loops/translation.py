@@ -28,8 +28,8 @@ from npgrad.compiler.loops.values import (
 )
 from npgrad.compiler.native import elements
 from npgrad.compiler.native.builder import Builder, Operand
-from npgrad.compiler.native.elements import Element, Reason
-from npgrad.compiler.native.program import INT64, Block, Buffer, Control, Instruction
+from npgrad.compiler.native.elements import Element
+from npgrad.compiler.native.program import INT64, Block, Buffer, Control, Instruction, Reason
 from npgrad.errors import Site
 
 Hints = dict[Hashable, Any]  # What earlier translations and runs of one loop have shown.

@@ -11,9 +11,8 @@ import numpy as np
 
 from npgrad.autodiff.backward import MaskedSweep, Sweep
 from npgrad.autodiff.masked_pass import Masked
-from npgrad.compiler.native.elements import Reason
 from npgrad.compiler.native.marks import UNUSED, conjugated, is_used, marked
-from npgrad.compiler.native.program import Buffer
+from npgrad.compiler.native.program import Buffer, Reason
 from npgrad.core.tape import Node, Tape, node_on
 from npgrad.core.values import is_array, nodes_of, raw, wrap
 from npgrad.errors import Site

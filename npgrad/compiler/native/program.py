@@ -131,6 +131,21 @@ class Kernel(NamedTuple):
     ordered: bool = False
 
 
+class Reason(NamedTuple):
+    """Why a guard may fail.
+
+    Attributes:
+        assumption: If the guard only protects a shortcut, a key for that. It can then be dropped.
+    """
+
+    text: str
+    assumption: Any = None
+
+
+OVERFLOW = Reason("an integer does not fit its type")
+ZERO_DIVISOR = Reason("it divides by zero")
+
+
 class Callback(Protocol):
     """Python code that a program calls. The arguments of its instruction are ints."""
 
