@@ -62,12 +62,17 @@ def other_modes(f, x, v, data):
         return {"hvp": product, "jvp": npgrad.jvp(lambda x: f(x, data)[0], (x,), (v,))}
 
 
+def is_generated(record):
+    """Whether a loop is in ``f`` itself, and not in the functions that describe its results."""
+    return record.place is not None and record.place[0].co_qualname.partition(".")[0] == "f"
+
+
 class NoReference(Exception):
     """The program fails without any compiling."""
 
 
 def compare(text, seed, only_eager=False):
-    """Raises if compiling changes anything. Gives the report of the loops in the eager calls."""
+    """Raises if compiling changes anything. Gives the records of the loops in the eager calls."""
     rng = np.random.default_rng(seed)
     (x, far, v), data = rng.uniform(-1, 1, (3, 4)), rng.uniform(-1, 1, 110)
     points = {"first": x, "near": x + 1e-5 * v, "far": far}  # The near one takes the same branches.
@@ -83,8 +88,9 @@ def compare(text, seed, only_eager=False):
     with recording_loops() as report:
         for name in "first", "far":
             assert_same(f"eager, {name}", observe(eager, points[name], data), wanted[name])
+    records = [record for record in report.values() if is_generated(record)]
     if only_eager:
-        return report
+        return records
     if modes:
         assert_same("other modes", other_modes(f, x, v, data), modes)
     jitted = npgrad.jit(eager)
@@ -92,7 +98,7 @@ def compare(text, seed, only_eager=False):
         warnings.filterwarnings("ignore", ".*uncompiled")
         for name, point in points.items():
             assert_same(f"jit, {name}", observe(jitted, point, data), wanted[name])
-    return report
+    return records
 
 
 @cache
@@ -107,21 +113,21 @@ def checked(seed):
 
 @pytest.mark.parametrize("seed", [*SEEDS, *WITH_VIEWS])
 def test_compiling_changes_nothing(seed):
-    records = checked(seed).values()
+    records = checked(seed)
     if seed in NOT_COMPILED:
         assert any(record.native or record.obstacle for record in records)
     else:
-        assert any(record.native for record in records)
+        assert any(record.native for record in records), records
 
 
 def test_most_iterations_are_native():
-    records = [record for seed in {*SEEDS} - NOT_COMPILED for record in checked(seed).values()]
+    records = [record for seed in {*SEEDS} - NOT_COMPILED for record in checked(seed)]
     native, python = sum(r.native for r in records), sum(r.python for r in records)
     assert native / (native + python) > 0.85
 
 
 def fault(text, seed, only_eager=False):
-    """What went wrong, or the report."""
+    """What went wrong, or the records."""
     try:
         return compare(text, seed, only_eager)
     except Exception as error:  # noqa: BLE001 - it is reported.
@@ -155,7 +161,7 @@ def main(start, stop):
             failed += 1
             print(f"seed {seed}: {message[:300]}\n{text}\n", flush=True)
             continue
-        for record in outcome.values():
+        for record in outcome:
             reasons.update({why for why, _ in [*record.stops, *filter(None, [record.obstacle])]})
     for reason, count in reasons.most_common(20):
         print(f"{count:5} {reason}")
