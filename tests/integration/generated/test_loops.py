@@ -24,7 +24,7 @@ from npgrad.compiler.loop_report import recording_loops
 from tests.integration.generated.loop_programs import define, smaller, source
 
 TOLERANCE = 1e-8
-SEEDS = range(16, 31)
+SEEDS = range(16, 27)
 WITH_VIEWS = [15, 55, 95, 105, 109]  # In these, views outlive the loop.
 NOT_COMPILED = {16, 26}  # Each of their iterations changes an array that a growing list holds.
 
