@@ -74,7 +74,7 @@ class Leftovers:
 
     def _held_elsewhere(self) -> list[tuple[Any, int]]:
         """The containers without those that have gone with the function's frame."""
-        entries = [([], 0), *self._containers.values()]
+        entries: list[tuple[Any, int]] = [([], 0), *self._containers.values()]
         counts = [sys.getrefcount(entry[0]) for entry in entries]
         return [entry for entry, count in zip(entries, counts, strict=True) if count > counts[0]]
 

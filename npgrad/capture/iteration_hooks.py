@@ -78,7 +78,7 @@ def iterable(obj: Any) -> Any:
 
 
 def loop_iterable(obj: Any) -> Any:
-    """For a ``for``. One of itertools' combinations becomes a list, over which a loop can be compiled."""
+    """For a ``for``. One of itertools' combinations becomes a list, which a loop can compile."""
     is_private = type(obj) in _COMBINATIONS and sys.getrefcount(obj) <= _PRIVATE
     if not is_private or not context.compiles_loops:
         return iterable(obj)

@@ -221,10 +221,10 @@ def _check(loss: _Loss, args: Sequence[Any], chosen: Sequence[int], gradients: A
             estimates.append((moved(step) - moved(-step)) / (2 * step))
         except (ArithmeticError, ValueError):  # The step has left the function's domain.
             continue
-        if abs(estimates[-1] - slope) <= _TOLERANCE * abs(slope) + 1e-15 * abs(value) / step * (
-            step > 1e-7
-        ):
-            return f"a finite difference agrees with the gradient ({estimates[-1]:.6g} and {slope:.6g})"
+        rounding = 1e-15 * abs(value) / step if step > 1e-7 else 0.0
+        if abs(estimates[-1] - slope) <= _TOLERANCE * abs(slope) + rounding:
+            both = f"{estimates[-1]:.6g} and {slope:.6g}"
+            return f"a finite difference agrees with the gradient ({both})"
     if not estimates:
         return "the function raises beside this point, so a finite difference cannot tell"
     return (

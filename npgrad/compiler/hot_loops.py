@@ -223,7 +223,8 @@ class _Runner:
         account: Account = site.account
         handling, surroundings = float_errors.handling(), Surroundings(visit)
         if handling is None:
-            return self._back_off(site, account)
+            self._back_off(site, account)
+            return None
         if choices is not None and choices.is_repeating:
             compiled: Any = choices.loops[site, choices.iterations[site]]
             compiled = compiled if compiled.misfits(surroundings) is None else None
@@ -258,7 +259,8 @@ class _Runner:
             20 * COMPILE_WORK
         ):
             account.obstacle = "what it reads keeps changing its type", None
-            return self._back_off(site, account)
+            self._back_off(site, account)
+            return None
         account.hints |= dict.fromkeys(hints, True)
         account.translations += 1
         try:
@@ -274,7 +276,8 @@ class _Runner:
                 not account.has_run and account.refusals >= 3 and context.loop_report is None
             )
             account.wait = max(account.wait, account.refusals - 1) * 8
-            return self._back_off(site, account)
+            self._back_off(site, account)
+            return None
         except Exception as error:  # noqa: BLE001 - Python can still run the loop.
             site.is_off = True
             warn_of(CompilerFault(error))
@@ -304,6 +307,8 @@ class _Runner:
         self, site: LoopSite, account: Account, compiled: CompiledLoop, report: Report
     ) -> None:
         saved = max(report.iterations * min(compiled.operations, 50), report.work / 32)
+        if not report.is_tracked and context.trace is None:
+            saved *= 4 * PLAIN_STEP
         context.counts.loop_work += saved
         account.has_run = True
         account.cost = max(account.cost, saved / max(report.iterations, 1) / 4)

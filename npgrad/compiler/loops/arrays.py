@@ -337,17 +337,24 @@ def reshape(t: Translation, a: Array, shape: Sequence[Instruction]) -> Array:
         return view(
             a, a.offset, shape, [b.constant(0) if n.value == 1 else next(steps) for n in shape]
         )
+    a = a if is_in_c_order(t, a) else unchanging_copy(t, a)
+    return view(a, a.offset, shape, dense_strides(t, shape, a.buffer.width))
+
+
+def is_in_c_order(t: Translation, a: Array) -> bool:
+    """Whether the array that NumPy would have in its place is known to be C-contiguous."""
     source = t.interface.arrays.get(a.buffer)
     is_as_given = source is None or t.surroundings[source].flags.c_contiguous
     if source is not None and is_as_given:
         t.require(source, lambda x: x.flags.c_contiguous)
     t.assumes_c_order = True
-    if (
-        not is_as_given or OTHER_ORDERS in t.hints or not is_dense(t, a)
-    ):  # NumPy may still find a view, so neither array may change.
-        t.share(a.buffer)
-        a = replace(copy(t, a), is_writable=False)
-    return view(a, a.offset, shape, dense_strides(t, shape, a.buffer.width))
+    return is_as_given and OTHER_ORDERS not in t.hints and is_dense(t, a)
+
+
+def unchanging_copy(t: Translation, a: Array) -> Array:
+    """For a result that NumPy may give as a view or as a copy. Neither array may change then."""
+    t.share(a.buffer)
+    return replace(copy(t, a), is_writable=False, is_whole=False)
 
 
 def transpose(a: Array, axes: Sequence[int]) -> Array:

@@ -67,6 +67,10 @@ def special(t: Translation, x: Symbol, name: str) -> Symbol | None:
     if not isinstance(x, Object | Row | Tuple) or not is_python_class(x.kind):
         return None
     if not isinstance(special_method(x.kind, name), type(special)):
+        source = fixed(x.kind).then("class attribute", name)
+        if ("lacks", source) not in t.loaded:
+            t.loaded["lacks", source] = True
+            t.require(source, lambda found: not isinstance(found, type(special)))
         return None
     return of_class(t, x.kind, name)
 
@@ -102,8 +106,9 @@ def _get(t: Translation, x: Symbol, name: str) -> Result:
         if found is UNBOUND:
             raise Unsupported(f"a module has not loaded its attribute {name}")
         return found
-    if name in getattr(x.kind, "_fields", ()) and issubclass(x.kind, tuple):
-        return sequences.item(t, x, t.b.constant(x.kind._fields.index(name)))
+    names: tuple[str, ...] = getattr(x.kind, "_fields", ())
+    if name in names and issubclass(x.kind, tuple):
+        return sequences.item(t, x, t.b.constant(names.index(name)))
     if name == "__class__":
         return Constant(x.kind)
     if is_instance(x) or (issubclass(x.kind, tuple) and is_python_class(x.kind)):

@@ -66,8 +66,11 @@ def _define_extremum(function: Any, comparison: str) -> None:
         best = first
         for x in xs[1:]:
             wins = scalars.compute(
-                t, registry.lookup(getattr(operator, comparison)), [x, best], notes_ties=False
-            )  # type: ignore[list-item]
+                t,
+                registry.lookup(getattr(operator, comparison)),
+                [x, best],  # type: ignore[list-item]
+                notes_ties=False,
+            )
             best = scalars.select(t, wins.x, x, best)  # type: ignore[arg-type]
         return best
 
@@ -99,7 +102,8 @@ handles(operator.index)(lambda t, x, /: t.integer(indexing.as_integer(t, x)))
 
 
 def _real(t: Translation, x: Symbol) -> Number:
-    if not isinstance(x, Number | Array) or x.dtype.kind == "c" or getattr(x, "ndim", 0):
+    has_axes = isinstance(x, Array) and x.ndim > 0
+    if not isinstance(x, Number | Array) or x.dtype.kind == "c" or has_axes:
         raise Unsupported(f"it takes {sequences.describe(x)} for a real number")
     return arrays.scalar(t, x)
 
@@ -142,8 +146,8 @@ def _define_test(function: Any) -> None:
         return t.boolean(scalars.operate(t, f"np.{function.__name__}", x).x)  # type: ignore[arg-type]
 
 
-for _function in math.isnan, math.isinf, math.isfinite, cmath.isnan, cmath.isinf, cmath.isfinite:
-    _define_test(_function)
+for _test in math.isnan, math.isinf, math.isfinite, cmath.isnan, cmath.isinf, cmath.isfinite:
+    _define_test(_test)
 
 
 def _class_of(t: Translation, x: Symbol) -> type:
@@ -222,10 +226,8 @@ def _super(
             if frame is t.state.frames[0] and not cell
             else frame.variables.get(name)
         )
-        cls, this = (
-            inputs.field(t, frame.cells["__class__"], None),
-            inputs.field(t, cell, None) if cell else own,
-        )  # type: ignore[arg-type]
+        cls = inputs.field(t, frame.cells["__class__"], None)  # type: ignore[arg-type]
+        this = inputs.field(t, cell, None) if cell else own  # type: ignore[arg-type]
     return Tuple((cls, this), super) if cls and this else None
 
 
@@ -236,5 +238,5 @@ def _partial(t: Translation, function: Symbol, /, *args: Symbol, **keywords: Sym
 
 @handles(np.errstate)
 def _errstate(t: Translation, **settings: Any) -> Result | None:
-    found = tuple(sorted((name, getattr(x, "value", None)) for name, x in settings.items()))
+    found = tuple(sorted((name, getattr(x, "value", "")) for name, x in settings.items()))
     return Constant(ErrorState(found)) if all(how == "ignore" for _, how in found) else None

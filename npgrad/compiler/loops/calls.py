@@ -218,9 +218,8 @@ def _method(
         else {}
     )
     if name == "_replace" and isinstance(this, Tuple) and not args:
-        return _construct(
-            t, this.kind, [], dict(zip(this.kind._fields, this.items, strict=True)) | dict(keywords)
-        )  # type: ignore[attr-defined]
+        fields = dict(zip(this.kind._fields, this.items, strict=True))  # type: ignore[attr-defined]
+        return _construct(t, this.kind, [], fields | dict(keywords))
     if name in table and (result := attempt(table[name], t, [this, *args], keywords)) is not None:
         return result
     raise Unsupported(f"it calls {name} of {sequences.describe(this)}")

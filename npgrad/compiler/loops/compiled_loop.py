@@ -63,6 +63,7 @@ class CompiledLoop:
                 "what it changes shares memory with something else, or is read-only"
             )
         self.operations, self.callbacks, self.inner_loops = t.operations, t.callbacks, t.inner_loops
+        self.written_inputs = frozenset(t.written_inputs)
         self.routine = Routine(optimize(Rewriter(self._program).run()))
         self.needs_tests = False  # For floating-point errors.
 
@@ -72,7 +73,7 @@ class CompiledLoop:
 
     def misfits(self, surroundings: Surroundings) -> list[Hashable] | None:
         """``None`` if it can run. Otherwise the hints that would make a translation fit both."""
-        hints = []
+        hints: list[Hashable] = []
         for holds, hint, source in self.interface.requirements:
             try:
                 if not holds(surroundings if source is None else surroundings[source]):

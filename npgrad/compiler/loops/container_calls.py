@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -17,7 +17,7 @@ from npgrad.compiler.loops import (
     scalars,
     sequences,
 )
-from npgrad.compiler.loops.handlers import Keywords, done, handles
+from npgrad.compiler.loops.handlers import Keywords, handles
 from npgrad.compiler.loops.translation import Translation
 from npgrad.compiler.loops.values import (
     FACTORY,
@@ -29,6 +29,7 @@ from npgrad.compiler.loops.values import (
     Symbol,
     Then,
     Tuple,
+    Unsupported,
 )
 
 
@@ -40,7 +41,8 @@ def _rearranged(t: Translation, x: Object, change: Callable[[Any], Any]) -> Symb
         change(changed)
     except IndexError:
         return None
-    return done(sequences.replace_items(t, x, list(changed)))  # type: ignore[func-returns-value]
+    sequences.replace_items(t, x, list(changed))
+    return NONE
 
 
 def _insert(t: Translation, x: Object, index: Symbol, item: Symbol, /) -> Symbol | None:
@@ -53,8 +55,13 @@ def _rotate(t: Translation, x: Object, count: Symbol | None = None, /) -> Symbol
     return None if steps is None else _rearranged(t, x, lambda items: items.rotate(steps))
 
 
+def _append(t: Translation, x: Object, item: Symbol, /) -> Result:
+    sequences.append(t, x, item)
+    return NONE
+
+
 LIST_METHODS: dict[str, Any] = {
-    "append": lambda t, x, item, /: done(sequences.append(t, x, item)),
+    "append": _append,
     "extend": lambda t, x, items, /: None if x is items else t.stand_in("extend", x, items),
     "pop": lambda t, x, index=None, /: sequences.pop(
         t, x, scalars.as_index(t, index) if index else t.b.constant(-1)
@@ -78,6 +85,8 @@ def _dict_get(t: Translation, x: Any, key: Symbol, default: Symbol = NONE, /) ->
 
 
 def _dict_update(t: Translation, x: Any, other: Symbol | None = None, /, **named: Symbol) -> Result:
+    if x.kind is Counter:
+        raise Unsupported("it calls update of a Counter")
     for key, value in ((mappings.items(t, other) if other else {}) | named).items():
         mappings.set_(t, x, key, value)
     return NONE
@@ -96,14 +105,9 @@ DICT_METHODS: dict[str, Any] = {
     "get": _dict_get,
     "update": _dict_update,
     "copy": lambda t, x, /: _dict(t, x) if x.kind is dict else None,
-    "keys": lambda t, x, /: mappings.as_symbol(t, tuple(mappings.keys(t, x))),
-    "values": lambda t, x, /: Tuple(tuple(mappings.items(t, x).values())),
-    "items": lambda t, x, /: Tuple(
-        tuple(
-            Tuple((mappings.as_symbol(t, key), value))
-            for key, value in mappings.items(t, x).items()
-        )
-    ),
+    "keys": lambda t, x, /: t.new(type({}.keys()), {"mapping": x}),
+    "values": lambda t, x, /: t.new(type({}.values()), {"mapping": x}),
+    "items": lambda t, x, /: t.new(type({}.items()), {"mapping": x}),
 }
 
 

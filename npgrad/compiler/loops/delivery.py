@@ -40,6 +40,7 @@ class Delivery:
     facts: Facts
     results: Sequence[Any]
     aliases: Sequence[dict[int, int]]  # As ``Exit.aliases`` gives them.
+    snapshots: dict[Buffer, np.ndarray]  # Of written arrays that other threads may write too.
     made: dict[Hashable, Any] = field(default_factory=dict)
     variables: dict[str, Any] = field(default_factory=dict)
 
@@ -70,7 +71,7 @@ class Exit:
         return [] if memory is None else memory.tolist()
 
     def aliases(self, run: Run, facts: Facts) -> list[dict[int, int]]:
-        """For each column of arrays: the rows that are also held elsewhere, with their identities."""
+        """For each column of arrays: the identities of the rows that are also held elsewhere."""
         found, held = [], [facts[i] for i in self.identities]
         parts = [
             run.memory[buffer][start(facts) : stop(facts)] if stop(facts) else np.zeros(0, int)
@@ -84,7 +85,7 @@ class Exit:
             found.append(dict(zip(rows.tolist(), ids[rows].tolist(), strict=True)))
         return found
 
-    def signature(self, run: Run) -> Hashable:
+    def signature(self, run: Run) -> object:
         """Two runs with the same one give objects of the same types and identities."""
         facts, labels = self.facts_of(run), dict[int, int]()
         aliases = self.aliases(run, facts) if self.identity_columns else []
@@ -147,7 +148,7 @@ def list_of_numbers(values: Any, tags: Any, kinds: Kinds) -> list[Any]:
         return []
     found = [by_tag[tag] for tag in np.unique(raw(tags)).tolist()] if tags is not None else [*kinds]
     if isinstance(values, Value) and (
-        values.dtype.kind == "c" or any(tag_of(kind) & IS_FLOAT for kind in found)
+        raw(values).dtype.kind == "c" or any(tag_of(kind) & IS_FLOAT for kind in found)
     ):
         return Batch(values, found[0] if tags is None else tags, by_tag).handles()
     values = np.asarray(values)
@@ -186,3 +187,9 @@ def list_of_records(layout: Layout, parts: Sequence[list[Any]], count: int) -> l
             object.__setattr__(obj, key, value)
             running_session().note_attribute(obj, key)
     return made
+
+
+def changed_elements(old: np.ndarray, new: np.ndarray) -> Any:
+    """A mask of the elements whose bits differ."""
+    before, after = (np.ascontiguousarray(x).view(f"V{x.itemsize}") for x in (old, new))
+    return (before != after).reshape(new.shape)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import sys
+import threading
 from collections.abc import Sequence
 from functools import partial
 from types import FrameType
@@ -19,11 +20,13 @@ from npgrad.compiler.loops.compiled_loop import CompiledLoop
 from npgrad.compiler.loops.delivery import Delivery, Exit
 from npgrad.compiler.loops.sources import Surroundings
 from npgrad.compiler.native.primitives import PLAIN, Output, Plan, loop
-from npgrad.compiler.native.program import Control, Instruction, Reason
+from npgrad.compiler.native.program import Buffer, Control, Instruction, Reason
 from npgrad.compiler.native.routine import NO_LIMIT, Routine, Run
 from npgrad.core.primitive import Unlisted
 from npgrad.core.values import Value, is_differentiated, live_nodes, nodes_of, raw
 from npgrad.dispatch import record
+
+_GATHER, _PUT_BACK = 12, 60  # What an item of a list costs, in elements of an array.
 
 
 class Report(NamedTuple):
@@ -32,17 +35,22 @@ class Report(NamedTuple):
     iterations: int
     work: int  # Native instructions, roughly.
     elements: int  # Of the inputs that had to be copied or gathered.
+    is_tracked: bool  # Python would have recorded operations.
     target: int | None = None
     failure: Instruction | None = None  # The guard that has left the next iteration to Python.
 
     @property
     def reason(self) -> Reason | None:
-        return self.failure and getattr(self.failure.data, "reason", self.failure.data)
+        if self.failure is None:
+            return None
+        reason: Reason = getattr(self.failure.data, "reason", self.failure.data)
+        return reason
 
 
 def enter(compiled: CompiledLoop, surroundings: Surroundings, handling: tuple[int, int]) -> Report:
     """Run as many iterations as can be, and leave everything as Python would have."""
     operands = [get(surroundings) for get in compiled.interface.inputs.values()]
+    snapshots = _snapshots(compiled, operands)
     taped = frozenset(i for i, x in enumerate(operands) if is_differentiated(x))
     generators = [surroundings[source] for source in compiled.interface.generators]
     inputs, states = list(map(raw, operands)), draws.save(generators)
@@ -65,18 +73,14 @@ def enter(compiled: CompiledLoop, surroundings: Surroundings, handling: tuple[in
     if failure is not None and (limit := int(run.control[Control.ITERATION]) - 1) > 0:
         del run
         routine, run = run_for(limit)
-    elements = sum(
-        np.size(x)
-        for buffer, x in zip(routine.program.inputs, inputs, strict=True)
-        if buffer.size != 1
-    )
+    elements, is_tracked = _cost_of_inputs(compiled, inputs), any(map(live_nodes, operands))
     if run.failure is not None:
         draws.rewind(generators, states, ())
-        return Report(0, work, elements, None, failure)
+        return Report(0, work, elements, is_tracked, None, failure)
     way_out = compiled.exits[run.control[Control.EXIT]]
     count = int(run.control[Control.ITERATION]) - way_out.is_exhausted
     float_errors.warn(run.float_errors, warns)
-    _deliver(compiled, routine, run, way_out, surroundings, operands, taped, limit)
+    _deliver(compiled, routine, run, way_out, surroundings, operands, taped, limit, snapshots)
     if surroundings.visit.site.is_for:
         iterator = surroundings.visit.stack[-1]
         iterators.skip(
@@ -84,7 +88,32 @@ def enter(compiled: CompiledLoop, surroundings: Surroundings, handling: tuple[in
             count,
             way_out.is_exhausted or (way_out.target is not None and _is_private(surroundings)),
         )
-    return Report(count, work, elements, way_out.target, failure)
+    return Report(count, work, elements, is_tracked, way_out.target, failure)
+
+
+def _snapshots(compiled: CompiledLoop, operands: list[Any]) -> dict[Buffer, np.ndarray]:
+    """Replace the plain arrays that the loop writes by copies, if other threads may write too.
+
+    Only the elements that the loop has changed are then written back.
+    """
+    found = {}
+    if threading.active_count() > 1 and context.trace is None:
+        for i, buffer in enumerate(compiled.interface.inputs):
+            if buffer in compiled.written_inputs and type(operands[i]) is np.ndarray:
+                found[buffer] = operands[i] = operands[i].copy()
+    return found
+
+
+def _cost_of_inputs(compiled: CompiledLoop, inputs: Sequence[Any]) -> int:
+    """In elements of an array. The items of a list are gathered and put back one by one."""
+    interface = compiled.interface
+    changed = {column.values for column in interface.changed_columns.values()}
+    return sum(
+        np.size(x)
+        * (1 if buffer in interface.arrays else _PUT_BACK if buffer in changed else _GATHER)
+        for buffer, x in zip(interface.inputs, inputs, strict=False)
+        if buffer.size != 1
+    )
 
 
 def _is_private(surroundings: Surroundings) -> bool:
@@ -101,6 +130,7 @@ def _deliver(
     operands: Sequence[Any],
     taped: frozenset[int],
     limit: int,
+    snapshots: dict[Buffer, np.ndarray],
 ) -> None:
     facts, inputs = way_out.facts_of(run), list(map(raw, operands))
     outputs = [describe(facts, inputs) for describe in way_out.outputs]
@@ -112,7 +142,7 @@ def _deliver(
     traced = frozenset(
         i for i, x in enumerate(operands) if trace and trace.active and trace.node_of(x)
     )
-    # Under jit, what does not follow the arguments smoothly is plain until a replay finds it changed.
+    # Under jit, what does not follow the arguments smoothly is plain until a replay changes it.
     follows = routine.active_buffers(traced)
     compared = {
         i: y.of(run)
@@ -143,7 +173,7 @@ def _deliver(
             running_session().ties.append(
                 Tie(kind, nodes_of(gaps), (), np.True_, site, site, None, True, [])
             )
-    delivery = Delivery(surroundings, facts, results, aliases)
+    delivery = Delivery(surroundings, facts, results, aliases, snapshots)
     for action in way_out.actions:
         action(delivery)
     _set_variables(surroundings.visit.frame, delivery.variables)

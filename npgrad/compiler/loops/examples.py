@@ -42,7 +42,8 @@ class Nest(NamedTuple):
 
 def literal(value: Any) -> Literal:
     is_data = type(value) in SCALAR_TYPES or isinstance(value, str | np.dtype)
-    return Literal(value, (type(value), repr(value)) if is_data else id(value))
+    key: Any = (type(value), repr(value)) if is_data else id(value)
+    return Literal(value, key)
 
 
 def _filled(form: Any, leaves: Sequence[Any]) -> Any:

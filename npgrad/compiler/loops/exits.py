@@ -9,6 +9,8 @@ from functools import partial
 from types import CellType, FunctionType, MethodType
 from typing import Any
 
+import numpy as np
+
 from npgrad.capture.call_hooks import call
 from npgrad.capture.context import running_session
 from npgrad.compiler.loops import columns, inputs, merging
@@ -21,6 +23,7 @@ from npgrad.compiler.loops.delivery import (
     Make,
     assign,
     by_identity,
+    changed_elements,
     list_of_numbers,
     list_of_records,
     list_of_rows,
@@ -126,7 +129,8 @@ class Exporter:
     def _output(self, buffer: Buffer, describe: Callable[[Facts, Sequence[Any]], Output]) -> Make:
         self._keep(buffer)
         self.exit.outputs.append(describe)
-        return lambda d, i=len(self.exit.outputs) - 1: d.results[i]  # type: ignore[misc]
+        position = len(self.exit.outputs) - 1
+        return lambda d: d.results[position]
 
     def _input_output(self, buffer: Buffer) -> Make:
         """The new contents of an input, in its shape."""
@@ -135,9 +139,17 @@ class Exporter:
 
     def _write_back(self, buffer: Buffer, source: Source) -> None:
         contents = self._input_output(buffer)
-        self.exit.actions.append(
-            lambda d: call(operator.setitem, d.surroundings[source], ..., contents(d))
-        )
+
+        def write(d: Delivery) -> None:
+            new = contents(d)
+            where: Any = ...
+            if (old := d.snapshots.get(buffer)) is not None and type(new) is np.ndarray:
+                where = changed_elements(old, new)
+            call(
+                operator.setitem, d.surroundings[source], where, new if where is ... else new[where]
+            )
+
+        self.exit.actions.append(write)
 
     def _write_column(self, source: Source, column: Numbers) -> None:
         values, tags = (
@@ -253,6 +265,7 @@ class Exporter:
         t, kind = self._t, x.kind
         fields = {key: value for key, value in t.state.heap[x].items() if key is not IDENTITY}
         given: Make = self._export(Tuple(()))  # The arguments from which it is made, still empty.
+        parts: dict[Any, Make]
         if kind in (list, deque):
             items = (
                 self._items(Table(t, x), None)
@@ -262,10 +275,8 @@ class Exporter:
             given = self._export(Tuple((Tuple(()), fields["limit"]))) if kind is deque else given
             parts, how = {None: items}, "items"
         elif kind is CellType:
-            parts, how = (
-                {"cell_contents": self._export(x) for x in fields.values() if x is not UNBOUND},
-                "attribute",
-            )
+            held = [self._export(each) for each in fields.values() if each is not UNBOUND]
+            parts, how = {"cell_contents": held[0]} if held else {}, "attribute"
         elif isinstance(kind, type) and (kind.__module__ != "builtins" or kind is dict):
             given = self._export(Tuple((fields.pop(FACTORY),))) if FACTORY in fields else given
             parts = {key: self._export(value) for key, value in fields.items()}
@@ -290,10 +301,18 @@ class Exporter:
         t, source = self._t, obj.source
         assert source is not None
         table, is_rewritten = Table(t, obj), obj in t.rewritten
-        first = None if is_rewritten else t.b.op("max", t.loaded[obj, "stop"].x, table.start)
-        items = self._items(table, first)
+        if is_rewritten and not table.holds_objects:
+            whole = self._items(table, None)
+            return lambda d: assign(d.surroundings[source], "items", None, whole(d))
+        items = self._items(table, t.b.op("max", t.loaded[obj, "stop"].x, table.start))
         if is_rewritten:
-            return lambda d: assign(d.surroundings[source], "items", None, items(d))
+            start = self._fact(table.start)
+
+            def shift(d: Delivery) -> None:
+                holder = d.surroundings[source]
+                assign(holder, "items", None, [*list(holder)[start(d.facts) :], *items(d)])
+
+            return shift
         return lambda d: call(d.surroundings[source].extend, items(d))
 
     def _items(self, table: Table, first: Instruction | None) -> Make:

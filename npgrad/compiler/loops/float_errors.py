@@ -66,7 +66,7 @@ def check_floats(
     xs: Sequence[Element],
     is_numpy: Instruction | None = None,
 ) -> None:
-    """Mark the place of a test. Python's own floats, for which ``is_numpy`` is false, never warn."""
+    """Mark the place of a test. Python's floats, for which ``is_numpy`` is false, never warn."""
     ufunc, results = elements.as_ufunc(primitive).ufunc, elements.parts(y)
     if ufunc is None or results[0].type != "f" or ufunc.__name__ in _QUIET:
         return
@@ -78,7 +78,7 @@ def check_floats(
             bits = _BITS.get(name, _ALL * (name == "all"))
             ignored = ignored | bits if handling == "ignore" else ignored & ~bits
     operands = [part for x in xs for part in elements.parts(x) if part.type == "f"]
-    check = _Check(ufunc.__name__, len(results), ignored, t.b.site)
+    check = _Check(getattr(ufunc, "__name__", primitive.name), len(results), ignored, t.b.site)
     t.b.effect("float_check", [is_numpy or True, *results, *operands], check)
 
 

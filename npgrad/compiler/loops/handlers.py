@@ -9,7 +9,6 @@ from typing import Any
 
 from npgrad.compiler.loops.translation import Translation
 from npgrad.compiler.loops.values import (
-    NONE,
     Result,
     Symbol,
 )
@@ -40,7 +39,3 @@ def attempt(
 
 
 _signature = functools.cache(inspect.signature)
-
-
-def done(*ignored: Any) -> Symbol:
-    return NONE

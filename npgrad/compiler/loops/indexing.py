@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -175,11 +176,13 @@ class _Gather:
         self._t, (self._base, picks, _, are_adjacent) = t, selection
         picked = arrays.broadcast_shape(t, list(picks.values()))
         self._readers = {}
+
+        def wrapped(read: Any, length: Instruction, at: Sequence[Instruction]) -> Instruction:
+            return _wrapped(t, read(at), length)
+
         for axis, x in picks.items():
             read, length = Reader(t, arrays.stored(x)), self._base.shape[axis]
-            fixed = arrays.generate(
-                t, INT64, x.shape, lambda at, r=read, n=length: _wrapped(t, r(at), n)
-            )  # type: ignore[misc]
+            fixed = arrays.generate(t, INT64, x.shape, partial(wrapped, read, length))
             self._readers[axis] = Reader(t, arrays.stored(fixed), picked)
         rest = [n for axis, n in enumerate(self._base.shape) if axis not in picks]
         self._first = min(picks) if are_adjacent else 0

@@ -93,8 +93,9 @@ def _load(t: Translation, source: Source, x: Any) -> Symbol:
     if kind is MethodType and not isinstance(x.__self__, GENERATORS):
         return Method(*(load(t, source.then("getattr", name)) for name in ("__func__", "__self__")))
     if isinstance(getattr(x, "__self__", None) if _is_bound(x) else None, _BOUND_TO_DATA):
-        t.require(source, lambda y: y.__name__ == x.__name__)
-        return Method(Constant(x.__name__), load(t, source.then("getattr", "__self__")))
+        name = x.__name__
+        t.require(source, lambda y: y.__name__ == name)
+        return Method(Constant(name), load(t, source.then("getattr", "__self__")))
     if kind in (slice, range):
         parts = (source.then("getattr", name) for name in ("start", "stop", "step"))
         return Tuple(tuple(load(t, part) for part in parts), kind)
@@ -322,11 +323,12 @@ def require_no_aliases(t: Translation) -> None:
             Requirement(lambda s: not any(_overlap(s, *pair) for pair in pairs))
         )
     changed = [obj.source for obj in {obj for obj, _ in t.written} | t.tables.keys() if obj.source]
+    changed += [x.parent for x in interface.changed_columns if x.step == "items" and x.parent]
     objects = [obj.source for obj in interface.objects.values() if obj.source]
     if set(changed) - {t.variables.source} or interface.changed_columns:
-        rows, changed_rows = interface.row_sources, {x.parent for x in interface.changed_columns}
+        holders = {x.parent for x in interface.changed_columns}
         interface.requirements.append(
-            Requirement(partial(_are_distinct, objects, changed, rows, changed_rows))
+            Requirement(partial(_are_distinct, objects, changed, interface.row_sources, holders))
         )
 
 

@@ -55,7 +55,8 @@ _OPERATORS = {
 # What the instructions without a handler are for.
 PURPOSES = {
     "RAISE": "it raises an exception", "ASSERTION": "an assertion fails", "FORMAT": "it makes text",
-    "COMMON_CONSTANT": "an assertion fails", "IMPORT": "it imports", "MATCH": "it matches a pattern",
+    "COMMON_CONSTANT": "an assertion fails", "IMPORT": "it imports",
+    "MATCH": "it matches a pattern",
     "SET": "it makes a set", "DELETE": "it deletes something", "CLASS": "it defines a class",
     "STRING": "it makes text", "CONVERT": "it makes text",
 }  # fmt: skip
@@ -80,9 +81,14 @@ def _discarded(result: Callable[[], Result]) -> Result:
     return Then(result, lambda x, held: NOTHING)
 
 
+def _drop(t: Translation, count: int) -> Symbol:
+    _pop(t, count)
+    return NOTHING
+
+
 handles(*"NOP RESUME PRECALL NOT_TAKEN COPY_FREE_VARS EXTENDED_ARG".split())(lambda t, arg: None)
-handles("POP_TOP", "POP_ITER")(lambda t, arg: _pop(t, 1) and None)
-handles("END_FOR")(lambda t, arg: _pop(t, 2 if VERSION == (3, 12) else 1) and None)
+handles("POP_TOP", "POP_ITER")(lambda t, arg: _drop(t, 1))
+handles("END_FOR")(lambda t, arg: _drop(t, 2 if VERSION == (3, 12) else 1))
 handles("PUSH_NULL")(lambda t, arg: NULL)
 handles("LOAD_CONST", "LOAD_SMALL_INT")(mappings.as_symbol)
 handles("JUMP_FORWARD", "JUMP_BACKWARD", "JUMP_BACKWARD_NO_INTERRUPT")(lambda t, arg: JUMP)
@@ -176,6 +182,7 @@ def _as_callee(t: Translation, x: Symbol) -> Symbol:
 @handles("LOAD_GLOBAL")
 def _load_global(t: Translation, arg: tuple[bool, str]) -> Result:
     (is_callee, name), scope = arg, t.frame.scope
+    found: Symbol
     if isinstance(scope, Constant):
         found = Constant(scope.value[name]) if name in scope.value else UNBOUND
     else:
@@ -185,9 +192,9 @@ def _load_global(t: Translation, arg: tuple[bool, str]) -> Result:
     return _as_callee(t, found) if is_callee else found
 
 
-handles("STORE_GLOBAL")(
-    lambda t, name: t.set(t.frame.scope, name, arrays.stored(t.frame.stack.pop()))
-)  # type: ignore[arg-type]
+@handles("STORE_GLOBAL")
+def _store_global(t: Translation, name: str) -> None:
+    t.set(t.frame.scope, name, arrays.stored(t.frame.stack.pop()))  # type: ignore[arg-type]
 
 
 def _attribute(t: Translation, x: Symbol, name: str, is_callee: bool) -> Result:
@@ -375,11 +382,12 @@ def _unpack(t: Translation, count: int) -> Result:
             )
         if not left:
             return NOTHING
-        return Then(
-            lambda: sequences.item(t, x, t.b.constant(left - 1)),
-            lambda item, held: t.frame.stack.append(item) or push(held[0], left - 1),
-            [x],
-        )  # type: ignore[func-returns-value]
+
+        def push_rest(item: Symbol, held: Sequence[Symbol]) -> Result:
+            t.frame.stack.append(item)
+            return push(held[0], left - 1)
+
+        return Then(lambda: sequences.item(t, x, t.b.constant(left - 1)), push_rest, [x])
 
     t.operations += count / 2
     return _as_sequence(t, t.frame.stack.pop(), lambda x: push(x, count))
@@ -430,8 +438,8 @@ def _define_jumps(word: str, on: bool) -> None:
         lambda t, arg: _branch(t, t.frame.stack.pop(), on)
     )
     handles(f"JUMP_IF_{word}_OR_POP")(
-        lambda t, arg: _branch(t, t.frame.stack[-1], on, lambda: _pop(t, 1) and NOTHING)
-    )  # type: ignore[arg-type, return-value]
+        lambda t, arg: _branch(t, t.frame.stack[-1], on, lambda: _drop(t, 1))
+    )
 
     @handles(*[prefix + ("NONE" if on else "NOT_NONE") for prefix in prefixes])
     def if_none(t: Translation, target: int) -> Result:

@@ -312,7 +312,7 @@ class Interpreter:
     def rolled(
         self, loop: Loop, state: State, role: Role, at_head: Callable[[int], None] | None = None
     ) -> tuple[list[Merge], list[Edge]]:
-        """A loop that stays one. Its body is translated anew until it fits every state at its head."""
+        """A loop that stays one. Its body is translated until it fits every state at its head."""
         t, b = self.t, self.t.b
         first_block, operations = len(b.blocks), t.operations
         while True:
@@ -338,7 +338,7 @@ class Interpreter:
         return version
 
     def _carry_inputs(self, entry: Flat, version: Merge) -> None:
-        """A number that the loop changes is an input, of any of the types that it may come to have."""
+        """A number that the loop changes is an input, of any type that it may come to have."""
         t, wanted = self.t, dict[Hashable, Any]()
         for x, variation in zip(entry.leaves, version.variations, strict=True):
             source = t.origins.get(x)

@@ -210,6 +210,9 @@ def _load_combined(t: Translation, source: Source, x: Any) -> Object:
     kind, count = type(x), len(parts_of(x))
     if len(x.__reduce__()) > 2 and kind is map or (_contains(x, enumerate) and _contains(x, map)):
         raise Unsupported("it iterates over a strict map, or an enumerate of a map")
+    if any(_contains(part, map) for part in parts_of(x)[:-1]):
+        # Python repeats the step at which a later part ends, and would call the function again.
+        raise Unsupported("it zips a map with something else")
     t.require(
         source,
         lambda y: len(parts_of(y)) == count and len(set(map(id, ends := _leaves(y)))) == len(ends),

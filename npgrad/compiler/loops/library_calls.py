@@ -99,6 +99,7 @@ def call(
     t: Translation, function: Any, args: Sequence[Symbol], keywords: Mapping[str, Symbol] = {}
 ) -> Symbol:
     described, leaves = describe(t, function, args, keywords)
+    leaves = _with_known_layouts(t, described, leaves, [*args, *keywords.values()])
     has_ints = any(isinstance(x, Number) and x.dtype.kind in "iu" for x in leaves)
     for first, second in _guesses(leaves):
         one = try_on(described, _examples(leaves, first, 2))
@@ -138,6 +139,28 @@ def call(
             raise Unsupported(f"{described.name} changes a list")
         arrays.assign(t, target, new)
     return _rebuilt(t, one.form, results)
+
+
+def _with_known_layouts(
+    t: Translation, described: Call, leaves: list[Numeric], args: Sequence[Symbol]
+) -> list[Numeric]:
+    """The examples are C-contiguous, which some calls can tell from the real arguments."""
+    name = described.name.rpartition(".")[2]
+    orders = {x.value for x in args if isinstance(x, Constant) and type(x.value) is str}
+    shows_layout = name == "as_strided" or (
+        name in ("ravel", "flatten", "reshape") and not orders.isdisjoint("KAka")
+    )
+    may_copy = name in ("ravel", "ascontiguousarray", "asfortranarray", "require") or (
+        name in ("asarray", "asanyarray") and not orders.isdisjoint("CFcf")
+    )
+    if not shows_layout and not may_copy:
+        return leaves
+    unknown = [x for x in leaves if isinstance(x, Array) and not arrays.is_in_c_order(t, x)]
+    if unknown and shows_layout:
+        raise Unsupported(f"{described.name} depends on how an array lies in memory")
+    return [
+        arrays.unchanging_copy(t, x) if isinstance(x, Array) and x in unknown else x for x in leaves
+    ]
 
 
 def _is_given(x: Symbol, args: Sequence[Symbol]) -> bool:
@@ -326,11 +349,13 @@ def expect_result(
     result = Result(Buffer(dtype, None), fixed, lengths := Buffer(INT64, len(shape), "state"))
 
     def get() -> Array:
-        found = [n if isinstance(n, int) else t.b.load(lengths, i) for i, n in enumerate(shape)]
-        found = [
-            arrays.same_length(t, m, n) and n if isinstance(n, Instruction) else m
-            for n, m in zip(shape, found, strict=True)
-        ]  # type: ignore[arg-type]
+        found: list[Any] = [
+            n if isinstance(n, int) else t.b.load(lengths, i) for i, n in enumerate(shape)
+        ]
+        for axis, n in enumerate(shape):
+            if isinstance(n, Instruction):
+                arrays.same_length(t, found[axis], n)
+                found[axis] = n
         return arrays.whole(t, result.buffer, found, t.new_identity())
 
     return result, get
@@ -391,7 +416,8 @@ _DATA_DEPENDENT = {"np.unique", "np.flatnonzero", "np.argwhere", "np.compress", 
 
 def _with_changes(described: Call, changed: Sequence[int], *leaves: Any) -> list[Any]:
     xs = [x.copy() if i in changed else x for i, x in enumerate(leaves)]
-    if (tracked := next((x for x in xs if isinstance(x, Value)), None)) is not None:
+    tracked: Any = next((x for x in xs if isinstance(x, Value)), None)
+    if tracked is not None:
         xs = [
             np.array(x, like=tracked) if i in changed and raw(x) is x else x
             for i, x in enumerate(xs)

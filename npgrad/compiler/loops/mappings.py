@@ -29,6 +29,8 @@ from npgrad.compiler.loops.values import (
 from npgrad.core.values import SCALAR_TYPES
 
 _KINDS = (dict, defaultdict, OrderedDict, Counter)
+VIEWS: tuple[type, ...] = type({}.keys()), type({}.values()), type({}.items())
+_KEYS, _VALUES, _ITEMS = VIEWS
 _VARIES = "the key of a dict varies"
 
 
@@ -117,11 +119,30 @@ def subscript(t: Translation, x: Object | Row, key: Hashable) -> Result:
 def set_(t: Translation, x: Object | Row, key: Hashable, value: Symbol) -> None:
     if isinstance(x, Row):
         columns.write(t, x.source.then("fields", key), x.index, value)
-    else:
-        t.set(x, key, arrays.stored(value))
+        return
+    if x.source is not None:  # Python adds the keys, which keeps them in order.
+        is_there = key in t.surroundings[x.source]
+        if ("has key", x.source, key) not in t.loaded:
+            t.loaded["has key", x.source, key] = True
+            t.require(x.source, lambda found: (key in found) == is_there)
+        if not is_there:
+            raise Unsupported(f"it adds a key to {x.source.name}")
+    t.set(x, key, arrays.stored(value))
 
 
 def items(t: Translation, x: Symbol) -> dict[Any, Symbol]:
     if not isinstance(x, Object) or not is_mapping(x):
         raise Unsupported("it takes the items of something other than a dict")
     return {key: inputs.field(t, x, key) for key in keys(t, x)}
+
+
+def viewed(t: Translation, view: Object) -> tuple[Symbol, ...]:
+    """What ``keys()``, ``values()`` or ``items()`` shows now, since a view follows its dict."""
+    if view.source is not None:
+        raise Unsupported(f"{view.source.name} is a view of a dict")
+    x = t.state.heap[view]["mapping"]
+    if view.kind is _KEYS:
+        return tuple(as_symbol(t, key) for key in keys(t, x))
+    if view.kind is _VALUES:
+        return tuple(items(t, x).values())
+    return tuple(Tuple((as_symbol(t, key), value)) for key, value in items(t, x).items())

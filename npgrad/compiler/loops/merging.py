@@ -91,7 +91,8 @@ class _Walk:
                 isinstance(x.value, str | tuple)
                 or type(x.value).__name__ == "builtin_function_or_method"
             )
-            note((type(x.value), x.value) if is_plain else id(x.value))
+            key: Any = (type(x.value), x.value) if is_plain else id(x.value)
+            note(key)
             return x
         if isinstance(x, Object):
             return self._object(x)
@@ -108,8 +109,8 @@ class _Walk:
             note((id(x.code), x.source))
             if x.source is not None:
                 return x
-            parts = [part and visit(part) for part in (x.defaults, x.keyword_defaults)]
-            return Function(x.code, visit(x.scope), tuple(map(visit, x.cells)), *parts)
+            defaults, keywords = (part and visit(part) for part in (x.defaults, x.keyword_defaults))
+            return Function(x.code, visit(x.scope), tuple(map(visit, x.cells)), defaults, keywords)
         return self._frame(x)
 
     def _object(self, x: Object) -> Object:
@@ -202,9 +203,9 @@ class Merge:
             }
             if isinstance(x, Number):
                 variation.kinds |= x.kinds
-                variation.varying |= (
-                    {0, 1} if len(variation.kinds) > 1 and variation.kinds != old.kinds else set()
-                )  # type: ignore[union-attr]
+                assert isinstance(old, Number)
+                if len(variation.kinds) > 1 and variation.kinds != old.kinds:
+                    variation.varying |= {0, 1}
             else:
                 variation.is_moved |= x.buffer is not old.buffer  # type: ignore[union-attr]
                 is_copied = i not in other.homes and (
@@ -302,8 +303,8 @@ class Merge:
         claimed = {
             x.buffer: i
             for i, (x, y) in enumerate(pairs)
-            if isinstance(x, Array) and x.buffer is y.buffer
-        }  # type: ignore[union-attr]
+            if isinstance(x, Array) and isinstance(y, Array) and x.buffer is y.buffer
+        }
         moves: dict[Buffer, Buffer] = {}
         for i, target in self._buffers.items():
             x = leaves[i]

@@ -15,7 +15,7 @@ from npgrad.compiler.loops import (
     sequences,
 )
 from npgrad.compiler.loops.container_calls import range_
-from npgrad.compiler.loops.handlers import done, handles
+from npgrad.compiler.loops.handlers import handles
 from npgrad.compiler.loops.translation import Translation
 from npgrad.compiler.loops.values import (
     NONE,
@@ -98,7 +98,7 @@ _define_conversion(np.asanyarray, copies=False)
 
 @handles(np.reshape)
 def _reshape(t: Translation, a: Symbol, *shape: Symbol) -> Result | None:
-    if not isinstance(a, Array) or not shape:
+    if not isinstance(a, Array) or not shape or isinstance(shape[-1], Constant):
         return None
     lengths = shape if isinstance(shape[0], Number) else sequences.all_items(t, shape[0])
     return arrays.reshape(t, arrays.stored(a), [indexing.as_integer(t, n) for n in lengths])
@@ -115,10 +115,11 @@ handles(np.isscalar)(
 )
 
 
+_LEFT = Constant("left")
+
+
 @handles(np.searchsorted)
-def _searchsorted(
-    t: Translation, a: Symbol, v: Symbol, side: Any = Constant("left")
-) -> Result | None:  # noqa: B008
+def _searchsorted(t: Translation, a: Symbol, v: Symbol, side: Any = _LEFT) -> Result | None:
     knots, x = sequences.as_numeric(t, a), sequences.as_numeric(t, v)
     if (
         getattr(knots, "ndim", 0) != 1
@@ -148,23 +149,30 @@ def _add_at(t: Translation, a: Symbol, indices: Symbol, b: Symbol, /) -> Result 
         or a.dtype.itemsize < 8 * a.buffer.width
     ):
         return None
-    return done(
-        indexing.write(t, arrays.stored(a), operators.index_items(t, indices), value, "add_to")
-    )  # type: ignore[func-returns-value]
+    indexing.write(t, arrays.stored(a), operators.index_items(t, indices), value, "add_to")
+    return NONE
 
 
 @handles(np.copyto)
 def _copyto(t: Translation, dst: Symbol, src: Symbol) -> Result:
-    return done(operators.write_into(t, dst, sequences.as_numeric(t, src)))
+    operators.write_into(t, dst, sequences.as_numeric(t, src))
+    return NONE
 
 
 def _tolist(t: Translation, a: Array, /) -> Result | None:
     return t.stand_in("python_numbers", a) if a.ndim == 1 else None
 
 
+def _fill(t: Translation, a: Array, x: Symbol, /) -> Result | None:
+    if not isinstance(x, Number):
+        return None
+    arrays.assign(t, a, x)
+    return NONE
+
+
 ARRAY_METHODS: dict[str, Any] = {
     "copy": lambda t, a, /: arrays.copy(t, a),
-    "fill": lambda t, a, x, /: done(arrays.assign(t, a, x)) if isinstance(x, Number) else None,
+    "fill": _fill,
     "reshape": _reshape,
     "searchsorted": _searchsorted,
     "nonzero": _nonzero,

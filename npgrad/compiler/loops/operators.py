@@ -93,7 +93,7 @@ def binary(t: Translation, name: str, a: Symbol, b: Symbol, in_place: bool = Fal
     is_numeric = isinstance(a, Number), isinstance(b, Number)
     if isinstance(a, Array) or isinstance(b, Array) or all(is_numeric):
         if in_place and not isinstance(a, Number | Array):
-            return _on_sequences(t, name, a, b, in_place)
+            raise Unsupported("it updates a list with an array")
         if name in ("eq", "ne") and (isinstance(a, Constant) or isinstance(b, Constant)):
             raise Unsupported("it compares an array with something other than numbers")
         xs = [sequences.as_numeric(t, a), sequences.as_numeric(t, b)]
@@ -138,8 +138,8 @@ def _equal(t: Translation, a: Symbol, b: Symbol, is_equality: bool) -> Symbol:
         and attributes.is_instance(b)
         and not attributes.special(t, a, "__eq__")
     ):
-        holds = identical(t, a, b).x
-        return t.boolean(holds if is_equality else t.b.op("not", holds))  # type: ignore[arg-type]
+        is_same: Any = identical(t, a, b).x
+        return t.boolean(is_same if is_equality else t.b.op("not", is_same))
     raise Unsupported(f"it compares {sequences.describe(a)} with {sequences.describe(b)}")
 
 
@@ -216,6 +216,8 @@ def identical(t: Translation, a: Symbol, b: Symbol) -> Number:
     ):
         return scalars.operate(t, "operator.eq", a, b) if a.kinds == b.kinds else t.boolean(False)
     if isinstance(a, Object) and isinstance(b, Object):
+        if a is not b and not t.state.shared.isdisjoint({a, b}):
+            raise Unsupported("it asks whether an item of a growing list is another object")
         if a is not b and (first := a.source) and (second := b.source):
             t.require_both(first, second, operator.is_not)
         return t.boolean(a is b)

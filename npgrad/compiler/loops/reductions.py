@@ -123,9 +123,11 @@ def _shared_evenly(
     """An extremum whose derivative is the mean of those of the elements that reach it."""
     b = t.b
     counts = _fold(t, "add_to", FLOAT64, space, kept, wins, -0.0)
-    sums = _fold(
-        t, "add_to", FLOAT64, space, kept, lambda at: b.op("select", wins(at), read(at), -0.0), -0.0
-    )  # type: ignore[arg-type]
+
+    def if_winner(at: Sequence[Instruction]) -> Instruction:
+        return b.op("select", wins(at), read(at), -0.0)  # type: ignore[arg-type]
+
+    sums = _fold(t, "add_to", FLOAT64, space, kept, if_winner, -0.0)
 
     def element(at: Indices) -> Element:
         value, count, total = (elements.parts(Reader(t, x)(at))[0] for x in (best, counts, sums))

@@ -248,9 +248,10 @@ def note_ties(t: Translation, primitive: Primitive, xs: Sequence[Element]) -> No
             reason = Reason("it tests a differentiated value that is not finite")
             b.effect("derivative_guard", [b.test("np.isfinite", x), x], reason)
     elif ufunc in _ORDERINGS:
-        for is_first, (x, bound) in zip((True, False), (xs, xs[::-1]), strict=True):
+        for is_first, (compared, bound) in zip((True, False), (xs, xs[::-1]), strict=True):
             limit = getattr(bound, "value", None)
-            if x in floats and limit is not None and isinstance(x, Instruction):
+            if compared in floats and limit is not None and isinstance(compared, Instruction):
+                x = compared
                 is_kink = limit == 0 and is_first == (ufunc in (np.greater, np.less_equal))
                 is_tolerance = 0 < limit <= _MAX_TOLERANCE and not _ends_a_loop(t)
                 if (is_kink or is_tolerance) and is_magnitude(t, x, of_several=is_tolerance):

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from npgrad.compiler.loops import arrays, columns, indexing, inputs, scalars, tables
+from npgrad.compiler.loops import arrays, columns, indexing, inputs, mappings, scalars, tables
 from npgrad.compiler.loops.sources import Source
 from npgrad.compiler.loops.tables import Table
 from npgrad.compiler.loops.translation import Translation
@@ -43,7 +43,7 @@ def is_sequence(x: Symbol) -> bool:
     if isinstance(x, Tuple):
         return x.kind is range or issubclass(x.kind, tuple)
     if isinstance(x, Object | Row) and isinstance(x.kind, type):
-        return x.kind in (list, deque) or issubclass(x.kind, tuple)
+        return x.kind in (list, deque, *mappings.VIEWS) or issubclass(x.kind, tuple)
     return isinstance(x, Array) or (isinstance(x, Constant) and type(x.value) is str)
 
 
@@ -73,6 +73,8 @@ def known_items(t: Translation, x: Symbol) -> tuple[Symbol, ...] | None:
         return x.items if issubclass(x.kind, tuple) else None
     if isinstance(x, Constant) and type(x.value) is str:
         return tuple(map(Constant, x.value))
+    if isinstance(x, Object) and x.kind in mappings.VIEWS:
+        return mappings.viewed(t, x)
     if (
         isinstance(x, Object)
         and x.kind in (list, deque)
@@ -191,6 +193,8 @@ def _one_of(t: Translation, items: Sequence[Any], index: Instruction) -> Result:
 
 
 def subscript(t: Translation, x: Symbol, index: Symbol) -> Result:
+    if getattr(x, "kind", None) in mappings.VIEWS:
+        raise Unsupported("it takes an item of a view of a dict")
     if not (isinstance(index, Tuple) and index.kind is slice):
         return item(t, x, indexing.position(t, indexing.as_integer(t, index), length(t, x)))
     kind = getattr(x, "kind", None)
@@ -203,6 +207,8 @@ def subscript(t: Translation, x: Symbol, index: Symbol) -> Result:
         ]
         if all(isinstance(each, Symbol) for each in found):
             return Tuple(tuple(found)) if kind is tuple else new_list(t, found)  # type: ignore[arg-type]
+    if kind is tuple:
+        raise Unsupported("it takes a long slice of a tuple")
     bounds = start, t.b.op("add", start, t.b.op("mul", count, step)), step
     return t.stand_in("items_at", x, Tuple(tuple(map(t.integer, bounds)), range))
 
@@ -222,7 +228,7 @@ def set_item(t: Translation, x: Object | Row, index: Symbol, value: Symbol) -> N
         return replace_items(t, x, chosen)
     if isinstance(x, Object) and tables.is_table(t, x):
         table = Table(t, x)
-        table.for_rewriting()
+        table.for_replacing()
         table.move("stop", table.stop)
         return table.write(t.b.op("add", table.start, at), value, is_new=False)
     if x.kind is not list:
@@ -239,7 +245,7 @@ def _set_slice(t: Translation, x: Object | Row, index: Tuple, value: Symbol) -> 
     if items is None or not is_constant or bounds[2] is not None or not isinstance(x, Object):
         raise Unsupported("it assigns to a slice of a long list")
     changed = list(items)
-    changed[slice(*bounds)] = all_items(t, value)
+    changed[slice(*bounds)] = all_items(t, value)  # type: ignore[arg-type]
     replace_items(t, x, changed)
 
 
@@ -299,7 +305,9 @@ def pop(t: Translation, x: Object, index: Instruction) -> Symbol:
     if index.value:
         if any(isinstance(column, tables.Rows) for column in table.columns):
             raise Unsupported("it pops an array from the end of a list")
+        table.for_replacing()
         table.move("stop", t.b.op("sub", table.stop, 1))
+        t.b.writes += 1  # The next append overwrites the item.
     else:
         table.move("start", t.b.op("add", table.start, 1))
     return taken

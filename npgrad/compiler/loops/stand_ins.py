@@ -188,20 +188,29 @@ def count(start: Any = 0, step: Any = 1) -> Iterator[Any]:
 
 
 def pairwise(items: Any, /) -> Iterator[Any]:
-    return ((items[i], items[i + 1]) for i in range(len(items) - 1))
+    rest = iter(items)
+    previous = next(rest, _NOTHING)
+    for item in rest:
+        yield previous, item
+        previous = item
+
+
+def _snapshot(items: Any) -> Any:
+    return items if isinstance(items, (range, tuple)) else list(items)
 
 
 def product(*factors: Any, repeat: int = 1) -> Iterator[Any]:
-    factors = factors * repeat
-    if len(factors) == 2:
-        return ((p, q) for p in factors[0] for q in factors[1])
-    first, second, third = factors
+    pools = [_snapshot(factor) for factor in factors] * repeat
+    if len(pools) == 2:
+        return ((p, q) for p in pools[0] for q in pools[1])
+    first, second, third = pools
     return ((p, q, r) for p in first for q in second for r in third)
 
 
 def combinations(items: Any, r: int) -> Iterator[Any]:
     if r != 2:
         raise ValueError
+    items = _snapshot(items)
     return ((items[i], items[j]) for i in range(len(items)) for j in range(i + 1, len(items)))
 
 

@@ -179,6 +179,7 @@ class Table:
                     INT64, None, lambda s: np.zeros(len(s[source]), INT64), is_array=True
                 )
                 is_array = leaf.form is Array
+                t.interface.row_sources += [] if is_array else [path]
                 found.append(
                     Rows(columns.stacked(t, path, *leaf.detail), none, leaf.detail[1])
                     if is_array
@@ -245,9 +246,19 @@ class Table:
             self._t.retry(("is read", self._obj.source))
 
     def for_rewriting(self) -> None:
-        """The items that an outside list already has may be replaced or dropped."""
+        """The items that an outside list already has may be dropped from its start."""
         self.for_reading()
         self._t.rewritten.add(self._obj)
+
+    def for_replacing(self) -> None:
+        """They may also be replaced, unless it matters which objects they are."""
+        if self._obj.source is not None and self.holds_objects:
+            raise Unsupported("it replaces an array or a record in a long list")
+        self.for_rewriting()
+
+    @property
+    def holds_objects(self) -> bool:
+        return not all(isinstance(column, Numbers) for column in self.columns)
 
     def _fitted(self, x: Symbol) -> None:
         wider = united(self.layout, layout_of(self._t, x))
@@ -299,11 +310,9 @@ class Table:
             elif isinstance(column, Records):
                 t.state.shared |= {x} if x.source is None else set()
                 t.shared_inputs |= {x} if x.source else set()
-                b.store(
-                    column.identities,
-                    at,
-                    t.input_identity(x.source) if x.source else t.state.heap[x][IDENTITY].x,
-                )
+                identity = t.input_identity(x.source) if x.source else t.state.heap[x][IDENTITY].x
+                t.guard(b.op("not", b.op("eq", identity, 0)), "it moves an old item of a list")
+                b.store(column.identities, at, identity)
             for part in parts_of(t, x)[2] if isinstance(x, Tuple | Object) else ():
                 put(part)
 
@@ -312,7 +321,7 @@ class Table:
 
     def _put_array(self, column: Rows, at: Instruction, x: Array, is_new: bool) -> None:
         t = self._t
-        if not is_new or (not x.is_whole and x.buffer.role == "input" and x.is_writable):
+        if not is_new or not x.is_whole:
             raise Unsupported("it puts a view into a list, or replaces an array in one")
         t.share(x.buffer)
         arrays.initialize(t, columns.row_of(t, column.values, at, column.shape), x)

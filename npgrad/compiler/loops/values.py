@@ -108,7 +108,7 @@ class Array:
 
 @dataclass(frozen=True, eq=False)
 class Constant:
-    """An object that is the same on every run: ``None``, a string, a class, a library's function."""
+    """An object that is the same on every run, such as a string, a class or a NumPy function."""
 
     value: Any
 

@@ -297,8 +297,9 @@ class _FunctionWriter(ValueWriter):
         with self._unless(self.emit(f"fcmp one double {size}, {literal(math.inf)}")):
             floats = [*(results * 2)[:2], *(operands * 4 or ["0.0"] * 4)[:4]]
             status = self.emit(
-                f"call i64 @report(i8* %service, i64* {self._word(self.layout.arguments)}, i1 {args[0]}, "
-                f"i64 {self._stop_number(x)}, {', '.join(f'double {value}' for value in floats)})"
+                f"call i64 @report(i8* %service, i64* {self._word(self.layout.arguments)}, "
+                f"i1 {args[0]}, i64 {self._stop_number(x)}, "
+                f"{', '.join(f'double {value}' for value in floats)})"
             )
             self._require(self.emit(f"icmp eq i64 {status}, 0"), status)
         self.declarations["report"] = _reporter()
@@ -417,7 +418,7 @@ class _FunctionWriter(ValueWriter):
 
 @cache
 def _reporter() -> str:
-    """The function that asks the service about a result, if that is less finite than its operands."""
+    """The function that asks the service about a result which is less finite than its operands."""
     w, floats = ValueWriter(), [f"%x{i}" for i in range(REPORTED)]
 
     def worst(values: list[str]) -> str:

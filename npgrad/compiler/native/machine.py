@@ -57,7 +57,8 @@ class Machine:
         """Gives the guard or the call at which the program has stopped, if it has."""
         layout, memory = code.layout, self.memory
         frame = self._frame = array("q", bytes(8 * layout.size))
-        arrays = self._arrays = {}
+        arrays: dict[int, Any] = {}
+        self._arrays = arrays
         self._layout = layout
         for buffer, position in layout.buffers.items():
             data = memory.get(buffer)

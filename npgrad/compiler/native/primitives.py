@@ -107,11 +107,15 @@ def _pull(box: Any, *operands: Any, pullback: Unlisted[_Pullback]) -> list[Any]:
     if not known or known.mode != job.mode or not known.slots.issuperset(job.wanted):
         run = replace(plan, taped=frozenset(job.wanted), holds=None).run(inputs, job.mode)
         run.release_memory()
-    seeds = {}
+    seeds: dict[Buffer, Any] = {}
     for position, g in zip(job.seeded, operands[count:], strict=True):
         buffer = plan.outputs[position].buffer
         g = np.array(g, np.complex128 if buffer.width == 2 else np.float64, order="C").ravel()
-        seeds[buffer] = conjugated(g) if buffer.width == 2 else g
+        g = conjugated(g) if buffer.width == 2 else g
+        if buffer in seeds:  # Two outputs may each be the start of one buffer.
+            shorter, g = sorted((seeds[buffer], g), key=len)
+            g[: len(shorter)] += shorter
+        seeds[buffer] = g
     adjoints, findings = plan.routine.pull(inputs, run, seeds, job.wanted)
     results = []
     for slot, g in zip(job.wanted, adjoints, strict=True):
@@ -168,7 +172,7 @@ def _backward_of_run(sweep: BackwardPass, node: Node, gs: list[Any], owned: bool
 
 
 def _backward_of_pullback(sweep: BackwardPass, node: Node, us: list[Any], owned: bool) -> None:
-    """The pullback is ``J(x).T @ g``. In ``g`` that gives ``J @ u``, in ``x`` that one's gradient."""
+    """The pullback is ``J(x).T @ g``. ``g`` gets ``J @ u``, and ``x`` gets the gradient of that."""
     job: _Pullback = node.options["pullback"].value
     plan, count = job.plan, len(job.plan.routine.program.inputs)
     operands, parents = node.saved[1 : len(node.parents)], node.parents[1:]

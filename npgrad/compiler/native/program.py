@@ -75,8 +75,9 @@ class Instruction:
         op: A key of ``builder.OPERATIONS``, or one of these, with its ``data``:
             ``constant`` (the number), ``index`` (of a kernel), ``apply`` (a ``Function``),
             ``load``, ``store``, ``add_to``, ``max_to``, ``min_to`` and ``reserve`` (a buffer),
-            ``swap`` (two buffers), ``kernel``, ``call``, ``call_if_not_finite``, ``sample``, and ``guard`` (why it may fail). Three
-            more are resolved before code is generated: ``tape_is_full``, ``float_check``, and
+            ``swap`` (two buffers), ``kernel``, ``call``, ``call_if_not_finite``, ``sample``, and
+            ``guard`` (why it may fail).
+            Three more are resolved before code is generated: ``tape_is_full``, ``float_check``, and
             ``derivative_guard``, which holds only if its second argument is differentiated.
     """
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Container, Sequence
+from typing import Any
 
 from npgrad.compiler.native.builder import OPERATIONS, Builder
 from npgrad.compiler.native.program import ACCUMULATES, Block, Buffer, Instruction, Program
@@ -34,7 +35,8 @@ class Rewriter:
             if start is not b.entry:
                 b.start(start, ends.get(sources[block][0]) if len(sources[block]) == 1 else None)
             self.block(block)
-            condition, targets = block.condition and self.new(block.condition), block.targets
+            condition: Any = self.new(block.condition) if block.condition else None
+            targets = block.targets
             if condition is not None and condition.op == "constant":
                 condition, targets = None, [targets[condition.data]]
             ends[block], b.block.condition = b.block, condition
