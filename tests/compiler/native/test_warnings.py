@@ -140,3 +140,11 @@ def test_the_mean_of_an_empty_slice_warns():
         caught = warnings_of(g, X, RuntimeWarning)[1]
     kit.assert_native(loops)
     assert any("Mean of empty slice" in str(w.message) for w in caught)
+
+
+def test_an_invalid_value_raises_even_if_it_is_then_dropped():
+    g = npgrad.grad(program("y * np.fmin(np.sqrt(GAP[i] - 0.5), 9.0)"))
+    with np.errstate(invalid="raise"), recording_loops() as loops:
+        with pytest.raises(FloatingPointError, match="invalid value"):
+            g(X)
+    kit.assert_native(loops)
