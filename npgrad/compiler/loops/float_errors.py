@@ -43,6 +43,7 @@ class _Check(NamedTuple):
     """The callback for a result that is inf or NaN, although its operands were less so."""
 
     ufunc: str
+    prefix: str  # Of its name in the warning.
     results: int  # How many of the floats among its arguments are parts of the result.
     ignored: int
     site: Site | None
@@ -55,7 +56,7 @@ class _Check(NamedTuple):
         )
         bit = _BITS["invalid" if np.isnan(values[:2]).any() else "divide" if is_pole else "over"]
         if not bit & self.ignored:
-            machine.float_errors[self.site, self.ufunc, bit] = None
+            machine.float_errors[self.site, self.prefix + self.ufunc, bit] = None
         return not bit & ~self.ignored & machine.control[Control.STRICT]
 
 
@@ -65,6 +66,7 @@ def check_floats(
     y: Element,
     xs: Sequence[Element],
     is_numpy: Instruction | None = None,
+    on_scalars: bool = False,
 ) -> None:
     """Mark the place of a test. Python's floats, for which ``is_numpy`` is false, never warn."""
     ufunc, results = elements.as_ufunc(primitive).ufunc, elements.parts(y)
@@ -78,7 +80,10 @@ def check_floats(
             bits = _BITS.get(name, _ALL * (name == "all"))
             ignored = ignored | bits if handling == "ignore" else ignored & ~bits
     operands = [part for x in xs for part in elements.parts(x) if part.type == "f"]
-    check = _Check(getattr(ufunc, "__name__", primitive.name), len(results), ignored, t.b.site)
+    prefix = "scalar " if on_scalars and primitive.name.startswith("operator.") else ""
+    check = _Check(
+        getattr(ufunc, "__name__", primitive.name), prefix, len(results), ignored, t.b.site
+    )
     t.b.effect("float_check", [is_numpy or True, *results, *operands], check)
 
 
@@ -121,8 +126,9 @@ def handling() -> tuple[int, int] | None:
 
 
 _EXAMPLES = [
-    f"{text} encountered in {name}"
+    f"{text} encountered in {prefix}{name}"
     for text in _TEXTS.values()
+    for prefix in ("", "scalar ")
     for name in (*_HAVE_POLES, "exp", "sqrt")
 ]
 

@@ -164,7 +164,9 @@ def compute(
         is_finite = t.all_of([b.test("np.isfinite", part) for part in elements.parts(y)])
         t.guard(is_finite if is_math else b.op("or", is_numpy, is_finite), _out_of_range(primitive))
     if not kinds <= PYTHON_NUMBERS:
-        check_floats(t, primitive, y, [x.x for x in xs], is_numpy if may_be_python else None)
+        check_floats(
+            t, primitive, y, [x.x for x in xs], is_numpy if may_be_python else None, on_scalars=True
+        )
     result = Number(y, kinds, _tag(t, kinds, xs))
     if dtype.kind == "f" and any(not tag_of(kind) & IS_FLOAT for kind in kinds):
         assert isinstance(y, Instruction)

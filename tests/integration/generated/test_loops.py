@@ -26,7 +26,7 @@ from tests.integration.generated.loop_programs import define, smaller, source
 TOLERANCE = 1e-8
 SEEDS = range(16, 27)
 WITH_VIEWS = [15, 55, 95, 105, 109]  # In these, views outlive the loop.
-NOT_COMPILED = {16, 26}  # Each of their iterations changes an array that a growing list holds.
+NOT_COMPILED = {16, 20, 26}  # Their iterations change an array that a growing list holds.
 
 
 def assert_same(what, got, want):
