@@ -55,6 +55,7 @@ def enter(compiled: CompiledLoop, surroundings: Surroundings, handling: tuple[in
     generators = [surroundings[source] for source in compiled.interface.generators]
     inputs, states = list(map(raw, operands)), draws.save(generators)
     warns, strict = handling
+    compiled.needs_tests |= bool(strict)  # LLVM may drop an operation, and so its flag.
 
     def run_for(limit: int) -> tuple[Routine, Run]:
         while True:

@@ -100,6 +100,7 @@ def call(
 ) -> Symbol:
     described, leaves = describe(t, function, args, keywords)
     leaves = _with_known_layouts(t, described, leaves, [*args, *keywords.values()])
+    _leave_empty_averages_to_python(t, described, leaves, keywords)
     has_ints = any(isinstance(x, Number) and x.dtype.kind in "iu" for x in leaves)
     for first, second in _guesses(leaves):
         one = try_on(described, _examples(leaves, first, 2))
@@ -161,6 +162,16 @@ def _with_known_layouts(
     return [
         arrays.unchanging_copy(t, x) if isinstance(x, Array) and x in unknown else x for x in leaves
     ]
+
+
+def _leave_empty_averages_to_python(
+    t: Translation, described: Call, leaves: Sequence[Numeric], keywords: Mapping[str, Symbol]
+) -> None:
+    """NumPy warns of those."""
+    if described.name.rpartition(".")[2] in ("mean", "std", "var") and leaves:
+        least, x = 1 + ("ddof" in keywords), leaves[0]
+        if isinstance(x, Array):
+            t.guard(t.b.op("le", least, t.b.product(x.shape)), "it averages too few numbers")
 
 
 def _is_given(x: Symbol, args: Sequence[Symbol]) -> bool:

@@ -63,7 +63,6 @@ TRANSFORMS = {
     "hessian of jit": lambda: hessian(jit(loss)),
     "checkpoint around": lambda: grad(checkpoint(loss)),
     "hessian of checkpoint": lambda: hessian(checkpoint(loss)),
-    "checkpoint inside": lambda: grad(checkpoints_in_a_loop),
     "checkpoint between": lambda: grad(loop_of_checkpointed_loops),
 }
 
@@ -137,3 +136,8 @@ def test_an_optimizer_compiles_no_loop_if_jit_is_false(fit):
         got = fit()
     kit.assert_native(loops)
     kit.assert_same(got.x, want.x, 1e-6)
+
+
+def test_a_loop_that_calls_a_checkpoint_stays_in_python():
+    loops = kit.agrees(grad(checkpoints_in_a_loop), X, share=0)
+    assert any("_Checkpoint" in record.obstacle[0] for record in loops.values() if record.obstacle)
