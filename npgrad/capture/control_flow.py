@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dis
 import weakref
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from types import CodeType
@@ -125,6 +125,22 @@ class Flow:
             if step.name in _READ and step.arg == saving.arg
         )
         return not inside.issuperset(reads)
+
+    def stack_heights(self, start: int, region: Container[int]) -> dict[int, int]:
+        """How much higher than at one step the stack is, in a region and just beyond it."""
+        heights, todo = {start: 0}, [start]
+        while todo:
+            at = todo.pop()
+            for i, target in enumerate(self.steps[at].successors):
+                if target not in heights:
+                    heights[target] = heights[at] + self.steps[at].stack_effects[i]
+                    todo += [target] * (target in region)
+        return heights
+
+    def is_in_try(self, at: int) -> bool:
+        """From Python 3.12 a whole generator has a handler, which only renames StopIteration."""
+        handler = self.steps[at].handler
+        return handler is not None and self.steps[handler].name != "CALL_INTRINSIC_1"
 
     def exits(self, loop: Loop) -> list[tuple[int, int]]:
         """The edges that leave a loop."""

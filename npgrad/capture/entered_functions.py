@@ -12,7 +12,7 @@ from typing import Any, Literal
 
 from npgrad.capture.context import context
 from npgrad.core import registry
-from npgrad.errors import LIBRARY_FOLDERS
+from npgrad.errors import LIBRARY_FOLDERS, user_site
 
 SUPPORTED = (3, 11) <= sys.version_info[:2] <= (3, 14) and sys.implementation.name == "cpython"
 
@@ -34,6 +34,8 @@ _STANDARD_FOLDER = sysconfig.get_path("stdlib")
 
 _rewrite: Callable[[CodeType], CodeType]
 _twins: dict[int, CodeType | None] = {}
+_originals: dict[int, weakref.ref[CodeType]] = {}  # Of the twins.
+_copies: dict[int, dict[tuple[FunctionType, int], CodeType]] = {}  # For each calling code.
 _unreadable: dict[int, bool] = {}
 _assigns_outside: dict[int, tuple[set[str], set[str]]] = {}  # Its global and nonlocal names.
 _owners: dict[int, Owner] = {}
@@ -126,6 +128,7 @@ def rewritten(code: CodeType) -> CodeType:
                 _remember(_unreadable, code, True)
         if twin is not None:
             _remember(_twins, twin, None)
+            _remember(_originals, twin, weakref.ref(code))
             stores = [(i.opname, i.argval) for i in dis.get_instructions(code)]
             names = {name for op, name in stores if op == "STORE_GLOBAL"}
             cells = {name for op, name in stores if op == "STORE_DEREF"} & {*code.co_freevars}
@@ -142,6 +145,11 @@ def has_hooks(code: CodeType) -> bool:
     return id(code) in _twins and _twins[id(code)] is None and id(code) not in _unreadable
 
 
+def original_of(code: CodeType) -> CodeType | None:
+    """What some code was rewritten from."""
+    return _originals[id(code)]() if id(code) in _originals else None
+
+
 def twin(f: Any) -> FunctionType:
     """The same function, with hooks."""
     code = _twins.get(id(f.__code__)) or rewritten(f.__code__)
@@ -153,6 +161,17 @@ def twin(f: Any) -> FunctionType:
         context.capture.leftovers.note_names(f, *_assigns_outside[id(code)])
     if f.__kwdefaults__:
         result.__kwdefaults__ = f.__kwdefaults__
+    return result
+
+
+def twin_for_caller(f: Any) -> FunctionType:
+    """A twin whose loops are counted and compiled apart from those of other lines that call it."""
+    caller, offset = user_site()
+    copies = _copies[id(caller)] if id(caller) in _copies else _remember(_copies, caller, {})
+    if (f, offset) not in copies:
+        copies[f, offset] = f.__code__.replace()
+    result = FunctionType(rewritten(copies[f, offset]), f.__globals__, None, f.__defaults__)
+    result.__kwdefaults__ = f.__kwdefaults__
     return result
 
 

@@ -8,7 +8,6 @@ import gc
 import itertools
 import math
 import operator
-import sys
 from collections import deque
 from collections.abc import Callable, Iterator, MappingView
 from types import FunctionType, GeneratorType
@@ -16,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from npgrad.capture import nan_backstop, tie_detection
+from npgrad.capture import nan_backstop, python_loops, tie_detection
 from npgrad.capture.call_hooks import call, choose_for, entered
 from npgrad.capture.comparisons import is_true, sort_key
 from npgrad.capture.context import context
@@ -26,9 +25,10 @@ from npgrad.capture.entered_functions import (
     has_hooks,
     special_method,
     twin,
+    twin_for_caller,
 )
 from npgrad.capture.hook_support import BUILT_IN, NUMERIC, hand_over, use
-from npgrad.capture.loop_hooks import drained, feeding
+from npgrad.capture.loop_hooks import drained, feeding, is_long_input
 from npgrad.capture.shadow_buffers import ADOPTED, find, involved, pin_inputs, resolve
 from npgrad.core.operands import as_array
 from npgrad.core.values import SCALAR_TYPES
@@ -39,15 +39,6 @@ from npgrad.numpy_api.protocols import call_function
 ndarray = np.ndarray
 ITERATED_AS_IS = BUILT_IN - {FunctionType, GeneratorType, type}
 _HOLD_THEIR_ITEMS = (list, tuple, dict, set, deque, MappingView, type)
-# These read nothing once they are made.
-_COMBINATIONS = (
-    itertools.product,
-    itertools.combinations,
-    itertools.permutations,
-    itertools.combinations_with_replacement,
-    np.ndindex,
-)
-_MAX_LISTED = 1 << 18
 _WRAPPERS = ("builtins", "itertools", "collections", "_collections")
 
 
@@ -75,22 +66,6 @@ def iterable(obj: Any) -> Any:
         hand_over(obj)
         _before_steps(obj)
     return obj
-
-
-def loop_iterable(obj: Any) -> Any:
-    """For a ``for``. One of itertools' combinations becomes a list, which a loop can compile."""
-    is_private = type(obj) in _COMBINATIONS and sys.getrefcount(obj) <= _PRIVATE
-    if not is_private or not context.compiles_loops:
-        return iterable(obj)
-    first = list(itertools.islice(obj, _MAX_LISTED))
-    return first if len(first) < _MAX_LISTED else itertools.chain(first, obj)
-
-
-def _references(obj: Any) -> int:
-    return sys.getrefcount(obj)
-
-
-_PRIVATE = _references(object())
 
 
 def _before_steps(iterator: Any) -> None:
@@ -202,13 +177,8 @@ def _collects(f: Any, args: tuple[Any, ...]) -> Any:
     if len(args) == 1 and type(args[0]) is GeneratorType:
         return lambda *args, **kwargs: f(*map(drained, map(iterable, args)), **kwargs)
     if len(args) == 1 and type(args[0]) is map and f is list:
-        return twin(_collect)
+        return twin_for_caller(python_loops.list_)
     return _over_one(f, args)
-
-
-def _collect(items: Any, /) -> list[Any]:
-    """A loop in Python, which can be compiled."""
-    return [item for item in items]
 
 
 @choose_for(any, all)
@@ -216,6 +186,8 @@ def _any_or_all(f: Any, args: tuple[Any, ...]) -> Any:
     if len(args) != 1:
         return f
     tie_detection.note_builtin_reduction(f, args[0])
+    if type(args[0]) is GeneratorType and is_long_input(args):
+        return twin_for_caller(python_loops.any_ if f is any else python_loops.all_)
     return lambda items: f(x if type(x) in BUILT_IN else is_true(x) for x in iterable(items))
 
 
@@ -277,6 +249,11 @@ def _sorted(f: Any, args: tuple[Any, ...]) -> Any:
 def _extremum(f: Any, args: tuple[Any, ...]) -> Any:
     def stand_in(*args: Any, key: Any = None, **kwargs: Any) -> Any:
         items = [iterable(args[0])] if len(args) == 1 else args
+        kind = type(args[0]) if len(args) == 1 and key is None and not kwargs else None
+        if (kind is GeneratorType or (kind is list and involved(args[0]))) and is_long_input(args):
+            rest = iter(items[0])
+            for first in rest:
+                return twin_for_caller(python_loops.reduce)(f, rest, first)
         return f(*items, key=sort_key(key), **kwargs)
 
     return f if all(type(arg) in NUMERIC for arg in args) else stand_in
@@ -296,7 +273,9 @@ def _sum(f: Any, args: tuple[Any, ...]) -> Any:
 
         def add_up() -> Any:
             total = sum(numbers(), start)  # Python's own sum of floats is compensated.
-            return twin(_add_up)(items, call(operator.add, total, rest[0])) if rest else total
+            if not rest:
+                return total
+            return twin_for_caller(python_loops.sum_)(items, call(operator.add, total, rest[0]))
 
         if type(items) is not GeneratorType:
             return add_up()
@@ -307,12 +286,6 @@ def _sum(f: Any, args: tuple[Any, ...]) -> Any:
         return total if is_unused else call(operator.add, total, compiled["total"])
 
     return stand_in if args else f
-
-
-def _add_up(items: Any, total: Any) -> Any:
-    for item in items:
-        total = total + item
-    return total
 
 
 @choose_for(math.fsum, math.prod, math.dist, getattr(math, "sumprod", math.fsum))

@@ -3,14 +3,22 @@
 from __future__ import annotations
 
 import sys
+from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from types import CodeType, FrameType, GeneratorType
 from typing import Any, NamedTuple, Protocol
 
+import numpy as np
+
 from npgrad.capture.context import context
 from npgrad.capture.control_flow import Flow, Loop
+from npgrad.capture.entered_functions import has_hooks, is_called_by_a_library
+from npgrad.capture.iterator_state import has_private_parts, parts_of
+from npgrad.core.values import raw
 
+MIN_ITEMS = 32  # A loop over fewer is not worth compiling.
+EXHAUSTED = -1  # The way out of a ``for`` whose iterator has ended.
 _ADDS_TO_THE_STACK = ("LIST_APPEND", "SET_ADD", "MAP_ADD")
 
 
@@ -58,7 +66,7 @@ class LoopSite:
         self.account: Any = None  # The runner's.
         steps, head = flow.steps, flow.steps[loop.head]
         self.is_for = head.name == "FOR_ITER"
-        heights = _stack_heights(flow, loop)
+        heights = flow.stack_heights(loop.head, loop.body)
         adding = (at for at in loop.body if steps[at].name in _ADDS_TO_THE_STACK)
         reaches = [steps[at].arg - heights[at] - steps[at].stack_effects[0] for at in adding]
         self.depth = max([int(self.is_for), *reaches])
@@ -75,41 +83,34 @@ class LoopSite:
         return is_due and _runner.wants(self, iterator)
 
     def enter(self, references: int, stack: tuple[Any, ...], cells: tuple[Any, ...]) -> int | None:
-        # The stack and the argument of getrefcount are two.
-        is_private = references <= 2 and self.is_for and _has_private_parts(stack[-1])
+        # The stack and the argument of getrefcount are two. A comprehension's own argument is
+        # the iterator of its first loop, and nothing else reads that.
+        is_argument = self.flow.first_argument == ".0" and self.parent is None
+        is_held = references > 2 + is_argument
+        is_private = self.is_for and not is_held and has_private_parts(stack[-1])
         return _runner.run(Visit(self, sys._getframe(1), stack, cells, is_private))
 
 
-def parts_of(iterator: Any) -> Sequence[Any]:
-    """The iterators in a ``zip``, an ``enumerate`` or a ``map``."""
-    kind = type(iterator)
-    if kind not in (zip, enumerate, map):
-        return ()
-    given = iterator.__reduce__()[1]
-    return list(given if kind is zip else given[:1] if kind is enumerate else given[1:])
+def is_long_input(iterables: Sequence[Any]) -> bool:
+    """Whether the user's code is about to go through many items, in a way that can compile."""
+    lengths = list(map(_length, iterables))
+    is_long = None not in lengths and sum(filter(None, lengths)) >= MIN_ITEMS
+    return is_long and context.compiles_loops and not is_called_by_a_library()
 
 
-def _references(iterator: Any) -> list[int]:
-    return [sys.getrefcount(part) for part in parts_of(iterator)]
-
-
-def _has_private_parts(iterator: Any) -> bool:
-    least = _references(zip(iter(()), strict=False))[0]
-    return all(n <= least for n in _references(iterator)) and all(
-        map(_has_private_parts, parts_of(iterator))
-    )
-
-
-def _stack_heights(flow: Flow, loop: Loop) -> dict[int, int]:
-    """How much higher than at the head the stack is, in a loop and just beyond it."""
-    heights, todo = {loop.head: 0}, [loop.head]
-    while todo:
-        at = todo.pop()
-        for i, target in enumerate(flow.steps[at].successors):
-            if target not in heights:
-                heights[target] = heights[at] + flow.steps[at].stack_effects[i]
-                todo += [target] * (target in loop.body)
-    return heights
+def _length(x: Any) -> int | None:
+    """``None`` for what compiled code cannot step. An iterator counts as long."""
+    kind = type(raw(x))
+    if kind in (list, tuple, deque) or (kind is np.ndarray and x.ndim):
+        return len(raw(x))
+    if kind is range:
+        return len(x[:MIN_ITEMS])
+    if kind is GeneratorType:
+        return MIN_ITEMS if has_hooks(x.gi_code) else None
+    if parts := parts_of(x):
+        lengths = list(map(_length, parts))
+        return None if None in lengths else MIN_ITEMS
+    return MIN_ITEMS if kind.__module__ == "builtins" and hasattr(kind, "__length_hint__") else None
 
 
 @contextmanager

@@ -19,11 +19,12 @@ from npgrad.capture import (
     dict_keys,
     item_hooks,
     iteration_hooks,
+    loop_iterables,
     operator_hooks,
     tie_detection,
 )
 from npgrad.capture.control_flow import Flow
-from npgrad.capture.loop_hooks import LoopSite
+from npgrad.capture.loop_hooks import EXHAUSTED, LoopSite
 
 VERSION = sys.version_info[:2]
 _NULL_BELOW_CALLEE = VERSION < (3, 13)
@@ -33,9 +34,9 @@ _OPERATORS = {
     "AND": "and", "OR": "or", "XOR": "xor", "LSHIFT": "lshift", "RSHIFT": "rshift",
 }  # fmt: skip
 _UNARY = {"UNARY_NEGATIVE": "__neg__", "UNARY_POSITIVE": "__pos__", "UNARY_INVERT": "__invert__"}
-_ITERATES = {
-    "GET_ITER", "GET_YIELD_FROM_ITER", "UNPACK_SEQUENCE", "UNPACK_EX", "LIST_EXTEND", "SET_UPDATE",
-}  # fmt: skip
+_ITERATES = {"GET_YIELD_FROM_ITER", "UNPACK_SEQUENCE", "UNPACK_EX", "LIST_EXTEND", "SET_UPDATE"}
+_ENDS_AN_EXPRESSION = ("STORE", "POP", "RETURN", "JUMP", "YIELD")
+_EMPTY = iter(range(0))
 
 # An instruction as its name and, if it has one, its argument.
 Instruction = tuple[Any, ...]
@@ -113,7 +114,17 @@ def _ordinary_calls(items: list[Any]) -> set[int]:
     return found
 
 
-def _before_call(instr: Any, null_below: bool, keywords: bool) -> list[Instruction]:
+def _in_iterables(items: list[Any]) -> set[int]:
+    """The positions in the expressions that a ``for`` iterates over."""
+    found, is_inside = set(), False
+    for i in reversed(range(len(items))):
+        name = getattr(items[i], "name", "")
+        is_inside = name == "GET_ITER" or (is_inside and not name.startswith(_ENDS_AN_EXPRESSION))
+        found |= {i} if is_inside else set()
+    return found
+
+
+def _before_call(instr: Any, hook: Any, null_below: bool, keywords: bool) -> list[Instruction]:
     if instr.name == "CALL_FUNCTION_EX":
         # From Python 3.14 the slot for keywords is always there, and may be NULL.
         keywords = keywords if VERSION >= (3, 14) else bool(instr.arg & 1)
@@ -123,7 +134,7 @@ def _before_call(instr: Any, null_below: bool, keywords: bool) -> list[Instructi
         return ops + _replace_slot(call_hooks.callee_of_star, depth, [above] + [1] * keywords)
     names = instr.name == "CALL_KW"
     arguments = list(range(instr.arg + names, names, -1))
-    return _replace_slot(call_hooks.callee, instr.arg + names + (1 if null_below else 2), arguments)
+    return _replace_slot(hook, instr.arg + names + (1 if null_below else 2), arguments)
 
 
 def _hooked(instr: Any, previous: Any) -> tuple[list[Instruction], bool]:
@@ -160,8 +171,8 @@ def _hooked(instr: Any, previous: Any) -> tuple[list[Instruction], bool]:
         return _through(operator_hooks.unary, 1, _UNARY[name]), True
     if name == "CALL_INTRINSIC_1" and arg.name == "INTRINSIC_UNARY_POSITIVE":
         return _through(operator_hooks.unary, 1, "__pos__"), True
-    if name == "GET_ITER" and getattr(previous, "name", "").startswith("CALL"):
-        return _through(iteration_hooks.loop_iterable), True
+    if name == "GET_ITER":
+        return _through(loop_iterables.loop_iterable), True
     if name in _ITERATES:
         return _through(iteration_hooks.iterable), True
     if name == "STORE_ATTR":
@@ -233,6 +244,10 @@ def _loop_head(site: LoopSite, code: CodeType, exits: list[Label]) -> list[Any]:
         jump = "JUMP_FORWARD" if target > site.loop.head else "JUMP_BACKWARD"
         ops += [("COPY", 1), ("LOAD_CONST", number), ("IS_OP", 0), _jump("FALSE", other)]
         ops += [("POP_TOP",), (jump, label), other]
+    if site.is_for:  # An empty iterator takes the place of one that has ended.
+        other = Label()
+        ops += [("COPY", 1), ("LOAD_CONST", EXHAUSTED), ("IS_OP", 0), _jump("FALSE", other)]
+        ops += [("LOAD_CONST", _EMPTY), ("SWAP", 3), ("POP_TOP",), other]
     return [*ops, ("POP_TOP",), go_on]
 
 
@@ -264,7 +279,7 @@ def rewrite(code: CodeType) -> CodeType:
     items: list[Any] = list(program)
     ordinary = _ordinary_calls(items) if _NULL_BELOW_CALLEE else set()
     compares = any(getattr(item, "name", "") == "COMPARE_OP" for item in items)
-    loop_hooks = _loop_hooks(code, items)
+    loop_hooks, in_iterables = _loop_hooks(code, items), _in_iterables(items)
     result: list[Any] = []
     for i, item in enumerate(items):
         if not isinstance(item, Instr):
@@ -278,7 +293,8 @@ def rewrite(code: CodeType) -> CodeType:
             while getattr(result[-1], "name", "") in ("PRECALL", "KW_NAMES"):
                 held.insert(0, result.pop())
             has_keywords = getattr(previous, "name", "") != "PUSH_NULL"
-            ops, stays = _before_call(item, i in ordinary, has_keywords), True
+            hook = loop_iterables.callee_in_iterable if i in in_iterables else call_hooks.callee
+            ops, stays = _before_call(item, hook, i in ordinary, has_keywords), True
         elif item.name == "RETURN_VALUE":
             is_literal = getattr(previous, "name", "") in ("LOAD_CONST", "LOAD_SMALL_INT")
             ops, stays = _through(tie_detection.returning) * (compares and not is_literal), True

@@ -14,6 +14,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from npgrad.capture import loop_hooks
+from npgrad.capture.iterator_state import items_left
 from npgrad.capture.loop_hooks import LoopSite, Visit
 from npgrad.compiler import loop_report
 from npgrad.compiler.loop_report import LoopRecord
@@ -102,15 +103,6 @@ def _work() -> float:
     return context.counts.loop_work + equations - next_order()
 
 
-def _left_in(iterator: Any) -> int | None:
-    kind = type(iterator)
-    if parts := loop_hooks.parts_of(iterator):
-        counts = [n for part in parts if (n := _left_in(part)) is not None]
-        return min(counts, default=None)
-    is_built_in = kind.__module__ == "builtins" and hasattr(kind, "__length_hint__")
-    return int(iterator.__length_hint__()) if is_built_in else None
-
-
 def _record(record: LoopRecord, compiled: CompiledLoop, report: Report) -> None:
     record.entries += 1
     record.native += report.iterations
@@ -136,7 +128,7 @@ class _Runner:
         account, choices, report = site.account, context.choices, context.loop_report
         if report is not None:
             report[site].visits += 1
-            report[site].ends += _left_in(iterator) == 0
+            report[site].ends += items_left(iterator) == 0
             report[site].obstacle = account.obstacle
         if (
             not context.compiles_loops
@@ -153,7 +145,7 @@ class _Runner:
         if account.pause > 0:
             account.pause -= 1
             return False
-        pause = self._pause(site, account, _left_in(iterator))
+        pause = self._pause(site, account, items_left(iterator))
         if choices is None and report is None:  # The hook itself counts these iterations.
             site.countdown, account.iterations = pause - 1, account.iterations + max(pause - 1, 0)
         else:

@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from npgrad.capture import known_callees
+from npgrad.capture import known_callees, python_loops
 from npgrad.capture.call_hooks import REPLACED
 from npgrad.capture.entered_functions import special_method
 from npgrad.capture.hook_support import GENERATORS
@@ -53,14 +53,21 @@ from npgrad.compiler.loops.values import (
 from npgrad.core import registry
 from npgrad.errors import function_name
 
-STAND_INS = {
-    sum: "sum_", any: "any_", all: "all_", divmod: "divmod_", filter: "filter_", math.fsum: "fsum",
-    math.prod: "prod", math.dist: "dist", math.isclose: "isclose", functools.reduce: "reduce",
-    itertools.chain: "chain", itertools.count: "count", itertools.pairwise: "pairwise",
-    itertools.product: "product", itertools.combinations: "combinations", np.ndindex: "ndindex",
-    np.fromiter: "fromiter", bisect.bisect_left: "bisect_left", bisect.bisect_right: "bisect_right",
-    heapq.heappush: "heappush", heapq.heappop: "heappop", sorted: "sorted_",
+STAND_INS: dict[Any, Any] = {
+    sum: python_loops.sum_, any: python_loops.any_, all: python_loops.all_,
+    filter: python_loops.filter_, divmod: stand_ins.divmod_, sorted: stand_ins.sorted_,
+    functools.reduce: python_loops.reduce, np.ndindex: stand_ins.ndindex,
+    np.fromiter: stand_ins.fromiter,
+    **{getattr(math, name): getattr(stand_ins, name) for name in ("fsum", "prod", "dist", "isclose")},
+    **{
+        getattr(itertools, name): getattr(python_loops, name)
+        for name in "accumulate chain count cycle islice pairwise repeat starmap takewhile".split()
+    },
+    itertools.product: stand_ins.product, itertools.combinations: stand_ins.combinations,
+    bisect.bisect_left: stand_ins.bisect_left, bisect.bisect_right: stand_ins.bisect_right,
+    heapq.heappush: stand_ins.heappush, heapq.heappop: stand_ins.heappop,
 }  # fmt: skip
+_READ_AS_WRITTEN = (stand_ins.__name__, python_loops.__name__)
 
 
 def call(t: Translation, f: Symbol, args: Sequence[Symbol], keywords: Keywords) -> Result:
@@ -90,8 +97,8 @@ def call(t: Translation, f: Symbol, args: Sequence[Symbol], keywords: Keywords) 
     ):
         return result
     if function in STAND_INS:
-        return t.stand_in(STAND_INS[function], *args, **keywords)
-    if type(function) is FunctionType and function.__globals__ is vars(stand_ins):
+        return Invoke(Constant(STAND_INS[function]), args, keywords)
+    if type(function) is FunctionType and function.__module__ in _READ_AS_WRITTEN:
         defaults = mappings.as_symbol(t, function.__defaults__ or ())
         named = t.new(
             dict,

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Hashable
 
 from npgrad.capture.loop_hooks import LoopSite
-from npgrad.compiler.loops import inputs, iterators
+from npgrad.compiler.loops import inputs
 from npgrad.compiler.loops.delivery import Exit
 from npgrad.compiler.loops.exits import Exporter
 from npgrad.compiler.loops.float_errors import WithTests
 from npgrad.compiler.loops.interpreter import Interpreter, TooLong
+from npgrad.compiler.loops.outside_iterators import OutsideIterators
 from npgrad.compiler.loops.sources import Source, Surroundings
 from npgrad.compiler.loops.translation import OTHER_ORDERS, Hints, Translation
 from npgrad.compiler.loops.values import Frame, Object, Retry, State, Unsupported
@@ -103,6 +104,7 @@ class _Assembler:
         self.exits: list[Exit] = []
         self._outputs: list[Buffer] = []
         self._paused: dict[int, State] = {}
+        self._iterators = OutsideIterators(t)
 
     def run(self) -> Program:
         t, b, site = self.t, self.t.b, self._site
@@ -111,10 +113,10 @@ class _Assembler:
         t.state = State([Frame(site.flow, t.variables, {}, {}, [], site.loop.head)], {}, start)
         t.frame.scope = inputs.load(t, Source("globals"))
         t.frame.cells = {name: inputs.load(t, Source("cell", None, name)) for name in site.cells}
-        for i in range(site.depth):
-            source = Source("stack", None, i)
-            is_own = site.is_for and i == site.depth - 1
-            t.frame.stack.append(iterators.load(t, source) if is_own else inputs.load(t, source))
+        stack = [Source("stack", None, i) for i in range(site.depth)]
+        # The bottom of the stack keeps the iterators in the state until the loop is left.
+        t.frame.stack.append(self._iterators.load_all(stack[-1] if site.is_for else None))
+        t.frame.stack += [inputs.load(t, source) for source in stack]
         versions, edges = Interpreter(t).rolled(site.loop, t.pause(), "state", self._at_head)
         self._require_progress([version.block for version in versions])
         for state in self._paused.values():
@@ -159,10 +161,9 @@ class _Assembler:
     def _leave(self, state: State, target: int | None, is_exhausted: bool) -> None:
         t = self.t
         t.follow(state)
-        t.frame.stack.clear()
         exporter = Exporter(t, target, is_exhausted)
         try:
-            self.exits.append(exporter.run())
+            self.exits.append(exporter.run(self._iterators))
         except Unsupported as reason:
             t.stop(reason)
             return

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import ctypes
 import math
 import operator
+import sys
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
+from types import FrameType
 from typing import Any
 
 import numpy as np
@@ -112,6 +115,13 @@ def assign(holder: Any, how: str, key: Any, value: Any) -> None:
         call(holder.extend, value)
     else:
         call(operator.setitem, holder, key, value)
+
+
+def set_variables(frame: FrameType, variables: dict[str, Any]) -> None:
+    if variables:
+        frame.f_locals.update(variables)
+        if sys.version_info < (3, 13):
+            ctypes.pythonapi.PyFrame_LocalsToFast(ctypes.py_object(frame), ctypes.c_int(0))
 
 
 def by_identity(d: Delivery, identity: int, sources: Sequence[Source], make: Make) -> Any:

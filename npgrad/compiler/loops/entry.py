@@ -2,22 +2,20 @@
 
 from __future__ import annotations
 
-import ctypes
-import sys
 import threading
 from collections.abc import Sequence
 from functools import partial
-from types import FrameType
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from npgrad.autodiff.ties import Tie
 from npgrad.capture.context import context, running_session
+from npgrad.capture.loop_hooks import EXHAUSTED
 from npgrad.compiler.ir.guards import same_bits
-from npgrad.compiler.loops import draws, float_errors, iterators
+from npgrad.compiler.loops import draws, float_errors
 from npgrad.compiler.loops.compiled_loop import CompiledLoop
-from npgrad.compiler.loops.delivery import Delivery, Exit
+from npgrad.compiler.loops.delivery import Delivery, Exit, set_variables
 from npgrad.compiler.loops.sources import Surroundings
 from npgrad.compiler.native.primitives import PLAIN, Output, Plan, loop
 from npgrad.compiler.native.program import Buffer, Control, Instruction, Reason
@@ -82,14 +80,8 @@ def enter(compiled: CompiledLoop, surroundings: Surroundings, handling: tuple[in
     count = int(run.control[Control.ITERATION]) - way_out.is_exhausted
     float_errors.warn(run.float_errors, warns)
     _deliver(compiled, routine, run, way_out, surroundings, operands, taped, limit, snapshots)
-    if surroundings.visit.site.is_for:
-        iterator = surroundings.visit.stack[-1]
-        iterators.skip(
-            iterator,
-            count,
-            way_out.is_exhausted or (way_out.target is not None and _is_private(surroundings)),
-        )
-    return Report(count, work, elements, is_tracked, way_out.target, failure)
+    target = EXHAUSTED if way_out.is_exhausted else way_out.target
+    return Report(count, work, elements, is_tracked, target, failure)
 
 
 def _snapshots(compiled: CompiledLoop, operands: list[Any]) -> dict[Buffer, np.ndarray]:
@@ -115,11 +107,6 @@ def _cost_of_inputs(compiled: CompiledLoop, inputs: Sequence[Any]) -> int:
         for buffer, x in zip(interface.inputs, inputs, strict=False)
         if buffer.size != 1
     )
-
-
-def _is_private(surroundings: Surroundings) -> bool:
-    visit = surroundings.visit
-    return not visit.site.is_for or visit.is_private
 
 
 def _deliver(
@@ -155,7 +142,7 @@ def _deliver(
     }
     holds = None
     if traced:
-        counts = way_out.target is None or not _is_private(surroundings)
+        counts = way_out.target is None and not way_out.is_exhausted  # Python goes on from there.
         holds = partial(
             _ends_alike, way_out, _ending(run, way_out, counts), counts, outputs, compared
         )
@@ -177,7 +164,7 @@ def _deliver(
     delivery = Delivery(surroundings, facts, results, aliases, snapshots)
     for action in way_out.actions:
         action(delivery)
-    _set_variables(surroundings.visit.frame, delivery.variables)
+    set_variables(surroundings.visit.frame, delivery.variables)
 
 
 def _stop_derivatives(y: Value) -> None:
@@ -206,10 +193,3 @@ def _ends_alike(
     changed = {i for i, value in compared.items() if not same_bits(outputs[i].of(run), value)}
     way_out.varying |= changed
     return not changed
-
-
-def _set_variables(frame: FrameType, variables: dict[str, Any]) -> None:
-    if variables:
-        frame.f_locals.update(variables)
-        if sys.version_info < (3, 13):
-            ctypes.pythonapi.PyFrame_LocalsToFast(ctypes.py_object(frame), ctypes.c_int(0))

@@ -30,6 +30,7 @@ from npgrad.compiler.loops.delivery import (
     view_of,
     with_aliases,
 )
+from npgrad.compiler.loops.outside_iterators import OutsideIterators
 from npgrad.compiler.loops.sources import Source
 from npgrad.compiler.loops.tables import Layout, Rows, Table
 from npgrad.compiler.loops.translation import Translation
@@ -67,8 +68,10 @@ class Exporter:
         self._bases: dict[Buffer, Make] = {}
         self._views: dict[Buffer, list[Array]] = {}
 
-    def run(self) -> Exit:
+    def run(self, iterators: OutsideIterators) -> Exit:
         t, actions = self._t, self.exit.actions
+        kept = iterators.to_move_on(self.exit.target is not None or self.exit.is_exhausted)
+        t.frame.stack[:] = kept
         flat = merging.Flat(t, t.pause())
         for x in (x for x in flat.leaves if isinstance(x, Array)):
             self._views.setdefault(x.buffer, []).append(x)
@@ -89,7 +92,7 @@ class Exporter:
                     actions.append(
                         partial(self._set_field, obj, obj is t.variables, key, self._export(value))
                     )
-        actions += map(self._extend, grown)
+        actions += [*map(self._extend, grown), *iterators.moves(kept, self._export, self._fact)]
         return self.exit
 
     @staticmethod

@@ -55,7 +55,7 @@ class TooLong(Exception):
     """The loop has too much code, or too many paths that cannot be merged."""
 
 
-def _flow(code: CodeType) -> Flow:
+def flow_for(code: CodeType) -> Flow:
     if id(code) not in _flows:
         _flows[id(code)] = flow_of(code)
         weakref.finalize(code, _flows.pop, id(code), None).atexit = False
@@ -110,6 +110,9 @@ class Interpreter:
                 raise TooLong
             if code is not None and not code.co_filename.startswith(LIBRARY_FOLDERS[0]):
                 t.b.site = code, step.offset
+            if step.name == "YIELD_VALUE" and len(t.state.frames) > 1 and flow.is_in_try(position):
+                t.stop(Unsupported("a generator yields inside a try or a with"))
+                return []
             if step.name in ("RETURN_VALUE", "RETURN_CONST", "RETURN_GENERATOR") or (
                 step.name == "YIELD_VALUE" and len(t.state.frames) > 1
             ):
@@ -231,7 +234,7 @@ class Interpreter:
             raise Unsupported(f"{code.co_name} is given the wrong arguments")
         cells = dict(zip(code.co_freevars, f.cells, strict=True))
         return Frame(
-            _flow(code), f.scope, cells, {name: arrays.stored(x) for name, x in variables.items()}
+            flow_for(code), f.scope, cells, {name: arrays.stored(x) for name, x in variables.items()}
         )
 
     def _part(self, f: Function, known: Symbol | None, name: str) -> Symbol:
@@ -258,7 +261,8 @@ class Interpreter:
         frame = t.state.heap[generator].get("frame")
         if frame is None:
             return [(t.pause(), UNBOUND)]
-        t.state.heap[generator] = {}
+        marks = {key: x for key, x in t.state.heap[generator].items() if key != "frame"}
+        t.state.heap[generator] = marks
         t.frame.stack.append(generator)
         t.state.frames.append(frame.copy())
         states = []
@@ -269,7 +273,7 @@ class Interpreter:
             if how == YIELDED:
                 callee.position += 1
                 callee.stack.append(NONE)
-                state.heap[this] = {"frame": callee}
+                state.heap[this] = {"frame": callee, **marks}
             states.append(state)
         t.b.site = site
         return [(state, state.frames[-1].stack.pop()) for state in merging.merge(t, states)]

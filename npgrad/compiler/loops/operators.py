@@ -321,6 +321,4 @@ def iterate(t: Translation, x: Symbol) -> Result:
         return t.invoke(method, x)
     if isinstance(x, Object | Row) and mappings.is_mapping(x):
         x = mappings.as_symbol(t, tuple(mappings.keys(t, x)))
-    if not sequences.is_sequence(x):
-        raise Unsupported(f"it iterates over {sequences.describe(x)}")
     return iterators.over(t, arrays.stored(x))

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import builtins
+import gc
 import itertools
 import operator
 from collections.abc import Callable, Hashable
-from types import MemberDescriptorType
+from types import CellType, MemberDescriptorType
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -14,6 +15,7 @@ import numpy as np
 
 from npgrad.capture.context import context
 from npgrad.capture.entered_functions import special_method
+from npgrad.capture.iterator_state import iterators_in
 from npgrad.capture.loop_hooks import Visit
 from npgrad.capture.object_contents import MISSING, attributes_of, cell_value, slots_of
 from npgrad.capture.shadow_buffers import owner_of, resolve
@@ -137,9 +139,16 @@ def _sequence_of(iterator: Any, key: None) -> Any:
     return sequence.array if isinstance(sequence, Elements) else sequence
 
 
-def _position_of(iterator: Any, key: None) -> int:
-    parts = iterator.__reduce__()
-    return (parts[2] or 0) if len(parts) > 2 else 0
+def _iterated_dict(iterator: Any, key: None) -> Any:
+    return next((x for x in gc.get_referents(iterator) if isinstance(x, dict)), None)
+
+
+def _generator_cells(generator: Any, key: None) -> dict[str, CellType] | None:
+    code = generator.gi_code
+    names = [x for x in code.co_varnames if x in code.co_cellvars]
+    names += [x for x in (*code.co_cellvars, *code.co_freevars) if x not in names]
+    cells = [x for x in gc.get_referents(generator) if type(x) is CellType]
+    return dict(zip(names, cells, strict=True)) if len(names) == len(cells) else None
 
 
 STEPS: dict[str, Callable[[Any, Any], Any]] = {
@@ -147,6 +156,7 @@ STEPS: dict[str, Callable[[Any, Any], Any]] = {
     "variables": lambda visit, key: dict(visit.frame.f_locals),
     "globals": lambda visit, key: visit.frame.f_globals,
     "stack": lambda visit, i: visit.stack[i],
+    "is private": lambda visit, key: visit.is_private,
     "cell": lambda visit, name: visit.cells[visit.site.cells.index(name)],
     "consumer": lambda visit, key: context.capture and context.capture.consumers.get(visit.frame),
     "builtin": lambda visit, name: vars(builtins).get(name, MISSING),
@@ -164,7 +174,10 @@ STEPS: dict[str, Callable[[Any, Any], Any]] = {
     # Of an iterator.
     "part": lambda iterator, i: iterator.__reduce__()[1][i],
     "sequence": _sequence_of,
-    "position": _position_of,
+    "iterated dict": _iterated_dict,
+    "inner iterator": lambda generator, i: iterators_in(generator)[i],
+    "generator variables": lambda generator, key: dict(generator.gi_frame.f_locals),
+    "generator cells": _generator_cells,
     # These give lists, for the rows of a table.
     "items": lambda sequence, key: list(sequence),
     "all items": lambda sequences, key: list(itertools.chain.from_iterable(sequences)),

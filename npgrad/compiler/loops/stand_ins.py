@@ -7,12 +7,12 @@ Python then calls the original.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-_NOTHING: Any = ...
+from npgrad.capture.python_loops import NOTHING, list_
 
 
 def instance_of(cls: type) -> Any:
@@ -37,13 +37,6 @@ def consume(consumer: Any, item: Any) -> None:
         consumer.append(item)
     else:
         consumer["total"] = consumer["total"] + item
-
-
-def list_(items: Any = (), /) -> list[Any]:
-    found = []
-    for item in items:
-        found.append(item)
-    return found
 
 
 def tuple_(items: Any, /) -> tuple[Any, ...]:
@@ -87,12 +80,6 @@ def contains(items: Any, wanted: Any) -> bool:
     return False
 
 
-def sum_(items: Any, /, start: Any = 0) -> Any:
-    for item in items:
-        start = start + item
-    return start
-
-
 def fsum(items: Any, /) -> float:
     total = error = 0.0
     for item in items:
@@ -123,11 +110,11 @@ def isclose(a: Any, b: Any, *, rel_tol: float = 1e-9, abs_tol: float = 0.0) -> b
     return bool(a == b or abs(a - b) <= max(rel_tol * max(abs(a), abs(b)), abs_tol) < math.inf)
 
 
-def extremum(is_max: bool, items: Any, key: Any = None, default: Any = _NOTHING) -> Any:
+def extremum(is_max: bool, items: Any, key: Any = None, default: Any = NOTHING) -> Any:
     rest = iter(items)
-    best = next(rest, _NOTHING)
-    if best is _NOTHING:
-        if default is _NOTHING:
+    best = next(rest, NOTHING)
+    if best is NOTHING:
+        if default is NOTHING:
             raise ValueError
         return default
     if key is None:
@@ -142,57 +129,12 @@ def extremum(is_max: bool, items: Any, key: Any = None, default: Any = _NOTHING)
     return best
 
 
-def any_(items: Any, /) -> bool:
-    for item in items:
-        if item:
-            return True
-    return False
-
-
-def all_(items: Any, /) -> bool:
-    for item in items:
-        if not item:
-            return False
-    return True
-
-
-def reduce(function: Callable[[Any, Any], Any], items: Any, total: Any = _NOTHING, /) -> Any:
-    rest = iter(items)
-    if total is _NOTHING:
-        total = next(rest)
-    for item in rest:
-        total = function(total, item)
-    return total
-
-
 def divmod_(x: Any, y: Any, /) -> tuple[Any, Any]:
     return x // y, x % y
 
 
 def fromiter(items: Any, dtype: Any) -> Any:
     return np.array(list_(items), dtype)
-
-
-def filter_(test: Any, items: Any, /) -> Iterator[Any]:
-    return (item for item in items if (item if test is None else test(item)))
-
-
-def chain(*iterables: Any) -> Iterator[Any]:
-    return (item for items in iterables for item in items)
-
-
-def count(start: Any = 0, step: Any = 1) -> Iterator[Any]:
-    while True:
-        yield start
-        start = start + step
-
-
-def pairwise(items: Any, /) -> Iterator[Any]:
-    rest = iter(items)
-    previous = next(rest, _NOTHING)
-    for item in rest:
-        yield previous, item
-        previous = item
 
 
 def _snapshot(items: Any) -> Any:

@@ -1,0 +1,81 @@
+"""What Python's own iterators and generators hold, and whether anything else holds them."""
+
+from __future__ import annotations
+
+import gc
+import sys
+from collections import Counter
+from collections.abc import Sequence
+from types import FrameType, GeneratorType
+from typing import Any
+
+from npgrad.capture.python_loops import ENDLESS
+
+
+def parts_of(iterator: Any) -> Sequence[Any]:
+    """The iterators in a ``zip``, an ``enumerate`` or a ``map``."""
+    kind = type(iterator)
+    if kind not in (zip, enumerate, map):
+        return ()
+    given = iterator.__reduce__()[1]
+    return list(given if kind is zip else given[:1] if kind is enumerate else given[1:])
+
+
+def runs_code(iterator: Any) -> bool:
+    """Whether a step of it may call a function."""
+    return type(iterator) in (map, GeneratorType) or any(map(runs_code, parts_of(iterator)))
+
+
+def items_left(iterator: Any) -> int | None:
+    """``None`` if that is not known, or if there is no end."""
+    kind = type(iterator)
+    if parts := parts_of(iterator):
+        return min((n for part in parts if (n := items_left(part)) is not None), default=None)
+    if kind.__module__ != "builtins" or not hasattr(kind, "__length_hint__"):
+        return None
+    count = int(iterator.__length_hint__())
+    return count if count < ENDLESS >> 20 else None
+
+
+def iterators_in(generator: GeneratorType[Any, Any, Any]) -> list[Any]:
+    """Those in its variables, and then those of its running ``for`` loops, the innermost last.
+
+    Only the garbage collector can see the latter.
+    """
+    return [x for x in gc.get_referents(generator) if hasattr(type(x), "__next__")]
+
+
+def _snapshot(frame: FrameType | None) -> list[Any]:
+    """Before Python 3.13, reading the variables of a frame leaves it a second reference to each."""
+    return list(frame.f_locals.values()) if frame and sys.version_info < (3, 13) else []
+
+
+def _held_by(iterator: Any) -> Sequence[Any]:
+    if type(iterator) is not GeneratorType:
+        return parts_of(iterator)
+    copies = [x for x in _snapshot(iterator.gi_frame) if hasattr(type(x), "__next__")]
+    return [*iterators_in(iterator), *copies]
+
+
+def _inner_references(iterator: Any) -> tuple[dict[int, Any], Counter[int]]:
+    found: dict[int, Any] = {}
+    counts, todo = Counter[int](), [iterator]
+    while todo:
+        for part in _held_by(todo.pop()):
+            todo += [part] * (id(part) not in found)
+            found[id(part)] = part
+            counts[id(part)] += 1
+    return found, counts
+
+
+def _other_references(iterator: Any) -> list[int]:
+    found, counts = _inner_references(iterator)
+    return [sys.getrefcount(found[key]) - counts[key] for key in found]
+
+
+[_OF_THE_COUNTING] = _other_references(zip(iter(()), strict=False))
+
+
+def has_private_parts(iterator: Any) -> bool:
+    """Whether the iterators that it draws on can be reached in no other way."""
+    return all(n <= _OF_THE_COUNTING for n in _other_references(iterator))

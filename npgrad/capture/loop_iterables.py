@@ -1,0 +1,104 @@
+"""Gives a ``for`` an iterator that compiled code can take over, where C's own has hidden state."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import sys
+from types import GeneratorType, MethodType
+from typing import Any
+
+import numpy as np
+
+from npgrad.capture import python_loops, table_rows
+from npgrad.capture.call_hooks import CHOOSERS, callee, choose_by_type, choose_for
+from npgrad.capture.context import context
+from npgrad.capture.entered_functions import twin_for_caller
+from npgrad.capture.iteration_hooks import iterable
+from npgrad.capture.iterator_state import runs_code
+from npgrad.capture.loop_hooks import is_long_input
+
+# These read nothing once they are made.
+_COMBINATIONS = (
+    itertools.product,
+    itertools.combinations,
+    itertools.permutations,
+    itertools.combinations_with_replacement,
+    np.ndindex,
+)
+_MAX_LISTED = 1 << 18
+_NONE, _FIRST, _SECOND, _ALL = slice(0), slice(1), slice(1, 2), slice(None)
+# By the id of each original: the same loop in Python, and which arguments are iterables.
+_LOOPS = {
+    id(enumerate): (python_loops.enumerate_, _FIRST),
+    id(filter): (python_loops.filter_, _SECOND),
+    id(functools.reduce): (python_loops.reduce, _SECOND),
+    id(itertools.accumulate): (python_loops.accumulate, _FIRST),
+    id(itertools.chain): (python_loops.chain, _ALL),
+    id(itertools.count): (python_loops.count, _NONE),
+    id(itertools.cycle): (python_loops.cycle, _NONE),
+    id(itertools.islice): (python_loops.islice, _FIRST),
+    id(itertools.pairwise): (python_loops.pairwise, _FIRST),
+    id(itertools.repeat): (python_loops.repeat, _NONE),
+    id(itertools.starmap): (python_loops.starmap, _SECOND),
+    id(itertools.takewhile): (python_loops.takewhile, _SECOND),
+}
+
+
+def loop_iterable(obj: Any) -> Any:
+    """The hook on what a ``for`` iterates over."""
+    if type(obj) not in _COMBINATIONS or sys.getrefcount(obj) > _PRIVATE:
+        return table_rows.steppable(iterable(obj))
+    if not context.compiles_loops:
+        return iterable(obj)
+    first = list(itertools.islice(obj, _MAX_LISTED))
+    return first if len(first) < _MAX_LISTED else itertools.chain(first, obj)
+
+
+def _references(obj: Any) -> int:
+    return sys.getrefcount(obj)
+
+
+_PRIVATE = _references(object())
+
+
+def callee_in_iterable(f: Any, *args: Any) -> Any:
+    """The hook on a call in the expression that a ``for`` iterates over."""
+    chosen = callee(f, *args)
+    if type(f) is MethodType:
+        return table_rows.choose(f) if chosen is f else chosen
+    if (f is zip or f is enumerate) and any(map(table_rows.is_steppable, args)):
+        return lambda *args, **kwargs: chosen(*map(table_rows.steppable, args), **kwargs)
+    if id(f) not in _LOOPS or (f is enumerate and not any(map(runs_code, args))):
+        return chosen
+    if f is itertools.cycle and not any(type(x) in (list, tuple, np.ndarray) for x in args):
+        return chosen
+    return _in_python(f, args, chosen)
+
+
+def _in_python(f: Any, args: tuple[Any, ...], chosen: Any) -> Any:
+    loop, iterables = _LOOPS[id(f)]
+
+    def stand_in(*args: Any, **kwargs: Any) -> Any:
+        if f is not functools.reduce:
+            chosen(*args, **kwargs)  # It raises for bad arguments, and takes no item.
+        elif kwargs or len(args) > 3:
+            return chosen(*args, **kwargs)
+        return twin_for_caller(loop)(*args, **kwargs)
+
+    is_long = context.compiles_loops if iterables is _NONE else is_long_input(args[iterables])
+    return stand_in if is_long else chosen
+
+
+def _wherever_python_runs(original: Any) -> None:
+    """Outside a ``for``, C's loop is kept unless it spends its time in the user's Python."""
+    usual = CHOOSERS.get(id(original), choose_by_type)
+
+    @choose_for(original)
+    def choose(f: Any, args: tuple[Any, ...]) -> Any:
+        runs_python = any(callable(x) or type(x) is GeneratorType for x in args)
+        return _in_python(f, args, usual(f, args)) if runs_python else usual(f, args)
+
+
+for _original in functools.reduce, itertools.accumulate, itertools.islice:
+    _wherever_python_runs(_original)

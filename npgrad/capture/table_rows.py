@@ -1,0 +1,73 @@
+"""Iterators over pandas objects that can be asked and told where they are."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+from npgrad.capture.context import context
+from npgrad.capture.loop_hooks import MIN_ITEMS
+
+_METHODS = {"DataFrame": ("itertuples", "iterrows"), "Series": ("items",)}
+
+
+class Rows:
+    """The items that a method of a pandas object gives, by their positions.
+
+    Each comes from the method's own iterator, which catches up after a compiled loop.
+    """
+
+    def __init__(self, table: Any, method: str, /, *args: Any, **kwargs: Any) -> None:
+        self.table, self.method = table, method
+        self.has_index = bool(args[0] if args else kwargs.get("index", True))
+        self._start = functools.partial(getattr(table, method), *args, **kwargs)
+        self._items: Iterator[Any] = self._start()
+        self._position = 0
+
+    def __len__(self) -> int:
+        return len(self.table)
+
+    def __getitem__(self, i: int) -> Any:
+        if i < self._position:
+            self._items, self._position = self._start(), 0
+        skipped, self._position = i - self._position, i + 1
+        for item in itertools.islice(self._items, skipped, None) if skipped else self._items:
+            return item
+        raise IndexError
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The fields of the rows of ``itertuples``."""
+        return getattr(next(self._start(), None), "_fields", ())
+
+
+def class_name(obj: Any) -> str | None:
+    """For one of pandas' own tables and indexes, whose subclasses may behave otherwise."""
+    pandas, kind = sys.modules.get("pandas"), type(obj)
+    if pandas is None or kind not in (pandas.DataFrame, pandas.Series, pandas.Index, pandas.RangeIndex):
+        return None
+    return "Index" if issubclass(kind, pandas.Index) else kind.__name__
+
+
+def is_steppable(obj: Any) -> bool:
+    is_column = class_name(obj) in ("Series", "Index")
+    return is_column and len(obj) >= MIN_ITEMS and context.compiles_loops
+
+
+def steppable(obj: Any) -> Any:
+    return iter(Rows(obj, "__iter__")) if is_steppable(obj) else obj
+
+
+def choose(method: Any) -> Any:
+    """What to call in place of a bound method that a ``for`` takes its items from."""
+    table = method.__self__
+    names = _METHODS.get(class_name(table) or "", ())
+    if not names or method.__name__ not in names or len(table) < MIN_ITEMS:
+        return method
+    if not context.compiles_loops:
+        return method
+    # The copy shares its data, and keeps its columns if the loop gives the table new ones.
+    return lambda *args, **kwargs: iter(Rows(table.copy(deep=False), method.__name__, *args, **kwargs))
