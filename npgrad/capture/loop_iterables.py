@@ -100,5 +100,5 @@ def _wherever_python_runs(original: Any) -> None:
         return _in_python(f, args, usual(f, args)) if runs_python else usual(f, args)
 
 
-for _original in functools.reduce, itertools.accumulate, itertools.islice:
+for _original in functools.reduce, itertools.accumulate, itertools.islice, itertools.starmap:
     _wherever_python_runs(_original)

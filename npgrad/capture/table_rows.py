@@ -44,16 +44,16 @@ class Rows:
         return getattr(next(self._start(), None), "_fields", ())
 
 
-def class_name(obj: Any) -> str | None:
+def class_name(kind: Any) -> str | None:
     """For one of pandas' own tables and indexes, whose subclasses may behave otherwise."""
-    pandas, kind = sys.modules.get("pandas"), type(obj)
+    pandas = sys.modules.get("pandas")
     if pandas is None or kind not in (pandas.DataFrame, pandas.Series, pandas.Index, pandas.RangeIndex):
         return None
     return "Index" if issubclass(kind, pandas.Index) else kind.__name__
 
 
 def is_steppable(obj: Any) -> bool:
-    is_column = class_name(obj) in ("Series", "Index")
+    is_column = class_name(type(obj)) in ("Series", "Index")
     return is_column and len(obj) >= MIN_ITEMS and context.compiles_loops
 
 
@@ -64,7 +64,7 @@ def steppable(obj: Any) -> Any:
 def choose(method: Any) -> Any:
     """What to call in place of a bound method that a ``for`` takes its items from."""
     table = method.__self__
-    names = _METHODS.get(class_name(table) or "", ())
+    names = _METHODS.get(class_name(type(table)) or "", ())
     if not names or method.__name__ not in names or len(table) < MIN_ITEMS:
         return method
     if not context.compiles_loops:

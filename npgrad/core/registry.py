@@ -26,6 +26,8 @@ class Entry:
 entries: dict[Any, Entry] = {}
 handlers: dict[Any, Any] = {}  # The same, without the lookup of an attribute.
 conditions: dict[Any, Callable[[tuple[Any, ...]], bool]] = {}
+# By their ids: the arrays of which a rule knows more than their elements, and what it knows.
+annotated: dict[int, Any] = {}
 # For a method: the attributes of its object that may be tracked, which its handler gets as `held`.
 attributes: dict[Any, tuple[str, ...]] = {}
 # Other libraries' classes that may hold tracked values: for an instance, those of its parts.

@@ -15,6 +15,7 @@ from typing import Any, Literal
 import numpy as np
 
 from npgrad.autodiff.masked_pass import distrust
+from npgrad.core import registry
 from npgrad.core.storage import link_of
 from npgrad.dispatch import Op
 from npgrad.numpy_api.rule_support import needs_derivative
@@ -26,7 +27,7 @@ _REASON = (
     "not exactly 0, or use a function that keeps its length, such as np.convolve."
 )
 # By the id of the short array: the end that was cut, the version of its storage, the whole array.
-_wholes: dict[int, tuple[End, int, Any]] = {}
+_wholes: dict[int, tuple[End, int, Any]] = registry.annotated
 _keeping = ContextVar("keeping zeros", default=False)
 
 

@@ -18,6 +18,7 @@ from npgrad.compiler.loops import (
     inputs,
     library_calls,
     lowering,
+    records,
     scalars,
     sequences,
 )
@@ -95,6 +96,8 @@ def _get(t: Translation, x: Symbol, name: str) -> Result:
         return _of_constant(t, x.value, name)
     if isinstance(x, Function | Method):
         raise Unsupported(f"it reads the attribute {name} of a function")
+    if isinstance(x, Object) and records.is_record(x):
+        return records.attribute(t, x, name)
     if x.kind is super and isinstance(x, Tuple):
         return _of_super(t, x, name)
     if isinstance(x, Tuple) and x.kind in (slice, range) and name in ("start", "stop", "step"):

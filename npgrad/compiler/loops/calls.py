@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import bisect
+import dataclasses
 import functools
 import heapq
 import inspect
@@ -25,9 +26,11 @@ from npgrad.compiler.loops import (
     attributes,
     builtin_handlers,  # noqa: F401 - it registers
     draws,
+    inputs,
     library_calls,
     mappings,
     operators,
+    records,
     sequences,
     stand_ins,
 )
@@ -38,6 +41,7 @@ from npgrad.compiler.loops.numpy_handlers import ARRAY_METHODS
 from npgrad.compiler.loops.translation import Translation
 from npgrad.compiler.loops.values import (
     NONE,
+    UNBOUND,
     Array,
     Constant,
     Function,
@@ -57,7 +61,7 @@ STAND_INS: dict[Any, Any] = {
     sum: python_loops.sum_, any: python_loops.any_, all: python_loops.all_,
     filter: python_loops.filter_, divmod: stand_ins.divmod_, sorted: stand_ins.sorted_,
     functools.reduce: python_loops.reduce, np.ndindex: stand_ins.ndindex,
-    np.fromiter: stand_ins.fromiter,
+    np.fromiter: stand_ins.fromiter, dataclasses.replace: stand_ins.replace,
     **{getattr(math, name): getattr(stand_ins, name) for name in ("fsum", "prod", "dist", "isclose")},
     **{
         getattr(itertools, name): getattr(python_loops, name)
@@ -201,6 +205,17 @@ def _instance_of(t: Translation, cls: Constant) -> Result:
     return t.new(cls.value, {})
 
 
+@handles(stand_ins.fields_of)
+def _fields_of(t: Translation, obj: Symbol) -> Result:
+    if isinstance(obj, Object) and dataclasses.is_dataclass(obj.kind):
+        names = [field.name for field in dataclasses.fields(obj.kind) if field.init]
+        found = {name: inputs.field(t, obj, name) for name in names}
+        is_plain = not any(isinstance(special_method(obj.kind, x), property) for x in names)
+        if is_plain and UNBOUND not in found.values() and len(names) == len(obj.kind.__dataclass_fields__):
+            return t.new(dict, found)
+    raise Unsupported("it calls replace on something other than a plain dataclass")
+
+
 @handles(object.__init__)
 def _object_init(t: Translation, this: Symbol) -> Result:
     return NONE
@@ -217,6 +232,8 @@ def _method(
         return result or library_calls.call(t, name, [this, *args], keywords)
     if isinstance(this, Object) and issubclass(this.kind, GENERATORS):
         return draws.draw(t, this, name, args, keywords)
+    if isinstance(this, Object) and name == "to_numpy" and not args and not keywords:
+        return records.values(t, this)
     table = (
         DICT_METHODS
         if mappings.is_mapping(this)

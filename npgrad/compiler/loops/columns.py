@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from npgrad.capture.hook_support import hand_over
 from npgrad.capture.object_contents import MISSING
 from npgrad.capture.shadow_buffers import resolve
 from npgrad.compiler.loops import arrays, inputs, scalars
@@ -36,6 +37,7 @@ from npgrad.core.values import SCALAR_TYPES, raw
 from npgrad.memory.elements import kinds_of
 
 MAX_CATEGORIES = 16
+MAX_TEXTS = 6  # The path forks for each of so few. More have no known value.
 
 
 class Numbers(NamedTuple):
@@ -106,12 +108,17 @@ def numbers(t: Translation, source: Source, more: Kinds = frozenset()) -> Number
     return t.loaded["column", source]
 
 
+def _are_plain(items: list[Any]) -> bool:
+    return all(map(inputs.is_plain_array, items))
+
+
 def stacked(t: Translation, source: Source, dtype: np.dtype[Any], shape: tuple[int, ...]) -> Buffer:
     """The column for a source that gives a list of arrays of one type."""
 
     def fit(items: list[Any]) -> bool:
-        data = list(map(raw, items))
-        return all(type(x) is np.ndarray and x.shape == shape and x.dtype == dtype for x in data)
+        return _are_plain(items) and all(
+            x.shape == shape and x.dtype == dtype for x in map(raw, items)
+        )
 
     if ("column", source) not in t.loaded:
         if not fit(t.surroundings[source]) or not elements.is_supported(dtype):
@@ -136,10 +143,8 @@ def _ragged(t: Translation, source: Source, index: Instruction, first: Any) -> A
     dtype, rest = first.dtype, first.shape[1:]
 
     def fit(items: list[Any]) -> bool:
-        data = list(map(raw, items))
-        return all(
-            type(x) is np.ndarray and x.ndim and (x.shape[1:], x.dtype) == (rest, dtype)
-            for x in data
+        return _are_plain(items) and all(
+            x.ndim and (x.shape[1:], x.dtype) == (rest, dtype) for x in map(raw, items)
         )
 
     if ("ragged", source) not in t.loaded:
@@ -181,12 +186,30 @@ def _categories(items: list[Any]) -> list[Any]:
     return list(dict.fromkeys(map(category, items)))
 
 
+def _are_texts(items: list[Any]) -> bool:
+    are_texts = {str, np.str_}.issuperset(map(type, items))
+    if are_texts:
+        hand_over(items)  # Under jit, text may have been made from a traced number.
+    return are_texts
+
+
+def _are_many_texts(t: Translation, source: Source) -> bool:
+    items = t.surroundings[source]
+    if not items or type(items[0]) not in (str, np.str_) or not _are_texts(items):
+        return False
+    return len(set(items)) > MAX_TEXTS or ("texts vary", source) in t.hints or str not in map(type, items)
+
+
 def item(t: Translation, source: Source, index: Instruction) -> Result:
     """An item of the list that a source gives. If they are of several sorts, the path forks."""
+    if ("categories", source) not in t.loaded and _are_many_texts(t, source):
+        t.loaded["categories", source] = [str]
+        t.require(source, _are_texts)
     if ("categories", source) not in t.loaded:
         found = t.loaded["categories", source] = _categories(t.surroundings[source])
         if found != [float]:  # The column of numbers has a stricter test.
-            t.require(source, lambda items: set(_categories(items)) <= set(found))
+            hint = ("texts vary", source) if _are_texts(t.surroundings[source]) else None
+            t.require(source, lambda items: set(_categories(items)) <= set(found), hint)
     found = t.loaded["categories", source]
     if not 0 < len(found) <= MAX_CATEGORIES:
         raise Unsupported(
@@ -223,7 +246,7 @@ def _item_of(t: Translation, source: Source, index: Instruction, sort: Any) -> S
         if len(shapes) > 1:
             return _ragged(t, source, index, first)
         return row_of(t, stacked(t, source, first.dtype, first.shape), index, first.shape)
-    if source not in t.interface.row_sources and not issubclass(sort, tuple):
+    if source not in t.interface.row_sources and not issubclass(sort, tuple | str):
         t.interface.row_sources.append(source)
     return Row(source, index, sort)
 
@@ -255,6 +278,9 @@ def put_back(source: Source, holders: Any, values: list[Any], assign: Callable[.
     """Give the objects from which a column was gathered its new values."""
     if source.step == "items":
         assign(holders, "items", None, values)
+    elif source.step == "values":
+        for key, value in zip(list(holders), values, strict=True):
+            assign(holders, "item", key, value)
     elif source.step == "all items":
         rest = iter(values)
         for holder in holders:

@@ -14,6 +14,7 @@ from npgrad.compiler.loops import (
     iterators,
     mappings,
     operators,
+    records,
     scalars,
     sequences,
 )
@@ -45,9 +46,15 @@ def _rearranged(t: Translation, x: Object, change: Callable[[Any], Any]) -> Symb
     return NONE
 
 
-def _insert(t: Translation, x: Object, index: Symbol, item: Symbol, /) -> Symbol | None:
+def _insert(t: Translation, x: Object, index: Symbol, item: Symbol, /) -> Result | None:
     at = scalars.as_index(t, index).value
-    return None if at is None else _rearranged(t, x, lambda items: items.insert(at, item))
+    done = None if at is None else _rearranged(t, x, lambda items: items.insert(at, item))
+    return done or (t.stand_in("insert", x, index, item) if x.kind is list else None)
+
+
+def _append_left(t: Translation, x: Object, item: Symbol, /) -> Result:
+    done = _rearranged(t, x, lambda items: items.appendleft(item))
+    return done or t.stand_in("append_left", x, item)
 
 
 def _rotate(t: Translation, x: Object, count: Symbol | None = None, /) -> Symbol | None:
@@ -67,7 +74,7 @@ LIST_METHODS: dict[str, Any] = {
         t, x, scalars.as_index(t, index) if index else t.b.constant(-1)
     ),
     "popleft": lambda t, x, /: sequences.pop(t, x, t.b.constant(0)),
-    "appendleft": lambda t, x, item, /: _rearranged(t, x, lambda items: items.appendleft(item)),
+    "appendleft": _append_left,
     "reverse": lambda t, x, /: _rearranged(t, x, lambda items: items.reverse()),
     "clear": lambda t, x, /: _rearranged(t, x, lambda items: items.clear()),
     "insert": _insert,
@@ -78,7 +85,7 @@ LIST_METHODS: dict[str, Any] = {
 
 def _dict_get(t: Translation, x: Any, key: Symbol, default: Symbol = NONE, /) -> Result:
     return Then(
-        lambda: mappings.get(t, x, mappings.key_of(key)),
+        lambda: mappings.look_up(t, x, key),
         lambda found, held: held[0] if found is UNBOUND else found,
         [default],
     )
@@ -105,9 +112,9 @@ DICT_METHODS: dict[str, Any] = {
     "get": _dict_get,
     "update": _dict_update,
     "copy": lambda t, x, /: _dict(t, x) if x.kind is dict else None,
-    "keys": lambda t, x, /: t.new(type({}.keys()), {"mapping": x}),
-    "values": lambda t, x, /: t.new(type({}.values()), {"mapping": x}),
-    "items": lambda t, x, /: t.new(type({}.items()), {"mapping": x}),
+    "keys": lambda t, x, /: mappings.view(t, x),
+    "values": lambda t, x, /: mappings.view(t, x, type({}.values())),
+    "items": lambda t, x, /: mappings.view(t, x, type({}.items())),
 }
 
 
@@ -154,7 +161,9 @@ def _next(t: Translation, iterator: Symbol, default: Symbol = UNBOUND, /) -> Res
 
 @handles(reversed)
 def _reversed(t: Translation, x: Symbol, /) -> Result | None:
-    return iterators.over(t, arrays.stored(x), backward=True) if sequences.is_sequence(x) else None
+    if not sequences.is_sequence(x) or records.is_record(x):
+        return None
+    return iterators.over(t, arrays.stored(x), backward=True)
 
 
 def _combine(

@@ -13,7 +13,7 @@ import numpy as np
 
 from npgrad.capture.call_hooks import call
 from npgrad.capture.context import running_session
-from npgrad.compiler.loops import columns, inputs, merging
+from npgrad.compiler.loops import columns, inputs, merging, records, sequences
 from npgrad.compiler.loops.columns import Numbers
 from npgrad.compiler.loops.delivery import (
     Delivery,
@@ -269,6 +269,9 @@ class Exporter:
         fields = {key: value for key, value in t.state.heap[x].items() if key is not IDENTITY}
         given: Make = self._export(Tuple(()))  # The arguments from which it is made, still empty.
         parts: dict[Any, Make]
+        if kind in records.MAKERS:
+            table, at = self._export(fields["table"]), self._fact(fields["position"].x)
+            return lambda d: records.MAKERS[kind](table(d), at(d.facts))
         if kind in (list, deque):
             items = (
                 self._items(Table(t, x), None)
@@ -285,7 +288,7 @@ class Exporter:
             parts = {key: self._export(value) for key, value in fields.items()}
             how = "item" if issubclass(kind, dict) else "attribute"
         else:
-            raise Unsupported("it leaves behind an iterator")
+            raise Unsupported(f"it leaves behind {sequences.describe(x)}")
 
         def make(d: Delivery) -> Any:
             if x not in d.made:

@@ -18,8 +18,9 @@ import numpy as np
 
 from npgrad.capture.call_hooks import REPLACED
 from npgrad.capture.entered_functions import owner
-from npgrad.capture.hook_support import GENERATORS
+from npgrad.capture.hook_support import GENERATORS, use
 from npgrad.capture.object_contents import MISSING
+from npgrad.capture.shadow_buffers import ADOPTED, resolve
 from npgrad.compiler.loops import arrays
 from npgrad.compiler.loops.sources import Source, Surroundings
 from npgrad.compiler.loops.translation import Requirement, Translation
@@ -82,7 +83,7 @@ def _load(t: Translation, source: Source, x: Any) -> Symbol:
     if kind is np.ndarray and elements.is_supported(x.dtype):
         return _array(t, source, x)
     if isinstance(x, _ATOMS):
-        t.require(source, lambda y: type(y) is kind and y == x)
+        t.require(source, partial(_is_same_atom, x))
         return Constant(x)
     if x is MISSING or is_constant(x):
         t.require(source, lambda y: y is x or (type(y) is kind is BuiltinFunctionType and y == x))
@@ -106,6 +107,11 @@ def _load(t: Translation, source: Source, x: Any) -> Symbol:
             tuple(load(t, source.then("getattr", x)) for x in ("func", "args", "keywords")), kind
         )
     return _object(t, source, x)
+
+
+def _is_same_atom(x: Any, found: Any) -> bool:
+    use(found)  # Under jit, text may have been made from a traced number.
+    return type(found) is type(x) and bool(found == x)
 
 
 def _is_bound(x: Any) -> bool:
@@ -202,12 +208,19 @@ def _has_length(get: Callable[[Any], tuple[int, ...]], axis: int, n: int | None,
     return get(x)[axis] == n if n is not None else get(x)[axis] != 1
 
 
+def is_plain_array(x: Any) -> bool:
+    """Whether its elements, in the host's memory, are all there is to it."""
+    if type(x) is np.ndarray and ADOPTED:
+        x = resolve(x, depth=0)
+    return type(_data(x)) is np.ndarray and id(x) not in registry.annotated
+
+
 def _array(t: Translation, source: Source, x: Any) -> Array:
     data = _data(x)
     dtype, ndim = data.dtype, data.ndim
-    t.require(
-        source, lambda y: type(d := _data(y)) is np.ndarray and d.dtype == dtype and d.ndim == ndim
-    )
+    if not is_plain_array(x):
+        raise Unsupported(f"{source.name} is on a GPU, or is a polynomial that has been trimmed")
+    t.require(source, lambda y: is_plain_array(y) and y.dtype == dtype and y.ndim == ndim)
     if ("overlaps", source) in t.hints and data.size and _owns(t.surroundings, source):
         return _part_of_owner(t, source, data)
     if (known := t.loaded.get(id(data))) is not None:
@@ -323,7 +336,8 @@ def require_no_aliases(t: Translation) -> None:
             Requirement(lambda s: not any(_overlap(s, *pair) for pair in pairs))
         )
     changed = [obj.source for obj in {obj for obj, _ in t.written} | t.tables.keys() if obj.source]
-    changed += [x.parent for x in interface.changed_columns if x.step == "items" and x.parent]
+    whole = (x for x in interface.changed_columns if x.step in ("items", "values"))
+    changed += [x.parent for x in whole if x.parent]
     objects = [obj.source for obj in interface.objects.values() if obj.source]
     if set(changed) - {t.variables.source} or interface.changed_columns:
         holders = {x.parent for x in interface.changed_columns}

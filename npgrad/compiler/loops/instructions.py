@@ -7,6 +7,7 @@ native code.
 from __future__ import annotations
 
 import sys
+from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from types import CellType, CodeType
@@ -17,6 +18,7 @@ from bytecode import BinaryOp
 from npgrad.compiler.loops import (
     arrays,
     attributes,
+    indexing,
     inputs,
     iterators,
     mappings,
@@ -58,7 +60,7 @@ PURPOSES = {
     "COMMON_CONSTANT": "an assertion fails", "IMPORT": "it imports",
     "MATCH": "it matches a pattern",
     "SET": "it makes a set", "DELETE": "it deletes something", "CLASS": "it defines a class",
-    "STRING": "it makes text", "CONVERT": "it makes text",
+    "CONVERT": "it makes text",
 }  # fmt: skip
 
 
@@ -297,6 +299,31 @@ def _store_subscript(t: Translation, arg: Any) -> Result:
     value, x, index = _pop(t, 3)
     t.operations += 2
     return _discarded(lambda: operators.store_subscript(t, x, index, value))
+
+
+@handles("DELETE_SUBSCR")
+def _delete_item(t: Translation, arg: Any) -> None:
+    x, index = _pop(t, 2)
+    if not isinstance(x, Object) or x.kind not in (list, deque) or not isinstance(index, Number):
+        raise Unsupported("it deletes something")
+    sequences.pop(t, x, indexing.as_integer(t, index))
+
+
+def _text_of(x: Symbol) -> str:
+    value = x.value if isinstance(x, Constant | Number) else None
+    if type(value) not in (str, int):
+        raise Unsupported("it makes text")
+    return str(value)
+
+
+@handles("FORMAT_VALUE", "FORMAT_SIMPLE")
+def _format(t: Translation, flags: Any) -> Result:
+    """Names such as ``f"rate{i}"``, in a loop that is unrolled."""
+    t.guard(VERSION >= (3, 13) or not flags, "it makes text")
+    return Constant(_text_of(t.frame.stack.pop()))
+
+
+handles("BUILD_STRING")(lambda t, count: Constant("".join(map(_text_of, _pop(t, count)))))
 
 
 def _with_slice(handler: Handler) -> Handler:

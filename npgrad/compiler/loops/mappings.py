@@ -1,4 +1,4 @@
-"""Dicts whose keys are constants."""
+"""Dicts. Each item is a field, unless the keys are computed: the values are then a column."""
 
 from __future__ import annotations
 
@@ -8,7 +8,8 @@ from enum import Enum
 from functools import partial
 from typing import Any
 
-from npgrad.compiler.loops import arrays, columns, inputs, scalars
+from npgrad.compiler.loops import arrays, columns, computed_keys, inputs
+from npgrad.compiler.loops.sources import Source, category
 from npgrad.compiler.loops.translation import Translation
 from npgrad.compiler.loops.values import (
     FACTORY,
@@ -26,6 +27,7 @@ from npgrad.compiler.loops.values import (
     Tuple,
     Unsupported,
 )
+from npgrad.compiler.native.program import Instruction
 from npgrad.core.values import SCALAR_TYPES
 
 _KINDS = (dict, defaultdict, OrderedDict, Counter)
@@ -36,6 +38,27 @@ _VARIES = "the key of a dict varies"
 
 def is_mapping(x: Symbol) -> bool:
     return isinstance(x, Object | Row) and x.kind in _KINDS
+
+
+def column_source(t: Translation, x: Symbol) -> Source | None:
+    """That of an outside dict whose values are held as a column."""
+    source = x.source if isinstance(x, Object) else None
+    return source if ("has computed keys", source) in t.hints else None
+
+
+def _prefer_column(t: Translation, x: Object | Row, key_varies: bool) -> None:
+    """Start again, if an outside dict is long or holds numbers under keys that vary."""
+    if isinstance(x, Object) and x.source is not None and column_source(t, x) is None:
+        values = t.surroundings[x.source].values()
+        is_long = len(values) > (1 if key_varies else 4) * inputs.MAX_ITEMS
+        if is_long or (key_varies and set(map(category, values)) <= {float}):
+            t.retry(("has computed keys", x.source))
+
+
+def _is_constant(x: Symbol) -> bool:
+    if isinstance(x, Tuple):
+        return all(map(_is_constant, x.items))
+    return isinstance(x, Constant) or (isinstance(x, Number) and x.value is not None)
 
 
 def key_of(x: Symbol) -> Hashable:
@@ -72,53 +95,95 @@ def keys(t: Translation, x: Object | Row) -> list[Hashable]:
     return [key for key in known if fields.get(key) is not UNBOUND]
 
 
-def for_key(
+def _fork_over_keys(
     t: Translation, x: Object | Row, key: Symbol, use: Callable[[Hashable], Result]
-) -> Result:
-    """``use`` the key. For an int that varies, the path forks over those that the dict has."""
-    if not isinstance(key, Number) or key.value is not None:
-        return use(key_of(key))
-    whole = [each for each in keys(t, x) if type(each) is int]
-    if not 0 < len(whole) <= inputs.MAX_ITEMS:
+) -> list[tuple[Instruction, Callable[[], Result]]]:
+    candidates, wanted = keys(t, x), computed_keys.key(t, key)
+    if len(candidates) > inputs.MAX_ITEMS:
         raise Unsupported(_VARIES)
-    index = scalars.as_index(t, key)
-    return Fork([(t.b.op("eq", index, each), partial(use, each)) for each in whole])
+    return [
+        (computed_keys.equal(t, wanted, computed_keys.key(t, as_symbol(t, each))), partial(use, each))
+        for each in candidates
+    ]
+
+
+def _value_at(t: Translation, source: Source, position: Instruction) -> Result:
+    is_there = t.b.op("le", 0, position)
+    value = partial(columns.item, t, source.then("values"), position)
+    return Fork([(is_there, value), (t.b.constant(True), lambda: UNBOUND)])
+
+
+def _set_value_at(t: Translation, source: Source, position: Instruction, value: Symbol) -> None:
+    t.guard(t.b.op("le", 0, position), f"it adds a key to {source.name}")
+    columns.write(t, source.then("values"), position, value)
 
 
 def get(t: Translation, x: Object | Row, key: Hashable) -> Result:
     """``UNBOUND`` if there is no such item."""
     if isinstance(x, Row):
         return columns.item(t, x.source.then("fields", key), x.index)
+    if source := column_source(t, x):
+        return _value_at(t, source, computed_keys.position_of_constant(t, source, key))
     return inputs.field(t, x, key)
 
 
-def subscript(t: Translation, x: Object | Row, key: Hashable) -> Result:
+def look_up(t: Translation, x: Object | Row, key: Symbol) -> Result:
+    """The same, for a key that may vary."""
+    if _is_constant(key):
+        return get(t, x, key_of(key))
+    computed_keys.key(t, key)  # Another sort of key is no reason to start again.
+    _prefer_column(t, x, key_varies=True)
+    if source := column_source(t, x):
+        return _value_at(t, source, computed_keys.position(t, source, key))
+    cases = _fork_over_keys(t, x, key, partial(get, t, x))
+    return Fork([*cases, (t.b.constant(True), lambda: UNBOUND)])
+
+
+def subscript(t: Translation, x: Object | Row, key: Symbol) -> Result:
     def or_default(found: Symbol, held: Any) -> Result:
-        [this] = held
+        this = held[0]
         if found is not UNBOUND:
             return found
         if this.kind is Counter:
             return t.integer(0)
         factory: Symbol = NONE
         if this.kind is defaultdict and isinstance(this, Object):
-            factory = (
-                inputs.load(t, this.source.then("getattr", "default_factory"))
-                if this.source
-                else t.state.heap[this][FACTORY]
-            )
+            if this.source is not None:
+                raise Unsupported(f"it adds a key to {this.source.name}")
+            factory = t.state.heap[this][FACTORY]
         t.guard(getattr(factory, "value", factory) is not None, "a dict has no such key")
         return Then(lambda: t.invoke(factory), stored, held)
 
     def stored(made: Symbol, held: Any) -> Result:
-        set_(t, held[0], key, made)
+        set_(t, held[0], key_of(held[1]), made)
         return made
 
-    return Then(lambda: get(t, x, key), or_default, [x])
+    return Then(lambda: look_up(t, x, key), or_default, [x, key])
+
+
+def store(t: Translation, x: Object | Row, key: Symbol, value: Symbol) -> Result:
+    """``x[key] = value``."""
+
+    def set_one(constant: Hashable) -> Symbol:
+        set_(t, x, constant, value)
+        return NONE
+
+    if _is_constant(key):
+        return set_one(key_of(key))
+    computed_keys.key(t, key)
+    _prefer_column(t, x, key_varies=True)
+    if source := column_source(t, x):
+        _set_value_at(t, source, computed_keys.position(t, source, key), value)
+        return NONE
+    return Fork(_fork_over_keys(t, x, key, set_one))
 
 
 def set_(t: Translation, x: Object | Row, key: Hashable, value: Symbol) -> None:
     if isinstance(x, Row):
         columns.write(t, x.source.then("fields", key), x.index, value)
+        return
+    if source := column_source(t, x):
+        _set_value_at(t, source, computed_keys.position_of_constant(t, source, key), value)
         return
     if x.source is not None:  # Python adds the keys, which keeps them in order.
         is_there = key in t.surroundings[x.source]
@@ -133,16 +198,53 @@ def set_(t: Translation, x: Object | Row, key: Hashable, value: Symbol) -> None:
 def items(t: Translation, x: Symbol) -> dict[Any, Symbol]:
     if not isinstance(x, Object) or not is_mapping(x):
         raise Unsupported("it takes the items of something other than a dict")
-    return {key: inputs.field(t, x, key) for key in keys(t, x)}
+    if (source := column_source(t, x)) is None:
+        return {key: inputs.field(t, x, key) for key in keys(t, x)}
+    values = source.then("values")
+    found = {key: columns.item(t, values, t.b.constant(i)) for i, key in enumerate(keys(t, x))}
+    if not all(isinstance(each, Symbol) for each in found.values()):
+        raise Unsupported(f"{source.name} holds items of several sorts")
+    return found  # type: ignore[return-value]
 
 
-def viewed(t: Translation, view: Object) -> tuple[Symbol, ...]:
-    """What ``keys()``, ``values()`` or ``items()`` shows now, since a view follows its dict."""
+def length(t: Translation, x: Object | Row) -> Instruction:
+    _prefer_column(t, x, key_varies=False)
+    if source := column_source(t, x):
+        return t.integer_input(lambda s: len(s[source]))
+    return t.b.constant(len(keys(t, x)))
+
+
+def view(t: Translation, x: Symbol, kind: type = _KEYS) -> Object:
+    return t.new(kind, {"mapping": x})
+
+
+def viewed_dict(t: Translation, view: Object) -> Any:
     if view.source is not None:
         raise Unsupported(f"{view.source.name} is a view of a dict")
-    x = t.state.heap[view]["mapping"]
+    return t.state.heap[view]["mapping"]
+
+
+def viewed(t: Translation, view: Object) -> tuple[Symbol, ...] | None:
+    """What ``keys()``, ``values()`` or ``items()`` shows now, unless that is held as columns."""
+    x = viewed_dict(t, view)
+    _prefer_column(t, x, key_varies=False)
+    if column_source(t, x):
+        return None
     if view.kind is _KEYS:
         return tuple(as_symbol(t, key) for key in keys(t, x))
     if view.kind is _VALUES:
         return tuple(items(t, x).values())
     return tuple(Tuple((as_symbol(t, key), value)) for key, value in items(t, x).items())
+
+
+def viewed_item(t: Translation, view: Object, index: Instruction) -> Result:
+    """One of those that are held as columns."""
+    source = viewed_dict(t, view).source
+    if view.kind is not _ITEMS:
+        return columns.item(t, source.then("items" if view.kind is _KEYS else "values"), index)
+
+    def with_value(key: Symbol, held: Any) -> Result:
+        value = partial(columns.item, t, source.then("values"), held[0].x)
+        return Then(value, lambda found, held: Tuple((held[0], found)), [key])
+
+    return Then(lambda: columns.item(t, source.then("items"), index), with_value, [t.integer(index)])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from collections import deque
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,10 +12,12 @@ import numpy as np
 from npgrad.compiler.loops import (
     arrays,
     attributes,
+    computed_keys,
     indexing,
     iterators,
     library_calls,
     mappings,
+    records,
     reductions,
     scalars,
     sequences,
@@ -119,6 +122,11 @@ def _first_that_works(t: Translation, methods: Sequence[Any], a: Symbol, b: Symb
 def _equal(t: Translation, a: Symbol, b: Symbol, is_equality: bool) -> Symbol:
     if isinstance(a, Constant) and isinstance(b, Constant):
         return t.boolean(bool(a.value == b.value) == is_equality)
+    if computed_keys.is_text(a) and computed_keys.is_text(b):
+        holds = t.b.op("eq", computed_keys.code_of_text(t, a), computed_keys.code_of_text(t, b))
+        return t.boolean(holds if is_equality else t.b.op("not", holds))
+    if records.is_record(a) or records.is_record(b):
+        raise Unsupported("it compares a table, or a row of one")
     if any(isinstance(x, Constant) and isinstance(x.value, str | None) for x in (a, b)):
         if not any(
             isinstance(x, Object | Row)
@@ -145,6 +153,8 @@ def _equal(t: Translation, a: Symbol, b: Symbol, is_equality: bool) -> Symbol:
 
 def _on_sequences(t: Translation, name: str, a: Symbol, b: Symbol, in_place: bool) -> Result:
     kinds = getattr(a, "kind", None), getattr(b, "kind", None)
+    if name == "add" and all(isinstance(x, Constant) and type(x.value) is str for x in (a, b)):
+        return Constant(a.value + b.value)  # type: ignore[union-attr]
     if name in ("lt", "gt") and kinds == (tuple, tuple):
         return t.stand_in("precedes", *((a, b) if name == "lt" else (b, a)))
     if name == "add" and in_place and kinds[0] is list:
@@ -235,7 +245,7 @@ def truth(t: Translation, x: Symbol) -> Result:
         return t.boolean(bool(x.value))
     if method := attributes.special(t, x, "__bool__") or attributes.special(t, x, "__len__"):
         return Then(lambda: t.invoke(method, x), lambda result, _: truth(t, result))
-    if sequences.is_sequence(x) or mappings.is_mapping(x):
+    if (sequences.is_sequence(x) and not records.is_record(x)) or mappings.is_mapping(x):
         return t.boolean(t.b.op("lt", 0, length(t, x).x))  # type: ignore[union-attr, arg-type]
     if isinstance(x, Function | Method) or attributes.is_instance(x):
         return t.boolean(True)
@@ -246,7 +256,9 @@ def length(t: Translation, x: Symbol) -> Result:
     if method := attributes.special(t, x, "__len__"):
         return t.invoke(method, x)
     if isinstance(x, Object | Row) and mappings.is_mapping(x):
-        return t.integer(len(mappings.keys(t, x)))
+        return t.integer(mappings.length(t, x))
+    if isinstance(x, Object) and records.is_record(x):
+        return t.integer(records.length(t, x))
     if not sequences.is_sequence(x):
         raise Unsupported(f"it takes the length of {sequences.describe(x)}")
     return t.integer(sequences.length(t, x))
@@ -257,9 +269,13 @@ def contains(t: Translation, container: Symbol, x: Symbol) -> Result:
         return Then(lambda: t.invoke(method, container, x), lambda result, _: truth(t, result))
     if isinstance(container, Object | Row) and mappings.is_mapping(container):
         return Then(
-            lambda: mappings.get(t, container, mappings.key_of(x)),
+            lambda: mappings.look_up(t, container, x),
             lambda found, _: t.boolean(found is not UNBOUND),
         )
+    if isinstance(container, Object) and container.kind in (set, frozenset) and container.source:
+        return t.boolean(t.b.op("le", 0, computed_keys.position(t, container.source, x)))
+    if records.is_record(container):
+        raise Unsupported(f"it searches {sequences.describe(container)}")
     if (
         isinstance(container, Constant)
         and isinstance(x, Constant)
@@ -270,7 +286,7 @@ def contains(t: Translation, container: Symbol, x: Symbol) -> Result:
     if (
         not is_flat
         or isinstance(container, Constant)
-        or not isinstance(x, Number | Constant | Tuple)
+        or not (isinstance(x, Number | Constant | Tuple) or computed_keys.is_text(x))
     ):
         raise Unsupported(f"it searches {sequences.describe(container)}")
     return t.stand_in("contains", container, x)
@@ -292,7 +308,9 @@ def subscript(t: Translation, x: Symbol, index: Symbol) -> Result:
     if method := attributes.special(t, x, "__getitem__"):
         return t.invoke(method, x, index)
     if isinstance(x, Object | Row) and mappings.is_mapping(x):
-        return mappings.for_key(t, x, index, lambda key: mappings.subscript(t, x, key))
+        return mappings.subscript(t, x, index)
+    if isinstance(x, Object) and records.is_record(x):
+        return records.subscript(t, x, index)
     if sequences.is_sequence(x):
         return sequences.subscript(t, x, index)
     if isinstance(x, Constant) and (x.value is np.r_ or x.value is np.c_):
@@ -306,8 +324,8 @@ def store_subscript(t: Translation, x: Symbol, index: Symbol, value: Symbol) -> 
     elif method := attributes.special(t, x, "__setitem__"):
         return t.invoke(method, x, index, value)
     elif isinstance(x, Object | Row) and mappings.is_mapping(x):
-        return mappings.for_key(t, x, index, lambda key: mappings.set_(t, x, key, value) or NONE)  # type: ignore[func-returns-value]
-    elif isinstance(x, Object | Row) and sequences.is_sequence(x):
+        return mappings.store(t, x, index, value)
+    elif isinstance(x, Object | Row) and x.kind in (list, deque):
         sequences.set_item(t, x, index, value)
     else:
         raise Unsupported(f"it assigns to an item of {sequences.describe(x)}")
@@ -320,5 +338,7 @@ def iterate(t: Translation, x: Symbol) -> Result:
     if method := attributes.special(t, x, "__iter__"):
         return t.invoke(method, x)
     if isinstance(x, Object | Row) and mappings.is_mapping(x):
-        x = mappings.as_symbol(t, tuple(mappings.keys(t, x)))
+        x = mappings.view(t, x)
+        if (known := mappings.viewed(t, x)) is not None:
+            x = Tuple(known)
     return iterators.over(t, arrays.stored(x))

@@ -112,7 +112,7 @@ class OutsideIterators:
             whole = source.then("iterated dict")
             if not mappings.is_mapping(mapping := inputs.load(t, whole)):
                 raise Unsupported(f"it iterates over {sequences.describe(mapping)}")
-            sequence = t.new(_OF_DICTS[kind], {"mapping": mapping})
+            sequence = mappings.view(t, mapping, _OF_DICTS[kind])
             position = t.integer_input(lambda s: len(s[whole]) - s[source].__length_hint__())
             return FORWARD, {"sequence": sequence, "next": t.integer(position)}
         if kind not in (*_FORWARD, *_BACKWARD, _OF_DEQUES):

@@ -251,8 +251,10 @@ def matmul(t: Translation, a: Array, b: Array, dtype: np.dtype[Any]) -> Array:
 def count_before(t: Translation, knots: Array, x: Element, strictly: bool) -> Instruction:
     """What ``np.searchsorted`` gives for one number, by bisection."""
     b, ends, wide = t.b, Buffer(INT64, 2), np.result_type(knots.dtype, FLOAT64)
+    is_whole = knots.dtype == INT64 and getattr(x, "type", None) == "i"
+    wide = INT64 if is_whole else wide
     value: Any = elements.convert(b, x, wide)
-    t.guard(b.op("not", b.test("np.isnan", value)), "it searches for NaN")
+    t.guard(is_whole or b.op("not", b.test("np.isnan", value)), "it searches for NaN")
     b.store(ends, 0, 0)
     b.store(ends, 1, knots.shape[0])
     with t.repeat() as go_on_if:
@@ -260,7 +262,10 @@ def count_before(t: Translation, knots: Array, x: Element, strictly: bool) -> In
         go_on_if(b.op("lt", low, high))
         middle = b.op("shr", b.op("add", low, high), 1)
         knot: Any = elements.convert(b, Reader(t, knots)([middle]), wide)
-        is_before = b.test("np.less" if strictly else "np.less_equal", knot, value)
+        if is_whole:
+            is_before = b.op("lt" if strictly else "le", knot, value)
+        else:
+            is_before = b.test("np.less" if strictly else "np.less_equal", knot, value)
         b.store(ends, 0, b.op("select", is_before, b.op("add", middle, 1), low))
         b.store(ends, 1, b.op("select", is_before, high, middle))
     return b.load(ends, 0)

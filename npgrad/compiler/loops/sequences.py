@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from npgrad.compiler.loops import arrays, columns, indexing, inputs, mappings, scalars, tables
-from npgrad.compiler.loops.sources import Source
+from npgrad.compiler.loops import arrays, columns, indexing, inputs, mappings, records, scalars, tables
+from npgrad.compiler.loops.sources import Source, fixed
 from npgrad.compiler.loops.tables import Table
 from npgrad.compiler.loops.translation import Translation
 from npgrad.compiler.loops.values import (
@@ -42,6 +42,8 @@ MAX_ITEMS = 64  # In a list that the loop makes.
 def is_sequence(x: Symbol) -> bool:
     if isinstance(x, Tuple):
         return x.kind is range or issubclass(x.kind, tuple)
+    if isinstance(x, Object) and records.is_sequence(x):
+        return True
     if isinstance(x, Object | Row) and isinstance(x.kind, type):
         return x.kind in (list, deque, *mappings.VIEWS) or issubclass(x.kind, tuple)
     return isinstance(x, Array) or (isinstance(x, Constant) and type(x.value) is str)
@@ -123,6 +125,10 @@ def length(t: Translation, x: Symbol) -> Instruction:
     if isinstance(x, Row):
         return columns.extent(t, x.source, x.index)[1]
     assert isinstance(x, Object)
+    if x.kind in mappings.VIEWS:
+        return mappings.length(t, mappings.viewed_dict(t, x))
+    if records.is_sequence(x):
+        return records.length(t, x)
     if tables.is_table(t, x):
         return Table(t, x).length
     assert x.source is not None
@@ -144,6 +150,8 @@ def _column(t: Translation, x: Object | Row, index: Instruction) -> tuple[Source
 def item(t: Translation, x: Symbol, index: Instruction) -> Result:
     """For an index that is known to be in range, and not negative."""
     b = t.b
+    if isinstance(x, Constant) and index.value is None and len(set(x.value)) > columns.MAX_TEXTS:
+        return columns.item(t, fixed(x.value).then("items"), index)
     if (items := known_items(t, x)) is not None:
         return items[index.value] if index.value is not None else _one_of(t, items, index)
     if isinstance(x, Array):
@@ -153,6 +161,10 @@ def item(t: Translation, x: Symbol, index: Instruction) -> Result:
         start, _, step = (scalars.as_index(t, each) for each in x.items)
         return t.integer(b.op("add", start, b.op("mul", index, step)))
     assert isinstance(x, Object | Row)
+    if isinstance(x, Object) and x.kind in mappings.VIEWS:
+        return mappings.viewed_item(t, x, index)
+    if isinstance(x, Object) and records.is_sequence(x):
+        return records.item(t, x, index)
     if isinstance(x, Object) and tables.is_table(t, x):
         return Table(t, x).read(index)
     return columns.item(t, *_column(t, x, index))
@@ -214,8 +226,6 @@ def subscript(t: Translation, x: Symbol, index: Symbol) -> Result:
 
 
 def set_item(t: Translation, x: Object | Row, index: Symbol, value: Symbol) -> None:
-    if issubclass(x.kind, tuple):
-        raise Unsupported("it assigns to an item of a tuple")
     if isinstance(index, Tuple) and index.kind is slice:
         return _set_slice(t, x, index, value)
     at = indexing.position(t, indexing.as_integer(t, index), length(t, x))
@@ -317,7 +327,8 @@ def as_numeric(t: Translation, x: Symbol, is_cast: bool = False) -> Number | Arr
     """What NumPy makes of something that it takes for an array, which ``is_cast`` afterwards."""
     if isinstance(x, Number | Array):
         return x
-    if not is_sequence(x) or isinstance(x, Constant):
+    is_view = getattr(x, "kind", None) in mappings.VIEWS
+    if not is_sequence(x) or isinstance(x, Constant) or is_view or records.is_record(x):
         raise Unsupported(f"it computes with {describe(x)}")
     if isinstance(x, Tuple) and x.kind is range:
         start, _, step = (scalars.as_index(t, each) for each in x.items)

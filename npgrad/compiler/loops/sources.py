@@ -6,6 +6,7 @@ import builtins
 import gc
 import itertools
 import operator
+from collections import defaultdict
 from collections.abc import Callable, Hashable
 from types import CellType, MemberDescriptorType
 from typing import Any
@@ -15,6 +16,7 @@ import numpy as np
 
 from npgrad.capture.context import context
 from npgrad.capture.entered_functions import special_method
+from npgrad.capture.hook_support import hand_over
 from npgrad.capture.iterator_state import iterators_in
 from npgrad.capture.loop_hooks import Visit
 from npgrad.capture.object_contents import MISSING, attributes_of, cell_value, slots_of
@@ -47,6 +49,10 @@ class Source:
     @property
     def name(self) -> str:
         """For messages: the last name on the way."""
+        if self.step == "stack":
+            return "what it goes through"
+        if self.step == "getattr" and self.key == "__closure__":
+            return "a variable of a closure"
         if isinstance(self.key, str) or self.parent is None:
             return str(self.key)
         return self.parent.name
@@ -151,6 +157,35 @@ def _generator_cells(generator: Any, key: None) -> dict[str, CellType] | None:
     return dict(zip(names, cells, strict=True)) if len(names) == len(cells) else None
 
 
+def _column_names(table: Any, key: None) -> tuple[Hashable, ...] | None:
+    if isinstance(table, np.ndarray):
+        return table.dtype.names if table.ndim == 1 else None
+    names = tuple(table.columns)
+    return names if table.columns.is_unique and {str, int}.issuperset(map(type, names)) else None
+
+
+def _column(table: Any, name: Hashable) -> Any:
+    hand_over(table)
+    return table[name]
+
+
+def _cells(column: Any, key: None) -> Any:
+    """Those of a Series or an Index: an array of numbers, or a list of objects."""
+    hand_over(column)
+    if isinstance(column.dtype, np.dtype) and column.dtype.kind in "biufc":
+        return column.to_numpy()
+    return column.tolist() if column.dtype.kind in "OMm" else None
+
+
+def _labels(table: Any, key: None) -> Any:
+    hand_over(table)
+    return table.index
+
+
+def _counts_from_zero(labels: Any, key: None) -> bool:
+    return labels.dtype.kind == "i" and np.array_equal(labels, np.arange(len(labels)))
+
+
 STEPS: dict[str, Callable[[Any, Any], Any]] = {
     "fixed": lambda visit, obj: obj,
     "variables": lambda visit, key: dict(visit.frame.f_locals),
@@ -169,6 +204,7 @@ STEPS: dict[str, Callable[[Any, Any], Any]] = {
     "module scope": _module_scope,
     "length": lambda sequence, key: len(sequence),
     "keys": lambda mapping, key: tuple(mapping),
+    "positions": lambda keys, key: dict(zip(keys, itertools.count())),
     "attribute names": lambda obj, key: (*attributes_of(obj), *slots_of(type(obj))),
     "owner": _owner,
     # Of an iterator.
@@ -178,8 +214,16 @@ STEPS: dict[str, Callable[[Any, Any], Any]] = {
     "inner iterator": lambda generator, i: iterators_in(generator)[i],
     "generator variables": lambda generator, key: dict(generator.gi_frame.f_locals),
     "generator cells": _generator_cells,
+    # Of a table with named columns.
+    "column names": _column_names,
+    "column": _column,
+    "cells": _cells,
+    "labels": _labels,
+    "counts from 0": _counts_from_zero,
+    "common dtype": lambda table, key: table.iloc[:1].to_numpy().dtype,
     # These give lists, for the rows of a table.
     "items": lambda sequence, key: list(sequence),
+    "values": lambda mapping, key: list(mapping.values()),
     "all items": lambda sequences, key: list(itertools.chain.from_iterable(sequences)),
     "fields": _fields,
     "attributes": _attributes,
@@ -195,6 +239,7 @@ class Surroundings(dict[Source, Any]):
 
     def __init__(self, visit: Visit) -> None:
         self.visit = visit
+        self.text_codes: dict[str, int] = defaultdict(itertools.count().__next__)
 
     def __missing__(self, source: Source) -> Any:
         holder = self.visit if source.parent is None else self[source.parent]

@@ -31,6 +31,35 @@ def extend(target: Any, items: Any, /) -> None:
         target.append(item)
 
 
+def insert(items: Any, index: int, item: Any, /) -> None:
+    last = len(items)
+    index = min(index, last) if index >= 0 else max(index + last, 0)
+    items.append(item)
+    _shift_in(items, index, item)
+
+
+def append_left(items: Any, item: Any, /) -> None:
+    if items.maxlen is None or len(items) < items.maxlen:
+        items.append(item)
+    _shift_in(items, 0, item)
+
+
+def _shift_in(items: Any, index: int, item: Any) -> None:
+    """The items from an index on move up by one, and the last one is lost."""
+    for i in range(len(items) - 1, index, -1):
+        items[i] = items[i - 1]
+    items[index] = item
+
+
+def replace(obj: Any, /, **changes: Any) -> Any:
+    return type(obj)(**{**fields_of(obj), **changes})
+
+
+def fields_of(obj: Any) -> dict[str, Any]:
+    """The translator reads those of a dataclass itself."""
+    return vars(obj)
+
+
 def consume(consumer: Any, item: Any) -> None:
     """What ``capture/loop_hooks.py`` lets a generator do in place of a ``yield``."""
     if isinstance(consumer, list):

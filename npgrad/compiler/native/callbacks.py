@@ -13,6 +13,7 @@ from npgrad.autodiff.backward import MaskedSweep, Sweep
 from npgrad.autodiff.masked_pass import Masked
 from npgrad.compiler.native.marks import UNUSED, conjugated, is_used, marked
 from npgrad.compiler.native.program import Buffer, Reason
+from npgrad.core.registry import annotated
 from npgrad.core.tape import Node, Tape, node_on
 from npgrad.core.values import is_array, nodes_of, raw, wrap
 from npgrad.errors import Site
@@ -118,7 +119,7 @@ class NumPyCall:
                 outputs = self.fn(*arguments)
         except Exception:  # noqa: BLE001 - Python repeats the iteration, and raises it there.
             return False
-        if len(outputs) != len(self.results):
+        if len(outputs) != len(self.results) or not annotated.keys().isdisjoint(map(id, outputs)):
             return False
         return all(to.put(machine, raw(y)) for to, y in zip(self.results, outputs, strict=True))
 

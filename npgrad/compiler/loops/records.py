@@ -1,0 +1,279 @@
+"""Reads tables with named columns: those of pandas, and NumPy's structured arrays.
+
+A column that the loop uses is an input. A row is its table and its position.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import numpy as np
+
+from npgrad.capture.table_rows import Rows, class_name
+from npgrad.compiler.loops import arrays, columns, computed_keys, indexing, inputs
+from npgrad.compiler.loops.sources import Source
+from npgrad.compiler.loops.translation import Translation
+from npgrad.compiler.loops.values import (
+    Array,
+    Constant,
+    Method,
+    Number,
+    Object,
+    Result,
+    Symbol,
+    Then,
+    Tuple,
+    Unsupported,
+)
+from npgrad.compiler.native import elements
+from npgrad.compiler.native.program import Instruction
+
+# The kinds of the objects that the loop makes. Each has a ``table``, and a row has a ``position``.
+BY_POSITION, BY_LABEL = "positional indexer", "label indexer"
+RECORD, SERIES_ROW = "record", "row of a table"
+TUPLE_ROW, LISTED_ROW = "row from itertuples", "row from iterrows"
+_ROWS = (RECORD, SERIES_ROW, TUPLE_ROW, LISTED_ROW)
+_INDEXERS = {"iloc": BY_POSITION, "iat": BY_POSITION, "loc": BY_LABEL, "at": BY_LABEL}
+_OF_PYTHON = {"b": bool, "i": int, "u": int, "f": float, "c": complex}
+# How Python gets such an object, from its table and its position.
+MAKERS: dict[str, Callable[[Any, int], Any]] = {
+    RECORD: lambda table, i: table[i],
+    SERIES_ROW: lambda table, i: table.iloc[i],
+    TUPLE_ROW: lambda rows, i: rows[i],
+    LISTED_ROW: lambda rows, i: rows[i][1],
+}
+
+
+def _sort(x: Symbol) -> Any:
+    """``None`` for anything that this module does not read."""
+    if not isinstance(x, Object):
+        return None
+    if x.source is None:
+        return x.kind if x.kind in (*_ROWS, BY_POSITION, BY_LABEL) else None
+    return x.kind if x.kind in (np.ndarray, Rows) else class_name(x.kind)
+
+
+def is_record(x: Symbol) -> bool:
+    """Whether this is a table, or a column, a row or an indexer of one."""
+    return _sort(x) is not None
+
+
+def is_sequence(x: Object) -> bool:
+    return _sort(x) in (np.ndarray, Rows, "Series", "Index", RECORD, TUPLE_ROW)
+
+
+def _known(t: Translation, source: Source) -> Any:
+    """Something small that a source gives, and is required to give at each entry."""
+    value = t.surroundings[source]
+    if ("known", source) not in t.loaded:
+        t.loaded["known", source] = True
+        t.require(source, lambda found: found == value)
+    return value
+
+
+def _parts(t: Translation, x: Object) -> tuple[Source, Any]:
+    """The source of the table of a row or of an indexer, and the position of a row."""
+    fields = t.state.heap[x]
+    return fields["table"].source, fields["position"].x if "position" in fields else None
+
+
+def _names(t: Translation, table: Source) -> tuple[Hashable, ...]:
+    names = _known(t, table.then("column names"))
+    if names is None:
+        raise Unsupported(f"{table.name} is no table of numbers with distinct names")
+    return names
+
+
+def _column(t: Translation, table: Source, name: Hashable) -> Source:
+    if name not in _names(t, table):
+        raise Unsupported(f"{table.name} has no column {name!r}")
+    return table.then("column", name)
+
+
+def _name_in(x: Symbol) -> Hashable:
+    if not isinstance(x, Constant | Number) or not isinstance(x.value, str | int):
+        raise Unsupported("it selects several columns of a table, or one that varies")
+    return x.value
+
+
+def _count(t: Translation, source: Source) -> Instruction:
+    if ("rows", source) not in t.loaded:
+        t.loaded["rows", source] = t.integer_input(lambda s: len(s[source]))
+    return t.loaded["rows", source]
+
+
+def _cell(t: Translation, column: Source, at: Instruction, kind: Any = None) -> Result:
+    """An item of a Series or of an Index. A number is of its own type, or of ``kind(its dtype)``."""
+    cells = column.then("cells")
+    if type(t.surroundings[cells]) is list:
+        t.require(cells, lambda found: type(found) is list)
+        return columns.item(t, cells, at)
+    t.hints["length", cells, 0] = True
+    array = inputs.load(t, cells)
+    if not isinstance(array, Array):
+        raise Unsupported(f"{column.name} holds neither numbers nor objects")
+    x = arrays.scalar(t, arrays.row(t, array, at))
+    if kind is None:
+        return x
+    return t.number(elements.convert(t.b, x.x, np.dtype(kind(x.dtype))), kind(x.dtype))
+
+
+def _as_python(dtype: np.dtype[Any]) -> type:
+    if dtype == np.uint64:
+        raise Unsupported("a column holds integers that may not fit in 64 bits")
+    return _OF_PYTHON[dtype.kind]
+
+
+def _row(t: Translation, kind: str, table: Source, at: Instruction) -> Object:
+    return t.new(kind, {"table": inputs.load(t, table), "position": t.integer(at)})
+
+
+def _field(t: Translation, row: Object, name: Hashable) -> Result:
+    """By the name of its column."""
+    table, at = _parts(t, row)
+    if row.kind is RECORD:
+        array = inputs.load(t, _column(t, table, name))
+        if not isinstance(array, Array):
+            raise Unsupported(f"the field {name} of {table.name} holds no numbers")
+        return arrays.row(t, array, at) if array.ndim > 1 else arrays.scalar(t, arrays.row(t, array, at))
+    table = table if row.kind is SERIES_ROW else table.then("getattr", "table")
+    column = _column(t, table, name)
+    if row.kind is TUPLE_ROW:
+        return _cell(t, column, at, _as_python)
+    common = _known(t, table.then("common dtype"))
+    if common.kind != "O":
+        return _cell(t, column, at, lambda dtype: common.type)
+    return _cell(t, column, at, _as_python if row.kind is LISTED_ROW else None)
+
+
+def _columns_of_row(t: Translation, row: Object) -> tuple[Hashable, ...]:
+    """``None`` stands for the index."""
+    table = _parts(t, row)[0]
+    if row.kind is not TUPLE_ROW:
+        return _names(t, table if row.kind is not LISTED_ROW else table.then("getattr", "table"))
+    index = (None,) * _known(t, table.then("getattr", "has_index"))
+    return *index, *_names(t, table.then("getattr", "table"))
+
+
+def length(t: Translation, x: Object) -> Instruction:
+    if x.kind in _ROWS:
+        return t.b.constant(len(_columns_of_row(t, x)))
+    if x.source is None:
+        raise Unsupported("it takes the length of an indexer")
+    if x.kind is np.ndarray:
+        _names(t, x.source)
+    return _count(t, x.source)
+
+
+def _label(t: Translation, table: Source, at: Instruction) -> Result:
+    return _cell(t, table.then("labels"), at, _as_python)
+
+
+def item(t: Translation, x: Object, at: Instruction) -> Result:
+    """What iteration gives at a position that is in range."""
+    if x.kind in _ROWS:
+        if at.value is None:
+            raise Unsupported("it takes a field of a row by a position that varies")
+        rows, position = _parts(t, x)
+        name = _columns_of_row(t, x)[at.value]
+        return _label(t, rows.then("getattr", "table"), position) if name is None else _field(t, x, name)
+    source = x.source
+    assert source is not None
+    if x.kind is np.ndarray:
+        return _row(t, RECORD, source, at)
+    if x.kind is not Rows:
+        return _cell(t, source, at, _as_python)
+    method, table = _known(t, source.then("getattr", "method")), source.then("getattr", "table")
+    if method == "itertuples":
+        return _row(t, TUPLE_ROW, source, at)
+    if method == "__iter__":
+        return _cell(t, table, at, _as_python)
+
+    def paired(label: Symbol, held: Any) -> Result:
+        def second() -> Result:
+            if method == "iterrows":
+                return _row(t, LISTED_ROW, source, held[0].x)
+            return _cell(t, table, held[0].x, _as_python)
+
+        return Then(second, lambda found, held: Tuple((held[0], found)), [label])
+
+    return Then(lambda: _label(t, table, at), paired, [t.integer(at)])
+
+
+def _position(t: Translation, table: Source, index: Symbol, by: str) -> Instruction:
+    if by is BY_POSITION:
+        return indexing.position(t, indexing.as_integer(t, index), _count(t, table))
+    labels = table.then("labels")
+    if _known(t, labels.then("counts from 0")):
+        if not isinstance(index, Number):
+            raise Unsupported("it selects several rows of a table")
+        at = computed_keys.key(t, index).codes[0]
+    elif _known(t, labels.then("getattr", "is_unique")):
+        at = computed_keys.position(t, labels.then("items"), index)
+    else:
+        raise Unsupported(f"the labels of {table.name} are not distinct")
+    t.guard(t.b.op("below", at, _count(t, table)), "a table has no such label")
+    return at
+
+
+def _indexed(t: Translation, indexer: Object, index: Symbol) -> Result:
+    table, by = _parts(t, indexer)[0], indexer.kind
+    is_pair = isinstance(index, Tuple) and index.kind is tuple and len(index.items) == 2
+    if _sort(t.state.heap[indexer]["table"]) == "Series":
+        return _cell(t, table, _position(t, table, index, by))
+    if not is_pair:
+        if t.state.heap[indexer]["name"].value.endswith("at"):
+            raise Unsupported("it gives at or iat a single index")
+        return _row(t, SERIES_ROW, table, _position(t, table, index, by))
+    assert isinstance(index, Tuple)
+    name, names = _name_in(index.items[1]), _names(t, table)
+    if by is BY_POSITION:
+        t.guard(type(name) is int and -len(names) <= name < len(names), indexing.OUT_OF_RANGE)
+        name = names[name]  # type: ignore[call-overload]
+    return _cell(t, _column(t, table, name), _position(t, table, index.items[0], by))
+
+
+def subscript(t: Translation, x: Object, index: Symbol) -> Result:
+    sort, source = _sort(x), x.source
+    if sort in (BY_POSITION, BY_LABEL):
+        return _indexed(t, x, index)
+    if sort in (SERIES_ROW, LISTED_ROW) or (sort is RECORD and isinstance(index, Constant)):
+        return _field(t, x, _name_in(index))
+    if source is not None and sort == "Series":
+        return _cell(t, source, _position(t, source, index, BY_LABEL))
+    if source is not None and (sort == "DataFrame" or (sort is np.ndarray and isinstance(index, Constant))):
+        return inputs.load(t, _column(t, source, _name_in(index)))
+    if sort == "Index":
+        raise Unsupported("it takes an item of an index of a table")
+    return item(t, x, indexing.position(t, indexing.as_integer(t, index), length(t, x)))
+
+
+def attribute(t: Translation, x: Object, name: str) -> Result:
+    sort, source = _sort(x), x.source
+    if sort is TUPLE_ROW:
+        names = _known(t, _parts(t, x)[0].then("getattr", "names"))
+        if name in names:
+            return item(t, x, t.b.constant(names.index(name)))
+    elif sort in (SERIES_ROW, LISTED_ROW):
+        if not hasattr(sys.modules["pandas"].Series, name):
+            return _field(t, x, name)
+    elif source is not None and sort in ("DataFrame", "Series"):
+        if name in _INDEXERS:
+            return t.new(_INDEXERS[name], {"table": x, "name": Constant(name)})
+        if name == "index":
+            return inputs.load(t, source.then("labels"))
+        if sort == "Series" and name in ("values", "to_numpy"):
+            return values(t, x) if name == "values" else Method(Constant(name), x)
+        if sort == "DataFrame" and not hasattr(x.kind, name):
+            return inputs.load(t, _column(t, source, name))
+    raise Unsupported(f"it reads the attribute {name} of a table")
+
+
+def values(t: Translation, series: Object) -> Symbol:
+    assert series.source is not None
+    cells = series.source.then("cells")
+    if type(t.surroundings[cells]) is not np.ndarray:
+        raise Unsupported(f"{series.source.name} holds no numbers")
+    return inputs.load(t, cells)
