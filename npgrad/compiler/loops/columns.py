@@ -14,7 +14,7 @@ from npgrad.capture.hook_support import hand_over
 from npgrad.capture.object_contents import MISSING
 from npgrad.capture.shadow_buffers import resolve
 from npgrad.compiler.loops import arrays, inputs, scalars
-from npgrad.compiler.loops.sources import Source, category
+from npgrad.compiler.loops.sources import Source, Surroundings, category
 from npgrad.compiler.loops.translation import Translation
 from npgrad.compiler.loops.values import (
     NONE,
@@ -138,27 +138,30 @@ def row_of(t: Translation, buffer: Buffer, index: Instruction, shape: Any) -> Ar
     return replace(arrays.view(whole, offset, whole.shape, whole.strides), is_writable=False)
 
 
-def _ragged(t: Translation, source: Source, index: Instruction, first: Any) -> Array:
-    """One of some arrays that differ in their first length."""
-    dtype, rest = first.dtype, first.shape[1:]
+def concatenated(t: Translation, source: Source, dtype: np.dtype[Any], rest: tuple[int, ...]) -> Buffer:
+    """The column for a source that gives arrays which differ in their first length."""
 
     def fit(items: list[Any]) -> bool:
         return _are_plain(items) and all(
             x.ndim and (x.shape[1:], x.dtype) == (rest, dtype) for x in map(raw, items)
         )
 
-    if ("ragged", source) not in t.loaded:
+    def get(s: Surroundings) -> Any:
+        return np.concatenate(resolve(s[source])) if s[source] else np.zeros(0, dtype)
+
+    if ("concatenated", source) not in t.loaded:
         if not fit(t.surroundings[source]) or not elements.is_supported(dtype):
             raise Unsupported(f"the arrays in {source.name} are not all of one type")
-        t.require(source, lambda items: items and fit(items))
+        t.require(source, fit)
         t.interface.stacked.append(source)
-        t.loaded["ragged", source] = t.input(
-            dtype, None, lambda s: np.concatenate(resolve(s[source])), is_array=True
-        )
-    start, length = extent(t, source, index)
-    part = row_of(t, t.loaded["ragged", source], start, rest)
-    whole = arrays.whole(t, part.buffer, [length, *rest], 0)
-    return arrays.view(part, part.offset, whole.shape, whole.strides)
+        t.loaded["concatenated", source] = t.input(dtype, None, get, is_array=True)
+    return t.loaded["concatenated", source]
+
+
+def part_of(t: Translation, buffer: Buffer, start: Instruction, length: Instruction, rest: Any) -> Array:
+    """One of the arrays in such a column."""
+    first, whole = row_of(t, buffer, start, rest), arrays.whole(t, buffer, [length, *rest], 0)
+    return arrays.view(first, first.offset, whole.shape, whole.strides)
 
 
 def extent(t: Translation, source: Source, index: Instruction) -> tuple[Instruction, Instruction]:
@@ -244,7 +247,8 @@ def _item_of(t: Translation, source: Source, index: Instruction, sort: Any) -> S
     if sort is np.ndarray:
         first, shapes = raw(t.surroundings[source][0]), {x.shape for x in t.surroundings[source]}
         if len(shapes) > 1:
-            return _ragged(t, source, index, first)
+            buffer = concatenated(t, source, first.dtype, first.shape[1:])
+            return part_of(t, buffer, *extent(t, source, index), first.shape[1:])
         return row_of(t, stacked(t, source, first.dtype, first.shape), index, first.shape)
     if source not in t.interface.row_sources and not issubclass(sort, tuple | str):
         t.interface.row_sources.append(source)
@@ -279,8 +283,7 @@ def put_back(source: Source, holders: Any, values: list[Any], assign: Callable[.
     if source.step == "items":
         assign(holders, "items", None, values)
     elif source.step == "values":
-        for key, value in zip(list(holders), values, strict=True):
-            assign(holders, "item", key, value)
+        assign(holders, "values", None, dict(zip(holders, values, strict=True)))
     elif source.step == "all items":
         rest = iter(values)
         for holder in holders:

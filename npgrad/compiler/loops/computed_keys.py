@@ -1,7 +1,7 @@
 """Ints, text and tuples of those, as keys that differ from one iteration to the next.
 
-Text is a number that equal strings share. A key is found by a binary search among the keys of an
-outside dict or set, which are sorted at each entry.
+Text is a number that equal strings share. The keys of an outside dict or set are put into a hash
+table at each entry, to which the loop may add.
 """
 
 from __future__ import annotations
@@ -13,13 +13,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from npgrad.compiler.loops import arrays, columns, reductions
+from npgrad.compiler.loops import columns
 from npgrad.compiler.loops.sources import Source, Surroundings
 from npgrad.compiler.loops.translation import Translation
 from npgrad.compiler.loops.values import Constant, Number, Row, Symbol, Tuple, Unsupported
-from npgrad.compiler.native.program import INT64, Instruction
+from npgrad.compiler.native.program import INT64, Buffer, Instruction
 
 _MAX_PARTS = 4
+_FACTORS = (1_000_003, 998_244_353, 19_260_817)  # A hash is a sum over the parts of a key.
+_ROOM = 1 << 14  # The least number of chains in a table that grows.
 _WHOLE = frozenset({int, np.int64, np.int32})
 _TEXT = frozenset({str, np.str_})
 Form = tuple[type, ...] | type  # ``int``, ``str``, or a tuple of those.
@@ -28,6 +30,7 @@ Form = tuple[type, ...] | type  # ``int``, ``str``, or a tuple of those.
 class Key(NamedTuple):
     form: Form
     codes: tuple[Instruction, ...]
+    types: tuple[type, ...] | None  # Of its parts, if they are known.
 
 
 def is_text(x: Symbol) -> bool:
@@ -50,9 +53,9 @@ def code_of_text(t: Translation, x: Any) -> Instruction:
 
 def key(t: Translation, x: Symbol) -> Key:
     if is_text(x):
-        return Key(str, (code_of_text(t, x),))
+        return Key(str, (code_of_text(t, x),), (str,))
     if isinstance(x, Number) and x.kinds <= _WHOLE and isinstance(x.x, Instruction):
-        return Key(int, (x.x,))
+        return Key(int, (x.x,), tuple(x.kinds) if len(x.kinds) == 1 else None)
     parts: Sequence[Any] = ()
     if isinstance(x, Tuple) and issubclass(x.kind, tuple):
         parts = x.items
@@ -60,9 +63,11 @@ def key(t: Translation, x: Symbol) -> Key:
         count = columns.extent(t, x.source, x.index)[1].value or 0
         parts = [columns.item(t, x.source.then("fields", i), x.index) for i in range(count)]
     keys = [key(t, part) for part in parts if isinstance(part, Number | Constant | Row)]
-    if not 0 < len(keys) == len(parts) <= _MAX_PARTS or any(len(k.codes) > 1 for k in keys):
+    if not 0 < len(keys) == len(parts) <= _MAX_PARTS or any(isinstance(k.form, tuple) for k in keys):
         raise Unsupported("a key that varies is not an int, text or a short tuple of those")
-    return Key(tuple(k.form for k in keys), tuple(k.codes[0] for k in keys))  # type: ignore[arg-type]
+    forms, types = [k.form for k in keys], [k.types[0] for k in keys if k.types]
+    is_known = len(types) == len(keys) and getattr(x, "kind", None) is tuple
+    return Key(tuple(forms), tuple(k.codes[0] for k in keys), tuple(types) if is_known else None)  # type: ignore[arg-type]
 
 
 def equal(t: Translation, a: Key, b: Key) -> Instruction:
@@ -94,36 +99,113 @@ def _fit(form: Form, keys: Collection[Any]) -> bool:
     )
 
 
-def _table(source: Source, form: Form, s: Surroundings) -> np.ndarray:
-    """The sorted keys, each as one integer, above their positions. A last one ends each search."""
+def _weights(form: Form) -> tuple[int, ...]:
+    return (1, *_FACTORS)[: len(form) if isinstance(form, tuple) else 1]
+
+
+def _chains(source: Source, form: Form, room: int, s: Surroundings) -> tuple[Any, Any, Any]:
+    """The contents of a ``KeyTable``'s buffers."""
     keys, bits = s[source], _bits(form)
-    packed = np.zeros(len(keys), INT64)
-    for kind, part in _parts(form, keys):
+    packed, hashes = np.zeros((2, len(keys)), INT64)
+    for weight, (kind, part) in zip(_weights(form), _parts(form, keys), strict=True):
         codes = _codes(s, part) if kind is str else np.fromiter(part, INT64, len(keys))
         packed = (packed << bits) + codes + (1 << bits - 1)
-    order = np.argsort(packed)
-    return np.array([np.append(packed[order], np.iinfo(INT64).max), np.append(order, -1)])
+        hashes += weight * (codes + (1 << bits - 1))
+    heads, links = np.full(max(2 * len(keys), room) | 1, -1), np.full(len(keys), -1)
+    hashes %= len(heads)
+    order = np.argsort(hashes)
+    follows = hashes[order[1:]] == hashes[order[:-1]]
+    links[order[1:][follows]] = order[:-1][follows]
+    lasts = order[np.append(~follows, True)] if len(keys) else order
+    heads[hashes[lasts]] = lasts
+    return heads, links, packed
+
+
+class KeyTable:
+    """The keys of an outside collection, each packed into one integer, in chains by their hashes.
+
+    Attributes:
+        types: Those of the parts of the keys that the loop adds.
+    """
+
+    def __init__(self, t: Translation, source: Source, form: Form) -> None:
+        if not _fit(form, t.surroundings[source]):
+            raise Unsupported(f"the keys of {source.name} are not all like the one that it is given")
+        t.require(source, partial(_fit, form))
+        self.form, self.types = form, tuple[type, ...]()
+        room = _ROOM if grows(t, source) else 0
+
+        def contents(i: int, s: Surroundings) -> Any:
+            if (source, form) not in s.chains:
+                s.chains[source, form] = _chains(source, form, room, s)
+            return s.chains[source, form][i]
+
+        buffers = (t.input(INT64, None, partial(contents, i), is_array=True) for i in range(3))
+        self.heads, self.links, self.keys = buffers
+        self.size = t.integer_input(lambda s: len(contents(0, s)))
+
+    def _hashed(self, t: Translation, x: Key) -> tuple[Instruction, Instruction]:
+        b, bits, packed, total = t.b, _bits(self.form), t.b.constant(0), t.b.constant(0)
+        for weight, code in zip(_weights(self.form), x.codes, strict=True):
+            t.guard(b.op("le", -(1 << bits - 1), code), "a key is too large")
+            t.guard(b.op("lt", code, 1 << bits - 1), "a key is too large")
+            shifted = b.op("add", code, 1 << bits - 1)
+            packed = b.op("add", b.op("mul", packed, 1 << bits), shifted)
+            total = b.op("add", total, b.op("mul", shifted, weight))
+        return packed, b.op("mod", total, self.size)
+
+    def find(self, t: Translation, x: Key) -> Instruction:
+        b, (packed, chain), found = t.b, self._hashed(t, x), Buffer(INT64, 2)
+        b.store(found, 0, b.load(self.heads, chain))
+        b.store(found, 1, -1)
+        with t.repeat() as go_on_if:
+            at = b.load(found, 0)
+            go_on_if(b.op("le", 0, at))
+            is_equal = b.op("eq", b.load(self.keys, at), packed)
+            b.store(found, 0, b.op("select", is_equal, -1, b.load(self.links, at)))
+            b.store(found, 1, b.op("select", is_equal, at, -1))
+        return b.load(found, 1)
+
+    def expect(self, x: Key) -> None:
+        if x.types is None or self.types not in ((), x.types):
+            raise Unsupported("it adds keys of several types to a dict")
+        self.types = x.types
+
+    def add(self, t: Translation, x: Key, at: Instruction) -> None:
+        """A new key, at the end."""
+        b, (packed, chain) = t.b, self._hashed(t, x)
+        t.guard(b.op("lt", at, b.op("mul", self.size, 4)), "a dict has grown several times over")
+        for buffer, value in (self.keys, packed), (self.links, b.load(self.heads, chain)):
+            b.reserve(buffer, b.op("add", at, 1))
+            b.store(buffer, at, value)
+        b.store(self.heads, chain, at)
+
+    def unpacked(self, packed: np.ndarray, s: Surroundings) -> list[Hashable]:
+        """The keys that the loop has added, as Python's objects."""
+        bits, texts, parts = _bits(self.form), list(s.text_codes), []
+        for i, kind in enumerate(reversed(self.types)):
+            codes = ((packed >> bits * i & (1 << bits) - 1) - (1 << bits - 1)).tolist()
+            parts.append(codes if kind is int else list(map(texts.__getitem__ if kind is str else kind, codes)))
+        return list(zip(*parts[::-1], strict=True)) if isinstance(self.form, tuple) else sum(parts, [])
+
+
+def grows(t: Translation, source: Source | None) -> bool:
+    return ("gains keys", source) in t.hints
+
+
+def table_of(t: Translation, source: Source, form: Form) -> KeyTable:
+    known = t.loaded.setdefault(("keys", source), {})
+    if form not in known:
+        if known and grows(t, source):
+            raise Unsupported(f"it gives {source.name} keys of several sorts")
+        known[form] = KeyTable(t, source, form)
+    return known[form]
 
 
 def position(t: Translation, source: Source, x: Symbol) -> Instruction:
     """Where a key is among those of an outside collection, or -1."""
-    b, (form, codes) = t.b, key(t, x)
-    if ("keys", source, form) not in t.loaded:
-        if not _fit(form, t.surroundings[source]):
-            raise Unsupported(f"the keys of {source.name} are not all like the one that it is given")
-        t.require(source, partial(_fit, form))
-        t.loaded["keys", source, form] = (
-            t.input(INT64, None, partial(_table, source, form), is_array=True),
-            t.integer_input(lambda s: len(s[source]) + 1),
-        )
-    (table, count), bits, packed = t.loaded["keys", source, form], _bits(form), b.constant(0)
-    for code in codes:
-        shifted = b.op("add", code, 1 << bits - 1)
-        t.guard(b.op("below", shifted, 1 << bits), "a key is too large")
-        packed = b.op("add", b.op("mul", packed, 1 << bits), shifted)
-    at = reductions.count_before(t, arrays.whole(t, table, [count], 0), packed, True)
-    is_found = b.op("eq", b.load(table, at), packed)
-    return b.op("select", is_found, b.load(table, b.op("add", count, at)), -1)
+    wanted = key(t, x)
+    return table_of(t, source, wanted.form).find(t, wanted)
 
 
 def position_of_constant(t: Translation, source: Source, wanted: Hashable) -> Instruction:

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import ctypes
+import itertools
 import math
 import operator
 import sys
+from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from types import FrameType
@@ -113,6 +115,8 @@ def assign(holder: Any, how: str, key: Any, value: Any) -> None:
     elif how == "items":
         holder.clear()
         call(holder.extend, value)
+    elif how == "values":  # A Counter's own update would add them.
+        call((super(Counter, holder) if type(holder) is Counter else holder).update, value)
     else:
         call(operator.setitem, holder, key, value)
 
@@ -174,6 +178,12 @@ def list_of_rows(values: Any) -> list[Any]:
     if isinstance(values, Value):
         return Batch(values, np.ndarray).handles()
     return [values[i, ...].copy() for i in range(len(values))]
+
+
+def list_of_parts(whole: Any, ends: Any, first: int) -> list[Any]:
+    """Lists or arrays, from the one at ``first`` on."""
+    bounds = [0, *np.asarray(ends).tolist()][first:]
+    return [whole[start:stop].copy() for start, stop in itertools.pairwise(bounds)]
 
 
 def with_aliases(

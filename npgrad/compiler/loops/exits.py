@@ -13,8 +13,9 @@ import numpy as np
 
 from npgrad.capture.call_hooks import call
 from npgrad.capture.context import running_session
-from npgrad.compiler.loops import columns, inputs, merging, records, sequences
+from npgrad.compiler.loops import columns, inputs, keyed_dicts, merging, records, sequences
 from npgrad.compiler.loops.columns import Numbers
+from npgrad.compiler.loops.computed_keys import KeyTable
 from npgrad.compiler.loops.delivery import (
     Delivery,
     Exit,
@@ -25,6 +26,7 @@ from npgrad.compiler.loops.delivery import (
     by_identity,
     changed_elements,
     list_of_numbers,
+    list_of_parts,
     list_of_records,
     list_of_rows,
     view_of,
@@ -32,7 +34,7 @@ from npgrad.compiler.loops.delivery import (
 )
 from npgrad.compiler.loops.outside_iterators import OutsideIterators
 from npgrad.compiler.loops.sources import Source
-from npgrad.compiler.loops.tables import Layout, Rows, Table
+from npgrad.compiler.loops.tables import Layout, Ragged, Rows, Table
 from npgrad.compiler.loops.translation import Translation
 from npgrad.compiler.loops.values import (
     FACTORY,
@@ -79,6 +81,8 @@ class Exporter:
             self._write_back(buffer, t.interface.arrays[buffer])
         for source, column in t.interface.changed_columns.items():
             self._write_column(source, column)
+        for source, table in t.interface.grown_dicts.items():
+            self._write_dict(source, table)
         frame = t.state.frames[0]
         live, grown = frame.flow.live[frame.position], []
         for obj, key in t.written:
@@ -163,6 +167,28 @@ class Exporter:
         def write(d: Delivery) -> None:
             items = list_of_numbers(values(d), tags(d) if tags else None, column.kinds)
             columns.put_back(source, d.surroundings[source.parent], items, assign)  # type: ignore[index]
+
+        self.exit.actions.append(write)
+
+    def _head(self, buffer: Buffer, count: Fact, shape: tuple[int, ...] = ()) -> Make:
+        """The first rows of a buffer that grows."""
+        return self._output(buffer, lambda facts, _: Output(buffer, (count(facts), *shape)))
+
+    def _numbers(self, column: Numbers, count: Fact) -> Make:
+        values, tags = self._head(column.values, count), column.tags and self._head(column.tags, count)
+        if column.tags and column.values.type == "f":
+            self.exit.tag_columns.append((column.tags, lambda facts: 0, count))
+        return lambda d: list_of_numbers(values(d), tags(d) if tags else None, column.kinds)
+
+    def _write_dict(self, source: Source, table: KeyTable) -> None:
+        t = self._t
+        count = self._fact(t.b.load(keyed_dicts.counter(t, source)))
+        keys, values = self._head(table.keys, count), self._numbers(keyed_dicts.growing_values(t, source), count)
+
+        def write(d: Delivery) -> None:
+            holder = d.surroundings[source]
+            new = table.unpacked(np.asarray(keys(d))[len(holder) :], d.surroundings)
+            assign(holder, "values", None, dict(zip([*holder, *new], values(d), strict=True)))
 
         self.exit.actions.append(write)
 
@@ -327,7 +353,7 @@ class Exporter:
         rest, sources = iter(table.columns), self._t.interface.identities
 
         def part(buffer: Buffer, shape: tuple[int, ...] = ()) -> Make:
-            whole = self._output(buffer, lambda facts, _: Output(buffer, (stop(facts), *shape)))
+            whole = self._head(buffer, stop, shape)
             return lambda d: whole(d)[start(d.facts) :] if start(d.facts) else whole(d)
 
         def aliases(column: Any) -> Callable[[Delivery, list[Any]], list[Any]]:
@@ -336,7 +362,16 @@ class Exporter:
             self._keep(buffer)
             return lambda d, items: with_aliases(d, items, d.aliases[which], sources)
 
+        def ragged(kind: type) -> Make:
+            aliased, ends, column = aliases(next(rest)), self._head(next(rest)[0], stop), next(rest)
+            assert isinstance(column, Numbers)
+            count = self._fact(table.elements_before(table.stop))
+            whole = self._numbers(column, count) if kind is list else self._head(column.values, count)
+            return lambda d: aliased(d, list_of_parts(whole(d), ends(d), start(d.facts)))
+
         def build(layout: Layout) -> Make:
+            if layout.form is Ragged:
+                return ragged(layout.detail)
             if layout.form is Constant:
                 return lambda d: [layout.detail] * (stop(d.facts) - start(d.facts))
             if layout.form not in (Number, Array):

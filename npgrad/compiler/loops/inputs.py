@@ -337,7 +337,7 @@ def require_no_aliases(t: Translation) -> None:
         )
     changed = [obj.source for obj in {obj for obj, _ in t.written} | t.tables.keys() if obj.source]
     whole = (x for x in interface.changed_columns if x.step in ("items", "values"))
-    changed += [x.parent for x in whole if x.parent]
+    changed += [*(x.parent for x in whole if x.parent), *interface.grown_dicts]
     objects = [obj.source for obj in interface.objects.values() if obj.source]
     if set(changed) - {t.variables.source} or interface.changed_columns:
         holders = {x.parent for x in interface.changed_columns}

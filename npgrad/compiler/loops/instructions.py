@@ -372,9 +372,10 @@ def _list_extend(t: Translation, depth: int) -> Result | None:
 
 
 @handles("MAP_ADD")
-def _map_add(t: Translation, depth: int) -> None:
+def _map_add(t: Translation, depth: int) -> Result:
     key, value = _pop(t, 2)
-    mappings.set_(t, t.frame.stack[-depth], mappings.key_of(key), value)  # type: ignore[arg-type]
+    target: Any = t.frame.stack[-depth]
+    return _discarded(lambda: mappings.store(t, target, key, value))
 
 
 def _define_update(name: str, allows_repeats: bool) -> None:

@@ -1,4 +1,4 @@
-"""Dicts. Each item is a field, unless the keys are computed: the values are then a column."""
+"""Dicts and their views. Each item is a field, except in those that ``keyed_dicts`` holds."""
 
 from __future__ import annotations
 
@@ -8,8 +8,7 @@ from enum import Enum
 from functools import partial
 from typing import Any
 
-from npgrad.compiler.loops import arrays, columns, computed_keys, inputs
-from npgrad.compiler.loops.sources import Source, category
+from npgrad.compiler.loops import arrays, columns, computed_keys, inputs, keyed_dicts
 from npgrad.compiler.loops.translation import Translation
 from npgrad.compiler.loops.values import (
     FACTORY,
@@ -38,21 +37,6 @@ _VARIES = "the key of a dict varies"
 
 def is_mapping(x: Symbol) -> bool:
     return isinstance(x, Object | Row) and x.kind in _KINDS
-
-
-def column_source(t: Translation, x: Symbol) -> Source | None:
-    """That of an outside dict whose values are held as a column."""
-    source = x.source if isinstance(x, Object) else None
-    return source if ("has computed keys", source) in t.hints else None
-
-
-def _prefer_column(t: Translation, x: Object | Row, key_varies: bool) -> None:
-    """Start again, if an outside dict is long or holds numbers under keys that vary."""
-    if isinstance(x, Object) and x.source is not None and column_source(t, x) is None:
-        values = t.surroundings[x.source].values()
-        is_long = len(values) > (1 if key_varies else 4) * inputs.MAX_ITEMS
-        if is_long or (key_varies and set(map(category, values)) <= {float}):
-            t.retry(("has computed keys", x.source))
 
 
 def _is_constant(x: Symbol) -> bool:
@@ -85,6 +69,8 @@ def keys(t: Translation, x: Object | Row) -> list[Hashable]:
         raise Unsupported("it goes through a dict that is an item of a long list")
     before: tuple[Hashable, ...] = ()
     if x.source is not None:
+        if computed_keys.grows(t, x.source):
+            raise Unsupported(f"it goes through {x.source.name}, and adds keys to it")
         source = x.source.then("keys")
         before = t.surroundings[source]
         if len(before) > 4 * inputs.MAX_ITEMS:
@@ -107,23 +93,12 @@ def _fork_over_keys(
     ]
 
 
-def _value_at(t: Translation, source: Source, position: Instruction) -> Result:
-    is_there = t.b.op("le", 0, position)
-    value = partial(columns.item, t, source.then("values"), position)
-    return Fork([(is_there, value), (t.b.constant(True), lambda: UNBOUND)])
-
-
-def _set_value_at(t: Translation, source: Source, position: Instruction, value: Symbol) -> None:
-    t.guard(t.b.op("le", 0, position), f"it adds a key to {source.name}")
-    columns.write(t, source.then("values"), position, value)
-
-
 def get(t: Translation, x: Object | Row, key: Hashable) -> Result:
     """``UNBOUND`` if there is no such item."""
     if isinstance(x, Row):
         return columns.item(t, x.source.then("fields", key), x.index)
-    if source := column_source(t, x):
-        return _value_at(t, source, computed_keys.position_of_constant(t, source, key))
+    if source := keyed_dicts.source_of(t, x):
+        return keyed_dicts.look_up(t, source, as_symbol(t, key))
     return inputs.field(t, x, key)
 
 
@@ -132,9 +107,8 @@ def look_up(t: Translation, x: Object | Row, key: Symbol) -> Result:
     if _is_constant(key):
         return get(t, x, key_of(key))
     computed_keys.key(t, key)  # Another sort of key is no reason to start again.
-    _prefer_column(t, x, key_varies=True)
-    if source := column_source(t, x):
-        return _value_at(t, source, computed_keys.position(t, source, key))
+    if source := keyed_dicts.prefer(t, x, key_varies=True):
+        return keyed_dicts.look_up(t, source, key)
     cases = _fork_over_keys(t, x, key, partial(get, t, x))
     return Fork([*cases, (t.b.constant(True), lambda: UNBOUND)])
 
@@ -148,15 +122,13 @@ def subscript(t: Translation, x: Object | Row, key: Symbol) -> Result:
             return t.integer(0)
         factory: Symbol = NONE
         if this.kind is defaultdict and isinstance(this, Object):
-            if this.source is not None:
-                raise Unsupported(f"it adds a key to {this.source.name}")
-            factory = t.state.heap[this][FACTORY]
+            outside = this.source and this.source.then("getattr", "default_factory")
+            factory = inputs.load(t, outside) if outside else t.state.heap[this][FACTORY]
         t.guard(getattr(factory, "value", factory) is not None, "a dict has no such key")
         return Then(lambda: t.invoke(factory), stored, held)
 
     def stored(made: Symbol, held: Any) -> Result:
-        set_(t, held[0], key_of(held[1]), made)
-        return made
+        return Then(lambda: store(t, held[0], held[1], made), lambda _, held: held[0], [made])
 
     return Then(lambda: look_up(t, x, key), or_default, [x, key])
 
@@ -171,10 +143,8 @@ def store(t: Translation, x: Object | Row, key: Symbol, value: Symbol) -> Result
     if _is_constant(key):
         return set_one(key_of(key))
     computed_keys.key(t, key)
-    _prefer_column(t, x, key_varies=True)
-    if source := column_source(t, x):
-        _set_value_at(t, source, computed_keys.position(t, source, key), value)
-        return NONE
+    if source := keyed_dicts.prefer(t, x, key_varies=True):
+        return keyed_dicts.store(t, source, key, value)
     return Fork(_fork_over_keys(t, x, key, set_one))
 
 
@@ -182,8 +152,8 @@ def set_(t: Translation, x: Object | Row, key: Hashable, value: Symbol) -> None:
     if isinstance(x, Row):
         columns.write(t, x.source.then("fields", key), x.index, value)
         return
-    if source := column_source(t, x):
-        _set_value_at(t, source, computed_keys.position_of_constant(t, source, key), value)
+    if source := keyed_dicts.source_of(t, x):
+        keyed_dicts.store(t, source, as_symbol(t, key), value)
         return
     if x.source is not None:  # Python adds the keys, which keeps them in order.
         is_there = key in t.surroundings[x.source]
@@ -198,19 +168,18 @@ def set_(t: Translation, x: Object | Row, key: Hashable, value: Symbol) -> None:
 def items(t: Translation, x: Symbol) -> dict[Any, Symbol]:
     if not isinstance(x, Object) or not is_mapping(x):
         raise Unsupported("it takes the items of something other than a dict")
-    if (source := column_source(t, x)) is None:
+    if (source := keyed_dicts.source_of(t, x)) is None:
         return {key: inputs.field(t, x, key) for key in keys(t, x)}
-    values = source.then("values")
-    found = {key: columns.item(t, values, t.b.constant(i)) for i, key in enumerate(keys(t, x))}
+    value = partial(keyed_dicts.item, t, source, "values")
+    found = {key: value(t.b.constant(i)) for i, key in enumerate(keys(t, x))}
     if not all(isinstance(each, Symbol) for each in found.values()):
         raise Unsupported(f"{source.name} holds items of several sorts")
     return found  # type: ignore[return-value]
 
 
 def length(t: Translation, x: Object | Row) -> Instruction:
-    _prefer_column(t, x, key_varies=False)
-    if source := column_source(t, x):
-        return t.integer_input(lambda s: len(s[source]))
+    if source := keyed_dicts.prefer(t, x, key_varies=False):
+        return t.b.load(keyed_dicts.counter(t, source))
     return t.b.constant(len(keys(t, x)))
 
 
@@ -227,8 +196,7 @@ def viewed_dict(t: Translation, view: Object) -> Any:
 def viewed(t: Translation, view: Object) -> tuple[Symbol, ...] | None:
     """What ``keys()``, ``values()`` or ``items()`` shows now, unless that is held as columns."""
     x = viewed_dict(t, view)
-    _prefer_column(t, x, key_varies=False)
-    if column_source(t, x):
+    if keyed_dicts.prefer(t, x, key_varies=False):
         return None
     if view.kind is _KEYS:
         return tuple(as_symbol(t, key) for key in keys(t, x))
@@ -239,12 +207,12 @@ def viewed(t: Translation, view: Object) -> tuple[Symbol, ...] | None:
 
 def viewed_item(t: Translation, view: Object, index: Instruction) -> Result:
     """One of those that are held as columns."""
-    source = viewed_dict(t, view).source
+    item = partial(keyed_dicts.item, t, viewed_dict(t, view).source)
     if view.kind is not _ITEMS:
-        return columns.item(t, source.then("items" if view.kind is _KEYS else "values"), index)
+        return item("items" if view.kind is _KEYS else "values", index)
 
     def with_value(key: Symbol, held: Any) -> Result:
-        value = partial(columns.item, t, source.then("values"), held[0].x)
+        value = partial(item, "values", held[0].x)
         return Then(value, lambda found, held: Tuple((held[0], found)), [key])
 
-    return Then(lambda: columns.item(t, source.then("items"), index), with_value, [t.integer(index)])
+    return Then(lambda: item("items", index), with_value, [t.integer(index)])

@@ -251,7 +251,7 @@ def matmul(t: Translation, a: Array, b: Array, dtype: np.dtype[Any]) -> Array:
 def count_before(t: Translation, knots: Array, x: Element, strictly: bool) -> Instruction:
     """What ``np.searchsorted`` gives for one number, by bisection."""
     b, ends, wide = t.b, Buffer(INT64, 2), np.result_type(knots.dtype, FLOAT64)
-    is_whole = knots.dtype == INT64 and getattr(x, "type", None) == "i"
+    is_whole = knots.dtype == INT64 and getattr(x, "type", None) == "i"  # Floats would round.
     wide = INT64 if is_whole else wide
     value: Any = elements.convert(b, x, wide)
     t.guard(is_whole or b.op("not", b.test("np.isnan", value)), "it searches for NaN")

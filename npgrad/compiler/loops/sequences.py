@@ -269,7 +269,7 @@ def grow(t: Translation, x: Object, items: Sequence[Symbol]) -> None:
     """Start again, with this list as a table of such items."""
     layout = None
     for each in items:
-        layout = tables.united(layout, tables.layout_of(t, each))
+        layout = tables.united_items(layout, tables.layout_of_item(t, each))
     if layout is None or t.hints.get(tables.hint_for(x)) == layout:
         raise Unsupported("a list changes its length in a way that cannot be followed")
     t.retry(tables.hint_for(x), layout)

@@ -239,6 +239,7 @@ class Surroundings(dict[Source, Any]):
 
     def __init__(self, visit: Visit) -> None:
         self.visit = visit
+        self.chains: dict[Hashable, Any] = {}  # Those of the hash tables.
         self.text_codes: dict[str, int] = defaultdict(itertools.count().__next__)
 
     def __missing__(self, source: Source) -> Any:

@@ -7,6 +7,7 @@ reads them.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Hashable, Iterator
 from dataclasses import replace
 from types import SimpleNamespace
@@ -33,6 +34,7 @@ from npgrad.compiler.loops.values import (
 )
 from npgrad.compiler.native.builder import Operand
 from npgrad.compiler.native.program import INT64, Buffer, Instruction
+from npgrad.core.values import raw
 
 
 class Layout(NamedTuple):
@@ -47,6 +49,13 @@ class Layout(NamedTuple):
     form: Any
     detail: Any = None
     parts: tuple[Layout, ...] = ()
+
+
+class Ragged:
+    """The form of lists of numbers, or of 1-D arrays, whose lengths differ.
+
+    Its detail is their class. Its parts are where each one ends, and the elements of all.
+    """
 
 
 class Rows(NamedTuple):
@@ -92,6 +101,37 @@ def parts_of(t: Translation, x: Symbol) -> tuple[Any, Any, tuple[Symbol, ...]]:
     if x.kind is list:
         return list, None, inputs.field(t, x, "items").items  # type: ignore[union-attr]
     return x.kind, keys, tuple(inputs.field(t, x, key) for key in keys)
+
+
+def _ragged(kind: type, element: Layout) -> Layout:
+    return Layout(Ragged, kind, (Layout(Number, frozenset({int})), element))
+
+
+def _as_ragged(layout: Layout) -> Layout:
+    """Itself, if it cannot be."""
+    if layout.form is Array and len(layout.detail[1]) == 1:
+        return _ragged(np.ndarray, Layout(Number, frozenset({layout.detail[0].type})))
+    if layout.form is list and layout.parts and all(x.form is Number for x in layout.parts):
+        return _ragged(list, functools.reduce(united, layout.parts))
+    return layout
+
+
+def layout_of_item(t: Translation, x: Symbol) -> Layout:
+    if isinstance(x, Array) and x.size is None and x.ndim == 1:
+        return _as_ragged(Layout(Array, (x.dtype, (None,))))
+    if isinstance(x, Object) and x.kind is list and x.source is None and is_table(t, x):
+        if (element := Table(t, x).layout).form is Number:
+            return _ragged(list, element)
+    return layout_of(t, x)
+
+
+def united_items(a: Layout | None, b: Layout) -> Layout:
+    """Only whole items can be ragged, and not their parts."""
+    if a is not None and (a.form, a.detail, len(a.parts)) != (b.form, b.detail, len(b.parts)):
+        a, b = _as_ragged(a), _as_ragged(b)
+        if a.form is b.form is Ragged and a.detail is np.ndarray and a != b:
+            raise Unsupported("it puts arrays of different types into one list")
+    return united(a, b)
 
 
 def layout_of(t: Translation, x: Symbol) -> Layout:
@@ -148,6 +188,14 @@ def _new_column(leaf: Layout, role: Any) -> Column:
     return Numbers(Buffer(dtype_of(leaf.detail), None, role), tags, leaf.detail)
 
 
+def _are_lists(items: list[Any]) -> bool:
+    return {list}.issuperset(map(type, items))
+
+
+def _differ_in_length(items: list[Any]) -> bool:
+    return len({len(x) for x in map(raw, items) if type(x) is list or getattr(x, "ndim", 0) == 1}) > 1
+
+
 class Table:
     """A view of one table in the present state."""
 
@@ -169,6 +217,10 @@ class Table:
         t.loaded[obj, "stop"] = t.integer(length if self.is_read else 0)
         if not self.is_read:
             return [_new_column(leaf, "state") for leaf, _ in _leaves(layout, None)]
+        if layout != _as_ragged(layout) and _differ_in_length(t.surroundings[rows]):
+            t.retry(hint_for(obj), _as_ragged(layout))
+        if layout.form is Ragged:
+            return self._take_in_ragged(layout, rows)
         self._require_shape(layout, rows)
         found: list[Column] = []
         for leaf, path in _leaves(layout, rows):
@@ -186,6 +238,20 @@ class Table:
                     else Records(none)
                 )
         return found
+
+    def _take_in_ragged(self, layout: Layout, rows: Source) -> list[Column]:
+        t, kinds = self._t, layout.parts[1].detail
+        if layout.detail is list:
+            if not _are_lists(t.surroundings[rows]):
+                raise Unsupported(f"{rows.name} holds items of different sorts")
+            t.require(rows, _are_lists)
+            t.interface.row_sources.append(rows)
+            found = columns.numbers(t, rows.then("all items"), inputs.carried_kinds(kinds))
+        else:
+            found = Numbers(columns.concatenated(t, rows, dtype_of(kinds), ()), None, kinds)
+        none = t.input(INT64, None, lambda s: np.zeros(len(s[rows]), INT64), is_array=True)
+        ends = t.input(INT64, None, lambda s: np.cumsum(list(map(len, s[rows])), dtype=INT64), True)
+        return [Records(none), Numbers(ends, None, frozenset({int})), found]
 
     def _require_shape(self, layout: Layout, source: Source) -> None:
         def fits(items: list[Any]) -> bool:
@@ -252,7 +318,7 @@ class Table:
 
     def for_replacing(self) -> None:
         """They may also be replaced, unless it matters which objects they are."""
-        if self._obj.source is not None and self.holds_objects:
+        if (self._obj.source is not None and self.holds_objects) or self.layout.form is Ragged:
             raise Unsupported("it replaces an array or a record in a long list")
         self.for_rewriting()
 
@@ -261,15 +327,75 @@ class Table:
         return not all(isinstance(column, Numbers) for column in self.columns)
 
     def _fitted(self, x: Symbol) -> None:
-        wider = united(self.layout, layout_of(self._t, x))
+        wider = united_items(self.layout, layout_of_item(self._t, x))
         if wider != self.layout:
-            self._t.retry(
-                hint_for(self._obj), united(self._t.hints.get(hint_for(self._obj)), wider)
-            )
+            hint = hint_for(self._obj)
+            self._t.retry(hint, united_items(self._t.hints.get(hint), wider))
+
+    def elements_before(self, at: Instruction) -> Instruction:
+        """In a ragged table."""
+        b, count = self._t.b, Buffer(INT64)
+        b.store(count, 0, 0)
+        with b.when(b.op("lt", 0, at)):
+            b.store(count, 0, b.load(self.columns[1][0], b.op("sub", at, 1)))
+        return b.load(count)
+
+    def _read_ragged(self, at: Instruction) -> Symbol:
+        t, (records, ends, column) = self._t, self.columns
+        assert isinstance(column, Numbers)
+        start, stop = self.elements_before(at), t.b.load(ends[0], at)
+        if self.layout.detail is np.ndarray:
+            return columns.part_of(t, column.values, start, t.b.op("sub", stop, start), ())
+        fields = {
+            IDENTITY: t.integer(t.b.load(records[0], at)),
+            "start": t.integer(start),
+            "stop": t.integer(stop),
+            "layout": Constant(Layout(Number, column.kinds)),
+            "buffers": _held(t, [column]),
+        }
+        made = t.new(list, fields)
+        t.state.shared |= {made}
+        return made
+
+    def _append_ragged(self, at: Instruction, x: Any) -> None:
+        t, b, (records, ends, column) = self._t, self._t.b, self.columns
+        assert isinstance(column, Numbers)
+        if isinstance(x, Array) and not x.is_whole:
+            raise Unsupported("it puts a view into a list")
+        inner = Table(t, x) if isinstance(x, Object) and is_table(t, x) else None
+        items = () if inner or isinstance(x, Array) else parts_of(t, x)[2]
+        count = inner.length if inner else x.shape[0] if isinstance(x, Array) else b.constant(len(items))
+        start, identity = self.elements_before(at), self._shared(x)
+        for buffer, value in (records[0], identity), (ends[0], b.op("add", start, count)):
+            b.reserve(buffer, b.op("add", at, 1))
+            b.store(buffer, at, value)
+        for buffer in _buffers(column):
+            b.reserve(buffer, b.op("add", start, count))
+        if isinstance(x, Array):
+            arrays.initialize(t, columns.part_of(t, column.values, start, count, ()), x)
+        elif inner:
+            with t.counted(count) as i:
+                column.write(t, b.op("add", start, i), inner.read(i))  # type: ignore[arg-type]
+        for k, item in enumerate(items):
+            column.write(t, b.op("add", start, k), item)  # type: ignore[arg-type]
+
+    def _shared(self, x: Array | Object) -> Operand:
+        """The identity of something that is about to be copied into the table."""
+        t = self._t
+        if isinstance(x, Array):
+            t.share(x.buffer)
+            return x.identity
+        t.state.shared |= {x} if x.source is None else set()
+        t.shared_inputs |= {x} if x.source else set()
+        identity = t.input_identity(x.source) if x.source else t.state.heap[x][IDENTITY].x
+        t.guard(t.b.op("not", t.b.op("eq", identity, 0)), "it moves an old item of a list")
+        return identity
 
     def read(self, index: Instruction) -> Symbol:
         self.for_reading()
         t, rest, at = self._t, iter(self.columns), self._t.b.op("add", self.start, index)
+        if self.layout.form is Ragged:
+            return self._read_ragged(at)
 
         def build(layout: Layout) -> Symbol:
             if layout.form is Constant:
@@ -296,6 +422,8 @@ class Table:
 
     def write(self, at: Instruction, x: Symbol, is_new: bool) -> None:
         self._fitted(x)
+        if self.layout.form is Ragged:
+            return self._append_ragged(at, x)
         t, b, rest = self._t, self._t.b, iter(self.columns)
 
         def put(x: Any) -> None:
@@ -308,11 +436,7 @@ class Table:
             elif isinstance(column, Rows):
                 self._put_array(column, at, x, is_new)
             elif isinstance(column, Records):
-                t.state.shared |= {x} if x.source is None else set()
-                t.shared_inputs |= {x} if x.source else set()
-                identity = t.input_identity(x.source) if x.source else t.state.heap[x][IDENTITY].x
-                t.guard(b.op("not", b.op("eq", identity, 0)), "it moves an old item of a list")
-                b.store(column.identities, at, identity)
+                b.store(column.identities, at, self._shared(x))
             for part in parts_of(t, x)[2] if isinstance(x, Tuple | Object) else ():
                 put(part)
 
@@ -323,9 +447,8 @@ class Table:
         t = self._t
         if not is_new or not x.is_whole:
             raise Unsupported("it puts a view into a list, or replaces an array in one")
-        t.share(x.buffer)
+        t.b.store(column.identities, at, self._shared(x))
         arrays.initialize(t, columns.row_of(t, column.values, at, column.shape), x)
-        t.b.store(column.identities, at, x.identity)
 
     def append(self, x: Symbol, limit: int | None) -> None:
         b = self._t.b
@@ -348,13 +471,13 @@ class Table:
         return arrays.view(first, first.offset, whole.shape, whole.strides), tags
 
 
+def _held(t: Translation, found: list[Column]) -> Tuple:
+    buffers = (x for column in found for x in _buffers(column))
+    return Tuple(tuple(replace(arrays.whole(t, x, [], 0), is_whole=False) for x in buffers))
+
+
 def new_table(t: Translation, kind: type, layout: Layout, more: dict[str, Symbol]) -> Object:
     """An empty table. Its buffers are arrays in the state, so that they move with it."""
     made = [_new_column(leaf, "temporary") for leaf, _ in _leaves(layout, None)]
-    held = tuple(
-        replace(arrays.whole(t, x, [], 0), is_whole=False)
-        for column in made
-        for x in _buffers(column)
-    )
     ends = {"start": t.integer(0), "stop": t.integer(0)}
-    return t.new(kind, {**ends, "layout": Constant(layout), "buffers": Tuple(held), **more})
+    return t.new(kind, {**ends, "layout": Constant(layout), "buffers": _held(t, made), **more})

@@ -58,6 +58,7 @@ class Interface:
     samplers: list[tuple[int, str]] = field(default_factory=list)  # Their methods, by position.
     identities: list[Source] = field(default_factory=list)  # Those of -1, -2 and so on.
     changed_columns: dict[Source, Any] = field(default_factory=dict)
+    grown_dicts: dict[Source, Any] = field(default_factory=dict)  # With their key tables.
     row_sources: list[Source] = field(default_factory=list)  # They give lists of mutable objects.
     stacked: list[Source] = field(default_factory=list)  # They give lists of arrays.
     ties: dict[tuple[Kind, Site], Buffer] = field(default_factory=dict)

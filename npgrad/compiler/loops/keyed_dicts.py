@@ -1,0 +1,97 @@
+"""An outside dict whose keys are computed, or which is long. Its values are a column."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from npgrad.compiler.loops import columns, computed_keys, inputs
+from npgrad.compiler.loops.columns import Numbers
+from npgrad.compiler.loops.computed_keys import grows
+from npgrad.compiler.loops.sources import Source, category
+from npgrad.compiler.loops.translation import Translation
+from npgrad.compiler.loops.values import (
+    NONE,
+    UNBOUND,
+    Constant,
+    Fork,
+    Number,
+    Object,
+    Result,
+    Symbol,
+    Unsupported,
+)
+from npgrad.compiler.native.program import INT64, Buffer, Instruction
+
+
+def source_of(t: Translation, x: Symbol) -> Source | None:
+    """``None`` unless a dict is held in this way."""
+    source = x.source if isinstance(x, Object) else None
+    return source if ("has computed keys", source) in t.hints else None
+
+
+def prefer(t: Translation, x: Symbol, key_varies: bool) -> Source | None:
+    """The same. Starts again if the dict is long, or holds numbers under keys that vary."""
+    if isinstance(x, Object) and x.source is not None and source_of(t, x) is None:
+        values = t.surroundings[x.source].values()
+        is_long = len(values) > (1 if key_varies else 4) * inputs.MAX_ITEMS
+        if is_long or (key_varies and set(map(category, values)) <= {float}):
+            t.retry(("has computed keys", x.source))
+    return source_of(t, x)
+
+
+def counter(t: Translation, source: Source) -> Buffer:
+    if ("count", source) not in t.loaded:
+        t.loaded["count", source] = t.input(INT64, 1, lambda s: len(s[source]), grows(t, source))
+    return t.loaded["count", source]
+
+
+def growing_values(t: Translation, source: Source) -> Numbers:
+    return columns.numbers(t, source.then("values"), t.hints["gains keys", source])
+
+
+def _position(t: Translation, source: Source, key: Symbol) -> Instruction:
+    is_constant = isinstance(key, Constant) or getattr(key, "value", None) is not None
+    if is_constant and not grows(t, source):
+        return computed_keys.position_of_constant(t, source, key.value)  # type: ignore[union-attr]
+    return computed_keys.position(t, source, key)
+
+
+def look_up(t: Translation, source: Source, key: Symbol) -> Result:
+    """``UNBOUND`` if there is no such item."""
+    at = _position(t, source, key)
+    value = partial(columns.item, t, source.then("values"), at)
+    found = (lambda: growing_values(t, source).read(t, at)) if grows(t, source) else value
+    return Fork([(t.b.op("le", 0, at), found), (t.b.constant(True), lambda: UNBOUND)])
+
+
+def store(t: Translation, source: Source, key: Symbol, value: Symbol) -> Symbol:
+    """At first each key is taken to be there already, unless the dict is empty."""
+    b, hint, is_new = t.b, ("gains keys", source), ("it adds keys", source)
+    if not grows(t, source) and is_new not in t.hints and t.surroundings[source]:
+        at = _position(t, source, key)
+        t.guard(b.op("le", 0, at), f"it adds a key to {source.name}", is_new)
+        columns.write(t, source.then("values"), at, value)
+        return NONE
+    if not isinstance(value, Number):
+        raise Unsupported(f"it adds something other than a number to {source.name}")
+    if not value.kinds <= t.hints.get(hint, frozenset()):
+        t.retry(hint, inputs.carried_kinds(value.kinds | t.hints.get(hint, frozenset())))
+    wanted, column, count = computed_keys.key(t, key), growing_values(t, source), counter(t, source)
+    table = t.interface.grown_dicts[source] = computed_keys.table_of(t, source, wanted.form)
+    table.expect(wanted)
+    found, end = table.find(t, wanted), b.load(count)
+    with b.when(b.op("lt", found, 0)):
+        table.add(t, wanted, end)
+        for buffer in filter(None, column[:2]):
+            b.reserve(buffer, b.op("add", end, 1))
+        b.store(count, 0, b.op("add", end, 1))
+    b.writes += 1
+    column.write(t, b.op("select", b.op("lt", found, 0), end, found), value)
+    return NONE
+
+
+def item(t: Translation, source: Source, step: str, index: Instruction) -> Result:
+    """A key, for the step ``"items"``, or a value."""
+    if grows(t, source):
+        raise Unsupported(f"it goes through {source.name}, and adds keys to it")
+    return columns.item(t, source.then(step), index)
