@@ -8,8 +8,8 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
-from itertools import groupby, repeat
-from operator import attrgetter
+from itertools import compress, groupby, repeat
+from operator import attrgetter, is_
 from typing import Any
 
 import numpy as np
@@ -59,6 +59,12 @@ class Batch:
         deque(map(cls._position.__set__, made, range(len(made))), 0)
         return made
 
+    def kinds(self) -> set[type]:
+        """Those that any of the items has."""
+        if isinstance(self.kind, type):
+            return {self.kind}
+        return {self._kinds[tag] for tag in np.unique(raw(self.kind)).tolist()}
+
     def kind_at(self, i: int) -> type:
         return self.kind if isinstance(self.kind, type) else self._kinds[int(raw(self.kind)[i])]
 
@@ -98,6 +104,12 @@ def kinds_of(items: Sequence[Any]) -> list[type]:
     kinds = list(map(type, items))
     if HOST_CLASSES.isdisjoint(kinds):
         return kinds
+    lazy = CLASSES[LAZY_SCALAR]
+    if len(items) >= _MIN_PACKED and lazy in kinds:
+        batches = set(map(attrgetter("_batch"), compress(items, map(is_, kinds, repeat(lazy)))))
+        if len(found := set[type]().union(*map(Batch.kinds, batches))) == 1:
+            [kind] = found
+            return [kind if k is lazy else type(raw(x)) for k, x in zip(kinds, items, strict=True)]
     return [
         x._batch.kind_at(x._position) if isinstance(x, LazyElement) else type(raw(x)) for x in items
     ]

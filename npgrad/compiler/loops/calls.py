@@ -54,14 +54,15 @@ from npgrad.compiler.loops.values import (
     Tuple,
     Unsupported,
 )
-from npgrad.core import registry
+from npgrad.compiler.native.program import FLOAT64, INT64
+from npgrad.core import forks, registry
 from npgrad.errors import function_name
 
 STAND_INS: dict[Any, Any] = {
     sum: python_loops.sum_, any: python_loops.any_, all: python_loops.all_,
     filter: python_loops.filter_, divmod: stand_ins.divmod_, sorted: stand_ins.sorted_,
     functools.reduce: python_loops.reduce, np.ndindex: stand_ins.ndindex,
-    np.fromiter: stand_ins.fromiter, dataclasses.replace: stand_ins.replace,
+    round: stand_ins.round_, np.fromiter: stand_ins.fromiter, dataclasses.replace: stand_ins.replace,
     **{getattr(math, name): getattr(stand_ins, name) for name in ("fsum", "prod", "dist", "isclose")},
     **{
         getattr(itertools, name): getattr(python_loops, name)
@@ -71,7 +72,7 @@ STAND_INS: dict[Any, Any] = {
     bisect.bisect_left: stand_ins.bisect_left, bisect.bisect_right: stand_ins.bisect_right,
     heapq.heappush: stand_ins.heappush, heapq.heappop: stand_ins.heappop,
 }  # fmt: skip
-_READ_AS_WRITTEN = (stand_ins.__name__, python_loops.__name__)
+_READ_AS_WRITTEN = (stand_ins.__name__, python_loops.__name__, f"{__package__}.distributions")
 
 
 def call(t: Translation, f: Symbol, args: Sequence[Symbol], keywords: Keywords) -> Result:
@@ -117,6 +118,13 @@ def call(t: Translation, f: Symbol, args: Sequence[Symbol], keywords: Keywords) 
         return _construct(t, function, args, keywords)
     if not _is_pure(function):
         raise Unsupported(f"it calls {function_name(function)}")
+    if type(function) is MethodType and function.__module__.startswith("scipy.stats"):
+        with forks.importing:  # SciPy is optional.
+            from npgrad.compiler.loops.distributions import formula_for
+        given = (*args, *keywords.values())
+        is_double = all(isinstance(x, Number | Array) and x.dtype in (FLOAT64, INT64) for x in given)
+        if is_double and (formula := formula_for(function.__self__, function.__name__)):
+            return Invoke(Constant(formula[0]), [*map(Constant, formula[1:]), *args], keywords)
     return _library(t, function, args, keywords)
 
 
@@ -203,6 +211,12 @@ def _construct(t: Translation, cls: Any, args: Sequence[Symbol], keywords: Keywo
 @handles(stand_ins.instance_of)
 def _instance_of(t: Translation, cls: Constant) -> Result:
     return t.new(cls.value, {})
+
+
+@handles(stand_ins.undifferentiated)
+def _undifferentiated(t: Translation, x: Number | Array) -> Result:
+    library_calls.assume_constant_here(t, x := arrays.stored(x))
+    return x
 
 
 @handles(stand_ins.fields_of)

@@ -19,6 +19,7 @@ from npgrad.compiler.loops.translation import Translation
 from npgrad.compiler.loops.values import (
     NONE,
     Array,
+    Constant,
     Fork,
     Kinds,
     Number,
@@ -196,23 +197,42 @@ def _are_texts(items: list[Any]) -> bool:
     return are_texts
 
 
-def _are_many_texts(t: Translation, source: Source) -> bool:
-    items = t.surroundings[source]
-    if not items or type(items[0]) not in (str, np.str_) or not _are_texts(items):
-        return False
-    return len(set(items)) > MAX_TEXTS or ("texts vary", source) in t.hints or str not in map(type, items)
+def text_codes(t: Translation, source: Source) -> Buffer:
+    """The column for a source that gives strings: a number that equal ones share."""
+    if ("text", source) not in t.loaded:
+        t.loaded["text", source] = t.input(INT64, None, lambda s: s.codes_of(s[source]), True)
+    return t.loaded["text", source]
+
+
+def text_code(t: Translation, text: str) -> Instruction:
+    if ("text", text) not in t.loaded:
+        t.loaded["text", text] = t.integer_input(lambda s: s.text_codes[text])
+    return t.loaded["text", text]
+
+
+def _text(t: Translation, source: Source, index: Instruction) -> Result:
+    items, hint = t.surroundings[source], ("texts vary", source)
+    texts = dict.fromkeys(items)
+    is_few = len(texts) <= MAX_TEXTS and hint not in t.hints and set(map(type, items)) == {str}
+    if ("texts", source) not in t.loaded:
+        t.loaded["texts", source] = True
+        t.require(source, _are_texts)
+        if is_few:
+            t.require(source, lambda x: set(map(type, x)) == {str} and texts.keys() >= set(x), hint)
+    if not is_few:
+        return Row(source, index, str)
+    code = t.b.load(text_codes(t, source), index)
+    return Fork([(t.b.op("eq", code, text_code(t, x)), partial(Constant, x)) for x in texts])
 
 
 def item(t: Translation, source: Source, index: Instruction) -> Result:
     """An item of the list that a source gives. If they are of several sorts, the path forks."""
-    if ("categories", source) not in t.loaded and _are_many_texts(t, source):
-        t.loaded["categories", source] = [str]
-        t.require(source, _are_texts)
+    if (items := t.surroundings[source]) and isinstance(items[0], str) and _are_texts(items):
+        return _text(t, source, index)
     if ("categories", source) not in t.loaded:
         found = t.loaded["categories", source] = _categories(t.surroundings[source])
         if found != [float]:  # The column of numbers has a stricter test.
-            hint = ("texts vary", source) if _are_texts(t.surroundings[source]) else None
-            t.require(source, lambda items: set(_categories(items)) <= set(found), hint)
+            t.require(source, lambda items: set(_categories(items)) <= set(found))
     found = t.loaded["categories", source]
     if not 0 < len(found) <= MAX_CATEGORIES:
         raise Unsupported(
@@ -250,7 +270,7 @@ def _item_of(t: Translation, source: Source, index: Instruction, sort: Any) -> S
             buffer = concatenated(t, source, first.dtype, first.shape[1:])
             return part_of(t, buffer, *extent(t, source, index), first.shape[1:])
         return row_of(t, stacked(t, source, first.dtype, first.shape), index, first.shape)
-    if source not in t.interface.row_sources and not issubclass(sort, tuple | str):
+    if source not in t.interface.row_sources and not issubclass(sort, tuple):
         t.interface.row_sources.append(source)
     return Row(source, index, sort)
 

@@ -37,18 +37,10 @@ def is_text(x: Symbol) -> bool:
     return (x.kind if isinstance(x, Row) else type(getattr(x, "value", None))) in _TEXT
 
 
-def _codes(s: Surroundings, texts: Collection[str]) -> np.ndarray:
-    return np.fromiter(map(s.text_codes.__getitem__, texts), INT64, len(texts))
-
-
 def code_of_text(t: Translation, x: Any) -> Instruction:
     if isinstance(x, Constant):
-        if ("text", x.value) not in t.loaded:
-            t.loaded["text", x.value] = t.integer_input(lambda s: s.text_codes[x.value])
-        return t.loaded["text", x.value]
-    if ("text", x.source) not in t.loaded:
-        t.loaded["text", x.source] = t.input(INT64, None, lambda s: _codes(s, s[x.source]), True)
-    return t.b.load(t.loaded["text", x.source], x.index)
+        return columns.text_code(t, x.value)
+    return t.b.load(columns.text_codes(t, x.source), x.index)
 
 
 def key(t: Translation, x: Symbol) -> Key:
@@ -108,7 +100,7 @@ def _chains(source: Source, form: Form, room: int, s: Surroundings) -> tuple[Any
     keys, bits = s[source], _bits(form)
     packed, hashes = np.zeros((2, len(keys)), INT64)
     for weight, (kind, part) in zip(_weights(form), _parts(form, keys), strict=True):
-        codes = _codes(s, part) if kind is str else np.fromiter(part, INT64, len(keys))
+        codes = s.codes_of(part) if kind is str else np.fromiter(part, INT64, len(keys))
         packed = (packed << bits) + codes + (1 << bits - 1)
         hashes += weight * (codes + (1 << bits - 1))
     heads, links = np.full(max(2 * len(keys), room) | 1, -1), np.full(len(keys), -1)

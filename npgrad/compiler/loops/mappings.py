@@ -32,7 +32,7 @@ from npgrad.core.values import SCALAR_TYPES
 _KINDS = (dict, defaultdict, OrderedDict, Counter)
 VIEWS: tuple[type, ...] = type({}.keys()), type({}.values()), type({}.items())
 _KEYS, _VALUES, _ITEMS = VIEWS
-_VARIES = "the key of a dict varies"
+_VARIES = "it makes a dict whose keys vary"
 
 
 def is_mapping(x: Symbol) -> bool:
@@ -85,7 +85,7 @@ def _fork_over_keys(
     t: Translation, x: Object | Row, key: Symbol, use: Callable[[Hashable], Result]
 ) -> list[tuple[Instruction, Callable[[], Result]]]:
     candidates, wanted = keys(t, x), computed_keys.key(t, key)
-    if len(candidates) > inputs.MAX_ITEMS:
+    if not 0 < len(candidates) <= inputs.MAX_ITEMS:
         raise Unsupported(_VARIES)
     return [
         (computed_keys.equal(t, wanted, computed_keys.key(t, as_symbol(t, each))), partial(use, each))

@@ -7,7 +7,7 @@ import gc
 import itertools
 import operator
 from collections import defaultdict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Collection, Hashable
 from types import CellType, MemberDescriptorType
 from typing import Any
 from weakref import WeakValueDictionary
@@ -246,6 +246,9 @@ class Surroundings(dict[Source, Any]):
         holder = self.visit if source.parent is None else self[source.parent]
         found = self[source] = STEPS[source.step](holder, source.key)
         return found
+
+    def codes_of(self, texts: Collection[str]) -> np.ndarray:
+        return np.fromiter(map(self.text_codes.__getitem__, texts), np.int64, len(texts))
 
     def operand(self, source: Source) -> Any:
         return resolve(self[source], depth=0)

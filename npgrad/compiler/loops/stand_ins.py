@@ -20,6 +20,11 @@ def instance_of(cls: type) -> Any:
     return object.__new__(cls)
 
 
+def undifferentiated(x: Any) -> Any:
+    """The translator makes the native code stop if a derivative in this is wanted."""
+    return x
+
+
 def construct(cls: Any, /, *args: Any, **keywords: Any) -> Any:
     obj = instance_of(cls)
     cls.__init__(obj, *args, **keywords)
@@ -160,6 +165,17 @@ def extremum(is_max: bool, items: Any, key: Any = None, default: Any = NOTHING) 
 
 def divmod_(x: Any, y: Any, /) -> tuple[Any, Any]:
     return x // y, x % y
+
+
+def round_(number: Any, ndigits: Any) -> Any:
+    """Python rounds the exact decimal value, which only matters close to a half."""
+    if not isinstance(number, float) or not isinstance(ndigits, int) or not 0 <= ndigits <= 15:
+        raise ValueError
+    scaled = number * 10.0**ndigits
+    if not (abs(scaled) < 1e12 and abs(scaled - np.rint(scaled)) < 0.499):
+        raise ValueError
+    rounded = np.rint(scaled) / 10.0**ndigits
+    return rounded if isinstance(number, np.floating) else float(rounded)
 
 
 def fromiter(items: Any, dtype: Any) -> Any:

@@ -278,6 +278,8 @@ def _on_integers(b: Builder, name: str, xs: list[Instruction], result: DType) ->
             return b.op("max", b.op("min", x, 1), -1)
         case "floor" | "ceil" | "trunc":
             return x
+        case "isfinite" | "isnan" | "isinf":
+            return b.constant(name == "isfinite")
     raise NoNativeCode
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numba
 import pytest
+from llvmlite.binding import get_host_cpu_name
 
 import npgrad
 from npgrad.compiler.backends.cpu import kernel_cache
@@ -77,7 +78,10 @@ def test_another_cpu_has_files_of_its_own(folder):
     code = "from npgrad.compiler.backends.cpu.kernel_cache import compiled\n"
     code += "assert compiled('def kernel(x): return 2 * x', 'i8(i8)')(21) == 42"
     is_loaded()
-    for count, setting in enumerate([{"NUMBA_CPU_NAME": "generic"}, {"NUMBA_CPU_FEATURES": ""}], 2):
+    settings = [{"NUMBA_CPU_FEATURES": ""}]
+    if get_host_cpu_name() != "generic":  # What LLVM calls a CPU that is newer than itself.
+        settings.append({"NUMBA_CPU_NAME": "generic"})
+    for count, setting in enumerate(settings, 2):
         environment, root = {**os.environ, **setting}, Path(npgrad.__file__).parents[1]
         subprocess.run([sys.executable, "-c", code], env=environment, cwd=root, check=True)
         assert len(list(folder.iterdir())) == count

@@ -1,0 +1,121 @@
+"""The common distributions of ``scipy.stats``, as formulas for the translator to read.
+
+They are never run. Each holds inside the support and for valid parameters. Elsewhere it raises,
+which stops the native code, and Python then calls SciPy.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from scipy import special, stats
+
+from npgrad.compiler.loops.stand_ins import undifferentiated
+
+
+def _require(holds: Any) -> None:
+    if not np.all(holds):
+        raise ValueError
+
+
+def _positive(x: Any) -> Any:
+    x = _real(x)
+    _require(x > 0)
+    return x
+
+
+def _real(x: Any) -> Any:
+    _require(np.isfinite(x))
+    return x * np.float64(1)
+
+
+def _standard(x: Any, loc: Any, scale: Any) -> Any:
+    return (_real(x) - _real(loc)) / _positive(scale)
+
+
+def _count(k: Any, loc: Any = 0) -> Any:
+    k = undifferentiated(_real(k) - _real(loc))
+    _require((k >= 0) & (np.floor(k) == k))
+    return k
+
+
+def _norm(x: Any, loc: Any = 0, scale: Any = 1) -> Any:
+    return -(_standard(x, loc, scale) ** 2 + np.log(2 * np.pi)) / 2 - np.log(_real(scale))
+
+
+def _lognorm(x: Any, s: Any, loc: Any = 0, scale: Any = 1) -> Any:
+    log = np.log(_positive(_standard(x, loc, scale)))
+    return _norm(log, 0, s) - log - np.log(_real(scale))
+
+
+def _expon(x: Any, loc: Any = 0, scale: Any = 1) -> Any:
+    return -_positive(_standard(x, loc, scale)) - np.log(_real(scale))
+
+
+def _gamma(x: Any, a: Any, loc: Any = 0, scale: Any = 1) -> Any:
+    z, a = _positive(_standard(x, loc, scale)), _moderate(a)
+    return (a - 1) * np.log(z) - z - special.gammaln(a) - np.log(_real(scale))
+
+
+def _beta(x: Any, a: Any, b: Any, loc: Any = 0, scale: Any = 1) -> Any:
+    z, a, b = _positive(_standard(x, loc, scale)), _moderate(a), _moderate(b)
+    _require(z < 1)
+    shape = (a - 1) * np.log(z) + (b - 1) * np.log1p(-z)
+    return shape - _log_beta(a, b) - np.log(_real(scale))
+
+
+def _student(x: Any, df: Any, loc: Any = 0, scale: Any = 1) -> Any:
+    z, df = _standard(x, loc, scale), _moderate(df)
+    shape = -(df + 1) / 2 * np.log1p(z * z / df)
+    return shape - _log_beta(df / 2, 0.5) - np.log(df) / 2 - np.log(_real(scale))
+
+
+def _poisson(k: Any, mu: Any, loc: Any = 0) -> Any:
+    k, mu = _count(k, loc), _positive(mu)
+    return k * np.log(mu) - special.gammaln(k + 1) - mu
+
+
+def _binom(k: Any, n: Any, p: Any, loc: Any = 0) -> Any:
+    k, n, p = _count(k, loc), _moderate(_count(n)), _positive(p)
+    _require((k <= n) & (p < 1))
+    ways = -np.log1p(n) - _log_beta(k + 1, n - k + 1)
+    return ways + k * np.log(p) + (n - k) * np.log1p(-p)
+
+
+def _moderate(shape: Any) -> Any:
+    """With a larger one, the terms cancel and SciPy's formulas are more accurate."""
+    _require(_real(shape) < 1e3)
+    return _positive(shape)
+
+
+def _log_beta(a: Any, b: Any) -> Any:
+    return special.gammaln(a) + special.gammaln(b) - special.gammaln(a + b)
+
+
+def _norm_cdf(x: Any, loc: Any = 0, scale: Any = 1) -> Any:
+    return special.ndtr(_standard(x, loc, scale))
+
+
+def _norm_sf(x: Any, loc: Any = 0, scale: Any = 1) -> Any:
+    return special.ndtr(-_standard(x, loc, scale))
+
+
+def _exponential(function: Any, /, *args: Any, **keywords: Any) -> Any:
+    return np.exp(function(*args, **keywords))
+
+
+_LOG_DENSITIES = {
+    stats.norm: _norm, stats.lognorm: _lognorm, stats.expon: _expon, stats.gamma: _gamma,
+    stats.beta: _beta, stats.t: _student, stats.poisson: _poisson, stats.binom: _binom,
+}  # fmt: skip
+
+
+def formula_for(distribution: Any, method: str) -> tuple[Any, ...]:
+    """A function that stands for a method, with its first arguments. Empty if there is none."""
+    if distribution is stats.norm and method in ("cdf", "sf"):
+        return (_norm_cdf if method == "cdf" else _norm_sf,)
+    log = _LOG_DENSITIES.get(distribution)
+    if log is None or method.removeprefix("log") not in ("pdf", "pmf"):
+        return ()
+    return (log,) if method.startswith("log") else (_exponential, log)
