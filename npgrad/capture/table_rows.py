@@ -47,7 +47,12 @@ class Rows:
 def class_name(kind: Any) -> str | None:
     """For one of pandas' own tables and indexes, whose subclasses may behave otherwise."""
     pandas = sys.modules.get("pandas")
-    if pandas is None or kind not in (pandas.DataFrame, pandas.Series, pandas.Index, pandas.RangeIndex):
+    if pandas is None or kind not in (
+        pandas.DataFrame,
+        pandas.Series,
+        pandas.Index,
+        pandas.RangeIndex,
+    ):
         return None
     return "Index" if issubclass(kind, pandas.Index) else kind.__name__
 
@@ -70,4 +75,6 @@ def choose(method: Any) -> Any:
     if not context.compiles_loops:
         return method
     # The copy shares its data, and keeps its columns if the loop gives the table new ones.
-    return lambda *args, **kwargs: iter(Rows(table.copy(deep=False), method.__name__, *args, **kwargs))
+    return lambda *args, **kwargs: iter(
+        Rows(table.copy(deep=False), method.__name__, *args, **kwargs)
+    )

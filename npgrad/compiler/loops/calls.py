@@ -60,18 +60,20 @@ from npgrad.errors import function_name
 
 STAND_INS: dict[Any, Any] = {
     sum: python_loops.sum_, any: python_loops.any_, all: python_loops.all_,
-    filter: python_loops.filter_, divmod: stand_ins.divmod_, sorted: stand_ins.sorted_,
-    functools.reduce: python_loops.reduce, np.ndindex: stand_ins.ndindex,
-    round: stand_ins.round_, np.fromiter: stand_ins.fromiter, dataclasses.replace: stand_ins.replace,
-    **{getattr(math, name): getattr(stand_ins, name) for name in ("fsum", "prod", "dist", "isclose")},
-    **{
-        getattr(itertools, name): getattr(python_loops, name)
-        for name in "accumulate chain count cycle islice pairwise repeat starmap takewhile".split()
-    },
-    itertools.product: stand_ins.product, itertools.combinations: stand_ins.combinations,
-    bisect.bisect_left: stand_ins.bisect_left, bisect.bisect_right: stand_ins.bisect_right,
-    heapq.heappush: stand_ins.heappush, heapq.heappop: stand_ins.heappop,
+    filter: python_loops.filter_, functools.reduce: python_loops.reduce,
+    divmod: stand_ins.divmod_, sorted: stand_ins.sorted_, round: stand_ins.round_,
 }  # fmt: skip
+for _module, _home, _names in [
+    (itertools, python_loops, "accumulate chain count cycle islice"),
+    (itertools, python_loops, "pairwise repeat starmap takewhile"),
+    (itertools, stand_ins, "product combinations"),
+    (math, stand_ins, "fsum prod dist isclose"),
+    (np, stand_ins, "ndindex fromiter"),
+    (bisect, stand_ins, "bisect_left bisect_right"),
+    (heapq, stand_ins, "heappush heappop"),
+    (dataclasses, stand_ins, "replace"),
+]:
+    STAND_INS |= {getattr(_module, name): getattr(_home, name) for name in _names.split()}
 _READ_AS_WRITTEN = (stand_ins.__name__, python_loops.__name__, f"{__package__}.distributions")
 
 
@@ -118,14 +120,21 @@ def call(t: Translation, f: Symbol, args: Sequence[Symbol], keywords: Keywords) 
         return _construct(t, function, args, keywords)
     if not _is_pure(function):
         raise Unsupported(f"it calls {function_name(function)}")
-    if type(function) is MethodType and function.__module__.startswith("scipy.stats"):
-        with forks.importing:  # SciPy is optional.
-            from npgrad.compiler.loops.distributions import formula_for
-        given = (*args, *keywords.values())
-        is_double = all(isinstance(x, Number | Array) and x.dtype in (FLOAT64, INT64) for x in given)
-        if is_double and (formula := formula_for(function.__self__, function.__name__)):
-            return Invoke(Constant(formula[0]), [*map(Constant, formula[1:]), *args], keywords)
-    return _library(t, function, args, keywords)
+    return _by_formula(function, args, keywords) or _library(t, function, args, keywords)
+
+
+def _by_formula(f: Any, args: Sequence[Symbol], keywords: Keywords) -> Invoke | None:
+    """For a method of one of SciPy's distributions."""
+    if type(f) is not MethodType or not f.__module__.startswith("scipy.stats"):
+        return None
+    with forks.importing:  # SciPy is optional.
+        from npgrad.compiler.loops.distributions import formula_for
+    formula, given = formula_for(f.__self__, f.__name__), (*args, *keywords.values())
+    if formula and all(
+        isinstance(x, Number | Array) and x.dtype in (FLOAT64, INT64) for x in given
+    ):
+        return Invoke(Constant(formula[0]), [*map(Constant, formula[1:]), *args], keywords)
+    return None
 
 
 def _is_pure(f: Any) -> bool:
@@ -221,11 +230,11 @@ def _undifferentiated(t: Translation, x: Number | Array) -> Result:
 
 @handles(stand_ins.fields_of)
 def _fields_of(t: Translation, obj: Symbol) -> Result:
-    if isinstance(obj, Object) and dataclasses.is_dataclass(obj.kind):
+    if isinstance(obj, Object) and hasattr(obj.kind, "__dataclass_fields__"):
         names = [field.name for field in dataclasses.fields(obj.kind) if field.init]
-        found = {name: inputs.field(t, obj, name) for name in names}
-        is_plain = not any(isinstance(special_method(obj.kind, x), property) for x in names)
-        if is_plain and UNBOUND not in found.values() and len(names) == len(obj.kind.__dataclass_fields__):
+        found = {name: inputs.field(t, obj, name) for name in obj.kind.__dataclass_fields__}
+        has_property = any(isinstance(special_method(obj.kind, x), property) for x in names)
+        if list(found) == names and UNBOUND not in found.values() and not has_property:
             return t.new(dict, found)
     raise Unsupported("it calls replace on something other than a plain dataclass")
 

@@ -139,7 +139,9 @@ def row_of(t: Translation, buffer: Buffer, index: Instruction, shape: Any) -> Ar
     return replace(arrays.view(whole, offset, whole.shape, whole.strides), is_writable=False)
 
 
-def concatenated(t: Translation, source: Source, dtype: np.dtype[Any], rest: tuple[int, ...]) -> Buffer:
+def concatenated(
+    t: Translation, source: Source, dtype: np.dtype[Any], rest: tuple[int, ...]
+) -> Buffer:
     """The column for a source that gives arrays which differ in their first length."""
 
     def fit(items: list[Any]) -> bool:
@@ -159,7 +161,9 @@ def concatenated(t: Translation, source: Source, dtype: np.dtype[Any], rest: tup
     return t.loaded["concatenated", source]
 
 
-def part_of(t: Translation, buffer: Buffer, start: Instruction, length: Instruction, rest: Any) -> Array:
+def part_of(
+    t: Translation, buffer: Buffer, start: Instruction, length: Instruction, rest: Any
+) -> Array:
     """One of the arrays in such a column."""
     first, whole = row_of(t, buffer, start, rest), arrays.whole(t, buffer, [length, *rest], 0)
     return arrays.view(first, first.offset, whole.shape, whole.strides)

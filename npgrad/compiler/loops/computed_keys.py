@@ -55,7 +55,9 @@ def key(t: Translation, x: Symbol) -> Key:
         count = columns.extent(t, x.source, x.index)[1].value or 0
         parts = [columns.item(t, x.source.then("fields", i), x.index) for i in range(count)]
     keys = [key(t, part) for part in parts if isinstance(part, Number | Constant | Row)]
-    if not 0 < len(keys) == len(parts) <= _MAX_PARTS or any(isinstance(k.form, tuple) for k in keys):
+    if not 0 < len(keys) == len(parts) <= _MAX_PARTS or any(
+        isinstance(k.form, tuple) for k in keys
+    ):
         raise Unsupported("a key that varies is not an int, text or a short tuple of those")
     forms, types = [k.form for k in keys], [k.types[0] for k in keys if k.types]
     is_known = len(types) == len(keys) and getattr(x, "kind", None) is tuple
@@ -69,7 +71,9 @@ def equal(t: Translation, a: Key, b: Key) -> Instruction:
 
 def _parts(form: Form, keys: Collection[Any]) -> Iterator[tuple[Any, Collection[Any]]]:
     if isinstance(form, tuple):
-        return zip(form, zip(*keys, strict=True) if len(keys) else itertools.repeat(()), strict=False)
+        return zip(
+            form, zip(*keys, strict=True) if len(keys) else itertools.repeat(()), strict=False
+        )
     return iter([(form, keys)])
 
 
@@ -122,7 +126,9 @@ class KeyTable:
 
     def __init__(self, t: Translation, source: Source, form: Form) -> None:
         if not _fit(form, t.surroundings[source]):
-            raise Unsupported(f"the keys of {source.name} are not all like the one that it is given")
+            raise Unsupported(
+                f"the keys of {source.name} are not all like the one that it is given"
+            )
         t.require(source, partial(_fit, form))
         self.form, self.types = form, tuple[type, ...]()
         room = _ROOM if grows(t, source) else 0
@@ -177,8 +183,14 @@ class KeyTable:
         bits, texts, parts = _bits(self.form), list(s.text_codes), []
         for i, kind in enumerate(reversed(self.types)):
             codes = ((packed >> bits * i & (1 << bits) - 1) - (1 << bits - 1)).tolist()
-            parts.append(codes if kind is int else list(map(texts.__getitem__ if kind is str else kind, codes)))
-        return list(zip(*parts[::-1], strict=True)) if isinstance(self.form, tuple) else sum(parts, [])
+            parts.append(
+                codes
+                if kind is int
+                else list(map(texts.__getitem__ if kind is str else kind, codes))
+            )
+        return (
+            list(zip(*parts[::-1], strict=True)) if isinstance(self.form, tuple) else sum(parts, [])
+        )
 
 
 def grows(t: Translation, source: Source | None) -> bool:
@@ -203,5 +215,7 @@ def position(t: Translation, source: Source, x: Symbol) -> Instruction:
 def position_of_constant(t: Translation, source: Source, wanted: Hashable) -> Instruction:
     if ("position", source, wanted) not in t.loaded:
         positions = source.then("positions")
-        t.loaded["position", source, wanted] = t.integer_input(lambda s: s[positions].get(wanted, -1))
+        t.loaded["position", source, wanted] = t.integer_input(
+            lambda s: s[positions].get(wanted, -1)
+        )
     return t.loaded["position", source, wanted]

@@ -116,7 +116,7 @@ def assign(holder: Any, how: str, key: Any, value: Any) -> None:
         holder.clear()
         call(holder.extend, value)
     elif how == "values":  # A Counter's own update would add them.
-        call((super(Counter, holder) if type(holder) is Counter else holder).update, value)
+        call(dict.update.__get__(holder) if type(holder) is Counter else holder.update, value)
     else:
         call(operator.setitem, holder, key, value)
 
@@ -165,6 +165,8 @@ def list_of_numbers(values: Any, tags: Any, kinds: Kinds) -> list[Any]:
         raw(values).dtype.kind == "c" or any(tag_of(kind) & IS_FLOAT for kind in found)
     ):
         return Batch(values, found[0] if tags is None else tags, by_tag).handles()
+    if isinstance(values, Value) and values.dtype.kind == "f":  # A column of floats with only ints.
+        values = values.astype(np.int64)
     values = np.asarray(values)
     if len(found) == 1:
         values = values.astype(found[0], copy=False)

@@ -175,7 +175,10 @@ class Exporter:
         return self._output(buffer, lambda facts, _: Output(buffer, (count(facts), *shape)))
 
     def _numbers(self, column: Numbers, count: Fact) -> Make:
-        values, tags = self._head(column.values, count), column.tags and self._head(column.tags, count)
+        values, tags = (
+            self._head(column.values, count),
+            column.tags and self._head(column.tags, count),
+        )
         if column.tags and column.values.type == "f":
             self.exit.tag_columns.append((column.tags, lambda facts: 0, count))
         return lambda d: list_of_numbers(values(d), tags(d) if tags else None, column.kinds)
@@ -183,7 +186,10 @@ class Exporter:
     def _write_dict(self, source: Source, table: KeyTable) -> None:
         t = self._t
         count = self._fact(t.b.load(keyed_dicts.counter(t, source)))
-        keys, values = self._head(table.keys, count), self._numbers(keyed_dicts.growing_values(t, source), count)
+        keys, values = (
+            self._head(table.keys, count),
+            self._numbers(keyed_dicts.growing_values(t, source), count),
+        )
 
         def write(d: Delivery) -> None:
             holder = d.surroundings[source]
@@ -366,7 +372,9 @@ class Exporter:
             aliased, ends, column = aliases(next(rest)), self._head(next(rest)[0], stop), next(rest)
             assert isinstance(column, Numbers)
             count = self._fact(table.elements_before(table.stop))
-            whole = self._numbers(column, count) if kind is list else self._head(column.values, count)
+            whole = (
+                self._numbers(column, count) if kind is list else self._head(column.values, count)
+            )
             return lambda d: aliased(d, list_of_parts(whole(d), ends(d), start(d.facts)))
 
         def build(layout: Layout) -> Make:

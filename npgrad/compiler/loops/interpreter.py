@@ -234,7 +234,10 @@ class Interpreter:
             raise Unsupported(f"{code.co_name} is given the wrong arguments")
         cells = dict(zip(code.co_freevars, f.cells, strict=True))
         return Frame(
-            flow_for(code), f.scope, cells, {name: arrays.stored(x) for name, x in variables.items()}
+            flow_for(code),
+            f.scope,
+            cells,
+            {name: arrays.stored(x) for name, x in variables.items()},
         )
 
     def _part(self, f: Function, known: Symbol | None, name: str) -> Symbol:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Sequence
 from types import GeneratorType
 from typing import Any
@@ -20,6 +21,7 @@ from npgrad.compiler.loops.values import (
     Tuple,
     Unsupported,
 )
+from npgrad.compiler.native.builder import Operand
 from npgrad.compiler.native.program import Instruction
 
 COUNTING, FORWARD, BACKWARD = "range iterator", "iterator", "reversed iterator"
@@ -59,7 +61,15 @@ def over(t: Translation, x: Symbol, backward: bool = False) -> Object:
             COUNTING, {"next": t.integer(start), "left": t.integer(count), "step": t.integer(step)}
         )
     first = b.op("sub", sequences.length(t, x), 1) if backward else 0
-    return t.new(BACKWARD if backward else FORWARD, {"sequence": x, "next": t.integer(first)})
+    return t.new(BACKWARD if backward else FORWARD, fields_for(t, x, first))
+
+
+def fields_for(t: Translation, sequence: Symbol, position: Operand) -> dict[str, Symbol]:
+    """Those of an iterator over a sequence."""
+    fields = {"sequence": sequence, "next": t.integer(position)}
+    if getattr(sequence, "kind", None) is deque:  # Python raises if it changes meanwhile.
+        fields["length"] = t.integer(sequences.length(t, sequence))
+    return fields
 
 
 def combined(t: Translation, kind: type, parts: Sequence[Symbol], **more: Symbol) -> Object:
@@ -130,7 +140,13 @@ def advance(t: Translation, iterator: Symbol) -> Result:
     if kind == COUNTING:
         has_more = b.op("lt", 0, _get(t, iterator, "left"))
     else:
-        has_more = b.op("below", position, sequences.length(t, _get(t, iterator, "sequence")))
+        length = sequences.length(t, _get(t, iterator, "sequence"))
+        if "length" in t.state.heap[iterator]:
+            t.guard(
+                b.op("eq", length, _get(t, iterator, "length")),
+                "it changes a deque that it goes through",
+            )
+        has_more = b.op("below", position, length)
     return Fork([(has_more, take), (b.constant(True), lambda: UNBOUND)])
 
 
@@ -165,5 +181,3 @@ def _ended(t: Translation, iterator: Object, position: int, checked: int = 1) ->
         return _ended(t, held[0], int(x is not UNBOUND), checked + 1)
 
     return Then(lambda: advance(t, parts[checked]), go_on, [iterator])
-
-

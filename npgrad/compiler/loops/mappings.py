@@ -88,7 +88,10 @@ def _fork_over_keys(
     if not 0 < len(candidates) <= inputs.MAX_ITEMS:
         raise Unsupported(_VARIES)
     return [
-        (computed_keys.equal(t, wanted, computed_keys.key(t, as_symbol(t, each))), partial(use, each))
+        (
+            computed_keys.equal(t, wanted, computed_keys.key(t, as_symbol(t, each))),
+            partial(use, each),
+        )
         for each in candidates
     ]
 

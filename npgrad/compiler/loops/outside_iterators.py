@@ -23,7 +23,7 @@ from npgrad.capture.iterator_state import parts_of, runs_code
 from npgrad.compiler.loops import inputs, mappings, sequences
 from npgrad.compiler.loops.delivery import Delivery, Fact, Make, set_variables
 from npgrad.compiler.loops.interpreter import flow_for
-from npgrad.compiler.loops.iterators import BACKWARD, COUNTING, FORWARD, OUTSIDE
+from npgrad.compiler.loops.iterators import BACKWARD, COUNTING, FORWARD, OUTSIDE, fields_for
 from npgrad.compiler.loops.sources import STEPS, Source
 from npgrad.compiler.loops.translation import Requirement, Translation
 from npgrad.compiler.loops.values import (
@@ -42,8 +42,8 @@ from npgrad.memory.elements import Elements
 _OF_RANGES = type(iter(range(0)))
 _FORWARD = {type(iter([])), type(iter(())), type(iter(np.empty(0))), type(iter(""))}
 _BACKWARD = {type(reversed([])), reversed}
-_OF_DICTS = {type(iter(view)): type(view) for view in ({}.keys(), {}.values(), {}.items())}
-_OF_DEQUES = type(iter(deque()))
+_EMPTY: dict[int, int] = {}
+_OF_DICTS = {type(iter(x)): type(x) for x in (_EMPTY.keys(), _EMPTY.values(), _EMPTY.items())}
 Export = Callable[[Symbol], Make]
 _IS_SHARED = "something else holds the loop's iterator"
 
@@ -114,15 +114,15 @@ class OutsideIterators:
                 raise Unsupported(f"it iterates over {sequences.describe(mapping)}")
             sequence = mappings.view(t, mapping, _OF_DICTS[kind])
             position = t.integer_input(lambda s: len(s[whole]) - s[source].__length_hint__())
-            return FORWARD, {"sequence": sequence, "next": t.integer(position)}
-        if kind not in (*_FORWARD, *_BACKWARD, _OF_DEQUES):
+            return FORWARD, fields_for(t, sequence, position)
+        if kind not in _FORWARD | _BACKWARD:
             raise Unsupported(f"it iterates over a {kind.__name__}")
         sequence = inputs.load(t, source.then("sequence"))
         if not sequences.is_sequence(sequence):
             raise Unsupported(f"it iterates over {sequences.describe(sequence)}")
         position = t.integer_input(lambda s: _position(s[source]))
         direction = BACKWARD if kind in _BACKWARD else FORWARD
-        return direction, {"sequence": sequence, "next": t.integer(position)}
+        return direction, fields_for(t, sequence, position)
 
     def _of_range(self, source: Source) -> Fields:
         t, whole = self._t, source.then("sequence")
@@ -181,7 +181,9 @@ class OutsideIterators:
             if name in assigned:
                 t.hints["varies", variable] = True
             is_iterator = hasattr(type(t.surroundings[variable]), "__next__")
-            frame.variables[name] = self._load(variable) if is_iterator else inputs.load(t, variable)
+            frame.variables[name] = (
+                self._load(variable) if is_iterator else inputs.load(t, variable)
+            )
         return {"frame": frame}
 
     def to_move_on(self, ends_loop: bool) -> list[Object]:
@@ -192,7 +194,9 @@ class OutsideIterators:
             t.require(privacy, bool, _IS_SHARED)
         return [x.obj for x in self._loaded.values()][self._of_loop * is_dropped :]
 
-    def moves(self, objects: list[Object], export: Export, fact: Callable[[Any], Fact]) -> list[Make]:
+    def moves(
+        self, objects: list[Object], export: Export, fact: Callable[[Any], Fact]
+    ) -> list[Make]:
         """What puts the real ones where the present state has them. An ``enumerate`` goes first."""
         found = [self._move(x, export, fact) for x in self._loaded.values() if x.obj in objects]
         return [move for move in reversed(found) if move is not None]
@@ -208,15 +212,11 @@ class OutsideIterators:
             if runs_code(t.surroundings[source]):
                 raise Unsupported("it leaves behind an enumerate of a generator or of a map")
             t.require(source, lambda y: not runs_code(y))
-        if x.kind is _OF_DEQUES and any(obj is fields["sequence"] for obj, _ in t.written):
-            raise Unsupported("it changes a deque that it goes through")
         name = "count" if x.kind is enumerate else "left" if x.kind is _OF_RANGES else "next"
         goal = fact(fields[name].x)
         return lambda d: _move_to(d.surroundings[source], goal(d.facts))
 
-    def _move_generator(
-        self, x: _Loaded, frame: Frame | None, export: Export
-    ) -> Make:
+    def _move_generator(self, x: _Loaded, frame: Frame | None, export: Export) -> Make:
         source, old = x.source, x.fields.get("frame")
         if frame is None:
             return lambda d: d.surroundings[source].close()
@@ -253,7 +253,9 @@ def _suspension(flow: Flow, twin: CodeType, offset: int | None) -> tuple[int, in
     names = [step.name for step in flow.steps]
     if offset is None:
         return names.index("RETURN_GENERATOR"), 0
-    passed = sum(x.opname == "YIELD_VALUE" and x.offset <= offset for x in dis.get_instructions(twin))
+    passed = sum(
+        x.opname == "YIELD_VALUE" and x.offset <= offset for x in dis.get_instructions(twin)
+    )
     at = [i for i, name in enumerate(names) if name == "YIELD_VALUE"][passed - 1]
     depth = sum(at in loop.body and names[head] == "FOR_ITER" for head, loop in flow.loops.items())
     heights = flow.stack_heights(names.index("RESUME"), flow.rank)
@@ -263,8 +265,6 @@ def _suspension(flow: Flow, twin: CodeType, offset: int | None) -> tuple[int, in
 
 
 def _position(iterator: Any) -> int:
-    if type(iterator) is _OF_DEQUES:
-        return int(iterator.__reduce__()[1][1])
     parts = iterator.__reduce__()
     return (parts[2] or 0) if len(parts) > 2 else 0
 
@@ -284,8 +284,6 @@ def _move_to(iterator: Any, goal: int) -> None:
     elif kind is _OF_RANGES:  # The goal is how many are left.
         start = _position(iterator) if sys.version_info < (3, 12) else 0
         iterator.__setstate__(start + iterator.__length_hint__() - goal)
-    elif kind is _OF_DEQUES:
-        _step(iterator, goal - _position(iterator))
     elif kind in _OF_DICTS:
         left = iterator.__length_hint__()
         _step(iterator, left and goal - len(STEPS["iterated dict"](iterator, None)) + left)

@@ -105,7 +105,7 @@ def _count(t: Translation, source: Source) -> Instruction:
 
 
 def _cell(t: Translation, column: Source, at: Instruction, kind: Any = None) -> Result:
-    """An item of a Series or of an Index. A number is of its own type, or of ``kind(its dtype)``."""
+    """An item of a Series or an Index. A number keeps its type, or gets ``kind(its dtype)``."""
     cells = column.then("cells")
     if type(t.surroundings[cells]) is list:
         t.require(cells, lambda found: type(found) is list)
@@ -137,7 +137,11 @@ def _field(t: Translation, row: Object, name: Hashable) -> Result:
         array = inputs.load(t, _column(t, table, name))
         if not isinstance(array, Array):
             raise Unsupported(f"the field {name} of {table.name} holds no numbers")
-        return arrays.row(t, array, at) if array.ndim > 1 else arrays.scalar(t, arrays.row(t, array, at))
+        return (
+            arrays.row(t, array, at)
+            if array.ndim > 1
+            else arrays.scalar(t, arrays.row(t, array, at))
+        )
     table = table if row.kind is SERIES_ROW else table.then("getattr", "table")
     column = _column(t, table, name)
     if row.kind is TUPLE_ROW:
@@ -178,7 +182,11 @@ def item(t: Translation, x: Object, at: Instruction) -> Result:
             raise Unsupported("it takes a field of a row by a position that varies")
         rows, position = _parts(t, x)
         name = _columns_of_row(t, x)[at.value]
-        return _label(t, rows.then("getattr", "table"), position) if name is None else _field(t, x, name)
+        return (
+            _label(t, rows.then("getattr", "table"), position)
+            if name is None
+            else _field(t, x, name)
+        )
     source = x.source
     assert source is not None
     if x.kind is np.ndarray:
@@ -243,7 +251,9 @@ def subscript(t: Translation, x: Object, index: Symbol) -> Result:
         return _field(t, x, _name_in(index))
     if source is not None and sort == "Series":
         return _cell(t, source, _position(t, source, index, BY_LABEL))
-    if source is not None and (sort == "DataFrame" or (sort is np.ndarray and isinstance(index, Constant))):
+    if source is not None and (
+        sort == "DataFrame" or (sort is np.ndarray and isinstance(index, Constant))
+    ):
         return inputs.load(t, _column(t, source, _name_in(index)))
     if sort == "Index":
         raise Unsupported("it takes an item of an index of a table")

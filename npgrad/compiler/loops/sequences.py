@@ -12,7 +12,16 @@ from typing import Any
 
 import numpy as np
 
-from npgrad.compiler.loops import arrays, columns, indexing, inputs, mappings, records, scalars, tables
+from npgrad.compiler.loops import (
+    arrays,
+    columns,
+    indexing,
+    inputs,
+    mappings,
+    records,
+    scalars,
+    tables,
+)
 from npgrad.compiler.loops.sources import Source, fixed
 from npgrad.compiler.loops.tables import Table
 from npgrad.compiler.loops.translation import Translation

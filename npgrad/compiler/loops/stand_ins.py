@@ -146,7 +146,7 @@ def isclose(a: Any, b: Any, *, rel_tol: float = 1e-9, abs_tol: float = 0.0) -> b
 
 def extremum(is_max: bool, items: Any, key: Any = None, default: Any = NOTHING) -> Any:
     rest = iter(items)
-    best = next(rest, NOTHING)
+    best: Any = next(rest, NOTHING)
     if best is NOTHING:
         if default is NOTHING:
             raise ValueError

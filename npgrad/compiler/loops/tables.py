@@ -193,7 +193,9 @@ def _are_lists(items: list[Any]) -> bool:
 
 
 def _differ_in_length(items: list[Any]) -> bool:
-    return len({len(x) for x in map(raw, items) if type(x) is list or getattr(x, "ndim", 0) == 1}) > 1
+    return (
+        len({len(x) for x in map(raw, items) if type(x) is list or getattr(x, "ndim", 0) == 1}) > 1
+    )
 
 
 class Table:
@@ -364,7 +366,13 @@ class Table:
             raise Unsupported("it puts a view into a list")
         inner = Table(t, x) if isinstance(x, Object) and is_table(t, x) else None
         items = () if inner or isinstance(x, Array) else parts_of(t, x)[2]
-        count = inner.length if inner else x.shape[0] if isinstance(x, Array) else b.constant(len(items))
+        count = (
+            inner.length
+            if inner
+            else x.shape[0]
+            if isinstance(x, Array)
+            else b.constant(len(items))
+        )
         start, identity = self.elements_before(at), self._shared(x)
         for buffer, value in (records[0], identity), (ends[0], b.op("add", start, count)):
             b.reserve(buffer, b.op("add", at, 1))

@@ -116,7 +116,8 @@ PROGRAMS = [
     return sum(rows[-1]) + sum(rows[30]) + (type(rows[3]) is list)
     """,
     """
-    views, friends = [x[0] * i for i in range(70)], [[(j + 90) // 7 for j in f] for f in FRIENDS.values()]
+    views = [x[0] * i for i in range(70)]
+    friends = [[(j + 90) // 7 for j in f] for f in FRIENDS.values()]
     for _ in range(200):
         gaps = [[views[j] - views[i] for j in friends[i]] for i in range(70)]
         for i, seen in enumerate(gaps):

@@ -34,7 +34,11 @@ def hessian_and_value(f):
 
 @pytest.mark.parametrize(
     "call",
-    [*[call.format(log) for call in CALLS for log in ("", "log")], "norm.cdf(d, x)", "norm.sf(x, d)"],
+    [
+        *[call.format(log) for call in CALLS for log in ("", "log")],
+        "norm.cdf(d, x)",
+        "norm.sf(x, d)",
+    ],
 )
 def test_it_needs_no_call_of_scipy(call):
     f = kit.function(LOOP.format(call), stats=stats)

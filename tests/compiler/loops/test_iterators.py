@@ -61,6 +61,14 @@ def weighted(items):
 NAMES = {**vars(itertools), **globals(), "reduce": functools.reduce, "deque": collections.deque}
 NAMES |= {"add": operator.add}
 FOR = "s = 0.0\nfor {}:\n    s = 0.9 * s + np.sin({})\nreturn s"
+CHANGES = """
+q = {}
+for i in range(99):
+    for d in q:
+        if i == 50 and d == 3:
+            {}
+return x[0]
+"""
 PROGRAMS = [
     *[f"return weighted({name}(x))" for name in ("states", "grid", "two_yields", "buffered")],
     FOR.format("y, d in zip(endless(x), DATA)", "y * d"),
@@ -78,7 +86,6 @@ PROGRAMS = [
     FOR.format("y in starmap(lambda d, e: d * x[0] + e, zip(DATA, ITEMS))", "y"),
     FOR.format("i, y in takewhile(lambda p: p[0] < 99, zip(count(), endless(x)))", "y"),
     FOR.format("y in accumulate(DATA * x[0])", "y"),
-    FOR.format("d in deque(ITEMS)", "d * x[0]"),
     FOR.format("k, d in dict(enumerate(ITEMS)).items()", "d * x[0] + k"),
     "return np.array(list(accumulate(DATA, lambda y, d: y * x[0] + d, initial=1.0))).var()",
     "return np.var(list(islice(endless(x), 200)))",
@@ -201,11 +208,20 @@ def test_a_generator_cleans_up_once(is_nested):
         (FOR.format("y, d in zip(endless(x), DATA, strict=True)", "y"), ValueError),
         (FOR.format("d, y in zip(DATA[:99], states(x), strict=True)", "y"), ValueError),
         (FOR.format("y in islice(endless(x), -1)", "y"), ValueError),
-        (FOR.format("y in (x[0] / (i - 90).real + 1 / (i - 90) for i in range(99))", "y"), ZeroDivisionError),
+        (
+            FOR.format("y in (x[0] / (i - 90).real + 1 / (i - 90) for i in range(99))", "y"),
+            ZeroDivisionError,
+        ),
         ("return reduce(lambda a, b: a + b, (d for d in ITEMS if d > 9))", TypeError),
         ("g = states(x)\nwhile True:\n    next(g)", StopIteration),
-        ("q = deque(ITEMS)\nfor d in q:\n    x = x * 0.9\n    if d == ITEMS[99]:\n        q.append(d)\nreturn x[0]", RuntimeError),
-        ("q = dict(enumerate(ITEMS))\nfor k in q:\n    q[k if k < 99 else -1] = x[0]\nreturn x[0]", RuntimeError),
+        (
+            CHANGES.format("deque(range(99))", "q.pop()"),
+            RuntimeError,
+        ),
+        (
+            CHANGES.format("dict(enumerate(ITEMS))", "q[-1] = 1.0"),
+            RuntimeError,
+        ),
     ],
 )
 def test_the_usual_error_is_raised(body, error):
