@@ -165,7 +165,7 @@ def list_of_numbers(values: Any, tags: Any, kinds: Kinds) -> list[Any]:
         raw(values).dtype.kind == "c" or any(tag_of(kind) & IS_FLOAT for kind in found)
     ):
         return Batch(values, found[0] if tags is None else tags, by_tag).handles()
-    if isinstance(values, Value) and values.dtype.kind == "f":  # A column of floats with only ints.
+    if raw(values) is not values and values.dtype.kind == "f":  # These floats stand for ints.
         values = values.astype(np.int64)
     values = np.asarray(values)
     if len(found) == 1:
