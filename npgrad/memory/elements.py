@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from npgrad.core import gc_pause
 from npgrad.core.context import context
 from npgrad.core.tape import AMBIENT, recording
 from npgrad.core.values import CLASSES, HOST_CLASSES, nodes_of, raw, wrap
@@ -50,6 +51,7 @@ class Batch:
     def __init__(self, array: Any, kind: Any, kinds: Mapping[int, type] | None = None) -> None:
         self.array, self.kind, self._kinds = array, kind, kinds or {}
 
+    @gc_pause.paused
     def handles(self) -> list[Any]:
         cls: Any = CLASSES[
             LAZY_ROW if self.array.ndim > 1 or self.kind is np.ndarray else LAZY_SCALAR

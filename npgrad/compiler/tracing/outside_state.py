@@ -9,6 +9,7 @@ Containers and libraries' objects are watched whole, since compiled code reads t
 from __future__ import annotations
 
 import array
+import ctypes
 import random
 import sys
 import threading
@@ -19,7 +20,7 @@ from collections.abc import Callable, Hashable, Iterable
 from concurrent.futures import Executor
 from contextvars import ContextVar
 from functools import partial
-from operator import attrgetter, eq, is_
+from operator import attrgetter, eq
 from typing import Any
 
 import numpy as np
@@ -403,12 +404,13 @@ class Outside:
     def _follow_items(
         self, name: str, holder: Any, read: Callable[[], Iterable[Any]], in_library: bool
     ) -> None:
-        items = list(read())
+        items = tuple(read())
+        addresses = _addresses(items)
 
         def unchanged() -> bool:
-            now = list(read())
+            now = tuple(holder if type(holder) is list else read())
             return len(now) == len(items) and (
-                all(map(is_, now, items)) or all(map(same, now, items))
+                _addresses(now) == addresses or all(map(same, now, items))
             )
 
         if (id(holder), iter) not in self.watch:
@@ -435,6 +437,11 @@ def _is_compared_whole(obj: Any) -> bool:
 
 def _is_numerical(cls: type) -> bool:
     return owner_of_module(module_name(cls)) in ("numerical", "opaque")
+
+
+def _addresses(items: tuple[Any, ...]) -> bytes:
+    """The pointers that CPython keeps. To compare them takes a fraction of the time of ``is``."""
+    return ctypes.string_at(id(items) + tuple.__basicsize__, len(items) * tuple.__itemsize__)
 
 
 def _keys_and_values(keys: Any, values: Any) -> tuple[Any, ...]:
