@@ -8,11 +8,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
-from npgrad.compiler.ir.graph import Var
+from npgrad.compiler.ir.graph import Equation, Var
 from npgrad.compiler.ir.guards import assume_constant, equality_test, expect_real, same_bits
 from npgrad.compiler.loops import arrays, lowering, scalars, sequences
 from npgrad.compiler.loops.arrays import Numeric
@@ -29,7 +30,7 @@ from npgrad.compiler.loops.values import (
     tag_of,
 )
 from npgrad.compiler.native import elements
-from npgrad.compiler.native.callbacks import NumPyCall, Result, View
+from npgrad.compiler.native.callbacks import LinearCall, NumPyCall, Result, View
 from npgrad.compiler.native.elements import NoNativeCode
 from npgrad.compiler.native.program import INT64, Buffer, Instruction, Reason
 from npgrad.core.primitive import PRIMITIVES
@@ -284,9 +285,13 @@ def _lowered(
                 if one is not other
                 else equation.options
             )
-            results = (
-                xs if op is expect_real else lowering.lower(t, op, xs, options, equation.out.dtype)
-            )
+            try:
+                dtype = equation.out.dtype
+                results = xs if op is expect_real else lowering.lower(t, op, xs, options, dtype)
+            except NoNativeCode:
+                if pairs or not _is_linear(equation):
+                    raise
+                results = [_linear_call(t, equation, xs[0])]
             values.update(
                 {
                     var: _typed(t, y, var.kind)
@@ -303,6 +308,34 @@ def _lowered(
         _as_fresh(t, _typed(t, y, kind), leaves, results)
         for y, kind in zip(results, kinds, strict=True)
     ]
+
+
+def _is_linear(equation: Equation) -> bool:
+    """Whether it is a Fourier transform, or one of their kin, of a double-precision array."""
+    op, operands = equation.op, [*equation.inputs, *equation.outputs]
+    if "fft." not in op.name or len(operands) != 2 or op.joint or op.pull or op.multiple:
+        return False
+    needs = op.needs([True])
+    return not (needs.operands or needs.out) and all(x.dtype.char in "dD" for x in operands)
+
+
+def _linear_call(t: Translation, equation: Equation, x: Numeric) -> Array:
+    op: Any = equation.op
+    [given], out, options = equation.inputs, equation.out, equation.options
+    facts = op.needs([True]).gather_facts([np.empty(given.shape, given.dtype)])
+    (place, get), (views, words) = expect_result(t, out.dtype, out.shape), pass_arguments(t, [x])
+    call = LinearCall(
+        lambda x: [op(x, **options)],
+        views,
+        [place],
+        site=t.b.site,
+        primitive=op,
+        options=options,
+        node=SimpleNamespace(options={**options, **facts}),
+    )
+    t.b.call(call, words)
+    t.callbacks.setdefault(op.name, t.b.site)
+    return get()
 
 
 def _as_fresh(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -163,6 +163,38 @@ class NumPyCall:
         return NumPyCall(fn, [*self.views, *views], [*self.results, *results], site=self.site)
 
 
+@dataclass(frozen=True, eq=False)
+class LinearCall(NumPyCall):
+    """One primitive of one array, such as an FFT, whose rule reads no values. It needs no tape."""
+
+    primitive: Any = None
+    options: Mapping[str, Any] = field(default_factory=dict)
+    node: Any = None  # What the rule reads its options from.
+
+    def run(self, machine: Machine, words: list[int]) -> bool:
+        [view], [result] = self.views, self.results
+        try:
+            y = self.primitive.fn(view.of(machine.array(view.buffer), words), **self.options)
+        except Exception:  # noqa: BLE001 - Python repeats the iteration, and raises it there.
+            return False
+        if self.tracked is not None:
+            machine.push(words, _BYTES_PER_NODE)
+        return result.put(machine, y)
+
+    def record_again(self, machine: Machine) -> None:
+        """Replace the latest record by one with a tape, for the rarer kinds of backward pass."""
+        [view], words = self.views, machine.pop()
+        self._record(machine, [np.zeros(words[1 : 1 + view.ndim], view.buffer.dtype)], [words])
+
+    def pull(self, machine: Machine, of_view: Buffer, of_result: Buffer) -> None:
+        [view], [result], words = self.views, self.results, machine.pop()
+        memory = machine.array(of_result)[: math.prod(result.shape)]  # type: ignore[arg-type]
+        g = np.conjugate(memory).reshape(result.shape)
+        memory.view(np.float64).fill(of_result.fill)
+        g = self.primitive.rule(0).call(g, self.node, 0)
+        _add(view, machine.array(of_view), words, np.conjugate(g) if of_view.width == 2 else g.real)
+
+
 class _Record(NamedTuple):
     sources: list[Node | None]
     places: list[Sequence[int]]
@@ -186,6 +218,12 @@ class ReverseCall:
     writes = reads
 
     def run(self, machine: Machine, words: list[int]) -> bool:
+        if isinstance(self.forward, LinearCall):
+            [of_view], [of_result] = self.of_views, self.of_results
+            if of_view and of_result and not any(self.mode):
+                self.forward.pull(machine, of_view, of_result)
+                return True
+            self.forward.record_again(machine)
         record: _Record = machine.pop()
         masked = MaskedSweep() if self.mode.masked else None
         sweep = masked or Sweep()

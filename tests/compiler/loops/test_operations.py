@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 import pytest
+import scipy.fft
 import scipy.linalg
 import scipy.special
 
@@ -15,6 +16,7 @@ NAMES = {
     "la": np.linalg,
     "special": scipy.special,
     "sla": scipy.linalg,
+    "sfft": scipy.fft,
     "A": np.array([[2.0, 0.3, -0.4], [0.1, 1.5, 0.6], [-2.7, 0.2, 1.8]]),
     "K": np.array([2, 0, 2, 2, 1]),
     "GRID": np.linspace(0.5, 1.2, 6),
@@ -67,6 +69,8 @@ past[i + 2] = s; np.sum((past[:i] - s) ** 2) | past[:i] @ DATA[:i][::-1] | past[
 """
 CALLED = {
     "fft": "np.fft.fft(v) | np.fft.irfft(np.fft.rfft(m) ** 2)",
+    "ifft": "np.fft.ifft2(m * 1j + s, norm='ortho') | np.fft.fft(m.T, 4, 0) | np.fft.rfft(v, 2)",
+    "dct": "sfft.dct(m, axis=0, overwrite_x=True) + m | sfft.idst(v, 1) | sfft.dct(v, n=2)",
     "sort": "np.sort(v) | np.sort(m, axis=0) | v[np.argsort(-v)] | np.median(v)",
     "eigh": "w, q = la.eigh(m + m.T); w | q**2",
     "svd": "la.svd(m, compute_uv=False) | la.pinv(m)",
@@ -120,3 +124,13 @@ def test_the_gradient_has_the_dtype_of_the_argument(dtype):
     """)
     x = (kit.X + (0.2j if dtype is np.complex128 else 0)).astype(dtype)
     kit.agrees(npgrad.value_and_grad(f), x, rtol=1e-4 if dtype is np.float32 else 1e-9)
+
+
+def test_an_unused_lane_of_an_fft_hides_an_infinite_slope():
+    f = kit.function("""
+        total = 0.0
+        for d in DATA[:40]:
+            total += np.abs(np.fft.fft(np.sqrt(np.outer([0, 1 + d * d], x)))[1, 1])
+        return total
+    """)
+    kit.agrees(npgrad.value_and_grad(f), kit.X)
