@@ -78,4 +78,6 @@ def _other_references(iterator: Any) -> list[int]:
 
 def has_private_parts(iterator: Any) -> bool:
     """Whether the iterators that it draws on can be reached in no other way."""
+    if type(iterator) not in (zip, enumerate, map, GeneratorType):
+        return True
     return all(n <= _OF_THE_COUNTING for n in _other_references(iterator))

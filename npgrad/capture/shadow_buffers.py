@@ -279,6 +279,8 @@ def involved(obj: Any, depth: int = _MAX_DEPTH) -> bool:
         return _wrapped_buffer(obj) is not None
     if items is None or INERT.issuperset(map(type, items)):
         return False
+    if type(obj) is not ndarray and not HOST_CLASSES.isdisjoint(map(type, items)):
+        return True
     return any(type(item) not in INERT and involved(item, depth - 1) for item in _items(obj))
 
 

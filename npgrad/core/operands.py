@@ -28,6 +28,8 @@ def holds_duck(obj: Any) -> bool:
 
 def as_operand(obj: Any) -> Any:
     """Turn what NumPy takes for an array into what the funnel takes. Numbers stay weak."""
+    if type(obj) is np.ndarray and obj.dtype.kind in "fibcu":
+        return obj
     if isinstance(obj, Duck) or type(obj) in SCALAR_TYPES or device_of(obj) is not CPU:
         return obj
     if holds_duck(obj):

@@ -107,12 +107,18 @@ def nodes_of(x: Any) -> tuple[Tracker, ...]:
 
 def live_nodes(x: Any) -> tuple[Tracker, ...]:
     """The nodes of ``x`` on levels that are recording now."""
-    return tuple(node for node in nodes_of(x) if node.level.active)
+    nodes = nodes_of(x)
+    if not nodes or (len(nodes) == 1 and nodes[0].level.active):
+        return nodes
+    return tuple([node for node in nodes if node.level.active])
 
 
 def is_differentiated(x: Any) -> bool:
     """Whether a gradient would be lost by treating ``x`` as a constant."""
-    return any(node.level.active and node.level.differentiates for node in nodes_of(x))
+    for node in nodes_of(x):
+        if node.level.active and node.level.differentiates:
+            return True
+    return False
 
 
 def is_array(data: Any) -> bool:

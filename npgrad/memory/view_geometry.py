@@ -41,7 +41,8 @@ def find_window(root: Any, view: Any) -> tuple[Window | None, str | None]:
     """A view's window and complex part. Gaps in the root or overlaps leave it without a window."""
     part, offset = _part_and_offset(root, view)
     order = memory_order(root)
-    if not root.transpose(order).flags.c_contiguous or overlaps_itself(view):
+    is_dense = root.flags.c_contiguous or root.transpose(order).flags.c_contiguous
+    if not is_dense or overlaps_itself(view):
         return None, part
     return Window(order, offset, view.shape, view.strides, root.dtype.itemsize), part
 

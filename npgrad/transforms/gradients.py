@@ -15,7 +15,7 @@ from npgrad.core.context import context
 from npgrad.core.pickle_names import permanent
 from npgrad.core.pytree import Tree, flatten, flatten_like, map_leaves, paths, unflatten
 from npgrad.core.tape import in_transform
-from npgrad.core.values import Value, is_differentiated
+from npgrad.core.values import SCALAR_TYPES, Value, is_differentiated, raw
 from npgrad.core.wrapper import Wrapper
 from npgrad.errors import NonDifferentiableError, describe_type
 from npgrad.numpy_api.rule_support import stop_gradient_op
@@ -94,7 +94,7 @@ def _check_loss(call: Linearization, loss: Any) -> None:
             f"grad needs a function that returns one real number, but it returned a "
             f"{type(loss).__name__}. To return more beside the loss, pass has_aux=True."
         )
-    if np.ndim(loss):
+    if type(raw(loss)) not in SCALAR_TYPES and np.ndim(loss):
         raise NonDifferentiableError(
             f"grad needs a function that returns a scalar, but it returned {describe_type(loss)}. "
             "Reduce it, as with np.sum, or use npgrad.jacobian or npgrad.vjp."

@@ -72,7 +72,10 @@ def enter(compiled: CompiledLoop, surroundings: Surroundings, handling: tuple[in
     if failure is not None and (limit := int(run.control[Control.ITERATION]) - 1) > 0:
         del run
         routine, run = run_for(limit)
-    elements, is_tracked = _cost_of_inputs(compiled, inputs), any(map(live_nodes, operands))
+    elements, is_tracked = (
+        _cost_of_inputs(compiled, inputs),
+        bool(taped) or any(map(live_nodes, operands)),
+    )
     if run.failure is not None:
         draws.rewind(generators, states, ())
         return Report(0, work, elements, is_tracked, None, failure)
@@ -149,7 +152,7 @@ def _deliver(
         trace.observer.hands_over(*[surroundings[x] for x in compiled.interface.generators])  # type: ignore[union-attr]
     plan = Plan(routine, limit, outputs, taped, run.log.repeated(), holds)
     results = plan.results(run)
-    if any(map(live_nodes, operands)):
+    if taped or any(map(live_nodes, operands)):
         results = record(loop, operands, {"plan": Unlisted(plan)}, results)
         for i, (y, output) in enumerate(zip(results, outputs, strict=False)):
             if output.buffer not in active:

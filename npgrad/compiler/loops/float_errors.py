@@ -10,8 +10,8 @@ import ctypes
 import sys
 import warnings
 from collections.abc import Iterable, Sequence
-from functools import cache
-from typing import NamedTuple
+from functools import cache, lru_cache
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -113,10 +113,16 @@ def may_have_happened(flags: int) -> bool:
 
 def handling() -> tuple[int, int] | None:
     """The errors that warn and those that Python has to handle. ``None`` if underflow is one."""
-    settings = dict(np.geterr())
+    filters: Any = tuple(warnings.filters)
+    return _handling(tuple(np.geterr().items()), filters)
+
+
+@lru_cache(maxsize=16)
+def _handling(errors: tuple[Any, ...], all_filters: tuple[Any, ...]) -> tuple[int, int] | None:
+    settings = dict(errors)
     if settings.pop("under") != "ignore":
         return None
-    filters = (entry for entry in warnings.filters if issubclass(RuntimeWarning, entry[2]))
+    filters = (entry for entry in all_filters if issubclass(RuntimeWarning, entry[2]))
     raises = any(
         action == "error" and (text is None or any(map(text.match, _EXAMPLES)))
         for action, text, *_ in filters

@@ -127,6 +127,8 @@ def is_constant(x: Any) -> bool:
         return owner(x) != "entered" or x in registry.handlers or id(x) in REPLACED
     if type(x) is BuiltinFunctionType:
         return not isinstance(x.__self__, _BOUND_TO_DATA)
+    if type(x).__module__.startswith("uarray"):  # Those of scipy.fft.
+        return True
     is_distribution = any(base.__name__ == "rv_generic" for base in type(x).__mro__)
     is_descriptor = type(x).__name__.endswith("_descriptor") or type(x).__name__ == "_tuplegetter"
     is_index_trick = x is np.r_ or x is np.c_

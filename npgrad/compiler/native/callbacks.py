@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -184,7 +184,8 @@ class LinearCall(NumPyCall):
     def record_again(self, machine: Machine) -> None:
         """Replace the latest record by one with a tape, for the rarer kinds of backward pass."""
         [view], words = self.views, machine.pop()
-        self._record(machine, [np.zeros(words[1 : 1 + view.ndim], view.buffer.dtype)], [words])
+        zeros = np.zeros(words[1 : 1 + view.ndim], view.buffer.dtype)
+        replace(self, tracked=[True])._record(machine, [zeros], [words])
 
     def pull(self, machine: Machine, of_view: Buffer, of_result: Buffer) -> None:
         [view], [result], words = self.views, self.results, machine.pop()

@@ -120,6 +120,9 @@ def _pull(box: Any, *operands: Any, pullback: Unlisted[_Pullback]) -> list[Any]:
     results = []
     for slot, g in zip(job.wanted, adjoints, strict=True):
         shape = getattr(inputs[slot], "shape", ())
+        if not shape and g.dtype.kind == "f" and not job.mode.masked:
+            results.append(g[0] + 0.0)
+            continue
         g = g[: math.prod(shape)].reshape(shape)
         g = conjugated(g) if g.dtype.kind == "c" else g
         results.append(g[()] if job.mode.masked else g + 0.0)  # The sum turns -0.0 into 0.0.

@@ -32,6 +32,7 @@ from npgrad.compiler.native.program import (
 from npgrad.compiler.native.tangent import with_tangents
 from npgrad.compiler.native.taping import TAPE, TOP
 from npgrad.core import forks
+from npgrad.core.values import SCALAR_TYPES
 
 TAPE_BYTES = 1 << 27  # For one segment, unless the copies of the state already take more.
 KEPT_TAPE_BYTES = 1 << 28  # For all the runs that wait for a backward pass. Later ones keep none.
@@ -137,7 +138,9 @@ class Routine:
     def _memory_of(self, inputs: Sequence[Any], copies: bool = True) -> Memory:
         memory = {}
         for buffer, x in zip(self.program.inputs, inputs, strict=True):
-            if buffer not in self._written:
+            if type(x) in SCALAR_TYPES:
+                memory[buffer] = np.array([x], buffer.dtype)
+            elif buffer not in self._written:
                 data = np.ascontiguousarray(x, buffer.dtype)
                 memory[buffer] = (data if data.flags.aligned else data.copy()).ravel()
             elif copies:

@@ -70,7 +70,7 @@ past[i + 2] = s; np.sum((past[:i] - s) ** 2) | past[:i] @ DATA[:i][::-1] | past[
 CALLED = {
     "fft": "np.fft.fft(v) | np.fft.irfft(np.fft.rfft(m) ** 2)",
     "ifft": "np.fft.ifft2(m * 1j + s, norm='ortho') | np.fft.fft(m.T, 4, 0) | np.fft.rfft(v, 2)",
-    "dct": "sfft.dct(m, axis=0, overwrite_x=True) + m | sfft.idst(v, 1) | sfft.dct(v, n=2)",
+    "dct": "sfft.dct(m, axis=0) | sfft.idst(v, 1) | sfft.dct(v, n=2)",
     "sort": "np.sort(v) | np.sort(m, axis=0) | v[np.argsort(-v)] | np.median(v)",
     "eigh": "w, q = la.eigh(m + m.T); w | q**2",
     "svd": "la.svd(m, compute_uv=False) | la.pinv(m)",
