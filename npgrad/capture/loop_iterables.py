@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from npgrad.capture import python_loops, table_rows
-from npgrad.capture.call_hooks import CHOOSERS, callee, choose_by_type, choose_for
+from npgrad.capture import pandas_items, python_loops
+from npgrad.capture.call_hooks import CHOOSERS, callee, choose_for
 from npgrad.capture.context import context
 from npgrad.capture.entered_functions import twin_for_caller
 from npgrad.capture.iteration_hooks import iterable
@@ -32,7 +32,6 @@ _NONE, _FIRST, _SECOND, _ALL = slice(0), slice(1), slice(1, 2), slice(None)
 _LOOPS = {
     id(enumerate): (python_loops.enumerate_, _FIRST),
     id(filter): (python_loops.filter_, _SECOND),
-    id(functools.reduce): (python_loops.reduce, _SECOND),
     id(itertools.accumulate): (python_loops.accumulate, _FIRST),
     id(itertools.chain): (python_loops.chain, _ALL),
     id(itertools.count): (python_loops.count, _NONE),
@@ -43,14 +42,22 @@ _LOOPS = {
     id(itertools.starmap): (python_loops.starmap, _SECOND),
     id(itertools.takewhile): (python_loops.takewhile, _SECOND),
 }
+WORTH_CONSUMING = frozenset({"accumulate", "islice", "starmap"})  # Also outside a ``for``.
 
 
 def loop_iterable(obj: Any) -> Any:
     """The hook on what a ``for`` iterates over."""
-    if type(obj) not in _COMBINATIONS or sys.getrefcount(obj) > _PRIVATE:
-        return table_rows.steppable(iterable(obj))
-    if not context.compiles_loops:
-        return iterable(obj)
+    return pandas_items.steppable(iterable(obj))
+
+
+def loop_iterable_from_call(obj: Any) -> Any:
+    """The same for the result of a call, whose references can be counted."""
+    if (
+        type(obj) not in _COMBINATIONS
+        or sys.getrefcount(obj) > _PRIVATE
+        or not context.compiles_loops
+    ):
+        return loop_iterable(obj)
     first = list(itertools.islice(obj, _MAX_LISTED))
     return first if len(first) < _MAX_LISTED else itertools.chain(first, obj)
 
@@ -66,9 +73,9 @@ def callee_in_iterable(f: Any, *args: Any) -> Any:
     """The hook on a call in the expression that a ``for`` iterates over."""
     chosen = callee(f, *args)
     if type(f) is MethodType:
-        return table_rows.choose(f) if chosen is f else chosen
-    if (f is zip or f is enumerate) and any(map(table_rows.is_steppable, args)):
-        return lambda *args, **kwargs: chosen(*map(table_rows.steppable, args), **kwargs)
+        return pandas_items.choose(f) if chosen is f else chosen
+    if (f is zip or f is enumerate) and any(map(pandas_items.is_steppable, args)):
+        return lambda *args, **kwargs: chosen(*map(pandas_items.steppable, args), **kwargs)
     if id(f) not in _LOOPS or (f is enumerate and not any(map(runs_code, args))):
         return chosen
     if f is itertools.cycle and not any(type(x) in (list, tuple, np.ndarray) for x in args):
@@ -76,29 +83,42 @@ def callee_in_iterable(f: Any, *args: Any) -> Any:
     return _in_python(f, args, chosen)
 
 
+def callee_in_argument(f: Any, consumer: Any, *args: Any) -> Any:
+    """The hook on a call whose result is the only argument of a call of ``consumer``.
+
+    C's loop is kept unless it would spend its time in the user's Python.
+    """
+    chosen = callee(f, *args)
+    if id(f) in _LOOPS and any(consumer is x for x in (list, tuple, sum, sorted, min, max)):
+        if any(callable(x) or type(x) is GeneratorType for x in args):
+            return _in_python(f, args, chosen)
+    return chosen
+
+
 def _in_python(f: Any, args: tuple[Any, ...], chosen: Any) -> Any:
     loop, iterables = _LOOPS[id(f)]
 
     def stand_in(*args: Any, **kwargs: Any) -> Any:
-        if f is not functools.reduce:
-            chosen(*args, **kwargs)  # It raises for bad arguments, and takes no item.
-        elif kwargs or len(args) > 3:
-            return chosen(*args, **kwargs)
-        return twin_for_caller(loop)(*args, **kwargs)
+        original = chosen(*args, **kwargs)  # It raises for bad arguments, and takes no item.
+        counts = (*args[1:], *kwargs.values()) if f in (enumerate, itertools.islice) else ()
+        if any(type(x) is not int and x is not None for x in counts):
+            return original
+        given = list(args)
+        if f is not itertools.chain:
+            given[iterables] = [iter(iterable(x)) for x in args[iterables]]
+        return twin_for_caller(loop)(*given, **kwargs)
 
     is_long = context.compiles_loops if iterables is _NONE else is_long_input(args[iterables])
     return stand_in if is_long else chosen
 
 
-def _wherever_python_runs(original: Any) -> None:
-    """Outside a ``for``, C's loop is kept unless it spends its time in the user's Python."""
-    usual = CHOOSERS.get(id(original), choose_by_type)
-
-    @choose_for(original)
-    def choose(f: Any, args: tuple[Any, ...]) -> Any:
-        runs_python = any(callable(x) or type(x) is GeneratorType for x in args)
-        return _in_python(f, args, usual(f, args)) if runs_python else usual(f, args)
+_reduce_in_c = CHOOSERS[id(functools.reduce)]
 
 
-for _original in functools.reduce, itertools.accumulate, itertools.islice, itertools.starmap:
-    _wherever_python_runs(_original)
+@choose_for(functools.reduce)
+def _reduce(f: Any, args: tuple[Any, ...]) -> Any:
+    def stand_in(*args: Any, **kwargs: Any) -> Any:
+        chosen = _reduce_in_c(f, args) if kwargs else twin_for_caller(python_loops.reduce)
+        return chosen(*args, **kwargs)
+
+    return stand_in if len(args) in (2, 3) and is_long_input(args[1:2]) else _reduce_in_c(f, args)

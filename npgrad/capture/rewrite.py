@@ -7,6 +7,7 @@ own frame. So tracebacks, warnings, ``super()`` and ``locals()`` see no differen
 from __future__ import annotations
 
 import inspect
+import itertools
 import sys
 from types import CodeType
 from typing import Any
@@ -124,6 +125,20 @@ def _in_iterables(items: list[Any]) -> set[int]:
     return found
 
 
+def _only_arguments(code: CodeType, items: list[Any], ordinary: set[int]) -> set[int]:
+    """The calls like the inner one of ``list(islice(...))``, in code that may have such a one."""
+    if loop_iterables.WORTH_CONSUMING.isdisjoint(code.co_names):
+        return set()
+    steps = [(i, x) for i, x in enumerate(items) if getattr(x, "name", "") != "PRECALL"]
+    return {
+        i
+        for (i, inner), (k, outer) in itertools.pairwise(steps)
+        if getattr(inner, "name", "") in ("CALL", "CALL_KW")
+        and (getattr(outer, "name", ""), getattr(outer, "arg", 0)) == ("CALL", 1)
+        and (not _NULL_BELOW_CALLEE or {i, k} <= ordinary)
+    }
+
+
 def _before_call(instr: Any, hook: Any, null_below: bool, keywords: bool) -> list[Instruction]:
     if instr.name == "CALL_FUNCTION_EX":
         # From Python 3.14 the slot for keywords is always there, and may be NULL.
@@ -134,7 +149,9 @@ def _before_call(instr: Any, hook: Any, null_below: bool, keywords: bool) -> lis
         return ops + _replace_slot(call_hooks.callee_of_star, depth, [above] + [1] * keywords)
     names = instr.name == "CALL_KW"
     arguments = list(range(instr.arg + names, names, -1))
-    return _replace_slot(hook, instr.arg + names + (1 if null_below else 2), arguments)
+    depth = instr.arg + names + (1 if null_below else 2)
+    outer_callee = [depth + 2] * (hook is loop_iterables.callee_in_argument)
+    return _replace_slot(hook, depth, outer_callee + arguments)
 
 
 def _hooked(instr: Any, previous: Any) -> tuple[list[Instruction], bool]:
@@ -171,6 +188,8 @@ def _hooked(instr: Any, previous: Any) -> tuple[list[Instruction], bool]:
         return _through(operator_hooks.unary, 1, _UNARY[name]), True
     if name == "CALL_INTRINSIC_1" and arg.name == "INTRINSIC_UNARY_POSITIVE":
         return _through(operator_hooks.unary, 1, "__pos__"), True
+    if name == "GET_ITER" and getattr(previous, "name", "").startswith("CALL"):
+        return _through(loop_iterables.loop_iterable_from_call), True
     if name == "GET_ITER":
         return _through(loop_iterables.loop_iterable), True
     if name in _ITERATES:
@@ -280,6 +299,7 @@ def rewrite(code: CodeType) -> CodeType:
     ordinary = _ordinary_calls(items) if _NULL_BELOW_CALLEE else set()
     compares = any(getattr(item, "name", "") == "COMPARE_OP" for item in items)
     loop_hooks, in_iterables = _loop_hooks(code, items), _in_iterables(items)
+    arguments = _only_arguments(code, items, ordinary)
     result: list[Any] = []
     for i, item in enumerate(items):
         if not isinstance(item, Instr):
@@ -293,7 +313,8 @@ def rewrite(code: CodeType) -> CodeType:
             while getattr(result[-1], "name", "") in ("PRECALL", "KW_NAMES"):
                 held.insert(0, result.pop())
             has_keywords = getattr(previous, "name", "") != "PUSH_NULL"
-            hook = loop_iterables.callee_in_iterable if i in in_iterables else call_hooks.callee
+            hook: Any = loop_iterables.callee_in_argument if i in arguments else call_hooks.callee
+            hook = loop_iterables.callee_in_iterable if i in in_iterables else hook
             ops, stays = _before_call(item, hook, i in ordinary, has_keywords), True
         elif item.name == "RETURN_VALUE":
             is_literal = getattr(previous, "name", "") in ("LOAD_CONST", "LOAD_SMALL_INT")

@@ -194,11 +194,13 @@ def _categories(items: list[Any]) -> list[Any]:
     return list(dict.fromkeys(map(category, items)))
 
 
-def _are_texts(items: list[Any]) -> bool:
-    are_texts = {str, np.str_}.issuperset(map(type, items))
-    if are_texts:
-        hand_over(items)  # Under jit, text may have been made from a traced number.
-    return are_texts
+def _text_type(items: list[Any]) -> type | None:
+    """That of all the items, if they are strings."""
+    kinds = set(map(type, items))
+    if kinds not in ({str}, {np.str_}):
+        return None
+    hand_over(items)  # Under jit, text may have been made from a traced number.
+    return kinds.pop()
 
 
 def text_codes(t: Translation, source: Source) -> Buffer:
@@ -214,25 +216,28 @@ def text_code(t: Translation, text: str) -> Instruction:
     return t.loaded["text", text]
 
 
-def _text(t: Translation, source: Source, index: Instruction) -> Result:
-    items, hint = t.surroundings[source], ("texts vary", source)
-    texts = dict.fromkeys(items)
-    is_few = len(texts) <= MAX_TEXTS and hint not in t.hints and set(map(type, items)) == {str}
+def _text(t: Translation, source: Source, index: Instruction, kind: type) -> Result:
+    texts, hint = dict.fromkeys(t.surroundings[source]), ("texts vary", source)
+    is_few = len(texts) <= MAX_TEXTS and hint not in t.hints and kind is str
     if ("texts", source) not in t.loaded:
         t.loaded["texts", source] = True
-        t.require(source, _are_texts)
+        t.require(source, lambda items: _text_type(items) is kind)
         if is_few:
-            t.require(source, lambda x: set(map(type, x)) == {str} and texts.keys() >= set(x), hint)
+            t.require(source, lambda items: texts.keys() >= set(items), hint)
     if not is_few:
-        return Row(source, index, str)
+        return Row(source, index, kind)
     code = t.b.load(text_codes(t, source), index)
     return Fork([(t.b.op("eq", code, text_code(t, x)), partial(Constant, x)) for x in texts])
 
 
 def item(t: Translation, source: Source, index: Instruction) -> Result:
     """An item of the list that a source gives. If they are of several sorts, the path forks."""
-    if (items := t.surroundings[source]) and isinstance(items[0], str) and _are_texts(items):
-        return _text(t, source, index)
+    if (
+        (items := t.surroundings[source])
+        and isinstance(items[0], str)
+        and (kind := _text_type(items))
+    ):
+        return _text(t, source, index, kind)
     if ("categories", source) not in t.loaded:
         found = t.loaded["categories", source] = _categories(t.surroundings[source])
         if found != [float]:  # The column of numbers has a stricter test.

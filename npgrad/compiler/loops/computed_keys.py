@@ -45,7 +45,7 @@ def code_of_text(t: Translation, x: Any) -> Instruction:
 
 def key(t: Translation, x: Symbol) -> Key:
     if is_text(x):
-        return Key(str, (code_of_text(t, x),), (str,))
+        return Key(str, (code_of_text(t, x),), (x.kind if isinstance(x, Row) else type(x.value),))  # type: ignore[union-attr]
     if isinstance(x, Number) and x.kinds <= _WHOLE and isinstance(x.x, Instruction):
         return Key(int, (x.x,), tuple(x.kinds) if len(x.kinds) == 1 else None)
     parts: Sequence[Any] = ()
@@ -106,6 +106,7 @@ def _chains(source: Source, form: Form, room: int, s: Surroundings) -> tuple[Any
     for weight, (kind, part) in zip(_weights(form), _parts(form, keys), strict=True):
         codes = s.codes_of(part) if kind is str else np.fromiter(part, INT64, len(keys))
         packed = (packed << bits) + codes + (1 << bits - 1)
+        packed[(codes >= 1 << bits - 1) | (packed < 0)] = -1  # No search gets as far as such text.
         hashes += weight * (codes + (1 << bits - 1))
     heads, links = np.full(max(2 * len(keys), room) | 1, -1), np.full(len(keys), -1)
     hashes %= len(heads)
@@ -183,11 +184,8 @@ class KeyTable:
         bits, texts, parts = _bits(self.form), list(s.text_codes), []
         for i, kind in enumerate(reversed(self.types)):
             codes = ((packed >> bits * i & (1 << bits) - 1) - (1 << bits - 1)).tolist()
-            parts.append(
-                codes
-                if kind is int
-                else list(map(texts.__getitem__ if kind is str else kind, codes))
-            )
+            items = map(texts.__getitem__, codes) if kind in _TEXT else codes
+            parts.append(list(map(kind, items)))
         return (
             list(zip(*parts[::-1], strict=True)) if isinstance(self.form, tuple) else sum(parts, [])
         )

@@ -18,8 +18,8 @@ from numpy.lib.stride_tricks import as_strided
 
 from npgrad.capture.call_hooks import call
 from npgrad.capture.context import running_session
+from npgrad.compiler.loops.layouts import Layout
 from npgrad.compiler.loops.sources import Source, Surroundings
-from npgrad.compiler.loops.tables import Layout
 from npgrad.compiler.loops.values import (
     IS_FLOAT,
     Array,

@@ -32,9 +32,10 @@ from npgrad.compiler.loops.delivery import (
     view_of,
     with_aliases,
 )
+from npgrad.compiler.loops.layouts import Layout, Ragged
 from npgrad.compiler.loops.outside_iterators import OutsideIterators
 from npgrad.compiler.loops.sources import Source
-from npgrad.compiler.loops.tables import Layout, Ragged, Rows, Table
+from npgrad.compiler.loops.tables import Rows, Table
 from npgrad.compiler.loops.translation import Translation
 from npgrad.compiler.loops.values import (
     FACTORY,
@@ -303,7 +304,7 @@ class Exporter:
         parts: dict[Any, Make]
         if kind in records.MAKERS:
             table, at = self._export(fields["table"]), self._fact(fields["position"].x)
-            return lambda d: records.MAKERS[kind](table(d), at(d.facts))
+            return lambda d: d.made.setdefault(x, records.MAKERS[kind](table(d), at(d.facts)))
         if kind in (list, deque):
             items = (
                 self._items(Table(t, x), None)

@@ -363,6 +363,12 @@ def _is_apart(source: Source, rows: Source, s: Surroundings) -> bool:
     return not any(np.may_share_memory(written, _data(row)) for row in s[rows])
 
 
+def _state_of(obj: Any) -> int:
+    """An id that an instance shares with its ``__dict__``."""
+    is_instance = type(obj).__dictoffset__ and not isinstance(obj, ModuleType | type)
+    return id(object.__getattribute__(obj, "__dict__") if is_instance else obj)
+
+
 def _are_distinct(
     objects: list[Source],
     changed: list[Source],
@@ -370,11 +376,14 @@ def _are_distinct(
     changed_rows: Any,
     s: Surroundings,
 ) -> bool:
-    ids = [id(s[source]) for source in objects]
-    if any(ids.count(id(s[source])) > 1 for source in changed):
+    ids = [_state_of(s[source]) for source in objects]
+    if any(ids.count(_state_of(s[source])) > 1 for source in changed):
         return False
-    seen = {id(s[source]) for source in changed}
-    groups = {source: set(map(id, s[source])) for source in rows}
+    seen = {_state_of(s[source]) for source in changed}
+    groups = {
+        source: set(map(id if {list, dict} >= set(map(type, s[source])) else _state_of, s[source]))
+        for source in rows
+    }
     for source, group in groups.items():
         if not seen.isdisjoint(group):
             return False

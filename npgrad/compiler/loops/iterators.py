@@ -25,6 +25,7 @@ from npgrad.compiler.native.builder import Operand
 from npgrad.compiler.native.program import Instruction
 
 COUNTING, FORWARD, BACKWARD = "range iterator", "iterator", "reversed iterator"
+ENDED = 1 << 62  # The position of an iterator that has ended, even if its list grows again.
 OUTSIDE = "the sources of the outside iterators that the loop steps"
 _KINDS = (COUNTING, FORWARD, BACKWARD, zip, enumerate, map, GeneratorType)
 
@@ -90,6 +91,8 @@ def remaining(t: Translation, iterator: Symbol) -> int | None:
         return _get(t, iterator, "left").value
     if iterator.kind in (FORWARD, BACKWARD):
         position = _get(t, iterator, "next")
+        if position.value == ENDED:
+            return 0
         if iterator.kind == BACKWARD:
             return t.b.op("add", position, 1).value
         return t.b.op("sub", sequences.length(t, _get(t, iterator, "sequence")), position).value
@@ -147,7 +150,13 @@ def advance(t: Translation, iterator: Symbol) -> Result:
                 "it changes a deque that it goes through",
             )
         has_more = b.op("below", position, length)
-    return Fork([(has_more, take), (b.constant(True), lambda: UNBOUND)])
+
+    def end() -> Result:
+        if kind != COUNTING:
+            t.set(iterator, "next", t.integer(ENDED))
+        return UNBOUND
+
+    return Fork([(has_more, take), (b.constant(True), end)])
 
 
 def _gather(t: Translation, iterator: Object, taken: Sequence[Symbol]) -> Result:

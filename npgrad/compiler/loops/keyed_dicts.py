@@ -29,8 +29,8 @@ def source_of(t: Translation, x: Symbol) -> Source | None:
     return source if ("has computed keys", source) in t.hints else None
 
 
-def prefer(t: Translation, x: Symbol, key_varies: bool) -> Source | None:
-    """The same. Starts again if the dict is long, or holds numbers under keys that vary."""
+def source_or_retry(t: Translation, x: Symbol, key_varies: bool) -> Source | None:
+    """``source_of``. A dict that is long, or has numbers under keys that vary, is held so."""
     if isinstance(x, Object) and x.source is not None and source_of(t, x) is None:
         values = t.surroundings[x.source].values()
         is_long = len(values) > (1 if key_varies else 4) * inputs.MAX_ITEMS

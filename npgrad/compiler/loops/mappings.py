@@ -110,7 +110,7 @@ def look_up(t: Translation, x: Object | Row, key: Symbol) -> Result:
     if _is_constant(key):
         return get(t, x, key_of(key))
     computed_keys.key(t, key)  # Another sort of key is no reason to start again.
-    if source := keyed_dicts.prefer(t, x, key_varies=True):
+    if source := keyed_dicts.source_or_retry(t, x, key_varies=True):
         return keyed_dicts.look_up(t, source, key)
     cases = _fork_over_keys(t, x, key, partial(get, t, x))
     return Fork([*cases, (t.b.constant(True), lambda: UNBOUND)])
@@ -146,7 +146,7 @@ def store(t: Translation, x: Object | Row, key: Symbol, value: Symbol) -> Result
     if _is_constant(key):
         return set_one(key_of(key))
     computed_keys.key(t, key)
-    if source := keyed_dicts.prefer(t, x, key_varies=True):
+    if source := keyed_dicts.source_or_retry(t, x, key_varies=True):
         return keyed_dicts.store(t, source, key, value)
     return Fork(_fork_over_keys(t, x, key, set_one))
 
@@ -181,7 +181,7 @@ def items(t: Translation, x: Symbol) -> dict[Any, Symbol]:
 
 
 def length(t: Translation, x: Object | Row) -> Instruction:
-    if source := keyed_dicts.prefer(t, x, key_varies=False):
+    if source := keyed_dicts.source_or_retry(t, x, key_varies=False):
         return t.b.load(keyed_dicts.counter(t, source))
     return t.b.constant(len(keys(t, x)))
 
@@ -199,7 +199,7 @@ def viewed_dict(t: Translation, view: Object) -> Any:
 def viewed(t: Translation, view: Object) -> tuple[Symbol, ...] | None:
     """What ``keys()``, ``values()`` or ``items()`` shows now, unless that is held as columns."""
     x = viewed_dict(t, view)
-    if keyed_dicts.prefer(t, x, key_varies=False):
+    if keyed_dicts.source_or_retry(t, x, key_varies=False):
         return None
     if view.kind is _KEYS:
         return tuple(as_symbol(t, key) for key in keys(t, x))
@@ -209,7 +209,7 @@ def viewed(t: Translation, view: Object) -> tuple[Symbol, ...] | None:
 
 
 def viewed_item(t: Translation, view: Object, index: Instruction) -> Result:
-    """One of those that are held as columns."""
+    """An item of a view of a dict that ``keyed_dicts`` holds."""
     item = partial(keyed_dicts.item, t, viewed_dict(t, view).source)
     if view.kind is not _ITEMS:
         return item("items" if view.kind is _KEYS else "values", index)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dis
+import gc
 import inspect
 import itertools
 import operator
@@ -10,7 +11,7 @@ import sys
 from collections import deque
 from collections.abc import Callable
 from functools import partial
-from types import CodeType, GeneratorType
+from types import CellType, CodeType, GeneratorType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,11 +20,11 @@ from npgrad.capture.call_hooks import call
 from npgrad.capture.control_flow import Flow
 from npgrad.capture.entered_functions import original_of
 from npgrad.capture.hook_support import use
-from npgrad.capture.iterator_state import parts_of, runs_code
+from npgrad.capture.iterator_state import iterators_in, parts_of, runs_code
 from npgrad.compiler.loops import inputs, mappings, sequences
 from npgrad.compiler.loops.delivery import Delivery, Fact, Make, set_variables
 from npgrad.compiler.loops.interpreter import flow_for
-from npgrad.compiler.loops.iterators import BACKWARD, COUNTING, FORWARD, OUTSIDE, fields_for
+from npgrad.compiler.loops.iterators import BACKWARD, COUNTING, ENDED, FORWARD, OUTSIDE, fields_for
 from npgrad.compiler.loops.sources import STEPS, Source
 from npgrad.compiler.loops.translation import Requirement, Translation
 from npgrad.compiler.loops.values import (
@@ -46,6 +47,33 @@ _EMPTY: dict[int, int] = {}
 _OF_DICTS = {type(iter(x)): type(x) for x in (_EMPTY.keys(), _EMPTY.values(), _EMPTY.items())}
 Export = Callable[[Symbol], Make]
 _IS_SHARED = "something else holds the loop's iterator"
+
+
+def _sequence_of(iterator: Any, key: None) -> Any:
+    sequence = iterator.__reduce__()[1][0]
+    return sequence.array if isinstance(sequence, Elements) else sequence
+
+
+def _iterated_dict(iterator: Any, key: None) -> Any:
+    return next((x for x in gc.get_referents(iterator) if isinstance(x, dict)), None)
+
+
+def _generator_cells(generator: Any, key: None) -> dict[str, CellType] | None:
+    code = generator.gi_code
+    names = [x for x in code.co_varnames if x in code.co_cellvars]
+    names += [x for x in (*code.co_cellvars, *code.co_freevars) if x not in names]
+    cells = [x for x in gc.get_referents(generator) if type(x) is CellType]
+    return dict(zip(names, cells, strict=True)) if len(names) == len(cells) else None
+
+
+STEPS |= {
+    "part": lambda iterator, i: iterator.__reduce__()[1][i],
+    "sequence": _sequence_of,
+    "iterated dict": _iterated_dict,
+    "inner iterator": lambda generator, i: iterators_in(generator)[i],
+    "generator variables": lambda generator, key: dict(generator.gi_frame.f_locals),
+    "generator cells": _generator_cells,
+}
 
 
 class _Loaded(NamedTuple):
@@ -107,8 +135,8 @@ class OutsideIterators:
         if kind is _OF_RANGES:
             return COUNTING, self._of_range(source)
         sequence: Symbol
-        if kind in _OF_DICTS and x.__length_hint__():
-            t.require(source, operator.length_hint)  # It is 0 once the dict has changed its size.
+        if kind in _OF_DICTS and _is_in_order(x):
+            t.require(source, _is_in_order)
             whole = source.then("iterated dict")
             if not mappings.is_mapping(mapping := inputs.load(t, whole)):
                 raise Unsupported(f"it iterates over {sequences.describe(mapping)}")
@@ -213,6 +241,16 @@ class OutsideIterators:
                 raise Unsupported("it leaves behind an enumerate of a generator or of a map")
             t.require(source, lambda y: not runs_code(y))
         name = "count" if x.kind is enumerate else "left" if x.kind is _OF_RANGES else "next"
+        if x.obj.kind in (FORWARD, BACKWARD):
+            b, at = t.b, fields[name].x
+            is_inside = b.op(
+                "le",
+                at,
+                b.op("sub", sequences.length(t, fields["sequence"]), int(x.obj.kind == BACKWARD)),
+            )
+            t.guard(
+                b.op("or", is_inside, b.op("eq", at, ENDED)), "an iterator is past its list's end"
+            )
         goal = fact(fields[name].x)
         return lambda d: _move_to(d.surroundings[source], goal(d.facts))
 
@@ -242,6 +280,14 @@ class OutsideIterators:
 def _is_of(kind: type, iterator: Any) -> bool:
     use(iterator)
     return type(iterator) is kind
+
+
+def _is_in_order(iterator: Any) -> bool:
+    """Whether the items that it has left are the last ones of its dict, as many as it says."""
+    try:
+        return bool(0 < len(iterator.__reduce__()[1][0]) == iterator.__length_hint__())
+    except RuntimeError:
+        return False
 
 
 def _place(generator: Any) -> int | None:
@@ -286,7 +332,10 @@ def _move_to(iterator: Any, goal: int) -> None:
         iterator.__setstate__(start + iterator.__length_hint__() - goal)
     elif kind in _OF_DICTS:
         left = iterator.__length_hint__()
-        _step(iterator, left and goal - len(STEPS["iterated dict"](iterator, None)) + left)
+        _step(iterator, left and goal - len(_iterated_dict(iterator, None)) + left)
+    elif goal == ENDED:
+        iterator.__setstate__(-1 if kind in _BACKWARD else ENDED)
+        next(iterator, None)
     else:
         iterator.__setstate__(goal)
 

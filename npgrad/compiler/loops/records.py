@@ -11,9 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from npgrad.capture.table_rows import Rows, class_name
+from npgrad.capture.hook_support import hand_over
+from npgrad.capture.pandas_items import PandasItems, class_name
 from npgrad.compiler.loops import arrays, columns, computed_keys, indexing, inputs
-from npgrad.compiler.loops.sources import Source
+from npgrad.compiler.loops.sources import STEPS, Source
 from npgrad.compiler.loops.translation import Translation
 from npgrad.compiler.loops.values import (
     Array,
@@ -46,13 +47,55 @@ MAKERS: dict[str, Callable[[Any, int], Any]] = {
 }
 
 
+def _column_names(table: Any, key: None) -> tuple[Hashable, ...] | None:
+    if isinstance(table, np.ndarray):
+        return table.dtype.names if table.ndim == 1 else None
+    names = tuple(table.columns)
+    return names if table.columns.is_unique and {str, int}.issuperset(map(type, names)) else None
+
+
+def _column_of(table: Any, name: Hashable) -> Any:
+    hand_over(table)
+    return table[name]
+
+
+def _cells(column: Any, key: None) -> Any:
+    """Those of a Series or an Index: an array of numbers, or a list of objects."""
+    hand_over(column)
+    if isinstance(column.dtype, np.dtype) and column.dtype.kind in "biufc":
+        return column.to_numpy()
+    kind = getattr(column.dtype, "categories", column).dtype.kind
+    return column.tolist() if kind in "OMm" else None
+
+
+def _labels(table: Any, key: None) -> Any:
+    hand_over(table)
+    return table.index
+
+
+def _counts_from_zero(labels: Any, key: None) -> bool:
+    return labels.dtype.kind == "i" and np.array_equal(labels, np.arange(len(labels)))
+
+
+STEPS |= {
+    "column names": _column_names,
+    "column": _column_of,
+    "cells": _cells,
+    "labels": _labels,
+    "counts from 0": _counts_from_zero,
+    "common dtype": lambda table, key: table.iloc[:1].to_numpy().dtype,
+    "iterated table": lambda items, key: items.table,
+    "in a list": lambda array, key: [array],
+}
+
+
 def _sort(x: Symbol) -> Any:
     """``None`` for anything that this module does not read."""
     if not isinstance(x, Object):
         return None
     if x.source is None:
         return x.kind if x.kind in (*_ROWS, BY_POSITION, BY_LABEL) else None
-    return x.kind if x.kind in (np.ndarray, Rows) else class_name(x.kind)
+    return x.kind if x.kind in (np.ndarray, PandasItems) else class_name(x.kind)
 
 
 def is_record(x: Symbol) -> bool:
@@ -61,7 +104,7 @@ def is_record(x: Symbol) -> bool:
 
 
 def is_sequence(x: Object) -> bool:
-    return _sort(x) in (np.ndarray, Rows, "Series", "Index", RECORD, TUPLE_ROW)
+    return _sort(x) in (np.ndarray, PandasItems, "Series", "Index", RECORD, TUPLE_ROW)
 
 
 def _known(t: Translation, source: Source) -> Any:
@@ -77,6 +120,16 @@ def _parts(t: Translation, x: Object) -> tuple[Source, Any]:
     """The source of the table of a row or of an indexer, and the position of a row."""
     fields = t.state.heap[x]
     return fields["table"].source, fields["position"].x if "position" in fields else None
+
+
+def _table_of(t: Translation, items: Source) -> Source:
+    if not _known(t, items.then("getattr", "is_unchanged")):
+        raise Unsupported("it changes a table that it goes through")
+    return items.then("iterated table")
+
+
+def _is_iterated(source: Source | None) -> bool:
+    return source is not None and (source.step == "iterated table" or _is_iterated(source.parent))
 
 
 def _names(t: Translation, table: Source) -> tuple[Hashable, ...]:
@@ -111,6 +164,8 @@ def _cell(t: Translation, column: Source, at: Instruction, kind: Any = None) -> 
         t.require(cells, lambda found: type(found) is list)
         return columns.item(t, cells, at)
     t.hints["length", cells, 0] = True
+    if _is_iterated(cells):  # pandas may or may not see a write to the same memory.
+        t.interface.stacked.append(cells.then("in a list"))
     array = inputs.load(t, cells)
     if not isinstance(array, Array):
         raise Unsupported(f"{column.name} holds neither numbers nor objects")
@@ -142,7 +197,7 @@ def _field(t: Translation, row: Object, name: Hashable) -> Result:
             if array.ndim > 1
             else arrays.scalar(t, arrays.row(t, array, at))
         )
-    table = table if row.kind is SERIES_ROW else table.then("getattr", "table")
+    table = table if row.kind is SERIES_ROW else _table_of(t, table)
     column = _column(t, table, name)
     if row.kind is TUPLE_ROW:
         return _cell(t, column, at, _as_python)
@@ -156,9 +211,9 @@ def _columns_of_row(t: Translation, row: Object) -> tuple[Hashable, ...]:
     """``None`` stands for the index."""
     table = _parts(t, row)[0]
     if row.kind is not TUPLE_ROW:
-        return _names(t, table if row.kind is not LISTED_ROW else table.then("getattr", "table"))
+        return _names(t, table if row.kind is not LISTED_ROW else _table_of(t, table))
     index = (None,) * _known(t, table.then("getattr", "has_index"))
-    return *index, *_names(t, table.then("getattr", "table"))
+    return *index, *_names(t, _table_of(t, table))
 
 
 def length(t: Translation, x: Object) -> Instruction:
@@ -182,18 +237,14 @@ def item(t: Translation, x: Object, at: Instruction) -> Result:
             raise Unsupported("it takes a field of a row by a position that varies")
         rows, position = _parts(t, x)
         name = _columns_of_row(t, x)[at.value]
-        return (
-            _label(t, rows.then("getattr", "table"), position)
-            if name is None
-            else _field(t, x, name)
-        )
+        return _label(t, _table_of(t, rows), position) if name is None else _field(t, x, name)
     source = x.source
     assert source is not None
     if x.kind is np.ndarray:
         return _row(t, RECORD, source, at)
-    if x.kind is not Rows:
+    if x.kind is not PandasItems:
         return _cell(t, source, at, _as_python)
-    method, table = _known(t, source.then("getattr", "method")), source.then("getattr", "table")
+    method, table = _known(t, source.then("getattr", "method")), _table_of(t, source)
     if method == "itertuples":
         return _row(t, TUPLE_ROW, source, at)
     if method == "__iter__":

@@ -22,6 +22,7 @@ from npgrad.compiler.loops import (
     scalars,
     tables,
 )
+from npgrad.compiler.loops.layouts import united_items
 from npgrad.compiler.loops.sources import Source, fixed
 from npgrad.compiler.loops.tables import Table
 from npgrad.compiler.loops.translation import Translation
@@ -278,7 +279,7 @@ def grow(t: Translation, x: Object, items: Sequence[Symbol]) -> None:
     """Start again, with this list as a table of such items."""
     layout = None
     for each in items:
-        layout = tables.united_items(layout, tables.layout_of_item(t, each))
+        layout = united_items(layout, tables.layout_of_item(t, each))
     if layout is None or t.hints.get(tables.hint_for(x)) == layout:
         raise Unsupported("a list changes its length in a way that cannot be followed")
     t.retry(tables.hint_for(x), layout)

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import builtins
-import gc
 import itertools
 import operator
 from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable
-from types import CellType, MemberDescriptorType
+from types import MemberDescriptorType
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -16,14 +15,11 @@ import numpy as np
 
 from npgrad.capture.context import context
 from npgrad.capture.entered_functions import special_method
-from npgrad.capture.hook_support import hand_over
-from npgrad.capture.iterator_state import iterators_in
 from npgrad.capture.loop_hooks import Visit
 from npgrad.capture.object_contents import MISSING, attributes_of, cell_value, slots_of
 from npgrad.capture.shadow_buffers import owner_of, resolve
 from npgrad.core.storage import link_of
 from npgrad.core.values import SCALAR_TYPES, Value, raw
-from npgrad.memory.elements import Elements
 from npgrad.memory.indexing import root_of
 
 
@@ -140,52 +136,7 @@ def _like(objects: list[Any], wanted: Any) -> list[Any]:
     ]
 
 
-def _sequence_of(iterator: Any, key: None) -> Any:
-    sequence = iterator.__reduce__()[1][0]
-    return sequence.array if isinstance(sequence, Elements) else sequence
-
-
-def _iterated_dict(iterator: Any, key: None) -> Any:
-    return next((x for x in gc.get_referents(iterator) if isinstance(x, dict)), None)
-
-
-def _generator_cells(generator: Any, key: None) -> dict[str, CellType] | None:
-    code = generator.gi_code
-    names = [x for x in code.co_varnames if x in code.co_cellvars]
-    names += [x for x in (*code.co_cellvars, *code.co_freevars) if x not in names]
-    cells = [x for x in gc.get_referents(generator) if type(x) is CellType]
-    return dict(zip(names, cells, strict=True)) if len(names) == len(cells) else None
-
-
-def _column_names(table: Any, key: None) -> tuple[Hashable, ...] | None:
-    if isinstance(table, np.ndarray):
-        return table.dtype.names if table.ndim == 1 else None
-    names = tuple(table.columns)
-    return names if table.columns.is_unique and {str, int}.issuperset(map(type, names)) else None
-
-
-def _column(table: Any, name: Hashable) -> Any:
-    hand_over(table)
-    return table[name]
-
-
-def _cells(column: Any, key: None) -> Any:
-    """Those of a Series or an Index: an array of numbers, or a list of objects."""
-    hand_over(column)
-    if isinstance(column.dtype, np.dtype) and column.dtype.kind in "biufc":
-        return column.to_numpy()
-    return column.tolist() if column.dtype.kind in "OMm" else None
-
-
-def _labels(table: Any, key: None) -> Any:
-    hand_over(table)
-    return table.index
-
-
-def _counts_from_zero(labels: Any, key: None) -> bool:
-    return labels.dtype.kind == "i" and np.array_equal(labels, np.arange(len(labels)))
-
-
+# The modules for iterators and for tables add their own.
 STEPS: dict[str, Callable[[Any, Any], Any]] = {
     "fixed": lambda visit, obj: obj,
     "variables": lambda visit, key: dict(visit.frame.f_locals),
@@ -207,20 +158,6 @@ STEPS: dict[str, Callable[[Any, Any], Any]] = {
     "positions": lambda keys, key: dict(zip(keys, itertools.count())),
     "attribute names": lambda obj, key: (*attributes_of(obj), *slots_of(type(obj))),
     "owner": _owner,
-    # Of an iterator.
-    "part": lambda iterator, i: iterator.__reduce__()[1][i],
-    "sequence": _sequence_of,
-    "iterated dict": _iterated_dict,
-    "inner iterator": lambda generator, i: iterators_in(generator)[i],
-    "generator variables": lambda generator, key: dict(generator.gi_frame.f_locals),
-    "generator cells": _generator_cells,
-    # Of a table with named columns.
-    "column names": _column_names,
-    "column": _column,
-    "cells": _cells,
-    "labels": _labels,
-    "counts from 0": _counts_from_zero,
-    "common dtype": lambda table, key: table.iloc[:1].to_numpy().dtype,
     # These give lists, for the rows of a table.
     "items": lambda sequence, key: list(sequence),
     "values": lambda mapping, key: list(mapping.values()),

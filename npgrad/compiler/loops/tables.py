@@ -7,7 +7,6 @@ reads them.
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Hashable, Iterator
 from dataclasses import replace
 from types import SimpleNamespace
@@ -18,6 +17,7 @@ import numpy as np
 from npgrad.capture.known_callees import is_python_class
 from npgrad.compiler.loops import arrays, columns, inputs
 from npgrad.compiler.loops.columns import Numbers
+from npgrad.compiler.loops.layouts import Layout, Ragged, as_ragged, ragged, united_items
 from npgrad.compiler.loops.sources import Source
 from npgrad.compiler.loops.translation import Translation
 from npgrad.compiler.loops.values import (
@@ -30,32 +30,10 @@ from npgrad.compiler.loops.values import (
     Tuple,
     Unsupported,
     dtype_of,
-    family,
 )
 from npgrad.compiler.native.builder import Operand
 from npgrad.compiler.native.program import INT64, Buffer, Instruction
 from npgrad.core.values import raw
-
-
-class Layout(NamedTuple):
-    """What the items have in common.
-
-    Attributes:
-        form: ``Number``, ``Array``, ``Constant``, or the class of a container.
-        detail: The kinds of a number, the dtype and the shape of an array, a constant, or the keys
-            of a dict or an instance.
-    """
-
-    form: Any
-    detail: Any = None
-    parts: tuple[Layout, ...] = ()
-
-
-class Ragged:
-    """The form of lists of numbers, or of 1-D arrays, whose lengths differ.
-
-    Its detail is their class. Its parts are where each one ends, and the elements of all.
-    """
 
 
 class Rows(NamedTuple):
@@ -103,35 +81,13 @@ def parts_of(t: Translation, x: Symbol) -> tuple[Any, Any, tuple[Symbol, ...]]:
     return x.kind, keys, tuple(inputs.field(t, x, key) for key in keys)
 
 
-def _ragged(kind: type, element: Layout) -> Layout:
-    return Layout(Ragged, kind, (Layout(Number, frozenset({int})), element))
-
-
-def _as_ragged(layout: Layout) -> Layout:
-    """Itself, if it cannot be."""
-    if layout.form is Array and len(layout.detail[1]) == 1:
-        return _ragged(np.ndarray, Layout(Number, frozenset({layout.detail[0].type})))
-    if layout.form is list and layout.parts and all(x.form is Number for x in layout.parts):
-        return _ragged(list, functools.reduce(united, layout.parts))
-    return layout
-
-
 def layout_of_item(t: Translation, x: Symbol) -> Layout:
     if isinstance(x, Array) and x.size is None and x.ndim == 1:
-        return _as_ragged(Layout(Array, (x.dtype, (None,))))
+        return as_ragged(Layout(Array, (x.dtype, (None,))))
     if isinstance(x, Object) and x.kind is list and x.source is None and is_table(t, x):
         if (element := Table(t, x).layout).form is Number:
-            return _ragged(list, element)
+            return ragged(list, element)
     return layout_of(t, x)
-
-
-def united_items(a: Layout | None, b: Layout) -> Layout:
-    """Only whole items can be ragged, and not their parts."""
-    if a is not None and (a.form, a.detail, len(a.parts)) != (b.form, b.detail, len(b.parts)):
-        a, b = _as_ragged(a), _as_ragged(b)
-        if a.form is b.form is Ragged and a.detail is np.ndarray and a != b:
-            raise Unsupported("it puts arrays of different types into one list")
-    return united(a, b)
 
 
 def layout_of(t: Translation, x: Symbol) -> Layout:
@@ -145,16 +101,6 @@ def layout_of(t: Translation, x: Symbol) -> Layout:
         return Layout(Constant, x.value)
     kind, keys, parts = parts_of(t, x)
     return Layout(kind, keys, tuple(layout_of(t, part) for part in parts))
-
-
-def united(a: Layout | None, b: Layout) -> Layout:
-    if a is None or a == b:
-        return b
-    if a.form is b.form is Number and len(set(map(family, a.detail | b.detail))) == 1:
-        return Layout(Number, a.detail | b.detail)
-    if (a.form, a.detail, len(a.parts)) != (b.form, b.detail, len(b.parts)):
-        raise Unsupported("it puts items of different sorts into one list")
-    return a._replace(parts=tuple(map(united, a.parts, b.parts)))
 
 
 def hint_for(obj: Object) -> Hashable:
@@ -219,8 +165,8 @@ class Table:
         t.loaded[obj, "stop"] = t.integer(length if self.is_read else 0)
         if not self.is_read:
             return [_new_column(leaf, "state") for leaf, _ in _leaves(layout, None)]
-        if layout != _as_ragged(layout) and _differ_in_length(t.surroundings[rows]):
-            t.retry(hint_for(obj), _as_ragged(layout))
+        if layout != as_ragged(layout) and _differ_in_length(t.surroundings[rows]):
+            t.retry(hint_for(obj), as_ragged(layout))
         if layout.form is Ragged:
             return self._take_in_ragged(layout, rows)
         self._require_shape(layout, rows)
@@ -335,7 +281,7 @@ class Table:
             self._t.retry(hint, united_items(self._t.hints.get(hint), wider))
 
     def elements_before(self, at: Instruction) -> Instruction:
-        """In a ragged table."""
+        """How many numbers the items of a ragged table hold, up to a position."""
         b, count = self._t.b, Buffer(INT64)
         b.store(count, 0, 0)
         with b.when(b.op("lt", 0, at)):

@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -34,6 +35,7 @@ class State:
 
 
 NAMES = {**vars(collections), **globals(), "replace": dataclasses.replace}
+NAMES["SimpleNamespace"] = SimpleNamespace
 RATE = """
     ratings, s = {}, 0.0
     for home, away, result in GAMES:
@@ -233,3 +235,51 @@ def test_a_missing_item_raises(expression, error):
     f = kit.function(FOR.format("i in range(200)", expression, "0"), **NAMES)
     with pytest.raises(error):
         npgrad.grad(f)(X)
+
+
+ALIASES = [
+    """
+    column, s = pd.Series(np.ones(60)), 0.0
+    for i, v in column.items():
+        column.iloc[min(i + 1, 59)] = v + 1
+        s += x[0] * v
+    return s
+    """,
+    """
+    df, s = pd.DataFrame({"a": np.ones(60)}), 0.0
+    column = df["a"]
+    for i, v in enumerate(column):
+        if i == 0:
+            column.iloc[30:] = 5.0
+        s += x[0] * v
+    return s
+    """,
+    """
+    a, s = np.ones(60), 0.0
+    for i, row in pd.DataFrame({"a": a, "b": np.arange(60)}, copy=False).iterrows():
+        a[:] = i
+        s += x[0] * row["a"]
+        last = row
+    return s + (last is row)
+    """,
+    """
+    state, s = SimpleNamespace(a=1.0, b=2.0), 0.0
+    fields = vars(state)
+    for name in ["a", "b"] * 30:
+        fields[name] += x[0]
+        s += state.a
+    return s
+    """,
+    FOR.format(
+        "k in list(np.array(TEAMS * 3))", "(type(k) is str) + 2 * isinstance(k, np.str_)", 0
+    ),
+    "flags = pd.Series([True, False] * 30, dtype='category')\n"
+    + FOR.format("i in range(60)", "~flags.iloc[i]", 0),
+]
+
+
+@pytest.mark.parametrize("body", ALIASES)
+def test_compiling_changes_nothing(body):
+    f = kit.function(body, **NAMES)
+    kit.agrees(npgrad.value_and_grad(f), X, share=0)
+    kit.assert_same(npgrad.value_and_grad(f)(X)[0], f(X))

@@ -241,3 +241,70 @@ def test_jit_does_not_replay_an_iterator_from_outside():
     compiled = npgrad.jit(npgrad.grad(f))
     with pytest.warns(RuntimeWarning, match="an iterator"):
         assert [compiled(X)[0] for _ in range(3)] == [4950, 14950, 24950]
+
+
+STATE_AFTERWARDS = [
+    """
+    items = list(ITEMS)
+    rest = iter(items)
+    s = weighted(x[0] * d for d in rest)
+    items.append(100.0)
+    return s + next(rest, 0.0)
+    """,
+    """
+    items = ITEMS[:20]
+    rest, s = iter(items), 0.0
+    for i in range(60):
+        s += x[0] * next(rest, 0.0)
+        if i == 40:
+            items.append(100.0)
+    return s + next(rest, 0.0)
+    """,
+    """
+    items = list(ITEMS)
+    rest, s = iter(items), 0.0
+    for d in rest:
+        s += x[0] * items.pop() * items.pop() * items.pop()
+        if len(items) <= 50:
+            break
+    items.extend(range(150))
+    return s + next(rest, 7)
+    """,
+    """
+    items, s = dict(enumerate(ITEMS)), 0.0
+    for k, d in items.items():
+        if k == 0:
+            del items[0]
+            items[999] = 50.0
+        s += x[0] * d
+        if k == 199:
+            break
+    return s
+    """,
+    """
+    pairs, s = product(range(8), range(8)), 0.0
+    for a, _ in pairs:
+        if a == 3:
+            break
+    for _, b in pairs:
+        s += x[1] * b
+    return s
+    """,
+    """
+    ratios, s = starmap(lambda a, b: a / b, [(1.0, i % 10) for i in range(50)]), 0.0
+    for _ in range(50):
+        try:
+            s += x[0] * next(ratios)
+        except ZeroDivisionError:
+            continue
+    return s
+    """,
+    FOR.format("i, y in enumerate(states(x), np.uint8(250))", "y * i"),
+]
+
+
+@pytest.mark.parametrize("body", STATE_AFTERWARDS)
+def test_an_iterator_goes_on_as_in_python(body):
+    f = kit.function(body, **NAMES)
+    kit.agrees(npgrad.value_and_grad(f), X, share=0)
+    kit.assert_same(npgrad.value_and_grad(f)(X)[0], f(X))

@@ -14,7 +14,7 @@ from npgrad.capture.loop_hooks import MIN_ITEMS
 _METHODS = {"DataFrame": ("itertuples", "iterrows"), "Series": ("items",)}
 
 
-class Rows:
+class PandasItems:
     """The items that a method of a pandas object gives, by their positions.
 
     Each comes from the method's own iterator, which catches up after a compiled loop.
@@ -25,18 +25,25 @@ class Rows:
         self.has_index = bool(args[0] if args else kwargs.get("index", True))
         self._start = functools.partial(getattr(table, method), *args, **kwargs)
         self._items: Iterator[Any] = self._start()
-        self._position = 0
+        self._position, self._before = 0, table.copy()
 
     def __len__(self) -> int:
-        return len(self.table)
+        return len(self._before)
 
     def __getitem__(self, i: int) -> Any:
+        if i >= len(self):
+            raise IndexError
         if i < self._position:
             self._items, self._position = self._start(), 0
         skipped, self._position = i - self._position, i + 1
         for item in itertools.islice(self._items, skipped, None) if skipped else self._items:
             return item
         raise IndexError
+
+    @property
+    def is_unchanged(self) -> bool:
+        """Whether the table still is what pandas' iterator reads, which may be a copy."""
+        return bool(self.table.equals(self._before))
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -63,7 +70,7 @@ def is_steppable(obj: Any) -> bool:
 
 
 def steppable(obj: Any) -> Any:
-    return iter(Rows(obj, "__iter__")) if is_steppable(obj) else obj
+    return iter(PandasItems(obj, "__iter__")) if is_steppable(obj) else obj
 
 
 def choose(method: Any) -> Any:
@@ -74,7 +81,4 @@ def choose(method: Any) -> Any:
         return method
     if not context.compiles_loops:
         return method
-    # The copy shares its data, and keeps its columns if the loop gives the table new ones.
-    return lambda *args, **kwargs: iter(
-        Rows(table.copy(deep=False), method.__name__, *args, **kwargs)
-    )
+    return lambda *args, **kwargs: iter(PandasItems(table, method.__name__, *args, **kwargs))
