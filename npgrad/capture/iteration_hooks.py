@@ -135,7 +135,7 @@ def star_arguments(args: Any) -> Any:
     if type(args) is tuple:
         return args
     can_iterate = hasattr(type(args), "__iter__") or hasattr(type(args), "__getitem__")
-    return tuple(iterable(args)) if can_iterate else args
+    return tuple(drained(iterable(args))) if can_iterate else args
 
 
 def _iterating(iterables: slice, callback: int | None = None) -> Callable[..., Any]:

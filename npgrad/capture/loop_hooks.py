@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+import weakref
 from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -43,6 +44,7 @@ class LoopRunner(Protocol):
 
 
 _runner: LoopRunner
+_wait_for_a_consumer: dict[int, list[LoopSite]] = {}  # By the id of their code.
 
 
 def runs_loops_with(runner: LoopRunner) -> None:
@@ -91,6 +93,15 @@ class LoopSite:
         return _runner.run(Visit(self, sys._getframe(1), stack, cells, is_private))
 
 
+def turn_off_until_fed(visit: Visit) -> None:
+    """Skip the hook of a generator's loop, until ``feeding`` gives that code a consumer."""
+    code, visit.site.is_off = visit.frame.f_code, True
+    if id(code) not in _wait_for_a_consumer:
+        _wait_for_a_consumer[id(code)] = []
+        weakref.finalize(code, _wait_for_a_consumer.pop, id(code), None).atexit = False
+    _wait_for_a_consumer[id(code)].append(visit.site)
+
+
 def is_long_input(iterables: Sequence[Any]) -> bool:
     """Whether the user's code is about to go through many items, in a way that can compile."""
     lengths = list(map(_length, iterables))
@@ -124,6 +135,8 @@ def feeding(generator: GeneratorType[Any, Any, Any], consumer: Any) -> Iterator[
         yield
         return
     session.consumers[frame] = consumer
+    while waiting := _wait_for_a_consumer.get(id(generator.gi_code)):
+        waiting.pop().is_off = False
     try:
         yield
     finally:

@@ -59,6 +59,7 @@ def class_name(kind: Any) -> str | None:
         pandas.Series,
         pandas.Index,
         pandas.RangeIndex,
+        pandas.DatetimeIndex,
     ):
         return None
     return "Index" if issubclass(kind, pandas.Index) else kind.__name__

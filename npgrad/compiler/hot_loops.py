@@ -32,10 +32,11 @@ if TYPE_CHECKING:
 # In the units of ``core/work.py``.
 COMPILE_WORK = 1500  # What a loop has to cost in Python, in all its calls.
 MIN_ITERATIONS = 32  # Compiling takes about as long as this many of them.
-ENTRY_WORK = 25  # Of entering and leaving a compiled loop, in both directions.
+ENTRY_WORK = 40  # Of entering and leaving a compiled loop, in both directions.
 ELEMENTS_PER_UNIT = 400  # Of its inputs, which it copies and keeps.
 PLAIN_STEP = 0.015  # One instruction of bytecode on values that are not tracked.
 MAX_TRANSLATIONS = 8  # For one loop. More have to be earned by its iterations.
+FREE_COMPILING = 200_000  # The same for their cost, which is about a second and a half.
 MAX_LOOPS = 256  # The least recently entered ones lose their code.
 MAX_WAIT = 1 << 14  # Iterations, after entries that did not pay.
 _FAILURES_TO_RELAX = 2
@@ -57,6 +58,8 @@ class Account:
     misfits: int = 0  # Visits in a row at which no translation fitted.
     translations: int = 0
     refusals: int = 0
+    spent: float = 0.0  # On translating and compiling.
+    needs_consumer: bool = False  # It yields in each iteration.
     hints: dict[Hashable, Any] = field(default_factory=dict)
     failures: Counter[Hashable] = field(default_factory=Counter)
     obstacle: tuple[str, Site | None] | None = None
@@ -101,6 +104,14 @@ def _work() -> float:
     """A total that grows with each recorded operation."""
     equations = len(getattr(context.trace, "equations", ()))
     return context.counts.loop_work + equations - next_order()
+
+
+def _has_earned_a_translation(account: Account) -> bool:
+    work = account.iterations * account.cost
+    if account.translations >= MAX_TRANSLATIONS + work / (20 * COMPILE_WORK):
+        return False
+    is_early = account.translations < 3 and not account.refusals
+    return is_early or account.spent <= FREE_COMPILING + work / 10
 
 
 def _record(record: LoopRecord, compiled: CompiledLoop, report: Report) -> None:
@@ -209,13 +220,17 @@ class _Runner:
     def run(self, visit: Visit) -> int | None:
         with forks.importing:  # Not before it is needed.
             from npgrad.compiler.loops import entry, float_errors
-            from npgrad.compiler.loops.sources import Surroundings
+            from npgrad.compiler.loops.sources import Source, Surroundings
 
         site, choices = visit.site, context.choices
         account: Account = site.account
         handling, surroundings = float_errors.handling(), Surroundings(visit)
         if handling is None:
             self._back_off(site, account)
+            return None
+        if account.needs_consumer and surroundings[Source("consumer")] is None:
+            if choices is None:
+                loop_hooks.turn_off_until_fed(visit)
             return None
         if choices is not None and choices.is_repeating:
             compiled: Any = choices.loops[site, choices.iterations[site]]
@@ -235,6 +250,7 @@ class _Runner:
         self, site: LoopSite, account: Account, surroundings: Surroundings
     ) -> CompiledLoop | None:
         from npgrad.compiler.loops.compiled_loop import CompiledLoop, NotCompilable
+        from npgrad.compiler.loops.interpreter import NO_CONSUMER
 
         known, hints = _compiled.get(site, []), list[Hashable]()
         for compiled in known:
@@ -247,10 +263,8 @@ class _Runner:
         # The first iteration often has other types or aliases than the rest.
         if known and account.misfits == 1 and not hints and not (is_traced and site.loop.children):
             return None
-        if account.translations >= MAX_TRANSLATIONS + account.iterations * account.cost / (
-            20 * COMPILE_WORK
-        ):
-            account.obstacle = "what it reads keeps changing its type", None
+        if not _has_earned_a_translation(account):
+            account.obstacle = account.obstacle or ("what it reads keeps changing its type", None)
             self._back_off(site, account)
             return None
         account.hints |= dict.fromkeys(hints, True)
@@ -259,11 +273,13 @@ class _Runner:
             with _translating:
                 compiled = CompiledLoop(surroundings, account.hints)
         except NotCompilable as obstacle:
-            account.obstacle, account.refusals = (
-                (str(obstacle), obstacle.site),
-                account.refusals + 1,
-            )
+            account.obstacle = str(obstacle), obstacle.site
+            account.spent += obstacle.cost
             self._note(site, account)
+            if str(obstacle) == NO_CONSUMER:
+                account.needs_consumer = True
+                return None
+            account.refusals += 1
             site.is_off = (
                 not account.has_run and account.refusals >= 3 and context.loop_report is None
             )
@@ -274,7 +290,7 @@ class _Runner:
             site.is_off = True
             warn_of(CompilerFault(error))
             return None
-        account.misfits, account.obstacle = 0, None
+        account.misfits, account.obstacle, account.spent = 0, None, account.spent + compiled.cost
         _compiled[site] = [compiled, *known[: MAX_TRANSLATIONS - 1]]
         _compiled.move_to_end(site)
         while len(_compiled) > MAX_LOOPS:

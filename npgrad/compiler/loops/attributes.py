@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import sys
 from collections import deque
-from functools import cached_property
+from functools import cached_property, partial
 from types import MemberDescriptorType, ModuleType, SimpleNamespace
 from typing import Any
 
@@ -17,10 +18,12 @@ from npgrad.compiler.loops import (
     columns,
     inputs,
     library_calls,
+    local_classes,
     lowering,
     records,
     scalars,
     sequences,
+    stand_ins,
 )
 from npgrad.compiler.loops.sources import fixed
 from npgrad.compiler.loops.translation import Translation
@@ -42,6 +45,7 @@ from npgrad.compiler.loops.values import (
 )
 from npgrad.core.values import SCALAR_TYPES
 
+FROZEN = "frozen distribution"  # The kind of one that the loop makes.
 _BASES = (object, SimpleNamespace)
 
 
@@ -60,7 +64,7 @@ def is_instance(x: Symbol) -> bool:
 
 
 def of_class(t: Translation, cls: type, name: str) -> Symbol:
-    return inputs.load(t, fixed(cls).then("class attribute", name))
+    return inputs.load(t, local_classes.source_of(t, cls).then("class attribute", name))
 
 
 def special(t: Translation, x: Symbol, name: str) -> Symbol | None:
@@ -68,7 +72,7 @@ def special(t: Translation, x: Symbol, name: str) -> Symbol | None:
     if not isinstance(x, Object | Row | Tuple) or not is_python_class(x.kind):
         return None
     if not isinstance(special_method(x.kind, name), type(special)):
-        source = fixed(x.kind).then("class attribute", name)
+        source = local_classes.source_of(t, x.kind).then("class attribute", name)
         if ("lacks", source) not in t.loaded:
             t.loaded["lacks", source] = True
             t.require(source, lambda found: not isinstance(found, type(special)))
@@ -98,6 +102,10 @@ def _get(t: Translation, x: Symbol, name: str) -> Result:
         raise Unsupported(f"it reads the attribute {name} of a function")
     if isinstance(x, Object) and records.is_record(x):
         return records.attribute(t, x, name)
+    if records.is_date(x):
+        return records.attribute_of_date(t, x, name)
+    if isinstance(x, Object) and (x.kind is FROZEN or _is_frozen(x.kind)):
+        return _of_frozen(t, x, name)
     if x.kind is super and isinstance(x, Tuple):
         return _of_super(t, x, name)
     if isinstance(x, Tuple) and x.kind in (slice, range) and name in ("start", "stop", "step"):
@@ -113,6 +121,7 @@ def _get(t: Translation, x: Symbol, name: str) -> Result:
     if name in names and issubclass(x.kind, tuple):
         return sequences.item(t, x, t.b.constant(names.index(name)))
     if name == "__class__":
+        t.classes_in_use.add(x.kind)
         return Constant(x.kind)
     if is_instance(x) or (issubclass(x.kind, tuple) and is_python_class(x.kind)):
         return _of_instance(t, x, name)
@@ -126,6 +135,35 @@ def _get(t: Translation, x: Symbol, name: str) -> Result:
     ):
         return Method(Constant(name), x)
     raise Unsupported(f"it reads the attribute {name} of {sequences.describe(x)}")
+
+
+def _is_frozen(kind: Any) -> bool:
+    return getattr(kind, "__name__", "") in ("rv_continuous_frozen", "rv_discrete_frozen")
+
+
+def _unfrozen(frozen: Any) -> Any:
+    """The distribution of which it holds a copy, if that is one of SciPy's own."""
+    copy = frozen.dist
+    found: Any = getattr(sys.modules["scipy.stats"], copy.name, None)
+    return found if type(found) is type(copy) and (found.a, found.b) == (copy.a, copy.b) else None
+
+
+def _of_frozen(t: Translation, x: Object, name: str) -> Symbol:
+    """A method of a frozen distribution, which passes its parameters on."""
+    if x.source is None:
+        distribution = t.state.heap[x]["dist"].value
+    else:
+        distribution = _unfrozen(t.surroundings[x.source])
+        t.require(x.source, lambda found: _unfrozen(found) is distribution)
+    if name.removeprefix("log") not in ("pdf", "pmf", "cdf", "sf") or not hasattr(
+        distribution, name
+    ):
+        raise Unsupported(f"it reads the attribute {name} of a frozen distribution")
+    given = (
+        Constant(getattr(distribution, name)),
+        *(inputs.field(t, x, k) for k in ("args", "kwds")),
+    )
+    return Tuple((Constant(stand_ins.call_frozen), Tuple(given), t.new(dict, {})), partial)
 
 
 def _of_numeric(t: Translation, x: Number | Array, name: str) -> Symbol:
@@ -178,6 +216,7 @@ def _bound(t: Translation, found: Symbol, this: Symbol | None, cls: type) -> Res
     """What an attribute of a class gives, for an instance or for the class itself."""
     value = found.value if isinstance(found, Constant) else None
     if isinstance(value, staticmethod | classmethod):
+        t.classes_in_use.add(cls)
         function = inputs.load(t, fixed(value).then("getattr", "__func__"))
         return function if isinstance(value, staticmethod) else Method(function, Constant(cls))
     if this is None:

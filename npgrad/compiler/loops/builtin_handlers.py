@@ -158,6 +158,7 @@ def _class_of(t: Translation, x: Symbol) -> type:
     kind = FunctionType if isinstance(x, Function) else getattr(x, "kind", None)
     if not isinstance(kind, type):
         raise Unsupported(f"it asks for the class of {sequences.describe(x)}")
+    t.classes_in_use.add(kind)
     return kind
 
 

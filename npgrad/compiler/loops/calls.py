@@ -31,6 +31,7 @@ from npgrad.compiler.loops import (
     mappings,
     operators,
     records,
+    scalars,
     sequences,
     stand_ins,
 )
@@ -74,6 +75,7 @@ for _module, _home, _names in [
     (dataclasses, stand_ins, "replace"),
 ]:
     STAND_INS |= {getattr(_module, name): getattr(_home, name) for name in _names.split()}
+OUTSIDE_THE_SUPPORT = "an argument of a distribution is extreme, or outside its support"
 _READ_AS_WRITTEN = (stand_ins.__name__, python_loops.__name__, f"{__package__}.distributions")
 
 
@@ -118,14 +120,27 @@ def call(t: Translation, f: Symbol, args: Sequence[Symbol], keywords: Keywords) 
         )
     if known_callees.is_python_class(function) or function is SimpleNamespace:
         return _construct(t, function, args, keywords)
+    is_of_pandas = known_callees.module_of(function).startswith("pandas.")
+    if is_of_pandas and function.__name__ in ("isna", "notna") and len(args) == 1 and not keywords:
+        return records.is_missing(t, args[0], inverts=function.__name__ == "notna")
+    if inputs.is_distribution(function) and hasattr(function, "freeze"):
+        named = t.new(dict, dict(keywords))
+        return t.new(
+            attributes.FROZEN,
+            {"dist": f, "args": Tuple(tuple(map(arrays.stored, args))), "kwds": named},
+        )
     if not _is_pure(function):
         raise Unsupported(f"it calls {function_name(function)}")
-    return _by_formula(function, args, keywords) or _library(t, function, args, keywords)
+    return _by_formula(t, function, args, keywords) or _library(t, function, args, keywords)
 
 
-def _by_formula(f: Any, args: Sequence[Symbol], keywords: Keywords) -> Invoke | None:
+def _by_formula(
+    t: Translation, f: Any, args: Sequence[Symbol], keywords: Keywords
+) -> Invoke | None:
     """For a method of one of SciPy's distributions."""
     if type(f) is not MethodType or not f.__module__.startswith("scipy.stats"):
+        return None
+    if (OUTSIDE_THE_SUPPORT, t.b.site) in t.hints:
         return None
     with forks.importing:  # SciPy is optional.
         from npgrad.compiler.loops.distributions import formula_for
@@ -222,6 +237,12 @@ def _instance_of(t: Translation, cls: Constant) -> Result:
     return t.new(cls.value, {})
 
 
+@handles(stand_ins.within_support)
+def _within_support(t: Translation, holds: Number) -> Result:
+    t.guard(scalars.truth(t, holds.x), OUTSIDE_THE_SUPPORT, (OUTSIDE_THE_SUPPORT, t.b.site))
+    return NONE
+
+
 @handles(stand_ins.undifferentiated)
 def _undifferentiated(t: Translation, x: Number | Array) -> Result:
     library_calls.assume_constant_here(t, x := arrays.stored(x))
@@ -255,6 +276,8 @@ def _method(
         return result or library_calls.call(t, name, [this, *args], keywords)
     if isinstance(this, Object) and issubclass(this.kind, GENERATORS):
         return draws.draw(t, this, name, args, keywords)
+    if records.is_date(this) and not args and not keywords:
+        return records.part_of_date(t, this, name)
     if isinstance(this, Object) and name == "to_numpy" and not args and not keywords:
         return records.values(t, this)
     table = (

@@ -63,6 +63,12 @@ class Numbers(NamedTuple):
             t.b.store(self.tags, index, x.tag)
 
 
+class Arrays(NamedTuple):
+    """A column of arrays, some of which the loop replaces."""
+
+    values: Buffer
+
+
 def _as_array(items: list[Any], dtype: np.dtype[Any]) -> Any:
     if SCALAR_TYPES.issuperset(map(type, items)):
         return np.array(items, dtype)
@@ -129,6 +135,7 @@ def stacked(t: Translation, source: Source, dtype: np.dtype[Any], shape: tuple[i
         t.loaded["column", source] = t.input(
             dtype, None, lambda s: _as_array(s[source], dtype), is_array=True
         )
+        t.interface.rows[t.loaded["column", source]] = source
     return t.loaded["column", source]
 
 
@@ -278,21 +285,59 @@ def _item_of(t: Translation, source: Source, index: Instruction, sort: Any) -> S
         if len(shapes) > 1:
             buffer = concatenated(t, source, first.dtype, first.shape[1:])
             return part_of(t, buffer, *extent(t, source, index), first.shape[1:])
-        return row_of(t, stacked(t, source, first.dtype, first.shape), index, first.shape)
+        return _array_at(t, source, index)
     if source not in t.interface.row_sources and not issubclass(sort, tuple):
         t.interface.row_sources.append(source)
+    t.classes_in_use.add(sort)
     return Row(source, index, sort)
+
+
+def _array_at(t: Translation, source: Source, index: Instruction) -> Array:
+    """It may be written in place, unless the loop also puts other arrays in the place of these."""
+    first = raw(t.surroundings[source][0])
+    row = row_of(t, stacked(t, source, first.dtype, first.shape), index, first.shape)
+    if ("is replaced", source) not in t.hints:
+        is_filled_in = any(step.step == "like" for step in _ancestors(source))
+        return replace(row, is_writable=not is_filled_in)
+    copy = arrays.stored(arrays.copy(t, row))
+    t.state.shared |= {copy.buffer}
+    return replace(copy, identity=t.b.load(replacements(t, source), index))
+
+
+def replacements(t: Translation, source: Source) -> Buffer:
+    """The identity of each array that the loop has put into a column, and 0 for the old ones."""
+    if ("replacements", source) not in t.loaded:
+        none = lambda s: np.zeros(len(s[source]), INT64)  # noqa: E731
+        t.loaded["replacements", source] = t.input(INT64, None, none, is_array=True)
+    return t.loaded["replacements", source]
+
+
+def _write_array(t: Translation, source: Source, index: Instruction, x: Array) -> None:
+    first = raw(t.surroundings[source][0])
+    row = row_of(t, stacked(t, source, first.dtype, first.shape), index, first.shape)
+    if arrays.is_same_view(x, row):  # The last step of ``body.speed += change``.
+        return
+    if not x.is_whole or (x.dtype, tuple(n.value for n in x.shape)) != (first.dtype, first.shape):
+        raise Unsupported(f"it puts a view, or an array of another type, into {source.name}")
+    if ("is replaced", source) not in t.hints:
+        t.retry(("is replaced", source))
+    t.guard(elements.truth(t.b, x.identity), "it moves an old item of a list")
+    t.share(x.buffer)
+    t.interface.changed_columns[source] = Arrays(row.buffer)
+    arrays.initialize(t, row, arrays.stored(x))
+    t.b.store(replacements(t, source), index, x.identity)
+    t.b.writes += 1
 
 
 def write(t: Translation, source: Source, index: Instruction, value: Symbol) -> None:
     """Set an item of the list that a source gives. The lists themselves are changed afterwards."""
-    if not isinstance(value, Number) or _categories(t.surroundings[source]) not in (
-        [float],
-        [bool],
-    ):
-        raise Unsupported(f"it puts something other than a number into {source.name}")
     if any(step.step == "like" for step in _ancestors(source)):
         raise Unsupported(f"it changes an item of {source.name}, whose items are of several sorts")
+    sorts = _categories(t.surroundings[source])
+    if isinstance(value, Array) and sorts == [np.ndarray]:
+        return _write_array(t, source, index, value)
+    if not isinstance(value, Number) or sorts not in ([float], [bool]):
+        raise Unsupported(f"it puts something other than a number or an array into {source.name}")
     column = numbers(t, source)
     if not value.kinds <= column.kinds:
         if family(*list(value.kinds)[:1]) != family(*list(column.kinds)[:1]):

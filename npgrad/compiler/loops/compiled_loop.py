@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable
 
 from npgrad.capture.loop_hooks import LoopSite
-from npgrad.compiler.loops import inputs
+from npgrad.compiler.loops import inputs, local_classes
 from npgrad.compiler.loops.delivery import Exit
 from npgrad.compiler.loops.exits import Exporter
 from npgrad.compiler.loops.float_errors import WithTests
@@ -22,6 +22,9 @@ from npgrad.core import forks
 from npgrad.errors import Site
 
 _MAX_RETRIES = 40
+_PER_EFFORT, _PER_INSTRUCTION = 10, 70  # Of the translator and of LLVM, as in ``core/work.py``.
+# The paths that end for such reasons are the rare ones, and so not why a loop stays in Python.
+_RARE = ("raise", "assert", "no such", "not among")
 
 
 class NotCompilable(Exception):
@@ -29,44 +32,56 @@ class NotCompilable(Exception):
 
     def __init__(self, reason: str, site: Site | None = None) -> None:
         super().__init__(reason)
-        self.site = site
+        self.site, self.cost = site, 0.0
 
 
 class CompiledLoop:
     """Translates a loop as it finds it at one visit.
 
     Attributes:
+        cost: Of making it, in the units of ``core/work.py``.
         operations: What one pass through all its code costs in Python.
         callbacks: The operations that it calls Python for, each with a place.
     """
 
     def __init__(self, surroundings: Surroundings, hints: Hints) -> None:
-        site = surroundings.visit.site
-        _expect_changes(site, hints)
-        effort = 0.0
-        for _ in range(_MAX_RETRIES):
-            assembler = _Assembler(Translation(surroundings, hints, effort), site)
-            try:
-                self._program = assembler.run()
-                break
-            except Retry:
-                effort = assembler.t.effort
-            except Unsupported as reason:
-                raise NotCompilable(str(reason)) from None
-            except (TooLong, RecursionError):
-                raise NotCompilable("it has too much code, or too many different paths") from None
-        else:
-            raise NotCompilable("its lists and variables keep changing their form")
-        t = assembler.t
-        self.interface, self.exits = t.interface, assembler.exits
-        if self.misfits(surroundings) is not None:
-            raise NotCompilable(
-                "what it changes shares memory with something else, or is read-only"
-            )
+        self.cost = 0.0
+        try:
+            t = self._translate(surroundings, hints)
+        except NotCompilable as obstacle:
+            obstacle.cost = self.cost
+            raise
         self.operations, self.callbacks, self.inner_loops = t.operations, t.callbacks, t.inner_loops
         self.written_inputs = frozenset(t.written_inputs)
         self.routine = Routine(optimize(Rewriter(self._program).run()))
         self.needs_tests = False  # For floating-point errors.
+        self.cost += _PER_INSTRUCTION * sum(
+            len(x.instructions) for x in self.routine.program.blocks
+        )
+
+    def _translate(self, surroundings: Surroundings, hints: Hints) -> Translation:
+        site, effort = surroundings.visit.site, 0.0
+        _expect_changes(site, hints)
+        for _ in range(_MAX_RETRIES):
+            t = Translation(surroundings, hints, effort)
+            assembler = _Assembler(t, site)
+            try:
+                self._program = assembler.run()
+            except Retry:
+                continue
+            except Unsupported as reason:
+                raise NotCompilable(str(reason)) from None
+            except (TooLong, RecursionError):
+                raise NotCompilable("it has too much code, or too many different paths") from None
+            finally:
+                effort, self.cost = t.effort, _PER_EFFORT * t.effort
+            self.interface, self.exits = t.interface, assembler.exits
+            if self.misfits(surroundings) is not None:
+                raise NotCompilable(
+                    "what it changes shares memory with something else, or is read-only"
+                )
+            return t
+        raise NotCompilable("its lists and variables keep changing their form")
 
     @forks.cached_property
     def tested(self) -> Routine:
@@ -135,6 +150,7 @@ class _Assembler:
         if t.assumes_c_order and t.has_other_orders and OTHER_ORDERS not in t.hints:
             t.retry(OTHER_ORDERS)
         inputs.require_no_aliases(t)
+        local_classes.require_those_in_use(t)
         b.resume(b.entry)
         b.entry.condition = b.load(t.control, int(Control.RESUME))
         resumptions = [Block(targets=[version.block]) for version in versions]
@@ -180,12 +196,7 @@ class _Assembler:
         ):
             stops = (x for block in blocks for x in block.instructions if x.op == "guard")
             reasons = [x for x in stops if x.args[0].value is False]
-            # A path that raises is an exception to the rule, and so not the reason.
-            best = min(
-                reasons,
-                key=lambda x: "raise" in x.data.text or "assert" in x.data.text,
-                default=None,
-            )
+            best = min(reasons, key=lambda x: any(w in x.data.text for w in _RARE), default=None)
             raise (
                 NotCompilable(best.data.text, best.site)
                 if best

@@ -110,6 +110,7 @@ def _dict(t: Translation, other: Symbol | None = None, /, **named: Symbol) -> Re
 
 DICT_METHODS: dict[str, Any] = {
     "get": _dict_get,
+    "setdefault": lambda t, x, key, default=NONE, /: t.stand_in("setdefault", x, key, default),
     "update": _dict_update,
     "copy": lambda t, x, /: _dict(t, x) if x.kind is dict else None,
     "keys": lambda t, x, /: mappings.view(t, x),

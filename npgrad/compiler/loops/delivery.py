@@ -76,7 +76,7 @@ class Exit:
         return [] if memory is None else memory.tolist()
 
     def aliases(self, run: Run, facts: Facts) -> list[dict[int, int]]:
-        """For each column of arrays: the identities of the rows that are also held elsewhere."""
+        """For each column of objects: the identities of the old rows, and of those held elsewhere."""
         found, held = [], [facts[i] for i in self.identities]
         parts = [
             run.memory[buffer][start(facts) : stop(facts)] if stop(facts) else np.zeros(0, int)
@@ -86,7 +86,7 @@ class Exit:
             values, counts = np.unique(np.concatenate(parts), return_counts=True)
             held += values[(counts > 1) | (values < 0)].tolist()
         for ids in parts:
-            rows = np.flatnonzero(np.isin(ids, held) & (ids != 0))
+            rows = np.flatnonzero(np.isin(ids, [*held, 0]))
             found.append(dict(zip(rows.tolist(), ids[rows].tolist(), strict=True)))
         return found
 
@@ -101,7 +101,7 @@ class Exit:
         ]
 
         def label(identity: int) -> int:
-            return identity if identity < 0 else labels.setdefault(identity, len(labels))
+            return identity if identity <= 0 else labels.setdefault(identity, len(labels))
 
         for i in self.identities:
             facts[i] = label(facts[i])
@@ -192,7 +192,8 @@ def with_aliases(
     d: Delivery, items: list[Any], aliases: dict[int, int], sources: Sequence[Source]
 ) -> list[Any]:
     for row, identity in aliases.items():
-        items[row] = by_identity(d, identity, sources, lambda d: items[row])  # noqa: B023
+        if identity:
+            items[row] = by_identity(d, identity, sources, lambda d: items[row])  # noqa: B023
     return items
 
 

@@ -1,7 +1,7 @@
 """The common distributions of ``scipy.stats``, as formulas for the translator to read.
 
-They are never run. Each holds inside the support and for valid parameters. Elsewhere it raises,
-which stops the native code, and Python then calls SciPy.
+They are never run. Each holds inside the support and for valid parameters. Elsewhere the native
+code stops, and SciPy is called.
 """
 
 from __future__ import annotations
@@ -11,12 +11,11 @@ from typing import Any
 import numpy as np
 from scipy import special, stats
 
-from npgrad.compiler.loops.stand_ins import undifferentiated
+from npgrad.compiler.loops.stand_ins import undifferentiated, within_support
 
 
 def _require(holds: Any) -> None:
-    if not np.all(holds):
-        raise ValueError
+    within_support(np.all(holds))
 
 
 def _positive(x: Any) -> Any:
@@ -83,6 +82,21 @@ def _binom(k: Any, n: Any, p: Any, loc: Any = 0) -> Any:
     return ways + k * np.log(p) + (n - k) * np.log1p(-p)
 
 
+def _nbinom(k: Any, n: Any, p: Any, loc: Any = 0) -> Any:
+    k, n, p = _count(k, loc), _moderate(n), _positive(p)
+    _require(p < 1)
+    return n * np.log(p) + k * np.log1p(-p) - np.log(k + n) - _log_beta(n, k + 1)
+
+
+def _weibull(x: Any, c: Any, loc: Any = 0, scale: Any = 1) -> Any:
+    z, c = _positive(_standard(x, loc, scale)), _positive(c)
+    return np.log(c / scale) + (c - 1) * np.log(z) - z**c
+
+
+def _weibull_logsf(x: Any, c: Any, loc: Any = 0, scale: Any = 1) -> Any:
+    return -(_positive(_standard(x, loc, scale)) ** _positive(c))
+
+
 def _moderate(shape: Any) -> Any:
     """With a larger one, the terms cancel and SciPy's formulas are more accurate."""
     _require(_real(shape) < 1e3)
@@ -101,21 +115,34 @@ def _norm_sf(x: Any, loc: Any = 0, scale: Any = 1) -> Any:
     return special.ndtr(-_standard(x, loc, scale))
 
 
+def _norm_logcdf(x: Any, loc: Any = 0, scale: Any = 1) -> Any:
+    return special.log_ndtr(_standard(x, loc, scale))
+
+
+def _norm_logsf(x: Any, loc: Any = 0, scale: Any = 1) -> Any:
+    return special.log_ndtr(-_standard(x, loc, scale))
+
+
 def _exponential(function: Any, /, *args: Any, **keywords: Any) -> Any:
     return np.exp(function(*args, **keywords))
 
 
-_LOG_DENSITIES = {
-    stats.norm: _norm, stats.lognorm: _lognorm, stats.expon: _expon, stats.gamma: _gamma,
-    stats.beta: _beta, stats.t: _student, stats.poisson: _poisson, stats.binom: _binom,
+_FORMULAS: dict[str, Any] = {
+    "norm.logpdf": _norm, "lognorm.logpdf": _lognorm, "expon.logpdf": _expon,
+    "gamma.logpdf": _gamma, "beta.logpdf": _beta, "t.logpdf": _student,
+    "weibull_min.logpdf": _weibull, "weibull_min.logsf": _weibull_logsf,
+    "poisson.logpmf": _poisson, "binom.logpmf": _binom, "nbinom.logpmf": _nbinom,
+    "norm.cdf": _norm_cdf, "norm.sf": _norm_sf,
+    "norm.logcdf": _norm_logcdf, "norm.logsf": _norm_logsf,
 }  # fmt: skip
 
 
 def formula_for(distribution: Any, method: str) -> tuple[Any, ...]:
     """A function that stands for a method, with its first arguments. Empty if there is none."""
-    if distribution is stats.norm and method in ("cdf", "sf"):
-        return (_norm_cdf if method == "cdf" else _norm_sf,)
-    log = _LOG_DENSITIES.get(distribution)
-    if log is None or method.removeprefix("log") not in ("pdf", "pmf"):
+    name = getattr(distribution, "name", "")
+    if distribution is not getattr(stats, name, None):
         return ()
-    return (log,) if method.startswith("log") else (_exponential, log)
+    if formula := _FORMULAS.get(f"{name}.{method}"):
+        return (formula,)
+    logarithm = _FORMULAS.get(f"{name}.log{method}")
+    return (_exponential, logarithm) if logarithm else ()

@@ -24,7 +24,8 @@ from npgrad.core.primitive import Unlisted
 from npgrad.core.values import Value, is_differentiated, live_nodes, nodes_of, raw
 from npgrad.dispatch import record
 
-_GATHER, _PUT_BACK = 12, 60  # What an item of a list costs, in elements of an array.
+# What an item of a list costs, in elements of an array.
+_GATHER, _GATHER_TRACKED, _PUT_BACK, _WRITE_BACK = 12, 300, 60, 2000
 
 
 class Report(NamedTuple):
@@ -73,7 +74,7 @@ def enter(compiled: CompiledLoop, surroundings: Surroundings, handling: tuple[in
         del run
         routine, run = run_for(limit)
     elements, is_tracked = (
-        _cost_of_inputs(compiled, inputs),
+        _cost_of_inputs(compiled, operands),
         bool(taped) or any(map(live_nodes, operands)),
     )
     if run.failure is not None:
@@ -100,16 +101,21 @@ def _snapshots(compiled: CompiledLoop, operands: list[Any]) -> dict[Buffer, np.n
     return found
 
 
-def _cost_of_inputs(compiled: CompiledLoop, inputs: Sequence[Any]) -> int:
+def _cost_of_inputs(compiled: CompiledLoop, operands: Sequence[Any]) -> int:
     """In elements of an array. The items of a list are gathered and put back one by one."""
-    interface = compiled.interface
+    interface, total = compiled.interface, 0
     changed = {column.values for column in interface.changed_columns.values()}
-    return sum(
-        np.size(x)
-        * (1 if buffer in interface.arrays else _PUT_BACK if buffer in changed else _GATHER)
-        for buffer, x in zip(interface.inputs, inputs, strict=False)
-        if buffer.size != 1
-    )
+    for buffer, x in zip(interface.inputs, operands, strict=True):
+        if buffer in interface.arrays:
+            total += np.size(raw(x))
+        elif buffer in interface.rows:
+            total += np.size(raw(x)) + len(x) * (
+                _WRITE_BACK if buffer in compiled.written_inputs else _GATHER_TRACKED
+            )
+        elif buffer.size != 1:
+            each = _GATHER_TRACKED if isinstance(x, Value) else _GATHER
+            total += np.size(raw(x)) * (each + _PUT_BACK * (buffer in changed))
+    return total
 
 
 def _deliver(

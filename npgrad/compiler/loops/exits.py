@@ -14,7 +14,7 @@ import numpy as np
 from npgrad.capture.call_hooks import call
 from npgrad.capture.context import running_session
 from npgrad.compiler.loops import columns, inputs, keyed_dicts, merging, records, sequences
-from npgrad.compiler.loops.columns import Numbers
+from npgrad.compiler.loops.columns import Arrays, Numbers
 from npgrad.compiler.loops.computed_keys import KeyTable
 from npgrad.compiler.loops.delivery import (
     Delivery,
@@ -79,9 +79,14 @@ class Exporter:
         for x in (x for x in flat.leaves if isinstance(x, Array)):
             self._views.setdefault(x.buffer, []).append(x)
         for buffer in t.written_inputs:
-            self._write_back(buffer, t.interface.arrays[buffer])
+            if buffer in t.interface.arrays:
+                self._write_back(buffer, t.interface.arrays[buffer])
+            else:
+                self._write_rows_back(buffer, t.interface.rows[buffer])
         for source, column in t.interface.changed_columns.items():
-            self._write_column(source, column)
+            (self._write_column if isinstance(column, Numbers) else self._replace_rows)(
+                source, column
+            )
         for source, table in t.interface.grown_dicts.items():
             self._write_dict(source, table)
         frame = t.state.frames[0]
@@ -156,6 +161,31 @@ class Exporter:
             call(
                 operator.setitem, d.surroundings[source], where, new if where is ... else new[where]
             )
+
+        self.exit.actions.append(write)
+
+    def _write_rows_back(self, buffer: Buffer, source: Source) -> None:
+        contents = self._input_output(buffer)
+
+        def write(d: Delivery) -> None:
+            new = contents(d)
+            for i, array in enumerate(d.surroundings[source]):
+                call(operator.setitem, array, ..., new[i])
+
+        self.exit.actions.append(write)
+
+    def _replace_rows(self, source: Source, column: Any) -> None:
+        t, which, sources = self._t, len(self.exit.identity_columns), self._t.interface.identities
+        contents, identities = self._input_output(column.values), columns.replacements(t, source)
+        count = self._fact(t.integer_input(lambda s: len(s[source])))
+        self.exit.identity_columns.append((identities, lambda facts: 0, count))
+        self._keep(identities)
+
+        def write(d: Delivery) -> None:
+            new = with_aliases(d, list_of_rows(contents(d)), d.aliases[which], sources)
+            old = d.surroundings[source]
+            items = [old[i] if d.aliases[which].get(i) == 0 else x for i, x in enumerate(new)]
+            columns.put_back(source, d.surroundings[source.parent], items, assign)  # type: ignore[index]
 
         self.exit.actions.append(write)
 
@@ -283,6 +313,12 @@ class Exporter:
         base = self._base(x.buffer)
         if x.is_whole:
             is_own = x.buffer.role != "input" and x.buffer not in self._t.state.shared
+            if not is_own and any(
+                isinstance(c, Arrays) for c in self._t.interface.changed_columns.values()
+            ):
+                self._t.guard(
+                    elements.truth(self._t.b, x.identity), "it leaves behind an old item of a list"
+                )
             return base if is_own else self._identified(x.identity, base)
         if x.buffer.role != "input" and x.buffer in self._t.state.shared:
             self._t.separate()  # It may be a view of a copy.

@@ -15,13 +15,14 @@ from types import BuiltinFunctionType, CellType, FunctionType, MethodType, Modul
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import byte_bounds
 
 from npgrad.capture.call_hooks import REPLACED
 from npgrad.capture.entered_functions import owner
 from npgrad.capture.hook_support import GENERATORS, use
 from npgrad.capture.object_contents import MISSING
 from npgrad.capture.shadow_buffers import ADOPTED, resolve
-from npgrad.compiler.loops import arrays
+from npgrad.compiler.loops import arrays, local_classes
 from npgrad.compiler.loops.sources import Source, Surroundings
 from npgrad.compiler.loops.translation import Requirement, Translation
 from npgrad.compiler.loops.values import (
@@ -87,8 +88,12 @@ def _load(t: Translation, source: Source, x: Any) -> Symbol:
         return Constant(x)
     if x is MISSING or is_constant(x):
         t.require(source, lambda y: y is x or (type(y) is kind is BuiltinFunctionType and y == x))
+        t.classes_in_use.update(x.__mro__ if isinstance(x, type) else ())
         return UNBOUND if x is MISSING else Constant(x)
-    t.require(source, lambda y: type(y) is kind)
+    if local_classes.is_local(kind):
+        local_classes.require_instance(t, source, kind)
+    else:
+        t.require(source, lambda y: type(y) is kind)
     if kind is FunctionType:
         return _function(t, source, x)
     if kind is MethodType and not isinstance(x.__self__, GENERATORS):
@@ -129,19 +134,15 @@ def is_constant(x: Any) -> bool:
         return not isinstance(x.__self__, _BOUND_TO_DATA)
     if type(x).__module__.startswith("uarray"):  # Those of scipy.fft.
         return True
-    is_distribution = any(base.__name__ == "rv_generic" for base in type(x).__mro__)
     is_descriptor = type(x).__name__.endswith("_descriptor") or type(x).__name__ == "_tuplegetter"
     is_index_trick = x is np.r_ or x is np.c_
-    return (
-        isinstance(x, _CONSTANTS)
-        or is_descriptor
-        or is_index_trick
-        or (is_distribution and owner_of(x) == "scipy")
-    )
+    return isinstance(x, _CONSTANTS) or is_descriptor or is_index_trick or is_distribution(x)
 
 
-def owner_of(x: Any) -> str:
-    return type(x).__module__.partition(".")[0]
+def is_distribution(x: Any) -> bool:
+    """Whether this is one of SciPy's, before it is frozen."""
+    is_generic = any(base.__name__.endswith("rv_generic") for base in type(x).__mro__)
+    return is_generic and type(x).__module__.startswith("scipy.")
 
 
 def items(t: Translation, source: Source) -> tuple[Symbol, ...]:
@@ -333,6 +334,12 @@ def require_no_aliases(t: Translation) -> None:
         )
         for rows in interface.stacked:
             interface.requirements.append(Requirement(partial(_is_apart, source, rows)))
+    for buffer in t.written_inputs.keys() & interface.rows.keys():
+        rows = interface.rows[buffer]
+        others = [x for x in dict.fromkeys(interface.stacked) if x is not rows]
+        interface.requirements.append(
+            Requirement(partial(_rows_are_apart, rows, others, [*sources.values()]))
+        )
     if pairs:
         interface.requirements.append(
             Requirement(lambda s: not any(_overlap(s, *pair) for pair in pairs))
@@ -361,6 +368,24 @@ def _overlap(s: Surroundings, a: Source, b: Source) -> bool:
 def _is_apart(source: Source, rows: Source, s: Surroundings) -> bool:
     written = _data(s[source])
     return not any(np.may_share_memory(written, _data(row)) for row in s[rows])
+
+
+def _rows_are_apart(
+    rows: Source, lists: list[Source], arrays: list[Source], s: Surroundings
+) -> bool:
+    """Whether some arrays can be written, and share no memory with each other or with the rest."""
+    written = list(map(_data, s[rows]))
+    if not all(is_writeable(x) and (x.flags.forc or 0 not in x.strides) for x in written):
+        return False
+    others = [*(x for source in lists for x in s[source]), *(s[source] for source in arrays)]
+    starts, ends = np.array(sorted(map(_bounds, s[rows]))).T
+    spans = np.array([(0, 0), *map(_bounds, others)]).T
+    overlapped = np.searchsorted(starts, spans[1]) - np.searchsorted(ends, spans[0], "right")
+    return bool(np.all(starts[1:] >= ends[:-1]) and np.all(overlapped <= 0))
+
+
+def _bounds(array: Any) -> tuple[int, int]:
+    return byte_bounds(raw(resolve(array, depth=0)))
 
 
 def _state_of(obj: Any) -> int:

@@ -41,8 +41,9 @@ from npgrad.compiler.native.program import Role
 from npgrad.errors import LIBRARY_FOLDERS
 
 RETURNED, YIELDED = -1, -2  # In place of the position at which a path goes on.
+NO_CONSUMER = "it yields to code that is not compiled"
 MAX_DEPTH = 16  # Of calls.
-MAX_EFFORT = 60_000  # For one loop with all its attempts. That takes a few seconds.
+MAX_EFFORT = 30_000  # For one loop with all its attempts. That takes a second or two.
 MAX_VERSIONS = 6  # Of one loop, for states that cannot be merged.
 MAX_UNROLLED, MAX_UNROLLED_IN_ALL = 8, 64
 
@@ -139,7 +140,7 @@ class Interpreter:
         if name == "YIELD_VALUE":
             consumer = inputs.load(t, Source("consumer"))
             if isinstance(consumer, Constant):
-                raise Unsupported("it yields to code other than sum, list and their kin")
+                raise Unsupported(NO_CONSUMER)
             return t.stand_in("consume", consumer, t.frame.stack.pop())
         if name not in HANDLERS:
             purposes = (text for word, text in PURPOSES.items() if word in name)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from types import GeneratorType
 from typing import Any
 
-from npgrad.compiler.loops import scalars, sequences
+from npgrad.compiler.loops import mappings, scalars, sequences
 from npgrad.compiler.loops.translation import Translation
 from npgrad.compiler.loops.values import (
     UNBOUND,
@@ -68,7 +68,10 @@ def over(t: Translation, x: Symbol, backward: bool = False) -> Object:
 def fields_for(t: Translation, sequence: Symbol, position: Operand) -> dict[str, Symbol]:
     """Those of an iterator over a sequence."""
     fields = {"sequence": sequence, "next": t.integer(position)}
-    if getattr(sequence, "kind", None) is deque:  # Python raises if it changes meanwhile.
+    if getattr(sequence, "kind", None) in (
+        deque,
+        *mappings.VIEWS,
+    ):  # Python raises if it changes meanwhile.
         fields["length"] = t.integer(sequences.length(t, sequence))
     return fields
 
@@ -147,7 +150,7 @@ def advance(t: Translation, iterator: Symbol) -> Result:
         if "length" in t.state.heap[iterator]:
             t.guard(
                 b.op("eq", length, _get(t, iterator, "length")),
-                "it changes a deque that it goes through",
+                "it changes a deque or a dict that it goes through",
             )
         has_more = b.op("below", position, length)
 

@@ -22,6 +22,8 @@ from npgrad.compiler.loops.values import (
 )
 from npgrad.compiler.native.program import INT64, Buffer, Instruction
 
+_MAX_FORKED = 4  # For so few objects the path forks, which allows more to be done with them.
+
 
 def source_of(t: Translation, x: Symbol) -> Source | None:
     """``None`` unless a dict is held in this way."""
@@ -30,11 +32,13 @@ def source_of(t: Translation, x: Symbol) -> Source | None:
 
 
 def source_or_retry(t: Translation, x: Symbol, key_varies: bool) -> Source | None:
-    """``source_of``. A dict that is long, or has numbers under keys that vary, is held so."""
+    """``source_of``. A dict that is long, or has like values under keys that vary, is held so."""
     if isinstance(x, Object) and x.source is not None and source_of(t, x) is None:
         values = t.surroundings[x.source].values()
         is_long = len(values) > (1 if key_varies else 4) * inputs.MAX_ITEMS
-        if is_long or (key_varies and set(map(category, values)) <= {float}):
+        sorts = set(map(category, values))
+        are_alike = sorts <= {float} or (len(sorts) == 1 and len(values) > _MAX_FORKED)
+        if is_long or (key_varies and are_alike):
             t.retry(("has computed keys", x.source))
     return source_of(t, x)
 
@@ -67,9 +71,14 @@ def look_up(t: Translation, source: Source, key: Symbol) -> Result:
 def store(t: Translation, source: Source, key: Symbol, value: Symbol) -> Symbol:
     """At first each key is taken to be there already, unless the dict is empty."""
     b, hint, is_new = t.b, ("gains keys", source), ("it adds keys", source)
-    if not grows(t, source) and is_new not in t.hints and t.surroundings[source]:
+    may_add = is_new in t.hints and isinstance(value, Number)
+    if not grows(t, source) and not may_add and t.surroundings[source]:
         at = _position(t, source, key)
-        t.guard(b.op("le", 0, at), f"it adds a key to {source.name}", is_new)
+        t.guard(
+            b.op("le", 0, at),
+            f"it adds a key to {source.name}",
+            is_new if isinstance(value, Number) else None,
+        )
         columns.write(t, source.then("values"), at, value)
         return NONE
     if not isinstance(value, Number):
@@ -92,6 +101,8 @@ def store(t: Translation, source: Source, key: Symbol, value: Symbol) -> Symbol:
 
 def item(t: Translation, source: Source, step: str, index: Instruction) -> Result:
     """A key, for the step ``"items"``, or a value."""
-    if grows(t, source):
-        raise Unsupported(f"it goes through {source.name}, and adds keys to it")
-    return columns.item(t, source.then(step), index)
+    if not grows(t, source):
+        return columns.item(t, source.then(step), index)
+    if step != "values":
+        raise Unsupported("it goes through the keys of a dict, and adds keys to it")
+    return growing_values(t, source).read(t, index)

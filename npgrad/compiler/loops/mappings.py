@@ -70,7 +70,7 @@ def keys(t: Translation, x: Object | Row) -> list[Hashable]:
     before: tuple[Hashable, ...] = ()
     if x.source is not None:
         if computed_keys.grows(t, x.source):
-            raise Unsupported(f"it goes through {x.source.name}, and adds keys to it")
+            raise Unsupported("it goes through the keys of a dict, and adds keys to it")
         source = x.source.then("keys")
         before = t.surroundings[source]
         if len(before) > 4 * inputs.MAX_ITEMS:

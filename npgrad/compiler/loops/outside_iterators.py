@@ -184,7 +184,9 @@ class OutsideIterators:
         t, code, place = self._t, x.gi_code, _place(x)
         original = original_of(code)
         if original is None or x.gi_running:
-            raise Unsupported("it steps a generator that was made outside the function")
+            raise Unsupported(
+                "it steps a generator that belongs to a library, or was made outside the function"
+            )
         t.require(source, lambda y: y.gi_code is code and not y.gi_running and _place(y) == place)
         if place is None:
             return {}

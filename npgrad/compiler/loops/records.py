@@ -5,15 +5,17 @@ A column that the loop uses is an input. A row is its table and its position.
 
 from __future__ import annotations
 
+import datetime
+import operator
 import sys
 from collections.abc import Callable, Hashable
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
 from npgrad.capture.hook_support import hand_over
 from npgrad.capture.pandas_items import PandasItems, class_name
-from npgrad.compiler.loops import arrays, columns, computed_keys, indexing, inputs
+from npgrad.compiler.loops import arrays, columns, computed_keys, indexing, inputs, scalars
 from npgrad.compiler.loops.sources import STEPS, Source
 from npgrad.compiler.loops.translation import Translation
 from npgrad.compiler.loops.values import (
@@ -23,6 +25,7 @@ from npgrad.compiler.loops.values import (
     Number,
     Object,
     Result,
+    Row,
     Symbol,
     Then,
     Tuple,
@@ -38,6 +41,11 @@ TUPLE_ROW, LISTED_ROW = "row from itertuples", "row from iterrows"
 _ROWS = (RECORD, SERIES_ROW, TUPLE_ROW, LISTED_ROW)
 _INDEXERS = {"iloc": BY_POSITION, "iat": BY_POSITION, "loc": BY_LABEL, "at": BY_LABEL}
 _OF_PYTHON = {"b": bool, "i": int, "u": int, "f": float, "c": complex}
+_DATE_METHODS = {"weekday", "isoweekday", "toordinal", "timestamp", "total_seconds"}
+_DATE_PARTS = {
+    "year", "quarter", "month", "day", "hour", "minute", "second", "days", "seconds",
+    "dayofyear", "day_of_year", "dayofweek", "day_of_week", "days_in_month",
+}  # fmt: skip
 # How Python gets such an object, from its table and its position.
 MAKERS: dict[str, Callable[[Any, int], Any]] = {
     RECORD: lambda table, i: table[i],
@@ -77,6 +85,16 @@ def _counts_from_zero(labels: Any, key: None) -> bool:
     return labels.dtype.kind == "i" and np.array_equal(labels, np.arange(len(labels)))
 
 
+def _parts_of_dates(dates: list[Any], name: str) -> list[Any]:
+    read = operator.methodcaller(name) if name in _DATE_METHODS else operator.attrgetter(name)
+    return list(map(read, dates))
+
+
+def _holds_text_or_objects(array: Any, key: None) -> bool:
+    hand_over(array)
+    return array.ndim == 1 and array.dtype.kind in "UO"
+
+
 STEPS |= {
     "column names": _column_names,
     "column": _column_of,
@@ -85,6 +103,8 @@ STEPS |= {
     "counts from 0": _counts_from_zero,
     "common dtype": lambda table, key: table.iloc[:1].to_numpy().dtype,
     "iterated table": lambda items, key: items.table,
+    "holds objects": _holds_text_or_objects,
+    "parts of dates": _parts_of_dates,
     "in a list": lambda array, key: [array],
 }
 
@@ -122,6 +142,11 @@ def _parts(t: Translation, x: Object) -> tuple[Source, Any]:
     return fields["table"].source, fields["position"].x if "position" in fields else None
 
 
+def _holds_objects(t: Translation, array: Source) -> bool:
+    """Whether it is a 1-D array of text or of other objects, which is read like a list."""
+    return bool(_known(t, array.then("holds objects")))
+
+
 def _table_of(t: Translation, items: Source) -> Source:
     if not _known(t, items.then("getattr", "is_unchanged")):
         raise Unsupported("it changes a table that it goes through")
@@ -135,7 +160,7 @@ def _is_iterated(source: Source | None) -> bool:
 def _names(t: Translation, table: Source) -> tuple[Hashable, ...]:
     names = _known(t, table.then("column names"))
     if names is None:
-        raise Unsupported(f"{table.name} is no table of numbers with distinct names")
+        raise Unsupported(f"{table.name} has a dtype, or names of columns, that cannot be compiled")
     return names
 
 
@@ -168,7 +193,7 @@ def _cell(t: Translation, column: Source, at: Instruction, kind: Any = None) -> 
         t.interface.stacked.append(cells.then("in a list"))
     array = inputs.load(t, cells)
     if not isinstance(array, Array):
-        raise Unsupported(f"{column.name} holds neither numbers nor objects")
+        raise Unsupported(f"{column.name} has a nullable or a categorical dtype of numbers")
     x = arrays.scalar(t, arrays.row(t, array, at))
     if kind is None:
         return x
@@ -191,7 +216,11 @@ def _field(t: Translation, row: Object, name: Hashable) -> Result:
     if row.kind is RECORD:
         array = inputs.load(t, _column(t, table, name))
         if not isinstance(array, Array):
-            raise Unsupported(f"the field {name} of {table.name} holds no numbers")
+            if not isinstance(array, Object) or not _holds_objects(t, table.then("column", name)):
+                raise Unsupported(
+                    f"the field {name} of {table.name} holds neither numbers nor text"
+                )
+            return item(t, array, at)
         return (
             arrays.row(t, array, at)
             if array.ndim > 1
@@ -221,7 +250,7 @@ def length(t: Translation, x: Object) -> Instruction:
         return t.b.constant(len(_columns_of_row(t, x)))
     if x.source is None:
         raise Unsupported("it takes the length of an indexer")
-    if x.kind is np.ndarray:
+    if x.kind is np.ndarray and not _holds_objects(t, x.source):
         _names(t, x.source)
     return _count(t, x.source)
 
@@ -241,7 +270,10 @@ def item(t: Translation, x: Object, at: Instruction) -> Result:
     source = x.source
     assert source is not None
     if x.kind is np.ndarray:
-        return _row(t, RECORD, source, at)
+        is_listed = _holds_objects(t, source)
+        return (
+            columns.item(t, source.then("items"), at) if is_listed else _row(t, RECORD, source, at)
+        )
     if x.kind is not PandasItems:
         return _cell(t, source, at, _as_python)
     method, table = _known(t, source.then("getattr", "method")), _table_of(t, source)
@@ -262,12 +294,14 @@ def item(t: Translation, x: Object, at: Instruction) -> Result:
 
 
 def _position(t: Translation, table: Source, index: Symbol, by: str) -> Instruction:
+    if not isinstance(index, Number) and not computed_keys.is_text(index):
+        raise Unsupported("it selects several rows of a table, or one by a date")
     if by is BY_POSITION:
         return indexing.position(t, indexing.as_integer(t, index), _count(t, table))
     labels = table.then("labels")
     if _known(t, labels.then("counts from 0")):
         if not isinstance(index, Number):
-            raise Unsupported("it selects several rows of a table")
+            raise Unsupported("a table has no such label")
         at = computed_keys.key(t, index).codes[0]
     elif _known(t, labels.then("getattr", "is_unique")):
         at = computed_keys.position(t, labels.then("items"), index)
@@ -338,3 +372,31 @@ def values(t: Translation, series: Object) -> Symbol:
     if type(t.surroundings[cells]) is not np.ndarray:
         raise Unsupported(f"{series.source.name} holds no numbers")
     return inputs.load(t, cells)
+
+
+def is_date(x: Symbol) -> TypeGuard[Row]:
+    """Whether it is one of many dates or durations, of Python's own classes or of pandas'."""
+    if not isinstance(x, Row) or not issubclass(x.kind, datetime.date | datetime.timedelta):
+        return False
+    return x.kind.__module__.partition(".")[0] in ("datetime", "pandas")
+
+
+def attribute_of_date(t: Translation, x: Row, name: str) -> Result:
+    if name not in _DATE_METHODS | _DATE_PARTS or not hasattr(x.kind, name):
+        raise Unsupported(f"it reads the attribute {name} of a {x.kind.__name__}")
+    return Method(Constant(name), x) if name in _DATE_METHODS else part_of_date(t, x, name)
+
+
+def part_of_date(t: Translation, x: Row, name: str) -> Result:
+    return columns.item(t, x.source.then("parts of dates", name), x.index)
+
+
+def is_missing(t: Translation, x: Symbol, inverts: bool) -> Symbol:
+    """``pd.isna`` of one value."""
+    if isinstance(x, Number):
+        found: Any = scalars.operate(t, "np.isnan", x).x
+    elif computed_keys.is_text(x) or (isinstance(x, Constant) and x.value is None):
+        found = t.b.constant(not computed_keys.is_text(x))
+    else:
+        raise Unsupported("it asks pandas whether something other than a number or text is missing")
+    return t.boolean(t.b.op("not", found) if inverts else found)

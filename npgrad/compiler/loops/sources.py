@@ -149,6 +149,7 @@ STEPS: dict[str, Callable[[Any, Any], Any]] = {
     "field": _field,
     "attribute": own_attribute,
     "getattr": getattr,  # Of functions, methods and other objects of Python's own.
+    "class": lambda obj, key: type(obj),
     "class attribute": _class_attribute,
     "contents": lambda cell, key: cell_value(cell),
     "scope": _scope,

@@ -25,6 +25,15 @@ def undifferentiated(x: Any) -> Any:
     return x
 
 
+def within_support(holds: bool) -> None:
+    """The translator stops the native code unless it holds, and in time calls SciPy instead."""
+    assert holds
+
+
+def call_frozen(method: Any, parameters: Any, named: Any, x: Any, /) -> Any:
+    return method(x, *parameters, **named)
+
+
 def construct(cls: Any, /, *args: Any, **keywords: Any) -> Any:
     obj = instance_of(cls)
     cls.__init__(obj, *args, **keywords)
@@ -101,6 +110,12 @@ def itself(x: Any) -> Any:
 
 def dict_of(pairs: Any, more: dict[str, Any]) -> dict[Any, Any]:
     return {**{key: value for key, value in pairs}, **more}
+
+
+def setdefault(mapping: Any, key: Any, default: Any) -> Any:
+    if key not in mapping:
+        mapping[key] = default
+    return mapping[key]
 
 
 def python_numbers(array: Any) -> list[Any]:

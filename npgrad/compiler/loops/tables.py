@@ -64,6 +64,7 @@ def parts_of(t: Translation, x: Symbol) -> tuple[Any, Any, tuple[Symbol, ...]]:
         raise Unsupported(
             "it puts something into a growing list that is no number, array or record"
         )
+    t.classes_in_use.add(x.kind)
     keys = tuple(key for key in t.state.heap.get(x, ()) if key is not IDENTITY)
     if x.source is not None:
         names = x.source.then(

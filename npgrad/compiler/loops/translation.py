@@ -61,6 +61,7 @@ class Interface:
     grown_dicts: dict[Source, Any] = field(default_factory=dict)  # With their key tables.
     row_sources: list[Source] = field(default_factory=list)  # They give lists of mutable objects.
     stacked: list[Source] = field(default_factory=list)  # They give lists of arrays.
+    rows: dict[Buffer, Source] = field(default_factory=dict)  # The inputs made of those.
     ties: dict[tuple[Kind, Site], Buffer] = field(default_factory=dict)
 
 
@@ -88,6 +89,8 @@ class Translation:
         self.operations = 0.0  # A measure of what the loop's code costs in Python.
         self.callbacks: dict[str, Site | None] = {}  # The operations without native code.
         self.inner_loops: dict[Site, None] = {}
+        self.local_classes: dict[type, Source] = {}
+        self.classes_in_use: set[type] = set()  # As values, and not only for their methods.
         self.assumes_c_order = self.has_other_orders = False
         self.sums_of_squares: set[Instruction] = set()  # They have no slope at 0, but still move.
         self._clock, self._allocations = Buffer(INT64, 1, "state"), 0
