@@ -13,6 +13,7 @@ from npgrad.core.levels import TraceNode
 from npgrad.core.storage import link_of
 from npgrad.core.tape import AMBIENT
 from npgrad.core.values import Value, is_array
+from npgrad.memory.elements import LazyElement, is_read
 
 _MAX_DEPTH = 4
 _MAX_SEARCHED = 32
@@ -22,6 +23,13 @@ def may_be_left_over(value: Any) -> bool:
     """Whether a stored value may hold tracked ones. A long log is not searched at each store."""
     is_long = isinstance(value, list | dict | deque) and len(value) > _MAX_SEARCHED
     return is_long or involved(value, _MAX_DEPTH)
+
+
+def _stays(x: Any) -> bool:
+    """Whether a value is an ``Array`` outside the call too."""
+    on_tape = any(node.level is AMBIENT for node in x._nodes)
+    only_traced = all(isinstance(node, TraceNode) and node.in_array for node in x._nodes)
+    return on_tape or only_traced or x.device != "cpu"
 
 
 class Leftovers:
@@ -80,10 +88,10 @@ class Leftovers:
 
     def _plain(self, obj: Any, depth: int = _MAX_DEPTH) -> Any:
         """A value as plain data. Lists and dicts are changed in place: others may hold them."""
+        if isinstance(obj, LazyElement) and not is_read(obj) and not _stays(obj._batch.array):
+            return obj._batch.plain_item(obj._position)
         if isinstance(obj, Value):
-            on_tape = any(node.level is AMBIENT for node in obj._nodes)
-            only_traced = all(isinstance(node, TraceNode) and node.in_array for node in obj._nodes)
-            if on_tape or only_traced or obj.device != "cpu":  # type: ignore[attr-defined]
+            if _stays(obj):
                 return obj
             if is_array(obj._raw):
                 link_of(obj).storage.expose()

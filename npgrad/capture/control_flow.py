@@ -112,6 +112,21 @@ class Flow:
                 live[at] = names
         return live
 
+    def read_in(self, loop: Loop) -> set[str]:
+        """The variables whose values at the head of a loop may be read before it is left."""
+        found, seen = set(), dict[int, frozenset[str]]()
+        todo = [(loop.head, frozenset[str]())]
+        while todo:
+            at, assigned = todo.pop()
+            if at in loop.body and not (at in seen and seen[at] <= assigned):
+                seen[at] = assigned = seen.get(at, assigned) & assigned
+                step = self.steps[at]
+                if step.name in (*_READ, "LOAD_FAST_AND_CLEAR") and step.arg not in assigned:
+                    found.add(step.arg)
+                assigned |= {step.arg} if step.name == "STORE_FAST" else set()
+                todo += [(target, assigned) for target in step.successors]
+        return found
+
     def _is_shadowed(self, saving: Step) -> bool:
         """Whether the variable of an inlined comprehension is also read outside all of them."""
         inside: set[int] = set()

@@ -173,7 +173,7 @@ def _describe(record: LoopRecord) -> Iterator[str]:
     for cause, count in record.stops.most_common():
         yield f"  Python took over {count:,} time{'s' * (count > 1)}, because {_cause(cause)}"
     if record.obstacle:
-        yield f"  the rest ran in Python, because {_cause(record.obstacle)}"
+        yield f"  some ran in Python, because {_cause(record.obstacle)}"
     for name, site in record.callbacks.items():
         yield f"  {_cause((name, site))} has no native code, and is called from the loop"
 

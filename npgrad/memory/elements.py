@@ -70,6 +70,10 @@ class Batch:
     def kind_at(self, i: int) -> type:
         return self.kind if isinstance(self.kind, type) else self._kinds[int(raw(self.kind)[i])]
 
+    def plain_item(self, i: int) -> Any:
+        kind, data = self.kind_at(i), raw(self.array)
+        return data[i, ...].copy() if kind is np.ndarray else kind(data[i])
+
     def item(self, i: int) -> Any:
         kind = self.kind if isinstance(self.kind, type) else self._kinds[int(self.kind[i])]
         nodes = nodes_of(self.array)
@@ -99,6 +103,15 @@ class LazyElement:
         for part in ("_raw", "_nodes", "_link"):
             setattr(self, part, getattr(x, part))
         return getattr(x, name)
+
+
+def is_read(x: LazyElement) -> bool:
+    """Whether a lazy handle has been used by itself."""
+    try:
+        object.__getattribute__(x, "_raw")
+    except AttributeError:
+        return False
+    return True
 
 
 def kinds_of(items: Sequence[Any]) -> list[type]:

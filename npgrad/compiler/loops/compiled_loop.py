@@ -13,7 +13,7 @@ from npgrad.compiler.loops.interpreter import Interpreter, TooLong
 from npgrad.compiler.loops.outside_iterators import OutsideIterators
 from npgrad.compiler.loops.sources import Source, Surroundings
 from npgrad.compiler.loops.translation import OTHER_ORDERS, Hints, Translation
-from npgrad.compiler.loops.values import Frame, Object, Retry, State, Unsupported
+from npgrad.compiler.loops.values import UNCHANGED, Frame, Object, Retry, State, Unsupported
 from npgrad.compiler.native.optimize import optimize
 from npgrad.compiler.native.program import SUSPENDED, Block, Buffer, Control, Program
 from npgrad.compiler.native.rewriter import Rewriter
@@ -128,6 +128,10 @@ class _Assembler:
         t.state = State([Frame(site.flow, t.variables, {}, {}, [], site.loop.head)], {}, start)
         t.frame.scope = inputs.load(t, Source("globals"))
         t.frame.cells = {name: inputs.load(t, Source("cell", None, name)) for name in site.cells}
+        for name in site.flow.live[site.loop.head] - site.flow.read_in(site.loop):
+            source = Source("variables").then("field", name)
+            if not inputs.is_numeric(t.surroundings[source]):  # Its type does not matter.
+                t.loaded[source] = UNCHANGED
         stack = [Source("stack", None, i) for i in range(site.depth)]
         # The bottom of the stack keeps the iterators in the state until the loop is left.
         t.frame.stack.append(self._iterators.load_all(stack[-1] if site.is_for else None))

@@ -76,7 +76,7 @@ class Exit:
         return [] if memory is None else memory.tolist()
 
     def aliases(self, run: Run, facts: Facts) -> list[dict[int, int]]:
-        """For each column of objects: the identities of the old rows, and of those held elsewhere."""
+        """For each column of objects: the identities of old rows, and of those held elsewhere."""
         found, held = [], [facts[i] for i in self.identities]
         parts = [
             run.memory[buffer][start(facts) : stop(facts)] if stop(facts) else np.zeros(0, int)

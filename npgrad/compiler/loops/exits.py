@@ -42,6 +42,7 @@ from npgrad.compiler.loops.values import (
     IDENTITY,
     IS_FLOAT,
     UNBOUND,
+    UNCHANGED,
     Array,
     Constant,
     Function,
@@ -95,7 +96,7 @@ class Exporter:
             value = t.state.heap.get(obj, {}).get(key)
             if obj in t.tables:
                 grown += [obj] * (obj not in grown)
-            elif value is not None and (obj is not t.variables or key in live):
+            elif value not in (None, UNCHANGED) and (obj is not t.variables or key in live):
                 if value is UNBOUND:
                     t.guard(inputs.initial(t, obj, key) is UNBOUND, f"it deletes {key}")
                 elif t.origins.get(value) is None or value is not inputs.initial(t, obj, key):
@@ -419,6 +420,11 @@ class Exporter:
                 return ragged(layout.detail)
             if layout.form is Constant:
                 return lambda d: [layout.detail] * (stop(d.facts) - start(d.facts))
+            if layout.form is Row:
+                positions, source = part(next(rest)[0]), layout.detail[0]
+                return lambda d: [
+                    d.surroundings[source][i] for i in np.asarray(positions(d)).tolist()
+                ]
             if layout.form not in (Number, Array):
                 aliased = None if issubclass(layout.form, tuple) else aliases(next(rest))
                 parts = list(map(build, layout.parts))

@@ -77,6 +77,13 @@ def _data(x: Any) -> Any:
     return x._raw if type(x) in HOST_CLASSES else x
 
 
+def is_numeric(x: Any) -> bool:
+    """Whether it is a number, an array, or a short plain tuple or list of those."""
+    if type(x) in (tuple, list):
+        return len(x) <= MAX_ITEMS and all(map(is_numeric, x))
+    return type(_data(x)) in SCALAR_TYPES or type(_data(x)) is np.ndarray
+
+
 def _load(t: Translation, source: Source, x: Any) -> Symbol:
     kind = type(_data(x))
     if kind in SCALAR_TYPES and elements.is_supported(np.dtype(kind)):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from functools import partial
 
 from npgrad.compiler.loops import columns, computed_keys, inputs
@@ -43,6 +44,19 @@ def source_or_retry(t: Translation, x: Symbol, key_varies: bool) -> Source | Non
     return source_of(t, x)
 
 
+def hint_for(t: Translation, source: Source) -> Hashable:
+    """For the next translation, if the keys of a dict of numbers turn out to change."""
+    has_numbers = set(map(category, t.surroundings[source].values())) <= {float}
+    return ("has computed keys", source) if has_numbers else None
+
+
+def fix_keys(t: Translation, source: Source) -> None:
+    """The loop goes through the keys, so it leaves it to Python to add one."""
+    if grows(t, source):
+        del t.hints["gains keys", source]
+        t.retry(("keys are read", source))
+
+
 def counter(t: Translation, source: Source) -> Buffer:
     if ("count", source) not in t.loaded:
         t.loaded["count", source] = t.input(INT64, 1, lambda s: len(s[source]), grows(t, source))
@@ -71,14 +85,10 @@ def look_up(t: Translation, source: Source, key: Symbol) -> Result:
 def store(t: Translation, source: Source, key: Symbol, value: Symbol) -> Symbol:
     """At first each key is taken to be there already, unless the dict is empty."""
     b, hint, is_new = t.b, ("gains keys", source), ("it adds keys", source)
-    may_add = is_new in t.hints and isinstance(value, Number)
-    if not grows(t, source) and not may_add and t.surroundings[source]:
+    may_add = isinstance(value, Number) and ("keys are read", source) not in t.hints
+    if not grows(t, source) and not (may_add and (is_new in t.hints or not t.surroundings[source])):
         at = _position(t, source, key)
-        t.guard(
-            b.op("le", 0, at),
-            f"it adds a key to {source.name}",
-            is_new if isinstance(value, Number) else None,
-        )
+        t.guard(b.op("le", 0, at), f"it adds a key to {source.name}", is_new if may_add else None)
         columns.write(t, source.then("values"), at, value)
         return NONE
     if not isinstance(value, Number):
@@ -101,8 +111,8 @@ def store(t: Translation, source: Source, key: Symbol, value: Symbol) -> Symbol:
 
 def item(t: Translation, source: Source, step: str, index: Instruction) -> Result:
     """A key, for the step ``"items"``, or a value."""
+    if step != "values":
+        fix_keys(t, source)
     if not grows(t, source):
         return columns.item(t, source.then(step), index)
-    if step != "values":
-        raise Unsupported("it goes through the keys of a dict, and adds keys to it")
     return growing_values(t, source).read(t, index)

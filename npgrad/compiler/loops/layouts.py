@@ -14,9 +14,9 @@ class Layout(NamedTuple):
     """What the items have in common.
 
     Attributes:
-        form: ``Number``, ``Array``, ``Constant``, or the class of a container.
-        detail: The kinds of a number, the dtype and the shape of an array, a constant, or the keys
-            of a dict or an instance.
+        form: ``Number``, ``Array``, ``Constant``, ``Row``, ``Ragged``, or the class of a container.
+        detail: The kinds of a number, the dtype and the shape of an array, a constant, the source
+            and the class of a row, or the keys of a dict or an instance.
     """
 
     form: Any

@@ -69,13 +69,12 @@ def keys(t: Translation, x: Object | Row) -> list[Hashable]:
         raise Unsupported("it goes through a dict that is an item of a long list")
     before: tuple[Hashable, ...] = ()
     if x.source is not None:
-        if computed_keys.grows(t, x.source):
-            raise Unsupported("it goes through the keys of a dict, and adds keys to it")
+        keyed_dicts.fix_keys(t, x.source)
         source = x.source.then("keys")
         before = t.surroundings[source]
         if len(before) > 4 * inputs.MAX_ITEMS:
             raise Unsupported(f"it goes through {x.source.name}, which is a long dict")
-        t.require(source, lambda found: found == before)
+        t.require(source, lambda found: found == before, keyed_dicts.hint_for(t, x.source))
     fields = t.state.heap.get(x, {})
     known = (key for key in dict.fromkeys([*before, *fields]) if key not in (IDENTITY, FACTORY))
     return [key for key in known if fields.get(key) is not UNBOUND]
@@ -164,6 +163,12 @@ def set_(t: Translation, x: Object | Row, key: Hashable, value: Symbol) -> None:
             t.loaded["has key", x.source, key] = True
             t.require(x.source, lambda found: (key in found) == is_there)
         if not is_there:
+            if (
+                isinstance(value, Number)
+                and type(key) in (str, int)
+                and (hint := keyed_dicts.hint_for(t, x.source))
+            ):
+                t.retry(hint)
             raise Unsupported(f"it adds a key to {x.source.name}")
     t.set(x, key, arrays.stored(value))
 

@@ -25,7 +25,7 @@ def undifferentiated(x: Any) -> Any:
     return x
 
 
-def within_support(holds: bool) -> None:
+def within_support(holds: Any) -> None:
     """The translator stops the native code unless it holds, and in time calls SciPy instead."""
     assert holds
 

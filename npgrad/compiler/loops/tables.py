@@ -26,6 +26,7 @@ from npgrad.compiler.loops.values import (
     Constant,
     Number,
     Object,
+    Row,
     Symbol,
     Tuple,
     Unsupported,
@@ -100,6 +101,8 @@ def layout_of(t: Translation, x: Symbol) -> Layout:
         return Layout(Array, (x.dtype, tuple(n.value for n in x.shape)))
     if isinstance(x, Constant):
         return Layout(Constant, x.value)
+    if isinstance(x, Row):
+        return Layout(Row, (x.source, x.kind))
     kind, keys, parts = parts_of(t, x)
     return Layout(kind, keys, tuple(layout_of(t, part) for part in parts))
 
@@ -114,7 +117,9 @@ def is_table(t: Translation, obj: Object) -> bool:
 
 def _leaves(layout: Layout, source: Source | None) -> Iterator[tuple[Layout, Any]]:
     """Each part of an item that has a column, with the source of that."""
-    if layout.form is not Constant and not issubclass(layout.form, tuple):
+    if layout.form is Row:  # It is kept as its position in its own list.
+        yield Layout(Number, frozenset({int})), None
+    elif layout.form is not Constant and not issubclass(layout.form, tuple):
         yield layout, source
     for i, part in enumerate(layout.parts):
         step = "fields" if issubclass(layout.form, tuple | list | dict) else "attributes"
@@ -212,6 +217,8 @@ class Table:
                 for x in items
             )
 
+        if layout.form is Row:
+            raise Unsupported(f"it reads {source.name}, and fills it with items of another list")
         if layout.form not in (Number, Array):
             if not fits(self._t.surroundings[source]):
                 raise Unsupported(f"{source.name} holds items of different sorts")
@@ -358,6 +365,8 @@ class Table:
             if issubclass(layout.form, tuple):
                 return Tuple(tuple(map(build, layout.parts)), layout.form)
             column = next(rest)
+            if layout.form is Row:
+                return Row(layout.detail[0], t.b.load(column[0], at), layout.detail[1])
             if isinstance(column, Numbers):
                 return column.read(t, at)
             if isinstance(column, Rows):
@@ -387,7 +396,7 @@ class Table:
                 shape = column.shape if isinstance(column, Rows) and buffer is column.values else ()
                 b.reserve(buffer, b.product([b.op("add", at, 1), *shape]))
             if isinstance(column, Numbers):
-                column.write(t, at, x)
+                column.write(t, at, t.integer(x.index) if isinstance(x, Row) else x)
             elif isinstance(column, Rows):
                 self._put_array(column, at, x, is_new)
             elif isinstance(column, Records):

@@ -170,6 +170,7 @@ Symbol = Number | Array | Constant | Tuple | Object | Row | Function | Method
 NONE = Constant(None)
 IDENTITY, FACTORY = object(), object()  # Keys in the heap: of any container, and of a defaultdict.
 NULL, UNBOUND = Constant(object()), Constant(object())  # On the stack; in a variable or a field.
+UNCHANGED = Constant(object())  # In a variable whose old value only code after the loop may read.
 
 
 @dataclass(frozen=True)

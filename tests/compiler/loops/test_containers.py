@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import warnings
 from types import SimpleNamespace
 
 import numpy as np
@@ -141,6 +142,15 @@ PROGRAMS = [
         state = replace(state, speed=state.speed - 0.1 * x[0] * state.position * t)
         state = replace(state, position=state.position + 0.01 * state.speed)
     return state.position + (t == 20.0)
+    """,
+    """
+    wins, s = [], 0.0
+    for i, game in enumerate(GAMES):
+        recent = [g for g in GAMES[max(i - 30, 0) : i] if g[0] == game[0]]
+        s = 0.9 * s + x[0] * sum(g[2] for g in recent)
+        if game[2] > x[2]:
+            wins.append(game)
+    return s + (wins[-1] is GAMES[GAMES.index(wins[-1])]) * len(wins)
     """,
     """
     s = 0.0
@@ -283,3 +293,107 @@ def test_compiling_changes_nothing(body):
     f = kit.function(body, **NAMES)
     kit.agrees(npgrad.value_and_grad(f), X, share=0)
     kit.assert_same(npgrad.value_and_grad(f)(X)[0], f(X))
+
+
+class Body:
+    def __init__(self, position):
+        self.position, self.speed = position, np.zeros(2)
+
+
+ORBITS = """
+    bodies = [Body(np.array([i, 1.0]) * x[0]) for i in range(20)]
+    first, before = bodies[0].position, bodies[19].position
+    {}
+    for _ in range(100):
+        for a, b in zip(bodies[1:], bodies):
+            {}
+    return sum([body.position @ body.speed for body in bodies]) + first @ before
+"""
+IN_PLACE = "a.speed += 0.01 * np.sin(b.position - a.position); a.position += 0.1 * a.speed"
+REPLACED = "a.speed = a.speed + np.sin(b.position - a.position); a.position = a.position + a.speed"
+
+
+@pytest.mark.parametrize("step", [IN_PLACE, REPLACED.replace("+ np", "+ 0.001 * np")])
+def test_the_arrays_in_many_objects_change(step):
+    f = kit.function(ORBITS.format("", step), Body=Body)
+    loops = kit.agrees(npgrad.value_and_grad(f), X, share=0.5)
+    assert any(record.native > 90 and record.inner_loops for record in loops.values())
+    kit.assert_same(npgrad.jit(npgrad.value_and_grad(f))(X)[0], f(X))
+
+
+@pytest.mark.parametrize("step", [IN_PLACE, "a.position = b.position; a.speed += a.position"])
+@pytest.mark.parametrize(
+    "alias",
+    ["bodies[3].speed = bodies[4].speed", "bodies[3].speed = bodies[7].position[::-1]", ""],
+)
+def test_arrays_that_many_objects_share_stay_shared(alias, step):
+    f = kit.function(ORBITS.format(alias, step), Body=Body)
+    kit.agrees(npgrad.value_and_grad(f), X, share=0)
+
+
+def test_a_dict_of_arrays_is_written_in_place():
+    check("""
+    values, s = {team: np.zeros(2) for team in TEAMS}, 0.0
+    kept = values["team 3"]
+    for home, away, result in GAMES:
+        miss = result + x[2] * values[away].sum() - values[home][int(result > 0)]
+        values[home][int(result > 0)] += x[0] * miss
+        s += miss**2
+    return s + kept[0]
+    """)
+
+
+@pytest.mark.parametrize(
+    ("head", "term"),
+    [
+        ("row in df.itertuples()", "(0 if pd.isna(row.gaps) else row.gaps) * row.day.month"),
+        ("day, a in df.set_index('day').a.items()", "a * day.weekday() + day.day_of_year"),
+        ("team, a in zip(np.array(df.team, str), DATA)", "a * (team == 'team 3')"),
+    ],
+)
+def test_dates_gaps_and_arrays_of_text(head, term):
+    df = TABLE.assign(day=pd.date_range("2020-01-01", periods=200), gaps=TABLE.a.where(TABLE.k > 1))
+    check(FOR.format(head, term, 0), df=df)
+
+
+def test_a_row_that_is_used_afterwards_needs_no_new_translation():
+    f = kit.function(FOR.format("row in df.itertuples()", "row.a", "row.k"), df=TABLE)
+    for _ in range(12):
+        kit.agrees(npgrad.value_and_grad(f), X)
+
+
+@pytest.mark.parametrize("more", ["0", "type(state)().step(1.0)", "isinstance(state, Filter)"])
+def test_a_class_that_each_call_defines_anew(more):
+    f = kit.function(f"""
+    class Filter:
+        level = x[1]
+
+        def step(self, d):
+            self.level = x[0] * self.level + d
+            return self.level
+
+    state, s = Filter(), 0.0
+    for d in DATA:
+        s += state.step(d) ** 2 + {more}
+    return s
+    """)
+    for scale in np.linspace(1, 1.2, 12):
+        kit.agrees(npgrad.value_and_grad(f), scale * X, share=0.7 if more == "0" else 0)
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, npgrad.jit], ids=["eager", "jit"])
+def test_a_list_that_outlives_the_call_holds_plain_values(wrap):
+    def f(x, log):
+        y = x
+        for i in range(100):
+            y = np.sin(y) + x
+            log[0].append(y)
+            log[1].append(y[0] if i % 2 else i)
+        return y[0]
+
+    log, want = ([], []), ([], [])
+    f(X, want)
+    with warnings.catch_warnings(action="ignore"):  # jit says that it cannot replay the appends.
+        wrap(npgrad.grad(lambda x: f(x, log)))(X)
+    assert [list(map(type, items)) for items in log] == [list(map(type, items)) for items in want]
+    kit.assert_same(log, want)

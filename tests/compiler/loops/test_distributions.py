@@ -25,6 +25,11 @@ CALLS = [
     "t.{}pdf(d, 3 * x[1], x[0], x[2])",
     "poisson.{}pmf(k, x[0] + d)",
     "binom.{}pmf(k, 8, x[2] * d)",
+    "nbinom.{}pmf(k, 3 * x[0], x[2])",
+    "weibull_min.{}pdf(d, x[1], scale=x[0])",
+    "weibull_min.{}sf(d, x[1], scale=x[0])",
+    "norm.{}cdf(d, x)",
+    "norm(x[0], scale=x[1]).{}sf(d)",
 ]
 
 
@@ -34,11 +39,7 @@ def hessian_and_value(f):
 
 @pytest.mark.parametrize(
     "call",
-    [
-        *[call.format(log) for call in CALLS for log in ("", "log")],
-        "norm.cdf(d, x)",
-        "norm.sf(x, d)",
-    ],
+    [call.format(log) for call in CALLS for log in ("", "log")],
 )
 def test_it_needs_no_call_of_scipy(call):
     f = kit.function(LOOP.format(call), stats=stats)
@@ -63,3 +64,15 @@ def test_a_count_still_has_no_derivative():
     f = kit.function(LOOP.format("poisson.pmf(k + 0 * x[0] if i > 50 else k, x[1])"), stats=stats)
     with pytest.raises(npgrad.NonDifferentiableError):
         npgrad.grad(f)(np.ones(2))
+
+
+def test_a_frozen_distribution_may_be_new_at_each_call():
+    body = "stats = [scipy.norm(x[0], x[1]), scipy.gamma(2, scale=x[2])]" + LOOP.format("pdf(d)")
+    f = kit.function(body.replace("stats.pdf", "stats[i % 2].pdf"), scipy=stats)
+    for scale in np.linspace(1, 1.2, 12):
+        kit.agrees(npgrad.value_and_grad(f), scale * X)
+
+
+def test_scipy_is_called_from_the_loop_if_the_formula_often_fails():
+    f = kit.function(LOOP.format("expon.pdf(d * (-1) ** i, scale=x[0])"), stats=stats)
+    assert any(record.callbacks for record in kit.agrees(npgrad.grad(f), X).values())

@@ -308,3 +308,11 @@ def test_an_iterator_goes_on_as_in_python(body):
     f = kit.function(body, **NAMES)
     kit.agrees(npgrad.value_and_grad(f), X, share=0)
     kit.assert_same(npgrad.value_and_grad(f)(X)[0], f(X))
+
+
+def test_a_generator_compiles_for_one_consumer_after_another_has_stepped_it():
+    f = kit.function("return weighted(states(x)) + np.sum(list(states(2 * x)))", **NAMES)
+    gradient = npgrad.grad(f)
+    for _ in range(5):
+        gradient(X)
+    assert len(npgrad.graph(f, X)) < 100
