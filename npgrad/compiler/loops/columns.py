@@ -38,6 +38,7 @@ from npgrad.core.values import SCALAR_TYPES, raw
 from npgrad.memory.elements import kinds_of
 
 MAX_CATEGORIES = 16
+COPIES_ITEMS = "it replaces the arrays of some column, so it reads them as copies"
 MAX_TEXTS = 6  # The path forks for each of so few. More have no known value.
 
 
@@ -304,6 +305,12 @@ def _array_at(t: Translation, source: Source, index: Instruction) -> Array:
     return replace(copy, identity=t.b.load(replacements(t, source), index))
 
 
+def leave_old_item_to_python(t: Translation, x: Array) -> None:
+    """A copy of an array that was in a column must not come to stand for that array."""
+    if COPIES_ITEMS in t.hints:
+        t.guard(elements.truth(t.b, x.identity), "it keeps an old item of a list")
+
+
 def replacements(t: Translation, source: Source) -> Buffer:
     """The identity of each array that the loop has put into a column, and 0 for the old ones."""
     if ("replacements", source) not in t.loaded:
@@ -320,8 +327,9 @@ def _write_array(t: Translation, source: Source, index: Instruction, x: Array) -
     if not x.is_whole or (x.dtype, tuple(n.value for n in x.shape)) != (first.dtype, first.shape):
         raise Unsupported(f"it puts a view, or an array of another type, into {source.name}")
     if ("is replaced", source) not in t.hints:
+        t.hints[COPIES_ITEMS] = True
         t.retry(("is replaced", source))
-    t.guard(elements.truth(t.b, x.identity), "it moves an old item of a list")
+    leave_old_item_to_python(t, x)
     t.share(x.buffer)
     t.interface.changed_columns[source] = Arrays(row.buffer)
     arrays.initialize(t, row, arrays.stored(x))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable
 
 from npgrad.capture.loop_hooks import LoopSite
-from npgrad.compiler.loops import inputs, local_classes
+from npgrad.compiler.loops import aliasing, inputs, local_classes
 from npgrad.compiler.loops.delivery import Exit
 from npgrad.compiler.loops.exits import Exporter
 from npgrad.compiler.loops.float_errors import WithTests
@@ -128,7 +128,8 @@ class _Assembler:
         t.state = State([Frame(site.flow, t.variables, {}, {}, [], site.loop.head)], {}, start)
         t.frame.scope = inputs.load(t, Source("globals"))
         t.frame.cells = {name: inputs.load(t, Source("cell", None, name)) for name in site.cells}
-        for name in site.flow.live[site.loop.head] - site.flow.read_in(site.loop):
+        read = {*site.flow.read_in(site.loop), site.flow.first_argument}  # super() reads that.
+        for name in site.flow.live[site.loop.head] - read:
             source = Source("variables").then("field", name)
             if not inputs.is_numeric(t.surroundings[source]):  # Its type does not matter.
                 t.loaded[source] = UNCHANGED
@@ -153,7 +154,7 @@ class _Assembler:
                 t.stop(Unsupported("it leaves from inside an inner loop or an expression"))
         if t.assumes_c_order and t.has_other_orders and OTHER_ORDERS not in t.hints:
             t.retry(OTHER_ORDERS)
-        inputs.require_no_aliases(t)
+        aliasing.require_no_aliases(t)
         local_classes.require_those_in_use(t)
         b.resume(b.entry)
         b.entry.condition = b.load(t.control, int(Control.RESUME))

@@ -14,7 +14,7 @@ import numpy as np
 from npgrad.capture.call_hooks import call
 from npgrad.capture.context import running_session
 from npgrad.compiler.loops import columns, inputs, keyed_dicts, merging, records, sequences
-from npgrad.compiler.loops.columns import Arrays, Numbers
+from npgrad.compiler.loops.columns import Numbers
 from npgrad.compiler.loops.computed_keys import KeyTable
 from npgrad.compiler.loops.delivery import (
     Delivery,
@@ -314,12 +314,8 @@ class Exporter:
         base = self._base(x.buffer)
         if x.is_whole:
             is_own = x.buffer.role != "input" and x.buffer not in self._t.state.shared
-            if not is_own and any(
-                isinstance(c, Arrays) for c in self._t.interface.changed_columns.values()
-            ):
-                self._t.guard(
-                    elements.truth(self._t.b, x.identity), "it leaves behind an old item of a list"
-                )
+            if not is_own:
+                columns.leave_old_item_to_python(self._t, x)
             return base if is_own else self._identified(x.identity, base)
         if x.buffer.role != "input" and x.buffer in self._t.state.shared:
             self._t.separate()  # It may be a view of a copy.

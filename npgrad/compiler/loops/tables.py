@@ -345,6 +345,7 @@ class Table:
         """The identity of something that is about to be copied into the table."""
         t = self._t
         if isinstance(x, Array):
+            columns.leave_old_item_to_python(t, x)
             t.share(x.buffer)
             return x.identity
         t.state.shared |= {x} if x.source is None else set()
