@@ -25,13 +25,15 @@ def interrupted(call, at):
             if count == at:
                 raise KeyboardInterrupt
 
-    try:
-        sys.setprofile(profile)
-        call()
-    except KeyboardInterrupt:
-        pass
-    finally:
-        sys.setprofile(None)
+    # An interruption inside NumPy's own errstate leaves its settings on, for later tests too.
+    with np.errstate():
+        try:
+            sys.setprofile(profile)
+            call()
+        except KeyboardInterrupt:
+            pass
+        finally:
+            sys.setprofile(None)
     return count
 
 
