@@ -368,7 +368,9 @@ class _FunctionWriter(ValueWriter):
         body, after = self.fresh("b"), self.fresh("b")
         has_elements = self.emit(f"icmp sgt i64 {count}, 0")
         self.lines += [f"br i1 {has_elements}, label %{body}, label %{after}", f"{body}:"]
+        self.is_in_kernel = True
         self._nest(x, extents, 0)
+        self.is_in_kernel = False
         self.lines += [f"br label %{after}", f"{after}:"]
 
     def _nest(self, x: Instruction, extents: list[str], axis: int) -> None:

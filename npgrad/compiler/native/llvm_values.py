@@ -6,6 +6,7 @@ import struct
 from collections.abc import Sequence
 
 from npgrad.compiler.backends.formulas import LIBM, Call, Term, parse
+from npgrad.compiler.native import inline_math
 from npgrad.compiler.native.elements import C_FUNCTIONS, MARKERS, inner_loop_of
 from npgrad.compiler.native.program import Function, Instruction
 from npgrad.core.structures import Elementwise
@@ -43,6 +44,7 @@ class ValueWriter:
         self.allocas: list[str] = []
         self.declarations: dict[str, str] = {}
         self.names: dict[Instruction, str] = {}
+        self.is_in_kernel = False  # For one number, the C library is faster.
         self._count = 0
 
     def fresh(self, prefix: str = "%v") -> str:
@@ -141,6 +143,8 @@ class ValueWriter:
         return total if n > 0 else self.emit(f"fdiv double 1.0, {total}")
 
     def _from_libm(self, name: str, args: Sequence[str]) -> str:
+        if self.is_in_kernel and name in inline_math.FUNCTIONS:
+            return inline_math.emit(self, literal, name, args[0])
         typed = [(x, "double") for x in args]
         if name in _INTRINSICS:
             return self.call("double", f"llvm.{_INTRINSICS[name]}.f64", *typed)
