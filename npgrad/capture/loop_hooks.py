@@ -12,11 +12,13 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from npgrad.capture import python_loops
 from npgrad.capture.context import context
 from npgrad.capture.control_flow import Flow, Loop
 from npgrad.capture.entered_functions import has_hooks, is_called_by_a_library
 from npgrad.capture.iterator_state import has_private_parts, parts_of
 from npgrad.core.values import raw
+from npgrad.errors import LIBRARY_FOLDERS
 
 MIN_ITEMS = 32  # A loop over fewer is not worth compiling.
 EXHAUSTED = -1  # The way out of a ``for`` whose iterator has ended.
@@ -93,6 +95,14 @@ class LoopSite:
         return _runner.run(Visit(self, sys._getframe(1), stack, cells, is_private))
 
 
+def may_compile(code: CodeType) -> bool:
+    """npgrad's layers and optimisers loop over a few large arrays, which ``jit`` fuses better."""
+    file = code.co_filename
+    return (
+        not file.startswith(LIBRARY_FOLDERS[0]) or file == python_loops.list_.__code__.co_filename
+    )
+
+
 def turn_off_until_fed(visit: Visit) -> None:
     """Skip the hook of a generator's loop, until ``feeding`` gives that code a consumer."""
     code, visit.site.is_off = visit.frame.f_code, True
@@ -117,7 +127,7 @@ def _length(x: Any) -> int | None:
     if kind is range:
         return len(x[:MIN_ITEMS])
     if kind is GeneratorType:
-        return MIN_ITEMS if has_hooks(x.gi_code) else None
+        return MIN_ITEMS if has_hooks(x.gi_code) and may_compile(x.gi_code) else None
     if parts := parts_of(x):
         lengths = list(map(_length, parts))
         return None if None in lengths else MIN_ITEMS

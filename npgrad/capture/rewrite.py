@@ -25,7 +25,7 @@ from npgrad.capture import (
     tie_detection,
 )
 from npgrad.capture.control_flow import Flow
-from npgrad.capture.loop_hooks import EXHAUSTED, LoopSite
+from npgrad.capture.loop_hooks import EXHAUSTED, LoopSite, may_compile
 
 VERSION = sys.version_info[:2]
 _NULL_BELOW_CALLEE = VERSION < (3, 13)
@@ -274,7 +274,7 @@ def _loop_hooks(code: CodeType, items: list[Any]) -> dict[int, list[Any]]:
     """What to insert before the items at these positions."""
     names = {getattr(item, "name", "") for item in items}
     is_function = code.co_flags & inspect.CO_OPTIMIZED and "SEND" not in names
-    if not is_function or not any("BACKWARD" in name for name in names):
+    if not is_function or not may_compile(code) or not any("BACKWARD" in name for name in names):
         return {}
     flow, sites = Flow(code, items), dict[Any, LoopSite]()
     labels: dict[int, Label] = {}

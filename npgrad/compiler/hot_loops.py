@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 # In the units of ``core/work.py``.
 COMPILE_WORK = 1500  # What a loop has to cost in Python, in all its calls.
 MIN_ITERATIONS = 32  # Compiling takes about as long as this many of them.
+MIN_TRACED_ITERATIONS = 3
 ENTRY_WORK = 40  # Of entering and leaving a compiled loop, in both directions.
 ELEMENTS_PER_UNIT = 400  # Of its inputs, which it copies and keeps.
 PLAIN_STEP = 0.015  # One instruction of bytecode on values that are not tracked.
@@ -191,14 +192,13 @@ class _Runner:
         account.cost = now[1] - before[1] - 1 + PLAIN_STEP * len(site.loop.body)
         total = account.iterations + (left or 0)
         is_heavy = site.loop.children and total >= 4 and account.cost * total >= 8 * COMPILE_WORK
-        if (total >= MIN_ITERATIONS or is_heavy) and account.cost * total >= COMPILE_WORK * (
-            0.1 if context.trace else 1
-        ):
+        # A trace keeps each iteration that Python runs, and may well be about to meet many more.
+        least = MIN_TRACED_ITERATIONS if context.trace and left is None else MIN_ITERATIONS
+        work = COMPILE_WORK / 10 if context.trace else COMPILE_WORK
+        if (total >= least or is_heavy) and account.cost * total >= work:
             account.is_hot = True
             return self._defer_to_outer(site, account, left)
-        needed = (
-            max(MIN_ITERATIONS, COMPILE_WORK / max(account.cost, PLAIN_STEP)) - account.iterations
-        )
+        needed = max(least, work / max(account.cost, PLAIN_STEP)) - account.iterations
         pause = int(min(max(needed / 2, 1), max(account.iterations, 4), 1024))
         return pause if left is None else left + 1 if left < 4 * pause else pause
 

@@ -115,3 +115,15 @@ def test_a_debugger_sees_every_iteration():
         sys.settrace(before)
     assert share == 0
     assert lines.count(4) >= 1000
+
+
+def test_a_trace_unrolls_only_the_first_steps_of_a_while_loop():
+    f = kit.function("""
+        y, t = x, 0.0
+        while t < 5:
+            for _ in range(6):
+                y = y + 0.01 * np.sin(y * x) - 0.02 * y
+            t += 0.01 * x[0]
+        return y.sum()
+    """)
+    assert len(npgrad.graph(f, kit.X)) < 250

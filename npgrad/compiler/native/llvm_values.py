@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import struct
 from collections.abc import Sequence
 
@@ -126,6 +127,8 @@ class ValueWriter:
         if primitive.name == "np.power" and (n := operands[1].value) is not None:
             if 0 < abs(n) <= _MAX_MULTIPLIED and n == int(n):
                 return self._whole_power(args[0], int(n))
+            if 1 < abs(n) <= _MAX_MULTIPLIED and n % 1 == 0.5:
+                return self._half_power(args[0], n)
         if isinstance(structure, Elementwise) and structure.formula and "f" in structure.kinds:
             return self._as(kind, self._term(parse(structure.formula), args))
         loop = inner_loop_of(primitive)
@@ -140,6 +143,14 @@ class ValueWriter:
         for bit in f"{abs(n):b}"[1:]:
             total = self.emit(f"fmul double {total}, {total}")
             total = self.emit(f"fmul double {total}, {x}") if bit == "1" else total
+        return total if n > 0 else self.emit(f"fdiv double 1.0, {total}")
+
+    def _half_power(self, x: str, n: float) -> str:
+        """Such as 1.5, by a square root. That of -inf is a power of inf, and has no sign."""
+        is_least = self.emit(f"fcmp oeq double {x}, {literal(-math.inf)}")
+        x = self.emit(f"select i1 {is_least}, double {literal(math.inf)}, double {x}")
+        root, whole = self._from_libm("sqrt", [x]), self._whole_power(x, int(abs(n)))
+        total = self._from_libm("abs", [self.emit(f"fmul double {whole}, {root}")])
         return total if n > 0 else self.emit(f"fdiv double 1.0, {total}")
 
     def _from_libm(self, name: str, args: Sequence[str]) -> str:

@@ -60,3 +60,10 @@ def test_numpys_warning_is_given(function, point, text):
     with warnings.catch_warnings(record=True, action="always") as caught:
         in_a_loop(function, np.r_[np.ones(99), point, np.ones(100)])
     assert [str(w.message) for w in caught] == [f"{text} encountered in {function.__name__}"]
+
+
+@pytest.mark.parametrize("n", [1.5, 2.5, -1.5, -3.5])
+def test_a_power_with_a_half(n):
+    points, power = np.r_[SPECIAL, SIZES[:200] ** 0.1], kit.function(f"return x**{n}")
+    with np.errstate(all="ignore"):
+        np.testing.assert_allclose(in_a_loop(power, points), power(points), rtol=1e-15)
