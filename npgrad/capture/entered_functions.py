@@ -62,7 +62,8 @@ def owner_of_module(module: Any) -> Owner:
     return "opaque" if package in _OPAQUE else "entered"
 
 
-def _remember(table: dict[int, Any], code: CodeType, value: Any) -> Any:
+def remember(table: dict[int, Any], code: CodeType, value: Any) -> Any:
+    """Keep ``value`` in the table for as long as the code object lives."""
     # By id: code objects hash slowly, and those from different files can be equal.
     table[id(code)] = value
     weakref.finalize(code, table.pop, id(code), None).atexit = False
@@ -84,7 +85,7 @@ def owner(f: FunctionType) -> Owner:
             and getattr(sys.modules.get(name or ""), "__dict__", 0) is not f.__globals__
         ):
             found = "entered"
-        _remember(_owners, f.__code__, found)
+        remember(_owners, f.__code__, found)
     return found
 
 
@@ -111,7 +112,7 @@ def global_names(code: CodeType) -> tuple[str, ...]:
     if id(code) not in _global_names:
         instructions = dis.get_instructions(code)
         names = {i.argval for i in instructions if "GLOBAL" in i.opname or "_NAME" in i.opname}
-        _remember(_global_names, code, tuple(names & {*code.co_names}))
+        remember(_global_names, code, tuple(names & {*code.co_names}))
     return _global_names[id(code)]
 
 
@@ -125,16 +126,16 @@ def rewritten(code: CodeType) -> CodeType:
             except (RecursionError, ImportError):
                 raise  # The stack is full or the installation is broken; the code may be fine.
             except Exception:  # noqa: BLE001 - made by another tool, or too much for ``bytecode``.
-                _remember(_unreadable, code, True)
+                remember(_unreadable, code, True)
         if twin is not None:
-            _remember(_twins, twin, None)
-            _remember(_originals, twin, weakref.ref(code))
+            remember(_twins, twin, None)
+            remember(_originals, twin, weakref.ref(code))
             stores = [(i.opname, i.argval) for i in dis.get_instructions(code)]
             names = {name for op, name in stores if op == "STORE_GLOBAL"}
             cells = {name for op, name in stores if op == "STORE_DEREF"} & {*code.co_freevars}
             if names or cells:
-                _remember(_assigns_outside, twin, (names, cells))
-        _remember(_twins, code, twin)
+                remember(_assigns_outside, twin, (names, cells))
+        remember(_twins, code, twin)
     if id(code) in _unreadable and context.capture is not None:
         context.capture.runs_unseen(code.co_qualname)
     return _twins[id(code)] or code
@@ -167,7 +168,7 @@ def twin(f: Any) -> FunctionType:
 def twin_for_caller(f: Any) -> FunctionType:
     """A twin whose loops are counted and compiled apart from those of other lines that call it."""
     caller, offset = user_site()
-    copies = _copies[id(caller)] if id(caller) in _copies else _remember(_copies, caller, {})
+    copies = _copies[id(caller)] if id(caller) in _copies else remember(_copies, caller, {})
     if (f, offset) not in copies:
         copies[f, offset] = f.__code__.replace()
     result = FunctionType(rewritten(copies[f, offset]), f.__globals__, None, f.__defaults__)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import sys
-import weakref
 from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -15,7 +14,7 @@ import numpy as np
 from npgrad.capture import python_loops
 from npgrad.capture.context import context
 from npgrad.capture.control_flow import Flow, Loop
-from npgrad.capture.entered_functions import has_hooks, is_called_by_a_library
+from npgrad.capture.entered_functions import has_hooks, is_called_by_a_library, remember
 from npgrad.capture.iterator_state import has_private_parts, parts_of
 from npgrad.core.values import raw
 from npgrad.errors import LIBRARY_FOLDERS
@@ -107,8 +106,7 @@ def turn_off_until_fed(visit: Visit) -> None:
     """Skip the hook of a generator's loop, until ``feeding`` gives that code a consumer."""
     code, visit.site.is_off = visit.frame.f_code, True
     if id(code) not in _wait_for_a_consumer:
-        _wait_for_a_consumer[id(code)] = []
-        weakref.finalize(code, _wait_for_a_consumer.pop, id(code), None).atexit = False
+        remember(_wait_for_a_consumer, code, [])
     _wait_for_a_consumer[id(code)].append(visit.site)
 
 

@@ -6,12 +6,12 @@ Nothing of the user's is run. A path that meets something unknown ends in a guar
 from __future__ import annotations
 
 import inspect
-import weakref
 from collections.abc import Callable, Hashable, Sequence
 from types import CodeType, GeneratorType
 from typing import Any
 
 from npgrad.capture.control_flow import Flow, Loop
+from npgrad.capture.entered_functions import remember
 from npgrad.capture.rewrite import flow_of
 from npgrad.compiler.loops import arrays, calls, inputs, iterators, mappings, merging, sequences
 from npgrad.compiler.loops.instructions import HANDLERS, JUMP, NOTHING, PURPOSES
@@ -58,8 +58,7 @@ class TooLong(Exception):
 
 def flow_for(code: CodeType) -> Flow:
     if id(code) not in _flows:
-        _flows[id(code)] = flow_of(code)
-        weakref.finalize(code, _flows.pop, id(code), None).atexit = False
+        remember(_flows, code, flow_of(code))
     return _flows[id(code)]
 
 
