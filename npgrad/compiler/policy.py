@@ -9,7 +9,6 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from npgrad.compiler.ir.graph import Graph
 from npgrad.core.context import context
 
 T = TypeVar("T")
@@ -22,12 +21,6 @@ STARTUP_WORK = 250_000  # For loading numba, which takes about a second.
 FREE_TRACES_IF_ASKED, FREE_TRACES = 16, 6
 REST_WORK = 1000  # So much beside the compiled loops of a graph runs as NumPy calls.
 OVERHEAD = 0.1  # The share of the uncompiled cost that may go to further traces.
-
-
-def is_worth_numba(graph: Graph) -> bool:
-    """False if compiled loops do nearly all the work. Kernels for the rest would take seconds."""
-    rest = [equation for equation in graph.equations if not equation.op.name.startswith("loop")]
-    return len(rest) == len(graph.equations) or Graph([], rest, []).work() > REST_WORK
 
 
 class Policy:

@@ -8,7 +8,6 @@ from typing import Any
 from npgrad.capture.shadow_buffers import resolve
 from npgrad.compiler.ir.guards import GuardFailed
 from npgrad.compiler.passes.simplify import simplify
-from npgrad.compiler.policy import is_worth_numba
 from npgrad.compiler.runtime.aliasing import writes_to_alias
 from npgrad.compiler.runtime.graph_call import GraphCall
 from npgrad.compiler.runtime.program import Program, replay_tracked
@@ -36,8 +35,7 @@ class Variant:
         self._run = self._compile(recording)
 
     def _compile(self, recording: Recording) -> Callable[[Sequence[Any]], Any]:
-        graph = simplify(recording.graph)
-        return Program(recording, graph, native=is_worth_numba(graph)).run
+        return Program(recording, simplify(recording.graph), native=True).run
 
     def replay(self, arguments: Sequence[Any]) -> Any:
         """The function's result. Raises ``GuardFailed``, and changes nothing, if a guard fails."""

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from npgrad.autodiff.cotangents import beside
-from npgrad.compiler.backends.cpu.threads import CORES
+from npgrad.compiler.native.pool import CORES
 from npgrad.core.context import context
 from npgrad.core.pytree import flatten, unflatten
 from npgrad.distributed._evaluator import Evaluator, Part

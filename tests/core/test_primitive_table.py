@@ -2,12 +2,12 @@
 
 import numpy as np
 import pytest
+from npgrad.compiler.backends.interpreter import support
 
 from npgrad import nn  # noqa: F401 - it has a primitive of its own
 from npgrad.autodiff import ties
 from npgrad.capture import tie_detection
 from npgrad.compiler.backends import formulas
-from npgrad.compiler.backends.interpreter import support
 from npgrad.compiler.runtime import python_emitter
 from npgrad.core import registry, structures
 from npgrad.core.primitive import PRIMITIVES, Primitive

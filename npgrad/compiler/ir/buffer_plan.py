@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,8 +12,6 @@ from npgrad.compiler.ir.graph import Equation, Var
 from npgrad.compiler.ir.schedule import Group, Unit
 from npgrad.core.values import duplicate
 
-_MAX_USES_OF_A_RESULT = 8
-
 
 @dataclass
 class MemoryPlan:
@@ -21,14 +19,14 @@ class MemoryPlan:
     copied_targets: set[Equation] = field(default_factory=set)  # Writes that work on a copy.
     copied_views: set[Var] = field(default_factory=set)  # Views that outlive a write.
     copied_outputs: list[bool] = field(default_factory=list)
-    # For views and writes in place: the variable for which their memory was allocated.
-    allocator: dict[Var, Var] = field(default_factory=dict)
+    # For each group, the inputs that it may overwrite.
+    donated: dict[Group, set[Var]] = field(default_factory=dict)
 
 
 def plan_memory(units: Sequence[Unit], outputs: Sequence[Var]) -> MemoryPlan:
     """A write is in place if nothing reads the old contents afterwards, or only small views do."""
     plan = MemoryPlan()
-    last_use, allocator = plan.last_use, plan.allocator
+    last_use = plan.last_use
     computed: set[Var] = set()  # The memory of the others belongs to the caller, or to constants.
     for position, unit in enumerate(units):
         computed.update(unit.outputs)
@@ -40,12 +38,18 @@ def plan_memory(units: Sequence[Unit], outputs: Sequence[Var]) -> MemoryPlan:
     views: defaultdict[Var, list[Var]] = defaultdict(list)
     for position, unit in enumerate(units):
         if isinstance(unit, Group):
+            targets = {e.inputs[0] for e in unit.members if e.op.mutates}.intersection(unit.inputs)
+            plan.donated[unit] = {
+                x
+                for x in targets
+                if x in computed and x not in root and last_use[x] == position
+                if all(last_use.get(view, -1) < position for view in views[x])
+            }
             continue
         first = unit.inputs[0]
         if unit.is_view:
             root[unit.out] = root.get(first, first)
             views[root[unit.out]].append(unit.out)
-            allocator[unit.out] = allocator.get(first, first)
         elif unit.op.mutates and first.is_array:
             late = [view for view in views[first] if last_use.get(view, -1) > position]
             if _may_be_overwritten(unit, root) and unit.inputs[1] not in late:
@@ -55,14 +59,10 @@ def plan_memory(units: Sequence[Unit], outputs: Sequence[Var]) -> MemoryPlan:
                 plan.copied_targets.add(unit)
             else:
                 plan.copied_views.update(late)
-                allocator[unit.out] = allocator.get(first, first)
 
     claimed: set[Var] = set()
-    uses = Counter(allocator.values())
     for var in outputs:
-        # One copy at the end is cheaper than many views and launches on memory that moves.
-        busy = var in allocator and uses[allocator[var]] > _MAX_USES_OF_A_RESULT
-        borrowed = var not in computed or var in root or var in claimed or busy
+        borrowed = var not in computed or var in root or var in claimed
         plan.copied_outputs.append(var.is_array and borrowed)
         claimed.add(var)
     return plan

@@ -10,7 +10,7 @@ import numpy as np
 
 from npgrad.compiler.loops import arrays, indexing, reductions, scalars
 from npgrad.compiler.loops.arrays import Indices, Numeric, Reader
-from npgrad.compiler.loops.linear_algebra import SmallMatrix
+from npgrad.compiler.loops.linear_algebra import SquareArray
 from npgrad.compiler.loops.translation import Translation
 from npgrad.compiler.loops.values import Array, Constant, Number, Symbol, Tuple
 from npgrad.compiler.native import elements
@@ -247,8 +247,8 @@ def _matmul(t: Translation, xs: Sequence[Numeric], options: Options, dtype: DTyp
     return reductions.matmul(t, _array(t, xs[0]), _array(t, xs[1]), dtype)
 
 
-def _matrix(t: Translation, xs: Sequence[Numeric], dtype: DType) -> SmallMatrix:
-    return SmallMatrix(t, _array(t, xs[0]), dtype)
+def _matrix(t: Translation, xs: Sequence[Numeric], dtype: DType) -> SquareArray:
+    return SquareArray(t, _array(t, xs[0]), dtype)
 
 
 def _scan(name: str) -> Callable[..., Array]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable, Container, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -71,9 +71,11 @@ class Builder:
 
     Args:
         read_only: The buffers that the program never writes to, as far as they are known.
+        wraps: Integers wrap around, as those in NumPy's arrays do.
     """
 
-    def __init__(self, read_only: Container[Buffer] = ()) -> None:
+    def __init__(self, read_only: Container[Buffer] = (), wraps: bool = False) -> None:
+        self.wraps = wraps
         self.entry = self.block = Block()
         self.blocks = [self.entry]
         self.read_only = read_only
@@ -231,6 +233,14 @@ class Builder:
             known[at] = self.effect("load", [at], buffer, buffer.type)
         return known[at]
 
+    def load_if(self, buffer: Buffer, address: Operand, condition: Instruction) -> Instruction:
+        """Where the condition does not hold, nothing is read and the result is 0."""
+        args, kind = (self.constant(address), condition), buffer.type
+        level = Level.BLOCK if self._body is None else Level.ELEMENT
+        return self._place(
+            (buffer, args), lambda at: Instruction("load_if", kind, args, buffer, at), level
+        )
+
     def store(self, buffer: Buffer, address: Operand, value: Operand) -> None:
         at, value = self.constant(address), self.constant(value)
         self.effect("store", [at, value], buffer)
@@ -282,7 +292,7 @@ class Builder:
 
     @contextmanager
     def kernel(
-        self, extents: Sequence[Operand], ordered: bool = False
+        self, extents: Sequence[Operand], ordered: bool = False, fresh: Iterable[Buffer] = ()
     ) -> Iterator[list[Instruction]]:
         """What is written inside is the body of a kernel. Gives its indices."""
         lengths = list(map(self.constant, extents))
@@ -298,7 +308,7 @@ class Builder:
         finally:
             body, self._memory, self._body = self._body[len(used) :], memory, None
         counts = [n for n in lengths if n.value != 1]
-        self._forget(self.effect("kernel", counts, Kernel(used, body, ordered)))
+        self._forget(self.effect("kernel", counts, Kernel(used, body, ordered, frozenset(fresh))))
 
     def jump(self, target: Block) -> None:
         self.block.targets = [target]

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from npgrad.compiler.backends.cpu.numpy_loops import loop_address
 from npgrad.compiler.native.builder import Builder, Operand
 from npgrad.compiler.native.complex_functions import ON_COMPLEX, Real
+from npgrad.compiler.native.numpy_loops import inner_loop
 from npgrad.compiler.native.program import (
     BOOL,
     FLOAT64,
@@ -45,6 +45,8 @@ C_FUNCTIONS = {
 # These give their first operand, and differ only in their derivatives.
 MARKERS = ("slope", "kink", "at_kink")
 _CONVERSIONS = {"astype", "astype_exact", "np.copy", "float", "item", "from_number"}
+_MAX_MULTIPLIED = 32
+_NEED_THEIR_TYPE = ("np.nextafter", "np.spacing")  # These cannot be computed in a wider one.
 _SAME_ON_REALS = {"positive", "conjugate"}
 _STANDS_FOR = {
     "math.fmod": "np.fmod", "math.radians": "np.radians", "math.degrees": "np.degrees",
@@ -78,15 +80,16 @@ def has_native_code(primitive: Primitive, kind: str = "f") -> bool:
         return False
     if structure.formula is not None and "f" in structure.kinds:
         return True
-    return kind == "f" and inner_loop_of(primitive) is not None
-
-
-def inner_loop_of(primitive: Primitive) -> tuple[int, int] | None:
-    """The addresses of the float64 loop of a primitive that is a ufunc, and of its data."""
     ufunc = primitive.fn
-    if not isinstance(ufunc, np.ufunc) or (types := f"{'d' * ufunc.nin}->d") not in ufunc.types:
-        return None
-    return loop_address(ufunc, types)
+    return kind == "f" and isinstance(ufunc, np.ufunc) and inner_loop(ufunc, "d") is not None
+
+
+def is_multiplied_out(x: Instruction) -> bool:
+    """Whether an ``apply`` is a power that is computed by products and at most one square root."""
+    n = x.args[-1].value
+    if x.data.primitive.name != "np.power" or n is None or not 0 < abs(n) <= _MAX_MULTIPLIED:
+        return False
+    return bool(n % 1 == 0 or (n % 1 == 0.5 and abs(n) > 1))
 
 
 def load(b: Builder, buffer: Buffer, address: Operand) -> Element:
@@ -136,7 +139,7 @@ def truth(b: Builder, x: Element) -> Instruction:
 
 
 def convert(b: Builder, x: Element, to: DType) -> Element:
-    """An element as another dtype. An integer that would wrap around stops the run."""
+    """An element as another dtype. An integer that does not fit stops the run, or wraps around."""
     if to.kind == "b":
         return truth(b, x)
     if to.kind == "c":
@@ -145,13 +148,19 @@ def convert(b: Builder, x: Element, to: DType) -> Element:
         return _by_part(lambda part: parts(convert(b, part, real))[0], both)
     if isinstance(x, Complex):
         raise NoNativeCode  # NumPy warns.
-    x = b.op("widen", x) if x.type == "b" else x
+    if x.type == "b":
+        x = b.op("select", x, 1.0, 0.0) if to.kind == "f" else b.op("widen", x)
     if to.kind == "f":
         x = b.op("to_float", x) if x.type == "i" else x
         return x if to.itemsize == 8 or x.op == "to_single" else b.op("to_single", x)
     if x.type == "f":
         b.guard(b.test("np.less", b.apply("np.absolute", x), 2.0**63), OVERFLOW)
-        x = x.args[0] if x.op == "to_float" else b.op("truncate", x)
+        x = x.args[0] if x.op == "to_float" and not b.wraps else b.op("truncate", x)
+    elif b.wraps and to.itemsize < 8:
+        unused = 64 - 8 * to.itemsize
+        if to.kind == "u":
+            return b.op("and", x, 2 ** (64 - unused) - 1)
+        return b.op("shr", b.op("shl", x, unused), unused)
     if to != np.int64:
         limits = np.iinfo(to)
         low, high = b.op("le", int(limits.min), x), b.op("le", x, min(int(limits.max), 2**63 - 1))
@@ -221,13 +230,16 @@ def _on_floats(
         return b.op("lt", b.op("bits", xs[0]), 0)
     if result.kind not in "fb" or not has_native_code(primitive, result.kind):
         raise NoNativeCode
+    if primitive.name in _NEED_THEIR_TYPE and result != FLOAT64:
+        raise NoNativeCode
     f = Function(primitive, tuple(options.items()))
     return b.apply(f, *xs, kind="b" if result.kind == "b" else "f")
 
 
 def checked(b: Builder, op: str, x: Operand, y: Operand) -> Instruction:
-    """``add``, ``sub`` or ``mul``, which stops the run if it overflows."""
-    b.guard(b.op(f"{op}_fits", x, y), OVERFLOW)
+    """``add``, ``sub`` or ``mul``, which stops the run if it overflows, unless integers wrap."""
+    if not b.wraps:
+        b.guard(b.op(f"{op}_fits", x, y), OVERFLOW)
     return b.op(op, x, y)
 
 

@@ -1,46 +1,64 @@
-"""``exp``, ``log`` and ``tanh`` without a call or a branch, so that LLVM can vectorise a kernel.
+"""``exp``, ``log``, ``sin`` and their kin as vector code without a call.
 
-Each is within 3 units in the last place, and sets the processor's flags as the C library does.
+``ULP`` has the bound of each one's error, in units in the last place, in float64 and in float32.
+They give the C library's results for NaN, inf and signed zeros, and set the processor's flags for
+overflow, division by zero and invalid operations as it does.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
+from fractions import Fraction
+from typing import NamedTuple
 
-if TYPE_CHECKING:
-    from npgrad.compiler.native.llvm_values import ValueWriter
+from npgrad.compiler.native.llvm_text import Operand, Text
 
-Operand = str | float
-_ROUNDER = 1.5 * 2.0**52  # Adding it rounds to an integer, which is then in the low bits.
-_LN2_HIGH = math.ldexp(math.floor(math.ldexp(math.log(2), 32)), -32)  # Its multiples are exact.
-_LN2_LOW = 1.9082149292705877e-10
-_BITS_OF_ONE, _BITS_OF_ROOT_HALF = 0x3FF << 52, 0x3FE6A09E667F3BCD
+ULP = {"exp": 2, "expm1": 3, "log": 2, "log1p": 2, "tanh": 3, "sin": 3, "cos": 3}
+_LN2 = Fraction("0.69314718055994530941723212145817656807550013436025525412068")
+_HALF_PI = Fraction("1.57079632679489661923132169163975144209858469968755291048747")
+_MAX_ANGLE = 2.0**20  # Beyond it, the multiples of the pieces of pi / 2 are not exact.
 
 
-class _Floats:
-    def __init__(self, writer: ValueWriter, name: Callable[[Operand], str]) -> None:
-        self._w, self._name = writer, name
+class _Format(NamedTuple):
+    integer: str  # The type with as many bits.
+    fraction_bits: int
+    bias: int
+    exp_terms: int
+    log_terms: int
 
-    def op(self, op: str, x: Operand, y: Operand) -> str:
-        return self._w.emit(f"{op} double {self._name(x)}, {self._name(y)}")
 
-    def call(self, intrinsic: str, *xs: Operand) -> str:
-        typed = [(self._name(x), "double") for x in xs]
-        return self._w.call("double", f"llvm.{intrinsic}.f64", *typed)
+_FORMATS = {"double": _Format("i64", 52, 1023, 13, 10), "float": _Format("i32", 23, 127, 7, 4)}
 
-    def select(self, condition: str, x: Operand, y: Operand) -> str:
-        return self._w.emit(
-            f"select i1 {condition}, double {self._name(x)}, double {self._name(y)}"
-        )
+
+def _pieces(number: Fraction, bits: int, count: int) -> list[float]:
+    """Floats that add up to a number. All but the last are short, so their multiples are exact."""
+    pieces = []
+    for i in range(1, count):
+        pieces.append(Fraction(math.floor(number * 2 ** (bits * i)), 2 ** (bits * i)))
+        number -= pieces[-1]
+    return [*map(float, pieces), float(number)]
+
+
+class _Functions:
+    def __init__(self, text: Text) -> None:
+        self._text, self._format = text, _FORMATS[text.real]
+        self.op, self.select, self.call = text.binary, text.select, text.intrinsic
+        bits = self._format.fraction_bits
+        self._rounder = 1.5 * 2.0**bits  # Adding it rounds to an integer, which is in the low bits.
+        self._ln2 = _pieces(_LN2, bits * 5 // 8, 2)
+        self._overflows = math.ceil((self._format.bias + 1) * math.log(2))  # For exp.
+
+    def fma(self, x: Operand, y: Operand, z: Operand) -> str:
+        return self.call("fmuladd", x, y, z)
 
     def on_bits(self, x: str, *steps: tuple[str, int]) -> str:
         """Integer operations on the bits of a float, whose result is taken as a float again."""
-        bits = self._w.emit(f"bitcast double {x} to i64")
+        integer = self._format.integer
+        bits = self._text.cast("bitcast", x, "f", integer)
         for op, constant in steps:
-            bits = self._w.emit(f"{op} i64 {bits}, {constant}")
-        return self._w.emit(f"bitcast i64 {bits} to double")
+            bits = self.op(op, bits, constant, integer)
+        return self._text.cast("bitcast", bits, integer, "f")
 
     def polynomial(self, x: str, coefficients: Sequence[float]) -> str:
         """From the lowest coefficient up. Even and odd terms are summed side by side."""
@@ -48,67 +66,127 @@ class _Floats:
         for part in coefficients[1::2], coefficients[::2]:
             total: Operand = part[-1]
             for coefficient in part[-2::-1]:
-                total = self.call("fmuladd", total, square, coefficient)
+                total = self.fma(total, square, coefficient)
             halves.append(total)
-        return self.call("fmuladd", halves[0], x, halves[1])
+        return self.fma(halves[0], x, halves[1])
 
     def at_most(self, x: str, limit: float) -> str:
         """NaN stays NaN."""
         return self.select(self.op("fcmp ogt", x, limit), limit, x)
 
-    def power_of_two(self, rounded: str) -> str:
-        """For an exponent to which ``_ROUNDER`` has been added."""
-        return self.on_bits(rounded, ("add", 1023), ("shl", 52))
+    def power_of_two(self, rounded: str, shift: int = 0) -> str:
+        """For an exponent to which the rounder has been added."""
+        form = self._format
+        return self.on_bits(rounded, ("add", form.bias + shift), ("shl", form.fraction_bits))
 
     def reduced(self, x: str) -> tuple[str, str]:
-        """``k + _ROUNDER`` and ``q``, where ``exp(x) = 2**k * (1 + q)``."""
-        rounded = self.call("fmuladd", x, 1 / math.log(2), _ROUNDER)
-        k = self.op("fsub", rounded, _ROUNDER)
-        r = self.call("fmuladd", k, -_LN2_LOW, self.call("fmuladd", k, -_LN2_HIGH, x))
-        series = self.polynomial(r, [1 / math.factorial(n) for n in range(2, 14)])
-        return rounded, self.call("fmuladd", self.op("fmul", r, r), series, r)
+        """``k`` plus the rounder, and ``q``, where ``exp(x) = 2**k * (1 + q)``."""
+        rounded = self.fma(x, 1 / math.log(2), self._rounder)
+        k = self.op("fsub", rounded, self._rounder)
+        r = self.fma(k, -self._ln2[1], self.fma(k, -self._ln2[0], x))
+        terms = [1 / math.factorial(n) for n in range(2, self._format.exp_terms + 1)]
+        return rounded, self.fma(self.op("fmul", r, r), self.polynomial(r, terms), r)
 
     def exp(self, x: str) -> str:
-        x = self.at_most(self.select(self.op("fcmp olt", x, -746.0), -746.0, x), 710.0)
-        rounded, q = self.reduced(x)
+        form = self._format
+        # A product that underflows is slow on many processors, and masks make such results common.
+        vanishes = self.op("fcmp olt", x, -(form.bias + form.fraction_bits + 1) * math.log(2))
+        rounded, q = self.reduced(self.select(vanishes, 0.0, self.at_most(x, self._overflows)))
         # Two factors, since 2**k alone may overflow or be subnormal.
-        half = self.call("fmuladd", self.op("fsub", rounded, _ROUNDER), 0.5, _ROUNDER)
-        rest = self.op("fadd", self.op("fsub", rounded, half), _ROUNDER)
-        first = self.op("fmul", self.op("fadd", q, 1.0), self.power_of_two(half))
-        return self.op("fmul", first, self.power_of_two(rest))
+        half = self.fma(self.op("fsub", rounded, self._rounder), 0.5, self._rounder)
+        rest = self.op("fadd", self.op("fsub", rounded, half), self._rounder)
+        scale = self.power_of_two(half)
+        value = self.op("fmul", self.fma(q, scale, scale), self.power_of_two(rest))
+        return self.select(vanishes, 0.0, value)
+
+    def expm1(self, x: str) -> str:
+        bounded = self.select(
+            self.op("fcmp olt", x, -40.0), -40.0, self.at_most(x, self._overflows)
+        )
+        rounded, q = self.reduced(bounded)
+        half = self.power_of_two(rounded, -1)  # 2**k itself may overflow.
+        value = self.op("fmul", self.fma(half, q, self.op("fsub", half, 0.5)), 2.0)
+        is_small = self.op("fcmp oeq", rounded, self._rounder)
+        return self.call("copysign", self.select(is_small, q, value), x)
 
     def tanh(self, x: str) -> str:
         rounded, q = self.reduced(self.op("fmul", self.at_most(self.call("fabs", x), 20.0), 2.0))
         scale = self.power_of_two(rounded)
-        expm1 = self.call("fmuladd", scale, q, self.op("fsub", scale, 1.0))
+        expm1 = self.fma(scale, q, self.op("fsub", scale, 1.0))
         return self.call("copysign", self.op("fdiv", expm1, self.op("fadd", expm1, 2.0)), x)
 
-    def log(self, x: str) -> str:
-        is_subnormal, shift = self.op("fcmp olt", x, 2.0**-1022), _BITS_OF_ONE - _BITS_OF_ROOT_HALF
-        normal = self.op("fmul", self.call("fabs", x), self.select(is_subnormal, 2.0**54, 1.0))
-        # x = 2**k * m, where m is between the roots of 1/2 and 2.
-        biased = self.on_bits(normal, ("add", shift), ("lshr", 52), ("or", 0x433 << 52))
-        k = self.op("fsub", biased, self.select(is_subnormal, 2.0**52 + 1077, 2.0**52 + 1023))
-        m = self.on_bits(normal, ("add", shift), ("and", 2**52 - 1), ("add", _BITS_OF_ROOT_HALF))
-        # log(1 + f) = 2 * arctanh(s) = f - s * (f - z * series).
-        f = self.op("fsub", m, 1.0)
-        s = self.op("fdiv", f, self.op("fadd", f, 2.0))
-        z = self.op("fmul", s, s)
-        tail = self.op("fmul", z, self.polynomial(z, [2 / (2 * n + 3) for n in range(10)]))
-        small = self.call("fmuladd", s, self.op("fsub", tail, f), self.op("fmul", k, _LN2_LOW))
-        value = self.call("fmuladd", k, _LN2_HIGH, self.op("fadd", f, small))
-        # The root is NaN below 0. At 0 this divides -1 by 0.
-        is_positive = self.op("fcmp ogt", x, 0.0)
-        root = self.call("sqrt", self.select(is_positive, 1.0, x))
-        special = self.op("fdiv", -1.0, self.call("fabs", root))
-        return self.select(
-            is_positive, self.select(self.op("fcmp oeq", x, math.inf), x, value), special
+    def log(self, x: str, lost: str | None = None) -> str:
+        """``lost`` is what rounding has taken from ``x``, which is then at least 2**-53."""
+        _, bits, bias, _, terms = self._format
+        one, root_half = bias << bits, ((bias - 1) << bits) + int((2**0.5 - 1) * 2**bits)
+        normal, shift = self.call("fabs", x), ("add", one - root_half)
+        offset: Operand = 2.0**bits + bias
+        if lost is None:
+            is_subnormal = self.op("fcmp olt", x, 2.0 ** (1 - bias))
+            normal = self.op("fmul", normal, self.select(is_subnormal, 2.0**bits, 1.0))
+            offset = self.select(is_subnormal, 2.0**bits + bias + bits, offset)
+        # x = 2**k * (1 + f), where 1 + f is between the roots of 1/2 and 2.
+        biased = self.on_bits(normal, shift, ("lshr", bits), ("or", (bias + bits) << bits))
+        k = self.op("fsub", biased, offset)
+        f = self.op(
+            "fsub", self.on_bits(normal, shift, ("and", 2**bits - 1), ("add", root_half)), 1.0
         )
+        if lost is not None:
+            inverse = self.power_of_two(self.op("fsub", self._rounder, self.at_most(k, bits + 8)))
+            f = self.fma(lost, inverse, f)
+        # The one division also gives -1 / 0 at 0, and 0 / 0 below it.
+        is_inside = self.op("fcmp ugt", x, 0.0)
+        above = self.select(is_inside, f, self.select(self.op("fcmp oeq", x, 0.0), -1.0, 0.0))
+        quotient = self.op("fdiv", above, self.select(is_inside, self.op("fadd", f, 2.0), 0.0))
+        # log(1 + f) = 2 * arctanh(s) = f - s * (f - z * series).
+        s = self.select(is_inside, quotient, 0.0)
+        z = self.op("fmul", s, s)
+        tail = self.op("fmul", z, self.polynomial(z, [2 / (2 * n + 3) for n in range(terms)]))
+        small = self.fma(s, self.op("fsub", tail, f), self.op("fmul", k, self._ln2[1]))
+        value = self.fma(k, self._ln2[0], self.op("fadd", f, small))
+        value = self.select(self.op("fcmp ueq", x, math.inf), x, value)
+        return self.select(is_inside, value, quotient)
+
+    def log1p(self, x: str) -> str:
+        small = self.select(self.op("fcmp olt", self.call("fabs", x), 2.0**60), x, 0.0)
+        lost = self.op("fsub", small, self.op("fsub", self.op("fadd", small, 1.0), 1.0))
+        return self.select(self.op("fcmp oeq", x, 0.0), x, self.log(self.op("fadd", x, 1.0), lost))
+
+    def sin(self, x: str) -> str:
+        return self.select(self.op("fcmp oeq", x, 0.0), x, self._wave("sin", x, 0))
+
+    def cos(self, x: str) -> str:
+        return self._wave("cos", x, 1)
+
+    def _wave(self, name: str, x: str, quarters: int) -> str:
+        """The sine of ``x`` plus so many quarters of a turn."""
+        text = self._text
+        if text.real == "float":  # Taking out multiples of pi needs more digits.
+            wide = text.cast("fpext", x, "f", "double")
+            text.real = "double"
+            value = _Functions(text)._wave(name, wide, quarters)
+            text.real = "float"
+            return text.cast("fptrunc", value, "double", "f")
+        is_moderate = self.op("fcmp olt", self.call("fabs", x), _MAX_ANGLE)
+        r = self.select(is_moderate, x, 0.0)
+        rounded = self.fma(r, 2 / math.pi, self._rounder)
+        k = self.op("fsub", rounded, self._rounder)
+        for piece in _pieces(_HALF_PI, 32, 4):
+            r = self.fma(k, -piece, r)
+        z = self.op("fmul", r, r)
+        odd, even = (
+            self.polynomial(z, [(-1) ** n / math.factorial(2 * n + j) for n in range(1, 9)])
+            for j in (1, 0)
+        )
+        sine, cosine = self.fma(self.op("fmul", r, z), odd, r), self.fma(z, even, 1.0)
+        quarter = self.op("add", text.cast("bitcast", rounded, "f", "i"), quarters, "i")
+        is_odd, is_behind = (
+            self.op("icmp ne", self.op("and", quarter, n, "i"), 0, "i") for n in (1, 2)
+        )
+        value = self.select(is_odd, cosine, sine)
+        value = self.select(is_behind, text.emit(f"fneg {text.type('f')} {value}"), value)
+        return text.either(is_moderate, value, lambda: text.from_libm(name, x))
 
 
-FUNCTIONS = frozenset({"exp", "log", "tanh"})
-
-
-def emit(writer: ValueWriter, literal: Callable[[float], str], function: str, x: str) -> str:
-    floats = _Floats(writer, lambda y: y if isinstance(y, str) else literal(y))
-    return str(getattr(floats, function)(x))
+def emit(text: Text, function: str, x: str) -> str:
+    return str(getattr(_Functions(text), function)(x))

@@ -12,27 +12,19 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cache
 
-from npgrad.compiler.native.builder import difference
-from npgrad.compiler.native.llvm_values import TYPES, ValueWriter, literal
-from npgrad.compiler.native.program import (
-    ACCUMULATES,
-    SMALL,
-    WRITES,
-    Block,
-    Buffer,
-    Instruction,
-    Level,
-    Program,
-)
+from npgrad.compiler.native.llvm_kernel import KernelWriter
+from npgrad.compiler.native.llvm_memory import stored_type
+from npgrad.compiler.native.llvm_text import DATA_OFFSET, FUNCTION_TRAITS, LIKELY, literal
+from npgrad.compiler.native.llvm_values import ValueWriter
+from npgrad.compiler.native.program import SMALL, WRITES, Block, Buffer, Instruction, Program
 
 # The frame starts with these words. Then come two for each buffer: its ndarray, and its capacity.
 FLOAT_FLAGS, WORK, FIRST_BUFFER = range(3)
 POLL, RESERVE = -1, -2  # Requests for the service, beside the numbers of calls.
 REPORTED = 6  # The floats of a ``call_if_not_finite``: two of its result, and four of its operands.
 POLL_INTERVAL = 1 << 24  # Instructions. They take some milliseconds.
-_DATA_OFFSET = object.__basicsize__  # An ndarray's pointer to its data follows the object's head.
-_IS_TRUE = f"icmp eq i64 {{}}, {id(True)}"
-_NEAR = 16  # Closer addresses than this may lie in one vector.
+_ITERATION = 32  # What an iteration counts for, in instructions.
+_IS_TRUE = "icmp eq i64 {}, ptrtoint (i8* @npgrad.true to i64)"
 _LIKELY, _ALIAS_ROOT = "!0", "!1"
 
 
@@ -48,18 +40,15 @@ class Layout:
     has_calls: bool = False
 
 
-def _stored_type(buffer: Buffer) -> str:
-    bits = 8 * buffer.dtype.itemsize // buffer.width
-    return {32: "float", 64: "double"}[bits] if buffer.type == "f" else f"i{bits}"
-
-
-def generate(program: Program) -> tuple[str, Layout]:
-    """The source of a module with the function ``run``."""
+def generate(program: Program) -> tuple[str, dict[str, int], Layout]:
+    """The source of a module with the function ``run``, and the symbols that it names."""
     writer = _FunctionWriter(program)
-    return writer.module(), writer.layout
+    return writer.module(), {**writer.symbols, "npgrad.true": id(True)}, writer.layout
 
 
-class _FunctionWriter(ValueWriter):
+class _FunctionWriter(KernelWriter):
+    keeps_flags = True
+
     def __init__(self, program: Program) -> None:
         super().__init__()
         self._program, self.layout = program, Layout()
@@ -74,7 +63,7 @@ class _FunctionWriter(ValueWriter):
         self._pointers: dict[Buffer, str] = {}  # To the memory on the stack, or to the pointer.
         self._on_stack: dict[Buffer, None] = {}
         self._tags: dict[Buffer, str] = {}
-        self._metadata = ['!0 = !{!"branch_weights", i32 100000, i32 1}', '!1 = !{!"buffers"}']
+        self._metadata = [LIKELY, '!1 = !{!"buffers"}']
         for buffer in dict.fromkeys((*accessed, *shared)):
             is_small = buffer.size is not None and buffer.size <= SMALL and buffer not in shared
             if is_small and buffer.contents is None:
@@ -112,9 +101,10 @@ class _FunctionWriter(ValueWriter):
                 '@format = private constant [2 x i8] c"L\\00"',
                 "declare i8* @PyObject_CallFunction(i8*, i8*, ...)",
                 "declare void @Py_DecRef(i8*)",
+                "@npgrad.true = external global i8",
                 *self.declarations.values(),
                 *(head, "entry:", *self.allocas, *self.lines, *self._cold, "}"),
-                'attributes #0 = { nounwind "probe-stack"="inline-asm" }',
+                f"attributes #0 = {{ {FUNCTION_TRAITS} }}",
                 *self._metadata,
             ]
         )
@@ -135,17 +125,17 @@ class _FunctionWriter(ValueWriter):
         self.lines.append(f"store volatile i64 {value}, i64* {self._word(position)}")
 
     def _data_of(self, buffer: Buffer) -> str:
-        kind = _stored_type(buffer)
-        address = self.emit(f"add i64 {self._frame(self.layout.buffers[buffer])}, {_DATA_OFFSET}")
+        kind = stored_type(buffer)
+        address = self.emit(f"add i64 {self._frame(self.layout.buffers[buffer])}, {DATA_OFFSET}")
         return self._get(f"{kind}*", self.emit(f"inttoptr i64 {address} to {kind}**"))
 
     def _refresh(self, buffer: Buffer) -> None:
-        self._set(f"{_stored_type(buffer)}*", self._pointers[buffer], self._data_of(buffer))
+        self._set(f"{stored_type(buffer)}*", self._pointers[buffer], self._data_of(buffer))
         if buffer.size is None:
             self._set("i64", self._capacities[buffer], self._frame(self.layout.buffers[buffer] + 1))
 
     def _copy(self, buffer: Buffer, source: str, target: str) -> None:
-        kind = _stored_type(buffer)
+        kind = stored_type(buffer)
         for i in range((buffer.size or 0) * buffer.width):
             at = [
                 self.emit(f"getelementptr {kind}, {kind}* {p}, i64 {i}") for p in (source, target)
@@ -154,7 +144,7 @@ class _FunctionWriter(ValueWriter):
 
     def _prologue(self) -> None:
         for buffer in self._on_stack:
-            kind, count = _stored_type(buffer), (buffer.size or 0) * buffer.width
+            kind, count = stored_type(buffer), (buffer.size or 0) * buffer.width
             array = self.alloca(f"[{count} x {kind}]")
             pointer = self._pointers[buffer] = self.emit(
                 f"bitcast [{count} x {kind}]* {array} to {kind}*"
@@ -166,7 +156,7 @@ class _FunctionWriter(ValueWriter):
                     at = self.emit(f"getelementptr {kind}, {kind}* {pointer}, i64 {i}")
                     self._set(kind, at, literal(buffer.fill))
         for buffer in [x for x in self.layout.buffers if x not in self._on_stack]:
-            self._pointers[buffer] = self.alloca(f"{_stored_type(buffer)}*")
+            self._pointers[buffer] = self.alloca(f"{stored_type(buffer)}*")
             if buffer.size is None:
                 self._capacities[buffer] = self.alloca("i64")
             self._refresh(buffer)
@@ -201,10 +191,8 @@ class _FunctionWriter(ValueWriter):
 
     def _require(self, condition: str, status: object) -> None:
         fine, failed = self.fresh("b"), self.fresh("b")
-        self.lines += [
-            f"br i1 {condition}, label %{fine}, label %{failed}, !prof {_LIKELY}",
-            f"{fine}:",
-        ]
+        self.lines.append(f"br i1 {condition}, label %{fine}, label %{failed}, !prof {_LIKELY}")
+        self.start_block(fine)
         self._cold += [f"{failed}:", f"store i64 {status}, i64* {self._status}", "br label %return"]
 
     def _stop_number(self, instruction: Instruction) -> int:
@@ -225,12 +213,11 @@ class _FunctionWriter(ValueWriter):
     @contextmanager
     def _unless(self, condition: str) -> Iterator[None]:
         rare, after = self.fresh("b"), self.fresh("b")
-        self.lines += [
-            f"br i1 {condition}, label %{after}, label %{rare}, !prof {_LIKELY}",
-            f"{rare}:",
-        ]
+        self.lines.append(f"br i1 {condition}, label %{after}, label %{rare}, !prof {_LIKELY}")
+        self.start_block(rare)
         yield
-        self.lines += [f"br label %{after}", f"{after}:"]
+        self.lines.append(f"br label %{after}")
+        self.start_block(after)
 
     def _spend(self, work: object) -> str:
         left = self.emit(f"sub i64 {self._get('i64', self._fuel)}, {work}")
@@ -238,13 +225,13 @@ class _FunctionWriter(ValueWriter):
         return left
 
     def _block(self, block: Block) -> None:
-        self.lines.append(f"{self._labels[block]}:")
+        self.start_block(self._labels[block])
         if block.starts_loop:
-            with self._unless(self.emit(f"icmp sgt i64 {self._spend(_NEAR * 2)}, 0")):
+            with self._unless(self.emit(f"icmp sgt i64 {self._spend(_ITERATION)}, 0")):
                 self._count_work()
                 self._request(POLL, [])
         for instruction in block.instructions:
-            self._instruction(instruction)
+            (self._kernel if instruction.op == "kernel" else self.instruction)(instruction)
         labels = [f"label %{self._labels[target]}" for target in block.targets]
         if block.condition is None:
             is_last = block is self._program.blocks[-1]
@@ -255,22 +242,12 @@ class _FunctionWriter(ValueWriter):
             cases = " ".join(f"i64 {i}, {label}" for i, label in enumerate(labels) if i)
             self.lines.append(f"switch i64 {self.name(block.condition)}, {labels[0]} [{cases}]")
 
-    def _instruction(self, x: Instruction) -> None:
-        op, args = x.op, [self.name(arg) for arg in x.args]
-        if op == "load":
-            self.names[x] = self._load(x.data, args[0])
-        elif op == "store":
-            self._store(x.data, *args)
-        elif op in ACCUMULATES:
-            self._store(x.data, args[0], self._fold(x, self._load(x.data, args[0]), args[1]))
-        elif op == "guard":
-            self._require(args[0], self._stop_number(x))
-        elif op == "kernel":
-            self._kernel(x, args)
-        elif op == "call_if_not_finite":
+    def other_effect(self, x: Instruction, args: list[str]) -> str:
+        op = x.op
+        if op == "sample":
+            return self._sample(args[0])
+        if op == "call_if_not_finite":
             self._call_if_not_finite(x, args)
-        elif op == "sample":
-            self.names[x] = self._sample(args[0])
         elif op == "reserve":
             capacity = self._get("i64", self._capacities[x.data])
             with self._unless(self.emit(f"icmp sle i64 {args[0]}, {capacity}")):
@@ -283,12 +260,12 @@ class _FunctionWriter(ValueWriter):
                     self._set_frame(place, word)
             for buffer in x.data:
                 self._refresh(buffer)
-        elif op == "call":
+        else:
+            assert op == "call", op
             self._request(self._stop_number(x), args)
             for buffer in (y for y in x.data.writes if y.size is None):
                 self._refresh(buffer)
-        else:
-            self.names[x] = self.value(x)
+        return ""
 
     def _call_if_not_finite(self, x: Instruction, args: list[str]) -> None:
         """Its first argument says whether to test. The rest are a result and its operands."""
@@ -312,110 +289,30 @@ class _FunctionWriter(ValueWriter):
         self.lines.append(f"call void @Py_DecRef(i8* {result})")
         return number
 
-    def _place(self, buffer: Buffer, address: str) -> str:
-        """The operand of a load or a store."""
-        kind, pointer = _stored_type(buffer), self._pointers[buffer]
-        if buffer not in self._on_stack:
-            pointer = self._get(f"{kind}*", pointer)
-        at = self.emit(f"getelementptr inbounds {kind}, {kind}* {pointer}, i64 {address}")
-        return f"{kind}* {at}{'' if buffer in self._on_stack else self._tags[buffer]}"
+    def pointer(self, buffer: Buffer) -> str:
+        pointer = self._pointers[buffer]
+        return (
+            pointer if buffer in self._on_stack else self._get(f"{stored_type(buffer)}*", pointer)
+        )
 
-    def _load(self, buffer: Buffer, address: str) -> str:
-        kind = _stored_type(buffer)
-        x = self.emit(f"load {kind}, {self._place(buffer, address)}")
-        if buffer.type == "b":
-            return self.emit(f"icmp ne i8 {x}, 0")
-        widen = {"f": "fpext", "i": "sext", "u": "zext", "c": "fpext"}[buffer.dtype.kind]
-        wide = TYPES[buffer.type]
-        return x if kind == wide else self.emit(f"{widen} {kind} {x} to {wide}")
+    def tag(self, buffer: Buffer) -> str:
+        return "" if buffer in self._on_stack else self._tags[buffer]
 
-    def _store(self, buffer: Buffer, address: str, x: str) -> None:
-        kind, wide = _stored_type(buffer), TYPES[buffer.type]
-        if kind != wide:
-            narrow = {"f": "fptrunc", "i": "trunc", "b": "zext"}[buffer.type]
-            x = self.emit(f"{narrow} {wide} {x} to {kind}")
-        self.lines.append(f"store {kind} {x}, {self._place(buffer, address)}")
+    def require(self, condition: str, guard: Instruction) -> None:
+        self._require(condition, self._stop_number(guard))
 
-    def _fold(self, x: Instruction, total: str, term: str, flags: str = "") -> str:
-        kind = x.data.type
-        if kind == "b":
-            return self.emit(f"{'and' if x.op == 'min_to' else 'or'} i1 {total}, {term}")
-        if x.op == "add_to":
-            add = f"fadd {flags} double" if kind == "f" else "add i64"
-            return self.emit(f"{add} {total}, {term}")
-        if kind == "f":
-            return self.formula(f"{x.op[:3]}imum(x, y)", [total, term])
-        return self.call("i64", f"llvm.s{x.op[:3]}.i64", (total, "i64"), (term, "i64"))
-
-    @contextmanager
-    def _loop(self, index: Instruction, extent: str) -> Iterator[None]:
-        """It runs at least once."""
-        counter, body, after = self.alloca("i64"), self.fresh("b"), self.fresh("b")
-        self._set("i64", counter, 0)
-        self.lines += [f"br label %{body}", f"{body}:"]
-        self.names[index] = self._get("i64", counter)
-        yield
-        following = self.emit(f"add nuw nsw i64 {self.names[index]}, 1")
-        self._set("i64", counter, following)
-        more = self.emit(f"icmp slt i64 {following}, {extent}")
-        self.lines += [f"br i1 {more}, label %{body}, label %{after}", f"{after}:"]
-
-    def _kernel(self, x: Instruction, extents: list[str]) -> None:
+    def _kernel(self, x: Instruction) -> None:
         count = "1"
-        for extent in extents:
-            count = self.emit(f"mul i64 {count}, {extent}")
+        for extent in x.args:
+            count = self.emit(f"mul i64 {count}, {self.name(extent)}")
         self._spend(self.emit(f"mul i64 {count}, {len(x.data.body)}"))
         body, after = self.fresh("b"), self.fresh("b")
         has_elements = self.emit(f"icmp sgt i64 {count}, 0")
-        self.lines += [f"br i1 {has_elements}, label %{body}, label %{after}", f"{body}:"]
-        self.is_in_kernel = True
-        self._nest(x, extents, 0)
-        self.is_in_kernel = False
-        self.lines += [f"br label %{after}", f"{after}:"]
-
-    def _nest(self, x: Instruction, extents: list[str], axis: int) -> None:
-        indices = x.data.indices
-        if axis < len(extents) - 1:
-            with self._loop(indices[axis], extents[axis]):
-                self._nest(x, extents, axis + 1)
-            return
-        for body in [x.data.body] if x.data.ordered else _without_conflicts(x.data.body):
-            self._innermost(body, indices[-1], extents[-1])
-
-    def _innermost(self, body: list[Instruction], index: Instruction, extent: str) -> None:
-        """An accumulation into one place is kept in a register, and may be reordered."""
-        varying, sums = {index}, dict[Instruction, str]()
-        loaded = {each.data for each in body if each.op in ("load", "store")}
-        for each in body:
-            if each.type and each.op != "load" and varying.isdisjoint(each.args):
-                self._instruction(each)
-                continue
-            varying.add(each)
-            if each.op in ACCUMULATES and each.args[0] not in varying and each.data not in loaded:
-                kind = TYPES[each.data.type]
-                sums[each] = self.alloca(kind)
-                start = self._load(each.data, self.name(each.args[0]))
-                is_sum = each.op == "add_to" and kind != "i1"
-                self._set(
-                    kind,
-                    sums[each],
-                    (literal(-0.0) if kind == "double" else 0) if is_sum else start,
-                )
-        with self._loop(index, extent):
-            for each in filter(varying.__contains__, body):
-                if each in sums:
-                    kind = TYPES[each.data.type]
-                    total = self._get(kind, sums[each])
-                    self._set(
-                        kind,
-                        sums[each],
-                        self._fold(each, total, self.name(each.args[1]), "reassoc"),
-                    )
-                else:
-                    self._instruction(each)
-        for each, slot in sums.items():
-            address, total = self.name(each.args[0]), self._get(TYPES[each.data.type], slot)
-            self._store(each.data, address, self._fold(each, self._load(each.data, address), total))
+        self.lines.append(f"br i1 {has_elements}, label %{body}, label %{after}")
+        self.start_block(body)
+        self.instruction(x)
+        self.lines.append(f"br label %{after}")
+        self.start_block(after)
 
 
 @cache
@@ -460,32 +357,3 @@ def _ask_service(w: ValueWriter, number: object) -> str:
     answer = w.emit(f"call i8* (i8*, i8*, ...) @PyObject_CallFunction({arguments})")
     w.lines.append(f"call void @Py_DecRef(i8* {answer})")
     return w.emit(f"ptrtoint i8* {answer} to i64")
-
-
-def _without_conflicts(body: list[Instruction]) -> list[list[Instruction]]:
-    """The body as several loops, none of which adds to neighbouring addresses of one buffer.
-
-    That is what the adjoint of a stencil does, and it would keep LLVM from using vectors.
-    """
-    loaded = {each.data for each in body if each.op == "load"}
-    passes: list[list[Instruction]] = [[]]
-    for each in (x for x in body if x.op == "add_to" and x.data not in loaded):
-        free = next((p for p in passes if not any(_conflict(each, other) for other in p)), None)
-        if free is None:
-            passes.append(free := [])
-        free.append(each)
-    early = {each for effects in passes[1:] for each in effects}
-    last = [each for each in body if not each.type and each not in early]
-    return [_needed_for(effects, body) for effects in (*passes[1:], last)]
-
-
-def _conflict(a: Instruction, b: Instruction) -> bool:
-    return a.data is b.data and 0 < abs(difference(a.args[0], b.args[0]) or 0) < _NEAR
-
-
-def _needed_for(effects: list[Instruction], body: list[Instruction]) -> list[Instruction]:
-    needed = set(effects)
-    for each in reversed(body):
-        if each in needed:
-            needed.update(arg for arg in each.args if arg.level is Level.ELEMENT)
-    return [each for each in body if each in needed]

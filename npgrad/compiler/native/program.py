@@ -77,6 +77,9 @@ class Instruction:
             ``load``, ``store``, ``add_to``, ``max_to``, ``min_to`` and ``reserve`` (a buffer),
             ``swap`` (two buffers), ``kernel``, ``call``, ``call_if_not_finite``, ``sample``, and
             ``guard`` (why it may fail).
+            Two are never differentiated: ``load_if`` (a buffer), which gives 0 unless its second
+            argument holds, and ``scan`` (``"add"`` or ``"multiply"``), the running total of its
+            argument along a kernel's last index.
             Three more are resolved before code is generated: ``tape_is_full``, ``float_check``, and
             ``derivative_guard``, which holds only if its second argument is differentiated.
     """
@@ -109,6 +112,7 @@ class Instruction:
         return self.data if self.op == "swap" else self.data.writes if self.op == "call" else ()
 
 
+LOADS = ("load", "load_if")
 ACCUMULATES = ("add_to", "max_to", "min_to")
 WRITES = frozenset({"store", "reserve", *ACCUMULATES})
 
@@ -124,12 +128,23 @@ class Kernel(NamedTuple):
     """A nest of counted loops, whose extents are the arguments of its instruction.
 
     No iteration reads what another one writes, so they may run in any order. The exception is an
-    ``ordered`` kernel, which may store to one address twice.
+    ``ordered`` kernel, which may store to one address twice. An accumulation into a ``fresh``
+    buffer starts anew, whatever that holds.
     """
 
     indices: list[Instruction]
     body: list[Instruction]
     ordered: bool = False
+    fresh: frozenset[Buffer] = frozenset()
+
+
+def needed_for(wanted: Sequence[Instruction], body: Sequence[Instruction]) -> list[Instruction]:
+    """The part of a kernel's body that computes some of its instructions."""
+    needed = set(wanted)
+    for each in reversed(body):
+        if each in needed:
+            needed.update(each.args)
+    return [each for each in body if each in needed]
 
 
 class Reason(NamedTuple):

@@ -5,18 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from npgrad.compiler.backends.cpu import expressions
-from npgrad.compiler.backends.cpu.source import SHORT_ROW
-from npgrad.compiler.backends.cuda import source as cuda_source
-from npgrad.compiler.backends.interpreter.support import can_interpret
+from npgrad.compiler.backends.cpu import Declined
+from npgrad.compiler.fusion.support import can_lower
 from npgrad.compiler.ir.graph import Graph
 from npgrad.compiler.ir.guards import GuardFailed
 from npgrad.compiler.ir.schedule import Schedule
-from npgrad.compiler.passes.fusion import Targets, fuse
+from npgrad.compiler.passes.partition import partition
 from npgrad.compiler.runtime.faults import CompilerFault, blame
 from npgrad.compiler.runtime.python_emitter import emit
-
-TARGETS = Targets(expressions.can_compute, cuda_source.can_compute, can_interpret, SHORT_ROW)
+from npgrad.core import forks
 
 
 class Executable:
@@ -26,36 +23,44 @@ class Executable:
     ``CompilerFault``.
 
     Args:
-        native: Use kernels and the interpreter, and not only NumPy calls.
+        native: Generate code, and do not only call NumPy.
         original: The graph with its guards in place, if a pass has moved them.
     """
 
     def __init__(self, graph: Graph, native: bool, original: Graph | None = None) -> None:
-        self._original, self._native = original or graph, native
+        self._graph, self._original = graph, original or graph
         try:
-            unfused = Schedule(graph.inputs, graph.equations, graph.outputs)
-            self._schedule = fuse(graph, TARGETS) if native else unfused
-            # Each has its own buffers, so more are written if threads call at the same time.
-            self._idle = [self._emit()]
+            self._replay = self._emit(native)
         except CompilerFault:
             raise
         except Exception as error:
             raise CompilerFault(error) from error
 
-    def _emit(self) -> Callable[..., list[Any]]:
-        return emit(self._schedule, self._native, lambda body: Executable(body, self._native))
+    def _emit(self, native: bool) -> Callable[..., list[Any]]:
+        graph = self._graph
+        schedule = Schedule(graph.inputs, graph.equations, graph.outputs)
+        try:
+            return emit(
+                partition(graph, can_lower) if native else schedule,
+                lambda body: Executable(body, native),
+            )
+        except Declined:
+            return self._emit(native=False)
+
+    @forks.cached_property
+    def _by_numpy(self) -> Callable[..., list[Any]]:
+        if any(equation.op.impure for equation in self._graph.walk()):
+            raise GuardFailed  # The function itself is called next, and that is one run more.
+        return self._emit(native=False)
 
     def __call__(self, *inputs: Any) -> list[Any]:
         try:
-            replay = self._idle.pop()
-        except IndexError:
-            replay = self._emit()
-        try:
-            outputs = replay(*inputs)
-        except Exception as error:  # After Ctrl-C a thread may still be writing to its buffers.
-            self._idle.append(replay)
-            if isinstance(error, GuardFailed | CompilerFault):
-                raise
+            try:
+                return self._replay(*inputs)
+            except Declined:
+                pass
+            return self._by_numpy(*inputs)
+        except (GuardFailed, CompilerFault):
+            raise
+        except Exception as error:
             raise blame(error, self._original, inputs) from error
-        self._idle.append(replay)
-        return outputs

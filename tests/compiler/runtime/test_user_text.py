@@ -5,10 +5,10 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
+from npgrad.compiler.backends.cuda.source import NAME
 
 import npgrad
 from npgrad.compiler.backends.cpu import kernel_cache
-from npgrad.compiler.backends.cuda.source import NAME
 from npgrad.compiler.passes import fusion
 from npgrad.compiler.runtime import python_emitter
 from tests.device import standin

@@ -1,0 +1,43 @@
+"""Places the temporaries of some stages in one block of memory."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+from typing import TypeVar
+
+Key = TypeVar("Key", bound=Hashable)
+LINE = 64  # Bytes in a cache line.
+
+
+def place(uses: Sequence[Sequence[Key]], sizes: dict[Key, int]) -> tuple[dict[Key, int], int]:
+    """Offsets for what each step uses, and their end. Memory is reused after its last use."""
+    last = {key: step for step, keys in enumerate(uses) for key in keys}
+    free: defaultdict[int, list[int]] = defaultdict(list)
+    offsets: dict[Key, int] = {}
+    held: dict[Key, int] = {}
+    end = 0
+    for step, keys in enumerate(uses):
+        for key in keys:
+            if key in offsets:
+                continue
+            size = padded(sizes[key])
+            if not free[size] and size > LINE:
+                size = min((n for n in free if size < n <= 2 * size and free[n]), default=size)
+            if free[size]:
+                offsets[key] = free[size].pop()  # The latest is the likeliest to be in the cache.
+            else:
+                end += -end % min(size, LINE)
+                offsets[key], end = end, end + size
+            held[key] = size
+        for key in keys:
+            if last[key] == step and key in held:
+                free[held.pop(key)].append(offsets[key])
+    return offsets, end + -end % LINE
+
+
+def padded(size: int) -> int:
+    """Large sizes get an odd number of cache lines, so that equal ones do not share cache sets."""
+    if size <= LINE:
+        return 8 if size <= 8 else 16 if size <= 16 else LINE
+    return (-(-size // LINE) | (size >= 1024)) * LINE

@@ -1,0 +1,301 @@
+"""A group of equations as one call of native code."""
+
+from __future__ import annotations
+
+import ctypes
+from collections import defaultdict
+from collections.abc import Callable, Collection, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from npgrad.compiler.backends import arena, cpu_kernels, dispatcher
+from npgrad.compiler.backends.cpu_kernels import Signature
+from npgrad.compiler.fusion import blocks
+from npgrad.compiler.fusion.blocks import Stage
+from npgrad.compiler.fusion.expressions import Affine, Load, Shape, Tensor
+from npgrad.compiler.fusion.indexing import has_whole_strides
+from npgrad.compiler.fusion.lowering import Lowered, lower
+from npgrad.compiler.fusion.merging import merge_nests
+from npgrad.compiler.fusion.nests import Nest
+from npgrad.compiler.fusion.periods import Periods, find_periods
+from npgrad.compiler.fusion.templates import instance, tensors_in_registers
+from npgrad.compiler.ir.graph import Var
+from npgrad.compiler.ir.guards import GuardFailed
+from npgrad.compiler.ir.schedule import Group
+from npgrad.compiler.native import pool
+from npgrad.core.values import PYTHON_NUMBERS
+
+# Fusing takes time, so it has limits: on the equations without their repetitions, and on them all.
+MAX_DISTINCT, MAX_FUSED = 1500, 10_000
+MAX_KERNELS = 250
+_MIN_PERIODIC = 150  # Fewer equations are fused without regard to their repetitions.
+_MIN_UNLOCKED_WORK = 100_000
+_MAX_LAYOUTS = 4
+
+
+class Declined(Exception):
+    """Native code cannot give what NumPy would for these operands, be that a result or an error."""
+
+
+class _TooManyKernels(Exception):
+    pass
+
+
+class _Table:
+    """The dispatcher's table for some nests, and the memory that it needs.
+
+    Args:
+        objects: The tensors that each call passes.
+        is_generic: Lengths are arguments, so that nests which differ only by them share a kernel.
+    """
+
+    def __init__(self, nests: Sequence[Nest], objects: Sequence[Tensor], is_generic: bool) -> None:
+        stages = list(blocks.stages(nests, merges=not is_generic))
+        self.is_shared, self._is_generic = any(x.parts > 1 for x in stages), is_generic
+        self.is_long = (
+            not is_generic and sum(x.work for x in nests) >= _MIN_UNLOCKED_WORK or self.is_shared
+        )
+        self.threads = pool.shared().threads if self.is_shared else 1
+        self._in_registers = tensors_in_registers(
+            x for each in stages for x in each.setup + each.nests
+        )
+        self._bases = {tensor: dispatcher.FIRST_OBJECT + i for i, tensor in enumerate(objects)}
+        self.constants: list[Any] = []  # Their bases follow those of the objects.
+        self._first_constant = dispatcher.FIRST_OBJECT + len(objects)
+        self._place(stages)
+        self._signatures: dict[Signature, list[int]] = {}  # Where the table names each kernel.
+        self.words: list[int] = []
+        start = None
+        for stage in stages:
+            if stage.axes or start is None:
+                start = len(self.words)
+                self.words += [0, stage.parts, stage.extent, stage.block, 0]
+            for nest in stage.setup:
+                self._add_row(nest, stage)
+            if stage.setup:
+                self.words[start + 4] = len(self.words) - start - dispatcher.STAGE_HEADER
+            for nest in stage.nests:
+                self._add_row(nest, stage)
+            self.words[start] = len(self.words) - start
+            start = None if stage.axes else start
+        self.kernels = cpu_kernels.compiled(list(self._signatures))
+        for kernel, positions in zip(self.kernels, self._signatures.values(), strict=True):
+            for position in positions:
+                self.words[position] = kernel.address
+
+    def _temporaries(self, nests: Sequence[Nest]) -> list[Tensor]:
+        tensors = dict.fromkeys([access.load.tensor for nest in nests for access in nest.accesses])
+        return [x for x in tensors if x.is_temporary and x not in self._in_registers]
+
+    def _place(self, stages: Sequence[Stage]) -> None:
+        """Each thread has one block of the tensors that only one stage touches."""
+        uses: list[list[Any]] = [self._temporaries(stage.setup + stage.nests) for stage in stages]
+        counts: defaultdict[Tensor, int] = defaultdict(int)
+        for tensor in (x for each in uses for x in each):
+            counts[tensor] += 1
+        sizes: dict[Any, int] = {tensor: tensor.nbytes for tensor in counts}
+        self._local: dict[Tensor, tuple[int, int, int]] = {}  # Its stage, offset and thread's step.
+        for i, stage in enumerate(stages):
+            local = {
+                x: x.nbytes // stage.extent * stage.block for x in stage.slabs if counts[x] == 1
+            }
+            if local:
+                steps = [
+                    [x for x in self._temporaries([nest]) if x in local] for nest in stage.nests
+                ]
+                offsets, size = arena.place(steps, local)
+                self._local |= {x: (i, offset, size) for x, offset in offsets.items()}
+                uses[i] = [i, *(x for x in uses[i] if x not in local)]
+                sizes[i] = size * (self.threads if stage.parts > 1 else 1)
+        self._offsets, self.size = arena.place(uses, sizes)
+
+    def _add_row(self, nest: Nest, stage: Stage) -> None:
+        def locate(load: Load) -> Affine | None:
+            if load.tensor not in self._local:
+                return None
+            whole, block = (stage.slabs[load.tensor] * n for n in (stage.extent, stage.block))
+            outer, inner = divmod(load.at.offset, whole)
+            strides = [n // whole * block if abs(n) >= whole else n for n in load.at.strides]
+            return Affine(outer * block + inner, tuple(strides))
+
+        template, lengths, places = instance(
+            nest, self._in_registers, locate, stage.axes.get(nest), stage.extent
+        )
+        row, steps = [], []
+        for tensor, element in places:
+            base, offset, for_each_thread = self._address(tensor)
+            row += base, offset + element * tensor.dtype.itemsize
+            steps.append(
+                (
+                    stage.copies.get(tensor, 0) * tensor.dtype.itemsize,
+                    for_each_thread * (stage.parts > 1),
+                )
+            )
+        if self._is_generic and lengths and template.axis is None:
+            template = template._replace(shape=(None,) * len(lengths))
+            row += [word for n in lengths for word in (dispatcher.ZERO, n)]
+        is_even = template.axis is not None and stage.extent % stage.block == 0
+        signature = Signature(template, tuple(steps), stage.block if is_even else None)
+        self._signatures.setdefault(signature, []).append(len(self.words))
+        self.words += 0, 2 + len(row), *row
+        if len(self._signatures) > MAX_KERNELS:
+            raise _TooManyKernels
+
+    def _address(self, tensor: Tensor) -> tuple[int, int, int]:
+        """Its base, its offset from that, and the step between the copies of the threads."""
+        if tensor in self._local:
+            stage, offset, step = self._local[tensor]
+            return dispatcher.ARENA, self._offsets[stage] + offset, step
+        if tensor.is_temporary:
+            return dispatcher.ARENA, self._offsets[tensor], 0
+        if tensor not in self._bases:
+            self._bases[tensor] = self._first_constant + len(self.constants)
+            self.constants.append(tensor.contents)
+        return self._bases[tensor], 0, 0
+
+
+class _Code:
+    """A group, for inputs with particular strides."""
+
+    def __init__(self, group: Group, strides: dict[Var, Shape], donated: Collection[Var]) -> None:
+        lowered, table = _compile(group, strides, donated)
+        inputs = [x for x in group.inputs if x.value is None]
+        expected = [
+            dispatcher.expectation(_passed_as(x), x.dtype, x.shape, strides[x]) for x in inputs
+        ]
+        self._makers: list[Callable[[], Any]] = []
+        self._results: list[int] = []  # Their positions among the objects.
+        for a in lowered.outputs:
+            assert type(a.element) is Load
+            if a.element.tensor in lowered.inputs:
+                self._results.append(lowered.inputs.index(a.element.tensor))
+                continue
+            self._results.append(len(expected))
+            steps = [step * a.dtype.itemsize for step in a.element.at.strides]
+            self._makers.append(_maker(a.shape, a.dtype, steps))
+            expected.append(dispatcher.expectation(np.ndarray, a.dtype, a.shape, steps))
+        checks = [word for words in expected for word in words]
+        start = dispatcher.HEADER + len(checks)
+        self._words = np.array(
+            [start + len(table.words), start, table.is_long, *checks, *table.words], np.int64
+        )
+        self._address, self._run = ctypes.c_void_p(self._words.ctypes.data), dispatcher.dispatcher()
+        self._size, self._objects = table.size, len(expected)
+        self._constants, self._kernels = table.constants, table.kernels
+        self._pool, self._threads = pool.shared() if table.is_shared else None, table.threads
+        self._idle: list[Any] = []  # Threads that call at the same time each take an arena.
+
+    def _new_memory(self) -> Any:
+        memory = np.empty(self._size + arena.LINE, np.uint8)
+        start = memory.ctypes.data + -memory.ctypes.data % arena.LINE
+        bases = np.array(
+            [0, start, *[0] * self._objects, *[x.ctypes.data for x in self._constants]], np.int64
+        )
+        return ctypes.c_void_p(bases.ctypes.data), bases, memory
+
+    def __call__(self, inputs: Sequence[Any]) -> list[Any] | None:
+        """The outputs, or ``None`` if the inputs have other types or strides."""
+        objects = (*inputs, *[make() for make in self._makers])
+        try:
+            memory = self._idle.pop()
+        except IndexError:
+            memory = self._new_memory()
+        if self._pool is not None:
+            self._pool.start_workers()
+        status = self._run(self._address, memory[0], objects)  # type: ignore[arg-type]
+        self._idle.append(memory)
+        if not status:
+            return [objects[i] for i in self._results]
+        if status != dispatcher.OTHER_OBJECTS:
+            raise GuardFailed if status & dispatcher.OTHER_BRANCH else Declined
+        return None
+
+
+def _compile(
+    group: Group, strides: dict[Var, Shape], donated: Collection[Var]
+) -> tuple[Lowered, _Table]:
+    count = len(group.members)
+    periods = Periods(set(), count)
+    if _MIN_PERIODIC <= count <= MAX_FUSED:
+        periods = find_periods([equation.op.name for equation in group.members])
+    for fuses in (True, False) if periods.distinct <= MAX_DISTINCT else (False,):
+        lowered = lower(group, strides, donated, periods.starts if fuses else (), fuses)
+        nests = merge_nests(lowered.nests, one_reduction=False) if fuses else lowered.nests
+        results = [a.whole_tensor for a in lowered.outputs]
+        objects = [*lowered.inputs, *(x for x in results if x and x not in lowered.inputs)]
+        try:
+            return lowered, _Table(nests, objects, is_generic=not fuses)
+        except _TooManyKernels:
+            continue
+    raise Declined
+
+
+def _maker(shape: Shape, dtype: Any, strides: Sequence[int]) -> Callable[[], Any]:
+    dtype, steps = np.dtype(dtype.type), [step for step in strides if step]
+    if steps == sorted(steps, reverse=True):
+        return partial(np.empty, shape, dtype)
+    return partial(np.ndarray, shape, dtype, strides=[step or dtype.itemsize for step in strides])
+
+
+def _passed_as(var: Var) -> type:
+    """Python's ints and bools do not hold their value as C does."""
+    return var.dtype.type if var.kind in (int, bool) else var.kind
+
+
+class CpuGroup:
+    """Maps the inputs of a group that are not constant to its outputs.
+
+    It may overwrite the ``donated`` ones. Raises ``Declined`` if it would take too long to compile.
+    """
+
+    def __init__(self, group: Group, donated: Collection[Var]) -> None:
+        self._group, self._donated = group, donated
+        self._inputs = [x for x in group.inputs if x.value is None]
+        self._converts = any(x.kind in (int, bool) for x in self._inputs)
+        self._scalars = [
+            (i, y.kind in PYTHON_NUMBERS) for i, y in enumerate(group.outputs) if not y.is_array
+        ]
+        self._layouts: dict[tuple[Shape, ...], _Code] = {}
+        self._latest = self._code(tuple(map(_usable_strides, self._inputs)))
+
+    def _code(self, strides: tuple[Shape, ...]) -> _Code:
+        if strides not in self._layouts:
+            if len(self._layouts) >= _MAX_LAYOUTS:
+                raise Declined
+            self._layouts[strides] = _Code(
+                self._group, dict(zip(self._inputs, strides, strict=True)), self._donated
+            )
+        return self._layouts[strides]
+
+    def __call__(self, *inputs: Any) -> list[Any]:
+        outputs = None if self._converts else self._latest(inputs)
+        if outputs is None:
+            plain = list(map(_plain, self._inputs, inputs))
+            outputs = self._latest(plain)
+            if outputs is None:
+                self._latest = code = self._code(tuple([getattr(x, "strides", ()) for x in plain]))
+                outputs = code(plain)
+                assert outputs is not None, "an operand has another shape than it was traced with"
+        for i, is_python_number in self._scalars:
+            outputs[i] = outputs[i].item() if is_python_number else outputs[i][()]
+        return outputs
+
+
+def _usable_strides(var: Var) -> Shape:
+    """Those that it was traced with, or those of its copy if it needs one."""
+    if not any(step % var.dtype.itemsize for step in var.strides):
+        return var.strides
+    return np.empty(var.shape, var.dtype).strides
+
+
+def _plain(var: Var, x: Any) -> Any:
+    """An input as the dispatcher takes it."""
+    if not var.is_array:
+        try:
+            return _passed_as(var)(x)
+        except OverflowError:
+            raise Declined from None
+    x = np.asarray(x, var.dtype).view(np.dtype(var.dtype.type))
+    return x if has_whole_strides(x) else x.copy()

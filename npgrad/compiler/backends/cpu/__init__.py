@@ -1,1 +1,0 @@
-"""Fused kernels for large arrays on the CPU, compiled by numba."""

@@ -1,1 +1,0 @@
-"""Fused kernels for a GPU, compiled by NVRTC."""

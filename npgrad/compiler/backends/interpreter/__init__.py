@@ -1,1 +1,0 @@
-"""An interpreter for long runs of scalar and small-array operations."""

@@ -1,0 +1,163 @@
+"""Merges nests that share memory, as far as their dependences allow."""
+
+from __future__ import annotations
+
+import graphlib
+import heapq
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Generic, NamedTuple, TypeVar
+
+from npgrad.compiler.fusion.expressions import Tensor
+from npgrad.compiler.fusion.nests import Access, Nest, is_one_to_one
+
+State = TypeVar("State")
+MAX_COST = 600  # Of a merged nest, in vector instructions. More would only spill registers.
+_WINDOW = 300  # Nests that are looked at together, since the search is quadratic.
+_RECENT_READERS = 3
+
+
+class Link(NamedTuple):
+    """Two nests, by position, that would gain from running together, and the tensor that they share."""
+
+    first: int
+    second: int
+    tensor: Tensor | None
+
+
+@dataclass(eq=False)
+class Cluster(Generic[State]):
+    """Nests that run together. Sets of nests are bit masks of their positions."""
+
+    nests: list[Nest]
+    state: State
+    members: int
+    before: int  # All that has to run earlier.
+
+
+def _relations(nests: Sequence[Nest]) -> tuple[list[int], list[Link]]:
+    """For each nest all that it depends on, and the links with the largest tensors first."""
+    writer: dict[Tensor, int] = {}
+    readers: defaultdict[Tensor, list[int]] = defaultdict(list)
+    before, links, last_scalar = list[int](), dict[Link, None](), None
+    for i, nest in enumerate(nests):
+        direct = set()
+        for (tensor, *_), op in nest.accesses:
+            earlier = [writer[tensor]] if tensor in writer else []
+            if op == "load":
+                sharing = earlier + readers[tensor][-_RECENT_READERS:] * (tensor.size > 1)
+                links.update({Link(j, i, tensor): None for j in sharing if j != i})
+                readers[tensor] += [i] * (i not in readers[tensor][-1:])
+            else:
+                earlier, writer[tensor] = earlier + readers.pop(tensor, []), i
+            direct.update(earlier)
+        mask = 0
+        for j in direct - {i}:
+            mask |= before[j] | 1 << j
+        before.append(mask)
+        if not nest.shape:
+            if last_scalar is not None:
+                links[Link(last_scalar, i, None)] = None
+            last_scalar = i
+    return before, sorted(links, key=lambda link: -link.tensor.size if link.tensor else 0)
+
+
+def clustered(
+    nests: Sequence[Nest],
+    start: Callable[[Nest], State],
+    is_promising: Callable[[Nest, Nest, Tensor | None], bool],
+    join: Callable[[list[Cluster[State]], Nest, Nest, Tensor | None], State | None],
+) -> Iterator[Cluster[State]]:
+    """Clusters in an order in which they can run.
+
+    Two are joined together with all that lies between them, if ``join`` gives a state for that.
+    """
+    for offset in range(0, len(nests), _WINDOW):
+        window = nests[offset : offset + _WINDOW]
+        before, links = _relations(window)
+        of = [Cluster([x], start(x), 1 << i, before[i]) for i, x in enumerate(window)]
+        clusters, refused = dict.fromkeys(of), set()
+        for i, j, tensor in links:
+            a, b = of[i], of[j]
+            if a is b or (a, b) in refused or not is_promising(window[i], window[j], tensor):
+                continue
+            ends, earlier = a.members | b.members, a.before | b.before
+            parts = [
+                c for c in clusters if c in (a, b) or (c.before & ends and c.members & earlier)
+            ]
+            parts = _in_order(parts)
+            if (state := join(parts, window[i], window[j], tensor)) is None:
+                refused.add((a, b))
+                continue
+            members = sum(c.members for c in parts)
+            merged = Cluster(
+                [x for c in parts for x in c.nests], state, members, earlier & ~members
+            )
+            for c in parts:
+                del clusters[c]
+            for c in clusters:
+                c.before |= (earlier | members) * bool(c.before & members)
+            clusters[merged] = None
+            of = [merged if c.members & members else c for c in of]
+        yield from _in_order(list(clusters))
+
+
+def _in_order(clusters: list[Cluster[State]]) -> list[Cluster[State]]:
+    """As near to the order of their last nests as the dependences allow."""
+    graph = {c: [other for other in clusters if other.members & c.before] for c in clusters}
+    sorter, ready, ordered = (
+        graphlib.TopologicalSorter(graph),
+        list[tuple[int, Cluster[State]]](),
+        [],
+    )
+    sorter.prepare()
+    while sorter.is_active():
+        for c in sorter.get_ready():
+            heapq.heappush(ready, (c.members, c))
+        ordered.append(heapq.heappop(ready)[1])
+        sorter.done(ordered[-1])
+    return ordered
+
+
+def accesses_by_tensor(nests: Sequence[Nest]) -> dict[Tensor, list[tuple[Nest, Access]]]:
+    found = defaultdict(list)
+    for nest in nests:
+        for access in nest.accesses:
+            found[access.load.tensor].append((nest, access))
+    return found
+
+
+def merge_nests(nests: Sequence[Nest], one_reduction: bool) -> list[Nest]:
+    """Nests of one shape become one, if each point only reads what that same point has written.
+
+    With ``one_reduction``, all accumulations of a nest have to be along the same axes.
+    """
+
+    def is_promising(a: Nest, b: Nest, tensor: Tensor | None) -> bool:
+        return (a.shape, a.epoch, a.kind, b.kind) == (b.shape, b.epoch, "plain", "plain")
+
+    def join(parts: list[Cluster[bool]], first: Nest, *_: object) -> bool | None:
+        members = [nest for part in parts for nest in part.nests]
+        if not all(is_promising(first, nest, None) for nest in members):
+            return None
+        if sum(nest.cost for nest in members) > MAX_COST:
+            return None
+        reduced = set()
+        for uses in accesses_by_tensor(members).values():
+            written = [access.load for _, access in uses if access.op != "load"]
+            reduced |= {tuple(map(bool, x.at.strides)) for x in written if not is_one_to_one(x)}
+            if written and len({nest for nest, _ in uses}) > 1:
+                if not is_one_to_one(written[0]) or any(
+                    access.load != written[0] for _, access in uses
+                ):
+                    return None
+        return None if one_reduction and len(reduced) > 1 else True
+
+    merged = []
+    for cluster in clustered(nests, lambda nest: True, is_promising, join):
+        first, writes = cluster.nests[0], tuple([x for nest in cluster.nests for x in nest.writes])
+        merged.append(
+            Nest(first.shape, writes, "plain", first.epoch) if cluster.nests[1:] else first
+        )
+    return merged

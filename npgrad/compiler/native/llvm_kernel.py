@@ -1,0 +1,454 @@
+"""LLVM IR for a kernel: a nest of loops on explicit vectors, which needs no optimisation passes.
+
+Each instruction is written in the outermost loop in which its value is known. An accumulation is
+kept in registers through all the inner loops that do not move its address.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+
+from npgrad.compiler.native import loop_order
+from npgrad.compiler.native.builder import difference
+from npgrad.compiler.native.llvm_memory import MemoryWriter, Value, identity, stored_type
+from npgrad.compiler.native.llvm_text import listed, literal
+from npgrad.compiler.native.precision import computed_in_single
+from npgrad.compiler.native.program import (
+    ACCUMULATES,
+    LOADS,
+    WRITES,
+    Instruction,
+    Kernel,
+    Level,
+    needed_for,
+)
+
+_NEAR = 32  # Closer addresses than this may lie in one vector.
+_MULTIPLY = ("np.multiply", "np.square")
+_TRUE, _FALSE = Value("true"), Value("false")
+Key = tuple[Instruction, int]  # An instruction, and which of its copies in a tile.
+
+
+class KernelWriter(MemoryWriter):
+    """Writes instructions inside and outside kernels. Outside, every float is a double."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.names: dict[Instruction, str] = {}
+
+    def name(self, x: Instruction) -> str:
+        return literal(x.data) if x.op == "constant" else self.names[x]
+
+    def require(self, condition: str, guard: Instruction) -> None:
+        """Leave the function unless a condition holds."""
+        raise NotImplementedError
+
+    def other_effect(self, x: Instruction, args: list[str]) -> str:
+        """Write an instruction that only whole programs have, and give its value."""
+        raise NotImplementedError
+
+    def instruction(self, x: Instruction) -> None:
+        """One outside any kernel, or a kernel whose extents are all positive."""
+        args = [self.name(arg) for arg in x.args]
+        if x.op == "kernel":
+            self.is_in_kernel = True
+            for part in _without_conflicts(x.data):
+                _Nest(self, part, x.args).write()
+            self.is_in_kernel, self.real = False, "double"
+        elif x.op in LOADS:
+            value = self.load(x.data, *map(Value, args))
+            self.names[x] = self.converted(value, False).name
+        elif x.op == "store" or x.op in ACCUMULATES:
+            self.real = stored_type(x.data) if x.data.type == "f" else "double"
+            value = self.converted(Value(args[1]), self.real == "float")
+            if x.op == "store":
+                self.store(x.data, Value(args[0]), value)
+            else:
+                self.accumulate(x.op, x.data, Value(args[0]), value.name, False)
+            self.real = "double"
+        elif x.op == "guard":
+            self.require(args[0], x)
+        else:
+            self.names[x] = self.value(x, args) if _is_pure(x) else self.other_effect(x, args)
+
+    def converted(self, x: Value, to_single: bool) -> Value:
+        if x.is_single == to_single:
+            return x
+        with self.with_lanes(self.lanes if x.step is None else 1):
+            if to_single:
+                return Value(self.cast("fptrunc", x.name, "double", "float"), x.step, True)
+            return Value(self.cast("fpext", x.name, "float", "double"), x.step)
+
+
+def _is_pure(x: Instruction) -> bool:
+    return bool(x.type) and x.op != "sample"
+
+
+class _Nest:
+    def __init__(self, w: KernelWriter, kernel: Kernel, extents: Sequence[Instruction]) -> None:
+        self._w, self._kernel, body = w, kernel, kernel.body
+        self._extents = dict(zip(kernel.indices, extents, strict=True))
+        self._singles = computed_in_single(body, same_bits=w.keeps_flags)
+        self._plan = plan = loop_order.plan(kernel, extents, self._singles)
+        self._tiled = loop_order.steps_along(plan.tiled, body) if plan.tiled else {}
+        self._copies = 1
+        self._values: dict[Key, Value] = {}
+        self._totals: dict[Key, str] = {}
+        self._depths = self._find_depths()
+        self._held = self._find_held()
+        self._products = self._find_products()
+        self._edges = self._find_edges()
+        self._is_inside = (
+            False  # In all lanes, the tests among the edges give what they usually do.
+        )
+
+    def _find_depths(self) -> dict[Instruction, int]:
+        """How many loops each instruction is written in."""
+        depths = {index: i + 1 for i, index in enumerate(self._plan.order)}
+        innermost, guarded = len(depths), 0
+        written = {buffer for x in self._kernel.body for buffer in x.written()}
+        for x in self._kernel.body:
+            depth = max([depths.get(arg, 0) for arg in x.args], default=0)
+            if x.op == "guard":
+                guarded = max(guarded, depth)
+            elif x.op in LOADS:
+                depth = innermost if x.data in written else max(depth, guarded)
+            elif not _is_pure(x) or x.op == "scan":
+                depth = innermost
+            depths[x] = depth
+        return depths
+
+    def _find_held(self) -> dict[Instruction, int]:
+        """The totals that are kept in registers, with the depth at which each starts and ends."""
+        body, innermost = self._kernel.body, len(self._plan.order)
+        touched = {x.data for x in body if x.op in LOADS or x.op == "store"}
+        held = {x: innermost - 1 for x in body if x.op == "scan"}
+        for x in (x for x in body if x.op in ACCUMULATES and x.data not in touched):
+            if (depth := self._depths.get(x.args[0], 0)) < innermost:
+                held[x] = depth
+        return held
+
+    def _find_products(self) -> dict[Instruction, Instruction]:
+        """The sums in registers whose terms are products that nothing else uses."""
+        uses, products = Counter(arg for x in self._kernel.body for arg in x.args), {}
+        for x in (x for x in self._held if x.op == "add_to" and x.data.type == "f"):
+            term = x.args[1]
+            is_narrow = stored_type(x.data) == "float"
+            if is_narrow and term.op == "to_single" and uses[term] == 1:
+                term = term.args[0]
+            if term.op == "apply" and term.data.primitive.name in _MULTIPLY and uses[term] == 1:
+                if term in self._depths and (term in self._singles) == is_narrow:
+                    products[x] = term
+        return products
+
+    def _find_edges(self) -> dict[Instruction, bool]:
+        """The tests of whether a position lies in a slice, and what each gives for most vectors."""
+        vector, body = self._plan.vector, self._kernel.body
+        if vector is not self._plan.order[-1] or not any(x.op == "load_if" for x in body):
+            return {}
+        steps, length = loop_order.steps_along(vector, body), self._extents[vector].value or 0
+        tests = [x for x in body if x.op == "below" and steps.get(x.args[0]) and x.args[1].value]
+        return {
+            x: 2 * x.args[1].data >= max(length, 4 * self._plan.lanes * (not length)) for x in tests
+        }
+
+    def write(self) -> None:
+        w, kernel = self._w, self._kernel
+        self._complete = set()
+        for x in (x for x in kernel.body if x.op in ACCUMULATES and x.data in kernel.fresh):
+            moving = [
+                i for i in kernel.indices if x.args[0] in loop_order.steps_along(i, kernel.body)
+            ]
+            if (
+                x in self._held
+                and self._held[x] == len(moving)
+                or len(moving) == len(kernel.indices)
+            ):
+                self._complete.add(x)
+            else:
+                self._fill(x, moving)
+        self._skipped = {*self._products.values(), *(x.args[1] for x in self._products)}
+        w.lanes = self._plan.lanes
+        self._level(0)
+        w.lanes = 1
+
+    def _fill(self, x: Instruction, indices: list[Instruction]) -> None:
+        """Set the places of an accumulation to the value from which it starts."""
+        start = 0.0 if x.op == "add_to" and x.data.type == "f" else identity(x.op, x.data.type)
+        constant = Instruction("constant", x.data.type, (), start, Level.RUN)
+        store = Instruction("store", "", (x.args[0], constant), x.data, Level.ELEMENT)
+        body = needed_for([store], [*self._kernel.body, store])
+        if indices:
+            _Nest(self._w, Kernel(indices, body), [self._extents[i] for i in indices]).write()
+        else:
+            for each in body:
+                self._w.instruction(each)
+
+    def _keys(self, x: Instruction) -> list[Key]:
+        is_repeated = x in self._tiled or x.op in WRITES
+        return [(x, copy) for copy in range(self._copies if is_repeated else 1)]
+
+    def _level(self, depth: int) -> None:
+        """The instructions inside so many loops, and then the loops inside those."""
+        for x in self._kernel.body:
+            if self._depths[x] == depth and x not in self._skipped:
+                for key in self._keys(x):
+                    self._instruction(*key)
+        if depth == len(self._plan.order):
+            return
+        w = self._w
+        keys = [key for x, start in self._held.items() if start == depth for key in self._keys(x)]
+        for x, copy in keys:
+            kind = self._use_type_of(x)
+            start = identity(x.op, kind) if x.op != "scan" else identity("add_to", kind)
+            self._totals[x, copy] = w.operand(1 if x.data == "multiply" else start, kind)
+        self._loop(depth)
+        for x, copy in keys:
+            total = self._totals.pop((x, copy))
+            if x.op != "scan":
+                self._accumulate(x, copy, total)
+
+    def _use_type_of(self, x: Instruction) -> str:
+        """Compute in the type of an instruction from here on, and give its kind."""
+        if x.op in WRITES:
+            self._w.real = "float" if stored_type(x.data) == "float" else "double"
+            return str(x.data.type)
+        self._w.real = "float" if x in self._singles else "double"
+        return x.type
+
+    def _loop(self, depth: int) -> None:
+        w, plan = self._w, self._plan
+        index = plan.order[depth]
+        extent = self._extents[index]
+        step = plan.lanes if index is plan.vector else plan.tile if index is plan.tiled else 1
+        end = extent.value or w.name(extent)
+
+        def body(position: str | int, copies: int = step) -> None:
+            if index is plan.vector:
+                self._values[index, 0] = Value(str(position), 1)
+            elif index is plan.tiled:
+                self._copies = copies
+                for copy in range(copies):
+                    self._values[index, copy] = Value(w.emit(f"add nsw i64 {position}, {copy}"))
+            else:
+                self._values[index, 0] = Value(str(position))
+            self._level(depth + 1)
+            if index is plan.tiled:
+                self._copies = 1
+
+        def last_vector(position: str | int) -> None:
+            if isinstance(end, int) and isinstance(position, int):
+                w.mask = listed("i1", [position + i < end for i in range(step)])
+            else:
+                left = w.emit(f"sub i64 {end}, {position}")
+                with w.with_lanes(1):
+                    left = w.cast("trunc", w.intrinsic("smin", left, step, kind="i"), "i", "i32")
+                w.mask = w.binary(
+                    "icmp slt", listed("i32", range(step)), w.splat(left, "i32"), "i32"
+                )
+            body(position)
+            w.mask = None
+
+        def inside_or_at_an_edge(position: str | int) -> None:
+            def inside() -> None:
+                self._is_inside = True
+                body(position)
+                self._is_inside = False
+
+            self._branch(self._passes_edges(position, end), inside, lambda: last_vector(position))
+
+        if index is plan.vector and self._edges and not (isinstance(end, int) and end <= step):
+            self._count(0, end, step, inside_or_at_an_edge)
+            return
+        if isinstance(end, int):
+            whole: str | int = end - end % step
+        else:
+            whole = w.emit(f"and i64 {end}, {-step}") if step > 1 else end
+        self._count(0, whole, step, body, may_be_empty=step > 1)
+        if index is plan.vector:
+            self._count(whole, end, step, last_vector, may_be_empty=True)
+        elif isinstance(end, int) and isinstance(whole, int):
+            self._count(whole, end, step, lambda position: body(position, end - whole))
+        elif step > 1:
+            self._count(whole, end, 1, lambda position: body(position, 1), may_be_empty=True)
+
+    def _passes_edges(self, position: str | int, end: str | int) -> str:
+        """Whether all lanes of the vector at a position are in use, and away from the edges."""
+        w, last = self._w, self._plan.lanes - 1
+        self._values[self._plan.order[-1], 0] = Value(str(position), 1)
+        for x in needed_for([edge.args[0] for edge in self._edges], self._kernel.body):
+            if self._depths[x] == len(self._plan.order):
+                self._instruction(x, 0)
+        passes = w.emit(f"icmp slt i64 {w.emit(f'add i64 {position}, {last}')}, {end}")
+        for edge, is_inside in self._edges.items():
+            first, length = self._value(edge.args[0], 0), edge.args[1].data
+            ends = first.name, w.emit(f"add i64 {first.name}, {(first.step or 0) * last}")
+            low, high = ends if (first.step or 0) > 0 else ends[::-1]
+            if is_inside:
+                tests = f"sge i64 {low}, 0", f"slt i64 {high}, {length}"
+            else:
+                tests = f"slt i64 {high}, 0", f"sge i64 {low}, {length}"
+            both = ", ".join(w.emit(f"icmp {test}") for test in tests)
+            usual = w.emit(f"{'and' if is_inside else 'or'} i1 {both}")
+            passes = w.emit(f"and i1 {passes}, {usual}")
+        return passes
+
+    def _merge(self, ways: Sequence[tuple[dict[Key, str], str]]) -> None:
+        """Start a block with the totals that several others have left."""
+        for key in self._totals:
+            of = self._w.type(self._use_type_of(key[0]))
+            sources = ", ".join(f"[{totals[key]}, %{label}]" for totals, label in ways)
+            self._totals[key] = self._w.emit(f"phi {of} {sources}")
+
+    def _branch(self, condition: str, *sides: Callable[[], None]) -> None:
+        w, before, ways = self._w, dict(self._totals), []
+        *labels, after = (w.fresh("b") for _ in range(3))
+        w.lines.append(f"br i1 {condition}, label %{labels[0]}, label %{labels[1]}")
+        for label, side in zip(labels, sides, strict=True):
+            w.start_block(label)
+            self._totals = dict(before)
+            side()
+            w.lines.append(f"br label %{after}")
+            ways.append((dict(self._totals), w.label))
+        w.start_block(after)
+        self._merge(ways)
+
+    def _count(
+        self,
+        start: str | int,
+        end: str | int,
+        step: int,
+        body: Callable[[str | int], None],
+        may_be_empty: bool = False,
+    ) -> None:
+        w = self._w
+        if isinstance(start, int) and isinstance(end, int):
+            if end <= start + step:
+                return body(start) if start < end else None
+        elif may_be_empty:
+            has_any = w.emit(f"icmp slt i64 {start}, {end}")
+            return self._branch(has_any, lambda: self._count(start, end, step, body), lambda: None)
+        before, initial, head, after = w.label, dict(self._totals), w.fresh("b"), w.fresh("b")
+        w.lines.append(f"br label %{head}")
+        w.start_block(head)
+        place, position = len(w.lines), w.fresh()
+        self._totals = {key: w.fresh() for key in initial}
+        names = dict(self._totals)
+        body(position)
+        following = w.emit(f"add nuw nsw i64 {position}, {step}")
+        goes_on = w.emit(f"icmp slt i64 {following}, {end}")
+        w.lines.append(f"br i1 {goes_on}, label %{head}, label %{after}")
+        phis = [f"{position} = phi i64 [{start}, %{before}], [{following}, %{w.label}]"]
+        for key, name in names.items():
+            sources = f"[{initial[key]}, %{before}], [{self._totals[key]}, %{w.label}]"
+            phis.append(f"{name} = phi {w.type(self._use_type_of(key[0]))} {sources}")
+        w.lines[place:place] = phis
+        w.start_block(after)
+
+    def _value(self, x: Instruction, copy: int) -> Value:
+        if x in self._depths:
+            return self._values[x, copy if x in self._tiled else 0]
+        return Value(self._w.name(x))
+
+    def _operand(self, x: Instruction, copy: int) -> str:
+        """With the present lanes, and in the present type of floats."""
+        w = self._w
+        if x.op == "constant":
+            return w.operand(x.data, x.type)
+        value = self._value(x, copy)
+        return w.spread(w.converted(value, w.real == "float") if x.type == "f" else value, x.type)
+
+    def _instruction(self, x: Instruction, copy: int) -> None:
+        w, op = self._w, x.op
+        args = [] if x in self._held else [self._value(arg, copy) for arg in x.args]
+        kind, result = self._use_type_of(x), None
+        if op in LOADS:
+            condition = args[1] if args[1:] and args[1] != _TRUE else None
+            result = w.load(x.data, args[0], condition)
+        elif op == "store":
+            with w.with_lanes(w.lanes if args[0].step != 0 or args[1].step != 0 else 1):
+                value = Value(self._operand(x.args[1], copy), None if w.lanes > 1 else 0)
+                w.store(x.data, args[0], value)
+        elif x in self._held:
+            result = self._take_term(x, copy, kind)
+        elif op in ACCUMULATES:
+            self._accumulate(x, copy, self._operand(x.args[1], copy))
+        elif op == "guard":
+            with w.with_lanes(w.lanes if args[0].step is None else 1):
+                holds = args[0].name
+                holds = w.select(w.mask, holds, True, "b") if w.mask and w.lanes > 1 else holds
+                w.require(w.in_all_lanes(holds), x)
+        elif not _is_pure(x):
+            result = Value(w.other_effect(x, [self._operand(arg, copy) for arg in x.args]))
+        elif self._is_inside and x in self._edges:
+            result = Value(literal(self._edges[x]))
+        elif op == "to_single":
+            result = w.converted(args[0], True)
+        else:
+            result = self._compute(x, copy, args)
+        if result is not None:
+            self._values[x, copy] = result
+
+    def _compute(self, x: Instruction, copy: int, args: list[Value]) -> Value:
+        w = self._w
+        if x.op == "and" and _FALSE in args:
+            return _FALSE
+        if x.op == "and" and _TRUE in args:
+            return args[args[0] == _TRUE]
+        if x.op == "select" and args[0] in (_TRUE, _FALSE):
+            chosen = args[1 + (args[0] == _FALSE)]
+            return w.converted(chosen, x in self._singles) if x.type == "f" else chosen
+        step = loop_order.step_of(x.op, x.args, [arg.step for arg in args])
+        with w.with_lanes(w.lanes if step is None else 1):
+            w.uniform = [arg.step == 0 for arg in args]
+            name = w.value(x, [self._operand(arg, copy) for arg in x.args])
+        return Value(name, step, x.type == "f" and x in self._singles)
+
+    def _take_term(self, x: Instruction, copy: int, kind: str) -> Value:
+        w, total = self._w, self._totals[x, copy]
+        if (product := self._products.get(x)) is not None:
+            first, last = (self._operand(product.args[i], copy) for i in (0, -1))
+            new = w.intrinsic("fmuladd", first, last, total)
+        elif x.op == "scan" and x.data == "multiply":
+            new = w.binary(
+                "fmul" if kind == "f" else "mul", total, self._operand(x.args[0], copy), kind
+            )
+        else:
+            op = "add_to" if x.op == "scan" else x.op
+            new = w.fold(op, kind, total, self._operand(x.args[-1], copy))
+        order, vector = self._plan.order, self._plan.vector
+        if w.mask and vector in order[self._held[x] :]:
+            new = w.select(w.mask, new, total, kind)
+        self._totals[x, copy] = new
+        return Value(new, None if w.lanes > 1 else 0, w.real == "float" and kind == "f")
+
+    def _accumulate(self, x: Instruction, copy: int, terms: str) -> None:
+        self._use_type_of(x)
+        address = self._value(x.args[0], copy)
+        self._w.accumulate(x.op, x.data, address, terms, x in self._complete)
+
+
+def _without_conflicts(kernel: Kernel) -> list[Kernel]:
+    """A kernel as several, none of which adds to neighbouring addresses of one buffer.
+
+    That is what the adjoint of a stencil does, and each load would wait for the store before it.
+    """
+    body = kernel.body
+    loaded = {each.data for each in body if each.op in LOADS}
+    passes: list[list[Instruction]] = [[]]
+    for each in (x for x in body if x.op == "add_to" and x.data not in loaded):
+        free = next((p for p in passes if not any(_conflict(each, other) for other in p)), None)
+        if free is None:
+            passes.append(free := [])
+        free.append(each)
+    if kernel.ordered or len(passes) == 1:
+        return [kernel]
+    early = {each for effects in passes[1:] for each in effects}
+    last = [each for each in body if not each.type and each not in early]
+    return [kernel._replace(body=needed_for(effects, body)) for effects in (*passes[1:], last)]
+
+
+def _conflict(a: Instruction, b: Instruction) -> bool:
+    is_real = a.data is b.data and a.data.width == 1
+    return is_real and 0 < abs(difference(a.args[0], b.args[0]) or 0) < _NEAR

@@ -1,0 +1,70 @@
+"""Compiles LLVM IR to machine code, by way of llvmlite."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Mapping
+from functools import cache
+from typing import Any
+
+from npgrad.compiler.native.object_cache import ObjectFile
+from npgrad.compiler.native.target import target
+from npgrad.core import forks
+
+MIN_STORED = 20_000  # Characters of source. Less compiles in a few milliseconds.
+_OF_PYTHON = (
+    "PyObject_CallFunction PyObject_CallNoArgs PyFloat_AsDouble Py_DecRef PyEval_SaveThread "
+    "PyEval_RestoreThread PyGILState_Ensure PyGILState_Release PyThread_acquire_lock "
+    "PyThread_release_lock"
+).split()
+_compiling = forks.lock(awaited=True)
+
+
+@cache
+def _llvm() -> Any:
+    import llvmlite.binding as llvm
+
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    for name in _OF_PYTHON:
+        llvm.add_symbol(name, ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value)
+    return llvm
+
+
+class Module:
+    """Machine code, which lasts as long as this object.
+
+    Args:
+        symbols: The addresses of what the source names, beside the C library and Python.
+        optimizes: Run LLVM's passes, which source with variables in memory needs.
+    """
+
+    def __init__(self, source: str, symbols: Mapping[str, int], optimizes: bool) -> None:
+        with _compiling:
+            llvm, cpu = _llvm(), target()
+            for name, address in symbols.items():
+                llvm.add_symbol(name, address)
+            machine = llvm.Target.from_triple(cpu.triple).create_target_machine(
+                cpu=cpu.cpu, features=cpu.features, opt=2, jit=True
+            )
+            module = llvm.parse_assembly(source)
+            module.triple, module.data_layout = machine.triple, str(machine.target_data)
+            module.verify()
+            file = None
+            if len(source) >= MIN_STORED:
+                file = ObjectFile(repr((cpu, llvm.llvm_version_info, optimizes, source)))
+            stored = file and file.load()
+            self.was_stored = stored is not None
+            if optimizes and not stored:
+                options = llvm.create_pipeline_tuning_options(speed_level=2)
+                options.loop_vectorization = options.slp_vectorization = False
+                options.loop_unrolling = False
+                passes = llvm.create_pass_builder(machine, options)
+                passes.getModulePassManager().run(module, passes)
+            self._engine = llvm.create_mcjit_compiler(module, machine)  # It owns the code.
+            if file is not None:
+                self._engine.set_object_cache(lambda _, code: file.save(code), lambda _: stored)
+            self._engine.finalize_object()
+
+    def address(self, function: str) -> int:
+        return int(self._engine.get_function_address(function))

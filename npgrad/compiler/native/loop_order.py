@@ -1,0 +1,183 @@
+"""Arranges the loops of a kernel: their order, the one that fills vectors, and tiles of registers."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+from npgrad.compiler.native import inline_math
+from npgrad.compiler.native.elements import is_multiplied_out
+from npgrad.compiler.native.formulas import LIBM, formula_of, functions_in
+from npgrad.compiler.native.llvm_values import INSTRUCTIONS
+from npgrad.compiler.native.program import ACCUMULATES, LOADS, WRITES, Instruction, Kernel
+from npgrad.compiler.native.target import target
+
+MAX_SHUFFLED_STEP = 4  # Loads with a step up to this are wide loads and shuffles.
+_UNKNOWN_LENGTH = 500
+_INLINE_COST, _CALL_COST = 25, 100  # In plain vector instructions.
+_LANES_OF_A_CALL = 32  # So many repay the call of a ufunc's loop.
+_CACHED_ELEMENTS = 1 << 16
+_IN_ORDER = frozenset({"call", "sample", "reserve", "swap", "call_if_not_finite"})
+
+# By how much each value that depends on an index grows with it. ``None`` if that is not constant.
+Steps = dict[Instruction, int | None]
+
+
+class Plan(NamedTuple):
+    """How a kernel runs.
+
+    Attributes:
+        order: The indices, outermost first.
+        vector: The index that advances by ``lanes``, with one element in each lane.
+        tiled: The index that advances by ``tile``. The body is repeated for each of its values, so
+            that they share the loads which do not depend on it.
+    """
+
+    order: Sequence[Instruction]
+    vector: Instruction | None = None
+    lanes: int = 1
+    tiled: Instruction | None = None
+    tile: int = 1
+
+
+def step_of(op: str, args: Sequence[Instruction], steps: Sequence[int | None]) -> int | None:
+    """The step of a result, from those of its arguments."""
+    if None in steps:
+        return None
+    first, last = steps[0] or 0, steps[-1] or 0
+    if not any(steps):
+        return 0
+    if op in ("add", "sub"):
+        return first + last if op == "add" else first - last
+    return first * args[1].data if op == "mul" and args[1].op == "constant" else None
+
+
+def steps_along(index: Instruction, body: Sequence[Instruction]) -> Steps:
+    steps: Steps = {index: 1}
+    for x in body:
+        if any(arg in steps for arg in x.args):
+            steps[x] = step_of(x.op, x.args, [steps.get(arg, 0) for arg in x.args])
+    return steps
+
+
+def weight(x: Instruction) -> int:
+    """Roughly what an instruction costs, for a whole vector."""
+    if x.op != "apply":
+        return 20 if x.op in ("floordiv", "mod") else int(x.type != "i" and x.op != "to_single")
+    if is_multiplied_out(x):
+        return 4
+    formula = formula_of(x.data.primitive)
+    if formula is None:
+        return _CALL_COST * (x.data.primitive.ufunc is not None)
+    return sum(map(weight_of_function, functions_in(formula)))
+
+
+def weight_of_function(name: str) -> int:
+    """The same for a function of formulas."""
+    if name in LIBM and name not in INSTRUCTIONS:
+        return _INLINE_COST if name in inline_math.ULP else _CALL_COST
+    return 4 if name in ("divide", "sqrt") else 1
+
+
+def plan(kernel: Kernel, extents: Sequence[Instruction], singles: Collection[Instruction]) -> Plan:
+    if kernel.ordered or any(x.op in _IN_ORDER for x in kernel.body):
+        return Plan(kernel.indices)
+    return _Planner(kernel, extents, singles).best()
+
+
+class _Planner:
+    def __init__(
+        self, kernel: Kernel, extents: Sequence[Instruction], singles: Collection[Instruction]
+    ) -> None:
+        self._indices, self._body = kernel.indices, kernel.body
+        pairs = list(zip(kernel.indices, extents, strict=True))
+        self._lengths = {index: n.value or _UNKNOWN_LENGTH for index, n in pairs}
+        self._is_static = {index: n.value is not None for index, n in pairs}
+        self._steps = {index: steps_along(index, kernel.body) for index in kernel.indices}
+        self._accesses = [x for x in kernel.body if x.op in LOADS or x.op in WRITES]
+        self._writes = [x for x in self._accesses if x.op in WRITES]
+        self._weights = {x: weight(x) for x in kernel.body}
+        self._width = target().vector_bytes // (4 if singles else 8)
+        self._scanned = kernel.indices[-1] if any(x.op == "scan" for x in kernel.body) else None
+
+    def _step(self, access: Instruction, index: Instruction) -> int | None:
+        return self._steps[index].get(access.args[0], 0)
+
+    def _can_fill_vectors(self, index: Instruction) -> bool:
+        loaded = {x.data for x in self._accesses if x.op in LOADS}
+        updates = [x for x in self._writes if x.data in loaded]
+        return index is not self._scanned and all(self._step(x, index) for x in updates)
+
+    def _cost(self, index: Instruction) -> float:
+        """For each element, if this index fills the vectors."""
+        width, n, steps = self._width, self._lengths[index], self._steps[index]
+        each_vector = sum(cost for x, cost in self._weights.items() if x in steps) + 1.0
+        each_row = sum(cost for x, cost in self._weights.items() if x not in steps) / 2 + 2
+        for access in self._accesses:
+            step, is_load = self._step(access, index), access.op in LOADS
+            if step == 0:
+                each_row += 6 * (access.op in ACCUMULATES)
+            elif step is not None and is_load and 1 < step <= MAX_SHUFFLED_STEP:
+                each_vector += step
+            elif step not in (1, -1):
+                is_far = step is not None and abs(step) > 64
+                each_vector += width * (1 + (not is_load) / 2 + is_far)
+        return (each_vector * math.ceil(n / width) + each_row) / n
+
+    def _distance(self, index: Instruction) -> float:
+        """How far a step of an index moves through memory."""
+        steps = [self._step(access, index) for access in self._accesses]
+        return math.inf if None in steps else sum(abs(step or 0) for step in steps)
+
+    def best(self) -> Plan:
+        order = sorted(self._indices, key=lambda i: (i is self._scanned, -self._distance(i)))
+        candidates = [index for index in order[::-1] if self._can_fill_vectors(index)]
+        vector = min(candidates, key=self._cost, default=None)
+        total = sum(self._weights.values())
+        if vector is None or self._cost(vector) > total * 0.7 + 1:
+            return Plan(order)
+        order.remove(vector)
+        if self._scanned is not None:
+            return Plan([*order[:-1], vector, self._scanned], vector, self._lanes(vector, 2))
+        if reduction := self._reduction(order, vector, total):
+            return reduction
+        if any(cost >= _CALL_COST for cost in self._weights.values()):
+            count = max(_LANES_OF_A_CALL // self._width, 1)
+        else:
+            count = 2 if total <= 4 * _INLINE_COST else 1
+        return Plan([*order, vector], vector, self._lanes(vector, count))
+
+    def _lanes(self, vector: Instruction, count: int) -> int:
+        """Those of so many registers, or fewer if the loop is short."""
+        return min(count * self._width, 1 << (self._lengths[vector] - 1).bit_length())
+
+    def _reduction(self, others: list[Instruction], vector: Instruction, total: int) -> Plan | None:
+        """For a kernel that only accumulates: each total stays in a register until it is complete."""
+        summed = {
+            frozenset(i for i in self._indices if x.args[0] not in self._steps[i])
+            for x in self._writes
+        }
+        is_light = total <= _INLINE_COST and all(x.op in ACCUMULATES for x in self._writes)
+        if not is_light or len(summed) != 1 or not (inner := summed.pop()):
+            return None
+        kept, reduced = ([i for i in others if (i in inner) == side] for side in (False, True))
+        loads = [x for x in self._accesses if x.op in LOADS and x in self._steps[vector]]
+        sharing = [i for i in kept if any(x not in self._steps[i] for x in loads)]
+        tiled = max(sharing, key=self._lengths.__getitem__, default=None)
+        registers = target().registers // 2
+        if tiled is None:
+            is_cached = math.prod(self._lengths.values()) <= _CACHED_ELEMENTS
+            lanes = self._lanes(vector, 4)
+            if vector in inner:
+                return Plan([*kept, *reduced, vector], vector, lanes)
+            if is_cached or (not kept and self._lengths[vector] <= 4 * lanes):
+                return Plan([*kept, vector, *reduced], vector, lanes)
+            return None
+        kept.remove(tiled)
+        lanes = self._lanes(vector, 2)
+        most = min(registers // max(lanes // self._width, 1), 4 if vector in inner else 8)
+        n = self._lengths[tiled]
+        tile = math.ceil(n / math.ceil(n / most)) if self._is_static[tiled] else most
+        order = [tiled, *reduced, vector] if vector in inner else [vector, tiled, *reduced]
+        return Plan([*kept, *order], vector, lanes, tiled, tile)
