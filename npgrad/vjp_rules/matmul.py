@@ -11,9 +11,11 @@ import numpy as np
 from npgrad.core.registry import register
 from npgrad.core.structures import Contraction
 from npgrad.core.summation import drifts, wide_sum
+from npgrad.core.values import raw
 from npgrad.dispatch import Op
 
 _PIECE, _THIN = 8192, 8
+_LARGE = 4096  # Elements of a matrix, from which the way to a product matters more than a call.
 
 
 def as_rows(x: Any) -> Any:
@@ -21,9 +23,11 @@ def as_rows(x: Any) -> Any:
     return x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
 
 
-def _times(a: Any, b: Any) -> Any:
+def times(a: Any, b: Any) -> Any:
     """``a @ b``. BLAS adds the terms of a thin product one by one, so a long one goes in pieces."""
     length = a.shape[-1]
+    if length == 1 and a.ndim > 1 and b.ndim > 1:
+        return a * b  # For an outer product, matmul does not call BLAS.
     if length <= 2 * _PIECE or not drifts(a.dtype, length) or a.ndim > 2 or b.ndim > 2:
         return a @ b
     shape = a.shape[:-1] + b.shape[1:]
@@ -36,34 +40,59 @@ def _times(a: Any, b: Any) -> Any:
     return (wide_sum(pieces, (0,)) + a[:, whole:] @ b[whole:]).reshape(shape)
 
 
-def left_vjp(g: Any, y: Any, x_shape: Any) -> Any:
+def _for_blas(g: Any, matrix: Any) -> Any:
+    """BLAS takes no vector that is broadcast or reversed, as the cotangent of a sum is."""
+    return g.copy() if matrix.size >= _LARGE and raw(g).strides[-1] <= 0 else g
+
+
+def _outer(x: Any, y: Any, by_columns: bool) -> Any:
+    """The outer product of two vectors, which lies in memory by rows or by columns."""
+    if not by_columns:
+        return x[:, None] * y
+    if type(x) is type(y) is np.ndarray:  # Not a view, which the engine would copy.
+        return np.multiply(x[:, None], y, order="F")
+    return (y[:, None] * x).T
+
+
+def _left_vjp(g: Any, y: Any, x_shape: Any, x_transposed: bool) -> Any:
     if y.ndim == 1:
+        if len(x_shape) == 2:
+            return _outer(g, y, x_transposed)
         return g * y if len(x_shape) == 1 else g[..., None] * y
     if len(x_shape) == 1:
-        return _times(y, g) if y.ndim == 2 else (y @ g[..., None])[..., 0]
-    return _times(g, y.mT)
+        g = _for_blas(g, y)
+        return times(y, g) if y.ndim == 2 else (y @ g[..., None])[..., 0]
+    if len(x_shape) == 2 and y.ndim > 2:
+        # One product, where a stack of them to be summed would be larger than its operands.
+        if math.prod(x_shape) > max(_LARGE, sum(x_shape) * y.shape[-1]):
+            return times(as_rows(g.mT).T, as_rows(y.mT))
+    return times(g, y.mT)
 
 
-def right_vjp(g: Any, x: Any, y_shape: Any) -> Any:
+def _right_vjp(g: Any, x: Any, y_shape: Any, y_transposed: bool) -> Any:
     if x.ndim == 1:
+        if len(y_shape) == 2:
+            return _outer(x, g, y_transposed)
         return g * x if len(y_shape) == 1 else x[:, None] * g[..., None, :]
     if len(y_shape) == 1:
-        return _times(g, x) if x.ndim == 2 else _times(g.reshape(-1), as_rows(x))
+        g = _for_blas(g, x)
+        if x.ndim == 2:
+            return times(g, x)
+        if math.prod(x.shape[-2:]) >= _LARGE and not raw(x).flags.c_contiguous:
+            return (g[..., None, :] @ x)[..., 0, :]  # As one tall matrix it would be a copy.
+        return times(g.reshape(-1), as_rows(x))
+    if y_transposed and x.ndim == 2:
+        return times(g.T, x).T  # For ``x @ w.T``, a gradient that lies in memory as ``w`` does.
     if len(y_shape) == 2 and x.ndim > 2:
-        return _times(as_rows(x).T, as_rows(g))  # One product, not a stack of them to be summed.
-    return _times(x.mT, g)
-
-
-def _right_vjp_in_layout(g: Any, x: Any, y_shape: Any, y_transposed: bool) -> Any:
-    """For ``x @ w.T``, a gradient that lies in memory as ``w`` does."""
-    return _times(g.T, x).T if y_transposed and x.ndim == 2 else right_vjp(g, x, y_shape)
+        return times(as_rows(x).T, as_rows(g))  # One product, not a stack of them to be summed.
+    return times(x.mT, g)
 
 
 matmul = Op(
     "np.matmul",
     np.matmul,
-    left_vjp,
-    _right_vjp_in_layout,
+    _left_vjp,
+    _right_vjp,
     structure=Contraction("(n?,k),(k,m?)->(n?,m?)"),
 )
 register(np.matmul, "primitive", matmul)

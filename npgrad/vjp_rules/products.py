@@ -143,7 +143,9 @@ def vecdot(x1: Any, x2: Any, /, *, axis: int = -1, axes: Any = None, keepdims: b
         x1, x2 = np.moveaxis(x1, axis, -1), np.moveaxis(x2, axis, -1)
     if not x1.ndim or x1.shape[-1:] != x2.shape[-1:]:
         raise ValueError(f"np.vecdot needs vectors of one length, got {x1.shape} and {x2.shape}")
-    if x2.ndim == 1:
+    if x2.ndim == 1 and x1.ndim > 1 and x1.dtype.kind == "c":
+        result = matmul(x1, x2.conj()).conj()  # The conjugate of a matrix would be a copy.
+    elif x2.ndim == 1:
         result = matmul(x1.conj(), x2)
     else:
         terms = x1.conj() * x2
@@ -163,7 +165,9 @@ def matvec(x1: Any, x2: Any, /, *, axes: Any = None) -> Any:
     reject_keywords("np.matvec", axes=axes)
     x1, x2 = as_array(x1), as_array(x2)
     _check_ranks("np.matvec", x1, x2)
-    return matmul(x1, x2) if x2.ndim == 1 else matmul(x1, x2[..., None])[..., 0]
+    if x2.ndim == 1:
+        return matmul(x1, x2)
+    return matmul(x2, x1.T) if x1.ndim == 2 else matmul(x1, x2[..., None])[..., 0]
 
 
 @composite(np.vecmat)
@@ -171,7 +175,9 @@ def vecmat(x1: Any, x2: Any, /, *, axes: Any = None) -> Any:
     reject_keywords("np.vecmat", axes=axes)
     x1, x2 = as_array(x1).conj(), as_array(x2)
     _check_ranks("np.vecmat", x2, x1)
-    return matmul(x1, x2) if x1.ndim == 1 else matmul(x1[..., None, :], x2)[..., 0, :]
+    if x1.ndim == 1 or x2.ndim == 2:
+        return matmul(x1, x2)
+    return matmul(x1[..., None, :], x2)[..., 0, :]
 
 
 @composite(np.linalg.multi_dot)

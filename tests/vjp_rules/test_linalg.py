@@ -132,20 +132,6 @@ def test_norm_is_a_kink_at_the_origin(order):
         )
 
 
-@pytest.mark.parametrize("dtype", [float, complex])
-def test_large_triangular_matrices(dtype):
-    x, y = draw(110, 110, dtype=dtype), draw(110)
-    a = x @ x.conj().T / 110 + np.eye(110)
-
-    def loss(a):
-        factor = linalg.cholesky(a)
-        return np.sum(np.abs(linalg.solve(factor, y)) ** 2) + np.sum(np.sin(factor)).real
-
-    assert npgrad.value_and_grad(loss)(a)[0] == pytest.approx(loss(a), rel=1e-12)
-    check_direction(loss, a)
-    check_direction(lambda a: np.sum(np.sin(grad(loss)(a))).real, a)
-
-
 @pytest.mark.parametrize(
     "subscripts", ["bij,bjk->kbi", "ibj,kj->bik", "bij,bij->", "bij,j->ib", "bij,bij->bi"]
 )

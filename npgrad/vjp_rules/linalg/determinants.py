@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from npgrad.core.structures import Stacked
+from npgrad.core.values import raw
 from npgrad.dispatch import Op
 from npgrad.numpy_api.define import composite
+from npgrad.vjp_rules.linalg import pivoted, triangular
 from npgrad.vjp_rules.linalg.matrices import adjoint, diagonal_matrix, epsilon, plus
 from npgrad.vjp_rules.linalg.singular import thin_svd
-from npgrad.vjp_rules.linalg.solvers import inverse_or_nan
+from npgrad.vjp_rules.linalg.solvers import factors_of, inverse_or_nan, inverse_vjp
 
 _MATRIX = (-2, -1)
 
@@ -31,9 +34,17 @@ def _rotated_back(u: Any, inner: Any, vh: Any) -> Any:
     return phase[..., None, None] * (u.conj() @ inner @ vh.conj())
 
 
+def _det_and_inverse(a: Any) -> tuple[Any, Any]:
+    if not triangular.is_large(a):
+        return np.linalg.det(a), inverse_or_nan.fn(a)
+    factors = pivoted.factorise(a)
+    sign, size = pivoted.slogdet(a, factors)
+    return sign * np.exp(size), pivoted.inverse(a, factors)
+
+
 def _find_cofactors(a: Any) -> Any:
-    det = np.linalg.det(a)[..., None, None]
-    inverse = inverse_or_nan.fn(a).mT
+    det, inverse = _det_and_inverse(a)
+    det, inverse = det[..., None, None], inverse.mT
     quick = det * inverse
     # The condition number of det. If it is large, det and the inverse need not round alike.
     condition = np.abs(a * inverse).sum(_MATRIX, keepdims=True)
@@ -62,11 +73,11 @@ def _cofactors_vjp(g: Any, a: Any) -> Any:
     return result * np.where(finite, 1, np.nan).astype(s.dtype)
 
 
-def _slogdet_vjp(g: Any, a: Any, out: Any) -> tuple[Any]:
+def _slogdet_vjp(g: Any, out: Any, invert: Callable[[], Any]) -> Any:
     of_sign, weight = g
-    if of_sign is not None and a.dtype.kind == "c":
+    if of_sign is not None and out[0].dtype.kind == "c":
         weight = plus(weight, (of_sign * out[0]).imag * 1j)
-    return (None if weight is None else weight[..., None, None] * inverse_or_nan(a).mT,)
+    return None if weight is None else weight[..., None, None] * invert().mT
 
 
 cofactors = Op(
@@ -88,9 +99,30 @@ _slogdet = Op(
     "np.linalg.slogdet",
     lambda a: np.linalg.slogdet(a),
     structure=Stacked("(n,n)->(),()"),
-    joint=_slogdet_vjp,
+    joint=lambda g, a, out: (_slogdet_vjp(g, out, lambda: inverse_or_nan(a)),),
     multiple=True,
     never_raises=True,
+)
+_inverse_by_factors = Op(
+    "inverse_by_factors",
+    pivoted.inverse,
+    inverse_vjp,
+    None,
+    label="np.linalg.inv",
+    never_raises=True,
+    host_only=True,
+)
+_slogdet_by_factors = Op(
+    "slogdet_by_factors",
+    pivoted.slogdet,
+    joint=lambda g, a, factors, out: (
+        _slogdet_vjp(g, out, lambda: _inverse_by_factors(a, factors)),
+        None,
+    ),
+    label="np.linalg.slogdet",
+    multiple=True,
+    never_raises=True,
+    host_only=True,
 )
 
 
@@ -101,4 +133,4 @@ def det(a: Any) -> Any:
 
 @composite(np.linalg.slogdet)
 def slogdet(a: Any) -> Any:
-    return _slogdet(a)
+    return _slogdet_by_factors(a, factors_of(a)) if triangular.is_large(raw(a)) else _slogdet(a)

@@ -6,16 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from npgrad.autodiff.masked_pass import distrust
+from npgrad.autodiff.masked_pass import Masked, distrust
 from npgrad.core.operands import as_array
-from npgrad.core.structures import Contraction, Stacked
+from npgrad.core.structures import Stacked
+from npgrad.core.values import raw
 from npgrad.dispatch import Op
 from npgrad.numpy_api.define import call_untracked, composite
-from npgrad.vjp_rules.linalg import triangular
+from npgrad.vjp_rules.linalg import lapack, triangular
 from npgrad.vjp_rules.linalg.degeneracy import from_completion
 from npgrad.vjp_rules.linalg.matrices import adjoint, epsilon, lower_half, plus, require_square
 from npgrad.vjp_rules.linalg.solvers import inverse_vjp, solve_cotangent
-from npgrad.vjp_rules.matmul import left_vjp, right_vjp
 
 _DEPENDENT = (
     "cannot be trusted: the columns of the matrix are linearly dependent, so its factors are not "
@@ -29,31 +29,56 @@ _invert_lower = Op(
     structure=Stacked("(n,n)->(n,n)"),
     label="a triangular inverse",
 )
-# Nothing may depend on its result above the diagonal. The rules of matmul then hold for it.
-_lower_product = Op(
-    "lower_product",
-    triangular.lower_product,
-    left_vjp,
-    right_vjp,
-    structure=Contraction(),
-    label="a triangular product",
+
+
+def _hermitian(half: Any) -> Any:
+    return half + adjoint(half)
+
+
+def _cotangent_vjp(g: Any, x: Any, factor: Any, out: Any, wanted: Any, keeps_rest: bool) -> Any:
+    """The derivative of the formula in ``cholesky_vjp``."""
+    low = np.tril(factor).conj() if keeps_rest else factor.conj()
+    inner = solve_cotangent(low, adjoint(solve_cotangent(low, _hermitian(lower_half(g)))))
+    half = lower_half(inner)
+    gx = g_factor = None
+    if wanted[0]:
+        gx = low @ half + np.triu(g, 1) if keeps_rest else low @ half
+    if wanted[1]:
+        full = _hermitian(np.tril(out) if keeps_rest else out).conj()
+        g_factor = np.tril(x.conj() @ adjoint(half) - full @ low @ inner)
+    return gx, g_factor
+
+
+_cholesky_cotangent = Op(
+    "cholesky_cotangent",
+    triangular.cholesky_cotangent,
+    joint=_cotangent_vjp,
+    structure=Stacked("(n,n),(n,n)->(n,n)"),
+    label="the gradient of a Cholesky factorisation",
+    host_only=True,
 )
 
 
-def cholesky_vjp(g: Any, out: Any) -> Any:
-    """From dL = L half(L^-1 dA L^-H), with dA read from its lower triangle."""
-    factor = out.conj()
+def cholesky_vjp(g: Any, factor: Any, keeps_rest: bool = False) -> Any:
+    """From dL = L half(L^-1 dA L^-H), with dA read from its lower triangle.
+
+    With ``keeps_rest``, the factor has the elements of the matrix above its diagonal.
+    """
+    # The kernel knows nothing of masks.
+    if factor.shape[-1] >= triangular.LARGE and lapack.takes(raw(factor)):
+        if not isinstance(g, Masked):
+            return _cholesky_cotangent(g, factor.conj(), keeps_rest=keeps_rest)
+    if keeps_rest:
+        return cholesky_vjp(np.tril(g), np.tril(factor)) + np.triu(g, 1)
+    factor = factor.conj()
     inverse = _invert_lower(factor)
-    half = lower_half(_lower_product(adjoint(factor), g))
-    return lower_half(
-        _lower_product(adjoint(inverse), _lower_product(half + adjoint(half), inverse))
-    )
+    return lower_half(adjoint(inverse) @ (_hermitian(lower_half(adjoint(factor) @ g)) @ inverse))
 
 
 _cholesky = Op(
     "np.linalg.cholesky",
     lambda a: np.linalg.cholesky(a),
-    cholesky_vjp,
+    lambda g, out: cholesky_vjp(g, out),
     structure=Stacked("(n,n)->(n,n)"),
 )
 
@@ -79,8 +104,7 @@ def _square_qr_vjp(gq: Any, gr: Any, q: Any, r: Any) -> Any:
     if gq is not None:
         gq = distrust(gq, spoiled, _DEPENDENT)
         inner = plus(inner, -(adjoint(gq) @ q))
-    half = lower_half(inner)
-    total = plus(gq, q @ (half + adjoint(half)))
+    total = plus(gq, q @ _hermitian(lower_half(inner)))
     return adjoint(solve_cotangent(np.where(vanishes, 1, r), adjoint(total)))
 
 

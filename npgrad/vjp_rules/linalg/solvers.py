@@ -12,18 +12,24 @@ from npgrad.autodiff.masked_pass import Masked
 from npgrad.core.operands import as_array
 from npgrad.core.registry import register
 from npgrad.core.structures import Stacked
+from npgrad.core.values import raw
 from npgrad.dispatch import Op
 from npgrad.numpy_api.define import composite
-from npgrad.vjp_rules.linalg import triangular
+from npgrad.vjp_rules.linalg import lapack, pivoted, triangular
 from npgrad.vjp_rules.linalg.matrices import require_square
+from npgrad.vjp_rules.matmul import times
 
 
-def solve_cotangent(a: Any, g: Any) -> Any:
-    """``solve(a, g)`` for a matrix ``g``, in which a column that is not used stays so."""
-    x = solved(a, g)
+def _by_columns(x: Any, g: Any) -> Any:
+    """The solution ``x`` for a matrix ``g``, in which a column that is not used stays so."""
     if isinstance(g, Masked):
         return g.restricted(x.value, np.any(g.used, axis=-2, keepdims=True))
     return x
+
+
+def solve_cotangent(a: Any, g: Any) -> Any:
+    """``solve(a, g)`` for a cotangent that is a matrix."""
+    return _by_columns(_solve(a, g), g)
 
 
 def solve_vjp(g: Any, a: Any, out: Any, b_shape: Any, wanted: Any) -> tuple[Any, Any]:
@@ -31,7 +37,17 @@ def solve_vjp(g: Any, a: Any, out: Any, b_shape: Any, wanted: Any) -> tuple[Any,
         gb = solve_cotangent(a.mT, g[..., None])
         return -gb * out[..., None, :] if wanted[0] else None, gb[..., 0]
     gb = solve_cotangent(a.mT, g)
-    return -gb @ out.mT if wanted[0] else None, gb
+    return times(-gb, out.mT) if wanted[0] else None, gb
+
+
+def _factored_vjp(g: Any, a: Any, factors: Any, out: Any, wanted: Any, transposed: bool) -> Any:
+    gb = _solved_by_factors(a, g, factors, transposed=not transposed)
+    if g.ndim == 2:
+        gb = _by_columns(gb, g)
+    if not wanted[0]:
+        return None, gb, None
+    left, right = (-gb).reshape(len(a), -1), out.reshape(len(a), -1)
+    return times(right, left.T) if transposed else times(left, right.T), gb, None
 
 
 def inverse_vjp(g: Any, out: Any) -> Any:
@@ -50,8 +66,31 @@ def _inverse_or_nan(a: Any) -> Any:
     return np.stack([_inverse_or_nan(matrix) for matrix in a])
 
 
+def _solve_stacks(a: Any, b: Any) -> Any:
+    if type(a) is not np.ndarray and min(a.ndim, b.ndim) > 1:  # Only NumPy broadcasts the stacks.
+        stack = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+        a, b = (np.broadcast_to(x, stack + x.shape[-2:]) for x in (a, b))
+    return np.linalg.solve(a, b)
+
+
 solved = Op(
-    "np.linalg.solve", triangular.solve, structure=Stacked("(n,n),(n,k?)->(n,k?)"), joint=solve_vjp
+    "np.linalg.solve", _solve_stacks, structure=Stacked("(n,n),(n,k?)->(n,k?)"), joint=solve_vjp
+)
+# The factors have no derivative: each operation that takes them has all of it in the matrix.
+factors_of = Op(
+    "pivoted_factors",
+    pivoted.factorise,
+    None,
+    label="an LU factorisation",
+    never_raises=True,
+    host_only=True,
+)
+_solved_by_factors: Op = Op(
+    "solve_by_factors",
+    pivoted.solve,
+    joint=_factored_vjp,
+    label="np.linalg.solve",
+    host_only=True,
 )
 inverted = Op(
     "np.linalg.inv", lambda a: np.linalg.inv(a), inverse_vjp, structure=Stacked("(n,n)->(n,n)")
@@ -66,9 +105,16 @@ inverse_or_nan = Op(
 )
 
 
+def _solve(a: Any, b: Any) -> Any:
+    if triangular.is_large(raw(a)) and lapack.takes(raw(b)) and b.ndim in (1, 2):
+        if len(b) == len(a):
+            return _solved_by_factors(a, b, factors_of(a), transposed=False)
+    return solved(a, b)
+
+
 @composite(np.linalg.solve)
 def solve(a: Any, b: Any) -> Any:
-    return solved(as_array(a), as_array(b))
+    return _solve(as_array(a), as_array(b))
 
 
 register(np.linalg.inv, "primitive", lambda a: inverted(a))
@@ -94,7 +140,7 @@ def tensorsolve(a: Any, b: Any, axes: Any = None) -> Any:
         raise np.linalg.LinAlgError(
             "np.linalg.tensorsolve needs prod(a.shape[b.ndim:]) == prod(a.shape[:b.ndim])"
         )
-    return solved(a.reshape(size, size), b.ravel()).reshape(shape)
+    return _solve(a.reshape(size, size), b.ravel()).reshape(shape)
 
 
 @composite(np.linalg.matrix_power)

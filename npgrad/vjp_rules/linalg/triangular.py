@@ -1,84 +1,143 @@
-"""Kernels for triangular matrices, which NumPy lacks, built from its BLAS calls on blocks.
-
-They take raw arrays, and give way to NumPy's general routines for small or stacked matrices.
-"""
+"""Kernels for triangular matrices. They take raw arrays, and most need ``lapack``."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-_BLOCK = 48
+from npgrad.vjp_rules.linalg import lapack
+
+LARGE = 128  # The order from which structure saves more than a few more Python calls cost.
+_BLOCK = 128
+_ABOVE = ~np.tri(_BLOCK, dtype=bool)
 
 
-def _is_large(a: Any) -> bool:
-    return type(a) is np.ndarray and a.ndim == 2 and len(a) == a.shape[1] > 2 * _BLOCK
+def is_large(a: Any) -> bool:
+    """Whether this is one square matrix that is worth a direct call of LAPACK."""
+    is_matrix = type(a) is np.ndarray and a.ndim == 2
+    return is_matrix and len(a) == a.shape[1] >= LARGE and lapack.takes(a)
 
 
-def _is_lower(a: Any) -> bool:
-    if len(a) <= _BLOCK:
-        return not np.triu(a, 1).any()
-    h = len(a) // 2
-    return not (a[0, -1] or a[:h, h:].any()) and _is_lower(a[:h, :h]) and _is_lower(a[h:, h:])
+def _blocks(n: int, width: int = _BLOCK) -> Iterator[tuple[int, int, Any]]:
+    """From the last to the first: the ends of a diagonal block, and its strict upper triangle."""
+    count = -(-n // width)
+    for k in reversed(range(count)):
+        i, j = k * n // count, (k + 1) * n // count
+        yield i, j, _ABOVE[: j - i, : j - i]
 
 
-def _substitute(a: Any, x: Any, lower: bool) -> None:
-    """Overwrite ``x`` with the solution for it."""
-    if len(a) <= _BLOCK:
-        x[...] = np.linalg.solve(a, x)
-        return
-    first, second = slice(len(a) // 2), slice(len(a) // 2, None)
-    if not lower:
-        first, second = second, first
-    _substitute(a[first, first], x[first], lower)
-    x[second] -= a[second, first] @ x[first]
-    _substitute(a[second, second], x[second], lower)
+def is_lower(a: Any) -> bool:
+    """Whether a square matrix holds only zeros above its diagonal."""
+    if len(a) > 1 and a[0, -1]:
+        return False
+    for i, j, above in _blocks(len(a)):
+        filled = a[i:j, i:] != 0
+        filled[:, : j - i] &= above
+        if filled.any():
+            return False
+    return True
 
 
-def solve(a: Any, b: Any) -> Any:
-    """``np.linalg.solve``, which does not factorise a matrix that is triangular already."""
-    # NumPy solves in double precision whatever the dtype, so only that may take the short way.
-    if _is_large(a) and a.dtype.char in "dD" and b.ndim in (1, 2) and len(b) == len(a):
-        lower = _is_lower(a)
-        if (lower or _is_lower(a.T)) and b.dtype.char in "dD":
-            x = b.astype(np.result_type(a, b), order="C")
-            with np.errstate(all="ignore"):
-                _substitute(a, x, lower)
-            return x
-    if type(a) is not np.ndarray and min(a.ndim, b.ndim) > 1:  # Only NumPy broadcasts the stacks.
-        stack = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
-        a, b = (np.broadcast_to(x, stack + x.shape[-2:]) for x in (a, b))
-    return np.linalg.solve(a, b)
+def _clear_upper(a: Any) -> None:
+    """Overwrite what a contiguous square matrix holds above its diagonal with zeros."""
+    n, zero = len(a), np.zeros((), a.dtype)
+    triangle = b"U" if a.flags.f_contiguous else b"L"
+    lapack.call("laset", a.dtype, triangle, n - 1, n - 1, zero, zero, a[:, 1:], n)
 
 
-def _invert_into(a: Any, inverse: Any) -> None:
-    if len(a) <= _BLOCK:
-        # An upper triangle is never pivoted, so its zeros stay exact.
-        inverse[...] = np.linalg.inv(a.T).T
-        return
-    h = len(a) // 2
-    _invert_into(a[:h, :h], inverse[:h, :h])
-    _invert_into(a[h:, h:], inverse[h:, h:])
-    np.matmul(inverse[h:, h:], -(a[h:, :h] @ inverse[:h, :h]), out=inverse[h:, :h])
+def substitute(a: Any, x: Any, lower: bool, unit: bool = False) -> Any:
+    """Overwrite ``x``, a new contiguous array, with the solution for one triangle of ``a``."""
+    n = len(a)
+    assert a.shape == (n, len(x)) and x.ndim <= 2 and x.flags.forc
+    if a.dtype != x.dtype or not (a.flags.forc and a.flags.aligned):
+        a = a.astype(x.dtype)
+    # To Fortran, a matrix in C order is its transpose.
+    flipped = not a.flags.f_contiguous
+    triangle, diagonal = b"L" if lower != flipped else b"U", b"U" if unit else b"N"
+    if x.size == n:
+        lapack.call("trsv", x.dtype, triangle, b"T" if flipped else b"N", diagonal, n, a, n, x, 1)
+        return x
+    side, columns = (b"L", x) if x.flags.f_contiguous else (b"R", x.T)
+    flags = side, triangle, b"T" if flipped == (side == b"L") else b"N", diagonal
+    one = np.ones((), x.dtype)
+    lapack.call("trsm", x.dtype, *flags, *columns.shape, one, a, n, columns, len(columns))
+    return x
 
 
 def invert_lower(a: Any) -> Any:
-    """The inverse of a lower triangular matrix."""
-    if not _is_large(a):
-        return np.linalg.inv(a.mT).mT
-    inverse = np.zeros(a.shape, a.dtype)
-    _invert_into(a, inverse)
-    return inverse
+    """The inverse of a lower triangular matrix, or of a stack of them, on any device."""
+    if a.ndim == 2 and len(a) > 16 and lapack.takes(a):
+        inverse = substitute(a.T, np.eye(len(a), dtype=lapack.double(a), order="F"), lower=False)
+        return inverse.T.astype(a.dtype, copy=False)
+    return np.linalg.inv(a.mT).mT  # An upper triangle is never pivoted, so its zeros stay exact.
 
 
-def lower_product(x: Any, y: Any) -> Any:
-    """``x @ y`` on and below the diagonal, for a lower ``y`` or an upper ``x``."""
-    if not (_is_large(x) and _is_large(y)):
-        return x @ y
-    n = len(x)
-    product = np.zeros((n, n), np.result_type(x, y))
-    width = max(_BLOCK, n // 8)
-    for i in range(0, n, width):
-        np.matmul(x[i:, i:], y[i:, i : i + width], out=product[i:, i : i + width])
+def factorise(a: Any, lower: bool, keeps_rest: bool) -> bool:
+    """Overwrite a new contiguous matrix with its Cholesky factor. Says whether it has one."""
+    n = len(a)
+    assert a.shape == (n, n) and a.flags.forc
+    failed = lapack.status(
+        "potrf", a.dtype, b"L" if lower == a.flags.f_contiguous else b"U", n, a, n
+    )
+    if not keeps_rest:
+        _clear_upper(a if lower else a.T)
+    return not failed and bool(np.isfinite(a.diagonal()).all())
+
+
+def cholesky_cotangent(x: Any, factor: Any, *, keeps_rest: bool) -> Any:
+    """The cotangent of a matrix, from the cotangent ``x`` of its lower Cholesky factor.
+
+    It takes the steps of a blocked factorisation backwards, in 2 n^3 / 3 operations. With
+    ``keeps_rest``, what ``x`` holds above the diagonal is passed on.
+    """
+    dtype, n = np.result_type(x, factor), factor.shape[-1]
+    by_columns = factor.strides[-2] < factor.strides[-1]
+    result = np.empty(factor.shape, dtype, "F" if by_columns and factor.ndim == 2 else "C")
+    for index in np.ndindex(factor.shape[:-2]):
+        g, full = x[index], result[index]
+        _unfactorise(g, factor[index], full)
+        np.fill_diagonal(full, full.diagonal() / 2)
+        if not keeps_rest:
+            _clear_upper(full)
+            continue
+        for i, j, above in _blocks(n):
+            full[i:j, j:] = g[i:j, j:]
+            np.copyto(full[i:j, i:j], g[i:j, i:j], where=above)
+    return result
+
+
+def _unfactorise(g: Any, factor: Any, full: Any) -> None:
+    """Fill ``full`` with the cotangent of one matrix, plus its adjoint."""
+    n = len(factor)
+    # An ill-conditioned matrix loses all its digits if the corners are inverted and not solved
+    # with, or if a diagonal block is made Hermitian in another way than by averaging.
+    for i, j, above in _blocks(n, min(max(n // 12, 64), _BLOCK)):
+        corner, panel, inner = np.where(above, 0, factor[i:j, i:j]), factor[j:, i:j], g[i:j, i:j]
+        if j < n:
+            below = full[j:, j:] @ panel
+            np.subtract(g[j:, i:j], below, out=below)
+            substitute(corner.T, below.T, lower=False)
+            full[j:, i:j], full[i:j, j:] = below, below.conj().T
+            inner = inner - full[i:j, j:] @ panel
+        adjoint = corner.conj().T
+        block = adjoint @ inner
+        block = np.where(above, block.conj().T, block)
+        if block.dtype.kind == "c":
+            np.fill_diagonal(block.imag, 0)
+        substitute(adjoint, block, lower=False)
+        substitute(corner.T, block.T, lower=False)
+        full[i:j, i:j] = (block + block.conj().T) / 2
+
+
+def lower_product(x: Any, y: Any, *, strict: bool) -> Any:
+    """The lower triangle of ``x @ y``, without its diagonal if ``strict``."""
+    product = np.zeros((len(x), len(x)), np.result_type(x, y))
+    times = np.multiply if len(y) == 1 else np.matmul
+    for i, j, above in _blocks(len(x)):
+        times(x[i:j], y[:, :j], out=product[i:j, :j])
+        np.copyto(product[i:j, i:j], 0, where=above)
+    if strict:
+        np.fill_diagonal(product, 0)
     return product

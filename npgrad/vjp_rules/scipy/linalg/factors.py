@@ -7,19 +7,43 @@ from typing import Any
 import numpy as np
 from scipy import linalg
 
+from npgrad.autodiff.masked_pass import Masked
 from npgrad.core.structures import Stacked
 from npgrad.dispatch import Op
 from npgrad.errors import NonDifferentiableError
 from npgrad.memory.indexing import read
 from npgrad.numpy_api.define import call_untracked, composite
+from npgrad.vjp_rules.linalg import triangular
 from npgrad.vjp_rules.linalg.factors import cholesky_vjp, qr_vjp
-from npgrad.vjp_rules.scipy.linalg.solvers import substitute, transposition
-from npgrad.vjp_rules.scipy.linalg.tools import stacked, triangle
+from npgrad.vjp_rules.linalg.matrices import plus
+from npgrad.vjp_rules.scipy.linalg.solvers import substitute, transposition, triangle_of_product
+from npgrad.vjp_rules.scipy.linalg.tools import columns, stacked, triangle
+
+# These depend on SciPy's version: whether cho_factor leaves the other triangle as it was given,
+# and the layout of an upper and of a lower factor.
+_KEEPS_REST = bool(linalg.cho_factor(np.eye(2) + 1)[0][1, 0])
+_IN_FORTRAN_ORDER = [linalg.cholesky(np.eye(2) + 1, lower).flags.fnc for lower in (False, True)]
+
+
+def _factorise(a: Any, *, lower: bool, keeps_rest: bool, check: bool) -> Any:
+    # In NumPy's threads, like the products around it. SciPy raises the errors.
+    if triangular.is_large(a) and (not check or np.isfinite(a).all()):
+        factor = a.copy("F" if _IN_FORTRAN_ORDER[lower] else "C")
+        if triangular.factorise(factor, lower, keeps_rest):
+            return factor
+    if keeps_rest:
+        return linalg.cho_factor(a, lower, check_finite=check)[0]
+    return linalg.cholesky(a, lower, check_finite=check)
+
+
+def _cholesky_vjp(g: Any, out: Any, lower: bool, keeps_rest: bool) -> Any:
+    return cholesky_vjp(g, out, keeps_rest) if lower else cholesky_vjp(g.mT, out.mT, keeps_rest).mT
+
 
 _cholesky = Op(
     "scipy.linalg.cholesky",
-    lambda a, *, lower, check: linalg.cholesky(a, lower, check_finite=check),
-    lambda g, out, lower: cholesky_vjp(g, out) if lower else cholesky_vjp(g.mT, out.mT).mT,
+    _factorise,
+    _cholesky_vjp,
     structure=Stacked("(n,n)->(n,n)"),
     host_only=True,
 )
@@ -30,11 +54,7 @@ _cholesky = Op(
 def cholesky(
     a: Any, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True
 ) -> Any:
-    return _cholesky(np.atleast_2d(a), lower=bool(lower), check=check_finite)
-
-
-# Whether the other triangle stays as it was given, which depends on SciPy's version.
-_KEEPS_REST = bool(linalg.cho_factor(np.eye(2) + 1)[0][1, 0])
+    return _cholesky(np.atleast_2d(a), lower=bool(lower), keeps_rest=False, check=check_finite)
 
 
 @composite(linalg.cho_factor)
@@ -42,14 +62,52 @@ _KEEPS_REST = bool(linalg.cho_factor(np.eye(2) + 1)[0][1, 0])
 def cho_factor(
     a: Any, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True
 ) -> Any:
-    factor = cholesky(a, lower, check_finite=check_finite)
-    return np.where(triangle(len(factor), lower), factor, a if _KEEPS_REST else 0), lower
+    a = np.atleast_2d(a)
+    return _cholesky(a, lower=bool(lower), keeps_rest=_KEEPS_REST, check=check_finite), lower
+
+
+def _substitutions(c: Any, b: Any, lower: bool, check: bool = False) -> tuple[Any, Any]:
+    """With ``c`` standing for L L^H: the solution for L, and that for both."""
+    first, second = (c, c.conj()) if lower else (c.conj(), c)
+    halfway = substitute(first, b, lower, not lower, check=check)
+    return halfway, substitute(second, halfway, lower, lower)
+
+
+def _cho_solve_vjp(g: Any, c: Any, out: Any, wanted: Any, lower: bool) -> Any:
+    """The rules of both substitutions, whose terms for ``c`` make one product."""
+    (halfway, x), (g_halfway, g_x) = out, g
+    first, second = (c, c.conj()) if lower else (c.conj(), c)
+    passed = None if g_x is None else substitute(second, g_x, lower, not lower)
+    gb = substitute(first, plus(g_halfway, passed), lower, lower)
+    if not wanted[0]:
+        return None, gb
+
+    def term(p: Any, q: Any) -> Any:
+        if lower:
+            return triangle_of_product(-p, q, lower)
+        return triangle_of_product(q.conj(), -p.conj(), lower)
+
+    p, q = columns(gb), columns(halfway)
+    if passed is None:
+        return term(p, q), gb
+    r, s = columns(x).conj(), columns(passed).conj()
+    if isinstance(gb, Masked):  # Joined to a cotangent, a saved value would count as unused.
+        return term(p, q) + term(r, s), gb
+    return term(np.concatenate([p, r], 1), np.concatenate([q, s], 1)), gb
+
+
+_cho_solved = Op(
+    "scipy.linalg.cho_solve",
+    lambda c, b, *, lower, check: _substitutions(c, b, lower, check),
+    joint=_cho_solve_vjp,
+    multiple=True,
+    host_only=True,
+)
 
 
 @stacked(2, 2)
 def _cho_solve(c: Any, b: Any, lower: bool, check: bool) -> Any:
-    first, second = (c, c.conj()) if lower else (c.conj(), c)
-    return substitute(second, substitute(first, b, lower, not lower, check=check), lower, lower)
+    return _cho_solved(c, b, lower=lower, check=check)[1]
 
 
 @composite(linalg.cho_solve)

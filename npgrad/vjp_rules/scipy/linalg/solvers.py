@@ -8,11 +8,13 @@ import numpy as np
 from scipy import linalg
 
 from npgrad.core.operands import as_array
-from npgrad.core.structures import Stacked
+from npgrad.core.structures import Contraction, Stacked
 from npgrad.dispatch import Op
 from npgrad.numpy_api.define import composite, constant_call
+from npgrad.vjp_rules.linalg import lapack, triangular
 from npgrad.vjp_rules.linalg.determinants import cofactors
 from npgrad.vjp_rules.linalg.solvers import inverse_vjp, solve_vjp
+from npgrad.vjp_rules.matmul import times
 from npgrad.vjp_rules.scipy.linalg.tools import columns, hermitian, stacked, triangle, with_value
 
 
@@ -95,23 +97,54 @@ def det(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> Any:
     return _det(as_array(a), check=check_finite)
 
 
+_lower_product = Op(
+    "lower_product",
+    triangular.lower_product,
+    lambda g, y, strict: np.tril(g, -int(strict)) @ y.T,
+    lambda g, x, strict: x.T @ np.tril(g, -int(strict)),
+    structure=Contraction("(n,k),(k,n)->(n,n)"),
+    label="a triangular product",
+    host_only=True,
+)
+
+
+def triangle_of_product(x: Any, y: Any, lower: bool, strict: bool = False) -> Any:
+    """One triangle of ``x @ y.T``, for two matrices of one shape."""
+    if len(x) < triangular.LARGE:
+        return np.where(triangle(len(x), lower, strict), times(x, y.T), 0)
+    if lower:
+        return _lower_product(x, y.T, strict=strict)
+    return _lower_product(y, x.T, strict=strict).T
+
+
+def _is_plain_system(a: Any, b: Any, check: bool) -> bool:
+    """Whether a triangular system is large, and one that SciPy has no objection to."""
+    if not (triangular.is_large(a) and lapack.takes(b) and b.ndim in (1, 2) and len(b) == len(a)):
+        return False
+    return bool(a.diagonal().all() and (not check or np.isfinite(a).all() and np.isfinite(b).all()))
+
+
+def _solve_triangular(
+    a: Any, b: Any, *, lower: bool, transposed: bool, unit: bool, check: bool
+) -> Any:
+    if not _is_plain_system(a, b, check):
+        return linalg.solve_triangular(a, b, int(transposed), lower, unit, check_finite=check)
+    x = b.astype(np.result_type(a, b), order="F")  # In NumPy's threads, like the rule's product.
+    return triangular.substitute(a.T if transposed else a, x, lower != transposed, unit)
+
+
 def _triangular_vjp(
     g: Any, a: Any, out: Any, wanted: Any, lower: bool, transposed: bool, unit: bool
 ) -> Any:
     gb = substitute(a, g, lower, not transposed, unit)
     if not wanted[0]:
         return None, gb
-    ga = columns(-gb) @ columns(out).T
-    return np.where(triangle(a.shape[0], lower, unit), ga.T if transposed else ga, 0), gb
+    x, y = (out, -gb) if transposed else (-gb, out)
+    return triangle_of_product(columns(x), columns(y), lower, unit), gb
 
 
 _triangular = Op(
-    "scipy.linalg.solve_triangular",
-    lambda a, b, *, lower, transposed, unit, check: linalg.solve_triangular(
-        a, b, int(transposed), lower, unit, check_finite=check
-    ),
-    joint=_triangular_vjp,
-    host_only=True,
+    "scipy.linalg.solve_triangular", _solve_triangular, joint=_triangular_vjp, host_only=True
 )
 
 
