@@ -47,7 +47,7 @@ def test_the_root_holds_three_modules():
 
 
 def test_the_packages_of_the_compiler_import_one_way():
-    order = ["ir", "tracing", "passes", "backends", "runtime", "native", "loops"]
+    order = ["ir", "tracing", "passes", "native", "fusion", "backends", "runtime", "loops"]
 
     def rank(module):
         part = module.split(".")[2]

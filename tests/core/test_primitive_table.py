@@ -2,12 +2,12 @@
 
 import numpy as np
 import pytest
-from npgrad.compiler.backends.interpreter import support
 
 from npgrad import nn  # noqa: F401 - it has a primitive of its own
 from npgrad.autodiff import ties
 from npgrad.capture import tie_detection
-from npgrad.compiler.backends import formulas
+from npgrad.compiler.fusion import products, reductions, support
+from npgrad.compiler.native import formulas
 from npgrad.compiler.runtime import python_emitter
 from npgrad.core import registry, structures
 from npgrad.core.primitive import PRIMITIVES, Primitive
@@ -32,9 +32,12 @@ def test_a_name_cannot_be_taken_twice():
 
 def test_every_name_that_is_switched_on_exists():
     names = {
-        *support.FOLDS,
-        *support.SYSTEMS,
-        *support.MATMULS,
+        *support.MOVEMENTS,
+        *support.SCANS,
+        *support.POSITIONS,
+        *products.PRODUCTS,
+        *products.OF_MATRICES,
+        *reductions.ACCUMULATIONS,
         *python_emitter._INFIX,
         *cupy_fixes.REPLACEMENTS,
         *cupy_fixes.NAMED_RESULTS,

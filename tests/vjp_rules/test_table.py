@@ -1,7 +1,6 @@
 """Every row of ``table/``, against NumPy, against finite differences, and on each path."""
 
 import contextlib
-from unittest import mock
 
 import numpy as np
 import pytest
@@ -9,11 +8,10 @@ from numpy.polynomial.polynomial import polygrid2d, polyval2d
 from numpy.testing.overrides import allows_array_function_override as is_overridable
 
 import npgrad
-from npgrad.compiler.passes import fusion
-from npgrad.compiler.runtime import executable
 from npgrad.core import registry
 from npgrad.core.pytree import flatten
 from npgrad.core.values import on_host, raw
+from tests.compiler.kit import native
 from tests.device import standin
 from tests.vjp_rules.table import kit
 
@@ -139,8 +137,8 @@ def is_scipys(row):
     return str(getattr(func, "__module__", "")).startswith("scipy") or row.host_only
 
 
-def check_jit(row, dtype, **thresholds):
-    """With the thresholds lowered, these small rows run on the interpreter or on kernels."""
+def check_jit(row, dtype):
+    """On native code, although NumPy calls would be as quick for some of these small rows."""
     function = npgrad.value_and_grad(scalar_loss(row))
     if not row.compiles:
         xs = row.inputs(dtype)
@@ -148,7 +146,7 @@ def check_jit(row, dtype, **thresholds):
             assert_all_close(npgrad.jit(function)(xs), function(xs), dtype)
         return
     compiled = npgrad.jit(function, strict=True)
-    with mock.patch.multiple(fusion, **thresholds or {"MIN_INTERPRETED": 0}):
+    with native():
         for seed in (0, 0, 1):
             xs = row.inputs(dtype, seed)
             assert_all_close(compiled(xs), function(xs), dtype)
@@ -184,29 +182,15 @@ def test_row(row):
 
 @pytest.mark.parametrize("row", [row for row in ROWS if row.order], ids=lambda row: row.name)
 def test_row_on_the_stand_in(row):
-    """Kernels take a C++ compiler's time, so they have a test of their own."""
-    with mock.patch.object(
-        executable, "TARGETS", executable.TARGETS._replace(on_gpu=lambda _: False)
-    ):
-        for dtype in filter(row.inputs, row.dtypes):
-            check_device(row, dtype, compiles=dtype is row.dtypes[0])
-
-
-@pytest.mark.parametrize(
-    "name", [pytest.param(standin.NAME, marks=pytest.mark.kernels), standin.REAL]
-)
-@pytest.mark.parametrize("row", [row for row in ROWS if row.order], ids=lambda row: row.name)
-def test_row_on_cuda_kernels(row, name):
     for dtype in filter(row.inputs, row.dtypes):
-        check_device(row, dtype, name)
+        check_device(row, dtype, compiles=dtype is row.dtypes[0] or dtype is np.float32)
 
 
-@pytest.mark.kernels
+@pytest.mark.gpu
 @pytest.mark.parametrize("row", [row for row in ROWS if row.order], ids=lambda row: row.name)
-def test_row_on_kernels(row):
-    for dtype in row.dtypes:
-        if row.inputs(dtype):
-            check_jit(row, dtype, MIN_ELEMENTS=2)
+def test_row_on_a_gpu(row):
+    for dtype in filter(row.inputs, row.dtypes):
+        check_device(row, dtype, "cuda:0")
 
 
 @pytest.mark.parametrize("row", EXACT, ids=lambda row: row.name)

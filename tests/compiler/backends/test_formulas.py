@@ -6,40 +6,28 @@ from numpy.testing import assert_allclose
 from scipy import special
 
 import npgrad
-from npgrad.compiler.backends import formulas
-from npgrad.compiler.backends.cpu import expressions
-from npgrad.compiler.backends.cuda import source
-from npgrad.compiler.ir.schedule import Group
-from npgrad.compiler.passes import fusion
-from npgrad.compiler.runtime import executable
+from npgrad.compiler.native import cuda_source, formulas
 from npgrad.core import registry
 from npgrad.core.primitive import PRIMITIVES
 from npgrad.core.values import on_host
 from npgrad.numpy_api.define import elementwise
+from tests.compiler import kit
 from tests.compiler.backends.formulas import with_formulas
 from tests.device import standin
 
 SPECIAL = np.array([0.0, -0.0, 0.3, -0.7, 1.0, 2.5, -3.0, 50.0, np.inf, -np.inf, np.nan])
 
 
-@pytest.fixture(params=["interpreter", "numba"])
-def on_the_host(request, monkeypatch):
-    monkeypatch.setattr(fusion, "MIN_INTERPRETED", 0)
-    monkeypatch.setattr(fusion, "MIN_ELEMENTS", 2 if request.param == "numba" else 4096)
+@pytest.fixture
+def on_the_host():
+    with kit.native():
+        yield
 
 
 @pytest.fixture
-def left_to_numpy(monkeypatch):
-    """The names of the primitives that no back end has taken."""
-    names = []
-
-    def fuse(graph, targets):
-        schedule = fusion.fuse(graph, targets)
-        names.extend(unit.op.name for unit in schedule.units if not isinstance(unit, Group))
-        return schedule
-
-    monkeypatch.setattr(executable, "fuse", fuse)
-    return names
+def left_to_numpy():
+    with kit.left_to_numpy() as names:
+        yield names
 
 
 def check(f, *args):
@@ -91,8 +79,8 @@ def test_a_new_function_on_a_gpu(gpu, left_to_numpy, new_function):
     assert left_to_numpy == []
 
 
-def test_each_back_end_has_the_whole_language():
-    assert expressions.TEMPLATES.keys() == source.TEMPLATES.keys() == formulas.FUNCTIONS
+def test_cuda_has_the_whole_language():
+    assert cuda_source.TEMPLATES.keys() == formulas.FUNCTIONS
 
 
 @pytest.mark.parametrize("formula", ["x ** 2", "gamma(x)", "w + 1", "x < y < z", "'a'"])

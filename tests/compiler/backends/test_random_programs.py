@@ -12,10 +12,10 @@ from numpy.testing import assert_allclose
 
 import npgrad
 from npgrad.autodiff import blockwise
-from npgrad.compiler.passes import fusion
-from npgrad.compiler.runtime import executable
+from npgrad.compiler.backends import cpu
 from npgrad.compiler.tracing import closed_over_ndarrays
 from npgrad.core.pytree import flatten
+from tests.compiler import kit
 
 pytestmark = pytest.mark.filterwarnings("ignore::npgrad.GradientWarning")
 
@@ -107,14 +107,14 @@ def jacobian(f):
     return npgrad.jacobian(lambda x, y: f(x, y)[0])
 
 
-@pytest.fixture(params=["numpy", "interpreter", "workspace"])
+@pytest.fixture(params=["numpy", "fused", "blocks", "unfused"])
 def back_end(request, monkeypatch):
     monkeypatch.setattr(closed_over_ndarrays, "MIN_BYTES", 0)
-    monkeypatch.setattr(fusion, "MIN_INTERPRETED", 10**9 if request.param == "numpy" else 0)
-    if request.param == "workspace":
-        monkeypatch.setattr(fusion, "MIN_ELEMENTS", 8)
-        targets = executable.TARGETS._replace(on_cpu=lambda _: False)  # Kernels compile slowly.
-        monkeypatch.setattr(executable, "TARGETS", targets)
+    if request.param == "unfused":
+        monkeypatch.setattr(cpu, "MAX_DISTINCT", 0)
+    is_native = request.param != "numpy"
+    with kit.in_small_blocks() if request.param == "blocks" else kit.native(is_native):
+        yield
 
 
 def compare(text, transform, dtype=np.float64):

@@ -37,7 +37,7 @@ BROKEN = {
     "do not fit": one(MATMUL, [var(2, 3), var(4)], var(2)),
     r"not \[\(3, 2\)\]": one(PRIMITIVES["np.transpose"], [var(2, 3)], var(2, 3), axes=(1, 0)),
     "has 2 results": Graph([x], [Equation(SIN, (x,), {}, (y, z))], [y]),
-    "an operand of np.sin is not defined": Schedule([x], [Group((3,), [second], [x], [z])], [z]),
+    "an operand of np.sin is not defined": Schedule([x], [Group([second], [x], [z])], [z]),
 }
 
 

@@ -15,7 +15,7 @@ GOOD, BAD = np.array([[2.0, 1.0], [1.0, 2.0]]), np.array([[0.0, 0.0], [0.0, -3.0
 
 
 @pytest.mark.filterwarnings("ignore:jit cannot compile")
-@pytest.mark.parametrize("padding", [0, 40], ids=["NumPy", "interpreter"])
+@pytest.mark.parametrize("padding", [0, 40], ids=["NumPy", "native"])
 @pytest.mark.parametrize(
     "probe",
     [
@@ -43,13 +43,13 @@ def test_an_operation_that_is_there_to_raise_is_kept(probe, padding):
     assert compiled.stats().replays
 
 
-def fails(*args):
+def fails(*args, **kwargs):
     raise OSError("no kernel image")
 
 
 @pytest.fixture(params=["compiling", "running"])
 def broken(request, monkeypatch):
-    write = fails if request.param == "compiling" else lambda self: fails
+    write = fails if request.param == "compiling" else lambda self, native: fails
     monkeypatch.setattr(executable.Executable, "_emit", write)
 
 

@@ -5,11 +5,11 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
-from npgrad.compiler.backends.cuda.source import NAME
 
 import npgrad
-from npgrad.compiler.backends.cpu import kernel_cache
-from npgrad.compiler.passes import fusion
+from npgrad.compiler.backends import cpu_kernels
+from npgrad.compiler.native.cuda_source import NAME
+from npgrad.compiler.passes import partition
 from npgrad.compiler.runtime import python_emitter
 from tests.device import standin
 
@@ -38,13 +38,14 @@ def test_generated_source(device, monkeypatch):
         return lambda source, *args: sources.append(source) or original(source, *args)
 
     monkeypatch.setattr(python_emitter, "compile", recording(compile), raising=False)
-    monkeypatch.setattr(kernel_cache, "compiled", recording(kernel_cache.compiled))
+    monkeypatch.setattr(cpu_kernels, "Module", recording(cpu_kernels.Module))
+    monkeypatch.setattr(cpu_kernels, "_kernels", type(cpu_kernels._kernels)())
     monkeypatch.setattr(standin.STANDIN, "kernel", recording(standin.STANDIN.kernel))
-    monkeypatch.setattr(fusion, "MIN_ELEMENTS", 2)
+    monkeypatch.setattr(partition, "MIN_GAIN", -np.inf)
     compiled = npgrad.jit(named_by_the_user(), strict=True)
     for _ in range(2):
         compiled({TEXT: npgrad.asarray(np.ones(3), device=device)}, TEXT)
-    kernel = "def kernel" if device == "cpu" else f"void {NAME}"
+    kernel = "@kernel0" if device == "cpu" else f"void {NAME}"
     assert all(any(part in source for source in sources) for part in ("def replay", kernel))
     assert not any("MARK" in source for source in sources)
 

@@ -133,7 +133,7 @@ assert os.waitpid(pid, 0)[1] == 0
 """
 
 
-@pytest.mark.parametrize("module", ["bytecode", "numba", "numba.np.linalg"])
+@pytest.mark.parametrize("module", ["bytecode", "llvmlite", "llvmlite.binding.targets"])
 def test_a_fork_while_another_thread_imports_or_compiles(module, tmp_path):
     environment = {**os.environ, "NPGRAD_CACHE_DIR": str(tmp_path)}
     command = [sys.executable, "-W", "ignore::DeprecationWarning", "-c", FIRST_USE, module]

@@ -15,6 +15,8 @@ import npgrad
 
 KERNEL = """
 import numpy as np, npgrad
+from npgrad.compiler.native import llvm_module
+llvm_module.MIN_STORED = 0
 f, x = npgrad.jit(lambda x: np.sum(x * x + 1), strict=True), np.ones(10_000)
 assert f(x) == f(x) == 20_000 and f.stats().replays == 1
 """
@@ -42,7 +44,7 @@ def run_kernel(cache, processes=1):
 
 def test_a_cache_that_two_processes_share(tmp_path):
     run_kernel(tmp_path, processes=2)
-    assert len(list(tmp_path.rglob("*.nbc"))) == 1
+    assert {path.suffix for path in tmp_path.iterdir()} == {".code"}
 
 
 def test_a_cache_that_cannot_be_written(tmp_path):

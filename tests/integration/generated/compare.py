@@ -10,14 +10,13 @@ import sys
 import traceback
 import warnings
 from collections import Counter
-from unittest import mock
 
 import numpy as np
 import pytest
 
 import npgrad
-from npgrad.compiler.passes import fusion
 from npgrad.core.values import on_host
+from tests.compiler.kit import native
 from tests.device import standin
 from tests.integration.generated.programs import define, old, statements
 
@@ -33,7 +32,7 @@ def assert_close(what, got, want, tolerance):
 def compiled(f, x, v, narrow, value, gradient, seed):
     """The first call finds that ``old`` is written to, the second traces, and the third replays."""
     contents, function = old.copy(), npgrad.jit(npgrad.value_and_grad(f), strict=True)
-    with mock.patch.object(fusion, "MIN_INTERPRETED", 0 if seed % 2 else 10**9):
+    with native(seed % 2):
         for point in x, x + STEP * v:
             function(point, narrow)
         old[:] = 9

@@ -14,8 +14,8 @@ from scipy import special
 
 import npgrad
 from npgrad import nn
-from npgrad.compiler.passes import fusion
 from npgrad.core import registry
+from tests.compiler.kit import native
 
 pytest.importorskip("mpmath")
 
@@ -26,9 +26,9 @@ ON_ARRAYS = rows_numpy.ROWS + rows_special.ROWS
 
 
 @pytest.fixture(autouse=True)
-def interpreter(monkeypatch):
-    """It takes a while to compile, so a quick run does without it."""
-    monkeypatch.setattr(fusion, "MIN_INTERPRETED", 0 if EVERY_POINT else math.inf)
+def on_native_code():
+    with native():
+        yield
 
 
 def thinned(points, most):

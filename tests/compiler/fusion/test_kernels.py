@@ -1,4 +1,4 @@
-"""Fused kernels against NumPy. Each takes a while to compile, so a case covers several things."""
+"""Fused kernels against NumPy. ``check`` also fails if an operation was left to NumPy."""
 
 import multiprocessing
 import os
@@ -9,7 +9,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import npgrad
-from npgrad.compiler.backends.cpu import launch, threads
+from tests.compiler import kit
+from tests.compiler.kit import check
 
 RNG = np.random.default_rng(0)
 
@@ -18,26 +19,10 @@ def normal(*shape, dtype="f8"):
     return RNG.normal(size=shape).astype(dtype)
 
 
-@pytest.fixture(autouse=True)
-def launches(monkeypatch):
-    """Split even small kernels three ways, and fail a test in which none ran."""
-    monkeypatch.setattr(launch, "WORK_PER_THREAD", 1000)
-    monkeypatch.setattr(threads, "CORES", 3)
-    made, run = [], threads.pool.run
-    monkeypatch.setattr(threads.pool, "run", lambda *args: made.append(run(*args)))
-    yield
-    assert made
-
-
-def check(f, *args, traced_on=None):
-    compiled = npgrad.jit(f, strict=True)
-    compiled(*traced_on or args)
-    results = compiled(*args)
-    assert compiled._replays == 1
-    for got, want in zip(results, f(*args), strict=True):
-        assert type(got) is type(want)
-        tolerance = 1e-4 if want.dtype == np.float32 else 1e-11
-        assert_allclose(got, want, rtol=tolerance, atol=tolerance, strict=True)
+@pytest.fixture(autouse=True, params=[kit.native, kit.in_small_blocks])
+def layout(request):
+    with request.param():
+        yield
 
 
 def chain(a, b):
@@ -102,7 +87,9 @@ def squared_rows(x, index):
     ],
 )
 def test_gathered_rows(x, index):
-    check(npgrad.value_and_grad(squared_rows), x, index)
+    check(
+        npgrad.value_and_grad(squared_rows), x, index, by_numpy=None if index.dtype == "u8" else ()
+    )
 
 
 def test_a_row_out_of_range_on_a_replay():
