@@ -435,10 +435,10 @@ def _on_scalars(fn: Callable[[Any, Any], Any], general: Any, reflected: bool = F
         else:
             return general(self, other)
         if reflected:
-            x, y, parents = y, x, parents[::-1]
+            x, y, parents = y, x, (parents[1], node)
         if not (level.differentiates and level.active) or type(out := fn(x, y)) not in _DOUBLES:
             return general(self, other)
-        result = object.__new__(_Scalar)
+        result = _new(_Scalar)
         result._raw, result._link = out, None
         result._nodes = (level.record_scalars(handlers[fn], parents, x, y, out),)
         return result
@@ -446,6 +446,7 @@ def _on_scalars(fn: Callable[[Any, Any], Any], general: Any, reflected: bool = F
     return method
 
 
+_new = object.__new__
 _DOUBLES = frozenset({float, np.float64})
 
 

@@ -84,29 +84,33 @@ def apply(op: Primitive, operands: Sequence[Any], options: dict[str, Any]) -> An
             parents.append(None)
         else:
             return _apply_anywhere(op, operands, options)
-    if level is None and not wrapped:
-        return op.fn(*raws, **options)
-    if level is None or not (level.active and level.differentiates) or op.multiple or op.constant:
+    if level is None:
+        return _apply_anywhere(op, operands, options) if wrapped else op.fn(*raws, **options)
+    if not (level.active and level.differentiates) or op.multiple:
         return _apply_anywhere(op, operands, options)
+    if op.constant:
+        if not (op.ufunc and context.transforms) or context.listener is not None:
+            return _apply_anywhere(op, operands, options)
+        data = op.fn(*raws)  # A comparison, mostly. See ``_plain_if_exact``.
+        return wrap(data) if type(data) is ndarray and data.dtype.kind in "fc" else data
     like = raws[0] if type(raws[0]) is ndarray else raws[-1]
-    if type(like) is ndarray and like.size >= MIN_RECYCLED and op.ufunc and level is not AMBIENT:
+    if op.ufunc and type(like) is ndarray and like.size >= MIN_RECYCLED and level is not AMBIENT:
         data = op.ufunc(*raws, out=recycled_result(op.ufunc, raws, like))
     else:
-        data = op.fn(*raws, **options)
+        data = op.fn(*raws, **options) if options else op.fn(*raws)
     kind = type(data)
-    if kind is ndarray:
-        if data.dtype.kind not in "fc":
-            return _apply_anywhere(op, operands, options)
-        if op.view and data is raws[0]:
-            return operands[0]
-        shared = _shares_memory(data, raws[0]) if op.view else False
-        out = wrap(data if op.view or op.mutates or op.ufunc else private(data, raws))
-        if shared:
-            _link_view(out, operands[0])
-    elif kind in _INEXACT_SCALARS:
+    if kind in _INEXACT_SCALARS:
         out = wrap(data)
-    else:
+    elif kind is not ndarray or data.dtype.kind not in "fc":
         return _apply_anywhere(op, operands, options)
+    elif not op.view:
+        out = wrap(data if op.ufunc or op.mutates else private(data, raws))
+    elif data is raws[0]:
+        return operands[0]
+    else:
+        out = wrap(data)
+        if _shares_memory(data, raws[0]):
+            _link_view(out, operands[0])
     level.record(op, operands, raws, parents, options, (out,))
     return out
 
@@ -256,9 +260,10 @@ def _shares_memory(data: Any, other: Any) -> bool:
 
 def private(data: Any, raws: list[Any]) -> Any:
     """A result that is no alias of an operand, since nothing would follow writes to it."""
-    if is_array(data):
+    is_owner = type(data) is ndarray and data.base is None
+    if is_owner or is_array(data):
         for other in raws:
-            if data is other or _shares_memory(data, other):
+            if data is other or (not is_owner and _shares_memory(data, other)):
                 return duplicate(data)
     return data
 

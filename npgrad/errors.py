@@ -34,9 +34,9 @@ class GradientWarning(RuntimeWarning):
 def user_site(skip: int = 1) -> Site:
     """The innermost place on the stack outside npgrad and NumPy."""
     frame = sys._getframe(skip)
-    while frame.f_code.co_filename.startswith(LIBRARY_FOLDERS) and frame.f_back is not None:
+    while (code := frame.f_code).co_filename.startswith(LIBRARY_FOLDERS) and frame.f_back:
         frame = frame.f_back
-    return frame.f_code, frame.f_lasti
+    return code, frame.f_lasti
 
 
 def describe_site(site: Site) -> str:

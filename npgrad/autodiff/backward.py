@@ -20,12 +20,14 @@ from npgrad.core.summation import MAX_TERMS, wide
 from npgrad.core.tape import Node
 from npgrad.core.values import Duck, on_host, raw, wrap
 from npgrad.core.work import CALLS_PER_NODE, work_of
+from npgrad.device.base import Device
 from npgrad.device.cpu import CPU
 from npgrad.device.registry import device_of
 from npgrad.errors import GradientWarning, Site, describe_site, warn
 from npgrad.memory.region_primitives import add, mutate, private_buffer
 
 ndarray = np.ndarray
+_DOUBLE = np.dtype(np.float64)
 
 
 class Seed(NamedTuple):
@@ -53,24 +55,25 @@ class Sweep:
 
     def send(self, node: Node, g: Any, owned: bool = False) -> None:
         """Add a contribution to a node's cotangent."""
-        if g.shape != node.shape or (g.dtype is not node.dtype and g.dtype != node.dtype):
-            g = fit(g, node.shape, node.dtype)
+        dtype = node.dtype
+        if g.shape != node.shape or (g.dtype is not dtype and g.dtype != dtype):
+            g = fit(g, node.shape, dtype)
             owned = type(g) is ndarray and g.base is None
         entry = self.pending.get(node.order)
         if entry is None:
             self.pending[node.order] = [node, g, owned]
             heappush(self.heap, node.order)
-        elif entry[1] is None or (node.dtype.char in MAX_TERMS and self._carry(entry)):
+        elif (total := entry[1]) is None or (
+            dtype is not _DOUBLE and dtype.char in MAX_TERMS and self._carry(entry)
+        ):
             entry[1], entry[2] = g, owned
-        elif type(g) is not ndarray or type(entry[1]) is not ndarray:
-            entry[1], entry[2] = entry[1] + g, bool(node.shape)
+        elif type(g) is not ndarray or type(total) is not ndarray or not (entry[2] or owned):
+            entry[1], entry[2] = total + g, bool(node.shape)
         elif entry[2]:
-            entry[1] += g
-        elif owned:
-            g += entry[1]
-            entry[1], entry[2] = g, True
+            total += g
         else:
-            entry[1], entry[2] = entry[1] + g, bool(node.shape)
+            g += total
+            entry[1], entry[2] = g, True
 
     def _carry(self, entry: list[Any], at_least: int = 0) -> bool:
         """Count a term. Before an entry drifts, empty it into a wider sum, and say so."""
@@ -150,16 +153,8 @@ class Sweep:
         assert op is not None
         if op.pull is not None:
             op.pull(self, node, g, owned)
-        elif op.joint is not None:
-            parts = op.joint.call(tuple(g) if op.multiple else g, node, 0)
-            for parent, part in zip(node.parents, parts, strict=True):
-                if parent is not None and part is not None:
-                    self.send(parent, part)
-        elif op.multiple or op.starred:
-            for slot, parent in enumerate(node.parents):
-                if parent is not None:
-                    part = op.rule(slot).call(tuple(g) if op.multiple else g, node, slot)
-                    self.send(parent, part)
+        elif op.joint is not None or op.multiple or op.starred:
+            self._step_in_general(op, node, tuple(g) if op.multiple else g)
         elif type(g) is not ndarray:
             slot = 0
             for parent in node.parents:
@@ -169,29 +164,38 @@ class Sweep:
         elif g.size >= blockwise.MIN_ELEMENTS and blockwise.applies(op, node, g):
             blockwise.pull(self, op, node, g, owned)
         else:
-            self._step_on_array(op, node, g, owned)
+            # A rule is linear in ``g``, so an array that it returns is new, or ``g`` or a view.
+            aliases: tuple[tuple[Node, Any], ...] = ()
+            slot = 0
+            for parent in node.parents:
+                if parent is not None:
+                    part = op.rules[slot].call(g, node, slot)  # type: ignore[union-attr]
+                    if type(part) is not ndarray:
+                        self.send(parent, part)
+                        owned = False
+                    elif part is not g and part.base is None:
+                        self.send(parent, part, True)
+                    elif part.shape == parent.shape:
+                        aliases += ((parent, part),)
+                    else:
+                        self.send(parent, part)  # It is summed, which copies it.
+                slot += 1
+            for parent, part in aliases:
+                self.send(parent, part, owned and part is g and len(aliases) == 1)
 
-    def _step_on_array(self, op: Primitive, node: Node, g: Any, owned: bool) -> None:
-        """A rule is linear in ``g``, so an array that it returns is new, or ``g`` or a view."""
-        rules, aliases = op.rules, []
-        for slot, parent in enumerate(node.parents):
-            if parent is not None:
-                part = rules[slot].call(g, node, slot)  # type: ignore[union-attr]
-                if type(part) is not ndarray:
+    def _step_in_general(self, op: Primitive, node: Node, g: Any) -> None:
+        if op.joint is not None:
+            for parent, part in zip(node.parents, op.joint.call(g, node, 0), strict=True):
+                if parent is not None and part is not None:
                     self.send(parent, part)
-                    owned = False
-                elif part is not g and part.base is None:
-                    self.send(parent, part, True)
-                elif part.shape == parent.shape:
-                    aliases.append((parent, part))
-                else:
-                    self.send(parent, part)  # It is summed, which copies it.
-        for parent, part in aliases:
-            self.send(parent, part, owned and part is g and len(aliases) == 1)
+        else:
+            for slot, parent in enumerate(node.parents):
+                if parent is not None:
+                    self.send(parent, op.rule(slot).call(g, node, slot))
 
 
 def _zeros(node: Node, like: Any) -> Any:
-    if isinstance(like, ndarray | np.generic):
+    if isinstance(like, (ndarray, np.generic)):
         return np.zeros(node.shape, node.dtype)
     return np.zeros_like(like, node.dtype, "C", shape=node.shape)
 
@@ -278,9 +282,15 @@ def _sum_is_finite(cotangents: list[Any]) -> bool:
     """One flag for each device: a sum needs no temporary, and an overflow only costs a pass."""
     totals: dict[Any, Any] = {}
     for g in cotangents:
-        device = device_of(raw(g))
-        if isinstance(g, Duck) and context.trace is None:
-            g = raw(g) if device is CPU else wrap(raw(g))
-        part = g.sum() if getattr(g, "ndim", 0) else g
+        device: Device
+        if type(g) is ndarray:
+            device, part = CPU, np.add.reduce(g, None)
+        else:
+            device = device_of(raw(g))
+            if isinstance(g, Duck) and context.trace is None:
+                g = raw(g) if device is CPU else wrap(raw(g))
+            part = g.sum() if getattr(g, "ndim", 0) else g
         totals[device] = totals[device] + part if device in totals else part
-    return all([np.isfinite(total) for total in totals.values()])
+    return all(
+        [math.isfinite(x) if type(x) is np.float64 else np.isfinite(x) for x in totals.values()]
+    )

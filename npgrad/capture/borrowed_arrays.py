@@ -6,6 +6,7 @@ Copying 8 MB of data costs more than the whole gradient of a logistic regression
 from __future__ import annotations
 
 import weakref
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,8 +26,13 @@ class _Loan(NamedTuple):
     sample: bytes
 
 
+@lru_cache(maxsize=64)
+def _positions(size: int) -> Any:
+    return np.linspace(0, size - 1, _SAMPLE, dtype=np.intp)
+
+
 def _sample(array: Any) -> bytes:
-    return array.flat[np.linspace(0, array.size - 1, _SAMPLE, dtype=np.intp)].tobytes()
+    return array.flat[_positions(array.size)].tobytes()
 
 
 class Loans:

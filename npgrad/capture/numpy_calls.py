@@ -17,6 +17,7 @@ from npgrad.capture.shadow_buffers import (
     INERT,
     adopt,
     any_involved,
+    are_resolved,
     involved,
     is_tracked,
     resolve,
@@ -27,7 +28,7 @@ from npgrad.core.array_types import UnknownArrayType, is_unknown_array, why_unkn
 from npgrad.core.escape_guards import TEXT, observe, refuse_loss, remember
 from npgrad.core.operands import as_operand, holds_duck
 from npgrad.core.storage import link_of
-from npgrad.core.values import Value, is_differentiated, wrap
+from npgrad.core.values import HOST_CLASSES, Value, is_differentiated, wrap
 from npgrad.numpy_api import protocols
 from npgrad.numpy_api.define import arrays_in, call_untracked
 from npgrad.numpy_api.methods import Surface, can_combine
@@ -82,6 +83,8 @@ def choose_ufunc(f: Any, args: tuple[Any, ...]) -> Any:
                     break
         else:
             return f
+    elif simple and f.signature is None and HOST_CLASSES.issuperset(map(type, args)):
+        return f  # The result is new, so it is no view of a shadow.
     elif not any_involved(args) and (simple or not _on_loan()):
         if ADOPTED:
             nan_backstop.refuse_comparing_objects(getattr(f, "__self__", f), args)
@@ -165,8 +168,18 @@ def _call_plain(f: Any, /, *args: Any, **kwargs: Any) -> Any:
     return f(*args, **kwargs)
 
 
+def _has_target(f: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    """Whether a call names an array to write to."""
+    position = _out_position(f)
+    if position is not None and position < len(args):
+        return True
+    return f in _WRITERS or "out" in kwargs or "output" in kwargs
+
+
 def call_function(f: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Carry out a function that the registry knows, whichever argument is tracked."""
+    if are_resolved(args) and are_resolved(kwargs.values()) and not _has_target(f, args, kwargs):
+        return unshadow(protocols.call_function(f, args, kwargs))
     if not args and type(kwargs.get("a")) is Labelled:
         args = (kwargs.pop("a"),)
     arguments, keywords = list(resolve(args)), resolve(kwargs)
@@ -198,7 +211,8 @@ def call_function(f: Any, /, *args: Any, **kwargs: Any) -> Any:
 def call_with_shadows(f: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Call something that takes an ``Array``, with shadows in place of adopted buffers."""
     out = kwargs.pop("out", None)
-    args, kwargs = resolve(args), resolve(kwargs)
+    if not (are_resolved(args) and are_resolved(kwargs.values())):
+        args, kwargs = resolve(args), resolve(kwargs)
     if out is not None:
         kwargs["out"] = _target(out, _tracked(args))
     result = f(*args, **kwargs)

@@ -27,7 +27,15 @@ from npgrad.capture.hook_support import (
 )
 from npgrad.capture.iteration_hooks import iterable
 from npgrad.capture.numpy_calls import call_on_unknown_arrays, formatted
-from npgrad.capture.shadow_buffers import ADOPTED, adopt, involved, is_tracked, pin_inputs, resolve
+from npgrad.capture.shadow_buffers import (
+    ADOPTED,
+    adopt,
+    are_resolved,
+    involved,
+    is_tracked,
+    pin_inputs,
+    resolve,
+)
 from npgrad.core.array_types import is_unknown_array
 from npgrad.core.operands import as_operand, holds_duck
 from npgrad.core.values import SCALAR_TYPES, Value, is_array, raw
@@ -35,6 +43,7 @@ from npgrad.core.values import SCALAR_TYPES, Value, is_array, raw
 ndarray = np.ndarray
 _ARRAYS = NUMERIC | {ndarray}
 _COMPARED_BY_ITEM = (list, tuple, dict)
+_MAY_TIE = (Value, pandas_support.Labelled)
 _MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
 
 
@@ -45,8 +54,9 @@ def binary(name: str, in_place: bool) -> Callable[[Any, Any], tuple[Any, Any]]:
     def hook(a: Any, b: Any) -> tuple[Any, Any]:
         if type(a) in NUMERIC and type(b) in NUMERIC:
             return b, a
-        if not (in_place or ADOPTED) and type(a) in _ARRAYS and type(b) in _ARRAYS:
-            return b, a
+        if not in_place and type(a) in _ARRAYS and type(b) in _ARRAYS:
+            if not ADOPTED or (context.trace is None and are_resolved((a, b))):
+                return b, a
         return _operands(a, b, name, in_place)
 
     def comparison(a: Any, b: Any) -> tuple[Any, Any]:
@@ -55,9 +65,7 @@ def binary(name: str, in_place: bool) -> Callable[[Any, Any], tuple[Any, Any]]:
         if isinstance(a, _COMPARED_BY_ITEM) and _compare_as_containers(a, b, name):
             return None, Done(comparisons.compare_containers(name, a, b))
         b, a = hook(a, b)
-        if isinstance(a, Value | pandas_support.Labelled) or isinstance(
-            b, Value | pandas_support.Labelled
-        ):
+        if isinstance(a, _MAY_TIE) or isinstance(b, _MAY_TIE):
             if (result := tie_detection.compare(name, a, b)) is not None:
                 return None, Done(result)
         return b, a

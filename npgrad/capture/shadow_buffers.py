@@ -11,6 +11,7 @@ from __future__ import annotations
 import mmap
 import weakref
 from collections import UserList, deque
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -39,6 +40,8 @@ ndarray = np.ndarray
 INERT = frozenset({*SCALAR_TYPES, str, bytes, type(None), type(...), slice, range, type})
 # A NaN with a payload of its own, which survives arithmetic and a cast to float32.
 POISON = float(np.uint32(0x7FED5A5B).view(np.float32))
+_SEQUENCES = (list, tuple, deque)
+_TRACKABLE = (Value, Labelled)
 _MAX_DEPTH = 8  # Of nested lists; it also ends the search in a list that holds itself.
 
 # By the id of the ndarray that owns the memory. One table for all threads, to catch sharing.
@@ -244,7 +247,7 @@ def _device_in(values: Any) -> Device:
 
 
 def _items(obj: Any) -> Any:
-    if isinstance(obj, list | tuple | deque):
+    if isinstance(obj, _SEQUENCES):
         return obj
     if isinstance(obj, dict):
         return obj.values()
@@ -268,7 +271,7 @@ def _wrapped_buffer(obj: Any) -> Any:
 
 def involved(obj: Any, depth: int = _MAX_DEPTH) -> bool:
     """Whether something is, or holds in its lists and dicts, an ``Array`` or an adopted buffer."""
-    if isinstance(obj, Value | Labelled):
+    if isinstance(obj, _TRACKABLE):
         return True
     if isinstance(obj, ndarray) and not obj.dtype.hasobject:
         return bool(ADOPTED) and find(obj) is not None
@@ -308,6 +311,8 @@ def pin_inputs(obj: Any, depth: int = _MAX_DEPTH) -> None:
 
 def resolve(obj: Any, depth: int = _MAX_DEPTH) -> Any:
     """The same thing, with shadows in place of adopted buffers."""
+    if type(obj) in HOST_CLASSES or type(obj) in INERT:
+        return obj
     if isinstance(obj, ndarray):
         found = find(obj) if ADOPTED else None
         if found is not None:
@@ -319,9 +324,9 @@ def resolve(obj: Any, depth: int = _MAX_DEPTH) -> Any:
         return obj.values if depth else obj
     if type(obj) is np.flatiter and involved(obj):
         return resolve(obj.base).ravel()
-    if type(obj) in INERT or not depth or isinstance(obj, Value):
+    if not depth or isinstance(obj, Value):
         return obj
-    if not isinstance(obj, list | tuple | deque | dict):
+    if not isinstance(obj, (*_SEQUENCES, dict)):
         wrapped = _wrapped_buffer(obj) if ADOPTED else None
         return obj if wrapped is None else resolve(wrapped)
     if type(obj) is dict:
@@ -338,6 +343,20 @@ def resolve(obj: Any, depth: int = _MAX_DEPTH) -> Any:
     return getattr(obj, "_make", type(obj))(items)
 
 
+def are_resolved(values: Iterable[Any]) -> bool:
+    """A quick test for numbers, ordinary arrays and flat sequences that ``resolve`` would keep."""
+    for x in values:
+        kind = type(x)
+        if kind in HOST_CLASSES or kind in INERT:
+            continue
+        if kind is ndarray:
+            if x.dtype.hasobject or (ADOPTED and find(x)):
+                return False
+        elif kind not in (tuple, list) or not {*map(type, x)} - INERT <= HOST_CLASSES:
+            return False
+    return True
+
+
 def unshadow(obj: Any) -> Any:
     """A result with real views in place of handles on shadows, so that none is kept."""
     if isinstance(obj, Value):
@@ -352,7 +371,7 @@ def unshadow(obj: Any) -> Any:
 
 def is_tracked(obj: Any) -> bool:
     """Whether something that is resolved holds a value that a running level follows."""
-    if isinstance(obj, Value | Labelled):
+    if isinstance(obj, _TRACKABLE):
         return bool(live_nodes(obj.values if type(obj) is Labelled else obj))
     items = None if type(obj) in INERT else _items(obj)
     return items is not None and involved(obj) and any(map(is_tracked, items))

@@ -12,7 +12,7 @@ from npgrad.core.escape_guards import remember
 from npgrad.core.interfaces import is_array_stand_in
 from npgrad.core.pickle_names import permanent
 from npgrad.core.registry import lookup
-from npgrad.core.values import PYTHON_NUMBERS, SCALAR_TYPES, Duck, Value
+from npgrad.core.values import HOST_CLASSES, PYTHON_NUMBERS, SCALAR_TYPES, Duck, Value
 from npgrad.device.cpu import CPU
 from npgrad.device.registry import device_of
 from npgrad.errors import NonDifferentiableError
@@ -20,7 +20,7 @@ from npgrad.errors import NonDifferentiableError
 
 def holds_duck(obj: Any) -> bool:
     """Whether nested lists and tuples hold an ``Array``."""
-    if isinstance(obj, list | tuple):
+    if isinstance(obj, (list, tuple)):
         kinds = set(map(type, obj))
         return not kinds <= SCALAR_TYPES and any(map(holds_duck, obj))
     return isinstance(obj, Duck)
@@ -58,6 +58,8 @@ def as_operand(obj: Any) -> Any:
 @permanent("_as_array")  # The function that ``nn.ravel`` returns refers to it.
 def as_array(obj: Any) -> Any:
     """``np.asarray`` for composites: anything with ``shape`` and ``dtype``, tracking kept."""
+    if type(obj) in HOST_CLASSES and type(obj._raw) not in PYTHON_NUMBERS:
+        return obj
     obj = as_operand(obj)
     if type(obj) in PYTHON_NUMBERS:
         return np.asarray(obj)

@@ -128,19 +128,25 @@ class Primitive:
 
     def needs(self, parents: Sequence[object]) -> Needs:
         """What to save when only the operands that have a parent are differentiated."""
-        if len(parents) > 8:
-            key = -len(parents)
+        count = len(parents)
+        if count == 2:  # The loop below, unrolled.
+            key = (4 if parents[0] is None else 6) + (parents[1] is not None)
+        elif count > 8:
+            key = -count
         else:
             key = 1
             for parent in parents:
                 key += key + (parent is not None)
-        needs = self._needs.get(key)
-        if needs is None:
-            wanted = [i for i, parent in enumerate(parents) if parent is not None or key < 0]
-            wanted = [i for i in wanted if i not in self.flat_slots]
-            rules = [self.joint] if self.joint else list({self.rule(i) for i in wanted})
-            needs = self._needs[key] = Needs(rules, len(parents))
-        return needs
+        try:
+            return self._needs[key]
+        except KeyError:
+            return self._needs.setdefault(key, self._find_needs(parents, everything=key < 0))
+
+    def _find_needs(self, parents: Sequence[object], everything: bool) -> Needs:
+        tracked = [i for i, parent in enumerate(parents) if parent is not None or everything]
+        wanted = [i for i in tracked if i not in self.flat_slots]
+        rules = [self.joint] if self.joint else list({self.rule(i) for i in wanted})
+        return Needs(rules, len(parents), has_flat_parents=wanted != tracked)
 
 
 class _AllFrom:

@@ -66,7 +66,7 @@ class BoundRule:
         getters = [self._getter(name, signature, owner) for name in names]
         slots = [-1 if name == "out" else signature.place(name) for name in names]
         self.call: Callable[[Any, Node, int], Any]
-        # The first three forms are the last one unrolled: they are most of a scalar loop.
+        # The other forms are the last one unrolled: on small data it costs more than most rules.
         if not names:
             self.call = lambda g, node, i: rule(g)
         elif len(names) <= 2 and not signature.multiple and all(type(s) is int for s in slots):
@@ -75,6 +75,10 @@ class BoundRule:
                 self.call = lambda g, node, i: rule(g, node.saved[first])
             else:
                 self.call = lambda g, node, i: rule(g, node.saved[first], node.saved[second])
+        elif len(names) == 1:
+            self.call = lambda g, node, i: rule(g, getters[0](node, i))
+        elif len(names) == 2:
+            self.call = lambda g, node, i: rule(g, getters[0](node, i), getters[1](node, i))
         else:
             self.call = lambda g, node, i: rule(g, *[get(node, i) for get in getters])
 
@@ -108,20 +112,25 @@ class BoundRule:
 class Needs:
     """What has to be saved so that some of an operation's rules can run."""
 
-    __slots__ = ("facts", "operands", "out")
+    __slots__ = ("facts", "has_flat_parents", "operands", "out", "saves")
 
-    def __init__(self, rules: Sequence[BoundRule], count: int, always: Sequence[int] = ()) -> None:
-        slots = set(always)
+    def __init__(self, rules: Sequence[BoundRule], count: int, has_flat_parents: bool) -> None:
+        self.has_flat_parents = (
+            has_flat_parents  # Whether an operand without a rule may be tracked.
+        )
+        slots: set[int] = set()
         for rule in rules:
             for place in rule.places:
                 slots.update(range(count)[place] if isinstance(place, slice) else [place])
         self.operands = tuple(sorted(slots))
         self.out = any(rule.out for rule in rules)
+        self.saves = bool(slots) or self.out
         self.facts = tuple({fact[0]: fact for rule in rules for fact in rule.facts}.values())
 
     def gather_facts(self, raws: list[Any]) -> dict[str, Any]:
         """The shapes and dtypes that the rules name."""
-        return {
-            name: read(raws[place]) if isinstance(place, int) else tuple(map(read, raws[place]))
-            for name, place, read in self.facts
-        }
+        facts = {}
+        for name, place, read in self.facts:
+            data = raws[place]
+            facts[name] = read(data) if type(place) is int else tuple(map(read, data))
+        return facts

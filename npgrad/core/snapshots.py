@@ -10,7 +10,7 @@ import numpy as np
 
 from npgrad.core.values import snapshot
 
-_MIN_BYTES = 1 << 12  # A smaller copy costs about as much memory as the node that holds it.
+MIN_SHARED_BYTES = 1 << 12  # A smaller copy takes about as much memory as the node that holds it.
 _latest: WeakValueDictionary[Hashable, Any] = WeakValueDictionary()
 
 
@@ -21,7 +21,7 @@ def location(array: Any) -> Hashable:
 
 def shared_snapshot(data: Any) -> Any:
     """A copy that nothing may write to. It is the last one again, if the array has not changed."""
-    if type(data) is not np.ndarray or data.nbytes < _MIN_BYTES or data.itemsize > 16:
+    if type(data) is not np.ndarray or data.nbytes < MIN_SHARED_BYTES or data.itemsize > 16:
         return snapshot(data)
     key = location(data)
     copy = _latest.get(key)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import count
 from typing import Any
@@ -13,19 +13,21 @@ from npgrad.core.context import OutermostCall, context
 from npgrad.core.interfaces import BackwardPass
 from npgrad.core.levels import Level, Tracker
 from npgrad.core.primitive import Primitive, tape_only
-from npgrad.core.snapshots import shared_snapshot
+from npgrad.core.snapshots import MIN_SHARED_BYTES, shared_snapshot
 from npgrad.core.storage import link_of
 from npgrad.core.values import (
     PYTHON_NUMBERS,
     SCALAR_TYPES,
     Value,
     is_array,
+    kind_of,
     nodes_of,
     snapshot,
     wrap,
 )
 from npgrad.errors import Site, user_site
 
+ndarray = np.ndarray
 # Counts down, so that a min-heap of these yields the newest node first.
 next_order = count(-1, -1).__next__
 _next_rank = count(2).__next__
@@ -125,36 +127,53 @@ class Tape(Level):
     ) -> None:
         if context.listener is not None:
             context.listener.hears_of(op, operands, options)
-        if op.flat_slots:
-            parents = [None if i in op.flat_slots else p for i, p in enumerate(parents)]
+        needs = op.needs(parents)
+        if needs.has_flat_parents:
+            parents = _without(op.flat_slots, parents)
             if not any(parents):
                 return
-        needs = op.needs(parents)
         if needs.facts:
-            options = {**options, **needs.gather_facts(raws)}
-        node = Node(self, op, parents, options, outs[0]._raw)  # type: ignore[arg-type]
+            options = options | needs.gather_facts(raws)
+        out = outs[0]
+        data = out._raw
+        node = _new(Node)  # Calling the class would take twice as long.
+        node.level = self
+        node.op = op
+        node.parents = parents  # type: ignore[assignment]
+        node.options = options
+        node.order = next_order()
+        if type(data) in PYTHON_NUMBERS:
+            node.shape, node.dtype = (), _COMPLEX if type(data) is complex else _FLOAT
+        else:
+            node.shape, node.dtype = data.shape, data.dtype
+        # The funnel and its caller are npgrad's own, and each frame that is looked at costs.
+        node.site = None if op.linear else user_site(4)
+        node.saved = ()
         if self.nodes is not None:
             self.nodes.append(node)
-        if not op.linear:
-            node.site = user_site(3)
-        if needs.operands or needs.out:
+        if needs.saves:
             saved = node.saved = [None] * (len(raws) + len(outs))
             for slot in needs.operands:
                 saved[slot] = self._keep(operands[slot], raws[slot], node, slot)
             if needs.out:
-                for slot, out in enumerate(outs, len(raws)):
-                    saved[slot] = self._keep(out, out._raw, node, slot)
-        if not op.multiple:
-            outs[0]._nodes += (node,)
-            if outs[0]._link is None:
-                return
+                slot = len(raws)
+                for result in outs:
+                    saved[slot] = self._keep(result, result._raw, node, slot)
+                    slot += 1
+        if op.multiple:
+            self._add_outputs(node, outs)
         else:
-            for index, out in enumerate(outs):
-                if np.result_type(out._raw).kind in "fc":
-                    place = {"index": index, "count": len(outs)}
-                    out._nodes += (Node(self, output, (node,), place, out._raw),)
-        for out in outs:
+            out._nodes += (node,)
             # Saving a result gives it a storage, before it has all its nodes.
+            if out._link is not None and out._link.storage.data is data:
+                out._link.storage.nodes = out._nodes
+
+    def _add_outputs(self, node: Node, outs: Sequence[Value]) -> None:
+        """Give each result of an operation with several a node of its own."""
+        for index, out in enumerate(outs):
+            if kind_of(out._raw) in "fc":
+                place = {"index": index, "count": len(outs)}
+                out._nodes += (Node(self, output, (node,), place, out._raw),)
             if out._link is not None and out._link.storage.data is out._raw:
                 out._link.storage.nodes = out._nodes
 
@@ -163,7 +182,8 @@ class Tape(Level):
     ) -> Node:
         """``record``, for a binary operation on real scalars: there is nothing to protect."""
         node = _new(Node)
-        node.level, node.op, node.parents, node.options = self, op, parents, _NO_OPTIONS
+        node.level, node.op = self, op
+        node.parents, node.options = parents, _NO_OPTIONS
         node.order, node.shape, node.dtype = next_order(), (), _FLOAT
         node.saved = x, y, out
         node.site = None if op.linear else user_site(3)
@@ -173,32 +193,39 @@ class Tape(Level):
 
     def _keep(self, operand: Any, data: Any, node: Node, slot: int) -> Any:
         """What a rule is given for ``operand``: its present value, whatever happens later."""
-        if not isinstance(operand, Value):
+        if operand is data:
             return data if type(data) in SCALAR_TYPES else self.keep_plain(data, node, slot)
         nodes = operand._nodes
-        if nodes and nodes[0].level is not self:
-            outer = tuple([n for n in nodes if n.level.rank < self.rank and n.level.active])
-            if outer:
-                return wrap(snapshot(data), outer)
+        if nodes and nodes[0].level is not self and (outer := self._outer(nodes)):
+            return wrap(snapshot(data), outer)
         if type(data) in SCALAR_TYPES:
             return data
-        storage = link_of(operand).storage
+        storage = (operand._link or link_of(operand)).storage
         if storage.exposed:
             data = shared_snapshot(data)
         else:
             storage.watch(node, slot)
-        if type(data) is np.ndarray:
+        if type(data) is ndarray:
             return data
         kept = wrap(data)
         link_of(kept).storage.exposed = True  # If an outer level saves it in turn, it has to copy.
         return kept
 
+    def _outer(self, nodes: tuple[Tracker, ...]) -> tuple[Tracker, ...]:
+        return tuple([n for n in nodes if n.level.rank < self.rank and n.level.active])
+
     def keep_plain(self, data: Any, node: Node, slot: int) -> Any:
         """Save a plain operand, which the user may overwrite."""
-        if type(data) is np.ndarray:
+        if type(data) is ndarray:
+            if data.nbytes < MIN_SHARED_BYTES and 0 not in data.strides:
+                return data.copy("K")
             session = context.capture if self is not AMBIENT else None
             return data if session and session.borrow(data, node, slot) else shared_snapshot(data)
         return wrap(snapshot(data)) if is_array(data) else data
+
+
+def _without(slots: Container[int], parents: Sequence[Tracker | None]) -> list[Tracker | None]:
+    return [None if i in slots else parent for i, parent in enumerate(parents)]
 
 
 class _Ambient(Tape):
@@ -226,7 +253,10 @@ def node_on(tape: Tape, x: Any) -> Node | None:
 
 def in_transform(x: Any) -> bool:
     """Whether a running transform differentiates ``x``."""
-    return any(node.level.rank > AMBIENT.rank and node.level.active for node in nodes_of(x))
+    for node in nodes_of(x):
+        if node.level.rank > AMBIENT.rank and node.level.active:
+            return True
+    return False
 
 
 @contextmanager

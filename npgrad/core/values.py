@@ -16,9 +16,11 @@ if TYPE_CHECKING:
     from npgrad.core.primitive import Primitive
     from npgrad.core.storage import Link
 
+ndarray = np.ndarray
 PYTHON_NUMBERS = frozenset({bool, int, float, complex})
 SCALAR_TYPES = PYTHON_NUMBERS | {np.dtype(code).type for code in np.typecodes["AllInteger"]}
 SCALAR_TYPES |= {np.dtype(code).type for code in np.typecodes["AllFloat"] + "?"}
+_SCALAR_KINDS = {kind: np.dtype(kind).kind for kind in SCALAR_TYPES}
 
 
 class Duck:
@@ -123,9 +125,15 @@ def is_differentiated(x: Any) -> bool:
 
 def is_array(data: Any) -> bool:
     """Whether raw data is mutable memory, on any device, as opposed to a scalar."""
-    if type(data) in SCALAR_TYPES:
-        return False
-    return isinstance(data, np.ndarray) or device_of(data) is not CPU
+    kind = type(data)
+    if kind is ndarray or kind in SCALAR_TYPES:
+        return kind is ndarray
+    return isinstance(data, ndarray) or device_of(data) is not CPU
+
+
+def kind_of(data: Any) -> str:
+    """The kind of the dtype of raw data, which may be a Python number."""
+    return _SCALAR_KINDS.get(type(data)) or data.dtype.kind
 
 
 def snapshot(data: Any) -> Any:
@@ -144,7 +152,7 @@ def unbroadcast(data: Any) -> Any:
 
 def duplicate(x: Any, order: Any = "K") -> Any:
     """A copy of an array, raw or not, on the same device."""
-    return device_of(x).call(x.copy, order)
+    return x.copy(order) if type(x) is ndarray else device_of(x).call(x.copy, order)
 
 
 def blank_like(make: Any, data: Any, dtype: Any, order: Any, shape: Any) -> Any:

@@ -23,23 +23,31 @@ from npgrad.device.base import may_repeat
 from npgrad.device.registry import device_of
 from npgrad.dispatch import Op, apply
 
+ndarray = np.ndarray
+
 
 def _take(x: Any, *indices: Any, region: Region) -> Any:
     if region.window is not None or region.part is not None:
         x = region.frame(region.arrange(x))
-    key = region.key(indices)
-    return x[key] if type(x) is np.ndarray else device_of(x).take(x, key)
+    key = region.key(indices) if indices else region.index
+    return x[key] if type(x) is ndarray else device_of(x).take(x, key)
 
 
 def _put(x: Any, value: Any, *indices: Any, region: Region) -> Any:
+    if type(x) is ndarray and not indices and region.is_plain_index:
+        x[region.index] = value
+        return x
     x = region.arrange(x)
     device_of(x).assign(region.frame(x), region.key(indices), value)
     return x
 
 
 def _add(x: Any, value: Any, *indices: Any, region: Region) -> Any:
+    if type(x) is ndarray and not indices and region.is_plain_index:
+        x[region.index] += value
+        return x
     x = region.arrange(x)
-    if type(x) is np.ndarray and not indices:
+    if type(x) is ndarray and not indices:
         region.frame(x)[region.index] += value
     elif region.wide and is_crowded(x.dtype, indices):
         frame = region.frame(x)
@@ -79,7 +87,7 @@ def _pull_write(sweep: BackwardPass, node: Node, g: Any, owned: bool) -> None:
     before, value = node.parents[:2]
     region, indices = node.options["region"], node.saved[2:-1]
     if value is not None:
-        part = _to_cotangent(take(g, *indices, region=region), region)
+        part = _to_cotangent(apply(take, (g, *indices), node.options), region)
         if node.op is put and may_repeat(indices):
             shape = region.window.shape if region.window else node.shape
             part = np.where(last_writers(*indices, shape=shape, region=region), part, 0)

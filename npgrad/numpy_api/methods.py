@@ -14,7 +14,7 @@ from npgrad.core.operands import as_array
 from npgrad.core.registry import handlers
 from npgrad.core.values import HOST_CLASSES, PYTHON_NUMBERS, SCALAR_TYPES, Duck, is_scalar
 from npgrad.device.registry import device_of
-from npgrad.dispatch import NO_OPTIONS, apply
+from npgrad.dispatch import NO_OPTIONS, Op, apply
 from npgrad.memory.indexing import read
 from npgrad.memory.view_geometry import flags_of
 from npgrad.numpy_api.protocols import call_function, call_ufunc
@@ -22,6 +22,7 @@ from npgrad.numpy_api.protocols import call_function, call_ufunc
 # The functions for which NumPy passes no array but ``like=``, and then drops that keyword.
 TAKES_LIKE: set[Any] = set()
 _ARRAY_LIKE = (Duck, np.ndarray, list, tuple, range)
+_PLAIN = frozenset({*SCALAR_TYPES, np.ndarray})
 
 
 def can_combine(other: Any) -> bool:
@@ -41,17 +42,12 @@ def can_combine(other: Any) -> bool:
 def _binary(fn: Callable[[Any, Any], Any]) -> tuple[Any, Any]:
     def forward(self: Any, other: Any) -> Any:
         kind = type(other)
-        if (
-            kind in HOST_CLASSES
-            or kind is float
-            or kind is np.ndarray
-            or _is_operand(fn, self, other)
-        ):
+        if kind in HOST_CLASSES or kind in _PLAIN or _is_operand(fn, self, other):
             return apply(handlers[fn], (self, other), NO_OPTIONS)
         return NotImplemented
 
     def reflected(self: Any, other: Any) -> Any:
-        if type(other) is float or _is_operand(fn, self, other):
+        if type(other) in _PLAIN or _is_operand(fn, self, other):
             return apply(handlers[fn], (other, self), NO_OPTIONS)
         return NotImplemented
 
@@ -111,8 +107,11 @@ class Surface(Duck):
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **kwargs: Any) -> Any:
         for x in inputs:
             kind = type(x)
-            if kind not in HOST_CLASSES and hasattr(kind, "__array_ufunc__") and not can_combine(x):
-                return NotImplemented
+            if kind not in HOST_CLASSES and kind not in _PLAIN:
+                if hasattr(kind, "__array_ufunc__") and not can_combine(x):
+                    return NotImplemented
+        if not kwargs and method == "__call__" and type(op := handlers.get(ufunc)) is Op:
+            return apply(op, inputs, NO_OPTIONS)
         return call_ufunc(ufunc, method, inputs, kwargs)
 
     def __array_function__(self, func: Any, types: Any, args: Any, kwargs: dict[str, Any]) -> Any:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -25,6 +27,8 @@ NO_VALUE: Any = np._NoValue
 
 def as_shape(shape: Any) -> tuple[int, ...]:
     """A shape argument as a tuple of Python ints."""
+    if type(shape) is int:
+        return (shape,)
     return tuple(map(operator.index, shape)) if np.iterable(shape) else (operator.index(shape),)
 
 
@@ -32,6 +36,8 @@ def as_axes(axis: Any, ndim: int) -> tuple[int, ...]:
     """The ``axis`` argument of a reduction as a sorted tuple of non-negative ints."""
     if axis is None:
         return tuple(range(ndim))
+    if type(axis) is int and -ndim <= axis < ndim:
+        return (axis % ndim,)
     if ndim == 0 and not isinstance(axis, tuple) and axis in (0, -1):
         return ()
     return tuple(sorted(normalize_axis_tuple(axis, ndim)))
@@ -39,7 +45,10 @@ def as_axes(axis: Any, ndim: int) -> tuple[int, ...]:
 
 def with_axes(g: Any, shape: tuple[int, ...], axes: tuple[int, ...]) -> Any:
     """The result of a reduction over ``axes``, shaped so that it broadcasts against ``shape``."""
-    return g.reshape([1 if i in axes else n for i, n in enumerate(shape)])
+    kept = list(shape)
+    for axis in axes:
+        kept[axis] = 1
+    return g.reshape(kept)
 
 
 def _sum_vjp(g: Any, x_shape: Any, axis: Any) -> Any:
@@ -47,14 +56,30 @@ def _sum_vjp(g: Any, x_shape: Any, axis: Any) -> Any:
 
 
 def _broadcast(x: Any, *, shape: tuple[int, ...]) -> Any:
-    if isinstance(x, np.generic) and min(shape, default=0) > 0:  # np.broadcast_to takes 3 µs.
+    if isinstance(x, np.generic) and shape and min(shape) > 0:  # np.broadcast_to takes 3 µs.
         return np.ndarray(shape, x.dtype, x, 0, (0,) * len(shape))
+    if type(x) is np.ndarray and x.ndim == len(shape) and x.size and x.flags.c_contiguous:
+        strides = _stretched(x.shape, x.itemsize, shape)
+        if strides is not None:
+            view = np.ndarray(shape, x.dtype, x, 0, strides)
+            view.setflags(False)
+            return view
     return np.broadcast_to(x, shape)
 
 
+@lru_cache(maxsize=256)
+def _stretched(
+    given: tuple[int, ...], itemsize: int, shape: tuple[int, ...]
+) -> tuple[int, ...] | None:
+    """The strides that broadcast a dense array to a shape that is not empty, if it can be."""
+    if any(n < 1 or m not in (1, n) for m, n in zip(given, shape, strict=True)):
+        return None
+    return tuple(0 if m == 1 else itemsize * math.prod(given[i + 1 :]) for i, m in enumerate(given))
+
+
 def _sum(x: Any, *, axis: tuple[int, ...], keepdims: bool) -> Any:
-    if type(x) is np.ndarray and not keepdims:
-        return sum_over(x, axis)
+    if type(x) is np.ndarray:
+        return np.add.reduce(x, axis, None, None, True) if keepdims else sum_over(x, axis)
     return x.sum(axis=axis, keepdims=keepdims)
 
 

@@ -12,7 +12,7 @@ from npgrad.core.operands import as_array
 from npgrad.core.structures import Elementwise
 from npgrad.dispatch import Op
 from npgrad.numpy_api.define import composite, constant_call, elementwise
-from npgrad.vjp_rules.slopes import hypot_slope, with_rules
+from npgrad.vjp_rules.slopes import Formula, hypot_slope, with_rules
 
 LN2, LN10 = math.log(2), math.log(10)
 
@@ -117,28 +117,27 @@ elementwise(
 )
 
 
-def _logaddexp_slope(exp: np.ufunc, x: Any, y: Any) -> Any:
-    """1 / (1 + exp(y - x)), safe to differentiate at any gap; equal infinities share evenly."""
-    tied = np.isinf(x) & (x == y)
-    gap = np.where(tied, 0, x - y)
-    ahead = gap >= 0
-    small = exp(np.where(ahead, -gap, gap))
-    return np.where(ahead, 1, small) / (1 + small)
+def _define_logaddexp(
+    ufunc: np.ufunc, exp: np.ufunc, log_base: float, formula: str | None = None
+) -> None:
+    def logistic(x: Any) -> Any:
+        """1 / (1 + exp(-x)), accurate in both tails. np.where would take several times as long."""
+        small = exp(-np.abs(x))
+        return np.maximum(small, x >= 0) / (1 + small)
 
+    slope: Formula = with_rules(logistic, lambda g, x, out: g * (out * slope(-x) * log_base))
 
-def _define_logaddexp(ufunc: np.ufunc, exp: np.ufunc, formula: str | None = None) -> None:
-    elementwise(
-        ufunc,
-        lambda g, x, y: g * _logaddexp_slope(exp, x, y),
-        lambda g, x, y: g * _logaddexp_slope(exp, y, x),
-        formula=formula,
-    )
+    def rule(g: Any, x: Any, y: Any) -> Any:
+        tied = np.isinf(x) & (x == y)  # Equal infinities share evenly.
+        return g * slope(np.where(tied, 0, x - y))
+
+    elementwise(ufunc, rule, lambda g, x, y: rule(g, y, x), formula=formula)
 
 
 _define_logaddexp(
-    np.logaddexp, np.exp, f"where(x == y, x + {LN2}, maximum(x, y) + log1p(exp(-abs(x - y))))"
+    np.logaddexp, np.exp, 1.0, f"where(x == y, x + {LN2}, maximum(x, y) + log1p(exp(-abs(x - y))))"
 )
-_define_logaddexp(np.logaddexp2, np.exp2)
+_define_logaddexp(np.logaddexp2, np.exp2, LN2)
 
 
 def _to_winner(g: Any, x: Any, y: Any, wins: Any) -> Any:
