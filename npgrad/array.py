@@ -459,6 +459,7 @@ class _Scalar(Array):
     __sub__ = _on_scalars(operator.sub, Array.__sub__)
     __mul__ = _on_scalars(operator.mul, Array.__mul__)
     __truediv__ = _on_scalars(operator.truediv, Array.__truediv__)
+    __pow__ = _on_scalars(operator.pow, Array.__pow__)
     __radd__ = _on_scalars(operator.add, Array.__radd__, reflected=True)
     __rsub__ = _on_scalars(operator.sub, Array.__rsub__, reflected=True)
     __rmul__ = _on_scalars(operator.mul, Array.__rmul__, reflected=True)

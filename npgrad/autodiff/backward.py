@@ -13,6 +13,7 @@ from npgrad.autodiff import blockwise
 from npgrad.autodiff.cotangents import fit
 from npgrad.autodiff.masked_pass import Masked, all_finite
 from npgrad.core import gc_pause
+from npgrad.core.allocator import keep_freed_memory
 from npgrad.core.context import context
 from npgrad.core.primitive import Primitive
 from npgrad.core.region import Region
@@ -175,10 +176,10 @@ class Sweep:
                         owned = False
                     elif part is not g and part.base is None:
                         self.send(parent, part, True)
-                    elif part.shape == parent.shape:
+                    elif owned and part.shape == parent.shape:
                         aliases += ((parent, part),)
                     else:
-                        self.send(parent, part)  # It is summed, which copies it.
+                        self.send(parent, part)  # Nothing will overwrite it, or it is summed.
                 slot += 1
             for parent, part in aliases:
                 self.send(parent, part, owned and part is g and len(aliases) == 1)
@@ -251,6 +252,7 @@ def backpropagate(
         visited: Receives the nodes that were passed, so that the caller can release them.
         symbolic: The seeds are dummies, so a result that is not finite means nothing yet.
     """
+    keep_freed_memory()
     with np.errstate(all="ignore"):
         sweep = Sweep()
         sweep.visited = visited
@@ -291,6 +293,8 @@ def _sum_is_finite(cotangents: list[Any]) -> bool:
                 g = raw(g) if device is CPU else wrap(raw(g))
             part = g.sum() if getattr(g, "ndim", 0) else g
         totals[device] = totals[device] + part if device in totals else part
-    return all(
-        [math.isfinite(x) if type(x) is np.float64 else np.isfinite(x) for x in totals.values()]
-    )
+    return all([_is_finite(total) for total in totals.values()])
+
+
+def _is_finite(total: Any) -> Any:
+    return math.isfinite(total) if type(total) is np.float64 else np.isfinite(total)

@@ -21,7 +21,7 @@ _MAX_SEARCHED = 32
 
 def may_be_left_over(value: Any) -> bool:
     """Whether a stored value may hold tracked ones. A long log is not searched at each store."""
-    is_long = isinstance(value, list | dict | deque) and len(value) > _MAX_SEARCHED
+    is_long = isinstance(value, (list, dict, deque)) and len(value) > _MAX_SEARCHED
     return is_long or involved(value, _MAX_DEPTH)
 
 
@@ -64,6 +64,8 @@ class Leftovers:
         self._cells[id(cell)] = cell
 
     def make_plain(self) -> None:
+        if not (self._containers or self._attributes or self._globals or self._cells):
+            return
         self._cleaned.clear()
         for (_, name), scope in self._globals.items():
             self._clean(scope, {name} & scope.keys())

@@ -77,7 +77,7 @@ def _selects_view(array: Any, index: Any) -> bool:
     items = index if type(index) is tuple else (index,)
     integers = 0
     for item in items:
-        if isinstance(item, int | np.integer) and not isinstance(item, bool):
+        if isinstance(item, (int, np.integer)) and not isinstance(item, bool):
             integers += 1
         elif not (item is None or item is ... or type(item) is slice):
             return False

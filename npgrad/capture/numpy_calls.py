@@ -28,7 +28,8 @@ from npgrad.core.array_types import UnknownArrayType, is_unknown_array, why_unkn
 from npgrad.core.escape_guards import TEXT, observe, refuse_loss, remember
 from npgrad.core.operands import as_operand, holds_duck
 from npgrad.core.storage import link_of
-from npgrad.core.values import HOST_CLASSES, Value, is_differentiated, wrap
+from npgrad.core.values import HOST_CLASSES, SCALAR_TYPES, Value, is_differentiated, wrap
+from npgrad.dispatch import Op
 from npgrad.numpy_api import protocols
 from npgrad.numpy_api.define import arrays_in, call_untracked
 from npgrad.numpy_api.methods import Surface, can_combine
@@ -76,16 +77,20 @@ def _target(out: Any, tracked: Any) -> Any:
 def choose_ufunc(f: Any, args: tuple[Any, ...]) -> Any:
     """For a ufunc, or one of its bound methods."""
     simple = type(f) is np.ufunc and len(args) == f.nin
-    if simple and not ADOPTED:
+    if simple:
+        if len(args) <= 2 and type(args[0]) in HOST_CLASSES:
+            kind, op = type(args[-1]), registry.handlers.get(f)
+            if type(op) is Op and (kind in HOST_CLASSES or kind in SCALAR_TYPES):
+                return op.__call__  # NumPy's protocol would lead there, and takes a microsecond.
         for arg in args:
             if not (type(arg) in INERT or isinstance(arg, Value)):
-                if involved(arg) or (_is_labelled_or_unknown(arg) and any_involved(args)):
+                if ADOPTED or involved(arg):
+                    break
+                if _is_labelled_or_unknown(arg) and any_involved(args):
                     break
         else:
             return f
-    elif simple and f.signature is None and HOST_CLASSES.issuperset(map(type, args)):
-        return f  # The result is new, so it is no view of a shadow.
-    elif not any_involved(args) and (simple or not _on_loan()):
+    if not any_involved(args) and (simple or not _on_loan()):
         if ADOPTED:
             nan_backstop.refuse_comparing_objects(getattr(f, "__self__", f), args)
         return f
@@ -178,7 +183,7 @@ def _has_target(f: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
 
 def call_function(f: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Carry out a function that the registry knows, whichever argument is tracked."""
-    if are_resolved(args) and are_resolved(kwargs.values()) and not _has_target(f, args, kwargs):
+    if are_resolved((*args, *kwargs.values())) and not _has_target(f, args, kwargs):
         return unshadow(protocols.call_function(f, args, kwargs))
     if not args and type(kwargs.get("a")) is Labelled:
         args = (kwargs.pop("a"),)
@@ -211,7 +216,7 @@ def call_function(f: Any, /, *args: Any, **kwargs: Any) -> Any:
 def call_with_shadows(f: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Call something that takes an ``Array``, with shadows in place of adopted buffers."""
     out = kwargs.pop("out", None)
-    if not (are_resolved(args) and are_resolved(kwargs.values())):
+    if not are_resolved((*args, *kwargs.values())):
         args, kwargs = resolve(args), resolve(kwargs)
     if out is not None:
         kwargs["out"] = _target(out, _tracked(args))

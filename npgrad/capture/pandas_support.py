@@ -31,7 +31,7 @@ _REDUCING = {getattr(np, name): name for name in (*_REDUCTIONS - {"median"}, "cu
 def is_table(obj: Any) -> bool:
     """Whether this is a Series or a DataFrame."""
     pandas = sys.modules.get("pandas")
-    return pandas is not None and isinstance(obj, pandas.Series | pandas.DataFrame)
+    return pandas is not None and isinstance(obj, (pandas.Series, pandas.DataFrame))
 
 
 def is_table_class(cls: type) -> bool:

@@ -105,8 +105,7 @@ class Session:
 
     def close(self) -> bool:
         """Give buffers and objects their true values. False if a buffer was written unseen."""
-        mine = [adoption for adoption in list(ADOPTED.values()) if adoption.session is self]
-        intact = [adoption.restore() for adoption in mine]
+        intact = [each.restore() for each in list(ADOPTED.values()) if each.session is self]
         self.leftovers.make_plain()
         return all(intact)
 
@@ -145,15 +144,15 @@ def run(
             context.trace.observer.hands_to_npgrad(result)
         leaves, tree = flatten(result)
         leaves = list(map(_result, leaves))
-        if any(isinstance(leaf, Value) for leaf in leaves):
+        if any([isinstance(leaf, Value) for leaf in leaves]):
             result = unflatten(tree, leaves)  # New containers, which closing leaves alone.
         if session.refusal is not None:
             raise session.refusal
         if session.has_poisoned:
             nan_backstop.check_result(leaves)
-        if tape is not None:
+        if session.ties and tape is not None:
             warn_of_ties(session.ties, first_tie, tape, leaves, counters)
-        if outer is None and context.trace is None:
+        if session.ties and outer is None and context.trace is None:
             warn_of_ties(session.ties, 0, AMBIENT, leaves)
         if tape_outlives or outer is None:
             session.loans.settle(copy=tape_outlives)

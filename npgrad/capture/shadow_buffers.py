@@ -8,6 +8,7 @@ until the call ends.
 
 from __future__ import annotations
 
+import math
 import mmap
 import weakref
 from collections import UserList, deque
@@ -104,16 +105,18 @@ class Adoption:
             if array.shape == self.root._raw.shape:
                 return self.root
         offset, size = array.ctypes.data - self.low, self.dtype.itemsize
-        steps = [step for step, n in zip(array.strides, array.shape, strict=True) if n > 1]
-        fits = array.dtype in (self.dtype, self.memory.real.dtype) and type(array) is ndarray
-        if not fits or offset % array.itemsize or any(step % size for step in steps):
+        dtype, strides = array.dtype, array.strides
+        is_askew = math.gcd(size, *strides) != size and any(
+            step % size and n > 1 for step, n in zip(strides, array.shape, strict=True)
+        )
+        fits = type(array) is ndarray and (dtype == self.dtype or dtype == self.memory.real.dtype)
+        if not fits or offset % dtype.itemsize or is_askew:
             raise refused(
                 f"a {self.dtype} buffer that holds values being differentiated was used as a "
                 f"{describe_type(array)} {type(array).__name__}, which cannot follow them"
             )
-        view = self.device.strided(
-            self.memory.view(array.dtype), offset, array.shape, array.strides
-        )
+        memory = self.memory if dtype is self.dtype else self.memory.view(dtype)
+        view = self.device.strided(memory, offset, array.shape, strides)
         if not array.flags.writeable and self.device is CPU:
             view.flags.writeable = False
         handle: Value = wrap(view)
@@ -289,7 +292,8 @@ def involved(obj: Any, depth: int = _MAX_DEPTH) -> bool:
 
 def any_involved(args: tuple[Any, ...]) -> bool:
     for arg in args:
-        if type(arg) not in INERT and involved(arg):
+        kind = type(arg)
+        if kind in HOST_CLASSES or (kind not in INERT and involved(arg)):
             return True
     return False
 

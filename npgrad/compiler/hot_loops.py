@@ -11,6 +11,8 @@ from collections import Counter, OrderedDict
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cache
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from npgrad.capture import loop_hooks
@@ -130,6 +132,15 @@ def _warm_up() -> int | None:
     return int(setting) if setting else None
 
 
+@cache
+def _modules() -> tuple[ModuleType, ModuleType, ModuleType]:
+    """What runs a loop. It is loaded when first needed, and an import statement costs each time."""
+    with forks.importing:
+        from npgrad.compiler.loops import entry, float_errors, sources
+
+    return entry, float_errors, sources
+
+
 class _Runner:
     """Implements capture's ``LoopRunner``."""
 
@@ -218,17 +229,14 @@ class _Runner:
         return left + 1 if left * account.cost < 4 * COMPILE_WORK else 0
 
     def run(self, visit: Visit) -> int | None:
-        with forks.importing:  # Not before it is needed.
-            from npgrad.compiler.loops import entry, float_errors
-            from npgrad.compiler.loops.sources import Source, Surroundings
-
+        entry, float_errors, sources = _modules()
         site, choices = visit.site, context.choices
         account: Account = site.account
-        handling, surroundings = float_errors.handling(), Surroundings(visit)
+        handling, surroundings = float_errors.handling(), sources.Surroundings(visit)
         if handling is None:
             self._back_off(site, account)
             return None
-        if account.needs_consumer and surroundings[Source("consumer")] is None:
+        if account.needs_consumer and surroundings[sources.Source("consumer")] is None:
             if choices is None:
                 loop_hooks.turn_off_until_fed(visit)
             return None
@@ -249,15 +257,16 @@ class _Runner:
     def _translation_for(
         self, site: LoopSite, account: Account, surroundings: Surroundings
     ) -> CompiledLoop | None:
-        from npgrad.compiler.loops.compiled_loop import CompiledLoop, NotCompilable
-        from npgrad.compiler.loops.interpreter import NO_CONSUMER
-
-        known, hints = _compiled.get(site, []), list[Hashable]()
+        known = _compiled.get(site, [])
+        hints: list[Hashable] = []
         for compiled in known:
             if (found := compiled.misfits(surroundings)) is None:
                 account.misfits = 0
                 return compiled
             hints += found if compiled is known[0] else []
+        from npgrad.compiler.loops.compiled_loop import CompiledLoop, NotCompilable
+        from npgrad.compiler.loops.interpreter import NO_CONSUMER
+
         account.misfits += 1
         is_traced = context.trace is not None and context.trace.active
         # The first iteration often has other types or aliases than the rest.

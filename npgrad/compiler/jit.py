@@ -18,7 +18,7 @@ from npgrad.compiler.repeatable_calls import call_repeatably
 from npgrad.compiler.runtime.faults import CompilerFault, warn_of
 from npgrad.compiler.tracing.arguments import OpenedModules, flatten_arguments, is_input, repeats
 from npgrad.compiler.tracing.nested_trace import can_be_traced
-from npgrad.compiler.tracing.signatures import flat_signature, nested_signature, signature
+from npgrad.compiler.tracing.signatures import nested_signature, plain_signature, signature
 from npgrad.compiler.variants import Variant
 from npgrad.core import forks, gc_pause
 from npgrad.core.context import context
@@ -117,9 +117,9 @@ class Compiled(Wrapper, Generic[P, R]):
             return self._inline("it was called under no_compile", args, kwargs)
         if context.capture or context.transforms:
             return self._call_nested(args, kwargs)
-        key = None if kwargs else flat_signature(args)
-        inputs: Sequence[Any] = args
-        if key is None:
+        if (found := plain_signature(args, kwargs)) is not None:
+            key, inputs = found
+        else:
             leaves, tree = flatten_arguments((args, kwargs))
             if any(map(self._is_tracked, leaves)):
                 return self._inline(_FOR_BACKWARD, args, kwargs)

@@ -12,9 +12,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from npgrad.core.pickle_names import permanent
-from npgrad.core.values import wrap
+from npgrad.core.values import SCALAR_TYPES, Duck, wrap
 
 _SEQUENCES = (tuple, list)
+_ARRAYS = (np.ndarray, Duck)
 
 
 class Holder:
@@ -63,11 +64,11 @@ def items_of(obj: Any) -> tuple[Iterable[Any], Iterable[Any]] | None:
 def flatten(obj: Any, into_holders: bool = True) -> tuple[list[Any], Tree | None]:
     """The leaves of a nest, and its structure."""
     leaves: list[Any] = []
-    return leaves, _flatten(obj, leaves, np.ndarray if into_holders else (np.ndarray, Holder))
+    return leaves, _flatten(obj, leaves, _ARRAYS if into_holders else (*_ARRAYS, Holder))
 
 
 def _flatten(obj: Any, leaves: list[Any], whole: Any) -> Tree | None:
-    items = None if isinstance(obj, whole) else items_of(obj)
+    items = None if type(obj) in SCALAR_TYPES or isinstance(obj, whole) else items_of(obj)
     if items is None:
         leaves.append(obj)
         return None
@@ -92,15 +93,21 @@ def builder(tree: Tree | None) -> Callable[[list[Any]], Any]:
 def _build(tree: Tree | None, leaves: Iterator[Any]) -> Any:
     if tree is None:
         return next(leaves)
-    return _refilled(tree, [_build(child, leaves) for child in tree.children])
+    children = [next(leaves) if child is None else _build(child, leaves) for child in tree.children]
+    return _refilled(tree, children)
 
 
 def _refilled(tree: Tree, children: list[Any]) -> Any:
     original = tree.container
+    kind = type(original)
+    if kind is tuple or kind is list:
+        return kind(children)
+    if kind is dict:
+        return original | dict(zip(tree.keys, children, strict=True))
     if isinstance(original, Holder):
         return original._holding(children)
     if isinstance(original, _SEQUENCES):
-        make: Any = getattr(original, "_make", type(original))
+        make: Any = getattr(original, "_make", kind)
         return make(children)
     # A copy, so that no constructor runs: it might validate, or derive other fields.
     result = copy.copy(original)
@@ -114,9 +121,9 @@ def _refilled(tree: Tree, children: list[Any]) -> Any:
 
 def extras(tree: Tree) -> dict[str, Any]:
     """The attributes that a container holds beside its children."""
-    attributes = (
-        {} if isinstance(tree.container, Holder) else getattr(tree.container, "__dict__", {})
-    )
+    attributes = getattr(tree.container, "__dict__", None)
+    if not attributes or isinstance(tree.container, Holder):
+        return {}
     return {name: value for name, value in attributes.items() if name not in tree.keys}
 
 
@@ -125,7 +132,8 @@ def containers(tree: Tree | None) -> Iterator[Any]:
     if tree is not None:
         yield tree.container
         for child in tree.children:
-            yield from containers(child)
+            if child is not None:
+                yield from containers(child)
 
 
 def skeleton(tree: Tree | None) -> Tree | None:
@@ -142,7 +150,7 @@ def skeleton(tree: Tree | None) -> Tree | None:
 def map_leaves(fn: Callable[[Any], Any], obj: Any) -> Any:
     """The same nest, with ``fn`` applied to each leaf."""
     leaves, tree = flatten(obj)
-    return unflatten(tree, map(fn, leaves))
+    return fn(obj) if tree is None else unflatten(tree, map(fn, leaves))
 
 
 def _step(tree: Tree, key: Any) -> str:

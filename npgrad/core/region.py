@@ -67,7 +67,8 @@ class Region(NamedTuple):
         return self.window is None and self.part is None
 
     def arrange(self, x: Any) -> Any:
-        x = x if hasattr(x, "flags") and not isinstance(x, np.generic) else np.array(x)
+        if type(x) is not np.ndarray and (isinstance(x, np.generic) or not hasattr(x, "flags")):
+            x = np.array(x)
         return x if self.window is None else self.window.arrange(x)
 
     def frame(self, x: Any) -> Any:

@@ -115,9 +115,7 @@ class Needs:
     __slots__ = ("facts", "has_flat_parents", "operands", "out", "saves")
 
     def __init__(self, rules: Sequence[BoundRule], count: int, has_flat_parents: bool) -> None:
-        self.has_flat_parents = (
-            has_flat_parents  # Whether an operand without a rule may be tracked.
-        )
+        self.has_flat_parents = has_flat_parents  # An operand without a rule may be tracked.
         slots: set[int] = set()
         for rule in rules:
             for place in rule.places:

@@ -7,6 +7,7 @@ other handle reads its part of that version the next time it is used.
 from __future__ import annotations
 
 import operator
+from contextlib import nullcontext
 from functools import lru_cache
 from typing import Any
 
@@ -39,6 +40,7 @@ from npgrad.memory.region_primitives import add, mutate, put, take
 from npgrad.memory.view_geometry import find_elements, find_window, is_writeable
 
 EVERYTHING = (...,)
+_AS_IT_IS = nullcontext()
 _STATIC = frozenset({int, type(None), type(...)})
 
 
@@ -181,12 +183,12 @@ def refresh(x: Value) -> None:
     storage = link.storage
     if not is_view(x):
         x._nodes = _visible(link, storage.nodes)
-    elif not any(node.level is AMBIENT or node.level.active for node in storage.nodes):
+    elif not any([node.level is AMBIENT or node.level.active for node in storage.nodes]):
         x._nodes = ()
     else:
         region, arrays = _locate(x, EVERYTHING, [])
-        with recording(True):
-            x._nodes = nodes_of(take(root_of(link), *arrays, region=region))
+        with _AS_IT_IS if context.recording else recording(True):
+            x._nodes = nodes_of(apply(take, (root_of(link), *arrays), {"region": region}))
     link.version = storage.version
 
 
@@ -229,7 +231,10 @@ def write(x: Any, index: Any, value: Any, op: Primitive = put) -> None:
     region, arrays = _locate(x, static, arrays)
 
     nodes = storage.nodes
-    leaf = next((node for node in nodes if type(node) is Leaf), None) if nodes else None
+    leaf = None
+    for node in nodes:
+        if type(node) is Leaf:
+            leaf = node
     hidden = link.detached or not context.recording
     if leaf is not None:
         if not hidden:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -21,8 +22,13 @@ def _part_and_offset(root: Any, view: Any) -> tuple[str | None, int]:
 
 def overlaps_itself(view: Any) -> bool:
     """Whether two elements of an array may lie at one address."""
-    reach = view.dtype.itemsize
-    for step, length in sorted(zip(map(abs, view.strides), view.shape, strict=True)):
+    return _overlaps(view.shape, view.strides, view.dtype.itemsize)
+
+
+@lru_cache(maxsize=256)
+def _overlaps(shape: tuple[int, ...], strides: tuple[int, ...], itemsize: int) -> bool:
+    reach = itemsize
+    for step, length in sorted(zip(map(abs, strides), shape, strict=True)):
         if length > 1:
             if step < reach:
                 return True
@@ -65,7 +71,7 @@ def find_elements(root: Any, view: Any) -> tuple[Any, ...]:
 
 def is_writeable(array: Any) -> bool:
     """CuPy has no such flag, so there only a broadcast array counts as read-only."""
-    if isinstance(array, np.ndarray | np.generic):
+    if isinstance(array, (np.ndarray, np.generic)):
         return bool(array.flags.writeable)
     return not array.size or all(
         s or n == 1 for s, n in zip(array.strides, array.shape, strict=True)

@@ -49,12 +49,13 @@ class Transformed(Wrapper):
 
     def _record(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Linearization:
         """Call the function, tracking the chosen arguments."""
-        if not all(-len(args) <= i < len(args) for i in self._argnums):
+        count = len(args)
+        chosen = [i % count for i in self._argnums if -count <= i < count]
+        if len(chosen) < len(self._argnums):
             raise TypeError(
                 f"argnums is {self._argnums[0] if self._single else self._argnums}, but the call "
                 f"has {len(args)} positional arguments; keyword arguments are not differentiated"
             )
-        chosen = [i % len(args) for i in self._argnums]
         if len(set(chosen)) < len(chosen):
             raise ValueError(f"argnums {self._argnums} names an argument twice")
         names = [f"argument {i}" for i in chosen]

@@ -16,6 +16,7 @@ from npgrad.autodiff.cotangents import conjugate, zeros_for
 from npgrad.capture import session
 from npgrad.capture.pandas_support import Labelled, bare, is_table, labelled
 from npgrad.core.context import OutermostCall, context, mark_as_array
+from npgrad.core.levels import Tracker
 from npgrad.core.operands import as_operand
 from npgrad.core.pytree import (
     Holder,
@@ -34,6 +35,7 @@ from npgrad.core.values import (
     Value,
     duplicate,
     is_array,
+    kind_of,
     nodes_of,
     raw,
     wrap,
@@ -53,17 +55,23 @@ def _numeric(leaf: Any) -> Any:
         return None
     x = as_operand(bare(leaf))
     x = context.capture.resolve(x) if context.capture else x  # It may have been in any container.
-    return None if np.result_type(getattr(x, "dtype", x)).kind == "b" else x
+    return None if kind_of(raw(x)) == "b" else x
+
+
+def _active_nodes(x: Any) -> tuple[Tracker, ...]:
+    nodes = nodes_of(x)
+    return nodes and tuple([node for node in nodes if node.level.active])
 
 
 def track(x: Any, tape: Tape) -> Value:
     """A private, tracked copy of an argument."""
-    if type(raw(x)) is not int and np.result_type(getattr(x, "dtype", raw(x))).kind in "iu":
+    data = raw(x)
+    if type(data) is not int and kind_of(data) in "iu":
         x = device_of(x).call(x.astype, np.float64)
-    elif is_array(raw(x)):
+    elif is_array(data):
         x = duplicate(x)
-    outer = tuple(node for node in nodes_of(x) if node.level.active)
-    return wrap(raw(x), (*outer, tape.input(raw(x))))
+    data = raw(x)
+    return wrap(data, (*_active_nodes(x), tape.input(data)))
 
 
 def _off_the_tape(leaves: list[Any], tree: Tree | None) -> tuple[list[Any], set[int]]:
@@ -79,6 +87,14 @@ def _as_given(x: Value, given: Any) -> Any:
     if type(given) is Labelled:
         return Labelled(x, given._positions)
     return labelled(x, given) if is_table(given) else x
+
+
+def _holds_objects(tree: Tree | None) -> bool:
+    """Whether a nest has other containers than plain tuples, lists and dicts."""
+    if tree is None:
+        return False
+    is_plain = type(tree.container) in (tuple, list, dict)
+    return not is_plain or any(map(_holds_objects, filter(None, tree.children)))
 
 
 def _drop_derived_attributes(tree: Tree | None) -> None:
@@ -99,7 +115,7 @@ def _drop_derived_attributes(tree: Tree | None) -> None:
             )
     if isinstance(container, dict) and getattr(container, "__dict__", {}).keys() & container.keys():
         container.__dict__ = container  # Its items are its attributes.
-    for child in tree.children:
+    for child in filter(None, tree.children):
         _drop_derived_attributes(child)
 
 
@@ -130,7 +146,7 @@ def form_of(given: Any) -> Form:
 
 def hand_back(x: Any, form: Form) -> Any:
     """A result as the caller gets it: plain, unless it is still tracked or has to be an Array."""
-    nodes = tuple(node for node in nodes_of(x) if node.level.active)
+    nodes = _active_nodes(x)
     mark_as_array(x, form is Form.ARRAY)
     return wrap(raw(x), nodes) if nodes or form else raw(x)
 
@@ -156,29 +172,29 @@ class Linearization:
         self.given, frozen = _off_the_tape(self.given, self.tree)
         self.inputs = [self._input(i, leaf, names) for i, leaf in enumerate(self.given)]
         self.sources = [node_on(tape, x) for x in self.inputs]
-        self.form = max(map(form_of, self.given), default=Form.PLAIN)
+        self.form = max([Form.PLAIN, *map(form_of, self.given)])
         # New handles, since ``f`` may reshape or overwrite the ones that it gets.
         leaves = [
             given if x is None or i in frozen else _as_given(wrap(x._raw, x._nodes), given)
             for i, (given, x) in enumerate(zip(self.given, self.inputs, strict=True))
         ]
         nest = unflatten(self.tree, leaves)
-        copied = flatten(nest)[1] if self.tree and any(self.tree.children) else None
+        copied = flatten(nest)[1] if _holds_objects(self.tree) else None
         _drop_derived_attributes(copied)
-        tracked = dict(zip(chosen, nest, strict=True))
+        arguments = list(args)
+        for i, position in enumerate(chosen):
+            arguments[position] = nest[i]
         context.transforms += 1
         outer = context.outermost
         context.outermost = outer or OutermostCall((args, kwargs))
         try:
-            arguments = [tracked.get(i, arg) for i, arg in enumerate(args)]
             self.result = session.run(
                 f, arguments, kwargs, tape_outlives=outlives, tape=tape, counters=self._counters()
             )
-            for original, twin in zip(
-                containers(copied and self.tree), containers(copied), strict=True
-            ):
-                if isinstance(original, Holder):
-                    original._take_over(twin)
+            if copied is not None:
+                for original, twin in zip(containers(self.tree), containers(copied), strict=True):
+                    if isinstance(original, Holder):
+                        original._take_over(twin)
             for given, x in zip(self.given, leaves, strict=True):
                 if x is not given and getattr(x, "_link", None) and x._link.storage.version:
                     _check_unaliased(given, flatten((args, kwargs))[0])
@@ -258,10 +274,11 @@ class Linearization:
 
     def _check_outputs(self) -> None:
         """Refuse a result in which a tracked value could hide."""
-        for y, path in zip(self.outputs, paths(self.out_tree, "the result"), strict=True):
+        for i, y in enumerate(self.outputs):
             known = isinstance(y, Value) or type(y) in SCALAR_TYPES
             if not known and not (is_array(y) and y.dtype.kind in "fibcu"):
                 if self.out_tree is None or not isinstance(y, _PASSED_THROUGH):
+                    path = paths(self.out_tree, "the result")[i]
                     kind = f"an array of dtype {y.dtype}" if is_array(y) else type(y).__name__
                     raise NonDifferentiableError(
                         f"{path} of the function is {kind}, but only arrays, numbers and "

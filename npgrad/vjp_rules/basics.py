@@ -62,7 +62,7 @@ def _broadcast(x: Any, *, shape: tuple[int, ...]) -> Any:
         strides = _stretched(x.shape, x.itemsize, shape)
         if strides is not None:
             view = np.ndarray(shape, x.dtype, x, 0, strides)
-            view.setflags(False)
+            view.setflags(write=False)
             return view
     return np.broadcast_to(x, shape)
 
@@ -79,7 +79,7 @@ def _stretched(
 
 def _sum(x: Any, *, axis: tuple[int, ...], keepdims: bool) -> Any:
     if type(x) is np.ndarray:
-        return np.add.reduce(x, axis, None, None, True) if keepdims else sum_over(x, axis)
+        return np.add.reduce(x, axis, keepdims=True) if keepdims else sum_over(x, axis)
     return x.sum(axis=axis, keepdims=keepdims)
 
 

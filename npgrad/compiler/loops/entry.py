@@ -50,7 +50,7 @@ def enter(compiled: CompiledLoop, surroundings: Surroundings, handling: tuple[in
     """Run as many iterations as can be, and leave everything as Python would have."""
     operands = [get(surroundings) for get in compiled.interface.inputs.values()]
     snapshots = _snapshots(compiled, operands)
-    taped = frozenset(i for i, x in enumerate(operands) if is_differentiated(x))
+    taped = frozenset([i for i, x in enumerate(operands) if is_differentiated(x)])
     generators = [surroundings[source] for source in compiled.interface.generators]
     inputs, states = list(map(raw, operands)), draws.save(generators)
     warns, strict = handling
@@ -101,20 +101,24 @@ def _snapshots(compiled: CompiledLoop, operands: list[Any]) -> dict[Buffer, np.n
     return found
 
 
+def _size(x: Any) -> int:
+    return getattr(raw(x), "size", 1)
+
+
 def _cost_of_inputs(compiled: CompiledLoop, operands: Sequence[Any]) -> int:
     """In elements of an array. The items of a list are gathered and put back one by one."""
     interface, total = compiled.interface, 0
     changed = {column.values for column in interface.changed_columns.values()}
     for buffer, x in zip(interface.inputs, operands, strict=True):
         if buffer in interface.arrays:
-            total += np.size(raw(x))
+            total += _size(x)
         elif buffer in interface.rows:
-            total += np.size(raw(x)) + len(x) * (
+            total += _size(x) + len(x) * (
                 _WRITE_BACK if buffer in compiled.written_inputs else _GATHER_TRACKED
             )
         elif buffer.size != 1:
             each = _GATHER_TRACKED if isinstance(x, Value) else _GATHER
-            total += np.size(raw(x)) * (each + _PUT_BACK * (buffer in changed))
+            total += _size(x) * (each + _PUT_BACK * (buffer in changed))
     return total
 
 
@@ -133,29 +137,26 @@ def _deliver(
     outputs = [describe(facts, inputs) for describe in way_out.outputs]
     aliases = way_out.aliases(run, facts) if way_out.identity_columns else []
     active = routine.active_buffers(taped)
-    ties = {key: len(outputs) + i for i, key in enumerate(compiled.interface.ties)}
-    outputs += [Output(buffer, (2,)) for buffer in compiled.interface.ties.values()]
-    trace = context.trace
-    traced = frozenset(
-        i for i, x in enumerate(operands) if trace and trace.active and trace.node_of(x)
-    )
-    # Under jit, what does not follow the arguments smoothly is plain until a replay changes it.
-    follows = routine.active_buffers(traced)
-    compared = {
-        i: y.of(run)
-        for i, y in enumerate(outputs)
-        if traced
-        and y.buffer not in follows
-        and y.kind is not np.ndarray
-        and i not in way_out.varying
-    }
-    holds = None
-    if traced:
+    ties = {}
+    for key, buffer in compiled.interface.ties.items():
+        ties[key] = len(outputs)
+        outputs.append(Output(buffer, (2,)))
+    trace, holds = context.trace, None
+    compared: dict[int, Any] = {}
+    if trace and trace.active and any(map(trace.node_of, operands)):
+        traced = frozenset(i for i, x in enumerate(operands) if trace.node_of(x))
+        # What does not follow the arguments smoothly is plain until a replay changes it.
+        follows = routine.active_buffers(traced)
+        compared = {
+            i: y.of(run)
+            for i, y in enumerate(outputs)
+            if y.buffer not in follows and y.kind is not np.ndarray and i not in way_out.varying
+        }
         counts = way_out.target is None and not way_out.is_exhausted  # Python goes on from there.
         holds = partial(
             _ends_alike, way_out, _ending(run, way_out, counts), counts, outputs, compared
         )
-        trace.observer.hands_over(*[surroundings[x] for x in compiled.interface.generators])  # type: ignore[union-attr]
+        trace.observer.hands_over(*[surroundings[x] for x in compiled.interface.generators])
     plan = Plan(routine, limit, outputs, taped, run.log.repeated(), holds)
     results = plan.results(run)
     if taped or any(map(live_nodes, operands)):

@@ -49,7 +49,7 @@ class Machine:
     def __init__(self, memory: Memory, control: Buffer, log: Log) -> None:
         self.memory, self.log, self.control = memory, log, memory[control]
         self.records: list[Any] = []  # Of the calls that a backward pass has to go through.
-        self.findings = Findings()
+        self.findings = Findings(None, {})
         self.float_errors: dict[Any, None] = {}  # Those that should warn.
         self.float_flags = self.work = self.errors_in_calls = 0
 
@@ -64,8 +64,9 @@ class Machine:
             data = memory.get(buffer)
             if data is None:
                 data = memory[buffer] = self._new(buffer)
-            arrays[id(data)] = data
-            frame[position], frame[position + 1] = id(data), len(data)
+            frame[position] = address = id(data)
+            frame[position + 1] = len(data)
+            arrays[address] = data
         if layout.has_calls:
             with isolated(), np.errstate(all="call", under="ignore", call=self._note_error):
                 status = code.run(frame.buffer_info()[0], self._serve)

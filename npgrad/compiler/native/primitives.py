@@ -123,7 +123,7 @@ def _pull(box: Any, *operands: Any, pullback: Unlisted[_Pullback]) -> list[Any]:
         if not shape and g.dtype.kind == "f" and not job.mode.masked:
             results.append(g[0] + 0.0)
             continue
-        g = g[: math.prod(shape)].reshape(shape)
+        g = g if g.shape == shape else g[: math.prod(shape)].reshape(shape)
         g = conjugated(g) if g.dtype.kind == "c" else g
         results.append(g[()] if job.mode.masked else g + 0.0)  # The sum turns -0.0 into 0.0.
     return [*results, _boxed(findings)]
@@ -132,7 +132,7 @@ def _pull(box: Any, *operands: Any, pullback: Unlisted[_Pullback]) -> list[Any]:
 def _mode_of(sweep: BackwardPass) -> Mode:
     if isinstance(sweep, Probe):
         return Mode(probes=True, nudges=sweep.nudges, bounds=not sweep.cancels)
-    return Mode(masked=isinstance(sweep, MaskedSweep))
+    return Mode(masked=True) if isinstance(sweep, MaskedSweep) else PLAIN
 
 
 def _unmasked(g: Any) -> Any:
@@ -150,7 +150,7 @@ def _pull_back(
     sweep: BackwardPass, job: _Pullback, box: Any, operands: Sequence[Any], to: Sequence[Any]
 ) -> None:
     """Run a backward pass, and send its results to nodes."""
-    if any(isinstance(x, Value) for x in (box, *operands)):
+    if any([isinstance(x, Value) for x in (box, *operands)]):
         box = box if isinstance(box, Value) else wrap(box)
         *gs, findings = apply(loop_gradient, (box, *operands), {"pullback": Unlisted(job)})
     else:
@@ -170,7 +170,7 @@ def _backward_of_run(sweep: BackwardPass, node: Node, gs: list[Any], owned: bool
     seeded = [i for i, y in enumerate(plan.outputs) if gs[i] is not None and y.buffer in active]
     if seeded:
         job = _Pullback(plan, _mode_of(sweep), seeded, wanted)
-        operands = [*node.saved[: len(node.parents)], *(_unmasked(gs[i]) for i in seeded)]
+        operands = [*node.saved[: len(node.parents)], *[_unmasked(gs[i]) for i in seeded]]
         _pull_back(sweep, job, node.saved[-1], operands, node.parents)
 
 

@@ -6,9 +6,9 @@ and goes on with an empty tape. The backward pass repeats one such segment at a 
 
 from __future__ import annotations
 
-import weakref
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -63,15 +63,15 @@ class _Tape:
     """What the last segment of a run has left."""
 
     waiting = 0  # The bytes of all that are kept.
+    size = 0
 
     def __init__(self, words: Any, top: int, records: list[Any], size: int) -> None:
         self.words, self.top, self.records = words, top, records
         _Tape.waiting += size
-        weakref.finalize(self, _Tape._forget, size).atexit = False
+        self.size = size
 
-    @staticmethod
-    def _forget(size: int) -> None:
-        _Tape.waiting -= size
+    def __del__(self) -> None:
+        type(self).waiting -= self.size
 
 
 @dataclass
@@ -95,6 +95,15 @@ class Run:
         if self.derivative is not None:
             self.capacities = {x: len(data) for x, data in self.memory.items() if x.size is None}
         self.memory = {}
+
+
+@lru_cache(maxsize=32)
+def _control_words(limit: int, strict: tuple[int, int], repeating: bool, tape_bytes: int) -> Any:
+    control = np.zeros(len(Control), np.int64)
+    control[Control.LIMIT], control[Control.TAPE_BUDGET] = limit, tape_bytes // 8
+    control[Control.STRICT], control[Control.HEEDED] = strict
+    control[Control.REPEATING] = repeating
+    return control
 
 
 class Routine:
@@ -148,11 +157,7 @@ class Routine:
         return memory
 
     def _control(self, limit: int, strict: tuple[int, int], repeating: bool) -> Any:
-        control = np.zeros(len(Control), np.int64)
-        control[Control.LIMIT], control[Control.TAPE_BUDGET] = limit, TAPE_BYTES // 8
-        control[Control.STRICT], control[Control.HEEDED] = strict
-        control[Control.REPEATING] = repeating
-        return control
+        return _control_words(limit, strict, repeating, TAPE_BYTES).copy()
 
     def run(
         self,
@@ -214,7 +219,7 @@ class Routine:
             g, size = seeds.get(buffer), buffer.size
             if size is None:
                 group = derivative.groups.get(buffer, [buffer])
-                size = max(run.capacities.get(x, 0) for x in group)
+                size = max([run.capacities.get(x, 0) for x in group])
             if g is not None and len(g) == size > 0:
                 memory[of_buffer] = g
             elif g is not None or buffer.size is None or buffer.role == "input":

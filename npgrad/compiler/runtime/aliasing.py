@@ -19,8 +19,10 @@ def writes_to_alias(
     if not written:
         return False
     arrays = [raw(x) for x in (*inputs, *outside)]
-    by_owner: defaultdict[int | None, list[int]] = defaultdict(list)
     owners = list(map(_owner, arrays))
+    if len({None, *owners}) > len(owners):  # Each has memory of its own.
+        return False
+    by_owner: defaultdict[int | None, list[int]] = defaultdict(list)
     for i, owner in enumerate(owners):
         by_owner[owner].append(i)
     for i in written:

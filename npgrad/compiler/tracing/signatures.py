@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,10 @@ from npgrad.core.pytree import Tree, extras
 from npgrad.core.tape import AMBIENT, node_on
 from npgrad.core.values import SCALAR_TYPES, Value, is_array, is_differentiated, raw
 from npgrad.device.registry import device_of
+
+ndarray = np.ndarray
+_INEXACT = frozenset(kind for kind in SCALAR_TYPES if np.dtype(kind).kind in "fc")
+_SETTINGS = SCALAR_TYPES - _INEXACT | {str, bytes, type(None)}
 
 
 def signature(leaves: Sequence[Any], tree: Tree | None) -> Hashable:
@@ -50,18 +54,36 @@ def _static(data: Any) -> object:
     return (type(data), data) if is_value else _Identity(data)
 
 
-def flat_signature(args: tuple[Any, ...]) -> Hashable | None:
-    """``signature`` at a tenth of the cost, for arguments that are all ndarrays or floats."""
+def plain_signature(args: Any, kwargs: dict[str, Any]) -> tuple[Hashable, list[Any]] | None:
+    """``signature`` at a tenth of the cost, and the inputs.
+
+    It is for ndarrays, numbers and strings, in plain tuples, lists and dicts.
+    """
     parts: list[Any] = []
-    for arg in args:
-        kind = type(arg)
-        if kind is np.ndarray and arg.dtype.kind in "fibcu":
-            parts.append((arg.shape, arg.dtype, arg.strides, arg.flags.writeable))
-        elif kind is float or kind is np.float64:
+    inputs: list[Any] = []
+    if _describe((args, kwargs) if kwargs else args, parts, inputs):
+        return (bool(kwargs), *parts), inputs
+    return None
+
+
+def _describe(items: Iterable[Any], parts: list[Any], inputs: list[Any]) -> bool:
+    for x in items:
+        kind = type(x)
+        if kind is ndarray and (dtype := x.dtype).kind in "fibcu":
+            parts.append((x.shape, dtype, x.strides, x.flags.writeable))
+            inputs.append(x)
+        elif kind in _INEXACT:
             parts.append(kind)
+            inputs.append(x)
+        elif kind is tuple or kind is list or kind is dict:
+            parts.append((kind, tuple(x) if kind is dict else len(x)))
+            if not _describe(x.values() if kind is dict else x, parts, inputs):
+                return False
+        elif kind in _SETTINGS:
+            parts.append((kind, x))
         else:
-            return None
-    return tuple(parts)
+            return False
+    return True
 
 
 class _Identity:
