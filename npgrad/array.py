@@ -48,6 +48,7 @@ from npgrad.memory.indexing import (
     root_of,
     write,
 )
+from npgrad.numpy_api.arithmetic import on_arrays, on_doubles
 from npgrad.numpy_api.flat_iterator import FlatIterator
 from npgrad.numpy_api.methods import Surface, can_combine
 from npgrad.numpy_api.scalar_subscripts import make_subscript_only
@@ -354,6 +355,12 @@ class _NDArray(Array):
     def __contains__(self, item: Any) -> bool:
         return bool(np.any(self == item))
 
+    __add__, __radd__ = on_arrays(operator.add)
+    __sub__, __rsub__ = on_arrays(operator.sub)
+    __mul__, __rmul__ = on_arrays(operator.mul)
+    __truediv__, __rtruediv__ = on_arrays(operator.truediv)
+    __pow__, __rpow__ = on_arrays(operator.pow)
+
     __getitem__ = read
     __setitem__ = write
     __iadd__, __isub__ = _in_place(operator.add), _in_place(operator.sub)
@@ -419,51 +426,16 @@ class _DeviceArray(_NDArray):
     __slots__ = ()
 
 
-def _on_scalars(fn: Callable[[Any, Any], Any], general: Any, reflected: bool = False) -> Any:
-    """An operator with a short way for float64 scalars on one tape, which scalar loops live on."""
-
-    def method(self: Any, other: Any) -> Any:
-        nodes = self._nodes
-        if len(nodes) != 1 or type(self._raw) not in _DOUBLES:
-            return general(self, other)
-        node, kind = nodes[0], type(other)
-        level = node.level
-        if kind is _Scalar and len(other._nodes) == 1 and other._nodes[0].level is level:
-            x, y, parents = self._raw, other._raw, (node, other._nodes[0])
-        elif kind in _DOUBLES or kind is int:
-            x, y, parents = self._raw, other, (node, None)
-        else:
-            return general(self, other)
-        if reflected:
-            x, y, parents = y, x, (parents[1], node)
-        if not (level.differentiates and level.active) or type(out := fn(x, y)) not in _DOUBLES:
-            return general(self, other)
-        result = _new(_Scalar)
-        result._raw, result._link = out, None
-        result._nodes = (level.record_scalars(handlers[fn], parents, x, y, out),)
-        return result
-
-    return method
-
-
-_new = object.__new__
-_DOUBLES = frozenset({float, np.float64})
-
-
 class _Scalar(Array):
     """An ``Array`` that holds a NumPy scalar or a Python number. It is immutable."""
 
     __slots__ = ()
 
-    __add__ = _on_scalars(operator.add, Array.__add__)
-    __sub__ = _on_scalars(operator.sub, Array.__sub__)
-    __mul__ = _on_scalars(operator.mul, Array.__mul__)
-    __truediv__ = _on_scalars(operator.truediv, Array.__truediv__)
-    __pow__ = _on_scalars(operator.pow, Array.__pow__)
-    __radd__ = _on_scalars(operator.add, Array.__radd__, reflected=True)
-    __rsub__ = _on_scalars(operator.sub, Array.__rsub__, reflected=True)
-    __rmul__ = _on_scalars(operator.mul, Array.__rmul__, reflected=True)
-    __rtruediv__ = _on_scalars(operator.truediv, Array.__rtruediv__, reflected=True)
+    __add__, __radd__ = on_doubles(operator.add)
+    __sub__, __rsub__ = on_doubles(operator.sub)
+    __mul__, __rmul__ = on_doubles(operator.mul)
+    __truediv__, __rtruediv__ = on_doubles(operator.truediv)
+    __pow__, __rpow__ = on_doubles(operator.pow)
 
     def __hash__(self) -> int:
         # A cache that is keyed on the value would answer with another variable's gradient.

@@ -18,7 +18,7 @@ from npgrad.core.context import context
 from npgrad.core.primitive import Primitive
 from npgrad.core.region import Region
 from npgrad.core.summation import MAX_TERMS, wide
-from npgrad.core.tape import Node
+from npgrad.core.tape import ON_DOUBLES, Node
 from npgrad.core.values import Duck, on_host, raw, wrap
 from npgrad.core.work import CALLS_PER_NODE, work_of
 from npgrad.device.base import Device
@@ -27,7 +27,7 @@ from npgrad.device.registry import device_of
 from npgrad.errors import GradientWarning, Site, describe_site, warn
 from npgrad.memory.region_primitives import add, mutate, private_buffer
 
-ndarray = np.ndarray
+ndarray, float64 = np.ndarray, np.float64
 _DOUBLE = np.dtype(np.float64)
 
 
@@ -127,6 +127,7 @@ class Sweep:
         """Propagate what was sent, and return the cotangents of the inputs that it reached."""
         heap, pending, visited, step = self.heap, self.pending, self.visited, self.step
         carried, steps, elements = self._carried, 0, 0
+        on_doubles = ON_DOUBLES if type(self) is Sweep else None
         while heap:
             node, g, owned = pending.pop(heappop(heap))
             if carried and node in carried:
@@ -142,6 +143,9 @@ class Sweep:
             if visited is not None:
                 visited.append(node)
             steps += 1
+            if node.options is on_doubles and type(g) is float64:
+                self._step_on_doubles(node, g)
+                continue
             if type(g) is ndarray:
                 elements += g.size
             step(node, g, owned)
@@ -183,6 +187,21 @@ class Sweep:
                 slot += 1
             for parent, part in aliases:
                 self.send(parent, part, owned and part is g and len(aliases) == 1)
+
+    def _step_on_doubles(self, node: Any, g: Any) -> None:
+        """``step`` and ``send``, for the arithmetic of scalar loops, which needs none of their care."""
+        pending, rules, slot = self.pending, node.op.rules, 0
+        for parent in node.parents:
+            if parent is not None:
+                part = rules[slot].call(g, node, slot)
+                if parent.dtype is not _DOUBLE:
+                    self.send(parent, part)
+                elif (entry := pending.get(parent.order)) is None:
+                    pending[parent.order] = [parent, part, False]
+                    heappush(self.heap, parent.order)
+                else:
+                    entry[1], entry[2] = entry[1] + part, False
+            slot = 1
 
     def _step_in_general(self, op: Primitive, node: Node, g: Any) -> None:
         if op.joint is not None:

@@ -33,6 +33,7 @@ next_order = count(-1, -1).__next__
 _next_rank = count(2).__next__
 _FLOAT, _COMPLEX = np.dtype(np.float64), np.dtype(np.complex128)
 _NO_OPTIONS: dict[str, Any] = {}
+ON_DOUBLES: dict[str, Any] = {}  # The options, and so the mark, of arithmetic on real scalars.
 _new = object.__new__
 
 
@@ -70,6 +71,9 @@ class Node(Tracker):
         """Drop everything that the node keeps alive."""
         self.saved = None
         self.parents = ()
+
+
+_Pair = tuple[Node | None, Node | None]
 
 
 class Leaf(Node):
@@ -136,21 +140,11 @@ class Tape(Level):
             options = options | needs.gather_facts(raws)
         out = outs[0]
         data = out._raw
-        node = _new(Node)  # Calling the class would take twice as long.
-        node.level = self
-        node.op = op
-        node.parents = parents  # type: ignore[assignment]
-        node.options = options
-        node.order = next_order()
         if type(data) in PYTHON_NUMBERS:
-            node.shape, node.dtype = (), _COMPLEX if type(data) is complex else _FLOAT
+            shape, dtype = (), _COMPLEX if type(data) is complex else _FLOAT
         else:
-            node.shape, node.dtype = data.shape, data.dtype
-        # The funnel and its caller are npgrad's own, and each frame that is looked at costs.
-        node.site = None if op.linear else user_site(4)
-        node.saved = ()
-        if self.nodes is not None:
-            self.nodes.append(node)
+            shape, dtype = data.shape, data.dtype
+        node = self._add(op, parents, options, shape, dtype, 5)
         if needs.saves:
             saved = node.saved = [None] * (len(raws) + len(outs))
             for slot in needs.operands:
@@ -177,16 +171,50 @@ class Tape(Level):
             if out._link is not None and out._link.storage.data is out._raw:
                 out._link.storage.nodes = out._nodes
 
-    def record_scalars(
-        self, op: Primitive, parents: tuple[Node | None, ...], x: Any, y: Any, out: Any
-    ) -> Node:
-        """``record``, for a binary operation on real scalars: there is nothing to protect."""
-        node = _new(Node)
-        node.level, node.op = self, op
-        node.parents, node.options = parents, _NO_OPTIONS
-        node.order, node.shape, node.dtype = next_order(), (), _FLOAT
+    def record_doubles(self, op: Primitive, parents: _Pair, x: Any, y: Any, out: Any) -> Node:
+        """``record``, for arithmetic on real scalars: there is nothing to protect."""
+        node = self._add(op, parents, ON_DOUBLES, (), _FLOAT, 4)
         node.saved = x, y, out
-        node.site = None if op.linear else user_site(3)
+        return node
+
+    def record_arrays(
+        self, op: Primitive, parents: _Pair, a: Any, b: Any, x: Any, y: Any, out: Value
+    ) -> None:
+        """``record``, for arithmetic on ``a`` and ``b``, whose data is ``x`` and ``y``."""
+        data = out._raw
+        node = self._add(op, parents, _NO_OPTIONS, data.shape, data.dtype, 4)
+        out._nodes = (node,)
+        if not op.linear:
+            needs = op.needs(parents)
+            node.saved = [
+                self._keep(a, x, node, 0) if 0 in needs.operands else None,
+                self._keep(b, y, node, 1) if 1 in needs.operands else None,
+                self._keep(out, data, node, 2) if needs.out else None,
+            ]
+
+    def _add(
+        self,
+        op: Primitive,
+        parents: Any,
+        options: dict[str, Any],
+        shape: Any,
+        dtype: Any,
+        depth: int,
+    ) -> Node:
+        """A node for an operation, with nothing saved yet.
+
+        The user's frame is at least ``depth`` away. Each one that has to be looked at costs.
+        """
+        node = _new(Node)  # Calling the class would take twice as long.
+        node.level = self
+        node.op = op
+        node.parents = parents
+        node.options = options
+        node.order = next_order()
+        node.shape = shape
+        node.dtype = dtype
+        node.saved = ()
+        node.site = None if op.linear else user_site(depth)
         if self.nodes is not None:
             self.nodes.append(node)
         return node

@@ -7,7 +7,6 @@ other handle reads its part of that version the next time it is used.
 from __future__ import annotations
 
 import operator
-from contextlib import nullcontext
 from functools import lru_cache
 from typing import Any
 
@@ -40,7 +39,6 @@ from npgrad.memory.region_primitives import add, mutate, put, take
 from npgrad.memory.view_geometry import find_elements, find_window, is_writeable
 
 EVERYTHING = (...,)
-_AS_IT_IS = nullcontext()
 _STATIC = frozenset({int, type(None), type(...)})
 
 
@@ -187,7 +185,7 @@ def refresh(x: Value) -> None:
         x._nodes = ()
     else:
         region, arrays = _locate(x, EVERYTHING, [])
-        with _AS_IT_IS if context.recording else recording(True):
+        with recording(True):
             x._nodes = nodes_of(apply(take, (root_of(link), *arrays), {"region": region}))
     link.version = storage.version
 

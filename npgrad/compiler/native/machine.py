@@ -49,7 +49,7 @@ class Machine:
     def __init__(self, memory: Memory, control: Buffer, log: Log) -> None:
         self.memory, self.log, self.control = memory, log, memory[control]
         self.records: list[Any] = []  # Of the calls that a backward pass has to go through.
-        self.findings = Findings(None, {})
+        self.findings = Findings()
         self.float_errors: dict[Any, None] = {}  # Those that should warn.
         self.float_flags = self.work = self.errors_in_calls = 0
 

@@ -219,7 +219,7 @@ class Routine:
             g, size = seeds.get(buffer), buffer.size
             if size is None:
                 group = derivative.groups.get(buffer, [buffer])
-                size = max([run.capacities.get(x, 0) for x in group])
+                size = max(run.capacities.get(x, 0) for x in group)
             if g is not None and len(g) == size > 0:
                 memory[of_buffer] = g
             elif g is not None or buffer.size is None or buffer.role == "input":
