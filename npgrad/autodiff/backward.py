@@ -189,7 +189,7 @@ class Sweep:
                 self.send(parent, part, owned and part is g and len(aliases) == 1)
 
     def _step_on_doubles(self, node: Any, g: Any) -> None:
-        """``step`` and ``send``, for the arithmetic of scalar loops, which needs none of their care."""
+        """``step`` and ``send``, without the care that arithmetic on scalars does not need."""
         pending, rules, slot = self.pending, node.op.rules, 0
         for parent in node.parents:
             if parent is not None:

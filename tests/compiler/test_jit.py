@@ -101,6 +101,30 @@ class Settings:
         self.scale = np.ones(3)
 
 
+def test_nests_with_the_same_leaves_are_told_apart():
+    def f(*args, **kwargs):
+        leaves, _ = flatten((args, kwargs))
+        return sum(i * x for i, x in enumerate(leaves, 1)) * len(args) * len(args[0]), args[0]
+
+    compiled, y = jit(f, strict=True), OTHERS[0]
+    calls = [
+        (((X, y),), {}),
+        (([X, y],), {}),
+        (((X,), y), {}),
+        (((X,),), {"y": y}),
+        ((((X,),), {"y": y}), {}),
+        (({"a": X, "b": y},), {}),
+        (({"b": y, "a": X},), {}),
+        (((X, 1),), {}),
+        (((X, True),), {}),
+        (((X, 1.0),), {}),
+        (((X, np.float32(1)),), {}),
+    ]
+    for args, kwargs in calls * 2:
+        assert_same(compiled(*args, **kwargs), f(*args, **kwargs))
+    assert compiled.stats()[:2] == (len(calls), len(calls))
+
+
 def test_an_attribute_that_is_no_field_is_guarded():
     compiled, first, second = jit(lambda x, s: x * s.scale, strict=True), Settings(1), Settings(1)
     second.scale = np.full(3, 2.0)
