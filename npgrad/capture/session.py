@@ -136,9 +136,10 @@ def run(
     It warns of ties on ``tape``, apart from those that only its inputs in ``counters`` decide.
     """
     outer = context.capture
-    session = context.capture = outer or Session()
+    session = outer or Session()
     intact, first_tie = True, len(session.ties)
     try:
+        context.capture = session
         result = call(f, *args, **kwargs)
         if context.trace is not None:
             context.trace.observer.hands_to_npgrad(result)

@@ -305,9 +305,9 @@ def reopened(tape: Tape) -> Iterator[None]:
             yield
         return
     nodes, active, outermost = tape.nodes, tape.active, context.outermost
+    context.outermost = outermost or OutermostCall(())  # The first run has checked the devices.
     tape.nodes, tape.active = None, True
     context.transforms += 1
-    context.outermost = outermost or OutermostCall(())  # The first run has checked the devices.
     try:
         yield
     finally:

@@ -184,9 +184,9 @@ class Linearization:
         arguments = list(args)
         for i, position in enumerate(chosen):
             arguments[position] = nest[i]
-        context.transforms += 1
         outer = context.outermost
         context.outermost = outer or OutermostCall((args, kwargs))
+        context.transforms += 1  # Last, since Ctrl-C can land in any call before the block.
         try:
             self.result = session.run(
                 f, arguments, kwargs, tape_outlives=outlives, tape=tape, counters=self._counters()
