@@ -13,19 +13,22 @@ from npgrad.autodiff import blockwise
 from npgrad.autodiff.cotangents import fit
 from npgrad.autodiff.masked_pass import Masked, all_finite
 from npgrad.core import gc_pause
+from npgrad.core.allocator import keep_freed_memory
 from npgrad.core.context import context
 from npgrad.core.primitive import Primitive
 from npgrad.core.region import Region
 from npgrad.core.summation import MAX_TERMS, wide
-from npgrad.core.tape import Node
+from npgrad.core.tape import ON_DOUBLES, Node
 from npgrad.core.values import Duck, on_host, raw, wrap
 from npgrad.core.work import CALLS_PER_NODE, work_of
+from npgrad.device.base import Device
 from npgrad.device.cpu import CPU
 from npgrad.device.registry import device_of
 from npgrad.errors import GradientWarning, Site, describe_site, warn
 from npgrad.memory.region_primitives import add, mutate, private_buffer
 
-ndarray = np.ndarray
+ndarray, float64 = np.ndarray, np.float64
+_DOUBLE = np.dtype(np.float64)
 
 
 class Seed(NamedTuple):
@@ -53,24 +56,25 @@ class Sweep:
 
     def send(self, node: Node, g: Any, owned: bool = False) -> None:
         """Add a contribution to a node's cotangent."""
-        if g.shape != node.shape or (g.dtype is not node.dtype and g.dtype != node.dtype):
-            g = fit(g, node.shape, node.dtype)
+        dtype = node.dtype
+        if g.shape != node.shape or (g.dtype is not dtype and g.dtype != dtype):
+            g = fit(g, node.shape, dtype)
             owned = type(g) is ndarray and g.base is None
         entry = self.pending.get(node.order)
         if entry is None:
             self.pending[node.order] = [node, g, owned]
             heappush(self.heap, node.order)
-        elif entry[1] is None or (node.dtype.char in MAX_TERMS and self._carry(entry)):
+        elif (total := entry[1]) is None or (
+            dtype is not _DOUBLE and dtype.char in MAX_TERMS and self._carry(entry)
+        ):
             entry[1], entry[2] = g, owned
-        elif type(g) is not ndarray or type(entry[1]) is not ndarray:
-            entry[1], entry[2] = entry[1] + g, bool(node.shape)
+        elif type(g) is not ndarray or type(total) is not ndarray or not (entry[2] or owned):
+            entry[1], entry[2] = total + g, bool(node.shape)
         elif entry[2]:
-            entry[1] += g
-        elif owned:
-            g += entry[1]
-            entry[1], entry[2] = g, True
+            total += g
         else:
-            entry[1], entry[2] = entry[1] + g, bool(node.shape)
+            g += total
+            entry[1], entry[2] = g, True
 
     def _carry(self, entry: list[Any], at_least: int = 0) -> bool:
         """Count a term. Before an entry drifts, empty it into a wider sum, and say so."""
@@ -123,6 +127,7 @@ class Sweep:
         """Propagate what was sent, and return the cotangents of the inputs that it reached."""
         heap, pending, visited, step = self.heap, self.pending, self.visited, self.step
         carried, steps, elements = self._carried, 0, 0
+        on_doubles = ON_DOUBLES if type(self) is Sweep else None
         while heap:
             node, g, owned = pending.pop(heappop(heap))
             if carried and node in carried:
@@ -138,6 +143,9 @@ class Sweep:
             if visited is not None:
                 visited.append(node)
             steps += 1
+            if node.options is on_doubles and type(g) is float64:
+                self._step_on_doubles(node, g)
+                continue
             if type(g) is ndarray:
                 elements += g.size
             step(node, g, owned)
@@ -150,16 +158,8 @@ class Sweep:
         assert op is not None
         if op.pull is not None:
             op.pull(self, node, g, owned)
-        elif op.joint is not None:
-            parts = op.joint.call(tuple(g) if op.multiple else g, node, 0)
-            for parent, part in zip(node.parents, parts, strict=True):
-                if parent is not None and part is not None:
-                    self.send(parent, part)
-        elif op.multiple or op.starred:
-            for slot, parent in enumerate(node.parents):
-                if parent is not None:
-                    part = op.rule(slot).call(tuple(g) if op.multiple else g, node, slot)
-                    self.send(parent, part)
+        elif op.joint is not None or op.multiple or op.starred:
+            self._step_in_general(op, node, tuple(g) if op.multiple else g)
         elif type(g) is not ndarray:
             slot = 0
             for parent in node.parents:
@@ -169,29 +169,53 @@ class Sweep:
         elif g.size >= blockwise.MIN_ELEMENTS and blockwise.applies(op, node, g):
             blockwise.pull(self, op, node, g, owned)
         else:
-            self._step_on_array(op, node, g, owned)
+            # A rule is linear in ``g``, so an array that it returns is new, or ``g`` or a view.
+            aliases: tuple[tuple[Node, Any], ...] = ()
+            slot = 0
+            for parent in node.parents:
+                if parent is not None:
+                    part = op.rules[slot].call(g, node, slot)  # type: ignore[union-attr]
+                    if type(part) is not ndarray:
+                        self.send(parent, part)
+                        owned = False
+                    elif part is not g and part.base is None:
+                        self.send(parent, part, True)
+                    elif owned and part.shape == parent.shape:
+                        aliases += ((parent, part),)
+                    else:
+                        self.send(parent, part)  # Nothing will overwrite it, or it is summed.
+                slot += 1
+            for parent, part in aliases:
+                self.send(parent, part, owned and part is g and len(aliases) == 1)
 
-    def _step_on_array(self, op: Primitive, node: Node, g: Any, owned: bool) -> None:
-        """A rule is linear in ``g``, so an array that it returns is new, or ``g`` or a view."""
-        rules, aliases = op.rules, []
-        for slot, parent in enumerate(node.parents):
+    def _step_on_doubles(self, node: Any, g: Any) -> None:
+        """``step`` and ``send``, without the care that arithmetic on scalars does not need."""
+        pending, rules, slot = self.pending, node.op.rules, 0
+        for parent in node.parents:
             if parent is not None:
-                part = rules[slot].call(g, node, slot)  # type: ignore[union-attr]
-                if type(part) is not ndarray:
+                part = rules[slot].call(g, node, slot)
+                if parent.dtype is not _DOUBLE:
                     self.send(parent, part)
-                    owned = False
-                elif part is not g and part.base is None:
-                    self.send(parent, part, True)
-                elif part.shape == parent.shape:
-                    aliases.append((parent, part))
+                elif (entry := pending.get(parent.order)) is None:
+                    pending[parent.order] = [parent, part, False]
+                    heappush(self.heap, parent.order)
                 else:
-                    self.send(parent, part)  # It is summed, which copies it.
-        for parent, part in aliases:
-            self.send(parent, part, owned and part is g and len(aliases) == 1)
+                    entry[1], entry[2] = entry[1] + part, False
+            slot = 1
+
+    def _step_in_general(self, op: Primitive, node: Node, g: Any) -> None:
+        if op.joint is not None:
+            for parent, part in zip(node.parents, op.joint.call(g, node, 0), strict=True):
+                if parent is not None and part is not None:
+                    self.send(parent, part)
+        else:
+            for slot, parent in enumerate(node.parents):
+                if parent is not None:
+                    self.send(parent, op.rule(slot).call(g, node, slot))
 
 
 def _zeros(node: Node, like: Any) -> Any:
-    if isinstance(like, ndarray | np.generic):
+    if isinstance(like, (ndarray, np.generic)):
         return np.zeros(node.shape, node.dtype)
     return np.zeros_like(like, node.dtype, "C", shape=node.shape)
 
@@ -247,6 +271,7 @@ def backpropagate(
         visited: Receives the nodes that were passed, so that the caller can release them.
         symbolic: The seeds are dummies, so a result that is not finite means nothing yet.
     """
+    keep_freed_memory()
     with np.errstate(all="ignore"):
         sweep = Sweep()
         sweep.visited = visited
@@ -278,9 +303,17 @@ def _sum_is_finite(cotangents: list[Any]) -> bool:
     """One flag for each device: a sum needs no temporary, and an overflow only costs a pass."""
     totals: dict[Any, Any] = {}
     for g in cotangents:
-        device = device_of(raw(g))
-        if isinstance(g, Duck) and context.trace is None:
-            g = raw(g) if device is CPU else wrap(raw(g))
-        part = g.sum() if getattr(g, "ndim", 0) else g
+        device: Device
+        if type(g) is ndarray:
+            device, part = CPU, np.add.reduce(g, None)
+        else:
+            device = device_of(raw(g))
+            if isinstance(g, Duck) and context.trace is None:
+                g = raw(g) if device is CPU else wrap(raw(g))
+            part = g.sum() if getattr(g, "ndim", 0) else g
         totals[device] = totals[device] + part if device in totals else part
-    return all([np.isfinite(total) for total in totals.values()])
+    return all([_is_finite(total) for total in totals.values()])
+
+
+def _is_finite(total: Any) -> Any:
+    return math.isfinite(total) if type(total) is np.float64 else np.isfinite(total)

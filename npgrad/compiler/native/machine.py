@@ -64,8 +64,9 @@ class Machine:
             data = memory.get(buffer)
             if data is None:
                 data = memory[buffer] = self._new(buffer)
-            arrays[id(data)] = data
-            frame[position], frame[position + 1] = id(data), len(data)
+            frame[position] = address = id(data)
+            frame[position + 1] = len(data)
+            arrays[address] = data
         if layout.has_calls:
             with isolated(), np.errstate(all="call", under="ignore", call=self._note_error):
                 status = code.run(frame.buffer_info()[0], self._serve)
