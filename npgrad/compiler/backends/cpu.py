@@ -184,7 +184,8 @@ class _Code:
         self._address, self._run = ctypes.c_void_p(self._words.ctypes.data), dispatcher.dispatcher()
         self._size, self._objects = table.size, len(expected)
         self._constants, self._kernels = table.constants, table.kernels
-        self._pool, self._threads = pool.shared() if table.is_shared else None, table.threads
+        if table.is_shared:
+            pool.shared().start_workers()
         self._idle: list[Any] = []  # Threads that call at the same time each take an arena.
 
     def _new_memory(self) -> Any:
@@ -202,8 +203,6 @@ class _Code:
             memory = self._idle.pop()
         except IndexError:
             memory = self._new_memory()
-        if self._pool is not None:
-            self._pool.start_workers()
         status = self._run(self._address, memory[0], objects)  # type: ignore[arg-type]
         self._idle.append(memory)
         if not status:

@@ -76,6 +76,7 @@ class _Lowering(Arrays):
         self._outputs = set(group.outputs)
         self._readers = Counter(x for equation in group.members for x in set(equation.inputs))
         self._readers.update(group.outputs)
+        self._factors = _factors(group)
         self._values: dict[Var, Array] = {}
         self._constants: dict[Var, Array] = {}
         self._dependents: defaultdict[Tensor, dict[Var, None]] = defaultdict(dict)
@@ -105,7 +106,7 @@ class _Lowering(Arrays):
         if not result.is_stored:
             if var in self._outputs:
                 result = self.arranged(result, var.axis_order())
-            elif not self._stays_an_expression(result, self._readers[var]):
+            elif var in self._factors or not self._stays_an_expression(result, self._readers[var]):
                 result = self.stored(result)
             self._of_this_epoch.append(var)
         self.hold(var, result)
@@ -334,6 +335,17 @@ class _Lowering(Arrays):
             )
             self.forget_copies()
         return self.convert(target, dtype)
+
+
+def _factors(group: Group) -> set[Var]:
+    """What matrix products read, as it is or through views. They read each element many times."""
+    factors: set[Var] = set()
+    for equation in reversed(group.members):
+        if equation.op.name in products.PRODUCTS:
+            factors.update(x for x in equation.inputs if len(x.shape) > 1 < len(equation.out.shape))
+        elif equation.outputs and equation.is_view and equation.out in factors:
+            factors.add(equation.inputs[0])
+    return factors
 
 
 def _long(a: Array, load: Load) -> Shape:

@@ -9,8 +9,9 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Generic, NamedTuple, TypeVar
 
-from npgrad.compiler.fusion.expressions import Tensor
+from npgrad.compiler.fusion.expressions import Tensor, order_of
 from npgrad.compiler.fusion.nests import Access, Nest, is_one_to_one
+from npgrad.compiler.native.loop_order import MAX_SHUFFLED_STEP
 
 State = TypeVar("State")
 MAX_COST = 600  # Of a merged nest, in vector instructions. More would only spill registers.
@@ -128,6 +129,13 @@ def accesses_by_tensor(nests: Sequence[Nest]) -> dict[Tensor, list[tuple[Nest, A
     return found
 
 
+def _fastest_axis(nest: Nest) -> int | None:
+    """The axis along which all the large accesses of a nest are nearest in memory, if there is one."""
+    full = [load.at for load, _ in nest.accesses if is_one_to_one(load)] if nest.shape[1:] else []
+    axes = {order_of(at)[-1] for at in full}
+    return axes.pop() if len(axes) == 1 and min(nest.shape) > MAX_SHUFFLED_STEP else None
+
+
 def merge_nests(nests: Sequence[Nest], one_reduction: bool) -> list[Nest]:
     """Nests of one shape become one, if each point only reads what that same point has written.
 
@@ -142,6 +150,8 @@ def merge_nests(nests: Sequence[Nest], one_reduction: bool) -> list[Nest]:
         if not all(is_promising(first, nest, None) for nest in members):
             return None
         if sum(nest.cost for nest in members) > MAX_COST:
+            return None
+        if len({_fastest_axis(nest) for nest in members} - {None}) > 1:
             return None
         reduced = set()
         for uses in accesses_by_tensor(members).values():

@@ -18,7 +18,7 @@ from npgrad.compiler.native.elements import Element, NoNativeCode
 from npgrad.compiler.native.program import BOOL, FLOAT64, INT64, SMALL, Buffer, Instruction
 from npgrad.core.primitive import PRIMITIVES
 
-MAX_NATIVE_PRODUCT = 1 << 16  # Multiplications. BLAS takes a larger product of two matrices.
+MAX_NATIVE_PRODUCT = 1 << 20  # Multiplications. BLAS takes a larger product of two matrices.
 _WIDE = {"f": FLOAT64, "c": np.dtype(complex), "i": INT64, "u": INT64, "b": BOOL}
 _NO_OVERFLOW = 2.0**62
 

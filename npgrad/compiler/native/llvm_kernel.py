@@ -8,9 +8,10 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Sequence
+from functools import partial, reduce
 
-from npgrad.compiler.native import loop_order
-from npgrad.compiler.native.builder import difference
+from npgrad.compiler.native import fission, loop_order
+from npgrad.compiler.native.fission import Loops, constant
 from npgrad.compiler.native.llvm_memory import MemoryWriter, Value, identity, stored_type
 from npgrad.compiler.native.llvm_text import listed, literal
 from npgrad.compiler.native.precision import computed_in_single
@@ -24,7 +25,6 @@ from npgrad.compiler.native.program import (
     needed_for,
 )
 
-_NEAR = 32  # Closer addresses than this may lie in one vector.
 _MULTIPLY = ("np.multiply", "np.square")
 _TRUE, _FALSE = Value("true"), Value("false")
 Key = tuple[Instruction, int]  # An instruction, and which of its copies in a tile.
@@ -52,10 +52,7 @@ class KernelWriter(MemoryWriter):
         """One outside any kernel, or a kernel whose extents are all positive."""
         args = [self.name(arg) for arg in x.args]
         if x.op == "kernel":
-            self.is_in_kernel = True
-            for part in _without_conflicts(x.data):
-                _Nest(self, part, x.args).write()
-            self.is_in_kernel, self.real = False, "double"
+            self.kernel(Loops(x.data, x.args))
         elif x.op in LOADS:
             value = self.load(x.data, *map(Value, args))
             self.names[x] = self.converted(value, False).name
@@ -71,6 +68,12 @@ class KernelWriter(MemoryWriter):
             self.require(args[0], x)
         else:
             self.names[x] = self.value(x, args) if _is_pure(x) else self.other_effect(x, args)
+
+    def kernel(self, loops: Loops) -> None:
+        self.is_in_kernel = True
+        for part in fission.by_effect(loops):
+            _Nest(self, *part).write()
+        self.is_in_kernel, self.real = False, "double"
 
     def converted(self, x: Value, to_single: bool) -> Value:
         if x.is_single == to_single:
@@ -99,9 +102,12 @@ class _Nest:
         self._held = self._find_held()
         self._products = self._find_products()
         self._edges = self._find_edges()
-        self._is_inside = (
-            False  # In all lanes, the tests among the edges give what they usually do.
-        )
+        self._complete: set[Instruction] = set()  # The fresh totals that are written only once.
+        self._skipped = {*self._products.values(), *(x.args[1] for x in self._products)}
+        self._neighbours: dict[Instruction, dict[Instruction, int]] = {}
+        self._shifted: dict[Instruction, str] = {}
+        # In all lanes, the tests among the edges give what they usually do.
+        self._is_inside = False
 
     def _find_depths(self) -> dict[Instruction, int]:
         """How many loops each instruction is written in."""
@@ -155,7 +161,13 @@ class _Nest:
 
     def write(self) -> None:
         w, kernel = self._w, self._kernel
-        self._complete = set()
+        groups = fission.neighbours(kernel.body) if self._plan.vector else []
+        if not all(map(self._can_be_shifted, groups)):
+            for part in fission.in_passes(Loops(kernel, list(self._extents.values())), groups):
+                _Nest(w, *part).write()
+            return
+        for group in groups:
+            self._shift(group)
         for x in (x for x in kernel.body if x.op in ACCUMULATES and x.data in kernel.fresh):
             moving = [
                 i for i in kernel.indices if x.args[0] in loop_order.steps_along(i, kernel.body)
@@ -168,16 +180,46 @@ class _Nest:
                 self._complete.add(x)
             else:
                 self._fill(x, moving)
-        self._skipped = {*self._products.values(), *(x.args[1] for x in self._products)}
         w.lanes = self._plan.lanes
         self._level(0)
         w.lanes = 1
 
+    def _can_be_shifted(self, group: dict[Instruction, int]) -> bool:
+        vector, first = self._plan.order[-1], next(iter(group))
+        step = loop_order.steps_along(vector, self._kernel.body).get(first.args[0])
+        most = min(self._plan.lanes, self._extents[vector].value or 0)
+        has_only_writes = all(x.type or x.op in WRITES for x in self._kernel.body)
+        return vector is self._plan.vector and step == 1 and max(group.values()) < most and has_only_writes
+
+    def _shift(self, group: dict[Instruction, int]) -> None:
+        """Add to neighbouring addresses in one step, with the terms moved across the lanes.
+
+        That leaves out the terms that move beyond the end of the loop, so those are added first.
+        """
+        kernel, vector = self._kernel, self._plan.order[-1]
+        for x, gap in group.items():
+            self._neighbours[x] = group
+            if gap:
+                self._held[x], end = len(self._plan.order) - 1, self._extents[vector].data
+                alone = Kernel(kernel.indices, needed_for([x], kernel.body), ordered=True)
+                loops = Loops(alone, list(self._extents.values()))
+                _Nest(self._w, *fission.restricted(loops, vector, constant(end - gap), constant(gap))).write()
+
+    def _add_shifted(self, x: Instruction) -> None:
+        w, group, terms = self._w, self._neighbours[x], self._operand(x.args[1], 0)
+        self._shifted[x], kind = terms, x.data.type
+        if gap := group[x]:
+            picks = range(w.lanes - gap, 2 * w.lanes - gap)
+            self._shifted[x] = w.shuffle(w.type(kind), self._totals[x, 0], terms, picks)
+            self._totals[x, 0] = terms
+        if x is next(reversed(group)):
+            total = reduce(partial(w.fold, x.op, kind), [self._shifted[each] for each in group])
+            self._accumulate(min(group, key=group.__getitem__), 0, total)
+
     def _fill(self, x: Instruction, indices: list[Instruction]) -> None:
         """Set the places of an accumulation to the value from which it starts."""
         start = 0.0 if x.op == "add_to" and x.data.type == "f" else identity(x.op, x.data.type)
-        constant = Instruction("constant", x.data.type, (), start, Level.RUN)
-        store = Instruction("store", "", (x.args[0], constant), x.data, Level.ELEMENT)
+        store = Instruction("store", "", (x.args[0], constant(start)), x.data, Level.ELEMENT)
         body = needed_for([store], [*self._kernel.body, store])
         if indices:
             _Nest(self._w, Kernel(indices, body), [self._extents[i] for i in indices]).write()
@@ -206,7 +248,7 @@ class _Nest:
         self._loop(depth)
         for x, copy in keys:
             total = self._totals.pop((x, copy))
-            if x.op != "scan":
+            if x.op != "scan" and x not in self._neighbours:
                 self._accumulate(x, copy, total)
 
     def _use_type_of(self, x: Instruction) -> str:
@@ -370,6 +412,8 @@ class _Nest:
             with w.with_lanes(w.lanes if args[0].step != 0 or args[1].step != 0 else 1):
                 value = Value(self._operand(x.args[1], copy), None if w.lanes > 1 else 0)
                 w.store(x.data, args[0], value)
+        elif x in self._neighbours:
+            self._add_shifted(x)
         elif x in self._held:
             result = self._take_term(x, copy, kind)
         elif op in ACCUMULATES:
@@ -427,28 +471,3 @@ class _Nest:
         self._use_type_of(x)
         address = self._value(x.args[0], copy)
         self._w.accumulate(x.op, x.data, address, terms, x in self._complete)
-
-
-def _without_conflicts(kernel: Kernel) -> list[Kernel]:
-    """A kernel as several, none of which adds to neighbouring addresses of one buffer.
-
-    That is what the adjoint of a stencil does, and each load would wait for the store before it.
-    """
-    body = kernel.body
-    loaded = {each.data for each in body if each.op in LOADS}
-    passes: list[list[Instruction]] = [[]]
-    for each in (x for x in body if x.op == "add_to" and x.data not in loaded):
-        free = next((p for p in passes if not any(_conflict(each, other) for other in p)), None)
-        if free is None:
-            passes.append(free := [])
-        free.append(each)
-    if kernel.ordered or len(passes) == 1:
-        return [kernel]
-    early = {each for effects in passes[1:] for each in effects}
-    last = [each for each in body if not each.type and each not in early]
-    return [kernel._replace(body=needed_for(effects, body)) for effects in (*passes[1:], last)]
-
-
-def _conflict(a: Instruction, b: Instruction) -> bool:
-    is_real = a.data is b.data and a.data.width == 1
-    return is_real and 0 < abs(difference(a.args[0], b.args[0]) or 0) < _NEAR

@@ -15,6 +15,8 @@ from functools import cache
 from npgrad.compiler.native.llvm_kernel import KernelWriter
 from npgrad.compiler.native.llvm_memory import stored_type
 from npgrad.compiler.native.llvm_text import DATA_OFFSET, FUNCTION_TRAITS, LIKELY, literal
+from npgrad.compiler.native.fission import Loops, by_effect
+from npgrad.compiler.native.llvm_threads import find_split, write_shared
 from npgrad.compiler.native.llvm_values import ValueWriter
 from npgrad.compiler.native.program import SMALL, WRITES, Block, Buffer, Instruction, Program
 
@@ -95,7 +97,7 @@ class _FunctionWriter(KernelWriter):
         for block in self._program.blocks:
             self._block(block)
         self._epilogue()
-        head = "define i64 @run(i64* %frame, i8* %service) #0 {"
+        head = f"define i64 @run(i64* %frame, i8* %service) {FUNCTION_TRAITS} {{"
         return "\n".join(
             [
                 '@format = private constant [2 x i8] c"L\\00"',
@@ -104,7 +106,6 @@ class _FunctionWriter(KernelWriter):
                 "@npgrad.true = external global i8",
                 *self.declarations.values(),
                 *(head, "entry:", *self.allocas, *self.lines, *self._cold, "}"),
-                f"attributes #0 = {{ {FUNCTION_TRAITS} }}",
                 *self._metadata,
             ]
         )
@@ -180,9 +181,12 @@ class _FunctionWriter(KernelWriter):
 
     def _enter_python(self) -> None:
         flags = self.emit(f"zext i32 {self.call('i32', 'fetestexcept', ('-1', 'i32'))} to i64")
-        self._set_frame(FLOAT_FLAGS, self.emit(f"or i64 {flags}, {self._frame(FLOAT_FLAGS)}"))
+        self._note_flags(flags)
         if self._releases_lock:
             self.call("void", "PyEval_RestoreThread", (self._get("i8*", self._thread), "i8*"))
+
+    def _note_flags(self, flags: str) -> None:
+        self._set_frame(FLOAT_FLAGS, self.emit(f"or i64 {flags}, {self._frame(FLOAT_FLAGS)}"))
 
     def _count_work(self) -> None:
         used = self.emit(f"sub i64 {POLL_INTERVAL}, {self._get('i64', self._fuel)}")
@@ -310,7 +314,11 @@ class _FunctionWriter(KernelWriter):
         has_elements = self.emit(f"icmp sgt i64 {count}, 0")
         self.lines.append(f"br i1 {has_elements}, label %{body}, label %{after}")
         self.start_block(body)
-        self.instruction(x)
+        for loops in by_effect(Loops(x.data, x.args)):
+            if (split := find_split(loops)) is None:
+                self.kernel(loops)
+            else:
+                self._note_flags(write_shared(self, loops, split))
         self.lines.append(f"br label %{after}")
         self.start_block(after)
 

@@ -14,8 +14,8 @@ Operand = str | Number  # The name of a value, or a constant.
 Typed = tuple[str, str]  # The name of a value, and its type.
 _SUFFIXES = {"double": "f64", "float": "f32"}
 DATA_OFFSET = object.__basicsize__  # An ndarray's pointer to its data follows the object's head.
-# Without the last, LLVM splits wide vectors on some processors that have them.
-FUNCTION_TRAITS = 'nounwind "probe-stack"="inline-asm" "prefer-vector-width"="512"'
+# Else LLVM spills registers across cache lines, and on some processors it splits wide vectors.
+FUNCTION_TRAITS = 'nounwind alignstack(64) "probe-stack"="inline-asm" "prefer-vector-width"="512"'
 
 
 def literal(value: Number) -> str:

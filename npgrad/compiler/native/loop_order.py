@@ -142,10 +142,9 @@ class _Planner:
             return Plan([*order[:-1], vector, self._scanned], vector, self._lanes(vector, 2))
         if reduction := self._reduction(order, vector, total):
             return reduction
-        if any(cost >= _CALL_COST for cost in self._weights.values()):
-            count = max(_LANES_OF_A_CALL // self._width, 1)
-        else:
-            count = 2 if total <= 4 * _INLINE_COST else 1
+        # With two registers, one's operations fill the time for which the other's wait.
+        has_calls = any(cost >= _CALL_COST for cost in self._weights.values())
+        count = max(_LANES_OF_A_CALL // self._width, 2) if has_calls else 2
         return Plan([*order, vector], vector, self._lanes(vector, count))
 
     def _lanes(self, vector: Instruction, count: int) -> int:

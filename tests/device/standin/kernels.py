@@ -16,10 +16,10 @@ from tests.device.standin import arrays, hardware, library
 # <math.h> would take longer to compile than the kernels do.
 _PRELUDE = """
 #define __global__
-#define UNARY(f) static double f(double x) { return __builtin_##f(x); } \\
-  static float f(float x) { return __builtin_##f##f(x); }
-#define BINARY(f) static double f(double x, double y) { return __builtin_##f(x, y); } \\
-  static float f(float x, float y) { return __builtin_##f##f(x, y); }
+#define UNARY(F) static double F(double x) { return __builtin_##F(x); } \\
+  static float F(float x) { return __builtin_##F##f(x); }
+#define BINARY(F) static double F(double x, double y) { return __builtin_##F(x, y); } \\
+  static float F(float x, float y) { return __builtin_##F##f(x, y); }
 #define signbit __builtin_signbit
 static thread_local struct { unsigned x; } blockIdx, threadIdx;
 """

@@ -1,0 +1,104 @@
+"""Splits a kernel into several that run faster, and restricts one to part of its range."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from npgrad.compiler.native.builder import difference
+from npgrad.compiler.native.loop_order import steps_along, weight
+from npgrad.compiler.native.program import (
+    ACCUMULATES,
+    LOADS,
+    WRITES,
+    Instruction,
+    Kernel,
+    Level,
+    needed_for,
+)
+
+NEAR = 32  # Closer addresses than this may lie in one vector.
+_LIGHT = 6  # So many vector instructions are repeated rather than keep a product from its tiles.
+
+
+class Loops(NamedTuple):
+    kernel: Kernel
+    extents: Sequence[Instruction]
+
+
+def constant(value: bool | int | float) -> Instruction:
+    kind = "b" if type(value) is bool else "i" if type(value) is int else "f"
+    return Instruction("constant", kind, (), value, Level.RUN)  # type: ignore[arg-type]
+
+
+def substituted(body: Sequence[Instruction], changes: Mapping[Instruction, Instruction]) -> list[Instruction]:
+    """A copy of a body in which some instructions stand for others."""
+    copies = dict(changes)
+    for x in body:
+        source = changes.get(x, x)
+        args = tuple([copies.get(arg, arg) for arg in source.args])
+        copies[x] = Instruction(source.op, source.type, args, source.data, source.level, source.site)
+    return [copies[x] for x in body]
+
+
+def restricted(loops: Loops, index: Instruction, start: Instruction, count: Instruction) -> Loops:
+    """The iterations in which an index has ``count`` values from ``start`` on."""
+    kernel, own = loops.kernel, Instruction("index", "i", level=Level.ELEMENT)
+    position = Instruction("add", "i", (own, start), level=Level.ELEMENT)
+    indices = [own if x is index else x for x in kernel.indices]
+    body = [position, *substituted(kernel.body, {index: position})]
+    extents = [count if x is index else n for x, n in zip(kernel.indices, loops.extents, strict=True)]
+    return Loops(kernel._replace(indices=indices, body=body), extents)
+
+
+def by_effect(loops: Loops) -> list[Loops]:
+    """A kernel for each effect, if they are light sums along different axes.
+
+    That is what the adjoint of a matrix product is, and a product that also writes the tape.
+    """
+    kernel, body = loops.kernel, loops.kernel.body
+    effects, loaded = [x for x in body if not x.type], {x.data for x in body if x.op in LOADS}
+    if len(effects) < 2 or kernel.ordered or any(x.op not in WRITES or x.data in loaded for x in effects):
+        return [loops]
+    steps = {index: steps_along(index, body) for index in kernel.indices}
+    moving = {x: tuple([i for i in kernel.indices if x.args[0] in steps[i]]) for x in effects}
+    sums = [x for x in effects if x.op in ACCUMULATES and 0 < len(moving[x]) < len(kernel.indices)]
+    is_light = all(sum(map(weight, needed_for([x], body))) <= _LIGHT for x in effects)
+    if len(kernel.indices) < 3 or not sums or not is_light or len(set(moving.values())) == 1:
+        return [loops]
+    parts = []
+    for x in effects:
+        is_repeated = x.op == "store" and moving[x]  # Along the other axes it stores the same.
+        indices = [i for i in kernel.indices if x in steps[i]] if is_repeated else kernel.indices
+        extents = [n for i, n in zip(kernel.indices, loops.extents, strict=True) if i in indices]
+        parts.append(Loops(kernel._replace(indices=indices, body=needed_for([x], body)), extents))
+    return parts
+
+
+def neighbours(body: Sequence[Instruction]) -> list[dict[Instruction, int]]:
+    """The sets of additions to nearby addresses of one buffer, each with its distance from the lowest.
+
+    That is what the adjoint of a stencil does, and each load would wait for the store before it.
+    """
+    touched = {x.data for x in body if x.op in LOADS or x.op == "store"}
+    groups: list[dict[Instruction, int]] = []
+    for x in body:
+        if x.op == "add_to" and x.data not in touched and x.data.width == 1:
+            for group in groups:
+                first = next(iter(group))
+                gap = difference(x.args[0], first.args[0]) if x.data is first.data else None
+                if gap is not None and abs(gap) < NEAR:
+                    group[x] = gap
+                    break
+            else:
+                groups.append({x: 0})
+    return [{x: gap - min(g.values()) for x, gap in g.items()} for g in groups if any(g.values())]
+
+
+def in_passes(loops: Loops, groups: Sequence[Mapping[Instruction, int]]) -> list[Loops]:
+    """Several kernels, none of which has two of a group of ``neighbours``."""
+    kernel, body = loops.kernel, loops.kernel.body
+    passes = [[list(g)[i] for g in groups if i < len(g)] for i in range(1, max(map(len, groups)))]
+    early = {x for effects in passes for x in effects}
+    passes.append([x for x in body if not x.type and x not in early])
+    return [Loops(kernel._replace(body=needed_for(x, body)), loops.extents) for x in passes]
