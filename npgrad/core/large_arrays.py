@@ -13,6 +13,7 @@ import numpy as np
 MIN_RECYCLED = 1 << 17  # Elements.
 MAX_KEPT_BYTES = 1 << 27
 _SHORT_ROW = 16
+_LINE = 64
 
 
 class _Recycler(threading.local):
@@ -44,6 +45,15 @@ class _Recycler(threading.local):
 
 
 _recycler = _Recycler()
+
+
+def aligned(size: int, dtype: np.dtype[Any]) -> Any:
+    """A flat array that starts on a cache line, so that no vector lies across two."""
+    length = size * dtype.itemsize
+    block = _recycler.take(length + _LINE) if size >= MIN_RECYCLED else None
+    block = np.empty(length + _LINE, np.uint8) if block is None else block
+    start = -block.ctypes.data % _LINE
+    return block[start : start + length].view(dtype)
 
 
 def recycled_result(ufunc: np.ufunc, operands: Sequence[Any], like: Any) -> Any:

@@ -134,7 +134,9 @@ def _block_size(extent: int, parts: int, most: float) -> int:
     size = math.ceil(extent / (parts * math.ceil(extent / parts / most)))
     unit = 32 if size >= 256 else 8 if size >= 8 else 1
     sizes = [n for n in range(size // unit * unit, size // 2, -unit) if extent % n == 0]
-    even = (n for n in sizes if extent // n % parts == 0 or extent // n >= 8 * min(parts, pool.CORES))
+    even = (
+        n for n in sizes if extent // n % parts == 0 or extent // n >= 8 * min(parts, pool.CORES)
+    )
     return min(next(even, -(-size // unit) * unit), extent)
 
 

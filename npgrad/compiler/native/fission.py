@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from npgrad.compiler.native.builder import difference
 from npgrad.compiler.native.loop_order import steps_along, weight
@@ -21,7 +21,10 @@ NEAR = 32  # Closer addresses than this may lie in one vector.
 _LIGHT = 6  # So many vector instructions are repeated rather than keep a product from its tiles.
 
 
-class Loops(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Loops:
+    """A kernel with its extents."""
+
     kernel: Kernel
     extents: Sequence[Instruction]
 
@@ -31,13 +34,17 @@ def constant(value: bool | int | float) -> Instruction:
     return Instruction("constant", kind, (), value, Level.RUN)  # type: ignore[arg-type]
 
 
-def substituted(body: Sequence[Instruction], changes: Mapping[Instruction, Instruction]) -> list[Instruction]:
+def substituted(
+    body: Sequence[Instruction], changes: Mapping[Instruction, Instruction]
+) -> list[Instruction]:
     """A copy of a body in which some instructions stand for others."""
     copies = dict(changes)
     for x in body:
         source = changes.get(x, x)
         args = tuple([copies.get(arg, arg) for arg in source.args])
-        copies[x] = Instruction(source.op, source.type, args, source.data, source.level, source.site)
+        copies[x] = Instruction(
+            source.op, source.type, args, source.data, source.level, source.site
+        )
     return [copies[x] for x in body]
 
 
@@ -47,7 +54,9 @@ def restricted(loops: Loops, index: Instruction, start: Instruction, count: Inst
     position = Instruction("add", "i", (own, start), level=Level.ELEMENT)
     indices = [own if x is index else x for x in kernel.indices]
     body = [position, *substituted(kernel.body, {index: position})]
-    extents = [count if x is index else n for x, n in zip(kernel.indices, loops.extents, strict=True)]
+    extents = [
+        count if x is index else n for x, n in zip(kernel.indices, loops.extents, strict=True)
+    ]
     return Loops(kernel._replace(indices=indices, body=body), extents)
 
 
@@ -58,7 +67,11 @@ def by_effect(loops: Loops) -> list[Loops]:
     """
     kernel, body = loops.kernel, loops.kernel.body
     effects, loaded = [x for x in body if not x.type], {x.data for x in body if x.op in LOADS}
-    if len(effects) < 2 or kernel.ordered or any(x.op not in WRITES or x.data in loaded for x in effects):
+    if (
+        len(effects) < 2
+        or kernel.ordered
+        or any(x.op not in WRITES or x.data in loaded for x in effects)
+    ):
         return [loops]
     steps = {index: steps_along(index, body) for index in kernel.indices}
     moving = {x: tuple([i for i in kernel.indices if x.args[0] in steps[i]]) for x in effects}

@@ -71,8 +71,7 @@ class KernelWriter(MemoryWriter):
 
     def kernel(self, loops: Loops) -> None:
         self.is_in_kernel = True
-        for part in fission.by_effect(loops):
-            _Nest(self, *part).write()
+        _Nest(self, loops).write()
         self.is_in_kernel, self.real = False, "double"
 
     def converted(self, x: Value, to_single: bool) -> Value:
@@ -89,7 +88,8 @@ def _is_pure(x: Instruction) -> bool:
 
 
 class _Nest:
-    def __init__(self, w: KernelWriter, kernel: Kernel, extents: Sequence[Instruction]) -> None:
+    def __init__(self, w: KernelWriter, loops: Loops) -> None:
+        kernel, extents = loops.kernel, loops.extents
         self._w, self._kernel, body = w, kernel, kernel.body
         self._extents = dict(zip(kernel.indices, extents, strict=True))
         self._singles = computed_in_single(body, same_bits=w.keeps_flags)
@@ -164,7 +164,7 @@ class _Nest:
         groups = fission.neighbours(kernel.body) if self._plan.vector else []
         if not all(map(self._can_be_shifted, groups)):
             for part in fission.in_passes(Loops(kernel, list(self._extents.values())), groups):
-                _Nest(w, *part).write()
+                _Nest(w, part).write()
             return
         for group in groups:
             self._shift(group)
@@ -189,7 +189,12 @@ class _Nest:
         step = loop_order.steps_along(vector, self._kernel.body).get(first.args[0])
         most = min(self._plan.lanes, self._extents[vector].value or 0)
         has_only_writes = all(x.type or x.op in WRITES for x in self._kernel.body)
-        return vector is self._plan.vector and step == 1 and max(group.values()) < most and has_only_writes
+        return (
+            vector is self._plan.vector
+            and step == 1
+            and max(group.values()) < most
+            and has_only_writes
+        )
 
     def _shift(self, group: dict[Instruction, int]) -> None:
         """Add to neighbouring addresses in one step, with the terms moved across the lanes.
@@ -203,7 +208,9 @@ class _Nest:
                 self._held[x], end = len(self._plan.order) - 1, self._extents[vector].data
                 alone = Kernel(kernel.indices, needed_for([x], kernel.body), ordered=True)
                 loops = Loops(alone, list(self._extents.values()))
-                _Nest(self._w, *fission.restricted(loops, vector, constant(end - gap), constant(gap))).write()
+                _Nest(
+                    self._w, fission.restricted(loops, vector, constant(end - gap), constant(gap))
+                ).write()
 
     def _add_shifted(self, x: Instruction) -> None:
         w, group, terms = self._w, self._neighbours[x], self._operand(x.args[1], 0)
@@ -222,7 +229,9 @@ class _Nest:
         store = Instruction("store", "", (x.args[0], constant(start)), x.data, Level.ELEMENT)
         body = needed_for([store], [*self._kernel.body, store])
         if indices:
-            _Nest(self._w, Kernel(indices, body), [self._extents[i] for i in indices]).write()
+            _Nest(
+                self._w, Loops(Kernel(indices, body), [self._extents[i] for i in indices])
+            ).write()
         else:
             for each in body:
                 self._w.instruction(each)

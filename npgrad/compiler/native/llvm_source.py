@@ -12,11 +12,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cache
 
+from npgrad.compiler.native.fission import Loops, by_effect
 from npgrad.compiler.native.llvm_kernel import KernelWriter
 from npgrad.compiler.native.llvm_memory import stored_type
 from npgrad.compiler.native.llvm_text import DATA_OFFSET, FUNCTION_TRAITS, LIKELY, literal
-from npgrad.compiler.native.fission import Loops, by_effect
-from npgrad.compiler.native.llvm_threads import find_split, write_shared
+from npgrad.compiler.native.llvm_threads import find_splits, write_shared
 from npgrad.compiler.native.llvm_values import ValueWriter
 from npgrad.compiler.native.program import SMALL, WRITES, Block, Buffer, Instruction, Program
 
@@ -81,6 +81,10 @@ class _FunctionWriter(KernelWriter):
         self._capacities: dict[Buffer, str] = {}
         self._labels = {block: self.fresh("b") for block in program.blocks}
         self._cold: list[str] = []
+        self._kernels = {
+            x: by_effect(Loops(x.data, x.args)) for x in instructions if x.op == "kernel"
+        }
+        self._splits = find_splits([x for parts in self._kernels.values() for x in parts])
 
     def _tag(self, group: Sequence[Buffer]) -> None:
         """Tell LLVM that these buffers share no memory with any other."""
@@ -314,8 +318,8 @@ class _FunctionWriter(KernelWriter):
         has_elements = self.emit(f"icmp sgt i64 {count}, 0")
         self.lines.append(f"br i1 {has_elements}, label %{body}, label %{after}")
         self.start_block(body)
-        for loops in by_effect(Loops(x.data, x.args)):
-            if (split := find_split(loops)) is None:
+        for loops in self._kernels[x]:
+            if (split := self._splits.get(loops)) is None:
                 self.kernel(loops)
             else:
                 self._note_flags(write_shared(self, loops, split))

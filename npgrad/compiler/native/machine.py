@@ -14,10 +14,12 @@ from npgrad.compiler.native.llvm_source import FLOAT_FLAGS, POLL, REPORTED, RESE
 from npgrad.compiler.native.machine_code import MachineCode
 from npgrad.compiler.native.program import Buffer, Control, Instruction
 from npgrad.compiler.native.slopes import isolated
+from npgrad.core.large_arrays import aligned
 from npgrad.core.primitive import Primitive
 from npgrad.errors import Site
 
 Memory = dict[Buffer, Any]
+_MIN_ALIGNED = 4096  # Elements.
 
 
 @dataclass
@@ -37,7 +39,8 @@ def allocate(buffer: Buffer, size: int) -> Any:
     size = size or 1
     if buffer.role != "temporary" and buffer.fill is None:
         return np.zeros(size, buffer.dtype)
-    memory = np.empty(size, buffer.dtype)
+    is_large = size >= _MIN_ALIGNED and buffer.role == "temporary"
+    memory = aligned(size, buffer.dtype) if is_large else np.empty(size, buffer.dtype)
     if buffer.fill is not None:
         (memory.view(np.float64) if buffer.width == 2 else memory).fill(buffer.fill)
     return memory

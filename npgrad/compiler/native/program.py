@@ -199,6 +199,7 @@ class Control(IntEnum):
 
     DRAWN = 8  # How many single floats have been drawn.
     LOGGED = 9  # How many of them an earlier run has left in ``DRAWS``, or -1 in a first run.
+    DISCARDS = 10  # Each iteration overwrites the tape, which only counts towards the budget.
 
 
 # For each such draw: the number, and the position in ``SAMPLERS`` of the function that gave it.

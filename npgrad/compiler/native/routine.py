@@ -48,6 +48,7 @@ class Derivative:
         forward, self.adjoint = taping.taped(program, [program.inputs[i] for i in slots], mode)
         self.forward, self.groups = MachineCode(forward), forward.swap_groups()
         self.tape_size = 0  # In the last run.
+        self.has_segments = False  # The last run had several.
 
     @forks.cached_property
     def backward(self) -> MachineCode:
@@ -60,7 +61,7 @@ class _Segment(NamedTuple):
 
 
 class _Tape:
-    """What the last segment of a run has left."""
+    """What a run of one segment has left."""
 
     waiting = 0  # The bytes of all that are kept.
     size = 0
@@ -189,6 +190,8 @@ class Routine:
     def _run_taped(self, machine: Machine, run: Run, derivative: Derivative) -> None:
         memory, control, copied, budget = run.memory, run.control, 0, TAPE_BYTES // 8
         memory[TAPE] = allocate(TAPE, derivative.tape_size)
+        # A tape that will be written again for the backward pass can stay in the cache for now.
+        control[Control.DISCARDS] = derivative.has_segments
         run.segments.append(_Segment(None, 0))
         while True:
             run.failure = machine.run(derivative.forward)
@@ -196,6 +199,7 @@ class Routine:
                 break
             budget = max(TAPE_BYTES, copied) // 8
             control[Control.TAPE_BUDGET], memory[TOP][0], machine.records = budget, 0, []
+            control[Control.DISCARDS] = True
             kept = [
                 x for x in memory if x.role == "state" or x in self._written and x.role == "input"
             ]
@@ -203,7 +207,12 @@ class Routine:
             copied += sum(data.nbytes for data in state.values())
             run.segments.append(_Segment(state, run.log.position))
         words, top = memory.pop(TAPE), int(memory[TOP][0])
-        derivative.tape_size = min(len(words), 1024 + top * 9 // 8) if not copied else len(words)
+        derivative.has_segments = len(run.segments) > 1
+        if control[Control.DISCARDS]:
+            derivative.tape_size = len(words)
+            return
+        if not top < derivative.tape_size < 2048 + 2 * top:  # The same size can be recycled.
+            derivative.tape_size = min(len(words), 1024 + top * 9 // 8)
         size = 8 * (top + budget - int(control[Control.TAPE_BUDGET]))
         if _Tape.waiting + size <= KEPT_TAPE_BYTES or not _Tape.waiting:
             run.tape = _Tape(words, top, machine.records, size)
@@ -228,11 +237,10 @@ class Routine:
                     memory[of_buffer][: len(g)] = g
         memory[self.program.control] = self._control(0, (0, 0), True)
         machine, tape = Machine(memory, self.program.control, Log()), run.tape
-        is_single = len(run.segments) == 1
-        run.tape = tape if is_single else None  # Else its memory serves the earlier segments.
         for segment in reversed(run.segments):
-            if tape is None or segment is not run.segments[-1]:
+            if run.tape is None:
                 tape = self._repeat(inputs, run, segment, tape)
+            assert tape is not None
             memory[TAPE], memory[TOP] = tape.words, np.array([tape.top])
             machine.records = list(tape.records)
             machine.run(derivative.backward)
@@ -247,7 +255,7 @@ class Routine:
         memory = self._memory_of(inputs, copies=segment.state is None)
         memory[self.program.control] = self._control(run.control[Control.LIMIT], (0, 0), True)
         memory |= {x: data.copy() for x, data in (segment.state or {}).items()}
-        memory[self.program.control][Control.REPEATING] = True
+        memory[self.program.control][[Control.REPEATING, Control.DISCARDS]] = True, False
         memory[TAPE] = old.words if old else allocate(TAPE, run.derivative.tape_size)
         log = run.log.repeated(segment.log_position)
         _add_log(memory, memory[self.program.control], log)

@@ -176,6 +176,7 @@ class _Forward(Rewriter):
         self._sources = program.predecessors()
         # Checked once for each iteration of any loop, this is enough until the next check.
         self._slack = sum(len(each.values) + 1 for each in (saved or {}).values())
+        self._tapes_arrays = any(any(x.arrays.values()) for x in (saved or {}).values())
         self._here = _Saved()
 
     def block(self, old: Block) -> None:
@@ -202,7 +203,12 @@ class _Forward(Rewriter):
         if old.op == "tape_is_full":
             if self._saved is None:
                 return b.constant(False)
-            return b.op("lt", b.load(control, int(Control.TAPE_BUDGET)), b.load(TOP))
+            budget, top = b.load(control, int(Control.TAPE_BUDGET)), b.load(TOP)
+            if self._tapes_arrays:
+                dropped = b.op("mul", top, b.load(control, int(Control.DISCARDS)))
+                b.store(control, int(Control.TAPE_BUDGET), b.op("sub", budget, dropped))
+                b.store(TOP, 0, b.op("sub", top, dropped))
+            return b.op("lt", budget, top)
         if old.op == "derivative_guard":
             if old.args[1] in self._active:
                 is_repeating = b.op("eq", b.load(control, int(Control.REPEATING)), 1)
