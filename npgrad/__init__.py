@@ -10,10 +10,12 @@ from npgrad import vjp_rules as _vjp_rules  # noqa: F401 - fills the registry
 from npgrad.array import Array, asarray
 from npgrad.autodiff.backward_style import no_grad
 from npgrad.capture.session import differentiable
+from npgrad.compiler import hot_tapes as _hot_tapes  # noqa: F401 - it serves the backward pass
 from npgrad.compiler.explanation import explain
 from npgrad.compiler.graph_function import graph
 from npgrad.compiler.hot_loops import no_compile
 from npgrad.compiler.jit import jit
+from npgrad.compiler.native import shared_ufuncs as _shared_ufuncs  # noqa: F401 - it serves ufuncs
 from npgrad.core import pickle_names as _pickle_names
 from npgrad.errors import GradientLostError, GradientWarning, NonDifferentiableError
 from npgrad.transforms.checkpointing import checkpoint

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from npgrad.autodiff import array_pickles, backward_style
-from npgrad.core.context import context
+from npgrad.core.context import context, note_shape
 from npgrad.core.escape_guards import TEXT, lend, lend_in_place, observe, refuse_loss, remember
 from npgrad.core.operands import as_array
 from npgrad.core.placement import note_explicit_move
@@ -345,11 +345,13 @@ class _NDArray(Array):
     __hash__ = None  # type: ignore[assignment]
 
     def __len__(self) -> int:
+        note_shape(self)
         return len(self._raw)
 
     def __iter__(self) -> Iterator[Any]:
         if not self.ndim:
             raise TypeError("iteration over a 0-d array")
+        note_shape(self)
         return iter(Elements(self))
 
     def __contains__(self, item: Any) -> bool:

@@ -10,7 +10,7 @@ import numpy as np
 
 from npgrad.core.context import context
 from npgrad.core.escape_guards import remember
-from npgrad.core.large_arrays import MIN_RECYCLED, recycled_result
+from npgrad.core.large_arrays import MIN_LARGE, large_result
 from npgrad.core.levels import Level, Tracker
 from npgrad.core.operands import as_array, as_operand
 from npgrad.core.placement import common_device, note_implicit_download
@@ -94,9 +94,10 @@ def apply(op: Primitive, operands: Sequence[Any], options: dict[str, Any]) -> An
         data = op.fn(*raws)  # A comparison, mostly. See ``_plain_if_exact``.
         return wrap(data) if type(data) is ndarray and data.dtype.kind in "fc" else data
     like = raws[0] if type(raws[0]) is ndarray else raws[-1]
-    if op.ufunc and type(like) is ndarray and like.size >= MIN_RECYCLED and level is not AMBIENT:
-        data = op.ufunc(*raws, out=recycled_result(op.ufunc, raws, like))
-    else:
+    data = None
+    if op.ufunc and type(like) is ndarray and like.size >= MIN_LARGE and level is not AMBIENT:
+        data = large_result(op.ufunc, raws, like)
+    if data is None:
         data = op.fn(*raws, **options) if options else op.fn(*raws)
     kind = type(data)
     if kind in _INEXACT_SCALARS:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from heapq import heappop, heappush
 from typing import Any, NamedTuple
 
@@ -37,6 +37,10 @@ class Seed(NamedTuple):
     node: Node
     g: Any
     sparse: bool = False
+
+
+# The compiler adds one. It gives what a plain pass would, if that is finite, and else ``None``.
+shortcuts: list[Callable[[Sequence[Seed], list[Node] | None], dict[Node, Any] | None]] = []
 
 
 class Sweep:
@@ -273,12 +277,15 @@ def backpropagate(
     """
     keep_freed_memory()
     with np.errstate(all="ignore"):
+        for shortcut in shortcuts:
+            if (reached := shortcut(seeds, visited)) is not None:
+                return reached
         sweep = Sweep()
         sweep.visited = visited
         for seed in seeds:
             sweep.send(seed.node, seed.g)
         reached = sweep.run()
-        if _sum_is_finite(list(reached.values())):
+        if sum_is_finite(list(reached.values())):
             return reached
         context.counts.masked_passes += 1
         masked = MaskedSweep()
@@ -299,7 +306,7 @@ def backpropagate(
     return reached
 
 
-def _sum_is_finite(cotangents: list[Any]) -> bool:
+def sum_is_finite(cotangents: list[Any]) -> bool:
     """One flag for each device: a sum needs no temporary, and an overflow only costs a pass."""
     totals: dict[Any, Any] = {}
     for g in cotangents:

@@ -49,7 +49,7 @@ from npgrad.capture.vectorize import call_vectorized
 from npgrad.core.array_types import stripped_class
 from npgrad.core.operands import as_array
 from npgrad.core.storage import Link, link_of
-from npgrad.core.values import PYTHON_NUMBERS, SCALAR_TYPES, Value, is_scalar, plain_example, wrap
+from npgrad.core.values import PYTHON_NUMBERS, SCALAR_TYPES, Value, is_scalar, plain_example, wrap, raw
 from npgrad.errors import LIBRARY_FOLDERS
 from npgrad.numpy_api.protocols import call_function
 
@@ -109,6 +109,9 @@ def _items(mapping: Any) -> list[tuple[Any, Any]]:
 
 @choose_for(len)
 def _len(f: Any, args: tuple[Any, ...]) -> Any:
+    if (trace := context.trace) and len(args) == 1 and isinstance(args[0], Value):
+        if getattr(raw(args[0]), "ndim", 0):
+            return lambda x: trace.read_shape(x, sys._getframe(1).f_code)[0]
     if (ADOPTED or context.trace) and len(args) == 1 and type(args[0]) not in BUILT_IN:
         if method := entered_method(args[0], "__len__"):
             return lambda x: operator.index(call(method, x))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from functools import partial
 from typing import Any
 from weakref import WeakValueDictionary
@@ -13,14 +13,19 @@ from npgrad.capture.entered_functions import SUPPORTED
 from npgrad.capture.pandas_support import Labelled
 from npgrad.capture.shadow_buffers import ADOPTED, owner_of
 from npgrad.compiler.ir.graph import Graph
+from npgrad.compiler.ir.lengths import lengths_in
+from npgrad.compiler.passes.simplify import simplify
 from npgrad.compiler.runtime.aliasing import writes_to_alias
+from npgrad.compiler.runtime.program import Program
 from npgrad.compiler.tracing import closed_over_ndarrays
 from npgrad.compiler.tracing.arguments import OpenedModules, flatten_arguments, is_input, repeats
 from npgrad.compiler.tracing.call_trace import CallTrace
 from npgrad.compiler.tracing.nested_trace import NestedTrace
 from npgrad.compiler.tracing.outside_state import Outside, global_random_state
+from npgrad.compiler.tracing.recording import Recording
 from npgrad.compiler.tracing.watch import Subject
-from npgrad.compiler.variants import NestedVariant, Variant
+from npgrad.compiler.variants import Variant, tracked_runner
+from npgrad.compiler.varying_lengths import Samples
 from npgrad.core.pytree import extras
 from npgrad.core.storage import link_of
 from npgrad.core.tape import AMBIENT, Tape, in_transform, node_on
@@ -41,6 +46,7 @@ class Volatile:
         self.uses_a_gpu = False  # Then the others are constants, so that they are uploaded once.
         self.warm_up_calls = WARM_UP_CALLS
         self.writes_to_arguments = False
+        self.samples = Samples()
 
     def __contains__(self, array: Any) -> bool:
         return id(array) in self._arrays
@@ -64,7 +70,8 @@ class Volatile:
 class Attempt(Outside):
     """Traces one call, and decides for each outside array that it reads whether it is an input."""
 
-    _variant_type = Variant
+    _key: Hashable = None
+    takes_other_lengths = False  # Whether its variant does, in the arguments.
     declined = False  # Whether the obstacle is one that only a call inside a transform has.
 
     def __init__(self, f: Callable[..., Any], args: Any, kwargs: Any, volatile: Volatile) -> None:
@@ -100,6 +107,11 @@ class Attempt(Outside):
             and closed_over_ndarrays.liftable_owner(x) in self._volatile
             and SUPPORTED
         )
+
+    def watch_lengths(self, key: Hashable) -> None:
+        """Compare this trace with earlier ones that have this signature, apart from lengths."""
+        self._key = key
+        self._trace.length_reads.earlier = self._volatile.samples.last_reads(key, self._inputs)
 
     def start(self) -> None:
         """Reach what the call is given."""
@@ -207,7 +219,15 @@ class Attempt(Outside):
         trace.release()
         if writes_to_alias(recording.written, inputs, fixed):
             return None
-        return self._variant_type(watch, recording, fixed, unused)
+        return Variant(watch, recording, fixed, unused, self._runner(recording))
+
+    def _runner(self, recording: Recording) -> Callable[[Sequence[Any]], Any]:
+        graph, samples = simplify(recording.graph), self._volatile.samples
+        self._trace.length_reads.operations = len(recording.graph.equations)
+        general = samples.add(self._key, self._inputs, graph, self._trace.length_reads)
+        if general is not None:
+            self.takes_other_lengths = any(lengths_in(x.shape) for x in general.inputs)
+        return Program(recording, general or graph, native=True).run
 
     def work(self) -> float:
         """What the traced call costs uncompiled."""
@@ -227,7 +247,6 @@ class Attempt(Outside):
 class NestedAttempt(Attempt):
     """An attempt inside a transform, where outside values may have gradients too."""
 
-    _variant_type = NestedVariant
     _trace: NestedTrace
 
     def _new_trace(self) -> CallTrace:
@@ -238,6 +257,9 @@ class NestedAttempt(Attempt):
 
     def _is_also_outside(self, x: Any) -> bool:
         return False
+
+    def _runner(self, recording: Recording) -> Callable[[Sequence[Any]], Any]:
+        return tracked_runner(recording)
 
     def _visit(self, name: str, obj: Any, in_library: bool) -> None:
         if type(obj) is Labelled:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar
@@ -18,7 +18,12 @@ from npgrad.compiler.repeatable_calls import call_repeatably
 from npgrad.compiler.runtime.faults import CompilerFault, warn_of
 from npgrad.compiler.tracing.arguments import OpenedModules, flatten_arguments, is_input, repeats
 from npgrad.compiler.tracing.nested_trace import can_be_traced
-from npgrad.compiler.tracing.signatures import nested_signature, plain_signature, signature
+from npgrad.compiler.tracing.signatures import (
+    nested_signature,
+    plain_signature,
+    signature,
+    signature_without_lengths,
+)
 from npgrad.compiler.variants import Variant
 from npgrad.core import forks, gc_pause
 from npgrad.core.context import context
@@ -57,7 +62,19 @@ class _Cache:
         self.latest: Variant | None = None
         self.volatile = Volatile()
         self.obstacle: str | None = None
+        self.takes_other_lengths = False  # Whether any variant is kept under a loose key.
         self._lock = forks.lock()
+
+    def candidates(
+        self, key: Hashable, setting: Hashable, args: Any, kwargs: Any
+    ) -> Iterator[tuple[Hashable, Variant]]:
+        """The variants that may serve a call, with the keys under which they are kept."""
+        for variant in self.variants.get(key, ()):
+            yield key, variant
+        if self.takes_other_lengths:
+            key = _loose_key(setting, args, kwargs)
+            for variant in self.variants.get(key, ()):
+                yield key, variant
 
     def keep(self, key: Hashable, variant: Variant) -> None:
         """Put a variant first, and forget the least recently used."""
@@ -76,6 +93,10 @@ class _Cache:
 
     def give_up(self, reason: str) -> None:
         self.obstacle, self.variants, self.latest = reason, {}, None
+
+
+def _loose_key(setting: Hashable, args: Any, kwargs: Any) -> Hashable:
+    return "of any length", signature_without_lengths(args, kwargs), setting
 
 
 def _nested_key(args: Any, kwargs: Any) -> tuple[Hashable, list[Any]]:
@@ -165,9 +186,9 @@ class Compiled(Wrapper, Generic[P, R]):
             return self._inline(cache.obstacle or "its guards keep failing", args, kwargs), None
         has_repeats = len(inputs) > 1 and len(set(map(id, inputs))) < len(inputs)
         aliases = repeats(inputs) if has_repeats else ()
-        key = key, aliases, "raise" in np.geterr().values(), context.recording
-        reason = "new shapes, dtypes or non-float arguments"
-        for variant in cache.variants.get(key, ()):
+        setting = aliases, "raise" in np.geterr().values(), context.recording
+        key, reason = (key, setting), "new shapes, dtypes or non-float arguments"
+        for place, variant in cache.candidates(key, setting, args, kwargs):
             if changes := variant.changes():
                 reason = f"{changes[0].name} changed"
                 cache.volatile.add(changes)
@@ -184,9 +205,9 @@ class Compiled(Wrapper, Generic[P, R]):
                 return self._inline(_FAULT, args, kwargs), None
             self._replays += 1
             if variant is not cache.latest:
-                cache.keep(key, variant)
+                cache.keep(place, variant)
             return result, variant
-        return self._trace(cache, key, reason, args, kwargs), None
+        return self._trace(cache, key, setting, reason, args, kwargs), None
 
     def _inline(self, reason: str, args: Any, kwargs: Any) -> Any:
         """Call the function itself, under capture if an outer level has to see its operations."""
@@ -211,8 +232,11 @@ class Compiled(Wrapper, Generic[P, R]):
                 return True
         return False
 
-    def _trace(self, cache: _Cache, key: Hashable, reason: str, args: Any, kwargs: Any) -> Any:
+    def _trace(
+        self, cache: _Cache, key: Hashable, setting: Hashable, reason: str, args: Any, kwargs: Any
+    ) -> Any:
         attempt = cache.attempt(self._f, args, kwargs, cache.volatile)
+        attempt.watch_lengths(loose_key := _loose_key(setting, args, kwargs))
         self._traces += 1
         self._reasons[reason] += 1
         if self._strict and self._traces == MANY_TRACES > self._replays:
@@ -230,7 +254,8 @@ class Compiled(Wrapper, Generic[P, R]):
         elif attempt.obstacle:
             self._give_up(cache, attempt)
         elif variant is not None:
-            cache.keep(key, variant)
+            cache.takes_other_lengths |= attempt.takes_other_lengths
+            cache.keep(loose_key if attempt.takes_other_lengths else key, variant)
             for tape in attempt.closes_over:  # The variant holds values that end with the tape.
                 tape.on_release.append(partial(cache.forget, key, variant))
         return result

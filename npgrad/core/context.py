@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import operator
+import sys
 import threading
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import reduce
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from npgrad.core.interfaces import Capture, Listener, Tracer
@@ -87,3 +91,14 @@ def mark_as_array(x: Any, as_array: bool) -> None:
     node = context.trace.node_of(x) if context.trace else None
     if node is not None:
         node.in_array = as_array
+
+
+def note_shape(x: Any) -> None:
+    """Tell a trace that the code which called the caller gets the shape of an array as it is."""
+    if context.trace is not None:
+        context.trace.read_shape(x, sys._getframe(2).f_code, as_it_is=True)
+
+
+def count_of(lengths: Sequence[Any]) -> Any:
+    """The product of some lengths, which may be traced ints."""
+    return reduce(operator.mul, lengths) if lengths else 1

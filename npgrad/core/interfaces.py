@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from types import CodeType
 from typing import TYPE_CHECKING, Any, Protocol, TypeGuard
 
 if TYPE_CHECKING:
@@ -32,6 +33,14 @@ class Tracer(Protocol):
         """What follows has the right derivatives only if ``x`` is not differentiated.
 
         With ``only_for_backward`` a transform may differentiate it, but ``backward()`` may not.
+        """
+
+    def read_shape(
+        self, x: Any, reader: CodeType | None, as_it_is: bool = False
+    ) -> tuple[Any, ...]:
+        """The shape of an array, for Python code. A length that varies may be a traced int.
+
+        A ``reader`` of ``None`` is a rule that computes with the lengths, and takes traced ones.
         """
 
     def abandon(self, reason: str) -> None:

@@ -5,12 +5,13 @@ from __future__ import annotations
 import math
 import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-MIN_RECYCLED = 1 << 17  # Elements.
+MIN_LARGE = 1 << 10  # Elements of an operand. Broadcasting may make the result far larger.
+MIN_RECYCLED = 1 << 17
 MAX_KEPT_BYTES = 1 << 27
 _SHORT_ROW = 16
 _LINE = 64
@@ -56,18 +57,39 @@ def aligned(size: int, dtype: np.dtype[Any]) -> Any:
     return block[start : start + length].view(dtype)
 
 
-def recycled_result(ufunc: np.ufunc, operands: Sequence[Any], like: Any) -> Any:
-    """Memory for a differentiable ufunc's result, if it is sure to be laid out as ``like``."""
-    dtype = like.dtype
+def recycled(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
+    """An array in C's order, whose contents are arbitrary."""
+    size = math.prod(shape)
+    block = _recycler.take(size * dtype.itemsize) if size >= MIN_RECYCLED else None
+    return np.empty(shape, dtype) if block is None else block.view(dtype).reshape(shape)
+
+
+# The compiler adds one, for operands of one dtype of floats. It gives the result, or ``None``.
+quicker_ways: list[Callable[[np.ufunc, Sequence[Any], np.dtype[Any]], Any]] = []
+
+
+def large_result(ufunc: np.ufunc, operands: Sequence[Any], like: Any) -> Any:
+    """What a differentiable ufunc gives for operands of which ``like`` is one, or ``None``."""
+    dtype, is_dense = like.dtype, True
+    if dtype.char not in "fd" or not dtype.isnative:
+        return None
     for x in operands:
         if type(x) is np.ndarray:
-            if x.shape != like.shape or x.dtype != dtype or not x.flags.c_contiguous:
+            if x.dtype != dtype or not (flags := x.flags).aligned:
                 return None
+            is_dense = is_dense and flags.c_contiguous and x.shape == like.shape
         elif type(x) not in (float, int, dtype.type):
             return None
-    keeps_dtype = dtype.kind == "f" and f"{dtype.char * ufunc.nin}->{dtype.char}" in ufunc.types
-    block = _recycler.take(like.nbytes) if keeps_dtype else None
-    return None if block is None else block.view(dtype).reshape(like.shape)
+    for way in quicker_ways:
+        if (result := way(ufunc, operands, dtype)) is not None:
+            return result
+    if (
+        is_dense
+        and like.size >= MIN_RECYCLED
+        and f"{dtype.char * ufunc.nin}->{dtype.char}" in ufunc.types
+    ):
+        return ufunc(*operands, out=recycled(like.shape, dtype))
+    return None
 
 
 def sum_over(x: Any, axes: tuple[int, ...], dtype: Any = None) -> Any:

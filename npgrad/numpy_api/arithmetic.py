@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from npgrad.core.large_arrays import MIN_RECYCLED
+from npgrad.core.large_arrays import MIN_LARGE
 from npgrad.core.registry import handlers
 from npgrad.core.values import HOST_CLASSES, SCALAR_TYPES, wrap
 from npgrad.numpy_api.methods import Surface
@@ -72,7 +72,7 @@ def _on_arrays(fn: Operator, reflected: bool) -> Operator:
         tape = left.level
         if not (tape.differentiates and tape.active):
             return general(self, other)
-        if type(x) is not ndarray or x.size >= MIN_RECYCLED or x.dtype.kind not in "fc":
+        if type(x) is not ndarray or x.size >= MIN_LARGE or x.dtype.kind not in "fc":
             return general(self, other)
         y, right = other, None
         if type(other) in HOST_CLASSES:
@@ -82,7 +82,7 @@ def _on_arrays(fn: Operator, reflected: bool) -> Operator:
             if (right := nodes[0]).level is not tape:
                 return general(self, other)
         if type(y) not in SCALAR_TYPES:
-            if type(y) is not ndarray or y.size >= MIN_RECYCLED or y.dtype.kind not in "fibcu":
+            if type(y) is not ndarray or y.size >= MIN_LARGE or y.dtype.kind not in "fibcu":
                 return general(self, other)
         if reflected:
             self, other, x, y, left, right = other, self, y, x, right, left

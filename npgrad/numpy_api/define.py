@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import functools
+import sys
 from collections.abc import Callable
+from types import CodeType
 from typing import Any, NamedTuple, NoReturn, TypeVar
 
 import numpy as np
 
+from npgrad.core.context import context
 from npgrad.core.escape_guards import observe, remember
 from npgrad.core.primitive import Unlisted
 from npgrad.core.registry import register
@@ -144,8 +147,19 @@ def inspector(*funcs: Any) -> None:
 
 
 def _inspect(func: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    if context.trace is not None and func in (np.shape, np.size):
+        for x in arrays_in((args, kwargs)):
+            context.trace.read_shape(x, _caller(), as_it_is=True)
     args, kwargs = replace_arrays((args, kwargs), raw)
     return func(*args, **kwargs)
+
+
+def _caller() -> CodeType:
+    """The function that has called one of NumPy's, before the protocols that lead here."""
+    frame = sys._getframe(1)
+    while frame.f_back and frame.f_globals.get("__package__") == __package__:
+        frame = frame.f_back
+    return frame.f_code
 
 
 def refuse(*funcs: Any, reason: str) -> None:

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import numbers
 import operator
+import sys
 from collections.abc import Callable
 from types import FunctionType
 from typing import Any
 
 import numpy as np
 
+from npgrad.core.context import context, count_of, note_shape
 from npgrad.core.operands import as_array
 from npgrad.core.registry import handlers
 from npgrad.core.values import HOST_CLASSES, PYTHON_NUMBERS, SCALAR_TYPES, Duck, is_scalar
@@ -121,6 +123,8 @@ class Surface(Duck):
 
     @property
     def shape(self) -> tuple[int, ...]:
+        if context.trace is not None:
+            return context.trace.read_shape(self, sys._getframe(1).f_code)
         return getattr(self._raw, "shape", ())
 
     @property
@@ -129,6 +133,8 @@ class Surface(Duck):
 
     @property
     def size(self) -> int:
+        if context.trace is not None:
+            return count_of(context.trace.read_shape(self, sys._getframe(1).f_code))
         return getattr(self._raw, "size", 1)
 
     @property
@@ -142,10 +148,12 @@ class Surface(Duck):
 
     @property
     def nbytes(self) -> int:
+        note_shape(self)
         return self.size * self.itemsize
 
     @property
     def strides(self) -> tuple[int, ...]:
+        note_shape(self)
         return getattr(self._raw, "strides", ())
 
     @property

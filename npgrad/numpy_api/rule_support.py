@@ -6,10 +6,10 @@ has to know.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from npgrad.core.context import context
+from npgrad.core.context import context, count_of
 from npgrad.core.storage import link_of
 from npgrad.core.structures import Elementwise
 from npgrad.core.values import Value, is_differentiated, live_nodes, raw, snapshot, wrap
@@ -89,3 +89,9 @@ def runs_python_on_data(reason: str) -> None:
 def writes_keep_gradients(x: Any) -> bool:
     """Whether an element of ``x`` that is overwritten with itself still has its gradient."""
     return context.recording and not (isinstance(x, Value) and link_of(x).detached)
+
+
+def count_along(x: Any, axes: Sequence[int]) -> Any:
+    """How many elements there are along some axes: a traced int, if that varies between calls."""
+    shape = x.shape if context.trace is None else context.trace.read_shape(x, None)
+    return count_of([shape[axis] for axis in axes])

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,7 @@ from npgrad.dispatch import Op
 from npgrad.errors import warn
 from npgrad.memory.indexing import read
 from npgrad.numpy_api.define import composite
+from npgrad.numpy_api.rule_support import count_along
 from npgrad.vjp_rules.basics import NO_VALUE, as_axes, total
 from npgrad.vjp_rules.reductions import Axes, as_mask, is_given, keeps
 
@@ -24,7 +24,7 @@ NO_FREEDOM = "Degrees of freedom <= 0 for slice"
 def count_terms(a: Any, axes: Axes, keepdims: bool, mask: Any) -> Any:
     """How many elements each slice has: a Python int, unless there is a mask."""
     if mask is None:
-        return math.prod([a.shape[i] for i in axes])
+        return count_along(a, axes)
     return total(mask, axis=axes, keepdims=keepdims)
 
 

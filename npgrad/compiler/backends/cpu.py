@@ -12,7 +12,7 @@ import numpy as np
 
 from npgrad.compiler.backends import arena, cpu_kernels, dispatcher
 from npgrad.compiler.backends.cpu_kernels import Signature
-from npgrad.compiler.fusion import blocks
+from npgrad.compiler.fusion import blocks, capacity
 from npgrad.compiler.fusion.blocks import Stage
 from npgrad.compiler.fusion.expressions import Affine, Load, Shape, Tensor
 from npgrad.compiler.fusion.indexing import has_whole_strides
@@ -23,6 +23,7 @@ from npgrad.compiler.fusion.periods import Periods, find_periods
 from npgrad.compiler.fusion.templates import instance, tensors_in_registers
 from npgrad.compiler.ir.graph import Var
 from npgrad.compiler.ir.guards import GuardFailed
+from npgrad.compiler.ir.lengths import lengths_in
 from npgrad.compiler.ir.schedule import Group
 from npgrad.compiler.native import pool
 from npgrad.core.values import PYTHON_NUMBERS
@@ -48,10 +49,17 @@ class _Table:
 
     Args:
         objects: The tensors that each call passes.
+        capacities: Those of the lengths that vary.
         is_generic: Lengths are arguments, so that nests which differ only by them share a kernel.
     """
 
-    def __init__(self, nests: Sequence[Nest], objects: Sequence[Tensor], is_generic: bool) -> None:
+    def __init__(
+        self,
+        nests: Sequence[Nest],
+        objects: Sequence[Tensor],
+        capacities: Sequence[int],
+        is_generic: bool,
+    ) -> None:
         stages = list(blocks.stages(nests, merges=not is_generic))
         self.is_shared, self._is_generic = any(x.parts > 1 for x in stages), is_generic
         self.is_long = (
@@ -62,8 +70,11 @@ class _Table:
             x for each in stages for x in each.setup + each.nests
         )
         self._bases = {tensor: dispatcher.FIRST_OBJECT + i for i, tensor in enumerate(objects)}
-        self.constants: list[Any] = []  # Their bases follow those of the objects.
-        self._first_constant = dispatcher.FIRST_OBJECT + len(objects)
+        # The bases of the lengths follow those of the objects, and then come the constants.
+        first = dispatcher.FIRST_OBJECT + len(objects)
+        self.lengths = {n: first + i for i, n in enumerate(capacities)}
+        self.constants: list[Any] = []
+        self._first_constant = first + len(capacities)
         self._place(stages)
         self._signatures: dict[Signature, list[int]] = {}  # Where the table names each kernel.
         self.words: list[int] = []
@@ -71,7 +82,7 @@ class _Table:
         for stage in stages:
             if stage.axes or start is None:
                 start = len(self.words)
-                self.words += [0, stage.parts, stage.extent, stage.block, 0]
+                self.words += [0, stage.parts, self.word_for(stage.extent), stage.block, 0]
             for nest in stage.setup:
                 self._add_row(nest, stage)
             if stage.setup:
@@ -84,6 +95,9 @@ class _Table:
         for kernel, positions in zip(self.kernels, self._signatures.values(), strict=True):
             for position in positions:
                 self.words[position] = kernel.address
+
+    def word_for(self, length: int) -> int:
+        return -self.lengths[length] if length in self.lengths else length
 
     def _temporaries(self, nests: Sequence[Nest]) -> list[Tensor]:
         tensors = dict.fromkeys([access.load.tensor for nest in nests for access in nest.accesses])
@@ -120,8 +134,8 @@ class _Table:
             strides = [n // whole * block if abs(n) >= whole else n for n in load.at.strides]
             return Affine(outer * block + inner, tuple(strides))
 
-        template, lengths, places = instance(
-            nest, self._in_registers, locate, stage.axes.get(nest), stage.extent
+        template, varying, places = instance(
+            nest, self._in_registers, locate, stage.axes.get(nest), stage.extent, self.lengths
         )
         row, steps = [], []
         for tensor, element in places:
@@ -133,10 +147,15 @@ class _Table:
                     for_each_thread * (stage.parts > 1),
                 )
             )
-        if self._is_generic and lengths and template.axis is None:
-            template = template._replace(shape=(None,) * len(lengths))
-            row += [word for n in lengths for word in (dispatcher.ZERO, n)]
-        is_even = template.axis is not None and stage.extent % stage.block == 0
+        row += [word for n in varying for word in (self.lengths[n], 0)]
+        if self._is_generic and template.axis is None and not varying:
+            row += [word for n in template.shape for word in (dispatcher.ZERO, n)]
+            template = template._replace(shape=(-1,) * len(template.shape))
+        is_even = (
+            template.axis is not None
+            and stage.extent % stage.block == 0
+            and stage.extent not in self.lengths
+        )
         signature = Signature(template, tuple(steps), stage.block if is_even else None)
         self._signatures.setdefault(signature, []).append(len(self.words))
         self.words += 0, 2 + len(row), *row
@@ -159,11 +178,20 @@ class _Table:
 class _Code:
     """A group, for inputs with particular strides."""
 
-    def __init__(self, group: Group, strides: dict[Var, Shape], donated: Collection[Var]) -> None:
-        lowered, table = _compile(group, strides, donated)
+    def __init__(
+        self,
+        group: Group,
+        strides: dict[Var, Shape],
+        donated: Collection[Var],
+        capacities: Sequence[int],
+    ) -> None:
+        lowered, table = _compile(group, strides, donated, capacities)
         inputs = [x for x in group.inputs if x.value is None]
         expected = [
-            dispatcher.expectation(_passed_as(x), x.dtype, x.shape, strides[x]) for x in inputs
+            dispatcher.expectation(
+                _passed_as(x), x.dtype, [*map(table.word_for, x.shape)], strides[x]
+            )
+            for x in inputs
         ]
         self._makers: list[Callable[[], Any]] = []
         self._results: list[int] = []  # Their positions among the objects.
@@ -182,7 +210,8 @@ class _Code:
             [start + len(table.words), start, table.is_long, *checks, *table.words], np.int64
         )
         self._address, self._run = ctypes.c_void_p(self._words.ctypes.data), dispatcher.dispatcher()
-        self._size, self._objects = table.size, len(expected)
+        self._size, self._objects = table.size, len(expected) + len(capacities)
+        self._lengths = list(table.lengths.values())
         self._constants, self._kernels = table.constants, table.kernels
         if table.is_shared:
             pool.shared().start_workers()
@@ -196,13 +225,15 @@ class _Code:
         )
         return ctypes.c_void_p(bases.ctypes.data), bases, memory
 
-    def __call__(self, inputs: Sequence[Any]) -> list[Any] | None:
+    def __call__(self, inputs: Sequence[Any], lengths: Sequence[int]) -> list[Any] | None:
         """The outputs, or ``None`` if the inputs have other types or strides."""
         objects = (*inputs, *[make() for make in self._makers])
         try:
             memory = self._idle.pop()
         except IndexError:
             memory = self._new_memory()
+        if lengths:
+            memory[1][self._lengths] = lengths
         status = self._run(self._address, memory[0], objects)  # type: ignore[arg-type]
         self._idle.append(memory)
         if not status:
@@ -213,7 +244,7 @@ class _Code:
 
 
 def _compile(
-    group: Group, strides: dict[Var, Shape], donated: Collection[Var]
+    group: Group, strides: dict[Var, Shape], donated: Collection[Var], capacities: Sequence[int]
 ) -> tuple[Lowered, _Table]:
     count = len(group.members)
     periods = Periods(set(), count)
@@ -225,7 +256,7 @@ def _compile(
         results = [a.whole_tensor for a in lowered.outputs]
         objects = [*lowered.inputs, *(x for x in results if x and x not in lowered.inputs)]
         try:
-            return lowered, _Table(nests, objects, is_generic=not fuses)
+            return lowered, _Table(nests, objects, capacities, is_generic=not fuses)
         except _TooManyKernels:
             continue
     raise Declined
@@ -250,12 +281,53 @@ class CpuGroup:
     """
 
     def __init__(self, group: Group, donated: Collection[Var]) -> None:
-        self._group, self._donated = group, donated
-        self._inputs = [x for x in group.inputs if x.value is None]
-        self._converts = any(x.kind in (int, bool) for x in self._inputs)
+        self._group, self._inputs = group, [x for x in group.inputs if x.value is None]
         self._scalars = [
             (i, y.kind in PYTHON_NUMBERS) for i, y in enumerate(group.outputs) if not y.is_array
         ]
+        self._places = capacity.places_of_lengths(self._inputs, group)
+        traced = {
+            n.var: int(n)
+            for e in group.members
+            for x in (*e.inputs, *e.outputs)
+            for n in lengths_in(x.shape)
+        }
+        self._room = _Room(group, donated, {var: traced[var] for var in self._places})
+
+    def __call__(self, *inputs: Any) -> list[Any]:
+        room = self._room
+        if not self._places:
+            outputs = room.run(inputs, ())
+        else:
+            lengths = {
+                var: inputs[i] if axis is None else inputs[i].shape[axis]
+                for var, (i, axis) in self._places.items()
+            }
+            if any(n > room.capacities[var] for var, n in lengths.items()):
+                least = {var: max(n, room.least[var]) for var, n in lengths.items()}
+                self._room = room = _Room(self._group, (), least)
+            outputs = room.run(inputs, list(lengths.values()))
+            for i, y in enumerate(self._group.outputs):
+                if lengths_in(y.shape):
+                    outputs[i] = outputs[i][
+                        tuple([slice(lengths.get(getattr(n, "var", y))) for n in y.shape])
+                    ]
+        for i, is_python_number in self._scalars:
+            outputs[i] = outputs[i].item() if is_python_number else outputs[i][()]
+        return outputs
+
+
+class _Room:
+    """The code of a group for each layout of its inputs, with room for lengths of ``least`` and more."""
+
+    def __init__(self, group: Group, donated: Collection[Var], least: dict[Var, int]) -> None:
+        self.least, self.capacities = (
+            least,
+            capacity.choose_capacities(group, least) if least else {},
+        )
+        self._group = capacity.at_capacity(group, self.capacities) if least else group
+        self._inputs, self._donated = [x for x in self._group.inputs if x.value is None], donated
+        self._converts = any(x.kind in (int, bool) for x in self._inputs)
         self._layouts: dict[tuple[Shape, ...], _Code] = {}
         self._latest = self._code(tuple(map(_usable_strides, self._inputs)))
 
@@ -263,22 +335,21 @@ class CpuGroup:
         if strides not in self._layouts:
             if len(self._layouts) >= _MAX_LAYOUTS:
                 raise Declined
+            by_input = dict(zip(self._inputs, strides, strict=True))
             self._layouts[strides] = _Code(
-                self._group, dict(zip(self._inputs, strides, strict=True)), self._donated
+                self._group, by_input, self._donated, list(self.capacities.values())
             )
         return self._layouts[strides]
 
-    def __call__(self, *inputs: Any) -> list[Any]:
-        outputs = None if self._converts else self._latest(inputs)
+    def run(self, inputs: Sequence[Any], lengths: Sequence[int]) -> list[Any]:
+        outputs = None if self._converts else self._latest(inputs, lengths)
         if outputs is None:
             plain = list(map(_plain, self._inputs, inputs))
-            outputs = self._latest(plain)
+            outputs = self._latest(plain, lengths)
             if outputs is None:
                 self._latest = code = self._code(tuple([getattr(x, "strides", ()) for x in plain]))
-                outputs = code(plain)
+                outputs = code(plain, lengths)
                 assert outputs is not None, "an operand has another shape than it was traced with"
-        for i, is_python_number in self._scalars:
-            outputs[i] = outputs[i].item() if is_python_number else outputs[i][()]
         return outputs
 
 

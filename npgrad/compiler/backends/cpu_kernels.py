@@ -55,8 +55,8 @@ class _Writer(KernelWriter):
             if axis == template.axis:
                 lengths.append(b.op("mul", signature.block or given("%count"), template.factor))
             else:
-                lengths.append(n or given(self._word(words)))
-                words += n is None
+                lengths.append(n if n > 0 else b.op("mul", given(self._word(words)), -n))
+                words += n < 0
         buffers = write_kernel(b, template, lengths, given("%start"))
         for i, (buffer, steps) in enumerate(zip(buffers, signature.steps, strict=True)):
             address = self._word(i)

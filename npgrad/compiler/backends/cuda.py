@@ -35,7 +35,7 @@ class _Source(NamedTuple):
 @lru_cache(maxsize=1024)
 def _source(template: Template, by_value: tuple[bool, ...]) -> _Source:
     b = Builder(wraps=True)
-    buffers = write_kernel(b, template, [n or 0 for n in template.shape])
+    buffers = write_kernel(b, template, template.shape)
     numbers = [x for x, is_number in zip(buffers, by_value, strict=True) if is_number]
     source = CudaSource(b.entry.instructions, buffers, numbers)
     totals = {buffers.index(x): op for x, op in source.totals.items() if source.parts > 1}

@@ -6,6 +6,8 @@ Python's lock. Then comes what each object of a call has to be: see ``expectatio
 A stage is its length, its parts, its extent, the size of a block and the length of the rows that
 start each part. Those follow, and then the rows for each block. A row is a kernel's address, its
 own length, and pairs of words. Each pair is the position of a base, and an offset to add to that.
+
+A length that varies is a base too. In an expectation or as an extent, it is minus its position.
 """
 
 from __future__ import annotations
@@ -19,7 +21,7 @@ import numpy as np
 
 from npgrad.compiler.native import pool
 from npgrad.compiler.native.llvm_module import Module
-from npgrad.compiler.native.llvm_text import DATA_OFFSET
+from npgrad.compiler.native.llvm_text import DATA_OFFSET, read_word
 
 HEADER, STAGE_HEADER = 3, 5
 # The results, as bits. A kernel declines where NumPy raises, or gives what it does not.
@@ -40,19 +42,23 @@ def expectation(kind: type, dtype: Any, shape: Sequence[int], strides: Sequence[
     return [id(kind), id(np.dtype(dtype.type)), dtype.alignment - 1, len(shape), *pairs]
 
 
-def _read(name: str, pointer: str, position: int | str) -> str:
-    at = f"%{name}.at = getelementptr i64, i64* %{pointer}, i64 {position}"
-    return f"{at}\n  %{name} = load i64, i64* %{name}.at"
-
-
 def _read_pointer(name: str, pointer: str, position: int | str, kind: str = "i64") -> str:
-    return f"{_read(f'{name}.word', pointer, position)}\n  %{name} = inttoptr i64 %{name}.word to {kind}*"
+    return f"{read_word(f'{name}.word', pointer, position)}\n  %{name} = inttoptr i64 %{name}.word to {kind}*"
 
 
 _SOURCE = f"""
 {pool.DECLARATION}
 declare i8* @PyEval_SaveThread()
 declare void @PyEval_RestoreThread(i8*)
+
+define internal i64 @length(i64 %word, i64* %bases) {{
+  %varies = icmp slt i64 %word, 0
+  %negated = sub i64 0, %word
+  %position = select i1 %varies, i64 %negated, i64 0
+  {read_word("given", "bases", "%position")}
+  %length = select i1 %varies, i64 %given, i64 %word
+  ret i64 %length
+}}
 
 define internal i64 @rows(i64* %first, i64* %end, i64* %bases, i64 %part, i64 %thread, i64 %start, i64 %count) {{
 entry:
@@ -63,7 +69,7 @@ test:
   br i1 %any, label %call, label %return
 call:
   {_read_pointer("kernel", "row", 0, _KERNEL)}
-  {_read("length", "row", 1)}
+  {read_word("length", "row", 1)}
   %next = getelementptr i64, i64* %row, i64 %length
   %status = call i64 %kernel({KERNEL_PARAMETERS})
   %is_fine = icmp eq i64 %status, 0
@@ -75,11 +81,12 @@ return:
 
 define internal i64 @part(i64* %stage, i64* %bases, i64 %part, i64 %thread) {{
 entry:
-  {_read("length", "stage", 0)}
-  {_read("parts", "stage", 1)}
-  {_read("extent", "stage", 2)}
-  {_read("block", "stage", 3)}
-  {_read("setup", "stage", 4)}
+  {read_word("length", "stage", 0)}
+  {read_word("parts", "stage", 1)}
+  {read_word("extent.word", "stage", 2)}
+  %extent = call i64 @length(i64 %extent.word, i64* %bases)
+  {read_word("block", "stage", 3)}
+  {read_word("setup", "stage", 4)}
   %first = getelementptr i64, i64* %stage, i64 {STAGE_HEADER}
   %rows = getelementptr i64, i64* %first, i64 %setup
   %end = getelementptr i64, i64* %stage, i64 %length
@@ -118,8 +125,8 @@ test:
   %any = icmp ult i64* %stage, %end
   br i1 %any, label %run, label %return
 run:
-  {_read("length", "stage", 0)}
-  {_read("parts", "stage", 1)}
+  {read_word("length", "stage", 0)}
+  {read_word("parts", "stage", 1)}
   %next = getelementptr i64, i64* %stage, i64 %length
   %is_shared = icmp ugt i64 %parts, 1
   br i1 %is_shared, label %together, label %alone
@@ -139,11 +146,11 @@ return:
 }}
 
 ; The address of an object's elements, or 0 if it is not as expected.
-define internal i64 @base(i64* %object, i64* %expected) {{
+define internal i64 @base(i64* %object, i64* %expected, i64* %bases) {{
 entry:
-  {_read("type", "object", _HEAD - 1)}
-  {_read("wanted.type", "expected", 0)}
-  {_read("wanted.dtype", "expected", 1)}
+  {read_word("type", "object", _HEAD - 1)}
+  {read_word("wanted.type", "expected", 0)}
+  {read_word("wanted.dtype", "expected", 1)}
   %is_kind = icmp eq i64 %type, %wanted.type
   br i1 %is_kind, label %known, label %other
 known:
@@ -154,16 +161,16 @@ number:
   %address = ptrtoint i64* %value to i64
   ret i64 %address
 array:
-  {_read("data", "object", _HEAD)}
+  {read_word("data", "object", _HEAD)}
   %rank.word = getelementptr i64, i64* %object, i64 {_HEAD + 1}
   %rank.at = bitcast i64* %rank.word to i32*
   %short.rank = load i32, i32* %rank.at
   %rank = sext i32 %short.rank to i64
   {_read_pointer("shape", "object", _SHAPE)}
   {_read_pointer("strides", "object", _STRIDES)}
-  {_read("dtype", "object", _DTYPE)}
-  {_read("alignment", "expected", 2)}
-  {_read("wanted.rank", "expected", 3)}
+  {read_word("dtype", "object", _DTYPE)}
+  {read_word("alignment", "expected", 2)}
+  {read_word("wanted.rank", "expected", 3)}
   %misfit = and i64 %data, %alignment
   %dtype.gap = xor i64 %dtype, %wanted.dtype
   %rank.gap = xor i64 %rank, %wanted.rank
@@ -178,10 +185,11 @@ test:
 compare:
   %twice = shl i64 %axis, 1
   %pair = getelementptr i64, i64* %expected, i64 %twice
-  {_read("n", "shape", "%axis")}
-  {_read("stride", "strides", "%axis")}
-  {_read("wanted.n", "pair", 4)}
-  {_read("wanted.stride", "pair", 5)}
+  {read_word("n", "shape", "%axis")}
+  {read_word("stride", "strides", "%axis")}
+  {read_word("wanted.word", "pair", 4)}
+  %wanted.n = call i64 @length(i64 %wanted.word, i64* %bases)
+  {read_word("wanted.stride", "pair", 5)}
   %is_as_long = icmp eq i64 %n, %wanted.n
   %is_single = icmp eq i64 %n, 1
   %is_as_far = icmp eq i64 %stride, %wanted.stride
@@ -197,9 +205,9 @@ other:
 
 define i64 @run(i64* %table, i64* %bases, i64* %objects) {{
 entry:
-  {_read("length", "table", 0)}
-  {_read("offset", "table", 1)}
-  {_read("releases", "table", 2)}
+  {read_word("length", "table", 0)}
+  {read_word("offset", "table", 1)}
+  {read_word("releases", "table", 2)}
   %first = getelementptr i64, i64* %table, i64 {HEADER}
   %stages = getelementptr i64, i64* %table, i64 %offset
   %end = getelementptr i64, i64* %table, i64 %length
@@ -213,10 +221,10 @@ test:
   br i1 %any, label %bind, label %run
 bind:
   {_read_pointer("object", "items", "%i")}
-  %base = call i64 @base(i64* %object, i64* %expected)
+  %base = call i64 @base(i64* %object, i64* %expected, i64* %bases)
   %place = getelementptr i64, i64* %own.bases, i64 %i
   store i64 %base, i64* %place
-  {_read("rank", "expected", 3)}
+  {read_word("rank", "expected", 3)}
   %twice = shl i64 %rank, 1
   %words = add i64 %twice, 4
   %next = getelementptr i64, i64* %expected, i64 %words

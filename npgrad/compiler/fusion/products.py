@@ -88,7 +88,7 @@ def contract(arrays: Arrays, a: Array, b: Array, labels: Sequence[Labels], dtype
         total += sum(operands[i].size for i in (0, 1) if is_across(i, name))
         return total + size * (3 if name not in result else 0.5 * (name != result[-1]))
 
-    vector = min(space[::-1], key=cost)
+    vector = min(space[::-1], key=cost, default=None)
     factors = []
     for i, (x, names) in enumerate(zip(operands, labels, strict=False)):
         is_reused = terms >= _MIN_REUSE * x.size

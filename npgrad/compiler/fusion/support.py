@@ -11,7 +11,9 @@ from npgrad.compiler.fusion.functions import Elementwise, elementwise
 from npgrad.compiler.fusion.reductions import ACCUMULATIONS
 from npgrad.compiler.ir.graph import Equation, Var
 from npgrad.compiler.ir.guards import expect_value
+from npgrad.compiler.ir.lengths import Length, broadcast_to_lengths, has_lengths, lengths_in
 from npgrad.compiler.native import elements
+from npgrad.compiler.passes.generalize import indexes_a_length
 from npgrad.core import structures
 from npgrad.core.primitive import PRIMITIVES
 from npgrad.core.region import SLOT
@@ -76,6 +78,10 @@ def can_lower(equation: Equation) -> bool:
             return False
     if out.kind in (int, complex):
         return False
+    if has_lengths(equation) and (on_gpu or not _suits_any_length(equation)):
+        return False
+    if op is broadcast_to_lengths:
+        return True
     if isinstance(structure, structures.Elementwise) or op.converts:
         return _can_compute(equation, on_gpu)
     if op.indexed:
@@ -98,6 +104,23 @@ def can_lower(equation: Equation) -> bool:
     if name in products.OF_MATRICES:
         return products.is_small_system(equation)
     return side_of_search(equation) is not None
+
+
+def _suits_any_length(equation: Equation) -> bool:
+    """Whether its nests stay right if they stop early along the axes whose lengths vary."""
+    name, first, out = equation.op.name, equation.inputs[0], equation.out
+    if any(lengths_in(x.strides) for x in (out, *equation.inputs)):
+        return False
+    if name == "np.reshape":
+        before, after = ([getattr(n, "var", n) for n in x.shape if n != 1] for x in (first, out))
+        return before == after
+    if name == "np.concatenate":
+        return not isinstance(out.shape[equation.options["axis"]], Length)
+    if name in POSITIONS:
+        return len(first.shape) == 1 or len(first.shape) - len(out.shape) == 1
+    if name == "constant_call":
+        return not lengths_in(first.shape)
+    return name != "np.diagonal" and not indexes_a_length(equation)
 
 
 def _can_convert(x: Var, to: Var) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import NamedTuple
@@ -16,12 +17,12 @@ class Template(NamedTuple):
     """Its writes name ``Argument``s. Axes that all of them walk as one are merged.
 
     Attributes:
-        shape: ``None`` stands for a length that is given at run time.
+        shape: A negative entry stands for so many times a length that is given at run time.
         axis: The axis that is split into blocks, if one is.
         factor: How many of its elements each slice of a block has.
     """
 
-    shape: tuple[int | None, ...]
+    shape: tuple[int, ...]
     writes: tuple[Write, ...]
     kind: str
     arguments: tuple[Argument, ...]
@@ -31,7 +32,7 @@ class Template(NamedTuple):
 
 class Instance(NamedTuple):
     template: Template
-    lengths: list[int]
+    varying: list[int]  # The capacity behind each negative entry of the shape.
     places: list[tuple[Tensor, int]]  # For each argument, the element at which it starts.
 
 
@@ -49,8 +50,10 @@ def tensors_in_registers(nests: Iterable[Nest]) -> set[Tensor]:
     return {x for x, count in counts.items() if count == 1 and x.is_temporary and x not in excluded}
 
 
-def _collapsed(nest: Nest, writes: Sequence[Write], axis: int | None) -> list[list[int]]:
-    """The axes in runs that can be one loop, slowest first. The split axis starts its run."""
+def _collapsed(
+    nest: Nest, writes: Sequence[Write], leading: Collection[int | None]
+) -> list[list[int]]:
+    """The axes in runs that can be one loop, slowest first. A ``leading`` axis starts its run."""
     rank = len(nest.shape)
     if rank < 2:
         return [[0]][:rank]
@@ -61,7 +64,10 @@ def _collapsed(nest: Nest, writes: Sequence[Write], axis: int | None) -> list[li
         order.sort(key=lambda i: -max((abs(each[i]) for each in strides), default=0))
     runs = [order[:1]]
     for i in order[1:]:
-        outer, is_free = runs[-1][-1], i != axis and not (nest.kind == "scan" and i == rank - 1)
+        outer, is_free = (
+            runs[-1][-1],
+            i not in leading and not (nest.kind == "scan" and i == rank - 1),
+        )
         if is_free and all(each[outer] == each[i] * nest.shape[i] for each in strides):
             runs[-1].append(i)
         else:
@@ -75,6 +81,7 @@ def instance(
     locate: Callable[[Load], Affine | None] = lambda load: None,
     axis: int | None = None,
     extent: int = 1,
+    capacities: Collection[int] = (),
 ) -> Instance:
     """``locate`` gives the addresses of a load within its block, if only the block is kept."""
     arguments: dict[Tensor, tuple[Argument, int]] = {}
@@ -93,11 +100,9 @@ def instance(
         return Load(argument, Affine(at.offset - start, at.strides), load.picks)
 
     writes = [write.rewritten(lambda at: at, place) for write in nest.writes]
-    runs, lengths, factor = _collapsed(nest, writes, axis), [], 1
-    for run in runs:
-        lengths.append(1)
-        for i in run:
-            lengths[-1] *= nest.shape[i]
+    leading = [axis, *(i for i, n in enumerate(nest.shape) if n in capacities)]
+    runs, factor = _collapsed(nest, writes, leading), 1
+    lengths = [math.prod([nest.shape[i] for i in run]) for run in runs]
     if len(nest.shape) > 1:
         inner = [run[-1] for run in runs]
         writes = [
@@ -107,9 +112,14 @@ def instance(
     if axis is not None:
         axis = next(i for i, run in enumerate(runs) if run[0] == axis)
         factor = lengths[axis] // extent
+    varying = []
+    for i, run in enumerate(runs if capacities else ()):
+        if i != axis and (n := nest.shape[run[0]]) in capacities:
+            lengths[i] //= -n
+            varying.append(n)
     given = tuple([argument for argument, _ in arguments.values() if argument.number >= 0])
     return Instance(
-        Template(tuple(lengths), tuple(writes), nest.kind, given, axis, factor), lengths, places
+        Template(tuple(lengths), tuple(writes), nest.kind, given, axis, factor), varying, places
     )
 
 

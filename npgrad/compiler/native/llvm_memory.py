@@ -168,14 +168,10 @@ class MemoryWriter(ValueWriter):
             (self._as_vector(kind, pointer, self.lanes), f"{of}*"),
             (str(_size(buffer)), "i32"),
         )
-        return self.call(
-            of,
-            f"llvm.masked.load.{name}.p0{name}",
-            at,
-            alignment,
-            (mask, self.type("b")),
-            (rest, of),
-        )
+        args = at, alignment, (mask, self.type("b")), (rest, of)
+        x = self.call(of, f"llvm.masked.load.{name}.p0{name}", *args)
+        # Else LLVM 22 merges it with a later select on the same mask, and so moves it past stores.
+        return self.emit(f"freeze {of} {x}")
 
     def _gather(self, buffer: Buffer, address: Value, mask: str) -> str:
         kind, offsets = stored_type(buffer), f"{self.type('i')} {self.spread(address, 'i')}"

@@ -38,6 +38,12 @@ def listed(element: str, values: Iterable[Number]) -> str:
     return f"<{', '.join(f'{element} {literal(value)}' for value in values)}>"
 
 
+def read_word(name: str, pointer: str, position: int | str) -> str:
+    """For IR that is written by hand: the lines that load an int64 from an array of them."""
+    at = f"%{name}.at = getelementptr i64, i64* %{pointer}, i64 {position}"
+    return f"{at}\n  %{name} = load i64, i64* %{name}.at"
+
+
 class Text:
     """Holds the lines of one function.
 

@@ -15,7 +15,7 @@ from npgrad.compiler.native.llvm_text import FUNCTION_TRAITS
 from npgrad.compiler.native.loop_order import steps_along, weight
 from npgrad.compiler.native.program import ACCUMULATES, LOADS, WRITES, Buffer, Instruction, Level
 
-MIN_WORK = 200_000  # Of the average large kernel, in vector instructions times elements.
+MIN_WORK = 50_000  # Of the average large kernel, in vector instructions times elements.
 MIN_PART = 4096  # Elements.
 _STEP = 16  # Words between the totals of two parts, so that they share no cache line.
 

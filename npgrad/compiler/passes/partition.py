@@ -10,6 +10,7 @@ import numpy as np
 
 from npgrad.compiler.ir.graph import Equation, Graph, Var
 from npgrad.compiler.ir.guards import GUARDS, expect_value
+from npgrad.compiler.ir.lengths import broadcast_to_lengths
 from npgrad.compiler.ir.schedule import Group, Schedule, Unit
 from npgrad.compiler.ir.verify import verified
 from npgrad.core.structures import Movement
@@ -114,7 +115,9 @@ def _floating(graph: Graph, native: set[Equation]) -> dict[Var, Equation]:
         elif equation.outputs and equation.out.is_array:
             if any(root.get(x, x) in written for x in inputs):
                 continue  # It would keep the old contents alive.
-            if equation.is_view and isinstance(op.structure, Movement):
+            if equation.is_view and (
+                isinstance(op.structure, Movement) or op is broadcast_to_lengths
+            ):
                 floating[equation.out] = equation
                 outside.update(inputs if equation.out in outside else ())
             elif op.ufunc in _CHEAP and equation.out not in outside:

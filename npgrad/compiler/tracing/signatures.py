@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from npgrad.compiler.ir.graph import Type
-from npgrad.compiler.tracing.arguments import OpenedModules, is_input
+from npgrad.compiler.tracing.arguments import OpenedModules, flatten_arguments, is_input
 from npgrad.core.pytree import Tree, extras
 from npgrad.core.tape import AMBIENT, node_on
 from npgrad.core.values import SCALAR_TYPES, Value, is_array, is_differentiated, raw
@@ -34,6 +34,14 @@ def signature(leaves: Sequence[Any], tree: Tree | None) -> Hashable:
         else:
             parts.append(kind)
     return tuple(parts)
+
+
+def signature_without_lengths(args: Any, kwargs: Any) -> Hashable:
+    """``signature`` without the first length of each ndarray."""
+    leaves, tree = flatten_arguments((args, kwargs))
+    return signature(
+        [x[:0] if type(x) is ndarray and x.ndim and is_input(x) else x for x in leaves], tree
+    )
 
 
 def nested_signature(leaves: Sequence[Any], tree: Tree | None, opened: OpenedModules) -> Hashable:

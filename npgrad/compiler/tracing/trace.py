@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from types import CodeType
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,7 @@ from npgrad.compiler.tracing.arguments import flatten_arguments, is_input
 from npgrad.compiler.tracing.closed_over_ndarrays import Lifted
 from npgrad.compiler.tracing.constants import Constants
 from npgrad.compiler.tracing.jacobian_loop import record_loop
+from npgrad.compiler.tracing.length_reads import LengthReads
 from npgrad.compiler.tracing.observer import Observer
 from npgrad.compiler.tracing.outside_state import Outside
 from npgrad.core.context import context
@@ -59,6 +61,7 @@ class Trace(Level):
         self.active, self.keeps_derivatives = True, keeps_derivatives
         self.observer = Observer(self, outside)
         self.constants = Constants()
+        self.length_reads = LengthReads()
         self.inputs: list[Var] = []
         self.equations: list[Equation] = []
         self.lifted: dict[int, Lifted] = {}  # The outside ndarrays that are inputs, by id.
@@ -150,6 +153,13 @@ class Trace(Level):
         self.equations.append(Equation(expect_value, (node.var,), {"value": copy}, ()))
         if is_array(copy):
             self.handed_out.append((value._raw, copy))
+
+    def read_shape(
+        self, x: Any, reader: CodeType | None, as_it_is: bool = False
+    ) -> tuple[Any, ...]:
+        return self.length_reads.read(
+            x, reader, self.active and not as_it_is and bool(self.node_of(x))
+        )
 
     def assume_constant(self, x: Any, only_for_backward: bool = False) -> None:
         self._note(assume_constant, x, only_for_backward=only_for_backward)

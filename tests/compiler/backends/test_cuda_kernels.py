@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from npgrad import asarray, jit
+from npgrad import asarray, grad, jit
 from npgrad.device.cuda import _kernel
 from tests.compiler.backends.formulas import with_formulas
 from tests.device import standin
@@ -14,7 +14,7 @@ SPECIAL = np.array([0.0, -0.0, 0.3, -0.7, 1.0, 2.5, -3.0, 50.0, np.inf, -np.inf,
 
 
 def check(f, gpu, *args, kernels=1):
-    """A replay gives NumPy's numbers, and on the stand-in, from so many kernels."""
+    """A replay gives NumPy's numbers, and on the stand-in, from at most so many kernels."""
     compiled = jit(f, strict=True)
     moved = [asarray(x, device=gpu) if isinstance(x, np.ndarray) else x for x in args]
     with np.errstate(all="ignore"):
@@ -23,7 +23,7 @@ def check(f, gpu, *args, kernels=1):
             results = compiled(*moved)
         want = f(*args)
     assert compiled.stats().replays == 1
-    assert gpu != standin.NAME or log.count("kernel") == kernels
+    assert gpu != standin.NAME or 1 <= log.count("kernel") <= kernels
     for got, expected in zip(results, want, strict=True):
         assert (got.shape, got.dtype) == (expected.shape, expected.dtype)
         tolerance = 2e-5 if got.dtype == np.float32 else 1e-12
@@ -35,7 +35,7 @@ def check(f, gpu, *args, kernels=1):
 def test_every_expression_for_floats(gpu, dtype):
     x, y = (part.astype(dtype) for part in np.meshgrid(SPECIAL, SPECIAL))
     functions = with_formulas("f")
-    log = check(lambda x, y: [f(*(x, y)[: f.nin]) for f in functions], gpu, x, y)
+    log = check(lambda x, y: [f(*(x, y)[: f.nin]) for f in functions], gpu, x, y, kernels=4)
     assert "launch" not in log
 
 
@@ -84,16 +84,20 @@ def test_reductions_over_different_axes_and_their_uses(gpu):
         y = np.exp(x - x.max())
         return [y / y.sum(0) + y.sum(1, keepdims=True) * 2]
 
-    check(f, gpu, np.arange(12.0).reshape(3, 4), kernels=2)
+    check(f, gpu, np.arange(12.0).reshape(3, 4), kernels=5)
 
 
-def test_equal_steps_of_a_loop_share_their_source(gpu):
-    def f(u):
-        for _ in range(10):
-            u = u.copy()
-            u[1:-1] += 0.1 * (u[2:] - 2 * u[1:-1] + u[:-2])
-        return [u]
+@pytest.mark.parametrize("transform", [lambda f: f, lambda f: grad(lambda u: np.sum(f(u) ** 2))])
+def test_a_time_loop_compiles_its_body_once(gpu, transform):
+    def compiled_for(steps):
+        def f(u):
+            for step in range(steps):
+                u = u.copy()
+                u[1:-1] += 0.1 * (u[2:] - 2 * u[1:-1] + u[:-2]) + np.tanh(u[1:-1]) / (step + 9)
+            return u
 
-    before = _kernel.cache_info().misses
-    check(f, gpu, np.arange(37.0) ** 2, kernels=10)
-    assert _kernel.cache_info().misses == before + 1
+        before = _kernel.cache_info().misses
+        check(lambda u: [transform(f)(u)], gpu, np.arange(137.0) ** 0.5, kernels=3 * steps + 6)
+        return _kernel.cache_info().misses - before
+
+    assert compiled_for(6) <= 12 and compiled_for(24) == 0

@@ -1,0 +1,73 @@
+"""Groups whose lengths are only known at run time.
+
+Such a group is laid out for the most that each length may be, and its loops stop early. That most is
+a prime which no fixed length has as a factor, so a length in a nest tells which one it stands for.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Mapping
+
+from npgrad.compiler.ir.graph import Equation, Var
+from npgrad.compiler.ir.lengths import Length, broadcast_to_lengths
+from npgrad.compiler.ir.schedule import Group
+from npgrad.core.primitive import PRIMITIVES
+
+_HEADROOM = 1.5
+_LEAST = 1000
+
+
+def places_of_lengths(inputs: list[Var], group: Group) -> dict[Var, tuple[int, int | None]]:
+    """For each length of a group: which input has it, and along which axis unless it is that int."""
+    used = {
+        n.var
+        for e in group.members
+        for x in (*e.inputs, *e.outputs)
+        for n in x.shape
+        if type(n) is Length
+    }
+    places: dict[Var, tuple[int, int | None]] = {
+        x: (i, None) for i, x in enumerate(inputs) if x in used
+    }
+    for i, x in enumerate(inputs):
+        places |= {n.var: (i, axis) for axis, n in enumerate(x.shape) if isinstance(n, Length)}
+    return places
+
+
+def choose_capacities(group: Group, least: Mapping[Var, int]) -> dict[Var, int]:
+    variables = [x for e in group.members for x in (*e.inputs, *e.outputs)]
+    taken = {n for x in variables for n in x.shape if type(n) is not Length}
+    capacities = {}
+    for var, n in least.items():
+        numbers = itertools.count(max(int(n * _HEADROOM), _LEAST))
+        primes = (p for p in numbers if all(p % d for d in range(2, math.isqrt(p) + 1)))
+        capacities[var] = next(p for p in primes if all(other % p for other in taken))
+        taken.add(capacities[var])
+    return capacities
+
+
+def at_capacity(group: Group, capacities: Mapping[Var, int]) -> Group:
+    """The group with fixed shapes. Its inputs and outputs are in the same order."""
+    copies: dict[Var, Var] = {}
+
+    def fixed(x: Var) -> Var:
+        if x.value is None and x not in copies:
+            copies[x] = x.fresh()
+            copies[x].shape = tuple(
+                [capacities[n.var] if isinstance(n, Length) else n for n in x.shape]
+            )
+        return copies.get(x, x)
+
+    members = []
+    for e in group.members:
+        op, inputs = (
+            (PRIMITIVES["np.broadcast_to"], e.inputs[:1])
+            if e.op is broadcast_to_lengths
+            else (e.op, e.inputs)
+        )
+        members.append(
+            Equation(op, tuple(map(fixed, inputs)), e.options, tuple(map(fixed, e.outputs)))
+        )
+    return Group(members, list(map(fixed, group.inputs)), list(map(fixed, group.outputs)))

@@ -1,0 +1,78 @@
+"""What Python code has read of the shapes of arrays, while it was traced.
+
+A graph holds for other lengths only if no Python has depended on them. Once a length that the user's
+code reads has been seen to vary, that code gets it as a traced int, whose uses are recorded.
+"""
+
+from __future__ import annotations
+
+import os
+from collections import Counter
+from types import CodeType
+from typing import Any
+
+from npgrad.capture.entered_functions import has_hooks
+from npgrad.compiler.ir.lengths import length_of
+from npgrad.core.values import raw
+from npgrad.dispatch import apply
+from npgrad.errors import LIBRARY_FOLDERS
+
+Place = tuple[CodeType | None, int]  # A function, and how many shapes it had read before.
+# npgrad's own code that works alike for all lengths, as long as its operations are the same.
+_FOR_ANY_LENGTH = tuple(
+    LIBRARY_FOLDERS[0] + name.replace("/", os.sep)
+    for name in (
+        "dispatch.py core/ memory/ numpy_api/protocols autodiff/ transforms/ compiler/tracing/ "
+        "vjp_rules/arithmetic vjp_rules/basics vjp_rules/creation vjp_rules/cumulative "
+        "vjp_rules/einsum vjp_rules/elementwise vjp_rules/joining vjp_rules/linalg/norms "
+        "vjp_rules/matmul vjp_rules/moments vjp_rules/products vjp_rules/reductions "
+        "vjp_rules/shapes vjp_rules/slopes vjp_rules/ufunc_methods"
+    ).split()
+)
+
+
+class LengthReads:
+    """Those of one trace.
+
+    Attributes:
+        operations: How many were recorded. Python may count results that nothing else uses.
+        earlier: Those of the last trace of a call like this one.
+        fixed: The shapes that Python got, with ``None`` for each length that it got as a traced int.
+    """
+
+    def __init__(self) -> None:
+        self.operations = 0
+        self.earlier: LengthReads | None = None
+        self.fixed: dict[Place, tuple[int | None, ...]] = {}
+        self._shapes: dict[Place, tuple[int, ...]] = {}
+        self._counts: Counter[CodeType | None] = Counter()
+
+    def agree_with(self, other: LengthReads) -> bool:
+        return (self.operations, self.fixed) == (other.operations, other.fixed)
+
+    def read(self, x: Any, reader: CodeType | None, can_be_traced: bool) -> tuple[Any, ...]:
+        shape = getattr(raw(x), "shape", ())
+        if not shape or (reader is not None and reader.co_filename.startswith(_FOR_ANY_LENGTH)):
+            return shape
+        if reader is not None:
+            can_be_traced &= has_hooks(reader) and not reader.co_filename.startswith(
+                LIBRARY_FOLDERS
+            )
+        place = reader, self._counts[reader]
+        self._counts[reader] += 1
+        self._shapes[place] = self.fixed[place] = shape
+        earlier = self.earlier
+        if not (earlier and can_be_traced) or len(earlier._shapes.get(place, ())) != len(shape):
+            return shape
+        pairs = zip(
+            shape, earlier._shapes.get(place, ()), earlier.fixed.get(place, ()), strict=True
+        )
+        self.fixed[place] = tuple(
+            [None if given is None or n != old else n for n, old, given in pairs]
+        )
+        return tuple(
+            [
+                apply(length_of, (x,), {"axis": i}) if n is None else n
+                for i, n in enumerate(self.fixed[place])
+            ]
+        )

@@ -1,0 +1,60 @@
+"""The recent traces of a function, from which it learns that some lengths vary."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from npgrad.compiler.ir.graph import Graph
+from npgrad.compiler.passes.generalize import Mismatch, generalize
+from npgrad.compiler.tracing.length_reads import LengthReads
+
+MAX_EQUATIONS = 5000  # A longer graph is not kept.
+_MAX_SAMPLES = 3
+
+
+class _Sample(NamedTuple):
+    key: Hashable
+    graph: Graph
+    reads: LengthReads
+
+
+def _is_alike(graph: Graph, inputs: Sequence[Any]) -> bool:
+    """Arguments may have other lengths only together with an index array or a mask."""
+    pairs = zip(graph.inputs, inputs, strict=False)
+    changed = [x for x, given in pairs if type(given) is np.ndarray and x.shape != given.shape]
+    return not changed or any(x.dtype.kind in "biu" for x in changed)
+
+
+class Samples:
+    """A ``key`` is a signature without the lengths of the arguments."""
+
+    def __init__(self) -> None:
+        self._latest: list[_Sample] = []
+
+    def _like(self, key: Hashable, inputs: Sequence[Any]) -> list[_Sample]:
+        return [x for x in self._latest if x.key == key and _is_alike(x.graph, inputs)]
+
+    def last_reads(self, key: Hashable, inputs: Sequence[Any]) -> LengthReads | None:
+        return next((sample.reads for sample in self._like(key, inputs)), None)
+
+    def add(
+        self, key: Hashable, inputs: Sequence[Any], graph: Graph, reads: LengthReads
+    ) -> Graph | None:
+        """Note a simplified trace. Gives a graph for varying lengths, if it completes one."""
+        if len(graph.equations) > MAX_EQUATIONS:
+            return None
+        others, reads.earlier = self._like(key, inputs), None
+        self._latest = [_Sample(key, graph, reads), *self._latest[: _MAX_SAMPLES - 1]]
+        found = []
+        for other in others:
+            try:
+                found += (
+                    [generalize(other.graph, graph)] if reads.agree_with(other.reads) else []
+                )
+            except Mismatch:
+                continue
+        # The more lengths have differed, the more checks a graph has, and the more calls it serves.
+        return max(found, key=lambda general: len(general.equations), default=None)
