@@ -49,7 +49,15 @@ from npgrad.capture.vectorize import call_vectorized
 from npgrad.core.array_types import stripped_class
 from npgrad.core.operands import as_array
 from npgrad.core.storage import Link, link_of
-from npgrad.core.values import PYTHON_NUMBERS, SCALAR_TYPES, Value, is_scalar, plain_example, wrap, raw
+from npgrad.core.values import (
+    PYTHON_NUMBERS,
+    SCALAR_TYPES,
+    Value,
+    is_scalar,
+    plain_example,
+    wrap,
+    raw,
+)
 from npgrad.errors import LIBRARY_FOLDERS
 from npgrad.numpy_api.protocols import call_function
 

@@ -51,9 +51,7 @@ class Samples:
         found = []
         for other in others:
             try:
-                found += (
-                    [generalize(other.graph, graph)] if reads.agree_with(other.reads) else []
-                )
+                found += [generalize(other.graph, graph)] if reads.agree_with(other.reads) else []
             except Mismatch:
                 continue
         # The more lengths have differed, the more checks a graph has, and the more calls it serves.

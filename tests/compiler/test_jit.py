@@ -27,7 +27,9 @@ def assert_same(got, want):
     for a, b in zip(flatten(got)[0], flatten(want)[0], strict=True):
         assert type(a) is type(b)
         if np.asarray(a).dtype.kind in "fc":  # Inline functions may round in another way.
-            np.testing.assert_allclose(a, b, rtol=4 * np.finfo(np.asarray(a).dtype).eps, strict=True)
+            np.testing.assert_allclose(
+                a, b, rtol=4 * np.finfo(np.asarray(a).dtype).eps, strict=True
+            )
         else:
             assert_array_equal(a, b, strict=True)
 
