@@ -18,6 +18,9 @@ import numpy as np
 
 from npgrad.autodiff import backward
 from npgrad.autodiff.backward import Seed, Sweep, sum_is_finite
+from npgrad.compiler.fusion.products import wakes_blas_threads
+from npgrad.compiler.fusion.support import can_lower
+from npgrad.compiler.ir.graph import Equation
 from npgrad.compiler.ir.guards import GuardFailed
 from npgrad.compiler.passes.simplify import simplify
 from npgrad.compiler.runtime.executable import Executable
@@ -37,7 +40,7 @@ MAX_NODES = 1000
 MAX_SHAPES, MAX_COMPILED = 32, 4  # The code keeps the memory for its temporaries.
 _FIRST_NODES = 16  # A loss often ends with some operations on single numbers.
 _MAX_FAILURES = 3
-_PLAIN = (int, bool, str, type(None), type(...), np.ufunc, type(SLOT))
+_PLAIN = {int, bool, str, type(None), type(...), np.ufunc, type(SLOT)}
 
 
 class _Unsuitable(Exception):
@@ -52,16 +55,19 @@ class _Account:
     reached: Sequence[int] = ()  # The positions of the nodes whose cotangents the code gives.
 
 
-def _options_key(x: Any) -> Hashable:
-    if type(x) in _PLAIN or isinstance(x, np.dtype):
-        return type(x), x
-    if type(x) is dict:
-        return tuple([(name, _options_key(value)) for name, value in x.items()])
+def _options_key(x: Any) -> Any:
+    kind = type(x)
+    if kind is dict:
+        return *x, *[y if type(y) is int else _options_key(y) for y in x.values()]
+    if kind in _PLAIN:
+        return kind, x
     if isinstance(x, tuple | list):
-        return type(x), *map(_options_key, x)
-    if type(x) is slice:
-        return x.start, x.stop, x.step
-    if type(x) in SCALAR_TYPES:
+        return kind, *[y if type(y) is int else _options_key(y) for y in x]
+    if isinstance(x, np.dtype):
+        return kind, x
+    if kind is slice:
+        return kind, x.start, x.stop, x.step
+    if kind in SCALAR_TYPES:
         return repr(x)
     raise _Unsuitable
 
@@ -70,6 +76,11 @@ def _is_static(node: Node, x: Any) -> bool:
     """Whether a saved value is part of the shape. The rules of a power depend on its exponent."""
     is_power = node.op is not None and node.op.ufunc is np.power
     return x is None or type(x) in (int, bool) or (is_power and type(x) in PYTHON_NUMBERS)
+
+
+def _lowers(equation: Equation) -> bool:
+    """The forward pass has given BLAS products of the same sizes, so its threads hold the cores."""
+    return can_lower(equation) and not wakes_blas_threads(equation)
 
 
 class _Tape:
@@ -96,7 +107,7 @@ class _Tape:
         starts = [(self._numbers[seed.node], self._data_key(seed.g)) for seed in seeds]
         self.shape = (*starts, *map(self._node_key, self.nodes))
 
-    def _data_key(self, x: Any) -> Hashable:
+    def _data_key(self, x: Any) -> Any:
         if (position := self._positions.get(id(x))) is not None:
             return position
         self._positions[id(x)] = len(self.data)
@@ -113,7 +124,10 @@ class _Tape:
             return node.shape, node.dtype
         if node.saved is None or op.impure or (op.pull and not (op.indexed or op is output)):
             raise _Unsuitable
-        saved = [repr(x) if _is_static(node, x) else self._data_key(x) for x in node.saved]
+        saved = [
+            x if x is None else repr(x) if _is_static(node, x) else self._data_key(x)
+            for x in node.saved
+        ]
         options = _options_key(node.options) if node.options else None
         return (
             op.name,
@@ -145,7 +159,7 @@ class _Tape:
                 numbers = {twin: i for i, twin in enumerate(twins.values())}
                 account.reached = [numbers[twin] for twin in reached]
                 graph = trace.graph(list(map(trace.var_of, reached.values())))
-                account.code = Executable(simplify(graph), native=True)
+                account.code = Executable(simplify(graph), native=True, lowers=_lowers)
         finally:
             state.update(before)  # Not a Python call, in which Ctrl-C could land.
             trace.release()
@@ -158,7 +172,8 @@ _lock = forks.lock()
 
 def _account_of(shape: Hashable) -> _Account:
     with _lock:
-        account = _accounts[shape] = _accounts.pop(shape, None) or _Account()
+        account = _accounts.setdefault(shape, _Account())
+        _accounts.move_to_end(shape)
         if len(_accounts) > MAX_SHAPES:
             _accounts.popitem(last=False)[1].code = None
     return account

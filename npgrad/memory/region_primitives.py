@@ -26,10 +26,19 @@ from npgrad.dispatch import Op, apply
 ndarray = np.ndarray
 
 
+def _picks_whole_rows(x: Any, key: tuple[Any, ...]) -> bool:
+    rows = key[0]
+    if len(key) > 1 or type(x) is not ndarray or type(rows) is not ndarray:
+        return False
+    return rows.ndim == 1 and rows.dtype == np.intp and x.ndim > 1 and x.flags.c_contiguous
+
+
 def _take(x: Any, *indices: Any, region: Region) -> Any:
     if region.window is not None or region.part is not None:
         x = region.frame(region.arrange(x))
     key = region.key(indices) if indices else region.index
+    if indices and _picks_whole_rows(x, key):
+        return x.take(key[0], 0)  # This is several times as fast as indexing.
     return x[key] if type(x) is ndarray else device_of(x).take(x, key)
 
 

@@ -22,6 +22,7 @@ PRODUCTS = ("np.matmul", "np.dot", "einsum_pair")
 # One of a product's three matrices has to stay in the cache. Else BLAS is faster, since it packs.
 MAX_CACHED_BYTES = 1 << 20
 _MAX_COMPLEX_TERMS = 4096
+_MIN_THREADED_TERMS = 1 << 19
 _MIN_REUSE = 4  # An operand that is read so often is worth a copy in a better layout.
 MAX_ORDER = 6  # Of a matrix whose elimination is written out.
 OF_MATRICES: dict[str, Any] = {
@@ -66,6 +67,16 @@ def is_worth_generating(equation: Equation) -> bool:
     stacked = set(labels[0]).intersection(*labels[1:])
     smallest = min(math.prod(lengths[x] for x in set(names) - stacked) for names in labels)
     return dtype.kind != "f" or smallest * dtype.itemsize <= MAX_CACHED_BYTES
+
+
+def wakes_blas_threads(equation: Equation) -> bool:
+    """Whether BLAS would split a product over threads, which then keep spinning for a while."""
+    labels = labels_of(equation) if equation.op.name in PRODUCTS else None
+    if labels is None or equation.out.dtype.kind not in "fc":
+        return False
+    lengths = _lengths([x.shape for x in equation.inputs], labels)
+    stacked = set(labels[0]).intersection(*labels[1:])
+    return math.prod(n for name, n in lengths.items() if name not in stacked) >= _MIN_THREADED_TERMS
 
 
 def contract(arrays: Arrays, a: Array, b: Array, labels: Sequence[Labels], dtype: DType) -> Array:

@@ -7,7 +7,7 @@ from typing import Any
 
 from npgrad.compiler.backends.cpu import Declined
 from npgrad.compiler.fusion.support import can_lower
-from npgrad.compiler.ir.graph import Graph
+from npgrad.compiler.ir.graph import Equation, Graph
 from npgrad.compiler.ir.guards import GuardFailed
 from npgrad.compiler.ir.schedule import Schedule
 from npgrad.compiler.passes.partition import partition
@@ -25,10 +25,17 @@ class Executable:
     Args:
         native: Generate code, and do not only call NumPy.
         original: The graph with its guards in place, if a pass has moved them.
+        lowers: Says which equations native code takes.
     """
 
-    def __init__(self, graph: Graph, native: bool, original: Graph | None = None) -> None:
-        self._graph, self._original = graph, original or graph
+    def __init__(
+        self,
+        graph: Graph,
+        native: bool,
+        original: Graph | None = None,
+        lowers: Callable[[Equation], bool] = can_lower,
+    ) -> None:
+        self._graph, self._original, self._lowers = graph, original or graph, lowers
         try:
             self._replay = self._emit(native)
         except CompilerFault:
@@ -41,7 +48,7 @@ class Executable:
         schedule = Schedule(graph.inputs, graph.equations, graph.outputs)
         try:
             return emit(
-                partition(graph, can_lower) if native else schedule,
+                partition(graph, self._lowers) if native else schedule,
                 lambda body: Executable(body, native),
             )
         except Declined:
