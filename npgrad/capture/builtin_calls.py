@@ -55,8 +55,8 @@ from npgrad.core.values import (
     Value,
     is_scalar,
     plain_example,
-    wrap,
     raw,
+    wrap,
 )
 from npgrad.errors import LIBRARY_FOLDERS
 from npgrad.numpy_api.protocols import call_function

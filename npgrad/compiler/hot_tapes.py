@@ -1,7 +1,7 @@
 """Compiles the backward pass of a tape on large arrays, once tapes of its shape keep coming.
 
-A backward pass runs only rules, and reads only what the tape has saved. So its graph holds for every
-tape with the same operations and types, and nothing outside has to be watched.
+A backward pass runs only rules, and reads only what the tape has saved. So its graph holds for
+every tape with the same operations and types, and nothing outside has to be watched.
 """
 
 from __future__ import annotations

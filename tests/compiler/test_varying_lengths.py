@@ -102,7 +102,7 @@ def test_an_index_array_among_the_arguments(body):
         "s = x[x > 0]; return np.median(s) + np.quantile(s, 0.01) + stats.trim_mean(s, 0.04)",
         "s = x[x > 0]; return integrate.simpson(s) + np.gradient(s)[0]",
         "s = x[x > 0]; return sum(v * v for v in s)",
-        "s, t = x[x > 0], x[x > 1e-3 * (x.sum() > 0) * 400]; return s.sum() * np.ones_like(t).sum()",
+        "s, t = x[x > 0], x[x > 0.4 * (x.sum() > 0)]; return s.sum() * np.ones_like(t).sum()",
     ],
 )
 def test_what_depends_on_a_length_in_python_stays_right(body):

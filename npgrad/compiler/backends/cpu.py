@@ -137,7 +137,8 @@ class _Table:
         template, varying, places = instance(
             nest, self._in_registers, locate, stage.axes.get(nest), stage.extent, self.lengths
         )
-        row, steps = [], []
+        row: list[int] = []
+        steps = []
         for tensor, element in places:
             base, offset, for_each_thread = self._address(tensor)
             row += base, offset + element * tensor.dtype.itemsize
@@ -266,7 +267,8 @@ def _maker(shape: Shape, dtype: Any, strides: Sequence[int]) -> Callable[[], Any
     dtype, steps = np.dtype(dtype.type), [step for step in strides if step]
     if steps == sorted(steps, reverse=True):
         return partial(np.empty, shape, dtype)
-    return partial(np.ndarray, shape, dtype, strides=[step or dtype.itemsize for step in strides])
+    steps = [step or dtype.itemsize for step in strides]
+    return lambda: np.ndarray(shape, dtype, strides=steps)
 
 
 def _passed_as(var: Var) -> type:
@@ -292,21 +294,21 @@ class CpuGroup:
             for x in (*e.inputs, *e.outputs)
             for n in lengths_in(x.shape)
         }
-        self._room = _Room(group, donated, {var: traced[var] for var in self._places})
+        self._layouts = _Layouts(group, donated, {var: traced[var] for var in self._places})
 
     def __call__(self, *inputs: Any) -> list[Any]:
-        room = self._room
+        layouts = self._layouts
         if not self._places:
-            outputs = room.run(inputs, ())
+            outputs = layouts.run(inputs, ())
         else:
             lengths = {
                 var: inputs[i] if axis is None else inputs[i].shape[axis]
                 for var, (i, axis) in self._places.items()
             }
-            if any(n > room.capacities[var] for var, n in lengths.items()):
-                least = {var: max(n, room.least[var]) for var, n in lengths.items()}
-                self._room = room = _Room(self._group, (), least)
-            outputs = room.run(inputs, list(lengths.values()))
+            if any(n > layouts.capacities[var] for var, n in lengths.items()):
+                least = {var: max(n, layouts.least[var]) for var, n in lengths.items()}
+                self._layouts = layouts = _Layouts(self._group, (), least)
+            outputs = layouts.run(inputs, list(lengths.values()))
             for i, y in enumerate(self._group.outputs):
                 if lengths_in(y.shape):
                     outputs[i] = outputs[i][
@@ -317,8 +319,8 @@ class CpuGroup:
         return outputs
 
 
-class _Room:
-    """The code of a group for each layout of its inputs, with room for lengths of ``least`` and more."""
+class _Layouts:
+    """The code of a group for each layout of its inputs. Lengths may be ``least`` or a bit more."""
 
     def __init__(self, group: Group, donated: Collection[Var], least: dict[Var, int]) -> None:
         self.least, self.capacities = (
@@ -328,18 +330,18 @@ class _Room:
         self._group = capacity.at_capacity(group, self.capacities) if least else group
         self._inputs, self._donated = [x for x in self._group.inputs if x.value is None], donated
         self._converts = any(x.kind in (int, bool) for x in self._inputs)
-        self._layouts: dict[tuple[Shape, ...], _Code] = {}
+        self._codes: dict[tuple[Shape, ...], _Code] = {}
         self._latest = self._code(tuple(map(_usable_strides, self._inputs)))
 
     def _code(self, strides: tuple[Shape, ...]) -> _Code:
-        if strides not in self._layouts:
-            if len(self._layouts) >= _MAX_LAYOUTS:
+        if strides not in self._codes:
+            if len(self._codes) >= _MAX_LAYOUTS:
                 raise Declined
             by_input = dict(zip(self._inputs, strides, strict=True))
-            self._layouts[strides] = _Code(
+            self._codes[strides] = _Code(
                 self._group, by_input, self._donated, list(self.capacities.values())
             )
-        return self._layouts[strides]
+        return self._codes[strides]
 
     def run(self, inputs: Sequence[Any], lengths: Sequence[int]) -> list[Any]:
         outputs = None if self._converts else self._latest(inputs, lengths)

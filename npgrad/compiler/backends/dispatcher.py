@@ -43,7 +43,8 @@ def expectation(kind: type, dtype: Any, shape: Sequence[int], strides: Sequence[
 
 
 def _read_pointer(name: str, pointer: str, position: int | str, kind: str = "i64") -> str:
-    return f"{read_word(f'{name}.word', pointer, position)}\n  %{name} = inttoptr i64 %{name}.word to {kind}*"
+    word = read_word(f"{name}.word", pointer, position)
+    return f"{word}\n  %{name} = inttoptr i64 %{name}.word to {kind}*"
 
 
 _SOURCE = f"""
@@ -60,7 +61,8 @@ define internal i64 @length(i64 %word, i64* %bases) {{
   ret i64 %length
 }}
 
-define internal i64 @rows(i64* %first, i64* %end, i64* %bases, i64 %part, i64 %thread, i64 %start, i64 %count) {{
+define internal i64 @rows(i64* %first, i64* %end, i64* %bases,
+    i64 %part, i64 %thread, i64 %start, i64 %count) {{
 entry:
   br label %test
 test:
@@ -97,7 +99,8 @@ entry:
   %after = add i64 %before, %blocks
   %low = udiv i64 %before, %parts
   %high = udiv i64 %after, %parts
-  %begun = call i64 @rows(i64* %first, i64* %rows, i64* %bases, i64 %part, i64 %thread, i64 0, i64 0)
+  %begun = call i64 @rows(i64* %first, i64* %rows, i64* %bases,
+    i64 %part, i64 %thread, i64 0, i64 0)
   br label %test
 test:
   %number = phi i64 [%low, %entry], [%next, %run]
@@ -108,7 +111,8 @@ run:
   %left = sub i64 %extent, %start
   %is_short = icmp ult i64 %left, %block
   %count = select i1 %is_short, i64 %left, i64 %block
-  %status = call i64 @rows(i64* %rows, i64* %end, i64* %bases, i64 %part, i64 %thread, i64 %start, i64 %count)
+  %status = call i64 @rows(i64* %rows, i64* %end, i64* %bases,
+    i64 %part, i64 %thread, i64 %start, i64 %count)
   %next = add i64 %number, 1
   %is_fine = icmp eq i64 %status, 0
   br i1 %is_fine, label %test, label %return

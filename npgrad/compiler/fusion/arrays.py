@@ -47,7 +47,7 @@ def load_of(a: Array) -> Load:
 
 
 def best_order(a: Array) -> list[int]:
-    """A layout for the elements of an expression: that of what it reads, as far as vectors allow."""
+    """A layout for an expression: that of the arrays that it reads, as far as vectors allow."""
     axes = [axis for axis, n in enumerate(a.shape) if n != 1]
     if len(axes) < 2:
         return list(range(len(a.shape)))

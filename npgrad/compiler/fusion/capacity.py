@@ -1,7 +1,8 @@
 """Groups whose lengths are only known at run time.
 
-Such a group is laid out for the most that each length may be, and its loops stop early. That most is
-a prime which no fixed length has as a factor, so a length in a nest tells which one it stands for.
+Such a group is laid out for a capacity, the most that each length may be, and its loops stop early.
+A capacity is a prime that divides no fixed length, so the extent of any loop shows which varying
+length it is a multiple of.
 """
 
 from __future__ import annotations
@@ -20,7 +21,7 @@ _LEAST = 1000
 
 
 def places_of_lengths(inputs: list[Var], group: Group) -> dict[Var, tuple[int, int | None]]:
-    """For each length of a group: which input has it, and along which axis unless it is that int."""
+    """For each varying length, the input that gives it, and the axis if that input is an array."""
     used = {
         n.var
         for e in group.members

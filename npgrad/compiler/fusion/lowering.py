@@ -1,4 +1,4 @@
-"""Turns equations into nests. A value stays an expression for as long as that saves a trip to memory."""
+"""Turns equations into nests. A value stays an expression while that saves a trip to memory."""
 
 from __future__ import annotations
 
@@ -54,7 +54,7 @@ def lower(
     cuts: Collection[int],
     fuses: bool,
 ) -> Lowered:
-    """Nothing is fused across the positions in ``cuts``, and ``donated`` inputs may be overwritten."""
+    """Nothing is fused across the positions in ``cuts``. ``donated`` inputs may be overwritten."""
     lowering = _Lowering(group, fuses, bakes_numbers=fuses and not cuts)
     inputs = []
     for var in (x for x in group.inputs if x.value is None):
@@ -68,7 +68,7 @@ def lower(
 
 
 class _Lowering(Arrays):
-    """``bakes_numbers`` puts constants into the code. Else code that differs only by them is shared."""
+    """``bakes_numbers`` puts constants into the code, which otherwise takes them as arguments."""
 
     def __init__(self, group: Group, fuses: bool, bakes_numbers: bool) -> None:
         super().__init__(fuses)

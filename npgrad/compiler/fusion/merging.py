@@ -20,7 +20,7 @@ _RECENT_READERS = 3
 
 
 class Link(NamedTuple):
-    """Two nests, by position, that would gain from running together, and the tensor that they share."""
+    """The positions of two nests that would gain from merging, and the tensor that they share."""
 
     first: int
     second: int
@@ -130,7 +130,7 @@ def accesses_by_tensor(nests: Sequence[Nest]) -> dict[Tensor, list[tuple[Nest, A
 
 
 def _fastest_axis(nest: Nest) -> int | None:
-    """The axis along which all the large accesses of a nest are nearest in memory, if there is one."""
+    """The axis along which all large accesses of a nest have their smallest stride, if any."""
     full = [load.at for load, _ in nest.accesses if is_one_to_one(load)] if nest.shape[1:] else []
     axes = {order_of(at)[-1] for at in full}
     return axes.pop() if len(axes) == 1 and min(nest.shape) > MAX_SHUFFLED_STEP else None

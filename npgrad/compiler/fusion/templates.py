@@ -126,7 +126,7 @@ def instance(
 def write_kernel(
     b: Builder, template: Template, lengths: Sequence[Operand], start: Operand = 0
 ) -> list[Buffer]:
-    """Write the low-level form for the slices from ``start`` on. Gives the buffers of the arguments."""
+    """Write the low-level form for the slices from ``start`` on. Returns the argument buffers."""
     buffers = [Buffer(argument.dtype, None, "input") for argument in template.arguments]
     writes = template.writes
     fresh = [buffers[x.target.tensor.number] for x in writes if x.target and x.is_fresh]

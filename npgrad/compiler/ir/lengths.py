@@ -18,7 +18,7 @@ Pattern = tuple[int | None, ...]
 
 
 class Length(int):
-    """An entry of a shape that ``var`` gives at run time. As an int, it is the one that was traced."""
+    """An entry of a shape that ``var`` gives at run time. Its int value is the traced length."""
 
     var: Var
 

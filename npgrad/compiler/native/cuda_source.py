@@ -39,9 +39,10 @@ TEMPLATES = {
     "maximum": "({0} > {1} || {0} != {0}) ? {0} : {1}",
     "minimum": "({0} < {1} || {0} != {0}) ? {0} : {1}",
 }  # fmt: skip
+_WRAPPING = {"add": "+", "sub": "-", "mul": "*", "shl": "<<"}
 _UNSIGNED = "(unsigned long long)"  # Only unsigned integers wrap around in C.
 _OPERATIONS = {
-    **{op: f"{_UNSIGNED}{{0}} {sign} {{1}}" for op, sign in dict(add="+", sub="-", mul="*", shl="<<").items()},
+    **{op: f"{_UNSIGNED}{{0}} {sign} {{1}}" for op, sign in _WRAPPING.items()},
     "and": "{0} & {1}", "or": "{0} | {1}", "xor": "{0} ^ {1}", "shr": "{0} >> {1}", "not": "!{0}",
     "lt": "{0} < {1}", "le": "{0} <= {1}", "eq": "{0} == {1}",
     "below": f"{_UNSIGNED}{{0}} < {_UNSIGNED}{{1}}", "select": "{0} ? {1} : {2}",
@@ -61,7 +62,8 @@ def _number(x: bool | int | float, kind: str) -> str:
 def _render(term: Term, operands: Sequence[str], kind: str) -> str:
     if not isinstance(term, Call):
         return _number(term, kind) if isinstance(term, float) else operands[term]
-    return f"({TEMPLATES[term.function].format(*[_render(x, operands, kind) for x in term.arguments])})"
+    arguments = [_render(x, operands, kind) for x in term.arguments]
+    return f"({TEMPLATES[term.function].format(*arguments)})"
 
 
 def _stored_type(buffer: Buffer) -> str:
@@ -147,7 +149,8 @@ class CudaSource:
         """The lines that split a flat position along some axes."""
         lengths = [self._lengths[index] for index in indices]
         return [
-            f"const long long {self._names[index]} = {flat} / {math.prod(lengths[i + 1 :])} % {lengths[i]};"
+            f"const long long {self._names[index]} = "
+            f"{flat} / {math.prod(lengths[i + 1 :])} % {lengths[i]};"
             for i, index in enumerate(indices)
         ]
 

@@ -89,7 +89,7 @@ def by_effect(loops: Loops) -> list[Loops]:
 
 
 def neighbours(body: Sequence[Instruction]) -> list[dict[Instruction, int]]:
-    """The sets of additions to nearby addresses of one buffer, each with its distance from the lowest.
+    """Sets of additions to nearby addresses of one buffer, with their distances from the lowest.
 
     That is what the adjoint of a stencil does, and each load would wait for the store before it.
     """

@@ -189,9 +189,9 @@ class MemoryWriter(ValueWriter):
         kind, lanes = stored_type(buffer), self.lanes
         first, half = self._at(kind, self.pointer(buffer), address), lanes // 2 * step
         second = self._at(kind, first, half - step + 1)
-        halves = [self._read(buffer, pointer, half) for pointer in (first, second)]
+        low, high = (self._read(buffer, pointer, half) for pointer in (first, second))
         picks = [i * step + (step - 1) * (2 * i >= lanes) for i in range(lanes)]
-        return self.shuffle(vector_type(kind, half), *halves, picks)
+        return self.shuffle(vector_type(kind, half), low, high, picks)
 
     def _narrowed(self, buffer: Buffer, x: str) -> str:
         kind = stored_type(buffer)

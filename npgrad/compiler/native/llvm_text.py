@@ -183,7 +183,7 @@ class Text:
         return self.emit(f"load {of}, {of}* {cells[-1]}")
 
     def either(self, condition: str, usual: str, rare: Callable[[], str]) -> str:
-        """``usual`` in the lanes where a condition holds. ``rare`` runs only if there are others."""
+        """``usual`` in the lanes where a condition holds. ``rare`` runs only if others exist."""
         holds, before, slow, after = (
             self.in_all_lanes(condition),
             self.label,

@@ -29,7 +29,7 @@ class Split(NamedTuple):
         totals: The accumulations into a single place, of which each part has its own.
     """
 
-    index: Instruction
+    along: Instruction
     length: int
     parts: int
     rounds: int
@@ -37,7 +37,7 @@ class Split(NamedTuple):
 
 
 def find_splits(kernels: Sequence[Loops]) -> dict[Loops, Split]:
-    """The splits of all large kernels, or of none. A mixture would move the arrays between caches."""
+    """The splits of all large kernels, or of none. A mixture would move arrays between caches."""
     sizes = {x: static_size(x.extents) or 0 for x in kernels}
     large = [x for x in kernels if sizes[x] >= 2 * MIN_PART]
     splits = {x: split for x in large if (split := _find_split(x))}
@@ -95,7 +95,7 @@ def _find_split(loops: Loops) -> Split | None:
 class _PartWriter(KernelWriter):
     """Writes ``function(words, totals, part, thread)``. It gives the flags that it has set.
 
-    The words are the round, and then the values and the pointers that the kernel takes from outside.
+    The words are the round, and then the values and pointers that the kernel takes from outside.
     """
 
     keeps_flags = True
@@ -139,7 +139,7 @@ class _PartWriter(KernelWriter):
         self.call("i32", "feclearexcept", ("-1", "i32"))
         self.lines.append(f"br label %{run}")
         self.start_block(run)
-        self.kernel(fission.restricted(loops, split.index, *self._range(split)))
+        self.kernel(fission.restricted(loops, split.along, *self._range(split)))
         flags = self.cast("zext", self.call("i32", "fetestexcept", ("-1", "i32")), "i32", "i")
         self.lines.append(f"ret i64 {flags}")
 
@@ -170,7 +170,7 @@ def word(w: KernelWriter, words: str, position: int | str, kind: str) -> str:
 
 
 def write_shared(w: KernelWriter, loops: Loops, split: Split) -> str:
-    """Write the calls that run a kernel on the pool. Gives the floating-point flags that it sets."""
+    """Write the calls that run a kernel on the pool. Returns the floating-point flags it sets."""
     part, name = _PartWriter(loops, split), w.fresh("@part")
     head = f"define internal i64 {name}(i64* %words, i64* %totals, i64 %part, i64 %thread)"
     w.declarations |= {**part.declarations, "npgrad.share": pool.DECLARATION}
@@ -194,7 +194,8 @@ def write_shared(w: KernelWriter, loops: Loops, split: Split) -> str:
     ]
     for x, place in places:
         w.lines.append(
-            f"store {stored_type(x.data)} {w.operand(identity(x.op, x.data.type), x.data.type)}, {place}"
+            f"store {stored_type(x.data)} "
+            f"{w.operand(identity(x.op, x.data.type), x.data.type)}, {place}"
         )
     flags = "0"
     for turn in range(split.rounds):

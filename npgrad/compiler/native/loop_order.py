@@ -1,4 +1,4 @@
-"""Arranges the loops of a kernel: their order, the one that fills vectors, and tiles of registers."""
+"""Arranges the loops of a kernel: their order, the vectorised one, and register tiles."""
 
 from __future__ import annotations
 
@@ -152,7 +152,7 @@ class _Planner:
         return min(count * self._width, 1 << (self._lengths[vector] - 1).bit_length())
 
     def _reduction(self, others: list[Instruction], vector: Instruction, total: int) -> Plan | None:
-        """For a kernel that only accumulates: each total stays in a register until it is complete."""
+        """For a kernel that only accumulates: each total stays in a register to the end."""
         summed = {
             frozenset(i for i in self._indices if x.args[0] not in self._steps[i])
             for x in self._writes

@@ -29,7 +29,7 @@ JOB = "i64 (i64*, i64*, i64, i64)"
 # Runs one, given the function, ``a``, ``b`` and the number of parts.
 DECLARATION = f"declare i64 @npgrad.share({JOB}*, i64*, i64*, i64)"
 
-# The words of the state. Each worker has two more: whether it sleeps, and the lock that it waits for.
+# The words of the state. Each worker has two more: whether it sleeps, and the lock it waits on.
 _TAKEN, _FUNCTION, _A, _B, _WORKERS = range(5)
 _RANGE, _DONE, _RESULT, _FIRST_WORKER = 16, 32, 33, 48  # On cache lines of their own.
 

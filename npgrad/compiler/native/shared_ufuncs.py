@@ -176,7 +176,7 @@ def _job(ufunc: np.ufunc, char: str, layouts: tuple[Any, ...]) -> _Job | None:
 
 @cache
 def _start() -> tuple[Any, int]:
-    """The function that runs a job, and the flags of an underflow, which NumPy ignores by default."""
+    """The function that runs a job, and the flags of an underflow, which NumPy ignores."""
     module = Module(_source(), pool.shared().symbols, optimizes=False)
     run: Any = ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.c_char_p, ctypes.py_object)(
         module.address("run")

@@ -1,7 +1,7 @@
 """From two traces that differ only in some lengths, one graph for all such lengths.
 
-Each number that differs between them has to be the length of an axis. A number that was computed from
-one in Python differs too, and then there is no such graph.
+Each number that differs between them has to be the length of an axis. A number that was computed
+from one in Python differs too, and then there is no such graph.
 """
 
 from __future__ import annotations

@@ -57,7 +57,7 @@ def partition(graph: Graph, can_lower: Callable[[Equation], bool]) -> Schedule:
             by_device[equation.out.device if number % len(_TURNS) == _GPU else "cpu"].append(
                 equation
             )
-        read_here = set()
+        read_here: set[Var] = set()
         for own in by_device.values():
             members = with_floating(own, (), set())
             results = {y for e in members for y in e.outputs}
@@ -74,18 +74,17 @@ def partition(graph: Graph, can_lower: Callable[[Equation], bool]) -> Schedule:
         read_later |= read_here
     units: list[Unit] = []
     known: set[Var] = set()
-    for number in [*sorted(phases), None]:
-        units += groups[number] if number is not None else ()
-        calls = with_floating(
-            *((phases[number], ()) if number is not None else ((), graph.outputs)), known
-        )
+    for number in sorted(phases):
+        calls = with_floating(phases[number], (), known)
         known.update(y for e in calls for y in e.outputs)
-        units += calls
+        units += *groups[number], *calls
+    units += with_floating((), graph.outputs, known)
     return Schedule(graph.inputs, units, graph.outputs)
 
 
 def _native(equations: list[Equation], can_lower: Callable[[Equation], bool]) -> set[Equation]:
-    native, results = set(), set()
+    native: set[Equation] = set()
+    results: set[Var] = set()
     for equation in equations:
         if equation.op in GUARDS and equation.outputs:  # Native code gives only the traced type.
             is_native = equation.inputs[0] in results
@@ -129,7 +128,7 @@ def _floating(graph: Graph, native: set[Equation]) -> dict[Var, Equation]:
 def _phases(
     equations: list[Equation], native: set[Equation], floating: dict[Var, Equation]
 ) -> dict[int, list[Equation]]:
-    """Put each equation into the earliest phase that its operands allow. The back ends take turns."""
+    """Put each equation into the earliest phase that its operands allow. Back ends take turns."""
     phases: defaultdict[int, list[Equation]] = defaultdict(list)
     ready: dict[Var, int] = {}
     root: dict[Var, Var] = {}

@@ -91,7 +91,8 @@ class _Emitter:
 
     def _launch(self, group: Group) -> str:
         run = (CpuGroup if group.device == "cpu" else CudaGroup)(group, self._plan.donated[group])
-        return f"{self._constant(run)}({', '.join(self._names[x] for x in group.inputs if x.value is None)})"
+        arguments = ", ".join(self._names[x] for x in group.inputs if x.value is None)
+        return f"{self._constant(run)}({arguments})"
 
     def _operands(self, equation: Equation) -> list[str]:
         operands = list(map(self._name, equation.inputs))

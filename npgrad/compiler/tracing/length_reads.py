@@ -1,7 +1,7 @@
 """What Python code has read of the shapes of arrays, while it was traced.
 
-A graph holds for other lengths only if no Python has depended on them. Once a length that the user's
-code reads has been seen to vary, that code gets it as a traced int, whose uses are recorded.
+A graph holds for other lengths only if no Python has depended on them. Once a length that the
+user's code reads has been seen to vary, that code gets it as a traced int, whose uses are recorded.
 """
 
 from __future__ import annotations
@@ -37,7 +37,7 @@ class LengthReads:
     Attributes:
         operations: How many were recorded. Python may count results that nothing else uses.
         earlier: Those of the last trace of a call like this one.
-        fixed: The shapes that Python got, with ``None`` for each length that it got as a traced int.
+        fixed: The shapes that Python got, with ``None`` for each length that it got traced.
     """
 
     def __init__(self) -> None:
