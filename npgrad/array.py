@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import operator
+import sys
 from collections.abc import Callable, Iterator
 from importlib import import_module
 from types import ModuleType
@@ -381,6 +382,8 @@ class _NDArray(Array):
 
     @property
     def shape(self) -> tuple[int, ...]:
+        if context.trace is not None:
+            return context.trace.read_shape(self, sys._getframe(1).f_code)
         return self._raw.shape
 
     @shape.setter

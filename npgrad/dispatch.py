@@ -93,7 +93,7 @@ def apply(op: Primitive, operands: Sequence[Any], options: dict[str, Any]) -> An
             return _apply_anywhere(op, operands, options)
         data = op.fn(*raws)  # A comparison, mostly. See ``_plain_if_exact``.
         return wrap(data) if type(data) is ndarray and data.dtype.kind in "fc" else data
-    like = raws[0] if type(raws[0]) is ndarray else raws[-1]
+    like = raws[0] if type(raws[0]) is ndarray and raws[0].size >= MIN_LARGE else raws[-1]
     data = None
     if op.ufunc and type(like) is ndarray and like.size >= MIN_LARGE and level is not AMBIENT:
         data = large_result(op.ufunc, raws, like)

@@ -113,6 +113,11 @@ class Attempt(Outside):
         self._key = key
         self._trace.length_reads.earlier = self._volatile.samples.last_reads(key, self._inputs)
 
+    @property
+    def has_traced_lengths(self) -> bool:
+        """Whether the function got a traced int for a length that it read."""
+        return any(None in shape for shape in self._trace.length_reads.fixed.values())
+
     def start(self) -> None:
         """Reach what the call is given."""
         self.reach("an argument", *self._shared.values(), *self._roots)

@@ -251,6 +251,8 @@ class Compiled(Wrapper, Generic[P, R]):
             return result
         if attempt.returns_tape and attempt.takes_leaves:
             self._returns_tape = True
+        elif attempt.obstacle and attempt.has_traced_lengths:
+            cache.volatile.samples.may_trace_lengths = False  # With plain ints it may compile.
         elif attempt.obstacle:
             self._give_up(cache, attempt)
         elif variant is not None:

@@ -16,7 +16,7 @@ T = TypeVar("T")
 TRACE_CALLS = 15  # A trace costs about as much as this many uncompiled calls,
 TRACE_WORK = 250  # and this much work besides.
 NATIVE_CALLS = 150  # Native code costs as much as this many replays by NumPy calls.
-STARTUP_WORK = 250_000  # For loading numba, which takes about a second.
+STARTUP_WORK = 75_000  # For loading LLVM and generating code, which take some tenths of a second.
 # The traces that need not be earned, if the user asked for compiling and if not.
 FREE_TRACES_IF_ASKED, FREE_TRACES = 16, 6
 REST_WORK = 1000  # So much beside the compiled loops of a graph runs as NumPy calls.
@@ -28,7 +28,7 @@ class Policy:
 
     Args:
         asked: The user wants it compiled, from the first call on.
-        pays_for_startup: The first trace also has to be worth loading numba for.
+        pays_for_startup: The first trace also has to be worth generating code for.
         expected_calls: How often it will be called at least, if that is known.
     """
 
@@ -49,7 +49,7 @@ class Policy:
         result = work(*args)
         self._work += counts.work - before
         if counts.loop_work > in_loops and counts.work - before < REST_WORK:
-            self._startup = 0  # Its replays will not need numba.
+            self._startup = 0  # Its loops have paid for that, and little else is left.
         return result
 
     def note_trace(self, work: Callable[[], float]) -> None:
@@ -78,6 +78,6 @@ class Policy:
 
     @property
     def wants_native_code(self) -> bool:
-        """Whether a new trace should get kernels and the interpreter, or only NumPy calls."""
+        """Whether a new trace should get native code, or only NumPy calls."""
         is_paid_for = self._asked or bool(self._startup)
         return is_paid_for or max(self.calls, self._expected) >= NATIVE_CALLS

@@ -33,11 +33,14 @@ class Samples:
 
     def __init__(self) -> None:
         self._latest: list[_Sample] = []
+        self.may_trace_lengths = True
 
     def _like(self, key: Hashable, inputs: Sequence[Any]) -> list[_Sample]:
         return [x for x in self._latest if x.key == key and _is_alike(x.graph, inputs)]
 
     def last_reads(self, key: Hashable, inputs: Sequence[Any]) -> LengthReads | None:
+        if not self.may_trace_lengths:
+            return None
         return next((sample.reads for sample in self._like(key, inputs)), None)
 
     def add(
