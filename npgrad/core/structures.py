@@ -34,7 +34,7 @@ class Elementwise(Structure):
     Attributes:
         ufunc: The ufunc that the primitive computes on arrays, which also gives its dtypes.
         formula: The same value as an expression in ``x``, ``y`` and ``z``, from which every back
-            end generates code. ``compiler/backends/formulas.py`` lists what it may use.
+            end generates code. ``compiler/native/formulas.py`` lists what it may use.
         kinds: The kinds of dtype for which the formula holds.
         selects: The first operand chooses which of the others an element is taken from.
         on_floats: For a function of Python's floats, the ufunc that has the same finite values.

@@ -1,1 +1,1 @@
-"""Code for groups of equations: CPU kernels, CUDA kernels and interpreter instructions."""
+"""Runs a group of equations as native code: in one call on the CPU, or as CUDA launches."""
