@@ -431,10 +431,24 @@ class _DeviceArray(_NDArray):
     __slots__ = ()
 
 
+def _of_integer(name: str) -> property:
+    """An attribute that only integers have. A trace then depends on the value."""
+
+    def get(self: Any) -> Any:
+        getattr(self._raw, name)  # For the usual error, before a trace takes note.
+        return getattr(refuse_loss(self, f"was asked for its {name}"), name)
+
+    return property(get)
+
+
 class _Scalar(Array):
     """An ``Array`` that holds a NumPy scalar or a Python number. It is immutable."""
 
     __slots__ = ()
+
+    bit_count, bit_length, to_bytes, numerator, denominator = map(
+        _of_integer, ("bit_count", "bit_length", "to_bytes", "numerator", "denominator")
+    )
 
     __add__, __radd__ = on_doubles(operator.add)
     __sub__, __rsub__ = on_doubles(operator.sub)

@@ -35,7 +35,7 @@ from npgrad.capture.shadow_buffers import (
     resolve,
 )
 from npgrad.core import registry
-from npgrad.core.values import Value, raw
+from npgrad.core.values import Value, is_differentiated, raw
 
 ndarray = np.ndarray
 Chooser = Callable[[Any, tuple[Any, ...]], Any]
@@ -51,6 +51,7 @@ _CALLS_BACK = {"threading", "itertools", "re", "_contextvars"}
 _SERIALISE = {"pickle", "_pickle", "marshal"}
 _READ_MEMORY = {"_struct", "_hashlib", "_blake2", "zlib", "binascii"}
 _ONLY_STORE = {"dataclasses", "typing"}
+_ANY_NUMBER = {"builtins", "_operator", *_ONLY_STORE}
 
 
 def choose_for(*callees: Any) -> Callable[[Chooser], Chooser]:
@@ -205,6 +206,8 @@ def _method(f: Any, args: tuple[Any, ...]) -> Any:
 def _standard(f: Any, args: tuple[Any, ...], module: Any) -> Any:
     """The standard library treats an ``Array`` as any object, and its exits are guarded."""
     package = module.partition(".")[0]
+    if context.trace is not None and package not in _ANY_NUMBER and any(map(_is_traced_int, args)):
+        return functools.partial(_with_plain_ints, f)
     if package in _SERIALISE:
         nan_backstop.refuse_hidden_buffers(f, args)
         if any_involved(args):
@@ -232,6 +235,19 @@ def _standard(f: Any, args: tuple[Any, ...], module: Any) -> Any:
     if ADOPTED and any(type(arg) is ndarray and involved(arg) for arg in args):
         return functools.partial(numpy_calls.call_with_shadows, f)
     return f
+
+
+def _is_traced_int(x: Any) -> bool:
+    return isinstance(x, Value) and type(x._raw) is int and not is_differentiated(x)
+
+
+def _with_plain_ints(f: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """For code that may insist on a real ``int``. The trace then holds only for these values."""
+
+    def plain(x: Any) -> Any:
+        return operator.index(x) if _is_traced_int(x) else x
+
+    return call(f, *map(plain, args), **{name: plain(x) for name, x in kwargs.items()})
 
 
 def _with_plain_values(f: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -55,7 +55,7 @@ def call_compiled(f: Any, /, *args: Any, **kwargs: Any) -> Any:
 
     def plain(x: Any) -> Any:
         if isinstance(x, Value):
-            if type(x._raw) is int:
+            if type(x._raw) is int and is_differentiated(x):
                 return x  # It works as a size, and refuses to become a float.
             if is_differentiated(x):
                 raise _lost(f, x._raw)

@@ -19,8 +19,8 @@ from npgrad.capture import loop_hooks
 from npgrad.capture.iterator_state import items_left
 from npgrad.capture.loop_hooks import LoopSite, Visit
 from npgrad.compiler import loop_report
+from npgrad.compiler.ir.faults import CompilerFault, warn_of
 from npgrad.compiler.loop_report import LoopRecord
-from npgrad.compiler.runtime.faults import CompilerFault, warn_of
 from npgrad.core import forks
 from npgrad.core.context import context
 from npgrad.core.tape import next_order

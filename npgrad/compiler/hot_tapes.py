@@ -20,11 +20,11 @@ from npgrad.autodiff import backward
 from npgrad.autodiff.backward import Seed, Sweep, sum_is_finite
 from npgrad.compiler.fusion.products import wakes_blas_threads
 from npgrad.compiler.fusion.support import can_lower
+from npgrad.compiler.ir.faults import CompilerFault, warn_of
 from npgrad.compiler.ir.graph import Equation
 from npgrad.compiler.ir.guards import GuardFailed
 from npgrad.compiler.passes.simplify import simplify
 from npgrad.compiler.runtime.executable import Executable
-from npgrad.compiler.runtime.faults import CompilerFault, warn_of
 from npgrad.compiler.tracing.trace import Trace
 from npgrad.core import forks
 from npgrad.core.context import OutermostCall, context
@@ -33,9 +33,9 @@ from npgrad.core.tape import Node, output
 from npgrad.core.values import PYTHON_NUMBERS, SCALAR_TYPES, wrap
 from npgrad.core.work import CALLS_PER_NODE, work_of
 
-COMPILE_WORK = 12_000  # What the passes have to cost before, in the units of ``core/work.py``.
+COMPILE_WORK = 12_000  # The total work of a shape's passes before it is compiled; see ``work.py``.
 MIN_PASSES = 3
-MIN_MEAN_SIZE = 256  # Elements for each node. On less, looking at the tape costs what it saves.
+MIN_MEAN_SIZE = 256  # Elements per node. Below this, the key costs more than the code saves.
 MAX_NODES = 1000
 MAX_SHAPES, MAX_COMPILED = 32, 4  # The code keeps the memory for its temporaries.
 _FIRST_NODES = 16  # A loss often ends with some operations on single numbers.
@@ -79,7 +79,7 @@ def _is_static(node: Node, x: Any) -> bool:
 
 
 def _lowers(equation: Equation) -> bool:
-    """The forward pass has given BLAS products of the same sizes, so its threads hold the cores."""
+    """Large products stay with BLAS, whose threads the forward pass has already started."""
     return can_lower(equation) and not wakes_blas_threads(equation)
 
 
@@ -160,6 +160,10 @@ class _Tape:
                 account.reached = [numbers[twin] for twin in reached]
                 graph = trace.graph(list(map(trace.var_of, reached.values())))
                 account.code = Executable(simplify(graph), native=True, lowers=_lowers)
+        except CompilerFault:
+            raise
+        except Exception as error:  # The ordinary pass will raise it again if a rule means it.
+            raise GuardFailed from error
         finally:
             state.update(before)  # Not a Python call, in which Ctrl-C could land.
             trace.release()
@@ -180,7 +184,7 @@ def _account_of(shape: Hashable) -> _Account:
 
 
 def _note_compiled(account: _Account) -> None:
-    """One that loses its code for another's sake runs uncompiled from then on."""
+    """Past ``MAX_COMPILED``, the least recently used shape loses its code for good."""
     with _lock:
         _compiled[:] = [*(x for x in _compiled if x.code and x is not account), account]
         if len(_compiled) > MAX_COMPILED:
@@ -208,7 +212,8 @@ def run_compiled(seeds: Sequence[Seed], visited: list[Node] | None) -> dict[Node
             if account.passes < MIN_PASSES or account.passes * work < COMPILE_WORK:
                 return None
             tape.compile(account)
-            _note_compiled(account)
+            if account.code is not None:
+                _note_compiled(account)
         code = account.code
         if code is None:
             raise GuardFailed

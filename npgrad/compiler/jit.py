@@ -12,10 +12,10 @@ import numpy as np
 
 from npgrad.capture import session
 from npgrad.compiler.attempt import Attempt, NestedAttempt, Volatile
+from npgrad.compiler.ir.faults import CompilerFault, warn_of
 from npgrad.compiler.ir.guards import GuardFailed
 from npgrad.compiler.policy import Policy
 from npgrad.compiler.repeatable_calls import call_repeatably
-from npgrad.compiler.runtime.faults import CompilerFault, warn_of
 from npgrad.compiler.tracing.arguments import OpenedModules, flatten_arguments, is_input, repeats
 from npgrad.compiler.tracing.nested_trace import can_be_traced
 from npgrad.compiler.tracing.signatures import (
@@ -242,7 +242,11 @@ class Compiled(Wrapper, Generic[P, R]):
         if self._strict and self._traces == MANY_TRACES > self._replays:
             [(commonest, _)] = self._reasons.most_common(1)
             warn(f"jit keeps tracing {function_name(self._f)} again: {commonest}", RuntimeWarning)
-        result = gc_pause.paused(attempt.run)()
+        try:
+            result = gc_pause.paused(attempt.run)()
+        except TypeError:  # Some code may have insisted on a plain int.
+            cache.volatile.samples.may_trace_lengths &= not attempt.has_traced_lengths
+            raise
         cache.policy.note_trace(attempt.work)
         try:
             variant = gc_pause.paused(attempt.compile)()

@@ -19,7 +19,7 @@ NATIVE_CALLS = 150  # Native code costs as much as this many replays by NumPy ca
 STARTUP_WORK = 75_000  # For loading LLVM and generating code, which take some tenths of a second.
 # The traces that need not be earned, if the user asked for compiling and if not.
 FREE_TRACES_IF_ASKED, FREE_TRACES = 16, 6
-REST_WORK = 1000  # So much beside the compiled loops of a graph runs as NumPy calls.
+REST_WORK = 1000  # With less work outside its compiled loops, a function pays no start-up.
 OVERHEAD = 0.1  # The share of the uncompiled cost that may go to further traces.
 
 

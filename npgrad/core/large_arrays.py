@@ -14,7 +14,7 @@ MIN_LARGE = 1 << 10  # Elements of an operand. Broadcasting may make the result 
 MIN_RECYCLED = 1 << 17
 MAX_KEPT_BYTES = 1 << 27
 _SHORT_ROW = 16
-_LINE = 64
+CACHE_LINE = 64  # Bytes.
 
 
 class _Recycler(threading.local):
@@ -51,9 +51,9 @@ _recycler = _Recycler()
 def aligned(size: int, dtype: np.dtype[Any]) -> Any:
     """A flat array that starts on a cache line, so that no vector lies across two."""
     length = size * dtype.itemsize
-    block = _recycler.take(length + _LINE) if size >= MIN_RECYCLED else None
-    block = np.empty(length + _LINE, np.uint8) if block is None else block
-    start = -block.ctypes.data % _LINE
+    block = _recycler.take(length + CACHE_LINE) if size >= MIN_RECYCLED else None
+    block = np.empty(length + CACHE_LINE, np.uint8) if block is None else block
+    start = -block.ctypes.data % CACHE_LINE
     return block[start : start + length].view(dtype)
 
 
@@ -69,7 +69,7 @@ quicker_ways: list[Callable[[np.ufunc, Sequence[Any], np.dtype[Any]], Any]] = []
 
 
 def large_result(ufunc: np.ufunc, operands: Sequence[Any], like: Any) -> Any:
-    """What a differentiable ufunc gives for operands of which ``like`` is one, or ``None``."""
+    """The result, from threads or in recycled memory, or ``None``. ``like`` is an operand."""
     dtype, is_dense = like.dtype, True
     if dtype.char not in "fd" or not dtype.isnative:
         return None

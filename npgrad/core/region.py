@@ -82,6 +82,3 @@ class Region(NamedTuple):
             return self.index
         rest = iter(arrays)
         return tuple(next(rest) if item is SLOT else item for item in self.index)
-
-
-ROWS = Region((SLOT,))

@@ -33,7 +33,7 @@ next_order = count(-1, -1).__next__
 _next_rank = count(2).__next__
 _FLOAT, _COMPLEX = np.dtype(np.float64), np.dtype(np.complex128)
 _NO_OPTIONS: dict[str, Any] = {}
-ON_DOUBLES: dict[str, Any] = {}  # The options, and so the mark, of arithmetic on real scalars.
+ON_DOUBLES: dict[str, Any] = {}  # Empty options, whose identity marks arithmetic on real scalars.
 _new = object.__new__
 
 

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from npgrad.compiler.ir.faults import CompilerFault, warn_of
 from npgrad.compiler.ir.guards import GuardFailed, same_bits
 from npgrad.compiler.passes.dead_code import without_dead_code
 from npgrad.compiler.passes.simplify import simplify
 from npgrad.compiler.policy import Policy
-from npgrad.compiler.runtime.faults import CompilerFault, warn_of
 from npgrad.compiler.runtime.program import Program
 from npgrad.compiler.tracing.call_trace import CallTrace
 from npgrad.compiler.tracing.outside_state import Outside, global_random_state

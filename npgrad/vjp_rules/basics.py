@@ -170,7 +170,6 @@ from_number = Op(
     linear=True,
     converts=True,
 )
-JOINS = (_concatenate, pack)
 
 inspector(np.shape, np.ndim, np.size, np.iscomplexobj, np.isrealobj)
 inspector(np.can_cast, np.may_share_memory, np.shares_memory)

@@ -1,6 +1,8 @@
 """A mask, a ``nonzero`` or an index array whose length changes from call to call replays."""
 
+import fractions
 import math
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -22,7 +24,7 @@ def back_end(request):
 
 
 def define(body, parameters="x"):
-    scope = {"np": np, "math": math, "stats": stats, "integrate": integrate}
+    scope = {"np": np, "math": math, "stats": stats, "integrate": integrate, "fractions": fractions}
     scope |= {"y": DATA[0], "w": DATA[1], "table": TABLE}
     exec(f"def f({parameters}):\n    " + body.replace("; ", "\n    "), scope)
     return scope["f"]
@@ -84,7 +86,7 @@ def test_a_result_of_varying_length():
 def test_an_index_array_among_the_arguments(body):
     lengths = 5, 9, 7, 30, 1, 12, 4000, 3, 9000, 8
     calls = [(RNG.normal(size=3), RNG.integers(60, size=n), RNG.random(n)) for n in lengths]
-    assert traces_for(npgrad.grad(define(body, "x, i, weights")), calls) <= 3
+    assert traces_for(npgrad.grad(define(body, "x, i, weights")), calls) <= 4
 
 
 @pytest.mark.parametrize(
@@ -103,7 +105,13 @@ def test_an_index_array_among_the_arguments(body):
         "s = x[x > 0]; return np.sum(s) * max(np.broadcast(s > 1, 1).size, 25)",
         "s = x[x > 0]; return np.sum(s) * max(len((s > 1).tobytes()), 25)",
         "s = x[x > 0]; return np.sum(s) * max(len(np.asarray(s > 1)), len(np.argsort(s)), 25)",
-        "s = x[x > 0]; return np.sum(s) * (2 if isinstance(len(s), int) else 3) * {}.get(s.size, 1)",
+        "s = x[x > 0]; return np.sum(s) * (2 + isinstance(len(s), int)) * {}.get(s.size, 1)",
+        "s = x[x > 0]; return np.sum(s) * len(s).bit_length()",
+        "s = x[x > 0]; return np.sum(s) * float(fractions.Fraction(1, len(s)))",
+        "s = x[x > 0]; return np.sum(s) * np.random.default_rng(len(s)).normal()",
+        "s = x[x > 0]; return np.sum(s) * np.mean(np.diagonal((s[:, None] > 0) * y[:8]))",
+        "s = x[x > 0]; return np.cumprod(1 + s / 9)[-1] + np.roll(s, -7)[1] + np.resize(s, 30)[-1]",
+        "s = x[x > 0]; return np.logaddexp.reduce(s) + np.prod(1 + s / 9)",
         "s = x[x > 0]; return np.sum(np.outer(s, s) ** 2)",
         "s = x[x > 0]; return np.sum(s) * max(*map(len, [s, y[:25]]))",
         "s = x[x > 0]; return np.sum(s) * max(len(np.zeros_like(s)), 25)",
@@ -118,6 +126,24 @@ def test_an_index_array_among_the_arguments(body):
 )
 def test_what_depends_on_a_length_in_python_stays_right(body):
     traces_for(npgrad.value_and_grad(define(body)), with_positives(20, 22, 24, 20, 21, 45, 5, 30))
+
+
+def test_a_selection_of_one_element_is_traced_again():
+    f = define("return np.sum(np.squeeze(x[x > 0][:, None] * y[:5]).mean(0) ** 2)")
+    assert traces_for(npgrad.grad(f), with_positives(7, 8, 9, 10, 11, 12, 1)) <= 4
+
+
+def test_a_few_wide_rows_get_little_spare_memory():
+    rows, compiled = np.ones((8, 50_000)), npgrad.jit(lambda x, m: np.tanh(x[m]) * 2 + 1)
+    for n in 3, 4, 5:
+        compiled(rows, np.arange(8) < n)
+    tracemalloc.start()
+    try:
+        assert compiled(rows, np.arange(8) < 6).shape == (6, 50_000)
+        assert tracemalloc.get_traced_memory()[1] < 5 * rows.nbytes
+    finally:
+        tracemalloc.stop()
+    assert compiled.stats().replays == 2
 
 
 @pytest.mark.filterwarnings("ignore:invalid value")

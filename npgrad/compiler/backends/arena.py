@@ -6,8 +6,9 @@ from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from typing import TypeVar
 
+from npgrad.core.large_arrays import CACHE_LINE
+
 Key = TypeVar("Key", bound=Hashable)
-LINE = 64  # Bytes in a cache line.
 
 
 def place(uses: Sequence[Sequence[Key]], sizes: dict[Key, int]) -> tuple[dict[Key, int], int]:
@@ -22,22 +23,22 @@ def place(uses: Sequence[Sequence[Key]], sizes: dict[Key, int]) -> tuple[dict[Ke
             if key in offsets:
                 continue
             size = padded(sizes[key])
-            if not free[size] and size > LINE:
+            if not free[size] and size > CACHE_LINE:
                 size = min((n for n in free if size < n <= 2 * size and free[n]), default=size)
             if free[size]:
                 offsets[key] = free[size].pop()  # The latest is the likeliest to be in the cache.
             else:
-                end += -end % min(size, LINE)
+                end += -end % min(size, CACHE_LINE)
                 offsets[key], end = end, end + size
             held[key] = size
         for key in keys:
             if last[key] == step and key in held:
                 free[held.pop(key)].append(offsets[key])
-    return offsets, end + -end % LINE
+    return offsets, end + -end % CACHE_LINE
 
 
 def padded(size: int) -> int:
     """Large sizes get an odd number of cache lines, so that equal ones do not share cache sets."""
-    if size <= LINE:
-        return 8 if size <= 8 else 16 if size <= 16 else LINE
-    return (-(-size // LINE) | (size >= 1024)) * LINE
+    if size <= CACHE_LINE:
+        return 8 if size <= 8 else 16 if size <= 16 else CACHE_LINE
+    return (-(-size // CACHE_LINE) | (size >= 1024)) * CACHE_LINE

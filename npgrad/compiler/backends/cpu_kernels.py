@@ -41,7 +41,7 @@ class Kernel(NamedTuple):
 class _Writer(KernelWriter):
     def __init__(self, signature: Signature) -> None:
         super().__init__()
-        template, b, words = signature.template, Builder(wraps=True), 0
+        template, b = signature.template, Builder(wraps=True)
         self._pointers: dict[Buffer, str] = {}
 
         def given(name: str) -> Instruction:

@@ -12,12 +12,12 @@ import math
 from collections.abc import Mapping
 
 from npgrad.compiler.ir.graph import Equation, Var
-from npgrad.compiler.ir.lengths import Length, broadcast_to_lengths
+from npgrad.compiler.ir.lengths import Length, broadcast_to_lengths, lengths_in
 from npgrad.compiler.ir.schedule import Group
 from npgrad.core.primitive import PRIMITIVES
 
 _HEADROOM = 1.5
-_LEAST = 1000
+_SPARE_ELEMENTS = 1 << 14  # Small arrays get this much room, so that they need no new code to grow.
 
 
 def places_of_lengths(inputs: list[Var], group: Group) -> dict[Var, tuple[int, int | None]]:
@@ -42,7 +42,11 @@ def choose_capacities(group: Group, least: Mapping[Var, int]) -> dict[Var, int]:
     taken = {n for x in variables for n in x.shape if type(n) is not Length}
     capacities = {}
     for var, n in least.items():
-        numbers = itertools.count(max(int(n * _HEADROOM), _LEAST))
+        shapes = [x.shape for x in variables if any(m.var is var for m in lengths_in(x.shape))]
+        for_each = max([math.prod(shape) // n for shape in shapes], default=1)
+        numbers = itertools.count(
+            max(int(n * _HEADROOM), min(_SPARE_ELEMENTS // (for_each or 1), 1000), 5)
+        )
         primes = (p for p in numbers if all(p % d for d in range(2, math.isqrt(p) + 1)))
         capacities[var] = next(p for p in primes if all(other % p for other in taken))
         taken.add(capacities[var])

@@ -120,7 +120,7 @@ def _suits_any_length(equation: Equation) -> bool:
         return len(first.shape) == 1 or len(first.shape) - len(out.shape) == 1
     if name == "constant_call":
         return not lengths_in(first.shape)
-    return name != "np.diagonal" and not indexes_a_length(equation)
+    return not indexes_a_length(equation)
 
 
 def _can_convert(x: Var, to: Var) -> bool:

@@ -47,8 +47,9 @@ def _filled(pattern: Pattern, lengths: Sequence[int]) -> tuple[int, ...]:
 
 
 def _expect_shape(x: Any, *lengths: int, pattern: Pattern, dtype: np.dtype[Any]) -> Any:
-    """An empty array fails too, since much code treats that specially."""
-    if getattr(x, "shape", None) != _filled(pattern, lengths) or x.dtype != dtype or 0 in lengths:
+    """Lengths of 0 and 1 fail too, since much code treats those specially."""
+    is_usual = min(lengths, default=2) >= 2
+    if getattr(x, "shape", None) != _filled(pattern, lengths) or x.dtype != dtype or not is_usual:
         raise GuardFailed
     return x
 

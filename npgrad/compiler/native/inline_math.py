@@ -117,7 +117,7 @@ class _Functions:
 
     def log(self, x: str, lost: str | None = None) -> str:
         """``lost`` is what rounding has taken from ``x``, which is then at least 2**-53."""
-        _, bits, bias, _, terms = self._format
+        bits, bias, terms = self._format.fraction_bits, self._format.bias, self._format.log_terms
         one, root_half = bias << bits, ((bias - 1) << bits) + int((2**0.5 - 1) * 2**bits)
         normal, shift = self.call("fabs", x), ("add", one - root_half)
         offset: Operand = 2.0**bits + bias

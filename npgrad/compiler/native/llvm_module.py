@@ -62,9 +62,12 @@ class Module:
                 passes = llvm.create_pass_builder(machine, options)
                 passes.getModulePassManager().run(module, passes)
             self._engine = llvm.create_mcjit_compiler(module, machine)  # It owns the code.
+            made: list[bytes] = []  # Saved afterwards, since a callback would swallow Ctrl-C.
             if file is not None:
-                self._engine.set_object_cache(lambda _, code: file.save(code), lambda _: stored)
+                self._engine.set_object_cache(lambda _, code: made.append(code), lambda _: stored)
             self._engine.finalize_object()
+            if file is not None and made:
+                file.save(made.pop())
 
     def address(self, function: str) -> int:
         return int(self._engine.get_function_address(function))

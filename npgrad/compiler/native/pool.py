@@ -20,7 +20,17 @@ from npgrad.compiler.native.llvm_module import Module
 from npgrad.compiler.native.target import target
 from npgrad.core import forks
 
-CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+def _usable_cores() -> int:
+    """joblib, Dask and job schedulers limit each of their processes by ``OMP_NUM_THREADS``."""
+    cores = (
+        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    )
+    limit = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    return min(cores, int(limit) or cores) if limit.isdecimal() else cores
+
+
+CORES = _usable_cores()
 _SPINS = 600  # Each gives way to other threads, and takes a fraction of a microsecond.
 _MAX_WORKERS = 1024
 

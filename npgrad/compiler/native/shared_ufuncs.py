@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from npgrad.compiler.ir.faults import CompilerFault, warn_of
 from npgrad.compiler.native import pool
 from npgrad.compiler.native.llvm_module import Module
 from npgrad.compiler.native.llvm_text import DATA_OFFSET, read_word
@@ -175,7 +176,16 @@ def _job(ufunc: np.ufunc, char: str, layouts: tuple[Any, ...]) -> _Job | None:
 
 
 @cache
-def _start() -> tuple[Any, int]:
+def _start() -> tuple[Any, int] | None:
+    """What ``_compile`` gives, or ``None`` after one warning."""
+    try:
+        return _compile()
+    except Exception as error:  # noqa: BLE001 - NumPy can do the work without it.
+        warn_of(CompilerFault(error))
+        return None
+
+
+def _compile() -> tuple[Any, int]:
     """The function that runs a job, and the flags of an underflow, which NumPy ignores."""
     module = Module(_source(), pool.shared().symbols, optimizes=False)
     run: Any = ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.c_char_p, ctypes.py_object)(
@@ -184,7 +194,6 @@ def _start() -> tuple[Any, int]:
     run.module, tiny = module, np.full(large_arrays.MIN_RECYCLED, 1e-200)
     job = _job(np.square, "d", ((tiny.shape, tiny.strides),))
     assert job is not None
-    pool.shared().start_workers()
     return run, run(job.words, (tiny, tiny, tiny))
 
 
@@ -194,7 +203,7 @@ _waiting = [0]  # The cost of the calls that were left to NumPy.
 def call(ufunc: np.ufunc, operands: Sequence[Any], dtype: np.dtype[Any]) -> Any:
     """The result for arrays of one dtype of floats and for numbers. ``None`` leaves it to NumPy.
 
-    So does a floating-point error, of which NumPy then warns in its own way.
+    It is also ``None`` after a floating-point error, so that NumPy repeats the call and warns.
     """
     if pool.CORES == 1 or not context.compiles_loops or ufunc.nin > 2:
         return None
@@ -205,7 +214,10 @@ def call(ufunc: np.ufunc, operands: Sequence[Any], dtype: np.dtype[Any]) -> Any:
     if _waiting[0] < STARTUP_ELEMENTS:
         _waiting[0] += job.cost
         return None
-    run, harmless = _start()
+    if (started := _start()) is None:
+        return None
+    run, harmless = started
+    pool.shared().start_workers()  # A forked child has none.
     arrays, out = [np.asarray(x, dtype) for x in operands], large_arrays.recycled(job.shape, dtype)
     return None if run(job.words, (*arrays, out, out)) & ~harmless else out
 

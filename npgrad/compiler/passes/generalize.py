@@ -22,13 +22,14 @@ from npgrad.compiler.ir.lengths import (
 )
 from npgrad.compiler.ir.verify import verified
 from npgrad.core.primitive import Unlisted
-from npgrad.core.structures import Elementwise, Movement, Reduction
+from npgrad.core.structures import Elementwise, Reduction
 from npgrad.core.values import is_array
 
-# Beside those of the three structures above, the primitives whose rules suit all lengths.
-_FOR_ANY_LENGTH = frozenset(
-    "np.matmul np.dot einsum_pair np.cumsum last_writers constant_call constant_call_with_results "
-    "expect_type length_of".split()
+# Beside elementwise primitives, reductions and indexing, these are right for all lengths. The
+# shapes of their results always follow from those of their operands in one way, or are checked.
+_GENERIC_PRIMITIVES = frozenset(
+    "np.broadcast_to np.reshape np.transpose np.concatenate pack np.matmul np.dot einsum_pair "
+    "np.cumsum last_writers constant_call constant_call_with_results expect_type length_of".split()
 )
 
 
@@ -55,7 +56,7 @@ def generalize(old: Graph, new: Graph) -> Graph:
 
 
 def _are_equal(a: Any, b: Any) -> bool:
-    """Of options."""
+    """Whether the options of two equations are equal."""
     if type(a) is not type(b):
         return False
     if isinstance(a, Unlisted):
@@ -75,7 +76,7 @@ class _Merger:
         self._merged: dict[tuple[Var, Var], Var] = {}
 
     def variable(self, a: Var, b: Var) -> Var:
-        """A new one for both. A stride that differs is a ``Length`` too, which nothing gives."""
+        """Merge a variable of each trace. A stride that differs is a ``Length`` with no value."""
         if (a.kind, a.dtype, a.device, len(a.shape)) != (b.kind, b.dtype, b.device, len(b.shape)):
             raise Mismatch
         shape = []
@@ -136,8 +137,8 @@ class _Merger:
         outputs = tuple([self.variable(x, y) for x, y in zip(a.outputs, b.outputs, strict=True)])
         given, made = ({n.var for x in xs for n in lengths_in(x.shape)} for xs in (inputs, outputs))
         if given or made:
-            is_structured = isinstance(op.structure, Elementwise | Movement | Reduction)
-            if not (is_structured or op.name in _FOR_ANY_LENGTH):
+            is_structured = op.indexed or isinstance(op.structure, Elementwise | Reduction)
+            if not (is_structured or op.name in _GENERIC_PRIMITIVES):
                 raise Mismatch
         if op is length_of and isinstance(n := inputs[0].shape[options["axis"]], Length):
             self._merged[a.out, b.out] = n.var

@@ -7,11 +7,11 @@ from typing import Any
 
 from npgrad.compiler.backends.cpu import Declined
 from npgrad.compiler.fusion.support import can_lower
+from npgrad.compiler.ir.faults import CompilerFault, blame
 from npgrad.compiler.ir.graph import Equation, Graph
 from npgrad.compiler.ir.guards import GuardFailed
 from npgrad.compiler.ir.schedule import Schedule
 from npgrad.compiler.passes.partition import partition
-from npgrad.compiler.runtime.faults import CompilerFault, blame
 from npgrad.compiler.runtime.python_emitter import emit
 from npgrad.core import forks
 

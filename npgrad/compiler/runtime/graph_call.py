@@ -14,12 +14,12 @@ import numpy as np
 
 from npgrad.autodiff.cotangents import beside
 from npgrad.compiler.ir.evaluate import evaluate
+from npgrad.compiler.ir.faults import CompilerFault, blame, warn_of
 from npgrad.compiler.ir.graph import Graph, Var
 from npgrad.compiler.ir.guards import GuardFailed
 from npgrad.compiler.passes.differentiate import linearize, pullback
 from npgrad.compiler.passes.simplify import simplify
 from npgrad.compiler.runtime.executable import Executable
-from npgrad.compiler.runtime.faults import CompilerFault, blame, warn_of
 from npgrad.core import forks, gc_pause
 from npgrad.core.context import context
 from npgrad.core.interfaces import BackwardPass

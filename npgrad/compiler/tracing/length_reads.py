@@ -18,21 +18,34 @@ from npgrad.dispatch import apply
 from npgrad.errors import LIBRARY_FOLDERS
 
 Place = tuple[CodeType | None, int]  # A function, and how many shapes it had read before.
-# npgrad's own code that works alike for all lengths, as long as its operations are the same.
-_FOR_ANY_LENGTH = tuple(
+# npgrad's own code that records equivalent operations for all lengths from 2 on. Code that loops
+# over a length or rounds it must not be listed: it may record the same for two, but not a third.
+_GENERIC_FILES = tuple(
     LIBRARY_FOLDERS[0] + name.replace("/", os.sep)
     for name in (
         "dispatch.py core/ memory/ numpy_api/protocols autodiff/ transforms/ compiler/tracing/ "
-        "vjp_rules/arithmetic vjp_rules/basics vjp_rules/creation vjp_rules/cumulative "
-        "vjp_rules/einsum vjp_rules/elementwise vjp_rules/joining vjp_rules/linalg/norms "
-        "vjp_rules/matmul vjp_rules/moments vjp_rules/products vjp_rules/reductions "
-        "vjp_rules/shapes vjp_rules/slopes vjp_rules/ufunc_methods"
+        "vjp_rules/arithmetic vjp_rules/basics vjp_rules/creation vjp_rules/einsum "
+        "vjp_rules/elementwise vjp_rules/linalg/norms vjp_rules/matmul vjp_rules/moments "
+        "vjp_rules/reductions vjp_rules/slopes"
     ).split()
 )
+_GENERIC_FUNCTIONS = {
+    (os.path.join(LIBRARY_FOLDERS[0], "vjp_rules", file), name)
+    for file, names in {
+        "shapes.py": "outline _reshaped broadcast_arrays",
+        "cumulative.py": "_cumsum_vjp",
+    }.items()
+    for name in names.split()
+}
+
+
+def _is_generic(code: CodeType) -> bool:
+    file = code.co_filename
+    return file.startswith(_GENERIC_FILES) or (file, code.co_name) in _GENERIC_FUNCTIONS
 
 
 class LengthReads:
-    """Those of one trace.
+    """The shapes that Python read during one trace.
 
     Attributes:
         operations: How many were recorded. Python may count results that nothing else uses.
@@ -52,7 +65,7 @@ class LengthReads:
 
     def read(self, x: Any, reader: CodeType | None, can_be_traced: bool) -> tuple[Any, ...]:
         shape = getattr(raw(x), "shape", ())
-        if not shape or (reader is not None and reader.co_filename.startswith(_FOR_ANY_LENGTH)):
+        if not shape or (reader is not None and _is_generic(reader)):
             return shape
         if reader is not None:
             can_be_traced &= has_hooks(reader) and not reader.co_filename.startswith(

@@ -92,12 +92,12 @@ def cholesky_cotangent(x: Any, factor: Any, *, keeps_rest: bool) -> Any:
     It takes the steps of a blocked factorisation backwards, in 2 n^3 / 3 operations. With
     ``keeps_rest``, what ``x`` holds above the diagonal is passed on.
     """
-    dtype, n = np.result_type(x, factor), factor.shape[-1]
+    dtype, n = lapack.double(x, factor), factor.shape[-1]
     by_columns = factor.strides[-2] < factor.strides[-1]
     result = np.empty(factor.shape, dtype, "F" if by_columns and factor.ndim == 2 else "C")
     for index in np.ndindex(factor.shape[:-2]):
         g, full = x[index], result[index]
-        _unfactorise(g, factor[index], full)
+        _unfactorise(g.astype(dtype, copy=False), factor[index].astype(dtype, copy=False), full)
         np.fill_diagonal(full, full.diagonal() / 2)
         if not keeps_rest:
             _clear_upper(full)
@@ -105,7 +105,7 @@ def cholesky_cotangent(x: Any, factor: Any, *, keeps_rest: bool) -> Any:
         for i, j, above in _blocks(n):
             full[i:j, j:] = g[i:j, j:]
             np.copyto(full[i:j, i:j], g[i:j, i:j], where=above)
-    return result
+    return result.astype(np.result_type(x, factor), copy=False)
 
 
 def _unfactorise(g: Any, factor: Any, full: Any) -> None:

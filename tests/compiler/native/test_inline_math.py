@@ -25,7 +25,7 @@ def sizes(dtype, n=20_000):
 
 
 def points_for(function, dtype, n=20_000):
-    """All magnitudes, the usual ones, and those where the function cancels or changes its method."""
+    """All magnitudes, the usual ones, and those where the function cancels or changes method."""
     rng, largest = np.random.default_rng(1), np.log(float(np.finfo(dtype).max))
     usual, any_size = rng.normal(size=n), sizes(dtype, n)
     near = usual * 10.0 ** rng.uniform(-16, 0, n)

@@ -1,5 +1,8 @@
 """A large ufunc call on the pool gives the bits, the layout and the warnings that NumPy gives."""
 
+import functools
+import os
+
 import numpy as np
 import pytest
 
@@ -79,3 +82,19 @@ def test_no_compile_switches_it_off(shared):
     with npgrad.no_compile():
         assert_as_in_numpy(np.exp, X)
     assert not shared
+
+
+def test_without_a_compiler_numpy_does_the_work(monkeypatch, shared):
+    monkeypatch.setattr(shared_ufuncs, "_start", functools.cache(shared_ufuncs._start.__wrapped__))
+    monkeypatch.setattr(shared_ufuncs, "_source", lambda: "not LLVM")
+    with pytest.warns(RuntimeWarning, match="generated code failed"):
+        assert_as_in_numpy(np.exp, X)
+    assert_as_in_numpy(np.exp, X)
+    assert not shared
+
+
+@pytest.mark.parametrize(("setting", "cores"), [("1", 1), ("3,1", 3), ("99", 8), ("", 8), ("0", 8)])
+def test_omp_num_threads_limits_the_pool(monkeypatch, setting, cores):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(8), raising=False)
+    monkeypatch.setenv("OMP_NUM_THREADS", setting)
+    assert pool._usable_cores() == cores

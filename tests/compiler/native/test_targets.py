@@ -1,4 +1,4 @@
-"""The generated code is right on processors with narrower vectors, and without fused multiply-add."""
+"""Generated code is right on processors with narrower vectors, and without fused multiply-add."""
 
 import os
 import platform
