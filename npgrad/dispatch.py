@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from npgrad.core.context import context
-from npgrad.core.escape_guards import remember
+from npgrad.core.escape_guards import observe, remember
 from npgrad.core.large_arrays import MIN_LARGE, large_result
 from npgrad.core.levels import Level, Tracker
 from npgrad.core.operands import as_array, as_operand
@@ -177,6 +177,8 @@ def _apply_anywhere(op: Primitive, operands: Sequence[Any], options: dict[str, A
         _link_view(outs[0], operands[0])
     for level in levels:
         level.record(op, operands, raws, parents[level], options, outs)
+    if type(result) is bool and levels and all(type(x) in (int, bool) for x in raws):
+        return observe(outs[0], "decided a branch")  # Python may test it with ``is``.
     if flat:
         outs = [_plain_if_exact(out, values) for out in outs]
         if context.listener is not None and op.constant and any(map(is_differentiated, values)):

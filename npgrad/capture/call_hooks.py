@@ -86,7 +86,17 @@ def callee(f: Any, *args: Any) -> Any:
     """What to call in place of ``f``. ``args`` are the values of all arguments, keywords too."""
     if context.trace is not None:
         context.trace.observer.calls(f, args)
+        if f is np.empty or f is np.empty_like:
+            return functools.partial(_cleared, choose_by_type(f, args))
     return (CHOOSERS.get(id(f)) or BY_TYPE.get(type(f), _other))(f, args)
+
+
+def _cleared(make: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """A new array without arbitrary contents, which would make two traces differ."""
+    made = make(*args, **kwargs)
+    if type(raw(made)) is ndarray and made.dtype.kind in "fibcu":
+        raw(made).fill(0)
+    return made
 
 
 def choose_by_type(f: Any, args: tuple[Any, ...]) -> Any:
@@ -206,8 +216,8 @@ def _method(f: Any, args: tuple[Any, ...]) -> Any:
 def _standard(f: Any, args: tuple[Any, ...], module: Any) -> Any:
     """The standard library treats an ``Array`` as any object, and its exits are guarded."""
     package = module.partition(".")[0]
-    if context.trace is not None and package not in _ANY_NUMBER and any(map(_is_traced_int, args)):
-        return functools.partial(_with_plain_ints, f)
+    if context.trace is not None and package not in _ANY_NUMBER and any(map(is_traced_int, args)):
+        return functools.partial(with_plain_ints, f)
     if package in _SERIALISE:
         nan_backstop.refuse_hidden_buffers(f, args)
         if any_involved(args):
@@ -237,15 +247,15 @@ def _standard(f: Any, args: tuple[Any, ...], module: Any) -> Any:
     return f
 
 
-def _is_traced_int(x: Any) -> bool:
+def is_traced_int(x: Any) -> bool:
     return isinstance(x, Value) and type(x._raw) is int and not is_differentiated(x)
 
 
-def _with_plain_ints(f: Any, /, *args: Any, **kwargs: Any) -> Any:
+def with_plain_ints(f: Any, /, *args: Any, **kwargs: Any) -> Any:
     """For code that may insist on a real ``int``. The trace then holds only for these values."""
 
     def plain(x: Any) -> Any:
-        return operator.index(x) if _is_traced_int(x) else x
+        return operator.index(x) if is_traced_int(x) else x
 
     return call(f, *map(plain, args), **{name: plain(x) for name, x in kwargs.items()})
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections import deque
 from collections.abc import Callable
@@ -12,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from npgrad.capture import comparisons, dict_keys, pandas_support, tie_detection
-from npgrad.capture.call_hooks import call, choose_for
+from npgrad.capture.call_hooks import call, choose_for, is_traced_int, with_plain_ints
 from npgrad.capture.context import context
 from npgrad.capture.entered_functions import bound, entered_method, special_method, twin
 from npgrad.capture.hook_support import (
@@ -240,6 +241,8 @@ for _name, _symbol in SYMBOLS.items():
 def _as_bytecode(f: Any, args: tuple[Any, ...]) -> Any:
     """The ``operator`` module, through the hooks on the operators themselves."""
     as_is = SCALAR_TYPES if f.__name__ in _MIRRORED else NUMERIC  # A comparison may be a tie.
+    if f is pow and len(args) == 3 and any(map(is_traced_int, args)):
+        return functools.partial(with_plain_ints, f)
     if as_is.issuperset(map(type, args)) or (f is pow and len(args) != 2):
         return f
     if f is operator.setitem:

@@ -34,6 +34,7 @@ from npgrad.core.values import PYTHON_NUMBERS, SCALAR_TYPES, wrap
 from npgrad.core.work import CALLS_PER_NODE, work_of
 
 COMPILE_WORK = 12_000  # The total work of a shape's passes before it is compiled; see ``work.py``.
+COMPILE_WORK_PER_NODE = 400  # The same for a long tape, which takes longer to compile.
 MIN_PASSES = 3
 MIN_MEAN_SIZE = 256  # Elements per node. Below this, the key costs more than the code saves.
 MAX_NODES = 1000
@@ -209,7 +210,8 @@ def run_compiled(seeds: Sequence[Seed], visited: list[Node] | None) -> dict[Node
         return None
     try:
         if account.code is None:
-            if account.passes < MIN_PASSES or account.passes * work < COMPILE_WORK:
+            due = max(COMPILE_WORK, COMPILE_WORK_PER_NODE * len(tape.nodes))
+            if account.passes < MIN_PASSES or account.passes * work < due:
                 return None
             tape.compile(account)
             if account.code is not None:

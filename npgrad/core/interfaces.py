@@ -43,6 +43,12 @@ class Tracer(Protocol):
         A ``reader`` of ``None`` is a rule that computes with the lengths, and takes traced ones.
         """
 
+    def as_seed(self, g: Any) -> Any:
+        """The cotangent that a backward pass starts from.
+
+        Where lengths depend on data it is traced, so that no cotangent is a constant of one length.
+        """
+
     def abandon(self, reason: str) -> None:
         """Stop recording, since the function does something that a replay would not."""
 

@@ -39,6 +39,7 @@ from npgrad.memory.region_primitives import add, mutate, put, take
 from npgrad.memory.view_geometry import find_elements, find_window, is_writeable
 
 EVERYTHING = (...,)
+_MIN_GATHERED = 1024  # Elements. For fewer, finding them costs more than a whole cotangent.
 _STATIC = frozenset({int, type(None), type(...)})
 
 
@@ -162,9 +163,24 @@ def read(x: Any, index: Any) -> Any:
     if link is not None and link.storage.nodes and root_is_tracked_alike(x):
         # Straight from the root: the view's own cotangent would cost its full size.
         window, part = _window(x, link)
-        if window is not None and is_writeable(x._raw):
+        if window is not None and is_writeable(x._raw) and not _only_adds_axes(static):
             return apply(take, (root_of(link), *arrays), {"region": Region(static, window, part)})
+        if window is None and not arrays:
+            return _read_overlapping(x, static)
     return apply(take, (x, *arrays), {"region": Region(static)})
+
+
+def _only_adds_axes(index: tuple[Any, ...]) -> bool:
+    return None in index and all(item in (None, ..., slice(None)) for item in index)
+
+
+def _read_overlapping(x: Value, index: tuple[Any, ...]) -> Any:
+    """A slice of a view such as sliding windows. A small part of it is gathered from the root."""
+    result = apply(take, (x,), {"region": Region(index)})
+    if _MIN_GATHERED <= result._raw.size <= x._raw.size // 4 and result._link is not None:
+        if x._raw.size > 4 * link_of(x).storage.data.size and context.recording:
+            refresh(result)
+    return result
 
 
 def scatter_add(values: Any, index: Any, shape: tuple[int, ...]) -> Any:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, NoReturn, TypeVar
 
 import numpy as np
 
-from npgrad.core.context import context
+from npgrad.core.context import context, count_of
 from npgrad.core.escape_guards import observe, remember
 from npgrad.core.primitive import Unlisted
 from npgrad.core.registry import register
@@ -148,6 +148,9 @@ def inspector(*funcs: Any) -> None:
 
 def _inspect(func: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     if context.trace is not None and func in (np.shape, np.size):
+        if len(args) == 1 and not kwargs and isinstance(args[0], Value):
+            shape = context.trace.read_shape(args[0], _caller())
+            return shape if func is np.shape else count_of(shape)
         for x in arrays_in((args, kwargs)):
             context.trace.read_shape(x, _caller(), as_it_is=True)
     args, kwargs = replace_arrays((args, kwargs), raw)
@@ -155,9 +158,9 @@ def _inspect(func: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
 
 
 def _caller() -> CodeType:
-    """The function that has called one of NumPy's, before the protocols that lead here."""
+    """The function that has called one of NumPy's, before the hooks and protocols in between."""
     frame = sys._getframe(1)
-    while frame.f_back and frame.f_globals.get("__package__") == __package__:
+    while frame.f_back and frame.f_globals.get("__package__") in (__package__, "npgrad.capture"):
         frame = frame.f_back
     return frame.f_code
 

@@ -289,6 +289,8 @@ class Linearization:
         """From one cotangent for each output to one for each input; ``None`` stands for zero."""
         pairs = zip(self.sinks, gs, strict=True)
         seeds = [Seed(node, g, sparse) for node, g in pairs if node is not None and g is not None]
+        if context.trace is not None:
+            seeds = [seed._replace(g=context.trace.as_seed(seed.g)) for seed in seeds]
         reached = backpropagate(seeds, symbolic=symbolic)
         return [None if node is None else reached.get(node) for node in self.sources]
 

@@ -33,7 +33,7 @@ def dstack(tup: Any) -> Any:
 
 @composite(np.column_stack)
 def column_stack(tup: Any) -> Any:
-    parts = [part if part.ndim > 1 else part.reshape(part.size, 1) for part in map(as_array, tup)]
+    parts = [part if part.ndim > 1 else part.reshape(-1, 1) for part in map(as_array, tup)]
     return np.concatenate(parts, 1)
 
 

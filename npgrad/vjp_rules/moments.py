@@ -227,7 +227,7 @@ def cov(
     if aweights is not None:
         aweights = _sample_weights(aweights, "aweights", samples)
         weights = aweights if weights is None else weights * aweights
-    mass = samples if weights is None else np.sum(weights)
+    mass = count_along(rows, (1,)) if weights is None else np.sum(weights)
     freedom = mass - (ddof if aweights is None else ddof * np.sum(weights * aweights) / mass)
     if _has_none(freedom):
         warn(NO_FREEDOM, RuntimeWarning)

@@ -7,7 +7,7 @@ import tracemalloc
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from scipy import integrate, stats
+from scipy import integrate, special, stats
 
 import npgrad
 from npgrad.core.pytree import flatten
@@ -25,7 +25,7 @@ def back_end(request):
 
 def define(body, parameters="x"):
     scope = {"np": np, "math": math, "stats": stats, "integrate": integrate, "fractions": fractions}
-    scope |= {"y": DATA[0], "w": DATA[1], "table": TABLE}
+    scope |= {"special": special, "y": DATA[0], "w": DATA[1], "table": TABLE}
     exec(f"def f({parameters}):\n    " + body.replace("; ", "\n    "), scope)
     return scope["f"]
 
@@ -64,6 +64,11 @@ COUNTS = 20, 31, 14, 45, 9, 27, 58, 33, 12, 40, 2, 21
         "s = x[x > 0]; return np.sum(np.diff(s) ** 2) + s[0] * s[-1] + np.cumsum(s) @ s",
         "s = table[x > 0] * x[7]; return np.sum(np.tanh(s.T @ s)) + np.mean(s.ravel() ** 3)",
         "s = x[x > 0]; t = np.ones_like(s); t[1:] = s[:-1]; return np.sum(s * t**2)",
+        "m = x > 0; z = np.empty(60); z[m] = np.sqrt(x[m]); z[~m] = x[~m] ** 2; return z @ y",
+        "s = x[x > 0]; return s[-1] + s[::-1].sum() + np.trapezoid(s) / np.size(s)",
+        "s = x[x > 0]; return np.sum(np.outer(s, s) ** 2) + np.nanmean(s) + special.logsumexp(s)",
+        "m = x > 0; return np.cov(x[m], y[m])[0, 1] + np.interp(x[m], [0, 1, 3], y[:3]).std()",
+        "i = np.flatnonzero(x > 0); return np.sum(np.bincount(i % 7, x[i], 7) ** 2)",
         "i = np.flatnonzero(x > 0); z = np.zeros(7); np.add.at(z, i % 7, x[i]); return z @ z",
     ],
 )
@@ -112,7 +117,7 @@ def test_an_index_array_among_the_arguments(body):
         "s = x[x > 0]; return np.sum(s) * np.mean(np.diagonal((s[:, None] > 0) * y[:8]))",
         "s = x[x > 0]; return np.cumprod(1 + s / 9)[-1] + np.roll(s, -7)[1] + np.resize(s, 30)[-1]",
         "s = x[x > 0]; return np.logaddexp.reduce(s) + np.prod(1 + s / 9)",
-        "s = x[x > 0]; return np.sum(np.outer(s, s) ** 2)",
+        "s = x[x > 0]; return np.sum(s) * (2 if (len(s) > 9) is True else 3) * pow(len(s), 2, 7)",
         "s = x[x > 0]; return np.sum(s) * max(*map(len, [s, y[:25]]))",
         "s = x[x > 0]; return np.sum(s) * max(len(np.zeros_like(s)), 25)",
         "s = x[x > 0]; return np.sum(s[:25] ** 2) + np.sum(np.ones_like(s[:25])) * x[0]",
@@ -131,6 +136,11 @@ def test_what_depends_on_a_length_in_python_stays_right(body):
 def test_a_selection_of_one_element_is_traced_again():
     f = define("return np.sum(np.squeeze(x[x > 0][:, None] * y[:5]).mean(0) ** 2)")
     assert traces_for(npgrad.grad(f), with_positives(7, 8, 9, 10, 11, 12, 1)) <= 4
+
+
+def test_a_copy_that_is_a_view_at_short_lengths():
+    f = define("s = x[x > 0] * 2; t = np.ascontiguousarray(s[::2]); t *= 3; return s @ s + t @ t")
+    traces_for(npgrad.grad(f), with_positives(8, 12, 16, 10, 2, 1))
 
 
 def test_a_few_wide_rows_get_little_spare_memory():

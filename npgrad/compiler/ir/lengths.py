@@ -63,3 +63,5 @@ broadcast_to_lengths = Primitive(
     view=True,
     never_raises=True,
 )
+# It gives its first operand. The second keeps the result from being a constant.
+as_variable = Primitive("as_variable", lambda x, _: x, view=True, never_raises=True)

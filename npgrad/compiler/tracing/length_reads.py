@@ -26,7 +26,7 @@ _GENERIC_FILES = tuple(
         "dispatch.py core/ memory/ numpy_api/protocols autodiff/ transforms/ compiler/tracing/ "
         "vjp_rules/arithmetic vjp_rules/basics vjp_rules/creation vjp_rules/einsum "
         "vjp_rules/elementwise vjp_rules/linalg/norms vjp_rules/matmul vjp_rules/moments "
-        "vjp_rules/reductions vjp_rules/slopes"
+        "vjp_rules/reductions vjp_rules/slopes vjp_rules/scipy/special/logsumexp"
     ).split()
 )
 _GENERIC_FUNCTIONS = {
@@ -34,6 +34,9 @@ _GENERIC_FUNCTIONS = {
     for file, names in {
         "shapes.py": "outline _reshaped broadcast_arrays",
         "cumulative.py": "_cumsum_vjp",
+        "calculus.py": "along",
+        "histograms.py": "bincount",
+        "nan_reductions.py": "_present",
     }.items()
     for name in names.split()
 }

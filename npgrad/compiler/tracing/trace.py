@@ -18,6 +18,7 @@ from npgrad.compiler.ir.guards import (
     expect_type,
     expect_value,
 )
+from npgrad.compiler.ir.lengths import as_variable
 from npgrad.compiler.ir.verify import verified
 from npgrad.compiler.tracing.arguments import flatten_arguments, is_input
 from npgrad.compiler.tracing.closed_over_ndarrays import Lifted
@@ -62,6 +63,7 @@ class Trace(Level):
         self.observer = Observer(self, outside)
         self.constants = Constants()
         self.length_reads = LengthReads()
+        self._first_selection: Var | None = None  # An array whose shape depends on data.
         self.inputs: list[Var] = []
         self.equations: list[Equation] = []
         self.lifted: dict[int, Lifted] = {}  # The outside ndarrays that are inputs, by id.
@@ -137,6 +139,8 @@ class Trace(Level):
                 expected = {"kind": var.kind, "shape": var.shape, "dtype": var.dtype}
                 self.equations.append(Equation(guard, (var,), expected, (var.fresh(),)))
                 var = self.equations[-1].out
+                if var.shape and self._first_selection is None:
+                    self._first_selection = var
             is_wrapped = in_array and var.kind not in PYTHON_NUMBERS
             outs[index]._nodes += (Traced(self, var, varies, is_wrapped),)
 
@@ -160,6 +164,15 @@ class Trace(Level):
         return self.length_reads.read(
             x, reader, self.active and not as_it_is and bool(self.node_of(x))
         )
+
+    def as_seed(self, g: Any) -> Any:
+        if self._first_selection is None or self.keeps_derivatives or not self.active:
+            return g
+        if not isinstance(g, np.generic):
+            return g
+        node, operands = self.new_node(g, varies=False), (self.var_of(g), self._first_selection)
+        self.equations.append(Equation(as_variable, operands, {}, (node.var,)))
+        return wrap(g, (node,))
 
     def assume_constant(self, x: Any, only_for_backward: bool = False) -> None:
         self._note(assume_constant, x, only_for_backward=only_for_backward)

@@ -115,3 +115,19 @@ def test_a_trace_too_long_to_fuse_is_still_native(monkeypatch):
 
     monkeypatch.setattr("npgrad.compiler.backends.cpu.MAX_DISTINCT", 5)
     kit.check(npgrad.value_and_grad(f), X)
+
+
+def test_frames_of_a_signal_cost_their_own_size():
+    def f(x):
+        return np.sum(np.sin(np.lib.stride_tricks.sliding_window_view(x, 256)[::64]))
+
+    x, uses = RNG.normal(size=20_001), np.zeros(20_001)
+    for start in range(0, len(x) - 255, 64):
+        uses[start : start + 256] += 1
+    tracemalloc.start()
+    try:
+        np.testing.assert_allclose(npgrad.grad(f)(x), uses * np.cos(x))
+        assert tracemalloc.get_traced_memory()[1] < 150 * x.nbytes  # All windows have 256 times.
+    finally:
+        tracemalloc.stop()
+    kit.check(npgrad.grad(f), x, by_numpy=None)
