@@ -228,7 +228,7 @@ class Attempt(Outside):
 
     def _runner(self, recording: Recording) -> Callable[[Sequence[Any]], Any]:
         graph, samples = simplify(recording.graph), self._volatile.samples
-        self._trace.length_reads.operations = len(recording.graph.equations)
+        self._trace.length_reads.note_results(recording.graph.equations)
         general = samples.add(self._key, self._inputs, graph, self._trace.length_reads)
         if general is not None:
             self.takes_other_lengths = any(lengths_in(x.shape) for x in general.inputs)

@@ -54,7 +54,8 @@ class Samples:
         found = []
         for other in others:
             try:
-                found += [generalize(other.graph, graph)] if reads.agree_with(other.reads) else []
+                if reads.agree_with(other.reads):
+                    found.append(generalize(other.graph, graph, reads.changed_lengths(other.reads)))
             except Mismatch:
                 continue
         # The more lengths have differed, the more checks a graph has, and the more calls it serves.

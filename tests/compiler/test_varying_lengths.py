@@ -139,8 +139,8 @@ def test_a_selection_of_one_element_is_traced_again():
 
 
 def test_a_copy_that_is_a_view_at_short_lengths():
-    f = define("s = x[x > 0] * 2; t = np.ascontiguousarray(s[::2]); t *= 3; return s @ s + t @ t")
-    traces_for(npgrad.grad(f), with_positives(8, 12, 16, 10, 2, 1))
+    f = define("s = x[x > 0] * 2; t = np.ascontiguousarray(s[::2]); t *= 3; return s @ s")
+    traces_for(npgrad.grad(f), with_positives(8, 12, 13, 14, 10, 2, 1))
 
 
 def test_a_few_wide_rows_get_little_spare_memory():

@@ -40,8 +40,9 @@ class Module:
     """
 
     def __init__(self, source: str, symbols: Mapping[str, int], optimizes: bool) -> None:
+        cpu = target()  # It takes the lock for imports, which a fork takes before this one.
         with _compiling:
-            llvm, cpu = _llvm(), target()
+            llvm = _llvm()
             for name, address in symbols.items():
                 llvm.add_symbol(name, address)
             machine = llvm.Target.from_triple(cpu.triple).create_target_machine(

@@ -6,6 +6,8 @@ import os
 from functools import cache
 from typing import NamedTuple
 
+from npgrad.core import forks
+
 
 class Target(NamedTuple):
     triple: str
@@ -22,7 +24,8 @@ _LEVELS = {"x86-64": (16, 16), "x86-64-v2": (16, 16), "x86-64-v3": (32, 16), "x8
 @cache
 def target() -> Target:
     """This machine's processor, or the older one that ``NPGRAD_CPU`` names."""
-    import llvmlite.binding as llvm
+    with forks.importing:
+        import llvmlite.binding as llvm
 
     triple, features = llvm.get_process_triple(), llvm.get_host_cpu_features()
     if triple.startswith("x86"):

@@ -40,8 +40,11 @@ class Mismatch(Exception):
 
 
 @verified
-def generalize(old: Graph, new: Graph) -> Graph:
-    """Both are simplified. The result checks the shapes of its inputs, and is only for running."""
+def generalize(old: Graph, new: Graph, changed: set[tuple[int, int]]) -> Graph:
+    """Both are simplified. The result checks the shapes of its inputs, and is only for running.
+
+    It also has to check all ``changed`` lengths, which include those of results that were dropped.
+    """
     sizes = [(len(x.inputs), len(x.equations), len(x.outputs)) for x in (old, new)]
     if sizes[0] != sizes[1]:
         raise Mismatch
@@ -52,7 +55,7 @@ def generalize(old: Graph, new: Graph) -> Graph:
     for first, second in zip(old.equations, new.equations, strict=True):
         merger.add(first, second)
     outputs = [merger.operand(a, b) for a, b in zip(old.outputs, new.outputs, strict=True)]
-    if not merger.lengths:
+    if not merger.lengths or not changed <= merger.lengths.keys():
         raise Mismatch
     return Graph(inputs, merger.equations, outputs)
 

@@ -8,10 +8,13 @@ from __future__ import annotations
 
 import os
 from collections import Counter
+from collections.abc import Sequence
+from itertools import chain
 from types import CodeType
 from typing import Any
 
 from npgrad.capture.entered_functions import has_hooks
+from npgrad.compiler.ir.graph import Equation
 from npgrad.compiler.ir.lengths import length_of
 from npgrad.core.values import raw
 from npgrad.dispatch import apply
@@ -47,24 +50,43 @@ def _is_generic(code: CodeType) -> bool:
     return file.startswith(_GENERIC_FILES) or (file, code.co_name) in _GENERIC_FUNCTIONS
 
 
+def _has_a_step(equation: Equation) -> bool:
+    index = equation.options["region"].index if equation.op.indexed else ()
+    return any(type(item) is slice and abs(item.step or 1) > 1 for item in index)
+
+
 class LengthReads:
     """The shapes that Python read during one trace.
 
     Attributes:
-        operations: How many were recorded. Python may count results that nothing else uses.
+        results: The shapes of all recorded results. Python may depend on some that nothing uses.
         earlier: Those of the last trace of a call like this one.
         fixed: The shapes that Python got, with ``None`` for each length that it got traced.
     """
 
     def __init__(self) -> None:
-        self.operations = 0
+        self.results: list[tuple[int, ...]] = []
+        self._strided: list[tuple[tuple[int, ...], tuple[int, ...]]] = []
         self.earlier: LengthReads | None = None
         self.fixed: dict[Place, tuple[int | None, ...]] = {}
         self._shapes: dict[Place, tuple[int, ...]] = {}
         self._counts: Counter[CodeType | None] = Counter()
 
+    def note_results(self, equations: Sequence[Equation]) -> None:
+        self.results = [y.shape for e in equations for y in e.outputs]
+        self._strided = [(e.inputs[0].shape, e.out.shape) for e in equations if _has_a_step(e)]
+
     def agree_with(self, other: LengthReads) -> bool:
-        return (self.operations, self.fixed) == (other.operations, other.fixed)
+        """A slice with a step may have one length in both by chance, which would look fixed."""
+        ranks = [list(map(len, reads.results)) for reads in (self, other)]
+        pairs = zip(self._strided, other._strided, strict=False)
+        is_clear = all(ours[0] == theirs[0] or ours[1] != theirs[1] for ours, theirs in pairs)
+        return ranks[0] == ranks[1] and self.fixed == other.fixed and is_clear
+
+    def changed_lengths(self, earlier: LengthReads) -> set[tuple[int, int]]:
+        """Each length that differs between two traces that agree, as it was and as it is."""
+        pairs = zip(chain(*earlier.results), chain(*self.results), strict=True)
+        return {(old, new) for old, new in pairs if old != new}
 
     def read(self, x: Any, reader: CodeType | None, can_be_traced: bool) -> tuple[Any, ...]:
         shape = getattr(raw(x), "shape", ())
