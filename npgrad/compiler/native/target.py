@@ -24,10 +24,11 @@ _LEVELS = {"x86-64": (16, 16), "x86-64-v2": (16, 16), "x86-64-v3": (32, 16), "x8
 @cache
 def target() -> Target:
     """This machine's processor, or the older one that ``NPGRAD_CPU`` names."""
-    with forks.importing:
+    with forks.importing:  # llvmlite has a lock of its own, which a forked child could not free.
         import llvmlite.binding as llvm
 
-    triple, features = llvm.get_process_triple(), llvm.get_host_cpu_features()
+        triple, cpu = llvm.get_process_triple(), llvm.get_host_cpu_name()
+        features = llvm.get_host_cpu_features()
     if triple.startswith("x86"):
         level = "-v4" if features.get("avx512vl") else "-v3" if features.get("avx2") else "-v2"
         sizes = _LEVELS[f"x86-64{level}"]
@@ -38,4 +39,4 @@ def target() -> Target:
         if name not in allowed:
             raise ValueError(f"NPGRAD_CPU is {name!r}, but this processor only runs {allowed}")
         return Target(triple, name, "", *_LEVELS[name])
-    return Target(triple, llvm.get_host_cpu_name(), features.flatten(), *sizes)
+    return Target(triple, cpu, features.flatten(), *sizes)
