@@ -10,6 +10,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from fractions import Fraction
+from functools import cache
 from typing import NamedTuple
 
 from npgrad.compiler.native.llvm_text import Operand, Text
@@ -28,7 +29,7 @@ class _Format(NamedTuple):
     log_terms: int
 
 
-_FORMATS = {"double": _Format("i64", 52, 1023, 13, 10), "float": _Format("i32", 23, 127, 7, 4)}
+_FORMATS = {"double": _Format("i64", 52, 1023, 10, 7), "float": _Format("i32", 23, 127, 5, 3)}
 
 
 def _pieces(number: Fraction, bits: int, count: int) -> list[float]:
@@ -38,6 +39,44 @@ def _pieces(number: Fraction, bits: int, count: int) -> list[float]:
         pieces.append(Fraction(math.floor(number * 2 ** (bits * i)), 2 ** (bits * i)))
         number -= pieces[-1]
     return [*map(float, pieces), float(number)]
+
+
+def _economised(series: Sequence[Fraction], low: float, high: float, terms: int) -> list[float]:
+    """Fewer coefficients than a power series has, with nearly the least error on an interval.
+
+    This is Chebyshev economisation: each step subtracts a multiple of a Chebyshev polynomial.
+    """
+    middle, radius = (Fraction(high) + Fraction(low)) / 2, (Fraction(high) - Fraction(low)) / 2
+    chebyshev = [[Fraction(1)], [-middle / radius, 1 / radius]]
+    while len(chebyshev) < len(series):
+        before, last = chebyshev[-2:]
+        triples = zip([0, *last], [*last, 0], [*before, 0, 0], strict=True)
+        chebyshev.append([2 * (a - middle * b) / radius - c for a, b, c in triples])
+    while len(series) > terms:
+        highest = chebyshev[len(series) - 1]
+        scale = series[-1] / highest[-1]
+        series = [a - scale * b for a, b in zip(series[:-1], highest, strict=False)]
+    return list(map(float, series))
+
+
+@cache
+def _exp_series(terms: int) -> list[float]:
+    """``(exp(r) - 1 - r) / r**2``, for ``abs(r) <= log(2) / 2``."""
+    series = [Fraction(1, math.factorial(n + 2)) for n in range(terms + 4)]
+    return _economised(series, -0.34765625, 0.34765625, terms)
+
+
+@cache
+def _log_series(terms: int) -> list[float]:
+    """``(2 * arctanh(s) - 2 * s) / s**3`` in ``s**2``, for ``abs(s) <= 3 - 2 * sqrt(2)``."""
+    return _economised([Fraction(2, 2 * n + 3) for n in range(terms + 4)], 0, 0.029541015625, terms)
+
+
+@cache
+def _wave_series(first: int) -> list[float]:
+    """The sine or cosine from the power ``first`` on, in ``r**2``, for ``abs(r) <= pi / 4``."""
+    series = [Fraction((-1) ** (n + 1), math.factorial(2 * n + first)) for n in range(10)]
+    return _economised(series, 0, 0.6171875, 7)
 
 
 class _Functions:
@@ -84,7 +123,7 @@ class _Functions:
         rounded = self.fma(x, 1 / math.log(2), self._rounder)
         k = self.op("fsub", rounded, self._rounder)
         r = self.fma(k, -self._ln2[1], self.fma(k, -self._ln2[0], x))
-        terms = [1 / math.factorial(n) for n in range(2, self._format.exp_terms + 1)]
+        terms = _exp_series(self._format.exp_terms)
         return rounded, self.fma(self.op("fmul", r, r), self.polynomial(r, terms), r)
 
     def exp(self, x: str) -> str:
@@ -141,7 +180,7 @@ class _Functions:
         # log(1 + f) = 2 * arctanh(s) = f - s * (f - z * series).
         s = self.select(is_inside, quotient, 0.0)
         z = self.op("fmul", s, s)
-        tail = self.op("fmul", z, self.polynomial(z, [2 / (2 * n + 3) for n in range(terms)]))
+        tail = self.op("fmul", z, self.polynomial(z, _log_series(terms)))
         small = self.fma(s, self.op("fsub", tail, f), self.op("fmul", k, self._ln2[1]))
         value = self.fma(k, self._ln2[0], self.op("fadd", f, small))
         value = self.select(self.op("fcmp ueq", x, math.inf), x, value)
@@ -174,10 +213,7 @@ class _Functions:
         for piece in _pieces(_HALF_PI, 32, 4):
             r = self.fma(k, -piece, r)
         z = self.op("fmul", r, r)
-        odd, even = (
-            self.polynomial(z, [(-1) ** n / math.factorial(2 * n + j) for n in range(1, 9)])
-            for j in (1, 0)
-        )
+        odd, even = (self.polynomial(z, _wave_series(first)) for first in (3, 2))
         sine, cosine = self.fma(self.op("fmul", r, z), odd, r), self.fma(z, even, 1.0)
         quarter = self.op("add", text.cast("bitcast", rounded, "f", "i"), quarters, "i")
         is_odd, is_behind = (

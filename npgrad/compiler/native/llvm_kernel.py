@@ -277,7 +277,7 @@ class _Nest:
 
         def body(position: str | int, copies: int = step) -> None:
             if index is plan.vector:
-                self._values[index, 0] = Value(str(position), 1)
+                self._values[index, 0] = Value(str(position), int(w.lanes > 1))
             elif index is plan.tiled:
                 self._copies = copies
                 for copy in range(copies):
@@ -290,7 +290,7 @@ class _Nest:
 
         def last_vector(position: str | int) -> None:
             if isinstance(end, int) and isinstance(position, int):
-                w.mask = listed("i1", [position + i < end for i in range(step)])
+                w.mask = listed("i1", [position + i < end for i in range(w.lanes)])
             else:
                 left = w.emit(f"sub i64 {end}, {position}")
                 with w.with_lanes(1):
@@ -317,7 +317,13 @@ class _Nest:
         else:
             whole = w.emit(f"and i64 {end}, {-step}") if step > 1 else end
         self._count(0, whole, step, body, may_be_empty=step > 1)
-        if index is plan.vector:
+        if index is plan.vector and isinstance(end, int) and not self._totals:
+            position = end - end % step
+            for lanes in self._plan.narrower_vectors(end - position):
+                with w.with_lanes(lanes):
+                    (body if position + lanes <= end else last_vector)(position)
+                position += lanes
+        elif index is plan.vector:
             self._count(whole, end, step, last_vector, may_be_empty=True)
         elif isinstance(end, int) and isinstance(whole, int):
             self._count(whole, end, step, lambda position: body(position, end - whole))

@@ -32,6 +32,7 @@ class Plan(NamedTuple):
         vector: The index that advances by ``lanes``, with one element in each lane.
         tiled: The index that advances by ``tile``. The body is repeated for each of its values, so
             that they share the loads which do not depend on it.
+        avoids_masks: Repeating the body for the last elements costs less than a masked store.
     """
 
     order: Sequence[Instruction]
@@ -39,6 +40,13 @@ class Plan(NamedTuple):
     lanes: int = 1
     tiled: Instruction | None = None
     tile: int = 1
+    avoids_masks: bool = False
+
+    def narrower_vectors(self, count: int) -> list[int]:
+        """The lanes of the vectors for the last ``count`` elements. The last may need a mask."""
+        if self.avoids_masks:
+            return [1 << bit for bit in reversed(range(count.bit_length())) if count >> bit & 1]
+        return [1 << (count - 1).bit_length()] if count else []
 
 
 def step_of(op: str, args: Sequence[Instruction], steps: Sequence[int | None]) -> int | None:
@@ -83,7 +91,9 @@ def weight_of_function(name: str) -> int:
 def plan(kernel: Kernel, extents: Sequence[Instruction], singles: Collection[Instruction]) -> Plan:
     if kernel.ordered or any(x.op in _IN_ORDER for x in kernel.body):
         return Plan(kernel.indices)
-    return _Planner(kernel, extents, singles).best()
+    is_light = sum(map(weight, kernel.body)) <= _INLINE_COST
+    best = _Planner(kernel, extents, singles).best()
+    return best._replace(avoids_masks=is_light and target().vector_bytes < 64)
 
 
 class _Planner:
