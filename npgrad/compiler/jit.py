@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar
@@ -67,14 +67,12 @@ class _Cache:
 
     def candidates(
         self, key: Hashable, setting: Hashable, args: Any, kwargs: Any
-    ) -> Iterator[tuple[Hashable, Variant]]:
-        """The variants that may serve a call, with the keys under which they are kept."""
-        for variant in self.variants.get(key, ()):
-            yield key, variant
+    ) -> Sequence[Variant]:
+        """The variants that may serve a call."""
+        found = self.variants.get(key, ())
         if self.takes_other_lengths:
-            key = _loose_key(setting, args, kwargs)
-            for variant in self.variants.get(key, ()):
-                yield key, variant
+            return *found, *self.variants.get(_loose_key(setting, args, kwargs), ())
+        return found
 
     def keep(self, key: Hashable, variant: Variant) -> None:
         """Put a variant first, and forget the least recently used."""
@@ -188,7 +186,7 @@ class Compiled(Wrapper, Generic[P, R]):
         aliases = repeats(inputs) if has_repeats else ()
         setting = aliases, "raise" in np.geterr().values(), context.recording
         key, reason = (key, setting), "new shapes, dtypes or non-float arguments"
-        for place, variant in cache.candidates(key, setting, args, kwargs):
+        for variant in cache.candidates(key, setting, args, kwargs):
             if changes := variant.changes():
                 reason = f"{changes[0].name} changed"
                 cache.volatile.add(changes)
@@ -205,7 +203,8 @@ class Compiled(Wrapper, Generic[P, R]):
                 return self._inline(_FAULT, args, kwargs), None
             self._replays += 1
             if variant is not cache.latest:
-                cache.keep(place, variant)
+                is_exact = variant in cache.variants.get(key, ())
+                cache.keep(key if is_exact else _loose_key(setting, args, kwargs), variant)
             return result, variant
         return self._trace(cache, key, setting, reason, args, kwargs), None
 

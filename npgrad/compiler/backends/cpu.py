@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 from collections.abc import Callable, Collection, Sequence
 from functools import partial
+from operator import call
 from typing import Any
 
 import numpy as np
@@ -86,7 +87,7 @@ class _Code:
 
     def __call__(self, inputs: Sequence[Any], lengths: Sequence[int]) -> list[Any] | None:
         """The outputs, or ``None`` if the inputs have other types or strides."""
-        objects = (*inputs, *[make() for make in self._makers])
+        objects = (*inputs, *map(call, self._makers))
         try:
             memory = self._idle.pop()
         except IndexError:

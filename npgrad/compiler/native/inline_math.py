@@ -47,10 +47,10 @@ def _economised(series: Sequence[Fraction], low: float, high: float, terms: int)
     This is Chebyshev economisation: each step subtracts a multiple of a Chebyshev polynomial.
     """
     middle, radius = (Fraction(high) + Fraction(low)) / 2, (Fraction(high) - Fraction(low)) / 2
-    chebyshev = [[Fraction(1)], [-middle / radius, 1 / radius]]
+    chebyshev, zero = [[Fraction(1)], [-middle / radius, 1 / radius]], Fraction(0)
     while len(chebyshev) < len(series):
         before, last = chebyshev[-2:]
-        triples = zip([0, *last], [*last, 0], [*before, 0, 0], strict=True)
+        triples = zip([zero, *last], [*last, zero], [*before, zero, zero], strict=True)
         chebyshev.append([2 * (a - middle * b) / radius - c for a, b, c in triples])
     while len(series) > terms:
         highest = chebyshev[len(series) - 1]

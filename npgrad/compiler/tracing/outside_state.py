@@ -20,7 +20,7 @@ from collections.abc import Callable, Hashable, Iterable
 from concurrent.futures import Executor
 from contextvars import ContextVar
 from functools import partial
-from operator import attrgetter, eq
+from operator import attrgetter, eq, is_
 from typing import Any
 
 import numpy as np
@@ -405,13 +405,14 @@ class Outside:
         self, name: str, holder: Any, read: Callable[[], Iterable[Any]], in_library: bool
     ) -> None:
         items = tuple(read())
-        addresses = _addresses(items)
+        addresses = _addresses(items) if len(items) > _FEW_ITEMS else None
 
         def unchanged() -> bool:
             now = tuple(holder if type(holder) is list else read())
-            return len(now) == len(items) and (
-                _addresses(now) == addresses or all(map(same, now, items))
-            )
+            if len(now) != len(items):
+                return False
+            is_kept = _addresses(now) == addresses if addresses else all(map(is_, now, items))
+            return is_kept or all(map(same, now, items))
 
         if (id(holder), iter) not in self.watch:
             subject = Subject(name, id(holder), iter, None, isinstance(holder, dict))
@@ -419,6 +420,7 @@ class Outside:
         self.reach(name, *items, in_library=in_library)
 
 
+_FEW_ITEMS = 32  # So many are compared one by one faster than their addresses are read.
 _OF_ANY_MODULE = {"__dict__", "__spec__", "__loader__", "__path__"}
 _PARTS_OF_A_FUNCTION = ("__code__", "__defaults__", "__kwdefaults__")
 # Python itself adds these to a class, when an instance is copied or the annotations are read.
