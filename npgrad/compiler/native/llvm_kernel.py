@@ -100,7 +100,7 @@ class _Nest:
         self._totals: dict[Key, str] = {}
         self._depths = self._find_depths()
         self._held = self._find_held()
-        self._products = self._find_products()
+        self._products = {} if loop_order.is_short_sum(kernel, extents) else self._find_products()
         self._edges = self._find_edges()
         self._complete: set[Instruction] = set()  # The fresh totals that are written only once.
         self._skipped = {*self._products.values(), *(x.args[1] for x in self._products)}

@@ -17,6 +17,7 @@ MAX_SHUFFLED_STEP = 4  # Loads with a step up to this are wide loads and shuffle
 _UNKNOWN_LENGTH = 500
 _INLINE_COST, _CALL_COST = 25, 100  # In plain vector instructions.
 _LANES_OF_A_CALL = 32  # So many repay the call of a ufunc's loop.
+_MIN_PAIRWISE = 8
 _CACHED_ELEMENTS = 1 << 16
 _IN_ORDER = frozenset({"call", "sample", "reserve", "swap", "call_if_not_finite"})
 
@@ -88,8 +89,21 @@ def weight_of_function(name: str) -> int:
     return 4 if name in ("divide", "sqrt") else 1
 
 
+def is_short_sum(kernel: Kernel, extents: Sequence[Instruction]) -> bool:
+    """NumPy adds so few terms one by one. Doing the same costs little, and gives its bits."""
+    count = math.prod(n.value or _UNKNOWN_LENGTH for n in extents)
+    if count >= _MIN_PAIRWISE:
+        return False
+    moving = {x for index in kernel.indices for x in steps_along(index, kernel.body)}
+    return any(x.op == "add_to" and x.args[0] not in moving for x in kernel.body)
+
+
 def plan(kernel: Kernel, extents: Sequence[Instruction], singles: Collection[Instruction]) -> Plan:
-    if kernel.ordered or any(x.op in _IN_ORDER for x in kernel.body):
+    if (
+        kernel.ordered
+        or is_short_sum(kernel, extents)
+        or any(x.op in _IN_ORDER for x in kernel.body)
+    ):
         return Plan(kernel.indices)
     is_light = sum(map(weight, kernel.body)) <= _INLINE_COST
     best = _Planner(kernel, extents, singles).best()

@@ -131,3 +131,9 @@ def test_frames_of_a_signal_cost_their_own_size():
     finally:
         tracemalloc.stop()
     kit.check(npgrad.grad(f), x, by_numpy=None)
+
+
+@pytest.mark.parametrize("n", [2, 3, 7])
+def test_a_short_sum_has_numpys_bits(n):
+    compiled = npgrad.jit(lambda x: np.sum(x**2), strict=True)
+    assert [compiled(x) for x in X[:, :n].copy()] == [np.sum(x**2) for x in X[:, :n]]
