@@ -186,11 +186,13 @@ class Tape(Level):
         out._nodes = (node,)
         if not op.linear:
             needs = op.needs(parents)
-            node.saved = [
-                self._keep(a, x, node, 0) if 0 in needs.operands else None,
-                self._keep(b, y, node, 1) if 1 in needs.operands else None,
-                self._keep(out, data, node, 2) if needs.out else None,
-            ]
+            saved = node.saved = [None, None, None]  # A storage forgets a node that saves nothing.
+            if 0 in needs.operands:
+                saved[0] = self._keep(a, x, node, 0)
+            if 1 in needs.operands:
+                saved[1] = self._keep(b, y, node, 1)
+            if needs.out:
+                saved[2] = self._keep(out, data, node, 2)
 
     def _add(
         self,

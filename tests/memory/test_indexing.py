@@ -1,5 +1,7 @@
 """Indexing, views and writes give NumPy's values, and the derivatives of those values."""
 
+import operator
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -229,3 +231,16 @@ def test_a_long_loop_needs_no_recursion():
         return y[-1]
 
     assert_array_equal(npgrad.grad(f)(np.ones(3000)), np.arange(3000) > 0)
+
+
+@pytest.mark.parametrize("size", [3, 3000])
+@pytest.mark.parametrize("product", [operator.mul, np.multiply])
+def test_a_write_protects_each_of_many_earlier_uses(size, product):
+    def f(x):
+        a = np.ones(size) * x[0]
+        total = sum([np.sum(product(a, x[1])) for _ in range(300)])
+        a *= 0.5
+        return total
+
+    with npgrad.no_compile():
+        assert npgrad.grad(f)(np.array([2.0, 3.0])).tolist() == [900 * size, 600 * size]
