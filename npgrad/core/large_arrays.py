@@ -80,6 +80,8 @@ def large_result(ufunc: np.ufunc, operands: Sequence[Any], like: Any) -> Any:
             is_dense = is_dense and flags.c_contiguous and x.shape == like.shape
         elif type(x) not in (float, int, dtype.type):
             return None
+    if ufunc is np.power and type(operands[1]) is not np.ndarray and operands[1] in (0.5, -1):
+        return None  # In NumPy 2.2, ``**`` takes a root or a reciprocal and np.power does not.
     for way in quicker_ways:
         if (result := way(ufunc, operands, dtype)) is not None:
             return result

@@ -1,6 +1,5 @@
 """Generated code is right on processors with narrower vectors, and without fused multiply-add."""
 
-import os
 import platform
 import subprocess
 import sys
@@ -15,13 +14,14 @@ SUITES = "native/test_inline_math.py", "fusion/test_kernels.py", "fusion/test_op
 
 
 @pytest.mark.parametrize(("level", "vector_bytes"), [("x86-64", 16), ("x86-64-v3", 32)])
-def test_an_older_processor(level, vector_bytes):
+def test_an_older_processor(monkeypatch, level, vector_bytes):
     if vector_bytes >= target().vector_bytes:
         pytest.skip("the other tests cover this processor")
     paths = [str(Path(__file__).parents[1] / suite) for suite in SUITES]
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", *paths]
-    environment = os.environ | {"NPGRAD_CPU": level}
-    run = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
+    monkeypatch.setenv("NPGRAD_CPU", level)
+    monkeypatch.delenv("NPGRAD_LOOP_WARMUP")
+    run = subprocess.run(command, capture_output=True, text=True, check=False)
     assert run.returncode == 0, run.stdout[-3000:]
 
 
