@@ -40,6 +40,7 @@ class Primitive:
             Its derivative is then finite, and a mask of used elements passes through it exactly.
         multiple: ``fn`` returns a tuple. ``g`` is then a tuple, with ``None`` where unused.
         view: The result may be a view of the first operand. Any other result is made private.
+        fresh: No result shares memory with an operand, so a replay need not check that.
         mutates: ``fn`` changes its first operand in place, and returns it.
         converts: The result is the first operand, at most as another type.
         dynamic: The shape or dtype of the result depends on the values of the operands.
@@ -49,9 +50,10 @@ class Primitive:
     """
 
     __slots__ = (
-        "_needs", "constant", "converts", "dynamic", "flat_slots", "fn", "host_only", "impure",
-        "indexed", "is_contraction", "joint", "label", "linear", "multiple", "mutates", "name",
-        "never_raises", "pull", "rules", "signature", "starred", "structure", "ufunc", "view",
+        "_needs", "constant", "converts", "dynamic", "flat_slots", "fn", "fresh", "host_only",
+        "impure", "indexed", "is_contraction", "joint", "label", "linear", "multiple", "mutates",
+        "name", "never_raises", "pull", "rules", "signature", "starred", "structure", "ufunc",
+        "view",
     )  # fmt: skip
 
     def __init__(
@@ -66,6 +68,7 @@ class Primitive:
         linear: bool = False,
         multiple: bool = False,
         view: bool = False,
+        fresh: bool = False,
         mutates: bool = False,
         converts: bool = False,
         dynamic: bool = False,
@@ -77,7 +80,7 @@ class Primitive:
         self._set_structure(structure)
         self.linear, self.multiple, self.view, self.mutates = linear, multiple, view, mutates
         self.converts, self.dynamic, self.never_raises = converts, dynamic, never_raises
-        self.impure, self.host_only = impure, host_only
+        self.impure, self.host_only, self.fresh = impure, host_only, fresh
         self.signature = signature = Signature(*parameters(fn), multiple)
         self.starred = signature.starred is not None
         self.rules = [None if rule is None else BoundRule(rule, signature, name) for rule in rules]

@@ -18,13 +18,23 @@ from npgrad.compiler.native.llvm_memory import stored_type
 from npgrad.compiler.native.llvm_text import DATA_OFFSET, FUNCTION_TRAITS, LIKELY, literal
 from npgrad.compiler.native.llvm_threads import find_splits, write_shared
 from npgrad.compiler.native.llvm_values import ValueWriter
-from npgrad.compiler.native.program import SMALL, WRITES, Block, Buffer, Instruction, Program
+from npgrad.compiler.native.program import (
+    FLOAT64,
+    SMALL,
+    WRITES,
+    Block,
+    Buffer,
+    Instruction,
+    Program,
+)
+from npgrad.core.large_arrays import CACHE_LINE
 
 # The frame starts with these words. Then come two for each buffer: its ndarray, and its capacity.
 FLOAT_FLAGS, WORK, FIRST_BUFFER = range(3)
 POLL, RESERVE = -1, -2  # Requests for the service, beside the numbers of calls.
 REPORTED = 6  # The floats of a ``call_if_not_finite``: two of its result, and four of its operands.
 POLL_INTERVAL = 1 << 24  # Instructions. They take some milliseconds.
+_MAX_PACKED = 8192  # Elements.
 _ITERATION = 32  # What an iteration counts for, in instructions.
 _IS_TRUE = "icmp eq i64 {}, ptrtoint (i8* @npgrad.true to i64)"
 _LIKELY, _ALIAS_ROOT = "!0", "!1"
@@ -66,13 +76,16 @@ class _FunctionWriter(KernelWriter):
         self._on_stack: dict[Buffer, None] = {}
         self._tags: dict[Buffer, str] = {}
         self._metadata = [LIKELY, '!1 = !{!"buffers"}']
+        self._packed: dict[Buffer, tuple[Buffer, int]] = {}  # Its block, and its position there.
+        self._blocks: dict[str, Buffer] = {}
         for buffer in dict.fromkeys((*accessed, *shared)):
             is_small = buffer.size is not None and buffer.size <= SMALL and buffer not in shared
             if is_small and buffer.contents is None:
                 if buffer.role == "temporary" or buffer in self._written:
                     self._on_stack[buffer] = None
             if buffer not in self._on_stack or buffer.role != "temporary":
-                self.layout.buffers[buffer] = FIRST_BUFFER + 2 * len(self.layout.buffers)
+                holder = buffer if buffer in shared else self._pack(buffer)
+                self.layout.buffers.setdefault(holder, FIRST_BUFFER + 2 * len(self.layout.buffers))
                 self._tag(groups.get(buffer, [buffer]))
         self.layout.arguments = FIRST_BUFFER + 2 * len(self.layout.buffers)
         self.layout.size = self.layout.arguments + max(
@@ -85,6 +98,19 @@ class _FunctionWriter(KernelWriter):
             x: by_effect(Loops(x.data, x.args)) for x in instructions if x.op == "kernel"
         }
         self._splits = find_splits([x for parts in self._kernels.values() for x in parts])
+
+    def _pack(self, buffer: Buffer) -> Buffer:
+        """The buffer that holds another. Small temporaries share one, since Python makes each."""
+        is_small = buffer.size is not None and buffer.size <= _MAX_PACKED
+        if not is_small or buffer.role != "temporary" or buffer.contents is not None:
+            return buffer
+        if buffer.fill is not None and stored_type(buffer) != "double":
+            return buffer
+        block = self._blocks.setdefault(repr(buffer.fill), Buffer(FLOAT64, 0))
+        block.fill, start = buffer.fill, block.size or 0
+        lines = (buffer.size or 0) * buffer.dtype.itemsize // CACHE_LINE + 1
+        self._packed[buffer], block.size = (block, start), start + lines * CACHE_LINE // 8
+        return block
 
     def _tag(self, group: Sequence[Buffer]) -> None:
         """Tell LLVM that these buffers share no memory with any other."""
@@ -160,6 +186,11 @@ class _FunctionWriter(KernelWriter):
                 for i in range(count):
                     at = self.emit(f"getelementptr {kind}, {kind}* {pointer}, i64 {i}")
                     self._set(kind, at, literal(buffer.fill))
+        for buffer, (block, start) in self._packed.items():
+            kind = f"{stored_type(buffer)}*"
+            at = self.emit(f"getelementptr double, double* {self._data_of(block)}, i64 {start}")
+            self._pointers[buffer] = self.alloca(kind)
+            self._set(kind, self._pointers[buffer], self.emit(f"bitcast double* {at} to {kind}"))
         for buffer in [x for x in self.layout.buffers if x not in self._on_stack]:
             self._pointers[buffer] = self.alloca(f"{stored_type(buffer)}*")
             if buffer.size is None:

@@ -4,13 +4,21 @@ from __future__ import annotations
 
 from array import array
 from dataclasses import dataclass, field
+from itertools import filterfalse
 from typing import Any
 
 import numpy as np
 
 from npgrad.autodiff.backward import MaskedSweep
 from npgrad.compiler.native.callbacks import Log
-from npgrad.compiler.native.llvm_source import FLOAT_FLAGS, POLL, REPORTED, RESERVE, WORK
+from npgrad.compiler.native.llvm_source import (
+    FIRST_BUFFER,
+    FLOAT_FLAGS,
+    POLL,
+    REPORTED,
+    RESERVE,
+    WORK,
+)
 from npgrad.compiler.native.machine_code import MachineCode
 from npgrad.compiler.native.program import Buffer, Control, Instruction
 from npgrad.compiler.native.slopes import isolated
@@ -59,17 +67,15 @@ class Machine:
     def run(self, code: MachineCode) -> Instruction | None:
         """Gives the guard or the call at which the program has stopped, if it has."""
         layout, memory = code.layout, self.memory
-        frame = self._frame = array("q", bytes(8 * layout.size))
-        arrays: dict[int, Any] = {}
-        self._arrays = arrays
+        for buffer in filterfalse(memory.__contains__, layout.buffers):
+            memory[buffer] = self._new(buffer)
+        given = list(map(memory.__getitem__, layout.buffers))
+        words, addresses = [0] * layout.size, list(map(id, given))
+        words[FIRST_BUFFER : layout.arguments : 2] = addresses
+        words[FIRST_BUFFER + 1 : layout.arguments : 2] = map(len, given)
+        frame = self._frame = array("q", words)
+        arrays = self._arrays = dict(zip(addresses, given, strict=True))
         self._layout = layout
-        for buffer, position in layout.buffers.items():
-            data = memory.get(buffer)
-            if data is None:
-                data = memory[buffer] = self._new(buffer)
-            frame[position] = address = id(data)
-            frame[position + 1] = len(data)
-            arrays[address] = data
         if layout.has_calls:
             with isolated(), np.errstate(all="call", under="ignore", call=self._note_error):
                 status = code.run(frame.buffer_info()[0], self._serve)

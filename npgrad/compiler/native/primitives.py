@@ -45,7 +45,8 @@ class Output(NamedTuple):
         if self.kind is not np.ndarray:
             return self.kind(memory[0])
         size = math.prod(self.shape)
-        return (memory if len(memory) == size else memory[:size].copy()).reshape(self.shape)
+        is_whole = len(memory) == size and self.buffer not in run.borrowed
+        return (memory if is_whole else memory[:size].copy()).reshape(self.shape)
 
 
 @dataclass(frozen=True, eq=False)
@@ -214,7 +215,7 @@ def _saves_operands(g: Any, operands: Any) -> Any:
     """The same for a backward pass."""
 
 
-loop = Op("loop", _run, joint=_saves_all, pull=_backward_of_run, multiple=True)
+loop = Op("loop", _run, joint=_saves_all, pull=_backward_of_run, multiple=True, fresh=True)
 loop_gradient = Op(
     "loop_gradient",
     _pull,
@@ -222,4 +223,5 @@ loop_gradient = Op(
     pull=_backward_of_pullback,
     label="the gradient of a loop",
     multiple=True,
+    fresh=True,
 )

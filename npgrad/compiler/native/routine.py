@@ -6,7 +6,7 @@ and goes on with an empty tape. The backward pass repeats one such segment at a 
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -83,6 +83,7 @@ class Run:
     control: Any
     log: Log
     derivative: Derivative | None
+    borrowed: Container[Buffer]  # Those whose memory is that of an operand.
     failure: Instruction | None = None  # The guard or the call that has stopped it.
     float_flags: int = 0
     float_errors: Iterable[Any] = ()
@@ -112,6 +113,7 @@ class Routine:
 
     def __init__(self, program: Program) -> None:
         self.program, self._written = program, program.written()
+        self._borrowed = set(program.inputs).difference(self._written)
         self._derivatives: list[Derivative] = []
         self._tangents: dict[Slots, tuple[Routine, dict[Buffer, Buffer]]] = {}
         self._active: dict[Slots, set[Buffer]] = {}
@@ -150,7 +152,7 @@ class Routine:
         for buffer, x in zip(self.program.inputs, inputs, strict=True):
             if type(x) in SCALAR_TYPES:
                 memory[buffer] = np.array([x], buffer.dtype)
-            elif buffer not in self._written:
+            elif buffer in self._borrowed:
                 data = np.ascontiguousarray(x, buffer.dtype)
                 memory[buffer] = (data if data.flags.aligned else data.copy()).ravel()
             elif copies:
@@ -175,7 +177,7 @@ class Routine:
         _add_log(memory, control, log)
         machine, run = (
             Machine(memory, self.program.control, log),
-            Run(memory, control, log, derivative),
+            Run(memory, control, log, derivative, self._borrowed),
         )
         if derivative is None:
             run.failure = machine.run(self._untaped)

@@ -123,7 +123,7 @@ class _Emitter:
             call = f"{self._constant(op.fn)}({listed}{keywords})"
         if not self._plan.copied_views.isdisjoint(equation.outputs):
             return f"own({call})"
-        may_alias = not (op.view or op.mutates or op.ufunc)
+        may_alias = not (op.view or op.mutates or op.ufunc or op.fresh)
         if may_alias and any(y.is_array for y in equation.outputs):
             return f"private({call}, [{listed}])"
         return call

@@ -155,7 +155,7 @@ class Outside:
     def watch_contents(self, name: str, array: Any, contents: Any) -> None:
         """Expect an array to go on holding ``contents``."""
         subject = Subject(name, id(array), "contents", array)
-        if type(array) is np.ndarray and array.nbytes < 4096:
+        if type(array) is np.ndarray and array.nbytes < 1 << 16:
             self.watch.equal(subject, array.tobytes, contents.tobytes())
         else:
             self.watch.equal(subject, partial(same_bits, array, contents), True)

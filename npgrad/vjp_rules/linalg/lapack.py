@@ -7,7 +7,7 @@ other. Where NumPy's library cannot be found, callers fall back on ``np.linalg``
 from __future__ import annotations
 
 import ctypes
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -56,6 +56,12 @@ def integers(values: Any) -> Any:
     return np.array(values, library[1])
 
 
+@lru_cache(maxsize=256)
+def _reference(integer: Any, value: int) -> Any:
+    """For an argument that the routine only reads."""
+    return ctypes.byref(integer(value))
+
+
 def call(name: str, dtype: np.dtype[Any], *arguments: Any) -> None:
     """Call a routine on flags (bytes), ints and arrays. Nothing checks their shapes or layouts."""
     library = _library()
@@ -68,7 +74,7 @@ def call(name: str, dtype: np.dtype[Any], *arguments: Any) -> None:
             pointers.append(x)
             lengths.append(ctypes.c_size_t(1))
         elif type(x) is int:
-            pointers.append(ctypes.byref(integer(x)))
+            pointers.append(_reference(integer, x))
         else:
             pointers.append(ctypes.c_void_p(x.ctypes.data))
     routines[_PREFIXES[dtype] + name](*pointers, *lengths)

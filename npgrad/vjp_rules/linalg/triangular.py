@@ -61,7 +61,7 @@ def substitute(a: Any, x: Any, lower: bool, unit: bool = False) -> Any:
         return x
     side, columns = (b"L", x) if x.flags.f_contiguous else (b"R", x.T)
     flags = side, triangle, b"T" if flipped == (side == b"L") else b"N", diagonal
-    one = np.ones((), x.dtype)
+    one = np.array(1, x.dtype)
     lapack.call("trsm", x.dtype, *flags, *columns.shape, one, a, n, columns, len(columns))
     return x
 
