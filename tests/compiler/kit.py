@@ -8,7 +8,7 @@ import numpy as np
 from numpy.testing import assert_allclose
 
 import npgrad
-from npgrad.compiler.fusion import blocks
+from npgrad.compiler.fusion import blocks, merging
 from npgrad.compiler.ir.schedule import Group
 from npgrad.compiler.native import pool
 from npgrad.compiler.passes import partition
@@ -26,7 +26,8 @@ def in_small_blocks():
     """Treat small arrays as large ones: in many blocks, and on three threads."""
     limits = dict(BLOCK_BYTES=512, WORK_PER_PART=20, MIN_SHARED=4, _MIN_RUN=2)
     with native(), mock.patch.multiple(blocks, **limits), mock.patch.object(pool, "CORES", 3):
-        yield
+        with mock.patch.object(merging, "MIN_WIDENED", 4):
+            yield
 
 
 @contextlib.contextmanager

@@ -16,7 +16,7 @@ from npgrad.compiler.fusion import capacity
 from npgrad.compiler.fusion.expressions import Load, Shape
 from npgrad.compiler.fusion.indexing import has_whole_strides
 from npgrad.compiler.fusion.lowering import Lowered, lower
-from npgrad.compiler.fusion.merging import merge_nests
+from npgrad.compiler.fusion.merging import merge_nests, widen_sums
 from npgrad.compiler.fusion.periods import Periods, find_periods
 from npgrad.compiler.ir.graph import Var
 from npgrad.compiler.ir.guards import GuardFailed
@@ -114,7 +114,9 @@ def _compile(
         periods = find_periods([equation.op.name for equation in group.members])
     for fuses in (True, False) if periods.distinct <= MAX_DISTINCT else (False,):
         lowered = lower(group, strides, donated, periods.starts if fuses else (), fuses)
-        nests = merge_nests(lowered.nests, one_reduction=False) if fuses else lowered.nests
+        nests = lowered.nests
+        if fuses:
+            nests = merge_nests(nests if capacities else widen_sums(nests), one_reduction=False)
         results = [a.whole_tensor for a in lowered.outputs]
         objects = [*lowered.inputs, *(x for x in results if x and x not in lowered.inputs)]
         try:

@@ -4,17 +4,29 @@ from __future__ import annotations
 
 import graphlib
 import heapq
-from collections import defaultdict
+import math
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Generic, NamedTuple, TypeVar
 
-from npgrad.compiler.fusion.expressions import Tensor, order_of
+from npgrad.compiler.fusion.expressions import (
+    Apply,
+    Inside,
+    Literal,
+    Shape,
+    Tensor,
+    along,
+    order_of,
+    walk,
+)
 from npgrad.compiler.fusion.nests import Access, Nest, is_one_to_one
 from npgrad.compiler.native.loop_order import MAX_SHUFFLED_STEP
 
 State = TypeVar("State")
 MAX_COST = 600  # Of a merged nest, in vector instructions. More would only spill registers.
+MIN_WIDENED = 1 << 16  # Elements. A smaller array stays in the cache between two nests.
+_NOTHING = Literal(-0.0, "-0.0")
 _WINDOW = 300  # Nests that are looked at together, since the search is quadratic.
 _RECENT_READERS = 3
 
@@ -134,6 +146,47 @@ def _fastest_axis(nest: Nest) -> int | None:
     full = [load.at for load, _ in nest.accesses if is_one_to_one(load)] if nest.shape[1:] else []
     axes = {order_of(at)[-1] for at in full}
     return axes.pop() if len(axes) == 1 and min(nest.shape) > MAX_SHUFFLED_STEP else None
+
+
+def widen_sums(nests: Sequence[Nest]) -> list[Nest]:
+    """Give a sum over the interior of a large array the shape of a nest that reads all of it.
+
+    The two can then merge, and read the array once: a stencil's loss and its gradient, mostly.
+    """
+    readers: defaultdict[tuple[Tensor, Shape, int], list[Shape]] = defaultdict(list)
+    large = [x for x in nests if x.kind == "plain" and math.prod(x.shape) >= MIN_WIDENED]
+    for nest in large:
+        for load, op in nest.accesses:
+            if op == "load" and is_one_to_one(load):
+                readers[load.tensor, load.at.strides, nest.epoch].append(nest.shape)
+    widened, counts = {}, Counter([(x.shape, x.epoch) for x in large])
+    for nest in filter(_is_total, large):
+        keys = [(load.tensor, load.at.strides, nest.epoch) for load, _ in nest.accesses]
+        shapes = [x for key in keys for x in readers.get(key, ()) if _is_wider(x, nest.shape)]
+        if shapes and counts[nest.shape, nest.epoch] == 1:  # Else it can merge as it is.
+            shape, rank = shapes[0], len(nest.shape)
+            bounds = tuple([(along(i, rank), n) for i, n in enumerate(nest.shape) if n != shape[i]])
+            writes = [x._replace(value=Inside(bounds, x.value, _NOTHING)) for x in nest.writes]
+            widened[nest] = Nest(shape, tuple(writes), nest.kind, nest.epoch)
+    return [widened.get(nest, nest) for nest in nests]
+
+
+def _is_total(nest: Nest) -> bool:
+    """Whether it only adds up floats into single numbers, and nothing in it can stop the run."""
+    parts = [part for write in nest.writes for part in walk(write.value)]
+    if any(getattr(x.function, "may_stop", True) for x in parts if type(x) is Apply):
+        return False
+    return not any(load.picks for load, _ in nest.accesses) and all(
+        x.op == "add_to"
+        and x.target
+        and x.target.tensor.dtype.kind == "f"
+        and not any(x.target.at.strides)
+        for x in nest.writes
+    )
+
+
+def _is_wider(shape: Shape, other: Shape) -> bool:
+    return shape != other and all(0 <= n - m <= n // 16 for n, m in zip(shape, other, strict=True))
 
 
 def merge_nests(nests: Sequence[Nest], one_reduction: bool) -> list[Nest]:

@@ -169,6 +169,8 @@ class _Planner:
         # With two registers, one's operations fill the time for which the other's wait.
         has_calls = any(cost >= _CALL_COST for cost in self._weights.values())
         count = max(_LANES_OF_A_CALL // self._width, 2) if has_calls else 2
+        if not has_calls and total > 4 * _INLINE_COST and target().registers <= 16:
+            count = 1  # So long a body has enough to overlap, and would spill twice as much.
         return Plan([*order, vector], vector, self._lanes(vector, count))
 
     def _lanes(self, vector: Instruction, count: int) -> int:

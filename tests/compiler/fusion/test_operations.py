@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import npgrad
+from npgrad.compiler.backends import cpu
 from tests.compiler import kit
 
 RNG = np.random.default_rng(0)
@@ -137,3 +138,30 @@ def test_frames_of_a_signal_cost_their_own_size():
 def test_a_short_sum_has_numpys_bits(n):
     compiled = npgrad.jit(lambda x: np.sum(x**2), strict=True)
     assert [compiled(x) for x in X[:, :n].copy()] == [np.sum(x**2) for x in X[:, :n]]
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda x: np.sum(1 / (1 + (x[1:] - x[:-1] ** 2) ** 2)),
+        lambda x: np.sum(np.log(2 + np.sin(x[1:, 1:] * x[:-1, 1:] - x[1:, :-1]))),
+        lambda x: np.sum(np.diff(x.ravel()) ** 2 + 1) + np.sum(np.exp(x.ravel()[2:])),
+    ],
+)
+def test_a_sum_over_the_interior_beside_its_gradient(f, dtype):
+    kit.check(npgrad.value_and_grad(f), X.astype(dtype))
+
+
+def test_a_stencil_and_its_gradient_are_one_pass(monkeypatch):
+    shapes, merge = [], cpu.merge_nests
+
+    def noting(*args, **kwargs):
+        merged = merge(*args, **kwargs)
+        shapes.extend(nest.shape for nest in merged if nest.shape)
+        return merged
+
+    monkeypatch.setattr(cpu, "merge_nests", noting)
+    f = npgrad.value_and_grad(lambda x: np.sum((x[1:] - x[:-1] ** 2) ** 2))
+    kit.check(f, RNG.normal(size=100_000))
+    assert shapes == [(100_000,)]
