@@ -8,7 +8,7 @@ from functools import cache
 from typing import Any
 
 from npgrad.compiler.native.object_cache import ObjectFile
-from npgrad.compiler.native.target import target
+from npgrad.compiler.native.target import Target, target
 from npgrad.core import forks
 
 MIN_STORED = 20_000  # Characters of source. Less compiles in a few milliseconds.
@@ -17,6 +17,7 @@ _OF_PYTHON = (
     "PyEval_RestoreThread PyGILState_Ensure PyGILState_Release PyThread_acquire_lock "
     "PyThread_release_lock"
 ).split()
+# Held around every use of llvmlite, also to free its objects: a child could not free its own lock.
 _compiling = forks.lock(awaited=True)
 
 
@@ -42,33 +43,43 @@ class Module:
     def __init__(self, source: str, symbols: Mapping[str, int], optimizes: bool) -> None:
         cpu = target()  # It takes the lock for imports, which a fork takes before this one.
         with _compiling:
-            llvm = _llvm()
-            for name, address in symbols.items():
-                llvm.add_symbol(name, address)
-            machine = llvm.Target.from_triple(cpu.triple).create_target_machine(
-                cpu=cpu.cpu, features=cpu.features, opt=2, jit=True
-            )
-            module = llvm.parse_assembly(source)
-            module.triple, module.data_layout = machine.triple, str(machine.target_data)
-            module.verify()
-            file = None
-            if len(source) >= MIN_STORED:
-                file = ObjectFile(repr((cpu, llvm.llvm_version_info, optimizes, source)))
-            stored = file and file.load()
-            self.was_stored = stored is not None
-            if optimizes and not stored:
-                options = llvm.create_pipeline_tuning_options(speed_level=2)
-                options.loop_vectorization = options.slp_vectorization = False
-                options.loop_unrolling = False
-                passes = llvm.create_pass_builder(machine, options)
-                passes.getModulePassManager().run(module, passes)
-            self._engine = llvm.create_mcjit_compiler(module, machine)  # It owns the code.
-            made: list[bytes] = []  # Saved afterwards, since a callback would swallow Ctrl-C.
-            if file is not None:
-                self._engine.set_object_cache(lambda _, code: made.append(code), lambda _: stored)
-            self._engine.finalize_object()
-            if file is not None and made:
-                file.save(made.pop())
+            self._compile(source, symbols, optimizes, cpu)
+
+    def _compile(
+        self, source: str, symbols: Mapping[str, int], optimizes: bool, cpu: Target
+    ) -> None:
+        llvm = _llvm()
+        for name, address in symbols.items():
+            llvm.add_symbol(name, address)
+        machine = llvm.Target.from_triple(cpu.triple).create_target_machine(
+            cpu=cpu.cpu, features=cpu.features, opt=2, jit=True
+        )
+        module = llvm.parse_assembly(source)
+        module.triple, module.data_layout = machine.triple, str(machine.target_data)
+        module.verify()
+        file = None
+        if len(source) >= MIN_STORED:
+            file = ObjectFile(repr((cpu, llvm.llvm_version_info, optimizes, source)))
+        stored = file and file.load()
+        self.was_stored = stored is not None
+        if optimizes and not stored:
+            options = llvm.create_pipeline_tuning_options(speed_level=2)
+            options.loop_vectorization = options.slp_vectorization = False
+            options.loop_unrolling = False
+            passes = llvm.create_pass_builder(machine, options)
+            passes.getModulePassManager().run(module, passes)
+        self._engine = llvm.create_mcjit_compiler(module, machine)  # It owns the code.
+        made: list[bytes] = []  # Saved afterwards, since a callback would swallow Ctrl-C.
+        if file is not None:
+            self._engine.set_object_cache(lambda _, code: made.append(code), lambda _: stored)
+        self._engine.finalize_object()
+        if file is not None and made:
+            file.save(made.pop())
 
     def address(self, function: str) -> int:
-        return int(self._engine.get_function_address(function))
+        with _compiling:
+            return int(self._engine.get_function_address(function))
+
+    def __del__(self, lock: Any = _compiling) -> None:
+        with lock:
+            vars(self).pop("_engine", None)

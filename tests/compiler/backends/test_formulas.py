@@ -1,11 +1,14 @@
 """One formula, in the definition of a ufunc, is all that each back end needs."""
 
+import functools
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy import special
 
 import npgrad
+from npgrad.compiler.fusion import support
 from npgrad.compiler.native import cuda_source, formulas
 from npgrad.core import registry
 from npgrad.core.primitive import PRIMITIVES
@@ -59,6 +62,9 @@ def new_function(monkeypatch):
         (PRIMITIVES, "scipy.special.log_ndtr"),
     ]:
         monkeypatch.delitem(table, key)
+    # The compiler remembers what it has found for each name.
+    monkeypatch.setattr(support, "_functions", {})
+    monkeypatch.setattr(support, "elementwise", functools.cache(support.elementwise.__wrapped__))
     elementwise(
         ufunc,
         lambda g: g,
