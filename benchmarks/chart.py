@@ -23,7 +23,7 @@ def main(results: str, picture: str) -> None:
         widths = [row[heading] - 1 for row in ratios.values()]
         panel.barh([i + shift for i in range(len(ratios))], widths, 0.38, left=1, label=label)
     panel.set_xscale("log")
-    panel.set_xticks([0.125, 0.25, 0.5, 1, 2], ["1/8", "1/4", "1/2", "1", "2"])
+    panel.set_xticks([1 / 256, 1 / 64, 1 / 16, 1 / 4, 1], ["1/256", "1/64", "1/16", "1/4", "1"])
     panel.minorticks_off()
     panel.set_yticks(range(len(ratios)), list(ratios))
     panel.invert_yaxis()
