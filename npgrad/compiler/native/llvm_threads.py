@@ -83,7 +83,11 @@ def _find_split(loops: Loops) -> Split | None:
             most = max(most, (reach + max(abs(gap or 0) for gap in gaps)) // abs(step))
         return most
 
-    for index in sorted(kernel.indices, key=distance, reverse=True):
+    candidates = sorted(kernel.indices, key=distance, reverse=True)
+    # Threads slow each other down if they share the rows of a matrix, or store to the same places.
+    for index in candidates[:1] if len(candidates) == 2 else candidates:
+        if any(x.op == "store" and x.args[0] not in steps[index] for x in effects):
+            continue
         length, reach = lengths[kernel.indices.index(index)], overlap(index)
         rounds, least = 1 + bool(reach), max(reach, 64 / max(distance(index), 1), 1)
         parts = int(min(pool.CORES, math.prod(lengths) // MIN_PART, length / rounds // least))
