@@ -171,7 +171,6 @@ class _Tape:
 
 
 _accounts: OrderedDict[Hashable, _Account] = OrderedDict()
-_compiled: list[_Account] = []
 _lock = forks.lock()
 
 
@@ -184,13 +183,12 @@ def _account_of(shape: Hashable) -> _Account:
     return account
 
 
-def _note_compiled(account: _Account) -> None:
+def _limit_compiled() -> None:
     """Past ``MAX_COMPILED``, the least recently used shape loses its code for good."""
     with _lock:
-        _compiled[:] = [*(x for x in _compiled if x.code and x is not account), account]
-        if len(_compiled) > MAX_COMPILED:
-            oldest = next(x for x in _accounts.values() if x.code)
-            oldest.code, oldest.failures = None, _MAX_FAILURES
+        compiled = [x for x in _accounts.values() if x.code]
+        for account in compiled[:-MAX_COMPILED]:
+            account.code, account.failures = None, _MAX_FAILURES
 
 
 def run_compiled(seeds: Sequence[Seed], visited: list[Node] | None) -> dict[Node, Any] | None:
@@ -214,8 +212,7 @@ def run_compiled(seeds: Sequence[Seed], visited: list[Node] | None) -> dict[Node
             if account.passes < MIN_PASSES or account.passes * work < due:
                 return None
             tape.compile(account)
-            if account.code is not None:
-                _note_compiled(account)
+            _limit_compiled()
         code = account.code
         if code is None:
             raise GuardFailed

@@ -28,7 +28,6 @@ def served(monkeypatch):
     monkeypatch.setattr(hot_tapes, "COMPILE_WORK", 0)
     monkeypatch.setattr(hot_tapes, "COMPILE_WORK_PER_NODE", 0)
     monkeypatch.setattr(hot_tapes, "_accounts", OrderedDict())
-    monkeypatch.setattr(hot_tapes, "_compiled", [])
     monkeypatch.setattr(backward, "shortcuts", [noting])
     return outcomes
 

@@ -150,13 +150,8 @@ class CpuGroup:
         self._scalars = [
             (i, y.kind in PYTHON_NUMBERS) for i, y in enumerate(group.outputs) if not y.is_array
         ]
-        self._places = capacity.places_of_lengths(self._inputs, group)
-        traced = {
-            n.var: int(n)
-            for e in group.members
-            for x in (*e.inputs, *e.outputs)
-            for n in lengths_in(x.shape)
-        }
+        traced = capacity.traced_lengths(group)
+        self._places = capacity.places_of_lengths(self._inputs, traced)
         self._layouts = _Layouts(group, donated, {var: traced[var] for var in self._places})
 
     def __call__(self, *inputs: Any) -> list[Any]:

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 
 from npgrad.compiler.ir.graph import Equation, Var
 from npgrad.compiler.ir.lengths import Length, broadcast_to_lengths, lengths_in
@@ -20,15 +20,14 @@ _HEADROOM = 1.5
 _SPARE_ELEMENTS = 1 << 14  # Small arrays get this much room, so that they need no new code to grow.
 
 
-def places_of_lengths(inputs: list[Var], group: Group) -> dict[Var, tuple[int, int | None]]:
+def traced_lengths(group: Group) -> dict[Var, int]:
+    """The lengths that vary in a group, with the values that they had in the trace."""
+    shapes = [x.shape for e in group.members for x in (*e.inputs, *e.outputs)]
+    return {n.var: int(n) for shape in shapes for n in lengths_in(shape)}
+
+
+def places_of_lengths(inputs: list[Var], used: Container[Var]) -> dict[Var, tuple[int, int | None]]:
     """For each varying length, the input that gives it, and the axis if that input is an array."""
-    used = {
-        n.var
-        for e in group.members
-        for x in (*e.inputs, *e.outputs)
-        for n in x.shape
-        if type(n) is Length
-    }
     places: dict[Var, tuple[int, int | None]] = {
         x: (i, None) for i, x in enumerate(inputs) if x in used
     }
