@@ -15,6 +15,7 @@ from npgrad.compiler.explanation import explain
 from npgrad.compiler.graph_function import graph
 from npgrad.compiler.hot_loops import no_compile
 from npgrad.compiler.jit import jit
+from npgrad.compiler.mapping.vmap import vmap
 from npgrad.compiler.native import shared_ufuncs as _shared_ufuncs  # noqa: F401 - it serves ufuncs
 from npgrad.core import pickle_names as _pickle_names
 from npgrad.errors import GradientLostError, GradientWarning, NonDifferentiableError
@@ -53,6 +54,7 @@ __all__ = [
     "stop_gradient",
     "value_and_grad",
     "vjp",
+    "vmap",
 ]
 
 globals().update(_pickle_names.PERMANENT)

@@ -12,6 +12,7 @@ import numpy as np
 from npgrad.autodiff import blockwise
 from npgrad.autodiff.cotangents import fit
 from npgrad.autodiff.masked_pass import Masked, all_finite
+from npgrad.batching.directions import stack_of
 from npgrad.core import gc_pause
 from npgrad.core.allocator import keep_freed_memory
 from npgrad.core.context import context
@@ -245,7 +246,7 @@ class MaskedSweep(Sweep):
             g = Masked(g, np.ones_like(g, bool), self.doubts)
         current = self._current
         if self.culprit is None and current is not None and (op := current.op):
-            if not (op.linear or op.pull or np.isfinite(on_host(g)).all()):
+            if not (op.linear or op.pull or np.isfinite(on_host(stack_of(g.value))).all()):
                 self.culprit = op, current.site
         super().send(node, g, owned)
 
@@ -263,6 +264,14 @@ def _name(op: Primitive, site: Site | None) -> str:
 
 def doubt_message(op: Primitive, site: Site | None, doubt: str) -> str:
     return f"the derivative of {_name(op, site)} {doubt}"
+
+
+def not_finite_message(culprit: tuple[Primitive, Site | None] | None) -> str:
+    source = f"; it first became so in {_name(*culprit)}" if culprit else ""
+    return (
+        f"the derivative is inf or NaN{source}. Check that the values there are finite "
+        "and inside the domain, or leave those elements out with a mask or np.where."
+    )
 
 
 @gc_pause.paused
@@ -294,11 +303,7 @@ def backpropagate(
         reached = {node: g.value for node, g in masked.run().items()}
         messages = list(masked.warnings)
         if not symbolic and not all(map(all_finite, reached.values())):
-            source = f"; it first became so in {_name(*masked.culprit)}" if masked.culprit else ""
-            messages.append(
-                f"the derivative is inf or NaN{source}. Check that the values there are finite "
-                "and inside the domain, or leave those elements out with a mask or np.where."
-            )
+            messages.append(not_finite_message(masked.culprit))
     for message in messages:
         if context.trace is not None:
             context.trace.discard()
@@ -309,7 +314,7 @@ def backpropagate(
 def sum_is_finite(cotangents: list[Any]) -> bool:
     """One flag for each device: a sum needs no temporary, and an overflow only costs a pass."""
     totals: dict[Any, Any] = {}
-    for g in cotangents:
+    for g in map(stack_of, cotangents):
         device: Device
         if type(g) is ndarray:
             device, part = CPU, np.add.reduce(g, None)

@@ -183,6 +183,7 @@ def backward(y: Any, gradient: Any, retain_graph: bool) -> None:
             )
         gradient = np.ones(y.shape)
     visited: list[Node] = []
+    context.counts.backward_calls += 1
     with recording(False):
         if context.capture is not None:
             context.capture.warn_of_ties(AMBIENT, [y])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -77,18 +77,30 @@ def fit(g: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
 
 
 @dataclass(frozen=True)
-class Basis:
-    """The directions along the elements of an array. Each holds ``unit`` in one place."""
+class Chunks:
+    """The numbers of ``count`` directions, ``size`` at a time. The last may go beyond them."""
 
-    shape: tuple[int, ...]
-    dtype: np.dtype[Any]
-    unit: complex = 1
+    count: int
+    size: int
+
+    def __len__(self) -> int:
+        return -(-self.count // self.size)
 
     def __iter__(self) -> Iterator[Any]:
-        for index in np.ndindex(self.shape):
-            direction = np.zeros(self.shape, self.dtype)
-            direction[index] = self.unit
-            yield direction[()]
+        for start in range(0, self.count, self.size):
+            yield np.arange(start, start + self.size)
+
+    def joined(self, run: Callable[..., Sequence[Any]], *operands: Any) -> list[Any]:
+        """Each result of ``run(numbers, *operands)``, for all directions. Some may be ``None``."""
+        results = [run(numbers, *operands) for numbers in self]
+        return [self._join(parts) for parts in zip(*results, strict=True)]
+
+    def _join(self, parts: Sequence[Any]) -> Any:
+        like = next((part for part in parts if part is not None), None)
+        if like is None or len(parts) == 1:
+            return like
+        *whole, last = [np.zeros_like(like) if part is None else part for part in parts]
+        return np.concatenate([*whole, last[: self.count - len(whole) * self.size]])
 
     def __str__(self) -> str:
-        return f"{self.dtype}{list(self.shape)}"
+        return f"{self.count} in chunks of {self.size}"

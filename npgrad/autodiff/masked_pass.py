@@ -12,6 +12,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from npgrad.batching.directions import Directions, stack_of
 from npgrad.core.operands import as_array
 from npgrad.core.primitive import Primitive
 from npgrad.core.region import Region
@@ -37,6 +38,10 @@ class Masked(Surface):
     @property
     def _raw(self) -> Any:
         return raw(self.value)
+
+    @property
+    def _can_be_assigned(self) -> bool:  # type: ignore[override]
+        return type(self.value) is not Directions
 
     def __len__(self) -> int:
         return len(self._raw)
@@ -117,7 +122,7 @@ def _used(x: Any) -> Any:
 
 def all_finite(x: Any) -> bool:
     """Whether an array has no inf and no NaN."""
-    return bool(np.all(np.isfinite(x)))
+    return bool(np.all(np.isfinite(stack_of(x))))
 
 
 _share: Op = Op(
@@ -141,7 +146,7 @@ def distrust(g: Any, where: Any, reason: str) -> Any:
     ``reason`` completes the sentence "the derivative of <operation> ...".
     """
     if isinstance(g, Masked):
-        if np.any(g.used & where):
+        if np.any(stack_of(g.used & where)):
             g.doubts.append(reason)
         return g
     # The NaN makes the masked pass run, which knows whether the element matters.

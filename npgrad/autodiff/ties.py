@@ -18,6 +18,7 @@ import numpy as np
 from npgrad.autodiff.backward import Sweep
 from npgrad.autodiff.branch_bytecode import only_checks
 from npgrad.autodiff.cotangents import beside, zeros_for
+from npgrad.autodiff.tangent_level import TangentLevel
 from npgrad.core.context import context
 from npgrad.core.levels import Tracker
 from npgrad.core.tape import Node, Tape, node_on, recording
@@ -145,6 +146,8 @@ def _moved_by(
 ) -> dict[Node, Any]:
     """The elements of the inputs in which the seeds have more slope than cancelling leaves."""
     slopes = Probe(nudges, cancels=True).pull(seeds)
+    if slopes and isinstance(level := seeds[0][0].level, TangentLevel) and level.has_forgotten:
+        return _moved_along_direction(level, slopes, Probe(nudges, cancels=False).pull(seeds))
     slopes = {n: abs(g) for n, g in slopes.items() if n not in counters and np.any(abs(g) > floor)}
     if not slopes:
         return {}
@@ -152,6 +155,18 @@ def _moved_by(
     eps = max(np.finfo(node.dtype).eps for node in (*slopes, *(node for node, _ in seeds)))
     masks = {node: g > eps**0.4 * abs(bounds[node]) for node, g in slopes.items()}
     return {node: mask for node, mask in masks.items() if np.any(mask)}
+
+
+def _moved_along_direction(
+    level: TangentLevel, slopes: dict[Node, Any], bounds: dict[Node, Any]
+) -> dict[Node, Any]:
+    """The same where the nodes are values along the way, which only move along their tangents."""
+    terms = {node: level.slope_along(node, g) for node, g in slopes.items()}
+    bound = sum(np.sum(abs(level.slope_along(node, g))) for node, g in bounds.items())
+    eps = max(np.finfo(node.dtype).eps for node in slopes)
+    if abs(sum(np.sum(term).real for term in terms.values())) <= eps**0.4 * bound:
+        return {}
+    return {node: term != 0 for node, term in terms.items()}
 
 
 def _are_ignored(moved: dict[Node, Any], results: list[tuple[Any, Node | None]]) -> bool:

@@ -5,12 +5,14 @@ from __future__ import annotations
 import operator
 import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import reduce
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from npgrad.core.interfaces import Capture, Listener, Tracer
+from npgrad.errors import GradientWarning
 
 TracerT = TypeVar("TracerT", bound=Tracer)
 CaptureT = TypeVar("CaptureT", bound=Capture)
@@ -23,6 +25,7 @@ class Counts:
     work: float = 0.0  # Of eager derivatives, in the units of ``work.py``.
     masked_passes: int = 0
     loop_work: float = 0.0  # What the compiled loops would have cost in Python.
+    backward_calls: int = 0  # Of ``Array.backward``.
     solves: int = 0  # Calls of SciPy's solvers.
 
 
@@ -68,6 +71,7 @@ class Context(threading.local, Generic[TracerT, CaptureT]):
         self.trace: TracerT | None = None
         self.capture: CaptureT | None = None
         self.listener: Listener | None = None  # Set in the callback of a solver.
+        self.open_solves = 0  # How many of SciPy's solvers are running.
         self.outermost: OutermostCall | None = None
         self.choices: Choices | None = None  # Set inside ``checkpoint``.
         self.compiles = True  # False under no_compile.
@@ -84,6 +88,34 @@ class Context(threading.local, Generic[TracerT, CaptureT]):
 
 
 context: Context[Tracer, Capture] = Context()
+
+
+@contextmanager
+def untraced() -> Iterator[None]:
+    """Hide a block from the running trace, which takes what it computes for constants."""
+    trace = context.trace
+    if trace is None:
+        yield
+        return
+    was_active, trace.active, context.trace = trace.active, False, None
+    try:
+        yield
+    finally:
+        trace.active, context.trace = was_active, trace
+
+
+def attempted(work: Callable[[], Any]) -> Any:
+    """The result of some work for which there is another way, or ``None`` if it fails."""
+    session = context.capture
+    refusal = session.refusal if session else None
+    try:
+        return work()
+    except (GradientWarning, MemoryError):
+        raise
+    except Exception:  # noqa: BLE001 - a user's rule may hand its cotangent to any code.
+        if session:
+            session.refusal = refusal
+        return None
 
 
 def mark_as_array(x: Any, as_array: bool) -> None:

@@ -26,6 +26,9 @@ class Tracer(Protocol):
     def constant(self, x: Any) -> TraceNode:
         """A node for a value that it does not track, as that is now."""
 
+    def before_write(self, target: Any, sources: Sequence[Any]) -> None:
+        """An array is about to be changed in place, by a value and some indices."""
+
     def pin(self, array: Any) -> None:
         """The contents of a plain array are about to be read without being recorded."""
 

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 Pull = Callable[["BackwardPass", "Node", Any, bool], None]
+Push = Callable[["Node", Sequence[Any]], Any]
 
 # By name. The rules of a library add theirs when the user's program has imported it.
 PRIMITIVES: dict[str, Primitive] = {}
@@ -36,6 +37,8 @@ class Primitive:
         label: What messages and listings call it, if not by its name.
         joint: One rule for all operands, which returns a tuple, in place of ``rules``.
         pull: Takes the whole backward step for a node. The rules then only say what is saved.
+        push: Takes the forward step for a node, from its operands' tangents to its results'.
+        batch: Runs it on a batch, if that does not follow from its structure.
         linear: It only moves or adds elements, or if it is elementwise, scales them by constants.
             Its derivative is then finite, and a mask of used elements passes through it exactly.
         multiple: ``fn`` returns a tuple. ``g`` is then a tuple, with ``None`` where unused.
@@ -50,10 +53,10 @@ class Primitive:
     """
 
     __slots__ = (
-        "_needs", "constant", "converts", "dynamic", "flat_slots", "fn", "fresh", "host_only",
-        "impure", "indexed", "is_contraction", "joint", "label", "linear", "multiple", "mutates",
-        "name", "never_raises", "pull", "rules", "signature", "starred", "structure", "ufunc",
-        "view",
+        "_needs", "batch", "constant", "converts", "dynamic", "flat_slots", "fn", "fresh",
+        "host_only", "impure", "indexed", "is_contraction", "joint", "label", "linear", "multiple",
+        "mutates", "name", "never_raises", "pull", "push", "rules", "signature", "starred",
+        "structure", "ufunc", "view",
     )  # fmt: skip
 
     def __init__(
@@ -65,6 +68,8 @@ class Primitive:
         label: str | None = None,
         joint: Rule | None = None,
         pull: Pull | None = None,
+        push: Push | None = None,
+        batch: Callable[[Any], Any] | None = None,
         linear: bool = False,
         multiple: bool = False,
         view: bool = False,
@@ -77,6 +82,7 @@ class Primitive:
         host_only: bool = False,
     ) -> None:
         self.name, self.label, self.fn, self.pull = name, label or name, fn, pull
+        self.push, self.batch = push, batch
         self._set_structure(structure)
         self.linear, self.multiple, self.view, self.mutates = linear, multiple, view, mutates
         self.converts, self.dynamic, self.never_raises = converts, dynamic, never_raises

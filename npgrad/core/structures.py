@@ -110,7 +110,17 @@ class Stacked(Structure):
 
 @dataclass(frozen=True)
 class Opaque(Structure):
-    """Any element of the result may depend on any of the operands'. It runs as a NumPy call."""
+    """Any element of the result may depend on any of the operands'. It runs as a NumPy call.
+
+    Attributes:
+        axis: If it acts along some axes of its one operand, and treats the others as a stack: the
+            name of the option that holds those axes.
+    """
+
+    axis: str | None = None
+
+
+ALONG_AXIS = Opaque("axis")
 
 
 def _apply_signature(signature: str, shapes: Sequence[Shape]) -> list[Shape] | None:

@@ -24,9 +24,10 @@ _SCALAR_KINDS = {kind: np.dtype(kind).kind for kind in SCALAR_TYPES}
 
 
 class Duck:
-    """Any array type of npgrad's own: a ``Value``, or the masked pass's cotangent."""
+    """Any array type of npgrad's own: a ``Value``, or a masked or batched cotangent."""
 
     __slots__ = ()
+    _can_be_assigned = True  # Whether an array can take its elements.
     _raw: Any  # Not ``_data``, which ``np.ma`` reads from any object that has it.
 
     def _intercept(self, op: Primitive, operands: tuple[Any, ...], options: dict[str, Any]) -> Any:

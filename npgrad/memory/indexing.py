@@ -220,6 +220,8 @@ def write(x: Any, index: Any, value: Any, op: Primitive = put) -> None:
         check_bounds(x._raw.shape, static, arrays)
     # An assignment takes the bare numbers of any subclass, in NumPy too.
     value = as_operand(np.asarray(value) if isinstance(value, np.ndarray) else value)
+    if isinstance(value, Duck) and not value._can_be_assigned:
+        raise TypeError("a batch of cotangents cannot be written into one array")
     link = link_of(x)
     storage = link.storage
     if op is put and not arrays and _is_same_view(x, static, value):

@@ -122,6 +122,8 @@ def mutate(op: Primitive, target: Any, value: Any, indices: Sequence[Any], regio
     if link is not None and link.storage.savers:  # An outer level has saved the buffer.
         link.storage.protect()
     trace = context.trace
+    if trace is not None:
+        trace.before_write(target, (value, *indices))
     if trace is not None and is_array(raw(target)) and not trace.node_of(target):
         if isinstance(target, Value) or not isinstance(target, Duck):
             if any(trace.node_of(x) for x in (value, *indices)):

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from npgrad.core.operands import as_array
+from npgrad.core.structures import ALONG_AXIS
 from npgrad.dispatch import Op
 from npgrad.memory.index_checks import lies_within
 from npgrad.transforms.gradients import stop_gradient
@@ -37,7 +38,14 @@ def _balance(g: Any, out: Any, axis: int) -> Any:
     return np.where(dominant, -np.where(dominant, 0, g).sum(axis=axis, keepdims=True), g)
 
 
-_balanced = Op("balanced_logits", lambda x, *, axis: x, _balance, label="a softmax", converts=True)
+_balanced = Op(
+    "balanced_logits",
+    lambda x, *, axis: x,
+    _balance,
+    label="a softmax",
+    structure=ALONG_AXIS,
+    converts=True,
+)
 
 
 def _shifted(x: Any, axis: int) -> Any:

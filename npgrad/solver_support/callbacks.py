@@ -257,4 +257,10 @@ def _handle(
         bound = signature.bind(*args, **kwargs)
     except TypeError:
         bound = None
-    return func(*args, **kwargs) if bound is None else rule(Solve(func, name, bound))
+    if bound is None:
+        return func(*args, **kwargs)
+    context.open_solves += 1
+    try:
+        return rule(Solve(func, name, bound))
+    finally:
+        context.open_solves -= 1

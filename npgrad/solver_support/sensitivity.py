@@ -12,8 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from npgrad.autodiff.backward import MaskedSweep, Seed, Sweep, backpropagate
+from npgrad.autodiff.backward import MaskedSweep, Seed, Sweep
 from npgrad.autodiff.masked_pass import Masked
+from npgrad.autodiff.transposition import Transposed
 from npgrad.core.interfaces import BackwardPass
 from npgrad.core.primitive import Primitive, tape_only
 from npgrad.core.tape import Node, Tape, next_order, node_on
@@ -39,13 +40,19 @@ def _refuse_trial_point(sweep: BackwardPass, node: Node, g: Any, owned: bool) ->
 
 
 # The ``op`` of a callback's argument, whose own derivative the tape does not know.
-_trial_point = Primitive("trial_point", tape_only, pull=_refuse_trial_point)
+# In forward mode its tangent is NaN, so that a result that depends on it is looked into.
+_trial_point = Primitive(
+    "trial_point",
+    tape_only,
+    pull=_refuse_trial_point,
+    push=lambda node, tangents: np.float64("nan"),
+)
 
 
-def _variable(x: Any, tape: Tape, op: Primitive | None = None) -> Any:
+def _variable(x: Any, tape: Tape) -> Any:
     """A private copy of ``x`` that is a new source on ``tape``."""
     x = x.copy() if isinstance(raw(x), np.ndarray) else x
-    return wrap(raw(x), (*live_nodes(x), Node(tape, op, (), {}, raw(x))))
+    return wrap(raw(x), (*live_nodes(x), Node(tape, _trial_point, (), {}, raw(x))))
 
 
 def gradient(f: Callable[[Any], Any], x: Any) -> Any:
@@ -125,7 +132,7 @@ class Local:
     def __init__(self, parameters: Parameters, f: Callable[..., Any], *x: Any) -> None:
         self.parameters, tape = parameters, parameters.tape
         self._start = next_order()
-        arguments = [_variable(each, tape, _trial_point) for each in x]
+        arguments = [_variable(each, tape) for each in x]
         self._source = node_on(tape, arguments[0]) if x else None
         nodes, tape.nodes = tape.nodes, None
         try:
@@ -177,22 +184,17 @@ class Local:
 
     def push(self, tangents: Any) -> Any:
         """The derivative along each row of ``tangents``; the first rows move one parameter each."""
-        tape = Tape()
-        tape.nodes = None
-        dummy = _variable(generic(self.value.shape), tape)
-        reached = self._sweep(dummy, sparse=False)
-        tape.active = False
-        directions: list[tuple[Any, Any, bool]] = []
+        pull = Transposed(lambda gs: self._sweep(gs[0], sparse=False), [generic(self.value.shape)])
+        directions: list[dict[Node, Any]] = []
         for node in self.parameters.nodes:
             units = np.eye(math.prod(node.shape)).reshape(-1, *node.shape)
             for phase in (1, 1j) if node.dtype.kind == "c" else (1,):
-                directions += [(node, unit * phase, True) for unit in units]
+                directions += [{node: unit * phase} for unit in units]
         columns = []
         for j in range(len(tangents)):
-            moved: Any = [(self._source, tangents[j], False), *directions[j : j + 1]]
-            sinks = [(node_on(tape, reached.get(node)), t, sparse) for node, t, sparse in moved]
-            seeds = [Seed(sink, t, sparse) for sink, t, sparse in sinks if sink is not None]
-            column = next(iter(backpropagate(seeds, symbolic=True).values()), None)
+            seeds = pull.seeds({self._source: tangents[j]})
+            seeds += pull.seeds(directions[j] if j < len(directions) else {}, sparse=True)
+            [column] = pull.push(seeds, symbolic=True)
             columns.append(np.zeros(self.value.shape) if column is None else as_constant(column))
         return np.stack(columns)
 

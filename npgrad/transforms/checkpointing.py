@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 import numpy as np
 
+from npgrad.autodiff.tangent_level import TangentLevel
 from npgrad.capture import session
 from npgrad.core.context import Choices, context
 from npgrad.core.interfaces import BackwardPass
@@ -177,7 +178,7 @@ class _Checkpoint(Wrapper):
             if isinstance(n, Node) and n.order < start
         ]
         tape = max(levels, key=lambda level: level.rank, default=None)
-        if not isinstance(tape, Tape):
+        if not isinstance(tape, Tape) or isinstance(tape, TangentLevel):  # That saves nothing.
             return result
         read = _sources([node_on(tape, x) for x in before + outputs], lambda order: order < start)
         call = Node(tape, _recomputation, tuple(read), {}, 0.0)

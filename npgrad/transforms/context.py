@@ -5,20 +5,23 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, Protocol, cast
 
-from npgrad.autodiff.cotangents import Basis
+from npgrad.autodiff.cotangents import Chunks
 from npgrad.capture.context import ObservingTracer
 from npgrad.core.context import Context
 from npgrad.core.context import context as _context
 from npgrad.core.interfaces import Capture
+
+# Gives a pass that maps the numbers of some directions to a list of stacks.
+PassMaker = Callable[[], Callable[[Any], list[Any]]]
 
 
 class TransformTracer(ObservingTracer, Protocol):
     """A trace that can record a loop over directions, and the calls of users' primitives."""
 
     def map_directions(
-        self, run: Callable[[Any], list[Any]], basis: Basis, unrolled: Callable[[], list[Any]]
+        self, make: PassMaker, chunks: Chunks, unrolled: Callable[[], list[Any]]
     ) -> list[Any]:
-        """What ``unrolled`` gives, which stacks each result of ``run`` over the directions."""
+        """What ``unrolled`` gives, which joins each result of a new pass over the chunks."""
 
     def with_one_traced(self, args: tuple[Any, ...], kwargs: Any) -> tuple[Any, ...]:
         """Equal arguments with which a call is recorded, so that its result is not frozen."""

@@ -12,6 +12,7 @@ import numpy as np
 
 from npgrad.autodiff.cotangents import conjugate, zeros_for
 from npgrad.autodiff.masked_pass import Masked
+from npgrad.batching.directions import count_of_directions, direction, stacked
 from npgrad.capture import session
 from npgrad.capture.call_hooks import entered, replace_callee
 from npgrad.capture.shadow_buffers import ADOPTED
@@ -22,7 +23,7 @@ from npgrad.core.pickle_names import permanent
 from npgrad.core.pytree import flatten, map_leaves
 from npgrad.core.values import (
     SCALAR_TYPES,
-    Value,
+    Duck,
     duplicate,
     is_array,
     is_differentiated,
@@ -145,7 +146,7 @@ class CustomPrimitive(PicklesByName):
                     "differentiated as a positional argument of its own."
                 )
             )
-        if not any(isinstance(x, Value | Masked) for x in call.operands):
+        if not any(isinstance(x, Duck) for x in call.operands):
             if context.trace is not None:
                 context.trace.observer.runs_unseen(self._fn)
             return self._checked(self._fn(*args, **kwargs))
@@ -200,6 +201,9 @@ class CustomPrimitive(PicklesByName):
         masked = [g for g in gs if isinstance(g, Masked)]
 
         def contribution(place: Any, x: Any, gs: Any) -> Any:
+            if count := count_of_directions(gs):  # The user's rule expects one direction.
+                each = ([direction(g, i) for g in gs] for i in range(count))
+                return stacked([contribution(place, x, single) for single in each])
             # Copies both ways, as for the function.
             args, kwargs = call.arguments(map(_own, arrays))
             filled = [
@@ -217,7 +221,8 @@ class CustomPrimitive(PicklesByName):
                 return contribution(place, x, gs)
             except Exception:  # noqa: BLE001 - the rule hands g to code that needs a plain array.
                 plain = contribution(place, x, [getattr(g, "value", g) for g in gs])
-                return masked[0].restricted(plain, np.any([np.any(g.used) for g in masked]))
+                is_used = functools.reduce(np.logical_or, [np.any(g.used) for g in masked])
+                return masked[0].restricted(plain, is_used)
 
         return [
             (masked_contribution(place, x) if masked else contribution(place, x, gs))

@@ -1,42 +1,79 @@
-"""Forward mode: directions of the arguments, pushed through a recorded call."""
+"""Forward mode: directions of the arguments, pushed through a call."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from npgrad.autodiff.backward import Seed, backpropagate
+import numpy as np
+
+from npgrad.autodiff.backward import sum_is_finite
 from npgrad.autodiff.cotangents import zeros_for
+from npgrad.autodiff.forward import ForwardPass
+from npgrad.autodiff.tangent_level import TangentLevel
+from npgrad.autodiff.transposition import Transposed
+from npgrad.core import gc_pause
 from npgrad.core.context import context
-from npgrad.core.tape import Tape, node_on
-from npgrad.errors import GradientLostError, NonDifferentiableError
-from npgrad.transforms.linearize import Linearization, track
+from npgrad.transforms.linearize import Linearization
 
 
 class Pushforward:
-    """Forward mode: the pullback, recorded once on a dummy cotangent, then transposed."""
+    """For a finished call whose operations are all still on its tape."""
 
-    def __init__(self, forward: Linearization) -> None:
-        tape = Tape()
-        tape.nodes = None  # No value of this level reaches the user.
-        pairs = zip(forward.outputs, forward.sinks, strict=True)
-        dummies = [node and track(zeros_for(y)[()], tape) for y, node in pairs]
-        self.sources = [node_on(tape, dummy) for dummy in dummies]
-        context.transforms += 1
-        try:
-            self.sinks = [node_on(tape, g) for g in forward.pull(dummies, symbolic=True)]
-        except GradientLostError as error:
-            raise NonDifferentiableError(
-                "forward mode needs every derivative rule to be NumPy calls on g, but one "
-                f"handed g to other code ({str(error).splitlines()[0]}) Use vjp, grad or jacobian."
-            ) from error
-        finally:
-            context.transforms -= 1
-            tape.active = False
+    def __init__(self, call: Linearization) -> None:
+        self._call, self._pass = call, ForwardPass(call.sinks)
+        self._transposed: Transposed | None = None
 
+    @gc_pause.paused
     def push(self, tangents: Sequence[Any], *, sparse: bool = False) -> list[Any]:
         """From one tangent for each input to one for each output; ``None`` stands for zero."""
-        pairs = zip(self.sinks, tangents, strict=True)
-        seeds = [Seed(node, t, sparse) for node, t in pairs if node is not None and t is not None]
-        reached = backpropagate(seeds)
-        return [None if node is None else reached.get(node) for node in self.sources]
+        call = self._call
+        seeds = dict(zip(call.sources, tangents, strict=True))
+        with np.errstate(all="ignore"):
+            pushed = self._pass.run(seeds)
+            if sum_is_finite([t for t in pushed if t is not None]):
+                return pushed
+        # Only a backward pass knows which elements the results leave unused.
+        context.counts.masked_passes += 1
+        moving = [i for i, sink in enumerate(call.sinks) if sink is not None]
+        if self._transposed is None:
+
+            def pull(dummies: list[Any]) -> dict[Any, Any]:
+                gs = map(dict(zip(moving, dummies, strict=True)).get, range(len(pushed)))
+                return dict(zip(call.sources, call.pull(list(gs), symbolic=True), strict=True))
+
+            self._transposed = Transposed(pull, [zeros_for(call.outputs[i]) + 1 for i in moving])
+        found = self._transposed.push(self._transposed.seeds(seeds, sparse))
+        return list(map(dict(zip(moving, found, strict=True)).get, range(len(pushed))))
+
+
+class ForwardCall(Linearization):
+    """A call along one direction, which keeps no tape of its operations.
+
+    ``directions`` takes the call before it starts, and gives a tangent for each of its inputs.
+    """
+
+    tape: TangentLevel
+
+    def __init__(
+        self,
+        f: Callable[..., Any],
+        args: Sequence[Any],
+        directions: Callable[[Linearization], list[Any]],
+    ) -> None:
+        self._directions, chosen = directions, range(len(args))
+        names = [f"argument {i}" for i in chosen]
+        super().__init__(f, tuple(args), {}, chosen, names, tape=TangentLevel())
+
+    def _prepare(self) -> None:
+        # Copies, since the function may overwrite the caller's arrays.
+        self._seeds = [t if t is None else t.copy() for t in self._directions(self)]
+        for source, t in zip(self.sources, self._seeds, strict=True):
+            if source is not None:
+                self.tape.seed(source, t)
+
+    def tangents(self) -> list[Any]:
+        """One for each output of the finished call, or ``None`` for zero."""
+        if self.tape.has_forgotten:
+            return self.tape.tangents_of(self.sinks)
+        return Pushforward(self).push(self._seeds)

@@ -19,7 +19,7 @@ from npgrad.core.values import SCALAR_TYPES, Value, is_differentiated, raw
 from npgrad.core.wrapper import Wrapper
 from npgrad.errors import NonDifferentiableError, describe_type
 from npgrad.numpy_api.rule_support import stop_gradient_op
-from npgrad.transforms.forward_mode import Pushforward
+from npgrad.transforms.forward_mode import ForwardCall
 from npgrad.transforms.linearize import (
     Form,
     Linearization,
@@ -126,11 +126,6 @@ def value_and_grad(
     return _Gradient(f, argnums, has_aux, value=True)
 
 
-def _record_all(f: Callable[..., Any], args: Sequence[Any], outlives: bool) -> Linearization:
-    chosen = range(len(args))
-    return Linearization(f, tuple(args), {}, chosen, [f"argument {i}" for i in chosen], outlives)
-
-
 def _directions(given: Any, tree: Tree | None, values: Sequence[Any], what: str) -> list[Any]:
     """The user's cotangents or tangents, checked against the values that they belong to."""
     parts = zip(flatten_like(tree, given, what), values, paths(tree, what), strict=True)
@@ -146,7 +141,8 @@ def vjp(f: Callable[..., Any], *args: Any) -> tuple[Any, Callable[[Any], tuple[A
     ``pullback(g)`` takes the gradient of a loss in the value, and gives a tuple with the gradient
     in each argument. It can be called any number of times.
     """
-    call = _record_all(f, args, outlives=True)
+    chosen = range(len(args))
+    call = Linearization(f, args, {}, chosen, [f"argument {i}" for i in chosen], outlives=True)
     value = call.finish(call.result)
 
     def pullback(g: Any) -> tuple[Any, ...]:
@@ -157,14 +153,21 @@ def vjp(f: Callable[..., Any], *args: Any) -> tuple[Any, Callable[[Any], tuple[A
 
 
 def jvp(f: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, Any]:
-    """The value of ``f(*primals)``, and its derivative in the direction ``tangents``."""
+    """The value of ``f(*primals)``, and its derivative in the direction ``tangents``.
+
+    This is forward mode. It keeps no tape, so a long simulation takes constant memory.
+    """
     if not isinstance(primals, tuple | list) or not isinstance(tangents, tuple | list):
         raise TypeError("jvp takes tuples, with one entry for each argument: jvp(f, (x,), (v,))")
-    with _record_all(f, primals, outlives=False) as call:
+
+    def directions(call: Linearization) -> list[Any]:
+        return _directions(tangents, call.tree, call.inputs, "tangents")
+
+    with ForwardCall(f, primals, directions) as call:
         value = call.finish(call.result)
-        pushed = Pushforward(call).push(_directions(tangents, call.tree, call.inputs, "tangents"))
+        pushed = call.tangents()
         leaves = [
-            call.as_result(deliver_like(zeros_for(y) if t is None else t, y, Form.TRACED))
+            call.as_result(deliver_like(zeros_for(y) if t is None else t.copy("K"), y, Form.TRACED))
             if is_numeric(y)
             else None
             for y, t in zip(call.outputs, pushed, strict=True)

@@ -1,74 +1,25 @@
-"""Full Jacobians and Hessians, one row or one column at a time."""
+"""Jacobians and Hessians, from a batch of their rows or of their columns at a time."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from npgrad.autodiff.cotangents import Basis, beside, conjugate, dtype_of
+from npgrad.autodiff.cotangents import beside, dtype_of
 from npgrad.core import forks
 from npgrad.core.pickle_names import permanent
-from npgrad.core.pytree import unflatten
+from npgrad.core.pytree import paths, unflatten
 from npgrad.core.values import raw
-from npgrad.device.cpu import CPU
 from npgrad.device.registry import device_of
-from npgrad.errors import GradientWarning, NonDifferentiableError
-from npgrad.transforms.context import context
-from npgrad.transforms.forward_mode import Pushforward
+from npgrad.errors import NonDifferentiableError
+from npgrad.transforms.batched_passes import by_columns, by_rows, is_complex, size_of
 from npgrad.transforms.gradients import Argnums, Transformed, grad
 from npgrad.transforms.linearize import Linearization, form_of, hand_back, is_numeric
 
-# blocks[i][j] is the derivative of output i in input j, as a stack of its rows or its columns.
-Blocks = list[list[Any]]
-MAX_UNROLLED = 8  # Under jit, more directions than this become a loop.
 _PEAK = 3  # The rows, their stack, and that in the order of the result.
 _ALWAYS_FITS = 1 << 26  # Bytes.
-
-
-def _stacks(
-    sweep: Callable[..., list[Any]], values: Sequence[Any], which: int, unit: complex = 1
-) -> list[Any]:
-    """Each result of a sweep, stacked over the directions along the elements of one value."""
-    x = values[which]
-    directions = Basis(np.shape(raw(x)), dtype_of(x), unit)
-
-    def run(direction: Any) -> list[Any]:
-        seeds = [beside(direction, x) if i == which else None for i in range(len(values))]
-        return sweep(seeds, sparse=True)
-
-    def unrolled() -> list[Any]:
-        stacks = zip(*map(run, directions), strict=True)
-        return [None if stack[0] is None else np.stack(stack) for stack in stacks]
-
-    trace = context.trace
-    if trace and trace.active and not context.transforms and np.size(x) > MAX_UNROLLED:
-        if device_of(raw(x)) is CPU:
-            return trace.map_directions(run, directions, unrolled)
-    return unrolled()
-
-
-def _by_rows(call: Linearization) -> Blocks:
-    blocks: Blocks = [[None] * len(call.inputs) for _ in call.outputs]
-    for i, y in enumerate(call.outputs):
-        if call.sinks[i] is not None and np.size(y):
-            real = _stacks(call.pull, call.outputs, i)
-            if dtype_of(y).kind == "c":
-                pairs = zip(real, _stacks(call.pull, call.outputs, i, -1j), strict=True)
-                blocks[i] = [None if a is None else a + b * 1j for a, b in pairs]
-            else:
-                blocks[i] = [None if g is None else conjugate(g) for g in real]
-    return blocks
-
-
-def _by_columns(call: Linearization, forward: Pushforward) -> Blocks:
-    blocks: Blocks = [[None] * len(call.inputs) for _ in call.outputs]
-    for j, x in enumerate(call.inputs):
-        if x is not None and np.size(x):
-            for i, stack in enumerate(_stacks(forward.push, call.inputs, j)):
-                blocks[i][j] = stack
-    return blocks
 
 
 def _check_size(call: Linearization) -> None:
@@ -84,90 +35,177 @@ def _check_size(call: Linearization) -> None:
         raise MemoryError(
             f"this matrix of {rows:,} x {sum(map(np.size, xs)):,} derivatives needs "
             f"{size / 1e9:,.1f} GB, and {_PEAK} times that while it is built, but "
-            f"{free / 1e9:,.1f} GB are free. npgrad.hvp, vjp and jvp multiply by it without "
-            "forming it."
+            f"{free / 1e9:,.1f} GB are free. If most of them are 0, pass sparse=True. npgrad.hvp, "
+            "vjp and jvp multiply by it without forming it."
         )
 
 
-def _try_forward(call: Linearization) -> Pushforward | None:
-    """Forward mode, if it is the cheaper direction and every rule allows it."""
-    columns = sum(np.size(x) for x in call.inputs if x is not None)
-    rows = sum(np.size(y) for y, node in zip(call.outputs, call.sinks, strict=True) if node)
-    # Recording the pullback costs about as much as three more columns.
-    if columns + 3 >= rows or any(_is_complex(x) for x in call.inputs):
+def _blocks(call: Linearization) -> list[list[Any]]:
+    """For each output and each input, the derivatives with the shape ``output + input``."""
+    _check_size(call)
+    moving = [y if sink else None for y, sink in zip(call.outputs, call.sinks, strict=True)]
+    rows, columns = (sum(map(size_of, leaves)) for leaves in (moving, call.inputs))
+    stacks = by_columns(call, np.arange(columns), columns) if 0 < columns < rows else None
+    if stacks is not None:
+        return [
+            [_block(part, y, x, True) for x, part in _parts(stack, call.inputs)]
+            for y, stack in zip(call.outputs, stacks, strict=True)
+        ]
+    stacks = [None] * len(call.inputs)
+    if rows and columns:
+        is_moving = np.repeat(list(map(bool, call.sinks)), list(map(size_of, call.outputs)))
+        stacks = by_rows(call, np.where(is_moving, np.cumsum(is_moving) - 1, -1), rows)
+    by_input = [[part for _, part in _parts(stack, moving)] for stack in stacks]
+    return [
+        [_block(parts[i], y, x, False) for x, parts in zip(call.inputs, by_input, strict=True)]
+        for i, y in enumerate(call.outputs)
+    ]
+
+
+def _parts(stack: Any, leaves: list[Any]) -> list[tuple[Any, Any]]:
+    """Each leaf, with the directions along its elements."""
+    found, start = [], 0
+    for x in leaves:
+        end = start + size_of(x)
+        found.append((x, None if stack is None or start == end else stack[start:end]))
+        start = end
+    return found
+
+
+def _block(stack: Any, y: Any, x: Any, are_columns: bool) -> Any:
+    if x is None or not is_numeric(y):
         return None
-    session = context.capture
-    refusal = session.refusal if session else None
-    try:
-        return Pushforward(call)
-    except GradientWarning:
-        raise
-    except Exception:  # noqa: BLE001 - a user's rule may hand g to anything; reverse mode decides.
-        if session:
-            session.refusal = refusal
-        return None
-
-
-def _is_complex(x: Any) -> bool:
-    return is_numeric(x) and dtype_of(x).kind == "c"
-
-
-def _assemble(stack: Any, y: Any, x: Any, by_rows: bool) -> Any:
     shape = np.shape(raw(y)) + np.shape(raw(x))
-    dtype = np.result_type(dtype_of(x), 1j if _is_complex(y) else 1.0)
+    dtype = np.result_type(dtype_of(x), 1j if is_complex(y) else 1.0)
     if stack is None:
         return beside(np.zeros(shape, dtype), x)[()]
-    stack = stack if by_rows else beside(np.moveaxis(stack, 0, -1), x)
-    block = stack.astype(dtype, order="C", copy=False).reshape(shape)
+    if stack.dtype.kind == "c" and dtype.kind == "f":
+        stack = stack.real
+    if are_columns:
+        stack = beside(np.moveaxis(stack, 0, -1), x)
+    block = np.copy(stack.astype(dtype, copy=False), "C").reshape(shape)
     return block if shape else block[()]
 
 
 def matrix_of(call: Linearization) -> Any:
     """The Jacobian, as a matrix, of a finished call from one real array to one array."""
-    _check_size(call)
-    forward = _try_forward(call)
-    [[stack]] = _by_columns(call, forward) if forward else _by_rows(call)
-    [y], [x] = call.outputs, call.inputs
-    return hand_back(_assemble(stack, y, x, not forward).reshape(-1, np.size(x)), call.form)
+    [[block]] = _blocks(call)
+    return hand_back(np.reshape(block, (-1, np.size(call.inputs[0]))), call.form)
 
 
 @permanent("_Jacobian")
 class _Jacobian(Transformed):
+    _sparse = _symmetric = False  # Pickles of earlier releases have neither.
+
+    def __init__(
+        self, f: Callable[..., Any], argnums: Argnums, sparse: bool, symmetric: bool = False
+    ) -> None:
+        super().__init__(f, argnums)
+        self._sparse, self._symmetric = sparse, symmetric
+
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         with self._record(args, kwargs) as call:
             call.finish(call.result)
-            if any(map(_is_complex, call.inputs)) and any(map(_is_complex, call.outputs)):
+            if any(map(is_complex, call.inputs)) and any(map(is_complex, call.outputs)):
                 raise NonDifferentiableError(
                     "a complex result has no single Jacobian in a complex input unless it is "
                     "holomorphic. Pass the real and imaginary parts as real arguments, or use jvp."
                 )
-            _check_size(call)
-            forward = _try_forward(call)
-            blocks = _by_columns(call, forward) if forward else _by_rows(call)
+            return self._sparse_result(call) if self._sparse else self._dense_result(call)
 
-        def in_inputs(y: Any, row: list[Any]) -> Any:
-            leaves = []
-            for given, x, stack in zip(call.given, call.inputs, row, strict=True):
-                if x is not None:
-                    x = hand_back(_assemble(stack, y, x, not forward), form_of(given))
-                leaves.append(x)
+    def _dense_result(self, call: Linearization) -> Any:
+        def in_inputs(row: list[Any]) -> Any:
+            pairs = zip(row, call.given, strict=True)
+            leaves = [
+                block if block is None else hand_back(block, form_of(x)) for block, x in pairs
+            ]
             return self._select(unflatten(call.tree, leaves))
 
-        pairs = zip(call.outputs, blocks, strict=True)
+        pairs = zip(call.outputs, _blocks(call), strict=True)
         return unflatten(
-            call.out_tree, [in_inputs(y, row) if is_numeric(y) else None for y, row in pairs]
+            call.out_tree, [in_inputs(row) if is_numeric(y) else None for y, row in pairs]
         )
 
+    def _sparse_result(self, call: Linearization) -> Any:
+        with forks.importing:  # It needs SciPy.
+            from npgrad.transforms.sparse_jacobians import sparse_jacobian
 
-def jacobian(f: Callable[..., Any], argnums: Argnums = 0) -> Callable[..., Any]:
-    """The function that computes the Jacobian of ``f``, with shape ``output + input``.
+        matrix = sparse_jacobian(call, self._symmetric)
+        if self._single:
+            return matrix.whole()
+        assert call.tree is not None
+        sizes, spans = iter(map(size_of, call.inputs)), [slice(0)]
+        for argument in call.tree.children:
+            start = spans[-1].stop
+            spans.append(slice(start, start + sum(next(sizes) for _ in paths(argument, ""))))
+        rows = [
+            tuple(matrix.block(rows, columns) for columns in spans[1:])
+            for rows in (spans[1:] if self._symmetric else [slice(None)])
+        ]
+        return tuple(rows) if self._symmetric else rows[0]
 
-    It goes by rows or by columns, whichever are fewer. For nested results and arguments it gives
-    the structure of the result, with the structure of the argument at each leaf.
+
+def jacobian(
+    f: Callable[..., Any], argnums: Argnums = 0, *, sparse: bool = False
+) -> Callable[..., Any]:
+    """Return a function that computes the Jacobian of `f`.
+
+    It goes by rows or by columns, whichever are fewer, and takes a batch of them at a time.
+
+    Parameters
+    ----------
+    f : callable
+        Returns an array, a number, or a container of them.
+    argnums : int or tuple of int
+        Which positional argument to differentiate. A tuple gives a tuple of Jacobians.
+    sparse : bool
+        Find the entries that can differ from 0, and compute only those. This needs SciPy.
+
+    Returns
+    -------
+    callable
+        Takes the arguments of `f`, and gives an array of shape ``output + input``. For nested
+        results and arguments it gives the structure of the result, with the structure of the
+        argument at each leaf. With `sparse` it gives one ``scipy.sparse.csr_array``, with a row
+        for each element of the result and a column for each element of the argument.
+
+    Examples
+    --------
+    >>> import numpy as np, npgrad
+    >>> npgrad.jacobian(lambda x: x[1:] * x[:-1])(np.array([1.0, 2.0, 3.0]))
+    array([[2., 1., 0.],
+           [0., 3., 2.]])
+    >>> npgrad.jacobian(np.diff, sparse=True)(np.ones(1000)).nnz
+    1998
     """
-    return _Jacobian(f, argnums)
+    return _Jacobian(f, argnums, sparse)
 
 
-def hessian(f: Callable[..., Any], argnums: Argnums = 0) -> Callable[..., Any]:
-    """The function that computes the Hessian of a real scalar function."""
-    return _Jacobian(grad(f, argnums), argnums)
+def hessian(
+    f: Callable[..., Any], argnums: Argnums = 0, *, sparse: bool = False
+) -> Callable[..., Any]:
+    """Return a function that computes the Hessian of `f`.
+
+    Parameters
+    ----------
+    f : callable
+        Returns a real scalar.
+    argnums : int or tuple of int
+        Which positional argument to differentiate. A tuple gives a tuple of rows of blocks.
+    sparse : bool
+        Find the entries that can differ from 0, and compute only those. This needs SciPy.
+
+    Returns
+    -------
+    callable
+        Takes the arguments of `f`, and gives an array of shape ``input + input``. With `sparse` it
+        gives a ``scipy.sparse.csr_array``, with a row and a column for each element.
+
+    Examples
+    --------
+    >>> import numpy as np, npgrad
+    >>> npgrad.hessian(lambda x: np.sum(x**3), sparse=True)(np.array([1.0, 2.0])).toarray()
+    array([[ 6.,  0.],
+           [ 0., 12.]])
+    """
+    return _Jacobian(grad(f, argnums), argnums, sparse, symmetric=True)

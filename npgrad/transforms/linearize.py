@@ -162,17 +162,19 @@ class Linearization:
         chosen: Sequence[int],
         names: Sequence[str],
         outlives: bool = False,
+        tape: Tape | None = None,
     ) -> None:
         """Call ``f``, tracking the ``chosen`` arguments, which errors call by ``names``.
 
         If the record ``outlives`` the transform, it lasts as long as this object does.
         """
-        self.tape = tape = Tape()
+        self.tape = tape = tape or Tape()
         self.given, self.tree = flatten(tuple([args[i] for i in chosen]))
         self.given, frozen = _off_the_tape(self.given, self.tree)
         self.inputs = [self._input(i, leaf, names) for i, leaf in enumerate(self.given)]
         self.sources = [node_on(tape, x) for x in self.inputs]
         self.form = max([Form.PLAIN, *map(form_of, self.given)])
+        self._prepare()
         # New handles, since ``f`` may reshape or overwrite the ones that it gets.
         leaves = [
             given if x is None or i in frozen else _as_given(wrap(x._raw, x._nodes), given)
@@ -206,6 +208,9 @@ class Linearization:
             context.outermost = outer
         if outlives:
             weakref.finalize(self, tape.release).atexit = False
+
+    def _prepare(self) -> None:
+        """For subclasses: the inputs are known, and the function is about to run."""
 
     def _counters(self) -> set[Node]:
         """The inputs that are ints beside floats in a container, and so are sizes or switches."""

@@ -11,7 +11,7 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from npgrad.autodiff.masked_pass import share
 from npgrad.core.operands import as_array
-from npgrad.core.structures import Reduction
+from npgrad.core.structures import ALONG_AXIS, Reduction
 from npgrad.core.summation import for_sum
 from npgrad.dispatch import Op
 from npgrad.numpy_api.define import composite
@@ -89,9 +89,15 @@ def _running_extremum_vjp(g: Any, x: Any, out: Any, ufunc: np.ufunc) -> Any:
     return share(_carry_back(evenly(g, np.maximum(seen - earlier, 1), x), stands, share), wins)
 
 
-running_sum = Op("np.cumsum", lambda x, *, axis: x.cumsum(axis), _cumsum_vjp, linear=True)
+running_sum = Op(
+    "np.cumsum", lambda x, *, axis: x.cumsum(axis), _cumsum_vjp, linear=True, structure=ALONG_AXIS
+)
 running_product = Op(
-    "np.cumprod", lambda x, *, axis: x.cumprod(axis), _cumprod_vjp, never_raises=True
+    "np.cumprod",
+    lambda x, *, axis: x.cumprod(axis),
+    _cumprod_vjp,
+    never_raises=True,
+    structure=ALONG_AXIS,
 )
 running_extremum = Op(
     "running_extremum",

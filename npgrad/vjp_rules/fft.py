@@ -11,6 +11,7 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from npgrad.autodiff.masked_pass import Masked
 from npgrad.core.operands import as_array
+from npgrad.core.structures import ALONG_AXIS
 from npgrad.dispatch import Op
 from npgrad.errors import warn
 from npgrad.numpy_api.define import composite
@@ -49,6 +50,7 @@ def _primitive(func: Callable[..., Any], transposed: Callable[..., Any] | None =
         f"np.fft.{func.__name__}",
         lambda x, *, n, axis, norm: func(x, n, axis, norm),
         rule,
+        structure=ALONG_AXIS,
         never_raises=True,
     )
     return op

@@ -11,6 +11,7 @@ from npgrad.autodiff.masked_pass import kink
 from npgrad.core.operands import as_array
 from npgrad.core.primitive import Unlisted
 from npgrad.core.rule_binding import Rule, parameters
+from npgrad.core.structures import Elementwise
 from npgrad.core.summation import wide
 from npgrad.dispatch import Op
 from npgrad.numpy_api.rule_support import may_need_derivative
@@ -34,7 +35,12 @@ def _slope_vjp(
 
 
 _slope = Op(
-    "slope", lambda value, *operands, rules: value, label="a slope", joint=_slope_vjp, converts=True
+    "slope",
+    lambda value, *operands, rules: value,
+    structure=Elementwise(),
+    label="a slope",
+    joint=_slope_vjp,
+    converts=True,
 )
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from npgrad.core.operands import as_array
+from npgrad.core.structures import ALONG_AXIS
 from npgrad.dispatch import Op
 from npgrad.memory.indexing import read, scatter_add
 from npgrad.numpy_api.define import composite, constant
@@ -68,9 +69,25 @@ def _partition_vjp(g: Any, x: Any, out: Any, axis: int) -> Any:
     return _unsort(g, x, _ranks(out)).swapaxes(axis, -1)
 
 
-_sort = Op("np.sort", lambda x, *, axis, kind: np.sort(x, axis, kind), _sort_vjp, never_raises=True)
-_argsort = Op("np.argsort", lambda x, *, axis, kind: np.argsort(x, axis, kind), never_raises=True)
-_partition = Op("np.partition", lambda x, *, kth, axis: np.partition(x, kth, axis), _partition_vjp)
+_sort = Op(
+    "np.sort",
+    lambda x, *, axis, kind: np.sort(x, axis, kind),
+    _sort_vjp,
+    never_raises=True,
+    structure=ALONG_AXIS,
+)
+_argsort = Op(
+    "np.argsort",
+    lambda x, *, axis, kind: np.argsort(x, axis, kind),
+    never_raises=True,
+    structure=ALONG_AXIS,
+)
+_partition = Op(
+    "np.partition",
+    lambda x, *, kth, axis: np.partition(x, kth, axis),
+    _partition_vjp,
+    structure=ALONG_AXIS,
+)
 order_statistics = Op(
     "order_statistics",
     lambda x, ranks: np.sort(x, -1).reshape(-1)[ranks],

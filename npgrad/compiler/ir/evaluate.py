@@ -6,12 +6,12 @@ differentiate a graph, and how it becomes part of another trace.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from npgrad.autodiff.cotangents import Basis
+from npgrad.autodiff.cotangents import Chunks
 from npgrad.capture.tie_detection import note_equal
 from npgrad.compiler.ir.buffer_plan import plan_memory, writable_copy
 from npgrad.compiler.ir.graph import Equation, Graph, Var
@@ -57,14 +57,8 @@ def _forget_dead(
             values.pop(var, None)
 
 
-def stack_directions(body: Callable[..., Sequence[Any]], basis: Basis, *operands: Any) -> list[Any]:
-    """Each result of ``body(direction, *operands)``, stacked over the directions of a basis."""
-    rows = [body(direction, *operands) for direction in basis]
-    return [np.stack(stack) for stack in zip(*rows, strict=True)]
-
-
-def _for_each_direction(*operands: Any, body: Graph, basis: Basis) -> list[Any]:
-    return stack_directions(lambda *data: run_plain(body, data), basis, *operands)
+def _for_each_direction(*operands: Any, body: Graph, chunks: Chunks) -> list[Any]:
+    return chunks.joined(lambda *data: run_plain(body, data), *operands)
 
 
 for_each_direction = Primitive(
@@ -123,7 +117,7 @@ def _apply(equation: Equation, operands: list[Any]) -> Sequence[Any]:
         return ()
     if op is for_each_direction:
         body = options["body"]
-        return stack_directions(lambda *xs: evaluate(body, xs), options["basis"], *operands)
+        return options["chunks"].joined(lambda *xs: evaluate(body, xs), *operands)
     start = next_order()
     if op.mutates:
         result = mutate(op, first, operands[1], operands[2:], options["region"])

@@ -6,7 +6,6 @@ The tests set ``ENABLED``, and then that is done after tracing and after every p
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Callable, Sequence
 from typing import ParamSpec, TypeVar
 
@@ -127,9 +126,9 @@ def _result_shapes(equation: Equation) -> list[tuple[int, ...]] | None:
 
 
 def _loop_error(equation: Equation) -> str | None:
-    body, count = equation.options["body"], math.prod(equation.options["basis"].shape)
+    body, count = equation.options["body"], equation.options["chunks"].count
     if [x.type for x in body.inputs[1:]] != [x.type for x in equation.inputs]:
         return "has a body that takes other types"
-    if [(count, *y.shape) for y in body.outputs] != [y.shape for y in equation.outputs]:
+    if [(count, *y.shape[1:]) for y in body.outputs] != [y.shape for y in equation.outputs]:
         return "has a body whose results do not stack to its own"
     return None

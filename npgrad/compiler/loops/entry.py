@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from npgrad.autodiff.tangent_level import TangentLevel
 from npgrad.autodiff.ties import Tie
 from npgrad.capture.context import context, running_session
 from npgrad.capture.loop_hooks import EXHAUSTED
@@ -53,6 +54,8 @@ def enter(compiled: CompiledLoop, surroundings: Surroundings, handling: tuple[in
     taped = frozenset([i for i, x in enumerate(operands) if is_differentiated(x)])
     generators = [surroundings[source] for source in compiled.interface.generators]
     inputs, states = list(map(raw, operands)), draws.save(generators)
+    levels = {node.level for i in taped for node in live_nodes(operands[i])}
+    only_forward = all(isinstance(level, TangentLevel) for level in levels)
     warns, strict = handling
     compiled.needs_tests |= bool(strict)  # LLVM may drop an operation, and so its flag.
 
@@ -61,7 +64,14 @@ def enter(compiled: CompiledLoop, surroundings: Surroundings, handling: tuple[in
             routine = compiled.tested if compiled.needs_tests else compiled.routine
             derivative = routine.derivative(taped, PLAIN) if taped else None
             log = draws.rewind(generators, states, compiled.interface.samplers)
-            run = routine.run(inputs, derivative, log, limit, (strict, strict | warns))
+            run = routine.run(
+                inputs,
+                derivative,
+                log,
+                limit,
+                (strict, strict | warns),
+                keeps_tape=not only_forward,
+            )
             if compiled.needs_tests or not (
                 warns | strict and float_errors.may_have_happened(run.float_flags)
             ):

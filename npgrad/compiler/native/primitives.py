@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,16 +17,20 @@ import numpy as np
 from npgrad.autodiff.backward import MaskedSweep
 from npgrad.autodiff.masked_pass import Masked
 from npgrad.autodiff.ties import Probe
+from npgrad.batching.calls import BatchCall
+from npgrad.batching.directions import stack_of
 from npgrad.compiler.ir.guards import GuardFailed
+from npgrad.compiler.native.batches import for_each_run
 from npgrad.compiler.native.callbacks import Log, Mode
-from npgrad.compiler.native.machine import Findings, allocate
+from npgrad.compiler.native.machine import allocate
 from npgrad.compiler.native.marks import conjugated, is_used, marked
 from npgrad.compiler.native.program import Buffer, Control
 from npgrad.compiler.native.routine import Routine, Run, Slots
 from npgrad.core.interfaces import BackwardPass
+from npgrad.core.operands import as_array
 from npgrad.core.primitive import Unlisted
 from npgrad.core.tape import Node
-from npgrad.core.values import Value, is_differentiated, raw, wrap
+from npgrad.core.values import Duck, is_differentiated, raw, wrap
 from npgrad.dispatch import Op, apply
 
 PLAIN = Mode()
@@ -57,6 +62,7 @@ class Plan:
         taped: The inputs for which it prepares a backward pass.
         effects: The log of its draws.
         holds: Whether another run has ended as the first one did, which a replay has to.
+        stack: The shape of a batch of runs. The first axes of each operand broadcast to it.
     """
 
     routine: Routine
@@ -65,6 +71,7 @@ class Plan:
     taped: Slots
     effects: Log
     holds: Callable[[Run], bool] | None = None
+    stack: tuple[int, ...] = ()
 
     def run(self, inputs: Sequence[Any], mode: Mode = PLAIN) -> Run:
         derivative = self.routine.derivative(self.taped, mode) if self.taped else None
@@ -89,7 +96,10 @@ def _boxed(obj: object) -> Any:
 
 
 def _run(*inputs: Any, plan: Unlisted[Plan]) -> list[Any]:
-    return plan.value.results(plan.value.run(inputs))
+    job = plan.value
+    if not job.stack:
+        return job.results(job.run(inputs))
+    return for_each_run(lambda *xs: job.results(job.run(xs)), job.stack, inputs, job.routine)
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,11 +108,19 @@ class _Pullback:
     mode: Mode
     seeded: Sequence[int]  # The outputs that have a cotangent.
     wanted: Sequence[int]  # The inputs that get one.
+    stack: tuple[int, ...]  # As in a plan. The directions of a pass add an axis to that of its run.
 
 
 def _pull(box: Any, *operands: Any, pullback: Unlisted[_Pullback]) -> list[Any]:
     """From the run, its inputs and the cotangents of its outputs, to those of its inputs."""
-    job, run = pullback.value, box[()]
+    job = pullback.value
+    if not job.stack:
+        return _pull_one(job, box[()], *operands)
+    operands = np.broadcast_to(box, job.stack), *operands
+    return for_each_run(partial(_pull_one, job), job.stack, operands, job.plan.routine)
+
+
+def _pull_one(job: _Pullback, run: Any, *operands: Any) -> list[Any]:
     plan, count = job.plan, len(job.plan.routine.program.inputs)
     inputs, known = operands[:count], run and run.derivative
     if not known or known.mode != job.mode or not known.slots.issuperset(job.wanted):
@@ -151,15 +169,15 @@ def _pull_back(
     sweep: BackwardPass, job: _Pullback, box: Any, operands: Sequence[Any], to: Sequence[Any]
 ) -> None:
     """Run a backward pass, and send its results to nodes."""
-    if any([isinstance(x, Value) for x in (box, *operands)]):
-        box = box if isinstance(box, Value) else wrap(box)
+    if any([isinstance(x, Duck) for x in (box, *operands)]):
+        box = box if isinstance(box, Duck) else wrap(box)
         *gs, findings = apply(loop_gradient, (box, *operands), {"pullback": Unlisted(job)})
     else:
         *gs, findings = _pull(box, *operands, pullback=Unlisted(job))
     if isinstance(sweep, MaskedSweep):
-        found: Findings = raw(findings)[()]
-        sweep.culprit = sweep.culprit or found.culprit
-        sweep.warnings |= found.warnings
+        for found in raw(stack_of(findings)).flat:
+            sweep.culprit = sweep.culprit or found.culprit
+            sweep.warnings |= found.warnings
     for slot, g in zip(job.wanted, gs, strict=True):
         _send(sweep, to[slot], g, owned=True)
 
@@ -170,9 +188,56 @@ def _backward_of_run(sweep: BackwardPass, node: Node, gs: list[Any], owned: bool
     active = plan.routine.active_buffers(frozenset(wanted))
     seeded = [i for i, y in enumerate(plan.outputs) if gs[i] is not None and y.buffer in active]
     if seeded:
-        job = _Pullback(plan, _mode_of(sweep), seeded, wanted)
+        job = _Pullback(plan, _mode_of(sweep), seeded, wanted, plan.stack)
         operands = [*node.saved[: len(node.parents)], *[_unmasked(gs[i]) for i in seeded]]
         _pull_back(sweep, job, node.saved[-1], operands, node.parents)
+
+
+def _with_tangents(
+    plan: Plan,
+    inputs: Sequence[Any],
+    moved: dict[int, Any],
+    outputs: Sequence[int],
+    stack: tuple[int, ...],
+) -> tuple[Plan, list[Any], list[int]]:
+    """The run that gives the tangents of some outputs, its inputs, and which of those have one."""
+    routine, tangents = plan.routine.tangent(frozenset(moved))
+    chosen = {k: plan.outputs[i] for k, i in enumerate(outputs)}
+    chosen = {
+        k: Output(tangents[y.buffer], y.shape) for k, y in chosen.items() if y.buffer in tangents
+    }
+    directions = [_unmasked(u) if type(u) is Masked else marked(u, True) for u in moved.values()]
+    inputs = [*inputs, *directions]
+    taped = frozenset(i for i, x in enumerate(inputs) if is_differentiated(stack_of(x)))
+    pushed = Plan(routine, plan.limit, [*chosen.values()], taped, plan.effects, stack=stack)
+    return pushed, inputs, list(chosen)
+
+
+def _forward_of_run(node: Node, tangents: Sequence[Any]) -> list[Any]:
+    plan: Plan = node.options["plan"].value
+    moved = {slot: t for slot, t in enumerate(tangents) if t is not None}
+    results: list[Any] = [None] * len(plan.outputs)
+    pushed, inputs, positions = _with_tangents(
+        plan, node.saved[: len(tangents)], moved, range(len(results)), plan.stack
+    )
+    like = next(iter(moved.values()))
+    changes = apply(loop, inputs, {"plan": Unlisted(pushed)}) if positions else ()
+    for i, change in zip(positions, changes, strict=False):
+        t = change + 0.0
+        results[i] = Masked(t, is_used(change), like.doubts) if type(like) is Masked else t
+    return results
+
+
+def _with_stack(call: BatchCall, name: str, first: int) -> Any:
+    """The batch as one more axis of the stack, which the operands from the ``first`` on get."""
+    job = call.options[name].value
+    operands = [
+        x if call.mapped[i] or i < first else as_array(x)[None] for i, x in enumerate(call.operands)
+    ]
+    if first:  # It holds the runs.
+        box = call.padded(0, len(job.stack))
+        operands[0] = box if isinstance(box, Duck) else wrap(box)
+    return call.run(*operands, **{name: Unlisted(replace(job, stack=(call.size, *job.stack)))})
 
 
 def _backward_of_pullback(sweep: BackwardPass, node: Node, us: list[Any], owned: bool) -> None:
@@ -181,20 +246,13 @@ def _backward_of_pullback(sweep: BackwardPass, node: Node, us: list[Any], owned:
     plan, count = job.plan, len(job.plan.routine.program.inputs)
     operands, parents = node.saved[1 : len(node.parents)], node.parents[1:]
     moved = {slot: u for slot, u in zip(job.wanted, us, strict=False) if u is not None}
-    routine, tangents = plan.routine.tangent(frozenset(moved))
-    # The positions among the operands of the cotangents whose outputs have a tangent.
-    seeds = {count + k: plan.outputs[i] for k, i in enumerate(job.seeded)}
-    seeds = {at: y for at, y in seeds.items() if y.buffer in tangents}
+    pushed, inputs, positions = _with_tangents(plan, operands[:count], moved, job.seeded, job.stack)
+    seeds = [count + k for k in positions]  # The cotangents whose outputs have a tangent.
     if not seeds:
         return
-    outputs = [Output(tangents[y.buffer], y.shape) for y in seeds.values()]
-    directions = [
-        marked(u, True) if type(u) is not Masked else _unmasked(u) for u in moved.values()
-    ]
-    inputs = [*operands[:count], *directions]
     wanted = [i for i in range(count) if parents[i] is not None]
-    is_taped = wanted and _mode_of(sweep) == PLAIN or any(map(is_differentiated, inputs))
-    pushed = Plan(routine, plan.limit, outputs, frozenset(wanted if is_taped else ()), plan.effects)
+    if wanted and _mode_of(sweep) == PLAIN or pushed.taped:
+        pushed = replace(pushed, taped=frozenset(wanted))
     box = _boxed(None)
     if any(parents[at] is not None for at in seeds):
         *changes, box = apply(loop, inputs, {"plan": Unlisted(pushed)})
@@ -203,7 +261,7 @@ def _backward_of_pullback(sweep: BackwardPass, node: Node, us: list[Any], owned:
                 _send(sweep, parents[at], change[()], owned=False)  # type: ignore[arg-type]
     if wanted:
         gs = [operands[at] if job.mode.masked else marked(operands[at], True) for at in seeds]
-        second = _Pullback(pushed, _mode_of(sweep), range(len(seeds)), wanted)
+        second = _Pullback(pushed, _mode_of(sweep), range(len(seeds)), wanted, job.stack)
         _pull_back(sweep, second, box, [*inputs, *gs], parents)
 
 
@@ -215,12 +273,22 @@ def _saves_operands(g: Any, operands: Any) -> Any:
     """The same for a backward pass."""
 
 
-loop = Op("loop", _run, joint=_saves_all, pull=_backward_of_run, multiple=True, fresh=True)
+loop = Op(
+    "loop",
+    _run,
+    joint=_saves_all,
+    pull=_backward_of_run,
+    push=_forward_of_run,
+    batch=partial(_with_stack, name="plan", first=0),
+    multiple=True,
+    fresh=True,
+)
 loop_gradient = Op(
     "loop_gradient",
     _pull,
     joint=_saves_operands,
     pull=_backward_of_pullback,
+    batch=partial(_with_stack, name="pullback", first=1),
     label="the gradient of a loop",
     multiple=True,
     fresh=True,

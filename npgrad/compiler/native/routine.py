@@ -117,6 +117,12 @@ class Routine:
         self._derivatives: list[Derivative] = []
         self._tangents: dict[Slots, tuple[Routine, dict[Buffer, Buffer]]] = {}
         self._active: dict[Slots, set[Buffer]] = {}
+        self.last_work = 0  # The instructions of its latest run.
+
+    @forks.cached_property
+    def is_all_native(self) -> bool:
+        """Whether it runs without calling Python, and so without its lock."""
+        return all(each.op not in ("call", "sample") for each in self.program.walk())
 
     def active_buffers(self, slots: Slots) -> set[Buffer]:
         """Those that depend smoothly on some inputs."""
@@ -170,8 +176,12 @@ class Routine:
         limit: int = NO_LIMIT,
         strict: tuple[int, int] = (0, 0),
         repeating: bool = False,
+        keeps_tape: bool = True,
     ) -> Run:
-        """Run forward, for at most ``limit`` iterations. The inputs are not changed."""
+        """Run forward, for at most ``limit`` iterations. The inputs are not changed.
+
+        Without ``keeps_tape``, a backward pass has to repeat the run.
+        """
         memory, control = self._memory_of(inputs), self._control(limit, strict, repeating)
         memory[self.program.control] = control
         _add_log(memory, control, log)
@@ -182,18 +192,18 @@ class Routine:
         if derivative is None:
             run.failure = machine.run(self._untaped)
         else:
+            # A tape that will be written again for the backward pass can stay in the cache.
+            control[Control.DISCARDS] = derivative.has_segments or not keeps_tape
             self._run_taped(machine, run, derivative)
         if log.samplers:
             log.draws, log.drawn = memory[DRAWS], int(control[Control.DRAWN])
         run.float_flags, run.work = machine.float_flags, machine.work
-        run.float_errors = machine.float_errors
+        run.float_errors, self.last_work = machine.float_errors, machine.work
         return run
 
     def _run_taped(self, machine: Machine, run: Run, derivative: Derivative) -> None:
         memory, control, copied, budget = run.memory, run.control, 0, TAPE_BYTES // 8
         memory[TAPE] = allocate(TAPE, derivative.tape_size)
-        # A tape that will be written again for the backward pass can stay in the cache for now.
-        control[Control.DISCARDS] = derivative.has_segments
         run.segments.append(_Segment(None, 0))
         while True:
             run.failure = machine.run(derivative.forward)

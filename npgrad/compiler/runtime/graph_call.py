@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from npgrad.autodiff.cotangents import beside
+from npgrad.batching.directions import count_of_directions
 from npgrad.compiler.ir.evaluate import evaluate
 from npgrad.compiler.ir.faults import CompilerFault, blame, warn_of
 from npgrad.compiler.ir.graph import Graph, Var
@@ -118,7 +119,7 @@ def _pull(sweep: BackwardPass, node: Node, gs: list[Any], owned: bool) -> None:
     passes: _Passes = node.options["passes"]
     inputs = node.saved[: len(node.parents)]
     gradients = None
-    if sweep.is_plain and context.trace is None:
+    if sweep.is_plain and context.trace is None and not count_of_directions(gs):
         try:
             gradients = _gradients(passes, inputs, node.options["residuals"], gs)
         except (GuardFailed, NonDifferentiableError):  # A rule takes another way on this data.

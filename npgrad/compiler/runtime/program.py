@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from npgrad.capture.call_hooks import call
@@ -12,7 +13,8 @@ from npgrad.compiler.ir.guards import GuardFailed
 from npgrad.compiler.passes.defer_guards import defer_guards
 from npgrad.compiler.runtime.executable import Executable
 from npgrad.compiler.tracing.recording import Recording
-from npgrad.core.pytree import builder, unflatten
+from npgrad.compiler.tracing.sparse_results import holds_matrices, rebuilt
+from npgrad.core.pytree import builder
 from npgrad.core.values import live_nodes, on_host, raw, wrap
 from npgrad.device.registry import device_of
 from npgrad.memory.indexing import overwrite
@@ -32,7 +34,8 @@ class Program:
         self._takes_arrays = recording.takes_arrays
         self._is_flat = not (self._fixed or self._written or self._gradients or self._has_flag)
         self._is_flat &= not any(self._wrapped)
-        self._build = builder(recording.tree)
+        tree = recording.tree
+        self._build = partial(rebuilt, tree) if holds_matrices(tree) else builder(tree)
 
     def run(self, inputs: Sequence[Any]) -> Any:
         """Replay on the inputs. Nothing is changed if a guard fails."""
@@ -83,4 +86,4 @@ def replay_tracked(
         elif not live_nodes(y):
             y = wrap(raw(y)) if wrapped else raw(y)
         results.append(y)
-    return unflatten(recording.tree, results)
+    return rebuilt(recording.tree, results)

@@ -15,7 +15,7 @@ import numpy as np
 from npgrad.compiler.backends.cpu import CpuGroup
 from npgrad.compiler.backends.cuda import CudaGroup
 from npgrad.compiler.ir.buffer_plan import plan_memory, writable_copy
-from npgrad.compiler.ir.evaluate import device_that_runs, for_each_direction, stack_directions
+from npgrad.compiler.ir.evaluate import device_that_runs, for_each_direction
 from npgrad.compiler.ir.graph import Equation, Graph, Var
 from npgrad.compiler.ir.schedule import Group, Schedule
 from npgrad.device.registry import named
@@ -110,7 +110,7 @@ class _Emitter:
         listed, device = ", ".join(operands), device_that_runs(equation)
         if op is for_each_direction:
             body = self._compile_subgraph(options["body"])
-            return f"{self._constant(partial(stack_directions, body, options['basis']))}({listed})"
+            return f"{self._constant(partial(options['chunks'].joined, body))}({listed})"
         if device != "cpu":
             run = self._constant(named(device).run)
             call = f"{run}({self._constant(op)}, [{listed}], {self._constant(options)})"

@@ -24,6 +24,7 @@ from npgrad.compiler.tracing.closed_over_ndarrays import Lifted
 from npgrad.compiler.tracing.closed_over_parameters import Held
 from npgrad.compiler.tracing.outside_state import Outside
 from npgrad.compiler.tracing.recording import OutsideInput, Recording
+from npgrad.compiler.tracing.sparse_results import rebuilt, taken_apart
 from npgrad.compiler.tracing.trace import Trace, Traced
 from npgrad.core.context import OutermostCall, context
 from npgrad.core.pytree import Tree, flatten, map_leaves, skeleton, unflatten
@@ -79,7 +80,7 @@ class CallTrace(Trace):
             def traced_call() -> Any:
                 if start is not None:
                     start()
-                return self._without_tables(call(f, *args, **kwargs), f)
+                return taken_apart(self._without_tables(call(f, *args, **kwargs), f))
 
             try:
                 context.trace, context.outermost = self, outer[1] or OutermostCall(leaves)
@@ -98,7 +99,7 @@ class CallTrace(Trace):
                     write_back(
                         tree, copied, lambda x: given.get(id(x), x if _on_tape(x) else raw(x))
                     )
-            return unflatten(out_tree, map(self._as_result, results, wrapped))
+            return rebuilt(out_tree, map(self._as_result, results, wrapped))
 
     def _run_captured(self, f: Callable[[], Any]) -> Any:
         return session.run(f, (), {})

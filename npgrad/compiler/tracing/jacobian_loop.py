@@ -1,36 +1,34 @@
-"""A Jacobian's rows or columns as one equation, which holds the graph for one of them."""
+"""A Jacobian's rows or columns as one equation, which holds the graph for a chunk of them."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from npgrad.autodiff.cotangents import Basis
+from npgrad.autodiff.cotangents import Chunks
 from npgrad.compiler.ir.evaluate import for_each_direction
 from npgrad.compiler.ir.graph import Equation, Graph, Var
-from npgrad.core.context import context
+from npgrad.core.context import context, untraced
 from npgrad.core.values import is_differentiated, raw, wrap
+from npgrad.transforms.context import PassMaker
 
 if TYPE_CHECKING:
     from npgrad.compiler.tracing.trace import Trace
 
 
 def record_loop(
-    trace: Trace, run: Callable[[Any], list[Any]], basis: Basis, unrolled: Callable[[], list[Any]]
+    trace: Trace, make: PassMaker, chunks: Chunks, unrolled: Callable[[], list[Any]]
 ) -> list[Any]:
-    """What ``unrolled`` gives, which stacks each result of ``run`` over the directions."""
+    """What ``unrolled`` gives, which joins each result of a new pass over the chunks."""
     passes = context.counts.masked_passes
-    trace.active, context.trace = False, None
-    try:
+    with untraced():
         stacks = unrolled()
-    finally:
-        trace.active, context.trace = True, trace
     if context.counts.masked_passes != passes or any(map(is_differentiated, stacks)):
         return unrolled()  # The directions do not all take one way.
 
-    first, start = next(iter(basis)), len(trace.equations)
+    first, start = next(iter(chunks)), len(trace.equations)
     seed = trace.new_node(first)
-    results = [trace.var_of(y) for y in run(wrap(first, (seed,))) if y is not None]
+    results = [trace.var_of(y) for y in make()(wrap(first, (seed,))) if y is not None]
     # What does not depend on the direction stays outside the loop.
     inside = {seed.var}
     free: dict[Var, Var] = {}  # For each variable from outside: the body's input for it.
@@ -54,7 +52,7 @@ def record_loop(
         nodes = [trace.new_node(y._raw) for y in outs if y is not None]
         for y, node in zip([y for y in outs if y is not None], nodes, strict=True):
             y._nodes = (node,)
-        options = {"body": Graph([seed.var, *free.values()], body, results), "basis": basis}
+        options = {"body": Graph([seed.var, *free.values()], body, results), "chunks": chunks}
         stacked = tuple(node.var for node in nodes)
         trace.equations.append(Equation(for_each_direction, tuple(free), options, stacked))
     return outs

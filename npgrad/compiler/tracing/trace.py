@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from npgrad.autodiff.cotangents import Basis
+from npgrad.autodiff.cotangents import Chunks
 from npgrad.capture.shadow_buffers import owner_of
 from npgrad.compiler.ir.graph import Equation, Graph, Var
 from npgrad.compiler.ir.guards import (
@@ -27,12 +27,14 @@ from npgrad.compiler.tracing.jacobian_loop import record_loop
 from npgrad.compiler.tracing.length_reads import LengthReads
 from npgrad.compiler.tracing.observer import Observer
 from npgrad.compiler.tracing.outside_state import Outside
+from npgrad.compiler.tracing.sections import Section
 from npgrad.core.context import context
 from npgrad.core.escape_guards import TEXT
 from npgrad.core.levels import Level, TraceNode, Tracker
 from npgrad.core.primitive import Primitive
 from npgrad.core.values import PYTHON_NUMBERS, Value, is_array, nodes_of, raw, snapshot, wrap
 from npgrad.errors import describe_site, describe_type, user_site
+from npgrad.transforms.context import PassMaker
 
 
 class Traced(TraceNode):
@@ -66,6 +68,7 @@ class Trace(Level):
         self._first_selection: Var | None = None  # An array whose shape depends on data.
         self.inputs: list[Var] = []
         self.equations: list[Equation] = []
+        self.sections: list[Section] = []  # Those that are open, as inside ``vmap``.
         self.lifted: dict[int, Lifted] = {}  # The outside ndarrays that are inputs, by id.
         self.obstacle: str | None = None  # Why the function cannot be replayed.
         self.reusable = True  # False if only this call cannot.
@@ -124,7 +127,7 @@ class Trace(Level):
         if site is not None and not (context.recording or op.constant):
             for x in operands:
                 self.assume_constant(x, only_for_backward=True)
-        self.equations.append(Equation(op, tuple(sources), options, results, site))
+        self.equations.append(equation := Equation(op, tuple(sources), options, results, site))
         guard = expect_type if op.dynamic else None
         if op.ufunc is np.power and results[0].kind in (float, complex):
             guard = expect_real if results[0].kind is float else expect_type
@@ -139,10 +142,18 @@ class Trace(Level):
                 expected = {"kind": var.kind, "shape": var.shape, "dtype": var.dtype}
                 self.equations.append(Equation(guard, (var,), expected, (var.fresh(),)))
                 var = self.equations[-1].out
-                if var.shape and self._first_selection is None:
+                if var.shape and self._first_selection is None and not self.sections:
                     self._first_selection = var
             is_wrapped = in_array and var.kind not in PYTHON_NUMBERS
             outs[index]._nodes += (Traced(self, var, varies, is_wrapped),)
+        for section in self.sections:
+            section.note(equation, operands, list(map(self.var_of, outs)))
+
+    def before_write(self, target: Any, sources: Sequence[Any]) -> None:
+        for section in self.sections:
+            if (node := self.node_of(target)) is not None:
+                variables = [each.var for each in map(self.node_of, sources) if each]
+                section.before_write(node.var, raw(target), variables)
 
     def escape(self, value: Value, how: str) -> None:
         node = self.node_of(value)
@@ -198,9 +209,9 @@ class Trace(Level):
         return args
 
     def map_directions(
-        self, run: Callable[[Any], list[Any]], basis: Basis, unrolled: Callable[[], list[Any]]
+        self, make: PassMaker, chunks: Chunks, unrolled: Callable[[], list[Any]]
     ) -> list[Any]:
-        return record_loop(self, run, basis, unrolled)
+        return unrolled() if self.sections else record_loop(self, make, chunks, unrolled)
 
     def abandon(self, reason: str, where: Any = None) -> None:
         """``where`` is the function to blame, in place of the line that is running."""

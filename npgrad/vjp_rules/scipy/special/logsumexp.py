@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from npgrad.core.operands import as_array
+from npgrad.core.structures import ALONG_AXIS
 from npgrad.core.summation import for_sum
 from npgrad.dispatch import Op
 from npgrad.numpy_api.define import composite
@@ -78,7 +79,13 @@ def _run_softmax(x: Any, *, axis: Any) -> Any:
     return special.softmax(x, axis) if _is_scipys(x) else np.exp(_run_log_softmax(x, axis=axis))
 
 
-_logsumexp = Op("scipy.special.logsumexp", _run_logsumexp, _logsumexp_vjp, never_raises=True)
+_logsumexp = Op(
+    "scipy.special.logsumexp",
+    _run_logsumexp,
+    _logsumexp_vjp,
+    never_raises=True,
+    structure=ALONG_AXIS,
+)
 _weighted = Op(
     "weighted_logsumexp",
     _weighted_fn,
@@ -125,9 +132,15 @@ def _log_softmax_vjp(g: Any, out: Any, axis: Any) -> Any:
     return np.where(dominant, -_total(np.where(dominant, 0, plain), axis), plain)
 
 
-_softmax = Op("scipy.special.softmax", _run_softmax, _softmax_vjp, never_raises=True)
+_softmax = Op(
+    "scipy.special.softmax", _run_softmax, _softmax_vjp, never_raises=True, structure=ALONG_AXIS
+)
 _log_softmax = Op(
-    "scipy.special.log_softmax", _run_log_softmax, _log_softmax_vjp, never_raises=True
+    "scipy.special.log_softmax",
+    _run_log_softmax,
+    _log_softmax_vjp,
+    never_raises=True,
+    structure=ALONG_AXIS,
 )
 
 

@@ -1,0 +1,200 @@
+"""The level of ``jvp``, which carries a tangent for each value and forgets the operations.
+
+It remembers only the latest ones, which the search for ties looks back on. Older nodes give up
+their operands and become inputs with a tangent, and live only as long as their values do.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+from weakref import WeakKeyDictionary, ref
+
+import numpy as np
+
+from npgrad.autodiff.backward import doubt_message, not_finite_message
+from npgrad.autodiff.forward import Step, ancestors, results_by_operation
+from npgrad.autodiff.masked_pass import Masked
+from npgrad.core.context import context
+from npgrad.core.primitive import Primitive
+from npgrad.core.structures import Elementwise
+from npgrad.core.tape import Node, Tape, node_on
+from npgrad.core.values import Value, on_host
+from npgrad.errors import GradientWarning, Site, warn
+
+WINDOW_BYTES = 1 << 18  # It remembers between one and two windows of operations.
+_MIN_WINDOW, _BYTES_PER_NODE = 3, 500
+
+
+@dataclass(slots=True)
+class _Tangent:
+    """A tangent, and what has to be reported if it reaches a result."""
+
+    value: Any  # ``None`` for zero. It is ``Masked`` if it depends on the inputs only in part.
+    owned: bool = False  # It is the result of a write, and there is no view of it.
+    warnings: dict[str, None] = field(default_factory=dict)
+    culprit: tuple[Primitive, Site | None] | None = None  # Where it first was not finite.
+    error: Exception | None = None
+
+
+class TangentLevel(Tape):
+    """Forward mode in constant memory, once the inputs have been given their ``seeds``."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.has_forgotten = False
+        self._tangents: WeakKeyDictionary[Node, _Tangent] = WeakKeyDictionary()
+        self._older = self._bytes = 0  # The nodes of the earlier window; the size of the later.
+        self._ties = [0, 0]  # How many there were when each of the two began.
+
+    def seed(self, source: Node, tangent: Any) -> None:
+        self._tangents[source] = _Tangent(tangent)
+
+    def slope_along(self, node: Node, g: Any) -> Any:
+        """A cotangent of an input, or of a node that has become one, in terms of the direction."""
+        known = self._tangents.get(node)
+        if known is None or known.error:
+            return g
+        t = known.value
+        return g * (0.0 if t is None else t.value if isinstance(t, Masked) else t)
+
+    def _add(
+        self, op: Primitive, parents: Any, options: Any, shape: Any, dtype: Any, depth: int
+    ) -> Node:
+        if self.nodes is not None:
+            is_full = self._bytes > WINDOW_BYTES and len(self.nodes) >= self._older + _MIN_WINDOW
+            # A trace and a solver look for the operands of what was recorded since they began.
+            if is_full and context.trace is None and not context.open_solves:
+                self._move_on(self.nodes)
+            self._bytes += _BYTES_PER_NODE + (0 if op.view else math.prod(shape) * dtype.itemsize)
+        return super()._add(op, parents, options, shape, dtype, depth + 1)
+
+    def _add_outputs(self, node: Node, outs: Sequence[Value]) -> None:
+        super()._add_outputs(node, outs)
+        if self.nodes is not None:
+            self.nodes += filter(None, [node_on(self, out) for out in outs])
+
+    def _move_on(self, nodes: list[Node]) -> None:
+        ties = context.capture.count_ties() if context.capture else 0
+        older, nodes[: self._older] = nodes[: self._older], []
+        self.has_forgotten |= bool(older)
+        self._push(older, forgets=ties <= self._ties[0])
+        self._older, self._bytes, self._ties = len(nodes), 0, [self._ties[1], ties]
+
+    def _push(self, nodes: list[Node], forgets: bool) -> None:
+        """Find the tangents of some nodes. This empties the list, so that each can be freed."""
+        operations = list(results_by_operation(ancestors(nodes, self._tangents)).items())[::-1]
+        listed, session = set(map(id, nodes)), context.capture
+        nodes.clear()
+        saved, self.nodes, refusal = self.nodes, None, session and session.refusal
+        try:
+            with np.errstate(all="ignore"):
+                while operations:
+                    self._advance(*operations.pop(), listed if forgets else ())
+        finally:
+            self.nodes = saved
+            if session:
+                session.refusal = refusal
+
+    def _advance(self, node: Node, results: list[Node], forgotten: Any) -> None:
+        op = node.op
+        assert op is not None
+        given = [self._tangents.get(x) if x else None for x in node.parents]
+        owned = bool(op.indexed and given[0] and given[0].owned)
+        if op.mutates:
+            owned &= id(node) in forgotten and _is_last_use_of_target(node)
+        elif not op.indexed:
+            for each in filter(None, given):
+                each.owned = False
+        # One result may have a derivative where another has none, as with equal eigenvalues.
+        for group in [results] if op.push else [[y] for y in results]:
+            for y, t in zip(group, _step(Step(node, group), given, owned), strict=True):
+                self._tangents[y] = t
+        if id(node) in forgotten:
+            for each in (node, *results):
+                each.release()
+                each.op, each.options = None, {}
+
+    def tangents_of(self, sinks: Sequence[Node | None]) -> list[Any]:
+        """Those of the results, once the function has returned. It reports what went wrong."""
+        self._push(list(filter(None, sinks)), forgets=False)
+        found = [self._tangents.get(sink) if sink else None for sink in sinks]
+        values = [t and (t.value.value if isinstance(t.value, Masked) else t.value) for t in found]
+        messages: dict[str, None] = {}
+        for t, value in zip(found, values, strict=True):
+            if t is not None:
+                if t.error is not None:
+                    raise t.error
+                messages |= t.warnings
+                if value is not None and not np.isfinite(on_host(value)).all():
+                    messages[not_finite_message(t.culprit)] = None
+        for message in messages:
+            warn(message, GradientWarning)
+        return values
+
+
+def _is_last_use_of_target(write: Node) -> bool:
+    """Whether nothing else refers to the node of the array that a write has changed."""
+    target = ref(write.parents[0]) if write.parents[0] else None
+    write.parents = [None, *write.parents[1:]]
+    return target is not None and target() is None
+
+
+def _step(step: Step, given: Sequence[_Tangent | None], owned: bool) -> list[_Tangent]:
+    node, present = step.node, list(filter(None, given))
+    assert node.op is not None
+    doubts: list[str] = []
+    error = next((t.error for t in present if t.error), None)
+    try:
+        if error is None:
+            values = _with_masks(step, [t and t.value for t in given], owned, doubts)
+    except Exception as raised:  # noqa: BLE001 - it matters only if a result depends on this one.
+        error = raised
+    if error is not None:
+        return [_Tangent(None, error=error) for _ in step.results]
+    warnings = {message: None for t in present for message in t.warnings}
+    warnings |= dict.fromkeys([doubt_message(node.op, node.site, doubt) for doubt in doubts])
+    warnings |= dict.fromkeys(step.warnings)
+    culprit = next((t.culprit for t in present if t.culprit), None)
+    results = []
+    for value in values:
+        blamed = culprit
+        if type(value) is Masked and not node.op.linear:
+            is_finite = np.isfinite(on_host(value)).all()
+            blamed = None if is_finite else culprit or (node.op, node.site)
+        results.append(_Tangent(_simplest(value), node.op.mutates, warnings, blamed))
+    return results
+
+
+def _with_masks(step: Step, tangents: list[Any], owned: bool, doubts: list[str]) -> list[Any]:
+    """The step, with masks where they may matter: no later pass could add them."""
+    op = step.node.op
+    assert op is not None
+    if Masked not in map(type, tangents):
+        if op.linear and not isinstance(op.structure, Elementwise):
+            if all(t is not None or i in op.flat_slots for i, t in enumerate(tangents)):
+                return step(tangents, owned)
+        elif all(map(_is_regular, values := step(tangents))):
+            return values
+    masked = [t if t is None else Masked(*_parts(t), doubts) for t in tangents]
+    return step(masked, owned)
+
+
+def _parts(t: Any) -> tuple[Any, Any]:
+    return (t.value, t.used) if type(t) is Masked else (t, np.ones_like(t, bool))
+
+
+def _is_regular(t: Any) -> bool:
+    """Whether all its elements are finite and not 0, so that all of them are in use."""
+    if type(t) is np.float64:
+        return bool(t) and math.isfinite(t)
+    return t is None or bool((data := on_host(t)).all() and np.isfinite(data.sum()))
+
+
+def _simplest(t: Any) -> Any:
+    if type(t) is not Masked:
+        return t
+    used = on_host(t.used)
+    return t.value if used.all() else t if used.any() else None

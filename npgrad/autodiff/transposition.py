@@ -1,0 +1,108 @@
+"""Forward mode from a pullback: it is linear, so its own pullback is the pushforward."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from npgrad.autodiff.backward import MaskedSweep, Seed, Sweep, backpropagate
+from npgrad.core.context import context
+from npgrad.core.tape import Node, Tape, node_on
+from npgrad.core.values import live_nodes, raw, wrap
+from npgrad.errors import GradientLostError, NonDifferentiableError
+
+
+class Transposed:
+    """A pullback, recorded once on some ``dummies`` in place of the cotangents.
+
+    ``pull`` takes those, and gives the cotangent of each source under a key of its choice.
+    """
+
+    def __init__(self, pull: Callable[[list[Any]], dict[Any, Any]], dummies: Sequence[Any]) -> None:
+        tape = Tape()
+        tape.nodes = None  # No value of this level reaches the user.
+        self._results = [tape.input(raw(g)) for g in dummies]
+        pairs = zip(dummies, self._results, strict=True)
+        context.transforms += 1
+        try:
+            reached = pull([wrap(raw(g), (*live_nodes(g), node)) for g, node in pairs])
+        except GradientLostError as error:
+            raise NonDifferentiableError(
+                "forward mode needs every derivative rule to be NumPy calls on g, but one "
+                f"handed g to other code ({str(error).splitlines()[0]}) Use vjp, grad or jacobian."
+            ) from error
+        finally:
+            context.transforms -= 1
+            tape.active = False
+        self._starts = {key: node_on(tape, g) for key, g in reached.items()}
+
+    def seeds(self, tangents: dict[Any, Any], sparse: bool = False) -> list[Seed]:
+        """Those of a backward pass through the record, for tangents of the sources."""
+        pairs = [(self._starts.get(key), t) for key, t in tangents.items()]
+        return [Seed(node, t, sparse) for node, t in pairs if node is not None and t is not None]
+
+    def push(self, seeds: Sequence[Seed], symbolic: bool = False) -> list[Any]:
+        """The tangent for each dummy, or ``None`` for zero. See ``backpropagate``."""
+        reached = backpropagate(seeds, symbolic=symbolic)
+        return list(map(reached.get, self._results))
+
+    def push_through(self, sweep: Sweep, tangents: dict[Any, Any]) -> list[Any]:
+        """The same by one sweep, whose results may be inf or NaN."""
+        for seed in self.seeds(tangents):
+            sweep.send(seed.node, seed.g)
+        return list(map(sweep.run().get, self._results))
+
+
+class _OneStep(Sweep):
+    """A walk that ends at the operands of one operation."""
+
+    start = 0  # The order of its node.
+
+    def step(self, node: Node, g: Any, owned: bool) -> None:
+        if node.order > self.start:
+            self.reached[node] = g
+        else:
+            super().step(node, g, owned)
+
+
+class _OneMaskedStep(_OneStep, MaskedSweep):
+    pass
+
+
+class TransposedRule(Transposed):
+    """The rule of one node, from its operands to the nodes of some of its ``results``.
+
+    Args:
+        like: A value on the device of the results.
+        masked: Record what the masked pass does, for tangents that have masks.
+    """
+
+    def __init__(self, node: Node, results: Sequence[Node], like: Any, masked: bool) -> None:
+        self._masked, self.warnings = masked, list[str]()
+
+        def pull(dummies: list[Any]) -> dict[Node, Any]:
+            sweep = _OneMaskedStep() if masked else _OneStep()
+            sweep.start = node.order
+            for result, g in zip(results, dummies, strict=True):
+                sweep.send(result, g)
+            reached = sweep.run()
+            if not isinstance(sweep, MaskedSweep):
+                return reached
+            self.warnings += sweep.warnings
+            return {parent: g.value for parent, g in reached.items()}
+
+        super().__init__(pull, [filled(np.ones_like, like, result) for result in results])
+
+    def __call__(self, parents: Sequence[Node | None], tangents: Sequence[Any]) -> list[Any]:
+        sweep = MaskedSweep() if self._masked else Sweep()
+        return self.push_through(sweep, dict(zip(parents, tangents, strict=True)))
+
+
+def filled(make: Callable[..., Any], like: Any, node: Node, shape: Any = None) -> Any:
+    """``make`` is ``np.zeros_like`` or its kin. The result has the dtype of a node's value."""
+    shape = node.shape if shape is None else shape
+    if isinstance(raw(like), np.ndarray | np.generic):
+        return make(0.0, node.dtype, shape=shape)[()]
+    return make(like, node.dtype, "C", shape=shape)

@@ -1,0 +1,1 @@
+"""Running a primitive on a whole batch of operands, for ``vmap`` and for many directions."""

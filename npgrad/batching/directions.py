@@ -1,0 +1,65 @@
+"""A batch of cotangents or tangents, which looks like one to a derivative rule."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+
+from npgrad.batching.calls import BatchCall
+from npgrad.batching.rules import run_batch
+from npgrad.core.primitive import Primitive
+from npgrad.core.values import Duck, Value, raw
+from npgrad.errors import GradientLostError
+from npgrad.numpy_api.methods import Surface
+
+
+class Directions(Surface):
+    """One array for each direction of a pass, along the first axis of ``stack``."""
+
+    __slots__ = ("_raw", "stack")
+    _can_be_assigned = False
+
+    def __init__(self, stack: Any) -> None:
+        self.stack, self._raw = stack, raw(stack)[0]
+
+    def __len__(self) -> int:
+        return len(self._raw)
+
+    def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise GradientLostError("a derivative rule converted its cotangent to a plain ndarray")
+
+    def __bool__(self) -> NoReturn:
+        raise GradientLostError("a derivative rule branched on its cotangent")
+
+    def _intercept(self, op: Primitive, operands: tuple[Any, ...], options: dict[str, Any]) -> Any:
+        for x in operands:  # A masked cotangent holds batches, so it has to be taken apart first.
+            if isinstance(x, Duck) and not isinstance(x, Value | Directions):
+                return x._intercept(op, operands, options)
+        mapped = [type(x) is Directions for x in operands]
+        call = BatchCall(op, list(map(stack_of, operands)), mapped, options, len(raw(self.stack)))
+        result = run_batch(call)
+        return tuple(map(Directions, result)) if op.multiple else Directions(result)
+
+
+def stack_of(x: Any) -> Any:
+    """The data of all directions, or ``x`` itself if it is no batch."""
+    return x.stack if type(x) is Directions else x
+
+
+def count_of_directions(values: Sequence[Any]) -> int | None:
+    """How many there are, or ``None`` if no value is a batch."""
+    return next((len(raw(x.stack)) for x in values if type(x) is Directions), None)
+
+
+def direction(x: Any, i: int) -> Any:
+    return x.stack[i] if type(x) is Directions else x
+
+
+def stacked(parts: Sequence[Any]) -> Any:
+    """The batch of one part for each direction. ``None`` stands for zero."""
+    like = next((part for part in parts if part is not None), None)
+    if like is None:
+        return None
+    return Directions(np.stack([np.zeros_like(like) if part is None else part for part in parts]))

@@ -1,0 +1,1 @@
+"""``vmap``: trace one member of a batch, and run what it did on all the others."""

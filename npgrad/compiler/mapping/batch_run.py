@@ -1,0 +1,181 @@
+"""Runs the equations of one member on many. Those that go another way drop out at a guard."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from npgrad.batching.calls import BatchCall, by_members, shape_of
+from npgrad.batching.regions import is_masked_fill
+from npgrad.batching.rules import run_batch
+from npgrad.compiler.ir.buffer_plan import writable_copy
+from npgrad.compiler.ir.graph import Equation, Var
+from npgrad.compiler.ir.guards import GUARDS, GuardFailed, assume_constant, expect_value
+from npgrad.compiler.ir.inference import operand_dtypes
+from npgrad.compiler.mapping.member_trace import MemberTrace
+from npgrad.core.context import context
+from npgrad.core.escape_guards import observe
+from npgrad.core.region import SLOT
+from npgrad.core.structures import Elementwise
+from npgrad.core.values import PYTHON_NUMBERS, live_nodes, raw, wrap
+
+_NEVER_RAISE = (np.add, np.subtract, np.multiply, np.negative, np.positive, np.absolute)
+
+
+class BatchRun:
+    """The results for some ``members``, of which it keeps those that it can serve.
+
+    It raises where it cannot tell which those are. Nothing outside it has changed by then.
+    """
+
+    def __init__(self, traced: MemberTrace, batches: Sequence[Any], members: Any) -> None:
+        self.members, self._traced = members, traced
+        self._values = dict(zip(traced.inputs, batches, strict=True))
+        self._owned: set[Var] = set()  # The results of writes, of which there is no view.
+        self._last_use = {x: each for each in traced.equations for x in each.inputs}
+        for var, _ in filter(None, traced.outputs):
+            self._last_use.pop(var, None)
+
+    def run(self) -> list[Any]:
+        """A stack for each leaf of the result that is data, and else ``None``."""
+        with np.errstate(all="ignore"):
+            for equation in self._traced.equations:
+                self._step(equation)
+                for var in equation.inputs:
+                    if self._last_use.get(var) is equation:
+                        self._values.pop(var, None)
+        return [output and self._stack(*output) for output in self._traced.outputs]
+
+    def _stack(self, var: Var, description: Any) -> Any:
+        x = self._operand(var, description)
+        return x if var in self._values else np.broadcast_to(x, (len(self.members), *var.shape))
+
+    def _operand(self, var: Var, description: Any) -> Any:
+        """It is on the tapes that the traced operand was on, which ``detach`` may have left."""
+        if var not in self._values:
+            return description
+        x = self._values[var]
+        nodes = [n for n in live_nodes(x) if n.level in description or not n.level.differentiates]
+        return x if len(nodes) == len(live_nodes(x)) else wrap(raw(x), tuple(nodes))
+
+    def _keep_where(self, holds: Any) -> None:
+        if not holds.all():
+            kept = np.flatnonzero(observe(holds, "decided a branch"))
+            if not len(kept):
+                raise GuardFailed
+            self.members = self.members[kept]
+            self._values = {var: x[kept] for var, x in self._values.items()}
+
+    def _step(self, equation: Equation) -> None:
+        op, first = equation.op, equation.inputs[0]
+        if op is expect_value:
+            x, expected = self._values[first], equation.options["value"]
+            self._keep_where((x == expected).all(axis=tuple(range(1, x.ndim))))
+        elif op in GUARDS:  # The type of each result has been checked.
+            self._values[equation.out] = self._values[first]
+        elif op is assume_constant:
+            if context.trace is not None:
+                context.trace.assume_constant(self._values[first], **equation.options)
+        else:
+            results = self._index(equation) if op.indexed else self._compute(equation)
+            for var, y in zip(equation.outputs, results if op.multiple else [results], strict=True):
+                if (shape_of(y), y.dtype) != ((len(self.members), *var.shape), var.dtype):
+                    raise GuardFailed
+                self._values[var] = y
+            if _may_raise_in_python(equation):
+                self._keep_where(np.isfinite(results))
+
+    def _call(self, equation: Equation) -> BatchCall:
+        inputs = equation.inputs
+        operands = list(map(self._operand, inputs, self._traced.section.operands[equation]))
+        mapped, kinds = [x in self._values for x in inputs], [x.kind for x in inputs]
+        return BatchCall(equation.op, operands, mapped, equation.options, len(self.members), kinds)
+
+    def _compute(self, equation: Equation) -> Any:
+        self._owned.difference_update(equation.inputs)
+        call, structure = self._call(equation), equation.op.structure
+        if not isinstance(structure, Elementwise) or equation.op.multiple:
+            return run_batch(call)
+        if equation.op.name in ("float", "item", "from_number"):
+            return (
+                call.operands[0].astype(equation.out.dtype).reshape(call.size, *equation.out.shape)
+            )
+        if _needs_python(equation):
+            return by_members(call)
+        slots, operands = range(len(call.operands)), list(call.operands)
+        if structure.on_floats is not None:
+            return structure.on_floats(*[_as_doubles(call, i) for i in slots])
+        if any(call.mapped[i] and call.kinds[i] in PYTHON_NUMBERS for i in slots):
+            # Python's numbers take on the dtype of the other operand, which arrays would not.
+            for i, dtype in enumerate(operand_dtypes(equation)):
+                if call.mapped[i] and call.kinds[i] in PYTHON_NUMBERS:
+                    operands[i] = operands[i].astype(dtype, copy=False)
+        return run_batch(call._replace(operands=operands))
+
+    def _index(self, equation: Equation) -> Any:
+        op, target = equation.op, equation.inputs[0]
+        call = self._call(equation)
+        masks = [x for x in equation.indices if x.dtype == bool and x in self._values]
+        if masks and not (op.mutates and is_masked_fill(call)):
+            call = self._with_indices_for(masks, equation)
+        is_owned = target in self._owned
+        if not op.mutates:
+            part = run_batch(call)
+            return part.copy() if is_owned and not equation.indices else part
+        self._owned.add(equation.out)
+        is_last = self._last_use.get(target) is equation and target not in equation.inputs[1:]
+        if call.mapped[0] and not (is_owned and is_last):
+            call = call._replace(operands=[writable_copy(call.operands[0]), *call.operands[1:]])
+        return run_batch(call)
+
+    def _with_indices_for(self, masks: list[Var], equation: Equation) -> BatchCall:
+        """Masks as index arrays, for the members that select as many elements as the first."""
+        for mask in masks:
+            counts = self._values[mask].sum(axis=tuple(range(1, len(mask.shape) + 1)))
+            self._keep_where(counts == counts[0])
+        call, first = self._call(equation), len(equation.inputs) - len(equation.indices)
+        operands, mapped = list(call.operands[:first]), list(call.mapped[:first])
+        index, slots = [], iter(range(first, len(call.operands)))
+        for item in call.options["region"].index:
+            parts = [call.operands[slot := next(slots)]] if item is SLOT else []
+            if parts and equation.inputs[slot] in masks:
+                parts = [x.reshape(call.size, -1) for x in np.nonzero(parts[0])[1:]]
+                if not parts:
+                    raise GuardFailed  # A single bool adds an axis.
+            operands += parts
+            mapped += [call.mapped[slot] for _ in parts]
+            index += [SLOT] * len(parts) or [item]
+        options = {"region": call.options["region"]._replace(index=tuple(index))}
+        return BatchCall(call.op, operands, mapped, options, call.size)
+
+
+def _as_doubles(call: BatchCall, slot: int) -> Any:
+    x = call.operands[slot]
+    return x.astype(np.float64, copy=False) if hasattr(x, "astype") else x
+
+
+def _needs_python(equation: Equation) -> bool:
+    """Whether no function of arrays does what an elementwise equation does on single numbers."""
+    structure, kind = equation.op.structure, equation.out.kind
+    assert isinstance(structure, Elementwise)
+    if kind not in PYTHON_NUMBERS:
+        return equation.op.name == "round"
+    if kind in (int, complex):
+        return True
+    return structure.ufunc is None and structure.on_floats is None
+
+
+def _may_raise_in_python(equation: Equation) -> bool:
+    """Where NumPy gives inf or NaN, an operation on Python's floats may raise."""
+    op = equation.op
+    if op.multiple or equation.out.kind is not float or op.converts:
+        return False
+    return op.ufunc not in _NEVER_RAISE and not _needs_python(equation)
+
+
+def elements_per_member(traced: MemberTrace) -> int:
+    """The size of the largest result of an equation."""
+    return max((math.prod(y.shape) for e in traced.equations for y in e.outputs), default=1)

@@ -1,0 +1,87 @@
+"""Whether a call changes anything that existed before it, or that a second call would see."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from npgrad.capture.shadow_buffers import ADOPTED, owner_of
+from npgrad.compiler.tracing.observer import Observer
+from npgrad.compiler.tracing.outside_state import Outside, global_random_state
+from npgrad.compiler.tracing.trace import Trace
+from npgrad.compiler.tracing.watch import Subject
+from npgrad.core.context import context
+from npgrad.core.storage import link_of
+from npgrad.core.values import Value, is_array
+
+_EVENTS = (
+    "enters evaluates runs_unseen calls asked_cache imports tests_class reads_globals "
+    "reads_attribute writes_attribute changes uses hands_over hands_over_attributes hands_to_npgrad"
+).split()
+
+
+class Effects(Outside):
+    """Watches what a call reaches, tracked arrays included, from when it is made."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._before = self._hidden_state()
+
+    @staticmethod
+    def _hidden_state() -> Any:
+        return global_random_state(), context.counts.backward_calls
+
+    def are_absent(self) -> bool:
+        """Whether the call is known to have had none."""
+        return not (self.obstacle or self.watch.changes()) and self._hidden_state() == self._before
+
+    def take_array(self, name: str, obj: Any, in_library: bool) -> None:
+        super().take_array(name, obj, in_library)
+        # A buffer holds NaN in place of tracked values, whichever those are.
+        self.watch.equal(Subject(name, id(obj), "writes"), partial(_writes_to, owner_of(obj)[0]))
+
+    def _visit_value(self, name: str, obj: Value) -> None:
+        self.watch.identical(Subject(name, id(obj)), partial(getattr, obj, "_raw"), obj._raw)
+        if is_array(obj._raw):
+            storage = link_of(obj).storage
+            self.watch.equal(Subject(name, id(obj), "writes"), lambda: storage.version)
+            if storage.exposed:
+                super().take_array(name, obj, False)
+
+
+def _writes_to(owner: Any) -> int:
+    adoption = ADOPTED.get(id(owner))
+    return adoption.storage.version if adoption else 0
+
+
+class _EffectObserver(Observer):
+    """What it cannot watch counts as an effect, and is no concern of the trace."""
+
+    def _stop_at(self, obstacle: str | None) -> None:
+        self.outside.obstacle = self.outside.obstacle or obstacle
+
+
+class BothObservers:
+    """Takes the place of a trace's observer, and also reports the events to some ``effects``."""
+
+    def __init__(self, trace: Trace, effects: Effects) -> None:
+        vars(self).update(_outer=trace.observer, _inner=_EffectObserver(trace, effects))
+        for name in _EVENTS:
+            vars(self)[name] = partial(
+                _both, getattr(self._outer, name), getattr(self._inner, name)
+            )
+
+    def is_outside(self, obj: Any) -> bool:
+        return bool(self._outer.is_outside(obj) or self._inner.is_outside(obj))
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(vars(self)["_outer"], name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        setattr(self._outer, name, value)
+
+
+def _both(first: Callable[..., None], second: Callable[..., None], *args: Any) -> None:
+    first(*args)
+    second(*args)

@@ -1,0 +1,124 @@
+"""The call of a function on one member of a batch, traced so that it can serve the others."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from npgrad.capture import session
+from npgrad.capture.call_hooks import call
+from npgrad.compiler.ir.graph import Equation, Var
+from npgrad.compiler.ir.guards import equality_test
+from npgrad.compiler.mapping.axes import Arguments, is_data
+from npgrad.compiler.mapping.effects import BothObservers, Effects
+from npgrad.compiler.tracing.sections import Section
+from npgrad.compiler.tracing.trace import Trace
+from npgrad.core import gc_pause
+from npgrad.core.context import context
+from npgrad.core.pytree import flatten
+from npgrad.core.storage import link_of
+from npgrad.core.values import Value, is_array, live_nodes, raw, wrap
+from npgrad.transforms.linearize import Form, form_of
+
+
+class MemberTrace:
+    """One real call, with its effects. It is part of the running trace, if there is one.
+
+    Attributes:
+        result: What the function has returned.
+        is_pure: Whether it is known to have changed nothing outside itself.
+        can_serve: Whether its equations give the result of each member that passes their guards.
+        outputs: For each leaf of the result: its variable, and its description by the section.
+    """
+
+    def __init__(self, f: Callable[..., Any], arguments: Arguments, member: int) -> None:
+        outer = context.trace
+        self.is_nested = isinstance(outer, Trace) and outer.active
+        self.trace = outer if self.is_nested and isinstance(outer, Trace) else Trace()
+        self.is_pure = self.can_serve = False
+        self.equations: list[Equation] = []
+        self.outputs: list[tuple[Var, Any] | None] = []
+        self._written: list[tuple[Any, Value]] = []
+        try:
+            context.trace = self.trace
+            self.result = gc_pause.paused(session.run)(self._run, (f, arguments, member), {})
+        finally:
+            context.trace = outer
+            if not self.is_nested:
+                self.trace.release()
+        for batch, contents in self._written:  # As if the function had been given a view.
+            session.run(_write_back, (batch, member, contents), {})
+
+    def _run(self, f: Callable[..., Any], arguments: Arguments, member: int) -> Any:
+        trace, capture = self.trace, context.capture
+        assert capture is not None
+        batches = [arguments.leaves[i] for i in arguments.mapped]
+        handles = [self._handle(batch, member) for batch in batches]
+        self.inputs = list(map(trace.var_of, handles))
+        args, kwargs = arguments.with_members(handles)
+        self.section, effects = Section(self.inputs), Effects()
+        start, ties = len(trace.equations), capture.count_ties()
+        shared = [x for i, x in enumerate(arguments.leaves) if i not in arguments.mapped]
+        classes = map(type, [*args, *kwargs.values()])
+        effects.reach("an argument", f, *shared, *classes)
+        with self._looking_on(effects) as was_discarded:
+            result = session.run(f, args, kwargs)
+            leaves = flatten(result)[0]
+            trace.observer.reads_text(leaves)
+            is_reusable = not was_discarded() and capture.count_ties() == ties
+        pairs = zip(batches, handles, strict=True)
+        self._written = [
+            (x, y) for x, y in pairs if is_array(y._raw) and link_of(y).storage.version
+        ]
+        recorded = trace.equations[start:]
+        is_seen = trace.active and not any(equation.op.impure for equation in recorded)
+        self.is_pure = is_seen and not self._written and effects.are_absent()
+        self.equations = self.section.equations_among(recorded)
+        self.can_serve = (
+            self.is_pure
+            and is_reusable
+            and all(is_data(y) or isinstance(y, str | bytes | None) for y in leaves)
+            and all(equation.op is not equality_test for equation in self.equations)
+        )
+        for y in leaves if self.can_serve else ():
+            var = trace.var_of(y) if is_data(y) else None
+            self.outputs.append(var and (var, self.section.described(var, y)))
+        return result
+
+    def _handle(self, batch: Any, member: int) -> Value:
+        """A copy of a member, with a variable of its own."""
+        x = batch[member, ...]
+        if self.trace.node_of(x) is None:
+            x = wrap(raw(x), (self.trace.constant(x), *live_nodes(x)))
+        handle: Value = np.copy(x) if x.ndim else np.copy(x)[()]
+        node = self.trace.node_of(handle)
+        assert node is not None
+        node.varies, node.in_array = True, form_of(batch) is Form.ARRAY
+        return handle
+
+    @contextmanager
+    def _looking_on(self, effects: Effects) -> Iterator[Callable[[], bool]]:
+        """Gives a function that says whether the trace has been discarded meanwhile."""
+        trace = self.trace
+        observer, was_reusable = trace.observer, trace.reusable
+        trace.observer, trace.reusable = BothObservers(trace, effects), True  # type: ignore[assignment]
+        trace.sections.append(self.section)
+        try:
+            yield lambda: not trace.reusable
+        finally:
+            trace.sections.pop()
+            trace.observer, trace.reusable = observer, was_reusable and trace.reusable
+
+    def withdraw(self) -> None:
+        """Take its equations out of the running trace, since a batch has given its result."""
+        if self.is_nested:
+            withdrawn = set(self.equations)
+            self.trace.equations[:] = [x for x in self.trace.equations if x not in withdrawn]
+
+
+def _write_back(batch: Any, member: int, contents: Value) -> None:
+    call(operator.setitem, batch, member, contents if live_nodes(contents) else raw(contents))

@@ -1,0 +1,185 @@
+"""``vmap``: batches for the members that take a traced way, and a loop for the rest."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from npgrad.capture import session
+from npgrad.compiler.mapping.axes import (
+    Arguments,
+    Results,
+    check_axes,
+    is_data,
+    joined,
+    of_one_member,
+)
+from npgrad.compiler.mapping.batch_run import BatchRun, elements_per_member
+from npgrad.compiler.mapping.member_trace import MemberTrace
+from npgrad.compiler.policy import TRACE_CALLS
+from npgrad.core.context import OutermostCall, attempted, context
+from npgrad.core.pickle_names import permanent
+from npgrad.core.pytree import flatten, unflatten
+from npgrad.core.values import HOST_CLASSES, Value, live_nodes
+from npgrad.core.wrapper import Wrapper
+from npgrad.transforms.linearize import Form, form_of, hand_back
+
+MAX_BATCH = 1 << 21  # Elements in one result of an uncompiled batch.
+FREE_TRACES = 2  # The first call may fill a cache, or be the only one to take its way.
+_BATCH_COST = 1 / 32  # Of one member in a batch, in calls of the function.
+
+
+class _Mapping:
+    """One call of a mapped function."""
+
+    def __init__(self, f: Callable[..., Any], arguments: Arguments) -> None:
+        self._f, self._arguments = f, arguments
+        self._batches = [arguments.leaves[i] for i in arguments.mapped]
+        self._pending = np.arange(arguments.size)
+        self._is_tracked = any(isinstance(x, Value) for x in flatten(arguments.leaves)[0])
+        self.parts: list[Results] = []
+
+    def run(self) -> None:
+        """Trace for as long as that has cost no more than the loop would, and then loop."""
+        size, impure = self._arguments.size, 0
+        self._budget = size / 2 + (FREE_TRACES - 1) * TRACE_CALLS
+        while (
+            len(self._pending) and self._budget >= 0 and impure < FREE_TRACES and context.compiles
+        ):
+            member = int(self._pending[0])
+            traced = MemberTrace(self._f, self._arguments, member)
+            self._budget -= TRACE_CALLS
+            self._is_tracked |= any(map(live_nodes, flatten(traced.result)[0]))
+            if not traced.is_pure:
+                impure += 1
+                self._forget_after(member)
+            if traced.can_serve and len(self._pending) > 1:
+                self._serve(traced)
+            if len(self._pending) and self._pending[0] == member:
+                self.parts.append(of_one_member(member, traced.result))
+                self._pending = self._pending[1:]
+            else:
+                traced.withdraw()
+        if len(self._pending):
+            self._forget_after(self._pending[0])
+            self._loop()
+
+    def _forget_after(self, member: int) -> None:
+        """Later members have to see the effects of this one. Their batches had none."""
+        parts = [part.before(member) for part in self.parts]
+        self.parts = [part for part in parts if len(part.members)]
+        self._pending = np.arange(member, self._arguments.size)
+
+    def _serve(self, traced: MemberTrace) -> None:
+        leaves, tree = flatten(traced.result)
+        count = len(self._pending)
+        step = (
+            count if traced.is_nested else max(MAX_BATCH // max(elements_per_member(traced), 1), 2)
+        )
+        is_served = np.zeros(self._arguments.size, bool)
+        for members in np.array_split(self._pending, -(-count // step)):
+            run = BatchRun(traced, [_picked(x, members) for x in self._batches], members)
+            stacks = _attempted_in_trace(traced, run.run)
+            self._budget -= len(members) * (_BATCH_COST if stacks is not None else 1 / 4)
+            if stacks is not None:
+                pairs = zip(stacks, leaves, strict=True)
+                filled = [y if stack is None else stack for stack, y in pairs]
+                self.parts.append(Results(run.members, filled, tree))
+                is_served[run.members] = True
+        self._pending = self._pending[~is_served[self._pending]]
+
+    def _loop(self) -> None:
+        needs_capture = self._is_tracked or context.capture is not None or not context.compiles
+        for member in self._pending.tolist():
+            args, kwargs = self._arguments.with_members([x[member] for x in self._batches])
+            result = (
+                session.run(self._f, args, kwargs) if needs_capture else self._f(*args, **kwargs)
+            )
+            self.parts.append(of_one_member(member, result))
+
+
+def _picked(batch: Any, members: Any) -> Any:
+    first, last = int(members[0]), int(members[-1])
+    if last - first + 1 > len(members):
+        return batch[members]
+    return batch if len(members) == len(batch) else batch[first : last + 1]
+
+
+def _attempted_in_trace(traced: MemberTrace, work: Callable[[], Any]) -> Any:
+    """As ``attempted``. A failure leaves the running trace as it was."""
+    trace = traced.trace
+    length, was_active, obstacle = len(trace.equations), trace.active, trace.obstacle
+    result = attempted(work)
+    if result is None and traced.is_nested:
+        del trace.equations[length:]
+        trace.active, trace.obstacle = was_active, obstacle
+    return result
+
+
+@permanent("_Mapped")
+class _Mapped(Wrapper):
+    def __init__(self, f: Callable[..., Any], in_axes: Any, out_axes: Any) -> None:
+        super().__init__(f)
+        check_axes(in_axes, "in_axes")
+        check_axes(out_axes, "out_axes")
+        self._in_axes, self._out_axes = in_axes, out_axes
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if context.trace is not None:
+            context.trace.observer.hands_to_npgrad(args, kwargs)
+        arguments, outer = Arguments(args, kwargs, self._in_axes), context.outermost
+        form = max([Form.PLAIN, *map(form_of, flatten((args, kwargs))[0])])
+        mapping = _Mapping(self._f, arguments)
+        context.outermost = outer or OutermostCall((args, kwargs))
+        try:
+            mapping.run()
+            leaves, tree = joined(mapping.parts, self._out_axes)
+        finally:
+            context.outermost = outer
+        return unflatten(tree, [_as_result(y, form) for y in leaves])
+
+
+def _as_result(y: Any, form: Form) -> Any:
+    if not is_data(y):
+        return y
+    return hand_back(
+        y, Form.ARRAY if isinstance(y, Value) and type(y) not in HOST_CLASSES else form
+    )
+
+
+def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable[..., Any]:
+    """Return a function that applies `f` to each member of a batch, and stacks the results.
+
+    The result is that of a loop over the batch, for any `f`. The members that take the same way
+    through `f` are computed together, by operations on whole arrays. If `f` draws random numbers,
+    prints or changes anything outside itself, it is called once for each member, in their order.
+
+    Parameters
+    ----------
+    f : callable
+        Takes one member of each mapped argument. It returns an array, a number or a container of
+        them, with the same shapes for all members.
+    in_axes : int, None or tuple
+        The axis to map over, or ``None`` for an argument that all members share. A tuple has one
+        entry for each positional argument, which may be a container like that argument. Keyword
+        arguments are mapped over their first axis.
+    out_axes : int, None or container
+        Where the axis of the members goes in each result. ``None`` is for a result that is the
+        same for all members, and gets no such axis.
+
+    Returns
+    -------
+    callable
+        Takes the arguments of `f`, with one more axis in those that are mapped.
+
+    Examples
+    --------
+    >>> import numpy as np, npgrad
+    >>> def loss(w, x):
+    ...     return (w * x) ** 2 if x > 0 else 0 * w
+    >>> npgrad.vmap(npgrad.grad(loss), in_axes=(None, 0))(1.0, np.array([1.0, -1.0, 2.0]))
+    array([2., 0., 8.])
+    """
+    return _Mapped(f, in_axes, out_axes)

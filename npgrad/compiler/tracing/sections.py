@@ -1,0 +1,55 @@
+"""The part of a trace that depends on some variables, with all that it takes to run it again."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from npgrad.compiler.ir.graph import Equation, Var
+from npgrad.core.levels import Level
+from npgrad.core.tape import Tape
+from npgrad.core.values import is_array, live_nodes, raw, snapshot, wrap
+
+
+class Section:
+    """Looks on while a trace records.
+
+    Attributes:
+        dependent: The variables that it began with, and all that have been computed from them.
+        operands: For each operand of an equation with one of those: the outer tapes that tracked
+            it, if it is dependent, and else its value.
+    """
+
+    def __init__(self, variables: Sequence[Var]) -> None:
+        self.dependent = set(variables)
+        self.operands: dict[Equation, list[Any]] = {}
+        self._last_outer_rank = Tape().rank
+        self._copies: dict[Var, Any] = {}
+
+    def note(self, equation: Equation, operands: Sequence[Any], results: Sequence[Var]) -> None:
+        """An equation has been recorded. Its ``results`` may have passed a guard since."""
+        if not self.dependent.isdisjoint(equation.inputs):
+            self.operands[equation] = list(map(self.described, equation.inputs, operands))
+            self.dependent.update(equation.outputs, results)
+
+    def before_write(self, target: Var, data: Any, sources: Sequence[Var]) -> None:
+        """An array is about to be overwritten, before the write is recorded."""
+        if target not in self.dependent and not self.dependent.isdisjoint(sources):
+            self._copy(target, data)
+
+    def described(self, var: Var, x: Any) -> Any:
+        """What ``operands`` holds for a value."""
+        nodes = tuple([n for n in live_nodes(x) if n.level.rank < self._last_outer_rank])
+        if var in self.dependent:
+            return frozenset[Level](node.level for node in nodes)
+        data = self._copy(var, raw(x))
+        return wrap(data, nodes) if nodes or is_array(data) and var.device != "cpu" else data
+
+    def _copy(self, var: Var, data: Any) -> Any:
+        if var not in self._copies:
+            self._copies[var] = snapshot(data) if var.value is None else var.value
+        return self._copies[var]
+
+    def equations_among(self, equations: Sequence[Equation]) -> list[Equation]:
+        """Those that depend on its variables, with their guards."""
+        return [each for each in equations if not self.dependent.isdisjoint(each.inputs)]

@@ -1,0 +1,136 @@
+"""Groups of columns or rows that one pass computes together, and where each entry then is."""
+
+from __future__ import annotations
+
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+NO_COLOUR = -1  # Of a column or a row that no pass has to move.
+
+
+class Compression(NamedTuple):
+    """How the entries of a pattern are computed.
+
+    Attributes:
+        columns: The colour of each column. Forward passes give one vector for each colour.
+        rows: The same for rows and backward passes.
+        positions: Where each entry is in those vectors, joined end to end, forward ones first.
+    """
+
+    columns: Any
+    rows: Any
+    positions: Any
+
+
+def count_of(colours: Any) -> int:
+    return int(colours.max(initial=NO_COLOUR)) + 1
+
+
+def _lists(compressed: Any) -> list[list[int]]:
+    indices = compressed.indices.tolist()
+    return [indices[start:end] for start, end in pairwise(compressed.indptr.tolist())]
+
+
+def _lowest_free(taken: int) -> int:
+    """Sets of colours are the bits of an int."""
+    return ~taken & (taken + 1)
+
+
+def colour_columns(pattern: Any) -> Any:
+    """Greedily, so that no two columns of one colour have an entry in the same row."""
+    columns = sparse.csc_array(pattern)
+    is_used = np.diff(columns.indptr) > 0
+    if 2 * np.bincount(columns.indices).max(initial=0) > is_used.sum() > 1000:
+        return np.where(is_used, np.cumsum(is_used) - 1, NO_COLOUR)  # Little could be saved.
+    in_row, colours = [0] * pattern.shape[0], []
+    for rows in _lists(columns):
+        taken = 0
+        for i in rows:
+            taken |= in_row[i]
+        free = _lowest_free(taken)
+        for i in rows:
+            in_row[i] |= free
+        colours.append(free.bit_length() - 1)
+    return np.where(is_used, colours, NO_COLOUR).astype(np.int64)
+
+
+def _coordinates(pattern: Any) -> tuple[Any, Any]:
+    rows = np.repeat(np.arange(pattern.shape[0]), np.diff(pattern.indptr))
+    return rows, pattern.indices.astype(np.int64)
+
+
+def _most(lines: Any) -> int:
+    return int(np.bincount(lines).max(initial=0))
+
+
+def _goes_forward(rows: Any, columns: Any) -> Any:
+    """For each entry, whether to take it from its column or from its row.
+
+    Long rows are taken whole by backward passes, or else long columns by forward ones. The most
+    entries that then share a line are a lower bound on the number of passes.
+    """
+    choices = [np.ones(len(rows), bool), np.zeros(len(rows), bool)]
+    for lines, is_row in (rows, True), (columns, False):
+        length = np.bincount(lines)[lines]
+        for power in np.unique(np.ceil(np.log2(np.unique(length))))[:-1]:
+            choices.append((length <= 2**power) == is_row)
+
+    def cost(forward: Any) -> int:
+        # Two kinds of pass have two overheads.
+        both = forward.any() and not forward.all()
+        return _most(rows[forward]) + _most(columns[~forward]) + 2 * both
+
+    return min(choices, key=cost)
+
+
+def compress(pattern: Any, forward: bool | None = None) -> Compression:
+    """By both kinds of pass, or if ``forward`` is given, by that kind alone."""
+    (height, width), (rows, columns) = pattern.shape, _coordinates(pattern)
+    by_column = _goes_forward(rows, columns) if forward is None else np.full(len(rows), forward)
+
+    def colours(chosen: Any, lines: Any, others: Any, shape: tuple[int, int]) -> Any:
+        # A line that moves adds all its entries, also those that are taken from the other pass.
+        is_moved, is_read = np.zeros(shape[1], bool), np.zeros(shape[0], bool)
+        is_moved[lines[chosen]] = is_read[others[chosen]] = True
+        kept = is_moved[lines] & is_read[others]
+        return colour_columns(sparse.coo_array((kept[kept], (others[kept], lines[kept])), shape))
+
+    of_columns = colours(by_column, columns, rows, (height, width))
+    of_rows = colours(~by_column, rows, columns, (width, height))
+    backward = count_of(of_columns) * height + of_rows[rows] * width + columns
+    positions = np.where(by_column, of_columns[columns] * height + rows, backward)
+    return Compression(of_columns, of_rows, positions)
+
+
+def compress_symmetric(pattern: Any, forward: bool = True) -> Compression:
+    """An entry may also be read from its mirror image, so a dense row costs only one pass."""
+    size, (rows, columns) = pattern.shape[0], _coordinates(pattern)
+    colours = _star_colours(pattern)
+    # Both halves read the upper one, or else both the lower, which makes the result symmetric.
+    positions = colours[columns] * size + rows
+    is_alone = np.bincount(positions, minlength=1)[positions] == 1
+    mirror = np.lexsort((rows, columns))
+    is_read = is_alone & ((rows <= columns) | ~is_alone[mirror])
+    positions, none = np.where(is_read, positions, positions[mirror]), np.full(size, NO_COLOUR)
+    return Compression(*(colours, none) if forward else (none, colours), positions)
+
+
+def _star_colours(pattern: Any) -> Any:
+    """Two neighbours of a vertex may share a colour only if that vertex has a lower one.
+
+    This is the restricted star colouring of Gebremedhin, Manne and Pothen (2005).
+    """
+    neighbours, degrees = _lists(pattern), np.diff(pattern.indptr)
+    is_hub = degrees > 2 * np.median(degrees[degrees > 0]) if pattern.nnz else degrees > 0
+    own, around = [0] * len(degrees), [0] * len(degrees)
+    for v in np.argsort(-degrees * is_hub, kind="stable").tolist():
+        taken = 0
+        for w in neighbours[v]:
+            taken |= around[w] & (own[w] - 1) | own[w]  # Without a colour, the mask has all bits.
+        own[v] = free = _lowest_free(taken | around[v])
+        for w in neighbours[v]:
+            around[w] |= free
+    return np.where(degrees > 0, [bit.bit_length() - 1 for bit in own], NO_COLOUR).astype(np.int64)

@@ -1,0 +1,104 @@
+"""The pattern of an operation whose structure does not give it, such as a compiled loop.
+
+A masked tangent tells which results some operands reach. The operands are tried in blocks, which
+are then split again and again, and blocks that reach no result in common are tried together. What
+is found holds for the values of this call.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from npgrad.autodiff.cotangents import beside
+from npgrad.autodiff.forward import Step
+from npgrad.autodiff.masked_pass import Masked
+from npgrad.batching.directions import Directions, stack_of
+from npgrad.core.context import attempted, untraced
+from npgrad.core.values import on_host
+from npgrad.sparsity.colouring import colour_columns
+from npgrad.sparsity.sets import Pairs, Sets, check_count, ranges
+
+SPLIT = 4
+MAX_BLOCKS = 64  # A result that more blocks reach is taken to depend on all their elements.
+_BATCH = 1 << 21  # Elements.
+
+
+def sets_of_results(sets: Sets, step: Step, operands: Sequence[Any]) -> list[Any]:
+    """The sets of one operation's results, which are searched for only if they are needed."""
+    node, sizes = step.node, [math.prod(y.shape) for y in step.results]
+    given = np.concatenate([x.ravel() for x in operands if x is not None])
+    reach = partial(_reached, step, [x is not None for x in operands])
+
+    def find(limit: float) -> Pairs:
+        with untraced(), np.errstate(all="ignore"):
+            rows, columns = search(reach, sum(sizes), len(given), limit)
+        return rows, given[columns]
+
+    found = sets.found_later(sum(sizes), find, given, node.op, node.site)
+    parts = np.split(found, np.cumsum(sizes)[:-1])
+    return [part.reshape(y.shape) for part, y in zip(parts, step.results, strict=True)]
+
+
+def _reached(step: Step, is_moving: Sequence[bool], moved: Any) -> Any:
+    """For each row of a mask over the operands' elements, a mask over the results'."""
+    node, count, start = step.node, len(moved), 0
+    like = next((x for x in node.saved if hasattr(x, "shape")), 0.0)
+    tangents: list[Any] = [None] * len(is_moving)
+    for slot, parent in enumerate(node.parents):
+        if parent is not None and is_moving[slot]:
+            used = moved[:, start : (start := start + math.prod(parent.shape))]
+            used = beside(used.reshape(count, *parent.shape), like)
+            tangents[slot] = Masked(Directions(used.astype(parent.dtype)), Directions(used), [])
+    results = attempted(partial(step, tangents))
+    masks = []
+    for i, y in enumerate(step.results):
+        used = not results or (results[i] is not None and on_host(stack_of(results[i].used)))
+        masks.append(np.broadcast_to(used, (count, *y.shape)).reshape(count, -1))
+    return np.concatenate(masks, axis=1)
+
+
+def search(reach: Callable[[Any], Any], height: int, width: int, limit: float) -> Pairs:
+    """The rows and the columns of a pattern, which ``reach`` multiplies by masks."""
+    size = SPLIT ** max(math.ceil(math.log(max(width, 1), SPLIT)), 1)
+    rows, blocks = np.arange(height if width else 0), np.zeros(height if width else 0, np.int64)
+    found: list[Pairs] = []
+    while len(rows):
+        is_settled = (np.bincount(rows) >= MAX_BLOCKS)[rows] | (size == 1)
+        starts = blocks[is_settled] * size
+        lengths = np.minimum(size, width - starts)
+        check_count(int(lengths.sum()), limit)
+        found.append((np.repeat(rows[is_settled], lengths), ranges(starts, lengths)))
+        rows, blocks, size = rows[~is_settled], blocks[~is_settled], size // SPLIT
+        if len(rows):
+            check_count(len(rows) * SPLIT, limit)
+            rows, blocks = _refined(reach, rows, blocks, size, height, width)
+    empty = np.empty(0, np.int64)
+    return np.concatenate([empty, *(x for x, _ in found)]), np.concatenate(
+        [empty, *(x for _, x in found)]
+    )
+
+
+def _refined(
+    reach: Callable[[Any], Any], rows: Any, blocks: Any, size: int, height: int, width: int
+) -> Pairs:
+    """Split each block into parts of this size, and keep those that reach the block's row."""
+    shape = height, -(-width // (size * SPLIT))
+    colours = colour_columns(sparse.csr_array((np.ones(len(rows), bool), (rows, blocks)), shape))
+    of_part = np.repeat(colours, SPLIT) * SPLIT + np.tile(np.arange(SPLIT), len(colours))
+    of_column = of_part[np.arange(width) // size]
+    rows, parts = np.repeat(rows, SPLIT), (blocks[:, None] * SPLIT + np.arange(SPLIT)).ravel()
+    rows, parts = rows[parts * size < width], parts[parts * size < width]
+    directions, is_kept = of_part[parts], np.zeros(len(rows), bool)
+    count, step = directions.max() + 1, max(_BATCH // (height + width), 1)
+    for start in range(0, count, step):
+        numbers = np.arange(start, min(start + step, count))
+        reached = reach(numbers[:, None] == of_column)
+        now = (start <= directions) & (directions < start + step)
+        is_kept[now] = reached[directions[now] - start, rows[now]]
+    return rows[is_kept], parts[is_kept]

@@ -1,0 +1,136 @@
+"""Many directions through a recorded call, in batches of a size that bounds the memory.
+
+The directions are given by colours: each element has a number, and direction k moves the elements
+that have number k. For a dense Jacobian, all elements have numbers of their own.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from npgrad.autodiff.cotangents import Chunks, beside, conjugate, dtype_of
+from npgrad.autodiff.forward import ForwardPass
+from npgrad.batching.directions import Directions, direction, stack_of, stacked
+from npgrad.core.context import attempted
+from npgrad.core.values import raw
+from npgrad.device.cpu import CPU
+from npgrad.device.registry import device_of
+from npgrad.transforms.context import context
+from npgrad.transforms.forward_mode import Pushforward
+from npgrad.transforms.linearize import Linearization, is_numeric
+
+MAX_ALIVE = 1 << 23  # Elements in the tangents of one batch.
+MEAN_STEP = 1 << 16  # Elements that one operation computes, so that they stay in the cache.
+MEAN_COMPILED_STEP = 1 << 19  # Fused code stores few of them.
+Pass = Callable[..., list[Any]]
+
+
+def is_complex(x: Any) -> bool:
+    return is_numeric(x) and dtype_of(x).kind == "c"
+
+
+def size_of(x: Any) -> int:
+    """How many rows or columns a leaf has in a Jacobian."""
+    return math.prod(np.shape(raw(x))) if is_numeric(x) else 0
+
+
+def by_columns(call: Linearization, colours: Any, count: int) -> list[Any] | None:
+    """For each output, its derivatives along directions of the inputs, or ``None`` for zero.
+
+    The whole result is ``None`` if forward mode cannot take the call.
+
+    Args:
+        colours: One for each element of the inputs, in their order.
+    """
+    if any(map(is_complex, call.inputs)):
+        return None
+    return attempted(
+        partial(_stacks, call, lambda: Pushforward(call).push, call.inputs, colours, count)
+    )
+
+
+def by_rows(call: Linearization, colours: Any, count: int) -> list[Any]:
+    """For each input, the derivatives in it of sums of the outputs' elements."""
+    along = partial(_stacks, call, lambda: call.pull, call.outputs, colours, count)
+    real = along()
+    if not any(map(is_complex, call.outputs)):
+        return [g if g is None else conjugate(g) for g in real]
+    pairs = zip(real, along(-1j), strict=True)
+    return [a if b is None else a + b * 1j for a, b in pairs]
+
+
+def split(flat: Any, leaves: Sequence[Any]) -> list[Any]:
+    """The part of a vector for each leaf, in its shape. A leaf without elements has ``None``."""
+    ends = np.cumsum([size_of(x) for x in leaves]).tolist()
+    return [
+        flat[end - size_of(x) : end].reshape(np.shape(raw(x))) if size_of(x) else None
+        for x, end in zip(leaves, ends, strict=True)
+    ]
+
+
+def _stacks(
+    call: Linearization,
+    make: Callable[[], Pass],
+    leaves: Sequence[Any],
+    colours: Any,
+    count: int,
+    unit: complex = 1,
+) -> list[Any]:
+    parts = split(colours, leaves)
+    if unit != 1:
+        parts = [part if is_complex(x) else None for part, x in zip(parts, leaves, strict=True)]
+    trace = context.trace
+    is_traced = trace is not None and trace.active
+    on_host = all(device_of(raw(x)) is CPU for x in (*call.inputs, *call.outputs))
+    chunks = _chunks(call, count, MEAN_STEP if on_host and not is_traced else MEAN_COMPILED_STEP)
+
+    def new_pass() -> Pass:
+        return partial(_run, _Batched(make()), leaves, parts, unit)
+
+    def unrolled() -> list[Any]:
+        return chunks.joined(new_pass())
+
+    if trace and is_traced and on_host and len(chunks) > 1 and not context.transforms:
+        return trace.map_directions(new_pass, chunks, unrolled)
+    return unrolled()
+
+
+def _chunks(call: Linearization, count: int, mean_step: int) -> Chunks:
+    step, alive = ForwardPass(call.sinks).footprint()
+    alive += sum(map(size_of, call.inputs))
+    largest = max(min(int(mean_step / max(step, 1)), MAX_ALIVE // max(alive, 1)), 1)
+    return Chunks(count, -(-count // -(-count // largest)))  # Evenly, so that few are left over.
+
+
+def _run(
+    sweep: Pass, leaves: Sequence[Any], colours: Sequence[Any], unit: complex, numbers: Any
+) -> list[Any]:
+    seeds = []
+    for x, part in zip(leaves, colours, strict=True):
+        if part is None:
+            seeds.append(None)
+            continue
+        seed = (numbers.reshape(-1, *[1] * part.ndim) == part).astype(dtype_of(x))
+        seeds.append(Directions(beside(seed if unit == 1 else seed * unit, x)))
+    return list(map(stack_of, sweep(seeds, len(numbers))))
+
+
+class _Batched:
+    """Makes a pass on a batch, or else one for each of its directions."""
+
+    def __init__(self, sweep: Pass) -> None:
+        self._sweep, self._takes_batches = partial(sweep, sparse=True), True
+
+    def __call__(self, seeds: Sequence[Any], count: int) -> list[Any]:
+        if self._takes_batches and count > 1:
+            results = attempted(partial(self._sweep, seeds))
+            if results and all(g is None or type(g) is Directions for g in results):
+                return results
+            self._takes_batches = False
+        each = [self._sweep([direction(seed, i) for seed in seeds]) for i in range(count)]
+        return list(map(stacked, zip(*each, strict=True)))
