@@ -34,7 +34,8 @@ class _Tangent:
 
     value: Any  # ``None`` for zero. It is ``Masked`` if it depends on the inputs only in part.
     owned: bool = False  # It is the result of a write, and there is no view of it.
-    warnings: dict[str, None] = field(default_factory=dict)
+    # For each warning, a masked tangent that uses the elements which it is about.
+    warnings: dict[str, Masked] = field(default_factory=dict)
     culprit: tuple[Primitive, Site | None] | None = None  # Where it first was not finite.
     error: Exception | None = None
 
@@ -88,7 +89,7 @@ class TangentLevel(Tape):
         operations = list(results_by_operation(ancestors(nodes, self._tangents)).items())[::-1]
         listed, session = set(map(id, nodes)), context.capture
         nodes.clear()
-        saved, self.nodes, refusal = self.nodes, None, session and session.refusal
+        saved, self.nodes, refusal = self.nodes, None, session.refusal if session else None
         try:
             with np.errstate(all="ignore"):
                 while operations:
@@ -113,9 +114,9 @@ class TangentLevel(Tape):
             for y, t in zip(group, _step(Step(node, group), given, owned), strict=True):
                 self._tangents[y] = t
         if id(node) in forgotten:
-            for each in (node, *results):
-                each.release()
-                each.op, each.options = None, {}
+            for done in (node, *results):
+                done.release()
+                done.op, done.options = None, {}
 
     def tangents_of(self, sinks: Sequence[Node | None]) -> list[Any]:
         """Those of the results, once the function has returned. It reports what went wrong."""
@@ -127,7 +128,7 @@ class TangentLevel(Tape):
             if t is not None:
                 if t.error is not None:
                     raise t.error
-                messages |= t.warnings
+                messages |= dict.fromkeys(t.warnings)
                 if value is not None and not np.isfinite(on_host(value)).all():
                     messages[not_finite_message(t.culprit)] = None
         for message in messages:
@@ -145,27 +146,39 @@ def _is_last_use_of_target(write: Node) -> bool:
 def _step(step: Step, given: Sequence[_Tangent | None], owned: bool) -> list[_Tangent]:
     node, present = step.node, list(filter(None, given))
     assert node.op is not None
-    doubts: list[str] = []
+    tangents, doubts = [t and t.value for t in given], list[str]()
     error = next((t.error for t in present if t.error), None)
     try:
         if error is None:
-            values = _with_masks(step, [t and t.value for t in given], owned, doubts)
+            results = [_Tangent(t) for t in _with_masks(step, tangents, owned, doubts)]
+            for message in {message: None for t in present for message in t.warnings}:
+                _note(results, message, step([t and t.warnings.get(message) for t in given]))
+            for message in [doubt_message(node.op, node.site, x) for x in doubts] + step.warnings:
+                _note(results, message, _doubted(step, tangents))
     except Exception as raised:  # noqa: BLE001 - it matters only if a result depends on this one.
         error = raised
     if error is not None:
         return [_Tangent(None, error=error) for _ in step.results]
-    warnings = {message: None for t in present for message in t.warnings}
-    warnings |= dict.fromkeys([doubt_message(node.op, node.site, doubt) for doubt in doubts])
-    warnings |= dict.fromkeys(step.warnings)
     culprit = next((t.culprit for t in present if t.culprit), None)
-    results = []
-    for value in values:
-        blamed = culprit
-        if type(value) is Masked and not node.op.linear:
-            is_finite = np.isfinite(on_host(value)).all()
-            blamed = None if is_finite else culprit or (node.op, node.site)
-        results.append(_Tangent(_simplest(value), node.op.mutates, warnings, blamed))
+    for t in results:
+        t.owned, t.culprit = node.op.mutates, culprit
+        if type(t.value) is Masked and not node.op.linear:
+            is_finite = np.isfinite(on_host(t.value)).all()
+            t.culprit = None if is_finite else culprit or (node.op, node.site)
+        t.value = _simplest(t.value)
     return results
+
+
+def _doubted(step: Step, tangents: list[Any]) -> list[Masked | None]:
+    """The elements that a rule has doubts about. Without masks it makes them NaN."""
+    plain = step([t if t is None else _parts(t)[0] for t in tangents])
+    return [t if t is None else Masked(np.zeros_like(t), ~np.isfinite(t), []) for t in plain]
+
+
+def _note(results: Sequence[_Tangent], message: str, elements: Sequence[Masked | None]) -> None:
+    for t, part in zip(results, elements, strict=True):
+        if part is not None and on_host(part.used).any():
+            t.warnings[message] = t.warnings[message] + part if message in t.warnings else part
 
 
 def _with_masks(step: Step, tangents: list[Any], owned: bool, doubts: list[str]) -> list[Any]:

@@ -23,10 +23,11 @@ def has_tangent_rule(node: Node) -> bool:
     if op.multiple:
         return False
     if isinstance(op.structure, Elementwise):
-        # Multiplying by a slope is its own transpose. Most other functions of complex numbers,
-        # such as abs, have no slope.
+        # Multiplying by a slope is its own transpose. NumPy's ufuncs with complex results have
+        # one, or conjugate. Other functions of complex numbers, such as abs and jve, have none.
         is_real = all(x is None or x.dtype.kind == "f" for x in (node, *node.parents))
-        return is_real or (op.ufunc is not None and node.dtype.kind == "c")
+        is_numpys = op.ufunc is not None and getattr(np, op.ufunc.__name__, None) is op.ufunc
+        return is_real or (is_numpys and node.dtype.kind == "c")
     return op.linear or op.is_contraction
 
 

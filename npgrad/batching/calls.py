@@ -88,7 +88,10 @@ def _member(x: Any, i: int, kind: type) -> Any:
 
 def _run_for_each(*operands: Any, call: Unlisted[BatchCall]) -> list[Any]:
     op, options = call.value.op, call.value.options
-    return _for_each(call.value, operands, lambda *xs: op.fn(*xs, **options))
+    pairs = zip(operands, call.value.mapped, strict=True)
+    # Compiled code may insist on the layout that a member would have had by itself.
+    dense = [np.ascontiguousarray(x) if mapped else x for x, mapped in pairs]
+    return _for_each(call.value, dense, lambda *xs: op.fn(*xs, **options))
 
 
 # Without a derivative the members are one operation, which keeps a trace short.

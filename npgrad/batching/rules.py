@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 import string
 from collections.abc import Callable
@@ -33,6 +34,12 @@ def run_batch(call: BatchCall) -> Any:
     if isinstance(structure, Opaque) and structure.axis and call.shape(0):
         return call.run(*call.operands, **_shifted(call, structure.axis))
     return by_members(call)
+
+
+def _rows(x: Any, axis: int) -> Any:
+    """A matrix whose rows run over the axes before this one."""
+    shape = shape_of(x)
+    return x.reshape(math.prod(shape[:axis]), math.prod(shape[axis:]))
 
 
 def _elementwise(call: BatchCall) -> Any:
@@ -67,7 +74,8 @@ def _reduction(call: BatchCall, structure: Reduction) -> Any:
     if axis is not None and call.shape(0):
         return call.run(x, **_shifted(call, structure.axis))
     [shape] = structure.result_shapes([call.shape(0)], call.options)
-    flat = call.run(x.reshape(call.size, -1), **{structure.axis: (1,) if structure.combine else 1})
+    is_position = call.op.constant and not structure.combine  # np.argmax takes one axis.
+    flat = call.run(_rows(x, 1), **{structure.axis: 1 if is_position else (1,)})
     return flat.reshape(call.size, *shape)
 
 
@@ -96,7 +104,7 @@ def _as_columns(slot: int) -> Callable[[BatchCall], Any]:
         are_matrices = all(len(call.shape(i)) <= 2 for i in range(len(operands)))
         if sum(call.mapped) > 1 or not (call.mapped[slot] and shape and are_matrices):
             return by_members(call)
-        operands[slot] = operands[slot].swapaxes(0, 1).reshape(shape[0], -1)
+        operands[slot] = _rows(operands[slot].swapaxes(0, 1), 1)
         result = call.run(*operands)
         return result.reshape(len(result), call.size, *shape[1:]).swapaxes(0, 1)
 
@@ -108,8 +116,7 @@ def _matmul(call: BatchCall) -> Any:
     if not (left and right):
         return by_members(call)
     if not call.mapped[1] and len(right) <= 2:  # One product, and not a stack of small ones.
-        rows = x if len(left) == 1 else x.reshape(-1, left[-1])
-        return (rows @ y).reshape(call.size, *left[:-1], *right[1:])
+        return (_rows(x, len(left)) @ y).reshape(call.size, *left[:-1], *right[1:])
     if not call.mapped[0] and len(left) <= 2 and len(right) == 1:
         return y @ x.T
     if len(left) == len(right) == 1:
@@ -153,8 +160,9 @@ def _on_images(call: BatchCall) -> Any:
     """A convolution of shared filters takes the members as more images."""
     if call.mapped[1]:
         return by_members(call)
-    result = call.run(call.operands[0].reshape(-1, *call.shape(0)[1:]), call.operands[1])
-    return result.reshape(call.size, -1, *shape_of(result)[1:])
+    count, *shape = call.shape(0)
+    result = call.run(call.operands[0].reshape(call.size * count, *shape), call.operands[1])
+    return result.reshape(call.size, count, *shape_of(result)[1:])
 
 
 def _mark(call: BatchCall) -> Any:

@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import copy
+from functools import cache
 from typing import Any
 
 import numpy as np
 
 from npgrad.optim.derivatives import Bound, Curvature, Function, array_valued
 from npgrad.optim.parameters import Layout
+from npgrad.optim.sparsity import SparseChoice
 from npgrad.transforms.gradients import grad
 
 _UPPER_LIMITS = {"eq": 0.0, "ineq": np.inf}
 
 
 def completed(
-    constraints: Any, layout: Layout, order: int, differentiate: Function, jit: bool | None
+    constraints: Any, layout: Layout, order: int, differentiate: Function, choice: SparseChoice
 ) -> list[Any]:
     """Copies of the constraints, as functions of the vector with derivatives up to ``order``.
 
@@ -28,9 +30,9 @@ def completed(
     result = []
     for constraint in () if constraints is None else constraints:
         if isinstance(constraint, NonlinearConstraint):
-            constraint = _from_object(constraint, (), layout, order, differentiate, jit)
+            constraint = _from_object(constraint, (), layout, order, differentiate, choice)
         elif isinstance(constraint, dict) and "fun" in constraint:
-            constraint = _from_dict(constraint, layout, order, differentiate, jit)
+            constraint = _from_dict(constraint, layout, order, differentiate, choice)
         result.append(constraint)  # SciPy reports what is malformed.
     return result
 
@@ -52,7 +54,7 @@ def violation(constraints: list[Any], x: Any) -> float:
 
 
 def _from_dict(
-    given: dict[str, Any], layout: Layout, order: int, differentiate: Function, jit: bool | None
+    given: dict[str, Any], layout: Layout, order: int, differentiate: Function, choice: SparseChoice
 ) -> Any:
     from scipy.optimize import NonlinearConstraint
 
@@ -62,13 +64,13 @@ def _from_dict(
     args = given.get("args", ())
     if order == 2:  # A dict has no place for a Hessian.
         as_object = NonlinearConstraint(given["fun"], 0, upper)
-        return _from_object(as_object, args, layout, order, differentiate, jit)
+        return _from_object(as_object, args, layout, order, differentiate, choice)
     exact = differentiate(Bound(array_valued, given["fun"], layout, args, {}), None)
     return {"type": given["type"], "fun": exact.value, "jac": exact.jacobian}
 
 
 def _from_object(
-    given: Any, args: Any, layout: Layout, order: int, differentiate: Function, jit: bool | None
+    given: Any, args: Any, layout: Layout, order: int, differentiate: Function, choice: SparseChoice
 ) -> Any:
     from scipy.optimize import BFGS
 
@@ -80,7 +82,7 @@ def _from_object(
         exact = differentiate(f, given.finite_diff_jac_sparsity)
         result.fun, result.jac = exact.value, exact.jacobian
         if order == 2 and type(given.hess) is BFGS:
-            result.hess = _hessian(f, jit)
+            result.hess = _hessian(f, choice)
     return result
 
 
@@ -88,12 +90,16 @@ def _weighted(f: Function, x: Any, multipliers: Any) -> Any:
     return np.sum(multipliers * f(x).ravel())
 
 
-def _hessian(f: Function, jit: bool | None) -> Function:
+def _hessian(f: Function, choice: SparseChoice) -> Function:
     from scipy.sparse.linalg import LinearOperator
 
-    curvature = Curvature(grad(Bound(_weighted, f)), jit)
+    gradient = grad(Bound(_weighted, f))
+    curvature = Curvature(gradient, choice.jit)
+    sparse_hessian = cache(lambda count: choice.hessian(gradient, np.ones(count)))
 
     def hess(x: Any, multipliers: Any) -> Any:
+        if matrix := sparse_hessian(len(multipliers)):
+            return matrix(x, multipliers)
         at = np.copy(x), np.copy(multipliers)
         return LinearOperator((len(x),) * 2, lambda v: curvature.product(v, *at), dtype=np.float64)
 

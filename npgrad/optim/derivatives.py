@@ -84,10 +84,10 @@ def _value_and_gradient(f: Function, x: Any) -> tuple[Any, Any]:
         return value, _pull(call, np.result_type(value.dtype, 1.0).type(1))
 
 
-def _value_and_jacobian(f: Function, *args: Any) -> tuple[Any, Any]:
+def _value_and_jacobian(f: Function, matrix: Function, *args: Any) -> tuple[Any, Any]:
     call, value = _record(f, *args, outlives=False)
     with call:
-        return value, matrix_of(call) if np.isfinite(value).all() else None
+        return value, matrix(call) if np.isfinite(value).all() else None
 
 
 def _product(gradient: Function, v: Any, *args: Any) -> Any:
@@ -100,16 +100,21 @@ def _mend(f: Function, value: Any, matrix: Any, x: Any, *more: Any) -> None:
 
     ``(dose / k) ** n`` at dose 0 is such a place, and SciPy's own fit gets through it.
     """
-    if np.isfinite(matrix).all() or not np.isfinite(value).any():
+    is_dense = isinstance(matrix, np.ndarray)
+    entries = matrix if is_dense else matrix.data
+    if np.isfinite(entries).all() or not np.isfinite(value).any():
         return
-    for j in np.flatnonzero(~np.isfinite(matrix).all(axis=0)):
+    places = np.nonzero(~np.isfinite(entries))
+    rows, columns = places if is_dense else [axis[places] for axis in matrix.tocoo().coords]
+    for j in np.unique(columns):
         for sign in 1, -1:  # The point may be on the edge of the domain.
-            broken, moved = ~np.isfinite(matrix[:, j]), x.copy()
+            broken, moved = (columns == j) & ~np.isfinite(entries[places]), x.copy()
             moved[j] += sign * np.sqrt(np.finfo(x.dtype).eps) * (abs(x[j]) or 1)
             step = moved[j] - x[j]
             if broken.any():
                 with np.errstate(all="ignore"), suppress(ValueError, ArithmeticError):
-                    matrix[broken, j] = np.ravel(f(moved, *more) - value)[broken] / step
+                    slopes = np.ravel(f(moved, *more) - value)[rows[broken]] / step
+                    entries[tuple([axis[broken] for axis in places])] = slopes
 
 
 class _Point:
@@ -193,12 +198,26 @@ class Residuals(Exact):
     """An array-valued function and its Jacobian in the first argument, from one call at each point.
 
     The record of the call is kept, so a rejected step costs no Jacobian.
+
+    Args:
+        matrix: Gives the Jacobian of a finished call.
     """
 
-    def __init__(self, f: Function, jit: bool | None) -> None:
+    def __init__(self, f: Function, jit: bool | None, matrix: Function = matrix_of) -> None:
         super().__init__(f)
-        self._auto_jit = AutoJit(Bound(_value_and_jacobian, f), jit)
-        self._point = _Point()
+        self._jit, self._point = jit, _Point()
+        self.use(matrix)
+
+    def use(self, matrix: Function) -> None:
+        """Compute the Jacobian in this way from now on."""
+        self._matrix_of, self.is_sparse = matrix, matrix is not matrix_of
+        self._auto_jit = AutoJit(Bound(_value_and_jacobian, self.function, matrix), self._jit)
+
+    def first_call(self, *args: Any) -> Linearization:
+        """The record of the call at the point that will be asked for first."""
+        self._point.visit(self._evaluate_eagerly, *args)
+        assert self._call is not None
+        return self._call
 
     def _evaluate(self, *args: Any) -> None:
         self._call: Linearization | None = None
@@ -206,7 +225,11 @@ class Residuals(Exact):
         if compiled := self._auto_jit.begin_call():
             self._value, self._matrix = compiled(*args)
         else:
-            self._call, self._value = self._auto_jit.eagerly(self._record)
+            self._evaluate_eagerly()
+
+    def _evaluate_eagerly(self, *args: Any) -> None:
+        self._matrix = None
+        self._call, self._value = self._auto_jit.eagerly(self._record)
 
     def _record(self) -> tuple[Linearization, Any]:
         return _record(self.function, *self._point.args, outlives=True)
@@ -222,7 +245,7 @@ class Residuals(Exact):
     def jacobian(self, *args: Any) -> Any:
         self._point.visit(self._evaluate, *args)
         if self._matrix is None:
-            self._matrix = self._auto_jit.eagerly(matrix_of, self._call or self._record()[0])
+            self._matrix = self._auto_jit.eagerly(self._matrix_of, self._call or self._record()[0])
             self._call = None
         _mend(self.function, self._value, self._matrix, *self._point.args)
         self._note(self._point.args[0], self._value, self._matrix)

@@ -13,7 +13,12 @@ from npgrad.optim.checking import Check, Outcome
 from npgrad.optim.derivatives import Bound, Function, Residuals, array_valued, captured
 from npgrad.optim.parameters import Layout, layout_of
 from npgrad.optim.probing import Limits
-from npgrad.optim.sparsity import residuals_of
+from npgrad.optim.sparsity import (
+    LARGE_FOR_LEAST_SQUARES,
+    as_reported,
+    sparse_if_large,
+    with_pattern,
+)
 
 
 def _by_name(solver: Function, *args: Any, **kwargs: Any) -> dict[str, Any]:
@@ -52,7 +57,8 @@ def least_squares(fun: Function, x0: Any, *more: Any, jit: bool | None = None, *
     """``scipy.optimize.least_squares``, with the exact Jacobian unless ``jac`` is given.
 
     ``x0`` may also be a nest of arrays and numbers. The functions then get that structure, and
-    the result has it. With ``jac_sparsity`` the Jacobian is sparse.
+    the result has it. The Jacobian is sparse with ``jac_sparsity``, and also without it if
+    it is large and mostly zeros.
 
     The Jacobian is held against finite differences at the start and at the end. If they disagree
     and differences reach a lower cost, there is a ``GradientWarning``, and the result is theirs.
@@ -75,22 +81,34 @@ def least_squares(fun: Function, x0: Any, *more: Any, jit: bool | None = None, *
     args, kwargs = options.pop("args", ()), options.pop("kwargs", None) or {}
     check, sparsity = Check(), options.get("jac_sparsity")
     f = Bound(array_valued, fun, layout, args, kwargs)
-    exact = check.add(residuals_of(f, sparsity, jit), "the residuals")
+    if sparsity is not None:
+        exact = with_pattern(f, sparsity, jit)
+    else:
+        needs_dense = options.get("method") == "lm" or options.get("tr_solver") == "exact"
+        large = np.inf if needs_dense else LARGE_FOR_LEAST_SQUARES
+        exact = sparse_if_large(f, jit, large, layout.start)
+    check.add(exact, "the residuals")
 
     def fit(**changed: Any) -> Outcome:
         result = optimize.least_squares(**options | changed)
         return Outcome(result, result.x, result.cost)
 
     def again(x: Any, stand_ins: list[Any]) -> Outcome:
+        if not exact.is_sparse:
+            return fit(x0=x, fun=stand_ins[0].value, jac=stand_ins[0].jacobian)
         # SciPy's differences move many columns of a sparse Jacobian at once.
-        jac = stand_ins[0].jacobian if sparsity is None else "3-point"
-        return fit(x0=x, fun=stand_ins[0].value, jac=jac)
+        assert exact.last is not None
+        pattern = exact.last.matrix.copy()
+        pattern.data[:] = 1
+        return fit(x0=x, fun=stand_ins[0].value, jac="3-point", jac_sparsity=pattern)
 
     first = fit(fun=exact.value, jac=exact.jacobian)
-    if first.result.status == -2:  # The callback has ended the run.
-        return layout.result(first.result)
-    result = _checked(check, first, again, options)
-    result.nfev = first.result.nfev + check.calls(exact)
+    result = first.result
+    if result.status != -2:  # Else the callback has ended the run.
+        result = _checked(check, first, again, options)
+        result.nfev = first.result.nfev + check.calls(exact)
+    if sparsity is None:
+        result.jac = as_reported(result.jac)
     return layout.result(result)
 
 

@@ -22,7 +22,7 @@ from npgrad.optim.derivatives import (
 )
 from npgrad.optim.parameters import Layout, layout_of
 from npgrad.optim.probing import Limits
-from npgrad.optim.sparsity import residuals_of
+from npgrad.optim.sparsity import SparseChoice
 from npgrad.transforms.gradients import grad
 from npgrad.transforms.jacobians import jacobian
 
@@ -77,6 +77,7 @@ def minimize(
     functions = _given(layout, fun, jac, hess, hessp)
     own_hessians = {key: functions[key] for key in ("hess", "hessp")}
     check, objective = Check(), None
+    choice = SparseChoice(name, options, layout.start, jit)
     gradient: Callable[..., Any]
     if has_own_gradient:
         gradient = Bound(_own_gradient, fun if jac is True else jac, layout, args, jac is True)
@@ -92,18 +93,23 @@ def minimize(
             curvature = Curvature(gradient, jit)
             optional = has_own_gradient and name in _PREFER_PRODUCTS
             if not optional or _can_record(curvature, layout.start):
-                functions["hessp"] = lambda x, v, *_: curvature.product(v, x)
+                if sparse_hessian := choice.hessian(gradient):
+                    functions["hess"] = lambda x, *_: sparse_hessian(x)
+                else:
+                    functions["hessp"] = lambda x, v, *_: curvature.product(v, x)
 
     def differentiate(f: Function, sparsity: Any) -> Any:
-        return check.add(residuals_of(f, sparsity, jit), "a constraint")
+        return check.add(choice.constraint(f, sparsity), "a constraint")
 
     bounds = layout.pairs(bounds)
     shared = {"args": args, "bounds": bounds, "tol": tol, "callback": layout.callback(callback)}
     second_order = name == "trust-constr" and (hess is None or callable(hess))
-    complete = completed(constraints, layout, exact * (1 + second_order), differentiate, jit)
+    complete = completed(constraints, layout, exact * (1 + second_order), differentiate, choice)
+    options = choice.options()
     result = optimize.minimize(
         **functions, **shared, x0=layout.start, method=method, constraints=complete, options=options
     )
+    choice.report(result)
     if not exact or _was_stopped(result, name) or result.get("fun") is None:
         return layout.result(result)
 
@@ -120,8 +126,9 @@ def minimize(
             if name in _NEED_GRADIENT:
                 kept = {key: item for key, item in (options or {}).items() if key in _BFGS_OPTIONS}
                 changed |= {"method": "BFGS", "options": kept, "hess": None, "hessp": None}
-        complete = completed(constraints, layout, 1, lambda *_: stand_ins.pop(0), jit)
+        complete = completed(constraints, layout, 1, lambda *_: stand_ins.pop(0), choice)
         other = optimize.minimize(**changed, **shared, x0=x, constraints=complete)
+        choice.report(other)
         if not objective:
             result.nfev += other.nfev
         return outcome(other, complete)

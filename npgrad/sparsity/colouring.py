@@ -57,7 +57,8 @@ def colour_columns(pattern: Any) -> Any:
     return np.where(is_used, colours, NO_COLOUR).astype(np.int64)
 
 
-def _coordinates(pattern: Any) -> tuple[Any, Any]:
+def coordinates(pattern: Any) -> tuple[Any, Any]:
+    """The row and the column of each entry of a CSR matrix."""
     rows = np.repeat(np.arange(pattern.shape[0]), np.diff(pattern.indptr))
     return rows, pattern.indices.astype(np.int64)
 
@@ -88,7 +89,7 @@ def _goes_forward(rows: Any, columns: Any) -> Any:
 
 def compress(pattern: Any, forward: bool | None = None) -> Compression:
     """By both kinds of pass, or if ``forward`` is given, by that kind alone."""
-    (height, width), (rows, columns) = pattern.shape, _coordinates(pattern)
+    (height, width), (rows, columns) = pattern.shape, coordinates(pattern)
     by_column = _goes_forward(rows, columns) if forward is None else np.full(len(rows), forward)
 
     def colours(chosen: Any, lines: Any, others: Any, shape: tuple[int, int]) -> Any:
@@ -107,7 +108,7 @@ def compress(pattern: Any, forward: bool | None = None) -> Compression:
 
 def compress_symmetric(pattern: Any, forward: bool = True) -> Compression:
     """An entry may also be read from its mirror image, so a dense row costs only one pass."""
-    size, (rows, columns) = pattern.shape[0], _coordinates(pattern)
+    size, (rows, columns) = pattern.shape[0], coordinates(pattern)
     colours = _star_colours(pattern)
     # Both halves read the upper one, or else both the lower, which makes the result symmetric.
     positions = colours[columns] * size + rows
@@ -115,7 +116,9 @@ def compress_symmetric(pattern: Any, forward: bool = True) -> Compression:
     mirror = np.lexsort((rows, columns))
     is_read = is_alone & ((rows <= columns) | ~is_alone[mirror])
     positions, none = np.where(is_read, positions, positions[mirror]), np.full(size, NO_COLOUR)
-    return Compression(*(colours, none) if forward else (none, colours), positions)
+    if forward:
+        return Compression(colours, none, positions)
+    return Compression(none, colours, positions)
 
 
 def _star_colours(pattern: Any) -> Any:

@@ -111,7 +111,7 @@ def _index(sets: Sets, node: Node, operands: list[Any], owned: bool) -> Any:
         return np.array(part) if owned else part
     if target is None or not owned:
         target = np.full(node.shape, EMPTY if target is None else target)
-    value = EMPTY if operands[1] is None else operands[1]
+    value: Any = EMPTY if operands[1] is None else operands[1]
     if node.op is put and given.part is None:
         return put.fn(target, value, *indices, region=region)
     if operands[1] is None:

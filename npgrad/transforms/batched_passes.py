@@ -110,7 +110,7 @@ def _chunks(call: Linearization, count: int, mean_step: int) -> Chunks:
 def _run(
     sweep: Pass, leaves: Sequence[Any], colours: Sequence[Any], unit: complex, numbers: Any
 ) -> list[Any]:
-    seeds = []
+    seeds: list[Any] = []
     for x, part in zip(leaves, colours, strict=True):
         if part is None:
             seeds.append(None)

@@ -128,9 +128,9 @@ class _Jacobian(Transformed):
 
     def _sparse_result(self, call: Linearization) -> Any:
         with forks.importing:  # It needs SciPy.
-            from npgrad.transforms.sparse_jacobians import sparse_jacobian
+            from npgrad.transforms.sparse_jacobians import Search
 
-        matrix = sparse_jacobian(call, self._symmetric)
+        matrix = Search(call, self._symmetric).jacobian()
         if self._single:
             return matrix.whole()
         assert call.tree is not None

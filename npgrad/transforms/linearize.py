@@ -6,7 +6,7 @@ import weakref
 from collections.abc import Callable, Sequence
 from enum import IntEnum
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -224,7 +224,7 @@ class Linearization:
             found |= ints if len(ints) < len(leaves) else set()
         return found
 
-    def __enter__(self) -> Linearization:
+    def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:

@@ -16,7 +16,13 @@ from npgrad.device.cpu import CPU
 from npgrad.dispatch import to_host
 from npgrad.memory.indexing import scatter_add
 from npgrad.numpy_api.rule_support import as_constant, stores_in_attribute
-from npgrad.sparsity.colouring import Compression, compress, compress_symmetric, count_of
+from npgrad.sparsity.colouring import (
+    Compression,
+    compress,
+    compress_symmetric,
+    coordinates,
+    count_of,
+)
 from npgrad.sparsity.propagation import dependencies
 from npgrad.transforms.batched_passes import by_columns, by_rows, is_complex, size_of, split
 from npgrad.transforms.forward_mode import Pushforward
@@ -36,7 +42,7 @@ class Plan:
         pattern.indices, pattern.indptr = pattern.indices.astype(kind), pattern.indptr.astype(kind)
         self.pattern, self._symmetric = pattern, symmetric
         self._compression = compress_symmetric(pattern) if symmetric else compress(pattern)
-        self._probe: Any = None
+        self._probes: dict[str, Any] = {}
 
     @forks.cached_property
     def _backward(self) -> Compression:
@@ -60,29 +66,32 @@ class Plan:
         joined = vectors[0] if len(vectors) == 1 else np.concatenate(vectors)
         return joined[compression.positions].astype(dtype, copy=False)
 
-    def misses(self, call: Linearization, entries: Any, tolerance: float) -> Any:
-        """A mask of the rows that have entries outside the pattern, by one more pass.
+    def misses(self, call: Linearization, entries: Any, tolerance: float) -> tuple[Any, str]:
+        """A mask of the rows, or else of the columns, that have entries outside the pattern.
 
         Such an entry is lost, or added to another one, so the product with a vector is wrong.
         """
-        height, columns = self.pattern.shape[0], self.pattern.indices
-        rows = np.repeat(np.arange(height), np.diff(self.pattern.indptr))
-        probe = self._probe_for(entries)
-        product = _product(call, probe)
-        if product is None:
-            return np.zeros(height, bool)
-        terms = as_constant(entries) * probe[columns]
-        found, scale = (scatter_add(x, rows, (height,)) for x in (terms, abs(terms)))
-        return abs(as_constant(product) - found) > tolerance * scale
+        (height, width), (rows, columns) = self.pattern.shape, coordinates(self.pattern)
+        weights = self._weights(entries, columns, width, "row")
+        if (product := _forward_product(call, weights)) is not None:
+            terms, lines, length, line = weights[columns], rows, height, "row"
+        else:
+            weights = self._weights(entries, rows, height, "column")
+            product = _backward_product(call, weights)
+            terms, lines, length, line = weights[rows], columns, width, "column"
+        terms = terms * as_constant(entries)
+        terms = terms.real if product.dtype.kind == "f" else terms
+        found, scale = (scatter_add(x, lines, (length,)) for x in (terms, abs(terms)))
+        return abs(as_constant(product) - found) > tolerance * scale, line
 
-    def _probe_for(self, entries: Any) -> Any:
-        """Each column counts alike in it, whatever the units of its input."""
-        if self._probe is None:
-            scales = np.zeros(self.pattern.shape[1])
-            np.fmax.at(scales, self.pattern.indices, abs(on_host(entries)))
+    def _weights(self, entries: Any, places: Any, length: int, line: str) -> Any:
+        """That vector. All its elements count alike in the product, whatever their units."""
+        if line not in self._probes:
+            scales = np.zeros(length)
+            np.fmax.at(scales, places, abs(on_host(entries)))
             scales = np.where((scales > 1e-30) & (scales < 1e30), scales, 1.0)
-            self._probe = np.random.default_rng(0).uniform(1, 2, len(scales)) / scales
-        return self._probe
+            self._probes[line] = np.random.default_rng(0).uniform(1, 2, length) / scales
+        return self._probes[line]
 
 
 def _flat(stacks: list[Any], leaves: list[Any], count: int) -> Any:
@@ -95,12 +104,21 @@ def _flat(stacks: list[Any], leaves: list[Any], count: int) -> Any:
     return (parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)).reshape(-1)
 
 
-def _product(call: Linearization, v: Any) -> Any:
+def _directions(v: Any, leaves: list[Any]) -> list[Any]:
+    pairs = zip(split(v, leaves), leaves, strict=True)
+    return [t if t is None else beside(t.astype(dtype_of(x))[()], x) for t, x in pairs]
+
+
+def _forward_product(call: Linearization, v: Any) -> Any:
     """The Jacobian times a vector, or ``None`` if forward mode cannot take the call."""
-    pairs = zip(split(v, call.inputs), call.inputs, strict=True)
-    tangents = [t if t is None else beside(t.astype(dtype_of(x))[()], x) for t, x in pairs]
-    pushed = attempted(lambda: Pushforward(call).push(tangents))
+    if any(map(is_complex, call.inputs)):
+        return None
+    pushed = attempted(lambda: Pushforward(call).push(_directions(v, call.inputs)))
     return pushed and _flat(pushed, call.outputs, 1)
+
+
+def _backward_product(call: Linearization, u: Any) -> Any:
+    return np.conjugate(_flat(call.pull(_directions(u, call.outputs)), call.inputs, 1))
 
 
 class Entries(NamedTuple):
@@ -137,25 +155,34 @@ def _keep(key: tuple[bytes, bool], plan: Plan) -> Plan:
     return plan
 
 
-def sparse_jacobian(call: Linearization, symmetric: bool, limit: float = np.inf) -> Entries:
-    """That of a finished call. It raises ``TooManyEntries`` past the ``limit`` or the memory."""
-    sets, outputs = dependencies(call.sources, call.sinks, list(map(size_of, call.outputs)))
-    key = sets.key(outputs), symmetric
+class Search:
+    """The pattern of a finished call. Past a ``limit`` or the memory: ``TooManyEntries``."""
 
-    def search() -> Any:
+    def __init__(self, call: Linearization, symmetric: bool, limit: float = np.inf) -> None:
+        self._call, self._symmetric, self._limit = call, symmetric, limit
+        sizes = list(map(size_of, call.outputs))
+        self._sets, self._outputs = dependencies(call.sources, call.sinks, sizes)
+        self._key = self._sets.key(self._outputs), symmetric
+        self.plan = _keep(self._key, _plans.get(self._key) or Plan(self._pattern(), symmetric))
+
+    def _pattern(self) -> Any:
         with forks.importing:  # The answer comes from a library that is loaded now.
-            return sets.pattern(outputs, min(limit, CPU.free_memory() / _BYTES_PER_ENTRY))
+            limit = min(self._limit, CPU.free_memory() / _BYTES_PER_ENTRY)
+        return self._sets.pattern(self._outputs, limit)
 
-    plan = _keep(key, _plans.get(key) or Plan(search(), symmetric))
-    values = plan.entries(call)
-    tolerance = np.finfo(values.dtype).eps ** 0.65
-    if not sets.is_certain and np.any(plan.misses(call, values, tolerance)):
-        if context.trace is not None:
-            context.trace.discard()  # A replay has to stop here, and not to expect this.
-        fresh = search()
-        both = fresh + plan.pattern
-        if both.nnz > plan.pattern.nnz:  # Else it was only rounding.
-            # With the old entries too, a loop whose branches keep changing settles on one pattern.
-            plan = _keep(key, Plan(both if both.nnz <= 4 * fresh.nnz else fresh, symmetric))
-            values = plan.entries(call)
-    return Entries(plan.pattern, values)
+    def jacobian(self) -> Entries:
+        """A pattern that holds only for some values is checked, and searched for again."""
+        call, plan = self._call, self.plan
+        values = plan.entries(call)
+        tolerance = np.finfo(values.dtype).eps ** 0.65
+        if not self._sets.is_certain and np.any(plan.misses(call, values, tolerance)[0]):
+            if context.trace is not None:
+                context.trace.discard()  # A replay has to stop here, and not to expect this.
+            fresh = self._pattern()
+            both = fresh + plan.pattern
+            if both.nnz > plan.pattern.nnz:  # Else it was only rounding.
+                # With the old entries too, a loop whose branches change settles on one pattern.
+                pattern = both if both.nnz <= 4 * fresh.nnz else fresh
+                plan = _keep(self._key, Plan(pattern, self._symmetric))
+                values = plan.entries(call)
+        return Entries(plan.pattern, values)

@@ -134,22 +134,31 @@ class BatchRun:
     def _with_indices_for(self, masks: list[Var], equation: Equation) -> BatchCall:
         """Masks as index arrays, for the members that select as many elements as the first."""
         for mask in masks:
-            counts = self._values[mask].sum(axis=tuple(range(1, len(mask.shape) + 1)))
+            counts = (
+                self._values[mask].reshape(len(self.members), math.prod(mask.shape)).sum(axis=1)
+            )
             self._keep_where(counts == counts[0])
         call, first = self._call(equation), len(equation.inputs) - len(equation.indices)
-        operands, mapped = list(call.operands[:first]), list(call.mapped[:first])
-        index, slots = [], iter(range(first, len(call.operands)))
+        operands = list(zip(call.operands, call.mapped, strict=True))
+        given, index = iter(zip(equation.indices, operands[first:], strict=True)), list[Any]()
+        del operands[first:]
         for item in call.options["region"].index:
-            parts = [call.operands[slot := next(slots)]] if item is SLOT else []
-            if parts and equation.inputs[slot] in masks:
-                parts = [x.reshape(call.size, -1) for x in np.nonzero(parts[0])[1:]]
-                if not parts:
-                    raise GuardFailed  # A single bool adds an axis.
+            parts = _index_arrays(*next(given), call.size) if item is SLOT else []
             operands += parts
-            mapped += [call.mapped[slot] for _ in parts]
             index += [SLOT] * len(parts) or [item]
         options = {"region": call.options["region"]._replace(index=tuple(index))}
-        return BatchCall(call.op, operands, mapped, options, call.size)
+        arrays, mapped = zip(*operands, strict=True)
+        return BatchCall(call.op, arrays, mapped, options, call.size)
+
+
+def _index_arrays(var: Var, operand: tuple[Any, bool], size: int) -> list[tuple[Any, bool]]:
+    """What stands for one array of an index, and whether each is mapped."""
+    x, is_mapped = operand
+    if var.dtype != bool or not is_mapped:
+        return [operand]
+    if not var.shape:  # With equal counts, a single bool is the same for all members.
+        return [(x[0], False)]
+    return [(i.reshape(size, len(i) // size), True) for i in np.nonzero(x)[1:]]
 
 
 def _as_doubles(call: BatchCall, slot: int) -> Any:
@@ -171,7 +180,7 @@ def _needs_python(equation: Equation) -> bool:
 def _may_raise_in_python(equation: Equation) -> bool:
     """Where NumPy gives inf or NaN, an operation on Python's floats may raise."""
     op = equation.op
-    if op.multiple or equation.out.kind is not float or op.converts:
+    if op.multiple or equation.out.kind is not float or not isinstance(op.structure, Elementwise):
         return False
     return op.ufunc not in _NEVER_RAISE and not _needs_python(equation)
 

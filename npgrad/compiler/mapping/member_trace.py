@@ -86,7 +86,7 @@ class MemberTrace:
         )
         for y in leaves if self.can_serve else ():
             var = trace.var_of(y) if is_data(y) else None
-            self.outputs.append(var and (var, self.section.described(var, y)))
+            self.outputs.append(None if var is None else (var, self.section.described(var, y)))
         return result
 
     def _handle(self, batch: Any, member: int) -> Value:
@@ -94,7 +94,7 @@ class MemberTrace:
         x = batch[member, ...]
         if self.trace.node_of(x) is None:
             x = wrap(raw(x), (self.trace.constant(x), *live_nodes(x)))
-        handle: Value = np.copy(x) if x.ndim else np.copy(x)[()]
+        handle: Any = np.copy(x) if x.ndim else np.copy(x)[()]
         node = self.trace.node_of(handle)
         assert node is not None
         node.varies, node.in_array = True, form_of(batch) is Form.ARRAY

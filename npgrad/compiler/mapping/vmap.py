@@ -19,11 +19,12 @@ from npgrad.compiler.mapping.axes import (
 from npgrad.compiler.mapping.batch_run import BatchRun, elements_per_member
 from npgrad.compiler.mapping.member_trace import MemberTrace
 from npgrad.compiler.policy import TRACE_CALLS
-from npgrad.core.context import OutermostCall, attempted, context
+from npgrad.core.context import OutermostCall, attempted
 from npgrad.core.pickle_names import permanent
 from npgrad.core.pytree import flatten, unflatten
 from npgrad.core.values import HOST_CLASSES, Value, live_nodes
 from npgrad.core.wrapper import Wrapper
+from npgrad.transforms.context import context
 from npgrad.transforms.linearize import Form, form_of, hand_back
 
 MAX_BATCH = 1 << 21  # Elements in one result of an uncompiled batch.

@@ -23,7 +23,7 @@ def for_each_run(
     waiting = deque(np.ndindex(stack))
     index = waiting.popleft()
     first = run(*[x[index] for x in operands])  # Alone, since it may have to compile.
-    stacks = [np.empty(stack + np.shape(y), np.asarray(y).dtype) for y in first]
+    stacks: list[Any] = [np.empty(stack + np.shape(y), np.asarray(y).dtype) for y in first]
 
     def keep(index: tuple[int, ...], results: list[Any]) -> None:
         for whole, y in zip(stacks, results, strict=True):
