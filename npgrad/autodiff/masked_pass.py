@@ -20,7 +20,7 @@ from npgrad.core.structures import Elementwise
 from npgrad.core.values import raw
 from npgrad.dispatch import Op, apply
 from npgrad.errors import GradientLostError
-from npgrad.memory.region_primitives import mutate, private_buffer, put, take
+from npgrad.memory.region_primitives import add, mutate, private_buffer, take
 from npgrad.numpy_api.methods import Surface
 from npgrad.numpy_api.rule_support import may_need_derivative
 
@@ -94,8 +94,8 @@ class Masked(Surface):
         if not isinstance(target, Masked) or not used.ndim:
             used = private_buffer(used)
         # Overwriting half of a complex element leaves it in use.
-        if op is not put or region.part is None:
-            used = mutate(op, used, _used(value), indices, region._replace(part=None))
+        on_mask = op if region.part is None else add
+        used = mutate(on_mask, used, _used(value), indices, region._replace(part=None))
         return Masked(mutate(op, values[0], values[1], indices, region), used, self.doubts)
 
     def _product(

@@ -115,8 +115,7 @@ class TangentLevel(Tape):
                 self._tangents[y] = t
         if id(node) in forgotten:
             for done in (node, *results):
-                done.release()
-                done.op, done.options = None, {}
+                done.op, done.parents, done.options, done.saved = None, (), {}, ()
 
     def tangents_of(self, sinks: Sequence[Node | None]) -> list[Any]:
         """Those of the results, once the function has returned. It reports what went wrong."""

@@ -20,7 +20,7 @@ from npgrad.autodiff.tangent_rules import shape_of_part
 from npgrad.core.escape_guards import observe
 from npgrad.core.structures import Elementwise, Movement, Opaque, Reduction, Stacked
 from npgrad.core.tape import Node
-from npgrad.core.values import is_differentiated, raw
+from npgrad.core.values import Value, is_differentiated, on_host, raw
 from npgrad.memory.region_primitives import put, take
 from npgrad.sparsity import probing
 from npgrad.sparsity.sets import EMPTY, Sets
@@ -83,9 +83,9 @@ def _step(sets: Sets, step: Step, operands: list[Any], owned: bool) -> list[Any]
 
 def _nonzeros(x: Any) -> Any:
     """Which elements of a factor differ from 0, if it is a constant and some do not."""
-    if is_differentiated(x) or raw(x).all():
+    if is_differentiated(x) or on_host(x).all():
         return None
-    return _plain(x != 0)
+    return _plain(x != 0 if isinstance(x, Value) else on_host(x) != 0)
 
 
 def _elementwise(sets: Sets, node: Node, operands: list[Any]) -> Any:
@@ -95,7 +95,7 @@ def _elementwise(sets: Sets, node: Node, operands: list[Any]) -> Any:
         # An adjacency matrix is worth reading. A smaller factor may well change with the inputs.
         factor = node.saved[node.parents.index(None)]
         if np.ndim(raw(factor)) > 1 and raw(factor).size >= _PAIRWISE * sets.inputs:
-            if 2 * np.count_nonzero(raw(factor)) <= raw(factor).size:
+            if 2 * np.count_nonzero(on_host(factor)) <= raw(factor).size:
                 mask = _nonzeros(factor)
                 return found if mask is None else np.where(mask, found, EMPTY)
     return found

@@ -26,7 +26,7 @@ from npgrad.compiler.loops.values import (
     Kinds,
     tag_of,
 )
-from npgrad.compiler.native.primitives import Output
+from npgrad.compiler.native.plans import Output
 from npgrad.compiler.native.program import Buffer
 from npgrad.compiler.native.routine import Run
 from npgrad.core.values import PYTHON_NUMBERS, Value, raw

@@ -18,7 +18,8 @@ from npgrad.compiler.loops import draws, float_errors
 from npgrad.compiler.loops.compiled_loop import CompiledLoop
 from npgrad.compiler.loops.delivery import Delivery, Exit, set_variables
 from npgrad.compiler.loops.sources import Surroundings
-from npgrad.compiler.native.primitives import PLAIN, Output, Plan, loop
+from npgrad.compiler.native.plans import PLAIN, Output, Plan
+from npgrad.compiler.native.primitives import loop
 from npgrad.compiler.native.program import Buffer, Control, Instruction, Reason
 from npgrad.compiler.native.routine import NO_LIMIT, Routine, Run
 from npgrad.core.primitive import Unlisted

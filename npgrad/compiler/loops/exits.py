@@ -57,7 +57,7 @@ from npgrad.compiler.loops.values import (
 )
 from npgrad.compiler.native import elements
 from npgrad.compiler.native.builder import Operand
-from npgrad.compiler.native.primitives import Output
+from npgrad.compiler.native.plans import Output
 from npgrad.compiler.native.program import INT64, Buffer, Instruction
 
 

@@ -94,10 +94,12 @@ class Machine:
     def _new(self, buffer: Buffer) -> Any:
         if buffer.contents is not None:
             return buffer.contents
-        size = buffer.size
-        if size is None:
-            size = len(self.memory.get(buffer.like, ())) if buffer.like else 0
-        return allocate(buffer, size)
+        if buffer.size is not None:
+            return allocate(buffer, buffer.size)
+        like = buffer.like
+        while like is not None and like not in self.memory:  # It holds a higher derivative.
+            like = like.like
+        return allocate(buffer, 0 if like is None else len(self.memory[like]))
 
     def _serve(self, request: int) -> bool:
         if request == POLL:  # Running any Python is enough to raise KeyboardInterrupt.

@@ -141,3 +141,16 @@ def test_an_optimizer_compiles_no_loop_if_jit_is_false(fit):
 def test_a_loop_that_calls_a_checkpoint_stays_in_python():
     loops = kit.agrees(grad(checkpoints_in_a_loop), X, share=0)
     assert any("_Checkpoint" in record.obstacle[0] for record in loops.values() if record.obstacle)
+
+
+def test_third_derivatives_through_a_list_whose_length_varies():
+    def loss(x):
+        cells = [0.0] * 200
+        for i in range(1, 200):
+            cells[i] += np.sin(cells[i - 1] + x[i % 3])
+        return sum(cells)
+
+    def second(x):
+        return npgrad.jvp(lambda x: npgrad.jvp(loss, (x,), (V,))[1], (x,), (V,))[1]
+
+    kit.agrees(npgrad.grad(second), X)

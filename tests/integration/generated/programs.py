@@ -117,17 +117,23 @@ def _function(form):
     return scope["run"]
 
 
-def define(program):
-    """The program as a function of ``x`` and ``F``."""
+def define(program, as_vector=False):
+    """The program as a function of ``x`` and ``F``.
+
+    With ``as_vector`` it returns all that it has computed, and writes to ``old`` only if one of its
+    statements names that.
+    """
+    pure = as_vector and not any("old" in s.form for s in program)
     steps = tuple((_function(s.form), *s.vectors, *s.indices) for s in program)
 
     def f(x, F):
-        old[:] = np.arange(6) / 7
+        kept = np.empty(6) if pure else old
+        kept[:] = np.arange(6) / 7
         m, t, z, s = np.full((4, 4), 0.5), np.outer(x, x), np.zeros(4, complex), 0.25
-        v = [x * 1.5, np.ones(4, F), m[1], old[1:5]]
+        v = [x * 1.5, np.ones(4, F), m[1], kept[1:5]]
         for run, p, q, r, i, j, k in steps:
             v[p], m, t, z, s = run(v[p], v[q], v[r], i, j, k, m, t, z, s, x, F)
-        everything = np.concatenate([*v, old, m.ravel(), t.ravel(), z.real, z.imag, [s]])
-        return np.sin(everything + OFFSETS).sum()
+        everything = np.concatenate([*v, kept, m.ravel(), t.ravel(), z.real, z.imag, [s]])
+        return np.sin(everything + OFFSETS) if as_vector else np.sin(everything + OFFSETS).sum()
 
     return f

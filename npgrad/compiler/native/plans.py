@@ -1,0 +1,136 @@
+"""What is fixed about a run of a routine and about its backward pass, and how each is made."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from npgrad.compiler.ir.guards import GuardFailed
+from npgrad.compiler.native.batches import for_each_run
+from npgrad.compiler.native.callbacks import Log, Mode
+from npgrad.compiler.native.machine import allocate
+from npgrad.compiler.native.marks import conjugated
+from npgrad.compiler.native.program import Buffer, Control
+from npgrad.compiler.native.routine import Routine, Run, Slots
+from npgrad.core.primitive import Unlisted
+
+PLAIN = Mode()
+
+
+class Output(NamedTuple):
+    """A result: the first elements of a buffer, as an array or as a scalar of some type."""
+
+    buffer: Buffer
+    shape: tuple[int, ...]
+    kind: type = np.ndarray
+
+    def of(self, run: Run) -> Any:
+        memory = run.memory.get(self.buffer)
+        if memory is None:  # The program never touches it.
+            memory = allocate(self.buffer, math.prod(self.shape))
+        if self.kind is not np.ndarray:
+            return self.kind(memory[0])
+        size = math.prod(self.shape)
+        is_whole = len(memory) == size and self.buffer not in run.borrowed
+        return (memory if is_whole else memory[:size].copy()).reshape(self.shape)
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """All that is fixed about a run.
+
+    Attributes:
+        taped: The inputs for which it prepares a backward pass.
+        effects: The log of its draws.
+        holds: Whether another run has ended as the first one did, which a replay has to.
+        stack: The shape of a batch of runs. The first axes of each operand broadcast to it.
+    """
+
+    routine: Routine
+    limit: int
+    outputs: Sequence[Output]
+    taped: Slots
+    effects: Log
+    holds: Callable[[Run], bool] | None = None
+    stack: tuple[int, ...] = ()
+
+    def run(self, inputs: Sequence[Any], mode: Mode = PLAIN) -> Run:
+        derivative = self.routine.derivative(self.taped, mode) if self.taped else None
+        log = self.effects.repeated()
+        run = self.routine.run(inputs, derivative, log, self.limit, repeating=self.holds is None)
+        draws_less = log.position < len(log.entries) or run.control[Control.DRAWN] < log.drawn
+        if run.failure or draws_less or (self.holds and not self.holds(run)):
+            raise GuardFailed
+        return run
+
+    def results(self, run: Run) -> list[Any]:
+        """The outputs, and then the run itself, in an array so that a graph can pass it on."""
+        results = [output.of(run) for output in self.outputs]
+        run.release_memory()
+        return [*results, boxed(run)]
+
+
+def boxed(obj: object) -> Any:
+    box = np.empty((), object)
+    box[()] = obj
+    return box
+
+
+def run_plan(*inputs: Any, plan: Unlisted[Plan]) -> list[Any]:
+    job = plan.value
+    if not job.stack:
+        return job.results(job.run(inputs))
+    return for_each_run(lambda *xs: job.results(job.run(xs)), job.stack, inputs, job.routine)
+
+
+@dataclass(frozen=True, eq=False)
+class Pullback:
+    """All that is fixed about a backward pass."""
+
+    plan: Plan
+    mode: Mode
+    seeded: Sequence[int]  # The outputs that have a cotangent.
+    wanted: Sequence[int]  # The inputs that get one.
+    stack: tuple[int, ...]  # As in a plan. The directions of a pass add an axis to that of its run.
+
+
+def run_pullback(box: Any, *operands: Any, pullback: Unlisted[Pullback]) -> list[Any]:
+    """From the run, its inputs and the cotangents of its outputs, to those of its inputs."""
+    job = pullback.value
+    if not job.stack:
+        return _pull_one(job, box[()], *operands)
+    operands = np.broadcast_to(box, job.stack), *operands
+    return for_each_run(partial(_pull_one, job), job.stack, operands, job.plan.routine)
+
+
+def _pull_one(job: Pullback, run: Any, *operands: Any) -> list[Any]:
+    plan, count = job.plan, len(job.plan.routine.program.inputs)
+    inputs, known = operands[:count], run and run.derivative
+    if not known or known.mode != job.mode or not known.slots.issuperset(job.wanted):
+        run = replace(plan, taped=frozenset(job.wanted), holds=None).run(inputs, job.mode)
+        run.release_memory()
+    seeds: dict[Buffer, Any] = {}
+    for position, g in zip(job.seeded, operands[count:], strict=True):
+        buffer = plan.outputs[position].buffer
+        g = np.array(g, np.complex128 if buffer.width == 2 else np.float64, order="C").ravel()
+        g = conjugated(g) if buffer.width == 2 else g
+        if buffer in seeds:  # Two outputs may each be the start of one buffer.
+            shorter, g = sorted((seeds[buffer], g), key=len)
+            g[: len(shorter)] += shorter
+        seeds[buffer] = g
+    adjoints, findings = plan.routine.pull(inputs, run, seeds, job.wanted)
+    results = []
+    for slot, g in zip(job.wanted, adjoints, strict=True):
+        shape = getattr(inputs[slot], "shape", ())
+        if not shape and g.dtype.kind == "f" and not job.mode.masked:
+            results.append(g[0] + 0.0)
+            continue
+        g = g if g.shape == shape else g[: math.prod(shape)].reshape(shape)
+        g = conjugated(g) if g.dtype.kind == "c" else g
+        results.append(g[()] if job.mode.masked else g + 0.0)  # The sum turns -0.0 into 0.0.
+    return [*results, boxed(findings)]
