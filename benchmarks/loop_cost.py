@@ -1,8 +1,9 @@
-"""Time the gradients of long loops, beside the plain program and a hand-written JAX version.
+"""Time gradients of long loops, or Jacobians, beside the plain program and a version for JAX.
 
     python benchmarks/loop_cost.py loops [-k garch,waves] [--tools eager,jit,jax] [--json out.json]
     python benchmarks/loop_cost.py loop_programs
     python benchmarks/loop_cost.py loop_kernels
+    python benchmarks/loop_cost.py matrices
 
 Each tool gets a new process and an empty kernel cache, and is stopped at --timeout or --memory.
 Every call is at a new point, as in an optimiser, so a compiled function pays for each branch that
@@ -31,23 +32,41 @@ WARM_UP, SLICES, SLICE_SECONDS, SLOW_SECONDS = 5, 6, 0.15, 4.0
 
 def build(tool, suite, name):
     """The plain function, its starting point, and the derivative to time."""
-    f, start = getattr(import_module(suite), name)()
+    f, start, *derive = getattr(import_module(suite), name)()
     if tool == "plain":
         return f, start, f
     if tool == "jax":
         jax = import_module("jax")
         jax.config.update("jax_enable_x64", True)
         theirs = getattr(import_module(f"{suite}_in_jax"), name)
-        call = jax.jit(jax.value_and_grad(theirs))
+        call = theirs() if derive else jax.jit(jax.value_and_grad(theirs))
         return f, start, lambda x: jax.block_until_ready(call(x))
     npgrad = import_module("npgrad")
-    call = npgrad.value_and_grad(f)
+    call = derive[0](npgrad) if derive else npgrad.value_and_grad(f)
     return f, start, npgrad.jit(call) if tool == "jit" else call
 
 
 def is_right(f, x, result):
     u = np.random.default_rng(2).normal(size=x.shape)
     u *= np.abs(x) if x.size < 50 else 1
+    check = _is_gradient if isinstance(result, tuple) else _is_matrix
+    return check(f, x, u, result)
+
+
+def _is_matrix(f, x, u, matrix):
+    """Of the first derivatives, or if ``f`` is a scalar, of the second."""
+    value, found = f(x), np.asarray(matrix @ u)
+    if np.ndim(value):
+        estimates = ((f(x + h * u) - f(x - h * u)) / (2 * h) for h in (1e-7, 1e-6, 1e-8))
+    elif abs(matrix - matrix.T).max() > 1e-8 * abs(matrix).max():
+        return False
+    else:
+        found = u @ found
+        estimates = ((f(x + h * u) - 2 * value + f(x - h * u)) / h**2 for h in (1e-4, 1e-5))
+    return any(np.linalg.norm(found - e) <= 1e-4 * np.linalg.norm(e) for e in estimates)
+
+
+def _is_gradient(f, x, u, result):
     value, (found, gradient) = f(x), result
     is_single = np.result_type(value) == np.float32
     steps, rounding, error = (
@@ -128,7 +147,7 @@ def main():
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("suite", choices=["loops", "loop_programs", "loop_kernels"])
+    parser.add_argument("suite", choices=["loops", "loop_programs", "loop_kernels", "matrices"])
     parser.add_argument("-k", default="", help="comma-separated workload substrings")
     parser.add_argument("--tools", default="eager,jit,jax")
     parser.add_argument("--json", type=Path, metavar="FILE")

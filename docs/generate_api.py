@@ -66,8 +66,27 @@ def signature(obj):
     return str(inspect.Signature([p.replace(annotation=p.empty) for p in parameters]))
 
 
+def _from_numpy_format(text):
+    """Markdown for the sections of a docstring in NumPy's format."""
+    summary, *sections = re.split(r"^(\w+)\n-{3,}\n", text, flags=re.MULTILINE)
+    for title, body in zip(sections[::2], sections[1::2], strict=True):
+        if title == "Examples":
+            body = f"```pycon\n{body.strip()}\n```"
+        else:
+            body = re.sub(r"^(\w+)(?: : (.*))?\n    ", _entry, body, flags=re.MULTILINE)
+            body = body.replace("\n    ", "\n  ")
+        summary += f"{title}:\n\n{body}"
+    return summary
+
+
+def _entry(match):
+    return f"- `{match[1]}` ({match[2]}): " if match[2] else f"- {match[1]}: "
+
+
 def _text(obj):
     text = (inspect.getdoc(obj) or "") if callable(obj) or isinstance(obj, property) else ""
+    if "\n---" in text:
+        return _from_numpy_format(text.replace("``", "`"))
     text = re.sub(r"^(Args|Raises):\n", r"\1:\n\n", text.replace("``", "`"), flags=re.MULTILINE)
     return re.sub(r"^    (\w+): ", r"- `\1`: ", text, flags=re.MULTILINE).replace(
         "\n        ", "\n  "

@@ -1,5 +1,6 @@
 """Programs written against these names and signatures have to keep working."""
 
+import doctest
 import inspect
 from importlib import import_module
 from pathlib import Path
@@ -30,3 +31,13 @@ def test_nothing_else_is_public(name):
 
 def test_the_reference_is_up_to_date():
     assert generate_api.PAGE.read_text(encoding="utf-8") == generate_api.render()
+
+
+WITH_EXAMPLES = {name: x for _, name, x in generate_api.entries() if ">>>" in str(x.__doc__)}
+
+
+@pytest.mark.parametrize("name", WITH_EXAMPLES)
+def test_the_example_of_a_docstring(name):
+    example = doctest.DocTestParser().get_doctest(WITH_EXAMPLES[name].__doc__, {}, name, None, 0)
+    results = doctest.DocTestRunner().run(example)
+    assert results.attempted and not results.failed

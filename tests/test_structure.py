@@ -74,7 +74,7 @@ def test_each_package_has_its_tests():
 
 
 @pytest.mark.parametrize(
-    "name", "grad value_and_grad jacobian hessian hvp jit checkpoint differentiable".split()
+    "name", "grad value_and_grad jacobian hessian hvp jit vmap checkpoint differentiable".split()
 )
 def test_a_type_checker_sees_a_function(name):
     returned = typing.get_origin(typing.get_type_hints(getattr(npgrad, name))["return"])

@@ -12,7 +12,7 @@ from scipy.optimize import least_squares
 from sklearn.linear_model import LogisticRegression
 
 import npgrad
-from examples import logistic_regression, lotka_volterra
+from examples import bratu, logistic_regression, lotka_volterra
 from examples.training import autoencoder, convnet, gru, turing_machine
 from examples.training import least_squares as descent
 
@@ -55,6 +55,15 @@ def test_lotka_volterra_says_that_plotting_needs_matplotlib(monkeypatch, capsys)
     with pytest.raises(SystemExit):
         lotka_volterra.main()
     assert "needs matplotlib" in capsys.readouterr().err
+
+
+def test_bratu_converges_quadratically_and_draws_its_picture(tmp_path):
+    plate = bratu.Plate(30)
+    u, matrix, history = bratu.solve(plate)
+    assert len(history) <= 5 and history[-2] < history[-3] ** 2
+    assert np.diff(matrix.indptr).max() == 5
+    bratu.draw(plate, u, tmp_path / "bratu.png")
+    assert (tmp_path / "bratu.png").stat().st_size > 10_000
 
 
 @pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.stem)

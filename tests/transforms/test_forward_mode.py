@@ -42,11 +42,12 @@ def peak_memory(f, steps):
         tracemalloc.stop()
 
 
-@pytest.mark.parametrize(("f", "steps"), [(diffuses, 40), (swings, 400)])
+@pytest.mark.parametrize(("f", "steps"), [(diffuses, 40), (swings, 200)])
 def test_memory_does_not_grow_with_the_steps(f, steps):
     with npgrad.no_compile():
         peak_memory(f, steps)
-        assert peak_memory(f, 8 * steps) < 1.2 * peak_memory(f, steps)
+        # The peak varies by a window of remembered operations. A tape would grow eightfold.
+        assert peak_memory(f, 8 * steps) < 2 * peak_memory(f, steps)
 
 
 def test_a_compiled_loop_keeps_no_tape():

@@ -266,11 +266,15 @@ def _run_iterative(
     if not np.isfinite(b).all():
         return np.full(b.shape, np.nan, np.result_type(a.dtype, b)), np.intp(-1)
     # Some solvers test for a breakdown on an absolute scale, and a cotangent may be tiny.
-    size = (np.linalg.norm(b) or 1) if keywords.get("atol") is None else 1
+    is_adjoint = keywords.get("atol") is None
+    size = (np.linalg.norm(b) or 1) if is_adjoint else 1
     keywords = {**keywords, "atol": keywords["atol"] or 0.0} | ({} if m is None else {"M": m})
     if solver is linalg.minres:  # It has no absolute tolerance.
         del keywords["atol"]
     x, info = solver(a, b / size, *hints[3:], **keywords)
+    if info < 0 and is_adjoint:
+        # BiCG and its kin often break down on a unit vector, which is how a Jacobian's row starts.
+        x, info = linalg.gmres(a, b / size, rtol=keywords["rtol"], M=m)
     return x * size, np.intp(info)
 
 
