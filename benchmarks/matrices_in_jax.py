@@ -1,4 +1,4 @@
-"""What a JAX user would write for each workload of ``matrices.py``; patterns are coloured by hand."""
+"""What a JAX user would write for each workload of ``matrices.py``, with colours made by hand."""
 
 import jax
 import jax.numpy as jnp
