@@ -13,7 +13,7 @@ from npgrad.core.structures import Elementwise
 from npgrad.core.tape import Node
 from npgrad.core.values import is_array, raw
 from npgrad.dispatch import apply
-from npgrad.memory.region_primitives import mutate, private_buffer, put, take
+from npgrad.memory.region_primitives import may_be_view, mutate, private_buffer, put, take
 
 
 def has_tangent_rule(node: Node) -> bool:
@@ -91,8 +91,9 @@ def tangent(node: Node, tangents: Sequence[Any], owned: bool) -> Any:
     if op.mutates:
         return _write(node, tangents[0], tangents[1], like, owned)
     if op is take:
-        part = apply(take, (like, *node.saved[1:-1]), options)
-        return part.copy() if owned and len(tangents) == 1 and is_array(raw(part)) else part
+        indices = node.saved[1:-1]
+        part = apply(take, (like, *indices), options)
+        return part.copy() if owned and may_be_view(indices) and is_array(raw(part)) else part
     operands = [
         filled(np.zeros_like, like, node, shape_of_part(node, slot)) if t is None else t
         for slot, t in enumerate(tangents)

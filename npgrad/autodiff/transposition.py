@@ -48,12 +48,6 @@ class Transposed:
         reached = backpropagate(seeds, symbolic=symbolic)
         return list(map(reached.get, self._results))
 
-    def push_through(self, sweep: Sweep, tangents: dict[Any, Any]) -> list[Any]:
-        """The same by one sweep, whose results may be inf or NaN."""
-        for seed in self.seeds(tangents):
-            sweep.send(seed.node, seed.g)
-        return list(map(sweep.run().get, self._results))
-
 
 class _OneStep(Sweep):
     """A walk that ends at the operands of one operation."""
@@ -93,11 +87,14 @@ class TransposedRule(Transposed):
             self.warnings += sweep.warnings
             return {parent: g.value for parent, g in reached.items()}
 
-        super().__init__(pull, [filled(np.ones_like, like, result) for result in results])
+        super().__init__(pull, [filled(np.zeros_like, like, result) for result in results])
 
     def __call__(self, parents: Sequence[Node | None], tangents: Sequence[Any]) -> list[Any]:
+        """Push the operands' tangents by one sweep, whose results may be inf or NaN."""
         sweep = MaskedSweep() if self._masked else Sweep()
-        return self.push_through(sweep, dict(zip(parents, tangents, strict=True)))
+        for seed in self.seeds(dict(zip(parents, tangents, strict=True))):
+            sweep.send(seed.node, seed.g)
+        return list(map(sweep.run().get, self._results))
 
 
 def filled(make: Callable[..., Any], like: Any, node: Node, shape: Any = None) -> Any:

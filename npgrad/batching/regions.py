@@ -13,7 +13,7 @@ from npgrad.core.operands import as_array
 from npgrad.core.region import SLOT, Region
 from npgrad.core.values import duplicate, raw
 from npgrad.dispatch import apply
-from npgrad.memory.region_primitives import mutate, put, take
+from npgrad.memory.region_primitives import may_be_view, mutate, put, take
 
 
 class _Selection(NamedTuple):
@@ -82,7 +82,7 @@ def batched_read(call: BatchCall) -> Any:
     region, indices, ndim, axes = _select(call, 1, call.mapped[0])
     result = _transposed(apply(take, (call.operands[0], *indices), {"region": region}), axes)
     # One element is a scalar, which a later write does not change.
-    return result if ndim or indices else result.copy()
+    return result.copy() if not ndim and may_be_view(indices) else result
 
 
 def batched_write(call: BatchCall) -> Any:

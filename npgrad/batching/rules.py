@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import re
 import string
 from collections.abc import Callable
 from typing import Any
@@ -80,8 +79,7 @@ def _reduction(call: BatchCall, structure: Reduction) -> Any:
 
 
 def _stacked(call: BatchCall, structure: Stacked) -> Any:
-    cores = re.findall(r"\((.*?)\)", structure.signature.partition("->")[0])
-    ndims = [len(re.findall(r"\w+", core)) for core in cores]
+    ndims = structure.core_ndims()[0]
     stack = max(len(call.shape(i)) - ndim for i, ndim in enumerate(ndims))
     return call.run(*[call.padded(i, stack + ndim) for i, ndim in enumerate(ndims)])
 

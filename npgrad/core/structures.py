@@ -107,6 +107,10 @@ class Stacked(Structure):
     def result_shapes(self, shapes: Sequence[Shape], options: Options) -> list[Shape] | None:
         return _apply_signature(self.signature, shapes)
 
+    def core_ndims(self) -> list[list[int]]:
+        """How many axes the function itself takes of each operand, and gives to each result."""
+        return [list(map(len, side)) for side in _core_axes(self.signature)]
+
 
 @dataclass(frozen=True)
 class Opaque(Structure):
@@ -123,12 +127,17 @@ class Opaque(Structure):
 ALONG_AXIS = Opaque("axis")
 
 
-def _apply_signature(signature: str, shapes: Sequence[Shape]) -> list[Shape] | None:
-    """The result shapes of a generalised ufunc, unless one has a length that no operand gives."""
-    operands, results = (
+def _core_axes(signature: str) -> list[list[list[str]]]:
+    """The names of the axes of each operand, and those of each result."""
+    return [
         [re.findall(r"\w+\??", core) for core in re.findall(r"\((.*?)\)", side)]
         for side in signature.split("->")
-    )
+    ]
+
+
+def _apply_signature(signature: str, shapes: Sequence[Shape]) -> list[Shape] | None:
+    """The result shapes of a generalised ufunc, unless one has a length that no operand gives."""
+    operands, results = _core_axes(signature)
     lengths: dict[str, Shape] = {}  # An optional axis that is left out has ().
     stacks = []
     for names, shape in zip(operands, shapes, strict=True):

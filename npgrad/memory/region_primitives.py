@@ -42,6 +42,11 @@ def _take(x: Any, *indices: Any, region: Region) -> Any:
     return x[key] if type(x) is ndarray else device_of(x).take(x, key)
 
 
+def may_be_view(indices: Sequence[Any]) -> bool:
+    """Whether a read with these index operands may share memory. A traced int is one of them."""
+    return not any([getattr(raw(index), "ndim", 0) for index in indices])
+
+
 def _put(x: Any, value: Any, *indices: Any, region: Region) -> Any:
     if type(x) is ndarray and not indices and region.is_plain_index:
         x[region.index] = value
@@ -100,7 +105,7 @@ def _pull_write(sweep: BackwardPass, node: Node, g: Any, owned: bool) -> None:
         if node.op is put and may_repeat(indices):
             shape = region.window.shape if region.window else node.shape
             part = np.where(last_writers(*indices, shape=shape, region=region), part, 0)
-        elif before is not None and not indices and is_array(raw(part)):
+        elif before is not None and may_be_view(indices) and is_array(raw(part)):
             part = part.copy()  # The buffer is about to change.
         sweep.send(value, part)
     if before is not None:

@@ -95,3 +95,12 @@ def count_along(x: Any, axes: Sequence[int]) -> Any:
     """How many elements there are along some axes: a traced int, if that varies between calls."""
     shape = x.shape if context.trace is None else context.trace.read_shape(x, None)
     return count_of([shape[axis] for axis in axes])
+
+
+def compressed_matrix(kind: type, data: Any, indices: Any, indptr: Any, shape: Any) -> Any:
+    """Make SciPy's CSR or CSC matrix of the class ``kind``, whose ``data`` may be tracked."""
+    matrix = kind((raw(data), raw(indices), raw(indptr)), tuple(map(raw, shape)))
+    if isinstance(data, Value) and data._nodes:
+        matrix.data = data
+        stores_in_attribute(matrix, "data")
+    return matrix

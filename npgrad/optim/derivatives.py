@@ -201,35 +201,34 @@ class Residuals(Exact):
 
     Args:
         matrix: Gives the Jacobian of a finished call.
+        choose: Takes the first call and its value, and may return another function for ``matrix``.
     """
 
-    def __init__(self, f: Function, jit: bool | None, matrix: Function = matrix_of) -> None:
+    def __init__(
+        self,
+        f: Function,
+        jit: bool | None,
+        matrix: Function = matrix_of,
+        choose: Callable[[Linearization, Any], Function | None] | None = None,
+    ) -> None:
         super().__init__(f)
-        self._jit, self._point = jit, _Point()
-        self.use(matrix)
+        self._jit, self._point, self._choose = jit, _Point(), choose
+        self._use(matrix)
 
-    def use(self, matrix: Function) -> None:
-        """Compute the Jacobian in this way from now on."""
+    def _use(self, matrix: Function) -> None:
         self._matrix_of, self.is_sparse = matrix, matrix is not matrix_of
         self._auto_jit = AutoJit(Bound(_value_and_jacobian, self.function, matrix), self._jit)
-
-    def first_call(self, *args: Any) -> Linearization:
-        """The record of the call at the point that will be asked for first."""
-        self._point.visit(self._evaluate_eagerly, *args)
-        assert self._call is not None
-        return self._call
 
     def _evaluate(self, *args: Any) -> None:
         self._call: Linearization | None = None
         self._matrix = None
-        if compiled := self._auto_jit.begin_call():
+        if self._choose is None and (compiled := self._auto_jit.begin_call()):
             self._value, self._matrix = compiled(*args)
-        else:
-            self._evaluate_eagerly()
-
-    def _evaluate_eagerly(self, *args: Any) -> None:
-        self._matrix = None
+            return
         self._call, self._value = self._auto_jit.eagerly(self._record)
+        choose, self._choose = self._choose, None
+        if choose and (matrix := choose(self._call, self._value)):
+            self._use(matrix)
 
     def _record(self) -> tuple[Linearization, Any]:
         return _record(self.function, *self._point.args, outlives=True)

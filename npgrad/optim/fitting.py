@@ -13,12 +13,7 @@ from npgrad.optim.checking import Check, Outcome
 from npgrad.optim.derivatives import Bound, Function, Residuals, array_valued, captured
 from npgrad.optim.parameters import Layout, layout_of
 from npgrad.optim.probing import Limits
-from npgrad.optim.sparsity import (
-    LARGE_FOR_LEAST_SQUARES,
-    as_reported,
-    sparse_if_large,
-    with_pattern,
-)
+from npgrad.optim.sparsity import as_reported, for_least_squares
 
 
 def _by_name(solver: Function, *args: Any, **kwargs: Any) -> dict[str, Any]:
@@ -79,15 +74,8 @@ def least_squares(fun: Function, x0: Any, *more: Any, jit: bool | None = None, *
         options |= {"fun": layout.plain(fun), "jac": layout.plain(options["jac"])}
         return layout.result(optimize.least_squares(**options))
     args, kwargs = options.pop("args", ()), options.pop("kwargs", None) or {}
-    check, sparsity = Check(), options.get("jac_sparsity")
-    f = Bound(array_valued, fun, layout, args, kwargs)
-    if sparsity is not None:
-        exact = with_pattern(f, sparsity, jit)
-    else:
-        needs_dense = options.get("method") == "lm" or options.get("tr_solver") == "exact"
-        large = np.inf if needs_dense else LARGE_FOR_LEAST_SQUARES
-        exact = sparse_if_large(f, jit, large, layout.start)
-    check.add(exact, "the residuals")
+    check, f = Check(), Bound(array_valued, fun, layout, args, kwargs)
+    exact = check.add(for_least_squares(f, options, jit), "the residuals")
 
     def fit(**changed: Any) -> Outcome:
         result = optimize.least_squares(**options | changed)
@@ -107,7 +95,7 @@ def least_squares(fun: Function, x0: Any, *more: Any, jit: bool | None = None, *
     if result.status != -2:  # Else the callback has ended the run.
         result = _checked(check, first, again, options)
         result.nfev = first.result.nfev + check.calls(exact)
-    if sparsity is None:
+    if options.get("jac_sparsity") is None:
         result.jac = as_reported(result.jac)
     return layout.result(result)
 

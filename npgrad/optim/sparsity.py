@@ -10,6 +10,7 @@ from npgrad.core import forks
 from npgrad.core.context import context
 from npgrad.errors import GradientWarning, warn
 from npgrad.optim.derivatives import Function, Residuals
+from npgrad.transforms.jacobians import matrix_of
 from npgrad.transforms.linearize import Linearization
 
 # From so many entries on, SciPy's dense factorisations take most of the time.
@@ -17,10 +18,16 @@ LARGE_FOR_LEAST_SQUARES, LARGE_FOR_TRUST_CONSTR = 4_000_000, 250_000
 MIN_COLUMNS = 500
 MAX_DENSITY = 0.1
 MAX_DENSE_RESULT = 10_000_000  # Entries. A smaller Jacobian is reported dense, as SciPy's would be.
+MAX_FACTORISED = 25_000_000  # Entries. A dense step of this size takes about a minute.
 _TOLERANCE = 1e-4
+_LSMR_FAILURES = (
+    3,
+    6,
+    7,
+)  # Its codes for a matrix that is ill-conditioned, or too many iterations.
 
 
-def _module() -> Any:
+def _jacobians() -> Any:
     with forks.importing:  # It needs SciPy.
         from npgrad.transforms import sparse_jacobians
 
@@ -32,7 +39,7 @@ def with_pattern(f: Function, sparsity: Any, jit: bool | None) -> Residuals:
     from scipy import sparse
 
     given = sparsity if sparse.issparse(sparsity) else np.atleast_2d(sparsity)
-    plan = _module().Plan(sparse.csr_array(given) != 0)
+    plan = _jacobians().SparsePlan(sparse.csr_array(given) != 0)
 
     def matrix(call: Linearization) -> Any:
         shape = np.size(call.outputs[0]), np.size(call.inputs[0])
@@ -54,32 +61,79 @@ def with_pattern(f: Function, sparsity: Any, jit: bool | None) -> Residuals:
                 "pattern leaves out, so the Jacobian is wrong. Add the entry to the pattern.",
                 GradientWarning,
             )
-        return _module().Entries(plan.pattern, values).whole()
+        return _jacobians().as_matrix(plan.pattern, values)
 
     return Residuals(f, jit, matrix)
 
 
-def sparse_if_large(
-    f: Function, jit: bool | None, large: float, x: Any, *more: Any, symmetric: bool = False
-) -> Residuals:
-    """The value of ``f``, and its Jacobian: sparse if it has a ``large`` size, and mostly zeros."""
-    residuals = Residuals(f, jit)
-    if np.ndim(x) != 1 or large and len(x) < MIN_COLUMNS or large == np.inf:
-        return residuals
-    call = residuals.first_call(x, *more)
-    size = np.size(call.outputs[0]) * len(x)
-    if size < large:
-        return residuals
+def _sparse_matrix(call: Linearization, symmetric: bool = False, limit: float = np.inf) -> Any:
+    return _jacobians().as_matrix(*_jacobians().sparse_jacobian(call, symmetric, limit))
+
+
+def _sparse_hessian(call: Linearization) -> Any:
+    return _sparse_matrix(call, symmetric=True)
+
+
+def _if_large_and_sparse(call: Linearization, min_entries: int, symmetric: bool = False) -> Any:
+    """Return the Jacobian as a sparse matrix if it is large and mostly zeros, or else ``None``."""
     from npgrad.sparsity.sets import TooManyEntries
 
-    search = _module().Search
-    try:  # The search holds some entries several times.
-        found = search(call, symmetric, limit=size if large else np.inf).plan.pattern.nnz
+    size = np.size(call.outputs[0]) * np.size(call.inputs[0])
+    if size < min_entries:
+        return None
+    try:  # Intermediate results repeat entries, so the limit exceeds the final count.
+        matrix = _sparse_matrix(call, symmetric, limit=2 * MAX_DENSITY * size)
     except TooManyEntries:
-        return residuals
-    if found <= MAX_DENSITY * size or not large:
-        residuals.use(lambda call: search(call, symmetric).jacobian().whole())
-    return residuals
+        return None
+    return matrix if matrix.nnz <= MAX_DENSITY * size else None
+
+
+def _has_many_columns(start: Any) -> bool:
+    return np.ndim(start) == 1 and len(start) >= MIN_COLUMNS
+
+
+def for_least_squares(f: Function, options: dict[str, Any], jit: bool | None) -> Residuals:
+    """Return the residuals for these arguments of ``least_squares``. This sets ``tr_options``."""
+    if options.get("jac_sparsity") is not None:
+        return with_pattern(f, options["jac_sparsity"], jit)
+    solver = options.get("tr_solver")
+    if options.get("method") == "lm" or solver == "exact" or not _has_many_columns(options["x0"]):
+        return Residuals(f, jit)
+    # SciPy solves for each step of a sparse problem by LSMR, by default far less exactly.
+    settings = {"atol": 1e-10, "btol": 1e-10, "maxiter": min(3 * len(options["x0"]), 20_000)}
+    if solver is None:
+        options["tr_options"] = settings | (options.get("tr_options") or {})
+
+    def choose(call: Linearization, value: Any) -> Function | None:
+        is_finite = np.isfinite(value).all()  # If not, SciPy raises.
+        matrix = _if_large_and_sparse(call, LARGE_FOR_LEAST_SQUARES) if is_finite else None
+        if matrix is None:
+            return None
+        if solver is None and not _lsmr_converges(matrix, value, options.get("x_scale"), settings):
+            if np.prod(matrix.shape) <= MAX_FACTORISED:
+                return None
+            warn(
+                "this Jacobian is too large to be dense, and so ill-conditioned that SciPy's "
+                "sparse solver does not converge on it. The fit may be slow, or stop early. Scale "
+                "the residuals and the parameters, or take Newton steps with "
+                "npgrad.jacobian(f, sparse=True) and spsolve.",
+                RuntimeWarning,
+            )
+        return _sparse_matrix
+
+    return Residuals(f, jit, choose=choose)
+
+
+def _lsmr_converges(matrix: Any, value: Any, x_scale: Any, settings: dict[str, Any]) -> bool:
+    """Whether LSMR finds the first Gauss-Newton step, in the variables that SciPy will use."""
+    from scipy.sparse import linalg
+
+    matrix.data[~np.isfinite(matrix.data)] = 0
+    if isinstance(x_scale, str):
+        norms = linalg.norm(matrix, axis=0)
+        x_scale = 1 / np.where(norms > 0, norms, 1)
+    scaled = matrix if x_scale is None else (matrix * np.asarray(x_scale)).tocsr()
+    return linalg.lsmr(scaled, np.ravel(value), **settings)[1] not in _LSMR_FAILURES
 
 
 def as_reported(matrix: Any) -> Any:
@@ -93,7 +147,7 @@ class SparseChoice:
 
     def __init__(self, method: str | None, options: Any, start: Any, jit: bool | None) -> None:
         self._options, self._start, self.jit = options, start, jit
-        self._large = LARGE_FOR_TRUST_CONSTR if method == "trust-constr" else np.inf
+        self._may_choose = method == "trust-constr" and _has_many_columns(start)
         given = options or {}
         self._asked = given.get("sparse_jacobian") if method == "trust-constr" else False
         if given.get("factorization_method") in ("QRFactorization", "SVDFactorization"):
@@ -105,15 +159,28 @@ class SparseChoice:
         if sparsity is not None:
             self._has_pattern = True
             return with_pattern(f, sparsity, self.jit)
-        large = self._large if self._asked is None else 0 if self._asked else np.inf
-        residuals = sparse_if_large(f, self.jit, large, self._start)
-        self._has_chosen |= residuals.is_sparse and self._asked is None
+        if self._asked is not None or not self._may_choose:
+            return Residuals(f, self.jit, _sparse_matrix if self._asked else matrix_of)
+        residuals = self._sparse_if_large(f, symmetric=False)
+        self._has_chosen |= residuals.is_sparse
         return residuals
 
     def hessian(self, gradient: Function, *more: Any) -> Function | None:
-        """A function that gives the Jacobian of a gradient, if that is large and sparse."""
-        found = sparse_if_large(gradient, self.jit, self._large, self._start, *more, symmetric=True)
+        """Return a function that gives the Jacobian of a gradient, if that is large and sparse."""
+        if not self._may_choose:
+            return None
+        found = self._sparse_if_large(gradient, *more, symmetric=True)
         return found.jacobian if found.is_sparse else None
+
+    def _sparse_if_large(self, f: Function, *more: Any, symmetric: bool) -> Residuals:
+        def choose(call: Linearization, value: Any) -> Function | None:
+            if _if_large_and_sparse(call, LARGE_FOR_TRUST_CONSTR, symmetric) is None:
+                return None
+            return _sparse_hessian if symmetric else _sparse_matrix
+
+        residuals = Residuals(f, self.jit, choose=choose)
+        residuals.value(self._start, *more)  # SciPy has to be told the choice before it starts.
+        return residuals
 
     def options(self) -> Any:
         """The method's options. SciPy has to be told to convert the other constraints too."""

@@ -7,7 +7,6 @@ index array, is shown to a trace, which guards it.
 from __future__ import annotations
 
 import math
-import re
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -129,10 +128,7 @@ def _index(sets: Sets, node: Node, operands: list[Any], owned: bool) -> Any:
 
 def _stacked(sets: Sets, step: Step, structure: Stacked, operands: list[Any]) -> list[Any]:
     """Each matrix of a result depends on the same one of each operand."""
-    given, results = (
-        [len(re.findall(r"\w+", core)) for core in re.findall(r"\((.*?)\)", side)]
-        for side in structure.signature.split("->")
-    )
+    given, results = structure.core_ndims()
     if "?" in structure.signature and len(step.node.shape) < np.ndim(raw(step.node.saved[0])):
         given[-1] = results[0] = 1  # The right-hand side of a system is a vector.
     stacks = [

@@ -20,7 +20,7 @@ Pairs = tuple[Any, Any]  # Two flat arrays of integers.
 
 
 class TooManyEntries(MemoryError):
-    """A pattern has more entries than it was allowed."""
+    """A pattern does not fit in memory. A caller that has set a lower limit catches this."""
 
 
 def check_count(entries: int, limit: float) -> None:

@@ -6,12 +6,9 @@ that have number k. For a dense Jacobian, all elements have numbers of their own
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
-
-import numpy as np
 
 from npgrad.autodiff.cotangents import Chunks, beside, conjugate, dtype_of
 from npgrad.autodiff.forward import ForwardPass
@@ -22,21 +19,13 @@ from npgrad.device.cpu import CPU
 from npgrad.device.registry import device_of
 from npgrad.transforms.context import context
 from npgrad.transforms.forward_mode import Pushforward
-from npgrad.transforms.linearize import Linearization, is_numeric
+from npgrad.transforms.leaves import is_complex, size_of, split
+from npgrad.transforms.linearize import Linearization
 
 MAX_ALIVE = 1 << 23  # Elements in the tangents of one batch.
 MEAN_STEP = 1 << 16  # Elements that one operation computes, so that they stay in the cache.
 MEAN_COMPILED_STEP = 1 << 19  # Fused code stores few of them.
 Pass = Callable[..., list[Any]]
-
-
-def is_complex(x: Any) -> bool:
-    return is_numeric(x) and dtype_of(x).kind == "c"
-
-
-def size_of(x: Any) -> int:
-    """How many rows or columns a leaf has in a Jacobian."""
-    return math.prod(np.shape(raw(x))) if is_numeric(x) else 0
 
 
 def by_columns(call: Linearization, colours: Any, count: int) -> list[Any] | None:
@@ -62,15 +51,6 @@ def by_rows(call: Linearization, colours: Any, count: int) -> list[Any]:
         return [g if g is None else conjugate(g) for g in real]
     pairs = zip(real, along(-1j), strict=True)
     return [a if b is None else a + b * 1j for a, b in pairs]
-
-
-def split(flat: Any, leaves: Sequence[Any]) -> list[Any]:
-    """The part of a vector for each leaf, in its shape. A leaf without elements has ``None``."""
-    ends = np.cumsum([size_of(x) for x in leaves]).tolist()
-    return [
-        flat[end - size_of(x) : end].reshape(np.shape(raw(x))) if size_of(x) else None
-        for x, end in zip(leaves, ends, strict=True)
-    ]
 
 
 def _stacks(
@@ -124,6 +104,7 @@ class _Batched:
     """Makes a pass on a batch, or else one for each of its directions."""
 
     def __init__(self, sweep: Pass) -> None:
+        # For a backward pass, ``sparse`` says that the zeros of a seed are unused elements.
         self._sweep, self._takes_batches = partial(sweep, sparse=True), True
 
     def __call__(self, seeds: Sequence[Any], count: int) -> list[Any]:

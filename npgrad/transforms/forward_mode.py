@@ -42,7 +42,7 @@ class Pushforward:
                 gs = map(dict(zip(moving, dummies, strict=True)).get, range(len(pushed)))
                 return dict(zip(call.sources, call.pull(list(gs), symbolic=True), strict=True))
 
-            self._transposed = Transposed(pull, [zeros_for(call.outputs[i]) + 1 for i in moving])
+            self._transposed = Transposed(pull, [zeros_for(call.outputs[i])[()] for i in moving])
         found = self._transposed.push(self._transposed.seeds(seeds, sparse))
         return list(map(dict(zip(moving, found, strict=True)).get, range(len(pushed))))
 

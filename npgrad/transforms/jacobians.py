@@ -14,8 +14,9 @@ from npgrad.core.pytree import paths, unflatten
 from npgrad.core.values import raw
 from npgrad.device.registry import device_of
 from npgrad.errors import NonDifferentiableError
-from npgrad.transforms.batched_passes import by_columns, by_rows, is_complex, size_of
+from npgrad.transforms.batched_passes import by_columns, by_rows
 from npgrad.transforms.gradients import Argnums, Transformed, grad
+from npgrad.transforms.leaves import is_complex, parts_of, size_of
 from npgrad.transforms.linearize import Linearization, form_of, hand_back, is_numeric
 
 _PEAK = 3  # The rows, their stack, and that in the order of the result.
@@ -29,7 +30,7 @@ def _check_size(call: Linearization) -> None:
     size = rows * sum(np.size(x) * dtype_of(x).itemsize for x in xs)
     if size <= _ALWAYS_FITS:
         return
-    with forks.importing:  # The host's answer comes from a library that is loaded now.
+    with forks.importing:  # The first call of free_memory imports a module.
         free = device_of(raw(xs[0])).free_memory()
     if _PEAK * size > free:
         raise MemoryError(
@@ -48,28 +49,21 @@ def _blocks(call: Linearization) -> list[list[Any]]:
     stacks = by_columns(call, np.arange(columns), columns) if 0 < columns < rows else None
     if stacks is not None:
         return [
-            [_block(part, y, x, True) for x, part in _parts(stack, call.inputs)]
+            [
+                _block(part, y, x, True)
+                for x, part in zip(call.inputs, parts_of(stack, call.inputs), strict=True)
+            ]
             for y, stack in zip(call.outputs, stacks, strict=True)
         ]
     stacks = [None] * len(call.inputs)
     if rows and columns:
         is_moving = np.repeat(list(map(bool, call.sinks)), list(map(size_of, call.outputs)))
         stacks = by_rows(call, np.where(is_moving, np.cumsum(is_moving) - 1, -1), rows)
-    by_input = [[part for _, part in _parts(stack, moving)] for stack in stacks]
+    by_input = [parts_of(stack, moving) for stack in stacks]
     return [
         [_block(parts[i], y, x, False) for x, parts in zip(call.inputs, by_input, strict=True)]
         for i, y in enumerate(call.outputs)
     ]
-
-
-def _parts(stack: Any, leaves: list[Any]) -> list[tuple[Any, Any]]:
-    """Each leaf, with the directions along its elements."""
-    found, start = [], 0
-    for x in leaves:
-        end = start + size_of(x)
-        found.append((x, None if stack is None or start == end else stack[start:end]))
-        start = end
-    return found
 
 
 def _block(stack: Any, y: Any, x: Any, are_columns: bool) -> Any:
@@ -128,18 +122,18 @@ class _Jacobian(Transformed):
 
     def _sparse_result(self, call: Linearization) -> Any:
         with forks.importing:  # It needs SciPy.
-            from npgrad.transforms.sparse_jacobians import Search
+            from npgrad.transforms.sparse_jacobians import as_block, as_matrix, sparse_jacobian
 
-        matrix = Search(call, self._symmetric).jacobian()
+        found = sparse_jacobian(call, self._symmetric)
         if self._single:
-            return matrix.whole()
+            return as_matrix(*found)
         assert call.tree is not None
         sizes, spans = iter(map(size_of, call.inputs)), [slice(0)]
         for argument in call.tree.children:
             start = spans[-1].stop
             spans.append(slice(start, start + sum(next(sizes) for _ in paths(argument, ""))))
         rows = [
-            tuple(matrix.block(rows, columns) for columns in spans[1:])
+            tuple(as_block(*found, rows, columns) for columns in spans[1:])
             for rows in (spans[1:] if self._symmetric else [slice(None)])
         ]
         return tuple(rows) if self._symmetric else rows[0]

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import optimize, sparse
 
-from npgrad import optim
+from npgrad import GradientWarning, optim
 from npgrad.optim import sparsity
 
 
@@ -31,7 +31,7 @@ def test_a_jacobian_that_fits_is_reported_dense():
 def test_a_dense_problem_stays_dense(monkeypatch):
     monkeypatch.setattr(sparsity, "MIN_COLUMNS", 10)
     monkeypatch.setattr(sparsity, "MAX_DENSE_RESULT", 0)
-    monkeypatch.setattr("npgrad.optim.fitting.LARGE_FOR_LEAST_SQUARES", 100)
+    monkeypatch.setattr(sparsity, "LARGE_FOR_LEAST_SQUARES", 100)
     x0 = -np.ones(50)
     assert sparse.issparse(optim.least_squares(broyden, x0).jac)
     assert not sparse.issparse(optim.least_squares(lambda x: broyden(x) + x.mean(), x0).jac)
@@ -58,3 +58,34 @@ def test_trust_constr_with_constraints_of_every_kind(n):
         expected = target.reshape(-1, 2) / np.hypot(target[::2], target[1::2])[:, None]
         assert_allclose(result.x, expected.ravel(), atol=1e-5)
         assert sparse.issparse(result.jac[0]) == (n > 1000)
+
+
+def test_an_ill_conditioned_problem_stays_dense_or_warns(monkeypatch):
+    monkeypatch.setattr(sparsity, "MAX_DENSE_RESULT", 0)
+    monkeypatch.setattr(sparsity, "LARGE_FOR_LEAST_SQUARES", 100)
+
+    def bratu(u):
+        return np.diff(np.pad(u, 1), 2) * 601**2 + np.exp(u)
+
+    result = optim.least_squares(bratu, np.zeros(600))
+    assert result.cost < 1e-15 and not sparse.issparse(result.jac)
+    monkeypatch.setattr(sparsity, "MAX_FACTORISED", 0)
+    with pytest.warns(RuntimeWarning, match="ill-conditioned"):
+        assert sparse.issparse(optim.least_squares(bratu, np.zeros(600), max_nfev=1).jac)
+
+
+@pytest.mark.parametrize("x_scale", [1.0, "jac", np.full(2100, 2.0)])
+def test_the_search_does_not_call_the_function_on_a_bound(x_scale):
+    def f(x):
+        assert np.all(x > 0)
+        return x - 1e-9
+
+    assert optim.least_squares(f, np.zeros(2100), bounds=(0, 1), x_scale=x_scale).cost < 1e-15
+
+
+def test_a_small_entry_outside_a_given_pattern_warns():
+    def f(x):
+        return np.array([1e5 * (x[0] - 1) + x[1], x[1] - 2 + 3 * x[0], x[2] - 3])
+
+    with pytest.warns(GradientWarning, match="pattern leaves out"):
+        optim.least_squares(f, np.zeros(3), jac_sparsity=[[1, 1, 0], [0, 1, 0], [0, 0, 1]])

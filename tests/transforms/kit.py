@@ -13,7 +13,7 @@ from npgrad.transforms import batched_passes
 from npgrad.transforms.linearize import Linearization
 
 _ATTEMPTING = (
-    "transforms.batched_passes", "transforms.sparse_jacobians", "sparsity.probing",
+    "transforms.batched_passes", "transforms.sparse_plans", "sparsity.probing",
     "compiler.mapping.vmap",
 )  # fmt: skip
 

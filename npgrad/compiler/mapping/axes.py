@@ -130,6 +130,9 @@ class Results(NamedTuple):
 
 
 def is_data(leaf: Any) -> bool:
+    """Whether a leaf can be stacked as it is. A subclass of ndarray, with a mask say, cannot."""
+    if isinstance(leaf, np.ndarray):
+        return type(leaf) is np.ndarray
     return isinstance(leaf, Value) or type(leaf) in SCALAR_TYPES or is_array(leaf)
 
 

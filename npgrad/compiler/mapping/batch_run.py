@@ -21,6 +21,7 @@ from npgrad.core.escape_guards import observe
 from npgrad.core.region import SLOT
 from npgrad.core.structures import Elementwise
 from npgrad.core.values import PYTHON_NUMBERS, live_nodes, raw, wrap
+from npgrad.memory.region_primitives import may_be_view
 
 _NEVER_RAISE = (np.add, np.subtract, np.multiply, np.negative, np.positive, np.absolute)
 
@@ -41,13 +42,19 @@ class BatchRun:
 
     def run(self) -> list[Any]:
         """A stack for each leaf of the result that is data, and else ``None``."""
-        with np.errstate(all="ignore"):
-            for equation in self._traced.equations:
+        for equation in self._traced.equations:
+            with np.errstate(**self._error_handling(equation)):
                 self._step(equation)
-                for var in equation.inputs:
-                    if self._last_use.get(var) is equation:
-                        self._values.pop(var, None)
+            for var in equation.inputs:
+                if self._last_use.get(var) is equation:
+                    self._values.pop(var, None)
         return [output and self._stack(*output) for output in self._traced.outputs]
+
+    def _error_handling(self, equation: Equation) -> Any:
+        """NumPy warns as it would have for one member. Python's own numbers never warn."""
+        if any([var.kind in PYTHON_NUMBERS for var in equation.outputs]):
+            return {"all": "ignore"}
+        return self._traced.section.error_handling.get(equation, {})
 
     def _stack(self, var: Var, description: Any) -> Any:
         x = self._operand(var, description)
@@ -124,7 +131,7 @@ class BatchRun:
         is_owned = target in self._owned
         if not op.mutates:
             part = run_batch(call)
-            return part.copy() if is_owned and not equation.indices else part
+            return part.copy() if is_owned and may_be_view(call.operands[1:]) else part
         self._owned.add(equation.out)
         is_last = self._last_use.get(target) is equation and target not in equation.inputs[1:]
         if call.mapped[0] and not (is_owned and is_last):

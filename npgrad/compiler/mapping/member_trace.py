@@ -12,7 +12,7 @@ import numpy as np
 from npgrad.capture import session
 from npgrad.capture.call_hooks import call
 from npgrad.compiler.ir.graph import Equation, Var
-from npgrad.compiler.ir.guards import equality_test
+from npgrad.compiler.ir.guards import equality_test, same_bits
 from npgrad.compiler.mapping.axes import Arguments, is_data
 from npgrad.compiler.mapping.effects import BothObservers, Effects
 from npgrad.compiler.tracing.sections import Section
@@ -22,6 +22,7 @@ from npgrad.core.context import context
 from npgrad.core.pytree import flatten
 from npgrad.core.storage import link_of
 from npgrad.core.values import Value, is_array, live_nodes, raw, wrap
+from npgrad.errors import warn
 from npgrad.transforms.linearize import Form, form_of
 
 
@@ -31,6 +32,8 @@ class MemberTrace:
     Attributes:
         result: What the function has returned.
         is_pure: Whether it is known to have changed nothing outside itself.
+        is_void: Whether its only effect was to write to its copy of a member. The call should then
+            be made again on the member itself, which other arrays may share memory with.
         can_serve: Whether its equations give the result of each member that passes their guards.
         outputs: For each leaf of the result: its variable, and its description by the section.
     """
@@ -39,10 +42,10 @@ class MemberTrace:
         outer = context.trace
         self.is_nested = isinstance(outer, Trace) and outer.active
         self.trace = outer if self.is_nested and isinstance(outer, Trace) else Trace()
-        self.is_pure = self.can_serve = False
+        self.is_pure = self.is_void = self.can_serve = False
         self.equations: list[Equation] = []
         self.outputs: list[tuple[Var, Any] | None] = []
-        self._written: list[tuple[Any, Value]] = []
+        self._copies: list[tuple[Any, Value]] = []  # Each mapped array, with its member's copy.
         try:
             context.trace = self.trace
             self.result = gc_pause.paused(session.run)(self._run, (f, arguments, member), {})
@@ -50,14 +53,18 @@ class MemberTrace:
             context.trace = outer
             if not self.is_nested:
                 self.trace.release()
-        for batch, contents in self._written:  # As if the function had been given a view.
-            session.run(_write_back, (batch, member, contents), {})
+            for batch, contents in () if self.is_void else self._written():
+                session.run(_write_back, (batch, member, contents), {})
+
+    def _written(self) -> list[tuple[Any, Value]]:
+        return [(x, y) for x, y in self._copies if is_array(y._raw) and link_of(y).storage.version]
 
     def _run(self, f: Callable[..., Any], arguments: Arguments, member: int) -> Any:
         trace, capture = self.trace, context.capture
         assert capture is not None
         batches = [arguments.leaves[i] for i in arguments.mapped]
         handles = [self._handle(batch, member) for batch in batches]
+        self._copies = list(zip(batches, handles, strict=True))
         self.inputs = list(map(trace.var_of, handles))
         args, kwargs = arguments.with_members(handles)
         self.section, effects = Section(self.inputs), Effects()
@@ -70,13 +77,13 @@ class MemberTrace:
             leaves = flatten(result)[0]
             trace.observer.reads_text(leaves)
             is_reusable = not was_discarded() and capture.count_ties() == ties
-        pairs = zip(batches, handles, strict=True)
-        self._written = [
-            (x, y) for x, y in pairs if is_array(y._raw) and link_of(y).storage.version
-        ]
         recorded = trace.equations[start:]
         is_seen = trace.active and not any(equation.op.impure for equation in recorded)
-        self.is_pure = is_seen and not self._written and effects.are_absent()
+        if is_seen and effects.are_absent():
+            self.is_void = bool(self._written())
+            self.is_pure = not self.is_void
+        else:
+            self._warn_of_stale_copies(member)
         self.equations = self.section.equations_among(recorded)
         self.can_serve = (
             self.is_pure
@@ -88,6 +95,17 @@ class MemberTrace:
             var = trace.var_of(y) if is_data(y) else None
             self.outputs.append(None if var is None else (var, self.section.described(var, y)))
         return result
+
+    def _warn_of_stale_copies(self, member: int) -> None:
+        for batch, copy in self._copies:
+            is_unwritten = is_array(copy._raw) and not link_of(copy).storage.version
+            if is_unwritten and not same_bits(raw(batch)[member], copy._raw):
+                warn(
+                    "the function that vmap maps has changed a mapped array under another name. "
+                    "Its argument may be a copy, which does not show that change. Write through "
+                    "the argument, or map over a copy of the array.",
+                    RuntimeWarning,
+                )
 
     def _handle(self, batch: Any, member: int) -> Value:
         """A copy of a member, with a variable of its own."""

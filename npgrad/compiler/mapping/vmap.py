@@ -32,7 +32,7 @@ FREE_TRACES = 2  # The first call may fill a cache, or be the only one to take i
 _BATCH_COST = 1 / 32  # Of one member in a batch, in calls of the function.
 
 
-class _Mapping:
+class _MappedCall:
     """One call of a mapped function."""
 
     def __init__(self, f: Callable[..., Any], arguments: Arguments) -> None:
@@ -53,6 +53,9 @@ class _Mapping:
             traced = MemberTrace(self._f, self._arguments, member)
             self._budget -= TRACE_CALLS
             self._is_tracked |= any(map(live_nodes, flatten(traced.result)[0]))
+            if traced.is_void:
+                traced.withdraw()
+                break
             if not traced.is_pure:
                 impure += 1
                 self._forget_after(member)
@@ -132,7 +135,7 @@ class _Mapped(Wrapper):
             context.trace.observer.hands_to_npgrad(args, kwargs)
         arguments, outer = Arguments(args, kwargs, self._in_axes), context.outermost
         form = max([Form.PLAIN, *map(form_of, flatten((args, kwargs))[0])])
-        mapping = _Mapping(self._f, arguments)
+        mapping = _MappedCall(self._f, arguments)
         context.outermost = outer or OutermostCall((args, kwargs))
         try:
             mapping.run()

@@ -80,7 +80,8 @@ class CallTrace(Trace):
             def traced_call() -> Any:
                 if start is not None:
                     start()
-                return taken_apart(self._without_tables(call(f, *args, **kwargs), f))
+                result = self._without_tables(call(f, *args, **kwargs), f)
+                return taken_apart(result, self.observer.is_outside)
 
             try:
                 context.trace, context.outermost = self, outer[1] or OutermostCall(leaves)

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from npgrad.compiler.ir.graph import Equation, Var
 from npgrad.core.levels import Level
 from npgrad.core.tape import Tape
@@ -18,11 +20,13 @@ class Section:
         dependent: The variables that it began with, and all that have been computed from them.
         operands: For each operand of an equation with one of those: the outer tapes that tracked
             it, if it is dependent, and else its value.
+        error_handling: The settings of ``np.errstate`` under which each of those equations ran.
     """
 
     def __init__(self, variables: Sequence[Var]) -> None:
         self.dependent = set(variables)
         self.operands: dict[Equation, list[Any]] = {}
+        self.error_handling: dict[Equation, Any] = {}
         self._last_outer_rank = Tape().rank
         self._copies: dict[Var, Any] = {}
 
@@ -30,6 +34,7 @@ class Section:
         """An equation has been recorded. Its ``results`` may have passed a guard since."""
         if not self.dependent.isdisjoint(equation.inputs):
             self.operands[equation] = list(map(self.described, equation.inputs, operands))
+            self.error_handling[equation] = np.geterr()
             self.dependent.update(equation.outputs, results)
 
     def before_write(self, target: Var, data: Any, sources: Sequence[Var]) -> None:

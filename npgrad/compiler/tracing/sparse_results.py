@@ -7,8 +7,7 @@ from typing import Any
 
 from npgrad.capture.shadow_buffers import resolve
 from npgrad.core.pytree import Tree, flatten, unflatten
-from npgrad.core.values import Value, raw
-from npgrad.numpy_api.rule_support import stores_in_attribute
+from npgrad.numpy_api.rule_support import compressed_matrix
 
 
 class _Parts(list[Any]):
@@ -16,16 +15,18 @@ class _Parts(list[Any]):
 
 
 def _is_compressed(y: Any) -> bool:
-    return type(y).__module__.startswith("scipy.sparse") and getattr(y, "format", None) in (
-        "csr",
-        "csc",
-    )
+    is_scipys = type(y).__module__.startswith("scipy.sparse")
+    return is_scipys and getattr(y, "format", None) in ("csr", "csc")
 
 
-def taken_apart(result: Any) -> Any:
-    """The result, with a container in place of each such matrix."""
+def taken_apart(result: Any, is_outside: Callable[[Any], bool]) -> Any:
+    """Return the result with a container in place of each matrix that the call has made.
+
+    A matrix that existed before has to stay the same object, so it is left as it is.
+    """
     leaves, tree = flatten(result)
-    if not any(map(_is_compressed, leaves)):
+    matrices = list(filter(_is_compressed, leaves))
+    if not matrices or any(map(is_outside, matrices)):
         return result
 
     def parts(y: Any) -> _Parts:
@@ -57,8 +58,5 @@ def _without_parts(tree: Tree | None, take: Callable[[], Any], leaves: list[Any]
             children=tuple([_without_parts(x, take, leaves) for x in tree.children])
         )
     kind, data, indices, indptr, *shape = [take() for _ in tree.children]
-    leaves.append(matrix := kind((raw(data), raw(indices), raw(indptr)), tuple(map(raw, shape))))
-    if isinstance(data, Value) and data._nodes:
-        matrix.data = data
-        stores_in_attribute(matrix, "data")
+    leaves.append(compressed_matrix(kind, data, indices, indptr, shape))
     return None
