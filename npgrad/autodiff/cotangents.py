@@ -78,7 +78,7 @@ def fit(g: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
 
 @dataclass(frozen=True)
 class Chunks:
-    """The numbers of ``count`` directions, ``size`` at a time. The last may go beyond them."""
+    """Numbers ``count`` directions in chunks of ``size``. The last chunk may be padded."""
 
     count: int
     size: int
@@ -91,7 +91,7 @@ class Chunks:
             yield np.arange(start, start + self.size)
 
     def joined(self, run: Callable[..., Sequence[Any]], *operands: Any) -> list[Any]:
-        """Each result of ``run(numbers, *operands)``, for all directions. Some may be ``None``."""
+        """Call ``run(numbers, *operands)`` on each chunk, and concatenate each result."""
         results = [run(numbers, *operands) for numbers in self]
         return [self._join(parts) for parts in zip(*results, strict=True)]
 

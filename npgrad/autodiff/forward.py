@@ -15,7 +15,7 @@ from npgrad.core.tape import Node, output
 
 
 def ancestors(sinks: Iterable[Node | None], known: Container[Node] = ()) -> list[Node]:
-    """The nodes that some depend on, with those themselves, oldest first."""
+    """Return the sinks and all nodes that they depend on, oldest first."""
     found: set[Node] = set()
     stack = list(sinks)
     while stack:
@@ -27,7 +27,7 @@ def ancestors(sinks: Iterable[Node | None], known: Container[Node] = ()) -> list
 
 
 def results_by_operation(nodes: Iterable[Node]) -> dict[Node, list[Node]]:
-    """For each operation among some nodes: those that stand for its results."""
+    """Map the node of each operation to the nodes of its results."""
     results: dict[Node, list[Node]] = {}
     for node in nodes:
         if node.op is output:
@@ -41,7 +41,7 @@ def results_by_operation(nodes: Iterable[Node]) -> dict[Node, list[Node]]:
 
 
 class Step:
-    """The tangents of one operation's results. It keeps what all directions have in common."""
+    """Computes the tangents of one operation, and keeps its slopes for later directions."""
 
     __slots__ = ("_rules", "_slopes", "node", "results")
 
@@ -52,11 +52,11 @@ class Step:
 
     @property
     def warnings(self) -> list[str]:
-        """The doubts that its rule has had about masked tangents."""
+        """The warnings that the operation's rule has given for masked tangents."""
         return self._rules[True].warnings if True in self._rules else []
 
     def __call__(self, tangents: Sequence[Any], owned: bool = False) -> list[Any]:
-        """``owned`` is as for ``tangent_rules.tangent``. All tangents have masks, or none."""
+        """Push the operands' tangents. If ``owned``, a write may change the first in place."""
         node, op = self.node, self.node.op
         assert op is not None
         like = next((t for t in tangents if t is not None), None)
@@ -98,7 +98,7 @@ class ForwardPass:
     def run(
         self, seeds: dict[Any, Any], take: Callable[..., list[Any]] = Step.__call__
     ) -> list[Any]:
-        """From the tangents of some inputs to those of the sinks. ``None`` stands for zero.
+        """Return the sinks' tangents, given those of some inputs. ``None`` stands for zero.
 
         With another way to ``take`` a step, it propagates something other than tangents.
         """
@@ -121,7 +121,7 @@ class ForwardPass:
         return list(map(tangents.get, self.sinks))
 
     def footprint(self) -> tuple[float, int]:
-        """How many elements a step computes on average, and how many are alive at most."""
+        """Return the mean number of elements in a step, and the most that are alive at once."""
         computed = alive = peak = 0
         sizes: dict[Node | None, int] = {}
         for step in self.steps:

@@ -24,7 +24,7 @@ from npgrad.core.tape import Node, Tape, node_on
 from npgrad.core.values import Value, on_host
 from npgrad.errors import GradientWarning, Site, warn
 
-WINDOW_BYTES = 1 << 18  # It remembers between one and two windows of operations.
+WINDOW_BYTES = 1 << 18  # The level remembers between one and two windows of operations.
 _MIN_WINDOW, _BYTES_PER_NODE = 3, 500
 
 
@@ -48,13 +48,13 @@ class TangentLevel(Tape):
         self.has_forgotten = False
         self._tangents: WeakKeyDictionary[Node, _Tangent] = WeakKeyDictionary()
         self._older = self._bytes = 0  # The nodes of the earlier window; the size of the later.
-        self._ties = [0, 0]  # How many there were when each of the two began.
+        self._ties = [0, 0]  # The count of ties at the start of each window.
 
     def seed(self, source: Node, tangent: Any) -> None:
         self._tangents[source] = _Tangent(tangent)
 
     def slope_along(self, node: Node, g: Any) -> Any:
-        """A cotangent of an input, or of a node that has become one, in terms of the direction."""
+        """Multiply the cotangent of an input or of a forgotten node by that node's tangent."""
         known = self._tangents.get(node)
         if known is None or known.error:
             return g
@@ -118,7 +118,7 @@ class TangentLevel(Tape):
                 done.op, done.parents, done.options, done.saved = None, (), {}, ()
 
     def tangents_of(self, sinks: Sequence[Node | None]) -> list[Any]:
-        """Those of the results, once the function has returned. It reports what went wrong."""
+        """Return the outputs' tangents, and give the errors and warnings that reach them."""
         self._push(list(filter(None, sinks)), forgets=False)
         found = [self._tangents.get(sink) if sink else None for sink in sinks]
         values = [t and (t.value.value if isinstance(t.value, Masked) else t.value) for t in found]
@@ -169,7 +169,7 @@ def _step(step: Step, given: Sequence[_Tangent | None], owned: bool) -> list[_Ta
 
 
 def _doubted(step: Step, tangents: list[Any]) -> list[Masked | None]:
-    """The elements that a rule has doubts about. Without masks it makes them NaN."""
+    """Mask the elements that a rule warns about, which it makes NaN in a plain tangent."""
     plain = step([t if t is None else _parts(t)[0] for t in tangents])
     return [t if t is None else Masked(np.zeros_like(t), ~np.isfinite(t), []) for t in plain]
 
@@ -181,7 +181,7 @@ def _note(results: Sequence[_Tangent], message: str, elements: Sequence[Masked |
 
 
 def _with_masks(step: Step, tangents: list[Any], owned: bool, doubts: list[str]) -> list[Any]:
-    """The step, with masks where they may matter: no later pass could add them."""
+    """Push the tangents, with masks if any is 0 or not finite. No tape allows a second pass."""
     op = step.node.op
     assert op is not None
     if Masked not in map(type, tangents):
@@ -199,7 +199,7 @@ def _parts(t: Any) -> tuple[Any, Any]:
 
 
 def _is_regular(t: Any) -> bool:
-    """Whether all its elements are finite and not 0, so that all of them are in use."""
+    """Whether all elements of a tangent are finite and not 0, so that it needs no mask."""
     if type(t) is np.float64:
         return bool(t) and math.isfinite(t)
     return t is None or bool((data := on_host(t)).all() and np.isfinite(data.sum()))

@@ -17,7 +17,7 @@ from npgrad.memory.region_primitives import may_be_view, mutate, private_buffer,
 
 
 def has_tangent_rule(node: Node) -> bool:
-    """False if the node's derivative rule has to be transposed."""
+    """Whether the node's tangent follows from its structure, without transposing its rule."""
     op = node.op
     assert op is not None
     if op.multiple:
@@ -40,7 +40,7 @@ def scales_each_element(node: Node) -> bool:
 
 
 def slope(node: Node, slot: int, like: Any) -> Any:
-    """That of an elementwise operation in one operand, or ``None`` if it is 0."""
+    """Return an elementwise operation's derivative in one operand, or ``None`` if it is 0."""
     return _times_slope(node, slot, filled(np.ones_like, like, node, ()))
 
 
@@ -56,14 +56,14 @@ def _times_slope(node: Node, slot: int, t: Any) -> Any:
 
 
 def conformed(t: Any, node: Node) -> Any:
-    """A tangent with the shape and the dtype of a node's value."""
+    """Cast and broadcast a tangent to the dtype and the shape of a node's value."""
     if t.dtype != node.dtype:
         t = (t.real if node.dtype.kind == "f" else t).astype(node.dtype)
     return t if t.shape == node.shape else np.broadcast_to(t, node.shape)
 
 
 def total(terms: Sequence[Any], node: Node) -> Any:
-    """The tangent of a node from its terms, of which ``None`` stands for zero."""
+    """Add up the terms of a node's tangent. ``None`` stands for zero."""
     result = None
     for term in terms:
         if term is not None:
@@ -72,7 +72,7 @@ def total(terms: Sequence[Any], node: Node) -> Any:
 
 
 def tangent(node: Node, tangents: Sequence[Any], owned: bool) -> Any:
-    """From the tangent of each operand, or ``None`` for zero, to that of the result.
+    """Return the result's tangent, given those of the operands. ``None`` stands for zero.
 
     Args:
         owned: The first tangent is the result of a write, and later writes may change it in place.
@@ -115,7 +115,7 @@ def _write(node: Node, target: Any, value: Any, like: Any, owned: bool) -> Any:
 
 
 def shape_of_part(node: Node, slot: int) -> tuple[int, ...]:
-    """That of an operand of ``np.concatenate`` or ``np.array``."""
+    """Return the shape of an operand of ``np.concatenate`` or ``np.array``."""
     if "bounds" not in node.options:
         return node.shape[1:]
     axis, (start, end) = node.options["axis"], node.options["bounds"][slot : slot + 2]

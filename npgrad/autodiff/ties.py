@@ -160,7 +160,7 @@ def _moved_by(
 def _moved_along_direction(
     level: TangentLevel, slopes: dict[Node, Any], bounds: dict[Node, Any]
 ) -> dict[Node, Any]:
-    """The same where the nodes are values along the way, which only move along their tangents."""
+    """Do the work of ``_moved_by`` for a ``jvp`` that has forgotten its early operations."""
     terms = {node: level.slope_along(node, g) for node, g in slopes.items()}
     bound = sum(np.sum(abs(level.slope_along(node, g))) for node, g in bounds.items())
     eps = max(np.finfo(node.dtype).eps for node in slopes)

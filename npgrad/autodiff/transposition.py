@@ -39,12 +39,12 @@ class Transposed:
         self._starts = {key: node_on(tape, g) for key, g in reached.items()}
 
     def seeds(self, tangents: dict[Any, Any], sparse: bool = False) -> list[Seed]:
-        """Those of a backward pass through the record, for tangents of the sources."""
+        """Turn the sources' tangents into the seeds of a backward pass through the record."""
         pairs = [(self._starts.get(key), t) for key, t in tangents.items()]
         return [Seed(node, t, sparse) for node, t in pairs if node is not None and t is not None]
 
     def push(self, seeds: Sequence[Seed], symbolic: bool = False) -> list[Any]:
-        """The tangent for each dummy, or ``None`` for zero. See ``backpropagate``."""
+        """Return the tangent for each dummy, or ``None`` for zero. See ``backpropagate``."""
         reached = backpropagate(seeds, symbolic=symbolic)
         return list(map(reached.get, self._results))
 
@@ -52,7 +52,7 @@ class Transposed:
 class _OneStep(Sweep):
     """A walk that ends at the operands of one operation."""
 
-    start = 0  # The order of its node.
+    start = 0  # The order of the operation's node.
 
     def step(self, node: Node, g: Any, owned: bool) -> None:
         if node.order > self.start:
@@ -98,7 +98,7 @@ class TransposedRule(Transposed):
 
 
 def filled(make: Callable[..., Any], like: Any, node: Node, shape: Any = None) -> Any:
-    """``make`` is ``np.zeros_like`` or its kin. The result has the dtype of a node's value."""
+    """Call ``np.zeros_like`` or ``np.ones_like`` with a node's dtype, on ``like``'s device."""
     shape = node.shape if shape is None else shape
     if isinstance(raw(like), np.ndarray | np.generic):
         return make(0.0, node.dtype, shape=shape)[()]

@@ -38,18 +38,18 @@ class BatchCall(NamedTuple):
     kinds: Sequence[type] = ()
 
     def shape(self, slot: int) -> Shape:
-        """That of an operand in one member."""
+        """Return the shape that an operand has in one member."""
         return shape_of(self.operands[slot])[self.mapped[slot] :]
 
     def padded(self, slot: int, ndim: int) -> Any:
-        """An operand that broadcasts against a batch whose members have ``ndim`` axes."""
+        """Reshape an operand to broadcast against a batch whose members have ``ndim`` axes."""
         x, shape = self.operands[slot], self.shape(slot)
         if not self.mapped[slot] or len(shape) >= ndim:
             return x
         return x.reshape((self.size, *[1] * (ndim - len(shape)), *shape))
 
     def repeated(self, slot: int) -> Any:
-        """An operand with an axis for the members, even if they share it."""
+        """Return an operand with an axis for the members, even if they share it."""
         x = self.operands[slot]
         return x if self.mapped[slot] else np.broadcast_to(x, (self.size, *self.shape(slot)))
 

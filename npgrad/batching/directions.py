@@ -44,12 +44,12 @@ class Directions(Surface):
 
 
 def stack_of(x: Any) -> Any:
-    """The data of all directions, or ``x`` itself if it is no batch."""
+    """Return the data of all directions, or ``x`` itself if it is no batch."""
     return x.stack if type(x) is Directions else x
 
 
 def count_of_directions(values: Sequence[Any]) -> int | None:
-    """How many there are, or ``None`` if no value is a batch."""
+    """Return the number of directions, or ``None`` if no value is a batch."""
     return next((len(raw(x.stack)) for x in values if type(x) is Directions), None)
 
 
@@ -58,7 +58,7 @@ def direction(x: Any, i: int) -> Any:
 
 
 def stacked(parts: Sequence[Any]) -> Any:
-    """The batch of one part for each direction. ``None`` stands for zero."""
+    """Make a batch from one part for each direction. ``None`` stands for zero."""
     like = next((part for part in parts if part is not None), None)
     if like is None:
         return None

@@ -21,7 +21,7 @@ class _Selection(NamedTuple):
 
     region: Region
     indices: list[Any]
-    ndim: int  # Of what one member selects.
+    ndim: int  # The number of axes that one member's selection has.
     # The axes of what it selects, in the order that has the members first and then a member's own.
     axes: list[int]
 
@@ -56,7 +56,7 @@ def _select(call: BatchCall, first_index: int, is_mapped: bool) -> _Selection:
 def _layout(
     index: Sequence[Any], widths: Sequence[int], ndim: int, picked: int
 ) -> tuple[int, int, bool]:
-    """The axes of a selection: how many, where its arrays' start, and if those stay in place."""
+    """Return a selection's ndim, the first axis of its index arrays, and if those are adjacent."""
     rest = ndim - sum(widths) - sum(type(item) in (int, slice) for item in index)
     kept = [rest if item is ... else int(item is None or type(item) is slice) for item in index]
     total = sum(kept) + picked + (0 if ... in index else rest)
@@ -86,7 +86,7 @@ def batched_read(call: BatchCall) -> Any:
 
 
 def batched_write(call: BatchCall) -> Any:
-    """The first operand is changed in place, if it is mapped."""
+    """Write to a region of each member. The first operand changes in place, if it is mapped."""
     target = call.operands[0] if call.mapped[0] else duplicate(call.repeated(0), "C")
     if _has_mapped_mask(call, 2):
         return _write_under_masks(call, target)

@@ -16,7 +16,7 @@ from npgrad.core.structures import Elementwise, Opaque, Reduction, Stacked
 
 
 def run_batch(call: BatchCall) -> Any:
-    """The results of all members, along a first axis. The operations go through the funnel."""
+    """Return the results of all members along a first axis. Tapes and traces see the work."""
     op, structure = call.op, call.op.structure
     if op.batch is not None:
         return op.batch(call)
@@ -36,7 +36,7 @@ def run_batch(call: BatchCall) -> Any:
 
 
 def _rows(x: Any, axis: int) -> Any:
-    """A matrix whose rows run over the axes before this one."""
+    """Reshape to a matrix whose rows run over the axes before ``axis``."""
     shape = shape_of(x)
     return x.reshape(math.prod(shape[:axis]), math.prod(shape[axis:]))
 
@@ -61,7 +61,7 @@ def _has_to_fill(call: BatchCall, slot: int, shape: tuple[int, ...]) -> bool:
 
 
 def _shifted(call: BatchCall, name: str) -> dict[str, Any]:
-    """The option that holds some axes of the first operand, for a batch."""
+    """Shift the axes in the option ``name`` past the axis of the members."""
     axis, ndim = call.options[name], len(call.shape(0))
     axes = range(ndim) if axis is None else normalize_axis_tuple(axis, ndim)
     shifted = tuple(i + 1 for i in axes)
@@ -126,7 +126,7 @@ def _matmul(call: BatchCall) -> Any:
 
 
 def _labelled(call: BatchCall, *names: str) -> Any:
-    """For the steps of ``einsum``, whose options ``names`` label the axes of the operands."""
+    """Batch a step of ``einsum`` by adding a label to the options ``names``."""
     used = "".join(call.options.values())
     new = next(letter for letter in string.ascii_letters if letter not in used)
     mapped = [name for name, is_mapped in zip(names, call.mapped, strict=True) if is_mapped]
@@ -164,7 +164,7 @@ def _on_images(call: BatchCall) -> Any:
 
 
 def _mark(call: BatchCall) -> Any:
-    """A kink, whose last operand is one number that stands for all that the slope depends on."""
+    """Batch a kink. Its last operand is one number that depends on all that the slope does."""
     at = call.padded(1, len(call.shape(0)))
     return call.run(call.repeated(0), at, np.sum(call.operands[2]))
 

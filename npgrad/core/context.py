@@ -25,7 +25,7 @@ class Counts:
     work: float = 0.0  # Of eager derivatives, in the units of ``work.py``.
     masked_passes: int = 0
     loop_work: float = 0.0  # What the compiled loops would have cost in Python.
-    backward_calls: int = 0  # Of ``Array.backward``.
+    backward_calls: int = 0  # Calls of ``Array.backward``.
     solves: int = 0  # Calls of SciPy's solvers.
 
 
@@ -105,7 +105,7 @@ def untraced() -> Iterator[None]:
 
 
 def attempted(work: Callable[[], Any]) -> Any:
-    """The result of some work for which there is another way, or ``None`` if it fails."""
+    """Try some work for which the caller has a fallback. Return ``None`` if it fails."""
     session = context.capture
     refusal = session.refusal if session else None
     try:

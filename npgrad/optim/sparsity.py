@@ -18,13 +18,9 @@ LARGE_FOR_LEAST_SQUARES, LARGE_FOR_TRUST_CONSTR = 4_000_000, 250_000
 MIN_COLUMNS = 500
 MAX_DENSITY = 0.1
 MAX_DENSE_RESULT = 10_000_000  # Entries. A smaller Jacobian is reported dense, as SciPy's would be.
-MAX_FACTORISED = 25_000_000  # Entries. A dense step of this size takes about a minute.
+MAX_FACTORISED = 25_000_000  # Entries. Beyond this, a dense step is too slow to fall back on.
 _TOLERANCE = 1e-4
-_LSMR_FAILURES = (
-    3,
-    6,
-    7,
-)  # Its codes for a matrix that is ill-conditioned, or too many iterations.
+_LSMR_FAILURES = 3, 6, 7  # The codes for an ill-conditioned matrix, and for too many iterations.
 
 
 def _jacobians() -> Any:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-NO_COLOUR = -1  # Of a column or a row that no pass has to move.
+NO_COLOUR = -1  # Marks a column or a row that needs no pass.
 
 
 class Compression(NamedTuple):
@@ -35,12 +35,12 @@ def _lists(compressed: Any) -> list[list[int]]:
 
 
 def _lowest_free(taken: int) -> int:
-    """Sets of colours are the bits of an int."""
+    """Return the lowest bit that is not set. A set of colours is held as the bits of an int."""
     return ~taken & (taken + 1)
 
 
 def colour_columns(pattern: Any) -> Any:
-    """Greedily, so that no two columns of one colour have an entry in the same row."""
+    """Colour greedily, so that no two columns of one colour have an entry in the same row."""
     columns = sparse.csc_array(pattern)
     is_used = np.diff(columns.indptr) > 0
     if 2 * np.bincount(columns.indices).max(initial=0) > is_used.sum() > 1000:
@@ -88,7 +88,7 @@ def _goes_forward(rows: Any, columns: Any) -> Any:
 
 
 def compress(pattern: Any, forward: bool | None = None) -> Compression:
-    """By both kinds of pass, or if ``forward`` is given, by that kind alone."""
+    """Colour a pattern for forward and backward passes, or for one kind if ``forward`` is set."""
     (height, width), (rows, columns) = pattern.shape, coordinates(pattern)
     by_column = _goes_forward(rows, columns) if forward is None else np.full(len(rows), forward)
 
@@ -107,7 +107,7 @@ def compress(pattern: Any, forward: bool | None = None) -> Compression:
 
 
 def compress_symmetric(pattern: Any, forward: bool = True) -> Compression:
-    """An entry may also be read from its mirror image, so a dense row costs only one pass."""
+    """Colour a symmetric pattern. Entries may come from either half, so a dense row is cheap."""
     size, (rows, columns) = pattern.shape[0], coordinates(pattern)
     colours = _star_colours(pattern)
     # Both halves read the upper one, or else both the lower, which makes the result symmetric.

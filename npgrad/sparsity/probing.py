@@ -30,7 +30,7 @@ _BATCH = 1 << 21  # Elements.
 
 
 def sets_of_results(sets: Sets, step: Step, operands: Sequence[Any]) -> list[Any]:
-    """The sets of one operation's results, which are searched for only if they are needed."""
+    """Define the sets of one operation's results. The search runs only if they are listed."""
     node, sizes = step.node, [math.prod(y.shape) for y in step.results]
     given = np.concatenate([x.ravel() for x in operands if x is not None])
     reach = partial(_reached, step, [x is not None for x in operands])
@@ -46,7 +46,7 @@ def sets_of_results(sets: Sets, step: Step, operands: Sequence[Any]) -> list[Any
 
 
 def _reached(step: Step, is_moving: Sequence[bool], moved: Any) -> Any:
-    """For each row of a mask over the operands' elements, a mask over the results'."""
+    """For each mask over the operands' elements, find the results' elements that it reaches."""
     node, count, start = step.node, len(moved), 0
     like = next((x for x in node.saved if hasattr(x, "shape")), 0.0)
     tangents: list[Any] = [None] * len(is_moving)
@@ -64,7 +64,7 @@ def _reached(step: Step, is_moving: Sequence[bool], moved: Any) -> Any:
 
 
 def search(reach: Callable[[Any], Any], height: int, width: int, limit: float) -> Pairs:
-    """The rows and the columns of a pattern, which ``reach`` multiplies by masks."""
+    """Find the rows and columns of a pattern's entries. ``reach`` multiplies it by masks."""
     size = SPLIT ** max(math.ceil(math.log(max(width, 1), SPLIT)), 1)
     rows, blocks = np.arange(height if width else 0), np.zeros(height if width else 0, np.int64)
     found: list[Pairs] = []

@@ -31,7 +31,7 @@ _PAIRWISE = 4  # An array with so many elements for each input is taken to be ab
 def dependencies(
     sources: Sequence[Node | None], sinks: Sequence[Node | None], sizes: Sequence[int]
 ) -> tuple[Sets, Any]:
-    """The sets, and the one for each element of the outputs. Those have these ``sizes``."""
+    """Return all sets, and the number of the set for each element of outputs of these sizes."""
     shapes = {source: source.shape for source in filter(None, sources)}
     sets, seeds, start = Sets(sum(map(math.prod, shapes.values()))), {}, 1
     for source, shape in shapes.items():
@@ -81,7 +81,7 @@ def _step(sets: Sets, step: Step, operands: list[Any], owned: bool) -> list[Any]
 
 
 def _nonzeros(x: Any) -> Any:
-    """Which elements of a factor differ from 0, if it is a constant and some do not."""
+    """Return the mask of a constant factor's nonzeros, or ``None`` if it has no known zeros."""
     if is_differentiated(x) or on_host(x).all():
         return None
     return _plain(x != 0 if isinstance(x, Value) else on_host(x) != 0)
@@ -145,7 +145,7 @@ def _stacked(sets: Sets, step: Step, structure: Stacked, operands: list[Any]) ->
 def _contract(
     sets: Sets, node: Node, operands: list[Any], labels: Sequence[Sequence[Any]], result: Any
 ) -> Any:
-    """A product of two factors, whose axes have labels as in ``einsum``."""
+    """Propagate sets through a product whose factors' axes have labels, as in ``einsum``."""
     lengths, terms = dict(zip(result, node.shape, strict=True)), []
     summed = [label for label in labels[0] if label not in result]
     for slot, x in enumerate(operands):
@@ -171,7 +171,7 @@ def _contract(
 
 
 def _arranged(x: Any, labels: list[Any], result: Sequence[Any]) -> Any:
-    """An array whose other axes have length 1, so that it broadcasts against a result."""
+    """Reorder the axes of an array of sets, so that it broadcasts against a result."""
     order = [labels.index(label) for label in result if label in labels]
     shape = [x.shape[labels.index(label)] if label in labels else 1 for label in result]
     return x.transpose(order + [i for i in range(x.ndim) if i not in order]).reshape(shape)

@@ -32,7 +32,7 @@ def check_count(entries: int, limit: float) -> None:
 
 
 def ranges(starts: Any, lengths: Any) -> Any:
-    """Several ranges of integers, one after the other."""
+    """Concatenate several ranges of integers."""
     return np.repeat(starts - (np.cumsum(lengths) - lengths), lengths) + np.arange(lengths.sum())
 
 
@@ -58,20 +58,20 @@ class Sets:
         return np.arange(start, self._next)
 
     def key(self, outputs: Any) -> bytes:
-        """Equal for two functions whose outputs have the same sets."""
+        """Return a digest that is equal for two calls whose outputs have the same sets."""
         digest = self._digest.copy()
         digest.update(np.ascontiguousarray(outputs).data)
         return digest.digest()
 
     def union(self, parts: Sequence[Any]) -> Any:
-        """Element by element, of arrays that broadcast."""
+        """Unite arrays of sets element by element. They broadcast."""
         parts = list({id(part): part for part in parts}.values())
         if len(parts) == 1:
             return parts[0]
         return self.union_along(np.stack(np.broadcast_arrays(*parts), axis=-1), (-1,))[..., 0]
 
     def union_along(self, sets: Any, axes: Sequence[int]) -> Any:
-        """Along some axes, which stay with length 1."""
+        """Unite the sets along some axes, which are kept with length 1."""
         sets, axes = np.asarray(sets), [axis % np.ndim(sets) for axis in axes]
         shape = [1 if axis in axes else n for axis, n in enumerate(sets.shape)]
         if not sets.size or sets.size == math.prod(shape):
@@ -81,17 +81,17 @@ class Sets:
         return self._add(len(rows), rows, rows).reshape(shape)
 
     def union_by_owner(self, count: int, owners: Any, members: Any) -> Any:
-        """``count`` sets, of which set k unites the members whose owner is k."""
+        """Define ``count`` sets, of which set k unites the members whose owner is k."""
         owners, members = (x.flatten() for x in np.broadcast_arrays(owners, members))
         return self._add(count, lambda limit: (owners, members), owners, members)
 
     def found_later(self, count: int, find: Callable[[float], Pairs], *description: Any) -> Any:
-        """The same, where ``find`` searches for the owners and the members, up to a limit."""
+        """Define ``count`` sets whose owners and members ``find`` searches for on demand."""
         self.is_certain = False
         return self._add(count, find, *description)
 
     def pattern(self, outputs: Any, limit: float) -> Any:
-        """A boolean matrix with the members of each of these sets in a row."""
+        """Return a boolean matrix, each of whose rows lists the inputs in one of these sets."""
         starts, height = np.array([*self._starts, self._next]), max(len(outputs), 1)
         waiting: defaultdict[int, list[Any]] = defaultdict(list)  # Each pair is one integer.
 
@@ -120,7 +120,7 @@ def _distinct(sorted_runs: list[Any]) -> Any:
 
 
 def _members(block: Any, count: int, sets: Any, rows: Any, limit: float) -> Pairs:
-    """Pairs of a row and a set of a block, with each set replaced by those that it unites."""
+    """Replace each pair of a row and a set by pairs with the sets that this one unites."""
     if not callable(block):
         check_count(len(sets) * block.shape[1], limit)
         return np.repeat(rows, block.shape[1]), block[sets].ravel()

@@ -24,12 +24,12 @@ from npgrad.transforms.linearize import Linearization
 
 MAX_ALIVE = 1 << 23  # Elements in the tangents of one batch.
 MEAN_STEP = 1 << 16  # Elements that one operation computes, so that they stay in the cache.
-MEAN_COMPILED_STEP = 1 << 19  # Fused code stores few of them.
+MEAN_COMPILED_STEP = 1 << 19  # Fused code stores few results, so it takes larger batches.
 Pass = Callable[..., list[Any]]
 
 
 def by_columns(call: Linearization, colours: Any, count: int) -> list[Any] | None:
-    """For each output, its derivatives along directions of the inputs, or ``None`` for zero.
+    """Return each output's derivatives along the directions, or ``None`` if they are zero.
 
     The whole result is ``None`` if forward mode cannot take the call.
 
@@ -44,7 +44,7 @@ def by_columns(call: Linearization, colours: Any, count: int) -> list[Any] | Non
 
 
 def by_rows(call: Linearization, colours: Any, count: int) -> list[Any]:
-    """For each input, the derivatives in it of sums of the outputs' elements."""
+    """Return, for each input, the derivatives of the sum of the outputs of each colour."""
     along = partial(_stacks, call, lambda: call.pull, call.outputs, colours, count)
     real = along()
     if not any(map(is_complex, call.outputs)):

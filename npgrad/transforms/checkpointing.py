@@ -178,7 +178,7 @@ class _Checkpoint(Wrapper):
             if isinstance(n, Node) and n.order < start
         ]
         tape = max(levels, key=lambda level: level.rank, default=None)
-        if not isinstance(tape, Tape) or isinstance(tape, TangentLevel):  # That saves nothing.
+        if not isinstance(tape, Tape) or isinstance(tape, TangentLevel):  # jvp has no tape to save.
             return result
         read = _sources([node_on(tape, x) for x in before + outputs], lambda order: order < start)
         call = Node(tape, _recomputation, tuple(read), {}, 0.0)

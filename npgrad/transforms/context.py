@@ -21,7 +21,7 @@ class TransformTracer(ObservingTracer, Protocol):
     def map_directions(
         self, make: PassMaker, chunks: Chunks, unrolled: Callable[[], list[Any]]
     ) -> list[Any]:
-        """What ``unrolled`` gives, which joins each result of a new pass over the chunks."""
+        """Record a pass over the chunks as one loop. The result is that of ``unrolled``."""
 
     def with_one_traced(self, args: tuple[Any, ...], kwargs: Any) -> tuple[Any, ...]:
         """Equal arguments with which a call is recorded, so that its result is not frozen."""

@@ -18,7 +18,7 @@ from npgrad.transforms.linearize import Linearization
 
 
 class Pushforward:
-    """For a finished call whose operations are all still on its tape."""
+    """Pushes tangents through a finished call whose operations are all still on its tape."""
 
     def __init__(self, call: Linearization) -> None:
         self._call, self._pass = call, ForwardPass(call.sinks)
@@ -73,7 +73,7 @@ class ForwardCall(Linearization):
                 self.tape.seed(source, t)
 
     def tangents(self) -> list[Any]:
-        """One for each output of the finished call, or ``None`` for zero."""
+        """Return the tangent of each output of the finished call, or ``None`` for zero."""
         if self.tape.has_forgotten:
             return self.tape.tangents_of(self.sinks)
         return Pushforward(self).push(self._seeds)

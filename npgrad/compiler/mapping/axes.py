@@ -23,7 +23,7 @@ def check_axes(axes: Any, name: str) -> None:
 
 
 def _spread(axes: Any, nest: Any, name: str, what: str) -> list[Any] | None:
-    """The axes for each child of a container, or ``None`` if they are one axis for all of it."""
+    """Return the axes for each child of a container, or ``None`` if one axis serves all."""
     given, items = items_of(axes), items_of(nest)
     if given is None:
         return None
@@ -47,8 +47,8 @@ class Arguments:
     """The arguments of a call, as leaves that are mapped and parts that all members share."""
 
     def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any], in_axes: Any) -> None:
-        self.leaves: list[Any] = []  # One that is mapped has the members along its first axis.
-        self.mapped: list[int] = []  # The positions of those.
+        self.leaves: list[Any] = []  # A mapped leaf has the members along its first axis.
+        self.mapped: list[int] = []  # The positions of the mapped leaves.
         self._sizes: dict[str, int] = {}
         if not isinstance(in_axes, tuple | list):
             in_axes = [in_axes] * len(args)
@@ -106,7 +106,7 @@ class Arguments:
         return sizes.pop()
 
     def with_members(self, members: Sequence[Any]) -> tuple[list[Any], dict[str, Any]]:
-        """The arguments of one call, from one member of each mapped leaf."""
+        """Build the arguments of one call from one member of each mapped leaf."""
         replaced = dict(zip(self.mapped, members, strict=True))
         leaves = iter([replaced.get(i, x) for i, x in enumerate(self.leaves)])
         given = [unflatten(tree, leaves) for tree in self._trees]
@@ -115,7 +115,7 @@ class Arguments:
 
 
 class Results(NamedTuple):
-    """Those of some members. Each leaf that is data has them along its first axis."""
+    """The results of some members, stacked along the first axis of each leaf that is data."""
 
     members: Any
     leaves: list[Any]
@@ -137,7 +137,7 @@ def is_data(leaf: Any) -> bool:
 
 
 def of_one_member(member: int, result: Any) -> Results:
-    """They are copies, since the function may reuse the memory for the next member."""
+    """Copy one member's result, since the function may reuse its memory for the next."""
     leaves, tree = flatten(result)
     for i, y in enumerate(leaves):
         if not isinstance(y, str | bytes | None):
@@ -162,7 +162,7 @@ def _axis_of_each(axes: Any, tree: Tree | None, path: str) -> list[Any]:
 
 
 def joined(parts: Sequence[Results], out_axes: Any) -> tuple[list[Any], Tree | None]:
-    """The leaves for all members in their order, each in memory of its own."""
+    """Join the results of all members in their order. Each leaf gets memory of its own."""
     first = parts[0]
     names = paths(first.tree, "the result")
     for part in parts:

@@ -27,9 +27,9 @@ _NEVER_RAISE = (np.add, np.subtract, np.multiply, np.negative, np.positive, np.a
 
 
 class BatchRun:
-    """The results for some ``members``, of which it keeps those that it can serve.
+    """Computes the results of some ``members``, and drops those that take another branch.
 
-    It raises where it cannot tell which those are. Nothing outside it has changed by then.
+    It raises if it cannot tell which members to drop. Nothing outside it has changed by then.
     """
 
     def __init__(self, traced: MemberTrace, batches: Sequence[Any], members: Any) -> None:
@@ -41,7 +41,7 @@ class BatchRun:
             self._last_use.pop(var, None)
 
     def run(self) -> list[Any]:
-        """A stack for each leaf of the result that is data, and else ``None``."""
+        """Return a stack for each leaf of the result, or ``None`` for a leaf that is not data."""
         for equation in self._traced.equations:
             with np.errstate(**self._error_handling(equation)):
                 self._step(equation)
@@ -61,7 +61,7 @@ class BatchRun:
         return x if var in self._values else np.broadcast_to(x, (len(self.members), *var.shape))
 
     def _operand(self, var: Var, description: Any) -> Any:
-        """It is on the tapes that the traced operand was on, which ``detach`` may have left."""
+        """Return a variable's batch, tracked only by the tapes that tracked it in the trace."""
         if var not in self._values:
             return description
         x = self._values[var]
@@ -139,7 +139,7 @@ class BatchRun:
         return run_batch(call)
 
     def _with_indices_for(self, masks: list[Var], equation: Equation) -> BatchCall:
-        """Masks as index arrays, for the members that select as many elements as the first."""
+        """Turn masks into index arrays. Keep the members that select as much as the first."""
         for mask in masks:
             counts = (
                 self._values[mask].reshape(len(self.members), math.prod(mask.shape)).sum(axis=1)
@@ -159,7 +159,7 @@ class BatchRun:
 
 
 def _index_arrays(var: Var, operand: tuple[Any, bool], size: int) -> list[tuple[Any, bool]]:
-    """What stands for one array of an index, and whether each is mapped."""
+    """Return the index arrays that replace one of an index, and whether each is mapped."""
     x, is_mapped = operand
     if var.dtype != bool or not is_mapped:
         return [operand]
@@ -185,7 +185,7 @@ def _needs_python(equation: Equation) -> bool:
 
 
 def _may_raise_in_python(equation: Equation) -> bool:
-    """Where NumPy gives inf or NaN, an operation on Python's floats may raise."""
+    """Whether an equation is on Python's floats, and may raise where NumPy gives inf or NaN."""
     op = equation.op
     if op.multiple or equation.out.kind is not float or not isinstance(op.structure, Elementwise):
         return False
@@ -193,5 +193,5 @@ def _may_raise_in_python(equation: Equation) -> bool:
 
 
 def elements_per_member(traced: MemberTrace) -> int:
-    """The size of the largest result of an equation."""
+    """Return the size of the largest result of any equation."""
     return max((math.prod(y.shape) for e in traced.equations for y in e.outputs), default=1)

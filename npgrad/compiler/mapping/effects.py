@@ -33,7 +33,7 @@ class Effects(Outside):
         return global_random_state(), context.counts.backward_calls
 
     def are_absent(self) -> bool:
-        """Whether the call is known to have had none."""
+        """Whether the call is known to have had no effects."""
         return not (self.obstacle or self.watch.changes()) and self._hidden_state() == self._before
 
     def take_array(self, name: str, obj: Any, in_library: bool) -> None:
@@ -56,7 +56,7 @@ def _writes_to(owner: Any) -> int:
 
 
 class _EffectObserver(Observer):
-    """What it cannot watch counts as an effect, and is no concern of the trace."""
+    """Counts an object that cannot be watched as an effect, without abandoning the trace."""
 
     def _stop_at(self, obstacle: str | None) -> None:
         self.outside.obstacle = self.outside.obstacle or obstacle

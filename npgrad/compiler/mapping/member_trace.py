@@ -108,7 +108,7 @@ class MemberTrace:
                 )
 
     def _handle(self, batch: Any, member: int) -> Value:
-        """A copy of a member, with a variable of its own."""
+        """Copy a member, so that it has a variable of its own in the trace."""
         x = batch[member, ...]
         if self.trace.node_of(x) is None:
             x = wrap(raw(x), (self.trace.constant(x), *live_nodes(x)))
@@ -120,7 +120,7 @@ class MemberTrace:
 
     @contextmanager
     def _looking_on(self, effects: Effects) -> Iterator[Callable[[], bool]]:
-        """Gives a function that says whether the trace has been discarded meanwhile."""
+        """Watch for effects in a block. Yields a function that says if the trace was discarded."""
         trace = self.trace
         observer, was_reusable = trace.observer, trace.reusable
         trace.observer, trace.reusable = BothObservers(trace, effects), True  # type: ignore[assignment]

@@ -1,4 +1,4 @@
-"""``vmap``: batches for the members that take a traced way, and a loop for the rest."""
+"""``vmap``: members that take a traced path run as a batch, and the others in a loop."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ from npgrad.transforms.linearize import Form, form_of, hand_back
 
 MAX_BATCH = 1 << 21  # Elements in one result of an uncompiled batch.
 FREE_TRACES = 2  # The first call may fill a cache, or be the only one to take its way.
-_BATCH_COST = 1 / 32  # Of one member in a batch, in calls of the function.
+_BATCH_COST = 1 / 32  # The cost of one member in a batch, in calls of the function.
 
 
 class _MappedCall:
@@ -71,7 +71,7 @@ class _MappedCall:
             self._loop()
 
     def _forget_after(self, member: int) -> None:
-        """Later members have to see the effects of this one. Their batches had none."""
+        """Drop the results of later members, since they have to see the effects of this one."""
         parts = [part.before(member) for part in self.parts]
         self.parts = [part for part in parts if len(part.members)]
         self._pending = np.arange(member, self._arguments.size)
@@ -112,7 +112,7 @@ def _picked(batch: Any, members: Any) -> Any:
 
 
 def _attempted_in_trace(traced: MemberTrace, work: Callable[[], Any]) -> Any:
-    """As ``attempted``. A failure leaves the running trace as it was."""
+    """Call ``attempted``, and restore the running trace if the work fails."""
     trace = traced.trace
     length, was_active, obstacle = len(trace.equations), trace.active, trace.obstacle
     result = attempted(work)

@@ -18,7 +18,7 @@ MIN_SHARED_WORK = 50_000  # Instructions in one run. With fewer, threads mostly 
 def for_each_run(
     run: Callable[..., list[Any]], stack: tuple[int, ...], operands: Sequence[Any], routine: Routine
 ) -> list[Any]:
-    """Each result of ``run``, stacked. The first axes of the operands broadcast to ``stack``."""
+    """Call ``run`` at each index of ``stack``, to which the operands' first axes broadcast."""
     operands = [np.broadcast_to(x, stack + x.shape[len(stack) :]) for x in operands]
     waiting = deque(np.ndindex(stack))
     index = waiting.popleft()

@@ -55,7 +55,7 @@ def _send(sweep: BackwardPass, node: Node, g: Any, owned: bool) -> None:
 
 
 def _gradients(job: Pullback, box: Any, operands: Sequence[Any]) -> tuple[list[Any], Any]:
-    """The results of a backward pass, and the ``Findings`` of each of its runs."""
+    """Run a backward pass. Return its results, and the ``Findings`` of each of its runs."""
     if any([isinstance(x, Duck) for x in (box, *operands)]):
         box = box if isinstance(box, Duck) else wrap(box)
         *gs, findings = apply(loop_gradient, (box, *operands), {"pullback": Unlisted(job)})
@@ -95,7 +95,7 @@ def _with_tangents(
     outputs: Sequence[int],
     stack: tuple[int, ...],
 ) -> tuple[Plan, list[Any], list[int]]:
-    """The run that gives the tangents of some outputs, its inputs, and which of those have one."""
+    """Return the plan of the tangent run, its inputs, and which ``outputs`` have a tangent."""
     routine, tangents = plan.routine.tangent(frozenset(moved))
     chosen = {k: plan.outputs[i] for k, i in enumerate(outputs)}
     chosen = {
@@ -123,7 +123,7 @@ def _forward_of_run(node: Node, tangents: Sequence[Any]) -> list[Any]:
 
 
 def _as_tangent(t: Any, like: Any) -> Any:
-    """Without its marks, which become a mask if the other tangents have one."""
+    """Remove a tangent's marks, which become a mask if the other tangents have one."""
     return Masked(t + 0.0, is_used(t), like.doubts) if type(like) is Masked else t + 0.0
 
 
@@ -153,17 +153,17 @@ def _forward_of_pullback(node: Node, tangents: Sequence[Any]) -> list[Any]:
 
 
 def _marked(g: Any, job: Pullback) -> Any:
-    """A cotangent that a pass was given, as an operand of a pass that reads marks."""
+    """Mark a cotangent as used, unless it comes from a masked pass and has its marks."""
     return g if job.mode.masked else marked(g, True)
 
 
 def _with_stack(call: BatchCall, name: str, first: int) -> Any:
-    """The batch as one more axis of the stack, which the operands from the ``first`` on get."""
+    """Run a loop on a batch, by adding an axis to its stack and its operands from ``first`` on."""
     job = call.options[name].value
     operands = [
         x if call.mapped[i] or i < first else as_array(x)[None] for i, x in enumerate(call.operands)
     ]
-    if first:  # It holds the runs.
+    if first:  # The first operand of a backward pass holds the runs.
         box = call.padded(0, len(job.stack))
         operands[0] = box if isinstance(box, Duck) else wrap(box)
     return call.run(*operands, **{name: Unlisted(replace(job, stack=(call.size, *job.stack)))})

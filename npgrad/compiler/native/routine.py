@@ -121,7 +121,7 @@ class Routine:
 
     @forks.cached_property
     def is_all_native(self) -> bool:
-        """Whether it runs without calling Python, and so without its lock."""
+        """Whether it runs without calling Python, and so without the interpreter's lock."""
         return all(each.op not in ("call", "sample") for each in self.program.walk())
 
     def active_buffers(self, slots: Slots) -> set[Buffer]:

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 def record_loop(
     trace: Trace, make: PassMaker, chunks: Chunks, unrolled: Callable[[], list[Any]]
 ) -> list[Any]:
-    """What ``unrolled`` gives, which joins each result of a new pass over the chunks."""
+    """Record a pass over the chunks as one loop. The result is that of ``unrolled``."""
     passes = context.counts.masked_passes
     with untraced():
         stacks = unrolled()

@@ -14,7 +14,7 @@ from npgrad.core.values import is_array, live_nodes, raw, snapshot, wrap
 
 
 class Section:
-    """Looks on while a trace records.
+    """Collects the equations that depend on some variables, while a trace records.
 
     Attributes:
         dependent: The variables that it began with, and all that have been computed from them.
@@ -31,7 +31,7 @@ class Section:
         self._copies: dict[Var, Any] = {}
 
     def note(self, equation: Equation, operands: Sequence[Any], results: Sequence[Var]) -> None:
-        """An equation has been recorded. Its ``results`` may have passed a guard since."""
+        """Take note of a new equation. Its ``results`` may have passed a guard since."""
         if not self.dependent.isdisjoint(equation.inputs):
             self.operands[equation] = list(map(self.described, equation.inputs, operands))
             self.error_handling[equation] = np.geterr()
@@ -43,7 +43,7 @@ class Section:
             self._copy(target, data)
 
     def described(self, var: Var, x: Any) -> Any:
-        """What ``operands`` holds for a value."""
+        """Return the outer tapes of a dependent value, or a copy of any other value."""
         nodes = tuple([n for n in live_nodes(x) if n.level.rank < self._last_outer_rank])
         if var in self.dependent:
             return frozenset[Level](node.level for node in nodes)
@@ -56,5 +56,5 @@ class Section:
         return self._copies[var]
 
     def equations_among(self, equations: Sequence[Equation]) -> list[Equation]:
-        """Those that depend on its variables, with their guards."""
+        """Select the equations that depend on the variables, with their guards."""
         return [each for each in equations if not self.dependent.isdisjoint(each.inputs)]

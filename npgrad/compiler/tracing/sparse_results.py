@@ -42,7 +42,7 @@ def holds_matrices(tree: Tree | None) -> bool:
 
 
 def rebuilt(tree: Tree | None, leaves: Any) -> Any:
-    """``unflatten``, which puts the matrices together again."""
+    """Unflatten a result, and put its matrices together again."""
     if not holds_matrices(tree):
         return unflatten(tree, leaves)
     rest, results = iter(leaves), list[Any]()

@@ -68,7 +68,7 @@ class Trace(Level):
         self._first_selection: Var | None = None  # An array whose shape depends on data.
         self.inputs: list[Var] = []
         self.equations: list[Equation] = []
-        self.sections: list[Section] = []  # Those that are open, as inside ``vmap``.
+        self.sections: list[Section] = []  # One is open for each member that ``vmap`` is tracing.
         self.lifted: dict[int, Lifted] = {}  # The outside ndarrays that are inputs, by id.
         self.obstacle: str | None = None  # Why the function cannot be replayed.
         self.reusable = True  # False if only this call cannot.
