@@ -12,7 +12,7 @@ from npgrad.autodiff.transposition import filled
 from npgrad.core.structures import Elementwise
 from npgrad.core.tape import Node
 from npgrad.core.values import is_array, raw
-from npgrad.dispatch import apply
+from npgrad.dispatch import apply, move, transfer
 from npgrad.memory.region_primitives import may_be_view, mutate, private_buffer, put, take
 
 
@@ -90,6 +90,8 @@ def tangent(node: Node, tangents: Sequence[Any], owned: bool) -> Any:
     like = moving[0][1]
     if op.mutates:
         return _write(node, tangents[0], tangents[1], like, owned)
+    if op is transfer:
+        return move(like, options["target"])
     if op is take:
         indices = node.saved[1:-1]
         part = apply(take, (like, *indices), options)

@@ -86,11 +86,15 @@ def _member(x: Any, i: int, kind: type) -> Any:
     return x[i, ...] if kind is np.ndarray else x[i]
 
 
+def _has_gaps(x: Any) -> bool:
+    return type(x) is np.ndarray and not x.flags.forc
+
+
 def _run_for_each(*operands: Any, call: Unlisted[BatchCall]) -> list[Any]:
     op, options = call.value.op, call.value.options
     pairs = zip(operands, call.value.mapped, strict=True)
     # Compiled code may insist on the layout that a member would have had by itself.
-    dense = [np.ascontiguousarray(x) if mapped else x for x, mapped in pairs]
+    dense = [np.ascontiguousarray(x) if mapped or _has_gaps(x) else x for x, mapped in pairs]
     return _for_each(call.value, dense, lambda *xs: op.fn(*xs, **options))
 
 

@@ -18,7 +18,7 @@ LARGE_FOR_LEAST_SQUARES, LARGE_FOR_TRUST_CONSTR = 4_000_000, 250_000
 MIN_COLUMNS = 500
 MAX_DENSITY = 0.1
 MAX_DENSE_RESULT = 10_000_000  # Entries. A smaller Jacobian is reported dense, as SciPy's would be.
-MAX_FACTORISED = 25_000_000  # Entries. Beyond this, a dense step is too slow to fall back on.
+MAX_DENSE_WORK = 5000**3  # Multiplications in a dense factorisation that is not yet too slow.
 _TOLERANCE = 1e-4
 _LSMR_FAILURES = 3, 6, 7  # The codes for an ill-conditioned matrix, and for too many iterations.
 
@@ -70,18 +70,38 @@ def _sparse_hessian(call: Linearization) -> Any:
     return _sparse_matrix(call, symmetric=True)
 
 
-def _if_large_and_sparse(call: Linearization, min_entries: int, symmetric: bool = False) -> Any:
-    """Return the Jacobian as a sparse matrix if it is large and mostly zeros, or else ``None``."""
+def _if_large_and_sparse(
+    call: Linearization, min_entries: int, symmetric: bool = False
+) -> tuple[Any, str]:
+    """Return the Jacobian as a sparse matrix if it is large and mostly zeros, or else ``None``.
+
+    The second result names the operation that makes it dense, if one does.
+    """
     from npgrad.sparsity.sets import TooManyEntries
 
     size = np.size(call.outputs[0]) * np.size(call.inputs[0])
     if size < min_entries:
-        return None
+        return None, ""
     try:  # Intermediate results repeat entries, so the limit exceeds the final count.
         matrix = _sparse_matrix(call, symmetric, limit=2 * MAX_DENSITY * size)
-    except TooManyEntries:
-        return None
-    return matrix if matrix.nnz <= MAX_DENSITY * size else None
+    except TooManyEntries as error:
+        return None, error.culprit
+    return matrix if matrix.nnz <= MAX_DENSITY * size else None, ""
+
+
+def _is_slow_if_dense(rows: int, columns: int) -> bool:
+    return rows * columns * min(rows, columns) > MAX_DENSE_WORK
+
+
+def _warn_if_slow(rows: int, columns: int, culprit: str) -> None:
+    if _is_slow_if_dense(rows, columns):
+        warn(
+            f"this Jacobian of {rows:,} x {columns:,} entries is dense"
+            f"{culprit and ', because of ' + culprit}. It takes {8e-9 * rows * columns:,.1f} GB, "
+            "and each step of least_squares may take minutes. Make a sum that many residuals use "
+            "a parameter of its own, or pass the cost to minimize with method='L-BFGS-B'.",
+            RuntimeWarning,
+        )
 
 
 def _has_many_columns(start: Any) -> bool:
@@ -101,12 +121,14 @@ def for_least_squares(f: Function, options: dict[str, Any], jit: bool | None) ->
         options["tr_options"] = settings | (options.get("tr_options") or {})
 
     def choose(call: Linearization, value: Any) -> Function | None:
-        is_finite = np.isfinite(value).all()  # If not, SciPy raises.
-        matrix = _if_large_and_sparse(call, LARGE_FOR_LEAST_SQUARES) if is_finite else None
+        if not np.isfinite(value).all():  # SciPy is about to raise.
+            return None
+        matrix, culprit = _if_large_and_sparse(call, LARGE_FOR_LEAST_SQUARES)
         if matrix is None:
+            _warn_if_slow(np.size(value), len(options["x0"]), culprit)
             return None
         if solver is None and not _lsmr_converges(matrix, value, options.get("x_scale"), settings):
-            if np.prod(matrix.shape) <= MAX_FACTORISED:
+            if not _is_slow_if_dense(*matrix.shape):
                 return None
             warn(
                 "this Jacobian is too large to be dense, and so ill-conditioned that SciPy's "
@@ -170,7 +192,7 @@ class SparseChoice:
 
     def _sparse_if_large(self, f: Function, *more: Any, symmetric: bool) -> Residuals:
         def choose(call: Linearization, value: Any) -> Function | None:
-            if _if_large_and_sparse(call, LARGE_FOR_TRUST_CONSTR, symmetric) is None:
+            if _if_large_and_sparse(call, LARGE_FOR_TRUST_CONSTR, symmetric)[0] is None:
                 return None
             return _sparse_hessian if symmetric else _sparse_matrix
 

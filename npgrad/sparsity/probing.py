@@ -21,11 +21,12 @@ from npgrad.autodiff.masked_pass import Masked
 from npgrad.batching.directions import Directions, stack_of
 from npgrad.core.context import attempted, untraced
 from npgrad.core.values import on_host
-from npgrad.sparsity.colouring import colour_columns
+from npgrad.sparsity.colouring import colour_columns, count_of
 from npgrad.sparsity.sets import Pairs, Sets, check_count, ranges
 
 SPLIT = 4
 MAX_BLOCKS = 64  # A result that more blocks reach is taken to depend on all their elements.
+_ROUNDS = 3  # Each round of random groups leaves about 40% of the false parts.
 _BATCH = 1 << 21  # Elements.
 
 
@@ -69,7 +70,7 @@ def search(reach: Callable[[Any], Any], height: int, width: int, limit: float) -
     rows, blocks = np.arange(height if width else 0), np.zeros(height if width else 0, np.int64)
     found: list[Pairs] = []
     while len(rows):
-        is_settled = (np.bincount(rows) >= MAX_BLOCKS)[rows] | (size == 1)
+        is_settled = _is_settled(rows, size)
         starts = blocks[is_settled] * size
         lengths = np.minimum(size, width - starts)
         check_count(int(lengths.sum()), limit)
@@ -88,17 +89,48 @@ def _refined(
     reach: Callable[[Any], Any], rows: Any, blocks: Any, size: int, height: int, width: int
 ) -> Pairs:
     """Split each block into parts of this size, and keep those that reach the block's row."""
-    shape = height, -(-width // (size * SPLIT))
-    colours = colour_columns(sparse.csr_array((np.ones(len(rows), bool), (rows, blocks)), shape))
-    of_part = np.repeat(colours, SPLIT) * SPLIT + np.tile(np.arange(SPLIT), len(colours))
-    of_column = of_part[np.arange(width) // size]
+    count = -(-width // size)
+
+    def reaching(rows: Any, parts: Any, groups: Any) -> Any:
+        return _reaching(reach, rows, groups[parts], groups[np.arange(width) // size], height)
+
+    colours = _colours(rows, blocks, height, -(-count // SPLIT))
+    groups = np.repeat(colours, SPLIT) * SPLIT + np.tile(np.arange(SPLIT), len(colours))
+    random_groups = 2 * int(np.quantile(np.bincount(rows)[rows], 0.75))
     rows, parts = np.repeat(rows, SPLIT), (blocks[:, None] * SPLIT + np.arange(SPLIT)).ravel()
-    rows, parts = rows[parts * size < width], parts[parts * size < width]
-    directions, is_kept = of_part[parts], np.zeros(len(rows), bool)
-    count, step = directions.max() + 1, max(_BATCH // (height + width), 1)
-    for start in range(0, count, step):
-        numbers = np.arange(start, min(start + step, count))
-        reached = reach(numbers[:, None] == of_column)
-        now = (start <= directions) & (directions < start + step)
-        is_kept[now] = reached[directions[now] - start, rows[now]]
+    rows, parts = rows[parts < count], parts[parts < count]
+    if count_of(groups) <= 2 * _ROUNDS * random_groups:
+        is_kept = reaching(rows, parts, groups)
+        return rows[is_kept], parts[is_kept]
+    # Scattered entries, as from an unordered mesh, need many colours. Random groups are cheaper.
+    # They keep all true parts and a few false ones, which the next splits remove.
+    rng = np.random.default_rng(size)
+    for _ in range(_ROUNDS):
+        is_kept = reaching(rows, parts, rng.integers(random_groups, size=count))
+        rows, parts = rows[is_kept], parts[is_kept]
+    is_last = _is_settled(rows, size)
+    is_kept, last = ~is_last, (rows[is_last], parts[is_last])
+    is_kept[is_last] = reaching(*last, _colours(*last, height, count))
     return rows[is_kept], parts[is_kept]
+
+
+def _is_settled(rows: Any, size: int) -> Any:
+    """For each pair of a row and a block of this size, whether the block is not split again."""
+    return (np.bincount(rows) >= MAX_BLOCKS)[rows] | (size == 1)
+
+
+def _colours(rows: Any, blocks: Any, *shape: int) -> Any:
+    return colour_columns(sparse.csr_array((np.ones(len(rows), bool), (rows, blocks)), shape))
+
+
+def _reaching(
+    reach: Callable[[Any], Any], rows: Any, groups: Any, of_column: Any, height: int
+) -> Any:
+    """For each pair of a row and a group of columns, whether the group reaches the row."""
+    found = np.zeros(len(rows), bool)
+    count, step = count_of(groups), max(_BATCH // (height + len(of_column)), 1)
+    for start in range(0, count, step):
+        reached = reach(np.arange(start, min(start + step, count))[:, None] == of_column)
+        now = (start <= groups) & (groups < start + step)
+        found[now] = reached[groups[now] - start, rows[now]]
+    return found

@@ -16,12 +16,12 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from npgrad.autodiff.forward import ForwardPass, Step
 from npgrad.autodiff.tangent_rules import shape_of_part
-from npgrad.core.escape_guards import observe
 from npgrad.core.structures import Elementwise, Movement, Opaque, Reduction, Stacked
 from npgrad.core.tape import Node
-from npgrad.core.values import Value, is_differentiated, on_host, raw
+from npgrad.core.values import on_host, raw
 from npgrad.memory.region_primitives import put, take
-from npgrad.sparsity import probing
+from npgrad.sparsity import convolutions, probing
+from npgrad.sparsity.constants import nonzeros, plain
 from npgrad.sparsity.sets import EMPTY, Sets
 
 _PASS_ON_THE_FIRST = {"kink", "modelled_value", "solution", "to"}
@@ -43,16 +43,13 @@ def dependencies(
     return sets, np.concatenate([np.empty(0, np.int64), *parts])
 
 
-def _plain(x: Any) -> Any:
-    return np.asarray(observe(x, "decided a sparsity pattern"))
-
-
 def _step(sets: Sets, step: Step, operands: list[Any], owned: bool) -> list[Any]:
     node, op = step.node, step.node.op
     assert op is not None
     structure, present = op.structure, [x for x in operands if x is not None]
     if not present:
         return [None] * len(step.results)
+    sets.origin = node
     if op.name in _PASS_ON_THE_FIRST:
         found = operands[0]
     elif isinstance(structure, Elementwise):
@@ -75,16 +72,11 @@ def _step(sets: Sets, step: Step, operands: list[Any], owned: bool) -> list[Any]
         return _stacked(sets, step, structure, operands)
     elif op.name in _PRODUCTS:
         found = _PRODUCTS[op.name](sets, node, operands)
+    elif window := convolutions.window_of(node):
+        found = convolutions.sets_of_result(sets, node, window, operands)
     else:
         return probing.sets_of_results(sets, step, operands)
     return [found if found is None else np.broadcast_to(found, y.shape) for y in step.results]
-
-
-def _nonzeros(x: Any) -> Any:
-    """Return the mask of a constant factor's nonzeros, or ``None`` if it has no known zeros."""
-    if is_differentiated(x) or on_host(x).all():
-        return None
-    return _plain(x != 0 if isinstance(x, Value) else on_host(x) != 0)
 
 
 def _elementwise(sets: Sets, node: Node, operands: list[Any]) -> Any:
@@ -95,7 +87,7 @@ def _elementwise(sets: Sets, node: Node, operands: list[Any]) -> Any:
         factor = node.saved[node.parents.index(None)]
         if np.ndim(raw(factor)) > 1 and raw(factor).size >= _PAIRWISE * sets.inputs:
             if 2 * np.count_nonzero(on_host(factor)) <= raw(factor).size:
-                mask = _nonzeros(factor)
+                mask = nonzeros(factor)
                 return found if mask is None else np.where(mask, found, EMPTY)
     return found
 
@@ -104,7 +96,7 @@ def _index(sets: Sets, node: Node, operands: list[Any], owned: bool) -> Any:
     assert node.op is not None
     given, target = node.options["region"], operands[0]
     region = given._replace(part=None, wide=False)
-    indices = list(map(_plain, node.saved[1 + node.op.mutates : -1]))
+    indices = list(map(plain, node.saved[1 + node.op.mutates : -1]))
     if node.op is take:
         part = take.fn(target, *indices, region=region)
         return np.array(part) if owned else part
@@ -152,7 +144,7 @@ def _contract(
         if x is None:
             continue
         ours, theirs = list(labels[slot]), list(labels[1 - slot])
-        mask = None if node.parents[1 - slot] else _nonzeros(node.saved[1 - slot])
+        mask = None if node.parents[1 - slot] else nonzeros(node.saved[1 - slot])
         if mask is None:
             found = sets.union_along(x, [ours.index(label) for label in summed])
             terms.append(_arranged(found, ours, result))
@@ -196,7 +188,7 @@ def _einsum(sets: Sets, node: Node, operands: list[Any]) -> Any:
 
 
 def _sparse_product(sets: Sets, node: Node, operands: list[Any]) -> Any:
-    minor, starts = map(_plain, node.saved[1:3])
+    minor, starts = map(plain, node.saved[1:3])
     major = np.repeat(np.arange(len(starts) - 1), np.diff(starts))
     rows, columns = (major, minor) if node.options["by_rows"] else (minor, major)
     count = math.prod(node.shape)

@@ -15,6 +15,9 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from npgrad.core.tape import Node
+from npgrad.errors import describe_site
+
 EMPTY = 0  # The sets of single inputs follow, from 1.
 Pairs = tuple[Any, Any]  # Two flat arrays of integers.
 
@@ -22,13 +25,21 @@ Pairs = tuple[Any, Any]  # Two flat arrays of integers.
 class TooManyEntries(MemoryError):
     """A pattern does not fit in memory. A caller that has set a lower limit catches this."""
 
+    def __init__(self, entries: int) -> None:
+        super().__init__(entries)
+        self.culprit = "an operation"
+
+    def __str__(self) -> str:
+        return (
+            f"the matrix is not sparse enough: {self.culprit} makes its pattern grow to over "
+            f"{self.args[0]:,} entries, which do not fit in memory. npgrad.hvp, vjp and jvp "
+            "multiply by it without forming it."
+        )
+
 
 def check_count(entries: int, limit: float) -> None:
     if entries > limit:
-        raise TooManyEntries(
-            f"the Jacobian is not sparse enough: its pattern takes over {entries:,} entries, which "
-            "do not fit in memory. npgrad.hvp, vjp and jvp multiply by it without forming it."
-        )
+        raise TooManyEntries(entries)
 
 
 def ranges(starts: Any, lengths: Any) -> Any:
@@ -43,6 +54,8 @@ class Sets:
         self.inputs, self._next = inputs, inputs + 1
         self._starts: list[int] = [EMPTY, 1]
         self._blocks: list[Any] = [None, None]
+        self._origins: list[Node | None] = [None, None]
+        self.origin: Node | None = None  # The operation whose sets are being defined.
         self._digest = hashlib.sha256(str(inputs).encode())
         self.is_certain = True  # False if a set is only known for this call's values.
 
@@ -54,6 +67,7 @@ class Sets:
             )
         self._starts.append(start := self._next)
         self._blocks.append(block)
+        self._origins.append(self.origin)
         self._next += count
         return np.arange(start, self._next)
 
@@ -108,7 +122,13 @@ class Sets:
             if number in waiting:
                 sets, rows = np.divmod(_distinct(waiting.pop(number)), height)
                 count = starts[number + 1] - starts[number]
-                note(*_members(self._blocks[number], count, sets - starts[number], rows, limit))
+                try:
+                    note(*_members(self._blocks[number], count, sets - starts[number], rows, limit))
+                except TooManyEntries as error:
+                    if (node := self._origins[number]) and node.op:
+                        place = f" at {describe_site(node.site)}" if node.site else ""
+                        error.culprit = node.op.label + place
+                    raise
         columns, rows = np.divmod(_distinct(waiting[1]), height)
         entries = np.ones(len(rows), bool), (rows, columns - 1)
         return sparse.csr_array(entries, shape=(len(outputs), self.inputs))

@@ -247,7 +247,8 @@ class Linearization:
             raise NonDifferentiableError(
                 f"cannot differentiate with respect to {path}, which is a {type(leaf).__name__}."
                 f"{detail} Arguments can be arrays, numbers, or tuples, lists, dicts, named tuples "
-                "and dataclasses of them; choose which to differentiate with argnums=."
+                "and dataclasses of them; choose which to differentiate with argnums=, or close "
+                "over the others."
             )
         return None
 

@@ -10,7 +10,6 @@ from scipy import sparse
 from npgrad.autodiff.cotangents import beside, dtype_of
 from npgrad.core import forks
 from npgrad.core.context import attempted
-from npgrad.core.values import on_host
 from npgrad.dispatch import to_host
 from npgrad.memory.indexing import scatter_add
 from npgrad.numpy_api.rule_support import as_constant
@@ -37,7 +36,6 @@ class SparsePlan:
         pattern.indices, pattern.indptr = pattern.indices.astype(kind), pattern.indptr.astype(kind)
         self.pattern, self._symmetric = pattern, symmetric
         self._compression = compress_symmetric(pattern) if symmetric else compress(pattern)
-        self._probes: dict[bool, list[Any]] = {}
 
     @forks.cached_property
     def _backward(self) -> Compression:
@@ -77,15 +75,13 @@ class SparsePlan:
     ) -> Any:
         step = 1 if forward else -1
         (lines, places), shape = coordinates(self.pattern)[::step], self.pattern.shape[::step]
-        if forward not in self._probes:
-            self._probes[forward] = _probes(entries, places, shape[1])
-        mask: Any = False
-        for probe in self._probes[forward]:
-            product = (_forward_product if forward else _backward_product)(call, probe)
-            if product is None:
-                return None
-            with np.errstate(all="ignore"):
-                terms = probe[places] * as_constant(entries)
+        entries, mask = as_constant(entries), np.False_
+        with np.errstate(all="ignore"):
+            for probe in _probes(entries, places, shape[1]):
+                product = (_forward_product if forward else _backward_product)(call, probe)
+                if product is None:
+                    return None
+                terms = probe[places] * entries
                 terms = terms.real if product.dtype.kind == "f" else terms
                 found, scale = (scatter_add(x, lines, shape[:1]) for x in (terms, abs(terms)))
                 mask = mask | (abs(as_constant(product) - found) > tolerance * scale)
@@ -93,16 +89,14 @@ class SparsePlan:
 
 
 def _probes(entries: Any, places: Any, length: int) -> list[Any]:
-    """Return a random vector, and one that is divided by the largest entry at each place.
+    """Return a random vector, and one that is divided by the size of each column.
 
-    The second shows an entry that is small only because of its units. It is left out if the
-    places have much the same scale.
+    An entry escapes both only if it is as small as rounding in its row and also in its column.
+    For a backward product the places are rows.
     """
-    scales = np.zeros(length)
-    np.fmax.at(scales, places, abs(on_host(entries)))
-    scales = np.where((scales > 1e-30) & (scales < 1e30), scales, 1.0)
+    sizes = scatter_add(abs(entries), places, (length,))
     plain, other = np.random.default_rng(0).uniform(1, 2, (2, length))
-    return [plain, other / scales] if length and scales.max() > 10 * scales.min() else [plain]
+    return [plain, other / np.where((sizes > 1e-30) & (sizes < 1e30), sizes, 1.0)]
 
 
 def _flat(stacks: list[Any], leaves: list[Any], count: int) -> Any:

@@ -37,6 +37,9 @@ def test_a_dense_problem_stays_dense(monkeypatch):
     assert not sparse.issparse(optim.least_squares(lambda x: broyden(x) + x.mean(), x0).jac)
     assert not sparse.issparse(optim.least_squares(broyden, x0, method="lm").jac)
     assert not sparse.issparse(optim.least_squares(broyden, x0, tr_solver="exact").jac)
+    monkeypatch.setattr(sparsity, "MAX_DENSE_WORK", 100)
+    with pytest.warns(RuntimeWarning, match=r"is dense, because of np\.(sum|mean)"):
+        optim.least_squares(lambda x: broyden(x) + x.mean(), x0)
 
 
 @pytest.mark.parametrize("n", [600, 6000])
@@ -69,7 +72,7 @@ def test_an_ill_conditioned_problem_stays_dense_or_warns(monkeypatch):
 
     result = optim.least_squares(bratu, np.zeros(600))
     assert result.cost < 1e-15 and not sparse.issparse(result.jac)
-    monkeypatch.setattr(sparsity, "MAX_FACTORISED", 0)
+    monkeypatch.setattr(sparsity, "MAX_DENSE_WORK", 0)
     with pytest.warns(RuntimeWarning, match="ill-conditioned"):
         assert sparse.issparse(optim.least_squares(bratu, np.zeros(600), max_nfev=1).jac)
 

@@ -5,10 +5,13 @@ import pickle
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from scipy import ndimage, sparse
+from scipy import ndimage, signal, sparse
 from scipy.sparse.linalg import spsolve
 
 import npgrad
+from npgrad.batching.rules import _BY_NAME
+from npgrad.core.primitive import PRIMITIVES
+from npgrad.sparsity import convolutions, propagation
 from npgrad.sparsity.sets import Sets
 from npgrad.transforms import sparse_jacobians
 from tests.device import standin
@@ -246,3 +249,89 @@ def test_on_the_stand_in(name):
 
 def test_pickling():
     assert pickle.loads(pickle.dumps(npgrad.jacobian(np.diff, sparse=True)))(X).nnz == 2 * N - 2
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, npgrad.jit], ids=["eager", "jit"])
+@pytest.mark.parametrize(
+    ("dtype", "rate", "penalty", "at_first"),
+    [(np.float64, 1e11, 1, 0), (np.float32, 1e5, 1, 0), (np.float64, 1, 1, 1e-12),
+     (np.float64, 1, 1e12, 1), (np.float32, 1, 1e6, 1)],
+)  # fmt: skip
+def test_a_new_entry_beside_much_larger_ones(dtype, rate, penalty, at_first, wrap):
+    n = 500
+
+    def reacts(y):
+        r = np.zeros_like(y)
+        for i in range(1, n - 1):
+            r[i] = y[i - 1] - 2 * y[i] + y[i + 1]
+            r[n + i] = -rate * y[n + i] ** 2
+            if y[i] > 1:
+                r[n + i] += 3 * y[i]
+        r[0] = penalty * np.sum(y[100:103])
+        return r
+
+    jacobian = wrap(npgrad.jacobian(reacts, sparse=True))
+    for _ in range(3):
+        jacobian(np.repeat([0.5, at_first], n).astype(dtype))
+    for hot in 100, 101, 102:
+        y = np.repeat([0.5, 1], n).astype(dtype)
+        y[hot] = 2
+        assert jacobian(y)[n + hot, hot] == 3
+
+
+KERNEL, CROSS = np.array([1.0, 0, 0, 2, 0, -3]), np.array([[0, 1.0, 0], [2, -4, 3], [0, 5, 0]])
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        *[lambda x, m=mode: np.convolve(x, KERNEL, m) for mode in ("full", "same", "valid")],
+        *[lambda x, m=mode: np.correlate(KERNEL, x, m) for mode in ("full", "same", "valid")],
+        lambda x: np.convolve(x[:3], KERNEL, "valid"),
+        lambda x: ndimage.convolve(x.reshape(10, -1), CROSS, mode="wrap"),
+        lambda x: ndimage.correlate1d(x.reshape(10, -1), KERNEL, 0, mode="constant", origin=1),
+        lambda x: signal.convolve2d(CROSS, x.reshape(10, -1)),
+        lambda x: signal.lfilter(KERNEL, [2.0], x.reshape(-1, 2), axis=0),
+    ],
+)
+def test_the_zeros_of_a_kernel_are_left_out(f):
+    dense = npgrad.jacobian(f)(X).reshape(-1, N)
+    matrix = npgrad.jacobian(f, sparse=True)(X)
+    assert_allclose(matrix.toarray(), dense, atol=1e-12)
+    assert matrix.nnz == np.count_nonzero(dense.round(12))
+    energy = lambda x: np.sum(f(x) ** 4)  # noqa: E731
+    hessian = npgrad.hessian(energy, sparse=True)(X).toarray()
+    assert_allclose(hessian, npgrad.hessian(energy)(X), atol=1e-8)
+
+
+def test_a_kernel_that_changes_under_jit():
+    jacobian = npgrad.jit(npgrad.jacobian(np.convolve, sparse=True))
+    for kernel in KERNEL, KERNEL, KERNEL[::-1].copy(), KERNEL + 1:
+        assert_allclose(jacobian(X, kernel).toarray(), npgrad.jacobian(np.convolve)(X, kernel))
+
+
+def test_a_loop_over_an_unordered_mesh_has_its_exact_pattern():
+    n = 3000
+    a, b = np.random.default_rng(0).integers(n, size=(2, 3 * n))
+
+    def flows(u):
+        r = np.zeros(n)
+        for i, j in zip(a, b, strict=True):
+            r[i] += u[i] * u[j]
+        return r
+
+    u = np.linspace(1, 2, n)
+    expected = sparse.csr_array((np.r_[u[b], u[a]], (np.r_[a, a], np.r_[a, b])), (n, n))
+    matrix = npgrad.jacobian(flows, sparse=True)(u)
+    assert matrix.nnz == expected.nnz and abs(matrix - expected).max() < 1e-12
+
+
+def test_the_tables_name_primitives_that_exist():
+    tables = _BY_NAME, propagation._PRODUCTS, propagation._PASS_ON_THE_FIRST, convolutions.NAMES
+    npgrad.grad(np.sin)(1.0)  # A call loads the rules of the libraries that have been imported.
+    assert set().union(*tables) - set(PRIMITIVES) == set()
+
+
+def test_a_matrix_that_existed_before_comes_back_from_jit_as_itself():
+    with pytest.warns(RuntimeWarning, match="uncompiled"):
+        assert npgrad.jit(lambda x: (2 * x, STORED))(X)[1] is STORED

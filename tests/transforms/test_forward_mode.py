@@ -192,3 +192,29 @@ def test_a_users_rule_gets_one_plain_direction():
     triple = npgrad.primitive(lambda x: 3 * x).defvjp(lambda g, out, x: seen.append(g) or 3 * g)
     assert_allclose(npgrad.jacobian(triple)(X), 3 * np.eye(3))
     assert [(type(g), g.shape) for g in seen] == [(np.ndarray, (3,))] * 3
+
+
+def takes_then_overwrites(x):
+    i, y = np.argmax(x), np.outer(x, x)
+    y[0] = x[::-1]
+    row, element = y[i] + 1, y[i, 0]
+    y[i] = 0.0
+    y[i, 1] = x[0] * x[1]
+    return np.concatenate([y.ravel(), row * element])
+
+
+@pytest.mark.parametrize("rows", [slice(None), slice(-2, None)], ids=["forward", "backward"])
+@pytest.mark.parametrize("derive", [npgrad.jacobian, npgrad.hessian])
+def test_a_read_by_a_traced_int_does_not_see_a_later_write(rows, derive):
+    def f(x):
+        y = takes_then_overwrites(x)[rows]
+        return np.sum(y**2) if derive is npgrad.hessian else y
+
+    x = np.array([1.0, 2.0, 3.0])
+    assert_allclose(npgrad.jit(derive(f))(x), derive(f)(x))
+    assert_allclose(npgrad.vmap(derive(f))(x[None])[0], derive(f)(x))
+
+
+def test_a_rule_that_clips_its_cotangent_is_transposed_at_zero():
+    clipped = npgrad.primitive(lambda x: x.copy()).defvjp(lambda g, out, x: np.clip(g, -0.5, 0.5))
+    assert_allclose(npgrad.jvp(lambda x: clipped(x) / 10, (np.ones(2),), (np.ones(2),))[1], 0.1)

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from npgrad.capture.pandas_support import bare
-from npgrad.capture.shadow_buffers import resolve
+from npgrad.capture.shadow_buffers import ADOPTED, resolve
 from npgrad.core.operands import as_array
 from npgrad.core.pytree import Tree, flatten, items_of, paths, unflatten
 from npgrad.core.values import SCALAR_TYPES, Value, is_array, is_scalar, raw
@@ -62,6 +63,8 @@ class Arguments:
         self._trees += [self._split(x, 0, f"argument {name}") for name, x in kwargs.items()]
         self._names = list(kwargs)
         self.size = self._common_size()
+        self.are_numeric = all(self.leaves[i].dtype.kind in "biufc" for i in self.mapped)
+        self._maps_all = len(self.mapped) == len(args) and not (kwargs or any(self._trees))
 
     def _split(self, nest: Any, axes: Any, path: str) -> Tree | None:
         if axes is not None and (items := items_of(nest)) is not None or items_of(axes):
@@ -79,9 +82,13 @@ class Arguments:
         return None
 
     def _with_members_first(self, leaf: Any, axis: int, path: str) -> Any:
-        remedy = "Give None for it in in_axes, if all members share it."
+        remedy = (
+            "If all members share it, pass it by position with None in in_axes, or bind it with "
+            "functools.partial."
+        )
         try:
-            x = as_array(resolve(bare(leaf)))
+            is_other = type(leaf) is np.ndarray and leaf.dtype.kind not in "biufcO"  # Dates, text.
+            x = leaf if is_other else as_array(resolve(bare(leaf)))
         except (NonDifferentiableError, ValueError) as error:
             raise TypeError(f"vmap cannot map over {path}: {error} {remedy}") from None
         if not -x.ndim <= axis < x.ndim:
@@ -107,6 +114,8 @@ class Arguments:
 
     def with_members(self, members: Sequence[Any]) -> tuple[list[Any], dict[str, Any]]:
         """Build the arguments of one call from one member of each mapped leaf."""
+        if self._maps_all:
+            return list(members), {}
         replaced = dict(zip(self.mapped, members, strict=True))
         leaves = iter([replaced.get(i, x) for i, x in enumerate(self.leaves)])
         given = [unflatten(tree, leaves) for tree in self._trees]
@@ -149,6 +158,23 @@ def of_one_member(member: int, result: Any) -> Results:
                     f"{type(y).__name__}. It stacks arrays, numbers and containers of them."
                 ) from None
     return Results(np.array([member]), leaves, tree)
+
+
+def collected(members: Sequence[int], results: Iterable[Any]) -> list[Results]:
+    """Take the results of a loop as they come. Plain ones of one shape are stacked together."""
+    parts: list[Results] = []
+    plain: defaultdict[tuple[int, ...], list[Any]] = defaultdict(list)
+    for member, y in zip(members, results, strict=True):
+        if type(y) in SCALAR_TYPES:
+            plain[()].append((member, y))
+        elif type(y) is np.ndarray and not ADOPTED:
+            plain[y.shape].append((member, y.copy()))
+        else:
+            parts.append(of_one_member(member, y))
+    for pairs in plain.values():
+        owners, ys = zip(*pairs, strict=True)
+        parts.append(Results(np.array(owners), [np.array(ys)], None))
+    return parts
 
 
 def _axis_of_each(axes: Any, tree: Tree | None, path: str) -> list[Any]:

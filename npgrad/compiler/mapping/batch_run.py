@@ -154,6 +154,8 @@ class BatchRun:
             operands += parts
             index += [SLOT] * len(parts) or [item]
         options = {"region": call.options["region"]._replace(index=tuple(index))}
+        if not any(is_mapped for _, is_mapped in operands):
+            operands[0] = call.repeated(0), True
         arrays, mapped = zip(*operands, strict=True)
         return BatchCall(call.op, arrays, mapped, options, call.size)
 

@@ -22,7 +22,7 @@ from npgrad.core.context import context
 from npgrad.core.pytree import flatten
 from npgrad.core.storage import link_of
 from npgrad.core.values import Value, is_array, live_nodes, raw, wrap
-from npgrad.errors import warn
+from npgrad.errors import GradientLostError, NonDifferentiableError, warn
 from npgrad.transforms.linearize import Form, form_of
 
 
@@ -32,8 +32,8 @@ class MemberTrace:
     Attributes:
         result: What the function has returned.
         is_pure: Whether it is known to have changed nothing outside itself.
-        is_void: Whether its only effect was to write to its copy of a member. The call should then
-            be made again on the member itself, which other arrays may share memory with.
+        is_void: Whether the call should be made again without a trace, which repeats no effect.
+            It has written to its copy of a member, or has met code that takes no traced values.
         can_serve: Whether its equations give the result of each member that passes their guards.
         outputs: For each leaf of the result: its variable, and its description by the section.
     """
@@ -72,19 +72,25 @@ class MemberTrace:
         shared = [x for i, x in enumerate(arguments.leaves) if i not in arguments.mapped]
         classes = map(type, [*args, *kwargs.values()])
         effects.reach("an argument", f, *shared, *classes)
+        refusal = capture.refusal
         with self._looking_on(effects) as was_discarded:
-            result = session.run(f, args, kwargs)
+            try:
+                result = session.run(f, args, kwargs)
+            except (GradientLostError, NonDifferentiableError):
+                self.is_void = not self.is_nested and self._had_no_effects(start, effects)
+                if not self.is_void:
+                    raise
+                capture.refusal = refusal
+                return None
             leaves = flatten(result)[0]
             trace.observer.reads_text(leaves)
             is_reusable = not was_discarded() and capture.count_ties() == ties
-        recorded = trace.equations[start:]
-        is_seen = trace.active and not any(equation.op.impure for equation in recorded)
-        if is_seen and effects.are_absent():
+        if self._had_no_effects(start, effects):
             self.is_void = bool(self._written())
             self.is_pure = not self.is_void
         else:
             self._warn_of_stale_copies(member)
-        self.equations = self.section.equations_among(recorded)
+        self.equations = self.section.equations_among(trace.equations[start:])
         self.can_serve = (
             self.is_pure
             and is_reusable
@@ -95,6 +101,10 @@ class MemberTrace:
             var = trace.var_of(y) if is_data(y) else None
             self.outputs.append(None if var is None else (var, self.section.described(var, y)))
         return result
+
+    def _had_no_effects(self, start: int, effects: Effects) -> bool:
+        is_impure = any(equation.op.impure for equation in self.trace.equations[start:])
+        return self.trace.active and not is_impure and effects.are_absent()
 
     def _warn_of_stale_copies(self, member: int) -> None:
         for batch, copy in self._copies:

@@ -12,6 +12,7 @@ from npgrad.compiler.mapping.axes import (
     Arguments,
     Results,
     check_axes,
+    collected,
     is_data,
     joined,
     of_one_member,
@@ -43,12 +44,11 @@ class _MappedCall:
         self.parts: list[Results] = []
 
     def run(self) -> None:
-        """Trace for as long as that has cost no more than the loop would, and then loop."""
+        """Trace while the batches save about as much as they cost, and then loop over the rest."""
         size, impure = self._arguments.size, 0
-        self._budget = size / 2 + (FREE_TRACES - 1) * TRACE_CALLS
-        while (
-            len(self._pending) and self._budget >= 0 and impure < FREE_TRACES and context.compiles
-        ):
+        self._budget = size / 8 + (FREE_TRACES - 1) * TRACE_CALLS
+        can_trace = context.compiles and self._arguments.are_numeric
+        while can_trace and len(self._pending) and self._budget >= 0 and impure < FREE_TRACES:
             member = int(self._pending[0])
             traced = MemberTrace(self._f, self._arguments, member)
             self._budget -= TRACE_CALLS
@@ -92,16 +92,18 @@ class _MappedCall:
                 filled = [y if stack is None else stack for stack, y in pairs]
                 self.parts.append(Results(run.members, filled, tree))
                 is_served[run.members] = True
+                self._budget += len(run.members)
         self._pending = self._pending[~is_served[self._pending]]
 
     def _loop(self) -> None:
         needs_capture = self._is_tracked or context.capture is not None or not context.compiles
-        for member in self._pending.tolist():
+        f, members = self._f, self._pending.tolist()
+
+        def result_of(member: int) -> Any:
             args, kwargs = self._arguments.with_members([x[member] for x in self._batches])
-            result = (
-                session.run(self._f, args, kwargs) if needs_capture else self._f(*args, **kwargs)
-            )
-            self.parts.append(of_one_member(member, result))
+            return session.run(f, args, kwargs) if needs_capture else f(*args, **kwargs)
+
+        self.parts += collected(members, map(result_of, members))
 
 
 def _picked(batch: Any, members: Any) -> Any:
@@ -168,7 +170,8 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable
     in_axes : int, None or tuple
         The axis to map over, or ``None`` for an argument that all members share. A tuple has one
         entry for each positional argument, which may be a container like that argument. Keyword
-        arguments are mapped over their first axis.
+        arguments are mapped over their first axis. A list of arrays is a container, in which
+        each array is mapped.
     out_axes : int, None or container
         Where the axis of the members goes in each result. ``None`` is for a result that is the
         same for all members, and gets no such axis.

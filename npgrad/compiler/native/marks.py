@@ -38,6 +38,7 @@ marked = Op(
     lambda g, used: np.where(used, g, 0),
     None,
     structure=Elementwise(),
+    label="a compiled loop",
     never_raises=True,
 )
 is_used = Op("is_used", _is_used, structure=Elementwise(), never_raises=True)

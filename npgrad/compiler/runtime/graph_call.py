@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from npgrad.autodiff.cotangents import beside
-from npgrad.batching.directions import count_of_directions
+from npgrad.batching.directions import count_of_directions, direction, stacked
 from npgrad.compiler.ir.evaluate import evaluate
 from npgrad.compiler.ir.faults import CompilerFault, blame, warn_of
 from npgrad.compiler.ir.graph import Graph, Var
@@ -119,7 +119,7 @@ def _pull(sweep: BackwardPass, node: Node, gs: list[Any], owned: bool) -> None:
     passes: _Passes = node.options["passes"]
     inputs = node.saved[: len(node.parents)]
     gradients = None
-    if sweep.is_plain and context.trace is None and not count_of_directions(gs):
+    if sweep.is_plain and context.trace is None:
         try:
             gradients = _gradients(passes, inputs, node.options["residuals"], gs)
         except (GuardFailed, NonDifferentiableError):  # A rule takes another way on this data.
@@ -131,19 +131,25 @@ def _pull(sweep: BackwardPass, node: Node, gs: list[Any], owned: bool) -> None:
         return
     for i, g in zip(passes.reached, gradients, strict=True):
         if (parent := node.parents[i]) is not None:
-            sweep.send(parent, beside(g, g), type(g) is np.ndarray)
+            sweep.send(parent, g, type(g) is np.ndarray)
 
 
 def _gradients(
     passes: _Passes, inputs: list[Any], residuals: list[Any], gs: list[Any]
 ) -> list[Any]:
+    if count := count_of_directions(gs):  # The compiled pass takes one direction at a time.
+        directions = ([direction(g, i) for g in gs] for i in range(count))
+        each = [_gradients(passes, inputs, residuals, single) for single in directions]
+        return list(map(stacked, zip(*each, strict=True)))
     data, graph = list(map(raw, inputs)), passes.graph
     cotangents = [
         _as_cotangent(g, graph.outputs[i]) for g, i in zip(gs, passes.tracked, strict=True)
     ]
     if any(map(is_differentiated, (*inputs, *cotangents))):
-        return passes.higher_order(data)([*inputs, *cotangents])
-    return passes.backward(*data, *residuals, *map(raw, cotangents))
+        gradients = passes.higher_order(data)([*inputs, *cotangents])
+    else:
+        gradients = passes.backward(*data, *residuals, *map(raw, cotangents))
+    return [beside(g, g) for g in gradients]
 
 
 def _as_cotangent(g: Any, y: Var) -> Any:

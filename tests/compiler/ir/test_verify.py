@@ -55,7 +55,7 @@ def test_a_broken_graph_is_found(problem):
 
 
 def test_a_graph_inside_an_equation_is_checked():
-    graph = npgrad.graph(npgrad.jacobian(lambda x: np.sin(x) * x[0]), np.ones(20))._graph
+    graph = npgrad.graph(npgrad.jacobian(lambda x: np.sin(x) * x[0]), np.ones(2000))._graph
     [loop] = [equation for equation in graph.equations if equation.subgraphs()]
     verify(graph)
     body = loop.options["body"]

@@ -16,6 +16,8 @@ from scipy import integrate, optimize, special
 import npgrad
 from npgrad import grad, jit, vmap
 from npgrad.compiler.mapping import vmap as mapping
+from npgrad.compiler.mapping.effects import _EVENTS
+from npgrad.compiler.tracing.observer import Observer
 from npgrad.core.pytree import flatten
 from npgrad.core.values import on_host
 from tests.device import standin
@@ -322,7 +324,10 @@ def test_results_are_plain_and_private():
     ("call", "message"),
     [
         (lambda: vmap(np.add)(XS, W), "argument 0 has size 200, axis 0 of argument 1 has size 3"),
-        (lambda: vmap(np.add)(XS, 2.0), r"axis 0 of argument 1, which has shape \(\). Give None"),
+        (
+            lambda: vmap(np.add)(XS, 2.0),
+            r"axis 0 of argument 1, which has shape \(\). If all members",
+        ),
         (lambda: vmap(np.add, (0,))(XS, XS), "in_axes has 1 entries, but the call has 2"),
         (lambda: vmap(np.sin, None)(XS), "at least one array"),
         (lambda: vmap(np.sin)(XS[:0]), "is empty"),
@@ -386,3 +391,66 @@ def test_on_a_gpu(name, calls):
 
 def test_pickling():
     assert_allclose(pickle.loads(pickle.dumps(vmap(np.dot, (0, None))))(XS, W), XS @ W)
+
+
+def test_a_write_shows_in_every_alias():
+    def f(a, b):
+        a[0] = 100.0
+        return b[0]
+
+    rows = np.zeros((4, 3))
+    assert vmap(f)(rows, rows).tolist() == [100] * 4
+
+
+def test_a_write_before_an_error_is_kept():
+    def f(row):
+        row[0] = 1
+        raise KeyError
+
+    rows = np.zeros((2, 2))
+    with pytest.raises(KeyError):
+        vmap(f)(rows)
+    assert rows.tolist() == [[1, 0], [0, 0]]
+
+
+def test_a_change_under_another_name_warns():
+    rows = np.zeros((4, 3))
+
+    def f(row):
+        rows[:] += 1
+        return row.sum()
+
+    with pytest.warns(RuntimeWarning, match="under another name"):
+        vmap(f)(rows)
+
+
+def test_numpy_warns_as_in_a_loop():
+    xs = np.array([1.0, 2.0, -1.0])
+    with pytest.warns(RuntimeWarning, match="invalid value"):
+        vmap(np.log)(xs)
+
+    def quiet(x):
+        with np.errstate(invalid="ignore"):
+            return np.log(x)
+
+    with warnings.catch_warnings(action="error"):
+        assert np.isnan(vmap(quiet)(xs)[2])
+
+
+def test_what_takes_no_traced_values_runs_in_a_loop():
+    rolled = vmap(lambda row: pd.Series(row).rolling(2).mean().iloc[-1])(XS[:4])
+    assert_allclose(rolled, XS[:4, 1:].mean(axis=1))
+    days = np.datetime64("1970-01-02") + np.arange(3)
+    assert vmap(lambda day: day.astype(int))(days).tolist() == [1, 2, 3]
+    assert vmap(len)(np.array(["a", "bcd"])).tolist() == [1, 3]
+
+
+def test_a_mask_is_not_dropped_from_a_result():
+    with pytest.raises(TypeError, match="MaskedArray"):
+        vmap(lambda x: np.ma.masked_less(x, 0))(XS[:4])
+
+
+def test_every_event_of_an_observer_is_watched_for_effects():
+    not_events = {"reach", "is_outside", "make_text", "reads_text", "run_primitive", "finish"}
+    methods = {name for name, x in vars(Observer).items() if callable(x) and name[0] != "_"}
+    assert methods - not_events == set(_EVENTS)
