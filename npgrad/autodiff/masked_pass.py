@@ -8,7 +8,7 @@ elements those are follows from structure alone (indexing, ``where``, overwritin
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
@@ -19,15 +19,14 @@ from npgrad.core.region import Region
 from npgrad.core.structures import Elementwise
 from npgrad.core.values import raw
 from npgrad.dispatch import Op, apply
-from npgrad.errors import GradientLostError
 from npgrad.memory.region_primitives import add, mutate, private_buffer, take
-from npgrad.numpy_api.methods import Surface
 from npgrad.numpy_api.rule_support import may_need_derivative
+from npgrad.numpy_api.wrapped_cotangent import WrappedCotangent
 
 AT_A_KINK = "was taken exactly at a kink, where no second derivative may exist"
 
 
-class Masked(Surface):
+class Masked(WrappedCotangent):
     """A cotangent with a mask of its used elements. The others hold 0."""
 
     __slots__ = ("doubts", "used", "value")
@@ -42,15 +41,6 @@ class Masked(Surface):
     @property
     def _can_be_assigned(self) -> bool:  # type: ignore[override]
         return type(self.value) is not Directions
-
-    def __len__(self) -> int:
-        return len(self._raw)
-
-    def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
-        raise GradientLostError("a derivative rule converted its cotangent to a plain ndarray")
-
-    def __bool__(self) -> NoReturn:
-        raise GradientLostError("a derivative rule branched on its cotangent")
 
     def restricted(self, value: Any, used: Any) -> Masked:
         """Another cotangent of the same pass, with ``value`` zeroed where it is not used."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
@@ -11,11 +11,10 @@ from npgrad.batching.calls import BatchCall
 from npgrad.batching.rules import run_batch
 from npgrad.core.primitive import Primitive
 from npgrad.core.values import Duck, Value, raw
-from npgrad.errors import GradientLostError
-from npgrad.numpy_api.methods import Surface
+from npgrad.numpy_api.wrapped_cotangent import WrappedCotangent
 
 
-class Directions(Surface):
+class Directions(WrappedCotangent):
     """One array for each direction of a pass, along the first axis of ``stack``."""
 
     __slots__ = ("_raw", "stack")
@@ -23,15 +22,6 @@ class Directions(Surface):
 
     def __init__(self, stack: Any) -> None:
         self.stack, self._raw = stack, raw(stack)[0]
-
-    def __len__(self) -> int:
-        return len(self._raw)
-
-    def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
-        raise GradientLostError("a derivative rule converted its cotangent to a plain ndarray")
-
-    def __bool__(self) -> NoReturn:
-        raise GradientLostError("a derivative rule branched on its cotangent")
 
     def _intercept(self, op: Primitive, operands: tuple[Any, ...], options: dict[str, Any]) -> Any:
         for x in operands:  # A masked cotangent holds batches, so it has to be taken apart first.
