@@ -15,7 +15,8 @@ def test_calls_leave_nothing_behind(name):
 
 def test_a_leak_is_noticed():
     kept = []
-    assert endurance.objects_left(lambda i: kept.append([i]), 200) >= 200
+    # A few objects of earlier tests may be freed meanwhile.
+    assert endurance.objects_left(lambda i: kept.append([i]), 200) > 150
 
 
 @pytest.mark.parametrize("style", endurance.LONG_TAPES.values(), ids=endurance.LONG_TAPES)
