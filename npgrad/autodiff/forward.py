@@ -11,19 +11,13 @@ from npgrad.autodiff import tangent_rules
 from npgrad.autodiff.masked_pass import Masked
 from npgrad.autodiff.transposition import TransposedRule
 from npgrad.batching.directions import Directions
-from npgrad.core.tape import Node, output
+from npgrad.core.tape import Node, output, reached_from
 
 
 def ancestors(sinks: Iterable[Node | None], known: Container[Node] = ()) -> list[Node]:
     """Return the sinks and all nodes that they depend on, oldest first."""
-    found: set[Node] = set()
-    stack = list(sinks)
-    while stack:
-        node = stack.pop()
-        if node is not None and node not in found and node not in known:
-            found.add(node)
-            stack += node.parents
-    return sorted(found, key=attrgetter("order"), reverse=True)
+    met = reached_from(sinks, lambda node: node not in known)
+    return sorted([x for x in met if x not in known], key=attrgetter("order"), reverse=True)
 
 
 def results_by_operation(nodes: Iterable[Node]) -> dict[Node, list[Node]]:

@@ -17,7 +17,7 @@ import numpy as np
 from npgrad.autodiff.backward import doubt_message, not_finite_message
 from npgrad.autodiff.forward import Step, ancestors, results_by_operation
 from npgrad.autodiff.masked_pass import Masked
-from npgrad.core.context import context
+from npgrad.core.context import context, refusal_undoer
 from npgrad.core.primitive import Primitive
 from npgrad.core.structures import Elementwise
 from npgrad.core.tape import Node, Tape, node_on
@@ -87,17 +87,16 @@ class TangentLevel(Tape):
     def _push(self, nodes: list[Node], forgets: bool) -> None:
         """Find the tangents of some nodes. This empties the list, so that each can be freed."""
         operations = list(results_by_operation(ancestors(nodes, self._tangents)).items())[::-1]
-        listed, session = set(map(id, nodes)), context.capture
+        listed, undo_refusal = set(map(id, nodes)), refusal_undoer()
         nodes.clear()
-        saved, self.nodes, refusal = self.nodes, None, session.refusal if session else None
+        saved, self.nodes = self.nodes, None
         try:
             with np.errstate(all="ignore"):
                 while operations:
                     self._advance(*operations.pop(), listed if forgets else ())
         finally:
             self.nodes = saved
-            if session:
-                session.refusal = refusal
+            undo_refusal()
 
     def _advance(self, node: Node, results: list[Node], forgotten: Any) -> None:
         op = node.op

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -43,11 +43,15 @@ def count_of_directions(values: Sequence[Any]) -> int | None:
     return next((len(raw(x.stack)) for x in values if type(x) is Directions), None)
 
 
-def direction(x: Any, i: int) -> Any:
-    return x.stack[i] if type(x) is Directions else x
+def by_directions(
+    run: Callable[[list[Any]], Sequence[Any]], values: Sequence[Any], count: int
+) -> list[Any]:
+    """Call ``run`` on one direction of the values at a time, and make a batch of each result."""
+    each = [run([x.stack[i] if type(x) is Directions else x for x in values]) for i in range(count)]
+    return list(map(_stacked, zip(*each, strict=True)))
 
 
-def stacked(parts: Sequence[Any]) -> Any:
+def _stacked(parts: Sequence[Any]) -> Any:
     """Make a batch from one part for each direction. ``None`` stands for zero."""
     like = next((part for part in parts if part is not None), None)
     if like is None:

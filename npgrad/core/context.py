@@ -8,7 +8,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import reduce
+from functools import partial, reduce
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from npgrad.core.interfaces import Capture, Listener, Tracer
@@ -104,17 +104,23 @@ def untraced() -> Iterator[None]:
         trace.active, context.trace = was_active, trace
 
 
+def refusal_undoer() -> Callable[[], None]:
+    """Return a function that makes the capture session forget any refusal from now on."""
+    session = context.capture
+    if session is None:
+        return lambda: None
+    return partial(setattr, session, "refusal", session.refusal)
+
+
 def attempted(work: Callable[[], Any]) -> Any:
     """Try some work for which the caller has a fallback. Return ``None`` if it fails."""
-    session = context.capture
-    refusal = session.refusal if session else None
+    undo_refusal = refusal_undoer()
     try:
         return work()
     except (GradientWarning, MemoryError):
         raise
     except Exception:  # noqa: BLE001 - a user's rule may hand its cotangent to any code.
-        if session:
-            session.refusal = refusal
+        undo_refusal()
         return None
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import count
 from typing import Any
@@ -316,3 +316,15 @@ def reopened(tape: Tape) -> Iterator[None]:
         context.transforms -= 1
         context.outermost = outermost
         tape.nodes, tape.active = nodes, active
+
+
+def reached_from(sinks: Iterable[Node | None], goes_on: Callable[[Node], bool]) -> set[Node]:
+    """Return the nodes of a walk back from the sinks, which passes a node if it ``goes_on``."""
+    stack, seen = list(sinks), set[Node]()
+    while stack:
+        node = stack.pop()
+        if node is not None and node not in seen:
+            seen.add(node)
+            if goes_on(node):
+                stack += node.parents
+    return seen

@@ -18,7 +18,7 @@ from npgrad.compiler.tracing.call_trace import CallTrace
 from npgrad.compiler.tracing.outside_state import Outside, global_random_state
 from npgrad.compiler.tracing.recording import Recording
 from npgrad.compiler.tracing.unseen_reads import Walk
-from npgrad.core.context import context
+from npgrad.core.context import refusal_undoer
 from npgrad.core.forks import cached_property
 from npgrad.core.pytree import flatten
 from npgrad.core.values import snapshot
@@ -31,13 +31,11 @@ def _trace(
     f: Callable[..., Any], args: Sequence[Any], policy: Policy
 ) -> tuple[Recording | None, Any]:
     """The recording of a call and its result, or ``None`` if it cannot be replayed."""
-    trace, capture = CallTrace(), context.capture
-    assert capture is not None
-    refusal = capture.refusal
+    trace, undo_refusal = CallTrace(), refusal_undoer()
     try:
         result = trace.run(f, [snapshot(x) for x in args], {})
     except Exception:  # noqa: BLE001 - the plain call decides whether it is an error.
-        capture.refusal = refusal
+        undo_refusal()
         return None, None
     recording = trace.recording
     if recording is None or recording.written or not trace.reusable:

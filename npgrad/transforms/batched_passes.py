@@ -12,7 +12,7 @@ from typing import Any
 
 from npgrad.autodiff.cotangents import Chunks, beside, conjugate, dtype_of
 from npgrad.autodiff.forward import ForwardPass
-from npgrad.batching.directions import Directions, direction, stack_of, stacked
+from npgrad.batching.directions import Directions, by_directions, stack_of
 from npgrad.core.context import attempted
 from npgrad.core.values import raw
 from npgrad.device.cpu import CPU
@@ -113,5 +113,4 @@ class _Batched:
             if results and all(g is None or type(g) is Directions for g in results):
                 return results
             self._takes_batches = False
-        each = [self._sweep([direction(seed, i) for seed in seeds]) for i in range(count)]
-        return list(map(stacked, zip(*each, strict=True)))
+        return by_directions(self._sweep, seeds, count)

@@ -21,7 +21,7 @@ from npgrad.core.pickle_names import permanent
 from npgrad.core.primitive import Primitive, tape_only
 from npgrad.core.pytree import Tree, flatten, unflatten
 from npgrad.core.storage import link_of
-from npgrad.core.tape import Node, Tape, next_order, node_on, output, reopened
+from npgrad.core.tape import Node, Tape, next_order, node_on, output, reached_from, reopened
 from npgrad.core.values import (
     Value,
     checksum,
@@ -74,7 +74,7 @@ def _digest(tape: Tape, outputs: list[Any], start: int, choices: Choices) -> tup
         return node.op is not None and not node.op.indexed and node.op is not _recomputation
 
     values = [y for y in outputs if isinstance(y, Value)]
-    nodes = _reached([node_on(tape, y) for y in values], lambda order: order < start)
+    nodes = reached_from([node_on(tape, y) for y in values], lambda node: node.order < start)
     constants = [
         saved
         for node in filter(counts, nodes)
@@ -127,21 +127,10 @@ def _recompute(sweep: BackwardPass, node: Node, gs: list[Any], owned: bool) -> N
 _recomputation = Primitive("checkpoint", tape_only, pull=_recompute)
 
 
-def _reached(sinks: Sequence[Node | None], inside: Callable[[int], bool]) -> set[Node]:
-    """The nodes of a run, and those from outside it that it read."""
-    stack, seen = list(sinks), set()
-    while stack:
-        node = stack.pop()
-        if node is not None and node not in seen:
-            seen.add(node)
-            if inside(node.order):
-                stack.extend(node.parents)
-    return seen
-
-
 def _sources(sinks: Sequence[Node | None], inside: Callable[[int], bool]) -> set[Node]:
     """The nodes from outside a run that its results were computed from."""
-    return {node for node in _reached(sinks, inside) if not inside(node.order)}
+    met = reached_from(sinks, lambda node: inside(node.order))
+    return {node for node in met if not inside(node.order)}
 
 
 def _aliased(tape: Tape, start: int, values: list[Any]) -> set[int]:

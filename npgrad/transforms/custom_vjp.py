@@ -12,7 +12,7 @@ import numpy as np
 
 from npgrad.autodiff.cotangents import conjugate, zeros_for
 from npgrad.autodiff.masked_pass import Masked
-from npgrad.batching.directions import count_of_directions, direction, stacked
+from npgrad.batching.directions import by_directions, count_of_directions
 from npgrad.capture import session
 from npgrad.capture.call_hooks import entered, replace_callee
 from npgrad.capture.shadow_buffers import ADOPTED
@@ -202,8 +202,7 @@ class CustomPrimitive(PicklesByName):
 
         def contribution(place: Any, x: Any, gs: Any) -> Any:
             if count := count_of_directions(gs):  # The user's rule expects one direction.
-                each = ([direction(g, i) for g in gs] for i in range(count))
-                return stacked([contribution(place, x, single) for single in each])
+                return by_directions(lambda one: [contribution(place, x, one)], gs, count)[0]
             # Copies both ways, as for the function.
             args, kwargs = call.arguments(map(_own, arrays))
             filled = [

@@ -77,10 +77,11 @@ class SparsePlan:
         (lines, places), shape = coordinates(self.pattern)[::step], self.pattern.shape[::step]
         entries, mask = as_constant(entries), np.False_
         with np.errstate(all="ignore"):
-            for probe in _probes(entries, places, shape[1]):
-                product = (_forward_product if forward else _backward_product)(call, probe)
-                if product is None:
-                    return None
+            probes = _probes(entries, places, shape[1])
+            products = (_forward_products if forward else _backward_products)(call, probes)
+            if products is None:
+                return None
+            for probe, product in zip(probes, products, strict=True):
                 terms = probe[places] * entries
                 terms = terms.real if product.dtype.kind == "f" else terms
                 found, scale = (scatter_add(x, lines, shape[:1]) for x in (terms, abs(terms)))
@@ -114,13 +115,19 @@ def _directions(v: Any, leaves: list[Any]) -> list[Any]:
     return [t if t is None else beside(t.astype(dtype_of(x))[()], x) for t, x in pairs]
 
 
-def _forward_product(call: Linearization, v: Any) -> Any:
-    """Return the Jacobian times a vector, or ``None`` if forward mode cannot take the call."""
+def _forward_products(call: Linearization, vs: list[Any]) -> Any:
+    """Return the Jacobian times each vector, or ``None`` if forward mode cannot take the call."""
     if any(map(is_complex, call.inputs)):
         return None
-    pushed = attempted(lambda: Pushforward(call).push(_directions(v, call.inputs)))
-    return pushed and _flat(pushed, call.outputs, 1)
+
+    def push_each() -> list[Any]:
+        push = Pushforward(call).push
+        return [push(_directions(v, call.inputs)) for v in vs]
+
+    pushed = attempted(push_each)
+    return pushed and [_flat(tangents, call.outputs, 1) for tangents in pushed]
 
 
-def _backward_product(call: Linearization, u: Any) -> Any:
-    return np.conjugate(_flat(call.pull(_directions(u, call.outputs)), call.inputs, 1))
+def _backward_products(call: Linearization, us: list[Any]) -> Any:
+    pulled = [call.pull(_directions(u, call.outputs)) for u in us]
+    return [np.conjugate(_flat(gs, call.inputs, 1)) for gs in pulled]

@@ -63,7 +63,8 @@ class Arguments:
         self._trees += [self._split(x, 0, f"argument {name}") for name, x in kwargs.items()]
         self._names = list(kwargs)
         self.size = self._common_size()
-        self.are_numeric = all(self.leaves[i].dtype.kind in "biufc" for i in self.mapped)
+        self.batches = [self.leaves[i] for i in self.mapped]
+        self.are_numeric = all(x.dtype.kind in "biufc" for x in self.batches)
         self._maps_all = len(self.mapped) == len(args) and not (kwargs or any(self._trees))
 
     def _split(self, nest: Any, axes: Any, path: str) -> Tree | None:

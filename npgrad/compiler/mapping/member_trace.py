@@ -18,7 +18,7 @@ from npgrad.compiler.mapping.effects import BothObservers, Effects
 from npgrad.compiler.tracing.sections import Section
 from npgrad.compiler.tracing.trace import Trace
 from npgrad.core import gc_pause
-from npgrad.core.context import context
+from npgrad.core.context import context, refusal_undoer
 from npgrad.core.pytree import flatten
 from npgrad.core.storage import link_of
 from npgrad.core.values import Value, is_array, live_nodes, raw, wrap
@@ -62,9 +62,8 @@ class MemberTrace:
     def _run(self, f: Callable[..., Any], arguments: Arguments, member: int) -> Any:
         trace, capture = self.trace, context.capture
         assert capture is not None
-        batches = [arguments.leaves[i] for i in arguments.mapped]
-        handles = [self._handle(batch, member) for batch in batches]
-        self._copies = list(zip(batches, handles, strict=True))
+        handles = [self._handle(batch, member) for batch in arguments.batches]
+        self._copies = list(zip(arguments.batches, handles, strict=True))
         self.inputs = list(map(trace.var_of, handles))
         args, kwargs = arguments.with_members(handles)
         self.section, effects = Section(self.inputs), Effects()
@@ -72,7 +71,7 @@ class MemberTrace:
         shared = [x for i, x in enumerate(arguments.leaves) if i not in arguments.mapped]
         classes = map(type, [*args, *kwargs.values()])
         effects.reach("an argument", f, *shared, *classes)
-        refusal = capture.refusal
+        undo_refusal = refusal_undoer()
         with self._looking_on(effects) as was_discarded:
             try:
                 result = session.run(f, args, kwargs)
@@ -80,7 +79,7 @@ class MemberTrace:
                 self.is_void = not self.is_nested and self._had_no_effects(start, effects)
                 if not self.is_void:
                     raise
-                capture.refusal = refusal
+                undo_refusal()
                 return None
             leaves = flatten(result)[0]
             trace.observer.reads_text(leaves)

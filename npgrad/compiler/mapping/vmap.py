@@ -37,8 +37,7 @@ class _MappedCall:
     """One call of a mapped function."""
 
     def __init__(self, f: Callable[..., Any], arguments: Arguments) -> None:
-        self._f, self._arguments = f, arguments
-        self._batches = [arguments.leaves[i] for i in arguments.mapped]
+        self._f, self._arguments, self._batches = f, arguments, arguments.batches
         self._pending = np.arange(arguments.size)
         self._is_tracked = any(isinstance(x, Value) for x in flatten(arguments.leaves)[0])
         self.parts: list[Results] = []

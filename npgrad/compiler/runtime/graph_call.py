@@ -8,12 +8,13 @@ from __future__ import annotations
 
 import cmath
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from npgrad.autodiff.cotangents import beside
-from npgrad.batching.directions import count_of_directions, direction, stacked
+from npgrad.batching.directions import by_directions, count_of_directions
 from npgrad.compiler.ir.evaluate import evaluate
 from npgrad.compiler.ir.faults import CompilerFault, blame, warn_of
 from npgrad.compiler.ir.graph import Graph, Var
@@ -138,9 +139,7 @@ def _gradients(
     passes: _Passes, inputs: list[Any], residuals: list[Any], gs: list[Any]
 ) -> list[Any]:
     if count := count_of_directions(gs):  # The compiled pass takes one direction at a time.
-        directions = ([direction(g, i) for g in gs] for i in range(count))
-        each = [_gradients(passes, inputs, residuals, single) for single in directions]
-        return list(map(stacked, zip(*each, strict=True)))
+        return by_directions(partial(_gradients, passes, inputs, residuals), gs, count)
     data, graph = list(map(raw, inputs)), passes.graph
     cotangents = [
         _as_cotangent(g, graph.outputs[i]) for g, i in zip(gs, passes.tracked, strict=True)
