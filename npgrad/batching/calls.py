@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from npgrad.core.context import context
 from npgrad.core.primitive import Primitive, Unlisted
 from npgrad.core.values import PYTHON_NUMBERS, raw
 from npgrad.device.cpu import CPU
@@ -61,6 +62,7 @@ class BatchCall(NamedTuple):
 def by_members(call: BatchCall) -> Any:
     """Call the primitive once for each member, and stack the results."""
     op, operands = call.op, call.operands
+    context.counts.member_loops += 1
     on_host = all(device_of(raw(x)) is CPU for x in operands)
     if on_host and (op.constant or not any(map(may_need_derivative, operands))):
         each = _FOR_EACH[op.dynamic, op.impure].labelled(op.label)

@@ -163,6 +163,22 @@ def _on_images(call: BatchCall) -> Any:
     return result.reshape(call.size, count, *shape_of(result)[1:])
 
 
+def _interpolate(call: BatchCall) -> Any:
+    if any(call.mapped[1:]):
+        return by_members(call)
+    x, *table = call.operands
+    return call.run(x.reshape(-1), *table).reshape(shape_of(x))
+
+
+def _constant_call(call: BatchCall) -> Any:
+    """A search in a shared table takes the members as more points."""
+    slot = {np.searchsorted: 1, np.digitize: 0}.get(call.options["function"].value)
+    has_holes = len(call.operands) == 2 and len(call.options["arguments"][0]) >= 2
+    if has_holes and list(call.mapped) == [slot == 0, slot == 1]:
+        return call.run(*call.operands)
+    return by_members(call)
+
+
 def _mark(call: BatchCall) -> Any:
     """Batch a kink. Its last operand is one number that depends on all that the slope does."""
     at = call.padded(1, len(call.shape(0)))
@@ -193,6 +209,8 @@ _BY_NAME: dict[str, Callable[[BatchCall], Any]] = {
     "sparse_product": _as_columns(3),
     "conv2d": _on_images,
     "conv2d_to_images": _on_images,
+    "np.interp": _interpolate,
+    "constant_call": _constant_call,
     "kink": _mark,
     **dict.fromkeys(["to", "np.diagonal", "modelled_value", "solution"], _unchanged),
 }

@@ -15,7 +15,8 @@ T = TypeVar("T")
 
 TRACE_CALLS = 15  # A trace costs about as much as this many uncompiled calls,
 TRACE_WORK = 250  # and this much work besides.
-NATIVE_CALLS = 150  # Native code costs as much as this many replays by NumPy calls.
+NATIVE_CALLS = 1500  # Native code for an equation costs as much as this many NumPy calls.
+REPLAYS_PER_CALL = 4  # So many replays by NumPy calls cost as much as one uncompiled call.
 STARTUP_WORK = 75_000  # For loading LLVM and generating code, which take some tenths of a second.
 # The traces that need not be earned, if the user asked for compiling and if not.
 FREE_TRACES_IF_ASKED, FREE_TRACES = 16, 6
@@ -29,13 +30,10 @@ class Policy:
     Args:
         asked: The user wants it compiled, from the first call on.
         pays_for_startup: The first trace also has to be worth generating code for.
-        expected_calls: How often it will be called at least, if that is known.
     """
 
-    def __init__(
-        self, *, asked: bool = False, pays_for_startup: bool = False, expected_calls: int = 0
-    ) -> None:
-        self._asked, self._expected = asked, expected_calls
+    def __init__(self, *, asked: bool = False, pays_for_startup: bool = False) -> None:
+        self._asked = asked
         self._startup = STARTUP_WORK if pays_for_startup else 0
         self._free_traces = FREE_TRACES_IF_ASKED if asked else FREE_TRACES
         self.calls = 0  # The caller counts each one here, compiled or not.
@@ -64,7 +62,7 @@ class Policy:
         """Whether the first trace is due."""
         if self._asked:
             return True
-        spare = max(self.calls, self._expected) - TRACE_CALLS
+        spare = self.calls - TRACE_CALLS
         return spare >= 0 and self._work * spare >= self._startup * self.calls
 
     @property
@@ -76,8 +74,7 @@ class Policy:
     def wants_trace(self) -> bool:
         return context.compiles and self.has_begun and not self.is_in_debt
 
-    @property
-    def wants_native_code(self) -> bool:
-        """Whether a new trace should get native code, or only NumPy calls."""
-        is_paid_for = self._asked or bool(self._startup)
-        return is_paid_for or max(self.calls, self._expected) >= NATIVE_CALLS
+
+def replays_before_native_code(work: float, equations: int) -> float:
+    """How often a graph is replayed by NumPy calls until that has cost as much as native code."""
+    return (STARTUP_WORK * REPLAYS_PER_CALL + NATIVE_CALLS * equations) / max(work, 1)

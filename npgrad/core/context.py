@@ -26,6 +26,7 @@ class Counts:
     masked_passes: int = 0
     loop_work: float = 0.0  # What the compiled loops would have cost in Python.
     backward_calls: int = 0  # Calls of ``Array.backward``.
+    member_loops: int = 0  # Operations on a batch that went member by member.
     solves: int = 0  # Calls of SciPy's solvers.
 
 

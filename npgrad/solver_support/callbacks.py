@@ -17,10 +17,12 @@ from npgrad.capture.shadow_buffers import INERT, involved, resolve
 from npgrad.core import forks
 from npgrad.core.context import context
 from npgrad.core.escape_guards import remember
+from npgrad.core.interfaces import is_array_stand_in
 from npgrad.core.operands import as_array
 from npgrad.core.registry import register
 from npgrad.core.tape import Tape, next_order
 from npgrad.core.values import Value, raw, snapshot
+from npgrad.core.wrapper import Wrapper
 from npgrad.device.cpu import CPU
 from npgrad.device.cuda import warn_of_host_trip
 from npgrad.device.registry import device_of
@@ -28,10 +30,10 @@ from npgrad.dispatch import Op, to_host
 from npgrad.errors import GradientWarning, NonDifferentiableError, warn
 from npgrad.numpy_api.define import arrays_in, replace_arrays
 from npgrad.numpy_api.rule_support import as_constant
-from npgrad.solver_support.replay import Verbatim
+from npgrad.solver_support.recorded import Recorded
 from npgrad.solver_support.switches import tapes_of, watching
 
-_C_FUNCTION = ctypes.CFUNCTYPE(None).__mro__[1]  # quad calls these without Python.
+_C_FUNCTION = ctypes.CFUNCTYPE(None).__mro__[1]
 # The others wrap what is no tuple.
 _UNPACK_ARGS = ("solve_ivp", "newton", "fixed_point", "least_squares")
 
@@ -41,11 +43,35 @@ def solves() -> int:
     return context.counts.solves
 
 
-def _forget(tape: Tape, start: int) -> None:
-    """Let what was recorded since ``start`` live only as long as the values that need it."""
-    nodes = tape.nodes
-    while nodes and nodes[-1].order < start:
-        nodes.pop()
+def is_c_function(f: Any) -> bool:
+    """Whether ``quad`` calls a function without Python."""
+    return isinstance(f, _C_FUNCTION)
+
+
+def _marked_like(f: Any, callback: Any) -> Any:
+    """Give a function the attributes by which ``f`` describes an event."""
+    for name in ("terminal", "direction"):
+        if hasattr(f, name):
+            setattr(callback, name, getattr(f, name))
+    return callback
+
+
+class WithArguments(Wrapper):
+    """A callback with the extra arguments that its solver passes on. It joins a list of numbers."""
+
+    def __init__(
+        self, f: Any, args: tuple[Any, ...], kwargs: dict[str, Any], ordered: Any = None
+    ) -> None:
+        self._f, self._args, self._kwargs, self._ordered = f, args, kwargs, ordered
+
+    def __call__(self, *point: Any) -> Any:
+        point = self._ordered(*point) if self._ordered else point
+        result = resolve(call(self._f, *point, *self._args, **self._kwargs))
+        is_vector = type(result) in (list, tuple) and len({np.shape(raw(y)) for y in result}) == 1
+        return as_array(result) if is_vector or is_array_stand_in(result) else result
+
+    def _reachable(self) -> tuple[Any, ...]:
+        return self._f, *self._args, *self._kwargs.values()
 
 
 class Solve:
@@ -54,38 +80,34 @@ class Solve:
     def __init__(self, func: Any, name: str, bound: inspect.BoundArguments) -> None:
         self.func, self.name, self._bound = func, name, bound
         self.start = next_order()  # Older nodes are the parameters of the problem.
+        self.is_one_operation = False
+        self._recorded: dict[int, Recorded] = {}
         self.tapes: set[Tape] = set()  # Those that the problem depends on, as far as is known.
-        self.calls = 0
-        self.visited: list[float] = []  # The times at which the right-hand side was called.
 
     def __getitem__(self, name: str) -> Any:
         return self._bound.arguments.get(name, self._bound.signature.parameters[name].default)
 
-    def run(
-        self,
-        callbacks: Collection[str],
-        hints: Collection[str] = (),
-        replayed: str = "",
-        time_place: int = 0,
-        **changed: Any,
-    ) -> Any:
+    def run(self, callbacks: Collection[str], hints: Collection[str] = (), **changed: Any) -> Any:
         """Call the solver itself, with tracked values counting as constants.
 
         Args:
             callbacks: The arguments that may be or hold functions.
             hints: The arguments on which the solution does not depend, such as a first guess.
-            replayed: The right-hand side of an ODE. It is replayed if it has no side effects.
-            time_place: Which of its arguments is the time.
             changed: Arguments to pass in place of the user's.
         """
-        given, self._time_place = {}, time_place
+        given = {}
         for name, value in self._bound.arguments.items():
+            if name in callbacks and name in changed:
+                continue
             if name != "args":  # The solver only passes those on.
                 value = self.constant(value, matters=name not in hints)
                 release_loans((value,), deep=False)
-            given[name] = self._entered(value, name == replayed) if name in callbacks else value
+            given[name] = self._entered(value) if name in callbacks else value
         bound = inspect.BoundArguments(self._bound.signature, given | changed)
-        return self.func(*bound.args, **bound.kwargs)
+        result = self.func(*bound.args, **bound.kwargs)
+        for recorded in self._recorded.values():
+            self.include(recorded)
+        return result
 
     def constant(self, obj: Any, matters: bool = True) -> Any:
         """Plain data in place of the tracked values in a nest."""
@@ -105,44 +127,73 @@ class Solve:
             return obj._make(replace_arrays(list(obj), strip))
         return replace_arrays(obj, strip)
 
-    def _entered(self, f: Any, replayed: bool = False) -> Any:
+    def plain_call(self, f: Any, *args: Any, **kwargs: Any) -> Any:
+        """Call one of the user's functions for the solver, and return plain data.
+
+        The levels keep recording, since what it caches or writes must not lose its gradient.
+        """
+        start = next_order()
+        with watching() as deciding:
+            result = self.constant(call(f, *args, **kwargs))
+        self.tapes.update(*map(tapes_of, deciding))  # A parameter may do nothing but move a jump.
+        self.forget(start)
+        for x in args:
+            if type(x) is np.ndarray and involved(x) and not any(x is y for y in self.args):
+                self.refuse("a callback that writes parameters into its argument", "Copy it.")
+        return result
+
+    def forget(self, start: int) -> None:
+        """Let what was recorded since ``start`` live only as long as the values that need it."""
+        for tape in self.tapes:
+            nodes = tape.nodes
+            while nodes and nodes[-1].order < start:
+                nodes.pop()
+
+    def recorded(self, f: Any, ordered: Callable[..., Any] | None = None) -> Recorded:
+        """Return ``f`` as a function of the solver's own arguments, which is traced and replayed."""
+        if id(f) not in self._recorded:
+            is_new = not isinstance(f, Recorded)
+            self._recorded[id(f)] = (
+                Recorded(WithArguments(f, self.args, {}, ordered)) if is_new else f
+            )
+        return self._recorded[id(f)]
+
+    def replayed(self, f: Any) -> Callable[..., Any]:
+        """Return what the solver should call for ``f``: a replay, unless ``f`` has effects."""
+        value, extra = self.recorded(f).value, self.args
+
+        def plain(*point: Any) -> Any:
+            return self.plain_call(f, *point, *extra)
+
+        def callback(*args: Any) -> Any:
+            return value(plain, *args[: len(args) - len(extra)])
+
+        return _marked_like(f, callback)
+
+    def close(self) -> None:
+        """The call has ended."""
+        for recorded in self._recorded.values():
+            recorded.close()
+
+    def include(self, recorded: Recorded) -> None:
+        """Note the tapes that the branches of a callback depend on."""
+        self.tapes.update(*[tapes_of(x) for branch in recorded.branches for x in branch.shared])
+
+    def _entered(self, f: Any) -> Any:
         if type(f) in (list, tuple):
             return type(f)(map(self._entered, f))
         if type(f) is dict:
             return {key: item if key == "args" else self._entered(item) for key, item in f.items()}
-        if not callable(f) or isinstance(f, _C_FUNCTION):
+        if not callable(f) or is_c_function(f):
             return f
-
-        # The levels keep recording: what the callback caches or writes must not lose its gradient.
-        def recorded(*args: Any, **kwargs: Any) -> Any:
-            start = next_order()
-            with watching() as switches:
-                result = self.constant(call(f, *args, **kwargs))
-            for switch in switches:  # A parameter may do nothing but move a jump.
-                self.tapes.update(*map(tapes_of, switch.operands))
-            for tape in self.tapes:
-                _forget(tape, start)
-            for x in args[: len(args) - len(extra)]:
-                if type(x) is np.ndarray and involved(x):
-                    self.refuse("a callback that writes parameters into its argument", "Copy it.")
-            return result
-
-        extra = self.args
-        replay = Verbatim(lambda *point: recorded(*point, *extra), [f, extra])
+        if isinstance(f, Recorded):
+            return self.replayed(f)
 
         @functools.wraps(f, updated=())
         def callback(*args: Any, **kwargs: Any) -> Any:
-            self.calls += 1
-            if replayed:
-                self.visited.append(args[self._time_place])
-            if replayed and self.tapes and not kwargs:
-                return replay(*args[: len(args) - len(extra)])
-            return recorded(*args, **kwargs)
+            return self.plain_call(f, *args, **kwargs)
 
-        for name in ("terminal", "direction"):  # Of an event.
-            if hasattr(f, name):
-                setattr(callback, name, getattr(f, name))
-        return callback
+        return _marked_like(f, callback)
 
     @forks.cached_property
     def args(self) -> tuple[Any, ...]:
@@ -170,17 +221,6 @@ class Solve:
     def refuse(self, what: str, remedy: str = "") -> NoReturn:
         message = f"npgrad cannot differentiate {self.name} with {what}. {remedy}"
         raise remember(NonDifferentiableError(message.strip()))
-
-    def only_tape(self) -> Tape:
-        """The level that differentiates the problem, for a rule that is first order only."""
-        if len(self.tapes) > 1:
-            raise remember(
-                NonDifferentiableError(
-                    f"npgrad has no second derivative of {self.name}. Use the Jacobian of the "
-                    "residuals (Gauss-Newton), or finite differences of the gradient."
-                )
-            )
-        return next(iter(self.tapes))
 
     def attach(self, value: Any, change: Any, doubt: str = "") -> Any:
         """The solver's ``value``, with the derivatives of ``change``.
@@ -260,7 +300,9 @@ def _handle(
     if bound is None:
         return func(*args, **kwargs)
     context.open_solves += 1
+    solve = Solve(func, name, bound)
     try:
-        return rule(Solve(func, name, bound))
+        return rule(solve)
     finally:
+        solve.close()
         context.open_solves -= 1

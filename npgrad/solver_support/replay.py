@@ -1,142 +1,89 @@
-"""Replaying a function that one solve evaluates many times, from inside a transform."""
+"""Compiling a function of npgrad's own that solvers evaluate many times."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from npgrad.compiler.ir.faults import CompilerFault, warn_of
-from npgrad.compiler.ir.guards import GuardFailed, same_bits
-from npgrad.compiler.passes.dead_code import without_dead_code
+from npgrad.compiler.ir.graph import Graph
+from npgrad.compiler.ir.guards import GuardFailed
+from npgrad.compiler.native.slopes import isolated
 from npgrad.compiler.passes.simplify import simplify
-from npgrad.compiler.policy import Policy
-from npgrad.compiler.runtime.program import Program
-from npgrad.compiler.tracing.call_trace import CallTrace
-from npgrad.compiler.tracing.outside_state import Outside, global_random_state
-from npgrad.compiler.tracing.recording import Recording
-from npgrad.compiler.tracing.unseen_reads import Walk
-from npgrad.core.context import refusal_undoer
-from npgrad.core.forks import cached_property
-from npgrad.core.pytree import flatten
-from npgrad.core.values import snapshot
+from npgrad.compiler.policy import Policy, replays_before_native_code
+from npgrad.compiler.runtime.executable import Executable
+from npgrad.compiler.tracing.trace import Trace
+from npgrad.core import gc_pause
+from npgrad.core.context import context
+from npgrad.core.values import raw, snapshot, wrap
 
-MAX_VARIANTS = 6
-MAX_WATCHED = 1000  # Objects; they are looked at anew in each solve.
+Function = Callable[..., Sequence[Any]]
+FIRST_CALLS = 3  # Few callbacks are used so often without being used far more often.
+MAX_VARIANTS = 4
 
 
-def _trace(
-    f: Callable[..., Any], args: Sequence[Any], policy: Policy
-) -> tuple[Recording | None, Any]:
-    """The recording of a call and its result, or ``None`` if it cannot be replayed."""
-    trace, undo_refusal = CallTrace(), refusal_undoer()
+@gc_pause.paused
+def traced(f: Function, args: Sequence[Any]) -> tuple[Graph | None, list[Any]]:
+    """Call ``f`` on plain data. Return its graph, if that can be replayed, and its results."""
+    trace = Trace()
     try:
-        result = trace.run(f, [snapshot(x) for x in args], {})
-    except Exception:  # noqa: BLE001 - the plain call decides whether it is an error.
-        undo_refusal()
-        return None, None
-    recording = trace.recording
-    if recording is None or recording.written or not trace.reusable:
-        return None, result
-    policy.note_trace(recording.graph.work)
-    return recording, result
+        with isolated(trace), np.errstate(all="ignore"):
+            results = f(*[wrap(snapshot(x), (trace.new_input(x),)) for x in args])
+        is_whole = trace.active and trace.reusable
+        graph = trace.graph(list(map(trace.var_of, results))) if is_whole else None
+        return graph, list(map(raw, results))
+    finally:
+        trace.release()
 
 
-def _replay(programs: list[Program], args: Sequence[Any]) -> Any:
-    """The result of the first program whose guards hold, which moves to the front."""
-    for i, program in enumerate(programs):
-        try:
-            result = program.run(args)
-        except GuardFailed:
-            continue
-        if i:
-            programs.insert(0, programs.pop(i))
-        return result
-    return None
+class _Variant:
+    """A graph that is replayed by NumPy calls, and as native code once that has been earned."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._graph, self._run = graph, Executable(graph, native=False)
+        self._left = int(replays_before_native_code(graph.work(), len(graph.equations))) + 1
+
+    def __call__(self, args: Sequence[Any]) -> list[Any]:
+        self._left -= 1
+        if not self._left and context.compiles_loops:
+            self._run = Executable(self._graph, native=True)
+        return self._run(*args)
 
 
 class Repeated:
-    """``f``, which maps arrays of fixed shapes to a tuple of arrays and is called about so often.
+    """A pure function from plain data of fixed types to a list of arrays."""
 
-    What ``f`` reads from outside is taken to stay as it is: that holds for the length of a solve.
-    """
+    def __init__(self, f: Function) -> None:
+        self._f, self._policy = f, Policy(asked=True)
+        self._variants: list[_Variant] = []
+        self._may_compile = True
 
-    def __init__(self, f: Callable[..., Any], expected: int) -> None:
-        self._f, self._policy = f, Policy(expected_calls=expected)
-        self._programs: list[Program] = []
-        self._possible = True
-
-    def __call__(self, *args: Any) -> Any:
-        try:
-            return self._call(args)
-        except CompilerFault as fault:
-            self._programs, self._possible = [], False
-            warn_of(fault)
-        return self._f(*args)
-
-    def _call(self, args: tuple[Any, ...]) -> Any:
-        self._policy.calls += 1
-        result = _replay(self._programs, args)
-        if result is not None and math.isfinite(np.add.reduce(result[0])):
-            return result  # Else it needs the masked pass.
-        if self._possible and self._policy.wants_trace:
-            recording, result = _trace(self._f, args, self._policy)
-            if recording is not None:
-                native = self._policy.wants_native_code
-                self._programs.insert(0, Program(recording, simplify(recording.graph), native))
-                del self._programs[MAX_VARIANTS:]
-                return result
-            self._possible = False
-        return self._f(*args)
-
-
-class Verbatim:
-    """``f``, replayed as the same NumPy calls so that no bit of the result changes.
-
-    That ends as soon as a call is seen to change anything that can be reached from ``roots``.
-    """
-
-    def __init__(self, f: Callable[..., Any], roots: Sequence[Any]) -> None:
-        self._f, self._roots = f, roots
-        self._programs: dict[Any, list[Program]] = {}
-        self._policy, self._possible = Policy(), True
-
-    @cached_property
-    def _outside(self) -> Outside:
-        outside = Outside(MAX_WATCHED)
-        outside.reach("an argument", *self._roots)
-        outside.obstacle = Walk(outside, MAX_WATCHED).from_code(self._roots).obstacle
-        return outside
-
-    def __call__(self, *args: Any) -> Any:
+    def __call__(self, *args: Any) -> Sequence[Any]:
         self._policy.calls += 1
         try:
-            return self._call(args) if self._possible and self._policy.has_begun else self._f(*args)
+            if context.compiles and (results := self._compiled(args)) is not None:
+                return results
         except CompilerFault as fault:
-            self._possible = False
+            self._variants, self._may_compile = [], False
             warn_of(fault)
-        return self._f(*args)
+        with isolated(), np.errstate(all="ignore"):
+            return list(map(raw, self._f(*args)))
 
-    def _call(self, args: tuple[Any, ...]) -> Any:
-        key = tuple([(x.shape, x.strides) if type(x) is np.ndarray else type(x) for x in args])
-        programs = self._programs.setdefault(key, [])
-        result = _replay(programs, args)
-        if result is not None:
-            return result
-        if not self._policy.wants_trace:
-            return self._f(*args)
-        self._possible = False
-        outside, before, draws = self._outside, list(map(snapshot, args)), global_random_state()
-        result = self._f(*args)
-        pure = not (outside.obstacle or outside.watch.changes()) and global_random_state() == draws
-        if pure and all(map(same_bits, args, before)):
-            recording, _ = _trace(self._f, args, self._policy)
-            if recording is not None:
-                graph = without_dead_code(recording.graph)
-                programs.insert(0, Program(recording, graph, native=False))
-                del programs[MAX_VARIANTS:]
-                got, want = flatten(_replay(programs[:1], args))[0], flatten(result)[0]
-                self._possible = len(got) == len(want) and all(map(same_bits, got, want))
-        return result
+    def _compiled(self, args: Sequence[Any]) -> Sequence[Any] | None:
+        for variant in self._variants:
+            try:
+                return variant(args)
+            except GuardFailed:
+                continue
+        policy = self._policy
+        if not self._may_compile or policy.calls <= FIRST_CALLS or policy.is_in_debt:
+            return None
+        graph, results = traced(self._f, args)
+        if graph is None:
+            self._may_compile = False
+        else:
+            policy.note_trace(graph.work)
+            self._variants = [_Variant(simplify(graph)), *self._variants[: MAX_VARIANTS - 1]]
+        return results

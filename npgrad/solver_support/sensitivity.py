@@ -7,14 +7,13 @@ tape: they are the nodes from before the solve that the callback's result was co
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from npgrad.autodiff.backward import MaskedSweep, Seed, Sweep
 from npgrad.autodiff.masked_pass import Masked
-from npgrad.autodiff.transposition import Transposed
 from npgrad.core.interfaces import BackwardPass
 from npgrad.core.primitive import Primitive, tape_only
 from npgrad.core.tape import Node, Tape, next_order, node_on
@@ -26,8 +25,8 @@ from npgrad.errors import NonDifferentiableError
 from npgrad.memory.region_primitives import put
 from npgrad.numpy_api.rule_support import as_constant
 from npgrad.solver_support.callbacks import Solve
-from npgrad.solver_support.replay import Repeated
-from npgrad.solver_support.switches import Switch, frozen, labels_of, tapes_of, watching
+from npgrad.solver_support.linear_maps import real_vector
+from npgrad.solver_support.switches import tapes_of, watching
 from npgrad.transforms.gradients import grad
 
 
@@ -109,21 +108,15 @@ class Parameters:
             g = reached.get(node)
             g = np.zeros(node.shape, node.dtype) if g is None else as_constant(to_host(g))
             parts += [g.real, -g.imag] if node.dtype.kind == "c" else [g]
-        return _join(parts)
+        return real_vector(parts)
 
     def change(self) -> Any:
         """Zeros that have the derivatives of the vector."""
         parts = []
         for node, device in self.nodes.items():
             x = to_host(wrap(device.upload(np.zeros(node.shape, node.dtype)), (node,)))
-            parts += [x.real, x.imag] if node.dtype.kind == "c" else [x]
-        return _join(parts)
-
-
-def _join(parts: Sequence[Any]) -> Any:
-    if all(not np.shape(raw(part)) for part in parts):
-        return np.stack(parts) if parts else np.zeros(0)
-    return np.concatenate([part if np.ndim(raw(part)) == 1 else np.ravel(part) for part in parts])
+            parts.append(x)
+        return real_vector(parts)
 
 
 class Local:
@@ -136,7 +129,7 @@ class Local:
         self._source = node_on(tape, arguments[0]) if x else None
         nodes, tape.nodes = tape.nodes, None
         try:
-            with watching() as self.switches:
+            with watching() as self.deciding:
                 result = f(*arguments)
             result = result if np.ndim(raw(result)) == 1 else np.ravel(result)
         finally:
@@ -163,7 +156,7 @@ class Local:
         self.parameters.include(reached)
         return reached
 
-    def _in_argument(self, reached: dict[Node, Any]) -> Any:
+    def in_argument(self, reached: dict[Node, Any]) -> Any:
         assert self._source is not None
         g = reached.get(self._source)
         if g is None:
@@ -172,50 +165,16 @@ class Local:
 
     def pull(self, g: Any) -> Any:
         """``g`` times the Jacobian in the argument."""
-        return self._in_argument(self._sweep(g, sparse=False))
+        return self.in_argument(self._sweep(g, sparse=False))
+
+    def rows(self) -> list[dict[Node, Any]]:
+        """The cotangents of the argument and the parameters, for each entry of the result."""
+        return [self._sweep(g, sparse=True) for g in np.eye(len(self.value))]
 
     def jacobians(self, in_parameters: bool = True) -> tuple[Any, Any]:
         """The Jacobians in the argument and in the parameters, by rows."""
-        rows = [self._sweep(g, sparse=True) for g in np.eye(len(self.value))]
+        rows = self.rows()
         return (
-            np.stack([self._in_argument(row) for row in rows]) if self._source else None,
+            np.stack([self.in_argument(row) for row in rows]) if self._source else None,
             np.stack([self.parameters.flatten(row) for row in rows]) if in_parameters else None,
         )
-
-    def push(self, tangents: Any) -> Any:
-        """The derivative along each row of ``tangents``; the first rows move one parameter each."""
-        pull = Transposed(lambda gs: self._sweep(gs[0], sparse=False), [generic(self.value.shape)])
-        directions: list[dict[Node, Any]] = []
-        for node in self.parameters.nodes:
-            units = np.eye(math.prod(node.shape)).reshape(-1, *node.shape)
-            for phase in (1, 1j) if node.dtype.kind == "c" else (1,):
-                directions += [{node: unit * phase} for unit in units]
-        columns = []
-        for j in range(len(tangents)):
-            seeds = pull.seeds({self._source: tangents[j]})
-            seeds += pull.seeds(directions[j] if j < len(directions) else {}, sparse=True)
-            [column] = pull.push(seeds, symbolic=True)
-            columns.append(np.zeros(self.value.shape) if column is None else as_constant(column))
-        return np.stack(columns)
-
-
-class Field:
-    """A function that a second solve evaluates many times.
-
-    ``f`` returns an array and the ``Local`` that it is built on. A call returns that array, and
-    the ``labels_of`` the callback's switches.
-    """
-
-    def __init__(self, f: Callable[..., tuple[Any, Local]], expected: int) -> None:
-        self._f, self._repeated = f, Repeated(self._labelled, expected)
-
-    def _labelled(self, *point: Any) -> tuple[Any, Any, Any]:
-        result, local = self._f(*point)
-        return result, *labels_of(local.switches)
-
-    def __call__(self, *point: Any) -> tuple[Any, Any, Any]:
-        return self._repeated(*point)
-
-    def switches(self, *point: Any) -> list[Switch]:
-        """The switches themselves, with their operands. This call is never a replay."""
-        return frozen(self._f(*point)[1].switches)

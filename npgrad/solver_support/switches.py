@@ -1,7 +1,8 @@
 """The operations of a solver's callback that go over from one piece of a function to another.
 
-Each gets a label for every element, which says what piece it is on. A solver can step over a short
-piece without seeing it, but the labels on the two sides of that step then differ.
+Each has a label for every element, which says what piece it is on. A solver can step over a short
+piece without seeing it, but the labels on the two sides of that step then differ. Most also have a
+level: a smooth function of the operands that is constant where the label changes.
 """
 
 from __future__ import annotations
@@ -12,15 +13,30 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from npgrad.compiler.ir.graph import Equation
 from npgrad.core.context import context
 from npgrad.core.primitive import Primitive
+from npgrad.core.structures import Elementwise
 from npgrad.core.tape import Tape
-from npgrad.core.values import Value, is_differentiated, live_nodes, on_host, raw
-from npgrad.dispatch import to_host
-from npgrad.numpy_api.rule_support import as_constant
+from npgrad.core.values import Value, is_differentiated, live_nodes, raw
+from npgrad.dispatch import Op
 
 # Labels further apart than this are on different pieces. Those of a sharp switch are integers.
 APART = 0.75
+MAX_SMOOTH = 256  # Elements. A larger smooth function would cost as much again to label.
+
+
+class Kind(NamedTuple):
+    """What is known of one kind of switch.
+
+    Attributes:
+        label: A function of the operands and the options. ``None`` stands for the result itself.
+        level: A function of the lower of two labels, and of the operands.
+    """
+
+    label: Callable[..., Any] | None
+    level: Callable[..., Any] | None
+    is_sharp: bool = True
 
 
 def _rise(x: Any) -> Any:
@@ -28,23 +44,92 @@ def _rise(x: Any) -> Any:
     return np.minimum(np.maximum(x / 4, -0.5), 0.5)
 
 
-_SHARP: dict[str, Callable[..., Any]] = {
-    **dict.fromkeys(["maximum", "minimum", "fmax", "fmin"], lambda x, y: x > y),
-    "absolute": lambda x: x > 0,
-    "fabs": lambda x: x > 0,
-    "heaviside": lambda x, y: np.sign(x),
-    "copysign": lambda x, y: (x < 0) + 2 * (y < 0),
-    "arctan2": lambda x, y: (x < 0) * np.sign(y),
-    "remainder": np.floor_divide,
-    "fmod": lambda x, y: np.trunc(x / y),
-    "np.interp": lambda x, xp, *values: np.searchsorted(xp, x),
-    "np.max": lambda x, axis, keepdims: x == np.max(x, axis, keepdims=True),
-    "np.min": lambda x, axis, keepdims: x == np.min(x, axis, keepdims=True),
-}
-_SMOOTH: dict[str, Callable[..., Any]] = dict.fromkeys(
-    "tanh arctan exp exp2 expm1 expit log_expit erf erfc ndtr".split(), _rise
-)
-_SMOOTH["logaddexp"] = lambda x, y: _rise(x - y)
+def _first(label: int, x: Any, *others: Any) -> Any:
+    return x
+
+
+def _difference(label: int, x: Any, y: Any) -> Any:
+    return x - y
+
+
+def _quotient(label: int, x: Any, y: Any) -> Any:
+    return x / y
+
+
+def _past_knot(label: int, x: Any, knots: Any, *values: Any) -> Any:
+    return x - knots[label]
+
+
+def _lead(sign: int) -> Callable[..., Any]:
+    """The level of an extremum: how far the best element is ahead of the second best."""
+
+    def level(label: int, x: Any) -> Any:
+        flat = np.ravel(x)
+        second, best = np.argsort(sign * raw(flat))[-2:]
+        return flat[best] - flat[second]
+
+    return level
+
+
+_EXTREMA = {"np.max": 1, "np.min": -1}
+_KINDS: dict[str, Kind] = {
+    **dict.fromkeys(["maximum", "minimum", "fmax", "fmin"], Kind(np.greater, _difference)),
+    **dict.fromkeys(["absolute", "fabs", "math.fabs"], Kind(lambda x: x > 0, _first)),
+    "heaviside": Kind(lambda x, y: np.sign(x), _first),
+    **dict.fromkeys(
+        ["copysign", "math.copysign"], Kind(lambda x, y: (x < 0) + 2 * (y < 0), lambda _, x, y: x * y)
+    ),
+    **dict.fromkeys(["arctan2", "math.atan2"], Kind(lambda x, y: (y < 0) * np.sign(x), _first)),
+    "remainder": Kind(np.floor_divide, _quotient),
+    **dict.fromkeys(["fmod", "math.fmod"], Kind(lambda x, y: np.trunc(x / y), _quotient)),
+    "math.remainder": Kind(lambda x, y: np.rint(x / y), _quotient),
+    "np.modf": Kind(np.trunc, _first),
+    "np.interp": Kind(lambda x, knots, *values: np.searchsorted(knots, x), _past_knot),
+    "np.max": Kind(lambda x, axis, keepdims: x == np.max(x, axis, keepdims=True), None),
+    "np.min": Kind(lambda x, axis, keepdims: x == np.min(x, axis, keepdims=True), None),
+    **dict.fromkeys(
+        "less less_equal greater greater_equal equal not_equal".split(), Kind(None, _difference)
+    ),
+    **dict.fromkeys(
+        "sign signbit floor ceil trunc rint np.round round astype_exact".split(), Kind(None, _first)
+    ),
+    "floor_divide": Kind(None, _quotient),
+    "np.searchsorted": Kind(None, lambda label, knots, x: x - knots[label]),
+    "np.digitize": Kind(None, _past_knot),
+    "np.argmax": Kind(None, _lead(1)),
+    "np.argmin": Kind(None, _lead(-1)),
+    **dict.fromkeys(
+        "tanh arctan exp exp2 expm1 expit log_expit erf erfc ndtr math.tanh math.atan math.exp "
+        "math.erf math.erfc".split(),
+        Kind(_rise, _first, is_sharp=False),
+    ),
+    "logaddexp": Kind(lambda x, y: _rise(x - y), _difference, is_sharp=False),
+}  # fmt: skip
+_OTHER_STEP = Kind(None, None)
+_NO_SWITCH = {"isnan", "isinf", "isfinite", "math.isnan", "math.isinf", "math.isfinite", "matches"}
+
+# The comparison in a guard that npgrad has added, as opposed to one in the callback.
+matches = Op("matches", lambda x, y: np.equal(x, y), structure=Elementwise(), never_raises=True)
+
+
+def _name(op: Primitive) -> str:
+    return op.ufunc.__name__ if op.ufunc else op.label
+
+
+def kind_of_switch(equation: Equation) -> Kind | None:
+    """Return what kind of switch an equation is, if it is one."""
+    op, name = equation.op, _name(equation.op)
+    kinds = {x.dtype.kind for x in equation.inputs}
+    if "f" not in kinds or "c" in kinds or not equation.outputs or name in _NO_SWITCH:
+        return None
+    if name in _EXTREMA and not equation.out.shape:
+        return _KINDS[name]._replace(level=_lead(_EXTREMA[name]))
+    if name in _KINDS:
+        kind = _KINDS[name]
+        if name in ("np.argmax", "np.argmin") and equation.out.shape:
+            return _OTHER_STEP
+        return kind if kind.is_sharp or np.prod(equation.out.shape) <= MAX_SMOOTH else None
+    return _OTHER_STEP if op.constant and equation.out.dtype.kind in "biu" else None
 
 
 def tapes_of(x: Any) -> list[Tape]:
@@ -52,57 +137,27 @@ def tapes_of(x: Any) -> list[Tape]:
     return [node.level for node in live_nodes(x) if isinstance(node.level, Tape)]
 
 
-class Switch(NamedTuple):
-    """One such operation on values that are being differentiated."""
-
-    label: Any
-    operands: Sequence[Any]
-    sharp: bool = True
-
-
 class _Collector:
-    """The ``Listener`` that labels the switches among the operations."""
+    """The ``Listener`` that collects the operands of sharp switches."""
 
     def __init__(self) -> None:
-        self.switches: list[Switch] = []
+        self.operands: list[Any] = []
 
     def hears_of(self, op: Primitive, operands: Sequence[Any], options: dict[str, Any]) -> None:
-        name = op.ufunc.__name__ if op.ufunc else op.name
-        label = _SHARP.get(name) or _SMOOTH.get(name)
-        # What follows a table's knots has no say in the piece.
-        if label is None or not any(map(is_differentiated, operands[:2])):
-            return
-        plain = [as_constant(x) for x in operands]
-        if not any(np.iscomplexobj(raw(x)) for x in plain):
-            with np.errstate(all="ignore"):
-                self.switches.append(Switch(label(*plain, **options), operands[:2], name in _SHARP))
+        kind = _KINDS.get(_name(op))
+        if kind is not None and kind.is_sharp:  # A table's values have no say in the piece.
+            self.operands += filter(is_differentiated, operands[:2])
 
     def hears_of_step(self, operands: Sequence[Value], results: Sequence[Any]) -> None:
-        self.switches += [Switch(result, operands) for result in results]
+        self.operands += filter(is_differentiated, operands)
 
 
 @contextmanager
-def watching() -> Iterator[list[Switch]]:
-    """Collect the switches that the block meets."""
+def watching() -> Iterator[list[Any]]:
+    """Collect the differentiated values that decide a switch in the block."""
     outer, collector = context.listener, _Collector()
     context.listener = collector
     try:
-        yield collector.switches
+        yield collector.operands
     finally:
         context.listener = outer
-
-
-def labels_of(switches: Sequence[Switch]) -> tuple[Any, Any]:
-    """All the labels as one vector, and for each the number of its switch."""
-    parts = [np.ravel(np.real(to_host(as_constant(switch.label)))) for switch in switches]
-    owners = np.repeat(np.arange(len(parts)), [raw(part).size for part in parts])
-    return np.concatenate(parts, dtype=np.float64) if parts else np.zeros(0), owners
-
-
-def frozen(switches: Sequence[Switch]) -> list[Switch]:
-    """Plain copies on the host, which the next call of the callback cannot overwrite."""
-
-    def copy(x: Any) -> Any:
-        return np.array(on_host(x)) * 1.0
-
-    return [Switch(copy(label), list(map(copy, xs)), sharp) for label, xs, sharp in switches]

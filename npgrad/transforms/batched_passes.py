@@ -70,7 +70,7 @@ def _stacks(
     chunks = _chunks(call, count, MEAN_STEP if on_host and not is_traced else MEAN_COMPILED_STEP)
 
     def new_pass() -> Pass:
-        return partial(_run, _Batched(make()), leaves, parts, unit)
+        return partial(_run, BatchedPass(make()), leaves, parts, unit)
 
     def unrolled() -> list[Any]:
         return chunks.joined(new_pass())
@@ -100,7 +100,7 @@ def _run(
     return list(map(stack_of, sweep(seeds, len(numbers))))
 
 
-class _Batched:
+class BatchedPass:
     """Makes a pass on a batch, or else one for each of its directions."""
 
     def __init__(self, sweep: Pass) -> None:

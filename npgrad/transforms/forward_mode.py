@@ -25,7 +25,9 @@ class Pushforward:
         self._transposed: Transposed | None = None
 
     @gc_pause.paused
-    def push(self, tangents: Sequence[Any], *, sparse: bool = False) -> list[Any]:
+    def push(
+        self, tangents: Sequence[Any], *, sparse: bool = False, symbolic: bool = False
+    ) -> list[Any]:
         """From one tangent for each input to one for each output; ``None`` stands for zero."""
         call = self._call
         seeds = dict(zip(call.sources, tangents, strict=True))
@@ -43,7 +45,7 @@ class Pushforward:
                 return dict(zip(call.sources, call.pull(list(gs), symbolic=True), strict=True))
 
             self._transposed = Transposed(pull, [zeros_for(call.outputs[i])[()] for i in moving])
-        found = self._transposed.push(self._transposed.seeds(seeds, sparse))
+        found = self._transposed.push(self._transposed.seeds(seeds, sparse), symbolic)
         return list(map(dict(zip(moving, found, strict=True)).get, range(len(pushed))))
 
 

@@ -47,10 +47,9 @@ def test_further_traces_have_to_be_earned():
     assert traces == pytest.approx(policy.FREE_TRACES_IF_ASKED + earned, abs=1)
 
 
-def test_calls_that_are_expected_count_at_once():
-    assert not Policy(expected_calls=3).wants_trace
-    assert Policy(expected_calls=50).wants_trace and not Policy(expected_calls=50).wants_native_code
-    assert Policy(expected_calls=500).wants_native_code
+def test_larger_arrays_earn_native_code_sooner():
+    small, large = (policy.replays_before_native_code(work, 20) for work in (20, 2000))
+    assert small == 100 * large > 1000
 
 
 def test_a_slow_machine_gives_the_same_bits(monkeypatch):

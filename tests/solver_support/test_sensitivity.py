@@ -91,17 +91,21 @@ RAMPS = {
     "expit": lambda t, s: special.expit((t - s) / WIDTH),
     "algebraic": lambda t, s: 0.5 + 0.5 * (t - s) / np.sqrt((t - s) ** 2 + WIDTH**2),
 }
-JUMPS = {
-    "heaviside": lambda t, s: np.heaviside(t - s, 0.5),
-    "where": lambda t, s: np.where(t > s, 1.0, 0),
-    "floor": lambda t, s: np.floor((t - s) / 9),
-    "remainder": lambda t, s: (t - s) % 9,
-    "int": lambda t, s: int((t - s) / 9 + 1),
-    "copysign": lambda t, s: np.copysign(1, t - s),
-    "interp": lambda t, s: np.interp(t, [s, 9], [1.0, 1], left=0),
-    "a ramp of no width": lambda t, s: np.clip((t - s) / 1e-18, 0, 1),
-    "small": lambda t, s: np.cos(t) + 1e-6 * np.heaviside(t - s, 1),
-    "after many kinks": lambda t, s: np.maximum(np.sin(40 * t + 1e-9 * s), 0) ** 4 + (t > s),
+JUMPS = {  # With their heights.
+    "heaviside": (lambda t, s: np.heaviside(t - s, 0.5), 1),
+    "if": (lambda t, s: 1.0 if t > s else 0.0, 1),
+    "where": (lambda t, s: np.where(t > s, 1.0, 0), 1),
+    "floor": (lambda t, s: np.floor((t - s) / 9), 1),
+    "remainder": (lambda t, s: (t - s) % 9 - (t - s), -9),
+    "int": (lambda t, s: int((t - s) / 9 + 1), 1),
+    "copysign": (lambda t, s: np.copysign(1, t - s), 2),
+    "interp": (lambda t, s: np.interp(t, [s, 9], [1.0, 1], left=0), 1),
+    "searchsorted": (lambda t, s: np.array([0.0, 1])[np.searchsorted(np.array([s]), t)], 1),
+    "argmax": (lambda t, s: np.argmax(np.array([s, t])) * 1.0, 1),
+    "a ramp of no width": (lambda t, s: np.clip((t - s) / 1e-18, 0, 1), 1),
+    "a smooth step of no width": (lambda t, s: np.tanh((t - s) / 1e-18), 2),
+    "small": (lambda t, s: np.cos(t) + 1e-6 * np.heaviside(t - s, 1), 1e-6),
+    "after many kinks": (lambda t, s: np.maximum(np.sin(99 * t + 1e-9 * s), 0) ** 4 + (t > s), 1),
 }
 
 
@@ -120,9 +124,9 @@ class TestSwitches:
         assert grad(switched(solver, RAMPS[ramp]))(1.3) == near(-np.exp(-0.7))
 
     @pytest.mark.parametrize("jump", JUMPS)
-    def test_a_jump_warns(self, solver, jump):
-        with pytest.warns(GradientWarning, match="moves with the values"):
-            grad(switched(solver, JUMPS[jump]))(1.3)
+    def test_a_jump_is_right(self, solver, jump):
+        step, height = JUMPS[jump]
+        assert grad(switched(solver, step))(1.3) == near(-height * np.exp(-0.7))
 
     def test_a_jump_that_does_not_move_is_quiet(self, solver):
         def dose(t, k):

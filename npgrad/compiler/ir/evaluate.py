@@ -125,7 +125,7 @@ def _apply(equation: Equation, operands: list[Any]) -> Sequence[Any]:
         result = apply(op, operands, options)
     results = result if op.multiple else [result]
     if equation.site is not None and not op.linear:
-        _attribute(results, start, equation.site)
+        attribute(results, start, equation.site)
     return results
 
 
@@ -139,7 +139,7 @@ def _place(equation: Equation) -> str:
     return f" at {describe_site(equation.site)}" if equation.site else ""
 
 
-def _attribute(results: Sequence[Any], start: int, site: Site) -> None:
+def attribute(results: Sequence[Any], start: int, site: Site) -> None:
     """Have warnings about the new nodes name the line that was traced."""
     for node in (node for y in results for node in nodes_of(y)):
         if isinstance(node, Node) and node.order < start:

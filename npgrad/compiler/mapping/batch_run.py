@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,8 @@ from npgrad.batching.calls import BatchCall, by_members, shape_of
 from npgrad.batching.regions import is_masked_fill
 from npgrad.batching.rules import run_batch
 from npgrad.compiler.ir.buffer_plan import writable_copy
-from npgrad.compiler.ir.graph import Equation, Var
+from npgrad.compiler.ir.evaluate import attribute, evaluate
+from npgrad.compiler.ir.graph import Equation, Graph, Var
 from npgrad.compiler.ir.guards import GUARDS, GuardFailed, assume_constant, expect_value
 from npgrad.compiler.ir.inference import operand_dtypes
 from npgrad.compiler.mapping.member_trace import MemberTrace
@@ -20,6 +21,7 @@ from npgrad.core.context import context
 from npgrad.core.escape_guards import observe
 from npgrad.core.region import SLOT
 from npgrad.core.structures import Elementwise
+from npgrad.core.tape import next_order
 from npgrad.core.values import PYTHON_NUMBERS, live_nodes, raw, wrap
 from npgrad.memory.region_primitives import may_be_view
 
@@ -27,46 +29,41 @@ _NEVER_RAISE = (np.add, np.subtract, np.multiply, np.negative, np.positive, np.a
 
 
 class BatchRun:
-    """Computes the results of some ``members``, and drops those that take another branch.
+    """Runs equations on some ``members``, and drops those that take another branch.
 
     It raises if it cannot tell which members to drop. Nothing outside it has changed by then.
+
+    Args:
+        batches: The variables that differ between the members, with their values.
+        results: The variables that are wanted at the end.
     """
 
-    def __init__(self, traced: MemberTrace, batches: Sequence[Any], members: Any) -> None:
-        self.members, self._traced = members, traced
-        self._values = dict(zip(traced.inputs, batches, strict=True))
+    def __init__(
+        self,
+        equations: Sequence[Equation],
+        batches: dict[Var, Any],
+        members: Any,
+        results: Iterable[Var],
+    ) -> None:
+        self.members, self._equations, self._values = members, equations, batches
         self._owned: set[Var] = set()  # The results of writes, of which there is no view.
-        self._last_use = {x: each for each in traced.equations for x in each.inputs}
-        for var, _ in filter(None, traced.outputs):
+        self._last_use = {x: each for each in equations for x in each.inputs}
+        for var in results:
             self._last_use.pop(var, None)
 
-    def run(self) -> list[Any]:
-        """Return a stack for each leaf of the result, or ``None`` for a leaf that is not data."""
-        for equation in self._traced.equations:
-            with np.errstate(**self._error_handling(equation)):
-                self._step(equation)
+    def _operands(self, equation: Equation) -> list[Any]:
+        """Return the batch of each operand, or the value that all members share."""
+        raise NotImplementedError
+
+    def _run(self, step: Callable[[Equation], None]) -> None:
+        for equation in self._equations:
+            step(equation)
             for var in equation.inputs:
                 if self._last_use.get(var) is equation:
                     self._values.pop(var, None)
-        return [output and self._stack(*output) for output in self._traced.outputs]
 
-    def _error_handling(self, equation: Equation) -> Any:
-        """NumPy warns as it would have for one member. Python's own numbers never warn."""
-        if any([var.kind in PYTHON_NUMBERS for var in equation.outputs]):
-            return {"all": "ignore"}
-        return self._traced.section.error_handling.get(equation, {})
-
-    def _stack(self, var: Var, description: Any) -> Any:
-        x = self._operand(var, description)
+    def _stack(self, var: Var, x: Any) -> Any:
         return x if var in self._values else np.broadcast_to(x, (len(self.members), *var.shape))
-
-    def _operand(self, var: Var, description: Any) -> Any:
-        """Return a variable's batch, tracked only by the tapes that tracked it in the trace."""
-        if var not in self._values:
-            return description
-        x = self._values[var]
-        nodes = [n for n in live_nodes(x) if n.level in description or not n.level.differentiates]
-        return x if len(nodes) == len(live_nodes(x)) else wrap(raw(x), tuple(nodes))
 
     def _keep_where(self, holds: Any) -> None:
         if not holds.all():
@@ -92,12 +89,9 @@ class BatchRun:
                 if (shape_of(y), y.dtype) != ((len(self.members), *var.shape), var.dtype):
                     raise GuardFailed
                 self._values[var] = y
-            if _may_raise_in_python(equation):
-                self._keep_where(np.isfinite(results))
 
     def _call(self, equation: Equation) -> BatchCall:
-        inputs = equation.inputs
-        operands = list(map(self._operand, inputs, self._traced.section.operands[equation]))
+        inputs, operands = equation.inputs, self._operands(equation)
         mapped, kinds = [x in self._values for x in inputs], [x.kind for x in inputs]
         return BatchCall(equation.op, operands, mapped, equation.options, len(self.members), kinds)
 
@@ -158,6 +152,77 @@ class BatchRun:
             operands[0] = call.repeated(0), True
         arrays, mapped = zip(*operands, strict=True)
         return BatchCall(call.op, arrays, mapped, options, call.size)
+
+
+class MemberRun(BatchRun):
+    """Computes for other members what ``vmap`` has traced for one."""
+
+    def __init__(self, traced: MemberTrace, batches: Sequence[Any], members: Any) -> None:
+        results = [var for var, _ in filter(None, traced.outputs)]
+        values = dict(zip(traced.inputs, batches, strict=True))
+        super().__init__(traced.equations, values, members, results)
+        self._traced = traced
+
+    def run(self) -> list[Any]:
+        """Return a stack for each leaf of the result, or ``None`` for a leaf that is not data."""
+        self._run(self._step_as_traced)
+        return [y and self._stack(y[0], self._operand(*y)) for y in self._traced.outputs]
+
+    def _step_as_traced(self, equation: Equation) -> None:
+        with np.errstate(**self._error_handling(equation)):
+            self._step(equation)
+            if equation.outputs and _may_raise_in_python(equation):
+                self._keep_where(np.isfinite(self._values[equation.out]))
+
+    def _error_handling(self, equation: Equation) -> Any:
+        """NumPy warns as it would have for one member. Python's own numbers never warn."""
+        if any([var.kind in PYTHON_NUMBERS for var in equation.outputs]):
+            return {"all": "ignore"}
+        return self._traced.section.error_handling.get(equation, {})
+
+    def _operands(self, equation: Equation) -> list[Any]:
+        return list(map(self._operand, equation.inputs, self._traced.section.operands[equation]))
+
+    def _operand(self, var: Var, description: Any) -> Any:
+        """Return a variable's batch, tracked only by the tapes that tracked it in the trace."""
+        if var not in self._values:
+            return description
+        x = self._values[var]
+        nodes = [n for n in live_nodes(x) if n.level in description or not n.level.differentiates]
+        return x if len(nodes) == len(live_nodes(x)) else wrap(raw(x), tuple(nodes))
+
+
+class GraphRun(BatchRun):
+    """Computes a graph for a batch of its last inputs. The members share the other inputs."""
+
+    def __init__(self, graph: Graph, shared: Sequence[Any], batches: Sequence[Any]) -> None:
+        values = dict(zip(graph.inputs[len(shared) :], batches, strict=True))
+        super().__init__(graph.equations, values, np.arange(len(raw(batches[0]))), graph.outputs)
+        self._graph, self._shared = graph, dict(zip(graph.inputs, shared, strict=False))
+
+    def run(self) -> list[Any]:
+        """Return a stack for each output."""
+        with np.errstate(all="ignore"):
+            self._run(self._step_any)
+        return [self._stack(y, self._read(y)) for y in self._graph.outputs]
+
+    def _read(self, var: Var) -> Any:
+        return self._values[var] if var in self._values else self._shared.get(var, var.value)
+
+    def _operands(self, equation: Equation) -> list[Any]:
+        return list(map(self._read, equation.inputs))
+
+    def _step_any(self, equation: Equation) -> None:
+        if any([x in self._values for x in equation.inputs]):
+            start = next_order()
+            self._step(equation)
+            if equation.site is not None and not equation.op.linear:
+                attribute(list(map(self._read, equation.outputs)), start, equation.site)
+        else:
+            inputs = list(dict.fromkeys(equation.inputs))
+            alone = Graph(inputs, [equation], list(equation.outputs))
+            results = evaluate(alone, list(map(self._read, inputs)))
+            self._shared.update(zip(equation.outputs, results, strict=True))
 
 
 def _index_arrays(var: Var, operand: tuple[Any, bool], size: int) -> list[tuple[Any, bool]]:

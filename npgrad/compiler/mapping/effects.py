@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
 from npgrad.capture.shadow_buffers import ADOPTED, owner_of
 from npgrad.compiler.tracing.observer import Observer
 from npgrad.compiler.tracing.outside_state import Outside, global_random_state
+from npgrad.compiler.tracing.sections import Section
 from npgrad.compiler.tracing.trace import Trace
 from npgrad.compiler.tracing.watch import Subject
 from npgrad.core.context import context
@@ -62,7 +64,7 @@ class _EffectObserver(Observer):
         self.outside.obstacle = self.outside.obstacle or obstacle
 
 
-class BothObservers:
+class _BothObservers:
     """Takes the place of a trace's observer, and also reports the events to some ``effects``."""
 
     def __init__(self, trace: Trace, effects: Effects) -> None:
@@ -85,3 +87,16 @@ class BothObservers:
 def _both(first: Callable[..., None], second: Callable[..., None], *args: Any) -> None:
     first(*args)
     second(*args)
+
+
+@contextmanager
+def looking_on(trace: Trace, section: Section, effects: Effects) -> Iterator[Callable[[], bool]]:
+    """Watch for effects in a block. Yields a function that says if the trace was discarded."""
+    observer, was_reusable = trace.observer, trace.reusable
+    trace.observer, trace.reusable = _BothObservers(trace, effects), True  # type: ignore[assignment]
+    trace.sections.append(section)
+    try:
+        yield lambda: not trace.reusable
+    finally:
+        trace.sections.pop()
+        trace.observer, trace.reusable = observer, was_reusable and trace.reusable

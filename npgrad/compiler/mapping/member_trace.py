@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,7 @@ from npgrad.capture.call_hooks import call
 from npgrad.compiler.ir.graph import Equation, Var
 from npgrad.compiler.ir.guards import equality_test, same_bits
 from npgrad.compiler.mapping.axes import Arguments, is_data
-from npgrad.compiler.mapping.effects import BothObservers, Effects
+from npgrad.compiler.mapping.effects import Effects, looking_on
 from npgrad.compiler.tracing.sections import Section
 from npgrad.compiler.tracing.trace import Trace
 from npgrad.core import gc_pause
@@ -72,7 +71,7 @@ class MemberTrace:
         classes = map(type, [*args, *kwargs.values()])
         effects.reach("an argument", f, *shared, *classes)
         undo_refusal = refusal_undoer()
-        with self._looking_on(effects) as was_discarded:
+        with looking_on(trace, self.section, effects) as was_discarded:
             try:
                 result = session.run(f, args, kwargs)
             except (GradientLostError, NonDifferentiableError):
@@ -126,19 +125,6 @@ class MemberTrace:
         assert node is not None
         node.varies, node.in_array = True, form_of(batch) is Form.ARRAY
         return handle
-
-    @contextmanager
-    def _looking_on(self, effects: Effects) -> Iterator[Callable[[], bool]]:
-        """Watch for effects in a block. Yields a function that says if the trace was discarded."""
-        trace = self.trace
-        observer, was_reusable = trace.observer, trace.reusable
-        trace.observer, trace.reusable = BothObservers(trace, effects), True  # type: ignore[assignment]
-        trace.sections.append(self.section)
-        try:
-            yield lambda: not trace.reusable
-        finally:
-            trace.sections.pop()
-            trace.observer, trace.reusable = observer, was_reusable and trace.reusable
 
     def withdraw(self) -> None:
         """Take its equations out of the running trace, since a batch has given its result."""

@@ -17,7 +17,7 @@ from npgrad.compiler.mapping.axes import (
     joined,
     of_one_member,
 )
-from npgrad.compiler.mapping.batch_run import BatchRun, elements_per_member
+from npgrad.compiler.mapping.batch_run import MemberRun, elements_per_member
 from npgrad.compiler.mapping.member_trace import MemberTrace
 from npgrad.compiler.policy import TRACE_CALLS
 from npgrad.core.context import OutermostCall, attempted
@@ -83,7 +83,7 @@ class _MappedCall:
         )
         is_served = np.zeros(self._arguments.size, bool)
         for members in np.array_split(self._pending, -(-count // step)):
-            run = BatchRun(traced, [_picked(x, members) for x in self._batches], members)
+            run = MemberRun(traced, [_picked(x, members) for x in self._batches], members)
             stacks = _attempted_in_trace(traced, run.run)
             self._budget -= len(members) * (_BATCH_COST if stacks is not None else 1 / 4)
             if stacks is not None:

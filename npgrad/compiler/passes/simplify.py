@@ -18,6 +18,7 @@ from npgrad.device.registry import named
 
 _EVERYTHING = Region((...,))
 _BROADCAST = "np.broadcast_to"
+_MAX_COMPARED = 1024  # Elements. A larger array among the options is known by its identity.
 
 
 @verified
@@ -29,16 +30,18 @@ def simplify(graph: Graph) -> Graph:
     return without_dead_code(Graph(graph.inputs, rewriter.equations, outputs))
 
 
-def _key(obj: Any) -> Any:
+def options_key(obj: Any) -> Any:
     """A hashable stand-in for options, equal only if they are interchangeable."""
     if type(obj) in (int, str, type(None)):
         return obj
     if isinstance(obj, tuple | list):
-        return (type(obj), *map(_key, obj))
+        return (type(obj), *map(options_key, obj))
     if isinstance(obj, dict):
-        return (dict, *[(name, _key(value)) for name, value in obj.items()])
+        return (dict, *[(name, options_key(value)) for name, value in obj.items()])
     if isinstance(obj, slice):
         return slice, obj.start, obj.stop, obj.step
+    if type(obj) is np.ndarray and obj.size <= _MAX_COMPARED and not obj.dtype.hasobject:
+        return obj.shape, obj.dtype, obj.tobytes()
     return (type(obj), repr(obj)) if type(obj) in SCALAR_TYPES else (object, id(obj))
 
 
@@ -88,7 +91,7 @@ class _Rewriter:
             return (simpler,)
         op, options = equation.op, equation.options
         if not op.impure:
-            key = op.name, equation.inputs, _key(options) if options else None
+            key = op.name, equation.inputs, options_key(options) if options else None
             earlier = self._seen.setdefault(key, equation)
             if earlier is not equation:
                 self._shared.update(earlier.outputs)
@@ -107,7 +110,7 @@ class _Rewriter:
         return equation if equation is not None and equation.op.name == name else None
 
     def _constant(self, value: Any) -> Var:
-        key = _key(value) if type(value) in SCALAR_TYPES else id(value)
+        key = options_key(value) if type(value) in SCALAR_TYPES else id(value)
         if key not in self._constants:
             self._constants[key] = Var.constant(value)
         return self._constants[key]
@@ -180,7 +183,7 @@ class _Rewriter:
             return None
         buffer, earlier = before.inputs[:2]
         # On zeros, so that the order of the additions stays as it was.
-        if _scalar(buffer) != 0 or _key(before.options) != _key(equation.options):
+        if _scalar(buffer) != 0 or options_key(before.options) != options_key(equation.options):
             return None
         if not _same_type(earlier, value) or value.dtype != equation.out.dtype:
             return None

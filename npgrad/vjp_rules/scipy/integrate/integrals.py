@@ -1,194 +1,127 @@
-"""The integrals of an integrand's derivatives, each to a tolerance that fits its own size."""
+"""The integrals of an integrand's derivatives by QUADPACK, one entry at a time.
+
+This serves its weights, and the singularities that take its extrapolation.
+"""
 
 from __future__ import annotations
 
-import contextlib
+import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from scipy import integrate
 
-from npgrad.solver_support.sensitivity import Field
-from npgrad.vjp_rules.scipy.integrate.transitions import (
-    TOO_STEEP,
-    Crossing,
-    Line,
-    Sample,
-    Search,
-    spikes,
-)
+from npgrad.vjp_rules.scipy.integrate.integrands import Integrand
 
-LOOSEST = 1e-3  # Of the integral of a derivative's absolute value.
 MAX_ROUNDS = 5
-NARROWEST = 1e-11  # Of its place. Rounding the nodes changes the area of a narrower spike.
-
-
-class _Axis:
-    """QUADPACK's variable for an infinite interval, which runs from 0 at infinity to 1."""
-
-    def __init__(self, low: float, high: float) -> None:
-        self.signs = [sign for sign, end in ((1, high), (-1, low)) if np.isinf(end)]
-        self._origin = low if np.isfinite(low) else high if np.isfinite(high) else 0.0
-
-    def places(self, u: float) -> list[float]:
-        return [self._origin + sign * (1 - u) / u for sign in self.signs]
-
-    def inverse(self, x: Any) -> Any:
-        return 1 / (1 + np.abs(np.subtract(x, self._origin)))
+NOT_CONVERGED = "is unreliable, since the integral of the derivative did not converge"
 
 
 class Integrals:
-    """Entry by entry, the integral of a row that has ``parts`` values and then their derivatives.
+    """Each has a tolerance that fits its own size.
 
     Args:
-        options: Those of the user's call of ``quad``, without ``points``.
+        share: The tolerance, as a part of the integral of the absolute value.
+        place: Maps the variable of the integration to that of the integrand, and gives its slope.
+        options: For ``quad``.
     """
 
     def __init__(
-        self, field: Field, parts: int, low: float, high: float, points: Any, **options: Any
+        self,
+        integrand: Integrand,
+        order: int,
+        limits: tuple[float, float],
+        share: float,
+        place: Callable[[float], tuple[float, float]] = lambda x: (x, 1.0),
+        **options: Any,
     ) -> None:
-        self._field, self._parts, self._low, self._high = field, parts, low, high
-        self._epsabs, self._options = options.pop("epsabs"), options
-        self._weight = options["weight"]
-        self._axis = _Axis(low, high)
-        self._given = [] if points is None or self._weight else list(np.ravel(points))
-        self._breaks: list[float] = []  # In the variable of the integration.
-        self._samples: dict[float, Sample] = {}
-        self._rows: dict[float, list[float]] = {}
-        self._share = min(max(self._epsabs, options["epsrel"]), LOOSEST)
-        self._sizes: dict[int, float] = {}
-        self.width = parts  # The longest row so far; a branch may read a new parameter.
+        self._integrand, self._order, self._limits, self._share = integrand, order, limits, share
+        self._place, self._options = place, options
+        self._found: dict[float, list[Any]] = {}
+        self._count = 0  # Of the unknowns so far. A branch may read a new one.
+        self.doubt = ""
 
-    def run(self) -> tuple[list[float], str]:
-        """The integrals of the derivatives, and why they are doubtful."""
-        values = [self._integral(i) for i in range(self._parts)]
-        if not all(converged for _, converged, _ in values):
-            return self._derivatives()[0], "is unreliable, since it did not converge"
-        size = max(self._sizes.values())
-        self._share = min(self._share, max(self._epsabs / size, 1e-13)) if size else self._share
-        # What the integrand took many steps to find, its derivative could miss.
-        self._breaks = [x for _, _, divisions in values for x in divisions]
-        self._look_at_the_ends()
-        for attempt in range(MAX_ROUNDS):
-            slopes, doubt = self._derivatives()
-            edges, ladders, fault = self._search()
-            if fault or (ladders and self._weight):
-                return slopes, fault or TOO_STEEP
-            if self._weight or not (ladders or (edges and not attempt)):
-                return slopes, doubt
-            found = [x for x in edges + ladders if self._low < x < self._high]
-            self._breaks += list(self._axis.inverse(found)) if self._axis.signs else found
-        return slopes, TOO_STEEP
+    @property
+    def visited(self) -> Any:
+        return np.array(sorted(self._found))
 
-    def _derivatives(self) -> tuple[list[float], str]:
-        slopes: list[float] = []
-        doubt = ""
-        while self._parts + len(slopes) < self.width:
-            slope, converged, _ = self._integral(self._parts + len(slopes))
-            slopes.append(slope)
-            if not converged:
-                doubt = "is unreliable, since the integral of the derivative did not converge"
-        return slopes, doubt
+    def change(self) -> Any:
+        """Return a polynomial in the unknowns that has the derivatives of the integral."""
+        parts, integrals, count = 1 + self._integrand.is_complex, {}, -1
+        self._integral((1, 0, 0), {})
+        while count < self._count:
+            count = self._count
+            for order in range(1, self._order + 1):
+                for part, *index in np.ndindex(parts, *[count] * order):
+                    self._integral((order, part, *sorted(index)), integrals)
+        vector = self._integrand.vector()
+        change, total = self._integrand.solve.attach(np.zeros(len(vector)), vector)[:count], 0.0
+        for order in range(1, self._order + 1):
+            shape = parts, *[count] * order
+            term = np.reshape(
+                [integrals[order, i[0], *sorted(i[1:])] for i in np.ndindex(shape)], shape
+            )
+            for _ in range(order):
+                term = term @ change
+            total = total + term / math.factorial(order)
+        return total
 
-    def _sample(self, x: float) -> Sample:
-        row, *labels = self._field(np.float64(x))
-        self.width = max(self.width, len(row))
-        return Sample(x, row[: self._parts], row[self._parts :], *labels)
+    def _entry(self, key: tuple[int, ...], z: float) -> float:
+        if z not in self._found:
+            x, slope = self._place(z)
+            found = self._integrand.at(np.array([x])).derivatives(self._order)
+            self._found[z], self._count = (
+                [slope * y for y in found],
+                max(self._count, found[0].shape[1]),
+            )
+        tensor = self._found[z][key[0] - 1]
+        return float(tensor[key[1:]]) if key[-1] < tensor.shape[1] else 0.0
 
-    def _entry(self, i: int, x: float) -> float:
-        row = self._rows.get(x)
-        if row is None:
-            sample = self._samples[x] = self._sample(x)
-            row = self._rows[x] = [*sample.values.tolist(), *sample.slopes.tolist()]
-        return row[i] if i < len(row) else 0.0  # That parameter was first read elsewhere.
+    def _integral(self, key: tuple[int, ...], integrals: dict[Any, float]) -> None:
+        if key in integrals:
+            return
+        size, options = None, self._options | {"limit": 4 * self._options.get("limit", 50)}
+        for _ in range(MAX_ROUNDS):
+            seen: dict[float, float] = {}
 
-    def _look_at_the_ends(self) -> None:
-        """The outermost nodes leave a gap, in which a switch may lie."""
-        nodes = min(self._rows, default=self._low), max(self._rows, default=self._high)
-        for end, node in zip((self._low, self._high), nodes, strict=True):
-            if np.isfinite(end) and (x := end + 1e-6 * (node - end)) != end:
-                # The user's function has never had to work so close to its limit.
-                with contextlib.suppress(ArithmeticError, ValueError), np.errstate(all="ignore"):
-                    self._samples.setdefault(x, self._sample(x))
+            def entry(z: float, seen: dict[float, float] = seen) -> float:
+                seen[z] = y = self._entry(key, z)
+                return y
 
-    def _integral(self, i: int) -> tuple[float, bool, Any]:
-        """The integral of an entry, whether it converged, and where the interval was divided."""
-        for breaks in [self._breaks, []] if self._breaks else [[]]:
-            size = self._sizes.get(i)
-            for _ in range(MAX_ROUNDS):
-                seen: dict[float, float] = {}
-                # The first round is a single look, which tells the size.
-                allowed = 1e300 if size is None else max(self._share * size, 1e-300)
-                value, error, converged, divisions = self._quad(i, allowed, breaks, seen)
-                size = self._sizes[i] = self._size(seen)
-                allowed = 10 * max(self._share * size, self._options["epsrel"] * abs(value))
-                if (converged and error <= allowed) or self._is_rounding(i, seen):
-                    return value, True, divisions
-                if not converged:
-                    break
-        return value, False, divisions
-
-    def _quad(self, i: int, epsabs: float, breaks: list[float], seen: dict[float, float]) -> Any:
-        def entry(x: float) -> float:
-            seen[x] = y = self._entry(i, x)
-            return y
-
-        def folded(u: float) -> float:
-            return sum(map(entry, self._axis.places(u))) / u / u
-
-        points = [*self._given, *breaks]
-        problem = (folded, 0, 1) if points and self._axis.signs else (entry, self._low, self._high)
-        options = self._options | {"limit": 4 * self._options["limit"] + len(points)}
-        value, error, info, *complaint = integrate.quad(
-            *problem, full_output=1, epsabs=epsabs, points=points or None, **options
-        )
-        divisions = () if self._weight else info["alist"][: info["last"]]
-        return value, error, not complaint, [x for x in divisions if problem[1] < x < problem[2]]
+            # The first round is a single look, which tells the size.
+            allowed = 1e300 if size is None else max(self._share * size, 1e-300)
+            value, error, _, *complaint = integrate.quad(
+                entry, *self._limits, full_output=1, epsabs=allowed, **options
+            )
+            integrals[key], size = value, self._size(seen)
+            allowed = 10 * max(self._share * size, options["epsrel"] * abs(value))
+            if (not complaint and error <= allowed) or self._is_rounding(key, seen):
+                return
+            if complaint:
+                break
+        self.doubt = NOT_CONVERGED
 
     def _size(self, seen: dict[float, float]) -> float:
         """Roughly the integral of the absolute value, with its weight."""
         x = np.array(sorted(seen))
         y = np.nan_to_num(np.abs([seen[each] for each in x]), posinf=0)
         size = np.diff(x) @ (np.sqrt(y[1:]) * np.sqrt(y[:-1])) or y.max() * np.diff(x).min()
-        length, wvar = self._high - self._low, self._options["wvar"]
-        if self._weight == "cauchy":
+        length = self._limits[1] - self._limits[0]
+        weight, wvar = self._options.get("weight"), self._options.get("wvar", 0)
+        if weight == "cauchy":
             return float(size / length)
-        if self._weight in ("sin", "cos"):
+        if weight in ("sin", "cos"):
             return float(min(size, y.max() / abs(wvar)) if wvar else size)
-        return float(size * length ** np.sum(wvar) if self._weight else size)
+        return float(size * length ** np.sum(wvar) if weight else size)
 
-    def _is_rounding(self, i: int, seen: dict[float, float]) -> bool:
+    def _is_rounding(self, key: tuple[int, ...], seen: dict[float, float]) -> bool:
         """Whether an entry is 0 but for rounding, which changes at once when x does."""
         largest = sorted(seen, key=lambda x: abs(seen[x]))[-3:]
-        before = np.array([seen[x] for x in largest])
+        before, (low, high) = np.array([seen[x] for x in largest]), self._limits
         # Toward the middle, and by far less than the distance to a singular end.
         middle = np.median(list(seen))
-        gaps = [min(abs(x - self._low), abs(x - self._high), abs(x) + 1e-300) for x in largest]
+        gaps = [min(abs(x - low), abs(x - high), abs(x) + 1e-300) for x in largest]
         moved = [x + np.sign(middle - x) * 1e-9 * gap for x, gap in zip(largest, gaps, strict=True)]
-        after = np.array([self._entry(i, x) for x in moved])
+        after = np.array([self._entry(key, x) for x in moved])
         return bool(np.abs(after - before).sum() > 0.1 * np.abs(before).sum())
-
-    def _search(self) -> tuple[list[float], list[float], str]:
-        """The kinks, break points that lead up to each spike that was missed, and a doubt."""
-        points = [self._samples[x] for x in sorted(self._samples)]
-        sizes = np.array([self._sizes[i] for i in range(self._parts, self.width)])
-        ladders: list[float] = []
-        too_narrow: list[bool] = []
-
-        def note(crossing: Crossing) -> float:
-            _, heights, areas, ratios = spikes(crossing, np.zeros(len(sizes)))
-            missed = areas > 10 * self._share * sizes
-            if missed.any():
-                # The nodes keep away from the ends of a piece, so the pieces shrink by steps.
-                widest = 100 * abs(crossing.samples[1].t - crossing.samples[0].t)
-                width = np.min(areas[missed] / heights[missed])
-                too_narrow.append(width < NARROWEST * abs(crossing.place))
-                rungs = width * 8.0 ** np.arange(np.log(widest / width) // np.log(8) + 1)
-                ladders.extend(crossing.place + np.concatenate([-rungs, [0], rungs]))
-            return ratios[missed].max(initial=0)
-
-        line = Line(self._sample, lambda x: self._field.switches(np.float64(x)))
-        with np.errstate(all="ignore"):
-            found = Search(points, lambda i: line).run(note)
-        edges = [each.place for each in found.crossings if each.is_edge]
-        return edges, ladders, found.doubt or (TOO_STEEP if any(too_narrow) else "")

@@ -1,185 +1,175 @@
-"""``solve_ivp`` and ``odeint``, by the forward sensitivity equations.
-
-For y' = f(t, y, p), the sensitivity S = dy/dp solves S' = (df/dy) S + df/dp. It is integrated
-beside y in a second solve, under error control and before the call returns: by the backward pass
-the callback may read other values. The result is then linear in the parameters, in every mode.
-"""
+"""``solve_ivp`` and ``odeint``. SciPy computes the value, and its steps guide the derivative."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from scipy import integrate, sparse
+from scipy import integrate
 
 from npgrad.core.operands import as_array
 from npgrad.core.values import raw
-from npgrad.numpy_api.rule_support import as_constant
 from npgrad.solver_support.callbacks import Solve, solver
-from npgrad.solver_support.sensitivity import Field, Local, Parameters, generic
+from npgrad.solver_support.recorded import Untraceable
+from npgrad.solver_support.sensitivity import Local, Parameters
 from npgrad.solver_support.switches import tapes_of
 from npgrad.vjp_rules.scipy._modelled import StandIn, copied_for
-from npgrad.vjp_rules.scipy.integrate.control import UNKNOWN, Control
-from npgrad.vjp_rules.scipy.integrate.stepping import ODEINT_SUCCESS, Run
-from npgrad.vjp_rules.scipy.integrate.tolerances import Tolerances
+from npgrad.vjp_rules.scipy.integrate.breaks import advanced
+from npgrad.vjp_rules.scipy.integrate.fields import EagerField, Field
+from npgrad.vjp_rules.scipy.integrate.guides import POINTS_PER_STEP, STRIDES, Guide
+from npgrad.vjp_rules.scipy.integrate.sensitivities import Problem, Sensitivities, unknown_changes
 
-MAX_PROBES = 200
-MAX_DENSE = 150  # LSODA has no sparse matrices; a larger system gets the diagonal blocks only.
+ODEINT_SUCCESS = ("Integration successful.", "Nothing was done; the integration time was 0.")
+FAILED = "is unknown, since the solver did not reach the end"
+HAS_MEMORY = (
+    "is unreliable, since the function gives other results when it is called again with the same "
+    "arguments. Make it depend on the time and the state alone"
+)
+MAX_WITNESSES = 16
 _ODEINT_TOLERANCE = 1.49012e-8
 _EXPLICIT = ("RK23", "RK45", "DOP853")
 
 
-class _MoreParameters(Exception):
-    """The callback has taken a branch on which it reads a tracked value for the first time."""
+class _Ode:
+    """The right-hand side in one call of a solver.
+
+    Args:
+        ordered: Takes a time and a state, and returns the arguments of ``f``.
+        kind: The type in which the solver passes the time.
+    """
+
+    def __init__(
+        self, solve: Solve, f: Any, ordered: Callable[..., Any], kind: type, guide: Guide
+    ) -> None:
+        self.solve, self.guide, self._f, self._ordered, self._kind = solve, guide, f, ordered, kind
+        self.recorded = solve.recorded(f, ordered)
+        self._witnesses: list[tuple[Any, Any, Any]] = []
+        self._stride = self._calls = 1
+
+    def callback(self, logs: bool, is_time_first: bool = True) -> Callable[..., Any]:
+        """Return the function for SciPy's solver."""
+        solve, recorded, note, kind = self.solve, self.recorded, self.guide.note, self._kind
+
+        def plain(t: Any, y: Any) -> Any:
+            slope = solve.plain_call(self._f, *self._ordered(t, y), *solve.args)
+            if not recorded.is_pure:
+                self._witness(t, y, slope)
+            return slope
+
+        def slope(t: Any, y: Any, *args: Any) -> Any:
+            if not is_time_first:
+                t, y = y, t
+            if logs and y.size == len(y):
+                note(t, y)
+            # A few calls with another type of time are not worth a trace of their own.
+            return recorded.value(plain, t, y) if type(t) is kind else plain(t, y)
+
+        return slope
+
+    def _witness(self, t: Any, y: Any, slope: Any) -> None:
+        """Keep a few calls of a function that has effects, evenly spread over all of them."""
+        self._calls += 1
+        if self._calls % self._stride == 0 and y.size == len(y):
+            self._witnesses.append((t, y.copy(), np.array(slope).ravel()))
+            if len(self._witnesses) == MAX_WITNESSES:
+                self._witnesses, self._stride = self._witnesses[1::2], 2 * self._stride
+
+    def _has_memory(self, field: Field) -> bool:
+        if not self._witnesses:
+            return False
+        times, states, slopes = zip(*self._witnesses, strict=True)
+        again = field.sign * field.at(field.sign * np.array(times), np.array(states)).values()
+        before = np.broadcast_to(slopes, again.shape)
+        return bool(np.any(np.abs(again - before) > 1e-4 * np.abs(before).max(axis=0) + 1e-300))
+
+    def solution(
+        self, problem: Problem, times: Any, failed: bool, is_dense: bool = False
+    ) -> _Solution:
+        """Differentiate the states at some plain times, in the solver's own direction."""
+        solve, sign, size = self.solve, self.guide.sign, np.size(raw(problem.y0))
+        field = Field(solve, self.recorded, sign, self._kind, size)
+        try:
+            found = _Solution(field, problem, sign * times, failed, is_dense)
+            found.doubt = found.doubt or (HAS_MEMORY if self._has_memory(field) else "")
+        except Untraceable:
+            field = EagerField(solve, self._call, sign, self._kind, size)
+            found = _Solution(field, problem, sign * times, failed, is_dense)
+        if not self.recorded.is_pure and field.is_recorded:
+            # What the function stores has to refuse its derivative, as it belongs to a trial point.
+            t, y = self._kind(sign * raw(problem.t0)), np.array(raw(problem.y0), float).ravel()
+            t, y = self._witnesses[-1][:2] if self._witnesses else (t, y)
+            for tape in solve.tapes.copy():
+                Local(Parameters(solve, tape), lambda y: self._call(t, y), y.ravel())
+        return found
+
+    def _call(self, t: Any, y: Any) -> Any:
+        return self.solve.evaluate(self._f, *self._ordered(t, y), *self.solve.args)
 
 
-@dataclass
-class _Problem:
-    """An initial value problem that SciPy has solved: ``states`` has a row for each time."""
+class _Solution:
+    """The derivatives of the states at some times, which may move as well."""
 
-    f: Callable[[Any, Any], Any]
-    t0: Any
-    y0: Any
-    times: Any
-    states: Any
-    method: Any
-    rtol: Any
-    atol: Any
-    max_step: float
-    critical: Any  # Times that a step may not pass.
-    first_step: Any = None  # Its length, whichever way the time runs.
-    dense: bool = False  # Whether S is wanted between the times too.
+    def __init__(
+        self, field: Field, problem: Problem, times: Any, failed: bool, is_dense: bool
+    ) -> None:
+        self._field, self.sign = field, field.sign
+        self.sensitivities: Sensitivities | None = None
+        start, state = raw(problem.t0), np.array(raw(problem.y0), float).ravel()
+        self.doubt, self._at_start = FAILED * failed, None
+        if failed:
+            field.at(np.array([start], float), state).forcing(np.ones(field.size))
+            unknown = unknown_changes(field, len(times)) + np.nan * (
+                np.sum(problem.y0) + problem.t0
+            )
+            self._terms = [unknown]
+        elif np.all(times == start):
+            self._at_start = field.at(np.array([start], float), state), problem
+            self._terms = [np.zeros((len(times), field.size))]
+        else:
+            order, places = np.unique(times, return_inverse=True)
+            self.sensitivities = Sensitivities(field, problem, order, is_dense)
+            self.doubt = self.sensitivities.doubt
+            terms = self.sensitivities.expansion()
+            self._terms = terms if np.array_equal(order, times) else [x[places] for x in terms]
 
+    def change(self, rows: Any, times: Any) -> Any:
+        """Return an array with the derivatives of the states at some of the times, as tracked."""
+        field = self._field
+        if self._at_start is not None:
+            (point, problem), order = self._at_start, len(field.solve.tapes)
+            change = field.solve.attach(np.zeros(field.size), problem.y0)
+            start = field.solve.attach(np.float64(0), problem.t0)
+            steps = field.solve.attach(np.zeros(len(times)), field.sign * times) - start
+            return np.stack([advanced(field, point, change, step, order, start) for step in steps])
+        return self.moved([x if rows is ... else x[rows] for x in self._terms], times)
 
-class _Sensitivities:
-    """The system for y and S, laid out as y and then one block of the size of y for each column."""
+    def moved(self, terms: list[Any], times: Any) -> Any:
+        """Sum a Taylor series at the change of some tracked times."""
+        if not tapes_of(times):
+            return terms[0]
+        delays = self._field.solve.attach(np.zeros((len(times), 1)), self._field.sign * times)
+        total = terms[-1]
+        for term in terms[-2::-1]:
+            total = term + delays * total
+        return total
 
-    def __init__(self, solve: Solve, problem: _Problem) -> None:
-        self.solve, self.problem = solve, problem
-        self.parameters = Parameters(solve, solve.only_tape())
-        self.t0, self.times = np.float64(raw(problem.t0)), np.asarray(raw(problem.times), float)
-        self.y0 = np.array(raw(problem.y0), float).ravel()
-        self.size = self.y0.size
-        self.between: Any = None  # For a dense problem, y and S as a function of time.
-        self.slope0 = self._probe(self.t0, self.y0)
-        # Starting later is starting from an earlier point of the same path.
-        self.starts = [np.zeros((0, self.size))]
-        self.starts += [np.eye(self.size)] if tapes_of(problem.y0) else []
-        self.starts += [-self.slope0[None]] if tapes_of(problem.t0) else []
+    def slope(self, row: int) -> Any:
+        """Return the plain derivative of the state in time."""
+        if len(self._terms) == 1:
+            return np.zeros(self._field.size)
+        return self._field.sign * raw(self._terms[1])[row]
 
-    def _local(self, t: Any, y: Any) -> Local:
-        return Local(self.parameters, lambda y: self.problem.f(t, y), y)
-
-    def _probe(self, t: Any, y: Any) -> Any:
-        """The slope, having noted the parameters that it depends on."""
-        local = self._local(t, y)
-        local.pull(generic(local.value.shape))
-        return local.value
-
-    def change(self, failed: bool) -> tuple[Any, str]:
-        """An array that has the derivatives of the states, and why they are doubtful."""
-        problem, found = self.problem, None
-        doubt = "is unknown, since the solver did not reach the end"
-        while not failed:
-            try:
-                found, doubt = self._integrate()
-                break
-            except _MoreParameters:
-                for i in range(0, len(self.times), 1 + len(self.times) // MAX_PROBES):
-                    self._probe(self.times[i], problem.states[i])
-        self.solve.only_tape()
-        moved = [np.ravel(x) for x in (problem.y0, problem.t0) if tapes_of(x)]
-        inputs = self.inputs = np.concatenate([self.parameters.change(), *moved])
-        if found is None:
-            return np.full(problem.states.shape, np.nan) * np.sum(inputs), doubt
-        change = inputs @ found
-        if tapes_of(problem.times):
-            pairs = zip(self.times, problem.states, strict=True)
-            slopes = np.array([self._local(t, y).value for t, y in pairs])
-            change = change + problem.times[:, None] * slopes
-        return change, doubt
-
-    def _integrate(self) -> tuple[Any, str]:
-        """S as an array of (time, column, state), or ``None``, and a doubt."""
-        n, count = self.size, self.parameters.size
-        start = np.concatenate([self.y0[None], np.zeros((count, n)), *self.starts])
-        columns = len(start) - 1
-
-        def slope(t: Any, z: Any) -> tuple[Any, Local]:
-            blocks = z.reshape(-1, n)
-            local = self._local(t, blocks[0])
-            if n > 2 * columns + 3:
-                moving = local.push(blocks[1:]) if columns else np.zeros(0)
-            else:
-                in_state, in_parameters = local.jacobians()
-                moving = blocks[1:] @ in_state.T
-                if self.parameters.size == count:
-                    moving = moving + np.concatenate(
-                        [in_parameters.T, np.zeros((columns - count, n))]
-                    )
-            if self.parameters.size != count:
-                raise _MoreParameters
-            return np.concatenate([local.value, moving.ravel()]), local
-
-        field, problem = Field(slope, self.solve.calls), self.problem
-        if np.all(self.times == self.t0):
-            return np.tile(start[1:], (len(self.times), 1, 1)), ""
-        if not np.isfinite(field(self.t0, start.ravel())[0]).all():
-            return None, UNKNOWN
-        states = np.vstack([self.y0, problem.states])
-        damping = self._block if problem.method in ("BDF", "Radau") else None
-        span = self.t0, self.times[-1]
-        tolerances = Tolerances(problem.rtol, problem.atol, states, *span, damping)
-
-        def attempt(stops: Any, budget: int) -> Run:
-            run = Run(field, n, start.ravel(), budget)
-            atol = tolerances.atol.ravel()
-            run.solve(
-                problem.method, self.times, stops, problem.dense, rtol=tolerances.rtol, atol=atol,
-                first_step=problem.first_step, max_step=problem.max_step,
-                **self._newton(lambda t, z: field(np.float64(t), z)[0], len(start), atol),
-            )  # fmt: skip
-            return run
-
-        known = self.t0, self.times, problem.states, self.solve.visited
-        run, doubt = Control(field, start, *known, tolerances).settle(attempt, problem.critical)
-        if run is None:
-            return None, doubt
-        if problem.dense:
-            steps = [self.t0, *(piece.t for piece in run.pieces)]
-            self.between = integrate.OdeSolution(steps, run.pieces)
-        return run.path.reshape(len(self.times), -1, n)[:, 1:], doubt
-
-    def _block(self, t: Any, z: Any) -> Any:
-        return self._local(np.float64(t), z[: self.size]).jacobians(in_parameters=False)[0]
-
-    def _newton(self, slope: Any, blocks: int, atol: Any) -> dict[str, Any]:
-        """The options that give an implicit method the Jacobian of the whole system."""
-        problem, n = self.problem, self.size
-
-        def jacobian(t: Any, z: Any) -> Any:
-            """It only steers Newton's iteration, so differences do for the way S' depends on y."""
-            here, coupling = slope(t, z), np.zeros((n, z.size))
-            for i, h in enumerate(1e-7 * (np.abs(z[:n]) + atol[:n]) + np.finfo(float).tiny):
-                moved = z.copy()
-                moved[i] += h
-                coupling[i, n:] = (slope(t, moved) - here)[n:] / h
-            left = sparse.csc_array(np.nan_to_num(coupling.T, posinf=0, neginf=0))
-            left.resize(z.size, z.size)
-            return left + sparse.kron(sparse.eye_array(blocks), self._block(t, z), "csc")
-
-        def banded(t: Any, z: Any) -> Any:
-            packed, (i, j) = np.zeros((2 * n - 1, n)), np.indices((n, n))
-            packed[i - j + n - 1, j] = self._block(t, z)
-            return np.tile(packed, blocks)
-
-        if problem.method != "LSODA":
-            return {} if problem.method in _EXPLICIT else {"jac": jacobian}
-        if blocks * n > MAX_DENSE and not problem.dense:
-            return {"Dfun": banded, "ml": n - 1, "mu": n - 1}
-        return {"jac" if problem.dense else "Dfun": lambda t, z: jacobian(t, z).toarray()}
+    def between(self, times: Any) -> Any:
+        """The same as ``change``, at any times, if the solution is dense."""
+        if self.sensitivities is None:
+            return np.full((len(times), self._field.size), np.nan) * np.sum(self._terms[0])
+        if len({*tapes_of(times), *self._field.solve.tapes}) > self.sensitivities.order:
+            self._field.solve.refuse("a call of sol in a transform that began after the solve")
+        plain = self._field.sign * np.asarray(raw(times), float)
+        order = np.argsort(plain)
+        terms = self.sensitivities.expansion(plain[order])
+        return self.moved([x[np.argsort(order)] for x in terms], times)
 
 
 class _Dense(StandIn):
@@ -187,91 +177,92 @@ class _Dense(StandIn):
 
     _constants = "ts", "t_min", "t_max", "n_segments"
 
-    def __init__(self, system: _Sensitivities, plain: Any, doubt: str) -> None:
+    def __init__(self, solve: Solve, solution: _Solution, plain: Any) -> None:
         super().__init__(plain)
-        self._solve, self._inputs, self._between = system.solve, system.inputs, system.between
-        self._size, self._doubt = system.size, doubt
+        self._solve, self._solution = solve, solution
 
     def __call__(self, t: Any) -> Any:
         t = as_array(t)
-        times = copied_for("the dense output of solve_ivp", t)
-        value, times = self._plain(times), np.ravel(times)
-        if len({*tapes_of(self._inputs), *tapes_of(t)}) > 1:
-            self._solve.refuse("dense_output=, to second order")
-        if self._between is None:
-            unknown = np.full(value.shape, np.nan) * np.sum(self._inputs)
-            return self._solve.attach(value, unknown, self._doubt or "is unknown without a step")
-        change = self._inputs @ self._between(times).T.reshape(len(times), -1, self._size)[:, 1:]
-        if tapes_of(t):
-            change = change + t.reshape(-1, 1) * np.array([self._slope(time) for time in times])
-        return self._solve.attach(value, change.T, self._doubt)
-
-    def _slope(self, t: Any) -> Any:
-        """Of the polynomial for the step that holds ``t``, by differences of fourth order."""
-        ends = np.sort(self._plain.ts)
-        i = np.clip(np.searchsorted(ends, t) - 1, 0, len(ends) - 2)
-        piece = self._plain.interpolants[i if self._plain.ascending else -1 - i]
-        h = 1e-3 * (piece.t_max - piece.t_min)
-        return piece(t + h * np.array([-2, -1, 1, 2])) @ [1, -8, 8, -1] / (12 * h)
+        value = self._plain(copied_for("the dense output of solve_ivp", t))
+        doubt = self._solution.doubt or (
+            "" if self._solution.sensitivities else "is unknown without a step"
+        )
+        return self._solve.attach(value, self._solution.between(t.reshape(-1)).T, doubt)
 
 
-def _crossing(solve: Solve, f: Any, event: Any, t: Any, y: Any) -> tuple[Any, Any]:
-    """The time and state at which ``event`` is 0, given the tracked state at the fixed time."""
+def _crossing(
+    solve: Solve, solution: _Solution, row: int, event: Any, t: Any, y: Any
+) -> tuple[Any, Any]:
+    """Track the time and the state at which ``event`` is 0, which is one of the solution's times."""
 
     def level(point: Any) -> Any:
         return solve.evaluate(event, point[0], point[1:], *solve.args).reshape(())
 
-    state = np.array(raw(y))
-    slope = np.ravel(as_constant(f(t, state.copy())))
-    local = Local(Parameters(solve, solve.only_tape()), level, np.append(t, state))
-    rate = local.pull(np.ones(1)) @ np.append(1.0, slope)
+    def state(time: Any) -> Any:
+        change = solution.change(slice(row, row + 1), np.reshape(time, 1))
+        return solve.attach(y, change, solution.doubt)
+
+    tape = max(solve.tapes, key=lambda tape: tape.rank)
+    local = Local(Parameters(solve, tape), level, np.append(t, y))
+    rate = local.pull(np.ones(1)) @ np.append(1.0, solution.slope(row))
     doubt = "" if rate else "does not exist, since an event's function jumps or only touches 0"
-    delay = -level(np.concatenate([[t], y])) / (rate or np.nan)
-    return solve.attach(t, delay, doubt), solve.attach(state, y + slope * delay)
+    time = t
+    for _ in solve.tapes.copy():  # Each step of Newton's method makes one more derivative right.
+        delay = -level(np.concatenate([[time], state(time)])) / (rate or np.nan)
+        time = solve.attach(t, time + delay, doubt)
+    return time, state(time)
 
 
-def _events(solve: Solve, problem: _Problem, result: Any) -> tuple[Any, Any] | None:
-    """Track the events in ``result``. Returns the time and state of one that ended the solve."""
-    times, first = np.unique(np.concatenate(result.t_events), return_index=True)
-    if not times.size:
-        return None
-    states = np.concatenate([y for y in result.y_events if len(y)])[first]
-    if problem.critical[0] < raw(problem.t0):
-        times, states = times[::-1], states[::-1]
-    at_events = _Sensitivities(solve, replace(problem, times=times, states=states))
-    change, doubt = at_events.change(not result.success)
+def _track_events(solve: Solve, solution: _Solution, row: int, result: Any) -> Any:
+    """Track the events, whose times are those from ``row`` on. Return that of one that ended it."""
     events, stop = [solve["events"]] if callable(solve["events"]) else solve["events"], None
+    last = max(np.concatenate(result.t_events), key=lambda t: solution.sign * t, default=None)
     for i, event in enumerate(events):
         found = []
         for t, y in zip(result.t_events[i], result.y_events[i], strict=True):
-            y = solve.attach(y, change[np.argmax(times == t)], doubt)
-            found.append(_crossing(solve, problem.f, event, t, y))
-            if result.status == 1 and t == times[-1] and getattr(event, "terminal", False):
-                stop = found[-1]
+            found.append(_crossing(solve, solution, row, event, t, y))
+            row += 1
+            if result.status == 1 and t == last and getattr(event, "terminal", False):
+                stop = found[-1][0]
         if found:
             result.t_events[i], result.y_events[i] = map(np.stack, zip(*found, strict=True))
-    solve.only_tape()
     return stop
+
+
+def _sign(times: Any) -> float:
+    """Return the direction in which some times run. SciPy reports it if they are no numbers."""
+    try:
+        ends = np.asarray(times, float)[[0, -1]]
+    except (TypeError, ValueError, IndexError):
+        return 1.0
+    return -1.0 if ends[1] < ends[0] else 1.0
 
 
 @solver("scipy.integrate", integrate.solve_ivp)
 def solve_ivp(solve: Solve) -> Any:
-    result = solve.run(("fun", "events", "options"), replayed="fun")
+    method = solve["method"]
+    name = method if isinstance(method, str) else getattr(method, "__name__", "")
+    is_scipys = name in STRIDES and method in (name, getattr(integrate, name))
+    guide = Guide(name if is_scipys else "", _sign(solve.constant(solve["t_span"], matters=False)))
+    as_columns = solve["vectorized"]
+
+    def ordered(t: Any, y: Any) -> Any:
+        return t, y[:, None] if as_columns and y.ndim == 1 else y
+
+    ode = _Ode(solve, solve["fun"], ordered, float if name == "LSODA" else np.float64, guide)
+    changed = {"fun": ode.callback(logs=guide.method not in POINTS_PER_STEP)}
+    if guide.method in POINTS_PER_STEP:
+        changed["method"] = guide.logging(getattr(integrate, name))
+    if (events := solve["events"]) is not None:
+        changed["events"] = (
+            solve.replayed(events) if callable(events) else list(map(solve.replayed, events))
+        )
+    result = solve.run(("fun", "events", "options"), **changed)
     if not solve.tapes or not (len(result.t) or result.t_events or result.sol):
         return result
     if np.iscomplexobj(result.y):
         solve.refuse("a complex y0", "Integrate the real and imaginary parts as real states.")
-    method = getattr(solve["method"], "__name__", solve["method"])
-    if solve["method"] not in (method, getattr(integrate, method, None)):
-        solve.refuse("a solver class of your own as method=")
     options = solve.constant(solve["options"] if isinstance(solve["options"], dict) else {})
-
-    def f(t: Any, y: Any) -> Any:
-        slope = solve.evaluate(
-            solve["fun"], t, y[:, None] if solve["vectorized"] else y, *solve.args
-        )
-        return slope if slope.size == y.size else np.broadcast_to(slope, y.shape)
-
     t0, end = solve.array("t_span")
     times = result.t
     if solve["t_eval"] is not None:
@@ -280,52 +271,56 @@ def solve_ivp(solve: Solve) -> Any:
         # The steps keep their places as fractions of the interval.
         fractions = (times - raw(t0)) / (raw(end) - raw(t0)) if raw(end) != raw(t0) else [0, 1]
         times = solve.attach(times, t0 + np.asarray(fractions) * (end - t0))
-    problem = _Problem(
-        f, t0, solve.array("y0"), times, np.transpose(result.y), method,
-        options.get("rtol", 1e-3), options.get("atol", 1e-6), options.get("max_step", np.inf),
-        [raw(end)], options.get("first_step"),
+    again = {key: options[key] for key in ("jac_sparsity", "max_step") if key in options}
+    if name == "LSODA":
+        again = {"ml": options.get("lband"), "mu": options.get("uband")}
+    problem = Problem(
+        guide.sign * t0, solve.array("y0"), guide, name not in _EXPLICIT and bool(result.nlu),
+        float(np.min(options.get("rtol", 1e-3))), options.get("atol", 1e-6),
+        options.get("max_step", np.inf), (), again if is_scipys else {},
     )  # fmt: skip
-    stop = _events(solve, problem, result) if result.t_events else None
-    at_steps = result.sol is not None and solve["t_eval"] is None
-    if result.sol is not None and not at_steps:
-        steps = result.sol.ts
-        whole = replace(problem, times=steps, states=result.sol(steps).T, dense=True)
-        system = _Sensitivities(solve, whole)
-        result.sol = _Dense(system, result.sol, system.change(not result.success)[1])
-    if not len(result.t):
-        return result
-    system = _Sensitivities(solve, replace(problem, dense=at_steps))
-    change, doubt = system.change(not result.success)
-    if at_steps:
-        result.sol = _Dense(system, result.sol, doubt)
-    if stop and solve["t_eval"] is None:  # The last step ends at the event.
-        times = np.concatenate([times[:-1], np.reshape(stop[0], 1)])
-        change = np.concatenate([change[:-1], stop[1][None]])
-    result.t, result.y = solve.attach(result.t, times), solve.attach(result.y, change.T, doubt)
+    is_dense = result.sol is not None
+    wanted = [raw(times), *(result.t_events or ()), result.sol.ts[-1:] if is_dense else ()]
+    solution = ode.solution(
+        problem, np.concatenate(wanted, dtype=float), not result.success, is_dense
+    )
+    stop = _track_events(solve, solution, len(times), result) if result.t_events else None
+    if is_dense:
+        result.sol = _Dense(solve, solution, result.sol)
+    if stop is not None and solve["t_eval"] is None:  # The last step ends at the event.
+        times = np.concatenate([times[:-1], np.reshape(stop, 1)])
+    if len(times):
+        rows = ... if len(wanted[0]) == sum(map(len, wanted)) else slice(len(times))
+        change = solution.change(rows, times)
+        result.t, result.y = (
+            solve.attach(result.t, times),
+            solve.attach(result.y, change.T, solution.doubt),
+        )
     return result
 
 
 @solver("scipy.integrate", integrate.odeint)
 def odeint(solve: Solve) -> Any:
+    is_time_first = solve["tfirst"]
+    guide = Guide("LSODA", _sign(solve.constant(solve["t"], matters=False)))
+    ode = _Ode(solve, solve["func"], lambda t, y: (t, y) if is_time_first else (y, t), float, guide)
     # Only the full output tells of a failure.
     states, info = solve.run(
-        ("func", "Dfun"), replayed="func", time_place=0 if solve["tfirst"] else 1, full_output=True
+        ("func", "Dfun"), func=ode.callback(True, is_time_first), full_output=True
     )
     if solve.tapes and states.size:
-
-        def f(t: Any, y: Any) -> Any:
-            point = (t, y) if solve["tfirst"] else (y, t)
-            return solve.evaluate(solve["func"], *point, *solve.args)
-
-        rtol, atol, hmax, tcrit, h0 = (
-            solve.constant(solve[name]) for name in ("rtol", "atol", "hmax", "tcrit", "h0")
+        rtol, atol, hmax, tcrit = (
+            solve.constant(solve[x]) for x in ("rtol", "atol", "hmax", "tcrit")
         )
         rtol, atol = (_ODEINT_TOLERANCE if tol is None else tol for tol in (rtol, atol))
         times = solve.array("t")
-        problem = _Problem(
-            f, times[0], solve.array("y0"), times, states, "LSODA", rtol, atol, hmax or np.inf,
-            [] if tcrit is None else np.ravel(tcrit), abs(h0),
+        problem = Problem(
+            guide.sign * times[0], solve.array("y0"), guide, bool(np.any(info["nje"][-1:])),
+            float(np.min(rtol)), atol, hmax or np.inf,
+            () if tcrit is None else guide.sign * np.ravel(tcrit), {"ml": solve["ml"], "mu": solve["mu"]},
         )  # fmt: skip
-        failed = info["message"] not in ODEINT_SUCCESS
-        states = solve.attach(states, *_Sensitivities(solve, problem).change(failed))
+        solution = ode.solution(
+            problem, np.asarray(raw(times), float), info["message"] not in ODEINT_SUCCESS
+        )
+        states = solve.attach(states, solution.change(..., times), solution.doubt)
     return (states, info) if solve["full_output"] else states

@@ -1,4 +1,9 @@
-"""``quad``, by Leibniz's rule: the integral of the derivative, and the integrand at the limits."""
+"""``quad``. SciPy computes the value, and the derivative is that of an accurate rule.
+
+Its panels end at the limits and at the switches of the integrand, and move with them. So the terms
+of Leibniz's rule and of the jumps come about at every order, and a singularity keeps its distance
+from the nodes.
+"""
 
 from __future__ import annotations
 
@@ -7,37 +12,228 @@ from typing import Any
 import numpy as np
 from scipy import integrate
 
-from npgrad.core.values import raw
-from npgrad.solver_support.callbacks import Solve, solver
-from npgrad.solver_support.sensitivity import Field, Local, Parameters
+from npgrad.autodiff.backward import Seed, backpropagate
+from npgrad.core.tape import node_on
+from npgrad.core.values import on_host, raw
+from npgrad.solver_support.callbacks import Solve, is_c_function, solver
+from npgrad.solver_support.recorded import Untraceable
 from npgrad.solver_support.switches import tapes_of
 from npgrad.vjp_rules.scipy.integrate.integrals import Integrals
+from npgrad.vjp_rules.scipy.integrate.integrands import EagerIntegrand, Integrand
+from npgrad.vjp_rules.scipy.integrate.levels import Crossing, Levels
+from npgrad.vjp_rules.scipy.integrate.panels import FINE, Panel
+from npgrad.vjp_rules.scipy.integrate.subdivision import LOOSEST, Gap, Subdivision
+from npgrad.vjp_rules.scipy.integrate.transitions import (
+    JUMPS,
+    TOO_STEEP,
+    Line,
+    Patience,
+    examined,
+    first_flips,
+    labelled_ramps,
+    sharp_flips,
+)
 
-_OPTIONS = "epsabs epsrel limit points weight wvar maxp1 limlst".split()
+INFINITE = (
+    "is infinite, since the integrand is singular at a limit that moves away from the singularity"
+)
+_WEIGHT_OPTIONS = "epsrel limit weight wvar maxp1 limlst".split()
 
 
-def _under_the_sign(solve: Solve, f: Any, parts: int, a: float, b: float) -> tuple[Any, str]:
-    """An array with the derivatives of the integral between fixed limits, and a doubt."""
-    parameters = Parameters(solve, solve.only_tape())
+class _Integral:
+    """The derivatives of one integral from a lower to a higher limit, which may be tracked."""
 
-    def derivatives(x: Any) -> tuple[Any, Local]:
-        local = Local(parameters, lambda: f(x))
-        return np.concatenate([local.value, local.jacobians()[1].T.ravel()]), local
+    def __init__(self, integrand: Integrand, low: Any, high: Any) -> None:
+        self._integrand, self._solve = integrand, integrand.solve
+        self._limits = float(raw(low)), float(raw(high))
+        self._order = len(self._solve.tapes)
+        # The tracked places, by their values.
+        self._moving = {
+            place: x
+            for place, x in zip(self._limits, (low, high), strict=True)
+            if tapes_of(x) and np.isfinite(place)
+        }
+        self._levels = Levels(self._solve, integrand.unknowns, 1.0)
+        self.doubt = ""
 
-    slopes, doubt = np.zeros((0, parts)), ""
-    if a != b:
-        options = {name: solve.constant(solve[name]) for name in _OPTIONS}
-        field = Field(derivatives, solve.calls // 2)
-        found, doubt = Integrals(field, parts, min(a, b), max(a, b), **options).run()
-        slopes = np.sign(b - a) * np.reshape(found, (-1, parts))
-    solve.only_tape()
-    return parameters.change() @ slopes, doubt
+    def _first_panels(self, visited: list[float], points: list[float]) -> list[Panel]:
+        """Divide as finely as SciPy has, since the derivative could miss what took it many steps."""
+        low, high = self._limits
+        cuts = [*points, *sorted(visited)[2 * FINE - 1 : -FINE // 2 : 2 * FINE]]
+        if np.isfinite(high - low):
+            return Panel(low, high).divided(cuts)
+        origin = low if np.isfinite(low) else high if np.isfinite(high) else 0.0
+        scale = max(1.0, 1e-6 * abs(origin))
+        return Panel(low, high, scale=scale).divided(
+            [*cuts, origin - scale, origin, origin + scale]
+        )
 
+    def change(self, visited: list[float]) -> Any:
+        """Return an array of the parts, which has the derivatives of the integral."""
+        solve, integrand = self._solve, self._integrand
+        points = (
+            []
+            if solve["points"] is None
+            else np.ravel(solve.constant(solve["points"], False)).tolist()
+        )
+        epsabs, epsrel = (solve.constant(solve[name], False) for name in ("epsabs", "epsrel"))
+        corners = {*self._limits, *points}
+        found = Subdivision(
+            integrand, self._first_panels(visited, points), corners, set(self._moving), self._order
+        )
+        found.settle(epsabs, epsrel)
+        solve.include(integrand.recorded)
+        for gap in found.gaps:
+            self._move(gap)
+        self.doubt = found.doubt or self._levels.doubt
+        singular = [
+            x
+            for x in found.panels
+            if found.is_moving_singularity(x) and not self._moving.keys().isdisjoint(x[:2])
+        ]
+        if self._order > 1 or singular or not integrand.columns.is_complete:
+            total = self._by_nodes(found, self._order > 1 or bool(singular))
+        else:
+            total = self._by_columns(found) + self._at_ends(found)
+        for panel in singular:
+            self._check_singularity(panel)
+        for panel in found.left:
+            total = total + self._by_quadpack(panel, found.share, epsrel)
+        return total
 
-def _at_limit(f: Any, limit: float, other: float) -> Any:
-    """The integrand as it is just inside a limit, at which it may switch off."""
-    value = raw(f(np.float64(limit)))
-    return raw(f(np.nextafter(limit, other))) if np.isfinite(value).all() else value
+    def _move(self, gap: Gap) -> None:
+        """Track the ends of a gap, if its place depends on the unknowns."""
+        integrand, places = self._integrand, np.array(gap[:2])
+        branch = integrand.at(places[:1]).branch(0)
+        if branch is None:
+            self._levels.note(JUMPS, gap.jumps and integrand.has_switches)
+            return
+        level = self._levels.cause(Crossing(branch, [places], [1.0], *gap[2:]))
+        if level is not None:
+            delay = np.float64(0)
+            for _ in range(self._order):  # Each step of Newton's method makes one more order right.
+                value = branch.body.level(gap.cause, gap.label, branch.shared, [places[:1] + delay])
+                delay = self._solve.attach(np.float64(0), delay - value / level.rate)
+            self._moving |= {gap.low: gap.low + delay, gap.high: gap.high + delay}
+
+    def _by_columns(self, found: Subdivision) -> Any:
+        vector, matrix = self._integrand.vector(), found.sums[1:]
+        return (vector if len(matrix) == len(raw(vector)) else vector[: len(matrix)]) @ matrix
+
+    def _at_ends(self, found: Subdivision) -> Any:
+        """Return Leibniz's terms, with the integrand as it is just inside of each panel."""
+        ends = [
+            (panel[side], panel[1 - side], 2 * side - 1.0)
+            for panel in (found.panels if self._moving else ())
+            for side in (0, 1)
+            if panel[side] in self._moving
+        ]
+        if not ends:
+            return 0.0
+        places, others, signs = np.array(ends).T
+        values, inside = np.split(
+            self._integrand.at(np.append(places, np.nextafter(places, others))).values(), 2
+        )
+        # A ratio such as sin(x) / x is NaN at its limit only, but an infinite value counts.
+        values = np.where(np.isinf(values), values, inside)
+        return np.stack([self._moving[x] for x in places]) @ (signs[:, None] * values)
+
+    def _by_nodes(self, found: Subdivision, stretches: bool) -> Any:
+        """Apply the rule to tracked values. If it ``stretches``, its panels follow their ends."""
+        if not found.panels:
+            return 0.0
+        used = found.weights != 0
+        places, weights = (
+            found.places[used].reshape(-1, FINE),
+            found.weights[used].reshape(-1, FINE),
+        )
+        nodes, x = self._integrand.at(places), places
+        if stretches and self._moving:
+            ends = np.array([panel[:2] for panel in found.panels])
+            ends = np.where(np.isfinite(ends), ends, places[:, [0, -1]])
+            keys = list(self._moving)
+            shifts = np.stack(
+                [
+                    np.float64(0),
+                    *[self._solve.attach(np.float64(0), self._moving[key]) for key in keys],
+                ]
+            )
+            rows = np.zeros(ends.shape, int)
+            for i, key in enumerate(keys):
+                rows[ends == key] = i + 1
+            low, high = shifts[rows[:, :1]], shifts[rows[:, 1:]]
+            stretch = (high - low) / np.diff(ends)
+            x, weights = places + low + stretch * (places - ends[:, :1]), weights * (1 + stretch)
+        total = weights.reshape(-1) @ nodes.tracked(x.reshape(-1))
+        return total if stretches else total + self._at_ends(found)
+
+    def _check_singularity(self, panel: Panel) -> None:
+        """Doubt an infinite integrand whose singularity does not move as its limit does."""
+        side = int(bool(panel.exponents[1]))
+        if panel[side] not in self._moving:
+            return
+        places = panel[side] + (panel[1 - side] - panel[side]) * np.array([1e-7, 1e-4])
+        nodes, shift = (
+            self._integrand.at(places),
+            self._solve.attach(np.float64(0), self._moving[panel[side]]),
+        )
+        near, far = np.abs(nodes.values()).max(axis=1)
+        if near < 2 * far:
+            return
+        tape = max(tapes_of(shift), key=lambda tape: tape.rank)
+        moved = nodes.tracked(places + shift)
+        growths = []
+        for i in 0, 1:
+            reached = backpropagate(
+                [Seed(node_on(tape, moved), np.eye(2)[:, i, None] + 0 * raw(moved))], symbolic=True
+            )
+            growths.append(
+                np.concatenate([[], *[np.abs(on_host(g)).ravel() for g in reached.values()]])
+            )
+        # If they move alike, the slope grows as the value does, and else a thousand times faster.
+        is_infinite = np.any(growths[0] > 100 * near / far * growths[1] + 1e-6 * near)
+        if is_infinite and not self._solve.is_one_operation:
+            self.doubt = self.doubt or INFINITE
+
+    def _by_quadpack(self, panel: Panel, share: float, epsrel: float) -> Any:
+        if panel.scale:  # QUADPACK takes the scale of an infinite interval to be 1.
+            start, step = (
+                (panel.low, panel.scale) if panel.high == np.inf else (panel.high, -panel.scale)
+            )
+            integrals = Integrals(
+                self._integrand, self._order, (0, np.inf), share,
+                lambda z: (start + step * z, panel.scale), epsrel=epsrel,
+            )  # fmt: skip
+        else:
+            integrals = Integrals(self._integrand, self._order, panel[:2], share, epsrel=epsrel)
+        change = integrals.change()
+        self.doubt = self.doubt or integrals.doubt
+        return change
+
+    def weighted_change(self) -> Any:
+        """The same as ``change``, for one of QUADPACK's weights."""
+        solve, integrand = self._solve, self._integrand
+        options = {name: solve.constant(solve[name]) for name in _WEIGHT_OPTIONS}
+        share = min(max(solve.constant(solve["epsabs"], False), options["epsrel"]), LOOSEST)
+        integrals = Integrals(integrand, self._order, self._limits, share, **options)
+        change, places = integrals.change(), integrals.visited[None]
+        line, nodes = (
+            Line(lambda x, _: integrand.at(np.clip(x, *self._limits)), places[0, 0]),
+            integrand.at(places),
+        )
+        self._levels.note(JUMPS, integrand.has_switches)
+        if nodes.has_switches:
+            labels = nodes.labels()
+            self._levels.note(TOO_STEEP, labelled_ramps(line, places, labels))
+            edges, is_edge = first_flips(line, sharp_flips(places, labels, ()))
+            if is_edge.any():
+                edges = edges.where(is_edge)
+                for gap in map(Gap, edges.low, edges.high, *examined(line, edges, Patience())):
+                    if gap.jumps or self._order > 1:
+                        self._move(gap)
+                self._levels.note(JUMPS, self._moving)
+        self.doubt = integrals.doubt or self._levels.doubt
+        return change
 
 
 def _reversed_sign() -> float:
@@ -45,9 +241,34 @@ def _reversed_sign() -> float:
     return -np.sign(integrate.quad(lambda x: 1 + 0j, 1, 0, complex_func=True)[0].real)
 
 
+def _change(integrand: Integrand, a: Any, b: Any, visited: list[float]) -> tuple[Any, str]:
+    solve = integrand.solve
+    if raw(a) == raw(b):  # Two nodes that move with the limits give the first four derivatives.
+        places = np.full(2, float(raw(a)))
+        moved = (
+            a + (b - a) * (0.5 + np.array([-1, 1]) / np.sqrt(12))
+            if len(solve.tapes) > 1
+            else places
+        )
+        return (b - a) / 2 * integrand.at(places).tracked(moved).sum(axis=0), ""
+    sign = 1.0 if raw(a) < raw(b) else -1.0
+    integral = _Integral(integrand, *(a, b)[:: int(sign)])
+    change = integral.change(visited) if solve["weight"] is None else integral.weighted_change()
+    return change if sign > 0 else -change, integral.doubt
+
+
 @solver("scipy.integrate", integrate.quad)
 def quad(solve: Solve) -> Any:
-    result = solve.run(("func",), hints=("points", "epsabs", "epsrel"))
+    f, visited, changed = solve["func"], [], {}
+    if is_python := callable(f) and not is_c_function(f):
+        replayed = solve.replayed(f)
+
+        def logged(x: float, *args: Any) -> Any:
+            visited.append(x)
+            return replayed(x, *args)
+
+        changed["func"] = logged
+    result = solve.run(("func",), hints=("points", "epsabs", "epsrel"), **changed)
     if not solve.tapes:
         return result
     a, b = (solve.array(name).reshape(()) for name in "ab")
@@ -57,15 +278,13 @@ def quad(solve: Solve) -> Any:
         if tapes_of(a) or tapes_of(b):
             solve.refuse("weight= and a tracked limit", "Write the weight into the integrand.")
     is_complex = bool(solve["complex_func"])
-
-    def f(x: Any) -> Any:
-        y = solve.evaluate(solve["func"], x, *solve.args)
-        return np.stack([y.real, y.imag]).ravel() if is_complex else np.real(y).ravel()
-
-    change, doubt = _under_the_sign(solve, f, 1 + is_complex, float(raw(a)), float(raw(b)))
-    for limit, other, sign in (a, b, -1), (b, a, 1):
-        if tapes_of(limit) and np.isfinite(raw(limit)):
-            change = change + sign * _at_limit(f, float(raw(limit)), float(raw(other))) * limit
+    with np.errstate(all="ignore"):
+        try:
+            if not is_python:
+                raise Untraceable
+            change, doubt = _change(Integrand(solve, solve.recorded(f), is_complex), a, b, visited)
+        except Untraceable:
+            change, doubt = _change(EagerIntegrand(solve, is_complex), a, b, visited)
     if not is_complex:
         return solve.attach(result[0], change, doubt), *result[1:]
     change = (change[0] + 1j * change[1]) * (_reversed_sign() if raw(b) < raw(a) else 1.0)

@@ -1,4 +1,4 @@
-"""Finding what lies between two neighbouring points at which a solver has called its function.
+"""Finding what lies between neighbouring points at which a callback has been sampled.
 
 A jump that moves with the parameters adds a term that no pointwise derivative shows. A short ramp
 puts that term into a spike of the derivative, which error control misses unless it lands there.
@@ -6,216 +6,228 @@ puts that term into a spike of the derivative, which error control misses unless
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from collections import Counter
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from npgrad.solver_support.switches import APART, Switch
+from npgrad.solver_support.samples import NO_FLIP, Labels
 
 JUMPS = (
     "misses a term: the function jumps at a place that moves with the values being "
-    "differentiated. Split the interval there, or smooth the jump"
+    "differentiated, and npgrad cannot tell how. Split the interval there, or smooth the jump"
 )
 TOO_STEEP = (
     "is unreliable, since the function changes too fast for the solver at a place that moves with "
     "the values being differentiated. Split the interval there, or widen the transition"
 )
-PER_SWITCH = 3  # Crossings that are searched before a switch counts as harmless.
-MIN_BUDGET = 1000  # Calls for harmless crossings; a long solve gets as many as it has points.
-SPIKE = 4  # By this factor a derivative has to exceed its values at the two points.
-TALL = 30  # A spike this high is searched for whatever that costs.
-_UNLABELLED = -1
+RESOLUTION = 1e-11  # Of the interval that is searched.
+BATCH = 256  # Points that one round of a search takes, unless there are too many intervals.
+PATIENCE = 32  # A switch that has been crossed so often without a jump is taken to have none.
+MAX_ABRUPT = 32
+DOMINANT = 0.9  # The part of a change that makes one interval suspect.
 
 
-class Sample(NamedTuple):
-    """A call at ``t``: the function's values, their derivatives, and its ``labels_of``."""
+class Sampled(Protocol):
+    """A callback at some points."""
 
-    t: float
-    values: Any
-    slopes: Any
-    labels: Any
-    owners: Any
+    def values(self) -> Any: ...
+
+    def labels(self) -> Labels: ...
 
 
 class Line(NamedTuple):
-    """The function on the straight way between two points, and a little beyond them."""
+    """A callback along a path.
 
-    sample: Callable[[float], Sample]
-    switches: Callable[[float], list[Switch]]
+    Attributes:
+        sample: Takes times, and for each the step that it belongs to.
+        origin: The time from which the path is measured.
+    """
 
+    sample: Callable[[Any, Any], Sampled]
+    origin: float
 
-@dataclass
-class Crossing:
-    """The samples that closed in on a transition. The first two are the solver's own points."""
-
-    samples: list[Sample]
-    place: float
-    is_edge: bool  # Whether the transition is at one number, and not spread over many.
-
-
-@dataclass
-class Findings:
-    """What a search has found."""
-
-    crossings: list[Crossing] = field(default_factory=list)
-    doubt: str = ""
+    def resolution(self, brackets: Brackets) -> Any:
+        """Return how narrow each of some intervals can usefully be made."""
+        low, high, _ = brackets
+        scale = np.maximum(high - low, 0.1 * np.abs(high - self.origin))
+        return np.maximum(RESOLUTION * scale, 16 * np.spacing(np.maximum(abs(low), abs(high))))
 
 
-class Spikes(NamedTuple):
-    """Arrays with an entry for each derivative, which is 0 if that has no spike."""
+class Brackets(NamedTuple):
+    """Intervals, each within a step."""
 
-    places: Any
-    heights: Any
-    areas: Any
-    ratios: Any  # Of the heights to what the solver has seen.
+    low: Any
+    high: Any
+    steps: Any
 
-
-def _flipped(a: Sample, b: Sample) -> Any:
-    """The switches that are on different pieces, up to where a fixed branch adds others."""
-    common = min(a.labels.size, b.labels.size)
-    return a.owners[:common][np.abs(a.labels[:common] - b.labels[:common]) > APART]
+    def where(self, mask: Any) -> Brackets:
+        return Brackets(self.low[mask], self.high[mask], self.steps[mask])
 
 
-def spikes(crossing: Crossing, typical: Any) -> Spikes:
-    """The spike of each derivative at a crossing. ``typical`` is a height that makes none."""
-    times = np.array([sample.t for sample in crossing.samples])
-    heights = np.zeros((len(times), len(typical)))
-    for row, sample in zip(heights, crossing.samples, strict=True):
-        row[: len(sample.slopes)] = np.abs(sample.slopes[: len(typical)])
-    heights[~np.isfinite(heights)] = 0
-    seen = np.maximum(heights[:2].max(axis=0), typical)
-    heights *= heights > SPIKE * seen
-    widths = abs(times[1] - times[0]) * 0.5 ** np.maximum(np.arange(len(times)) - 1, 0)
-    areas = heights * widths[:, None]
-    best, columns = areas.argmax(axis=0), np.arange(len(typical))
-    tops = heights[best, columns]
-    return Spikes(times[best], tops, areas[best, columns], tops / (seen + np.finfo(float).tiny))
+class Patience:
+    """Counts the harmless crossings of each switch, to stop looking for its jumps."""
+
+    def __init__(self) -> None:
+        self._counts: Counter[Hashable] = Counter()
+        self._jumping: set[Hashable] = set()
+        self.ignored: set[Hashable] = set()
+
+    def note(self, key: Hashable, jumps: bool) -> None:
+        self._counts[key] += 1
+        if jumps:
+            self._jumping.add(key)
+            self.ignored.discard(key)
+        elif self._counts[key] >= PATIENCE and key not in self._jumping:
+            self.ignored.add(key)
 
 
-class Search:
-    """The search along one solve, whose ``points`` are in order. Their slopes are not read."""
-
-    def __init__(self, points: Sequence[Sample], line: Callable[[int], Line]) -> None:
-        self._points, self._line = points, line
-        self._times = np.array([point.t for point in points])
-        self._values = np.nan_to_num([point.values for point in points], posinf=0, neginf=0)
-        self._ranges = np.ptp(self._values, axis=0) + 1e-13 * np.abs(self._values).max(axis=0)
-        self._ranges[self._ranges == 0] = np.inf
-
-    def run(self, missed: Callable[[Crossing], float]) -> Findings:
-        """Search the most abrupt crossings of each switch, and go on while spikes turn up.
-
-        ``missed`` gives the relative height of a crossing's spike, or 0 if none matters.
-        """
-        found, queues = Findings(), self._candidates()
-        patience = dict.fromkeys(queues, PER_SWITCH)
-        budget = max(MIN_BUDGET, len(self._points))
-        while queues and budget > 0:
-            for owner in list(queues):
-                line = self._line(i := queues[owner].pop())
-                crossing, low, high = self._close_in(line, i, owner)
-                if crossing.is_edge and self._jumps(line, low.t, high.t):
-                    return Findings(doubt=JUMPS)
-                found.crossings.append(crossing)
-                height = missed(crossing)
-                patience[owner] = len(self._points) if height else patience[owner] - 1
-                budget -= 0 if height > TALL else len(crossing.samples)
-                if not (queues[owner] and patience[owner]):
-                    del queues[owner]
-                if budget < -3 * MIN_BUDGET:  # A first round may overdraw, but not without end.
-                    break
-        return found
-
-    def _candidates(self) -> dict[int, list[int]]:
-        """For each switch, the intervals in which it flips, with the most abrupt last."""
-        with np.errstate(all="ignore"):
-            shares = np.abs(np.diff(self._times))[:, None] / np.ptp(self._times)
-            rates = np.abs(np.diff(self._values, axis=0)) / self._ranges / shares
-            around = np.pad(rates, ((1, 1), (0, 0)))
-            scores = (rates / (np.maximum(around[:-2], around[2:]) + 1)).max(axis=1, initial=0)
-        queues: dict[int, list[int]] = defaultdict(list)
-        for i in np.argsort(-scores).tolist():
-            a, b = self._points[i : i + 2]
-            owners = set(_flipped(a, b).tolist()) if a.labels.size else set()
-            for owner in owners or ([_UNLABELLED] if scores[i] > SPIKE else []):
-                queues[owner].append(i)
-        return {owner: queue[::-1] for owner, queue in queues.items()}
-
-    def _change(self, a: Sample, b: Sample) -> float:
-        return float(np.max(np.abs(b.values - a.values) / self._ranges))
-
-    def _close_in(self, line: Line, i: int, owner: int) -> tuple[Crossing, Sample, Sample]:
-        """Halve an interval, keeping the half in which the switch flips or most changes."""
-        samples = [line.sample(t) for t in self._times[i : i + 2]]
-        low, high = samples
-        resolution = 16 * np.spacing(max(abs(low.t), abs(high.t)))
-        while abs(high.t - low.t) > resolution:
-            samples.append(middle := line.sample((low.t + high.t) / 2))
-            halves = [(low, middle), (middle, high)]
-            if owner == _UNLABELLED:
-                kept = [h for h in halves if self._change(*h) > 0.75 * self._change(low, high)]
-            else:
-                kept = [half for half in halves if owner in _flipped(*half)]
-            if not kept:
-                return Crossing(samples, middle.t, False), low, high
-            low, high = max(kept, key=lambda half: self._change(*half)) if kept[1:] else kept[0]
-        return Crossing(samples, (low.t + high.t) / 2, True), low, high
-
-    def _jumps(self, line: Line, low: float, high: float) -> bool:
-        """Whether the function jumps between two close times, and a switch is the cause."""
-        first, last = self._times.min(), self._times.max()
-
-        def around(reach: float) -> tuple[float, float]:
-            return max(min(low, high) - reach, first), min(max(low, high) + reach, last)
-
-        width = abs(high - low)
-        ends = around(width)  # Wider, for the value that a step has exactly at its place.
-        inner = [line.sample(t).values for t in ends]
-
-        def is_jump(reach: float) -> bool:
-            outer = [line.sample(t).values for t in around(reach)]
-            beside = np.abs(np.subtract(outer, inner)).max(axis=0)
-            rounding = 1e-13 * np.abs(inner).max(axis=0)
-            return bool(np.any(np.abs(inner[1] - inner[0]) > 4 * beside + rounding))
-
-        reach = 16 * width
-        if not is_jump(reach):
-            return False
-        sides = [line.switches(t) for t in ends]
-        cause = _first_flip(*sides)
-        if cause is None:
-            return False
-        # Rounding makes steps of the operands too, so look as far as they move by as much. If they
-        # never do, they jump themselves, which is the work of a branch that does not move.
-        step = _distance(sides[0], sides[1], cause)
-        while True:
-            beyond = [line.switches(t) for t in around(reach)]
-            if max(_distance(*pair, cause) for pair in zip(sides, beyond, strict=True)) >= 4 * step:
-                return is_jump(reach)
-            reach *= 16
-            if reach > 1e-3 * (last - first):
-                return False
+def _between(times: Any, flat: Any) -> Brackets:
+    """The intervals between neighbouring nodes of (step, node), given by their flat positions."""
+    steps, nodes = np.divmod(flat, times.shape[1] - 1)
+    return Brackets(times[steps, nodes], times[steps, nodes + 1], steps)
 
 
-def _shapes(switch: Switch) -> list[Any]:
-    return [x.shape for x in (switch.label, *switch.operands)]
+def _neighbours(shape: tuple[int, ...]) -> tuple[Any, Any]:
+    first = np.arange(shape[0] * shape[1]).reshape(shape)[:, :-1].ravel()
+    return first, first + 1
 
 
-def _first_flip(before: list[Switch], after: list[Switch]) -> int | None:
-    for i, (a, b) in enumerate(zip(before, after, strict=False)):
-        if _shapes(a) != _shapes(b) or a.sharp != b.sharp:
-            break
-        if a.sharp and np.any(np.abs(a.label - b.label) > APART):
-            return i
-    return None
+def _narrowed(
+    line: Line,
+    brackets: Brackets,
+    pick: Callable[[Any, Any, Any], Any],
+    span: int,
+    least_parts: int,
+) -> tuple[Brackets, Any]:
+    """Divide each interval again and again. Also return which have reached the resolution.
+
+    ``pick`` takes a grid of (interval, point), its steps and its positions. For each it returns the
+    first of ``span`` parts to go on with, or a negative number.
+    """
+    low, high, steps = brackets.low.copy(), brackets.high.copy(), brackets.steps
+    widths = line.resolution(brackets)
+    active = np.flatnonzero(high - low > widths)
+    while active.size:
+        parts = int(np.clip(BATCH // active.size - 1, least_parts, 63))
+        grid = np.linspace(low[active], high[active], parts + 1, axis=1)
+        chosen = pick(grid, np.repeat(steps[active], parts + 1), active)
+        rows = np.flatnonzero(chosen >= 0)
+        active = active[rows]
+        low[active], high[active] = grid[rows, chosen[rows]], grid[rows, chosen[rows] + span]
+        active = active[high[active] - low[active] > widths[active]]
+    return Brackets(low, high, steps), high - low <= widths
 
 
-def _distance(before: list[Switch], after: list[Switch], i: int) -> float:
-    """How far the operands of a switch have moved."""
-    if i >= min(len(before), len(after)) or _shapes(before[i]) != _shapes(after[i]):
-        return 0.0
-    pairs = zip(before[i].operands, after[i].operands, strict=True)
-    return max(np.nan_to_num(np.abs(a - b)).max(initial=0) for a, b in pairs)
+def _widened(brackets: Brackets, widths: Any) -> Brackets:
+    """Leave room on both sides, since a step may have a third value exactly at its place."""
+    return Brackets(brackets.low - widths, brackets.high + widths, brackets.steps)
+
+
+def first_flips(line: Line, brackets: Brackets, ignored: Any = ()) -> tuple[Brackets, Any]:
+    """Close in on the first sharp flip in each interval. Also return which have one."""
+
+    def pick(grid: Any, steps: Any, _: Any) -> Any:
+        flips = (
+            line.sample(grid.ravel(), steps).labels().flips(*_neighbours(grid.shape), ignored)[0]
+        )
+        hits = (flips != NO_FLIP).reshape(len(grid), -1)
+        return np.where(hits.any(axis=1), hits.argmax(axis=1), -1)
+
+    found, is_edge = _narrowed(line, brackets, pick, 1, 2)
+    return _widened(found, line.resolution(brackets)), is_edge
+
+
+def sharp_flips(times: Any, labels: Labels, ignored: Any, joins: Any = None) -> Brackets:
+    """Return the intervals between nodes of (step, node) across which a sharp label differs.
+
+    ``joins`` are steps whose last node counts as a neighbour of the first of the next one.
+    """
+    first = _neighbours(times.shape)[0]
+    first = first if joins is None else np.append(first, (joins + 1) * times.shape[1] - 1)
+    first = first[labels.flips(first, first + 1, ignored)[0] != NO_FLIP]
+    return Brackets(times.flat[first], times.flat[first + 1], first // times.shape[1])
+
+
+class Steep(NamedTuple):
+    """Times that divide the steps around some ramps, and the ramps that are too short for that."""
+
+    cuts: Any
+    edges: Brackets
+
+
+def _ramps(line: Line, brackets: Brackets, columns: Any, of_labels: bool, lengths: Any) -> Steep:
+    """Follow the change of one label or value in each interval, until it is spread out."""
+
+    def pick(grid: Any, steps: Any, rows: Any) -> Any:
+        sampled = line.sample(grid.ravel(), steps)
+        found = sampled.labels().values if of_labels else sampled.values()
+        wanted = np.minimum(np.repeat(columns[rows], grid.shape[1]), found.shape[1] - 1)
+        signal = found[np.arange(grid.size), wanted].reshape(grid.shape)
+        changes = np.abs(np.diff(signal))
+        pairs = changes[:, 1:] + changes[:, :-1]
+        return np.where(pairs.max(axis=1) > 0.75 * changes.sum(axis=1), pairs.argmax(axis=1), -1)
+
+    found, is_edge = _narrowed(line, brackets, pick, 2, 7)
+    is_narrower = found.high - found.low < brackets.high - brackets.low
+    cuts = [np.zeros(0)]
+    for low, high, step in zip(*found.where(~is_edge & (is_narrower | of_labels)), strict=True):
+        # The nodes keep away from the ends of a step, so the steps grow by degrees.
+        rungs = (high - low) * 4.0 ** np.arange(np.log(lengths[step] / (high - low)) // np.log(4))
+        cuts += [np.linspace(low, high, 9), low - rungs, high + rungs]
+    return Steep(np.concatenate(cuts), _widened(found, line.resolution(brackets)).where(is_edge))
+
+
+def labelled_ramps(line: Line, times: Any, labels: Labels) -> Steep | None:
+    """Search the intervals across which a smooth step has gone from one side to the other."""
+    columns = labels.flips(*_neighbours(times.shape))[1]
+    flat = np.flatnonzero(columns != NO_FLIP)
+    lengths = times[:, -1] - times[:, 0]
+    return _ramps(line, _between(times, flat), columns[flat], True, lengths) if flat.size else None
+
+
+def abrupt_changes(line: Line, times: Any, values: Any) -> Steep | None:
+    """Search the intervals that hold nearly all the change of a value of (step, node, entry)."""
+    changes = np.abs(np.diff(values, axis=1))
+    largest, sizes = changes.max(axis=1), np.abs(values).max(axis=(0, 1))
+    scores = (largest > DOMINANT * changes.sum(axis=1)) * largest / (sizes + 1e-300)
+    steps = np.flatnonzero(scores.max(axis=1) > 1e-3)
+    if not steps.size:
+        return None
+    steps = steps[np.argsort(-scores[steps].max(axis=1))[:MAX_ABRUPT]]
+    columns = scores[steps].argmax(axis=1)
+    flat = steps * changes.shape[1] + changes[steps, :, columns].argmax(axis=1)
+    return _ramps(line, _between(times, flat), columns, False, times[:, -1] - times[:, 0])
+
+
+class Edges(NamedTuple):
+    """What happens across each of some tiny intervals. See ``Break`` for the first two."""
+
+    causes: Any
+    labels: Any
+    jumps: Any  # Whether the function itself is discontinuous there.
+
+
+def examined(line: Line, brackets: Brackets, patience: Patience) -> Edges:
+    """Find the cause of the change in each of some tiny intervals, and count it."""
+    low, high, steps = brackets
+    reach = 16 * (high - low)
+    sampled = line.sample(
+        np.stack([low - reach, low, high, high + reach], 1).ravel(), np.repeat(steps, 4)
+    )
+    values, labels = sampled.values().reshape(len(low), 4, -1), sampled.labels()
+    before = 4 * np.arange(len(low)) + 1
+    sharp, smooth = labels.flips(before, before + 1)
+    causes = np.where((smooth >= 0) & ((sharp < 0) | (smooth < sharp)), smooth, sharp)
+    changes = np.nan_to_num(np.abs(np.diff(values, axis=1)))
+    beside = np.minimum(changes[:, 0], changes[:, 2]) + changes[:, [0, 2]].max(axis=1) / 4
+    rounding = 1e-13 * np.abs(values[:, 1:3]).max(axis=1)
+    jumps = (changes[:, 1] > 2 * beside + rounding).any(axis=1)
+    lowest = np.zeros(len(low), int)
+    for i in np.flatnonzero(causes >= 0):
+        lowest[i] = labels.values[before[i] : before[i] + 2, causes[i]].min()
+        body = labels.bodies[labels.which[before[i]]]
+        assert body is not None
+        patience.note(body.switch_of(causes[i]).key, jumps[i])
+    return Edges(causes, lowest, jumps)

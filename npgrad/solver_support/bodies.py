@@ -1,0 +1,362 @@
+"""The graph of one way through a callback, and what is compiled from it.
+
+A body has no data of its own: all that the callback reads besides its arguments is an input. So
+every solve whose callback does the same operations shares one body, and compiles nothing again.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from npgrad.batching.directions import Directions, stack_of
+from npgrad.compiler.ir.evaluate import evaluate
+from npgrad.compiler.ir.graph import Equation, Graph, Var
+from npgrad.compiler.ir.guards import expect_type, expect_value
+from npgrad.compiler.mapping.batch_run import GraphRun
+from npgrad.compiler.native.slopes import isolated
+from npgrad.compiler.passes.simplify import options_key
+from npgrad.compiler.runtime.executable import Executable
+from npgrad.core import forks
+from npgrad.core.context import context
+from npgrad.core.operands import as_array
+from npgrad.core.values import raw
+from npgrad.solver_support.replay import Repeated, traced
+from npgrad.solver_support.switches import Kind, kind_of_switch, matches
+from npgrad.transforms.batched_passes import BatchedPass
+from npgrad.transforms.forward_mode import Pushforward
+from npgrad.transforms.linearize import Linearization
+
+MAX_BODIES = 64
+MAX_CHUNK = 256  # Points that one compiled call takes.
+MEAN_STEP = 1 << 15  # Elements that one operation computes, so that they stay in the cache.
+LARGEST_STEP = 1 << 21
+
+
+def _pruned(graph: Graph, outputs: Sequence[Var], guards: Sequence[Equation] = ()) -> Graph:
+    """Keep only what some outputs and guards need."""
+    needed, wanted, kept = set(outputs), set(guards), []
+    for equation in reversed(graph.equations):
+        if equation in wanted or not needed.isdisjoint(equation.outputs):
+            needed.update(equation.inputs)
+            kept.append(equation)
+    return Graph(graph.inputs, kept[::-1], list(outputs))
+
+
+class Switch(NamedTuple):
+    """A switch of a body. ``reads`` has a bit for each input on which its operands depend."""
+
+    equation: Equation
+    kind: Kind
+    position: int  # Among the equations.
+    reads: int
+
+    @property
+    def key(self) -> Hashable:
+        """The same in all branches that agree up to this switch."""
+        return self.position, self.equation.op.name, self.equation.outputs[0].shape
+
+
+class Labelling(NamedTuple):
+    """The graph of all labels as one vector, and for each its switch and its place in that."""
+
+    graph: Graph
+    owners: Any
+    places: Any
+    shapes: list[tuple[int, ...]]
+
+
+class Body:
+    """A graph whose last inputs are the arguments of the callback, which make a point.
+
+    Attributes:
+        is_pinned: The callback hands a value that depends on the point to code without a rule.
+        patterns: Where a solver keeps what it has found of the sparsity of the Jacobian.
+    """
+
+    def __init__(self, graph: Graph, shared: int) -> None:
+        self.graph, self.shared = graph, shared
+        guards = [x for x in graph.equations if x.op is expect_value]
+        self.is_pinned = any(
+            x.op is matches and x.inputs[0].dtype.kind in "fc" for x in graph.equations
+        )
+        masked = {x.out for x in graph.equations if any(i.dtype == bool for i in x.indices)}
+        guards += [x for x in graph.equations if x.op is expect_type and x.inputs[0] in masked]
+        self._guards = _pruned(graph, [], guards) if guards else None
+        self.unguarded = _pruned(graph, graph.outputs)
+        self.patterns: list[Any] = []
+        self._labelling: Labelling | None = None
+        self._compiled: dict[Hashable, _Chunked] = {}
+
+    @forks.cached_property
+    def replay(self) -> Executable:
+        """The same NumPy calls as the callback made, so that no bit of the result changes."""
+        return Executable(self.graph, native=False)
+
+    @forks.cached_property
+    def switches(self) -> list[Switch]:
+        reads = {var: 1 << i for i, var in enumerate(self.graph.inputs)}
+        found = []
+        for position, equation in enumerate(self.graph.equations):
+            bits = 0
+            for var in equation.inputs:
+                bits |= reads.get(var, 0)
+            reads.update(dict.fromkeys(equation.outputs, bits))
+            if kind := kind_of_switch(equation):
+                if equation.op.name == "np.interp":  # The values have no say in the piece.
+                    bits = reads.get(equation.inputs[0], 0) | reads.get(equation.inputs[1], 0)
+                found.append(Switch(equation, kind, position, bits))
+        return found
+
+    def takes_any(self, points: Sequence[Any], kind: type) -> bool:
+        """Whether it has no guards, and was traced for points of this form."""
+        variables = self.graph.inputs[self.shared :]
+        given = [(np.ndarray if x.ndim > 1 else kind, x.shape[1:]) for x in points]
+        return self._guards is None and [(x.kind, x.shape) for x in variables] == given
+
+    def members(self, shared: Sequence[Any], points: Sequence[Any]) -> Any:
+        """Return the positions of the points that pass the guards. The first one has to."""
+        if self._guards is None:
+            return np.arange(len(points[0]))
+        with isolated():
+            run = GraphRun(self._guards, shared, points)
+            run.run()
+        return run.members
+
+    def labelling(self, example: Sequence[Any]) -> Labelling:
+        """Describe the labels of the switches. The example is a value for each input."""
+        if self._labelling is None:
+            shapes: list[tuple[int, ...]] = []
+            graph, _ = traced(partial(self._labels, shapes), example)
+            assert graph is not None
+            sizes = list(map(math.prod, shapes))
+            owners = np.repeat(np.arange(len(sizes)), sizes)
+            places = np.concatenate([np.arange(size) for size in sizes])
+            self._labelling = Labelling(_pruned(graph, graph.outputs), owners, places, shapes)
+        return self._labelling
+
+    def switch_of(self, column: int) -> Switch:
+        """Return the switch of one of the labels, which have been computed before."""
+        assert self._labelling is not None
+        return self.switches[self._labelling.owners[column]]
+
+    def owners(self) -> Any:
+        """Return the number of the switch for each of the labels."""
+        return self._labelling.owners if self._labelling else np.zeros(0, int)
+
+    def _labels(self, shapes: list[tuple[int, ...]], *inputs: Any) -> list[Any]:
+        wanted = [
+            switch.equation.inputs if switch.kind.label else switch.equation.outputs[:1]
+            for switch in self.switches
+        ]
+        values = iter(evaluate(_pruned(self.graph, [x for xs in wanted for x in xs]), inputs))
+        labels = []
+        for (equation, kind, _, _), variables in zip(self.switches, wanted, strict=True):
+            xs = [as_array(next(values)) for _ in variables]
+            options = equation.options if equation.op.name in ("np.max", "np.min") else {}
+            labels.append(as_array(kind.label(*xs, **options) if kind.label else xs[0]))
+        shapes += [label.shape for label in labels]
+        return [np.concatenate([label.astype(np.float64).reshape(-1) for label in labels])]
+
+    def level(self, column: int, label: int, shared: Sequence[Any], point: Sequence[Any]) -> Any:
+        """Compute the level for one of the labels, at a batch of one point. All may be tracked."""
+        labelling, (equation, kind, _, _) = self._labelling, self.switch_of(column)
+        assert labelling is not None and kind.level is not None
+        stacks = GraphRun(_pruned(self.graph, equation.inputs), shared, point).run()
+        levels = kind.level(label, *[stack[0, ...] for stack in stacks])
+        shape = labelling.shapes[labelling.owners[column]]
+        return np.broadcast_to(levels, shape).ravel()[labelling.places[column]]
+
+    def _chunked(
+        self, graph: Graph, task: Callable[..., list[Any]], moving: tuple[int, ...], width: int
+    ) -> _Chunked:
+        key = graph, task, moving, width
+        if (found := self._compiled.get(key)) is None:
+            found = self._compiled[key] = _Chunked(self, graph, task, moving, width)
+        return found
+
+    def values(self, shared: Sequence[Any], points: Sequence[Any]) -> Any:
+        """Compute the first result at some points."""
+        return _joined(self._chunked(self.unguarded, _values, (), 1)(shared, points), points)[0]
+
+    def labels(self, shared: Sequence[Any], points: Sequence[Any]) -> Any:
+        """Compute the labels at some points, as an array of (point, label)."""
+        if not self.switches:
+            return np.zeros((len(points[0]), 0))
+        graph = self.labelling([*shared, *_first_point(self.graph, points)]).graph
+        return _joined(self._chunked(graph, _values, (), 1)(shared, points), points)[0]
+
+    def push(
+        self, shared: Sequence[Any], points: Sequence[Any], tangents: dict[int, Any]
+    ) -> list[Any]:
+        """Return the result and its derivatives, as an array of (point, direction, ...).
+
+        ``tangents`` has a stack of directions for some of the inputs, which all points share.
+        """
+        stacks = list(tangents.values())
+        run = self._chunked(self.unguarded, _pushed, tuple(tangents), len(stacks[0]))
+        return _joined(run([*shared, *stacks], points), points)
+
+    def pull(
+        self, shared: Sequence[Any], points: Sequence[Any], g: Any, moving: tuple[int, ...]
+    ) -> list[Any]:
+        """Pull cotangents of (point, direction, ...) back to some of the shared inputs."""
+        run = self._chunked(self.unguarded, _pulled, moving, g.shape[1])
+        return [sum(parts[1:], parts[0]) for parts in zip(*run(shared, points, g), strict=True)]
+
+    def product(self, count: int, transposed: bool) -> Callable[..., Sequence[Any]]:
+        """Return the function that multiplies by the Jacobian in the last input, at one point.
+
+        It takes a stack of ``count`` vectors, and then the inputs.
+        """
+        key = _product, count, transposed
+        if key not in self._compiled:
+            self._compiled[key] = Repeated(partial(_product, self.unguarded, transposed))  # type: ignore[assignment]
+        return self._compiled[key]  # type: ignore[return-value]
+
+
+def _first_point(graph: Graph, points: Sequence[Any]) -> list[Any]:
+    variables = graph.inputs[-len(points) :]
+    return [
+        x[0] if var.is_array else var.kind(x[0]) for var, x in zip(variables, points, strict=True)
+    ]
+
+
+def _joined(chunks: list[Sequence[Any]], points: Sequence[Any]) -> list[Any]:
+    parts = zip(*chunks, strict=True)
+    return [(np.concatenate(xs) if xs[1:] else xs[0])[: len(points[0])] for xs in parts]
+
+
+class _Chunked:
+    """A task on any number of points. It is compiled for one number, and the last chunk padded."""
+
+    def __init__(
+        self,
+        body: Body,
+        graph: Graph,
+        task: Callable[..., list[Any]],
+        moving: tuple[int, ...],
+        width: int,
+    ) -> None:
+        self._task = partial(task, graph, body.shared, moving)
+        self._repeated = Repeated(self._task)
+        sizes = [math.prod(y.shape) for each in graph.equations for y in each.outputs] or [1]
+        computed = [
+            math.prod(x.inputs[1].shape if x.op.mutates else x.outputs[0].shape)
+            for x in graph.equations
+            if x.outputs
+        ] or [1]
+        fitting = min(MEAN_STEP / max(np.mean(computed), 1), LARGEST_STEP / max(*sizes, 1))
+        self._size = 1 if body.is_pinned else int(np.clip(fitting / width, 1, MAX_CHUNK))
+        self._is_vectorised: bool | None = None
+
+    def __call__(self, shared: Sequence[Any], points: Sequence[Any], *gs: Any) -> list[Any]:
+        size, results = self._size, []
+        for start in range(0, len(points[0]), size):
+            chunk = [x[start : start + size] for x in (*points, *gs)]
+            if self._is_vectorised:
+                if missing := size - len(chunk[0]):
+                    chunk = [_padded(x, missing, i < len(points)) for i, x in enumerate(chunk)]
+                results.append(self._repeated(*shared, *chunk))
+                continue
+            # Padding would cost as much as the points themselves, if they are taken one by one.
+            loops = context.counts.member_loops
+            with isolated(), np.errstate(all="ignore"):
+                results.append(list(map(raw, self._task(*shared, *chunk))))
+            self._is_vectorised = context.counts.member_loops == loops or size == 1
+        return results
+
+
+def _padded(x: Any, missing: int, repeats: bool) -> Any:
+    result = np.empty((len(x) + missing, *x.shape[1:]), x.dtype)
+    result[: len(x)], result[len(x) :] = x, x[-1] if repeats else 0
+    return result
+
+
+def _values(graph: Graph, shared: int, moving: tuple[int, ...], *inputs: Any) -> list[Any]:
+    return GraphRun(graph, inputs[:shared], inputs[shared:]).run()[:1]
+
+
+def recorded_call(
+    f: Callable[..., Any], inputs: Sequence[Any], moving: Sequence[int]
+) -> Linearization:
+    names = ["a value that the callback reads"] * len(moving)
+    return Linearization(f, tuple(inputs), {}, moving, names)
+
+
+def _pushed(graph: Graph, shared: int, moving: tuple[int, ...], *args: Any) -> list[Any]:
+    stacks, points = args[shared : shared + len(moving)], args[shared + len(moving) :]
+    count, size = len(raw(stacks[0])), len(raw(points[0]))
+    seeds = [
+        Directions(t if i < shared else np.broadcast_to(t[:, None], (count, size, *t.shape[1:])))
+        for i, t in zip(moving, stacks, strict=True)
+    ]
+    inputs = *args[:shared], *points
+    with recorded_call(lambda *xs: _values(graph, shared, (), *xs)[0], inputs, moving) as call:
+        value = call.finish(call.result)
+        [found] = BatchedPass(partial(Pushforward(call).push, symbolic=True))(seeds, count)
+    slopes = np.zeros((count, *value.shape), value.dtype) if found is None else stack_of(found)
+    return [value, slopes.swapaxes(0, 1)]
+
+
+def _pulled(graph: Graph, shared: int, moving: tuple[int, ...], *args: Any) -> list[Any]:
+    *inputs, g = args
+    with recorded_call(lambda *xs: _values(graph, shared, (), *xs)[0], inputs, moving) as call:
+        call.finish(call.result)
+        return _cotangents(call, g.swapaxes(0, 1))
+
+
+def _cotangents(call: Linearization, gs: Any) -> list[Any]:
+    """Pull a stack of cotangents back through a finished call that has one result."""
+    [y], count = call.outputs, len(raw(gs))
+    seed = Directions(gs.astype(np.result_type(raw(y), 1.0), copy=False))
+    found = BatchedPass(partial(call.pull, symbolic=True))([seed], count)
+    return [
+        np.zeros((count, *np.shape(raw(x)))) if g is None else stack_of(g)
+        for x, g in zip(call.inputs, found, strict=True)
+    ]
+
+
+def _product(graph: Graph, transposed: bool, vectors: Any, *inputs: Any) -> list[Any]:
+    def slope(*xs: Any) -> Any:
+        return np.broadcast_to(np.ravel(evaluate(graph, xs)[0]), vectors.shape[1:])
+
+    with recorded_call(slope, inputs, [len(inputs) - 1]) as call:
+        call.finish(call.result)
+        if transposed:
+            return _cotangents(call, vectors)
+        push = BatchedPass(partial(Pushforward(call).push, symbolic=True))
+        [found] = push([Directions(vectors)], len(raw(vectors)))
+    return [np.zeros(vectors.shape) if found is None else stack_of(found)]
+
+
+_bodies: OrderedDict[Hashable, Body] = OrderedDict()
+_lock = forks.lock()
+
+
+def _type_key(var: Var) -> Hashable:
+    return var.kind, var.shape, var.dtype
+
+
+def body_for(graph: Graph, shared: int) -> Body:
+    """Return the body that has the structure of a graph."""
+    numbers = {var: i for i, var in enumerate(graph.inputs)}
+    key: list[Hashable] = [shared, *map(_type_key, graph.inputs)]
+    for equation in graph.equations:
+        options, site = equation.options, equation.site
+        key.append((equation.op.name, site, options_key(options) if options else None))
+        key += [numbers[x] if x.value is None else repr(x.value) for x in equation.inputs]
+        for var in equation.outputs:
+            numbers[var] = len(numbers)
+    whole = *key, *map(numbers.get, graph.outputs)
+    with _lock:
+        body = _bodies.pop(whole, None) or Body(graph, shared)
+        _bodies[whole] = body
+        if len(_bodies) > MAX_BODIES:
+            _bodies.popitem(last=False)
+    return body

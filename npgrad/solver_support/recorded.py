@@ -1,0 +1,185 @@
+"""A solver's callback as the branches that it has been seen to take."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from npgrad.compiler.ir.evaluate import evaluate
+from npgrad.compiler.ir.guards import GuardFailed
+from npgrad.compiler.tracing.trace import Trace
+from npgrad.core.context import attempted, context
+from npgrad.core.values import raw
+from npgrad.errors import GradientLostError, NonDifferentiableError
+from npgrad.solver_support.branches import Branch, Outcome, trace_branch
+
+WARM_UP_CALLS = 2  # So many calls may change something outside, as they would to fill a cache.
+OUTSIDE_DOMAIN = (ArithmeticError, ValueError, LookupError, AssertionError)
+REFUSALS = (GradientLostError, NonDifferentiableError)
+Point = Sequence[Any]
+
+
+class Untraceable(Exception):
+    """The callback cannot be recorded, so it has to be called for each point."""
+
+
+class OutsideDomain(ArithmeticError):
+    """The callback has raised at a point that the solver itself may never have asked for."""
+
+
+def _is_real_data(x: Any) -> bool:
+    return type(x) in (float, np.float64) or (type(x) is np.ndarray and x.dtype.kind == "f")
+
+
+def _signature(point: Point) -> Hashable:
+    return tuple([(x.shape, x.dtype) if type(x) is np.ndarray else type(x) for x in point])
+
+
+class Recorded:
+    """A function of arrays and numbers, which is traced once for each of its branches.
+
+    What it reads from outside is taken to stay as it is, which holds for the length of a solve.
+
+    Args:
+        f: Is called under capture. Without it, a new branch raises ``GuardFailed``.
+        outer: The paused trace of a ``jit`` around the solve.
+
+    Attributes:
+        is_pure: No call has been seen to have an effect, so a replay may stand in for one.
+    """
+
+    def __init__(self, f: Callable[..., Any] | None, outer: Trace | None = None) -> None:
+        self._f, self._outer = f, outer
+        self.branches: list[Branch] = []
+        self.is_pure = self.is_traceable = True
+        self._by_signature: dict[Hashable, list[Branch]] = defaultdict(list)
+        self._by_first_argument: dict[Hashable, list[Branch]] = defaultdict(list)
+        self._fixed, self._warm_up_calls = 0, WARM_UP_CALLS
+
+    def with_shared(self, values: Iterator[Any]) -> Recorded:
+        """Return a copy whose branches read the next of some values, and which traces no more."""
+        other = Recorded(None)
+        for signature, branches in self._by_signature.items():
+            for old in sorted(branches, key=self.branches.index):
+                new = Branch(old.body, [next(values) for _ in old.shared], old.tree, old.leaves)
+                other.branches.append(new)
+                other._by_signature[signature].append(new)
+        return other
+
+    def shared(self) -> list[Any]:
+        """List what the branches read, in the order in which ``with_shared`` takes it."""
+        lists = [sorted(each, key=self.branches.index) for each in self._by_signature.values()]
+        return [x for branches in lists for branch in branches for x in branch.shared]
+
+    def close(self) -> None:
+        """Trace no more, since the callback may read other values from now on."""
+        self._f = self._outer = None
+
+    def _replayed(self, point: Point) -> tuple[Branch, list[Any]] | None:
+        branches = self._by_signature[_signature(point)]
+        if self._by_first_argument and type(point[0]) is not np.ndarray:
+            branches = self._by_first_argument.get(point[0], []) + branches
+        for i, branch in enumerate(branches):
+            try:
+                outputs = branch.body.replay(*branch.data, *point)
+            except GuardFailed:
+                continue
+            if i:
+                branches.insert(0, branches.pop(i))
+            return branch, outputs
+        return None
+
+    def _trace(self, point: Point) -> Outcome:
+        if self._f is None:
+            raise GuardFailed
+        outcome = trace_branch(self._f, point, self._outer, self._fixed)
+        if (branch := outcome.branch) is None:
+            return outcome
+        self.branches.append(branch)
+        if branch.body.is_pinned and type(point[0]) is not np.ndarray:
+            self._by_first_argument[point[0]].append(branch)
+        else:
+            self._by_signature[_signature(point)].insert(0, branch)
+        return outcome
+
+    def value(self, call: Callable[..., Any], *point: Any) -> Any:
+        """Return what the plain ``call`` would, and have its effects if it has any."""
+        if not (self.is_pure and context.compiles):
+            return call(*point)
+        if found := self._replayed(point):
+            return found[0].result(found[1])
+        if not all(map(_is_real_data, point)):
+            return call(*point)
+        outcome = self._trace(point)
+        if not outcome.is_pure or outcome.branch.body.is_pinned:  # type: ignore[union-attr]
+            self._warm_up_calls -= 1
+            self.is_pure = self._warm_up_calls > 0 and not outcome.is_void
+            if outcome.branch is not None:
+                self._forget(outcome.branch)
+        return call(*point) if outcome.is_void else outcome.result
+
+    def _forget(self, branch: Branch) -> None:
+        self.branches.remove(branch)
+        for branches in (*self._by_signature.values(), *self._by_first_argument.values()):
+            if branch in branches:
+                branches.remove(branch)
+
+    def at(self, *point: Any) -> tuple[Branch, Any]:
+        """Return the branch that a point takes, and the result there, with no need for effects."""
+        if found := self._replayed(point):
+            return found[0], found[0].result(found[1])
+        outcome = self._trace(point)
+        if outcome.branch is None and not self._fixed and type(point[0]) is not np.ndarray:
+            self._fixed = 1  # The time may go to code that has no derivative.
+            outcome = self._trace(point)
+            self._fixed = int(outcome.branch is not None)
+        if outcome.branch is None:
+            error = outcome.error
+            if isinstance(error, OUTSIDE_DOMAIN) and not isinstance(error, REFUSALS):
+                raise OutsideDomain
+            raise Untraceable
+        self.is_pure &= outcome.is_pure
+        return outcome.branch, outcome.result
+
+    def __call__(self, *point: Any) -> Any:
+        """Evaluate at a point that may be tracked, so that tapes see the operations."""
+        branch = self.at(*map(raw, point))[0]
+        return branch.result(evaluate(branch.body.graph, [*branch.shared, *point]))
+
+    def partition(self, points: Sequence[Any], kind: type) -> list[tuple[Branch, Any]]:
+        """Group a batch of points by their branches. A point outside the domain is in no group.
+
+        Args:
+            kind: The type in which the callback takes a single number.
+        """
+        pending, groups = np.arange(len(points[0])), []
+        if len(self.branches) == 1 and self.branches[0].body.takes_any(points, kind):
+            return [(self.branches[0], pending)]
+        while pending.size:
+            point = [x[pending[0]] if x.ndim > 1 else kind(x[pending[0]]) for x in points]
+            try:
+                branch = self.at(*point)[0]
+            except OutsideDomain:
+                pending = pending[1:]
+                continue
+            members = self._members(branch, points, pending, kind)
+            groups.append((branch, pending[members]))
+            pending = np.delete(pending, members)
+        return groups
+
+    def _members(self, branch: Branch, points: Sequence[Any], pending: Any, kind: type) -> Any:
+        body = branch.body
+        if body.is_pinned:
+            return [0]
+        batch = points if len(pending) == len(points[0]) else [x[pending] for x in points]
+        members = attempted(lambda: body.members(branch.data, batch))
+        if members is None:  # An operation has raised for a point that takes another way.
+            members = []
+            for i in range(len(pending)):
+                found = self._replayed([x[i] if x.ndim > 1 else kind(x[i]) for x in batch])
+                members += [i] if found and found[0] is branch else []
+        # A batch may round a comparison differently, but each round has to take the first point.
+        return members if len(members) and not members[0] else np.append(0, members).astype(int)

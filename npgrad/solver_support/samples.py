@@ -1,0 +1,241 @@
+"""A recorded callback at a batch of points, each of which may take another branch."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Container, Hashable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from npgrad.compiler.mapping.batch_run import GraphRun
+from npgrad.core.values import nodes_of, raw
+from npgrad.solver_support.bodies import Body
+from npgrad.solver_support.branches import Branch
+from npgrad.solver_support.linear_maps import real_vector
+from npgrad.solver_support.switches import APART, tapes_of
+
+NO_FLIP, OTHER_BODY = -1, -2
+
+
+class Unknowns:
+    """The tracked values that the branches of a callback read, as one real vector."""
+
+    def __init__(self) -> None:
+        self.values: list[Any] = []
+        self.size = 0
+        self._places: dict[Hashable, slice] = {}
+        self._slots: dict[Branch, dict[int, slice]] = {}
+
+    def place(self, x: Any) -> slice:
+        """Return where a tracked value is in the vector, to which a new one is added."""
+        key = nodes_of(x)
+        if key not in self._places:
+            size = np.size(raw(x)) * (1 + np.iscomplexobj(raw(x)))
+            self._places[key] = slice(self.size, self.size + size)
+            self.size += size
+            self.values.append(x)
+        return self._places[key]
+
+    def slots(self, branch: Branch) -> dict[int, slice]:
+        """Map the positions of a branch's tracked inputs to their places in the vector."""
+        if branch not in self._slots:
+            shared = enumerate(branch.shared)
+            self._slots[branch] = {i: self.place(x) for i, x in shared if tapes_of(x)}
+        return self._slots[branch]
+
+    def vector(self) -> Any:
+        """Return the vector itself, tracked."""
+        return real_vector(self.values)
+
+    def sizes(self) -> Any:
+        """Return the absolute value of each entry of the vector."""
+        return np.abs(real_vector([np.asarray(raw(x)) for x in self.values])).astype(float)
+
+    def tangents(self, branch: Branch, directions: Any) -> dict[int, Any]:
+        """Turn rows of the vector's length into a stack of tangents for each tracked input."""
+        found = {}
+        for slot, place in self.slots(branch).items():
+            like, part = np.asarray(branch.data[slot]), directions[:, place]
+            if like.dtype.kind == "c":
+                part = part[:, : like.size] + 1j * part[:, like.size :]
+            dtype = np.result_type(like, 1.0)
+            found[slot] = np.ascontiguousarray(part, dtype).reshape(len(part), *like.shape)
+        return found
+
+    def moved(self, branch: Branch, change: Any) -> list[Any]:
+        """Return the plain inputs of a branch, with a change of the vector added."""
+        inputs = list(branch.data)
+        for slot, place in self.slots(branch).items():
+            like, part = np.asarray(inputs[slot]), change[place]
+            if like.dtype.kind == "c":
+                part = part[: like.size] + 1j * part[like.size :]
+            inputs[slot] = (like + part.reshape(like.shape)).astype(np.result_type(like, 1.0))
+        return inputs
+
+    def add(self, total: Any, branch: Branch, cotangents: Sequence[Any]) -> None:
+        """Add a stack of cotangents for each tracked input to rows of the vector's length."""
+        for place, g in zip(self.slots(branch).values(), cotangents, strict=True):
+            g = np.reshape(g, (len(total), -1))
+            is_complex = place.stop - place.start > g.shape[1]
+            total[:, place] += np.hstack([g.real, -g.imag]) if is_complex else g.real
+
+
+class Labels:
+    """The labels of a callback's switches, with a row for each point."""
+
+    def __init__(self, values: Any, bodies: Sequence[Body | None], which: Any) -> None:
+        self.values, self.bodies, self.which = values, bodies, which
+
+    @staticmethod
+    def none(count: int) -> Labels:
+        """Return those of a callback whose operations are unknown."""
+        return Labels(np.zeros((count, 0)), [None], np.zeros(count, int))
+
+    def flips(self, a: Any, b: Any, ignored: Container[Hashable] = ()) -> tuple[Any, Any]:
+        """Compare pairs of points. For each, return the first sharp and the first smooth flip.
+
+        A flip is a column of the labels. It is ``OTHER_BODY`` if only the operations differ.
+        """
+        sharp, smooth = np.full((2, len(a)), NO_FLIP)
+        for rows, left, right in self._pairs(a, b):
+            common = _common_switches(left, right)
+            owners = left.owners()[: np.searchsorted(left.owners(), common)]
+            switches, width = left.switches[:common], len(owners)
+            if left is not right:
+                sharp[rows] = OTHER_BODY
+            if not width:
+                continue
+            apart = np.abs(self.values[a[rows], :width] - self.values[b[rows], :width]) > APART
+            is_sharp = np.array([x.kind.is_sharp for x in switches])[owners]
+            is_heeded = np.array([x.key not in ignored for x in switches])[owners]
+            if left is not right and np.any(~is_heeded):
+                sharp[rows] = np.where(apart.any(axis=1), NO_FLIP, OTHER_BODY)
+            for found, mask in (sharp, is_sharp & is_heeded), (smooth, ~is_sharp):
+                hits = apart & mask
+                found[rows] = np.where(hits.any(axis=1), hits.argmax(axis=1), found[rows])
+        return sharp, smooth
+
+    def _pairs(self, a: Any, b: Any) -> Iterator[tuple[Any, Body, Body]]:
+        count = len(self.bodies)
+        codes = self.which[a] * count + self.which[b]
+        for code in np.flatnonzero(np.bincount(codes)):
+            left, right = self.bodies[code // count], self.bodies[code % count]
+            if left is not None and right is not None:
+                yield np.flatnonzero(codes == code), left, right
+
+
+def _common_switches(left: Body, right: Body) -> int:
+    pairs = zip(left.switches, right.switches, strict=False)
+    count = min(len(left.switches), len(right.switches))
+    return (
+        count
+        if left is right
+        else next((i for i, (x, y) in enumerate(pairs) if x.key != y.key), count)
+    )
+
+
+class Samples:
+    """A callback with one result, at some points. A point outside its domain gives NaN.
+
+    Args:
+        groups: Each branch with the positions of its points.
+        width: The length to which the result is broadcast.
+    """
+
+    def __init__(
+        self,
+        groups: list[tuple[Branch, Any]],
+        points: Sequence[Any],
+        width: int,
+        dtype: Any = float,
+    ) -> None:
+        self.groups, self.points, self._width, self._dtype = groups, points, width, dtype
+        self.count = len(points[0])
+        self._is_whole = len(groups) == 1 and len(groups[0][1]) == self.count
+
+    @property
+    def has_switches(self) -> bool:
+        """Whether labels or bodies may differ between the points."""
+        bodies = {branch.body for branch, _ in self.groups}
+        return len(bodies) > 1 or any(body.switches for body in bodies)
+
+    def branch(self, i: int) -> Branch | None:
+        return next((branch for branch, rows in self.groups if i in rows), None)
+
+    def parts(self) -> Iterator[tuple[Branch, Any, Sequence[Any]]]:
+        """Yield each branch with the positions of its points, and those points."""
+        for branch, rows in self.groups:
+            if self._is_whole:
+                yield branch, slice(None), self.points
+            else:
+                yield branch, rows, [x[rows] for x in self.points]
+
+    def blank(self, *shape: int) -> Any:
+        """Make an array with a first axis for the points, which is NaN outside the domain."""
+        result = np.full((self.count, *shape), np.nan, self._dtype)
+        for _, rows in self.groups:
+            result[slice(None) if self._is_whole else rows] = 0
+        return result
+
+    def flat(self, x: Any, ndim: int) -> Any:
+        """Reshape a batch of results to have one axis after the first ``ndim``."""
+        x = x.real if x.dtype.kind == "c" and self._dtype is float else x
+        return x.reshape(*x.shape[:ndim], math.prod(x.shape[ndim:]))
+
+    def values(self) -> Any:
+        result = self.blank(self._width)
+        for branch, rows, points in self.parts():
+            result[rows] = self.flat(branch.body.values(branch.data, points), 1)
+        return result
+
+    def labels(self) -> Labels:
+        found = [(x.body, rows, x.body.labels(x.data, points)) for x, rows, points in self.parts()]
+        values = np.zeros((self.count, max([x.shape[1] for *_, x in found], default=0)))
+        bodies: dict[Body | None, int] = {None: 0}
+        which = np.zeros(self.count, int)
+        for body, rows, labels in found:
+            values[rows, : labels.shape[1]] = labels
+            which[rows] = bodies.setdefault(body, len(bodies))
+        return Labels(values, list(bodies), which)
+
+    def push(self, unknowns: Unknowns, directions: Any) -> tuple[Any, Any]:
+        """Return the values, and their derivatives along rows, as (point, direction, entry)."""
+        values, slopes = self.blank(self._width), self.blank(len(directions), self._width)
+        for branch, rows, points in self.parts():
+            places = unknowns.slots(branch).values()
+            used = np.flatnonzero(sum([directions[:, x].any(axis=1) for x in places]))
+            if not used.size:
+                values[rows] = self.flat(branch.body.values(branch.data, points), 1)
+                continue
+            tangents = unknowns.tangents(branch, directions[used])
+            value, found = branch.body.push(branch.data, points, tangents)
+            values[rows] = self.flat(value, 1)
+            slopes[rows if self._is_whole else rows[:, None], used] = self.flat(found, 2)
+        return values, slopes
+
+    def pull(self, unknowns: Unknowns, g: Any) -> Any:
+        """Pull cotangents of (point, direction, entry) back to the vector of the unknowns."""
+        total = np.zeros((g.shape[1], unknowns.size))
+        for branch, rows, points in self.parts():
+            if slots := tuple(unknowns.slots(branch)):
+                shape, part = branch.body.graph.outputs[0].shape, g[rows]
+                part = part if math.prod(shape) == self._width else part.sum(axis=2)
+                part = part.reshape(*part.shape[:2], *shape)
+                unknowns.add(total, branch, branch.body.pull(branch.data, points, part, slots))
+        return total
+
+    def tracked(
+        self, points: Sequence[Any], shared: Callable[[Branch], Sequence[Any]] | None = None
+    ) -> Any:
+        """Evaluate at tracked points that have the same values, so that tapes see the work."""
+        parts = []
+        for branch, rows, _ in self.parts():
+            batches = points if self._is_whole else [x[rows] for x in points]
+            inputs = shared(branch) if shared else branch.shared
+            found = self.flat(GraphRun(branch.body.unguarded, inputs, batches).run()[0], 1)
+            parts.append(np.broadcast_to(found, (len(raw(found)), self._width)))
+        if self._is_whole:
+            return parts[0]
+        order = np.argsort(np.concatenate([rows for _, rows in self.groups]))
+        return np.concatenate(parts)[order]

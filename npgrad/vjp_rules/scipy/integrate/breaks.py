@@ -1,0 +1,184 @@
+"""The places where the right-hand side of an ODE changes its piece, and their jump conditions.
+
+If the slope leaps from f- to f+ at a time that moves by d, the state after it moves by (f- - f+) d.
+The time is where the level of a switch has a certain value, which gives d.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from itertools import compress
+from typing import Any
+
+import numpy as np
+
+from npgrad.solver_support.branches import Branch
+from npgrad.vjp_rules.scipy.integrate.fields import EagerField, Field, Points
+from npgrad.vjp_rules.scipy.integrate.levels import Crossing, Level, Levels
+from npgrad.vjp_rules.scipy.integrate.paths import Break, Path
+from npgrad.vjp_rules.scipy.integrate.steppers import Jump
+from npgrad.vjp_rules.scipy.integrate.transitions import (
+    JUMPS,
+    Brackets,
+    Line,
+    Patience,
+    examined,
+    first_flips,
+)
+
+SLIDES = (
+    "is unknown, since the solution slides along a jump of the function, which pushes it back "
+    "from both sides. Smooth the jump"
+)
+MAX_ORDER = 4
+# The classical Runge-Kutta methods of each order: the places of their stages, and the weights.
+_METHODS = {1: ((0,), (1,)), 2: ((0, 1), (1 / 2, 1 / 2))}
+_METHODS |= dict.fromkeys((3, 4), ((0, 1 / 2, 1 / 2, 1), (1 / 6, 1 / 3, 1 / 3, 1 / 6)))  # type: ignore[arg-type]
+
+
+class Unresolved(Exception):
+    """The derivative cannot be found from here on. The argument says why."""
+
+
+class Breaks:
+    """Finds, moves and linearises the breaks of one solve."""
+
+    def __init__(self, field: Field, start: float, end: float) -> None:
+        self._field, self._start, self._end = field, start, end
+        self.patience, self.levels = Patience(), Levels(field.solve, field.unknowns, end - start)
+
+    def line(self, state_at: Callable[[Any, Any], Any], first: float) -> Line:
+        """Return the field along a curve, which is not followed before the time ``first``."""
+
+        def sample(times: Any, steps: Any) -> Points:
+            times = np.clip(times, first, self._end)
+            return self._field.at(times, state_at(times, steps))
+
+        return Line(sample, self._start)
+
+    def made(
+        self, line: Line, state_at: Callable[[Any, Any], Any], edges: Brackets, first: float
+    ) -> list[Break]:
+        """Make a break of each tiny interval."""
+        if not edges.low.size:
+            return []
+        times = np.clip(np.stack([edges.low, edges.high], 1), first, self._end)
+        states = state_at(times.ravel(), np.repeat(edges.steps, 2)).reshape(len(times), 2, -1)
+        return list(map(Break, times, states, *examined(line, edges, self.patience)))
+
+    def at_flips(self, path: Path, brackets: Brackets, ignored: Any) -> list[Break]:
+        """Locate the first flip in each of some intervals."""
+        line = self.line(path.at, path.starts[0])
+        found, is_edge = first_flips(line, brackets, ignored)
+        return self.made(line, path.at, found.where(is_edge), path.starts[0])
+
+    def moved(self, path: Path, shifts: Any) -> Path:
+        """Move the breaks by Newton's step, and then exactly onto their switches."""
+        shifts = shifts * (path.steps_after_breaks() > 0)
+        kept = path.can_move(shifts)
+        path, shifts = path.keeping(kept), shifts[kept]
+        if not shifts.any():
+            return path.joined()
+        path = path.warped(shifts)
+        found = self._found_again(path, shifts)
+        pairs = zip(path.breaks, found, strict=True)
+        shifts = np.array([new.times[0] - old.times[0] if new else np.nan for old, new in pairs])
+        kept = path.can_move(shifts)
+        path = path.keeping(kept)
+        if not kept.any():
+            return path.joined()
+        return self._placed(path.warped(shifts[kept]), list(compress(found, kept)))
+
+    def _found_again(self, path: Path, shifts: Any) -> list[Break | None]:
+        """Search for the breaks that have moved, on the tangents of the steps before them."""
+        rows = np.flatnonzero(shifts)
+        steps = path.steps_after_breaks()[rows] - 1
+        times, states = path.ends[steps], path.states[steps, -1]
+        slopes = path.at(times, steps, 1)
+
+        def state_at(t: Any, which: Any) -> Any:
+            return states[which] + (t - times[which])[:, None] * slopes[which]
+
+        reach = np.abs(shifts[rows]) + 1e3 * np.array([np.ptp(path.breaks[i].times) for i in rows])
+        line = self.line(state_at, path.starts[0])
+        brackets = Brackets(times - reach, times + reach, np.arange(len(rows)))
+        edges, is_edge = first_flips(line, brackets, self.patience.ignored)
+        found: list[Break | None] = [
+            None if shift else x for x, shift in zip(path.breaks, shifts, strict=True)
+        ]
+        made = self.made(line, state_at, edges.where(is_edge), path.starts[0])
+        for i, new in zip(rows[is_edge], made, strict=True):
+            found[i] = new if new.cause == path.breaks[i].cause else None
+        return found
+
+    def _placed(self, path: Path, breaks: list[Any]) -> Path:
+        """Put breaks in place of a path's own, which are as near as rounding."""
+        steps = [*path.steps_after_breaks(), len(path)]
+        for each, step, following in zip(breaks, steps, steps[1:], strict=False):
+            if step:
+                path.ends[step - 1], path.starts[step] = each.times
+                path.states[step:following] += each.states[1] - path.states[step, 0]
+        return Path(path.scheme, path.starts, path.ends, path.states, breaks).joined()
+
+    def jumps(self, path: Path) -> tuple[list[Jump], list[int]]:
+        """Linearise the breaks that move. Also return their positions among all of them."""
+        if not path.breaks:
+            return [], []
+        times, states = (np.array(part) for part in list(zip(*path.breaks, strict=True))[:2])
+        points = self._field.at(times, states)
+        slopes, jumps, places = points.values().reshape(states.shape), [], []
+        for i, (each, step) in enumerate(zip(path.breaks, path.steps_after_breaks(), strict=True)):
+            level = self._cause(each, points.branch(2 * i), slopes[i])
+            if level is not None:
+                leap = (slopes[i, 0] - slopes[i, 1]) * each.jumps
+                delays = -level.by_state / level.rate, -level.by_unknowns / level.rate
+                jumps.append(Jump(step, leap, *delays, level.rate))
+                places.append(i)
+        return jumps, places
+
+    def _cause(self, each: Break, branch: Branch | None, slopes: Any) -> Level | None:
+        field = self._field
+        if branch is None:
+            has_switches = isinstance(field, EagerField) and field.has_switches
+            self.levels.note(JUMPS, each.jumps and has_switches)
+            return None
+        points, velocity = [field.sign * each.times, each.states], [field.sign, slopes[0]]
+        crossing = Crossing(branch, points, velocity, each.cause, each.label, each.jumps)
+        level = self.levels.cause(crossing, is_at_start=each.times[0] == self._start)
+        if (
+            level
+            and each.jumps
+            and 1 + level.by_state @ (slopes[1] - slopes[0]) / level.rate < -1e-6
+        ):
+            raise Unresolved(SLIDES, each.times[0])
+        return level
+
+    def crossed(self, each: Break, jump: Jump, change: Any, order: int) -> Any:
+        """Carry a change of the state across a break, with derivatives up to an order."""
+        field = self._field
+        left, right = (field.at(each.times[i : i + 1], each.states[i : i + 1]) for i in (0, 1))
+        branch, (times, states), delay = left.branch(0), left.samples.points, np.float64(0)
+        assert branch is not None
+        for _ in range(order):  # Each step of Newton's method makes one more derivative right.
+            point = times + field.sign * delay, states + advanced(field, left, change, delay, order)
+            level = branch.body.level(each.cause, each.label, branch.shared, point)
+            delay = field.solve.attach(np.float64(0), delay - level / jump.rate)
+        change = advanced(field, left, change, delay, order)
+        return advanced(field, right, change, -delay, order, delay)
+
+
+def advanced(
+    field: Field, point: Points, change: Any, step: Any, order: int, start: Any = 0.0
+) -> Any:
+    """Follow the field from one point over a ``step`` whose value is 0, but which has derivatives.
+
+    ``change`` is added to the state and ``start`` to the time. Both have the value 0 as well.
+    """
+    if order > MAX_ORDER:
+        field.solve.refuse(f"a moving start or jump, beyond the order {MAX_ORDER}")
+    total, slope = 0.0, 0.0
+    for place, weight in zip(*_METHODS[order], strict=True):
+        delay = start + place * step if order > 1 else None
+        slope = point.tracked((change + place * step * slope)[None], delay)[0]
+        total = total + weight * slope
+    return change + step * total

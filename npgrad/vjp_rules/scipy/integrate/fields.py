@@ -1,0 +1,244 @@
+"""The right-hand side of an ODE at a batch of points, with its derivatives.
+
+It comes from the recorded callback. One that cannot be recorded is called for each point.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from npgrad.solver_support.branches import Branch
+from npgrad.solver_support.callbacks import Solve
+from npgrad.solver_support.columns import Columns
+from npgrad.solver_support.recorded import OUTSIDE_DOMAIN, REFUSALS, OutsideDomain, Recorded
+from npgrad.solver_support.samples import Labels, Samples, Unknowns
+from npgrad.solver_support.sensitivity import Local, Parameters
+from npgrad.vjp_rules.scipy.integrate.patterns import Pattern, entries_of
+
+
+class Field:
+    """A right-hand side that has been recorded.
+
+    Args:
+        sign: That of the direction of time. All times here are multiplied by it, and so increase.
+        kind: The type in which the callback takes the time.
+    """
+
+    is_recorded = True
+
+    def __init__(
+        self, solve: Solve, recorded: Recorded, sign: float, kind: type, size: int
+    ) -> None:
+        self.solve, self.recorded, self.sign, self.kind = solve, recorded, sign, kind
+        self.size, self.unknowns, self.columns = size, Unknowns(), Columns(0)
+        self.start_place: slice | None = None  # That of the initial state among the unknowns.
+        self._pattern: Pattern | None = None
+
+    def slope(self, t: Any, y: Any) -> Any:
+        """Evaluate at one point, for a solver."""
+        try:
+            found = self.recorded.at(self.kind(self.sign * t), np.array(y, float).ravel())[1]
+        except OutsideDomain:
+            found = np.nan
+        return self.sign * np.broadcast_to(np.ravel(found), self.size)
+
+    def at(self, times: Any, states: Any) -> Points:
+        points = self.sign * times.ravel(), states.reshape(-1, self.size)
+        groups = self.recorded.partition(points, self.kind)
+        return Points(self, Samples(groups, points, self.size))
+
+    def include(self, samples: Samples, units: Any) -> None:
+        """Give columns to the unknowns that have been read for the first time."""
+        unknowns, known = self.unknowns, self.columns.matrix.shape[1]
+        for branch, _ in samples.groups:
+            unknowns.slots(branch)
+        if unknowns.size == known:
+            return
+
+        def influences() -> Any:
+            g = np.random.default_rng(0).standard_normal((samples.count, 1, self.size)) / units
+            found = samples.pull(unknowns, g)[0]
+            if self.start_place:  # As for a parameter that acts for all the time.
+                found[self.start_place] = 1 / units
+            return found[known:]
+
+        self.columns.add(unknowns.sizes()[known:], influences)
+
+    def starts(self, directions: Any) -> Any:
+        """Return the change of the initial state along each row."""
+        place = self.start_place
+        return directions[:, place] if place else np.zeros((len(directions), self.size))
+
+    def joint_pattern(self, patterns: list[Pattern]) -> Pattern:
+        """Return a pattern that holds these and all earlier ones."""
+        self._pattern = reduce(Pattern.union, patterns, self._pattern or patterns[0])
+        return self._pattern
+
+
+class Points:
+    """A field at some points. Results have a first axis for the points."""
+
+    def __init__(self, field: Field, samples: Samples) -> None:
+        self._field, self.samples = field, samples
+
+    def _signed(self, x: Any) -> Any:
+        return x if self._field.sign > 0 else -x
+
+    @property
+    def has_switches(self) -> bool:
+        return self.samples.has_switches
+
+    def branch(self, i: int) -> Branch | None:
+        return self.samples.branch(i)
+
+    def values(self) -> Any:
+        return self._signed(self.samples.values())
+
+    def labels(self) -> Labels:
+        return self.samples.labels()
+
+    def forcing(self, units: Any) -> tuple[Any, Any]:
+        """Return the values, and their derivatives along the field's columns."""
+        self._field.include(self.samples, units)
+        return self.push(self._field.columns.matrix)
+
+    def push(self, directions: Any) -> tuple[Any, Any]:
+        values, slopes = self.samples.push(self._field.unknowns, directions)
+        return self._signed(values), self._signed(slopes)
+
+    def pull(self, g: Any) -> Any:
+        return self._signed(self.samples.pull(self._field.unknowns, g))
+
+    def jacobian(self) -> tuple[Pattern, Any]:
+        """Return the pattern of the Jacobian in the state, and its entries."""
+        parts = [(rows, *entries_of(x, points)) for x, rows, points in self.samples.parts()]
+        joint = self._field.joint_pattern([x for _, x, _ in parts] or [Pattern(self._field.size)])
+        if len(parts) == 1 and parts[0][1] is joint and len(parts[0][2]) == self.samples.count:
+            return joint, self._signed(parts[0][2])
+        entries = self.samples.blank(len(joint.keys))
+        for rows, pattern, found in parts:
+            rows = np.arange(len(entries))[rows]
+            entries[rows[:, None], np.searchsorted(joint.keys, pattern.keys)] = found
+        return joint, self._signed(entries)
+
+    def products(self, count: int, transposed: bool) -> Callable[[int, Any], Any]:
+        """Return a function that multiplies ``count`` rows by the Jacobian at one of the points."""
+        (times, states), field = self.samples.points, self._field
+        times = list(map(field.kind, times))
+        calls: list[Any] = [None] * len(times)
+        for branch, rows in self.samples.groups:
+            call = branch.body.product(count, transposed), branch.data
+            for i in rows.tolist():
+                calls[i] = call
+
+        def product(i: int, vectors: Any) -> Any:
+            if calls[i] is None:
+                return vectors * np.nan
+            run, data = calls[i]
+            return self._signed(run(vectors, *data, times[i], states[i])[0])
+
+        return product
+
+    def tracked(self, changes: Any, delays: Any = None) -> Any:
+        """Evaluate with the derivatives of the unknowns, and of zeros added to states and times."""
+        times, states = self.samples.points
+        moved = times if delays is None else times + self._field.sign * delays
+        return self._signed(self.samples.tracked([moved, states + changes]))
+
+
+class EagerField(Field):
+    """A right-hand side that is called for each point, and only while the solver's call lasts.
+
+    Attributes:
+        has_switches: Whether differentiated values have decided a switch, which it cannot locate.
+    """
+
+    is_recorded = False
+
+    def __init__(
+        self, solve: Solve, f: Callable[..., Any], sign: float, kind: type, size: int
+    ) -> None:
+        super().__init__(solve, Recorded(None), sign, kind, size)
+        self._f, self.has_switches = f, False
+        self.parameters = Parameters(solve, max(solve.tapes, key=lambda tape: tape.rank))
+
+    def call(self, t: Any, y: Any) -> Any:
+        found = np.ravel(self.solve.evaluate(self._f, self.kind(self.sign * t), y))
+        return self.sign * np.broadcast_to(found, self.size)
+
+    def slope(self, t: Any, y: Any) -> Any:
+        return self.solve.plain_call(self.call, t, np.array(y, float).ravel())
+
+    def at(self, times: Any, states: Any) -> Points:
+        return _EagerPoints(self, times.ravel(), states.reshape(-1, self.size))
+
+
+class _EagerPoints(Points):
+    _field: EagerField
+    has_switches = False
+
+    def __init__(self, field: EagerField, times: Any, states: Any) -> None:
+        self._field, self._points = field, list(zip(times, states, strict=True))
+
+    def _each(self, f: Callable[[Any, Any], Any], otherwise: Any) -> list[Any]:
+        found = []
+        for t, y in self._points:
+            try:
+                found.append(f(t, y))
+            except REFUSALS:
+                raise
+            except OUTSIDE_DOMAIN:
+                found.append(otherwise)
+        return found
+
+    def branch(self, i: int) -> None:
+        return None
+
+    def values(self) -> Any:
+        return np.array(self._each(self._field.slope, np.full(self._field.size, np.nan)))
+
+    def labels(self) -> Labels:
+        return Labels.none(len(self._points))
+
+    def _linearized(self, t: Any, y: Any) -> tuple[Any, Any, Any]:
+        field = self._field
+        local = Local(field.parameters, lambda y: field.call(t, y), y)
+        field.has_switches |= bool(local.deciding)
+        rows = local.rows()
+        in_state = np.stack(list(map(local.in_argument, rows)))
+        return local.value, in_state, np.stack(list(map(field.parameters.flatten, rows)))
+
+    def forcing(self, units: Any) -> tuple[Any, Any]:
+        field, n = self._field, self._field.size
+        outside = np.full(n, np.nan), np.full((n, n), np.nan), np.zeros((n, 0))
+        values, self._jacobians, parts = zip(*self._each(self._linearized, outside), strict=True)
+        first = field.unknowns.size  # The starting state comes before the parameters.
+        slopes = np.zeros((len(parts), first + field.parameters.size, n))
+        for row, part in zip(slopes, parts, strict=True):
+            row[first : first + part.shape[1]] = part.T
+        if (known := field.columns.matrix.shape[1]) < slopes.shape[1]:
+            influences = np.abs(slopes / units).sum(axis=(0, 2))
+            influences[:first] = 1 / units[:first]
+            field.columns.add(np.ones(slopes.shape[1] - known), lambda: influences[known:])
+        return np.array(values), field.columns.matrix @ slopes
+
+    def jacobian(self) -> tuple[Pattern, Any]:
+        size = self._field.size
+        entries = np.reshape(self._jacobians, (-1, size * size))
+        keys = np.flatnonzero(entries.any(axis=0))
+        pattern = self._field.joint_pattern([Pattern(size, keys)])
+        return pattern, entries[:, pattern.keys]
+
+    def tracked(self, changes: Any, delays: Any = None) -> Any:
+        field = self._field
+        times = [t if delays is None else t + delays for t, _ in self._points]
+        calls = zip(times, self._points, changes, strict=True)
+        slopes = [
+            np.ravel(field.solve.evaluate(field._f, field.sign * t, y + z))
+            for t, (_, y), z in calls
+        ]
+        return field.sign * np.stack([np.broadcast_to(slope, field.size) for slope in slopes])

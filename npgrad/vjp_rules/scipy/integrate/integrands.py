@@ -1,0 +1,195 @@
+"""The integrand of ``quad`` at a batch of points, with its derivatives in what it reads.
+
+A complex one has two parts. One that cannot be recorded is called for each point.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from npgrad.core.values import raw
+from npgrad.solver_support.branches import Branch
+from npgrad.solver_support.callbacks import Solve
+from npgrad.solver_support.columns import Columns
+from npgrad.solver_support.recorded import OUTSIDE_DOMAIN, REFUSALS, Recorded, Untraceable
+from npgrad.solver_support.samples import Labels, Samples, Unknowns
+from npgrad.solver_support.sensitivity import Local, Parameters
+from npgrad.transforms.jacobians import jacobian
+
+MAX_COLUMNS = 64
+
+
+def _parts(y: Any, is_complex: bool) -> Any:
+    """Make the last axis, which has one entry, that of the parts."""
+    return np.concatenate([y.real, y.imag], axis=-1) if is_complex else y
+
+
+class Integrand:
+    """An integrand that has been recorded."""
+
+    is_recorded, has_switches = True, False
+
+    def __init__(self, solve: Solve, recorded: Recorded, is_complex: bool) -> None:
+        self.solve, self.recorded, self.is_complex = solve, recorded, is_complex
+        self.unknowns, self.columns = Unknowns(), Columns(MAX_COLUMNS)
+
+    def at(self, x: Any) -> Nodes:
+        points = [x.ravel()]
+        groups = self.recorded.partition(points, float)
+        return Nodes(self, Samples(groups, points, 1, complex if self.is_complex else float))
+
+    def vector(self) -> Any:
+        """Return the tracked values that it has been seen to read."""
+        return self.unknowns.vector()
+
+
+class Nodes:
+    """An integrand at some points. Results have the axes (point, ..., part)."""
+
+    def __init__(self, integrand: Integrand, samples: Samples) -> None:
+        self._integrand, self._samples = integrand, samples
+
+    @property
+    def has_switches(self) -> bool:
+        return self._samples.has_switches
+
+    def branch(self, i: int) -> Branch | None:
+        return self._samples.branch(i)
+
+    def values(self) -> Any:
+        return _parts(self._samples.values(), self._integrand.is_complex)
+
+    def labels(self) -> Labels:
+        return self._samples.labels()
+
+    def _include(self) -> Unknowns:
+        unknowns = self._integrand.unknowns
+        for branch, _ in self._samples.groups:
+            unknowns.slots(branch)
+        return unknowns
+
+    def rows(self) -> Any:
+        """Return the value, and then its derivative along each of the integrand's columns."""
+        samples, unknowns, columns = self._samples, self._include(), self._integrand.columns
+        if (known := columns.matrix.shape[1]) < unknowns.size:
+
+            def influences() -> Any:
+                g = np.random.default_rng(0).standard_normal((samples.count, 1, 1))
+                return samples.pull(unknowns, g)[0, known:]
+
+            columns.add(unknowns.sizes()[known:], influences)
+        values, slopes = samples.push(unknowns, columns.matrix)
+        return _parts(np.concatenate([values[:, None], slopes], 1), self._integrand.is_complex)
+
+    def derivatives(self, order: int) -> list[Any]:
+        """Return all derivatives in the unknowns at the one point, up to an order."""
+        samples, unknowns = self._samples, self._include()
+        is_complex = self._integrand.is_complex
+        if not samples.groups:
+            return [
+                np.full((1 + is_complex, *[unknowns.size] * i), np.nan) for i in range(1, order + 1)
+            ]
+        if order == 1:
+            return [_parts(samples.push(unknowns, np.eye(unknowns.size))[1][0], is_complex).T]
+
+        def moved(change: Any) -> Any:
+            found = samples.tracked(samples.points, lambda branch: unknowns.moved(branch, change))
+            return _parts(found[0], is_complex)
+
+        return _derivatives(moved, np.zeros(unknowns.size), order)
+
+    def tracked(self, x: Any) -> Any:
+        """Evaluate at tracked points that have the same values."""
+        if x is not raw(x) and any(branch.body.is_pinned for branch, _ in self._samples.groups):
+            raise Untraceable
+        return _parts(self._samples.tracked([x]), self._integrand.is_complex)
+
+
+def _derivatives(f: Callable[[Any], Any], x: Any, order: int) -> list[Any]:
+    found = []
+    for _ in range(order):
+        f = jacobian(f)
+        found.append(f(x))
+    return found
+
+
+class EagerIntegrand(Integrand):
+    """An integrand that is called for each point.
+
+    Attributes:
+        has_switches: Whether differentiated values have decided a switch, which it cannot locate.
+    """
+
+    is_recorded = False
+
+    def __init__(self, solve: Solve, is_complex: bool) -> None:
+        super().__init__(solve, Recorded(None), is_complex)
+        self.parameters = Parameters(solve, max(solve.tapes, key=lambda tape: tape.rank))
+
+    def call(self, x: Any) -> Any:
+        y = self.solve.evaluate(self.solve["func"], x, *self.solve.args).reshape(1)
+        return _parts(y if self.is_complex else y.real, self.is_complex)
+
+    def at(self, x: Any) -> Nodes:
+        return _EagerNodes(self, x.ravel().tolist())
+
+    def vector(self) -> Any:
+        return self.parameters.change()
+
+
+class _EagerNodes(Nodes):
+    _integrand: EagerIntegrand
+    has_switches = False
+
+    def __init__(self, integrand: EagerIntegrand, points: list[float]) -> None:
+        self._integrand, self._points = integrand, points
+
+    def _each(self, f: Callable[[float], Any]) -> list[Any]:
+        found = []
+        for x in self._points:
+            try:
+                found.append(f(x))
+            except REFUSALS:
+                raise
+            except OUTSIDE_DOMAIN:
+                found.append(np.full((1, 1 + self._integrand.is_complex), np.nan))
+        return found
+
+    def branch(self, i: int) -> None:
+        return None
+
+    def values(self) -> Any:
+        solve, call = self._integrand.solve, self._integrand.call
+        return np.concatenate(self._each(lambda x: solve.plain_call(call, x)[None]))
+
+    def labels(self) -> Labels:
+        return Labels.none(len(self._points))
+
+    def _row(self, x: float) -> Any:
+        integrand = self._integrand
+        local = Local(integrand.parameters, lambda: integrand.call(x))
+        integrand.has_switches |= bool(local.deciding)
+        return np.vstack([local.value, local.jacobians()[1].T])
+
+    def rows(self) -> Any:
+        integrand, found = self._integrand, self._each(self._row)
+        integrand.columns.matrix = np.eye(integrand.parameters.size)
+        rows = np.zeros((len(found), 1 + integrand.parameters.size, 1 + integrand.is_complex))
+        for row, part in zip(rows, found, strict=True):
+            row[: len(part)] = part
+        return rows
+
+    def derivatives(self, order: int) -> list[Any]:
+        if order > 1:
+            what = "a second derivative, a weight or a singularity, and a function that it cannot record"
+            self._integrand.solve.refuse(
+                what, "Substitute a variable that makes the integrand smooth."
+            )
+        return [self.rows()[0, 1:].T]
+
+    def tracked(self, x: Any) -> Any:
+        points = self._points if x is raw(x) else x
+        return np.stack(list(map(self._integrand.call, points)))

@@ -1,0 +1,125 @@
+"""The entries of the Jacobian of an ODE that can differ from 0, and their values at some points."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.csgraph import reverse_cuthill_mckee
+
+from npgrad.compiler.ir.evaluate import evaluate
+from npgrad.compiler.native.slopes import isolated
+from npgrad.core import forks
+from npgrad.solver_support.branches import Branch
+from npgrad.sparsity.colouring import colour_columns
+from npgrad.sparsity.propagation import dependencies
+from npgrad.sparsity.sets import TooManyEntries
+from npgrad.transforms.linearize import Linearization
+
+MAX_DENSE = 8  # States. A smaller system gains nothing from its zeros.
+DENSITY = 0.25  # A Jacobian with more entries than this part counts as dense.
+
+
+class Pattern:
+    """Entries of a square matrix, in the order of its rows. ``keys`` are their flat positions."""
+
+    def __init__(self, size: int, keys: Any = None) -> None:
+        self.is_dense = keys is None or len(keys) > DENSITY * size * size
+        self.size, self.keys = size, np.arange(size * size) if self.is_dense else keys
+        self.rows, self.columns = np.divmod(self.keys, size)
+        self.cache: dict[Any, Any] = {}  # For the index arrays that a stepper derives from it.
+
+    def matrix(self, entries: Any) -> Any:
+        starts = np.searchsorted(self.rows, np.arange(self.size + 1))
+        return sparse.csr_array((entries, self.columns, starts), (self.size, self.size))
+
+    def union(self, other: Pattern) -> Pattern:
+        if other is self or self.is_dense:
+            return self
+        keys = np.union1d(self.keys, other.keys)
+        return self if len(keys) == len(self.keys) else Pattern(self.size, keys)
+
+    @forks.cached_property
+    def ranks(self) -> Any:
+        """The position of each state in an order that keeps the entries near the diagonal."""
+        natural = np.arange(self.size)
+        if self.is_dense:
+            return natural
+        order = reverse_cuthill_mckee(sparse.csr_matrix(self.matrix(np.ones(len(self.keys)))))
+        return min(natural, np.argsort(order), key=self._bandwidth)
+
+    def _bandwidth(self, ranks: Any) -> int:
+        return int(np.abs(ranks[self.rows] - ranks[self.columns]).max(initial=0))
+
+    @forks.cached_property
+    def bandwidth(self) -> int:
+        return self._bandwidth(self.ranks)
+
+    @forks.cached_property
+    def colours(self) -> Any:
+        """A group for each column, such that the columns of a group have no row in common."""
+        if self.is_dense:
+            return np.arange(self.size)
+        return colour_columns(self.matrix(np.ones(len(self.keys))))
+
+    @forks.cached_property
+    def seeds(self) -> Any:
+        """One direction for each colour. A sparse pattern adds one by which it is checked."""
+        seeds = (self.colours == np.arange(self.colours.max() + 1)[:, None]) * 1.0
+        probe = np.random.default_rng(0).uniform(1, 2, self.size)
+        return seeds if self.is_dense else np.vstack([seeds, probe])
+
+
+def pattern_of(branch: Branch, point: Sequence[Any], renew: bool = False) -> Pattern:
+    """Return the pattern of a branch's body. With ``renew``, add the entries at this point."""
+    known, size = branch.body.patterns, len(point[-1])
+    if not known or renew:
+        found = Pattern(size) if size <= MAX_DENSE else _found(branch, point)
+        known[:] = [known[0].union(found) if known else found]
+    return known[0]
+
+
+def _found(branch: Branch, point: Sequence[Any]) -> Pattern:
+    graph, size = branch.body.unguarded, len(point[-1])
+    kind = graph.inputs[-2].kind
+
+    def slope(y: Any) -> Any:
+        found = evaluate(graph, [*branch.data, kind(point[0]), y])[0]
+        return np.broadcast_to(np.ravel(found), size)
+
+    with isolated(), Linearization(slope, (point[-1],), {}, [0], ["the state"]) as call:
+        call.finish(call.result)
+        sets, outputs = dependencies(call.sources, call.sinks, [size])
+        try:
+            rows, columns = sets.pattern(outputs, 4 * DENSITY * size * size).tocoo().coords
+        except TooManyEntries:
+            return Pattern(size)
+    return Pattern(size, np.unique(rows.astype(np.int64) * size + columns))
+
+
+def entries_of(branch: Branch, points: Sequence[Any]) -> tuple[Pattern, Any]:
+    """Compute the Jacobian at some points, as a pattern and an array of (point, entry)."""
+    count, size = points[-1].shape
+    pattern = pattern_of(branch, [x[0] for x in points])
+    while True:
+        tangents = {len(branch.data) + 1: pattern.seeds}
+        slopes = branch.body.push(branch.data, points, tangents)[1].real
+        slopes = np.broadcast_to(slopes.reshape(*slopes.shape[:2], -1), (*slopes.shape[:2], size))
+        entries = slopes[:, pattern.colours[pattern.columns], pattern.rows]
+        if pattern.is_dense:
+            return pattern, entries
+        # An index or a zero of a constant may have changed since the pattern was found.
+        weights = pattern.seeds[-1][pattern.columns]
+        places = pattern.rows, np.arange(len(weights))
+        summing = sparse.csr_array((weights, places), (size, len(weights)))
+        errors = np.abs(summing @ entries.T - slopes[:, -1].T)
+        wrong = np.flatnonzero((errors > 1e-9 * (summing @ np.abs(entries.T))).any(axis=0))
+        if not wrong.size:
+            return pattern, entries
+        before = pattern
+        for i in wrong[np.linspace(0, len(wrong) - 1, min(len(wrong), 3)).astype(int)]:
+            pattern = pattern_of(branch, [x[i] for x in points], renew=True)
+        if pattern is before:  # Terms have cancelled, so rounding explains it.
+            return pattern, entries

@@ -1,0 +1,50 @@
+"""The polynomial that stands for a solution within one step, by its values at a few nodes."""
+
+from __future__ import annotations
+
+import math
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numpy.polynomial import legendre
+from scipy import integrate
+
+
+class Scheme:
+    """Nodes from 0 to 1, both included.
+
+    Attributes:
+        degree: That of the polynomial, which is the number of nodes after the first.
+        slopes: The matrix from the values at the nodes to the slopes there, for a step of 1.
+        highest: The weights that give the highest coefficient of a Legendre series.
+    """
+
+    def __init__(self, nodes: Any) -> None:
+        self.nodes, self.degree = nodes, len(nodes) - 1
+        self._coefficients = np.linalg.inv(np.vander(2 * nodes - 1, increasing=True))
+        self.slopes = self.weights(nodes, 1)
+        self.highest = np.linalg.inv(legendre.legvander(2 * nodes - 1, self.degree))[-1]
+
+    def weights(self, places: Any, order: int = 0) -> Any:
+        """Return the weights of the nodes in a Taylor coefficient at some places in the step."""
+        powers = np.vander(2 * places - 1, max(self.degree + 1 - order, 0), increasing=True)
+        if order:
+            powers *= [2**order * math.comb(i, order) for i in range(order, self.degree + 1)]
+        weights = powers @ self._coefficients[order:]
+        if not order:
+            weights[places == 0, 1:] = 0  # The start of a solve is exact.
+        return weights
+
+
+@cache
+def radau(stages: int) -> Scheme:
+    """Return the nodes of the Radau IIA method, which has the order ``2 * stages - 1``."""
+    roots = legendre.legroots([0] * (stages - 1) + [-1, 1])
+    return Scheme(np.concatenate([[0], (roots[:-1] + 1) / 2, [1]]))
+
+
+@cache
+def dormand_prince() -> Scheme:
+    """Return the nodes at which the method of SciPy's ``RK45`` evaluates its function."""
+    return Scheme(np.array(integrate.RK45.C, float))

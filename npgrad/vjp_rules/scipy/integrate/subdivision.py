@@ -1,0 +1,235 @@
+"""Dividing the interval of an integral, until one rule integrates its derivatives accurately."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from npgrad.vjp_rules.scipy.integrate.integrals import NOT_CONVERGED
+from npgrad.vjp_rules.scipy.integrate.integrands import Integrand, Nodes
+from npgrad.vjp_rules.scipy.integrate.panels import Panel, estimates
+from npgrad.vjp_rules.scipy.integrate.transitions import (
+    Brackets,
+    Line,
+    Patience,
+    Steep,
+    abrupt_changes,
+    examined,
+    first_flips,
+    labelled_ramps,
+    sharp_flips,
+)
+
+LOOSEST = 1e-3  # Of the integral of a derivative's absolute value.
+MAX_ROUNDS = 40
+MAX_PANELS = 5000
+# After so many rounds a panel at a limit is tested for a singularity, and then left to QUADPACK.
+SINGULAR_ROUND, HANDOVER_ROUND = 2, 6
+_EPS = np.finfo(float).eps
+
+
+class Gap(NamedTuple):
+    """A tiny interval between two panels, across which the integrand changes its piece."""
+
+    low: float
+    high: float
+    cause: int
+    label: int
+    jumps: bool
+
+
+class Subdivision:
+    """The panels of one integral.
+
+    Args:
+        corners: Places at which the integrand may be singular: the limits, and the user's points.
+        moving: Those of the limits that are tracked.
+
+    Attributes:
+        left: The panels that no rule here could integrate, and that are not among ``panels``.
+        sums: The integrals of the value and of the integrand's columns, as (column, part).
+        share: The tolerance, as a part of the integral of an absolute value.
+    """
+
+    def __init__(
+        self,
+        integrand: Integrand,
+        panels: list[Panel],
+        corners: set[float],
+        moving: set[float],
+        order: int,
+    ) -> None:
+        self._integrand, self._corners, self._moving, self._order = (
+            integrand,
+            corners,
+            moving,
+            order,
+        )
+        self.panels, self.left, self.gaps = panels, list[Panel](), list[Gap]()
+        self._limits = panels[0].low, panels[-1].high
+        self._patience, self._tested = Patience(), set[tuple[float, int]]()
+        self._noise: Any = None
+        self.doubt = ""
+
+    def _line(self, places: Any) -> Line:
+        def sample(x: Any, _: Any) -> Nodes:
+            return self._integrand.at(np.clip(x, places[0, 0], places[-1, -1]))
+
+        return Line(sample, places[0, 0] if np.isfinite(self._limits[0]) else 0.0)
+
+    def _divide(self, cuts: Any, gaps: list[Gap]) -> bool:
+        """Return whether that has changed anything."""
+        count = len(self.panels), len(self.gaps)
+        for gap in gaps:
+            if not any(gap.low <= other.high and other.low <= gap.high for other in self.gaps):
+                self.gaps.append(gap)
+                self._corners |= {gap.low, gap.high}
+                cuts = [*cuts, gap.low, gap.high]
+        cuts, panels = np.sort(cuts), []
+        for panel in self.panels:
+            panels += panel.divided(cuts[slice(*np.searchsorted(cuts, panel[:2]))])
+        ends = np.sort([gap[:2] for gap in self.gaps], axis=None)
+        inside = np.searchsorted(ends, [panel.low for panel in panels], "right") % 2
+        self.panels = [panel for panel, is_gap in zip(panels, inside, strict=True) if not is_gap]
+        return count != (len(self.panels), len(self.gaps))
+
+    def _gaps(self, line: Line, edges: Brackets) -> list[Gap]:
+        if not edges.low.size:
+            return []
+        return list(
+            map(
+                Gap, edges.low.tolist(), edges.high.tolist(), *examined(line, edges, self._patience)
+            )
+        )
+
+    def _around(self, line: Line, steep: Steep | None) -> tuple[Any, list[Gap]]:
+        return (steep.cuts, self._gaps(line, steep.edges)) if steep else ([], [])
+
+    def _divide_at_switches(self, places: Any, nodes: Nodes) -> bool:
+        line, labels = self._line(places), nodes.labels()
+        ignored = self._patience.ignored if self._order == 1 else ()
+        cuts, gaps = self._around(line, labelled_ramps(line, places, labels))
+        # The panels' own ends are neighbours too, unless a gap or another panel lies between.
+        joins = [i for i in range(len(places) - 1) if self.panels[i].high == self.panels[i + 1].low]
+        flips = sharp_flips(places, labels, ignored, np.array(joins, int))
+        if flips.low.size:
+            edges, is_edge = first_flips(line, flips, ignored)
+            gaps += self._gaps(line, edges.where(is_edge))
+        return self._divide(cuts, gaps)
+
+    def settle(self, epsabs: float, epsrel: float) -> None:
+        for attempt in range(MAX_ROUNDS):
+            places, weights = map(np.array, zip(*map(Panel.rule, self.panels), strict=True))
+            nodes = self._integrand.at(places)
+            is_last = attempt == MAX_ROUNDS - 1 or len(self.panels) > MAX_PANELS
+            if nodes.has_switches and not is_last and self._divide_at_switches(places, nodes):
+                continue
+            rows = nodes.rows()
+            shape, rows = rows.shape[1:], rows.reshape(*places.shape, -1)
+            rows[:, [0, -1]] = np.nan_to_num(rows[:, [0, -1]], posinf=0, neginf=0)
+            sums, sizes, errors = estimates(weights, rows)
+            self.places, self.weights, self.sums = (
+                places,
+                weights[:, 0],
+                sums.sum(axis=0).reshape(shape),
+            )
+            failing = self._failing(rows, sums, sizes, errors, epsabs, epsrel, attempt)
+            line = self._line(places)
+            steep = abrupt_changes(line, places[:, 1:-1], rows[:, 1:-1, : shape[1]])
+            if is_last or not failing.any():
+                self.doubt = NOT_CONVERGED if is_last or self.doubt else ""
+                if is_last or not self._divide(*self._around(line, steep)):
+                    return
+            elif not self._refine(failing, attempt, self._around(line, steep)):
+                self.doubt = NOT_CONVERGED
+                return
+            if not self.panels:
+                self.sums = 0 * np.nan_to_num(self.sums)
+                return
+        self.doubt = NOT_CONVERGED
+
+    def _failing(
+        self,
+        rows: Any,
+        sums: Any,
+        sizes: Any,
+        errors: Any,
+        epsabs: float,
+        epsrel: float,
+        attempt: int,
+    ) -> Any:
+        """Mark the panels that have to be divided."""
+        parts = self.sums.shape[1]
+        for i, panel in enumerate(self.panels):
+            if self.is_moving_singularity(panel):  # Only a sum of its columns is finite.
+                sums[i, parts:] = sizes[i, parts:] = errors[i, parts:] = 0
+        is_finite = np.isfinite(sizes).all(axis=1)
+        totals = sizes[is_finite].sum(axis=0)
+        share = min(
+            max(epsabs, epsrel), LOOSEST, max(epsabs / (totals[:parts].max() or 1e-300), 1e-13)
+        )
+        self.share = share = max(share, min(epsrel, LOOSEST) * 1e-3) * 0.03 ** (self._order - 1)
+        allowed = np.maximum(
+            max(share, 100 * _EPS) * totals, epsrel * np.abs(sums[is_finite].sum(axis=0))
+        )
+        if self._noise is None and attempt and np.any(errors.sum(axis=0) > allowed):
+            self._noise = self._measured_noise(rows)
+        if self._noise is not None:
+            allowed[: len(self._noise)] += 100 * self._noise
+        is_open = ~(errors.sum(axis=0) <= allowed)
+        return ~is_finite | np.any((errors > allowed / len(errors)) & is_open, axis=1)
+
+    def _measured_noise(self, rows: Any) -> Any:
+        """Return what rounding adds to each integral. One that cancels to 0 holds nothing else."""
+        nudges = 1 + 8 * _EPS * np.random.default_rng(0).uniform(-1, 1, self.places.shape)
+        again = self._integrand.at(self.places * nudges).rows().reshape(*self.places.shape, -1)
+        changes = np.nan_to_num(np.abs(again[..., : rows.shape[2]] - rows), posinf=0)
+        return np.einsum("pn,pne->e", self.weights, changes)
+
+    def _moves(self, place: float) -> bool:
+        return place in self._moving or any(place in gap[:2] for gap in self.gaps)
+
+    def is_moving_singularity(self, panel: Panel) -> bool:
+        return any(panel.exponents[i] and self._moves(panel[i]) for i in (0, 1))
+
+    def _refine(self, failing: Any, attempt: int, steep: tuple[Any, list[Gap]]) -> bool:
+        """Return whether anything could still be done."""
+        cuts, has_changed = list(steep[0]), False
+        for i in reversed(np.flatnonzero(failing)):
+            panel = self.panels[i]
+            sides = [side for side in (0, 1) if panel[side] in self._corners]
+            if len(sides) == 1 and attempt >= SINGULAR_ROUND - 1:
+                side = sides[0]
+                if (panel[side], side) not in self._tested and not panel.scale:
+                    self._tested.add((panel[side], side))
+                    if exponent := self._exponent(panel, side):
+                        self.panels[i] = panel._replace(exponents=(exponent, 0.0)[:: 1 - 2 * side])
+                        has_changed = True
+                        continue
+                if attempt >= HANDOVER_ROUND and not any(map(self._moves, panel[:2])):
+                    self.left.append(self.panels.pop(i))
+                    has_changed = True
+                    continue
+            if panel.scale or panel.high - panel.low > 1e3 * _EPS * max(map(abs, panel[:2])):
+                cuts += list(panel.quarters())
+                if (
+                    len(sides) == 1
+                    and attempt >= SINGULAR_ROUND
+                    and not panel.scale
+                    and self._moves(panel[sides[0]])
+                ):
+                    cuts += [panel[sides[0]] + (panel[1 - sides[0]] - panel[sides[0]]) / 16]
+        return self._divide(cuts, steep[1]) or has_changed
+
+    def _exponent(self, panel: Panel, side: int) -> float:
+        """Measure the power by which the integrand is singular at an end, reduced to (-1, 0)."""
+        distances = (panel[1 - side] - panel[side]) * np.array([1e-5, 2e-5, 4e-5, 8e-5])
+        values = self._integrand.at(panel[side] + distances).values()
+        changes = np.diff(values[:, np.abs(values[0] - values[1]).argmax()])
+        first, second = np.log2(changes[1:] / changes[:-1])
+        power = 2 * first - second  # The error of each is in proportion to its distance.
+        if not (abs(first - second) < 0.02 and power > -1):
+            return 0.0
+        power = round(power * 12) / 12 if abs(power * 12 - round(power * 12)) < 1e-3 else power
+        return float(power % 1 - 1) if power % 1 else 0.0
