@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container, Hashable, Sequence
 from copy import copy
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Generic, NoReturn, Self, TypeVar
@@ -178,6 +178,21 @@ class Unlisted(Generic[T]):
     """An option that the listing of a graph leaves out, since the label says what it is."""
 
     value: T
+
+    def __str__(self) -> str:
+        return ""
+
+
+class Structural:
+    """An option that is interchangeable with any other that has an equal ``key``."""
+
+    key: Hashable
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Structural) and self.key == other.key
+
+    def __hash__(self) -> int:
+        return hash(self.key)
 
     def __str__(self) -> str:
         return ""

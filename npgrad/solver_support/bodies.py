@@ -89,6 +89,10 @@ class Body:
         guards += [x for x in graph.equations if x.op is expect_type and x.inputs[0] in masked]
         self._guards = _pruned(graph, [], guards) if guards else None
         self.unguarded = _pruned(graph, graph.outputs)
+        # The types of the arguments.
+        self.signature = tuple(
+            (x.shape, x.dtype) if x.is_array else x.kind for x in graph.inputs[shared:]
+        )
         self.patterns: list[Any] = []
         self._labelling: Labelling | None = None
         self._compiled: dict[Hashable, _Chunked] = {}

@@ -14,15 +14,14 @@ from npgrad.autodiff.masked_pass import distrust
 from npgrad.capture.call_hooks import call
 from npgrad.capture.opaque_calls import release_loans
 from npgrad.capture.shadow_buffers import INERT, involved, resolve
+from npgrad.compiler.tracing.trace import Trace
 from npgrad.core import forks
 from npgrad.core.context import context
 from npgrad.core.escape_guards import remember
-from npgrad.core.interfaces import is_array_stand_in
 from npgrad.core.operands import as_array
 from npgrad.core.registry import register
 from npgrad.core.tape import Tape, next_order
 from npgrad.core.values import Value, raw, snapshot
-from npgrad.core.wrapper import Wrapper
 from npgrad.device.cpu import CPU
 from npgrad.device.cuda import warn_of_host_trip
 from npgrad.device.registry import device_of
@@ -30,7 +29,8 @@ from npgrad.dispatch import Op, to_host
 from npgrad.errors import GradientWarning, NonDifferentiableError, warn
 from npgrad.numpy_api.define import arrays_in, replace_arrays
 from npgrad.numpy_api.rule_support import as_constant
-from npgrad.solver_support.recorded import Recorded
+from npgrad.solver_support.operation import as_operation
+from npgrad.solver_support.recorded import Recorded, WithArguments, marked_like
 from npgrad.solver_support.switches import tapes_of, watching
 
 _C_FUNCTION = ctypes.CFUNCTYPE(None).__mro__[1]
@@ -46,32 +46,6 @@ def solves() -> int:
 def is_c_function(f: Any) -> bool:
     """Whether ``quad`` calls a function without Python."""
     return isinstance(f, _C_FUNCTION)
-
-
-def _marked_like(f: Any, callback: Any) -> Any:
-    """Give a function the attributes by which ``f`` describes an event."""
-    for name in ("terminal", "direction"):
-        if hasattr(f, name):
-            setattr(callback, name, getattr(f, name))
-    return callback
-
-
-class WithArguments(Wrapper):
-    """A callback with the extra arguments that its solver passes on. It joins a list of numbers."""
-
-    def __init__(
-        self, f: Any, args: tuple[Any, ...], kwargs: dict[str, Any], ordered: Any = None
-    ) -> None:
-        self._f, self._args, self._kwargs, self._ordered = f, args, kwargs, ordered
-
-    def __call__(self, *point: Any) -> Any:
-        point = self._ordered(*point) if self._ordered else point
-        result = resolve(call(self._f, *point, *self._args, **self._kwargs))
-        is_vector = type(result) in (list, tuple) and len({np.shape(raw(y)) for y in result}) == 1
-        return as_array(result) if is_vector or is_array_stand_in(result) else result
-
-    def _reachable(self) -> tuple[Any, ...]:
-        return self._f, *self._args, *self._kwargs.values()
 
 
 class Solve:
@@ -132,6 +106,9 @@ class Solve:
 
         The levels keep recording, since what it caches or writes must not lose its gradient.
         """
+        if isinstance(f, Recorded):
+            point = [np.array(x) if isinstance(x, list | tuple) else x for x in args]
+            return self.recorded(f).at(*point)[1]
         start = next_order()
         with watching() as deciding:
             result = self.constant(call(f, *args, **kwargs))
@@ -151,6 +128,8 @@ class Solve:
 
     def recorded(self, f: Any, ordered: Callable[..., Any] | None = None) -> Recorded:
         """Return ``f`` as a function of the solver's own arguments, which is traced and replayed."""
+        if isinstance(f, Recorded):
+            f = f.reordered(ordered) if ordered else f
         if id(f) not in self._recorded:
             is_new = not isinstance(f, Recorded)
             self._recorded[id(f)] = (
@@ -168,11 +147,11 @@ class Solve:
         def callback(*args: Any) -> Any:
             return value(plain, *args[: len(args) - len(extra)])
 
-        return _marked_like(f, callback)
+        return marked_like(f, callback)
 
     def close(self) -> None:
         """The call has ended."""
-        for recorded in self._recorded.values():
+        for recorded in () if self.is_one_operation else self._recorded.values():
             recorded.close()
 
     def include(self, recorded: Recorded) -> None:
@@ -193,7 +172,7 @@ class Solve:
         def callback(*args: Any, **kwargs: Any) -> Any:
             return self.plain_call(f, *args, **kwargs)
 
-        return _marked_like(f, callback)
+        return marked_like(f, callback)
 
     @forks.cached_property
     def args(self) -> tuple[Any, ...]:
@@ -287,9 +266,6 @@ def _handle(
     *args: Any,
     **kwargs: Any,
 ) -> Any:
-    context.counts.solves += 1
-    if context.trace is not None:
-        context.trace.abandon(f"it calls {name}, whose steps depend on the data")
     if any(device_of(raw(x)) is not CPU for x in arrays_in((args, kwargs))):
         warn_of_host_trip(name)
         args, kwargs = replace_arrays((args, kwargs), to_host)
@@ -299,8 +275,23 @@ def _handle(
         bound = None
     if bound is None:
         return func(*args, **kwargs)
+    solve, trace = Solve(func, name, bound), context.trace
+    if isinstance(trace, Trace) and trace.active:
+
+        def run(arguments: dict[str, Any]) -> Any:
+            again = Solve(func, name, inspect.BoundArguments(signature, arguments))  # type: ignore[arg-type]
+            again.is_one_operation, again.args = True, ()
+            return _solved(rule, again)
+
+        extra = solve.args if "args" in signature.parameters else ()
+        for result in as_operation(trace, name, run, bound.arguments, extra):
+            return result
+    return _solved(rule, solve)
+
+
+def _solved(rule: Callable[[Solve], Any], solve: Solve) -> Any:
+    context.counts.solves += 1
     context.open_solves += 1
-    solve = Solve(func, name, bound)
     try:
         return rule(solve)
     finally:

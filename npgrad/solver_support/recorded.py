@@ -2,23 +2,31 @@
 
 from __future__ import annotations
 
+import inspect
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
+from npgrad.capture.call_hooks import call
+from npgrad.capture.shadow_buffers import resolve
 from npgrad.compiler.ir.evaluate import evaluate
 from npgrad.compiler.ir.guards import GuardFailed
 from npgrad.compiler.tracing.trace import Trace
 from npgrad.core.context import attempted, context
+from npgrad.core.interfaces import is_array_stand_in
+from npgrad.core.operands import as_array
 from npgrad.core.values import raw
+from npgrad.core.wrapper import Wrapper
 from npgrad.errors import GradientLostError, NonDifferentiableError
 from npgrad.solver_support.branches import Branch, Outcome, trace_branch
 
 WARM_UP_CALLS = 2  # So many calls may change something outside, as they would to fill a cache.
 OUTSIDE_DOMAIN = (ArithmeticError, ValueError, LookupError, AssertionError)
 REFUSALS = (GradientLostError, NonDifferentiableError)
+_MARKS = "terminal", "direction", "__signature__"
 Point = Sequence[Any]
 
 
@@ -38,6 +46,32 @@ def _signature(point: Point) -> Hashable:
     return tuple([(x.shape, x.dtype) if type(x) is np.ndarray else type(x) for x in point])
 
 
+def marked_like(f: Any, callback: Any) -> Any:
+    """Give a function the attributes that solvers read of ``f``."""
+    for name in _MARKS:
+        if hasattr(f, name):
+            setattr(callback, name, getattr(f, name))
+    return callback
+
+
+class WithArguments(Wrapper):
+    """A callback with the extra arguments that its solver passes on. It joins a list of numbers."""
+
+    def __init__(
+        self, f: Any, args: tuple[Any, ...], kwargs: dict[str, Any], ordered: Any = None
+    ) -> None:
+        self._f, self._args, self._kwargs, self._ordered = f, args, kwargs, ordered
+
+    def __call__(self, *point: Any) -> Any:
+        point = self._ordered(*point) if self._ordered else point
+        result = resolve(call(self._f, *point, *self._args, **self._kwargs))
+        is_vector = type(result) in (list, tuple) and len({np.shape(raw(y)) for y in result}) == 1
+        return as_array(result) if is_vector or is_array_stand_in(result) else result
+
+    def _reachable(self) -> tuple[Any, ...]:
+        return self._f, *self._args, *self._kwargs.values()
+
+
 class Recorded:
     """A function of arrays and numbers, which is traced once for each of its branches.
 
@@ -54,25 +88,44 @@ class Recorded:
     def __init__(self, f: Callable[..., Any] | None, outer: Trace | None = None) -> None:
         self._f, self._outer = f, outer
         self.branches: list[Branch] = []
-        self.is_pure = self.is_traceable = True
+        self.is_pure = True
         self._by_signature: dict[Hashable, list[Branch]] = defaultdict(list)
         self._by_first_argument: dict[Hashable, list[Branch]] = defaultdict(list)
+        self._reordered: Recorded | None = None
         self._fixed, self._warm_up_calls = 0, WARM_UP_CALLS
+
+    def marked_like(self, f: Any) -> Recorded:
+        with suppress(TypeError, ValueError):  # curve_fit counts the parameters.
+            self.__signature__ = inspect.signature(f)
+        return marked_like(f, self)
+
+    def reordered(self, ordered: Callable[..., Any]) -> Recorded:
+        """Return the same callback as a function of what ``ordered`` turns into its arguments."""
+        if self._reordered is None:
+            f = self._f and WithArguments(self._f, (), {}, ordered)
+            self._reordered = Recorded(f, self._outer)
+        return self._reordered
 
     def with_shared(self, values: Iterator[Any]) -> Recorded:
         """Return a copy whose branches read the next of some values, and which traces no more."""
-        other = Recorded(None)
-        for signature, branches in self._by_signature.items():
-            for old in sorted(branches, key=self.branches.index):
-                new = Branch(old.body, [next(values) for _ in old.shared], old.tree, old.leaves)
-                other.branches.append(new)
-                other._by_signature[signature].append(new)
+        other = marked_like(self, Recorded(None))
+        for old in self.branches:
+            new = Branch(old.body, [next(values) for _ in old.shared], old.tree, old.leaves)
+            other.branches.append(new)
+            other._by_signature[old.body.signature].append(new)
+        other._reordered = self._reordered and self._reordered.with_shared(values)
         return other
 
     def shared(self) -> list[Any]:
         """List what the branches read, in the order in which ``with_shared`` takes it."""
-        lists = [sorted(each, key=self.branches.index) for each in self._by_signature.values()]
-        return [x for branches in lists for branch in branches for x in branch.shared]
+        own = [x for branch in self.branches for x in branch.shared]
+        return own + self._reordered.shared() if self._reordered else own
+
+    def key(self) -> Hashable:
+        """Return something that is equal for callbacks which differ only in what they read."""
+        branches = [(x.body, repr(x.tree), *x.leaves) for x in self.branches]
+        marks = [repr(getattr(self, name, None)) for name in _MARKS]
+        return *branches, *marks, self._reordered and self._reordered.key()
 
     def close(self) -> None:
         """Trace no more, since the callback may read other values from now on."""
@@ -96,6 +149,8 @@ class Recorded:
         if self._f is None:
             raise GuardFailed
         outcome = trace_branch(self._f, point, self._outer, self._fixed)
+        if self._outer is not None and not outcome.is_pure and outcome.error is None:
+            raise Untraceable
         if (branch := outcome.branch) is None:
             return outcome
         self.branches.append(branch)
@@ -105,21 +160,21 @@ class Recorded:
             self._by_signature[_signature(point)].insert(0, branch)
         return outcome
 
-    def value(self, call: Callable[..., Any], *point: Any) -> Any:
-        """Return what the plain ``call`` would, and have its effects if it has any."""
+    def value(self, plain: Callable[..., Any], *point: Any) -> Any:
+        """Return what the plain call would, and have its effects if it has any."""
         if not (self.is_pure and context.compiles):
-            return call(*point)
+            return plain(*point)
         if found := self._replayed(point):
             return found[0].result(found[1])
         if not all(map(_is_real_data, point)):
-            return call(*point)
+            return plain(*point)
         outcome = self._trace(point)
         if not outcome.is_pure or outcome.branch.body.is_pinned:  # type: ignore[union-attr]
             self._warm_up_calls -= 1
             self.is_pure = self._warm_up_calls > 0 and not outcome.is_void
             if outcome.branch is not None:
                 self._forget(outcome.branch)
-        return call(*point) if outcome.is_void else outcome.result
+        return plain(*point) if outcome.is_void else outcome.result
 
     def _forget(self, branch: Branch) -> None:
         self.branches.remove(branch)

@@ -31,7 +31,7 @@ _GENERIC_PRIMITIVES = frozenset(
     "np.broadcast_to np.reshape np.transpose np.concatenate pack np.matmul np.dot einsum_pair "
     "np.cumsum last_writers constant_call constant_call_with_results expect_type length_of "
     "as_variable np.interp scipy.special.logsumexp scipy.special.softmax "
-    "scipy.special.log_softmax".split()
+    "scipy.special.log_softmax solver".split()
 )
 
 

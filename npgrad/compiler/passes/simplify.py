@@ -11,7 +11,7 @@ from npgrad.compiler.ir.graph import Equation, Graph, Var
 from npgrad.compiler.ir.inference import inferred
 from npgrad.compiler.ir.verify import verified
 from npgrad.compiler.passes.dead_code import without_dead_code
-from npgrad.core.primitive import PRIMITIVES, Primitive
+from npgrad.core.primitive import PRIMITIVES, Primitive, Structural
 from npgrad.core.region import Region
 from npgrad.core.values import PYTHON_NUMBERS, SCALAR_TYPES
 from npgrad.device.registry import named
@@ -32,7 +32,7 @@ def simplify(graph: Graph) -> Graph:
 
 def options_key(obj: Any) -> Any:
     """A hashable stand-in for options, equal only if they are interchangeable."""
-    if type(obj) in (int, str, type(None)):
+    if type(obj) in (int, str, type(None)) or isinstance(obj, Structural):
         return obj
     if isinstance(obj, tuple | list):
         return (type(obj), *map(options_key, obj))

@@ -29,7 +29,8 @@ _GENERIC_FILES = tuple(
         "dispatch.py core/ memory/ numpy_api/protocols autodiff/ transforms/ compiler/tracing/ "
         "vjp_rules/arithmetic vjp_rules/basics vjp_rules/creation vjp_rules/einsum "
         "vjp_rules/elementwise vjp_rules/linalg/norms vjp_rules/matmul vjp_rules/moments "
-        "vjp_rules/reductions vjp_rules/slopes vjp_rules/scipy/special/logsumexp"
+        "vjp_rules/reductions vjp_rules/slopes vjp_rules/scipy/special/logsumexp "
+        "solver_support/opaque"
     ).split()
 )
 _GENERIC_FUNCTIONS = {

@@ -1,0 +1,224 @@
+"""The call of a solver as one operation of a trace.
+
+Its callbacks are recorded, and all that they read becomes an operand. A replay runs the solver's
+rule again, with the recorded callbacks in place of the user's. A callback that takes a new branch
+fails like any other guard.
+"""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Hashable, Iterator
+from typing import Any
+
+import numpy as np
+
+from npgrad.capture.shadow_buffers import resolve
+from npgrad.compiler.ir.guards import GuardFailed
+from npgrad.compiler.tracing.trace import Trace
+from npgrad.core.context import refusal_undoer, untraced
+from npgrad.core.interfaces import is_array_stand_in
+from npgrad.core.values import SCALAR_TYPES, Value, is_differentiated, live_nodes, raw, snapshot
+from npgrad.dispatch import record
+from npgrad.numpy_api.rule_support import as_constant
+from npgrad.solver_support.opaque import Function, opaque_call
+from npgrad.solver_support.recorded import Recorded, Untraceable, WithArguments
+
+Arguments = dict[str, Any]
+_WITHOUT_EXTRA_ARGUMENTS = {"loss", "constraints"}
+_FIXED = (str, bytes, type(None), type, range, np.dtype)
+
+
+class _Hole:
+    """Where an array or a number was."""
+
+
+class _Unsupported(Exception):
+    """The call has an argument or a result that no graph can hold."""
+
+
+def _mapped(obj: Any, f: Callable[[Any], Any]) -> Any:
+    """Copy a nest of containers and of SciPy's objects, with ``f`` of each leaf."""
+    if isinstance(obj, list | tuple):
+        return getattr(obj, "_make", type(obj))([_mapped(x, f) for x in obj])
+    if isinstance(obj, dict):
+        result = copy.copy(obj)
+        result.update({key: _mapped(x, f) for key, x in obj.items()})
+        return result
+    if type(obj).__module__.startswith("scipy.") and hasattr(obj, "__dict__"):
+        result = copy.copy(obj)
+        vars(result).update(_mapped(vars(obj), f))
+        return result
+    return f(obj)
+
+
+def _key(obj: Any) -> Hashable:
+    """Describe a nest whose data has been taken out."""
+    if isinstance(obj, list | tuple):
+        return type(obj), *map(_key, obj)
+    if isinstance(obj, dict):
+        return type(obj), *[(name, _key(x)) for name, x in obj.items()]
+    if isinstance(obj, Recorded):
+        return obj.key()
+    if type(obj).__module__.startswith("scipy.") and hasattr(obj, "__dict__"):
+        return type(obj), _key(vars(obj))
+    return (type(obj), repr(obj)) if type(obj) in SCALAR_TYPES else obj
+
+
+def _is_array(x: Any) -> bool:
+    return isinstance(x, Value) or (type(x) is np.ndarray and x.dtype.kind in "fibcu")
+
+
+def _hollowed(result: Any) -> tuple[Any, list[Any]]:
+    """Take the data out of a result. A bool stays, since Python may test it with ``is``."""
+    leaves: list[Any] = []
+
+    def take(y: Any) -> Any:
+        if _is_array(y) or type(y) in SCALAR_TYPES - {bool, np.bool_}:
+            leaves.append(y)
+            return _Hole
+        if not isinstance(y, (*_FIXED, bool, np.bool_)):
+            raise _Unsupported(f"returns a {type(y).__name__}")
+        return y
+
+    return _mapped(result, take), leaves
+
+
+def _filled(nest: Any, values: Iterator[Any]) -> Any:
+    def fill(x: Any) -> Any:
+        return next(values) if x is _Hole else x.with_shared(values) if type(x) is Recorded else x
+
+    return _mapped(nest, fill)
+
+
+def _with_recorded_callbacks(
+    trace: Trace, arguments: Arguments, extra: tuple[Any, ...]
+) -> Arguments:
+    """Replace each function by one that is recorded, and that has the extra arguments in it."""
+    arguments = dict(arguments)
+    keywords = (arguments.pop("kwargs", None) or {}) if "x0" in arguments else {}
+    if arguments.pop("callback", None) is not None or callable(arguments.get("workers")):
+        raise _Unsupported("has a callback= or workers=")
+    arguments.pop("args", None)
+
+    def converted(x: Any, args: tuple[Any, ...], kwargs: Arguments) -> Any:
+        x = resolve(x._as_operand() if is_array_stand_in(x) else x)
+        if _is_array(x) or isinstance(x, _FIXED) or type(x) in SCALAR_TYPES:
+            return x
+        if callable(x):
+            return Recorded(WithArguments(x, args, kwargs), trace).marked_like(x)
+        if not hasattr(x, "__array__") or isinstance(x, np.ndarray):
+            raise _Unsupported(f"is given a {type(x).__name__}")
+        trace.observer.hands_over(x)
+        return np.array(x)
+
+    def constraint(given: Any) -> Any:
+        if not isinstance(given, dict):
+            return _mapped(given, lambda x: converted(x, (), {}))
+        rest = {key: x for key, x in given.items() if key != "args"}
+        return _mapped(rest, lambda x: converted(x, tuple(given.get("args", ())), {}))
+
+    for name, value in arguments.items():
+        if name == "method" and not isinstance(value, _FIXED):
+            raise _Unsupported("has a method of your own")
+        _guard_attributes(trace, value)
+        if name == "constraints":
+            arguments[name] = (
+                list(map(constraint, value))
+                if isinstance(value, list | tuple)
+                else constraint(value)
+            )
+        else:
+            given = ((), {}) if name in _WITHOUT_EXTRA_ARGUMENTS else (extra, keywords)
+            arguments[name] = _mapped(value, lambda x, given=given: converted(x, *given))  # type: ignore[misc]
+    return arguments
+
+
+def _guard_attributes(trace: Trace, value: Any) -> None:
+    """Have the trace guard the attributes of SciPy's objects, which ``_mapped`` reads."""
+    for x in (
+        value.values()
+        if isinstance(value, dict)
+        else value
+        if isinstance(value, list | tuple)
+        else [value]
+    ):
+        if type(x).__module__.startswith("scipy.") and hasattr(x, "__dict__"):
+            for name in vars(x):
+                trace.observer.reads_attribute(x, name)
+
+
+def as_operation(
+    trace: Trace,
+    name: str,
+    run: Callable[[Arguments], Any],
+    arguments: Arguments,
+    extra: tuple[Any, ...],
+) -> list[Any]:
+    """Record the call of a solver, whose rule is ``run``, and return a list of its result.
+
+    If that is not possible, the trace is abandoned and the list is empty.
+    """
+    undo_refusal = refusal_undoer()
+    try:
+        arguments = _with_recorded_callbacks(trace, arguments, extra)
+        with untraced():
+            result = run(_mapped(arguments, lambda x: x))
+        hollow, leaves = _hollowed(result)
+    except _Unsupported as error:
+        trace.abandon(f"it calls {name}, which {error}")
+    except Untraceable:
+        trace.abandon(f"it calls {name} with a function that has effects, or cannot be traced")
+    except Exception as error:  # noqa: BLE001 - the plain call decides whether it is an error.
+        trace.abandon(f"{name} raised {type(error).__name__}")
+    else:
+        if not trace.obstacle:
+            outputs = _recorded_call(trace, name, run, arguments, _key(hollow), leaves)
+            return [_filled(hollow, iter(outputs))]
+    trace.active = False
+    undo_refusal()
+    return []
+
+
+def _recorded_call(
+    trace: Trace,
+    name: str,
+    run: Callable[[Arguments], Any],
+    arguments: Arguments,
+    form: Hashable,
+    leaves: list[Any],
+) -> list[Any]:
+    operands: list[Any] = []
+
+    def take(x: Any) -> Any:
+        if type(x) is Recorded:
+            operands.extend(x.shared())
+            return x.with_shared(iter([None] * len(x.shared())))
+        if _is_array(x):
+            operands.append(x)
+            return _Hole
+        return x
+
+    template = _mapped(arguments, take)
+
+    def replay(*values: Any) -> list[Any]:
+        hollow, found = _hollowed(run(_filled(template, iter(values))))
+        if _key(hollow) != form:
+            raise GuardFailed
+        return found
+
+    results = [snapshot(raw(y)) for y in leaves]
+    if not any(map(live_nodes, operands)):
+        return results
+    moving = tuple(i for i, x in enumerate(operands) if is_differentiated(x))
+    function = Function(replay, (name, _key(template), form), moving)
+    outputs = record(opaque_call.labelled(name), operands, {"function": function}, results)
+    if moving and not all(map(is_differentiated, leaves)):
+        for x in (x for x in operands if not is_differentiated(x)):
+            trace.assume_constant(x)
+        # What is plain data without a trace stays so, for code that takes nothing else.
+        return [
+            y if is_differentiated(x) else as_constant(y)
+            for x, y in zip(leaves, outputs, strict=True)
+        ]
+    return outputs
