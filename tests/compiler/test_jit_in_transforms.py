@@ -320,7 +320,9 @@ def test_a_part_without_a_derivative_matters_only_if_it_is_used():
     box = npgrad.primitive(np.cos)
     check(lambda jit: (lambda f: lambda x: f(x)[0])(jit(lambda x: (x @ x, box(x)))))
     special = pytest.importorskip("scipy.special")
-    check(lambda jit: (lambda f: lambda x: f(x)[0])(jit(lambda x: (x @ x, special.jv(x, 1.0)))))
+    check(
+        lambda jit: (lambda f: lambda x: f(x)[0])(jit(lambda x: (x @ x, special.zeta(2 + x * x))))
+    )
 
 
 @pytest.mark.parametrize("outside", [True, False], ids=["around it", "inside it"])

@@ -17,7 +17,7 @@ from npgrad import nn
 from npgrad.core import registry
 from tests.compiler.kit import native
 
-pytest.importorskip("mpmath")
+mp = pytest.importorskip("mpmath")
 
 from tests.vjp_rules.precision import kit, rows_numpy, rows_python, rows_special  # noqa: E402
 
@@ -131,6 +131,24 @@ def test_a_dominant_logit_in_both_modes(library, wrap):
         for _ in range(2):
             np.testing.assert_allclose(reverse(z), [small.sum(), *-small], rtol=1e-12)
             np.testing.assert_allclose(forward(z), small.sum(), rtol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("name", "reference", "parameters"),
+    [
+        ("jv", "besselj", (-3.0,)),
+        ("kv", "besselk", (0.25,)),
+        ("hankel1", "hankel1", (-3.5,)),
+        ("hyp0f1", "hyp0f1", (-1.5,)),
+        ("hyp1f1", "hyp1f1", (-2.0, 1.25)),
+        ("hyp2f1", "hyp2f1", (0.5, 1.25, 2.5)),
+    ],
+)
+def test_a_real_parameter_at_complex_points(name, reference, parameters):
+    points, (first, *rest) = np.array([0.5 + 0.875j, 3 - 0.125j, -20 + 2j]), parameters
+    got = npgrad.jvp(lambda a: getattr(special, name)(a, *rest, points), (first,), (1.0,))[1]
+    want = [mp.diff(lambda a, z=z: getattr(mp, reference)(a, *rest, z), first) for z in points]
+    np.testing.assert_allclose(got, np.array(want, complex), rtol=1e-9)
 
 
 def test_too_many_degrees_of_freedom_are_loud():

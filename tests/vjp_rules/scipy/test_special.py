@@ -54,8 +54,7 @@ def test_complete_elliptic_integral_has_a_curvature_at_zero():
 @pytest.mark.parametrize(
     ("f", "message"),
     [
-        (lambda v: special.jv(v, 1.0), "scipy.special.jv .* argument v"),
-        (lambda b: special.hyp1f1(1.0, b, 1.0), "scipy.special.hyp1f1 .* argument b"),
+        (lambda n: special.eval_legendre(n, 0.5), "scipy.special.eval_legendre .* argument n"),
         (lambda n: special.polygamma(n, 1.0), "scipy.special.polygamma .* argument n"),
         (lambda x: special.zeta(x), "scipy.special.zeta .* argument x"),
     ],
@@ -63,6 +62,33 @@ def test_complete_elliptic_integral_has_a_curvature_at_zero():
 def test_refusals(f, message):
     with pytest.raises(npgrad.NonDifferentiableError, match=message):
         npgrad.grad(f)(2.0)
+
+
+@pytest.mark.parametrize(
+    ("f", "at"),
+    [
+        (lambda a: special.hyp1f1(a, -2.0, 0.5), -1.0),  # Any other a has a pole here.
+        (lambda v: special.jv(v, 0.0), 0.0),
+        (lambda v: special.iv(v, -1.0), 2.0),  # Other orders have no real value here.
+        (lambda b: special.hyperu(-1 + 1e-9, b, 0.2), 47.0),  # Every formula cancels.
+    ],
+)
+def test_a_parameter_without_an_accurate_slope_is_loud(f, at):
+    with pytest.warns(npgrad.GradientWarning) as caught:
+        assert np.isnan(npgrad.grad(f)(at))
+    assert "could not be computed to 7 digits" in str(caught[0].message)
+
+
+@pytest.mark.parametrize("side", [0.0, -0.0])
+@pytest.mark.parametrize("x", [1.05, 1.9, 30.0])
+@pytest.mark.parametrize("c", [1.9, 2.0])
+def test_hyp2f1_keeps_the_side_of_its_cut(side, x, c):
+    assert_slope(lambda a: special.hyp2f1(a, 0.7, a + c - 0.3, complex(x, side)), 0.3, 1e-3)
+
+
+@pytest.mark.parametrize("f", [special.jvp, special.yvp, special.ivp, special.kvp, special.h1vp])
+def test_slopes_of_bessel_functions_in_their_order(f):
+    assert_slope(lambda v: f(v + np.array([0, 0.5, -3]), 1.7) + f(v, 2.5, n=2), 1.0, 1e-3)
 
 
 def test_rules_load_when_scipy_wraps_its_ufuncs():

@@ -28,6 +28,15 @@ def captured(func, *args, dtypes=DOUBLE, **kwargs):
     return Case(func, *args, via=via, dtypes=dtypes, host_only=True, **kwargs)
 
 
+def in_plane(func, *parameters):
+    """With real parameters and a complex point."""
+
+    def via(*args):
+        return func(*args[:-2], args[-2] + 1j * args[-1])
+
+    return Case(func, *parameters, positive(2), positive(), via=via, dtypes=DOUBLE)
+
+
 ROWS = [
     Case(special.gammaln, each(positive(2, 3), positive()), orders=3),
     Case(special.digamma, positive(3)),
@@ -48,15 +57,17 @@ ROWS = [
     ufuncs("gammaincinv gammainccinv chdtri stdtrit", uniform(2, 4, 2), UNIT),
     ufuncs("betainc betaincc betaincinv betainccinv fdtr fdtrc fdtri", uniform(2, 4), SHAPE, UNIT),
     ufuncs("pdtr pdtrc yn kn expn", ORDERS, positive(2)),
-    ufuncs("kv kve", real(2), positive(2)),
-    ufuncs("jv yv iv hankel1 hankel2 hankel1e hankel2e hyp0f1", 1.3, positive(2)),
-    ufuncs("jve yve ive", 1.3, positive(2), dtypes=DOUBLE + COMPLEX),
+    ufuncs("jv yv iv kv kve jve yve ive hankel1 hankel2 hankel1e hankel2e", real(2), positive(2)),
+    ufuncs("jve yve ive", 1.3, positive(2), dtypes=COMPLEX),
+    *[in_plane(f, real(2)) for f in (special.jve, special.ive, special.kv, special.hankel2e)],
     ufuncs("ellipkinc ellipeinc ellipj", given([0.7, -4.0]), UNIT),
     ufuncs("elliprf elliprd elliprg", positive(2), positive(), positive()),
     ufuncs("elliprj", positive(2), positive(), positive(), positive()),
     ufuncs("voigt_profile", real(2), given([0.01, 0.8]), positive()),
-    ufuncs("hyp1f1 hyperu", 0.7, 1.6, positive(2)),
-    ufuncs("hyp2f1", 0.7, 1.6, 2.2, uniform(-0.5, 0.5, 2)),
+    ufuncs("hyp0f1", positive(), real(2)),
+    ufuncs("hyp1f1 hyperu", real(), uniform(0.2, 0.8), positive(2)),
+    ufuncs("hyp2f1", real(), real(2), positive(), uniform(-0.3, 0.3, 2)),
+    in_plane(special.hyp1f1, real(), positive()),
     ufuncs("eval_legendre eval_chebyt eval_chebyu eval_laguerre", ORDERS, real(2)),
     ufuncs("eval_hermite eval_hermitenorm", ORDERS, real(2)),
     ufuncs("eval_genlaguerre eval_gegenbauer", ORDERS, 0.7, real(2)),

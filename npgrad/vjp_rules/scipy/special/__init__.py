@@ -5,6 +5,7 @@ from npgrad.vjp_rules.scipy.special import (  # noqa: F401 - importing registers
     error,
     gamma,
     harmonics,
+    hypergeometric,
     incomplete,
     integrals,
     logistic,

@@ -12,7 +12,9 @@ from npgrad.core.summation import wide
 from npgrad.dispatch import Op
 from npgrad.errors import NonDifferentiableError
 from npgrad.numpy_api.define import composite
+from npgrad.vjp_rules.scipy.special import bessel_orders
 from npgrad.vjp_rules.scipy.special import names as special
+from npgrad.vjp_rules.scipy.special.accuracy import times
 from npgrad.vjp_rules.scipy.special.asymptotic import bessel_rate, is_far
 from npgrad.vjp_rules.scipy.special.common import contract, define, define_several, no_derivative
 from npgrad.vjp_rules.slopes import Formula, double, with_rules
@@ -65,24 +67,55 @@ define(special.k0e, lambda g, x, out: g * _scaled_slope(special.kve, 0, x, out, 
 define(special.k1e, lambda g, x, out: g * _scaled_slope(special.kve, 1, x, out, 1))
 
 
+def _damping(g: Any, z: Any, out: Any, name: str) -> Any:
+    """What the scaling of ``ive``, ``jve`` or ``yve`` adds to the cotangent of a complex ``z``."""
+    change = np.real(g * out)
+    return -change * _sign(np.real(z)) if name == "ive" else 1j * change * _sign(np.imag(z))
+
+
+def _derivative_in_z(g: Any, v: Any, z: Any, out: Any, name: str, in_v: int, in_z: int) -> Any:
+    smooth = times(g, in_order(name, v, z, in_v, in_z + 1))
+    is_damped = name in ("ive", "jve", "yve") and np.iscomplexobj(z)
+    return smooth + _damping(g, z, out, name) if is_damped else smooth
+
+
+_derivative: Op = Op(
+    "bessel_derivative",
+    bessel_orders.derivative,
+    lambda g, v, z, name, in_v, in_z: times(g, in_order(name, v, z, in_v + 1, in_z)),
+    _derivative_in_z,
+    structure=Elementwise(),
+    host_only=True,
+)
+
+
+def in_order(name: str, v: Any, z: Any, in_v: int = 1, in_z: int = 0) -> Any:
+    """A derivative of the Bessel function of this name in its order, and perhaps in ``z`` too."""
+    return _derivative.labelled(f"scipy.special.{name}")(v, z, name=name, in_v=in_v, in_z=in_z)
+
+
+def _define_with_order(f: np.ufunc, in_z: Formula) -> None:
+    define(f, lambda g, x, y: times(g, in_order(f.__name__, x, y)), in_z)
+
+
 def _define_cylinder(f: np.ufunc) -> None:
     """A function with the recurrence of J."""
-    define(f, "v", lambda g, x, y: g * _difference(f, x, y))
+    _define_with_order(f, lambda g, x, y: g * _difference(f, double(x), y))
 
 
 def _define_hankel(f: np.ufunc, turn: complex) -> None:
     """The same, times ``exp(-turn * z)``."""
-    define(f, "v", lambda g, x, y, out: g * _scaled_slope(f, x, y, out, turn))
+    _define_with_order(f, lambda g, x, y, out: g * _scaled_slope(f, x, y, out, turn))
 
 
 def _define_damped(f: np.ufunc) -> None:
     """One like J, times ``exp(-abs(z.imag))``, which is not holomorphic."""
 
     def rule(g: Any, x: Any, y: Any, out: Any) -> Any:
-        smooth = g * _difference(f, x, y)
-        return smooth + 1j * np.real(g * out) * _sign(np.imag(y)) if np.iscomplexobj(y) else smooth
+        smooth = g * _difference(f, double(x), y)
+        return smooth + _damping(g, y, out, f.__name__) if np.iscomplexobj(y) else smooth
 
-    define(f, "v", rule)
+    _define_with_order(f, rule)
 
 
 for _f in (special.jv, special.yv, special.hankel1, special.hankel2):
@@ -93,43 +126,28 @@ _define_damped(special.jve)
 _define_damped(special.yve)
 define(special.yn, "n", lambda g, x, y: g * _difference(special.yv, np.trunc(x), y))
 define(special.kn, "n", lambda g, x, y: g * -_mean(special.kv, np.trunc(x), y))
-define(special.iv, "v", lambda g, x, y: g * _mean(special.iv, x, y))
+
+# The slopes of the two neighbours in v cancel around order 0.
+_iv_in_x: Formula = with_rules(
+    lambda v, x: _mean(special.iv, double(v), x),
+    lambda g, x, y: times(g, in_order("iv", x, y, in_z=1)),
+    lambda g, x, y: g * _mean(_iv_in_x, double(x), y),
+)
+_define_with_order(special.iv, lambda g, x, y: g * _iv_in_x(x, y))
 
 
 def _ive_vjp(g: Any, x: Any, y: Any, out: Any) -> Any:
     if np.iscomplexobj(y):
-        return g * _mean(special.ive, x, y) - np.real(g * out) * _sign(np.real(y))
+        return g * _mean(special.ive, x, y) + _damping(g, y, out, "ive")
     return g * _scaled_slope(special.ive, x, y, out, -1)
 
 
-define(special.ive, "v", _ive_vjp)
-
-
-def _kve_derivative_fn(v: Any, x: Any, *, in_v: int, in_x: int) -> Any:
-    """A derivative of ``kve`` in its order, which is a Matern kernel's smoothness, and in ``x``.
-
-    ``kv`` is the integral of ``cosh(v t) exp(-x cosh t)`` over t > 0. The integrand is even and
-    smooth, so the midpoint rule converges geometrically on the range where it matters.
-    """
-    if np.iscomplexobj(x):
-        raise NonDifferentiableError("scipy.special.kv has no derivative in v for a complex z")
-    v, x = (a.astype(np.float64)[..., None] for a in np.broadcast_arrays(v, x))
-    size, room = np.abs(v), (40 + 4 * (in_v + in_x - 1)) / np.hypot(v, x)
-    start = np.maximum(np.arcsinh(size / x) - room - np.sqrt(2 * room), 0)
-    length = np.arcsinh((size + in_x) / x) + 2 * np.arcsinh(np.sqrt(room / 2)) - start
-    count = max(96, int(4 * np.max(length, initial=0, where=np.isfinite(length))))
-    total: Any = 0.0
-    for nodes in np.split((np.arange(count) + 0.5) / count, 1 if v.size < 1000 else count):
-        t = start + length * nodes
-        mirror, drop = np.expm1(-2 * size * t), -2 * np.sinh(t / 2) ** 2
-        both = -np.sign(v) * mirror if in_v % 2 else 2 + mirror
-        total = total + np.sum(t**in_v * drop**in_x * both * np.exp(size * t + x * drop), axis=-1)
-    return total * length[..., 0] / (2 * count)
+_define_with_order(special.ive, _ive_vjp)
 
 
 _kve_derivative: Op = Op(
     "kve_derivative",
-    _kve_derivative_fn,
+    bessel_orders.kve_derivative,
     lambda g, v, x, in_v, in_x: g * _kve_derivative(v, x, in_v=in_v + 1, in_x=in_x),
     lambda g, v, x, in_v, in_x: g * _kve_derivative(v, x, in_v=in_v, in_x=in_x + 1),
     structure=Elementwise(),
@@ -138,12 +156,12 @@ _kve_derivative: Op = Op(
 )
 
 
-def _kve_in_order(v: Any, x: Any) -> Any:
+def kve_in_order(v: Any, x: Any) -> Any:
     return _kve_derivative(v, x, in_v=1, in_x=0)
 
 
 def _kv_in_both(v: Any, x: Any) -> Any:
-    return (_kve_derivative(v, x, in_v=1, in_x=1) - _kve_in_order(v, x)) * np.exp(-x)
+    return (_kve_derivative(v, x, in_v=1, in_x=1) - kve_in_order(v, x)) * np.exp(-x)
 
 
 # The slopes of the two neighbours in v cancel around order 0.
@@ -154,12 +172,12 @@ _kv_in_x: Formula = with_rules(
 )
 define(
     special.kv,
-    lambda g, x, y: g * (_kve_in_order(x, y) * np.exp(-y)),
+    lambda g, x, y: g * (kve_in_order(x, y) * np.exp(-y)),
     lambda g, x, y: g * _kv_in_x(x, y),
 )
 define(
     special.kve,
-    lambda g, x, y: g * _kve_in_order(x, y),
+    lambda g, x, y: g * kve_in_order(x, y),
     lambda g, x, y, out: g * _scaled_slope(special.kve, x, y, out, 1),
 )
 

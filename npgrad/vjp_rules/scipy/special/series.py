@@ -1,4 +1,4 @@
-"""Hypergeometric functions, orthogonal polynomials and Lambert's W."""
+"""Orthogonal polynomials, the dilogarithm and Lambert's W."""
 
 from __future__ import annotations
 
@@ -13,17 +13,6 @@ from npgrad.vjp_rules.scipy.special import names as special
 from npgrad.vjp_rules.scipy.special.common import define, no_derivative
 from npgrad.vjp_rules.scipy.special.names import eval_gegenbauer, eval_genlaguerre, eval_jacobi
 from npgrad.vjp_rules.slopes import power_series
-
-define(special.hyp0f1, "v", lambda g, x, y: g * (special.hyp0f1(x + 1, y) / x))
-define(special.hyp1f1, "a", "b", lambda g, x, y, z: g * (x / y * special.hyp1f1(x + 1, y + 1, z)))
-define(special.hyperu, "a", "b", lambda g, x, y, z: g * (-x * special.hyperu(x + 1, y + 1, z)))
-define(
-    special.hyp2f1,
-    "a",
-    "b",
-    "c",
-    lambda g, x, y, z, w: g * (x * y / z * special.hyp2f1(x + 1, y + 1, z + 1, w)),
-)
 
 
 def _lowered(f: Any, n: Any, *args: Any) -> Any:
