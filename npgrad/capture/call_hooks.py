@@ -155,7 +155,7 @@ def _with_carried_callbacks(f: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 def _by_rule(f: Any, args: tuple[Any, ...]) -> Any:
     """The registered rule for a function that NumPy's protocols do not dispatch."""
-    if registry.entries[f].calls_back:
+    if registry.entries[f].calls_back or (f in registry.hiding and registry.hiding[f](args)):
         return registry.handlers[f]
     if args and f in registry.attributes:
         held = tuple(call(getattr, args[0], name) for name in registry.attributes[f])

@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from importlib import import_module
 from typing import Any, Literal
 
@@ -32,6 +33,8 @@ annotated: dict[int, Any] = {}
 attributes: dict[Any, tuple[str, ...]] = {}
 # Other libraries' classes that may hold tracked values: for an instance, those of its parts.
 holders: dict[type, Callable[[Any], tuple[Any, ...]]] = {}
+# For a function that may be given an object in which tracked values hide: whether it is.
+hiding: dict[Any, Callable[[tuple[Any, ...]], bool]] = {}
 _waiting: dict[str, str] = {}
 
 
@@ -48,6 +51,17 @@ def register(
 def restrict(func: Any, applies: Callable[[tuple[Any, ...]], bool]) -> None:
     """Have capture descend into a Python method, unless its rule ``applies`` to the arguments."""
     conditions[func] = applies
+
+
+def intercept(
+    func: Any, handler: Callable[..., Any], hides: Callable[[tuple[Any, ...]], bool]
+) -> None:
+    """Put ``handler`` before the rule of a solver, which it gets as its first argument.
+
+    It runs only if an argument is tracked, or if ``hides`` says that one may hold tracked values.
+    """
+    handlers[func], hiding[func] = partial(handler, handlers[func]), hides
+    entries[func] = Entry("composite", handlers[func])
 
 
 def register_lazily(library: str, rules: str) -> None:

@@ -237,18 +237,9 @@ def test_a_singular_matrix_warns():
         npgrad.grad(lambda x: linalg.spsolve(sparse.diags(x, format="csc"), LOAD).sum())(X)
 
 
-def changing_operator(x):
-    for k in (1.0, 2.0):
-        x = linalg.cg(linalg.LinearOperator((N, N), lambda v: k * v), x)[0]  # noqa: B023
-    return x
-
-
 @pytest.mark.parametrize(
     ("f", "match"),
     [
-        (changing_operator, "LinearOperator changed"),
-        (lambda x: linalg.cg(linalg.aslinearoperator(sparse.diags(1 + x)), LOAD)[0], None),
-        (lambda x: linalg.cg(linalg.LinearOperator((N, N), (1 + x).__mul__), LOAD)[0], None),
         (lambda x: sparse.diags(x).todense() * LOAD[:, None], "np.matrix"),
         (lambda x: x * sparse.diags(x).sum(axis=0), "np.matrix"),
         (lambda x: np.sum(sparse.diags(x).todense(), axis=0), "np.matrix"),

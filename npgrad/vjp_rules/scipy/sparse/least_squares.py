@@ -15,13 +15,16 @@ from scipy.sparse import linalg
 
 from npgrad.autodiff.masked_pass import distrust
 from npgrad.core.operands import as_array
-from npgrad.core.registry import register, restrict
+from npgrad.core.registry import intercept
 from npgrad.dispatch import Op
 from npgrad.numpy_api.define import refusal
-from npgrad.numpy_api.rule_support import call_library
+from npgrad.numpy_api.rule_support import call_library, tracked_contents
+from npgrad.solver_support.callbacks import Solve, solver
 from npgrad.vjp_rules.scipy._modelled import arguments_of, exactly, value_of
+from npgrad.vjp_rules.scipy.sparse.adjoint import UNSOLVED
 from npgrad.vjp_rules.scipy.sparse.arithmetic import compressed, from_compressed
-from npgrad.vjp_rules.scipy.sparse.solvers import UNSOLVED, as_sparse, is_matrix
+from npgrad.vjp_rules.scipy.sparse.operators import Operator, has_operator
+from npgrad.vjp_rules.scipy.sparse.solvers import as_sparse
 
 _RTOL = 1e-10
 _CONVERGED = (0, 1, 2, 4, 5)  # The values of istop that say so.
@@ -45,41 +48,56 @@ _estimate = Op(
 )
 
 
-def _run(solver: Any, parts: Any, shape: Any, by_rows: bool, given: Any) -> tuple[Any, ...]:
-    a = from_compressed(parts[0], parts[1], parts[2], shape, by_rows)
-    x, stop, steps, *rest = solver(a, **given)
+def _as_arrays(results: tuple[Any, ...]) -> tuple[Any, ...]:
+    x, stop, steps, *rest = results
     return x, np.intp(stop), np.intp(steps), *[np.multiply(part, 1.0) for part in rest]
 
 
+def _run(func: Any, parts: Any, shape: Any, by_rows: bool, given: Any) -> tuple[Any, ...]:
+    return _as_arrays(func(from_compressed(parts[0], parts[1], parts[2], shape, by_rows), **given))
+
+
 def _product(a: Any, b: Any) -> Any:
-    return call_library(operator.matmul, a, b)
+    return tracked_contents(call_library(operator.matmul, a, b))
+
+
+def _normal_matrix(left: Any, right: Any, damp: Any, dtype: Any) -> Any:
+    """``left @ right``, with ``damp**2`` added to its diagonal."""
+    size = left.shape[0]
+    if sparse.issparse(left):
+        ridge = call_library(sparse.diags_array, damp * damp * np.ones(size), format="csr")
+        return call_library(operator.add, _product(left, right), ridge)
+
+    def matvec(v: Any) -> Any:
+        return _product(left, _product(right, v)) + damp * damp * v
+
+    return linalg.LinearOperator((size, size), matvec, dtype=dtype)
 
 
 def _damped_solution(a: Any, b: Any, damp: Any) -> Any:
     """The shortest ``x`` that minimises ``|a x - b|^2 + damp^2 |x|^2``."""
-    adjoint = call_library(call_library(a.transpose).conjugate)
+    if sparse.issparse(a):
+        adjoint = call_library(call_library(a.transpose).conjugate)
+    else:
+        adjoint = call_library(a.adjoint)
     tall = a.shape[0] >= a.shape[1]
-    gram = _product(adjoint, a) if tall else _product(a, adjoint)
-    ridge = call_library(sparse.diags_array, damp * damp * np.ones(min(a.shape)), format="csr")
-    normal = call_library(operator.add, gram, ridge)
+    left, right = (adjoint, a) if tall else (a, adjoint)
+    normal = _normal_matrix(left, right, damp, b.dtype)
     y, _ = call_library(linalg.cg, normal, _product(adjoint, b) if tall else b, rtol=_RTOL)
     return y if tall else _product(adjoint, y)
 
 
-def _least_squares(solver: Any, /, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
-    given = arguments_of(solver, args, kwargs)
-    a = as_sparse(given.pop("A"))
-    *parts, by_rows = compressed(a)
-    x, stop, steps, *rest = value_of(_run, multiple=True)(solver, parts, a.shape, by_rows, given)
-    b, damp = as_array(given["b"]).reshape(-1), given["damp"]
-    start = np.zeros(a.shape[1]) if given["x0"] is None else as_array(given["x0"])
+def _tracked(func: Any, results: Any, a: Any, b: Any, damp: Any, x0: Any) -> tuple[Any, ...]:
+    """SciPy's ``results``, with their derivatives."""
+    x, stop, steps, *rest = results
+    b, start = as_array(b).reshape(-1), np.zeros(a.shape[1]) if x0 is None else as_array(x0)
     model = start + _damped_solution(a, b - _product(a, start), damp)
     # A small problem often meets the limit on the iterations just as it is solved.
     arrived = np.max(np.abs(x - model)) <= 1e-6 * np.max(np.abs(x))
     x = _solution(exactly(x, model), np.isin(stop, _CONVERGED) | arrived)
     residual, moved = b - _product(a, x), x - start
     damped = np.linalg.norm(np.concatenate([residual, damp * moved]))
-    if solver is linalg.lsqr:
+    if func is linalg.lsqr:
         norms = {0: np.linalg.norm(residual), 1: damped, 5: np.linalg.norm(moved)}
     else:
         norms = {0: damped, 4: np.linalg.norm(x)}
@@ -87,6 +105,26 @@ def _least_squares(solver: Any, /, *args: Any, **kwargs: Any) -> tuple[Any, ...]
     return x, int(stop), steps, *rest
 
 
-for _solver in (linalg.lsqr, linalg.lsmr):
-    register(_solver, "composite", functools.partial(_least_squares, _solver))
-    restrict(_solver, is_matrix)
+def _least_squares(func: Any, with_operator: Any, /, *args: Any, **kwargs: Any) -> Any:
+    given = arguments_of(func, args, kwargs)
+    if has_operator((given["A"],)):
+        return with_operator(*args, **kwargs)
+    a = as_sparse(given.pop("A"))
+    *parts, by_rows = compressed(a)
+    results = value_of(_run, multiple=True)(func, parts, a.shape, by_rows, given)
+    return _tracked(func, results, a, given["b"], given["damp"], given["x0"])
+
+
+@solver("scipy.sparse.linalg", linalg.lsqr, linalg.lsmr)
+def _with_operator(solve: Solve) -> tuple[Any, ...]:
+    a = Operator(solve["A"])
+    results = solve.run((), A=a.plain)
+    solve.constant(a(results[0]))  # The solver may have ended before its first product.
+    if not solve.tapes:
+        return results
+    rest = tracked_contents((solve["b"], solve["damp"], solve["x0"]))
+    return _tracked(solve.func, _as_arrays(results), a.given, *rest)
+
+
+for _func in (linalg.lsqr, linalg.lsmr):
+    intercept(_func, functools.partial(_least_squares, _func), has_operator)

@@ -1,3 +1,3 @@
 """``scipy.sparse.linalg``."""
 
-from . import functions, least_squares, solvers  # noqa: F401
+from . import functions, iterative, least_squares, solvers  # noqa: F401

@@ -1,9 +1,7 @@
-"""``scipy.sparse.linalg``: linear systems, by the adjoint system."""
+"""``scipy.sparse.linalg``: direct solvers, by the adjoint system."""
 
 from __future__ import annotations
 
-import functools
-import operator
 from collections.abc import Callable
 from typing import Any, NoReturn
 
@@ -11,29 +9,18 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse import linalg
 
-from npgrad.autodiff.masked_pass import distrust
 from npgrad.core.escape_guards import remember
 from npgrad.core.operands import as_array
-from npgrad.core.registry import register, restrict
 from npgrad.core.values import on_host
 from npgrad.dispatch import Op
-from npgrad.errors import GradientLostError, NonDifferentiableError, warn
+from npgrad.errors import NonDifferentiableError, warn
 from npgrad.numpy_api.define import composite
-from npgrad.numpy_api.rule_support import call_library, needs_derivative
 from npgrad.vjp_rules.scipy.sparse.arithmetic import compressed, from_compressed, outer_at
 from npgrad.vjp_rules.scipy.sparse.entries import (
     Labels,
     converted,
-    plain_indices,
     summed,
 )
-
-UNSOLVED = "cannot be trusted: the solver did not converge. Raise maxiter, or precondition it."
-_ADJOINT_UNSOLVED = (
-    "cannot be trusted: the solver did not converge on the adjoint system. Raise maxiter, or "
-    "precondition it."
-)
-_ADJOINT_RTOL = 1e-10  # If the call gave only an absolute tolerance, which suits only its own b.
 
 
 def as_sparse(a: Any) -> Any:
@@ -41,11 +28,6 @@ def as_sparse(a: Any) -> Any:
         return a
     labels = Labels()
     return labels.fill(sparse.csc_array(labels.of(a)))
-
-
-def is_matrix(args: tuple[Any, ...]) -> bool:
-    """Whether a solver's first argument is a matrix, and not a ``LinearOperator``."""
-    return bool(args) and not hasattr(args[0], "matvec")
 
 
 def _substitute(lu: Any, b: Any, transposed: bool, is_complex: bool) -> Any:
@@ -193,151 +175,3 @@ _factored: Op = Op(
 @composite(linalg.SuperLU.solve)
 def solve_factored(lu: Any, rhs: Any, trans: str = "N") -> Any:
     return _with_trans(lambda b, transposed: _factored(b, lu=lu, transposed=transposed), rhs, trans)
-
-
-def _watched(operator: Any) -> Callable[[], Any]:
-    """A getter for a ``LinearOperator``, whose closure may change before the adjoint needs it."""
-    a = linalg.aslinearoperator(operator)
-    probe = np.cos(np.arange(a.shape[1], dtype=np.result_type(a.dtype, np.float32)))
-    try:
-        before = np.array(a.matvec(probe.copy()))
-    except GradientLostError as error:
-        error.add_note("Only a matrix can hold tracked values here, and not a LinearOperator.")
-        raise
-
-    def get() -> Any:
-        change = np.linalg.norm(a.matvec(probe.copy()) - before)
-        if not change <= 1e3 * np.finfo(probe.dtype).eps * np.linalg.norm(before):
-            raise NonDifferentiableError(
-                "a LinearOperator changed after a system was solved with it, and the adjoint "
-                "system needs it as it was. Bind what its matvec reads, as in lambda v, k=k: ..."
-            )
-        return a
-
-    return get
-
-
-def _operands(a: Any) -> tuple[Any, tuple[Any, Any, Any]]:
-    """An operator as what is fixed about it and its arrays, which a ``LinearOperator`` lacks."""
-    if a is None or hasattr(a, "matvec"):
-        return a, (0, 0, 0)
-    a = as_sparse(a)
-    *parts, by_rows = compressed(a)
-    return (a.shape, by_rows), (parts[0], parts[1], parts[2])
-
-
-def _operator(fixed: Any, parts: Any, transposed: bool, is_hermitian: bool) -> Any:
-    if type(fixed) is tuple:
-        shape, by_rows = fixed
-        return from_compressed(parts[0], parts[1], parts[2], shape, by_rows != transposed)
-    if fixed is None or not transposed:
-        return fixed
-    a = linalg.aslinearoperator(fixed)
-    if is_hermitian:  # Such an operator need not have an rmatvec.
-        return linalg.LinearOperator(a.shape, lambda x: a.matvec(x.conj()).conj(), dtype=a.dtype)
-    return a.T
-
-
-def _can_transpose(m: Any) -> bool:
-    try:
-        m @ np.zeros(m.shape[1], m.dtype)
-    except NotImplementedError:
-        return False
-    return True
-
-
-def _run_iterative(
-    values: Any,
-    indices: Any,
-    indptr: Any,
-    b: Any,
-    *hints: Any,
-    solver: Any,
-    fixed: Any,
-    transposed: bool,
-    keywords: Any,
-) -> tuple[Any, Any]:
-    """``hints`` are the preconditioner's three arrays, and then the first guess if there is one."""
-    system = fixed[0] if type(fixed[0]) is tuple else fixed[0]()
-    a = _operator(system, (values, indices, indptr), transposed, solver is linalg.cg)
-    m = _operator(fixed[1], hints[:3], transposed, solver is linalg.cg)
-    if transposed and m is not None and not _can_transpose(m):
-        m = fixed[1]  # Any preconditioner leads to the same solution.
-    if not np.isfinite(b).all():
-        return np.full(b.shape, np.nan, np.result_type(a.dtype, b)), np.intp(-1)
-    # Some solvers test for a breakdown on an absolute scale, and a cotangent may be tiny.
-    is_adjoint = keywords.get("atol") is None
-    size = (np.linalg.norm(b) or 1) if is_adjoint else 1
-    keywords = {**keywords, "atol": keywords["atol"] or 0.0} | ({} if m is None else {"M": m})
-    if solver is linalg.minres:  # It has no absolute tolerance.
-        del keywords["atol"]
-    x, info = solver(a, b / size, *hints[3:], **keywords)
-    if info < 0 and is_adjoint:
-        # BiCG and its kin often break down on a unit vector, which is how a Jacobian's row starts.
-        x, info = linalg.gmres(a, b / size, rtol=keywords["rtol"], M=m)
-    return x * size, np.intp(info)
-
-
-def _iterative_vjp(
-    g: Any,
-    values: Any,
-    indices: Any,
-    indptr: Any,
-    hints: Any,
-    out: Any,
-    solver: Any,
-    fixed: Any,
-    transposed: bool,
-    keywords: Any,
-    wanted: Any,
-) -> Any:
-    keywords = {**keywords, "atol": None, "callback": None}
-    for name in ("x0", "outer_v", "CU"):  # These are about the solution of the original system.
-        keywords.pop(name, None)
-    keywords["rtol"] = keywords.get("rtol", 1e-5) or _ADJOINT_RTOL
-    options = {"solver": solver, "fixed": fixed, "transposed": not transposed, "keywords": keywords}
-    gb, info = _iterative(values, indices, indptr, g[0], *hints[:3], **options)
-    gb = distrust(gb, out[1] != 0, UNSOLVED)
-    gb = distrust(gb, (info != 0) & (out[1] == 0), _ADJOINT_UNSOLVED)
-    ga = outer_at(-gb, out[0], indices, indptr, fixed[0][1] != transposed) if wanted[0] else None
-    return ga, None, None, gb, *[None] * len(hints)
-
-
-_iterative: Op = Op(
-    "iterative_solve",
-    _run_iterative,
-    label="an iterative solve",
-    joint=_iterative_vjp,
-    multiple=True,
-    host_only=True,
-)
-
-
-def _iterate(
-    solver: Any, A: Any, b: Any, x0: Any = None, *, M: Any = None, atol: Any = 0.0, **keywords: Any
-) -> tuple[Any, int]:
-    if needs_derivative(keywords.get("shift")):
-        shift = call_library(
-            sparse.diags_array, keywords.pop("shift") * np.ones(len(b)), format="csr"
-        )
-        A = call_library(operator.sub, as_sparse(A), shift)
-    (a, parts), (m, hints), b = _operands(A), _operands(M), as_array(b)
-    a = a if type(a) is tuple else _watched(a)
-    guess = () if x0 is None or isinstance(x0, str) else (as_array(x0),)
-    if isinstance(x0, str):
-        keywords["x0"] = x0
-    b = b.ravel() if b.shape[1:] == (1,) else b
-    keywords = {name: plain_indices(value) for name, value in {**keywords, "atol": atol}.items()}
-    options = {"solver": solver, "fixed": (a, m), "transposed": False, "keywords": keywords}
-    x, info = _iterative(*parts, b, *hints, *guess, **options)
-    return x, int(info)
-
-
-for _solver in (linalg.cg, linalg.bicgstab, linalg.gmres):
-    register(_solver, "composite", functools.partial(_iterate, _solver))
-# The slope of the iterations is wrong where they end early, as for a b with a symmetry. They are
-# followed only for a LinearOperator, which may hold tracked values.
-for _name in ("bicg", "cgs", "qmr", "tfqmr", "minres", "lgmres", "gcrotmk"):
-    _solver = getattr(linalg, _name)
-    register(_solver, "composite", functools.partial(_iterate, _solver))
-    restrict(_solver, is_matrix)

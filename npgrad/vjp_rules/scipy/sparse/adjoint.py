@@ -1,0 +1,41 @@
+"""The adjoint system of an iterative solver.
+
+The slope of the iterations themselves is wrong where they end early, as for a b with a symmetry.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from scipy.sparse import linalg
+
+UNSOLVED = "cannot be trusted: the solver did not converge. Raise maxiter, or precondition it."
+ADJOINT_UNSOLVED = (
+    "cannot be trusted: the solver did not converge on the adjoint system. Raise maxiter, or "
+    "precondition it."
+)
+_ADJOINT_RTOL = 1e-10  # If the call gave only an absolute tolerance, which suits only its own b.
+SETTINGS = "rtol", "maxiter", "restart", "shift", "inner_m", "outer_k", "m", "k", "truncate"
+HERMITIAN = linalg.cg, linalg.minres
+SOLVERS = [
+    getattr(linalg, name)
+    for name in "cg bicgstab gmres bicg cgs qmr tfqmr minres lgmres gcrotmk".split()
+]
+
+
+def solve_adjoint(func: Any, a: Any, b: Any, keywords: dict[str, Any]) -> tuple[Any, Any]:
+    """Solve for a cotangent, with those of the user's keywords that are not about their ``b``."""
+    if not np.isfinite(b).all():
+        return np.full(b.shape, np.nan, np.result_type(a.dtype, b)), np.intp(-1)
+    # Some solvers test for a breakdown on an absolute scale, and a cotangent may be tiny.
+    size = np.linalg.norm(b)
+    if not size:
+        return np.zeros(b.shape, np.result_type(a.dtype, b)), np.intp(0)
+    keywords = {name: keywords[name] for name in keywords.keys() & {*SETTINGS, "M", "M1", "M2"}}
+    keywords["rtol"] = keywords.get("rtol", 1e-5) or _ADJOINT_RTOL
+    x, info = func(a, b / size, **keywords)
+    if info < 0:
+        # BiCG and its kin often break down on a unit vector, which is how a Jacobian's row starts.
+        x, info = linalg.gmres(a, b / size, rtol=keywords["rtol"], M=keywords.get("M"))
+    return x * size, np.intp(info)
