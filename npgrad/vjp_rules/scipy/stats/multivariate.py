@@ -7,13 +7,22 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
+from npgrad.autodiff.masked_pass import distrust
 from npgrad.core.escape_guards import remember
+from npgrad.core.forks import cached_property
 from npgrad.core.operands import as_array
-from npgrad.core.registry import register, restrict
+from npgrad.core.primitive import Unlisted
+from npgrad.core.registry import attributes, hiding, register, restrict
 from npgrad.dispatch import Op
 from npgrad.errors import NonDifferentiableError
 from npgrad.numpy_api.define import call_untracked
-from npgrad.numpy_api.rule_support import needs_derivative
+from npgrad.numpy_api.rule_support import (
+    call_library,
+    needs_derivative,
+    runs_python_on_data,
+    tracked_contents,
+)
+from npgrad.vjp_rules.scipy.stats.normal_boxes import box, box_slopes
 
 _normal = stats.multivariate_normal
 
@@ -85,6 +94,72 @@ _entropy = Op(
 )
 
 
+def _cdf_fn(x: Any, mean: Any, cov: Any, *lower: Any, method: Any, is_log: bool) -> Any:
+    return method.value(x, mean, cov, lower_limit=lower[0] if lower else None)
+
+
+def _cdf_vjp(g: Any, x: Any, mean: Any, cov: Any, lower: Any, wanted: Any, is_log: bool) -> Any:
+    _precision(cov)  # It refuses a singular one.
+    # In two dimensions, some versions of SciPy read the upper triangle.
+    is_skew = len(cov) == 2 and abs(cov[0, 1] - cov[1, 0]) > 1e-6 * np.sqrt(cov[0, 0] * cov[1, 1])
+    limits = np.broadcast_arrays(x - mean, *[limit - mean for limit in lower])
+    cov = np.tril(cov) + np.tril(cov, -1).T
+    g = distrust(np.real(g).reshape(limits[0].shape[:-1]), is_skew, _ASYMMETRIC)
+    if is_log:  # SciPy's value has an absolute error, which is too large in a tail.
+        g = g / box(cov, *limits)
+    in_cov, *in_limits = box_slopes(g, cov, limits, wanted[2])
+    if wanted[2]:
+        in_cov = _onto_lower(np.sum(in_cov.reshape(-1, *cov.shape), axis=0))
+        in_cov = distrust(in_cov, is_skew, _ASYMMETRIC)
+    return in_limits[0], -sum(in_limits), in_cov, *in_limits[1:]
+
+
+_ASYMMETRIC = "is unreliable, since cov is not symmetric and SciPy may read either triangle"
+_cdf = Op(
+    "normal_cdf",
+    _cdf_fn,
+    label="scipy.stats.multivariate_normal.cdf",
+    joint=_cdf_vjp,
+    dynamic=True,  # The logarithm is complex if reversed limits make a probability negative.
+    host_only=True,
+)
+
+
+def _probability(
+    dist: Any,
+    name: str,
+    x: Any,
+    mean: Any,
+    cov: Any,
+    *args: Any,
+    lower_limit: Any = None,
+    **kw: Any,
+) -> Any:
+    """``cdf`` or ``logcdf`` of ``dist``, which is not frozen, with the same arguments."""
+    if isinstance(cov, stats.Covariance):
+        cov, args = call_library(getattr, cov, "covariance"), args[1:]
+        args, kw = (True, *args), {key: kw[key] for key in kw.keys() - {"allow_singular"}}
+    x, mean, cov, lower_limit = tracked_contents((x, mean, cov, lower_limit))
+    mean, cov = _parameters(mean, cov)
+    x = as_array(x).astype(np.float64, copy=False)
+    if x.ndim < 2:
+        x = x.reshape((-1, 1) if mean.size == 1 else (1, -1))
+    if mean.size > 2 and not isinstance(kw.get("rng"), int):
+        runs_python_on_data(f"it calls multivariate_normal.{name}, which draws random numbers")
+
+    def method(*operands: Any, lower_limit: Any) -> Any:
+        return getattr(dist, name)(*operands, *args, lower_limit=lower_limit, **kw)
+
+    lower = () if lower_limit is None else (as_array(lower_limit),)
+    return _cdf(x, mean, cov, *lower, method=Unlisted(method), is_log=name == "logcdf")
+
+
+def _frozen_probability(name: str, plain: Any, x: Any, mean: Any, cov: Any, **kwargs: Any) -> Any:
+    """The same for a frozen distribution, with the settings and the generator of ``plain``."""
+    settings = True, plain.maxpts, plain.abseps, plain.releps
+    return _probability(plain._dist, name, x, mean, cov, *settings, **kwargs)
+
+
 class FrozenNormal:
     """What ``multivariate_normal(mean, cov)`` gives for tracked parameters."""
 
@@ -111,6 +186,18 @@ class FrozenNormal:
     def entropy(self) -> Any:
         return _entropy(self.mean, self.cov)
 
+    @cached_property
+    def _standard(self) -> Any:
+        """It has the options and the random generator, which do not depend on the parameters."""
+        rest, more = self._options
+        return _normal(np.zeros(self.dim), 1, False, *rest, **more)
+
+    def cdf(self, x: Any, **kwargs: Any) -> Any:
+        return _frozen_probability("cdf", self._standard, x, self.mean, self.cov, **kwargs)
+
+    def logcdf(self, x: Any, **kwargs: Any) -> Any:
+        return _frozen_probability("logcdf", self._standard, x, self.mean, self.cov, **kwargs)
+
     def __getattr__(self, name: str) -> Any:
         """The rest is SciPy's, once the parameters are no longer differentiated."""
         if name.startswith("_") or not hasattr(_normal(), name):
@@ -126,6 +213,7 @@ class FrozenNormal:
             rest, more = self._options
             parameters = self.mean, self.cov, self.allow_singular
             self._plain = call_untracked(_normal, "it is frozen", *parameters, *rest, **more)
+            self._plain.random_state = self._standard.random_state
         return getattr(self._plain, name)
 
 
@@ -167,3 +255,25 @@ _HANDLERS: dict[str, Any] = {
 for _name, _handler in _HANDLERS.items():
     register(getattr(type(_normal), _name), "composite", _handler)
     restrict(getattr(type(_normal), _name), _has_plain_covariance)
+
+
+def _define_probability(name: str) -> None:
+    def of_parameters(
+        self: Any, x: Any, mean: Any = None, cov: Any = 1, *args: Any, **kwargs: Any
+    ) -> Any:
+        return _probability(self, name, x, mean, cov, *args, **kwargs)
+
+    def of_frozen(self: Any, x: Any, *, held: Any = None, **kwargs: Any) -> Any:
+        mean, cov = held or (self.mean, self.cov)
+        return _frozen_probability(name, self, x, mean, cov, **kwargs)
+
+    general, frozen = getattr(type(_normal), name), getattr(type(_normal()), name)
+    register(general, "composite", of_parameters)
+    restrict(general, lambda args: bool(args) and type(args[0]) is type(_normal))
+    hiding[general] = lambda args: any(isinstance(arg, stats.Covariance) for arg in args)
+    register(frozen, "composite", of_frozen)
+    attributes[frozen] = "mean", "cov"
+
+
+_define_probability("cdf")
+_define_probability("logcdf")
