@@ -14,7 +14,7 @@ SHAPES = {
     "genextreme": (-0.2,),
     "kappa4": (0.2, -0.3),
     "triang": (0.4,),
-    "ncx2": (1.6,),
+    "ncx2": (3.0, 1.6),
     "bernoulli": (0.3,),
     "geom": (0.3,),
     "nbinom": (2.5, 0.4),
@@ -48,14 +48,10 @@ def test_each_family(dist):
         assert_right(lambda p: dist.pmf(counts, *fixed, *p) @ np.cos(counts), shapes)
         assert_right(lambda p: dist(*fixed, *p).sf(counts) @ np.cos(counts), shapes)
         return
-    if dist.name == "ncx2":  # Its degrees of freedom have no derivative.
-        assert_right(
-            lambda p: dist.logpdf(p[0], 3, *p[1:]) + dist.sf(p[0], 3, *p[1:]), (2, *shapes)
-        )
-        return
     points = [-9.0, *dist.ppf(LEVELS, *shapes, 0.2, 1.3)]
     assert_right(lambda p: dist(*p).pdf(points).sum(), (*shapes, 0.2, 1.3))
-    if dist.name.startswith("vonmises"):
+    if dist.name.startswith("vonmises"):  # Its distribution function goes on beyond 0 and 1.
+        assert_right(lambda p: dist.cdf(points, *p).sum(), (*shapes, 0.2, 1.3))
         return
     assert_right(lambda p: dist.logsf(points, *p).sum(), (*shapes, 0.2, 1.3))
     assert_right(lambda p: dist.ppf(LEVELS * p[0], *p[1:]).sum(), (1, *shapes, 0.2, 1.3))
@@ -64,6 +60,19 @@ def test_each_family(dist):
 @pytest.mark.parametrize("dist", [stats.genextreme, stats.genpareto])
 def test_extreme_values_at_shape_zero(dist):
     assert_right(lambda p: np.sum(dist.logpdf(DATA, *p) + dist.cdf(DATA, *p)), [0.0, -0.1, 2.0])
+
+
+@pytest.mark.parametrize(("df", "nc"), [(0.3, 0.0), (2.0, 5.0), (4.0, 900.0), (300.0, 40.0)])
+@pytest.mark.parametrize("method", ["logpdf", "logcdf", "logsf"])
+def test_noncentral_degrees_of_freedom(df, nc, method):
+    points = stats.ncx2.ppf([1e-6, 0.3, 0.8, 1 - 1e-6], df, nc)
+
+    def f(df):
+        return getattr(stats.ncx2, method)(points, df, nc)
+
+    step = 1e-4 * df
+    got, want = npgrad.jvp(f, (df,), (1.0,))[1], (f(df + step) - f(df - step)) / (2 * step)
+    np.testing.assert_allclose(got, want, rtol=2e-6, atol=1e-11)
 
 
 def test_censored_likelihood_has_a_hessian():
@@ -136,8 +145,8 @@ def test_a_frozen_normal_outlives_its_transform():
     [
         (lambda x: stats.poisson.logpmf(x, 2.0), "poisson.logpmf .* argument k"),
         (lambda x: stats.binom.pmf(1, x, 0.5), "binom.pmf .* argument n"),
-        (lambda x: stats.vonmises.cdf(0.3, x), "argument kappa"),
-        (lambda x: stats.multivariate_normal([x, 0]).cdf([0, 0]), "multivariate_normal.cdf"),
+        (lambda x: stats.multivariate_normal([x, 0]).rvs(), "multivariate_normal.rvs"),
+        (lambda x: stats.multivariate_normal.cdf([1, x], None, np.ones((2, 2)), True), "singular"),
         (lambda x: stats.multivariate_normal.pdf([0, 0], [0, 0], [x, 0], True), "singular"),
     ],
 )

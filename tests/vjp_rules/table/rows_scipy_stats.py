@@ -24,6 +24,19 @@ def covariance(n):
     return type(noise)("covariance", lambda rng, _: np.eye(n) + noise.make(rng, False))
 
 
+def probability(name, *args, frozen=False, **kwargs):
+    """In a symmetric ``cov``, since it depends on SciPy's version which triangle is read."""
+
+    def call(x, mean, cov, **limit):
+        cov = (cov + cov.T) / 2
+        if frozen:
+            return getattr(NORMAL(mean, cov), name)(x, **limit)
+        return getattr(NORMAL, name)(x, mean, cov, **limit)
+
+    func, via = getattr(type(NORMAL), name), npgrad.differentiable(call)
+    return Case(func, *args, via=via, dtypes=DOUBLE, host_only=True, **kwargs)
+
+
 ROWS = [
     *[
         method(stats.gamma, name, positive(2), positive(), loc=uniform(-1, 0), scale=positive())
@@ -42,6 +55,11 @@ ROWS = [
     method(NORMAL, "pdf", real(3, 2), real(2), cov=each(positive(), positive(2))),
     method(NORMAL, "entropy", cov=covariance(3)),
     method(NORMAL, "__call__", real(2), covariance(2), then=lambda dist: dist.pdf([0.0, 1.0])),
+    probability("cdf", real(3, 2), real(2), covariance(2)),
+    probability("cdf", real(3), real(), positive(), lower_limit=real()),
+    probability("logcdf", UNIT, UNIT, covariance(2), frozen=True, lower_limit=uniform(-2, -1, 2)),
+    *[method(NORMAL([0, 1], [[1, 0.5], [0.5, 2]]), name, UNIT) for name in ("cdf", "logcdf")],
+    method(stats.ncx2, "sf", positive(2), positive(), positive()),
     *[estimated(name, real(2, 3)) for name in ("evaluate", "logpdf")],
     Exact(lambda s: stats.gamma.pdf([-1.0, 0.0], 2, scale=s), [1.0, 1.0], grad=[0.0, 0.0]),
     Exact(lambda a: stats.gamma.cdf([0.0, np.inf], a, scale=a), [0.5, 0.5], grad=[0.0, 0.0]),

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import stats
 
+from npgrad.core.registry import handlers
 from npgrad.vjp_rules.scipy.special.common import ratio
 from npgrad.vjp_rules.scipy.special.shape_derivatives import beta_shift
 from npgrad.vjp_rules.scipy.stats.families import Formula
@@ -53,6 +54,22 @@ def _size_score(k: Any, n: Any, p: Any) -> Any:
     return beta_score(p, 1 - p, n, k)
 
 
+def _skellam(step: int) -> Slopes:
+    """For the rate of the events that move the count by ``step``."""
+
+    def score(k: Any, *rates: Any) -> Any:
+        mass = handlers[stats.rv_discrete.pmf]
+        return mass(stats.skellam, k - step, *rates) / mass(stats.skellam, k, *rates) - 1
+
+    def of_mass(k: Any, *rates: Any) -> tuple[Any, ...]:
+        mass = handlers[stats.rv_discrete.pmf]
+        here, before = (mass(stats.skellam, each, *rates) for each in (k, k - step))
+        larger = np.where(here > before, here, before)  # In a tail, one or both may underflow.
+        return (before - here) / (larger + (larger == 0)), k - step * (here <= before), *rates
+
+    return Slopes(score, of_mass, lambda k, *rates: (-1.0 * step, k + (step < 0), *rates))
+
+
 COUNTS: dict[type, tuple[Slopes | None, ...]] = {
     type(stats.poisson): (
         Slopes(lambda k, mu: ratio(k, mu) - 1, _poisson_mass, lambda k, mu: (-1.0, k, mu)),
@@ -72,6 +89,7 @@ COUNTS: dict[type, tuple[Slopes | None, ...]] = {
             lambda k, n, p: (-1.0 * n, k, n - 1, p),
         ),
     ),
+    type(stats.skellam): (_skellam(1), _skellam(-1)),
     type(stats.geom): (
         Slopes(
             lambda k, p: 1 / p - ratio(k - 1, 1 - p), _geometric_mass, lambda k, p: (k / p, k, p)

@@ -2,12 +2,13 @@
 
 All methods follow from two kinds of formula, each a function of the point and the shapes. A
 *score* is a derivative of the log-density. A *shift* is a derivative of the distribution function
-over the density. ``None`` stands for one that is not available.
+over the density.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,11 +17,12 @@ from scipy import stats
 from npgrad.autodiff.masked_pass import kink
 from npgrad.core.registry import handlers
 from npgrad.vjp_rules.scipy.special import names as special
+from npgrad.vjp_rules.scipy.special.bessel import kve_in_order
 from npgrad.vjp_rules.scipy.special.common import ratio
 from npgrad.vjp_rules.scipy.special.error import log_ndtr_slope
 from npgrad.vjp_rules.scipy.special.names import xlog1py, xlogy
 from npgrad.vjp_rules.scipy.special.shape_derivatives import beta_shift, gamma_shift
-from npgrad.vjp_rules.scipy.stats import scores
+from npgrad.vjp_rules.scipy.stats import noncentral, scores, tails
 from npgrad.vjp_rules.scipy.stats.scores import bessel_ratio, beta_score, gamma_score, warp_slope
 
 Formula = Callable[..., Any]
@@ -30,8 +32,8 @@ class Family(NamedTuple):
     """The score in the point, then a score and a shift for each shape parameter."""
 
     in_point: Formula
-    scores: tuple[Formula | None, ...]
-    shifts: tuple[Formula | None, ...]
+    scores: tuple[Formula, ...]
+    shifts: tuple[Formula, ...]
 
 
 FAMILIES: dict[type, Family] = {}
@@ -203,7 +205,7 @@ _family(
 _family(
     stats.vonmises,
     lambda z, kappa: -kappa * np.sin(z),
-    (scores.von_mises_score, None),
+    (scores.von_mises_score, tails.von_mises_shift),
 )
 
 
@@ -236,11 +238,30 @@ def _two_more_degrees(z: Any, df: Any, nc: Any) -> Any:
 _family(
     stats.ncx2,
     lambda z, df, nc: (ratio(df - 2 + nc * _two_more_degrees(z, df, nc), z) - 1) / 2,
-    (None, None),
+    (noncentral.df_score, noncentral.df_shift),
     (
         lambda z, df, nc: (_two_more_degrees(z, df, nc) - 1) / 2,
         lambda z, df, nc: -_two_more_degrees(z, df, nc),
     ),
+)
+
+
+def _inverse_gaussian_in_p(z: Any, p: Any, b: Any) -> Any:
+    return np.log(z) - kve_in_order(p, b) / special.kve(p, b)
+
+
+def _inverse_gaussian_in_b(z: Any, p: Any, b: Any) -> Any:
+    neighbours = (special.kve(p - 1, b) + special.kve(p + 1, b)) / special.kve(p, b)
+    return (neighbours - z - 1 / z) / 2
+
+
+_family(
+    stats.geninvgauss,
+    lambda z, p, b: (p - 1) / z + b * (1 / (z * z) - 1) / 2,
+    *[
+        (score, partial(tails.inverse_gaussian_shift, score))
+        for score in (_inverse_gaussian_in_p, _inverse_gaussian_in_b)
+    ],
 )
 
 
