@@ -105,6 +105,10 @@ class Solve:
             return obj._make(replace_arrays(list(obj), strip))
         return replace_arrays(obj, strip)
 
+    def entered(self, f: Any) -> Any:
+        """A function inside an object, made ready as ``run`` does for the ``callbacks``."""
+        return self._entered(f)
+
     def _entered(self, f: Any, replayed: bool = False) -> Any:
         if type(f) in (list, tuple):
             return type(f)(map(self._entered, f))
