@@ -125,15 +125,7 @@ def test_what_cannot_be_trusted_warns(f, reason):
         (npgrad.grad(lambda p: quad(lambda x: p * p, 0, 1)[0]), "second derivative"),
         (lambda p: optimize.newton(lambda z: z * z + p, 1j).imag, "complex"),
         (lambda p: optimize.root(lambda x: [x[0], x[0] - p], [1], method="lm").x[0], "equations"),
-        (lambda p: optimize.minimize(well, [0.5], 8, bounds=[(0, p)]).x[0], "bounds"),
-        (lambda p: optimize.minimize_scalar(well, bounds=(0, p), args=(8,)).x, "bounds"),
         (lambda p: optimize.minimize(well, [0.5], p).hess_inv[0, 0], "hess_inv"),
-        (
-            lambda p: optimize.minimize(
-                well, [0.5], 8, constraints={"type": "ineq", "fun": lambda x: p - x}
-            ).x[0],
-            "constraints",
-        ),
     ],
 )
 def test_refusals(f, name):
@@ -166,8 +158,6 @@ def test_cost_and_residuals_of_a_fit():
 @pytest.mark.parametrize(
     ("f", "match"),
     [
-        (lambda y: optimize.least_squares(lambda x: x - y, 0.0, bounds=(-1, 1)).x, "bounds"),
-        (lambda y: optimize.least_squares(lambda x: x - y, 0.0, loss="huber").x, "loss"),
         (lambda y: optimize.curve_fit(lambda x, a: a * x, [1, 2], y)[1], "pcov"),
         (lambda y: optimize.leastsq(lambda x: x - y, 0.0, full_output=True)[1], "cov_x"),
     ],

@@ -78,5 +78,13 @@ ROWS = [
     solved(optimize.least_squares, misfit, [1.0], args=(positive(),), field="x", orders=1, **FINE),
     solved(optimize.leastsq, misfit, [1.0], (positive(),), field=0, orders=1, **FINE),
     solved(optimize.curve_fit, line, TIMES, positive(3), jac=line_slopes, field=0, **FINE),
+    solved(
+        optimize.lsq_linear, given([[2.0, 1], [1, 3], [0, 1]]), given([1.0, -2, 0.5]), (0, 9),
+        "bvls", field="x",
+    ),
+    solved(
+        optimize.linprog, given([-1.0, -2]), given([[1.0, 1], [0.2, 1]]), given([3.0, 1]),
+        field="fun",
+    ),
 ]  # fmt: skip
 ROWS += [captured(optimize.nnls, well_conditioned(4, 3), given([1.0, -2.0, 3.0, 0.5]))]

@@ -1,0 +1,3 @@
+"""``scipy.optimize``."""
+
+from . import fits, linear_programs, minima, roots  # noqa: F401

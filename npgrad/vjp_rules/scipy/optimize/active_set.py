@@ -1,0 +1,312 @@
+"""The quadratic model of a constrained minimum, and the search for its active set.
+
+Everything here is plain data, but ``System.solve`` also takes tracked vectors. Bounds and
+constraints are numbered together, the bounds first. The ``side`` of each is -1 at its lower limit,
+1 at its upper limit and 0 if it is inactive. A multiplier has the sign of its side.
+"""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import linalg, optimize
+
+ROUNDING = 1e-12  # The part of a sum's terms below which the sum counts as zero.
+RANK = 1e-10  # Normals that differ by less than this are dependent.
+FLAT = 1e-12  # A direction with less relative curvature than this has none.
+BLOCK_CHANGES, MAX_CHANGES = 8, 30
+
+
+def times(matrix: Any, x: Any) -> Any:
+    """The product with a matrix, which is stored as a vector if it is diagonal."""
+    return matrix @ x if matrix.ndim == 2 else matrix * x
+
+
+def _diagonal(matrix: Any) -> Any:
+    return np.diag(matrix) if matrix.ndim == 2 else matrix
+
+
+def _dense(matrix: Any) -> Any:
+    return matrix if matrix.ndim == 2 else np.diag(matrix)
+
+
+def _positive(sizes: Any) -> Any:
+    """Sizes that one can divide by."""
+    return np.where(sizes > 0, sizes, sizes.max(initial=0) or 1.0)
+
+
+class Model(NamedTuple):
+    """A problem near the point ``x``, with a quadratic objective and linear constraints."""
+
+    x: Any
+    slope: Any
+    hessian: Any  # Of the Lagrangian.
+    normals: Any  # The Jacobian of the constraints, without the bounds.
+    values: Any  # Of the unknowns and the constraints.
+    low: Any
+    high: Any
+    lengths: Any  # A typical size for each unknown.
+
+    def change(self, step: Any) -> Any:
+        """How much a step changes the ``values``."""
+        return np.concatenate([step, self.normals @ step])
+
+    def reach(self, sizes: Any) -> Any:
+        """The most that a step of these sizes can change the ``values``."""
+        return np.concatenate([sizes, abs(self.normals) @ sizes])
+
+    def directions(self, rows: Any) -> tuple[Any, Any]:
+        """Some normals in units of ``lengths`` and of about size 1, and what divided each."""
+        scaled = self.normals[rows] * self.lengths
+        sizes = _positive(abs(scaled).max(axis=1))
+        return scaled / sizes[:, None], sizes
+
+
+def independent(vectors: Any, priority: Any = 1.0) -> Any:
+    """The indices of a largest independent set of rows, which have about size 1."""
+    if not vectors.size:
+        return np.zeros(0, np.intp)
+    priority = np.broadcast_to(priority, len(vectors))
+    r, order = linalg.qr(vectors.T * priority, mode="r", pivoting=True)
+    order = order[: min(r.shape)]
+    return np.sort(order[abs(np.diag(r)) > RANK * priority[order]])
+
+
+def _inverted(matrix: Any, sizes: Any) -> tuple[Any, Any, float]:
+    """A symmetric matrix's pseudo-inverse, a basis of its null space, and its condition number."""
+    scale = _positive(sizes) ** -0.5
+    outer = np.outer(scale, scale)
+    with suppress(np.linalg.LinAlgError):
+        inverse = np.linalg.inv(matrix * outer)
+        if (condition := abs(inverse).sum(axis=1).max(initial=1)) < 1 / FLAT:
+            return inverse * outer, np.zeros((len(matrix), 0)), condition
+    curvatures, axes = np.linalg.eigh(matrix * outer)
+    curved = abs(curvatures) > FLAT
+    inverse = (axes[:, curved] / curvatures[curved]) @ axes[:, curved].T
+    flat = np.where(abs(axes) > RANK, axes, 0)[:, ~curved]
+    return inverse * outer, scale[:, None] * flat, 1 / FLAT
+
+
+class System:
+    """The KKT equations of one active set, solved by eliminating the constraints.
+
+    Every equality is active, and a constraint that depends on the others is then left out. Along a
+    direction without curvature the solution does not move.
+    """
+
+    def __init__(self, model: Model, side: Any) -> None:
+        size, is_equality = len(model.x), model.low == model.high
+        self.hessian, self.normals = model.hessian, model.normals
+        self.side = np.where(is_equality, -1, side)
+        self.free = self.side[:size] == 0
+        rows = np.flatnonzero(self.side[size:])
+        priority = np.where(is_equality[size + rows], 1e3, 1.0)
+        self.rows = rows[independent(model.directions(rows)[0][:, self.free], priority)]
+        self.side[size + np.setdiff1d(rows, self.rows)] = 0
+        # A curvature that is tiny beside the slope is what rounding left of a zero.
+        forces = abs(model.slope) / model.lengths
+        if self.hessian.ndim == 1 and not len(model.normals):
+            curved = self.free & (abs(self.hessian) > FLAT * forces)
+            self._inverse = curved / np.where(curved, self.hessian, 1)
+            self.flat, self.condition = 1.0 * (self.free & ~curved), 1.0
+            return
+        block = np.ix_(self.free, self.free)
+        hessian, forces = _dense(self.hessian)[block], forces[self.free]
+        if len(self.rows):
+            basis = self._eliminate(model)
+            sizes = np.sum(abs(basis) * (abs(hessian) @ abs(basis)), axis=0)
+            sizes += (forces * model.lengths[self.free] ** 2) @ self._tangents
+            inverse, flat, self.condition = _inverted(basis.T @ hessian @ basis, sizes)
+            inverse, flat = basis @ inverse @ basis.T, basis @ flat
+        else:
+            inverse, flat, self.condition = _inverted(hessian, abs(np.diag(hessian)) + forces)
+        self._inverse = np.zeros((size, size))
+        self._inverse[block] = inverse
+        self.flat = np.zeros(size)  # It maps a slope to a direction without curvature.
+        if flat.size:
+            self.flat = np.zeros((size, size))
+            self.flat[block] = flat @ flat.T
+
+    def _eliminate(self, model: Model) -> Any:
+        """Choose an unknown for each constraint to determine. Return a basis of the free moves."""
+        (directions, sizes), lengths = model.directions(self.rows), model.lengths[self.free]
+        directions, count = directions[:, self.free], len(self.rows)
+        # A stiff unknown among those would swamp the curvature of every move.
+        stiffness = abs(_diagonal(self.hessian)[self.free]) * lengths**2
+        typical = np.median(stiffness[stiffness > 0]) if stiffness.any() else 1.0
+        weights = np.clip(stiffness / typical, 1e-6, 1e6) ** -0.5
+        order = linalg.qr(directions * weights, mode="r", pivoting=True)[1]
+        basic, others = order[:count], order[count:]
+        inverse = np.linalg.inv(directions[:, basic])
+        self._restoring = np.zeros((len(self.free), count))
+        self._restoring[np.flatnonzero(self.free)[basic]] = lengths[basic, None] * inverse / sizes
+        basis = np.zeros((len(lengths), len(others)))
+        basis[basic], basis[others] = -inverse @ directions[:, others], np.eye(len(others))
+        basis[abs(basis) < 1e-14 * abs(basis).max(axis=0)] = 0
+        self._tangents = abs(basis)
+        return lengths[:, None] * basis
+
+    def suits(self, model: Model) -> bool:
+        """Whether a model has the matrices from which this was made."""
+        return model.hessian is self.hessian and np.array_equal(model.normals, self.normals)
+
+    def solve(self, slope: Any, gaps: Any) -> tuple[Any, Any]:
+        """The step that closes the active ``gaps`` and balances ``slope``, and the multipliers.
+
+        Those are the multipliers of the active ``rows``.
+        """
+        size = len(self.free)
+        step = np.where(self.free, 0.0, gaps[:size])
+        if len(self.rows):
+            step = step + self._restoring @ (
+                gaps[size + self.rows] - self.normals[self.rows] @ step
+            )
+        step = step - times(self._inverse, slope + times(self.hessian, step))
+        if not len(self.rows):
+            return step, np.zeros(0)
+        return step, -(slope + times(self.hessian, step)) @ self._restoring
+
+    def balance(self, slope: Any, gaps: Any) -> tuple[Any, Any]:
+        """The step of ``solve``, and the multipliers of all bounds and constraints."""
+        step, active = self.solve(slope, gaps)
+        multipliers = np.zeros(len(self.normals))
+        multipliers[self.rows] = active
+        force = slope + times(self.hessian, step) + multipliers @ self.normals
+        return step, np.concatenate([np.where(self.free, 0, -force), multipliers])
+
+    def limits(self, low: Any, high: Any) -> Any:
+        """The limit of each active bound and constraint, and 0 for the others."""
+        return np.where(self.side < 0, low, np.where(self.side > 0, high, 0.0))
+
+    @property
+    def undetermined(self) -> Any:
+        """Which unknowns change along a direction without curvature."""
+        return _diagonal(self.flat) > 0
+
+
+class Step:
+    """The solution of a model on one active set, with the size of the terms behind each part.
+
+    Those sizes are in the units of what they belong to, so no test depends on a choice of units.
+    """
+
+    def __init__(self, model: Model, system: System) -> None:
+        self.model, self.system, size = model, system, len(model.x)
+        gaps = system.limits(model.low, model.high) - model.values
+        self.step, self.multipliers = system.balance(model.slope, gaps)
+        self.values = model.values + model.change(self.step)
+        sizes = abs(model.x) + abs(self.step)
+        self._forces = abs(model.slope) + times(abs(model.hessian), sizes)
+        self._forces += abs(self.multipliers[size:]) @ abs(model.normals)
+        terms, rng = abs(model.values) + model.reach(sizes), np.random.default_rng(0)
+        errors = [
+            system.balance(
+                self._forces * rng.normal(size=size), terms * rng.normal(size=len(terms))
+            )
+            for _ in range(3)
+        ]
+        steps, self.multiplier_sizes = (abs(np.array(x)).max(0) for x in zip(*errors, strict=True))
+        self.value_sizes = terms + model.reach(steps)
+
+    def corrected(self, all_at_once: bool) -> Any:
+        """A better active set, or the present one if it is right. ``None`` means unbounded."""
+        model, side = self.model, self.system.side
+        is_equality = model.low == model.high
+        # A repeated equality need only be as consistent as a solver demands.
+        margin = np.where(is_equality, 1e-6, ROUNDING) * self.value_sizes
+        beyond = 1 * (self.values > model.high + margin) - (self.values < model.low - margin)
+        pulls = ~is_equality & (side * self.multipliers < -ROUNDING * self.multiplier_sizes)
+        wanted = np.where(side == 0, beyond, np.where(pulls, 0, side))
+        force = model.slope + times(model.hessian, self.step)
+        ray = -times(self.system.flat, force)
+        if np.any(abs(ray) > RANK * times(abs(self.system.flat), self._forces)):
+            return self._blocked(ray)
+        if not all_at_once:  # Murty's rule: a change at the least index alone does not cycle.
+            later = np.flatnonzero(wanted != side)[1:]
+            wanted[later] = side[later]
+        return wanted
+
+    def _blocked(self, ray: Any) -> Any:
+        """The active set with the first constraint that stops a descent without curvature."""
+        model, side = self.model, self.system.side.copy()
+        rates = model.change(ray)
+        moving = np.flatnonzero((side == 0) & (abs(rates) > RANK * model.reach(abs(ray))))
+        room = (np.where(rates > 0, model.high, model.low) - self.values)[moving] / rates[moving]
+        if not np.isfinite(room).any():
+            return None
+        first = moving[np.argmin(room)]
+        side[first] = np.sign(rates[first])
+        return side
+
+
+def minimised(model: Model, last: System | None) -> Step | None:
+    """The minimum of a model, starting from the active set of the ``last`` one if there is one."""
+    found = None
+    if last is not None:
+        found = _pivoted(model, last if last.suits(model) else System(model, last.side))
+    elif not len(model.normals):
+        found = _pivoted(model, System(model, _projected(model)))
+    if found is None and (model.hessian.ndim == 2 or len(model.normals)):
+        found = _pivoted(model, System(model, np.sign(convex_multipliers(model, 1e-4))))
+    return found
+
+
+def _pivoted(model: Model, system: System) -> Step | None:
+    """Block principal pivoting, which takes few changes from a nearly right active set."""
+    for count in range(MAX_CHANGES):
+        step = Step(model, system)
+        side = step.corrected(all_at_once=count < BLOCK_CHANGES)
+        if side is None:
+            break
+        if np.array_equal(side, system.side):
+            return step
+        system, before = System(model, side), system
+        if np.array_equal(system.side, before.side):  # What is violated depends on the others.
+            break
+    return None
+
+
+def _projected(model: Model) -> Any:
+    """The bounds that each unknown would reach if it were minimised alone."""
+    curvature = abs(_diagonal(model.hessian))
+    with np.errstate(all="ignore"):
+        lower = model.slope > curvature * (model.x - model.low)
+        upper = -model.slope > curvature * (model.high - model.x)
+    return 1 * upper - lower
+
+
+def convex_multipliers(model: Model, damping: float) -> Any:
+    """The multipliers of the model after it is made strictly convex. Those not 0 are independent.
+
+    Such a problem asks for the nearest point of a polyhedron, which Lawson and Hanson reduce to
+    nonnegative least squares. That needs no first guess, and dependent constraints do it no harm.
+    """
+    size, lengths = len(model.x), model.lengths
+    below, above = model.low - model.values, model.high - model.values
+    forces = abs(model.slope) * lengths
+    is_inside = np.minimum(-below, above)[:size] > RANK * lengths  # At a bound it may be infinite.
+    forces = _positive(np.maximum(forces, forces[is_inside].max(initial=0)))
+    added = damping * forces / lengths**2
+    scale = (abs(_diagonal(model.hessian)) + added) ** -0.5
+    scaled = (_dense(model.hessian) + np.diag(added)) * np.outer(scale, scale)
+    curvatures, axes = np.linalg.eigh(scaled)
+    root = scale[:, None] * axes / np.sqrt(np.maximum(abs(curvatures), RANK))
+    normals = model.change(root)
+    shift = normals @ (model.slope @ root)
+    needs = np.concatenate([below + shift, -above - shift])
+    limited, multipliers = np.flatnonzero(np.isfinite(needs)), np.zeros(len(needs))
+    normals = np.concatenate([normals, -normals])[limited]
+    norms = _positive(np.linalg.norm(normals, axis=1))
+    needs = needs[limited] / norms
+    if (distance := needs.max(initial=0)) > 0:
+        # The margin keeps rounding from making dependent constraints inconsistent.
+        matrix = np.vstack([normals.T / norms, needs / distance - ROUNDING])
+        widths = _positive(np.linalg.norm(matrix, axis=0))
+        with suppress(RuntimeError):  # Pivoting then starts from the equalities alone.
+            target = np.append(np.zeros(size), 1.0)
+            weights, misfit = optimize.nnls(matrix / widths, target, maxiter=10 * len(needs))
+            multipliers[limited] = weights / widths / norms * distance / max(misfit**2, FLAT)
+    lower, upper = np.split(multipliers, 2)
+    return upper - lower

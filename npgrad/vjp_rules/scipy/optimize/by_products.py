@@ -1,0 +1,35 @@
+"""Refusing the derivatives of what an optimiser returns beside its solution."""
+
+from __future__ import annotations
+
+import copy
+from typing import Any
+
+from scipy import optimize, sparse
+
+from npgrad.numpy_api.rule_support import stores_in_attribute
+from npgrad.solver_support.callbacks import Solve
+
+
+def withhold(solve: Solve, result: Any, change: Any, *fields: str) -> None:
+    """``Solve.withhold``, which also reaches into sparse matrices and L-BFGS-B's operator."""
+
+    def withheld(x: Any, field: str) -> Any:
+        if type(x) is list:
+            return [withheld(each, field) for each in x]
+        if sparse.issparse(x):
+            x, names = x.tocsr(copy=True), ["data"]
+        elif isinstance(x, optimize.LbfgsInvHessProduct):
+            x, names = copy.copy(x), ["sk", "yk", "rho"]
+        else:
+            holder = {field: x}
+            solve.withhold(holder, change, field)
+            return holder[field]
+        for name in names:
+            setattr(x, name, withheld(getattr(x, name), field))
+            stores_in_attribute(x, name)
+        return x
+
+    for field in fields:
+        if field in result:
+            result[field] = withheld(result[field], field)

@@ -1,0 +1,136 @@
+"""Reading the bounds, constraints and matrices that SciPy's optimisers take."""
+
+from __future__ import annotations
+
+import copy
+import operator
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import optimize, sparse
+
+from npgrad.capture.shadow_buffers import involved, resolve
+from npgrad.core.operands import as_array
+from npgrad.core.values import on_host
+from npgrad.dispatch import to_host
+from npgrad.numpy_api.rule_support import call_library
+from npgrad.solver_support.callbacks import Solve
+from npgrad.vjp_rules.scipy.sparse.entries import converted, values_of, with_values
+
+_OBJECTS = optimize.Bounds, optimize.LinearConstraint, optimize.NonlinearConstraint
+
+
+class Constraint(NamedTuple):
+    """``low <= function(x) <= high``. All three may be tracked."""
+
+    function: Callable[[Any], Any]
+    low: Any
+    high: Any
+    matrix: Any = None  # The plain Jacobian, if it is known to be constant.
+
+
+def plain(solve: Solve, given: Any) -> Any:
+    """An argument as SciPy can take it, with no tracked value in a sparse matrix or an object."""
+    if sparse.issparse(given):
+        return with_values(given, solve.constant(values_of(given))) if involved(given) else given
+    if not isinstance(given, _OBJECTS):
+        return solve.constant(_unpacked(given))
+    given = copy.copy(given)
+    vars(given).update({key: solve.entered(plain(solve, x)) for key, x in vars(given).items()})
+    return given
+
+
+def _unpacked(given: Any) -> Any:
+    """Lists in place of an array of objects, where ``None`` may stand beside tracked values."""
+    return given.tolist() if type(given) is np.ndarray and given.dtype == object else given
+
+
+def listed(given: Any) -> Any:
+    """What an iterator yields, as a list that can be read twice. Anything else is left alone."""
+    return call_library(list, given) if isinstance(given, Iterator) else given
+
+
+def numbers(given: Any) -> Any:
+    """An array of doubles that keeps its tracking, with NaN for ``None``."""
+    given = _unpacked(given)
+    if not involved(given):
+        return np.array(given, float)
+    return to_host(as_array(resolve(_without_none(given)))).astype(np.float64)
+
+
+def _without_none(given: Any) -> Any:
+    if type(given) in (list, tuple):
+        return [_without_none(_unpacked(item)) for item in given]
+    return np.nan if given is None else given
+
+
+def matrix_of(given: Any) -> Any:
+    """A dense or sparse matrix that keeps its tracking."""
+    return converted(given, "csr") if sparse.issparse(given) else np.atleast_2d(numbers(given))
+
+
+def product(left: Any, right: Any) -> Any:
+    """``left @ right``, of which one may be sparse."""
+    return call_library(operator.matmul, left, right)
+
+
+def limits(low: Any, high: Any, size: int) -> tuple[Any, Any]:
+    """Lower and upper limits as two vectors, infinite where there is none."""
+    pair = []
+    for given, default in (low, -np.inf), (high, np.inf):
+        x = np.broadcast_to(np.ravel(numbers(given)), size)
+        pair.append(np.where(np.isnan(on_host(x)), default, x))
+    return pair[0], pair[1]
+
+
+def from_sides(bounds: Any, size: int) -> tuple[Any, Any]:
+    """The ``limits`` in a ``Bounds``, or in a pair of all lower and all upper ones."""
+    low, high = (bounds.lb, bounds.ub) if isinstance(bounds, optimize.Bounds) else bounds
+    return limits(low, high, size)
+
+
+def from_pairs(bounds: Any, size: int) -> tuple[Any, Any]:
+    """The ``limits`` in a ``Bounds``, or in a pair for each unknown."""
+    if bounds is None:
+        return limits(None, None, size)
+    if isinstance(bounds, optimize.Bounds):
+        return from_sides(bounds, size)
+    bounds = _unpacked(bounds)
+    if isinstance(resolve(bounds), np.ndarray) or hasattr(bounds, "ndim"):
+        return from_sides(numbers(bounds).reshape(-1, 2).T, size)
+    low, high = ([_scalar(x) for x in side] for side in zip(*map(resolve, bounds), strict=True))
+    return limits(low, high, size)
+
+
+def _scalar(x: Any) -> Any:
+    return resolve(x).reshape(()) if getattr(x, "ndim", 0) else x
+
+
+def each_constraint(given: Any) -> list[Any]:
+    """The ``constraints`` of ``minimize``, of which a single one need not be in a list."""
+    if isinstance(given, (dict, *_OBJECTS)):
+        return [given]
+    return [] if given is None else list(given)
+
+
+def plain_constraint(solve: Solve, given: Any) -> Any:
+    """One of the ``constraints`` of ``minimize``, as SciPy can take it."""
+    if isinstance(given, dict):  # SciPy only passes the arguments on.
+        return {key: resolve(x) if key == "args" else solve.entered(x) for key, x in given.items()}
+    return plain(solve, given)
+
+
+def constraint_of(solve: Solve, given: Any) -> Constraint:
+    """One of the ``constraints`` of ``minimize``, with its tracking."""
+    if isinstance(given, optimize.LinearConstraint):
+        a = matrix_of(given.A)
+        matrix = plain(solve, a)
+        matrix = matrix.toarray() if sparse.issparse(matrix) else matrix
+        return Constraint(lambda x: product(a, x), given.lb, given.ub, matrix)
+    if isinstance(given, dict):
+        f, args = given["fun"], tuple(resolve(given.get("args", ())))
+        low, high = 0.0, 0.0 if given["type"].lower() == "eq" else np.inf
+    else:
+        f, args, low, high = given.fun, (), given.lb, given.ub
+    return Constraint(lambda x: np.ravel(solve.evaluate(f, x.copy(), *args)), low, high)

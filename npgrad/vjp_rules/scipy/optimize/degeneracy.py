@@ -1,0 +1,99 @@
+"""Telling a harmless degeneracy of an optimum from one at which it has no derivative.
+
+A degenerate optimum meets more conditions than determine it. If those that were left out go on
+holding as the parameters change, as a repeated equality does, the derivative is right anyway.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from npgrad.autodiff.tangent_level import TangentLevel
+from npgrad.autodiff.ties import Probe
+from npgrad.core.context import attempted
+from npgrad.core.tape import Node, Tape, node_on
+from npgrad.core.values import on_host, raw
+from npgrad.dispatch import to_host
+from npgrad.solver_support.sensitivity import generic
+from npgrad.solver_support.switches import tapes_of
+
+WEAK = (
+    "may not exist, since the solution is on a bound or a constraint whose multiplier is zero, "
+    "and stays on it only in some directions"
+)
+DEPENDENT = (
+    "may not exist, since the constraints that are active at the solution are linearly dependent, "
+    "and the parameters move them apart"
+)
+NOT_UNIQUE = "may not exist, since the solution is not unique"
+
+JITTER = 1e-2
+FLOOR = 1e-5  # With the tolerance in ``_differs``, this allows for rounding in a factorisation.
+
+
+def moves(conditions: Any, beside: Any) -> bool:
+    """Whether some ``conditions`` have a derivative in the inputs, of any order being taken.
+
+    A derivative does not count if it is rounding noise compared with that of the array ``beside``.
+    """
+    if not conditions.size or not tapes_of(conditions):
+        return False
+    value = _mixed([conditions])
+    # What has no derivative further back cannot be shown to stay.
+    return attempted(lambda: _differs(value, value + FLOOR * _mixed([beside]))) is not False
+
+
+def _mixed(arrays: Sequence[Any]) -> Any:
+    """One number that depends on every element."""
+    flat = np.concatenate([np.ravel(x) for x in arrays])
+    return np.sum(generic(flat.shape) * flat)
+
+
+def _differs(value: Any, reference: Any) -> bool:
+    """Whether ``value`` has more slope than is left in ``reference`` if nothing cancels exactly."""
+    for tape in tapes_of(value):
+        slopes, bounds = _slopes(tape, value, 0.0), _slopes(tape, reference, JITTER)
+        pairs = [(g, bounds.get(key, 0 * g)) for key, g in slopes.items()]
+        for g, bound in pairs:
+            if np.any(abs(raw(g)) > np.finfo(g.dtype).eps ** (1 / 3) * abs(raw(bound))):
+                return True
+        if pairs and _differs(*map(_mixed, zip(*pairs, strict=True))):
+            return True
+    return False
+
+
+def _slopes(tape: Tape, value: Any, jitter: float) -> dict[Any, Any]:
+    """The derivatives in the inputs of a tape, or in forward mode along its one direction."""
+    sink = node_on(tape, value)
+    with np.errstate(all="ignore"):
+        found = _Jittered(jitter).pull([(sink, np.ones((), sink.dtype)[()])]) if sink else {}
+    slopes: dict[Any, Any] = {}
+    for node, g in found.items():
+        if isinstance(tape, TangentLevel) and node.op is None:
+            slopes[tape] = slopes.get(tape, 0) + to_host(np.sum(tape.slope_along(node, g)).real)
+        else:
+            slopes[node] = to_host(g)
+    return slopes
+
+
+class _Jittered(Probe):
+    """A backward pass that changes each cotangent a little, so that no two terms cancel."""
+
+    def __init__(self, jitter: float) -> None:
+        super().__init__(nudges=False, cancels=True)
+        self._jitter, self._rng = jitter, np.random.default_rng(0)
+
+    def send(self, node: Node, g: Any, owned: bool = False) -> None:
+        if self._jitter:
+            g = g * (1 + self._jitter * np.asarray(self._rng.uniform(-1, 1, g.shape)))
+        if tapes_of(g) or np.any(on_host(g)):
+            super().send(node, g)
+
+    def step(self, node: Node, g: Any, owned: bool) -> None:
+        if node.parents:
+            super().step(node, g, owned)
+        else:  # The argument of an outer solver's callback is an input too.
+            self.reached[node] = g

@@ -1,0 +1,137 @@
+"""The solution of equations, differentiated by the implicit function theorem.
+
+SciPy finds x with F(x, p) = 0. Then x - J^-1 F(x, p), with J = dF/dx held constant, has one more
+correct derivative in p than x has, so one such step is recorded for each level of nesting.
+SciPy's tolerances are absolute, so for a small x or F plain steps first bring x to the solution.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from npgrad.core.values import raw
+from npgrad.solver_support.callbacks import Solve, solves
+from npgrad.solver_support.sensitivity import Local, Parameters, generic
+
+# A Newton step longer than this part of the unknowns shows that they are no solution.
+MAX_STEP = 1e-2
+STUCK = 1e-5  # So does one this long from which Newton's method gets no nearer.
+MAX_POLISH = 12
+SETTLED = 1e-7  # A relative change in the Jacobian that the derivative can ignore.
+UNCONVERGED = "is unreliable, since the solver did not converge"
+FAR = "is unreliable, since the solver stopped at a jump, a kink or far from a solution"
+
+
+def is_diagonal(local: Local) -> bool:
+    """Whether no equation reads another's unknown. Only exact zeros hold at every scale."""
+    index = np.arange(len(local.value))
+    probe = generic(index.shape)
+    halves = ((index >> bit) % 2 == odd for bit in range(index.size.bit_length()) for odd in (0, 1))
+    return not any(np.any(local.pull(probe * half)[~half]) for half in halves)
+
+
+def _inverse(local: Local) -> Callable[[Any], Any] | None:
+    """Multiplication by the inverse of the Jacobian, or ``None`` if it is singular."""
+    size = len(local.value)
+    if size > 8 and is_diagonal(local):  # As for newton on an array.
+        diagonal = local.pull(np.ones(size))
+        return (lambda r: r / diagonal) if np.all(diagonal) else None
+    matrix = local.jacobians(in_parameters=False)[0]
+    with np.errstate(all="ignore"):  # Pivoting goes by size, so the equations get the same one.
+        rows = np.nan_to_num(2.0 ** -np.rint(np.log2(np.abs(matrix).max(axis=1))), posinf=1)
+    try:
+        inverse = np.linalg.inv(matrix * rows[:, None]) * rows
+    except np.linalg.LinAlgError:
+        return None
+    return lambda r: inverse @ r
+
+
+def _polished(
+    at: Callable[[Any], Local], x: Any, local: Local, inverse: Any
+) -> tuple[Any, Any, float]:
+    """Newton's steps until the Jacobian settles: the point, its inverse, and a stuck step."""
+    probe, step = generic(local.value.shape), inverse(local.value)
+    for _ in range(MAX_POLISH):
+        if np.all(np.abs(step) <= 1e-14 * np.abs(x).ravel()):
+            break
+        moved, ahead = x - step.reshape(np.shape(x))[()], None
+        with suppress(ArithmeticError, ValueError), np.errstate(all="ignore"):
+            ahead = at(moved)  # It may be outside the function's domain.
+        if ahead is None or not np.isfinite(ahead.value).all():
+            return x, inverse, np.abs(step).max()
+        if np.array_equal(ahead.value, local.value):  # The step is lost in rounding.
+            break
+        is_same = np.allclose(ahead.pull(probe), local.pull(probe), rtol=SETTLED, atol=0)
+        better = inverse if is_same else _inverse(ahead)
+        if better is None or not np.abs(better(ahead.value)).max() < 0.9 * np.abs(step).max():
+            return x, inverse, np.abs(step).max()
+        x, local, inverse, step = moved, ahead, better, better(ahead.value)
+        if is_same:
+            break
+    return x, inverse, 0.0
+
+
+class Solution(NamedTuple):
+    """SciPy's result, and the more exact one whose derivatives it has. Both are tracked."""
+
+    x: Any
+    exact: Any
+
+
+def solved(
+    solve: Solve, residual: Callable[[Any], Any], root: Any, converged: Any, guess: Any
+) -> Solution:
+    """The ``root`` of ``residual``. A ``guess`` or a bracket tells what is small beside it."""
+    if np.iscomplexobj(root):
+        solve.refuse("a complex unknown", "Solve for its real and imaginary parts.")
+    point = np.array(root, float)[()]
+    tape = max(solve.tapes, key=lambda tape: tape.rank)
+    at = partial(Local, Parameters(solve, tape), residual)
+    local = at(point)
+    if len(local.value) != point.size:
+        solve.refuse("more equations than unknowns", "Minimise the sum of squares.")
+    inverse, doubt = _inverse(local), ""
+    if not np.all(converged):
+        doubt = UNCONVERGED
+    elif inverse is None:
+        doubt = "does not exist, since the equations are singular at the solution"
+    elif not np.all(np.abs(inverse(local.value)) <= MAX_STEP * (1 + np.abs(point).ravel())):
+        doubt = FAR
+    else:
+        size = np.abs(point).max() + np.abs(solve.constant(guess, matters=False)).max()
+        before = solves()
+        point, inverse, stuck = _polished(at, point, local, inverse)
+        # A solver inside the equations makes small jumps as its steps change.
+        doubt = FAR if stuck > (STUCK if solves() == before else MAX_STEP) * size else ""
+    x = point
+    for _ in solve.tapes.copy():
+        r = np.ravel(residual(x.copy()))
+        step = r * np.nan if inverse is None else inverse(r)
+        x = solve.attach(point, np.ravel(x) - step)
+    # What the callback stores for later use follows the solution too.
+    residual(solve.attach(np.array(root, float)[()], x).copy())
+    return Solution(solve.attach(root, x, doubt), solve.attach(point, x, doubt))
+
+
+def callback(solve: Solve, name: str, first: bool = False) -> Callable[[Any], Any]:
+    """The user's function in the argument ``name``, as a function of the unknowns alone."""
+    return lambda x: solve.evaluate(solve[name], x, *solve.args, first=first)
+
+
+def returns_derivative(solve: Solve) -> bool:
+    """Whether ``jac=True`` says that the user's function returns a pair."""
+    jac = solve["jac"]
+    return isinstance(jac, bool | int | np.bool_) and bool(jac)
+
+
+def evaluated(solve: Solve, value: Any, f: Callable[[Any], Any], exact: Any, x: Any) -> Any:
+    """SciPy's ``value`` of ``f`` at ``x``, with the derivatives that ``f`` has at ``exact``."""
+    value = solve.attach(value, f(exact.copy()))
+    if not np.array_equal(raw(exact), raw(x)):
+        f(x.copy())  # For what the callback stores.
+    return value

@@ -1,0 +1,307 @@
+"""A minimum with bounds and constraints, differentiated through its KKT equations.
+
+An interior method stops short of a bound, and one without derivatives is rough, so SciPy's point
+does not show which constraints are active. Sequential quadratic programming with exact Hessians
+first brings it to the solution. The equations of that active set are then differentiated as
+``implicit`` does it, with one recorded Newton step for each level of nesting.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from npgrad.core.values import on_host
+from npgrad.errors import diverted_warnings
+from npgrad.solver_support.callbacks import Solve, solves
+from npgrad.solver_support.sensitivity import Local, Parameters, generic, gradient
+from npgrad.vjp_rules.scipy.optimize import active_set
+from npgrad.vjp_rules.scipy.optimize.active_set import ROUNDING, Model, Step, System, times
+from npgrad.vjp_rules.scipy.optimize.constraints import Constraint, limits
+from npgrad.vjp_rules.scipy.optimize.degeneracy import DEPENDENT, NOT_UNIQUE, WEAK, moves
+from npgrad.vjp_rules.scipy.optimize.implicit import (
+    FAR,
+    MAX_STEP,
+    STUCK,
+    UNCONVERGED,
+    is_diagonal,
+    solved,
+)
+
+MAX_ITERATIONS = 50
+MAX_STALLS = 6
+INSIDE = 1e-20  # How far from a bound of 0 slopes are taken, as a part of the typical size.
+ACCURACY = 1e-8  # The error that reusing a matrix may cause in the derivative.
+
+
+class Minimum(NamedTuple):
+    """SciPy's point, the more exact one whose derivatives it has, and the objective there."""
+
+    x: Any
+    exact: Any
+    value: Any
+
+
+def minimum(
+    solve: Solve,
+    objective: Callable[[Any], Any],
+    found: Any,
+    converged: Any,
+    guess: Any,
+    bounds: tuple[Any, Any] = (-np.inf, np.inf),
+    constraints: Sequence[Constraint] = (),
+) -> Minimum:
+    """The minimum that SciPy has ``found``. The ``guess`` tells what is small beside it."""
+    if constraints or any(np.isfinite(on_host(side)).any() for side in bounds):
+        problem = _Problem(solve, objective, found, guess, bounds, constraints)
+        result = _differentiated(problem, converged)
+    else:
+        x, exact = solved(solve, partial(gradient, objective), found, converged, guess)
+        result = Minimum(x, exact, objective(exact.copy()))
+    # What the callbacks store for later use follows the solution too.
+    for function in *[c.function for c in constraints], objective:
+        function(result.x.copy())
+    return result
+
+
+class _Jacobian:
+    """The Jacobian of one function, which is found again only if it has changed."""
+
+    def __init__(self, may_be_diagonal: bool = False) -> None:
+        self._may_be_diagonal = may_be_diagonal
+        self._matrix: Any = None
+
+    def of(self, local: Local, rtol: float) -> Any:
+        probe, last = generic(local.value.shape), self._matrix
+        if last is not None:
+            error = abs(local.pull(probe) - times(last.T, probe))
+            if np.all(error <= rtol * times(abs(last.T), probe)):
+                return last
+        if self._may_be_diagonal and len(probe) > 8 and is_diagonal(local):
+            self._matrix = local.pull(np.ones(len(probe)))
+        else:
+            self._matrix = local.jacobians(in_parameters=False)[0]
+        return self._matrix
+
+
+class _Problem:
+    """The user's functions and limits, in terms of a vector of unknowns."""
+
+    def __init__(
+        self,
+        solve: Solve,
+        objective: Callable[[Any], Any],
+        found: Any,
+        guess: Any,
+        bounds: tuple[Any, Any],
+        constraints: Sequence[Constraint],
+    ) -> None:
+        self.solve, self.found = solve, found
+        self.objective = lambda x: objective(x.reshape(np.shape(found))[()]).reshape(())
+        self.start = np.array(found, float).ravel()
+        self.size = size = len(self.start)
+        counts = [c.function(self.start.copy()).size for c in constraints]
+        self.constraints = [c for c, count in zip(constraints, counts, strict=True) if count]
+        counts = list(filter(None, counts))
+        pairs = [limits(c.low, c.high, n) for c, n in zip(self.constraints, counts, strict=True)]
+        self.low, self.high = map(np.concatenate, zip(bounds, *pairs, strict=True))
+        self._low, self._high = on_host(self.low), on_host(self.high)
+        low, high = self._low[:size], self._high[:size]
+        guess = np.abs(solve.constant(guess, matters=False))
+        typical = max(abs(self.start).max(), np.max(guess)) or 1.0
+        self.lengths = np.where(high > low, np.minimum(high - low, typical), typical)
+        nearest = np.nan_to_num(np.where(abs(low) < abs(high), low, high), posinf=0, neginf=0)
+        self.margin = np.maximum(INSIDE * self.lengths, np.spacing(abs(nearest)))
+        self._inner = np.nextafter(low, np.inf), np.nextafter(high, -np.inf)
+        tape = max(solve.tapes, key=lambda tape: tape.rank)
+        self._local = partial(Local, Parameters(solve, tape))
+        self._hessian, self._jacobians = _Jacobian(True), [_Jacobian() for _ in counts]
+
+    def inside(self, x: Any) -> Any:
+        """The nearest point that is just within the bounds.
+
+        At a bound only the slope from the inside counts, and at 0 neither abs nor x log x has one.
+        """
+        low, high = self._low[: self.size], self._high[: self.size]
+        x = np.minimum(x, np.minimum(self._inner[1], high - INSIDE * self.lengths))
+        return np.maximum(x, np.maximum(self._inner[0], low + INSIDE * self.lengths))
+
+    def values(self, x: Any) -> Any:
+        """The unknowns and the values of the constraints."""
+        return np.concatenate([x, *[c.function(x) for c in self.constraints]])
+
+    def force(self, rows: Any, multipliers: Any, x: Any) -> Any:
+        """The gradient of the Lagrangian with the ``multipliers`` of some constraints."""
+        if not len(rows):
+            return gradient(self.objective, x)
+        rows = self.size + rows
+        return gradient(lambda x: self.objective(x.copy()) + self.values(x)[rows] @ multipliers, x)
+
+    def model(self, x: Any, multipliers: Any, condition: float = 1.0) -> Model:
+        """The model at a point. Without ``multipliers``, it estimates them first."""
+        rtol = max(ACCURACY / condition, 1e-13)
+        values, normals = [x], [np.zeros((0, self.size))]
+        for constraint, jacobian in zip(self.constraints, self._jacobians, strict=True):
+            local = self._local(constraint.function, x)
+            values.append(local.value)
+            known = constraint.matrix
+            normals.append(jacobian.of(local, min(rtol, ROUNDING)) if known is None else known)
+        zeros, rest = np.zeros(self.size), (self._low, self._high, self.lengths)
+        model = Model(x, zeros, zeros, np.concatenate(normals), np.concatenate(values), *rest)
+        if multipliers is None:
+            multipliers = np.zeros(len(model.normals))
+            if any(constraint.matrix is None for constraint in self.constraints):
+                model = model._replace(slope=self._local(self.objective, x).pull(np.ones(1)))
+                if _is_finite(model):
+                    multipliers = active_set.convex_multipliers(model, 1.0)[self.size :]
+        rows = np.flatnonzero(multipliers)
+        local = self._local(partial(self.force, rows, multipliers[rows]), x)
+        slope = local.value - multipliers @ model.normals
+        return model._replace(slope=slope, hessian=self._hessian.of(local, rtol))
+
+
+def _is_finite(model: Model) -> bool:
+    return all(
+        np.isfinite(x).all() for x in (model.slope, model.hessian, model.normals, model.values)
+    )
+
+
+def _advanced(problem: _Problem, step: Step, x: Any) -> Model | None:
+    """The model at ``x``, or on the way there if that is outside the functions' domain."""
+    for _ in range(MAX_STALLS):
+        with suppress(ArithmeticError, ValueError), np.errstate(all="ignore"), diverted_warnings():
+            model = problem.model(x, step.multipliers[problem.size :], step.system.condition)
+            if _is_finite(model):
+                return model
+        x = (x + step.model.x) / 2
+    return None
+
+
+def _polished(problem: _Problem, first: Model) -> tuple[Step | None, Any, Any]:
+    """The step from the solution, with the noise in its values and in its multipliers."""
+    size, before = problem.size, solves()
+    step, last, error, stalls = active_set.minimised(first, None), None, np.inf, 0
+    for _ in range(MAX_ITERATIONS):
+        if step is None:
+            return None, 0.0, 0.0
+        model, system = step.model, step.system
+        held = system.limits(model.low, model.high)[:size]
+        x = problem.inside(np.where(system.free, step.values[:size], held))
+        moved = abs(x - model.x)
+        changed = abs(step.multipliers - (last.multipliers if last else 0))
+        sizes = np.concatenate([step.value_sizes[:size], step.multiplier_sizes[size:]])
+        parts = np.concatenate([moved, changed[size:]]) / np.where(sizes > 0, sizes, np.inf)
+        # Near a solution that is not unique, only the Hessian shows that more steps are needed.
+        is_settled = last is not None and last.model.hessian is model.hessian
+        if parts.max() <= ROUNDING and (is_settled or not moved.any()):
+            return step, 0.0, 0.0
+        stalls, error = stalls + (parts.max() > 0.99 * error), parts.max()
+        if stalls > MAX_STALLS:
+            break
+        ahead = _advanced(problem, step, x)
+        step, last = ahead and active_set.minimised(ahead, system), step
+    # A solver inside the functions makes small jumps as its steps change.
+    if step is None or np.any(
+        moved > (STUCK if solves() == before else MAX_STEP) * problem.lengths
+    ):
+        return None, 0.0, 0.0
+    return step, 10 * model.reach(moved), 10 * changed
+
+
+def _differentiated(problem: _Problem, converged: Any) -> Minimum:
+    solve, size = problem.solve, problem.size
+    first = problem.model(problem.inside(problem.start), None)
+    step, noise, multiplier_noise = _polished(problem, first) if _is_finite(first) else (None, 0, 0)
+    doubt = "" if converged else UNCONVERGED
+    if step is None:
+        doubt = doubt or FAR
+        first = Model(*map(np.nan_to_num, first[:5]), *first[5:])
+        step = Step(first, System(first, np.zeros(len(first.values), int)))
+        tight = np.zeros((2, len(first.values)), bool)
+    else:
+        model, distance = step.model, abs(step.model.x - problem.start)
+        if np.all(distance <= STUCK * problem.lengths):
+            doubt = ""  # A line search often fails just because no better point is left.
+        elif np.any(distance > MAX_STEP * (1 + abs(problem.start))):
+            doubt = doubt or FAR
+        margin = ROUNDING * step.value_sizes + noise + 2 * model.reach(problem.margin)
+        tight = np.array([step.values - model.low, model.high - step.values]) <= margin
+        tight |= model.low == model.high
+        weak = abs(step.multipliers) <= ROUNDING * step.multiplier_sizes + multiplier_noise
+        if np.any(weak & (step.system.side != 0) & (model.low < model.high)):
+            step = Step(model, System(model, np.where(weak, 0, step.system.side)))
+    path = _Path(problem, step)
+    elements, value_doubt = ({}, doubt) if doubt else path.doubts(tight)
+    point = np.where(step.system.free, step.model.x, on_host(path.limits)[:size])
+    exact = solve.attach(point, path.x)
+    value = problem.objective(exact.copy())
+    # The unknowns are tracked wherever the value is, so that a doubt waits until they are used.
+    change = exact + 0 * value if doubt or elements else exact
+    for reason, where in ({doubt: True} if doubt else elements).items():
+        change = np.where(where, solve.attach(point, change, reason), change)
+    value = solve.attach(on_host(value), value, value_doubt)
+    point = point.reshape(np.shape(problem.found))[()]
+    return Minimum(solve.attach(problem.found, change), solve.attach(point, change), value)
+
+
+class _Path:
+    """The solution of one active set's equations, as a function of the parameters."""
+
+    def __init__(self, problem: _Problem, step: Step) -> None:
+        self._problem, self._model, self._system = problem, step.model, step.system
+        solve, system = problem.solve, step.system
+        self.limits = system.limits(problem.low, problem.high)
+        self.x = point = step.model.x
+        self._multipliers = multipliers = step.multipliers[problem.size + system.rows]
+        self._forces = []
+        for _ in solve.tapes.copy():
+            self._forces.append(self._force())
+            move, added = system.solve(self._forces[-1], self.limits - problem.values(self.x))
+            self.x = solve.attach(point, self.x + move)
+            self._multipliers = solve.attach(multipliers, self._multipliers + added)
+
+    def _force(self) -> Any:
+        force = self._problem.force(self._system.rows, self._multipliers, self.x.copy())
+        return np.where(self._system.free, force, 0.0)
+
+    def doubts(self, tight: Any) -> tuple[dict[str, Any], str]:
+        """The unknowns that each doubt concerns, and the doubt about the objective's value.
+
+        The two rows of ``tight`` say which lower and which upper limits the solution is on.
+        """
+        problem, model, system = self._problem, self._model, self._system
+        elements, about_value = {}, ""
+        if system.undetermined.any():
+            elements[NOT_UNIQUE] = system.undetermined
+            if moves(self._force() * model.lengths, self._forces[0] * model.lengths):
+                return {NOT_UNIQUE: True}, NOT_UNIQUE
+        spare = tight & (system.side != np.array([[-1], [1]]))
+        if not spare.any():
+            return elements, ""
+        values, units = problem.values(self.x), model.reach(model.lengths)
+        slacks = np.stack([values - problem.low, problem.high - values]) / np.where(units, units, 1)
+        dependent = spare & self._dependent(spare.any(axis=0) & (model.low < model.high))
+        if moves(slacks[dependent], self.x / model.lengths):
+            return {DEPENDENT: True}, DEPENDENT
+        if moves(slacks[spare & ~dependent], self.x / model.lengths):
+            weights = np.any(spare & ~dependent, axis=0) * generic(units.shape)
+            weights /= np.where(units, units, 1)
+            normal = weights[: problem.size] + weights[problem.size :] @ model.normals
+            response = abs(system.solve(normal, np.zeros(len(units)))[0]) / model.lengths
+            elements[WEAK] = (response > ROUNDING * response.max()) | (weights[: problem.size] > 0)
+            # The value has a first derivative here, but its second one jumps.
+            about_value = WEAK if len(problem.solve.tapes) > 1 else ""
+        return elements, about_value
+
+    def _dependent(self, loose: Any) -> Any:
+        """Which limits may make the multipliers ambiguous, if the ``loose`` ones join the rest."""
+        model, system, size = self._model, self._system, self._problem.size
+        rows = np.union1d(system.rows, np.flatnonzero(loose[size:] & (system.side[size:] == 0)))
+        directions = model.directions(rows)[0][:, system.free & ~loose[:size]]
+        if len(active_set.independent(directions)) < len(rows):
+            return np.ones(len(loose), bool)
+        return ~loose | (system.side != 0)

@@ -1,0 +1,71 @@
+"""``minimize`` and ``minimize_scalar``."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from scipy import optimize
+
+from npgrad.solver_support.callbacks import Solve, solver
+from npgrad.vjp_rules.scipy.optimize.by_products import withhold
+from npgrad.vjp_rules.scipy.optimize.constraints import (
+    constraint_of,
+    each_constraint,
+    from_pairs,
+    from_sides,
+    listed,
+    plain,
+    plain_constraint,
+)
+from npgrad.vjp_rules.scipy.optimize.implicit import callback, returns_derivative
+from npgrad.vjp_rules.scipy.optimize.kkt import minimum
+
+# SciPy only warns if one of these methods is given what it ignores.
+_IGNORE_BOUNDS = {"cg", "bfgs", "newton-cg", "dogleg", "trust-ncg", "trust-krylov", "trust-exact"}
+_IGNORE_CONSTRAINTS = _IGNORE_BOUNDS | {"nelder-mead", "powell", "l-bfgs-b", "tnc"}
+
+
+@solver("scipy.optimize", optimize.minimize)
+def minimize(solve: Solve) -> Any:
+    bounds, constraints = listed(solve["bounds"]), each_constraint(listed(solve["constraints"]))
+    result = solve.run(
+        ("fun", "jac", "hess", "hessp", "callback"),
+        hints=("x0", "tol", "options"),
+        bounds=plain(solve, bounds),
+        constraints=[plain_constraint(solve, each) for each in constraints] or solve["constraints"],
+    )
+    if not solve.tapes:
+        return result
+    method = solve["method"].lower() if isinstance(solve["method"], str) else None
+    bounds = None if method in _IGNORE_BOUNDS else bounds
+    constraints = [] if method in _IGNORE_CONSTRAINTS else constraints
+    result.x, _, value = minimum(
+        solve,
+        callback(solve, "fun", returns_derivative(solve)),
+        result.x,
+        # BFGS reports a loss of precision at minima that are good; the Newton step judges those.
+        result.success or "precision loss" in str(result.message),
+        solve["x0"],
+        from_pairs(bounds, np.size(result.x)),
+        [constraint_of(solve, each) for each in constraints],
+    )
+    result.fun = solve.attach(result.fun, value)
+    change = np.append(result.x, result.fun)
+    withhold(solve, result, change, "hess", "hess_inv", "direc", "allvecs", "final_simplex")
+    if bounds is not None or constraints:  # Otherwise the gradient is 0 for all parameters.
+        withhold(solve, result, change, "jac", "grad", "multipliers", "v", "constr")
+    return result
+
+
+@solver("scipy.optimize", optimize.minimize_scalar)
+def minimize_scalar(solve: Solve) -> Any:
+    result = solve.run(("fun",), hints=("bracket", "tol", "options"))
+    if not solve.tapes:
+        return result
+    bounds, objective = solve["bounds"], callback(solve, "fun")
+    guess = next((given for given in (bounds, solve["bracket"]) if given is not None), 1.0)
+    sides = from_sides((None, None) if bounds is None else bounds, 1)
+    result.x, _, value = minimum(solve, objective, result.x, result.success, guess, sides)
+    result.fun = solve.attach(result.fun, value)
+    return result
