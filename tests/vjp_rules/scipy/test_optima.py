@@ -55,7 +55,7 @@ def both(result):
 def test_bounds_with_every_method(method):
     def f(p):
         bounds = [(None, p[1]), (-9, None), (None, None)]
-        return both(minimize(chain, [0.5, 1.5, -1], p[0], method, bounds=bounds, tol=1e-7))
+        return both(minimize(chain, [0.99, 2, -2], p[0], method, bounds=bounds))
 
     agrees(f, [2, 1], [[0, 1], [1, 2], [-1, -2], [2, -2]])
 

@@ -16,7 +16,7 @@ from scipy import linalg, optimize
 ROUNDING = 1e-12  # The part of a sum's terms below which the sum counts as zero.
 RANK = 1e-10  # Normals that differ by less than this are dependent.
 FLAT = 1e-12  # A direction with less relative curvature than this has none.
-BLOCK_CHANGES, MAX_CHANGES = 8, 30
+MAX_PIVOTS, MAX_CHANGES = 8, 100
 
 
 def times(matrix: Any, x: Any) -> Any:
@@ -48,6 +48,11 @@ class Model(NamedTuple):
     low: Any
     high: Any
     lengths: Any  # A typical size for each unknown.
+
+    @property
+    def is_separable(self) -> bool:
+        """Whether each unknown can be minimised alone."""
+        return self.hessian.ndim == 1 and not len(self.normals)
 
     def change(self, step: Any) -> Any:
         """How much a step changes the ``values``."""
@@ -107,7 +112,7 @@ class System:
         self.side[size + np.setdiff1d(rows, self.rows)] = 0
         # A curvature that is tiny beside the slope is what rounding left of a zero.
         forces = abs(model.slope) / model.lengths
-        if self.hessian.ndim == 1 and not len(model.normals):
+        if model.is_separable:
             curved = self.free & (abs(self.hessian) > FLAT * forces)
             self._inverse = curved / np.where(curved, self.hessian, 1)
             self.flat, self.condition = 1.0 * (self.free & ~curved), 1.0
@@ -210,61 +215,75 @@ class Step:
         steps, self.multiplier_sizes = (abs(np.array(x)).max(0) for x in zip(*errors, strict=True))
         self.value_sizes = terms + model.reach(steps)
 
-    def corrected(self, all_at_once: bool) -> Any:
-        """A better active set, or the present one if it is right. ``None`` means unbounded."""
-        model, side = self.model, self.system.side
-        is_equality = model.low == model.high
+    def beyond(self) -> Any:
+        """The side of each inactive limit that the step passes, and 0 for the others."""
+        model = self.model
         # A repeated equality need only be as consistent as a solver demands.
-        margin = np.where(is_equality, 1e-6, ROUNDING) * self.value_sizes
-        beyond = 1 * (self.values > model.high + margin) - (self.values < model.low - margin)
-        pulls = ~is_equality & (side * self.multipliers < -ROUNDING * self.multiplier_sizes)
-        wanted = np.where(side == 0, beyond, np.where(pulls, 0, side))
-        force = model.slope + times(model.hessian, self.step)
-        ray = -times(self.system.flat, force)
-        if np.any(abs(ray) > RANK * times(abs(self.system.flat), self._forces)):
-            return self._blocked(ray)
-        if not all_at_once:  # Murty's rule: a change at the least index alone does not cycle.
-            later = np.flatnonzero(wanted != side)[1:]
-            wanted[later] = side[later]
-        return wanted
+        margin = np.where(model.low == model.high, 1e-6, ROUNDING) * self.value_sizes
+        passed = 1 * (self.values > model.high + margin) - (self.values < model.low - margin)
+        return passed * (self.system.side == 0)
 
-    def _blocked(self, ray: Any) -> Any:
-        """The active set with the first constraint that stops a descent without curvature."""
-        model, side = self.model, self.system.side.copy()
-        rates = model.change(ray)
-        moving = np.flatnonzero((side == 0) & (abs(rates) > RANK * model.reach(abs(ray))))
-        room = (np.where(rates > 0, model.high, model.low) - self.values)[moving] / rates[moving]
-        if not np.isfinite(room).any():
-            return None
-        first = moving[np.argmin(room)]
-        side[first] = np.sign(rates[first])
-        return side
+    def pulls(self) -> Any:
+        """How clearly the multiplier of each active inequality has the wrong sign, or 0."""
+        wrong = -self.system.side * self.multipliers / _positive(self.multiplier_sizes)
+        return np.where((self.model.low < self.model.high) & (wrong > ROUNDING), wrong, 0)
+
+    def ray(self) -> Any:
+        """A direction without curvature in which the objective falls, or ``None``."""
+        model, flat = self.model, self.system.flat
+        ray = -times(flat, model.slope + times(model.hessian, self.step))
+        return ray if np.any(abs(ray) > RANK * times(abs(flat), self._forces)) else None
 
 
 def minimised(model: Model, last: System | None) -> Step | None:
     """The minimum of a model, starting from the active set of the ``last`` one if there is one."""
+    if model.is_separable:
+        return _pivoted(model, System(model, _projected(model)))
     found = None
     if last is not None:
         found = _pivoted(model, last if last.suits(model) else System(model, last.side))
     elif not len(model.normals):
         found = _pivoted(model, System(model, _projected(model)))
-    if found is None and (model.hessian.ndim == 2 or len(model.normals)):
-        found = _pivoted(model, System(model, np.sign(convex_multipliers(model, 1e-4))))
-    return found
+    return found or _descended(model)
 
 
 def _pivoted(model: Model, system: System) -> Step | None:
-    """Block principal pivoting, which takes few changes from a nearly right active set."""
-    for count in range(MAX_CHANGES):
+    """Change all that is wrong at once. From a good guess that is quick, but it may cycle."""
+    for _ in range(MAX_PIVOTS):
         step = Step(model, system)
-        side = step.corrected(all_at_once=count < BLOCK_CHANGES)
-        if side is None:
+        side = np.where(step.pulls() > 0, 0, system.side + step.beyond())
+        if step.ray() is not None:
             break
         if np.array_equal(side, system.side):
             return step
-        system, before = System(model, side), system
-        if np.array_equal(system.side, before.side):  # What is violated depends on the others.
+        system = System(model, side)
+    return None
+
+
+def _descended(model: Model) -> Step | None:
+    """The primal active-set method, from the solution of a problem that is nearly the same."""
+    start, multipliers = convex_solution(model, 1e-4)
+    values, side, seen = model.values + model.change(start), np.sign(multipliers), set()
+    while len(seen) < MAX_CHANGES and side.tobytes() not in seen:
+        seen.add(side.tobytes())
+        step = Step(model, System(model, side))
+        side, ray = step.system.side.copy(), step.ray()
+        if ray is None:
+            rates, ahead = step.values - values, step.beyond()
+        else:
+            rates = model.change(ray)
+            ahead = np.sign(rates) * (side == 0) * (abs(rates) > RANK * model.reach(abs(ray)))
+        with np.errstate(all="ignore"):
+            room = (np.where(ahead > 0, model.high, model.low) - values) / rates
+        room = np.where(ahead == 0, np.inf, np.where(ahead * rates > 0, room, 0))
+        if np.isfinite(room[first := np.argmin(room)]):
+            values, side[first] = values + max(room[first], 0) * rates, ahead[first]
+        elif ray is not None:
             break
+        elif (pulls := step.pulls()).any():
+            values, side[np.argmax(pulls)] = step.values, 0
+        else:
+            return step
     return None
 
 
@@ -277,8 +296,8 @@ def _projected(model: Model) -> Any:
     return 1 * upper - lower
 
 
-def convex_multipliers(model: Model, damping: float) -> Any:
-    """The multipliers of the model after it is made strictly convex. Those not 0 are independent.
+def convex_solution(model: Model, damping: float) -> tuple[Any, Any]:
+    """The step and the multipliers of the model, after it is made strictly convex.
 
     Such a problem asks for the nearest point of a polyhedron, which Lawson and Hanson reduce to
     nonnegative least squares. That needs no first guess, and dependent constraints do it no harm.
@@ -293,20 +312,20 @@ def convex_multipliers(model: Model, damping: float) -> Any:
     scaled = (_dense(model.hessian) + np.diag(added)) * np.outer(scale, scale)
     curvatures, axes = np.linalg.eigh(scaled)
     root = scale[:, None] * axes / np.sqrt(np.maximum(abs(curvatures), RANK))
-    normals = model.change(root)
-    shift = normals @ (model.slope @ root)
+    images = model.change(root)
+    shift = images @ (model.slope @ root)
     needs = np.concatenate([below + shift, -above - shift])
     limited, multipliers = np.flatnonzero(np.isfinite(needs)), np.zeros(len(needs))
-    normals = np.concatenate([normals, -normals])[limited]
+    normals = np.concatenate([images, -images])[limited]
     norms = _positive(np.linalg.norm(normals, axis=1))
     needs = needs[limited] / norms
     if (distance := needs.max(initial=0)) > 0:
         # The margin keeps rounding from making dependent constraints inconsistent.
         matrix = np.vstack([normals.T / norms, needs / distance - ROUNDING])
         widths = _positive(np.linalg.norm(matrix, axis=0))
-        with suppress(RuntimeError):  # Pivoting then starts from the equalities alone.
+        with suppress(RuntimeError):  # The search then starts from the equalities alone.
             target = np.append(np.zeros(size), 1.0)
             weights, misfit = optimize.nnls(matrix / widths, target, maxiter=10 * len(needs))
             multipliers[limited] = weights / widths / norms * distance / max(misfit**2, FLAT)
     lower, upper = np.split(multipliers, 2)
-    return upper - lower
+    return -root @ (model.slope @ root + (upper - lower) @ images), upper - lower

@@ -34,6 +34,14 @@ JITTER = 1e-2
 FLOOR = 1e-5  # With the tolerance in ``_differs``, this allows for rounding in a factorisation.
 
 
+def anchor(*data: Any) -> Any:
+    """A zero that depends on all the finite ``data``, to add to a result that is in doubt.
+
+    A doubt is reported only on a path to an input, and the data that cause it may be on no other.
+    """
+    return 0 * sum(np.sum(np.where(np.isfinite(on_host(x)), x, 0.0)) for x in data)
+
+
 def moves(conditions: Any, beside: Any) -> bool:
     """Whether some ``conditions`` have a derivative in the inputs, of any order being taken.
 

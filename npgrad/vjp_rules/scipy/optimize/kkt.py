@@ -22,7 +22,7 @@ from npgrad.solver_support.sensitivity import Local, Parameters, generic, gradie
 from npgrad.vjp_rules.scipy.optimize import active_set
 from npgrad.vjp_rules.scipy.optimize.active_set import ROUNDING, Model, Step, System, times
 from npgrad.vjp_rules.scipy.optimize.constraints import Constraint, limits
-from npgrad.vjp_rules.scipy.optimize.degeneracy import DEPENDENT, NOT_UNIQUE, WEAK, moves
+from npgrad.vjp_rules.scipy.optimize.degeneracy import DEPENDENT, NOT_UNIQUE, WEAK, anchor, moves
 from npgrad.vjp_rules.scipy.optimize.implicit import (
     FAR,
     MAX_STEP,
@@ -157,7 +157,7 @@ class _Problem:
             if any(constraint.matrix is None for constraint in self.constraints):
                 model = model._replace(slope=self._local(self.objective, x).pull(np.ones(1)))
                 if _is_finite(model):
-                    multipliers = active_set.convex_multipliers(model, 1.0)[self.size :]
+                    multipliers = active_set.convex_solution(model, 1.0)[1][self.size :]
         rows = np.flatnonzero(multipliers)
         local = self._local(partial(self.force, rows, multipliers[rows]), x)
         slope = local.value - multipliers @ model.normals
@@ -239,11 +239,12 @@ def _differentiated(problem: _Problem, converged: Any) -> Minimum:
     point = np.where(step.system.free, step.model.x, on_host(path.limits)[:size])
     exact = solve.attach(point, path.x)
     value = problem.objective(exact.copy())
-    # The unknowns are tracked wherever the value is, so that a doubt waits until they are used.
-    change = exact + 0 * value if doubt or elements else exact
+    change = exact
+    if doubt or elements:
+        zero = anchor(value, problem.values(exact), problem.low, problem.high, path.forces[0])
+        change, value = exact + zero, solve.attach(on_host(value), value + zero, value_doubt)
     for reason, where in ({doubt: True} if doubt else elements).items():
         change = np.where(where, solve.attach(point, change, reason), change)
-    value = solve.attach(on_host(value), value, value_doubt)
     point = point.reshape(np.shape(problem.found))[()]
     return Minimum(solve.attach(problem.found, change), solve.attach(point, change), value)
 
@@ -257,10 +258,10 @@ class _Path:
         self.limits = system.limits(problem.low, problem.high)
         self.x = point = step.model.x
         self._multipliers = multipliers = step.multipliers[problem.size + system.rows]
-        self._forces = []
+        self.forces = []
         for _ in solve.tapes.copy():
-            self._forces.append(self._force())
-            move, added = system.solve(self._forces[-1], self.limits - problem.values(self.x))
+            self.forces.append(self._force())
+            move, added = system.solve(self.forces[-1], self.limits - problem.values(self.x))
             self.x = solve.attach(point, self.x + move)
             self._multipliers = solve.attach(multipliers, self._multipliers + added)
 
@@ -277,7 +278,7 @@ class _Path:
         elements, about_value = {}, ""
         if system.undetermined.any():
             elements[NOT_UNIQUE] = system.undetermined
-            if moves(self._force() * model.lengths, self._forces[0] * model.lengths):
+            if moves(self._force() * model.lengths, self.forces[0] * model.lengths):
                 return {NOT_UNIQUE: True}, NOT_UNIQUE
         spare = tight & (system.side != np.array([[-1], [1]]))
         if not spare.any():

@@ -19,7 +19,7 @@ from npgrad.core.values import on_host
 from npgrad.solver_support.callbacks import Solve, solver
 from npgrad.solver_support.sensitivity import generic
 from npgrad.vjp_rules.scipy.optimize.constraints import limits, matrix_of, numbers, plain, product
-from npgrad.vjp_rules.scipy.optimize.degeneracy import DEPENDENT, NOT_UNIQUE, moves
+from npgrad.vjp_rules.scipy.optimize.degeneracy import DEPENDENT, NOT_UNIQUE, anchor, moves
 from npgrad.vjp_rules.scipy.optimize.implicit import UNCONVERGED
 from npgrad.vjp_rules.scipy.sparse.solvers import solve_factored
 
@@ -230,8 +230,7 @@ def linprog(solve: Solve) -> Any:
     about_x, about_value, about_marginals = vertex.doubts() if result.success else [UNCONVERGED] * 3
     x, count = vertex.x, program.inequalities
     value, slacks = program.c @ x, program.slacks(x)
-    # Each result is tracked wherever the data are, so that a doubt waits until it is used.
-    zero = 0 * (value + np.sum(slacks))
+    zero = anchor(value, slacks, program.low, program.high)
 
     def attach(owner: Any, name: str, change: Any, doubt: str) -> None:
         owner[name] = solve.attach(owner[name], change + zero, doubt)
