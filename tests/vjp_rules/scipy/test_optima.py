@@ -232,9 +232,9 @@ def test_only_the_slope_from_inside_a_bound_counts():
         def cost(x):
             return distance(x, p) + abs(x[0]) + abs(x[1]) + np.sqrt(x[2])
 
-        return minimize(cost, [1.0, 1, 0], bounds=[(0, None)] * 3).x
+        return both(minimize(cost, [1.0, 1, 0], bounds=[(0, None)] * 3))
 
-    agrees(f, [2, 0.2, 0.1], np.diag([1, 0, 0]))
+    agrees(f, [2, 0.2, 0.1], [*np.diag([1, 0, 0]), [1, 0.4, 0.2]])
 
 
 def test_many_separate_unknowns():
@@ -403,6 +403,11 @@ def test_linear_least_squares_with_bounds(kind, method):
     agrees(f, p, jacobian(f)(p, True))
 
 
+def test_linear_least_squares_of_least_norm():
+    a = np.array([[1.0, 2, 3], [0, 1, 1]])
+    agrees(lambda b: optimize.lsq_linear(a, b, (-9, 9)).x, [1, 2], np.linalg.pinv(a))
+
+
 def everything(result):
     parts = [result.x, [result.fun], result.slack, result.con]
     for side in result.ineqlin, result.eqlin, result.lower, result.upper:
@@ -474,6 +479,17 @@ def test_an_assignment_is_degenerate_but_smooth_in_its_costs():
         return both(transport(c.reshape(3, 3), np.ones(3), np.ones(3)))
 
     agrees(f, costs, np.vstack([np.zeros((9, 9)), np.eye(3).ravel()]))
+
+
+def test_limits_that_part_at_a_vertex_warn_though_the_vertex_ignores_them():
+    warns(lambda p: linprog([-1], bounds=(2, p[0])).fun, [2], "dependent")
+    warns(lambda p: linprog([1], [[-1]], p).x[0], [0], "dependent")
+
+    def f(p):
+        limit = LinearConstraint([1], p[0])
+        return minimize(distance, [2.0], 0.0, bounds=[(1, 3)], constraints=limit).fun
+
+    warns(f, [1], "dependent")
 
 
 def test_a_linear_program_with_a_tie():

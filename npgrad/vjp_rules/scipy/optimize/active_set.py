@@ -122,7 +122,7 @@ class System:
         if len(self.rows):
             basis = self._eliminate(model)
             sizes = np.sum(abs(basis) * (abs(hessian) @ abs(basis)), axis=0)
-            sizes += (forces * model.lengths[self.free] ** 2) @ self._tangents
+            sizes += abs(model.slope[self.free]) @ abs(basis)
             inverse, flat, self.condition = _inverted(basis.T @ hessian @ basis, sizes)
             inverse, flat = basis @ inverse @ basis.T, basis @ flat
         else:
@@ -150,7 +150,6 @@ class System:
         basis = np.zeros((len(lengths), len(others)))
         basis[basic], basis[others] = -inverse @ directions[:, others], np.eye(len(others))
         basis[abs(basis) < 1e-14 * abs(basis).max(axis=0)] = 0
-        self._tangents = abs(basis)
         return lengths[:, None] * basis
 
     def suits(self, model: Model) -> bool:

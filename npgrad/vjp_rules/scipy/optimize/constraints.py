@@ -114,11 +114,13 @@ def each_constraint(given: Any) -> list[Any]:
     return [] if given is None else list(given)
 
 
-def plain_constraint(solve: Solve, given: Any) -> Any:
-    """One of the ``constraints`` of ``minimize``, as SciPy can take it."""
+def plain_constraints(solve: Solve, given: Any) -> Any:
+    """The ``constraints`` of ``minimize``, as SciPy can take them."""
     if isinstance(given, dict):  # SciPy only passes the arguments on.
         return {key: resolve(x) if key == "args" else solve.entered(x) for key, x in given.items()}
-    return plain(solve, given)
+    if given is None or isinstance(given, _OBJECTS):
+        return plain(solve, given)
+    return [plain_constraints(solve, each) for each in given]
 
 
 def constraint_of(solve: Solve, given: Any) -> Constraint:

@@ -113,7 +113,14 @@ def lsq_linear(solve: Solve) -> Any:
     def residuals(x: Any) -> Any:
         return product(a, x) - b
 
-    fit = _fitted(solve, residuals, result.x, result.success, 0.0, bounds)
+    low, high = map(on_host, from_sides(bounds, len(result.x)))
+    is_inside = np.all(np.minimum(result.x - low, high - result.x) > 1e-9 * abs(result.x).max())
+    if is_inside and result.status == 3 and len(result.unbounded_sol) == 4:
+        # SciPy has returned what lstsq gave, which needs neither full rank nor normal equations.
+        x = solve.attach(result.x, np.linalg.lstsq(a, b, rcond=-1)[0])
+        fit = Minimum(x, x, np.sum(residuals(x) ** 2) / 2)
+    else:
+        fit = _fitted(solve, residuals, result.x, result.success, 0.0, bounds)
     return _attach_fit(solve, result, fit, residuals)
 
 

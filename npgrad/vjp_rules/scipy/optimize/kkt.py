@@ -236,8 +236,9 @@ def _differentiated(problem: _Problem, converged: Any) -> Minimum:
             step = Step(model, System(model, np.where(weak, 0, step.system.side)))
     path = _Path(problem, step)
     elements, value_doubt = ({}, doubt) if doubt else path.doubts(tight)
-    point = np.where(step.system.free, step.model.x, on_host(path.limits)[:size])
-    exact = solve.attach(point, path.x)
+    # A constant bound then leaves out the objective's slope there, which may be infinite.
+    exact = np.where(step.system.free, path.x, path.limits[:size])
+    point = np.array(on_host(exact))
     value = problem.objective(exact.copy())
     change = exact
     if doubt or elements:

@@ -16,7 +16,7 @@ from npgrad.vjp_rules.scipy.optimize.constraints import (
     from_sides,
     listed,
     plain,
-    plain_constraint,
+    plain_constraints,
 )
 from npgrad.vjp_rules.scipy.optimize.implicit import callback, returns_derivative
 from npgrad.vjp_rules.scipy.optimize.kkt import minimum
@@ -28,18 +28,18 @@ _IGNORE_CONSTRAINTS = _IGNORE_BOUNDS | {"nelder-mead", "powell", "l-bfgs-b", "tn
 
 @solver("scipy.optimize", optimize.minimize)
 def minimize(solve: Solve) -> Any:
-    bounds, constraints = listed(solve["bounds"]), each_constraint(listed(solve["constraints"]))
+    bounds, constraints = listed(solve["bounds"]), listed(solve["constraints"])
     result = solve.run(
         ("fun", "jac", "hess", "hessp", "callback"),
         hints=("x0", "tol", "options"),
         bounds=plain(solve, bounds),
-        constraints=[plain_constraint(solve, each) for each in constraints] or solve["constraints"],
+        constraints=plain_constraints(solve, constraints),
     )
     if not solve.tapes:
         return result
     method = solve["method"].lower() if isinstance(solve["method"], str) else None
     bounds = None if method in _IGNORE_BOUNDS else bounds
-    constraints = [] if method in _IGNORE_CONSTRAINTS else constraints
+    constraints = [] if method in _IGNORE_CONSTRAINTS else each_constraint(constraints)
     result.x, _, value = minimum(
         solve,
         callback(solve, "fun", returns_derivative(solve)),
