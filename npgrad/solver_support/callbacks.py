@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import ctypes
 import functools
 import inspect
@@ -90,6 +91,10 @@ class Solve:
     def constant(self, obj: Any, matters: bool = True) -> Any:
         """Plain data in place of the tracked values in a nest."""
         if type(obj) in INERT or not involved(obj):
+            return obj
+        if hasattr(obj, "tocsr"):  # A sparse matrix, as a callback may return for a Jacobian.
+            obj = copy.copy(call(obj.tocsr) if obj.format == "lil" else obj)
+            obj.data = self.constant(obj.data, matters)
             return obj
 
         def strip(x: Any) -> Any:
