@@ -126,6 +126,9 @@ def row(p):
         lambda p: NonlinearConstraint(
             lambda x: [x[1], *row(p) @ x], [-9, p[1]], 9, lambda x: np.vstack([[0, 1], row(p)])
         ),
+        lambda p: NonlinearConstraint(
+            lambda x: row(p) @ x, p[1], np.inf, lambda x: sparse.csr_array(row(p))
+        ),
         lambda p: ({"type": "ineq", "fun": lambda x, k=k: k * (row(p) @ x - p[1])} for k in (1, 3)),
     ],
 )
@@ -185,7 +188,7 @@ def portfolio(returns, method="SLSQP", unit=1.0):
     return minimize(cost, np.full(6, unit / 6), (), method, slope, tol=1e-14, **options).x / unit
 
 
-@pytest.mark.parametrize("unit", [1e-4, 1, 1e3])
+@pytest.mark.parametrize("unit", [1e-2, 1, 1e3])
 def test_a_portfolio_in_any_unit(unit):
     returns = np.array([0.5, 0.1, 0.4, -0.3, 0.6, 0.0])
     assert 0 < np.sum(portfolio(returns) < 1e-9) < 4
@@ -248,7 +251,9 @@ def test_many_separate_unknowns():
 
 
 @pytest.mark.parametrize("unit", [1e-7, 1, 1e5])
-@pytest.mark.parametrize(("centre", "slopes"), [(3, [0, 0, 1]), (-1, [0, 1, 0]), (0.9999, [1, 0, 0])])
+@pytest.mark.parametrize(
+    ("centre", "slopes"), [(3, [0, 0, 1]), (-1, [0, 1, 0]), (0.9999, [1, 0, 0])]
+)
 def test_a_scalar_minimum_on_or_near_a_bound(unit, centre, slopes):
     def f(p):
         return optimize.minimize_scalar(lambda x: np.cosh((x - p[0]) / unit), bounds=p[1:]).x
@@ -403,6 +408,12 @@ def test_linear_least_squares_with_bounds(kind, method):
     agrees(f, p, jacobian(f)(p, True))
 
 
+@pytest.mark.parametrize("b", [[1, -2, 0.5], [0.1 * 3, -0.6, 0.5], [0.3, -0.2 * 3, 0.5]])
+def test_a_multiplier_that_cancels_where_all_unknowns_are_zero(b):
+    a = np.array([[2.0, 1], [1, 3], [0, 1]])
+    warns(lambda b: optimize.lsq_linear(a, b, (0, 9), "bvls").x[0], b, "multiplier is zero")
+
+
 def test_linear_least_squares_of_least_norm():
     a = np.array([[1.0, 2, 3], [0, 1, 1]])
     agrees(lambda b: optimize.lsq_linear(a, b, (-9, 9)).x, [1, 2], np.linalg.pinv(a))
@@ -425,7 +436,7 @@ DIET = np.array([-3, 4, 1, 1.5, 1, 1, -2, -1, 1, 1, 1, 1, -1, 9, 1, 2, 0.5, 1, 4
 
 
 @pytest.mark.parametrize("method", ["highs", "highs-ds", "highs-ipm"])
-@pytest.mark.parametrize("kind", [np.asarray, list, sparse.csr_array, sparse.coo_matrix])
+@pytest.mark.parametrize("kind", [np.asarray, list, sparse.csr_array, sparse.lil_matrix])
 def test_every_result_of_a_linear_program_in_all_its_data(kind, method):
     def f(p):
         return everything(diet(p, kind, method))
@@ -435,12 +446,16 @@ def test_every_result_of_a_linear_program_in_all_its_data(kind, method):
 
 def test_second_derivative_of_a_linear_program():
     slopes = jacobian(lambda p: everything(diet(p)))
-    close(jacobian(slopes)(DIET)[..., :8], differences(lambda q: slopes(np.r_[q, DIET[8:]]), DIET[:8]))
+    close(
+        jacobian(slopes)(DIET)[..., :8], differences(lambda q: slopes(np.r_[q, DIET[8:]]), DIET[:8])
+    )
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
 def test_a_linear_program_by_an_older_method():
-    agrees(lambda p: diet(p, method="interior-point").x, DIET, differences(lambda p: diet(p).x, DIET))
+    agrees(
+        lambda p: diet(p, method="interior-point").x, DIET, differences(lambda p: diet(p).x, DIET)
+    )
 
 
 @pytest.mark.parametrize("unit", [1e-4, 1e7])

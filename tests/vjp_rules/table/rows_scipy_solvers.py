@@ -79,7 +79,7 @@ ROWS = [
     solved(optimize.leastsq, misfit, [1.0], (positive(),), field=0, orders=1, **FINE),
     solved(optimize.curve_fit, line, TIMES, positive(3), jac=line_slopes, field=0, **FINE),
     solved(
-        optimize.lsq_linear, given([[2.0, 1], [1, 3], [0, 1]]), given([1.0, -2, 0.5]), (0, 9),
+        optimize.lsq_linear, given([[2.0, 1], [1, 3], [0, 1]]), given([3.0, -2, 0.5]), (0, 9),
         "bvls", field="x",
     ),
     solved(

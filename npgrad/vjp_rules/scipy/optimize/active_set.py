@@ -48,6 +48,7 @@ class Model(NamedTuple):
     low: Any
     high: Any
     lengths: Any  # A typical size for each unknown.
+    level: float  # The size of the objective.
 
     @property
     def is_separable(self) -> bool:
@@ -203,6 +204,8 @@ class Step:
         self.values = model.values + model.change(self.step)
         sizes = abs(model.x) + abs(self.step)
         self._forces = abs(model.slope) + times(abs(model.hessian), sizes)
+        # In a sum of squares, these are the terms that cancel in the slope even where x is 0.
+        self._forces += np.sqrt(model.level * abs(_diagonal(model.hessian)))
         self._forces += abs(self.multipliers[size:]) @ abs(model.normals)
         terms, rng = abs(model.values) + model.reach(sizes), np.random.default_rng(0)
         errors = [
@@ -262,7 +265,7 @@ def _pivoted(model: Model, system: System) -> Step | None:
 def _descended(model: Model) -> Step | None:
     """The primal active-set method, from the solution of a problem that is nearly the same."""
     start, multipliers = convex_solution(model, 1e-4)
-    values, side, seen = model.values + model.change(start), np.sign(multipliers), set()
+    values, side, seen = model.values + model.change(start), np.sign(multipliers), set[bytes]()
     while len(seen) < MAX_CHANGES and side.tobytes() not in seen:
         seen.add(side.tobytes())
         step = Step(model, System(model, side))

@@ -16,7 +16,7 @@ from npgrad.core.values import on_host
 from npgrad.dispatch import to_host
 from npgrad.numpy_api.rule_support import call_library
 from npgrad.solver_support.callbacks import Solve
-from npgrad.vjp_rules.scipy.sparse.entries import converted, values_of, with_values
+from npgrad.vjp_rules.scipy.sparse.entries import converted
 
 _OBJECTS = optimize.Bounds, optimize.LinearConstraint, optimize.NonlinearConstraint
 
@@ -31,9 +31,7 @@ class Constraint(NamedTuple):
 
 
 def plain(solve: Solve, given: Any) -> Any:
-    """An argument as SciPy can take it, with no tracked value in a sparse matrix or an object."""
-    if sparse.issparse(given):
-        return with_values(given, solve.constant(values_of(given))) if involved(given) else given
+    """An argument as SciPy can take it, with no tracked value inside an object."""
     if not isinstance(given, _OBJECTS):
         return solve.constant(_unpacked(given))
     given = copy.copy(given)
@@ -127,7 +125,7 @@ def constraint_of(solve: Solve, given: Any) -> Constraint:
     """One of the ``constraints`` of ``minimize``, with its tracking."""
     if isinstance(given, optimize.LinearConstraint):
         a = matrix_of(given.A)
-        matrix = plain(solve, a)
+        matrix = solve.constant(a)
         matrix = matrix.toarray() if sparse.issparse(matrix) else matrix
         return Constraint(lambda x: product(a, x), given.lb, given.ub, matrix)
     if isinstance(given, dict):

@@ -105,7 +105,7 @@ def least_squares(solve: Solve) -> Any:
 @solver("scipy.optimize", optimize.lsq_linear)
 def lsq_linear(solve: Solve) -> Any:
     a, bounds = solve["A"], solve["bounds"]
-    result = solve.run((), hints=("tol",), A=plain(solve, a), bounds=plain(solve, bounds))
+    result = solve.run((), hints=("tol",), bounds=plain(solve, bounds))
     if not solve.tapes:
         return result
     a, b = a if isinstance(a, LinearOperator) else matrix_of(a), numbers(solve["b"])
@@ -115,8 +115,9 @@ def lsq_linear(solve: Solve) -> Any:
 
     low, high = map(on_host, from_sides(bounds, len(result.x)))
     is_inside = np.all(np.minimum(result.x - low, high - result.x) > 1e-9 * abs(result.x).max())
-    if is_inside and result.status == 3 and len(result.unbounded_sol) == 4:
-        # SciPy has returned what lstsq gave, which needs neither full rank nor normal equations.
+    by_lstsq = is_inside and result.status == 3 and len(result.unbounded_sol) == 4
+    if by_lstsq and (singular := result.unbounded_sol[3])[-1] > 1e-13 * singular[0]:
+        # This has the least norm if the matrix is wide, and needs no normal equations.
         x = solve.attach(result.x, np.linalg.lstsq(a, b, rcond=-1)[0])
         fit = Minimum(x, x, np.sum(residuals(x) ** 2) / 2)
     else:

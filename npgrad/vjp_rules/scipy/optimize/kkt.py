@@ -36,6 +36,7 @@ MAX_ITERATIONS = 50
 MAX_STALLS = 6
 INSIDE = 1e-20  # How far from a bound of 0 slopes are taken, as a part of the typical size.
 ACCURACY = 1e-8  # The error that reusing a matrix may cause in the derivative.
+_COMPUTED = "slope", "hessian", "normals", "values"
 
 
 class Minimum(NamedTuple):
@@ -119,6 +120,8 @@ class _Problem:
         self._inner = np.nextafter(low, np.inf), np.nextafter(high, -np.inf)
         tape = max(solve.tapes, key=lambda tape: tape.rank)
         self._local = partial(Local, Parameters(solve, tape))
+        level = float(abs(on_host(self.objective(self.inside(self.start)))))
+        self._level = level if np.isfinite(level) else 0.0
         self._hessian, self._jacobians = _Jacobian(True), [_Jacobian() for _ in counts]
 
     def inside(self, x: Any) -> Any:
@@ -150,7 +153,7 @@ class _Problem:
             values.append(local.value)
             known = constraint.matrix
             normals.append(jacobian.of(local, min(rtol, ROUNDING)) if known is None else known)
-        zeros, rest = np.zeros(self.size), (self._low, self._high, self.lengths)
+        zeros, rest = np.zeros(self.size), (self._low, self._high, self.lengths, self._level)
         model = Model(x, zeros, zeros, np.concatenate(normals), np.concatenate(values), *rest)
         if multipliers is None:
             multipliers = np.zeros(len(model.normals))
@@ -165,9 +168,7 @@ class _Problem:
 
 
 def _is_finite(model: Model) -> bool:
-    return all(
-        np.isfinite(x).all() for x in (model.slope, model.hessian, model.normals, model.values)
-    )
+    return all(np.isfinite(getattr(model, name)).all() for name in _COMPUTED)
 
 
 def _advanced(problem: _Problem, step: Step, x: Any) -> Model | None:
@@ -205,9 +206,8 @@ def _polished(problem: _Problem, first: Model) -> tuple[Step | None, Any, Any]:
         ahead = _advanced(problem, step, x)
         step, last = ahead and active_set.minimised(ahead, system), step
     # A solver inside the functions makes small jumps as its steps change.
-    if step is None or np.any(
-        moved > (STUCK if solves() == before else MAX_STEP) * problem.lengths
-    ):
+    allowed = (STUCK if solves() == before else MAX_STEP) * problem.lengths
+    if step is None or np.any(moved > allowed):
         return None, 0.0, 0.0
     return step, 10 * model.reach(moved), 10 * changed
 
@@ -219,7 +219,7 @@ def _differentiated(problem: _Problem, converged: Any) -> Minimum:
     doubt = "" if converged else UNCONVERGED
     if step is None:
         doubt = doubt or FAR
-        first = Model(*map(np.nan_to_num, first[:5]), *first[5:])
+        first = first._replace(**{name: np.nan_to_num(getattr(first, name)) for name in _COMPUTED})
         step = Step(first, System(first, np.zeros(len(first.values), int)))
         tight = np.zeros((2, len(first.values)), bool)
     else:

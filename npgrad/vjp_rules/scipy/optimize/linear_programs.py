@@ -18,7 +18,13 @@ from scipy.sparse import csgraph, linalg
 from npgrad.core.values import on_host
 from npgrad.solver_support.callbacks import Solve, solver
 from npgrad.solver_support.sensitivity import generic
-from npgrad.vjp_rules.scipy.optimize.constraints import limits, matrix_of, numbers, plain, product
+from npgrad.vjp_rules.scipy.optimize.constraints import (
+    from_sides,
+    matrix_of,
+    numbers,
+    plain,
+    product,
+)
 from npgrad.vjp_rules.scipy.optimize.degeneracy import DEPENDENT, NOT_UNIQUE, anchor, moves
 from npgrad.vjp_rules.scipy.optimize.implicit import UNCONVERGED
 from npgrad.vjp_rules.scipy.sparse.solvers import solve_factored
@@ -42,8 +48,8 @@ class _Program:
         self.inequalities = self._blocks[0].shape[0]
         self.is_equality = np.arange(len(self.b)) >= self.inequalities
         bounds = numbers(() if solve["bounds"] is None else solve["bounds"]).reshape(-1, 2)
-        self.low, self.high = limits(*(bounds.T if len(bounds) else (0, None)), size)
-        blocks = [sparse.csr_array(plain(solve, a), dtype=float) for a in self._blocks]
+        self.low, self.high = from_sides(bounds.T if len(bounds) else (0, None), size)
+        blocks = [sparse.csr_array(solve.constant(a), dtype=float) for a in self._blocks]
         self.matrix = sparse.vstack(blocks, format="csr")
 
     def slacks(self, x: Any) -> Any:
@@ -213,8 +219,7 @@ class _Vertex:
 
 @solver("scipy.optimize", optimize.linprog)
 def linprog(solve: Solve) -> Any:
-    changed = {name: plain(solve, solve[name]) for name in ("A_ub", "A_eq", "bounds")}
-    result = solve.run(("callback",), hints=("x0", "options"), **changed)
+    result = solve.run(("callback",), hints=("x0", "options"), bounds=plain(solve, solve["bounds"]))
     if not solve.tapes or result.x is None:  # An infeasible or unbounded problem has no numbers.
         return result
     if solve["method"].lower() == "highs" and np.any(solve.constant(solve["integrality"])):
