@@ -323,10 +323,12 @@ def convex_solution(model: Model, damping: float) -> tuple[Any, Any]:
     needs = needs[limited] / norms
     if (distance := needs.max(initial=0)) > 0:
         # The margin keeps rounding from making dependent constraints inconsistent.
-        matrix = np.vstack([normals.T / norms, needs / distance - ROUNDING])
+        needs = needs / distance - ROUNDING
+        # Without a row of zeros, nnls in SciPy 1.15 stops early once it uses a column for each row.
+        matrix = np.vstack([normals.T / norms, np.zeros(len(needs)), needs])
         widths = _positive(np.linalg.norm(matrix, axis=0))
         with suppress(RuntimeError):  # The search then starts from the equalities alone.
-            target = np.append(np.zeros(size), 1.0)
+            target = np.append(np.zeros(size + 1), 1.0)
             weights, misfit = optimize.nnls(matrix / widths, target, maxiter=10 * len(needs))
             multipliers[limited] = weights / widths / norms * distance / max(misfit**2, FLAT)
     lower, upper = np.split(multipliers, 2)
