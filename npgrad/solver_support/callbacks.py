@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import ctypes
 import functools
 import inspect
@@ -76,7 +77,7 @@ class Solve:
             if name != "args":  # The solver only passes those on.
                 value = self.constant(value, matters=name not in hints)
                 release_loans((value,), deep=False)
-            given[name] = self._entered(value) if name in callbacks else value
+            given[name] = self.entered(value) if name in callbacks else value
         bound = inspect.BoundArguments(self._bound.signature, given | changed)
         result = self.func(*bound.args, **bound.kwargs)
         for recorded in self._recorded.values():
@@ -86,6 +87,10 @@ class Solve:
     def constant(self, obj: Any, matters: bool = True) -> Any:
         """Plain data in place of the tracked values in a nest."""
         if type(obj) in INERT or not involved(obj):
+            return obj
+        if hasattr(obj, "tocsr"):  # A sparse matrix, as a callback may return for a Jacobian.
+            obj = copy.copy(call(obj.tocsr) if obj.format == "lil" else obj)
+            obj.data = self.constant(obj.data, matters)
             return obj
 
         def strip(x: Any) -> Any:
@@ -158,11 +163,12 @@ class Solve:
         """Note the tapes that the branches of a callback depend on."""
         self.tapes.update(*[tapes_of(x) for branch in recorded.branches for x in branch.shared])
 
-    def _entered(self, f: Any) -> Any:
+    def entered(self, f: Any) -> Any:
+        """Make the functions in a nest ready to be called by the solver."""
         if type(f) in (list, tuple):
-            return type(f)(map(self._entered, f))
+            return type(f)(map(self.entered, f))
         if type(f) is dict:
-            return {key: item if key == "args" else self._entered(item) for key, item in f.items()}
+            return {key: item if key == "args" else self.entered(item) for key, item in f.items()}
         if not callable(f) or is_c_function(f):
             return f
         if isinstance(f, Recorded):
