@@ -14,6 +14,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from npgrad.autodiff.backward import Sweep
+from npgrad.autodiff.forward import ForwardPass
 from npgrad.batching.directions import Directions, stack_of
 from npgrad.compiler.ir.evaluate import evaluate
 from npgrad.compiler.ir.graph import Equation, Graph, Var
@@ -21,12 +23,11 @@ from npgrad.compiler.ir.guards import expect_type, expect_value
 from npgrad.compiler.mapping.batch_run import GraphRun
 from npgrad.compiler.native.slopes import isolated
 from npgrad.compiler.passes.simplify import options_key
-from npgrad.compiler.runtime.executable import Executable
 from npgrad.core import forks
 from npgrad.core.context import context
 from npgrad.core.operands import as_array
 from npgrad.core.values import raw
-from npgrad.solver_support.replay import Repeated, traced
+from npgrad.solver_support.replay import Repeated, by_numpy, traced
 from npgrad.solver_support.switches import Kind, kind_of_switch, matches
 from npgrad.transforms.batched_passes import BatchedPass
 from npgrad.transforms.forward_mode import Pushforward
@@ -95,12 +96,13 @@ class Body:
         )
         self.patterns: list[Any] = []
         self._labelling: Labelling | None = None
+        self._products: dict[Hashable, Repeated] = {}
         self._compiled: dict[Hashable, _Chunked] = {}
 
     @forks.cached_property
-    def replay(self) -> Executable:
+    def replay(self) -> Callable[..., list[Any]]:
         """The same NumPy calls as the callback made, so that no bit of the result changes."""
-        return Executable(self.graph, native=False)
+        return by_numpy(self.graph)
 
     @forks.cached_property
     def switches(self) -> list[Switch]:
@@ -213,15 +215,16 @@ class Body:
         run = self._chunked(self.unguarded, _pulled, moving, g.shape[1])
         return [sum(parts[1:], parts[0]) for parts in zip(*run(shared, points, g), strict=True)]
 
-    def product(self, count: int, transposed: bool) -> Callable[..., Sequence[Any]]:
+    def product(self, count: int, transposed: bool, is_careful: bool) -> Repeated:
         """Return the function that multiplies by the Jacobian in the last input, at one point.
 
-        It takes a stack of ``count`` vectors, and then the inputs.
+        It takes the inputs, and then a stack of ``count`` vectors. Unless it ``is_careful``, it
+        may give NaN for a slope that is not used.
         """
-        key = _product, count, transposed
-        if key not in self._compiled:
-            self._compiled[key] = Repeated(partial(_product, self.unguarded, transposed))  # type: ignore[assignment]
-        return self._compiled[key]  # type: ignore[return-value]
+        key = count, transposed, is_careful
+        if key not in self._products:
+            self._products[key] = Repeated(partial(_product, self.unguarded, *key[1:]))
+        return self._products[key]
 
 
 def _first_point(graph: Graph, points: Sequence[Any]) -> list[Any]:
@@ -326,17 +329,30 @@ def _cotangents(call: Linearization, gs: Any) -> list[Any]:
     ]
 
 
-def _product(graph: Graph, transposed: bool, vectors: Any, *inputs: Any) -> list[Any]:
-    def slope(*xs: Any) -> Any:
-        return np.broadcast_to(np.ravel(evaluate(graph, xs)[0]), vectors.shape[1:])
+def _product(graph: Graph, transposed: bool, is_careful: bool, *args: Any) -> list[Any]:
+    *inputs, vectors = args
 
+    def slope(*xs: Any) -> Any:
+        y = as_array(evaluate(graph, xs)[0])
+        return y if y.shape == vectors.shape[1:] else np.broadcast_to(y.ravel(), vectors.shape[1:])
+
+    count = len(raw(vectors))
+    # One vector needs no axis, and so the operations on numbers stay those on numbers.
+    seed = Directions(vectors) if count > 1 or is_careful else vectors[0]
     with recorded_call(slope, inputs, [len(inputs) - 1]) as call:
         call.finish(call.result)
-        if transposed:
+        [source], [sink] = call.sources, call.sinks
+        if is_careful and transposed:
             return _cotangents(call, vectors)
-        push = BatchedPass(partial(Pushforward(call).push, symbolic=True))
-        [found] = push([Directions(vectors)], len(raw(vectors)))
-    return [np.zeros(vectors.shape) if found is None else stack_of(found)]
+        if is_careful:
+            [found] = BatchedPass(partial(Pushforward(call).push, symbolic=True))([seed], count)
+        elif transposed and sink is not None:
+            sweep = Sweep()
+            sweep.send(sink, seed)
+            found = sweep.run().get(source)  # type: ignore[arg-type]
+        else:
+            [found] = ForwardPass([sink]).run({source: seed})
+    return [np.zeros(vectors.shape) if found is None else stack_of(found).reshape(vectors.shape)]
 
 
 _bodies: OrderedDict[Hashable, Body] = OrderedDict()

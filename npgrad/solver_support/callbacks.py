@@ -144,13 +144,13 @@ class Solve:
 
     def replayed(self, f: Any) -> Callable[..., Any]:
         """Return what the solver should call for ``f``: a replay, unless ``f`` has effects."""
-        value, extra = self.recorded(f).value, self.args
+        recorded, extra = self.recorded(f), self.args
 
         def plain(*point: Any) -> Any:
             return self.plain_call(f, *point, *extra)
 
         def callback(*args: Any) -> Any:
-            return value(plain, *args[: len(args) - len(extra)])
+            return recorded.value(plain, *args[: len(args) - len(extra)])
 
         return marked_like(f, callback)
 

@@ -6,6 +6,7 @@ import inspect
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ import numpy as np
 from npgrad.capture.call_hooks import call
 from npgrad.capture.shadow_buffers import resolve
 from npgrad.compiler.ir.evaluate import evaluate
+from npgrad.compiler.ir.graph import Var
 from npgrad.compiler.ir.guards import GuardFailed
 from npgrad.compiler.tracing.trace import Trace
 from npgrad.core.context import attempted, context
@@ -138,7 +140,7 @@ class Recorded:
         for i, branch in enumerate(branches):
             try:
                 outputs = branch.body.replay(*branch.data, *point)
-            except GuardFailed:
+            except Exception:  # noqa: BLE001 - if it is no guard, the callback raises it again.
                 continue
             if i:
                 branches.insert(0, branches.pop(i))
@@ -176,6 +178,13 @@ class Recorded:
                 self._forget(outcome.branch)
         return plain(*point) if outcome.is_void else outcome.result
 
+    def quick(self, *point: Any) -> Callable[..., list[Any]] | None:
+        """Return the replay of the latest branch for points of this form, if that is all it takes."""
+        branches = self._by_signature[_signature(point)]
+        if self.is_pure and branches and branches[0].tree is None and branches[0].leaves == [Var]:
+            return partial(branches[0].body.replay, *branches[0].data)
+        return None
+
     def _forget(self, branch: Branch) -> None:
         self.branches.remove(branch)
         for branches in (*self._by_signature.values(), *self._by_first_argument.values()):
@@ -184,7 +193,9 @@ class Recorded:
 
     def at(self, *point: Any) -> tuple[Branch, Any]:
         """Return the branch that a point takes, and the result there, with no need for effects."""
-        if found := self._replayed(point):
+        with np.errstate(all="ignore"):
+            found = self._replayed(point)
+        if found:
             return found[0], found[0].result(found[1])
         outcome = self._trace(point)
         if outcome.branch is None and not self._fixed and type(point[0]) is not np.ndarray:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -9,11 +10,12 @@ import numpy as np
 
 from npgrad.compiler.ir.faults import CompilerFault, warn_of
 from npgrad.compiler.ir.graph import Graph
-from npgrad.compiler.ir.guards import GuardFailed
+from npgrad.compiler.ir.schedule import Schedule
 from npgrad.compiler.native.slopes import isolated
 from npgrad.compiler.passes.simplify import simplify
 from npgrad.compiler.policy import Policy, replays_before_native_code
 from npgrad.compiler.runtime.executable import Executable
+from npgrad.compiler.runtime.python_emitter import emit
 from npgrad.compiler.tracing.trace import Trace
 from npgrad.core import gc_pause
 from npgrad.core.context import context
@@ -38,11 +40,18 @@ def traced(f: Function, args: Sequence[Any]) -> tuple[Graph | None, list[Any]]:
         trace.release()
 
 
+def by_numpy(graph: Graph) -> Callable[..., list[Any]]:
+    """Return a graph as NumPy calls with nothing around them, which warn and raise as those do."""
+    schedule = Schedule(graph.inputs, graph.equations, graph.outputs)
+    return inspect.unwrap(emit(schedule, lambda body: Executable(body, native=False)))
+
+
 class _Variant:
     """A graph that is replayed by NumPy calls, and as native code once that has been earned."""
 
     def __init__(self, graph: Graph) -> None:
-        self._graph, self._run = graph, Executable(graph, native=False)
+        self._graph = graph
+        self._run: Callable[..., list[Any]] = by_numpy(graph)
         self._left = int(replays_before_native_code(graph.work(), len(graph.equations))) + 1
 
     def __call__(self, args: Sequence[Any]) -> list[Any]:
@@ -53,7 +62,10 @@ class _Variant:
 
 
 class Repeated:
-    """A pure function from plain data of fixed types to a list of arrays."""
+    """A pure function from plain data of fixed types to a list of arrays.
+
+    The caller sets ``np.errstate``.
+    """
 
     def __init__(self, f: Function) -> None:
         self._f, self._policy = f, Policy(asked=True)
@@ -61,25 +73,19 @@ class Repeated:
         self._may_compile = True
 
     def __call__(self, *args: Any) -> Sequence[Any]:
-        self._policy.calls += 1
-        try:
-            if context.compiles and (results := self._compiled(args)) is not None:
-                return results
-        except CompilerFault as fault:
-            self._variants, self._may_compile = [], False
-            warn_of(fault)
-        with isolated(), np.errstate(all="ignore"):
-            return list(map(raw, self._f(*args)))
-
-    def _compiled(self, args: Sequence[Any]) -> Sequence[Any] | None:
-        for variant in self._variants:
+        policy = self._policy
+        policy.calls += 1
+        for variant in self._variants if context.compiles else ():
             try:
                 return variant(args)
-            except GuardFailed:
+            except CompilerFault as fault:
+                self._variants, self._may_compile = [], False
+                warn_of(fault)
+            except Exception:  # noqa: BLE001 - if it is no guard, the function raises it again.
                 continue
-        policy = self._policy
-        if not self._may_compile or policy.calls <= FIRST_CALLS or policy.is_in_debt:
-            return None
+        if not (self._may_compile and policy.calls > FIRST_CALLS and policy.wants_trace):
+            with isolated():
+                return list(map(raw, self._f(*args)))
         graph, results = traced(self._f, args)
         if graph is None:
             self._may_compile = False

@@ -12,7 +12,7 @@ from npgrad.compiler.mapping.batch_run import GraphRun
 from npgrad.core.values import nodes_of, raw
 from npgrad.solver_support.bodies import Body
 from npgrad.solver_support.branches import Branch
-from npgrad.solver_support.linear_maps import real_vector
+from npgrad.solver_support.matrix_free import real_vector
 from npgrad.solver_support.switches import APART, tapes_of
 
 NO_FLIP, OTHER_BODY = -1, -2

@@ -25,7 +25,7 @@ from npgrad.errors import NonDifferentiableError
 from npgrad.memory.region_primitives import put
 from npgrad.numpy_api.rule_support import as_constant
 from npgrad.solver_support.callbacks import Solve
-from npgrad.solver_support.linear_maps import real_vector
+from npgrad.solver_support.matrix_free import real_vector
 from npgrad.solver_support.switches import tapes_of, watching
 from npgrad.transforms.gradients import grad
 

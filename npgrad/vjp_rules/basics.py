@@ -15,7 +15,7 @@ from npgrad.core.large_arrays import sum_over
 from npgrad.core.operands import as_array, as_operand
 from npgrad.core.registry import register
 from npgrad.core.structures import Elementwise, Movement, Reduction
-from npgrad.core.values import PYTHON_NUMBERS, is_array, raw
+from npgrad.core.values import PYTHON_NUMBERS, SCALAR_TYPES, is_array, raw
 from npgrad.dispatch import Op, move
 from npgrad.memory.elements import packed
 from npgrad.memory.view_geometry import memory_order
@@ -83,7 +83,7 @@ def _sum(x: Any, *, axis: tuple[int, ...], keepdims: bool) -> Any:
     return x.sum(axis=axis, keepdims=keepdims)
 
 
-total = Op("np.sum", _sum, _sum_vjp, structure=Reduction("np.add"), linear=True)
+total = Op("np.sum", _sum, _sum_vjp, structure=Reduction("np.add"), linear=True, fresh=True)
 broadcast = Op(
     "np.broadcast_to", _broadcast, lambda g: g, structure=Movement(), view=True, linear=True
 )
@@ -132,6 +132,7 @@ select = Op(
     None,
     lambda g, condition: np.where(condition, g, 0),
     lambda g, condition: np.where(condition, 0, g),
+    fresh=True,
     structure=Elementwise(formula="where(x, y, z)", kinds="fbi", selects=True),
     linear=True,
 )
@@ -141,12 +142,15 @@ _concatenate = Op(
     lambda g, position, axis, bounds: g[
         (slice(None),) * axis + (slice(*bounds[position : position + 2]),)
     ],
+    fresh=True,
     structure=Movement(),
     linear=True,
 )
 
 
 def _pack(*items: Any) -> Any:
+    if SCALAR_TYPES.issuperset(map(type, items)):
+        return np.array(items)
     beside = next((x for x in items if is_array(x) and type(x) is not np.ndarray), None)
     if beside is None:
         return np.array(items)
@@ -158,6 +162,7 @@ pack = Op(
     _pack,
     lambda g, position: g[position],
     structure=Movement(),
+    fresh=True,
     label="np.array",
     linear=True,
 )

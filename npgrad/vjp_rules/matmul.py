@@ -94,6 +94,7 @@ matmul = Op(
     _left_vjp,
     _right_vjp,
     structure=Contraction("(n?,k),(k,m?)->(n?,m?)"),
+    fresh=True,
 )
 register(np.matmul, "primitive", matmul)
 register(operator.matmul, "primitive", matmul)

@@ -19,13 +19,21 @@ from npgrad.compiler.ir.inference import operand_dtypes
 from npgrad.compiler.mapping.member_trace import MemberTrace
 from npgrad.core.context import context
 from npgrad.core.escape_guards import observe
+from npgrad.core.operands import as_array
+from npgrad.core.primitive import PRIMITIVES
 from npgrad.core.region import SLOT
 from npgrad.core.structures import Elementwise
 from npgrad.core.tape import next_order
 from npgrad.core.values import PYTHON_NUMBERS, live_nodes, raw, wrap
+from npgrad.dispatch import apply
 from npgrad.memory.region_primitives import may_be_view
 
 _NEVER_RAISE = (np.add, np.subtract, np.multiply, np.negative, np.positive, np.absolute)
+_UFUNCS_FOR_MATH = {
+    **{f"math.{name}": f"scipy.special.{name}" for name in ("erf", "erfc", "gamma")},
+    **{f"math.{name}": f"np.{name}" for name in ("hypot", "isnan", "isinf", "isfinite")},
+    "math.lgamma": "scipy.special.gammaln",
+}
 
 
 class BatchRun:
@@ -211,6 +219,18 @@ class GraphRun(BatchRun):
 
     def _operands(self, equation: Equation) -> list[Any]:
         return list(map(self._read, equation.inputs))
+
+    def _compute(self, equation: Equation) -> Any:
+        """Python's ints are taken to fit 64 bits, and SciPy's ufuncs serve for those of ``math``."""
+        op, kind = equation.op, equation.outputs[0].kind
+        twin = PRIMITIVES.get(_UFUNCS_FOR_MATH.get(op.name, ""))
+        if kind is int and op.ufunc is not None and op.ufunc is not np.power:
+            twin = PRIMITIVES[f"np.{op.ufunc.__name__}"]
+        if twin is None or len(equation.inputs) != twin.ufunc.nin:  # type: ignore[union-attr]
+            return super()._compute(equation)
+        dtype = np.int64 if kind is int else np.float64
+        operands = [as_array(x).astype(dtype, copy=False) for x in self._operands(equation)]
+        return apply(twin, operands, {})
 
     def _step_any(self, equation: Equation) -> None:
         if any([x in self._values for x in equation.inputs]):

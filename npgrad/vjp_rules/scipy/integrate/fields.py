@@ -6,7 +6,7 @@ It comes from the recorded callback. One that cannot be recorded is called for e
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -92,6 +92,12 @@ class Points:
     def has_switches(self) -> bool:
         return self.samples.has_switches
 
+    @property
+    def is_smooth(self) -> bool:
+        """Whether it is known to have no sharp switch."""
+        bodies = {branch.body for branch, _ in self.samples.groups}
+        return not any(x.is_pinned or any(s.kind.is_sharp for s in x.switches) for x in bodies)
+
     def branch(self, i: int) -> Branch | None:
         return self.samples.branch(i)
 
@@ -125,21 +131,22 @@ class Points:
             entries[rows[:, None], np.searchsorted(joint.keys, pattern.keys)] = found
         return joint, self._signed(entries)
 
-    def products(self, count: int, transposed: bool) -> Callable[[int, Any], Any]:
-        """Return a function that multiplies ``count`` rows by the Jacobian at one of the points."""
-        (times, states), field = self.samples.points, self._field
-        times = list(map(field.kind, times))
-        calls: list[Any] = [None] * len(times)
+    def products(
+        self, like: Any, times: Any, states: Any, count: int, transposed: bool, is_careful: bool
+    ) -> Callable[[int, Any], Any]:
+        """Return a function that multiplies ``count`` rows by the Jacobian at one of other points.
+
+        Each of those takes the branch of the point here at the position ``like``.
+        """
+        field, calls = self._field, np.empty(self.samples.count, object)
         for branch, rows in self.samples.groups:
-            call = branch.body.product(count, transposed), branch.data
-            for i in rows.tolist():
-                calls[i] = call
+            calls[rows] = partial(branch.body.product(count, transposed, is_careful), *branch.data)
+        runs, is_forward = calls[like].tolist(), field.sign > 0
+        times = (field.sign * times).tolist() if field.kind is float else list(field.sign * times)
 
         def product(i: int, vectors: Any) -> Any:
-            if calls[i] is None:
-                return vectors * np.nan
-            run, data = calls[i]
-            return self._signed(run(vectors, *data, times[i], states[i])[0])
+            found = runs[i](times[i], states[i], vectors)[0]
+            return found if is_forward else -found
 
         return product
 
@@ -179,7 +186,7 @@ class EagerField(Field):
 
 class _EagerPoints(Points):
     _field: EagerField
-    has_switches = False
+    has_switches = is_smooth = False
 
     def __init__(self, field: EagerField, times: Any, states: Any) -> None:
         self._field, self._points = field, list(zip(times, states, strict=True))

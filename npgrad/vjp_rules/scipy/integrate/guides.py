@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
@@ -12,12 +13,17 @@ from scipy import integrate
 
 from npgrad.vjp_rules.scipy.integrate.paths import Mesh, Path
 from npgrad.vjp_rules.scipy.integrate.schemes import Scheme
+from npgrad.vjp_rules.scipy.integrate.tolerances import norms
 
 MAX_BYTES = 1 << 25
 # The points that are logged in each step of a one-step method. The others log their calls.
-POINTS_PER_STEP = {"RK23": 1, "RK45": 3, "Radau": 2, "DOP853": 8}
-# About so many of those points span one step of a polynomial of degree 5 and the same accuracy.
-STRIDES = {"RK23": 5, "RK45": 6, "Radau": 5, "DOP853": 6, "BDF": 4, "LSODA": 3}
+POINTS_PER_STEP = {"RK23": 1, "RK45": 3, "Radau": 2, "DOP853": 16}
+# On an oscillation of frequency 1, each takes steps of about factor * rtol ** (1 / order).
+STEP_LENGTHS = {
+    "RK23": (2.4, 3), "RK45": (3.2, 5), "DOP853": (5.4, 8), "Radau": (3.1, 4), "BDF": (0.95, 6),
+    "LSODA": (0.26, 15),
+}  # fmt: skip
+THINNING = 4  # By this factor, again and again, steps are tried that are longer than usual.
 _STENCIL = np.arange(4)
 
 
@@ -34,10 +40,10 @@ class Guide:
 
     def __init__(self, method: str, sign: float, limit: float = np.inf) -> None:
         self.method, self.sign, self._limit = method, sign, limit
+        self.rtol = 1e-3  # That of the method.
         self.times: list[float] = []
         self.states: list[Any] = []
         self.calls = 0
-        self.is_full = False
 
     def note(self, t: float, y: Any) -> None:
         """Log a point. A later call at an earlier time shows that a step was rejected."""
@@ -48,65 +54,103 @@ class Guide:
                 return
             times.pop()
             self.states.pop()
-        self.is_full = len(times) >= self._limit or len(times) * (y.nbytes + 150) > MAX_BYTES
-        if not self.is_full:
+        if len(times) < self._limit:
             times.append(t)
             self.states.append(y.flatten())
+            if len(times) == 1:
+                self._limit = min(self._limit, max(MAX_BYTES // (y.nbytes + 150), 50))
+
+    @property
+    def is_full(self) -> bool:
+        return len(self.times) >= self._limit
 
     def logging(self, base: Any) -> Any:
         """Return a stand-in for the class of a one-step method, which logs its steps here."""
         guide, count = self, POINTS_PER_STEP[self.method]
         places = np.arange(1, count) / count
+        is_quick = self.method in ("RK23", "RK45")
+        weights = places[:, None] ** np.arange(1, 1 + base.P.shape[1]) @ base.P.T if is_quick else 0
 
         class Logging(base):
             def step(self) -> Any:
-                guide.note(self.t, self.y) if not guide.times else None
+                if not guide.times:
+                    guide.note(self.t, self.y)
                 message = super().step()
                 if self.status != "failed" and self.t != self.t_old and not guide.is_full:
-                    times, calls = self.t_old + (self.t - self.t_old) * places, self.nfev
-                    if guide.may_interpolate():
-                        for t, y in zip(times, self.dense_output()(times).T, strict=True):
-                            guide.note(t, y)
-                    guide.note(self.t, self.y)
-                    self.nfev = calls
+                    length, calls = self.t - self.t_old, self.nfev
+                    times = self.t_old + length * places
+                    if is_quick:
+                        states = self.y_old + length * (weights @ self.K)
+                    else:  # For DOP853 this takes more calls, which the result should not count.
+                        states, self.nfev = self.dense_output()(times).T, calls
+                    guide.times += [*(guide.sign * times).tolist(), guide.sign * self.t]
+                    guide.states += [*states, self.y]
+                    guide.calls += count
                 return message
 
         return Logging
 
-    def may_interpolate(self) -> bool:
-        """Whether to ask for the dense output of a step. For ``DOP853`` that takes more calls."""
-        return self.method != "RK23"
+    def stride(self, length: float) -> float:
+        """Return how many of the points span a step of a length, on an oscillation of frequency 1."""
+        factor, order = STEP_LENGTHS.get(self.method, STEP_LENGTHS["LSODA"])
+        return POINTS_PER_STEP.get(self.method, 1) * length / (factor * self.rtol ** (1 / order))
 
-    def path(
-        self,
-        scheme: Scheme,
-        start: float,
-        state: Any,
-        end: float,
-        stride: int,
-        longest: float,
-        most: int,
-    ) -> Path | None:
-        """Return at most ``most`` steps from ``start`` towards ``end``, if the points reach on."""
-        times = np.array(self.times)
-        first = int(np.searchsorted(times, start, "right"))
-        if first == len(times):
+
+class Plan:
+    """The points of a guide, with the edges of the steps that a path should start with."""
+
+    def __init__(self, guide: Guide, scheme: Scheme, stride: float, end: float) -> None:
+        self._scheme, self._stride = scheme, stride
+        self._times, self._states = np.array(guide.times), np.array(guide.states, float)
+        self._end = min(self._times[-1], end)
+        self._last = np.interp(self._end, self._times, np.arange(len(self._times)))
+        self.edges = self._at(np.linspace(0, self._last, math.ceil(self._last / stride) + 1))
+
+    def _at(self, positions: Any) -> Any:
+        edges = np.interp(positions, np.arange(len(self._times)), self._times)
+        edges[-1] = self._end
+        return edges
+
+    def _guess(self, edges: Any) -> Path:
+        mesh = Mesh(self._scheme, edges[:-1], edges[1:])
+        states = _interpolated(self._times, self._states, mesh.times().ravel())
+        return Path(
+            self._scheme, mesh.starts, mesh.ends, states.reshape(len(mesh), -1, states.shape[1])
+        )
+
+    def thin(self, rtol: float, atol: Any) -> None:
+        """Join steps where the solution is smooth, but stability has kept those of SciPy short."""
+        count = len(self.edges) - 1
+        is_kept, is_open = np.zeros(count + 1, bool), np.ones(count + 1, bool)
+        levels = int(math.log(max(count / 8, 1), THINNING))
+        for level in range(min(levels, 4), 0, -1):
+            knots = np.append(np.arange(0, count, THINNING**level), count)
+            is_kept[knots] |= is_open[knots]
+            states = self._guess(self.edges[knots]).states
+            allowed = rtol * np.abs(states).max(axis=1) + atol + 1e-300
+            is_rough = norms((self._scheme.highest @ states)[None], allowed) > 3
+            is_open[:-1] &= np.repeat(is_rough, np.diff(knots))
+        is_kept[[0, -1]] = True
+        self.edges = self.edges[is_kept | is_open]
+
+    def path(self, start: float, state: Any, longest: float, most: int) -> Path | None:
+        """Return at most ``most`` steps from ``start`` on, if the points reach any further."""
+        edges = self.edges[self.edges > start]
+        if not edges.size:
             return None
-        low, high = max(first - 2, 0), first + stride * most + 1
-        times, states = times[low:high], np.array(self.states[low:high], float)
-        inner = times[first - low + stride - 1 :: stride]
-        last = min(times[-1], end)
-        edges = np.concatenate([[start], inner[inner < last][: most - 1], [last]])
-        if len(edges) > 2 and edges[-1] - edges[-2] < 0.1 * (edges[-2] - edges[-3]):
-            edges = np.delete(edges, -2)
+        if (
+            len(edges) > 1
+            and edges[0] - start < 0.1 * (edges[1] - edges[0])
+            and start > self.edges[0]
+        ):
+            edges = edges[1:]
+        edges = np.append(start, edges[: most if len(edges) > 1.3 * most else None])
         counts = np.ceil(np.diff(edges) / longest).astype(int)
         if counts.max() > 1:
-            edges = np.append(even_cuts(edges[:-1], np.diff(edges), counts, 0), last)
-        mesh = Mesh(scheme, edges[:-1], edges[1:])
-        guess = _interpolated(times, states, mesh.times().ravel())
-        guess = guess.reshape(len(mesh), scheme.degree + 1, -1)
-        guess[0, 0] = state
-        return Path(scheme, mesh.starts, mesh.ends, guess)
+            edges = np.append(even_cuts(edges[:-1], np.diff(edges), counts, 0), edges[-1])
+        path = self._guess(np.unique(edges))
+        path.states[0, 0] = state
+        return path
 
 
 def even_cuts(starts: Any, lengths: Any, counts: Any, first: int = 1) -> Any:
@@ -145,6 +189,7 @@ def solved_again(
 ) -> Guide:
     """Run a method from a state, until it fails, ends or has passed ``limit`` points."""
     guide = Guide(method, 1.0, limit)
+    guide.rtol = options["rtol"]
     guide.note(span[0], state)
 
     def logged(t: Any, y: Any) -> Any:

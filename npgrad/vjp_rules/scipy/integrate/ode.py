@@ -17,7 +17,7 @@ from npgrad.solver_support.switches import tapes_of
 from npgrad.vjp_rules.scipy._modelled import StandIn, copied_for
 from npgrad.vjp_rules.scipy.integrate.breaks import advanced
 from npgrad.vjp_rules.scipy.integrate.fields import EagerField, Field
-from npgrad.vjp_rules.scipy.integrate.guides import POINTS_PER_STEP, STRIDES, Guide
+from npgrad.vjp_rules.scipy.integrate.guides import POINTS_PER_STEP, STEP_LENGTHS, Guide
 from npgrad.vjp_rules.scipy.integrate.sensitivities import Problem, Sensitivities, unknown_changes
 
 ODEINT_SUCCESS = ("Integration successful.", "Nothing was done; the integration time was 0.")
@@ -40,9 +40,10 @@ class _Ode:
     """
 
     def __init__(
-        self, solve: Solve, f: Any, ordered: Callable[..., Any], kind: type, guide: Guide
+        self, solve: Solve, f: Any, ordered: Callable[..., Any] | None, kind: type, guide: Guide
     ) -> None:
-        self.solve, self.guide, self._f, self._ordered, self._kind = solve, guide, f, ordered, kind
+        self.solve, self.guide, self._f, self._kind = solve, guide, f, kind
+        self._ordered = ordered or (lambda t, y: (t, y))
         self.recorded = solve.recorded(f, ordered)
         self._witnesses: list[tuple[Any, Any, Any]] = []
         self._stride = self._calls = 1
@@ -57,13 +58,24 @@ class _Ode:
                 self._witness(t, y, slope)
             return slope
 
+        quick: Any = None
+
         def slope(t: Any, y: Any, *args: Any) -> Any:
+            nonlocal quick
             if not is_time_first:
                 t, y = y, t
             if logs and y.size == len(y):
                 note(t, y)
-            # A few calls with another type of time are not worth a trace of their own.
-            return recorded.value(plain, t, y) if type(t) is kind else plain(t, y)
+            if type(t) is not kind:  # A few such calls are not worth a trace of their own.
+                return plain(t, y)
+            if quick is not None and y.ndim == 1:
+                try:
+                    return quick(t, y)[0]
+                except Exception:  # noqa: BLE001 - it takes another branch, or raises it again.
+                    pass
+            found = recorded.value(plain, t, y)
+            quick = recorded.quick(t, y) if y.ndim == 1 else None
+            return found
 
         return slope
 
@@ -95,6 +107,7 @@ class _Ode:
         except Untraceable:
             field = EagerField(solve, self._call, sign, self._kind, size)
             found = _Solution(field, problem, sign * times, failed, is_dense)
+        self.guide.times, self.guide.states = [], []
         if not self.recorded.is_pure and field.is_recorded:
             # What the function stores has to refuse its derivative, as it belongs to a trial point.
             t, y = self._kind(sign * raw(problem.t0)), np.array(raw(problem.y0), float).ravel()
@@ -229,6 +242,14 @@ def _track_events(solve: Solve, solution: _Solution, row: int, result: Any) -> A
     return stop
 
 
+def _as_column(t: Any, y: Any) -> tuple[Any, Any]:
+    return t, y[:, None] if y.ndim == 1 else y
+
+
+def _swapped(t: Any, y: Any) -> tuple[Any, Any]:
+    return y, t
+
+
 def _sign(times: Any) -> float:
     """Return the direction in which some times run. SciPy reports it if they are no numbers."""
     try:
@@ -242,13 +263,10 @@ def _sign(times: Any) -> float:
 def solve_ivp(solve: Solve) -> Any:
     method = solve["method"]
     name = method if isinstance(method, str) else getattr(method, "__name__", "")
-    is_scipys = name in STRIDES and method in (name, getattr(integrate, name))
+    is_scipys = name in STEP_LENGTHS and method in (name, getattr(integrate, name))
     guide = Guide(name if is_scipys else "", _sign(solve.constant(solve["t_span"], matters=False)))
-    as_columns = solve["vectorized"]
 
-    def ordered(t: Any, y: Any) -> Any:
-        return t, y[:, None] if as_columns and y.ndim == 1 else y
-
+    ordered = _as_column if solve["vectorized"] else None
     ode = _Ode(solve, solve["fun"], ordered, float if name == "LSODA" else np.float64, guide)
     changed = {"fun": ode.callback(logs=guide.method not in POINTS_PER_STEP)}
     if guide.method in POINTS_PER_STEP:
@@ -303,7 +321,7 @@ def solve_ivp(solve: Solve) -> Any:
 def odeint(solve: Solve) -> Any:
     is_time_first = solve["tfirst"]
     guide = Guide("LSODA", _sign(solve.constant(solve["t"], matters=False)))
-    ode = _Ode(solve, solve["func"], lambda t, y: (t, y) if is_time_first else (y, t), float, guide)
+    ode = _Ode(solve, solve["func"], None if is_time_first else _swapped, float, guide)
     # Only the full output tells of a failure.
     states, info = solve.run(
         ("func", "Dfun"), func=ode.callback(True, is_time_first), full_output=True

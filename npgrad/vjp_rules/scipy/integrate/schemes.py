@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 from numpy.polynomial import legendre
-from scipy import integrate
 
 
 class Scheme:
@@ -42,9 +41,3 @@ def radau(stages: int) -> Scheme:
     """Return the nodes of the Radau IIA method, which has the order ``2 * stages - 1``."""
     roots = legendre.legroots([0] * (stages - 1) + [-1, 1])
     return Scheme(np.concatenate([[0], (roots[:-1] + 1) / 2, [1]]))
-
-
-@cache
-def dormand_prince() -> Scheme:
-    """Return the nodes at which the method of SciPy's ``RK45`` evaluates its function."""
-    return Scheme(np.array(integrate.RK45.C, float))

@@ -15,11 +15,11 @@ from typing import Any
 import numpy as np
 
 from npgrad.core.values import raw
-from npgrad.solver_support.linear_maps import LinearMap
+from npgrad.solver_support.matrix_free import MatrixFree
 from npgrad.solver_support.switches import tapes_of
 from npgrad.vjp_rules.scipy.integrate.breaks import Breaks, Unresolved, advanced
 from npgrad.vjp_rules.scipy.integrate.fields import Field
-from npgrad.vjp_rules.scipy.integrate.guides import STRIDES, Guide, solved_again
+from npgrad.vjp_rules.scipy.integrate.guides import STEP_LENGTHS, Guide, Plan, solved_again
 from npgrad.vjp_rules.scipy.integrate.methods import choose
 from npgrad.vjp_rules.scipy.integrate.paths import Mesh, Path
 from npgrad.vjp_rules.scipy.integrate.tolerances import ROUNDING, Tolerances
@@ -60,33 +60,36 @@ class Problem:
 class _March:
     """Goes through the windows of a problem, from any checkpoint."""
 
-    def __init__(self, field: Field, problem: Problem, end: float, order: int) -> None:
-        self._field, self._problem, self._order = field, problem, order
+    def __init__(
+        self, field: Field, problem: Problem, times: Any, is_dense: bool, order: int
+    ) -> None:
+        self._field, self._problem, self._order, end = field, problem, order, times[-1]
+        self._times = None if is_dense or order > 1 else times
         self.start, state = float(raw(problem.t0)), np.array(raw(problem.y0), float).ravel()
         # The error is that of a first derivative, and the next ones are less accurate.
         rtol = max(problem.rtol * 0.03 ** (order - 1), ROUNDING)
-        point = field.at(np.array([self.start]), state)
-        self.method = choose(field, point, problem.guide.method, problem.is_stiff, rtol)
+        atol = np.broadcast_to(np.asarray(problem.atol, float), state.shape) * rtol / problem.rtol
+        blank, problem.guide.rtol = np.zeros((1, len(state))), problem.rtol
+        self.first = Checkpoint(self.start, state, None, Tolerances(rtol, atol, blank, blank))
+        point, known = field.at(np.array([self.start]), state), self.first.tolerances
+        self.method, self.plan = choose(field, point, problem.guide, problem.is_stiff, end, known)
         field.columns.limit = self.method.columns
         self.breaks, self.doubt = Breaks(field, self.start, end), ""
-        atol = np.broadcast_to(np.asarray(problem.atol, float), state.shape) * rtol / problem.rtol
-        blank = np.zeros((1, len(state)))
-        self.first = Checkpoint(self.start, state, None, Tolerances(rtol, atol, blank, blank))
         self._longest = min((end - self.start) / LEAST_STEPS, 3 * problem.max_step)
         self._most_steps = 20_000 + 30 * problem.guide.calls
 
     def segments(
-        self, at: Checkpoint, end: float, guide: Guide | None
+        self, at: Checkpoint, end: float, plan: Plan | None
     ) -> Iterator[tuple[Checkpoint, Segment]]:
         """Yield each window with the checkpoint at its start."""
         method, steps, stalls, tighter = self.method, 0, 0, 1.0
         most = method.steps
         while True:
-            path = guide and self._guess(guide, at, end, most)
+            path = plan and self._guess(plan, at, most)
             if path is None:
-                guide = self._solved_again(at, end, most, tighter)
-                path = self._guess(guide, at, end, most) or self._constant(at, end)
-            window = Window(self._field, method, self.breaks, at, self._order)
+                plan = self._solved_again(at, end, most, tighter)
+                path = self._guess(plan, at, most) or self._constant(at, end)
+            window = Window(self._field, method, self.breaks, at, self._order, self._times)
             segment, after = window.settle(path)
             self.doubt = self.doubt or window.doubt
             yield at, segment
@@ -100,16 +103,15 @@ class _March:
                 raise Unresolved(UNKNOWN)
             at, most = after, min(2 * most, method.steps)
             if window.has_diverged:
-                guide, tighter = None, max(tighter / 10, 1e-3)
+                plan, tighter = None, max(tighter / 10, 1e-3)
                 most = min(2 * len(segment.path) + 16, method.steps)
 
     def margin(self, end: float) -> float:
         """Return by how much a path may fall short of its end, for a break that lies there."""
         return 4e-11 * (end - self.start) + 64 * np.spacing(abs(end))
 
-    def _guess(self, guide: Guide, at: Checkpoint, end: float, most: int) -> Path | None:
-        method = self.method
-        path = guide.path(method.scheme, at.time, at.state, end, method.stride, self._longest, most)
+    def _guess(self, plan: Plan, at: Checkpoint, most: int) -> Path | None:
+        path = plan.path(at.time, at.state, self._longest, most)
         if path is not None and len(self._problem.critical):
             return path.divided(self._problem.critical)
         return path
@@ -118,14 +120,16 @@ class _March:
         scheme, times = self.method.scheme, [[at.time], [min(at.time + self._longest, end)]]
         return Path(scheme, *np.array(times), np.tile(at.state, (1, scheme.degree + 1, 1)))
 
-    def _solved_again(self, at: Checkpoint, end: float, most: int, tighter: float) -> Guide:
+    def _solved_again(self, at: Checkpoint, end: float, most: int, tighter: float) -> Plan:
         problem = self._problem
         tolerances = at.tolerances.seeing(np.abs(at.state)[None])
         atol = np.minimum(problem.atol, 1e-6 * tolerances.units()) * tighter + 1e-300
-        name = problem.guide.method if problem.guide.method in STRIDES else "LSODA"
+        name = problem.guide.method if problem.guide.method in STEP_LENGTHS else "LSODA"
         options = problem.options | {"rtol": max(problem.rtol * tighter, ROUNDING), "atol": atol}
-        limit = self.method.stride * most + 1
-        return solved_again(name, self._field.slope, (at.time, end), at.state, limit, **options)
+        guide = solved_again(
+            name, self._field.slope, (at.time, end), at.state, 16 * most, **options
+        )
+        return self.method.plan(guide, end, at.tolerances)
 
 
 class Sensitivities:
@@ -145,15 +149,14 @@ class Sensitivities:
         self._start = self._change_of_start(problem)
         if tapes_of(self._start):
             field.start_place = field.unknowns.place(self._start)
-        self._march = _March(field, problem, times[-1], self.order)
+        self._march = _March(field, problem, times, is_dense, self.order)
         self._by_newton = self.order > 1 or not field.is_recorded
         self._keeps_nodes = is_dense or self._by_newton
         self._windows: list[tuple[Checkpoint, Segment | None, slice]] = []
         self._reached = self._march.start
         self._slopes: list[Any] = []
         with np.errstate(all="ignore"):
-            matrices = self._follow(problem.guide)
-        problem.guide.times, problem.guide.states = [], []
+            matrices = self._follow()
         solve.tapes.update(*map(tapes_of, field.unknowns.values))
         self.order = len(solve.tapes)
         self.doubt = self.doubt or self._march.breaks.levels.doubt or self._march.doubt
@@ -177,12 +180,13 @@ class Sensitivities:
             start, len(self._times) if is_last else int(np.searchsorted(self._times, end, "right"))
         )
 
-    def _follow(self, guide: Guide) -> list[Any]:
+    def _follow(self) -> list[Any]:
         """Solve all windows. Return the sensitivities that each has at its times or nodes."""
         matrices, kept, rows = [], 0, slice(0, 0)
+        plan, self._march.plan = self._march.plan, None
         try:
             for checkpoint, segment in self._march.segments(
-                self._march.first, self._times[-1], guide
+                self._march.first, self._times[-1], plan
             ):
                 path, nodes = segment.path, segment.solution.nodes
                 rows, self._reached = self._rows(segment, rows.stop), path.ends[-1]
@@ -232,7 +236,7 @@ class Sensitivities:
         if not field.unknowns.size:
             return np.zeros((count, size))
         if not field.columns.is_complete:
-            return LinearMap(self._push, self._pull, 1, 2).change(
+            return MatrixFree(self._push, self._pull, 1, 2).change(
                 field.unknowns.vector(), (count, size)
             )
         matrix = np.zeros((field.unknowns.size, count, size))
@@ -245,7 +249,7 @@ class Sensitivities:
             (lambda x: (x @ flat).reshape(-1, count, size)),
             (lambda g: g.reshape(len(g), -1) @ flat.T),
         )
-        return LinearMap(forward, backward, 1, 2).change(field.unknowns.vector(), (count, size))
+        return MatrixFree(forward, backward, 1, 2).change(field.unknowns.vector(), (count, size))
 
     def _segments(self, i: int) -> list[tuple[Segment, slice]]:
         """Return the segment of a window, which is solved again if it was not kept."""
@@ -324,7 +328,7 @@ class Sensitivities:
             _, forcing, _, kicks = stepper.pull(g, 0 * g[:, 0, 0])
             return np.concatenate([kicks[:, :, None], forcing], axis=2)
 
-        inverse, nodes = LinearMap(forward, backward, 3, 3), np.zeros(shape)
+        inverse, nodes = MatrixFree(forward, backward, 3, 3), np.zeros(shape)
         first = self._field.solve.attach(np.zeros(shape[2]), start)
         for _ in range(self.order):
             slopes = segment.points.tracked(nodes.reshape(-1, shape[2])).reshape(shape)

@@ -55,7 +55,15 @@ class Tolerances(NamedTuple):
         units = np.maximum(sizes, least)
         return np.where(units > 0, units, units.max() or 1.0)
 
-    def absolute(self, is_forced: Any) -> Any:
+    def allowed(self, sizes: Any, is_forced: Any) -> Any:
+        """Return the tolerances for some steps, given the sizes as (column, step, entry).
+
+        A sensitivity that is small only for the moment is held to no more than its state is.
+        """
+        following = self.sizes[:, None] * np.minimum(sizes[0] / self.units(), 1)
+        return self.rtol * np.maximum(sizes, following) + self._absolute(is_forced)[:, None]
+
+    def _absolute(self, is_forced: Any) -> Any:
         """Return the absolute tolerances. ``is_forced`` marks entries that a parameter drives."""
         sizes, units, rtol = self.sizes, self.units(), self.rtol
         loosest = np.minimum(np.maximum(self.atol, rtol), LOOSEST)

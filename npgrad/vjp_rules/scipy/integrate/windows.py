@@ -14,7 +14,7 @@ import numpy as np
 from npgrad.vjp_rules.scipy.integrate.breaks import Breaks, Unresolved
 from npgrad.vjp_rules.scipy.integrate.fields import Field, Points
 from npgrad.vjp_rules.scipy.integrate.guides import even_cuts
-from npgrad.vjp_rules.scipy.integrate.methods import Method, stepper_for
+from npgrad.vjp_rules.scipy.integrate.methods import Method
 from npgrad.vjp_rules.scipy.integrate.paths import Break, Path
 from npgrad.vjp_rules.scipy.integrate.steppers import Solution, Stepper
 from npgrad.vjp_rules.scipy.integrate.tolerances import Tolerances, norms, padded
@@ -29,7 +29,8 @@ MAX_ROUNDS = 40
 MAX_SEARCHES = 4  # For switches, in each round.
 MAX_PARTS = 8
 WILD = 0.03  # Of a state's size. After a larger correction, the errors of a round say nothing.
-MAX_CORRECTION = 3e-3  # Of a state. A path that needs no more than this may count as solved.
+MAX_ERROR = 3e-3  # Of a state. A path that is further off than this never counts as solved.
+LEEWAY = 30
 UNKNOWN = "is unknown, since the sensitivity equations could not be integrated"
 LOOSE = "is unreliable, since the sensitivity equations could not be integrated accurately"
 _EPS = np.finfo(float).eps
@@ -76,15 +77,24 @@ def _leading(holds: Any) -> int:
 class Window:
     """The rounds for one stretch.
 
+    Args:
+        times: Those at which the solution will be read, if they are known.
+
     Attributes:
         has_diverged: The guess was too far off for Newton's method, so the stretch was cut short.
     """
 
     def __init__(
-        self, field: Field, method: Method, breaks: Breaks, start: Checkpoint, order: int
+        self,
+        field: Field,
+        method: Method,
+        breaks: Breaks,
+        start: Checkpoint,
+        order: int,
+        times: Any,
     ) -> None:
         self._field, self._method, self._breaks = field, method, breaks
-        self._start, self._order = start, order
+        self._start, self._order, self._times = start, order, times
         self._known = start.tolerances
         self._knows_noise = self.has_diverged = False
         self.doubt = ""
@@ -180,9 +190,7 @@ class Window:
             if (usable := _leading(np.isfinite(forcing).all(axis=(0, 2, 3)))) < len(path):
                 return None, values, usable  # type: ignore[return-value]
         jumps, places = self._breaks.jumps(path)
-        stepper, steep = stepper_for(
-            self._method, path, jumps, points, self._units, self._known.rtol
-        )
+        stepper, steep = self._method.stepper(path, jumps, points, self._units, self._known.rtol)
         columns = self._start.columns
         start = np.zeros((len(forcing), field.size))
         start[1:] = (
@@ -212,12 +220,13 @@ class Window:
         rtol, reach = guessed.rtol, guessed.sizes[0] + guessed.atol / guessed.rtol
         if 0 < (sane := _leading(norms(corrections, reach + 1e-300) < 10)) < len(path):
             return self._cut_short(self._corrected(segment, states), sane)
-        errors = segment.solution.errors()
+        errors, leeway = segment.solution.errors(), self._leeway(segment)
         while True:
             scale = guessed.sizes[0] + 1e-6 * self._units + 1e3 * self._known.noise[0]
             tame = _leading(norms(corrections, scale) < WILD)
             tolerances = self._known.seeing(sizes[:, : tame or None].max(axis=1))
-            allowed = rtol * sizes + tolerances.absolute(segment.is_forced)[:, None]
+            allowed = tolerances.allowed(sizes, segment.is_forced)
+            allowed *= leeway[:, None]
             ratios = norms(errors, allowed)
             parts = np.ceil(np.minimum((2 * ratios) ** (1 / path.scheme.degree), MAX_PARTS))
             parts = np.where(ratios > 1, parts, 1).astype(int)
@@ -226,8 +235,11 @@ class Window:
                 break
             self._measure_noise(segment, states)
         is_short = path.lengths < np.maximum(64 * np.spacing(np.abs(path.ends)), self._shortest)
-        is_solved = norms(corrections, allowed[:1]) <= min(method.slack, MAX_CORRECTION / rtol)
-        is_good = is_solved & (is_short | (ratios <= method.slack))
+        is_solved = norms(corrections, allowed[:1]) <= np.minimum(
+            method.slack, MAX_ERROR / rtol / leeway
+        )
+        slack = np.clip(10 * MAX_ERROR / rtol / leeway, 1, method.slack)
+        is_good = is_solved & (is_short | (ratios <= slack))
         if self._has_flips:
             is_good[self._first_flip :] = False
         cuts, found = self._around(path, abrupt_changes(self._line(path), path.times(), values))
@@ -240,6 +252,20 @@ class Window:
             return path.first(max(_leading(is_good), len(path) // 2, 1))
         parts[is_short], parts[tame:] = 1, 1
         return self._refined(segment, states, parts, cuts, found)
+
+    def _leeway(self, segment: Segment) -> Any:
+        """Return by what factor each step's polynomial may pass the tolerance.
+
+        If the function is smooth, collocation is far more accurate at the end of a step than
+        inside it. So that is all that counts in a step in which nothing is read.
+        """
+        path, leeway = segment.path, np.ones(len(segment.path))
+        if self._times is not None and self._method.tableau is None and segment.points.is_smooth:
+            is_read = np.searchsorted(self._times, path.ends) > np.searchsorted(
+                self._times, path.starts, "right"
+            )
+            leeway[~is_read] = min(LEEWAY, self._known.rtol**-0.25)
+        return leeway
 
     def _corrected(self, segment: Segment, states: Any) -> Path:
         path = segment.path.with_states(states)

@@ -15,7 +15,7 @@ from npgrad.dispatch import Op, record
 Product = Callable[[Any], Any]
 
 
-class LinearMap(NamedTuple):
+class MatrixFree(NamedTuple):
     """Two functions that take a stack of real arrays, and are each other's transposes."""
 
     forward: Product
@@ -23,8 +23,8 @@ class LinearMap(NamedTuple):
     ndim: int  # Of one argument of ``forward``.
     result_ndim: int
 
-    def transposed(self) -> LinearMap:
-        return LinearMap(self.backward, self.forward, self.result_ndim, self.ndim)
+    def transposed(self) -> MatrixFree:
+        return MatrixFree(self.backward, self.forward, self.result_ndim, self.ndim)
 
     def change(self, x: Any, shape: tuple[int, ...]) -> Any:
         """Return zeros that have the derivatives of the product with ``x``, not computing it."""
@@ -32,7 +32,7 @@ class LinearMap(NamedTuple):
         return record(_product, [x], options, [np.zeros(shape)])[0]
 
 
-def _multiply(x: Any, *, by: Unlisted[LinearMap]) -> Any:
+def _multiply(x: Any, *, by: Unlisted[MatrixFree]) -> Any:
     split = x.ndim - by.value.ndim
     with np.errstate(all="ignore"):
         stack = by.value.forward(x.reshape(-1, *x.shape[split:]))
