@@ -182,6 +182,8 @@ def _function(f: Any, args: tuple[Any, ...]) -> Any:
     whose = owner(f)
     if whose == "entered" and f not in registry.handlers:
         return twin(f)
+    if whose == "numerical":
+        registry.load_for(f.__module__)  # The code of a decorator may be known from another one.
     if f in registry.handlers and (f not in registry.conditions or registry.conditions[f](args)):
         return _by_rule(f, args)
     if whose == "numerical":
@@ -307,9 +309,10 @@ def _builtin(f: Any, args: tuple[Any, ...]) -> Any:
         return KEYED_METHODS[f.__name__](f, args)
     if this is itertools.chain:  # from_iterable, which is a new object at each lookup.
         return lambda iterables: f(map(entered(iter), call(iter, iterables)))
+    module = f.__module__ or (this if isinstance(this, type) else type(this)).__module__
+    registry.load_for(module)
     if f in registry.handlers:
         return _by_rule(f, args)
-    module = f.__module__ or (this if isinstance(this, type) else type(this)).__module__
     if not isinstance(this, type) and (unbound := special_method(type(this), f.__name__)):
         if id(unbound) in CHOOSERS or unbound in registry.handlers:
             return MethodType(callee(unbound, this, *args), this)
@@ -374,6 +377,7 @@ def _bound_slot(f: Any, args: tuple[Any, ...]) -> Any:
 
 def _class(cls: Any, args: tuple[Any, ...]) -> Any:
     new, init = cls.__new__, special_method(cls, "__init__")
+    registry.load_for(type.__getattribute__(cls, "__module__"))
     if _is_hashable(cls) and cls in registry.handlers and any_involved(args):
         return _by_rule(cls, args)
     if is_table_class(cls) and any_involved(args):
@@ -439,6 +443,7 @@ def _other(f: Any, args: tuple[Any, ...]) -> Any:
         return f
     if isinstance(f, type) and type(method) is not FunctionType:
         return _class(f, args)
+    registry.load_for(kind.__module__)
     if kind.__module__.startswith("numba") and any_involved(args):
         if hasattr(f, "py_func"):
             return functools.partial(numba_calls.call_as_python, f)

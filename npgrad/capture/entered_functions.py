@@ -74,8 +74,9 @@ def owner(f: FunctionType) -> Owner:
     """Who a Python function belongs to."""
     found = _owners.get(id(f.__code__))
     if found is None:
-        registry.load_waiting()  # Its library may have rules that wait for it.
         name = f.__globals__.get("__name__")
+        registry.load_waiting(package="numpy")
+        registry.load_for(name)
         found = owner_of_module(name)
         if found == "standard" and name in _CALLS_BACK_STANDARD:
             found = "numerical"

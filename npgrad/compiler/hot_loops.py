@@ -54,6 +54,7 @@ class Account:
     last_look: tuple[int, float, int | None] | None = (
         None  # The iterations, the work and what was left.
     )
+    solves: int = 0  # The count of solver calls at that look.
     is_hot: bool = False
     has_run: bool = False
     pause: int = 0  # In place of the countdown of the hook, while each iteration has to be counted.
@@ -190,6 +191,7 @@ class _Runner:
 
     def _warm(self, site: LoopSite, account: Account, left: int | None) -> int:
         now, before = (account.iterations, _work(), left), account.last_look
+        solves, account.solves = account.solves, context.counts.solves
         account.last_look = now
         if context.trace is not None and context.trace.active and left is not None:
             if left * (16 if site.loop.children else 1) >= MIN_ITERATIONS * (
@@ -200,6 +202,8 @@ class _Runner:
         is_next = before and before[0] + 1 == now[0] and (left is None or before[2] == left + 1)
         if not before or not is_next:
             return 1
+        if account.solves > solves:  # A solver takes longer than all the Python around it.
+            return MAX_WAIT if left is None else left + 1
         account.cost = now[1] - before[1] - 1 + PLAIN_STEP * len(site.loop.body)
         total = account.iterations + (left or 0)
         is_heavy = site.loop.children and total >= 4 and account.cost * total >= 8 * COMPILE_WORK

@@ -18,9 +18,10 @@ TRACE_WORK = 250  # and this much work besides.
 NATIVE_CALLS = 1500  # Native code for an equation costs as much as this many NumPy calls.
 REPLAYS_PER_CALL = 4  # So many replays by NumPy calls cost as much as one uncompiled call.
 STARTUP_WORK = 75_000  # For loading LLVM and generating code, which take some tenths of a second.
+CODE_WORK = 25_000  # For generating code alone.
 # The traces that need not be earned, if the user asked for compiling and if not.
 FREE_TRACES_IF_ASKED, FREE_TRACES = 16, 6
-REST_WORK = 1000  # With less work outside its compiled loops, a function pays no start-up.
+REST_WORK = 1000  # With more work outside its compiled loops, a function has much code to make.
 OVERHEAD = 0.1  # The share of the uncompiled cost that may go to further traces.
 
 
@@ -47,7 +48,7 @@ class Policy:
         result = work(*args)
         self._work += counts.work - before
         if counts.loop_work > in_loops and counts.work - before < REST_WORK:
-            self._startup = 0  # Its loops have paid for that, and little else is left.
+            self._startup = min(self._startup, CODE_WORK)  # Its loops have loaded LLVM.
         return result
 
     def note_trace(self, work: Callable[[], float]) -> None:

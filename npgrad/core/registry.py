@@ -36,6 +36,8 @@ holders: dict[type, Callable[[Any], tuple[Any, ...]]] = {}
 # For a function that may be given an object in which tracked values hide: whether it is.
 hiding: dict[Any, Callable[[tuple[Any, ...]], bool]] = {}
 _waiting: dict[str, str] = {}
+_on_call: dict[str, str] = {}
+_met: set[object] = set()  # The modules of SciPy's whose rules have been loaded.
 
 
 def register(
@@ -69,13 +71,33 @@ def register_lazily(library: str, rules: str) -> None:
     _waiting[library] = rules
 
 
-def load_waiting(everything: bool = False) -> None:
-    """Import the rules of each library that is in use, or of all of them."""
+def register_on_call(modules: str, rules: str) -> None:
+    """Import ``rules`` only once a Python function is called whose module starts with ``modules``."""
+    _on_call[modules] = rules
+
+
+def load_for(module: object) -> None:
+    """Import the rules that wait for a callee from a module of SciPy's, if it is one."""
+    if module in _met or not (isinstance(module, str) and module.startswith("scipy")):
+        return
+    with forks.importing:
+        found = [rules for prefix, rules in _on_call.items() if module.startswith(prefix)]
+        for rules in found:
+            import_module(rules)
+        if not found:
+            load_waiting()
+        _met.add(module)
+
+
+def load_waiting(everything: bool = False, package: str = "") -> None:
+    """Import the rules of each library that is in use, or of all. ``package`` selects some."""
     with forks.importing:
         for library, rules in list(_waiting.items()):
-            if everything or library in sys.modules:
+            if everything or (library in sys.modules and library.startswith(package)):
                 import_module(rules)
                 _waiting.pop(library, None)
+        for rules in _on_call.values() if everything else ():
+            import_module(rules)
 
 
 def lookup(func: Any) -> Any:

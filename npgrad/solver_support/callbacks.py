@@ -34,6 +34,7 @@ from npgrad.solver_support.operation import as_operation
 from npgrad.solver_support.recorded import Recorded, WithArguments, marked_like
 from npgrad.solver_support.switches import tapes_of, watching
 
+SAVED_WORK = 200  # Compiling the function around a solver saves only the trace of its callback.
 _C_FUNCTION = ctypes.CFUNCTYPE(None).__mro__[1]
 # The others wrap what is no tuple.
 _UNPACK_ARGS = ("solve_ivp", "newton", "fixed_point", "least_squares")
@@ -298,8 +299,10 @@ def _handle(
 def _solved(rule: Callable[[Solve], Any], solve: Solve) -> Any:
     context.counts.solves += 1
     context.open_solves += 1
+    work = context.counts.work
     try:
         return rule(solve)
     finally:
         solve.close()
+        context.counts.work = work + SAVED_WORK
         context.open_solves -= 1

@@ -3,42 +3,48 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
-PROBES = 2
+PROJECTIONS = 3  # Random ones, whose norm tells how strongly an unknown acts.
+
+
+@lru_cache(maxsize=8)
+def _signs(count: int) -> Any:
+    return np.random.default_rng(0).choice([-1.0, 1.0], count)
 
 
 class Columns:
-    """The directions of the unknowns that it follows, as rows of a matrix.
+    """The directions of the unknowns that a solver follows, as rows of a matrix.
 
-    The first unknowns get one each. The rest share a few random ones, which only serve to control
-    the error, so that their derivatives have to come from a backward pass.
+    The first ``limit`` unknowns get one each. The rest share a random one, in which all have about
+    equal effects. That only serves to control the error, so their derivatives have to come from a
+    backward pass.
     """
 
     def __init__(self, limit: int) -> None:
-        self.limit, self.matrix = limit, np.zeros((0, 0))
-        self._probes: int | None = None  # The first of their rows.
+        self.limit, self.matrix, self.is_complete = limit, np.zeros((0, 0)), True
 
-    @property
-    def is_complete(self) -> bool:
-        return self._probes is None
+    def extend(self, count: int, influences: Callable[[], Any], sizes: Callable[[], Any]) -> None:
+        """Take in the unknowns up to ``count``.
 
-    def add(self, sizes: Any, influences: Callable[[], Any]) -> None:
-        """Append the next unknowns. ``influences`` tells how strongly each acts on the solution."""
-        (rows, known), count = self.matrix.shape, len(sizes)
-        if self.is_complete and rows + count <= self.limit:
-            self.matrix = np.eye(rows + count)
+        Args:
+            influences: Gives how strongly each acts on the solution.
+            sizes: Gives their own sizes, for those that seem to do nothing.
+        """
+        rows, known = self.matrix.shape
+        if count == known:
             return
-        if self._probes is None:
-            self._probes, rows = rows, rows + PROBES
-        matrix = np.zeros((rows, known + count))
-        matrix[: len(self.matrix), :known] = self.matrix
-        signs = np.random.default_rng(known).choice([-1.0, 1.0], (PROBES, count))
-        sizes = np.where(sizes > 0, sizes, sizes.max() or 1.0)
-        # One probe moves each unknown by its own size, and one so that all have equal effects.
-        with np.errstate(all="ignore"):
-            evened = np.nan_to_num(1 / np.abs(influences()), nan=0, posinf=0)
-        matrix[self._probes :, known:] = signs * [sizes, np.minimum(evened, 1e30 * sizes)]
+        if self.is_complete and count <= self.limit:
+            self.matrix = np.eye(count)
+            return
+        matrix = np.zeros((rows + self.is_complete, count))
+        matrix[:rows, :known], self.is_complete = self.matrix, False
+        strengths, own = np.abs(influences()[known:]), sizes()[known:]
+        own = np.where(own > 0, own, own.max() or 1.0)
+        is_felt = (strengths > 1e-200) & np.isfinite(strengths)
+        typical = np.median(strengths[is_felt] * own[is_felt]) if is_felt.any() else 1.0
+        matrix[-1, known:] = _signs(count)[known:] / np.where(is_felt, strengths, typical / own)
         self.matrix = matrix

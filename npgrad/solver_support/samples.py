@@ -12,6 +12,7 @@ from npgrad.compiler.mapping.batch_run import GraphRun
 from npgrad.core.values import nodes_of, raw
 from npgrad.solver_support.bodies import Body
 from npgrad.solver_support.branches import Branch
+from npgrad.solver_support.columns import PROJECTIONS
 from npgrad.solver_support.matrix_free import real_vector
 from npgrad.solver_support.switches import APART, tapes_of
 
@@ -224,6 +225,11 @@ class Samples:
                 part = part.reshape(*part.shape[:2], *shape)
                 unknowns.add(total, branch, branch.body.pull(branch.data, points, part, slots))
         return total
+
+    def influences(self, unknowns: Unknowns, units: Any) -> Any:
+        """Estimate how strongly each unknown acts on the results, which have some ``units``."""
+        g = np.random.default_rng(0).random((self.count, PROJECTIONS, self._width), np.float32)
+        return np.linalg.norm(self.pull(unknowns, (g - 0.5) / units), axis=0)
 
     def tracked(
         self, points: Sequence[Any], shared: Callable[[Branch], Sequence[Any]] | None = None

@@ -17,6 +17,7 @@ from npgrad.compiler.ir.graph import Equation, Graph, Var
 from npgrad.compiler.ir.guards import GUARDS, GuardFailed, assume_constant, expect_value
 from npgrad.compiler.ir.inference import operand_dtypes
 from npgrad.compiler.mapping.member_trace import MemberTrace
+from npgrad.core import registry
 from npgrad.core.context import context
 from npgrad.core.escape_guards import observe
 from npgrad.core.operands import as_array
@@ -223,6 +224,8 @@ class GraphRun(BatchRun):
     def _compute(self, equation: Equation) -> Any:
         """Python's ints are taken to fit 64 bits, and SciPy's ufuncs serve for those of ``math``."""
         op, kind = equation.op, equation.outputs[0].kind
+        if op.name in _UFUNCS_FOR_MATH:
+            registry.load_waiting()
         twin = PRIMITIVES.get(_UFUNCS_FOR_MATH.get(op.name, ""))
         if kind is int and op.ufunc is not None and op.ufunc is not np.power:
             twin = PRIMITIVES[f"np.{op.ufunc.__name__}"]

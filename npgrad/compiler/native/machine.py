@@ -64,8 +64,8 @@ class Machine:
         self.float_errors: dict[Any, None] = {}  # Those that should warn.
         self.float_flags = self.work = self.errors_in_calls = 0
 
-    def run(self, code: MachineCode) -> Instruction | None:
-        """Gives the guard or the call at which the program has stopped, if it has."""
+    def prepare(self, code: MachineCode) -> None:
+        """Make the missing arrays, and the frame."""
         layout, memory = code.layout, self.memory
         for buffer in filterfalse(memory.__contains__, layout.buffers):
             memory[buffer] = self._new(buffer)
@@ -73,14 +73,23 @@ class Machine:
         words, addresses = [0] * layout.size, list(map(id, given))
         words[FIRST_BUFFER : layout.arguments : 2] = addresses
         words[FIRST_BUFFER + 1 : layout.arguments : 2] = map(len, given)
-        frame = self._frame = array("q", words)
-        arrays = self._arrays = dict(zip(addresses, given, strict=True))
-        self._layout = layout
+        self._frame, self._layout = array("q", words), layout
+        self._arrays = dict(zip(addresses, given, strict=True))
+
+    @property
+    def arguments(self) -> tuple[int, Any]:
+        """Those of the code that was prepared."""
+        return self._frame.buffer_info()[0], self._serve
+
+    def run(self, code: MachineCode) -> Instruction | None:
+        """Gives the guard or the call at which the program has stopped, if it has."""
+        self.prepare(code)
+        layout, memory, frame, arrays = code.layout, self.memory, self._frame, self._arrays
         if layout.has_calls:
             with isolated(), np.errstate(all="call", under="ignore", call=self._note_error):
-                status = code.run(frame.buffer_info()[0], self._serve)
+                status = code.run(*self.arguments)
         else:
-            status = code.run(frame.buffer_info()[0], self._serve)
+            status = code.run(*self.arguments)
         for buffer in layout.moving:
             memory[buffer] = arrays[frame[layout.buffers[buffer]]]
         self.float_flags |= frame[FLOAT_FLAGS]

@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from npgrad.compiler.ir.guards import GuardFailed
-from npgrad.compiler.native.batches import for_each_run
+from npgrad.compiler.native.batches import MIN_SHARED_WORK, for_each_run
 from npgrad.compiler.native.callbacks import Log, Mode
-from npgrad.compiler.native.machine import allocate
+from npgrad.compiler.native.machine import Findings, allocate
 from npgrad.compiler.native.marks import conjugated
 from npgrad.compiler.native.program import Buffer, Control
 from npgrad.compiler.native.routine import Routine, Run, Slots
@@ -104,8 +104,35 @@ def run_pullback(box: Any, *operands: Any, pullback: Unlisted[Pullback]) -> list
     job = pullback.value
     if not job.stack:
         return _pull_one(job, box[()], *operands)
+    if (results := _pull_directions(job, box, operands)) is not None:
+        return results
     operands = np.broadcast_to(box, job.stack), *operands
     return for_each_run(partial(_pull_one, job), job.stack, operands, job.plan.routine)
+
+
+def _pull_directions(job: Pullback, box: Any, operands: Sequence[Any]) -> list[Any] | None:
+    """Pull many real cotangents back through one short run, where Python would take most time."""
+    routine, count = job.plan.routine, len(job.plan.routine.program.inputs)
+    run, buffers = box.flat[0], [job.plan.outputs[i].buffer for i in job.seeded]
+    if len(job.stack) > 1 or box.size > 1 or any(len(x) > 1 for x in operands[:count]):
+        return None
+    known, is_real = run and run.derivative, all(x.dtype.kind != "c" for x in operands)
+    if not (known and known.mode == job.mode and known.slots.issuperset(job.wanted) and is_real):
+        return None
+    if routine.last_work >= MIN_SHARED_WORK or len(set(buffers)) < len(buffers) or not buffers:
+        return None
+    gs = [
+        np.broadcast_to(g, job.stack + g.shape[1:]).reshape(*job.stack, -1)
+        for g in operands[count:]
+    ]
+    inputs = [x[0] for x in operands[:count]]
+    found = routine.pull_each(inputs, run, dict(zip(buffers, gs, strict=True)), job.wanted)
+    if found is None:
+        return None
+    shapes = [np.shape(inputs[slot]) for slot in job.wanted]
+    pairs = zip(found, shapes, strict=True)
+    results = [g[:, : math.prod(shape)].reshape(*job.stack, *shape) + 0.0 for g, shape in pairs]
+    return [*results, np.full(job.stack, Findings(), object)]
 
 
 def _pull_one(job: Pullback, run: Any, *operands: Any) -> list[Any]:

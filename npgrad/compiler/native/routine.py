@@ -229,10 +229,7 @@ class Routine:
         if _Tape.waiting + size <= KEPT_TAPE_BYTES or not _Tape.waiting:
             run.tape = _Tape(words, top, machine.records, size)
 
-    def pull(
-        self, inputs: Sequence[Any], run: Run, seeds: Memory, slots: Sequence[int]
-    ) -> tuple[list[Any], Findings]:
-        """From adjoints of outputs, which it overwrites, to flat adjoints of some inputs."""
+    def _adjoint_memory(self, inputs: Sequence[Any], run: Run, seeds: Memory) -> Memory:
         derivative = run.derivative
         assert derivative is not None
         adjoint, memory = derivative.adjoint, self._memory_of(inputs, copies=False)
@@ -248,6 +245,49 @@ class Routine:
                 if g is not None:
                     memory[of_buffer][: len(g)] = g
         memory[self.program.control] = self._control(0, (0, 0), True)
+        return memory
+
+    def pull_each(
+        self, inputs: Sequence[Any], run: Run, seeds: Memory, slots: Sequence[int]
+    ) -> list[Any] | None:
+        """As ``pull``, for a row of each seed at a time, and without setting up a pass for each.
+
+        Gives ``None`` if the run needs more than one plain call of native code.
+        """
+        derivative, tape = run.derivative, run.tape
+        assert derivative is not None
+        code = derivative.backward
+        if tape is None or code.layout.has_calls or code.layout.moving or derivative.mode.masked:
+            return None
+        memory, buffers = self._adjoint_memory(inputs, run, {}), derivative.adjoint.buffers
+        for buffer in filter(buffers.__contains__, seeds):
+            memory.setdefault(buffers[buffer], allocate(buffers[buffer], buffer.size or 0))
+        memory[TAPE], memory[TOP] = tape.words, np.array([tape.top])
+        machine, written = Machine(memory, self.program.control, Log()), {*buffers.values(), TOP}
+        machine.prepare(code)
+        filled = [x for x in memory if x in written or x.fill is not None]
+        blanks = [(memory[x], memory[x].copy()) for x in filled]
+        given = [(memory[buffers[x]][: g.shape[1]], g) for x, g in seeds.items() if x in buffers]
+        sources = [memory[buffers[self.program.inputs[i]]] for i in slots]
+        count = len(next(iter(seeds.values())))
+        results = [np.empty((count, len(x)), x.dtype) for x in sources]
+        for i in range(count):
+            for data, blank in blanks:
+                data[:] = blank
+            for data, g in given:
+                data[:] = g[i]
+            code.run(*machine.arguments)
+            for rows, data in zip(results, sources, strict=True):
+                rows[i] = data
+        return results
+
+    def pull(
+        self, inputs: Sequence[Any], run: Run, seeds: Memory, slots: Sequence[int]
+    ) -> tuple[list[Any], Findings]:
+        """From adjoints of outputs, which it overwrites, to flat adjoints of some inputs."""
+        derivative, memory = run.derivative, self._adjoint_memory(inputs, run, seeds)
+        assert derivative is not None
+        adjoint = derivative.adjoint
         machine, tape = Machine(memory, self.program.control, Log()), run.tape
         for segment in reversed(run.segments):
             if run.tape is None:

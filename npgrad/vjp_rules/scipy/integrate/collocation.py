@@ -86,6 +86,64 @@ def _scaled(pattern: Pattern, entries: Any, path: Path, units: Any) -> Any:
     return entries * (units[pattern.columns] / units[pattern.rows]) * path.lengths[:, None, None]
 
 
+class Dense(Stepper):
+    """For a few states: inverts the systems of all steps in one call, which leaves only products.
+
+    Its work arrays have the axes (step, column, node and entry).
+    """
+
+    def __init__(self, path: Path, jumps: Sequence[Jump], units: Any, entries: Any) -> None:
+        super().__init__(path, jumps)
+        steps, nodes, size = path.states.shape
+        self._butcher = butcher = _butcher(path.scheme)
+        jacobians = entries.reshape(steps, nodes, size, size)[:, 1:] * (units / units[:, None])
+        jacobians = (jacobians * -path.lengths[:, None, None, None]).transpose(0, 3, 1, 2)
+        # The transposes, since the columns are rows here. Their axes are (node, entry) twice.
+        matrices = jacobians.swapaxes(1, 2)[:, :, :, None] * butcher.T[:, None, :, None]
+        matrices = matrices.reshape(steps, (nodes - 1) * size, -1) + np.eye((nodes - 1) * size)
+        scales = np.tile(units, nodes - 1)
+        try:
+            self._inverses = np.linalg.inv(matrices) * (scales / scales[:, None])
+        except np.linalg.LinAlgError:  # Some step is far too long.
+            self._inverses = np.full(matrices.shape, np.nan)
+        self._from_start = self._inverses.reshape(steps, nodes - 1, size, -1).sum(axis=1)
+        self._to_end, self.nbytes = self._from_start[..., -size:].copy(), self._inverses.nbytes
+
+    def _steps(self, forcing: Any) -> Steps:
+        count, steps, _, size = forcing.shape
+        sums = self._butcher @ forcing[:, :, 1:].swapaxes(0, 1)
+        driven = (sums.reshape(steps, count, -1) @ self._inverses) * self.lengths[:, None, None]
+        ends, starts = driven[..., -size:].copy(), np.empty((steps, count, size))
+
+        def step(k: int, x: Any) -> Any:
+            starts[k] = x
+            return x.dot(self._to_end[k]) + ends[k]
+
+        def finish() -> tuple[Any, None]:
+            nodes = driven + starts @ self._from_start
+            return nodes.reshape(steps, count, -1, size).swapaxes(0, 1), None
+
+        return step, finish
+
+    def _transposed_steps(self, g: Any) -> TransposedSteps:
+        count, steps, stages, size = g.shape
+        given = g.swapaxes(0, 1).reshape(steps, count, -1).copy()
+
+        def step(k: int, x: Any) -> Any:
+            given[k, :, -size:] += x
+            return given[k].dot(self._from_start[k].T)
+
+        def finish() -> Any:
+            sums = (given @ self._inverses.swapaxes(1, 2)) * self.lengths[:, None, None]
+            forcing = np.zeros((count, steps, stages + 1, size))
+            forcing[:, :, 1:] = (self._butcher.T @ sums.reshape(steps, count, -1, size)).swapaxes(
+                0, 1
+            )
+            return forcing
+
+        return step, finish
+
+
 class Banded(_Collocation):
     """Solves for all nodes of a step at once, by LAPACK's band solver."""
 

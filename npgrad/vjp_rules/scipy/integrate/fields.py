@@ -19,6 +19,8 @@ from npgrad.solver_support.samples import Labels, Samples, Unknowns
 from npgrad.solver_support.sensitivity import Local, Parameters
 from npgrad.vjp_rules.scipy.integrate.patterns import Pattern, entries_of
 
+MAX_INFLUENCES = 1 << 20  # Points times unknowns.
+
 
 class Field:
     """A right-hand side that has been recorded.
@@ -53,20 +55,21 @@ class Field:
 
     def include(self, samples: Samples, units: Any) -> None:
         """Give columns to the unknowns that have been read for the first time."""
-        unknowns, known = self.unknowns, self.columns.matrix.shape[1]
+        unknowns = self.unknowns
         for branch, _ in samples.groups:
             unknowns.slots(branch)
-        if unknowns.size == known:
-            return
 
         def influences() -> Any:
-            g = np.random.default_rng(0).standard_normal((samples.count, 1, self.size)) / units
-            found = samples.pull(unknowns, g)[0]
-            if self.start_place:  # As for a parameter that acts for all the time.
-                found[self.start_place] = 1 / units
-            return found[known:]
+            # With very many unknowns, the pass costs as much as the adjoint itself.
+            stride = 1 + samples.count * unknowns.size // MAX_INFLUENCES
+            groups = [(branch, rows[::stride]) for branch, rows in samples.groups]
+            found = Samples(groups, samples.points, self.size).influences(unknowns, units)
+            if self.start_place:  # As for a parameter that acts at the typical rate.
+                rate = np.nanmean(np.abs(samples.values()) / units) * np.sqrt(samples.count)
+                found[self.start_place] = (rate or 1.0) / units
+            return found
 
-        self.columns.add(unknowns.sizes()[known:], influences)
+        self.columns.extend(unknowns.size, influences, unknowns.sizes)
 
     def starts(self, directions: Any) -> Any:
         """Return the change of the initial state along each row."""
@@ -227,10 +230,9 @@ class _EagerPoints(Points):
         slopes = np.zeros((len(parts), first + field.parameters.size, n))
         for row, part in zip(slopes, parts, strict=True):
             row[first : first + part.shape[1]] = part.T
-        if (known := field.columns.matrix.shape[1]) < slopes.shape[1]:
-            influences = np.abs(slopes / units).sum(axis=(0, 2))
-            influences[:first] = 1 / units[:first]
-            field.columns.add(np.ones(slopes.shape[1] - known), lambda: influences[known:])
+        influences = np.linalg.norm(slopes / units, axis=(0, 2))
+        influences[:first] = 1 / units[:first]
+        field.columns.extend(len(influences), lambda: influences, lambda: np.ones(len(influences)))
         return np.array(values), field.columns.matrix @ slopes
 
     def jacobian(self) -> tuple[Pattern, Any]:

@@ -24,7 +24,6 @@ STEP_LENGTHS = {
     "LSODA": (0.26, 15),
 }  # fmt: skip
 THINNING = 4  # By this factor, again and again, steps are tried that are longer than usual.
-_STENCIL = np.arange(4)
 
 
 class _Full(Exception):
@@ -100,7 +99,8 @@ class Plan:
     """The points of a guide, with the edges of the steps that a path should start with."""
 
     def __init__(self, guide: Guide, scheme: Scheme, stride: float, end: float) -> None:
-        self._scheme, self._stride = scheme, stride
+        self._scheme = scheme
+        self._count = 4 if guide.rtol > 1e-5 or guide.method in POINTS_PER_STEP else 6
         self._times, self._states = np.array(guide.times), np.array(guide.states, float)
         self._end = min(self._times[-1], end)
         self._last = np.interp(self._end, self._times, np.arange(len(self._times)))
@@ -113,7 +113,7 @@ class Plan:
 
     def _guess(self, edges: Any) -> Path:
         mesh = Mesh(self._scheme, edges[:-1], edges[1:])
-        states = _interpolated(self._times, self._states, mesh.times().ravel())
+        states = _interpolated(self._times, self._states, mesh.times().ravel(), self._count)
         return Path(
             self._scheme, mesh.starts, mesh.ends, states.reshape(len(mesh), -1, states.shape[1])
         )
@@ -128,7 +128,7 @@ class Plan:
             is_kept[knots] |= is_open[knots]
             states = self._guess(self.edges[knots]).states
             allowed = rtol * np.abs(states).max(axis=1) + atol + 1e-300
-            is_rough = norms((self._scheme.highest @ states)[None], allowed) > 3
+            is_rough = norms((self._scheme.highest @ states)[None], allowed) > 1
             is_open[:-1] &= np.repeat(is_rough, np.diff(knots))
         is_kept[[0, -1]] = True
         self.edges = self.edges[is_kept | is_open]
@@ -160,23 +160,27 @@ def even_cuts(starts: Any, lengths: Any, counts: Any, first: int = 1) -> Any:
     return (starts[owners] + lengths[owners] * (parts / counts[owners]))[parts >= first]
 
 
-def _interpolated(times: Any, states: Any, wanted: Any) -> Any:
-    """Interpolate by the cubic through four points, or linearly where those are too uneven."""
-    left = np.clip(np.searchsorted(times, wanted) - 1, 0, len(times) - 2)
-    stencil = np.clip(left - 1, 0, max(len(times) - 4, 0))[:, None] + _STENCIL
-    stencil = np.minimum(stencil, len(times) - 1)
-    knots = times[stencil]
-    with np.errstate(all="ignore"):
-        ratios = (wanted[:, None] - knots)[:, None] / (knots[:, :, None] - knots[:, None])
-        ratios[:, _STENCIL, _STENCIL] = 1
-        weights = ratios.prod(axis=2)
-        uneven = np.flatnonzero(~(np.abs(weights).sum(axis=1) < 8))
-    if uneven.size:
-        i = left[uneven]
-        part = (wanted[uneven] - times[i]) / (times[i + 1] - times[i])
-        stencil[uneven], weights[uneven] = i[:, None] + [0, 1, 0, 0], 0
-        weights[uneven, 0], weights[uneven, 1] = 1 - part, part
-    return (weights[:, None] @ states[stencil])[:, 0]
+def _interpolated(times: Any, states: Any, wanted: Any, count: int) -> Any:
+    """Interpolate by the polynomial through ``count`` points, or fewer where those are uneven."""
+    count = min(count, len(times))
+    first = np.minimum(
+        np.maximum(np.searchsorted(times, wanted) - count // 2, 0), len(times) - count
+    )
+    used = np.arange(first[0], first[-1] + 1)[:, None] + np.arange(count)
+    knots = times[used]
+    scales = knots[:, -1:] - knots[:, :1]
+    denominators = ((knots[:, :, None] - knots[:, None]) / scales[..., None] + np.eye(count)).prod(
+        axis=2
+    )
+    rows = first - first[0]
+    distances = (wanted[:, None] - knots[rows]) / scales[rows]
+    distances[distances == 0] = 1e-100
+    weights = distances.prod(axis=1, keepdims=True) / distances / denominators[rows]
+    found = (weights[:, None] @ states[used[rows]])[:, 0]
+    uneven = np.flatnonzero(~(np.abs(weights).sum(axis=1) < 10))
+    if uneven.size and count > 2:
+        found[uneven] = _interpolated(times, states, wanted[uneven], count - 2)
+    return found
 
 
 def solved_again(

@@ -74,13 +74,7 @@ class Nodes:
     def rows(self) -> Any:
         """Return the value, and then its derivative along each of the integrand's columns."""
         samples, unknowns, columns = self._samples, self._include(), self._integrand.columns
-        if (known := columns.matrix.shape[1]) < unknowns.size:
-
-            def influences() -> Any:
-                g = np.random.default_rng(0).standard_normal((samples.count, 1, 1))
-                return samples.pull(unknowns, g)[0, known:]
-
-            columns.add(unknowns.sizes()[known:], influences)
+        columns.extend(unknowns.size, lambda: samples.influences(unknowns, 1.0), unknowns.sizes)
         values, slopes = samples.push(unknowns, columns.matrix)
         return _parts(np.concatenate([values[:, None], slopes], 1), self._integrand.is_complex)
 

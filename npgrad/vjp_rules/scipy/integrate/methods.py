@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from npgrad.vjp_rules.scipy.integrate.collocation import Banded, Iterative
+from npgrad.vjp_rules.scipy.integrate.collocation import Banded, Dense, Iterative
 from npgrad.vjp_rules.scipy.integrate.explicit import Explicit, Tableau, order_eight, order_five
 from npgrad.vjp_rules.scipy.integrate.fields import Field, Points
 from npgrad.vjp_rules.scipy.integrate.guides import Guide, Plan
@@ -24,10 +24,11 @@ MAX_ENTRIES = 1024  # Of the sensitivity matrix. For a larger one the adjoint is
 # some room for a sensitivity that is less smooth than the state.
 STEP_LENGTHS = {
     (False, 5): (7.5, 5),
-    (False, 7): (6.0, 7),
+    (False, 7): (5.0, 7),
     (True, 5): (3.1, 5),
     (True, 7): (5.0, 8),
 }
+MAX_INVERTED = 30  # Unknowns of one step.
 MAX_BANDED = 3e7  # Operations for the factors of one step.
 
 
@@ -39,6 +40,7 @@ class Method(NamedTuple):
         steps: How many steps are solved for together.
         columns: For so many unknowns it integrates sensitivities, and for more it takes the adjoint.
         slack: By this factor an error may pass its tolerance, if nothing else asks for a round.
+        drift: The same for the error of the path, which SciPy's own solution has too.
     """
 
     scheme: Scheme
@@ -46,6 +48,7 @@ class Method(NamedTuple):
     steps: int
     columns: int
     slack: float
+    drift: float
 
     def plan(self, guide: Guide, end: float, known: Tolerances) -> Plan:
         """Choose the first steps from those of SciPy."""
@@ -70,6 +73,8 @@ class Method(NamedTuple):
             rows, places = np.nonzero(~np.isfinite(entries))
             steep = np.zeros((len(entries), pattern.size), bool)
             steep[rows, pattern.columns[places]], entries[rows, places] = True, 0
+        if pattern.is_dense and pattern.size * path.scheme.degree <= MAX_INVERTED:
+            return Dense(path, jumps, units, entries), steep
         if _banded_operations(pattern, path.scheme.degree) <= MAX_BANDED:
             return Banded(path, jumps, units, pattern, entries), steep
         return Iterative(path, jumps, units, pattern, entries, max(rtol / 3, 1e-13)), steep
@@ -85,7 +90,7 @@ def _implicit(size: int, pattern: Pattern | None, rtol: float) -> Method:
     per_step = 8 * stages * size * (min(3 * stages * band, 4 * size + 200) + 60)
     columns = int(np.clip(MAX_ENTRIES // size, 3, MAX_COLUMNS))
     steps = min(WINDOW_BYTES // per_step + 4, 1000)
-    return Method(radau(stages), None, steps, columns, 5 if is_small else 100)
+    return Method(radau(stages), None, steps, columns, *(10, 20) if is_small else (100, 100))
 
 
 def choose(
@@ -103,7 +108,7 @@ def choose(
         return method, plan
     tableau = order_eight() if known.rtol < 1e-7 or guide.method == "DOP853" else order_five()
     stages, work = len(tableau.places), graph.work()
-    other = Method(tableau.scheme, tableau, WINDOW_BYTES // (80 * stages * size) + 4, 3, 100)
+    other = Method(tableau.scheme, tableau, WINDOW_BYTES // (80 * stages * size) + 4, 3, 100, 100)
     other_plan = other.plan(guide, end, known)
     # The time that a step takes, in microseconds.
     explicit = 2 * (stages - 1) * (2.5 * work + 6) + 0.3 * size

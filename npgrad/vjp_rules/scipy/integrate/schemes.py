@@ -16,14 +16,14 @@ class Scheme:
     Attributes:
         degree: That of the polynomial, which is the number of nodes after the first.
         slopes: The matrix from the values at the nodes to the slopes there, for a step of 1.
-        highest: The weights that give the highest coefficient of a Legendre series.
+        mean, highest: The weights that give the first and the last coefficient of a Legendre series.
     """
 
     def __init__(self, nodes: Any) -> None:
         self.nodes, self.degree = nodes, len(nodes) - 1
         self._coefficients = np.linalg.inv(np.vander(2 * nodes - 1, increasing=True))
         self.slopes = self.weights(nodes, 1)
-        self.highest = np.linalg.inv(legendre.legvander(2 * nodes - 1, self.degree))[-1]
+        self.mean, *_, self.highest = np.linalg.inv(legendre.legvander(2 * nodes - 1, self.degree))
 
     def weights(self, places: Any, order: int = 0) -> Any:
         """Return the weights of the nodes in a Taylor coefficient at some places in the step."""

@@ -235,9 +235,11 @@ class Window:
                 break
             self._measure_noise(segment, states)
         is_short = path.lengths < np.maximum(64 * np.spacing(np.abs(path.ends)), self._shortest)
-        is_solved = norms(corrections, allowed[:1]) <= np.minimum(
-            method.slack, MAX_ERROR / rtol / leeway
-        )
+        # What changes its sign within a step is the error of the guess's interpolation, and cancels.
+        drifts = np.maximum(np.abs(path.scheme.mean @ nodes[:1]), corrections / 10)
+        is_solved = norms(drifts, allowed[:1]) <= np.minimum(
+            method.drift / leeway, MAX_ERROR / rtol / leeway
+        ).clip(min=1)
         slack = np.clip(10 * MAX_ERROR / rtol / leeway, 1, method.slack)
         is_good = is_solved & (is_short | (ratios <= slack))
         if self._has_flips:
