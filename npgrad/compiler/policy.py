@@ -22,6 +22,7 @@ CODE_WORK = 25_000  # For generating code alone.
 # The traces that need not be earned, if the user asked for compiling and if not.
 FREE_TRACES_IF_ASKED, FREE_TRACES = 16, 6
 REST_WORK = 1000  # With more work outside its compiled loops, a function has much code to make.
+TRACKING_COST = 60  # An operation that is recorded costs at most so many plain ones.
 OVERHEAD = 0.1  # The share of the uncompiled cost that may go to further traces.
 
 
@@ -39,6 +40,7 @@ class Policy:
         self._free_traces = FREE_TRACES_IF_ASKED if asked else FREE_TRACES
         self.calls = 0  # The caller counts each one here, compiled or not.
         self._work = 0.0  # Of those that were made through ``run``.
+        self._loop_work = 0.0  # What their compiled loops would have cost in Python.
         self._spent = 0.0  # On traces that had to be earned, in calls.
 
     def run(self, work: Callable[..., T], *args: Any) -> T:
@@ -47,6 +49,7 @@ class Policy:
         before, in_loops = counts.work, counts.loop_work
         result = work(*args)
         self._work += counts.work - before
+        self._loop_work += counts.loop_work - in_loops
         if counts.loop_work > in_loops and counts.work - before < REST_WORK:
             self._startup = min(self._startup, CODE_WORK)  # Its loops have loaded LLVM.
         return result
@@ -65,6 +68,11 @@ class Policy:
             return True
         spare = self.calls - TRACE_CALLS
         return spare >= 0 and self._work * spare >= self._startup * self.calls
+
+    @property
+    def is_mostly_loops(self) -> bool:
+        """Whether a recorded call, with its compiled loops, costs less than a plain call."""
+        return self._loop_work > TRACKING_COST * (self._work + REST_WORK / 10 * self.calls)
 
     @property
     def is_in_debt(self) -> bool:

@@ -7,7 +7,7 @@ handle for each, which costs no operation unless it is used by itself.
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import compress, groupby, repeat
 from operator import attrgetter, is_
 from typing import Any
@@ -146,9 +146,30 @@ def packed(items: Sequence[Any], pack: Callable[[Sequence[Any]], Any]) -> Any:
         if not issubclass(kind, LazyElement):
             parts.append(pack(list(group)))
             continue
-        for batch, run in groupby(group, attrgetter("_batch")):
-            positions = list(map(attrgetter("_position"), run))
-            first, end = positions[0], positions[-1] + 1
-            is_range = positions == list(range(first, end))
-            parts.append(batch.array[slice(first, end) if is_range else np.array(positions)])
+        parts += [_rows(*run) for run in groupby(group, attrgetter("_batch"))]
     return np.concatenate(parts) if len({x.shape[1:] for x in parts}) == 1 else pack(items)
+
+
+def with_rows_joined(items: Any, ndim: int | None = None) -> Any:
+    """Prepare items for a concatenation along their first axis, by joining runs of lazy rows.
+
+    With ``ndim``, only rows that have so many axes are joined.
+    """
+    lazy = CLASSES[LAZY_ROW]
+    if type(items) not in (list, tuple) or len(items) < _MIN_PACKED or lazy not in map(type, items):
+        return items
+    parts: list[Any] = []
+    for batch, run in groupby(items, lambda x: x._batch if type(x) is lazy else None):
+        shape = batch.array.shape[1:] if batch else ()
+        if not shape or 0 in shape or ndim not in (None, len(shape)):
+            parts += run
+        else:
+            parts.append(_rows(batch, run).reshape(-1, *shape[1:]))
+    return parts
+
+
+def _rows(batch: Batch, handles: Iterable[LazyElement]) -> Any:
+    positions = list(map(attrgetter("_position"), handles))
+    first, end = positions[0], positions[-1] + 1
+    is_range = positions == list(range(first, end))
+    return batch.array[slice(first, end) if is_range else np.array(positions)]

@@ -19,7 +19,7 @@ class AutoJit:
 
     def __init__(self, f: Callable[..., Any], jit: bool | None) -> None:
         self._f, self._decides, self._never_compiles = f, jit is None, jit is False
-        self._policy = Policy(pays_for_startup=True)
+        self.policy = Policy(pays_for_startup=True)
         self._compiled = Compiled(f, strict=False) if jit else None
 
     def __call__(self, *args: Any) -> Any:
@@ -28,13 +28,13 @@ class AutoJit:
 
     def begin_call(self) -> Callable[..., Any] | None:
         """The compiled function, or ``None`` if the caller is to do this call's work eagerly."""
-        if self._compiled is None and self._decides and self._policy.has_begun:
-            self._compiled = Compiled(self._f, strict=False, quiet=True, policy=self._policy)
+        if self._compiled is None and self._decides and self.policy.has_begun:
+            self._compiled = Compiled(self._f, strict=False, quiet=True, policy=self.policy)
         if self._compiled is None:
-            self._policy.calls += 1
+            self.policy.calls += 1
         return self._compiled
 
     def eagerly(self, work: Callable[..., Any], *args: Any) -> Any:
         """Do some of the present call's work, and count it."""
         with loops_in_python() if self._never_compiles else nullcontext():
-            return self._policy.run(work, *args)
+            return self.policy.run(work, *args)

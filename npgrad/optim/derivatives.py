@@ -12,7 +12,7 @@ from npgrad.capture import session
 from npgrad.core.context import context
 from npgrad.core.values import raw
 from npgrad.core.wrapper import Wrapper
-from npgrad.errors import NonDifferentiableError, describe_type
+from npgrad.errors import NonDifferentiableError, describe_type, diverted_warnings
 from npgrad.optim.auto_jit import AutoJit
 from npgrad.optim.parameters import Layout
 from npgrad.transforms.jacobians import matrix_of
@@ -149,6 +149,8 @@ class Sample(NamedTuple):
 class Exact:
     """A function with exact derivatives, which keeps the first and the last for a check."""
 
+    _auto_jit: AutoJit
+
     def __init__(self, f: Function) -> None:
         self.function = f
         self.first: Sample | None = None
@@ -160,6 +162,15 @@ class Exact:
 
     def _differentiate_anew(self, *args: Any) -> None:
         raise NotImplementedError
+
+    def value_alone(self, x: Any) -> Any:
+        """The value, from a plain call unless compiled loops make a recorded one faster."""
+        if not self._auto_jit.policy.is_mostly_loops:
+            return self.function(x)
+        with diverted_warnings():  # They are about a derivative that nobody asks for.
+            call, value = _record(self.function, x, outlives=False)
+        with call:
+            return value
 
     def sample(self, *args: Any) -> Sample:
         """The derivative from a new call, even at the point of the last one."""

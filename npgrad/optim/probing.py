@@ -102,7 +102,7 @@ class Prober:
     def plain(self, x: Any) -> Any:
         """The function's value. It gets a copy, since it may keep or change its argument."""
         self.calls += 1
-        return np.array(as_plain(self.exact.function(x.copy())))
+        return np.array(as_plain(self.exact.value_alone(x.copy())))
 
     def tried(self, x: Any) -> Any:
         """The value as a vector, or NaN: no method has asked for this point, so it may fail."""

@@ -17,7 +17,7 @@ from npgrad.core.registry import register
 from npgrad.core.structures import Elementwise, Movement, Reduction
 from npgrad.core.values import PYTHON_NUMBERS, SCALAR_TYPES, is_array, raw
 from npgrad.dispatch import Op, move
-from npgrad.memory.elements import packed
+from npgrad.memory.elements import packed, with_rows_joined
 from npgrad.memory.view_geometry import memory_order
 from npgrad.numpy_api.define import composite, inspector
 
@@ -331,7 +331,8 @@ def where(condition: Any, /, *branches: Any) -> Any:
 def concatenate(
     arrays: Any, /, axis: Any = 0, out: Any = None, *, dtype: Any = None, casting: Any = "same_kind"
 ) -> Any:
-    parts = [as_array(part) for part in arrays]
+    is_first_axis = type(axis) is int and not axis
+    parts = [as_array(part) for part in (with_rows_joined(arrays) if is_first_axis else arrays)]
     if axis is None:
         parts, axis = [part.ravel() for part in parts], 0
     if dtype is not None:

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from npgrad.core.operands import as_array
+from npgrad.memory.elements import with_rows_joined
 from npgrad.numpy_api.define import composite, constant_call
 from npgrad.vjp_rules.shapes import along, known, laid_out, resized
 from npgrad.vjp_rules.trimmed_polynomials import keeps_zeros, shortened
@@ -16,7 +17,7 @@ from npgrad.vjp_rules.trimmed_polynomials import keeps_zeros, shortened
 
 @composite(np.hstack)
 def hstack(tup: Any, *, dtype: Any = None, casting: Any = "same_kind") -> Any:
-    parts = [np.atleast_1d(as_array(part)) for part in tup]
+    parts = [np.atleast_1d(as_array(part)) for part in with_rows_joined(tup, 1)]
     return np.concatenate(parts, 0 if parts[0].ndim == 1 else 1, dtype=dtype, casting=casting)
 
 
