@@ -73,6 +73,8 @@ class Context(threading.local, Generic[TracerT, CaptureT]):
         self.capture: CaptureT | None = None
         self.listener: Listener | None = None  # Set in the callback of a solver.
         self.open_solves = 0  # How many of SciPy's solvers are running.
+        # Whether the innermost solver that is one operation is being replayed, if there is one.
+        self.replays_solver: bool | None = None
         self.outermost: OutermostCall | None = None
         self.choices: Choices | None = None  # Set inside ``checkpoint``.
         self.compiles = True  # False under no_compile.

@@ -7,7 +7,7 @@ every solve whose callback does the same operations shares one body, and compile
 from __future__ import annotations
 
 import math
-from collections import OrderedDict
+from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -178,6 +178,25 @@ class Body:
         shape = labelling.shapes[labelling.owners[column]]
         return np.broadcast_to(levels, shape).ravel()[labelling.places[column]]
 
+    def decides_branch(self, column: int) -> bool:
+        """Whether the switch of a label feeds a guard."""
+        return (
+            self._guards is not None and self.switch_of(column).equation in self._guards.equations
+        )
+
+    def partly_flipped(
+        self, columns: Sequence[int], shared: Sequence[Any], points: Sequence[Any]
+    ) -> Any:
+        """Compute the result at the first of two points, with some switches as at the second."""
+        assert self._labelling is not None
+        taken = defaultdict(list)
+        for column in columns:
+            equation = self.switch_of(column).equation
+            if equation.outputs[0].shape == self._labelling.shapes[self._labelling.owners[column]]:
+                taken[equation].append(self._labelling.places[column])
+        with isolated():
+            return raw(_Flipping(self.unguarded, shared, points, taken).run()[0])[0]
+
     def _chunked(
         self, graph: Graph, task: Callable[..., list[Any]], moving: tuple[int, ...], width: int
     ) -> _Chunked:
@@ -225,6 +244,24 @@ class Body:
         if key not in self._products:
             self._products[key] = Repeated(partial(_product, self.unguarded, *key[1:]))
         return self._products[key]
+
+
+class _Flipping(GraphRun):
+    """A run on two points, in which the first takes some elements of results from the second."""
+
+    def __init__(
+        self, graph: Graph, shared: Sequence[Any], points: Sequence[Any], taken: dict[Equation, Any]
+    ) -> None:
+        super().__init__(graph, shared, points)
+        self._taken = taken
+
+    def _step_any(self, equation: Equation) -> None:
+        super()._step_any(equation)
+        if places := self._taken.get(equation):
+            both = self._values[equation.outputs[0]] = np.array(
+                raw(self._values[equation.outputs[0]]), order="C"
+            )
+            both.reshape(2, -1)[0, places] = both.reshape(2, -1)[1, places]
 
 
 def _first_point(graph: Graph, points: Sequence[Any]) -> list[Any]:

@@ -15,6 +15,7 @@ from npgrad.autodiff.masked_pass import distrust
 from npgrad.capture.call_hooks import call
 from npgrad.capture.opaque_calls import release_loans
 from npgrad.capture.shadow_buffers import INERT, involved, resolve
+from npgrad.compiler.ir.guards import GuardFailed
 from npgrad.compiler.tracing.trace import Trace
 from npgrad.core import forks
 from npgrad.core.context import context
@@ -56,7 +57,7 @@ class Solve:
     def __init__(self, func: Any, name: str, bound: inspect.BoundArguments) -> None:
         self.func, self.name, self._bound = func, name, bound
         self.start = next_order()  # Older nodes are the parameters of the problem.
-        self.is_one_operation = False
+        self.verdicts: dict[str, bool] | None = None  # Set if it is one operation of a trace.
         self._recorded: dict[int, Recorded] = {}
         self.tapes: set[Tape] = set()  # Those that the problem depends on, as far as is known.
 
@@ -155,9 +156,22 @@ class Solve:
 
         return marked_like(f, callback)
 
+    def verdict(self, name: str, find: Callable[[], bool]) -> bool:
+        """Return what ``find`` says of how the arguments were computed.
+
+        A replay does not see that, so it goes by the traced call.
+        """
+        if self.verdicts is None:
+            return find()
+        if name not in self.verdicts:
+            if context.replays_solver:
+                raise GuardFailed
+            self.verdicts[name] = find()
+        return self.verdicts[name]
+
     def close(self) -> None:
         """The call has ended."""
-        for recorded in () if self.is_one_operation else self._recorded.values():
+        for recorded in () if self.verdicts is not None else self._recorded.values():
             recorded.close()
 
     def include(self, recorded: Recorded) -> None:
@@ -284,10 +298,11 @@ def _handle(
         return func(*args, **kwargs)
     solve, trace = Solve(func, name, bound), context.trace
     if isinstance(trace, Trace) and trace.active:
+        verdicts: dict[str, bool] = {}
 
         def run(arguments: dict[str, Any]) -> Any:
             again = Solve(func, name, inspect.BoundArguments(signature, arguments))  # type: ignore[arg-type]
-            again.is_one_operation, again.args = True, ()
+            again.verdicts, again.args = verdicts, ()
             return _solved(rule, again)
 
         extra = solve.args if "args" in signature.parameters else ()

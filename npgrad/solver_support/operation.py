@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ import numpy as np
 from npgrad.capture.shadow_buffers import resolve
 from npgrad.compiler.ir.guards import GuardFailed
 from npgrad.compiler.tracing.trace import Trace
-from npgrad.core.context import refusal_undoer, untraced
+from npgrad.core.context import context, refusal_undoer, untraced
 from npgrad.core.interfaces import is_array_stand_in
 from npgrad.core.values import SCALAR_TYPES, Value, is_differentiated, live_nodes, raw, snapshot
 from npgrad.dispatch import record
@@ -35,6 +36,21 @@ class _Hole:
 
 class _Unsupported(Exception):
     """The call has an argument or a result that no graph can hold."""
+
+
+@contextmanager
+def _inside(is_replay: bool) -> Iterator[None]:
+    before, context.replays_solver = context.replays_solver, is_replay
+    try:
+        yield
+    finally:
+        context.replays_solver = before
+
+
+def needs_whole_tape(reason: str) -> None:
+    """Say that a rule is about to look at how its arguments were computed, as no replay can."""
+    if context.replays_solver is not None:
+        raise GuardFailed if context.replays_solver else _Unsupported(reason)
 
 
 def _mapped(obj: Any, f: Callable[[Any], Any]) -> Any:
@@ -105,7 +121,7 @@ def _with_recorded_callbacks(
         x = resolve(x._as_operand() if is_array_stand_in(x) else x)
         if _is_array(x) or isinstance(x, _FIXED) or type(x) in SCALAR_TYPES:
             return x
-        if callable(x):
+        if callable(x) and not hasattr(x, "matvec"):
             return Recorded(WithArguments(x, args, kwargs), trace).marked_like(x)
         if not hasattr(x, "__array__") or isinstance(x, np.ndarray):
             raise _Unsupported(f"is given a {type(x).__name__}")
@@ -162,7 +178,7 @@ def as_operation(
     undo_refusal = refusal_undoer()
     try:
         arguments = _with_recorded_callbacks(trace, arguments, extra)
-        with untraced():
+        with untraced(), _inside(is_replay=False):
             result = run(_mapped(arguments, lambda x: x))
         hollow, leaves = _hollowed(result)
     except _Unsupported as error:
@@ -202,7 +218,8 @@ def _recorded_call(
     template = _mapped(arguments, take)
 
     def replay(*values: Any) -> list[Any]:
-        hollow, found = _hollowed(run(_filled(template, iter(values))))
+        with _inside(is_replay=True):
+            hollow, found = _hollowed(run(_filled(template, iter(values))))
         if _key(hollow) != form:
             raise GuardFailed
         return found

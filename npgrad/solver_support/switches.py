@@ -112,6 +112,25 @@ _NO_SWITCH = {"isnan", "isinf", "isfinite", "math.isnan", "math.isinf", "math.is
 matches = Op("matches", lambda x, y: np.equal(x, y), structure=Elementwise(), never_raises=True)
 
 
+def _edges_of_support(dist: Any, method: str) -> Kind | None:
+    """The switch in a method of one of SciPy's distributions, where its support ends."""
+    if method in ("ppf", "isf"):
+        return None
+    is_cut = dist.name == "truncnorm"
+    ends = (0.0, np.inf) if dist.name == "laplace" else (dist.a, dist.b)  # That one has a kink.
+    if np.isinf(ends).all() and not is_cut:
+        return None
+
+    def label(x: Any, loc: Any, scale: Any, *shapes: Any) -> Any:
+        low, high = shapes if is_cut else ends
+        return ((x - loc) / scale > low) * 1 + ((x - loc) / scale > high)
+
+    def level(side: int, x: Any, loc: Any, scale: Any, *shapes: Any) -> Any:
+        return (x - loc) / scale - (shapes if is_cut else ends)[side]
+
+    return Kind(label, level)
+
+
 def _name(op: Primitive) -> str:
     return op.ufunc.__name__ if op.ufunc else op.label
 
@@ -122,6 +141,8 @@ def kind_of_switch(equation: Equation) -> Kind | None:
     kinds = {x.dtype.kind for x in equation.inputs}
     if "f" not in kinds or "c" in kinds or not equation.outputs or name in _NO_SWITCH:
         return None
+    if op.name == "continuous_distribution":
+        return _edges_of_support(**equation.options)
     if name in _EXTREMA and not equation.out.shape:
         return _KINDS[name]._replace(level=_lead(_EXTREMA[name]))
     if name in _KINDS:
@@ -145,8 +166,11 @@ class _Collector:
 
     def hears_of(self, op: Primitive, operands: Sequence[Any], options: dict[str, Any]) -> None:
         kind = _KINDS.get(_name(op))
+        kind = _edges_of_support(**options) if op.name == "continuous_distribution" else kind
         if kind is not None and kind.is_sharp:  # A table's values have no say in the piece.
-            self.operands += filter(is_differentiated, operands[:2])
+            self.operands += filter(
+                is_differentiated, operands[: 2 if op.name == "np.interp" else None]
+            )
 
     def hears_of_step(self, operands: Sequence[Value], results: Sequence[Any]) -> None:
         self.operands += filter(is_differentiated, operands)

@@ -120,7 +120,7 @@ class Breaks:
                 path.states[step:following] += each.states[1] - path.states[step, 0]
         return Path(path.scheme, path.starts, path.ends, path.states, breaks).joined()
 
-    def jumps(self, path: Path) -> tuple[list[Jump], list[int]]:
+    def jumps(self, path: Path, units: Any) -> tuple[list[Jump], list[int]]:
         """Linearise the breaks that move. Also return their positions among all of them."""
         if not path.breaks:
             return [], []
@@ -128,30 +128,32 @@ class Breaks:
         points = self._field.at(times, states)
         slopes, jumps, places = points.values().reshape(states.shape), [], []
         for i, (each, step) in enumerate(zip(path.breaks, path.steps_after_breaks(), strict=True)):
-            level = self._cause(each, points.branch(2 * i), slopes[i])
-            if level is not None:
-                leap = (slopes[i, 0] - slopes[i, 1]) * each.jumps
+            for level, leap in self._causes(each, points.branch(2 * i), slopes[i], units):
+                if level.by_state @ leap / level.rate > 1 + 1e-6:
+                    raise Unresolved(SLIDES, each.times[0])
                 delays = -level.by_state / level.rate, -level.by_unknowns / level.rate
                 jumps.append(Jump(step, leap, *delays, level.rate))
                 places.append(i)
         return jumps, places
 
-    def _cause(self, each: Break, branch: Branch | None, slopes: Any) -> Level | None:
-        field = self._field
+    def _causes(
+        self, each: Break, branch: Branch | None, slopes: Any, units: Any
+    ) -> list[tuple[Level, Any]]:
+        field, effect = self._field, np.abs(slopes[0] - slopes[1]) * (self._end - self._start)
+        # The root of a rounding error looks like a jump, and so does a singular start.
+        is_noticeable = bool(np.any(effect > 1e-5 * units)) and each.times[0] > self._start
         if branch is None:
             has_switches = isinstance(field, EagerField) and field.has_switches
             self.levels.note(JUMPS, each.jumps and has_switches)
-            return None
+            return []
+
+        def form(result: Any) -> Any:
+            return field.sign * np.ravel(result).real
+
         points, velocity = [field.sign * each.times, each.states], [field.sign, slopes[0]]
-        crossing = Crossing(branch, points, velocity, each.cause, each.label, each.jumps)
-        level = self.levels.cause(crossing, is_at_start=each.times[0] == self._start)
-        if (
-            level
-            and each.jumps
-            and 1 + level.by_state @ (slopes[1] - slopes[0]) / level.rate < -1e-6
-        ):
-            raise Unresolved(SLIDES, each.times[0])
-        return level
+        return self.levels.causes(
+            Crossing(branch, points, velocity, slopes, form, *each[2:]), is_noticeable
+        )
 
     def crossed(self, each: Break, jump: Jump, change: Any, order: int) -> Any:
         """Carry a change of the state across a break, with derivatives up to an order."""

@@ -76,7 +76,13 @@ class Integrals:
                 max(self._count, found[0].shape[1]),
             )
         tensor = self._found[z][key[0] - 1]
-        return float(tensor[key[1:]]) if key[-1] < tensor.shape[1] else 0.0
+        entry = float(tensor[key[1:]]) if key[-1] < tensor.shape[1] else 0.0
+        return 0.0 if math.isnan(entry) and self._has_died_out(z) else entry
+
+    def _has_died_out(self, z: float) -> bool:
+        """Whether the integrand is 0 at a point of an infinite interval, where a part overflows."""
+        values = self._integrand.at(np.array(self._place(z)[:1])).values()
+        return bool(np.isinf(self._limits).any() and not values.any())
 
     def _integral(self, key: tuple[int, ...], integrals: dict[Any, float]) -> None:
         if key in integrals:

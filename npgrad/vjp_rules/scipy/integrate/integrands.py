@@ -41,6 +41,10 @@ class Integrand:
         groups = self.recorded.partition(points, float)
         return Nodes(self, Samples(groups, points, 1, complex if self.is_complex else float))
 
+    def parts(self, value: Any) -> Any:
+        """Return the parts of the value at one point."""
+        return _parts(np.ravel(value), self.is_complex).real
+
     def vector(self) -> Any:
         """Return the tracked values that it has been seen to read."""
         return self.unknowns.vector()

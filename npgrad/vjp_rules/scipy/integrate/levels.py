@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,7 +22,7 @@ COINCIDE = (
     "may be wrong, since two jumps that move in different ways are at the very same place. Move "
     "one of them a little"
 )
-MAX_COMPARED = 8
+MAX_COINCIDING = 200
 
 
 class Crossing(NamedTuple):
@@ -32,12 +32,15 @@ class Crossing(NamedTuple):
         branch: The one that the first point takes.
         points: A batch of both: the callback's first argument, and then the state if it has one.
         velocity: How fast each argument changes on the way to the switch.
+        values: The callback's at both, as ``form`` makes them of the result of a body.
         cause, label, jumps: See ``Edges``.
     """
 
     branch: Branch
     points: Sequence[Any]
     velocity: Sequence[Any]
+    values: Any
+    form: Callable[[Any], Any]
     cause: int
     label: int
     jumps: bool
@@ -68,27 +71,68 @@ class Levels:
     def note(self, doubt: str, holds: Any) -> None:
         self.doubt = self.doubt or (doubt if holds else "")
 
-    def cause(self, crossing: Crossing, is_at_start: bool = False) -> Level | None:
-        """Return the level that decides the place of a crossing, unless that place is fixed."""
-        branch, points, _, column, label, jumps = crossing
-        body, level = branch.body, None
+    def causes(self, crossing: Crossing, is_noticeable: bool = True) -> list[tuple[Level, Any]]:
+        """Return each level that moves a crossing, with the part of the leap that it moves.
+
+        Several switches may flip at one place. A leap is the value before less the value after.
+
+        Args:
+            is_noticeable: Whether to doubt a jump that cannot be explained.
+        """
+        branch, points, *_, column, label, jumps = crossing
+        body, is_first_order = branch.body, len(self._solve.tapes) == 1
         if column < 0:
             self.note(
-                TOO_STEEP, jumps and column == NO_FLIP and not (body.is_pinned or is_at_start)
+                TOO_STEEP, jumps and column == NO_FLIP and is_noticeable and not body.is_pinned
             )
+            return []
+        levels = {column: self._moving_level(crossing, column, label, is_noticeable)}
+        leap = (crossing.values[0] - crossing.values[1]) * jumps
+        if jumps or not is_first_order:
+            levels |= self._others(crossing)
+        if not all(self._move_alike(levels[column], x) for x in list(levels.values())[1:]):
+            if is_first_order and len(levels) <= MAX_COINCIDING:
+                return self._shared_out(crossing, levels)
+            self.note(COINCIDE, True)
+        return [(level, leap) for level in [levels[column]] if level]
+
+    def _moving_level(
+        self, crossing: Crossing, column: int, label: int, is_noticeable: bool
+    ) -> Level | None:
+        """Return the level of a label, unless its place is fixed or cannot be followed."""
+        branch, jumps = crossing.branch, crossing.jumps
+        if not self._moves(branch, column):
             return None
-        if self._moves(branch, column):
-            if body.switch_of(column).kind.level is None or body.is_pinned:
-                self.note(JUMPS, jumps or len(self._solve.tapes) > 1)
-                return None
-            level = self._level(crossing, column, label)
-            states = np.abs(np.concatenate([[], *[x[0] for x in points[1:]]]))
-            if not abs(level.rate) > 1e-12 * (np.abs(level.by_state) @ states) / self._span:
-                self.note(TOUCHES, jumps and not is_at_start)
-                return None
-        if jumps:
-            self._check_others(crossing, level)
-        return level
+        if branch.body.switch_of(column).kind.level is None or branch.body.is_pinned:
+            self.note(JUMPS, jumps or len(self._solve.tapes) > 1)
+            return None
+        level = self._level(crossing, column, label)
+        states = np.abs(np.concatenate([[], *[x[0] for x in crossing.points[1:]]]))
+        if abs(level.rate) > 1e-12 * (np.abs(level.by_state) @ states) / self._span:
+            return level
+        self.note(TOUCHES, jumps and is_noticeable)
+        return None
+
+    def _shared_out(
+        self, crossing: Crossing, levels: dict[int, Level | None]
+    ) -> list[tuple[Level, Any]]:
+        """Flip the switches one at a time. What is left belongs to those that change the branch."""
+        body, (before, after) = crossing.branch.body, crossing.values
+        last = [column for column in levels if body.decides_branch(column)]
+        self.note(COINCIDE, not all(self._move_alike(levels[last[0]], levels[x]) for x in last[1:]))
+        flipped, found, value = [], [], before
+        for column in [x for x in levels if x not in last] + last[:1]:
+            flipped.append(column)
+            following = after
+            if column not in last:
+                following = crossing.form(
+                    body.partly_flipped(flipped, crossing.branch.data, crossing.points)
+                )
+            if level := levels[column]:
+                turn = level.by_state @ (value - before) if level.by_state.size else 0
+                found.append((level._replace(rate=level.rate + turn), value - following))
+            value = following
+        return found
 
     def _moves(self, branch: Branch, column: int) -> bool:
         """Whether the place of a label's flip may depend on the unknowns."""
@@ -114,37 +158,43 @@ class Levels:
         by_state = np.concatenate([[], *[g[0] for g in by_point[1:]]])
         return Level(float(value), rate, by_state, by_unknowns[0])
 
-    def _check_others(self, crossing: Crossing, first: Level | None) -> None:
-        """Doubt a jump at which another switch flips too, whose place moves in another way."""
+    def _others(self, crossing: Crossing) -> dict[int, Level | None]:
+        """Find the levels of the other switches that flip by themselves at the same place."""
         branch, points = crossing.branch, crossing.points
-        body, width = branch.body, np.ptp(points[0])
+        body, found = branch.body, {}
         labels = body.labels(branch.data, points)
         flipped = np.flatnonzero(np.abs(labels[1] - labels[0]) > APART)
-        for column in flipped[flipped != crossing.cause][:MAX_COMPARED]:
+        if not any(self._moves(branch, column) for column in flipped):
+            return {}
+        for column in flipped[flipped != crossing.cause][: MAX_COINCIDING + 1].tolist():
             if body.switch_of(column).kind.level is None or body.is_pinned:
-                continue
-            if first is None and not self._moves(branch, column):
+                self.note(JUMPS, body.is_pinned and self._moves(branch, column))
                 continue
             label = int(labels[:, column].min())
-            other = self._level(crossing, column, label)
+            level = self._level(crossing, column, label)
             with isolated():
                 after = body.level(column, label, branch.data, [x[1:] for x in points])
-            # A level that has jumped itself follows from the first switch.
-            if other.rate and abs(after - other.value) <= 10 * abs(other.rate) * width:
-                self.note(COINCIDE, not self._move_alike(first, other))
+            # A level that has jumped itself follows from an earlier switch.
+            if level.rate and abs(after - level.value) <= 10 * abs(level.rate) * np.ptp(points[0]):
+                found[column] = level if self._moves(branch, column) else None
+        return found
 
-    def _move_alike(self, first: Level | None, other: Level) -> bool:
-        unknowns = self._unknowns
-        first = first or Level(0, 1, 0 * other.by_state, 0 * other.by_unknowns)
-        if not np.allclose(first.by_state / first.rate, other.by_state / other.rate, 1e-6, 0):
-            return False
-        weights = np.zeros((2, unknowns.size))
-        for row, level in zip(weights, (first, other), strict=True):
-            row[: len(level.by_unknowns)] = level.by_unknowns / level.rate
-        if np.allclose(weights[0], weights[1], 1e-6, 0):
-            return True
+    def _move_alike(self, first: Level | None, other: Level | None) -> bool:
+        """Whether two places move in the same way. ``None`` stands for one that is fixed."""
+        unknowns, size = (
+            self._unknowns,
+            max([len(x.by_state) for x in (first, other) if x], default=0),
+        )
+        rows = np.zeros((2, size + unknowns.size))
+        for row, level in zip(rows, (first, other), strict=True):
+            if level:
+                slopes = np.append(level.by_state, level.by_unknowns) / level.rate
+                row[: len(slopes)] = slopes
+        is_close = np.isclose(rows[0], rows[1], 1e-6, 0)
+        if is_close.all() or not is_close[:size].all():
+            return bool(is_close.all())
         for tape in set().union(*map(tapes_of, unknowns.values)):  # One may have been read twice.
-            local = Local(Parameters(self._solve, tape), lambda: weights @ unknowns.vector())
+            local = Local(Parameters(self._solve, tape), lambda: rows[:, size:] @ unknowns.vector())
             one, two = local.jacobians()[1]
             if not np.allclose(one, two, 1e-6, 0):
                 return False

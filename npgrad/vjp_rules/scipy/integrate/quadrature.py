@@ -7,6 +7,7 @@ from the nodes.
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ from npgrad.solver_support.callbacks import Solve, is_c_function, solver
 from npgrad.solver_support.recorded import Untraceable
 from npgrad.solver_support.switches import tapes_of
 from npgrad.vjp_rules.scipy.integrate.integrals import Integrals
-from npgrad.vjp_rules.scipy.integrate.integrands import EagerIntegrand, Integrand
+from npgrad.vjp_rules.scipy.integrate.integrands import EagerIntegrand, Integrand, Nodes
 from npgrad.vjp_rules.scipy.integrate.levels import Crossing, Levels
 from npgrad.vjp_rules.scipy.integrate.panels import FINE, Panel
 from npgrad.vjp_rules.scipy.integrate.subdivision import LOOSEST, Gap, Subdivision
@@ -53,6 +54,7 @@ class _Integral:
             for place, x in zip(self._limits, (low, high), strict=True)
             if tapes_of(x) and np.isfinite(place)
         }
+        self._leaps: dict[float, Any] = {}  # The terms of the jumps in a first derivative.
         self._levels = Levels(self._solve, integrand.unknowns, 1.0)
         self.doubt = ""
 
@@ -104,12 +106,19 @@ class _Integral:
     def _move(self, gap: Gap) -> None:
         """Track the ends of a gap, if its place depends on the unknowns."""
         integrand, places = self._integrand, np.array(gap[:2])
-        branch = integrand.at(places[:1]).branch(0)
-        if branch is None:
+        nodes = integrand.at(places)
+        if (branch := nodes.branch(0)) is None:
             self._levels.note(JUMPS, gap.jumps and integrand.has_switches)
             return
-        level = self._levels.cause(Crossing(branch, [places], [1.0], *gap[2:]))
-        if level is not None:
+        causes = self._levels.causes(
+            Crossing(branch, [places], [1.0], nodes.values(), integrand.parts, *gap[2:])
+        )
+        if self._order == 1:
+            vector = integrand.vector()
+            for level, leap in causes:
+                delay = vector[: len(level.by_unknowns)] @ (-level.by_unknowns / level.rate)
+                self._leaps[gap.low] = self._leaps.get(gap.low, 0.0) + leap * delay
+        for level, _ in causes[:1]:
             delay = np.float64(0)
             for _ in range(self._order):  # Each step of Newton's method makes one more order right.
                 value = branch.body.level(gap.cause, gap.label, branch.shared, [places[:1] + delay])
@@ -124,33 +133,31 @@ class _Integral:
         """Return Leibniz's terms, with the integrand as it is just inside of each panel."""
         ends = [
             (panel[side], panel[1 - side], 2 * side - 1.0)
-            for panel in (found.panels if self._moving else ())
+            for panel in (found.panels[:: max(len(found.panels) - 1, 1)] if self._moving else ())
             for side in (0, 1)
-            if panel[side] in self._moving
+            if panel[side] in self._moving and panel[side] in self._limits
         ]
+        leaps = sum(self._leaps.values())
         if not ends:
-            return 0.0
+            return leaps
         places, others, signs = np.array(ends).T
         values, inside = np.split(
             self._integrand.at(np.append(places, np.nextafter(places, others))).values(), 2
         )
         # A ratio such as sin(x) / x is NaN at its limit only, but an infinite value counts.
         values = np.where(np.isinf(values), values, inside)
-        return np.stack([self._moving[x] for x in places]) @ (signs[:, None] * values)
+        return leaps + np.stack([self._moving[x] for x in places]) @ (signs[:, None] * values)
 
     def _by_nodes(self, found: Subdivision, stretches: bool) -> Any:
         """Apply the rule to tracked values. If it ``stretches``, its panels follow their ends."""
         if not found.panels:
             return 0.0
         used = found.weights != 0
-        places, weights = (
-            found.places[used].reshape(-1, FINE),
-            found.weights[used].reshape(-1, FINE),
-        )
+        places, weights = found.places[used], found.weights[used]
         nodes, x = self._integrand.at(places), places
         if stretches and self._moving:
             ends = np.array([panel[:2] for panel in found.panels])
-            ends = np.where(np.isfinite(ends), ends, places[:, [0, -1]])
+            ends = np.where(np.isfinite(ends), ends, found.places[:, [0, -1]])
             keys = list(self._moving)
             shifts = np.stack(
                 [
@@ -161,15 +168,19 @@ class _Integral:
             rows = np.zeros(ends.shape, int)
             for i, key in enumerate(keys):
                 rows[ends == key] = i + 1
-            low, high = shifts[rows[:, :1]], shifts[rows[:, 1:]]
-            stretch = (high - low) / np.diff(ends)
-            x, weights = places + low + stretch * (places - ends[:, :1]), weights * (1 + stretch)
-        total = weights.reshape(-1) @ nodes.tracked(x.reshape(-1))
+            owners = np.nonzero(used)[0]
+            low, high = shifts[rows[owners, 0]], shifts[rows[owners, 1]]
+            stretch = (high - low) / np.diff(ends)[owners, 0]
+            x, weights = (
+                places + low + stretch * (places - ends[owners, 0]),
+                weights * (1 + stretch),
+            )
+        total = weights @ nodes.tracked(x)
         return total if stretches else total + self._at_ends(found)
 
     def _check_singularity(self, panel: Panel) -> None:
         """Doubt an infinite integrand whose singularity does not move as its limit does."""
-        side = int(bool(panel.exponents[1]))
+        side = int(panel.exponents[1] is not None)
         if panel[side] not in self._moving:
             return
         places = panel[side] + (panel[1 - side] - panel[side]) * np.array([1e-7, 1e-4])
@@ -178,22 +189,23 @@ class _Integral:
             self._solve.attach(np.float64(0), self._moving[panel[side]]),
         )
         near, far = np.abs(nodes.values()).max(axis=1)
-        if near < 2 * far:
+        if near < 1.3 * far:
             return
-        tape = max(tapes_of(shift), key=lambda tape: tape.rank)
-        moved = nodes.tracked(places + shift)
-        growths = []
-        for i in 0, 1:
-            reached = backpropagate(
-                [Seed(node_on(tape, moved), np.eye(2)[:, i, None] + 0 * raw(moved))], symbolic=True
-            )
-            growths.append(
-                np.concatenate([[], *[np.abs(on_host(g)).ravel() for g in reached.values()]])
-            )
-        # If they move alike, the slope grows as the value does, and else a thousand times faster.
-        is_infinite = np.any(growths[0] > 100 * near / far * growths[1] + 1e-6 * near)
-        if is_infinite and not self._solve.is_one_operation:
+        if not self._solve.verdict(INFINITE, partial(self._stays_singular, nodes, places + shift)):
             self.doubt = self.doubt or INFINITE
+
+    def _stays_singular(self, nodes: Nodes, places: Any) -> bool:
+        """Whether the singularity moves with two places near it, in the inputs themselves."""
+        moved, growths = nodes.tracked(places), []
+        near, far = np.abs(raw(moved)).max(axis=1)
+        for g in np.eye(2)[:, :, None] + 0 * raw(moved):
+            sinks = [node_on(tape, moved) for tape in tapes_of(places)[-1:]]
+            reached = backpropagate([Seed(sink, g) for sink in sinks if sink], symbolic=True)
+            growths.append(
+                np.concatenate([[], *[np.abs(on_host(x)).ravel() for x in reached.values()]])
+            )
+        # If so, the slope grows as the value does, and else a thousand times as fast.
+        return not np.any(growths[0] > 100 * near / far * growths[1] + 1e-6 * near)
 
     def _by_quadpack(self, panel: Panel, share: float, epsrel: float) -> Any:
         if panel.scale:  # QUADPACK takes the scale of an infinite interval to be 1.

@@ -22,6 +22,7 @@ from npgrad.vjp_rules.scipy.integrate.fields import Field
 from npgrad.vjp_rules.scipy.integrate.guides import STEP_LENGTHS, Guide, Plan, solved_again
 from npgrad.vjp_rules.scipy.integrate.methods import choose
 from npgrad.vjp_rules.scipy.integrate.paths import Mesh, Path
+from npgrad.vjp_rules.scipy.integrate.patterns import MAX_DENSE
 from npgrad.vjp_rules.scipy.integrate.tolerances import ROUNDING, Tolerances
 from npgrad.vjp_rules.scipy.integrate.windows import (
     UNKNOWN,
@@ -35,6 +36,7 @@ MAX_KEPT_BYTES = 1 << 27  # Beyond this, the adjoint solves each window again fr
 MAX_PUSHED = 1 << 22  # Elements in the nodes of the directions that are pushed together.
 LEAST_STEPS = 14  # With their nodes, they find a pulse that lasts a hundredth of the interval.
 MAX_STALLS = 30
+LOOSEST_IF_SMALL = 1e-5  # For a few states, more accuracy than SciPy's default costs little.
 
 
 @dataclass
@@ -68,6 +70,7 @@ class _March:
         self.start, state = float(raw(problem.t0)), np.array(raw(problem.y0), float).ravel()
         # The error is that of a first derivative, and the next ones are less accurate.
         rtol = max(problem.rtol * 0.03 ** (order - 1), ROUNDING)
+        rtol = min(rtol, LOOSEST_IF_SMALL) if field.size <= MAX_DENSE else rtol
         atol = np.broadcast_to(np.asarray(problem.atol, float), state.shape) * rtol / problem.rtol
         blank, problem.guide.rtol = np.zeros((1, len(state))), problem.rtol
         self.first = Checkpoint(self.start, state, None, Tolerances(rtol, atol, blank, blank))
@@ -330,8 +333,13 @@ class Sensitivities:
 
         inverse, nodes = MatrixFree(forward, backward, 3, 3), np.zeros(shape)
         first = self._field.solve.attach(np.zeros(shape[2]), start)
+        # A solve may start exactly on a kink, which it leaves at once.
+        times, states = path.times(), path.states.copy()
+        times[0, 0] += 1e-9 * path.lengths[0]
+        states[0, 0] += 1e-9 * (states[0, 1] - states[0, 0]) / path.scheme.nodes[1]
+        points = self._field.at(times, states)
         for _ in range(self.order):
-            slopes = segment.points.tracked(nodes.reshape(-1, shape[2])).reshape(shape)
+            slopes = points.tracked(nodes.reshape(-1, shape[2])).reshape(shape)
             defects = (
                 slopes - path.scheme.slopes @ (nodes - nodes[:, :1]) / path.lengths[:, None, None]
             )

@@ -120,7 +120,8 @@ class Subdivision:
 
     def settle(self, epsabs: float, epsrel: float) -> None:
         for attempt in range(MAX_ROUNDS):
-            places, weights = map(np.array, zip(*map(Panel.rule, self.panels), strict=True))
+            rules = [panel.rule(self._order) for panel in self.panels]
+            places, weights = map(np.array, zip(*rules, strict=True))
             nodes = self._integrand.at(places)
             is_last = attempt == MAX_ROUNDS - 1 or len(self.panels) > MAX_PANELS
             if nodes.has_switches and not is_last and self._divide_at_switches(places, nodes):
@@ -128,6 +129,7 @@ class Subdivision:
             rows = nodes.rows()
             shape, rows = rows.shape[1:], rows.reshape(*places.shape, -1)
             rows[:, [0, -1]] = np.nan_to_num(rows[:, [0, -1]], posinf=0, neginf=0)
+            weights = self._without_overflows(places, weights, rows, shape[1])
             sums, sizes, errors = estimates(weights, rows)
             self.places, self.weights, self.sums = (
                 places,
@@ -148,6 +150,19 @@ class Subdivision:
                 self.sums = 0 * np.nan_to_num(self.sums)
                 return
         self.doubt = NOT_CONVERGED
+
+    def _without_overflows(self, places: Any, weights: Any, rows: Any, parts: int) -> Any:
+        """Leave out the nodes of a tail at which the integrand has died out, and then overflows."""
+        if np.isfinite(self._limits).all() or np.isfinite(rows.sum()):
+            return weights
+        values = np.abs(rows[..., :parts]).max(axis=2)
+        alive = places[values > 1e-100 * np.nanmax(np.where(np.isinf(values), 0, values))]
+        is_dead = ~np.isfinite(rows).all(axis=2) & (
+            (places > alive.max(initial=-np.inf)) & np.isinf(self._limits[1])
+            | (places < alive.min(initial=np.inf)) & np.isinf(self._limits[0])
+        )
+        rows[is_dead & bool(alive.size)] = 0
+        return weights * ~is_dead[:, None]
 
     def _failing(
         self,
@@ -191,7 +206,7 @@ class Subdivision:
         return place in self._moving or any(place in gap[:2] for gap in self.gaps)
 
     def is_moving_singularity(self, panel: Panel) -> bool:
-        return any(panel.exponents[i] and self._moves(panel[i]) for i in (0, 1))
+        return any(panel.exponents[i] is not None and self._moves(panel[i]) for i in (0, 1))
 
     def _refine(self, failing: Any, attempt: int, steep: tuple[Any, list[Gap]]) -> bool:
         """Return whether anything could still be done."""
@@ -203,33 +218,32 @@ class Subdivision:
                 side = sides[0]
                 if (panel[side], side) not in self._tested and not panel.scale:
                     self._tested.add((panel[side], side))
-                    if exponent := self._exponent(panel, side):
-                        self.panels[i] = panel._replace(exponents=(exponent, 0.0)[:: 1 - 2 * side])
+                    if (exponent := self._exponent(panel, side)) is not None:
+                        self.panels[i] = panel._replace(exponents=(exponent, None)[:: 1 - 2 * side])
                         has_changed = True
                         continue
                 if attempt >= HANDOVER_ROUND and not any(map(self._moves, panel[:2])):
                     self.left.append(self.panels.pop(i))
                     has_changed = True
                     continue
-            if panel.scale or panel.high - panel.low > 1e3 * _EPS * max(map(abs, panel[:2])):
+            if panel.scale or panel.high - panel.low > 1e7 * _EPS * max(map(abs, panel[:2])):
                 cuts += list(panel.quarters())
-                if (
-                    len(sides) == 1
-                    and attempt >= SINGULAR_ROUND
-                    and not panel.scale
-                    and self._moves(panel[sides[0]])
-                ):
-                    cuts += [panel[sides[0]] + (panel[1 - sides[0]] - panel[sides[0]]) / 16]
         return self._divide(cuts, steep[1]) or has_changed
 
-    def _exponent(self, panel: Panel, side: int) -> float:
-        """Measure the power by which the integrand is singular at an end, reduced to (-1, 0)."""
+    def _exponent(self, panel: Panel, side: int) -> float | None:
+        """Measure the power by which the integrand is singular at an end, less a whole number."""
         distances = (panel[1 - side] - panel[side]) * np.array([1e-5, 2e-5, 4e-5, 8e-5])
         values = self._integrand.at(panel[side] + distances).values()
         changes = np.diff(values[:, np.abs(values[0] - values[1]).argmax()])
         first, second = np.log2(changes[1:] / changes[:-1])
         power = 2 * first - second  # The error of each is in proportion to its distance.
-        if not (abs(first - second) < 0.02 and power > -1):
-            return 0.0
+        if not (abs(first - second) < 0.05 and power > -1) or abs(power - 1) < 1e-3:
+            return None
         power = round(power * 12) / 12 if abs(power * 12 - round(power * 12)) < 1e-3 else power
-        return float(power % 1 - 1) if power % 1 else 0.0
+        return float(
+            power
+            if power <= 0
+            else power % 1 - 1
+            if 0.1 < power % 1 < 0.8
+            else power - round(power)
+        )

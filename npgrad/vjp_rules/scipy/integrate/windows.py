@@ -114,13 +114,24 @@ class Window:
                 path = path.first(count)
                 continue
             if usable < len(path):
-                path = self._cut_short(path, usable)
+                path = self._reflected(path, values) or self._cut_short(path, usable)
                 continue
             outcome = self._judged(segment, values, attempt)
             if isinstance(outcome, Checkpoint):
                 return segment, outcome
             path = outcome
         raise Unresolved(UNKNOWN)
+
+    def _reflected(self, path: Path, values: Any) -> Path | None:
+        """Mend a guess that overshoots 0 by a little, where the function takes a root or a power."""
+        is_outside = np.isnan(values).any(axis=2, keepdims=True)
+        is_outside = is_outside & (path.states < 0) & (path.states > -WILD / 30 * self._units)
+        is_outside[0, 0] = False
+        return (
+            path.with_states(np.where(is_outside, -path.states, path.states))
+            if is_outside.any()
+            else None
+        )
 
     def _cut_short(self, path: Path, count: int) -> Path:
         """Keep the first steps, or if none can be kept, begin with a much shorter one."""
@@ -189,7 +200,7 @@ class Window:
             forcing[:, :, 0] = np.nan_to_num(forcing[:, :, 0], posinf=0, neginf=0)
             if (usable := _leading(np.isfinite(forcing).all(axis=(0, 2, 3)))) < len(path):
                 return None, values, usable  # type: ignore[return-value]
-        jumps, places = self._breaks.jumps(path)
+        jumps, places = self._breaks.jumps(path, self._units)
         stepper, steep = self._method.stepper(path, jumps, points, self._units, self._known.rtol)
         columns = self._start.columns
         start = np.zeros((len(forcing), field.size))
