@@ -72,7 +72,7 @@ def register_lazily(library: str, rules: str) -> None:
 
 
 def register_on_call(modules: str, rules: str) -> None:
-    """Import ``rules`` only once a Python function is called whose module starts with ``modules``."""
+    """Import ``rules`` when a Python function is called whose module starts with ``modules``."""
     _on_call[modules] = rules
 
 

@@ -10,7 +10,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import compress, groupby, repeat
 from operator import attrgetter, is_
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -159,9 +159,9 @@ def with_rows_joined(items: Any, ndim: int | None = None) -> Any:
     if type(items) not in (list, tuple) or len(items) < _MIN_PACKED or lazy not in map(type, items):
         return items
     parts: list[Any] = []
-    for batch, run in groupby(items, lambda x: x._batch if type(x) is lazy else None):
+    for batch, run in groupby(items, lambda x: cast(Any, x)._batch if type(x) is lazy else None):
         shape = batch.array.shape[1:] if batch else ()
-        if not shape or 0 in shape or ndim not in (None, len(shape)):
+        if batch is None or not shape or 0 in shape or ndim not in (None, len(shape)):
             parts += run
         else:
             parts.append(_rows(batch, run).reshape(-1, *shape[1:]))

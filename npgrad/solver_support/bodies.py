@@ -295,7 +295,7 @@ class _Chunked:
             for x in graph.equations
             if x.outputs
         ] or [1]
-        fitting = min(MEAN_STEP / max(np.mean(computed), 1), LARGEST_STEP / max(*sizes, 1))
+        fitting = min(MEAN_STEP / max(float(np.mean(computed)), 1), LARGEST_STEP / max([*sizes, 1]))
         self._size = 1 if body.is_pinned else int(np.clip(fitting / width, 1, MAX_CHUNK))
         self._is_vectorised: bool | None = None
 

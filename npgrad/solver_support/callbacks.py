@@ -134,7 +134,7 @@ class Solve:
                 nodes.pop()
 
     def recorded(self, f: Any, ordered: Callable[..., Any] | None = None) -> Recorded:
-        """Return ``f`` as a function of the solver's own arguments, which is traced and replayed."""
+        """Return ``f`` as a function of the solver's own arguments, traced and replayed."""
         if isinstance(f, Recorded):
             f = f.reordered(ordered) if ordered else f
         if id(f) not in self._recorded:
@@ -301,7 +301,7 @@ def _handle(
         verdicts: dict[str, bool] = {}
 
         def run(arguments: dict[str, Any]) -> Any:
-            again = Solve(func, name, inspect.BoundArguments(signature, arguments))  # type: ignore[arg-type]
+            again = Solve(func, name, inspect.BoundArguments(signature, arguments))
             again.verdicts, again.args = verdicts, ()
             return _solved(rule, again)
 

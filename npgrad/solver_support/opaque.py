@@ -99,6 +99,7 @@ def _multiply(
     call = of.linearized(args[:split], moving)[0]
     vectors = [np.copy(v) if count else v * np.float32(1) for v in args[split:]]
     given = list(map(Directions, vectors)) if count else vectors
+    sweep: Callable[[Any], list[Any]]
     if is_forward:
         sweep, results = Pushforward(call).push, call.outputs
     else:

@@ -68,7 +68,7 @@ def _mapped(obj: Any, f: Callable[[Any], Any]) -> Any:
     return f(obj)
 
 
-def _key(obj: Any) -> Hashable:
+def _key(obj: Any) -> Any:
     """Describe a nest whose data has been taken out."""
     if isinstance(obj, list | tuple):
         return type(obj), *map(_key, obj)

@@ -44,7 +44,7 @@ def _is_real_data(x: Any) -> bool:
     return type(x) in (float, np.float64) or (type(x) is np.ndarray and x.dtype.kind == "f")
 
 
-def _signature(point: Point) -> Hashable:
+def _signature(point: Point) -> tuple[Any, ...]:
     return tuple([(x.shape, x.dtype) if type(x) is np.ndarray else type(x) for x in point])
 
 
@@ -179,7 +179,7 @@ class Recorded:
         return plain(*point) if outcome.is_void else outcome.result
 
     def quick(self, *point: Any) -> Callable[..., list[Any]] | None:
-        """Return the replay of the latest branch for points of this form, if that is all it takes."""
+        """Return the replay of the latest branch for points of this form, if it suffices."""
         branches = self._by_signature[_signature(point)]
         if self.is_pure and branches and branches[0].tree is None and branches[0].leaves == [Var]:
             return partial(branches[0].body.replay, *branches[0].data)

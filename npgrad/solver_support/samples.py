@@ -120,7 +120,7 @@ class Labels:
     def _pairs(self, a: Any, b: Any) -> Iterator[tuple[Any, Body, Body]]:
         count = len(self.bodies)
         codes = self.which[a] * count + self.which[b]
-        for code in np.flatnonzero(np.bincount(codes)):
+        for code in np.flatnonzero(np.bincount(codes)).tolist():
             left, right = self.bodies[code // count], self.bodies[code % count]
             if left is not None and right is not None:
                 yield np.flatnonzero(codes == code), left, right

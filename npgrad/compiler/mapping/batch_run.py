@@ -222,7 +222,7 @@ class GraphRun(BatchRun):
         return list(map(self._read, equation.inputs))
 
     def _compute(self, equation: Equation) -> Any:
-        """Python's ints are taken to fit 64 bits, and SciPy's ufuncs serve for those of ``math``."""
+        """Python's ints are taken to fit 64 bits, and SciPy's ufuncs stand in for ``math``."""
         op, kind = equation.op, equation.outputs[0].kind
         if op.name in _UFUNCS_FOR_MATH:
             registry.load_waiting()

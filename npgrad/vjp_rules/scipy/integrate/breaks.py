@@ -68,9 +68,9 @@ class Breaks:
 
     def at_flips(self, path: Path, brackets: Brackets, ignored: Any) -> list[Break]:
         """Locate the first flip in each of some intervals."""
-        line = self.line(path.at, path.starts[0])
+        line = self.line(path.near, path.starts[0])
         found, is_edge = first_flips(line, brackets, ignored)
-        return self.made(line, path.at, found.where(is_edge), path.starts[0])
+        return self.made(line, path.near, found.where(is_edge), path.starts[0])
 
     def moved(self, path: Path, shifts: Any) -> Path:
         """Move the breaks by Newton's step, and then exactly onto their switches."""
@@ -99,7 +99,8 @@ class Breaks:
         def state_at(t: Any, which: Any) -> Any:
             return states[which] + (t - times[which])[:, None] * slopes[which]
 
-        reach = np.abs(shifts[rows]) + 1e3 * np.array([np.ptp(path.breaks[i].times) for i in rows])
+        widths = np.ptp([path.breaks[int(i)].times for i in rows], axis=1)
+        reach = np.abs(shifts[rows]) + 1e3 * widths
         line = self.line(state_at, path.starts[0])
         brackets = Brackets(times - reach, times + reach, np.arange(len(rows)))
         edges, is_edge = first_flips(line, brackets, self.patience.ignored)

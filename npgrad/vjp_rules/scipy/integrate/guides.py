@@ -76,7 +76,8 @@ class Guide:
                     guide.note(self.t, self.y)
                 message = super().step()
                 if self.status != "failed" and self.t != self.t_old and not guide.is_full:
-                    length, calls = self.t - self.t_old, self.nfev
+                    length = self.t - self.t_old
+                    calls: int = self.nfev
                     times = self.t_old + length * places
                     if is_quick:
                         states = self.y_old + length * (weights @ self.K)
@@ -90,7 +91,7 @@ class Guide:
         return Logging
 
     def stride(self, length: float) -> float:
-        """Return how many of the points span a step of a length, on an oscillation of frequency 1."""
+        """Return how many points span a step of a length, on an oscillation of frequency 1."""
         factor, order = STEP_LENGTHS.get(self.method, STEP_LENGTHS["LSODA"])
         return POINTS_PER_STEP.get(self.method, 1) * length / (factor * self.rtol ** (1 / order))
 

@@ -48,7 +48,8 @@ class Integrals:
 
     def change(self) -> Any:
         """Return a polynomial in the unknowns that has the derivatives of the integral."""
-        parts, integrals, count = 1 + self._integrand.is_complex, {}, -1
+        parts, count = 1 + self._integrand.is_complex, -1
+        integrals: dict[Any, Any] = {}
         self._integral((1, 0, 0), {})
         while count < self._count:
             count = self._count

@@ -182,7 +182,7 @@ class _EagerNodes(Nodes):
 
     def derivatives(self, order: int) -> list[Any]:
         if order > 1:
-            what = "a second derivative, a weight or a singularity, and a function that it cannot record"
+            what = "a second derivative, a weight or singularity, and a function it cannot record"
             self._integrand.solve.refuse(
                 what, "Substitute a variable that makes the integrand smooth."
             )

@@ -164,7 +164,7 @@ class Levels:
         body, found = branch.body, {}
         labels = body.labels(branch.data, points)
         flipped = np.flatnonzero(np.abs(labels[1] - labels[0]) > APART)
-        if not any(self._moves(branch, column) for column in flipped):
+        if not any(self._moves(branch, column) for column in flipped.tolist()):
             return {}
         for column in flipped[flipped != crossing.cause][: MAX_COINCIDING + 1].tolist():
             if body.switch_of(column).kind.level is None or body.is_pinned:

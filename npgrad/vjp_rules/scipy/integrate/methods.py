@@ -38,7 +38,7 @@ class Method(NamedTuple):
     Attributes:
         tableau: That of an explicit method. ``None`` stands for collocation.
         steps: How many steps are solved for together.
-        columns: For so many unknowns it integrates sensitivities, and for more it takes the adjoint.
+        columns: The most unknowns for which it integrates sensitivities. More take the adjoint.
         slack: By this factor an error may pass its tolerance, if nothing else asks for a round.
         drift: The same for the error of the path, which SciPy's own solution has too.
     """

@@ -206,7 +206,7 @@ class _Dense(StandIn):
 def _crossing(
     solve: Solve, solution: _Solution, row: int, event: Any, t: Any, y: Any
 ) -> tuple[Any, Any]:
-    """Track the time and the state at which ``event`` is 0, which is one of the solution's times."""
+    """Track the time and the state at which ``event`` is 0, at one of the solution's times."""
 
     def level(point: Any) -> Any:
         return solve.evaluate(event, point[0], point[1:], *solve.args).reshape(())
@@ -268,7 +268,7 @@ def solve_ivp(solve: Solve) -> Any:
 
     ordered = _as_column if solve["vectorized"] else None
     ode = _Ode(solve, solve["fun"], ordered, float if name == "LSODA" else np.float64, guide)
-    changed = {"fun": ode.callback(logs=guide.method not in POINTS_PER_STEP)}
+    changed: dict[str, Any] = {"fun": ode.callback(logs=guide.method not in POINTS_PER_STEP)}
     if guide.method in POINTS_PER_STEP:
         changed["method"] = guide.logging(getattr(integrate, name))
     if (events := solve["events"]) is not None:
@@ -335,7 +335,8 @@ def odeint(solve: Solve) -> Any:
         problem = Problem(
             guide.sign * times[0], solve.array("y0"), guide, bool(np.any(info["nje"][-1:])),
             float(np.min(rtol)), atol, hmax or np.inf,
-            () if tcrit is None else guide.sign * np.ravel(tcrit), {"ml": solve["ml"], "mu": solve["mu"]},
+            () if tcrit is None else guide.sign * np.ravel(tcrit),
+            {"ml": solve["ml"], "mu": solve["mu"]},
         )  # fmt: skip
         solution = ode.solution(
             problem, np.asarray(raw(times), float), info["message"] not in ODEINT_SUCCESS

@@ -53,6 +53,10 @@ class Panel(NamedTuple):
     exponents: tuple[float | None, float | None] = (None, None)
     scale: float = 0.0
 
+    @property
+    def ends(self) -> tuple[float, float]:
+        return self.low, self.high
+
     def rule(self, order: int) -> tuple[Any, Any]:
         """Return the sorted nodes, and their weights in the two rules."""
         found = [x for x in self.exponents if x is not None]

@@ -76,6 +76,16 @@ class Path(Mesh):
         change = self.weights(steps, times, order)[:, None] @ (self.states[steps] - first)
         return (change if order else first + change)[:, 0]
 
+    def near(self, times: Any, steps: Any) -> Any:
+        """Evaluate on the given steps, but extrapolate none of them far, since it may be tiny."""
+        margins = 0.1 * self.lengths
+        lows, highs = self.starts - margins, self.ends + margins
+        is_far = (times < lows[steps]) | (times > highs[steps])
+        if is_far.any():
+            steps = np.where(is_far, self.steps_of(times), steps)
+            times = np.clip(times, lows[steps], highs[steps])
+        return self.at(times, steps)
+
     def slopes(self) -> Any:
         """Return the slope of the polynomials at their nodes."""
         change = self.states - self.states[:, :1]

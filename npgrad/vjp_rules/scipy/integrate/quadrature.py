@@ -59,7 +59,7 @@ class _Integral:
         self.doubt = ""
 
     def _first_panels(self, visited: list[float], points: list[float]) -> list[Panel]:
-        """Divide as finely as SciPy has, since the derivative could miss what took it many steps."""
+        """Divide as finely as SciPy has, lest the derivative miss what took it many steps."""
         low, high = self._limits
         cuts = [*points, *sorted(visited)[2 * FINE - 1 : -FINE // 2 : 2 * FINE]]
         if np.isfinite(high - low):
@@ -181,12 +181,13 @@ class _Integral:
     def _check_singularity(self, panel: Panel) -> None:
         """Doubt an infinite integrand whose singularity does not move as its limit does."""
         side = int(panel.exponents[1] is not None)
-        if panel[side] not in self._moving:
+        end, other = panel.ends[side], panel.ends[1 - side]
+        if end not in self._moving:
             return
-        places = panel[side] + (panel[1 - side] - panel[side]) * np.array([1e-7, 1e-4])
+        places = end + (other - end) * np.array([1e-7, 1e-4])
         nodes, shift = (
             self._integrand.at(places),
-            self._solve.attach(np.float64(0), self._moving[panel[side]]),
+            self._solve.attach(np.float64(0), self._moving[end]),
         )
         near, far = np.abs(nodes.values()).max(axis=1)
         if near < 1.3 * far:

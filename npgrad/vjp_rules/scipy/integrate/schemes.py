@@ -16,7 +16,7 @@ class Scheme:
     Attributes:
         degree: That of the polynomial, which is the number of nodes after the first.
         slopes: The matrix from the values at the nodes to the slopes there, for a step of 1.
-        mean, highest: The weights that give the first and the last coefficient of a Legendre series.
+        mean, highest: The weights for the first and the last coefficient of a Legendre series.
     """
 
     def __init__(self, nodes: Any) -> None:

@@ -75,6 +75,7 @@ class _March:
         blank, problem.guide.rtol = np.zeros((1, len(state))), problem.rtol
         self.first = Checkpoint(self.start, state, None, Tolerances(rtol, atol, blank, blank))
         point, known = field.at(np.array([self.start]), state), self.first.tolerances
+        self.plan: Plan | None
         self.method, self.plan = choose(field, point, problem.guide, problem.is_stiff, end, known)
         field.columns.limit = self.method.columns
         self.breaks, self.doubt = Breaks(field, self.start, end), ""
@@ -88,7 +89,7 @@ class _March:
         method, steps, stalls, tighter = self.method, 0, 0, 1.0
         most = method.steps
         while True:
-            path = plan and self._guess(plan, at, most)
+            path = self._guess(plan, at, most) if plan else None
             if path is None:
                 plan = self._solved_again(at, end, most, tighter)
                 path = self._guess(plan, at, most) or self._constant(at, end)
@@ -120,8 +121,9 @@ class _March:
         return path
 
     def _constant(self, at: Checkpoint, end: float) -> Path:
-        scheme, times = self.method.scheme, [[at.time], [min(at.time + self._longest, end)]]
-        return Path(scheme, *np.array(times), np.tile(at.state, (1, scheme.degree + 1, 1)))
+        scheme = self.method.scheme
+        starts, ends = np.array([[at.time], [min(at.time + self._longest, end)]])
+        return Path(scheme, starts, ends, np.tile(at.state, (1, scheme.degree + 1, 1)))
 
     def _solved_again(self, at: Checkpoint, end: float, most: int, tighter: float) -> Plan:
         problem = self._problem
@@ -200,12 +202,9 @@ class Sensitivities:
                 if self._field.columns.is_complete and not self._by_newton:
                     matrices.append(self._read(path, nodes[1:], rows))
                 kept += segment.stepper.nbytes + 3 * path.states.nbytes
-                is_kept = self._by_newton or (kept < MAX_KEPT_BYTES or (self._keeps_nodes))
-                is_kept &= (
-                    self._keeps_nodes
-                    or not self._field.columns.is_complete
-                    or len(self._windows) < 2
-                )
+                # With few unknowns the windows serve only if more unknowns turn up later.
+                is_needed = not self._field.columns.is_complete or len(self._windows) < 2
+                is_kept = self._keeps_nodes or (is_needed and kept < MAX_KEPT_BYTES)
                 light = segment._replace(solution=None)  # type: ignore[arg-type]
                 self._windows.append((checkpoint, light if is_kept else None, rows))
         except Unresolved as error:
@@ -312,7 +311,7 @@ class Sensitivities:
         solve, size = self._field.solve, self._field.size
         change, parts = solve.attach(np.zeros(size), self._start), []
         for i in range(len(self._windows)):
-            for segment, rows in self._segments(i):
+            for segment, _ in self._segments(i):
                 nodes = self._nodes_by_newton(segment, change)
                 parts.append(nodes.reshape(-1, size))
                 change = nodes[-1, -1]

@@ -206,7 +206,7 @@ class Subdivision:
         return place in self._moving or any(place in gap[:2] for gap in self.gaps)
 
     def is_moving_singularity(self, panel: Panel) -> bool:
-        return any(panel.exponents[i] is not None and self._moves(panel[i]) for i in (0, 1))
+        return any(panel.exponents[i] is not None and self._moves(panel.ends[i]) for i in (0, 1))
 
     def _refine(self, failing: Any, attempt: int, steep: tuple[Any, list[Gap]]) -> bool:
         """Return whether anything could still be done."""
@@ -232,8 +232,9 @@ class Subdivision:
 
     def _exponent(self, panel: Panel, side: int) -> float | None:
         """Measure the power by which the integrand is singular at an end, less a whole number."""
-        distances = (panel[1 - side] - panel[side]) * np.array([1e-5, 2e-5, 4e-5, 8e-5])
-        values = self._integrand.at(panel[side] + distances).values()
+        end, other = panel.ends[side], panel.ends[1 - side]
+        distances = (other - end) * np.array([1e-5, 2e-5, 4e-5, 8e-5])
+        values = self._integrand.at(end + distances).values()
         changes = np.diff(values[:, np.abs(values[0] - values[1]).argmax()])
         first, second = np.log2(changes[1:] / changes[:-1])
         power = 2 * first - second  # The error of each is in proportion to its distance.

@@ -123,7 +123,7 @@ class Window:
         raise Unresolved(UNKNOWN)
 
     def _reflected(self, path: Path, values: Any) -> Path | None:
-        """Mend a guess that overshoots 0 by a little, where the function takes a root or a power."""
+        """Mend a guess that overshoots 0 by a little, where the function takes a root."""
         is_outside = np.isnan(values).any(axis=2, keepdims=True)
         is_outside = is_outside & (path.states < 0) & (path.states > -WILD / 30 * self._units)
         is_outside[0, 0] = False
@@ -147,12 +147,14 @@ class Window:
         return Path(path.scheme, start, end, states, first.breaks)
 
     def _line(self, path: Path) -> Any:
-        return self._breaks.line(path.at, path.starts[0])
+        return self._breaks.line(path.near, path.starts[0])
 
     def _around(self, path: Path, steep: Steep | None) -> tuple[Any, list[Break]]:
         if steep is None:
             return np.zeros(0), []
-        return steep.cuts, self._breaks.made(self._line(path), path.at, steep.edges, path.starts[0])
+        return steep.cuts, self._breaks.made(
+            self._line(path), path.near, steep.edges, path.starts[0]
+        )
 
     def _ignored(self) -> Any:
         """The switches that are not looked for. A kink adds a term to a second derivative."""
@@ -246,7 +248,7 @@ class Window:
                 break
             self._measure_noise(segment, states)
         is_short = path.lengths < np.maximum(64 * np.spacing(np.abs(path.ends)), self._shortest)
-        # What changes its sign within a step is the error of the guess's interpolation, and cancels.
+        # What changes sign within a step is the error of the guess's interpolation, and cancels.
         drifts = np.maximum(np.abs(path.scheme.mean @ nodes[:1]), corrections / 10)
         is_solved = norms(drifts, allowed[:1]) <= np.minimum(
             method.drift / leeway, MAX_ERROR / rtol / leeway
