@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from npgrad.optim.checking import Check, Outcome
 from npgrad.optim.derivatives import Bound, Function, Residuals, array_valued, captured
 from npgrad.optim.parameters import Layout, layout_of
 from npgrad.optim.probing import Limits
+from npgrad.optim.progress import Progress
 from npgrad.optim.sparsity import as_reported, for_least_squares
 
 
@@ -48,7 +50,14 @@ def _checked(check: Check, outcome: Outcome, again: Function, options: dict[str,
     return check.best(outcome, again, limits, step).result
 
 
-def least_squares(fun: Function, x0: Any, *more: Any, jit: bool | None = None, **named: Any) -> Any:
+def least_squares(
+    fun: Function,
+    x0: Any,
+    *more: Any,
+    jit: bool | None = None,
+    progress: bool = False,
+    **named: Any,
+) -> Any:
     """``scipy.optimize.least_squares``, with the exact Jacobian unless ``jac`` is given.
 
     ``x0`` may also be a nest of arrays and numbers. The functions then get that structure, and
@@ -61,6 +70,7 @@ def least_squares(fun: Function, x0: Any, *more: Any, jit: bool | None = None, *
 
     Args:
         jit: Whether to compile the Jacobian. By default it is compiled once that pays.
+        progress: Whether to print the time, the calls and the lowest cost to stderr each second.
     """
     from scipy import optimize
 
@@ -70,15 +80,18 @@ def least_squares(fun: Function, x0: Any, *more: Any, jit: bool | None = None, *
     layout = layout_of(x0)
     _convert_options(options, layout)
     options["x0"] = layout.start
+    status = Progress(progress, "sum of squares", lambda r: np.sum(np.square(r)))
     if options.get("jac") is not None:
-        options |= {"fun": layout.plain(fun), "jac": layout.plain(options["jac"])}
-        return layout.result(optimize.least_squares(**options))
+        options |= {"fun": status.watch(layout.plain(fun)), "jac": layout.plain(options["jac"])}
+        result = optimize.least_squares(**options)
+        status.finish()
+        return layout.result(result)
     args, kwargs = options.pop("args", ()), options.pop("kwargs", None) or {}
     check, f = Check(), Bound(array_valued, fun, layout, args, kwargs)
     exact = check.add(for_least_squares(f, options, jit), "the residuals")
 
-    def fit(**changed: Any) -> Outcome:
-        result = optimize.least_squares(**options | changed)
+    def fit(fun: Function, **changed: Any) -> Outcome:
+        result = optimize.least_squares(**options | changed | {"fun": status.watch(fun)})
         return Outcome(result, result.x, result.cost)
 
     def again(x: Any, stand_ins: list[Any]) -> Outcome:
@@ -97,11 +110,18 @@ def least_squares(fun: Function, x0: Any, *more: Any, jit: bool | None = None, *
         result.nfev = first.result.nfev + check.calls(exact)
     if options.get("jac_sparsity") is None:
         result.jac = as_reported(result.jac)
+    status.finish()
     return layout.result(result)
 
 
 def curve_fit(
-    f: Function, xdata: Any, ydata: Any, *more: Any, jit: bool | None = None, **named: Any
+    f: Function,
+    xdata: Any,
+    ydata: Any,
+    *more: Any,
+    jit: bool | None = None,
+    progress: bool = False,
+    **named: Any,
 ) -> tuple[Any, ...]:
     """``scipy.optimize.curve_fit``, with the exact Jacobian unless ``jac`` is given.
 
@@ -115,6 +135,7 @@ def curve_fit(
 
     Args:
         jit: Whether to compile the Jacobian. By default it is compiled once that pays.
+        progress: Whether to print the time, the calls and the lowest cost to stderr each second.
     """
     from scipy import optimize
 
@@ -125,18 +146,33 @@ def curve_fit(
     layout = Layout(p0) if isinstance(p0, np.ndarray | None) else layout_of(p0, "p0")
     _convert_options(options, layout)
     options["p0"] = layout.start
+    status = Progress(progress, "sum of squares", partial(_sum_of_squares, options))
     if jac is None:
-        popt, *rest = _fit_exactly(f, p0, layout, options, jit)
-        return layout.nest(popt), *rest
-    if type(layout) is not Layout:
-        options["f"] = _on_numbers(f, p0, layout)
-        options["jac"] = _on_numbers(jac, p0, layout) if callable(jac) else jac
-    popt, *rest = optimize.curve_fit(**options)
+        popt, *rest = _fit_exactly(f, p0, layout, options, jit, status)
+    else:
+        if type(layout) is not Layout:
+            options["f"] = _on_numbers(f, p0, layout)
+            options["jac"] = _on_numbers(jac, p0, layout) if callable(jac) else jac
+        popt, *rest = optimize.curve_fit(**options | {"f": status.watch(options["f"])})
+    status.finish()
     return layout.nest(popt), *rest
 
 
+def _sum_of_squares(options: dict[str, Any], prediction: Any) -> float:
+    """Return the weighted misfit, or NaN if it takes a covariance or omitted data to know it."""
+    data, sigma = np.asarray(options["ydata"], float), options.get("sigma")
+    if np.ndim(sigma) > 1 or np.shape(prediction) != data.shape:
+        return np.nan
+    return float(np.sum(((prediction - data) / np.asarray(1 if sigma is None else sigma)) ** 2))
+
+
 def _fit_exactly(
-    f: Function, p0: Any, layout: Layout, options: dict[str, Any], jit: bool | None
+    f: Function,
+    p0: Any,
+    layout: Layout,
+    options: dict[str, Any],
+    jit: bool | None,
+    status: Progress,
 ) -> tuple[Any, ...]:
     from scipy import optimize
 
@@ -151,8 +187,8 @@ def _fit_exactly(
         return check.add(Residuals(prediction, jit), "the model")
 
     def fit(model: _Model, start: Any) -> Outcome:
-        changed = {"f": model, "jac": model.jacobian, "p0": start, "full_output": True}
-        result = optimize.curve_fit(**options | changed)
+        changed = {"f": status.watch(model), "jac": model.jacobian, "p0": start}
+        result = optimize.curve_fit(**options | changed | {"full_output": True})
         return Outcome(result, result[0], _cost(result[2]["fvec"], options))
 
     def again(x: Any, stand_ins: list[Any]) -> Outcome | None:

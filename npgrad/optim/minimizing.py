@@ -22,6 +22,7 @@ from npgrad.optim.derivatives import (
 )
 from npgrad.optim.parameters import Layout, layout_of
 from npgrad.optim.probing import Limits
+from npgrad.optim.progress import Progress
 from npgrad.optim.sparsity import SparseChoice
 from npgrad.transforms.gradients import grad
 from npgrad.transforms.jacobians import jacobian
@@ -49,6 +50,7 @@ def minimize(
     options: dict[str, Any] | None = None,
     *,
     jit: bool | None = None,
+    progress: bool = False,
 ) -> Any:
     """``scipy.optimize.minimize``, with exact derivatives for those that are not given.
 
@@ -61,6 +63,7 @@ def minimize(
 
     Args:
         jit: Whether to compile the derivatives. By default they are compiled once that pays.
+        progress: Whether to print the time, the calls and the lowest cost to stderr each second.
     """
     from scipy import optimize
 
@@ -106,11 +109,14 @@ def minimize(
     second_order = name == "trust-constr" and (hess is None or callable(hess))
     complete = completed(constraints, layout, exact * (1 + second_order), differentiate, choice)
     options = choice.options()
+    status = Progress(progress, "value", lambda y: np.sum(y[0] if jac is True else y))
+    functions["fun"] = status.watch(functions["fun"])
     result = optimize.minimize(
         **functions, **shared, x0=layout.start, method=method, constraints=complete, options=options
     )
     choice.report(result)
     if not exact or _was_stopped(result, name) or result.get("fun") is None:
+        status.finish()
         return layout.result(result)
 
     def outcome(result: Any, complete: list[Any]) -> Outcome:
@@ -122,7 +128,7 @@ def minimize(
         changed = functions | {"method": method, "options": options}
         if objective:
             first = stand_ins.pop(0)
-            changed |= {"fun": first.value, "jac": first.gradient, **own_hessians}
+            changed |= {"fun": status.watch(first.value), "jac": first.gradient, **own_hessians}
             if name in _NEED_GRADIENT:
                 kept = {key: item for key, item in (options or {}).items() if key in _BFGS_OPTIONS}
                 changed |= {"method": "BFGS", "options": kept, "hess": None, "hessp": None}
@@ -142,6 +148,7 @@ def minimize(
     step = (options or {}).get("eps", (options or {}).get("finite_diff_rel_step"))
     best = check.best(outcome(result, complete), again, _limits(bounds), step, first_cost).result
     _count(best, result, check.calls(objective))
+    status.finish()
     return layout.result(best)
 
 

@@ -77,7 +77,8 @@ _KINDS: dict[str, Kind] = {
     **dict.fromkeys(["absolute", "fabs", "math.fabs"], Kind(lambda x: x > 0, _first)),
     "heaviside": Kind(lambda x, y: np.sign(x), _first),
     **dict.fromkeys(
-        ["copysign", "math.copysign"], Kind(lambda x, y: (x < 0) + 2 * (y < 0), lambda _, x, y: x * y),
+        ["copysign", "math.copysign"],
+        Kind(lambda x, y: (x < 0) + 2 * (y < 0), lambda _, x, y: x * y),
     ),
     **dict.fromkeys(["arctan2", "math.atan2"], Kind(lambda x, y: (y < 0) * np.sign(x), _first)),
     "remainder": Kind(np.floor_divide, _quotient),

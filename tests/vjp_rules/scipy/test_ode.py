@@ -172,16 +172,6 @@ def test_curve_fit_and_the_other_modes():
     np.testing.assert_allclose(npgrad.jacobian(npgrad.checkpoint(model))(p), jacobian(p))
 
 
-def test_a_jump_that_moves_warns_and_a_kink_does_not():
-    def end(rate):
-        return lambda p: odeint(rate, 0.0, [0, 2], (p,), **TIGHT)[-1, 0]
-
-    for rate in lambda y, t, p: p if t < p else 0.0, lambda y, t, p: p if y[0] < 0.5 else 0.1:
-        with pytest.warns(GradientWarning, match="jumps"):
-            npgrad.grad(end(rate))(0.9)
-    check(end(lambda y, t, p: max(p[0] - t, 0)), [0.9])
-
-
 def test_failure_is_loud_only_if_the_result_is_used():
     def blow_up(p):
         return solve_ivp(lambda t, y: p * y**2, (0, 2), [1.0])
@@ -259,11 +249,6 @@ def test_refusals_apply_only_to_tracked_problems():
     with pytest.raises(NonDifferentiableError, match="y0"):
         npgrad.grad(solve)(1.0)
     assert npgrad.grad(lambda x: x * solve(1.0))(2.0) == solve(1.0)
-
-
-def test_a_second_derivative_is_refused():
-    with pytest.raises(NonDifferentiableError, match="second derivative of scipy.integrate.odeint"):
-        npgrad.hessian(lambda k: odeint(lambda y, t: -k * y, 1.0, [0, 1])[-1, 0])(1.0)
 
 
 def test_a_callback_may_not_write_parameters_into_the_solvers_memory():

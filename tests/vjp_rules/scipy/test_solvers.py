@@ -100,8 +100,6 @@ def test_with_nothing_tracked_the_callback_runs_as_often_as_without_npgrad():
 @pytest.mark.parametrize(
     ("f", "reason"),
     [
-        (lambda p: quad(lambda x: 1.0 if x < p else 0.0, 0, 3)[0], "jumps"),
-        (lambda p: quad(lambda x: np.where(x < p, x, 0), 0, 3)[0], "jumps"),
         (lambda p: quad(lambda x: p / x, 0, 1)[0], "did not converge"),
         (lambda p: optimize.brentq(cube, 0, 9, p, maxiter=2, disp=False), "did not converge"),
         (lambda p: optimize.brentq(lambda x: x / 9 + np.sign(x - p), -1, 3), "at a jump"),
@@ -122,7 +120,6 @@ def test_what_cannot_be_trusted_warns(f, reason):
     [
         (lambda p: quad(math.exp, 0, 1, weight="sin", wvar=p)[0], "wvar"),
         (lambda p: quad(math.exp, 0, p, weight="sin", wvar=1)[0], "weight"),
-        (npgrad.grad(lambda p: quad(lambda x: p * p, 0, 1)[0]), "second derivative"),
         (lambda p: optimize.newton(lambda z: z * z + p, 1j).imag, "complex"),
         (lambda p: optimize.root(lambda x: [x[0], x[0] - p], [1], method="lm").x[0], "equations"),
         (lambda p: optimize.minimize(well, [0.5], p).hess_inv[0, 0], "hess_inv"),

@@ -71,13 +71,14 @@ class Guide:
         weights = places[:, None] ** np.arange(1, 1 + base.P.shape[1]) @ base.P.T if is_quick else 0
 
         class Logging(base):
+            nfev: int
+
             def step(self) -> Any:
                 if not guide.times:
                     guide.note(self.t, self.y)
                 message = super().step()
                 if self.status != "failed" and self.t != self.t_old and not guide.is_full:
-                    length = self.t - self.t_old
-                    calls: int = self.nfev
+                    length, calls = self.t - self.t_old, self.nfev
                     times = self.t_old + length * places
                     if is_quick:
                         states = self.y_old + length * (weights @ self.K)

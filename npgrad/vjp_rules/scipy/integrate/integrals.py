@@ -57,7 +57,8 @@ class Integrals:
                 for part, *index in np.ndindex(parts, *[count] * order):
                     self._integral((order, part, *sorted(index)), integrals)
         vector = self._integrand.vector()
-        change, total = self._integrand.solve.attach(np.zeros(len(vector)), vector)[:count], 0.0
+        change = self._integrand.solve.attach(np.zeros(len(vector)), vector)[:count]
+        total: Any = 0.0
         for order in range(1, self._order + 1):
             shape = parts, *[count] * order
             term = np.reshape(

@@ -1,0 +1,102 @@
+"""First and second derivatives of ODEs and integrals, with switches and singularities that move."""
+
+import math
+
+import numpy as np
+import pytest
+from scipy import stats
+from scipy.integrate import dblquad, odeint, quad, solve_ivp
+
+import npgrad
+
+TIGHT = {"rtol": 1e-10, "atol": 1e-12}
+
+
+def end(rate, start=0.0, method="odeint", t0=0.0):
+    def solved(p):
+        span = [t0, t0 + 3]
+        if method == "odeint":
+            return odeint(rate, start, span, (p,), tfirst=True, **TIGHT)[-1, 0]
+        return solve_ivp(rate, span, [start], method, args=(p,), **TIGHT).y[0, -1]
+
+    return solved
+
+
+def dosed(p):
+    return (1 - np.exp(-p[1] * (3 - p[0]))) / p[1]
+
+
+def integral(f, low, high):
+    return lambda p: quad(f, low(p), high(p), (p,))[0]
+
+
+def zero(p):
+    return 0
+
+
+def three(p):
+    return 3
+
+
+def first(p):
+    return p[0]
+
+
+CASES = {
+    "smooth": (end(lambda t, y, p: -p[0] * p[1] * y, 1.0), lambda p: np.exp(-3 * p[0] * p[1])),
+    "if": (end(lambda t, y, p: (1 if t > p[0] else 0) - p[1] * y), dosed),
+    "heaviside": (end(lambda t, y, p: np.heaviside(t - p[0], 0.5) - p[1] * y, 0.0, "RK45"), dosed),
+    "where": (end(lambda t, y, p: np.where(t > p[0], 1, 0) - p[1] * y, 0.0, "Radau"), dosed),
+    "late start": (end(lambda t, y, p: (t - 1e5 > p[0]) - p[1] * y, 0.0, "LSODA", 1e5), dosed),
+    "threshold": (
+        end(lambda t, y, p: p[0] if y[0] < p[1] else 0.1),
+        lambda p: p[1] + 0.1 * (3 - p[1] / p[0]),
+    ),
+    "kink": (end(lambda t, y, p: p[1] * max(p[0] - t, 0)), lambda p: p[1] * p[0] ** 2 / 2),
+    "smooth integral": (
+        integral(lambda x, p: math.exp(-p[1] * x), zero, lambda p: 3 - p[0]),
+        dosed,
+    ),
+    "cut": (integral(lambda x, p: math.exp(p[1] * (x - 3)) * (x > p[0]), zero, three), dosed),
+    "support": (
+        integral(lambda x, p: x * x * stats.uniform.pdf(x, p[0], p[1]), zero, three),
+        lambda p: (p[0] + p[1] / 2) ** 2 + p[1] ** 2 / 12,
+    ),
+    "root at a limit": (
+        integral(lambda x, p: p[1] / np.sqrt(p[0] - x), zero, first),
+        lambda p: 2 * p[1] * np.sqrt(p[0]),
+    ),
+    "power at a limit": (
+        integral(lambda x, p: (p[0] - x) ** -p[1], zero, first),
+        lambda p: p[0] ** (1 - p[1]) / (1 - p[1]),
+    ),
+    "logarithm at a limit": (
+        integral(lambda x, p: p[1] * np.log(p[0] - x), zero, first),
+        lambda p: p[1] * p[0] * (np.log(p[0]) - 1),
+    ),
+    "infinite": (
+        integral(lambda x, p: np.exp(-p[1] * x), first, lambda p: np.inf),
+        lambda p: np.exp(-p[0] * p[1]) / p[1],
+    ),
+    "double": (
+        lambda p: dblquad(lambda y, x: p[1] * x * y, 0, p[0], 0, lambda x: p[1] * x)[0],
+        lambda p: p[1] ** 3 * p[0] ** 4 / 8,
+    ),
+}
+
+
+@pytest.mark.filterwarnings("error::npgrad.GradientWarning")
+@pytest.mark.parametrize("transform", [npgrad.grad, npgrad.hessian])
+@pytest.mark.parametrize(("solved", "exact"), CASES.values(), ids=CASES)
+def test_against_the_closed_form(solved, exact, transform):
+    p = np.array([1.3, 0.6])
+    np.testing.assert_allclose(transform(solved)(p), transform(exact)(p), rtol=1e-4, atol=1e-5)
+
+
+def test_sliding_along_a_jump_warns():
+    def solved(p):
+        return solve_ivp(lambda t, y: -p * np.sign(y), (0, 1.2), [1.0]).y[0, -1]
+
+    with pytest.warns(npgrad.GradientWarning) as caught:
+        npgrad.grad(solved)(1.0)
+    assert any("slides" in str(each.message) for each in caught)
