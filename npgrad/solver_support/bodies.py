@@ -410,6 +410,7 @@ def body_for(graph: Graph, shared: int) -> Body:
         key += [numbers[x] if x.value is None else repr(x.value) for x in equation.inputs]
         for var in equation.outputs:
             numbers[var] = len(numbers)
+            key.append(_type_key(var))  # A mask's contents set the shape of a result.
     whole = *key, *map(numbers.get, graph.outputs)
     with _lock:
         body = _bodies.pop(whole, None) or Body(graph, shared)

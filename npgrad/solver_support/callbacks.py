@@ -35,9 +35,10 @@ from npgrad.solver_support.operation import as_operation
 from npgrad.solver_support.recorded import Recorded, WithArguments, marked_like
 from npgrad.solver_support.switches import tapes_of, watching
 
-SAVED_WORK = 200  # Compiling the function around a solver saves only the trace of its callback.
+# The work credited to one solve. It is small, since jit saves only the tracing of the callback.
+SAVED_WORK = 200
 _C_FUNCTION = ctypes.CFUNCTYPE(None).__mro__[1]
-# The others wrap what is no tuple.
+# These solvers unpack any iterable ``args``. The others wrap a non-tuple in a tuple.
 _UNPACK_ARGS = ("solve_ivp", "newton", "fixed_point", "least_squares")
 
 
@@ -81,6 +82,8 @@ class Solve:
                 release_loans((value,), deep=False)
             given[name] = self.entered(value) if name in callbacks else value
         bound = inspect.BoundArguments(self._bound.signature, given | changed)
+        for recorded in self._recorded.values() if given.get("callback") else ():
+            recorded.stop_replaying()  # It may change what the other functions read.
         result = self.func(*bound.args, **bound.kwargs)
         for recorded in self._recorded.values():
             self.include(recorded)
@@ -138,10 +141,12 @@ class Solve:
         if isinstance(f, Recorded):
             f = f.reordered(ordered) if ordered else f
         if id(f) not in self._recorded:
-            is_new = not isinstance(f, Recorded)
-            self._recorded[id(f)] = (
-                Recorded(WithArguments(f, self.args, {}, ordered)) if is_new else f
+            new = (
+                f if isinstance(f, Recorded) else Recorded(WithArguments(f, self.args, {}, ordered))
             )
+            self._recorded[id(f)] = new
+            for each in self._recorded.values():
+                each.peers = list(self._recorded.values())
         return self._recorded[id(f)]
 
     def replayed(self, f: Any) -> Callable[..., Any]:
@@ -157,9 +162,9 @@ class Solve:
         return marked_like(f, callback)
 
     def verdict(self, name: str, find: Callable[[], bool]) -> bool:
-        """Return what ``find`` says of how the arguments were computed.
+        """Run ``find``, which inspects the tape.
 
-        A replay does not see that, so it goes by the traced call.
+        A replay under ``jit`` has no such tape, so it reuses the answer of the traced call.
         """
         if self.verdicts is None:
             return find()
@@ -173,6 +178,8 @@ class Solve:
         """The call has ended."""
         for recorded in () if self.verdicts is not None else self._recorded.values():
             recorded.close()
+        for recorded in self._recorded.values():  # A cycle would keep their tapes alive.
+            recorded.peers = []
 
     def include(self, recorded: Recorded) -> None:
         """Note the tapes that the branches of a callback depend on."""

@@ -85,12 +85,16 @@ class Recorded:
 
     Attributes:
         is_pure: No call has been seen to have an effect, so a replay may stand in for one.
+        peers: All the callbacks of its solve. An effect of one may change what another reads.
+        former: The branches that were replayed before the first effect.
     """
 
     def __init__(self, f: Callable[..., Any] | None, outer: Trace | None = None) -> None:
         self._f, self._outer = f, outer
         self.branches: list[Branch] = []
         self.is_pure = True
+        self.peers: list[Recorded] = []
+        self.former: Recorded | None = None
         self._by_signature: dict[Hashable, list[Branch]] = defaultdict(list)
         self._by_first_argument: dict[Hashable, list[Branch]] = defaultdict(list)
         self._reordered: Recorded | None = None
@@ -140,7 +144,7 @@ class Recorded:
         for i, branch in enumerate(branches):
             try:
                 outputs = branch.body.replay(*branch.data, *point)
-            except Exception:  # noqa: BLE001 - if it is no guard, the callback raises it again.
+            except Exception:  # noqa: BLE001 - a real error is raised again by the direct call.
                 continue
             if i:
                 branches.insert(0, branches.pop(i))
@@ -176,10 +180,22 @@ class Recorded:
             self.is_pure = self._warm_up_calls > 0 and not outcome.is_void
             if outcome.branch is not None:
                 self._forget(outcome.branch)
+            group = self.peers or [self]
+            is_stale = not outcome.is_pure and any(each.branches for each in group)
+            for each in group if is_stale or not self.is_pure else ():
+                each.stop_replaying()
         return plain(*point) if outcome.is_void else outcome.result
 
+    def stop_replaying(self) -> None:
+        """Call the function itself from now on, and drop the branches, whose data may be stale."""
+        self.is_pure = False
+        if self._f is not None and self.branches:
+            self.former = self.with_shared(iter(self.shared()))
+            for branch in self.branches.copy():
+                self._forget(branch)
+
     def quick(self, *point: Any) -> Callable[..., list[Any]] | None:
-        """Return the replay of the latest branch for points of this form, if it suffices."""
+        """Return a direct replay of the latest branch, if it is pure and returns one array."""
         branches = self._by_signature[_signature(point)]
         if self.is_pure and branches and branches[0].tree is None and branches[0].leaves == [Var]:
             return partial(branches[0].body.replay, *branches[0].data)

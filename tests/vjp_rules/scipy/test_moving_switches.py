@@ -99,4 +99,22 @@ def test_sliding_along_a_jump_warns():
 
     with pytest.warns(npgrad.GradientWarning) as caught:
         npgrad.grad(solved)(1.0)
-    assert any("slides" in str(each.message) for each in caught)
+    assert any("is unknown" in str(each.message) for each in caught)
+
+
+@pytest.mark.parametrize(
+    ("method", "rtol", "p"),
+    [
+        ("DOP853", 1e-8, [1.97826571, 0.71290902, 0.09100074]),
+        ("DOP853", 1e-10, [1.72588086, 0.36143752, 0.15320577]),
+    ],
+)
+def test_a_threshold_counts_once_where_the_solvers_points_scatter_around_it(method, rtol, p):
+    def solved(p):
+        def rate(t, y):
+            return [p[0] if y[0] < p[1] else p[2]]
+
+        return solve_ivp(rate, (0, 3), [0.0], method, rtol=rtol, atol=rtol / 100).y[0, -1]
+
+    want = npgrad.grad(lambda p: p[1] + p[2] * (3 - p[1] / p[0]))(np.array(p))
+    np.testing.assert_allclose(npgrad.grad(solved)(np.array(p)), want, atol=1e-5)

@@ -319,3 +319,71 @@ def test_a_complex_parameter_and_a_work_array_that_two_solves_share():
         ),
         [0.4, 0.7],
     )
+
+
+def flag_set_by_an_event(p):
+    state = {"rate": 1.0}
+
+    def event(t, y):
+        if t > 1:
+            state["rate"] = 3.0
+        return y[0] + 5
+
+    return solve_ivp(lambda t, y: -p * state["rate"] * y, (0, 2), [1.0], events=event).y[0, -1]
+
+
+def latch(p):
+    state = {"rate": 1.0}
+
+    def rates(t, y):
+        if abs(y[0] - 0.6) < 0.01:
+            state["rate"] = 3.0
+        return -p * state["rate"] * y
+
+    return solve_ivp(rates, (0, 2), [1.0], max_step=0.01).y[0, -1]
+
+
+def thermostat(p):
+    state = {"on": True}
+
+    def rates(y, t):
+        if y[0] > 1 if state["on"] else y[0] < 0.5:
+            state["on"] = not state["on"]
+        return p * (2 - y) if state["on"] else -p * y
+
+    return odeint(rates, [0.0], [0, 2.0], hmax=0.01, mxstep=5000)[-1, 0]
+
+
+@pytest.mark.parametrize("f", [flag_set_by_an_event, latch, thermostat])
+def test_a_late_change_of_what_the_function_reads_keeps_the_value_and_warns(f):
+    with pytest.warns(GradientWarning):
+        assert npgrad.value_and_grad(f)(0.5)[0] == f(0.5)
+
+
+def test_a_late_effect_that_the_function_does_not_read_is_harmless():
+    def end(p):
+        late = []
+
+        def rates(t, y):
+            if t > 1:
+                late.append(t)
+            return -p[0] * y
+
+        return solve_ivp(rates, (0, 2), [1.0], **TIGHT).y[0, -1]
+
+    check(end, [0.5])
+
+
+def test_what_one_solve_has_found_does_not_mislead_the_next():
+    def coupled(p, coupling):
+        matrix, start = -np.eye(12), np.r_[np.ones(11), 1e12]
+        matrix[0, 11], rates = coupling, np.append(np.ones(11), p)
+        return solve_ivp(lambda t, y: rates * (matrix @ y), (0, 1), start, "Radau").y[0, -1]
+
+    def masked(p, mask):
+        return odeint(lambda y, t: -p[0] * y * y[mask].mean(), [1, 2, 3], [0, 1], **TIGHT)[-1, 0]
+
+    assert npgrad.grad(coupled)(1.0, 0.0) == 0
+    assert npgrad.grad(coupled)(1.0, 1e-12) == pytest.approx(-np.exp(-1) / 2, rel=1e-2)
+    for mask in np.array([[True, False, False], [True, True, False]]):
+        check(lambda p, mask=mask: masked(p, mask), [0.5])

@@ -40,6 +40,18 @@ class Unresolved(Exception):
     """The derivative cannot be found from here on. The argument says why."""
 
 
+class Misguided(Exception):
+    """A guess crosses a jump against the flow, at the time in the argument."""
+
+
+def _runs_backwards(each: Break, level: Level, slope: Any) -> bool:
+    """Whether a guess crosses a level in the other direction than the ODE would."""
+    width = each.times[1] - each.times[0]
+    change = level.rate * width + level.by_state @ (each.states[1] - each.states[0] - slope * width)
+    rounding = np.abs(level.by_state) @ np.spacing(np.abs(each.states[0]))
+    return bool(change * np.sign(level.rate) < -8 * rounding)
+
+
 class Breaks:
     """Finds, moves and linearises the breaks of one solve."""
 
@@ -57,20 +69,28 @@ class Breaks:
         return Line(sample, self._start)
 
     def made(
-        self, line: Line, state_at: Callable[[Any, Any], Any], edges: Brackets, first: float
+        self, state_at: Callable[[Any, Any], Any], edges: Brackets, first: float
     ) -> list[Break]:
         """Make a break of each tiny interval."""
         if not edges.low.size:
             return []
         times = np.clip(np.stack([edges.low, edges.high], 1), first, self._end)
         states = state_at(times.ravel(), np.repeat(edges.steps, 2)).reshape(len(times), 2, -1)
-        return list(map(Break, times, states, *examined(line, edges, self.patience)))
+
+        def on_chord(t: Any, rows: Any) -> Any:  # The guess itself may cross again close by.
+            along = ((t - times[rows, 0]) / (times[rows, 1] - times[rows, 0]))[:, None]
+            found = states[rows, 0] + along * (states[rows, 1] - states[rows, 0])
+            return np.where(along == 1, states[rows, 1], found)
+
+        chords = Brackets(times[:, 0], times[:, 1], np.arange(len(times)))
+        found = examined(self.line(on_chord, first), chords, self.patience)
+        return list(map(Break, times, states, *found))
 
     def at_flips(self, path: Path, brackets: Brackets, ignored: Any) -> list[Break]:
         """Locate the first flip in each of some intervals."""
         line = self.line(path.near, path.starts[0])
         found, is_edge = first_flips(line, brackets, ignored)
-        return self.made(line, path.near, found.where(is_edge), path.starts[0])
+        return self.made(path.near, found.where(is_edge), path.starts[0])
 
     def moved(self, path: Path, shifts: Any) -> Path:
         """Move the breaks by Newton's step, and then exactly onto their switches."""
@@ -107,7 +127,7 @@ class Breaks:
         found: list[Break | None] = [
             None if shift else x for x, shift in zip(path.breaks, shifts, strict=True)
         ]
-        made = self.made(line, state_at, edges.where(is_edge), path.starts[0])
+        made = self.made(state_at, edges.where(is_edge), path.starts[0])
         for i, new in zip(rows[is_edge], made, strict=True):
             found[i] = new if new.cause == path.breaks[i].cause else None
         return found
@@ -130,6 +150,8 @@ class Breaks:
         slopes, jumps, places = points.values().reshape(states.shape), [], []
         for i, (each, step) in enumerate(zip(path.breaks, path.steps_after_breaks(), strict=True)):
             for level, leap in self._causes(each, points.branch(2 * i), slopes[i], units):
+                if step and each.jumps and _runs_backwards(each, level, slopes[i, 0]):
+                    raise Misguided(each.times[0])
                 if level.by_state @ leap / level.rate > 1 + 1e-6:
                     raise Unresolved(SLIDES, each.times[0])
                 delays = -level.by_state / level.rate, -level.by_unknowns / level.rate

@@ -30,7 +30,7 @@ def _parts(y: Any, is_complex: bool) -> Any:
 class Integrand:
     """An integrand that has been recorded."""
 
-    is_recorded, has_switches = True, False
+    has_switches = False
 
     def __init__(self, solve: Solve, recorded: Recorded, is_complex: bool) -> None:
         self.solve, self.recorded, self.is_complex = solve, recorded, is_complex
@@ -121,8 +121,6 @@ class EagerIntegrand(Integrand):
         has_switches: Whether differentiated values have decided a switch, which it cannot locate.
     """
 
-    is_recorded = False
-
     def __init__(self, solve: Solve, is_complex: bool) -> None:
         super().__init__(solve, Recorded(None), is_complex)
         self.parameters = Parameters(solve, max(solve.tapes, key=lambda tape: tape.rank))
@@ -182,7 +180,7 @@ class _EagerNodes(Nodes):
 
     def derivatives(self, order: int) -> list[Any]:
         if order > 1:
-            what = "a second derivative, a weight or singularity, and a function it cannot record"
+            what = "a second derivative of an unrecordable integrand with a weight or singularity"
             self._integrand.solve.refuse(
                 what, "Substitute a variable that makes the integrand smooth."
             )

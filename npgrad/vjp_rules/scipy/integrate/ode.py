@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 from scipy import integrate
 
+from npgrad.compiler.ir.guards import GuardFailed
 from npgrad.core.operands import as_array
 from npgrad.core.values import raw
 from npgrad.solver_support.callbacks import Solve, solver
@@ -46,6 +48,7 @@ class _Ode:
         self._ordered = ordered or (lambda t, y: (t, y))
         self.recorded = solve.recorded(f, ordered)
         self._witnesses: list[tuple[Any, Any, Any]] = []
+        self._replays: list[tuple[Any, Any, Any]] = []
         self._stride = self._calls = 1
 
     def callback(self, logs: bool, is_time_first: bool = True) -> Callable[..., Any]:
@@ -68,7 +71,7 @@ class _Ode:
                 note(t, y)
             if type(t) is not kind:  # A few such calls are not worth a trace of their own.
                 return plain(t, y)
-            if quick is not None and y.ndim == 1:
+            if quick is not None and y.ndim == 1 and recorded.is_pure:
                 try:
                     return quick(t, y)[0]
                 except Exception:  # noqa: BLE001 - it takes another branch, or raises it again.
@@ -81,16 +84,29 @@ class _Ode:
 
     def _witness(self, t: Any, y: Any, slope: Any) -> None:
         """Keep a few calls of a function that has effects, evenly spread over all of them."""
+        self._witness_replays()
         self._calls += 1
         if self._calls % self._stride == 0 and y.size == len(y):
             self._witnesses.append((t, y.copy(), np.array(slope).ravel()))
             if len(self._witnesses) == MAX_WITNESSES:
                 self._witnesses, self._stride = self._witnesses[1::2], 2 * self._stride
 
+    def _witness_replays(self) -> None:
+        """Add some of the calls that were replayed before the first effect."""
+        former, guide = self.recorded.former, self.guide
+        if former is None:
+            return
+        self.recorded.former, stride = None, 1 + 2 * len(guide.times) // MAX_WITNESSES
+        for time, y in zip(guide.times[:-1:stride], guide.states[:-1:stride], strict=True):
+            with suppress(GuardFailed):
+                t = self._kind(guide.sign * time)
+                self._replays.append((t, y, np.ravel(former.at(t, y)[1])))
+
     def _has_memory(self, field: Field) -> bool:
-        if not self._witnesses:
+        self._witness_replays()
+        if not (witnesses := self._replays + self._witnesses):
             return False
-        times, states, slopes = zip(*self._witnesses, strict=True)
+        times, states, slopes = zip(*witnesses, strict=True)
         again = field.sign * field.at(field.sign * np.array(times), np.array(states)).values()
         before = np.broadcast_to(slopes, again.shape)
         return bool(np.any(np.abs(again - before) > 1e-4 * np.abs(before).max(axis=0) + 1e-300))
@@ -109,7 +125,7 @@ class _Ode:
             found = _Solution(field, problem, sign * times, failed, is_dense)
         self.guide.times, self.guide.states = [], []
         if not self.recorded.is_pure and field.is_recorded:
-            # What the function stores has to refuse its derivative, as it belongs to a trial point.
+            # Call it once more, so that differentiating what it stored at a trial point raises.
             t, y = self._kind(sign * raw(problem.t0)), np.array(raw(problem.y0), float).ravel()
             t, y = self._witnesses[-1][:2] if self._witnesses else (t, y)
             for tape in solve.tapes.copy():

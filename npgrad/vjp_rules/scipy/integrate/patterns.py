@@ -66,10 +66,8 @@ class Pattern:
 
     @forks.cached_property
     def seeds(self) -> Any:
-        """One direction for each colour. A sparse pattern adds one by which it is checked."""
-        seeds = (self.colours == np.arange(self.colours.max() + 1)[:, None]) * 1.0
-        probe = np.random.default_rng(0).uniform(1, 2, self.size)
-        return seeds if self.is_dense else np.vstack([seeds, probe])
+        """One direction for each colour."""
+        return (self.colours == np.arange(self.colours.max() + 1)[:, None]) * 1.0
 
 
 def pattern_of(branch: Branch, point: Sequence[Any], renew: bool = False) -> Pattern:
@@ -99,23 +97,37 @@ def _found(branch: Branch, point: Sequence[Any]) -> Pattern:
     return Pattern(size, np.unique(rows.astype(np.int64) * size + columns))
 
 
+def _probes(states: Any) -> Any:
+    """Return the directions that check a pattern. States of unlike sizes take a second one."""
+    sizes = np.nan_to_num(np.abs(states).max(axis=0), posinf=0)
+    probe = np.random.default_rng(0).uniform(1, 2, len(sizes))
+    is_spread = sizes.max() > 1e3 * sizes[sizes > 0].min(initial=np.inf)
+    return np.array([probe, probe * sizes] if is_spread else [probe])
+
+
+def _mismatches(pattern: Pattern, entries: Any, probes: Any, slopes: Any) -> Any:
+    """Return the points at which the entries do not explain the slopes along the probes."""
+    is_wrong, count = np.zeros(len(entries), bool), len(pattern.keys)
+    for probe, slope in zip(probes, slopes.swapaxes(0, 1), strict=True):
+        terms = probe[pattern.columns], (pattern.rows, np.arange(count))
+        summing = sparse.csr_array(terms, (pattern.size, count))
+        errors = np.abs(summing @ entries.T - slope.T)
+        is_wrong |= (errors > 1e-9 * (summing @ np.abs(entries.T)) + 1e-300).any(axis=0)
+    return np.flatnonzero(is_wrong)
+
+
 def entries_of(branch: Branch, points: Sequence[Any]) -> tuple[Pattern, Any]:
     """Compute the Jacobian at some points, as a pattern and an array of (point, entry)."""
-    count, size = points[-1].shape
+    size = points[-1].shape[1]
     pattern = pattern_of(branch, [x[0] for x in points])
     while True:
-        tangents = {len(branch.data) + 1: pattern.seeds}
+        probes = np.zeros((0, size)) if pattern.is_dense else _probes(points[-1])
+        tangents = {len(branch.data) + 1: np.vstack([pattern.seeds, probes])}
         slopes = branch.body.push(branch.data, points, tangents)[1].real
         slopes = np.broadcast_to(slopes.reshape(*slopes.shape[:2], -1), (*slopes.shape[:2], size))
         entries = slopes[:, pattern.colours[pattern.columns], pattern.rows]
-        if pattern.is_dense:
-            return pattern, entries
         # An index or a zero of a constant may have changed since the pattern was found.
-        weights = pattern.seeds[-1][pattern.columns]
-        places = pattern.rows, np.arange(len(weights))
-        summing = sparse.csr_array((weights, places), (size, len(weights)))
-        errors = np.abs(summing @ entries.T - slopes[:, -1].T)
-        wrong = np.flatnonzero((errors > 1e-9 * (summing @ np.abs(entries.T))).any(axis=0))
+        wrong = _mismatches(pattern, entries, probes, slopes[:, len(pattern.seeds) :])
         if not wrong.size:
             return pattern, entries
         before = pattern

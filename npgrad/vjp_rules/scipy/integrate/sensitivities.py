@@ -72,7 +72,8 @@ class _March:
         rtol = max(problem.rtol * 0.03 ** (order - 1), ROUNDING)
         rtol = min(rtol, LOOSEST_IF_SMALL) if field.size <= MAX_DENSE else rtol
         atol = np.broadcast_to(np.asarray(problem.atol, float), state.shape) * rtol / problem.rtol
-        blank, problem.guide.rtol = np.zeros((1, len(state))), problem.rtol
+        problem.guide.rtol = problem.rtol
+        blank = np.zeros((1, len(state)))
         self.first = Checkpoint(self.start, state, None, Tolerances(rtol, atol, blank, blank))
         point, known = field.at(np.array([self.start]), state), self.first.tolerances
         self.plan: Plan | None
@@ -363,7 +364,7 @@ class Sensitivities:
         """
         given, size = self._times if times is None else times, self._field.size
         if self._changes is None:
-            return [self._unknown(len(given)), np.zeros((len(given), size))]
+            return [unknown_changes(self._field, len(given)), np.zeros((len(given), size))]
         if not self._keeps_nodes:
             found = [self._changes, np.concatenate(self._slopes)]
         else:
@@ -379,16 +380,16 @@ class Sensitivities:
             orders = range(min(self.order, mesh.scheme.degree) + 1)
             found = [(mesh.weights(steps, known, i)[:, None] @ nodes)[:, 0] for i in orders]
         if missing := len(given) - len(raw(found[0])):
-            rest = [self._unknown(missing), *[np.zeros((missing, size))] * (len(found) - 1)]
+            rest = [
+                unknown_changes(self._field, missing),
+                *[np.zeros((missing, size))] * (len(found) - 1),
+            ]
             found = [np.concatenate(pair) for pair in zip(found, rest, strict=True)]
         return found
 
     @property
     def is_cut_short(self) -> bool:
         return bool(self._reached < self._times[-1] - self._march.margin(self._times[-1]))
-
-    def _unknown(self, count: int) -> Any:
-        return unknown_changes(self._field, count)
 
 
 def unknown_changes(field: Field, count: int) -> Any:

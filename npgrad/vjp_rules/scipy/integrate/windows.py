@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from npgrad.vjp_rules.scipy.integrate.breaks import Breaks, Unresolved
+from npgrad.vjp_rules.scipy.integrate.breaks import Breaks, Misguided, Unresolved
 from npgrad.vjp_rules.scipy.integrate.fields import Field, Points
 from npgrad.vjp_rules.scipy.integrate.guides import even_cuts
 from npgrad.vjp_rules.scipy.integrate.methods import Method
@@ -107,6 +107,9 @@ class Window:
             self._units = self._known.seeing(np.abs(path.states).max(axis=(0, 1))[None]).units()
             try:
                 segment, values, usable = self._linearized(path, points)
+            except Misguided as error:  # SciPy's trial points scatter around a jump.
+                path = self._cut_short(path, int(np.searchsorted(path.ends, error.args[0])))
+                continue
             except Unresolved as error:
                 count = int(np.searchsorted(path.ends, error.args[1], "right"))
                 if not count:
@@ -152,9 +155,7 @@ class Window:
     def _around(self, path: Path, steep: Steep | None) -> tuple[Any, list[Break]]:
         if steep is None:
             return np.zeros(0), []
-        return steep.cuts, self._breaks.made(
-            self._line(path), path.near, steep.edges, path.starts[0]
-        )
+        return steep.cuts, self._breaks.made(path.near, steep.edges, path.starts[0])
 
     def _ignored(self) -> Any:
         """The switches that are not looked for. A kink adds a term to a second derivative."""
@@ -260,13 +261,23 @@ class Window:
         cuts, found = self._around(path, abrupt_changes(self._line(path), path.times(), values))
         if is_good.all() and (attempt >= MAX_ROUNDS or not (cuts.size or found)):
             self.doubt = LOOSE if ratios.max() > 1e3 else ""
-            return Checkpoint(path.ends[-1], states[-1, -1], nodes[1:, -1, -1], tolerances)
+            last = self._last_state(segment, states[-1, -1])
+            return Checkpoint(path.ends[-1], last, nodes[1:, -1, -1], tolerances)
         if attempt > 1 and tame < len(path):
             return self._cut_short(path, tame)
         if attempt >= MAX_ROUNDS // 4 and attempt % 4 == 0:  # Settle for a part, to get on.
             return path.first(max(_leading(is_good), len(path) // 2, 1))
         parts[is_short], parts[tame:] = 1, 1
         return self._refined(segment, states, parts, cuts, found)
+
+    def _last_state(self, segment: Segment, corrected: Any) -> Any:
+        """Leave out a last correction that crosses a switch, since no break would record that."""
+        if not segment.points.has_switches:
+            return corrected
+        both = np.stack([segment.path.states[-1, -1], corrected])[None]
+        times = np.full((1, 2), segment.path.ends[-1])
+        flips = sharp_flips(times, self._field.at(times, both).labels(), self._ignored())
+        return both[0, 0] if flips.low.size else corrected
 
     def _leeway(self, segment: Segment) -> Any:
         """Return by what factor each step's polynomial may pass the tolerance.
