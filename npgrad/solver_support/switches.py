@@ -107,7 +107,7 @@ _KINDS: dict[str, Kind] = {
     "logaddexp": Kind(lambda x, y: _rise(x - y), _difference, is_sharp=False),
 }  # fmt: skip
 _OTHER_STEP = Kind(None, None)
-_NO_SWITCH = {"isnan", "isinf", "isfinite", "math.isnan", "math.isinf", "math.isfinite", "matches"}
+_NO_SWITCH = {"isinf", "math.isinf", "matches"}
 
 # The comparison in a guard that npgrad has added, as opposed to one in the callback.
 matches = Op("matches", lambda x, y: np.equal(x, y), structure=Elementwise(), never_raises=True)
@@ -146,6 +146,8 @@ def kind_of_switch(equation: Equation) -> Kind | None:
         return _edges_of_support(**equation.options)
     if name in _EXTREMA and not equation.out.shape:
         return _KINDS[name]._replace(level=_lead(_EXTREMA[name]))
+    if name in ("np.searchsorted", "np.digitize") and len(equation.inputs) < 2:
+        return _OTHER_STEP  # The edges are a list, which is no operand.
     if name in _KINDS:
         kind = _KINDS[name]
         if name in ("np.argmax", "np.argmin") and equation.out.shape:

@@ -118,3 +118,26 @@ def test_a_threshold_counts_once_where_the_solvers_points_scatter_around_it(meth
 
     want = npgrad.grad(lambda p: p[1] + p[2] * (3 - p[1] / p[0]))(np.array(p))
     np.testing.assert_allclose(npgrad.grad(solved)(np.array(p)), want, atol=1e-5)
+
+
+@pytest.mark.filterwarnings("ignore:invalid value:RuntimeWarning")
+@pytest.mark.parametrize(
+    "integrand",
+    [
+        lambda x, s: np.nan_to_num(np.exp(-np.power(x - s, 1.5))),
+        lambda x, s: 0.0 if np.isnan(np.arccos(x / s)) else 1.0,
+        lambda x, s: x * np.digitize(x - s, [0.0]),
+    ],
+)
+def test_a_jump_that_has_no_level_warns(integrand):
+    with pytest.warns(npgrad.GradientWarning, match="jumps"):
+        npgrad.grad(lambda s: quad(integrand, 0, 2, (s,))[0])(1.1)
+
+
+def test_reading_on_a_moving_jump_is_right_at_the_first_order_and_warns_at_the_second():
+    def peak(s):
+        return odeint(lambda y, t: 2 * (t < s) - y, 0.0, [0, s, 3], **TIGHT)[1, 0]
+
+    assert npgrad.grad(peak)(1.0) == pytest.approx(2 / math.e, rel=1e-3)
+    with pytest.warns(npgrad.GradientWarning, match="lies on a jump"):
+        npgrad.hessian(peak)(1.0)

@@ -291,3 +291,13 @@ def changing(p):
 def test_refusals(f, match):
     with pytest.raises(npgrad.NonDifferentiableError, match=match):
         npgrad.grad(energy(f))(P)
+
+
+def test_an_adjoint_solve_that_only_claims_success_is_done_again():
+    shift, b = 0.2 * np.roll(np.eye(3), 1, 0), np.array([1.0, 2, 3])
+
+    def curvature(solve):
+        return npgrad.hessian(lambda p: solve(p[0] * np.eye(3) + shift, b * p[1])[0])(np.ones(2))
+
+    found = curvature(lambda a, b: linalg.bicgstab(a, b, rtol=1e-12)[0])
+    np.testing.assert_allclose(found, curvature(np.linalg.solve), atol=1e-9)

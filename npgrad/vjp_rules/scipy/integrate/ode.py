@@ -24,6 +24,10 @@ from npgrad.vjp_rules.scipy.integrate.sensitivities import Problem, Sensitivitie
 
 ODEINT_SUCCESS = ("Integration successful.", "Nothing was done; the integration time was 0.")
 FAILED = "is unknown, since the solver did not reach the end"
+READ_AT_JUMP = (
+    "is unreliable beyond the first order, since the solution is read at a moving time that lies "
+    "on a jump of the function. Solve up to the jump with a function that does not have it"
+)
 HAS_MEMORY = (
     "is unreliable, since the function gives other results when it is called again with the same "
     "arguments. Make it depend on the time and the state alone"
@@ -181,6 +185,9 @@ class _Solution:
         total = terms[-1]
         for term in terms[-2::-1]:
             total = term + delays * total
+        plain = self._field.sign * np.asarray(raw(times), float)
+        if self.sensitivities and self.sensitivities.has_tiny_step_at(plain):
+            return self._field.solve.attach(raw(total), total, READ_AT_JUMP)
         return total
 
     def slope(self, row: int) -> Any:

@@ -36,6 +36,7 @@ MAX_KEPT_BYTES = 1 << 27  # Beyond this, the adjoint solves each window again fr
 MAX_PUSHED = 1 << 22  # Elements in the nodes of the directions that are pushed together.
 LEAST_STEPS = 14  # With their nodes, they find a pulse that lasts a hundredth of the interval.
 MAX_STALLS = 30
+TINY_STEP = 3e-5  # Of the time since the start.
 LOOSEST_IF_SMALL = 1e-5  # For a few states, more accuracy than SciPy's default costs little.
 
 
@@ -368,11 +369,7 @@ class Sensitivities:
         if not self._keeps_nodes:
             found = [self._changes, np.concatenate(self._slopes)]
         else:
-            paths = self._slopes
-            mesh = Mesh(
-                paths[0].scheme,
-                *(np.concatenate([getattr(x, name) for x in paths]) for name in ("starts", "ends")),
-            )
+            paths, mesh = self._slopes, self._mesh()
             known = given[given <= self._reached] if self.is_cut_short else given
             steps = mesh.steps_of(known)
             states = np.concatenate([x.states - x.states[:, :1] for x in paths])
@@ -386,6 +383,18 @@ class Sensitivities:
             ]
             found = [np.concatenate(pair) for pair in zip(found, rest, strict=True)]
         return found
+
+    def has_tiny_step_at(self, times: Any) -> bool:
+        """Whether rounding spoils a second derivative in time, as it does right beside a jump."""
+        if self.order < 2 or not (self._keeps_nodes and self._slopes):
+            return False
+        mesh = self._mesh()
+        lengths = mesh.lengths[mesh.steps_of(times)]
+        return bool(np.any(lengths < TINY_STEP * (times - self._march.start)))
+
+    def _mesh(self) -> Mesh:
+        starts = np.concatenate([x.starts for x in self._slopes])
+        return Mesh(self._slopes[0].scheme, starts, np.concatenate([x.ends for x in self._slopes]))
 
     @property
     def is_cut_short(self) -> bool:

@@ -35,7 +35,13 @@ def solve_adjoint(func: Any, a: Any, b: Any, keywords: dict[str, Any]) -> tuple[
     keywords = {name: keywords[name] for name in keywords.keys() & {*SETTINGS, "M", "M1", "M2"}}
     keywords["rtol"] = keywords.get("rtol", 1e-5) or _ADJOINT_RTOL
     x, info = func(a, b / size, **keywords)
-    if info < 0:
-        # BiCG and its kin often break down on a unit vector, which is how a Jacobian's row starts.
+    # BiCG and its kin often break down on a unit vector, which is how a Jacobian's row starts.
+    # Close to a breakdown they may even report success with a wrong solution.
+    is_checked = info == 0 and func not in HERMITIAN
+    if info < 0 or (
+        is_checked
+        and not np.linalg.norm(a @ x - b / size)
+        <= 10 * keywords["rtol"] + 1e4 * np.finfo(x.dtype).eps
+    ):
         x, info = linalg.gmres(a, b / size, rtol=keywords["rtol"], M=keywords.get("M"))
     return x * size, np.intp(info)
