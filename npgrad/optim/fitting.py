@@ -161,9 +161,10 @@ def curve_fit(
 def _sum_of_squares(options: dict[str, Any], prediction: Any) -> float:
     """Return the weighted misfit, or NaN if it takes a covariance or omitted data to know it."""
     data, sigma = np.asarray(options["ydata"], float), options.get("sigma")
-    if np.ndim(sigma) > 1 or np.shape(prediction) != data.shape:
+    sigma = np.asarray(1.0 if sigma is None else sigma)
+    if sigma.ndim > 1 or np.shape(prediction) != data.shape:
         return np.nan
-    return float(np.sum(((prediction - data) / np.asarray(1 if sigma is None else sigma)) ** 2))
+    return float(np.sum(((prediction - data) / sigma) ** 2))
 
 
 def _fit_exactly(
