@@ -12,7 +12,6 @@ from functools import partial, reduce
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from npgrad.core.interfaces import Capture, Listener, Tracer
-from npgrad.errors import GradientWarning
 
 TracerT = TypeVar("TracerT", bound=Tracer)
 CaptureT = TypeVar("CaptureT", bound=Capture)
@@ -113,18 +112,6 @@ def refusal_undoer() -> Callable[[], None]:
     if session is None:
         return lambda: None
     return partial(setattr, session, "refusal", session.refusal)
-
-
-def attempted(work: Callable[[], Any]) -> Any:
-    """Try some work for which the caller has a fallback. Return ``None`` if it fails."""
-    undo_refusal = refusal_undoer()
-    try:
-        return work()
-    except (GradientWarning, MemoryError):
-        raise
-    except Exception:  # noqa: BLE001 - a user's rule may hand its cotangent to any code.
-        undo_refusal()
-        return None
 
 
 def mark_as_array(x: Any, as_array: bool) -> None:

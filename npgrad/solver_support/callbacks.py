@@ -32,7 +32,7 @@ from npgrad.errors import GradientWarning, NonDifferentiableError, warn
 from npgrad.numpy_api.define import arrays_in, replace_arrays
 from npgrad.numpy_api.rule_support import as_constant
 from npgrad.solver_support.operation import as_operation
-from npgrad.solver_support.recorded import Recorded, WithArguments, marked_like
+from npgrad.solver_support.recorded import MadeCall, Recorded, WithArguments, marked_like
 from npgrad.solver_support.switches import tapes_of, watching
 
 # The work credited to one solve. It is small, since jit saves only the tracing of the callback.
@@ -47,6 +47,11 @@ def solves() -> int:
     return context.counts.solves
 
 
+def holds_tracked(obj: Any) -> bool:
+    """Whether a nest holds tracked values, or plain arrays into which some have been written."""
+    return involved(obj)
+
+
 def is_c_function(f: Any) -> bool:
     """Whether ``quad`` calls a function without Python."""
     return isinstance(f, _C_FUNCTION)
@@ -59,6 +64,7 @@ class Solve:
         self.func, self.name, self._bound = func, name, bound
         self.start = next_order()  # Older nodes are the parameters of the problem.
         self.verdicts: dict[str, bool] | None = None  # Set if it is one operation of a trace.
+        self.made: list[MadeCall] = []
         self._recorded: dict[int, Recorded] = {}
         self.tapes: set[Tape] = set()  # Those that the problem depends on, as far as is known.
 
@@ -119,6 +125,8 @@ class Solve:
         if isinstance(f, Recorded):
             point = [np.array(x) if isinstance(x, list | tuple) else x for x in args]
             return self.recorded(f).at(*point)[1]
+        if self.made and self.made[0].matches(f, args):
+            return self.made.pop().result
         start = next_order()
         with watching() as deciding:
             result = self.constant(call(f, *args, **kwargs))
@@ -145,6 +153,7 @@ class Solve:
                 f if isinstance(f, Recorded) else Recorded(WithArguments(f, self.args, {}, ordered))
             )
             self._recorded[id(f)] = new
+            new.is_pure &= not self.made
             for each in self._recorded.values():
                 each.peers = list(self._recorded.values())
         return self._recorded[id(f)]
@@ -313,7 +322,7 @@ def _handle(
             return _solved(rule, again)
 
         extra = solve.args if "args" in signature.parameters else ()
-        for result in as_operation(trace, name, run, bound.arguments, extra):
+        for result in as_operation(trace, name, run, bound.arguments, extra, solve.made):
             return result
     return _solved(rule, solve)
 

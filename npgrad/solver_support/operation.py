@@ -23,7 +23,7 @@ from npgrad.core.values import SCALAR_TYPES, Value, is_differentiated, live_node
 from npgrad.dispatch import record
 from npgrad.numpy_api.rule_support import as_constant
 from npgrad.solver_support.opaque import Function, opaque_call
-from npgrad.solver_support.recorded import Recorded, Untraceable, WithArguments
+from npgrad.solver_support.recorded import MadeCall, Recorded, Untraceable, WithArguments
 
 Arguments = dict[str, Any]
 _WITHOUT_EXTRA_ARGUMENTS = {"loss", "constraints"}
@@ -170,10 +170,12 @@ def as_operation(
     run: Callable[[Arguments], Any],
     arguments: Arguments,
     extra: tuple[Any, ...],
+    made: list[MadeCall],
 ) -> list[Any]:
     """Record the call of a solver, whose rule is ``run``, and return a list of its result.
 
-    If that is not possible, the trace is abandoned and the list is empty.
+    If that is not possible, the trace is abandoned and the list is empty. A call that has
+    had effects by then is appended to ``made``.
     """
     undo_refusal = refusal_undoer()
     try:
@@ -183,7 +185,8 @@ def as_operation(
         hollow, leaves = _hollowed(result)
     except _Unsupported as error:
         trace.abandon(f"it calls {name}, which {error}")
-    except Untraceable:
+    except Untraceable as error:
+        made += [error.made] if error.made else []
         trace.abandon(f"it calls {name} with a function that has effects, or cannot be traced")
     except Exception as error:  # noqa: BLE001 - the plain call decides whether it is an error.
         trace.abandon(f"{name} raised {type(error).__name__}")

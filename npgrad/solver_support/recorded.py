@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,10 +17,11 @@ from npgrad.compiler.ir.evaluate import evaluate
 from npgrad.compiler.ir.graph import Var
 from npgrad.compiler.ir.guards import GuardFailed
 from npgrad.compiler.tracing.trace import Trace
-from npgrad.core.context import attempted, context
+from npgrad.core.attempts import attempted
+from npgrad.core.context import context
 from npgrad.core.interfaces import is_array_stand_in
 from npgrad.core.operands import as_array
-from npgrad.core.values import raw
+from npgrad.core.values import raw, snapshot
 from npgrad.core.wrapper import Wrapper
 from npgrad.errors import GradientLostError, NonDifferentiableError
 from npgrad.solver_support.branches import Branch, Outcome, trace_branch
@@ -34,6 +35,19 @@ Point = Sequence[Any]
 
 class Untraceable(Exception):
     """The callback cannot be recorded, so it has to be called for each point."""
+
+    made: MadeCall | None = None
+
+
+class MadeCall(NamedTuple):
+    """A call that has had its effects under ``jit``. The uncompiled solve must not repeat it."""
+
+    f: Any
+    point: Point
+    result: Any
+
+    def matches(self, f: Any, args: Point) -> bool:
+        return f is self.f and all(map(np.array_equal, self.point, args))
 
 
 class OutsideDomain(ArithmeticError):
@@ -69,6 +83,13 @@ class WithArguments(Wrapper):
         result = resolve(call(self._f, *point, *self._args, **self._kwargs))
         is_vector = type(result) in (list, tuple) and len({np.shape(raw(y)) for y in result}) == 1
         return as_array(result) if is_vector or is_array_stand_in(result) else result
+
+    def made(self, point: Point, result: Any) -> MadeCall:
+        """Describe a call in terms of the user's own function."""
+        point = self._ordered(*point) if self._ordered else point
+        if isinstance(self._f, WithArguments):
+            return self._f.made(point, result)
+        return MadeCall(self._f, point, result)
 
     def _reachable(self) -> tuple[Any, ...]:
         return self._f, *self._args, *self._kwargs.values()
@@ -151,12 +172,20 @@ class Recorded:
             return branch, outputs
         return None
 
+    def replay(self, *point: Any) -> Any:
+        """Return the result at a point, or ``None`` if no known branch takes it."""
+        found = self._replayed(point)
+        return found and found[0].result(found[1])
+
     def _trace(self, point: Point) -> Outcome:
         if self._f is None:
             raise GuardFailed
         outcome = trace_branch(self._f, point, self._outer, self._fixed)
         if self._outer is not None and not outcome.is_pure and outcome.error is None:
-            raise Untraceable
+            refusal = Untraceable()
+            if not outcome.is_void and isinstance(self._f, WithArguments):
+                refusal.made = self._f.made([snapshot(x) for x in point], outcome.result)
+            raise refusal
         if (branch := outcome.branch) is None:
             return outcome
         self.branches.append(branch)

@@ -19,7 +19,8 @@ from npgrad.autodiff.cotangents import beside
 from npgrad.autodiff.forward import Step
 from npgrad.autodiff.masked_pass import Masked
 from npgrad.batching.directions import Directions, stack_of
-from npgrad.core.context import attempted, untraced
+from npgrad.core.attempts import attempted
+from npgrad.core.context import untraced
 from npgrad.core.values import on_host
 from npgrad.sparsity.colouring import colour_columns, count_of
 from npgrad.sparsity.sets import Pairs, Sets, check_count, ranges

@@ -13,7 +13,7 @@ from typing import Any
 from npgrad.autodiff.cotangents import Chunks, beside, conjugate, dtype_of
 from npgrad.autodiff.forward import ForwardPass
 from npgrad.batching.directions import Directions, by_directions, stack_of
-from npgrad.core.context import attempted
+from npgrad.core.attempts import attempted
 from npgrad.core.values import raw
 from npgrad.device.cpu import CPU
 from npgrad.device.registry import device_of

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from npgrad.autodiff.backward import Seed, backpropagate
-from npgrad.core.context import attempted
+from npgrad.core.attempts import attempted
 from npgrad.core.forks import cached_property
 from npgrad.core.tape import Tape
 from npgrad.core.values import Value, on_host, raw

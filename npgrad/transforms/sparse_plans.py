@@ -9,7 +9,7 @@ from scipy import sparse
 
 from npgrad.autodiff.cotangents import beside, dtype_of
 from npgrad.core import forks
-from npgrad.core.context import attempted
+from npgrad.core.attempts import attempted
 from npgrad.dispatch import to_host
 from npgrad.memory.indexing import scatter_add
 from npgrad.numpy_api.rule_support import as_constant

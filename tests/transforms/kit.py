@@ -8,7 +8,7 @@ import pytest
 
 import npgrad
 from npgrad.autodiff import tangent_level
-from npgrad.core.context import attempted
+from npgrad.core.attempts import attempted
 from npgrad.transforms import batched_passes
 from npgrad.transforms.linearize import Linearization
 

@@ -20,7 +20,8 @@ from npgrad.compiler.mapping.axes import (
 from npgrad.compiler.mapping.batch_run import MemberRun, elements_per_member
 from npgrad.compiler.mapping.member_trace import MemberTrace
 from npgrad.compiler.policy import TRACE_CALLS
-from npgrad.core.context import OutermostCall, attempted
+from npgrad.core.attempts import attempted
+from npgrad.core.context import OutermostCall
 from npgrad.core.pickle_names import permanent
 from npgrad.core.pytree import flatten, unflatten
 from npgrad.core.values import HOST_CLASSES, Value, live_nodes

@@ -1,6 +1,7 @@
 """Errors that the function would raise are raised. Those of generated code are never hidden."""
 
 import math
+from collections import OrderedDict
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from numpy.testing import assert_allclose
 import npgrad
 from npgrad import jit
 from npgrad.compiler.runtime import executable
+from npgrad.solver_support import bodies, replay
 
 GOOD, BAD = np.array([[2.0, 1.0], [1.0, 2.0]]), np.array([[0.0, 0.0], [0.0, -3.0]])
 
@@ -69,12 +71,16 @@ def test_a_fault_warns_once(broken, f):
     assert compiled.stats().reasons["the generated code failed"] >= 3
 
 
-def test_a_fault_in_a_solvers_callback_warns(broken):
+def test_a_fault_in_a_solvers_callback_warns(broken, monkeypatch):
+    monkeypatch.setattr(bodies, "_bodies", OrderedDict())
+    monkeypatch.setattr(replay, "replays_before_native_code", lambda *_: 0)
+
     def end(k):
         return scipy.integrate.solve_ivp(lambda t, y: -k * y, (0, 1), [1.0], rtol=1e-10).y[0, -1]
 
     with pytest.warns(RuntimeWarning, match="generated code failed"):
-        assert_allclose(npgrad.grad(end)(1.0), -math.exp(-1), rtol=1e-4)
+        for _ in range(8):
+            assert_allclose(npgrad.grad(end)(1.0), -math.exp(-1), rtol=1e-4)
 
 
 def test_a_fault_fails_the_tests(broken):

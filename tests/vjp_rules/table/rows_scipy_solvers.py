@@ -16,7 +16,7 @@ def solved(func, *args, field=None, **kwargs):
         return result if field is None else result[field]
 
     via = npgrad.differentiable(solve)
-    return Case(func, *args, via=via, dtypes=DOUBLE, host_only=True, compiles=False, **kwargs)
+    return Case(func, *args, via=via, dtypes=DOUBLE, host_only=True, **kwargs)
 
 
 def decay(t, y, k):

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import integrate
 
-from npgrad.core.context import attempted
+from npgrad.core.attempts import attempted
 from npgrad.vjp_rules.scipy.integrate.fields import Points
 from npgrad.vjp_rules.scipy.integrate.paths import Path
 from npgrad.vjp_rules.scipy.integrate.schemes import Scheme, radau

@@ -7,11 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from npgrad.compiler.native.slopes import isolated
-from npgrad.core.values import raw
-from npgrad.solver_support.bodies import recorded_call
 from npgrad.solver_support.branches import Branch
 from npgrad.solver_support.callbacks import Solve
+from npgrad.solver_support.derivatives import level_and_gradients, plain_level
 from npgrad.solver_support.samples import NO_FLIP, Unknowns
 from npgrad.solver_support.sensitivity import Local, Parameters
 from npgrad.solver_support.switches import APART, tapes_of
@@ -140,23 +138,14 @@ class Levels:
         return any(branch.body.switch_of(column).reads >> slot & 1 for slot in slots)
 
     def _level(self, crossing: Crossing, column: int, label: int) -> Level:
-        branch, count = crossing.branch, len(crossing.branch.data)
+        branch, point = crossing.branch, [x[:1] for x in crossing.points]
         slots = list(self._unknowns.slots(branch))
-        inputs = [*branch.data, *[x[:1] for x in crossing.points]]
-
-        def level(*inputs: Any) -> Any:
-            return branch.body.level(column, label, inputs[:count], inputs[count:])
-
-        with isolated(), recorded_call(level, inputs, [*slots, *range(count, len(inputs))]) as call:
-            value = call.finish(call.result)
-            pulled = call.pull([np.result_type(value, 1.0).type(1)], symbolic=True)
-        pairs = zip(call.inputs, pulled, strict=True)
-        found = [np.zeros(np.shape(raw(x))) if g is None else raw(g) for x, g in pairs]
+        value, found = level_and_gradients(branch, column, label, slots, point)
         by_unknowns, by_point = np.zeros((1, self._unknowns.size)), found[len(slots) :]
         self._unknowns.add(by_unknowns, branch, found[: len(slots)])
         rate = sum([np.sum(g * v) for g, v in zip(by_point, crossing.velocity, strict=True)])
         by_state = np.concatenate([[], *[g[0] for g in by_point[1:]]])
-        return Level(float(value), rate, by_state, by_unknowns[0])
+        return Level(value, rate, by_state, by_unknowns[0])
 
     def _others(self, crossing: Crossing) -> dict[int, Level | None]:
         """Find the levels of the other switches that flip by themselves at the same place."""
@@ -172,8 +161,7 @@ class Levels:
                 continue
             label = int(labels[:, column].min())
             level = self._level(crossing, column, label)
-            with isolated():
-                after = body.level(column, label, branch.data, [x[1:] for x in points])
+            after = plain_level(branch, column, label, [x[1:] for x in points])
             # A level that has jumped itself follows from an earlier switch.
             if level.rate and abs(after - level.value) <= 10 * abs(level.rate) * np.ptp(points[0]):
                 found[column] = level if self._moves(branch, column) else None

@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
 from scipy import integrate
 
-from npgrad.compiler.ir.guards import GuardFailed
 from npgrad.core.operands import as_array
 from npgrad.core.values import raw
 from npgrad.solver_support.callbacks import Solve, solver
@@ -102,9 +100,9 @@ class _Ode:
             return
         self.recorded.former, stride = None, 1 + 2 * len(guide.times) // MAX_WITNESSES
         for time, y in zip(guide.times[:-1:stride], guide.states[:-1:stride], strict=True):
-            with suppress(GuardFailed):
-                t = self._kind(guide.sign * time)
-                self._replays.append((t, y, np.ravel(former.at(t, y)[1])))
+            t = self._kind(guide.sign * time)
+            if (slope := former.replay(t, y)) is not None:
+                self._replays.append((t, y, np.ravel(slope)))
 
     def _has_memory(self, field: Field) -> bool:
         self._witness_replays()

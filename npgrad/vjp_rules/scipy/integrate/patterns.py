@@ -9,14 +9,10 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import reverse_cuthill_mckee
 
-from npgrad.compiler.ir.evaluate import evaluate
-from npgrad.compiler.native.slopes import isolated
 from npgrad.core import forks
 from npgrad.solver_support.branches import Branch
+from npgrad.solver_support.derivatives import jacobian_positions
 from npgrad.sparsity.colouring import colour_columns
-from npgrad.sparsity.propagation import dependencies
-from npgrad.sparsity.sets import TooManyEntries
-from npgrad.transforms.linearize import Linearization
 
 MAX_DENSE = 8  # States. A smaller system gains nothing from its zeros.
 DENSITY = 0.25  # A Jacobian with more entries than this part counts as dense.
@@ -74,27 +70,10 @@ def pattern_of(branch: Branch, point: Sequence[Any], renew: bool = False) -> Pat
     """Return the pattern of a branch's body. With ``renew``, add the entries at this point."""
     known, size = branch.body.patterns, len(point[-1])
     if not known or renew:
-        found = Pattern(size) if size <= MAX_DENSE else _found(branch, point)
+        most = 4 * DENSITY * size * size
+        found = Pattern(size, jacobian_positions(branch, point, most) if size > MAX_DENSE else None)
         known[:] = [known[0].union(found) if known else found]
     return known[0]
-
-
-def _found(branch: Branch, point: Sequence[Any]) -> Pattern:
-    graph, size = branch.body.unguarded, len(point[-1])
-    kind = graph.inputs[-2].kind
-
-    def slope(y: Any) -> Any:
-        found = evaluate(graph, [*branch.data, kind(point[0]), y])[0]
-        return np.broadcast_to(np.ravel(found), size)
-
-    with isolated(), Linearization(slope, (point[-1],), {}, [0], ["the state"]) as call:
-        call.finish(call.result)
-        sets, outputs = dependencies(call.sources, call.sinks, [size])
-        try:
-            rows, columns = sets.pattern(outputs, 4 * DENSITY * size * size).tocoo().coords
-        except TooManyEntries:
-            return Pattern(size)
-    return Pattern(size, np.unique(rows.astype(np.int64) * size + columns))
 
 
 def _probes(states: Any) -> Any:

@@ -10,12 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import optimize, sparse
 
-from npgrad.capture.shadow_buffers import involved, resolve
 from npgrad.core.operands import as_array
 from npgrad.core.values import on_host
 from npgrad.dispatch import to_host
-from npgrad.numpy_api.rule_support import call_library
-from npgrad.solver_support.callbacks import Solve
+from npgrad.numpy_api.rule_support import call_library, tracked_contents
+from npgrad.solver_support.callbacks import Solve, holds_tracked
 from npgrad.vjp_rules.scipy.sparse.entries import converted
 
 _OBJECTS = optimize.Bounds, optimize.LinearConstraint, optimize.NonlinearConstraint
@@ -52,9 +51,9 @@ def listed(given: Any) -> Any:
 def numbers(given: Any) -> Any:
     """An array of doubles that keeps its tracking, with NaN for ``None``."""
     given = _unpacked(given)
-    if not involved(given):
+    if not holds_tracked(given):
         return np.array(given, float)
-    return to_host(as_array(resolve(_without_none(given)))).astype(np.float64)
+    return to_host(as_array(tracked_contents(_without_none(given)))).astype(np.float64)
 
 
 def _without_none(given: Any) -> Any:
@@ -95,14 +94,16 @@ def from_pairs(bounds: Any, size: int) -> tuple[Any, Any]:
     if isinstance(bounds, optimize.Bounds):
         return from_sides(bounds, size)
     bounds = _unpacked(bounds)
-    if isinstance(resolve(bounds), np.ndarray) or hasattr(bounds, "ndim"):
+    if isinstance(tracked_contents(bounds), np.ndarray) or hasattr(bounds, "ndim"):
         return from_sides(numbers(bounds).reshape(-1, 2).T, size)
-    low, high = ([_scalar(x) for x in side] for side in zip(*map(resolve, bounds), strict=True))
+    low, high = (
+        [_scalar(x) for x in side] for side in zip(*map(tracked_contents, bounds), strict=True)
+    )
     return limits(low, high, size)
 
 
 def _scalar(x: Any) -> Any:
-    return resolve(x).reshape(()) if getattr(x, "ndim", 0) else x
+    return tracked_contents(x).reshape(()) if getattr(x, "ndim", 0) else x
 
 
 def each_constraint(given: Any) -> list[Any]:
@@ -115,7 +116,10 @@ def each_constraint(given: Any) -> list[Any]:
 def plain_constraints(solve: Solve, given: Any) -> Any:
     """The ``constraints`` of ``minimize``, as SciPy can take them."""
     if isinstance(given, dict):  # SciPy only passes the arguments on.
-        return {key: resolve(x) if key == "args" else solve.entered(x) for key, x in given.items()}
+        return {
+            key: tracked_contents(x) if key == "args" else solve.entered(x)
+            for key, x in given.items()
+        }
     if given is None or isinstance(given, _OBJECTS):
         return plain(solve, given)
     return [plain_constraints(solve, each) for each in given]
@@ -129,7 +133,7 @@ def constraint_of(solve: Solve, given: Any) -> Constraint:
         matrix = matrix.toarray() if sparse.issparse(matrix) else matrix
         return Constraint(lambda x: product(a, x), given.lb, given.ub, matrix)
     if isinstance(given, dict):
-        f, args = given["fun"], tuple(resolve(given.get("args", ())))
+        f, args = given["fun"], tuple(tracked_contents(given.get("args", ())))
         low, high = 0.0, 0.0 if given["type"].lower() == "eq" else np.inf
     else:
         f, args, low, high = given.fun, (), given.lb, given.ub

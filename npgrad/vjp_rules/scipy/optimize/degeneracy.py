@@ -13,7 +13,7 @@ import numpy as np
 
 from npgrad.autodiff.tangent_level import TangentLevel
 from npgrad.autodiff.ties import Probe
-from npgrad.core.context import attempted
+from npgrad.core.attempts import attempted
 from npgrad.core.tape import Node, Tape, node_on
 from npgrad.core.values import on_host, raw
 from npgrad.dispatch import to_host
