@@ -23,6 +23,7 @@ from npgrad.core.pytree import Tree, flatten, skeleton, unflatten
 from npgrad.core.storage import link_of
 from npgrad.core.tape import Tape
 from npgrad.core.values import Value, is_array, nodes_of, raw, snapshot, wrap
+from npgrad.dispatch import to_host
 from npgrad.solver_support.bodies import Body, body_for
 from npgrad.solver_support.switches import matches, watching
 
@@ -121,7 +122,7 @@ def trace_branch(
             body = converter.body([node.var for node in nodes], outputs)
             marks = [Var if is_data(y) else y for y in leaves]
             branch = Branch(body, converter.shared, skeleton(tree), marks)
-        plain = unflatten(tree, [snapshot(raw(y)) if is_data(y) else y for y in leaves])
+        plain = unflatten(tree, [snapshot(raw(to_host(y))) if is_data(y) else y for y in leaves])
         return Outcome(branch, plain, is_pure and branch is not None, is_void)
     finally:
         context.transforms -= 1

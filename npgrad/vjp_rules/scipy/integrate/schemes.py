@@ -39,5 +39,5 @@ class Scheme:
 @cache
 def radau(stages: int) -> Scheme:
     """Return the nodes of the Radau IIA method, which has the order ``2 * stages - 1``."""
-    roots = legendre.legroots([0] * (stages - 1) + [-1, 1])
+    roots = legendre.legroots([0] * (stages - 1) + [-1, 1]).real
     return Scheme(np.concatenate([[0], (roots[:-1] + 1) / 2, [1]]))
