@@ -166,6 +166,8 @@ def test_maximum_entropy(method, lowest):
     def f(p):
         moments = LinearConstraint([np.ones(6), faces], [1, p[0]], [1, p[0]])
         options = {"bounds": [(lowest, 1)] * 6, "constraints": moments, "method": method}
+        if method == "trust-constr":  # By default it may stop at thrice the smallest probability.
+            options["tol"] = 1e-10
         return minimize(lambda q: -special.entr(abs(q)).sum(), np.full(6, 1 / 6), **options).x
 
     def closed_form(p):
