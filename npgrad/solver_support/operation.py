@@ -53,6 +53,10 @@ def needs_whole_tape(reason: str) -> None:
         raise GuardFailed if context.replays_solver else _Unsupported(reason)
 
 
+def _is_scipys_object(obj: Any) -> bool:
+    return type(obj).__module__.startswith("scipy.") and hasattr(obj, "__dict__")
+
+
 def _mapped(obj: Any, f: Callable[[Any], Any]) -> Any:
     """Copy a nest of containers and of SciPy's objects, with ``f`` of each leaf."""
     if isinstance(obj, list | tuple):
@@ -61,7 +65,7 @@ def _mapped(obj: Any, f: Callable[[Any], Any]) -> Any:
         result = copy.copy(obj)
         result.update({key: _mapped(x, f) for key, x in obj.items()})
         return result
-    if type(obj).__module__.startswith("scipy.") and hasattr(obj, "__dict__"):
+    if _is_scipys_object(obj):
         result = copy.copy(obj)
         vars(result).update(_mapped(vars(obj), f))
         return result
@@ -76,7 +80,7 @@ def _key(obj: Any) -> Any:
         return type(obj), *[(name, _key(x)) for name, x in obj.items()]
     if isinstance(obj, Recorded):
         return obj.key()
-    if type(obj).__module__.startswith("scipy.") and hasattr(obj, "__dict__"):
+    if _is_scipys_object(obj):
         return type(obj), _key(vars(obj))
     return (type(obj), repr(obj)) if type(obj) in SCALAR_TYPES else obj
 
@@ -152,14 +156,9 @@ def _with_recorded_callbacks(
 
 def _guard_attributes(trace: Trace, value: Any) -> None:
     """Have the trace guard the attributes of SciPy's objects, which ``_mapped`` reads."""
-    for x in (
-        value.values()
-        if isinstance(value, dict)
-        else value
-        if isinstance(value, list | tuple)
-        else [value]
-    ):
-        if type(x).__module__.startswith("scipy.") and hasattr(x, "__dict__"):
+    items = list(value.values()) if isinstance(value, dict) else value
+    for x in items if isinstance(items, list | tuple) else [items]:
+        if _is_scipys_object(x):
             for name in vars(x):
                 trace.observer.reads_attribute(x, name)
 

@@ -54,6 +54,16 @@ class OutsideDomain(ArithmeticError):
     """The callback has raised at a point that the solver itself may never have asked for."""
 
 
+def or_else(otherwise: Any, f: Callable[..., Any], *point: Any) -> Any:
+    """Call ``f``, or return ``otherwise`` if the point is outside its domain."""
+    try:
+        return f(*point)
+    except REFUSALS:
+        raise
+    except OUTSIDE_DOMAIN:
+        return otherwise
+
+
 def _is_real_data(x: Any) -> bool:
     return type(x) in (float, np.float64) or (type(x) is np.ndarray and x.dtype.kind == "f")
 

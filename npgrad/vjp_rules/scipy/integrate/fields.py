@@ -14,7 +14,7 @@ import numpy as np
 from npgrad.solver_support.branches import Branch
 from npgrad.solver_support.callbacks import Solve
 from npgrad.solver_support.columns import Columns
-from npgrad.solver_support.recorded import OUTSIDE_DOMAIN, REFUSALS, OutsideDomain, Recorded
+from npgrad.solver_support.recorded import OutsideDomain, Recorded, or_else
 from npgrad.solver_support.samples import Labels, Samples, Unknowns
 from npgrad.solver_support.sensitivity import Local, Parameters
 from npgrad.vjp_rules.scipy.integrate.patterns import Pattern, entries_of
@@ -195,15 +195,7 @@ class _EagerPoints(Points):
         self._field, self._points = field, list(zip(times, states, strict=True))
 
     def _each(self, f: Callable[[Any, Any], Any], otherwise: Any) -> list[Any]:
-        found = []
-        for t, y in self._points:
-            try:
-                found.append(f(t, y))
-            except REFUSALS:
-                raise
-            except OUTSIDE_DOMAIN:
-                found.append(otherwise)
-        return found
+        return [or_else(otherwise, f, t, y) for t, y in self._points]
 
     def branch(self, i: int) -> None:
         return None

@@ -14,7 +14,7 @@ from npgrad.core.values import raw
 from npgrad.solver_support.branches import Branch
 from npgrad.solver_support.callbacks import Solve
 from npgrad.solver_support.columns import Columns
-from npgrad.solver_support.recorded import OUTSIDE_DOMAIN, REFUSALS, Recorded, Untraceable
+from npgrad.solver_support.recorded import Recorded, Untraceable, or_else
 from npgrad.solver_support.samples import Labels, Samples, Unknowns
 from npgrad.solver_support.sensitivity import Local, Parameters
 from npgrad.transforms.jacobians import jacobian
@@ -144,15 +144,8 @@ class _EagerNodes(Nodes):
         self._integrand, self._points = integrand, points
 
     def _each(self, f: Callable[[float], Any]) -> list[Any]:
-        found = []
-        for x in self._points:
-            try:
-                found.append(f(x))
-            except REFUSALS:
-                raise
-            except OUTSIDE_DOMAIN:
-                found.append(np.full((1, 1 + self._integrand.is_complex), np.nan))
-        return found
+        outside = np.full((1, 1 + self._integrand.is_complex), np.nan)
+        return [or_else(outside, f, x) for x in self._points]
 
     def branch(self, i: int) -> None:
         return None
