@@ -166,8 +166,6 @@ def test_maximum_entropy(method, lowest):
     def f(p):
         moments = LinearConstraint([np.ones(6), faces], [1, p[0]], [1, p[0]])
         options = {"bounds": [(lowest, 1)] * 6, "constraints": moments, "method": method}
-        if method == "trust-constr":  # By default it may stop at thrice the smallest probability.
-            options["tol"] = 1e-10
         return minimize(lambda q: -special.entr(abs(q)).sum(), np.full(6, 1 / 6), **options).x
 
     def closed_form(p):
@@ -176,6 +174,15 @@ def test_maximum_entropy(method, lowest):
 
     p = np.array([0.1])
     close(jacobian(f)(p) / jacobian(closed_form)(p), np.ones((6, 1)), 1e-6)
+
+
+@pytest.mark.parametrize("method", ["L-BFGS-B", "SLSQP", "trust-constr"])
+def test_a_tiny_unknown_beside_the_pole_of_a_logarithm(method):
+    def f(p):
+        options = {"bounds": [(1e-15, 1)] * 2, "method": method}
+        return minimize(lambda q: np.sum(q - p * np.log(q)), [0.5, 0.5], **options).x
+
+    agrees(f, [0.3, 1e-6], np.eye(2))
 
 
 def portfolio(returns, method="SLSQP", unit=1.0):

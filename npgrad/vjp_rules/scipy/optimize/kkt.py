@@ -32,8 +32,9 @@ from npgrad.vjp_rules.scipy.optimize.implicit import (
     solved,
 )
 
-MAX_ITERATIONS = 50
+MAX_ITERATIONS = 100  # Away from the pole of a logarithm, each one only doubles the distance.
 MAX_STALLS = 6
+CLIMB = 1.2  # A step that multiplies the distance from a bound by this is progress.
 INSIDE = 1e-20  # How far from a bound of 0 slopes are taken, as a part of the typical size.
 ACCURACY = 1e-8  # The error that reusing a matrix may cause in the derivative.
 _COMPUTED = "slope", "hessian", "normals", "values"
@@ -133,6 +134,10 @@ class _Problem:
         x = np.minimum(x, np.minimum(self._inner[1], high - INSIDE * self.lengths))
         return np.maximum(x, np.maximum(self._inner[0], low + INSIDE * self.lengths))
 
+    def room(self, x: Any) -> Any:
+        """The distance of each unknown from its nearer bound."""
+        return np.minimum(x - self._low[: self.size], self._high[: self.size] - x)
+
     def values(self, x: Any) -> Any:
         """The unknowns and the values of the constraints."""
         return np.concatenate([x, *[c.function(x) for c in self.constraints]])
@@ -200,7 +205,11 @@ def _polished(problem: _Problem, first: Model) -> tuple[Step | None, Any, Any]:
         is_settled = last is not None and last.model.hessian is model.hessian
         if parts.max() <= ROUNDING and (is_settled or not moved.any()):
             return step, 0.0, 0.0
-        stalls, error = stalls + (parts.max() > 0.99 * error), parts.max()
+        # Steps grow as an unknown climbs back from a bound where the curvature is infinite.
+        rooms = [problem.room(point) for point in ((last or step).model.x, model.x, x)]
+        is_climbing = np.any((rooms[1] > CLIMB * rooms[0]) & (rooms[2] > CLIMB * rooms[1]))
+        stalls += parts.max() > 0.99 * error and not is_climbing
+        error = parts.max()
         if stalls > MAX_STALLS:
             break
         ahead = _advanced(problem, step, x)
