@@ -300,16 +300,19 @@ def test_dependent_constraints_warn_if_they_part():
     agrees(lambda p: f([p[0] * 0.1 * 3, p[0] * 0.3]).x, [2], [[0.15], [0.15]])
 
 
-def test_a_minimum_that_is_not_unique():
+@pytest.mark.parametrize("bounds", [[(0, 9)] * 3, None])
+def test_a_minimum_that_is_not_unique(bounds):
     def f(p):
         def cost(x):
             return (x[0] * x[1] - p[0]) ** 2 + (x[2] - p[0]) ** 2 + p[0] ** 2
 
-        return minimize(cost, [0.5, 0.7, 0.2], bounds=[(0, 9)] * 3)
+        return minimize(cost, [0.5, 0.7, 0.2], bounds=bounds)
 
     warns(lambda p: f(p).x[0], [2], "not unique")
     agrees(lambda p: f(p).x[2] + f(p).fun, [2], [5])
 
+
+def test_a_linear_objective_with_a_tie():
     def tied(p):
         total = LinearConstraint([1, 1], 1, 1)
         return minimize(lambda x: p @ x, [0.5, 0.5], bounds=[(0, 1)] * 2, constraints=total).fun
@@ -395,6 +398,24 @@ def test_curve_fit_with_a_loss_and_bounds(highest):
 
     p = np.array([1.0, 1.0, 0.2])
     close(jacobian(f)(p), differences(f, p, 1e-3), 1e-4)
+
+
+@pytest.mark.filterwarnings("ignore:Covariance of the parameters")
+def test_a_fit_with_a_redundant_parameter():
+    def f(p):
+        return optimize.curve_fit(lambda t, a, b, k: decay(t, a * b, k), TIMES, SEEN + p)[0]
+
+    def rate(p):
+        return optimize.curve_fit(decay, TIMES, SEEN + p)[0][1]
+
+    warns(lambda p: f(p)[0], [0.1], "not unique")
+    agrees(lambda p: f(p)[2], [0.1], grad(rate)(np.array([0.1])))
+
+
+def test_linear_fits_that_do_not_determine_their_unknowns():
+    a = np.array([[0.3, 0.7, 0.7], [1.1, 0.2, 0.2], [0.4, 0.9, 0.9], [1.3, 0.1, 0.1]])
+    warns(lambda b: optimize.lsq_linear(a, b).x[1], [1, 2, 3, 4], "not unique")
+    warns(lambda b: optimize.least_squares(lambda x: a[0, :2] @ x - b, [1, 2]).x[0], [2], "unique")
 
 
 def test_a_residual_at_the_huber_threshold():

@@ -1,4 +1,4 @@
-"""A minimum with bounds and constraints, differentiated through its KKT equations.
+"""A minimum, with any bounds and constraints, differentiated through its KKT equations.
 
 An interior method stops short of a bound, and one without derivatives is rough, so SciPy's point
 does not show which constraints are active. Sequential quadratic programming with exact Hessians
@@ -23,14 +23,7 @@ from npgrad.vjp_rules.scipy.optimize import active_set
 from npgrad.vjp_rules.scipy.optimize.active_set import ROUNDING, Model, Step, System, times
 from npgrad.vjp_rules.scipy.optimize.constraints import Constraint, limits
 from npgrad.vjp_rules.scipy.optimize.degeneracy import DEPENDENT, NOT_UNIQUE, WEAK, anchor, moves
-from npgrad.vjp_rules.scipy.optimize.implicit import (
-    FAR,
-    MAX_STEP,
-    STUCK,
-    UNCONVERGED,
-    is_diagonal,
-    solved,
-)
+from npgrad.vjp_rules.scipy.optimize.implicit import FAR, MAX_STEP, STUCK, UNCONVERGED, is_diagonal
 
 MAX_ITERATIONS = 100  # Away from the pole of a logarithm, each one only doubles the distance.
 MAX_STALLS = 6
@@ -54,16 +47,14 @@ def minimum(
     found: Any,
     converged: Any,
     guess: Any,
-    bounds: tuple[Any, Any] = (-np.inf, np.inf),
+    bounds: tuple[Any, Any],
     constraints: Sequence[Constraint] = (),
 ) -> Minimum:
     """The minimum that SciPy has ``found``. The ``guess`` tells what is small beside it."""
-    if constraints or any(np.isfinite(on_host(side)).any() for side in bounds):
-        problem = _Problem(solve, objective, found, guess, bounds, constraints)
-        result = _differentiated(problem, converged)
-    else:
-        x, exact = solved(solve, partial(gradient, objective), found, converged, guess)
-        result = Minimum(x, exact, objective(exact.copy()))
+    if np.iscomplexobj(found):
+        solve.refuse("a complex unknown", "Solve for its real and imaginary parts.")
+    problem = _Problem(solve, objective, found, guess, bounds, constraints)
+    result = _differentiated(problem, converged)
     # What the callbacks store for later use follows the solution too.
     for function in *[c.function for c in constraints], objective:
         function(result.x.copy())
