@@ -150,6 +150,10 @@ def test_what_a_method_ignores_has_no_effect(method, slope):
     agrees(f, [2, 1], slope)
 
 
+def test_a_start_at_the_minimum():
+    agrees(lambda p: minimize(distance, [1.0, 2], p).x, [1, 2], np.eye(2))
+
+
 def test_third_derivative():
     def f(p):
         curve = {"type": "ineq", "fun": lambda x: p - x[0] ** 3}

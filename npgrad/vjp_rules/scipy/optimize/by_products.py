@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 from typing import Any
 
+import numpy as np
 from scipy import optimize, sparse
 
 from npgrad.numpy_api.rule_support import stores_in_attribute
@@ -17,6 +18,8 @@ def withhold(solve: Solve, result: Any, change: Any, *fields: str) -> None:
     def withheld(x: Any, field: str) -> Any:
         if type(x) is list:
             return [withheld(each, field) for each in x]
+        if type(x) is np.ndarray and x.dtype.kind == "i":  # BFGS's identity, if it took no step.
+            return x
         if sparse.issparse(x):
             x, names = x.tocsr(copy=True), ["data"]
         elif isinstance(x, optimize.LbfgsInvHessProduct):
