@@ -453,6 +453,11 @@ def test_linear_least_squares_of_least_norm():
     agrees(lambda b: optimize.lsq_linear(a, b, (-9, 9)).x, [1, 2], np.linalg.pinv(a))
 
 
+def test_nonnegative_least_squares_in_mixed_units():
+    a, units = np.array([[2.0, 1], [1, 3], [0, 1]]), np.array([1e-9, 1e8])
+    agrees(lambda b: optimize.nnls(a * units, b)[0] * units, [3, 4, 2], np.linalg.pinv(a))
+
+
 def everything(result):
     parts = [result.x, [result.fun], result.slack, result.con]
     for side in result.ineqlin, result.eqlin, result.lower, result.upper:
