@@ -13,7 +13,6 @@ from scipy.sparse.linalg import LinearOperator
 from npgrad.core.operands import as_array
 from npgrad.core.values import Value, on_host
 from npgrad.numpy_api.define import composite
-from npgrad.numpy_api.rule_support import as_constant
 from npgrad.solver_support.callbacks import Solve, solver
 from npgrad.vjp_rules.scipy._modelled import exactly, value_of
 from npgrad.vjp_rules.scipy.optimize.by_products import withhold
@@ -184,8 +183,7 @@ def nnls(A: Any, b: Any, *args: Any, **kwargs: Any) -> Any:
     a, b = as_array(A), as_array(b)
     x, norm = value_of(_nnls, multiple=True)(a, b, args, kwargs)
     free, b = x > 0, b.ravel()
-    sizes = np.max(abs(as_constant(a)), axis=0)
-    sizes = np.where(free, sizes, 1)  # Without scaling, lstsq would drop a small column.
+    sizes = np.where(free, np.max(abs(a), axis=0), 1)  # Else lstsq would drop a tiny column.
     system = np.concatenate([a * free / sizes, np.diag(~free)])
     x = exactly(x, np.linalg.lstsq(system, np.concatenate([b, np.zeros(len(x))]))[0] / sizes)
     return x, exactly(norm, np.linalg.norm(a @ x - b))
