@@ -301,3 +301,14 @@ def test_an_adjoint_solve_that_only_claims_success_is_done_again():
 
     found = curvature(lambda a, b: linalg.bicgstab(a, b, rtol=1e-12)[0])
     np.testing.assert_allclose(found, curvature(np.linalg.solve), atol=1e-9)
+
+
+@pytest.mark.parametrize("kind", [sparse.csr_array, linalg.aslinearoperator])
+def test_minres_warns_if_the_adjoint_system_has_no_solution(kind):
+    free_ends = STIFF - sparse.diags_array(STIFF.sum(axis=1))
+
+    def f(p):
+        return linalg.minres(kind(free_ends), p - p.mean(), rtol=1e-10)[0] @ LOAD
+
+    with pytest.warns(npgrad.GradientWarning, match="adjoint"):
+        npgrad.grad(f)(P)

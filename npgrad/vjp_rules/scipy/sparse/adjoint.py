@@ -24,6 +24,25 @@ SOLVERS = [
 ]
 
 
+def _by_minres(a: Any, b: Any, **keywords: Any) -> tuple[Any, int]:
+    """``minres`` for a unit vector, which fails if the system has no solution.
+
+    SciPy's test is relative to the size of ``x``, so a huge ``x`` passes it with any residual. Only
+    a second solve tells a singular matrix from one that is ill-conditioned.
+    """
+
+    def residual(x: Any) -> Any:
+        return b - a @ x + keywords.get("shift", 0.0) * x
+
+    x, info = linalg.minres(a, b, **keywords)
+    rest = residual(x)
+    size = np.linalg.norm(rest)
+    if info or size**2 <= max(keywords["rtol"], np.finfo(x.dtype).eps):
+        return x, info
+    x = x + size * linalg.minres(a, rest / size, **keywords)[0]
+    return x, int(not np.linalg.norm(residual(x)) < size / 2)
+
+
 def solve_adjoint(func: Any, a: Any, b: Any, keywords: dict[str, Any]) -> tuple[Any, Any]:
     """Solve for a cotangent, with those of the user's keywords that are not about their ``b``."""
     if not np.isfinite(b).all():
@@ -34,7 +53,7 @@ def solve_adjoint(func: Any, a: Any, b: Any, keywords: dict[str, Any]) -> tuple[
         return np.zeros(b.shape, np.result_type(a.dtype, b)), np.intp(0)
     keywords = {name: keywords[name] for name in keywords.keys() & {*SETTINGS, "M", "M1", "M2"}}
     keywords["rtol"] = keywords.get("rtol", 1e-5) or _ADJOINT_RTOL
-    x, info = func(a, b / size, **keywords)
+    x, info = (_by_minres if func is linalg.minres else func)(a, b / size, **keywords)
     # BiCG and its kin often break down on a unit vector, which is how a Jacobian's row starts.
     # Close to a breakdown they may even report success with a wrong solution.
     is_checked = info == 0 and func not in HERMITIAN
