@@ -16,7 +16,8 @@ from scipy import linalg, optimize
 ROUNDING = 1e-12  # The part of a sum's terms below which the sum counts as zero.
 RANK = 1e-10  # Normals that differ by less than this are dependent.
 FLAT = 1e-12  # A direction with less relative curvature than this has none.
-MAX_PIVOTS, MAX_CHANGES = 8, 100
+MAX_PIVOTS = 8  # Of the quick search, which changes many constraints at once.
+MAX_CHANGES = 100  # Of the safe search, which changes one at a time.
 
 
 def times(matrix: Any, x: Any) -> Any:
@@ -33,7 +34,7 @@ def _dense(matrix: Any) -> Any:
 
 
 def _positive(sizes: Any) -> Any:
-    """Sizes that one can divide by."""
+    """The sizes with the largest in place of each 0, so that one can divide by them."""
     return np.where(sizes > 0, sizes, sizes.max(initial=0) or 1.0)
 
 
@@ -208,6 +209,7 @@ class Step:
         self._forces += np.sqrt(model.level * abs(_diagonal(model.hessian)))
         self._forces += abs(self.multipliers[size:]) @ abs(model.normals)
         terms, rng = abs(model.values) + model.reach(sizes), np.random.default_rng(0)
+        # Random errors of the size of the terms show how far rounding can move the solution.
         errors = [
             system.balance(
                 self._forces * rng.normal(size=size), terms * rng.normal(size=len(terms))

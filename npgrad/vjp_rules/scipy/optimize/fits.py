@@ -72,17 +72,21 @@ def _fitted(
     if not moves(r[abs(abs(on_host(r)) - 1) < 1e-10], r):
         return fit
     # The cost has a first derivative here, but its second one jumps.
-    doubts = _AT_THRESHOLD, _AT_THRESHOLD, _AT_THRESHOLD * (len(solve.tapes) > 1)
-    return Minimum(*map(solve.attach, map(on_host, fit), fit, doubts))
+    about_cost = _AT_THRESHOLD if len(solve.tapes) > 1 else ""
+    return Minimum(
+        solve.attach(on_host(fit.x), fit.x, _AT_THRESHOLD),
+        solve.attach(on_host(fit.exact), fit.exact, _AT_THRESHOLD),
+        solve.attach(on_host(fit.value), fit.value, about_cost),
+    )
 
 
 def _attach_fit(solve: Solve, result: Any, fit: Minimum, residuals: Callable[[Any], Any]) -> Any:
     result.x, result.cost = fit.x, solve.attach(result.cost, fit.value)
     result.fun = evaluated(solve, result.fun, residuals, fit.exact, fit.x)
-    # Off the bounds, the gradient is 0 for all parameters.
-    is_bounded = np.isfinite([*map(on_host, from_sides(solve["bounds"], len(fit.x)))]).any()
-    fields = "jac", "unbounded_sol", *["grad"] * bool(is_bounded)
-    withhold(solve, result, np.append(fit.x, fit.value), *fields)
+    change = np.append(fit.x, fit.value)
+    withhold(solve, result, change, "jac", "unbounded_sol")
+    if any(np.isfinite(on_host(side)).any() for side in from_sides(solve["bounds"], len(fit.x))):
+        withhold(solve, result, change, "grad")  # Without bounds it is 0 for all parameters.
     return result
 
 

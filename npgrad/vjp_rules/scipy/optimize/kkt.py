@@ -27,6 +27,7 @@ from npgrad.vjp_rules.scipy.optimize.implicit import FAR, MAX_STEP, STUCK, UNCON
 
 MAX_ITERATIONS = 100  # Away from the pole of a logarithm, each one only doubles the distance.
 MAX_STALLS = 6
+MAX_HALVINGS = 6
 CLIMB = 1.2  # A step that multiplies the distance from a bound by this is progress.
 INSIDE = 1e-20  # How far from a bound of 0 slopes are taken, as a part of the typical size.
 ACCURACY = 1e-8  # The error that reusing a matrix may cause in the derivative.
@@ -114,7 +115,8 @@ class _Problem:
         self._local = partial(Local, Parameters(solve, tape))
         level = float(abs(on_host(self.objective(self.inside(self.start)))))
         self._level = level if np.isfinite(level) else 0.0
-        self._hessian, self._jacobians = _Jacobian(True), [_Jacobian() for _ in counts]
+        self._hessian = _Jacobian(may_be_diagonal=True)
+        self._jacobians = [_Jacobian() for _ in counts]
 
     def inside(self, x: Any) -> Any:
         """The nearest point that is just within the bounds.
@@ -169,7 +171,7 @@ def _is_finite(model: Model) -> bool:
 
 def _advanced(problem: _Problem, step: Step, x: Any) -> Model | None:
     """The model at ``x``, or on the way there if that is outside the functions' domain."""
-    for _ in range(MAX_STALLS):
+    for _ in range(MAX_HALVINGS):
         with suppress(ArithmeticError, ValueError), np.errstate(all="ignore"), diverted_warnings():
             model = problem.model(x, step.multipliers[problem.size :], step.system.condition)
             if _is_finite(model):
@@ -204,7 +206,7 @@ def _polished(problem: _Problem, first: Model) -> tuple[Step | None, Any, Any]:
         if stalls > MAX_STALLS:
             break
         ahead = _advanced(problem, step, x)
-        step, last = ahead and active_set.minimised(ahead, system), step
+        step, last = None if ahead is None else active_set.minimised(ahead, system), step
     # A solver inside the functions makes small jumps as its steps change.
     allowed = (STUCK if solves() == before else MAX_STEP) * problem.lengths
     if step is None or np.any(moved > allowed):
@@ -236,7 +238,7 @@ def _differentiated(problem: _Problem, converged: Any) -> Minimum:
             step = Step(model, System(model, np.where(weak, 0, step.system.side)))
     path = _Path(problem, step)
     elements, value_doubt = ({}, doubt) if doubt else path.doubts(tight)
-    # A constant bound then leaves out the objective's slope there, which may be infinite.
+    # The objective's slope may be infinite at a bound. If that is constant, this leaves it out.
     exact = np.where(step.system.free, path.x, path.limits[:size])
     point = np.array(on_host(exact))
     value = problem.objective(exact.copy())

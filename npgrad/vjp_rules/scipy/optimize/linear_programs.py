@@ -145,10 +145,11 @@ class _Vertex:
         self._at_high = (high - x <= margin) & ~self._at_low
         duals = abs(self._duals) / rows
         price = duals.max(initial=0)
+        # A row is priced if its marginal is not 0. An unknown is neutral if its own is 0.
         self._is_priced = duals > ROUNDING * price
         is_neutral = abs(reduced_costs) <= ROUNDING * (price / columns + abs(c))
         self._is_neutral = is_neutral & ~self._is_fixed
-        self._is_poised = np.any(is_neutral & self._is_fixed)
+        self._has_neutral_fixed = np.any(is_neutral & self._is_fixed)
 
     def _followed(self) -> Any:
         program, solve = self._program, self._solve
@@ -184,7 +185,7 @@ class _Vertex:
         if moves(spare, self.x / self._column_scale):
             return DEPENDENT, DEPENDENT, DEPENDENT
         # The marginal of a fixed unknown passes from one of its bounds to the other at 0.
-        is_clear = self._primal.is_square and not self._is_poised
+        is_clear = self._primal.is_square and not self._has_neutral_fixed
         about_marginals = "" if is_clear else _AMBIGUOUS
         if self._is_unique():
             return "", "", about_marginals

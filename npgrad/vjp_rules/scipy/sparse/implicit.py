@@ -12,6 +12,7 @@ from npgrad.autodiff.masked_pass import distrust
 from npgrad.core.primitive import Unlisted
 from npgrad.dispatch import Op
 from npgrad.solver_support.callbacks import Solve, solver
+from npgrad.solver_support.switches import tapes_of
 from npgrad.vjp_rules.scipy.sparse.adjoint import (
     ADJOINT_UNSOLVED,
     HERMITIAN,
@@ -20,7 +21,7 @@ from npgrad.vjp_rules.scipy.sparse.adjoint import (
     UNSOLVED,
     solve_adjoint,
 )
-from npgrad.vjp_rules.scipy.sparse.operators import Operator, tapes_of
+from npgrad.vjp_rules.scipy.sparse.operators import Operator
 
 
 class _System(NamedTuple):

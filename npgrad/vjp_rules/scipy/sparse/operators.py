@@ -12,10 +12,11 @@ from scipy.sparse import linalg
 
 from npgrad.core.operands import as_array
 from npgrad.core.tape import Tape
-from npgrad.core.values import Value, live_nodes, on_host
+from npgrad.core.values import Value, on_host
 from npgrad.dispatch import to_host
 from npgrad.errors import NonDifferentiableError
 from npgrad.numpy_api.rule_support import call_library, tracked_contents
+from npgrad.solver_support.switches import tapes_of
 from npgrad.transforms.linear_maps import recorded, unlisted
 from npgrad.vjp_rules.scipy._modelled import refused
 from npgrad.vjp_rules.scipy.sparse.arithmetic import compressed, from_compressed
@@ -26,10 +27,6 @@ _OfMatrix = type(linalg.aslinearoperator(np.eye(1)))
 def has_operator(args: tuple[Any, ...]) -> bool:
     """Whether one of a solver's arguments is a ``LinearOperator``, or has the methods of one."""
     return any(hasattr(arg, "matvec") for arg in args)
-
-
-def tapes_of(x: Any) -> list[Tape]:
-    return [node.level for node in live_nodes(x) if isinstance(node.level, Tape)]
 
 
 def _product(f: Any, x: Any) -> Any:
