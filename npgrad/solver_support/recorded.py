@@ -39,6 +39,10 @@ class Untraceable(Exception):
     made: MadeCall | None = None
 
 
+class NewBranch(GuardFailed):
+    """A callback that can no longer be traced has taken a branch that was not recorded."""
+
+
 class MadeCall(NamedTuple):
     """A call that has had its effects under ``jit``. The uncompiled solve must not repeat it."""
 
@@ -111,7 +115,7 @@ class Recorded:
     What it reads from outside is taken to stay as it is, which holds for the length of a solve.
 
     Args:
-        f: Is called under capture. Without it, a new branch raises ``GuardFailed``.
+        f: Is called under capture. Without it, a new branch raises ``NewBranch``.
         outer: The paused trace of a ``jit`` around the solve.
 
     Attributes:
@@ -189,7 +193,7 @@ class Recorded:
 
     def _trace(self, point: Point) -> Outcome:
         if self._f is None:
-            raise GuardFailed
+            raise NewBranch
         outcome = trace_branch(self._f, point, self._outer, self._fixed)
         if self._outer is not None and not outcome.is_pure and outcome.error is None:
             refusal = Untraceable()

@@ -6,7 +6,7 @@ from scipy.integrate import odeint, solve_ivp
 from scipy.linalg import expm
 
 import npgrad
-from npgrad.vjp_rules.scipy.integrate import sensitivities
+from npgrad.vjp_rules.scipy.integrate import cancellation, marching, sensitivities
 from npgrad.vjp_rules.scipy.integrate.sensitivities import Sensitivities
 
 METHODS = ["RK23", "RK45", "DOP853", "Radau", "BDF", "LSODA"]
@@ -41,13 +41,13 @@ def test_the_adjoint_agrees_with_forward_sensitivities(method, output, adjoint_p
     p = np.r_[np.linspace(1, 1.6, 5), np.linspace(0.1, 0.3, 5), 0.4]
     forward = npgrad.grad(ring)(p, method, output)
     assert not adjoint_passes
-    choose = sensitivities.choose
+    choose = marching.choose
 
     def without_columns(*args):
         method, plan = choose(*args)
         return method._replace(columns=0), plan
 
-    monkeypatch.setattr(sensitivities, "choose", without_columns)
+    monkeypatch.setattr(marching, "choose", without_columns)
     adjoint = npgrad.grad(ring)(p, method, output)
     assert adjoint_passes
     np.testing.assert_allclose(adjoint, forward, atol=2e-5)
@@ -106,3 +106,45 @@ def test_a_long_solve_is_recomputed_from_checkpoints(monkeypatch):
     want = -times @ np.sin(np.outer(times, w))
     np.testing.assert_allclose(npgrad.grad(solved)(w), want, atol=0.05)
     assert len(windows) > 1
+
+
+def van_der_pol(mu, method, rtol, end):
+    def rates(t, y):
+        return [y[1], mu * (1 - y[0] ** 2) * y[1] - y[0]]
+
+    return solve_ivp(rates, (0, end), [2.0, 0], method, rtol=rtol, atol=rtol / 100).y[0, -1]
+
+
+@pytest.mark.parametrize(
+    ("mu", "method", "rtol"),
+    [(100, "RK45", 1e-3), (300, "BDF", 1e-4), (1000, "Radau", 1e-3), (1000, "LSODA", 1e-3)],
+)
+def test_a_sensitivity_that_falls_from_a_high_peak_is_accurate(mu, method, rtol):
+    up, down = (van_der_pol(mu * x, "LSODA", 1e-12, 2 * mu) for x in (1.0001, 0.9999))
+    found = npgrad.grad(van_der_pol)(float(mu), method, rtol, 2 * mu)
+    assert found == pytest.approx((up - down) / (2e-4 * mu), rel=1e-3)
+
+
+def test_a_sensitivity_that_no_tolerance_recovers_warns(monkeypatch):
+    monkeypatch.setattr(sensitivities, "TIGHTENING", 1.5)
+    monkeypatch.setattr(sensitivities, "TIGHTEST", 1e-5)
+    monkeypatch.setattr(cancellation, "AGREEMENT", 1e-9)
+    with pytest.warns(npgrad.GradientWarning, match="far larger derivative"):
+        npgrad.grad(van_der_pol)(1000.0, "Radau", 1e-3, 2000)
+
+
+def test_a_sensitivity_that_cancels_to_zero_does_not_warn():
+    def end(p):
+        return solve_ivp(lambda t, y: [p * np.cos(t) * (t < np.pi)], (0, 6), [1.0]).y[0, -1]
+
+    assert npgrad.grad(end)(1.0) == pytest.approx(0, abs=1e-8)
+
+
+def test_a_sensitivity_that_decays_is_solved_once(monkeypatch):
+    def end(k):
+        return solve_ivp(lambda t, y: k * (y[::-1] - y), (0, 30), [1.0, 0], "BDF").y[0, -1]
+
+    solves, follow = [], Sensitivities._follow
+    monkeypatch.setattr(Sensitivities, "_follow", lambda *a: solves.append(1) or follow(*a))
+    assert npgrad.grad(end)(1.0) == pytest.approx(0, abs=1e-6)
+    assert len(solves) == 1

@@ -18,7 +18,8 @@ from npgrad.vjp_rules.scipy._modelled import StandIn, copied_for
 from npgrad.vjp_rules.scipy.integrate.breaks import advanced
 from npgrad.vjp_rules.scipy.integrate.fields import EagerField, Field
 from npgrad.vjp_rules.scipy.integrate.guides import POINTS_PER_STEP, STEP_LENGTHS, Guide
-from npgrad.vjp_rules.scipy.integrate.sensitivities import Problem, Sensitivities, unknown_changes
+from npgrad.vjp_rules.scipy.integrate.marching import Problem
+from npgrad.vjp_rules.scipy.integrate.sensitivities import Sensitivities, unknown_changes
 
 ODEINT_SUCCESS = ("Integration successful.", "Nothing was done; the integration time was 0.")
 FAILED = "is unknown, since the solver did not reach the end"

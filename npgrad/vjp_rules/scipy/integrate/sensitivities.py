@@ -8,135 +8,36 @@ the equations of all nodes, each of which makes one more derivative right.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from bisect import bisect_left
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from npgrad.core.values import raw
+from npgrad.errors import GradientWarning, NonDifferentiableError, warn
 from npgrad.solver_support.matrix_free import MatrixFree
+from npgrad.solver_support.recorded import NewBranch
 from npgrad.solver_support.switches import tapes_of
-from npgrad.vjp_rules.scipy.integrate.breaks import Breaks, Unresolved, advanced
+from npgrad.vjp_rules.scipy.integrate.breaks import Unresolved, advanced
+from npgrad.vjp_rules.scipy.integrate.cancellation import CANCELS, Cancellation
 from npgrad.vjp_rules.scipy.integrate.fields import Field
-from npgrad.vjp_rules.scipy.integrate.guides import STEP_LENGTHS, Guide, Plan, solved_again
-from npgrad.vjp_rules.scipy.integrate.methods import choose
+from npgrad.vjp_rules.scipy.integrate.marching import March, Problem
 from npgrad.vjp_rules.scipy.integrate.paths import Mesh, Path
-from npgrad.vjp_rules.scipy.integrate.patterns import MAX_DENSE
-from npgrad.vjp_rules.scipy.integrate.tolerances import ROUNDING, Tolerances
+from npgrad.vjp_rules.scipy.integrate.tolerances import ROUNDING
 from npgrad.vjp_rules.scipy.integrate.windows import (
     UNKNOWN,
     Checkpoint,
     Segment,
-    Window,
     delays_along,
 )
 
 MAX_KEPT_BYTES = 1 << 27  # Beyond this, the adjoint solves each window again from its checkpoint.
 MAX_PUSHED = 1 << 22  # Elements in the nodes of the directions that are pushed together.
-LEAST_STEPS = 14  # With their nodes, they find a pulse that lasts a hundredth of the interval.
-MAX_STALLS = 30
+MAX_MAGNIFIED = 3e-3  # The relative error of a sensitivity that cancellation may cause.
+TIGHTENING, TIGHTEST = 300, 1e-11
 TINY_STEP = 3e-5  # Of the time since the start.
-LOOSEST_IF_SMALL = 1e-5  # For a few states, more accuracy than SciPy's default costs little.
-
-
-@dataclass
-class Problem:
-    """An initial value problem that SciPy has solved. Its times are those of the field.
-
-    Attributes:
-        t0, y0: They may be tracked.
-        options: What else SciPy's method needs to solve it again.
-    """
-
-    t0: Any
-    y0: Any
-    guide: Guide
-    is_stiff: bool
-    rtol: float
-    atol: Any
-    max_step: float
-    critical: Any  # Times that a step may not pass.
-    options: dict[str, Any]
-
-
-class _March:
-    """Goes through the windows of a problem, from any checkpoint."""
-
-    def __init__(
-        self, field: Field, problem: Problem, times: Any, is_dense: bool, order: int
-    ) -> None:
-        self._field, self._problem, self._order, end = field, problem, order, times[-1]
-        self._times = None if is_dense or order > 1 else times
-        self.start, state = float(raw(problem.t0)), np.array(raw(problem.y0), float).ravel()
-        # The error is that of a first derivative, and the next ones are less accurate.
-        rtol = max(problem.rtol * 0.03 ** (order - 1), ROUNDING)
-        rtol = min(rtol, LOOSEST_IF_SMALL) if field.size <= MAX_DENSE else rtol
-        atol = np.broadcast_to(np.asarray(problem.atol, float), state.shape) * rtol / problem.rtol
-        problem.guide.rtol = problem.rtol
-        blank = np.zeros((1, len(state)))
-        self.first = Checkpoint(self.start, state, None, Tolerances(rtol, atol, blank, blank))
-        point, known = field.at(np.array([self.start]), state), self.first.tolerances
-        self.plan: Plan | None
-        self.method, self.plan = choose(field, point, problem.guide, problem.is_stiff, end, known)
-        field.columns.limit = self.method.columns
-        self.breaks, self.doubt = Breaks(field, self.start, end), ""
-        self._longest = min((end - self.start) / LEAST_STEPS, 3 * problem.max_step)
-        self._most_steps = 20_000 + 30 * problem.guide.calls
-
-    def segments(
-        self, at: Checkpoint, end: float, plan: Plan | None
-    ) -> Iterator[tuple[Checkpoint, Segment]]:
-        """Yield each window with the checkpoint at its start."""
-        method, steps, stalls, tighter = self.method, 0, 0, 1.0
-        most = method.steps
-        while True:
-            path = self._guess(plan, at, most) if plan else None
-            if path is None:
-                plan = self._solved_again(at, end, most, tighter)
-                path = self._guess(plan, at, most) or self._constant(at, end)
-            window = Window(self._field, method, self.breaks, at, self._order, self._times)
-            segment, after = window.settle(path)
-            self.doubt = self.doubt or window.doubt
-            yield at, segment
-            if after.time >= end - self.margin(end):
-                return
-            steps += len(segment.path)
-            stalls = (
-                stalls + 1 if after.time - at.time < 1e-3 * (at.time - self.start) / steps else 0
-            )
-            if stalls > MAX_STALLS or steps > self._most_steps:
-                raise Unresolved(UNKNOWN)
-            at, most = after, min(2 * most, method.steps)
-            if window.has_diverged:
-                plan, tighter = None, max(tighter / 10, 1e-3)
-                most = min(2 * len(segment.path) + 16, method.steps)
-
-    def margin(self, end: float) -> float:
-        """Return by how much a path may fall short of its end, for a break that lies there."""
-        return 4e-11 * (end - self.start) + 64 * np.spacing(abs(end))
-
-    def _guess(self, plan: Plan, at: Checkpoint, most: int) -> Path | None:
-        path = plan.path(at.time, at.state, self._longest, most)
-        if path is not None and len(self._problem.critical):
-            return path.divided(self._problem.critical)
-        return path
-
-    def _constant(self, at: Checkpoint, end: float) -> Path:
-        scheme = self.method.scheme
-        starts, ends = np.array([[at.time], [min(at.time + self._longest, end)]])
-        return Path(scheme, starts, ends, np.tile(at.state, (1, scheme.degree + 1, 1)))
-
-    def _solved_again(self, at: Checkpoint, end: float, most: int, tighter: float) -> Plan:
-        problem = self._problem
-        tolerances = at.tolerances.seeing(np.abs(at.state)[None])
-        atol = np.minimum(problem.atol, 1e-6 * tolerances.units()) * tighter + 1e-300
-        name = problem.guide.method if problem.guide.method in STEP_LENGTHS else "LSODA"
-        options = problem.options | {"rtol": max(problem.rtol * tighter, ROUNDING), "atol": atol}
-        guide = solved_again(
-            name, self._field.slope, (at.time, end), at.state, 16 * most, **options
-        )
-        return self.method.plan(guide, end, at.tolerances)
 
 
 class Sensitivities:
@@ -156,17 +57,13 @@ class Sensitivities:
         self._start = self._change_of_start(problem)
         if tapes_of(self._start):
             field.start_place = field.unknowns.place(self._start)
-        self._march = _March(field, problem, times, is_dense, self.order)
         self._by_newton = self.order > 1 or not field.is_recorded
         self._keeps_nodes = is_dense or self._by_newton
-        self._windows: list[tuple[Checkpoint, Segment | None, slice]] = []
-        self._reached = self._march.start
-        self._slopes: list[Any] = []
         with np.errstate(all="ignore"):
-            matrices = self._follow()
+            matrices = self._solved(partial(March, field, problem, times, is_dense, self.order))
         solve.tapes.update(*map(tapes_of, field.unknowns.values))
         self.order = len(solve.tapes)
-        self.doubt = self.doubt or self._march.breaks.levels.doubt or self._march.doubt
+        self.doubt = self.doubt or self._march.doubt
         self._changes = self._tracked(matrices) if self._windows else None
 
     def _change_of_start(self, problem: Problem) -> Any:
@@ -187,8 +84,35 @@ class Sensitivities:
             start, len(self._times) if is_last else int(np.searchsorted(self._times, end, "right"))
         )
 
-    def _follow(self) -> list[Any]:
+    def _solved(self, march: Callable[[float], March]) -> list[Any]:
+        """Follow the solution. If cancellation may spoil it, do so until two results agree."""
+        matrices = self._follow(march(1.0), first := Cancellation())
+        harmless = max(MAX_MAGNIFIED / self._march.rtol, 100) ** (1 / self.order)
+        if self.doubt or first.fall < harmless:
+            return matrices
+        if first.magnification(self._segments_from(first.time)) < harmless:
+            return matrices
+        before = first
+        while True:
+            rtol = max(self._march.rtol / TIGHTENING, ROUNDING)
+            matrices = self._follow(march(rtol), after := Cancellation())
+            if self.doubt or first.agree(before, after):
+                return matrices
+            if rtol <= TIGHTEST:
+                self.doubt = CANCELS
+                return matrices
+            before = after
+
+    def _segments_from(self, time: float) -> Iterator[Segment]:
+        ends = [*[checkpoint.time for checkpoint, *_ in self._windows[1:]], np.inf]
+        for i in range(bisect_left(ends, time), len(ends)):
+            yield from (x for x, _ in self._segments(i) if x.path.ends[-1] >= time)
+
+    def _follow(self, march: March, cancellation: Cancellation) -> list[Any]:
         """Solve all windows. Return the sensitivities that each has at its times or nodes."""
+        self._windows: list[tuple[Checkpoint, Segment | None, slice]] = []
+        self._march, self._reached = march, march.start
+        self._slopes: list[Any] = []
         matrices, kept, rows = [], 0, slice(0, 0)
         plan, self._march.plan = self._march.plan, None
         try:
@@ -197,6 +121,7 @@ class Sensitivities:
             ):
                 path, nodes = segment.path, segment.solution.nodes
                 rows, self._reached = self._rows(segment, rows.stop), path.ends[-1]
+                cancellation.observe(segment)
                 corrected = path.with_states(path.states + nodes[0])
                 self._slopes.append(
                     corrected if self._keeps_nodes else corrected.at(self._times[rows], order=1)
@@ -261,7 +186,13 @@ class Sensitivities:
         if segment is not None:
             return [(segment, rows)]
         end = self._windows[i + 1][0].time if i + 1 < len(self._windows) else self._reached
-        found = [x for _, x in self._march.segments(checkpoint, end, None)]
+        known, name = self._march.doubt, self._field.solve.name
+        try:
+            found = [x for _, x in self._march.segments(checkpoint, end, None)]
+        except (Unresolved, NewBranch) as error:
+            raise NonDifferentiableError(f"the derivative of {name} {UNKNOWN} again") from error
+        if self._march.doubt != known:
+            warn(f"the derivative of {name} {self._march.doubt}", GradientWarning)
         ends = np.searchsorted(self._times[rows], [x.path.ends[-1] for x in found[:-1]], "right")
         bounds = [rows.start, *(rows.start + ends), rows.stop]
         return list(zip(found, map(slice, bounds, bounds[1:]), strict=True))

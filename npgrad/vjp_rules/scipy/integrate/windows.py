@@ -51,6 +51,7 @@ class Segment(NamedTuple):
     Attributes:
         places: The positions of the stepper's jumps among the path's breaks.
         solution: Newton's correction, and then the sensitivities.
+        units: A typical size of each state.
     """
 
     path: Path
@@ -59,6 +60,7 @@ class Segment(NamedTuple):
     places: list[int]
     solution: Solution
     is_forced: Any
+    units: Any
 
 
 def delays_along(jumps: Any, directions: Any) -> Any:
@@ -219,7 +221,7 @@ class Window:
             )
         is_forced = forcing.any(axis=(1, 2))
         return (
-            Segment(path, points, stepper, places, solution, is_forced),
+            Segment(path, points, stepper, places, solution, is_forced, self._units),
             values,
             _leading(is_fine),
         )
