@@ -63,6 +63,7 @@ class Session:
         self.loans = Loans()
         self.leftovers = Leftovers()
         self.caches: dict[Any, Any] = {}  # Stand in for the user's, for tracked arguments.
+        self.solvers: dict[Any, Any] = {}  # What their calls have traced, for later ones.
 
     def borrow(self, array: Any, node: Node, slot: int) -> bool:
         return array.nbytes >= MIN_BYTES and SUPPORTED and self.loans.borrow(array, node, slot)
@@ -107,6 +108,7 @@ class Session:
         """Give buffers and objects their true values. False if a buffer was written unseen."""
         intact = [each.restore() for each in list(ADOPTED.values()) if each.session is self]
         self.leftovers.make_plain()
+        self.solvers.clear()
         return all(intact)
 
 

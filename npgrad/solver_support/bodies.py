@@ -119,6 +119,12 @@ class Body:
                 found.append(Switch(equation, kind, position, bits))
         return found
 
+    @forks.cached_property
+    def is_regular(self) -> bool:
+        """Whether it has a derivative in the point, and no test for a special value."""
+        tests = (x.equation.op.ufunc in (np.equal, np.not_equal) for x in self.switches)
+        return not (self.is_pinned or any(tests))
+
     def takes_any(self, points: Sequence[Any], kind: type) -> bool:
         """Whether it has no guards, and was traced for points of this form."""
         variables = self.graph.inputs[self.shared :]

@@ -22,7 +22,7 @@ from npgrad.core.escape_guards import TEXT
 from npgrad.core.pytree import Tree, flatten, skeleton, unflatten
 from npgrad.core.storage import link_of
 from npgrad.core.tape import Tape
-from npgrad.core.values import Value, is_array, nodes_of, raw, snapshot, wrap
+from npgrad.core.values import Value, is_array, live_nodes, nodes_of, raw, snapshot, wrap
 from npgrad.dispatch import to_host
 from npgrad.solver_support.bodies import Body, body_for
 from npgrad.solver_support.switches import matches, watching
@@ -56,6 +56,7 @@ class Outcome(NamedTuple):
         result: As plain data.
         is_pure: It is known to have changed nothing outside itself.
         is_void: It has raised or has written to an argument, so a plain call has to follow.
+        reads: All that it has read besides its arguments.
     """
 
     branch: Branch | None
@@ -63,6 +64,7 @@ class Outcome(NamedTuple):
     is_pure: bool = False
     is_void: bool = True
     error: Exception | None = None
+    reads: Effects | None = None
 
 
 class _OwnTrace(Trace):
@@ -78,22 +80,29 @@ class _OwnTrace(Trace):
 
 @gc_pause.paused
 def trace_branch(
-    f: Callable[..., Any], point: Sequence[Any], outer: Trace | None, fixed: int = 0
+    f: Callable[..., Any],
+    point: Sequence[Any],
+    outer: Trace | None,
+    fixed: int = 0,
+    given: Sequence[Any] = (),
 ) -> Outcome:
     """Call ``f`` at a point, and record it.
 
     Args:
         outer: The trace of a ``jit``, which is paused. It guards what ``f`` reads from outside.
         fixed: So many of the first arguments are not differentiated, so that any code takes them.
+        given: Values that ``f`` takes before the point. They are the first that the branch shares.
     """
     trace, before = outer or _OwnTrace(), context.trace
     keeps_derivatives, undo_refusal = trace.keeps_derivatives, refusal_undoer()
-    start, nodes = len(trace.equations), [trace.new_node(x) for x in point]
+    start, nodes = len(trace.equations), [trace.new_node(raw(x)) for x in (*given, *point)]
     section, tape = Section([node.var for node in nodes]), Tape()
     tape.nodes = None
+    others = [live_nodes(x) for x in given]
+    others += [(tape.input(x),) if i >= fixed else () for i, x in enumerate(point)]
     handles = [
-        wrap(snapshot(x), (node, tape.input(x)) if i >= fixed else (node,))
-        for i, (x, node) in enumerate(zip(point, nodes, strict=True))
+        wrap(snapshot(raw(x)), (node, *rest))
+        for x, node, rest in zip((*given, *point), nodes, others, strict=True)
     ]
     try:
         context.trace, trace.active, trace.keeps_derivatives = trace, True, True
@@ -119,11 +128,11 @@ def trace_branch(
         if is_whole and all(y.device == "cpu" for each in equations for y in each.outputs):
             converter = _ClosureConversion(section, equations)
             outputs = [converter.output(trace.var_of(y), y) for y in leaves if is_data(y)]
-            body = converter.body([node.var for node in nodes], outputs)
+            body = converter.body([node.var for node in nodes], len(given), outputs)
             marks = [Var if is_data(y) else y for y in leaves]
-            branch = Branch(body, converter.shared, skeleton(tree), marks)
+            branch = Branch(body, [*given, *converter.shared], skeleton(tree), marks)
         plain = unflatten(tree, [snapshot(raw(to_host(y))) if is_data(y) else y for y in leaves])
-        return Outcome(branch, plain, is_pure and branch is not None, is_void)
+        return Outcome(branch, plain, is_pure and branch is not None, is_void, reads=effects)
     finally:
         context.transforms -= 1
         tape.active, context.trace = False, before
@@ -182,9 +191,9 @@ class _ClosureConversion:
         section = self._section
         return var if var in section.dependent else self._input(var, section.described(var, y))
 
-    def body(self, point: list[Var], outputs: list[Var]) -> Body:
-        graph = Graph([*self._inputs.values(), *point], self._equations, outputs)
-        return body_for(graph, len(self.shared))
+    def body(self, arguments: list[Var], given: int, outputs: list[Var]) -> Body:
+        inputs = [*arguments[:given], *self._inputs.values(), *arguments[given:]]
+        return body_for(Graph(inputs, self._equations, outputs), given + len(self.shared))
 
 
 def _is_simple_exponent(x: Any) -> bool:

@@ -23,7 +23,7 @@ from npgrad.core.escape_guards import remember
 from npgrad.core.operands import as_array
 from npgrad.core.registry import register
 from npgrad.core.tape import Tape, next_order
-from npgrad.core.values import Value, raw, snapshot
+from npgrad.core.values import Value, live_nodes, raw, snapshot, wrap
 from npgrad.device.cpu import CPU
 from npgrad.device.cuda import warn_of_host_trip
 from npgrad.device.registry import device_of
@@ -31,8 +31,9 @@ from npgrad.dispatch import Op, to_host
 from npgrad.errors import GradientWarning, NonDifferentiableError, warn
 from npgrad.numpy_api.define import arrays_in, replace_arrays
 from npgrad.numpy_api.rule_support import as_constant
+from npgrad.solver_support.closures import MadeCall, WithArguments
 from npgrad.solver_support.operation import as_operation
-from npgrad.solver_support.recorded import MadeCall, Recorded, WithArguments, marked_like
+from npgrad.solver_support.recorded import Recorded, marked_like
 from npgrad.solver_support.switches import tapes_of, watching
 
 # The work credited to one solve. It is small, since jit saves only the tracing of the callback.
@@ -165,8 +166,19 @@ class Solve:
         def plain(*point: Any) -> Any:
             return self.plain_call(f, *point, *extra)
 
+        quick: Any = None
+
         def callback(*args: Any) -> Any:
-            return recorded.value(plain, *args[: len(args) - len(extra)])
+            nonlocal quick
+            is_number = len(args) == len(extra) + 1 and type(args[0]) is float
+            if is_number and quick is not None and recorded.is_pure:
+                try:
+                    return quick(args[0])[0]
+                except Exception:  # noqa: BLE001 - it takes another branch, or raises it again.
+                    pass
+            found = recorded.value(plain, *args[: len(args) - len(extra)])
+            quick = recorded.quick(args[0]) if is_number else None
+            return found
 
         return marked_like(f, callback)
 
@@ -247,9 +259,12 @@ class Solve:
             if doubt:
                 warn(f"the derivative of {self.name} {doubt}", GradientWarning)
             return value
-        return _solution.labelled(self.name)(
-            np.reshape(change, np.shape(value)), value, doubt=doubt
-        )
+        if np.shape(data := raw(change)) != np.shape(value):
+            change = np.reshape(change, np.shape(value))
+        elif type(data) is np.float64 and type(value) in (float, np.float64) and not doubt:
+            if len(nodes := live_nodes(change)) == 1:  # Many small solves should add few nodes.
+                return wrap(value, nodes)
+        return _solution.labelled(self.name)(change, value, doubt=doubt)
 
     def withhold(self, result: Any, change: Any, *fields: str) -> None:
         """Refuse the derivative of those fields of a result that describe the iteration."""

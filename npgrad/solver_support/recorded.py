@@ -7,30 +7,27 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from npgrad.capture.call_hooks import call
-from npgrad.capture.shadow_buffers import resolve
 from npgrad.compiler.ir.evaluate import evaluate
 from npgrad.compiler.ir.graph import Var
 from npgrad.compiler.ir.guards import GuardFailed
 from npgrad.compiler.tracing.trace import Trace
+from npgrad.core import forks
 from npgrad.core.attempts import attempted
 from npgrad.core.context import context
-from npgrad.core.interfaces import is_array_stand_in
-from npgrad.core.operands import as_array
 from npgrad.core.values import raw, snapshot
-from npgrad.core.wrapper import Wrapper
 from npgrad.errors import GradientLostError, NonDifferentiableError
 from npgrad.solver_support.branches import Branch, Outcome, trace_branch
+from npgrad.solver_support.closures import MadeCall, Point, WithArguments
+from npgrad.solver_support.reuse import Reuse
 
 WARM_UP_CALLS = 2  # So many calls may change something outside, as they would to fill a cache.
 OUTSIDE_DOMAIN = (ArithmeticError, ValueError, LookupError, AssertionError)
 REFUSALS = (GradientLostError, NonDifferentiableError)
 _MARKS = "terminal", "direction", "__signature__"
-Point = Sequence[Any]
 
 
 class Untraceable(Exception):
@@ -41,17 +38,6 @@ class Untraceable(Exception):
 
 class NewBranch(GuardFailed):
     """A callback that can no longer be traced has taken a branch that was not recorded."""
-
-
-class MadeCall(NamedTuple):
-    """A call that has had its effects under ``jit``. The uncompiled solve must not repeat it."""
-
-    f: Any
-    point: Point
-    result: Any
-
-    def matches(self, f: Any, args: Point) -> bool:
-        return f is self.f and all(map(np.array_equal, self.point, args))
 
 
 class OutsideDomain(ArithmeticError):
@@ -84,31 +70,6 @@ def marked_like(f: Any, callback: Any) -> Any:
     return callback
 
 
-class WithArguments(Wrapper):
-    """A callback with the extra arguments that its solver passes on. It joins a list of numbers."""
-
-    def __init__(
-        self, f: Any, args: tuple[Any, ...], kwargs: dict[str, Any], ordered: Any = None
-    ) -> None:
-        self._f, self._args, self._kwargs, self._ordered = f, args, kwargs, ordered
-
-    def __call__(self, *point: Any) -> Any:
-        point = self._ordered(*point) if self._ordered else point
-        result = resolve(call(self._f, *point, *self._args, **self._kwargs))
-        is_vector = type(result) in (list, tuple) and len({np.shape(raw(y)) for y in result}) == 1
-        return as_array(result) if is_vector or is_array_stand_in(result) else result
-
-    def made(self, point: Point, result: Any) -> MadeCall:
-        """Describe a call in terms of the user's own function."""
-        point = self._ordered(*point) if self._ordered else point
-        if isinstance(self._f, WithArguments):
-            return self._f.made(point, result)
-        return MadeCall(self._f, point, result)
-
-    def _reachable(self) -> tuple[Any, ...]:
-        return self._f, *self._args, *self._kwargs.values()
-
-
 class Recorded:
     """A function of arrays and numbers, which is traced once for each of its branches.
 
@@ -134,6 +95,16 @@ class Recorded:
         self._by_first_argument: dict[Hashable, list[Branch]] = defaultdict(list)
         self._reordered: Recorded | None = None
         self._fixed, self._warm_up_calls = 0, WARM_UP_CALLS
+
+    @forks.cached_property
+    def _reuse(self) -> Reuse:
+        assert self._f is not None
+        return Reuse(self._f)
+
+    @property
+    def is_worth_tracing(self) -> bool:
+        """For a solver that calls it only a few times: whether earlier solves pay for the trace."""
+        return self._f is None or self._outer is not None or self._reuse.is_frequent
 
     def marked_like(self, f: Any) -> Recorded:
         with suppress(TypeError, ValueError):  # curve_fit counts the parameters.
@@ -171,6 +142,7 @@ class Recorded:
     def close(self) -> None:
         """Trace no more, since the callback may read other values from now on."""
         self._f = self._outer = None
+        vars(self).pop("_reuse", None)
 
     def _replayed(self, point: Point) -> tuple[Branch, list[Any]] | None:
         branches = self._by_signature[_signature(point)]
@@ -194,7 +166,10 @@ class Recorded:
     def _trace(self, point: Point) -> Outcome:
         if self._f is None:
             raise NewBranch
-        outcome = trace_branch(self._f, point, self._outer, self._fixed)
+        if self._outer is None and not self._fixed and self.is_pure:
+            outcome = self._reuse.outcome(point, _signature(point))
+        else:
+            outcome = trace_branch(self._f, point, self._outer, self._fixed)
         if self._outer is not None and not outcome.is_pure and outcome.error is None:
             refusal = Untraceable()
             if not outcome.is_void and isinstance(self._f, WithArguments):

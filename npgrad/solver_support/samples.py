@@ -14,6 +14,7 @@ from npgrad.solver_support.bodies import Body
 from npgrad.solver_support.branches import Branch
 from npgrad.solver_support.columns import PROJECTIONS
 from npgrad.solver_support.matrix_free import real_vector
+from npgrad.solver_support.reuse import joined
 from npgrad.solver_support.switches import APART, tapes_of
 
 NO_FLIP, OTHER_BODY = -1, -2
@@ -32,7 +33,8 @@ class Unknowns:
         """Return where a tracked value is in the vector, to which a new one is added."""
         key = nodes_of(x)
         if key not in self._places:
-            size = np.size(raw(x)) * (1 + np.iscomplexobj(raw(x)))
+            data = np.asarray(raw(x))
+            size = data.size * (1 + (data.dtype.kind == "c"))
             self._places[key] = slice(self.size, self.size + size)
             self.size += size
             self.values.append(x)
@@ -47,7 +49,7 @@ class Unknowns:
 
     def vector(self) -> Any:
         """Return the vector itself, tracked."""
-        return real_vector(self.values)
+        return joined(self.values)
 
     def sizes(self) -> Any:
         """Return the absolute value of each entry of the vector."""
@@ -174,9 +176,11 @@ class Samples:
 
     def blank(self, *shape: int) -> Any:
         """Make an array with a first axis for the points, which is NaN outside the domain."""
+        if self._is_whole:
+            return np.zeros((self.count, *shape), self._dtype)
         result = np.full((self.count, *shape), np.nan, self._dtype)
         for _, rows in self.groups:
-            result[slice(None) if self._is_whole else rows] = 0
+            result[rows] = 0
         return result
 
     def flat(self, x: Any, ndim: int) -> Any:
@@ -205,7 +209,10 @@ class Samples:
         values, slopes = self.blank(self._width), self.blank(len(directions), self._width)
         for branch, rows, points in self.parts():
             places = unknowns.slots(branch).values()
-            used = np.flatnonzero(sum([directions[:, x].any(axis=1) for x in places]))
+            is_read = np.zeros(directions.shape[1], bool)
+            for place in places:
+                is_read[place] = True
+            used = directions[:, is_read].any(axis=1).nonzero()[0]
             if not used.size:
                 values[rows] = self.flat(branch.body.values(branch.data, points), 1)
                 continue

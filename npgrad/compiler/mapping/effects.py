@@ -38,6 +38,10 @@ class Effects(Outside):
         """Whether the call is known to have had no effects."""
         return not (self.obstacle or self.watch.changes()) and self._hidden_state() == self._before
 
+    def are_unchanged(self) -> bool:
+        """Whether all that the call has read is still as it was, and still on its tape."""
+        return not self.watch.changes() and context.counts.backward_calls == self._before[1]
+
     def take_array(self, name: str, obj: Any, in_library: bool) -> None:
         super().take_array(name, obj, in_library)
         # A buffer holds NaN in place of tracked values, whichever those are.

@@ -102,7 +102,6 @@ def estimates(weights: Any, rows: Any) -> tuple[Any, Any, Any]:
     The arguments have the axes (panel, rule, node) and (panel, node, entry).
     """
     sums, sizes = weights @ rows, (np.abs(weights[:, :1]) @ np.abs(rows))[:, 0]
-    with np.errstate(all="ignore"):
-        # The finer rule is far more accurate than the difference, once that is small.
-        parts = np.nan_to_num(np.abs(sums[:, 0] - sums[:, 1]) / sizes)
-    return sums[:, 0], sizes, sizes * np.minimum(1, (200 * parts) ** 1.5)
+    # The finer rule is far more accurate than the difference, once that is small.
+    parts = np.abs(sums[:, 0] - sums[:, 1]) / (sizes + 1e-320)
+    return sums[:, 0], sizes, sizes * np.fmin(1, (200 * parts) ** 1.5)

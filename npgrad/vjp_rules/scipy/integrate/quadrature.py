@@ -96,7 +96,8 @@ class _Integral:
         if self._order > 1 or singular or not integrand.columns.is_complete:
             total = self._by_nodes(found, self._order > 1 or bool(singular))
         else:
-            total = self._by_columns(found) + self._at_ends(found)
+            total = self._by_columns(found)
+            total = total + self._at_ends(found) if self._moving else total
         for panel in singular:
             self._check_singularity(panel)
         for panel in found.left:
@@ -127,6 +128,7 @@ class _Integral:
 
     def _by_columns(self, found: Subdivision) -> Any:
         vector, matrix = self._integrand.vector(), found.sums[1:]
+        matrix = matrix if self._integrand.is_complex else matrix[:, 0]
         return (vector if len(matrix) == len(raw(vector)) else vector[: len(matrix)]) @ matrix
 
     def _at_ends(self, found: Subdivision) -> Any:

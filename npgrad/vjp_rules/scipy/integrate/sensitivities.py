@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+from npgrad.core import forks
 from npgrad.core.values import raw
 from npgrad.errors import GradientWarning, NonDifferentiableError, warn
 from npgrad.solver_support.matrix_free import MatrixFree
@@ -24,7 +25,7 @@ from npgrad.vjp_rules.scipy.integrate.breaks import Unresolved, advanced
 from npgrad.vjp_rules.scipy.integrate.cancellation import CANCELS, Cancellation
 from npgrad.vjp_rules.scipy.integrate.fields import Field
 from npgrad.vjp_rules.scipy.integrate.marching import March, Problem
-from npgrad.vjp_rules.scipy.integrate.paths import Mesh, Path
+from npgrad.vjp_rules.scipy.integrate.paths import Path
 from npgrad.vjp_rules.scipy.integrate.tolerances import ROUNDING
 from npgrad.vjp_rules.scipy.integrate.windows import (
     UNKNOWN,
@@ -59,6 +60,7 @@ class Sensitivities:
             field.start_place = field.unknowns.place(self._start)
         self._by_newton = self.order > 1 or not field.is_recorded
         self._keeps_nodes = is_dense or self._by_newton
+        self._at_nodes: tuple[Any, Any] | None = None  # The unknowns, and the slopes in them.
         with np.errstate(all="ignore"):
             matrices = self._solved(partial(March, field, problem, times, is_dense, self.order))
         solve.tapes.update(*map(tapes_of, field.unknowns.values))
@@ -173,12 +175,13 @@ class Sensitivities:
         for part, end in zip(matrices, ends, strict=True):
             matrix[: len(part), end - part.shape[1] : end] = part
         self._windows = self._windows if self._keeps_nodes else []
-        flat = matrix.reshape(len(matrix), -1)
+        flat, vector = matrix.reshape(len(matrix), -1), field.unknowns.vector()
+        self._at_nodes = (vector, matrix) if self._keeps_nodes else None
         forward, backward = (
             (lambda x: (x @ flat).reshape(-1, count, size)),
             (lambda g: g.reshape(len(g), -1) @ flat.T),
         )
-        return MatrixFree(forward, backward, 1, 2).change(field.unknowns.vector(), (count, size))
+        return MatrixFree(forward, backward, 1, 2).change(vector, (count, size))
 
     def _segments(self, i: int) -> list[tuple[Segment, slice]]:
         """Return the segment of a window, which is solved again if it was not kept."""
@@ -300,13 +303,9 @@ class Sensitivities:
         if not self._keeps_nodes:
             found = [self._changes, np.concatenate(self._slopes)]
         else:
-            paths, mesh = self._slopes, self._mesh()
-            known = given[given <= self._reached] if self.is_cut_short else given
-            steps = mesh.steps_of(known)
-            states = np.concatenate([x.states - x.states[:, :1] for x in paths])
-            nodes = states[steps] + self._changes.reshape(states.shape)[steps]
-            orders = range(min(self.order, mesh.scheme.degree) + 1)
-            found = [(mesh.weights(steps, known, i)[:, None] @ nodes)[:, 0] for i in orders]
+            found = self._interpolated(
+                given[given <= self._reached] if self.is_cut_short else given
+            )
         if missing := len(given) - len(raw(found[0])):
             rest = [
                 unknown_changes(self._field, missing),
@@ -315,17 +314,34 @@ class Sensitivities:
             found = [np.concatenate(pair) for pair in zip(found, rest, strict=True)]
         return found
 
+    def _interpolated(self, times: Any) -> list[Any]:
+        path = self._path
+        steps = path.steps_of(times)
+        if self._at_nodes is not None and len(times) == 1:
+            # A solver that calls the dense output then meets a few unknowns, and not all nodes.
+            vector, matrix = self._at_nodes
+            slopes = (
+                path.weights(steps, times) @ matrix.reshape(-1, *path.states.shape)[:, steps[0]]
+            )
+            return [(vector @ slopes[:, 0])[None], path.at(times, steps, 1)]
+        states = path.states[steps]
+        nodes = states - states[:, :1] + self._changes.reshape(path.states.shape)[steps]
+        orders = range(min(self.order, path.scheme.degree) + 1)
+        return [(path.weights(steps, times, i)[:, None] @ nodes)[:, 0] for i in orders]
+
     def has_tiny_step_at(self, times: Any) -> bool:
         """Whether rounding spoils a second derivative in time, as it does right beside a jump."""
         if self.order < 2 or not (self._keeps_nodes and self._slopes):
             return False
-        mesh = self._mesh()
-        lengths = mesh.lengths[mesh.steps_of(times)]
+        lengths = self._path.lengths[self._path.steps_of(times)]
         return bool(np.any(lengths < TINY_STEP * (times - self._march.start)))
 
-    def _mesh(self) -> Mesh:
-        starts = np.concatenate([x.starts for x in self._slopes])
-        return Mesh(self._slopes[0].scheme, starts, np.concatenate([x.ends for x in self._slopes]))
+    @forks.cached_property
+    def _path(self) -> Path:
+        """All windows in one, if their nodes are kept."""
+        parts = zip(*[(x.starts, x.ends, x.states) for x in self._slopes], strict=True)
+        starts, ends, states = map(np.concatenate, parts)
+        return Path(self._slopes[0].scheme, starts, ends, states)
 
     @property
     def is_cut_short(self) -> bool:

@@ -128,8 +128,9 @@ class Subdivision:
                 continue
             rows = nodes.rows()
             shape, rows = rows.shape[1:], rows.reshape(*places.shape, -1)
-            rows[:, [0, -1]] = np.nan_to_num(rows[:, [0, -1]], posinf=0, neginf=0)
-            weights = self._without_overflows(places, weights, rows, shape[1])
+            if not np.isfinite(rows.sum()):
+                rows[:, [0, -1]] = np.nan_to_num(rows[:, [0, -1]], posinf=0, neginf=0)
+                weights = self._without_overflows(places, weights, rows, shape[1])
             sums, sizes, errors = estimates(weights, rows)
             self.places, self.weights, self.sums = (
                 places,
@@ -193,6 +194,8 @@ class Subdivision:
         if self._noise is not None:
             allowed[: len(self._noise)] += 100 * self._noise
         is_open = ~(errors.sum(axis=0) <= allowed)
+        if not is_open.any():
+            return ~is_finite
         return ~is_finite | np.any((errors > allowed / len(errors)) & is_open, axis=1)
 
     def _measured_noise(self, rows: Any) -> Any:

@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -23,6 +23,7 @@ MAX_STEP = 1e-2
 STUCK = 1e-5  # So does one this long from which Newton's method gets no nearer.
 MAX_POLISH = 12
 SETTLED = 1e-7  # A relative change in the Jacobian that the derivative can ignore.
+SINGULAR = 1e13  # A condition number at which the inverse is all rounding errors.
 UNCONVERGED = "is unreliable, since the solver did not converge"
 FAR = "is unreliable, since the solver stopped at a jump, a kink or far from a solution"
 
@@ -33,6 +34,11 @@ def is_diagonal(local: Local) -> bool:
     probe = generic(index.shape)
     halves = ((index >> bit) % 2 == odd for bit in range(index.size.bit_length()) for odd in (0, 1))
     return not any(np.any(local.pull(probe * half)[~half]) for half in halves)
+
+
+def condition(matrix: Any, inverse: Any) -> float:
+    """Return a condition number that does not depend on the units of equations and unknowns."""
+    return float(np.abs(matrix * inverse.T).sum(axis=0).max(initial=0))
 
 
 def _inverse(local: Local) -> Callable[[Any], Any] | None:
@@ -48,7 +54,7 @@ def _inverse(local: Local) -> Callable[[Any], Any] | None:
         inverse = np.linalg.inv(matrix * rows[:, None]) * rows
     except np.linalg.LinAlgError:
         return None
-    return lambda r: inverse @ r
+    return None if condition(matrix, inverse) > SINGULAR else lambda r: inverse @ r
 
 
 def _polished(
@@ -76,16 +82,9 @@ def _polished(
     return x, inverse, 0.0
 
 
-class Solution(NamedTuple):
-    """SciPy's result, and the more exact one whose derivatives it has. Both are tracked."""
-
-    x: Any
-    exact: Any
-
-
 def solved(
     solve: Solve, residual: Callable[[Any], Any], root: Any, converged: Any, guess: Any
-) -> Solution:
+) -> Any:
     """The ``root`` of ``residual``. A ``guess`` or a bracket tells what is small beside it."""
     if np.iscomplexobj(root):
         solve.refuse("a complex unknown", "Solve for its real and imaginary parts.")
@@ -115,7 +114,7 @@ def solved(
         x = solve.attach(point, np.ravel(x) - step)
     # What the callback stores for later use follows the solution too.
     residual(solve.attach(np.array(root, float)[()], x).copy())
-    return Solution(solve.attach(root, x, doubt), solve.attach(point, x, doubt))
+    return solve.attach(root, x, doubt)
 
 
 def callback(solve: Solve, name: str, first: bool = False) -> Callable[[Any], Any]:

@@ -2,19 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from scipy import optimize
 
 from npgrad.solver_support.callbacks import Solve, solver
 from npgrad.vjp_rules.scipy.optimize.implicit import callback, returns_derivative, solved
+from npgrad.vjp_rules.scipy.optimize.recorded_roots import regular_root
 
 
-def _implicit(
-    solve: Solve, residual: Callable[[Any], Any], root: Any, converged: Any, guess: Any = None
-) -> Any:
-    return solved(solve, residual, root, converged, solve["x0"] if guess is None else guess).x
+def _replayed(solve: Solve, name: str) -> dict[str, Any]:
+    """Return a replay of the callback for the solver, if a model solves it again and again."""
+    f = solve[name]
+    is_replayed = callable(f) and solve.recorded(f).is_worth_tracing
+    return {name: solve.replayed(f)} if is_replayed else {}
+
+
+def _root_of(solve: Solve, name: str, root: Any, converged: Any, guess: Any = None) -> Any:
+    """Track the root of the callback in the argument ``name``."""
+    recorded = solve.recorded(solve[name])
+    if recorded.branches and np.all(converged):
+        if (found := regular_root(solve, recorded, root)) is not None:
+            return found
+    guess = solve["x0"] if guess is None else guess
+    return solved(solve, callback(solve, name), root, converged, guess)
 
 
 @solver(
@@ -26,22 +38,25 @@ def _implicit(
     optimize.toms748,
 )
 def bracketed(solve: Solve) -> Any:
-    root, info = solve.run(("f",), hints=("a", "b", "xtol", "rtol"), full_output=True)
+    hints = "a", "b", "xtol", "rtol"
+    root, info = solve.run(("f",), hints, full_output=True, **_replayed(solve, "f"))
     if solve.tapes:
         bracket = solve["a"], solve["b"]
-        root = info.root = _implicit(solve, callback(solve, "f"), root, info.converged, bracket)
+        root = info.root = _root_of(solve, "f", root, info.converged, bracket)
     return (root, info) if solve["full_output"] else root
 
 
 @solver("scipy.optimize", optimize.newton)
 def newton(solve: Solve) -> Any:
     hints = "x0", "x1", "tol", "rtol"
-    result = solve.run(("func", "fprime", "fprime2"), hints, full_output=True)
+    result = solve.run(
+        ("func", "fprime", "fprime2"), hints, full_output=True, **_replayed(solve, "func")
+    )
     root, info = result[:2]
     several = len(result) == 3
     if solve.tapes:
         converged = info if several else info.converged
-        root = _implicit(solve, callback(solve, "func"), root, converged)
+        root = _root_of(solve, "func", root, converged)
     if not solve["full_output"]:
         return root
     if several:
@@ -56,27 +71,32 @@ def fixed_point(solve: Solve) -> Any:
     if not solve.tapes:
         return root
     step = callback(solve, "func")
-    return _implicit(solve, lambda x: step(x.copy()) - x, root, True)
+    return solved(solve, lambda x: step(x.copy()) - x, root, True, solve["x0"])
 
 
 @solver("scipy.optimize", optimize.fsolve)
 def fsolve(solve: Solve) -> Any:
-    result = solve.run(("func", "fprime"), hints=("x0", "xtol", "diag"))
+    result = solve.run(("func", "fprime"), ("x0", "xtol", "diag"), **_replayed(solve, "func"))
     if not solve.tapes:
         return result
     if not solve["full_output"]:  # SciPy has warned if it failed, and the Newton step will show it.
-        return _implicit(solve, callback(solve, "func"), result, True)
+        return _root_of(solve, "func", result, True)
     root, info, status, message = result
-    root = _implicit(solve, callback(solve, "func"), root, status == 1)
+    root = _root_of(solve, "func", root, status == 1)
     solve.withhold(info, root, "fjac", "r")
     return root, info, status, message
 
 
 @solver("scipy.optimize", optimize.root)
 def root(solve: Solve) -> Any:
-    result = solve.run(("fun", "jac", "callback"), hints=("x0", "tol", "options"))
+    has_pair = returns_derivative(solve)
+    replayed = {} if has_pair else _replayed(solve, "fun")
+    result = solve.run(("fun", "jac", "callback"), ("x0", "tol", "options"), **replayed)
     if solve.tapes:
-        equation = callback(solve, "fun", returns_derivative(solve))
-        result.x = _implicit(solve, equation, result.x, result.success)
+        if has_pair:
+            equation = callback(solve, "fun", first=True)
+            result.x = solved(solve, equation, result.x, result.success, solve["x0"])
+        else:
+            result.x = _root_of(solve, "fun", result.x, result.success)
         solve.withhold(result, result.x, "fjac", "r", "cov_x")
     return result

@@ -1,0 +1,240 @@
+"""Models that call a solver for each data point, and so share the trace of its callback."""
+
+import math
+from functools import partial
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from scipy.integrate import dblquad, odeint, quad
+from scipy.optimize import brentq, fsolve, newton, root
+
+import npgrad
+from npgrad.solver_support import reuse
+
+ZS = np.linspace(0.5, 2.0, 12)
+P = np.array([0.7, 1.3])
+OFFSET = 0.0
+
+
+def in_the_limit(p):
+    return [quad(lambda x: 1 / np.sqrt(p[0] * x**3 + p[1]), 0, z)[0] for z in ZS]
+
+
+def in_the_closure(p):
+    return [quad(lambda x: np.exp(-p[0] * x * z) + p[1], 0, 1)[0] for z in ZS]  # noqa: B023
+
+
+def as_a_default(p):
+    return [quad(lambda x, z=z: math.sin(p[0] * x + z * p[1]), 0, 1)[0] for z in ZS.tolist()]
+
+
+def in_the_arguments(p):
+    def f(x, a, pair):
+        return a * np.cos(pair[0] * x) + pair[1] * x
+
+    return [quad(f, 0, 1, args=(p[0] * z, (p[1], z)))[0] for z in ZS]
+
+
+def in_an_inner_function(p):
+    def at(z):
+        def rate(x):
+            return p[0] * z + x
+
+        return quad(lambda x: np.log(rate(x)) * p[1], 0, 1)[0]
+
+    return list(map(at, ZS))
+
+
+def by_an_index(p):
+    rates = ZS * p[0]
+    return [quad(lambda x, i: np.exp(-rates[i] * x) * p[1], 0, 1, i)[0] for i in range(len(ZS))]
+
+
+def by_an_index_in_a_list(p):
+    rates = list(ZS * p[0])
+    return [quad(lambda x, i: np.exp(-rates[i] * x) * p[1], 0, 1, i)[0] for i in range(len(ZS))]
+
+
+def with_a_branch(p):
+    def f(x, z):
+        return (p[0] * x if z < 1 else p[1] ** z) + (x > 0.5) * z
+
+    return [quad(f, 0, 1, z, points=[0.5])[0] for z in ZS]
+
+
+def with_a_changing_attribute(p):
+    model, found = SimpleNamespace(), []
+    for i, z in enumerate(ZS):
+        if i % 5 == 0:
+            model.rate = p[0] * z
+        found.append(quad(lambda x: np.sin(model.rate * x) * p[1], 0, 1)[0])
+    return found
+
+
+def with_a_changing_array(p):
+    plain, tracked, buffer, found = np.ones(2), p * 1, np.ones(2), []
+    for i, z in enumerate(ZS):
+        [plain, tracked, buffer][i // 2 % 3][0] = [z, p[1] * z, p[0] * z][i // 2 % 3]
+        found.append(quad(lambda x: np.sin(plain[0] * x + tracked[0]) * buffer[0], 0, 1)[0])
+    return found
+
+
+def with_a_changing_global(p):
+    global OFFSET
+    found = []
+    for i in range(12):
+        OFFSET = float(i // 4)
+        found.append(quad(lambda x: np.sin(p[0] * x + OFFSET * p[1]), 0, 1)[0])  # noqa: B023
+    return found
+
+
+def with_an_argument_that_is_overwritten(p):
+    found = []
+    for z in ZS:
+        both = p * z
+        found.append(quad(lambda x, both: np.cos(both[0] * x) * both[1], 0, 1, (both,))[0])
+        both[:] = 0
+    return found
+
+
+def with_mixed_arguments(p):
+    rates = [p[0], 2.0, 3, np.float32(1.5), p[1], np.array(0.5), p[0], True]
+    return [quad(lambda x, k: np.cos(k * x) * p[1], 0, 1, (k,))[0] for k in rates]
+
+
+def with_code_that_has_no_rule(p):
+    return [quad(lambda x, z: p[0] * x * len(repr(z)) + p[1], 0, 1, z)[0] for z in ZS.tolist()]
+
+
+def with_a_partial(p):
+    return [quad(partial(lambda z, x: np.cos(p[0] * z * x) * p[1], z), 0, 1)[0] for z in ZS]
+
+
+def with_checkpoints(p):
+    return [npgrad.checkpoint(lambda p: np.sum(np.array(in_the_closure(p))))(p * z) for z in ZS[:2]]
+
+
+def in_two_dimensions(p):
+    return [dblquad(lambda y, x: np.exp(-p[0] * x * y), 0, 1, 0, lambda x: p[1] * x)[0]]
+
+
+def by_odeint(p):
+    def rates(y, t, k):
+        return [-k * y[0], k * y[0] - p[1] * y[1] ** 2]
+
+    return [odeint(rates, [1, 0], [0, 1], (p[0] * z,), rtol=1e-11, atol=1e-11)[1, 1] for z in ZS]
+
+
+def by_brentq(p):
+    return [brentq(lambda x, z: p[0] * x + np.exp(p[1] * x) - 3 * z, -5, 5, (z,)) for z in ZS]
+
+
+def by_brentq_with_a_branch(p):
+    def f(x, z):
+        return (p[0] * x if x < 1 else p[0] + p[1] * (x * x - 1)) - z / 2
+
+    return [brentq(f, 0, 5, (z,)) for z in ZS]
+
+
+def by_newton(p):
+    return [newton(lambda x, z: x**3 + p[0] * x - z * p[1], 1.0, args=(z,)) for z in ZS]
+
+
+def pair(x, z, p):
+    return [x[0] ** 3 + p[0] * x[1] - z, x[1] - p[1] * x[0]]
+
+
+def by_fsolve(p):
+    return [fsolve(pair, [1, 1], (z, p), xtol=1e-11) @ [1, 2] for z in ZS]
+
+
+def by_root(p):
+    return [root(pair, [1.0, 1], (z, p), tol=1e-11).x[0] for z in ZS]
+
+
+SHARING = [
+    in_the_limit, in_the_closure, as_a_default, in_the_arguments, in_an_inner_function, by_an_index,
+    by_odeint, by_brentq, by_brentq_with_a_branch, by_newton, by_fsolve, by_root,
+]  # fmt: skip
+OTHERS = [
+    by_an_index_in_a_list, with_a_branch, with_a_changing_attribute, with_a_changing_array,
+    with_a_changing_global, with_an_argument_that_is_overwritten, with_mixed_arguments,
+    with_code_that_has_no_rule, with_a_partial, with_checkpoints, in_two_dimensions,
+]  # fmt: skip
+
+
+def differences(f, p, h=1e-5):
+    return np.stack([(f(p + d) - f(p - d)) / (2 * h) for d in h * np.eye(len(p))], axis=-1)
+
+
+@pytest.mark.parametrize("model", SHARING + OTHERS)
+def test_values_and_derivatives(model):
+    def f(p):
+        return np.array(model(p))
+
+    want = differences(f, P)
+    np.testing.assert_allclose(npgrad.jacobian(f)(P), want, rtol=1e-5, atol=1e-7)
+    value, pull = npgrad.vjp(f, P)
+    np.testing.assert_array_equal(value, f(P))
+    np.testing.assert_allclose(pull(np.ones(len(want)))[0], want.sum(axis=0), rtol=1e-5)
+
+
+@pytest.mark.parametrize("model", [in_the_arguments, by_odeint, by_brentq, by_fsolve])
+def test_other_transforms(model):
+    def f(p):
+        return np.sum(np.array(model(p)) ** 2)
+
+    gradient, compiled = npgrad.grad(f), npgrad.jit(npgrad.grad(f))
+    np.testing.assert_allclose(npgrad.hessian(f)(P), differences(gradient, P), rtol=1e-5)
+    assert npgrad.jvp(f, (P,), (P,))[1] == pytest.approx(gradient(P) @ P)
+    for p in P, 1.01 * P:
+        np.testing.assert_allclose(compiled(p), gradient(p), rtol=1e-7)
+
+
+@pytest.mark.parametrize("model", SHARING)
+def test_a_few_traces_serve_all_solves(model, monkeypatch):
+    traces, trace = [], reuse.trace_branch
+    monkeypatch.setattr(reuse, "trace_branch", lambda *a, **k: traces.append(1) or trace(*a, **k))
+    npgrad.jacobian(lambda p: np.array(model(p)))(P)
+    assert 0 < len(traces) <= 4
+
+
+@pytest.mark.parametrize("first", [0, 1, 7])
+def test_a_late_assignment_to_the_closure_is_kept(first):
+    def total(p):
+        found = 0.0
+        for i, z in enumerate(ZS):
+            seen = -z
+
+            def f(x, i=i):
+                nonlocal seen
+                if i >= first:
+                    seen = 1.0
+                return p[0] * x
+
+            found = found + quad(f, 0, 1)[0] * seen
+        return found
+
+    assert npgrad.grad(total)(P)[0] == pytest.approx(total(P) / P[0])
+
+
+def test_a_root_on_a_jump_warns_after_many_regular_ones():
+    def total(p):
+        return sum(brentq(lambda x, z: x + (x > 1) - z * p[0], -5, 5, (z,)) for z in ZS)
+
+    with pytest.warns(npgrad.GradientWarning, match="jump"):
+        npgrad.grad(total)(P)
+
+
+def test_equations_that_are_singular_but_for_rounding_warn():
+    def first(p):
+        def equations(x):
+            gap = 0.1 * x[0] + 0.7 * x[1] - p[0]
+            return [gap * 0.3, np.sinh(gap) * 1.7 / 3]
+
+        return root(equations, [1.0, 1.0], method="lm").x[0]
+
+    with pytest.warns(npgrad.GradientWarning) as caught:
+        npgrad.grad(first)(P)
+    assert "singular" in str(caught[0].message)
