@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from types import CodeType
 from typing import Any, NamedTuple, NoReturn, TypeVar
 
@@ -97,8 +97,13 @@ def arrays_in(obj: Any) -> list[Any]:
     return found
 
 
+def with_arrays(arguments: Any, arrays: Sequence[Any]) -> Any:
+    """Return the arguments of a constant call, given the operands of its operation."""
+    return replace_arrays(arguments, lambda hole: arrays[hole.position])
+
+
 def _run_constant(*arrays: Any, function: Unlisted[Callable[..., Any]], arguments: Any) -> Any:
-    args, kwargs = replace_arrays(arguments, lambda hole: arrays[hole.position])
+    args, kwargs = with_arrays(arguments, arrays)
     device = next((device for device in map(device_of, arrays) if device is not CPU), CPU)
     return device.counterpart(function.value)(*args, **kwargs)
 

@@ -58,6 +58,12 @@ def is_c_function(f: Any) -> bool:
     return isinstance(f, _C_FUNCTION)
 
 
+def _as_floats(x: Any) -> Any:
+    """A solver may pass its first guess on as it was given, in a list or as ints."""
+    x = np.array(x) if isinstance(x, list | tuple) else x
+    return x * 1.0 if np.result_type(x).kind in "iu" else x
+
+
 class Solve:
     """One call of a solver. ``solve[name]`` is an argument as it was given, or its default."""
 
@@ -124,7 +130,7 @@ class Solve:
         The levels keep recording, since what it caches or writes must not lose its gradient.
         """
         if isinstance(f, Recorded):
-            point = [np.array(x) if isinstance(x, list | tuple) else x for x in args]
+            point = list(map(_as_floats, args))
             return self.recorded(f).at(*point)[1]
         if self.made and self.made[0].matches(f, args):
             return self.made.pop().result

@@ -105,7 +105,7 @@ def _multiply(
     else:
         sweep, results = call.pull, call.inputs
         given = list(map(dict(zip(used, given, strict=True)).get, range(len(call.outputs))))
-    # The operation hides which elements are unused, so all zeros count as that.
+    # Which elements are unused is not known inside the operation, so zeros are taken to be unused.
     found = BatchedPass(sweep)(given, count) if count else sweep(given, sparse=True)
     pairs = [(found[i], results[i]) for i in (used if is_forward else range(len(found)))]
     return [_zeros(y, count) if v is None else stack_of(v) for v, y in pairs]

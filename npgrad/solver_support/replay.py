@@ -22,7 +22,7 @@ from npgrad.core.context import context
 from npgrad.core.values import raw, snapshot, wrap
 
 Function = Callable[..., Sequence[Any]]
-FIRST_CALLS = 3  # Few callbacks are used so often without being used far more often.
+FIRST_CALLS = 3  # Before a trace. A function that is called more often is usually called a lot.
 MAX_VARIANTS = 4
 
 

@@ -15,11 +15,13 @@ import numpy as np
 
 from npgrad.compiler.ir.graph import Equation
 from npgrad.core.context import context
+from npgrad.core.operands import as_array
 from npgrad.core.primitive import Primitive
 from npgrad.core.structures import Elementwise
 from npgrad.core.tape import Tape
 from npgrad.core.values import Value, is_differentiated, live_nodes, raw
 from npgrad.dispatch import Op
+from npgrad.numpy_api.define import with_arrays
 
 # Labels further apart than this are on different pieces. Those of a sharp switch are integers.
 APART = 0.75
@@ -71,6 +73,26 @@ def _lead(sign: int) -> Callable[..., Any]:
     return level
 
 
+def _least_gap(label: int, x: Any) -> Any:
+    """The level of a sort: the distance between the two elements that are about to swap."""
+    order = np.argsort(raw(x))
+    first = np.diff(raw(x)[order]).argmin()
+    return x[order[first + 1]] - x[order[first]]
+
+
+def _past_edge(name: str, arguments: Any) -> Kind:
+    """The switch of a search among edges, which may be an array or a list."""
+
+    def level(label: int, *operands: Any) -> Any:
+        args, kwargs = with_arrays(arguments, operands)
+        given = dict(zip(_SEARCHES[name], args, strict=False)) | kwargs
+        return as_array(given.get("x", given.get("v"))) - given.get("bins", given.get("a"))[label]
+
+    has_sorter = len(arguments[0]) > 3 or arguments[1].get("sorter") is not None
+    return Kind(None, None if has_sorter else level)
+
+
+_SEARCHES = {"np.digitize": ("x", "bins"), "np.searchsorted": ("a", "v")}
 _EXTREMA = {"np.max": 1, "np.min": -1}
 _KINDS: dict[str, Kind] = {
     **dict.fromkeys(["maximum", "minimum", "fmax", "fmin"], Kind(np.greater, _difference)),
@@ -95,8 +117,8 @@ _KINDS: dict[str, Kind] = {
         "sign signbit floor ceil trunc rint np.round round astype_exact".split(), Kind(None, _first)
     ),
     "floor_divide": Kind(None, _quotient),
-    "np.searchsorted": Kind(None, lambda label, knots, x: x - knots[label]),
-    "np.digitize": Kind(None, _past_knot),
+    "np.angle": Kind(np.signbit, _first),
+    "np.argsort": Kind(None, _least_gap),
     "np.argmax": Kind(None, _lead(1)),
     "np.argmin": Kind(None, _lead(-1)),
     **dict.fromkeys(
@@ -133,7 +155,7 @@ def _edges_of_support(dist: Any, method: str) -> Kind | None:
 
 
 def _name(op: Primitive) -> str:
-    return op.ufunc.__name__ if op.ufunc else op.label
+    return op.ufunc.__name__ if op.ufunc else op.name if op.name in _KINDS else op.label
 
 
 def kind_of_switch(equation: Equation) -> Kind | None:
@@ -146,11 +168,13 @@ def kind_of_switch(equation: Equation) -> Kind | None:
         return _edges_of_support(**equation.options)
     if name in _EXTREMA and not equation.out.shape:
         return _KINDS[name]._replace(level=_lead(_EXTREMA[name]))
-    if name in ("np.searchsorted", "np.digitize") and len(equation.inputs) < 2:
-        return _OTHER_STEP  # The edges are a list, which is no operand.
+    if name in _SEARCHES:
+        return _past_edge(name, equation.options["arguments"])
     if name in _KINDS:
         kind = _KINDS[name]
         if name in ("np.argmax", "np.argmin") and equation.out.shape:
+            return _OTHER_STEP
+        if name == "np.argsort" and len(equation.inputs[0].shape) != 1:
             return _OTHER_STEP
         return kind if kind.is_sharp or np.prod(equation.out.shape) <= MAX_SMOOTH else None
     return _OTHER_STEP if op.constant and equation.out.dtype.kind in "biu" else None

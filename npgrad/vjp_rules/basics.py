@@ -276,8 +276,9 @@ def swapaxes(a: Any, axis1: int, axis2: int) -> Any:
 
 @composite(np.matrix_transpose, np.linalg.matrix_transpose)
 def matrix_transpose(x: Any, /) -> Any:
-    if np.ndim(x) < 2:
-        raise ValueError(f"Input array must be at least 2-dimensional, but it is {np.ndim(x)}")
+    x = as_array(x)
+    if x.ndim < 2:
+        raise ValueError(f"Input array must be at least 2-dimensional, but it is {x.ndim}")
     return swapaxes(x, -1, -2)
 
 
@@ -324,7 +325,7 @@ def astype(x: Any, dtype: Any, /, *, copy: bool = True, device: Any = None) -> A
 def where(condition: Any, /, *branches: Any) -> Any:
     if len(branches) == 1:
         raise ValueError("either both or neither of x and y should be given")
-    return select(condition, *branches) if branches else np.nonzero(condition)
+    return select(condition, *branches) if branches else np.nonzero(as_array(condition))
 
 
 @composite(np.concatenate)

@@ -166,7 +166,7 @@ def _define_cumulative(func: Callable[..., Any], op: Op, identity: int) -> None:
         out: Any = None,
         include_initial: bool = False,
     ) -> Any:
-        if axis is None and np.ndim(x) > 1:
+        if axis is None and as_array(x).ndim > 1:
             raise ValueError(
                 "For arrays which have more than one dimension ``axis`` argument is required."
             )

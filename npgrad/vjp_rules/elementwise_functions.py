@@ -80,7 +80,7 @@ def round_(a: Any, decimals: Any = 0, out: Any = None) -> Any:
 
 @composite(np.fix)
 def fix(x: Any, out: Any = None) -> Any:
-    return np.trunc(x)
+    return np.trunc(as_array(x))
 
 
 _SINC_SLOPE = [(-1) ** k * 2 * k / math.factorial(2 * k + 1) for k in range(1, 8)]
@@ -174,7 +174,7 @@ def _made_finite(x: Any, nan: Any, posinf: Any, neginf: Any) -> Any:
 def nan_to_num(
     x: Any, copy: Any = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None
 ) -> Any:
-    if copy and x.dtype.kind == "f":
+    if copy and as_array(x).dtype.kind == "f":
         x = _made_finite(as_array(x), nan, posinf, neginf)
     else:
         x = array(x, copy=copy)
@@ -200,7 +200,7 @@ def iscomplex(x: Any) -> Any:
 
 @composite(np.isreal)
 def isreal(x: Any) -> Any:
-    return np.imag(x) == 0
+    return np.imag(as_array(x)) == 0
 
 
 def _equals_infinity(x: Any, infinity: float) -> Any:

@@ -127,7 +127,7 @@ def linalg_cross(x1: Any, x2: Any, /, *, axis: int = -1) -> Any:
 def trace(
     a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None, out: Any = None
 ) -> Any:
-    return np.sum(np.diagonal(a, offset, axis1, axis2), -1, dtype)
+    return np.sum(np.diagonal(as_array(a), offset, axis1, axis2), -1, dtype)
 
 
 @composite(np.linalg.trace)

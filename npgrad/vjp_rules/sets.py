@@ -67,6 +67,7 @@ _unique_values = constant_call(np.unique_values)
 
 @composite(np.unique_values)
 def unique_values(x: Any) -> Any:
+    x = as_array(x)
     return unique(x, equal_nan=False) if x.dtype.kind in "fc" else _unique_values(x)
 
 

@@ -128,14 +128,14 @@ def flip(m: Any, axis: Any = None) -> Any:
 
 @composite(np.fliplr)
 def fliplr(m: Any) -> Any:
-    if np.ndim(m) < 2:
+    if as_array(m).ndim < 2:
         raise ValueError("Input must be >= 2-d.")
     return flip(m, 1)
 
 
 @composite(np.flipud)
 def flipud(m: Any) -> Any:
-    if np.ndim(m) < 1:
+    if as_array(m).ndim < 1:
         raise ValueError("Input must be >= 1-d.")
     return flip(m, 0)
 

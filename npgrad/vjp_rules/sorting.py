@@ -139,7 +139,7 @@ def argsort(
     stable: Any = None,
     descending: Any = None,
 ) -> Any:
-    a, axis = _with_axis(a if np.ndim(a) else np.reshape(a, 1), axis)
+    a, axis = _with_axis(np.atleast_1d(as_array(a)), axis)
     return _argsort(
         _opposite(a) if descending else a, axis=axis, kind=_algorithm(kind, order, stable)
     )

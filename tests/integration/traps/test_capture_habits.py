@@ -200,3 +200,14 @@ def test_callee_in_a_thread_pool():
             return sum(pool.map(root, x))
 
     check.grad(f, [4.0, 16.0], [0.25, 0.125])
+
+
+@pytest.mark.parametrize(
+    "name",
+    "argsort fix fliplr flipud isreal matrix_transpose nan_to_num trace unique_values where".split(),
+)
+def test_a_list_of_tracked_numbers_counts_as_an_array(name):
+    def f(x, convert):
+        return x * np.sum(getattr(np, name)(convert([[x, 1.0], [4.0, 3.0]])))
+
+    assert npgrad.grad(f)(2.5, list) == npgrad.grad(f)(2.5, np.array)

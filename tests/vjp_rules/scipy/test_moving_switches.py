@@ -126,7 +126,6 @@ def test_a_threshold_counts_once_where_the_solvers_points_scatter_around_it(meth
     [
         lambda x, s: np.nan_to_num(np.exp(-np.power(x - s, 1.5))),
         lambda x, s: 0.0 if np.isnan(np.arccos(x / s)) else 1.0,
-        lambda x, s: x * np.digitize(x - s, [0.0]),
     ],
 )
 def test_a_jump_that_has_no_level_warns(integrand):
@@ -141,3 +140,32 @@ def test_reading_on_a_moving_jump_is_right_at_the_first_order_and_warns_at_the_s
     assert npgrad.grad(peak)(1.0) == pytest.approx(2 / math.e, rel=1e-3)
     with pytest.warns(npgrad.GradientWarning, match="lies on a jump"):
         npgrad.hessian(peak)(1.0)
+
+
+@pytest.mark.parametrize(
+    ("count", "slope"),
+    [
+        (lambda x, s: np.asarray(x / s).astype(int), -5),
+        (lambda x, s: np.digitize(x - s, [0.0]), -1),
+        (lambda x, s: np.digitize(x, [s, 2 * s]), -5),
+        (lambda x, s: np.digitize(x, bins=np.array([2 * s, s])), 5),
+        (lambda x, s: np.searchsorted([0.1, s, 2 * s], v=x, side="right"), -5),
+        (lambda x, s: np.angle(x - s) / np.pi, 1),
+        (lambda x, s: np.argsort(np.array([x, s, 5]))[0], -1),
+    ],
+)
+def test_steps_of_whole_numbers(count, slope):
+    def area(s):
+        return quad(lambda x: x * count(x, s), 0, 2, limit=200)[0]
+
+    assert npgrad.grad(area)(0.9) == pytest.approx(0.9 * slope)
+    assert npgrad.hessian(area)(0.9) == pytest.approx(slope)
+
+
+def test_an_integral_of_a_dense_output():
+    def area(k):
+        found = solve_ivp(lambda t, y: -k * y, (0, 5), [1.0], dense_output=True, **TIGHT)
+        return quad(lambda t: found.sol(t)[0], 0, 5)[0]
+
+    want = npgrad.grad(lambda k: -np.expm1(-5 * k) / k)(0.7)
+    assert npgrad.grad(area)(0.7) == pytest.approx(want)

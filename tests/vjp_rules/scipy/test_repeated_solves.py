@@ -154,11 +154,12 @@ def by_root(p):
 
 
 SHARING = [
-    in_the_limit, in_the_closure, as_a_default, in_the_arguments, in_an_inner_function, by_an_index,
+    in_the_limit, in_the_closure, as_a_default, in_the_arguments, in_an_inner_function,
     by_odeint, by_brentq, by_brentq_with_a_branch, by_newton, by_fsolve, by_root,
 ]  # fmt: skip
 OTHERS = [
-    by_an_index_in_a_list, with_a_branch, with_a_changing_attribute, with_a_changing_array,
+    by_an_index, by_an_index_in_a_list, with_a_branch, with_a_changing_attribute,
+    with_a_changing_array,
     with_a_changing_global, with_an_argument_that_is_overwritten, with_mixed_arguments,
     with_code_that_has_no_rule, with_a_partial, with_checkpoints, in_two_dimensions,
 ]  # fmt: skip
@@ -185,7 +186,7 @@ def test_other_transforms(model):
     def f(p):
         return np.sum(np.array(model(p)) ** 2)
 
-    gradient, compiled = npgrad.grad(f), npgrad.jit(npgrad.grad(f))
+    gradient, compiled = npgrad.grad(f), npgrad.jit(npgrad.grad(f), strict=True)
     np.testing.assert_allclose(npgrad.hessian(f)(P), differences(gradient, P), rtol=1e-5)
     assert npgrad.jvp(f, (P,), (P,))[1] == pytest.approx(gradient(P) @ P)
     for p in P, 1.01 * P:

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from npgrad.core.values import raw
 from npgrad.solver_support.branches import Branch
 from npgrad.solver_support.callbacks import Solve
 from npgrad.solver_support.columns import Columns
@@ -177,7 +178,8 @@ class EagerField(Field):
         self.parameters = Parameters(solve, max(solve.tapes, key=lambda tape: tape.rank))
 
     def call(self, t: Any, y: Any) -> Any:
-        found = np.ravel(self.solve.evaluate(self._f, self.kind(self.sign * t), y))
+        time = self.kind(self.sign * t) if t is raw(t) else self.sign * t
+        found = np.ravel(self.solve.evaluate(self._f, time, y))
         return self.sign * np.broadcast_to(found, self.size)
 
     def slope(self, t: Any, y: Any) -> Any:
@@ -238,8 +240,4 @@ class _EagerPoints(Points):
         field = self._field
         times = [t if delays is None else t + delays for t, _ in self._points]
         calls = zip(times, self._points, changes, strict=True)
-        slopes = [
-            np.ravel(field.solve.evaluate(field._f, field.sign * t, y + z))
-            for t, (_, y), z in calls
-        ]
-        return field.sign * np.stack([np.broadcast_to(slope, field.size) for slope in slopes])
+        return np.stack([field.call(t, y + z) for t, (_, y), z in calls])

@@ -43,6 +43,7 @@ class Guide:
         self.times: list[float] = []
         self.states: list[Any] = []
         self.calls = 0
+        self.is_near_instability = False  # Whether that has kept an explicit method's steps short.
 
     def note(self, t: float, y: Any) -> None:
         """Log a point. A later call at an earlier time shows that a step was rejected."""
@@ -87,6 +88,8 @@ class Guide:
                     guide.times += [*(guide.sign * times).tolist(), guide.sign * self.t]
                     guide.states += [*states, self.y]
                     guide.calls += count
+                    if guide.method == "RK45" and guide.calls % (8 * count) == 1:
+                        guide.is_near_instability |= _is_near_instability(self, length)
                 return message
 
         return Logging
@@ -95,6 +98,12 @@ class Guide:
         """Return how many points span a step of a length, on an oscillation of frequency 1."""
         factor, order = STEP_LENGTHS.get(self.method, STEP_LENGTHS["LSODA"])
         return POINTS_PER_STEP.get(self.method, 1) * length / (factor * self.rtol ** (1 / order))
+
+
+def _is_near_instability(solver: Any, length: float) -> bool:
+    """Shampine's test: the last two stages of ``RK45`` differ along the fastest mode."""
+    apart = solver.y - solver.y_old - length * (solver.A[5] @ solver.K[:5])
+    return bool(np.linalg.norm(length * (solver.K[6] - solver.K[5])) > 2.5 * np.linalg.norm(apart))
 
 
 class Plan:

@@ -54,6 +54,8 @@ class Method(NamedTuple):
         """Choose the first steps from those of SciPy."""
         factor, order = STEP_LENGTHS[self.tableau is not None, self.scheme.degree]
         length = min(factor * known.rtol ** (1 / order), 1.2)
+        if self.tableau is not None and guide.is_near_instability:
+            length *= 0.8  # At the limit of stability, errors are not damped.
         plan = Plan(guide, self.scheme, guide.stride(length), end)
         if self.tableau is None and len(plan.edges) * known.atol.size > 1000:
             plan.thin(known.rtol, known.atol)

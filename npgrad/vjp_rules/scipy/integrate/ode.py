@@ -122,10 +122,12 @@ class _Ode:
         field = Field(solve, self.recorded, sign, self._kind, size)
         try:
             found = _Solution(field, problem, sign * times, failed, is_dense)
-            found.doubt = found.doubt or (HAS_MEMORY if self._has_memory(field) else "")
+            has_memory = self._has_memory(field)
         except Untraceable:
             field = EagerField(solve, self._call, sign, self._kind, size)
             found = _Solution(field, problem, sign * times, failed, is_dense)
+            has_memory = self._has_memory(field)
+        found.doubt = found.doubt or (HAS_MEMORY if has_memory else "")
         self.guide.times, self.guide.states = [], []
         if not self.recorded.is_pure and field.is_recorded:
             # Call it once more, so that differentiating what it stored at a trial point raises.

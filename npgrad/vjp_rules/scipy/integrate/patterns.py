@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -66,14 +67,20 @@ class Pattern:
         return (self.colours == np.arange(self.colours.max() + 1)[:, None]) * 1.0
 
 
+@lru_cache(maxsize=2)
+def _dense(size: int) -> Pattern:
+    return Pattern(size)
+
+
 def pattern_of(branch: Branch, point: Sequence[Any], renew: bool = False) -> Pattern:
     """Return the pattern of a branch's body. With ``renew``, add the entries at this point."""
     known, size = branch.body.patterns, len(point[-1])
     if not known or renew:
         most = 4 * DENSITY * size * size
         found = Pattern(size, jacobian_positions(branch, point, most) if size > MAX_DENSE else None)
-        known[:] = [known[0].union(found) if known else found]
-    return known[0]
+        found = (known[0] or _dense(size)).union(found) if known else found
+        known[:] = [None if found.is_dense else found]  # A body lives long, and that one is large.
+    return known[0] or _dense(size)
 
 
 def _probes(states: Any) -> Any:
@@ -85,14 +92,16 @@ def _probes(states: Any) -> Any:
 
 
 def _mismatches(pattern: Pattern, entries: Any, probes: Any, slopes: Any) -> Any:
-    """Return the points at which the entries do not explain the slopes along the probes."""
-    is_wrong, count = np.zeros(len(entries), bool), len(pattern.keys)
+    """Return the points at which the entries do not explain the slopes, the worst first."""
+    gaps, count = np.zeros(len(entries)), len(pattern.keys)
     for probe, slope in zip(probes, slopes.swapaxes(0, 1), strict=True):
         terms = probe[pattern.columns], (pattern.rows, np.arange(count))
         summing = sparse.csr_array(terms, (pattern.size, count))
-        errors = np.abs(summing @ entries.T - slope.T)
-        is_wrong |= (errors > 1e-9 * (summing @ np.abs(entries.T)) + 1e-300).any(axis=0)
-    return np.flatnonzero(is_wrong)
+        errors, sizes = np.abs(summing @ entries.T - slope.T), summing @ np.abs(entries.T)
+        if (is_wrong := errors > 1e-9 * sizes + 1e-300).any():
+            shares = errors / np.fmax.reduce(sizes + errors, axis=1, keepdims=True)
+            gaps = np.maximum(gaps, np.where(is_wrong, shares, 0).max(axis=0))
+    return np.argsort(-gaps)[: np.count_nonzero(gaps)]
 
 
 def entries_of(branch: Branch, points: Sequence[Any]) -> tuple[Pattern, Any]:

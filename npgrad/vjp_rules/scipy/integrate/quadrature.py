@@ -207,7 +207,8 @@ class _Integral:
             growths.append(
                 np.concatenate([[], *[np.abs(on_host(x)).ravel() for x in reached.values()]])
             )
-        # If so, the slope grows as the value does, and else a thousand times as fast.
+        # Toward a singularity that moves along, the slope grows as fast as the value. Toward one
+        # that stays behind, it grows a thousand times as fast.
         return not np.any(growths[0] > 100 * near / far * growths[1] + 1e-6 * near)
 
     def _by_quadpack(self, panel: Panel, share: float, epsrel: float) -> Any:

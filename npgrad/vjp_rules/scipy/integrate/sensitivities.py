@@ -66,7 +66,7 @@ class Sensitivities:
         solve.tapes.update(*map(tapes_of, field.unknowns.values))
         self.order = len(solve.tapes)
         self.doubt = self.doubt or self._march.doubt
-        self._changes = self._tracked(matrices) if self._windows else None
+        self._changes: Any = self._tracked(matrices) if self._windows else None
 
     def _change_of_start(self, problem: Problem) -> Any:
         """Return zeros with the derivatives of the state at the fixed time at which it starts."""
