@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Hashable, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,6 +27,7 @@ from npgrad.core import forks
 from npgrad.core.context import context
 from npgrad.core.operands import as_array
 from npgrad.core.values import raw
+from npgrad.errors import describe_site
 from npgrad.solver_support.replay import Repeated, by_numpy, traced
 from npgrad.solver_support.switches import Kind, kind_of_switch, matches
 from npgrad.transforms.batched_passes import BatchedPass
@@ -400,6 +401,8 @@ def _product(graph: Graph, transposed: bool, is_careful: bool, *args: Any) -> li
 
 _bodies: OrderedDict[Hashable, Body] = OrderedDict()
 _lock = forks.lock()
+# The offset of a call changes once Python has specialised the code, but its line does not.
+_line = lru_cache(maxsize=1024)(describe_site)
 
 
 def _type_key(var: Var) -> Hashable:
@@ -411,7 +414,7 @@ def body_for(graph: Graph, shared: int) -> Body:
     numbers = {var: i for i, var in enumerate(graph.inputs)}
     key: list[Hashable] = [shared, *map(_type_key, graph.inputs)]
     for equation in graph.equations:
-        options, site = equation.options, equation.site
+        options, site = equation.options, equation.site and _line(equation.site)
         key.append((equation.op.name, site, options_key(options) if options else None))
         key += [numbers[x] if x.value is None else repr(x.value) for x in equation.inputs]
         for var in equation.outputs:

@@ -57,6 +57,7 @@ class Outcome(NamedTuple):
         is_pure: It is known to have changed nothing outside itself.
         is_void: It has raised or has written to an argument, so a plain call has to follow.
         reads: All that it has read besides its arguments.
+        sources: For each shared value of the branch, its position among the given ones, if any.
     """
 
     branch: Branch | None
@@ -65,6 +66,7 @@ class Outcome(NamedTuple):
     is_void: bool = True
     error: Exception | None = None
     reads: Effects | None = None
+    sources: Sequence[int | None] = ()
 
 
 class _OwnTrace(Trace):
@@ -91,12 +93,13 @@ def trace_branch(
     Args:
         outer: The trace of a ``jit``, which is paused. It guards what ``f`` reads from outside.
         fixed: So many of the first arguments are not differentiated, so that any code takes them.
-        given: Values that ``f`` takes before the point. They are the first that the branch shares.
+        given: Values that ``f`` takes before the point. The branch shares those that it uses.
     """
     trace, before = outer or _OwnTrace(), context.trace
     keeps_derivatives, undo_refusal = trace.keeps_derivatives, refusal_undoer()
     start, nodes = len(trace.equations), [trace.new_node(raw(x)) for x in (*given, *point)]
-    section, tape = Section([node.var for node in nodes]), Tape()
+    variables = [node.var for node in nodes]
+    section, tape = Section(variables), Tape()
     tape.nodes = None
     others = [live_nodes(x) for x in given]
     others += [(tape.input(x),) if i >= fixed else () for i, x in enumerate(point)]
@@ -124,15 +127,18 @@ def trace_branch(
         equations = section.equations_among(trace.equations[start:])
         is_pure = is_whole and not is_void and effects.are_absent()
         is_whole &= all(is_data(y) or isinstance(y, str | None) for y in leaves)
-        branch = None
+        branch, sources = None, []
         if is_whole and all(y.device == "cpu" for each in equations for y in each.outputs):
-            converter = _ClosureConversion(section, equations)
+            converter = _ClosureConversion(section, equations, variables, given)
             outputs = [converter.output(trace.var_of(y), y) for y in leaves if is_data(y)]
-            body = converter.body([node.var for node in nodes], len(given), outputs)
+            body = converter.body(variables[len(given) :], outputs)
             marks = [Var if is_data(y) else y for y in leaves]
-            branch = Branch(body, [*given, *converter.shared], skeleton(tree), marks)
+            branch = Branch(body, converter.shared, skeleton(tree), marks)
+            sources = converter.sources
         plain = unflatten(tree, [snapshot(raw(to_host(y))) if is_data(y) else y for y in leaves])
-        return Outcome(branch, plain, is_pure and branch is not None, is_void, reads=effects)
+        return Outcome(
+            branch, plain, is_pure and branch is not None, is_void, None, effects, sources
+        )
     finally:
         context.transforms -= 1
         tape.active, context.trace = False, before
@@ -147,9 +153,19 @@ def trace_branch(
 class _ClosureConversion:
     """Makes an input of each value that the equations of a section read from outside it."""
 
-    def __init__(self, section: Section, equations: Sequence[Equation]) -> None:
+    def __init__(
+        self,
+        section: Section,
+        equations: Sequence[Equation],
+        arguments: list[Var],
+        given: Sequence[Any],
+    ) -> None:
         self._section, self._inputs = section, dict[Any, Var]()
+        self._given = {
+            var: (i, x) for i, (var, x) in enumerate(zip(arguments, given, strict=False))
+        }
         self.shared: list[Any] = []
+        self.sources: list[int | None] = []
         self._equations: list[Equation] = []
         for equation in equations:
             if equation.op is expect_value and equation.inputs[0].dtype != bool:
@@ -160,13 +176,15 @@ class _ClosureConversion:
     def _compare(self, var: Var, value: Any) -> None:
         """Guard a number by an input, so that the branches for all its values share a body."""
         holds = np.ones(var.shape, bool)[()]
-        inputs, out = (var, self._input(Var.constant(value), value)), Var.like(holds)
+        inputs, out = (self._own(var), self._input(Var.constant(value), value)), Var.like(holds)
         self._equations.append(Equation(matches, inputs, {}, (out,)))
         self._equations.append(Equation(expect_value, (out,), {"value": holds}, ()))
 
     def _converted(self, old: Equation) -> Equation:
         dependent = self._section.dependent
         if dependent.issuperset(old.inputs):
+            for var in old.inputs:
+                self._own(var)
             return old
         inputs = []
         for slot, (var, x) in enumerate(zip(old.inputs, self._section.operands[old], strict=True)):
@@ -175,7 +193,7 @@ class _ClosureConversion:
                     var = Var.constant(x)  # The rules of a power depend on its exponent.
                 else:
                     var = self._input(var, x, is_dense=old.op.is_contraction)
-            inputs.append(var)
+            inputs.append(self._own(var))
         return Equation(old.op, tuple(inputs), old.options, old.outputs, old.site)
 
     def _input(self, var: Var, x: Any, is_dense: bool = False) -> Var:
@@ -185,15 +203,27 @@ class _ClosureConversion:
                 x = wrap(raw(x).copy(), nodes_of(x)) if nodes_of(x) else raw(x).copy()
             self._inputs[key] = var.fresh()
             self.shared.append(x)
+            self.sources.append(None)
         return self._inputs[key]
+
+    def _own(self, var: Var) -> Var:
+        """Share a given value at its first use, so that the body is the same as without it."""
+        if var in self._given:
+            source, x = self._given.pop(var)
+            self._inputs[var] = var
+            self.shared.append(x)
+            self.sources.append(source)
+        return var
 
     def output(self, var: Var, y: Any) -> Var:
         section = self._section
-        return var if var in section.dependent else self._input(var, section.described(var, y))
+        if var in section.dependent:
+            return self._own(var)
+        return self._input(var, section.described(var, y))
 
-    def body(self, arguments: list[Var], given: int, outputs: list[Var]) -> Body:
-        inputs = [*arguments[:given], *self._inputs.values(), *arguments[given:]]
-        return body_for(Graph(inputs, self._equations, outputs), given + len(self.shared))
+    def body(self, point: list[Var], outputs: list[Var]) -> Body:
+        graph = Graph([*self._inputs.values(), *point], self._equations, outputs)
+        return body_for(graph, len(self.shared))
 
 
 def _is_simple_exponent(x: Any) -> bool:

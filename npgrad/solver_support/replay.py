@@ -22,7 +22,7 @@ from npgrad.core.context import context
 from npgrad.core.values import raw, snapshot, wrap
 
 Function = Callable[..., Sequence[Any]]
-FIRST_CALLS = 3  # Before a trace. A function that is called more often is usually called a lot.
+FIRST_CALLS = 2  # Before a trace. A function that is called more often is usually called a lot.
 MAX_VARIANTS = 4
 
 

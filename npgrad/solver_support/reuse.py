@@ -6,7 +6,7 @@ inputs of the trace. All else that it reads is watched, and has to be as it was.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,13 +28,14 @@ FREQUENT = 4  # After so many solves, a trace is worth making for a callback of 
 
 
 class _Template(NamedTuple):
-    """A branch whose first shared values are those of the leaves at some ``positions``."""
+    """A branch that was given the leaves at some ``positions``. See ``Outcome`` for the rest."""
 
     branch: Branch
     positions: list[int]
     types: list[Hashable]
     others: dict[int, Any]  # The remaining leaves.
     reads: Effects
+    sources: Sequence[int | None]
 
 
 class _History:
@@ -125,14 +126,15 @@ class Reuse:
 
     def _branches(self) -> Iterator[Branch]:
         """Yield those of earlier solves that hold for this one."""
-        for branch, positions, types, others, reads in self._history.templates:
+        for branch, positions, types, others, reads, sources in self._history.templates:
             given = [self._inputs.get(i) for i in positions]
             if (
                 all([same(self._leaves[i], x) for i, x in others.items()])
                 and list(map(_type, given)) == types
                 and reads.are_unchanged()
             ):
-                shared = [*given, *branch.shared[len(given) :]]
+                pairs = zip(sources, branch.shared, strict=True)
+                shared = [x if i is None else given[i] for i, x in pairs]
                 yield Branch(branch.body, shared, branch.tree, branch.leaves)
 
     def outcome(self, point: Point, signature: Hashable) -> Outcome:
@@ -163,6 +165,7 @@ class Reuse:
         if history.may_take_inputs is None:
             history.may_take_inputs = True
         others = {i: x for i, x in enumerate(self._leaves) if i not in inputs}
-        new = _Template(branch, list(inputs), list(map(_type, inputs.values())), others, reads)
+        types = list(map(_type, inputs.values()))
+        new = _Template(branch, list(inputs), types, others, reads, outcome.sources)
         history.templates = [new, *history.templates[: MAX_TEMPLATES - 1]]
         return True

@@ -204,7 +204,8 @@ def test_callee_in_a_thread_pool():
 
 @pytest.mark.parametrize(
     "name",
-    "argsort fix fliplr flipud isreal matrix_transpose nan_to_num trace unique_values where".split(),
+    """argsort fix fliplr flipud isreal matrix_transpose nan_to_num trace unique_values
+    where""".split(),
 )
 def test_a_list_of_tracked_numbers_counts_as_an_array(name):
     def f(x, convert):
