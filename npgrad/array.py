@@ -393,6 +393,8 @@ class _NDArray(Array):
 
     @property
     def base(self) -> Any:
+        if context.trace is not None:
+            context.trace.note_identity(self)
         if not is_view(self):
             return None
         if not root_is_tracked_alike(self):

@@ -62,7 +62,14 @@ from npgrad.errors import LIBRARY_FOLDERS
 from npgrad.numpy_api.protocols import call_function
 
 
-@choose_for(id, super, locals, vars, dir, callable, functools.partial)
+@choose_for(id)
+def _id(f: Any, args: tuple[Any, ...]) -> Any:
+    if args and context.trace is not None:
+        context.trace.note_identity(args[0])
+    return f
+
+
+@choose_for(super, locals, vars, dir, callable, functools.partial)
 def _unchanged(f: Any, args: tuple[Any, ...]) -> Any:
     return f
 

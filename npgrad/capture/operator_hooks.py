@@ -176,6 +176,8 @@ def identity(a: Any, b: Any) -> tuple[Any, Any]:
     """Under ``jit``, an argument is still the array that was given."""
     if context.trace is not None:
         for handle, array in (a, b), (b, a):
+            if isinstance(array, Value | ndarray | float | int) and type(array) is not bool:
+                context.trace.note_identity(handle)
             if type(array) is ndarray and context.trace.is_argument(handle, array):
                 return array, array
     return b, a

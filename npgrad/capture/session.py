@@ -63,7 +63,8 @@ class Session:
         self.loans = Loans()
         self.leftovers = Leftovers()
         self.caches: dict[Any, Any] = {}  # Stand in for the user's, for tracked arguments.
-        self.solvers: dict[Any, Any] = {}  # What their calls have traced, for later ones.
+        self.solver_callbacks: dict[Any, Any] = {}  # Their traces, which later solves reuse.
+        self.solver_unknowns: Any = None  # The latest solve's tracked parameters, as one vector.
 
     def borrow(self, array: Any, node: Node, slot: int) -> bool:
         return array.nbytes >= MIN_BYTES and SUPPORTED and self.loans.borrow(array, node, slot)
@@ -108,7 +109,8 @@ class Session:
         """Give buffers and objects their true values. False if a buffer was written unseen."""
         intact = [each.restore() for each in list(ADOPTED.values()) if each.session is self]
         self.leftovers.make_plain()
-        self.solvers.clear()
+        self.solver_callbacks.clear()
+        self.solver_unknowns = None
         return all(intact)
 
 

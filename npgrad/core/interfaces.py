@@ -32,6 +32,9 @@ class Tracer(Protocol):
     def pin(self, array: Any) -> None:
         """The contents of a plain array are about to be read without being recorded."""
 
+    def note_identity(self, x: Any) -> None:
+        """The code is about to ask which object ``x`` is, and not only what it holds."""
+
     def assume_constant(self, x: Any, only_for_backward: bool = False) -> None:
         """What follows has the right derivatives only if ``x`` is not differentiated.
 

@@ -50,6 +50,11 @@ def _pruned(graph: Graph, outputs: Sequence[Var], guards: Sequence[Equation] = (
     return Graph(graph.inputs, kept[::-1], list(outputs))
 
 
+def is_pinned(graph: Graph) -> bool:
+    """Whether a graph holds for only one value of some float, which went to code without a rule."""
+    return any(x.op is matches and x.inputs[0].dtype.kind in "fc" for x in graph.equations)
+
+
 class Switch(NamedTuple):
     """A switch of a body. ``reads`` has a bit for each input on which its operands depend."""
 
@@ -84,9 +89,7 @@ class Body:
     def __init__(self, graph: Graph, shared: int) -> None:
         self.graph, self.shared = graph, shared
         guards = [x for x in graph.equations if x.op is expect_value]
-        self.is_pinned = any(
-            x.op is matches and x.inputs[0].dtype.kind in "fc" for x in graph.equations
-        )
+        self.is_pinned = is_pinned(graph)
         masked = {x.out for x in graph.equations if any(i.dtype == bool for i in x.indices)}
         guards += [x for x in graph.equations if x.op is expect_type and x.inputs[0] in masked]
         self._guards = _pruned(graph, [], guards) if guards else None

@@ -31,7 +31,7 @@ from npgrad.dispatch import Op, to_host
 from npgrad.errors import GradientWarning, NonDifferentiableError, warn
 from npgrad.numpy_api.define import arrays_in, replace_arrays
 from npgrad.numpy_api.rule_support import as_constant
-from npgrad.solver_support.closures import MadeCall, WithArguments
+from npgrad.solver_support.arguments import MadeCall, WithArguments
 from npgrad.solver_support.operation import as_operation
 from npgrad.solver_support.recorded import Recorded, marked_like
 from npgrad.solver_support.switches import tapes_of, watching
@@ -172,19 +172,12 @@ class Solve:
         def plain(*point: Any) -> Any:
             return self.plain_call(f, *point, *extra)
 
-        quick: Any = None
+        at_number = recorded.repeated(plain)
 
         def callback(*args: Any) -> Any:
-            nonlocal quick
-            is_number = len(args) == len(extra) + 1 and type(args[0]) is float
-            if is_number and quick is not None and recorded.is_pure:
-                try:
-                    return quick(args[0])[0]
-                except Exception:  # noqa: BLE001 - it takes another branch, or raises it again.
-                    pass
-            found = recorded.value(plain, *args[: len(args) - len(extra)])
-            quick = recorded.quick(args[0]) if is_number else None
-            return found
+            if len(args) == len(extra) + 1 and type(args[0]) is float:
+                return at_number(args[0])
+            return recorded.value(plain, *args[: len(args) - len(extra)])
 
         return marked_like(f, callback)
 
@@ -268,7 +261,7 @@ class Solve:
         if np.shape(data := raw(change)) != np.shape(value):
             change = np.reshape(change, np.shape(value))
         elif type(data) is np.float64 and type(value) in (float, np.float64) and not doubt:
-            if len(nodes := live_nodes(change)) == 1:  # Many small solves should add few nodes.
+            if len(nodes := live_nodes(change)) == 1:  # The value can take that node as its own.
                 return wrap(value, nodes)
         return _solution.labelled(self.name)(change, value, doubt=doubt)
 

@@ -22,7 +22,7 @@ from npgrad.core.interfaces import is_array_stand_in
 from npgrad.core.values import SCALAR_TYPES, Value, is_differentiated, live_nodes, raw, snapshot
 from npgrad.dispatch import record
 from npgrad.numpy_api.rule_support import as_constant
-from npgrad.solver_support.closures import MadeCall, WithArguments
+from npgrad.solver_support.arguments import MadeCall, WithArguments
 from npgrad.solver_support.opaque import Function, opaque_call
 from npgrad.solver_support.recorded import Recorded, Untraceable
 

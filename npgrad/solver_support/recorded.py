@@ -20,8 +20,8 @@ from npgrad.core.attempts import attempted
 from npgrad.core.context import context
 from npgrad.core.values import raw, snapshot
 from npgrad.errors import GradientLostError, NonDifferentiableError
+from npgrad.solver_support.arguments import MadeCall, Point, WithArguments
 from npgrad.solver_support.branches import Branch, Outcome, trace_branch
-from npgrad.solver_support.closures import MadeCall, Point, WithArguments
 from npgrad.solver_support.reuse import Reuse
 
 WARM_UP_CALLS = 2  # So many calls may change something outside, as they would to fill a cache.
@@ -212,12 +212,24 @@ class Recorded:
             for branch in self.branches.copy():
                 self._forget(branch)
 
-    def quick(self, *point: Any) -> Callable[..., list[Any]] | None:
-        """Return a direct replay of the latest branch, if it is pure and returns one array."""
-        branches = self._by_signature[_signature(point)]
-        if self.is_pure and branches and branches[0].tree is None and branches[0].leaves == [Var]:
-            return partial(branches[0].body.replay, *branches[0].data)
-        return None
+    def repeated(self, plain: Callable[..., Any]) -> Callable[..., Any]:
+        """Return ``value`` as a faster function, for points that all have the same types."""
+        latest: Callable[..., list[Any]] | None = None
+
+        def value(*point: Any) -> Any:
+            nonlocal latest
+            if latest is not None and self.is_pure:
+                try:
+                    return latest(*point)[0]
+                except Exception:  # noqa: BLE001 - it takes another branch, or raises it again.
+                    pass
+            found, latest = self.value(plain, *point), None
+            for branch in self._by_signature[_signature(point)][:1]:
+                if branch.tree is None and branch.leaves == [Var]:
+                    latest = partial(branch.body.replay, *branch.data)
+            return found
+
+        return value
 
     def _forget(self, branch: Branch) -> None:
         self.branches.remove(branch)

@@ -6,43 +6,49 @@ inputs of the trace. All else that it reads is watched, and has to be as it was.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable
+from types import CellType
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from npgrad.capture.call_hooks import call
 from npgrad.capture.context import context
+from npgrad.capture.session import Session
 from npgrad.capture.shadow_buffers import resolve
 from npgrad.compiler.mapping.effects import Effects
 from npgrad.compiler.tracing.watch import same
 from npgrad.core.values import Value, live_nodes, raw, snapshot, wrap
 from npgrad.core.wrapper import Wrapper
-from npgrad.solver_support.branches import Branch, Outcome, trace_branch
-from npgrad.solver_support.closures import Point, rebuilt, taken_apart
-from npgrad.solver_support.matrix_free import real_vector
+from npgrad.solver_support.arguments import Point
+from npgrad.solver_support.bodies import is_pinned
+from npgrad.solver_support.branches import Branch, Outcome, Prologue, trace_branch
+from npgrad.solver_support.closures import rebuilt, taken_apart
 
 MAX_TEMPLATES = 8
-MAX_TRACKED = 32  # Elements of an input. Each is one more direction for the derivative.
-FREQUENT = 4  # After so many solves, a trace is worth making for a callback of few calls.
+SOLVES_BEFORE_TRACING = 4  # For a callback that each solve calls only a few times.
 
 
 class _Template(NamedTuple):
-    """A branch that was given the leaves at some ``positions``. See ``Outcome`` for the rest."""
+    """A branch of an earlier solve, with the conditions under which it holds for another.
+
+    Attributes:
+        input_types: By position, for the leaves that the prologue takes.
+        fixed_leaves: By position, all the others.
+    """
 
     branch: Branch
-    positions: list[int]
-    types: list[Hashable]
-    others: dict[int, Any]  # The remaining leaves.
+    prologue: Prologue | None
+    input_types: dict[int, Hashable]
+    fixed_leaves: dict[int, Any]
     reads: Effects
-    sources: Sequence[int | None]
 
 
 class _History:
     """What the solves so far have shown of the callbacks of one form."""
 
     def __init__(self, f: Any, leaves: list[Any]) -> None:
-        self.f, self.leaves = f, leaves  # The function keeps the ids in its form valid.
+        self.f, self.leaves = f, leaves  # While ``f`` lives, no other code gets the ids in its key.
         self.varying: set[int] = set()
         self.templates: list[_Template] = []
         self.solves = self.misses = 0
@@ -55,16 +61,21 @@ class _Rebound(Wrapper):
     def __init__(self, f: Any, leaves: list[Any], positions: list[int]) -> None:
         self._f, self._leaves, self._positions = f, leaves, positions
         self._others = [x for i, x in enumerate(leaves) if i not in positions]
+        self._new_cells: dict[int, CellType] = {}
 
     def __call__(self, *args: Any) -> Any:
         given = dict(zip(self._positions, args, strict=False))
         before, after = [given.get(i, x) for i, x in enumerate(self._leaves)], list[Any]()
-        f = rebuilt(self._f, iter(before))
+        f = rebuilt(self._f, iter(before), self._new_cells)
         result = call(f, *args[len(given) :])
         taken_apart(f, after)
         if len(before) != len(after) or not all(map(same, before, after)):
             raise RuntimeError("the callback assigns to a variable of its closure")
         return result
+
+    def has_split_a_variable(self, reads: Effects | None) -> bool:
+        """Whether the call also reached a variable that it had a copy of, by another function."""
+        return reads is not None and any((cell, None) in reads.watch for cell in self._new_cells)
 
     def _reachable(self) -> tuple[Any, ...]:
         return tuple(self._others)
@@ -80,7 +91,7 @@ def _as_input(x: Any) -> Any:
         return None
     if not isinstance(x, Value):
         return snapshot(data)
-    return wrap(snapshot(data), tuple(nodes)) if nodes and np.size(data) <= MAX_TRACKED else None
+    return wrap(snapshot(data), tuple(nodes)) if nodes else None
 
 
 def _type(x: Any) -> Any:
@@ -89,26 +100,19 @@ def _type(x: Any) -> Any:
     return form, *[node.level for node in live_nodes(x)]
 
 
-def _memory() -> dict[Hashable, Any]:
-    """Return what solves share, which lasts as long as the outermost captured call."""
+def sharing_session() -> Session | None:
+    """Return the outermost captured call, if the solves in it may share their work."""
     # A checkpoint has to record the same operations when it runs again.
-    is_shared = context.choices is None and context.compiles and context.trace is None
-    return context.capture.solvers if context.capture and is_shared else {}
-
-
-def joined(values: list[Any]) -> Any:
-    """Join tracked values in one real vector. Solves in a row that read the same ones share it."""
-    memory, key = _memory(), (*map(live_nodes, values), context.counts.backward_calls)
-    if memory.get(joined, (None,))[0] != key:
-        memory[joined] = key, real_vector(values)
-    return memory[joined][1]
+    may_share = context.choices is None and context.compiles and context.trace is None
+    return context.capture if may_share else None
 
 
 class Reuse:
-    """The callback of one solve, beside those of the same form in earlier solves."""
+    """Finds a trace for the callback of one solve, among those of earlier solves if it can."""
 
     def __init__(self, f: Callable[..., Any]) -> None:
-        self._f, self._leaves, known = f, list[Any](), _memory()
+        self._f, self._leaves, session = f, list[Any](), sharing_session()
+        known = session.solver_callbacks if session else {}
         key = taken_apart(f, self._leaves), context.transforms, context.recording
         self._history = history = known.get(key) or known.setdefault(key, _History(f, self._leaves))
         history.solves += 1
@@ -120,52 +124,68 @@ class Reuse:
 
     @property
     def is_frequent(self) -> bool:
-        """Whether it has had many solves, and not each of them has needed a trace."""
-        history = self._history
-        return history.solves > FREQUENT and history.misses <= FREQUENT + history.solves // 16
+        """Whether the callback has had many solves, and few of them have needed a new trace."""
+        solves, misses = self._history.solves, self._history.misses
+        return solves > SOLVES_BEFORE_TRACING and misses <= SOLVES_BEFORE_TRACING + solves // 16
 
-    def _branches(self) -> Iterator[Branch]:
-        """Yield those of earlier solves that hold for this one."""
-        for branch, positions, types, others, reads, sources in self._history.templates:
-            given = [self._inputs.get(i) for i in positions]
-            if (
-                all([same(self._leaves[i], x) for i, x in others.items()])
-                and list(map(_type, given)) == types
-                and reads.are_unchanged()
-            ):
-                pairs = zip(sources, branch.shared, strict=True)
-                shared = [x if i is None else given[i] for i, x in pairs]
-                yield Branch(branch.body, shared, branch.tree, branch.leaves)
+    def _branch_from(self, template: _Template) -> Branch | None:
+        """Adapt an earlier branch to this solve. Raises if its inputs take another branch."""
+        branch, prologue, types, fixed, reads = template
+        given = [self._inputs.get(i) for i in types]
+        if not all([same(self._leaves[i], x) for i, x in fixed.items()]):
+            return None
+        if list(map(_type, given)) != list(types.values()):
+            return None
+        if not reads.reads_are_current():
+            self._history.templates = [x for x in self._history.templates if x is not template]
+            return None
+        if prologue is None:
+            return Branch(branch.body, branch.shared, branch.tree, branch.leaves)
+        return prologue.applied(branch, given)
 
     def outcome(self, point: Point, signature: Hashable) -> Outcome:
         """Replay a branch of an earlier solve at a point, or else trace the callback there."""
-        for branch in self._branches():
+        history = self._history
+        for template in [x for x in history.templates if x.branch.body.signature == signature]:
             try:
-                if branch.body.signature == signature:
+                if branch := self._branch_from(template):
                     result = branch.result(branch.body.replay(*branch.data, *point))
                     return Outcome(branch, result, is_pure=True, is_void=False)
             except Exception:  # noqa: BLE001 - a real error is raised again by the direct call.
                 continue
-        self._history.misses += 1
-        if self._inputs and self._history.may_take_inputs:
+        history.misses += 1
+        ties = _count_ties()
+        if self._inputs and history.may_take_inputs:
             f = _Rebound(self._f, self._leaves, list(self._inputs))
             outcome = trace_branch(f, point, None, given=list(self._inputs.values()))
-            if self._kept(outcome, self._inputs):
+            if _is_reusable(outcome) and not f.has_split_a_variable(outcome.reads):
+                self._add_template(outcome, self._inputs, ties)
                 return outcome
+            history.may_take_inputs = False  # The call is repeated on the callback's own values.
         outcome = trace_branch(self._f, point, None)
-        self._kept(outcome, {})
+        if _is_reusable(outcome):
+            self._add_template(outcome, {}, ties)
+        if history.may_take_inputs is not False:
+            history.may_take_inputs = _is_reusable(outcome)
         return outcome
 
-    def _kept(self, outcome: Outcome, inputs: dict[int, Any]) -> bool:
-        """Keep a branch for later solves, if it can stand in for a call."""
-        history, branch, reads = self._history, outcome.branch, outcome.reads
-        if not (outcome.is_pure and branch and reads) or branch.body.is_pinned:
-            history.may_take_inputs = False
-            return False
-        if history.may_take_inputs is None:
-            history.may_take_inputs = True
-        others = {i: x for i, x in enumerate(self._leaves) if i not in inputs}
-        types = list(map(_type, inputs.values()))
-        new = _Template(branch, list(inputs), types, others, reads, outcome.sources)
-        history.templates = [new, *history.templates[: MAX_TEMPLATES - 1]]
-        return True
+    def _add_template(self, outcome: Outcome, inputs: dict[int, Any], ties_before: int) -> None:
+        assert outcome.branch is not None and outcome.reads is not None
+        if _count_ties() != ties_before:
+            return  # Each solve has to note its own tie, which a replay would not.
+        fixed = {i: x for i, x in enumerate(self._leaves) if i not in inputs}
+        types = {i: _type(x) for i, x in inputs.items()}
+        new = _Template(outcome.branch, outcome.prologue, types, fixed, outcome.reads)
+        self._history.templates = [new, *self._history.templates[: MAX_TEMPLATES - 1]]
+
+
+def _count_ties() -> int:
+    return context.capture.count_ties() if context.capture else 0
+
+
+def _is_reusable(outcome: Outcome) -> bool:
+    """Whether a traced branch can stand in for calls at other points, and with other inputs."""
+    branch, prologue = outcome.branch, outcome.prologue
+    if not outcome.is_pure or branch is None or branch.body.is_pinned:
+        return False
+    return prologue is None or not is_pinned(prologue.graph)

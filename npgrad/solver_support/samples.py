@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 
 from npgrad.compiler.mapping.batch_run import GraphRun
-from npgrad.core.values import nodes_of, raw
+from npgrad.core.context import context
+from npgrad.core.values import live_nodes, nodes_of, raw
 from npgrad.solver_support.bodies import Body
 from npgrad.solver_support.branches import Branch
 from npgrad.solver_support.columns import PROJECTIONS
 from npgrad.solver_support.matrix_free import real_vector
-from npgrad.solver_support.reuse import joined
+from npgrad.solver_support.reuse import sharing_session
 from npgrad.solver_support.switches import APART, tapes_of
 
 NO_FLIP, OTHER_BODY = -1, -2
@@ -48,8 +49,14 @@ class Unknowns:
         return self._slots[branch]
 
     def vector(self) -> Any:
-        """Return the vector itself, tracked."""
-        return joined(self.values)
+        """Return the vector itself, tracked. Consecutive solves with the same values share it."""
+        if (session := sharing_session()) is None:
+            return real_vector(self.values)
+        key = *map(live_nodes, self.values), context.counts.backward_calls
+        latest = session.solver_unknowns  # Another thread may replace it.
+        if latest is None or latest[0] != key:
+            latest = session.solver_unknowns = key, real_vector(self.values)
+        return latest[1]
 
     def sizes(self) -> Any:
         """Return the absolute value of each entry of the vector."""

@@ -38,7 +38,7 @@ class Effects(Outside):
         """Whether the call is known to have had no effects."""
         return not (self.obstacle or self.watch.changes()) and self._hidden_state() == self._before
 
-    def are_unchanged(self) -> bool:
+    def reads_are_current(self) -> bool:
         """Whether all that the call has read is still as it was, and still on its tape."""
         return not self.watch.changes() and context.counts.backward_calls == self._before[1]
 

@@ -226,6 +226,9 @@ class Trace(Level):
     def note_write(self, buffer: Any) -> None:
         self.observer.changes(buffer)
 
+    def note_identity(self, x: Any) -> None:
+        pass
+
     def is_argument(self, handle: Any, array: Any) -> bool:
         return False
 

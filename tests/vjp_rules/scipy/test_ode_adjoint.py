@@ -125,6 +125,19 @@ def test_a_sensitivity_that_falls_from_a_high_peak_is_accurate(mu, method, rtol)
     assert found == pytest.approx((up - down) / (2e-4 * mu), rel=1e-3)
 
 
+def test_a_harmless_decay_does_not_hide_a_fall_from_a_peak():
+    def both(p):
+        def rates(t, y):
+            return [y[1], p[0] * (1 - y[0] ** 2) * y[1] - y[0], -y[2]]
+
+        y = solve_ivp(rates, (0, 600), [2.0, 0, p[1]], "BDF", rtol=1e-4, atol=1e-6).y
+        return y[0, -1] + y[2, -1]
+
+    up, down = (van_der_pol(300 * x, "LSODA", 1e-12, 600) for x in (1.0001, 0.9999))
+    found = npgrad.grad(both)(np.array([300.0, 1]))
+    assert found[0] == pytest.approx((up - down) / 0.06, rel=1e-3)
+
+
 def test_a_sensitivity_that_no_tolerance_recovers_warns(monkeypatch):
     monkeypatch.setattr(sensitivities, "TIGHTENING", 1.5)
     monkeypatch.setattr(sensitivities, "TIGHTEST", 1e-5)

@@ -56,6 +56,82 @@ def by_an_index_in_a_list(p):
     return [quad(lambda x, i: np.exp(-rates[i] * x) * p[1], 0, 1, i)[0] for i in range(len(ZS))]
 
 
+def as_an_exponent(p):
+    return [quad(lambda x, n: p[0] * x**n + p[1], 0, 1, n)[0] for n in range(1, 9)]
+
+
+def with_work_on_the_argument(p):
+    def f(x, row):
+        weights = np.zeros(2)
+        weights[0] = np.sqrt(row @ row) * p[0]
+        weights[1] = np.sin(x * p[1])
+        return weights @ np.broadcast_to(row.mean(), 2)
+
+    return [quad(f, 0, 1, (z * ZS,))[0] for z in [*ZS, 0, 1]]
+
+
+ROWS = [np.array([z, 1.0]) for z in ZS]
+IDS = {id(ROWS[7]): 5.0}
+TABLE = np.stack(ROWS)
+
+
+def by_identity(p):
+    def f(x, row):
+        return p[0] * x * row[0] * (3 if row is ROWS[7] else p[1])
+
+    return [quad(f, 0, 1, (row,))[0] for row in ROWS]
+
+
+def by_the_identity_of_a_number(p):
+    def f(x, z):
+        return p[0] * x * (3 if z is np.nan else p[1] * z)
+
+    return [quad(f, 0, 1, z)[0] for z in [*ZS.tolist(), np.nan]]
+
+
+def by_id(p):
+    return [quad(lambda x, r: p[0] * x * IDS.get(id(r), p[1]), 0, 1, (r,))[0] for r in ROWS]
+
+
+def by_the_base(p):
+    return [quad(lambda x, r: p[0] * x * (r.base is None) + p[1], 0, 1, (r,))[0] for r in TABLE]
+
+
+def with_a_variable_of_two_functions(p):
+    def at(z):
+        def scale(factor):
+            nonlocal z
+            z = z * factor
+
+        def f(x):
+            scale(2)
+            y = np.sin(p[0] * x * z) * p[1]
+            scale(0.5)
+            return y
+
+        return quad(f, 0, 1)[0]
+
+    return list(map(at, ZS.tolist()))
+
+
+def with_a_variable_that_is_set_from_afar(p):
+    def scale(factor):
+        nonlocal z
+        z = z * factor
+
+    def f(x):
+        tools.scale(2)
+        y = np.sin(p[0] * x * z) * p[1]
+        tools.scale(0.5)
+        return y
+
+    tools, found = SimpleNamespace(scale=scale), []
+    for each in ZS.tolist():
+        z = each
+        found.append(quad(f, 0, 1)[0])
+    return found
+
+
 def with_a_branch(p):
     def f(x, z):
         return (p[0] * x if z < 1 else p[1] ** z) + (x > 0.5) * z
@@ -141,6 +217,26 @@ def by_newton(p):
     return [newton(lambda x, z: x**3 + p[0] * x - z * p[1], 1.0, args=(z,)) for z in ZS]
 
 
+def by_newton_on_a_matrix(p):
+    def f(x, z):
+        return x**3 + p[0] * x - z * p[1] * np.array([[1, 2], [3, 4]])
+
+    return [newton(f, np.ones((2, 2)), args=(z,), tol=1e-12)[0, 1] for z in ZS]
+
+
+def by_newton_with_a_derivative_that_has_effects(p):
+    def at(z):
+        def slope(x):
+            state.offset = 1.0
+            return 3 * x**2 + 0.7
+
+        state.offset = 0.0
+        return newton(lambda x: x**3 + p[0] * x - z * p[1] - state.offset, 1.0, slope, tol=1e-13)
+
+    state = SimpleNamespace()
+    return list(map(at, ZS))
+
+
 def pair(x, z, p):
     return [x[0] ** 3 + p[0] * x[1] - z, x[1] - p[1] * x[0]]
 
@@ -156,10 +252,13 @@ def by_root(p):
 SHARING = [
     in_the_limit, in_the_closure, as_a_default, in_the_arguments, in_an_inner_function,
     by_odeint, by_brentq, by_brentq_with_a_branch, by_newton, by_fsolve, by_root,
+    as_an_exponent, with_work_on_the_argument, by_newton_on_a_matrix,
 ]  # fmt: skip
 OTHERS = [
     by_an_index, by_an_index_in_a_list, with_a_branch, with_a_changing_attribute,
-    with_a_changing_array,
+    with_a_changing_array, by_identity, by_the_identity_of_a_number, by_id, by_the_base,
+    with_a_variable_of_two_functions, with_a_variable_that_is_set_from_afar,
+    by_newton_with_a_derivative_that_has_effects,
     with_a_changing_global, with_an_argument_that_is_overwritten, with_mixed_arguments,
     with_code_that_has_no_rule, with_a_partial, with_checkpoints, in_two_dimensions,
 ]  # fmt: skip
@@ -218,6 +317,27 @@ def test_a_late_assignment_to_the_closure_is_kept(first):
         return found
 
     assert npgrad.grad(total)(P)[0] == pytest.approx(total(P) / P[0])
+
+
+def test_work_on_an_argument_stays_out_of_the_body(monkeypatch):
+    outcomes, trace = [], reuse.trace_branch
+    monkeypatch.setattr(
+        reuse, "trace_branch", lambda *a, **k: outcomes.append(trace(*a, **k)) or outcomes[-1]
+    )
+    npgrad.grad(lambda p: sum(with_work_on_the_argument(p)))(P)
+    assert outcomes[-1].prologue.graph.equations
+    assert outcomes[-1].branch.body is outcomes[0].branch.body
+
+
+def test_a_tie_in_an_argument_warns_in_whichever_solve_is_used():
+    def last(p):
+        def f(x, k):
+            return x if k == 0 else np.expm1(k * x) / k
+
+        return [quad(f, 0, 1, (p[0] * z,))[0] for z in ZS][-1]
+
+    with pytest.warns(npgrad.GradientWarning, match="equal"):
+        npgrad.grad(last)(0 * P)
 
 
 def test_a_root_on_a_jump_warns_after_many_regular_ones():

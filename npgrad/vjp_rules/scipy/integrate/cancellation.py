@@ -7,8 +7,8 @@ error says nothing of the result. A disturbance that is put in at the peak shows
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,72 +23,91 @@ AGREEMENT = 0.02  # Of two results. The one with the tighter tolerance is then f
 NEGLIGIBLE = 1e-10  # Of a peak. What is smaller is lost in rounding at any tolerance.
 
 
+class Peaks(NamedTuple):
+    """For each column: the time of a peak, its size in each state, and its change in that step."""
+
+    times: Any
+    sizes: Any
+    changes: Any
+
+    def padded(self, count: int, states: int) -> Peaks:
+        """Add zeros for new columns."""
+        sizes, changes = (padded(x.reshape(len(x), states), count) for x in self[1:])
+        return Peaks(np.append(self.times, np.zeros(count - len(self.times))), sizes, changes)
+
+    def replaced(self, where: Any, other: Peaks) -> Peaks:
+        return Peaks(
+            *[np.where(where, new.T, old.T).T for old, new in zip(self, other, strict=True)]
+        )
+
+
 class Cancellation:
-    """Follows the peak of each column of the sensitivities, and how far it falls afterwards."""
+    """Follows the peak of each column of the sensitivities, and how far it falls afterwards.
+
+    Attributes:
+        falls: The largest factor by which each column has fallen from an earlier peak.
+    """
 
     def __init__(self) -> None:
-        # For each column: the time of its peak, its value there, and its change over that step.
-        self._times, self._peaks, self._changes = np.zeros(0), np.zeros((0, 0)), np.zeros((0, 0))
-        self.fall = 1.0  # The largest factor by which a column has fallen from its peak.
+        self.falls = np.zeros(0)
+        self._highest = self._before_fall = Peaks(np.zeros(0), np.zeros(0), np.zeros(0))
+        self._units: Any = None
+        self._last_step: Any = None
 
     def observe(self, segment: Segment) -> None:
         """Take in the next window."""
-        nodes, path, known = segment.solution.nodes[1:], segment.path, len(self._times)
-        self._units, self._last = segment.units, nodes[:, -1]
-        if not len(nodes):
+        nodes = segment.solution.nodes[1:]
+        self._units, self._last_step, count = segment.units, nodes[:, -1], len(nodes)
+        if not count:
             return
-        if known < len(nodes):
-            self._times = np.append(self._times, np.zeros(len(nodes) - known))
-            self._peaks, self._changes = (
-                padded(x.reshape(known, nodes.shape[-1]), len(nodes))
-                for x in (self._peaks, self._changes)
-            )
-        sizes, before = self._size(nodes[:, :, ::2], (2, 3)), self._size(self._peaks, 1)
+        if len(self.falls) < count:
+            self.falls = np.append(self.falls, np.ones(count - len(self.falls)))
+            self._highest = self._highest.padded(count, nodes.shape[-1])
+            self._before_fall = self._before_fall.padded(count, nodes.shape[-1])
+        sizes, before = self._size(nodes[:, :, ::2], (2, 3)), self._size(self._highest.sizes)
         highest = np.maximum(np.maximum.accumulate(sizes, axis=1), before[:, None])
-        falls = highest / (sizes + NEGLIGIBLE * highest + 1e-300)
-        column, step = np.unravel_index(falls.argmax(), falls.shape)
-        if falls[column, step] > self.fall:
-            self.fall, self._column = falls[column, step], column
-            top = sizes[column, : step + 1].argmax()
-            self._worst = self._times[column], self._peaks[column], self._changes[column]
-            if sizes[column, top] > before[column]:
-                first, last = nodes[column, top, [0, -1]]
-                self._worst = path.ends[top], np.maximum(abs(first), abs(last)), last - first
-        columns, tops = np.arange(len(nodes)), sizes.argmax(axis=1)
-        is_higher, steps = sizes[columns, tops] > before, nodes[columns, tops]
-        self._times = np.where(is_higher, path.ends[tops], self._times)
-        self._peaks = np.where(is_higher[:, None], np.abs(steps).max(axis=1), self._peaks)
-        self._changes = np.where(is_higher[:, None], steps[:, -1] - steps[:, 0], self._changes)
+        falls, columns = highest / (sizes + NEGLIGIBLE * highest + 1e-300), np.arange(count)
 
-    def _size(self, x: Any, axis: Any = None) -> Any:
+        def peaks_until(steps: Any) -> Peaks:
+            heights = highest[columns, steps]
+            tops = (sizes == heights[:, None]).argmax(axis=1)
+            top = nodes[columns, tops]
+            found = Peaks(segment.path.ends[tops], np.abs(top).max(axis=1), top[:, -1] - top[:, 0])
+            return self._highest.replaced(heights > before, found)
+
+        if (is_further := falls.max(axis=1) > self.falls).any():
+            self.falls = np.where(is_further, falls.max(axis=1), self.falls)
+            found = peaks_until(falls.argmax(axis=1))
+            self._before_fall = self._before_fall.replaced(is_further, found)
+        self._highest = peaks_until(-1)
+
+    def _size(self, x: Any, axis: Any = -1) -> Any:
         return (np.abs(x) / self._units).max(axis=axis)
 
-    @property
-    def time(self) -> float:
-        """That of the peak before the largest fall."""
-        return float(self._worst[0])
-
-    def magnification(self, segments: Iterable[Segment]) -> float:
-        """Return by what factor a relative error at that peak has grown by the end.
-
-        Args:
-            segments: Those from the peak on.
-        """
-        _, peak, change = self._worst
-        # Unlike a random direction, this keeps the linear invariants, as a real error does.
-        kick, x = change * (self._size(peak) / (self._size(change) + 1e-300)), None
-        for segment in segments:
+    def spoiled_columns(
+        self, harmless: float, segments_from: Callable[[float], Iterable[Segment]]
+    ) -> Any:
+        """Return the columns in which a relative error at the peak grows by over ``harmless``."""
+        columns = np.flatnonzero(self.falls >= harmless)
+        if not columns.size:
+            return columns
+        times, peaks, changes = (x[columns] for x in self._before_fall)
+        # The column's own change keeps the ODE's conservation laws, as an integration error does.
+        kicks = changes * (self._size(peaks) / (self._size(changes) + 1e-300))[:, None]
+        x, is_waiting = np.zeros(kicks.shape), np.ones(len(columns), bool)
+        for segment in segments_from(times.min()):
             path = segment.path
-            forcing = np.zeros((1, *path.states.shape))
-            kicks = forcing[:, :, 0].copy()
-            if x is None:
-                kicks[0, path.steps_of(self.time)], x = kick, forcing[:, 0, 0]
-            x = segment.stepper.solve(x, forcing, kicks=kicks).nodes[:, -1, -1]
-        left = self._size(self._last[self._column]) + NEGLIGIBLE * self._size(peak)
-        return float(self._size(x) / left)
+            forcing = np.zeros((len(x), *path.states.shape))
+            here = forcing[:, :, 0].copy()
+            due = np.flatnonzero(is_waiting & (times <= path.ends[-1]))
+            here[due, path.steps_of(times[due])], is_waiting[due] = kicks[due], False
+            x = segment.stepper.solve(x, forcing, kicks=here).nodes[:, -1, -1]
+        left = self._size(self._last_step[columns], (1, 2)) + NEGLIGIBLE * self._size(peaks)
+        return columns[~(self._size(x) < harmless * left)]
 
-    def agree(self, one: Cancellation, other: Cancellation) -> bool:
-        """Whether two solves end alike in the column that has fallen furthest here."""
-        loose, tight = one._last[self._column], other._last[self._column]
-        allowed = AGREEMENT * self._size(tight) + NEGLIGIBLE * self._size(self._worst[1])
-        return bool(self._size(tight[-1] - loose[-1]) <= allowed)
+    def agree(self, columns: Any, one: Cancellation, other: Cancellation) -> bool:
+        """Whether two solves end alike in some columns."""
+        loose, tight = one._last_step[columns], other._last_step[columns]
+        noise = NEGLIGIBLE * self._size(self._before_fall.sizes[columns])
+        allowed = AGREEMENT * self._size(tight, (1, 2)) + noise
+        return bool(np.all(self._size(tight[:, -1] - loose[:, -1]) <= allowed))

@@ -43,7 +43,7 @@ class Guide:
         self.times: list[float] = []
         self.states: list[Any] = []
         self.calls = 0
-        self.is_near_instability = False  # Whether that has kept an explicit method's steps short.
+        self.is_near_instability = False  # Whether stability, not accuracy, has limited the steps.
 
     def note(self, t: float, y: Any) -> None:
         """Log a point. A later call at an earlier time shows that a step was rejected."""

@@ -64,24 +64,16 @@ class _Ode:
                 self._witness(t, y, slope)
             return slope
 
-        quick: Any = None
+        at_vector = recorded.repeated(plain)
 
         def slope(t: Any, y: Any, *args: Any) -> Any:
-            nonlocal quick
             if not is_time_first:
                 t, y = y, t
             if logs and y.size == len(y):
                 note(t, y)
             if type(t) is not kind:  # A few such calls are not worth a trace of their own.
                 return plain(t, y)
-            if quick is not None and y.ndim == 1 and recorded.is_pure:
-                try:
-                    return quick(t, y)[0]
-                except Exception:  # noqa: BLE001 - it takes another branch, or raises it again.
-                    pass
-            found = recorded.value(plain, t, y)
-            quick = recorded.quick(t, y) if y.ndim == 1 else None
-            return found
+            return at_vector(t, y) if y.ndim == 1 else recorded.value(plain, t, y)
 
         return slope
 

@@ -79,7 +79,7 @@ def pattern_of(branch: Branch, point: Sequence[Any], renew: bool = False) -> Pat
         most = 4 * DENSITY * size * size
         found = Pattern(size, jacobian_positions(branch, point, most) if size > MAX_DENSE else None)
         found = (known[0] or _dense(size)).union(found) if known else found
-        known[:] = [None if found.is_dense else found]  # A body lives long, and that one is large.
+        known[:] = [None if found.is_dense else found]  # A dense one is too large to keep cached.
     return known[0] or _dense(size)
 
 

@@ -90,15 +90,13 @@ class Sensitivities:
         """Follow the solution. If cancellation may spoil it, do so until two results agree."""
         matrices = self._follow(march(1.0), first := Cancellation())
         harmless = max(MAX_MAGNIFIED / self._march.rtol, 100) ** (1 / self.order)
-        if self.doubt or first.fall < harmless:
-            return matrices
-        if first.magnification(self._segments_from(first.time)) < harmless:
+        if self.doubt or not len(columns := first.spoiled_columns(harmless, self._segments_from)):
             return matrices
         before = first
         while True:
             rtol = max(self._march.rtol / TIGHTENING, ROUNDING)
             matrices = self._follow(march(rtol), after := Cancellation())
-            if self.doubt or first.agree(before, after):
+            if self.doubt or first.agree(columns, before, after):
                 return matrices
             if rtol <= TIGHTEST:
                 self.doubt = CANCELS

@@ -253,7 +253,7 @@ class Window:
         is_short = path.lengths < np.maximum(64 * np.spacing(np.abs(path.ends)), self._shortest)
         # What changes sign within a step is the error of the guess's interpolation, and cancels.
         drifts = np.maximum(np.abs(path.scheme.mean @ nodes[:1]), corrections / 10)
-        if self._start.columns is None:  # SciPy starts at a low order, on states that may be 0.
+        if self._start.columns is None:  # SciPy's first step has a low order, so allow it more.
             drifts[:, 0] /= 10
         is_solved = norms(drifts, allowed[:1]) <= np.minimum(
             method.drift / leeway, MAX_ERROR / rtol / leeway

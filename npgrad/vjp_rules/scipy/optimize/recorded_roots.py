@@ -18,6 +18,7 @@ from npgrad.vjp_rules.scipy.optimize.implicit import SETTLED, condition
 
 MAX_UNKNOWNS, MAX_PARAMETERS = 16, 64
 MAX_CONDITION = 1e8
+EXACT = 1e-14  # A relative step of Newton's method that is only rounding.
 
 
 def _newton(branch: Branch, unknowns: Unknowns, x: Any) -> tuple[Any, Any]:
@@ -43,13 +44,15 @@ def _branch(recorded: Recorded, x: Any) -> Branch:
 
 
 def _change(recorded: Recorded, x: Any) -> Any:
+    """Return a value with the root's derivative, or ``None`` to leave it to the general rule."""
     branch, unknowns = _branch(recorded, x), Unknowns()
     if branch.tree is not None or not branch.body.is_regular or not unknowns.slots(branch):
         return None
     if unknowns.size > MAX_PARAMETERS or branch.body.graph.outputs[0].dtype != x.dtype:
         return None
     step, slopes = _newton(branch, unknowns, x)
-    if not (np.abs(step) <= 1e-14 * np.abs(x)).all():
+    if not (np.abs(step) <= EXACT * np.abs(x)).all():
+        # The root is inexact. One step must be small, and keep both the branch and the slopes.
         x, before = x - step, slopes
         if not np.abs(step).max() <= SETTLED * np.abs(x).max():
             return None
@@ -60,7 +63,7 @@ def _change(recorded: Recorded, x: Any) -> Any:
             return None
     if not np.isfinite(slopes).all():
         return None
-    return unknowns.vector() @ slopes.reshape(-1, *x.shape)
+    return unknowns.vector() @ (slopes if x.ndim else slopes[:, 0])
 
 
 def regular_root(solve: Solve, recorded: Recorded, root: Any) -> Any:

@@ -12,11 +12,15 @@ from npgrad.vjp_rules.scipy.optimize.implicit import callback, returns_derivativ
 from npgrad.vjp_rules.scipy.optimize.recorded_roots import regular_root
 
 
-def _replayed(solve: Solve, name: str) -> dict[str, Any]:
-    """Return a replay of the callback for the solver, if a model solves it again and again."""
+def _replay_arguments(solve: Solve, name: str, *derivatives: str) -> dict[str, Any]:
+    """Return a replay of the callback for the solver, if a model solves it again and again.
+
+    A function in one of the arguments ``derivatives`` could change what the callback reads.
+    """
     f = solve[name]
-    is_replayed = callable(f) and solve.recorded(f).is_worth_tracing
-    return {name: solve.replayed(f)} if is_replayed else {}
+    if not callable(f) or any(callable(solve[each]) for each in derivatives):
+        return {}
+    return {name: solve.replayed(f)} if solve.recorded(f).is_worth_tracing else {}
 
 
 def _root_of(solve: Solve, name: str, root: Any, converged: Any, guess: Any = None) -> Any:
@@ -39,7 +43,7 @@ def _root_of(solve: Solve, name: str, root: Any, converged: Any, guess: Any = No
 )
 def bracketed(solve: Solve) -> Any:
     hints = "a", "b", "xtol", "rtol"
-    root, info = solve.run(("f",), hints, full_output=True, **_replayed(solve, "f"))
+    root, info = solve.run(("f",), hints, full_output=True, **_replay_arguments(solve, "f"))
     if solve.tapes:
         bracket = solve["a"], solve["b"]
         root = info.root = _root_of(solve, "f", root, info.converged, bracket)
@@ -49,9 +53,8 @@ def bracketed(solve: Solve) -> Any:
 @solver("scipy.optimize", optimize.newton)
 def newton(solve: Solve) -> Any:
     hints = "x0", "x1", "tol", "rtol"
-    result = solve.run(
-        ("func", "fprime", "fprime2"), hints, full_output=True, **_replayed(solve, "func")
-    )
+    callbacks = "func", "fprime", "fprime2"
+    result = solve.run(callbacks, hints, full_output=True, **_replay_arguments(solve, *callbacks))
     root, info = result[:2]
     several = len(result) == 3
     if solve.tapes:
@@ -76,7 +79,8 @@ def fixed_point(solve: Solve) -> Any:
 
 @solver("scipy.optimize", optimize.fsolve)
 def fsolve(solve: Solve) -> Any:
-    result = solve.run(("func", "fprime"), ("x0", "xtol", "diag"), **_replayed(solve, "func"))
+    callbacks = "func", "fprime"
+    result = solve.run(callbacks, ("x0", "xtol", "diag"), **_replay_arguments(solve, *callbacks))
     if not solve.tapes:
         return result
     if not solve["full_output"]:  # SciPy has warned if it failed, and the Newton step will show it.
@@ -90,7 +94,7 @@ def fsolve(solve: Solve) -> Any:
 @solver("scipy.optimize", optimize.root)
 def root(solve: Solve) -> Any:
     has_pair = returns_derivative(solve)
-    replayed = {} if has_pair else _replayed(solve, "fun")
+    replayed = {} if has_pair else _replay_arguments(solve, "fun", "jac")
     result = solve.run(("fun", "jac", "callback"), ("x0", "tol", "options"), **replayed)
     if solve.tapes:
         if has_pair:

@@ -1,0 +1,53 @@
+"""A solver's callback together with the extra arguments that the solver passes to it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from npgrad.capture.call_hooks import call
+from npgrad.capture.shadow_buffers import resolve
+from npgrad.core.interfaces import is_array_stand_in
+from npgrad.core.operands import as_array
+from npgrad.core.values import raw
+from npgrad.core.wrapper import Wrapper
+
+Point = Sequence[Any]
+
+
+class MadeCall(NamedTuple):
+    """A call that has had its effects under ``jit``. The uncompiled solve must not repeat it."""
+
+    f: Any
+    point: Point
+    result: Any
+
+    def matches(self, f: Any, args: Point) -> bool:
+        return f is self.f and all(map(np.array_equal, self.point, args))
+
+
+class WithArguments(Wrapper):
+    """A callback with the extra arguments that its solver passes on. It joins a list of numbers."""
+
+    def __init__(
+        self, f: Any, args: tuple[Any, ...], kwargs: dict[str, Any], ordered: Any = None
+    ) -> None:
+        self._f, self._args, self._kwargs, self._ordered = f, args, kwargs, ordered
+
+    def __call__(self, *point: Any) -> Any:
+        point = self._ordered(*point) if self._ordered else point
+        result = resolve(call(self._f, *point, *self._args, **self._kwargs))
+        is_vector = type(result) in (list, tuple) and len({np.shape(raw(y)) for y in result}) == 1
+        return as_array(result) if is_vector or is_array_stand_in(result) else result
+
+    def made(self, point: Point, result: Any) -> MadeCall:
+        """Describe a call in terms of the user's own function."""
+        point = self._ordered(*point) if self._ordered else point
+        if isinstance(self._f, WithArguments):
+            return self._f.made(point, result)
+        return MadeCall(self._f, point, result)
+
+    def _reachable(self) -> tuple[Any, ...]:
+        return self._f, *self._args, *self._kwargs.values()
