@@ -217,6 +217,13 @@ def by_newton(p):
     return [newton(lambda x, z: x**3 + p[0] * x - z * p[1], 1.0, args=(z,)) for z in ZS]
 
 
+def by_newton_with_a_derivative(p):
+    def f(x, z):
+        return x**3 + p[0] * x - z * p[1]
+
+    return [newton(f, 1.0, lambda x, z: 3 * x**2 + p[0], (z,)) for z in ZS]
+
+
 def by_newton_on_a_matrix(p):
     def f(x, z):
         return x**3 + p[0] * x - z * p[1] * np.array([[1, 2], [3, 4]])
@@ -252,7 +259,7 @@ def by_root(p):
 SHARING = [
     in_the_limit, in_the_closure, as_a_default, in_the_arguments, in_an_inner_function,
     by_odeint, by_brentq, by_brentq_with_a_branch, by_newton, by_fsolve, by_root,
-    as_an_exponent, with_work_on_the_argument, by_newton_on_a_matrix,
+    as_an_exponent, with_work_on_the_argument, by_newton_on_a_matrix, by_newton_with_a_derivative,
 ]  # fmt: skip
 OTHERS = [
     by_an_index, by_an_index_in_a_list, with_a_branch, with_a_changing_attribute,
@@ -329,15 +336,15 @@ def test_work_on_an_argument_stays_out_of_the_body(monkeypatch):
     assert outcomes[-1].branch.body is outcomes[0].branch.body
 
 
-def test_a_tie_in_an_argument_warns_in_whichever_solve_is_used():
-    def last(p):
-        def f(x, k):
-            return x if k == 0 else np.expm1(k * x) / k
+def test_a_tie_warns_although_an_earlier_solve_had_a_harmless_one():
+    def f(x, k):
+        return x if k == 0 else np.expm1(k * x) / k
 
-        return [quad(f, 0, 1, (p[0] * z,))[0] for z in ZS][-1]
+    def total(p):
+        return sum(quad(f, 0, 1, (k,))[0] for k in (p * 1, p * 2, p * 0, p - 1))
 
     with pytest.warns(npgrad.GradientWarning, match="equal"):
-        npgrad.grad(last)(0 * P)
+        npgrad.grad(total)(1.0)
 
 
 def test_a_root_on_a_jump_warns_after_many_regular_ones():

@@ -12,15 +12,16 @@ from npgrad.vjp_rules.scipy.optimize.implicit import callback, returns_derivativ
 from npgrad.vjp_rules.scipy.optimize.recorded_roots import regular_root
 
 
-def _replay_arguments(solve: Solve, name: str, *derivatives: str) -> dict[str, Any]:
-    """Return a replay of the callback for the solver, if a model solves it again and again.
+def _replay_arguments(solve: Solve, *names: str) -> dict[str, Any]:
+    """Return replays of the callbacks for the solver, if a model solves them again and again.
 
-    A function in one of the arguments ``derivatives`` could change what the callback reads.
+    It is all or none, since a function that is not watched could change what the others read.
     """
-    f = solve[name]
-    if not callable(f) or any(callable(solve[each]) for each in derivatives):
+    given = {name: solve[name] for name in names if callable(solve[name])}
+    # A list, so that every callback counts this solve.
+    if not all([solve.recorded(f).is_worth_tracing for f in given.values()]):
         return {}
-    return {name: solve.replayed(f)} if solve.recorded(f).is_worth_tracing else {}
+    return {name: solve.replayed(f) for name, f in given.items()}
 
 
 def _root_of(solve: Solve, name: str, root: Any, converged: Any, guess: Any = None) -> Any:
