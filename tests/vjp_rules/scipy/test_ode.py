@@ -1,6 +1,8 @@
 """``solve_ivp`` and ``odeint``, against closed forms and differences of tight solves."""
 
 import math
+import subprocess
+import sys
 from functools import cached_property
 
 import numpy as np
@@ -358,6 +360,35 @@ def thermostat(p):
 def test_a_late_change_of_what_the_function_reads_keeps_the_value_and_warns(f):
     with pytest.warns(GradientWarning):
         assert npgrad.value_and_grad(f)(0.5)[0] == f(0.5)
+
+
+def test_a_function_that_cannot_be_traced_is_also_checked_for_memory():
+    def end(p, gain):
+        state = {"latest": 0.0}
+
+        def rates(y, t):
+            state["latest"] = max(state["latest"], float(t))
+            size = len(np.asarray(npgrad.stop_gradient(y)).tobytes()) / 8
+            return -p * y * size * (1 + gain * state["latest"])
+
+        return odeint(rates, [1.0], [0, 2.0])[-1, 0]
+
+    assert npgrad.grad(end)(0.5, 0) == pytest.approx(-2 * np.exp(-1), rel=1e-5)
+    with pytest.warns(GradientWarning, match="called again"):
+        npgrad.grad(end)(0.5, 1)
+
+
+def test_the_rules_load_at_the_first_solve():
+    script = """if True:
+        import sys, numpy as np, npgrad
+        from scipy.integrate import odeint
+        rules = "npgrad.vjp_rules.scipy.integrate.ode"
+        npgrad.grad(lambda x: np.sin(x))(1.0)
+        assert rules not in sys.modules
+        slope = npgrad.grad(lambda k: odeint(lambda y, t: -k * y, 1.0, [0, 1])[1, 0])(1.0)
+        assert rules in sys.modules and abs(slope + np.exp(-1)) < 1e-6
+    """
+    subprocess.run([sys.executable, "-c", script], check=True)
 
 
 def test_a_late_effect_that_the_function_does_not_read_is_harmless():
