@@ -62,10 +62,11 @@ from npgrad.errors import LIBRARY_FOLDERS
 from npgrad.numpy_api.protocols import call_function
 
 
-@choose_for(id)
-def _id(f: Any, args: tuple[Any, ...]) -> Any:
-    if args and context.trace is not None:
-        context.trace.note_identity(args[0])
+@choose_for(id, operator.is_, operator.is_not)
+def _by_identity(f: Any, args: tuple[Any, ...]) -> Any:
+    if context.trace is not None:
+        for x in args:
+            context.trace.note_identity(x)
     return f
 
 

@@ -158,6 +158,9 @@ def _inspect(func: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
             return shape if func is np.shape else count_of(shape)
         for x in arrays_in((args, kwargs)):
             context.trace.read_shape(x, _caller(), as_it_is=True)
+    if context.trace is not None and func in (np.shares_memory, np.may_share_memory):
+        for x in arrays_in((args, kwargs)):
+            context.trace.note_identity(x)
     args, kwargs = replace_arrays((args, kwargs), raw)
     return func(*args, **kwargs)
 

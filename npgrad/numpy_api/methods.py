@@ -158,6 +158,8 @@ class Surface(Duck):
 
     @property
     def flags(self) -> Any:
+        if context.trace is not None:
+            context.trace.note_identity(self)
         return flags_of(self._raw)
 
     @property

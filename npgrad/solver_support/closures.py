@@ -30,27 +30,27 @@ def _parts(obj: Any) -> tuple[Any, Sequence[Any]] | None:
     return (kind, obj) if kind is tuple and len(obj) <= MAX_ITEMS else None
 
 
-def taken_apart(obj: Any, leaves: list[Any], depth: int = MAX_DEPTH) -> Hashable:
+def taken_apart(obj: Any, bound: list[Any], depth: int = MAX_DEPTH) -> Hashable:
     """Append what a callback is bound to, and return the form that is left."""
     found = _parts(obj) if depth else None
     if found is None:
-        leaves.append(obj)
+        bound.append(obj)
         return None
-    return found[0], *[taken_apart(x, leaves, depth - 1) for x in found[1]]
+    return found[0], *[taken_apart(x, bound, depth - 1) for x in found[1]]
 
 
 def rebuilt(
-    obj: Any, leaves: Iterator[Any], new_cells: dict[int, CellType], depth: int = MAX_DEPTH
+    obj: Any, bound: Iterator[Any], new_cells: dict[int, CellType], depth: int = MAX_DEPTH
 ) -> Any:
-    """Return a callback of the same form that is bound to other leaves.
+    """Return a callback of the same form that is bound to other values.
 
     Args:
         new_cells: Is filled by the id of each replaced cell, so that functions still share it.
     """
     found = _parts(obj) if depth else None
     if found is None:
-        return next(leaves)
-    parts = [rebuilt(x, leaves, new_cells, depth - 1) for x in found[1]]
+        return next(bound)
+    parts = [rebuilt(x, bound, new_cells, depth - 1) for x in found[1]]
     if all(map(is_, parts, found[1])):
         return obj
     if type(obj) is WithArguments:

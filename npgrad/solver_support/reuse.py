@@ -22,7 +22,8 @@ from npgrad.core.values import Value, live_nodes, raw, snapshot, wrap
 from npgrad.core.wrapper import Wrapper
 from npgrad.solver_support.arguments import Point
 from npgrad.solver_support.bodies import is_pinned
-from npgrad.solver_support.branches import Branch, Outcome, Prologue, trace_branch
+from npgrad.solver_support.branches import Branch, Outcome, trace_branch
+from npgrad.solver_support.closure_conversion import Prologue
 from npgrad.solver_support.closures import rebuilt, taken_apart
 
 MAX_TEMPLATES = 8
@@ -33,39 +34,39 @@ class _Template(NamedTuple):
     """A branch of an earlier solve, with the conditions under which it holds for another.
 
     Attributes:
-        input_types: By position, for the leaves that the prologue takes.
-        fixed_leaves: By position, all the others.
+        input_types: By position, for the bound values that the prologue takes.
+        fixed_values: By position, all the others.
     """
 
     branch: Branch
     prologue: Prologue | None
     input_types: dict[int, Hashable]
-    fixed_leaves: dict[int, Any]
+    fixed_values: dict[int, Any]
     reads: Effects
 
 
 class _History:
     """What the solves so far have shown of the callbacks of one form."""
 
-    def __init__(self, f: Any, leaves: list[Any]) -> None:
-        self.f, self.leaves = f, leaves  # While ``f`` lives, no other code gets the ids in its key.
+    def __init__(self, f: Any, bound: list[Any]) -> None:
+        self.f, self.bound = f, bound  # While ``f`` lives, no other code gets the ids in its key.
         self.varying: set[int] = set()
         self.templates: list[_Template] = []
         self.solves = self.misses = 0
-        self.may_take_inputs: bool | None = None  # Unknown until a trace has been pure.
+        self.may_take_inputs: bool | None = None  # ``None`` before the first trace. False is final.
 
 
 class _Rebound(Wrapper):
-    """A callback that takes some of its leaves as its first arguments."""
+    """A callback that takes some of its bound values as its first arguments."""
 
-    def __init__(self, f: Any, leaves: list[Any], positions: list[int]) -> None:
-        self._f, self._leaves, self._positions = f, leaves, positions
-        self._others = [x for i, x in enumerate(leaves) if i not in positions]
+    def __init__(self, f: Any, bound: list[Any], positions: list[int]) -> None:
+        self._f, self._bound, self._positions = f, bound, positions
+        self._others = [x for i, x in enumerate(bound) if i not in positions]
         self._new_cells: dict[int, CellType] = {}
 
     def __call__(self, *args: Any) -> Any:
         given = dict(zip(self._positions, args, strict=False))
-        before, after = [given.get(i, x) for i, x in enumerate(self._leaves)], list[Any]()
+        before, after = [given.get(i, x) for i, x in enumerate(self._bound)], list[Any]()
         f = rebuilt(self._f, iter(before), self._new_cells)
         result = call(f, *args[len(given) :])
         taken_apart(f, after)
@@ -73,8 +74,8 @@ class _Rebound(Wrapper):
             raise RuntimeError("the callback assigns to a variable of its closure")
         return result
 
-    def has_split_a_variable(self, reads: Effects | None) -> bool:
-        """Whether the call also reached a variable that it had a copy of, by another function."""
+    def missed_a_reader(self, reads: Effects | None) -> bool:
+        """Whether another function has read the original of a closure cell that was replaced."""
         return reads is not None and any((cell, None) in reads.watch for cell in self._new_cells)
 
     def _reachable(self) -> tuple[Any, ...]:
@@ -82,9 +83,9 @@ class _Rebound(Wrapper):
 
 
 def _as_input(x: Any) -> Any:
-    """Return a copy of a leaf that later writes do not reach, or ``None`` if it is no data."""
+    """Return a private copy of a bound value, or ``None`` if it cannot be an input."""
     if type(x) in (float, np.float64, int, np.int64):
-        return x
+        return x if x == x else None  # Python finds a NaN in a container only by its identity.
     x = resolve(x) if type(x) is np.ndarray else x
     data, nodes = raw(x), live_nodes(x)
     if type(data) not in (float, np.float64, np.ndarray) or np.result_type(data).kind != "f":
@@ -111,15 +112,15 @@ class Reuse:
     """Finds a trace for the callback of one solve, among those of earlier solves if it can."""
 
     def __init__(self, f: Callable[..., Any]) -> None:
-        self._f, self._leaves, session = f, list[Any](), sharing_session()
+        self._f, self._bound, session = f, list[Any](), sharing_session()
         known = session.solver_callbacks if session else {}
-        key = taken_apart(f, self._leaves), context.transforms, context.recording
-        self._history = history = known.get(key) or known.setdefault(key, _History(f, self._leaves))
+        key = taken_apart(f, self._bound), context.transforms, context.recording
+        self._history = history = known.get(key) or known.setdefault(key, _History(f, self._bound))
         history.solves += 1
-        for i, (x, y) in enumerate(zip(self._leaves, history.leaves, strict=True)):
+        for i, (x, y) in enumerate(zip(self._bound, history.bound, strict=True)):
             if not same(x, y):
                 history.varying.add(i)
-        found = {i: _as_input(self._leaves[i]) for i in sorted(history.varying)}
+        found = {i: _as_input(self._bound[i]) for i in sorted(history.varying)}
         self._inputs = {i: x for i, x in found.items() if x is not None}
 
     @property
@@ -131,17 +132,16 @@ class Reuse:
     def _branch_from(self, template: _Template) -> Branch | None:
         """Adapt an earlier branch to this solve. Raises if its inputs take another branch."""
         branch, prologue, types, fixed, reads = template
-        given = [self._inputs.get(i) for i in types]
-        if not all([same(self._leaves[i], x) for i, x in fixed.items()]):
+        inputs = [self._inputs.get(i) for i in types]
+        if not all([same(self._bound[i], x) for i, x in fixed.items()]):
             return None
-        if list(map(_type, given)) != list(types.values()):
+        if list(map(_type, inputs)) != list(types.values()):
             return None
         if not reads.reads_are_current():
             self._history.templates = [x for x in self._history.templates if x is not template]
             return None
-        if prologue is None:
-            return Branch(branch.body, branch.shared, branch.tree, branch.leaves)
-        return prologue.applied(branch, given)
+        shared = prologue.updated(branch.shared, inputs) if prologue else branch.shared
+        return Branch(branch.body, shared, branch.tree, branch.leaves)
 
     def outcome(self, point: Point, signature: Hashable) -> Outcome:
         """Replay a branch of an earlier solve at a point, or else trace the callback there."""
@@ -156,24 +156,23 @@ class Reuse:
         history.misses += 1
         ties = _count_ties()
         if self._inputs and history.may_take_inputs:
-            f = _Rebound(self._f, self._leaves, list(self._inputs))
-            outcome = trace_branch(f, point, None, given=list(self._inputs.values()))
-            if _is_reusable(outcome) and not f.has_split_a_variable(outcome.reads):
+            f = _Rebound(self._f, self._bound, list(self._inputs))
+            outcome = trace_branch(f, point, None, inputs=list(self._inputs.values()))
+            if _is_reusable(outcome) and not f.missed_a_reader(outcome.reads):
                 self._add_template(outcome, self._inputs, ties)
                 return outcome
             history.may_take_inputs = False  # The call is repeated on the callback's own values.
         outcome = trace_branch(self._f, point, None)
-        if _is_reusable(outcome):
+        if is_reusable := _is_reusable(outcome):
             self._add_template(outcome, {}, ties)
-        if history.may_take_inputs is not False:
-            history.may_take_inputs = _is_reusable(outcome)
+        history.may_take_inputs = is_reusable and history.may_take_inputs is not False
         return outcome
 
     def _add_template(self, outcome: Outcome, inputs: dict[int, Any], ties_before: int) -> None:
         assert outcome.branch is not None and outcome.reads is not None
         if _count_ties() != ties_before:
             return  # Each solve has to note its own tie, which a replay would not.
-        fixed = {i: x for i, x in enumerate(self._leaves) if i not in inputs}
+        fixed = {i: x for i, x in enumerate(self._bound) if i not in inputs}
         types = {i: _type(x) for i, x in inputs.items()}
         new = _Template(outcome.branch, outcome.prologue, types, fixed, outcome.reads)
         self._history.templates = [new, *self._history.templates[: MAX_TEMPLATES - 1]]
@@ -186,6 +185,6 @@ def _count_ties() -> int:
 def _is_reusable(outcome: Outcome) -> bool:
     """Whether a traced branch can stand in for calls at other points, and with other inputs."""
     branch, prologue = outcome.branch, outcome.prologue
-    if not outcome.is_pure or branch is None or branch.body.is_pinned:
+    if not outcome.is_pure or outcome.reads is None or branch is None or branch.body.is_pinned:
         return False
     return prologue is None or not is_pinned(prologue.graph)

@@ -51,12 +51,18 @@ class Unknowns:
     def vector(self) -> Any:
         """Return the vector itself, tracked. Consecutive solves with the same values share it."""
         if (session := sharing_session()) is None:
-            return real_vector(self.values)
+            return self._joined()
         key = *map(live_nodes, self.values), context.counts.backward_calls
         latest = session.solver_unknowns  # Another thread may replace it.
         if latest is None or latest[0] != key:
-            latest = session.solver_unknowns = key, real_vector(self.values)
+            latest = session.solver_unknowns = key, self._joined()
         return latest[1]
+
+    def _joined(self) -> Any:
+        vector = real_vector(self.values)
+        # A callback may compute a NaN that it never selects. A zero cotangent would spread that.
+        is_finite = np.isfinite(raw(vector))
+        return vector if is_finite.all() else np.where(is_finite, vector, 0)
 
     def sizes(self) -> Any:
         """Return the absolute value of each entry of the vector."""

@@ -83,17 +83,23 @@ def test_jit_of_a_transform_replays_whatever_the_branches_do(name):
     assert fast.stats().replays >= 1
 
 
+def vector_rows(z):
+    return [np.sin(z[k] * z[k + 1]) for k in range(40)]
+
+
+def matrix_rows(z):
+    return [np.outer(z[k], np.cos(z[k + 1])) for k in range(40)]
+
+
 @pytest.mark.parametrize("join", [np.concatenate, np.hstack, np.vstack])
-@pytest.mark.parametrize("shape", [(2,), (2, 1)])
+@pytest.mark.parametrize("make", [vector_rows, matrix_rows])
 @pytest.mark.parametrize("step", [1, -2])
-def test_the_jacobian_of_rows_that_a_loop_has_appended(join, shape, step):
+def test_the_jacobian_of_rows_that_a_loop_has_listed(join, make, step):
     def defects(z):
-        rows = [z[:2].reshape(shape)]
-        for k in range(40):
-            rows.append(np.sin(z[k : k + 2].reshape(shape) * z[k + 2]))
+        rows = make(z)
         return join([*rows[::step], 2 * rows[0]])
 
-    kit.agrees(jacobian(defects), np.linspace(0.1, 2, 200))
+    kit.agrees(jacobian(defects), np.linspace(0.1, 2, 400).reshape(-1, 2))
 
 
 def test_a_branch_that_flips_in_a_loop_keeps_the_trace():

@@ -1,6 +1,7 @@
 """Models that call a solver for each data point, and so share the trace of its callback."""
 
 import math
+import operator
 from functools import partial
 from types import SimpleNamespace
 
@@ -95,6 +96,44 @@ def by_id(p):
 
 def by_the_base(p):
     return [quad(lambda x, r: p[0] * x * (r.base is None) + p[1], 0, 1, (r,))[0] for r in TABLE]
+
+
+def by_other_tests_of_identity(p):
+    def term(test, items):
+        return sum(quad(lambda x, r: p[0] * x * test(r) + p[1], 0, 1, (r,))[0] for r in items)
+
+    return [
+        term(lambda r: np.shares_memory(r[:1], ROWS[7]), ROWS),
+        term(lambda r: operator.is_(r, ROWS[7]), ROWS),
+        term(lambda r: r.flags.owndata, TABLE),
+        term(lambda r: r[:1].base.size, TABLE),
+        term(lambda z: z in (np.nan,), [1.0, 2.0, 3.0, np.nan]),
+    ]
+
+
+def with_a_primitive_that_reads_an_object(p):
+    model, found = SimpleNamespace(), []
+    scaled = npgrad.primitive(lambda a: a * model.factor)
+    scaled.defvjp(lambda g, out, a: g * out / a)
+    for model.factor in ZS:
+        found.append(quad(lambda x: scaled(p)[0] * x + p[1], 0, 1)[0])
+    return found
+
+
+def with_a_nan_that_is_not_used(p):
+    def extra(x, z):
+        with np.errstate(invalid="ignore"):
+            return np.where(z > 0, x * np.sqrt(z * p[0]), 0.0)
+
+    def f(x, z):
+        return x**3 + 5 * x - extra(x, z) - p[1]
+
+    roots = [brentq(f, -3, 3, (z,)) for z in [*ZS, -ZS[0]]]
+    return [
+        *roots,
+        quad(f, 0, 1, -1)[0],
+        odeint(lambda y, t: -f(y, -1), 1, [0, 1], rtol=1e-11)[1, 0],
+    ]
 
 
 def with_a_variable_of_two_functions(p):
@@ -265,7 +304,8 @@ OTHERS = [
     by_an_index, by_an_index_in_a_list, with_a_branch, with_a_changing_attribute,
     with_a_changing_array, by_identity, by_the_identity_of_a_number, by_id, by_the_base,
     with_a_variable_of_two_functions, with_a_variable_that_is_set_from_afar,
-    by_newton_with_a_derivative_that_has_effects,
+    by_newton_with_a_derivative_that_has_effects, by_other_tests_of_identity,
+    with_a_primitive_that_reads_an_object, with_a_nan_that_is_not_used,
     with_a_changing_global, with_an_argument_that_is_overwritten, with_mixed_arguments,
     with_code_that_has_no_rule, with_a_partial, with_checkpoints, in_two_dimensions,
 ]  # fmt: skip
@@ -345,6 +385,33 @@ def test_a_tie_warns_although_an_earlier_solve_had_a_harmless_one():
 
     with pytest.warns(npgrad.GradientWarning, match="equal"):
         npgrad.grad(total)(1.0)
+
+
+def without_a_gradient(x):
+    with npgrad.no_grad():
+        return 1 * x
+
+
+@pytest.mark.parametrize("hide", [lambda x: x.detach(), without_a_gradient])
+@pytest.mark.parametrize("hides_the_point", [False, True])
+@pytest.mark.parametrize(
+    "solve",
+    [
+        lambda f: quad(f, 0, 1)[0],
+        lambda f: odeint(lambda y, t: f(t), 0.0, [0, 1])[1, 0],
+        lambda f: brentq(lambda x: 2 * x - f(1 + 0 * x), -9, 9),
+    ],
+)
+def test_backward_does_not_follow_what_a_callback_has_detached(solve, hides_the_point, hide):
+    def total(w):
+        def term(z):
+            return solve(lambda x: w * (hide(z * w * x) if hides_the_point else hide(z * w) * x))
+
+        return sum(map(term, ZS[:7].tolist()))
+
+    w = npgrad.asarray(1.0, requires_grad=True)
+    npgrad.differentiable(total)(w).backward()
+    assert float(w.grad) == pytest.approx(ZS[:7].sum() / 2, rel=1e-6)
 
 
 def test_a_root_on_a_jump_warns_after_many_regular_ones():

@@ -30,7 +30,7 @@ class Peaks(NamedTuple):
     sizes: Any
     changes: Any
 
-    def padded(self, count: int, states: int) -> Peaks:
+    def extended(self, count: int, states: int) -> Peaks:
         """Add zeros for new columns."""
         sizes, changes = (padded(x.reshape(len(x), states), count) for x in self[1:])
         return Peaks(np.append(self.times, np.zeros(count - len(self.times))), sizes, changes)
@@ -62,8 +62,8 @@ class Cancellation:
             return
         if len(self.falls) < count:
             self.falls = np.append(self.falls, np.ones(count - len(self.falls)))
-            self._highest = self._highest.padded(count, nodes.shape[-1])
-            self._before_fall = self._before_fall.padded(count, nodes.shape[-1])
+            self._highest = self._highest.extended(count, nodes.shape[-1])
+            self._before_fall = self._before_fall.extended(count, nodes.shape[-1])
         sizes, before = self._size(nodes[:, :, ::2], (2, 3)), self._size(self._highest.sizes)
         highest = np.maximum(np.maximum.accumulate(sizes, axis=1), before[:, None])
         falls, columns = highest / (sizes + NEGLIGIBLE * highest + 1e-300), np.arange(count)
@@ -85,29 +85,29 @@ class Cancellation:
         return (np.abs(x) / self._units).max(axis=axis)
 
     def spoiled_columns(
-        self, harmless: float, segments_from: Callable[[float], Iterable[Segment]]
+        self, max_growth: float, segments_from: Callable[[float], Iterable[Segment]]
     ) -> Any:
-        """Return the columns in which a relative error at the peak grows by over ``harmless``."""
-        columns = np.flatnonzero(self.falls >= harmless)
+        """Return the columns in which a relative error at the peak grows by over ``max_growth``."""
+        columns = np.flatnonzero(self.falls >= max_growth)
         if not columns.size:
             return columns
         times, peaks, changes = (x[columns] for x in self._before_fall)
         # The column's own change keeps the ODE's conservation laws, as an integration error does.
         kicks = changes * (self._size(peaks) / (self._size(changes) + 1e-300))[:, None]
-        x, is_waiting = np.zeros(kicks.shape), np.ones(len(columns), bool)
+        errors, is_waiting = np.zeros(kicks.shape), np.ones(len(columns), bool)
         for segment in segments_from(times.min()):
             path = segment.path
-            forcing = np.zeros((len(x), *path.states.shape))
-            here = forcing[:, :, 0].copy()
+            forcing = np.zeros((len(errors), *path.states.shape))
+            added = forcing[:, :, 0].copy()
             due = np.flatnonzero(is_waiting & (times <= path.ends[-1]))
-            here[due, path.steps_of(times[due])], is_waiting[due] = kicks[due], False
-            x = segment.stepper.solve(x, forcing, kicks=here).nodes[:, -1, -1]
-        left = self._size(self._last_step[columns], (1, 2)) + NEGLIGIBLE * self._size(peaks)
-        return columns[~(self._size(x) < harmless * left)]
+            added[due, path.steps_of(times[due])], is_waiting[due] = kicks[due], False
+            errors = segment.stepper.solve(errors, forcing, kicks=added).nodes[:, -1, -1]
+        final = self._size(self._last_step[columns], (1, 2)) + NEGLIGIBLE * self._size(peaks)
+        return columns[~(self._size(errors) < max_growth * final)]
 
-    def agree(self, columns: Any, one: Cancellation, other: Cancellation) -> bool:
-        """Whether two solves end alike in some columns."""
-        loose, tight = one._last_step[columns], other._last_step[columns]
+    def agree(self, columns: Any, looser: Cancellation, tighter: Cancellation) -> bool:
+        """Whether a looser and a tighter solve end alike, measured by this solve's sizes."""
+        loose, tight = looser._last_step[columns], tighter._last_step[columns]
         noise = NEGLIGIBLE * self._size(self._before_fall.sizes[columns])
         allowed = AGREEMENT * self._size(tight, (1, 2)) + noise
         return bool(np.all(self._size(tight[:, -1] - loose[:, -1]) <= allowed))

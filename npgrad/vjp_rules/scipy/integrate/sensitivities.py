@@ -89,8 +89,8 @@ class Sensitivities:
     def _solved(self, march: Callable[[float], March]) -> list[Any]:
         """Follow the solution. If cancellation may spoil it, do so until two results agree."""
         matrices = self._follow(march(1.0), first := Cancellation())
-        harmless = max(MAX_MAGNIFIED / self._march.rtol, 100) ** (1 / self.order)
-        if self.doubt or not len(columns := first.spoiled_columns(harmless, self._segments_from)):
+        max_growth = max(MAX_MAGNIFIED / self._march.rtol, 100) ** (1 / self.order)
+        if self.doubt or not len(columns := first.spoiled_columns(max_growth, self._segments_from)):
             return matrices
         before = first
         while True:

@@ -12,10 +12,10 @@ from npgrad.vjp_rules.scipy.optimize.implicit import callback, returns_derivativ
 from npgrad.vjp_rules.scipy.optimize.recorded_roots import regular_root
 
 
-def _replay_arguments(solve: Solve, *names: str) -> dict[str, Any]:
+def _replayed_callbacks(solve: Solve, *names: str) -> dict[str, Any]:
     """Return replays of the callbacks for the solver, if a model solves them again and again.
 
-    It is all or none, since a function that is not watched could change what the others read.
+    Either all are replayed or none, since only a trace shows if one changes what another reads.
     """
     given = {name: solve[name] for name in names if callable(solve[name])}
     # A list, so that every callback counts this solve.
@@ -44,7 +44,7 @@ def _root_of(solve: Solve, name: str, root: Any, converged: Any, guess: Any = No
 )
 def bracketed(solve: Solve) -> Any:
     hints = "a", "b", "xtol", "rtol"
-    root, info = solve.run(("f",), hints, full_output=True, **_replay_arguments(solve, "f"))
+    root, info = solve.run(("f",), hints, full_output=True, **_replayed_callbacks(solve, "f"))
     if solve.tapes:
         bracket = solve["a"], solve["b"]
         root = info.root = _root_of(solve, "f", root, info.converged, bracket)
@@ -55,7 +55,7 @@ def bracketed(solve: Solve) -> Any:
 def newton(solve: Solve) -> Any:
     hints = "x0", "x1", "tol", "rtol"
     callbacks = "func", "fprime", "fprime2"
-    result = solve.run(callbacks, hints, full_output=True, **_replay_arguments(solve, *callbacks))
+    result = solve.run(callbacks, hints, full_output=True, **_replayed_callbacks(solve, *callbacks))
     root, info = result[:2]
     several = len(result) == 3
     if solve.tapes:
@@ -81,7 +81,7 @@ def fixed_point(solve: Solve) -> Any:
 @solver("scipy.optimize", optimize.fsolve)
 def fsolve(solve: Solve) -> Any:
     callbacks = "func", "fprime"
-    result = solve.run(callbacks, ("x0", "xtol", "diag"), **_replay_arguments(solve, *callbacks))
+    result = solve.run(callbacks, ("x0", "xtol", "diag"), **_replayed_callbacks(solve, *callbacks))
     if not solve.tapes:
         return result
     if not solve["full_output"]:  # SciPy has warned if it failed, and the Newton step will show it.
@@ -95,7 +95,7 @@ def fsolve(solve: Solve) -> Any:
 @solver("scipy.optimize", optimize.root)
 def root(solve: Solve) -> Any:
     has_pair = returns_derivative(solve)
-    replayed = {} if has_pair else _replay_arguments(solve, "fun", "jac")
+    replayed = {} if has_pair else _replayed_callbacks(solve, "fun", "jac")
     result = solve.run(("fun", "jac", "callback"), ("x0", "tol", "options"), **replayed)
     if solve.tapes:
         if has_pair:
