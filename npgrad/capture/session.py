@@ -64,6 +64,7 @@ class Session:
         self.leftovers = Leftovers()
         self.caches: dict[Any, Any] = {}  # Stand in for the user's, for tracked arguments.
         self.solver_callbacks: dict[Any, Any] = {}  # Their traces, which later solves reuse.
+        self.deferred_solves: dict[Any, Any] = {}  # Those that wait to be differentiated.
         self.solver_unknowns: Any = None  # The latest solve's tracked parameters, as one vector.
 
     def borrow(self, array: Any, node: Node, slot: int) -> bool:
@@ -110,6 +111,7 @@ class Session:
         intact = [each.restore() for each in list(ADOPTED.values()) if each.session is self]
         self.leftovers.make_plain()
         self.solver_callbacks.clear()
+        self.deferred_solves.clear()
         self.solver_unknowns = None
         return all(intact)
 

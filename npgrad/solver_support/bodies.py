@@ -129,6 +129,17 @@ class Body:
         tests = (x.equation.op.ufunc in (np.equal, np.not_equal) for x in self.switches)
         return not (self.is_pinned or any(tests))
 
+    @forks.cached_property
+    def is_self_contained(self) -> bool:
+        """Whether it has one real result, and calls neither the user's code nor another solver."""
+        is_real = [y.dtype for y in self.graph.outputs] == [np.dtype(float)]
+        return is_real and not any(x.op.impure or x.op.dynamic for x in self.graph.equations)
+
+    @property
+    def is_smooth(self) -> bool:
+        """Whether it has neither switches nor guards."""
+        return self._guards is None and not self.switches
+
     def takes_any(self, points: Sequence[Any], kind: type) -> bool:
         """Whether it has no guards, and was traced for points of this form."""
         variables = self.graph.inputs[self.shared :]
@@ -362,10 +373,10 @@ def _pulled(graph: Graph, shared: int, moving: tuple[int, ...], *args: Any) -> l
     *inputs, g = args
     with recorded_call(lambda *xs: _values(graph, shared, (), *xs)[0], inputs, moving) as call:
         call.finish(call.result)
-        return _cotangents(call, g.swapaxes(0, 1))
+        return pulled_back(call, g.swapaxes(0, 1))
 
 
-def _cotangents(call: Linearization, gs: Any) -> list[Any]:
+def pulled_back(call: Linearization, gs: Any) -> list[Any]:
     """Pull a stack of cotangents back through a finished call that has one result."""
     [y], count = call.outputs, len(raw(gs))
     seed = Directions(gs.astype(np.result_type(raw(y), 1.0), copy=False))
@@ -390,7 +401,7 @@ def _product(graph: Graph, transposed: bool, is_careful: bool, *args: Any) -> li
         call.finish(call.result)
         [source], [sink] = call.sources, call.sinks
         if is_careful and transposed:
-            return _cotangents(call, vectors)
+            return pulled_back(call, vectors)
         if is_careful:
             [found] = BatchedPass(partial(Pushforward(call).push, symbolic=True))([seed], count)
         elif transposed and sink is not None:

@@ -5,8 +5,8 @@ from __future__ import annotations
 import copy
 import ctypes
 import functools
-import inspect
 from collections.abc import Callable, Collection
+from types import FunctionType
 from typing import Any, NoReturn
 
 import numpy as np
@@ -34,10 +34,13 @@ from npgrad.numpy_api.rule_support import as_constant
 from npgrad.solver_support.arguments import MadeCall, WithArguments
 from npgrad.solver_support.operation import as_operation
 from npgrad.solver_support.recorded import Recorded, marked_like
+from npgrad.solver_support.signatures import Signature
 from npgrad.solver_support.switches import tapes_of, watching
 
 # The work credited to one solve. It is small, since jit saves only the tracing of the callback.
 SAVED_WORK = 200
+DEFERRED_WORK = -200  # Under jit such a solve is slower, since it has no batch.
+_ON_THE_HOST = INERT | {FunctionType, np.ndarray}
 _C_FUNCTION = ctypes.CFUNCTYPE(None).__mro__[1]
 # These solvers unpack any iterable ``args``. The others wrap a non-tuple in a tuple.
 _UNPACK_ARGS = ("solve_ivp", "newton", "fixed_point", "least_squares")
@@ -67,8 +70,9 @@ def _as_floats(x: Any) -> Any:
 class Solve:
     """One call of a solver. ``solve[name]`` is an argument as it was given, or its default."""
 
-    def __init__(self, func: Any, name: str, bound: inspect.BoundArguments) -> None:
-        self.func, self.name, self._bound = func, name, bound
+    def __init__(self, func: Any, name: str, signature: Signature, given: dict[str, Any]) -> None:
+        self.func, self.name, self._signature, self._given = func, name, signature, given
+        self.is_deferred = False  # Whether its derivative is left to a batch.
         self.start = next_order()  # Older nodes are the parameters of the problem.
         self.verdicts: dict[str, bool] | None = None  # Set if it is one operation of a trace.
         self.made: list[MadeCall] = []
@@ -76,7 +80,11 @@ class Solve:
         self.tapes: set[Tape] = set()  # Those that the problem depends on, as far as is known.
 
     def __getitem__(self, name: str) -> Any:
-        return self._bound.arguments.get(name, self._bound.signature.parameters[name].default)
+        return self._given[name] if name in self._given else self._signature.defaults[name]
+
+    def blank(self, **given: Any) -> Solve:
+        """Return a new call of the same solver, which holds nothing of this one."""
+        return Solve(self.func, self.name, self._signature, given)
 
     def run(self, callbacks: Collection[str], hints: Collection[str] = (), **changed: Any) -> Any:
         """Call the solver itself, with tracked values counting as constants.
@@ -87,17 +95,19 @@ class Solve:
             changed: Arguments to pass in place of the user's.
         """
         given = {}
-        for name, value in self._bound.arguments.items():
+        for name, value in self._given.items():
             if name in callbacks and name in changed:
+                continue
+            if type(value) in INERT:
+                given[name] = value
                 continue
             if name != "args":  # The solver only passes those on.
                 value = self.constant(value, matters=name not in hints)
                 release_loans((value,), deep=False)
             given[name] = self.entered(value) if name in callbacks else value
-        bound = inspect.BoundArguments(self._bound.signature, given | changed)
         for recorded in self._recorded.values() if given.get("callback") else ():
             recorded.stop_replaying()  # It may change what the other functions read.
-        result = self.func(*bound.args, **bound.kwargs)
+        result = self._signature.call(self.func, given | changed)
         for recorded in self._recorded.values():
             self.include(recorded)
         return result
@@ -165,6 +175,11 @@ class Solve:
                 each.peers = list(self._recorded.values())
         return self._recorded[id(f)]
 
+    def replayed_at_floats(self, f: Any) -> Callable[[float], Any]:
+        """The same as ``replayed``, for a caller that passes one float and no extra arguments."""
+        extra = self.args
+        return self.recorded(f).repeated(lambda x: self.plain_call(f, x, *extra))
+
     def replayed(self, f: Any) -> Callable[..., Any]:
         """Return what the solver should call for ``f``: a replay, unless ``f`` has effects."""
         recorded, extra = self.recorded(f), self.args
@@ -172,11 +187,11 @@ class Solve:
         def plain(*point: Any) -> Any:
             return self.plain_call(f, *point, *extra)
 
-        at_number = recorded.repeated(plain)
+        at_float = self.replayed_at_floats(f)
 
         def callback(*args: Any) -> Any:
             if len(args) == len(extra) + 1 and type(args[0]) is float:
-                return at_number(args[0])
+                return at_float(args[0])
             return recorded.value(plain, *args[: len(args) - len(extra)])
 
         return marked_like(f, callback)
@@ -300,7 +315,7 @@ def solver(package: str, *funcs: Any) -> Callable[[Callable[[Solve], Any]], Any]
 
     def decorate(rule: Callable[[Solve], Any]) -> Any:
         for func in funcs:
-            name, signature = f"{package}.{func.__name__}", inspect.signature(func)
+            name, signature = f"{package}.{func.__name__}", Signature(func)
             handler = functools.partial(_handle, rule, func, name, signature)
             register(func, "primitive", handler, calls_back=True)
         return rule
@@ -312,31 +327,28 @@ def _handle(
     rule: Callable[[Solve], Any],
     func: Any,
     name: str,
-    signature: inspect.Signature,
+    signature: Signature,
     /,
     *args: Any,
     **kwargs: Any,
 ) -> Any:
-    if any(device_of(raw(x)) is not CPU for x in arrays_in((args, kwargs))):
+    others = [x for x in (*args, *kwargs.values()) if type(x) not in _ON_THE_HOST]
+    if others and any(device_of(raw(x)) is not CPU for x in arrays_in(others)):
         warn_of_host_trip(name)
         args, kwargs = replace_arrays((args, kwargs), to_host)
-    try:
-        bound = signature.bind(*args, **kwargs)
-    except TypeError:
-        bound = None
-    if bound is None:
+    if (given := signature.bind(args, kwargs)) is None:
         return func(*args, **kwargs)
-    solve, trace = Solve(func, name, bound), context.trace
+    solve, trace = Solve(func, name, signature, given), context.trace
     if isinstance(trace, Trace) and trace.active:
         verdicts: dict[str, bool] = {}
 
         def run(arguments: dict[str, Any]) -> Any:
-            again = Solve(func, name, inspect.BoundArguments(signature, arguments))
+            again = Solve(func, name, signature, arguments)
             again.verdicts, again.args = verdicts, ()
             return _solved(rule, again)
 
-        extra = solve.args if "args" in signature.parameters else ()
-        for result in as_operation(trace, name, run, bound.arguments, extra, solve.made):
+        extra = solve.args if "args" in signature.defaults else ()
+        for result in as_operation(trace, name, run, given, extra, solve.made):
             return result
     return _solved(rule, solve)
 
@@ -349,5 +361,5 @@ def _solved(rule: Callable[[Solve], Any], solve: Solve) -> Any:
         return rule(solve)
     finally:
         solve.close()
-        context.counts.work = work + SAVED_WORK
+        context.counts.work = work + (DEFERRED_WORK if solve.is_deferred else SAVED_WORK)
         context.open_solves -= 1

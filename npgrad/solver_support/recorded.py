@@ -21,6 +21,7 @@ from npgrad.core.context import context
 from npgrad.core.values import raw, snapshot
 from npgrad.errors import GradientLostError, NonDifferentiableError
 from npgrad.solver_support.arguments import MadeCall, Point, WithArguments
+from npgrad.solver_support.bodies import Body
 from npgrad.solver_support.branches import Branch, Outcome, trace_branch
 from npgrad.solver_support.reuse import Reuse
 
@@ -96,15 +97,28 @@ class Recorded:
         self._reordered: Recorded | None = None
         self._fixed, self._warm_up_calls = 0, WARM_UP_CALLS
 
+    @classmethod
+    def of_one_result(cls, body: Body, shared: list[Any]) -> Recorded:
+        """Return a callback that has only one branch."""
+        made = cls(None)
+        made.branches.append(branch := Branch(body, shared, None, [Var]))
+        made._by_signature[body.signature].append(branch)
+        return made
+
     @forks.cached_property
     def _reuse(self) -> Reuse:
         assert self._f is not None
         return Reuse(self._f)
 
     @property
+    def is_frequent(self) -> bool:
+        """Whether it shares its traces with many earlier solves."""
+        return self._f is not None and self._outer is None and self._reuse.is_frequent
+
+    @property
     def is_worth_tracing(self) -> bool:
         """For a solver that calls it only a few times: whether earlier solves pay for the trace."""
-        return self._f is None or self._outer is not None or self._reuse.is_frequent
+        return self._f is None or self._outer is not None or self.is_frequent
 
     def marked_like(self, f: Any) -> Recorded:
         with suppress(TypeError, ValueError):  # curve_fit counts the parameters.

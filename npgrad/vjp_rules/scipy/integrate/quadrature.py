@@ -14,11 +14,14 @@ import numpy as np
 from scipy import integrate
 
 from npgrad.autodiff.backward import Seed, backpropagate
+from npgrad.core.operands import as_array
 from npgrad.core.tape import node_on
 from npgrad.core.values import on_host, raw
 from npgrad.solver_support.callbacks import Solve, is_c_function, solver
-from npgrad.solver_support.recorded import Untraceable
+from npgrad.solver_support.deferred import Method, deferred
+from npgrad.solver_support.recorded import Recorded, Untraceable
 from npgrad.solver_support.switches import tapes_of
+from npgrad.vjp_rules.scipy.integrate.easy_integrals import Solved, slopes_of_integrals
 from npgrad.vjp_rules.scipy.integrate.integrals import Integrals
 from npgrad.vjp_rules.scipy.integrate.integrands import EagerIntegrand, Integrand, Nodes
 from npgrad.vjp_rules.scipy.integrate.levels import Crossing, Levels
@@ -38,6 +41,7 @@ from npgrad.vjp_rules.scipy.integrate.transitions import (
 INFINITE = (
     "is infinite, since the integrand is singular at a limit that moves away from the singularity"
 )
+_REALS = {float, int, np.float64, np.int64}
 _WEIGHT_OPTIONS = "epsrel limit weight wvar maxp1 limlst".split()
 
 
@@ -273,20 +277,51 @@ def _change(integrand: Integrand, a: Any, b: Any, visited: list[float]) -> tuple
     return change if sign > 0 else -change, integral.doubt
 
 
+def _alone(solve: Solve, recorded: Recorded, solved: Solved, a: Any, b: Any) -> tuple[Any, str]:
+    again = solve.blank(epsabs=solved.epsabs, epsrel=solved.epsrel)
+    again.tapes = solve.tapes
+    change, doubt = _change(
+        Integrand(again, recorded, False), as_array(a), as_array(b), solved.visited
+    )
+    return np.reshape(change, ()), doubt
+
+
+_METHOD = Method(slopes_of_integrals, _alone)
+
+
+def _in_a_batch(solve: Solve, recorded: Recorded, result: Any, visited: list[float]) -> Any:
+    """Track the value of one of many easy integrals. Return ``None`` for any other."""
+    if solve["weight"] is not None or solve["points"] is not None or solve["complex_func"]:
+        return None
+    if not (recorded.is_pure and recorded.is_frequent and len(recorded.branches) == 1):
+        return None
+    [branch], a, b = recorded.branches, solve["a"], solve["b"]
+    low, high, *tolerances = map(raw, (a, b, solve["epsabs"], solve["epsrel"]))
+    if not (branch.body.is_smooth and _REALS.issuperset(map(type, (low, high, *tolerances)))):
+        return None
+    solved = Solved(result[0], result[1], visited, *tolerances)
+    if not solved.is_easy(low, high):
+        return None
+    limits = (x if tapes_of(x) else float(raw(x)) for x in (a, b))
+    return deferred(solve, _METHOD, branch, result[0], solved, *limits)
+
+
 @solver("scipy.integrate", integrate.quad)
 def quad(solve: Solve) -> Any:
     f, visited, changed = solve["func"], [], {}
     if is_python := callable(f) and not is_c_function(f):
-        replayed = solve.replayed(f)
+        replayed = solve.replayed_at_floats(f)
 
         def logged(x: float, *args: Any) -> Any:
             visited.append(x)
-            return replayed(x, *args)
+            return replayed(x)
 
         changed["func"] = logged
     result = solve.run(("func",), hints=("points", "epsabs", "epsrel"), **changed)
     if not solve.tapes:
         return result
+    if is_python and (found := _in_a_batch(solve, solve.recorded(f), result, visited)) is not None:
+        return found, *result[1:]
     a, b = (solve.array(name).reshape(()) for name in "ab")
     if solve["weight"] is not None:
         if solve["wvar"] is not None and tapes_of(solve.array("wvar")):

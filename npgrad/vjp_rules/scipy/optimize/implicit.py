@@ -21,6 +21,7 @@ from npgrad.solver_support.sensitivity import Local, Parameters, generic
 # A Newton step longer than this part of the unknowns shows that they are no solution.
 MAX_STEP = 1e-2
 STUCK = 1e-5  # So does one this long from which Newton's method gets no nearer.
+EXACT = 1e-14  # A relative step that is only rounding.
 MAX_POLISH = 12
 SETTLED = 1e-7  # A relative change in the Jacobian that the derivative can ignore.
 SINGULAR = 1e13  # A condition number at which the inverse is all rounding errors.
@@ -36,9 +37,9 @@ def is_diagonal(local: Local) -> bool:
     return not any(np.any(local.pull(probe * half)[~half]) for half in halves)
 
 
-def condition(matrix: Any, inverse: Any) -> float:
+def condition(matrix: Any, inverse: Any) -> Any:
     """Return a condition number that does not depend on the units of equations and unknowns."""
-    return float(np.abs(matrix * inverse.T).sum(axis=0).max(initial=0))
+    return np.abs(matrix * inverse.mT).sum(axis=-2).max(axis=-1, initial=0)
 
 
 def _inverse(local: Local) -> Callable[[Any], Any] | None:
@@ -63,7 +64,7 @@ def _polished(
     """Newton's steps until the Jacobian settles: the point, its inverse, and a stuck step."""
     probe, step = generic(local.value.shape), inverse(local.value)
     for _ in range(MAX_POLISH):
-        if np.all(np.abs(step) <= 1e-14 * np.abs(x).ravel()):
+        if np.all(np.abs(step) <= EXACT * np.abs(x).ravel()):
             break
         moved, ahead = x - step.reshape(np.shape(x))[()], None
         with suppress(ArithmeticError, ValueError), np.errstate(all="ignore"):
@@ -86,6 +87,16 @@ def solved(
     solve: Solve, residual: Callable[[Any], Any], root: Any, converged: Any, guess: Any
 ) -> Any:
     """The ``root`` of ``residual``. A ``guess`` or a bracket tells what is small beside it."""
+    x, doubt = root_change(solve, residual, root, converged, guess)
+    # What the callback stores for later use follows the solution too.
+    residual(solve.attach(np.array(root, float)[()], x).copy())
+    return solve.attach(root, x, doubt)
+
+
+def root_change(
+    solve: Solve, residual: Callable[[Any], Any], root: Any, converged: Any, guess: Any
+) -> tuple[Any, str]:
+    """Return a value with the derivatives of the root, and a reason to doubt them."""
     if np.iscomplexobj(root):
         solve.refuse("a complex unknown", "Solve for its real and imaginary parts.")
     point = np.array(root, float)[()]
@@ -112,9 +123,7 @@ def solved(
         r = np.ravel(residual(x.copy()))
         step = r * np.nan if inverse is None else inverse(r)
         x = solve.attach(point, np.ravel(x) - step)
-    # What the callback stores for later use follows the solution too.
-    residual(solve.attach(np.array(root, float)[()], x).copy())
-    return solve.attach(root, x, doubt)
+    return x, doubt
 
 
 def callback(solve: Solve, name: str, first: bool = False) -> Callable[[Any], Any]:

@@ -1,77 +1,86 @@
-"""The first derivative of a regular root, from the compiled slopes of a recorded callback.
+"""The first derivatives of many regular roots, from the compiled slopes of their callback.
 
 It serves a model that solves the same small equations for each of its data points.
 """
 
 from __future__ import annotations
 
-from typing import Any
+import math
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from npgrad.compiler.ir.evaluate import evaluate
 from npgrad.core.attempts import attempted
-from npgrad.solver_support.branches import Branch
+from npgrad.core.operands import as_array
 from npgrad.solver_support.callbacks import Solve
+from npgrad.solver_support.deferred import Batch, Method, deferred
 from npgrad.solver_support.recorded import Recorded
-from npgrad.solver_support.samples import Unknowns
-from npgrad.vjp_rules.scipy.optimize.implicit import SETTLED, condition
+from npgrad.vjp_rules.scipy.optimize.implicit import EXACT, SETTLED, condition, root_change
 
-MAX_UNKNOWNS, MAX_PARAMETERS = 16, 64
+MAX_UNKNOWNS = 16
 MAX_CONDITION = 1e8
-EXACT = 1e-14  # A relative step of Newton's method that is only rounding.
 
 
-def _newton(branch: Branch, unknowns: Unknowns, x: Any) -> tuple[Any, Any]:
-    """Return Newton's step from a point, and the slopes of the root as (parameter, unknown)."""
-    count, directions = unknowns.size, np.eye(unknowns.size + x.size)
-    tangents = unknowns.tangents(branch, directions)
-    tangents[len(branch.data)] = directions[:, count:].reshape(-1, *x.shape)
-    value, slopes = branch.body.push(branch.data, [x[None]], tangents)
-    slopes = slopes.reshape(len(directions), x.size)
-    if x.size == 1:
-        inverse = 1 / slopes[count:]
+class _Root(NamedTuple):
+    x: Any
+    guess: Any  # Or a bracket.
+
+
+def _newton(batch: Batch, owners: Any, x: Any) -> tuple[Any, Any]:
+    """Return Newton's steps, and the slopes of the roots as (root, parameter, unknown)."""
+    values, slopes = batch.push(owners, x, in_point=True)
+    slopes = slopes.reshape(len(x), -1, x[0].size)
+    matrices = slopes[:, batch.size :]
+    if x[0].size == 1:
+        inverses = 1 / matrices
     else:
-        inverse = np.linalg.inv(slopes[count:])
-        if not condition(slopes[count:], inverse) < MAX_CONDITION:
-            inverse *= np.nan
-    return (value.ravel() @ inverse).reshape(x.shape), -slopes[:count] @ inverse
+        inverses = np.linalg.inv(matrices)
+        inverses[~(condition(matrices, inverses) < MAX_CONDITION)] = np.nan
+    steps = (values.reshape(len(x), 1, -1) @ inverses)[:, 0]
+    return steps, -slopes[:, : batch.size] @ inverses
 
 
-def _branch(recorded: Recorded, x: Any) -> Branch:
-    """Return the branch at a point, given in the type in which the solver has passed it."""
-    is_float = recorded.branches[-1].body.signature == (float,)
-    return recorded.at(float(x) if is_float else x[()])[0]
+def _together(batch: Batch) -> Any:
+    x = np.array([job.problem.x for job in batch.jobs])
+    steps, slopes = _newton(batch, np.arange(len(x)), x)
+    sizes = np.abs(x).reshape(steps.shape)
+    if (rows := np.flatnonzero(~(np.abs(steps) <= EXACT * sizes).all(axis=1))).size:
+        # An inexact root is accepted if its step is small, and hardly changes the slopes.
+        after = _newton(batch, rows, x[rows] - steps[rows].reshape(x[rows].shape))[1]
+        allowed = SETTLED * np.abs(after).max(axis=2, keepdims=True)
+        is_near = np.abs(steps[rows]).max(axis=1) <= SETTLED * sizes[rows].max(axis=1)
+        is_settled = is_near & (np.abs(after - slopes[rows]) <= allowed).all(axis=(1, 2))
+        slopes[rows] = np.where(is_settled[:, None, None], after, np.nan)
+    return slopes.reshape(len(x), batch.size, *x.shape[1:])
 
 
-def _change(recorded: Recorded, x: Any) -> Any:
-    """Return a value with the root's derivative, or ``None`` to leave it to the general rule."""
-    branch, unknowns = _branch(recorded, x), Unknowns()
-    if branch.tree is not None or not branch.body.is_regular or not unknowns.slots(branch):
-        return None
-    if unknowns.size > MAX_PARAMETERS or branch.body.graph.outputs[0].dtype != x.dtype:
-        return None
-    step, slopes = _newton(branch, unknowns, x)
-    if not (np.abs(step) <= EXACT * np.abs(x)).all():
-        # The root is inexact. One step must be small, and keep both the branch and the slopes.
-        x, before = x - step, slopes
-        if not np.abs(step).max() <= SETTLED * np.abs(x).max():
-            return None
-        if _branch(recorded, x) is not branch:
-            return None
-        slopes = _newton(branch, unknowns, x)[1]
-        if not (np.abs(slopes - before) <= SETTLED * np.abs(slopes).max(axis=1)[:, None]).all():
-            return None
-    if not np.isfinite(slopes).all():
-        return None
-    return unknowns.vector() @ (slopes if x.ndim else slopes[:, 0])
+def _alone(solve: Solve, recorded: Recorded, root: _Root) -> tuple[Any, str]:
+    [branch] = recorded.branches
+
+    def residual(x: Any) -> Any:  # Newton's steps stay on the branch of the root.
+        return as_array(evaluate(branch.body.unguarded, [*branch.shared, x])[0])
+
+    return root_change(solve, residual, root.x, True, root.guess)
 
 
-def regular_root(solve: Solve, recorded: Recorded, root: Any) -> Any:
-    """Return the root with its derivative, or ``None`` if it needs a closer look."""
-    x = np.asarray(root)
+_METHOD = Method(_together, _alone)
+
+
+def regular_root(solve: Solve, recorded: Recorded, root: Any, guess: Any) -> Any:
+    """Return the root with its derivative, or ``None`` to leave it to the general rule."""
+    x = np.array(root)
     if len(solve.tapes) > 1 or not recorded.is_pure or x.dtype != float or x.size > MAX_UNKNOWNS:
         return None
-    with np.errstate(all="ignore"):
-        change = attempted(lambda: _change(recorded, x))
-    solve.include(recorded)
-    return None if change is None or len(solve.tapes) > 1 else solve.attach(root, change)
+    branch = recorded.branches[-1]
+    point = float(x) if branch.body.signature == (float,) else x[()]
+    if len(recorded.branches) > 1 or not branch.body.is_smooth:
+        branch = attempted(lambda: recorded.at(point)[0])
+        solve.include(recorded)
+    if branch is None or not branch.body.is_regular:
+        return None
+    graph = branch.body.graph
+    if graph.inputs[-1].shape != x.shape or [math.prod(y.shape) for y in graph.outputs] != [x.size]:
+        return None
+    guess = np.array(solve.constant(guess, matters=False))
+    return deferred(solve, _METHOD, branch, root, _Root(x, guess))

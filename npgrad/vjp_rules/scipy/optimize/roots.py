@@ -27,10 +27,10 @@ def _replayed_callbacks(solve: Solve, *names: str) -> dict[str, Any]:
 def _root_of(solve: Solve, name: str, root: Any, converged: Any, guess: Any = None) -> Any:
     """Track the root of the callback in the argument ``name``."""
     recorded = solve.recorded(solve[name])
-    if recorded.branches and np.all(converged):
-        if (found := regular_root(solve, recorded, root)) is not None:
-            return found
     guess = solve["x0"] if guess is None else guess
+    if recorded.branches and (converged is True or np.all(converged)):
+        if (found := regular_root(solve, recorded, root, guess)) is not None:
+            return found
     return solved(solve, callback(solve, name), root, converged, guess)
 
 

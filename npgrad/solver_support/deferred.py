@@ -1,0 +1,223 @@
+"""First derivatives of many small solves, computed together when the first of them is needed.
+
+A model that calls ``quad`` or ``brentq`` for each data point would otherwise spend nearly all its
+time on setting up each derivative.
+"""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from npgrad.autodiff.masked_pass import distrust
+from npgrad.compiler.ir.graph import Graph
+from npgrad.compiler.native.slopes import isolated
+from npgrad.core.attempts import attempted
+from npgrad.core.primitive import Unlisted
+from npgrad.core.tape import Node
+from npgrad.core.values import live_nodes, raw
+from npgrad.dispatch import Op
+from npgrad.solver_support.bodies import Body, body_for, pulled_back, recorded_call
+from npgrad.solver_support.branches import Branch
+from npgrad.solver_support.callbacks import Solve
+from npgrad.solver_support.recorded import Recorded
+from npgrad.solver_support.reuse import sharing_session
+from npgrad.solver_support.samples import Unknowns
+from npgrad.solver_support.switches import tapes_of
+
+MAX_PARAMETERS = 64
+MAX_STACKED = 64  # Elements of an array that may differ between the solves of a batch.
+_DOUBLES = (float, np.float64)
+
+
+class Method(NamedTuple):
+    """How the solves of one solver are differentiated.
+
+    Attributes:
+        together: Returns the slopes of a batch as (solve, parameter, ...), NaN where it is unsure.
+        alone: The general rule, for those. It takes a solve, its callback, the job's problem and
+            the extra operands, and returns a value with the derivatives, and a doubt.
+    """
+
+    together: Callable[[Batch], Any]
+    alone: Callable[..., tuple[Any, str]]
+
+
+class _Group(NamedTuple):
+    """The solves that can form a batch.
+
+    Attributes:
+        places: By the position of each tracked operand, where it is among the parameters.
+        waiting: Weak references, so that a result that is dropped costs nothing.
+    """
+
+    method: Method
+    body: Body
+    places: dict[int, slice]
+    size: int
+    solver: Solve
+    waiting: list[weakref.ref[Job]]
+
+
+class Job:
+    """One solve, as plain data.
+
+    Attributes:
+        operands: What the callback reads, and then the solver's own, such as its limits.
+        problem: All else that the method needs.
+    """
+
+    def __init__(self, group: _Group, operands: list[Any], problem: Any) -> None:
+        self.group, self.operands, self.problem = group, operands, problem
+        self._slopes: Any = None
+        self._is_sure = False
+        self.doubt = ""
+        group.waiting.append(weakref.ref(self))
+
+    def slopes(self) -> Any:
+        """Return the derivatives of the result, as an array of (parameter, ...)."""
+        if not self._is_sure:
+            with isolated(), np.errstate(all="ignore"):
+                if self._slopes is None:
+                    self._run_batch()
+                if not self._is_sure:
+                    self._slopes, self.doubt = self._alone()
+            self._is_sure = True
+        return self._slopes
+
+    def _run_batch(self) -> None:
+        waiting = self.group.waiting
+        references = waiting[:]  # Other threads may append meanwhile.
+        del waiting[: len(references)]
+        jobs = [self, *[job for each in references if (job := each()) not in (None, self)]]
+        found = attempted(lambda: self.group.method.together(Batch(jobs)))
+        if found is None:
+            found = np.full(len(jobs), np.nan)
+        are_sure = np.isfinite(found.reshape(len(jobs), -1)).all(axis=1).tolist()
+        for job, slopes, is_sure in zip(jobs, found, are_sure, strict=True):
+            if not job._is_sure:
+                job._slopes, job._is_sure = slopes, is_sure
+
+    def _alone(self) -> tuple[Any, str]:
+        group, doubts = self.group, []
+
+        def solved(*operands: Any) -> Any:
+            solve, count = group.solver.blank(), group.body.shared
+            solve.tapes.update(*map(tapes_of, operands))
+            recorded = Recorded.of_one_result(group.body, list(operands[:count]))
+            change, doubt = group.method.alone(solve, recorded, self.problem, *operands[count:])
+            doubts.append(doubt)
+            return change
+
+        with recorded_call(solved, self.operands, list(group.places)) as call:
+            change = call.finish(call.result)
+            seeds = np.eye(np.size(change)).reshape(-1, *np.shape(change))
+            cotangents = pulled_back(call, seeds)
+        slopes = np.zeros((group.size, len(seeds)))
+        for place, g in zip(group.places.values(), cotangents, strict=True):
+            slopes[place] += raw(g).reshape(len(seeds), -1).T
+        return slopes.reshape(group.size, *np.shape(change)), doubts[0]
+
+
+class Batch:
+    """The callback of some jobs, at points that belong to any of them.
+
+    Attributes:
+        size: The number of parameters.
+        places: By the position of each tracked operand, where it is among those.
+    """
+
+    def __init__(self, jobs: list[Job]) -> None:
+        self.jobs, first, body = jobs, jobs[0].operands, jobs[0].group.body
+        self.size, self.places = jobs[0].group.size, jobs[0].group.places
+        self._stacks = {}  # The operands that differ between the jobs become part of the point.
+        for i in range(body.shared):
+            if _may_differ(first[i]) and any([job.operands[i] is not first[i] for job in jobs]):
+                self._stacks[i] = np.array([job.operands[i] for job in jobs])
+        common = [i for i in range(body.shared) if i not in self._stacks]
+        self._order = order = [*common, *self._stacks, body.shared]
+        graph = Graph(
+            [body.graph.inputs[i] for i in order], body.graph.equations, body.graph.outputs
+        )
+        self._body = body_for(graph, len(common)) if self._stacks else body
+        self._common = [first[i] for i in common]
+
+    def push(self, owners: Any, x: Any, in_point: bool = False) -> list[Any]:
+        """Return the values at some points, and the slopes as (point, parameter, ...).
+
+        Args:
+            owners: The number of the job to which each point belongs.
+            in_point: Count the entries of the point as further parameters.
+        """
+        directions, tangents = np.eye(self.size + in_point * x[0].size), {}
+        for slot, i in enumerate(self._order[:-1]):
+            if i in self.places:
+                shape = np.shape(self.jobs[0].operands[i])
+                tangents[slot] = directions[:, self.places[i]].reshape(len(directions), *shape)
+        if in_point:
+            tangents[len(self._order) - 1] = directions[:, self.size :].reshape(-1, *x.shape[1:])
+        points = [*[stack[owners] for stack in self._stacks.values()], x]
+        if not tangents:
+            values = self._body.values(self._common, points)
+            return [values, np.zeros((len(x), self.size, *values.shape[1:]))]
+        return self._body.push(self._common, points, tangents)
+
+
+def _is_double(data: Any) -> bool:
+    return type(data) in _DOUBLES or type(data) is np.ndarray and data.dtype == float
+
+
+def _may_differ(data: Any) -> bool:
+    return _is_double(data) and np.size(data) <= MAX_STACKED
+
+
+def _key(data: Any) -> Hashable:
+    """Return what has to be equal of an operand in all solves of a batch."""
+    if type(data) in _DOUBLES or _may_differ(data):
+        return None
+    return id(data) if type(data) is np.ndarray else repr(data)
+
+
+def deferred(
+    solve: Solve, method: Method, branch: Branch, value: Any, problem: Any, *extra: Any
+) -> Any:
+    """Return the solver's value with a derivative that is computed later, or else ``None``.
+
+    Args:
+        problem: Plain data for the method.
+        extra: Arguments of the solver that may be tracked.
+    """
+    body, unknowns, operands = branch.body, Unknowns(), [*branch.shared, *extra]
+    if len(solve.tapes) != 1 or branch.tree is not None or not body.is_self_contained:
+        return None
+    places = {i: unknowns.place(x) for i, x in enumerate(operands) if live_nodes(x)}
+    data = [*branch.data, *map(raw, extra)]
+    if not 0 < unknowns.size <= MAX_PARAMETERS or not all([_is_double(data[i]) for i in places]):
+        return None
+    session = sharing_session()
+    groups = session.deferred_solves if session else {}
+    key = solve.name, body, *places, *[x.start for x in places.values()], *map(_key, data)
+    if (group := groups.get(key)) is None:
+        group = groups[key] = _Group(method, body, places, unknowns.size, solve.blank(), [])
+    solve.is_deferred = True
+    job = Unlisted(Job(group, data, problem))
+    return _solution.labelled(solve.name)(unknowns.vector(), value, job=job)
+
+
+def _pull(g: Any, job: Unlisted[Job]) -> Any:
+    slopes = job.value.slopes()
+    g = distrust(g, True, job.value.doubt) if job.value.doubt else g
+    return g * slopes if slopes.ndim == 1 else slopes.reshape(len(slopes), -1) @ np.ravel(g)
+
+
+def _push(node: Node, tangents: Sequence[Any]) -> Any:
+    job = node.options["job"].value
+    slopes = job.slopes()
+    found = np.reshape(tangents[0] @ slopes.reshape(len(slopes), -1), slopes.shape[1:])
+    return distrust(found, True, job.doubt) if job.doubt else found
+
+
+_solution = Op("deferred_solution", lambda vector, value, *, job: value, _pull, None, push=_push)

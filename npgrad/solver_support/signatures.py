@@ -1,0 +1,41 @@
+"""The parameters of a solver. ``inspect`` would take longer to bind them than a small solve."""
+
+from __future__ import annotations
+
+import inspect
+from typing import Any
+
+
+class Signature:
+    """Binds calls as ``inspect`` does, and checks each form of call only once.
+
+    Attributes:
+        defaults: For every parameter.
+    """
+
+    def __init__(self, func: Any) -> None:
+        self._signature = signature = inspect.signature(func)
+        self.defaults = {name: x.default for name, x in signature.parameters.items()}
+        kinds = {x.kind for x in signature.parameters.values()}
+        by_name = {inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY}
+        self._takes_all_by_name = kinds <= by_name
+        self._valid: set[tuple[Any, ...]] = set()
+
+    def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any] | None:
+        """Return the arguments by name, or ``None`` if they do not fit."""
+        form = len(args), *kwargs
+        if form in self._valid:
+            return dict(zip(self.defaults, args, strict=False), **kwargs)
+        try:
+            arguments = self._signature.bind(*args, **kwargs).arguments
+        except TypeError:
+            return None
+        if self._takes_all_by_name:
+            self._valid.add(form)
+        return arguments
+
+    def call(self, func: Any, arguments: dict[str, Any]) -> Any:
+        if self._takes_all_by_name:
+            return func(**arguments)
+        bound = inspect.BoundArguments(self._signature, arguments)
+        return func(*bound.args, **bound.kwargs)
