@@ -135,10 +135,10 @@ class Body:
         is_real = [y.dtype for y in self.graph.outputs] == [np.dtype(float)]
         return is_real and not any(x.op.impure or x.op.dynamic for x in self.graph.equations)
 
-    @property
+    @forks.cached_property
     def is_smooth(self) -> bool:
-        """Whether it has neither switches nor guards."""
-        return self._guards is None and not self.switches
+        """Whether it has neither guards nor sharp switches."""
+        return self._guards is None and not any(x.kind.is_sharp for x in self.switches)
 
     def takes_any(self, points: Sequence[Any], kind: type) -> bool:
         """Whether it has no guards, and was traced for points of this form."""

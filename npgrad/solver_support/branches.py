@@ -40,6 +40,9 @@ class Branch:
     def __init__(self, body: Body, shared: list[Any], tree: Tree | None, leaves: list[Any]) -> None:
         self.body, self.shared, self.tree, self.leaves = body, shared, tree, leaves
         self.data = list(map(raw, shared))
+        self.tapes = {
+            node.level for x in shared for node in live_nodes(x) if isinstance(node.level, Tape)
+        }
 
     def result(self, outputs: Sequence[Any]) -> Any:
         """Put the outputs of the graph in the structure that the callback returns."""

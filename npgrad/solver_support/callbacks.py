@@ -218,7 +218,8 @@ class Solve:
 
     def include(self, recorded: Recorded) -> None:
         """Note the tapes that the branches of a callback depend on."""
-        self.tapes.update(*[tapes_of(x) for branch in recorded.branches for x in branch.shared])
+        for branch in recorded.branches:
+            self.tapes.update([tape for tape in branch.tapes if tape.active])
 
     def entered(self, f: Any) -> Any:
         """Make the functions in a nest ready to be called by the solver."""

@@ -6,6 +6,7 @@ time on setting up each derivative.
 
 from __future__ import annotations
 
+import functools
 import weakref
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
@@ -16,6 +17,7 @@ from npgrad.autodiff.masked_pass import distrust
 from npgrad.compiler.ir.graph import Graph
 from npgrad.compiler.native.slopes import isolated
 from npgrad.core.attempts import attempted
+from npgrad.core.context import context
 from npgrad.core.primitive import Unlisted
 from npgrad.core.tape import Node
 from npgrad.core.values import live_nodes, raw
@@ -60,6 +62,14 @@ class _Group(NamedTuple):
     size: int
     solver: Solve
     waiting: list[weakref.ref[Job]]
+
+
+class _Latest(NamedTuple):
+    """The last solve of one form. The next one mostly has the same tracked parameters."""
+
+    group: _Group
+    tracking: Hashable
+    vector: Any
 
 
 class Job:
@@ -190,21 +200,26 @@ def deferred(
         problem: Plain data for the method.
         extra: Arguments of the solver that may be tracked.
     """
-    body, unknowns, operands = branch.body, Unknowns(), [*branch.shared, *extra]
+    body, operands = branch.body, [*branch.shared, *extra]
     if len(solve.tapes) != 1 or branch.tree is not None or not body.is_self_contained:
         return None
-    places = {i: unknowns.place(x) for i, x in enumerate(operands) if live_nodes(x)}
-    data = [*branch.data, *map(raw, extra)]
-    if not 0 < unknowns.size <= MAX_PARAMETERS or not all([_is_double(data[i]) for i in places]):
-        return None
-    session = sharing_session()
-    groups = session.deferred_solves if session else {}
-    key = solve.name, body, *places, *[x.start for x in places.values()], *map(_key, data)
-    if (group := groups.get(key)) is None:
-        group = groups[key] = _Group(method, body, places, unknowns.size, solve.blank(), [])
+    session, data = sharing_session(), [*branch.data, *map(raw, extra)]
+    known = session.deferred_solves if session else {}
+    form = solve.name, body, *map(_key, data)
+    tracking = *map(live_nodes, operands), context.counts.backward_calls
+    latest = known.get(form)
+    if latest is None or latest.tracking != tracking:
+        unknowns = Unknowns()
+        places = {i: unknowns.place(x) for i, x in enumerate(operands) if live_nodes(x)}
+        if not (0 < unknowns.size <= MAX_PARAMETERS and all([_is_double(data[i]) for i in places])):
+            return None
+        group = _Group(method, body, places, unknowns.size, solve.blank(), [])
+        if latest is not None and latest.group.places == places:
+            group = latest.group
+        latest = known[form] = _Latest(group, tracking, unknowns.vector())
     solve.is_deferred = True
-    job = Unlisted(Job(group, data, problem))
-    return _solution.labelled(solve.name)(unknowns.vector(), value, job=job)
+    job = Unlisted(Job(latest.group, data, problem))
+    return _labelled(solve.name)(latest.vector, value, job=job)
 
 
 def _pull(g: Any, job: Unlisted[Job]) -> Any:
@@ -221,3 +236,4 @@ def _push(node: Node, tangents: Sequence[Any]) -> Any:
 
 
 _solution = Op("deferred_solution", lambda vector, value, *, job: value, _pull, None, push=_push)
+_labelled = functools.cache(_solution.labelled)

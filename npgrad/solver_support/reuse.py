@@ -140,7 +140,9 @@ class Reuse:
         if not reads.reads_are_current():
             self._history.templates = [x for x in self._history.templates if x is not template]
             return None
-        shared = prologue.updated(branch.shared, inputs) if prologue else branch.shared
+        if prologue is None:
+            return branch
+        shared = prologue.updated(branch.shared, inputs)
         return Branch(branch.body, shared, branch.tree, branch.leaves)
 
     def outcome(self, point: Point, signature: Hashable) -> Outcome:

@@ -82,5 +82,6 @@ def regular_root(solve: Solve, recorded: Recorded, root: Any, guess: Any) -> Any
     graph = branch.body.graph
     if graph.inputs[-1].shape != x.shape or [math.prod(y.shape) for y in graph.outputs] != [x.size]:
         return None
-    guess = np.array(solve.constant(guess, matters=False))
+    if type(guess) is not tuple or not {int, float}.issuperset(map(type, guess)):
+        guess = np.array(solve.constant(guess, matters=False))
     return deferred(solve, _METHOD, branch, root, _Root(x, guess))
