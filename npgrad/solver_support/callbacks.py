@@ -82,6 +82,10 @@ class Solve:
     def __getitem__(self, name: str) -> Any:
         return self._given[name] if name in self._given else self._signature.defaults[name]
 
+    def get(self, name: str, otherwise: Any = None) -> Any:
+        """Return an argument that only some of a rule's solvers have."""
+        return self[name] if name in self._signature.defaults else otherwise
+
     def blank(self, **given: Any) -> Solve:
         """Return a new call of the same solver, which holds nothing of this one."""
         return Solve(self.func, self.name, self._signature, given)
@@ -241,7 +245,7 @@ class Solve:
     @forks.cached_property
     def args(self) -> tuple[Any, ...]:
         """The extra arguments of the callback."""
-        args = self["args"]
+        args = self.get("args", ())
         if isinstance(args, tuple):
             return args
         if self.func.__name__ not in _UNPACK_ARGS:
@@ -348,8 +352,7 @@ def _handle(
             again.verdicts, again.args = verdicts, ()
             return _solved(rule, again)
 
-        extra = solve.args if "args" in signature.defaults else ()
-        for result in as_operation(trace, name, run, given, extra, solve.made):
+        for result in as_operation(trace, name, run, given, solve.args, solve.made):
             return result
     return _solved(rule, solve)
 

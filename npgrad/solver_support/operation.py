@@ -214,6 +214,9 @@ def _recorded_call(
             operands.extend(x.shared())
             return x.with_shared(iter([None] * len(x.shared())))
         if _is_array(x):
+            if is_differentiated(x) and not np.isfinite(raw(x)).all():
+                # An infinite limit has no derivative, and 0 times its slope would be NaN.
+                x = np.where(np.isfinite(x), x, as_constant(x))[()]
             operands.append(x)
             return _Hole
         return x

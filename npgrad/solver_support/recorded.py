@@ -122,7 +122,14 @@ class Recorded:
 
     def marked_like(self, f: Any) -> Recorded:
         with suppress(TypeError, ValueError):  # curve_fit counts the parameters.
-            self.__signature__ = inspect.signature(f)
+            signature = inspect.signature(f)
+            # A default may be tracked, and must not become part of the key.
+            self.__signature__ = signature.replace(
+                parameters=[
+                    x if x.default is x.empty else x.replace(default=None)
+                    for x in signature.parameters.values()
+                ]
+            )
         return marked_like(f, self)
 
     def reordered(self, ordered: Callable[..., Any]) -> Recorded:

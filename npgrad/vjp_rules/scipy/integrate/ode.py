@@ -20,6 +20,7 @@ from npgrad.vjp_rules.scipy.integrate.fields import EagerField, Field
 from npgrad.vjp_rules.scipy.integrate.guides import POINTS_PER_STEP, STEP_LENGTHS, Guide
 from npgrad.vjp_rules.scipy.integrate.marching import Problem
 from npgrad.vjp_rules.scipy.integrate.sensitivities import Sensitivities, unknown_changes
+from npgrad.vjp_rules.scipy.integrate.step_times import beside_moving_jumps, following_jumps
 
 ODEINT_SUCCESS = ("Integration successful.", "Nothing was done; the integration time was 0.")
 FAILED = "is unknown, since the solver did not reach the end"
@@ -32,6 +33,7 @@ HAS_MEMORY = (
     "arguments. Make it depend on the time and the state alone"
 )
 MAX_WITNESSES = 16
+MAX_EXTRA_ORDERS = 2  # A minimum of the dense output needs two. Higher ones are inaccurate.
 _ODEINT_TOLERANCE = 1.49012e-8
 _EXPLICIT = ("RK23", "RK45", "DOP853")
 
@@ -170,6 +172,25 @@ class _Solution:
             return np.stack([advanced(field, point, change, step, order, start) for step in steps])
         return self.moved([x if rows is ... else x[rows] for x in self._terms], times)
 
+    def at_own_steps(self, rows: Any, times: Any) -> tuple[Any, Any]:
+        """Return the times that the solver has chosen, as tracked, and ``change`` for them."""
+        field, jumps = self._field, self.sensitivities.jumps if self.sensitivities else {}
+        if self.doubt == FAILED:  # It has stopped where the parameters made it fail.
+            change = self.change(rows, times)
+            return field.solve.attach(raw(times), change[:, 0], FAILED), change
+        if self.doubt or not jumps:
+            return times, self.change(rows, times)
+        if len(field.solve.tapes) == 1:
+            times = following_jumps(field, jumps, times, self._terms[0])
+            return times, self.change(rows, times)
+        change, is_beside = self.change(rows, times), beside_moving_jumps(field, jumps, times)
+        if is_beside.any():
+            times, change = (
+                np.where(is_beside, field.solve.attach(raw(x), y, READ_AT_JUMP), x).T
+                for x, y in ((times, times + 0 * change[:, 0]), (change.T, change.T))
+            )
+        return times, change
+
     def moved(self, terms: list[Any], times: Any) -> Any:
         """Sum a Taylor series at the change of some tracked times."""
         if not tapes_of(times):
@@ -193,11 +214,12 @@ class _Solution:
         """The same as ``change``, at any times, if the solution is dense."""
         if self.sensitivities is None:
             return np.full((len(times), self._field.size), np.nan) * np.sum(self._terms[0])
-        if len({*tapes_of(times), *self._field.solve.tapes}) > self.sensitivities.order:
-            self._field.solve.refuse("a call of sol in a transform that began after the solve")
+        extra = len(set(tapes_of(times)) - self._field.solve.tapes)
+        if extra > MAX_EXTRA_ORDERS:
+            self._field.solve.refuse(f"more than {MAX_EXTRA_ORDERS} derivatives of sol in the time")
         plain = self._field.sign * np.asarray(raw(times), float)
         order = np.argsort(plain)
-        terms = self.sensitivities.expansion(plain[order])
+        terms = self.sensitivities.expansion(plain[order], extra)
         return self.moved([x[np.argsort(order)] for x in terms], times)
 
 
@@ -325,7 +347,10 @@ def solve_ivp(solve: Solve) -> Any:
         times = np.concatenate([times[:-1], np.reshape(stop, 1)])
     if len(times):
         rows = ... if len(wanted[0]) == sum(map(len, wanted)) else slice(len(times))
-        change = solution.change(rows, times)
+        if solve["t_eval"] is None:
+            times, change = solution.at_own_steps(rows, times)
+        else:
+            change = solution.change(rows, times)
         result.t, result.y = (
             solve.attach(result.t, times),
             solve.attach(result.y, change.T, solution.doubt),

@@ -26,6 +26,7 @@ from npgrad.vjp_rules.scipy.integrate.cancellation import CANCELS, Cancellation
 from npgrad.vjp_rules.scipy.integrate.fields import Field
 from npgrad.vjp_rules.scipy.integrate.marching import March, Problem
 from npgrad.vjp_rules.scipy.integrate.paths import Path
+from npgrad.vjp_rules.scipy.integrate.steppers import Jump
 from npgrad.vjp_rules.scipy.integrate.tolerances import ROUNDING
 from npgrad.vjp_rules.scipy.integrate.windows import (
     UNKNOWN,
@@ -50,6 +51,7 @@ class Sensitivities:
 
     Attributes:
         doubt: Completes "the derivative of <solver>", if there is a reason to warn.
+        jumps: Those of the function, by their times. ``None`` stands for one that is fixed.
     """
 
     def __init__(self, field: Field, problem: Problem, times: Any, is_dense: bool) -> None:
@@ -113,6 +115,7 @@ class Sensitivities:
         self._windows: list[tuple[Checkpoint, Segment | None, slice]] = []
         self._march, self._reached = march, march.start
         self._slopes: list[Any] = []
+        self.jumps: dict[float, Jump | None] = {}
         matrices, kept, rows = [], 0, slice(0, 0)
         plan, self._march.plan = self._march.plan, None
         try:
@@ -122,6 +125,10 @@ class Sensitivities:
                 path, nodes = segment.path, segment.solution.nodes
                 rows, self._reached = self._rows(segment, rows.stop), path.ends[-1]
                 cancellation.observe(segment)
+                moving = dict(zip(segment.places, segment.stepper.jumps, strict=True))
+                self.jumps |= {
+                    x.times[0]: moving.get(i) for i, x in enumerate(path.breaks) if x.jumps
+                }
                 corrected = path.with_states(path.states + nodes[0])
                 self._slopes.append(
                     corrected if self._keeps_nodes else corrected.at(self._times[rows], order=1)
@@ -290,10 +297,13 @@ class Sensitivities:
                 nodes = nodes + inverse.change(residuals, shape)
         return nodes
 
-    def expansion(self, times: Any = None) -> list[Any]:
+    def expansion(self, times: Any = None, extra: int = 0) -> list[Any]:
         """Return the Taylor coefficients in time of the states, at the first times or at others.
 
         The value of the lowest one means nothing. Where the derivative is unknown it is NaN.
+
+        Args:
+            extra: How many transforms that began after the solve differentiate the times.
         """
         given, size = self._times if times is None else times, self._field.size
         if self._changes is None:
@@ -302,7 +312,7 @@ class Sensitivities:
             found = [self._changes, np.concatenate(self._slopes)]
         else:
             found = self._interpolated(
-                given[given <= self._reached] if self.is_cut_short else given
+                given[given <= self._reached] if self.is_cut_short else given, extra
             )
         if missing := len(given) - len(raw(found[0])):
             rest = [
@@ -312,10 +322,10 @@ class Sensitivities:
             found = [np.concatenate(pair) for pair in zip(found, rest, strict=True)]
         return found
 
-    def _interpolated(self, times: Any) -> list[Any]:
+    def _interpolated(self, times: Any, extra: int) -> list[Any]:
         path = self._path
         steps = path.steps_of(times)
-        if self._at_nodes is not None and len(times) == 1:
+        if self._at_nodes is not None and len(times) == 1 and not extra:
             # A solver that calls the dense output then meets a few unknowns, and not all nodes.
             vector, matrix = self._at_nodes
             slopes = (
@@ -324,7 +334,7 @@ class Sensitivities:
             return [(vector @ slopes[:, 0])[None], path.at(times, steps, 1)]
         states = path.states[steps]
         nodes = states - states[:, :1] + self._changes.reshape(path.states.shape)[steps]
-        orders = range(min(self.order, path.scheme.degree) + 1)
+        orders = range(min(self.order + extra, path.scheme.degree) + 1)
         return [(path.weights(steps, times, i)[:, None] @ nodes)[:, 0] for i in orders]
 
     def has_tiny_step_at(self, times: Any) -> bool:

@@ -206,6 +206,8 @@ class Window:
             if (usable := _leading(np.isfinite(forcing).all(axis=(0, 2, 3)))) < len(path):
                 return None, values, usable  # type: ignore[return-value]
         jumps, places = self._breaks.jumps(path, self._units)
+        if field.unknowns.size > directions.shape[1]:  # Only the far side of a break reads them.
+            return self._linearized(path, points)
         stepper, steep = self._method.stepper(path, jumps, points, self._units, self._known.rtol)
         columns = self._start.columns
         start = np.zeros((len(forcing), field.size))

@@ -1,3 +1,3 @@
 """``scipy.optimize``."""
 
-from . import fits, linear_programs, minima, roots  # noqa: F401
+from . import fits, legacy_minima, linear_programs, minima, roots  # noqa: F401

@@ -1,4 +1,4 @@
-"""``minimize`` and ``minimize_scalar``."""
+"""``minimize``, ``minimize_scalar`` and the global optimisers."""
 
 from __future__ import annotations
 
@@ -68,4 +68,36 @@ def minimize_scalar(solve: Solve) -> Any:
     sides = from_sides((None, None) if bounds is None else bounds, 1)
     result.x, _, value = minimum(solve, objective, result.x, result.success, guess, sides)
     result.fun = solve.attach(result.fun, value)
+    return result
+
+
+@solver(
+    "scipy.optimize",
+    optimize.differential_evolution,
+    optimize.direct,
+    optimize.dual_annealing,
+    optimize.shgo,
+)
+def global_minimum(solve: Solve) -> Any:
+    """Differentiate the local minimum beside the best point that the search has found."""
+    bounds, given = listed(solve["bounds"]), listed(solve.get("constraints"))
+    changed = {"bounds": plain(solve, bounds)}
+    if given is not None:
+        changed["constraints"] = plain_constraints(solve, given)
+    if not callable(workers := solve.get("workers", 1)) and workers != 1:
+        changed["func"] = solve["func"]  # Other processes have to unpickle it.
+    result = solve.run(("func", "callback", "minimizer_kwargs"), ("x0", "init"), **changed)
+    if not solve.tapes:
+        return result
+    if solve.get("vectorized") or np.any(solve.get("integrality")):
+        solve.refuse("vectorized= or integrality=", "Pass its result to minimize as a first guess.")
+    constraints = [constraint_of(solve, each) for each in each_constraint(given)]
+    sides = from_pairs(bounds, np.size(result.x))
+    # A search may end on its budget at a good point, which the Newton step then judges.
+    result.x, _, value = minimum(
+        solve, callback(solve, "func"), result.x, True, result.x, sides, constraints
+    )
+    result.fun = solve.attach(result.fun, value)
+    others = "population", "population_energies", "xl", "funl", "jac", "constr"
+    withhold(solve, result, np.append(result.x, result.fun), *others)
     return result

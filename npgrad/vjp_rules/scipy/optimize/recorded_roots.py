@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from npgrad.compiler.ir.evaluate import evaluate
+from npgrad.compiler.mapping.batch_run import GraphRun
 from npgrad.core.attempts import attempted
 from npgrad.core.operands import as_array
 from npgrad.solver_support.callbacks import Solve
@@ -59,7 +59,7 @@ def _alone(solve: Solve, recorded: Recorded, root: _Root) -> tuple[Any, str]:
     [branch] = recorded.branches
 
     def residual(x: Any) -> Any:  # Newton's steps stay on the branch of the root.
-        return as_array(evaluate(branch.body.unguarded, [*branch.shared, x])[0])
+        return GraphRun(branch.body.unguarded, branch.shared, [as_array(x)[None]]).run()[0][0]
 
     return root_change(solve, residual, root.x, True, root.guess)
 

@@ -105,3 +105,21 @@ def root(solve: Solve) -> Any:
             result.x = _root_of(solve, "fun", result.x, result.success)
         solve.withhold(result, result.x, "fjac", "r", "cov_x")
     return result
+
+
+@solver(
+    "scipy.optimize",
+    optimize.anderson,
+    optimize.broyden1,
+    optimize.broyden2,
+    optimize.diagbroyden,
+    optimize.excitingmixing,
+    optimize.linearmixing,
+    optimize.newton_krylov,
+)
+def large_scale_root(solve: Solve) -> Any:
+    found = solve.run(("F", "callback", "tol_norm"), ("xin",))
+    if not solve.tapes:
+        return found
+    # These raise unless they converge, or are told how many steps to take.
+    return solved(solve, callback(solve, "F"), found, True, solve["xin"])

@@ -1,0 +1,50 @@
+"""How the times of ``solve_ivp``'s own steps move with the parameters.
+
+Its steps crowd around each jump of the function, wherever that is. So the largest of its states
+lies on the jump, and has the right derivative only if those times follow the jump.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from npgrad.core.values import raw
+from npgrad.solver_support.switches import tapes_of
+from npgrad.vjp_rules.scipy.integrate.fields import Field
+from npgrad.vjp_rules.scipy.integrate.steppers import Jump
+
+Jumps = dict[float, Jump | None]  # By the field's time. ``None`` stands for one that is fixed.
+
+
+def following_jumps(field: Field, jumps: Jumps, times: Any, changes: Any) -> Any:
+    """Track the times of the steps, which keep their places between the jumps and the two ends.
+
+    Args:
+        times: Only the first and the last keep their derivatives.
+        changes: Has the first derivatives of the states at those times, if they are held fixed.
+    """
+    solve, plain = field.solve, field.sign * raw(times)
+    places = [time for time in sorted(jumps) if plain[0] < time < plain[-1]]
+    if not (places and (tapes_of(times) or any(jumps.values()))):
+        return times
+    by_state = np.zeros((len(places), field.size))
+    by_unknowns = np.zeros((len(places), field.unknowns.size))
+    for i, time in enumerate(places):
+        if jump := jumps[time]:
+            by_state[i], by_unknowns[i, : len(jump.by_unknowns)] = jump.by_state, jump.by_unknowns
+    before = changes[np.searchsorted(plain, places) - 1]
+    delays = np.sum(by_state * before, axis=1) + by_unknowns @ field.unknowns.vector()
+    shifts = np.concatenate([times[:1], field.sign * delays, times[-1:]])
+    shifts = solve.attach(np.zeros(len(places) + 2), shifts)
+    return solve.attach(raw(times), np.interp(plain, [plain[0], *places, plain[-1]], shifts))
+
+
+def beside_moving_jumps(field: Field, jumps: Jumps, times: Any) -> Any:
+    """Mark the two steps around each jump that moves, apart from the first and the last."""
+    plain = field.sign * raw(times)
+    after = np.searchsorted(plain, [time for time, jump in jumps.items() if jump])
+    return np.isin(np.arange(len(plain)), np.clip([after - 1, after], 1, None)) & (
+        plain < plain[-1]
+    )

@@ -1,0 +1,135 @@
+"""The minimisers that are older than ``minimize``, such as ``fmin``, and that return tuples."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy import optimize
+
+from npgrad.solver_support.callbacks import Solve, solver
+from npgrad.vjp_rules.scipy.optimize.by_products import withhold
+from npgrad.vjp_rules.scipy.optimize.constraints import Constraint, from_pairs, from_sides, plain
+from npgrad.vjp_rules.scipy.optimize.implicit import callback
+from npgrad.vjp_rules.scipy.optimize.kkt import minimum
+
+_DERIVATIVES = "fprime", "fhess", "fhess_p", "fprime_eqcons", "fprime_ieqcons"
+_HINTS = "x0", "brack", "xtol", "ftol", "gtol", "tol", "initial_simplex", "direc"
+_PRECISION_LOSS = 2  # It is also reported at good minima, which the Newton step then judges.
+# For each: the argument with the objective, and the place and the good values of the status.
+_UNCONSTRAINED = {
+    optimize.fmin: ("func", 4, {0}),
+    optimize.fmin_powell: ("func", 5, {0}),
+    optimize.fmin_bfgs: ("f", 6, {0, _PRECISION_LOSS}),
+    optimize.fmin_cg: ("f", 4, {0, _PRECISION_LOSS}),
+    optimize.fmin_ncg: ("f", 5, {0, _PRECISION_LOSS}),
+}
+
+
+def _run(solve: Solve, *callbacks: str, **changed: Any) -> Any:
+    return solve.run((*callbacks, *_DERIVATIVES, "callback"), _HINTS, **changed)
+
+
+def _tracked(solve: Solve, result: Any, objective: Any, *problem: Any) -> tuple[Any, ...]:
+    """Track a full output, which begins with the minimum and the objective's value there."""
+    x, _, value = minimum(solve, objective, result[0], *problem)
+    value = solve.attach(result[1], value)
+    rest = {f"output {i}": each for i, each in enumerate(result[2:], 2)}
+    withhold(solve, rest, np.append(x, value), *rest)
+    return x, value, *rest.values()
+
+
+def _selected(solve: Solve, result: Any) -> Any:
+    return result if solve["full_output"] else result[0]
+
+
+@solver("scipy.optimize", *_UNCONSTRAINED)
+def unconstrained(solve: Solve) -> Any:
+    name, place, good = _UNCONSTRAINED[solve.func]
+    result = _run(solve, name, full_output=True)
+    if solve.tapes:
+        problem = result[place] in good, solve["x0"], from_pairs(None, np.size(result[0]))
+        result = _tracked(solve, result, callback(solve, name), *problem)
+    if solve["retall"] and not solve["full_output"]:
+        return result[0], result[-1]
+    return _selected(solve, result)
+
+
+@solver("scipy.optimize", optimize.brent, optimize.golden)
+def from_a_bracket(solve: Solve) -> Any:
+    result = _run(solve, "func", full_output=True)
+    if solve.tapes:
+        guess = 1.0 if solve["brack"] is None else solve["brack"]
+        result = _tracked(solve, result, callback(solve, "func"), True, guess, from_pairs(None, 1))
+    return _selected(solve, result)
+
+
+@solver("scipy.optimize", optimize.fminbound)
+def fminbound(solve: Solve) -> Any:
+    result, sides = _run(solve, "func", full_output=True), (solve["x1"], solve["x2"])
+    if solve.tapes:
+        problem = result[2] == 0, sides, from_sides(sides, 1)
+        result = _tracked(solve, result, callback(solve, "func"), *problem)
+    return _selected(solve, result)
+
+
+def _objective_of_a_pair(solve: Solve) -> Any:
+    """By default, the function of these two solvers returns its gradient as well."""
+    return callback(solve, "func", first=solve["fprime"] is None and not solve["approx_grad"])
+
+
+@solver("scipy.optimize", optimize.fmin_l_bfgs_b)
+def fmin_l_bfgs_b(solve: Solve) -> Any:
+    result = _run(solve, "func", bounds=plain(solve, solve["bounds"]))
+    if solve.tapes:
+        bounds, info = from_pairs(solve["bounds"], len(result[0])), result[2]
+        problem = info["warnflag"] == 0, solve["x0"], bounds
+        result = _tracked(solve, result, _objective_of_a_pair(solve), *problem)
+        withhold(solve, info, result[0], "grad")
+    return result
+
+
+@solver("scipy.optimize", optimize.fmin_tnc)
+def fmin_tnc(solve: Solve) -> Any:
+    x, calls, status = _run(solve, "func", bounds=plain(solve, solve["bounds"]))
+    if solve.tapes:
+        bounds = from_pairs(solve["bounds"], len(x))
+        x = minimum(solve, _objective_of_a_pair(solve), x, 0 <= status <= 2, solve["x0"], bounds).x
+    return x, calls, status
+
+
+def _constraints(solve: Solve, given: Any, args: Any, high: float) -> list[Constraint]:
+    """Convert one function, several or ``None``."""
+
+    def values(f: Any, x: Any) -> Any:
+        return np.ravel(solve.evaluate(f, x.copy(), *args))
+
+    functions = [given] if callable(given) else given or ()
+    return [Constraint(partial(values, f), 0.0, high) for f in functions]
+
+
+@solver("scipy.optimize", optimize.fmin_slsqp)
+def fmin_slsqp(solve: Solve) -> Any:
+    highs = {"eqcons": 0.0, "f_eqcons": 0.0, "ieqcons": np.inf, "f_ieqcons": np.inf}
+    result = _run(solve, "func", *highs, bounds=plain(solve, solve["bounds"]), full_output=True)
+    if solve.tapes:
+        bounds = from_pairs(solve["bounds"] if len(solve["bounds"]) else None, len(result[0]))
+        constraints = [
+            each
+            for name, high in highs.items()
+            for each in _constraints(solve, solve[name], solve.args, high)
+        ]
+        problem = result[3] == 0, solve["x0"], bounds, constraints
+        result = _tracked(solve, result, callback(solve, "func"), *problem)
+    return _selected(solve, result)
+
+
+@solver("scipy.optimize", optimize.fmin_cobyla)
+def fmin_cobyla(solve: Solve) -> Any:
+    x = _run(solve, "func", "cons", consargs=solve["consargs"])
+    if not solve.tapes:
+        return x
+    args = solve.args if solve["consargs"] is None else solve["consargs"]
+    problem = from_pairs(None, len(x)), _constraints(solve, solve["cons"], args, np.inf)
+    return minimum(solve, callback(solve, "func"), x, True, solve["x0"], *problem).x
