@@ -65,7 +65,6 @@ class Session:
         self.caches: dict[Any, Any] = {}  # Stand in for the user's, for tracked arguments.
         self.solver_callbacks: dict[Any, Any] = {}  # Their traces, which later solves reuse.
         self.deferred_solves: dict[Any, Any] = {}  # Those that wait to be differentiated.
-        self.solver_unknowns: Any = None  # The latest solve's tracked parameters, as one vector.
 
     def borrow(self, array: Any, node: Node, slot: int) -> bool:
         return array.nbytes >= MIN_BYTES and SUPPORTED and self.loans.borrow(array, node, slot)
@@ -112,7 +111,6 @@ class Session:
         self.leftovers.make_plain()
         self.solver_callbacks.clear()
         self.deferred_solves.clear()
-        self.solver_unknowns = None
         return all(intact)
 
 

@@ -93,7 +93,7 @@ class Body:
         masked = {x.out for x in graph.equations if any(i.dtype == bool for i in x.indices)}
         guards += [x for x in graph.equations if x.op is expect_type and x.inputs[0] in masked]
         self._guards = _pruned(graph, [], guards) if guards else None
-        self.unguarded = _pruned(graph, graph.outputs)
+        self.has_guards, self.unguarded = bool(guards), _pruned(graph, graph.outputs)
         # The types of the arguments.
         self.signature = tuple(
             (x.shape, x.dtype) if x.is_array else x.kind for x in graph.inputs[shared:]
@@ -138,7 +138,7 @@ class Body:
     @forks.cached_property
     def is_smooth(self) -> bool:
         """Whether it has neither guards nor sharp switches."""
-        return self._guards is None and not any(x.kind.is_sharp for x in self.switches)
+        return not self.has_guards and not any(x.kind.is_sharp for x in self.switches)
 
     def takes_any(self, points: Sequence[Any], kind: type) -> bool:
         """Whether it has no guards, and was traced for points of this form."""

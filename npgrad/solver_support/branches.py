@@ -26,7 +26,7 @@ from npgrad.core.values import Value, is_array, live_nodes, raw, snapshot, wrap
 from npgrad.dispatch import to_host
 from npgrad.solver_support.bodies import Body, body_for
 from npgrad.solver_support.closure_conversion import ClosureConversion, Prologue
-from npgrad.solver_support.switches import watching
+from npgrad.solver_support.switches import tapes_of, watching
 
 
 class Branch:
@@ -40,9 +40,7 @@ class Branch:
     def __init__(self, body: Body, shared: list[Any], tree: Tree | None, leaves: list[Any]) -> None:
         self.body, self.shared, self.tree, self.leaves = body, shared, tree, leaves
         self.data = list(map(raw, shared))
-        self.tapes = {
-            node.level for x in shared for node in live_nodes(x) if isinstance(node.level, Tape)
-        }
+        self.tapes = set[Tape]().union(*map(tapes_of, shared))
 
     def result(self, outputs: Sequence[Any]) -> Any:
         """Put the outputs of the graph in the structure that the callback returns."""

@@ -39,8 +39,9 @@ from npgrad.solver_support.switches import tapes_of, watching
 
 # The work credited to one solve. It is small, since jit saves only the tracing of the callback.
 SAVED_WORK = 200
-DEFERRED_WORK = -200  # Under jit such a solve is slower, since it has no batch.
-_ON_THE_HOST = INERT | {FunctionType, np.ndarray}
+# Negative work keeps the optimisers from compiling: under jit, solves are not batched.
+DEFERRED_WORK = -200
+_NEVER_ON_A_DEVICE = INERT | {FunctionType, np.ndarray}
 _C_FUNCTION = ctypes.CFUNCTYPE(None).__mro__[1]
 # These solvers unpack any iterable ``args``. The others wrap a non-tuple in a tuple.
 _UNPACK_ARGS = ("solve_ivp", "newton", "fixed_point", "least_squares")
@@ -86,9 +87,12 @@ class Solve:
         """Return an argument that only some of a rule's solvers have."""
         return self[name] if name in self._signature.defaults else otherwise
 
-    def blank(self, **given: Any) -> Solve:
-        """Return a new call of the same solver, which holds nothing of this one."""
-        return Solve(self.func, self.name, self._signature, given)
+    def blank(self) -> Solve:
+        """Return a new call of the same solver, without arguments."""
+        return Solve(self.func, self.name, self._signature, {})
+
+    def replace(self, **arguments: Any) -> None:
+        self._given = self._given | arguments
 
     def run(self, callbacks: Collection[str], hints: Collection[str] = (), **changed: Any) -> Any:
         """Call the solver itself, with tracked values counting as constants.
@@ -337,7 +341,7 @@ def _handle(
     *args: Any,
     **kwargs: Any,
 ) -> Any:
-    others = [x for x in (*args, *kwargs.values()) if type(x) not in _ON_THE_HOST]
+    others = [x for x in (*args, *kwargs.values()) if type(x) not in _NEVER_ON_A_DEVICE]
     if others and any(device_of(raw(x)) is not CPU for x in arrays_in(others)):
         warn_of_host_trip(name)
         args, kwargs = replace_arrays((args, kwargs), to_host)

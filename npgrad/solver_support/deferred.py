@@ -60,7 +60,7 @@ class _Group(NamedTuple):
     body: Body
     places: dict[int, slice]
     size: int
-    solver: Solve
+    blank_solve: Solve
     waiting: list[weakref.ref[Job]]
 
 
@@ -82,20 +82,20 @@ class Job:
 
     def __init__(self, group: _Group, operands: list[Any], problem: Any) -> None:
         self.group, self.operands, self.problem = group, operands, problem
-        self._slopes: Any = None
-        self._is_sure = False
+        self._slopes: Any = None  # Set by the batch. If it was unsure, the general rule follows.
+        self._is_final = False
         self.doubt = ""
         group.waiting.append(weakref.ref(self))
 
     def slopes(self) -> Any:
         """Return the derivatives of the result, as an array of (parameter, ...)."""
-        if not self._is_sure:
+        if not self._is_final:
             with isolated(), np.errstate(all="ignore"):
                 if self._slopes is None:
                     self._run_batch()
-                if not self._is_sure:
+                if not self._is_final:
                     self._slopes, self.doubt = self._alone()
-            self._is_sure = True
+            self._is_final = True
         return self._slopes
 
     def _run_batch(self) -> None:
@@ -108,21 +108,21 @@ class Job:
             found = np.full(len(jobs), np.nan)
         are_sure = np.isfinite(found.reshape(len(jobs), -1)).all(axis=1).tolist()
         for job, slopes, is_sure in zip(jobs, found, are_sure, strict=True):
-            if not job._is_sure:
-                job._slopes, job._is_sure = slopes, is_sure
+            if not job._is_final:
+                job._slopes, job._is_final = slopes, is_sure
 
     def _alone(self) -> tuple[Any, str]:
         group, doubts = self.group, []
 
-        def solved(*operands: Any) -> Any:
-            solve, count = group.solver.blank(), group.body.shared
+        def change_of(*operands: Any) -> Any:
+            solve, count = group.blank_solve.blank(), group.body.shared
             solve.tapes.update(*map(tapes_of, operands))
-            recorded = Recorded.of_one_result(group.body, list(operands[:count]))
+            recorded = Recorded.of_one_branch(group.body, list(operands[:count]))
             change, doubt = group.method.alone(solve, recorded, self.problem, *operands[count:])
             doubts.append(doubt)
             return change
 
-        with recorded_call(solved, self.operands, list(group.places)) as call:
+        with recorded_call(change_of, self.operands, list(group.places)) as call:
             change = call.finish(call.result)
             seeds = np.eye(np.size(change)).reshape(-1, *np.shape(change))
             cotangents = pulled_back(call, seeds)
@@ -181,12 +181,12 @@ def _is_double(data: Any) -> bool:
 
 
 def _may_differ(data: Any) -> bool:
-    return _is_double(data) and np.size(data) <= MAX_STACKED
+    return type(data) in _DOUBLES or _is_double(data) and data.size <= MAX_STACKED
 
 
 def _key(data: Any) -> Hashable:
     """Return what has to be equal of an operand in all solves of a batch."""
-    if type(data) in _DOUBLES or _may_differ(data):
+    if _may_differ(data):
         return None
     return id(data) if type(data) is np.ndarray else repr(data)
 
@@ -206,6 +206,7 @@ def deferred(
     session, data = sharing_session(), [*branch.data, *map(raw, extra)]
     known = session.deferred_solves if session else {}
     form = solve.name, body, *map(_key, data)
+    # A backward() in between has freed the node of the vector.
     tracking = *map(live_nodes, operands), context.counts.backward_calls
     latest = known.get(form)
     if latest is None or latest.tracking != tracking:

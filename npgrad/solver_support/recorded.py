@@ -98,7 +98,7 @@ class Recorded:
         self._fixed, self._warm_up_calls = 0, WARM_UP_CALLS
 
     @classmethod
-    def of_one_result(cls, body: Body, shared: list[Any]) -> Recorded:
+    def of_one_branch(cls, body: Body, shared: list[Any]) -> Recorded:
         """Return a callback that has only one branch."""
         made = cls(None)
         made.branches.append(branch := Branch(body, shared, None, [Var]))

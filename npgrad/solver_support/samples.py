@@ -9,13 +9,11 @@ from typing import Any
 import numpy as np
 
 from npgrad.compiler.mapping.batch_run import GraphRun
-from npgrad.core.context import context
-from npgrad.core.values import live_nodes, nodes_of, raw
+from npgrad.core.values import nodes_of, raw
 from npgrad.solver_support.bodies import Body
 from npgrad.solver_support.branches import Branch
 from npgrad.solver_support.columns import PROJECTIONS
 from npgrad.solver_support.matrix_free import real_vector
-from npgrad.solver_support.reuse import sharing_session
 from npgrad.solver_support.switches import APART, tapes_of
 
 NO_FLIP, OTHER_BODY = -1, -2
@@ -49,16 +47,7 @@ class Unknowns:
         return self._slots[branch]
 
     def vector(self) -> Any:
-        """Return the vector itself, tracked. Consecutive solves with the same values share it."""
-        if (session := sharing_session()) is None:
-            return self._joined()
-        key = *map(live_nodes, self.values), context.counts.backward_calls
-        latest = session.solver_unknowns  # Another thread may replace it.
-        if latest is None or latest[0] != key:
-            latest = session.solver_unknowns = key, self._joined()
-        return latest[1]
-
-    def _joined(self) -> Any:
+        """Return the vector itself, tracked."""
         vector = real_vector(self.values)
         # A callback may compute a NaN that it never selects. A zero cotangent would spread that.
         is_finite = np.isfinite(raw(vector))
@@ -108,10 +97,13 @@ class Labels:
         """Return those of a callback whose operations are unknown."""
         return Labels(np.zeros((count, 0)), [None], np.zeros(count, int))
 
-    def flips(self, a: Any, b: Any, ignored: Container[Hashable] = ()) -> tuple[Any, Any]:
+    def flips(
+        self, a: Any, b: Any, ignored: Container[Hashable] = (), least: float = APART
+    ) -> tuple[Any, Any]:
         """Compare pairs of points. For each, return the first sharp and the first smooth flip.
 
         A flip is a column of the labels. It is ``OTHER_BODY`` if only the operations differ.
+        Labels that differ by no more than ``least`` count as equal.
         """
         sharp, smooth = np.full((2, len(a)), NO_FLIP)
         for rows, left, right in self._pairs(a, b):
@@ -122,7 +114,7 @@ class Labels:
                 sharp[rows] = OTHER_BODY
             if not width:
                 continue
-            apart = np.abs(self.values[a[rows], :width] - self.values[b[rows], :width]) > APART
+            apart = np.abs(self.values[a[rows], :width] - self.values[b[rows], :width]) > least
             is_sharp = np.array([x.kind.is_sharp for x in switches])[owners]
             is_heeded = np.array([x.key not in ignored for x in switches])[owners]
             if left is not right and np.any(~is_heeded):

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from scipy.integrate import quad
-from scipy.optimize import brentq, fsolve
+from scipy.optimize import bisect, brentq, fsolve
 
 import npgrad
 from npgrad import GradientWarning, optim
@@ -56,6 +56,14 @@ EASY = {
         lambda p, z: integral(lambda x: p[1] * np.exp(-p[0] * z * x), 1, np.inf),
         lambda p, z: p[1] * np.exp(-p[0] * z) / (p[0] * z),
     ),
+    "a tail that overflows": (
+        lambda p, z: integral(lambda x: p[1] * x**3 / np.expm1(x * p[0] * z), 0, np.inf),
+        lambda p, z: p[1] * np.pi**4 / 15 / (p[0] * z) ** 4,
+    ),
+    "a root on a branch": (
+        lambda p, z: brentq(lambda x: (p[0] * x if x > 0 else x) - p[1] * z, -9, 9),
+        lambda p, z: p[1] * z / p[0],
+    ),
     "a root": (
         lambda p, z: brentq(lambda x: p[0] * np.exp(x) - p[1] * z, -9, 9),
         lambda p, z: np.log(p[1] * z / p[0]),
@@ -95,6 +103,7 @@ def for_each(f):
     return lambda p: np.array([f(p, z) for z in ZS])
 
 
+@pytest.mark.filterwarnings("ignore:overflow")
 @pytest.mark.parametrize("name", EASY | HARD)
 def test_the_derivatives_in_both_modes(name, work):
     f, exact = map(for_each, (EASY | HARD)[name])
@@ -106,6 +115,41 @@ def test_the_derivatives_in_both_modes(name, work):
     assert max(work) > 1 and (0 in work) == (name in HARD)
     np.testing.assert_allclose(npgrad.jacobian(f)(P), want, rtol=1e-6, atol=1e-7)
     np.testing.assert_allclose(npgrad.jvp(f, (P,), (P,))[1], want @ P, rtol=1e-6, atol=1e-7)
+
+
+@pytest.mark.parametrize("solves", [1, 8])
+@pytest.mark.parametrize(
+    ("f", "p", "slope"),
+    [
+        (lambda p: brentq(lambda x: max(x, -1) ** 3 + np.exp(x) - p, -0.5, 9), 1.0, 1),
+        (lambda p: brentq(lambda x: x**1.5 - p, 0, 9, xtol=1e-3), 8.0, 1 / 3),
+        (lambda p: brentq(lambda x: x**3 - 0 * p, -1, 9, maxiter=900), 1.0, 0),
+        (lambda p: bisect(lambda x: max(x - 1, 10 * x - 10) - p, -5, 5.3, xtol=1e-2), 1e-3, 0.1),
+        (lambda p: integral(lambda x: 2 + np.tanh(1e6 * (x - p)), 0, 1), 1e-3, -2),
+        (lambda p: integral(lambda x: 2 + np.tanh(1e6 * (x - p)), 0, 1), 0.5, -2),
+        (lambda p: integral(lambda x: 2 + np.tanh(1e6 * (x - p)), 0, 1), 0.0, -1),
+        (lambda p: integral(lambda x: 2 + np.arctan(1 / (x - p)), 0, 1), 1e-3, -2.355695),
+        (lambda p: integral(lambda x: np.arctan(1 / (x - p + 1e-12)) + 2, 0, 1), 0.5, -2.214297),
+        (lambda p: integral(lambda x: (np.exp(x) - 1) / x, p, 1), 0.0, -1),
+        (lambda p: integral(lambda x: (1 - np.cos(x)) / x**2, -1, p), 0.0, 0.5),
+        (lambda p: integral(lambda x: np.log(1 + x) / x * np.exp(-x), p, np.inf), 0.0, -1),
+    ],
+)
+def test_what_the_solver_has_stepped_over(f, p, slope, solves):
+    found = npgrad.grad(lambda p: [f(p) for _ in range(solves)][-1])(p)
+    assert found == pytest.approx(slope, rel=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("f", "p"),
+    [
+        (lambda p: brentq(lambda x: x + (5.0 if x > 1000 else 0.0) - p, 0, 5000), 1002.0),
+        (lambda p: integral(lambda x: np.sqrt(p * x) * np.exp(-x), 0, np.inf), 0.0),
+    ],
+)
+def test_a_late_solve_warns_as_the_first_would(f, p):
+    with pytest.warns(GradientWarning):
+        npgrad.grad(lambda p: [f(p) for _ in range(8)][-1])(p)
 
 
 def test_a_later_write_does_not_reach_the_derivative():

@@ -169,3 +169,50 @@ def test_an_integral_of_a_dense_output():
 
     want = npgrad.grad(lambda k: -np.expm1(-5 * k) / k)(0.7)
     assert npgrad.grad(area)(0.7) == pytest.approx(want)
+
+
+def infusion(stop, end=8.0, sign=1, **options):
+    def rates(t, y):
+        return sign * ((1.0 if sign * t < stop else 0.0) - 0.3 * y)
+
+    return solve_ivp(rates, (0, sign * end), [0.0], rtol=1e-9, atol=1e-12, **options)
+
+
+@pytest.mark.parametrize("method", ["RK45", "LSODA", "Radau"])
+@pytest.mark.parametrize("sign", [1, -1])
+def test_the_solvers_own_steps_follow_a_jump(method, sign):
+    def peak(p):
+        found = infusion(p[0], p[1], sign, method=method)
+        return np.array([found.y.max(), sign * found.t[found.y.argmax()], sign * found.t[-1]])
+
+    want = [[np.exp(-0.9), 0], [1, 0], [0, 1]]
+    np.testing.assert_allclose(npgrad.jacobian(peak)(np.array([3.0, 8])), want, atol=1e-4)
+    assert npgrad.grad(lambda end: infusion(3, end).y.max())(8.0) == pytest.approx(0, abs=1e-4)
+
+
+def test_the_solvers_own_steps_follow_a_jump_that_the_state_sets_off():
+    def peak(inflow):
+        def rates(t, y):
+            return [inflow, 1.0 if y[0] < 1 else -1.0]
+
+        return solve_ivp(rates, (0, 1), [0.0, 0], rtol=1e-9, atol=1e-12).y[1].max()
+
+    assert npgrad.grad(peak)(2.0) == pytest.approx(-0.25, rel=1e-4)
+
+
+def test_a_second_derivative_warns_only_at_the_steps_beside_a_jump():
+    end = npgrad.hessian(lambda stop: infusion(stop).y[0, -1])(3.0)
+    assert end == pytest.approx(0.3 * np.exp(-1.5), rel=1e-5)
+    with pytest.warns(npgrad.GradientWarning, match="beyond the first order"):
+        npgrad.hessian(lambda stop: infusion(stop).y.max())(3.0)
+
+
+def test_a_solve_that_starts_on_its_switch():
+    def end(p):
+        def rates(t, y):
+            return (1.0 if t <= p[0] else 0.0) - p[1] * y
+
+        return solve_ivp(rates, (p[0], 8), [1.0], rtol=1e-10, atol=1e-12).y[0, -1]
+
+    want = np.exp(-1.8) * np.array([0.3, -6])
+    np.testing.assert_allclose(npgrad.grad(end)(np.array([2, 0.3])), want, rtol=1e-6)

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from scipy.integrate import ODEintWarning, Radau, odeint, solve_ivp
 from scipy.interpolate import interp1d
-from scipy.optimize import brentq, curve_fit
+from scipy.optimize import brentq, curve_fit, minimize_scalar
 
 import npgrad
 from npgrad import GradientWarning, NonDifferentiableError
@@ -418,3 +418,26 @@ def test_what_one_solve_has_found_does_not_mislead_the_next():
     assert npgrad.grad(coupled)(1.0, 1e-12) == pytest.approx(-np.exp(-1) / 2, rel=1e-2)
     for mask in np.array([[True, False, False], [True, True, False]]):
         check(lambda p, mask=mask: masked(p, mask), [0.5])
+
+
+def test_the_time_at_which_a_solve_has_failed_warns():
+    with pytest.warns(GradientWarning) as caught:
+        npgrad.grad(lambda k: solve_ivp(lambda t, y: k * y * y, (0, 8), [0.3]).t[-1])(2.0)
+    assert "did not reach the end" in str(caught[0].message)
+
+
+def test_the_peak_of_a_dense_output():
+    def peak(k):
+        def rates(t, y):
+            return [-k[0] * y[0], k[0] * y[0] - 1.5 * y[1]]
+
+        sol = solve_ivp(rates, (0, 9), [1.0, 0], dense_output=True, **TIGHT).sol
+        found = minimize_scalar(lambda t: -sol(t)[1], bounds=(0, 5))
+        return np.array([found.x, -found.fun])
+
+    def exact(k):
+        time = np.log(k[0] / 1.5) / (k[0] - 1.5)
+        return np.array([time, k[0] / 1.5 * np.exp(-k[0] * time)])
+
+    k = np.array([0.7])
+    np.testing.assert_allclose(npgrad.jacobian(peak)(k), npgrad.jacobian(exact)(k), rtol=1e-5)

@@ -1,5 +1,7 @@
 """Under ``jit`` a solver is one operation, and the code around it is compiled."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from scipy import optimize
@@ -43,3 +45,16 @@ def test_replays_agree_with_eager_calls(f, transform):
         p = np.array([0.7, 0.4, 0.9]) * (1 + 0.11 * k)
         np.testing.assert_allclose(compiled(p), eager(p), rtol=1e-6, atol=1e-8)
     assert compiled.stats().replays >= 3
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda a: quad(lambda x, a=a: np.exp(-a * x), 0, np.inf)[0],
+        lambda a: quad(partial(lambda x, a: np.exp(-a * x), a=a), 0, np.inf)[0],
+        lambda a: quad(lambda x: np.exp(-a * x), 0, a * np.inf)[0],
+    ],
+)
+def test_tracked_defaults_and_infinite_limits(f):
+    compiled = npgrad.jit(npgrad.grad(f), strict=True)
+    assert [compiled(2.0), compiled(4.0)] == pytest.approx([-1 / 4, -1 / 16])

@@ -11,16 +11,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from npgrad.solver_support.deferred import Batch
-from npgrad.vjp_rules.scipy.integrate.panels import Panel, estimates
+from npgrad.vjp_rules.scipy.integrate.panels import Panel, estimates, interpolation
 
 PANELS = 1, 4, 16  # In successive attempts.
 MAX_CALLS, MAX_CALLS_TO_INFINITY = 150, 400  # Of the integrand, by SciPy.
 MAX_ERROR = 1e-6  # SciPy's estimate, as a part of the value.
 MAX_ROWS = 1 << 14  # Panels times parameters in one step, which bounds the memory.
-LOOSEST, TIGHTEST = 1.5e-8, 2e-14  # Relative tolerances.
+MAX_RTOL, MIN_RTOL = 1.5e-8, 2e-14
+MAX_MISFIT = 1e-5  # Of a panel's polynomial at its other nodes, as a part of the largest value.
 
 
-class Solved(NamedTuple):
+class Found(NamedTuple):
     """An integral as SciPy has found it."""
 
     value: float
@@ -36,39 +37,45 @@ class Solved(NamedTuple):
         return -math.inf < low < high and len(self.visited) <= most and is_accurate
 
 
-def _rules(low: Any, high: Any, panels: int) -> tuple[Any, Any]:
-    """Return the nodes as (integral, panel, node), and weights as (integral, panel, rule, node)."""
-    u, weights = Panel(0, 1 / panels).rule(1)
-    u = u + np.arange(panels)[:, None] / panels
+def _rows(batch: Batch, owners: Any, low: Any, high: Any, panels: int) -> Any:
+    """Return the value and the slopes as (integral, panel, node, entry), mapped onto (0, 1)."""
+    u = (Panel(0, 1).rule(1)[0] + np.arange(panels)[:, None]) / panels
     low, high = low[:, None, None], high[:, None, None]
     is_finite = np.isfinite(high)
     places = low + np.where(is_finite, (high - low) * u, u / (1 - u))
-    stretch = np.where(is_finite, high - low, 1 / (1 - u) ** 2)
-    # The outermost nodes have no weight. They give the integrand just inside of the limits.
-    places[:, :1, :1], places[:, -1:, -1:] = np.nextafter(low, high), np.nextafter(high, low)
-    return places, stretch[:, :, None] * weights
+    values, slopes = batch.push(np.repeat(owners, u.size), places.ravel())
+    rows = np.column_stack([values, slopes]).reshape(*places.shape, -1)
+    if not is_finite.all():  # Once the integrand has died out in a tail, a part may overflow.
+        last = np.where(np.abs(rows[..., 0]) > 0, u, 0).max(axis=(1, 2), keepdims=True)
+        is_dead = (rows[..., 0] == 0) | (u == u.max())
+        rows[~is_finite & (last > 0) & (u > last) & is_dead] = 0
+    return rows * np.where(is_finite, high - low, 1 / (1 - u) ** 2)[..., None]
+
+
+def _is_resolved(values: Any) -> Any:
+    """Look for the steps that the rules miss: at the centre of a panel, and at or near its ends."""
+    misfits = np.abs(values @ interpolation().T - values).max(axis=(1, 2))
+    leaps = np.abs(values[:, 1:, 0] - values[:, :-1, -1]).max(axis=1, initial=0)
+    return np.maximum(misfits, leaps) <= MAX_MISFIT * np.abs(values).max(axis=(1, 2))
 
 
 def _attempt(batch: Batch, owners: Any, panels: int) -> Any:
-    jobs = [batch.jobs[i] for i in owners]
-    low, high = np.array([job.operands[-2:] for job in jobs], float).T
-    value, error, epsrel = np.array([(*job.problem[:2], job.problem.epsrel) for job in jobs]).T
-    places, weights = _rules(low, high, panels)
-    values, slopes = batch.push(np.repeat(owners, places[0].size), places.ravel())
-    rows = np.column_stack([values, slopes]).reshape(*places.shape, -1)
-    at_limits = -rows[:, 0, 0, 0], np.where(np.isfinite(high), rows[:, -1, -1, 0], 0)
+    jobs, first_limit = [batch.jobs[i] for i in owners], len(batch.jobs[0].operands) - 2
+    limits = np.array([job.operands[first_limit:] for job in jobs], float).T
+    problems = [job.problem for job in jobs]
+    value, error, epsrel = np.array([(x.value, x.error, x.epsrel) for x in problems]).T
+    rows = _rows(batch, owners, limits[0], limits[1], panels)
+    is_good = _is_resolved(rows[..., 0])
     rows[:, :, [0, -1]] = 0
-    # Far out in a tail the integrand is 0, and its slopes may overflow.
-    is_dead = np.isinf(high)[:, None, None] & (rows[..., 0] == 0)
-    rows[is_dead] = np.nan_to_num(rows[is_dead], posinf=0, neginf=0)
-    found = estimates(weights.reshape(-1, *weights.shape[2:]), rows.reshape(-1, *rows.shape[2:]))
+    found = estimates(Panel(0, 1 / panels).rule(1)[1][None], rows.reshape(-1, *rows.shape[2:]))
     sums, sizes, errors = (x.reshape(len(jobs), panels, -1).sum(axis=1) for x in found)
-    is_good = (errors <= epsrel.clip(TIGHTEST, LOOSEST)[:, None] * sizes).all(axis=1)
+    is_good &= (errors <= epsrel.clip(MIN_RTOL, MAX_RTOL)[:, None] * sizes).all(axis=1)
     # This shows that the rule has missed no narrow feature that SciPy has met.
-    is_good &= np.abs(sums[:, 0] - value) <= error + LOOSEST * sizes[:, 0]
-    for position, term in enumerate(at_limits, len(jobs[0].operands) - 2):
-        if position in batch.places:
-            sums[:, 1 + batch.places[position].start] += term
+    is_good &= np.abs(sums[:, 0] - value) <= error + MAX_RTOL * sizes[:, 0]
+    for side, sign in enumerate((-1, 1)):  # Leibniz's terms.
+        if place := batch.places.get(first_limit + side):
+            term = sign * batch.push(owners, limits[side])[0]
+            sums[:, 1 + place.start] += np.where(np.isfinite(limits[side]), term, 0)
     return np.where(is_good[:, None], sums[:, 1:], np.nan)
 
 

@@ -22,6 +22,16 @@ def _gauss() -> tuple[Any, Any]:
     return np.sort(nodes), weights[:, np.argsort(nodes)]
 
 
+@cache
+def interpolation() -> Any:
+    """The matrix that takes values at all nodes to those of the fine rule's polynomial there."""
+    nodes, weights = _gauss()
+    basis, is_fine = legendre.legvander(2 * nodes - 1, FINE - 1), weights[0] != 0
+    matrix = np.zeros((len(nodes), len(nodes)))
+    matrix[:, is_fine] = basis @ np.linalg.inv(basis[is_fine])
+    return matrix
+
+
 @lru_cache(maxsize=64)
 def _singular(exponent: float, order: int) -> tuple[Any, Any]:
     """The same for ``u**exponent`` times powers of ``u`` and of its logarithm.

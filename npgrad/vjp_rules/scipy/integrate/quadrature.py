@@ -21,11 +21,11 @@ from npgrad.solver_support.callbacks import Solve, is_c_function, solver
 from npgrad.solver_support.deferred import Method, deferred
 from npgrad.solver_support.recorded import Recorded, Untraceable
 from npgrad.solver_support.switches import tapes_of
-from npgrad.vjp_rules.scipy.integrate.easy_integrals import Solved, slopes_of_integrals
+from npgrad.vjp_rules.scipy.integrate.easy_integrals import Found, slopes_of_integrals
 from npgrad.vjp_rules.scipy.integrate.integrals import Integrals
 from npgrad.vjp_rules.scipy.integrate.integrands import EagerIntegrand, Integrand, Nodes
 from npgrad.vjp_rules.scipy.integrate.levels import Crossing, Levels
-from npgrad.vjp_rules.scipy.integrate.panels import FINE, Panel
+from npgrad.vjp_rules.scipy.integrate.panels import FINE, Panel, interpolation
 from npgrad.vjp_rules.scipy.integrate.subdivision import LOOSEST, Gap, Subdivision
 from npgrad.vjp_rules.scipy.integrate.transitions import (
     JUMPS,
@@ -150,9 +150,17 @@ class _Integral:
         values, inside = np.split(
             self._integrand.at(np.append(places, np.nextafter(places, others))).values(), 2
         )
-        # A ratio such as sin(x) / x is NaN at its limit only, but an infinite value counts.
+        is_removable = np.isnan(values).any(axis=1)
         values = np.where(np.isinf(values), values, inside)
+        for i in np.flatnonzero(is_removable):
+            values[i] = self._extrapolated(places[i], others[i])
         return leaps + np.stack([self._moving[x] for x in places]) @ (signs[:, None] * values)
+
+    def _extrapolated(self, end: float, other: float) -> Any:
+        """Return the limit of a ratio such as (exp(x) - 1) / x, which cancels close to an end."""
+        length = (other - end if np.isfinite(other) else np.sign(other)) / 4
+        values = self._integrand.at(end + length * Panel(0, 1).rule(1)[0]).values()
+        return interpolation()[0, 1:-1] @ values[1:-1]
 
     def _by_nodes(self, found: Subdivision, stretches: bool) -> Any:
         """Apply the rule to tracked values. If it ``stretches``, its panels follow their ends."""
@@ -277,16 +285,14 @@ def _change(integrand: Integrand, a: Any, b: Any, visited: list[float]) -> tuple
     return change if sign > 0 else -change, integral.doubt
 
 
-def _alone(solve: Solve, recorded: Recorded, solved: Solved, a: Any, b: Any) -> tuple[Any, str]:
-    again = solve.blank(epsabs=solved.epsabs, epsrel=solved.epsrel)
-    again.tapes = solve.tapes
-    change, doubt = _change(
-        Integrand(again, recorded, False), as_array(a), as_array(b), solved.visited
-    )
+def _by_subdivision(solve: Solve, recorded: Recorded, found: Found, *limits: Any) -> Any:
+    solve.replace(epsabs=found.epsabs, epsrel=found.epsrel)
+    low, high = map(as_array, limits)
+    change, doubt = _change(Integrand(solve, recorded, False), low, high, found.visited)
     return np.reshape(change, ()), doubt
 
 
-_METHOD = Method(slopes_of_integrals, _alone)
+_METHOD = Method(slopes_of_integrals, _by_subdivision)
 
 
 def _in_a_batch(solve: Solve, recorded: Recorded, result: Any, visited: list[float]) -> Any:
@@ -299,11 +305,11 @@ def _in_a_batch(solve: Solve, recorded: Recorded, result: Any, visited: list[flo
     low, high, *tolerances = map(raw, (a, b, solve["epsabs"], solve["epsrel"]))
     if not (branch.body.is_smooth and _REALS.issuperset(map(type, (low, high, *tolerances)))):
         return None
-    solved = Solved(result[0], result[1], visited, *tolerances)
-    if not solved.is_easy(low, high):
+    found = Found(result[0], result[1], visited, *tolerances)
+    if not found.is_easy(low, high):
         return None
     limits = (x if tapes_of(x) else float(raw(x)) for x in (a, b))
-    return deferred(solve, _METHOD, branch, result[0], solved, *limits)
+    return deferred(solve, _METHOD, branch, result[0], found, *limits)
 
 
 @solver("scipy.integrate", integrate.quad)

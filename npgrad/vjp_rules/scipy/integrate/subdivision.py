@@ -109,7 +109,7 @@ class Subdivision:
     def _divide_at_switches(self, places: Any, nodes: Nodes) -> bool:
         line, labels = self._line(places), nodes.labels()
         ignored = self._patience.ignored if self._order == 1 else ()
-        cuts, gaps = self._around(line, labelled_ramps(line, places, labels))
+        cuts, gaps = self._around(line, labelled_ramps(line, places, labels, at_ends=True))
         # The panels' own ends are neighbours too, unless a gap or another panel lies between.
         joins = [i for i in range(len(places) - 1) if self.panels[i].high == self.panels[i + 1].low]
         flips = sharp_flips(places, labels, ignored, np.array(joins, int))

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from npgrad.solver_support.samples import NO_FLIP, Labels
+from npgrad.solver_support.switches import APART
 
 JUMPS = (
     "misses a term: the function jumps at a place that moves with the values being "
@@ -179,9 +180,16 @@ def _ramps(line: Line, brackets: Brackets, columns: Any, of_labels: bool, length
     return Steep(np.concatenate(cuts), _widened(found, line.resolution(brackets)).where(is_edge))
 
 
-def labelled_ramps(line: Line, times: Any, labels: Labels) -> Steep | None:
-    """Search the intervals across which a smooth step has gone from one side to the other."""
-    columns = labels.flips(*_neighbours(times.shape))[1]
+def labelled_ramps(line: Line, times: Any, labels: Labels, at_ends: bool = False) -> Steep | None:
+    """Search the intervals across which a smooth step has gone from one side to the other.
+
+    With ``at_ends``, half of such a step is enough in the first and the last interval of a row.
+    """
+    pairs = _neighbours(times.shape)
+    columns = labels.flips(*pairs)[1]
+    if at_ends:
+        ends = np.arange(len(columns)).reshape(len(times), -1)[:, [0, -1]].ravel()
+        columns[ends] = labels.flips(pairs[0][ends], pairs[1][ends], least=APART / 3)[1]
     flat = np.flatnonzero(columns != NO_FLIP)
     lengths = times[:, -1] - times[:, 0]
     return _ramps(line, _between(times, flat), columns[flat], True, lengths) if flat.size else None

@@ -13,6 +13,7 @@ import numpy as np
 from npgrad.compiler.mapping.batch_run import GraphRun
 from npgrad.core.attempts import attempted
 from npgrad.core.operands import as_array
+from npgrad.solver_support.branches import Branch
 from npgrad.solver_support.callbacks import Solve
 from npgrad.solver_support.deferred import Batch, Method, deferred
 from npgrad.solver_support.recorded import Recorded
@@ -55,16 +56,29 @@ def _together(batch: Batch) -> Any:
     return slopes.reshape(len(x), batch.size, *x.shape[1:])
 
 
-def _alone(solve: Solve, recorded: Recorded, root: _Root) -> tuple[Any, str]:
+def _by_general_rule(solve: Solve, recorded: Recorded, root: _Root) -> tuple[Any, str]:
     [branch] = recorded.branches
 
-    def residual(x: Any) -> Any:  # Newton's steps stay on the branch of the root.
+    def residual(x: Any) -> Any:
         return GraphRun(branch.body.unguarded, branch.shared, [as_array(x)[None]]).run()[0][0]
 
     return root_change(solve, residual, root.x, True, root.guess)
 
 
-_METHOD = Method(_together, _alone)
+_METHOD = Method(_together, _by_general_rule)
+
+
+def _branch_around(recorded: Recorded, x: Any) -> Branch | None:
+    """Return the branch that the exact root takes, if that is certain."""
+    branch = recorded.branches[-1]
+    if len(recorded.branches) == 1 and not branch.body.has_guards:
+        return branch
+    if x.size > 1 or not x.any():
+        return None
+    sides = [x * (1 - SETTLED), x * (1 + SETTLED)]
+    kind = float if branch.body.signature == (float,) else lambda side: side
+    (left, below), (right, above) = [recorded.at(kind(side)) for side in sides]
+    return left if left is right and np.all(np.sign(below) == -np.sign(above)) else None
 
 
 def regular_root(solve: Solve, recorded: Recorded, root: Any, guess: Any) -> Any:
@@ -72,16 +86,13 @@ def regular_root(solve: Solve, recorded: Recorded, root: Any, guess: Any) -> Any
     x = np.array(root)
     if len(solve.tapes) > 1 or not recorded.is_pure or x.dtype != float or x.size > MAX_UNKNOWNS:
         return None
-    branch = recorded.branches[-1]
-    point = float(x) if branch.body.signature == (float,) else x[()]
-    if len(recorded.branches) > 1 or not branch.body.is_smooth:
-        branch = attempted(lambda: recorded.at(point)[0])
-        solve.include(recorded)
+    branch = attempted(lambda: _branch_around(recorded, x))
+    solve.include(recorded)
     if branch is None or not branch.body.is_regular:
         return None
     graph = branch.body.graph
     if graph.inputs[-1].shape != x.shape or [math.prod(y.shape) for y in graph.outputs] != [x.size]:
         return None
-    if type(guess) is not tuple or not {int, float}.issuperset(map(type, guess)):
-        guess = np.array(solve.constant(guess, matters=False))
+    is_plain_bracket = type(guess) is tuple and {int, float}.issuperset(map(type, guess))
+    guess = guess if is_plain_bracket else np.array(solve.constant(guess, matters=False))
     return deferred(solve, _METHOD, branch, root, _Root(x, guess))
