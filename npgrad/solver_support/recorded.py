@@ -192,6 +192,8 @@ class Recorded:
         else:
             outcome = trace_branch(self._f, point, self._outer, self._fixed)
         if self._outer is not None and not outcome.is_pure and outcome.error is None:
+            # The rule may go on without a trace, but what the call has changed is now stale.
+            self._outer.abandon("a solver's function has effects, or cannot be traced")
             refusal = Untraceable()
             if not outcome.is_void and isinstance(self._f, WithArguments):
                 refusal.made = self._f.made([snapshot(x) for x in point], outcome.result)

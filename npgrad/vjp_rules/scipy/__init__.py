@@ -7,7 +7,7 @@ from npgrad.core.registry import register_lazily, register_on_call
 # Most programs that import the solvers never differentiate one, so these wait for a call.
 _SOLVERS = {
     "scipy.optimize": "optimize",
-    "scipy.integrate._quadpack_py": "integrate.quadrature",
+    "scipy.integrate._quadpack_py": "integrate.multiple_integrals",  # It imports that of quad.
     "scipy.integrate._odepack_py": "integrate.ode",
     "scipy.integrate._ivp": "integrate.ode",
 }

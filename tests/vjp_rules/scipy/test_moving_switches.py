@@ -216,3 +216,16 @@ def test_a_solve_that_starts_on_its_switch():
 
     want = np.exp(-1.8) * np.array([0.3, -6])
     np.testing.assert_allclose(npgrad.grad(end)(np.array([2, 0.3])), want, rtol=1e-6)
+
+
+@pytest.mark.parametrize("rtol", [1e-6, 1e-8])
+def test_a_second_derivative_that_is_infinite_at_a_kink(rtol):
+    def level(inflow, rtol):
+        def rates(t, h):  # A tank with a weir.
+            return [inflow * (t < 1) - 0.4 * np.sqrt(h[0]) - 5 * max(h[0] - 1.2, 0) ** 1.5]
+
+        return solve_ivp(rates, (0, 2), [1.0], max_step=0.1, rtol=rtol, atol=rtol / 100).y[0, -1]
+
+    low, middle, high = (level(1.4 + h, 1e-13) for h in (-0.01, 0, 0.01))
+    want = (low - 2 * middle + high) / 1e-4
+    assert npgrad.hessian(level)(1.4, rtol) == pytest.approx(want, rel=1e-3)

@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 from scipy import optimize
-from scipy.integrate import dblquad, quad
+from scipy.integrate import dblquad, nquad, quad, tplquad
 
 import npgrad
 from npgrad import GradientWarning, NonDifferentiableError
@@ -27,6 +27,9 @@ ROOT_PI = math.sqrt(math.pi)
         (lambda p: quad(lambda x: p**2, 0, 1, weight="alg", wvar=(-0.5, 0))[0], 8),
         (lambda p: quad(lambda x, z: z * z * x, 0, 1, p + 3j, complex_func=True)[0].imag, 3),
         (lambda p: dblquad(lambda y, x: p * x * y, 0, 1, 0, lambda x: p * x)[0], 1.5),
+        (lambda p: dblquad(lambda y, x, c: c * x * (y < p / 8), 0, 1, 0, 1, (3,))[0], 3 / 16),
+        (lambda p: nquad(lambda y, x, c: c * y, [(0, p), (0, 1)], (p,), full_output=True)[0], 6),
+        (lambda p: nquad(lambda x: abs(x - p), [(0, 3)], opts={"points": [p, 9]})[0], 1),
         (lambda p: optimize.brentq(lambda b: quad(lambda x: p * x, 0, b)[0] - 1, 0.1, 9), -0.25),
     ],
 )
@@ -34,6 +37,13 @@ def test_integrals(f, slope):
     value, gradient = npgrad.value_and_grad(f)(2.0)
     assert value == f(2.0)
     assert gradient == pytest.approx(slope, rel=1e-7)
+
+
+def test_a_triple_integral():
+    def mass(p):
+        return tplquad(lambda z, y, x: p * x * y * z, 0, 1, 0, 1, 0, 1)[0]
+
+    assert npgrad.grad(mass)(2.0) == pytest.approx(1 / 8)
 
 
 def cube(x, p):

@@ -52,6 +52,29 @@ def _runs_backwards(each: Break, level: Level, slope: Any) -> bool:
     return bool(change * np.sign(level.rate) < -8 * rounding)
 
 
+def singular_cuts(line: Line, path: Path) -> Any:
+    """Return times that shorten the steps toward each break with an infinite second derivative.
+
+    A term such as ``max(x, 0) ** 1.5`` has one. Its second differences shrink too slowly.
+    """
+    places = np.reshape([each.times for each in path.breaks], (-1, 2)).T
+    wide = np.flatnonzero(path.lengths > 1e-9 * (path.ends[-1] - path.starts[0]))  # Not slivers.
+    after = np.searchsorted(wide, path.steps_after_breaks())
+    rows = np.append(after - 1, after)
+    exists = (rows >= 0) & (rows < len(wide))
+    steps, edges = wide[rows[exists]], places.ravel()[exists]
+    if not steps.size:
+        return edges
+    lengths = np.repeat([-1, 1], len(after))[exists] * path.lengths[steps]
+    times = edges[:, None] + lengths[:, None] * np.outer([1e-2, 1e-4], [0, 1, 2]).ravel()
+    values = line.sample(times.ravel(), np.repeat(steps, 6)).values().reshape(len(steps), 2, 3, -1)
+    far, near = np.abs(np.diff(values, 2, axis=2))[:, :, 0].swapaxes(0, 1)
+    rounding = 1e-13 * np.abs(values).max(axis=(0, 1, 2))
+    is_singular = np.any(near > 1.5e-4 * far + rounding, axis=1)
+    rungs = lengths[is_singular, None] * 4.0 ** -np.arange(1, 11)
+    return (edges[is_singular, None] + rungs).ravel()
+
+
 class Breaks:
     """Finds, moves and linearises the breaks of one solve."""
 

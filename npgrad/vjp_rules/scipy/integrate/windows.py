@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from npgrad.vjp_rules.scipy.integrate.breaks import Breaks, Misguided, Unresolved
+from npgrad.vjp_rules.scipy.integrate.breaks import Breaks, Misguided, Unresolved, singular_cuts
 from npgrad.vjp_rules.scipy.integrate.fields import Field, Points
 from npgrad.vjp_rules.scipy.integrate.guides import even_cuts
 from npgrad.vjp_rules.scipy.integrate.methods import Method
@@ -99,6 +99,7 @@ class Window:
         self._start, self._order, self._times = start, order, times
         self._known = start.tolerances
         self._knows_noise = self.has_diverged = False
+        self._needs_grading = order > 1  # The error control sees only first derivatives.
         self.doubt = ""
 
     def settle(self, path: Path) -> tuple[Segment, Checkpoint]:
@@ -122,9 +123,12 @@ class Window:
                 path = self._reflected(path, values) or self._cut_short(path, usable)
                 continue
             outcome = self._judged(segment, values, attempt)
-            if isinstance(outcome, Checkpoint):
+            if not isinstance(outcome, Checkpoint):
+                path = outcome
+            elif self._needs_grading and (cuts := singular_cuts(self._line(path), path)).size:
+                path, self._needs_grading = path.divided(cuts), False
+            else:
                 return segment, outcome
-            path = outcome
         raise Unresolved(UNKNOWN)
 
     def _reflected(self, path: Path, values: Any) -> Path | None:

@@ -1,0 +1,49 @@
+"""``nquad``, and with it ``dblquad`` and ``tplquad``, differentiated as nested calls of ``quad``.
+
+SciPy's own nesting stores the largest error so far. That is an effect and a switch in every outer
+integrand, which makes the derivative up to a hundred times as slow.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from scipy import integrate
+
+from npgrad.capture.call_hooks import call
+from npgrad.core.wrapper import Wrapper
+from npgrad.solver_support.callbacks import Solve, solver
+from npgrad.solver_support.operation import needs_whole_tape
+from npgrad.vjp_rules.scipy.integrate import quadrature  # noqa: F401 - it registers quad.
+
+
+class _Nested(Wrapper):
+    """The integral over the first variables of a function, given its other arguments."""
+
+    def __init__(self, f: Any, ranges: list[Any], options: list[Any]) -> None:
+        self._f, self._ranges, self._options = f, ranges, options
+
+    def __call__(self, *args: Any) -> Any:
+        *inner_ranges, limits = self._ranges
+        *inner_options, options = self._options
+        low, high = call(limits, *args) if callable(limits) else limits
+        options = dict(call(options, *args) if callable(options) else options)
+        if "points" in options:
+            options["points"] = [x for x in options["points"] if low <= x <= high]
+        f = _Nested(self._f, inner_ranges, inner_options) if inner_ranges else self._f
+        return call(integrate.quad, f, low, high, args=args, **options)[0]
+
+    def _reachable(self) -> tuple[Any, ...]:
+        return self._f, self._ranges, self._options
+
+
+@solver("scipy.integrate", integrate.nquad)
+def nquad(solve: Solve) -> Any:
+    needs_whole_tape("nests its solves")
+    result = solve.run(("func", "ranges", "opts"))
+    if not solve.tapes:
+        return result
+    ranges, options = list(solve["ranges"]), solve["opts"] or {}
+    options = [options] * len(ranges) if isinstance(options, dict) else list(options)
+    change = _Nested(solve["func"], ranges, options)(*(solve["args"] or ()))
+    return solve.attach(result[0], change), *result[1:]
