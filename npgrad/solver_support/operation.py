@@ -48,8 +48,8 @@ def _inside(is_replay: bool) -> Iterator[None]:
         context.replays_solver = before
 
 
-def needs_whole_tape(reason: str) -> None:
-    """Say that a rule is about to look at how its arguments were computed, as no replay can."""
+def cannot_be_replayed(reason: str) -> None:
+    """Say that this call cannot be one operation of a trace. The reason follows "which"."""
     if context.replays_solver is not None:
         raise GuardFailed if context.replays_solver else _Unsupported(reason)
 

@@ -30,6 +30,7 @@ ROOT_PI = math.sqrt(math.pi)
         (lambda p: dblquad(lambda y, x, c: c * x * (y < p / 8), 0, 1, 0, 1, (3,))[0], 3 / 16),
         (lambda p: nquad(lambda y, x, c: c * y, [(0, p), (0, 1)], (p,), full_output=True)[0], 6),
         (lambda p: nquad(lambda x: abs(x - p), [(0, 3)], opts={"points": [p, 9]})[0], 1),
+        (lambda p: nquad(lambda x: x, [lambda: (0, p)], opts=[lambda: {"limit": 9}])[0], 2),
         (lambda p: optimize.brentq(lambda b: quad(lambda x: p * x, 0, b)[0] - 1, 0.1, 9), -0.25),
     ],
 )

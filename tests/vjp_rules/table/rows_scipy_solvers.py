@@ -43,6 +43,24 @@ def bell(x, p):
     return np.exp(-p * x**2)
 
 
+def broyden(func):
+    """These solvers pass no arguments on."""
+
+    def solve(p):
+        p = p.to_device("cpu") if hasattr(p, "to_device") else p
+        return func(lambda x: contraction(x, p) - x, np.zeros(1), f_tol=1e-12, **options)
+
+    options = (
+        {"alpha": 0.8}
+        if "mixing" in func.__name__
+        else {"M": 1}
+        if func is optimize.anderson
+        else {}
+    )
+    via = npgrad.differentiable(solve)
+    return Case(func, uniform(0.5, 1), via=via, dtypes=DOUBLE, host_only=True, orders=1)
+
+
 def misfit(x, p):
     return bell(TIMES, x[0]) - bell(TIMES, p**2)
 
@@ -58,6 +76,12 @@ def line_slopes(x, a, b):
 FINE = {"xtol": 1e-14, "ftol": 1e-14, "gtol": 1e-15}
 TIMES = np.array([0.0, 0.1, 0.3])
 BRACKETED = optimize.brentq, optimize.brenth, optimize.bisect, optimize.ridder, optimize.toms748
+FULL = {"full_output": True, "field": 1, "orders": 1}
+SIDES = [(0, 2)]
+LARGE_SCALE = (
+    optimize.anderson, optimize.broyden1, optimize.broyden2, optimize.diagbroyden,
+    optimize.excitingmixing, optimize.linearmixing, optimize.newton_krylov,
+)  # fmt: skip
 
 ROWS = [
     solved(
@@ -75,6 +99,42 @@ ROWS = [
     solved(optimize.root, coupled, np.ones(2), (positive(2),), "lm", tol=1e-14, field="x"),
     solved(optimize.minimize, bowl, np.ones(2), (positive(2),), jac=cubic, tol=1e-11, field="fun"),
     solved(optimize.minimize_scalar, bowl, args=(positive(),), tol=1e-12, field="fun", orders=1),
+    solved(integrate.nquad, bell, [(0, 1)], (positive(),), field=0, orders=1, compiles=False),
+    *map(broyden, LARGE_SCALE),
+    *[
+        solved(f, bowl, np.ones(1), args=(positive(),), xtol=1e-9, ftol=1e-15, disp=0, **FULL)
+        for f in (optimize.fmin, optimize.fmin_powell)
+    ],
+    *[
+        solved(f, bowl, np.zeros(1), cubic, args=(positive(),), disp=0, **{name: 1e-9}, **FULL)
+        for f, name in (
+            (optimize.fmin_bfgs, "gtol"), (optimize.fmin_cg, "gtol"), (optimize.fmin_ncg, "avextol")
+        )
+    ],
+    *[solved(f, bowl, (positive(),), **FULL) for f in (optimize.brent, optimize.golden)],
+    solved(optimize.fminbound, bowl, 0, 2, (positive(),), xtol=1e-9, **FULL),
+    solved(optimize.fmin_slsqp, bowl, np.ones(1), args=(positive(),), acc=1e-14, disp=0, **FULL),
+    solved(
+        optimize.fmin_l_bfgs_b, bowl, np.ones(1), cubic, (positive(),), factr=1, pgtol=1e-9,
+        field=1, orders=1,
+    ),
+    solved(
+        optimize.fmin_tnc, bowl, [3.0], cubic, (1.0,), bounds=[(uniform(1, 2), 4)], disp=0, field=0,
+        orders=1,
+    ),
+    solved(
+        optimize.fmin_cobyla, np.sum, np.full(1, 3.0), np.subtract, consargs=(positive(),),
+        rhoend=1e-10, orders=1, compiles=False,
+    ),
+    *[
+        solved(f, bowl, SIDES, args=(positive(),), field="fun", orders=1, compiles=False, **options)
+        for f, options in (
+            (optimize.differential_evolution, {"seed": 0, "tol": 1e-13, "popsize": 5}),
+            (optimize.direct, {"maxfun": 300, "len_tol": 1e-9, "eps": 0}),
+            (optimize.dual_annealing, {"seed": 0, "maxiter": 2}),
+            (optimize.shgo, {}),
+        )
+    ],
     solved(optimize.least_squares, misfit, [1.0], args=(positive(),), field="x", orders=1, **FINE),
     solved(optimize.leastsq, misfit, [1.0], (positive(),), field=0, orders=1, **FINE),
     solved(optimize.curve_fit, line, TIMES, positive(3), jac=line_slopes, field=0, **FINE),

@@ -10,10 +10,10 @@ from typing import Any
 
 from scipy import integrate
 
-from npgrad.capture.call_hooks import call
 from npgrad.core.wrapper import Wrapper
+from npgrad.numpy_api.rule_support import call_library
 from npgrad.solver_support.callbacks import Solve, solver
-from npgrad.solver_support.operation import needs_whole_tape
+from npgrad.solver_support.operation import cannot_be_replayed
 from npgrad.vjp_rules.scipy.integrate import quadrature  # noqa: F401 - it registers quad.
 
 
@@ -26,12 +26,12 @@ class _Nested(Wrapper):
     def __call__(self, *args: Any) -> Any:
         *inner_ranges, limits = self._ranges
         *inner_options, options = self._options
-        low, high = call(limits, *args) if callable(limits) else limits
-        options = dict(call(options, *args) if callable(options) else options)
+        low, high = call_library(limits, *args) if callable(limits) else limits
+        options = dict(call_library(options, *args) if callable(options) else options)
         if "points" in options:
             options["points"] = [x for x in options["points"] if low <= x <= high]
         f = _Nested(self._f, inner_ranges, inner_options) if inner_ranges else self._f
-        return call(integrate.quad, f, low, high, args=args, **options)[0]
+        return call_library(integrate.quad, f, low, high, args=args, **options)[0]
 
     def _reachable(self) -> tuple[Any, ...]:
         return self._f, self._ranges, self._options
@@ -39,7 +39,7 @@ class _Nested(Wrapper):
 
 @solver("scipy.integrate", integrate.nquad)
 def nquad(solve: Solve) -> Any:
-    needs_whole_tape("nests its solves")
+    cannot_be_replayed("nests its solves")
     result = solve.run(("func", "ranges", "opts"))
     if not solve.tapes:
         return result

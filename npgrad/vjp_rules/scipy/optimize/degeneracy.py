@@ -17,7 +17,7 @@ from npgrad.core.attempts import attempted
 from npgrad.core.tape import Node, Tape, node_on
 from npgrad.core.values import on_host, raw
 from npgrad.dispatch import to_host
-from npgrad.solver_support.operation import needs_whole_tape
+from npgrad.solver_support.operation import cannot_be_replayed
 from npgrad.solver_support.sensitivity import generic
 from npgrad.solver_support.switches import tapes_of
 
@@ -50,7 +50,7 @@ def moves(conditions: Any, beside: Any) -> bool:
     """
     if not conditions.size or not tapes_of(conditions):
         return False
-    needs_whole_tape("has a degenerate solution")
+    cannot_be_replayed("has a degenerate solution")
     value = _mixed([conditions])
     # What has no derivative further back cannot be shown to stay.
     return attempted(lambda: _differs(value, value + FLOOR * _mixed([beside]))) is not False

@@ -9,6 +9,7 @@ import numpy as np
 from scipy import optimize
 
 from npgrad.solver_support.callbacks import Solve, solver
+from npgrad.solver_support.operation import cannot_be_replayed
 from npgrad.vjp_rules.scipy.optimize.by_products import withhold
 from npgrad.vjp_rules.scipy.optimize.constraints import Constraint, from_pairs, from_sides, plain
 from npgrad.vjp_rules.scipy.optimize.implicit import callback
@@ -127,6 +128,8 @@ def fmin_slsqp(solve: Solve) -> Any:
 
 @solver("scipy.optimize", optimize.fmin_cobyla)
 def fmin_cobyla(solve: Solve) -> Any:
+    if solve["consargs"] is not None:
+        cannot_be_replayed("has consargs=")
     x = _run(solve, "func", "cons", consargs=solve["consargs"])
     if not solve.tapes:
         return x

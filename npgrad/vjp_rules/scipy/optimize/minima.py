@@ -8,6 +8,7 @@ import numpy as np
 from scipy import optimize
 
 from npgrad.solver_support.callbacks import Solve, solver
+from npgrad.solver_support.operation import cannot_be_replayed
 from npgrad.vjp_rules.scipy.optimize.by_products import withhold
 from npgrad.vjp_rules.scipy.optimize.constraints import (
     constraint_of,
@@ -80,6 +81,7 @@ def minimize_scalar(solve: Solve) -> Any:
 )
 def global_minimum(solve: Solve) -> Any:
     """Differentiate the local minimum beside the best point that the search has found."""
+    cannot_be_replayed("may end elsewhere each time that it runs")
     bounds, given = listed(solve["bounds"]), listed(solve.get("constraints"))
     changed = {"bounds": plain(solve, bounds)}
     if given is not None:

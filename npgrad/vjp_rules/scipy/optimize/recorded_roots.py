@@ -10,13 +10,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from npgrad.compiler.mapping.batch_run import GraphRun
 from npgrad.core.attempts import attempted
 from npgrad.core.operands import as_array
+from npgrad.core.values import raw
 from npgrad.solver_support.branches import Branch
 from npgrad.solver_support.callbacks import Solve
 from npgrad.solver_support.deferred import Batch, Method, deferred
 from npgrad.solver_support.recorded import Recorded
+from npgrad.solver_support.samples import Samples
 from npgrad.vjp_rules.scipy.optimize.implicit import EXACT, SETTLED, condition, root_change
 
 MAX_UNKNOWNS = 16
@@ -57,10 +58,11 @@ def _together(batch: Batch) -> Any:
 
 
 def _by_general_rule(solve: Solve, recorded: Recorded, root: _Root) -> tuple[Any, str]:
-    [branch] = recorded.branches
-
     def residual(x: Any) -> Any:
-        return GraphRun(branch.body.unguarded, branch.shared, [as_array(x)[None]]).run()[0][0]
+        samples = Samples(
+            [(recorded.branches[0], np.zeros(1, int))], [np.asarray(raw(x))[None]], root.x.size
+        )
+        return samples.tracked([as_array(x)[None]])[0]
 
     return root_change(solve, residual, root.x, True, root.guess)
 
