@@ -14,11 +14,17 @@ class Signature:
     """
 
     def __init__(self, func: Any) -> None:
-        self._signature = signature = inspect.signature(func)
+        signature = inspect.signature(func)
+        if "rng" in signature.parameters and "seed" not in signature.parameters:
+            # SciPy 1.15 takes this older name, but does not list it.
+            seed = inspect.Parameter("seed", inspect.Parameter.KEYWORD_ONLY, default=None)
+            signature = signature.replace(parameters=[*signature.parameters.values(), seed])
+        self._signature = signature
         self.defaults = {name: x.default for name, x in signature.parameters.items()}
         kinds = {x.kind for x in signature.parameters.values()}
         by_name = {inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY}
-        self._takes_all_by_name = kinds <= by_name
+        # A decorator may treat an argument differently if it comes by name.
+        self._takes_all_by_name = kinds <= by_name and not hasattr(func, "__wrapped__")
         self._valid: set[tuple[Any, ...]] = set()
 
     def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any] | None:

@@ -100,7 +100,7 @@ def by_the_base(p):
 
 def by_other_tests_of_identity(p):
     def term(test, items):
-        return sum(quad(lambda x, r: p[0] * x * test(r) + p[1], 0, 1, (r,))[0] for r in items)
+        return np.sum([quad(lambda x, r: p[0] * x * test(r) + p[1], 0, 1, (r,))[0] for r in items])
 
     return [
         term(lambda r: np.shares_memory(r[:1], ROWS[7]), ROWS),
