@@ -72,7 +72,8 @@ class Policy:
     @property
     def is_mostly_loops(self) -> bool:
         """Whether a recorded call, with its compiled loops, costs less than a plain call."""
-        return self._loop_work > TRACKING_COST * (self._work + REST_WORK / 10 * self.calls)
+        rest = max(self._work, 0)  # Batched solves count as negative work.
+        return self._loop_work > TRACKING_COST * (rest + REST_WORK / 10 * self.calls)
 
     @property
     def is_in_debt(self) -> bool:

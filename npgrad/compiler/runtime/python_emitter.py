@@ -17,6 +17,7 @@ from npgrad.compiler.backends.cuda import CudaGroup
 from npgrad.compiler.ir.buffer_plan import plan_memory, writable_copy
 from npgrad.compiler.ir.evaluate import device_that_runs, for_each_direction
 from npgrad.compiler.ir.graph import Equation, Graph, Var
+from npgrad.compiler.ir.guards import expect_real
 from npgrad.compiler.ir.schedule import Group, Schedule
 from npgrad.device.registry import named
 from npgrad.dispatch import private
@@ -28,6 +29,7 @@ _INFIX = {
     "operator.sub": "{} - {}",
     "operator.mul": "{} * {}",
     "operator.truediv": "{} / {}",
+    "operator.pow": "{} ** {}",
     "operator.neg": "-{}",
 }
 
@@ -121,6 +123,8 @@ class _Emitter:
         else:
             keywords = f", **{self._constant(options)}" if options else ""
             call = f"{self._constant(op.fn)}({listed}{keywords})"
+            if op is expect_real:  # Calling the guard would take longer than the power before it.
+                call = f"{listed} if type({listed}) is float else {call}"
         if not self._plan.copied_views.isdisjoint(equation.outputs):
             return f"own({call})"
         may_alias = not (op.view or op.mutates or op.ufunc or op.fresh)

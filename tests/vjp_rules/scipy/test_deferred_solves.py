@@ -11,6 +11,7 @@ from scipy.optimize import bisect, brentq, fsolve
 import npgrad
 from npgrad import GradientWarning, optim
 from npgrad.compiler import policy
+from npgrad.core.values import live_nodes
 from npgrad.solver_support import deferred
 
 ZS = np.linspace(0.5, 2.0, 12)
@@ -204,3 +205,14 @@ def test_a_long_fit_keeps_its_batches(work, monkeypatch):
     fit = optim.minimize(loss, P, method="CG", options={"gtol": 0, "maxiter": 60})
     assert fit.nfev > 2 * policy.TRACE_CALLS
     assert len(work) >= fit.njev - 1 and min(work) > 1
+
+
+def test_the_check_of_a_fit_makes_plain_calls():
+    are_tracked = []
+
+    def loss(p):
+        are_tracked.append(bool(live_nodes(p)))
+        return np.sum(for_each(EASY["a limit for each"][0])(p) ** 2) + np.sum((p - 1) ** 2)
+
+    fit = optim.minimize(loss, P, method="L-BFGS-B")
+    assert sum(are_tracked) == fit.njev < len(are_tracked)
