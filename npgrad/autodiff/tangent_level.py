@@ -78,7 +78,7 @@ class TangentLevel(Tape):
             self.nodes += filter(None, [node_on(self, out) for out in outs])
 
     def _move_on(self, nodes: list[Node]) -> None:
-        ties = context.capture.count_ties() if context.capture else 0
+        ties = context.count_ties()
         older, nodes[: self._older] = nodes[: self._older], []
         self.has_forgotten |= bool(older)
         self._push(older, forgets=ties <= self._ties[0])

@@ -95,8 +95,7 @@ def compare_containers(name: str, a: Any, b: Any) -> bool:
             return {key: _Compared(item) for key, item in items.items()}
         return list(map(_Compared, items))
 
-    session = context.capture
-    start = session.count_ties() if session else 0
+    session, start = context.capture, context.count_ties()
     result = getattr(operator, name)(compared(a), compared(b))
     if session and (name not in ("eq", "ne") or result != (name == "eq")):
         session.dismiss_ties(start)

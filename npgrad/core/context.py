@@ -81,6 +81,10 @@ class Context(threading.local, Generic[TracerT, CaptureT]):
         self.loop_report: Any = None  # Set by ``explain``.
         self.counts = Counts()
 
+    def count_ties(self) -> int:
+        """How many ties capture has noted so far. Without capture there are none."""
+        return self.capture.count_ties() if self.capture else 0
+
     def save(self) -> dict[str, object]:
         """All of this thread's attributes, for ``restore`` in any thread."""
         return dict(vars(self))

@@ -55,8 +55,7 @@ def call_library(f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
 
 def call_for_value(f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Call a function whose derivative the rule replaces, so that its ties do not matter."""
-    capture = context.capture
-    start = capture.count_ties() if capture else 0
+    capture, start = context.capture, context.count_ties()
     value = f(*args, **kwargs)
     if capture:
         capture.dismiss_ties(start)

@@ -149,11 +149,10 @@ class Batch:
                 self._stacks[i] = np.array([job.operands[i] for job in jobs])
         common = [i for i in range(body.shared) if i not in self._stacks]
         self._order = order = [*common, *self._stacks, body.shared]
-        graph = Graph(
-            [body.graph.inputs[i] for i in order], body.graph.equations, body.graph.outputs
-        )
-        self._body = body_for(graph, len(common)) if self._stacks else body
-        self._common = [first[i] for i in common]
+        if self._stacks:
+            inputs = [body.graph.inputs[i] for i in order]
+            body = body_for(Graph(inputs, body.graph.equations, body.graph.outputs), len(common))
+        self._body, self._common = body, [first[i] for i in common]
 
     def push(self, owners: Any, x: Any, in_point: bool = False) -> list[Any]:
         """Return the values at some points, and the slopes as (point, parameter, ...).

@@ -156,7 +156,7 @@ class Reuse:
             except Exception:  # noqa: BLE001 - a real error is raised again by the direct call.
                 continue
         history.misses += 1
-        ties = _count_ties()
+        ties = context.count_ties()
         if self._inputs and history.may_take_inputs:
             f = _Rebound(self._f, self._bound, list(self._inputs))
             outcome = trace_branch(f, point, None, inputs=list(self._inputs.values()))
@@ -172,16 +172,12 @@ class Reuse:
 
     def _add_template(self, outcome: Outcome, inputs: dict[int, Any], ties_before: int) -> None:
         assert outcome.branch is not None and outcome.reads is not None
-        if _count_ties() != ties_before:
+        if context.count_ties() != ties_before:
             return  # Each solve has to note its own tie, which a replay would not.
         fixed = {i: x for i, x in enumerate(self._bound) if i not in inputs}
         types = {i: _type(x) for i, x in inputs.items()}
         new = _Template(outcome.branch, outcome.prologue, types, fixed, outcome.reads)
         self._history.templates = [new, *self._history.templates[: MAX_TEMPLATES - 1]]
-
-
-def _count_ties() -> int:
-    return context.capture.count_ties() if context.capture else 0
 
 
 def _is_reusable(outcome: Outcome) -> bool:

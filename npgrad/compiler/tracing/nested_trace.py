@@ -67,7 +67,7 @@ class NestedTrace(CallTrace):
         self.closes_over: set[Tape] = set()  # The tapes of the outside values that it reads.
         self._opened, self._follows_writes = opened, follows_writes
         self._start, self._last_outer_rank = next_order(), Tape().rank
-        self._ties = context.capture.count_ties() if context.capture else 0
+        self._ties = context.count_ties()
         self._tapes: dict[Var, Levels] = {}  # The outer tapes that a replay will put each on.
         self._versions: dict[Storage, int] = {}  # Of the memory that is older than the call.
         self._watched: set[Tracker] = set()  # Nodes of the outside values that guards watch.

@@ -122,7 +122,7 @@ def van_der_pol(mu, method, rtol, end):
 def test_a_sensitivity_that_falls_from_a_high_peak_is_accurate(mu, method, rtol):
     up, down = (van_der_pol(mu * x, "LSODA", 1e-12, 2 * mu) for x in (1.0001, 0.9999))
     found = npgrad.grad(van_der_pol)(float(mu), method, rtol, 2 * mu)
-    assert found == pytest.approx((up - down) / (2e-4 * mu), rel=sensitivities.MAX_MAGNIFIED)
+    assert found == pytest.approx((up - down) / (2e-4 * mu), rel=3e-3)
 
 
 def test_a_harmless_decay_does_not_hide_a_fall_from_a_peak():
@@ -135,7 +135,7 @@ def test_a_harmless_decay_does_not_hide_a_fall_from_a_peak():
 
     up, down = (van_der_pol(300 * x, "LSODA", 1e-12, 600) for x in (1.0001, 0.9999))
     found = npgrad.grad(both)(np.array([300.0, 1]))
-    assert found[0] == pytest.approx((up - down) / 0.06, rel=sensitivities.MAX_MAGNIFIED)
+    assert found[0] == pytest.approx((up - down) / 0.06, rel=3e-3)
 
 
 def test_a_sensitivity_that_no_tolerance_recovers_warns(monkeypatch):

@@ -50,13 +50,9 @@ def broyden(func):
         p = p.to_device("cpu") if hasattr(p, "to_device") else p
         return func(lambda x: contraction(x, p) - x, np.zeros(1), f_tol=1e-12, **options)
 
-    options = (
-        {"alpha": 0.8}
-        if "mixing" in func.__name__
-        else {"M": 1}
-        if func is optimize.anderson
-        else {}
-    )
+    options = {"alpha": 0.8} if "mixing" in func.__name__ else {}
+    if func is optimize.anderson:
+        options["M"] = 1
     via = npgrad.differentiable(solve)
     return Case(func, uniform(0.5, 1), via=via, dtypes=DOUBLE, host_only=True, orders=1)
 

@@ -137,4 +137,9 @@ def constraint_of(solve: Solve, given: Any) -> Constraint:
         low, high = 0.0, 0.0 if given["type"].lower() == "eq" else np.inf
     else:
         f, args, low, high = given.fun, (), given.lb, given.ub
+    return from_function(solve, f, args, low, high)
+
+
+def from_function(solve: Solve, f: Any, args: Any, low: Any, high: Any) -> Constraint:
+    """The constraint ``low <= f(x, *args) <= high``."""
     return Constraint(lambda x: np.ravel(solve.evaluate(f, x.copy(), *args)), low, high)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,13 @@ from scipy import optimize
 from npgrad.solver_support.callbacks import Solve, solver
 from npgrad.solver_support.operation import cannot_be_replayed
 from npgrad.vjp_rules.scipy.optimize.by_products import withhold
-from npgrad.vjp_rules.scipy.optimize.constraints import Constraint, from_pairs, from_sides, plain
+from npgrad.vjp_rules.scipy.optimize.constraints import (
+    Constraint,
+    from_function,
+    from_pairs,
+    from_sides,
+    plain,
+)
 from npgrad.vjp_rules.scipy.optimize.implicit import callback
 from npgrad.vjp_rules.scipy.optimize.kkt import minimum
 
@@ -102,12 +107,8 @@ def fmin_tnc(solve: Solve) -> Any:
 
 def _constraints(solve: Solve, given: Any, args: Any, high: float) -> list[Constraint]:
     """Convert one function, several or ``None``."""
-
-    def values(f: Any, x: Any) -> Any:
-        return np.ravel(solve.evaluate(f, x.copy(), *args))
-
     functions = [given] if callable(given) else given or ()
-    return [Constraint(partial(values, f), 0.0, high) for f in functions]
+    return [from_function(solve, f, args, 0.0, high) for f in functions]
 
 
 @solver("scipy.optimize", optimize.fmin_slsqp)
