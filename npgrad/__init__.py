@@ -5,6 +5,7 @@ The names in ``__all__`` are the public API. The modules behind them are not.
 
 from importlib import import_module as _import_module
 
+from npgrad import adapters as _adapters  # noqa: F401 - registers them
 from npgrad import device
 from npgrad import vjp_rules as _vjp_rules  # noqa: F401 - fills the registry
 from npgrad.array import Array, asarray

@@ -172,11 +172,13 @@ class Array(Value, Surface):
         return [row.tolist() for row in to_host(self)] if self.ndim else _tracked_number(self)
 
     def view(self, dtype: Any = None, type: Any = None) -> Any:
-        """A view of the same memory. Only an untracked array can take another dtype or class."""
+        """A view of the same memory. Only an untracked array can take another dtype."""
         if inspect.isclass(dtype) and issubclass(dtype, np.ndarray):
             dtype, type = None, dtype
         if type not in (None, np.ndarray):
-            remedy = f"npgrad does not know that array type, so compute without {type.__name__}."
+            if context.capture is not None:
+                return context.capture.view_as(self.view(dtype), type)
+            remedy = "Wrap the function in npgrad.differentiable."
             plain = lend(self, f"was made into a {type.__name__}", remedy)
             return plain.view(dtype or self.dtype, type)
         if dtype is None or np.dtype(dtype) == self.dtype:

@@ -29,13 +29,27 @@ from npgrad.capture.hook_support import (
 )
 from npgrad.capture.item_hooks import copies_what_it_is_given, store_in_opaque, store_item
 from npgrad.capture.known_callees import is_python_class
+from npgrad.capture.mirrored_storage import as_buffer
 from npgrad.capture.object_contents import MISSING, attributes_of
 from npgrad.capture.shadow_buffers import INERT, involved, resolve
-from npgrad.core.values import Value, plain_example
+from npgrad.core.adapters import StandIn
+from npgrad.core.values import Value, is_scalar, plain_example
 
 ndarray = np.ndarray
 _DATA = NUMERIC | CONTAINERS | {ndarray}
 _PROPERTIES = (property, DynamicClassAttribute)
+
+
+# Array has other values for these, or lacks them.
+_OF_PLAIN_CODE = {"__class__", "__array_priority__", "__array_interface__", "__array_wrap__"}
+
+
+def _as_in_plain_code(obj: Any, name: str) -> Any:
+    if not isinstance(obj, Value):
+        return obj
+    if name in ("__class__", "__array_priority__") or is_scalar(obj):
+        return plain_example(obj) if name != "__array_interface__" else obj
+    return as_buffer(obj)
 
 
 def load_attribute(obj: Any, name: str) -> Any:
@@ -47,12 +61,14 @@ def load_attribute(obj: Any, name: str) -> Any:
     if kind is ModuleType:
         return obj if name in obj.__dict__ else _through_module_getattr(obj, name)
     if kind in BUILT_IN and kind is not type:
-        return plain_example(obj) if name == "__class__" and isinstance(obj, Value) else obj
+        return _as_in_plain_code(obj, name) if name in _OF_PLAIN_CODE else obj
     if kind is ndarray:
         if name in ("data", "ctypes"):
             before_write(obj)
             return resolve(obj, depth=0)
         return obj
+    if name == "__class__" and isinstance(obj, StandIn):
+        return obj._example()
     if kind is super:
         return _through_super(obj, name)
     if type(kind.__getattribute__) is FunctionType:
@@ -162,8 +178,19 @@ def _note_attribute(obj: Any, name: str) -> None:
         context.capture.leftovers.note_attribute(obj, name)
 
 
+def _is_replaced(array: Any, name: str) -> bool:
+    return (
+        isinstance(array, ndarray) and special_method(type(array), name) is not vars(ndarray)[name]
+    )
+
+
 def store_attribute(value: Any, obj: Any, name: str) -> tuple[Any, Any]:
-    if isinstance(obj, ndarray | Value) and name in ("real", "imag", "flat"):
+    if (
+        isinstance(obj, ndarray | Value)
+        and name in ("real", "imag", "flat")
+        and not _is_replaced(obj, name)
+    ):
+        obj = np.asarray(obj) if isinstance(obj, ndarray) else obj
         index, target, value = store_item(value, obj, ...)
         return target, value
     if isinstance(obj, ndarray):

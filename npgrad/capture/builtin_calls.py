@@ -19,7 +19,15 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 from numpy.lib.stride_tricks import as_strided
 
-from npgrad.capture import attribute_hooks, dict_keys, nan_backstop, numpy_calls
+from npgrad.capture import (
+    attribute_hooks,
+    dict_keys,
+    nan_backstop,
+    numpy_calls,
+    overrides,
+    subclass_methods,
+)
+from npgrad.capture.array_likes import as_number, as_numbers, is_subclass_instance, plain_type
 from npgrad.capture.call_hooks import call, carried, choose_compiled, choose_for
 from npgrad.capture.comparisons import is_true
 from npgrad.capture.context import context
@@ -35,7 +43,6 @@ from npgrad.capture.hook_support import BUILT_IN, hand_over
 from npgrad.capture.iteration_hooks import iterable
 from npgrad.capture.numpy_calls import as_text, call_with_shadows
 from npgrad.capture.object_contents import MISSING
-from npgrad.capture.pandas_support import Labelled
 from npgrad.capture.shadow_buffers import (
     ADOPTED,
     INERT,
@@ -46,14 +53,13 @@ from npgrad.capture.shadow_buffers import (
     resolve,
 )
 from npgrad.capture.vectorize import call_vectorized
-from npgrad.core.array_types import stripped_class
+from npgrad.core.adapters import StandIn
 from npgrad.core.operands import as_array
 from npgrad.core.storage import Link, link_of
 from npgrad.core.values import (
     PYTHON_NUMBERS,
     SCALAR_TYPES,
     Value,
-    is_scalar,
     plain_example,
     raw,
     wrap,
@@ -79,20 +85,9 @@ def _unchanged(f: Any, args: tuple[Any, ...]) -> Any:
 def _hasattr(f: Any, args: tuple[Any, ...]) -> Any:
     if args and isinstance(args[0], Value) and type(args[0]._raw) in PYTHON_NUMBERS:
         return lambda x, name: hasattr(x._raw, name)
-    if len(args) == 2 and isinstance(args[0], Value):
-        _refuse_if_stripped(stripped_class(attribute=args[1]), f"has the attribute {args[1]}")
-    elif len(args) == 2 and type(args[0]) is not np.ndarray:
+    if len(args) == 2 and type(args[0]) is not np.ndarray:
         return lambda obj, name: call(getattr, obj, name, MISSING) is not MISSING
     return f
-
-
-def _refuse_if_stripped(kind: type | None, question: str) -> None:
-    if kind is not None:
-        raise refused(
-            f"the code asks whether a tracked array {question}, but a result that was computed "
-            f"from a {kind.__name__} loses that class. Pass np.asarray of it, and its attributes, "
-            "separately."
-        )
 
 
 @choose_for(range, slice)
@@ -144,11 +139,9 @@ def _isinstance(f: Any, args: tuple[Any, ...]) -> Any:
     if context.trace is not None and len(args) == 2:
         context.trace.observer.tests_class(type(args[0]), args[1])
     if args and isinstance(args[0], Value):
-        if len(args) == 2 and not is_scalar(args[0]):
-            _refuse_if_stripped(stripped_class(among=args[1]), "is of a subclass")
         return lambda x, kinds: isinstance(plain_example(x), kinds) or isinstance(x, kinds)
-    if args and type(args[0]) is Labelled:
-        return lambda x, kinds: isinstance(x._positions, kinds)
+    if args and isinstance(args[0], StandIn):
+        return lambda x, kinds: isinstance(x._example(), kinds)
     return f
 
 
@@ -161,11 +154,7 @@ def _issubclass(f: Any, args: tuple[Any, ...]) -> Any:
 
 @choose_for(type)
 def _type(f: Any, args: tuple[Any, ...]) -> Any:
-    if len(args) == 1 and type(args[0]) is Labelled:
-        return lambda x: type(x._positions)
-    return (
-        (lambda x: type(plain_example(x))) if len(args) == 1 and isinstance(args[0], Value) else f
-    )
+    return plain_type if len(args) == 1 and isinstance(args[0], Value | StandIn) else f
 
 
 @choose_for(getattr)
@@ -174,8 +163,6 @@ def _getattr(f: Any, args: tuple[Any, ...]) -> Any:
         try:
             return getattr(attribute_hooks.load_attribute(obj, name), name)
         except AttributeError:
-            if isinstance(obj, Value):
-                _refuse_if_stripped(stripped_class(attribute=name), f"has the attribute {name}")
             if not default:
                 raise
             return default[0]
@@ -233,8 +220,12 @@ def _conversion(f: Any, args: tuple[Any, ...]) -> Any:
         return is_true
     if not any_involved(args):
         return f
+    if f is abs and is_subclass_instance(args[0]):
+        return functools.partial(subclass_methods.call_method, "__abs__")
+    if is_subclass_instance(args[0]):
+        return lambda x, *rest: call(f, as_numbers(x), *rest)
     if f in (float, complex):
-        return lambda *a, **k: call_function(f, resolve(a), resolve(k))
+        return lambda *a, **k: call_function(f, tuple(map(as_number, a)), resolve(k))
     return functools.partial(call_with_shadows, f)
 
 
@@ -323,6 +314,16 @@ def _in_a_thread(f: Any, args: tuple[Any, ...]) -> Any:
         return f(pool, carried(fn), *arguments, **kwargs)
 
     return stand_in
+
+
+@choose_for(np.ndarray.__new__)
+def _new_array(f: Any, args: tuple[Any, ...]) -> Any:
+    return subclass_methods.new_instance if any_involved(args) else f
+
+
+@choose_for(overrides.ARRAY_CONVERTER)
+def _array_converter(f: Any, args: tuple[Any, ...]) -> Any:
+    return overrides.ArrayConverter if any_involved(args) else f
 
 
 @choose_for(np.vectorize.__call__)

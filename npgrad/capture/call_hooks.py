@@ -12,7 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from npgrad.capture import known_callees, nan_backstop, numba_calls, numpy_calls
+from npgrad.capture import known_callees, nan_backstop, numba_calls, numpy_calls, subclass_methods
+from npgrad.capture.array_likes import is_subclass_instance, other_arrays
 from npgrad.capture.context import context
 from npgrad.capture.entered_functions import (
     bound,
@@ -23,18 +24,16 @@ from npgrad.capture.entered_functions import (
     twin,
 )
 from npgrad.capture.opaque_calls import call_compiled, release_loans
-from npgrad.capture.pandas_support import Labelled, construct, is_table, is_table_class
 from npgrad.capture.shadow_buffers import (
     ADOPTED,
     INERT,
     any_involved,
-    find,
     involved,
     pin_inputs,
-    refused,
     resolve,
 )
 from npgrad.core import registry
+from npgrad.core.adapters import StandIn, container_adapter
 from npgrad.core.values import Value, is_differentiated, raw
 
 ndarray = np.ndarray
@@ -197,20 +196,18 @@ def _function(f: Any, args: tuple[Any, ...]) -> Any:
         plain_array = ndarray in map(type, args)  # It may be adopted, or an out=.
         return functools.partial(numpy_calls.call_with_shadows, f) if ADOPTED or plain_array else f
     module = f.__globals__.get("__name__")
-    if module == "pandas.core.dtypes.common" and f.__name__.endswith("_dtype"):
-        return lambda *a, **k: f(*map(raw, a), **k)  # xarray asks these about its arrays.
     return _standard(f, args, module) if whose == "standard" else choose_compiled(f, args)
 
 
 def _method(f: Any, args: tuple[Any, ...]) -> Any:
-    if isinstance(f.__self__, Value | Labelled) and f.__name__ == "__array__":
-        return functools.partial(numpy_calls.array_method, f.__self__)
-    if type(f.__self__) is Labelled:
-        return f
-    if ADOPTED and is_table(f.__self__) and f.__self__.ndim == 1 and find(f.__self__.to_numpy()):
-        raise refused("a pandas Series shares its memory with a buffer that holds tracked values")
-    if is_table(f.__self__) and any_involved(args):
-        return getattr(Labelled.of(f.__self__), f.__name__)
+    this = f.__self__
+    if isinstance(this, Value | StandIn):
+        if f.__name__ == "__array__":
+            return functools.partial(numpy_calls.array_method, this)
+        if isinstance(this, StandIn):
+            return f
+        if other_arrays(args) and hasattr(ndarray, name := f.__name__):
+            return functools.partial(subclass_methods.call_method, name, this)
     chosen = callee(f.__func__, f.__self__, *args)
     return f if chosen is f.__func__ else MethodType(chosen, f.__self__)
 
@@ -270,11 +267,14 @@ def _with_plain_values(f: Any, /, *args: Any, **kwargs: Any) -> Any:
 def choose_compiled(f: Any, args: tuple[Any, ...]) -> Any:
     """For a callee that capture cannot enter."""
     package = known_callees.module_of(f).partition(".")[0]
+    adapter = container_adapter(package)
+    if adapter is not None and (chosen := adapter.choose(f, args)) is not None:
+        return chosen
     if package != "numpy":
         nan_backstop.note_unseen_read()
         if package != "scipy" and context.capture is not None and context.capture.loans.by_owner:
             context.capture.loans.settle(copy=True)  # It may write to arrays that it has kept.
-        if ADOPTED and package not in ("pandas", "functools"):  # These only store objects.
+        if ADOPTED and adapter is None and package != "functools":  # These only store objects.
             nan_backstop.refuse_hidden_buffers(f, [x for x in args if not callable(x)])
     if _needs_hooks(args):
         return functools.partial(_with_carried_callbacks, f)
@@ -346,8 +346,8 @@ def _container_method(f: Any, container: Any, args: tuple[Any, ...]) -> Any:
 def _unbound_method(f: Any, args: tuple[Any, ...]) -> Any:
     """Something like ``np.ndarray.sum``, which is given its ``self``."""
     if args and issubclass(f.__objclass__, ndarray | np.generic | float) and any_involved(args):
-        if type(args[0]) is not ndarray and isinstance(args[0], ndarray):
-            resolve(args[0])  # It refuses a subclass that is a view of an adopted buffer.
+        if is_subclass_instance(args[0]):
+            return functools.partial(subclass_methods.call_method, f.__name__)
         return lambda this, *args, **kwargs: call(getattr(this, f.__name__), *args, **kwargs)
     if f in registry.handlers:
         return _by_rule(f, args)
@@ -380,8 +380,6 @@ def _class(cls: Any, args: tuple[Any, ...]) -> Any:
     registry.load_for(type.__getattribute__(cls, "__module__"))
     if _is_hashable(cls) and cls in registry.handlers and any_involved(args):
         return _by_rule(cls, args)
-    if is_table_class(cls) and any_involved(args):
-        return functools.partial(_construct_table, cls)
     if is_entered(init) or is_entered(new):
         return functools.partial(_construct, cls)
     if issubclass(cls, Counter):
@@ -405,14 +403,6 @@ def _construct(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
         if (result := call(bound(obj, "__init__"), *args, **kwargs)) is not None:
             raise TypeError(f"__init__() should return None, not {type(result).__name__!r}")
     return obj
-
-
-def _construct_table(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
-    data, rest = (args[0], args[1:]) if args else (kwargs.pop("data", None), ())
-    table = None
-    if involved(data) and not involved((rest, kwargs)):
-        table = construct(cls, data, rest, kwargs, resolve)
-    return call_compiled(cls, data, *rest, **kwargs) if table is None else table
 
 
 def _partial(f: Any, args: tuple[Any, ...]) -> Any:

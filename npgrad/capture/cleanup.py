@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import sys
 from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from npgrad.capture.pandas_support import Labelled
 from npgrad.capture.shadow_buffers import INERT, involved
+from npgrad.core.adapters import StandIn
 from npgrad.core.levels import TraceNode
 from npgrad.core.storage import link_of
 from npgrad.core.tape import AMBIENT
@@ -41,6 +42,11 @@ class Leftovers:
         self._globals: dict[tuple[int, str], dict[str, Any]] = {}
         self._cells: dict[int, Any] = {}
         self._cleaned: dict[int, Any] = {}  # Many objects may hold the same list.
+        self._actions: list[Callable[[], None]] = []
+
+    def on_close(self, action: Callable[[], None]) -> None:
+        """Have something else undone, first of all. It may be run twice, after Ctrl-C."""
+        self._actions.append(action)
 
     def note_container(self, container: Any, start: int = 0) -> None:
         """``start`` is the first index that may be new: a log is not searched whole each call."""
@@ -64,6 +70,8 @@ class Leftovers:
         self._cells[id(cell)] = cell
 
     def make_plain(self) -> None:
+        for action in self._actions:
+            action()
         if not (self._containers or self._attributes or self._globals or self._cells):
             return
         self._cleaned.clear()
@@ -98,8 +106,8 @@ class Leftovers:
             if is_array(obj._raw):
                 link_of(obj).storage.expose()
             return obj._raw
-        if type(obj) is Labelled and self._plain(obj.values) is not obj.values:
-            return obj._plain()
+        if isinstance(obj, StandIn):
+            return obj._with_arrays(self._plain)
         if depth and isinstance(obj, tuple):
             items = [self._plain(item, depth - 1) for item in obj]
             if any(new is not old for new, old in zip(items, obj, strict=True)):

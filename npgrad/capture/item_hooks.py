@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from npgrad.capture import nan_backstop
+from npgrad.capture.array_likes import as_number, as_numbers, is_other_array
 from npgrad.capture.call_hooks import call
 from npgrad.capture.cleanup import may_be_left_over
 from npgrad.capture.context import context
@@ -20,10 +21,9 @@ from npgrad.capture.entered_functions import (
     owner_of_module,
     special_method,
 )
-from npgrad.capture.hook_support import BUILT_IN, Done, before_write, hand_over, use
+from npgrad.capture.hook_support import BUILT_IN, NUMERIC, Done, before_write, hand_over, use
 from npgrad.capture.iteration_hooks import iterable
 from npgrad.capture.numpy_calls import as_text
-from npgrad.capture.opaque_calls import call_compiled
 from npgrad.capture.shadow_buffers import (
     ADOPTED,
     INERT,
@@ -34,7 +34,8 @@ from npgrad.capture.shadow_buffers import (
     resolve,
     unshadow,
 )
-from npgrad.core.values import Value, is_array, plain_example
+from npgrad.core.operands import as_array
+from npgrad.core.values import Value, is_array, plain_example, raw
 from npgrad.memory.indexing import read
 
 ndarray = np.ndarray
@@ -111,9 +112,11 @@ def load_item(container: Any, index: Any) -> tuple[Any, Any]:
             return None, Done(read(container, index))
         return index, container
     if kind is np.flatiter and involved(container):
-        return index, resolve(container.base).flat
+        return index, as_numbers(container.base).flat
     if method := entered_method(container, "__getitem__"):
         return None, Done(call(method, container, index))
+    if isinstance(container, ndarray) and (involved(container) or is_tracked(index)):
+        return None, Done(call(bound(container, "__getitem__"), index))
     if isinstance(container, dict):
         return _with_default(container, index)
     nan_backstop.note_unseen_read()
@@ -145,6 +148,16 @@ def _tell_trace(container: Any, index: Any, method: str) -> None:
         hand_over(container if is_read_whole else None)
 
 
+def _assigned(array: Any, index: Any, value: Any) -> Any:
+    """What NumPy takes from a value. For one element, it asks an object for a float."""
+    if not is_other_array(value):
+        return as_numbers(value)
+    items = index if type(index) is tuple else (index,)
+    is_element = all(isinstance(raw(i), int | np.integer) for i in items)
+    is_element &= len(items) == getattr(array, "ndim", 1)
+    return as_number(value) if is_element else as_numbers(value)
+
+
 def store_item(value: Any, container: Any, index: Any) -> tuple[Any, Any, Any]:
     kind = type(container)
     if context.trace is not None:
@@ -161,7 +174,11 @@ def store_item(value: Any, container: Any, index: Any) -> tuple[Any, Any, Any]:
             context.capture.leftovers.note_container(container, start)
         return index, container, iterable(value) if type(index) is slice and kind is list else value
     if isinstance(container, Value):
-        return index, container, resolve(value) if ADOPTED else value
+        return (
+            index,
+            container,
+            value if type(value) in NUMERIC else _assigned(container, index, value),
+        )
     array = container.base if kind is np.flatiter else container
     if isinstance(array, ndarray) and not entered_method(container, "__setitem__"):
         if array.dtype.hasobject:
@@ -169,7 +186,10 @@ def store_item(value: Any, container: Any, index: Any) -> tuple[Any, Any, Any]:
             return index, container, value
         before_write(array)
         if type(value) not in INERT:
-            value = resolve(value)
+            value = _assigned(container, index, value)
+        if array.dtype.kind in "iub" and is_tracked(value):
+            value = as_array(value).astype(array.dtype)  # It is truncated, with slope 0.
+        array = np.asarray(array)
         if is_tracked(value) or (context.trace is not None and is_tracked(index)):
             target = adopt(array, value)
         else:
@@ -203,7 +223,10 @@ def store_in_opaque(store: Any, key: Any, value: Any) -> None:
     if context.capture is not None:
         context.capture.loans.settle(copy=True)
     hand_over(value)
-    call_compiled(store, key, value)
+    if involved((key, value)):
+        call(store, key, value)
+    else:
+        store(key, value)
 
 
 def context_manager(manager: Any) -> Any:

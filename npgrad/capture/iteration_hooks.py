@@ -16,10 +16,12 @@ from typing import Any
 import numpy as np
 
 from npgrad.capture import nan_backstop, python_loops, tie_detection
+from npgrad.capture.array_likes import as_numbers
 from npgrad.capture.call_hooks import call, choose_for, entered
 from npgrad.capture.comparisons import is_true, sort_key
 from npgrad.capture.context import context
 from npgrad.capture.entered_functions import (
+    bound,
     entered_method,
     global_names,
     has_hooks,
@@ -60,6 +62,8 @@ def iterable(obj: Any) -> Any:
     if method := entered_method(obj, "__iter__"):
         obj = _iterator(method, obj)
         return _Steps(obj) if entered_method(obj, "__next__") else obj
+    if isinstance(obj, ndarray) and involved(obj):
+        return call(bound(obj, "__iter__"))
     if not hasattr(kind, "__iter__") and (method := entered_method(obj, "__getitem__")):
         return _items(obj, method)
     if not isinstance(obj, _HOLD_THEIR_ITEMS):
@@ -232,8 +236,8 @@ def _next(f: Any, args: tuple[Any, ...]) -> Any:
 
 @choose_for(reversed)
 def _reversed(f: Any, args: tuple[Any, ...]) -> Any:
-    if len(args) == 1 and type(args[0]) is np.ndarray and args[0].ndim:
-        return lambda array: iter(iterable(array[::-1]))
+    if len(args) == 1 and isinstance(args[0], ndarray) and args[0].ndim:
+        return lambda array: iter(iterable(call(operator.getitem, array, slice(None, None, -1))))
     return f
 
 
@@ -293,7 +297,7 @@ def _over_iterables(f: Any, args: tuple[Any, ...]) -> Any:
     def stand_in(*iterables: Any, **kwargs: Any) -> Any:
         lists = tuple(list(drained(iterable(items))) for items in iterables)
         if involved(lists) or involved(kwargs):
-            return call_function(f, resolve(lists), kwargs)
+            return call_function(f, tuple(map(as_numbers, lists)), kwargs)
         return f(*lists, **kwargs)
 
     return stand_in
@@ -308,7 +312,7 @@ def _fromiter(f: Any, args: tuple[Any, ...]) -> Any:
         # A generator of rows may reuse its buffer.
         items = [call(copy.copy, row) for row in taken] if np.dtype(dtype).shape else list(taken)
         if len(items) >= count and involved(items):
-            return as_array(resolve(items)).astype(np.dtype(dtype).base)
+            return as_array(as_numbers(items)).astype(np.dtype(dtype).base)
         return f(items, dtype, count, **kwargs)
 
     return stand_in

@@ -36,7 +36,7 @@ def hides_buffer(args: Iterable[Any], directly: bool = False) -> bool:
     seen: set[int] = set()
     while stack and len(seen) < _MAX_SEARCHED:
         obj, is_hidden = stack.pop()
-        if type(obj) is np.ndarray and not obj.dtype.hasobject:
+        if isinstance(obj, np.ndarray) and not obj.dtype.hasobject:
             if is_hidden and (adoption := find(obj)) and is_differentiated(adoption.root):
                 return True
         elif id(obj) not in seen and not isinstance(obj, Value | ModuleType | type):

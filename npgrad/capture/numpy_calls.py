@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from npgrad.capture import nan_backstop
+from npgrad.capture import nan_backstop, overrides, subclass_methods
+from npgrad.capture.array_likes import is_other_array, is_subclass_instance, other_arrays
 from npgrad.capture.context import context
-from npgrad.capture.pandas_support import Labelled, is_table
 from npgrad.capture.shadow_buffers import (
     ADOPTED,
     INERT,
@@ -24,15 +24,15 @@ from npgrad.capture.shadow_buffers import (
     unshadow,
 )
 from npgrad.core import registry
-from npgrad.core.array_types import UnknownArrayType, is_unknown_array, why_unknown
-from npgrad.core.escape_guards import TEXT, observe, refuse_loss, remember
+from npgrad.core.adapters import adapter_of, joined, split
+from npgrad.core.escape_guards import TEXT, observe, refuse_loss
 from npgrad.core.operands import as_operand, holds_duck
+from npgrad.core.pytree import map_leaves
 from npgrad.core.storage import link_of
-from npgrad.core.values import HOST_CLASSES, SCALAR_TYPES, Value, is_differentiated, wrap
+from npgrad.core.values import HOST_CLASSES, SCALAR_TYPES, Value, wrap
 from npgrad.dispatch import Op
 from npgrad.numpy_api import protocols
-from npgrad.numpy_api.define import arrays_in, call_untracked
-from npgrad.numpy_api.methods import Surface, can_combine
+from npgrad.numpy_api.methods import Surface
 
 ndarray = np.ndarray
 # These write to their first argument, which has this name.
@@ -42,7 +42,6 @@ _WRITERS = {
 }  # fmt: skip
 _MAY_WRITE = {np.nan_to_num, np.median, np.nanmedian, np.quantile, np.percentile}
 _MAY_WRITE |= {np.nanquantile, np.nanpercentile, *_WRITERS}
-_TAKE_BARE_NUMBERS = {np.shape, np.result_type, np.shares_memory, np.may_share_memory}
 _WRITING_METHODS = {"fill", "put", "sort", "partition", "resize", "byteswap", "setfield"}
 _WRITING_METHODS |= {"__setitem__", "__setstate__"}
 
@@ -86,7 +85,7 @@ def choose_ufunc(f: Any, args: tuple[Any, ...]) -> Any:
             if not (type(arg) in INERT or isinstance(arg, Value)):
                 if ADOPTED or involved(arg):
                     break
-                if _is_labelled_or_unknown(arg) and any_involved(args):
+                if is_other_array(arg) and any_involved(args):
                     break
         else:
             return f
@@ -97,27 +96,14 @@ def choose_ufunc(f: Any, args: tuple[Any, ...]) -> Any:
     return functools.partial(_call_ufunc, f)
 
 
-def _is_labelled_or_unknown(arg: Any) -> bool:
-    return type(arg) is not ndarray and (is_table(arg) or is_unknown_array(arg))
-
-
-def call_on_unknown_arrays(f: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """Let an unknown array type compute in its own way, unless that would lose a gradient."""
-    args, kwargs = resolve(args), resolve(kwargs)
-    arrays = arrays_in((args, kwargs))
-    if any(map(is_differentiated, arrays)):
-        raise remember(UnknownArrayType(f"{why_unknown(next(filter(is_unknown_array, arrays)))}."))
-    return call_untracked(f, "", *args, **kwargs)
-
-
 def _call_ufunc(f: Any, /, *args: Any, **kwargs: Any) -> Any:
-    if any(map(is_unknown_array, args)):
-        return call_on_unknown_arrays(f, *args, **kwargs)
+    if other_arrays((*args, *kwargs.values())):
+        return overrides.call_ufunc(f, *args, **kwargs)
     if type(f) is np.ufunc and len(args) > f.nin:
         args, kwargs["out"] = args[: f.nin], args[f.nin :]
     given, out = args, kwargs.pop("out", None)
     is_at = f.__name__ == "at"
-    operands = [x if type(x) is Labelled else resolve(x) for x in args]
+    operands = list(map(resolve, args))
     for i, x in enumerate(operands):
         if holds_duck(x) and not (is_at and i == 1):
             operands[i] = as_operand(x)
@@ -129,8 +115,6 @@ def _call_ufunc(f: Any, /, *args: Any, **kwargs: Any) -> Any:
         kwargs["out"] = _target(out, tracked)
     if "initial" in kwargs and tracked and not isinstance(operands[0], Value):
         operands[0] = _as_array(np.asarray(operands[0]))
-    if out is None:
-        operands = [Labelled.of(x) if is_table(x) else x for x in operands]
     result = f(*operands, **kwargs)
     if type(out) is tuple and len(out) == 1:
         (out,) = out
@@ -185,12 +169,9 @@ def call_function(f: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Carry out a function that the registry knows, whichever argument is tracked."""
     if are_resolved((*args, *kwargs.values())) and not _has_target(f, args, kwargs):
         return unshadow(protocols.call_function(f, args, kwargs))
-    if not args and type(kwargs.get("a")) is Labelled:
-        args = (kwargs.pop("a"),)
+    if other_arrays((*args, *kwargs.values())):
+        return overrides.call_function(f, *args, **kwargs)
     arguments, keywords = list(resolve(args)), resolve(kwargs)
-    if context.trace is not None or any(map(is_unknown_array, args)):
-        if f not in _TAKE_BARE_NUMBERS and any(map(is_unknown_array, arrays_in((args, kwargs)))):
-            return call_on_unknown_arrays(f, *args, **kwargs)
     tracked = _tracked(arguments, keywords)
     if f in _WRITERS and args:
         arguments[0] = _target(args[0], tracked)
@@ -203,13 +184,7 @@ def call_function(f: Any, /, *args: Any, **kwargs: Any) -> Any:
         arguments[position] = _target(out, tracked)
     elif out is not None:
         keywords[keyword] = _target(out, tracked)
-    foreign = any(hasattr(type(x), "__array_function__") and not can_combine(x) for x in arguments)
-    foreign = foreign or any(type(x) is Labelled for x in args)
-    if foreign and type(f) is type(np.sum):
-        arguments = [x if type(x) is Labelled else y for x, y in zip(args, arguments, strict=True)]
-        result = f(*arguments, **keywords)
-    else:
-        result = protocols.call_function(f, tuple(arguments), keywords)
+    result = protocols.call_function(f, tuple(arguments), keywords)
     return out if isinstance(out, ndarray) else unshadow(result)
 
 
@@ -232,6 +207,8 @@ def _writes(name: str) -> bool:
 def choose_method(f: Any, this: Any, args: tuple[Any, ...]) -> Any:
     """For a bound method of a plain array or a NumPy scalar."""
     if involved(this) or any_involved(args):
+        if is_subclass_instance(this) or (other_arrays(args) and not this.dtype.hasobject):
+            return functools.partial(subclass_methods.call_method, f.__name__, this)
         return functools.partial(_call_method, f, this)
     if ADOPTED:
         nan_backstop.refuse_comparing_objects(f, (this, *args))
@@ -283,5 +260,7 @@ def as_text(obj: Any) -> Any:
         return {key: as_text(item) for key, item in obj.items()}
     if type(obj) in (list, tuple):
         return type(obj)(map(as_text, obj))
+    if is_subclass_instance(obj):
+        return joined(map_leaves(as_text, split(obj))) if adapter_of(obj) else obj
     obj = resolve(obj, depth=0)
     return observe(obj, TEXT) if isinstance(obj, Value) else obj

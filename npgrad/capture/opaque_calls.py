@@ -9,6 +9,7 @@ import numpy as np
 
 from npgrad.capture.context import context
 from npgrad.capture.shadow_buffers import find, pin_inputs, refused
+from npgrad.core.adapters import needs_stand_in
 from npgrad.core.escape_guards import lend, observe
 from npgrad.core.registry import holders
 from npgrad.core.values import Value, is_differentiated, is_scalar, on_host
@@ -34,7 +35,7 @@ def release_loans(args: tuple[Any, ...], deep: bool = True) -> None:
                 release_loans(tuple(arg), deep=False)
             elif type(arg) in holders:
                 release_loans(holders[type(arg)](arg), deep=False)
-            elif hasattr(type(arg), "__pandas_priority__") or (deep and type(arg) in _CALLBACKS):
+            elif needs_stand_in(arg) or (deep and type(arg) in _CALLBACKS):
                 session.loans.settle(copy=True)
 
 
@@ -63,15 +64,16 @@ def call_compiled(f: Any, /, *args: Any, **kwargs: Any) -> Any:
             return observe(x, how) if is_scalar(x) else lend(x, how)
         adoption = find(x) if isinstance(x, np.ndarray) else None
         if adoption is not None:
-            shadow = adoption.shadow(x)
+            real = np.asarray(x)
+            shadow = adoption.shadow(real)
             if adoption.is_input and adoption.storage.version:
                 observe(shadow, f"was passed to {function_name(f)}")
             # Only elements that hold NaN in the real buffer can be tracked.
-            if adoption.storage.version and np.isnan(x).any():
+            if adoption.may_hold_nan and np.isnan(real).any():
                 if is_differentiated(shadow):
                     raise _lost(f, x)
-                x[...] = observe(shadow, f"was passed to {function_name(f)}")
-            borrowed.append((shadow, x))
+                real[...] = observe(shadow, f"was passed to {function_name(f)}")
+            borrowed.append((shadow, real))
         return x
 
     args, kwargs = replace_arrays((args, kwargs), plain)

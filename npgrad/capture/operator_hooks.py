@@ -12,7 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from npgrad.capture import comparisons, dict_keys, pandas_support, tie_detection
+from npgrad.capture import comparisons, dict_keys, subclass_methods, tie_detection
+from npgrad.capture.array_likes import as_numbers, is_other_array, is_subclass_instance, plain_type
 from npgrad.capture.call_hooks import call, choose_for, is_traced_int, with_plain_ints
 from npgrad.capture.context import context
 from npgrad.capture.entered_functions import bound, entered_method, special_method, twin
@@ -27,7 +28,7 @@ from npgrad.capture.hook_support import (
     use,
 )
 from npgrad.capture.iteration_hooks import iterable
-from npgrad.capture.numpy_calls import call_on_unknown_arrays, formatted
+from npgrad.capture.numpy_calls import formatted
 from npgrad.capture.shadow_buffers import (
     ADOPTED,
     adopt,
@@ -37,14 +38,14 @@ from npgrad.capture.shadow_buffers import (
     pin_inputs,
     resolve,
 )
-from npgrad.core.array_types import is_unknown_array
+from npgrad.core.adapters import StandIn, stand_in
 from npgrad.core.operands import as_operand, holds_duck
-from npgrad.core.values import SCALAR_TYPES, Value, is_array, raw
+from npgrad.core.values import PYTHON_NUMBERS, SCALAR_TYPES, Value, raw
 
 ndarray = np.ndarray
 _ARRAYS = NUMERIC | {ndarray}
 _COMPARED_BY_ITEM = (list, tuple, dict)
-_MAY_TIE = (Value, pandas_support.Labelled)
+_MAY_TIE = (Value, StandIn)
 _MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
 
 
@@ -97,20 +98,9 @@ def _operands(a: Any, b: Any, name: str, in_place: bool) -> tuple[Any, Any]:
             context.capture.leftovers.note_container(a, len(a))
         return b, a
     if not (left is ndarray or left in BUILT_IN) or not (right is ndarray or right in BUILT_IN):
-        if pandas_support.is_table(a) and involved(b):
-            if in_place:  # Its other names would go on holding the old values.
-                raise pandas_support.unsupported(
-                    f"{SYMBOLS[name]}=", f"Write y = y {SYMBOLS[name]} x."
-                )
-            return resolve(b, depth=0), pandas_support.Labelled.of(a)
-        if pandas_support.is_table(b) and involved(a) and not in_place:
-            return pandas_support.Labelled.of(b), resolve(a, depth=0)
-        if (is_unknown_array(a) and involved(b)) or (is_unknown_array(b) and involved(a)):
-            f = getattr(operator, f"__{'i' * in_place}{name}__")
-            return None, Done(call_on_unknown_arrays(f, a, b))
-        if right is pandas_support.Labelled and in_place and is_array(raw(a)):
-            b = b.values
-        elif (done := _by_methods(a, b, name, in_place)) is not None:
+        if (is_other_array(a) or is_other_array(b)) and (involved(a) or involved(b)):
+            return None, _by_methods(stand_in(a, in_place), stand_in(b), name, in_place, True)
+        if (done := _by_methods(a, b, name, in_place)) is not None:
             return None, done
     if in_place and left is list:
         return iterable(b) if name == "add" else b, a
@@ -130,34 +120,42 @@ def _as_operand(x: Any, other: Any) -> Any:
     if isinstance(x, ndarray):
         return resolve(x, depth=isinstance(other, Value)) if ADOPTED or x.dtype.hasobject else x
     if type(x) in (list, tuple) and isinstance(other, ndarray | np.floating | Value):
-        x = resolve(x)
+        x = as_numbers(x)
         return as_operand(x) if holds_duck(x) and not isinstance(other, Value) else x
     return x
 
 
-def _by_methods(a: Any, b: Any, name: str, in_place: bool) -> Done | None:
-    """Python's rules for an operator, if they lead to a method that capture enters."""
+def _by_methods(a: Any, b: Any, name: str, in_place: bool, always: bool = False) -> Done | None:
+    """Python's rules for an operator, ``always`` or if they lead to a method that is entered."""
     reflected = f"__{_MIRRORED.get(name, 'r' + name)}__"
     attempts = [(a, f"__{name}__", b)]
-    if type(a) is not type(b) or name in _MIRRORED:
+    left, right = (plain_type(x) if always else type(x) for x in (a, b))
+    if left is not right or name in _MIRRORED:
         overrides = name in _MIRRORED or (
-            special_method(type(b), reflected) is not special_method(type(a), reflected)
+            special_method(right, reflected) is not special_method(left, reflected)
         )
-        subclass = type(a) is not type(b) and type(a) in type(b).__mro__ and overrides
-        attempts.insert(0 if subclass or type(a) in CONTAINERS else 1, (b, reflected, a))
+        subclass = left is not right and left in right.__mro__ and overrides
+        attempts.insert(0 if subclass or left in CONTAINERS else 1, (b, reflected, a))
     if in_place:
         attempts.insert(0, (a, f"__i{name}__", b))
-    if not any(entered_method(this, method) for this, method, _ in attempts):
+    if not (always or any(entered_method(this, method) for this, method, _ in attempts)):
         return None
     for this, method_name, other in attempts:
         if any(method_name in vars(base) for base in type(this).__mro__):
-            method = getattr(None, method_name) if this is None else bound(this, method_name)
-            if (result := call(method, other)) is not NotImplemented:
+            if always and type(raw(this)) in PYTHON_NUMBERS:
+                continue  # Python's own numbers know no array types.
+            if always and isinstance(this, Value | np.generic):
+                result = subclass_methods.call_method(method_name, this, other)
+            else:
+                result = call(
+                    getattr(None, method_name) if this is None else bound(this, method_name), other
+                )
+            if result is not NotImplemented:
                 return Done(result)
     if name in ("eq", "ne"):
         return Done((a is b) == (name == "eq"))
     symbol = SYMBOLS[name] + ("=" if in_place else " or pow()" if name == "pow" else "")
-    kinds = f"{type(a).__name__!r} and {type(b).__name__!r}"
+    kinds = f"{left.__name__!r} and {right.__name__!r}"
     if name in _MIRRORED:
         raise TypeError(f"{symbol!r} not supported between instances of {kinds}")
     raise TypeError(f"unsupported operand type(s) for {symbol}: {kinds}")
@@ -168,6 +166,8 @@ def unary(x: Any, name: str) -> Any:
         return x
     method = entered_method(x, name)
     if method is None:
+        if is_subclass_instance(x) and involved(x):
+            return Done(subclass_methods.call_method(name, x))
         hand_over(x)
     return Done(call(method, x)) if method else resolve(x, depth=0)
 
@@ -183,6 +183,10 @@ def identity(a: Any, b: Any) -> tuple[Any, Any]:
     return b, a
 
 
+def _as_numbers_if_array(x: Any) -> Any:
+    return as_numbers(x) if isinstance(x, ndarray) and involved(x) and not x.dtype.hasobject else x
+
+
 def truth(x: Any) -> Any:
     if type(x) in BUILT_IN:
         if isinstance(x, Value):
@@ -195,7 +199,7 @@ def truth(x: Any) -> Any:
             return call(len, x) > 0
         if hasattr(type(x), "__bool__") or hasattr(type(x), "__len__"):
             use(x)
-        tie_detection.note_zeros(x := resolve(x, depth=0))
+        tie_detection.note_zeros(x := _as_numbers_if_array(x))
         return x
     if type(raw(result := call(method, x))) is not bool:
         raise TypeError(f"__bool__ should return bool, returned {type(raw(result)).__name__}")
@@ -213,7 +217,7 @@ def contains(item: Any, container: Any) -> tuple[Any, Any]:
         found = comparisons.is_in(item, container)
         return container if found is None else Done(found), item
     hand_over(item, container)
-    return resolve(container, depth=0), item
+    return _as_numbers_if_array(container), _as_numbers_if_array(item)
 
 
 @choose_for(operator.truth, operator.not_)

@@ -17,13 +17,15 @@ from npgrad.capture import (  # noqa: F401 - they register
     nan_backstop,
     operator_hooks,
 )
+from npgrad.capture.array_likes import as_numbers, instance, is_subclass_instance
 from npgrad.capture.borrowed_arrays import MIN_BYTES, Loans
 from npgrad.capture.call_hooks import call
 from npgrad.capture.cleanup import Leftovers
 from npgrad.capture.context import context
 from npgrad.capture.entered_functions import SUPPORTED
-from npgrad.capture.shadow_buffers import ADOPTED, refused, resolve
+from npgrad.capture.shadow_buffers import ADOPTED, involved, refused, resolve
 from npgrad.core import forks
+from npgrad.core.adapters import StandIn, joined, split
 from npgrad.core.pickle_names import permanent
 from npgrad.core.pytree import flatten, unflatten
 from npgrad.core.tape import AMBIENT, Node, Tape, node_on
@@ -52,7 +54,6 @@ class Session:
     def __init__(self) -> None:
         self.refusal: Exception | None = None
         self.mixes_devices = False  # Whether values have left a GPU without being asked to.
-        self.stripped: dict[type, set[str]] = {}  # Subclasses taken as ndarrays, with their names.
         self.has_poisoned = False  # Whether a buffer has held NaN in place of tracked values.
         self.may_have_read_poison = False  # Whether unknown code has run since.
         self.ties: list[Tie] = []
@@ -74,6 +75,9 @@ class Session:
 
     def resolve(self, obj: Any) -> Any:
         return resolve(obj)
+
+    def view_as(self, x: Value, cls: type) -> Any:
+        return instance(x, cls)
 
     def note_attribute(self, obj: Any, name: str) -> None:
         self.leftovers.note_attribute(obj, name)
@@ -120,10 +124,22 @@ def _result(leaf: Any) -> Any:
         for name, value in vars(leaf).items():
             if type(value) is np.ndarray and node_on(AMBIENT, resolve(value)):
                 vars(leaf)[name] = _result(value)
+    if isinstance(leaf, StandIn):
+        return leaf._with_arrays(lambda x: x)  # It may be about to turn into a real object again.
     resolved = resolve(leaf, depth=1)
     if resolved is leaf or not isinstance(resolved, Value):
         return leaf
     return wrap(duplicate(resolved._raw), nodes_of(resolved))
+
+
+def _refuse_subclasses(leaves: list[Any]) -> None:
+    """An instance of an ndarray subclass holds plain numbers once the outermost call has ended."""
+    for leaf in filter(is_subclass_instance, leaves):
+        if node_on(AMBIENT, as_numbers(leaf)):
+            raise refused(
+                f"the function returns a {type(leaf).__name__}, which cannot carry a gradient to "
+                "backward(). Return np.asarray of it."
+            )
 
 
 def run(
@@ -134,22 +150,29 @@ def run(
     tape_outlives: bool = True,
     tape: Tape | None = None,
     counters: Container[Node] = (),
+    on_parts: bool = False,
 ) -> Any:
     """Call ``f`` under capture. Adopted buffers in its result come back as tracked arrays.
 
     It warns of ties on ``tape``, apart from those that only its inputs in ``counters`` decide.
+    With ``on_parts``, other array types come and go as ``Parts``, which ``f`` does not see.
     """
     outer = context.capture
     session = outer or Session()
     intact, first_tie = True, len(session.ties)
     try:
         context.capture = session
-        result = call(f, *args, **kwargs)
+        if on_parts:
+            result = split(call(f, *map(joined, args), **joined(kwargs)), involved)
+        else:
+            result = call(f, *args, **kwargs)
         if context.trace is not None:
             context.trace.observer.hands_to_npgrad(result)
         leaves, tree = flatten(result)
         leaves = list(map(_result, leaves))
-        if any([isinstance(leaf, Value) for leaf in leaves]):
+        if outer is None and ADOPTED:
+            _refuse_subclasses(leaves)
+        if any([isinstance(leaf, Value | StandIn) for leaf in leaves]):
             result = unflatten(tree, leaves)  # New containers, which closing leaves alone.
         if session.refusal is not None:
             raise session.refusal

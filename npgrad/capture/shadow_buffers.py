@@ -13,16 +13,18 @@ import mmap
 import weakref
 from collections import UserList, deque
 from collections.abc import Iterable
+from types import FunctionType
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from npgrad.capture.context import context
-from npgrad.capture.entered_functions import entered_method, twin
 from npgrad.capture.entered_functions import owner as function_owner
-from npgrad.capture.pandas_support import Labelled
+from npgrad.capture.entered_functions import special_method
+from npgrad.capture.object_contents import for_each_class
 from npgrad.core import forks
+from npgrad.core.adapters import StandIn
 from npgrad.core.escape_guards import remember
 from npgrad.core.operands import as_operand
 from npgrad.core.region import Region
@@ -42,7 +44,8 @@ INERT = frozenset({*SCALAR_TYPES, str, bytes, type(None), type(...), slice, rang
 # A NaN with a payload of its own, which survives arithmetic and a cast to float32.
 POISON = float(np.uint32(0x7FED5A5B).view(np.float32))
 _SEQUENCES = (list, tuple, deque)
-_TRACKABLE = (Value, Labelled)
+_TRACKABLE = (Value, StandIn)
+_PROTOCOLS = ("__array__", "__array_ufunc__", "__array_function__")
 _MAX_DEPTH = 8  # Of nested lists; it also ends the search in a list that holds itself.
 
 # By the id of the ndarray that owns the memory. One table for all threads, to catch sharing.
@@ -66,10 +69,15 @@ def _flat(array: Any) -> Any:
     return ndarray.view(array, ndarray).transpose(memory_order(array)).reshape(-1)
 
 
+def poison_for(dtype: np.dtype[Any]) -> Any:
+    return complex(POISON, POISON) if dtype.kind == "c" else POISON
+
+
 class Adoption:
     """One buffer and its shadow."""
 
     is_input = False  # Of a jit's trace, with all its elements, which do not hold NaN.
+    is_original = True
 
     def __init__(self, owner: Any, dtype: np.dtype[Any], device: Device = CPU) -> None:
         key = id(owner)
@@ -79,7 +87,7 @@ class Adoption:
         # Memory that was allocated as bytes takes the dtype that it is written with.
         self.dtype = owner.dtype if owner.dtype.kind in "fc" else dtype
         self.layout = owner.shape, owner.strides
-        self.nan = complex(POISON, POISON) if self.dtype.kind == "c" else POISON
+        self.nan = poison_for(self.dtype)
         self.device = device
         data = self.plain().copy("K")
         self.memory = device.upload(_flat(data))
@@ -88,6 +96,15 @@ class Adoption:
         self.root: Value = wrap(data)
         self.storage = link_of(self.root).storage
         self.storage.mirror = self
+
+    @property
+    def may_hold_nan(self) -> bool:
+        """Whether the real buffer may differ from its shadow."""
+        return bool(self.storage.version) or not self.is_original
+
+    def flat(self) -> Any:
+        """The real buffer, laid out as ``memory`` is."""
+        return _flat(self.plain())
 
     def plain(self) -> Any:
         """The real buffer, shaped as the shadow is."""
@@ -101,7 +118,7 @@ class Adoption:
 
     def shadow(self, array: Any) -> Value:
         """The tracked handle that stands for a view of the buffer."""
-        if id(array) == self.key and array.dtype == self.dtype:
+        if id(array) == self.key and array.dtype == self.dtype and self.is_original:
             if array.shape == self.root._raw.shape:
                 return self.root
         offset, size = array.ctypes.data - self.low, self.dtype.itemsize
@@ -109,7 +126,7 @@ class Adoption:
         is_askew = math.gcd(size, *strides) != size and any(
             step % size and n > 1 for step, n in zip(strides, array.shape, strict=True)
         )
-        fits = type(array) is ndarray and (dtype == self.dtype or dtype == self.memory.real.dtype)
+        fits = dtype == self.dtype or dtype == self.memory.real.dtype
         if not fits or offset % dtype.itemsize or is_askew:
             raise refused(
                 f"a {self.dtype} buffer that holds values being differentiated was used as a "
@@ -130,7 +147,7 @@ class Adoption:
         if view is self.storage.data:
             return self.plain()
         offset = self.device.address(view) - self.device.address(self.memory)
-        real = ndarray(view.shape, view.dtype, _flat(self.plain()), offset, view.strides)
+        real = ndarray(view.shape, view.dtype, self.flat(), offset, view.strides)
         real.flags.writeable = is_writeable(view)
         return real
 
@@ -166,7 +183,7 @@ class Adoption:
         was_writeable = owner.flags.writeable  # The user may have locked it after filling it.
         try:
             owner.flags.writeable = True
-            plain, true = _flat(self.plain()), self.device.download(self.memory)
+            plain, true = self.flat(), self.device.download(self.memory)
             if self.dtype.kind == "c":
                 plain, true = plain.view(plain.real.dtype), true.view(true.real.dtype)
             hidden = np.isnan(plain)
@@ -219,8 +236,9 @@ def adopt(array: Any, values: Any) -> Any:
 
     Its shadow is on the device of the first ``values`` that it takes.
     """
-    if type(array) is not ndarray or context.capture is None:
+    if not isinstance(array, ndarray) or context.capture is None:
         return array
+    array = array if type(array) is ndarray else ndarray.view(array, ndarray)
     found = find(array) if ADOPTED else None
     if found is None:
         if array.dtype.kind not in "fc":
@@ -259,21 +277,19 @@ def _items(obj: Any) -> Any:
     return obj.flat if type(obj) is ndarray and obj.dtype.hasobject else None
 
 
-def _wrapped_buffer(obj: Any) -> Any:
-    """What NumPy would get from a user's array-like, if that comes from an adopted buffer."""
-    if isinstance(obj, UserList):
-        return obj.data if involved(obj.data) else None
-    to_array = entered_method(obj, "__array__")
-    if to_array is None or function_owner(to_array) != "entered":
-        return None
-    if not any(type(x) is ndarray and find(x) for x in getattr(obj, "__dict__", {}).values()):
-        return None
-    array = twin(to_array)(obj)
-    return array if involved([array]) else None
+@for_each_class
+def has_array_protocol(kind: type) -> bool:
+    """Whether NumPy gets at the numbers of such objects by Python code, which needs the hooks."""
+    methods = [special_method(kind, name) for name in _PROTOCOLS]
+    is_entered = any(type(f) is FunctionType and function_owner(f) == "entered" for f in methods)
+    return (is_entered and not issubclass(kind, ndarray)) or issubclass(kind, UserList)
 
 
 def involved(obj: Any, depth: int = _MAX_DEPTH) -> bool:
-    """Whether something is, or holds in its lists and dicts, an ``Array`` or an adopted buffer."""
+    """Whether something is, or holds in its lists and dicts, an ``Array`` or an adopted buffer.
+
+    An object with an array protocol in Python counts too, since only running that can tell.
+    """
     if isinstance(obj, _TRACKABLE):
         return True
     if isinstance(obj, ndarray) and not obj.dtype.hasobject:
@@ -281,9 +297,9 @@ def involved(obj: Any, depth: int = _MAX_DEPTH) -> bool:
     if type(obj) is np.flatiter:
         return involved(obj.base)
     items = _items(obj) if depth else None
-    if items is None and ADOPTED and depth == _MAX_DEPTH:
-        return _wrapped_buffer(obj) is not None
-    if items is None or INERT.issuperset(map(type, items)):
+    if items is None:
+        return has_array_protocol(type(obj))
+    if INERT.issuperset(map(type, items)):
         return False
     if type(obj) is not ndarray and not HOST_CLASSES.isdisjoint(map(type, items)):
         return True
@@ -314,25 +330,22 @@ def pin_inputs(obj: Any, depth: int = _MAX_DEPTH) -> None:
 
 
 def resolve(obj: Any, depth: int = _MAX_DEPTH) -> Any:
-    """The same thing, with shadows in place of adopted buffers."""
+    """The same thing, with shadows in place of adopted buffers. Other array types stay."""
     if type(obj) in HOST_CLASSES or type(obj) in INERT:
         return obj
     if isinstance(obj, ndarray):
-        found = find(obj) if ADOPTED else None
+        found = find(obj) if ADOPTED and type(obj) is ndarray else None
         if found is not None:
             return found.shadow(obj)
         if type(obj) is ndarray and obj.dtype.hasobject and depth and involved(obj):
             return as_operand(resolve(obj.tolist()))
         return obj
-    if type(obj) is Labelled:
-        return obj.values if depth else obj
     if type(obj) is np.flatiter and involved(obj):
-        return resolve(obj.base).ravel()
+        return resolve(np.asarray(obj.base)).ravel()
     if not depth or isinstance(obj, Value):
         return obj
     if not isinstance(obj, (*_SEQUENCES, dict)):
-        wrapped = _wrapped_buffer(obj) if ADOPTED else None
-        return obj if wrapped is None else resolve(wrapped)
+        return obj
     if type(obj) is dict:
         return {key: resolve(item, depth - 1) for key, item in obj.items()}
     if isinstance(obj, dict) or (kinds := set(map(type, obj))) <= INERT:
@@ -367,7 +380,8 @@ def unshadow(obj: Any) -> Any:
         link = obj._link
         mirror = None if link is None or link.detached else link.storage.mirror
         # The real buffer would lead back to the root, which a trace of this view does not know.
-        return mirror.real(obj) if mirror is not None and root_is_tracked_alike(obj) else obj
+        is_shadow = mirror is not None and mirror.is_original and root_is_tracked_alike(obj)
+        return mirror.real(obj) if mirror and is_shadow else obj
     if type(obj) in (tuple, list) and ADOPTED:
         return type(obj)(map(unshadow, obj))
     return obj
@@ -375,7 +389,9 @@ def unshadow(obj: Any) -> Any:
 
 def is_tracked(obj: Any) -> bool:
     """Whether something that is resolved holds a value that a running level follows."""
-    if isinstance(obj, _TRACKABLE):
-        return bool(live_nodes(obj.values if type(obj) is Labelled else obj))
+    if isinstance(obj, Value):
+        return bool(live_nodes(obj))
+    if isinstance(obj, StandIn):
+        return any(map(is_tracked, obj._arrays()))
     items = None if type(obj) in INERT else _items(obj)
     return items is not None and involved(obj) and any(map(is_tracked, items))

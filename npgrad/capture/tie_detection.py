@@ -15,11 +15,12 @@ import numpy as np
 
 from npgrad.autodiff.branch_bytecode import lead_to_the_same
 from npgrad.autodiff.ties import NORMS, Kind, Tie
+from npgrad.capture.array_likes import as_numbers, is_other_array
 from npgrad.capture.call_hooks import choose_by_type, choose_for
 from npgrad.capture.context import context, running_session
 from npgrad.capture.entered_functions import owner_of_module
-from npgrad.capture.pandas_support import Labelled, bare, is_table
 from npgrad.capture.shadow_buffers import INERT, resolve
+from npgrad.core.adapters import StandIn
 from npgrad.core.levels import Tracker
 from npgrad.core.operands import as_array
 from npgrad.core.tape import Node
@@ -98,7 +99,9 @@ def _dismiss_conjuncts(outcome: bool) -> None:
 
 def _operand(x: Any) -> Any:
     """A side of a comparison as a number or an array, or ``None`` if it is neither."""
-    x = resolve(x.values if type(x) is Labelled else bare(x))
+    if is_other_array(x) and not isinstance(x, StandIn):
+        return None  # Its own code compares its numbers, with hooks.
+    x = as_numbers(x)
     if isinstance(x, Value) or type(x) in SCALAR_TYPES:
         return x
     if isinstance(x, np.ndarray | list | tuple):
@@ -132,7 +135,7 @@ def note_equal(a: Any, b: Any, mask: Any = None, equal: bool = True, whole: bool
 def compare(name: str, a: Any, b: Any) -> Any:
     """Note a comparison. Gives its result if that was needed for the note, and else ``None``."""
     if name in ("eq", "ne"):
-        if (is_table(a) or type(a) is Labelled) and (is_table(b) or type(b) is Labelled):
+        if isinstance(a, StandIn) and isinstance(b, StandIn):
             return None  # They would have to be aligned.
         result = getattr(operator, name)(a, b)
         note_equal(a, b, result, equal=name == "eq")

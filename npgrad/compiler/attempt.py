@@ -10,7 +10,6 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from npgrad.capture.entered_functions import SUPPORTED
-from npgrad.capture.pandas_support import Labelled
 from npgrad.capture.shadow_buffers import ADOPTED, owner_of
 from npgrad.compiler.ir.graph import Graph
 from npgrad.compiler.ir.lengths import lengths_in
@@ -18,7 +17,13 @@ from npgrad.compiler.passes.simplify import simplify
 from npgrad.compiler.runtime.aliasing import writes_to_alias
 from npgrad.compiler.runtime.program import Program
 from npgrad.compiler.tracing import closed_over_ndarrays
-from npgrad.compiler.tracing.arguments import OpenedModules, flatten_arguments, is_input, repeats
+from npgrad.compiler.tracing.arguments import (
+    OpenedModules,
+    flatten_arguments,
+    is_input,
+    repeats,
+    split_arguments,
+)
 from npgrad.compiler.tracing.call_trace import CallTrace
 from npgrad.compiler.tracing.nested_trace import NestedTrace
 from npgrad.compiler.tracing.outside_state import Outside, global_random_state
@@ -26,7 +31,8 @@ from npgrad.compiler.tracing.recording import Recording
 from npgrad.compiler.tracing.watch import Subject
 from npgrad.compiler.variants import Variant, tracked_runner
 from npgrad.compiler.varying_lengths import Samples
-from npgrad.core.pytree import extras
+from npgrad.core.adapters import Metadata, StandIn, holds_parts
+from npgrad.core.pytree import Tree, extras
 from npgrad.core.storage import link_of
 from npgrad.core.tape import AMBIENT, Tape, in_transform, node_on
 from npgrad.core.values import Value, duplicate, is_array, live_nodes, raw
@@ -46,7 +52,13 @@ class Volatile:
         self.uses_a_gpu = False  # Then the others are constants, so that they are uploaded once.
         self.warm_up_calls = WARM_UP_CALLS
         self.writes_to_arguments = False
+        self.splits_arguments = True  # Else those of other array types are constants.
         self.samples = Samples()
+
+    def flatten(self, args: Any, kwargs: Any) -> tuple[list[Any], Tree | None]:
+        """The leaves of a call's arguments, as the next trace will take them."""
+        nest = args, kwargs
+        return flatten_arguments(split_arguments(nest) if self.splits_arguments else nest)
 
     def __contains__(self, array: Any) -> bool:
         return id(array) in self._arrays
@@ -77,12 +89,14 @@ class Attempt(Outside):
     def __init__(self, f: Callable[..., Any], args: Any, kwargs: Any, volatile: Volatile) -> None:
         super().__init__()
         self._f, self._args, self._kwargs, self._volatile = f, args, kwargs, volatile
-        leaves, tree = flatten_arguments((args, kwargs))
+        leaves, tree = volatile.flatten(args, kwargs)
+        self.has_split_arguments = holds_parts(tree)
         self._inputs = list(filter(is_input, leaves))
         self._roots, trees = [f, *(leaf for leaf in leaves if not is_input(leaf))], [tree]
         while trees:  # The classes of containers have methods.
             if (tree := trees.pop()) is not None:
-                self._roots += [type(tree.container), *tree.keys, *extras(tree).values()]
+                held = [x for x in extras(tree).values() if type(x) is not Metadata]
+                self._roots += [type(tree.container), *tree.keys, *held]
                 trees += tree.children
         self.takes_leaves = any(node_on(AMBIENT, x) for x in self._inputs)
         self.returns_tape = False
@@ -160,7 +174,9 @@ class Attempt(Outside):
     def run(self) -> Any:
         """The function's result. Afterwards ``obstacle`` says why it cannot be compiled, if so."""
         trace, draws = self._trace, global_random_state()
-        result = trace.run(self._f, self._args, self._kwargs, self.start, self._shared)
+        result = trace.run(
+            self._f, self._args, self._kwargs, self.start, self._shared, self.has_split_arguments
+        )
         self.obstacle = trace.obstacle
         if trace.returns_tape and not self.obstacle:
             self.returns_tape = True
@@ -267,8 +283,8 @@ class NestedAttempt(Attempt):
         return tracked_runner(recording)
 
     def _visit(self, name: str, obj: Any, in_library: bool) -> None:
-        if type(obj) is Labelled:
-            self._trace.decline(f"it reads {name}, a pandas table of tracked values")
+        if isinstance(obj, StandIn):
+            self._trace.decline(f"it reads {name}, a table of tracked values")
         else:
             super()._visit(name, obj, in_library)
 
@@ -290,7 +306,7 @@ class NestedAttempt(Attempt):
 
     def take_array(self, name: str, obj: Any, in_library: bool) -> None:
         adoption = None if isinstance(obj, Value) else ADOPTED.get(id(owner_of(obj)[0]))
-        if adoption is not None and adoption.storage.version:
+        if adoption is not None and adoption.may_hold_nan:
             self._trace.decline(f"it reads {name}, a plain array that holds tracked values")
         elif adoption is not None and self._trace.is_taken_for_an_argument(adoption.storage):
             self._trace.discard()

@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from npgrad.capture.pandas_support import bare
 from npgrad.compiler.jit import Compiled
 from npgrad.compiler.loop_report import Cause, LoopRecord, recording_loops
+from npgrad.core.adapters import numbers_of
 from npgrad.core.context import context
 from npgrad.core.pytree import flatten, map_leaves, unflatten
 from npgrad.core.values import Value, as_plain
@@ -117,7 +117,7 @@ class _Loss:
     def __call__(self, *args: Any) -> Any:
         capture = context.capture
         result = capture.resolve(capture.call(self._f, *args)) if capture else self._f(*args)
-        leaves = [bare(y) for y in flatten(result[0] if self._has_aux else result)[0]]
+        leaves = flatten(numbers_of(result[0] if self._has_aux else result))[0]
         total = 0.0
         for y in (y for y in leaves if not isinstance(y, str | None)):
             weights = 1 + np.sin(np.arange(np.size(y))).reshape(np.shape(y)) / 2

@@ -97,9 +97,9 @@ def _loose_key(setting: Hashable, args: Any, kwargs: Any) -> Hashable:
     return "of any length", signature_without_lengths(args, kwargs), setting
 
 
-def _nested_key(args: Any, kwargs: Any) -> tuple[Hashable, list[Any]]:
+def _nested_key(cache: _Cache, args: Any, kwargs: Any) -> tuple[Hashable, list[Any]]:
     """The signature of a call inside a transform, and its inputs."""
-    leaves, tree = flatten_arguments((args, kwargs))
+    leaves, tree = cache.volatile.flatten(args, kwargs)
     opened = OpenedModules(leaves)
     return nested_signature(leaves, tree, opened), [*filter(is_input, leaves), *opened.parameters]
 
@@ -139,7 +139,7 @@ class Compiled(Wrapper, Generic[P, R]):
         if (found := plain_signature(args, kwargs)) is not None:
             key, inputs = found
         else:
-            leaves, tree = flatten_arguments((args, kwargs))
+            leaves, tree = self._outermost.volatile.flatten(args, kwargs)
             if any(map(self._is_tracked, leaves)):
                 return self._inline(_FOR_BACKWARD, args, kwargs)
             key, inputs = ("nested", signature(leaves, tree)), list(filter(is_input, leaves))
@@ -158,7 +158,9 @@ class Compiled(Wrapper, Generic[P, R]):
             return self._inline("checkpoint repeated a call that was not replayed", args, kwargs)
 
         serve = partial(self._serve_nested, args, kwargs)
-        return call_repeatably(context.choices, self, _nested_key(args, kwargs)[1], serve, repeat)
+        return call_repeatably(
+            context.choices, self, _nested_key(self._nested, args, kwargs)[1], serve, repeat
+        )
 
     def _serve_nested(self, args: Any, kwargs: Any) -> tuple[Any, Variant | None]:
         if context.trace is not None:
@@ -168,7 +170,7 @@ class Compiled(Wrapper, Generic[P, R]):
         elif not (context.capture and context.transforms):
             reason = _FOR_BACKWARD
         else:
-            key, inputs = _nested_key(args, kwargs)
+            key, inputs = _nested_key(self._nested, args, kwargs)
             if all(map(can_be_traced, inputs)):
                 return self._serve(self._nested, key, inputs, args, kwargs)
             reason = "a writable argument lies in foreign memory, or in an array of another dtype"
@@ -256,6 +258,8 @@ class Compiled(Wrapper, Generic[P, R]):
             self._returns_tape = True
         elif attempt.obstacle and attempt.has_traced_lengths:
             cache.volatile.samples.may_trace_lengths = False  # With plain ints it may compile.
+        elif attempt.obstacle and attempt.has_split_arguments:
+            cache.volatile.splits_arguments = False  # With those as constants it may compile.
         elif attempt.obstacle:
             self._give_up(cache, attempt)
         elif variant is not None:

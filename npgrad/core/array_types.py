@@ -1,4 +1,4 @@
-"""Other libraries' array types. One that computes in its own way is refused, never stripped."""
+"""Where the class of an ndarray subclass cannot be kept, it is refused and never stripped."""
 
 from __future__ import annotations
 
@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from npgrad.core.context import context
-from npgrad.errors import NonDifferentiableError
+from npgrad.core.escape_guards import remember
+from npgrad.errors import NonDifferentiableError, describe_site, user_site
 
 # A subclass may replace these and still compute exactly as an ndarray does.
 _WITHOUT_EFFECT = frozenset({
@@ -22,7 +23,7 @@ _AS_NDARRAY = {np.ndarray, np.memmap, np.recarray, object}
 
 
 class UnknownArrayType(NonDifferentiableError):
-    """An array type with arithmetic of its own has met an ``Array``."""
+    """An array type with arithmetic of its own has met an ``Array`` where capture cannot see it."""
 
 
 @lru_cache(maxsize=256)
@@ -36,32 +37,16 @@ def is_unknown_array(obj: Any) -> bool:
     return kind is not np.ndarray and isinstance(obj, np.ndarray) and _replaces_behaviour(kind)
 
 
-def why_unknown(obj: Any) -> str:
-    """Why an array type is refused, and what to write in its place."""
+def unknown_array_error(obj: Any, what: str = "met an npgrad array") -> Exception:
+    """Say why an array type is refused here, and what to write in its place."""
     if isinstance(obj, np.ma.MaskedArray):
         plain = "m.filled(0) and m.mask"
     else:
         plain = "plain numbers in one unit" if hasattr(obj, "unit") else "np.asarray(m)"
-    return (
-        f"a {type(obj).__name__} met an npgrad array, and its special arithmetic would be "
-        f"ignored. Write the computation with {plain}"
+    remedy = "Write" if context.capture else "Wrap the function in npgrad.differentiable, or write"
+    return remember(
+        UnknownArrayType(
+            f"at {describe_site(user_site())}, a {type(obj).__name__} {what}, and its special "
+            f"arithmetic would be ignored. {remedy} the computation with {plain}."
+        )
     )
-
-
-def note_stripped(array: Any) -> None:
-    """A subclass is about to be taken as an ndarray, so results will lack its attributes."""
-    if context.capture is not None:
-        kind = type(array)
-        if kind not in context.capture.stripped:
-            context.capture.stripped[kind] = set(dir(array)) - set(dir(np.ndarray))
-
-
-def stripped_class(*, attribute: str = "", among: Any = ()) -> type | None:
-    """A subclass that results have lost in this call, if it has the attribute or is ``among``."""
-    stripped = context.capture.stripped if context.capture is not None else {}
-    for kind, names in stripped.items():
-        if attribute in names and not attribute.startswith("__"):
-            return kind
-        if among and issubclass(kind, among) and not issubclass(np.ndarray, among):
-            return kind
-    return None

@@ -67,13 +67,15 @@ class Capture(Protocol):
 
     refusal: Exception | None  # Raised again at the end, in case the user's code swallows it.
     mixes_devices: bool  # Whether values have left a GPU without being asked to.
-    stripped: dict[type, set[str]]  # Subclasses that were taken as ndarrays, with their names.
 
     def call(self, f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """Call a function with the hooks."""
 
     def resolve(self, obj: Any) -> Any:
         """The same object, with tracked arrays in place of the buffers that hold their values."""
+
+    def view_as(self, x: Value, cls: type) -> Any:
+        """An instance of an ndarray subclass that shares an array's memory and its tracking."""
 
     def borrow(self, array: Any, node: Node, slot: int) -> bool:
         """Whether ``node.saved[slot]`` may be a plain array itself, and not a copy."""
@@ -107,6 +109,8 @@ class Listener(Protocol):
 class Mirror(Protocol):
     """A plain buffer that has to follow the writes to a storage."""
 
+    is_original: bool  # Whether the buffer is the program's own, and the storage only its shadow.
+
     def follow(self, region: Region, indices: list[Any], is_constant: bool) -> None:
         """Repeat a write that has just been made."""
 
@@ -135,16 +139,5 @@ class Transparent(Protocol):
     def _reachable(self) -> tuple[Any, ...]: ...
 
 
-class ArrayStandIn(Protocol):
-    """An object that stands for another library's array type, such as a tracked pandas table."""
-
-    def _as_operand(self) -> Any:
-        """Its numbers."""
-
-
 def is_transparent(obj: object) -> TypeGuard[Transparent]:
     return hasattr(type(obj), "_reachable")
-
-
-def is_array_stand_in(obj: object) -> TypeGuard[ArrayStandIn]:
-    return hasattr(type(obj), "_as_operand")

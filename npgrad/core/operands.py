@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from npgrad.core.array_types import UnknownArrayType, is_unknown_array, note_stripped, why_unknown
+from npgrad.core.adapters import StandIn
+from npgrad.core.array_types import is_unknown_array, unknown_array_error
+from npgrad.core.context import context
 from npgrad.core.escape_guards import remember
-from npgrad.core.interfaces import is_array_stand_in
 from npgrad.core.pickle_names import permanent
 from npgrad.core.registry import lookup
 from npgrad.core.values import HOST_CLASSES, PYTHON_NUMBERS, SCALAR_TYPES, Duck, Value
@@ -35,11 +36,11 @@ def as_operand(obj: Any) -> Any:
     if holds_duck(obj):
         return lookup(np.array)(obj)
     if is_unknown_array(obj):
-        raise remember(UnknownArrayType(f"{why_unknown(obj)}."))
-    if isinstance(obj, np.ndarray) and type(obj) is not np.ndarray:
-        note_stripped(obj)
-    if is_array_stand_in(obj):
-        return obj._as_operand()
+        raise unknown_array_error(obj)
+    if isinstance(obj, np.ndarray) and type(obj) is not np.ndarray and context.capture is not None:
+        return as_operand(context.capture.resolve(np.asarray(obj)))
+    if isinstance(obj, StandIn):
+        return as_operand(obj._as_operand())
     if isinstance(obj, numbers.Real):
         return int(obj) if isinstance(obj, numbers.Integral) else float(obj)
     array = np.asarray(obj)

@@ -94,10 +94,11 @@ def _build(tree: Tree | None, leaves: Iterator[Any]) -> Any:
     if tree is None:
         return next(leaves)
     children = [next(leaves) if child is None else _build(child, leaves) for child in tree.children]
-    return _refilled(tree, children)
+    return refilled(tree, children)
 
 
-def _refilled(tree: Tree, children: list[Any]) -> Any:
+def refilled(tree: Tree, children: list[Any]) -> Any:
+    """A container like the tree's own, with these children."""
     original = tree.container
     kind = type(original)
     if kind is tuple or kind is list:
@@ -144,7 +145,7 @@ def skeleton(tree: Tree | None) -> Tree | None:
     blanks: list[Any] = [child and child.container for child in children]
     if isinstance(tree.container, Holder):  # It knows its arrays by their type.
         blanks = [wrap(np.empty(0)) for _ in children]
-    return Tree(_refilled(tree, blanks), tree.keys, children)
+    return Tree(refilled(tree, blanks), tree.keys, children)
 
 
 def map_leaves(fn: Callable[[Any], Any], obj: Any) -> Any:

@@ -78,7 +78,7 @@ def _index_item(item: Any, selects_element: bool) -> Any:
         if hasattr(item, "__index__") and not hasattr(item, "ndim"):
             return operator.index(item)
     try:
-        array = as_array(item)
+        array = as_array(np.asarray(item) if isinstance(item, np.ndarray) else item)
     except TypeError:
         array = None
     if array is not None and array.size == 0 and isinstance(item, list | tuple | range):
@@ -315,6 +315,8 @@ def _write_plain(x: Any, index: Any, value: Any, op: Primitive) -> None:
     if not isinstance(x, np.ndarray):
         raise TypeError(f"cannot write into a {type(x).__name__}; it has to be an array")
     value = as_operand(value)
+    if x.dtype.kind in "iub" and isinstance(value, Value):
+        value = as_array(value).astype(x.dtype)
     contents = refuse_loss(
         value,
         f"was written into a plain {describe_type(x)} ndarray",

@@ -7,9 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from npgrad.capture.array_likes import as_numbers
 from npgrad.capture.call_hooks import call
-from npgrad.capture.shadow_buffers import resolve
-from npgrad.core.interfaces import is_array_stand_in
 from npgrad.core.operands import as_array
 from npgrad.core.values import raw
 from npgrad.core.wrapper import Wrapper
@@ -38,9 +37,9 @@ class WithArguments(Wrapper):
 
     def __call__(self, *point: Any) -> Any:
         point = self._ordered(*point) if self._ordered else point
-        result = resolve(call(self._f, *point, *self._args, **self._kwargs))
+        result = as_numbers(call(self._f, *point, *self._args, **self._kwargs))
         is_vector = type(result) in (list, tuple) and len({np.shape(raw(y)) for y in result}) == 1
-        return as_array(result) if is_vector or is_array_stand_in(result) else result
+        return as_array(result) if is_vector else result
 
     def made(self, point: Point, result: Any) -> MadeCall:
         """Describe a call in terms of the user's own function."""

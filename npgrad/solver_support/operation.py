@@ -17,8 +17,8 @@ import numpy as np
 from npgrad.capture.shadow_buffers import resolve
 from npgrad.compiler.ir.guards import GuardFailed
 from npgrad.compiler.tracing.trace import Trace
+from npgrad.core.adapters import StandIn
 from npgrad.core.context import context, refusal_undoer, untraced
-from npgrad.core.interfaces import is_array_stand_in
 from npgrad.core.values import SCALAR_TYPES, Value, is_differentiated, live_nodes, raw, snapshot
 from npgrad.dispatch import record
 from npgrad.numpy_api.rule_support import as_constant
@@ -123,7 +123,7 @@ def _with_recorded_callbacks(
     arguments.pop("args", None)
 
     def converted(x: Any, args: tuple[Any, ...], kwargs: Arguments) -> Any:
-        x = resolve(x._as_operand() if is_array_stand_in(x) else x)
+        x = resolve(x._as_operand() if isinstance(x, StandIn) else x)
         if _is_array(x) or isinstance(x, _FIXED) or type(x) in SCALAR_TYPES:
             return x
         if callable(x) and not hasattr(x, "matvec"):

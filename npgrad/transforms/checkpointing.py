@@ -14,6 +14,8 @@ import numpy as np
 
 from npgrad.autodiff.tangent_level import TangentLevel
 from npgrad.capture import session
+from npgrad.capture.shadow_buffers import involved
+from npgrad.core.adapters import joined, split
 from npgrad.core.context import Choices, context
 from npgrad.core.interfaces import BackwardPass
 from npgrad.core.levels import Tracker
@@ -107,7 +109,7 @@ def _recompute(sweep: BackwardPass, node: Node, gs: list[Any], owned: bool) -> N
     start, tape = next_order(), node.level
     assert isinstance(tape, Tape)
     with reopened(tape), _choosing(_copied(choices)), np.errstate(all="ignore"):
-        outputs = flatten(session.run(f, args, kwargs))[0]
+        outputs = flatten(session.run(f, args, kwargs, on_parts=True))[0]
         sinks = [node_on(tape, y) for y in outputs]
     # A closed-over view may keep a node that it got during the first run.
     read = _sources(sinks, lambda order: order < start or node.order < order < first_start)
@@ -152,13 +154,18 @@ def _aliased(tape: Tape, start: int, values: list[Any]) -> set[int]:
 @permanent("_Checkpoint")
 class _Checkpoint(Wrapper):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return joined(self._call_on_parts(*split((args, kwargs), involved)))
+
+    def _call_on_parts(self, args: Any, kwargs: Any) -> Any:
         leaves, tree = flatten((args, kwargs))
         before = [_frozen(x) for x in leaves]
         start = next_order()
         choices = context.choices or Choices()
         from_here = _copied(choices)
         with _choosing(choices):
-            result = session.run(self._f, args, kwargs, tape_outlives=context.capture is None)
+            result = session.run(
+                self._f, args, kwargs, tape_outlives=context.capture is None, on_parts=True
+            )
         outputs, out_tree = flatten(result)
         levels = [
             n.level

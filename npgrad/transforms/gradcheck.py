@@ -10,6 +10,7 @@ import numpy as np
 
 from npgrad.autodiff.cotangents import beside
 from npgrad.capture import session
+from npgrad.core.adapters import numbers_of, split
 from npgrad.core.operands import as_array
 from npgrad.core.pytree import flatten, paths, unflatten
 from npgrad.core.values import Value, is_array, on_host
@@ -33,7 +34,7 @@ def check_grads(f: Callable[..., Any], *args: Any, order: int = 2) -> None:
     """
     if order < 1:
         raise ValueError(f"order has to be at least 1, not {order}")
-    leaves, tree = flatten(args)
+    leaves, tree = flatten(split(args))
     assert tree is not None
     names = [path for i, t in enumerate(tree.children) for path in paths(t, f"argument {i}")]
     varied = [i for i, leaf in enumerate(leaves) if _is_varied(leaf, names[i])]
@@ -44,7 +45,7 @@ def check_grads(f: Callable[..., Any], *args: Any, order: int = 2) -> None:
     def flat(xs: list[Any]) -> Any:
         given = dict(zip(varied, xs, strict=True))
         arguments = unflatten(tree, [given.get(i, leaf) for i, leaf in enumerate(leaves)])
-        return session.run(f, arguments, {}, tape_outlives=False)
+        return numbers_of(session.run(f, arguments, {}, tape_outlives=False, on_parts=True))
 
     def placed(xs: list[Any]) -> list[Any]:
         pairs = zip(xs, varied, strict=True)

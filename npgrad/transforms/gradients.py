@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import operator
 from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -10,7 +11,16 @@ from typing import Any
 import numpy as np
 
 from npgrad.autodiff.cotangents import as_cotangent, beside, conjugate, dtype_of, zeros_for
-from npgrad.capture.pandas_support import Labelled, labelled
+from npgrad.capture.shadow_buffers import involved
+from npgrad.core.adapters import (
+    Metadata,
+    StandIn,
+    adapter_of,
+    holds_parts,
+    joined,
+    numbers_of,
+    split,
+)
 from npgrad.core.context import context
 from npgrad.core.pickle_names import permanent
 from npgrad.core.pytree import Tree, flatten, flatten_like, map_leaves, paths, unflatten
@@ -80,11 +90,13 @@ class _Gradient(Transformed):
                 loss, aux = loss
             value = call.finish(loss)
             _check_loss(call, loss)
+            [loss] = call.outputs
             if self._has_aux:
-                aux = call.untracked(aux)
+                aux = joined(call.untracked(aux))
             cotangents = call.pull([beside(dtype_of(loss).type(1), loss)])
-            gradient = self._select(call.gradients(cotangents))
+            gradient = self._select(call.gradients(cotangents, of_result=True))
         if self._with_value:
+            value = joined(value)
             return ((value, aux) if self._has_aux else value), gradient
         return (gradient, aux) if self._has_aux else gradient
 
@@ -95,6 +107,7 @@ def _check_loss(call: Linearization, loss: Any) -> None:
             f"grad needs a function that returns one real number, but it returned a "
             f"{type(loss).__name__}. To return more beside the loss, pass has_aux=True."
         )
+    [loss] = call.outputs
     if type(raw(loss)) not in SCALAR_TYPES and np.ndim(loss):
         raise NonDifferentiableError(
             f"grad needs a function that returns a scalar, but it returned {describe_type(loss)}. "
@@ -126,13 +139,34 @@ def value_and_grad(
     return _Gradient(f, argnums, has_aux, value=True)
 
 
-def _directions(given: Any, tree: Tree | None, values: Sequence[Any], what: str) -> list[Any]:
-    """The user's cotangents or tangents, checked against the values that they belong to."""
-    parts = zip(flatten_like(tree, given, what), values, paths(tree, what), strict=True)
+def _directions(
+    given: Any, described: Tree | None, values: Sequence[Any], what: str, join: Any = Metadata.join
+) -> list[Any]:
+    """The user's cotangents or tangents, checked against the values that they belong to.
+
+    ``join`` gives a value the unit or the labels in which its direction is to be taken.
+    """
+    tree = described
+    if holds_parts(described):
+        blanks = unflatten(described, [zeros_for(x) if is_numeric(x) else x for x in values])
+        examples, outer = flatten(joined(blanks, join))
+        pairs = zip(flatten_like(outer, given, what), examples, strict=True)
+        given = unflatten(outer, [_in_terms_of(example, g) for g, example in pairs])
+        tree = flatten(numbers_of(blanks))[1]
+    parts = zip(flatten_like(tree, numbers_of(given), what), values, paths(tree, what), strict=True)
     return [
         as_cotangent(g, x, path) if is_numeric(x) and g is not None else None
         for g, x, path in parts
     ]
+
+
+def _in_terms_of(example: Any, direction: Any) -> Any:
+    adapter = adapter_of(direction)
+    if adapter is None or adapter is not adapter_of(example):
+        return direction
+    return (context.capture.call if context.capture else operator.call)(
+        adapter.as_direction, direction, example
+    )
 
 
 def vjp(f: Callable[..., Any], *args: Any) -> tuple[Any, Callable[[Any], tuple[Any, ...]]]:
@@ -143,10 +177,12 @@ def vjp(f: Callable[..., Any], *args: Any) -> tuple[Any, Callable[[Any], tuple[A
     """
     chosen = range(len(args))
     call = Linearization(f, args, {}, chosen, [f"argument {i}" for i in chosen], outlives=True)
-    value = call.finish(call.result)
+    value = joined(call.finish(call.result))
 
     def pullback(g: Any) -> tuple[Any, ...]:
-        gs = _directions(g, call.out_tree, call.outputs, "the cotangent")
+        gs = _directions(
+            g, call.described_out_tree, call.outputs, "the cotangent", Metadata.join_gradient
+        )
         return call.gradients(call.pull([g if g is None else conjugate(g) for g in gs]))
 
     return value, pullback
@@ -161,7 +197,7 @@ def jvp(f: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any]) 
         raise TypeError("jvp takes tuples, with one entry for each argument: jvp(f, (x,), (v,))")
 
     def directions(call: Linearization) -> list[Any]:
-        return _directions(tangents, call.tree, call.inputs, "tangents")
+        return _directions(tangents, call.described_tree, call.inputs, "tangents")
 
     with ForwardCall(f, primals, directions) as call:
         value = call.finish(call.result)
@@ -172,7 +208,7 @@ def jvp(f: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any]) 
             else None
             for y, t in zip(call.outputs, pushed, strict=True)
         ]
-    return value, unflatten(call.out_tree, leaves)
+    return joined(value), joined(unflatten(call.described_out_tree, leaves))
 
 
 @permanent("_HessianProduct")
@@ -184,9 +220,13 @@ class _HessianProduct(Transformed):
     def __call__(self, x: Any, v: Any, *args: Any, **kwargs: Any) -> Any:
         with self._record((x, *args), kwargs) as call:
             call.finish(call.result)
-            vs = _directions(v, call.out_tree, call.outputs, "v")
+            assert call.described_tree is not None
+            vs = _directions(v, call.described_tree.children[0], call.outputs, "v")
             # The Hessian is symmetric, so the gradient's pullback is the product.
-            return call.gradients(call.pull([v if v is None else conjugate(v) for v in vs]))[0]
+            products = call.gradient_leaves(
+                call.pull([v if v is None else conjugate(v) for v in vs])
+            )
+            return joined(unflatten(call.described_out_tree, products))
 
 
 def hvp(f: Callable[..., Any]) -> Callable[..., Any]:
@@ -201,8 +241,10 @@ def stop_gradient(x: Any) -> Any:
     """
 
     def stop(leaf: Any) -> Any:
-        if type(leaf) is Labelled:
-            return labelled(stop(leaf.values), leaf._positions)
+        if isinstance(leaf, StandIn):
+            return leaf._with_arrays(stop)
+        if adapter_of(leaf) and involved(leaf):
+            return joined(map_leaves(stop, split(leaf)))
         if not isinstance(leaf, Value):
             held = leaf if isinstance(leaf, deque) else getattr(leaf, "__dict__", {}).values()
             if any(map(is_differentiated, flatten(list(held))[0])):

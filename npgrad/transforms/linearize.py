@@ -14,7 +14,7 @@ from npgrad.autodiff.backward import Seed, backpropagate
 from npgrad.autodiff.backward_style import is_frozen, role_of
 from npgrad.autodiff.cotangents import conjugate, zeros_for
 from npgrad.capture import session
-from npgrad.capture.pandas_support import Labelled, bare, is_table, labelled
+from npgrad.core.adapters import Parts, holds_parts, joined, numbers_of, split
 from npgrad.core.context import OutermostCall, context, mark_as_array
 from npgrad.core.levels import Tracker
 from npgrad.core.operands import as_operand
@@ -53,7 +53,7 @@ def _numeric(leaf: Any) -> Any:
     """A leaf as an array or a number, or ``None`` if it has no derivative."""
     if isinstance(leaf, _PASSED_THROUGH):
         return None
-    x = as_operand(bare(leaf))
+    x = as_operand(leaf)
     x = context.capture.resolve(x) if context.capture else x  # It may have been in any container.
     return None if kind_of(raw(x)) == "b" else x
 
@@ -81,12 +81,6 @@ def _off_the_tape(leaves: list[Any], tree: Tree | None) -> tuple[list[Any], set[
     held = {id(x) for c in containers(tree) if isinstance(c, Holder) for x in c._held().values()}
     frozen = {i for i, x in enumerate(leaves) if id(x) in held and is_frozen(x)}
     return [detached_view(x) if id(x) in held else x for x in leaves], frozen
-
-
-def _as_given(x: Value, given: Any) -> Any:
-    if type(given) is Labelled:
-        return Labelled(x, given._positions)
-    return labelled(x, given) if is_table(given) else x
 
 
 def _holds_objects(tree: Tree | None) -> bool:
@@ -169,7 +163,12 @@ class Linearization:
         If the record ``outlives`` the transform, it lasts as long as this object does.
         """
         self.tape = tape = tape or Tape()
-        self.given, self.tree = flatten(tuple([args[i] for i in chosen]))
+        differentiated = tuple([args[i] for i in chosen])
+        parts = split(differentiated)
+        self.given, self.tree = flatten(parts)
+        self.described_tree = self.tree  # With the units and labels, which ``tree`` lacks.
+        if parts is not differentiated:
+            self.tree = flatten(numbers_of(parts))[1]
         self.given, frozen = _off_the_tape(self.given, self.tree)
         self.inputs = [self._input(i, leaf, names) for i, leaf in enumerate(self.given)]
         self.sources = [node_on(tape, x) for x in self.inputs]
@@ -177,10 +176,10 @@ class Linearization:
         self._prepare()
         # New handles, since ``f`` may reshape or overwrite the ones that it gets.
         leaves = [
-            given if x is None or i in frozen else _as_given(wrap(x._raw, x._nodes), given)
+            given if x is None or i in frozen else wrap(x._raw, x._nodes)
             for i, (given, x) in enumerate(zip(self.given, self.inputs, strict=True))
         ]
-        nest = unflatten(self.tree, leaves)
+        nest = unflatten(self.described_tree, leaves)
         copied = flatten(nest)[1] if _holds_objects(self.tree) else None
         _drop_derived_attributes(copied)
         arguments = list(args)
@@ -191,10 +190,18 @@ class Linearization:
         context.transforms += 1  # Last, since Ctrl-C can land in any call before the block.
         try:
             self.result = session.run(
-                f, arguments, kwargs, tape_outlives=outlives, tape=tape, counters=self._counters()
+                f,
+                arguments,
+                kwargs,
+                tape_outlives=outlives,
+                tape=tape,
+                counters=self._counters(),
+                on_parts=True,
             )
             if copied is not None:
-                for original, twin in zip(containers(self.tree), containers(copied), strict=True):
+                for original, twin in zip(
+                    containers(self.described_tree), containers(copied), strict=True
+                ):
                     if isinstance(original, Holder):
                         original._take_over(twin)
             for given, x in zip(self.given, leaves, strict=True):
@@ -253,8 +260,12 @@ class Linearization:
         return None
 
     def finish(self, output: Any) -> Any:
-        """End the level, with ``output`` as what is differentiated. Returns its plain value."""
-        self.outputs, self.out_tree = flatten(output)
+        """End the level, with ``output`` as what is differentiated. Returns its plain parts."""
+        parts = split(output)
+        self.outputs, self.out_tree = flatten(parts)
+        self.described_out_tree = self.out_tree
+        if holds_parts(self.out_tree):
+            self.out_tree = flatten(numbers_of(parts))[1]
         self.sinks: list[Node | None] = [node_on(self.tape, y) for y in self.outputs]
         self.tape.active = False
         self._check_outputs()
@@ -300,15 +311,26 @@ class Linearization:
         reached = backpropagate(seeds, symbolic=symbolic)
         return [None if node is None else reached.get(node) for node in self.sources]
 
-    def gradients(self, cotangents: Sequence[Any]) -> Any:
-        """Cotangents of the inputs as gradients, in the structure and types of the arguments."""
+    def gradients(self, cotangents: Sequence[Any], of_result: bool = False) -> Any:
+        """Cotangents of the inputs as gradients, in the structure and types of the arguments.
+
+        They are those of a loss without a unit, or else ``of_result``.
+        """
+        nest = unflatten(self.described_tree, self.gradient_leaves(cotangents))
+        if self.described_tree is self.tree:
+            return nest
+        result = self.described_out_tree.container if self.described_out_tree else None
+        loss = result.metadata if of_result and type(result) is Parts else None
+        return joined(nest, lambda metadata, g: metadata.join_gradient(g, loss))
+
+    def gradient_leaves(self, cotangents: Sequence[Any]) -> list[Any]:
         leaves = []
         for given, x, g in zip(self.given, self.inputs, cotangents, strict=True):
             if x is not None:
                 g = zeros_for(x) if g is None else conjugate(g)
                 g = deliver_like(g, given, form_of(given))
             leaves.append(g)
-        return unflatten(self.tree, leaves)
+        return leaves
 
 
 def deliver_like(g: Any, given: Any, form: Form) -> Any:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from npgrad.core.interfaces import is_array_stand_in
+from npgrad.core.adapters import StandIn
 from npgrad.core.operands import as_array, holds_duck
 from npgrad.core.registry import handlers, register
 from npgrad.core.storage import link_of
@@ -111,7 +111,7 @@ def array(
     reject_keywords("np.array", ndmax=ndmax)
     if isinstance(copy, Enum):
         copy = _COPY_MODES[copy.name]
-    if is_array_stand_in(object):
+    if isinstance(object, StandIn):
         object = as_array(object)
     if holds_duck(object):
         result = assemble(object)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from npgrad.capture.pandas_support import bare
+from npgrad.capture.array_likes import is_subclass_instance
 from npgrad.capture.shadow_buffers import ADOPTED, resolve
 from npgrad.core.operands import as_array
 from npgrad.core.pytree import Tree, flatten, items_of, paths, unflatten
@@ -89,7 +89,7 @@ class Arguments:
         )
         try:
             is_other = type(leaf) is np.ndarray and leaf.dtype.kind not in "biufcO"  # Dates, text.
-            x = leaf if is_other else as_array(resolve(bare(leaf)))
+            x = leaf if is_other else as_array(resolve(leaf))
         except (NonDifferentiableError, ValueError) as error:
             raise TypeError(f"vmap cannot map over {path}: {error} {remedy}") from None
         if not -x.ndim <= axis < x.ndim:
@@ -143,7 +143,11 @@ def is_data(leaf: Any) -> bool:
     """Whether a leaf can be stacked as it is. A subclass of ndarray, with a mask say, cannot."""
     if isinstance(leaf, np.ndarray):
         return type(leaf) is np.ndarray
-    return isinstance(leaf, Value) or type(leaf) in SCALAR_TYPES or is_array(leaf)
+    return (
+        isinstance(leaf, Value)
+        or type(leaf) in SCALAR_TYPES
+        or (is_array(leaf) and not is_subclass_instance(leaf))
+    )
 
 
 def of_one_member(member: int, result: Any) -> Results:
@@ -152,7 +156,7 @@ def of_one_member(member: int, result: Any) -> Results:
     for i, y in enumerate(leaves):
         if not isinstance(y, str | bytes | None):
             try:
-                leaves[i] = np.copy(y if is_data(y) else as_array(bare(y)))[None]
+                leaves[i] = np.copy(y if is_data(y) else as_array(y))[None]
             except NonDifferentiableError:
                 raise TypeError(
                     f"vmap cannot stack {paths(tree, 'the result')[i]} of the function, which is a "

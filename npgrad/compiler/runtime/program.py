@@ -13,7 +13,7 @@ from npgrad.compiler.ir.guards import GuardFailed
 from npgrad.compiler.passes.defer_guards import defer_guards
 from npgrad.compiler.runtime.executable import Executable
 from npgrad.compiler.tracing.recording import Recording
-from npgrad.compiler.tracing.sparse_results import holds_matrices, rebuilt
+from npgrad.core.adapters import holds_parts, unflatten_and_join
 from npgrad.core.pytree import builder
 from npgrad.core.values import live_nodes, on_host, raw, wrap
 from npgrad.device.registry import device_of
@@ -35,7 +35,7 @@ class Program:
         self._is_flat = not (self._fixed or self._written or self._gradients or self._has_flag)
         self._is_flat &= not any(self._wrapped)
         tree = recording.tree
-        self._build = partial(rebuilt, tree) if holds_matrices(tree) else builder(tree)
+        self._build = partial(unflatten_and_join, tree) if holds_parts(tree) else builder(tree)
 
     def run(self, inputs: Sequence[Any]) -> Any:
         """Replay on the inputs. Nothing is changed if a guard fails."""
@@ -86,4 +86,4 @@ def replay_tracked(
         elif not live_nodes(y):
             y = wrap(raw(y)) if wrapped else raw(y)
         results.append(y)
-    return rebuilt(recording.tree, results)
+    return unflatten_and_join(recording.tree, results)

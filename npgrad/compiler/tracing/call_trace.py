@@ -11,23 +11,27 @@ import numpy as np
 
 from npgrad.capture import session
 from npgrad.capture.call_hooks import call
-from npgrad.capture.pandas_support import Labelled
 from npgrad.compiler.ir.guards import same_bits
 from npgrad.compiler.tracing.arguments import (
     flatten_arguments,
+    has_changed,
     is_changed,
     is_input,
     repeats,
+    split_arguments,
+    take_over,
     write_back,
 )
 from npgrad.compiler.tracing.closed_over_ndarrays import Lifted
 from npgrad.compiler.tracing.closed_over_parameters import Held
 from npgrad.compiler.tracing.outside_state import Outside
 from npgrad.compiler.tracing.recording import OutsideInput, Recording
-from npgrad.compiler.tracing.sparse_results import rebuilt, taken_apart
+from npgrad.compiler.tracing.sparse_results import split_matrices
 from npgrad.compiler.tracing.trace import Trace, Traced
+from npgrad.core.adapters import Parts, joined, split, unflatten_and_join
 from npgrad.core.context import OutermostCall, context
-from npgrad.core.pytree import Tree, flatten, map_leaves, skeleton, unflatten
+from npgrad.core.escape_guards import observe
+from npgrad.core.pytree import Tree, containers, flatten, map_leaves, skeleton, unflatten
 from npgrad.core.storage import Storage, link_of
 from npgrad.core.tape import AMBIENT, Leaf, Node, node_on
 from npgrad.core.values import SCALAR_TYPES, Value, is_array, raw, snapshot, wrap
@@ -64,24 +68,34 @@ class CallTrace(Trace):
         kwargs: Any,
         start: Callable[[], None] | None = None,
         shared: Container[int] = (),
+        splits: bool = False,
     ) -> Any:
         """Call ``f`` and record it. Gives what ``f`` gives, whether or not it can be replayed.
 
         ``start`` is called first, under capture. It makes outside inputs of the inputs whose
-        positions are ``shared``, so those pass as they are.
+        positions are ``shared``, so those pass as they are. If it ``splits`` the arguments of other
+        array types, their numbers are inputs too.
         """
-        leaves, tree = flatten_arguments((args, kwargs))
+        given, tree = flatten_arguments((args, kwargs))
+        parts = split_arguments(given) if splits else given
+        leaves, layout = flatten_arguments(parts)
         outer = context.trace, context.outermost
         with self._cleanup:
-            handles = self._handles(leaves, shared)
-            args, kwargs = unflatten(tree, handles)
-            copied = flatten_arguments((args, kwargs))[1]
+            traced = unflatten(layout, self._handles(leaves, shared))
+            handles, copied = list[Any](), tree
 
             def traced_call() -> Any:
+                nonlocal handles, copied
                 if start is not None:
                     start()
-                result = self._without_tables(call(f, *args, **kwargs), f)
-                return taken_apart(result, self.observer.is_outside)
+                handles = joined(traced)
+                args, kwargs = unflatten(tree, handles)
+                copied = flatten_arguments((args, kwargs))[1]
+                try:
+                    return self._split_result(call(f, *args, **kwargs))
+                finally:
+                    for each in zip(given, parts, traced, handles, strict=True):
+                        self._follow_changes(*each)
 
             try:
                 context.trace, context.outermost = self, outer[1] or OutermostCall(leaves)
@@ -95,12 +109,12 @@ class CallTrace(Trace):
                 self._finish(f, results, out_tree, wrapped)
             finally:
                 (context.trace, context.outermost), self.active = outer, False
-                if is_changed(copied, handles):
-                    given = {id(x): leaf for x, leaf in zip(handles, leaves, strict=True)}
+                if copied is not tree and is_changed(copied, handles):
+                    originals = {id(x): leaf for x, leaf in zip(handles, given, strict=True)}
                     write_back(
-                        tree, copied, lambda x: given.get(id(x), x if _on_tape(x) else raw(x))
+                        tree, copied, lambda x: originals.get(id(x), x if _on_tape(x) else raw(x))
                     )
-            return rebuilt(out_tree, map(self._as_result, results, wrapped))
+            return unflatten_and_join(out_tree, map(self._as_result, results, wrapped))
 
     def _run_captured(self, f: Callable[[], Any]) -> Any:
         return session.run(f, (), {})
@@ -130,13 +144,20 @@ class CallTrace(Trace):
         self._storages.append(link_of(handle).storage)
         return handle
 
-    def _without_tables(self, result: Any, f: Any) -> Any:
-        """The result with plain pandas tables in place of tracked ones, which end the trace."""
-        tables = [y for y in flatten(result)[0] if type(y) is Labelled]
-        if not tables or any(_on_tape(table.values) for table in tables):
-            return result
-        self.abandon("it returns a pandas table", f)
-        return map_leaves(lambda y: y._plain() if type(y) is Labelled else y, result)
+    def _split_result(self, result: Any) -> Any:
+        """The result with ``Parts`` for the objects of other array types that the call has made."""
+        result = split(result, lambda y: not self.observer.is_outside(y))
+        for container in containers(flatten(result)[1]):
+            if type(container) is Parts:
+                for x in flatten(container.metadata.rest)[0]:
+                    observe(x, "is an attribute of an array that the function returns")
+        return split_matrices(result, self.observer.is_outside)
+
+    def _follow_changes(self, given: Any, parts: Any, handles: Any, obj: Any) -> None:
+        """The function got a copy of an argument that was split, and may have changed it."""
+        if type(parts) is Parts and has_changed(parts, handles, obj):
+            self.abandon(f"it changes the {type(given).__name__} that it was given")
+            take_over(given, joined(map_leaves(raw, split(obj))))
 
     def lift(self, owner: Any) -> None:
         """Make an input of an outside ndarray."""

@@ -14,7 +14,6 @@ from typing import Any, cast
 
 import numpy as np
 
-from npgrad.capture.pandas_support import Labelled
 from npgrad.capture.shadow_buffers import ADOPTED, owner_of, resolve, unshadow
 from npgrad.compiler.ir.graph import Var
 from npgrad.compiler.tracing.arguments import OpenedModules, is_input
@@ -25,7 +24,7 @@ from npgrad.compiler.tracing.trace import Traced
 from npgrad.core.context import context
 from npgrad.core.levels import Level, Tracker
 from npgrad.core.primitive import Primitive
-from npgrad.core.pytree import Tree, flatten, map_leaves
+from npgrad.core.pytree import Tree, map_leaves
 from npgrad.core.storage import Storage, link_of
 from npgrad.core.tape import AMBIENT, Node, Tape, next_order
 from npgrad.core.values import (
@@ -251,11 +250,6 @@ class NestedTrace(CallTrace):
     def lift(self, owner: Any) -> None:
         super().lift(owner)
         self._cleanup.callback(self.lifted[id(owner)].forget_if_unwritten)
-
-    def _without_tables(self, result: Any, f: Any) -> Any:
-        if any(type(y) is Labelled for y in flatten(result)[0]):
-            self.decline("it returns a pandas table")
-        return result
 
     def _check_effects(self, f: Any, changed_container: bool) -> None:
         for storage, version in self._versions.items():

@@ -361,7 +361,7 @@ class Observer:
         is_first = id(fn) not in self._primitives and self._is_guarded and self._trace.active
         self._primitives.add(id(fn))
         reachable = Outside() if is_first else Unwatched()
-        if is_first or any(a.storage.version for a in list(ADOPTED.values())):
+        if is_first or any(a.may_hold_nan for a in list(ADOPTED.values())):
             reachable.reach("its function", fn)
             self._restore(Walk(reachable, _NEAR_A_PRIMITIVE).from_code([fn]).arrays)
         result = run()
@@ -404,7 +404,7 @@ class Observer:
         owners = {id(owner_of(array)[0]) for array in arrays}
         for key in owners & ADOPTED.keys():
             adoption = ADOPTED[key]
-            if adoption.session is context.capture and adoption.storage.version:
+            if adoption.session is context.capture and adoption.may_hold_nan:
                 if not is_differentiated(adoption.root):
                     self._trace.abandon("it writes to an array that code without hooks reads")
                     adoption.restore()

@@ -41,6 +41,7 @@ from npgrad.capture.object_contents import (
 )
 from npgrad.compiler.ir.guards import same_bits
 from npgrad.compiler.tracing.watch import Reader, Subject, Watch, same
+from npgrad.core.adapters import ContainerAdapter, adapter_of, needs_stand_in
 from npgrad.core.interfaces import is_transparent
 from npgrad.core.storage import link_of
 from npgrad.core.tape import AMBIENT, Leaf, node_on
@@ -316,9 +317,8 @@ class Outside:
             self.reach(name, _default_of(obj))
         elif kind in WRAPPED:
             self.reach(name, *[getattr(obj, part) for part in WRAPPED[kind]], in_library=in_library)
-        elif hasattr(kind, "__pandas_priority__"):
-            unchanged = partial(obj.equals, obj.copy(deep=True))
-            self.watch.equal(Subject(name, id(obj)), unchanged, True)
+        elif isinstance(adapter := adapter_of(obj), ContainerAdapter):
+            self.watch.equal(Subject(name, id(obj)), adapter.watch(obj), True)
         elif module_name(kind).startswith("sympy") and kind.__hash__ is None:
             self.watch.equal(Subject(name, id(obj)), partial(eq, obj, obj.copy()), True)
         elif isinstance(obj, np.void):
@@ -434,7 +434,7 @@ def python_function_of(kernel: Any) -> Any:
 
 def _is_compared_whole(obj: Any) -> bool:
     """Whether an object is guarded by its contents. Its attributes may then be mere caches."""
-    return is_array(obj) or hasattr(type(obj), "__pandas_priority__") or _is_constant(type(obj))
+    return is_array(obj) or needs_stand_in(obj) or _is_constant(type(obj))
 
 
 def _is_numerical(cls: type) -> bool:

@@ -9,6 +9,7 @@ import numpy as np
 
 from npgrad.compiler.ir.graph import Type
 from npgrad.compiler.tracing.arguments import OpenedModules, flatten_arguments, is_input
+from npgrad.core.adapters import Metadata
 from npgrad.core.pytree import Tree, extras
 from npgrad.core.tape import AMBIENT, node_on
 from npgrad.core.values import SCALAR_TYPES, Value, is_array, is_differentiated, raw
@@ -112,5 +113,5 @@ def _structure(tree: Tree | None) -> Hashable:
         return None
     kind: Any = type(tree.container)
     held = () if kind in (tuple, list, dict) else extras(tree).items()
-    others = [(name, _Identity(value)) for name, value in held]
+    others = [(name, x if type(x) is Metadata else _Identity(x)) for name, x in held]
     return kind, tree.keys, *map(_structure, tree.children), *others

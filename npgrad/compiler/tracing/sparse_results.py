@@ -6,12 +6,22 @@ from collections.abc import Callable
 from typing import Any
 
 from npgrad.capture.shadow_buffers import resolve
-from npgrad.core.pytree import Tree, flatten, unflatten
+from npgrad.core.adapters import Adapter, Parts
+from npgrad.core.pytree import flatten, unflatten
 from npgrad.numpy_api.rule_support import compressed_matrix
 
 
-class _Parts(list[Any]):
-    """The class of a matrix, its three arrays, and its lengths."""
+class _CompressedMatrices(Adapter):
+    """It is not registered, since only results are split."""
+
+    def split(self, obj: Any) -> tuple[Any, type]:
+        return [*map(resolve, (obj.data, obj.indices, obj.indptr)), list(obj.shape)], type(obj)
+
+    def join(self, numbers: Any, rest: type) -> Any:
+        return compressed_matrix(rest, *numbers)
+
+
+_ADAPTER = _CompressedMatrices()
 
 
 def _is_compressed(y: Any) -> bool:
@@ -19,8 +29,8 @@ def _is_compressed(y: Any) -> bool:
     return is_scipys and getattr(y, "format", None) in ("csr", "csc")
 
 
-def taken_apart(result: Any, is_outside: Callable[[Any], bool]) -> Any:
-    """Return the result with a container in place of each matrix that the call has made.
+def split_matrices(result: Any, is_outside: Callable[[Any], bool]) -> Any:
+    """Return the result with ``Parts`` in place of each matrix that the call has made.
 
     A matrix that existed before has to stay the same object, so it is left as it is.
     """
@@ -28,35 +38,4 @@ def taken_apart(result: Any, is_outside: Callable[[Any], bool]) -> Any:
     matrices = list(filter(_is_compressed, leaves))
     if not matrices or any(map(is_outside, matrices)):
         return result
-
-    def parts(y: Any) -> _Parts:
-        return _Parts([type(y), *map(resolve, (y.data, y.indices, y.indptr)), *y.shape])
-
-    return unflatten(tree, [parts(y) if _is_compressed(y) else y for y in leaves])
-
-
-def holds_matrices(tree: Tree | None) -> bool:
-    if tree is None:
-        return False
-    return type(tree.container) is _Parts or any(map(holds_matrices, tree.children))
-
-
-def rebuilt(tree: Tree | None, leaves: Any) -> Any:
-    """Unflatten a result, and put its matrices together again."""
-    if not holds_matrices(tree):
-        return unflatten(tree, leaves)
-    rest, results = iter(leaves), list[Any]()
-    return unflatten(_without_parts(tree, rest.__next__, results), results)
-
-
-def _without_parts(tree: Tree | None, take: Callable[[], Any], leaves: list[Any]) -> Tree | None:
-    if tree is None:
-        leaves.append(take())
-        return None
-    if type(tree.container) is not _Parts:
-        return tree._replace(
-            children=tuple([_without_parts(x, take, leaves) for x in tree.children])
-        )
-    kind, data, indices, indptr, *shape = [take() for _ in tree.children]
-    leaves.append(compressed_matrix(kind, data, indices, indptr, shape))
-    return None
+    return unflatten(tree, [Parts(_ADAPTER, y) if _is_compressed(y) else y for y in leaves])

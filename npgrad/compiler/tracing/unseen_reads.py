@@ -41,6 +41,7 @@ from npgrad.compiler.tracing.outside_state import (
     is_plain_base,
     python_function_of,
 )
+from npgrad.core.adapters import StandIn, needs_stand_in
 from npgrad.core.interfaces import is_transparent
 from npgrad.core.pytree import Holder
 from npgrad.core.values import Value, is_array
@@ -169,7 +170,7 @@ class Walk:
             self._queue_up([python_function_of(obj)], _Way.CODE)
         elif is_transparent(obj):
             self._queue_up(obj._reachable(), way)
-        elif not hasattr(kind, "__pandas_priority__"):
+        elif not (needs_stand_in(obj) or isinstance(obj, StandIn)):
             self._visit_instance(obj, way)
 
     def _visit_data(self, obj: Any) -> None:

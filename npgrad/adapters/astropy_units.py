@@ -1,0 +1,27 @@
+"""astropy's quantities. They subclass ndarray, so only a gradient's unit is left to say."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from astropy import units
+
+from npgrad.adapters.subclasses import Attributes, SubclassAdapter
+from npgrad.core.adapters import register
+
+
+def _unit(rest: Attributes | None) -> Any:
+    unit = None if rest is None else rest.values.get("_unit")
+    # A difference of magnitudes or decibels has no physical unit.
+    return units.one if unit is None else getattr(unit, "function_unit", unit)
+
+
+class QuantityAdapter(SubclassAdapter):
+    def join_gradient(self, numbers: Any, rest: Attributes, loss: Attributes | None) -> Any:
+        return self.join(numbers, Attributes(units.Quantity, {"_unit": _unit(loss) / _unit(rest)}))
+
+    def as_direction(self, obj: Any, like: Any) -> Any:
+        return obj.to(like.unit)
+
+
+register(QuantityAdapter(), units.Quantity)

@@ -1,0 +1,35 @@
+"""pint's quantities, which wrap their numbers."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import pint
+
+from npgrad.core.adapters import Adapter, register, split
+
+
+def _of_differences(unit: Any) -> Any:
+    """Return the unit of a difference, which for degrees Celsius is another."""
+    return (unit._REGISTRY.Quantity(1.0, unit) - unit._REGISTRY.Quantity(0.0, unit)).units
+
+
+class PintAdapter(Adapter):
+    def split(self, obj: Any) -> tuple[Any, Any]:
+        return split(obj.magnitude), obj.units  # The magnitude may be a masked array.
+
+    def join(self, numbers: Any, rest: Any) -> Any:
+        return rest._REGISTRY.Quantity(numbers, rest)
+
+    def join_gradient(self, numbers: Any, rest: Any, loss: Any) -> Any:
+        inverse = _of_differences(rest) ** -1
+        return self.join(numbers, inverse if loss is None else _of_differences(loss) * inverse)
+
+    def is_same(self, rest: Any, other: Any) -> bool:
+        return rest._REGISTRY is other._REGISTRY and bool(rest == other)
+
+    def as_direction(self, obj: Any, like: Any) -> Any:
+        return obj.to(like.units)
+
+
+register(PintAdapter(), pint.Quantity, pint.facets.plain.PlainQuantity)

@@ -1,0 +1,83 @@
+"""Subclasses of ndarray, whose rest is their class and their attributes, such as a mask."""
+
+from __future__ import annotations
+
+import copy
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from npgrad.capture.array_likes import unfinished_instance
+from npgrad.capture.object_contents import slots_of
+from npgrad.capture.shadow_buffers import involved
+from npgrad.core.adapters import Adapter, register
+from npgrad.core.context import context
+from npgrad.core.escape_guards import lend
+from npgrad.core.values import SCALAR_TYPES, Value, as_plain, live_nodes
+
+
+class Attributes(NamedTuple):
+    cls: type
+    values: dict[str, Any]
+
+
+def _own(value: Any) -> Any:
+    """Return an attribute such that later changes to either object do not reach the other."""
+    if isinstance(value, Value):
+        value = value if live_nodes(value) else as_plain(value)
+    return copy.copy(value) if type(value) in (np.ndarray, list, dict) else value
+
+
+def _are_equal(a: Any, b: Any) -> bool:
+    if a is b or type(a) is not type(b):
+        return a is b
+    if type(a) is np.ndarray:
+        return (a.shape, a.dtype, a.tobytes()) == (b.shape, b.dtype, b.tobytes())
+    if type(a) is dict:
+        return a.keys() == b.keys() and all(_are_equal(a[key], b[key]) for key in a)
+    if type(a) in (list, tuple):
+        return len(a) == len(b) and all(map(_are_equal, a, b))
+    is_value = type(a) in SCALAR_TYPES or type(a).__hash__ not in (None, object.__hash__)
+    return is_value and bool(a == b)
+
+
+class SubclassAdapter(Adapter):
+    def accepts(self, obj: Any) -> bool:
+        is_plain = type(obj) is np.memmap or obj is np.ma.masked
+        return not is_plain and obj.dtype.kind in "fibcu" and not slots_of(type(obj))
+
+    def varies(self, obj: Any) -> bool:
+        return not involved(list(getattr(obj, "__dict__", {}).values()))
+
+    def split(self, obj: Any) -> tuple[Any, Attributes]:
+        numbers = np.ndarray.view(obj, np.ndarray)
+        attributes = {name: _own(x) for name, x in getattr(obj, "__dict__", {}).items()}
+        numbers = context.capture.resolve(numbers) if context.capture else numbers
+        return numbers, Attributes(type(obj), attributes)
+
+    def join(self, numbers: Any, rest: Attributes) -> Any:
+        if context.capture is None and isinstance(numbers, Value):
+            remedy = "Outside a transform, only a plain array can carry a gradient."
+            numbers = lend(numbers, f"was returned as a {rest.cls.__name__}", remedy)
+        made = unfinished_instance(numbers, rest.cls)
+        for name, value in rest.values.items():
+            vars(made)[name] = _own(value)
+        return made
+
+    def join_gradient(self, numbers: Any, rest: Attributes, loss: Any) -> Any:
+        # A class with arithmetic of its own may mean something that a gradient is not.
+        has_own_arithmetic = rest.cls.__array_ufunc__ is not np.ndarray.__array_ufunc__  # type: ignore[attr-defined]
+        return numbers if has_own_arithmetic else self.join(numbers, rest)
+
+    def is_same(self, rest: Attributes, other: Attributes) -> bool:
+        return rest.cls is other.cls and _are_equal(rest.values, other.values)
+
+
+class MaskedArrayAdapter(SubclassAdapter):
+    def split(self, obj: Any) -> tuple[Any, Attributes]:
+        obj.get_fill_value()  # It becomes an attribute at its first use.
+        return super().split(obj)
+
+
+register(SubclassAdapter(), np.ndarray)
+register(MaskedArrayAdapter(), np.ma.MaskedArray)

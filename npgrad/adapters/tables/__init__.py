@@ -1,0 +1,1 @@
+"""pandas. Its objects cannot hold tracked values, so a stand-in takes their place."""

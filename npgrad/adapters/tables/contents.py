@@ -1,0 +1,178 @@
+"""What a Series, a DataFrame or an Index of tracked values holds."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import numpy as np
+import pandas as pd
+
+from npgrad.core.adapters import StandIn
+from npgrad.core.escape_guards import observe, remember
+from npgrad.core.values import Value, is_differentiated, on_host
+from npgrad.errors import NonDifferentiableError, describe_site, user_site
+
+REAL = (pd.Series, pd.DataFrame, pd.Index)
+
+
+class Contents(StandIn):
+    """The state of a stand-in. ``TrackedTable`` adds pandas's behaviour.
+
+    Attributes:
+        _labels: The real object, with NaN in the columns whose numbers are in ``_values``.
+        _columns: The positions of those columns. A Series has one column.
+        _values: Their numbers, with as many axes as the object has.
+        _index: The numbers of the index if they are tracked. ``_labels`` has their plain values.
+    """
+
+    with_behaviour: ClassVar[type[Contents]]
+    _labels: Any
+    _columns: Any
+    _values: Any
+    _index: Any
+
+    @staticmethod
+    def _made(labels: Any, columns: Any, values: Any, index: Any = None) -> Any:
+        table = object.__new__(Contents.with_behaviour)
+        vars(table).update(_labels=labels, _columns=columns, _values=values, _index=index)
+        return table
+
+    def _as_operand(self) -> Any:
+        labels = self._labels
+        if len(self._columns) == width(labels):
+            return self._values
+        if not len(self._columns):
+            return labels.to_numpy()
+        if not all(map(is_numeric, labels.dtypes)):
+            cells = labels.to_numpy(object, copy=True)
+            cells[:, self._columns] = as_objects(self._values)
+            return cells
+        others = np.setdiff1d(np.arange(width(labels)), self._columns)
+        blocks = np.concatenate([self._values, labels.iloc[:, others].to_numpy()], axis=1)
+        return blocks[:, np.argsort([*self._columns, *others])]
+
+    def _arrays(self) -> list[Any]:
+        return [x for x in (self._values, self._index) if x is not None]
+
+    def _example(self) -> Any:
+        return self._labels
+
+    def _with_arrays(self, convert: Callable[[Any], Any]) -> Any:
+        values, index = (x if x is None else convert(x) for x in (self._values, self._index))
+        return assembled(self._labels, self._columns, values, index)
+
+
+def width(table: Any) -> int:
+    return table.shape[1] if table.ndim == 2 else 1
+
+
+def is_numeric(dtype: Any) -> bool:
+    return isinstance(dtype, np.dtype) and dtype.kind in "fiuc"
+
+
+def is_table(x: Any) -> bool:
+    return isinstance(x, (Contents, *REAL))
+
+
+def labels_of(table: Any) -> Any:
+    return table._labels if isinstance(table, Contents) else table
+
+
+def index_of(table: Any) -> Any:
+    """Return the tracked numbers of a table's index, or ``None``."""
+    return table._index if isinstance(table, Contents) else None
+
+
+def numbers_in(table: Any) -> Any:
+    """Return all that a table holds as one array, and any other operand as it is."""
+    if isinstance(table, Contents):
+        return table._as_operand()
+    if not isinstance(table, REAL):
+        return table
+    dtypes = table.dtypes if table.ndim == 2 else [table.dtype]
+    is_nullable = any(not isinstance(d, np.dtype) and d.kind in "fiu" for d in dtypes)
+    return table.to_numpy(np.float64, na_value=np.nan) if is_nullable else table.to_numpy()
+
+
+def as_objects(values: Any) -> Any:
+    """Return an array of objects that holds the elements of an array, with their tracking."""
+    cells = np.empty(values.size, object)
+    for i, element in enumerate(values.reshape(-1)):
+        cells[i] = element
+    return cells.reshape(values.shape)
+
+
+def filled(labels: Any, columns: Any, data: Any) -> Any:
+    """Return a real object with these labels, and plain data in these columns."""
+    if not len(columns):
+        return labels.copy()
+    if isinstance(labels, pd.Index):
+        return pd.Index(data, name=labels.name)
+    if labels.ndim == 1:
+        return labels._constructor(data, labels.index, name=labels.name).__finalize__(labels)
+    if len(columns) == width(labels):
+        return labels._constructor(data, labels.index, labels.columns).__finalize__(labels)
+    table = labels.copy()
+    for position, column in zip(columns, data.T, strict=True):
+        table.isetitem(position, column.copy())
+    return table
+
+
+def assembled(labels: Any, columns: Any, values: Any, index: Any = None) -> Any:
+    """Return a table with values in these columns. It is a real one if nothing is tracked."""
+    index = index if isinstance(index, Value) else None
+    if isinstance(values, Value) and values.dtype.kind in "fc" and len(columns):
+        blank = np.full(np.shape(values._raw), np.nan, values.dtype)
+        return Contents._made(filled(labels, columns, blank), np.asarray(columns), values, index)
+    real = filled(labels, columns, np.array(observe(values, "was put in a pandas table")))
+    return real if index is None else Contents._made(real, np.arange(0), None, index)
+
+
+def like(table: Any, values: Any) -> Any:
+    """Return values with the labels of a table."""
+    labels = labels_of(table)
+    if np.shape(values) != labels.shape:
+        raise ValueError(f"a result of shape {np.shape(values)} does not fit {labels.shape} labels")
+    return assembled(labels, np.arange(width(labels)), values, index_of(table))
+
+
+def as_stand_in(table: Any) -> Any:
+    """Return a stand-in for a table, whether or not it holds tracked values."""
+    return table if isinstance(table, Contents) else Contents._made(table, np.arange(0), None)
+
+
+def as_real(table: Any, how: str | None = None) -> Any:
+    """Return the table with plain values. ``how`` says what a trace is to know of their use."""
+    if not isinstance(table, Contents):
+        return table
+    return table._with_arrays(on_host if how is None else lambda x: observe(x, how))
+
+
+def has_gradient(x: Any) -> bool:
+    return any(map(is_differentiated, x._arrays() if isinstance(x, Contents) else [x]))
+
+
+def with_plain_columns(table: Any, names: list[Any], what: str) -> Any:
+    """Return a table whose columns of these names are plain, since pandas will compare them."""
+    if not isinstance(table, Contents) or table._labels.ndim == 1:
+        return table
+    names = [name for name in names if not is_table(name) and pd.api.types.is_hashable(name)]
+    is_key = table._labels.columns[table._columns].isin(names)
+    if not is_key.any():
+        return table
+    keys = table._values[:, is_key]
+    if is_differentiated(keys):
+        raise unsupported(what)
+    labels = filled(table._labels, table._columns[is_key], observe(keys, "was used as a key"))
+    return assembled(labels, table._columns[~is_key], table._values[:, ~is_key], table._index)
+
+
+def unsupported(what: str) -> Exception:
+    return remember(
+        NonDifferentiableError(
+            f"at {describe_site(user_site())}, npgrad does not support {what} on a pandas table of "
+            "values that are being differentiated. Take its values with .to_numpy() and go on in "
+            "NumPy."
+        )
+    )

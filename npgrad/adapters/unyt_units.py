@@ -1,0 +1,28 @@
+"""unyt's quantities. They subclass ndarray, so only a gradient's unit is left to say."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import unyt
+
+from npgrad.adapters.subclasses import Attributes, SubclassAdapter
+from npgrad.core.adapters import register
+
+
+def _unit(rest: Attributes) -> Any:
+    unit = rest.values["units"]
+    is_temperature = unit.base_offset and unit.dimensions == unyt.dimensions.temperature
+    return unyt.Unit(f"delta_{unit.expr}", registry=unit.registry) if is_temperature else unit
+
+
+class UnytAdapter(SubclassAdapter):
+    def join_gradient(self, numbers: Any, rest: Attributes, loss: Attributes | None) -> Any:
+        unit = _unit(rest) ** -1 if loss is None else _unit(loss) / _unit(rest)
+        return self.join(numbers, rest._replace(values={**rest.values, "units": unit}))
+
+    def as_direction(self, obj: Any, like: Any) -> Any:
+        return obj.to(like.units)
+
+
+register(UnytAdapter(), unyt.unyt_array)

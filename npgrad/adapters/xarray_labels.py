@@ -1,0 +1,48 @@
+"""xarray's arrays and datasets, which wrap their numbers."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import xarray
+
+from npgrad.core.adapters import Adapter, register, split
+from npgrad.core.values import Value, is_array
+
+
+def _is_numeric(variable: Any) -> bool:
+    data = variable.data
+    holds_array = is_array(data) or isinstance(data, Value) or hasattr(data, "magnitude")
+    return holds_array and variable.dtype.kind in "fiuc"
+
+
+def _blank(variable: Any) -> Any:
+    """Return zeros of the same shape that take no memory."""
+    return np.broadcast_to(np.zeros((), variable.dtype), variable.shape)
+
+
+class LabelsAdapter(Adapter):
+    """The rest is the object itself, with zeros for its numbers."""
+
+    def accepts(self, obj: Any) -> bool:
+        variables = obj.data_vars.values() if isinstance(obj, xarray.Dataset) else [obj]
+        return not isinstance(obj, xarray.IndexVariable) and all(map(_is_numeric, variables))
+
+    def split(self, obj: Any) -> tuple[Any, Any]:
+        if isinstance(obj, xarray.Dataset):
+            numbers = {name: variable.data for name, variable in obj.data_vars.items()}
+            return split(numbers), obj.copy(data={name: _blank(obj[name]) for name in numbers})
+        return split(obj.data), obj.copy(deep=False, data=_blank(obj))
+
+    def join(self, numbers: Any, rest: Any) -> Any:
+        return rest.copy(deep=False, data=numbers)
+
+    def as_direction(self, obj: Any, like: Any) -> Any:
+        return obj.transpose(*like.dims)
+
+    def is_same(self, rest: Any, other: Any) -> bool:
+        return type(rest) is type(other) and bool(rest.identical(other))
+
+
+register(LabelsAdapter(), xarray.DataArray, xarray.Dataset, xarray.Variable)

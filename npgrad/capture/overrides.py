@@ -1,0 +1,272 @@
+"""NumPy's ufuncs and functions on other array types, with hooks on the Python that they call.
+
+NumPy looks for ``__array_ufunc__`` and ``__array_function__``, and gives its results to
+``__array_wrap__``. It does so in compiled code, so its rules are repeated here.
+"""
+
+from __future__ import annotations
+
+from types import FunctionType
+from typing import Any
+
+import numpy as np
+from numpy._core._multiarray_umath import _array_converter  # type: ignore[attr-defined]
+
+from npgrad.capture.array_likes import (
+    as_array_of_its_own,
+    as_number,
+    as_numbers,
+    instance,
+    is_other_array,
+    is_subclass_instance,
+    like,
+    other_arrays,
+    plain_type,
+    priority,
+    wrapped,
+    wrapper_among,
+)
+from npgrad.capture.context import running_session
+from npgrad.capture.entered_functions import bound
+from npgrad.capture.shadow_buffers import involved, is_tracked
+from npgrad.core.adapters import stand_in
+from npgrad.core.array_types import unknown_array_error
+from npgrad.errors import function_name
+
+ndarray = np.ndarray
+DISPATCHED = type(np.sum)
+ARRAY_CONVERTER = _array_converter
+# The positional parameters of a ufunc's methods, after the operands.
+_PARAMETERS = {
+    "reduce": (1, ("axis", "dtype", "out", "keepdims", "initial", "where")),
+    "accumulate": (1, ("axis", "dtype", "out")),
+    "reduceat": (2, ("axis", "dtype", "out")),
+}
+# NumPy's Python for these ends in a kernel that only their own rules cover.
+_ON_BARE_NUMBERS = {
+    np.interp, np.convolve, np.correlate, np.einsum, np.histogram, np.histogram2d, np.histogramdd,
+    np.digitize, np.pad, np.polyfit, np.roots, np.place, np.unique, np.isin, np.linalg.norm,
+}  # fmt: skip
+_KEEP_ANY_CLASS = {"matrix_power", "multi_dot", "matmul", "vecdot", "matrix_transpose", "trace"}
+_KEEP_ANY_CLASS |= {"diagonal", "outer", "cross", "tensordot"}
+# For the rest of np.linalg: the argument that wraps results, and their positions if several.
+_WRAPPED_BY = {
+    "solve": (1, None), "inv": (0, None), "pinv": (0, None), "cholesky": (0, None),
+    "eig": (0, (1,)), "eigh": (0, (1,)), "svd": (0, (0, 2)), "qr": (0, (0, 1)),
+    "lstsq": (1, (0, 1)),
+}  # fmt: skip
+
+
+def _call(f: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return running_session().call(f, *args, **kwargs)
+
+
+def _overriding(operands: Any, protocol: str) -> list[Any]:
+    """Return one operand of each class that replaces a protocol, subclasses first."""
+    found: list[Any] = []
+    default = getattr(ndarray, protocol)
+    for x in filter(is_other_array, operands):
+        kind = plain_type(x)
+        if getattr(kind, protocol, default) is not default and kind not in map(plain_type, found):
+            bases = (i for i, other in enumerate(found) if issubclass(kind, plain_type(other)))
+            found.insert(next(bases, len(found)), x)
+    return found
+
+
+def _ufunc_overriding(inputs: Any, kwargs: dict[str, Any]) -> list[Any]:
+    return _overriding((*inputs, *kwargs.get("out", ()), kwargs.get("where")), "__array_ufunc__")
+
+
+def call_ufunc(f: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Carry out a ufunc, or one of its bound methods."""
+    ufunc, method = (f, "__call__") if type(f) is np.ufunc else (f.__self__, f.__name__)
+    count, names = _PARAMETERS.get(method, (ufunc.nin if ufunc is f else len(args), ()))
+    inputs, more = args[:count], args[count:]
+    kwargs |= dict(zip(names, more, strict=False)) if names or not more else {"out": more}
+    out = kwargs.pop("out", None)
+    outs = out if type(out) is tuple else (out,)
+    if any(x is not None for x in outs):
+        kwargs["out"] = outs
+    overriding = _ufunc_overriding(inputs, kwargs)
+    if not overriding:
+        return _on_numbers(f, ufunc, method, inputs, kwargs)
+    for x in overriding:
+        if type(x).__array_ufunc__ is None:
+            raise TypeError(f"operand {type(x).__name__!r} does not support ufuncs")
+        if involved((inputs, kwargs)):
+            x = stand_in(x)
+        result = _call(bound(x, "__array_ufunc__"), ufunc, method, *inputs, **kwargs)
+        if result is not NotImplemented:
+            return result
+    kinds = ", ".join(repr(plain_type(x).__name__) for x in (*inputs, *kwargs.get("out", ())))
+    raise TypeError(
+        f"operand type(s) all returned NotImplemented from __array_ufunc__({ufunc!r}): {kinds}"
+    )
+
+
+def default_array_ufunc(this: Any, ufunc: Any, method: str, /, *inputs: Any, **kwargs: Any) -> Any:
+    """Do what ``ndarray.__array_ufunc__`` does, which subclasses reach through ``super()``."""
+    if _ufunc_overriding(inputs, kwargs):
+        return NotImplemented
+    return _call(ufunc if method == "__call__" else getattr(ufunc, method), *inputs, **kwargs)
+
+
+def _on_numbers(f: Any, ufunc: Any, method: str, inputs: Any, kwargs: dict[str, Any]) -> Any:
+    results = _call(f, *map(as_numbers, inputs), **as_numbers(kwargs))
+    if method == "at":
+        return None
+    wrapper = wrapper_among(inputs) if kwargs.get("subok", True) else None
+    given = kwargs.get("out") or (None,) * ufunc.nout
+    arguments = (*inputs, *kwargs.get("out", ()))
+
+    def finished(i: int, result: Any, out: Any) -> Any:
+        context = None if method in _PARAMETERS else (ufunc, arguments, i)
+        if out is None:
+            return wrapped(result, wrapper, context)
+        return wrapped(out, out, context) if is_subclass_instance(out) else out
+
+    if ufunc.nout == 1:
+        return finished(0, results, given[0])
+    return tuple(map(finished, range(ufunc.nout), results, given))
+
+
+def call_function(f: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Carry out a function that has a rule, or that NumPy dispatches."""
+    if type(f) is not DISPATCHED:
+        return _undispatched(f, args, kwargs)
+    operands = other_arrays((*args, *kwargs.values()))
+    overriding = _overriding(operands, "__array_function__")
+    kinds = [plain_type(x) for x in (*overriding, *operands, *_items_in(args))]
+    types = tuple(dict.fromkeys(kind for kind in kinds if hasattr(kind, "__array_function__")))
+    for x in overriding:
+        result = _call(bound(x, "__array_function__"), f, types, args, kwargs)
+        if result is not NotImplemented:
+            return result
+    if overriding and not (ndarray in types and all(issubclass(kind, ndarray) for kind in types)):
+        raise TypeError(
+            f"no implementation found for {function_name(f)!r} on types that implement "
+            f"__array_function__: {list(types)}"
+        )
+    return _implementation(f, args, kwargs)
+
+
+def _items_in(args: Any) -> list[Any]:
+    return [x for arg in args for x in (arg if type(arg) in (list, tuple) else [arg])]
+
+
+def default_array_function(this: Any, f: Any, types: Any, args: Any, kwargs: Any) -> Any:
+    """Do what ``ndarray.__array_function__`` does."""
+    if not all(issubclass(kind, ndarray) for kind in types):
+        return NotImplemented
+    if type(f) is DISPATCHED and other_arrays((*args, *kwargs.values())):
+        return _implementation(f, args, kwargs)
+    return _call(f, *args, **kwargs)
+
+
+def _implementation(f: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """Do what NumPy does when no argument takes a function over."""
+    code, name = f._implementation, f.__name__
+    if type(code) is not FunctionType:
+        return _compiled(f, args, kwargs)
+    if f.__module__ == "numpy.linalg" and name not in _KEEP_ANY_CLASS:
+        return _linear_algebra(f, args, kwargs)
+    calls_methods = code.__globals__["__name__"].endswith("fromnumeric")
+    keeps_class = any(map(is_subclass_instance, other_arrays((*args, *kwargs.values()))))
+    if calls_methods or (keeps_class and f not in _ON_BARE_NUMBERS and f.__module__ != "numpy.fft"):
+        return _call(code, *args, **kwargs)
+    return _with_numbers(f, args, kwargs)
+
+
+def _with_numbers(f: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    result = _call(f, *map(as_numbers, args), **as_numbers(kwargs))
+    return kwargs["out"] if is_subclass_instance(kwargs.get("out")) else result
+
+
+def _compiled(f: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    if f is np.concatenate and args and not is_other_array(args[0]):
+        args = [as_array_of_its_own(x) for x in args[0]], *args[1:]
+        result = _call(f, list(map(as_numbers, args[0])), *args[1:], **as_numbers(kwargs))
+        parent = max([result, *args[0]], key=priority)
+        return kwargs["out"] if kwargs.get("out") is not None else _born(result, parent)
+    args = [as_array_of_its_own(x) for x in args]
+    result = _with_numbers(f, args, kwargs)
+    if f in (np.dot, np.inner) and len(args) == 2 and "out" not in kwargs:
+        arrays = [x if is_subclass_instance(x) else np.empty(0) for x in args]
+        return like(result, max(arrays, key=priority))
+    if f is np.empty_like and args and kwargs.get("subok", args[3] if args[3:] else True):
+        return like(result, args[0])
+    return result
+
+
+def _born(numbers: Any, parent: Any) -> Any:
+    """Return a new array of the parent's class, which inherits nothing from it."""
+    return instance(numbers, type(parent), None) if is_subclass_instance(parent) else numbers
+
+
+def _linear_algebra(f: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    result = _with_numbers(f, args, kwargs)
+    position, places = _WRAPPED_BY.get(f.__name__, (len(args), None))
+    wrapper = wrapper_among(args[position : position + 1])
+    if not isinstance(result, tuple):
+        return result if f.__name__ == "svd" else wrapped(result, wrapper)
+    parts = [wrapped(x, wrapper) if i in (places or ()) else x for i, x in enumerate(result)]
+    return getattr(result, "_make", tuple)(parts)
+
+
+def _undispatched(f: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    module = getattr(f, "__module__", None)
+    if f is np.asanyarray or (f is np.array and kwargs.get("subok")):
+        if not args:
+            args = (kwargs.pop("a" if f is np.asanyarray else "object"),)
+        source = as_array_of_its_own(args[0])
+        numbers = as_numbers(source)
+        result = _call(f, numbers, *args[1:], **kwargs)
+        return (
+            source if result is numbers and is_subclass_instance(source) else like(result, source)
+        )
+    if module in ("math", "cmath", "builtins"):
+        return _call(f, *map(as_number, args), **kwargs)
+    if module == "numpy":
+        return _with_numbers(f, args, kwargs)
+    numbers, keywords = tuple(map(as_numbers, args)), as_numbers(kwargs)
+    if not is_tracked((numbers, keywords)) and not _holds_buffers(args, kwargs):
+        return f(*args, **kwargs)
+    for x in other_arrays((*args, *kwargs.values())):
+        # Some of SciPy's functions leave masked elements out, and their rules would not.
+        if isinstance(x, np.ma.MaskedArray) and _call(np.ma.is_masked, x):
+            raise unknown_array_error(x, f"was passed to {function_name(f)}")
+    return _call(f, *numbers, **keywords)
+
+
+def _holds_buffers(args: Any, kwargs: dict[str, Any]) -> bool:
+    return any(isinstance(x, ndarray) and involved(x) for x in _items_in((*args, *kwargs.values())))
+
+
+class ArrayConverter:
+    """Stands in for the compiled class by which NumPy's Python converts and wraps arrays."""
+
+    def __init__(self, *operands: Any) -> None:
+        self._operands = operands
+        self._arrays = [_call(np.asanyarray, x) for x in operands]
+        self.scalar_input = tuple(
+            not array.ndim and not issubclass(plain_type(x), ndarray)
+            for x, array in zip(operands, self._arrays, strict=True)
+        )
+
+    def __getitem__(self, i: int) -> Any:
+        return self._arrays[i]
+
+    def as_arrays(self, subok: bool = True, pyscalars: str = "convert_if_no_array") -> Any:
+        keeps = pyscalars == "preserve" or (pyscalars != "convert" and not all(self.scalar_input))
+        return tuple(
+            x if keeps and plain_type(x) in (int, float, complex) else y if subok else as_numbers(y)
+            for x, y in zip(self._operands, self._arrays, strict=True)
+        )
+
+    def result_type(self, extra_dtype: Any = None, ensure_inexact: bool = False) -> Any:
+        operands = [*map(as_numbers, self.as_arrays(pyscalars="preserve")), *[1.0] * ensure_inexact]
+        return np.result_type(*operands, *[extra_dtype] * (extra_dtype is not None))
+
+    def wrap(self, array: Any, to_scalar: bool | None = None) -> Any:
+        is_scalar = not array.ndim and (all(self.scalar_input) if to_scalar is None else to_scalar)
+        return wrapped(array[()] if is_scalar else array, wrapper_among(self._operands))

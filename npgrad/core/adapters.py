@@ -1,0 +1,230 @@
+"""The interface to other libraries' array types, such as quantities, masked arrays and tables."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import lru_cache
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+
+from npgrad.core import forks
+from npgrad.core.pytree import Tree, flatten, refilled, unflatten
+from npgrad.core.values import Duck
+
+
+class Adapter(ABC):
+    """Splits an object into its numbers and the rest, and puts it together again."""
+
+    @abstractmethod
+    def split(self, obj: Any) -> tuple[Any, Any]:
+        """Return the numbers, as an array or a nest of arrays, and the rest, such as a unit."""
+
+    @abstractmethod
+    def join(self, numbers: Any, rest: Any) -> Any:
+        """Return an object with these numbers, which may be tracked."""
+
+    def join_gradient(self, numbers: Any, rest: Any, loss: Any) -> Any:
+        """Return a gradient in such an object. ``loss`` is the loss's rest if it has this type."""
+        return self.join(numbers, rest)
+
+    def as_direction(self, obj: Any, like: Any) -> Any:
+        """Return a tangent or a cotangent in the unit, or the order of axes, of ``like``."""
+        return obj
+
+    def is_same(self, rest: Any, other: Any) -> bool:
+        """Return whether a trace that was made for one rest holds for the other."""
+        return bool(rest == other)
+
+    def accepts(self, obj: Any) -> bool:
+        """Return whether this object can be split."""
+        return True
+
+    def varies(self, obj: Any) -> bool:
+        """Return whether ``jit`` takes the numbers of this argument as inputs."""
+        return True
+
+
+class ContainerAdapter(Adapter):
+    """The adapter of a library that capture does not enter, whose objects need a stand-in."""
+
+    @abstractmethod
+    def stand_in(self, obj: Any, in_place: bool = False) -> StandIn:
+        """Return a stand-in for an object that is about to meet a tracked value.
+
+        If the object is to be changed ``in_place``, it becomes the stand-in until the call ends.
+        """
+
+    @abstractmethod
+    def watch(self, obj: Any) -> Callable[[], bool]:
+        """Return a test of whether an object still holds what it holds now."""
+
+    @abstractmethod
+    def choose(self, f: Any, args: tuple[Any, ...]) -> Any:
+        """Return what to call in place of one of the library's functions, or ``None``."""
+
+
+class StandIn:
+    """Holds tracked values in place of an object that cannot, and behaves as that object does."""
+
+    def _as_operand(self) -> Any:
+        """Return what ``np.asarray`` would give, with its tracking."""
+        raise NotImplementedError
+
+    def _arrays(self) -> list[Any]:
+        """Return the arrays in it that may be tracked."""
+        raise NotImplementedError
+
+    def _example(self) -> Any:
+        """Return an object of the class that it stands for."""
+        raise NotImplementedError
+
+    def _with_arrays(self, convert: Callable[[Any], Any]) -> Any:
+        """Return a copy with each array converted. If all are plain, it is the real object."""
+        raise NotImplementedError
+
+
+_adapters: dict[type, Adapter] = {}
+_containers: dict[str, ContainerAdapter] = {}
+_waiting: dict[str, str] = {}
+
+
+def register(adapter: Adapter, *classes: type) -> None:
+    """Use an adapter for these classes and their subclasses."""
+    _adapters.update(dict.fromkeys(classes, adapter))
+    if isinstance(adapter, ContainerAdapter):
+        _containers[_package(classes[0])] = adapter
+    _for_class.cache_clear()
+
+
+def register_lazily(package: str, module: str) -> None:
+    """Import the module with an adapter when an object or a function of a package is first met."""
+    _waiting[package] = module
+
+
+def _package(cls: type) -> str:
+    return str(getattr(cls, "__module__", "")).partition(".")[0]
+
+
+def _load(package: str) -> None:
+    if package in _waiting:
+        with forks.importing:
+            import_module(_waiting.get(package, __name__))
+            _waiting.pop(package, None)
+
+
+@lru_cache(maxsize=512)
+def _for_class(cls: type) -> Adapter | None:
+    for base in () if cls is np.ndarray else cls.__mro__:
+        _load(_package(base))
+        if base in _adapters:
+            return _adapters[base]
+    return None
+
+
+def adapter_of(obj: Any) -> Adapter | None:
+    """Return the adapter that can split an object, if there is one."""
+    cls: Any = type(obj)
+    adapter = _for_class(cls) if type(cls).__hash__ else None
+    return adapter if adapter is not None and adapter.accepts(obj) else None
+
+
+def container_adapter(package: str) -> ContainerAdapter | None:
+    """Return the adapter of a library that capture does not enter, if it has one."""
+    _load(package)
+    return _containers.get(package)
+
+
+def needs_stand_in(obj: Any) -> bool:
+    """Return whether this is an array type that cannot hold a tracked value."""
+    return isinstance(adapter_of(obj), ContainerAdapter) and not isinstance(obj, StandIn)
+
+
+def stand_in(obj: Any, in_place: bool = False) -> Any:
+    """Return the stand-in for an object that needs one, and any other object as it is."""
+    adapter: Any = adapter_of(obj)
+    return adapter.stand_in(obj, in_place) if needs_stand_in(obj) else obj
+
+
+class Metadata:
+    """All of an object but its numbers. It compares as its adapter says."""
+
+    def __init__(self, adapter: Adapter, rest: Any) -> None:
+        self.adapter, self.rest = adapter, rest
+
+    def __hash__(self) -> int:
+        return id(self.adapter)
+
+    def __eq__(self, other: object) -> bool:
+        is_alike = isinstance(other, Metadata) and other.adapter is self.adapter
+        return is_alike and self.adapter.is_same(self.rest, other.rest)  # type: ignore[attr-defined]
+
+    def join(self, numbers: Any) -> Any:
+        return self.adapter.join(numbers, self.rest)
+
+    def join_gradient(self, numbers: Any, loss: Metadata | None = None) -> Any:
+        is_alike = loss is not None and loss.adapter is self.adapter
+        return self.adapter.join_gradient(
+            numbers, self.rest, loss.rest if loss and is_alike else None
+        )
+
+
+@dataclass(init=False, eq=False)
+class Parts:
+    """An object that has been split. In a nest, it is a container of its numbers alone."""
+
+    numbers: Any
+
+    def __init__(self, adapter: Adapter, obj: Any) -> None:
+        self.numbers, rest = adapter.split(obj)
+        self.metadata = Metadata(adapter, rest)
+
+
+def split(nest: Any, wanted: Callable[[Any], bool] | None = None, into_holders: bool = True) -> Any:
+    """Return a nest with ``Parts`` in place of the ``wanted`` leaves that have an adapter."""
+    if isinstance(nest, Duck):
+        return nest
+    leaves, tree = flatten(nest, into_holders)
+    adapters = [adapter_of(leaf) for leaf in leaves]
+    if not any(adapters):
+        return nest
+    parts = [
+        Parts(adapter, leaf) if adapter and (wanted is None or wanted(leaf)) else leaf
+        for adapter, leaf in zip(adapters, leaves, strict=True)
+    ]
+    return unflatten(tree, parts) if any(type(x) is Parts for x in parts) else nest
+
+
+def holds_parts(tree: Tree | None) -> bool:
+    if tree is None:
+        return False
+    return type(tree.container) is Parts or any(map(holds_parts, tree.children))
+
+
+def joined(nest: Any, join: Callable[[Metadata, Any], Any] = Metadata.join) -> Any:
+    """Return a nest with objects in place of its ``Parts``. Containers without any are kept."""
+    if isinstance(nest, Duck):
+        return nest
+    leaves, tree = flatten(nest, into_holders=False)
+    return _joined(tree, iter(leaves), join) if holds_parts(tree) else nest
+
+
+def _joined(tree: Tree | None, leaves: Any, join: Callable[[Metadata, Any], Any]) -> Any:
+    if tree is None:
+        return next(leaves)
+    children = [_joined(child, leaves, join) for child in tree.children]
+    if type(tree.container) is Parts:
+        return join(tree.container.metadata, *children)
+    return refilled(tree, children) if holds_parts(tree) else tree.container
+
+
+def unflatten_and_join(tree: Tree | None, leaves: Iterable[Any]) -> Any:
+    return joined(unflatten(tree, leaves))
+
+
+def numbers_of(nest: Any) -> Any:
+    """Return a nest with only the numbers of each object that has an adapter."""
+    return joined(split(nest), lambda metadata, numbers: numbers)
