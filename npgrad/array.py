@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from npgrad.autodiff import array_pickles, backward_style
+from npgrad.core.advice import how_to_give_a_rule
 from npgrad.core.context import context, note_shape
 from npgrad.core.escape_guards import TEXT, lend, lend_in_place, observe, refuse_loss, remember
 from npgrad.core.operands import as_array
@@ -30,6 +31,7 @@ from npgrad.core.values import (
     Value,
     as_plain,
     is_array,
+    is_differentiated,
     live_nodes,
     on_host,
 )
@@ -230,7 +232,8 @@ class Array(Value, Surface):
 
     @property
     def ctypes(self) -> Any:
-        return lend(self, "was asked for its address").ctypes
+        remedy = how_to_give_a_rule() if is_differentiated(self) else ""
+        return lend(self, "was asked for its address", remedy).ctypes
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         return array_pickles.reduced(self)

@@ -24,7 +24,6 @@ from npgrad.capture import (
     dict_keys,
     nan_backstop,
     numpy_calls,
-    overrides,
     subclass_methods,
 )
 from npgrad.capture.array_likes import as_number, as_numbers, is_subclass_instance, plain_type
@@ -314,16 +313,6 @@ def _in_a_thread(f: Any, args: tuple[Any, ...]) -> Any:
         return f(pool, carried(fn), *arguments, **kwargs)
 
     return stand_in
-
-
-@choose_for(np.ndarray.__new__)
-def _new_array(f: Any, args: tuple[Any, ...]) -> Any:
-    return subclass_methods.new_instance if any_involved(args) else f
-
-
-@choose_for(overrides.ARRAY_CONVERTER)
-def _array_converter(f: Any, args: tuple[Any, ...]) -> Any:
-    return overrides.ArrayConverter if any_involved(args) else f
 
 
 @choose_for(np.vectorize.__call__)

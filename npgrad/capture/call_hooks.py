@@ -12,8 +12,16 @@ from typing import Any
 
 import numpy as np
 
-from npgrad.capture import known_callees, nan_backstop, numba_calls, numpy_calls, subclass_methods
+from npgrad.capture import (
+    known_callees,
+    nan_backstop,
+    numba_calls,
+    numpy_calls,
+    overrides,
+    subclass_methods,
+)
 from npgrad.capture.array_likes import is_subclass_instance, other_arrays
+from npgrad.capture.cache_keys import KeyBytes, refuse_bytes
 from npgrad.capture.context import context
 from npgrad.capture.entered_functions import (
     bound,
@@ -48,7 +56,8 @@ _kept_alive: list[Any] = []
 _TEXT = {"logging", "json", "pprint", "warnings", "_warnings", "csv", "_csv"}
 _CALLS_BACK = {"threading", "itertools", "re", "_contextvars"}
 _SERIALISE = {"pickle", "_pickle", "marshal"}
-_READ_MEMORY = {"_struct", "_hashlib", "_blake2", "zlib", "binascii"}
+_HASHES = {"hashlib", "_hashlib", "_blake2", "_md5", "_sha1", "_sha2", "_sha3", "zlib", "xxhash"}
+_READ_MEMORY = {"_struct", "binascii"}
 _ONLY_STORE = {"dataclasses", "typing"}
 _ANY_NUMBER = {"builtins", "_operator", *_ONLY_STORE}
 
@@ -65,11 +74,16 @@ def choose_for(*callees: Any) -> Callable[[Chooser], Chooser]:
 
 
 def replace_callee(f: Any, replacement: Any) -> None:
-    """Have captured code call ``replacement``, which takes an ``Array``, in place of ``f``."""
-    shadowed = functools.partial(numpy_calls.call_with_shadows, replacement)
+    """Have captured code call ``replacement`` in place of ``f``, if an argument may be tracked."""
+
+    def chosen(args: tuple[Any, ...]) -> Any:
+        if isinstance(f, np.ufunc | overrides.DISPATCHED) and other_arrays(args):
+            return choose_by_type(f, args)  # The operands' own methods come first.
+        return replacement if any_involved(args) else choose_compiled(f, args)
+
     REPLACED.add(id(getattr(f, "__func__", f)))
     if type(f) is not MethodType:
-        choose_for(f)(lambda f, args: shadowed if any_involved(args) else choose_compiled(f, args))
+        choose_for(f)(lambda f, args: chosen(args))
         return
     # Each lookup makes a new bound method, so it is known by its function and its object.
     others = CHOOSERS.get(id(f.__func__)) or choose_by_type
@@ -77,7 +91,7 @@ def replace_callee(f: Any, replacement: Any) -> None:
     @choose_for(f.__func__)
     def choose(function: Any, args: tuple[Any, ...]) -> Any:
         if args and args[0] is f.__self__ and any_involved(args[1:]):
-            return lambda this, /, *args, **kwargs: shadowed(*args, **kwargs)
+            return lambda this, /, *args, **kwargs: replacement(*args, **kwargs)
         return others(function, args)
 
 
@@ -206,6 +220,8 @@ def _method(f: Any, args: tuple[Any, ...]) -> Any:
             return functools.partial(numpy_calls.array_method, this)
         if isinstance(this, StandIn):
             return f
+        if f.__name__ == "tobytes" and context.capture is not None:
+            return functools.partial(context.capture.cache_keys.to_bytes, this)
         if other_arrays(args) and hasattr(ndarray, name := f.__name__):
             return functools.partial(subclass_methods.call_method, name, this)
     chosen = callee(f.__func__, f.__self__, *args)
@@ -215,6 +231,10 @@ def _method(f: Any, args: tuple[Any, ...]) -> Any:
 def _standard(f: Any, args: tuple[Any, ...], module: Any) -> Any:
     """The standard library treats an ``Array`` as any object, and its exits are guarded."""
     package = module.partition(".")[0]
+    if package in _HASHES and any_involved(args):
+        return functools.partial(_digest, f)
+    if KeyBytes in map(type, args) and f is not len and package not in _ONLY_STORE:
+        refuse_bytes()
     if context.trace is not None and package not in _ANY_NUMBER and any(map(is_traced_int, args)):
         return functools.partial(with_plain_ints, f)
     if package in _SERIALISE:
@@ -246,6 +266,13 @@ def _standard(f: Any, args: tuple[Any, ...], module: Any) -> Any:
     return f
 
 
+def _digest(f: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """A hash of a tracked array is taken for the key of a cache."""
+    if f.__name__ in ("compress", "decompress"):
+        return call_compiled(f, *args, **kwargs)
+    return f(*[call(x.tobytes) if isinstance(x, Value | ndarray) else x for x in args], **kwargs)
+
+
 def is_traced_int(x: Any) -> bool:
     return isinstance(x, Value) and type(x._raw) is int and not is_differentiated(x)
 
@@ -267,6 +294,8 @@ def _with_plain_values(f: Any, /, *args: Any, **kwargs: Any) -> Any:
 def choose_compiled(f: Any, args: tuple[Any, ...]) -> Any:
     """For a callee that capture cannot enter."""
     package = known_callees.module_of(f).partition(".")[0]
+    if package in _HASHES and any_involved(args):
+        return functools.partial(_digest, f)
     adapter = container_adapter(package)
     if adapter is not None and (chosen := adapter.choose(f, args)) is not None:
         return chosen
@@ -370,6 +399,8 @@ def _set_attribute(obj: Any, name: str, value: Any) -> None:
 
 
 def _bound_slot(f: Any, args: tuple[Any, ...]) -> Any:
+    if f.__name__ == "__call__" and not isinstance(f.__self__, type):
+        return callee(f.__self__, *args)
     if f.__name__ == "__setattr__" and f.__objclass__ is object and len(args) == 2:
         return functools.partial(_set_attribute, f.__self__)
     return numpy_calls.choose_method(f, f.__self__, args) if isinstance(f.__self__, ndarray) else f

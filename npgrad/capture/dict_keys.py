@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import collections
+import functools
 from collections.abc import Iterator
 from typing import Any
 
+from npgrad.capture.cache_keys import is_tracked_key
 from npgrad.capture.call_hooks import KEYED_METHODS, call, choose_for
 from npgrad.capture.comparisons import is_true
 from npgrad.capture.context import context, running_session
@@ -36,8 +38,14 @@ def _check(key: Any) -> None:
         for item in key:
             _check(item)
     elif (method := entered_method(key, "__hash__")) and hides_buffer([key]):
-        # With hooks, hashing tracked values raises.
-        alike = running_session().keys.setdefault(call(method, key), [])
+        number = call(method, key)
+        if number != method(key):
+            raise refused(
+                f"at {describe_site(user_site())}, a dict or a set hashes a {type(key).__name__} "
+                "by a plain array that holds values being differentiated. Use hash() of it as "
+                "the key."
+            )
+        alike = running_session().keys.setdefault(number, [])
         if any(other is key for other in alike):
             return
         for other in alike:
@@ -75,9 +83,43 @@ def _counts(f: Any, args: tuple[Any, ...]) -> Any:
 
 
 def _takes_one_key(f: Any, args: tuple[Any, ...]) -> Any:
+    if args and isinstance(f.__self__, dict) and is_tracked_key(args[0]):
+        return functools.partial(_with_tracked_key, f)
     if args:
         as_key(args[0])
     return f
+
+
+def _with_tracked_key(f: Any, key: Any, /, *args: Any, **kwargs: Any) -> Any:
+    keys = running_session().cache_keys
+    key = keys.look_up(f.__self__, key)
+    if f.__name__ == "setdefault" and key not in f.__self__:
+        keys.store(f.__self__, key, *args or [None])
+    return f(key, *args, **kwargs)
+
+
+class _Hashed:
+    """An item of a tuple whose hash has been computed with hooks."""
+
+    def __init__(self, number: int) -> None:
+        self._number = number
+
+    def __hash__(self) -> int:
+        return self._number
+
+
+@choose_for(hash)
+def _hash(f: Any, args: tuple[Any, ...]) -> Any:
+    def with_hooks(key: Any) -> Any:
+        if type(key) is tuple:
+            return tuple(map(with_hooks, key))
+        if method := entered_method(key, "__hash__"):
+            return _Hashed(call(method, key))
+        hand_over(key)
+        return running_session().cache_keys.hashable(key)
+
+    is_plain = len(args) != 1 or type(args[0]) in INERT or context.capture is None
+    return f if is_plain else lambda key: f(with_hooks(key))
 
 
 def _from_keys(f: Any, args: tuple[Any, ...]) -> Any:
@@ -89,7 +131,9 @@ def _update(f: Any, args: tuple[Any, ...]) -> Any:
 
 
 KEYED_METHODS.update(
-    dict.fromkeys(("get", "pop", "setdefault", "add", "discard", "remove"), _takes_one_key),
+    dict.fromkeys(
+        ("get", "pop", "setdefault", "add", "discard", "remove", "move_to_end"), _takes_one_key
+    ),
     fromkeys=_from_keys,
     update=_update,
 )

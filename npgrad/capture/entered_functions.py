@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dis
+import functools
 import sys
 import sysconfig
 import weakref
@@ -10,7 +11,7 @@ from collections.abc import Callable
 from types import CodeType, FunctionType
 from typing import Any, Literal
 
-from npgrad.capture.context import context
+from npgrad.capture.context import context, running_session
 from npgrad.core import registry
 from npgrad.errors import LIBRARY_FOLDERS, user_site
 
@@ -193,11 +194,20 @@ def is_entered(method: Any) -> bool:
 def entered_method(obj: Any, name: str) -> Any:
     """A special method of the user's, or ``None``."""
     method = special_method(type(obj), name)
+    if type(method) is property and is_entered(method.fget):  # It gives the bound method.
+        return functools.partial(_through_property, method.fget)
     return method if is_entered(method) else None
+
+
+def _through_property(getter: Any, obj: Any, /, *args: Any) -> Any:
+    call = running_session().call
+    return call(call(getter, obj), *args)
 
 
 def bound(obj: Any, name: str) -> Any:
     """A special method as Python binds it."""
     method = special_method(type(obj), name)
+    if type(method) is property and is_entered(method.fget):
+        return running_session().call(method.fget, obj)
     getter = special_method(type(method), "__get__")
     return method if getter is None else getter(method, obj, type(obj))

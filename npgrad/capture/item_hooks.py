@@ -10,9 +10,10 @@ import numpy as np
 
 from npgrad.capture import nan_backstop
 from npgrad.capture.array_likes import as_number, as_numbers, is_other_array
+from npgrad.capture.cache_keys import is_tracked_key
 from npgrad.capture.call_hooks import call
 from npgrad.capture.cleanup import may_be_left_over
-from npgrad.capture.context import context
+from npgrad.capture.context import context, running_session
 from npgrad.capture.dict_keys import as_key
 from npgrad.capture.entered_functions import (
     bound,
@@ -92,8 +93,18 @@ def _traced_index(index: Any) -> Any:
     return resolve(index)
 
 
+def _is_cache(container: Any, key: Any, method: str) -> bool:
+    return (
+        isinstance(container, dict)
+        and is_tracked_key(key)
+        and not entered_method(container, method)
+    )
+
+
 def load_item(container: Any, index: Any) -> tuple[Any, Any]:
     kind = type(container)
+    if type(index) not in INERT and _is_cache(container, index, "__getitem__"):
+        index = running_session().cache_keys.look_up(container, index)
     if context.trace is not None:
         _tell_trace(container, index, "__getitem__")
         index = _traced_index(index) if ADOPTED and kind is not dict else index
@@ -160,6 +171,8 @@ def _assigned(array: Any, index: Any, value: Any) -> Any:
 
 def store_item(value: Any, container: Any, index: Any) -> tuple[Any, Any, Any]:
     kind = type(container)
+    if type(index) not in INERT and _is_cache(container, index, "__setitem__"):
+        index = running_session().cache_keys.store(container, index, value)
     if context.trace is not None:
         _tell_trace(container, index, "__setitem__")
         context.trace.observer.changes(container)
@@ -257,6 +270,8 @@ def mapping(obj: Any) -> Any:
 
 
 def delete_item(container: Any, index: Any) -> tuple[Any, Any]:
+    if _is_cache(container, index, "__delitem__"):
+        index = running_session().cache_keys.look_up(container, index)
     if context.trace is not None:
         _tell_trace(container, index, "__delitem__")
     if type(container) in BUILT_IN or not (method := entered_method(container, "__delitem__")):

@@ -26,7 +26,6 @@ from npgrad.capture.entered_functions import (
     global_names,
     has_hooks,
     special_method,
-    twin,
     twin_for_caller,
 )
 from npgrad.capture.hook_support import BUILT_IN, NUMERIC, hand_over, use
@@ -231,7 +230,7 @@ def _next(f: Any, args: tuple[Any, ...]) -> Any:
     if method is None:
         _before_steps(args[0])
         return f
-    return twin(method) if len(args) == 1 else lambda it, *default: f(_Steps(it), *default)
+    return entered(method) if len(args) == 1 else lambda it, *default: f(_Steps(it), *default)
 
 
 @choose_for(reversed)

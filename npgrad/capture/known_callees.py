@@ -53,7 +53,7 @@ class Access(Enum):
 # Packages of the standard library, without a leading underscore.
 _STORING_PACKAGES = _words("abc typing types weakref functools importlib")
 _STORING = _words(
-    "id isinstance issubclass callable type super getattr setattr hasattr delattr vars dir locals "
+    "id hash isinstance issubclass callable type super getattr setattr hasattr delattr vars dir locals "
     "globals property staticmethod classmethod __build_class__ eval exec __new__ __setattr__ "
     "__getattribute__ __init__ __init_subclass__ __get__"
 )
@@ -75,7 +75,8 @@ _PURE_PACKAGES = _STORING_PACKAGES | _words(
     "collections collections_abc colorsys contextlib copy copyreg csv dataclasses datetime decimal "
     "difflib enum fnmatch fractions graphlib hashlib heapq itertools json keyword math md5 numbers "
     "operator pickle pprint py_warnings queue random re reprlib sha1 sha2 sha256 sha3 sha512 sre "
-    "statistics string struct textwrap traceback unicodedata warnings weakrefset zlib"
+    "statistics string struct textwrap token tokenize traceback unicodedata warnings weakrefset "
+    "zlib"
 )
 _PURE_FUNCTIONS = {
     "sys": _words("_getframe exc_info exception getrecursionlimit getrefcount getsizeof intern"),
@@ -89,7 +90,7 @@ _PURE_FUNCTIONS = {
     "io": _words("StringIO BytesIO"),
     "logging": _words("getLogger"),
 }
-_PURE_LIBRARIES = _words("npgrad numpy scipy pandas sympy cupy cupyx numba")
+_PURE_LIBRARIES = _words("npgrad numpy scipy pandas sympy cupy cupyx numba xxhash")
 # The exceptions in pure packages and libraries, by name and by module.
 _IMPURE_FUNCTIONS = _words(
     "cache_clear pprint pp print_exc print_exception print_stack print_tb getmembers getsource "

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import operator
 from contextlib import suppress
 from typing import Any
 
@@ -11,7 +12,8 @@ import numpy as np
 
 from npgrad.capture import nan_backstop, overrides, subclass_methods
 from npgrad.capture.array_likes import is_other_array, is_subclass_instance, other_arrays
-from npgrad.capture.context import context
+from npgrad.capture.context import context, running_session
+from npgrad.capture.object_arrays import OPERATORS, for_each, holds_objects
 from npgrad.capture.shadow_buffers import (
     ADOPTED,
     INERT,
@@ -99,6 +101,8 @@ def choose_ufunc(f: Any, args: tuple[Any, ...]) -> Any:
 def _call_ufunc(f: Any, /, *args: Any, **kwargs: Any) -> Any:
     if other_arrays((*args, *kwargs.values())):
         return overrides.call_ufunc(f, *args, **kwargs)
+    if f in OPERATORS and not kwargs and len(args) == f.nin and any(map(holds_objects, args)):
+        return for_each(OPERATORS[f], *args)
     if type(f) is np.ufunc and len(args) > f.nin:
         args, kwargs["out"] = args[: f.nin], args[f.nin :]
     given, out = args, kwargs.pop("out", None)
@@ -227,11 +231,15 @@ def _call_method(f: Any, this: Any, /, *args: Any, **kwargs: Any) -> Any:
     name = f.__name__
     if name == "__array__":
         return array_method(this, *args, **kwargs)
+    if holds_objects(this) and name == "sum" and not args and not kwargs and this.size:
+        return functools.reduce(functools.partial(running_session().call, operator.add), this.flat)
     if isinstance(this, ndarray) and this.dtype.hasobject and name != "astype":
         return f(*args, **kwargs)  # An object array holds tracked scalars as any other objects.
     tracked = _tracked(resolve(args), resolve(kwargs))
     handle = _target(this, tracked) if _writes(name) else resolve(this)
     if isinstance(handle, Value):
+        if name == "tobytes":
+            return running_session().cache_keys.to_bytes(handle, *args, **kwargs)
         if not hasattr(handle, name):
             return getattr(refuse_loss(handle, f"was given to .{name}()"), name)(*args, **kwargs)
         result = call_with_shadows(getattr(handle, name), *args, **kwargs)

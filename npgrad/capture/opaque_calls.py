@@ -7,9 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from npgrad.capture.cache_keys import KeyBytes, refuse_bytes
 from npgrad.capture.context import context
 from npgrad.capture.shadow_buffers import find, pin_inputs, refused
 from npgrad.core.adapters import needs_stand_in
+from npgrad.core.advice import how_to_give_a_rule
 from npgrad.core.escape_guards import lend, observe
 from npgrad.core.registry import holders
 from npgrad.core.values import Value, is_differentiated, is_scalar, on_host
@@ -44,14 +46,14 @@ def _lost(f: Any, value: Any) -> Exception:
     return refused(
         f"at {describe_site(user_site())}, a {describe_type(value)} value that is being "
         f"differentiated was passed to {name}, which npgrad cannot follow and has no rule for.\n"
-        f"To differentiate it, give it a rule: op = npgrad.primitive({name}), then op.defvjp(...) "
-        "or op.defvjp_numeric(), and op.register(). If the value is a constant, pass "
-        "npgrad.stop_gradient(x)."
+        f"{how_to_give_a_rule(f)} If the value is a constant, pass npgrad.stop_gradient(x)."
     )
 
 
 def call_compiled(f: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Call compiled code on plain data, or refuse if that would drop a gradient."""
+    if KeyBytes in map(type, (*args, *kwargs.values())):
+        refuse_bytes()
     borrowed: list[tuple[Value, Any]] = []
 
     def plain(x: Any) -> Any:

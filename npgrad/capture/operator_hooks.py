@@ -14,8 +14,9 @@ import numpy as np
 
 from npgrad.capture import comparisons, dict_keys, subclass_methods, tie_detection
 from npgrad.capture.array_likes import as_numbers, is_other_array, is_subclass_instance, plain_type
+from npgrad.capture.cache_keys import is_tracked_key
 from npgrad.capture.call_hooks import call, choose_for, is_traced_int, with_plain_ints
-from npgrad.capture.context import context
+from npgrad.capture.context import context, running_session
 from npgrad.capture.entered_functions import bound, entered_method, special_method, twin
 from npgrad.capture.hook_support import (
     BUILT_IN,
@@ -29,8 +30,10 @@ from npgrad.capture.hook_support import (
 )
 from npgrad.capture.iteration_hooks import iterable
 from npgrad.capture.numpy_calls import formatted
+from npgrad.capture.object_arrays import for_each, holds_objects
 from npgrad.capture.shadow_buffers import (
     ADOPTED,
+    INERT,
     adopt,
     are_resolved,
     involved,
@@ -57,6 +60,8 @@ def binary(name: str, in_place: bool) -> Callable[[Any, Any], tuple[Any, Any]]:
         if type(a) in NUMERIC and type(b) in NUMERIC:
             return b, a
         if not in_place and type(a) in _ARRAYS and type(b) in _ARRAYS:
+            if _mixes_objects(a, b):
+                return None, Done(for_each(getattr(operator, f"__{name}__"), a, b))
             if not ADOPTED or (context.trace is None and are_resolved((a, b))):
                 return b, a
         return _operands(a, b, name, in_place)
@@ -73,6 +78,12 @@ def binary(name: str, in_place: bool) -> Callable[[Any, Any], tuple[Any, Any]]:
         return b, a
 
     return comparison if name in _MIRRORED else hook
+
+
+def _mixes_objects(a: Any, b: Any) -> bool:
+    """Whether an array of objects meets tracked numbers."""
+    array, other = (a, b) if type(a) is ndarray and a.dtype.hasobject else (b, a)
+    return type(array) is ndarray and holds_objects(array) and involved(other)
 
 
 def _compare_as_containers(a: Any, b: Any, name: str) -> bool:
@@ -210,6 +221,8 @@ def contains(item: Any, container: Any) -> tuple[Any, Any]:
     if method := type(container) not in BUILT_IN and entered_method(container, "__contains__"):
         return Done(call(method, container, item)), item
     if isinstance(container, dict | set | frozenset):
+        if isinstance(container, dict) and type(item) not in INERT and is_tracked_key(item):
+            return container, running_session().cache_keys.look_up(container, item)
         if ADOPTED or context.trace is not None:
             dict_keys.as_key(item)
         return container, item

@@ -10,7 +10,6 @@ from types import FunctionType
 from typing import Any
 
 import numpy as np
-from numpy._core._multiarray_umath import _array_converter  # type: ignore[attr-defined]
 
 from npgrad.capture.array_likes import (
     as_array_of_its_own,
@@ -35,7 +34,6 @@ from npgrad.errors import function_name
 
 ndarray = np.ndarray
 DISPATCHED = type(np.sum)
-ARRAY_CONVERTER = _array_converter
 # The positional parameters of a ufunc's methods, after the operands.
 _PARAMETERS = {
     "reduce": (1, ("axis", "dtype", "out", "keepdims", "initial", "where")),
@@ -59,6 +57,19 @@ _WRAPPED_BY = {
 
 def _call(f: Any, /, *args: Any, **kwargs: Any) -> Any:
     return running_session().call(f, *args, **kwargs)
+
+
+def _ask(x: Any, protocol: str, /, *args: Any, **kwargs: Any) -> Any:
+    """Call an operand's own method. A refusal on the way is told of the operand's class."""
+    session = running_session()
+    earlier = session.refusal
+    try:
+        return _call(bound(x, protocol), *args, **kwargs)
+    finally:
+        if (refusal := session.refusal) is not None and refusal is not earlier:
+            name = plain_type(x).__name__
+            if name not in str(refusal):
+                refusal.args = (f"{refusal}\nThis happened in the arithmetic of a {name}.",)
 
 
 def _overriding(operands: Any, protocol: str) -> list[Any]:
@@ -95,7 +106,7 @@ def call_ufunc(f: Any, /, *args: Any, **kwargs: Any) -> Any:
             raise TypeError(f"operand {type(x).__name__!r} does not support ufuncs")
         if involved((inputs, kwargs)):
             x = stand_in(x)
-        result = _call(bound(x, "__array_ufunc__"), ufunc, method, *inputs, **kwargs)
+        result = _ask(x, "__array_ufunc__", ufunc, method, *inputs, **kwargs)
         if result is not NotImplemented:
             return result
     kinds = ", ".join(repr(plain_type(x).__name__) for x in (*inputs, *kwargs.get("out", ())))
@@ -139,7 +150,7 @@ def call_function(f: Any, /, *args: Any, **kwargs: Any) -> Any:
     kinds = [plain_type(x) for x in (*overriding, *operands, *_items_in(args))]
     types = tuple(dict.fromkeys(kind for kind in kinds if hasattr(kind, "__array_function__")))
     for x in overriding:
-        result = _call(bound(x, "__array_function__"), f, types, args, kwargs)
+        result = _ask(x, "__array_function__", f, types, args, kwargs)
         if result is not NotImplemented:
             return result
     if overriding and not (ndarray in types and all(issubclass(kind, ndarray) for kind in types)):
@@ -240,33 +251,3 @@ def _undispatched(f: Any, args: Any, kwargs: dict[str, Any]) -> Any:
 
 def _holds_buffers(args: Any, kwargs: dict[str, Any]) -> bool:
     return any(isinstance(x, ndarray) and involved(x) for x in _items_in((*args, *kwargs.values())))
-
-
-class ArrayConverter:
-    """Stands in for the compiled class by which NumPy's Python converts and wraps arrays."""
-
-    def __init__(self, *operands: Any) -> None:
-        self._operands = operands
-        self._arrays = [_call(np.asanyarray, x) for x in operands]
-        self.scalar_input = tuple(
-            not array.ndim and not issubclass(plain_type(x), ndarray)
-            for x, array in zip(operands, self._arrays, strict=True)
-        )
-
-    def __getitem__(self, i: int) -> Any:
-        return self._arrays[i]
-
-    def as_arrays(self, subok: bool = True, pyscalars: str = "convert_if_no_array") -> Any:
-        keeps = pyscalars == "preserve" or (pyscalars != "convert" and not all(self.scalar_input))
-        return tuple(
-            x if keeps and plain_type(x) in (int, float, complex) else y if subok else as_numbers(y)
-            for x, y in zip(self._operands, self._arrays, strict=True)
-        )
-
-    def result_type(self, extra_dtype: Any = None, ensure_inexact: bool = False) -> Any:
-        operands = [*map(as_numbers, self.as_arrays(pyscalars="preserve")), *[1.0] * ensure_inexact]
-        return np.result_type(*operands, *[extra_dtype] * (extra_dtype is not None))
-
-    def wrap(self, array: Any, to_scalar: bool | None = None) -> Any:
-        is_scalar = not array.ndim and (all(self.scalar_input) if to_scalar is None else to_scalar)
-        return wrapped(array[()] if is_scalar else array, wrapper_among(self._operands))

@@ -15,10 +15,12 @@ from npgrad.capture import (  # noqa: F401 - they register
     cached_functions,
     entered_functions,
     nan_backstop,
+    numpy_classes,
     operator_hooks,
 )
 from npgrad.capture.array_likes import as_numbers, instance, is_subclass_instance
 from npgrad.capture.borrowed_arrays import MIN_BYTES, Loans
+from npgrad.capture.cache_keys import CacheKeys
 from npgrad.capture.call_hooks import call
 from npgrad.capture.cleanup import Leftovers
 from npgrad.capture.context import context
@@ -31,10 +33,11 @@ from npgrad.core.pytree import flatten, unflatten
 from npgrad.core.tape import AMBIENT, Node, Tape, node_on
 from npgrad.core.values import Value, duplicate, nodes_of, wrap
 from npgrad.core.wrapper import Wrapper
-from npgrad.errors import LIBRARY_FOLDERS, GradientLostError
+from npgrad.errors import LIBRARY_FOLDERS, GradientLostError, NonDifferentiableError
 
 P = ParamSpec("P")
 R = TypeVar("R")
+_REFUSALS = (GradientLostError, NonDifferentiableError)
 
 
 @entered_functions.rewrites_with
@@ -62,6 +65,7 @@ class Session:
         self.keys: dict[int, list[Any]] = {}  # By hash: keys of dicts and sets that hold a buffer.
         self.consumers: dict[FrameType, Any] = {}  # What takes the items of these generators.
         self.loans = Loans()
+        self.cache_keys = CacheKeys()
         self.leftovers = Leftovers()
         self.caches: dict[Any, Any] = {}  # Stand in for the user's, for tracked arguments.
         self.solver_callbacks: dict[Any, Any] = {}  # Their traces, which later solves reuse.
@@ -112,6 +116,7 @@ class Session:
     def close(self) -> bool:
         """Give buffers and objects their true values. False if a buffer was written unseen."""
         intact = [each.restore() for each in list(ADOPTED.values()) if each.session is self]
+        self.cache_keys.close()
         self.leftovers.make_plain()
         self.solver_callbacks.clear()
         self.deferred_solves.clear()
@@ -174,6 +179,8 @@ def run(
             _refuse_subclasses(leaves)
         if any([isinstance(leaf, Value | StandIn) for leaf in leaves]):
             result = unflatten(tree, leaves)  # New containers, which closing leaves alone.
+        if outer is None:
+            session.cache_keys.check()
         if session.refusal is not None:
             raise session.refusal
         if session.has_poisoned:
@@ -190,6 +197,10 @@ def run(
                 "npgrad cannot follow plain buffers or math.* on this version of Python."
             )
         error.__traceback__ = _users_frames(error.__traceback__)
+        if outer is None:
+            session.cache_keys.check()
+            if session.refusal is not None and not isinstance(error, _REFUSALS):
+                raise session.refusal from error  # A package has swallowed the cause.
         raise
     finally:
         context.capture = outer

@@ -44,13 +44,21 @@ INERT = frozenset({*SCALAR_TYPES, str, bytes, type(None), type(...), slice, rang
 # A NaN with a payload of its own, which survives arithmetic and a cast to float32.
 POISON = float(np.uint32(0x7FED5A5B).view(np.float32))
 _SEQUENCES = (list, tuple, deque)
-_TRACKABLE = (Value, StandIn)
 _PROTOCOLS = ("__array__", "__array_ufunc__", "__array_function__")
 _MAX_DEPTH = 8  # Of nested lists; it also ends the search in a list that holds itself.
 
 # By the id of the ndarray that owns the memory. One table for all threads, to catch sharing.
 ADOPTED: dict[int, Adoption] = {}
 _foreign: dict[int, Adoption] = {}  # Those whose memory no ndarray owns.
+
+
+class Tracked:
+    """The base of other objects that stand for tracked values in captured code."""
+
+    __slots__ = ()
+
+
+_TRACKABLE = (Value, StandIn, Tracked)
 
 
 def owner_of(array: Any) -> tuple[Any, Any]:
@@ -274,7 +282,7 @@ def _items(obj: Any) -> Any:
         return obj.values()
     if type(obj) in holders:
         return holders[type(obj)](obj)
-    return obj.flat if type(obj) is ndarray and obj.dtype.hasobject else None
+    return np.asarray(obj).flat if isinstance(obj, ndarray) and obj.dtype.hasobject else None
 
 
 @for_each_class
@@ -301,7 +309,7 @@ def involved(obj: Any, depth: int = _MAX_DEPTH) -> bool:
         return has_array_protocol(type(obj))
     if INERT.issuperset(map(type, items)):
         return False
-    if type(obj) is not ndarray and not HOST_CLASSES.isdisjoint(map(type, items)):
+    if not isinstance(obj, ndarray) and not HOST_CLASSES.isdisjoint(map(type, items)):
         return True
     return any(type(item) not in INERT and involved(item, depth - 1) for item in _items(obj))
 

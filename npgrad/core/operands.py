@@ -56,6 +56,15 @@ def as_operand(obj: Any) -> Any:
     return array
 
 
+def as_objects(values: Any) -> Any:
+    """An array of objects that holds the elements of an array, with their tracking."""
+    values = as_array(values)
+    cells = np.empty(values.size, object)
+    for i, element in enumerate(values.reshape(-1).tolist()):
+        cells[i] = element
+    return cells.reshape(values.shape)
+
+
 @permanent("_as_array")  # The function that ``nn.ravel`` returns refers to it.
 def as_array(obj: Any) -> Any:
     """``np.asarray`` for composites: anything with ``shape`` and ``dtype``, tracking kept."""

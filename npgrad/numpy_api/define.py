@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, NoReturn, TypeVar
 
 import numpy as np
 
+from npgrad.core.advice import how_to_give_a_rule
 from npgrad.core.context import context, count_of
 from npgrad.core.escape_guards import observe, remember
 from npgrad.core.primitive import Unlisted
@@ -194,8 +195,8 @@ def call_untracked(func: Callable[..., Any], reason: str, /, *args: Any, **kwarg
     arrays = arrays_in((args, kwargs))
     if any(is_differentiated(x) or not isinstance(x, Value) for x in arrays if isinstance(x, Duck)):
         error = NonDifferentiableError(
-            f"{name} cannot be differentiated: {reason}.\nIf its arguments are constants, pass "
-            "them through npgrad.stop_gradient; to supply a rule, wrap it with npgrad.primitive."
+            f"{name} cannot be differentiated: {reason}.\n{how_to_give_a_rule(func)} If its "
+            "arguments are constants, pass them through npgrad.stop_gradient."
         )
         raise remember(error)
 

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import functools
 import inspect
+import operator
 import sys
 from collections.abc import Callable, Sequence
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
 
-from npgrad.autodiff.cotangents import conjugate, zeros_for
+from npgrad.autodiff.cotangents import conjugate, dtype_of, fit, zeros_for
 from npgrad.autodiff.masked_pass import Masked
 from npgrad.batching.directions import by_directions, count_of_directions
 from npgrad.capture import session
+from npgrad.capture.array_likes import as_numbers
 from npgrad.capture.call_hooks import entered, replace_callee
 from npgrad.capture.shadow_buffers import ADOPTED
 from npgrad.core import forks
@@ -35,7 +38,18 @@ from npgrad.core.wrapper import PicklesByName
 from npgrad.dispatch import Op
 from npgrad.errors import GradientLostError, NonDifferentiableError, function_name
 from npgrad.transforms.context import context
-from npgrad.transforms.finite_differences import CentralDifferences, contract
+from npgrad.transforms.finite_differences import (
+    CentralDifferences,
+    ElementwiseDifferences,
+    contract,
+)
+from npgrad.transforms.output_arguments import (
+    Arguments,
+    Writes,
+    call_with,
+    changed_places,
+    places_changed_nearby,
+)
 
 
 class _Call:
@@ -51,6 +65,8 @@ class _Call:
         self.operands = [as_operand(arguments.pop(place)) for place in self.places]
         self.static = arguments
         self.returns_tuple = False
+        self.follows_writes = False  # Whether what the function writes reaches the caller's arrays.
+        self.writes: Writes | None = None
 
     def arguments(self, operands: Any) -> tuple[list[Any], dict[str, Any]]:
         filled = {**self.static, **dict(zip(self.places, operands, strict=True))}
@@ -117,7 +133,7 @@ class CustomPrimitive(PicklesByName):
 
     def register(self) -> CustomPrimitive:
         """Use this primitive wherever captured code calls its function, for this process."""
-        replace_callee(self._fn, self)
+        replace_callee(self._fn, self._in_place_of_fn)
         return self
 
     @forks.cached_property
@@ -134,10 +150,23 @@ class CustomPrimitive(PicklesByName):
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else functools.partial(self, instance)
 
+    def _in_place_of_fn(self, /, *args: Any, **kwargs: Any) -> Any:
+        """A call that the code meant for the function, which may write to its arguments."""
+        if isinstance(self._fn, np.ufunc) and (len(args) > self._fn.nin or "out" in kwargs):
+            out = args[self._fn.nin :] or kwargs.pop("out")
+            return _delivered(self._in_place_of_fn(*args[: self._fn.nin], **kwargs), out)
+        given = {**dict(enumerate(args)), **kwargs}
+        return self._call(tuple(map(as_numbers, args)), as_numbers(kwargs), given)
+
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self._call(args, kwargs)
+
+    def _call(self, args: Any, kwargs: dict[str, Any], given: Arguments | None = None) -> Any:
+        """What the function writes to its arguments goes to the ``given`` ones, if there are any."""
         if context.trace is not None and context.trace.active:
             args = context.trace.with_one_traced(args, kwargs)
         call = _Call(self, args, kwargs)
+        call.follows_writes = given is not None
         inside_containers = flatten(call.static)[0]
         if any(map(is_differentiated, inside_containers)):
             raise remember(
@@ -149,7 +178,9 @@ class CustomPrimitive(PicklesByName):
         if not any(isinstance(x, Duck) for x in call.operands):
             if context.trace is not None:
                 context.trace.observer.runs_unseen(self._fn)
-            return self._checked(self._fn(*args, **kwargs))
+            return self._checked(
+                self._fn(*args, **kwargs) if given is None else call_with(self._fn, given)
+            )
         self._observe(inside_containers)
         operands, call.operands = call.operands, []
         run = functools.partial(self._op, *operands, call=call)
@@ -157,6 +188,8 @@ class CustomPrimitive(PicklesByName):
             run() if context.trace is None else context.trace.observer.run_primitive(self._fn, run)
         )
         call.static = map_leaves(_own, call.static)  # The caller may go on to change a list.
+        if call.writes is not None and given is not None:
+            return call.writes.deliver(outs, given)
         return outs if call.returns_tuple else outs[0]
 
     def _observe(self, leaves: list[Any]) -> None:
@@ -184,6 +217,8 @@ class CustomPrimitive(PicklesByName):
             result = self._checked(fn(*args, **kwargs))
         finally:
             context.trace = trace
+        if call.follows_writes:
+            result = self._with_writes(result, arrays, {**dict(enumerate(args)), **kwargs}, call)
         self._observe(flatten(result)[0])
         call.returns_tuple = isinstance(result, tuple)
         outs = []
@@ -196,6 +231,27 @@ class CustomPrimitive(PicklesByName):
                     "return an array, a number or a tuple of them"
                 ) from None
         return result._make(outs) if hasattr(result, "_make") else tuple(outs)
+
+    def _with_writes(self, result: Any, arrays: Any, after: Arguments, call: _Call) -> Any:
+        """The function's result, and after it what it has written to its arguments."""
+        before = dict(zip(call.places, arrays, strict=True))
+        places = changed_places(before, after)
+        if call.writes is None:
+            # The function may have effects, so it runs again only if it would anyway, or has to.
+            if any(map(is_array, arrays)) and (
+                self._is_numeric or not (places or result is not None)
+            ):
+                places += places_changed_nearby(self._fn, {**after, **before}, call.places)
+            if not places:
+                return result
+            call.writes = Writes([place for place in before if place in places], result, after)
+        elif not set(places) <= set(call.writes.places):
+            raise RuntimeError(f"{self._name} wrote to other arguments than at its first call")
+        return call.writes.outputs(result, after)
+
+    @property
+    def _is_numeric(self) -> bool:
+        return isinstance(self._rules, _NumericRules)
 
     def _pull(self, gs: Any, outs: Any, arrays: Any, wanted: Any, call: _Call) -> list[Any]:
         masked = [g for g in gs if isinstance(g, Masked)]
@@ -212,7 +268,14 @@ class CustomPrimitive(PicklesByName):
             g, out = tuple(filled), tuple(map(_own, outs))
             if not call.returns_tuple:
                 g, out = g[0], out[0]
-            gradient = _call_rule(self._rule(place), (g, out, *args), kwargs)
+            if call.writes is not None and not self._is_numeric:
+                if any(part is not None for part in call.writes.for_rules(gs)[1]):
+                    raise NonDifferentiableError(
+                        f"the primitive {self._name} both returns a result and writes to an "
+                        "argument, but its rules know only the result. Use .defvjp_numeric()."
+                    )
+                g, out = call.writes.for_rules(g)[0], call.writes.for_rules(out)[0]
+            gradient = _call_rule(self._rule(place, call), (g, out, *args), kwargs)
             return conjugate(_own(self._fitting(gradient, place, x)))
 
         def masked_contribution(place: Any, x: Any) -> Any:
@@ -230,11 +293,17 @@ class CustomPrimitive(PicklesByName):
             for place, x, needed in zip(call.places, arrays, wanted, strict=True)
         ]
 
-    def _rule(self, place: Any) -> Callable[..., Any]:
+    def _rule(self, place: Any, call: _Call) -> Callable[..., Any]:
+        if self._is_numeric:
+            return _NumericRules(call.writes.returned_by(self._fn) if call.writes else self._fn)[
+                place
+            ]
+        names = _positional_names(self._fn) if isinstance(place, str) else []
+        place = names.index(place) if place in names else place
         if self._rules is None:
             problem = "it has no rules yet; give them with .defvjp(...)"
         elif isinstance(place, str):
-            problem = "keyword arguments are not differentiated; pass it by position"
+            problem = "keyword arguments have no rules here; pass it by position"
         elif place >= len(self._rules):
             problem = f"defvjp got only {len(self._rules)} rules"
         elif (rule := self._rules[place]) is None:
@@ -282,12 +351,43 @@ class _NumericRules(Sequence[Callable[..., Any]]):
     def __getitem__(self, place: Any) -> Any:
         # A black box in turn, which is what gives the higher orders.
         sensitivities = CustomPrimitive(CentralDifferences(self._fn, place)).defvjp_numeric()
+        elementwise = CustomPrimitive(ElementwiseDifferences(self._fn, place)).defvjp_numeric()
 
         def rule(g: Any, out: Any, /, *args: Any, **kwargs: Any) -> Any:
             gs = g if isinstance(g, tuple) else (g,)
-            return contract(gs, sensitivities(*args, **kwargs), np.iscomplexobj(args[place]))
+            x = kwargs[place] if isinstance(place, str) else args[place]
+            if _is_elementwise(self._fn) and not np.iscomplexobj(x):
+                slopes = elementwise(*args, **kwargs)
+                return fit(
+                    np.real(sum(np.conjugate(g) * y for g, y in zip(gs, slopes, strict=True))),
+                    np.shape(x),
+                    dtype_of(x),
+                )
+            return contract(gs, sensitivities(*args, **kwargs), np.iscomplexobj(x))
 
         return rule
+
+
+def _is_elementwise(fn: Any) -> bool:
+    return (isinstance(fn, np.ufunc) and not fn.signature) or isinstance(fn, ElementwiseDifferences)
+
+
+def _delivered(results: Any, out: Any) -> Any:
+    """Honour the ``out`` of a ufunc."""
+    parts, outs = (x if type(x) is tuple else (x,) for x in (results, out))
+    for part, target in zip(parts, outs, strict=False):
+        if target is not None:
+            entered(operator.setitem)(target, ..., part)
+    given = [part if target is None else target for part, target in zip_longest(parts, outs)]
+    return tuple(given) if type(results) is tuple else given[0]
+
+
+def _positional_names(fn: Callable[..., Any]) -> list[str]:
+    try:
+        found = inspect.signature(fn).parameters.values()
+    except (TypeError, ValueError):
+        return []
+    return [p.name for p in found if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
 
 
 def _positional_range(fn: Callable[..., Any]) -> tuple[int, float]:

@@ -10,6 +10,7 @@ import numpy as np
 
 from npgrad.core.pickle_names import permanent
 from npgrad.errors import function_name
+from npgrad.transforms.output_arguments import Arguments, call_with
 
 
 @permanent("_CentralDifferences")
@@ -19,20 +20,23 @@ class CentralDifferences:
     For a complex argument, those to its real parts come first, then those to its imaginary parts.
     """
 
-    def __init__(self, fn: Callable[..., Any], place: int) -> None:
+    def __init__(self, fn: Callable[..., Any], place: int | str) -> None:
         self._fn, self._place = fn, place
         self._order: int = getattr(fn, "_order", 0) + 1
         self.__name__ = f"the central differences of {function_name(fn)}"
 
     def __call__(self, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
-        x = np.asarray(args[self._place])
+        arguments: Arguments = {**dict(enumerate(args)), **kwargs}
+        x = np.asarray(arguments[self._place])
         x = x.astype(np.result_type(x, 1.0))
 
         def at(point: Any) -> list[Any]:
             # Copies both ways: the function may overwrite its arguments or reuse its result.
-            given = [np.copy(arg) if isinstance(arg, np.ndarray) else arg for arg in args]
-            given[self._place] = point if isinstance(args[self._place], np.ndarray) else point[()]
-            result = self._fn(*given, **kwargs)
+            given = {
+                p: np.copy(y) if isinstance(y, np.ndarray) else y for p, y in arguments.items()
+            }
+            is_array = isinstance(arguments[self._place], np.ndarray)
+            result = call_with(self._fn, {**given, self._place: point if is_array else point[()]})
             parts = result if isinstance(result, tuple) else (result,)
             return [np.array(y, np.result_type(np.asarray(y), 1.0)) for y in parts]
 
@@ -76,6 +80,22 @@ class CentralDifferences:
                 wide = _refined(slope, relative, rounding, relative)
                 found = np.where(drowned & (np.abs(wide - found) <= doubt), wide, found)
         return found
+
+
+class ElementwiseDifferences(CentralDifferences):
+    """The slopes of a ufunc's results in one real argument. All its elements move at once."""
+
+    def __call__(self, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
+        place = int(self._place)
+        x = np.asarray(args[place])
+        x = x.astype(np.result_type(x, 1.0))
+        sizes = np.where(x == 0, 1, np.abs(x))
+
+        def along(t: Any) -> Any:
+            return self._fn(*args[:place], x + t * sizes, *args[place + 1 :], **kwargs)
+
+        along._order = self._order - 1  # type: ignore[attr-defined]
+        return tuple(slopes / sizes for slopes in CentralDifferences(along, 0)(x.dtype.type()))
 
 
 def _joined(parts: list[Any]) -> Any:

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from npgrad.core.large_arrays import sum_over
-from npgrad.core.operands import as_array, as_operand
+from npgrad.core.operands import as_array, as_objects, as_operand
 from npgrad.core.registry import register
 from npgrad.core.structures import Elementwise, Movement, Reduction
 from npgrad.core.values import PYTHON_NUMBERS, SCALAR_TYPES, is_array, raw
@@ -312,6 +312,8 @@ def copy(a: Any, order: Any = "K", subok: bool = False) -> Any:
 @composite(np.astype)
 def astype(x: Any, dtype: Any, /, *, copy: bool = True, device: Any = None) -> Any:
     x, dtype = as_array(x), np.dtype(dtype)
+    if dtype.kind == "O":
+        return as_objects(x)
     if dtype.kind not in "fibcu":
         raise TypeError(f"an npgrad array cannot hold dtype {dtype}; call .numpy() on it first")
     if device is not None:

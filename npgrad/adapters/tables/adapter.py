@@ -18,12 +18,14 @@ from npgrad.adapters.tables.contents import (
     assembled,
     filled,
     is_numeric,
+    is_table,
     labels_of,
     numbers_in,
     width,
 )
 from npgrad.adapters.tables.stand_in import CHANGES, Indexer, TrackedTable, merge
 from npgrad.adapters.tables.tags import AS_LABEL, moved
+from npgrad.capture.array_likes import as_numbers
 from npgrad.capture.context import context, running_session
 from npgrad.capture.entered_functions import owner
 from npgrad.capture.opaque_calls import call_compiled
@@ -31,10 +33,12 @@ from npgrad.capture.shadow_buffers import ADOPTED, any_involved, find, refused
 from npgrad.core.adapters import ContainerAdapter, register
 from npgrad.core.escape_guards import observe
 from npgrad.core.values import raw
+from npgrad.numpy_api.define import constant_call
 
 _CONSTRUCTORS = (pd.Series, pd.DataFrame, pd.Index)
 _MOVES = {pd.concat, pd.melt, pd.pivot, pd.isna, pd.notna, pd.to_numeric}
 _CALL_BACK = {"apply", "map", "agg", "aggregate", "transform", "assign", "pipe", "filter"}
+_FIND_POSITIONS = {"get_indexer", "searchsorted"}
 _WRITES = {*CHANGES, "__setitem__", "__setattr__", "__delitem__"}
 
 
@@ -119,6 +123,8 @@ class TablesAdapter(ContainerAdapter):
 
     def _call_method(self, f: Any, this: Any, /, *args: Any, **kwargs: Any) -> Any:
         name = f.__name__
+        if name in _FIND_POSITIONS and isinstance(this, REAL):
+            return _positions(f, this, *args, **kwargs)
         if isinstance(this, REAL):
             table = self.stand_in(this, name in _WRITES or bool(kwargs.get("inplace")))
             return getattr(table, name)(*args, **kwargs)
@@ -141,6 +147,15 @@ def _is_callback(arg: Any) -> bool:
     if type(arg) is FunctionType:
         return owner(arg) in ("entered", "core")
     return callable(arg) and not isinstance(arg, type | np.ufunc | type(np.sum) | type(len))
+
+
+def _positions(f: Any, this: Any, key: Any, *args: Any, **kwargs: Any) -> Any:
+    """Find where tracked values lie among labels. A trace keeps the positions, not the values."""
+
+    def find(numbers: Any) -> Any:
+        return f(this, pd.Index(numbers) if is_table(key) else numbers, *args, **kwargs)
+
+    return observe(constant_call(find)(as_numbers(key)), "became a position")
 
 
 def _construct(cls: Any, /, *args: Any, dtype: Any = None, **kwargs: Any) -> Any:

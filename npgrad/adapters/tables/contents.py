@@ -10,6 +10,7 @@ import pandas as pd
 
 from npgrad.core.adapters import StandIn
 from npgrad.core.escape_guards import observe, remember
+from npgrad.core.operands import as_objects
 from npgrad.core.values import Value, is_differentiated, on_host
 from npgrad.errors import NonDifferentiableError, describe_site, user_site
 
@@ -93,14 +94,6 @@ def numbers_in(table: Any) -> Any:
     dtypes = table.dtypes if table.ndim == 2 else [table.dtype]
     is_nullable = any(not isinstance(d, np.dtype) and d.kind in "fiu" for d in dtypes)
     return table.to_numpy(np.float64, na_value=np.nan) if is_nullable else table.to_numpy()
-
-
-def as_objects(values: Any) -> Any:
-    """Return an array of objects that holds the elements of an array, with their tracking."""
-    cells = np.empty(values.size, object)
-    for i, element in enumerate(values.reshape(-1)):
-        cells[i] = element
-    return cells.reshape(values.shape)
 
 
 def filled(labels: Any, columns: Any, data: Any) -> Any:

@@ -91,12 +91,8 @@ class Tags:
         if type(obj) is dict:
             return {key: self.encode(item) for key, item in obj.items()}
         if isinstance(obj, list | tuple):
-            items = list(map(self.encode, obj))
-            return (
-                getattr(obj, "_make", type(obj))(items)
-                if involved(obj) or any(map(callable, obj))
-                else obj
-            )
+            is_plain = INERT.issuperset(map(type, obj))
+            return obj if is_plain else getattr(obj, "_make", type(obj))(map(self.encode, obj))
         if isinstance(obj, np.ma.MaskedArray) and involved(obj):
             return self.encode(call(obj.filled, np.nan))
         if isinstance(obj, Value | np.ndarray):

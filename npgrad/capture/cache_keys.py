@@ -1,0 +1,189 @@
+"""Tracked values as the keys of a cache, by themselves or through their bytes or their hash.
+
+What a cache holds for equal numbers has no gradient, or that of another variable. So a key stands
+for the variable: it misses all older entries, and hits those that were made for the same variable.
+"""
+
+from __future__ import annotations
+
+import secrets
+from collections import Counter
+from collections.abc import Hashable
+from typing import Any, NoReturn
+
+import numpy as np
+
+from npgrad.capture.context import context
+from npgrad.capture.object_contents import MISSING
+from npgrad.capture.shadow_buffers import POISON, Tracked, refused, resolve
+from npgrad.core.escape_guards import observe
+from npgrad.core.pytree import flatten
+from npgrad.core.structures import Movement
+from npgrad.core.tape import Node
+from npgrad.core.values import (
+    SCALAR_TYPES,
+    Value,
+    is_differentiated,
+    is_scalar,
+    nodes_of,
+    on_host,
+    raw,
+)
+from npgrad.errors import describe_site, user_site
+
+_AS_A_KEY = "was used as the key of a cache"
+_MAX_REPEATS = 1000  # A loop that waits for a key to come back would otherwise never end.
+_NAN_BITS = int(np.float64(POISON).view(np.uint64))
+
+
+def refuse_bytes(*ignored: Any) -> NoReturn:
+    raise refused(
+        f"at {describe_site(user_site())}, a value that is being differentiated was converted to "
+        "bytes, which drops its gradient. They can only be hashed, or be the key of a cache. If "
+        "the value is a constant, use npgrad.stop_gradient(x)."
+    )
+
+
+class KeyBytes(bytes, Tracked):
+    """What ``tobytes`` gives for a variable. They are its own, and NaN if read as floats."""
+
+    plain: bytes
+    __getitem__ = __iter__ = __reduce_ex__ = refuse_bytes
+
+    def __add__(self, other: Any) -> KeyBytes:
+        return _key_bytes(bytes.__add__(self, other), self.plain + _plain(other))
+
+    def __radd__(self, other: Any) -> KeyBytes:
+        return _key_bytes(bytes.__add__(other, self), other + self.plain)
+
+
+def _key_bytes(contents: bytes, plain: bytes) -> KeyBytes:
+    key = KeyBytes(contents)
+    key.plain = plain
+    return key
+
+
+def _origin(node: Any) -> Hashable:
+    """Return what is the same for two reads of one part of a variable."""
+    if isinstance(node, Node) and node.op is not None and len(node.parents) == 1:
+        if isinstance(node.op.structure, Movement) or node.op.converts:
+            return node.op, repr(node.options), _origin(node.parents[0])
+    return node
+
+
+class _Variable:
+    """A tracked number in a key. It is equal only to itself."""
+
+    def __init__(self, plain: Any) -> None:
+        self.plain = plain
+
+
+def _plain(key: Any) -> Any:
+    """Return the key that the plain program would have."""
+    if type(key) is tuple:
+        return tuple(map(_plain, key))
+    return key.plain if type(key) in (KeyBytes, _Variable) else key
+
+
+def _is_same_result(old: Any, new: Any) -> bool:
+    pairs = [[raw(x) for x in flatten(nest)[0]] for nest in (old, new)]
+    return len(pairs[0]) == len(pairs[1]) and all(
+        np.shape(a) == np.shape(b) and np.allclose(on_host(a), on_host(b), 1e-9, 0, equal_nan=True)
+        for a, b in zip(*[map(_numbers, leaves) for leaves in pairs], strict=True)
+    )
+
+
+def _numbers(leaf: Any) -> Any:
+    """Return the true numbers of a leaf. Other objects are not compared."""
+    if isinstance(leaf, np.ndarray) and leaf.dtype.kind in "fibcu":
+        return raw(resolve(np.asarray(leaf)))
+    return leaf if type(leaf) in SCALAR_TYPES else 0
+
+
+class CacheKeys:
+    """The keys that one captured call has made of tracked values."""
+
+    def __init__(self) -> None:
+        self._made: dict[Hashable, Any] = {}
+        self._repeats: Counter[Any] = Counter()
+        self._caches: dict[int, tuple[Any, dict[Any, Any]]] = {}  # With their keys, by plain ones.
+        self._missed: dict[tuple[int, Any], tuple[Any, str]] = {}  # What they would have found.
+
+    def _own(self, x: Value, plain: Any, make: Any) -> Any:
+        origins = tuple(_origin(node) for node in nodes_of(x) if node.level.differentiates)
+        if (plain, origins) not in self._made:
+            self._repeats[plain] += 1
+            if self._repeats[plain] > _MAX_REPEATS:
+                raise refused(
+                    f"at {describe_site(user_site())}, equal values that are being differentiated "
+                    f"were made into a key {_MAX_REPEATS} times, and each was taken as a new one. "
+                    "If the code waits for a repeated key, use npgrad.stop_gradient(x) in the key."
+                )
+            self._made[plain, origins] = make(plain)
+        return self._made[plain, origins]
+
+    def to_bytes(self, x: Value, order: Any = "C") -> bytes:
+        """Return what ``x.tobytes()`` is to give."""
+
+        def make(plain: bytes) -> KeyBytes:
+            # The last 29 bits of a NaN are free, since they are lost in a cast to float32.
+            nans = np.array([_NAN_BITS | secrets.randbits(29) for _ in range(3)], np.uint64)
+            return _key_bytes(nans.tobytes().ljust(len(plain), b"\xff"), plain)
+
+        plain = np.asarray(observe(x, _AS_A_KEY)).tobytes(order)
+        return self._own(x, plain, make) if is_differentiated(x) else plain
+
+    def hashable(self, key: Any) -> Any:
+        """Return a key in which the tracked numbers can be hashed."""
+        if type(key) is tuple:
+            return tuple(map(self.hashable, key))
+        if isinstance(key, Value) and is_scalar(key) and is_differentiated(key):
+            return self._own(key, observe(key, _AS_A_KEY), _Variable)
+        return key
+
+    def look_up(self, cache: Any, key: Any) -> Any:
+        """Return the key to search a dict by. A miss is safe if the entry is then made anew."""
+        key = self.hashable(key)
+        if not dict.__contains__(cache, key):
+            others = self._caches.get(id(cache), (cache, {}))[1]
+            found = dict.get(cache, others.get(_plain(key), _plain(key)), MISSING)
+            if found is not MISSING:
+                self._missed[id(cache), key] = found, describe_site(user_site())
+        return key
+
+    def store(self, cache: Any, key: Any, value: Any) -> Any:
+        """Return the key under which to put a value in a dict."""
+        key = self.hashable(key)
+        self._caches.setdefault(id(cache), (cache, {}))[1][_plain(key)] = key
+        if (id(cache), key) in self._missed and _is_same_result(
+            self._missed[id(cache), key][0], value
+        ):
+            del self._missed[id(cache), key]
+        return key
+
+    def check(self) -> None:
+        """Raise if a dict has missed a key that the plain program would find, and is no cache."""
+        for _, site in self._missed.values():
+            refused(
+                f"at {site}, a value that is being differentiated was used as a dictionary key. "
+                "The entry for its number has no gradient, and the code does not compute it "
+                "again as a cache would. If it is a constant, use npgrad.stop_gradient(x)."
+            )
+
+    def close(self) -> None:
+        """Give each dict the keys that the plain program would have left in it."""
+        for cache, _ in self._caches.values():
+            items = [(_plain(key), value) for key, value in cache.items()]
+            cache.clear()
+            for key, value in items:
+                cache[key] = value
+        self._caches.clear()
+
+
+def is_tracked_key(key: Any) -> bool:
+    if type(key) is tuple:
+        return any(map(is_tracked_key, key))
+    is_made = type(key) in (KeyBytes, _Variable) or (
+        isinstance(key, Value) and is_differentiated(key)
+    )
+    return is_made and context.capture is not None
