@@ -32,6 +32,7 @@ from npgrad.core.values import (
     as_plain,
     is_array,
     is_differentiated,
+    is_scalar,
     live_nodes,
     on_host,
 )
@@ -178,13 +179,15 @@ class Array(Value, Surface):
         if inspect.isclass(dtype) and issubclass(dtype, np.ndarray):
             dtype, type = None, dtype
         if type not in (None, np.ndarray):
+            if is_scalar(self):
+                return self.view(dtype)  # As NumPy's scalars do.
             if context.capture is not None:
                 return context.capture.view_as(self.view(dtype), type)
             remedy = "Wrap the function in npgrad.differentiable."
             plain = lend(self, f"was made into a {type.__name__}", remedy)
             return plain.view(dtype or self.dtype, type)
         if dtype is None or np.dtype(dtype) == self.dtype:
-            return self[...]
+            return self if is_scalar(self) else self[...]
         return lend(self, f"was reinterpreted as {np.dtype(dtype)}").view(dtype)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:

@@ -14,6 +14,7 @@ import numpy as np
 
 from npgrad.capture.context import running_session
 from npgrad.capture.entered_functions import bound, entered_method
+from npgrad.capture.hook_support import hand_over
 from npgrad.capture.mirrored_storage import as_buffer
 from npgrad.capture.object_contents import for_each_class
 from npgrad.capture.shadow_buffers import INERT, has_array_protocol, resolve
@@ -71,7 +72,8 @@ def as_array_of_its_own(obj: Any) -> Any:
     if isinstance(obj, ndarray) or not is_other_array(obj):
         return obj
     if entered_method(obj, "__array__") is None:
-        return np.asarray(obj) if needs_stand_in(obj) else obj
+        hand_over(obj)
+        return np.asarray(obj)
     array = running_session().call(bound(obj, "__array__"))
     if not isinstance(array, ndarray | Value):
         raise ValueError("object __array__ method not producing an array")

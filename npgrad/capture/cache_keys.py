@@ -23,6 +23,7 @@ from npgrad.core.tape import Node
 from npgrad.core.values import (
     SCALAR_TYPES,
     Value,
+    as_plain,
     is_differentiated,
     is_scalar,
     nodes_of,
@@ -31,7 +32,6 @@ from npgrad.core.values import (
 )
 from npgrad.errors import describe_site, user_site
 
-_AS_A_KEY = "was used as the key of a cache"
 _MAX_REPEATS = 1000  # A loop that waits for a key to come back would otherwise never end.
 _NAN_BITS = int(np.float64(POISON).view(np.uint64))
 
@@ -130,20 +130,23 @@ class CacheKeys:
             nans = np.array([_NAN_BITS | secrets.randbits(29) for _ in range(3)], np.uint64)
             return _key_bytes(nans.tobytes().ljust(len(plain), b"\xff"), plain)
 
-        plain = np.asarray(observe(x, _AS_A_KEY)).tobytes(order)
-        return self._own(x, plain, make) if is_differentiated(x) else plain
+        if not is_differentiated(x):
+            return np.asarray(observe(x, "was converted to bytes")).tobytes(order)
+        return self._own(x, on_host(x).tobytes(order), make)
 
     def hashable(self, key: Any) -> Any:
         """Return a key in which the tracked numbers can be hashed."""
         if type(key) is tuple:
             return tuple(map(self.hashable, key))
         if isinstance(key, Value) and is_scalar(key) and is_differentiated(key):
-            return self._own(key, observe(key, _AS_A_KEY), _Variable)
+            return self._own(key, as_plain(key), _Variable)
         return key
 
     def look_up(self, cache: Any, key: Any) -> Any:
         """Return the key to search a dict by. A miss is safe if the entry is then made anew."""
         key = self.hashable(key)
+        if context.trace is not None and len(cache) > len(self._caches.get(id(cache), (0, ()))[1]):
+            context.trace.abandon("it searches a dict by a value that is being differentiated")
         if not dict.__contains__(cache, key):
             others = self._caches.get(id(cache), (cache, {}))[1]
             found = dict.get(cache, others.get(_plain(key), _plain(key)), MISSING)

@@ -42,7 +42,7 @@ from npgrad.capture.shadow_buffers import (
 )
 from npgrad.core import registry
 from npgrad.core.adapters import StandIn, container_adapter
-from npgrad.core.values import Value, is_differentiated, raw
+from npgrad.core.values import Value, is_differentiated, raw, wrap
 
 ndarray = np.ndarray
 Chooser = Callable[[Any, tuple[Any, ...]], Any]
@@ -376,7 +376,9 @@ def _unbound_method(f: Any, args: tuple[Any, ...]) -> Any:
     """Something like ``np.ndarray.sum``, which is given its ``self``."""
     if args and issubclass(f.__objclass__, ndarray | np.generic | float) and any_involved(args):
         if is_subclass_instance(args[0]):
-            return functools.partial(subclass_methods.call_method, f.__name__)
+            return lambda this, /, *args, **kwargs: call(f.__get__(this), *args, **kwargs)
+        if f.__objclass__ is float and type(args[0]) is float:  # It would not take an Array.
+            return lambda this, *args: getattr(wrap(this), f.__name__)(*args)
         return lambda this, *args, **kwargs: call(getattr(this, f.__name__), *args, **kwargs)
     if f in registry.handlers:
         return _by_rule(f, args)

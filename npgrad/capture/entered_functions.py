@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dis
 import functools
+import site
 import sys
 import sysconfig
 import weakref
@@ -32,6 +33,7 @@ _OPAQUE |= {"cupy", "cupyx"}
 # These of npgrad's own are NumPy programs like the user's, and call the user's.
 ENTERED_MODULES = ("npgrad.nn", "npgrad.optim.training")
 _STANDARD_FOLDER = sysconfig.get_path("stdlib")
+_INSTALLED = tuple({*site.getsitepackages(), site.getusersitepackages()})
 
 _rewrite: Callable[[CodeType], CodeType]
 _twins: dict[int, CodeType | None] = {}
@@ -89,6 +91,15 @@ def owner(f: FunctionType) -> Owner:
             found = "entered"
         remember(_owners, f.__code__, found)
     return found
+
+
+def is_installed(code: CodeType) -> bool:
+    """Whether some code is that of an installed package, as opposed to the user's own."""
+    return code.co_filename.startswith(_INSTALLED)
+
+
+def is_installed_module(name: Any) -> bool:
+    return str(getattr(sys.modules.get(name), "__file__", "")).startswith(_INSTALLED)
 
 
 def is_library_function(f: FunctionType) -> bool:

@@ -53,9 +53,9 @@ class Access(Enum):
 # Packages of the standard library, without a leading underscore.
 _STORING_PACKAGES = _words("abc typing types weakref functools importlib")
 _STORING = _words(
-    "id hash isinstance issubclass callable type super getattr setattr hasattr delattr vars dir locals "
-    "globals property staticmethod classmethod __build_class__ eval exec __new__ __setattr__ "
-    "__getattribute__ __init__ __init_subclass__ __get__"
+    "id hash isinstance issubclass callable type super getattr setattr hasattr delattr vars dir "
+    "locals globals property staticmethod classmethod __build_class__ eval exec __new__ "
+    "__setattr__ __getattribute__ __init__ __init_subclass__ __get__"
 )
 _STORING_METHODS = _words(
     "append appendleft insert copy clear reverse rotate keys values items popleft popitem"
@@ -65,8 +65,10 @@ _ITERATING = _words(
     "heappush heappop heapify heappushpop heapreplace bisect_left bisect_right insort_left "
     "insort_right index count remove accumulate batched chain from_iterable combinations compress "
     "combinations_with_replacement cycle dropwhile filterfalse groupby islice pairwise "
-    "permutations product repeat starmap takewhile tee zip_longest"
+    "permutations product repeat starmap takewhile tee zip_longest reversed set frozenset fromkeys"
 )
+# Capture carries these functions of ``operator`` out through the hooks on the operators.
+_THROUGH_HOOKS = _words("add sub mul truediv floordiv mod pow matmul getitem setitem")
 CONVERSIONS = _words("abs round float complex int bool")
 
 _PURE_PACKAGES = _STORING_PACKAGES | _words(
@@ -76,7 +78,7 @@ _PURE_PACKAGES = _STORING_PACKAGES | _words(
     "difflib enum fnmatch fractions graphlib hashlib heapq itertools json keyword math md5 numbers "
     "operator pickle pprint py_warnings queue random re reprlib sha1 sha2 sha256 sha3 sha512 sre "
     "statistics string struct textwrap token tokenize traceback unicodedata warnings weakrefset "
-    "zlib"
+    "uuid zlib"
 )
 _PURE_FUNCTIONS = {
     "sys": _words("_getframe exc_info exception getrecursionlimit getrefcount getsizeof intern"),
@@ -94,7 +96,7 @@ _PURE_LIBRARIES = _words("npgrad numpy scipy pandas sympy cupy cupyx numba xxhas
 # The exceptions in pure packages and libraries, by name and by module.
 _IMPURE_FUNCTIONS = _words(
     "cache_clear pprint pp print_exc print_exception print_stack print_tb getmembers getsource "
-    "print input open breakpoint now today utcnow reload "
+    "print input open breakpoint now today utcnow reload uuid1 uuid4 uuid6 uuid7 uuid8 getnode "
     "set_printoptions loadtxt genfromtxt fromregex "
     "fromfile tofile save savez savez_compressed savetxt memmap open_memmap load_library load_npz "
     "save_npz to_csv to_excel to_feather to_hdf to_json to_parquet to_pickle to_sql"
@@ -204,7 +206,8 @@ def access(f: Any, args: tuple[Any, ...]) -> Access:
         return Access.NONE
     if name in ("__reduce_ex__", "__reduce__", "__getstate__"):
         return Access.ATTRIBUTES
-    if isinstance(this := receiver(f), CONTAINER_TYPES):
+    is_unbound = isinstance(f, _UNBOUND) and f.__objclass__ in CONTAINER_TYPES and args
+    if isinstance(this := args[0] if is_unbound else receiver(f), CONTAINER_TYPES):
         if name in _STORING_METHODS or (name == "pop" and not isinstance(this, dict)):
             return Access.NONE
         is_keyed = isinstance(this, dict) or name in ("add", "discard")
@@ -227,9 +230,18 @@ def access(f: Any, args: tuple[Any, ...]) -> Access:
         return Access.ATTRIBUTES
     if f is dict and args and is_entered(special_method(type(args[0]), "__getitem__")):
         return Access.NONE if hasattr(type(args[0]), "keys") else Access.ANY
+    if f is dict and all(_is_stored_by_dict(arg) for arg in args):
+        return Access.ITEMS
+    if module == "_operator" and name in _THROUGH_HOOKS:
+        return Access.NONE
     if name in CONVERSIONS and args and is_entered(special_method(type(args[0]), f"__{name}__")):
         return Access.NONE
     return Access.NONE if _package(module) in _STORING_PACKAGES else Access.ANY
+
+
+def _is_stored_by_dict(arg: Any) -> bool:
+    """Whether ``dict`` only copies or stores an argument, or steps through it with hooks."""
+    return type(arg) is dict or (is_python_class(type(arg)) and not hasattr(type(arg), "keys"))
 
 
 def may_draw(f: FunctionType) -> bool:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import inspect
-import operator
 from contextlib import suppress
 from typing import Any
 
@@ -13,7 +12,7 @@ import numpy as np
 from npgrad.capture import nan_backstop, overrides, subclass_methods
 from npgrad.capture.array_likes import is_other_array, is_subclass_instance, other_arrays
 from npgrad.capture.context import context, running_session
-from npgrad.capture.object_arrays import OPERATORS, for_each, holds_objects
+from npgrad.capture.object_arrays import OPERATORS, for_each, holds_objects, total
 from npgrad.capture.shadow_buffers import (
     ADOPTED,
     INERT,
@@ -134,6 +133,8 @@ def _as_array(plain: Any) -> Any:
 
 def choose_function(f: Any, args: tuple[Any, ...]) -> Any:
     """For a function that NumPy dispatches, which looks at only some of its arguments."""
+    if f is np.sum and len(args) == 1 and holds_objects(args[0]):
+        return lambda a: total(a)
     if any_involved(args):
         return functools.partial(call_function, f)
     if ADOPTED:
@@ -210,8 +211,10 @@ def _writes(name: str) -> bool:
 
 def choose_method(f: Any, this: Any, args: tuple[Any, ...]) -> Any:
     """For a bound method of a plain array or a NumPy scalar."""
+    if f.__name__ == "sum" and not args and holds_objects(this):
+        return functools.partial(total, this)
     if involved(this) or any_involved(args):
-        if is_subclass_instance(this) or (other_arrays(args) and not this.dtype.hasobject):
+        if (is_subclass_instance(this) or other_arrays(args)) and not this.dtype.hasobject:
             return functools.partial(subclass_methods.call_method, f.__name__, this)
         return functools.partial(_call_method, f, this)
     if ADOPTED:
@@ -231,8 +234,6 @@ def _call_method(f: Any, this: Any, /, *args: Any, **kwargs: Any) -> Any:
     name = f.__name__
     if name == "__array__":
         return array_method(this, *args, **kwargs)
-    if holds_objects(this) and name == "sum" and not args and not kwargs and this.size:
-        return functools.reduce(functools.partial(running_session().call, operator.add), this.flat)
     if isinstance(this, ndarray) and this.dtype.hasobject and name != "astype":
         return f(*args, **kwargs)  # An object array holds tracked scalars as any other objects.
     tracked = _tracked(resolve(args), resolve(kwargs))

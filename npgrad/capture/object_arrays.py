@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from typing import Any
 
 import numpy as np
 
 from npgrad.capture.context import running_session
+from npgrad.capture.entered_functions import entered_method
 from npgrad.capture.shadow_buffers import resolve
 from npgrad.core.operands import as_objects
-from npgrad.core.values import SCALAR_TYPES, Value
+from npgrad.core.values import Value
 
 OPERATORS = {
     np.add: operator.add, np.subtract: operator.sub, np.multiply: operator.mul,
@@ -19,10 +21,15 @@ OPERATORS = {
 
 
 def holds_objects(x: Any) -> bool:
-    """Return whether this is an array of objects that are not all numbers."""
+    """Return whether this is an array of objects whose arithmetic is Python that capture enters."""
     if type(x) is not np.ndarray or x.dtype != object:
         return False
-    return not all(type(item) in SCALAR_TYPES or isinstance(item, Value) for item in x.flat)
+    return any(entered_method(item, "__add__") for item in x.flat)
+
+
+def total(array: Any) -> Any:
+    """Return ``array.sum()``."""
+    return functools.reduce(functools.partial(running_session().call, operator.add), array.flat)
 
 
 def for_each(fn: Any, *operands: Any) -> Any:

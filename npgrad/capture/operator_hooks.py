@@ -7,7 +7,7 @@ import operator
 from collections import deque
 from collections.abc import Callable
 from functools import cache
-from types import FunctionType
+from types import BuiltinFunctionType, FunctionType
 from typing import Any
 
 import numpy as np
@@ -30,7 +30,7 @@ from npgrad.capture.hook_support import (
 )
 from npgrad.capture.iteration_hooks import iterable
 from npgrad.capture.numpy_calls import formatted
-from npgrad.capture.object_arrays import for_each, holds_objects
+from npgrad.capture.object_arrays import OPERATORS, for_each, holds_objects
 from npgrad.capture.shadow_buffers import (
     ADOPTED,
     INERT,
@@ -55,12 +55,13 @@ _MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "
 @cache
 def binary(name: str, in_place: bool) -> Callable[[Any, Any], tuple[Any, Any]]:
     """The hook for one operator or comparison."""
+    is_arithmetic = getattr(operator, f"__{name}__") in OPERATORS.values()
 
     def hook(a: Any, b: Any) -> tuple[Any, Any]:
         if type(a) in NUMERIC and type(b) in NUMERIC:
             return b, a
         if not in_place and type(a) in _ARRAYS and type(b) in _ARRAYS:
-            if _mixes_objects(a, b):
+            if is_arithmetic and (holds_objects(a) or holds_objects(b)):
                 return None, Done(for_each(getattr(operator, f"__{name}__"), a, b))
             if not ADOPTED or (context.trace is None and are_resolved((a, b))):
                 return b, a
@@ -80,12 +81,6 @@ def binary(name: str, in_place: bool) -> Callable[[Any, Any], tuple[Any, Any]]:
     return comparison if name in _MIRRORED else hook
 
 
-def _mixes_objects(a: Any, b: Any) -> bool:
-    """Whether an array of objects meets tracked numbers."""
-    array, other = (a, b) if type(a) is ndarray and a.dtype.hasobject else (b, a)
-    return type(array) is ndarray and holds_objects(array) and involved(other)
-
-
 def _compare_as_containers(a: Any, b: Any, name: str) -> bool:
     if type(a) is not type(b) or entered_method(a, f"__{name}__"):
         return False
@@ -94,10 +89,18 @@ def _compare_as_containers(a: Any, b: Any, name: str) -> bool:
     return comparisons.needs_hooks(a) or comparisons.needs_hooks(b)
 
 
+def _is_known_by_identity(kind: Any) -> bool:
+    return kind is BuiltinFunctionType or (
+        kind.__eq__ is object.__eq__ and kind.__ne__ is object.__ne__
+    )
+
+
 def _operands(a: Any, b: Any, name: str, in_place: bool) -> tuple[Any, Any]:
     left, right = type(a), type(b)
     if left is str and name == "mod":
         return None, Done(formatted(operator.mod, a, b))
+    if name in ("eq", "ne") and _is_known_by_identity(left) and _is_known_by_identity(right):
+        return b, a
     if name in _MIRRORED and left in BUILT_IN and right in BUILT_IN:
         hand_over(a, b)
     if left in CONTAINERS and right is not ndarray and right in BUILT_IN:

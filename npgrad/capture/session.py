@@ -15,7 +15,7 @@ from npgrad.capture import (  # noqa: F401 - they register
     cached_functions,
     entered_functions,
     nan_backstop,
-    numpy_classes,
+    numpy_helpers,
     operator_hooks,
 )
 from npgrad.capture.array_likes import as_numbers, instance, is_subclass_instance

@@ -111,6 +111,14 @@ def _wrap(this: Any, array: Any, context: Any = None, return_scalar: bool = Fals
     return array if array is this else instance(as_numbers(array), type(this), this)
 
 
+def _item(this: Any, *index: Any) -> Any:
+    """An array that is no ``Array`` has no way off the tape, so the number stays tracked."""
+    numbers = as_numbers(this)
+    np.broadcast_to(0, numbers.shape).item(*index)  # For NumPy's errors.
+    key = index[0] if len(index) == 1 else index or 0
+    return (numbers[key] if isinstance(key, tuple) else numbers.ravel()[key]).tolist()
+
+
 def _items(this: Any) -> Iterator[Any]:
     return (_call(bound(this, "__getitem__"), i) for i in range(len(this)))
 
@@ -134,6 +142,7 @@ METHODS: dict[str, Callable[..., Any]] = {
     "conj": _conjugate,
     "conjugate": _conjugate,
     "dot": _dot,
+    "item": _item,
     "view": _view,
     "__iter__": _items,
     "__array__": lambda this, *args, **kwargs: _call(np.asarray, this, *args, **kwargs),

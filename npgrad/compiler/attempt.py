@@ -24,6 +24,7 @@ from npgrad.compiler.tracing.arguments import (
     repeats,
     split_arguments,
 )
+from npgrad.compiler.tracing.bookkeeping import is_bookkeeping
 from npgrad.compiler.tracing.call_trace import CallTrace
 from npgrad.compiler.tracing.nested_trace import NestedTrace
 from npgrad.compiler.tracing.outside_state import Outside, global_random_state
@@ -54,6 +55,7 @@ class Volatile:
         self.writes_to_arguments = False
         self.splits_arguments = True  # Else those of other array types are constants.
         self.samples = Samples()
+        self.package_warm_up_calls = WARM_UP_CALLS
 
     def flatten(self, args: Any, kwargs: Any) -> tuple[list[Any], Tree | None]:
         """The leaves of a call's arguments, as the next trace will take them."""
@@ -83,6 +85,7 @@ class Attempt(Outside):
     """Traces one call, and decides for each outside array that it reads whether it is an input."""
 
     _key: Hashable = None
+    _bookkeeping: str | None = None  # What a package has done that a replay will not.
     takes_other_lengths = False  # Whether its variant does, in the arguments.
     declined = False  # Whether the obstacle is one that only a call inside a transform has.
 
@@ -177,7 +180,11 @@ class Attempt(Outside):
         result = trace.run(
             self._f, self._args, self._kwargs, self.start, self._shared, self.has_split_arguments
         )
-        self.obstacle = trace.obstacle
+        self.obstacle, self._bookkeeping = trace.obstacle, trace.observer.stamp
+        if self.obstacle and trace.stopped_in_a_package and self._volatile.package_warm_up_calls:
+            self._volatile.package_warm_up_calls -= 1  # It may have been loading its data.
+            self.obstacle, trace.reusable = None, False
+            return result
         if trace.returns_tape and not self.obstacle:
             self.returns_tape = True
             reason = "its result is on the tape; call backward() inside it, or use no_grad()"
@@ -192,11 +199,26 @@ class Attempt(Outside):
             trace.reusable &= all(x.array in self._volatile for x in trace.lifted.values())
         if not self.obstacle and trace.reusable:
             self._guard_pinned_arrays()
+        if self._bookkeeping and not self.obstacle and trace.recording is not None:
+            has_effects = trace.recording.written or trace.recording.gradients
+            if has_effects or any(equation.op.impure for equation in trace.equations):
+                self.obstacle = self._at(None, self._bookkeeping)  # No replay can be tried out.
         return result
+
+    def _without_bookkeeping(self, changes: list[Subject]) -> list[Subject]:
+        """The changes that a replay would have to make. The others are no longer watched."""
+        sites = self._trace.observer.touched
+        needless = [x for x in changes if is_bookkeeping(x, self, sites.get(x.holder))]
+        if self._volatile.warm_up_calls and any(x.may_be_a_cache for x in needless):
+            return changes  # A cache that stops growing can be watched.
+        for change in needless:
+            self._bookkeeping = f"it changes {change.name}, which a replay would not do"
+        self.watch.drop(lambda subject: any(subject is change for change in needless))
+        return [change for change in changes if not any(change is x for x in needless)]
 
     def _check_changes(self, has_drawn: bool) -> None:
         # A write counts even if it left the contents as they were, as it may on this call only.
-        changes = self.watch.changes() + [
+        changes = self._without_bookkeeping(self.watch.changes()) + [
             Subject(self.name_of(array), id(array), array=array)
             for array in self._fixed.values()
             if self._was_written(owner_of(array)[0])
@@ -240,7 +262,8 @@ class Attempt(Outside):
         trace.release()
         if writes_to_alias(recording.written, inputs, fixed):
             return None
-        return Variant(watch, recording, fixed, unused, self._runner(recording))
+        doubt = self._bookkeeping and self._at(None, self._bookkeeping)
+        return Variant(watch, recording, fixed, unused, self._runner(recording), doubt)
 
     def _runner(self, recording: Recording) -> Callable[[Sequence[Any]], Any]:
         graph, samples = simplify(recording.graph), self._volatile.samples

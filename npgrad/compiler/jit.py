@@ -17,6 +17,7 @@ from npgrad.compiler.ir.guards import GuardFailed
 from npgrad.compiler.policy import Policy
 from npgrad.compiler.repeatable_calls import call_repeatably
 from npgrad.compiler.tracing.arguments import OpenedModules, flatten_arguments, is_input, repeats
+from npgrad.compiler.tracing.bookkeeping import are_equal
 from npgrad.compiler.tracing.nested_trace import can_be_traced
 from npgrad.compiler.tracing.signatures import (
     nested_signature,
@@ -203,12 +204,24 @@ class Compiled(Wrapper, Generic[P, R]):
             except CompilerFault as fault:
                 self._report(cache, fault)
                 return self._inline(_FAULT, args, kwargs), None
+            if variant.doubt:
+                return self._try_out(cache, variant, result, args, kwargs), None
             self._replays += 1
             if variant is not cache.latest:
                 is_exact = variant in cache.variants.get(key, ())
                 cache.keep(key if is_exact else _loose_key(setting, args, kwargs), variant)
             return result, variant
         return self._trace(cache, key, setting, reason, args, kwargs), None
+
+    def _try_out(
+        self, cache: _Cache, variant: Variant, replayed: Any, args: Any, kwargs: Any
+    ) -> Any:
+        """Call the function, and trust the variant from now on if its replay has given the same."""
+        result = self._inline("a replay was held against a call", args, kwargs)
+        if not are_equal(replayed, result):
+            self._give_up(cache, str(variant.doubt))
+        variant.doubt = None
+        return result
 
     def _inline(self, reason: str, args: Any, kwargs: Any) -> Any:
         """Call the function itself, under capture if an outer level has to see its operations."""
@@ -261,7 +274,7 @@ class Compiled(Wrapper, Generic[P, R]):
         elif attempt.obstacle and attempt.has_split_arguments:
             cache.volatile.splits_arguments = False  # With those as constants it may compile.
         elif attempt.obstacle:
-            self._give_up(cache, attempt)
+            self._give_up(cache, attempt.obstacle, attempt.declined)
         elif variant is not None:
             cache.takes_other_lengths |= attempt.takes_other_lengths
             cache.keep(loose_key if attempt.takes_other_lengths else key, variant)
@@ -276,14 +289,13 @@ class Compiled(Wrapper, Generic[P, R]):
         cache.give_up(_FAULT)
         warn_of(fault)
 
-    def _give_up(self, cache: _Cache, attempt: Attempt) -> None:
-        assert attempt.obstacle is not None
-        is_nested = isinstance(attempt, NestedAttempt)
+    def _give_up(self, cache: _Cache, obstacle: str, declined: bool = False) -> None:
+        is_nested = cache is self._nested
         where = " inside a transform" * is_nested
-        message = f"jit cannot compile {function_name(self._f)}{where}: {attempt.obstacle}"
-        if self._strict and not attempt.declined:
+        message = f"jit cannot compile {function_name(self._f)}{where}: {obstacle}"
+        if self._strict and not declined:
             raise RuntimeError(message)
-        cache.give_up(attempt.obstacle)
+        cache.give_up(obstacle)
         if self._strict or not (self._quiet or is_nested):
             warn(f"{message}. It runs uncompiled.", RuntimeWarning)
 

@@ -56,7 +56,7 @@ def how_to_give_a_rule(f: Any = None) -> str:
     subject = "it" if place else "the function around it"
     place = place or _place_of_caller()
     if place is None:
-        return "Call it from a function that takes and returns numbers, and make that a npgrad.primitive."
+        return "Call it from a function of numbers, and wrap that with npgrad.primitive."
     module, name = place
     line = f"import {module}; npgrad.primitive({module}.{name}).defvjp_numeric().register()"
     return (

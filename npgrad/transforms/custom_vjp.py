@@ -162,7 +162,7 @@ class CustomPrimitive(PicklesByName):
         return self._call(args, kwargs)
 
     def _call(self, args: Any, kwargs: dict[str, Any], given: Arguments | None = None) -> Any:
-        """What the function writes to its arguments goes to the ``given`` ones, if there are any."""
+        """What the function writes to its arguments goes to the ``given`` ones, if any."""
         if context.trace is not None and context.trace.active:
             args = context.trace.with_one_traced(args, kwargs)
         call = _Call(self, args, kwargs)

@@ -99,7 +99,7 @@ m = grid ** x;; [*m.cumsum().filled(0), *m.T[0], m[0, 1], *ma.sort(m, axis=None)
 m = grid * x;; m[0, 0] = ma.masked;; m[1, 2] = x[0];; m[m > 3] = x[1];; m.filled(x[2])
 m = grid * x;; ma.concatenate([m, m.anom()]).filled(0) + ma.vstack([m, ma.where(m > 2, m, x)]).filled(1)
 m = grid * x;; [np.sum(m), np.mean(m), np.max(m), *np.diff(m).filled(0).ravel(), np.ptp(m[0])]
-m = grid * x;; ma.maximum(m, 2).filled(0) + ma.clip(m, 1, 3).filled(0) + abs(-m).data + m.round()
+m = grid * x;; ma.maximum(m, 2).filled(0) + ma.clip(m, 1, 3).filled(0) + abs(-m).data + m.round(1)
 m = grid * x;; ma.cov(m).filled(0) + ma.corrcoef(m).filled(0) + ma.dot(m, m.T)
 m = grid * x;; [v for v in m.ravel() if v is not ma.masked] + m[0].tolist() + [float(m[0, 0])]
 m = ma.masked_invalid(x * [1, np.nan, 2]);; ma.fix_invalid(m, fill_value=0).data + ma.getdata(m)[0]

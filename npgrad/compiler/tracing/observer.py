@@ -30,7 +30,8 @@ from npgrad.capture.entered_functions import is_called_by_a_library, owner_of_mo
 from npgrad.capture.hook_support import GENERATORS, NUMERIC
 from npgrad.capture.known_callees import Access
 from npgrad.capture.object_contents import MISSING, items_of, module_name
-from npgrad.capture.shadow_buffers import ADOPTED, any_involved, owner_of
+from npgrad.capture.shadow_buffers import ADOPTED, any_involved, has_array_protocol, owner_of
+from npgrad.compiler.tracing.bookkeeping import takes_a_stamp
 from npgrad.compiler.tracing.outside_state import (
     ATOMS,
     Outside,
@@ -113,6 +114,7 @@ class Observer:
         self._trace, self._is_guarded = trace, outside is not None
         self.outside = outside or Unwatched()
         self.touched: dict[int, Site] = {}  # By id: where an object may last have been changed.
+        self.stamp: str | None = None  # Says which clock or source of ids a package has read.
         self.is_formatting = False  # Whether text is being made that may never be used.
         self.has_formatted = False  # Whether a traced value went into that text.
         self._texts: set[str] = set()
@@ -212,6 +214,9 @@ class Observer:
             return
         if self._is_logging(f, args):
             return
+        if self._is_guarded and takes_a_stamp(f):
+            self.stamp = self.stamp or known_callees.side_effect(f, args)
+            return
         if known_callees.is_query(f, args):
             self.reads_text(args)
             self._asks(f"the result of {name}", f, *args)
@@ -256,6 +261,8 @@ class Observer:
                 self.runs_unseen(f)
             if known_callees.module_of(f).startswith(("numpy", "scipy")):
                 operands = tuple(_objects_in(operands))  # The hooks see to the arrays in lists too.
+            if known_callees.module_of(f).startswith("numpy"):  # And to their array protocols.
+                operands = tuple(x for x in operands if not has_array_protocol(type(x)))
             self._walk(Walk.from_arguments, operands)
 
     def imports(self, module: ModuleType) -> None:

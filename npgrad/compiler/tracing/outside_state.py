@@ -9,6 +9,7 @@ Containers and libraries' objects are watched whole, since compiled code reads t
 from __future__ import annotations
 
 import array
+import builtins
 import ctypes
 import random
 import sys
@@ -25,7 +26,12 @@ from typing import Any
 
 import numpy as np
 
-from npgrad.capture.entered_functions import global_names, is_library_function, owner_of_module
+from npgrad.capture.entered_functions import (
+    global_names,
+    is_installed_module,
+    is_library_function,
+    owner_of_module,
+)
 from npgrad.capture.hook_support import GENERATORS
 from npgrad.capture.known_callees import is_compiled_class, is_pure_module, is_python_class
 from npgrad.capture.object_contents import (
@@ -36,6 +42,7 @@ from npgrad.capture.object_contents import (
     cell_value,
     for_each_class,
     module_name,
+    parts_of,
     slot_value,
     slots_of,
 )
@@ -49,6 +56,7 @@ from npgrad.core.values import SCALAR_TYPES, Value, duplicate, is_array, raw
 
 MAX_OBJECTS = 50_000
 ATOMS = frozenset({*SCALAR_TYPES, str, bytes, type(None), range, type(...), types.CodeType})
+_BUILT_INS = vars(builtins)  # ``eval`` adds them to any namespace.
 _CONTENTS, _LAYOUT = attrgetter("cell_contents"), attrgetter("shape", "dtype", "strides")
 # SciPy adds these to a sparse matrix at its first use. They follow from its indices.
 _SPARSE_FLAGS = {"_has_canonical_format", "_has_sorted_indices"}
@@ -64,6 +72,11 @@ _WATCHABLE_PACKAGES = {
     "builtins", "collections", "array", "re", "datetime", "decimal", "operator", "functools",
     "types", "struct", "weakref", "contextvars", "random", "abc", "zoneinfo",
 }  # fmt: skip
+
+
+def is_atom(obj: Any) -> bool:
+    """Whether an object holds nothing that has to be watched."""
+    return type(obj) in ATOMS or type(obj) is types.GenericAlias or obj is _BUILT_INS
 
 
 @for_each_class
@@ -131,6 +144,9 @@ class Outside:
     def __init__(self, limit: int | None = None) -> None:
         self.obstacle: str | None = None
         self.watch = Watch()
+        # By id: the classes and namespaces of installed packages, and the dicts that these hold.
+        self.of_packages: dict[int, Any] = {}
+        self._first_items: dict[int, tuple[Any, ...]] = {}  # Of those dicts.
         self._limit = limit or MAX_OBJECTS
         self._known: dict[int, tuple[str, Any]] = {}
         self._in_libraries: set[int] = set()
@@ -163,8 +179,9 @@ class Outside:
 
     def finish(self, used: Iterable[int]) -> Watch:
         """The guards. The caller may draw between calls from generators that were not ``used``."""
-        for generator in set(self._generators).difference(used):
-            self.watch.drop(generator)
+        unused = set(self._generators).difference(used)
+        self.watch.drop(lambda subject: subject.holder in unused)
+        self.of_packages.clear()
         self._known.clear()
         return self.watch
 
@@ -172,7 +189,7 @@ class Outside:
         """Note that the function has got hold of outside objects."""
         with self._lock:  # The function may use a pool of threads.
             is_nested = bool(self._queue)
-            self._queue += [(name, obj, in_library) for obj in objects if type(obj) not in ATOMS]
+            self._queue += [(name, obj, in_library) for obj in objects if not is_atom(obj)]
             while self._queue and not is_nested:
                 self._add(*self._queue[0])  # It stays queued, which shows that this loop runs.
                 self._queue.popleft()
@@ -200,7 +217,17 @@ class Outside:
             if (id(holder), part) not in self.watch:
                 is_empty = value is None or value is MISSING
                 self.watch.identical(Subject(name, id(holder), part, None, is_empty), read, value)
+            if _is_namespace_of_a_package(holder):
+                self.of_packages |= {
+                    id(x): x for x in (holder, value) if isinstance(x, dict | type)
+                }
             self.reach(name, value, in_library=in_library)
+
+    def has_only_grown(self, cache: dict[Any, Any]) -> bool:
+        """Whether a dict of a package still has the entries that it had when it was reached."""
+        items = self._first_items[id(cache)]
+        pairs = zip(items, items[len(items) // 2 :], strict=False)
+        return all(dict.get(cache, key, MISSING) is value for key, value in pairs)
 
     def read_globals(self, code: types.CodeType, scope: dict[str, Any]) -> None:
         """Some code is about to run in a global namespace."""
@@ -412,8 +439,10 @@ class Outside:
             if len(now) != len(items):
                 return False
             is_kept = _addresses(now) == addresses if addresses else all(map(is_, now, items))
-            return is_kept or all(map(same, now, items))
+            return is_kept or all(map(_is_same_value, now, items))
 
+        if id(holder) in self.of_packages:
+            self._first_items.setdefault(id(holder), items)
         if (id(holder), iter) not in self.watch:
             subject = Subject(name, id(holder), iter, None, isinstance(holder, dict))
             self.watch.equal(subject, unchanged, True)
@@ -425,6 +454,30 @@ _OF_ANY_MODULE = {"__dict__", "__spec__", "__loader__", "__path__"}
 _PARTS_OF_A_FUNCTION = ("__code__", "__defaults__", "__kwdefaults__")
 # Python itself adds these to a class, when an instance is copied or the annotations are read.
 _KEPT_BY_PYTHON = {"__slotnames__", "__annotations_cache__", "__annotations__", "__dict__"}
+
+
+def _is_namespace_of_a_package(holder: Any) -> bool:
+    if isinstance(holder, type):
+        return is_installed_module(module_name(holder))
+    name = holder.get("__name__") if type(holder) is dict else None
+    return isinstance(name, str) and is_installed_module(name) and vars(sys.modules[name]) is holder
+
+
+def _is_same_value(a: Any, b: Any, depth: int = 4) -> bool:
+    """Whether an item is the same, or one of a package's value objects that was made again."""
+    if same(a, b) or type(a) is not type(b) or not depth:
+        return same(a, b)
+    if type(a) is str:
+        return bool(a == b)
+    is_container = depth < 4 and isinstance(a, dict | tuple)
+    if not is_container:
+        is_value = type(a).__hash__ not in (None, object.__hash__) and not is_array(a)
+        if not (is_value and is_installed_module(module_name(type(a))) and hash(a) == hash(b)):
+            return False
+    parts = [list(parts_of(x)) for x in (a, b)]
+    return len(parts[0]) == len(parts[1]) and all(
+        _is_same_value(x, y, depth - 1) for x, y in zip(*parts, strict=True)
+    )
 
 
 def python_function_of(kernel: Any) -> Any:

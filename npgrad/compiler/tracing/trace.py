@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from npgrad.autodiff.cotangents import Chunks
+from npgrad.capture.entered_functions import is_installed
 from npgrad.capture.shadow_buffers import owner_of
 from npgrad.compiler.ir.graph import Equation, Graph, Var
 from npgrad.compiler.ir.guards import (
@@ -71,6 +72,7 @@ class Trace(Level):
         self.sections: list[Section] = []  # One is open for each member that ``vmap`` is tracing.
         self.lifted: dict[int, Lifted] = {}  # The outside ndarrays that are inputs, by id.
         self.obstacle: str | None = None  # Why the function cannot be replayed.
+        self.stopped_in_a_package = False  # Whether that arose in an installed one.
         self.reusable = True  # False if only this call cannot.
         self.handed_out: list[
             tuple[Any, Any]
@@ -217,6 +219,7 @@ class Trace(Level):
         """``where`` is the function to blame, in place of the line that is running."""
         code = getattr(where, "__code__", None)
         site = (code, 0) if code else user_site()
+        self.stopped_in_a_package |= not self.obstacle and is_installed(site[0])
         self.obstacle = self.obstacle or f"at {describe_site(site)}, {reason}"
         self.active = False
 

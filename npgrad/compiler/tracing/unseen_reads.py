@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import builtins
 import gc
-import site
 import sys
 import types
 import weakref
@@ -20,7 +19,12 @@ from typing import Any
 import numpy as np
 
 from npgrad.capture import known_callees
-from npgrad.capture.entered_functions import global_names, is_library_function, owner_of_module
+from npgrad.capture.entered_functions import (
+    global_names,
+    is_installed,
+    is_library_function,
+    owner_of_module,
+)
 from npgrad.capture.hook_support import GENERATORS
 from npgrad.capture.object_contents import (
     MISSING,
@@ -34,10 +38,10 @@ from npgrad.capture.object_contents import (
     slots_of,
 )
 from npgrad.compiler.tracing.outside_state import (
-    ATOMS,
     MAX_OBJECTS,
     Outside,
     has_hidden_state,
+    is_atom,
     is_plain_base,
     python_function_of,
 )
@@ -52,7 +56,6 @@ _NOT_CALLED_ON_ARGUMENTS = {
 }  # fmt: skip
 # NumPy and the standard library call these on any object that has them.
 _CALLED_BY_NAME = {*dir(np.ndarray), *dir(dict), "sqrt", "exp", "log", "sin", "cos", "write"}
-_INSTALLED = tuple({*site.getsitepackages(), site.getusersitepackages()})
 _COMPUTED_NAMES = {"getattr", "vars", "__dict__", "attrgetter", "__getattribute__"}
 
 
@@ -135,7 +138,7 @@ class Walk:
         self.obstacle = self.obstacle or obstacle
 
     def _queue_up(self, objects: Iterable[Any], way: _Way) -> None:
-        self._queue += [(x, way) for x in objects if type(x) not in ATOMS and x is not MISSING]
+        self._queue += [(x, way) for x in objects if not is_atom(x) and x is not MISSING]
 
     def _visit(self, obj: Any, way: _Way) -> None:
         kind = type(obj)
@@ -248,8 +251,12 @@ class Walk:
             self._queue_up(filter(_is_code, cells), _Way.CODE)
             return
         self.runs_code = True
+        if is_installed(f.__code__):
+            held = [x for x in cells if not (callable(x) or has_hidden_state(x))]
+            self._queue_up(held, _Way.ATTRIBUTE)
+            cells = [x for x in cells if not any(x is other for other in held)]
         self._queue_up([*cells, f.__defaults__, f.__kwdefaults__], _Way.CODE)
-        if f.__code__.co_filename.startswith(_INSTALLED):
+        if is_installed(f.__code__):
             # Its globals lead to a whole package, and are taken to stay as they are.
             self._names.update(set(_names(f.__code__)) - _COMPUTED_NAMES)
             return

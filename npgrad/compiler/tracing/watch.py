@@ -51,11 +51,17 @@ class Watch:
         for column, item in zip(lists, (read, value, subject), strict=True):
             column.append(item)
 
-    def drop(self, holder: int) -> None:
-        """Stop comparing what was read from an object."""
-        for i in reversed([i for i, s in enumerate(self._equal[2]) if s.holder == holder]):
-            for column in self._equal:
-                del column[i]
+    def drop(self, is_dropped: Callable[[Subject], bool]) -> None:
+        """Stop comparing some readings."""
+        for lists in self._identical, self._equal:
+            for i in reversed([i for i, subject in enumerate(lists[2]) if is_dropped(subject)]):
+                for column in lists:
+                    del column[i]
+
+    def readings(self, subject: Subject) -> tuple[Any, Any]:
+        """What was read of a subject, and what is read now."""
+        rows = (*zip(*self._identical, strict=True), *zip(*self._equal, strict=True))
+        return next((value, read()) for read, value, other in rows if other is subject)
 
     def changes(self) -> list[Subject]:
         """What is no longer as it was."""

@@ -1,4 +1,4 @@
-"""Stand-ins for NumPy's compiled classes that take arrays."""
+"""Stand-ins for NumPy's compiled helpers that its own Python code calls."""
 
 from __future__ import annotations
 
@@ -6,11 +6,11 @@ import math
 from typing import Any
 
 import numpy as np
-from numpy._core._multiarray_umath import _array_converter  # type: ignore[attr-defined]
+from numpy._core._multiarray_umath import _array_converter, clip  # type: ignore[attr-defined]
 
 from npgrad.capture import subclass_methods
-from npgrad.capture.array_likes import as_numbers, plain_type, wrapped, wrapper_among
-from npgrad.capture.call_hooks import call, choose_for
+from npgrad.capture.array_likes import as_numbers, other_arrays, plain_type, wrapped, wrapper_among
+from npgrad.capture.call_hooks import call, choose_by_type, choose_for, entered
 from npgrad.capture.shadow_buffers import any_involved
 
 
@@ -68,6 +68,14 @@ _STAND_INS = {
     _array_converter: ArrayConverter,
     np.ndarray.__new__: subclass_methods.new_instance,
 }
+
+
+@choose_for(clip)
+def _clip(f: Any, args: tuple[Any, ...]) -> Any:
+    """The ufunc behind ``np.clip`` has no rule of its own."""
+    if other_arrays(args) or not any_involved(args):
+        return choose_by_type(f, args)
+    return entered(np.clip)
 
 
 @choose_for(*_STAND_INS)
