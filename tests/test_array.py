@@ -239,7 +239,7 @@ def test_no_way_off_inside_a_transform(name):
 def test_a_swallowed_refusal_is_raised_again():
     def f(x):
         try:
-            return len(x.tobytes()) * 1.0
+            return np.frombuffer(x.tobytes())[0]
         except TypeError:
             return 0.0
 
@@ -261,12 +261,11 @@ def test_a_value_that_outlives_its_transform_is_plain():
     assert_array_equal(npgrad.grad(lambda x: np.sum(x * y))(X), 2 * X)
 
 
-def test_array_is_a_duck_and_never_an_object_array():
+def test_array_is_a_duck_and_an_object_array_only_if_asked():
     x = npgrad.asarray(X, requires_grad=True)
     assert isinstance(x, Array) and isinstance(x[0, 0], Array)
     assert not issubclass(type(x), np.ndarray)
-    with pytest.raises(TypeError):
-        x.astype(object)
+    assert all(item.requires_grad for item in x.astype(object).flat)
     with pytest.raises(TypeError):
         memoryview(x)
     with pytest.raises(NonDifferentiableError, match="MaskedArray"):
@@ -275,5 +274,5 @@ def test_array_is_a_duck_and_never_an_object_array():
 
 def test_a_ufunc_without_a_rule_is_named():
     double = np.frompyfunc(lambda v: 2 * v, 1, 1)
-    with pytest.raises(NonDifferentiableError, match="lambda.*\n.*primitive"):
+    with pytest.raises(NonDifferentiableError, match="(?s)lambda.*primitive"):
         double(npgrad.asarray(X, requires_grad=True))

@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from npgrad.capture.context import context
+from npgrad.capture.context import context, running_session
 from npgrad.capture.object_contents import MISSING
 from npgrad.capture.shadow_buffers import POISON, Tracked, refused, resolve
 from npgrad.core.escape_guards import observe
@@ -36,7 +36,7 @@ _MAX_REPEATS = 1000  # A loop that waits for a key to come back would otherwise 
 _NAN_BITS = int(np.float64(POISON).view(np.uint64))
 
 
-def refuse_bytes(*ignored: Any) -> NoReturn:
+def _refuse(*ignored: Any) -> NoReturn:
     raise refused(
         f"at {describe_site(user_site())}, a value that is being differentiated was converted to "
         "bytes, which drops its gradient. They can only be hashed, or be the key of a cache. If "
@@ -48,13 +48,25 @@ class KeyBytes(bytes, Tracked):
     """What ``tobytes`` gives for a variable. They are its own, and NaN if read as floats."""
 
     plain: bytes
-    __getitem__ = __iter__ = __reduce_ex__ = refuse_bytes
+    __getitem__ = __iter__ = __reduce_ex__ = _refuse
 
     def __add__(self, other: Any) -> KeyBytes:
         return _key_bytes(bytes.__add__(self, other), self.plain + _plain(other))
 
     def __radd__(self, other: Any) -> KeyBytes:
         return _key_bytes(bytes.__add__(other, self), other + self.plain)
+
+
+def refuse_key_bytes(args: Any) -> None:
+    """Raise if a callee that may read bytes as data is given those of a variable."""
+    for arg in args:
+        if type(arg) is KeyBytes or (type(arg) in (list, tuple) and KeyBytes in map(type, arg)):
+            _refuse()
+
+
+def join(separator: bytes, parts: Any) -> bytes:
+    """Return ``separator.join(parts)`` as a key."""
+    return _key_bytes(separator.join(parts), separator.join(map(_plain, parts)))
 
 
 def _key_bytes(contents: bytes, plain: bytes) -> KeyBytes:
@@ -126,6 +138,7 @@ class CacheKeys:
         """Return what ``x.tobytes()`` is to give."""
 
         def make(plain: bytes) -> KeyBytes:
+            running_session().has_poisoned = True
             # The last 29 bits of a NaN are free, since they are lost in a cast to float32.
             nans = np.array([_NAN_BITS | secrets.randbits(29) for _ in range(3)], np.uint64)
             return _key_bytes(nans.tobytes().ljust(len(plain), b"\xff"), plain)

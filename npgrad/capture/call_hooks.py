@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from npgrad.capture import (
+    cache_keys,
     known_callees,
     nan_backstop,
     numba_calls,
@@ -21,7 +22,6 @@ from npgrad.capture import (
     subclass_methods,
 )
 from npgrad.capture.array_likes import is_subclass_instance, other_arrays
-from npgrad.capture.cache_keys import KeyBytes, refuse_bytes
 from npgrad.capture.context import context
 from npgrad.capture.entered_functions import (
     bound,
@@ -58,6 +58,7 @@ _CALLS_BACK = {"threading", "itertools", "re", "_contextvars"}
 _SERIALISE = {"pickle", "_pickle", "marshal"}
 _HASHES = {"hashlib", "_hashlib", "_blake2", "_md5", "_sha1", "_sha2", "_sha3", "zlib", "xxhash"}
 _READ_MEMORY = {"_struct", "binascii"}
+_READ_BYTES = {"builtins", "_io", "io", "posix", "nt", "array", "_socket", "mmap", *_READ_MEMORY}
 _ONLY_STORE = {"dataclasses", "typing"}
 _ANY_NUMBER = {"builtins", "_operator", *_ONLY_STORE}
 
@@ -233,8 +234,8 @@ def _standard(f: Any, args: tuple[Any, ...], module: Any) -> Any:
     package = module.partition(".")[0]
     if package in _HASHES and any_involved(args):
         return functools.partial(_digest, f)
-    if KeyBytes in map(type, args) and f is not len and package not in _ONLY_STORE:
-        refuse_bytes()
+    if package in _READ_BYTES and f is not len:
+        cache_keys.refuse_key_bytes(args)
     if context.trace is not None and package not in _ANY_NUMBER and any(map(is_traced_int, args)):
         return functools.partial(with_plain_ints, f)
     if package in _SERIALISE:
@@ -332,6 +333,8 @@ def _builtin(f: Any, args: tuple[Any, ...]) -> Any:
         return numpy_calls.choose_method(f, this, args)
     if type(this) is np.ufunc:
         return numpy_calls.choose_ufunc(f, args)
+    if type(this) is bytes and f.__name__ == "join" and any_involved(args):
+        return functools.partial(cache_keys.join, this)
     if type(this) is str:
         return functools.partial(numpy_calls.formatted, f) if any_involved(args) else f
     if isinstance(this, type) and issubclass(this, dict) and f.__name__ in KEYED_METHODS:

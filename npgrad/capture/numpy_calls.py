@@ -11,6 +11,7 @@ import numpy as np
 
 from npgrad.capture import nan_backstop, overrides, subclass_methods
 from npgrad.capture.array_likes import is_other_array, is_subclass_instance, other_arrays
+from npgrad.capture.cache_keys import refuse_key_bytes
 from npgrad.capture.context import context, running_session
 from npgrad.capture.object_arrays import OPERATORS, for_each, holds_objects, total
 from npgrad.capture.shadow_buffers import (
@@ -174,6 +175,7 @@ def call_function(f: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Carry out a function that the registry knows, whichever argument is tracked."""
     if are_resolved((*args, *kwargs.values())) and not _has_target(f, args, kwargs):
         return unshadow(protocols.call_function(f, args, kwargs))
+    refuse_key_bytes((*args, *kwargs.values()))
     if other_arrays((*args, *kwargs.values())):
         return overrides.call_function(f, *args, **kwargs)
     arguments, keywords = list(resolve(args)), resolve(kwargs)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from npgrad.capture.cache_keys import KeyBytes, refuse_bytes
+from npgrad.capture.cache_keys import refuse_key_bytes
 from npgrad.capture.context import context
 from npgrad.capture.shadow_buffers import find, pin_inputs, refused
 from npgrad.core.adapters import needs_stand_in
@@ -52,8 +52,7 @@ def _lost(f: Any, value: Any) -> Exception:
 
 def call_compiled(f: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Call compiled code on plain data, or refuse if that would drop a gradient."""
-    if KeyBytes in map(type, (*args, *kwargs.values())):
-        refuse_bytes()
+    refuse_key_bytes((*args, *kwargs.values()))
     borrowed: list[tuple[Value, Any]] = []
 
     def plain(x: Any) -> Any:

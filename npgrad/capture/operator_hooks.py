@@ -41,14 +41,13 @@ from npgrad.capture.shadow_buffers import (
     pin_inputs,
     resolve,
 )
-from npgrad.core.adapters import StandIn, stand_in
+from npgrad.core.adapters import stand_in
 from npgrad.core.operands import as_operand, holds_duck
 from npgrad.core.values import PYTHON_NUMBERS, SCALAR_TYPES, Value, raw
 
 ndarray = np.ndarray
 _ARRAYS = NUMERIC | {ndarray}
 _COMPARED_BY_ITEM = (list, tuple, dict)
-_MAY_TIE = (Value, StandIn)
 _MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
 
 
@@ -73,7 +72,7 @@ def binary(name: str, in_place: bool) -> Callable[[Any, Any], tuple[Any, Any]]:
         if isinstance(a, _COMPARED_BY_ITEM) and _compare_as_containers(a, b, name):
             return None, Done(comparisons.compare_containers(name, a, b))
         b, a = hook(a, b)
-        if isinstance(a, _MAY_TIE) or isinstance(b, _MAY_TIE):
+        if isinstance(a, Value) or isinstance(b, Value):
             if (result := tie_detection.compare(name, a, b)) is not None:
                 return None, Done(result)
         return b, a

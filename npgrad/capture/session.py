@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Container, Sequence
+from traceback import walk_tb
 from types import CodeType, FrameType, TracebackType
 from typing import Any, ParamSpec, TypeVar
 
@@ -196,10 +197,11 @@ def run(
             error.add_note(
                 "npgrad cannot follow plain buffers or math.* on this version of Python."
             )
+        is_explained = isinstance(error, _REFUSALS) or _is_raised_by_the_engine(error)
         error.__traceback__ = _users_frames(error.__traceback__)
         if outer is None:
             session.cache_keys.check()
-            if session.refusal is not None and not isinstance(error, _REFUSALS):
+            if session.refusal is not None and not is_explained:
                 raise session.refusal from error  # A package has swallowed the cause.
         raise
     finally:
@@ -216,6 +218,13 @@ def run(
             "differentiated. Give that code a buffer of its own."
         )
     return result
+
+
+def _is_raised_by_the_engine(error: Exception) -> bool:
+    """Whether npgrad itself has raised this, and not a hook in the place of Python or NumPy."""
+    *_, (frame, _) = walk_tb(error.__traceback__)
+    module = str(frame.f_globals.get("__name__"))
+    return module.startswith("npgrad.") and not module.startswith(f"{__package__}.")
 
 
 def _users_frames(traceback: TracebackType | None) -> TracebackType | None:

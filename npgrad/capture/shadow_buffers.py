@@ -309,9 +309,11 @@ def involved(obj: Any, depth: int = _MAX_DEPTH) -> bool:
         return has_array_protocol(type(obj))
     if INERT.issuperset(map(type, items)):
         return False
-    if not isinstance(obj, ndarray) and not HOST_CLASSES.isdisjoint(map(type, items)):
+    if isinstance(obj, ndarray):  # NumPy asks the objects in an array for no protocol.
+        items = [item for item in _items(obj) if not has_array_protocol(type(item))]
+    if not HOST_CLASSES.isdisjoint(map(type, items)):
         return True
-    return any(type(item) not in INERT and involved(item, depth - 1) for item in _items(obj))
+    return any(type(item) not in INERT and involved(item, depth - 1) for item in items)
 
 
 def any_involved(args: tuple[Any, ...]) -> bool:

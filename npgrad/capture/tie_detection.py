@@ -20,7 +20,6 @@ from npgrad.capture.call_hooks import choose_by_type, choose_for
 from npgrad.capture.context import context, running_session
 from npgrad.capture.entered_functions import owner_of_module
 from npgrad.capture.shadow_buffers import INERT, resolve
-from npgrad.core.adapters import StandIn
 from npgrad.core.levels import Tracker
 from npgrad.core.operands import as_array
 from npgrad.core.tape import Node
@@ -99,7 +98,7 @@ def _dismiss_conjuncts(outcome: bool) -> None:
 
 def _operand(x: Any) -> Any:
     """A side of a comparison as a number or an array, or ``None`` if it is neither."""
-    if is_other_array(x) and not isinstance(x, StandIn):
+    if is_other_array(x):
         return None  # Its own code compares its numbers, with hooks.
     x = as_numbers(x)
     if isinstance(x, Value) or type(x) in SCALAR_TYPES:
@@ -135,8 +134,6 @@ def note_equal(a: Any, b: Any, mask: Any = None, equal: bool = True, whole: bool
 def compare(name: str, a: Any, b: Any) -> Any:
     """Note a comparison. Gives its result if that was needed for the note, and else ``None``."""
     if name in ("eq", "ne"):
-        if isinstance(a, StandIn) and isinstance(b, StandIn):
-            return None  # They would have to be aligned.
         result = getattr(operator, name)(a, b)
         note_equal(a, b, result, equal=name == "eq")
         return result

@@ -126,7 +126,6 @@ def test_right(body, check):
 np.nansum(pickle.loads(pickle.dumps(bodies[0])).u)
 a = np.empty(3, object);; [a.__setitem__(i, b) for i, b in enumerate(bodies)];; x[a.argmin()]
 {}.setdefault(1, x[0]) * (bodies[0] in {1: 2})
-t = pd.DataFrame({'u': np.zeros(2)});; t.u = bodies[0].u;; t.u.sum()
 sum(ProcessPoolExecutor(1).map(bodies[0].energy, range(2)))
 w = Worker();; w.body = bodies[0];; w.start();; w.join();; w.result
 """.strip().splitlines(),

@@ -160,15 +160,10 @@ def test_a_series_shares_memory_as_pandas_does(copy):
     check(f)
 
 
-def test_a_table_of_mixed_columns_is_refused():
-    with pytest.raises(npgrad.GradientLostError, match="DataFrame"):
-        npgrad.grad(lambda x: pd.DataFrame({"u": x, "name": list("abc")})["u"].sum())(X)
-
-
 def test_a_fallback_does_not_hide_a_refused_operand():
     def f(x):
         try:
-            return np.sum(x * np.ma.array(X, mask=[0, 1, 0]))
+            return np.sum(scipy.linalg.solve(np.eye(3), x * np.ma.array(X, mask=[0, 1, 0])))
         except TypeError:
             return np.sum(x)
 

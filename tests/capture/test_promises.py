@@ -228,15 +228,15 @@ def test_a_refusal_names_the_function_the_line_and_the_ways_on():
 @pytest.mark.parametrize(
     "escape",
     [
-        "lost(x)", "lost(b)", "struct.pack('d', x[0])", "b.tobytes()", "memoryview(b)[0]",
-        "pickle.dumps(b)", "b.view(np.int64)", "pd.Series(b).rolling(2).sum()",
-        "np.ma.array(b).sum()",
+        "lost(x)", "lost(b)", "struct.pack('d', x[0])", "b.tobytes()[0]", "memoryview(b)[0]",
+        "pickle.dumps(b)", "b.view(np.int64)", "pd.Series(b).mode()",
+        "io.BytesIO().write(x.tobytes())", "np.frombuffer(b''.join([b.tobytes()]))",
     ],
 )  # fmt: skip
 def test_an_except_cannot_hide_a_refusal(escape):
     program = f"b = np.zeros(3);; b[:] = x;; try: {escape};; except Exception: pass;; x.sum()"
     with pytest.raises((npgrad.GradientLostError, npgrad.NonDifferentiableError)):
-        npgrad.grad(kit.function(program, lost=lost, **NAMES))(X)
+        npgrad.grad(kit.function(program, lost=lost, io=io, **NAMES))(X)
 
 
 def test_an_unseen_write_to_a_large_constant_is_noticed():

@@ -104,7 +104,7 @@ def by_closure(x):
         (by_closure, "other than as an argument"),
         (lambda x: np.nansum(pickle.loads(pickle.dumps([filled(x)]))), "dumps"),
         (lambda x: npgrad.stop_gradient(types.SimpleNamespace(x=x)).x.sum(), "stop_gradient"),
-        (lambda x: (x * pd.Series(X)).get("z", 2.0), "get"),
+        (lambda x: (x * pd.Series(X)).mode()[0], "mode"),
     ],
 )
 def test_refused(f, message):

@@ -489,14 +489,14 @@ def test_plain_results_that_share_memory(other):
     check(build, replays=other is same, strict=False)
 
 
-def test_a_tracked_pandas_table_runs_uncompiled():
+def test_a_tracked_pandas_table_is_an_input():
     pd = pytest.importorskip("pandas")
 
     def build(jit):
         f = jit(lambda column: (column**2).sum())
         return lambda x: f(pd.Series(X) * x)
 
-    check(build, replays=False, strict=False)
+    check(build)
 
 
 def test_checkpoint_around_a_jit_with_constants_and_a_work_array():

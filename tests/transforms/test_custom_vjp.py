@@ -145,7 +145,7 @@ def test_wrong_rules_are_refused_at_once(rules):
     [
         ((), lambda op, x: op(x, X), NonDifferentiableError),
         ((right, None), lambda op, x: op(X, x), NonDifferentiableError),
-        ((right, right), lambda op, x: op(X, b=x), NonDifferentiableError),
+        ((right, None), lambda op, x: op(X, b=x), NonDifferentiableError),
         ((right, right), lambda op, x: op({"x": x}, X), NonDifferentiableError),
         ((right, None), lambda op, x: op(x[0], X), ValueError),
         ((lambda *_: 1.0, None), lambda op, x: op(x, X), ValueError),

@@ -107,6 +107,9 @@ def test_input_as_users_have_it(x, wrap):
     derivatives = wrap(lambda x: (grad(cubes)(x), hvp(cubes)(x, np.ones(plain.shape))))
     for _ in range(2):
         for got, want in zip(derivatives(x), (3.0 * plain * plain, 6.0 * plain), strict=True):
+            if isinstance(x, pd.Series | pd.DataFrame):
+                assert type(got) is type(x) and got.index.equals(x.index)
+                got = np.array(got)
             assert type(got) is np.ndarray and got.flags.writeable
             assert got.dtype.type is np.dtype(dtype).type and got.shape == plain.shape
             assert_allclose(got, want)
@@ -318,7 +321,6 @@ def test_arrays_and_device_arrays_come_back_as_they_were():
         (lambda: grad(cubes)(X > 1), NonDifferentiableError, "argument 0.*bool"),
         (lambda: grad(cubes)({"a": [object()]}), NonDifferentiableError, r"\['a'\]\[0\]"),
         (lambda: grad(cubes)(np.array(["a"])), NonDifferentiableError, "<U1"),
-        (lambda: grad(cubes)(np.ma.array(X)), NonDifferentiableError, "filled"),
         (lambda: grad(cubes)(x=X), TypeError, "keyword"),
         (lambda: grad(cubes, 1)(X), TypeError, "argnums"),
         (lambda: grad(cubes, X), TypeError, "argnums"),

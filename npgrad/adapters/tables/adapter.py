@@ -29,10 +29,10 @@ from npgrad.capture.array_likes import as_numbers
 from npgrad.capture.context import context, running_session
 from npgrad.capture.entered_functions import owner
 from npgrad.capture.opaque_calls import call_compiled
-from npgrad.capture.shadow_buffers import ADOPTED, any_involved, find, refused
+from npgrad.capture.shadow_buffers import ADOPTED, any_involved, find, refused, resolve
 from npgrad.core.adapters import ContainerAdapter, register
 from npgrad.core.escape_guards import observe
-from npgrad.core.values import raw
+from npgrad.core.values import Value, raw
 from npgrad.numpy_api.define import constant_call
 
 _CONSTRUCTORS = (pd.Series, pd.DataFrame, pd.Index)
@@ -160,6 +160,13 @@ def _positions(f: Any, this: Any, key: Any, *args: Any, **kwargs: Any) -> Any:
 
 def _construct(cls: Any, /, *args: Any, dtype: Any = None, **kwargs: Any) -> Any:
     table = moved(cls, args, kwargs)
+    data = resolve(args[0] if args else kwargs.get("data"), depth=0)
+    if isinstance(data, Value) and isinstance(table, Contents) and cls is not pd.Index:
+        probe = np.zeros(1)  # Whether pandas copies depends on its version and on copy=.
+        if np.shares_memory(probe, cls(probe, copy=kwargs.get("copy")).to_numpy()):
+            if data.shape == table.shape and dtype in (None, data.dtype):
+                vars(table).update(_values=data, _shares_memory=True)
+                return table
     return table if dtype is None else table.astype(dtype)
 
 

@@ -78,7 +78,7 @@ def combine(
         return x[:, None] if is_frame and axis == 0 and np.ndim(x) == 1 else x
 
     with np.errstate(all="ignore"):  # As pandas computes.
-        result = fn(*map(numbers, aligned))
+        result = call(fn, *map(numbers, aligned))
     if not is_frame:
         names = [labels_of(x).name for x in operands if is_table(x)]
         if any(name != names[0] for name in names):
@@ -100,7 +100,7 @@ def flexible(name: str, is_reflected: bool) -> Callable[..., Any]:
                 lacks_a, lacks_b = np.isnan(a), np.isnan(b)
                 a = np.where(lacks_a & ~lacks_b, fill_value, a)
                 b = np.where(lacks_b & ~lacks_a, fill_value, b)
-            return OPERATORS[name](b, a) if is_reflected else OPERATORS[name](a, b)
+            return call(OPERATORS[name], *((b, a) if is_reflected else (a, b)))
 
         return combine(fn, this, other, **options)
 

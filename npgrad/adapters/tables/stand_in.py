@@ -18,6 +18,7 @@ from npgrad.adapters.tables.contents import (
     as_stand_in,
     assembled,
     has_gradient,
+    index_of,
     is_table,
     labels_of,
     like,
@@ -219,8 +220,12 @@ class TrackedTable(Contents):
     __pandas_priority__ = 6000
     __array_priority__ = 1000
     __hash__ = None  # type: ignore[assignment]
+    _shares_memory = False  # With the array that it was made of.
 
     def _become(self, table: Any) -> None:
+        if self._shares_memory and self.shape == table.shape:
+            call(operator.setitem, self._values, ..., numbers_in(table))
+            table = Contents._made(labels_of(table), self._columns, self._values, index_of(table))
         vars(self).update(vars(as_stand_in(table)))
 
     def _with_copied_values(self) -> Any:

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from npgrad.capture.array_likes import is_subclass_instance
 from npgrad.capture.shadow_buffers import ADOPTED, resolve
 from npgrad.core.operands import as_array
 from npgrad.core.pytree import Tree, flatten, items_of, paths, unflatten
@@ -143,11 +142,7 @@ def is_data(leaf: Any) -> bool:
     """Whether a leaf can be stacked as it is. A subclass of ndarray, with a mask say, cannot."""
     if isinstance(leaf, np.ndarray):
         return type(leaf) is np.ndarray
-    return (
-        isinstance(leaf, Value)
-        or type(leaf) in SCALAR_TYPES
-        or (is_array(leaf) and not is_subclass_instance(leaf))
-    )
+    return isinstance(leaf, Value) or type(leaf) in SCALAR_TYPES or is_array(leaf)
 
 
 def of_one_member(member: int, result: Any) -> Results:

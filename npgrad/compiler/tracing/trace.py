@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from npgrad.autodiff.cotangents import Chunks
-from npgrad.capture.entered_functions import is_installed
+from npgrad.capture.entered_functions import is_called_by_a_library, is_installed
 from npgrad.capture.shadow_buffers import owner_of
 from npgrad.compiler.ir.graph import Equation, Graph, Var
 from npgrad.compiler.ir.guards import (
@@ -219,7 +219,9 @@ class Trace(Level):
         """``where`` is the function to blame, in place of the line that is running."""
         code = getattr(where, "__code__", None)
         site = (code, 0) if code else user_site()
-        self.stopped_in_a_package |= not self.obstacle and is_installed(site[0])
+        self.stopped_in_a_package |= (
+            not self.obstacle and is_installed(site[0]) and not is_called_by_a_library()
+        )
         self.obstacle = self.obstacle or f"at {describe_site(site)}, {reason}"
         self.active = False
 

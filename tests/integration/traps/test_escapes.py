@@ -1,10 +1,8 @@
 """Ways for a tracked value to slip off the tape."""
 
 import numpy as np
-import pytest
 from scipy import sparse
 
-import npgrad
 from tests.integration.traps import check
 
 
@@ -28,7 +26,6 @@ def test_sparse_matrix_times_tracked_vector():
     check.grad(lambda x: np.sum(m @ x) + x[0], [1.0, 1.0], [4.0, 6.0])
 
 
-def test_masked_constant_is_refused():
+def test_masked_constant_keeps_its_mask(check):
     seen = np.ma.array([1.0, -999.0, 3.0], mask=[False, True, False])
-    with pytest.raises(npgrad.NonDifferentiableError, match="MaskedArray"):
-        npgrad.grad(lambda x: (x * seen).sum())(np.ones(3))
+    check.grad(lambda x: (x * seen).sum(), [1.0, 1.0, 1.0], [1.0, 0.0, 3.0])
