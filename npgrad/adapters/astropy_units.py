@@ -7,7 +7,7 @@ from typing import Any
 from astropy import units
 
 from npgrad.adapters.subclasses import Attributes, SubclassAdapter
-from npgrad.core.adapters import register
+from npgrad.core.adapters import register, register_constants
 
 
 def _unit(rest: Attributes | None) -> Any:
@@ -25,3 +25,4 @@ class QuantityAdapter(SubclassAdapter):
 
 
 register(QuantityAdapter(), units.Quantity)
+register_constants(units.UnitBase)

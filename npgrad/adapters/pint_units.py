@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-import pint
+from pint.facets.plain import GenericPlainRegistry, PlainQuantity, PlainUnit
+from pint.util import UnitsContainer
 
-from npgrad.core.adapters import Adapter, register, split
+from npgrad.core.adapters import Adapter, register, register_constants, split
 
 
 def _of_differences(unit: Any) -> Any:
@@ -32,4 +33,5 @@ class PintAdapter(Adapter):
         return obj.to(like.units)
 
 
-register(PintAdapter(), pint.Quantity, pint.facets.plain.PlainQuantity)
+register(PintAdapter(), PlainQuantity)
+register_constants(PlainUnit, GenericPlainRegistry, UnitsContainer)

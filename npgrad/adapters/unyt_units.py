@@ -7,7 +7,7 @@ from typing import Any
 import unyt
 
 from npgrad.adapters.subclasses import Attributes, SubclassAdapter
-from npgrad.core.adapters import register
+from npgrad.core.adapters import register, register_constants
 
 
 def _unit(rest: Attributes) -> Any:
@@ -26,3 +26,4 @@ class UnytAdapter(SubclassAdapter):
 
 
 register(UnytAdapter(), unyt.unyt_array)
+register_constants(unyt.Unit, unyt.UnitRegistry)

@@ -26,6 +26,7 @@ from npgrad.capture.context import context
 from npgrad.capture.entered_functions import (
     bound,
     is_entered,
+    is_installed,
     owner,
     owner_of_module,
     special_method,
@@ -41,7 +42,7 @@ from npgrad.capture.shadow_buffers import (
     resolve,
 )
 from npgrad.core import registry
-from npgrad.core.adapters import StandIn, container_adapter
+from npgrad.core.adapters import StandIn, are_constants, container_adapter
 from npgrad.core.values import Value, is_differentiated, raw, wrap
 
 ndarray = np.ndarray
@@ -195,7 +196,9 @@ def _sees_only_plain_data(f: Any, args: tuple[Any, ...]) -> bool:
 def _function(f: Any, args: tuple[Any, ...]) -> Any:
     whose = owner(f)
     if whose == "entered" and f not in registry.handlers:
-        return twin(f)
+        # A trace has to see what it reads, such as the units that are enabled.
+        is_plain = are_constants(args, INERT) and context.trace is None and not f.__closure__
+        return f if is_plain and is_installed(f.__code__) else twin(f)
     if whose == "numerical":
         registry.load_for(f.__module__)  # The code of a decorator may be known from another one.
     if f in registry.handlers and (f not in registry.conditions or registry.conditions[f](args)):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dis
 import functools
-import site
+import re
 import sys
 import sysconfig
 import weakref
@@ -13,7 +13,7 @@ from types import CodeType, FunctionType
 from typing import Any, Literal
 
 from npgrad.capture.context import context, running_session
-from npgrad.core import registry
+from npgrad.core import adapters, registry
 from npgrad.errors import LIBRARY_FOLDERS, user_site
 
 SUPPORTED = (3, 11) <= sys.version_info[:2] <= (3, 14) and sys.implementation.name == "cpython"
@@ -33,7 +33,7 @@ _OPAQUE |= {"cupy", "cupyx"}
 # These of npgrad's own are NumPy programs like the user's, and call the user's.
 ENTERED_MODULES = ("npgrad.nn", "npgrad.optim.training")
 _STANDARD_FOLDER = sysconfig.get_path("stdlib")
-_INSTALLED = tuple({*site.getsitepackages(), site.getusersitepackages()})
+_INSTALLED = re.compile(r"[/\\](site|dist)-packages[/\\]")
 
 _rewrite: Callable[[CodeType], CodeType]
 _twins: dict[int, CodeType | None] = {}
@@ -80,6 +80,7 @@ def owner(f: FunctionType) -> Owner:
         name = f.__globals__.get("__name__")
         registry.load_waiting(package="numpy")
         registry.load_for(name)
+        adapters.load(str(name).partition(".")[0])
         found = owner_of_module(name)
         if found == "standard" and name in _CALLS_BACK_STANDARD:
             found = "numerical"
@@ -95,11 +96,12 @@ def owner(f: FunctionType) -> Owner:
 
 def is_installed(code: CodeType) -> bool:
     """Whether some code is that of an installed package, as opposed to the user's own."""
-    return code.co_filename.startswith(_INSTALLED)
+    return bool(_INSTALLED.search(code.co_filename))
 
 
-def is_installed_module(name: Any) -> bool:
-    return str(getattr(sys.modules.get(name), "__file__", "")).startswith(_INSTALLED)
+@functools.cache
+def is_installed_module(name: str) -> bool:
+    return bool(_INSTALLED.search(str(getattr(sys.modules.get(name), "__file__", ""))))
 
 
 def is_library_function(f: FunctionType) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import threading
 from collections import defaultdict, deque
 from typing import Any
 
@@ -19,6 +20,7 @@ from npgrad.capture.entered_functions import (
     bound,
     entered_method,
     is_entered,
+    is_installed,
     owner_of_module,
     special_method,
 )
@@ -37,9 +39,11 @@ from npgrad.capture.shadow_buffers import (
 )
 from npgrad.core.operands import as_array
 from npgrad.core.values import Value, is_array, plain_example, raw
+from npgrad.errors import user_site
 from npgrad.memory.indexing import read
 
 ndarray = np.ndarray
+_LOCKS = (type(threading.Lock()), type(threading.RLock()))
 _INDEXED = (dict, list, tuple, ndarray)  # Their subscripts read one item, and run no other code.
 
 
@@ -246,7 +250,9 @@ def context_manager(manager: Any) -> Any:
     """The subject of a ``with``."""
     methods = [special_method(type(manager), name) for name in ("__enter__", "__exit__")]
     if None in methods or not any(map(is_entered, methods)):
-        use(manager)
+        # A lock that a package takes and gives back leaves no trace.
+        if context.trace is None or not (type(manager) in _LOCKS and is_installed(user_site()[0])):
+            use(manager)
         return manager
     return _Context(manager)
 

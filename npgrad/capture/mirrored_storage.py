@@ -78,7 +78,9 @@ def as_buffer(x: Any) -> Any:
     """Return an ndarray that captured code takes for ``x``, and that shares its writes."""
     if not isinstance(x, Value):
         return np.asarray(x)
-    if x.dtype.kind not in "fc" or 0 in np.shape(x._raw):
+    if 0 in np.shape(x._raw):
+        return np.empty(x.shape, x.dtype)
+    if x.dtype.kind not in "fc":
         return np.asarray(lend(x, "was made into a subclass of ndarray"))
     if not is_array(x._raw):
         x = np.array(x, like=x)

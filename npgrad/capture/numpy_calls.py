@@ -28,7 +28,7 @@ from npgrad.capture.shadow_buffers import (
 from npgrad.core import registry
 from npgrad.core.adapters import adapter_of, joined, split
 from npgrad.core.escape_guards import TEXT, observe, refuse_loss
-from npgrad.core.operands import as_operand, holds_duck
+from npgrad.core.operands import as_array, as_operand, holds_duck
 from npgrad.core.pytree import map_leaves
 from npgrad.core.storage import link_of
 from npgrad.core.values import HOST_CLASSES, SCALAR_TYPES, Value, wrap
@@ -99,6 +99,10 @@ def choose_ufunc(f: Any, args: tuple[Any, ...]) -> Any:
 
 
 def _call_ufunc(f: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if kwargs.get("out") is ...:  # It asks for an array in place of a scalar.
+        return running_session().call(
+            np.asanyarray, _call_ufunc(f, *args, **{**kwargs, "out": None})
+        )
     if other_arrays((*args, *kwargs.values())):
         return overrides.call_ufunc(f, *args, **kwargs)
     if f in OPERATORS and not kwargs and len(args) == f.nin and any(map(holds_objects, args)):
@@ -247,6 +251,12 @@ def _call_method(f: Any, this: Any, /, *args: Any, **kwargs: Any) -> Any:
             return getattr(refuse_loss(handle, f"was given to .{name}()"), name)(*args, **kwargs)
         result = call_with_shadows(getattr(handle, name), *args, **kwargs)
         return this if name.startswith("__i") and _writes(name) else result
+    if (
+        name in ("put", "fill") and len(args) == 1 + (name == "put") and this.dtype.kind in "iub"
+    ):  # They truncate, with slope 0.
+        return f(
+            *args[:-1], *[as_array(resolve(x)).astype(this.dtype) for x in args[-1:]], **kwargs
+        )
     if name in ("dot", "clip", "take", "choose", "compress", "searchsorted", "repeat"):
         return call_with_shadows(getattr(Surface, name), this, *args, **kwargs)
     if "initial" in kwargs or "out" in kwargs or "where" in kwargs:

@@ -65,6 +65,7 @@ class ArrayConverter:
 
 _STAND_INS = {
     np.broadcast: Broadcast,
+    np.concatenate.__wrapped__: entered(np.concatenate),  # type: ignore[attr-defined]
     _array_converter: ArrayConverter,
     np.ndarray.__new__: subclass_methods.new_instance,
 }

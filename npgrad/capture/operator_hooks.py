@@ -252,6 +252,7 @@ def _operator(source: str) -> FunctionType:
 
 
 _OPERATORS: dict[Any, Any] = {operator.getitem: "return a[b]", operator.neg: "return -a"}
+_OPERATORS |= {operator.pos: "return +a", operator.abs: "return abs(a)"}
 for _name, _symbol in SYMBOLS.items():
     _OPERATORS[getattr(operator, f"__{_name}__")] = f"return a {_symbol} b"
     if hasattr(operator, f"i{_name}"):

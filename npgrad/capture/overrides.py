@@ -6,6 +6,7 @@ NumPy looks for ``__array_ufunc__`` and ``__array_function__``, and gives its re
 
 from __future__ import annotations
 
+import inspect
 from types import FunctionType
 from typing import Any
 
@@ -26,13 +27,14 @@ from npgrad.capture.array_likes import (
     wrapper_among,
 )
 from npgrad.capture.context import running_session
-from npgrad.capture.entered_functions import bound
+from npgrad.capture.entered_functions import bound, twin
 from npgrad.capture.shadow_buffers import involved, is_tracked
 from npgrad.core.adapters import stand_in
 from npgrad.core.array_types import unknown_array_error
 from npgrad.errors import function_name
 
 ndarray = np.ndarray
+_NO_VALUE = inspect.signature(np.sum).parameters["initial"].default
 DISPATCHED = type(np.sum)
 # The positional parameters of a ufunc's methods, after the operands.
 _PARAMETERS = {
@@ -40,13 +42,17 @@ _PARAMETERS = {
     "accumulate": (1, ("axis", "dtype", "out")),
     "reduceat": (2, ("axis", "dtype", "out")),
 }
-# NumPy's Python for these ends in a kernel that only their own rules cover.
+# NumPy's Python for these takes bare numbers, or ends in a kernel that only their rules cover.
 _ON_BARE_NUMBERS = {
     np.interp, np.convolve, np.correlate, np.einsum, np.histogram, np.histogram2d, np.histogramdd,
-    np.digitize, np.pad, np.polyfit, np.roots, np.place, np.unique, np.isin, np.linalg.norm,
+    np.digitize, np.pad, np.polyfit, np.roots, np.place, np.unique, np.isin, np.count_nonzero,
+    np.put_along_axis, np.cross, np.polymul,
 }  # fmt: skip
+# Of those, these give their result a mask, which the rules would not.
+_KEEP_A_MASK = {np.correlate, np.einsum, np.unique, np.roots, np.cross}
+_SPACED = (np.linspace, np.geomspace, np.logspace)
 _KEEP_ANY_CLASS = {"matrix_power", "multi_dot", "matmul", "vecdot", "matrix_transpose", "trace"}
-_KEEP_ANY_CLASS |= {"diagonal", "outer", "cross", "tensordot"}
+_KEEP_ANY_CLASS |= {"diagonal", "outer", "tensordot"}
 # For the rest of np.linalg: the argument that wraps results, and their positions if several.
 _WRAPPED_BY = {
     "solve": (1, None), "inv": (0, None), "pinv": (0, None), "cholesky": (0, None),
@@ -94,6 +100,7 @@ def call_ufunc(f: Any, /, *args: Any, **kwargs: Any) -> Any:
     count, names = _PARAMETERS.get(method, (ufunc.nin if ufunc is f else len(args), ()))
     inputs, more = args[:count], args[count:]
     kwargs |= dict(zip(names, more, strict=False)) if names or not more else {"out": more}
+    kwargs = {name: x for name, x in kwargs.items() if x is not _NO_VALUE}
     out = kwargs.pop("out", None)
     outs = out if type(out) is tuple else (out,)
     if any(x is not None for x in outs):
@@ -123,6 +130,12 @@ def default_array_ufunc(this: Any, ufunc: Any, method: str, /, *inputs: Any, **k
 
 
 def _on_numbers(f: Any, ufunc: Any, method: str, inputs: Any, kwargs: dict[str, Any]) -> Any:
+    if method == "outer":
+        first, second = (_call(np.asanyarray, x) for x in inputs)
+        first = as_numbers(first) if isinstance(first, np.matrix) else first
+        second = as_numbers(second) if isinstance(second, np.matrix) else second
+        first = _call(np.reshape, first, first.shape + (1,) * second.ndim)
+        return _call(ufunc, first, second, **kwargs)
     results = _call(f, *map(as_numbers, inputs), **as_numbers(kwargs))
     if method == "at":
         return None
@@ -181,10 +194,23 @@ def _implementation(f: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         return _compiled(f, args, kwargs)
     if f.__module__ == "numpy.linalg" and name not in _KEEP_ANY_CLASS:
         return _linear_algebra(f, args, kwargs)
-    calls_methods = code.__globals__["__name__"].endswith("fromnumeric")
+    if f in _SPACED:
+        _refuse_masks(f, args, kwargs)
+        result, wrapper = _with_numbers(f, args, kwargs), wrapper_among(args[:2])
+        return (
+            (wrapped(result[0], wrapper), result[1])
+            if type(result) is tuple
+            else wrapped(result, wrapper)
+        )
+    if f is np.broadcast_to or f is np.broadcast_arrays:
+        return _broadcast(f, args, kwargs)
+    module = code.__globals__["__name__"]
     keeps_class = any(map(is_subclass_instance, other_arrays((*args, *kwargs.values()))))
-    if calls_methods or (keeps_class and f not in _ON_BARE_NUMBERS and f.__module__ != "numpy.fft"):
+    keeps_class &= f not in _ON_BARE_NUMBERS and not module.startswith("numpy.fft")
+    if keeps_class or module.endswith("fromnumeric"):  # Those call the methods of any object.
         return _call(code, *args, **kwargs)
+    if f in _KEEP_A_MASK or module.startswith("numpy.fft"):
+        _refuse_masks(f, args, kwargs)
     return _with_numbers(f, args, kwargs)
 
 
@@ -193,15 +219,23 @@ def _with_numbers(f: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     return kwargs["out"] if is_subclass_instance(kwargs.get("out")) else result
 
 
+def _broadcast(f: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    keeps_class, is_one = kwargs.pop("subok", False), f is np.broadcast_to
+    result = _with_numbers(f, args[: 2 if is_one else None], kwargs)
+    if not (keeps_class or (is_one and any(args[2:]))):
+        return result
+    return like(result, args[0]) if is_one else tuple(map(like, result, args))
+
+
 def _compiled(f: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-    if f is np.concatenate and args and not is_other_array(args[0]):
-        args = [as_array_of_its_own(x) for x in args[0]], *args[1:]
+    if f is np.concatenate and args:
+        args = list(map(as_array_of_its_own, _call(list, args[0]))), *args[1:]
         result = _call(f, list(map(as_numbers, args[0])), *args[1:], **as_numbers(kwargs))
         parent = max([result, *args[0]], key=priority)
         return kwargs["out"] if kwargs.get("out") is not None else _born(result, parent)
     args = [as_array_of_its_own(x) for x in args]
     result = _with_numbers(f, args, kwargs)
-    if f in (np.dot, np.inner) and len(args) == 2 and "out" not in kwargs:
+    if f in (np.dot, np.inner) and len(args) == 2 and kwargs.get("out") is None:
         arrays = [x if is_subclass_instance(x) else np.empty(0) for x in args]
         return like(result, max(arrays, key=priority))
     if f is np.empty_like and args and kwargs.get("subok", args[3] if args[3:] else True):
@@ -231,7 +265,7 @@ def _undispatched(f: Any, args: Any, kwargs: dict[str, Any]) -> Any:
             args = (kwargs.pop("a" if f is np.asanyarray else "object"),)
         source = as_array_of_its_own(args[0])
         numbers = as_numbers(source)
-        result = _call(f, numbers, *args[1:], **kwargs)
+        result = _call(f, numbers, *args[1:], **as_numbers(kwargs))
         return (
             source if result is numbers and is_subclass_instance(source) else like(result, source)
         )
@@ -239,14 +273,20 @@ def _undispatched(f: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         return _call(f, *map(as_number, args), **kwargs)
     if module == "numpy":
         return _with_numbers(f, args, kwargs)
+    has_class = any(map(is_subclass_instance, other_arrays(args)))
+    if has_class and type(f) is FunctionType and str(module).startswith("numpy"):
+        return twin(f)(*args, **kwargs)
     numbers, keywords = tuple(map(as_numbers, args)), as_numbers(kwargs)
     if not is_tracked((numbers, keywords)) and not _holds_buffers(args, kwargs):
         return f(*args, **kwargs)
+    _refuse_masks(f, args, kwargs)  # Some of SciPy's functions leave masked elements out.
+    return _call(f, *numbers, **keywords)
+
+
+def _refuse_masks(f: Any, args: Any, kwargs: dict[str, Any]) -> None:
     for x in other_arrays((*args, *kwargs.values())):
-        # Some of SciPy's functions leave masked elements out, and their rules would not.
         if isinstance(x, np.ma.MaskedArray) and _call(np.ma.is_masked, x):
             raise unknown_array_error(x, f"was passed to {function_name(f)}")
-    return _call(f, *numbers, **keywords)
 
 
 def _holds_buffers(args: Any, kwargs: dict[str, Any]) -> bool:

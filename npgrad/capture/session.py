@@ -185,7 +185,9 @@ def run(
         if session.refusal is not None:
             raise session.refusal
         if session.has_poisoned:
-            nan_backstop.check_result(leaves)
+            nan_backstop.check_result(
+                as_numbers(y) if is_subclass_instance(y) else y for y in leaves
+            )
         if session.ties and tape is not None:
             warn_of_ties(session.ties, first_tie, tape, leaves, counters)
         if session.ties and outer is None and context.trace is None:

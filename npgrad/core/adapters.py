@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from dataclasses import dataclass
 from functools import lru_cache
 from importlib import import_module
@@ -89,6 +89,7 @@ class StandIn:
 
 _adapters: dict[type, Adapter] = {}
 _containers: dict[str, ContainerAdapter] = {}
+_constants: list[type] = []
 _waiting: dict[str, str] = {}
 
 
@@ -100,6 +101,20 @@ def register(adapter: Adapter, *classes: type) -> None:
     _for_class.cache_clear()
 
 
+def register_constants(*classes: type) -> None:
+    """Say that objects of these classes, such as units, hold no tracked values.
+
+    A package's code that is given only such objects and plain numbers then needs no hooks.
+    """
+    _constants.extend(classes)
+
+
+def are_constants(args: tuple[Any, ...], plain: Container[type]) -> bool:
+    """Return whether there are such objects among some arguments, and else only ``plain`` types."""
+    others = [x for x in args if type(x) not in plain] if _constants else ()
+    return bool(others) and all(issubclass(type(x), tuple(_constants)) for x in others)
+
+
 def register_lazily(package: str, module: str) -> None:
     """Import the module with an adapter when an object or a function of a package is first met."""
     _waiting[package] = module
@@ -109,7 +124,8 @@ def _package(cls: type) -> str:
     return str(getattr(cls, "__module__", "")).partition(".")[0]
 
 
-def _load(package: str) -> None:
+def load(package: str) -> None:
+    """Import the adapter of a package, if it has one."""
     if package in _waiting:
         with forks.importing:
             import_module(_waiting.get(package, __name__))
@@ -119,7 +135,7 @@ def _load(package: str) -> None:
 @lru_cache(maxsize=512)
 def _for_class(cls: type) -> Adapter | None:
     for base in () if cls is np.ndarray else cls.__mro__:
-        _load(_package(base))
+        load(_package(base))
         if base in _adapters:
             return _adapters[base]
     return None
@@ -134,7 +150,7 @@ def adapter_of(obj: Any) -> Adapter | None:
 
 def container_adapter(package: str) -> ContainerAdapter | None:
     """Return the adapter of a library that capture does not enter, if it has one."""
-    _load(package)
+    load(package)
     return _containers.get(package)
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from npgrad.core.pickle_names import permanent
-from npgrad.errors import function_name
+from npgrad.errors import NonDifferentiableError, function_name
 from npgrad.transforms.output_arguments import Arguments, call_with
 
 
@@ -43,6 +43,17 @@ class CentralDifferences:
         centre = at(x.copy())
         precision = max(np.finfo(y.dtype).eps for y in (x, *centre))
         sizes = np.abs(_joined(centre))
+        if (
+            self._order == 1
+            and (
+                np.abs(_joined(at(x.copy())) - _joined(centre))
+                > 1e3 * precision * sizes.max(initial=0)
+            ).any()
+        ):
+            raise NonDifferentiableError(
+                f"{function_name(self._fn)} gave two results for the same arguments, so it has no "
+                "finite differences. It may draw random numbers, or keep a state."
+            )
         ends = np.cumsum([y.size for y in centre])[:-1]
         found: list[Any] = []
         for unit in (1, 1j) if x.dtype.kind == "c" else (1,):

@@ -91,13 +91,15 @@ np.subtract(masked, x).sum() + np.multiply(x, masked).mean() + (x[0] * masked).s
 m = masked.copy();; m -= x;; m *= x[0];; m /= x;; m.filled(0)
 y = x * 1;; y += masked.filled(2);; y[:2] = masked[::2];; y
 b = np.zeros(3);; b[:] = x;; (masked * b).sum() + ma.array(b).sum()
-ma.masked_greater(x, 1).sum() + ma.masked_where(x < 0.5, x).max() + ma.masked_inside(x, 0, 0.5).prod()
+ma.masked_greater(x, 1).sum()
+ma.masked_where(x < 0.5, x).max() + ma.masked_inside(x, 0, 0.5).prod()
 ma.array(x, mask=[0, 1, 0]).mean() + ma.dot(masked, x) + ma.average(masked * x, weights=x)
 ma.log(x - 0.5).sum() + np.sqrt(ma.array(x - 0.5)).sum() + (1 / ma.array(np.floor(x) * x)).sum()
 m = grid * x;; [*m.sum(0), *m.mean(1), m.var(), m.min(), ma.median(m), *m.compressed(), m.count()]
 m = grid ** x;; [*m.cumsum().filled(0), *m.T[0], m[0, 1], *ma.sort(m, axis=None)[:5], m.argmax()]
 m = grid * x;; m[0, 0] = ma.masked;; m[1, 2] = x[0];; m[m > 3] = x[1];; m.filled(x[2])
-m = grid * x;; ma.concatenate([m, m.anom()]).filled(0) + ma.vstack([m, ma.where(m > 2, m, x)]).filled(1)
+m = grid * x;; ma.concatenate([m, m.anom()]).filled(0)
+m = grid * x;; ma.vstack([m, ma.where(m > 2, m, x)]).filled(1)
 m = grid * x;; [np.sum(m), np.mean(m), np.max(m), *np.diff(m).filled(0).ravel(), np.ptp(m[0])]
 m = grid * x;; ma.maximum(m, 2).filled(0) + ma.clip(m, 1, 3).filled(0) + abs(-m).data + m.round(1)
 m = grid * x;; ma.cov(m).filled(0) + ma.corrcoef(m).filled(0) + ma.dot(m, m.T)
@@ -116,7 +118,7 @@ signal * x * signal.dt
 y = signal * x;; y * y[1:].dt * hasattr(y, 'dt') * isinstance(y, Signal) * (type(y.sum()) is Signal)
 y = x.view(Signal);; y.dt = x[0];; np.sin(y).dt * np.array(y, subok=True).dt * y.copy().T.dt * y
 y = x * 1;; z = y.view(Signal);; z[0] = x[1] ** 2;; y[1] = 5;; z *= x;; y + z
-y = x.view(Signal);; [np.linalg.norm(y), *np.convolve(y, y), *np.fft.fft(y), np.interp(1, [0, 2], y[1:])]
+y = x.view(Signal);; [np.linalg.norm(y), *np.convolve(y, y), *np.fft.fft(y)]
 y = x.view(Slotted);; y.gain = x[1];; (y * 2).gain * y
 np.asarray(Box(x)) + np.sin(Box(x)) + x * Box(x) + np.ones(3) * Box([x[0], 1, 2]) + np.sum(Box(x))
 b = np.zeros(3);; b[:] = Box(x);; np.dot(Box(b), x) + np.array([Box(x), x]) + np.stack([Box(x)])

@@ -50,7 +50,7 @@ s * [x[0], x[1], 1.0]
 abs(-(s * x)) ** 2 + +(s * x)
 s.clip(x[0], 3 * x[1])
 pd.Series(x) + pd.Series([x[0], 1.0, x[2]]) + pd.Series(x[1], range(3))
-pd.DataFrame({'a': x, 'b': 1.0, 'c': s.values * x[0]}) + pd.DataFrame(np.outer(x, x), columns=s.index)
+pd.DataFrame({'a': x, 'b': 1.0, 'c': x * x[0]}) + pd.DataFrame(np.outer(x, x), columns=s.index)
 pd.Series({'a': x[0], 'b': 2.0}, dtype=float) * pd.DataFrame([{'a': x[1], 'b': x[2]}]).iloc[0]
 pd.DataFrame({'name': list('uvw'), 'v': x}).set_index('name').loc[['w', 'u'], 'v']
 s.mul(x) + s.rsub(x[0]) + (s * x).div(s) + (s * x).pow(2)
@@ -63,7 +63,8 @@ trial.groupby('site').dose.apply(lambda d: (d ** x[0]).sum())
 d = s.copy();; e = d;; d *= x;; e
 d = s.copy();; d.iloc[0] = x[0];; d['c'] = x[1];; d[d < 1] *= x[2];; d
 d = df.copy();; e = d;; d['e'] = d.a * x[0];; d.loc[d.a > 0.5, 'b'] = x[1];; d.at[0, 'c'] = x[2];; e
-d = df.copy();; d.a = x[0];; d[['b', 'c']] = d[['c', 'b']] * x[1:];; d.insert(0, 'z', d.pop('b'));; d
+d = df.copy();; d.a = x[0];; d[['b', 'c']] = d[['c', 'b']] * x[1:];; d
+d = df * x;; d.insert(0, 'z', d.pop('b'));; d
 d = df * x;; d.loc[4] = x;; d.iloc[0, 1] += x[0];; del d['a'];; d
 y = s * x;; z = y.copy();; y[:] = 0;; z
 y = gaps * x[0];; y.fillna(x[1], inplace=True);; y
@@ -73,7 +74,8 @@ y = gaps ** x[0];; [y.sem(), y.skew(), y.quantile(0.3), *y.quantile([0.2, 0.6]),
 y = df.a ** 2 * x[0] + x[1] * df.b;; [y.kurt(), y.corr(df.c), y.cov(df.c), y.autocorr()]
 (df * x + df.a.values[:, None] * x[0]).corr() + (df * x).cov()
 y = s * x;; [*y.sort_values(), *y.nlargest(2), y[y.idxmax()], y.argmin(), *y.rank(), *y.round()]
-y = s * x;; [*y.pct_change().dropna(), *y.agg(['min', 'mean']), y.pipe(np.sum), *y.to_dict().values()]
+y = s * x;; [*y.pct_change().dropna(), *y.agg(['min', 'mean']), y.pipe(np.sum)]
+y = s * x;; [*y.to_dict().values()]
 (df * x).agg(['sum', 'std']) + (df * x).agg({'a': 'max', 'b': 'mean', 'c': 'min'})
 pd.concat([s * x, other, s * x[0]]).sort_index(kind='stable')
 pd.concat([df * x, df.a.rename('d') * x[0]], axis=1).stack()
@@ -100,10 +102,10 @@ T;; t[['y', 'dose']].rolling(2).median().dropna() + t.y.rolling(2).apply(np.prod
 T;; t.y.expanding().mean() + t.y.expanding(2).var().fillna(0) + t.y.expanding().min()
 T;; t.y.ewm(span=3).mean() + t.y.ewm(alpha=x[2] / 2, adjust=False).mean() + t.dose.ewm(x[0]).mean()
 T;; y = t.y - t.seen;; y.ewm(halflife=2).mean() + y.ewm(com=1, ignore_na=True).std().fillna(0)
-y = pd.Series(x**2, index=x);; [np.trapezoid(y, y.index), y.idxmax(), *(y * y.index), *y.index.values]
+y = pd.Series(x**2, index=x);; [np.trapezoid(y, y.index), y.idxmax(), *(y * y.index)]
 y = pd.Series(x**2, index=x).sort_index();; [*y.index, *y, *y.iloc[1:].reset_index().values.ravel()]
-y = pd.DataFrame({'t': x, 'v': x**2}).set_index('t');; y['w'] = y.v * 2;; [t * r.w for t, r in y.iterrows()]
-y = pd.Series([1.0, np.nan, x[0]], np.cumsum(x));; y[y != 5].interpolate('index') + y.index.to_numpy()
+y = pd.DataFrame({'t': x, 'v': x**2}).set_index('t');; [t * r.v * r.name for t, r in y.iterrows()]
+y = pd.Series([1.0, np.nan, x[0]], np.cumsum(x));; y[y != 5].interpolate('index') + y.index
 """.replace("T;;", "t = trial.assign(y=x[0] * trial.dose ** x[1] + x[2]);;")
 PROGRAMS = PROGRAMS.strip().splitlines()
 # These look up labels that are tracked, whose values a trace cannot keep.

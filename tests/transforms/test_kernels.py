@@ -19,12 +19,13 @@ PROGRAMS = {
     "keywords": "blas.dnrm2(x=x * x, n=2)",
     "written argument": "y = np.ones(3); blas.daxpy(x, y, a=x[0]); y @ y",
     "write without a change": "y = np.ones(3); blas.daxpy(x, y, a=x[0] - 0.7); y @ y",
-    "method": "rng = np.random.default_rng(0); rng.triangular(0, x[0], 5)",
+    "method": "mesh.plane_distance(x[:2] ** 2).sum()",
     "pointer": "through_a_pointer(x * x)",
 }
 SCRIPT = """
-import ctypes, re, erfa, numpy as np, scipy.special, astropy.units as u, npgrad
+import ctypes, re, erfa, numpy as np, scipy.special, scipy.spatial, astropy.units as u, npgrad
 from scipy.linalg import blas
+mesh = scipy.spatial.Delaunay([[0, 0], [1, 0], [0, 1], [2, 2]])
 
 def through_a_pointer(x):
     return x.ctypes.data_as(ctypes.POINTER(ctypes.c_double))[1] ** 2
@@ -71,6 +72,13 @@ def test_rules_cannot_cover_both_a_result_and_a_write():
     assert_allclose(npgrad.grad(lambda x: both(x, np.zeros(3)))(kit.X), 1)
     with pytest.raises(npgrad.NonDifferentiableError, match="defvjp_numeric"):
         npgrad.grad(kit.function("y = np.zeros(3);; both(x, y) + y[0]", both=both))(kit.X)
+
+
+def test_differences_of_a_function_with_a_state_are_refused():
+    rng = np.random.default_rng(0)
+    op = npgrad.primitive(lambda x: rng.triangular(0, x, 5)).defvjp_numeric()
+    with pytest.raises(npgrad.NonDifferentiableError, match="two results"):
+        npgrad.grad(op)(1.0)
 
 
 def test_a_keyword_gets_the_rule_of_its_position():

@@ -19,6 +19,7 @@ from npgrad.adapters.tables.contents import (
     assembled,
     has_gradient,
     index_of,
+    is_numeric,
     is_table,
     labels_of,
     like,
@@ -41,7 +42,7 @@ _MOVES = {
     "isnull", "notnull", "count", "first_valid_index", "last_valid_index", "items", "iterrows",
     "itertuples", "to_dict", "item", "assign", "apply", "map", "add_prefix", "add_suffix",
     "asfreq", "to_series", "swaplevel", "droplevel", "tz_localize", "tz_convert", "to_period",
-    "to_timestamp", "between_time", "at_time", "infer_objects",
+    "to_timestamp", "set_names", "between_time", "at_time", "infer_objects",
 }  # fmt: skip
 _MOVES_BY_LABEL = {
     "reindex", "reindex_like", "sort_index", "drop", "align", "join", "combine_first", "xs", "get",
@@ -82,6 +83,20 @@ def merge(left: Any, right: Any, *args: Any, **options: Any) -> Any:
         keys = list(labels_of(left).columns.intersection(labels_of(right).columns))
     tables = [with_plain_columns(x, keys, "merging on tracked values") for x in (left, right)]
     return moved(pd.merge, (*tables, *args), options, by_label=True)
+
+
+def _equals(this: Any, other: Any) -> bool:
+    if not is_table(other) or this.shape != other.shape:
+        return False
+    pairs = zip(getattr(this, "axes", ()), getattr(other, "axes", ()), strict=False)
+    if not all(
+        _equals(as_stand_in(a), b) if is_numeric(a.dtype) else a.equals(b) for a, b in pairs
+    ):
+        return False
+    a, b = numbers_in(this), numbers_in(other)
+    if object in (a.dtype, b.dtype):
+        return bool(_on_plain_values(this, "equals", other))
+    return bool(np.all((a == b) | ((a != a) & (b != b))))
 
 
 def _astype(this: Any, dtype: Any, copy: Any = None) -> Any:
@@ -146,6 +161,7 @@ METHODS: dict[str, Callable[..., Any]] = {
     "aggregate": _agg,
     "transform": lambda this, func, *args, **kwargs: _agg(this, func, *args, **kwargs),
     "merge": merge,
+    "equals": _equals,
     "astype": _astype,
     "copy": lambda this, deep=True: this._with_copied_values(),
     "keys": lambda this: this.columns if this.ndim == 2 else this.index,

@@ -22,6 +22,7 @@ from npgrad.capture import known_callees
 from npgrad.capture.entered_functions import (
     global_names,
     is_installed,
+    is_installed_module,
     is_library_function,
     owner_of_module,
 )
@@ -213,7 +214,10 @@ class Walk:
                 self._queue_up([x], way if is_callback else _Way.ATTRIBUTE)
         if isinstance(obj, property) and way is _Way.CODE:
             self._queue_up([obj.fget, obj.fset, obj.fdel], way)
-        if is_users and way is not _Way.ATTRIBUTE:
+        if is_users and way is _Way.ARGUMENT and _is_data_of_a_package(obj):
+            # The walk through all its methods would be long, and end at the package's globals.
+            self._queue_up(filter(_is_users_own, self._attributes(obj)), _Way.CODE)
+        elif is_users and way is not _Way.ATTRIBUTE:
             self._add_holder(obj)
             names = {name for base in _users_classes(obj) for name in vars(base)}
             # A library that the class derives from may call any method that it overrides.
@@ -295,6 +299,19 @@ class Walk:
             return found
         slot = slots_of(type(holder)).get(name)
         return [*found, attributes_of(holder).get(name), slot and slot_value(slot, holder)]
+
+
+def _is_data_of_a_package(obj: Any) -> bool:
+    is_stepped = callable(obj) or hasattr(type(obj), "__next__")
+    return not is_stepped and all(is_installed_module(module_name(c)) for c in _users_classes(obj))
+
+
+def _is_users_own(obj: Any) -> bool:
+    """Whether this is a function, or an object with methods, that no installed package defines."""
+    if type(obj) is types.FunctionType:
+        return not is_installed(obj.__code__)
+    is_of_users_class = known_callees.is_python_class(type(obj))
+    return type(obj) in WRAPPED or (is_of_users_class and not _is_data_of_a_package(obj))
 
 
 def _calls_any_method(base: type) -> bool:
