@@ -250,9 +250,9 @@ def context_manager(manager: Any) -> Any:
     """The subject of a ``with``."""
     methods = [special_method(type(manager), name) for name in ("__enter__", "__exit__")]
     if None in methods or not any(map(is_entered, methods)):
-        # A lock that a package takes and gives back leaves no trace.
-        if context.trace is None or not (type(manager) in _LOCKS and is_installed(user_site()[0])):
-            use(manager)
+        if context.trace is not None and type(manager) in _LOCKS and is_installed(user_site()[0]):
+            return _PackagesLock(manager)
+        use(manager)
         return manager
     return _Context(manager)
 
@@ -266,6 +266,19 @@ class _Context:
 
     def __exit__(self, *exception: Any) -> Any:
         return call(self._exit, *exception)
+
+
+class _PackagesLock:
+    """A trace is not told of a lock that an installed package takes and gives back."""
+
+    def __init__(self, lock: Any) -> None:
+        self._lock = lock
+
+    def __enter__(self) -> Any:
+        return self._lock.__enter__()
+
+    def __exit__(self, *exception: Any) -> Any:
+        return self._lock.__exit__(*exception)
 
 
 def mapping(obj: Any) -> Any:

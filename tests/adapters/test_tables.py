@@ -1,5 +1,7 @@
 """pandas in a model, against pandas itself on plain values."""
 
+from collections import OrderedDict
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -21,6 +23,7 @@ NAMES = {
         pd.date_range("2024-01-01", periods=6, freq="2D"),
     ),
     "pd": pd,
+    "OrderedDict": OrderedDict,
 }
 PROGRAMS = """
 s * x + x[0] / s - x * s
@@ -95,6 +98,9 @@ T;; [row.y * len(row.site) for row in t.itertuples()] + [r['y'] * r.n for _, r i
 T;; t.apply(lambda row: row.y if row.site == 'a' else row.dose * x[2], axis=1)
 T;; t.merge(pd.DataFrame({'site': list('ab'), 'k': x[:2]}), on='site').sort_values('y')[['y', 'k']]
 T;; t.pivot(index='n', columns='site', values='y').fillna(0).T.melt().value
+T;; t.pivot_table('y', 'site', t.n > 2, fill_value=0) + pd.pivot_table(t, 'y', 'site').sum().y
+b = np.zeros(3);; np.divide(x[0], s * x, out=b, where=s > 1) + b
+pd.DataFrame.from_dict(OrderedDict(a=s * x, b=s))
 T;; t.dropna().assign(z=lambda t: t.y * t.seen).drop(columns='site').to_numpy()
 T;; t.y.rolling(3).mean().dropna() + t.y.rolling(2, center=True).std().sum()
 T;; (t.y - t.seen).rolling(3, min_periods=1).sum() + t.y.rolling('5D').max()

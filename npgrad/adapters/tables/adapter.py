@@ -23,6 +23,7 @@ from npgrad.adapters.tables.contents import (
     numbers_in,
     width,
 )
+from npgrad.adapters.tables.groups import pivot_table
 from npgrad.adapters.tables.stand_in import CHANGES, Indexer, TrackedTable, merge
 from npgrad.adapters.tables.tags import AS_LABEL, moved
 from npgrad.capture.array_likes import as_numbers
@@ -37,6 +38,7 @@ from npgrad.numpy_api.define import constant_call
 
 _CONSTRUCTORS = (pd.Series, pd.DataFrame, pd.Index)
 _MOVES = {pd.concat, pd.melt, pd.pivot, pd.isna, pd.notna, pd.to_numeric}
+_AS_METHODS = {pd.merge: merge, pd.pivot_table: pivot_table}
 _CALL_BACK = {"apply", "map", "agg", "aggregate", "transform", "assign", "pipe", "filter"}
 _FIND_POSITIONS = {"get_indexer", "searchsorted"}
 _WRITES = {*CHANGES, "__setitem__", "__setattr__", "__delitem__"}
@@ -113,9 +115,9 @@ class TablesAdapter(ContainerAdapter):
             return functools.partial(self._call_method, f)
         if f in _CONSTRUCTORS:
             return functools.partial(_construct, f)
-        if f is pd.merge:
-            return merge
-        if f in _MOVES:
+        if f in _AS_METHODS:
+            return _AS_METHODS[f]
+        if f in _MOVES or name in ("from_dict", "from_records"):
             return lambda *args, **kwargs: moved(f, args, kwargs)
         if name.startswith("is_"):  # These ask about types.
             return lambda *args, **kwargs: f(*map(raw, map(labels_of, args)), **kwargs)

@@ -20,7 +20,7 @@ from npgrad.adapters.tables.contents import (
     with_plain_columns,
 )
 from npgrad.adapters.tables.statistics import REDUCTIONS
-from npgrad.adapters.tables.tags import AS_LABEL, Tags, method
+from npgrad.adapters.tables.tags import AS_LABEL, Tags, method, moved
 from npgrad.capture.call_hooks import call
 from npgrad.core.escape_guards import observe
 
@@ -154,6 +154,19 @@ def groupby(this: Any, by: Any = None, **options: Any) -> Groups:
     table = tags.encode(with_plain_columns(this, keys, what))
     keys = [as_real(key, AS_LABEL) if is_table(key) else observe(key, AS_LABEL) for key in keys]
     return Groups(table.groupby(keys if type(by) is list else keys[0], **options), tags)
+
+
+def pivot_table(
+    data: Any,
+    values: Any = None,
+    index: Any = None,
+    columns: Any = None,
+    aggfunc: Any = "mean",
+    **options: Any,
+) -> Any:
+    keys = [key for each in (index, columns) for key in (each if type(each) is list else [each])]
+    table = with_plain_columns(data, keys, "grouping by tracked values")
+    return moved(pd.pivot_table, (table, values, index, columns, _as_callbacks(aggfunc)), options)
 
 
 def resample(this: Any, *args: Any, **options: Any) -> Groups:

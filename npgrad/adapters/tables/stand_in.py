@@ -28,6 +28,7 @@ from npgrad.adapters.tables.contents import (
     with_plain_columns,
 )
 from npgrad.adapters.tables.tags import AS_LABEL, method, moved, name_of, tables_in
+from npgrad.capture.array_likes import as_numbers
 from npgrad.capture.call_hooks import call
 from npgrad.capture.shadow_buffers import resolve
 from npgrad.core.escape_guards import TEXT, observe
@@ -149,6 +150,7 @@ METHODS: dict[str, Callable[..., Any]] = {
     "autocorr": lambda this, lag=1: statistics.corr(this, this.shift(lag)),
     "groupby": groups.groupby,
     "resample": groups.resample,
+    "pivot_table": groups.pivot_table,
     "clip": arithmetic.clip,
     "between": arithmetic.between,
     "dot": arithmetic.matmul,
@@ -326,13 +328,16 @@ class TrackedTable(Contents):
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **kwargs: Any) -> Any:
         if ufunc is np.matmul:
             return arithmetic.matmul(*inputs)
-        if method != "__call__" or "out" in kwargs or ufunc.signature:
-            return call(
-                getattr(ufunc, method) if method != "__call__" else ufunc,
-                *map(numbers_in, inputs),
-                **kwargs,
-            )
-        return combine(lambda *operands: call(ufunc, *operands, **kwargs), *inputs)
+        if method != "__call__" or ufunc.signature:
+            return call(getattr(ufunc, method), *map(numbers_in, inputs), **as_numbers(kwargs))
+        outs, where = kwargs.pop("out", ()), numbers_in(kwargs.pop("where", True))
+        result = combine(lambda *operands: call(ufunc, *operands, **kwargs), *inputs)
+        if not outs:
+            return result
+        [out] = outs
+        merged = np.where(where, numbers_in(result), as_numbers(out))
+        call(operator.setitem, out, slice(None) if is_table(out) else ..., merged)
+        return like(result, merged)
 
     def __len__(self) -> int:
         return len(self._labels)

@@ -88,7 +88,7 @@ class Tags:
             return obj
         if isinstance(obj, Contents):
             return self._encode_table(obj)
-        if type(obj) is dict:
+        if type(obj) is dict or (isinstance(obj, dict) and involved(obj)):
             return {key: self.encode(item) for key, item in obj.items()}
         if isinstance(obj, list | tuple):
             is_plain = INERT.issuperset(map(type, obj))
@@ -249,7 +249,7 @@ def name_of(labels: Any) -> Any:
 def tables_in(obj: Any) -> list[Any]:
     if is_table(obj):
         return [obj]
-    items = obj.values() if type(obj) is dict else obj if type(obj) in (list, tuple) else ()
+    items = obj.values() if isinstance(obj, dict) else obj if type(obj) in (list, tuple) else ()
     return [table for item in items if type(item) not in INERT for table in tables_in(item)]
 
 
