@@ -16,6 +16,11 @@ def _unit(rest: Attributes | None) -> Any:
     return units.one if unit is None else getattr(unit, "function_unit", unit)
 
 
+def _enabled(unit: Any) -> Any:
+    registry = units.get_current_unit_registry()
+    return registry, len(registry.registry), len(registry.equivalencies), len(registry.aliases)
+
+
 class QuantityAdapter(SubclassAdapter):
     def join_gradient(self, numbers: Any, rest: Attributes, loss: Attributes | None) -> Any:
         return self.join(numbers, Attributes(units.Quantity, {"_unit": _unit(loss) / _unit(rest)}))
@@ -25,4 +30,4 @@ class QuantityAdapter(SubclassAdapter):
 
 
 register(QuantityAdapter(), units.Quantity)
-register_constants(units.UnitBase)
+register_constants(units.UnitBase, settings=_enabled)

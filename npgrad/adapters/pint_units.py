@@ -15,6 +15,13 @@ def _of_differences(unit: Any) -> Any:
     return (unit._REGISTRY.Quantity(1.0, unit) - unit._REGISTRY.Quantity(0.0, unit)).units
 
 
+def _settings(obj: Any) -> Any:
+    registry = obj if isinstance(obj, GenericPlainRegistry) else getattr(obj, "_REGISTRY", None)
+    attributes = getattr(registry, "__dict__", {})
+    contexts = attributes["_active_ctx"].hashable() if "_active_ctx" in attributes else None
+    return id(registry), contexts, *[x for x in attributes.values() if type(x) in (bool, str)]
+
+
 class PintAdapter(Adapter):
     def split(self, obj: Any) -> tuple[Any, Any]:
         return split(obj.magnitude), obj.units  # The magnitude may be a masked array.
@@ -34,4 +41,4 @@ class PintAdapter(Adapter):
 
 
 register(PintAdapter(), PlainQuantity)
-register_constants(PlainUnit, GenericPlainRegistry, UnitsContainer)
+register_constants(PlainUnit, GenericPlainRegistry, UnitsContainer, settings=_settings)

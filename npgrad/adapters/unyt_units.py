@@ -16,6 +16,11 @@ def _unit(rest: Attributes) -> Any:
     return unyt.Unit(f"delta_{unit.expr}", registry=unit.registry) if is_temperature else unit
 
 
+def _definitions(obj: Any) -> Any:
+    registry = obj if isinstance(obj, unyt.UnitRegistry) else getattr(obj, "registry", None)
+    return registry.unit_system_id if isinstance(registry, unyt.UnitRegistry) else ""
+
+
 class UnytAdapter(SubclassAdapter):
     def join_gradient(self, numbers: Any, rest: Attributes, loss: Attributes | None) -> Any:
         unit = _unit(rest) ** -1 if loss is None else _unit(loss) / _unit(rest)
@@ -26,4 +31,4 @@ class UnytAdapter(SubclassAdapter):
 
 
 register(UnytAdapter(), unyt.unyt_array)
-register_constants(unyt.Unit, unyt.UnitRegistry)
+register_constants(unyt.Unit, unyt.UnitRegistry, settings=_definitions)

@@ -42,7 +42,7 @@ from npgrad.capture.shadow_buffers import (
     resolve,
 )
 from npgrad.core import registry
-from npgrad.core.adapters import StandIn, are_constants, container_adapter
+from npgrad.core.adapters import StandIn, container_adapter, settings_of_constants
 from npgrad.core.values import Value, is_differentiated, raw, wrap
 
 ndarray = np.ndarray
@@ -193,12 +193,19 @@ def _sees_only_plain_data(f: Any, args: tuple[Any, ...]) -> bool:
     return all(type(arg) in INERT or (type(arg) is ndarray and not involved(arg)) for arg in args)
 
 
+def _closes_over_data(f: Any) -> bool:
+    return bool(f.__closure__) and f.__code__.co_freevars != ("__class__",)
+
+
 def _function(f: Any, args: tuple[Any, ...]) -> Any:
     whose = owner(f)
     if whose == "entered" and f not in registry.handlers:
-        # A trace has to see what it reads, such as the units that are enabled.
-        is_plain = are_constants(args, INERT) and context.trace is None and not f.__closure__
-        return f if is_plain and is_installed(f.__code__) else twin(f)
+        settings = settings_of_constants(args, INERT)
+        if settings is None or _closes_over_data(f) or not is_installed(f.__code__):
+            return twin(f)
+        if context.trace is not None:
+            context.trace.observer.depends_on(f"the settings of {f.__module__}", settings)
+        return f
     if whose == "numerical":
         registry.load_for(f.__module__)  # The code of a decorator may be known from another one.
     if f in registry.handlers and (f not in registry.conditions or registry.conditions[f](args)):

@@ -38,6 +38,9 @@ class CodeObserver(Protocol):
     def asked_cache(self, cached: Any, args: tuple[Any, ...], kwargs: Any, result: Any) -> None:
         """A function with ``functools.cache`` has answered."""
 
+    def depends_on(self, name: str, read: Callable[[], Any]) -> None:
+        """Code without hooks runs, whose result holds while a reading stays equal."""
+
     def imports(self, module: ModuleType) -> None:
         """An import statement has given a module."""
 

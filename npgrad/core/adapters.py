@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Container, Iterable
+from collections.abc import Callable, Container, Hashable, Iterable
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from importlib import import_module
 from typing import Any
 
@@ -89,7 +89,7 @@ class StandIn:
 
 _adapters: dict[type, Adapter] = {}
 _containers: dict[str, ContainerAdapter] = {}
-_constants: list[type] = []
+_constants: dict[type, Callable[[Any], Hashable]] = {}
 _waiting: dict[str, str] = {}
 
 
@@ -101,18 +101,33 @@ def register(adapter: Adapter, *classes: type) -> None:
     _for_class.cache_clear()
 
 
-def register_constants(*classes: type) -> None:
+def register_constants(*classes: type, settings: Callable[[Any], Hashable]) -> None:
     """Say that objects of these classes, such as units, hold no tracked values.
 
-    A package's code that is given only such objects and plain numbers then needs no hooks.
+    A package's code that is given only such objects and plain numbers then needs no hooks. ``jit``
+    takes its results to hold for as long as the ``settings`` of such an object stay equal.
     """
-    _constants.extend(classes)
+    _constants.update(dict.fromkeys(classes, settings))
+    _settings_for.cache_clear()
 
 
-def are_constants(args: tuple[Any, ...], plain: Container[type]) -> bool:
-    """Return whether there are such objects among some arguments, and else only ``plain`` types."""
-    others = [x for x in args if type(x) not in plain] if _constants else ()
-    return bool(others) and all(issubclass(type(x), tuple(_constants)) for x in others)
+@lru_cache(maxsize=512)
+def _settings_for(cls: type) -> Callable[[Any], Hashable] | None:
+    return next((_constants[base] for base in cls.__mro__ if base in _constants), None)
+
+
+def settings_of_constants(
+    args: tuple[Any, ...], plain: Container[type]
+) -> Callable[[], Any] | None:
+    """Return a reader of their settings, if some arguments are constants and the rest ``plain``."""
+    found = None
+    for x in args if _constants else ():
+        if type(x) not in plain:
+            cls: Any = x if isinstance(x, type) else type(x)
+            if (settings := _settings_for(cls) if type(cls).__hash__ else None) is None:
+                return None
+            found = found or partial(settings, x)
+    return found
 
 
 def register_lazily(package: str, module: str) -> None:

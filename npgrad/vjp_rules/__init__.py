@@ -8,7 +8,7 @@ from npgrad.core.registry import register_lazily
 # These wait for the user's own import, so that ``import npgrad`` stays light.
 _LAZY = {"random": "numpy.random", "fft": "numpy.fft", "strings": "numpy.strings"}
 _LAZY |= {"records": "numpy.lib.recfunctions", "polynomial_evaluation": "numpy.polynomial"}
-_LAZY |= {"polynomial_arithmetic": "numpy.polynomial.polyutils"}
+_LAZY |= {"polynomial_arithmetic": "numpy.polynomial.polyutils", "erfa": "erfa"}
 
 for _module in iter_modules(__path__):
     if _module.name in _LAZY:

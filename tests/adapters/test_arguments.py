@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import pint
 import pytest
+import unyt
 import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -34,6 +35,7 @@ KINDS = {
     "mask": (lambda x, m: np.ma.array(x, mask=m), ([0, 1, 0], [1, 0, 0]), lambda m: (m * m).mean()),
     "astropy": (u.Quantity, ("km", "m"), lambda q: (q * q).sum().to_value("m2")),
     "pint": (UNITS.Quantity, ("km", "m"), lambda q: (q * q).sum().m_as("m**2")),
+    "unyt": (unyt.unyt_array, ("km", "m"), lambda q: (q * q).sum().to_value("m**2")),
     "series": (pd.Series, (list("abc"), list("cab")), lambda s: s["a"] * s.sum()),
     "frame": (
         lambda x, names: pd.DataFrame(np.outer([1, 2], x), columns=names),
@@ -185,6 +187,24 @@ def test_an_outside_mask_or_unit_may_change(wrap):
     length *= u.km / u.m
     assert_allclose(function(X), [2e6 * X[1] ** 2, 2e6 * X[0] * X[1], 0])
     assert not np.allclose(before, function(X))
+
+
+def test_jit_notices_an_equivalency_that_is_no_longer_enabled():
+    compiled = jit(lambda x: (x * u.rad).to_value(u.one))
+    with u.set_enabled_equivalencies(u.dimensionless_angles()):
+        for _ in range(4):
+            assert_allclose(compiled(X), X)
+    with pytest.raises(u.UnitConversionError):
+        compiled(X)
+
+
+def test_jit_notices_another_system_of_units():
+    registry = pint.UnitRegistry()
+    compiled = jit(lambda x: registry.Quantity(x, "km").to_base_units().magnitude)
+    for system, factor in ("mks", 1e3), ("cgs", 1e5):
+        registry.default_system = system
+        for _ in range(4):
+            assert_allclose(compiled(X), factor * X)
 
 
 @pytest.mark.parametrize("fails", [False, True])

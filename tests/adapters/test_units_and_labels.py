@@ -6,8 +6,10 @@ import astropy.units as u
 import numpy as np
 import pint
 import pytest
+import unyt
 import xarray as xr
 from astropy import constants
+from astropy.coordinates import SkyCoord
 
 import npgrad
 from tests.capture import kit
@@ -15,6 +17,7 @@ from tests.capture import kit
 UNITS = pint.UnitRegistry()
 FIELD = xr.DataArray(np.sin(np.arange(12.0)).reshape(3, 4), {"y": [0.0, 1, 2], "t": np.arange(4.0)})
 NAMES = {"u": u, "c": constants.c, "Q": UNITS.Quantity, "xr": xr, "field": FIELD}
+NAMES |= {"SkyCoord": SkyCoord, "unyt": unyt, "math": math}
 PROGRAMS = """
 ((x * u.km + x[0] * u.m) / (x[2] * u.hour) / c).decompose().value * 1e9
 np.sin(x * u.deg) + np.arctan2(x * u.m, 0.001 * u.km).to_value(u.rad) + np.exp(x * u.m / u.km)
@@ -25,6 +28,8 @@ np.concatenate([x * u.m, np.where(x > 1, x * u.cm, 1 * u.m), np.diff(x * u.mm)])
 u.Quantity([x[0] * u.m, x[1] * u.cm]).value + (x[0] * u.um).to_value(u.PHz, u.spectral())
 (x * u.deg_C).to_value(u.K, u.temperature()) + (x * u.Jy).to_value(u.ABmag)
 b = np.zeros(2);; b[0] = x[0] * u.m / u.km;; b[1] = math.sqrt(x[1] * u.percent);; b
+p = SkyCoord(x[0] * u.rad, x[1] * u.rad, x[2] * u.kpc);; p.galactic.cartesian.xyz.value
+(unyt.unyt_array(x, 'km') + x[0] * unyt.m).to_value('mile') + np.sqrt(x * unyt.cm**2).to_value('m')
 (Q(x, 'km') + x[0] * Q(1, 'm')).m_as('mile') + np.sin(Q(x, 'degree')).m + Q(x, 'degC').m_as('K')
 np.trapezoid(Q(x, 'm/s'), Q(x**2, 'min')).m_as('km') + np.hypot(Q(x, 'm'), Q(1, 'ft')).m
 a = field * xr.DataArray(x, field.y.coords);; [*a.sum('t'), a.std(), *a.max('y'), a.median()]
@@ -42,7 +47,7 @@ d = xr.Dataset({'a': field * x[0]});; d['b'] = d.a**2 + x[1];; d.mean('t').to_ar
 @pytest.mark.parametrize("check", [kit.eager, kit.second_order, kit.jitted])
 @pytest.mark.parametrize("program", PROGRAMS)
 def test_program(program, check):
-    check(kit.scalar(kit.function(program, math=math, **NAMES)))
+    check(kit.scalar(kit.function(program, **NAMES)))
 
 
 def test_units_that_do_not_fit_raise_as_they_do_without_npgrad():

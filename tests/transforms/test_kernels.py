@@ -15,7 +15,7 @@ from tests.capture import kit
 PROGRAMS = {
     "ufunc": "scipy.special.struve(0.5, x).sum()",
     "ufunc with out": "y = np.zeros(3); scipy.special.struve(x, x[0], out=y); y @ x",
-    "ufunc on a quantity": "erfa.s2c(x[0] * u.deg, x[1] * u.deg)[0].value",
+    "ufunc through a subclass": "scipy.special.struve(0.5, x.view(Wrapped)).sum()",
     "keywords": "blas.dnrm2(x=x * x, n=2)",
     "written argument": "y = np.ones(3); blas.daxpy(x, y, a=x[0]); y @ y",
     "write without a change": "y = np.ones(3); blas.daxpy(x, y, a=x[0] - 0.7); y @ y",
@@ -23,9 +23,13 @@ PROGRAMS = {
     "pointer": "through_a_pointer(x * x)",
 }
 SCRIPT = """
-import ctypes, re, erfa, numpy as np, scipy.special, scipy.spatial, astropy.units as u, npgrad
+import ctypes, re, numpy as np, scipy.special, scipy.spatial, npgrad
 from scipy.linalg import blas
 mesh = scipy.spatial.Delaunay([[0, 0], [1, 0], [0, 1], [2, 2]])
+
+class Wrapped(np.ndarray):
+    def __array_ufunc__(self, ufunc, method, *inputs):
+        return 2 * super().__array_ufunc__(ufunc, method, *map(np.asarray, inputs))
 
 def through_a_pointer(x):
     return x.ctypes.data_as(ctypes.POINTER(ctypes.c_double))[1] ** 2

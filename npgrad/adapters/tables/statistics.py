@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -21,6 +22,8 @@ from npgrad.adapters.tables.contents import (
     width,
 )
 from npgrad.adapters.tables.tags import method, moved
+from npgrad.capture.call_hooks import call
+from npgrad.capture.shadow_buffers import resolve
 from npgrad.core.escape_guards import observe
 
 
@@ -180,11 +183,15 @@ def interpolate(this: Any, method: str = "linear", **options: Any) -> Any:
 
     def column(values: Any, gaps: Any) -> Any:
         known = order[~gaps[order]]
-        return (
-            np.where(gaps, np.interp(places, places[known], values[known]), values)
-            if known.size
-            else values
-        )
+        result = call(np.array, values)
+        if known.size:
+            call(
+                operator.setitem,
+                result,
+                gaps,
+                np.interp(places[gaps], places[known], values[known]),
+            )
+        return resolve(result)
 
     columns = map(column, x.reshape(len(x), -1).T, is_missing.reshape(len(x), -1).T)
     result = np.stack(list(columns), axis=1).reshape(x.shape)

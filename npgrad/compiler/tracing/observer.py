@@ -123,6 +123,7 @@ class Observer:
         self._harmless: dict[Hashable, tuple[Access, Any]] = {}
         self._walks: dict[Hashable, Walk] = {}  # Those from outside objects, which stay the same.
         self._read: set[tuple[int, str]] = set()  # Attributes of outside objects.
+        self._settings: dict[Hashable, tuple[str, Callable[[], Any]]] = {}
         self._primitives: set[int] = set()
         self._changed_by_primitives: list[Subject] = []
 
@@ -265,6 +266,10 @@ class Observer:
                 operands = tuple(x for x in operands if not has_array_protocol(type(x)))
             self._walk(Walk.from_arguments, operands)
 
+    def depends_on(self, name: str, read: Callable[[], Any]) -> None:
+        """It is read when the call has ended, since the function may change it for a while."""
+        self._settings.setdefault(read(), (name, read))
+
     def imports(self, module: ModuleType) -> None:
         """An import statement has given a module."""
         if owner_of_module(name := vars(module).get("__name__")) == "entered":
@@ -377,6 +382,8 @@ class Observer:
 
     def finish(self) -> None:
         """The function has returned."""
+        for name, read in self._settings.values():
+            self._asks(name, read)
         if np.geterr() != self._error_handling and self._is_guarded:
             self._stop_at("it changes how NumPy handles errors, which a replay would not do")
         self._stop_at(self.outside.obstacle)
