@@ -7,7 +7,8 @@ from typing import Any
 from pint.facets.plain import GenericPlainRegistry, PlainQuantity, PlainUnit
 from pint.util import UnitsContainer
 
-from npgrad.core.adapters import Adapter, register, register_constants, split
+from npgrad.core.adapters import Adapter, register, register_constants
+from npgrad.core.parts import split
 
 
 def _of_differences(unit: Any) -> Any:
@@ -37,7 +38,7 @@ class PintAdapter(Adapter):
         return rest._REGISTRY is other._REGISTRY and bool(rest == other)
 
     def as_direction(self, obj: Any, like: Any) -> Any:
-        return obj.to(like.units)
+        return self.join(obj.magnitude, _of_differences(obj.units)).to(_of_differences(like.units))
 
 
 register(PintAdapter(), PlainQuantity)

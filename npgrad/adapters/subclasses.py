@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-import copy
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from npgrad.capture.array_likes import unfinished_instance
 from npgrad.capture.object_contents import slots_of
-from npgrad.capture.shadow_buffers import involved
-from npgrad.core.adapters import Adapter, register
+from npgrad.capture.shadow_buffers import INERT, involved
+from npgrad.capture.subclass_instances import unfinished_instance
+from npgrad.core.adapters import Adapter, is_constant, register
 from npgrad.core.context import context
 from npgrad.core.escape_guards import lend
-from npgrad.core.values import SCALAR_TYPES, Value, as_plain, live_nodes
+from npgrad.core.pytree import map_leaves
+from npgrad.core.values import Value, as_plain, live_nodes
 
 
 class Attributes(NamedTuple):
@@ -21,11 +21,22 @@ class Attributes(NamedTuple):
     values: dict[str, Any]
 
 
-def _own(value: Any) -> Any:
+def _snapshot(value: Any) -> Any:
     """Return an attribute such that later changes to either object do not reach the other."""
     if isinstance(value, Value):
-        value = value if live_nodes(value) else as_plain(value)
-    return copy.copy(value) if type(value) in (np.ndarray, list, dict) else value
+        return value if live_nodes(value) else as_plain(value)
+    if type(value) in (dict, list, tuple):
+        return map_leaves(_snapshot, value)
+    return value.copy() if type(value) is np.ndarray else value
+
+
+def _can_be_compared(value: Any) -> bool:
+    """Return whether an attribute is a value or a plain array, and no object with a state."""
+    if type(value) in (dict, list, tuple):
+        return all(map(_can_be_compared, value.values() if type(value) is dict else value))
+    if type(value) is np.ndarray:
+        return not value.dtype.hasobject and not involved(value)
+    return type(value) in INERT or isinstance(value, np.generic) or is_constant(value)
 
 
 def _are_equal(a: Any, b: Any) -> bool:
@@ -37,8 +48,8 @@ def _are_equal(a: Any, b: Any) -> bool:
         return a.keys() == b.keys() and all(_are_equal(a[key], b[key]) for key in a)
     if type(a) in (list, tuple):
         return len(a) == len(b) and all(map(_are_equal, a, b))
-    is_value = type(a) in SCALAR_TYPES or type(a).__hash__ not in (None, object.__hash__)
-    return is_value and bool(a == b)
+    is_value = type(a) in INERT or isinstance(a, np.generic)
+    return bool(a == b) if is_value else is_constant(a) and bool(a == b) and str(a) == str(b)
 
 
 class SubclassAdapter(Adapter):
@@ -47,11 +58,11 @@ class SubclassAdapter(Adapter):
         return not is_plain and obj.dtype.kind in "fibcu" and not slots_of(type(obj))
 
     def varies(self, obj: Any) -> bool:
-        return not involved(list(getattr(obj, "__dict__", {}).values()))
+        return _can_be_compared(getattr(obj, "__dict__", {}))
 
     def split(self, obj: Any) -> tuple[Any, Attributes]:
         numbers = np.ndarray.view(obj, np.ndarray)
-        attributes = {name: _own(x) for name, x in getattr(obj, "__dict__", {}).items()}
+        attributes = {name: _snapshot(x) for name, x in getattr(obj, "__dict__", {}).items()}
         numbers = context.capture.resolve(numbers) if context.capture else numbers
         return numbers, Attributes(type(obj), attributes)
 
@@ -61,7 +72,7 @@ class SubclassAdapter(Adapter):
             numbers = lend(numbers, f"was returned as a {rest.cls.__name__}", remedy)
         made = unfinished_instance(numbers, rest.cls)
         for name, value in rest.values.items():
-            vars(made)[name] = _own(value)
+            vars(made)[name] = _snapshot(value)
         return made
 
     def join_gradient(self, numbers: Any, rest: Attributes, loss: Any) -> Any:

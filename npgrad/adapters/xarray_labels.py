@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 import xarray
 
-from npgrad.core.adapters import Adapter, register, split
+from npgrad.adapters.tables.contents import has_same_labels
+from npgrad.core.adapters import Adapter, register
+from npgrad.core.parts import split
 from npgrad.core.values import Value, is_array
 
 
@@ -32,17 +34,32 @@ class LabelsAdapter(Adapter):
     def split(self, obj: Any) -> tuple[Any, Any]:
         if isinstance(obj, xarray.Dataset):
             numbers = {name: variable.data for name, variable in obj.data_vars.items()}
-            return split(numbers), obj.copy(data={name: _blank(obj[name]) for name in numbers})
-        return split(obj.data), obj.copy(deep=False, data=_blank(obj))
+            return split(numbers), obj.copy(
+                deep=True, data={name: _blank(obj[name]) for name in numbers}
+            )
+        return split(obj.data), obj.copy(deep=True, data=_blank(obj))
 
     def join(self, numbers: Any, rest: Any) -> Any:
-        return rest.copy(deep=False, data=numbers)
+        return rest.copy(deep=True, data=numbers)
 
     def as_direction(self, obj: Any, like: Any) -> Any:
-        return obj.transpose(*like.dims)
+        shared = getattr(obj, "indexes", {}).keys() & getattr(like, "indexes", {}).keys()
+        order = {
+            name: like.indexes[name]
+            for name in shared
+            if has_same_labels(obj.indexes[name], like.indexes[name])
+        }
+        return (obj.reindex(order) if order else obj).transpose(*like.dims)
+
+    def is_costly(self, obj: Any) -> bool:
+        return True
 
     def is_same(self, rest: Any, other: Any) -> bool:
-        return type(rest) is type(other) and bool(rest.identical(other))
+        return (
+            type(rest) is type(other)
+            and rest.identical(other)
+            and repr(rest.encoding) == repr(other.encoding)
+        )
 
 
 register(LabelsAdapter(), xarray.DataArray, xarray.Dataset, xarray.Variable)

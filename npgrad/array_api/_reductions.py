@@ -9,15 +9,14 @@ import numpy as np
 from npgrad.array_api._results import standard
 
 
-# The standard has no ``out``, but xarray passes on that of np.all and np.any.
 @standard
-def all(x: Any, /, *, axis: Any = None, keepdims: bool = False, out: None = None) -> Any:
-    return np.all(x, axis, out, keepdims=keepdims)
+def all(x: Any, /, *, axis: Any = None, keepdims: bool = False) -> Any:
+    return np.all(x, axis, keepdims=keepdims)
 
 
 @standard
-def any(x: Any, /, *, axis: Any = None, keepdims: bool = False, out: None = None) -> Any:
-    return np.any(x, axis, out, keepdims=keepdims)
+def any(x: Any, /, *, axis: Any = None, keepdims: bool = False) -> Any:
+    return np.any(x, axis, keepdims=keepdims)
 
 
 @standard

@@ -15,7 +15,7 @@ import numpy as np
 
 from npgrad.capture.context import context, running_session
 from npgrad.capture.object_contents import MISSING
-from npgrad.capture.shadow_buffers import POISON, Tracked, refused, resolve
+from npgrad.capture.shadow_buffers import INERT, POISON, MadeOfTracked, refused, resolve
 from npgrad.core.escape_guards import observe
 from npgrad.core.pytree import flatten
 from npgrad.core.structures import Movement
@@ -30,7 +30,7 @@ from npgrad.core.values import (
     on_host,
     raw,
 )
-from npgrad.errors import describe_site, user_site
+from npgrad.errors import GradientLostError, describe_site, user_site
 
 _MAX_REPEATS = 1000  # A loop that waits for a key to come back would otherwise never end.
 _NAN_BITS = int(np.float64(POISON).view(np.uint64))
@@ -44,11 +44,35 @@ def _refuse(*ignored: Any) -> NoReturn:
     )
 
 
-class KeyBytes(bytes, Tracked):
+class KeyBytes(bytes, MadeOfTracked):
     """What ``tobytes`` gives for a variable. They are its own, and NaN if read as floats."""
 
     plain: bytes
-    __getitem__ = __iter__ = __reduce_ex__ = _refuse
+    was_kept = False  # Whether the call has left it in an object or a variable.
+    maker: object  # The call that made it.
+    __getitem__ = __iter__ = __reduce_ex__ = hex = decode = _refuse  # type: ignore[assignment]
+
+    def __len__(self) -> int:
+        return len(self.plain)
+
+    def __hash__(self) -> int:
+        return hash(self.plain)
+
+    def __eq__(self, other: object) -> bool:
+        is_same = isinstance(other, bytes) and bytes.__eq__(self, other)
+        # An older key is that of a cache. One of this call may be there to find duplicates.
+        if (
+            not is_same
+            and type(other) is KeyBytes
+            and (other.plain, other.maker) == (self.plain, self.maker)
+        ):
+            _refuse()
+        if not is_same and _plain(other) == self.plain and context.capture is not None:
+            context.capture.cache_keys.note_unequal(self)
+        return bool(is_same)
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
 
     def __add__(self, other: Any) -> KeyBytes:
         return _key_bytes(bytes.__add__(self, other), self.plain + _plain(other))
@@ -64,6 +88,18 @@ def refuse_key_bytes(args: Any) -> None:
             _refuse()
 
 
+def refuse_hashed_seed(seeds: tuple[Any, ...]) -> None:
+    """Raise if a random generator may be seeded by the hash of a variable."""
+    if context.capture is not None and context.capture.cache_keys.is_in_use:
+        literals = user_site()[0].co_consts
+        if any(type(seed) in (int, str, bytes) and seed not in literals for seed in seeds):
+            raise refused(
+                f"at {describe_site(user_site())}, a random generator is seeded after a value that "
+                "is being differentiated was hashed, and that hash is not the plain program's. "
+                "Hash npgrad.stop_gradient(x), or make the generator before the call."
+            )
+
+
 def join(separator: bytes, parts: Any) -> bytes:
     """Return ``separator.join(parts)`` as a key."""
     return _key_bytes(separator.join(parts), separator.join(map(_plain, parts)))
@@ -71,7 +107,7 @@ def join(separator: bytes, parts: Any) -> bytes:
 
 def _key_bytes(contents: bytes, plain: bytes) -> KeyBytes:
     key = KeyBytes(contents)
-    key.plain = plain
+    key.plain, key.maker = plain, running_session().cache_keys.call
     return key
 
 
@@ -84,7 +120,7 @@ def _origin(node: Any) -> Hashable:
 
 
 class _Variable:
-    """A tracked number in a key. It is equal only to itself."""
+    """A tracked value in a key. It is equal only to itself."""
 
     def __init__(self, plain: Any) -> None:
         self.plain = plain
@@ -117,11 +153,17 @@ class CacheKeys:
 
     def __init__(self) -> None:
         self._made: dict[Hashable, Any] = {}
+        self.call = object()
+        self._unequal: list[tuple[KeyBytes, str]] = []
         self._repeats: Counter[Any] = Counter()
         self._caches: dict[int, tuple[Any, dict[Any, Any]]] = {}  # With their keys, by plain ones.
-        self._missed: dict[tuple[int, Any], tuple[Any, str]] = {}  # What they would have found.
+        self._missed: dict[tuple[int, Any], tuple[Any, str, bool]] = {}  # See ``look_up``.
 
-    def _own(self, x: Value, plain: Any, make: Any) -> Any:
+    @property
+    def is_in_use(self) -> bool:
+        return bool(self._made)
+
+    def _key_for(self, x: Value, plain: Any, make: Any) -> Any:
         origins = tuple(_origin(node) for node in nodes_of(x) if node.level.differentiates)
         if (plain, origins) not in self._made:
             self._repeats[plain] += 1
@@ -145,18 +187,22 @@ class CacheKeys:
 
         if not is_differentiated(x):
             return np.asarray(observe(x, "was converted to bytes")).tobytes(order)
-        return self._own(x, on_host(x).tobytes(order), make)
+        return self._key_for(x, on_host(x).tobytes(order), make)
 
     def hashable(self, key: Any) -> Any:
         """Return a key in which the tracked numbers can be hashed."""
         if type(key) is tuple:
             return tuple(map(self.hashable, key))
+        if type(key) is KeyBytes:
+            return self._made.setdefault(bytes.hex(key), _Variable(key.plain))
         if isinstance(key, Value) and is_scalar(key) and is_differentiated(key):
-            return self._own(key, as_plain(key), _Variable)
+            return self._key_for(key, as_plain(key), _Variable)
         return key
 
     def look_up(self, cache: Any, key: Any) -> Any:
         """Return the key to search a dict by. A miss is safe if the entry is then made anew."""
+        if not any(isinstance(x, Value) for x in flatten(key)[0]) and self._is_in(cache, key):
+            return key  # A literal or compiled code has put it there.
         key = self.hashable(key)
         if context.trace is not None and len(cache) > len(self._caches.get(id(cache), (0, ()))[1]):
             context.trace.abandon("it searches a dict by a value that is being differentiated")
@@ -164,22 +210,50 @@ class CacheKeys:
             others = self._caches.get(id(cache), (cache, {}))[1]
             found = dict.get(cache, others.get(_plain(key), _plain(key)), MISSING)
             if found is not MISSING:
-                self._missed[id(cache), key] = found, describe_site(user_site())
+                self._missed[id(cache), key] = (
+                    found,
+                    describe_site(user_site()),
+                    _plain(key) in others,
+                )
         return key
+
+    def _is_in(self, cache: Any, key: Any) -> bool:
+        count = len(self._unequal)
+        is_found = dict.__contains__(cache, key)
+        del self._unequal[count:]  # A dict's misses are judged by what it stores.
+        return is_found
 
     def store(self, cache: Any, key: Any, value: Any) -> Any:
         """Return the key under which to put a value in a dict."""
         key = self.hashable(key)
-        self._caches.setdefault(id(cache), (cache, {}))[1][_plain(key)] = key
-        if (id(cache), key) in self._missed and _is_same_result(
-            self._missed[id(cache), key][0], value
-        ):
-            del self._missed[id(cache), key]
+        others = self._caches.setdefault(id(cache), (cache, {}))[1]
+        if (replaced := others.get(_plain(key), _plain(key))) != key and replaced in cache:
+            del cache[replaced]  # The plain program has one entry for both.
+        others[_plain(key)] = key
+        if (id(cache), key) in self._missed:
+            found, _, is_of_this_call = self._missed[id(cache), key]
+            # A constant under a key of this call marks it as seen, and is no cached result.
+            if _is_same_result(found, value) and not (is_of_this_call and type(value) in INERT):
+                del self._missed[id(cache), key]
         return key
+
+    def note_unequal(self, key: KeyBytes) -> None:
+        """A comparison has failed that would hold in the plain program."""
+        if key.maker is self.call:
+            self._unequal.append((key, describe_site(user_site())))
+
+    def check_kept(self) -> None:
+        """Raise unless such keys were then kept, as a cache of the last point keeps its key."""
+        for key, site in self._unequal:
+            if not key.was_kept:
+                raise GradientLostError(
+                    f"at {site}, the bytes of a value that is being differentiated were compared "
+                    "with equal ones. Compare the arrays, or use npgrad.stop_gradient(x)."
+                )
 
     def check(self) -> None:
         """Raise if a dict has missed a key that the plain program would find, and is no cache."""
-        for _, site in self._missed.values():
+        for _, site, _ in self._missed.values():
             refused(
                 f"at {site}, a value that is being differentiated was used as a dictionary key. "
                 "The entry for its number has no gradient, and the code does not compute it "

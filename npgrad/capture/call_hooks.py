@@ -19,12 +19,14 @@ from npgrad.capture import (
     numba_calls,
     numpy_calls,
     overrides,
+    stamps,
     subclass_methods,
 )
 from npgrad.capture.array_likes import is_subclass_instance, other_arrays
 from npgrad.capture.context import context
 from npgrad.capture.entered_functions import (
     bound,
+    calling_frame,
     is_entered,
     is_installed,
     owner,
@@ -42,7 +44,7 @@ from npgrad.capture.shadow_buffers import (
     resolve,
 )
 from npgrad.core import registry
-from npgrad.core.adapters import StandIn, container_adapter, settings_of_constants
+from npgrad.core.adapters import StandIn, container_adapter, has_adapter, settings_of_constants
 from npgrad.core.values import Value, is_differentiated, raw, wrap
 
 ndarray = np.ndarray
@@ -60,6 +62,7 @@ _SERIALISE = {"pickle", "_pickle", "marshal"}
 _HASHES = {"hashlib", "_hashlib", "_blake2", "_md5", "_sha1", "_sha2", "_sha3", "zlib", "xxhash"}
 _READ_MEMORY = {"_struct", "binascii"}
 _READ_BYTES = {"builtins", "_io", "io", "posix", "nt", "array", "_socket", "mmap", *_READ_MEMORY}
+_SEEDING = {*known_callees.SEEDED, "seed"}
 _ONLY_STORE = {"dataclasses", "typing"}
 _ANY_NUMBER = {"builtins", "_operator", *_ONLY_STORE}
 
@@ -100,6 +103,8 @@ def replace_callee(f: Any, replacement: Any) -> None:
 def callee(f: Any, *args: Any) -> Any:
     """What to call in place of ``f``. ``args`` are the values of all arguments, keywords too."""
     if context.trace is not None:
+        if (stamp := stamps.stamped(f)) is not None:
+            return stamp
         context.trace.observer.calls(f, args)
         if f is np.empty or f is np.empty_like:
             return functools.partial(_cleared, choose_by_type(f, args))
@@ -224,6 +229,10 @@ def _function(f: Any, args: tuple[Any, ...]) -> Any:
     return _standard(f, args, module) if whose == "standard" else choose_compiled(f, args)
 
 
+def _is_called_by_an_adapted_package() -> bool:
+    return has_adapter(str(calling_frame().f_globals.get("__name__")).partition(".")[0])
+
+
 def _method(f: Any, args: tuple[Any, ...]) -> Any:
     this = f.__self__
     if isinstance(this, Value | StandIn):
@@ -231,6 +240,8 @@ def _method(f: Any, args: tuple[Any, ...]) -> Any:
             return functools.partial(numpy_calls.array_method, this)
         if isinstance(this, StandIn):
             return f
+        if f.__name__ == "__array_namespace__" and _is_called_by_an_adapted_package():
+            return lambda **options: np  # It passes keywords that only NumPy's functions have.
         if f.__name__ == "tobytes" and context.capture is not None:
             return functools.partial(context.capture.cache_keys.to_bytes, this)
         if other_arrays(args) and hasattr(ndarray, name := f.__name__):
@@ -244,6 +255,8 @@ def _standard(f: Any, args: tuple[Any, ...], module: Any) -> Any:
     package = module.partition(".")[0]
     if package in _HASHES and any_involved(args):
         return functools.partial(_digest, f)
+    if package == "random" and known_callees.name_of(f) in _SEEDING:
+        cache_keys.refuse_hashed_seed(args)
     if package in _READ_BYTES and f is not len:
         cache_keys.refuse_key_bytes(args)
     if context.trace is not None and package not in _ANY_NUMBER and any(map(is_traced_int, args)):
@@ -281,7 +294,7 @@ def _digest(f: Any, /, *args: Any, **kwargs: Any) -> Any:
     """A hash of a tracked array is taken for the key of a cache."""
     if f.__name__ in ("compress", "decompress"):
         return call_compiled(f, *args, **kwargs)
-    return f(*[call(x.tobytes) if isinstance(x, Value | ndarray) else x for x in args], **kwargs)
+    return f(*[call(x.tobytes) if hasattr(x, "tobytes") else x for x in args], **kwargs)
 
 
 def is_traced_int(x: Any) -> bool:
@@ -307,6 +320,8 @@ def choose_compiled(f: Any, args: tuple[Any, ...]) -> Any:
     package = known_callees.module_of(f).partition(".")[0]
     if package in _HASHES and any_involved(args):
         return functools.partial(_digest, f)
+    if package == "numpy" and known_callees.name_of(f) in _SEEDING:
+        cache_keys.refuse_hashed_seed(args)
     adapter = container_adapter(package)
     if adapter is not None and (chosen := adapter.choose(f, args)) is not None:
         return chosen

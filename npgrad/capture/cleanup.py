@@ -8,6 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+from npgrad.capture.cache_keys import KeyBytes
 from npgrad.capture.shadow_buffers import INERT, involved
 from npgrad.core.adapters import StandIn
 from npgrad.core.levels import TraceNode
@@ -106,6 +107,9 @@ class Leftovers:
             if is_array(obj._raw):
                 link_of(obj).storage.expose()
             return obj._raw
+        if type(obj) is KeyBytes:
+            obj.was_kept = True
+            return obj.plain
         if isinstance(obj, StandIn):
             return obj._with_arrays(self._plain)
         if depth and isinstance(obj, tuple):

@@ -97,6 +97,11 @@ class ObservingTracer(Tracer, Protocol):
 context = cast("Context[ObservingTracer, Session]", _context)
 
 
+def call_with_hooks(f: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """``call_hooks.call``, for the modules that it imports."""
+    return running_session().call(f, *args, **kwargs)
+
+
 def running_session() -> Session:
     """The session, for code that only runs under capture."""
     assert context.capture is not None

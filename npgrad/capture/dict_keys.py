@@ -16,6 +16,7 @@ from npgrad.capture.hook_support import hand_over
 from npgrad.capture.iteration_hooks import iterable
 from npgrad.capture.nan_backstop import hides_buffer
 from npgrad.capture.shadow_buffers import ADOPTED, INERT, refused
+from npgrad.capture.stamps import Identifier
 from npgrad.errors import describe_site, user_site
 
 _REMEMBERED = 8  # Keys for each hash.
@@ -26,7 +27,8 @@ def as_key(key: Any) -> Any:
     kind = type(key)
     if kind in INERT or (kind.__hash__ is object.__hash__ and kind.__eq__ is object.__eq__):
         return key
-    hand_over(key)
+    if kind is not Identifier:  # It is in no dict that existed before.
+        hand_over(key)
     if ADOPTED and context.capture is not None:
         _check(key)
     return key

@@ -9,10 +9,11 @@ import sys
 import sysconfig
 import weakref
 from collections.abc import Callable
-from types import CodeType, FunctionType
+from types import CodeType, FrameType, FunctionType
 from typing import Any, Literal
 
-from npgrad.capture.context import context, running_session
+from npgrad.capture.context import call_with_hooks as call
+from npgrad.capture.context import context
 from npgrad.core import adapters, registry
 from npgrad.errors import LIBRARY_FOLDERS, user_site
 
@@ -112,11 +113,17 @@ def is_library_function(f: FunctionType) -> bool:
     return module in _ENTERED_STANDARD or module in _CALLS_BACK_STANDARD
 
 
-def is_called_by_a_library() -> bool:
-    """Whether the hook that is running was reached from the code of NumPy, SciPy or Python."""
+def calling_frame() -> FrameType:
+    """The innermost frame that is not npgrad's."""
     frame = sys._getframe(1)
     while frame.f_code.co_filename.startswith(LIBRARY_FOLDERS[0]) and frame.f_back is not None:
         frame = frame.f_back
+    return frame
+
+
+def is_called_by_a_library() -> bool:
+    """Whether the hook that is running was reached from the code of NumPy, SciPy or Python."""
+    frame = calling_frame()
     module = frame.f_globals.get("__name__")
     is_its_own = getattr(sys.modules.get(module or ""), "__dict__", None) is frame.f_globals
     return is_its_own and owner_of_module(module) != "entered"
@@ -213,14 +220,13 @@ def entered_method(obj: Any, name: str) -> Any:
 
 
 def _through_property(getter: Any, obj: Any, /, *args: Any) -> Any:
-    call = running_session().call
     return call(call(getter, obj), *args)
 
 
 def bound(obj: Any, name: str) -> Any:
     """A special method as Python binds it."""
     method = special_method(type(obj), name)
-    if type(method) is property and is_entered(method.fget):
-        return running_session().call(method.fget, obj)
+    if type(method) is property and method.fget and is_entered(method.fget):
+        return call(method.fget, obj)
     getter = special_method(type(method), "__get__")
     return method if getter is None else getter(method, obj, type(obj))

@@ -74,10 +74,11 @@ def _span(data: Any) -> Any:
     return as_strided(rising, ((high - low) // data.itemsize,), (data.itemsize,))
 
 
-def as_buffer(x: Any) -> Any:
-    """Return an ndarray that captured code takes for ``x``, and that shares its writes."""
-    if not isinstance(x, Value):
-        return np.asarray(x)
+def as_buffer(given: Any) -> Any:
+    """Return an ndarray that captured code takes for an array, and that shares its writes."""
+    if not isinstance(given, Value):
+        return np.asarray(given)
+    x: Any = given
     if 0 in np.shape(x._raw):
         return np.empty(x.shape, x.dtype)
     if x.dtype.kind not in "fc":

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,8 @@ import numpy as np
 from npgrad.capture.context import context, running_session
 from npgrad.capture.entered_functions import entered_method
 from npgrad.capture.object_contents import items_of, parts_of
-from npgrad.capture.shadow_buffers import ADOPTED, INERT, POISON, find, refused
+from npgrad.capture.shadow_buffers import ADOPTED, INERT, POISON, find, involved, refused
+from npgrad.core.adapters import StandIn, needs_stand_in
 from npgrad.core.values import Value, is_differentiated, raw
 from npgrad.errors import GradientWarning, describe_site, function_name, user_site, warn
 
@@ -44,6 +45,30 @@ def hides_buffer(args: Iterable[Any], directly: bool = False) -> bool:
             is_hidden |= not isinstance(obj, list | tuple | dict)
             stack += [(part, is_hidden) for part in parts_of(obj) if type(part) not in INERT]
     return False
+
+
+def holds_tracked_values(args: Iterable[Any]) -> bool:
+    """Whether a tracked value is among the arguments, or in their attributes or closures."""
+    stack, seen = list(args), set[int]()
+    while stack and len(seen) < _MAX_SEARCHED:
+        obj = stack.pop()
+        if isinstance(obj, Value | StandIn | np.ndarray) and involved(obj):
+            return True
+        if (
+            type(obj) not in INERT
+            and id(obj) not in seen
+            and not isinstance(obj, ModuleType | type)
+        ):
+            seen.add(id(obj))
+            stack += (
+                ()
+                if needs_stand_in(obj)
+                else [
+                    *parts_of(obj),
+                    *(obj.__defaults__ or () if type(obj) is FunctionType else ()),
+                ]
+            )
+    return bool(stack)
 
 
 def refuse_hidden_buffers(f: Any, args: Iterable[Any], directly: bool = False) -> None:

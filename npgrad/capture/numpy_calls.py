@@ -12,8 +12,9 @@ import numpy as np
 from npgrad.capture import nan_backstop, overrides, subclass_methods
 from npgrad.capture.array_likes import is_other_array, is_subclass_instance, other_arrays
 from npgrad.capture.cache_keys import refuse_key_bytes
+from npgrad.capture.context import call_with_hooks as call
 from npgrad.capture.context import context, running_session
-from npgrad.capture.object_arrays import OPERATORS, for_each, holds_objects, total
+from npgrad.capture.object_arrays import ARITHMETIC, for_each, holds_objects, total
 from npgrad.capture.shadow_buffers import (
     ADOPTED,
     INERT,
@@ -26,9 +27,10 @@ from npgrad.capture.shadow_buffers import (
     unshadow,
 )
 from npgrad.core import registry
-from npgrad.core.adapters import adapter_of, joined, split
+from npgrad.core.adapters import adapter_of
 from npgrad.core.escape_guards import TEXT, observe, refuse_loss
 from npgrad.core.operands import as_array, as_operand, holds_duck
+from npgrad.core.parts import joined, split
 from npgrad.core.pytree import map_leaves
 from npgrad.core.storage import link_of
 from npgrad.core.values import HOST_CLASSES, SCALAR_TYPES, Value, wrap
@@ -100,13 +102,11 @@ def choose_ufunc(f: Any, args: tuple[Any, ...]) -> Any:
 
 def _call_ufunc(f: Any, /, *args: Any, **kwargs: Any) -> Any:
     if kwargs.get("out") is ...:  # It asks for an array in place of a scalar.
-        return running_session().call(
-            np.asanyarray, _call_ufunc(f, *args, **{**kwargs, "out": None})
-        )
+        return call(np.asanyarray, _call_ufunc(f, *args, **{**kwargs, "out": None}))
     if other_arrays((*args, *kwargs.values())):
         return overrides.call_ufunc(f, *args, **kwargs)
-    if f in OPERATORS and not kwargs and len(args) == f.nin and any(map(holds_objects, args)):
-        return for_each(OPERATORS[f], *args)
+    if f in ARITHMETIC and not kwargs and len(args) == f.nin and any(map(holds_objects, args)):
+        return for_each(ARITHMETIC[f], *args)
     if type(f) is np.ufunc and len(args) > f.nin:
         args, kwargs["out"] = args[: f.nin], args[f.nin :]
     given, out = args, kwargs.pop("out", None)

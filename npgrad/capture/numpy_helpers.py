@@ -6,12 +6,13 @@ import math
 from typing import Any
 
 import numpy as np
-from numpy._core._multiarray_umath import _array_converter, clip  # type: ignore[attr-defined]
+from numpy._core._multiarray_umath import _array_converter, clip  # type: ignore[import-not-found]
 
 from npgrad.capture import subclass_methods
-from npgrad.capture.array_likes import as_numbers, other_arrays, plain_type, wrapped, wrapper_among
+from npgrad.capture.array_likes import as_numbers, other_arrays, plain_type
 from npgrad.capture.call_hooks import call, choose_by_type, choose_for, entered
 from npgrad.capture.shadow_buffers import any_involved
+from npgrad.capture.subclass_instances import wrapped, wrapper_among
 
 
 class Broadcast:

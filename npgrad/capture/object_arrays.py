@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from npgrad.capture.context import running_session
+from npgrad.capture.context import call_with_hooks as call
 from npgrad.capture.entered_functions import entered_method
 from npgrad.capture.shadow_buffers import resolve
 from npgrad.core.operands import as_objects
 from npgrad.core.values import Value
 
-OPERATORS = {
+ARITHMETIC = {
     np.add: operator.add, np.subtract: operator.sub, np.multiply: operator.mul,
     np.divide: operator.truediv, np.power: operator.pow, np.negative: operator.neg,
 }  # fmt: skip
@@ -29,7 +29,7 @@ def holds_objects(x: Any) -> bool:
 
 def total(array: Any) -> Any:
     """Return ``array.sum()``."""
-    return functools.reduce(functools.partial(running_session().call, operator.add), array.flat)
+    return functools.reduce(functools.partial(call, operator.add), array.flat)
 
 
 def for_each(fn: Any, *operands: Any) -> Any:
@@ -41,5 +41,5 @@ def for_each(fn: Any, *operands: Any) -> Any:
     elements = np.broadcast(*arrays)
     results = np.empty(elements.size, object)
     for i, items in enumerate(elements):
-        results[i] = running_session().call(fn, *items)
+        results[i] = call(fn, *items)
     return results.reshape(elements.shape)[()]

@@ -30,7 +30,7 @@ from npgrad.capture.hook_support import (
 )
 from npgrad.capture.iteration_hooks import iterable
 from npgrad.capture.numpy_calls import formatted
-from npgrad.capture.object_arrays import OPERATORS, for_each, holds_objects
+from npgrad.capture.object_arrays import ARITHMETIC, for_each, holds_objects
 from npgrad.capture.shadow_buffers import (
     ADOPTED,
     INERT,
@@ -41,6 +41,7 @@ from npgrad.capture.shadow_buffers import (
     pin_inputs,
     resolve,
 )
+from npgrad.capture.stamps import Stamp, stays_a_stamp
 from npgrad.core.adapters import stand_in
 from npgrad.core.operands import as_operand, holds_duck
 from npgrad.core.values import PYTHON_NUMBERS, SCALAR_TYPES, Value, raw
@@ -54,7 +55,7 @@ _MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "
 @cache
 def binary(name: str, in_place: bool) -> Callable[[Any, Any], tuple[Any, Any]]:
     """The hook for one operator or comparison."""
-    is_arithmetic = getattr(operator, f"__{name}__") in OPERATORS.values()
+    is_arithmetic = getattr(operator, f"__{name}__") in ARITHMETIC.values()
 
     def hook(a: Any, b: Any) -> tuple[Any, Any]:
         if type(a) in NUMERIC and type(b) in NUMERIC:
@@ -96,6 +97,10 @@ def _is_known_by_identity(kind: Any) -> bool:
 
 def _operands(a: Any, b: Any, name: str, in_place: bool) -> tuple[Any, Any]:
     left, right = type(a), type(b)
+    if stays_a_stamp(name, a, b):
+        return b, a
+    if isinstance(a, Stamp) or (isinstance(b, Stamp) and left is not str):
+        hand_over(a, b)
     if left is str and name == "mod":
         return None, Done(formatted(operator.mod, a, b))
     if name in ("eq", "ne") and _is_known_by_identity(left) and _is_known_by_identity(right):

@@ -16,19 +16,16 @@ from npgrad.capture.array_likes import (
     as_array_of_its_own,
     as_number,
     as_numbers,
-    instance,
     is_other_array,
     is_subclass_instance,
-    like,
     other_arrays,
     plain_type,
-    priority,
-    wrapped,
-    wrapper_among,
 )
+from npgrad.capture.context import call_with_hooks as call
 from npgrad.capture.context import running_session
 from npgrad.capture.entered_functions import bound, twin
 from npgrad.capture.shadow_buffers import involved, is_tracked
+from npgrad.capture.subclass_instances import instance, like, priority, wrapped, wrapper_among
 from npgrad.core.adapters import stand_in
 from npgrad.core.array_types import unknown_array_error
 from npgrad.errors import function_name
@@ -50,7 +47,6 @@ _ON_BARE_NUMBERS = {
 }  # fmt: skip
 # Of those, these give their result a mask, which the rules would not.
 _KEEP_A_MASK = {np.correlate, np.einsum, np.unique, np.roots, np.cross}
-_SPACED = (np.linspace, np.geomspace, np.logspace)
 _KEEP_ANY_CLASS = {"matrix_power", "multi_dot", "matmul", "vecdot", "matrix_transpose", "trace"}
 _KEEP_ANY_CLASS |= {"diagonal", "outer", "tensordot"}
 # For the rest of np.linalg: the argument that wraps results, and their positions if several.
@@ -61,16 +57,12 @@ _WRAPPED_BY = {
 }  # fmt: skip
 
 
-def _call(f: Any, /, *args: Any, **kwargs: Any) -> Any:
-    return running_session().call(f, *args, **kwargs)
-
-
 def _ask(x: Any, protocol: str, /, *args: Any, **kwargs: Any) -> Any:
     """Call an operand's own method. A refusal on the way is told of the operand's class."""
     session = running_session()
     earlier = session.refusal
     try:
-        return _call(bound(x, protocol), *args, **kwargs)
+        return call(bound(x, protocol), *args, **kwargs)
     finally:
         if (refusal := session.refusal) is not None and refusal is not earlier:
             name = plain_type(x).__name__
@@ -126,17 +118,21 @@ def default_array_ufunc(this: Any, ufunc: Any, method: str, /, *inputs: Any, **k
     """Do what ``ndarray.__array_ufunc__`` does, which subclasses reach through ``super()``."""
     if _ufunc_overriding(inputs, kwargs):
         return NotImplemented
-    return _call(ufunc if method == "__call__" else getattr(ufunc, method), *inputs, **kwargs)
+    return call(ufunc if method == "__call__" else getattr(ufunc, method), *inputs, **kwargs)
 
 
 def _on_numbers(f: Any, ufunc: Any, method: str, inputs: Any, kwargs: dict[str, Any]) -> Any:
     if method == "outer":
-        first, second = (_call(np.asanyarray, x) for x in inputs)
+        first, second = (call(np.asanyarray, x) for x in inputs)
         first = as_numbers(first) if isinstance(first, np.matrix) else first
         second = as_numbers(second) if isinstance(second, np.matrix) else second
-        first = _call(np.reshape, first, first.shape + (1,) * second.ndim)
-        return _call(ufunc, first, second, **kwargs)
-    results = _call(f, *map(as_numbers, inputs), **as_numbers(kwargs))
+        first = call(np.reshape, first, first.shape + (1,) * second.ndim)
+        return call(ufunc, first, second, **kwargs)
+    keywords = {
+        name: tuple(map(as_numbers, x)) if name == "out" else as_numbers(x)
+        for name, x in kwargs.items()
+    }
+    results = call(f, *map(as_numbers, inputs), **keywords)
     if method == "at":
         return None
     wrapper = wrapper_among(inputs) if kwargs.get("subok", True) else None
@@ -184,7 +180,7 @@ def default_array_function(this: Any, f: Any, types: Any, args: Any, kwargs: Any
         return NotImplemented
     if type(f) is DISPATCHED and other_arrays((*args, *kwargs.values())):
         return _implementation(f, args, kwargs)
-    return _call(f, *args, **kwargs)
+    return call(f, *args, **kwargs)
 
 
 def _implementation(f: Any, args: Any, kwargs: dict[str, Any]) -> Any:
@@ -194,28 +190,20 @@ def _implementation(f: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         return _compiled(f, args, kwargs)
     if f.__module__ == "numpy.linalg" and name not in _KEEP_ANY_CLASS:
         return _linear_algebra(f, args, kwargs)
-    if f in _SPACED:
-        _refuse_masks(f, args, kwargs)
-        result, wrapper = _with_numbers(f, args, kwargs), wrapper_among(args[:2])
-        return (
-            (wrapped(result[0], wrapper), result[1])
-            if type(result) is tuple
-            else wrapped(result, wrapper)
-        )
     if f is np.broadcast_to or f is np.broadcast_arrays:
         return _broadcast(f, args, kwargs)
     module = code.__globals__["__name__"]
     keeps_class = any(map(is_subclass_instance, other_arrays((*args, *kwargs.values()))))
     keeps_class &= f not in _ON_BARE_NUMBERS and not module.startswith("numpy.fft")
     if keeps_class or module.endswith("fromnumeric"):  # Those call the methods of any object.
-        return _call(code, *args, **kwargs)
+        return call(code, *args, **kwargs)
     if f in _KEEP_A_MASK or module.startswith("numpy.fft"):
         _refuse_masks(f, args, kwargs)
     return _with_numbers(f, args, kwargs)
 
 
 def _with_numbers(f: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-    result = _call(f, *map(as_numbers, args), **as_numbers(kwargs))
+    result = call(f, *map(as_numbers, args), **as_numbers(kwargs))
     return kwargs["out"] if is_subclass_instance(kwargs.get("out")) else result
 
 
@@ -229,10 +217,10 @@ def _broadcast(f: Any, args: Any, kwargs: dict[str, Any]) -> Any:
 
 def _compiled(f: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     if f is np.concatenate and args:
-        args = list(map(as_array_of_its_own, _call(list, args[0]))), *args[1:]
-        result = _call(f, list(map(as_numbers, args[0])), *args[1:], **as_numbers(kwargs))
+        args = list(map(as_array_of_its_own, call(list, args[0]))), *args[1:]
+        result = call(f, list(map(as_numbers, args[0])), *args[1:], **as_numbers(kwargs))
         parent = max([result, *args[0]], key=priority)
-        return kwargs["out"] if kwargs.get("out") is not None else _born(result, parent)
+        return kwargs["out"] if kwargs.get("out") is not None else _new_instance(result, parent)
     args = [as_array_of_its_own(x) for x in args]
     result = _with_numbers(f, args, kwargs)
     if f in (np.dot, np.inner) and len(args) == 2 and kwargs.get("out") is None:
@@ -243,7 +231,7 @@ def _compiled(f: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     return result
 
 
-def _born(numbers: Any, parent: Any) -> Any:
+def _new_instance(numbers: Any, parent: Any) -> Any:
     """Return a new array of the parent's class, which inherits nothing from it."""
     return instance(numbers, type(parent), None) if is_subclass_instance(parent) else numbers
 
@@ -265,12 +253,12 @@ def _undispatched(f: Any, args: Any, kwargs: dict[str, Any]) -> Any:
             args = (kwargs.pop("a" if f is np.asanyarray else "object"),)
         source = as_array_of_its_own(args[0])
         numbers = as_numbers(source)
-        result = _call(f, numbers, *args[1:], **as_numbers(kwargs))
+        result = call(f, numbers, *args[1:], **as_numbers(kwargs))
         return (
             source if result is numbers and is_subclass_instance(source) else like(result, source)
         )
     if module in ("math", "cmath", "builtins"):
-        return _call(f, *map(as_number, args), **kwargs)
+        return call(f, *map(as_number, args), **kwargs)
     if module == "numpy":
         return _with_numbers(f, args, kwargs)
     has_class = any(map(is_subclass_instance, other_arrays(args)))
@@ -280,12 +268,12 @@ def _undispatched(f: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     if not is_tracked((numbers, keywords)) and not _holds_buffers(args, kwargs):
         return f(*args, **kwargs)
     _refuse_masks(f, args, kwargs)  # Some of SciPy's functions leave masked elements out.
-    return _call(f, *numbers, **keywords)
+    return call(f, *numbers, **keywords)
 
 
 def _refuse_masks(f: Any, args: Any, kwargs: dict[str, Any]) -> None:
     for x in other_arrays((*args, *kwargs.values())):
-        if isinstance(x, np.ma.MaskedArray) and _call(np.ma.is_masked, x):
+        if isinstance(x, np.ma.MaskedArray) and call(np.ma.is_masked, x):
             raise unknown_array_error(x, f"was passed to {function_name(f)}")
 
 

@@ -19,7 +19,7 @@ from npgrad.capture import (  # noqa: F401 - they register
     numpy_helpers,
     operator_hooks,
 )
-from npgrad.capture.array_likes import as_numbers, instance, is_subclass_instance
+from npgrad.capture.array_likes import as_numbers, is_subclass_instance
 from npgrad.capture.borrowed_arrays import MIN_BYTES, Loans
 from npgrad.capture.cache_keys import CacheKeys
 from npgrad.capture.call_hooks import call
@@ -27,8 +27,10 @@ from npgrad.capture.cleanup import Leftovers
 from npgrad.capture.context import context
 from npgrad.capture.entered_functions import SUPPORTED
 from npgrad.capture.shadow_buffers import ADOPTED, involved, refused, resolve
+from npgrad.capture.subclass_instances import instance
 from npgrad.core import forks
-from npgrad.core.adapters import StandIn, joined, split
+from npgrad.core.adapters import StandIn
+from npgrad.core.parts import joined, split
 from npgrad.core.pickle_names import permanent
 from npgrad.core.pytree import flatten, unflatten
 from npgrad.core.tape import AMBIENT, Node, Tape, node_on
@@ -214,6 +216,8 @@ def run(
             except KeyboardInterrupt:  # Buffers must not be left holding NaN.
                 session.close()
                 raise
+    if outer is None:
+        session.cache_keys.check_kept()
     if not intact:
         raise GradientLostError(
             "code that npgrad cannot see wrote to a buffer while it held values that were being "

@@ -52,13 +52,13 @@ ADOPTED: dict[int, Adoption] = {}
 _foreign: dict[int, Adoption] = {}  # Those whose memory no ndarray owns.
 
 
-class Tracked:
-    """The base of other objects that stand for tracked values in captured code."""
+class MadeOfTracked:
+    """The base of an object, such as the bytes of an array, whose use capture has to see."""
 
     __slots__ = ()
 
 
-_TRACKABLE = (Value, StandIn, Tracked)
+_TRACKABLE = (Value, StandIn, MadeOfTracked)
 
 
 def owner_of(array: Any) -> tuple[Any, Any]:
@@ -279,7 +279,7 @@ def _items(obj: Any) -> Any:
     if isinstance(obj, _SEQUENCES):
         return obj
     if isinstance(obj, dict):
-        return obj.values()
+        return dict.values(obj)  # A subclass's own method would run the user's code.
     if type(obj) in holders:
         return holders[type(obj)](obj)
     return np.asarray(obj).flat if isinstance(obj, ndarray) and obj.dtype.hasobject else None

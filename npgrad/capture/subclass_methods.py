@@ -8,20 +8,14 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
-from numpy._core import _methods  # type: ignore[attr-defined]
+from numpy._core import _methods
 
 from npgrad.capture import overrides
-from npgrad.capture.array_likes import (
-    as_numbers,
-    instance,
-    is_subclass_instance,
-    like,
-    plain_type,
-    priority,
-)
-from npgrad.capture.context import running_session
+from npgrad.capture.array_likes import as_numbers, is_subclass_instance, plain_type
+from npgrad.capture.context import call_with_hooks as call
 from npgrad.capture.entered_functions import bound
 from npgrad.capture.mirrored_storage import as_buffer
+from npgrad.capture.subclass_instances import instance, like, priority
 
 ndarray = np.ndarray
 _BINARY = {
@@ -41,10 +35,6 @@ _KEEP_CLASS = {
 _MAY_GIVE_ITSELF = {"astype", "squeeze"}
 
 
-def _call(f: Any, /, *args: Any, **kwargs: Any) -> Any:
-    return running_session().call(f, *args, **kwargs)
-
-
 def _defers_to(other: Any, this: Any) -> bool:
     """Return whether an array's operator leaves the operation to its other operand."""
     kind = plain_type(other)
@@ -58,17 +48,17 @@ def _forward(ufunc: np.ufunc, this: Any, other: Any, modulus: None = None) -> An
         return NotImplemented
     if ufunc in (np.equal, np.not_equal) and (other is None or isinstance(other, str)):
         return like(np.full(this.shape, ufunc is np.not_equal)[()], this)
-    return _call(ufunc, this, other)
+    return call(ufunc, this, other)
 
 
 def _reflected(ufunc: np.ufunc, this: Any, other: Any, modulus: None = None) -> Any:
-    return _call(ufunc, other, this)
+    return call(ufunc, other, this)
 
 
 def _in_place(ufunc: np.ufunc, this: Any, other: Any, modulus: None = None) -> Any:
     if not hasattr(plain_type(other), "__array_ufunc__") and _defers_to(other, this):
         return NotImplemented
-    return _call(ufunc, this, other, out=(this,))
+    return call(ufunc, this, other, out=(this,))
 
 
 def _accumulate(
@@ -77,19 +67,19 @@ def _accumulate(
     if axis is None:
         this = call_method("ravel", this)
         axis = this.ndim - 1  # A matrix stays a row.
-    return _call(ufunc.accumulate, this, axis, dtype, out)
+    return call(ufunc.accumulate, this, axis, dtype, out)
 
 
 def _trace(
     this: Any, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None, out: Any = None
 ) -> Any:
     diagonal = call_method("diagonal", this, offset, axis1, axis2)
-    total = _call(np.add.reduce, diagonal, -1, dtype, out)
+    total = call(np.add.reduce, diagonal, -1, dtype, out)
     return total if total.ndim or out is not None else call_method("__getitem__", total, ())
 
 
 def _conjugate(this: Any) -> Any:
-    return _call(np.conjugate, this) if this.dtype.kind == "c" else this
+    return call(np.conjugate, this) if this.dtype.kind == "c" else this
 
 
 def _dot(this: Any, b: Any, **kwargs: Any) -> Any:
@@ -101,7 +91,7 @@ def _view(this: Any, dtype: Any = None, type: Any = None) -> Any:
         dtype, type = None, dtype
     numbers = as_numbers(this)
     if dtype is not None:
-        numbers = _call(numbers.view, dtype)
+        numbers = call(numbers.view, dtype)
     return instance(numbers, type or plain_type(this), this)
 
 
@@ -120,19 +110,19 @@ def _item(this: Any, *index: Any) -> Any:
 
 
 def _items(this: Any) -> Iterator[Any]:
-    return (_call(bound(this, "__getitem__"), i) for i in range(len(this)))
+    return (call(bound(this, "__getitem__"), i) for i in range(len(this)))
 
 
 def _by_numpy(name: str) -> Callable[..., Any]:
     """For a method that NumPy itself leaves to Python."""
-    return functools.partial(_call, getattr(_methods, name))
+    return functools.partial(call, getattr(_methods, name))
 
 
 METHODS: dict[str, Callable[..., Any]] = {
     **{f"__{name}__": functools.partial(_forward, ufunc) for name, ufunc in _BINARY.items()},
     **{f"__r{name}__": functools.partial(_reflected, ufunc) for name, ufunc in _BINARY.items()},
     **{f"__i{name}__": functools.partial(_in_place, ufunc) for name, ufunc in _BINARY.items()},
-    **{f"__{name}__": functools.partial(_call, ufunc) for name, ufunc in _UNARY.items()},
+    **{f"__{name}__": functools.partial(call, ufunc) for name, ufunc in _UNARY.items()},
     **{name: _by_numpy(f"_{name}") for name in "sum prod any all mean var std clip".split()},
     "max": _by_numpy("_amax"),
     "min": _by_numpy("_amin"),
@@ -145,7 +135,7 @@ METHODS: dict[str, Callable[..., Any]] = {
     "item": _item,
     "view": _view,
     "__iter__": _items,
-    "__array__": lambda this, *args, **kwargs: _call(np.asarray, this, *args, **kwargs),
+    "__array__": lambda this, *args, **kwargs: call(np.asarray, this, *args, **kwargs),
     "__array_wrap__": _wrap,
     "__array_finalize__": lambda this, parent: None,
     "__array_ufunc__": overrides.default_array_ufunc,
@@ -158,7 +148,7 @@ def call_method(name: str, this: Any, /, *args: Any, **kwargs: Any) -> Any:
     if name in METHODS:
         return METHODS[name](this, *args, **kwargs)
     numbers = as_numbers(this)
-    result = _call(getattr(numbers, name), *map(as_numbers, args), **as_numbers(kwargs))
+    result = call(getattr(numbers, name), *map(as_numbers, args), **as_numbers(kwargs))
     if kwargs.get("out") is not None:
         return kwargs["out"]
     if name not in _KEEP_CLASS or not kwargs.get("subok", args[3:4] != (False,)):

@@ -22,17 +22,18 @@ from npgrad.compiler.tracing.arguments import (
     flatten_arguments,
     is_input,
     repeats,
-    split_arguments,
 )
-from npgrad.compiler.tracing.bookkeeping import is_bookkeeping
+from npgrad.compiler.tracing.bookkeeping import Counters
 from npgrad.compiler.tracing.call_trace import CallTrace
 from npgrad.compiler.tracing.nested_trace import NestedTrace
 from npgrad.compiler.tracing.outside_state import Outside, global_random_state
 from npgrad.compiler.tracing.recording import Recording
+from npgrad.compiler.tracing.split_arguments import Splitting, costly_arguments, split_arguments
 from npgrad.compiler.tracing.watch import Subject
 from npgrad.compiler.variants import Variant, tracked_runner
 from npgrad.compiler.varying_lengths import Samples
-from npgrad.core.adapters import Metadata, StandIn, holds_parts
+from npgrad.core.adapters import StandIn, adapter_of
+from npgrad.core.parts import Metadata, holds_parts
 from npgrad.core.pytree import Tree, extras
 from npgrad.core.storage import link_of
 from npgrad.core.tape import AMBIENT, Tape, in_transform, node_on
@@ -53,14 +54,24 @@ class Volatile:
         self.uses_a_gpu = False  # Then the others are constants, so that they are uploaded once.
         self.warm_up_calls = WARM_UP_CALLS
         self.writes_to_arguments = False
-        self.splits_arguments = True  # Else those of other array types are constants.
+        self.splitting = Splitting.CHEAP
+        self._costly: list[int] | None = None  # The ids of the arguments that it leaves whole.
         self.samples = Samples()
+        self.counters = Counters()
         self.package_warm_up_calls = WARM_UP_CALLS
 
     def flatten(self, args: Any, kwargs: Any) -> tuple[list[Any], Tree | None]:
         """The leaves of a call's arguments, as the next trace will take them."""
-        nest = args, kwargs
-        return flatten_arguments(split_arguments(nest) if self.splits_arguments else nest)
+        return flatten_arguments(split_arguments((args, kwargs), self.splitting))
+
+    def has_new_objects(self, args: Any, kwargs: Any) -> bool:
+        """Whether arguments that were left whole have been replaced, and are split from now on."""
+        if self.splitting is not Splitting.CHEAP:
+            return False
+        earlier, self._costly = self._costly, costly_arguments((args, kwargs))
+        if earlier and earlier != self._costly:
+            self.splitting = Splitting.ALL
+        return self.splitting is Splitting.ALL
 
     def __contains__(self, array: Any) -> bool:
         return id(array) in self._arrays
@@ -85,7 +96,6 @@ class Attempt(Outside):
     """Traces one call, and decides for each outside array that it reads whether it is an input."""
 
     _key: Hashable = None
-    _bookkeeping: str | None = None  # What a package has done that a replay will not.
     takes_other_lengths = False  # Whether its variant does, in the arguments.
     declined = False  # Whether the obstacle is one that only a call inside a transform has.
 
@@ -96,6 +106,8 @@ class Attempt(Outside):
         self.has_split_arguments = holds_parts(tree)
         self._inputs = list(filter(is_input, leaves))
         self._roots, trees = [f, *(leaf for leaf in leaves if not is_input(leaf))], [tree]
+        if self.has_split_arguments:
+            self._roots += map(type, filter(adapter_of, flatten_arguments((args, kwargs))[0]))
         while trees:  # The classes of containers have methods.
             if (tree := trees.pop()) is not None:
                 held = [x for x in extras(tree).values() if type(x) is not Metadata]
@@ -176,11 +188,15 @@ class Attempt(Outside):
 
     def run(self) -> Any:
         """The function's result. Afterwards ``obstacle`` says why it cannot be compiled, if so."""
+        with self._volatile.counters.marked():
+            return self._run()
+
+    def _run(self) -> Any:
         trace, draws = self._trace, global_random_state()
         result = trace.run(
-            self._f, self._args, self._kwargs, self.start, self._shared, self.has_split_arguments
+            self._f, self._args, self._kwargs, self.start, self._shared, self._volatile.splitting
         )
-        self.obstacle, self._bookkeeping = trace.obstacle, trace.observer.stamp
+        self.obstacle = trace.obstacle
         if self.obstacle and trace.stopped_in_a_package and self._volatile.package_warm_up_calls:
             self._volatile.package_warm_up_calls -= 1  # It may have been loading its data.
             self.obstacle, trace.reusable = None, False
@@ -199,22 +215,26 @@ class Attempt(Outside):
             trace.reusable &= all(x.array in self._volatile for x in trace.lifted.values())
         if not self.obstacle and trace.reusable:
             self._guard_pinned_arrays()
-        if self._bookkeeping and not self.obstacle and trace.recording is not None:
-            has_effects = trace.recording.written or trace.recording.gradients
-            if has_effects or any(equation.op.impure for equation in trace.equations):
-                self.obstacle = self._at(None, self._bookkeeping)  # No replay can be tried out.
         return result
 
     def _without_bookkeeping(self, changes: list[Subject]) -> list[Subject]:
         """The changes that a replay would have to make. The others are no longer watched."""
-        sites = self._trace.observer.touched
-        needless = [x for x in changes if is_bookkeeping(x, self, sites.get(x.holder))]
-        if self._volatile.warm_up_calls and any(x.may_be_a_cache for x in needless):
-            return changes  # A cache that stops growing can be watched.
-        for change in needless:
-            self._bookkeeping = f"it changes {change.name}, which a replay would not do"
+        needless = list(filter(self._is_bookkeeping, changes))
         self.watch.drop(lambda subject: any(subject is change for change in needless))
         return [change for change in changes if not any(change is x for x in needless)]
+
+    def _is_bookkeeping(self, change: Subject) -> bool:
+        """Whether a package has advanced its own counter, or has cached by a tracked value."""
+        holder = self.of_packages.get(change.holder)
+        if holder is None:
+            return False
+        if change.part is iter:
+            return self._trace.has_made_keys and self.has_only_grown(holder)
+        before, now = self.watch.readings(change)
+        if type(before) is type(now) is int and now > before:
+            self._volatile.counters.add(holder, change.part)
+            self._trace.reusable = False  # The next trace will see how it is used.
+        return type(before) is type(now) and (change.holder, change.part) in self._volatile.counters
 
     def _check_changes(self, has_drawn: bool) -> None:
         # A write counts even if it left the contents as they were, as it may on this call only.
@@ -262,8 +282,7 @@ class Attempt(Outside):
         trace.release()
         if writes_to_alias(recording.written, inputs, fixed):
             return None
-        doubt = self._bookkeeping and self._at(None, self._bookkeeping)
-        return Variant(watch, recording, fixed, unused, self._runner(recording), doubt)
+        return Variant(watch, recording, fixed, unused, self._runner(recording))
 
     def _runner(self, recording: Recording) -> Callable[[Sequence[Any]], Any]:
         graph, samples = simplify(recording.graph), self._volatile.samples

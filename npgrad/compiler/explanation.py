@@ -13,8 +13,8 @@ import numpy as np
 
 from npgrad.compiler.jit import Compiled
 from npgrad.compiler.loop_report import Cause, LoopRecord, recording_loops
-from npgrad.core.adapters import numbers_of
 from npgrad.core.context import context
+from npgrad.core.parts import numbers_of
 from npgrad.core.pytree import flatten, map_leaves, unflatten
 from npgrad.core.values import Value, as_plain
 from npgrad.errors import GradientWarning, describe_site, function_name

@@ -17,7 +17,6 @@ from npgrad.compiler.ir.guards import GuardFailed
 from npgrad.compiler.policy import Policy
 from npgrad.compiler.repeatable_calls import call_repeatably
 from npgrad.compiler.tracing.arguments import OpenedModules, flatten_arguments, is_input, repeats
-from npgrad.compiler.tracing.bookkeeping import are_equal
 from npgrad.compiler.tracing.nested_trace import can_be_traced
 from npgrad.compiler.tracing.signatures import (
     nested_signature,
@@ -25,6 +24,7 @@ from npgrad.compiler.tracing.signatures import (
     signature,
     signature_without_lengths,
 )
+from npgrad.compiler.tracing.split_arguments import Splitting
 from npgrad.compiler.variants import Variant
 from npgrad.core import forks, gc_pause
 from npgrad.core.context import context
@@ -204,24 +204,12 @@ class Compiled(Wrapper, Generic[P, R]):
             except CompilerFault as fault:
                 self._report(cache, fault)
                 return self._inline(_FAULT, args, kwargs), None
-            if variant.doubt:
-                return self._try_out(cache, variant, result, args, kwargs), None
             self._replays += 1
             if variant is not cache.latest:
                 is_exact = variant in cache.variants.get(key, ())
                 cache.keep(key if is_exact else _loose_key(setting, args, kwargs), variant)
             return result, variant
         return self._trace(cache, key, setting, reason, args, kwargs), None
-
-    def _try_out(
-        self, cache: _Cache, variant: Variant, replayed: Any, args: Any, kwargs: Any
-    ) -> Any:
-        """Call the function, and trust the variant from now on if its replay has given the same."""
-        result = self._inline("a replay was held against a call", args, kwargs)
-        if not are_equal(replayed, result):
-            self._give_up(cache, str(variant.doubt))
-        variant.doubt = None
-        return result
 
     def _inline(self, reason: str, args: Any, kwargs: Any) -> Any:
         """Call the function itself, under capture if an outer level has to see its operations."""
@@ -249,6 +237,12 @@ class Compiled(Wrapper, Generic[P, R]):
     def _trace(
         self, cache: _Cache, key: Hashable, setting: Hashable, reason: str, args: Any, kwargs: Any
     ) -> Any:
+        if cache.volatile.has_new_objects(args, kwargs):  # Their numbers become inputs.
+            return (
+                self(*args, **kwargs)
+                if cache is self._outermost
+                else self._serve_nested(args, kwargs)[0]
+            )
         attempt = cache.attempt(self._f, args, kwargs, cache.volatile)
         attempt.watch_lengths(loose_key := _loose_key(setting, args, kwargs))
         self._traces += 1
@@ -272,9 +266,9 @@ class Compiled(Wrapper, Generic[P, R]):
         elif attempt.obstacle and attempt.has_traced_lengths:
             cache.volatile.samples.may_trace_lengths = False  # With plain ints it may compile.
         elif attempt.obstacle and attempt.has_split_arguments:
-            cache.volatile.splits_arguments = False  # With those as constants it may compile.
+            cache.volatile.splitting = Splitting.NONE  # With those as constants it may compile.
         elif attempt.obstacle:
-            self._give_up(cache, attempt.obstacle, attempt.declined)
+            self._give_up(cache, attempt)
         elif variant is not None:
             cache.takes_other_lengths |= attempt.takes_other_lengths
             cache.keep(loose_key if attempt.takes_other_lengths else key, variant)
@@ -289,13 +283,14 @@ class Compiled(Wrapper, Generic[P, R]):
         cache.give_up(_FAULT)
         warn_of(fault)
 
-    def _give_up(self, cache: _Cache, obstacle: str, declined: bool = False) -> None:
-        is_nested = cache is self._nested
+    def _give_up(self, cache: _Cache, attempt: Attempt) -> None:
+        assert attempt.obstacle is not None
+        is_nested = isinstance(attempt, NestedAttempt)
         where = " inside a transform" * is_nested
-        message = f"jit cannot compile {function_name(self._f)}{where}: {obstacle}"
-        if self._strict and not declined:
+        message = f"jit cannot compile {function_name(self._f)}{where}: {attempt.obstacle}"
+        if self._strict and not attempt.declined:
             raise RuntimeError(message)
-        cache.give_up(obstacle)
+        cache.give_up(attempt.obstacle)
         if self._strict or not (self._quiet or is_nested):
             warn(f"{message}. It runs uncompiled.", RuntimeWarning)
 

@@ -23,7 +23,6 @@ class Variant:
         constants: The outside arrays that are no inputs.
         unused: The positions of the arguments that are another input too.
         run: Maps the inputs of the graph to the function's result.
-        doubt: What the function does that a replay leaves out, until one has been found right.
     """
 
     def __init__(
@@ -33,9 +32,7 @@ class Variant:
         constants: list[Any],
         unused: set[int],
         run: Callable[[Sequence[Any]], Any],
-        doubt: str | None = None,
     ) -> None:
-        self.doubt = doubt
         self.changes, self.written = watch.changes, recording.written
         self._outside_inputs, self._identities = recording.outside_inputs, recording.identities
         self._constants, self._unused = constants, unused

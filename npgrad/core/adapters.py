@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Container, Hashable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Container, Hashable
 from functools import lru_cache, partial
 from importlib import import_module
 from typing import Any
@@ -12,8 +11,6 @@ from typing import Any
 import numpy as np
 
 from npgrad.core import forks
-from npgrad.core.pytree import Tree, flatten, refilled, unflatten
-from npgrad.core.values import Duck
 
 
 class Adapter(ABC):
@@ -42,6 +39,14 @@ class Adapter(ABC):
     def accepts(self, obj: Any) -> bool:
         """Return whether this object can be split."""
         return True
+
+    def is_exact(self, obj: Any) -> bool:
+        """Return whether joining the parts of this object gives it back with the same dtypes."""
+        return True
+
+    def is_costly(self, obj: Any) -> bool:
+        """Return whether ``jit`` should take this argument as a constant until it is replaced."""
+        return False
 
     def varies(self, obj: Any) -> bool:
         """Return whether ``jit`` takes the numbers of this argument as inputs."""
@@ -91,6 +96,7 @@ _adapters: dict[type, Adapter] = {}
 _containers: dict[str, ContainerAdapter] = {}
 _constants: dict[type, Callable[[Any], Hashable]] = {}
 _waiting: dict[str, str] = {}
+_packages: set[str] = set()
 
 
 def register(adapter: Adapter, *classes: type) -> None:
@@ -116,6 +122,10 @@ def _settings_for(cls: type) -> Callable[[Any], Hashable] | None:
     return next((_constants[base] for base in cls.__mro__ if base in _constants), None)
 
 
+def is_constant(obj: Any) -> bool:
+    return settings_of_constants((obj,), ()) is not None
+
+
 def settings_of_constants(
     args: tuple[Any, ...], plain: Container[type]
 ) -> Callable[[], Any] | None:
@@ -124,7 +134,7 @@ def settings_of_constants(
     for x in args if _constants else ():
         if type(x) not in plain:
             cls: Any = x if isinstance(x, type) else type(x)
-            if (settings := _settings_for(cls) if type(cls).__hash__ else None) is None:
+            if (settings := _settings_for(cls) if type(cls).__hash__ is not None else None) is None:
                 return None
             found = found or partial(settings, x)
     return found
@@ -133,6 +143,11 @@ def settings_of_constants(
 def register_lazily(package: str, module: str) -> None:
     """Import the module with an adapter when an object or a function of a package is first met."""
     _waiting[package] = module
+    _packages.add(package)
+
+
+def has_adapter(package: str) -> bool:
+    return package in _packages
 
 
 def _package(cls: type) -> str:
@@ -159,7 +174,7 @@ def _for_class(cls: type) -> Adapter | None:
 def adapter_of(obj: Any) -> Adapter | None:
     """Return the adapter that can split an object, if there is one."""
     cls: Any = type(obj)
-    adapter = _for_class(cls) if type(cls).__hash__ else None
+    adapter = _for_class(cls) if type(cls).__hash__ is not None else None
     return adapter if adapter is not None and adapter.accepts(obj) else None
 
 
@@ -178,84 +193,3 @@ def stand_in(obj: Any, in_place: bool = False) -> Any:
     """Return the stand-in for an object that needs one, and any other object as it is."""
     adapter: Any = adapter_of(obj)
     return adapter.stand_in(obj, in_place) if needs_stand_in(obj) else obj
-
-
-class Metadata:
-    """All of an object but its numbers. It compares as its adapter says."""
-
-    def __init__(self, adapter: Adapter, rest: Any) -> None:
-        self.adapter, self.rest = adapter, rest
-
-    def __hash__(self) -> int:
-        return id(self.adapter)
-
-    def __eq__(self, other: object) -> bool:
-        is_alike = isinstance(other, Metadata) and other.adapter is self.adapter
-        return is_alike and self.adapter.is_same(self.rest, other.rest)  # type: ignore[attr-defined]
-
-    def join(self, numbers: Any) -> Any:
-        return self.adapter.join(numbers, self.rest)
-
-    def join_gradient(self, numbers: Any, loss: Metadata | None = None) -> Any:
-        is_alike = loss is not None and loss.adapter is self.adapter
-        return self.adapter.join_gradient(
-            numbers, self.rest, loss.rest if loss and is_alike else None
-        )
-
-
-@dataclass(init=False, eq=False)
-class Parts:
-    """An object that has been split. In a nest, it is a container of its numbers alone."""
-
-    numbers: Any
-
-    def __init__(self, adapter: Adapter, obj: Any) -> None:
-        self.numbers, rest = adapter.split(obj)
-        self.metadata = Metadata(adapter, rest)
-
-
-def split(nest: Any, wanted: Callable[[Any], bool] | None = None, into_holders: bool = True) -> Any:
-    """Return a nest with ``Parts`` in place of the ``wanted`` leaves that have an adapter."""
-    if isinstance(nest, Duck):
-        return nest
-    leaves, tree = flatten(nest, into_holders)
-    adapters = [adapter_of(leaf) for leaf in leaves]
-    if not any(adapters):
-        return nest
-    parts = [
-        Parts(adapter, leaf) if adapter and (wanted is None or wanted(leaf)) else leaf
-        for adapter, leaf in zip(adapters, leaves, strict=True)
-    ]
-    return unflatten(tree, parts) if any(type(x) is Parts for x in parts) else nest
-
-
-def holds_parts(tree: Tree | None) -> bool:
-    if tree is None:
-        return False
-    return type(tree.container) is Parts or any(map(holds_parts, tree.children))
-
-
-def joined(nest: Any, join: Callable[[Metadata, Any], Any] = Metadata.join) -> Any:
-    """Return a nest with objects in place of its ``Parts``. Containers without any are kept."""
-    if isinstance(nest, Duck):
-        return nest
-    leaves, tree = flatten(nest, into_holders=False)
-    return _joined(tree, iter(leaves), join) if holds_parts(tree) else nest
-
-
-def _joined(tree: Tree | None, leaves: Any, join: Callable[[Metadata, Any], Any]) -> Any:
-    if tree is None:
-        return next(leaves)
-    children = [_joined(child, leaves, join) for child in tree.children]
-    if type(tree.container) is Parts:
-        return join(tree.container.metadata, *children)
-    return refilled(tree, children) if holds_parts(tree) else tree.container
-
-
-def unflatten_and_join(tree: Tree | None, leaves: Iterable[Any]) -> Any:
-    return joined(unflatten(tree, leaves))
-
-
-def numbers_of(nest: Any) -> Any:
-    """Return a nest with only the numbers of each object that has an adapter."""
-    return joined(split(nest), lambda metadata, numbers: numbers)

@@ -91,7 +91,9 @@ def _cast_for_loop(
 ) -> list[Any]:
     """Cast the operands as NumPy would for the loop that the keywords select."""
     if signature is None:
-        signature = (None,) * ufunc.nin + (dtype and np.dtype(dtype),) * ufunc.nout
+        is_class = isinstance(dtype, type) and issubclass(dtype, np.dtype)
+        wanted = dtype if is_class or dtype is None else np.dtype(dtype)
+        signature = (None,) * ufunc.nin + (wanted,) * ufunc.nout
     given = [
         type(d) if type(d) in (int, float, complex) else as_array(d).dtype for d in map(raw, inputs)
     ]

@@ -44,7 +44,10 @@ class Bound(Wrapper):
 
 def array_valued(f: Function, layout: Layout, args: Any, kwargs: Any, x: Any) -> Any:
     """Call ``f`` as SciPy does, which also takes a list or a number for an array."""
-    return captured(np.asarray, captured(f, layout.nest(x), *args, **kwargs))
+    result = captured(f, layout.nest(x), *args, **kwargs)
+    if isinstance(result, np.ma.MaskedArray):  # A masked residual is left out of the fit.
+        result = captured(result.filled, 0)
+    return captured(np.asarray, result)
 
 
 def scalar_valued(f: Function, layout: Layout, args: Any, x: Any) -> Any:

@@ -15,10 +15,10 @@ import numpy as np
 from npgrad.autodiff.tangent_level import TangentLevel
 from npgrad.capture import session
 from npgrad.capture.shadow_buffers import involved
-from npgrad.core.adapters import joined, split
 from npgrad.core.context import Choices, context
 from npgrad.core.interfaces import BackwardPass
 from npgrad.core.levels import Tracker
+from npgrad.core.parts import joined, split
 from npgrad.core.pickle_names import permanent
 from npgrad.core.primitive import Primitive, tape_only
 from npgrad.core.pytree import Tree, flatten, unflatten

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import functools
 import inspect
-import operator
 import sys
 from collections.abc import Callable, Sequence
 from itertools import zip_longest
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -16,12 +16,14 @@ from npgrad.autodiff.cotangents import conjugate, dtype_of, fit, zeros_for
 from npgrad.autodiff.masked_pass import Masked
 from npgrad.batching.directions import by_directions, count_of_directions
 from npgrad.capture import session
-from npgrad.capture.array_likes import as_numbers
+from npgrad.capture.array_likes import as_numbers, is_subclass_instance, other_arrays
 from npgrad.capture.call_hooks import entered, replace_callee
-from npgrad.capture.shadow_buffers import ADOPTED
+from npgrad.capture.shadow_buffers import ADOPTED, involved, is_tracked, resolve
 from npgrad.core import forks
+from npgrad.core.array_types import unknown_array_error
 from npgrad.core.escape_guards import observe, remember
 from npgrad.core.operands import as_array, as_operand, holds_duck
+from npgrad.core.parts import numbers_of
 from npgrad.core.pickle_names import permanent
 from npgrad.core.pytree import flatten, map_leaves
 from npgrad.core.values import (
@@ -46,9 +48,12 @@ from npgrad.transforms.finite_differences import (
 from npgrad.transforms.output_arguments import (
     Arguments,
     Writes,
+    by_place,
     call_with,
     changed_places,
     places_changed_nearby,
+    refuse_aliases,
+    returned_places,
 )
 
 
@@ -59,7 +64,7 @@ class _Call:
         self, primitive: CustomPrimitive, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> None:
         self.primitive = primitive
-        arguments: dict[Any, Any] = {**dict(enumerate(args)), **kwargs}
+        arguments = by_place(args, kwargs)
         self.count = len(args)
         self.places = [place for place, value in arguments.items() if _is_operand(value)]
         self.operands = [as_operand(arguments.pop(place)) for place in self.places]
@@ -87,6 +92,8 @@ _custom = Op(
 
 
 def _is_operand(value: Any) -> bool:
+    if is_subclass_instance(value) and not involved(value):
+        return False  # It is passed on as it is, with its mask or its unit.
     return holds_duck(value) or (is_array(value) and value.dtype.kind in "fibcu")
 
 
@@ -154,9 +161,15 @@ class CustomPrimitive(PicklesByName):
         """A call that the code meant for the function, which may write to its arguments."""
         if isinstance(self._fn, np.ufunc) and (len(args) > self._fn.nin or "out" in kwargs):
             out = args[self._fn.nin :] or kwargs.pop("out")
-            return _delivered(self._in_place_of_fn(*args[: self._fn.nin], **kwargs), out)
-        given = {**dict(enumerate(args)), **kwargs}
-        return self._call(tuple(map(as_numbers, args)), as_numbers(kwargs), given)
+            where = kwargs.pop("where", True)
+            return _delivered(self._in_place_of_fn(*args[: self._fn.nin], **kwargs), out, where)
+        given = by_place(args, kwargs)
+        if type(getattr(self._fn, "__func__", self._fn)) is not FunctionType:
+            return self._call(tuple(map(as_numbers, args)), as_numbers(kwargs), given)
+        for x in other_arrays(given.values()):  # Python code would go by its class.
+            if is_tracked(numbers_of(x)):
+                raise unknown_array_error(x, f"was passed to the primitive {self._name}")
+        return self._call(resolve(args), resolve(kwargs), given)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self._call(args, kwargs)
@@ -218,7 +231,7 @@ class CustomPrimitive(PicklesByName):
         finally:
             context.trace = trace
         if call.follows_writes:
-            result = self._with_writes(result, arrays, {**dict(enumerate(args)), **kwargs}, call)
+            result = self._with_writes(result, arrays, by_place(args, kwargs), call)
         self._observe(flatten(result)[0])
         call.returns_tuple = isinstance(result, tuple)
         outs = []
@@ -237,6 +250,7 @@ class CustomPrimitive(PicklesByName):
         before = dict(zip(call.places, arrays, strict=True))
         places = changed_places(before, after)
         if call.writes is None:
+            places += returned_places(result, before, after)
             # The function may have effects, so it runs again only if it would anyway, or has to.
             if any(map(is_array, arrays)) and (
                 self._is_numeric or not (places or result is not None)
@@ -244,6 +258,7 @@ class CustomPrimitive(PicklesByName):
                 places += places_changed_nearby(self._fn, {**after, **before}, call.places)
             if not places:
                 return result
+            refuse_aliases(self._name, before, places)
             call.writes = Writes([place for place in before if place in places], result, after)
         elif not set(places) <= set(call.writes.places):
             raise RuntimeError(f"{self._name} wrote to other arguments than at its first call")
@@ -372,12 +387,12 @@ def _is_elementwise(fn: Any) -> bool:
     return (isinstance(fn, np.ufunc) and not fn.signature) or isinstance(fn, ElementwiseDifferences)
 
 
-def _delivered(results: Any, out: Any) -> Any:
+def _delivered(results: Any, out: Any, where: Any) -> Any:
     """Honour the ``out`` of a ufunc."""
     parts, outs = (x if type(x) is tuple else (x,) for x in (results, out))
     for part, target in zip(parts, outs, strict=False):
         if target is not None:
-            entered(operator.setitem)(target, ..., part)
+            entered(np.copyto)(target, part, where=where)
     given = [part if target is None else target for part, target in zip_longest(parts, outs)]
     return tuple(given) if type(results) is tuple else given[0]
 

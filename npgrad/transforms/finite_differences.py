@@ -10,7 +10,7 @@ import numpy as np
 
 from npgrad.core.pickle_names import permanent
 from npgrad.errors import NonDifferentiableError, function_name
-from npgrad.transforms.output_arguments import Arguments, call_with
+from npgrad.transforms.output_arguments import by_place, call_with
 
 
 @permanent("_CentralDifferences")
@@ -26,14 +26,14 @@ class CentralDifferences:
         self.__name__ = f"the central differences of {function_name(fn)}"
 
     def __call__(self, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
-        arguments: Arguments = {**dict(enumerate(args)), **kwargs}
+        arguments = by_place(args, kwargs)
         x = np.asarray(arguments[self._place])
         x = x.astype(np.result_type(x, 1.0))
 
         def at(point: Any) -> list[Any]:
             # Copies both ways: the function may overwrite its arguments or reuse its result.
             given = {
-                p: np.copy(y) if isinstance(y, np.ndarray) else y for p, y in arguments.items()
+                p: y.copy("K") if isinstance(y, np.ndarray) else y for p, y in arguments.items()
             }
             is_array = isinstance(arguments[self._place], np.ndarray)
             result = call_with(self._fn, {**given, self._place: point if is_array else point[()]})

@@ -10,8 +10,8 @@ import numpy as np
 
 from npgrad.autodiff.cotangents import beside
 from npgrad.capture import session
-from npgrad.core.adapters import numbers_of, split
 from npgrad.core.operands import as_array
+from npgrad.core.parts import numbers_of, split
 from npgrad.core.pytree import flatten, paths, unflatten
 from npgrad.core.values import Value, is_array, on_host
 from npgrad.transforms.gradients import grad

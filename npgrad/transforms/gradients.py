@@ -12,16 +12,9 @@ import numpy as np
 
 from npgrad.autodiff.cotangents import as_cotangent, beside, conjugate, dtype_of, zeros_for
 from npgrad.capture.shadow_buffers import involved
-from npgrad.core.adapters import (
-    Metadata,
-    StandIn,
-    adapter_of,
-    holds_parts,
-    joined,
-    numbers_of,
-    split,
-)
+from npgrad.core.adapters import StandIn, adapter_of
 from npgrad.core.context import context
+from npgrad.core.parts import Metadata, holds_parts, joined, numbers_of, split
 from npgrad.core.pickle_names import permanent
 from npgrad.core.pytree import Tree, flatten, flatten_like, map_leaves, paths, unflatten
 from npgrad.core.tape import in_transform

@@ -14,10 +14,10 @@ from npgrad.autodiff.backward import Seed, backpropagate
 from npgrad.autodiff.backward_style import is_frozen, role_of
 from npgrad.autodiff.cotangents import conjugate, zeros_for
 from npgrad.capture import session
-from npgrad.core.adapters import Parts, holds_parts, joined, numbers_of, split
 from npgrad.core.context import OutermostCall, context, mark_as_array
 from npgrad.core.levels import Tracker
 from npgrad.core.operands import as_operand
+from npgrad.core.parts import Parts, holds_parts, joined, numbers_of, split
 from npgrad.core.pytree import (
     Holder,
     Tree,

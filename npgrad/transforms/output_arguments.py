@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -10,9 +11,16 @@ from typing import Any
 import numpy as np
 
 from npgrad.capture.call_hooks import call
+from npgrad.core.escape_guards import remember
 from npgrad.core.values import duplicate, is_array, on_host
+from npgrad.errors import NonDifferentiableError
+from npgrad.memory.view_geometry import is_writeable
 
 Arguments = dict[Any, Any]  # By position or by keyword.
+
+
+def by_place(args: Any, kwargs: dict[str, Any]) -> Arguments:
+    return dict([*enumerate(args), *kwargs.items()])
 
 
 def call_with(fn: Callable[..., Any], arguments: Arguments) -> Any:
@@ -28,6 +36,12 @@ def changed_places(before: Arguments, after: Arguments) -> list[Any]:
     ]
 
 
+def returned_places(result: Any, before: Arguments, after: Arguments) -> list[Any]:
+    """A function that returns one of its arrays is likely to have filled it."""
+    writeable = [place for place, x in before.items() if is_array(x) and is_writeable(x)]
+    return [place for place in writeable if any(part is after[place] for part in _parts(result))]
+
+
 def places_changed_nearby(fn: Callable[..., Any], arguments: Arguments, places: Any) -> list[Any]:
     """Find the writes that happen to leave an array as it is, by a call at another point."""
 
@@ -39,6 +53,19 @@ def places_changed_nearby(fn: Callable[..., Any], arguments: Arguments, places: 
     with contextlib.suppress(ArithmeticError, ValueError), np.errstate(all="ignore"):
         call_with(fn, {**arguments, **after})  # The point may lie outside its domain.
     return changed_places(before, after)
+
+
+def refuse_aliases(name: str, arguments: Arguments, written: list[Any]) -> None:
+    """The function gets a copy of each array, so one would miss a write to another."""
+    arrays = {place: x for place, x in arguments.items() if type(x) is np.ndarray}
+    for place, other in itertools.product(arrays.keys() & written, arrays):
+        if place != other and np.shares_memory(arrays[place], arrays[other]):
+            raise remember(
+                NonDifferentiableError(
+                    f"the primitive {name} writes to argument {place!r}, which shares memory with "
+                    f"argument {other!r}. Pass a copy as one of them."
+                )
+            )
 
 
 class Writes:
@@ -85,7 +112,7 @@ class Writes:
         """Return a function that gives all the outputs, and leaves its arguments as they are."""
 
         def with_outputs(*args: Any, **kwargs: Any) -> Any:
-            arguments = {**dict(enumerate(args)), **kwargs}
+            arguments = by_place(args, kwargs)
             arguments |= {place: duplicate(arguments[place]) for place in self.places}
             return self.outputs(call_with(fn, arguments), arguments)
 

@@ -29,7 +29,7 @@ def vector(longitude: Any, latitude: Any, radius: Any) -> Any:
 
 @composite(ufunc.c2s)
 def angles(p: Any) -> tuple[Any, Any]:
-    x, y, z = np.moveaxis(*_doubles(p), -1, 0)
+    x, y, z = np.moveaxis(_doubles(p)[0], -1, 0)
     return np.arctan2(y, x), np.arctan2(z, np.hypot(x, y))
 
 

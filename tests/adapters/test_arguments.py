@@ -170,11 +170,37 @@ def test_jit_makes_the_changes_to_an_argument(change, make):
         assert repr(got) == repr(want)
 
 
-def test_jit_takes_a_table_as_a_constant_if_it_has_to():
-    compiled, column = jit(lambda x, s: x * s.mode()[0], strict=True), pd.Series([1.0, 2.0, 2.0])
-    for _ in range(3):
-        assert_array_equal(compiled(X, column), 2 * X)
-    assert compiled.stats().replays
+@pytest.mark.filterwarnings("ignore:jit cannot compile")
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda s: s.mode()[0],
+        lambda s: s.rolling(2).corr(s**2).sum(),
+        lambda s: s.groupby([0, 0, 1]).describe()["mean"].sum(),
+        lambda s: s.to_numpy(na_value=0).sum(),
+    ],
+)
+def test_under_jit_alone_pandas_does_what_the_stand_in_cannot(use):
+    compiled = jit(grad(lambda x, column: x * use(column)))
+    for factor in 1, 2, 3, 4:
+        assert_allclose(compiled(1.0, pd.Series(X * factor)), use(pd.Series(X * factor)))
+
+
+def test_jit_guards_what_an_attribute_holds():
+    compiled, settings = jit(lambda s: s.sum().item() * s.dt["gains"][0]), {"gains": [1.0]}
+    for settings["gains"][0] in 1.0, 1.0, 2.0:
+        assert_allclose(compiled(signal(X, settings)), X.sum() * settings["gains"][0])
+
+
+def test_jit_keeps_the_dtypes_of_a_returned_table():
+    compiled = jit(lambda x: pd.DataFrame({"id": [2**60, 2**60 + 1, 0], "v": x}))
+    for x in X, 2 * X, 3 * X:
+        assert compiled(x).id[1] == 2**60 + 1
+
+
+def test_a_direction_is_matched_by_its_labels():
+    point, direction = pd.Series(X, list("abc")), pd.Series([1.0, 0, 0], list("cab"))
+    assert_allclose(npgrad.jvp(lambda s: (s * s).sum(), (point,), (direction,))[1], 2 * X[2])
 
 
 @each_way
@@ -257,6 +283,7 @@ def test_backward_cannot_go_through_a_returned_subclass():
 def test_fits():
     seen = np.ma.masked_invalid([1.4, np.nan, 4.2])
     assert_allclose(minimize(lambda k: ((k[0] * X - seen) ** 2).sum(), [1.0]).x, 2, 1e-5)
+    assert_allclose(least_squares(lambda k: k[0] * X - seen, [1.0]).x, 2, 1e-5)
     assert_allclose(least_squares(lambda k: k[0] * X * u.km - 2e3 * X * u.m, [1.0]).x, 2, 1e-5)
     assert_allclose(least_squares(lambda k: k[0] * pd.Series(X) - 2 * X, [1.0]).x, 2, 1e-5)
 

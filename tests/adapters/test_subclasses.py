@@ -92,6 +92,8 @@ m = masked.copy();; m -= x;; m *= x[0];; m /= x;; m.filled(0)
 y = x * 1;; y += masked.filled(2);; y[:2] = masked[::2];; y
 b = np.zeros(3);; b[:] = x;; (masked * b).sum() + ma.array(b).sum()
 ma.masked_greater(x, 1).sum()
+((ma.array([1.0, 2, 3]) - x) ** 2).mean() + ma.array(x).std() + np.median(x.view(Signal))
+np.percentile(x.view(Field), 40) * np.linspace(x.view(Signal), 5, 3)
 ma.masked_where(x < 0.5, x).max() + ma.masked_inside(x, 0, 0.5).prod()
 ma.array(x, mask=[0, 1, 0]).mean() + ma.dot(masked, x) + ma.average(masked * x, weights=x)
 ma.log(x - 0.5).sum() + np.sqrt(ma.array(x - 0.5)).sum() + (1 / ma.array(np.floor(x) * x)).sum()

@@ -1,6 +1,6 @@
 """pandas in a model, against pandas itself on plain values."""
 
-from collections import OrderedDict
+from collections import OrderedDict, defaultdict
 
 import numpy as np
 import pandas as pd
@@ -23,6 +23,7 @@ NAMES = {
         pd.date_range("2024-01-01", periods=6, freq="2D"),
     ),
     "pd": pd,
+    "defaultdict": defaultdict,
     "OrderedDict": OrderedDict,
 }
 PROGRAMS = """
@@ -101,6 +102,21 @@ T;; t.pivot(index='n', columns='site', values='y').fillna(0).T.melt().value
 T;; t.pivot_table('y', 'site', t.n > 2, fill_value=0) + pd.pivot_table(t, 'y', 'site').sum().y
 b = np.zeros(3);; np.divide(x[0], s * x, out=b, where=s > 1) + b
 pd.DataFrame.from_dict(OrderedDict(a=s * x, b=s))
+T;; t.groupby('site').y.apply('max') + t[['y', 'dose']].apply(func='sum').y
+y = pd.Series(x**2, [0.0, 1, 2]);; [y.asof(x[1]), *y.truncate(after=x[1]), y.get(x[0], x[1])]
+y = pd.Series(x**2, [0.0, 1, 2]).reindex(x, method='ffill');; y * y.index
+seen = {};; s.apply(lambda v, log: log.update({v: v * x[0]}), args=(seen,));; list(seen.values())
+trial.site.astype('category').map(dict(zip('abc', x))).astype(float) * trial.dose
+pd.DataFrame(list(df.apply(lambda row: {'u': row.a * x[0]}, axis=1)))
+trial.site.map(defaultdict(float, a=x[1]))
+trial.site.replace({'a': x[0], 'b': 1.0, 'c': x[1]}).astype(float)
+(x[0] * pd.Series([1.0, np.inf, 2.0])).replace([np.inf, -np.inf], np.nan).fillna(x[1])
+T;; g = t.groupby('site');; t['y'] = t.y**2;; t['z'] = g.y.transform('sum');; g.z.mean()
+T;; t.groupby('site').y.rolling(2, min_periods=1).mean()
+T;; pd.merge_asof(t[['n']].sort_values('n'), t.sort_values('n')[['n', 'y']], on='n').y
+d = df.copy();; for i, row in d.iterrows(): d.loc[i, 'e'] = row.b * x[0];; d
+d = pd.DataFrame(index=range(3), columns=['a', 'b']);; for i in range(3): d.loc[i] = x[i], 1;; d.a
+pd.Series(2 * v for v in x) + pd.DataFrame(zip(x, 'abc'))[0]
 T;; t.dropna().assign(z=lambda t: t.y * t.seen).drop(columns='site').to_numpy()
 T;; t.y.rolling(3).mean().dropna() + t.y.rolling(2, center=True).std().sum()
 T;; (t.y - t.seen).rolling(3, min_periods=1).sum() + t.y.rolling('5D').max()
@@ -115,7 +131,7 @@ y = pd.Series([1.0, np.nan, x[0]], np.cumsum(x));; y[y != 5].interpolate('index'
 """.replace("T;;", "t = trial.assign(y=x[0] * trial.dose ** x[1] + x[2]);;")
 PROGRAMS = PROGRAMS.strip().splitlines()
 # These look up labels that are tracked, whose values a trace cannot keep.
-UNCOMPILED = ("sort_index();;",)
+UNCOMPILED = ("sort_index();;", "asof", "reindex(x")
 
 
 @pytest.mark.parametrize("check", kit.MODES)

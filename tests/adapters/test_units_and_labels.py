@@ -25,6 +25,7 @@ q = x * u.m;; [y.to_value(u.cm) for y in (q.sum(), q.std(), np.median(q), np.lin
 q = np.zeros(3) * u.m;; q[0] = x[0] * u.km;; q[1:] += x[1:] * u.cm;; q <<= u.km;; q.value
 np.interp(x[0] * u.km, [0, 2000] * u.m, x[1:] * u.s).value + np.trapezoid(x * u.s, x * u.m).value
 np.concatenate([x * u.m, np.where(x > 1, x * u.cm, 1 * u.m), np.diff(x * u.mm)]).value
+np.linspace(x[0] * u.m, 0.002 * u.km, 3).value + np.geomspace(x[1] * u.cm, 1 * u.m, 3).value
 u.Quantity([x[0] * u.m, x[1] * u.cm]).value + (x[0] * u.um).to_value(u.PHz, u.spectral())
 (x * u.deg_C).to_value(u.K, u.temperature()) + (x * u.Jy).to_value(u.ABmag)
 b = np.zeros(2);; b[0] = x[0] * u.m / u.km;; b[1] = math.sqrt(x[1] * u.percent);; b
@@ -38,6 +39,7 @@ a = field * x[0];; a.where(a > 0, x[1]).rolling(t=2).mean().fillna(0) + a.differ
 a = field.copy();; a[0] = x[0];; a.loc[{'t': 2}] = x;; a *= x[1];; a.T
 (field * x[0]).interp(t=[0.5, 1.7]) + field.interp(y=x[1], t=x[2])
 field.interp(t=x)
+(field * x[0]).stack(z=('y', 't')).unstack() + (field ** 2 * x[1]).polyfit('t', 1).to_array().sum()
 field.interp(t=xr.DataArray(x, dims='p'), y=xr.DataArray(x[::-1], dims='p'))
 (field * x[0]).interp(t=[0.5, 1.7], method='cubic') + field.isel(t=0).dot(xr.DataArray(x, dims='y'))
 d = xr.Dataset({'a': field * x[0]});; d['b'] = d.a**2 + x[1];; d.mean('t').to_array()

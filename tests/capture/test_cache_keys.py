@@ -2,6 +2,7 @@
 
 import collections
 import hashlib
+import types
 import zlib
 
 import numpy as np
@@ -51,6 +52,20 @@ def test_a_cache_misses_what_it_held_and_hits_the_same_variable(key, way, kind):
     assert type(f(X)) is np.float64
 
 
+def test_a_cache_of_the_last_point():
+    last = types.SimpleNamespace(key=None)
+
+    def f(x):
+        if x.tobytes() != last.key:
+            last.key, last.result = x.tobytes(), x @ x
+        return last.result
+
+    f(X)
+    for _ in range(2):
+        assert_allclose(npgrad.grad(f)(X), 2 * X)
+    assert last.key == X.tobytes()
+
+
 def test_a_dict_is_left_with_the_keys_of_the_plain_program():
     cache = {}
     npgrad.grad(lambda x: cache.setdefault((x.tobytes(), x[0]), x @ x))(X)
@@ -63,6 +78,12 @@ def test_a_dict_is_left_with_the_keys_of_the_plain_program():
         "table[x[0]] * x[1]",
         "table.get(x[0], 1.0) * x[1]",
         "table[x[0]] = table.get(x[0], 0.0) + x[1];; x[0]",
+        "x[0] * (x.tobytes() == (x * 1).tobytes())",
+        "x[0] * (x.tobytes() == npgrad.stop_gradient(x).tobytes())",
+        "{(x * 2).tobytes(): x[0]}.get((x * 2).tobytes(), 0.0)",
+        "x[0] * len({x.tobytes(), (x * 1).tobytes()})",
+        "d = {};; for v in x[0], 1 * x[0]: d.setdefault(v, True);; len(d) * x[0]",
+        "np.random.default_rng(hash(x.tobytes()) % 999).normal() * x[0]",
         "len({x[0], x[1]}) * x[0]",
         "np.frombuffer(x.tobytes())[0]",
         "y = x + 1;; while y.tobytes() != x.tobytes(): x, y = y, y * 1;; y[0]",

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import FunctionType
 from typing import Any, NamedTuple
 
@@ -17,29 +17,37 @@ from npgrad.adapters.tables.contents import (
     as_stand_in,
     assembled,
     filled,
+    has_same_labels,
     is_numeric,
     is_table,
     labels_of,
     numbers_in,
     width,
 )
-from npgrad.adapters.tables.groups import pivot_table
-from npgrad.adapters.tables.stand_in import CHANGES, Indexer, TrackedTable, merge
+from npgrad.adapters.tables.groups import pivot, pivot_table
+from npgrad.adapters.tables.stand_in import CHANGES, Indexer, TrackedTable, cut, merge
 from npgrad.adapters.tables.tags import AS_LABEL, moved
 from npgrad.capture.array_likes import as_numbers
+from npgrad.capture.call_hooks import call
 from npgrad.capture.context import context, running_session
-from npgrad.capture.entered_functions import owner
+from npgrad.capture.nan_backstop import holds_tracked_values
 from npgrad.capture.opaque_calls import call_compiled
-from npgrad.capture.shadow_buffers import ADOPTED, any_involved, find, refused, resolve
+from npgrad.capture.shadow_buffers import ADOPTED, any_involved, find, involved, refused, resolve
 from npgrad.core.adapters import ContainerAdapter, register
 from npgrad.core.escape_guards import observe
-from npgrad.core.values import Value, raw
+from npgrad.core.values import HOST_CLASSES, raw
 from npgrad.numpy_api.define import constant_call
 
 _CONSTRUCTORS = (pd.Series, pd.DataFrame, pd.Index)
-_MOVES = {pd.concat, pd.melt, pd.pivot, pd.isna, pd.notna, pd.to_numeric}
-_AS_METHODS = {pd.merge: merge, pd.pivot_table: pivot_table}
-_CALL_BACK = {"apply", "map", "agg", "aggregate", "transform", "assign", "pipe", "filter"}
+_MOVES = {pd.concat, pd.melt, pd.isna, pd.notna, pd.to_numeric}
+_AS_METHODS = {
+    pd.merge: merge,
+    pd.merge_asof: functools.partial(merge, _merge=pd.merge_asof),
+    pd.cut: cut,
+    pd.pivot: pivot,
+    pd.pivot_table: pivot_table,
+}
+_CALL_BACK = {"apply", "map", "agg", "aggregate", "transform", "assign", "filter"}
 _FIND_POSITIONS = {"get_indexer", "searchsorted"}
 _WRITES = {*CHANGES, "__setitem__", "__setattr__", "__delitem__"}
 
@@ -58,7 +66,11 @@ class TablesAdapter(ContainerAdapter):
             observe(obj._index, AS_LABEL)
             return obj._values, Labels(obj._labels.copy(), obj._columns)
         real = as_real(obj, AS_LABEL)
-        columns = np.flatnonzero([dtype.kind in "fiuc" for dtype in _dtypes(real)])
+        kinds = [dtype.kind for dtype in _dtypes(real)]
+        # Beside text or dates, integers are more likely to be keys than parameters.
+        columns = np.flatnonzero(
+            [kind in ("fiuc" if set(kinds) <= {*"fiuc"} else "fc") for kind in kinds]
+        )
         is_whole = len(columns) in (0, width(real))  # Without numbers, the error names its dtype.
         numbers = numbers_in(real if is_whole else real.iloc[:, columns])
         columns = np.arange(width(real)) if is_whole else columns
@@ -73,12 +85,29 @@ class TablesAdapter(ContainerAdapter):
             return False
         axes = zip(getattr(a, "axes", [a]), getattr(b, "axes", [b]), strict=True)
         is_named_alike = getattr(a, "_name", None) == getattr(b, "_name", None)
-        return is_named_alike and a.equals(b) and all(x.identical(y) for x, y in axes)
+        has_attrs = getattr(a, "attrs", None) or getattr(b, "attrs", None)
+        return (
+            is_named_alike
+            and not has_attrs
+            and a.equals(b)
+            and all(x.identical(y) for x, y in axes)
+        )
 
-    def varies(self, obj: Any) -> bool:
+    def as_direction(self, obj: Any, like: Any) -> Any:
+        pairs = zip(obj.axes, like.axes, strict=False) if hasattr(like, "axes") else ()
+        is_reordered = obj.ndim == like.ndim and all(has_same_labels(*pair) for pair in pairs)
+        return obj.reindex_like(like) if pairs and is_reordered else obj
+
+    def is_exact(self, obj: Any) -> bool:
         dtypes = set(_dtypes(labels_of(obj)))
         is_of_floats = len(dtypes) == 1 and all(is_numeric(d) and d.kind in "fc" for d in dtypes)
         return isinstance(obj, Contents) or (is_of_floats and not isinstance(obj, pd.Index))
+
+    def varies(self, obj: Any) -> bool:
+        return self.is_exact(obj) and not getattr(obj, "attrs", None)
+
+    def is_costly(self, obj: Any) -> bool:
+        return not isinstance(obj, Contents)
 
     def stand_in(self, obj: Any, in_place: bool = False) -> Any:
         if not in_place or isinstance(obj, pd.Index):
@@ -88,9 +117,10 @@ class TablesAdapter(ContainerAdapter):
         session, contents = running_session(), vars(as_stand_in(obj.copy()))
         session.loans.settle(copy=True)
         session.leftovers.on_close(functools.partial(_make_real, obj, type(obj)))
+        # All its other names see the change, and so would another thread that used it meanwhile.
         object.__setattr__(obj, "__class__", TrackedTable)
         vars(obj).clear()
-        vars(obj).update(contents)
+        vars(obj).update(contents, _former=contents["_labels"])
         return obj
 
     def watch(self, obj: Any) -> Callable[[], bool]:
@@ -106,10 +136,19 @@ class TablesAdapter(ContainerAdapter):
                 "a pandas Series shares its memory with a buffer that holds tracked values"
             )
         is_method = type(f) is FunctionType and getattr(type(this), name, None) is f
+        if is_method and name == "pipe" and len(args) > 1 and callable(args[1]):
+            return lambda this, func, /, *args, **kwargs: call(func, this, *args, **kwargs)
         if is_method and name in _CALL_BACK and not any_involved(args):
-            has_callback = any(map(_is_callback, args[1:]))
-            return (lambda *args, **kwargs: moved(f, args, kwargs)) if has_callback else None
-        if not any_involved(args):
+            # A callback that reaches no tracked value leaves the call to pandas alone.
+            return (
+                (lambda *args, **kwargs: moved(f, args, kwargs))
+                if holds_tracked_values(args[1:])
+                else None
+            )
+        if not (
+            any_involved(args)
+            or (f in _CONSTRUCTORS and any(isinstance(x, Iterator) for x in args))
+        ):
             return None
         if is_method:
             return functools.partial(self._call_method, f)
@@ -118,7 +157,7 @@ class TablesAdapter(ContainerAdapter):
         if f in _AS_METHODS:
             return _AS_METHODS[f]
         if f in _MOVES or name in ("from_dict", "from_records"):
-            return lambda *args, **kwargs: moved(f, args, kwargs)
+            return lambda *args, **kwargs: moved(f, args, kwargs, by_label=f is pd.concat)
         if name.startswith("is_"):  # These ask about types.
             return lambda *args, **kwargs: f(*map(raw, map(labels_of, args)), **kwargs)
         return None
@@ -142,15 +181,6 @@ def _dtypes(real: Any) -> list[Any]:
     return list(real.dtypes) if real.ndim == 2 else [real.dtype]
 
 
-def _is_callback(arg: Any) -> bool:
-    """Return whether this is code that may close over tracked values."""
-    if isinstance(arg, list | tuple | dict):
-        return any(map(_is_callback, arg.values() if isinstance(arg, dict) else arg))
-    if type(arg) is FunctionType:
-        return owner(arg) in ("entered", "core")
-    return callable(arg) and not isinstance(arg, type | np.ufunc | type(np.sum) | type(len))
-
-
 def _positions(f: Any, this: Any, key: Any, *args: Any, **kwargs: Any) -> Any:
     """Find where tracked values lie among labels. A trace keeps the positions, not the values."""
 
@@ -161,9 +191,14 @@ def _positions(f: Any, this: Any, key: Any, *args: Any, **kwargs: Any) -> Any:
 
 
 def _construct(cls: Any, /, *args: Any, dtype: Any = None, **kwargs: Any) -> Any:
+    if cls is not pd.Index and involved(index := args[1] if args[1:] else kwargs.get("index")):
+        index = index if is_table(index) else _construct(pd.Index, index)
+        args, kwargs = (
+            ((args[0], index, *args[2:]), kwargs) if args[1:] else (args, kwargs | {"index": index})
+        )
     table = moved(cls, args, kwargs)
-    data = resolve(args[0] if args else kwargs.get("data"), depth=0)
-    if isinstance(data, Value) and isinstance(table, Contents) and cls is not pd.Index:
+    data: Any = resolve(args[0] if args else kwargs.get("data"), depth=0)
+    if type(data) in HOST_CLASSES and type(table) is TrackedTable and cls is not pd.Index:
         probe = np.zeros(1)  # Whether pandas copies depends on its version and on copy=.
         if np.shares_memory(probe, cls(probe, copy=kwargs.get("copy")).to_numpy()):
             if data.shape == table.shape and dtype in (None, data.dtype):

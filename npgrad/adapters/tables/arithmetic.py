@@ -14,8 +14,8 @@ from npgrad.adapters.tables.contents import (
     assembled,
     index_of,
     is_table,
+    labelled_as,
     labels_of,
-    like,
     numbers_in,
     width,
 )
@@ -83,7 +83,9 @@ def combine(
         names = [labels_of(x).name for x in operands if is_table(x)]
         if any(name != names[0] for name in names):
             template = _unnamed(template)
-    parts = [like(template, part) for part in (result if type(result) is tuple else [result])]
+    parts = [
+        labelled_as(template, part) for part in (result if type(result) is tuple else [result])
+    ]
     return tuple(parts) if type(result) is tuple else parts[0]
 
 
@@ -110,7 +112,9 @@ def flexible(name: str, is_reflected: bool) -> Callable[..., Any]:
 def matmul(a: Any, b: Any) -> Any:
     """Return ``a @ b``, where one or both have labels."""
     dummies = [
-        like(labels_of(x), np.zeros(labels_of(x).shape)) if is_table(x) else np.zeros(np.shape(x))
+        labelled_as(labels_of(x), np.zeros(labels_of(x).shape))
+        if is_table(x)
+        else np.zeros(np.shape(x))
         for x in (a, b)
     ]
     template = dummies[0] @ dummies[1]  # It raises if the labels differ.
@@ -131,6 +135,8 @@ def clip(
         high = high if high is None else np.where(np.isnan(high), np.inf, high)
         return np.clip(x, low, high)
 
+    if all(x is not None and not np.ndim(x) for x in (lower, upper)) and lower > upper:
+        lower, upper = upper, lower
     return combine(bounded, this, lower, upper, axis=axis, join="left")
 
 

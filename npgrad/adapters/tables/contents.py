@@ -11,7 +11,7 @@ import pandas as pd
 from npgrad.core.adapters import StandIn
 from npgrad.core.escape_guards import observe, remember
 from npgrad.core.operands import as_objects
-from npgrad.core.values import Value, is_differentiated, on_host
+from npgrad.core.values import Value, is_differentiated, kind_of, on_host
 from npgrad.errors import NonDifferentiableError, describe_site, user_site
 
 REAL = (pd.Series, pd.DataFrame, pd.Index)
@@ -72,6 +72,11 @@ def is_numeric(dtype: Any) -> bool:
     return isinstance(dtype, np.dtype) and dtype.kind in "fiuc"
 
 
+def has_same_labels(a: Any, b: Any) -> bool:
+    """Return whether two indexes differ at most in their order, and repeat no label."""
+    return bool(len(a) == len(b) and a.is_unique and b.is_unique and a.isin(b).all())
+
+
 def is_table(x: Any) -> bool:
     return isinstance(x, (Contents, *REAL))
 
@@ -115,14 +120,14 @@ def filled(labels: Any, columns: Any, data: Any) -> Any:
 def assembled(labels: Any, columns: Any, values: Any, index: Any = None) -> Any:
     """Return a table with values in these columns. It is a real one if nothing is tracked."""
     index = index if isinstance(index, Value) else None
-    if isinstance(values, Value) and values.dtype.kind in "fc" and len(columns):
-        blank = np.full(np.shape(values._raw), np.nan, values.dtype)
+    if isinstance(values, Value) and kind_of(values._raw) in "fc" and len(columns):
+        blank = np.full(np.shape(values._raw), np.nan, values._raw.dtype)
         return Contents._made(filled(labels, columns, blank), np.asarray(columns), values, index)
     real = filled(labels, columns, np.array(observe(values, "was put in a pandas table")))
     return real if index is None else Contents._made(real, np.arange(0), None, index)
 
 
-def like(table: Any, values: Any) -> Any:
+def labelled_as(table: Any, values: Any) -> Any:
     """Return values with the labels of a table."""
     labels = labels_of(table)
     if np.shape(values) != labels.shape:

@@ -13,8 +13,8 @@ from npgrad.adapters.tables.contents import (
     as_real,
     has_gradient,
     is_table,
+    labelled_as,
     labels_of,
-    like,
     numbers_in,
     unsupported,
     with_plain_columns,
@@ -26,7 +26,7 @@ from npgrad.core.escape_guards import observe
 
 _MOVES = {
     "first", "last", "nth", "head", "tail", "shift", "ffill", "bfill", "asfreq", "nearest",
-    "get_group", "size", "count", "ngroup", "cumcount", "apply", "filter",
+    "get_group", "size", "count", "ngroup", "cumcount", "filter",
 }  # fmt: skip
 _LABELS = {"groups", "indices", "ngroups", "ndim"}
 _AGGREGATIONS = {*REDUCTIONS, "idxmax", "idxmin", "nunique"}
@@ -62,17 +62,32 @@ def _as_callbacks(spec: Any) -> Any:
 class Groups:
     """Stands in for a ``GroupBy`` or a ``Resampler`` of tracked values."""
 
-    def __init__(self, real: Any, tags: Tags) -> None:
-        self._real, self._tags = real, tags
+    def __init__(
+        self, real: Any, tags: Tags, current: Callable[[], Groups | None] = lambda: None
+    ) -> None:
+        """``current`` gives the groups anew if their table has been assigned to since."""
+        self._made, self._current = (real, tags), current
+
+    @property
+    def _real(self) -> Any:
+        if (groups := self._current()) is not None:
+            self._made, self._current = groups._made, groups._current
+        return self._made[0]
+
+    @property
+    def _tags(self) -> Tags:
+        return self._made[1]
 
     def _run(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
-        return self._tags.run(method(name), self._real, *args, **kwargs)
+        real = self._real
+        return self._tags.run(method(name), real, *args, **kwargs)
 
     def __getitem__(self, key: Any) -> Groups:
         return Groups(self._real[key], self._tags)
 
     def __iter__(self) -> Iterator[Any]:
-        return map(self._tags.decode, self._real)
+        real = self._real
+        return map(self._tags.decode, real)
 
     def __len__(self) -> int:
         return len(self._real)
@@ -91,6 +106,12 @@ class Groups:
             return lambda *args, **kwargs: self._aggregate(name, *args, **kwargs)
         if name in _TRANSFORMS:
             return lambda *args, **kwargs: self._run("transform", by_name(name, *args, **kwargs))
+        if (
+            name in ("rolling", "expanding", "ewm")
+            and isinstance(self._real, SeriesGroupBy)
+            and self._real.group_keys
+        ):
+            return lambda *args, **kwargs: _WindowsOfGroups(self, by_name(name, *args, **kwargs))
         raise unsupported(f".{name} of groups")
 
     def _aggregate(self, name: str, *args: Any, numeric_only: bool = False, **kwargs: Any) -> Any:
@@ -125,7 +146,7 @@ class Groups:
         if name in ("var", "std"):
             result = total((x - result[codes]) ** 2) / np.where(counts > 1, counts - 1, np.nan)
             result = np.sqrt(result) if name == "std" else result
-        return like(labels, result), like(column, result[codes])
+        return labelled_as(labels, result), labelled_as(column, result[codes])
 
     def aggregate(self, func: Any = None, *args: Any, **kwargs: Any) -> Any:
         if isinstance(func, str):
@@ -142,18 +163,60 @@ class Groups:
             func, args, kwargs = by_name(func, *args, **kwargs), (), {}
         return self._run("transform", func, *args, **kwargs)
 
+    def apply(self, func: Any, *args: Any, **kwargs: Any) -> Any:
+        if isinstance(func, str):
+            return getattr(self, func)(*args, **kwargs)
+        return self._run("apply", func, *args, **kwargs)
+
     def pipe(self, func: Any, *args: Any, **kwargs: Any) -> Any:
         return call(func, self, *args, **kwargs)
 
 
+def _if_changed(table: Any, make: Callable[[], Groups]) -> Callable[[], Groups | None]:
+    labels = table._labels
+    return lambda: None if table._labels is labels else make()
+
+
+class _WindowsOfGroups:
+    """``rolling``, ``expanding`` or ``ewm`` within each group of a column."""
+
+    def __init__(self, groups: Groups, make: Callable[[Any], Any]) -> None:
+        self._groups, self._make = groups, make
+
+    def __getattr__(self, name: str) -> Any:
+        def compute(*args: Any, **kwargs: Any) -> Any:
+            method = by_name(name, *args, **kwargs)
+            return self._groups.apply(lambda column: method(self._make(column)))
+
+        return compute
+
+
 def groupby(this: Any, by: Any = None, **options: Any) -> Groups:
     keys, what = by if type(by) is list else [by], "grouping by tracked values"
-    if any(map(has_gradient, keys)) or (this._index is not None and by is None):
+    names = [key.key if isinstance(key, pd.Grouper) else key for key in keys]
+    columns = getattr(this._labels, "columns", ())
+    is_by_index = any(
+        callable(x) or (pd.api.types.is_hashable(x) and x not in columns)
+        for x in names
+        if not is_table(x)
+    )
+    if any(map(has_gradient, keys)) or (this._index is not None and is_by_index):
         raise unsupported(what)
     tags = Tags()
-    table = tags.encode(with_plain_columns(this, keys, what))
+    table = tags.encode(with_plain_columns(this, names, what))
     keys = [as_real(key, AS_LABEL) if is_table(key) else observe(key, AS_LABEL) for key in keys]
-    return Groups(table.groupby(keys if type(by) is list else keys[0], **options), tags)
+    real = table.groupby(keys if type(by) is list else keys[0], **options)
+    return Groups(real, tags, _if_changed(this, lambda: groupby(this, by, **options)))
+
+
+def _with_plain_keys(table: Any, *keys: Any) -> Any:
+    names = [name for each in keys for name in (each if type(each) is list else [each])]
+    return with_plain_columns(table, names, "grouping by tracked values")
+
+
+def pivot(data: Any, **options: Any) -> Any:
+    table = _with_plain_keys(data, options.get("index"), options.get("columns"))
+    return moved(pd.pivot, (table,), options)
 
 
 def pivot_table(
@@ -164,11 +227,11 @@ def pivot_table(
     aggfunc: Any = "mean",
     **options: Any,
 ) -> Any:
-    keys = [key for each in (index, columns) for key in (each if type(each) is list else [each])]
-    table = with_plain_columns(data, keys, "grouping by tracked values")
+    table = _with_plain_keys(data, index, columns)
     return moved(pd.pivot_table, (table, values, index, columns, _as_callbacks(aggfunc)), options)
 
 
 def resample(this: Any, *args: Any, **options: Any) -> Groups:
     tags = Tags()
-    return Groups(tags.encode(this).resample(*args, **options), tags)
+    real = tags.encode(this).resample(*args, **options)
+    return Groups(real, tags, _if_changed(this, lambda: resample(this, *args, **options)))

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import operator
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -21,24 +23,25 @@ from npgrad.adapters.tables.contents import (
     index_of,
     is_numeric,
     is_table,
+    labelled_as,
     labels_of,
-    like,
     numbers_in,
     unsupported,
     with_plain_columns,
 )
+from npgrad.adapters.tables.fallback import or_by_pandas
 from npgrad.adapters.tables.tags import AS_LABEL, method, moved, name_of, tables_in
 from npgrad.capture.array_likes import as_numbers
 from npgrad.capture.call_hooks import call
-from npgrad.capture.shadow_buffers import resolve
+from npgrad.capture.shadow_buffers import involved, resolve
 from npgrad.core.escape_guards import TEXT, observe
 from npgrad.core.pytree import map_leaves
-from npgrad.core.values import Value, duplicate
+from npgrad.core.values import Value, duplicate, raw
 
 # These only select or move elements, or hand them to a function, so pandas can run them on tags.
 _MOVES = {
-    "head", "tail", "shift", "reset_index", "take", "transpose", "squeeze", "rename", "to_frame",
-    "set_axis", "set_index", "rename_axis", "stack", "unstack", "melt", "pivot", "filter", "repeat",
+    "head", "tail", "shift", "reset_index", "take", "transpose", "squeeze", "to_frame",
+    "set_axis", "set_index", "rename_axis", "stack", "unstack", "melt", "repeat",
     "select_dtypes", "dropna", "fillna", "ffill", "bfill", "where", "mask", "isna", "notna",
     "isnull", "notnull", "count", "first_valid_index", "last_valid_index", "items", "iterrows",
     "itertuples", "to_dict", "item", "assign", "apply", "map", "add_prefix", "add_suffix",
@@ -47,7 +50,7 @@ _MOVES = {
 }  # fmt: skip
 _MOVES_BY_LABEL = {
     "reindex", "reindex_like", "sort_index", "drop", "align", "join", "combine_first", "xs", "get",
-    "truncate", "asof",
+    "truncate", "asof", "rename", "filter",
 }  # fmt: skip
 CHANGES = {"insert", "pop", "update", "isetitem"}
 _OF_LABELS = {
@@ -72,8 +75,10 @@ def _agg(this: Any, func: Any, axis: Any = 0, *args: Any, **kwargs: Any) -> Any:
     return call(func, this, *args, **kwargs) if this.ndim == 1 else this.apply(func, axis)
 
 
-def merge(left: Any, right: Any, *args: Any, **options: Any) -> Any:
-    given = [options.get(name) for name in ("on", "left_on", "right_on", "by")] + [*args[1:4]]
+def merge(left: Any, right: Any, *args: Any, _merge: Any = pd.merge, **options: Any) -> Any:
+    given = [
+        options.get(name) for name in ("on", "left_on", "right_on", "by", "left_by", "right_by")
+    ] + [*args[_merge is pd.merge : 4]]
     keys = [
         key
         for each in given
@@ -83,7 +88,41 @@ def merge(left: Any, right: Any, *args: Any, **options: Any) -> Any:
     if not keys and not options.get("left_index") and labels_of(right).ndim == 2:
         keys = list(labels_of(left).columns.intersection(labels_of(right).columns))
     tables = [with_plain_columns(x, keys, "merging on tracked values") for x in (left, right)]
-    return moved(pd.merge, (*tables, *args), options, by_label=True)
+    return moved(_merge, (*tables, *args), options, by_label=True)
+
+
+def cut(x: Any, bins: Any, *args: Any, **options: Any) -> Any:
+    """The bin of a value has slope 0, if the bins themselves do not depend on the values."""
+    if not np.ndim(bins) or involved(bins):
+        raise unsupported("pd.cut without a list of constant bins")
+    how = "was put into a bin"
+    return pd.cut(
+        as_real(x, how) if is_table(x) else observe(as_numbers(x), how), bins, *args, **options
+    )
+
+
+def _replace(this: Any, to_replace: Any, *value: Any, **options: Any) -> Any:
+    """Values are compared here, since pandas would compare their tags."""
+    value = value or tuple(options.pop(key) for key in ["value"] if key in options)
+    if this._values is None and not involved(
+        list(to_replace) if type(to_replace) is dict else to_replace
+    ):
+        return moved(method("replace"), (this, to_replace, *value), options)
+    olds = list(to_replace) if type(to_replace) in (dict, list, tuple) else [to_replace]
+    news = value[0] if value else list(to_replace.values())
+    news = news if type(news) in (list, tuple) else [news] * len(olds)
+    if options or not all(isinstance(raw(x), int | float) for x in (*olds, *news)):
+        raise unsupported(".replace with anything but numbers")
+    numbers = as_stand_in(this.select_dtypes("number") if this.ndim == 2 else this)
+    result = this
+    for old, new in zip(olds, news, strict=True):
+        is_old = numbers.isna() if old != old else numbers == old
+        result = call(
+            result.mask,
+            is_old if this.ndim == 1 else is_old.reindex(columns=this.columns, fill_value=False),
+            new,
+        )
+    return result
 
 
 def _equals(this: Any, other: Any) -> bool:
@@ -108,13 +147,39 @@ def _astype(this: Any, dtype: Any, copy: Any = None) -> Any:
         or np.dtype(dtype).kind not in "fibcu"
     ):
         return _on_plain_values(this, "astype", dtype)
-    return like(this, numbers_in(this).astype(dtype))
+    return labelled_as(this, numbers_in(this).astype(dtype))
+
+
+def _holds_gradient(this: Any, args: Any, kwargs: dict[str, Any]) -> bool:
+    return any(map(has_gradient, (this, *tables_in((args, kwargs)), *args, *kwargs.values())))
+
+
+def _moved_by_label(this: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
+    """pandas compares the labels that it is given, so those cannot be tags."""
+
+    def labels(x: Any) -> Any:
+        if is_table(x) and name not in ("reindex", "asof") or not involved(x):
+            return x
+        is_new_index = name in ("reindex", "asof") and np.ndim(x)
+        return call(pd.Index, x) if is_new_index else _plain_key(x)
+
+    if name == "join":
+        keys = args[1] if args[1:] else kwargs.get("on")
+        this = with_plain_columns(
+            this, keys if type(keys) is list else [keys], "joining on tracked values"
+        )
+    else:
+        count = 2 if name == "truncate" else 1
+        args = *map(labels, args[:count]), *args[count:]
+        kwargs = {
+            key: x if key in ("fill_value", "default") else labels(x) for key, x in kwargs.items()
+        }
+    return moved(method(name), (this, *args), kwargs, by_label=True)
 
 
 def _on_plain_values(this: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
     """Leave a method to pandas, unless that would lose a gradient."""
-    leaves = [this, *tables_in((args, kwargs)), *args, *kwargs.values()]
-    if any(map(has_gradient, leaves)):
+    if _holds_gradient(this, args, kwargs):
         raise unsupported(f".{name}")
     how = f"was given to pandas's .{name}"
     args, kwargs = map_leaves(lambda x: as_real(x, how), (args, kwargs))
@@ -150,6 +215,7 @@ METHODS: dict[str, Callable[..., Any]] = {
     "autocorr": lambda this, lag=1: statistics.corr(this, this.shift(lag)),
     "groupby": groups.groupby,
     "resample": groups.resample,
+    "pivot": groups.pivot,
     "pivot_table": groups.pivot_table,
     "clip": arithmetic.clip,
     "between": arithmetic.between,
@@ -164,6 +230,11 @@ METHODS: dict[str, Callable[..., Any]] = {
     "transform": lambda this, func, *args, **kwargs: _agg(this, func, *args, **kwargs),
     "merge": merge,
     "equals": _equals,
+    "replace": _replace,
+    "isin": lambda this, values: combine(lambda x: np.isin(x, numbers_in(values)), this),
+    "searchsorted": lambda this, *args, **kwargs: call(
+        np.searchsorted, this.values, *args, **kwargs
+    ),
     "astype": _astype,
     "copy": lambda this, deep=True: this._with_copied_values(),
     "keys": lambda this: this.columns if this.ndim == 2 else this.index,
@@ -203,7 +274,8 @@ class Indexer:
 
     def _is_by_label(self, key: Any) -> bool:
         picks_columns = not self._name and self._table.ndim == 2 and type(key) is not slice
-        return not (picks_columns or self._name.startswith("i")) and _looks_up_labels(key)
+        is_positional = self._name.startswith("i") or isinstance(self._table._labels, pd.Index)
+        return not (picks_columns or is_positional) and _looks_up_labels(key)
 
     def __getitem__(self, key: Any) -> Any:
         arguments = self._table, _plain_key(key)
@@ -238,6 +310,7 @@ class TrackedTable(Contents):
     __pandas_priority__ = 6000
     __array_priority__ = 1000
     __hash__ = None  # type: ignore[assignment]
+    _former: Any = None  # What a real table held before it became this one.
     _shares_memory = False  # With the array that it was made of.
 
     def _become(self, table: Any) -> None:
@@ -252,6 +325,8 @@ class TrackedTable(Contents):
 
     def __getattr__(self, name: str) -> Any:
         labels = self._labels
+        if name in ("_mgr", "_ixs") and sys._getframe(1).f_code.co_flags & inspect.CO_GENERATOR:
+            return getattr(self._former, name)  # For an iterrows or items that is under way.
         if name in _OF_LABELS:
             return getattr(labels, name)
         if name.startswith("_") or not hasattr(type(labels), name):
@@ -266,7 +341,15 @@ class TrackedTable(Contents):
             return _on_plain_values(self, "__getattribute__", name)
         return functools.partial(self._call, name)
 
-    def _call(self, name: str, /, *args: Any, inplace: bool = False, **kwargs: Any) -> Any:
+    def _call(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
+        tracked = functools.partial(self._call_tracked, name, *args, **kwargs)
+        if name in CHANGES or kwargs.get("inplace") or _holds_gradient(self, args, kwargs):
+            return tracked()
+        return or_by_pandas(tracked, lambda: _on_plain_values(self, name, *args, **kwargs))
+
+    def _call_tracked(self, name: str, /, *args: Any, inplace: bool = False, **kwargs: Any) -> Any:
+        if name in ("apply", "map") and "func" in kwargs:
+            args = kwargs.pop("func"), *args
         if name in CHANGES:
             table, result = moved(
                 lambda real, *a, **k: (real, method(name)(real, *a, **k)), (self, *args), kwargs
@@ -280,12 +363,14 @@ class TrackedTable(Contents):
         elif name in _OF_RANKS:
             result = getattr(statistics.ranks(self), name)(*args, **kwargs)
             result = (
-                like(self, result.to_numpy())
+                labelled_as(self, result.to_numpy())
                 if is_table(result) and self._index is not None
                 else result
             )
-        elif name in _MOVES_BY_LABEL or (name in _MOVES and _only_moves(self, name, args)):
-            result = moved(method(name), (self, *args), kwargs, name in _MOVES_BY_LABEL)
+        elif name in _MOVES_BY_LABEL:
+            result = _moved_by_label(self, name, args, kwargs)
+        elif name in _MOVES and _only_moves(self, name, args):
+            result = moved(method(name), (self, *args), kwargs)
         else:
             result = _on_plain_values(self, name, *args, **kwargs)
         if inplace:
@@ -337,7 +422,7 @@ class TrackedTable(Contents):
         [out] = outs
         merged = np.where(where, numbers_in(result), as_numbers(out))
         call(operator.setitem, out, slice(None) if is_table(out) else ..., merged)
-        return like(result, merged)
+        return labelled_as(result, merged)
 
     def __len__(self) -> int:
         return len(self._labels)

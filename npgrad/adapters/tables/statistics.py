@@ -15,8 +15,8 @@ from npgrad.adapters.tables.contents import (
     assembled,
     filled,
     is_numeric,
+    labelled_as,
     labels_of,
-    like,
     numbers_in,
     unsupported,
     width,
@@ -127,12 +127,13 @@ def quantile(
     if not np.ndim(q):
         return _along(table, axis, result, q) if result.ndim else result
     labels = labels_of(table)
-    return like(
-        like(labels, np.zeros(labels.shape)).quantile(q, **{"axis": axis} if axis else {}), result
+    return labelled_as(
+        labelled_as(labels, np.zeros(labels.shape)).quantile(q, **{"axis": axis} if axis else {}),
+        result,
     )
 
 
-_CUMULATIVE = {
+_CUMULATIVE: dict[str, tuple[Any, float]] = {
     "cumsum": (np.cumsum, 0.0),
     "cumprod": (np.cumprod, 1.0),
     "cummax": (np.maximum.accumulate, -np.inf),
@@ -148,9 +149,9 @@ def cumulative(name: str) -> Callable[..., Any]:
     ) -> Any:
         x, axis = _floats(this), axis_number(axis) or 0
         if not skipna:
-            return like(this, accumulate(x, axis))
+            return labelled_as(this, accumulate(x, axis))
         is_missing = np.isnan(x)
-        return like(
+        return labelled_as(
             this, np.where(is_missing, np.nan, accumulate(np.where(is_missing, neutral, x), axis))
         )
 
@@ -173,7 +174,9 @@ def interpolate(this: Any, method: str = "linear", **options: Any) -> Any:
         raise unsupported(f".interpolate with method={method!r} or along the columns")
     labels, x = this._labels, _floats(this)
     is_missing = observe(np.isnan(x), "is missing")
-    remains = like(labels, np.where(is_missing, np.nan, 0.0)).interpolate(method, **options).isna()
+    remains = (
+        labelled_as(labels, np.where(is_missing, np.nan, 0.0)).interpolate(method, **options).isna()
+    )
     places: Any = np.arange(len(labels), dtype=float)
     if method != "linear":
         places = (
@@ -195,7 +198,7 @@ def interpolate(this: Any, method: str = "linear", **options: Any) -> Any:
 
     columns = map(column, x.reshape(len(x), -1).T, is_missing.reshape(len(x), -1).T)
     result = np.stack(list(columns), axis=1).reshape(x.shape)
-    return like(this, np.where(remains.to_numpy(), np.nan, result))
+    return labelled_as(this, np.where(remains.to_numpy(), np.nan, result))
 
 
 def _pairwise(a: Any, b: Any, ddof: int | None) -> Any:
@@ -210,11 +213,15 @@ def _pairwise(a: Any, b: Any, ddof: int | None) -> Any:
 
 def _association(this: Any, other: Any, ddof: int | None, numeric_only: bool) -> Any:
     if other is not None:
-        pair = moved(method("align"), (this, other), {"join": "inner"})
-        return _pairwise(*map(_floats, pair), ddof)
+        a, b = moved(method("align"), (this, other), {"join": "inner"})
+        return _pairwise(_floats(a), _floats(b), ddof)
     table = _numeric(this, numeric_only)
     x, names = _floats(table), labels_of(table).columns
-    return like(pd.DataFrame(np.nan, names, names), _pairwise(x[:, :, None], x[:, None], ddof))
+    if ddof is not None and ddof != 1 and np.isnan(x).any():
+        ddof = 1  # As pandas takes it when values are missing.
+    return labelled_as(
+        pd.DataFrame(np.nan, names, names), _pairwise(x[:, :, None], x[:, None], ddof)
+    )
 
 
 def cov(this: Any, other: Any = None, *, ddof: int = 1, numeric_only: bool = False) -> Any:

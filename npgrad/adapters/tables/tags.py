@@ -7,6 +7,8 @@ A NaN stays a NaN, so that pandas sees which values are missing.
 
 from __future__ import annotations
 
+import copy
+import operator
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -26,10 +28,11 @@ from npgrad.adapters.tables.contents import (
 )
 from npgrad.capture.array_likes import as_numbers
 from npgrad.capture.call_hooks import call
+from npgrad.capture.hook_support import use
 from npgrad.capture.shadow_buffers import INERT, involved
 from npgrad.core.escape_guards import observe
 from npgrad.core.operands import as_array
-from npgrad.core.values import Value, on_host
+from npgrad.core.values import Value, kind_of, on_host
 
 _OBJECT = np.dtype(object)
 _COUNT = 1 << 40
@@ -40,15 +43,61 @@ AS_LABEL = "was used as a label in pandas"
 def _positions(data: Any) -> Any:
     """Return the number of each tag among plain floats, and -1 for each other element."""
     offsets = np.array(data.real, np.float64).view(np.int64) - _FIRST
-    return np.where((offsets >= 0) & (offsets < _COUNT), offsets, -1)
+    is_tag = (offsets >= 0) & (offsets < _COUNT)
+    if (~is_tag & (np.abs(data) > 1e262) & (np.abs(data) < 1e280)).any():
+        raise unsupported("this computation")  # pandas has done arithmetic with the tags.
+    return np.where(is_tag, offsets, -1)
 
 
 def is_tag(x: Any) -> bool:
-    return isinstance(x, float) and bool(_positions(np.float64(x)) >= 0)
+    return isinstance(x, float) and abs(x) > 1e262 and bool(_positions(np.float64(x)) >= 0)
 
 
 def _may_hold_tags(dtype: Any) -> bool:
-    return dtype in (np.float64, np.complex128, object) or dtype == "Float64"
+    return dtype in (np.float64, np.complex128, object)
+
+
+def _as_floats(column: Any) -> Any:
+    """Return a column with dtype float64 if it holds tags, and only numbers beside them."""
+    dtype = column.dtype
+    if isinstance(dtype, pd.CategoricalDtype):
+        cells = dtype.categories
+    elif dtype == _OBJECT or (not isinstance(dtype, np.dtype) and dtype.kind == "f"):
+        cells = column
+    else:
+        return column
+    if not any(map(is_tag, cells)):
+        return column
+    column = column.astype(object)
+    if not all(isinstance(x, float | int | None) or x is pd.NA for x in column):
+        return column
+    return column.where(column.notna(), np.nan).astype(np.float64)
+
+
+def _with_float_columns(table: Any) -> Any:
+    if table.ndim == 1:
+        return _as_floats(table)
+    for i in np.flatnonzero(
+        [dtype == _OBJECT or not isinstance(dtype, np.dtype) for dtype in table.dtypes]
+    ):
+        if (floats := _as_floats(column := table.iloc[:, i])) is not column:
+            table = table.copy()
+            table.isetitem(i, floats)
+    return table
+
+
+def _mapped(convert: Callable[[Any], Any], container: Any) -> Any:
+    """Return a container of the converted items. It is the same one if none has changed."""
+    items = list(container.values() if isinstance(container, dict) else container)
+    converted = list(map(convert, items))
+    if all(map(operator.is_, converted, items)):
+        return container
+    if isinstance(container, dict):
+        twin = copy.copy(container)  # It may have a default.
+        for key, item in zip(container, converted, strict=True):
+            twin[key] = item
+        return twin
+    return getattr(container, "_make", type(container))(converted)
 
 
 class Tags:
@@ -62,6 +111,7 @@ class Tags:
         self._by_label = by_label
         self._arrays: list[Any] = []
         self._starts = [0]
+        self._originals: dict[int, tuple[Any, Any]] = {}
         self._indexes: dict[int, tuple[Any, Any]] = {}  # Tracked ones, with their labels here.
 
     def run(self, f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -72,7 +122,7 @@ class Tags:
         """Return plain floats that stand for an array's elements."""
         if not isinstance(values, Value):
             return values
-        if values.dtype.kind not in "fc":
+        if kind_of(values._raw) not in "fc":
             return observe(values, "was given to pandas")
         values, start = as_array(values), self._starts[-1]
         shape = np.shape(values._raw)
@@ -88,11 +138,8 @@ class Tags:
             return obj
         if isinstance(obj, Contents):
             return self._encode_table(obj)
-        if type(obj) is dict or (isinstance(obj, dict) and involved(obj)):
-            return {key: self.encode(item) for key, item in obj.items()}
-        if isinstance(obj, list | tuple):
-            is_plain = INERT.issuperset(map(type, obj))
-            return obj if is_plain else getattr(obj, "_make", type(obj))(map(self.encode, obj))
+        if isinstance(obj, dict | list | tuple):
+            return self._remembered(_mapped(self.encode, obj), obj)
         if isinstance(obj, np.ma.MaskedArray) and involved(obj):
             return self.encode(call(obj.filled, np.nan))
         if isinstance(obj, Value | np.ndarray):
@@ -100,24 +147,35 @@ class Tags:
             return tags[()] if isinstance(tags, np.ndarray) and not tags.ndim else tags
         if isinstance(obj, Iterator):
             return self.encode(call(list, obj))
-        return self._with_tags(obj) if callable(obj) else obj
+        return self._remembered(self._with_tags(obj), obj) if callable(obj) else obj
+
+    def _remembered(self, encoded: Any, original: Any) -> Any:
+        """pandas may hand an argument on to a callback, which has to get the user's own object."""
+        self._originals[id(encoded)] = encoded, original
+        return encoded
+
+    def _labels_for(self, values: Any) -> Any:
+        if id(values) not in self._indexes:
+            labels = observe(values, AS_LABEL) if self._by_label else self._tags(values)
+            self._indexes[id(values)] = values, labels
+        return self._indexes[id(values)][1]
 
     def _encode_table(self, table: Contents) -> Any:
+        if isinstance(table._labels, pd.Index) and table._values is not None:
+            return pd.Index(self._labels_for(table._values), name=table._labels.name)
         real = filled(table._labels, table._columns, self._tags(table._values))
         if table._index is not None:
-            if id(table._index) not in self._indexes:
-                labels = (
-                    observe(table._index, AS_LABEL) if self._by_label else self._tags(table._index)
-                )
-                self._indexes[id(table._index)] = table._index, labels
-            real.index = pd.Index(self._indexes[id(table._index)][1], name=real.index.name)
+            real.index = pd.Index(self._labels_for(table._index), name=real.index.name)
         return real
 
     def _with_tags(self, callback: Any) -> Any:
         """Return a function that pandas can call with tags, and that gives tags back."""
 
         def tagged(*args: Any, **kwargs: Any) -> Any:
-            return self.encode(call(callback, *self.decode(args), **self.decode(kwargs)))
+            result = call(callback, *self.decode(args), **self.decode(kwargs))
+            if type(result) is str:
+                use(result)
+            return self.encode(result)
 
         tagged.__name__ = getattr(callback, "__name__", tagged.__name__)  # It labels the results.
         return tagged
@@ -141,16 +199,21 @@ class Tags:
         if isinstance(obj, float):
             obj_array = np.asarray(obj)
             return self._gather(obj_array, _positions(obj_array)) if is_tag(obj) else obj
+        if id(obj) in self._originals:
+            return self._originals[id(obj)][1]
         if not self._arrays and not self._indexes:
             return obj
         if isinstance(obj, REAL):
             return self._decode_table(obj)
+        if isinstance(obj, pd.api.extensions.ExtensionArray):
+            column = self._decode_table(pd.Series(obj))
+            return column._as_operand() if isinstance(column, Contents) else obj
         if type(obj) is np.ndarray and _may_hold_tags(obj.dtype):
             return self._decode_array(obj)
-        if isinstance(obj, dict):
-            return type(obj)({self.decode(key): self.decode(item) for key, item in obj.items()})
-        if isinstance(obj, list | tuple):
-            return getattr(obj, "_make", type(obj))(list(map(self.decode, obj)))
+        if isinstance(obj, dict) and any(map(is_tag, obj)):
+            raise unsupported("a dict by the labels of a tracked index")
+        if isinstance(obj, dict | list | tuple):
+            return _mapped(self.decode, obj)
         return map(self.decode, obj) if isinstance(obj, Iterator) else obj
 
     def _decode_array(self, data: Any) -> Any:
@@ -163,11 +226,15 @@ class Tags:
         """Objects can be tracked scalars, so an array of them stays one."""
         cells = data.copy()
         for place, cell in np.ndenumerate(data):
-            if isinstance(cell, float | list | tuple | np.ndarray):
+            if isinstance(cell, float | list | tuple | dict | np.ndarray):
                 cells[place] = self.decode(cell)
         return cells
 
     def _decode_table(self, table: Any) -> Any:
+        table = _with_float_columns(table)
+        if isinstance(table, pd.Index) and table.dtype == np.float64:
+            values = self._found_in(table)
+            return table if values is None else assembled(table, [0], values)
         index = None
         if not isinstance(table, pd.Index):
             index, table = self._decode_index(table)
@@ -176,11 +243,7 @@ class Tags:
         floats = np.flatnonzero([dtype != _OBJECT and _may_hold_tags(dtype) for dtype in dtypes])
         if len(floats):
             block = table if len(floats) == width(table) else table.iloc[:, floats]
-            data = (
-                block.to_numpy()
-                if "Float64" not in dtypes
-                else block.to_numpy(float, na_value=np.nan)
-            )
+            data = block.to_numpy()
             positions = _positions(data)
             is_tracked = np.atleast_1d((positions >= 0).any(axis=0))
             if is_tracked.any():
@@ -206,6 +269,8 @@ class Tags:
 
     def _decode_index(self, table: Any) -> tuple[Any, Any]:
         """Return the tracked numbers of a table's index, and the table with their plain values."""
+        if table.index.nlevels == 1 and (floats := _as_floats(table.index)) is not table.index:
+            table = table.set_axis(floats)
         index, *columns = table.axes
         several = index.nlevels > 1
         for labels in (*columns, *[index] * several):
@@ -255,7 +320,11 @@ def tables_in(obj: Any) -> list[Any]:
 
 def moved(f: Any, args: Any, kwargs: Any, by_label: bool = False) -> Any:
     """Run a function on tags. Tables with different indexes are matched by their labels."""
-    indexes = {id(index_of(x)) for x in tables_in((args, kwargs)) if hasattr(labels_of(x), "index")}
+    tables = tables_in((args, kwargs))
+    indexes = {id(index_of(x)) for x in tables if not isinstance(labels_of(x), pd.Index)}
+    indexes |= {
+        id(x._values) for x in tables if isinstance(x, Contents) and isinstance(x._labels, pd.Index)
+    }
     return Tags(by_label or len(indexes) > 1).run(f, *args, **kwargs)
 
 

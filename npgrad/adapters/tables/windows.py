@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from npgrad.adapters.tables.contents import like, numbers_in, unsupported
+from npgrad.adapters.tables.contents import labelled_as, numbers_in, unsupported
 from npgrad.adapters.tables.statistics import REDUCTIONS, reduced
 from npgrad.adapters.tables.tags import Tags
 from npgrad.capture.call_hooks import call
@@ -68,7 +68,9 @@ class Rolling(_Windows):
         # On other numbers, pandas shows which windows have enough values.
         others = np.where(is_missing, np.nan, np.cos(np.arange(x.size)).reshape(x.shape))
         has_result = (
-            getattr(self._of(like(labels, others)), name)(*args, **options).notna().to_numpy()
+            getattr(self._of(labelled_as(labels, others)), name)(*args, **options)
+            .notna()
+            .to_numpy()
         )
         first, last = self._ends()
         if name in ("sum", "mean") and not first.any():  # The windows of expanding are long.
@@ -83,7 +85,7 @@ class Rolling(_Windows):
             harmless = np.arange(1.0, 1 + places.shape[1]).reshape(is_outside.shape[1:])
             windows = np.where(has_result[:, None], windows, harmless)
             result = reduced(name, windows, 1, *args, **options)
-        return like(self._table, np.where(has_result, result, np.nan))
+        return labelled_as(self._table, np.where(has_result, result, np.nan))
 
     def _ends(self) -> tuple[Any, Any]:
         """Return the first and the last position of each window. An empty one ends at -1."""
@@ -124,7 +126,7 @@ class Exponential(_Windows):
             raise unsupported(".ewm with times=")
         is_present = ~observe(np.isnan(x), "is missing")
         plain = {key: raw(value) for key, value in options.items()}
-        zeros = like(self._table._labels, np.where(is_present, 0.0, np.nan))
+        zeros = labelled_as(self._table._labels, np.where(is_present, 0.0, np.nan))
         has_result = zeros.ewm(**plain).mean().notna().to_numpy()
         [alpha] = [
             to(options[key]) for key, to in _ALPHA_FROM.items() if options.get(key) is not None
@@ -143,7 +145,7 @@ class Exponential(_Windows):
         return np.where(is_present, x, 0.0), has_result, add_up
 
     def _result(self, has_result: Any, values: Any) -> Any:
-        return like(self._table, np.where(has_result, values, np.nan))
+        return labelled_as(self._table, np.where(has_result, values, np.nan))
 
     def sum(self) -> Any:
         x, has_result, add_up = self._weighted_sums()
@@ -162,7 +164,7 @@ class Exponential(_Windows):
         variance = add_up(x * x) / total - (add_up(x) / total) ** 2
         if not bias:
             variance = variance / np.where(has_result, 1 - add_up(1.0, 2) / total**2, 1.0)
-        return has_result, np.where(has_result, np.maximum(variance, 0.0), 1.0)
+        return has_result, np.maximum(np.where(has_result, variance, 1.0), 0.0)
 
     def var(self, bias: bool = False) -> Any:
         return self._result(*self._variance(bias))

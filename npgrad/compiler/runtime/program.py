@@ -13,7 +13,7 @@ from npgrad.compiler.ir.guards import GuardFailed
 from npgrad.compiler.passes.defer_guards import defer_guards
 from npgrad.compiler.runtime.executable import Executable
 from npgrad.compiler.tracing.recording import Recording
-from npgrad.core.adapters import holds_parts, unflatten_and_join
+from npgrad.core.parts import holds_parts, unflatten_and_join
 from npgrad.core.pytree import builder
 from npgrad.core.values import live_nodes, on_host, raw, wrap
 from npgrad.device.registry import device_of

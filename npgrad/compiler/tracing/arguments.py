@@ -7,8 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from npgrad.capture.object_contents import MISSING, attributes_of, slot_value, slots_of
-from npgrad.core.adapters import Parts, adapter_of, split
 from npgrad.core.pytree import Holder, Tree, containers, flatten, items_of, map_leaves, paths
 from npgrad.core.tape import in_transform
 from npgrad.core.values import SCALAR_TYPES, is_array, is_differentiated, raw
@@ -17,35 +15,6 @@ from npgrad.core.values import SCALAR_TYPES, is_array, is_differentiated, raw
 def flatten_arguments(nest: Any) -> tuple[list[Any], Tree | None]:
     """A ``Module`` is a leaf here: like any other object, it is watched and not copied."""
     return flatten(nest, into_holders=False)
-
-
-def split_arguments(nest: Any) -> Any:
-    """A nest with ``Parts`` in place of the other array types whose numbers can be inputs."""
-    return split(nest, lambda x: adapter_of(x).varies(x), into_holders=False)  # type: ignore[union-attr]
-
-
-def has_changed(parts: Parts, handles: Parts, obj: Any) -> bool:
-    """Whether the object that was joined from these handles has other labels or other memory."""
-    now = Parts(parts.metadata.adapter, obj)
-    if now.metadata != parts.metadata:
-        return True
-    old, new = (list(map(raw, flatten(x)[0])) for x in (handles, now))
-    return len(old) != len(new) or not all(map(_is_same_memory, old, new))
-
-
-def _is_same_memory(a: Any, b: Any) -> bool:
-    are_arrays = type(a) is type(b) is np.ndarray
-    return a is b or (are_arrays and a.__array_interface__ == b.__array_interface__)
-
-
-def take_over(original: Any, twin: Any) -> None:
-    """Give an object the state of another of its class."""
-    for slot in slots_of(type(original)).values():
-        if (value := slot_value(slot, twin)) is not MISSING:
-            slot.__set__(original, value)
-    attributes_of(original).update(attributes_of(twin))
-    if isinstance(original, np.ndarray) and original.shape != twin.shape:
-        original.shape = twin.shape
 
 
 def repeats(inputs: Sequence[Any]) -> tuple[tuple[int, int], ...]:

@@ -11,15 +11,13 @@ import numpy as np
 
 from npgrad.capture import session
 from npgrad.capture.call_hooks import call
+from npgrad.capture.context import running_session
 from npgrad.compiler.ir.guards import same_bits
 from npgrad.compiler.tracing.arguments import (
     flatten_arguments,
-    has_changed,
     is_changed,
     is_input,
     repeats,
-    split_arguments,
-    take_over,
     write_back,
 )
 from npgrad.compiler.tracing.closed_over_ndarrays import Lifted
@@ -27,10 +25,17 @@ from npgrad.compiler.tracing.closed_over_parameters import Held
 from npgrad.compiler.tracing.outside_state import Outside
 from npgrad.compiler.tracing.recording import OutsideInput, Recording
 from npgrad.compiler.tracing.sparse_results import split_matrices
+from npgrad.compiler.tracing.split_arguments import (
+    Splitting,
+    has_changed,
+    split_arguments,
+    take_over,
+)
 from npgrad.compiler.tracing.trace import Trace, Traced
-from npgrad.core.adapters import Parts, joined, split, unflatten_and_join
+from npgrad.core.adapters import adapter_of
 from npgrad.core.context import OutermostCall, context
 from npgrad.core.escape_guards import observe
+from npgrad.core.parts import Parts, joined, split, unflatten_and_join
 from npgrad.core.pytree import Tree, containers, flatten, map_leaves, skeleton, unflatten
 from npgrad.core.storage import Storage, link_of
 from npgrad.core.tape import AMBIENT, Leaf, Node, node_on
@@ -53,6 +58,7 @@ class CallTrace(Trace):
         self.identities: list[tuple[int, Any, bool]] = []
         self.recording: Recording | None = None  # Set when the call ends without an obstacle.
         self.returns_tape = False
+        self.has_made_keys = False  # Whether a tracked value was the key of a cache.
         # The plain buffers that took traced values, by id.
         self.adopted: WeakValueDictionary[int, Any] = WeakValueDictionary()
         self._storages: list[Storage | None] = []  # Of the inputs, where writes are followed.
@@ -68,16 +74,16 @@ class CallTrace(Trace):
         kwargs: Any,
         start: Callable[[], None] | None = None,
         shared: Container[int] = (),
-        splits: bool = False,
+        splitting: Splitting = Splitting.NONE,
     ) -> Any:
         """Call ``f`` and record it. Gives what ``f`` gives, whether or not it can be replayed.
 
         ``start`` is called first, under capture. It makes outside inputs of the inputs whose
-        positions are ``shared``, so those pass as they are. If it ``splits`` the arguments of other
-        array types, their numbers are inputs too.
+        positions are ``shared``, so those pass as they are. ``splitting`` says which arguments of
+        other array types have their numbers as inputs.
         """
         given, tree = flatten_arguments((args, kwargs))
-        parts = split_arguments(given) if splits else given
+        parts = split_arguments(given, splitting)
         leaves, layout = flatten_arguments(parts)
         outer = context.trace, context.outermost
         with self._cleanup:
@@ -94,6 +100,7 @@ class CallTrace(Trace):
                 try:
                     return self._split_result(call(f, *args, **kwargs))
                 finally:
+                    self.has_made_keys = running_session().cache_keys.is_in_use
                     for each in zip(given, parts, traced, handles, strict=True):
                         self._follow_changes(*each)
 
@@ -146,7 +153,12 @@ class CallTrace(Trace):
 
     def _split_result(self, result: Any) -> Any:
         """The result with ``Parts`` for the objects of other array types that the call has made."""
-        result = split(result, lambda y: not self.observer.is_outside(y))
+
+        def is_made_here(y: Any) -> bool:
+            adapter = adapter_of(y)
+            return adapter is not None and adapter.is_exact(y) and not self.observer.is_outside(y)
+
+        result = split(result, is_made_here)
         for container in containers(flatten(result)[1]):
             if type(container) is Parts:
                 for x in flatten(container.metadata.rest)[0]:

@@ -31,7 +31,7 @@ from npgrad.capture.hook_support import GENERATORS, NUMERIC
 from npgrad.capture.known_callees import Access
 from npgrad.capture.object_contents import MISSING, items_of, module_name
 from npgrad.capture.shadow_buffers import ADOPTED, any_involved, has_array_protocol, owner_of
-from npgrad.compiler.tracing.bookkeeping import takes_a_stamp
+from npgrad.capture.stamps import Stamp
 from npgrad.compiler.tracing.outside_state import (
     ATOMS,
     Outside,
@@ -63,6 +63,7 @@ _JUDGED_BY_ARGUMENTS = {
 _DATA = ATOMS | NUMERIC  # These hold nothing that a callee could find.
 _DATA_OR_LISTS = _DATA | {list, dict}
 _TAKE_TEXT = {*_TAKE_A_NAME, "getattr", "setattr", "hasattr", "eval", "exec", "import_module"}
+_MAKE_TEXT = {"str", "repr", "format"}
 _KEEP_TEXT = {"str", "join"}  # What they return holds the text that they were given.
 
 
@@ -114,7 +115,6 @@ class Observer:
         self._trace, self._is_guarded = trace, outside is not None
         self.outside = outside or Unwatched()
         self.touched: dict[int, Site] = {}  # By id: where an object may last have been changed.
-        self.stamp: str | None = None  # Says which clock or source of ids a package has read.
         self.is_formatting = False  # Whether text is being made that may never be used.
         self.has_formatted = False  # Whether a traced value went into that text.
         self._texts: set[str] = set()
@@ -147,6 +147,8 @@ class Observer:
             return
         if name == "f_globals" and type(obj) is FrameType and not is_called_by_a_library():
             self.reads_globals(obj.f_globals)
+        if isinstance(obj, Stamp):
+            self._stop_at(obj.obstacle)
         if type(obj) is ModuleType and is_called_by_a_library():
             return
         self.outside.read_attribute(obj, name)
@@ -173,6 +175,8 @@ class Observer:
         kind = type(obj)
         if kind is str:
             self.reads_text([obj])
+        elif isinstance(obj, Stamp):
+            self._stop_at(obj.obstacle)
         elif kind not in _DATA_OR_LISTS and self._trace.active:
             if obj in self.outside and not callable(obj) and has_hidden_state(obj):
                 self._stop_at(describe_hidden_state(self.outside, obj))
@@ -215,9 +219,8 @@ class Observer:
             return
         if self._is_logging(f, args):
             return
-        if self._is_guarded and takes_a_stamp(f):
-            self.stamp = self.stamp or known_callees.side_effect(f, args)
-            return
+        if name in _MAKE_TEXT or type(this) is str:
+            args = tuple(arg for arg in args if not isinstance(arg, Stamp))
         if known_callees.is_query(f, args):
             self.reads_text(args)
             self._asks(f"the result of {name}", f, *args)

@@ -46,7 +46,9 @@ from npgrad.capture.object_contents import (
     slot_value,
     slots_of,
 )
+from npgrad.capture.stamps import Stamp
 from npgrad.compiler.ir.guards import same_bits
+from npgrad.compiler.tracing.bookkeeping import is_namespace_of_a_package
 from npgrad.compiler.tracing.watch import Reader, Subject, Watch, same
 from npgrad.core.adapters import ContainerAdapter, adapter_of, needs_stand_in
 from npgrad.core.interfaces import is_transparent
@@ -217,7 +219,7 @@ class Outside:
             if (id(holder), part) not in self.watch:
                 is_empty = value is None or value is MISSING
                 self.watch.identical(Subject(name, id(holder), part, None, is_empty), read, value)
-            if _is_namespace_of_a_package(holder):
+            if is_namespace_of_a_package(holder):
                 self.of_packages |= {
                     id(x): x for x in (holder, value) if isinstance(x, dict | type)
                 }
@@ -322,7 +324,9 @@ class Outside:
 
     def _visit(self, name: str, obj: Any, in_library: bool) -> None:
         kind = type(obj)
-        if kind in weakref.ProxyTypes or isinstance(obj, types.FunctionType | types.ModuleType):
+        if kind in weakref.ProxyTypes or isinstance(
+            obj, types.FunctionType | types.ModuleType | Stamp
+        ):
             return
         if isinstance(obj, Value):
             self._visit_value(name, obj)
@@ -454,13 +458,6 @@ _OF_ANY_MODULE = {"__dict__", "__spec__", "__loader__", "__path__"}
 _PARTS_OF_A_FUNCTION = ("__code__", "__defaults__", "__kwdefaults__")
 # Python itself adds these to a class, when an instance is copied or the annotations are read.
 _KEPT_BY_PYTHON = {"__slotnames__", "__annotations_cache__", "__annotations__", "__dict__"}
-
-
-def _is_namespace_of_a_package(holder: Any) -> bool:
-    if isinstance(holder, type):
-        return is_installed_module(module_name(holder))
-    name = holder.get("__name__") if type(holder) is dict else None
-    return isinstance(name, str) and is_installed_module(name) and vars(sys.modules[name]) is holder
 
 
 def _is_same_value(a: Any, b: Any, depth: int = 4) -> bool:

@@ -9,7 +9,7 @@ import numpy as np
 
 from npgrad.compiler.ir.graph import Type
 from npgrad.compiler.tracing.arguments import OpenedModules, flatten_arguments, is_input
-from npgrad.core.adapters import Metadata
+from npgrad.core.parts import Metadata
 from npgrad.core.pytree import Tree, extras
 from npgrad.core.tape import AMBIENT, node_on
 from npgrad.core.values import SCALAR_TYPES, Value, is_array, is_differentiated, raw

@@ -6,7 +6,8 @@ from collections.abc import Callable
 from typing import Any
 
 from npgrad.capture.shadow_buffers import resolve
-from npgrad.core.adapters import Adapter, Parts
+from npgrad.core.adapters import Adapter
+from npgrad.core.parts import Parts
 from npgrad.core.pytree import flatten, unflatten
 from npgrad.numpy_api.rule_support import compressed_matrix
 

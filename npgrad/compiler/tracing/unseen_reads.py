@@ -38,6 +38,7 @@ from npgrad.capture.object_contents import (
     slot_value,
     slots_of,
 )
+from npgrad.capture.stamps import Stamp
 from npgrad.compiler.tracing.outside_state import (
     MAX_OBJECTS,
     Outside,
@@ -144,7 +145,9 @@ class Walk:
     def _visit(self, obj: Any, way: _Way) -> None:
         kind = type(obj)
         if kind not in weakref.ProxyTypes:
-            if isinstance(obj, Value):
+            if isinstance(obj, Value | Stamp):
+                if isinstance(obj, Stamp) and way is not _Way.ATTRIBUTE:
+                    self._stop(obj.obstacle)
                 return
             if (items := items_of(obj)) is not None:
                 self._queue_up(items, way)

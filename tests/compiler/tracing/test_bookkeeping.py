@@ -23,7 +23,7 @@ class System:
 def numbered(x): return System(x).x ** 2
 def timed(x):
     start = time.perf_counter()
-    return x**2 if time.perf_counter() - start < 1e6 else x
+    return {'took': time.perf_counter() - start, 'y': x**2}['y']
 def with_an_id(x): return {uuid.uuid4(): x**2}.popitem()[1]
 def locked(x):
     with LOCK: return x**2
@@ -35,9 +35,12 @@ def loaded(x):
 
 def uses_its_number(x): return x * System(x).number
 def uses_the_clock(x): return x * time.perf_counter()
-def compares_its_count(x):
-    System.count += 1
-    return x if System.count < 9 else 2 * x
+def compares_its_count(x): return x if System(x).number < 9 else 2 * x
+def divides_its_count(x): return x * 0.5 ** (System(x).number // 10)
+def has_a_deadline(x): return x if time.time() < 1e99 else 2 * x
+def keeps_a_history(x):
+    CACHE[len(CACHE)] = 0
+    return x
 def logs(x, log):
     log[len(log)] = 0
     return x
@@ -70,11 +73,15 @@ def test_compiled(name, load):
     assert function.stats().replays
 
 
-@pytest.mark.parametrize("name", ["uses_its_number", "uses_the_clock", "compares_its_count"])
+@pytest.mark.parametrize(
+    "name",
+    ["uses_its_number", "uses_the_clock", "compares_its_count", "divides_its_count"]
+    + ["has_a_deadline", "keeps_a_history"],
+)
 def test_not_compiled_if_the_result_depends_on_it(name, load):
     function = compiled(getattr(load("site-packages"), name))
-    with pytest.raises(RuntimeError, match="count|perf_counter"):
-        function(X), function(X)
+    with pytest.raises(RuntimeError, match="counter|clock|CACHE"):
+        [function(X) for _ in range(5)]
     assert not function.stats().replays
 
 
