@@ -124,6 +124,10 @@ class _Variable:
 
     def __init__(self, plain: Any) -> None:
         self.plain = plain
+        self._hash = secrets.randbits(60)  # An address may come back, and hit an old entry.
+
+    def __hash__(self) -> int:
+        return self._hash
 
 
 def _plain(key: Any) -> Any:

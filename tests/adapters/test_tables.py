@@ -115,7 +115,7 @@ T;; g = t.groupby('site');; t['y'] = t.y**2;; t['z'] = g.y.transform('sum');; g.
 T;; t.groupby('site').y.rolling(2, min_periods=1).mean()
 T;; pd.merge_asof(t[['n']].sort_values('n'), t.sort_values('n')[['n', 'y']], on='n').y
 d = df.copy();; for i, row in d.iterrows(): d.loc[i, 'e'] = row.b * x[0];; d
-d = pd.DataFrame(index=range(3), columns=['a', 'b']);; for i in range(3): d.loc[i] = x[i], 1;; d.a
+d = pd.DataFrame(index=[0, 1], columns=['a', 'b']);; for i in 0, 1: d.loc[i] = x[i], 1;; [*d.a]
 pd.Series(2 * v for v in x) + pd.DataFrame(zip(x, 'abc'))[0]
 T;; t.dropna().assign(z=lambda t: t.y * t.seen).drop(columns='site').to_numpy()
 T;; t.y.rolling(3).mean().dropna() + t.y.rolling(2, center=True).std().sum()
@@ -131,7 +131,7 @@ y = pd.Series([1.0, np.nan, x[0]], np.cumsum(x));; y[y != 5].interpolate('index'
 """.replace("T;;", "t = trial.assign(y=x[0] * trial.dose ** x[1] + x[2]);;")
 PROGRAMS = PROGRAMS.strip().splitlines()
 # These look up labels that are tracked, whose values a trace cannot keep.
-UNCOMPILED = ("sort_index();;", "asof", "reindex(x")
+UNCOMPILED = ("sort_index();;", ".asof(", "reindex(x")
 
 
 @pytest.mark.parametrize("check", kit.MODES)
