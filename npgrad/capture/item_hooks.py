@@ -44,6 +44,7 @@ from npgrad.memory.indexing import read
 
 ndarray = np.ndarray
 _LOCKS = (type(threading.Lock()), type(threading.RLock()))
+_ARRAYS = NUMERIC | {ndarray}
 _INDEXED = (dict, list, tuple, ndarray)  # Their subscripts read one item, and run no other code.
 
 
@@ -107,7 +108,11 @@ def _is_cache(container: Any, key: Any, method: str) -> bool:
 
 def load_item(container: Any, index: Any) -> tuple[Any, Any]:
     kind = type(container)
-    if type(index) not in INERT and _is_cache(container, index, "__getitem__"):
+    if (
+        type(index) not in INERT
+        and kind not in _ARRAYS
+        and _is_cache(container, index, "__getitem__")
+    ):
         index = running_session().cache_keys.look_up(container, index)
     if context.trace is not None:
         _tell_trace(container, index, "__getitem__")
@@ -175,7 +180,11 @@ def _assigned(array: Any, index: Any, value: Any) -> Any:
 
 def store_item(value: Any, container: Any, index: Any) -> tuple[Any, Any, Any]:
     kind = type(container)
-    if type(index) not in INERT and _is_cache(container, index, "__setitem__"):
+    if (
+        type(index) not in INERT
+        and kind not in _ARRAYS
+        and _is_cache(container, index, "__setitem__")
+    ):
         index = running_session().cache_keys.store(container, index, value)
     if context.trace is not None:
         _tell_trace(container, index, "__setitem__")

@@ -61,7 +61,10 @@ def binary(name: str, in_place: bool) -> Callable[[Any, Any], tuple[Any, Any]]:
         if type(a) in NUMERIC and type(b) in NUMERIC:
             return b, a
         if not in_place and type(a) in _ARRAYS and type(b) in _ARRAYS:
-            if is_arithmetic and (holds_objects(a) or holds_objects(b)):
+            has_objects = (type(a) is ndarray and a.dtype.hasobject) or (
+                type(b) is ndarray and b.dtype.hasobject
+            )
+            if has_objects and is_arithmetic and (holds_objects(a) or holds_objects(b)):
                 return None, Done(for_each(getattr(operator, f"__{name}__"), a, b))
             if not ADOPTED or (context.trace is None and are_resolved((a, b))):
                 return b, a

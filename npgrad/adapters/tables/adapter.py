@@ -25,7 +25,9 @@ from npgrad.adapters.tables.contents import (
     width,
 )
 from npgrad.adapters.tables.groups import pivot, pivot_table
-from npgrad.adapters.tables.stand_in import CHANGES, Indexer, TrackedTable, cut, merge
+from npgrad.adapters.tables.indexing import Indexer
+from npgrad.adapters.tables.methods import CHANGES, cut, merge, merge_asof
+from npgrad.adapters.tables.stand_in import TrackedTable
 from npgrad.adapters.tables.tags import AS_LABEL, moved
 from npgrad.capture.array_likes import as_numbers
 from npgrad.capture.call_hooks import call
@@ -42,7 +44,7 @@ _CONSTRUCTORS = (pd.Series, pd.DataFrame, pd.Index)
 _MOVES = {pd.concat, pd.melt, pd.isna, pd.notna, pd.to_numeric}
 _AS_METHODS = {
     pd.merge: merge,
-    pd.merge_asof: functools.partial(merge, _merge=pd.merge_asof),
+    pd.merge_asof: merge_asof,
     pd.cut: cut,
     pd.pivot: pivot,
     pd.pivot_table: pivot_table,
