@@ -23,9 +23,12 @@ def is_plain(frame):
 
 
 class Spy:
-    def __array__(self, dtype=None, copy=None):
+    def __len__(self):
         assert is_plain(sys._getframe().f_back)
-        return np.ones(2)
+        return 2
+
+    def __getitem__(self, i):
+        return [1.0, 2.0][i]
 
 
 def test_same():

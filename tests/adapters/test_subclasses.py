@@ -6,6 +6,7 @@ from collections import UserList
 
 import numpy as np
 import pytest
+from scipy import sparse
 
 import npgrad
 from tests.capture import kit
@@ -83,7 +84,7 @@ NAMES = {
     "signal": np.ones(3).view(Signal),
     "grid": np.ma.masked_greater(np.arange(1.0, 7.0).reshape(2, 3), 5),
     **{cls.__name__: cls for cls in (Signal, Field, Vector, Operator, Slotted, Box, Wrapping)},
-    **{"UserList": UserList, "copy": copy, "math": math, "ma": np.ma},
+    **{"UserList": UserList, "copy": copy, "math": math, "ma": np.ma, "sparse": sparse},
 }
 PROGRAMS = """
 ((masked - x) ** 2).sum() + ((x - masked) ** 2).mean()
@@ -114,6 +115,7 @@ m = np.matrix([[1, x[0]], [x[1], 2]]);; m.I * m.T + m**2 + m**-1 - m.H + np.mult
 m = np.asmatrix(np.outer(x, x**2));; [*m.sum(0).A1, *m.mean(1).flat, m[1][0, 2], *m[:, 0].T.A[0]]
 m = np.matrix(np.diag(x));; m *= matrix;; np.linalg.solve(m + np.eye(3), matrix[0].T) * matrix[0]
 m = np.matrix(x);; np.vstack([m, m]) * np.bmat([[m.T, m.T]]) + np.linalg.det(np.diagflat(m))
+m = sparse.diags(x).todense();; x * m * m + x @ sparse.diags(x).sum(axis=1) + np.sum(m, axis=0)
 (x + km).sum() + np.add(km, x).sum()
 (field * x).sum() + x.view(Field).sum() + x.view(type=Field).sum()
 signal * x * signal.dt

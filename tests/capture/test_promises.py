@@ -236,7 +236,7 @@ def test_a_refusal_names_the_function_the_line_and_the_ways_on():
 def test_an_except_cannot_hide_a_refusal(escape):
     program = f"b = np.zeros(3);; b[:] = x;; try: {escape};; except Exception: pass;; x.sum()"
     with pytest.raises((npgrad.GradientLostError, npgrad.NonDifferentiableError)):
-        npgrad.grad(kit.function(program, lost=lost, io=io, **NAMES))(X)
+        npgrad.grad(kit.function(program, lost=lost, **NAMES))(X)
 
 
 def test_an_unseen_write_to_a_large_constant_is_noticed():

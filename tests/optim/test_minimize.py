@@ -3,7 +3,6 @@
 import math
 import subprocess
 import sys
-import zlib
 from dataclasses import dataclass
 
 import numpy as np
@@ -129,7 +128,7 @@ def test_an_infinite_slope_is_loud_but_does_not_end_the_search(sqrt):
 
 def opaque(f):
     """``f``, behind a call that no gradient passes."""
-    return lambda x: (zlib.crc32(x), f(x))[1]
+    return lambda x: (memoryview(x), f(x))[1]
 
 
 @pytest.mark.parametrize(

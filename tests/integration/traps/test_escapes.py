@@ -26,6 +26,6 @@ def test_sparse_matrix_times_tracked_vector():
     check.grad(lambda x: np.sum(m @ x) + x[0], [1.0, 1.0], [4.0, 6.0])
 
 
-def test_masked_constant_keeps_its_mask(check):
+def test_masked_constant_keeps_its_mask():
     seen = np.ma.array([1.0, -999.0, 3.0], mask=[False, True, False])
     check.grad(lambda x: (x * seen).sum(), [1.0, 1.0, 1.0], [1.0, 0.0, 3.0])

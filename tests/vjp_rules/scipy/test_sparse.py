@@ -240,9 +240,6 @@ def test_a_singular_matrix_warns():
 @pytest.mark.parametrize(
     ("f", "match"),
     [
-        (lambda x: sparse.diags(x).todense() * LOAD[:, None], "np.matrix"),
-        (lambda x: x * sparse.diags(x).sum(axis=0), "np.matrix"),
-        (lambda x: np.sum(sparse.diags(x).todense(), axis=0), "np.matrix"),
         (lambda x: linalg.splu(sparse.diags(1 + x, format="csc")).U.diagonal(), r"\.U"),
         (lambda x: linalg.spsolve(sparse.diags(1 + x), LAPLACIAN), "dense b"),
         (lambda x: linalg.eigs(LAPLACIAN + sparse.diags(x), 1)[0].real, None),

@@ -16,7 +16,7 @@ from npgrad.memory.indexing import read, scatter_add
 from npgrad.numpy_api.define import reject_keywords
 from npgrad.numpy_api.methods import can_combine
 from npgrad.vjp_rules.scipy.sparse.assembly import to_dense
-from npgrad.vjp_rules.scipy.sparse.dense import TrackedMatrix, dense_result
+from npgrad.vjp_rules.scipy.sparse.dense import dense_result
 from npgrad.vjp_rules.scipy.sparse.entries import (
     assemble,
     classes,
@@ -118,7 +118,7 @@ def _times_sparse(a: Any, b: Any) -> Any:
 
 
 def _matmul(reflected: bool, func: Any, a: Any, other: Any) -> Any:
-    if isinstance(other, TrackedMatrix) or not _is_operand(other):
+    if not _is_operand(other):
         return NotImplemented
     if _is_scalar(other):
         raise ValueError("Scalar operands are not allowed, use '*' instead")
