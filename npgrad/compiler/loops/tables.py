@@ -56,7 +56,7 @@ Column = Numbers | Rows | Records
 
 def parts_of(t: Translation, x: Symbol) -> tuple[Any, Any, tuple[Symbol, ...]]:
     """The class, the keys and the parts of a small container."""
-    if isinstance(x, Tuple):
+    if isinstance(x, Tuple) and issubclass(x.kind, tuple):  # A slice has the same symbol.
         return x.kind, None, x.items
     is_known = isinstance(x, Object) and (
         x.kind in (list, dict) or is_python_class(x.kind) or x.kind is SimpleNamespace

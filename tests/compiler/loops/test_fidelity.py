@@ -209,6 +209,16 @@ def changed_record_in_a_growing_list(x):
     return s
 
 
+def slices_and_ranges_in_growing_lists(x):
+    windows, spans = [], []
+    s = 0.0
+    for i in range(60):
+        s = s + np.sin(x[0] * i)
+        windows.append(slice(i % 2, 2 + i % 2))
+        spans.append(range(i))
+    return s + x[windows[-1]].sum() * len(spans[-1])
+
+
 def slice_of_a_long_tuple(x):
     T = tuple(range(40))
     s = 0.0
@@ -263,6 +273,7 @@ PROGRAMS = [
     arrays_chosen_from_a_list,
     identity_of_an_appended_record,
     changed_record_in_a_growing_list,
+    slices_and_ranges_in_growing_lists,
     slice_of_a_long_tuple,
     arrays_left_in_a_queue,
     zip_of_a_map_with_an_effect,
