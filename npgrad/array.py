@@ -396,6 +396,10 @@ class _NDArray(Array):
 
     @shape.setter
     def shape(self, shape: Any) -> None:
+        self._set_shape(shape)
+
+    def _set_shape(self, shape: Any) -> None:
+        """From NumPy 2.5 on, subclasses of ndarray call this instead of the setter."""
         view = self.reshape(shape, copy=False)
         self._raw, self._nodes, self._link = view._raw, view._nodes, view._link
 

@@ -219,6 +219,11 @@ def choose_method(f: Any, this: Any, args: tuple[Any, ...]) -> Any:
     """For a bound method of a plain array or a NumPy scalar."""
     if f.__name__ == "sum" and not args and holds_objects(this):
         return functools.partial(total, this)
+    if f.__name__ in ("_set_shape", "_set_dtype"):  # NumPy 2.5 calls them instead of the setters.
+        _about_to_write([this])
+        if context.trace is not None:
+            context.trace.observer.writes_attribute(this, f.__name__.removeprefix("_set_"))
+        return f
     if involved(this) or any_involved(args):
         if (is_subclass_instance(this) or other_arrays(args)) and not this.dtype.hasobject:
             return functools.partial(subclass_methods.call_method, f.__name__, this)
