@@ -40,7 +40,7 @@ from npgrad.capture.entered_functions import (
 )
 from npgrad.capture.hook_support import BUILT_IN, hand_over
 from npgrad.capture.iteration_hooks import iterable
-from npgrad.capture.known_callees import is_python_class
+from npgrad.capture.known_callees import is_users_iterable
 from npgrad.capture.numpy_calls import as_text, call_with_shadows
 from npgrad.capture.object_contents import MISSING
 from npgrad.capture.shadow_buffers import (
@@ -107,14 +107,10 @@ def _dict(f: Any, args: tuple[Any, ...]) -> Any:
     if args and (
         len(args) == 1
         and type(args[0]) in (list, tuple, zip, GeneratorType)
-        or _is_users_iterable(args[0])
+        or is_users_iterable(args[0])
     ):
         return lambda *given, **kwargs: f(*map(dict_keys.pairs, given), **kwargs)
     return stand_in if args and isinstance(args[0], np.ndarray) else f
-
-
-def _is_users_iterable(obj: Any) -> bool:
-    return is_python_class(type(obj)) and not hasattr(type(obj), "keys")
 
 
 def _items(mapping: Any) -> list[tuple[Any, Any]]:

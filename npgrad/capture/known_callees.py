@@ -230,7 +230,7 @@ def access(f: Any, args: tuple[Any, ...]) -> Access:
         return Access.ATTRIBUTES
     if f is dict and args and is_entered(special_method(type(args[0]), "__getitem__")):
         return Access.NONE if hasattr(type(args[0]), "keys") else Access.ANY
-    if f is dict and all(_is_stored_by_dict(arg) for arg in args):
+    if f is dict and all(type(arg) is dict or is_users_iterable(arg) for arg in args):
         return Access.ITEMS
     if module == "_operator" and name in _THROUGH_HOOKS:
         return Access.NONE
@@ -239,9 +239,9 @@ def access(f: Any, args: tuple[Any, ...]) -> Access:
     return Access.NONE if _package(module) in _STORING_PACKAGES else Access.ANY
 
 
-def _is_stored_by_dict(arg: Any) -> bool:
-    """Whether ``dict`` only copies or stores an argument, or steps through it with hooks."""
-    return type(arg) is dict or (is_python_class(type(arg)) and not hasattr(type(arg), "keys"))
+def is_users_iterable(obj: Any) -> bool:
+    """Whether ``dict`` would step through this object for pairs, which it does with hooks."""
+    return is_python_class(type(obj)) and not hasattr(type(obj), "keys")
 
 
 def may_draw(f: FunctionType) -> bool:

@@ -16,6 +16,7 @@ from npgrad.adapters.tables.contents import (
     as_real,
     as_stand_in,
     assembled,
+    dtypes_of,
     filled,
     has_same_labels,
     is_numeric,
@@ -68,7 +69,7 @@ class TablesAdapter(ContainerAdapter):
             observe(obj._index, AS_LABEL)
             return obj._values, Labels(obj._labels.copy(), obj._columns)
         real = as_real(obj, AS_LABEL)
-        kinds = [dtype.kind for dtype in _dtypes(real)]
+        kinds = [dtype.kind for dtype in dtypes_of(real)]
         # Beside text or dates, integers are more likely to be keys than parameters.
         columns = np.flatnonzero(
             [kind in ("fiuc" if set(kinds) <= {*"fiuc"} else "fc") for kind in kinds]
@@ -101,7 +102,7 @@ class TablesAdapter(ContainerAdapter):
         return obj.reindex_like(like) if pairs and is_reordered else obj
 
     def is_exact(self, obj: Any) -> bool:
-        dtypes = set(_dtypes(labels_of(obj)))
+        dtypes = set(dtypes_of(labels_of(obj)))
         is_of_floats = len(dtypes) == 1 and all(is_numeric(d) and d.kind in "fc" for d in dtypes)
         return isinstance(obj, Contents) or (is_of_floats and not isinstance(obj, pd.Index))
 
@@ -177,10 +178,6 @@ class TablesAdapter(ContainerAdapter):
         if name in _CALL_BACK:
             return moved(f, (this, *args), kwargs)
         return call_compiled(f, this, *args, **kwargs)
-
-
-def _dtypes(real: Any) -> list[Any]:
-    return list(real.dtypes) if real.ndim == 2 else [real.dtype]
 
 
 def _positions(f: Any, this: Any, key: Any, *args: Any, **kwargs: Any) -> Any:

@@ -68,6 +68,20 @@ def width(table: Any) -> int:
     return table.shape[1] if table.ndim == 2 else 1
 
 
+def dtypes_of(real: Any) -> list[Any]:
+    return list(real.dtypes) if real.ndim == 2 else [real.dtype]
+
+
+def where_missing(numbers: Any) -> Any:
+    """Return a plain mask of the NaNs, which a trace guards."""
+    return observe(np.isnan(numbers), "is missing")
+
+
+def key_list(*keys: Any) -> list[Any]:
+    """Return the keys in some arguments, each of which is one key or a list of them."""
+    return [key for each in keys for key in (each if type(each) is list else [each])]
+
+
 def is_numeric(dtype: Any) -> bool:
     return isinstance(dtype, np.dtype) and dtype.kind in "fiuc"
 
@@ -96,8 +110,7 @@ def numbers_in(table: Any) -> Any:
         return table._as_operand()
     if not isinstance(table, REAL):
         return table
-    dtypes = table.dtypes if table.ndim == 2 else [table.dtype]
-    is_nullable = any(not isinstance(d, np.dtype) and d.kind in "fiu" for d in dtypes)
+    is_nullable = any(not isinstance(d, np.dtype) and d.kind in "fiu" for d in dtypes_of(table))
     return table.to_numpy(np.float64, na_value=np.nan) if is_nullable else table.to_numpy()
 
 

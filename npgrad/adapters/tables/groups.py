@@ -13,6 +13,7 @@ from npgrad.adapters.tables.contents import (
     as_real,
     has_gradient,
     is_table,
+    key_list,
     labelled_as,
     labels_of,
     numbers_in,
@@ -192,7 +193,7 @@ class _WindowsOfGroups:
 
 
 def groupby(this: Any, by: Any = None, **options: Any) -> Groups:
-    keys, what = by if type(by) is list else [by], "grouping by tracked values"
+    keys, what = key_list(by), "grouping by tracked values"
     names = [key.key if isinstance(key, pd.Grouper) else key for key in keys]
     columns = getattr(this._labels, "columns", ())
     is_by_index = any(
@@ -210,8 +211,7 @@ def groupby(this: Any, by: Any = None, **options: Any) -> Groups:
 
 
 def _with_plain_keys(table: Any, *keys: Any) -> Any:
-    names = [name for each in keys for name in (each if type(each) is list else [each])]
-    return with_plain_columns(table, names, "grouping by tracked values")
+    return with_plain_columns(table, key_list(*keys), "grouping by tracked values")
 
 
 def pivot(data: Any, **options: Any) -> Any:

@@ -18,6 +18,7 @@ from npgrad.adapters.tables.contents import (
     has_gradient,
     is_numeric,
     is_table,
+    key_list,
     labelled_as,
     labels_of,
     numbers_in,
@@ -70,7 +71,7 @@ def _agg(this: Any, func: Any, axis: Any = 0, *args: Any, **kwargs: Any) -> Any:
 def _merged(f: Any, left: Any, right: Any, *args: Any, **options: Any) -> Any:
     given = inspect.signature(f).bind(left, right, *args, **options).arguments
     named = [given[name] for name in _MERGE_KEYS if given.get(name) is not None]
-    keys = [key for each in named for key in (each if type(each) is list else [each])]
+    keys = key_list(*named)
     if not keys and not given.get("left_index") and labels_of(right).ndim == 2:
         keys = list(labels_of(left).columns.intersection(labels_of(right).columns))
     tables = [with_plain_columns(x, keys, "merging on tracked values") for x in (left, right)]
@@ -155,9 +156,7 @@ def _moved_by_label(this: Any, name: str, args: Any, kwargs: dict[str, Any]) -> 
 
     if name == "join":
         keys = args[1] if args[1:] else kwargs.get("on")
-        this = with_plain_columns(
-            this, keys if type(keys) is list else [keys], "joining on tracked values"
-        )
+        this = with_plain_columns(this, key_list(keys), "joining on tracked values")
     else:
         count = 2 if name == "truncate" else 1
         args = *map(labels, args[:count]), *args[count:]

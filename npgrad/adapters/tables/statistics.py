@@ -13,12 +13,14 @@ import pandas as pd
 from npgrad.adapters.tables.arithmetic import axis_number, combine
 from npgrad.adapters.tables.contents import (
     assembled,
+    dtypes_of,
     filled,
     is_numeric,
     labelled_as,
     labels_of,
     numbers_in,
     unsupported,
+    where_missing,
     width,
 )
 from npgrad.adapters.tables.tags import method, moved
@@ -173,7 +175,7 @@ def interpolate(this: Any, method: str = "linear", **options: Any) -> Any:
     if method not in ("linear", "index", "values", "time") or axis_number(options.get("axis", 0)):
         raise unsupported(f".interpolate with method={method!r} or along the columns")
     labels, x = this._labels, _floats(this)
-    is_missing = observe(np.isnan(x), "is missing")
+    is_missing = where_missing(x)
     remains = (
         labelled_as(labels, np.where(is_missing, np.nan, 0.0)).interpolate(method, **options).isna()
     )
@@ -241,11 +243,10 @@ def ranks(table: Any) -> Any:
     labels = labels_of(table)
     if labels is table or not len(table._columns):
         return labels
-    dtypes = labels.dtypes if labels.ndim == 2 else [labels.dtype]
-    columns = np.flatnonzero(list(map(is_numeric, dtypes)))
+    columns = np.flatnonzero(list(map(is_numeric, dtypes_of(labels))))
     x = numbers_in(table if len(columns) == width(labels) else table.iloc[:, columns])
     order = observe(np.searchsorted(np.sort(x, axis=None), x), "was ranked")
-    return filled(labels, columns, np.where(observe(np.isnan(x), "is missing"), np.nan, order))
+    return filled(labels, columns, np.where(where_missing(x), np.nan, order))
 
 
 def ordering(name: str) -> Callable[..., Any]:

@@ -19,11 +19,13 @@ from npgrad.adapters.tables.contents import (
     REAL,
     Contents,
     assembled,
+    dtypes_of,
     filled,
     index_of,
     is_table,
     labels_of,
     unsupported,
+    where_missing,
     width,
 )
 from npgrad.capture.array_likes import as_numbers
@@ -129,7 +131,7 @@ class Tags:
         numbers = np.arange(start, start + np.prod(shape, dtype=int)).reshape(shape)
         self._arrays.append(values)
         self._starts.append(start + numbers.size)
-        is_missing = observe(np.isnan(values), "is missing")
+        is_missing = where_missing(values)
         return np.where(is_missing, np.nan, np.asarray(numbers + _FIRST).view(np.float64))
 
     def encode(self, obj: Any) -> Any:
@@ -238,7 +240,7 @@ class Tags:
         index = None
         if not isinstance(table, pd.Index):
             index, table = self._decode_index(table)
-        dtypes = list(table.dtypes) if table.ndim == 2 else [table.dtype]
+        dtypes = dtypes_of(table)
         table = self._decode_object_columns(table, dtypes)
         floats = np.flatnonzero([dtype != _OBJECT and _may_hold_tags(dtype) for dtype in dtypes])
         if len(floats):

@@ -8,11 +8,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from npgrad.adapters.tables.contents import labelled_as, numbers_in, unsupported
+from npgrad.adapters.tables.contents import labelled_as, numbers_in, unsupported, where_missing
 from npgrad.adapters.tables.statistics import REDUCTIONS, reduced
 from npgrad.adapters.tables.tags import Tags
 from npgrad.capture.call_hooks import call
-from npgrad.core.escape_guards import observe
 from npgrad.core.values import Value, raw
 
 
@@ -64,7 +63,7 @@ class Rolling(_Windows):
         labels, x = self._table._labels, numbers_in(self._table)
         if any(self._options.get(key) is not None for key in ("win_type", "on", "step")):
             raise unsupported(".rolling with win_type=, on= or step=")
-        is_missing = observe(np.isnan(x), "is missing")
+        is_missing = where_missing(x)
         # On other numbers, pandas shows which windows have enough values.
         others = np.where(is_missing, np.nan, np.cos(np.arange(x.size)).reshape(x.shape))
         has_result = (
@@ -124,7 +123,7 @@ class Exponential(_Windows):
         options, x = self._options, numbers_in(self._table)
         if options.get("times") is not None:
             raise unsupported(".ewm with times=")
-        is_present = ~observe(np.isnan(x), "is missing")
+        is_present = ~where_missing(x)
         plain = {key: raw(value) for key, value in options.items()}
         zeros = labelled_as(self._table._labels, np.where(is_present, 0.0, np.nan))
         has_result = zeros.ewm(**plain).mean().notna().to_numpy()
@@ -157,7 +156,7 @@ class Exponential(_Windows):
 
     def _variance(self, bias: bool) -> tuple[Any, Any]:
         x, has_result, add_up = self._weighted_sums()
-        is_present = ~observe(np.isnan(numbers_in(self._table)), "is missing")
+        is_present = ~where_missing(numbers_in(self._table))
         has_result = has_result & (np.cumsum(is_present, axis=0) > (not bias))
         x = x - np.sum(x, 0) / np.maximum(is_present.sum(0), 1)  # So that the squares cancel less.
         total = np.where(has_result, add_up(1.0), 1.0)

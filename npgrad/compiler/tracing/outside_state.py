@@ -462,8 +462,10 @@ _KEPT_BY_PYTHON = {"__slotnames__", "__annotations_cache__", "__annotations__", 
 
 def _is_same_value(a: Any, b: Any, depth: int = 4) -> bool:
     """Whether an item is the same, or one of a package's value objects that was made again."""
-    if same(a, b) or type(a) is not type(b) or not depth:
-        return same(a, b)
+    if same(a, b):
+        return True
+    if type(a) is not type(b) or not depth:
+        return False
     if type(a) is str:
         return bool(a == b)
     is_container = depth < 4 and isinstance(a, dict | tuple)
