@@ -15,7 +15,14 @@ import numpy as np
 from npgrad.autodiff import array_pickles, backward_style
 from npgrad.core.advice import how_to_give_a_rule
 from npgrad.core.context import context, note_shape
-from npgrad.core.escape_guards import TEXT, lend, lend_in_place, observe, refuse_loss, remember
+from npgrad.core.escape_guards import (
+    TEXT,
+    observe,
+    refuse_loss,
+    remember,
+    share_memory,
+    share_on_host,
+)
 from npgrad.core.operands import as_array
 from npgrad.core.placement import note_explicit_move
 from npgrad.core.registry import handlers
@@ -136,7 +143,7 @@ class Array(Value, Surface):
         """The contents as an ndarray, without gradient. On the CPU it shares the memory."""
         data = observe(self, "was converted by .numpy()")
         if isinstance(self._raw, np.ndarray):
-            link_of(self).storage.expose()
+            link_of(self).storage.allow_plain_alias()
         return np.asarray(data)
 
     def to(self, device: Any = None, dtype: Any = None) -> Array:
@@ -184,11 +191,11 @@ class Array(Value, Surface):
             if context.capture is not None:
                 return context.capture.view_as(self.view(dtype), type)
             remedy = "Wrap the function in npgrad.differentiable."
-            plain = lend(self, f"was made into a {type.__name__}", remedy)
+            plain = share_on_host(self, f"was made into a {type.__name__}", remedy)
             return plain.view(dtype or self.dtype, type)
         if dtype is None or np.dtype(dtype) == self.dtype:
             return self if is_scalar(self) else self[...]
-        return lend(self, f"was reinterpreted as {np.dtype(dtype)}").view(dtype)
+        return share_on_host(self, f"was reinterpreted as {np.dtype(dtype)}").view(dtype)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
         how = "was converted to a plain ndarray"
@@ -196,7 +203,7 @@ class Array(Value, Surface):
             return np.array(refuse_loss(self, how, _FILLING), dtype)
         if copy is False and device_of(self._raw) is not CPU:
             raise ValueError(f"an array on {self.device!r} cannot become an ndarray without a copy")
-        return np.asarray(lend(self, how, _FILLING), dtype)
+        return np.asarray(share_on_host(self, how, _FILLING), dtype)
 
     def __array_namespace__(self, /, *, api_version: str | None = None) -> ModuleType:
         if api_version is not None and api_version not in _API_VERSIONS:
@@ -215,7 +222,7 @@ class Array(Value, Surface):
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
     ) -> Any:
-        data = lend_in_place(self, "was exported through DLPack")
+        data = share_memory(self, "was exported through DLPack")
         return _as_raw_array(data).__dlpack__(
             stream=stream, max_version=max_version, dl_device=dl_device, copy=copy
         )
@@ -231,12 +238,12 @@ class Array(Value, Surface):
 
     @property
     def data(self) -> Any:
-        return lend(self, "was asked for its memory", _UPDATING).data
+        return share_on_host(self, "was asked for its memory", _UPDATING).data
 
     @property
     def ctypes(self) -> Any:
         remedy = how_to_give_a_rule() if is_differentiated(self) else ""
-        return lend(self, "was asked for its address", remedy).ctypes
+        return share_on_host(self, "was asked for its address", remedy).ctypes
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         return array_pickles.reduced(self)

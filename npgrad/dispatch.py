@@ -296,7 +296,7 @@ def _brought(x: Any, device: Device, operands: Sequence[Any]) -> Any:
         dtypes = [y.dtype for y in operands if type(raw(y)) not in PYTHON_NUMBERS]
         x = as_array(x).astype(np.result_type(*dtypes, data * 1.0))
     elif context.trace is not None and not isinstance(x, Value):
-        context.trace.pin(x)
+        context.trace.guard_contents(x)
     return move(x if isinstance(x, Value) else wrap(x), device.name)
 
 

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from npgrad.capture.object_contents import slots_of
-from npgrad.capture.shadow_buffers import INERT, involved
+from npgrad.capture.shadow_buffers import INERT, may_be_tracked
 from npgrad.capture.subclass_instances import unfinished_instance
 from npgrad.core.adapters import Adapter, is_constant, register
 from npgrad.core.context import context
-from npgrad.core.escape_guards import lend
+from npgrad.core.escape_guards import share_on_host
 from npgrad.core.pytree import map_leaves
 from npgrad.core.values import Value, as_plain, live_nodes
 
@@ -35,7 +35,7 @@ def _can_be_compared(value: Any) -> bool:
     if type(value) in (dict, list, tuple):
         return all(map(_can_be_compared, value.values() if type(value) is dict else value))
     if type(value) is np.ndarray:
-        return not value.dtype.hasobject and not involved(value)
+        return not value.dtype.hasobject and not may_be_tracked(value)
     return type(value) in INERT or isinstance(value, np.generic) or is_constant(value)
 
 
@@ -69,7 +69,7 @@ class SubclassAdapter(Adapter):
     def join(self, numbers: Any, rest: Attributes) -> Any:
         if context.capture is None and isinstance(numbers, Value):
             remedy = "Outside a transform, only a plain array can carry a gradient."
-            numbers = lend(numbers, f"was returned as a {rest.cls.__name__}", remedy)
+            numbers = share_on_host(numbers, f"was returned as a {rest.cls.__name__}", remedy)
         made = unfinished_instance(numbers, rest.cls)
         for name, value in rest.values.items():
             vars(made)[name] = _snapshot(value)

@@ -36,7 +36,7 @@ def as_result(result: Any) -> Any:
         return result  # Capture follows a plain array and its aliases better than a handle can.
     if not isinstance(result, Value):
         result = wrap(np.asarray(result))
-        link_of(result).storage.exposed = True  # It may be a view of a plain argument.
+        link_of(result).storage.has_plain_alias = True  # It may be a view of a plain argument.
     # The standard has no scalars: a 0-d result can be written to.
     return result if is_array(result._raw) else np.copy(result)
 

@@ -25,10 +25,10 @@ def reduced(x: Any) -> tuple[Any, ...]:
         if device is CPU:
             return operator.getitem, ([data], 0)
         return _uploaded, (device.download(data), device.name)
-    if device is CPU and role is None and not (x._link and x._link.storage.exposed):
+    if device is CPU and role is None and not (x._link and x._link.storage.has_plain_alias):
         return wrap, (data,)
     # A plain array on the same memory may be in the same pickle, and then they go on sharing it.
-    shared = device is CPU and link_of(x).storage.exposed
+    shared = device is CPU and link_of(x).storage.has_plain_alias
     if not shared and is_array(data):
         data = device.download(data)[...]
     return _restored, (data, device.name, is_scalar(x), shared, role, leaf)
@@ -49,5 +49,5 @@ def _restored(
         x.__class__ = CLASSES[DEVICE_SCALAR]
     set_requires_grad(x, leaf)
     if shared or role:
-        link_of(x).storage.exposed, link_of(x).role = shared, role
+        link_of(x).storage.has_plain_alias, link_of(x).role = shared, role
     return x

@@ -232,18 +232,18 @@ class MaskedSweep(Sweep):
 
     def __init__(self) -> None:
         super().__init__()
-        self.doubts: list[str] = []  # Filled by ``masked_pass.distrust``.
+        self.caveats: list[str] = []  # Filled by ``masked_pass.warn_if_used``.
         self.warnings: dict[str, None] = {}
         self.culprit: tuple[Primitive, Site | None] | None = None
         self._current: Node | None = None
 
     def seed(self, seed: Seed) -> None:
         used = seed.g != 0 if seed.sparse else np.ones_like(seed.g, bool)
-        self.send(seed.node, Masked(seed.g, used, self.doubts))
+        self.send(seed.node, Masked(seed.g, used, self.caveats))
 
     def send(self, node: Node, g: Any, owned: bool = False) -> None:
         if not isinstance(g, Masked):
-            g = Masked(g, np.ones_like(g, bool), self.doubts)
+            g = Masked(g, np.ones_like(g, bool), self.caveats)
         current = self._current
         if self.culprit is None and current is not None and (op := current.op):
             if not (op.linear or op.pull or np.isfinite(on_host(stack_of(g.value))).all()):
@@ -253,17 +253,17 @@ class MaskedSweep(Sweep):
     def step(self, node: Node, g: Any, owned: bool) -> None:
         self._current = node
         super().step(node, g, owned)
-        while self.doubts:
+        while self.caveats:
             assert node.op is not None
-            self.warnings[doubt_message(node.op, node.site, self.doubts.pop())] = None
+            self.warnings[caveat_message(node.op, node.site, self.caveats.pop())] = None
 
 
 def _name(op: Primitive, site: Site | None) -> str:
     return f"{op.label} at {describe_site(site)}" if site else op.label
 
 
-def doubt_message(op: Primitive, site: Site | None, doubt: str) -> str:
-    return f"the derivative of {_name(op, site)} {doubt}"
+def caveat_message(op: Primitive, site: Site | None, caveat: str) -> str:
+    return f"the derivative of {_name(op, site)} {caveat}"
 
 
 def not_finite_message(culprit: tuple[Primitive, Site | None] | None) -> str:

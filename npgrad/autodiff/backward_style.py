@@ -33,7 +33,7 @@ def as_value(
     if not isinstance(x, Value):
         source = x = wrap(x)
         if not fresh:
-            link_of(x).storage.exposed = True
+            link_of(x).storage.has_plain_alias = True
     if not is_array(x._raw):
         x = np.copy(x)
     if dtype is None and requires_grad and x.dtype.kind not in "fc":
@@ -55,9 +55,9 @@ def as_value(
 
 def _share_memory(x: Value) -> Value:
     """A new root on the memory of ``x``. Each of the two must expect writes by the other."""
-    link_of(x).storage.expose()
+    link_of(x).storage.allow_plain_alias()
     twin: Value = wrap(x._raw, nodes_of(x))
-    link_of(twin).storage.exposed = True
+    link_of(twin).storage.has_plain_alias = True
     return twin
 
 

@@ -29,10 +29,10 @@ AT_A_KINK = "was taken exactly at a kink, where no second derivative may exist"
 class Masked(WrappedCotangent):
     """A cotangent with a mask of its used elements. The others hold 0."""
 
-    __slots__ = ("doubts", "used", "value")
+    __slots__ = ("caveats", "used", "value")
 
-    def __init__(self, value: Any, used: Any, doubts: list[str]) -> None:
-        self.value, self.used, self.doubts = value, used, doubts
+    def __init__(self, value: Any, used: Any, caveats: list[str]) -> None:
+        self.value, self.used, self.caveats = value, used, caveats
 
     @property
     def _raw(self) -> Any:
@@ -46,7 +46,7 @@ class Masked(WrappedCotangent):
         """Another cotangent of the same pass, with ``value`` zeroed where it is not used."""
         value = as_array(value)
         used = np.broadcast_to(used, value.shape).copy()
-        return Masked(np.where(used, value, 0), used, self.doubts)
+        return Masked(np.where(used, value, 0), used, self.caveats)
 
     def _intercept(self, op: Primitive, operands: tuple[Any, ...], options: dict[str, Any]) -> Any:
         values = [x.value if isinstance(x, Masked) else x for x in operands]
@@ -64,7 +64,7 @@ class Masked(WrappedCotangent):
             if op is take:  # Both halves of a complex element have one mask.
                 options = {"region": options["region"]._replace(part=None)}
             used = apply(op, moved, options)
-            return Masked(result, used if used.dtype == bool else used != 0, self.doubts)
+            return Masked(result, used if used.dtype == bool else used != 0, self.caveats)
         if op.is_contraction and len(masks) == 1:
             return self._product(op, operands, options, result)
         if not isinstance(structure, Elementwise):
@@ -86,7 +86,7 @@ class Masked(WrappedCotangent):
         # Overwriting half of a complex element leaves it in use.
         on_mask = op if region.part is None else add
         used = mutate(on_mask, used, _used(value), indices, region._replace(part=None))
-        return Masked(mutate(op, values[0], values[1], indices, region), used, self.doubts)
+        return Masked(mutate(op, values[0], values[1], indices, region), used, self.caveats)
 
     def _product(
         self, op: Primitive, operands: tuple[Any, ...], options: dict[str, Any], plain: Any
@@ -130,21 +130,21 @@ def share(g: Any, weight: Any) -> Any:
     return _share(g, weight)
 
 
-def distrust(g: Any, where: Any, reason: str) -> Any:
+def warn_if_used(g: Any, where: Any, reason: str) -> Any:
     """``g``, with a ``GradientWarning`` if one of its elements is used at ``where``.
 
     ``reason`` completes the sentence "the derivative of <operation> ...".
     """
     if isinstance(g, Masked):
         if np.any(stack_of(g.used & where)):
-            g.doubts.append(reason)
+            g.caveats.append(reason)
         return g
     # The NaN makes the masked pass run, which knows whether the element matters.
     return g * np.where(where, np.nan, 1.0).astype(np.finfo(g.dtype).dtype)
 
 
 def _kink_vjp(g: Any, at: Any, wanted: tuple[bool, ...]) -> tuple[Any, ...]:
-    g = distrust(g, at, AT_A_KINK)
+    g = warn_if_used(g, at, AT_A_KINK)
     return g, None, share(np.sum(g), 0.0) if wanted[2] else None
 
 

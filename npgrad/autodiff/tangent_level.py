@@ -14,7 +14,7 @@ from weakref import WeakKeyDictionary, ref
 
 import numpy as np
 
-from npgrad.autodiff.backward import doubt_message, not_finite_message
+from npgrad.autodiff.backward import caveat_message, not_finite_message
 from npgrad.autodiff.forward import Step, ancestors, results_by_operation
 from npgrad.autodiff.masked_pass import Masked
 from npgrad.core.context import context, refusal_undoer
@@ -144,14 +144,14 @@ def _is_last_use_of_target(write: Node) -> bool:
 def _step(step: Step, given: Sequence[_Tangent | None], owned: bool) -> list[_Tangent]:
     node, present = step.node, list(filter(None, given))
     assert node.op is not None
-    tangents, doubts = [t and t.value for t in given], list[str]()
+    tangents, caveats = [t and t.value for t in given], list[str]()
     error = next((t.error for t in present if t.error), None)
     try:
         if error is None:
-            results = [_Tangent(t) for t in _with_masks(step, tangents, owned, doubts)]
+            results = [_Tangent(t) for t in _with_masks(step, tangents, owned, caveats)]
             for message in {message: None for t in present for message in t.warnings}:
                 _note(results, message, step([t and t.warnings.get(message) for t in given]))
-            for message in [doubt_message(node.op, node.site, x) for x in doubts] + step.warnings:
+            for message in [caveat_message(node.op, node.site, x) for x in caveats] + step.warnings:
                 _note(results, message, _doubted(step, tangents))
     except Exception as raised:  # noqa: BLE001 - it matters only if a result depends on this one.
         error = raised
@@ -179,7 +179,7 @@ def _note(results: Sequence[_Tangent], message: str, elements: Sequence[Masked |
             t.warnings[message] = t.warnings[message] + part if message in t.warnings else part
 
 
-def _with_masks(step: Step, tangents: list[Any], owned: bool, doubts: list[str]) -> list[Any]:
+def _with_masks(step: Step, tangents: list[Any], owned: bool, caveats: list[str]) -> list[Any]:
     """Push the tangents, with masks if any is 0 or not finite. No tape allows a second pass."""
     op = step.node.op
     assert op is not None
@@ -189,7 +189,7 @@ def _with_masks(step: Step, tangents: list[Any], owned: bool, doubts: list[str])
                 return step(tangents, owned)
         elif all(map(_is_regular, values := step(tangents))):
             return values
-    masked = [t if t is None else Masked(*_parts(t), doubts) for t in tangents]
+    masked = [t if t is None else Masked(*_parts(t), caveats) for t in tangents]
     return step(masked, owned)
 
 

@@ -31,7 +31,7 @@ from npgrad.capture.item_hooks import copies_what_it_is_given, store_in_opaque, 
 from npgrad.capture.known_callees import is_python_class
 from npgrad.capture.mirrored_storage import as_buffer
 from npgrad.capture.object_contents import MISSING, attributes_of
-from npgrad.capture.shadow_buffers import INERT, involved, resolve
+from npgrad.capture.shadow_buffers import INERT, may_be_tracked, resolve
 from npgrad.core.adapters import StandIn
 from npgrad.core.values import Value, is_scalar, plain_example
 
@@ -208,7 +208,7 @@ def store_attribute(value: Any, obj: Any, name: str) -> tuple[Any, Any]:
         call(found.fset, obj, value)
     elif found is not None and (setter := entered_method(found, "__set__")):
         call(setter, found, obj, value)
-    elif copies_what_it_is_given(obj) and involved(value):
+    elif copies_what_it_is_given(obj) and may_be_tracked(value):
         store_in_opaque(obj.__setattr__, name, value)
     else:
         if type(value) not in INERT and may_be_left_over(value):

@@ -20,7 +20,7 @@ MIN_BYTES = 1 << 17
 _SAMPLE = 257  # A prime, so that the sample does not keep to one column.
 
 
-class _Loan(NamedTuple):
+class _Borrowed(NamedTuple):
     node: weakref.ref[Node]
     slot: int
     sample: bytes
@@ -35,11 +35,11 @@ def _sample(array: Any) -> bytes:
     return array.flat[_positions(array.size)].tobytes()
 
 
-class Loans:
+class BorrowedArrays:
     """The arrays on loan, by the id of the object that owns their memory."""
 
     def __init__(self) -> None:
-        self.by_owner: dict[int, list[_Loan]] = {}
+        self.by_owner: dict[int, list[_Borrowed]] = {}
         self._stopped = False
 
     def borrow(self, array: Any, node: Node, slot: int) -> bool:
@@ -47,8 +47,8 @@ class Loans:
         owner, source = owner_of(array)
         if source is not owner or self._stopped:
             return False  # Aliases of foreign memory cannot be told by their owner.
-        loan = _Loan(weakref.ref(node), slot, _sample(array))
-        self.by_owner.setdefault(id(owner), []).append(loan)
+        entry = _Borrowed(weakref.ref(node), slot, _sample(array))
+        self.by_owner.setdefault(id(owner), []).append(entry)
         return True
 
     def before_write(self, array: Any) -> None:
@@ -64,14 +64,14 @@ class Loans:
 
     def settle(self, copy: bool) -> None:
         """End all loans. Without ``copy``, the backward pass has to follow at once."""
-        loans, self.by_owner = self.by_owner, {}
-        for of_one_owner in loans.values():
+        borrowed, self.by_owner = self.by_owner, {}
+        for of_one_owner in borrowed.values():
             self._settle(of_one_owner, copy)
 
     @staticmethod
-    def _settle(loans: list[_Loan], copy: bool) -> None:
+    def _settle(borrowed: list[_Borrowed], copy: bool) -> None:
         copies: dict[Any, Any] = {}
-        for node, slot, sample in loans:
+        for node, slot, sample in borrowed:
             if saved := getattr(node(), "saved", None):
                 array = saved[slot]
                 if _sample(array) != sample:

@@ -36,7 +36,7 @@ from npgrad.capture.entered_functions import (
     is_entered,
     rewritten,
     special_method,
-    twin,
+    with_hooks,
 )
 from npgrad.capture.hook_support import BUILT_IN, hand_over
 from npgrad.capture.iteration_hooks import iterable
@@ -44,11 +44,11 @@ from npgrad.capture.known_callees import is_users_iterable
 from npgrad.capture.numpy_calls import as_text, call_with_shadows
 from npgrad.capture.object_contents import MISSING
 from npgrad.capture.shadow_buffers import (
-    ADOPTED,
     INERT,
-    any_involved,
-    involved,
-    pin_inputs,
+    SHADOWED,
+    any_may_be_tracked,
+    guard_inputs,
+    may_be_tracked,
     refused,
     resolve,
 )
@@ -92,18 +92,18 @@ def _hasattr(f: Any, args: tuple[Any, ...]) -> Any:
 
 @choose_for(range, slice)
 def _of_integers(f: Any, args: tuple[Any, ...]) -> Any:
-    pin_inputs(args)
+    guard_inputs(args)
     return f
 
 
 @choose_for(dict)
 def _dict(f: Any, args: tuple[Any, ...]) -> Any:
     def stand_in(*args: Any, **kwargs: Any) -> Any:
-        pin_inputs(args)  # Rows of keys and values. What comes by keyword is only stored.
+        guard_inputs(args)  # Rows of keys and values. What comes by keyword is only stored.
         return f(*args, **kwargs)
 
     if args and entered_method(args[0], "__getitem__") and hasattr(args[0], "keys"):
-        return lambda mapping, /, **kwargs: f(twin(_items)(mapping), **kwargs)
+        return lambda mapping, /, **kwargs: f(with_hooks(_items)(mapping), **kwargs)
     if args and (
         len(args) == 1
         and type(args[0]) in (list, tuple, zip, GeneratorType)
@@ -127,7 +127,7 @@ def _len(f: Any, args: tuple[Any, ...]) -> Any:
     if (trace := context.trace) and len(args) == 1 and isinstance(args[0], Value):
         if getattr(raw(args[0]), "ndim", 0):
             return lambda x: trace.read_shape(x, sys._getframe(1).f_code)[0]
-    if (ADOPTED or context.trace) and len(args) == 1 and type(args[0]) not in BUILT_IN:
+    if (SHADOWED or context.trace) and len(args) == 1 and type(args[0]) not in BUILT_IN:
         if method := entered_method(args[0], "__len__"):
             return lambda x: operator.index(call(method, x))
     return f
@@ -193,7 +193,7 @@ def _setattr(f: Any, args: tuple[Any, ...]) -> Any:
 @choose_for(print, str, repr, format)
 def _text(f: Any, args: tuple[Any, ...]) -> Any:
     if f is print:
-        return (lambda *a, **k: f(*as_text(a), **k)) if any_involved(args) else f
+        return (lambda *a, **k: f(*as_text(a), **k)) if any_may_be_tracked(args) else f
     is_plain = all(type(arg) in INERT for arg in args)
     return f if is_plain else functools.partial(numpy_calls.formatted, f)
 
@@ -219,10 +219,10 @@ def _conversion(f: Any, args: tuple[Any, ...]) -> Any:
     if is_entered(method) and f is round:
         return functools.partial(_round, method)
     if is_entered(method) and len(args) == 1:
-        return twin(method) if f is abs else functools.partial(_convert, f, method)
+        return with_hooks(method) if f is abs else functools.partial(_convert, f, method)
     if f is bool and len(args) == 1:
         return is_true
-    if not any_involved(args):
+    if not any_may_be_tracked(args):
         return f
     if f is abs and is_subclass_instance(args[0]):
         return functools.partial(subclass_methods.call_method, "__abs__")
@@ -295,13 +295,13 @@ def _build_class(f: Any, args: tuple[Any, ...]) -> Any:
         return f
     # Only a body that closes over values is likely to meet tracked ones.
     needs_hooks = args[0].__closure__ or context.trace is not None
-    return (lambda body, /, *a, **k: f(twin(body), *a, **k)) if needs_hooks else f
+    return (lambda body, /, *a, **k: f(with_hooks(body), *a, **k)) if needs_hooks else f
 
 
 @choose_for(threading.Thread.start)
 def _start(f: Any, args: tuple[Any, ...]) -> Any:
     if context.capture is not None:
-        context.capture.loans.stop()
+        context.capture.borrowed.stop()
     return f
 
 
@@ -366,12 +366,12 @@ def _calls_back(f: Any, args: tuple[Any, ...]) -> Any:
     """NumPy's own code while all is plain, since the rules know only arrays of numbers."""
     if not any(map(_is_callback, args)):
         return numpy_calls.choose_function(f, args)
-    by_rule = f is not np.fromfunction and any_involved(args)
+    by_rule = f is not np.fromfunction and any_may_be_tracked(args)
     results: deque[Any] = deque()
 
     def record(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         result = _resolved(function, *args, **kwargs)
-        if involved(result):
+        if may_be_tracked(result):
             results.append(result)
             raise _Tracked
         # The callback may reuse its buffer.

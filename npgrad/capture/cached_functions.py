@@ -9,7 +9,7 @@ from typing import Any
 from npgrad.capture.call_hooks import BY_TYPE, call
 from npgrad.capture.context import context, running_session
 from npgrad.capture.dict_keys import as_key
-from npgrad.capture.entered_functions import has_hooks, owner, twin
+from npgrad.capture.entered_functions import has_hooks, owner, with_hooks
 from npgrad.capture.object_contents import CACHE
 from npgrad.capture.shadow_buffers import is_tracked
 from npgrad.core.values import Value, is_scalar, nodes_of
@@ -58,7 +58,7 @@ def _call_on_plain(f: Any, /, *args: Any, **kwargs: Any) -> Any:
         if f.cache_info().misses != misses:
             trace.discard()  # The next call will find the result in the cache.
     else:  # Whatever a miss reads or does, a later call will not.
-        running_session().loans.settle(copy=True)
+        running_session().borrowed.settle(copy=True)
         result = f(*args, **kwargs)
     trace.observer.asked_cache(f, args, kwargs, result)
     return result
@@ -71,7 +71,7 @@ def _with_hooks(f: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if has_hooks(code):
         return f(*args, **kwargs)
     try:
-        function.__code__ = twin(function).__code__
+        function.__code__ = with_hooks(function).__code__
         return f(*args, **kwargs)
     finally:
         function.__code__ = code

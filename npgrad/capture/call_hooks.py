@@ -32,15 +32,15 @@ from npgrad.capture.entered_functions import (
     owner,
     owner_of_module,
     special_method,
-    twin,
+    with_hooks,
 )
-from npgrad.capture.opaque_calls import call_compiled, release_loans
+from npgrad.capture.opaque_calls import call_compiled, copy_borrowed
 from npgrad.capture.shadow_buffers import (
-    ADOPTED,
     INERT,
-    any_involved,
-    involved,
-    pin_inputs,
+    SHADOWED,
+    any_may_be_tracked,
+    guard_inputs,
+    may_be_tracked,
     resolve,
 )
 from npgrad.core import registry
@@ -84,7 +84,7 @@ def replace_callee(f: Any, replacement: Any) -> None:
     def chosen(args: tuple[Any, ...]) -> Any:
         if isinstance(f, np.ufunc | overrides.DISPATCHED) and other_arrays(args):
             return choose_by_type(f, args)  # The operands' own methods come first.
-        return replacement if any_involved(args) else choose_compiled(f, args)
+        return replacement if any_may_be_tracked(args) else choose_compiled(f, args)
 
     REPLACED.add(id(getattr(f, "__func__", f)))
     if type(f) is not MethodType:
@@ -95,7 +95,7 @@ def replace_callee(f: Any, replacement: Any) -> None:
 
     @choose_for(f.__func__)
     def choose(function: Any, args: tuple[Any, ...]) -> Any:
-        if args and args[0] is f.__self__ and any_involved(args[1:]):
+        if args and args[0] is f.__self__ and any_may_be_tracked(args[1:]):
             return lambda this, /, *args, **kwargs: replacement(*args, **kwargs)
         return others(function, args)
 
@@ -158,7 +158,7 @@ def carried(f: Any) -> Any:
 
 def _needs_hooks(args: tuple[Any, ...]) -> bool:
     """Whether unseen code is handed a callback, which would read NaN from an adopted buffer."""
-    return bool(ADOPTED) and context.capture is not None and any(map(_is_users_function, args))
+    return bool(SHADOWED) and context.capture is not None and any(map(_is_users_function, args))
 
 
 def _is_users_function(arg: Any) -> bool:
@@ -179,13 +179,13 @@ def _by_rule(f: Any, args: tuple[Any, ...]) -> Any:
         return registry.handlers[f]
     if args and f in registry.attributes:
         held = tuple(call(getattr, args[0], name) for name in registry.attributes[f])
-        if any_involved((*args, *held)):
+        if any_may_be_tracked((*args, *held)):
             return functools.partial(numpy_calls.call_function, f, held=held)
-    elif any_involved(args):
+    elif any_may_be_tracked(args):
         return functools.partial(numpy_calls.call_function, f)
-    release_loans(args)
-    if ADOPTED and type(f) is FunctionType and nan_backstop.hides_buffer(args):
-        return twin(f)
+    copy_borrowed(args)
+    if SHADOWED and type(f) is FunctionType and nan_backstop.hides_buffer(args):
+        return with_hooks(f)
     return f
 
 
@@ -195,7 +195,9 @@ def _sees_only_plain_data(f: Any, args: tuple[Any, ...]) -> bool:
         return False
     if context.trace is not None and known_callees.may_draw(f):
         return False
-    return all(type(arg) in INERT or (type(arg) is ndarray and not involved(arg)) for arg in args)
+    return all(
+        type(arg) in INERT or (type(arg) is ndarray and not may_be_tracked(arg)) for arg in args
+    )
 
 
 def _closes_over_data(f: Any) -> bool:
@@ -207,7 +209,7 @@ def _function(f: Any, args: tuple[Any, ...]) -> Any:
     if whose == "entered" and f not in registry.handlers:
         settings = settings_of_constants(args, INERT)
         if settings is None or _closes_over_data(f) or not is_installed(f.__code__):
-            return twin(f)
+            return with_hooks(f)
         if context.trace is not None:
             context.trace.observer.depends_on(f"the settings of {f.__module__}", settings)
         return f
@@ -217,14 +219,14 @@ def _function(f: Any, args: tuple[Any, ...]) -> Any:
         return _by_rule(f, args)
     if whose == "numerical":
         if context.capture is not None and f.__module__ == "numpy.ctypeslib":
-            context.capture.loans.stop()  # Writes through a pointer cannot be seen.
+            context.capture.borrowed.stop()  # Writes through a pointer cannot be seen.
         if _sees_only_plain_data(f, args):
-            release_loans(args)
+            copy_borrowed(args)
             return f
-        return twin(f)
+        return with_hooks(f)
     if whose == "core":
         plain_array = ndarray in map(type, args)  # It may be adopted, or an out=.
-        return functools.partial(numpy_calls.call_with_shadows, f) if ADOPTED or plain_array else f
+        return functools.partial(numpy_calls.call_with_shadows, f) if SHADOWED or plain_array else f
     module = f.__globals__.get("__name__")
     return _standard(f, args, module) if whose == "standard" else choose_compiled(f, args)
 
@@ -253,7 +255,7 @@ def _method(f: Any, args: tuple[Any, ...]) -> Any:
 def _standard(f: Any, args: tuple[Any, ...], module: Any) -> Any:
     """The standard library treats an ``Array`` as any object, and its exits are guarded."""
     package = module.partition(".")[0]
-    if package in _HASHES and any_involved(args):
+    if package in _HASHES and any_may_be_tracked(args):
         return functools.partial(_digest, f)
     if package == "random" and known_callees.name_of(f) in _SEEDING:
         cache_keys.refuse_hashed_seed(args)
@@ -263,29 +265,29 @@ def _standard(f: Any, args: tuple[Any, ...], module: Any) -> Any:
         return functools.partial(with_plain_ints, f)
     if package in _SERIALISE:
         nan_backstop.refuse_hidden_buffers(f, args)
-        if any_involved(args):
+        if any_may_be_tracked(args):
             return functools.partial(call_compiled, f)
-    if ADOPTED and not known_callees.is_pure_module(module):
+    if SHADOWED and not known_callees.is_pure_module(module):
         nan_backstop.note_unseen_read()
         if package == "multiprocessing":  # Its threads and processes have no hooks.
             nan_backstop.refuse_hidden_buffers(f, args, directly=True)
-    if package == "logging" and any_involved(args):
+    if package == "logging" and any_may_be_tracked(args):
         logger, level = known_callees.log_call(f, args)
         if logger is not None and not logger.isEnabledFor(level):
             return f  # It will not look at its arguments.
     if _needs_hooks(args) and package in _CALLS_BACK:
         return functools.partial(_with_carried_callbacks, f)
-    if package in _TEXT and any_involved(args):
+    if package in _TEXT and any_may_be_tracked(args):
         return functools.partial(_with_plain_values, f)
-    release_loans(args, deep=False)
+    copy_borrowed(args, deep=False)
     if package in _READ_MEMORY or f in (bytes, bytearray):
         if context.trace is not None and any(
-            type(arg) is ndarray and involved(arg) for arg in args
+            type(arg) is ndarray and may_be_tracked(arg) for arg in args
         ):
             return functools.partial(call_compiled, f)
     if package not in _ONLY_STORE:
-        pin_inputs([arg for arg in args if type(arg) is not ndarray])
-    if ADOPTED and any(type(arg) is ndarray and involved(arg) for arg in args):
+        guard_inputs([arg for arg in args if type(arg) is not ndarray])
+    if SHADOWED and any(type(arg) is ndarray and may_be_tracked(arg) for arg in args):
         return functools.partial(numpy_calls.call_with_shadows, f)
     return f
 
@@ -318,7 +320,7 @@ def _with_plain_values(f: Any, /, *args: Any, **kwargs: Any) -> Any:
 def choose_compiled(f: Any, args: tuple[Any, ...]) -> Any:
     """For a callee that capture cannot enter."""
     package = known_callees.module_of(f).partition(".")[0]
-    if package in _HASHES and any_involved(args):
+    if package in _HASHES and any_may_be_tracked(args):
         return functools.partial(_digest, f)
     if package == "numpy" and known_callees.name_of(f) in _SEEDING:
         cache_keys.refuse_hashed_seed(args)
@@ -327,17 +329,17 @@ def choose_compiled(f: Any, args: tuple[Any, ...]) -> Any:
         return chosen
     if package != "numpy":
         nan_backstop.note_unseen_read()
-        if package != "scipy" and context.capture is not None and context.capture.loans.by_owner:
-            context.capture.loans.settle(copy=True)  # It may write to arrays that it has kept.
-        if ADOPTED and adapter is None and package != "functools":  # These only store objects.
+        if package != "scipy" and context.capture is not None and context.capture.borrowed.by_owner:
+            context.capture.borrowed.settle(copy=True)  # It may write to arrays that it has kept.
+        if SHADOWED and adapter is None and package != "functools":  # These only store objects.
             nan_backstop.refuse_hidden_buffers(f, [x for x in args if not callable(x)])
     if _needs_hooks(args):
         return functools.partial(_with_carried_callbacks, f)
-    if any_involved(args):
+    if any_may_be_tracked(args):
         if _is_hashable(f) and registry.lookup(f) is not None:
             return functools.partial(numpy_calls.call_function, f)
         return functools.partial(call_compiled, f)
-    release_loans(args)
+    copy_borrowed(args)
     return f
 
 
@@ -352,16 +354,16 @@ def _builtin(f: Any, args: tuple[Any, ...]) -> Any:
     if isinstance(this, known_callees.CONTAINER_TYPES):
         return _container_method(f, this, args)
     if isinstance(this, ndarray | np.generic):
-        may_tie = f.__name__ in ("all", "any") or (f.__name__ == "nonzero" and involved(this))
+        may_tie = f.__name__ in ("all", "any") or (f.__name__ == "nonzero" and may_be_tracked(this))
         if may_tie and type(this) is ndarray and not args:
             return functools.partial(call, getattr(np, f.__name__), this)
         return numpy_calls.choose_method(f, this, args)
     if type(this) is np.ufunc:
         return numpy_calls.choose_ufunc(f, args)
-    if type(this) is bytes and f.__name__ == "join" and any_involved(args):
+    if type(this) is bytes and f.__name__ == "join" and any_may_be_tracked(args):
         return functools.partial(cache_keys.join, this)
     if type(this) is str:
-        return functools.partial(numpy_calls.formatted, f) if any_involved(args) else f
+        return functools.partial(numpy_calls.formatted, f) if any_may_be_tracked(args) else f
     if isinstance(this, type) and issubclass(this, dict) and f.__name__ in KEYED_METHODS:
         return KEYED_METHODS[f.__name__](f, args)
     if this is itertools.chain:  # from_iterable, which is a new object at each lookup.
@@ -385,13 +387,13 @@ def _container_method(f: Any, container: Any, args: tuple[Any, ...]) -> Any:
     if context.trace is not None:
         context.trace.observer.changes(container)
         if isinstance(container, set):
-            pin_inputs((container, args))
+            guard_inputs((container, args))
     if name in COMPARING_METHODS and not isinstance(container, set):
         return COMPARING_METHODS[name](f, args)
     if name in ("append", "extend", "insert", "appendleft", "update", "setdefault"):
         if context.capture is not None and not isinstance(container, set):
             start = len(container) if type(container) is list and name != "insert" else 0
-            if name == "extend" or any_involved(args):
+            if name == "extend" or any_may_be_tracked(args):
                 context.capture.leftovers.note_container(container, start)
         if name == "extend" and len(args) == 1:
             return lambda items: f(call(iter, items))
@@ -402,7 +404,11 @@ def _container_method(f: Any, container: Any, args: tuple[Any, ...]) -> Any:
 
 def _unbound_method(f: Any, args: tuple[Any, ...]) -> Any:
     """Something like ``np.ndarray.sum``, which is given its ``self``."""
-    if args and issubclass(f.__objclass__, ndarray | np.generic | float) and any_involved(args):
+    if (
+        args
+        and issubclass(f.__objclass__, ndarray | np.generic | float)
+        and any_may_be_tracked(args)
+    ):
         if is_subclass_instance(args[0]):
             return lambda this, /, *args, **kwargs: call(f.__get__(this), *args, **kwargs)
         if f.__objclass__ is float and type(args[0]) is float:  # It would not take an Array.
@@ -411,7 +417,7 @@ def _unbound_method(f: Any, args: tuple[Any, ...]) -> Any:
     if f in registry.handlers:
         return _by_rule(f, args)
     if args and f.__objclass__ is ndarray:
-        release_loans(args)
+        copy_borrowed(args)
     return _set_attribute if f is object.__setattr__ and len(args) == 3 else f
 
 
@@ -423,7 +429,7 @@ def _set_attribute(obj: Any, name: str, value: Any) -> None:
     elif is_entered(setter := special_method(type(found), "__set__")):
         call(setter, found, obj, value)
     else:
-        if context.capture is not None and involved(value):
+        if context.capture is not None and may_be_tracked(value):
             context.capture.leftovers.note_attribute(obj, name)
         object.__setattr__(obj, name, value)
 
@@ -439,12 +445,12 @@ def _bound_slot(f: Any, args: tuple[Any, ...]) -> Any:
 def _class(cls: Any, args: tuple[Any, ...]) -> Any:
     new, init = cls.__new__, special_method(cls, "__init__")
     registry.load_for(type.__getattribute__(cls, "__module__"))
-    if _is_hashable(cls) and cls in registry.handlers and any_involved(args):
+    if _is_hashable(cls) and cls in registry.handlers and any_may_be_tracked(args):
         return _by_rule(cls, args)
     if is_entered(init) or is_entered(new):
         return functools.partial(_construct, cls)
     if issubclass(cls, Counter):
-        pin_inputs(args)
+        guard_inputs(args)
     if (
         issubclass(cls, (*known_callees.CONTAINER_TYPES, BaseException))
         or cls.__module__ == "types"
@@ -495,7 +501,7 @@ def _other(f: Any, args: tuple[Any, ...]) -> Any:
     if isinstance(f, type) and type(method) is not FunctionType:
         return _class(f, args)
     registry.load_for(kind.__module__)
-    if kind.__module__.startswith("numba") and any_involved(args):
+    if kind.__module__.startswith("numba") and any_may_be_tracked(args):
         if hasattr(f, "py_func"):
             return functools.partial(numba_calls.call_as_python, f)
         if kind.__name__ == "DUFunc" and len(args) == f.nin:

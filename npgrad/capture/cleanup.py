@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import Any
 
 from npgrad.capture.cache_keys import KeyBytes
-from npgrad.capture.shadow_buffers import INERT, involved
+from npgrad.capture.shadow_buffers import INERT, may_be_tracked
 from npgrad.core.adapters import StandIn
 from npgrad.core.levels import TraceNode
 from npgrad.core.storage import link_of
@@ -24,7 +24,7 @@ _MAX_SEARCHED = 32
 def may_be_left_over(value: Any) -> bool:
     """Whether a stored value may hold tracked ones. A long log is not searched at each store."""
     is_long = isinstance(value, (list, dict, deque)) and len(value) > _MAX_SEARCHED
-    return is_long or involved(value, _MAX_DEPTH)
+    return is_long or may_be_tracked(value, _MAX_DEPTH)
 
 
 def _stays(x: Any) -> bool:
@@ -105,7 +105,7 @@ class Leftovers:
             if _stays(obj):
                 return obj
             if is_array(obj._raw):
-                link_of(obj).storage.expose()
+                link_of(obj).storage.allow_plain_alias()
             return obj._raw
         if type(obj) is KeyBytes:
             obj.was_kept = True

@@ -16,9 +16,9 @@ import numpy as np
 
 from npgrad.capture.call_hooks import COMPARING_METHODS, call, choose_for, entered
 from npgrad.capture.context import context
-from npgrad.capture.entered_functions import entered_method, twin
+from npgrad.capture.entered_functions import entered_method, with_hooks
 from npgrad.capture.hook_support import hand_over
-from npgrad.capture.shadow_buffers import INERT, involved
+from npgrad.capture.shadow_buffers import INERT, may_be_tracked
 from npgrad.core.values import Value
 
 _NAMES = ("lt", "le", "gt", "ge", "eq", "ne")
@@ -32,7 +32,7 @@ def needs_hooks(item: Any, depth: int = _MAX_DEPTH) -> bool:
         return False
     if kind not in (list, tuple, dict):
         if isinstance(item, Value | np.ndarray):
-            return involved(item)
+            return may_be_tracked(item)
         if any(entered_method(item, f"__{name}__") for name in _NAMES):
             return True
     if not isinstance(item, list | tuple | dict) or not depth:
@@ -63,7 +63,7 @@ def _comparing(name: str) -> Any:
 
 def is_true(x: Any) -> bool:
     """``bool(x)``, by way of the hook on truth tests."""
-    return x if type(x) is bool else twin(_test)(x)
+    return x if type(x) is bool else with_hooks(_test)(x)
 
 
 def _test(x: Any) -> bool:
@@ -174,4 +174,4 @@ def _ordered(f: Any, args: tuple[Any, ...]) -> Any:
     if not (needs_hooks(sample) or any(map(callable, sample))):
         hand_over(*sample)
         return f
-    return twin(_in_python(f.__module__.lstrip("_"))[f.__name__])
+    return with_hooks(_in_python(f.__module__.lstrip("_"))[f.__name__])

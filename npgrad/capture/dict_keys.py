@@ -15,7 +15,7 @@ from npgrad.capture.entered_functions import entered_method
 from npgrad.capture.hook_support import hand_over
 from npgrad.capture.iteration_hooks import iterable
 from npgrad.capture.nan_backstop import hides_buffer
-from npgrad.capture.shadow_buffers import ADOPTED, INERT, refused
+from npgrad.capture.shadow_buffers import INERT, SHADOWED, refused
 from npgrad.capture.stamps import Identifier
 from npgrad.errors import describe_site, user_site
 
@@ -29,7 +29,7 @@ def as_key(key: Any) -> Any:
         return key
     if kind is not Identifier:  # It is in no dict that existed before.
         hand_over(key)
-    if ADOPTED and context.capture is not None:
+    if SHADOWED and context.capture is not None:
         _check(key)
     return key
 

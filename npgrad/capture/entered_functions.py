@@ -37,7 +37,7 @@ _STANDARD_FOLDER = sysconfig.get_path("stdlib")
 _INSTALLED = re.compile(r"[/\\](site|dist)-packages[/\\]")
 
 _rewrite: Callable[[CodeType], CodeType]
-_twins: dict[int, CodeType | None] = {}
+_hooked_copies: dict[int, CodeType | None] = {}
 _originals: dict[int, weakref.ref[CodeType]] = {}  # Of the twins.
 _copies: dict[int, dict[tuple[FunctionType, int], CodeType]] = {}  # For each calling code.
 _unreadable: dict[int, bool] = {}
@@ -140,32 +140,36 @@ def global_names(code: CodeType) -> tuple[str, ...]:
 
 def rewritten(code: CodeType) -> CodeType:
     """``code`` with hooks, or as it is if its bytecode is not understood."""
-    if id(code) not in _twins:
-        twin = None
+    if id(code) not in _hooked_copies:
+        hooked = None
         if SUPPORTED:
             try:
-                twin = _rewrite(code)
+                hooked = _rewrite(code)
             except (RecursionError, ImportError):
                 raise  # The stack is full or the installation is broken; the code may be fine.
             except Exception:  # noqa: BLE001 - made by another tool, or too much for ``bytecode``.
                 remember(_unreadable, code, True)
-        if twin is not None:
-            remember(_twins, twin, None)
-            remember(_originals, twin, weakref.ref(code))
+        if hooked is not None:
+            remember(_hooked_copies, hooked, None)
+            remember(_originals, hooked, weakref.ref(code))
             stores = [(i.opname, i.argval) for i in dis.get_instructions(code)]
             names = {name for op, name in stores if op == "STORE_GLOBAL"}
             cells = {name for op, name in stores if op == "STORE_DEREF"} & {*code.co_freevars}
             if names or cells:
-                remember(_assigns_outside, twin, (names, cells))
-        remember(_twins, code, twin)
+                remember(_assigns_outside, hooked, (names, cells))
+        remember(_hooked_copies, code, hooked)
     if id(code) in _unreadable and context.capture is not None:
         context.capture.runs_unseen(code.co_qualname)
-    return _twins[id(code)] or code
+    return _hooked_copies[id(code)] or code
 
 
 def has_hooks(code: CodeType) -> bool:
     """Whether this is rewritten code."""
-    return id(code) in _twins and _twins[id(code)] is None and id(code) not in _unreadable
+    return (
+        id(code) in _hooked_copies
+        and _hooked_copies[id(code)] is None
+        and id(code) not in _unreadable
+    )
 
 
 def original_of(code: CodeType) -> CodeType | None:
@@ -173,9 +177,9 @@ def original_of(code: CodeType) -> CodeType | None:
     return _originals[id(code)]() if id(code) in _originals else None
 
 
-def twin(f: Any) -> FunctionType:
+def with_hooks(f: Any) -> FunctionType:
     """The same function, with hooks."""
-    code = _twins.get(id(f.__code__)) or rewritten(f.__code__)
+    code = _hooked_copies.get(id(f.__code__)) or rewritten(f.__code__)
     if context.trace is not None:
         context.trace.observer.enters(f)
     result = FunctionType(code, f.__globals__, f.__name__, f.__defaults__, f.__closure__)
@@ -187,7 +191,7 @@ def twin(f: Any) -> FunctionType:
     return result
 
 
-def twin_for_caller(f: Any) -> FunctionType:
+def with_hooks_for_caller(f: Any) -> FunctionType:
     """A twin whose loops are counted and compiled apart from those of other lines that call it."""
     caller, offset = user_site()
     copies = _copies[id(caller)] if id(caller) in _copies else remember(_copies, caller, {})

@@ -28,13 +28,13 @@ from npgrad.capture.hook_support import BUILT_IN, NUMERIC, Done, before_write, h
 from npgrad.capture.iteration_hooks import iterable
 from npgrad.capture.numpy_calls import as_text
 from npgrad.capture.shadow_buffers import (
-    ADOPTED,
     INERT,
-    adopt,
-    involved,
+    SHADOWED,
+    guard_inputs,
     is_tracked,
-    pin_inputs,
+    may_be_tracked,
     resolve,
+    shadow_for_write,
     unshadow,
 )
 from npgrad.core.operands import as_array
@@ -94,7 +94,7 @@ def _selects_view(array: Any, index: Any) -> bool:
 def _traced_index(index: Any) -> Any:
     for item in index if type(index) is tuple else (index,):
         if type(item) is slice:
-            pin_inputs(item)
+            guard_inputs(item)
     return resolve(index)
 
 
@@ -116,26 +116,28 @@ def load_item(container: Any, index: Any) -> tuple[Any, Any]:
         index = running_session().cache_keys.look_up(container, index)
     if context.trace is not None:
         _tell_trace(container, index, "__getitem__")
-        index = _traced_index(index) if ADOPTED and kind is not dict else index
+        index = _traced_index(index) if SHADOWED and kind is not dict else index
     if kind in BUILT_IN:
-        if ADOPTED and kind is dict and type(index) not in INERT and context.trace is None:
+        if SHADOWED and kind is dict and type(index) not in INERT and context.trace is None:
             as_key(index)
         elif kind is type and (method := _class_getitem(container)):
             return None, Done(call(method, container, index))
         return index, container
     if kind is ndarray:
-        if ADOPTED and not _selects_view(container, index):  # A view is found again by its address.
+        if SHADOWED and not _selects_view(
+            container, index
+        ):  # A view is found again by its address.
             shadow = resolve(container, depth=0)
             if shadow is not container:
                 return None, Done(unshadow(read(shadow, index)))
         if context.trace is not None and container.dtype.kind in "fibcu" and is_tracked(index):
             return None, Done(read(container, index))
         return index, container
-    if kind is np.flatiter and involved(container):
+    if kind is np.flatiter and may_be_tracked(container):
         return index, as_numbers(container.base).flat
     if method := entered_method(container, "__getitem__"):
         return None, Done(call(method, container, index))
-    if isinstance(container, ndarray) and (involved(container) or is_tracked(index)):
+    if isinstance(container, ndarray) and (may_be_tracked(container) or is_tracked(index)):
         return None, Done(call(bound(container, "__getitem__"), index))
     if isinstance(container, dict):
         return _with_default(container, index)
@@ -191,7 +193,7 @@ def store_item(value: Any, container: Any, index: Any) -> tuple[Any, Any, Any]:
         context.trace.observer.changes(container)
         index = index if kind is dict else _traced_index(index)
     if kind is list or kind is dict:
-        if ADOPTED and kind is dict and type(index) not in INERT and context.trace is None:
+        if SHADOWED and kind is dict and type(index) not in INERT and context.trace is None:
             as_key(index)
         if type(value) not in INERT and context.capture is not None and may_be_left_over(value):
             start = (
@@ -208,7 +210,7 @@ def store_item(value: Any, container: Any, index: Any) -> tuple[Any, Any, Any]:
     array = container.base if kind is np.flatiter else container
     if isinstance(array, ndarray) and not entered_method(container, "__setitem__"):
         if array.dtype.hasobject:
-            pin_inputs(value)
+            guard_inputs(value)
             return index, container, value
         before_write(array)
         if type(value) not in INERT:
@@ -217,9 +219,9 @@ def store_item(value: Any, container: Any, index: Any) -> tuple[Any, Any, Any]:
             value = as_array(value).astype(array.dtype)  # It is truncated, with slope 0.
         array = np.asarray(array)
         if is_tracked(value) or (context.trace is not None and is_tracked(index)):
-            target = adopt(array, value)
+            target = shadow_for_write(array, value)
         else:
-            target = resolve(array, depth=0) if ADOPTED else array
+            target = resolve(array, depth=0) if SHADOWED else array
         if target is not array:
             container = target.flat if kind is np.flatiter else target
         return index, container, value
@@ -247,9 +249,9 @@ def copies_what_it_is_given(obj: Any) -> bool:
 def store_in_opaque(store: Any, key: Any, value: Any) -> None:
     """Store a value in such an object, unless that would drop a gradient."""
     if context.capture is not None:
-        context.capture.loans.settle(copy=True)
+        context.capture.borrowed.settle(copy=True)
     hand_over(value)
-    if involved((key, value)):
+    if may_be_tracked((key, value)):
         call(store, key, value)
     else:
         store(key, value)

@@ -26,11 +26,11 @@ from npgrad.capture.entered_functions import (
     global_names,
     has_hooks,
     special_method,
-    twin_for_caller,
+    with_hooks_for_caller,
 )
 from npgrad.capture.hook_support import BUILT_IN, NUMERIC, hand_over, use
 from npgrad.capture.loop_hooks import drained, feeding, is_long_input
-from npgrad.capture.shadow_buffers import ADOPTED, find, involved, pin_inputs, resolve
+from npgrad.capture.shadow_buffers import SHADOWED, find, guard_inputs, may_be_tracked, resolve
 from npgrad.core.operands import as_array
 from npgrad.core.values import SCALAR_TYPES
 from npgrad.errors import LIBRARY_FOLDERS
@@ -51,17 +51,17 @@ def iterable(obj: Any) -> Any:
             _before_steps(obj)
         return obj
     if kind is ndarray:
-        if ADOPTED and obj.ndim == 1 and (adoption := find(obj)) and adoption.is_input:
-            if obj.dtype.kind in "fc" or adoption.storage.version:
-                return adoption.shadow(obj)
-            pin_inputs(obj)  # Its elements are likely to be indices, which had best be fixed.
+        if SHADOWED and obj.ndim == 1 and (shadowed := find(obj)) and shadowed.is_input:
+            if obj.dtype.kind in "fc" or shadowed.storage.version:
+                return shadowed.shadow(obj)
+            guard_inputs(obj)  # Its elements are likely to be indices, which had best be fixed.
         return iter(_Elements(obj)) if obj.ndim == 1 and obj.dtype.kind in "fc" else obj
     if kind is np.flatiter:
         return resolve(obj)
     if method := entered_method(obj, "__iter__"):
         obj = _iterator(method, obj)
         return _Steps(obj) if entered_method(obj, "__next__") else obj
-    if isinstance(obj, ndarray) and involved(obj):
+    if isinstance(obj, ndarray) and may_be_tracked(obj):
         return call(bound(obj, "__iter__"))
     if not hasattr(kind, "__iter__") and (method := entered_method(obj, "__getitem__")):
         return _items(obj, method)
@@ -74,9 +74,9 @@ def iterable(obj: Any) -> Any:
 def _before_steps(iterator: Any) -> None:
     """An iterator that runs code without hooks may overwrite the array that it gave last time."""
     if context.capture is not None and _steps_unseen(iterator):
-        context.capture.loans.stop()
+        context.capture.borrowed.stop()
         nan_backstop.note_unseen_read()
-        if ADOPTED and (frame := getattr(iterator, "gi_frame", None)) is not None:
+        if SHADOWED and (frame := getattr(iterator, "gi_frame", None)) is not None:
             named = [frame.f_globals.get(name) for name in global_names(frame.f_code)]
             nan_backstop.refuse_hidden_buffers(iterator, [*frame.f_locals.values(), *named], True)
 
@@ -99,7 +99,7 @@ class _Elements(Elements):
 
     def __getitem__(self, i: int) -> Any:
         element = self.array[i]
-        return element if element == element or not ADOPTED else resolve(self.array)[i]
+        return element if element == element or not SHADOWED else resolve(self.array)[i]
 
 
 def _iterator(method: Any, obj: Any) -> Any:
@@ -180,7 +180,7 @@ def _collects(f: Any, args: tuple[Any, ...]) -> Any:
     if len(args) == 1 and type(args[0]) is GeneratorType:
         return lambda *args, **kwargs: f(*map(drained, map(iterable, args)), **kwargs)
     if len(args) == 1 and type(args[0]) is map and f is list:
-        return twin_for_caller(python_loops.list_)
+        return with_hooks_for_caller(python_loops.list_)
     return _over_one(f, args)
 
 
@@ -190,7 +190,7 @@ def _any_or_all(f: Any, args: tuple[Any, ...]) -> Any:
         return f
     tie_detection.note_builtin_reduction(f, args[0])
     if type(args[0]) is GeneratorType and is_long_input(args):
-        return twin_for_caller(python_loops.any_ if f is any else python_loops.all_)
+        return with_hooks_for_caller(python_loops.any_ if f is any else python_loops.all_)
     return lambda items: f(x if type(x) in BUILT_IN else is_true(x) for x in iterable(items))
 
 
@@ -225,7 +225,7 @@ def _next(f: Any, args: tuple[Any, ...]) -> Any:
     if not args:
         return f
     if type(args[0]) is np.flatiter:
-        pin_inputs(args[0].base)
+        guard_inputs(args[0].base)
     method = entered_method(args[0], "__next__")
     if method is None:
         _before_steps(args[0])
@@ -253,10 +253,12 @@ def _extremum(f: Any, args: tuple[Any, ...]) -> Any:
     def stand_in(*args: Any, key: Any = None, **kwargs: Any) -> Any:
         items = [iterable(args[0])] if len(args) == 1 else args
         kind = type(args[0]) if len(args) == 1 and key is None and not kwargs else None
-        if (kind is GeneratorType or (kind is list and involved(args[0]))) and is_long_input(args):
+        if (kind is GeneratorType or (kind is list and may_be_tracked(args[0]))) and is_long_input(
+            args
+        ):
             rest = iter(items[0])
             for first in rest:
-                return twin_for_caller(python_loops.reduce)(f, rest, first)
+                return with_hooks_for_caller(python_loops.reduce)(f, rest, first)
         return f(*items, key=sort_key(key), **kwargs)
 
     return f if all(type(arg) in NUMERIC for arg in args) else stand_in
@@ -278,7 +280,9 @@ def _sum(f: Any, args: tuple[Any, ...]) -> Any:
             total = sum(numbers(), start)  # Python's own sum of floats is compensated.
             if not rest:
                 return total
-            return twin_for_caller(python_loops.sum_)(items, call(operator.add, total, rest[0]))
+            return with_hooks_for_caller(python_loops.sum_)(
+                items, call(operator.add, total, rest[0])
+            )
 
         if type(items) is not GeneratorType:
             return add_up()
@@ -295,7 +299,7 @@ def _sum(f: Any, args: tuple[Any, ...]) -> Any:
 def _over_iterables(f: Any, args: tuple[Any, ...]) -> Any:
     def stand_in(*iterables: Any, **kwargs: Any) -> Any:
         lists = tuple(list(drained(iterable(items))) for items in iterables)
-        if involved(lists) or involved(kwargs):
+        if may_be_tracked(lists) or may_be_tracked(kwargs):
             return call_function(f, tuple(map(as_numbers, lists)), kwargs)
         return f(*lists, **kwargs)
 
@@ -310,7 +314,7 @@ def _fromiter(f: Any, args: tuple[Any, ...]) -> Any:
         taken = itertools.islice(source, None if count < 0 else count)
         # A generator of rows may reuse its buffer.
         items = [call(copy.copy, row) for row in taken] if np.dtype(dtype).shape else list(taken)
-        if len(items) >= count and involved(items):
+        if len(items) >= count and may_be_tracked(items):
             return as_array(as_numbers(items)).astype(np.dtype(dtype).base)
         return f(items, dtype, count, **kwargs)
 

@@ -13,7 +13,7 @@ import numpy as np
 from npgrad.capture import pandas_items, python_loops
 from npgrad.capture.call_hooks import CHOOSERS, callee, choose_for
 from npgrad.capture.context import context
-from npgrad.capture.entered_functions import twin_for_caller
+from npgrad.capture.entered_functions import with_hooks_for_caller
 from npgrad.capture.iteration_hooks import iterable
 from npgrad.capture.iterator_state import runs_code
 from npgrad.capture.loop_hooks import is_long_input
@@ -106,7 +106,7 @@ def _in_python(f: Any, args: tuple[Any, ...], chosen: Any) -> Any:
         given = list(args)
         if f is not itertools.chain:
             given[iterables] = [iter(iterable(x)) for x in args[iterables]]
-        return twin_for_caller(loop)(*given, **kwargs)
+        return with_hooks_for_caller(loop)(*given, **kwargs)
 
     is_long = context.compiles_loops if iterables is _NONE else is_long_input(args[iterables])
     return stand_in if is_long else chosen
@@ -118,7 +118,7 @@ _reduce_in_c = CHOOSERS[id(functools.reduce)]
 @choose_for(functools.reduce)
 def _reduce(f: Any, args: tuple[Any, ...]) -> Any:
     def stand_in(*args: Any, **kwargs: Any) -> Any:
-        chosen = _reduce_in_c(f, args) if kwargs else twin_for_caller(python_loops.reduce)
+        chosen = _reduce_in_c(f, args) if kwargs else with_hooks_for_caller(python_loops.reduce)
         return chosen(*args, **kwargs)
 
     return stand_in if len(args) in (2, 3) and is_long_input(args[1:2]) else _reduce_in_c(f, args)

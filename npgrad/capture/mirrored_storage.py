@@ -13,8 +13,8 @@ from numpy.lib.array_utils import byte_bounds
 from numpy.lib.stride_tricks import as_strided
 
 from npgrad.capture.context import running_session
-from npgrad.capture.shadow_buffers import ADOPTED, Adoption, poison_for
-from npgrad.core.escape_guards import lend
+from npgrad.capture.shadow_buffers import SHADOWED, ShadowedBuffer, poison_for
+from npgrad.core.escape_guards import share_on_host
 from npgrad.core.storage import Link, Storage, link_of
 from npgrad.core.values import Value, duplicate, is_array
 from npgrad.device.cpu import CPU
@@ -23,7 +23,7 @@ from npgrad.memory.indexing import root_is_tracked_alike, root_of
 from npgrad.memory.view_geometry import is_writeable, memory_order
 
 
-class Mirrored(Adoption):
+class Mirrored(ShadowedBuffer):
     """A tracked storage and the buffer that stands for it, which spans the same bytes."""
 
     is_original = False
@@ -38,7 +38,7 @@ class Mirrored(Adoption):
         self._layout = self._offset(storage.data), storage.data.shape, storage.data.strides
         self.root = root_of(Link(storage))
         self.session.has_poisoned = True
-        storage.mirror = ADOPTED[self.key] = self
+        storage.mirror = SHADOWED[self.key] = self
 
     def _offset(self, view: Any) -> int:
         return self.device.address(view) - self._start
@@ -82,7 +82,7 @@ def as_buffer(given: Any) -> Any:
     if 0 in np.shape(x._raw):
         return np.empty(x.shape, x.dtype)
     if x.dtype.kind not in "fc":
-        return np.asarray(lend(x, "was made into a subclass of ndarray"))
+        return np.asarray(share_on_host(x, "was made into a subclass of ndarray"))
     if not is_array(x._raw):
         x = np.array(x, like=x)
     link = link_of(x)

@@ -11,7 +11,7 @@ import numpy as np
 from npgrad.capture.context import context, running_session
 from npgrad.capture.entered_functions import entered_method
 from npgrad.capture.object_contents import items_of, parts_of
-from npgrad.capture.shadow_buffers import ADOPTED, INERT, POISON, find, involved, refused
+from npgrad.capture.shadow_buffers import INERT, POISON, SHADOWED, find, may_be_tracked, refused
 from npgrad.core.adapters import StandIn, needs_stand_in
 from npgrad.core.values import Value, is_differentiated, raw
 from npgrad.errors import GradientWarning, describe_site, function_name, user_site, warn
@@ -38,7 +38,7 @@ def hides_buffer(args: Iterable[Any], directly: bool = False) -> bool:
     while stack and len(seen) < _MAX_SEARCHED:
         obj, is_hidden = stack.pop()
         if isinstance(obj, np.ndarray) and not obj.dtype.hasobject:
-            if is_hidden and (adoption := find(obj)) and is_differentiated(adoption.root):
+            if is_hidden and (shadowed := find(obj)) and is_differentiated(shadowed.root):
                 return True
         elif id(obj) not in seen and not isinstance(obj, Value | ModuleType | type):
             seen.add(id(obj))
@@ -52,7 +52,7 @@ def holds_tracked_values(args: Iterable[Any]) -> bool:
     stack, seen = list(args), set[int]()
     while stack and len(seen) < _MAX_SEARCHED:
         obj = stack.pop()
-        if isinstance(obj, Value | StandIn | np.ndarray) and involved(obj):
+        if isinstance(obj, Value | StandIn | np.ndarray) and may_be_tracked(obj):
             return True
         if (
             type(obj) not in INERT
@@ -73,7 +73,7 @@ def holds_tracked_values(args: Iterable[Any]) -> bool:
 
 def refuse_hidden_buffers(f: Any, args: Iterable[Any], directly: bool = False) -> None:
     """Raise if a callee without hooks could read such a buffer from an object that it is given."""
-    if ADOPTED and hides_buffer(args, directly):
+    if SHADOWED and hides_buffer(args, directly):
         raise refused(
             f"at {describe_site(user_site())}, {function_name(f)}, which npgrad cannot follow, can "
             "reach a plain array that holds values being differentiated. Give it a rule with "

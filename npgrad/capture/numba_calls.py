@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from npgrad.capture.context import context
-from npgrad.capture.entered_functions import twin
+from npgrad.capture.entered_functions import with_hooks
 from npgrad.capture.shadow_buffers import resolve
 from npgrad.core.escape_guards import observe
 from npgrad.core.operands import as_operand
@@ -50,7 +50,7 @@ def call_as_python(kernel: Any, /, *args: Any, **kwargs: Any) -> Any:
             copies = None  # numba has no version for these types, so there is nothing to differ.
     _running.depth += 1
     try:
-        result = twin(kernel.py_func)(*args, **kwargs)
+        result = with_hooks(kernel.py_func)(*args, **kwargs)
     finally:
         _running.depth -= 1
     after = resolve((args, kwargs))

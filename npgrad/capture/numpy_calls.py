@@ -16,14 +16,14 @@ from npgrad.capture.context import call_with_hooks as call
 from npgrad.capture.context import context, running_session
 from npgrad.capture.object_arrays import ARITHMETIC, for_each, holds_objects, total
 from npgrad.capture.shadow_buffers import (
-    ADOPTED,
     INERT,
-    adopt,
-    any_involved,
+    SHADOWED,
+    any_may_be_tracked,
     are_resolved,
-    involved,
     is_tracked,
+    may_be_tracked,
     resolve,
+    shadow_for_write,
     unshadow,
 )
 from npgrad.core import registry
@@ -52,7 +52,7 @@ _WRITING_METHODS |= {"__setitem__", "__setstate__"}
 
 def _about_to_write(arrays: Any) -> None:
     session = context.capture
-    if session is not None and session.loans.by_owner:
+    if session is not None and session.borrowed.by_owner:
         for array in arrays:
             if isinstance(array, ndarray):
                 session.before_write(array)
@@ -60,8 +60,8 @@ def _about_to_write(arrays: Any) -> None:
                 _about_to_write(array)
 
 
-def _on_loan() -> bool:
-    return context.capture is not None and bool(context.capture.loans.by_owner)
+def _if_borrowed() -> bool:
+    return context.capture is not None and bool(context.capture.borrowed.by_owner)
 
 
 def _tracked(*operands: Any) -> Any:
@@ -74,7 +74,7 @@ def _target(out: Any, tracked: Any) -> Any:
     if type(out) is tuple:
         return tuple(_target(item, tracked) for item in out)
     _about_to_write([out])
-    return adopt(out, tracked) if tracked else resolve(out)
+    return shadow_for_write(out, tracked) if tracked else resolve(out)
 
 
 def choose_ufunc(f: Any, args: tuple[Any, ...]) -> Any:
@@ -87,14 +87,14 @@ def choose_ufunc(f: Any, args: tuple[Any, ...]) -> Any:
                 return op.__call__  # NumPy's protocol would lead there, and takes a microsecond.
         for arg in args:
             if not (type(arg) in INERT or isinstance(arg, Value)):
-                if ADOPTED or involved(arg):
+                if SHADOWED or may_be_tracked(arg):
                     break
-                if is_other_array(arg) and any_involved(args):
+                if is_other_array(arg) and any_may_be_tracked(args):
                     break
         else:
             return f
-    if not any_involved(args) and (simple or not _on_loan()):
-        if ADOPTED:
+    if not any_may_be_tracked(args) and (simple or not _if_borrowed()):
+        if SHADOWED:
             nan_backstop.refuse_comparing_objects(getattr(f, "__self__", f), args)
         return f
     return functools.partial(_call_ufunc, f)
@@ -132,7 +132,7 @@ def _call_ufunc(f: Any, /, *args: Any, **kwargs: Any) -> Any:
 def _as_array(plain: Any) -> Any:
     handle = wrap(plain)
     if isinstance(plain, ndarray):
-        link_of(handle).storage.exposed = True
+        link_of(handle).storage.has_plain_alias = True
     return handle
 
 
@@ -140,11 +140,11 @@ def choose_function(f: Any, args: tuple[Any, ...]) -> Any:
     """For a function that NumPy dispatches, which looks at only some of its arguments."""
     if f is np.sum and len(args) == 1 and holds_objects(args[0]):
         return lambda a: total(a)
-    if any_involved(args):
+    if any_may_be_tracked(args):
         return functools.partial(call_function, f)
-    if ADOPTED:
+    if SHADOWED:
         nan_backstop.refuse_comparing_objects(f, args)
-    return functools.partial(_call_plain, f) if len(args) > 1 and _on_loan() else f
+    return functools.partial(_call_plain, f) if len(args) > 1 and _if_borrowed() else f
 
 
 @functools.cache
@@ -224,13 +224,13 @@ def choose_method(f: Any, this: Any, args: tuple[Any, ...]) -> Any:
         if context.trace is not None:
             context.trace.observer.writes_attribute(this, f.__name__.removeprefix("_set_"))
         return f
-    if involved(this) or any_involved(args):
+    if may_be_tracked(this) or any_may_be_tracked(args):
         if (is_subclass_instance(this) or other_arrays(args)) and not this.dtype.hasobject:
             return functools.partial(subclass_methods.call_method, f.__name__, this)
         return functools.partial(_call_method, f, this)
-    if ADOPTED:
+    if SHADOWED:
         nan_backstop.refuse_comparing_objects(f, (this, *args))
-    if _on_loan():
+    if _if_borrowed():
         only_reads = f.__name__ == "dot" and len(args) == 1  # Otherwise one may be an out=.
         _about_to_write([this] if _writes(f.__name__) else () if only_reads else args)
     return f
@@ -280,7 +280,7 @@ def formatted(make: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 def as_text(obj: Any) -> Any:
     """Arguments with plain values in place of tracked ones, for turning into text."""
-    if not involved(obj):
+    if not may_be_tracked(obj):
         return obj
     if type(obj) is dict:
         return {key: as_text(item) for key, item in obj.items()}

@@ -11,7 +11,7 @@ from numpy._core._multiarray_umath import _array_converter, clip  # type: ignore
 from npgrad.capture import subclass_methods
 from npgrad.capture.array_likes import as_numbers, other_arrays, plain_type
 from npgrad.capture.call_hooks import call, choose_by_type, choose_for, entered
-from npgrad.capture.shadow_buffers import any_involved
+from npgrad.capture.shadow_buffers import any_may_be_tracked
 from npgrad.capture.subclass_instances import wrapped, wrapper_among
 
 
@@ -75,11 +75,11 @@ _STAND_INS = {
 @choose_for(clip)
 def _clip(f: Any, args: tuple[Any, ...]) -> Any:
     """The ufunc behind ``np.clip`` has no rule of its own."""
-    if other_arrays(args) or not any_involved(args):
+    if other_arrays(args) or not any_may_be_tracked(args):
         return choose_by_type(f, args)
     return entered(np.clip)
 
 
 @choose_for(*_STAND_INS)
 def _choose(f: Any, args: tuple[Any, ...]) -> Any:
-    return _STAND_INS[f] if any_involved(args) else f
+    return _STAND_INS[f] if any_may_be_tracked(args) else f

@@ -9,10 +9,10 @@ import numpy as np
 
 from npgrad.capture.cache_keys import refuse_key_bytes
 from npgrad.capture.context import context
-from npgrad.capture.shadow_buffers import find, pin_inputs, refused
+from npgrad.capture.shadow_buffers import find, guard_inputs, refused
 from npgrad.core.adapters import needs_stand_in
 from npgrad.core.advice import how_to_give_a_rule
-from npgrad.core.escape_guards import lend, observe
+from npgrad.core.escape_guards import observe, share_on_host
 from npgrad.core.registry import holders
 from npgrad.core.values import Value, is_differentiated, is_scalar, on_host
 from npgrad.errors import (
@@ -26,19 +26,19 @@ from npgrad.numpy_api.define import replace_arrays
 _CALLBACKS = (FunctionType, MethodType)
 
 
-def release_loans(args: tuple[Any, ...], deep: bool = True) -> None:
+def copy_borrowed(args: tuple[Any, ...], deep: bool = True) -> None:
     """The callee may write to any array that it is handed, or that a table or callback holds."""
     session = context.capture
-    if session is not None and session.loans.by_owner:
+    if session is not None and session.borrowed.by_owner:
         for arg in args:
             if isinstance(arg, np.ndarray | memoryview):
                 session.before_write(arg)
             elif deep and type(arg) in (list, tuple) and len(arg) < 100:
-                release_loans(tuple(arg), deep=False)
+                copy_borrowed(tuple(arg), deep=False)
             elif type(arg) in holders:
-                release_loans(holders[type(arg)](arg), deep=False)
+                copy_borrowed(holders[type(arg)](arg), deep=False)
             elif needs_stand_in(arg) or (deep and type(arg) in _CALLBACKS):
-                session.loans.settle(copy=True)
+                session.borrowed.settle(copy=True)
 
 
 def _lost(f: Any, value: Any) -> Exception:
@@ -62,15 +62,15 @@ def call_compiled(f: Any, /, *args: Any, **kwargs: Any) -> Any:
             if is_differentiated(x):
                 raise _lost(f, x._raw)
             how = f"was passed to {function_name(f)}"
-            return observe(x, how) if is_scalar(x) else lend(x, how)
-        adoption = find(x) if isinstance(x, np.ndarray) else None
-        if adoption is not None:
+            return observe(x, how) if is_scalar(x) else share_on_host(x, how)
+        shadowed = find(x) if isinstance(x, np.ndarray) else None
+        if shadowed is not None:
             real = np.asarray(x)
-            shadow = adoption.shadow(real)
-            if adoption.is_input and adoption.storage.version:
+            shadow = shadowed.shadow(real)
+            if shadowed.is_input and shadowed.storage.version:
                 observe(shadow, f"was passed to {function_name(f)}")
             # Only elements that hold NaN in the real buffer can be tracked.
-            if adoption.may_hold_nan and np.isnan(real).any():
+            if shadowed.may_hold_nan and np.isnan(real).any():
                 if is_differentiated(shadow):
                     raise _lost(f, x)
                 real[...] = observe(shadow, f"was passed to {function_name(f)}")
@@ -78,8 +78,8 @@ def call_compiled(f: Any, /, *args: Any, **kwargs: Any) -> Any:
         return x
 
     args, kwargs = replace_arrays((args, kwargs), plain)
-    pin_inputs((args, kwargs))  # Also those in containers of other kinds.
-    release_loans((*args, *kwargs.values()))
+    guard_inputs((args, kwargs))  # Also those in containers of other kinds.
+    copy_borrowed((*args, *kwargs.values()))
     try:
         return f(*args, **kwargs)
     finally:

@@ -17,7 +17,7 @@ from npgrad.capture.array_likes import as_numbers, is_other_array, is_subclass_i
 from npgrad.capture.cache_keys import is_tracked_key
 from npgrad.capture.call_hooks import call, choose_for, is_traced_int, with_plain_ints
 from npgrad.capture.context import context, running_session
-from npgrad.capture.entered_functions import bound, entered_method, special_method, twin
+from npgrad.capture.entered_functions import bound, entered_method, special_method, with_hooks
 from npgrad.capture.hook_support import (
     BUILT_IN,
     CONTAINERS,
@@ -32,14 +32,14 @@ from npgrad.capture.iteration_hooks import iterable
 from npgrad.capture.numpy_calls import formatted
 from npgrad.capture.object_arrays import ARITHMETIC, for_each, holds_objects
 from npgrad.capture.shadow_buffers import (
-    ADOPTED,
     INERT,
-    adopt,
+    SHADOWED,
     are_resolved,
-    involved,
+    guard_inputs,
     is_tracked,
-    pin_inputs,
+    may_be_tracked,
     resolve,
+    shadow_for_write,
 )
 from npgrad.capture.stamps import Stamp, stays_a_stamp
 from npgrad.core.adapters import stand_in
@@ -66,7 +66,7 @@ def binary(name: str, in_place: bool) -> Callable[[Any, Any], tuple[Any, Any]]:
             )
             if has_objects and is_arithmetic and (holds_objects(a) or holds_objects(b)):
                 return None, Done(for_each(getattr(operator, f"__{name}__"), a, b))
-            if not ADOPTED or (context.trace is None and are_resolved((a, b))):
+            if not SHADOWED or (context.trace is None and are_resolved((a, b))):
                 return b, a
         return _operands(a, b, name, in_place)
 
@@ -112,14 +112,14 @@ def _operands(a: Any, b: Any, name: str, in_place: bool) -> tuple[Any, Any]:
         hand_over(a, b)
     if left in CONTAINERS and right is not ndarray and right in BUILT_IN:
         if name in _MIRRORED:
-            pin_inputs((a, b))
+            guard_inputs((a, b))
         if in_place and left is list:
             use(b)
-        if in_place and left is list and context.capture is not None and involved(b):
+        if in_place and left is list and context.capture is not None and may_be_tracked(b):
             context.capture.leftovers.note_container(a, len(a))
         return b, a
     if not (left is ndarray or left in BUILT_IN) or not (right is ndarray or right in BUILT_IN):
-        if (is_other_array(a) or is_other_array(b)) and (involved(a) or involved(b)):
+        if (is_other_array(a) or is_other_array(b)) and (may_be_tracked(a) or may_be_tracked(b)):
             return None, _by_methods(stand_in(a, in_place), stand_in(b), name, in_place, True)
         if (done := _by_methods(a, b, name, in_place)) is not None:
             return None, done
@@ -129,7 +129,7 @@ def _operands(a: Any, b: Any, name: str, in_place: bool) -> tuple[Any, Any]:
     b = _as_operand(b, a)
     if in_place and isinstance(a, ndarray):
         before_write(a)
-        target = adopt(a, b) if is_tracked(b) else resolve(a, depth=0)
+        target = shadow_for_write(a, b) if is_tracked(b) else resolve(a, depth=0)
         if target is not a:
             getattr(operator, f"__i{name}__")(target, b)
             return None, Done(a)
@@ -139,7 +139,7 @@ def _operands(a: Any, b: Any, name: str, in_place: bool) -> tuple[Any, Any]:
 
 def _as_operand(x: Any, other: Any) -> Any:
     if isinstance(x, ndarray):
-        return resolve(x, depth=isinstance(other, Value)) if ADOPTED or x.dtype.hasobject else x
+        return resolve(x, depth=isinstance(other, Value)) if SHADOWED or x.dtype.hasobject else x
     if type(x) in (list, tuple) and isinstance(other, ndarray | np.floating | Value):
         x = as_numbers(x)
         return as_operand(x) if holds_duck(x) and not isinstance(other, Value) else x
@@ -187,7 +187,7 @@ def unary(x: Any, name: str) -> Any:
         return x
     method = entered_method(x, name)
     if method is None:
-        if is_subclass_instance(x) and involved(x):
+        if is_subclass_instance(x) and may_be_tracked(x):
             return Done(subclass_methods.call_method(name, x))
         hand_over(x)
     return Done(call(method, x)) if method else resolve(x, depth=0)
@@ -205,7 +205,11 @@ def identity(a: Any, b: Any) -> tuple[Any, Any]:
 
 
 def _as_numbers_if_array(x: Any) -> Any:
-    return as_numbers(x) if isinstance(x, ndarray) and involved(x) and not x.dtype.hasobject else x
+    return (
+        as_numbers(x)
+        if isinstance(x, ndarray) and may_be_tracked(x) and not x.dtype.hasobject
+        else x
+    )
 
 
 def truth(x: Any) -> Any:
@@ -233,7 +237,7 @@ def contains(item: Any, container: Any) -> tuple[Any, Any]:
     if isinstance(container, dict | set | frozenset):
         if isinstance(container, dict) and type(item) not in INERT and is_tracked_key(item):
             return container, running_session().cache_keys.look_up(container, item)
-        if ADOPTED or context.trace is not None:
+        if SHADOWED or context.trace is not None:
             dict_keys.as_key(item)
         return container, item
     if type(container) in (list, tuple, deque):
@@ -276,5 +280,5 @@ def _as_bytecode(f: Any, args: tuple[Any, ...]) -> Any:
     if as_is.issuperset(map(type, args)) or (f is pow and len(args) != 2):
         return f
     if f is operator.setitem:
-        return twin(_set_item)
-    return twin(_operator(_OPERATORS[operator.pow if f is pow else f]))
+        return with_hooks(_set_item)
+    return with_hooks(_operator(_OPERATORS[operator.pow if f is pow else f]))

@@ -23,8 +23,8 @@ from npgrad.capture.array_likes import (
 )
 from npgrad.capture.context import call_with_hooks as call
 from npgrad.capture.context import running_session
-from npgrad.capture.entered_functions import bound, twin
-from npgrad.capture.shadow_buffers import involved, is_tracked
+from npgrad.capture.entered_functions import bound, with_hooks
+from npgrad.capture.shadow_buffers import is_tracked, may_be_tracked
 from npgrad.capture.subclass_instances import instance, like, priority, wrapped, wrapper_among
 from npgrad.core.adapters import stand_in
 from npgrad.core.array_types import unknown_array_error
@@ -103,7 +103,7 @@ def call_ufunc(f: Any, /, *args: Any, **kwargs: Any) -> Any:
     for x in overriding:
         if type(x).__array_ufunc__ is None:
             raise TypeError(f"operand {type(x).__name__!r} does not support ufuncs")
-        if involved((inputs, kwargs)):
+        if may_be_tracked((inputs, kwargs)):
             x = stand_in(x)
         result = _ask(x, "__array_ufunc__", ufunc, method, *inputs, **kwargs)
         if result is not NotImplemented:
@@ -263,7 +263,7 @@ def _undispatched(f: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         return _with_numbers(f, args, kwargs)
     has_class = any(map(is_subclass_instance, other_arrays(args)))
     if has_class and type(f) is FunctionType and str(module).startswith("numpy"):
-        return twin(f)(*args, **kwargs)
+        return with_hooks(f)(*args, **kwargs)
     numbers, keywords = tuple(map(as_numbers, args)), as_numbers(kwargs)
     if not is_tracked((numbers, keywords)) and not _holds_buffers(args, kwargs):
         return f(*args, **kwargs)
@@ -278,4 +278,6 @@ def _refuse_masks(f: Any, args: Any, kwargs: dict[str, Any]) -> None:
 
 
 def _holds_buffers(args: Any, kwargs: dict[str, Any]) -> bool:
-    return any(isinstance(x, ndarray) and involved(x) for x in _items_in((*args, *kwargs.values())))
+    return any(
+        isinstance(x, ndarray) and may_be_tracked(x) for x in _items_in((*args, *kwargs.values()))
+    )

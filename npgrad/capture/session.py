@@ -20,13 +20,13 @@ from npgrad.capture import (  # noqa: F401 - they register
     operator_hooks,
 )
 from npgrad.capture.array_likes import as_numbers, is_subclass_instance
-from npgrad.capture.borrowed_arrays import MIN_BYTES, Loans
+from npgrad.capture.borrowed_arrays import MIN_BYTES, BorrowedArrays
 from npgrad.capture.cache_keys import CacheKeys
 from npgrad.capture.call_hooks import call
 from npgrad.capture.cleanup import Leftovers
 from npgrad.capture.context import context
 from npgrad.capture.entered_functions import SUPPORTED
-from npgrad.capture.shadow_buffers import ADOPTED, involved, refused, resolve
+from npgrad.capture.shadow_buffers import SHADOWED, may_be_tracked, refused, resolve
 from npgrad.capture.subclass_instances import instance
 from npgrad.core import forks
 from npgrad.core.adapters import StandIn
@@ -67,7 +67,7 @@ class Session:
         self.kernel_checks: dict[Any, int] = {}  # When each numba function was last checked.
         self.keys: dict[int, list[Any]] = {}  # By hash: keys of dicts and sets that hold a buffer.
         self.consumers: dict[FrameType, Any] = {}  # What takes the items of these generators.
-        self.loans = Loans()
+        self.borrowed = BorrowedArrays()
         self.cache_keys = CacheKeys()
         self.leftovers = Leftovers()
         self.caches: dict[Any, Any] = {}  # Stand in for the user's, for tracked arguments.
@@ -75,7 +75,7 @@ class Session:
         self.deferred_solves: dict[Any, Any] = {}  # Those that wait to be differentiated.
 
     def borrow(self, array: Any, node: Node, slot: int) -> bool:
-        return array.nbytes >= MIN_BYTES and SUPPORTED and self.loans.borrow(array, node, slot)
+        return array.nbytes >= MIN_BYTES and SUPPORTED and self.borrowed.borrow(array, node, slot)
 
     def call(self, f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         return call(f, *args, **kwargs)
@@ -102,15 +102,15 @@ class Session:
         warn_of_ties(self.ties, 0, tape, results)
 
     def before_write(self, array: Any) -> None:
-        if self.loans.by_owner:
-            self.loans.before_write(array)
+        if self.borrowed.by_owner:
+            self.borrowed.before_write(array)
 
     def runs_unseen(self, name: str) -> None:
         """A function is about to run without hooks, so it would read NaN from an adopted buffer."""
-        self.loans.stop()
+        self.borrowed.stop()
         if context.trace is not None:
             context.trace.abandon(f"npgrad cannot read the bytecode of {name}")
-        if any(adoption.session is self for adoption in list(ADOPTED.values())):
+        if any(shadowed.session is self for shadowed in list(SHADOWED.values())):
             raise refused(
                 f"npgrad cannot read the bytecode of {name}, and plain buffers hold values that "
                 "are being differentiated. Create them with np.zeros(shape, like=x)."
@@ -118,7 +118,7 @@ class Session:
 
     def close(self) -> bool:
         """Give buffers and objects their true values. False if a buffer was written unseen."""
-        intact = [each.restore() for each in list(ADOPTED.values()) if each.session is self]
+        intact = [each.restore() for each in list(SHADOWED.values()) if each.session is self]
         self.cache_keys.close()
         self.leftovers.make_plain()
         self.solver_callbacks.clear()
@@ -128,7 +128,7 @@ class Session:
 
 def _result(leaf: Any) -> Any:
     """A leaf of the result as a handle that no longer depends on a plain buffer."""
-    if ADOPTED and not context.transforms and type(getattr(leaf, "__dict__", None)) is dict:
+    if SHADOWED and not context.transforms and type(getattr(leaf, "__dict__", None)) is dict:
         for name, value in vars(leaf).items():
             if type(value) is np.ndarray and node_on(AMBIENT, resolve(value)):
                 vars(leaf)[name] = _result(value)
@@ -171,14 +171,14 @@ def run(
     try:
         context.capture = session
         if on_parts:
-            result = split(call(f, *map(joined, args), **joined(kwargs)), involved)
+            result = split(call(f, *map(joined, args), **joined(kwargs)), may_be_tracked)
         else:
             result = call(f, *args, **kwargs)
         if context.trace is not None:
             context.trace.observer.hands_to_npgrad(result)
         leaves, tree = flatten(result)
         leaves = list(map(_result, leaves))
-        if outer is None and ADOPTED:
+        if outer is None and SHADOWED:
             _refuse_subclasses(leaves)
         if any([isinstance(leaf, Value | StandIn) for leaf in leaves]):
             result = unflatten(tree, leaves)  # New containers, which closing leaves alone.
@@ -195,7 +195,7 @@ def run(
         if session.ties and outer is None and context.trace is None:
             warn_of_ties(session.ties, 0, AMBIENT, leaves)
         if tape_outlives or outer is None:
-            session.loans.settle(copy=tape_outlives)
+            session.borrowed.settle(copy=tape_outlives)
     except Exception as error:
         if not SUPPORTED and isinstance(error, GradientLostError):
             error.add_note(

@@ -48,8 +48,8 @@ _PROTOCOLS = ("__array__", "__array_ufunc__", "__array_function__")
 _MAX_DEPTH = 8  # Of nested lists; it also ends the search in a list that holds itself.
 
 # By the id of the ndarray that owns the memory. One table for all threads, to catch sharing.
-ADOPTED: dict[int, Adoption] = {}
-_foreign: dict[int, Adoption] = {}  # Those whose memory no ndarray owns.
+SHADOWED: dict[int, ShadowedBuffer] = {}
+_foreign: dict[int, ShadowedBuffer] = {}  # Those whose memory no ndarray owns.
 
 
 class MadeOfTracked:
@@ -81,7 +81,7 @@ def poison_for(dtype: np.dtype[Any]) -> Any:
     return complex(POISON, POISON) if dtype.kind == "c" else POISON
 
 
-class Adoption:
+class ShadowedBuffer:
     """One buffer and its shadow."""
 
     is_input = False  # Of a jit's trace, with all its elements, which do not hold NaN.
@@ -175,8 +175,8 @@ class Adoption:
             frame[key] = POISON if region.part else self.nan
 
     def forget(self) -> None:
-        if ADOPTED.get(self.key) is self:
-            ADOPTED.pop(self.key, None)
+        if SHADOWED.get(self.key) is self:
+            SHADOWED.pop(self.key, None)
             _foreign.pop(self.key, None)
         self.storage.mirror = None
 
@@ -204,28 +204,28 @@ class Adoption:
 @forks.in_child
 def _restore_lost_buffers() -> None:
     """The calls of other threads will never end here. Foreign memory may be the parent's too."""
-    for key, adoption in list(ADOPTED.items()):
+    for key, shadowed in list(SHADOWED.items()):
         if (
-            adoption.session is not context.capture
-            and adoption.device is CPU
+            shadowed.session is not context.capture
+            and shadowed.device is CPU
             and key not in _foreign
         ):
-            adoption.restore()
+            shadowed.restore()
 
 
 def refused(message: str) -> Exception:
     return remember(GradientLostError(message))
 
 
-def find(array: Any) -> Adoption | None:
+def find(array: Any) -> ShadowedBuffer | None:
     """The adoption whose memory an ndarray lies in."""
-    found = ADOPTED.get(id(array))
+    found = SHADOWED.get(id(array))
     if found is None and (array.base is not None or _foreign) and array.size:
         owner, source = owner_of(array)
-        found = ADOPTED.get(id(owner))
+        found = SHADOWED.get(id(owner))
         if found is None and (source is not owner or _foreign):
             low, high = byte_bounds(array)
-            others = list((ADOPTED if source is not owner else _foreign).values())
+            others = list((SHADOWED if source is not owner else _foreign).values())
             found = next((a for a in others if low < a.high and a.low < high), None)
             if found is not None and not found.low <= low <= high <= found.high:
                 raise refused("an array partly overlaps a buffer that holds tracked values")
@@ -239,7 +239,7 @@ def find(array: Any) -> Adoption | None:
     return found
 
 
-def adopt(array: Any, values: Any) -> Any:
+def shadow_for_write(array: Any, values: Any) -> Any:
     """The handle through which tracked values are written to an array. Others stay as they are.
 
     Its shadow is on the device of the first ``values`` that it takes.
@@ -247,7 +247,7 @@ def adopt(array: Any, values: Any) -> Any:
     if not isinstance(array, ndarray) or context.capture is None:
         return array
     array = array if type(array) is ndarray else ndarray.view(array, ndarray)
-    found = find(array) if ADOPTED else None
+    found = find(array) if SHADOWED else None
     if found is None:
         if array.dtype.kind not in "fc":
             return array
@@ -262,7 +262,7 @@ def adopt(array: Any, values: Any) -> Any:
                 "carry its gradient. Use an ordinary array, or write npgrad.stop_gradient(x)."
             )
         context.capture.before_write(owner)
-        found = ADOPTED[id(owner)] = Adoption(owner, array.dtype, _device_in(values))
+        found = SHADOWED[id(owner)] = ShadowedBuffer(owner, array.dtype, _device_in(values))
         if source is not owner:
             _foreign[id(owner)] = found
         if context.trace is not None:
@@ -293,7 +293,7 @@ def has_array_protocol(kind: type) -> bool:
     return (is_entered and not issubclass(kind, ndarray)) or issubclass(kind, UserList)
 
 
-def involved(obj: Any, depth: int = _MAX_DEPTH) -> bool:
+def may_be_tracked(obj: Any, depth: int = _MAX_DEPTH) -> bool:
     """Whether something is, or holds in its lists and dicts, an ``Array`` or an adopted buffer.
 
     An object with an array protocol in Python counts too, since only running that can tell.
@@ -301,9 +301,9 @@ def involved(obj: Any, depth: int = _MAX_DEPTH) -> bool:
     if isinstance(obj, _TRACKABLE):
         return True
     if isinstance(obj, ndarray) and not obj.dtype.hasobject:
-        return bool(ADOPTED) and find(obj) is not None
+        return bool(SHADOWED) and find(obj) is not None
     if type(obj) is np.flatiter:
-        return involved(obj.base)
+        return may_be_tracked(obj.base)
     items = _items(obj) if depth else None
     if items is None:
         return has_array_protocol(type(obj))
@@ -313,20 +313,20 @@ def involved(obj: Any, depth: int = _MAX_DEPTH) -> bool:
         items = [item for item in _items(obj) if not has_array_protocol(type(item))]
     if not HOST_CLASSES.isdisjoint(map(type, items)):
         return True
-    return any(type(item) not in INERT and involved(item, depth - 1) for item in items)
+    return any(type(item) not in INERT and may_be_tracked(item, depth - 1) for item in items)
 
 
-def any_involved(args: tuple[Any, ...]) -> bool:
+def any_may_be_tracked(args: tuple[Any, ...]) -> bool:
     for arg in args:
         kind = type(arg)
-        if kind in HOST_CLASSES or (kind not in INERT and involved(arg)):
+        if kind in HOST_CLASSES or (kind not in INERT and may_be_tracked(arg)):
             return True
     return False
 
 
-def pin_inputs(obj: Any, depth: int = _MAX_DEPTH) -> None:
+def guard_inputs(obj: Any, depth: int = _MAX_DEPTH) -> None:
     """Tell a trace that C code is about to read these arrays, however deep in containers."""
-    if not ADOPTED or context.trace is None:
+    if not SHADOWED or context.trace is None:
         return
     items = _items(obj) if depth else None
     if type(obj) is slice:
@@ -334,9 +334,9 @@ def pin_inputs(obj: Any, depth: int = _MAX_DEPTH) -> None:
     if items is not None:
         for item in items:
             if type(item) is slice or type(item) not in INERT:
-                pin_inputs(item, depth - 1)
+                guard_inputs(item, depth - 1)
     elif isinstance(obj, ndarray):
-        context.trace.pin(obj)
+        context.trace.guard_contents(obj)
 
 
 def resolve(obj: Any, depth: int = _MAX_DEPTH) -> Any:
@@ -344,13 +344,13 @@ def resolve(obj: Any, depth: int = _MAX_DEPTH) -> Any:
     if type(obj) in HOST_CLASSES or type(obj) in INERT:
         return obj
     if isinstance(obj, ndarray):
-        found = find(obj) if ADOPTED and type(obj) is ndarray else None
+        found = find(obj) if SHADOWED and type(obj) is ndarray else None
         if found is not None:
             return found.shadow(obj)
-        if type(obj) is ndarray and obj.dtype.hasobject and depth and involved(obj):
+        if type(obj) is ndarray and obj.dtype.hasobject and depth and may_be_tracked(obj):
             return as_operand(resolve(obj.tolist()))
         return obj
-    if type(obj) is np.flatiter and involved(obj):
+    if type(obj) is np.flatiter and may_be_tracked(obj):
         return resolve(np.asarray(obj.base)).ravel()
     if not depth or isinstance(obj, Value):
         return obj
@@ -377,7 +377,7 @@ def are_resolved(values: Iterable[Any]) -> bool:
         if kind in HOST_CLASSES or kind in INERT:
             continue
         if kind is ndarray:
-            if x.dtype.hasobject or (ADOPTED and find(x)):
+            if x.dtype.hasobject or (SHADOWED and find(x)):
                 return False
         elif kind not in (tuple, list) or not {*map(type, x)} - INERT <= HOST_CLASSES:
             return False
@@ -392,7 +392,7 @@ def unshadow(obj: Any) -> Any:
         # The real buffer would lead back to the root, which a trace of this view does not know.
         is_shadow = mirror is not None and mirror.is_original and root_is_tracked_alike(obj)
         return mirror.real(obj) if mirror and is_shadow else obj
-    if type(obj) in (tuple, list) and ADOPTED:
+    if type(obj) in (tuple, list) and SHADOWED:
         return type(obj)(map(unshadow, obj))
     return obj
 
@@ -404,4 +404,4 @@ def is_tracked(obj: Any) -> bool:
     if isinstance(obj, StandIn):
         return any(map(is_tracked, obj._arrays()))
     items = None if type(obj) in INERT else _items(obj)
-    return items is not None and involved(obj) and any(map(is_tracked, items))
+    return items is not None and may_be_tracked(obj) and any(map(is_tracked, items))

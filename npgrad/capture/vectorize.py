@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from npgrad.capture.call_hooks import call
-from npgrad.capture.shadow_buffers import involved, resolve
+from npgrad.capture.shadow_buffers import may_be_tracked, resolve
 from npgrad.core.operands import as_array
 from npgrad.core.values import raw
 
@@ -19,7 +19,9 @@ def call_vectorized(self: Any, /, *args: Any, **kwargs: Any) -> Any:
     Its broadcasting, ``excluded``, ``signature``, output types and errors then stay its own.
     """
     given = {**dict(enumerate(resolve(args))), **resolve(kwargs)}
-    tracked = {k: as_array(x) for k, x in given.items() if k not in self.excluded and involved(x)}
+    tracked = {
+        k: as_array(x) for k, x in given.items() if k not in self.excluded and may_be_tracked(x)
+    }
     results: list[Any] = []
 
     def element(key: Any, position: Any) -> Any:
@@ -38,7 +40,7 @@ def call_vectorized(self: Any, /, *args: Any, **kwargs: Any) -> Any:
     looper.pyfunc, looper._ufunc = record, {}
     given.update({key: np.arange(x.size).reshape(x.shape) for key, x in tracked.items()})
     plain = looper(*[given.pop(i) for i in range(len(args))], **given)
-    if not involved(results):
+    if not may_be_tracked(results):
         return plain
     if isinstance(plain, tuple):
         return tuple(_gathered([r[i] for r in results], part) for i, part in enumerate(plain))
@@ -46,7 +48,7 @@ def call_vectorized(self: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def _untracked(result: Any) -> Any:
-    return raw(as_array(result) if type(result) is list and involved(result) else result)
+    return raw(as_array(result) if type(result) is list and may_be_tracked(result) else result)
 
 
 def _gathered(results: list[Any], plain: Any) -> Any:

@@ -10,7 +10,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from npgrad.capture.entered_functions import SUPPORTED
-from npgrad.capture.shadow_buffers import ADOPTED, owner_of
+from npgrad.capture.shadow_buffers import SHADOWED, owner_of
 from npgrad.compiler.ir.graph import Graph
 from npgrad.compiler.ir.lengths import lengths_in
 from npgrad.compiler.passes.simplify import simplify
@@ -45,7 +45,7 @@ from npgrad.errors import describe_site
 WARM_UP_CALLS = 2  # So many calls may fill caches or import modules without being obstacles.
 
 
-class Volatile:
+class Findings:
     """What earlier traces of one function have shown about the outside."""
 
     def __init__(self) -> None:
@@ -84,7 +84,7 @@ class Volatile:
         before, rest = set(self._arrays), []
         for change in changes:
             is_plain = type(change.array) is np.ndarray
-            owner = closed_over_ndarrays.liftable_owner(change.array) if is_plain else None
+            owner = closed_over_ndarrays.input_owner(change.array) if is_plain else None
             if owner is None or id(owner) in before:
                 rest.append(change)
             else:
@@ -99,10 +99,10 @@ class Attempt(Outside):
     takes_other_lengths = False  # Whether its variant does, in the arguments.
     declined = False  # Whether the obstacle is one that only a call inside a transform has.
 
-    def __init__(self, f: Callable[..., Any], args: Any, kwargs: Any, volatile: Volatile) -> None:
+    def __init__(self, f: Callable[..., Any], args: Any, kwargs: Any, findings: Findings) -> None:
         super().__init__()
-        self._f, self._args, self._kwargs, self._volatile = f, args, kwargs, volatile
-        leaves, tree = volatile.flatten(args, kwargs)
+        self._f, self._args, self._kwargs, self._findings = f, args, kwargs, findings
+        leaves, tree = findings.flatten(args, kwargs)
         self.has_split_arguments = holds_parts(tree)
         self._inputs = list(filter(is_input, leaves))
         self._roots, trees = [f, *(leaf for leaf in leaves if not is_input(leaf))], [tree]
@@ -123,24 +123,24 @@ class Attempt(Outside):
         own = [x for i, x in enumerate(self._inputs) if i not in self._shared]
         self._barred = {id(owner_of(raw(x))[0]) for x in own}  # Owners that cannot be lifted.
         self._own_storages = {link_of(x).storage for x in own if isinstance(x, Value)}
-        volatile.uses_a_gpu |= any(device_of(raw(x)) is not CPU for x in self._inputs)
+        findings.uses_a_gpu |= any(device_of(raw(x)) is not CPU for x in self._inputs)
 
     def _new_trace(self) -> CallTrace:
         return CallTrace(self)
 
     def _is_also_outside(self, x: Any) -> bool:
         if isinstance(x, Value):
-            return bool(node_on(AMBIENT, x)) or link_of(x).storage.data in self._volatile
+            return bool(node_on(AMBIENT, x)) or link_of(x).storage.data in self._findings
         return (
             type(x) is np.ndarray
-            and closed_over_ndarrays.liftable_owner(x) in self._volatile
+            and closed_over_ndarrays.input_owner(x) in self._findings
             and SUPPORTED
         )
 
     def watch_lengths(self, key: Hashable) -> None:
         """Compare this trace with earlier ones that have this signature, apart from lengths."""
         self._key = key
-        self._trace.length_reads.earlier = self._volatile.samples.last_reads(key, self._inputs)
+        self._trace.length_reads.earlier = self._findings.samples.last_reads(key, self._inputs)
 
     @property
     def has_traced_lengths(self) -> bool:
@@ -155,22 +155,22 @@ class Attempt(Outside):
 
     def take_array(self, name: str, obj: Any, in_library: bool) -> None:
         trace, owner = self._trace, owner_of(raw(obj))[0]
-        self._volatile.uses_a_gpu |= device_of(raw(obj)) is not CPU
+        self._findings.uses_a_gpu |= device_of(raw(obj)) is not CPU
         if isinstance(obj, Value):
             if link_of(obj).storage in self._own_storages:  # The next trace takes them as one.
-                self._volatile.note(link_of(obj).storage.data)
+                self._findings.note(link_of(obj).storage.data)
                 trace.discard()
             else:
                 self._barred.add(id(owner))
                 trace.hold(obj)
-            trace.pin(owner)
+            trace.guard_contents(owner)
         elif id(owner) in trace.lifted:
-            if in_library or closed_over_ndarrays.liftable_owner(obj) is None:
-                trace.pin(obj)
+            if in_library or closed_over_ndarrays.input_owner(obj) is None:
+                trace.guard_contents(obj)
         elif not in_library and self._is_worth_lifting(obj):
             trace.lift(owner)
         else:
-            if in_library or closed_over_ndarrays.liftable_owner(obj) is None:
+            if in_library or closed_over_ndarrays.input_owner(obj) is None:
                 self._barred.add(id(owner))
             if id(obj) not in self._fixed:
                 self._fixed[id(obj)] = obj
@@ -180,25 +180,25 @@ class Attempt(Outside):
                 self.watch_contents(name, obj, copy)
 
     def _is_worth_lifting(self, array: Any) -> bool:
-        owner = closed_over_ndarrays.liftable_owner(array)
-        if owner is None or id(owner) in self._barred or id(owner) in ADOPTED:
+        owner = closed_over_ndarrays.input_owner(array)
+        if owner is None or id(owner) in self._barred or id(owner) in SHADOWED:
             return False
-        is_large = array.nbytes >= closed_over_ndarrays.MIN_BYTES and not self._volatile.uses_a_gpu
-        return SUPPORTED and self._trace.active and (is_large or owner in self._volatile)
+        is_large = array.nbytes >= closed_over_ndarrays.MIN_BYTES and not self._findings.uses_a_gpu
+        return SUPPORTED and self._trace.active and (is_large or owner in self._findings)
 
     def run(self) -> Any:
         """The function's result. Afterwards ``obstacle`` says why it cannot be compiled, if so."""
-        with self._volatile.counters.marked():
+        with self._findings.counters.marked():
             return self._run()
 
     def _run(self) -> Any:
         trace, draws = self._trace, global_random_state()
         result = trace.run(
-            self._f, self._args, self._kwargs, self.start, self._shared, self._volatile.splitting
+            self._f, self._args, self._kwargs, self.start, self._shared, self._findings.splitting
         )
         self.obstacle = trace.obstacle
-        if self.obstacle and trace.stopped_in_a_package and self._volatile.package_warm_up_calls:
-            self._volatile.package_warm_up_calls -= 1  # It may have been loading its data.
+        if self.obstacle and trace.stopped_in_a_package and self._findings.package_warm_up_calls:
+            self._findings.package_warm_up_calls -= 1  # It may have been loading its data.
             self.obstacle, trace.reusable = None, False
             return result
         if trace.returns_tape and not self.obstacle:
@@ -207,14 +207,14 @@ class Attempt(Outside):
             self.obstacle = self._at(None, reason)
         if not self.obstacle:
             self._check_changes(has_drawn=global_random_state() != draws)
-        if not self._volatile.uses_a_gpu and any(
+        if not self._findings.uses_a_gpu and any(
             y.device != "cpu" for e in trace.equations for y in e.outputs
         ):
-            self._volatile.uses_a_gpu = True
-        if self._volatile.uses_a_gpu:
-            trace.reusable &= all(x.array in self._volatile for x in trace.lifted.values())
+            self._findings.uses_a_gpu = True
+        if self._findings.uses_a_gpu:
+            trace.reusable &= all(x.array in self._findings for x in trace.lifted.values())
         if not self.obstacle and trace.reusable:
-            self._guard_pinned_arrays()
+            self._guard_array_contents()
         return result
 
     def _without_bookkeeping(self, changes: list[Subject]) -> list[Subject]:
@@ -232,9 +232,9 @@ class Attempt(Outside):
             return self._trace.has_made_keys and self.has_only_grown(holder)
         before, now = self.watch.readings(change)
         if type(before) is type(now) is int and now > before:
-            self._volatile.counters.add(holder, change.part)
+            self._findings.counters.add(holder, change.part)
             self._trace.reusable = False  # The next trace will see how it is used.
-        return type(before) is type(now) and (change.holder, change.part) in self._volatile.counters
+        return type(before) is type(now) and (change.holder, change.part) in self._findings.counters
 
     def _check_changes(self, has_drawn: bool) -> None:
         # A write counts even if it left the contents as they were, as it may on this call only.
@@ -243,25 +243,25 @@ class Attempt(Outside):
             for array in self._fixed.values()
             if self._was_written(owner_of(array)[0])
         ]
-        rest = self._volatile.add(changes)
+        rest = self._findings.add(changes)
         self._trace.reusable &= not changes
         if has_drawn:
             generator = id(getattr(np.random.random, "__self__", None))
             reason = "it draws random numbers; pass them in as an argument"
             self.obstacle = self._at(generator, reason)
-        elif rest and self._volatile.warm_up_calls and all(c.may_be_a_cache for c in rest):
-            self._volatile.warm_up_calls -= 1
+        elif rest and self._findings.warm_up_calls and all(c.may_be_a_cache for c in rest):
+            self._findings.warm_up_calls -= 1
         elif rest:
             change = min(rest, key=lambda change: change.may_be_a_cache)
             reason = f"it changes {change.name}, which a replay would not do"
             self.obstacle = self._at(change.holder, reason)
 
     def _was_written(self, owner: Any) -> bool:
-        return self._trace.adopted.get(id(owner)) is owner
+        return self._trace.shadowed_buffers.get(id(owner)) is owner
 
-    def _guard_pinned_arrays(self) -> None:
+    def _guard_array_contents(self) -> None:
         for lifted in self._trace.lifted.values():
-            if lifted.pinned:
+            if lifted.is_guarded:
                 if self._was_written(lifted.array) or not lifted.is_unchanged():
                     reason = "it changes an array that code outside the trace reads"
                     self.obstacle = self._at(id(lifted.array), reason)
@@ -285,7 +285,7 @@ class Attempt(Outside):
         return Variant(watch, recording, fixed, unused, self._runner(recording))
 
     def _runner(self, recording: Recording) -> Callable[[Sequence[Any]], Any]:
-        graph, samples = simplify(recording.graph), self._volatile.samples
+        graph, samples = simplify(recording.graph), self._findings.samples
         self._trace.length_reads.note_results(recording.graph.equations)
         general = samples.add(self._key, self._inputs, graph, self._trace.length_reads)
         if general is not None:
@@ -316,7 +316,7 @@ class NestedAttempt(Attempt):
         opened = OpenedModules(self._roots[1:])
         self._roots = [x for x in self._roots if x not in opened] + opened.settings
         self._inputs += opened.parameters
-        return NestedTrace(self, opened, self._volatile.writes_to_arguments)
+        return NestedTrace(self, opened, self._findings.writes_to_arguments)
 
     def _is_also_outside(self, x: Any) -> bool:
         return False
@@ -343,24 +343,24 @@ class NestedAttempt(Attempt):
         if is_array(obj._raw):
             storage = link_of(obj).storage
             self._fixed[id(obj)] = obj._raw
-            if storage.exposed:
+            if storage.has_plain_alias:
                 self.watch_contents(name, obj._raw, duplicate(obj._raw))
 
     def take_array(self, name: str, obj: Any, in_library: bool) -> None:
-        adoption = None if isinstance(obj, Value) else ADOPTED.get(id(owner_of(obj)[0]))
-        if adoption is not None and adoption.may_hold_nan:
+        shadowed = None if isinstance(obj, Value) else SHADOWED.get(id(owner_of(obj)[0]))
+        if shadowed is not None and shadowed.may_hold_nan:
             self._trace.decline(f"it reads {name}, a plain array that holds tracked values")
-        elif adoption is not None and self._trace.is_taken_for_an_argument(adoption.storage):
+        elif shadowed is not None and self._trace.is_taken_for_an_argument(shadowed.storage):
             self._trace.discard()
         else:
-            if adoption is not None:
-                self._trace.watched_storages.add(adoption.storage)
+            if shadowed is not None:
+                self._trace.watched_storages.add(shadowed.storage)
             super().take_array(name, obj, in_library)
 
     def run(self) -> Any:
         result = super().run()
         self.declined, self.closes_over = self._trace.declined, self._trace.closes_over
         if self._trace.has_missed_a_write:  # The next attempt follows it.
-            self._volatile.writes_to_arguments = True
+            self._findings.writes_to_arguments = True
             self.obstacle, self._trace.reusable = None, False
         return result

@@ -92,13 +92,13 @@ def explain(f: Callable[..., Any], *args: Any) -> Explanation:
     verdict, compiled = _under_jit(gradient, args)
     costs = [f"the plain run takes {_duration(plain.best)}", eager.beside(plain, "a gradient")]
     costs += [compiled.beside(plain, "a gradient under jit")] if compiled else []
-    doubts = [str(x.message) for x in caught if issubclass(x.category, GradientWarning)]
+    caveats = [str(x.message) for x in caught if issubclass(x.category, GradientWarning)]
     sections = {
         "Loops": [line for record in loops.values() for line in _describe(record)]
         or ["no loop runs often enough to matter"],
         "jit": [verdict],
         "Cost": costs,
-        "Check": [_check(loss, args, chosen, eager.result[1]), *dict.fromkeys(doubts)],
+        "Check": [_check(loss, args, chosen, eager.result[1]), *dict.fromkeys(caveats)],
     }
     for title, entries in sections.items():
         lines += [title, *(f"  {entry}" for entry in entries), ""]

@@ -11,7 +11,7 @@ from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar
 import numpy as np
 
 from npgrad.capture import session
-from npgrad.compiler.attempt import Attempt, NestedAttempt, Volatile
+from npgrad.compiler.attempt import Attempt, Findings, NestedAttempt
 from npgrad.compiler.ir.faults import CompilerFault, warn_of
 from npgrad.compiler.ir.guards import GuardFailed
 from npgrad.compiler.policy import Policy
@@ -61,7 +61,7 @@ class _Cache:
         self.attempt, self.policy = attempt, policy
         self.variants: dict[Hashable, tuple[Variant, ...]] = {}
         self.latest: Variant | None = None
-        self.volatile = Volatile()
+        self.findings = Findings()
         self.obstacle: str | None = None
         self.takes_other_lengths = False  # Whether any variant is kept under a loose key.
         self._lock = forks.lock()
@@ -100,7 +100,7 @@ def _loose_key(setting: Hashable, args: Any, kwargs: Any) -> Hashable:
 
 def _nested_key(cache: _Cache, args: Any, kwargs: Any) -> tuple[Hashable, list[Any]]:
     """The signature of a call inside a transform, and its inputs."""
-    leaves, tree = cache.volatile.flatten(args, kwargs)
+    leaves, tree = cache.findings.flatten(args, kwargs)
     opened = OpenedModules(leaves)
     return nested_signature(leaves, tree, opened), [*filter(is_input, leaves), *opened.parameters]
 
@@ -140,7 +140,7 @@ class Compiled(Wrapper, Generic[P, R]):
         if (found := plain_signature(args, kwargs)) is not None:
             key, inputs = found
         else:
-            leaves, tree = self._outermost.volatile.flatten(args, kwargs)
+            leaves, tree = self._outermost.findings.flatten(args, kwargs)
             if any(map(self._is_tracked, leaves)):
                 return self._inline(_FOR_BACKWARD, args, kwargs)
             key, inputs = ("nested", signature(leaves, tree)), list(filter(is_input, leaves))
@@ -192,7 +192,7 @@ class Compiled(Wrapper, Generic[P, R]):
         for variant in cache.candidates(key, setting, args, kwargs):
             if changes := variant.changes():
                 reason = f"{changes[0].name} changed"
-                cache.volatile.add(changes)
+                cache.findings.add(changes)
                 continue
             try:
                 result = variant.replay(inputs)
@@ -237,13 +237,13 @@ class Compiled(Wrapper, Generic[P, R]):
     def _trace(
         self, cache: _Cache, key: Hashable, setting: Hashable, reason: str, args: Any, kwargs: Any
     ) -> Any:
-        if cache.volatile.has_new_objects(args, kwargs):  # Their numbers become inputs.
+        if cache.findings.has_new_objects(args, kwargs):  # Their numbers become inputs.
             return (
                 self(*args, **kwargs)
                 if cache is self._outermost
                 else self._serve_nested(args, kwargs)[0]
             )
-        attempt = cache.attempt(self._f, args, kwargs, cache.volatile)
+        attempt = cache.attempt(self._f, args, kwargs, cache.findings)
         attempt.watch_lengths(loose_key := _loose_key(setting, args, kwargs))
         self._traces += 1
         self._reasons[reason] += 1
@@ -253,7 +253,7 @@ class Compiled(Wrapper, Generic[P, R]):
         try:
             result = gc_pause.paused(attempt.run)()
         except TypeError:  # Some code may have insisted on a plain int.
-            cache.volatile.samples.may_trace_lengths &= not attempt.has_traced_lengths
+            cache.findings.samples.may_trace_lengths &= not attempt.has_traced_lengths
             raise
         cache.policy.note_trace(attempt.work)
         try:
@@ -264,9 +264,9 @@ class Compiled(Wrapper, Generic[P, R]):
         if attempt.returns_tape and attempt.takes_leaves:
             self._returns_tape = True
         elif attempt.obstacle and attempt.has_traced_lengths:
-            cache.volatile.samples.may_trace_lengths = False  # With plain ints it may compile.
+            cache.findings.samples.may_trace_lengths = False  # With plain ints it may compile.
         elif attempt.obstacle and attempt.has_split_arguments:
-            cache.volatile.splitting = Splitting.NONE  # With those as constants it may compile.
+            cache.findings.splitting = Splitting.NONE  # With those as constants it may compile.
         elif attempt.obstacle:
             self._give_up(cache, attempt)
         elif variant is not None:

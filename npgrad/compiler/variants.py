@@ -10,7 +10,7 @@ from npgrad.compiler.ir.guards import GuardFailed
 from npgrad.compiler.runtime.aliasing import writes_to_alias
 from npgrad.compiler.runtime.graph_call import GraphCall
 from npgrad.compiler.runtime.program import replay_tracked
-from npgrad.compiler.tracing.closed_over_parameters import Held
+from npgrad.compiler.tracing.closed_over_parameters import ClosedOverParameters
 from npgrad.compiler.tracing.recording import Recording
 from npgrad.compiler.tracing.watch import Watch
 from npgrad.core.values import is_differentiated
@@ -50,7 +50,11 @@ class Variant:
         for i in self._unused:
             distinct[i] = None
         for source in self._outside_inputs:
-            inputs += (*source.roots, *source.gradients()) if type(source) is Held else (source,)
+            inputs += (
+                (*source.roots, *source.gradients())
+                if type(source) is ClosedOverParameters
+                else (source,)
+            )
         distinct += inputs[len(arguments) :]
         if writes_to_alias(self.written, distinct, self._constants):
             raise GuardFailed

@@ -54,20 +54,20 @@ def remember(error: Exception) -> Exception:
     return error
 
 
-def lend_in_place(x: Value, how: str, remedy: str = "") -> Any:
+def share_memory(x: Value, how: str, remedy: str = "") -> Any:
     """The memory of ``x``, for code that may keep it and write to it."""
     data = guard_exit(x, how, remedy)
     if is_array(data):
         storage = link_of(x).storage
-        storage.expose()
-        storage.lent = True
+        storage.allow_plain_alias()
+        storage.is_exported = True
     return data
 
 
-def lend(x: Value, how: str, remedy: str = "") -> Any:
+def share_on_host(x: Value, how: str, remedy: str = "") -> Any:
     """The same on the host. From a GPU it is a copy, and read-only, as a write would be lost."""
     if device_of(x._raw) is CPU:
-        return lend_in_place(x, how, remedy)
+        return share_memory(x, how, remedy)
     copy = np.asarray(refuse_loss(x, how, remedy))
     copy.flags.writeable = False
     return copy

@@ -29,7 +29,7 @@ class Tracer(Protocol):
     def before_write(self, target: Any, sources: Sequence[Any]) -> None:
         """An array is about to be changed in place, by a value and some indices."""
 
-    def pin(self, array: Any) -> None:
+    def guard_contents(self, array: Any) -> None:
         """The contents of a plain array are about to be read without being recorded."""
 
     def note_identity(self, x: Any) -> None:

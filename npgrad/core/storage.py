@@ -21,15 +21,16 @@ class Storage:
     """The memory that an array shares with its views, and who depends on its contents."""
 
     __slots__ = (
-        "bounds", "data", "exposed", "lent", "limit", "mirror", "nodes", "savers", "version",
+        "bounds", "data", "has_plain_alias", "is_exported", "limit", "mirror", "nodes", "savers",
+        "version",
     )  # fmt: skip
 
     def __init__(self, data: Any, nodes: tuple[Tracker, ...]) -> None:
         self.data = data
         self.nodes = nodes
         self.version = 0
-        self.exposed = False  # A plain array shares the memory, so it can change unseen.
-        self.lent = False  # That plain array was handed out unasked, by ``__array__``.
+        self.has_plain_alias = False  # A plain array shares the memory, so it can change unseen.
+        self.is_exported = False  # That plain array was handed out unasked, by ``__array__``.
         self.savers: list[tuple[ref[Node], int]] = []
         self.limit = 64
         self.mirror: Mirror | None = None  # Set if this is the shadow of a plain buffer.
@@ -54,10 +55,10 @@ class Storage:
                     copies[id(view)] = view, wrap(private) if isinstance(view, Value) else private
                 saved[slot] = copies[id(view)][1]
 
-    def expose(self) -> None:
+    def allow_plain_alias(self) -> None:
         """Prepare for a plain array to share this memory."""
         self.protect()
-        self.exposed = True
+        self.has_plain_alias = True
 
 
 class Link:

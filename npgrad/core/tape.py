@@ -231,14 +231,16 @@ class Tape(Level):
         if type(data) in SCALAR_TYPES:
             return data
         storage = (operand._link or link_of(operand)).storage
-        if storage.exposed:
+        if storage.has_plain_alias:
             data = shared_snapshot(data)
         else:
             storage.watch(node, slot)
         if type(data) is ndarray:
             return data
         kept = wrap(data)
-        link_of(kept).storage.exposed = True  # If an outer level saves it in turn, it has to copy.
+        link_of(
+            kept
+        ).storage.has_plain_alias = True  # If an outer level saves it in turn, it has to copy.
         return kept
 
     def _outer(self, nodes: tuple[Tracker, ...]) -> tuple[Tracker, ...]:

@@ -47,7 +47,9 @@ def _is_known_within(array: Any, start: int, stop: int) -> bool:
     if link is None or link.storage.bounds is None or live_nodes(array):
         return False
     low, high = link.storage.bounds
-    return not (link.storage.version or link.storage.exposed) and start <= low and high < stop
+    return (
+        not (link.storage.version or link.storage.has_plain_alias) and start <= low and high < stop
+    )
 
 
 def involves_a_gpu(x: Any, arrays: Sequence[Any]) -> bool:

@@ -228,7 +228,7 @@ def write(x: Any, index: Any, value: Any, op: Primitive = put) -> None:
         return  # The last step of ``x[i] += v``.
     if x._raw.dtype.kind not in "fc" and is_differentiated(value):
         value = as_array(value).astype(x._raw.dtype)
-    if storage.lent and in_transform(value):
+    if storage.is_exported and in_transform(value):
         raise remember(
             GradientLostError(
                 "a value that is being differentiated was written into an array whose memory "

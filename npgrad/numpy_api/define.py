@@ -205,7 +205,7 @@ def call_untracked(func: Callable[..., Any], reason: str, /, *args: Any, **kwarg
         if device_of(raw(x)) is not CPU and is_array(data):
             data.flags.writeable = False  # It is a copy, so a write would be lost.
         if isinstance(x, Value) and type(x._raw) is np.ndarray:
-            link_of(x).storage.expose()
+            link_of(x).storage.allow_plain_alias()
         return data
 
     args, kwargs = replace_arrays((args, kwargs), hand_over)

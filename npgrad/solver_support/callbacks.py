@@ -11,10 +11,10 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from npgrad.autodiff.masked_pass import distrust
+from npgrad.autodiff.masked_pass import warn_if_used
 from npgrad.capture.call_hooks import call
-from npgrad.capture.opaque_calls import release_loans
-from npgrad.capture.shadow_buffers import INERT, involved, resolve
+from npgrad.capture.opaque_calls import copy_borrowed
+from npgrad.capture.shadow_buffers import INERT, may_be_tracked, resolve
 from npgrad.compiler.ir.guards import GuardFailed
 from npgrad.compiler.tracing.trace import Trace
 from npgrad.core import forks
@@ -54,7 +54,7 @@ def solves() -> int:
 
 def holds_tracked(obj: Any) -> bool:
     """Whether a nest holds tracked values, or plain arrays into which some have been written."""
-    return involved(obj)
+    return may_be_tracked(obj)
 
 
 def is_c_function(f: Any) -> bool:
@@ -111,7 +111,7 @@ class Solve:
                 continue
             if name != "args":  # The solver only passes those on.
                 value = self.constant(value, matters=name not in hints)
-                release_loans((value,), deep=False)
+                copy_borrowed((value,), deep=False)
             given[name] = self.entered(value) if name in callbacks else value
         for recorded in self._recorded.values() if given.get("callback") else ():
             recorded.stop_replaying()  # It may change what the other functions read.
@@ -122,7 +122,7 @@ class Solve:
 
     def constant(self, obj: Any, matters: bool = True) -> Any:
         """Plain data in place of the tracked values in a nest."""
-        if type(obj) in INERT or not involved(obj):
+        if type(obj) in INERT or not may_be_tracked(obj):
             return obj
         if hasattr(obj, "tocsr"):  # A sparse matrix, as a callback may return for a Jacobian.
             obj = copy.copy(call(obj.tocsr) if obj.format == "lil" else obj)
@@ -158,7 +158,7 @@ class Solve:
         self.tapes.update(*map(tapes_of, deciding))  # A parameter may do nothing but move a jump.
         self.forget(start)
         for x in args:
-            if type(x) is np.ndarray and involved(x) and not any(x is y for y in self.args):
+            if type(x) is np.ndarray and may_be_tracked(x) and not any(x is y for y in self.args):
                 self.refuse("a callback that writes parameters into its argument", "Copy it.")
         return result
 
@@ -273,21 +273,21 @@ class Solve:
         message = f"npgrad cannot differentiate {self.name} with {what}. {remedy}"
         raise remember(NonDifferentiableError(message.strip()))
 
-    def attach(self, value: Any, change: Any, doubt: str = "") -> Any:
+    def attach(self, value: Any, change: Any, caveat: str = "") -> Any:
         """The solver's ``value``, with the derivatives of ``change``.
 
-        Using them warns if there is a ``doubt``, which completes "the derivative of <solver>".
+        Using them warns if there is a ``caveat``, which completes "the derivative of <solver>".
         """
         if not tapes_of(change):
-            if doubt:
-                warn(f"the derivative of {self.name} {doubt}", GradientWarning)
+            if caveat:
+                warn(f"the derivative of {self.name} {caveat}", GradientWarning)
             return value
         if np.shape(data := raw(change)) != np.shape(value):
             change = np.reshape(change, np.shape(value))
-        elif type(data) is np.float64 and type(value) in (float, np.float64) and not doubt:
+        elif type(data) is np.float64 and type(value) in (float, np.float64) and not caveat:
             if len(nodes := live_nodes(change)) == 1:  # The value can take that node as its own.
                 return wrap(value, nodes)
-        return _solution.labelled(self.name)(change, value, doubt=doubt)
+        return _solution.labelled(self.name)(change, value, caveat=caveat)
 
     def withhold(self, result: Any, change: Any, *fields: str) -> None:
         """Refuse the derivative of those fields of a result that describe the iteration."""
@@ -304,8 +304,8 @@ class Solve:
 
 _solution = Op(
     "solution",
-    lambda change, value, *, doubt: value,
-    lambda g, doubt: distrust(g, True, doubt) if doubt else g,
+    lambda change, value, *, caveat: value,
+    lambda g, caveat: warn_if_used(g, True, caveat) if caveat else g,
     None,
 )
 

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from npgrad.autodiff.masked_pass import distrust
+from npgrad.autodiff.masked_pass import warn_if_used
 from npgrad.compiler.ir.graph import Graph
 from npgrad.compiler.native.slopes import isolated
 from npgrad.core.attempts import attempted
@@ -84,7 +84,7 @@ class Job:
         self.group, self.operands, self.problem = group, operands, problem
         self._slopes: Any = None  # Set by the batch. If it was unsure, the general rule follows.
         self._is_final = False
-        self.doubt = ""
+        self.caveat = ""
         group.waiting.append(weakref.ref(self))
 
     def slopes(self) -> Any:
@@ -94,7 +94,7 @@ class Job:
                 if self._slopes is None:
                     self._run_batch()
                 if not self._is_final:
-                    self._slopes, self.doubt = self._alone()
+                    self._slopes, self.caveat = self._alone()
             self._is_final = True
         return self._slopes
 
@@ -112,14 +112,14 @@ class Job:
                 job._slopes, job._is_final = slopes, is_sure
 
     def _alone(self) -> tuple[Any, str]:
-        group, doubts = self.group, []
+        group, caveats = self.group, []
 
         def change_of(*operands: Any) -> Any:
             solve, count = group.blank_solve.blank(), group.body.shared
             solve.tapes.update(*map(tapes_of, operands))
             recorded = Recorded.of_one_branch(group.body, list(operands[:count]))
-            change, doubt = group.method.alone(solve, recorded, self.problem, *operands[count:])
-            doubts.append(doubt)
+            change, caveat = group.method.alone(solve, recorded, self.problem, *operands[count:])
+            caveats.append(caveat)
             return change
 
         with recorded_call(change_of, self.operands, list(group.places)) as call:
@@ -129,7 +129,7 @@ class Job:
         slopes = np.zeros((group.size, len(seeds)))
         for place, g in zip(group.places.values(), cotangents, strict=True):
             slopes[place] += raw(g).reshape(len(seeds), -1).T
-        return slopes.reshape(group.size, *np.shape(change)), doubts[0]
+        return slopes.reshape(group.size, *np.shape(change)), caveats[0]
 
 
 class Batch:
@@ -224,7 +224,7 @@ def deferred(
 
 def _pull(g: Any, job: Unlisted[Job]) -> Any:
     slopes = job.value.slopes()
-    g = distrust(g, True, job.value.doubt) if job.value.doubt else g
+    g = warn_if_used(g, True, job.value.caveat) if job.value.caveat else g
     return g * slopes if slopes.ndim == 1 else slopes.reshape(len(slopes), -1) @ np.ravel(g)
 
 
@@ -232,7 +232,7 @@ def _push(node: Node, tangents: Sequence[Any]) -> Any:
     job = node.options["job"].value
     slopes = job.slopes()
     found = np.reshape(tangents[0] @ slopes.reshape(len(slopes), -1), slopes.shape[1:])
-    return distrust(found, True, job.doubt) if job.doubt else found
+    return warn_if_used(found, True, job.caveat) if job.caveat else found
 
 
 _solution = Op("deferred_solution", lambda vector, value, *, job: value, _pull, None, push=_push)

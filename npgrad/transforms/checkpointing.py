@@ -14,7 +14,7 @@ import numpy as np
 
 from npgrad.autodiff.tangent_level import TangentLevel
 from npgrad.capture import session
-from npgrad.capture.shadow_buffers import involved
+from npgrad.capture.shadow_buffers import may_be_tracked
 from npgrad.core.context import Choices, context
 from npgrad.core.interfaces import BackwardPass
 from npgrad.core.levels import Tracker
@@ -154,7 +154,7 @@ def _aliased(tape: Tape, start: int, values: list[Any]) -> set[int]:
 @permanent("_Checkpoint")
 class _Checkpoint(Wrapper):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return joined(self._call_on_parts(*split((args, kwargs), involved)))
+        return joined(self._call_on_parts(*split((args, kwargs), may_be_tracked)))
 
     def _call_on_parts(self, args: Any, kwargs: Any) -> Any:
         leaves, tree = flatten((args, kwargs))

@@ -18,7 +18,7 @@ from npgrad.batching.directions import by_directions, count_of_directions
 from npgrad.capture import session
 from npgrad.capture.array_likes import as_numbers, is_subclass_instance, other_arrays
 from npgrad.capture.call_hooks import entered, replace_callee
-from npgrad.capture.shadow_buffers import ADOPTED, involved, is_tracked, resolve
+from npgrad.capture.shadow_buffers import SHADOWED, is_tracked, may_be_tracked, resolve
 from npgrad.core import forks
 from npgrad.core.array_types import unknown_array_error
 from npgrad.core.escape_guards import observe, remember
@@ -92,7 +92,7 @@ _custom = Op(
 
 
 def _is_operand(value: Any) -> bool:
-    if is_subclass_instance(value) and not involved(value):
+    if is_subclass_instance(value) and not may_be_tracked(value):
         return False  # It is passed on as it is, with its mask or its unit.
     return holds_duck(value) or (is_array(value) and value.dtype.kind in "fibcu")
 
@@ -226,7 +226,7 @@ class CustomPrimitive(PicklesByName):
         trace, context.trace = context.trace, None
         try:
             # With hooks, a buffer that it closes over shows as tracked, and not as NaN.
-            fn = entered(self._fn) if ADOPTED and context.capture else self._fn
+            fn = entered(self._fn) if SHADOWED and context.capture else self._fn
             result = self._checked(fn(*args, **kwargs))
         finally:
             context.trace = trace

@@ -83,13 +83,13 @@ class CentralDifferences:
 
         size = float(abs(x[index])) or 1.0
         found = _refined(slope, relative * size, rounding, relative)
-        doubt = 4 * rounding / (relative * size)
-        drowned = doubt > relative / 100 * np.abs(found)
+        uncertainty = 4 * rounding / (relative * size)
+        drowned = uncertainty > relative / 100 * np.abs(found)
         if size < 0.01 and drowned.any():
             # The longer step may leave the function's domain.
             with contextlib.suppress(ArithmeticError, ValueError):
                 wide = _refined(slope, relative, rounding, relative)
-                found = np.where(drowned & (np.abs(wide - found) <= doubt), wide, found)
+                found = np.where(drowned & (np.abs(wide - found) <= uncertainty), wide, found)
         return found
 
 

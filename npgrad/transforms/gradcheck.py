@@ -143,9 +143,11 @@ def _compare(
                 return None
             shorter = (loss(x + 0.6 * move) - loss(x - 0.6 * move)) / (1.2 * h)
             error = abs(measured - shorter) + rounding / h
-            doubt = error + abs(up + down - 2 * centre) / h  # Large if the step crosses a kink.
+            uncertainty = (
+                error + abs(up + down - 2 * centre) / h
+            )  # Large if the step crosses a kink.
             agrees = gap <= allowed + 10 * error
-            trials.append((np.nan_to_num(doubt, nan=np.inf), agrees, claimed, measured))
+            trials.append((np.nan_to_num(uncertainty, nan=np.inf), agrees, claimed, measured))
         _, agrees, claimed, measured = min(trials, key=lambda trial: trial[0])
         return None if agrees else (claimed, measured)
 

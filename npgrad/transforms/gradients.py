@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from npgrad.autodiff.cotangents import as_cotangent, beside, conjugate, dtype_of, zeros_for
-from npgrad.capture.shadow_buffers import involved
+from npgrad.capture.shadow_buffers import may_be_tracked
 from npgrad.core.adapters import StandIn, adapter_of
 from npgrad.core.context import context
 from npgrad.core.parts import Metadata, holds_parts, joined, numbers_of, split
@@ -236,7 +236,7 @@ def stop_gradient(x: Any) -> Any:
     def stop(leaf: Any) -> Any:
         if isinstance(leaf, StandIn):
             return leaf._with_arrays(stop)
-        if adapter_of(leaf) and involved(leaf):
+        if adapter_of(leaf) and may_be_tracked(leaf):
             return joined(map_leaves(stop, split(leaf)))
         if not isinstance(leaf, Value):
             held = leaf if isinstance(leaf, deque) else getattr(leaf, "__dict__", {}).values()

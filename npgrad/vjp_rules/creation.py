@@ -119,7 +119,7 @@ def array(
         host = np.array(object, dtype, copy=copy, order=order, ndmin=ndmin)
         result = _placed(host, like, device)
         if isinstance(result, Value) and (host.base is not None or host is object):
-            link_of(result).storage.exposed = True
+            link_of(result).storage.has_plain_alias = True
         return result
     if dtype is not None:
         result = result.astype(dtype, copy=False)
@@ -193,7 +193,7 @@ def _load(func: Any, /, *args: Any, like: Any = None, **kwargs: Any) -> Any:
     def place(host: Any) -> Any:
         result = _placed(host, like, None) if type(host) is np.ndarray else host
         if isinstance(result, Value) and host.base is not None:
-            link_of(result).storage.exposed = True
+            link_of(result).storage.has_plain_alias = True
         return result
 
     return replace_arrays(call_untracked(func, "it reads bytes or text", *args, **kwargs), place)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from npgrad.autodiff.masked_pass import distrust, kink, share
+from npgrad.autodiff.masked_pass import kink, share, warn_if_used
 from npgrad.core.operands import as_array
 from npgrad.dispatch import Op
 from npgrad.memory.indexing import read, scatter_add
@@ -44,7 +44,7 @@ def _interp_vjp(
     if xp.shape[0] == 1:
         return None, None, np.sum(g) if wanted[2] else None, *ends
     unsorted = ~np.all(xp[1:] >= xp[:-1])
-    g = distrust(g, inside & unsorted, "cannot be trusted, because xp is not increasing")
+    g = warn_if_used(g, inside & unsorted, "cannot be trusted, because xp is not increasing")
     x = np.where(inside, x, xp[0])
     ahead = _Pieces(x, xp, "right")
     at_kink = inside & ahead.on_knot

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from npgrad.autodiff.masked_pass import distrust
+from npgrad.autodiff.masked_pass import warn_if_used
 from npgrad.core.operands import as_array
 from npgrad.dispatch import Op
 from npgrad.errors import NonDifferentiableError, warn
@@ -180,7 +180,7 @@ _repeated = Op("repeated_roots", _find_repeated, label="repeated roots", host_on
 
 def _roots_vjp(g: Any, p: Any, out: Any) -> Any:
     """From p(r) = 0. This holds for the zero coefficients that NumPy strips, too."""
-    g = distrust(g, _repeated(p, out), "cannot be trusted at a repeated root")
+    g = warn_if_used(g, _repeated(p, out), "cannot be trusted at a repeated root")
     return -(g / polyval(polyder(p), out)) @ vander(out, len(p))
 
 

@@ -14,7 +14,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from npgrad.autodiff.masked_pass import distrust
+from npgrad.autodiff.masked_pass import warn_if_used
 from npgrad.core import registry
 from npgrad.core.storage import link_of
 from npgrad.dispatch import Op
@@ -37,7 +37,7 @@ def _mark(view: bool) -> Op:
         "trimmed_view" if view else "trimmed_copy",
         lambda kept, dropped: kept[...],
         lambda g: g,
-        lambda g: 0 * np.sum(distrust(g, True, _REASON)),
+        lambda g: 0 * np.sum(warn_if_used(g, True, _REASON)),
         label="a trimmed array",
         view=view,
     )

@@ -35,7 +35,14 @@ from npgrad.capture.call_hooks import call
 from npgrad.capture.context import context, running_session
 from npgrad.capture.nan_backstop import holds_tracked_values
 from npgrad.capture.opaque_calls import call_compiled
-from npgrad.capture.shadow_buffers import ADOPTED, any_involved, find, involved, refused, resolve
+from npgrad.capture.shadow_buffers import (
+    SHADOWED,
+    any_may_be_tracked,
+    find,
+    may_be_tracked,
+    refused,
+    resolve,
+)
 from npgrad.core.adapters import ContainerAdapter, register
 from npgrad.core.escape_guards import observe
 from npgrad.core.values import HOST_CLASSES, raw
@@ -118,7 +125,7 @@ class TablesAdapter(ContainerAdapter):
         if context.trace is not None and context.trace.observer.is_outside(obj):
             context.trace.abandon("it changes a pandas table that existed before the call")
         session, contents = running_session(), vars(as_stand_in(obj.copy()))
-        session.loans.settle(copy=True)
+        session.borrowed.settle(copy=True)
         session.leftovers.on_close(functools.partial(_make_real, obj, type(obj)))
         # All its other names see the change, and so would another thread that used it meanwhile.
         object.__setattr__(obj, "__class__", TrackedTable)
@@ -134,14 +141,14 @@ class TablesAdapter(ContainerAdapter):
 
     def choose(self, f: Any, args: tuple[Any, ...]) -> Any:
         name, this = getattr(f, "__name__", ""), args[0] if args else None
-        if ADOPTED and isinstance(this, pd.Series) and find(np.asarray(this)):
+        if SHADOWED and isinstance(this, pd.Series) and find(np.asarray(this)):
             raise refused(
                 "a pandas Series shares its memory with a buffer that holds tracked values"
             )
         is_method = type(f) is FunctionType and getattr(type(this), name, None) is f
         if is_method and name == "pipe" and len(args) > 1 and callable(args[1]):
             return lambda this, func, /, *args, **kwargs: call(func, this, *args, **kwargs)
-        if is_method and name in _CALL_BACK and not any_involved(args):
+        if is_method and name in _CALL_BACK and not any_may_be_tracked(args):
             # A callback that reaches no tracked value leaves the call to pandas alone.
             return (
                 (lambda *args, **kwargs: moved(f, args, kwargs))
@@ -149,7 +156,7 @@ class TablesAdapter(ContainerAdapter):
                 else None
             )
         if not (
-            any_involved(args)
+            any_may_be_tracked(args)
             or (f in _CONSTRUCTORS and any(isinstance(x, Iterator) for x in args))
         ):
             return None
@@ -190,7 +197,9 @@ def _positions(f: Any, this: Any, key: Any, *args: Any, **kwargs: Any) -> Any:
 
 
 def _construct(cls: Any, /, *args: Any, dtype: Any = None, **kwargs: Any) -> Any:
-    if cls is not pd.Index and involved(index := args[1] if args[1:] else kwargs.get("index")):
+    if cls is not pd.Index and may_be_tracked(
+        index := args[1] if args[1:] else kwargs.get("index")
+    ):
         index = index if is_table(index) else _construct(pd.Index, index)
         args, kwargs = (
             ((args[0], index, *args[2:]), kwargs) if args[1:] else (args, kwargs | {"index": index})

@@ -30,7 +30,7 @@ from npgrad.adapters.tables.indexing import plain_key
 from npgrad.adapters.tables.tags import method, moved, tables_in
 from npgrad.capture.array_likes import as_numbers
 from npgrad.capture.call_hooks import call
-from npgrad.capture.shadow_buffers import involved
+from npgrad.capture.shadow_buffers import may_be_tracked
 from npgrad.core.escape_guards import TEXT, observe
 from npgrad.core.pytree import map_leaves
 from npgrad.core.values import raw
@@ -84,7 +84,7 @@ merge_asof = functools.partial(_merged, pd.merge_asof)
 
 def cut(x: Any, bins: Any, *args: Any, **options: Any) -> Any:
     """The bin of a value has slope 0, if the bins themselves do not depend on the values."""
-    if not np.ndim(bins) or involved(bins):
+    if not np.ndim(bins) or may_be_tracked(bins):
         raise unsupported("pd.cut without a list of constant bins")
     how = "was put into a bin"
     return pd.cut(
@@ -95,7 +95,7 @@ def cut(x: Any, bins: Any, *args: Any, **options: Any) -> Any:
 def _replace(this: Any, to_replace: Any, *value: Any, **options: Any) -> Any:
     """Values are compared here, since pandas would compare their tags."""
     value = value or tuple(options.pop(key) for key in ["value"] if key in options)
-    if this._values is None and not involved(
+    if this._values is None and not may_be_tracked(
         list(to_replace) if type(to_replace) is dict else to_replace
     ):
         return moved(method("replace"), (this, to_replace, *value), options)
@@ -149,7 +149,7 @@ def _moved_by_label(this: Any, name: str, args: Any, kwargs: dict[str, Any]) -> 
     """pandas compares the labels that it is given, so those cannot be tags."""
 
     def labels(x: Any) -> Any:
-        if is_table(x) and name not in ("reindex", "asof") or not involved(x):
+        if is_table(x) and name not in ("reindex", "asof") or not may_be_tracked(x):
             return x
         is_new_index = name in ("reindex", "asof") and np.ndim(x)
         return call(pd.Index, x) if is_new_index else plain_key(x)

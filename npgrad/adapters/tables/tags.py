@@ -31,7 +31,7 @@ from npgrad.adapters.tables.contents import (
 from npgrad.capture.array_likes import as_numbers
 from npgrad.capture.call_hooks import call
 from npgrad.capture.hook_support import use
-from npgrad.capture.shadow_buffers import INERT, involved
+from npgrad.capture.shadow_buffers import INERT, may_be_tracked
 from npgrad.core.escape_guards import observe
 from npgrad.core.operands import as_array
 from npgrad.core.values import Value, kind_of, on_host
@@ -142,10 +142,10 @@ class Tags:
             return self._encode_table(obj)
         if isinstance(obj, dict | list | tuple):
             return self._remembered(_mapped(self.encode, obj), obj)
-        if isinstance(obj, np.ma.MaskedArray) and involved(obj):
+        if isinstance(obj, np.ma.MaskedArray) and may_be_tracked(obj):
             return self.encode(call(obj.filled, np.nan))
         if isinstance(obj, Value | np.ndarray):
-            tags = self._tags(as_numbers(obj)) if involved(obj) else obj
+            tags = self._tags(as_numbers(obj)) if may_be_tracked(obj) else obj
             return tags[()] if isinstance(tags, np.ndarray) and not tags.ndim else tags
         if isinstance(obj, Iterator):
             return self.encode(call(list, obj))

@@ -94,7 +94,7 @@ def _wrapped(x: Any) -> Any:
 def _as_input(x: Any) -> Any:
     value = _wrapped(x)
     if value is not x:
-        link_of(value).storage.exposed = True  # The caller may overwrite it.
+        link_of(value).storage.has_plain_alias = True  # The caller may overwrite it.
     return value
 
 

@@ -193,7 +193,7 @@ def _stop_derivatives(y: Value) -> None:
     if y._link is not None:
         y._link.storage.nodes = y._nodes
         if not y._nodes:
-            y._link.storage.expose()
+            y._link.storage.allow_plain_alias()
 
 
 def _ending(run: Run, way_out: Exit, counts: bool) -> Any:

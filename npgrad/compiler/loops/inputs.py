@@ -20,7 +20,7 @@ from npgrad.capture.call_hooks import REPLACED
 from npgrad.capture.entered_functions import owner
 from npgrad.capture.hook_support import GENERATORS, use
 from npgrad.capture.object_contents import MISSING
-from npgrad.capture.shadow_buffers import ADOPTED, resolve
+from npgrad.capture.shadow_buffers import SHADOWED, resolve
 from npgrad.compiler.loops import arrays, local_classes
 from npgrad.compiler.loops.sources import Source, Surroundings
 from npgrad.compiler.loops.translation import Requirement, Translation
@@ -219,7 +219,7 @@ def _has_length(get: Callable[[Any], tuple[int, ...]], axis: int, n: int | None,
 
 def is_plain_array(x: Any) -> bool:
     """Whether its elements, in the host's memory, are all there is to it."""
-    if type(x) is np.ndarray and ADOPTED:
+    if type(x) is np.ndarray and SHADOWED:
         x = resolve(x, depth=0)
     return type(_data(x)) is np.ndarray and id(x) not in registry.annotated
 

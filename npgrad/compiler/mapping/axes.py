@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from npgrad.capture.shadow_buffers import ADOPTED, resolve
+from npgrad.capture.shadow_buffers import SHADOWED, resolve
 from npgrad.core.operands import as_array
 from npgrad.core.pytree import Tree, flatten, items_of, paths, unflatten
 from npgrad.core.values import SCALAR_TYPES, Value, is_array, is_scalar, raw
@@ -167,7 +167,7 @@ def collected(members: Sequence[int], results: Iterable[Any]) -> list[Results]:
     for member, y in zip(members, results, strict=True):
         if type(y) in SCALAR_TYPES:
             plain[()].append((member, y))
-        elif type(y) is np.ndarray and not ADOPTED:
+        elif type(y) is np.ndarray and not SHADOWED:
             plain[y.shape].append((member, y.copy()))
         else:
             parts.append(of_one_member(member, y))

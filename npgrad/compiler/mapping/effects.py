@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
-from npgrad.capture.shadow_buffers import ADOPTED, owner_of
+from npgrad.capture.shadow_buffers import SHADOWED, owner_of
 from npgrad.compiler.tracing.observer import Observer
 from npgrad.compiler.tracing.outside_state import Outside, global_random_state
 from npgrad.compiler.tracing.sections import Section
@@ -52,13 +52,13 @@ class Effects(Outside):
         if is_array(obj._raw):
             storage = link_of(obj).storage
             self.watch.equal(Subject(name, id(obj), "writes"), lambda: storage.version)
-            if storage.exposed:
+            if storage.has_plain_alias:
                 super().take_array(name, obj, False)
 
 
 def _writes_to(owner: Any) -> int:
-    adoption = ADOPTED.get(id(owner))
-    return adoption.storage.version if adoption else 0
+    shadowed = SHADOWED.get(id(owner))
+    return shadowed.storage.version if shadowed else 0
 
 
 class _EffectObserver(Observer):

@@ -237,7 +237,7 @@ class ReverseCall:
                 if masked is None:
                     sweep.send(sink, g)
                 elif np.any(used := is_used(g)):
-                    sweep.send(sink, Masked(g, used, masked.doubts))
+                    sweep.send(sink, Masked(g, used, masked.caveats))
             memory.view(np.float64)[:] = buffer.fill
         reached = sweep.run()
         arguments = zip(self.forward.views, record.places, self.of_views, strict=True)

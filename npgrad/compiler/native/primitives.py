@@ -49,7 +49,7 @@ def _unmasked(g: Any) -> Any:
 
 def _send(sweep: BackwardPass, node: Node, g: Any, owned: bool) -> None:
     if isinstance(sweep, MaskedSweep):
-        sweep.send(node, Masked(g + 0.0, is_used(g), sweep.doubts))
+        sweep.send(node, Masked(g + 0.0, is_used(g), sweep.caveats))
     else:
         sweep.send(node, g, owned and type(g) is np.ndarray)
 
@@ -124,7 +124,7 @@ def _forward_of_run(node: Node, tangents: Sequence[Any]) -> list[Any]:
 
 def _as_tangent(t: Any, like: Any) -> Any:
     """Remove a tangent's marks, which become a mask if the other tangents have one."""
-    return Masked(t + 0.0, is_used(t), like.doubts) if type(like) is Masked else t + 0.0
+    return Masked(t + 0.0, is_used(t), like.caveats) if type(like) is Masked else t + 0.0
 
 
 def _forward_of_pullback(node: Node, tangents: Sequence[Any]) -> list[Any]:
@@ -147,7 +147,7 @@ def _forward_of_pullback(node: Node, tangents: Sequence[Any]) -> list[Any]:
             gs = [_marked(operands[count + k], job) for k in positions]
             passes.append(_gradients(curved, boxed(None), [*inputs, *gs]))
     if mode.masked and any(found.warnings for _, findings in passes for found in findings):
-        like.doubts.append(AT_A_KINK)
+        like.caveats.append(AT_A_KINK)
     terms = zip(*[gs for gs, _ in passes], strict=True)
     return [_as_tangent(reduce(np.add, parts), like) for parts in terms] or [None] * len(job.wanted)
 

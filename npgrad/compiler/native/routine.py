@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from npgrad.autodiff.backward import doubt_message
+from npgrad.autodiff.backward import caveat_message
 from npgrad.autodiff.masked_pass import AT_A_KINK
 from npgrad.compiler.native import taping
 from npgrad.compiler.native.activity import find_active
@@ -333,4 +333,4 @@ def _report(derivative: Derivative, machine: Machine) -> None:
         findings.culprit = culprit.data.primitive, culprit.site
     if kink:
         place = adjoint.suspects[kink - 1]
-        findings.warnings[doubt_message(place.data.primitive, place.site, AT_A_KINK)] = None
+        findings.warnings[caveat_message(place.data.primitive, place.site, AT_A_KINK)] = None

@@ -20,8 +20,8 @@ from npgrad.compiler.tracing.arguments import (
     repeats,
     write_back,
 )
-from npgrad.compiler.tracing.closed_over_ndarrays import Lifted
-from npgrad.compiler.tracing.closed_over_parameters import Held
+from npgrad.compiler.tracing.closed_over_ndarrays import ClosedOverArray
+from npgrad.compiler.tracing.closed_over_parameters import ClosedOverParameters
 from npgrad.compiler.tracing.outside_state import Outside
 from npgrad.compiler.tracing.recording import OutsideInput, Recording
 from npgrad.compiler.tracing.sparse_results import split_matrices
@@ -60,7 +60,7 @@ class CallTrace(Trace):
         self.returns_tape = False
         self.has_made_keys = False  # Whether a tracked value was the key of a cache.
         # The plain buffers that took traced values, by id.
-        self.adopted: WeakValueDictionary[int, Any] = WeakValueDictionary()
+        self.shadowed_buffers: WeakValueDictionary[int, Any] = WeakValueDictionary()
         self._storages: list[Storage | None] = []  # Of the inputs, where writes are followed.
         self._arguments: dict[int, _Argument] = {}  # By the id of the handle.
         self._held: dict[Storage, Node | None] = {}  # With the node that each had for backward().
@@ -173,7 +173,9 @@ class CallTrace(Trace):
 
     def lift(self, owner: Any) -> None:
         """Make an input of an outside ndarray."""
-        self.lifted[id(owner)] = lifted = Lifted(owner, self.new_input(owner, varies=False))
+        self.lifted[id(owner)] = lifted = ClosedOverArray(
+            owner, self.new_input(owner, varies=False)
+        )
         self._storages.append(lifted.storage)
         self.outside_inputs.append(owner)
 
@@ -181,7 +183,7 @@ class CallTrace(Trace):
         """Make inputs of the storage of an outside ``Array``, and of its gradient."""
         if link_of(value).storage in self._held:
             return
-        held = Held([value])
+        held = ClosedOverParameters([value])
         gradients = [leaf.grad for leaf in held.leaves if leaf.grad is not None]
         if any(map(is_view, gradients)):
             self.abandon("the .grad of an Array is a view of another array")
@@ -212,7 +214,7 @@ class CallTrace(Trace):
 
     def note_write(self, buffer: Any) -> None:
         super().note_write(buffer)
-        self.adopted[id(buffer)] = buffer
+        self.shadowed_buffers[id(buffer)] = buffer
         own = [s.data for s in self._storages if s is not None and type(s.data) is np.ndarray]
         if any(np.may_share_memory(buffer, data) for data in own):
             # An argument shows the same memory. The next trace will know, and take them as one.

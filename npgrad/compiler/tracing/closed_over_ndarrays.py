@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from npgrad.capture.shadow_buffers import ADOPTED, Adoption, owner_of
+from npgrad.capture.shadow_buffers import SHADOWED, ShadowedBuffer, owner_of
 from npgrad.compiler.ir.guards import same_bits
 from npgrad.core.levels import TraceNode
 from npgrad.core.region import Region
@@ -19,7 +19,7 @@ from npgrad.core.region import Region
 MIN_BYTES = 1 << 16  # Smaller arrays are constants, and compared on each call, until they change.
 
 
-def liftable_owner(array: Any) -> Any:
+def input_owner(array: Any) -> Any:
     """The array that owns this one's memory, if a trace can take that as an input."""
     owner, source = owner_of(array)
     plain = type(array) is type(owner) is np.ndarray and source is owner
@@ -28,7 +28,7 @@ def liftable_owner(array: Any) -> Any:
     return None
 
 
-class Lifted(Adoption):
+class ClosedOverArray(ShadowedBuffer):
     """An outside array, for as long as the trace runs."""
 
     is_input = True
@@ -38,7 +38,7 @@ class Lifted(Adoption):
         self.array = owner
         self.root._nodes = self.storage.nodes = () if node is None else (node,)
         # Another thread's trace may have got there first, and then this one sees plain data.
-        self.pinned = ADOPTED.setdefault(id(owner), self) is not self
+        self.is_guarded = SHADOWED.setdefault(id(owner), self) is not self
 
     def follow(self, region: Region, indices: list[Any], is_constant: bool) -> None:
         if self.dtype.kind not in "fc":  # No NaN can stand for its elements.
@@ -49,7 +49,7 @@ class Lifted(Adoption):
         if self.storage.version:
             return super().restore()
         self.forget()
-        return self.pinned or self.is_unchanged()
+        return self.is_guarded or self.is_unchanged()
 
     def forget_if_unwritten(self) -> None:
         """Become a plain array again, although the captured call around the trace goes on."""

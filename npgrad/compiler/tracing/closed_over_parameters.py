@@ -19,10 +19,12 @@ from npgrad.core.values import Value
 from npgrad.memory.indexing import is_view, root_of
 
 _lock = forks.lock()  # Two traces at once would record each other's operations.
-_tracing: dict[Held, tuple[int, list[Storage]]] = {}  # The thread, and what carries its nodes.
+_tracing: dict[
+    ClosedOverParameters, tuple[int, list[Storage]]
+] = {}  # The thread, and what carries its nodes.
 
 
-class Held:
+class ClosedOverParameters:
     """The storages behind some ``Array`` objects."""
 
     def __init__(self, values: Sequence[Value]) -> None:

@@ -14,11 +14,11 @@ from typing import Any, cast
 
 import numpy as np
 
-from npgrad.capture.shadow_buffers import ADOPTED, owner_of, resolve, unshadow
+from npgrad.capture.shadow_buffers import SHADOWED, owner_of, resolve, unshadow
 from npgrad.compiler.ir.graph import Var
 from npgrad.compiler.tracing.arguments import OpenedModules, is_input
 from npgrad.compiler.tracing.call_trace import CallTrace
-from npgrad.compiler.tracing.closed_over_ndarrays import Lifted, liftable_owner
+from npgrad.compiler.tracing.closed_over_ndarrays import ClosedOverArray, input_owner
 from npgrad.compiler.tracing.outside_state import Outside
 from npgrad.compiler.tracing.trace import Traced
 from npgrad.core.context import context
@@ -46,7 +46,7 @@ def can_be_traced(x: Any) -> bool:
     """False for a plain array that may take tracked values, but cannot be given a shadow first."""
     if not (isinstance(x, np.ndarray) and x.dtype.kind in "fc" and x.size and x.flags.writeable):
         return True
-    return liftable_owner(x) is not None
+    return input_owner(x) is not None
 
 
 class NestedTrace(CallTrace):
@@ -119,15 +119,15 @@ class NestedTrace(CallTrace):
         """An argument as a ``Value``. A plain array gets a shadow, which all its aliases share."""
         if isinstance(x, Value):
             return x
-        owner = liftable_owner(x) if type(x) is np.ndarray else None
+        owner = input_owner(x) if type(x) is np.ndarray else None
         if owner is not None:
-            if id(owner) not in ADOPTED:
-                self._cleanup.callback(Lifted(owner).forget_if_unwritten)
+            if id(owner) not in SHADOWED:
+                self._cleanup.callback(ClosedOverArray(owner).forget_if_unwritten)
             if isinstance(shadow := resolve(x), Value):
                 return shadow
         value: Value = wrap(x)
         if is_array(x):
-            link_of(value).storage.exposed = True
+            link_of(value).storage.has_plain_alias = True
         return value
 
     def _handle(self, x: Any, node: Traced) -> Value:
@@ -199,8 +199,8 @@ class NestedTrace(CallTrace):
         data = raw(x)
         if isinstance(x, Value) and x._link is not None:
             storage = x._link.storage
-        elif type(data) is np.ndarray and (adoption := ADOPTED.get(id(owner_of(data)[0]))):
-            storage = adoption.storage
+        elif type(data) is np.ndarray and (shadowed := SHADOWED.get(id(owner_of(data)[0]))):
+            storage = shadowed.storage
         else:
             return False
         return storage in self._argument_storages and storage not in self.watched_storages
@@ -259,7 +259,9 @@ class NestedTrace(CallTrace):
                 self.decline("it writes to a view, or to an array that it closes over")
         outside = filter(None, self._storages[self._argument_count :])
         written = [s for s in outside if self.var_of(wrap(s.data, s.nodes)) not in self.inputs]
-        if written or any(buffer in self.observer.outside for buffer in self.adopted.values()):
+        if written or any(
+            buffer in self.observer.outside for buffer in self.shadowed_buffers.values()
+        ):
             self.decline("it writes to an array that it closes over")
         if any(leaf.grad is not old for leaf, old in self._old_gradients):
             self.decline("it changes a .grad")

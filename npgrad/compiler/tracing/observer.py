@@ -30,7 +30,7 @@ from npgrad.capture.entered_functions import is_called_by_a_library, owner_of_mo
 from npgrad.capture.hook_support import GENERATORS, NUMERIC
 from npgrad.capture.known_callees import Access
 from npgrad.capture.object_contents import MISSING, items_of, module_name
-from npgrad.capture.shadow_buffers import ADOPTED, any_involved, has_array_protocol, owner_of
+from npgrad.capture.shadow_buffers import SHADOWED, any_may_be_tracked, has_array_protocol, owner_of
 from npgrad.capture.stamps import Stamp
 from npgrad.compiler.tracing.outside_state import (
     ATOMS,
@@ -202,7 +202,7 @@ class Observer:
 
     def calls(self, f: Any, args: tuple[Any, ...]) -> None:
         """Any callee is about to be called."""
-        if type(f) is MethodType or (id(f) in REPLACED and any_involved(args)):
+        if type(f) is MethodType or (id(f) in REPLACED and any_may_be_tracked(args)):
             return  # The method's function is seen next, and a primitive runs on each replay.
         this = known_callees.receiver(f)
         key: Any = id(f) if this is None else (type(this), f.__name__)
@@ -213,7 +213,7 @@ class Observer:
                 return
         name = known_callees.name_of(f)
         if module_name(type(f)).startswith("numba"):
-            if not any_involved(args):
+            if not any_may_be_tracked(args):
                 self.runs_unseen(python_function_of(f) or f)
                 self.hands_over(*args)
             return
@@ -376,7 +376,7 @@ class Observer:
         is_first = id(fn) not in self._primitives and self._is_guarded and self._trace.active
         self._primitives.add(id(fn))
         reachable = Outside() if is_first else Unwatched()
-        if is_first or any(a.may_hold_nan for a in list(ADOPTED.values())):
+        if is_first or any(a.may_hold_nan for a in list(SHADOWED.values())):
             reachable.reach("its function", fn)
             self._restore(Walk(reachable, _NEAR_A_PRIMITIVE).from_code([fn]).arrays)
         result = run()
@@ -401,7 +401,7 @@ class Observer:
         if len(objects) > 1 and not any(map(callable, objects)):
             for obj in objects:  # Apart, so that a walk from an outside one is made only once.
                 self._walk(start, [obj])
-        elif objects and (self._trace.active or ADOPTED):
+        elif objects and (self._trace.active or SHADOWED):
             key = start, *map(id, objects)
             walk = self._walks.get(key)
             if walk is None:
@@ -413,18 +413,18 @@ class Observer:
             if walk.runs_code:
                 self._restore(walk.arrays)
             for array in walk.arrays:
-                self._trace.pin(array, release=walk.runs_code)
+                self._trace.guard_contents(array, release=walk.runs_code)
             self._stop_at(walk.obstacle if self._is_guarded else None)
 
     def _restore(self, arrays: list[Any]) -> None:
         """Code without hooks would read NaN from these arrays, if they hold traced values."""
         owners = {id(owner_of(array)[0]) for array in arrays}
-        for key in owners & ADOPTED.keys():
-            adoption = ADOPTED[key]
-            if adoption.session is context.capture and adoption.may_hold_nan:
-                if not is_differentiated(adoption.root):
+        for key in owners & SHADOWED.keys():
+            shadowed = SHADOWED[key]
+            if shadowed.session is context.capture and shadowed.may_hold_nan:
+                if not is_differentiated(shadowed.root):
                     self._trace.abandon("it writes to an array that code without hooks reads")
-                    adoption.restore()
+                    shadowed.restore()
 
     def _stop_at(self, obstacle: str | None) -> None:
         if obstacle and self._trace.active:

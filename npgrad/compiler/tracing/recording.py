@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from npgrad.compiler.ir.graph import Graph
-from npgrad.compiler.tracing.closed_over_parameters import Held
+from npgrad.compiler.tracing.closed_over_parameters import ClosedOverParameters
 from npgrad.core.pytree import Tree
 from npgrad.core.tape import Leaf
 from npgrad.core.values import Value
 
-OutsideInput = np.ndarray[Any, Any] | Value | Held
+OutsideInput = np.ndarray[Any, Any] | Value | ClosedOverParameters
 
 
 @dataclass(frozen=True, eq=False)

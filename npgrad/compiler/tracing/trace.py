@@ -22,7 +22,7 @@ from npgrad.compiler.ir.guards import (
 from npgrad.compiler.ir.lengths import as_variable
 from npgrad.compiler.ir.verify import verified
 from npgrad.compiler.tracing.arguments import flatten_arguments, is_input
-from npgrad.compiler.tracing.closed_over_ndarrays import Lifted
+from npgrad.compiler.tracing.closed_over_ndarrays import ClosedOverArray
 from npgrad.compiler.tracing.constants import Constants
 from npgrad.compiler.tracing.jacobian_loop import record_loop
 from npgrad.compiler.tracing.length_reads import LengthReads
@@ -70,7 +70,7 @@ class Trace(Level):
         self.inputs: list[Var] = []
         self.equations: list[Equation] = []
         self.sections: list[Section] = []  # One is open for each member that ``vmap`` is tracing.
-        self.lifted: dict[int, Lifted] = {}  # The outside ndarrays that are inputs, by id.
+        self.lifted: dict[int, ClosedOverArray] = {}  # The outside ndarrays that are inputs, by id.
         self.obstacle: str | None = None  # Why the function cannot be replayed.
         self.stopped_in_a_package = False  # Whether that arose in an installed one.
         self.reusable = True  # False if only this call cannot.
@@ -96,7 +96,7 @@ class Trace(Level):
     def constant(self, x: Any) -> Traced:
         data = raw(x)
         if self.lifted and type(data) is np.ndarray:
-            self.pin(data)  # Code without hooks has handed it to an operation.
+            self.guard_contents(data)  # Code without hooks has handed it to an operation.
         return Traced(self, self.constants.var(data), False, False)
 
     def var_of(self, x: Any) -> Var:
@@ -237,11 +237,11 @@ class Trace(Level):
     def is_argument(self, handle: Any, array: Any) -> bool:
         return False
 
-    def pin(self, array: Any, release: bool = False) -> None:
+    def guard_contents(self, array: Any, release: bool = False) -> None:
         """With ``release`` the reader may also write to it, so it becomes a plain array again."""
         lifted = self.lifted.get(id(owner_of(array)[0]))
         if lifted is not None:
-            lifted.pinned = True
+            lifted.is_guarded = True
             if release and not lifted.storage.version:
                 lifted.forget()
 

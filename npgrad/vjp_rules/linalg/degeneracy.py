@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from npgrad.autodiff.masked_pass import Masked, distrust, share
+from npgrad.autodiff.masked_pass import Masked, share, warn_if_used
 from npgrad.numpy_api.rule_support import needs_derivative
 from npgrad.vjp_rules.linalg.matrices import adjoint, epsilon
 
@@ -63,7 +63,7 @@ class Spectrum:
         noise = epsilon(self.values) ** 0.8 * np.max(np.abs(self.values), axis=-1, keepdims=True)
         near = self.tied | (np.abs(self.gaps) <= noise[..., None])
         repeated = np.sum(near, axis=-2, keepdims=True) > 1
-        return distrust(g, repeated, _REPEATED.format(what))
+        return warn_if_used(g, repeated, _REPEATED.format(what))
 
 
 def _value(g: Any) -> Any:
@@ -96,7 +96,7 @@ def phase_correction(g: Any, vectors: Any, torque: Any, pivots: Any, unsure: Any
     if vectors.device != "cpu":
         unsure = unsure | True  # Another library may have another convention.
     felt = _is_felt(torque, g)
-    turn = distrust(torque, unsure & felt, _PHASE) * reciprocal(pivot.real, unsure)
+    turn = warn_if_used(torque, unsure & felt, _PHASE) * reciprocal(pivot.real, unsure)
     return np.where(pivots, -1j * turn, 0)
 
 
@@ -105,5 +105,5 @@ def from_completion(g: Any, basis: Any, completion: Any) -> Any:
     if completion.shape[-1] > 1 or completion.dtype.kind == "c":
         inner = adjoint(completion) @ g
         felt = _is_felt(inner - adjoint(inner), g)
-        g = distrust(g, felt if felt is True else np.any(felt, -2, keepdims=True), _COMPLETION)
+        g = warn_if_used(g, felt if felt is True else np.any(felt, -2, keepdims=True), _COMPLETION)
     return -(completion @ (adjoint(g) @ basis))

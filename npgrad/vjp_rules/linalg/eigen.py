@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from npgrad.autodiff.masked_pass import distrust
+from npgrad.autodiff.masked_pass import warn_if_used
 from npgrad.core.structures import Stacked
 from npgrad.dispatch import Op
 from npgrad.numpy_api.define import composite
@@ -97,7 +97,7 @@ def _eig_vjp(g: Any, out: Any, a_dtype: Any, phased: bool) -> Any:
     inverse = inverse_or_nan(v)
     # Rounding splits a defective eigenvalue by sqrt(eps) or more, so the gaps do not show it.
     sound = np.all(np.abs(inverse) < epsilon(v) ** -0.4, axis=(-2, -1), keepdims=True)
-    return adjoint(inverse) @ distrust(inner, ~sound, _DEFECTIVE) @ adjoint(v)
+    return adjoint(inverse) @ warn_if_used(inner, ~sound, _DEFECTIVE) @ adjoint(v)
 
 
 def _eigvals_vjp(g: Any, a: Any, out: Any) -> Any:

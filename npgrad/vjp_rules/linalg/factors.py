@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from npgrad.autodiff.masked_pass import Masked, distrust
+from npgrad.autodiff.masked_pass import Masked, warn_if_used
 from npgrad.core.operands import as_array
 from npgrad.core.structures import Stacked
 from npgrad.core.values import raw
@@ -100,9 +100,9 @@ def _square_qr_vjp(gq: Any, gr: Any, q: Any, r: Any) -> Any:
     spoiled = np.cumsum(np.any(vanishes, axis=-2, keepdims=True), axis=-1) > 0
     inner = None
     if gr is not None:
-        inner = r @ adjoint(distrust(gr, spoiled, _DEPENDENT))
+        inner = r @ adjoint(warn_if_used(gr, spoiled, _DEPENDENT))
     if gq is not None:
-        gq = distrust(gq, spoiled, _DEPENDENT)
+        gq = warn_if_used(gq, spoiled, _DEPENDENT)
         inner = plus(inner, -(adjoint(gq) @ q))
     total = plus(gq, q @ _hermitian(lower_half(inner)))
     return adjoint(solve_cotangent(np.where(vanishes, 1, r), adjoint(total)))

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from npgrad.autodiff.masked_pass import distrust, kink
+from npgrad.autodiff.masked_pass import kink, warn_if_used
 from npgrad.core.structures import Stacked
 from npgrad.dispatch import Op
 from npgrad.numpy_api.define import composite, constant
@@ -51,7 +51,7 @@ def _tall_vjp(gu: Any, gs: Any, gv: Any, u: Any, s: Any, v: Any, phased: bool) -
         if completion.size:
             gu = gu + from_completion(extra, u, completion)
         if m > n or is_complex:
-            gu = distrust(gu, vanishes, _VANISHING)
+            gu = warn_if_used(gu, vanishes, _VANISHING)
     if phased and is_complex:
         # Each pair turns as one, and the reduction to a real bidiagonal matrix spares v[0].
         torque = plus(*[g if g is None else phase_torque(g, x) for g, x in ((gu, u), (gv, v))])

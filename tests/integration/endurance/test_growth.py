@@ -66,7 +66,7 @@ def test_a_constant_that_changes_is_copied_again(dtype):
 
 
 def test_a_long_log_is_not_searched_at_each_step(monkeypatch):
-    searches = count_calls(monkeypatch, cleanup, "involved")
+    searches = count_calls(monkeypatch, cleanup, "may_be_tracked")
     log = types.SimpleNamespace(history=[])
 
     def f(x):

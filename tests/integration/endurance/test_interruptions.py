@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import npgrad
-from npgrad.capture.shadow_buffers import ADOPTED
+from npgrad.capture.shadow_buffers import SHADOWED
 from npgrad.core.context import context
 
 X = np.array([0.5, 1.0, 2.0])
@@ -76,7 +76,7 @@ def test_arrays_stay_true_and_the_next_call_works(style, places=60):
         f = style(problem)
         interrupted(thrice(f), at)
         assert problem.work.tolist() in ([1, 1, 1, 1], [1, *X * X]), at
-        assert problem.work.flags.writeable and gc.isenabled() and not ADOPTED, at
+        assert problem.work.flags.writeable and gc.isenabled() and not SHADOWED, at
         assert not (context.transforms or context.trace or context.capture or context.outermost), at
         assert context.recording, at
         assert_allclose(np.asarray(f(X)), 4 * X**3, err_msg=str(at))

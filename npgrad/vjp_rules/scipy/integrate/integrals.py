@@ -40,7 +40,7 @@ class Integrals:
         self._place, self._options = place, options
         self._found: dict[float, list[Any]] = {}
         self._count = 0  # Of the unknowns so far. A branch may read a new one.
-        self.doubt = ""
+        self.caveat = ""
 
     @property
     def visited(self) -> Any:
@@ -108,7 +108,7 @@ class Integrals:
                 return
             if complaint:
                 break
-        self.doubt = NOT_CONVERGED
+        self.caveat = NOT_CONVERGED
 
     def _size(self, seen: dict[float, float]) -> float:
         """Roughly the integral of the absolute value, with its weight."""

@@ -64,10 +64,10 @@ class Levels:
     """
 
     def __init__(self, solve: Solve, unknowns: Unknowns, span: float) -> None:
-        self._solve, self._unknowns, self._span, self.doubt = solve, unknowns, span, ""
+        self._solve, self._unknowns, self._span, self.caveat = solve, unknowns, span, ""
 
-    def note(self, doubt: str, holds: Any) -> None:
-        self.doubt = self.doubt or (doubt if holds else "")
+    def note(self, caveat: str, holds: Any) -> None:
+        self.caveat = self.caveat or (caveat if holds else "")
 
     def causes(self, crossing: Crossing, is_noticeable: bool = True) -> list[tuple[Level, Any]]:
         """Return each level that moves a crossing, with the part of the leap that it moves.

@@ -67,7 +67,7 @@ class March:
         self.plan: Plan | None
         self.method, self.plan = choose(field, point, problem.guide, problem.is_stiff, end, known)
         field.columns.limit = self.method.columns
-        self.breaks, self._doubt = Breaks(field, self.start, end), ""
+        self.breaks, self._caveat = Breaks(field, self.start, end), ""
         self._longest = min((end - self.start) / LEAST_STEPS, 3 * problem.max_step)
         self._most_steps = 20_000 + 30 * problem.guide.calls
 
@@ -84,7 +84,7 @@ class March:
                 path = self._guess(plan, at, most) or self._constant(at, end)
             window = Window(self._field, method, self.breaks, at, self._order, self._times)
             segment, after = window.settle(path)
-            self._doubt = self._doubt or window.doubt
+            self._caveat = self._caveat or window.caveat
             yield at, segment
             if after.time >= end - self.margin(end):
                 return
@@ -100,8 +100,8 @@ class March:
                 most = min(2 * len(segment.path) + 16, method.steps)
 
     @property
-    def doubt(self) -> str:
-        return self.breaks.levels.doubt or self._doubt
+    def caveat(self) -> str:
+        return self.breaks.levels.caveat or self._caveat
 
     def margin(self, end: float) -> float:
         """Return by how much a path may fall short of its end, for a break that lies there."""

@@ -121,7 +121,7 @@ class _Ode:
             field = EagerField(solve, self._call, sign, self._kind, size)
             found = _Solution(field, problem, sign * times, failed, is_dense)
             has_memory = self._has_memory(field)
-        found.doubt = found.doubt or (HAS_MEMORY if has_memory else "")
+        found.caveat = found.caveat or (HAS_MEMORY if has_memory else "")
         self.guide.times, self.guide.states = [], []
         if not self.recorded.is_pure and field.is_recorded:
             # Call it once more, so that differentiating what it stored at a trial point raises.
@@ -144,7 +144,7 @@ class _Solution:
         self._field, self.sign = field, field.sign
         self.sensitivities: Sensitivities | None = None
         start, state = raw(problem.t0), np.array(raw(problem.y0), float).ravel()
-        self.doubt, self._at_start = FAILED * failed, None
+        self.caveat, self._at_start = FAILED * failed, None
         if failed:
             field.at(np.array([start], float), state).forcing(np.ones(field.size))
             unknown = unknown_changes(field, len(times)) + np.nan * (
@@ -157,7 +157,7 @@ class _Solution:
         else:
             order, places = np.unique(times, return_inverse=True)
             self.sensitivities = Sensitivities(field, problem, order, is_dense)
-            self.doubt = self.sensitivities.doubt
+            self.caveat = self.sensitivities.caveat
             terms = self.sensitivities.expansion()
             self._terms = terms if np.array_equal(order, times) else [x[places] for x in terms]
 
@@ -175,10 +175,10 @@ class _Solution:
     def at_own_steps(self, rows: Any, times: Any) -> tuple[Any, Any]:
         """Return the times that the solver has chosen, as tracked, and ``change`` for them."""
         field, jumps = self._field, self.sensitivities.jumps if self.sensitivities else {}
-        if self.doubt == FAILED:  # It has stopped where the parameters made it fail.
+        if self.caveat == FAILED:  # It has stopped where the parameters made it fail.
             change = self.change(rows, times)
             return field.solve.attach(raw(times), change[:, 0], FAILED), change
-        if self.doubt or not jumps:
+        if self.caveat or not jumps:
             return times, self.change(rows, times)
         if len(field.solve.tapes) == 1:
             times = following_jumps(field, jumps, times, self._terms[0])
@@ -235,10 +235,10 @@ class _Dense(StandIn):
     def __call__(self, t: Any) -> Any:
         t = as_array(t)
         value = self._plain(copied_for("the dense output of solve_ivp", t))
-        doubt = self._solution.doubt or (
+        caveat = self._solution.caveat or (
             "" if self._solution.sensitivities else "is unknown without a step"
         )
-        return self._solve.attach(value, self._solution.between(t.reshape(-1)).T, doubt)
+        return self._solve.attach(value, self._solution.between(t.reshape(-1)).T, caveat)
 
 
 def _crossing(
@@ -251,16 +251,16 @@ def _crossing(
 
     def state(time: Any) -> Any:
         change = solution.change(slice(row, row + 1), np.reshape(time, 1))
-        return solve.attach(y, change, solution.doubt)
+        return solve.attach(y, change, solution.caveat)
 
     tape = max(solve.tapes, key=lambda tape: tape.rank)
     local = Local(Parameters(solve, tape), level, np.append(t, y))
     rate = local.pull(np.ones(1)) @ np.append(1.0, solution.slope(row))
-    doubt = "" if rate else "does not exist, since an event's function jumps or only touches 0"
+    caveat = "" if rate else "does not exist, since an event's function jumps or only touches 0"
     time = t
     for _ in solve.tapes.copy():  # Each step of Newton's method makes one more derivative right.
         delay = -level(np.concatenate([[time], state(time)])) / (rate or np.nan)
-        time = solve.attach(t, time + delay, doubt)
+        time = solve.attach(t, time + delay, caveat)
     return time, state(time)
 
 
@@ -353,7 +353,7 @@ def solve_ivp(solve: Solve) -> Any:
             change = solution.change(rows, times)
         result.t, result.y = (
             solve.attach(result.t, times),
-            solve.attach(result.y, change.T, solution.doubt),
+            solve.attach(result.y, change.T, solution.caveat),
         )
     return result
 
@@ -382,5 +382,5 @@ def odeint(solve: Solve) -> Any:
         solution = ode.solution(
             problem, np.asarray(raw(times), float), info["message"] not in ODEINT_SUCCESS
         )
-        states = solve.attach(states, solution.change(..., times), solution.doubt)
+        states = solve.attach(states, solution.change(..., times), solution.caveat)
     return (states, info) if solve["full_output"] else states

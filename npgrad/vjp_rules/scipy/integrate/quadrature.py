@@ -60,7 +60,7 @@ class _Integral:
         }
         self._leaps: dict[float, Any] = {}  # The terms of the jumps in a first derivative.
         self._levels = Levels(self._solve, integrand.unknowns, 1.0)
-        self.doubt = ""
+        self.caveat = ""
 
     def _first_panels(self, visited: list[float], points: list[float]) -> list[Panel]:
         """Divide as finely as SciPy has, lest the derivative miss what took it many steps."""
@@ -91,7 +91,7 @@ class _Integral:
         solve.include(integrand.recorded)
         for gap in found.gaps:
             self._move(gap)
-        self.doubt = found.doubt or self._levels.doubt
+        self.caveat = found.caveat or self._levels.caveat
         singular = [
             x
             for x in found.panels
@@ -207,7 +207,7 @@ class _Integral:
         if near < 1.3 * far:
             return
         if not self._solve.verdict(INFINITE, partial(self._stays_singular, nodes, places + shift)):
-            self.doubt = self.doubt or INFINITE
+            self.caveat = self.caveat or INFINITE
 
     def _stays_singular(self, nodes: Nodes, places: Any) -> bool:
         """Whether the singularity moves with two places near it, in the inputs themselves."""
@@ -235,7 +235,7 @@ class _Integral:
         else:
             integrals = Integrals(self._integrand, self._order, panel[:2], share, epsrel=epsrel)
         change = integrals.change()
-        self.doubt = self.doubt or integrals.doubt
+        self.caveat = self.caveat or integrals.caveat
         return change
 
     def weighted_change(self) -> Any:
@@ -260,7 +260,7 @@ class _Integral:
                     if gap.jumps or self._order > 1:
                         self._move(gap)
                 self._levels.note(JUMPS, self._moving)
-        self.doubt = integrals.doubt or self._levels.doubt
+        self.caveat = integrals.caveat or self._levels.caveat
         return change
 
 
@@ -282,14 +282,14 @@ def _change(integrand: Integrand, a: Any, b: Any, visited: list[float]) -> tuple
     sign = 1.0 if raw(a) < raw(b) else -1.0
     integral = _Integral(integrand, *(a, b)[:: int(sign)])
     change = integral.change(visited) if solve["weight"] is None else integral.weighted_change()
-    return change if sign > 0 else -change, integral.doubt
+    return change if sign > 0 else -change, integral.caveat
 
 
 def _by_subdivision(solve: Solve, recorded: Recorded, found: Found, *limits: Any) -> Any:
     solve.replace(epsabs=found.epsabs, epsrel=found.epsrel)
     low, high = map(as_array, limits)
-    change, doubt = _change(Integrand(solve, recorded, False), low, high, found.visited)
-    return np.reshape(change, ()), doubt
+    change, caveat = _change(Integrand(solve, recorded, False), low, high, found.visited)
+    return np.reshape(change, ()), caveat
 
 
 _METHOD = Method(slopes_of_integrals, _by_subdivision)
@@ -339,11 +339,11 @@ def quad(solve: Solve) -> Any:
         try:
             if not is_python:
                 raise Untraceable
-            change, doubt = _change(Integrand(solve, solve.recorded(f), is_complex), a, b, visited)
+            change, caveat = _change(Integrand(solve, solve.recorded(f), is_complex), a, b, visited)
         except Untraceable:
-            change, doubt = _change(EagerIntegrand(solve, is_complex), a, b, visited)
+            change, caveat = _change(EagerIntegrand(solve, is_complex), a, b, visited)
     if not is_complex:
-        return solve.attach(result[0], change, doubt), *result[1:]
+        return solve.attach(result[0], change, caveat), *result[1:]
     change = (change[0] + 1j * change[1]) * (_reversed_sign() if raw(b) < raw(a) else 1.0)
     # Between equal limits SciPy returns a real 0.
-    return solve.attach(complex(result[0]), change, doubt), *result[1:]
+    return solve.attach(complex(result[0]), change, caveat), *result[1:]

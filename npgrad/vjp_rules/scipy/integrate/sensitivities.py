@@ -56,7 +56,7 @@ class Sensitivities:
 
     def __init__(self, field: Field, problem: Problem, times: Any, is_dense: bool) -> None:
         self._field, self._times, solve = field, times, field.solve
-        self.order, self.doubt = len(solve.tapes), ""
+        self.order, self.caveat = len(solve.tapes), ""
         self._start = self._change_of_start(problem)
         if tapes_of(self._start):
             field.start_place = field.unknowns.place(self._start)
@@ -67,7 +67,7 @@ class Sensitivities:
             matrices = self._solved(partial(March, field, problem, times, is_dense, self.order))
         solve.tapes.update(*map(tapes_of, field.unknowns.values))
         self.order = len(solve.tapes)
-        self.doubt = self.doubt or self._march.doubt
+        self.caveat = self.caveat or self._march.caveat
         self._changes: Any = self._tracked(matrices) if self._windows else None
 
     def _change_of_start(self, problem: Problem) -> Any:
@@ -92,16 +92,18 @@ class Sensitivities:
         """Follow the solution. If cancellation may spoil it, do so until two results agree."""
         matrices = self._follow(march(1.0), first := Cancellation())
         max_growth = max(MAX_MAGNIFIED / self._march.rtol, 100) ** (1 / self.order)
-        if self.doubt or not len(columns := first.spoiled_columns(max_growth, self._segments_from)):
+        if self.caveat or not len(
+            columns := first.spoiled_columns(max_growth, self._segments_from)
+        ):
             return matrices
         before = first
         while True:
             rtol = max(self._march.rtol / TIGHTENING, ROUNDING)
             matrices = self._follow(march(rtol), after := Cancellation())
-            if self.doubt or first.agree(columns, before, after):
+            if self.caveat or first.agree(columns, before, after):
                 return matrices
             if rtol <= TIGHTEST:
-                self.doubt = CANCELS
+                self.caveat = CANCELS
                 return matrices
             before = after
 
@@ -142,7 +144,7 @@ class Sensitivities:
                 light = segment._replace(solution=None)  # type: ignore[arg-type]
                 self._windows.append((checkpoint, light if is_kept else None, rows))
         except Unresolved as error:
-            self.doubt = error.args[0]
+            self.caveat = error.args[0]
         return matrices
 
     def _read(self, path: Path, nodes: Any, rows: slice) -> Any:
@@ -194,13 +196,13 @@ class Sensitivities:
         if segment is not None:
             return [(segment, rows)]
         end = self._windows[i + 1][0].time if i + 1 < len(self._windows) else self._reached
-        known, name = self._march.doubt, self._field.solve.name
+        known, name = self._march.caveat, self._field.solve.name
         try:
             found = [x for _, x in self._march.segments(checkpoint, end, None)]
         except (Unresolved, NewBranch) as error:
             raise NonDifferentiableError(f"the derivative of {name} {UNKNOWN} again") from error
-        if self._march.doubt != known:
-            warn(f"the derivative of {name} {self._march.doubt}", GradientWarning)
+        if self._march.caveat != known:
+            warn(f"the derivative of {name} {self._march.caveat}", GradientWarning)
         ends = np.searchsorted(self._times[rows], [x.path.ends[-1] for x in found[:-1]], "right")
         bounds = [rows.start, *(rows.start + ends), rows.stop]
         return list(zip(found, map(slice, bounds, bounds[1:]), strict=True))

@@ -70,7 +70,7 @@ class Subdivision:
         self._limits = panels[0].low, panels[-1].high
         self._patience, self._tested = Patience(), set[tuple[float, int]]()
         self._noise: Any = None
-        self.doubt = ""
+        self.caveat = ""
 
     def _line(self, places: Any) -> Line:
         def sample(x: Any, _: Any) -> Nodes:
@@ -141,16 +141,16 @@ class Subdivision:
             line = self._line(places)
             steep = abrupt_changes(line, places[:, 1:-1], rows[:, 1:-1, : shape[1]])
             if is_last or not failing.any():
-                self.doubt = NOT_CONVERGED if is_last or self.doubt else ""
+                self.caveat = NOT_CONVERGED if is_last or self.caveat else ""
                 if is_last or not self._divide(*self._around(line, steep)):
                     return
             elif not self._refine(failing, attempt, self._around(line, steep)):
-                self.doubt = NOT_CONVERGED
+                self.caveat = NOT_CONVERGED
                 return
             if not self.panels:
                 self.sums = 0 * np.nan_to_num(self.sums)
                 return
-        self.doubt = NOT_CONVERGED
+        self.caveat = NOT_CONVERGED
 
     def _without_overflows(self, places: Any, weights: Any, rows: Any, parts: int) -> Any:
         """Leave out the nodes of a tail at which the integrand has died out, and then overflows."""

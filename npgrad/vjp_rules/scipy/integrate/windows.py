@@ -100,7 +100,7 @@ class Window:
         self._known = start.tolerances
         self._knows_noise = self.has_diverged = False
         self._needs_grading = order > 1  # The error control sees only first derivatives.
-        self.doubt = ""
+        self.caveat = ""
 
     def settle(self, path: Path) -> tuple[Segment, Checkpoint]:
         """Return the first part of a guessed path, solved, and the checkpoint at its end."""
@@ -270,7 +270,7 @@ class Window:
             is_good[self._first_flip :] = False
         cuts, found = self._around(path, abrupt_changes(self._line(path), path.times(), values))
         if is_good.all() and (attempt >= MAX_ROUNDS or not (cuts.size or found)):
-            self.doubt = LOOSE if ratios.max() > 1e3 else ""
+            self.caveat = LOOSE if ratios.max() > 1e3 else ""
             last = self._last_state(segment, states[-1, -1])
             return Checkpoint(path.ends[-1], last, nodes[1:, -1, -1], tolerances)
         if attempt > 1 and tame < len(path):

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import linalg
 
-from npgrad.autodiff.masked_pass import distrust
+from npgrad.autodiff.masked_pass import warn_if_used
 from npgrad.dispatch import Op
 from npgrad.numpy_api.define import composite, reject_keywords
 from npgrad.numpy_api.rule_support import needs_derivative
@@ -75,7 +75,7 @@ def _sqrtm_vjp(g: Any, a: Any, out: Any) -> Any:
     """From X dX + dX X = dA."""
     sizes = np.abs(np.linalg.eigvals(a))
     singular = np.any(sizes <= len(a) * epsilon(out) * np.max(sizes, initial=0))
-    return sylvester(out.T, out.T, distrust(g, singular, _SINGULAR))
+    return sylvester(out.T, out.T, warn_if_used(g, singular, _SINGULAR))
 
 
 _expm = Op(

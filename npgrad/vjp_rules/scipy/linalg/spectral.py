@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import linalg
 
-from npgrad.autodiff.masked_pass import distrust
+from npgrad.autodiff.masked_pass import warn_if_used
 from npgrad.core.escape_guards import remember
 from npgrad.core.operands import as_array
 from npgrad.core.structures import Elementwise
@@ -129,7 +129,7 @@ _ANY_PHASE = (
 _unfixed = Op(
     "unfixed_eigenvectors",
     lambda v, where: v.copy(),
-    lambda g, where: distrust(g, where, _ANY_PHASE),
+    lambda g, where: warn_if_used(g, where, _ANY_PHASE),
     None,
     structure=Elementwise(),
     label="scipy.linalg.eig",

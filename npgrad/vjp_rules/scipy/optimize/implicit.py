@@ -87,10 +87,10 @@ def solved(
     solve: Solve, residual: Callable[[Any], Any], root: Any, converged: Any, guess: Any
 ) -> Any:
     """The ``root`` of ``residual``. A ``guess`` or a bracket tells what is small beside it."""
-    x, doubt = root_change(solve, residual, root, converged, guess)
+    x, caveat = root_change(solve, residual, root, converged, guess)
     # What the callback stores for later use follows the solution too.
     residual(solve.attach(np.array(root, float)[()], x).copy())
-    return solve.attach(root, x, doubt)
+    return solve.attach(root, x, caveat)
 
 
 def root_change(
@@ -105,25 +105,25 @@ def root_change(
     local = at(point)
     if len(local.value) != point.size:
         solve.refuse("more equations than unknowns", "Minimise the sum of squares.")
-    inverse, doubt = _inverse(local), ""
+    inverse, caveat = _inverse(local), ""
     if not np.all(converged):
-        doubt = UNCONVERGED
+        caveat = UNCONVERGED
     elif inverse is None:
-        doubt = "does not exist, since the equations are singular at the solution"
+        caveat = "does not exist, since the equations are singular at the solution"
     elif not np.all(np.abs(inverse(local.value)) <= MAX_STEP * (1 + np.abs(point).ravel())):
-        doubt = FAR
+        caveat = FAR
     else:
         size = np.abs(point).max() + np.abs(solve.constant(guess, matters=False)).max()
         before = solves()
         point, inverse, stuck = _polished(at, point, local, inverse)
         # A solver inside the equations makes small jumps as its steps change.
-        doubt = FAR if stuck > (STUCK if solves() == before else MAX_STEP) * size else ""
+        caveat = FAR if stuck > (STUCK if solves() == before else MAX_STEP) * size else ""
     x = point
     for _ in solve.tapes.copy():
         r = np.ravel(residual(x.copy()))
         step = r * np.nan if inverse is None else inverse(r)
         x = solve.attach(point, np.ravel(x) - step)
-    return x, doubt
+    return x, caveat
 
 
 def callback(solve: Solve, name: str, first: bool = False) -> Callable[[Any], Any]:

@@ -218,18 +218,18 @@ def _differentiated(problem: _Problem, converged: Any) -> Minimum:
     solve, size = problem.solve, problem.size
     first = problem.model(problem.inside(problem.start), None)
     step, noise, multiplier_noise = _polished(problem, first) if _is_finite(first) else (None, 0, 0)
-    doubt = "" if converged else UNCONVERGED
+    caveat = "" if converged else UNCONVERGED
     if step is None:
-        doubt = doubt or FAR
+        caveat = caveat or FAR
         first = first._replace(**{name: np.nan_to_num(getattr(first, name)) for name in _COMPUTED})
         step = Step(first, System(first, np.zeros(len(first.values), int)))
         tight = np.zeros((2, len(first.values)), bool)
     else:
         model, distance = step.model, abs(step.model.x - problem.start)
         if np.all(distance <= STUCK * problem.lengths):
-            doubt = ""  # A line search often fails just because no better point is left.
+            caveat = ""  # A line search often fails just because no better point is left.
         elif np.any(distance > MAX_STEP * (1 + abs(problem.start))):
-            doubt = doubt or FAR
+            caveat = caveat or FAR
         margin = ROUNDING * step.value_sizes + noise + 2 * model.reach(problem.margin)
         tight = np.array([step.values - model.low, model.high - step.values]) <= margin
         tight |= model.low == model.high
@@ -237,16 +237,16 @@ def _differentiated(problem: _Problem, converged: Any) -> Minimum:
         if np.any(weak & (step.system.side != 0) & (model.low < model.high)):
             step = Step(model, System(model, np.where(weak, 0, step.system.side)))
     path = _Path(problem, step)
-    elements, value_doubt = ({}, doubt) if doubt else path.doubts(tight)
+    elements, value_caveat = ({}, caveat) if caveat else path.caveats(tight)
     # The objective's slope may be infinite at a bound. If that is constant, this leaves it out.
     exact = np.where(step.system.free, path.x, path.limits[:size])
     point = np.array(on_host(exact))
     value = problem.objective(exact.copy())
     change = exact
-    if doubt or elements:
+    if caveat or elements:
         zero = anchor(value, problem.values(exact), problem.low, problem.high, path.forces[0])
-        change, value = exact + zero, solve.attach(on_host(value), value + zero, value_doubt)
-    for reason, where in ({doubt: True} if doubt else elements).items():
+        change, value = exact + zero, solve.attach(on_host(value), value + zero, value_caveat)
+    for reason, where in ({caveat: True} if caveat else elements).items():
         change = np.where(where, solve.attach(point, change, reason), change)
     point = point.reshape(np.shape(problem.found))[()]
     return Minimum(solve.attach(problem.found, change), solve.attach(point, change), value)
@@ -272,7 +272,7 @@ class _Path:
         force = self._problem.force(self._system.rows, self._multipliers, self.x.copy())
         return np.where(self._system.free, force, 0.0)
 
-    def doubts(self, tight: Any) -> tuple[dict[str, Any], str]:
+    def caveats(self, tight: Any) -> tuple[dict[str, Any], str]:
         """The unknowns that each doubt concerns, and the doubt about the objective's value.
 
         The two rows of ``tight`` say which lower and which upper limits the solution is on.

@@ -174,7 +174,7 @@ class _Vertex:
             y = self._solve.attach(self._duals, y + self._dual.solve(costs) * self._row_scale)
         return y
 
-    def doubts(self) -> tuple[str, str, str]:
+    def caveats(self) -> tuple[str, str, str]:
         """The doubts about the solution, about the objective's value and about the marginals."""
         program, fixed = self._program, self._is_fixed
         if not self._primal.is_regular:
@@ -233,13 +233,15 @@ def linprog(solve: Solve) -> Any:
     if not found.success:
         solve.refuse("a problem that has no optimum", "Check the status of the result.")
     vertex = _Vertex(solve, program, found)
-    about_x, about_value, about_marginals = vertex.doubts() if result.success else [UNCONVERGED] * 3
+    about_x, about_value, about_marginals = (
+        vertex.caveats() if result.success else [UNCONVERGED] * 3
+    )
     x, count = vertex.x, program.inequalities
     value, slacks = program.c @ x, program.slacks(x)
     zero = anchor(value, slacks, program.low, program.high)
 
-    def attach(owner: Any, name: str, change: Any, doubt: str) -> None:
-        owner[name] = solve.attach(owner[name], change + zero, doubt)
+    def attach(owner: Any, name: str, change: Any, caveat: str) -> None:
+        owner[name] = solve.attach(owner[name], change + zero, caveat)
 
     attach(result, "fun", value, about_value)
     attach(result, "x", x, about_x)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from npgrad.autodiff.masked_pass import distrust
+from npgrad.autodiff.masked_pass import warn_if_used
 from npgrad.core.primitive import Unlisted
 from npgrad.dispatch import Op
 from npgrad.solver_support.callbacks import Solve, solver
@@ -42,7 +42,7 @@ class _System(NamedTuple):
 
 def _solved(b: Any, system: Unlisted[_System], transposed: bool) -> Any:
     x, info = _inverse(b, system=system, transposed=transposed)
-    return distrust(x, info != 0, ADJOINT_UNSOLVED)
+    return warn_if_used(x, info != 0, ADJOINT_UNSOLVED)
 
 
 _inverse: Op = Op(

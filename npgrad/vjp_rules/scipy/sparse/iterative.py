@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from npgrad.autodiff.masked_pass import distrust
+from npgrad.autodiff.masked_pass import warn_if_used
 from npgrad.core.operands import as_array
 from npgrad.core.registry import intercept
 from npgrad.core.values import Value
@@ -86,8 +86,8 @@ def _iterative_vjp(
 ) -> Any:
     options = {"func": func, "fixed": fixed, "transposes": transposes + 1, "keywords": keywords}
     gb, info = _iterative(values, indices, indptr, g[0], *hints[:3], **options)
-    gb = distrust(gb, out[1] != 0, UNSOLVED)
-    gb = distrust(gb, (info != 0) & (out[1] == 0), ADJOINT_UNSOLVED)
+    gb = warn_if_used(gb, out[1] != 0, UNSOLVED)
+    gb = warn_if_used(gb, (info != 0) & (out[1] == 0), ADJOINT_UNSOLVED)
     ga = None
     if wanted[0]:
         ga = outer_at(-gb, out[0], indices, indptr, fixed[0].by_rows != transposes % 2)

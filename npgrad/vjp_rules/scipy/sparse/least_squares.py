@@ -13,7 +13,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse import linalg
 
-from npgrad.autodiff.masked_pass import distrust
+from npgrad.autodiff.masked_pass import warn_if_used
 from npgrad.core.operands import as_array
 from npgrad.core.registry import intercept
 from npgrad.dispatch import Op
@@ -32,7 +32,7 @@ _CONVERGED = (0, 1, 2, 4, 5)  # The values of istop that say so.
 _solution = Op(
     "iterative_lstsq",
     lambda x, converged: x,
-    lambda g, converged: distrust(g, ~converged, UNSOLVED),
+    lambda g, converged: warn_if_used(g, ~converged, UNSOLVED),
     None,
     label="an iterative least-squares solve",
 )

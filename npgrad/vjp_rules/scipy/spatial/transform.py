@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from scipy.spatial import transform
 
-from npgrad.autodiff.masked_pass import distrust
+from npgrad.autodiff.masked_pass import warn_if_used
 from npgrad.core.operands import as_array
 from npgrad.dispatch import Op, to_host
 from npgrad.memory.indexing import write
@@ -79,7 +79,7 @@ def _as_rotvec(func: Any, quat: Any, degrees: bool = False) -> Any:
 _unless_locked = Op(
     "euler_angles",
     lambda angles, locked: angles,
-    lambda g, locked: distrust(g, locked, "does not exist in gimbal lock, where they jump."),
+    lambda g, locked: warn_if_used(g, locked, "does not exist in gimbal lock, where they jump."),
     None,
     label="the angles of a Rotation",
 )

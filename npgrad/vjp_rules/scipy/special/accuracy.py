@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from npgrad.autodiff.masked_pass import distrust
+from npgrad.autodiff.masked_pass import warn_if_used
 
 GOOD = 1e-10  # With this relative error, no other method is tried.
 TOLERANCE = 1e-7
@@ -79,7 +79,7 @@ def accurate(methods: Sequence[Method], *args: Any, is_complex: bool) -> Any:
 def times(g: Any, slope: Any) -> Any:
     """``g * slope``, with the reason in the warning if the slope is not ``accurate``."""
     reason = "does not exist at these arguments, or could not be computed to 7 digits"
-    return distrust(g, np.isnan(slope), reason) * slope
+    return warn_if_used(g, np.isnan(slope), reason) * slope
 
 
 @cache

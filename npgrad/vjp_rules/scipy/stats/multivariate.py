@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
-from npgrad.autodiff.masked_pass import distrust
+from npgrad.autodiff.masked_pass import warn_if_used
 from npgrad.core.escape_guards import remember
 from npgrad.core.forks import cached_property
 from npgrad.core.operands import as_array
@@ -104,13 +104,13 @@ def _cdf_vjp(g: Any, x: Any, mean: Any, cov: Any, lower: Any, wanted: Any, is_lo
     is_skew = len(cov) == 2 and abs(cov[0, 1] - cov[1, 0]) > 1e-6 * np.sqrt(cov[0, 0] * cov[1, 1])
     limits = np.broadcast_arrays(x - mean, *[limit - mean for limit in lower])
     cov = np.tril(cov) + np.tril(cov, -1).T
-    g = distrust(np.real(g).reshape(limits[0].shape[:-1]), is_skew, _ASYMMETRIC)
+    g = warn_if_used(np.real(g).reshape(limits[0].shape[:-1]), is_skew, _ASYMMETRIC)
     if is_log:  # SciPy's value has an absolute error, which is too large in a tail.
         g = g / box(cov, *limits)
     in_cov, *in_limits = box_slopes(g, cov, limits, wanted[2])
     if wanted[2]:
         in_cov = _onto_lower(np.sum(in_cov.reshape(-1, *cov.shape), axis=0))
-        in_cov = distrust(in_cov, is_skew, _ASYMMETRIC)
+        in_cov = warn_if_used(in_cov, is_skew, _ASYMMETRIC)
     return in_limits[0], -sum(in_limits), in_cov, *in_limits[1:]
 
 

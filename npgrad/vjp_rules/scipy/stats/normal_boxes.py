@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from npgrad.autodiff.masked_pass import distrust, share
+from npgrad.autodiff.masked_pass import share, warn_if_used
 from npgrad.dispatch import Op
 from npgrad.vjp_rules.scipy.stats.normal_quadrature import probability
 
@@ -77,7 +77,7 @@ def box_slopes(g: Any, cov: Any, limits: Sequence[Any], wants_cov: bool) -> list
 
 def _times(g: Any, slope: Any) -> Any:
     reason = "could not be computed to 3 digits: cov is close to singular, or an argument is NaN"
-    return distrust(g * np.ones_like(slope), np.isnan(slope), reason) * slope
+    return warn_if_used(g * np.ones_like(slope), np.isnan(slope), reason) * slope
 
 
 box: Op = Op(
