@@ -1,1 +1,1 @@
-"""``jit`` and ``graph``: trace, simplify, fuse and replay."""
+"""The compiler, which implements ``jit``, ``graph``, ``vmap`` and compiled loops."""

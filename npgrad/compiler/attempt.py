@@ -1,4 +1,7 @@
-"""One attempt to compile a call: trace it, and see whether it can be replayed."""
+"""An attempt to compile a call, which traces the call and decides whether it can be replayed.
+
+See ``tracing/__init__.py`` for the terms *outside object* and *obstacle*.
+"""
 
 from __future__ import annotations
 
@@ -26,7 +29,7 @@ from npgrad.compiler.tracing.arguments import (
 from npgrad.compiler.tracing.bookkeeping import Counters
 from npgrad.compiler.tracing.call_trace import CallTrace
 from npgrad.compiler.tracing.nested_trace import NestedTrace
-from npgrad.compiler.tracing.outside_state import Outside, global_random_state
+from npgrad.compiler.tracing.outside_state import OutsideState, global_random_state
 from npgrad.compiler.tracing.recording import Recording
 from npgrad.compiler.tracing.split_arguments import Splitting, costly_arguments, split_arguments
 from npgrad.compiler.tracing.watch import Subject
@@ -42,30 +45,31 @@ from npgrad.device.cpu import CPU
 from npgrad.device.registry import device_of
 from npgrad.errors import describe_site
 
-WARM_UP_CALLS = 2  # So many calls may fill caches or import modules without being obstacles.
+WARM_UP_CALLS = 2  # This many calls may fill caches or import modules, and still be compiled later.
 
 
-class Findings:
-    """What earlier traces of one function have shown about the outside."""
+class TraceHistory:
+    """What the earlier traces of one function have shown, which guides its next trace."""
 
     def __init__(self) -> None:
         # The arrays whose contents have been seen to change, and so should be inputs.
         self._arrays: WeakValueDictionary[int, Any] = WeakValueDictionary()
-        self.uses_a_gpu = False  # Then the others are constants, so that they are uploaded once.
+        self.uses_a_gpu = False  # If so, the other arrays are constants, which are uploaded once.
         self.warm_up_calls = WARM_UP_CALLS
         self.writes_to_arguments = False
         self.splitting = Splitting.CHEAP
-        self._costly: list[int] | None = None  # The ids of the arguments that it leaves whole.
+        # The ids of the arguments that ``CHEAP`` leaves unsplit.
+        self._costly: list[int] | None = None
         self.samples = Samples()
         self.counters = Counters()
         self.package_warm_up_calls = WARM_UP_CALLS
 
     def flatten(self, args: Any, kwargs: Any) -> tuple[list[Any], Tree | None]:
-        """The leaves of a call's arguments, as the next trace will take them."""
+        """Return the leaves and the tree of a call's arguments, split as for the next trace."""
         return flatten_arguments(split_arguments((args, kwargs), self.splitting))
 
     def has_new_objects(self, args: Any, kwargs: Any) -> bool:
-        """Whether arguments that were left whole have been replaced, and are split from now on."""
+        """Return whether unsplit arguments were replaced, and if so split all from now on."""
         if self.splitting is not Splitting.CHEAP:
             return False
         earlier, self._costly = self._costly, costly_arguments((args, kwargs))
@@ -80,7 +84,7 @@ class Findings:
         self._arrays[id(array)] = array
 
     def add(self, changes: Iterable[Subject]) -> list[Subject]:
-        """Note the changed arrays, and give the changes that lifting them will not help with."""
+        """Note the changed arrays as future inputs, and return the changes that this won't fix."""
         before, rest = set(self._arrays), []
         for change in changes:
             is_plain = type(change.array) is np.ndarray
@@ -92,55 +96,59 @@ class Findings:
         return rest
 
 
-class Attempt(Outside):
-    """Traces one call, and decides for each outside array that it reads whether it is an input."""
+class Attempt(OutsideState):
+    """Traces one call, and decides which of the outside arrays that it reads become inputs."""
 
     _key: Hashable = None
-    takes_other_lengths = False  # Whether its variant does, in the arguments.
-    declined = False  # Whether the obstacle is one that only a call inside a transform has.
+    takes_other_lengths = False  # Whether its variant accepts arguments of other lengths.
+    declined = False  # Whether the obstacle arises only because the call is inside a transform.
 
-    def __init__(self, f: Callable[..., Any], args: Any, kwargs: Any, findings: Findings) -> None:
+    def __init__(
+        self, f: Callable[..., Any], args: Any, kwargs: Any, history: TraceHistory
+    ) -> None:
         super().__init__()
-        self._f, self._args, self._kwargs, self._findings = f, args, kwargs, findings
-        leaves, tree = findings.flatten(args, kwargs)
+        self._f, self._args, self._kwargs, self._history = f, args, kwargs, history
+        leaves, tree = history.flatten(args, kwargs)
         self.has_split_arguments = holds_parts(tree)
         self._inputs = list(filter(is_input, leaves))
         self._roots, trees = [f, *(leaf for leaf in leaves if not is_input(leaf))], [tree]
         if self.has_split_arguments:
             self._roots += map(type, filter(adapter_of, flatten_arguments((args, kwargs))[0]))
-        while trees:  # The classes of containers have methods.
+        while trees:  # The methods of the containers' classes have to be watched too.
             if (tree := trees.pop()) is not None:
-                held = [x for x in extras(tree).values() if type(x) is not Metadata]
-                self._roots += [type(tree.container), *tree.keys, *held]
+                attributes = [x for x in extras(tree).values() if type(x) is not Metadata]
+                self._roots += [type(tree.container), *tree.keys, *attributes]
                 trees += tree.children
         self.takes_leaves = any(node_on(AMBIENT, x) for x in self._inputs)
         self.returns_tape = False
         self.closes_over: Collection[Tape] = ()  # The tapes of the outside values that it reads.
         self._trace = self._new_trace()
         self._fixed: dict[int, Any] = {}  # The outside arrays that are constants.
-        # An argument that the function also changes by another name has to be that same array.
-        self._shared = {i: x for i, x in enumerate(self._inputs) if self._is_also_outside(x)}
+        # An argument that the function also changes as a closed-over array has to be that same
+        # array on each replay.
+        self._shared = {i: x for i, x in enumerate(self._inputs) if self._is_also_closed_over(x)}
         own = [x for i, x in enumerate(self._inputs) if i not in self._shared]
-        self._barred = {id(owner_of(raw(x))[0]) for x in own}  # Owners that cannot be lifted.
+        # The ids of the owning arrays that must not become closed-over inputs.
+        self._never_inputs = {id(owner_of(raw(x))[0]) for x in own}
         self._own_storages = {link_of(x).storage for x in own if isinstance(x, Value)}
-        findings.uses_a_gpu |= any(device_of(raw(x)) is not CPU for x in self._inputs)
+        history.uses_a_gpu |= any(device_of(raw(x)) is not CPU for x in self._inputs)
 
     def _new_trace(self) -> CallTrace:
         return CallTrace(self)
 
-    def _is_also_outside(self, x: Any) -> bool:
+    def _is_also_closed_over(self, x: Any) -> bool:
         if isinstance(x, Value):
-            return bool(node_on(AMBIENT, x)) or link_of(x).storage.data in self._findings
+            return bool(node_on(AMBIENT, x)) or link_of(x).storage.data in self._history
         return (
             type(x) is np.ndarray
-            and closed_over_ndarrays.input_owner(x) in self._findings
+            and closed_over_ndarrays.input_owner(x) in self._history
             and SUPPORTED
         )
 
     def watch_lengths(self, key: Hashable) -> None:
         """Compare this trace with earlier ones that have this signature, apart from lengths."""
         self._key = key
-        self._trace.length_reads.earlier = self._findings.samples.last_reads(key, self._inputs)
+        self._trace.length_reads.earlier = self._history.samples.last_reads(key, self._inputs)
 
     @property
     def has_traced_lengths(self) -> bool:
@@ -148,83 +156,88 @@ class Attempt(Outside):
         return any(None in shape for shape in self._trace.length_reads.fixed.values())
 
     def start(self) -> None:
-        """Reach what the call is given."""
+        """Start watching the function, and those of its arguments that are not plain inputs."""
         self.reach("an argument", *self._shared.values(), *self._roots)
         if not SUPPORTED:
             self._trace.observer.runs_unseen(*self._roots)
 
     def take_array(self, name: str, obj: Any, in_library: bool) -> None:
         trace, owner = self._trace, owner_of(raw(obj))[0]
-        self._findings.uses_a_gpu |= device_of(raw(obj)) is not CPU
+        self._history.uses_a_gpu |= device_of(raw(obj)) is not CPU
         if isinstance(obj, Value):
-            if link_of(obj).storage in self._own_storages:  # The next trace takes them as one.
-                self._findings.note(link_of(obj).storage.data)
+            # The next trace uses one input for both.
+            if link_of(obj).storage in self._own_storages:
+                self._history.note(link_of(obj).storage.data)
                 trace.discard()
             else:
-                self._barred.add(id(owner))
-                trace.hold(obj)
+                self._never_inputs.add(id(owner))
+                trace.add_parameter_inputs(obj)
             trace.guard_contents(owner)
-        elif id(owner) in trace.lifted:
+        elif id(owner) in trace.array_inputs:
             if in_library or closed_over_ndarrays.input_owner(obj) is None:
                 trace.guard_contents(obj)
-        elif not in_library and self._is_worth_lifting(obj):
-            trace.lift(owner)
+        elif not in_library and self._should_be_input(obj):
+            trace.add_array_input(owner)
         else:
             if in_library or closed_over_ndarrays.input_owner(obj) is None:
-                self._barred.add(id(owner))
+                self._never_inputs.add(id(owner))
             if id(obj) not in self._fixed:
                 self._fixed[id(obj)] = obj
-                # The graph's own copy, if it has one: then the comparison warms the cache for it.
+                # Compare with the graph's own copy, if there is one. The comparison then brings
+                # that copy into the CPU's cache for the replay.
                 numeric = obj.dtype.kind in "fibcu"
                 copy = trace.constants.var(obj).value if numeric else obj.copy()
                 self.watch_contents(name, obj, copy)
 
-    def _is_worth_lifting(self, array: Any) -> bool:
+    def _should_be_input(self, array: Any) -> bool:
         owner = closed_over_ndarrays.input_owner(array)
-        if owner is None or id(owner) in self._barred or id(owner) in SHADOWED:
+        if owner is None or id(owner) in self._never_inputs or id(owner) in SHADOWED:
             return False
-        is_large = array.nbytes >= closed_over_ndarrays.MIN_BYTES and not self._findings.uses_a_gpu
-        return SUPPORTED and self._trace.active and (is_large or owner in self._findings)
+        is_large = array.nbytes >= closed_over_ndarrays.MIN_BYTES and not self._history.uses_a_gpu
+        return SUPPORTED and self._trace.active and (is_large or owner in self._history)
 
     def run(self) -> Any:
-        """The function's result. Afterwards ``obstacle`` says why it cannot be compiled, if so."""
-        with self._findings.counters.marked():
+        """Trace the call and return its result. Set ``obstacle`` if it cannot be compiled."""
+        with self._history.counters.marked():
             return self._run()
 
     def _run(self) -> Any:
         trace, draws = self._trace, global_random_state()
         result = trace.run(
-            self._f, self._args, self._kwargs, self.start, self._shared, self._findings.splitting
+            self._f, self._args, self._kwargs, self.start, self._shared, self._history.splitting
         )
         self.obstacle = trace.obstacle
-        if self.obstacle and trace.stopped_in_a_package and self._findings.package_warm_up_calls:
-            self._findings.package_warm_up_calls -= 1  # It may have been loading its data.
+        if self.obstacle and trace.stopped_in_a_package and self._history.package_warm_up_calls:
+            self._history.package_warm_up_calls -= 1  # The package may be loading its data.
             self.obstacle, trace.reusable = None, False
             return result
         if trace.returns_tape and not self.obstacle:
             self.returns_tape = True
-            reason = "its result is on the tape; call backward() inside it, or use no_grad()"
+            reason = (
+                "its result still needs a call of backward(); call backward() inside the "
+                "function, or use npgrad.no_grad()"
+            )
             self.obstacle = self._at(None, reason)
         if not self.obstacle:
             self._check_changes(has_drawn=global_random_state() != draws)
-        if not self._findings.uses_a_gpu and any(
+        if not self._history.uses_a_gpu and any(
             y.device != "cpu" for e in trace.equations for y in e.outputs
         ):
-            self._findings.uses_a_gpu = True
-        if self._findings.uses_a_gpu:
-            trace.reusable &= all(x.array in self._findings for x in trace.lifted.values())
+            self._history.uses_a_gpu = True
+        if self._history.uses_a_gpu:
+            trace.reusable &= all(x.array in self._history for x in trace.array_inputs.values())
         if not self.obstacle and trace.reusable:
             self._guard_array_contents()
         return result
 
     def _without_bookkeeping(self, changes: list[Subject]) -> list[Subject]:
-        """The changes that a replay would have to make. The others are no longer watched."""
+        """Return the changes that a replay would have to make, and stop watching the others."""
         needless = list(filter(self._is_bookkeeping, changes))
         self.watch.drop(lambda subject: any(subject is change for change in needless))
         return [change for change in changes if not any(change is x for x in needless)]
 
     def _is_bookkeeping(self, change: Subject) -> bool:
-        """Whether a package has advanced its own counter, or has cached by a tracked value."""
+        """Return whether a package has advanced its own counter, or cached by a tracked key."""
         holder = self.of_packages.get(change.holder)
         if holder is None:
             return False
@@ -232,45 +245,51 @@ class Attempt(Outside):
             return self._trace.has_made_keys and self.has_only_grown(holder)
         before, now = self.watch.readings(change)
         if type(before) is type(now) is int and now > before:
-            self._findings.counters.add(holder, change.part)
-            self._trace.reusable = False  # The next trace will see how it is used.
-        return type(before) is type(now) and (change.holder, change.part) in self._findings.counters
+            self._history.counters.add(holder, change.part)
+            self._trace.reusable = False  # The next trace will see how the counter is used.
+        return type(before) is type(now) and (change.holder, change.part) in self._history.counters
 
     def _check_changes(self, has_drawn: bool) -> None:
-        # A write counts even if it left the contents as they were, as it may on this call only.
+        # A write counts even if it left the contents unchanged, since it may change them on another
+        # call.
         changes = self._without_bookkeeping(self.watch.changes()) + [
             Subject(self.name_of(array), id(array), array=array)
             for array in self._fixed.values()
             if self._was_written(owner_of(array)[0])
         ]
-        rest = self._findings.add(changes)
+        rest = self._history.add(changes)
         self._trace.reusable &= not changes
         if has_drawn:
             generator = id(getattr(np.random.random, "__self__", None))
             reason = "it draws random numbers; pass them in as an argument"
             self.obstacle = self._at(generator, reason)
-        elif rest and self._findings.warm_up_calls and all(c.may_be_a_cache for c in rest):
-            self._findings.warm_up_calls -= 1
+        elif rest and self._history.warm_up_calls and all(c.may_be_a_cache for c in rest):
+            self._history.warm_up_calls -= 1
         elif rest:
             change = min(rest, key=lambda change: change.may_be_a_cache)
-            reason = f"it changes {change.name}, which a replay would not do"
+            reason = (
+                f"it changes {change.name}, which compiled code would not do; make that change "
+                "outside the function"
+            )
             self.obstacle = self._at(change.holder, reason)
 
     def _was_written(self, owner: Any) -> bool:
         return self._trace.shadowed_buffers.get(id(owner)) is owner
 
     def _guard_array_contents(self) -> None:
-        for lifted in self._trace.lifted.values():
-            if lifted.is_guarded:
-                if self._was_written(lifted.array) or not lifted.is_unchanged():
-                    reason = "it changes an array that code outside the trace reads"
-                    self.obstacle = self._at(id(lifted.array), reason)
+        for shadowed in self._trace.array_inputs.values():
+            if shadowed.is_guarded:
+                if self._was_written(shadowed.array) or not shadowed.is_unchanged():
+                    reason = (
+                        "it changes an array that is also read by code that npgrad cannot record"
+                    )
+                    self.obstacle = self._at(id(shadowed.array), reason)
                     return
-                name = self.name_of(lifted.array) if lifted.array in self else "an array"
-                self.watch_contents(name, lifted.array, lifted.storage.data)
+                name = self.name_of(shadowed.array) if shadowed.array in self else "an array"
+                self.watch_contents(name, shadowed.array, shadowed.storage.data)
 
     def compile(self) -> Variant | None:
-        """A variant, if the call that has run can be replayed."""
+        """Return a variant for the call that has run, or ``None`` if it cannot be replayed."""
         trace, recording = self._trace, self._trace.recording
         if self.obstacle or not trace.reusable or recording is None:
             return None
@@ -278,14 +297,14 @@ class Attempt(Outside):
         unused = {*self._shared, *dict(repeats(self._inputs))}
         watch, fixed = self.finish(trace.observer.touched), list(self._fixed.values())
         arguments = [None if i in unused else x for i, x in enumerate(self._inputs)]
-        inputs = [*arguments, *trace.outside_data()]
+        inputs = [*arguments, *trace.closed_over_data()]
         trace.release()
         if writes_to_alias(recording.written, inputs, fixed):
             return None
         return Variant(watch, recording, fixed, unused, self._runner(recording))
 
     def _runner(self, recording: Recording) -> Callable[[Sequence[Any]], Any]:
-        graph, samples = simplify(recording.graph), self._findings.samples
+        graph, samples = simplify(recording.graph), self._history.samples
         self._trace.length_reads.note_results(recording.graph.equations)
         general = samples.add(self._key, self._inputs, graph, self._trace.length_reads)
         if general is not None:
@@ -293,11 +312,11 @@ class Attempt(Outside):
         return Program(recording, general or graph, native=True).run
 
     def work(self) -> float:
-        """What the traced call costs uncompiled."""
+        """Return what the traced call costs uncompiled, in the units of ``core/work.py``."""
         return Graph([], self._trace.equations, []).work()
 
     def _at(self, changed: int | None, reason: str) -> str:
-        """A reason with the line that last touched an object, or else that of the function."""
+        """Prefix a reason with the line that last changed an object, or the function's line."""
         site = None if changed is None else self._trace.observer.touched.get(changed)
         f = self._f
         while hasattr(f, "_f"):
@@ -308,7 +327,7 @@ class Attempt(Outside):
 
 
 class NestedAttempt(Attempt):
-    """An attempt inside a transform, where outside values may have gradients too."""
+    """An attempt inside a transform, where closed-over values may be differentiated too."""
 
     _trace: NestedTrace
 
@@ -316,9 +335,9 @@ class NestedAttempt(Attempt):
         opened = OpenedModules(self._roots[1:])
         self._roots = [x for x in self._roots if x not in opened] + opened.settings
         self._inputs += opened.parameters
-        return NestedTrace(self, opened, self._findings.writes_to_arguments)
+        return NestedTrace(self, opened, self._history.writes_to_arguments)
 
-    def _is_also_outside(self, x: Any) -> bool:
+    def _is_also_closed_over(self, x: Any) -> bool:
         return False
 
     def _runner(self, recording: Recording) -> Callable[[Sequence[Any]], Any]:
@@ -326,7 +345,9 @@ class NestedAttempt(Attempt):
 
     def _visit(self, name: str, obj: Any, in_library: bool) -> None:
         if isinstance(obj, StandIn):
-            self._trace.decline(f"it reads {name}, a table of tracked values")
+            self._trace.decline(
+                f"it reads {name}, a table that is being differentiated; pass it as an argument"
+            )
         else:
             super()._visit(name, obj, in_library)
 
@@ -335,7 +356,8 @@ class NestedAttempt(Attempt):
             super()._visit_value(name, obj)
             return
         if is_array(obj._raw) and self._trace.is_taken_for_an_argument(link_of(obj).storage):
-            self._trace.active = self._trace.reusable = False  # Other arguments may be fine.
+            # A call with other arguments may work.
+            self._trace.active = self._trace.reusable = False
             return
         self.watch.equal(Subject(name, id(obj)), partial(live_nodes, obj))
         self.watch.identical(Subject(name, id(obj)), partial(raw, obj), raw(obj))
@@ -349,7 +371,10 @@ class NestedAttempt(Attempt):
     def take_array(self, name: str, obj: Any, in_library: bool) -> None:
         shadowed = None if isinstance(obj, Value) else SHADOWED.get(id(owner_of(obj)[0]))
         if shadowed is not None and shadowed.may_hold_nan:
-            self._trace.decline(f"it reads {name}, a plain array that holds tracked values")
+            self._trace.decline(
+                f"it reads {name}, an array that holds values that are being differentiated; "
+                "pass it as an argument"
+            )
         elif shadowed is not None and self._trace.is_taken_for_an_argument(shadowed.storage):
             self._trace.discard()
         else:
@@ -360,7 +385,7 @@ class NestedAttempt(Attempt):
     def run(self) -> Any:
         result = super().run()
         self.declined, self.closes_over = self._trace.declined, self._trace.closes_over
-        if self._trace.has_missed_a_write:  # The next attempt follows it.
-            self._findings.writes_to_arguments = True
+        if self._trace.has_missed_a_write:  # The next attempt will record the write.
+            self._history.writes_to_arguments = True
             self.obstacle, self._trace.reusable = None, False
         return result

@@ -1,7 +1,8 @@
-"""Compiles the backward pass of a tape on large arrays, once tapes of its shape keep coming.
+"""Compiles the backward pass of a tape on large arrays, once tapes of the same shape recur.
 
-A backward pass runs only rules, and reads only what the tape has saved. So its graph holds for
-every tape with the same operations and types, and nothing outside has to be watched.
+The *shape* of a tape is its operations and the types of their values. A backward pass runs only
+rules, and reads only what the tape has saved. So its graph is valid for every tape of that shape,
+and no globals or attributes have to be guarded.
 """
 
 from __future__ import annotations
@@ -34,12 +35,13 @@ from npgrad.core.values import PYTHON_NUMBERS, SCALAR_TYPES, wrap
 from npgrad.core.work import CALLS_PER_NODE, work_of
 
 COMPILE_WORK = 12_000  # The total work of a shape's passes before it is compiled; see ``work.py``.
-COMPILE_WORK_PER_NODE = 400  # The same for a long tape, which takes longer to compile.
+# A long tape takes longer to compile, so it waits for this much work per node.
+COMPILE_WORK_PER_NODE = 400
 MIN_PASSES = 3
-MIN_MEAN_SIZE = 256  # Elements per node. Below this, the key costs more than the code saves.
+MIN_MEAN_SIZE = 256  # Elements per node. Below this, building the key costs more than code saves.
 MAX_NODES = 1000
-MAX_SHAPES, MAX_COMPILED = 32, 4  # The code keeps the memory for its temporaries.
-_FIRST_NODES = 16  # A loss often ends with some operations on single numbers.
+MAX_SHAPES, MAX_COMPILED = 32, 4  # Few are compiled, since each keeps memory for its temporaries.
+_FIRST_NODES = 16  # This many nodes may be small, since a loss often ends with scalar operations.
 _MAX_FAILURES = 3
 _PLAIN = {int, bool, str, type(None), type(...), np.ufunc, type(SLOT)}
 
@@ -49,9 +51,9 @@ class _Unsuitable(Exception):
 
 
 @dataclass
-class _Account:
+class _ShapeRecord:
     passes: int = 0
-    failures: int = 0  # In a row.
+    failures: int = 0  # The number of consecutive failures.
     code: Executable | None = None
     reached: Sequence[int] = ()  # The positions of the nodes whose cotangents the code gives.
 
@@ -74,13 +76,19 @@ def _options_key(x: Any) -> Any:
 
 
 def _is_static(node: Node, x: Any) -> bool:
-    """Whether a saved value is part of the shape. The rules of a power depend on its exponent."""
+    """Return whether a saved value is part of the tape's shape, and not an input of the code.
+
+    A Python number in a power is, since the rules of a power depend on its exponent.
+    """
     is_power = node.op is not None and node.op.ufunc is np.power
     return x is None or type(x) in (int, bool) or (is_power and type(x) in PYTHON_NUMBERS)
 
 
 def _lowers(equation: Equation) -> bool:
-    """Large products stay with BLAS, whose threads the forward pass has already started."""
+    """Return whether to generate code for an equation.
+
+    Large products are left to BLAS, whose threads the forward pass has already started.
+    """
     return can_lower(equation) and not wakes_blas_threads(equation)
 
 
@@ -139,97 +147,97 @@ class _Tape:
             *saved,
         )
 
-    def compile(self, account: _Account) -> None:
+    def compile(self, record: _ShapeRecord) -> None:
         """Trace the pass over copies of the nodes, whose saved values are the inputs."""
         trace, state, before = Trace(), vars(context), context.save()
         try:
             context.trace, context.capture, context.outermost = trace, None, OutermostCall(())
             context.transforms += 1
             inputs = [wrap(x, (trace.new_input(x),)) for x in self.data]
-            twins = {node: copy(node) for node in self.nodes}
-            for node, twin in twins.items():
-                twin.parents = [parent and twins[parent] for parent in node.parents]
-                twin.saved = [
+            clones = {node: copy(node) for node in self.nodes}
+            for node, clone in clones.items():
+                clone.parents = [parent and clones[parent] for parent in node.parents]
+                clone.saved = [
                     x if _is_static(node, x) else inputs[self._positions[id(x)]] for x in node.saved
                 ]
             sweep = Sweep()
             for seed in self.seeds:
-                sweep.send(twins[seed.node], inputs[self._positions[id(seed.g)]])
+                sweep.send(clones[seed.node], inputs[self._positions[id(seed.g)]])
             reached = sweep.run()
             if sum_is_finite(list(reached.values())) and trace.reusable and not trace.obstacle:
-                numbers = {twin: i for i, twin in enumerate(twins.values())}
-                account.reached = [numbers[twin] for twin in reached]
+                numbers = {clone: i for i, clone in enumerate(clones.values())}
+                record.reached = [numbers[clone] for clone in reached]
                 graph = trace.graph(list(map(trace.var_of, reached.values())))
-                account.code = Executable(simplify(graph), native=True, lowers=_lowers)
+                record.code = Executable(simplify(graph), native=True, lowers=_lowers)
         except CompilerFault:
             raise
-        except Exception as error:  # The ordinary pass will raise it again if a rule means it.
+        except Exception as error:  # If a rule raised this, the ordinary pass will raise it again.
             raise GuardFailed from error
         finally:
-            state.update(before)  # Not a Python call, in which Ctrl-C could land.
+            state.update(before)  # Not by a Python function, which Ctrl-C could interrupt.
             trace.release()
 
 
-_accounts: OrderedDict[Hashable, _Account] = OrderedDict()
+_records: OrderedDict[Hashable, _ShapeRecord] = OrderedDict()
 _lock = forks.lock()
 
 
-def _account_of(shape: Hashable) -> _Account:
+def _record_of(shape: Hashable) -> _ShapeRecord:
     with _lock:
-        account = _accounts.setdefault(shape, _Account())
-        _accounts.move_to_end(shape)
-        if len(_accounts) > MAX_SHAPES:
-            _accounts.popitem(last=False)[1].code = None
-    return account
+        record = _records.setdefault(shape, _ShapeRecord())
+        _records.move_to_end(shape)
+        if len(_records) > MAX_SHAPES:
+            _records.popitem(last=False)[1].code = None
+    return record
 
 
 def _limit_compiled() -> None:
-    """Past ``MAX_COMPILED``, the least recently used shape loses its code for good."""
+    """Keep code for ``MAX_COMPILED`` shapes. Older shapes lose theirs, and are not recompiled."""
     with _lock:
-        compiled = [x for x in _accounts.values() if x.code]
-        for account in compiled[:-MAX_COMPILED]:
-            account.code, account.failures = None, _MAX_FAILURES
+        compiled = [x for x in _records.values() if x.code]
+        for record in compiled[:-MAX_COMPILED]:
+            record.code, record.failures = None, _MAX_FAILURES
 
 
 def run_compiled(seeds: Sequence[Seed], visited: list[Node] | None) -> dict[Node, Any] | None:
-    """The finite cotangents of the inputs, or ``None`` if the ordinary pass has to run."""
+    """Return the cotangents of the inputs, all finite, or ``None`` to run the ordinary pass."""
     if not context.compiles_loops or context.trace is not None or context.listener is not None:
         return None
     try:
         tape = _Tape(seeds)
     except _Unsuitable:
         return None
-    account, work = (
-        _account_of(tape.shape),
+    record, work = (
+        _record_of(tape.shape),
         CALLS_PER_NODE * work_of(len(tape.nodes), tape.elements),
     )
-    account.passes += 1
-    if account.failures >= _MAX_FAILURES:
+    record.passes += 1
+    if record.failures >= _MAX_FAILURES:
         return None
     try:
-        if account.code is None:
+        if record.code is None:
             due = max(COMPILE_WORK, COMPILE_WORK_PER_NODE * len(tape.nodes))
-            if account.passes < MIN_PASSES or account.passes * work < due:
+            if record.passes < MIN_PASSES or record.passes * work < due:
                 return None
-            tape.compile(account)
+            tape.compile(record)
             _limit_compiled()
-        code = account.code
+        code = record.code
         if code is None:
             raise GuardFailed
         results = code(*tape.data)
     except GuardFailed:
-        account.failures += 1
-        account.code = account.code if account.failures < _MAX_FAILURES else None
+        record.failures += 1
+        record.code = record.code if record.failures < _MAX_FAILURES else None
         return None
     except CompilerFault as fault:
-        account.code, account.failures = None, _MAX_FAILURES
+        record.code, record.failures = None, _MAX_FAILURES
         warn_of(fault)
         return None
-    account.failures = 0
+    record.failures = 0
     context.counts.work += work
     if visited is not None:
         visited += [node for node in tape.nodes if node.op is not None]
-    return {tape.nodes[i]: g for i, g in zip(account.reached, results, strict=True)}
+    return {tape.nodes[i]: g for i, g in zip(record.reached, results, strict=True)}
 
 
 backward.shortcuts.append(run_compiled)

@@ -1,4 +1,4 @@
-"""``jit``: trace a function, and replay the trace for as long as its guards hold."""
+"""``npgrad.jit``, which traces a function and replays the trace while its guards hold."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar
 import numpy as np
 
 from npgrad.capture import session
-from npgrad.compiler.attempt import Attempt, Findings, NestedAttempt
+from npgrad.compiler.attempt import Attempt, NestedAttempt, TraceHistory
 from npgrad.compiler.ir.faults import CompilerFault, warn_of
 from npgrad.compiler.ir.guards import GuardFailed
 from npgrad.compiler.policy import Policy
@@ -38,20 +38,49 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 MAX_SIGNATURES = 16
-MAX_VARIANTS = 4  # For one signature: ways through the data-dependent branches.
-MANY_TRACES = 50  # A strict function cannot back off, so it says so.
+MAX_VARIANTS = 4  # Per signature. Each variant is one path through the data-dependent branches.
+MANY_TRACES = 50  # A strict function never stops tracing, so it warns after this many traces.
 _FAULT = "the generated code failed"
-_FOR_BACKWARD = "a later backward() has to reach its arguments"
+_FOR_BACKWARD = "its arguments need gradients from a later call of backward()"
+_RETRACED = "it had to be traced again too often"
 
 
 @permanent("_Stats")
 class Stats(NamedTuple):
-    """How the calls of a compiled function went."""
+    """Counts of how the calls of a compiled function ran, as its ``stats()`` returns them.
+
+    Parameters
+    ----------
+    traces : int
+        The number of calls that ran the Python function and recorded its operations.
+    replays : int
+        The number of calls that ran compiled code in place of the Python function.
+    fallbacks : int
+        The number of calls that ran the Python function and compiled nothing.
+    reasons : dict
+        Maps each reason for a trace or a fallback to the number of calls that it applied to.
+
+    See Also
+    --------
+    npgrad.jit : Compile a function.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import npgrad
+    >>> fast = npgrad.jit(lambda x: np.sum(x**2))
+    >>> results = [fast(np.ones(n)) for n in (2, 2, 2, 3)]
+    >>> stats = fast.stats()
+    >>> stats.traces, stats.replays, stats.fallbacks
+    (2, 2, 0)
+    >>> stats.reasons
+    {'new shapes, dtypes or non-float arguments': 2}
+    """
 
     traces: int
     replays: int
-    fallbacks: int  # Calls that ran uncompiled.
-    reasons: dict[str, int]  # Why it traced or fell back, and how often.
+    fallbacks: int
+    reasons: dict[str, int]
 
 
 class _Cache:
@@ -61,22 +90,22 @@ class _Cache:
         self.attempt, self.policy = attempt, policy
         self.variants: dict[Hashable, tuple[Variant, ...]] = {}
         self.latest: Variant | None = None
-        self.findings = Findings()
+        self.history = TraceHistory()
         self.obstacle: str | None = None
-        self.takes_other_lengths = False  # Whether any variant is kept under a loose key.
+        self.takes_other_lengths = False  # Whether any variant is stored under an any-length key.
         self._lock = forks.lock()
 
     def candidates(
         self, key: Hashable, setting: Hashable, args: Any, kwargs: Any
     ) -> Sequence[Variant]:
-        """The variants that may serve a call."""
+        """Return the variants whose signature matches a call."""
         found = self.variants.get(key, ())
         if self.takes_other_lengths:
-            return *found, *self.variants.get(_loose_key(setting, args, kwargs), ())
+            return *found, *self.variants.get(_any_length_key(setting, args, kwargs), ())
         return found
 
     def keep(self, key: Hashable, variant: Variant) -> None:
-        """Put a variant first, and forget the least recently used."""
+        """Store a variant as the most recently used, and evict the oldest if the cache is full."""
         with self._lock:
             others = [other for other in self.variants.pop(key, ()) if other is not variant]
             self.variants[key] = (variant, *others[: MAX_VARIANTS - 1])
@@ -94,29 +123,50 @@ class _Cache:
         self.obstacle, self.variants, self.latest = reason, {}, None
 
 
-def _loose_key(setting: Hashable, args: Any, kwargs: Any) -> Hashable:
+def _any_length_key(setting: Hashable, args: Any, kwargs: Any) -> Hashable:
     return "of any length", signature_without_lengths(args, kwargs), setting
 
 
 def _nested_key(cache: _Cache, args: Any, kwargs: Any) -> tuple[Hashable, list[Any]]:
-    """The signature of a call inside a transform, and its inputs."""
-    leaves, tree = cache.findings.flatten(args, kwargs)
+    """Return the signature and the inputs of a call inside a transform."""
+    leaves, tree = cache.history.flatten(args, kwargs)
     opened = OpenedModules(leaves)
     return nested_signature(leaves, tree, opened), [*filter(is_input, leaves), *opened.parameters]
 
 
 @permanent("_Compiled")
 class Compiled(Wrapper, Generic[P, R]):
-    """What ``jit`` returns.
+    """A compiled function, as `npgrad.jit` returns it.
 
-    Args:
-        quiet: What cannot be compiled runs uncompiled without a warning.
-        policy: That of a caller in npgrad which has decided by itself to compile.
+    Call it like the original function, whose name, docstring and signature it keeps. It can be
+    differentiated, pickled, used as a method and called from several threads. Create one with
+    `npgrad.jit`, and not by calling this class.
+
+    See Also
+    --------
+    npgrad.jit : Compile a function.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import npgrad
+    >>> @npgrad.jit
+    ... def energy(x):
+    ...     return np.sum(x**2)
+    >>> float(energy(np.array([1.0, 2.0])))
+    5.0
+    >>> energy.stats().traces
+    1
     """
 
     def __init__(
         self, f: Callable[P, R], strict: bool, quiet: bool = False, policy: Policy | None = None
     ) -> None:
+        """Wrap ``f``. The last two parameters are for npgrad's own callers.
+
+        With ``quiet``, a function that cannot be compiled runs uncompiled without a warning. A
+        caller that has decided by itself to compile passes the ``policy`` that it decided by.
+        """
         super().__init__(f)
         self._strict, self._quiet = strict, quiet
         self._outermost = _Cache(Attempt, policy or Policy(asked=True))
@@ -129,26 +179,51 @@ class Compiled(Wrapper, Generic[P, R]):
         return Compiled, (self._f, self._strict, self._quiet)
 
     def stats(self) -> Stats:
-        """How often the function was traced, replayed and run uncompiled, and why."""
+        """Return how often the function was traced, replayed and run uncompiled, and why.
+
+        Use this to find out why a compiled function is not as fast as expected. After the first few
+        calls, only the number of replays should grow.
+
+        Returns
+        -------
+        Stats
+            A named tuple of ``traces``, ``replays``, ``fallbacks`` and ``reasons``, which counts
+            all calls so far.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> import npgrad
+        >>> settings = {"scale": 2.0}
+        >>> fast = npgrad.jit(lambda x: settings["scale"] * x)
+        >>> results = [fast(np.ones(3)) for _ in range(5)]
+        >>> fast.stats().traces, fast.stats().replays
+        (1, 4)
+        >>> settings["scale"] = 3.0
+        >>> fast(np.ones(3))
+        array([3., 3., 3.])
+        >>> fast.stats().reasons["settings changed"]
+        1
+        """
         return Stats(self._traces, self._replays, self._fallbacks, dict(self._reasons))
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         if not context.compiles:
-            return self._inline("it was called under no_compile", args, kwargs)
+            return self._call_uncompiled("it was called under no_compile", args, kwargs)
         if context.capture or context.transforms:
             return self._call_nested(args, kwargs)
         if (found := plain_signature(args, kwargs)) is not None:
             key, inputs = found
         else:
-            leaves, tree = self._outermost.findings.flatten(args, kwargs)
+            leaves, tree = self._outermost.history.flatten(args, kwargs)
             if any(map(self._is_tracked, leaves)):
-                return self._inline(_FOR_BACKWARD, args, kwargs)
+                return self._call_uncompiled(_FOR_BACKWARD, args, kwargs)
             key, inputs = ("nested", signature(leaves, tree)), list(filter(is_input, leaves))
-        return self._serve(self._outermost, key, inputs, args, kwargs)[0]
+        return self._replay_or_trace(self._outermost, key, inputs, args, kwargs)[0]
 
     def _call_nested(self, args: Any, kwargs: Any) -> Any:
         if context.choices is None:
-            return self._serve_nested(args, kwargs)[0]
+            return self._run_nested(args, kwargs)[0]
 
         def repeat(variant: Variant | None, inputs: list[Any]) -> Any:
             if variant is not None:
@@ -156,35 +231,40 @@ class Compiled(Wrapper, Generic[P, R]):
                     result = variant.replay(inputs)
                     self._replays += 1
                     return result
-            return self._inline("checkpoint repeated a call that was not replayed", args, kwargs)
+            return self._call_uncompiled(
+                "checkpoint repeated a call that ran uncompiled", args, kwargs
+            )
 
-        serve = partial(self._serve_nested, args, kwargs)
+        serve = partial(self._run_nested, args, kwargs)
         return call_repeatably(
             context.choices, self, _nested_key(self._nested, args, kwargs)[1], serve, repeat
         )
 
-    def _serve_nested(self, args: Any, kwargs: Any) -> tuple[Any, Variant | None]:
+    def _run_nested(self, args: Any, kwargs: Any) -> tuple[Any, Variant | None]:
         if context.trace is not None:
-            reason = "it became part of an outer trace"
+            reason = "it was traced as part of the function that calls it"
         elif context.listener is not None:
-            reason = "a solver compiles it as part of its callback"
+            reason = "it is compiled as part of the function that was given to a SciPy solver"
         elif not (context.capture and context.transforms):
             reason = _FOR_BACKWARD
         else:
             key, inputs = _nested_key(self._nested, args, kwargs)
             if all(map(can_be_traced, inputs)):
-                return self._serve(self._nested, key, inputs, args, kwargs)
-            reason = "a writable argument lies in foreign memory, or in an array of another dtype"
-        return self._inline(reason, args, kwargs), None
+                return self._replay_or_trace(self._nested, key, inputs, args, kwargs)
+            reason = (
+                "a writable argument uses memory that NumPy does not own, or is a view of an "
+                "array of another dtype"
+            )
+        return self._call_uncompiled(reason, args, kwargs), None
 
-    def _serve(
+    def _replay_or_trace(
         self, cache: _Cache, key: Hashable, inputs: Sequence[Any], args: Any, kwargs: Any
     ) -> tuple[Any, Variant | None]:
-        """The result of a call, and the variant that was replayed for it, if one was."""
+        """Return the result of a call, and the variant that was replayed for it, if any."""
         policy = cache.policy
         policy.calls += 1
-        if cache.obstacle or (policy.is_in_debt and not self._strict):
-            return self._inline(cache.obstacle or "its guards keep failing", args, kwargs), None
+        if cache.obstacle or (policy.is_over_budget and not self._strict):
+            return self._call_uncompiled(cache.obstacle or _RETRACED, args, kwargs), None
         has_repeats = len(inputs) > 1 and len(set(map(id, inputs))) < len(inputs)
         aliases = repeats(inputs) if has_repeats else ()
         setting = aliases, "raise" in np.geterr().values(), context.recording
@@ -192,26 +272,26 @@ class Compiled(Wrapper, Generic[P, R]):
         for variant in cache.candidates(key, setting, args, kwargs):
             if changes := variant.changes():
                 reason = f"{changes[0].name} changed"
-                cache.findings.add(changes)
+                cache.history.add(changes)
                 continue
             try:
                 result = variant.replay(inputs)
             except GuardFailed as failure:
-                reason = "a branch, a mask or a count went another way"
+                reason = "the data led to another branch, mask size or integer value"
                 if failure.__cause__ is not None:
                     reason = f"an operation raised {type(failure.__cause__).__name__}"
                 continue
             except CompilerFault as fault:
                 self._report(cache, fault)
-                return self._inline(_FAULT, args, kwargs), None
+                return self._call_uncompiled(_FAULT, args, kwargs), None
             self._replays += 1
             if variant is not cache.latest:
                 is_exact = variant in cache.variants.get(key, ())
-                cache.keep(key if is_exact else _loose_key(setting, args, kwargs), variant)
+                cache.keep(key if is_exact else _any_length_key(setting, args, kwargs), variant)
             return result, variant
         return self._trace(cache, key, setting, reason, args, kwargs), None
 
-    def _inline(self, reason: str, args: Any, kwargs: Any) -> Any:
+    def _call_uncompiled(self, reason: str, args: Any, kwargs: Any) -> Any:
         """Call the function itself, under capture if an outer level has to see its operations."""
         self._fallbacks += 1
         self._reasons[reason] += 1
@@ -225,7 +305,11 @@ class Compiled(Wrapper, Generic[P, R]):
         return self._outermost.latest is not None and not self._outermost.latest.written
 
     def _is_tracked(self, x: Any) -> bool:
-        """A leaf of ``backward()`` counts only if the function leaves that call to its caller."""
+        """Return whether an argument is tracked, so that the call has to run uncompiled.
+
+        A leaf of ``backward()`` counts only if the function is known to return a value on which its
+        caller will call ``backward()``.
+        """
         for node in nodes_of(x):
             if type(node) is Leaf:
                 if self._returns_tape and context.recording:
@@ -237,23 +321,28 @@ class Compiled(Wrapper, Generic[P, R]):
     def _trace(
         self, cache: _Cache, key: Hashable, setting: Hashable, reason: str, args: Any, kwargs: Any
     ) -> Any:
-        if cache.findings.has_new_objects(args, kwargs):  # Their numbers become inputs.
+        if cache.history.has_new_objects(args, kwargs):  # From now on their numbers are inputs.
             return (
                 self(*args, **kwargs)
                 if cache is self._outermost
-                else self._serve_nested(args, kwargs)[0]
+                else self._run_nested(args, kwargs)[0]
             )
-        attempt = cache.attempt(self._f, args, kwargs, cache.findings)
-        attempt.watch_lengths(loose_key := _loose_key(setting, args, kwargs))
+        attempt = cache.attempt(self._f, args, kwargs, cache.history)
+        attempt.watch_lengths(any_length_key := _any_length_key(setting, args, kwargs))
         self._traces += 1
         self._reasons[reason] += 1
         if self._strict and self._traces == MANY_TRACES > self._replays:
             [(commonest, _)] = self._reasons.most_common(1)
-            warn(f"jit keeps tracing {function_name(self._f)} again: {commonest}", RuntimeWarning)
+            warn(
+                f"jit keeps tracing {function_name(self._f)} again, which is slow. The most "
+                f"frequent reason: {commonest}. Pass what changes between calls as an argument "
+                "that is a float, or an array of a fixed shape.",
+                RuntimeWarning,
+            )
         try:
             result = gc_pause.paused(attempt.run)()
-        except TypeError:  # Some code may have insisted on a plain int.
-            cache.findings.samples.may_trace_lengths &= not attempt.has_traced_lengths
+        except TypeError:  # Some code may have rejected a traced length, since it needs an int.
+            cache.history.samples.may_trace_lengths &= not attempt.has_traced_lengths
             raise
         cache.policy.note_trace(attempt.work)
         try:
@@ -264,20 +353,20 @@ class Compiled(Wrapper, Generic[P, R]):
         if attempt.returns_tape and attempt.takes_leaves:
             self._returns_tape = True
         elif attempt.obstacle and attempt.has_traced_lengths:
-            cache.findings.samples.may_trace_lengths = False  # With plain ints it may compile.
+            cache.history.samples.may_trace_lengths = False  # It may compile with plain ints.
         elif attempt.obstacle and attempt.has_split_arguments:
-            cache.findings.splitting = Splitting.NONE  # With those as constants it may compile.
+            cache.history.splitting = Splitting.NONE  # It may compile with them as constants.
         elif attempt.obstacle:
             self._give_up(cache, attempt)
         elif variant is not None:
             cache.takes_other_lengths |= attempt.takes_other_lengths
-            cache.keep(loose_key if attempt.takes_other_lengths else key, variant)
-            for tape in attempt.closes_over:  # The variant holds values that end with the tape.
+            cache.keep(any_length_key if attempt.takes_other_lengths else key, variant)
+            for tape in attempt.closes_over:  # The variant refers to values that end with the tape.
                 tape.on_release.append(partial(cache.forget, key, variant))
         return result
 
     def _report(self, cache: _Cache, fault: CompilerFault) -> None:
-        """Unlike an obstacle in the function, a fault is never passed over quietly."""
+        """Raise or warn of a fault in generated code, even if the function is ``quiet``."""
         if self._strict:
             raise fault
         cache.give_up(_FAULT)
@@ -286,7 +375,7 @@ class Compiled(Wrapper, Generic[P, R]):
     def _give_up(self, cache: _Cache, attempt: Attempt) -> None:
         assert attempt.obstacle is not None
         is_nested = isinstance(attempt, NestedAttempt)
-        where = " inside a transform" * is_nested
+        where = " while it is being differentiated" * is_nested
         message = f"jit cannot compile {function_name(self._f)}{where}: {attempt.obstacle}"
         if self._strict and not attempt.declined:
             raise RuntimeError(message)
@@ -296,16 +385,87 @@ class Compiled(Wrapper, Generic[P, R]):
 
 
 def jit(f: Callable[P, R], *, strict: bool = False) -> Compiled[P, R]:
-    """``f``, compiled. It gives what ``f`` gives on every call.
+    """Compile a function, so that repeated calls run faster.
 
-    The first call for each set of shapes, dtypes and non-float arguments runs ``f`` and records
-    it. Later ones replay the record, unless a branch goes another way or something that ``f`` has
-    read has changed. What cannot be replayed runs uncompiled, with one warning. The result's
-    ``stats()`` says how often each of these happened, and why. Inside a transform such as
-    ``grad``, the backward pass is compiled too, and running uncompiled gives no warning.
+    The first call runs `f` and records its operations, which is called a *trace*. Later calls
+    *replay* those operations as compiled code, without running the Python in `f`. `f` is traced
+    again if the shapes, dtypes or non-float values of its arguments are new, if a branch on the
+    data goes another way, or if a global or an attribute that it has read has changed. So `f` needs
+    no rewriting, and a call gives what `f` would give, apart from the differences in the Notes.
 
-    Args:
-        strict: Raise ``RuntimeError`` if ``f`` cannot be compiled, and warn if only a transform
-            around it keeps it from being replayed.
+    Parameters
+    ----------
+    f : callable
+        The function to compile. It may branch on values, use masks and write to arrays in place. To
+        compile a gradient, pass ``npgrad.grad(f)``.
+    strict : bool, default False
+        If true, raise an error if `f` cannot be compiled, instead of running it uncompiled. A
+        strict function also never stops tracing, however often that is needed.
+
+    Returns
+    -------
+    Compiled
+        A function that takes the arguments of `f`. Its ``stats()`` method says how often it was
+        traced, replayed and run uncompiled, and why.
+
+    Raises
+    ------
+    RuntimeError
+        From a call of the compiled function, if `strict` is true and `f` cannot be compiled. `f`
+        has run once by then.
+
+    Warns
+    -----
+    RuntimeWarning
+        Once, if `f` cannot be compiled and `strict` is false. That is so if `f` draws random
+        numbers, prints, reads a file or appends to a global list, for example. From then on `f`
+        runs uncompiled. A strict function warns if it has been traced 50 times and replayed less
+        often.
+
+    See Also
+    --------
+    npgrad.graph : Show the operations that a function runs.
+    npgrad.explain : Report what is compiled in a gradient, and what is not.
+    npgrad.no_compile : Switch all compilation off.
+
+    Notes
+    -----
+    A replay differs from a call of `f` in these ways:
+
+    - Results can differ by rounding. Sums are added in another order, and functions such as ``exp``
+      and ``sin`` are computed to within 3 units in the last place.
+    - It issues `npgrad.GradientWarning`, but no other warning from `f` or from NumPy.
+    - It returns a copy where `f` returns a view of an argument or of a global array. Lists and
+    dicts
+      in the result are always new.
+    - It does not notice a change to the settings of NumPy, SciPy, pandas or ``decimal``, or to
+    state
+      inside their compiled objects. The manual's page on jit lists a few rarer cases.
+    - It does not advance the counters or fill the caches that installed packages keep for
+    themselves.
+
+    When a compiled function is called inside `npgrad.grad` or a similar function, its derivative is
+    compiled too. If `f` cannot be compiled there, it runs uncompiled without a warning, and a
+    strict function raises as usual. A few things, such as writing to a global array, prevent
+    compiling only there. For those a strict function warns, and does not raise.
+
+    Even a strict function calls `f` without a warning under `npgrad.no_compile`, and if its
+    arguments need gradients from a later call of ``backward()``.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import npgrad
+    >>> def loss(x):
+    ...     return np.sum(x**2) if x[0] > 0 else np.sum(x)
+    >>> gradient = npgrad.jit(npgrad.grad(loss))
+    >>> gradient(np.array([1.0, 2.0]))  # Traces and compiles.
+    array([2., 4.])
+    >>> gradient(np.array([3.0, 4.0]))  # Replays.
+    array([6., 8.])
+    >>> gradient(np.array([-1.0, 4.0]))  # Takes the other branch, and so traces again.
+    array([1., 1.])
+    >>> gradient.stats().traces, gradient.stats().replays
+    (2, 1)
     """
     return Compiled(f, strict)

@@ -1,7 +1,8 @@
-"""When npgrad traces and compiles by itself. ``jit``, the optimisers and the solvers all ask here.
+"""Decides when tracing and compiling are worth their cost, for ``jit``, optimisers and solvers.
 
-The rule is that of renting or buying: pay for a trace once the calls have cost as much as it will.
-It counts calls and work (see ``core/work.py``) and never reads a clock, so a run repeats exactly.
+This is the ski-rental strategy: make a trace once the uncompiled calls have cost as much as the
+trace will. Costs are counted in calls and in units of work (see ``core/work.py``). No clock is
+read, so every run of a program makes the same decisions.
 """
 
 from __future__ import annotations
@@ -16,35 +17,40 @@ T = TypeVar("T")
 TRACE_CALLS = 15  # A trace costs about as much as this many uncompiled calls,
 TRACE_WORK = 250  # and this much work besides.
 NATIVE_CALLS = 1500  # Native code for an equation costs as much as this many NumPy calls.
-REPLAYS_PER_CALL = 4  # So many replays by NumPy calls cost as much as one uncompiled call.
+REPLAYS_PER_CALL = 4  # This many replays by NumPy calls cost as much as one uncompiled call.
 STARTUP_WORK = 75_000  # For loading LLVM and generating code, which take some tenths of a second.
 CODE_WORK = 25_000  # For generating code alone.
-# The traces that need not be earned, if the user asked for compiling and if not.
+# The number of traces that do not count against ``OVERHEAD``, if the user asked for compiling and
+# if not.
 FREE_TRACES_IF_ASKED, FREE_TRACES = 16, 6
-REST_WORK = 1000  # With more work outside its compiled loops, a function has much code to make.
-TRACKING_COST = 60  # An operation that is recorded costs at most so many plain ones.
+# With more work than this outside its compiled loops, a function needs much more code.
+REST_WORK = 1000
+TRACKING_COST = 60  # A recorded operation costs at most as much as this many plain ones.
 OVERHEAD = 0.1  # The share of the uncompiled cost that may go to further traces.
 
 
 class Policy:
-    """The account of one function.
+    """Counts what the calls and traces of one function have cost, and decides when to trace.
 
-    Args:
-        asked: The user wants it compiled, from the first call on.
-        pays_for_startup: The first trace also has to be worth generating code for.
+    Parameters
+    ----------
+    asked : bool
+        Whether the user asked for compiling, so that the first call is traced.
+    pays_for_startup : bool
+        Whether the first trace also waits until the calls have cost as much as generating code.
     """
 
     def __init__(self, *, asked: bool = False, pays_for_startup: bool = False) -> None:
         self._asked = asked
         self._startup = STARTUP_WORK if pays_for_startup else 0
         self._free_traces = FREE_TRACES_IF_ASKED if asked else FREE_TRACES
-        self.calls = 0  # The caller counts each one here, compiled or not.
-        self._work = 0.0  # Of those that were made through ``run``.
+        self.calls = 0  # The caller counts every call here, compiled or not.
+        self._work = 0.0  # The work of the calls that were made through ``run``.
         self._loop_work = 0.0  # What their compiled loops would have cost in Python.
-        self._spent = 0.0  # On traces that had to be earned, in calls.
+        self._spent = 0.0  # The cost of the traces after the free ones, in calls.
 
     def run(self, work: Callable[..., T], *args: Any) -> T:
-        """Do some uncompiled work for the present call, and count it."""
+        """Call ``work(*args)``, which is uncompiled work of the current call, and count it."""
         counts = context.counts
         before, in_loops = counts.work, counts.loop_work
         result = work(*args)
@@ -55,7 +61,7 @@ class Policy:
         return result
 
     def note_trace(self, work: Callable[[], float]) -> None:
-        """A trace has been made. ``work`` says what its call costs uncompiled."""
+        """Count the cost of a trace. ``work`` returns the cost of the same call uncompiled."""
         if self._free_traces:
             self._free_traces -= 1
         else:
@@ -76,15 +82,15 @@ class Policy:
         return self._loop_work > TRACKING_COST * (rest + REST_WORK / 10 * self.calls)
 
     @property
-    def is_in_debt(self) -> bool:
-        """Whether traces have taken more than their share, so that none is made for now."""
+    def is_over_budget(self) -> bool:
+        """Whether traces have cost more than their share, so that none is made for now."""
         return self._spent > OVERHEAD * self.calls
 
     @property
     def wants_trace(self) -> bool:
-        return context.compiles and self.has_begun and not self.is_in_debt
+        return context.compiles and self.has_begun and not self.is_over_budget
 
 
 def replays_before_native_code(work: float, equations: int) -> float:
-    """How often a graph is replayed by NumPy calls until that has cost as much as native code."""
+    """Return how many replays by NumPy calls cost as much as generating native code does."""
     return (STARTUP_WORK * REPLAYS_PER_CALL + NATIVE_CALLS * equations) / max(work, 1)

@@ -18,7 +18,7 @@ from npgrad.core.values import checksum, is_differentiated, raw
 
 class _Choice(NamedTuple):
     function: object
-    types: list[Type]  # Of its inputs.
+    types: list[Type]  # The types of its inputs.
     variant: Variant | None  # None if the function itself ran.
 
 
@@ -29,9 +29,10 @@ def call_repeatably(
     serve: Callable[[], tuple[Any, Variant | None]],
     repeat: Callable[[Variant | None, list[Any]], Any],
 ) -> Any:
-    """``serve`` a call and log the variant that it took, or ``repeat`` it from the log.
+    """Run a call by ``serve`` and log the variant it used, or ``repeat`` the logged variant.
 
-    A repeated variant takes what is outside the function to be as it was then.
+    A repeated variant does not check the globals and attributes that the function reads. It assumes
+    that they are as they were in the first run.
     """
     position, made, start = choices.position, choices.made, next_order()
     choices.position += 1
@@ -46,9 +47,10 @@ def call_repeatably(
         made += [None] * (position + 1 - len(made))
         result, variant = serve()
         made[position] = _Choice(function, types, variant)
-    while choices.calls and choices.calls[-1].start < start:  # Those that this call has made.
+    while choices.calls and choices.calls[-1].start < start:  # Drop the calls nested in this one.
         choices.calls.pop()
-    # After the call, since what a work array held before does not matter.
+    # The checksum is taken after the call, since the earlier contents of a work array do not
+    # matter.
     constants = [x for x in inputs if not is_differentiated(resolve(x, depth=0))]
     choices.calls.append(CompiledCall(start, next_order(), sum(map(checksum, constants))))
     return result

@@ -1,4 +1,4 @@
-"""One recorded way through a function, with the guards under which it can be replayed."""
+"""A variant: one recorded path through a function, with the guards that a replay checks."""
 
 from __future__ import annotations
 
@@ -17,12 +17,16 @@ from npgrad.core.values import is_differentiated
 
 
 class Variant:
-    """Replays a recording.
+    """Checks the guards of a recording, and replays it.
 
-    Args:
-        constants: The outside arrays that are no inputs.
-        unused: The positions of the arguments that are another input too.
-        run: Maps the inputs of the graph to the function's result.
+    Parameters
+    ----------
+    constants : list
+        The closed-over arrays that are constants of the graph, and not inputs.
+    unused : set of int
+        The positions of the arguments that are the same array as another input.
+    run : callable
+        Maps the inputs of the graph to the function's result.
     """
 
     def __init__(
@@ -34,13 +38,18 @@ class Variant:
         run: Callable[[Sequence[Any]], Any],
     ) -> None:
         self.changes, self.written = watch.changes, recording.written
-        self._outside_inputs, self._identities = recording.outside_inputs, recording.identities
+        self._closed_over_inputs, self._identities = (
+            recording.closed_over_inputs,
+            recording.identities,
+        )
         self._constants, self._unused = constants, unused
-        self._takes_only_arguments = not (self._outside_inputs or self._identities or self.written)
+        self._takes_only_arguments = not (
+            self._closed_over_inputs or self._identities or self.written
+        )
         self._run = run
 
     def replay(self, arguments: Sequence[Any]) -> Any:
-        """The function's result. Raises ``GuardFailed``, and changes nothing, if a guard fails."""
+        """Return the function's result, or raise ``GuardFailed`` without changing anything."""
         if self._takes_only_arguments:
             return self._run(arguments)
         for i, array, is_same in self._identities:
@@ -49,7 +58,7 @@ class Variant:
         inputs, distinct = list(arguments), list(arguments)
         for i in self._unused:
             distinct[i] = None
-        for source in self._outside_inputs:
+        for source in self._closed_over_inputs:
             inputs += (
                 (*source.roots, *source.gradients())
                 if type(source) is ClosedOverParameters
@@ -62,12 +71,12 @@ class Variant:
 
 
 def tracked_runner(recording: Recording) -> Callable[[Sequence[Any]], Any]:
-    """For replays inside a transform. It compiles at the first one."""
+    """Return a function that replays inside a transform, and compiles at its first call."""
     graph_call, differentiated = GraphCall(recording.graph), recording.differentiated
 
     def run(inputs: Sequence[Any]) -> Any:
         inputs = [resolve(x, depth=0) for x in inputs]
-        # Rules have taken shortcuts for the inputs that had no gradient.
+        # The recorded rules took shortcuts for the inputs that were not differentiated.
         if tuple(map(is_differentiated, inputs)) != differentiated:
             raise GuardFailed
         return replay_tracked(recording, graph_call, inputs)

@@ -1,4 +1,4 @@
-"""The recent traces of a function, from which it learns that some lengths vary."""
+"""Keeps the recent traces of a function, and compares them to learn which lengths vary."""
 
 from __future__ import annotations
 
@@ -22,14 +22,17 @@ class _Sample(NamedTuple):
 
 
 def _is_alike(graph: Graph, inputs: Sequence[Any]) -> bool:
-    """Arguments may have other lengths only together with an index array or a mask."""
+    """Return whether the inputs have a graph's shapes, or an index array or mask has changed.
+
+    Arguments may vary in length only together with an index array or a mask.
+    """
     pairs = zip(graph.inputs, inputs, strict=False)
     changed = [x for x, given in pairs if type(given) is np.ndarray and x.shape != given.shape]
     return not changed or any(x.dtype.kind in "biu" for x in changed)
 
 
 class Samples:
-    """A ``key`` is a signature without the lengths of the arguments."""
+    """The latest traces of a function. Each ``key`` is a signature without argument lengths."""
 
     def __init__(self) -> None:
         self._latest: list[_Sample] = []
@@ -46,7 +49,10 @@ class Samples:
     def add(
         self, key: Hashable, inputs: Sequence[Any], graph: Graph, reads: LengthReads
     ) -> Graph | None:
-        """Note a simplified trace. Gives a graph for varying lengths, if it completes one."""
+        """Keep a simplified trace, and merge it with an earlier one that has other lengths.
+
+        Return the merged graph, which accepts any such lengths, or ``None`` if there is none.
+        """
         if len(graph.equations) > MAX_EQUATIONS:
             return None
         others, reads.earlier = self._like(key, inputs), None
@@ -58,5 +64,5 @@ class Samples:
                     found.append(generalize(other.graph, graph, reads.changed_lengths(other.reads)))
             except Mismatch:
                 continue
-        # The more lengths have differed, the more checks a graph has, and the more calls it serves.
+        # A graph in which more lengths vary has more checks, and accepts more calls.
         return max(found, key=lambda general: len(general.equations), default=None)

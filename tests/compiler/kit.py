@@ -1,4 +1,4 @@
-"""Ways to steer the compiler, and to see what it did."""
+"""Test helpers that control the compiler, and report what it did."""
 
 import contextlib
 import math
@@ -32,7 +32,7 @@ def in_small_blocks():
 
 @contextlib.contextmanager
 def left_to_numpy():
-    """Gives the names of the primitives that are run by NumPy calls, apart from views."""
+    """Yield the names of the primitives that are run by NumPy calls, apart from views."""
     names, emit = [], executable.emit
 
     def noting(schedule, *args):
@@ -45,7 +45,7 @@ def left_to_numpy():
 
 
 def check(f, *args, traced_on=None, by_numpy=()):
-    """A replay gives what the function gives, and only these primitives are left to NumPy."""
+    """Assert that a replay gives what ``f`` gives, and leaves only ``by_numpy`` to NumPy."""
     compiled = npgrad.jit(f, strict=True)
     with left_to_numpy() as names:
         compiled(*traced_on or args)

@@ -1,4 +1,4 @@
-"""Without ``jit``, a backward pass that keeps coming is compiled by the shape of its tape."""
+"""Without ``jit``, a backward pass that recurs is compiled by the shape of its tape."""
 
 from collections import OrderedDict
 from concurrent.futures import ThreadPoolExecutor
@@ -17,7 +17,7 @@ X, Y = RNG.normal(size=(2, 60, 50))
 
 @pytest.fixture(autouse=True)
 def served(monkeypatch):
-    """For each backward pass, whether compiled code ran it."""
+    """Collect, for each backward pass, whether compiled code ran it."""
     outcomes = []
 
     def noting(*args):
@@ -27,13 +27,13 @@ def served(monkeypatch):
 
     monkeypatch.setattr(hot_tapes, "COMPILE_WORK", 0)
     monkeypatch.setattr(hot_tapes, "COMPILE_WORK_PER_NODE", 0)
-    monkeypatch.setattr(hot_tapes, "_accounts", OrderedDict())
+    monkeypatch.setattr(hot_tapes, "_records", OrderedDict())
     monkeypatch.setattr(backward, "shortcuts", [noting])
     return outcomes
 
 
 def check(served, f, calls):
-    """Each gradient is the uncompiled one. Returns for which calls compiled code gave it."""
+    """Assert that each gradient equals the uncompiled one. Return which calls ran compiled."""
     results = [npgrad.grad(f)(*args) for args in calls]
     outcomes = served.copy()
     with npgrad.no_compile():

@@ -106,7 +106,7 @@ class Settings:
         self.scale = np.ones(3)
 
 
-def test_nests_with_the_same_leaves_are_told_apart():
+def test_pytrees_with_the_same_leaves_are_told_apart():
     def f(*args, **kwargs):
         leaves, _ = flatten((args, kwargs))
         return sum(i * x for i, x in enumerate(leaves, 1)) * len(args) * len(args[0]), args[0]
@@ -319,7 +319,7 @@ def test_floating_point_errors_that_were_asked_for_are_raised_on_replay():
         assert_same(compiled(x), careful_log(x))
 
 
-def test_the_careful_gradient_is_a_second_variant():
+def test_the_masked_gradient_is_a_second_variant():
     compiled = jit(grad(lambda x: np.sum(np.where(x > 1, np.sqrt(x * x), 0) + np.cbrt(x + 8))))
     for x in 2 * [X, X * [0, 1, 1]]:
         assert_allclose(compiled(x), (x > 1) + np.cbrt(x + 8) ** -2 / 3)

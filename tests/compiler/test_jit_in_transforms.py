@@ -27,7 +27,7 @@ def same(f):
 
 
 def check(build, transform=grad, points=POINTS, replays=True, strict=True):
-    """``build(jit)`` is a function that uses ``jit``. It has to act as ``build(same)`` does."""
+    """Assert that ``build(jit)``, a function that uses ``jit``, acts as ``build(same)`` does."""
     made = []
 
     def recording_jit(f):
@@ -230,7 +230,7 @@ def writes_to_its_closure(jit):
 @pytest.mark.parametrize("build", [writes_to_a_view, returns_a_view, writes_to_its_closure])
 def test_what_only_a_transform_cannot_replay(build):
     assert check(build, replays=False, strict=False).fallbacks
-    with pytest.warns(RuntimeWarning, match="inside a transform.*runs uncompiled") as caught:
+    with pytest.warns(RuntimeWarning, match="being differentiated.*runs uncompiled") as caught:
         check(build, replays=False)
     assert len(caught) == 1
 

@@ -1,4 +1,4 @@
-"""When npgrad compiles by itself: by counting, so that every run takes the same course."""
+"""npgrad decides when to compile by counting work, so every run makes the same decisions."""
 
 import time
 

@@ -1,4 +1,4 @@
-"""A mask, a ``nonzero`` or an index array whose length changes from call to call replays."""
+"""``jit`` replays even if the length of a selection or index array changes between calls."""
 
 import fractions
 import math
@@ -31,7 +31,7 @@ def define(body, parameters="x"):
 
 
 def traces_for(f, calls):
-    """All results are right, and this many calls were traced."""
+    """Assert that all results are right, and that the expected number of calls were traced."""
     compiled = npgrad.jit(f, strict=True)
     results = [compiled(*args) for args in calls]  # A later call must not change one.
     for got, args in zip(results, calls, strict=True):

@@ -1,1 +1,1 @@
-"""The intermediate representation: typed graphs, and what can be said of any of them."""
+"""The intermediate representation: typed graphs, and the tools to check, show and run them."""

@@ -1,4 +1,4 @@
-"""Which writes can happen in place, what has to be copied for that, and when memory is free."""
+"""Plans which writes can happen in place, what they need copied, and when memory is freed."""
 
 from __future__ import annotations
 
@@ -24,10 +24,13 @@ class MemoryPlan:
 
 
 def plan_memory(units: Sequence[Unit], outputs: Sequence[Var]) -> MemoryPlan:
-    """A write is in place if nothing reads the old contents afterwards, or only small views do."""
+    """Plan the copies that running some units needs.
+
+    A write is in place if nothing reads the old contents afterwards, or only small views do.
+    """
     plan = MemoryPlan()
     last_use = plan.last_use
-    computed: set[Var] = set()  # The memory of the others belongs to the caller, or to constants.
+    computed: set[Var] = set()  # Other variables' memory belongs to the caller or to constants.
     for position, unit in enumerate(units):
         computed.update(unit.outputs)
         for var in unit.inputs:
@@ -69,12 +72,15 @@ def plan_memory(units: Sequence[Unit], outputs: Sequence[Var]) -> MemoryPlan:
 
 
 def _may_be_overwritten(write: Equation, root: dict[Var, Var]) -> bool:
-    """NumPy assigns a row to a column that it crosses without copying it first."""
+    """Return whether a write may overwrite its own source, which then has to be copied.
+
+    NumPy assigns a row to a column that it crosses without copying the row first.
+    """
     target, value = write.inputs[:2]
     is_row = bool(value.shape) and math.prod(value.shape) == value.shape[-1]
     return write.op.name == "put" and is_row and root.get(value) is target
 
 
 def writable_copy(x: Any) -> Any:
-    """A copy for a write. Of a broadcast array, order ``"K"`` would give a strange layout."""
+    """Return a copy to write to. It keeps the memory order, unless ``x`` is a broadcast array."""
     return duplicate(x, "C" if 0 in x.strides else "K")

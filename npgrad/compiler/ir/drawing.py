@@ -1,4 +1,4 @@
-"""Pictures of a graph. Names come from the user, so all text is escaped."""
+"""Draws a graph as DOT or SVG. Names come from the user, so all text is escaped."""
 
 from __future__ import annotations
 
@@ -8,7 +8,8 @@ from statistics import fmean
 from typing import NamedTuple
 from xml.etree import ElementTree
 
-_WIDTH, _HEIGHT, _COLUMN, _ROW = 150, 34, 164, 64  # Of a box, and of the grid, in pixels.
+# The size of a box and of a grid cell, in pixels.
+_WIDTH, _HEIGHT, _COLUMN, _ROW = 150, 34, 164, 64
 _MAX_LETTERS = 24
 
 
@@ -31,7 +32,7 @@ def as_dot(nodes: Sequence[Box]) -> str:
 
 
 def _places(nodes: Sequence[Box]) -> dict[int, tuple[float, int]]:
-    """A column and a row for each node: below its operands, and near them."""
+    """Return a column and a row for each node, below its operands and near them."""
     rows: list[int] = []
     readers = defaultdict(list)
     for i, node in enumerate(nodes):
@@ -58,7 +59,7 @@ def _shown(text: str) -> str:
 
 
 def as_svg(nodes: Sequence[Box]) -> str:
-    """Drawn here, in layers, since Graphviz is a program that few have installed."""
+    """Return an SVG drawing. The layout is computed here, since few users have Graphviz."""
     places = _places(nodes)
     centres = {i: ((x + 0.5) * _COLUMN, (y + 0.5) * _ROW) for i, (x, y) in places.items()}
     width = max((x for x, _ in centres.values()), default=0) + _COLUMN
@@ -74,7 +75,7 @@ def as_svg(nodes: Sequence[Box]) -> str:
         for parent in node.parents:
             (x0, y0), (x1, y1) = centres[parent], centres[i]
             y0, y1 = y0 + _HEIGHT / 2, y1 - _HEIGHT / 2
-            bow = _COLUMN * 0.7 * (y1 - y0 > _ROW)  # Around the boxes in between.
+            bow = _COLUMN * 0.7 * (y1 - y0 > _ROW)  # Curve around the boxes in between.
             curve = f"M{x0},{y0} C{x0 + bow},{y0 + 20} {x1 + bow},{y1 - 20} {x1},{y1}"
             add("path", d=curve, fill="none", stroke="#888")
     for i, node in enumerate(nodes):

@@ -1,7 +1,7 @@
-"""Running a graph one equation at a time: on raw data, or through the funnel.
+"""Runs a graph one equation at a time, either on raw data or through the dispatcher.
 
-Through the funnel, every level sees each equation as an ordinary operation. That is how the rules
-differentiate a graph, and how it becomes part of another trace.
+Through the dispatcher, every level sees each equation as an ordinary operation. That is how the
+rules differentiate a graph, and how it becomes part of another trace.
 """
 
 from __future__ import annotations
@@ -29,7 +29,7 @@ from npgrad.memory.region_primitives import mutate
 
 
 def run_plain(graph: Graph, data: Sequence[Any]) -> list[Any]:
-    """The outputs for raw inputs, by NumPy calls alone. It is the reference for generated code."""
+    """Return the outputs for raw inputs by NumPy calls alone, as a reference for native code."""
     values = dict(zip(graph.inputs, data, strict=True))
     last_use = plan_memory(graph.equations, graph.outputs).last_use
     for position, equation in enumerate(graph.equations):
@@ -43,7 +43,7 @@ def run_plain(graph: Graph, data: Sequence[Any]) -> list[Any]:
 
 
 def device_that_runs(equation: Equation) -> str:
-    """The name of the device whose ``run`` takes an equation. Guards are the host's to check."""
+    """Return the name of the device that runs an equation. The host checks all guards."""
     if equation.op in GUARDS or equation.op in NOTES or equation.op is for_each_direction:
         return "cpu"
     return next((x.device for x in equation.inputs if x.device != "cpu"), "cpu")
@@ -67,7 +67,7 @@ for_each_direction = Primitive(
 
 
 def evaluate(graph: Graph, arguments: Sequence[Any]) -> list[Any]:
-    """The outputs for inputs that may be tracked. Raises ``GuardFailed`` where a guard fails."""
+    """Return the outputs for inputs that may be tracked, or raise ``GuardFailed``."""
     values = {var: _as_input(x) for var, x in zip(graph.inputs, arguments, strict=True)}
     plan = plan_memory(graph.equations, graph.outputs)
 
@@ -87,7 +87,7 @@ def evaluate(graph: Graph, arguments: Sequence[Any]) -> list[Any]:
 
 
 def _wrapped(x: Any) -> Any:
-    """An array as an ``Array``, so that a write copies it first for any tape that has saved it."""
+    """Wrap an array as an ``Array``, so that a write first copies it for tapes that saved it."""
     return wrap(x) if is_array(x) else x
 
 
@@ -140,7 +140,7 @@ def _place(equation: Equation) -> str:
 
 
 def attribute(results: Sequence[Any], start: int, site: Site) -> None:
-    """Have warnings about the new nodes name the line that was traced."""
+    """Make warnings about the nodes recorded since ``start`` name the line that was traced."""
     for node in (node for y in results for node in nodes_of(y)):
         if isinstance(node, Node) and node.order < start:
             for each in (node, *node.parents) if node.op is output else (node,):

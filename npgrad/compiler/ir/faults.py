@@ -1,4 +1,4 @@
-"""A fault in generated code, as opposed to an error that the function itself would raise."""
+"""Tells a fault in generated code from an error that the function itself would raise."""
 
 from __future__ import annotations
 
@@ -24,12 +24,12 @@ class CompilerFault(RuntimeError):
 
 
 def warn_of(fault: CompilerFault) -> None:
-    """Say that work goes on without the generated code."""
+    """Warn that the computation goes on without the generated code."""
     warn(f"{fault}. It runs uncompiled.", RuntimeWarning)
 
 
 def blame(error: Exception, graph: Graph, data: Sequence[Any]) -> GuardFailed | CompilerFault:
-    """What to raise for an error: a failed guard if NumPy fails on the graph too, else a fault."""
+    """Return ``GuardFailed`` if NumPy also fails on the graph, and otherwise a fault."""
     try:
         with np.errstate(all="ignore"):
             run_plain(graph, data)

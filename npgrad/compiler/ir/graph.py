@@ -24,7 +24,7 @@ _SCALAR_DTYPES = {kind: np.dtype(kind) for kind in SCALAR_TYPES}
 
 
 class Type(NamedTuple):
-    """What is the same about a value on every run of a graph."""
+    """The properties of a value that are the same on every run of a graph."""
 
     kind: type  # A Python or NumPy scalar type, ``np.ndarray``, or the array type of a GPU.
     shape: tuple[int, ...]
@@ -53,12 +53,12 @@ class Var:
         strides: tuple[int, ...],
     ) -> None:
         self.kind, self.shape, self.dtype, self.device = kind, shape, dtype, device
-        self.strides = strides  # As it was traced. Code is tuned to them, but works for any.
+        self.strides = strides  # As traced. Code is tuned to these, but works for any strides.
         self.value: Any = None
 
     @staticmethod
     def like(data: Any) -> Var:
-        """A new variable of the type of some raw data."""
+        """Return a new variable with the type of some raw data."""
         kind = type(data)
         if kind is np.ndarray:
             return Var(kind, data.shape, data.dtype, "cpu", data.strides)
@@ -73,7 +73,7 @@ class Var:
         return var
 
     def fresh(self) -> Var:
-        """A new variable of the same type."""
+        """Return a new variable of the same type."""
         return Var(self.kind, self.shape, self.dtype, self.device, self.strides)
 
     @property
@@ -85,12 +85,12 @@ class Var:
         return self.kind is np.ndarray or self.device != "cpu"
 
     def axis_order(self) -> list[int]:
-        """Its axes as they lay in memory when it was traced, slowest first."""
+        """Return the axes in the memory order that was traced, largest stride first."""
         return sorted(range(len(self.shape)), key=lambda axis: -abs(self.strides[axis]))
 
 
 class Equation:
-    """``outputs = op(*inputs, **options)``. A guard has no outputs."""
+    """The operation ``outputs = op(*inputs, **options)``. A guard on a value has no outputs."""
 
     __slots__ = ("inputs", "op", "options", "outputs", "site")
 
@@ -112,7 +112,7 @@ class Equation:
 
     @property
     def is_view(self) -> bool:
-        """Whether the result may be memory of the first operand."""
+        """Whether the result may be a view of the first operand."""
         op = self.op
         return op.view and self.outputs[0].is_array and not (op.indexed and len(self.inputs) > 1)
 
@@ -122,7 +122,7 @@ class Equation:
         return self.inputs[1 + self.op.mutates :] if self.op.indexed else ()
 
     def subgraphs(self) -> dict[str, Graph]:
-        """The options that are graphs."""
+        """Return the options that are graphs."""
         return {name: x for name, x in self.options.items() if type(x) is Graph}
 
 
@@ -135,13 +135,13 @@ class Graph:
     outputs: list[Var]
 
     def walk(self) -> Iterator[Equation]:
-        """Its equations, and those of the graphs that they hold."""
+        """Yield the equations, including those of the graphs in their options."""
         for equation in self.equations:
             yield equation
             for graph in equation.subgraphs().values() if equation.options else ():
                 yield from graph.walk()
 
     def work(self) -> float:
-        """What it costs to run its equations one by one, in the units of ``core/work.py``."""
+        """Return the cost of running the equations one by one, in units of ``core/work.py``."""
         shapes = [var.shape for equation in self.equations for var in equation.outputs]
         return work_of(len(self.equations), sum(map(math.prod, filter(None, shapes))))

@@ -1,4 +1,4 @@
-"""The primitives by which a graph states what it has assumed."""
+"""Guards: the primitives by which a graph checks the assumptions of its trace."""
 
 from __future__ import annotations
 
@@ -12,11 +12,11 @@ from npgrad.device.registry import device_of
 
 
 class GuardFailed(Exception):
-    """The data takes another way through the function than the one that was traced."""
+    """The data takes another path through the function than the one that was traced."""
 
 
 def same_bits(a: Any, b: Any) -> bool:
-    """Whether two raw values are indistinguishable, NaNs and signed zeros included."""
+    """Return whether two raw values are indistinguishable, NaNs and signed zeros included."""
     if type(a) is not type(b):
         return False
     if not is_array(a):
@@ -50,11 +50,12 @@ def _expect_type(x: Any, *, kind: type, shape: tuple[int, ...], dtype: np.dtype[
 expect_value = Primitive("expect", _expect_value)
 # It passes its operand on, so that nothing can be scheduled to read a value of another type.
 expect_type = Primitive("expect_type", _expect_type, view=True)
-expect_real = expect_type.computed_by("expect_real", _expect_type)  # Of Python's ** on floats.
+# Python's ** on floats may give a complex number.
+expect_real = expect_type.computed_by("expect_real", _expect_type)
 GUARDS = (expect_value, expect_type, expect_real)
 
-# These do nothing, unless the graph is differentiated. Then the first refuses an operand with a
-# derivative, and the second looks for a tie.
+# Notes do nothing unless the graph is differentiated. Then ``assume_constant`` raises if its
+# operand is tracked, and ``equality_test`` looks for a tie.
 assume_constant = Primitive(
     "assume_constant", lambda x, *, only_for_backward: None, never_raises=True
 )

@@ -1,4 +1,4 @@
-"""The types of an equation's operands and results, from the structure of its primitive."""
+"""Infers the types of an equation's operands and results from its primitive's structure."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from npgrad.core.structures import Elementwise, Movement, Reduction
 
 
 def operand_dtypes(equation: Equation) -> tuple[np.dtype[Any], ...]:
-    """The dtypes to which NumPy casts the operands of an elementwise equation."""
+    """Return the dtypes to which NumPy casts the operands of an elementwise equation."""
     op, dtype = equation.op, equation.out.dtype
     if op.ufunc is not None:
         return _loop(op.ufunc, equation.inputs)[:-1]
@@ -25,7 +25,7 @@ def operand_dtypes(equation: Equation) -> tuple[np.dtype[Any], ...]:
 
 
 def result_dtype(op: Primitive, inputs: Sequence[Var]) -> np.dtype[Any] | None:
-    """The dtype of the result, if the structure determines it."""
+    """Return the dtype of the result, or ``None`` if the structure does not determine it."""
     structure = op.structure
     if op.ufunc is not None:
         return _loop(op.ufunc, inputs)[-1]
@@ -50,7 +50,7 @@ def _resolve(ufunc: np.ufunc, *given: Any) -> tuple[np.dtype[Any], ...]:
 
 
 def inferred(op: Primitive, *inputs: Var, **options: Any) -> Equation:
-    """An equation of a ufunc or a reduction, with a new variable of the right type."""
+    """Return an equation of a ufunc or a reduction, with a new variable of the right type."""
     shapes = op.structure.result_shapes([x.shape for x in inputs], options)
     dtype = result_dtype(op, inputs)
     if shapes is None or dtype is None:

@@ -33,7 +33,7 @@ def lengths_in(shape: Sequence[int]) -> list[Length]:
 
 
 def has_lengths(equation: Equation) -> bool:
-    """Whether the shape of an operand or a result is only known at run time."""
+    """Return whether the shape of an operand or a result is only known at run time."""
     return any(type(n) is Length for x in (*equation.inputs, *equation.outputs) for n in x.shape)
 
 
@@ -47,7 +47,7 @@ def _filled(pattern: Pattern, lengths: Sequence[int]) -> tuple[int, ...]:
 
 
 def _expect_shape(x: Any, *lengths: int, pattern: Pattern, dtype: np.dtype[Any]) -> Any:
-    """Lengths of 0 and 1 fail too, since much code treats those specially."""
+    """Check a shape. Varying lengths of 0 and 1 fail, since much code treats those specially."""
     is_usual = min(lengths, default=2) >= 2
     if getattr(x, "shape", None) != _filled(pattern, lengths) or x.dtype != dtype or not is_usual:
         raise GuardFailed
@@ -63,5 +63,5 @@ broadcast_to_lengths = Primitive(
     view=True,
     never_raises=True,
 )
-# It gives its first operand. The second keeps the result from being a constant.
+# This returns its first operand. The second only keeps the result from being folded to a constant.
 as_variable = Primitive("as_variable", lambda x, _: x, view=True, never_raises=True)

@@ -1,4 +1,4 @@
-"""A graph as text, and as the boxes of a drawing."""
+"""Describes a graph as lines of text, and as the boxes of a drawing."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from npgrad.compiler.ir.guards import NOTES
 
 
 def operations(graph: Graph) -> list[Equation]:
-    """The equations that compute or check something."""
+    """Return the equations that compute or check something, which excludes notes."""
     return [equation for equation in graph.equations if equation.op not in NOTES]
 
 
@@ -68,7 +68,7 @@ class Listing:
         yield f"  return {', '.join(self._names[var] for var in self._graph.outputs)}"
 
     def boxes(self) -> list[Box]:
-        """One for each input, constant and equation."""
+        """Return a box for each input, constant and equation."""
         boxes: list[Box] = []
         places: dict[Var, int] = {}
         results = set(self._graph.outputs)

@@ -1,4 +1,4 @@
-"""A graph whose equations are ordered, and grouped for the back ends."""
+"""A schedule: a graph whose equations are ordered, and grouped for the back ends."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ Unit = Equation | Group
 
 @dataclass(frozen=True, eq=False)
 class Schedule:
-    """A graph as the units in which it runs."""
+    """A graph as a sequence of units, each of which is one equation or one group."""
 
     inputs: list[Var]
     units: Sequence[Unit]

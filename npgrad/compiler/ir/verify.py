@@ -1,6 +1,6 @@
 """Checks that a graph is well formed and well typed.
 
-The tests set ``ENABLED``, and then that is done after tracing and after every pass.
+The tests set ``ENABLED``, which runs the check after tracing and after every pass.
 """
 
 from __future__ import annotations
@@ -31,7 +31,7 @@ class InvalidGraph(AssertionError):
 
 
 def verified(make: Callable[P, Result]) -> Callable[P, Result]:
-    """A function that makes a graph, with its result verified if that is enabled."""
+    """Decorate a function that makes a graph, to verify its result if ``ENABLED`` is set."""
 
     @functools.wraps(make)
     def run(*args: P.args, **kwargs: P.kwargs) -> Result:

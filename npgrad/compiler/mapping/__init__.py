@@ -1,1 +1,4 @@
-"""``vmap``: trace one member of a batch, and run what it did on all the others."""
+"""``vmap``, which traces one member of a batch and runs its operations on all the others.
+
+A *member* is one slice of the mapped arguments along the mapped axis.
+"""

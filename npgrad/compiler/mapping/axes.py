@@ -22,25 +22,29 @@ def check_axes(axes: Any, name: str) -> None:
             raise TypeError(f"{name} has to be an int, None or a container of them, not {axis!r}")
 
 
-def _spread(axes: Any, nest: Any, name: str, what: str) -> list[Any] | None:
-    """Return the axes for each child of a container, or ``None`` if one axis serves all."""
-    given, items = items_of(axes), items_of(nest)
+def _spread(axes: Any, pytree: Any, name: str, what: str) -> list[Any] | None:
+    """Return the axes for each child of a container, or ``None`` if one axis applies to all."""
+    given, items = items_of(axes), items_of(pytree)
     if given is None:
         return None
     keys, by_key = list(items[0]) if items else [], dict(zip(*given, strict=True))
-    if isinstance(axes, tuple | list) and isinstance(nest, tuple | list) and len(axes) == len(keys):
+    if (
+        isinstance(axes, tuple | list)
+        and isinstance(pytree, tuple | list)
+        and len(axes) == len(keys)
+    ):
         return list(axes)
     if items is None or by_key.keys() != set(keys):
-        found = f"has the entries {keys}" if items else "is no container"
+        found = f"has the entries {keys}" if items else "is not a tuple, list or dict"
         raise ValueError(f"{name} has the entries {list(by_key)} for {what}, which {found}")
     return [by_key[key] for key in keys]
 
 
-def _is_table_of_numbers(nest: Any) -> bool:
-    """Whether nested lists hold only single numbers, of which none has an axis to map over."""
-    if type(nest) not in (list, tuple, range):
+def _is_table_of_numbers(pytree: Any) -> bool:
+    """Return whether nested lists hold only scalars, and so are one array to map over."""
+    if type(pytree) not in (list, tuple, range):
         return False
-    return all(is_scalar(x) or _is_table_of_numbers(x) for x in nest)
+    return all(is_scalar(x) or _is_table_of_numbers(x) for x in pytree)
 
 
 class Arguments:
@@ -66,25 +70,25 @@ class Arguments:
         self.are_numeric = all(x.dtype.kind in "biufc" for x in self.batches)
         self._maps_all = len(self.mapped) == len(args) and not (kwargs or any(self._trees))
 
-    def _split(self, nest: Any, axes: Any, path: str) -> Tree | None:
-        if axes is not None and (items := items_of(nest)) is not None or items_of(axes):
-            spread = _spread(axes, nest, "in_axes", path)
-            if spread is not None or not _is_table_of_numbers(nest):
+    def _split(self, pytree: Any, axes: Any, path: str) -> Tree | None:
+        if axes is not None and (items := items_of(pytree)) is not None or items_of(axes):
+            spread = _spread(axes, pytree, "in_axes", path)
+            if spread is not None or not _is_table_of_numbers(pytree):
                 assert items is not None
                 keys, children = map(tuple, items)
-                names = paths(Tree(nest, keys, (None,) * len(keys)), path)
+                names = paths(Tree(pytree, keys, (None,) * len(keys)), path)
                 each = zip(children, spread or [axes] * len(keys), names, strict=True)
-                return Tree(nest, keys, tuple([self._split(*child) for child in each]))
-        if axes is not None and not isinstance(nest, str | bytes | None):
-            nest = self._with_members_first(nest, operator.index(axes), path)
+                return Tree(pytree, keys, tuple([self._split(*child) for child in each]))
+        if axes is not None and not isinstance(pytree, str | bytes | None):
+            pytree = self._with_members_first(pytree, operator.index(axes), path)
             self.mapped.append(len(self.leaves))
-        self.leaves.append(nest)
+        self.leaves.append(pytree)
         return None
 
     def _with_members_first(self, leaf: Any, axis: int, path: str) -> Any:
         remedy = (
-            "If all members share it, pass it by position with None in in_axes, or bind it with "
-            "functools.partial."
+            "To pass it unchanged to every call, give it by position with None in in_axes, or "
+            "bind it with functools.partial."
         )
         try:
             is_other = type(leaf) is np.ndarray and leaf.dtype.kind not in "biufcO"  # Dates, text.
@@ -104,7 +108,10 @@ class Arguments:
             raise ValueError("vmap needs at least one array to map over, but in_axes names none")
         if len(sizes) > 1:
             listed = ", ".join(f"{place} has size {n}" for place, n in self._sizes.items())
-            raise ValueError(f"vmap needs mapped axes of one size, but {listed}")
+            raise ValueError(
+                f"vmap needs mapped axes of one size, but {listed}. Put None in in_axes for an "
+                "argument that is the same in every call."
+            )
         if sizes == {0}:
             raise ValueError(
                 f"vmap cannot map over {next(iter(self._sizes))}, which is empty: without a call, "
@@ -124,7 +131,7 @@ class Arguments:
 
 
 class Results(NamedTuple):
-    """The results of some members, stacked along the first axis of each leaf that is data."""
+    """The results of some members. Each numeric leaf stacks them along its first axis."""
 
     members: Any
     leaves: list[Any]
@@ -139,7 +146,7 @@ class Results(NamedTuple):
 
 
 def is_data(leaf: Any) -> bool:
-    """Whether a leaf can be stacked as it is. A subclass of ndarray, with a mask say, cannot."""
+    """Return whether a leaf can be stacked as it is. A masked array or other subclass cannot."""
     if isinstance(leaf, np.ndarray):
         return type(leaf) is np.ndarray
     return isinstance(leaf, Value) or type(leaf) in SCALAR_TYPES or is_array(leaf)
@@ -161,7 +168,7 @@ def of_one_member(member: int, result: Any) -> Results:
 
 
 def collected(members: Sequence[int], results: Iterable[Any]) -> list[Results]:
-    """Take the results of a loop as they come. Plain ones of one shape are stacked together."""
+    """Collect the results of a loop as they come, and stack plain ones of the same shape."""
     parts: list[Results] = []
     plain: defaultdict[tuple[int, ...], list[Any]] = defaultdict(list)
     for member, y in zip(members, results, strict=True):
@@ -194,8 +201,9 @@ def joined(parts: Sequence[Results], out_axes: Any) -> tuple[list[Any], Tree | N
     for part in parts:
         if part.tree is not first.tree and (others := paths(part.tree, "the result")) != names:
             raise ValueError(
-                f"vmap cannot stack results of different structures: member {first.members[0]} "
-                f"gives {names}, and member {part.members[0]} gives {others}"
+                f"vmap cannot stack results of different structures: member {first.members[0]} of "
+                f"the batch gives {names}, and member {part.members[0]} gives {others}. Return "
+                "the same containers for every member."
             )
     members = np.concatenate([part.members for part in parts])
     order = None if np.all(members[1:] > members[:-1]) else np.argsort(members)
@@ -213,7 +221,8 @@ def _leaf(parts: Sequence[Results], position: int, order: Any, axis: Any, name: 
         if kind(part) != expected:
             raise ValueError(
                 f"vmap cannot stack {name} of the function: member {parts[0].members[0]} gives "
-                f"{expected}, and member {part.members[0]} gives {kind(part)}"
+                f"{expected}, and member {part.members[0]} gives {kind(part)}. Return the same "
+                "shapes for every member of the batch, or use a Python loop."
             )
     if not is_data(stacks[0]):
         return stacks[0]
@@ -221,7 +230,10 @@ def _leaf(parts: Sequence[Results], position: int, order: Any, axis: Any, name: 
     y = y if order is None else y[order]
     if axis is None:
         if not np.all((y == y[:1]) | ((y != y) & (y[:1] != y[:1]))):
-            raise ValueError(f"out_axes is None for {name}, but it differs between the members")
+            raise ValueError(
+                f"out_axes is None for {name}, but it differs between the members of the batch. "
+                "Give an axis to stack it along, such as 0."
+            )
         return y[0].copy()
     if not -y.ndim <= axis < y.ndim:
         raise ValueError(f"out_axes is {axis} for {name}, which has {expected} in each member")

@@ -1,4 +1,4 @@
-"""Runs the equations of one member on many. Those that go another way drop out at a guard."""
+"""Runs the equations of one member on a batch. Members that fail a guard are dropped."""
 
 from __future__ import annotations
 
@@ -40,11 +40,15 @@ _UFUNCS_FOR_MATH = {
 class BatchRun:
     """Runs equations on some ``members``, and drops those that take another branch.
 
-    It raises if it cannot tell which members to drop. Nothing outside it has changed by then.
+    It raises an exception if it cannot tell which members to drop. It has no side effects until
+    then.
 
-    Args:
-        batches: The variables that differ between the members, with their values.
-        results: The variables that are wanted at the end.
+    Parameters
+    ----------
+    batches : dict
+        The variables that differ between the members, with their values.
+    results : iterable of Var
+        The variables whose values are needed at the end.
     """
 
     def __init__(
@@ -55,7 +59,8 @@ class BatchRun:
         results: Iterable[Var],
     ) -> None:
         self.members, self._equations, self._values = members, equations, batches
-        self._owned: set[Var] = set()  # The results of writes, of which there is no view.
+        # Results of writes that have no views, and may be overwritten.
+        self._owned: set[Var] = set()
         self._last_use = {x: each for each in equations for x in each.inputs}
         for var in results:
             self._last_use.pop(var, None)
@@ -87,7 +92,7 @@ class BatchRun:
         if op is expect_value:
             x, expected = self._values[first], equation.options["value"]
             self._keep_where((x == expected).all(axis=tuple(range(1, x.ndim))))
-        elif op in GUARDS:  # The type of each result has been checked.
+        elif op in GUARDS:  # The type of each result is checked when it is computed.
             self._values[equation.out] = self._values[first]
         elif op is assume_constant:
             if context.trace is not None:
@@ -142,7 +147,7 @@ class BatchRun:
         return run_batch(call)
 
     def _with_indices_for(self, masks: list[Var], equation: Equation) -> BatchCall:
-        """Turn masks into index arrays. Keep the members that select as much as the first."""
+        """Turn masks into index arrays, and keep the members that select as many as the first."""
         for mask in masks:
             counts = (
                 self._values[mask].reshape(len(self.members), math.prod(mask.shape)).sum(axis=1)
@@ -184,7 +189,7 @@ class MemberRun(BatchRun):
                 self._keep_where(np.isfinite(self._values[equation.out]))
 
     def _error_handling(self, equation: Equation) -> Any:
-        """NumPy warns as it would have for one member. Python's own numbers never warn."""
+        """Return the ``np.errstate`` settings of the traced member. Python numbers never warn."""
         if any([var.kind in PYTHON_NUMBERS for var in equation.outputs]):
             return {"all": "ignore"}
         return self._traced.section.error_handling.get(equation, {})
@@ -222,18 +227,18 @@ class GraphRun(BatchRun):
         return list(map(self._read, equation.inputs))
 
     def _compute(self, equation: Equation) -> Any:
-        """Python's ints are taken to fit 64 bits, and SciPy's ufuncs stand in for ``math``."""
+        """Compute with int64 in place of Python's ints, and ufuncs in place of ``math``."""
         op, kind = equation.op, equation.outputs[0].kind
         if op.name in _UFUNCS_FOR_MATH:
             registry.load_waiting()
-        twin = PRIMITIVES.get(_UFUNCS_FOR_MATH.get(op.name, ""))
+        substitute = PRIMITIVES.get(_UFUNCS_FOR_MATH.get(op.name, ""))
         if kind is int and op.ufunc is not None and op.ufunc is not np.power:
-            twin = PRIMITIVES[f"np.{op.ufunc.__name__}"]
-        if twin is None or len(equation.inputs) != twin.ufunc.nin:  # type: ignore[union-attr]
+            substitute = PRIMITIVES[f"np.{op.ufunc.__name__}"]
+        if substitute is None or len(equation.inputs) != substitute.ufunc.nin:  # type: ignore[union-attr]
             return super()._compute(equation)
         dtype = np.int64 if kind is int else np.float64
         operands = [as_array(x).astype(dtype, copy=False) for x in self._operands(equation)]
-        return apply(twin, operands, {})
+        return apply(substitute, operands, {})
 
     def _step_any(self, equation: Equation) -> None:
         if any([x in self._values for x in equation.inputs]):
@@ -249,7 +254,7 @@ class GraphRun(BatchRun):
 
 
 def _index_arrays(var: Var, operand: tuple[Any, bool], size: int) -> list[tuple[Any, bool]]:
-    """Return the index arrays that replace one of an index, and whether each is mapped."""
+    """Return the index arrays that replace one index operand, and whether each is mapped."""
     x, is_mapped = operand
     if var.dtype != bool or not is_mapped:
         return [operand]
@@ -264,7 +269,7 @@ def _as_doubles(call: BatchCall, slot: int) -> Any:
 
 
 def _needs_python(equation: Equation) -> bool:
-    """Whether no function of arrays does what an elementwise equation does on single numbers."""
+    """Return whether an elementwise equation on scalars has no equivalent on arrays."""
     structure, kind = equation.op.structure, equation.out.kind
     assert isinstance(structure, Elementwise)
     if kind not in PYTHON_NUMBERS:
@@ -275,7 +280,7 @@ def _needs_python(equation: Equation) -> bool:
 
 
 def _may_raise_in_python(equation: Equation) -> bool:
-    """Whether an equation is on Python's floats, and may raise where NumPy gives inf or NaN."""
+    """Return whether an equation on Python floats may raise where NumPy gives inf or NaN."""
     op = equation.op
     if op.multiple or equation.out.kind is not float or not isinstance(op.structure, Elementwise):
         return False

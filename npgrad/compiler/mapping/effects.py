@@ -1,4 +1,4 @@
-"""Whether a call changes anything that existed before it, or that a second call would see."""
+"""Detects side effects: changes to what existed before a call, or that a later call would see."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import Any
 
 from npgrad.capture.shadow_buffers import SHADOWED, owner_of
 from npgrad.compiler.tracing.observer import Observer
-from npgrad.compiler.tracing.outside_state import Outside, global_random_state
+from npgrad.compiler.tracing.outside_state import OutsideState, global_random_state
 from npgrad.compiler.tracing.sections import Section
 from npgrad.compiler.tracing.trace import Trace
 from npgrad.compiler.tracing.watch import Subject
@@ -23,8 +23,8 @@ _EVENTS = (
 ).split()
 
 
-class Effects(Outside):
-    """Watches what a call reaches, tracked arrays included, from when it is made."""
+class Effects(OutsideState):
+    """Watches the outside objects that a call reaches, including tracked arrays, for changes."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -35,16 +35,17 @@ class Effects(Outside):
         return global_random_state(), context.counts.backward_calls
 
     def are_absent(self) -> bool:
-        """Whether the call is known to have had no effects."""
+        """Return whether the call is known to have had no side effects."""
         return not (self.obstacle or self.watch.changes()) and self._hidden_state() == self._before
 
     def reads_are_current(self) -> bool:
-        """Whether all that the call has read is still as it was, and still on its tape."""
+        """Return whether all that the call read is unchanged, and is still on its tape."""
         return not self.watch.changes() and context.counts.backward_calls == self._before[1]
 
     def take_array(self, name: str, obj: Any, in_library: bool) -> None:
         super().take_array(name, obj, in_library)
-        # A buffer holds NaN in place of tracked values, whichever those are.
+        # Count writes too. A shadowed buffer holds NaN for any tracked value, so its contents may
+        # not show a write.
         self.watch.equal(Subject(name, id(obj), "writes"), partial(_writes_to, owner_of(obj)[0]))
 
     def _visit_value(self, name: str, obj: Value) -> None:
@@ -69,7 +70,7 @@ class _EffectObserver(Observer):
 
 
 class _BothObservers:
-    """Takes the place of a trace's observer, and also reports the events to some ``effects``."""
+    """Replaces a trace's observer, and reports each event both to it and to ``effects``."""
 
     def __init__(self, trace: Trace, effects: Effects) -> None:
         vars(self).update(_outer=trace.observer, _inner=_EffectObserver(trace, effects))

@@ -1,4 +1,4 @@
-"""The call of a function on one member of a batch, traced so that it can serve the others."""
+"""Traces the call of a function on one member of a batch, to run its equations on the others."""
 
 from __future__ import annotations
 
@@ -26,22 +26,28 @@ from npgrad.transforms.linearize import Form, form_of
 
 
 class MemberTrace:
-    """One real call, with its effects. It is part of the running trace, if there is one.
+    """One real call, with its side effects. It is part of the running trace, if there is one.
 
-    Attributes:
-        result: What the function has returned.
-        is_pure: Whether it is known to have changed nothing outside itself.
-        is_void: Whether the call should be made again without a trace, which repeats no effect.
-            It has written to its copy of a member, or has met code that takes no traced values.
-        can_serve: Whether its equations give the result of each member that passes their guards.
-        outputs: For each leaf of the result: its variable, and its description by the section.
+    Attributes
+    ----------
+    result : object
+        What the function returned.
+    is_pure : bool
+        Whether the call is known to have had no side effects.
+    must_rerun : bool
+        Whether the call has to be made again without a trace, because it wrote to its copy of a
+        member or met code that rejects traced values. It had no side effect that would be repeated.
+    can_batch : bool
+        Whether its equations give the result of each member that passes their guards.
+    outputs : list
+        For each leaf of the result, its variable and the section's description of it.
     """
 
     def __init__(self, f: Callable[..., Any], arguments: Arguments, member: int) -> None:
         outer = context.trace
         self.is_nested = isinstance(outer, Trace) and outer.active
         self.trace = outer if self.is_nested and isinstance(outer, Trace) else Trace()
-        self.is_pure = self.is_void = self.can_serve = False
+        self.is_pure = self.must_rerun = self.can_batch = False
         self.equations: list[Equation] = []
         self.outputs: list[tuple[Var, Any] | None] = []
         self._copies: list[tuple[Any, Value]] = []  # Each mapped array, with its member's copy.
@@ -52,7 +58,7 @@ class MemberTrace:
             context.trace = outer
             if not self.is_nested:
                 self.trace.release()
-            for batch, contents in () if self.is_void else self._written():
+            for batch, contents in () if self.must_rerun else self._written():
                 session.run(_write_back, (batch, member, contents), {})
 
     def _written(self) -> list[tuple[Any, Value]]:
@@ -75,8 +81,8 @@ class MemberTrace:
             try:
                 result = session.run(f, args, kwargs)
             except (GradientLostError, NonDifferentiableError):
-                self.is_void = not self.is_nested and self._had_no_effects(start, effects)
-                if not self.is_void:
+                self.must_rerun = not self.is_nested and self._had_no_effects(start, effects)
+                if not self.must_rerun:
                     raise
                 undo_refusal()
                 return None
@@ -84,18 +90,18 @@ class MemberTrace:
             trace.observer.reads_text(leaves)
             is_reusable = not was_discarded() and capture.count_ties() == ties
         if self._had_no_effects(start, effects):
-            self.is_void = bool(self._written())
-            self.is_pure = not self.is_void
+            self.must_rerun = bool(self._written())
+            self.is_pure = not self.must_rerun
         else:
             self._warn_of_stale_copies(member)
         self.equations = self.section.equations_among(trace.equations[start:])
-        self.can_serve = (
+        self.can_batch = (
             self.is_pure
             and is_reusable
             and all(is_data(y) or isinstance(y, str | bytes | None) for y in leaves)
             and all(equation.op is not equality_test for equation in self.equations)
         )
-        for y in leaves if self.can_serve else ():
+        for y in leaves if self.can_batch else ():
             var = trace.var_of(y) if is_data(y) else None
             self.outputs.append(None if var is None else (var, self.section.described(var, y)))
         return result
@@ -109,9 +115,9 @@ class MemberTrace:
             is_unwritten = is_array(copy._raw) and not link_of(copy).storage.version
             if is_unwritten and not same_bits(raw(batch)[member], copy._raw):
                 warn(
-                    "the function that vmap maps has changed a mapped array under another name. "
-                    "Its argument may be a copy, which does not show that change. Write through "
-                    "the argument, or map over a copy of the array.",
+                    "the function that vmap maps has changed a mapped array under another name, "
+                    "such as a global. Its argument may be a copy, which does not show that "
+                    "change. Write through the argument, or map over a copy of the array.",
                     RuntimeWarning,
                 )
 
@@ -127,7 +133,7 @@ class MemberTrace:
         return handle
 
     def withdraw(self) -> None:
-        """Take its equations out of the running trace, since a batch has given its result."""
+        """Remove this call's equations from the running trace, which no longer needs them."""
         if self.is_nested:
             withdrawn = set(self.equations)
             self.trace.equations[:] = [x for x in self.trace.equations if x not in withdrawn]

@@ -1,4 +1,4 @@
-"""``vmap``: members that take a traced path run as a batch, and the others in a loop."""
+"""``npgrad.vmap``, which batches the members that take a traced path and loops over the rest."""
 
 from __future__ import annotations
 
@@ -29,8 +29,8 @@ from npgrad.core.wrapper import Wrapper
 from npgrad.transforms.context import context
 from npgrad.transforms.linearize import Form, form_of, hand_back
 
-MAX_BATCH = 1 << 21  # Elements in one result of an uncompiled batch.
-FREE_TRACES = 2  # The first call may fill a cache, or be the only one to take its way.
+MAX_BATCH = 1 << 21  # The most elements in one intermediate result of an uncompiled batch.
+FREE_TRACES = 2  # The first call may fill a cache, or be the only one that takes its path.
 _BATCH_COST = 1 / 32  # The cost of one member in a batch, in calls of the function.
 
 
@@ -53,14 +53,14 @@ class _MappedCall:
             traced = MemberTrace(self._f, self._arguments, member)
             self._budget -= TRACE_CALLS
             self._is_tracked |= any(map(live_nodes, flatten(traced.result)[0]))
-            if traced.is_void:
+            if traced.must_rerun:
                 traced.withdraw()
                 break
             if not traced.is_pure:
                 impure += 1
                 self._forget_after(member)
-            if traced.can_serve and len(self._pending) > 1:
-                self._serve(traced)
+            if traced.can_batch and len(self._pending) > 1:
+                self._run_batches(traced)
             if len(self._pending) and self._pending[0] == member:
                 self.parts.append(of_one_member(member, traced.result))
                 self._pending = self._pending[1:]
@@ -71,18 +71,18 @@ class _MappedCall:
             self._loop()
 
     def _forget_after(self, member: int) -> None:
-        """Drop the results of later members, since they have to see the effects of this one."""
+        """Drop the results from ``member`` on, since later members have to see its effects."""
         parts = [part.before(member) for part in self.parts]
         self.parts = [part for part in parts if len(part.members)]
         self._pending = np.arange(member, self._arguments.size)
 
-    def _serve(self, traced: MemberTrace) -> None:
+    def _run_batches(self, traced: MemberTrace) -> None:
         leaves, tree = flatten(traced.result)
         count = len(self._pending)
         step = (
             count if traced.is_nested else max(MAX_BATCH // max(elements_per_member(traced), 1), 2)
         )
-        is_served = np.zeros(self._arguments.size, bool)
+        is_done = np.zeros(self._arguments.size, bool)
         for members in np.array_split(self._pending, -(-count // step)):
             run = MemberRun(traced, [_picked(x, members) for x in self._batches], members)
             stacks = _attempted_in_trace(traced, run.run)
@@ -91,9 +91,9 @@ class _MappedCall:
                 pairs = zip(stacks, leaves, strict=True)
                 filled = [y if stack is None else stack for stack, y in pairs]
                 self.parts.append(Results(run.members, filled, tree))
-                is_served[run.members] = True
+                is_done[run.members] = True
                 self._budget += len(run.members)
-        self._pending = self._pending[~is_served[self._pending]]
+        self._pending = self._pending[~is_done[self._pending]]
 
     def _loop(self) -> None:
         needs_capture = self._is_tracked or context.capture is not None or not context.compiles
@@ -158,32 +158,60 @@ def _as_result(y: Any, form: Form) -> Any:
 def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable[..., Any]:
     """Return a function that applies `f` to each member of a batch, and stacks the results.
 
-    The result is that of a loop over the batch, for any `f`. The members that take the same way
-    through `f` are computed together, by operations on whole arrays. If `f` draws random numbers,
-    prints or changes anything outside itself, it is called once for each member, in their order.
+    A *member* is one slice of the arguments along the mapped axis, such as one row of a matrix. The
+    result is that of a Python loop over the members, but the members that take the same branches in
+    `f` are computed together, by operations on whole arrays. `f` needs no rewriting.
 
     Parameters
     ----------
     f : callable
-        Takes one member of each mapped argument. It returns an array, a number or a container of
-        them, with the same shapes for all members.
-    in_axes : int, None or tuple
+        Takes one member of each mapped argument. It returns an array, a number, or nested tuples,
+        lists and dicts of them, with the same shapes for all members.
+    in_axes : int, None or tuple, default 0
         The axis to map over, or ``None`` for an argument that all members share. A tuple has one
         entry for each positional argument, which may be a container like that argument. Keyword
-        arguments are mapped over their first axis. A list of arrays is a container, in which
-        each array is mapped.
-    out_axes : int, None or container
-        Where the axis of the members goes in each result. ``None`` is for a result that is the
-        same for all members, and gets no such axis.
+        arguments are mapped over their first axis. A list of arrays is a container, in which each
+        array is mapped.
+    out_axes : int, None or container, default 0
+        The axis of each result along which the members are stacked. Use ``None`` for a result that
+        is the same for all members, and should get no such axis.
 
     Returns
     -------
     callable
         Takes the arguments of `f`, with one more axis in those that are mapped.
 
+    Raises
+    ------
+    ValueError
+        From a call of the returned function, if the mapped axes differ in size or are empty, or if
+        the members give results of different shapes.
+
+    See Also
+    --------
+    npgrad.jit : Compile a function, which may be one that `vmap` returned.
+    npgrad.jacobian : Compute the derivatives of all the elements of a result.
+
+    Notes
+    -----
+    If `f` draws random numbers, prints, writes to its arguments or has any other side effect, it is
+    called once for each member, in order. That is no faster than a loop.
+
+    A warning is issued once for a batch, and not for each member. `f` may get a copy of a member,
+    so it should not change a mapped array through another variable, such as a global.
+
     Examples
     --------
-    >>> import numpy as np, npgrad
+    Apply a function to each row of a matrix:
+
+    >>> import numpy as np
+    >>> import npgrad
+    >>> npgrad.vmap(lambda row: row / np.sum(row))(np.array([[1.0, 3.0], [2.0, 2.0]]))
+    array([[0.25, 0.75],
+           [0.5 , 0.5 ]])
+
+    Compute a gradient for each data point, with the same parameter for all:
+
     >>> def loss(w, x):
     ...     return (w * x) ** 2 if x > 0 else 0 * w
     >>> npgrad.vmap(npgrad.grad(loss), in_axes=(None, 0))(1.0, np.array([1.0, -1.0, 2.0]))

@@ -1,1 +1,1 @@
-"""Transformations of a graph."""
+"""Compiler passes, which transform one graph into another."""

@@ -13,7 +13,7 @@ _RAISE_ON_PYTHON_NUMBERS = (np.divide, np.floor_divide, np.remainder, np.power)
 
 @verified
 def without_dead_code(graph: Graph) -> Graph:
-    """The equations that the outputs depend on, and those that may fail a guard or raise."""
+    """Keep only the equations that the outputs need, and those that may fail a guard or raise."""
     needed, kept = set(graph.outputs), []
     for equation in reversed(graph.equations):
         if not needed.isdisjoint(equation.outputs) or _may_raise(equation):
@@ -23,7 +23,7 @@ def without_dead_code(graph: Graph) -> Graph:
 
 
 def _may_raise(equation: Equation) -> bool:
-    """Whether some values of its operands may make an equation raise. Unknown means yes."""
+    """Return whether an equation may raise for some operands. If that is unknown, it may."""
     op = equation.op
     if op.ufunc is not None:
         if equation.out.kind in PYTHON_NUMBERS:  # Python raises where NumPy gives inf or NaN.

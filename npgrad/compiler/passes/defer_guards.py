@@ -1,7 +1,7 @@
-"""Guards on a GPU's values become one flag, which the host reads after the last launch.
+"""Folds the guards on a GPU's values into one flag, which the host reads after the last launch.
 
-What follows a failed guard then computes nonsense, but harmlessly: the GPU wraps indices around,
-and nothing that was given is changed.
+The equations after a failed guard then compute wrong values. That is harmless, since the GPU wraps
+indices around, and no input is changed.
 """
 
 from __future__ import annotations
@@ -18,13 +18,13 @@ from npgrad.core.values import on_host
 
 @verified
 def defer_guards(graph: Graph, written: dict[int, Var]) -> Graph:
-    """The graph with the flag as one more output, or as it is if no guard can be deferred.
+    """Return the graph with the flag as a last output, or unchanged if no guard is deferred.
 
-    ``written`` has, for each output that overwrites an input, that input. Unless the flag is set,
-    such an output is the input itself, if it is on the flag's device.
+    ``written`` maps the position of each output that overwrites an input to that input. If such an
+    output is on the flag's device, it takes the input's old value when a guard has failed.
     """
     on_gpu = [e for e in graph.equations if e.op is expect_value and e.inputs[0].device != "cpu"]
-    # A user's primitive must not see what it would not have seen uncompiled.
+    # A user's primitive must not be called with the wrong values that follow a failed guard.
     if not on_gpu or any(equation.op.impure for equation in graph.walk()):
         return graph
     device = on_gpu[0].inputs[0].device

@@ -40,13 +40,16 @@ class Pullback(NamedTuple):
     tracked: list[int]
     reached: list[int]
     results: list[Var]  # The outputs of the original graph.
-    forward_length: int  # How many of the equations compute those.
+    forward_length: int  # How many of the first equations compute ``results``.
 
 
 def pullback(
     graph: Graph, data: Sequence[Any], wanted: Sequence[bool], differentiable: bool
 ) -> Pullback:
-    """The gradients in the ``wanted`` inputs. If it is to be ``differentiable``, so are they."""
+    """Trace the graph that computes the gradients with respect to the ``wanted`` inputs.
+
+    With ``differentiable``, the new graph can be differentiated in turn.
+    """
     trace, state, saved = Trace(keeps_derivatives=differentiable), vars(context), context.save()
     # Rules add what a second derivative needs only if an outer level asks for one.
     outer, tape = Tape(), Tape()
@@ -81,7 +84,7 @@ def pullback(
             forward_length,
         )
     finally:
-        state.update(saved)  # Not a Python call, in which Ctrl-C could land.
+        state.update(saved)  # Not by a Python function, which Ctrl-C could interrupt.
         outer.active = tape.active = False
         outer.release()
         tape.release()
@@ -89,13 +92,16 @@ def pullback(
 
 
 def zero_cotangent(y: Any) -> Any:
-    """A raw cotangent of zeros for a raw value."""
+    """Return a raw cotangent of zeros for a raw value."""
     zeros = raw(zeros_for(y))
     return zeros[()] if type(zeros) is np.ndarray else zeros
 
 
 def linearize(graph: Graph, data: Sequence[Any], wanted: Sequence[bool]) -> Linearized:
-    """The two passes, simplified. What the second needs of the first becomes a residual."""
+    """Return the simplified graphs of the forward and the backward pass.
+
+    The values of the forward pass that the backward pass reads are its *residuals*.
+    """
     both = pullback(graph, data, wanted, differentiable=False)
     inputs, cotangents = both.graph.inputs[: len(data)], both.graph.inputs[len(data) :]
     equations = both.graph.equations

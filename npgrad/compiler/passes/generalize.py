@@ -1,7 +1,7 @@
-"""From two traces that differ only in some lengths, one graph for all such lengths.
+"""Merges two traces that differ only in some lengths into one graph for all such lengths.
 
-Each number that differs between them has to be the length of an axis. A number that was computed
-from one in Python differs too, and then there is no such graph.
+Each number that differs between the traces has to be the length of an axis. A number that Python
+computed from a length differs too, and then the traces cannot be merged.
 """
 
 from __future__ import annotations
@@ -25,8 +25,8 @@ from npgrad.core.primitive import Unlisted
 from npgrad.core.structures import Elementwise, Reduction
 from npgrad.core.values import is_array
 
-# Beside elementwise primitives, reductions and indexing, these are right for all lengths. The
-# shapes of their results always follow from those of their operands in one way, or are checked.
+# These primitives are right for all lengths, as are elementwise ones, reductions and indexing. The
+# shapes of their results follow from those of their operands by one fixed rule, or are checked.
 _GENERIC_PRIMITIVES = frozenset(
     "np.broadcast_to np.reshape np.transpose np.concatenate pack np.matmul np.dot einsum_pair "
     "np.cumsum last_writers constant_call constant_call_with_results expect_type length_of "
@@ -41,9 +41,10 @@ class Mismatch(Exception):
 
 @verified
 def generalize(old: Graph, new: Graph, changed: set[tuple[int, int]]) -> Graph:
-    """Both are simplified. The result checks the shapes of its inputs, and is only for running.
+    """Merge two simplified graphs, or raise ``Mismatch``.
 
-    It also has to check all ``changed`` lengths, which include those of results that were dropped.
+    The result checks the shapes of its inputs. It can be run, but not differentiated. It also has
+    to check all ``changed`` lengths, which include those of results that ``simplify`` dropped.
     """
     sizes = [(len(x.inputs), len(x.equations), len(x.outputs)) for x in (old, new)]
     if sizes[0] != sizes[1]:
@@ -61,7 +62,7 @@ def generalize(old: Graph, new: Graph, changed: set[tuple[int, int]]) -> Graph:
 
 
 def _are_equal(a: Any, b: Any) -> bool:
-    """Whether the options of two equations are equal."""
+    """Return whether the options of two equations are equal."""
     if type(a) is not type(b):
         return False
     if isinstance(a, Unlisted):
@@ -96,7 +97,11 @@ class _Merger:
         return Var(b.kind, tuple(shape), b.dtype, b.device, tuple(strides))
 
     def define(self, a: Var, b: Var, var: Var, is_checked: bool) -> None:
-        """The first array with a length gives it. Others may have it by chance, and are checked."""
+        """Register a merged variable, and add the equations that read and check its lengths.
+
+        The first array that has a length defines it. Later arrays may have the same length by
+        chance, so those are checked.
+        """
         lengths = lengths_in(var.shape)
         for axis, n in enumerate(var.shape):
             if isinstance(n, Length) and n.var not in self._bound:
@@ -116,7 +121,7 @@ class _Merger:
         return self._merged[a, b]
 
     def _uniform(self, a: Var, b: Var) -> Var:
-        """A constant that has one number everywhere, such as the zeros of an adjoint."""
+        """Merge two constants that repeat one number, such as the zeros of an adjoint."""
         var = self.variable(a, b)
         if not lengths_in(var.shape) or any(a.strides + b.strides):
             raise Mismatch
@@ -166,7 +171,7 @@ class _Merger:
 
 
 def indexes_a_length(equation: Equation) -> bool:
-    """Whether a read or a write picks along an axis of varying length, or by a mask that varies."""
+    """Return whether an equation indexes an axis of varying length, or by a mask that varies."""
     if not equation.op.indexed:
         return False
     region, shape = equation.options["region"], equation.inputs[0].shape

@@ -26,7 +26,7 @@ def _size(var: Var) -> int:
 
 @verified
 def partition(graph: Graph, can_lower: Callable[[Equation], bool]) -> Schedule:
-    """The equations in an order in which as many as possible run in one native call."""
+    """Order and group the equations so that as many as possible run in one native call."""
     native = _native(graph.equations, can_lower)
     if not native:
         return Schedule(graph.inputs, graph.equations, graph.outputs)
@@ -37,7 +37,7 @@ def partition(graph: Graph, can_lower: Callable[[Equation], bool]) -> Schedule:
     def with_floating(
         equations: Iterable[Equation], needed: Iterable[Var], known: set[Var]
     ) -> list[Equation]:
-        """With the floating equations that they need, apart from those whose results are known."""
+        """Add the floating equations that are needed, unless their results are ``known``."""
         found, todo = set(equations), [*needed, *(x for e in equations for x in e.inputs)]
         while todo:
             equation = floating.get(todo.pop())
@@ -46,7 +46,7 @@ def partition(graph: Graph, can_lower: Callable[[Equation], bool]) -> Schedule:
                 todo += equation.inputs
         return sorted(found, key=position.__getitem__)
 
-    # Backwards, so that it is known what later units read.
+    # Go through the phases backwards, to know which results later units read.
     read_later = {x for e in with_floating((), graph.outputs, set()) for x in e.inputs} | {
         *graph.outputs
     }
@@ -97,9 +97,10 @@ def _native(equations: list[Equation], can_lower: Callable[[Equation], bool]) ->
 
 
 def _floating(graph: Graph, native: set[Equation]) -> dict[Var, Equation]:
-    """The equations that are repeated wherever their results are needed, by result.
+    """Return the *floating* equations, which are repeated wherever their results are needed.
 
-    Those are views, and cheap operations whose results are much larger than their operands.
+    These are views, and cheap operations whose results are much larger than their operands. The
+    keys are their results.
     """
     root: dict[Var, Var] = {}
     for equation in graph.equations:
@@ -113,7 +114,7 @@ def _floating(graph: Graph, native: set[Equation]) -> dict[Var, Equation]:
             outside.update(inputs)
         elif equation.outputs and equation.out.is_array:
             if any(root.get(x, x) in written for x in inputs):
-                continue  # It would keep the old contents alive.
+                continue  # Moving it later would keep the overwritten contents alive.
             if equation.is_view and (
                 isinstance(op.structure, Movement) or op is broadcast_to_lengths
             ):
@@ -138,7 +139,7 @@ def _phases(
         first, outputs = equation.inputs[0], equation.outputs
         phase = max([floor, *[ready.get(var, 0) for var in equation.inputs]])
         if equation.op.mutates and first in ready:
-            phase = max(phase, last_read[first])  # Else it could not be in place.
+            phase = max(phase, last_read[first])  # Wait for the readers, to write in place.
         if not outputs or outputs[0] not in floating:
             is_on_gpu = outputs and outputs[0].device != "cpu"
             turn = _NUMPY if equation not in native else _GPU if is_on_gpu else _NATIVE
@@ -149,14 +150,14 @@ def _phases(
                 last_read[owner] = phase
         ready.update(dict.fromkeys(outputs, phase))
         if equation.op is expect_value:
-            floor = phase  # What follows a branch may be invalid on the other one.
+            floor = phase  # The equations after a guard may be invalid if the guard fails.
         elif equation.is_view:
             root[equation.out] = root.get(first, first)
     return phases
 
 
 def _pays(group: Group) -> bool:
-    """Whether the NumPy calls that are saved outweigh the native one."""
+    """Return whether the NumPy calls that a group saves cost more than its one native call."""
     if group.device != "cpu":
         return True
     cost = 1.5 + 0.25 * len(group.outputs) + 0.05 * len(group.inputs)

@@ -1,4 +1,7 @@
-"""Common subexpressions, constants, and identities that hold for inf and NaN too."""
+"""Simplifies a graph by merging common subexpressions, folding constants and using identities.
+
+Only identities that also hold for inf and NaN are used.
+"""
 
 from __future__ import annotations
 
@@ -18,12 +21,12 @@ from npgrad.device.registry import named
 
 _EVERYTHING = Region((...,))
 _BROADCAST = "np.broadcast_to"
-_MAX_COMPARED = 1024  # Elements. A larger array among the options is known by its identity.
+_MAX_COMPARED = 1024  # A larger array among the options is compared by identity.
 
 
 @verified
 def simplify(graph: Graph) -> Graph:
-    """A graph with the same outputs. It may have other derivatives, so it is only for running."""
+    """Return a graph with the same outputs. Its derivatives may differ, so it is only for runs."""
     graph = without_dead_code(graph)
     rewriter = _Rewriter(graph)
     outputs = [rewriter.replaced.get(var, var) for var in graph.outputs]
@@ -31,7 +34,7 @@ def simplify(graph: Graph) -> Graph:
 
 
 def options_key(obj: Any) -> Any:
-    """A hashable stand-in for options, equal only if they are interchangeable."""
+    """Return a hashable key for options. Two keys are equal only for interchangeable options."""
     if type(obj) in (int, str, type(None)) or isinstance(obj, Structural):
         return obj
     if isinstance(obj, tuple | list):
@@ -46,7 +49,7 @@ def options_key(obj: Any) -> Any:
 
 
 def _scalar(var: Var) -> Any:
-    """The one number that a constant holds everywhere, if there is one."""
+    """Return the one number that a constant holds everywhere, or ``None``."""
     value = var.value
     if value is None:
         return None
@@ -60,7 +63,7 @@ def _same_type(a: Var, b: Var) -> bool:
 
 
 def _as_ufunc(op: Primitive) -> Primitive:
-    """The ufunc itself in place of Python's operator for it, which keeps Python's numbers."""
+    """Return the ufunc's primitive for a Python operator's, which would keep Python numbers."""
     return op if op.ufunc is None or op.fn is op.ufunc else PRIMITIVES[f"np.{op.ufunc.__name__}"]
 
 
@@ -102,7 +105,7 @@ class _Rewriter:
         return equation.outputs
 
     def _compute(self, like: Var, op: Primitive, *inputs: Var, **options: Any) -> Var:
-        """Another way to a value of the type of ``like``."""
+        """Emit a replacement equation, and return its result, which has the type of ``like``."""
         return self._emit(Equation(op, inputs, options, (like.fresh(),)))[0]
 
     def _made_by(self, var: Var, name: str) -> Equation | None:
@@ -176,13 +179,13 @@ class _Rewriter:
         return None
 
     def _merge_adds(self, equation: Equation) -> Var | None:
-        """The first two contributions to one region of an adjoint buffer cost one pass over it."""
+        """Merge the first two additions to one region of an adjoint buffer into one pass."""
         target, value, *indices = equation.inputs
         before = self._made_by(target, "add_at")
         if before is None or indices or target in self._shared or not value.shape:
             return None
         buffer, earlier = before.inputs[:2]
-        # On zeros, so that the order of the additions stays as it was.
+        # Merge only on a buffer of zeros, so that the rounding stays the same.
         if _scalar(buffer) != 0 or options_key(before.options) != options_key(equation.options):
             return None
         if not _same_type(earlier, value) or value.dtype != equation.out.dtype:

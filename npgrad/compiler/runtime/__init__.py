@@ -1,1 +1,1 @@
-"""Replaying a graph."""
+"""Turns graphs into callable functions, and replays them."""

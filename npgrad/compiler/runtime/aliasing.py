@@ -1,4 +1,4 @@
-"""Whether a replay would write to memory that the graph also knows under another name."""
+"""Detects whether a replay would write to memory that another array of the graph shares."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from npgrad.device.registry import device_of
 def writes_to_alias(
     written: Collection[int], inputs: Sequence[Any], outside: Sequence[Any] = ()
 ) -> bool:
-    """Whether a written input overlaps another array, which the graph takes to be separate."""
+    """Return whether a written input overlaps an array that the graph takes to be separate."""
     if not written:
         return False
     arrays = [raw(x) for x in (*inputs, *outside)]

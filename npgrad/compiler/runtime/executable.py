@@ -1,4 +1,4 @@
-"""A graph as a function of raw data. This is where the back ends are put together."""
+"""Compiles a graph to a function of raw data, by combining the back ends."""
 
 from __future__ import annotations
 
@@ -22,10 +22,14 @@ class Executable:
     It raises ``GuardFailed`` where the graph would fail a guard or raise. Any other failure is a
     ``CompilerFault``.
 
-    Args:
-        native: Generate code, and do not only call NumPy.
-        original: The graph with its guards in place, if a pass has moved them.
-        lowers: Says which equations native code takes.
+    Parameters
+    ----------
+    native : bool
+        Whether to generate native code. Otherwise every equation is a NumPy call.
+    original : Graph, optional
+        The graph with its guards in their original places, if a pass has moved them.
+    lowers : callable
+        Returns whether an equation should become native code.
     """
 
     def __init__(
@@ -57,7 +61,8 @@ class Executable:
     @forks.cached_property
     def _by_numpy(self) -> Callable[..., list[Any]]:
         if any(equation.op.impure for equation in self._graph.walk()):
-            raise GuardFailed  # The function itself is called next, and that is one run more.
+            # Spare impure primitives an extra run. The function itself is called next.
+            raise GuardFailed
         return self._emit(native=False)
 
     def __call__(self, *inputs: Any) -> list[Any]:

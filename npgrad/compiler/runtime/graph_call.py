@@ -1,7 +1,8 @@
-"""A compiled graph as one operation on the tapes of the transforms around it.
+"""Records a compiled graph as one operation on the tapes of the transforms around it.
 
-The forward pass runs compiled and keeps residuals, and the backward pass runs a second compiled
-graph on them. Whatever needs to see single operations gets them by evaluating the graph instead.
+The forward pass runs compiled and saves residuals, which are the intermediate values that the
+backward pass needs. The backward pass runs a second compiled graph on them. Code that has to see
+the single operations, such as a masked pass, evaluates the graph instead.
 """
 
 from __future__ import annotations
@@ -43,7 +44,7 @@ class _Passes:
         self._higher_order: GraphCall | None = None
 
     def higher_order(self, data: Sequence[Any]) -> GraphCall:
-        """Both passes as one graph, for when the gradient is differentiated in turn."""
+        """Return both passes as one graph, for when the gradient is differentiated in turn."""
         if self._higher_order is None:
             both = pullback(self.graph, data, self._wanted, differentiable=True)
             assert (both.tracked, both.reached) == (self.tracked, self.reached)
@@ -82,7 +83,8 @@ class GraphCall:
         outputs, count = passes.forward(*data), len(self._graph.outputs)
         outputs, residuals = outputs[:count], outputs[count:]
         tracked = [outputs[i] for i in passes.tracked]
-        if not all(map(_is_finite, tracked)):  # The search for ties has to see where that began.
+        # The search for ties has to see the first inf or NaN.
+        if not all(map(_is_finite, tracked)):
             return self._evaluate(inputs)
         if tracked:
             options = {"passes": passes, "residuals": residuals}
@@ -110,7 +112,7 @@ class GraphCall:
 
 
 def _is_finite(y: Any) -> bool:
-    """A GPU's values are not looked at, since the host would have to wait for them."""
+    """Return whether a value is finite. GPU arrays count as finite, to avoid a synchronisation."""
     if type(y) is np.ndarray:
         return bool(np.isfinite(y).all())
     return is_array(y) or cmath.isfinite(y)
@@ -123,7 +125,7 @@ def _pull(sweep: BackwardPass, node: Node, gs: list[Any], owned: bool) -> None:
     if sweep.is_plain and context.trace is None:
         try:
             gradients = _gradients(passes, inputs, node.options["residuals"], gs)
-        except (GuardFailed, NonDifferentiableError):  # A rule takes another way on this data.
+        except (GuardFailed, NonDifferentiableError):  # A rule takes another branch on this data.
             pass
         except CompilerFault as fault:
             warn_of(fault)
@@ -152,7 +154,7 @@ def _gradients(
 
 
 def _as_cotangent(g: Any, y: Var) -> Any:
-    """A cotangent of the type that the backward graph was traced with."""
+    """Convert a cotangent to the type that the backward graph was traced with."""
     if g is None:
         g = named(y.device).upload(np.zeros(y.shape, y.dtype))
     return g[()] if type(raw(g)) is np.ndarray and not y.shape else g

@@ -1,4 +1,4 @@
-"""A graph made runnable, from the leaves of the arguments to the nest of results."""
+"""Runs a recording's graph on the inputs of a call, makes its writes and builds its result."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ class Program:
     """Replays one recording, outside any transform."""
 
     def __init__(self, recording: Recording, graph: Graph, native: bool) -> None:
-        """``graph`` is that of the recording, after any passes."""
+        """Prepare to run ``graph``, which is the recording's graph after any passes."""
         overwritten = {output: graph.inputs[i] for i, output in recording.written.items()}
         deferred = defer_guards(graph, overwritten) if native else graph
         self._has_flag = deferred is not graph
@@ -58,7 +58,11 @@ class Program:
 
 
 def _write_before_reading(flag: Any, writes: list[tuple[Any, Any]]) -> list[tuple[Any, Any]]:
-    """Launch the writes that have taken the flag into account, read it, and give the others."""
+    """Launch the writes on the flag's device, check the flag, and return the other writes.
+
+    The writes on that device are safe to launch first, since they keep the old values if a guard
+    has failed.
+    """
     device = device_of(flag)
     for target, contents in writes:
         if device_of(contents) is device:

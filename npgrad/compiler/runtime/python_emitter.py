@@ -23,7 +23,7 @@ from npgrad.device.registry import named
 from npgrad.dispatch import private
 
 Function = Callable[..., list[Any]]
-_MIN_FREED = 4096  # Elements. A smaller value lasts until its name is used again.
+_MIN_FREED = 4096  # An array with fewer elements is not freed until its name is reused.
 _INFIX = {
     "operator.add": "{} + {}",
     "operator.sub": "{} - {}",
@@ -35,7 +35,7 @@ _INFIX = {
 
 
 def emit(schedule: Schedule, compile_subgraph: Callable[[Graph], Function]) -> Function:
-    """A function from the inputs to the outputs."""
+    """Return a Python function that maps the inputs of a schedule to its outputs."""
     emitter = _Emitter(schedule, compile_subgraph)
     exec(compile("\n".join(emitter.lines), "<npgrad.jit>", "exec"), emitter.scope)
     replay: Function = emitter.scope.pop("replay")

@@ -1,4 +1,7 @@
-"""The arguments of a traced call. It gets copies of their containers, which it may change."""
+"""Helpers for the arguments of a traced call.
+
+The function gets copies of the containers among its arguments, and may change those copies.
+"""
 
 from __future__ import annotations
 
@@ -12,20 +15,20 @@ from npgrad.core.tape import in_transform
 from npgrad.core.values import SCALAR_TYPES, is_array, is_differentiated, raw
 
 
-def flatten_arguments(nest: Any) -> tuple[list[Any], Tree | None]:
-    """A ``Module`` is a leaf here: like any other object, it is watched and not copied."""
-    return flatten(nest, into_holders=False)
+def flatten_arguments(pytree: Any) -> tuple[list[Any], Tree | None]:
+    """Flatten a pytree, with each ``Module`` as a leaf, since modules are watched, not copied."""
+    return flatten(pytree, into_holders=False)
 
 
 def repeats(inputs: Sequence[Any]) -> tuple[tuple[int, int], ...]:
-    """For each array that is given a second time: its position, and that of the first."""
+    """Return ``(position, first position)`` for each array that occurs again among the inputs."""
     first: dict[int, int] = {}
     pairs = [(i, first.setdefault(id(x), i)) for i, x in enumerate(inputs) if is_array(raw(x))]
     return tuple(pair for pair in pairs if pair[0] != pair[1])
 
 
 def is_changed(tree: Tree | None, leaves: list[Any]) -> bool:
-    """Whether the containers of a nest no longer hold the leaves that they were flattened to."""
+    """Return whether the containers of a pytree have changed since it was flattened."""
     now, structure = flatten_arguments(tree and tree.container)
     return paths(structure, "") != paths(tree, "") or not all(map(_is_same, now, leaves))
 
@@ -36,26 +39,26 @@ def _is_same(now: Any, before: Any) -> bool:
 
 
 def write_back(original: Tree | None, copied: Tree | None, convert: Callable[[Any], Any]) -> None:
-    """Make the containers of a nest hold what those of its copy hold now, converted."""
+    """Fill the containers of a pytree with the converted contents of its copy's containers."""
     pairs = list(zip(containers(original), containers(copied), strict=True))
-    originals = {id(twin): container for container, twin in pairs}
+    originals = {id(clone): container for container, clone in pairs}
 
     def restore(child: Any) -> Any:
         return originals[id(child)] if id(child) in originals else map_leaves(convert, child)
 
-    for container, twin in pairs:
-        if isinstance(twin, list):
-            container[:] = map(restore, twin)
-        elif isinstance(twin, dict):
+    for container, clone in pairs:
+        if isinstance(clone, list):
+            container[:] = map(restore, clone)
+        elif isinstance(clone, dict):
             container.clear()
-            container.update({key: restore(child) for key, child in twin.items()})
-        elif not isinstance(twin, tuple):
-            for key, child in zip(*items_of(twin) or (), strict=True):
+            container.update({key: restore(child) for key, child in clone.items()})
+        elif not isinstance(clone, tuple):
+            for key, child in zip(*items_of(clone) or (), strict=True):
                 object.__setattr__(container, key, restore(child))
 
 
 def is_input(leaf: Any) -> bool:
-    """Whether a leaf of the arguments may vary between replays; the rest are guarded."""
+    """Return whether a leaf of the arguments is an input. Other leaves are guarded by value."""
     data = raw(leaf)
     if is_array(data):
         is_subclass = isinstance(data, np.ndarray) and type(data) not in (np.ndarray, np.memmap)
@@ -66,12 +69,15 @@ def is_input(leaf: Any) -> bool:
 
 
 def is_differentiated_module(leaf: Any) -> bool:
-    """Whether this is a copy of a module, which a transform makes anew on each call."""
+    """Return whether a leaf is the copy of a module that a transform makes on each call."""
     return isinstance(leaf, Holder) and any(map(in_transform, leaf._held().values()))
 
 
 class OpenedModules:
-    """The differentiated modules among some leaves, which are known by their contents."""
+    """The differentiated modules among some leaves, taken apart into parameters and settings.
+
+    Such a module is a new copy on each call, so it is compared by contents and not by identity.
+    """
 
     def __init__(self, leaves: Sequence[Any]) -> None:
         self.modules: list[Holder] = list(filter(is_differentiated_module, leaves))
@@ -82,7 +88,7 @@ class OpenedModules:
         return any(leaf is module for module in self.modules)
 
     def has_changed(self) -> bool:
-        """Whether an attribute of one of the modules has been set since."""
+        """Return whether an attribute of a module has been set since this object was made."""
         now = OpenedModules(self.modules)
         old, new = self.parameters + self.settings, now.parameters + now.settings
         return len(old) != len(new) or not all(map(_is_same_setting, old, new))

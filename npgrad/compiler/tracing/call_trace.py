@@ -22,14 +22,14 @@ from npgrad.compiler.tracing.arguments import (
 )
 from npgrad.compiler.tracing.closed_over_ndarrays import ClosedOverArray
 from npgrad.compiler.tracing.closed_over_parameters import ClosedOverParameters
-from npgrad.compiler.tracing.outside_state import Outside
-from npgrad.compiler.tracing.recording import OutsideInput, Recording
+from npgrad.compiler.tracing.outside_state import OutsideState
+from npgrad.compiler.tracing.recording import ClosedOverInput, Recording
 from npgrad.compiler.tracing.sparse_results import split_matrices
 from npgrad.compiler.tracing.split_arguments import (
     Splitting,
+    copy_state,
     has_changed,
     split_arguments,
-    take_over,
 )
 from npgrad.compiler.tracing.trace import Trace, Traced
 from npgrad.core.adapters import adapter_of
@@ -44,7 +44,7 @@ from npgrad.memory.indexing import is_view
 
 
 class _Argument(NamedTuple):
-    position: int  # Among the inputs.
+    position: int  # Its position among the inputs.
     given: Any
     handle: Value  # What the function gets in its place.
 
@@ -52,18 +52,21 @@ class _Argument(NamedTuple):
 class CallTrace(Trace):
     """Runs a function once, with traced handles in place of its array and float arguments."""
 
-    def __init__(self, outside: Outside | None = None, keeps_derivatives: bool = False) -> None:
+    def __init__(
+        self, outside: OutsideState | None = None, keeps_derivatives: bool = False
+    ) -> None:
         super().__init__(outside, keeps_derivatives)
-        self.outside_inputs: list[OutsideInput] = []
+        self.closed_over_inputs: list[ClosedOverInput] = []
         self.identities: list[tuple[int, Any, bool]] = []
         self.recording: Recording | None = None  # Set when the call ends without an obstacle.
         self.returns_tape = False
         self.has_made_keys = False  # Whether a tracked value was the key of a cache.
-        # The plain buffers that took traced values, by id.
+        # The plain arrays that traced values were written into, by id.
         self.shadowed_buffers: WeakValueDictionary[int, Any] = WeakValueDictionary()
-        self._storages: list[Storage | None] = []  # Of the inputs, where writes are followed.
+        self._storages: list[Storage | None] = []  # For each input whose writes are recorded.
         self._arguments: dict[int, _Argument] = {}  # By the id of the handle.
-        self._held: dict[Storage, Node | None] = {}  # With the node that each had for backward().
+        # The storages of the closed-over parameters, with the node that each had for backward().
+        self._parameter_nodes: dict[Storage, Node | None] = {}
         self._old_gradients: list[tuple[Leaf, Any]] = []
         self._cleanup = ExitStack()
 
@@ -76,11 +79,11 @@ class CallTrace(Trace):
         shared: Container[int] = (),
         splitting: Splitting = Splitting.NONE,
     ) -> Any:
-        """Call ``f`` and record it. Gives what ``f`` gives, whether or not it can be replayed.
+        """Call ``f``, record it and return its result, whether or not it can be replayed.
 
-        ``start`` is called first, under capture. It makes outside inputs of the inputs whose
-        positions are ``shared``, so those pass as they are. ``splitting`` says which arguments of
-        other array types have their numbers as inputs.
+        ``start`` is called first, under capture. It turns the arguments whose positions are in
+        ``shared`` into closed-over inputs, so those are passed to ``f`` unchanged. ``splitting``
+        says which duck arrays among the arguments have their numbers made inputs.
         """
         given, tree = flatten_arguments((args, kwargs))
         parts = split_arguments(given, splitting)
@@ -111,7 +114,9 @@ class CallTrace(Trace):
                 self.observer.reads_text([result, *results])
                 self.observer.finish()
                 self._check_effects(f, is_changed(copied, handles))
-                self._takes_arrays = bool(self._held) or any(isinstance(x, Value) for x in leaves)
+                self._takes_arrays = bool(self._parameter_nodes) or any(
+                    isinstance(x, Value) for x in leaves
+                )
                 wrapped = list(map(self._would_be_array, results))
                 self._finish(f, results, out_tree, wrapped)
             finally:
@@ -127,7 +132,7 @@ class CallTrace(Trace):
         return session.run(f, (), {})
 
     def _handles(self, leaves: list[Any], shared: Container[int]) -> list[Any]:
-        """The leaves with traced handles for inputs. An array that comes twice has one handle."""
+        """Return the leaves with a traced handle for each input. Repeated arrays share one."""
         inputs = list(filter(is_input, leaves))
         handles: list[Any] = []
         repeated = dict(repeats(inputs))
@@ -143,7 +148,7 @@ class CallTrace(Trace):
         return [next(rest) if is_input(x) else x for x in leaves]
 
     def _handle(self, x: Any, node: Traced) -> Value:
-        """What the function gets for an argument. This adds its entry to ``_storages``."""
+        """Return the handle that replaces an argument, and add its entry to ``_storages``."""
         if isinstance(x, Value) and is_array(x._raw):
             link_of(x).storage.protect()
             link_of(x).storage.bounds = None
@@ -152,7 +157,7 @@ class CallTrace(Trace):
         return handle
 
     def _split_result(self, result: Any) -> Any:
-        """The result with ``Parts`` for the objects of other array types that the call has made."""
+        """Return the result with ``Parts`` in place of the duck arrays that the call created."""
 
         def is_made_here(y: Any) -> bool:
             adapter = adapter_of(y)
@@ -166,43 +171,47 @@ class CallTrace(Trace):
         return split_matrices(result, self.observer.is_outside)
 
     def _follow_changes(self, given: Any, parts: Any, handles: Any, obj: Any) -> None:
-        """The function got a copy of an argument that was split, and may have changed it."""
+        """Copy any change to a split argument back to the original, and abandon the trace.
+
+        The function worked on a copy of the argument, which a replay would not change.
+        """
         if type(parts) is Parts and has_changed(parts, handles, obj):
-            self.abandon(f"it changes the {type(given).__name__} that it was given")
-            take_over(given, joined(map_leaves(raw, split(obj))))
+            self.abandon(f"it changes the {type(given).__name__} that it was given; change a copy")
+            copy_state(given, joined(map_leaves(raw, split(obj))))
 
-    def lift(self, owner: Any) -> None:
-        """Make an input of an outside ndarray."""
-        self.lifted[id(owner)] = lifted = ClosedOverArray(
-            owner, self.new_input(owner, varies=False)
-        )
-        self._storages.append(lifted.storage)
-        self.outside_inputs.append(owner)
+    def add_array_input(self, owner: Any) -> None:
+        """Make a closed-over ndarray an input of the trace."""
+        shadowed = ClosedOverArray(owner, self.new_input(owner, varies=False))
+        self.array_inputs[id(owner)] = shadowed
+        self._storages.append(shadowed.storage)
+        self.closed_over_inputs.append(owner)
 
-    def hold(self, value: Value) -> None:
-        """Make inputs of the storage of an outside ``Array``, and of its gradient."""
-        if link_of(value).storage in self._held:
+    def add_parameter_inputs(self, value: Value) -> None:
+        """Make the storage of a closed-over ``Array``, and its ``.grad``, inputs of the trace."""
+        if link_of(value).storage in self._parameter_nodes:
             return
-        held = ClosedOverParameters([value])
-        gradients = [leaf.grad for leaf in held.leaves if leaf.grad is not None]
+        parameters = ClosedOverParameters([value])
+        gradients = [leaf.grad for leaf in parameters.leaves if leaf.grad is not None]
         if any(map(is_view, gradients)):
-            self.abandon("the .grad of an Array is a view of another array")
+            self.abandon("the .grad of an Array is a view of another array; assign a copy to .grad")
             return
-        storages = self._cleanup.enter_context(held.traced(self._held_input))
-        self.reusable &= self._held.keys().isdisjoint(storages)
-        self._held.update({storage: node_on(AMBIENT, _root(storage)) for storage in storages})
-        self._old_gradients += [(leaf, leaf.grad) for leaf in held.leaves]
+        storages = self._cleanup.enter_context(parameters.traced(self._parameter_input))
+        self.reusable &= self._parameter_nodes.keys().isdisjoint(storages)
+        self._parameter_nodes.update(
+            {storage: node_on(AMBIENT, _root(storage)) for storage in storages}
+        )
+        self._old_gradients += [(leaf, leaf.grad) for leaf in parameters.leaves]
         self._storages += storages
-        self.outside_inputs.append(held)
+        self.closed_over_inputs.append(parameters)
 
-    def _held_input(self, storage: Storage) -> Traced:
+    def _parameter_input(self, storage: Storage) -> Traced:
         return self.new_input(storage.data, varies=False, in_array=True)
 
-    def outside_data(self) -> list[Any]:
-        """The memory of each outside input, as this call found it."""
-        lifted = {id(x.storage): x.array for x in self.lifted.values()}
+    def closed_over_data(self) -> list[Any]:
+        """Return the array that holds the memory of each closed-over input."""
+        arrays = {id(x.storage): x.array for x in self.array_inputs.values()}
         storages = self._storages[self._argument_count :]
-        return [lifted.get(id(storage), storage.data) for storage in storages if storage]
+        return [arrays.get(id(storage), storage.data) for storage in storages if storage]
 
     def is_argument(self, handle: Any, array: Any) -> bool:
         if id(handle) not in self._arguments:
@@ -217,22 +226,32 @@ class CallTrace(Trace):
         self.shadowed_buffers[id(buffer)] = buffer
         own = [s.data for s in self._storages if s is not None and type(s.data) is np.ndarray]
         if any(np.may_share_memory(buffer, data) for data in own):
-            # An argument shows the same memory. The next trace will know, and take them as one.
+            # The buffer aliases an argument. The next trace will use one input for both.
             self.active = self.reusable = False
 
     def _check_effects(self, f: Any, changed_container: bool) -> None:
         if changed_container:
-            self.abandon("it changes a container that it was given")
+            self.abandon(
+                "it changes a list, dict or other container that it was given; return a new one"
+            )
         if not all(same_bits(data, copy) for data, copy in self.handed_out):
             self.abandon("it changes an array after converting it to a plain ndarray")
-        if any(node_on(AMBIENT, _root(s)) is not node for s, node in self._held.items()):
-            self.abandon("it leaves an outside Array on the tape of backward()", f)
+        if any(node_on(AMBIENT, _root(s)) is not node for s, node in self._parameter_nodes.items()):
+            self.abandon(
+                "it writes a value that still needs a call of backward() into an Array that "
+                "outlives the call; detach() the value, or use npgrad.no_grad()",
+                f,
+            )
 
     def _finish(self, f: Any, results: list[Any], tree: Tree | None, wrapped: list[bool]) -> None:
         fixed = {i: y for i, y in enumerate(results) if not _is_data(y)}
         for y in fixed.values():
             if not isinstance(y, str | bytes | type | np.dtype | slice | None):
-                self.abandon(f"it returns a {type(y).__name__}, which may hold arrays", f)
+                self.abandon(
+                    f"it returns a {type(y).__name__}, which npgrad cannot rebuild; return arrays "
+                    "and numbers, or tuples, lists, dicts or dataclasses of them",
+                    f,
+                )
         self.returns_tape = any(map(_on_tape, results))
         outputs = [self.var_of(y) for y in results if _is_data(y)]
         written, gradients = {}, []
@@ -254,25 +273,30 @@ class CallTrace(Trace):
                 self._takes_arrays,
                 written,
                 gradients,
-                self.outside_inputs,
+                self.closed_over_inputs,
                 self.identities,
             )
 
     def _would_be_array(self, y: Any) -> bool:
-        """Whether a result would be an ``Array`` if the call were not traced."""
+        """Return whether a result would be an ``Array`` if the call were not traced."""
         if not isinstance(y, Value):
             return False
         node = self.node_of(y)
         return self._takes_arrays if node is None else node.in_array
 
     def _as_result(self, y: Any, wrapped: bool) -> Any:
-        """What the caller of the traced call gets for a leaf of the result."""
+        """Convert a leaf of the traced result to what the caller gets."""
         return y if _on_tape(y) else wrap(snapshot(raw(y))) if wrapped else raw(y)
 
     def release(self) -> None:
         super().release()
         self.recording, self._storages, self._arguments = None, [], {}
-        self.outside_inputs, self.identities, self._held, self._old_gradients = [], [], {}, []
+        self.closed_over_inputs, self.identities, self._parameter_nodes, self._old_gradients = (
+            [],
+            [],
+            {},
+            [],
+        )
 
 
 def _is_data(leaf: Any) -> bool:
@@ -284,6 +308,6 @@ def _root(storage: Storage) -> Value:
 
 
 def _on_tape(y: Any) -> bool:
-    """Whether a gradient can still flow back from a value."""
+    """Return whether a gradient can still flow back from a value."""
     nodes = y._nodes if isinstance(y, Value) else ()
     return any(isinstance(n, Node) and n.level.active and n.saved is not None for n in nodes)

@@ -1,8 +1,8 @@
-"""Outside arrays as inputs of a trace, so that their contents may change and be written to.
+"""Makes closed-over ndarrays inputs of a trace, so that they may change and be written to.
 
-Capture already replaces a plain buffer by a shadow wherever it is used. Here the shadow starts as
-an input. Where the contents reach code that capture does not follow, the array is pinned: the
-trace then holds only while they stay the same.
+Capture already replaces a shadowed buffer by its shadow wherever it is used. Here the shadow starts
+as an input of the trace. If the contents reach code without hooks, the array is also guarded by
+value: the trace is then valid only while the contents stay the same.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ MIN_BYTES = 1 << 16  # Smaller arrays are constants, and compared on each call, 
 
 
 def input_owner(array: Any) -> Any:
-    """The array that owns this one's memory, if a trace can take that as an input."""
+    """Return the array that owns this one's memory, or ``None`` if it cannot be an input."""
     owner, source = owner_of(array)
     plain = type(array) is type(owner) is np.ndarray and source is owner
     if plain and owner.size and array.dtype == owner.dtype and owner.dtype.kind in "fibcu":
@@ -29,7 +29,7 @@ def input_owner(array: Any) -> Any:
 
 
 class ClosedOverArray(ShadowedBuffer):
-    """An outside array, for as long as the trace runs."""
+    """A closed-over ndarray, which is shadowed for as long as the trace runs."""
 
     is_input = True
 
@@ -37,11 +37,12 @@ class ClosedOverArray(ShadowedBuffer):
         super().__init__(owner, owner.dtype)
         self.array = owner
         self.root._nodes = self.storage.nodes = () if node is None else (node,)
-        # Another thread's trace may have got there first, and then this one sees plain data.
+        # If another thread's trace already shadows the array, this trace sees plain data, and has
+        # to guard it by value.
         self.is_guarded = SHADOWED.setdefault(id(owner), self) is not self
 
     def follow(self, region: Region, indices: list[Any], is_constant: bool) -> None:
-        if self.dtype.kind not in "fc":  # No NaN can stand for its elements.
+        if self.dtype.kind not in "fc":  # Ints and bools have no NaN for the NaN backstop.
             is_constant = True
         super().follow(region, indices, is_constant)
 
@@ -52,7 +53,7 @@ class ClosedOverArray(ShadowedBuffer):
         return self.is_guarded or self.is_unchanged()
 
     def forget_if_unwritten(self) -> None:
-        """Become a plain array again, although the captured call around the trace goes on."""
+        """Drop the shadow if nothing was written to it, although the captured call goes on."""
         if not self.storage.version:
             self.forget()
 

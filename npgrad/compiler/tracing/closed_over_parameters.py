@@ -1,7 +1,7 @@
-"""Outside ``Array`` objects, such as a model's parameters, as inputs of a trace.
+"""Makes closed-over ``Array`` objects, such as a model's parameters, inputs of a trace.
 
-Their storage carries the input's node for as long as the trace runs, so every handle on it is
-traced, whoever holds it. The ``.grad`` of each is an input and an output too.
+While the trace runs, the storage of each carries the input's node, so every handle on that storage
+is traced, wherever it is kept. The ``.grad`` of each is both an input and an output.
 """
 
 from __future__ import annotations
@@ -19,9 +19,8 @@ from npgrad.core.values import Value
 from npgrad.memory.indexing import is_view, root_of
 
 _lock = forks.lock()  # Two traces at once would record each other's operations.
-_tracing: dict[
-    ClosedOverParameters, tuple[int, list[Storage]]
-] = {}  # The thread, and what carries its nodes.
+# For each set of parameters that is being traced: the thread, and the storages with its nodes.
+_tracing: dict[ClosedOverParameters, tuple[int, list[Storage]]] = {}
 
 
 class ClosedOverParameters:
@@ -39,7 +38,7 @@ class ClosedOverParameters:
         return self._roots
 
     def gradients(self) -> list[Value]:
-        """The present ``.grad`` of each leaf that had one when it was traced."""
+        """Return the current ``.grad`` of each leaf that had one when it was traced."""
         if [leaf.grad is not None for leaf in self.leaves] != self._have_gradients:
             raise GuardFailed
         gradients = [leaf.grad for leaf in self.leaves if leaf.grad is not None]
@@ -49,7 +48,7 @@ class ClosedOverParameters:
 
     @contextmanager
     def traced(self, new_input: Callable[[Storage], TraceNode]) -> Iterator[list[Storage]]:
-        """Put an input's node on each storage, then on those of the gradients."""
+        """Put an input's node on each storage, and on that of each ``.grad``, within a block."""
         with _lock:
             storages = [link_of(x).storage for x in (*self._roots, *self.gradients())]
             nodes = list(map(new_input, storages))
@@ -73,10 +72,10 @@ class ClosedOverParameters:
 
 @forks.in_child
 def _release_lost_traces() -> None:
-    """The traces of other threads will never end here."""
-    for held, (thread, storages) in list(_tracing.items()):
+    """Release the parameters that other threads were tracing, since a fork ends those threads."""
+    for parameters, (thread, storages) in list(_tracing.items()):
         if thread != threading.get_ident():
-            held._release(storages)
+            parameters._release(storages)
 
 
 def _outlasts_trace(node: Tracker) -> bool:

@@ -1,4 +1,4 @@
-"""The constants of a graph."""
+"""Stores the constants of a graph while it is traced."""
 
 from __future__ import annotations
 

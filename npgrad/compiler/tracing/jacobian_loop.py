@@ -1,4 +1,7 @@
-"""A Jacobian's rows or columns as one equation, which holds the graph for a chunk of them."""
+"""Records the passes for a Jacobian's rows or columns as one loop equation.
+
+The body of the loop is the graph for one chunk of rows or columns, which are called directions.
+"""
 
 from __future__ import annotations
 
@@ -19,19 +22,19 @@ if TYPE_CHECKING:
 def record_loop(
     trace: Trace, make: PassMaker, chunks: Chunks, unrolled: Callable[[], list[Any]]
 ) -> list[Any]:
-    """Record a pass over the chunks as one loop. The result is that of ``unrolled``."""
+    """Record a pass over the chunks as one loop, and return what ``unrolled`` returns."""
     passes = context.counts.masked_passes
     with untraced():
         stacks = unrolled()
     if context.counts.masked_passes != passes or any(map(is_differentiated, stacks)):
-        return unrolled()  # The directions do not all take one way.
+        return unrolled()  # The chunks may not all run the same operations.
 
     first, start = next(iter(chunks)), len(trace.equations)
     seed = trace.new_node(first)
     results = [trace.var_of(y) for y in make()(wrap(first, (seed,))) if y is not None]
     # What does not depend on the direction stays outside the loop.
     inside = {seed.var}
-    free: dict[Var, Var] = {}  # For each variable from outside: the body's input for it.
+    free: dict[Var, Var] = {}  # Maps each variable from outside the loop to the body's input.
     recorded, trace.equations[start:] = trace.equations[start:], []
     body: list[Equation] = []
     for old in recorded:

@@ -1,7 +1,8 @@
-"""What Python code has read of the shapes of arrays, while it was traced.
+"""Records which array shapes Python code has read during a trace.
 
-A graph holds for other lengths only if no Python has depended on them. Once a length that the
-user's code reads has been seen to vary, that code gets it as a traced int, whose uses are recorded.
+A graph is valid for other lengths only if no Python code has depended on the traced ones. Once a
+length that the user's code reads has been seen to vary, that code gets it as a traced int, whose
+uses are recorded.
 """
 
 from __future__ import annotations
@@ -21,8 +22,9 @@ from npgrad.dispatch import apply
 from npgrad.errors import LIBRARY_FOLDERS
 
 Place = tuple[CodeType | None, int]  # A function, and how many shapes it had read before.
-# npgrad's own code that records equivalent operations for all lengths from 2 on. Code that loops
-# over a length or rounds it must not be listed: it may record the same for two, but not a third.
+# npgrad's own code that records equivalent operations for all lengths of 2 or more. Code that loops
+# over a length or rounds it must not be listed: it may record the same operations for two lengths,
+# but not for a third.
 _GENERIC_FILES = tuple(
     LIBRARY_FOLDERS[0] + name.replace("/", os.sep)
     for name in (
@@ -59,10 +61,14 @@ def _has_a_step(equation: Equation) -> bool:
 class LengthReads:
     """The shapes that Python read during one trace.
 
-    Attributes:
-        results: The shapes of all recorded results. Python may depend on some that nothing uses.
-        earlier: Those of the last trace of a call like this one.
-        fixed: The shapes that Python got, with ``None`` for each length that it got traced.
+    Attributes
+    ----------
+    results : list of tuple
+        The shapes of all recorded results, even unused ones, since Python may depend on those too.
+    earlier : LengthReads or None
+        The reads of the last trace of a similar call.
+    fixed : dict
+        The shapes that Python got, with ``None`` for each length that it got as a traced int.
     """
 
     def __init__(self) -> None:
@@ -78,14 +84,18 @@ class LengthReads:
         self._strided = [(e.inputs[0].shape, e.out.shape) for e in equations if _has_a_step(e)]
 
     def agree_with(self, other: LengthReads) -> bool:
-        """A slice with a step may have one length in both by chance, which would look fixed."""
+        """Return whether two traces read the same fixed lengths, and so may be merged.
+
+        A strided slice may have the same length in both by chance, although its operand does not.
+        That length would wrongly look fixed, so such traces do not agree.
+        """
         ranks = [list(map(len, reads.results)) for reads in (self, other)]
         pairs = zip(self._strided, other._strided, strict=False)
         is_clear = all(ours[0] == theirs[0] or ours[1] != theirs[1] for ours, theirs in pairs)
         return ranks[0] == ranks[1] and self.fixed == other.fixed and is_clear
 
     def changed_lengths(self, earlier: LengthReads) -> set[tuple[int, int]]:
-        """Each length that differs between two traces that agree, as it was and as it is."""
+        """Return ``(old, new)`` for each length that differs between two traces that agree."""
         pairs = zip(chain(*earlier.results), chain(*self.results), strict=True)
         return {(old, new) for old, new in pairs if old != new}
 

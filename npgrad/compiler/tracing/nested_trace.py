@@ -1,7 +1,7 @@
 """The trace of a call inside a transform.
 
-The transform's tapes record the call as if it were not traced, so it is right whatever the
-function does. The trace only looks on, and declines to be replayed if it has missed anything.
+The transform's tapes record the call as if it were not traced, so the derivative is right whatever
+the function does. The trace only observes, and *declines* to be replayed if it has missed anything.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ from npgrad.compiler.ir.graph import Var
 from npgrad.compiler.tracing.arguments import OpenedModules, is_input
 from npgrad.compiler.tracing.call_trace import CallTrace
 from npgrad.compiler.tracing.closed_over_ndarrays import ClosedOverArray, input_owner
-from npgrad.compiler.tracing.outside_state import Outside
+from npgrad.compiler.tracing.outside_state import OutsideState
 from npgrad.compiler.tracing.trace import Traced
 from npgrad.core.context import context
 from npgrad.core.levels import Level, Tracker
@@ -43,22 +43,29 @@ Levels = frozenset[Level]
 
 
 def can_be_traced(x: Any) -> bool:
-    """False for a plain array that may take tracked values, but cannot be given a shadow first."""
+    """Return whether an input can be traced inside a transform.
+
+    A writable float array cannot if it is unable to get a shadow, since tracked values may be
+    written into it.
+    """
     if not (isinstance(x, np.ndarray) and x.dtype.kind in "fc" and x.size and x.flags.writeable):
         return True
     return input_owner(x) is not None
 
 
 class NestedTrace(CallTrace):
-    """Its graph is differentiated on replay, so it has to hold every path that a gradient takes.
+    """A trace whose graph is differentiated on replay, and so needs every path of a gradient.
 
-    Args:
-        opened: The parameters of these modules are inputs, after the other arguments.
-        follows_writes: Writes to arguments are recorded. That goes wrong if the function also
-            reaches an argument by another name, so it is only done once a write has been seen.
+    Parameters
+    ----------
+    opened : OpenedModules
+        The modules whose parameters are inputs, after the other arguments.
+    follows_writes : bool
+        Whether writes to arguments are recorded. Recording them goes wrong if the function also
+        reaches an argument through an alias, so it is done only once a write has been seen.
     """
 
-    def __init__(self, outside: Outside, opened: OpenedModules, follows_writes: bool) -> None:
+    def __init__(self, outside: OutsideState, opened: OpenedModules, follows_writes: bool) -> None:
         super().__init__(outside, keeps_derivatives=True)
         self.declined = False  # Whether the obstacle arises only inside a transform.
         self.has_missed_a_write = False
@@ -67,9 +74,10 @@ class NestedTrace(CallTrace):
         self._opened, self._follows_writes = opened, follows_writes
         self._start, self._last_outer_rank = next_order(), Tape().rank
         self._ties = context.count_ties()
-        self._tapes: dict[Var, Levels] = {}  # The outer tapes that a replay will put each on.
-        self._versions: dict[Storage, int] = {}  # Of the memory that is older than the call.
-        self._watched: set[Tracker] = set()  # Nodes of the outside values that guards watch.
+        # The outer tapes that will track each variable in a replay.
+        self._tapes: dict[Var, Levels] = {}
+        self._versions: dict[Storage, int] = {}  # For the storages that existed before the call.
+        self._watched: set[Tracker] = set()  # The nodes of the outside values that are guarded.
         self._closed_over: dict[Tracker, Traced] = {}
 
     def decline(self, reason: str) -> None:
@@ -78,10 +86,10 @@ class NestedTrace(CallTrace):
             self.declined = True
 
     def _note(self, note: Primitive, *values: Any, **options: Any) -> None:
-        """No note is needed, since a replay differentiates the same inputs as this call."""
+        """Record nothing, since a replay differentiates the same inputs as this call does."""
 
     def _outer_nodes(self, x: Any) -> tuple[Tracker, ...]:
-        """The nodes of a value on the tapes that were running before the call."""
+        """Return the nodes of a value on the tapes that were running before the call."""
         nodes = nodes_of(x)
         last = self._last_outer_rank
         return tuple([n for n in nodes if 0 < n.level.rank < last and n.level.active])
@@ -100,7 +108,7 @@ class NestedTrace(CallTrace):
         return handles
 
     def _open(self, parameter: Value) -> None:
-        """Make an input of a module's parameter, by tracing the module's own handle on it."""
+        """Make a module's parameter an input, by tracing the module's own handle on it."""
         node, storage = self.new_input(parameter._raw, in_array=True), link_of(parameter).storage
         self.reusable &= self.node_of(parameter) is None  # Two of the modules share it.
         self._tapes[node.var], self._versions[storage] = (
@@ -116,7 +124,7 @@ class NestedTrace(CallTrace):
         x._nodes = tuple(node for node in nodes_of(x) if node.level is not self)
 
     def _as_value(self, x: Any) -> Value:
-        """An argument as a ``Value``. A plain array gets a shadow, which all its aliases share."""
+        """Return an argument as a ``Value``. A plain array gets a shadow, as do its aliases."""
         if isinstance(x, Value):
             return x
         owner = input_owner(x) if type(x) is np.ndarray else None
@@ -131,7 +139,7 @@ class NestedTrace(CallTrace):
         return value
 
     def _handle(self, x: Any, node: Traced) -> Value:
-        """A traced handle on the argument's own storage, so that writes work as without a trace."""
+        """Return a traced handle on the argument's own storage, so that writes work as usual."""
         value = self._values[id(x)]
         handle = wrap(value._raw, (node, *[n for n in nodes_of(value) if isinstance(n, Node)]))
         handle.__class__ = type(value)
@@ -156,7 +164,7 @@ class NestedTrace(CallTrace):
         storage.nodes = tuple(node for node in storage.nodes if node.level is not self)
 
     def is_taken_for_an_argument(self, storage: Storage) -> bool:
-        """Whether the trace could mistake an outside handle on this storage for an argument."""
+        """Return whether the trace could mistake an outside handle on a storage for an input."""
         parameters = [link_of(x).storage for x in self._opened.parameters]
         return storage in self._storages[: self._argument_count] + parameters
 
@@ -173,29 +181,37 @@ class NestedTrace(CallTrace):
             self._watched.update(storage.nodes)
             self._versions.setdefault(storage, storage.version)
 
-    def _held_input(self, storage: Storage) -> Traced:
-        node = super()._held_input(storage)
+    def _parameter_input(self, storage: Storage) -> Traced:
+        node = super()._parameter_input(storage)
         self._tapes[node.var] = self._outer_tapes(wrap(storage.data, storage.nodes))
         return node
 
     def constant(self, x: Any) -> Traced:
-        """A node for an untraced value: a constant, or one more input if it has a gradient."""
+        """Return a constant's node for an untraced value, or a new input's if it is tracked."""
         nodes = self._outer_nodes(x)
         if not nodes:
             if self._is_unwatched_argument(x):
-                self.decline("it reads an argument by another name, which no guard watches")
+                self.decline(
+                    "it reads an argument through another variable too; use only the argument"
+                )
             return super().constant(x)
         if nodes[-1] not in self._closed_over:
             if not all(map(self._comes_from_watched_values, nodes)):
-                self.decline("it reads a value that is being differentiated in an unwatched way")
+                self.decline(
+                    "it reads a value that is being differentiated from a place that npgrad "
+                    "cannot check for changes; pass it as an argument"
+                )
             node = self._closed_over[nodes[-1]] = self.new_input(raw(x), in_array=True)
             self._tapes[node.var] = self._outer_tapes(x)
             self._storages.append(None)
-            self.outside_inputs.append(wrap(snapshot(raw(x)), nodes))
+            self.closed_over_inputs.append(wrap(snapshot(raw(x)), nodes))
         return self._closed_over[nodes[-1]]
 
     def _is_unwatched_argument(self, x: Any) -> bool:
-        """Whether an untraced array lies in an argument's memory, and would be frozen unguarded."""
+        """Return whether an untraced array aliases an argument, and no guard covers it.
+
+        Such an array would become a constant of the graph, and go stale.
+        """
         data = raw(x)
         if isinstance(x, Value) and x._link is not None:
             storage = x._link.storage
@@ -206,7 +222,7 @@ class NestedTrace(CallTrace):
         return storage in self._argument_storages and storage not in self.watched_storages
 
     def _comes_from_watched_values(self, node: Tracker) -> bool:
-        """Whether a node was computed from watched values alone, and so holds while they do."""
+        """Return whether a node depends only on watched values, and is valid while they are."""
         stack = [node]
         while stack:
             if (node := stack.pop()) not in self._watched:
@@ -219,7 +235,7 @@ class NestedTrace(CallTrace):
     def var_of(self, x: Any) -> Var:
         var = super().var_of(x)
         if self._tapes.get(var, frozenset()) != self._outer_tapes(x):
-            self.decline("it takes a value off a tape, as detach() and no_grad() do")
+            self.decline("it stops the gradient of a value, as detach() and no_grad() do")
         return var
 
     def record(
@@ -242,27 +258,30 @@ class NestedTrace(CallTrace):
                 self._tapes[var] = tapes
 
     def _run_captured(self, f: Callable[[], Any]) -> Any:
-        """Call ``f`` in the running session, and give shadows for the buffers that it returns."""
+        """Call ``f`` in the running session, and replace returned buffers by their shadows."""
         result = f()
         self.observer.hands_to_npgrad(result)
         return map_leaves(lambda y: resolve(y, depth=0), result)
 
-    def lift(self, owner: Any) -> None:
-        super().lift(owner)
-        self._cleanup.callback(self.lifted[id(owner)].forget_if_unwritten)
+    def add_array_input(self, owner: Any) -> None:
+        super().add_array_input(owner)
+        self._cleanup.callback(self.array_inputs[id(owner)].forget_if_unwritten)
 
     def _check_effects(self, f: Any, changed_container: bool) -> None:
         for storage, version in self._versions.items():
             if storage.version != version:
                 if storage in self._argument_storages and not self._follows_writes:
                     self.has_missed_a_write = True
-                self.decline("it writes to a view, or to an array that it closes over")
+                self.decline(
+                    "it writes to an argument that is a view, or to an array that is not one of "
+                    "its arguments"
+                )
         outside = filter(None, self._storages[self._argument_count :])
         written = [s for s in outside if self.var_of(wrap(s.data, s.nodes)) not in self.inputs]
         if written or any(
             buffer in self.observer.outside for buffer in self.shadowed_buffers.values()
         ):
-            self.decline("it writes to an array that it closes over")
+            self.decline("it writes to an array that is not one of its arguments")
         if any(leaf.grad is not old for leaf, old in self._old_gradients):
             self.decline("it changes a .grad")
         if context.capture and context.capture.count_ties() != self._ties:
@@ -270,13 +289,14 @@ class NestedTrace(CallTrace):
         super()._check_effects(f, changed_container or self._opened.has_changed())
 
     def _same_objects(self, results: list[Any]) -> dict[int, int]:
-        """The recording's ``same_objects``. It declines any other alias among the results.
+        """Return the recording's ``same_objects``, and decline if a result is any other alias.
 
-        A replay would return a copy, which a later write by the caller would change alone.
+        A replay would return a copy in place of the alias, so a later write by the caller would
+        change only that copy.
         """
         places = {id(argument.handle): argument.position for argument in self._arguments.values()}
-        older = {*self._versions, *self._argument_storages, *self._held}
-        taken = set(map(id, older | {lifted.storage for lifted in self.lifted.values()}))
+        older = {*self._versions, *self._argument_storages, *self._parameter_nodes}
+        taken = set(map(id, older | {shadowed.storage for shadowed in self.array_inputs.values()}))
         same = {}
         for i, y in enumerate(results):
             if id(y) in places:
@@ -284,7 +304,10 @@ class NestedTrace(CallTrace):
             elif is_array(raw(y)):
                 memory = link_of(y).storage if isinstance(y, Value) else owner_of(y)[0]
                 if id(memory) in taken or any(map(self.observer.is_outside, (y, memory))):
-                    self.decline("it returns a view of another array, or one that it closes over")
+                    self.decline(
+                        "it returns a view of another array, or an array that existed before the "
+                        "call; return a copy"
+                    )
                 taken.add(id(memory))
                 places[id(y)] = len(self.inputs) + i
         return same
@@ -299,7 +322,7 @@ class NestedTrace(CallTrace):
             )
 
     def _would_be_array(self, y: Any) -> bool:
-        """Whether a result would be an ``Array``, which masks, indices and numbers would not."""
+        """Return whether a result would be an ``Array``. Masks, indices and numbers would not."""
         if not super()._would_be_array(y):
             return False
         return type(y) not in HOST_CLASSES or (is_array(y._raw) and y.dtype.kind in "fc")

@@ -1,7 +1,7 @@
-"""What capture's hooks tell a trace: all that the function reads, writes and calls.
+"""Receives from capture's hooks everything that a traced function reads, writes and calls.
 
-A replay skips the Python, so it is right only if each of these is guarded. What cannot be guarded
-ends the trace.
+A replay skips the Python code, so it is right only if each of these is guarded. Anything that
+cannot be guarded ends the trace.
 """
 
 from __future__ import annotations
@@ -34,7 +34,7 @@ from npgrad.capture.shadow_buffers import SHADOWED, any_may_be_tracked, has_arra
 from npgrad.capture.stamps import Stamp
 from npgrad.compiler.tracing.outside_state import (
     ATOMS,
-    Outside,
+    OutsideState,
     has_hidden_state,
     python_function_of,
 )
@@ -50,7 +50,9 @@ if TYPE_CHECKING:
 _GLOBAL_GENERATOR = np.random.random.__self__  # type: ignore[attr-defined]
 _find_module = sys.modules.get
 _TAKE_A_NAME = {"__getattribute__", "__setattr__", "__delattr__"}
-_NEAR_A_PRIMITIVE = 300  # Objects. What it shares with the function is close to its own code.
+# The number of objects to search from a primitive. Whatever it shares with the traced function is
+# found close to its own code.
+_NEAR_A_PRIMITIVE = 300
 _JUDGED_BY_ARGUMENTS = {
     *_TAKE_A_NAME,
     *known_callees.SEEDED,
@@ -60,11 +62,11 @@ _JUDGED_BY_ARGUMENTS = {
     "dir",
     "dict",
 }
-_DATA = ATOMS | NUMERIC  # These hold nothing that a callee could find.
+_DATA = ATOMS | NUMERIC  # Values of these types hold no objects that a callee could find.
 _DATA_OR_LISTS = _DATA | {list, dict}
 _TAKE_TEXT = {*_TAKE_A_NAME, "getattr", "setattr", "hasattr", "eval", "exec", "import_module"}
 _MAKE_TEXT = {"str", "repr", "format"}
-_KEEP_TEXT = {"str", "join"}  # What they return holds the text that they were given.
+_KEEP_TEXT = {"str", "join"}  # The results of these functions contain the text they were given.
 
 
 def _is_plain_array(obj: Any) -> bool:
@@ -72,7 +74,7 @@ def _is_plain_array(obj: Any) -> bool:
 
 
 def _is_data(obj: Any, depth: int = 4) -> bool:
-    """Whether this is only numbers and strings, in lists, tuples and slices."""
+    """Return whether an object is only numbers and strings, in lists, tuples and slices."""
     if type(obj) is slice:
         return _DATA.issuperset((type(obj.start), type(obj.stop), type(obj.step)))
     if type(obj) not in (list, tuple) or not depth:
@@ -81,7 +83,7 @@ def _is_data(obj: Any, depth: int = 4) -> bool:
 
 
 def _objects_in(items: Iterable[Any], depth: int = 4) -> Iterator[Any]:
-    """The items, with lists and tuples replaced by theirs, as NumPy takes them apart."""
+    """Yield the items, and look inside lists and tuples as NumPy does. Skip those of numbers."""
     for item in items:
         if type(item) not in (list, tuple) or not depth:
             yield item
@@ -90,7 +92,7 @@ def _objects_in(items: Iterable[Any], depth: int = 4) -> Iterator[Any]:
 
 
 def _ask_cache(cached: Any, before: Any, args: Any, kwargs: Any) -> Any:
-    """What a cache holds for some arguments, unless it may have been cleared or have evicted it."""
+    """Return the cached result for some arguments, or ``MISSING`` if it may have been evicted."""
     now = cached.cache_info()
     may_have_evicted = now.currsize == now.maxsize and now.misses != before.misses
     return (
@@ -98,8 +100,8 @@ def _ask_cache(cached: Any, before: Any, args: Any, kwargs: Any) -> Any:
     )
 
 
-class Unwatched(Outside):
-    """For a trace that takes all that is outside to be constant."""
+class UnwatchedState(OutsideState):
+    """Watches nothing, for a trace that takes all outside objects to be constant."""
 
     def reach(self, name: str, *objects: Any, in_library: bool = False) -> None:
         pass
@@ -111,17 +113,19 @@ class Observer:
     It implements capture's ``CodeObserver``.
     """
 
-    def __init__(self, trace: Trace, outside: Outside | None) -> None:
+    def __init__(self, trace: Trace, outside: OutsideState | None) -> None:
         self._trace, self._is_guarded = trace, outside is not None
-        self.outside = outside or Unwatched()
+        self.outside = outside or UnwatchedState()
         self.touched: dict[int, Site] = {}  # By id: where an object may last have been changed.
         self.is_formatting = False  # Whether text is being made that may never be used.
         self.has_formatted = False  # Whether a traced value went into that text.
         self._texts: set[str] = set()
         self._error_handling = np.geterr()
-        # Callees that have been judged, with how far they look. Long loops call the same ones.
+        # The callees found to have no side effect, with how deeply they read their arguments. This
+        # cache helps long loops, which call the same functions again and again.
         self._harmless: dict[Hashable, tuple[Access, Any]] = {}
-        self._walks: dict[Hashable, Walk] = {}  # Those from outside objects, which stay the same.
+        # Cached walks from outside objects, which stay valid.
+        self._walks: dict[Hashable, Walk] = {}
         self._read: set[tuple[int, str]] = set()  # Attributes of outside objects.
         self._settings: dict[Hashable, tuple[str, Callable[[], Any]]] = {}
         self._primitives: set[int] = set()
@@ -131,18 +135,18 @@ class Observer:
         return obj in self.outside
 
     def enters(self, f: FunctionType) -> None:
-        """A Python function is about to run with hooks."""
+        """Watch the globals and closure of a Python function that is about to run with hooks."""
         if self._trace.active:
             self.outside.read_function(f)
             self._stop_at(self.outside.obstacle)
 
     def evaluates(self, code: CodeType, scope: dict[str, Any]) -> None:
-        """``eval`` or ``exec`` is about to run code with hooks."""
+        """Watch the globals of code that ``eval`` or ``exec`` is about to run with hooks."""
         if self._trace.active:
             self.outside.read_globals(code, scope)
 
     def reads_attribute(self, obj: Any, name: str) -> None:
-        """An attribute is about to be read."""
+        """Watch an attribute that is about to be read."""
         if not self._trace.active or (id(obj), name) in self._read:
             return
         if name == "f_globals" and type(obj) is FrameType and not is_called_by_a_library():
@@ -162,16 +166,19 @@ class Observer:
         self._stop_at(self.outside.obstacle)
 
     def writes_attribute(self, obj: Any, name: str) -> None:
-        """An attribute is about to be set or deleted."""
+        """Watch an attribute that is about to be set or deleted."""
         self.reads_attribute(obj, name)
         self.changes(obj)
 
     def changes(self, obj: Any) -> None:
-        """The function may change an object here. The place is kept for the warning."""
+        """Remember the current line as one that may change an object, for the warning."""
         self.touched[id(obj)] = user_site()
 
     def uses(self, obj: Any) -> None:
-        """An object is about to be stepped, indexed or measured, but its items are not read."""
+        """Check an object that is about to be iterated, indexed or passed to ``len``.
+
+        Its items are not read here.
+        """
         kind = type(obj)
         if kind is str:
             self.reads_text([obj])
@@ -182,28 +189,28 @@ class Observer:
                 self._stop_at(describe_hidden_state(self.outside, obj))
 
     def hands_over(self, *objects: Any) -> None:
-        """Objects are about to be read by code without hooks."""
+        """Watch all that code without hooks may read from the objects that it is given."""
         if self._texts:
             self.reads_text(objects)
         if not _DATA.issuperset(map(type, objects)):
             self._walk(Walk.from_arguments, objects)
 
     def hands_over_attributes(self, *objects: Any) -> None:
-        """The same, where that code looks attributes up by their names."""
+        """Watch objects in which code without hooks is about to look up attributes by name."""
         self._walk(Walk.from_attributes, objects)
 
     def hands_to_npgrad(self, *objects: Any) -> None:
-        """npgrad's own code is about to take nests apart."""
-        self._walk(Walk.from_nests, objects)
+        """Watch the pytrees that npgrad's own code is about to take apart."""
+        self._walk(Walk.from_pytrees, objects)
 
     def runs_unseen(self, *functions: Any) -> None:
-        """The user's functions are about to run without hooks."""
+        """Watch all that the user's functions may read, before they run without hooks."""
         self._walk(Walk.from_code, functions)
 
     def calls(self, f: Any, args: tuple[Any, ...]) -> None:
-        """Any callee is about to be called."""
+        """Check a call for side effects before it is made, and watch what the callee may read."""
         if type(f) is MethodType or (id(f) in REPLACED and any_may_be_tracked(args)):
-            return  # The method's function is seen next, and a primitive runs on each replay.
+            return  # A method's function is reported next, and a primitive runs on each replay.
         this = known_callees.receiver(f)
         key: Any = id(f) if this is None else (type(this), f.__name__)
         if key in self._harmless and not self._texts:
@@ -264,35 +271,39 @@ class Observer:
             if type(f) is np.ufunc and name.endswith("(vectorized)"):
                 self.runs_unseen(f)
             if known_callees.module_of(f).startswith(("numpy", "scipy")):
-                operands = tuple(_objects_in(operands))  # The hooks see to the arrays in lists too.
-            if known_callees.module_of(f).startswith("numpy"):  # And to their array protocols.
+                operands = tuple(_objects_in(operands))  # The hooks handle arrays in lists too.
+            # The hooks also handle array protocols.
+            if known_callees.module_of(f).startswith("numpy"):
                 operands = tuple(x for x in operands if not has_array_protocol(type(x)))
             self._walk(Walk.from_arguments, operands)
 
     def depends_on(self, name: str, read: Callable[[], Any]) -> None:
-        """It is read when the call has ended, since the function may change it for a while."""
+        """Guard a setting that ``read`` returns.
+
+        It is read when the call has ended, since the function may change it temporarily.
+        """
         self._settings.setdefault(read(), (name, read))
 
     def imports(self, module: ModuleType) -> None:
-        """An import statement has given a module."""
+        """Guard that an import statement keeps finding the same module."""
         if owner_of_module(name := vars(module).get("__name__")) == "entered":
             self._asks(f"the module {name}", _find_module, name)
 
     def tests_class(self, cls: type, bases: Any) -> None:
-        """An abstract class may be told of more subclasses at any time."""
+        """Guard a subclass test against an ABC, which may have more classes registered later."""
         for base in bases if type(bases) is tuple else [bases]:
             if type(base) is ABCMeta and base in self.outside and base not in cls.__mro__:
                 self._asks(f"the subclasses of {base.__name__}", issubclass, cls, base)
 
     def _asks(self, name: str, f: Any, *args: Any) -> Any:
-        """Guard the answer of a call that changes nothing. Gives it, if it is asked anew."""
+        """Guard the result of a call without side effects. Return it, unless already guarded."""
         if not self._trace.active or (id(f), args) in self.outside.watch:
             return None
         self.outside.watch.equal(Subject(name, id(f), args), partial(f, *args), answer := f(*args))
         return answer
 
     def reads_globals(self, scope: dict[str, Any]) -> None:
-        """The function has asked for all its globals."""
+        """Watch all the globals of a function that has asked for its whole namespace."""
         self.outside.reach("a global", scope)
 
     def _reads_all_of(self, obj: Any) -> None:
@@ -314,7 +325,10 @@ class Observer:
         self.changes(generator)
 
     def _is_logging(self, f: Any, args: tuple[Any, ...]) -> bool:
-        """A message below the logger's level has no effect, for as long as that level stays."""
+        """Return whether a call goes to a logger, and if so guard the logger's level.
+
+        A message below that level has no effect, so it does not end the trace.
+        """
         logger, level = known_callees.log_call(f, args)
         if logger is not None and self._trace.active:
             is_enabled = partial(logger.isEnabledFor, level)
@@ -322,20 +336,22 @@ class Observer:
                 subject = Subject(f"the level of the logger {logger.name}", id(logger), level)
                 self.outside.watch.identical(subject, is_enabled, is_enabled())
             if is_enabled() and f is not logging.Logger.isEnabledFor and self._is_guarded:
-                self._stop_at("it writes to a log")
+                self._stop_at("it writes to a log; raise the logger's level, or log outside it")
         return logger is not None
 
     def asked_cache(self, cached: Any, args: tuple[Any, ...], kwargs: Any, result: Any) -> None:
-        """A function with ``functools.cache`` has answered. The guard asks it again."""
+        """Guard the result of a ``functools.cache`` function, by calling it before replays."""
         if cached not in self.outside or not self._trace.active:
             return
         name = f"the result of {cached.__name__}"
         ask = partial(_ask_cache, cached, cached.cache_info(), args, kwargs)
         key: Hashable = args, tuple(kwargs.items())
         if any(map(self._is_known_by_identity, (*args, *kwargs.values()))):
-            self._stop_at(f"it keeps an object that it has made in the cache of {cached.__name__}")
+            self._stop_at(
+                f"it passes a new object to {cached.__name__}, which stores it in its cache"
+            )
         elif cached.cache_parameters()["maxsize"] == 0:
-            self._stop_at(f"it calls {cached.__name__}, whose cache keeps nothing")
+            self._stop_at(f"it calls {cached.__name__}, whose cache has maxsize=0")
         elif (id(cached), key) not in self.outside.watch:
             self.outside.watch.identical(Subject(name, id(cached), key, None, True), ask, result)
             self.outside.reach(name, result)
@@ -345,7 +361,7 @@ class Observer:
         return is_instance and arg not in self.outside
 
     def make_text(self, make: Callable[[], Any]) -> Any:
-        """Turn values into text. Traced ones end the trace only if that text is used."""
+        """Call ``make``, which formats values. The trace ends only if traced text is used."""
         before = self.is_formatting, self.has_formatted
         self.is_formatting, self.has_formatted = True, False
         try:
@@ -357,25 +373,27 @@ class Observer:
             self.is_formatting, self.has_formatted = before
 
     def reads_text(self, objects: Iterable[Any]) -> None:
-        """Any strings among these objects, or in their containers, are about to be read."""
+        """End the trace if a string in these objects or containers came from a traced value."""
         stack, seen = list(objects) if self._texts else [], set()
         while stack and self._trace.active:
             obj = stack.pop()
             if isinstance(obj, str):
                 if any(text in obj for text in self._texts):
-                    self._stop_at("it uses text that was made from a traced value")
+                    self._stop_at("it uses text that was made from a value that can change")
             elif type(obj) not in ATOMS and id(obj) not in seen:
                 seen.add(id(obj))
                 stack += items_of(obj) or ()
 
     def run_primitive(self, fn: Any, run: Callable[[], Any]) -> Any:
-        """A primitive runs on each replay, so only what it shares with the function matters.
+        """Call ``run``, which runs the user's primitive ``fn``, and note what that changes.
 
-        Its first call shows what it changes. Every call needs true values in the buffers it reads.
+        A primitive runs on each replay, so only the state that it shares with the traced function
+        matters. Its first call shows what it changes. Before every call, the shadowed buffers that
+        it may read get their true values back.
         """
         is_first = id(fn) not in self._primitives and self._is_guarded and self._trace.active
         self._primitives.add(id(fn))
-        reachable = Outside() if is_first else Unwatched()
+        reachable = OutsideState() if is_first else UnwatchedState()
         if is_first or any(a.may_hold_nan for a in list(SHADOWED.values())):
             reachable.reach("its function", fn)
             self._restore(Walk(reachable, _NEAR_A_PRIMITIVE).from_code([fn]).arrays)
@@ -384,28 +402,33 @@ class Observer:
         return result
 
     def finish(self) -> None:
-        """The function has returned."""
+        """Add the last guards and check for side effects, after the function has returned."""
         for name, read in self._settings.values():
             self._asks(name, read)
         if np.geterr() != self._error_handling and self._is_guarded:
-            self._stop_at("it changes how NumPy handles errors, which a replay would not do")
+            self._stop_at(
+                "it changes how NumPy handles errors, which compiled code would not do; use "
+                "np.errstate in place of np.seterr"
+            )
         self._stop_at(self.outside.obstacle)
         for change in self._changed_by_primitives:
             is_read = (change.holder, change.part) in self.outside.watch
             if is_read or (change.array is not None and change.array in self.outside):
-                self._stop_at(f"it reads {change.name}, which a primitive changes")
+                self._stop_at(f"it reads {change.name}, which an npgrad.primitive changes")
 
     def _walk(self, start: Callable[[Walk, Any], Walk], objects: Iterable[Any]) -> None:
-        # The hooks themselves see to an array that is an operand.
+        # The hooks themselves handle an array that is an operand.
         objects = [x for x in objects if not (_is_data(x) or _is_plain_array(x))]
         if len(objects) > 1 and not any(map(callable, objects)):
-            for obj in objects:  # Apart, so that a walk from an outside one is made only once.
+            for obj in objects:  # One by one, so that the walk from each outside one is cached.
                 self._walk(start, [obj])
         elif objects and (self._trace.active or SHADOWED):
             key = start, *map(id, objects)
             walk = self._walks.get(key)
             if walk is None:
-                walk = start(Walk(self.outside if self._trace.active else Unwatched()), objects)
+                walk = start(
+                    Walk(self.outside if self._trace.active else UnwatchedState()), objects
+                )
                 if all(obj in self.outside for obj in objects):
                     self._walks[key] = walk
             for generator in walk.generators:
@@ -417,13 +440,15 @@ class Observer:
             self._stop_at(walk.obstacle if self._is_guarded else None)
 
     def _restore(self, arrays: list[Any]) -> None:
-        """Code without hooks would read NaN from these arrays, if they hold traced values."""
+        """Put the true values into shadowed buffers, where code without hooks would read NaN."""
         owners = {id(owner_of(array)[0]) for array in arrays}
         for key in owners & SHADOWED.keys():
             shadowed = SHADOWED[key]
             if shadowed.session is context.capture and shadowed.may_hold_nan:
                 if not is_differentiated(shadowed.root):
-                    self._trace.abandon("it writes to an array that code without hooks reads")
+                    self._trace.abandon(
+                        "it writes to an array that is also read by code that npgrad cannot record"
+                    )
                     shadowed.restore()
 
     def _stop_at(self, obstacle: str | None) -> None:

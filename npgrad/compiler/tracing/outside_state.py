@@ -1,9 +1,10 @@
-"""What a function reads besides its arguments, and whether that has changed.
+"""Records what a function reads besides its arguments, so that a change can be detected.
 
-A trace holds all such values as constants, apart from the arrays that it takes as inputs, so a
-replay is valid only while they stay as they were. An object is *outside* if it was read from a
-global, or from another outside object. Its attributes are watched one by one, as they are read.
-Containers and libraries' objects are watched whole, since compiled code reads them.
+A trace treats all such values as constants, apart from the arrays that it takes as inputs, so a
+replay is valid only while they stay unchanged. An *outside* object is one that existed before the
+call, and was read from a global or from another outside object. Its attributes are watched one by
+one, as they are read. Containers and the objects of libraries are watched whole, since compiled
+code reads them without hooks.
 """
 
 from __future__ import annotations
@@ -28,7 +29,6 @@ import numpy as np
 
 from npgrad.capture.entered_functions import (
     global_names,
-    is_installed_module,
     is_library_function,
     owner_of_module,
 )
@@ -42,14 +42,13 @@ from npgrad.capture.object_contents import (
     cell_value,
     for_each_class,
     module_name,
-    parts_of,
     slot_value,
     slots_of,
 )
 from npgrad.capture.stamps import Stamp
 from npgrad.compiler.ir.guards import same_bits
-from npgrad.compiler.tracing.bookkeeping import is_namespace_of_a_package
-from npgrad.compiler.tracing.watch import Reader, Subject, Watch, same
+from npgrad.compiler.tracing.bookkeeping import is_namespace_of_a_package, is_same_value
+from npgrad.compiler.tracing.watch import Reader, Subject, Watch
 from npgrad.core.adapters import ContainerAdapter, adapter_of, needs_stand_in
 from npgrad.core.interfaces import is_transparent
 from npgrad.core.storage import link_of
@@ -62,14 +61,14 @@ _BUILT_INS = vars(builtins)  # ``eval`` adds them to any namespace.
 _CONTENTS, _LAYOUT = attrgetter("cell_contents"), attrgetter("shape", "dtype", "strides")
 # SciPy adds these to a sparse matrix at its first use. They follow from its indices.
 _SPARSE_FLAGS = {"_has_canonical_format", "_has_sorted_indices"}
-# These hold no state that matters, or none but their attributes.
+# These classes have no state that matters, apart from their instances' attributes.
 _PLAIN_BASES = {
     "builtins.object", "types.SimpleNamespace", "abc.ABC", "typing.Generic", "typing.Protocol",
     "_thread._local", "argparse.Namespace", "argparse._AttributeHolder",
     "npgrad.core.pytree.Holder",
 }  # fmt: skip
 _CONSTANT_PACKAGES = {"logging", "sympy", "typing", "pathlib"}
-# Of the standard library's compiled classes, these packages' cannot change or are watched whole.
+# The compiled classes of these standard packages are immutable, or are watched whole.
 _WATCHABLE_PACKAGES = {
     "builtins", "collections", "array", "re", "datetime", "decimal", "operator", "functools",
     "types", "struct", "weakref", "contextvars", "random", "abc", "zoneinfo",
@@ -77,18 +76,18 @@ _WATCHABLE_PACKAGES = {
 
 
 def is_atom(obj: Any) -> bool:
-    """Whether an object holds nothing that has to be watched."""
+    """Return whether an object holds nothing that has to be watched."""
     return type(obj) in ATOMS or type(obj) is types.GenericAlias or obj is _BUILT_INS
 
 
 @for_each_class
 def is_plain_base(cls: type) -> bool:
-    """Whether a class brings no code or state of a library's to its subclasses."""
+    """Return whether a base class gives its subclasses no code or state from a library."""
     return f"{module_name(cls)}.{cls.__name__}" in _PLAIN_BASES or is_python_class(cls)
 
 
 def has_hidden_state(obj: Any) -> bool:
-    """Whether an object can change while all its attributes stay, as a file or a lock can."""
+    """Return whether an object has state besides its attributes, as a file or a lock has."""
     kind = type(obj)
     if kind in weakref.ProxyTypes or isinstance(obj, random.SystemRandom):
         return True
@@ -132,7 +131,7 @@ def _random_state(generator: Any) -> str:
 
 
 def global_random_state() -> list[bytes]:
-    """Something that changes whenever ``np.random.*`` draws, as it may inside any library."""
+    """Return the state of ``np.random``'s global generator, which any library may draw from."""
     return [np.asarray(part).tobytes() for part in list(np.random.get_state())[1:]]
 
 
@@ -140,19 +139,19 @@ def _referent_attributes(ref: Any) -> Any:
     return attributes_of(ref()) or None
 
 
-class Outside:
+class OutsideState:
     """The outside objects that a call has met so far, and what was read from them."""
 
     def __init__(self, limit: int | None = None) -> None:
         self.obstacle: str | None = None
         self.watch = Watch()
-        # By id: the classes and namespaces of installed packages, and the dicts that these hold.
+        # The classes and namespaces of installed packages, and the dicts in them, by id.
         self.of_packages: dict[int, Any] = {}
-        self._first_items: dict[int, tuple[Any, ...]] = {}  # Of those dicts.
+        self._first_items: dict[int, tuple[Any, ...]] = {}  # The first contents of those dicts.
         self._limit = limit or MAX_OBJECTS
         self._known: dict[int, tuple[str, Any]] = {}
         self._in_libraries: set[int] = set()
-        self._held_weakly: set[int] = set()
+        self._weakly_referenced: set[int] = set()
         self._generators: list[int] = []
         self._queue: deque[tuple[str, Any, bool]] = deque()
         self._lock = threading.RLock()
@@ -161,18 +160,18 @@ class Outside:
         return id(obj) in self._known
 
     def name_of(self, obj: Any) -> str:
-        """How the function got at an outside object."""
+        """Return the name by which the function reached an outside object, for messages."""
         return self._known[id(obj)][0]
 
     def take_array(self, name: str, obj: Any, in_library: bool) -> None:
-        """Make sure that the contents of an outside array or ``Array`` cannot go stale.
+        """Make sure that no replay uses stale contents of an outside ndarray or ``Array``.
 
-        An array ``in_library`` belongs to an object whose code reads it without hooks.
+        With ``in_library``, the array belongs to an object whose code reads it without hooks.
         """
         self.watch_contents(name, raw(obj), duplicate(raw(obj)))
 
     def watch_contents(self, name: str, array: Any, contents: Any) -> None:
-        """Expect an array to go on holding ``contents``."""
+        """Guard that an array still equals ``contents``."""
         subject = Subject(name, id(array), "contents", array)
         if type(array) is np.ndarray and array.nbytes < 1 << 16:
             self.watch.equal(subject, array.tobytes, contents.tobytes())
@@ -180,7 +179,10 @@ class Outside:
             self.watch.equal(subject, partial(same_bits, array, contents), True)
 
     def finish(self, used: Iterable[int]) -> Watch:
-        """The guards. The caller may draw between calls from generators that were not ``used``."""
+        """Return the guards, without those of random generators whose ids are not in ``used``.
+
+        The caller may draw from such a generator between calls without causing a new trace.
+        """
         unused = set(self._generators).difference(used)
         self.watch.drop(lambda subject: subject.holder in unused)
         self.of_packages.clear()
@@ -188,12 +190,12 @@ class Outside:
         return self.watch
 
     def reach(self, name: str, *objects: Any, in_library: bool = False) -> None:
-        """Note that the function has got hold of outside objects."""
+        """Register objects that the function has reached as outside, and start watching them."""
         with self._lock:  # The function may use a pool of threads.
             is_nested = bool(self._queue)
             self._queue += [(name, obj, in_library) for obj in objects if not is_atom(obj)]
             while self._queue and not is_nested:
-                self._add(*self._queue[0])  # It stays queued, which shows that this loop runs.
+                self._add(*self._queue[0])  # It stays queued, so that nested calls only enqueue.
                 self._queue.popleft()
 
     def _add(self, name: str, obj: Any, in_library: bool) -> None:
@@ -206,14 +208,17 @@ class Outside:
         try:
             self._visit(name, obj, in_library)
         except Exception as error:  # noqa: BLE001 - the function itself may have no trouble with it.
-            self.obstacle = f"it reads {name}, which cannot be watched ({error!r})"
+            self.obstacle = f"it reads {name}, which npgrad cannot check for changes ({error!r})"
         if len(self._known) > self._limit:
-            self.obstacle = f"it reads over {self._limit} objects, too many to watch"
+            self.obstacle = (
+                f"it reads over {self._limit} objects, too many to check for changes on each "
+                "call; keep large data in arrays, and not in lists or dicts"
+            )
 
     def follow(
         self, name: str, holder: Any, part: Hashable, read: Reader, in_library: bool = False
     ) -> None:
-        """Watch one reading, and reach what it gives."""
+        """Watch one part of ``holder``, which ``read`` returns, and register its value too."""
         if (id(holder), part) not in self.watch or in_library:
             value = read()
             if (id(holder), part) not in self.watch:
@@ -226,19 +231,19 @@ class Outside:
             self.reach(name, value, in_library=in_library)
 
     def has_only_grown(self, cache: dict[Any, Any]) -> bool:
-        """Whether a dict of a package still has the entries that it had when it was reached."""
+        """Return whether a package's dict still has all the entries that it had at first."""
         items = self._first_items[id(cache)]
         pairs = zip(items, items[len(items) // 2 :], strict=False)
         return all(dict.get(cache, key, MISSING) is value for key, value in pairs)
 
     def read_globals(self, code: types.CodeType, scope: dict[str, Any]) -> None:
-        """Some code is about to run in a global namespace."""
+        """Watch the globals that some code names, before it runs in the namespace ``scope``."""
         for name in global_names(code):
             if (id(scope), name) not in self.watch:
                 self.follow(name, scope, name, partial(scope.get, name, MISSING))
 
     def read_function(self, f: types.FunctionType) -> None:
-        """A Python function is about to run."""
+        """Watch the globals, closure, code and defaults of a function that is about to run."""
         if not is_library_function(f):
             self.read_globals(f.__code__, f.__globals__)
         if f in self:
@@ -249,7 +254,7 @@ class Outside:
                 self.follow(f.__name__, f, part, partial(getattr, f, part))
 
     def read_attribute(self, obj: Any, name: str) -> None:
-        """An attribute is about to be read, set or deleted."""
+        """Watch an attribute that is about to be read, set or deleted."""
         if isinstance(obj, types.ModuleType):
             self._read_module_attribute(obj, name)
             return
@@ -269,13 +274,13 @@ class Outside:
                 self._read_own_attribute(obj, name)
 
     def read_all_attributes(self, obj: Any, in_library: bool = False) -> None:
-        """All the attributes of an outside object are about to be read."""
+        """Watch all the attributes of an outside object."""
         self.count_attributes(obj)
         for key in (*(attributes_of(obj).keys() - _cached_names(obj)), *slots_of(type(obj))):
             self._read_own_attribute(obj, key, in_library)
 
     def count_attributes(self, obj: Any) -> None:
-        """Expect an outside object to get no new attribute."""
+        """Guard that an outside object keeps its number of attributes."""
         if (id(obj), len) not in self.watch and type(obj).__dictoffset__:
             attributes, cached = attributes_of(obj), _cached_names(obj)
             size = (
@@ -294,7 +299,7 @@ class Outside:
         elif type(obj).__dictoffset__:
             attributes = attributes_of(obj)
             read = partial(attributes.get, key, MISSING)
-            if (id(obj), vars) not in self.watch and id(obj) not in self._held_weakly:
+            if (id(obj), vars) not in self.watch and id(obj) not in self._weakly_referenced:
                 whole = partial(object.__getattribute__, obj, "__dict__")
                 self.watch.identical(Subject(name, id(obj), vars), whole, attributes)
         else:
@@ -362,7 +367,10 @@ class Outside:
     def _visit_value(self, name: str, obj: Value) -> None:
         node = node_on(AMBIENT, obj)
         if node is not None and type(node) is not Leaf:
-            self.obstacle = f"it reads {name}, an Array that backward() has yet to go through"
+            self.obstacle = (
+                f"it reads {name}, an Array that was computed from one with requires_grad=True; "
+                "compute it inside the function, or detach() it"
+            )
             return
         subject = Subject(name, id(obj))
         self.watch.identical(subject, partial(node_on, AMBIENT, obj), node)
@@ -383,7 +391,7 @@ class Outside:
             self.take_array(name, obj, in_library)
 
     def _visit_class(self, cls: type) -> None:
-        """Python finds special methods without reading an attribute, so all are watched."""
+        """Watch a class and all its special methods, since no hook sees Python look those up."""
         self.reach(cls.__name__, *filter(is_python_class, (*cls.__mro__[1:], type(cls))))
         if not is_python_class(cls):
             del self._known[id(cls)]
@@ -399,10 +407,10 @@ class Outside:
         obj = ref()
         if obj in self or not all(map(is_plain_base, type(obj).__mro__)) or not attributes_of(obj):
             self.follow(name, ref, None, ref)
-        else:  # The guards hold only its attributes, so that it can still die.
+        else:  # The guards refer only to its attributes, so that it can still be freed.
             read = partial(_referent_attributes, ref)
             self.watch.identical(Subject(name, id(ref)), read, read())
-            self._held_weakly.add(id(obj))
+            self._weakly_referenced.add(id(obj))
             self.reach(name, obj)
 
     def _visit_object(self, name: str, obj: Any, in_library: bool) -> None:
@@ -410,7 +418,7 @@ class Outside:
         if isinstance(obj, tuple | frozenset):
             self.reach(name, *obj, in_library=in_library)
         elif isinstance(obj, dict | types.MappingProxyType):
-            # Not by its own methods, which a subclass may have replaced.
+            # Use the built-in base's methods, since a subclass may have overridden them.
             base: Any = next(b for b in kind.__mro__ if not is_python_class(b))
             items = partial(_keys_and_values, base.keys(obj), base.values(obj))
             self._follow_items(name, obj, items, in_library)
@@ -443,7 +451,7 @@ class Outside:
             if len(now) != len(items):
                 return False
             is_kept = _addresses(now) == addresses if addresses else all(map(is_, now, items))
-            return is_kept or all(map(_is_same_value, now, items))
+            return is_kept or all(map(is_same_value, now, items))
 
         if id(holder) in self.of_packages:
             self._first_items.setdefault(id(holder), items)
@@ -453,39 +461,23 @@ class Outside:
         self.reach(name, *items, in_library=in_library)
 
 
-_FEW_ITEMS = 32  # So many are compared one by one faster than their addresses are read.
+_FEW_ITEMS = 32  # Up to this many items, ``is`` on each is faster than comparing their addresses.
 _OF_ANY_MODULE = {"__dict__", "__spec__", "__loader__", "__path__"}
 _PARTS_OF_A_FUNCTION = ("__code__", "__defaults__", "__kwdefaults__")
 # Python itself adds these to a class, when an instance is copied or the annotations are read.
 _KEPT_BY_PYTHON = {"__slotnames__", "__annotations_cache__", "__annotations__", "__dict__"}
 
 
-def _is_same_value(a: Any, b: Any, depth: int = 4) -> bool:
-    """Whether an item is the same, or one of a package's value objects that was made again."""
-    if same(a, b):
-        return True
-    if type(a) is not type(b) or not depth:
-        return False
-    if type(a) is str:
-        return bool(a == b)
-    is_container = depth < 4 and isinstance(a, dict | tuple)
-    if not is_container:
-        is_value = type(a).__hash__ not in (None, object.__hash__) and not is_array(a)
-        if not (is_value and is_installed_module(module_name(type(a))) and hash(a) == hash(b)):
-            return False
-    parts = [list(parts_of(x)) for x in (a, b)]
-    return len(parts[0]) == len(parts[1]) and all(
-        _is_same_value(x, y, depth - 1) for x, y in zip(*parts, strict=True)
-    )
-
-
 def python_function_of(kernel: Any) -> Any:
-    """The function that numba compiled."""
+    """Return the Python function that numba compiled to make ``kernel``, or ``None``."""
     return getattr(getattr(kernel, "_dispatcher", kernel), "py_func", None)
 
 
 def _is_compared_whole(obj: Any) -> bool:
-    """Whether an object is guarded by its contents. Its attributes may then be mere caches."""
+    """Return whether an object is guarded by its contents, and not by its attributes.
+
+    The attributes of such an object may be mere caches.
+    """
     return is_array(obj) or needs_stand_in(obj) or _is_constant(type(obj))
 
 
@@ -494,7 +486,7 @@ def _is_numerical(cls: type) -> bool:
 
 
 def _addresses(items: tuple[Any, ...]) -> bytes:
-    """The pointers that CPython keeps. To compare them takes a fraction of the time of ``is``."""
+    """Return a tuple's item pointers as bytes, which compare much faster than ``is`` on each."""
     return ctypes.string_at(id(items) + tuple.__basicsize__, len(items) * tuple.__itemsize__)
 
 

@@ -1,4 +1,4 @@
-"""What a trace leaves: a graph, and how a call maps onto its inputs and outputs."""
+"""The result of a trace: a graph, and how a call maps onto its inputs and outputs."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from npgrad.core.pytree import Tree
 from npgrad.core.tape import Leaf
 from npgrad.core.values import Value
 
-OutsideInput = np.ndarray[Any, Any] | Value | ClosedOverParameters
+ClosedOverInput = np.ndarray[Any, Any] | Value | ClosedOverParameters
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,19 +21,23 @@ class Recording:
     """One call of a function, ready to be replayed.
 
     The inputs of the graph are the arrays and floats among the arguments, then the
-    ``outside_inputs``. Its outputs are the arrays and numbers of the result, then the new contents
-    of the ``written`` inputs, then the new ``gradients``.
+    ``closed_over_inputs``. Its outputs are the arrays and numbers of the result, then the new
+    contents of the ``written`` inputs, then the new ``gradients``.
     """
 
     graph: Graph
-    tree: Tree | None  # Of the result.
+    tree: Tree | None  # The structure of the result.
     fixed: dict[int, Any]  # The leaves of the result that are the same on every replay.
     wrapped: list[bool]  # For each leaf, whether it is an ``Array``.
     takes_arrays: bool  # Whether any input is an ``Array``.
-    written: dict[int, int]  # For each input that was written to: its output.
-    gradients: list[tuple[Leaf, int | None]]  # The same for each new ``.grad``.
-    outside_inputs: list[OutsideInput]
-    identities: list[tuple[int, Any, bool]]  # Whether input i has to be a certain array or not.
-    # For a leaf that is the same object as an input or an earlier leaf: its position among those.
+    written: dict[int, int]  # Maps the position of each written input to that of its output.
+    # Each leaf whose ``.grad`` was set, with the position of its output, or ``None`` if it was
+    # cleared.
+    gradients: list[tuple[Leaf, int | None]]
+    closed_over_inputs: list[ClosedOverInput]
+    # Each ``(i, array, is_same)`` requires that ``(inputs[i] is array) == is_same``.
+    identities: list[tuple[int, Any, bool]]
+    # Maps each leaf that is the same object as an input or an earlier leaf to its position in
+    # ``[*inputs, *leaves]``.
     same_objects: dict[int, int] = field(default_factory=dict)
-    differentiated: tuple[bool, ...] = ()  # For each input of a trace inside a transform.
+    differentiated: tuple[bool, ...] = ()  # Inside a transform: whether each input is tracked.

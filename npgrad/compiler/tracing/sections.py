@@ -1,4 +1,4 @@
-"""The part of a trace that depends on some variables, with all that it takes to run it again."""
+"""A section: the part of a trace that depends on some variables, which can be run again alone."""
 
 from __future__ import annotations
 
@@ -16,11 +16,15 @@ from npgrad.core.values import is_array, live_nodes, raw, snapshot, wrap
 class Section:
     """Collects the equations that depend on some variables, while a trace records.
 
-    Attributes:
-        dependent: The variables that it began with, and all that have been computed from them.
-        operands: For each operand of an equation with one of those: the outer tapes that tracked
-            it, if it is dependent, and else its value.
-        error_handling: The settings of ``np.errstate`` under which each of those equations ran.
+    Attributes
+    ----------
+    dependent : set of Var
+        The variables that the section began with, and all that have been computed from them.
+    operands : dict
+        Describes the operands of each equation that reads a dependent variable. A dependent operand
+        is described by the outer tapes that tracked it, and any other by its value.
+    error_handling : dict
+        The settings of ``np.errstate`` under which each of those equations ran.
     """
 
     def __init__(self, variables: Sequence[Var]) -> None:
@@ -31,14 +35,14 @@ class Section:
         self._copies: dict[Var, Any] = {}
 
     def note(self, equation: Equation, operands: Sequence[Any], results: Sequence[Var]) -> None:
-        """Take note of a new equation. Its ``results`` may have passed a guard since."""
+        """Note a new equation. ``results`` are its outputs, or those of the guards on them."""
         if not self.dependent.isdisjoint(equation.inputs):
             self.operands[equation] = list(map(self.described, equation.inputs, operands))
             self.error_handling[equation] = np.geterr()
             self.dependent.update(equation.outputs, results)
 
     def before_write(self, target: Var, data: Any, sources: Sequence[Var]) -> None:
-        """An array is about to be overwritten, before the write is recorded."""
+        """Copy an independent array before a dependent value or index overwrites it."""
         if target not in self.dependent and not self.dependent.isdisjoint(sources):
             self._copy(target, data)
 

@@ -1,4 +1,4 @@
-"""What a trace depends on in the arguments of a call, as a key."""
+"""Signatures: hashable keys for all that a trace depends on in the arguments of a call."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _SETTINGS = SCALAR_TYPES - _INEXACT | {str, bytes, type(None)}
 
 
 def signature(leaves: Sequence[Any], tree: Tree | None) -> Hashable:
-    """All that a trace depends on in the arguments, apart from the values of its inputs."""
+    """Return a key for all that a trace depends on in the arguments, except input values."""
     parts: list[Any] = [_structure(tree)]
     for leaf in leaves:
         data = raw(leaf)
@@ -38,7 +38,7 @@ def signature(leaves: Sequence[Any], tree: Tree | None) -> Hashable:
 
 
 def signature_without_lengths(args: Any, kwargs: Any) -> Hashable:
-    """``signature`` without the first length of each ndarray."""
+    """Return the signature of a call without the length of each ndarray's first axis."""
     leaves, tree = flatten_arguments((args, kwargs))
     return signature(
         [x[:0] if type(x) is ndarray and x.ndim and is_input(x) else x for x in leaves], tree
@@ -46,7 +46,7 @@ def signature_without_lengths(args: Any, kwargs: Any) -> Hashable:
 
 
 def nested_signature(leaves: Sequence[Any], tree: Tree | None, opened: OpenedModules) -> Hashable:
-    """``signature`` inside a transform, where it also matters which inputs are differentiated."""
+    """Return the signature of a call inside a transform, which says which inputs are tracked."""
     places = tuple(i for i, leaf in enumerate(leaves) if leaf in opened) if opened.modules else ()
     others = [None if i in places else leaf for i, leaf in enumerate(leaves)] + opened.parameters
     settings = tuple(map(_static, opened.settings))
@@ -54,7 +54,7 @@ def nested_signature(leaves: Sequence[Any], tree: Tree | None, opened: OpenedMod
 
 
 def type_signature(leaves: Sequence[Any], tree: Tree | None) -> Hashable:
-    """``signature`` without the layout of the inputs, and without who tracks them."""
+    """Return a signature that ignores the memory layout of the inputs, and who tracks them."""
     return _structure(tree), *[Type.of(raw(x)) if is_input(x) else _static(raw(x)) for x in leaves]
 
 
@@ -64,9 +64,10 @@ def _static(data: Any) -> object:
 
 
 def plain_signature(args: Any, kwargs: dict[str, Any]) -> tuple[Hashable, list[Any]] | None:
-    """``signature`` at a tenth of the cost, and the inputs.
+    """Return a signature and the inputs of a call, at a tenth of the cost of ``signature``.
 
-    It is for ndarrays, numbers and strings, in plain tuples, lists and dicts.
+    This handles ndarrays, numbers and strings in plain tuples, lists and dicts. For other arguments
+    it returns ``None``.
     """
     parts: list[Any] = []
     inputs: list[Any] = []
@@ -112,6 +113,6 @@ def _structure(tree: Tree | None) -> Hashable:
     if tree is None:
         return None
     kind: Any = type(tree.container)
-    held = () if kind in (tuple, list, dict) else extras(tree).items()
-    others = [(name, x if type(x) is Metadata else _Identity(x)) for name, x in held]
+    attributes = () if kind in (tuple, list, dict) else extras(tree).items()
+    others = [(name, x if type(x) is Metadata else _Identity(x)) for name, x in attributes]
     return kind, tree.keys, *map(_structure, tree.children), *others

@@ -1,4 +1,4 @@
-"""SciPy's compressed matrices among the results of a compiled function, as nests of arrays."""
+"""Splits the CSR and CSC matrices in a compiled function's result into pytrees of arrays."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from npgrad.numpy_api.rule_support import compressed_matrix
 
 
 class _CompressedMatrices(Adapter):
-    """It is not registered, since only results are split."""
+    """An adapter for CSR and CSC matrices. It is not registered, since only results are split."""
 
     def split(self, obj: Any) -> tuple[Any, type]:
         return [*map(resolve, (obj.data, obj.indices, obj.indptr)), list(obj.shape)], type(obj)

@@ -1,4 +1,4 @@
-"""Arguments of other array types, whose numbers are inputs of a trace and whose rest is guarded."""
+"""Splits duck arrays among the arguments into numbers, which are inputs, and guarded metadata."""
 
 from __future__ import annotations
 
@@ -17,33 +17,33 @@ from npgrad.core.values import raw
 
 
 class Splitting(Enum):
-    """Which arguments are split. The others are constants, and known by their identity."""
+    """Which duck arrays are split. The others are constants, and are compared by identity."""
 
     NONE = auto()
     CHEAP = auto()
     ALL = auto()
 
 
-def _varying(nest: Any) -> list[tuple[Any, Any]]:
-    pairs = [(x, adapter_of(x)) for x in flatten_arguments(nest)[0]]
+def _varying(pytree: Any) -> list[tuple[Any, Any]]:
+    pairs = [(x, adapter_of(x)) for x in flatten_arguments(pytree)[0]]
     return [(x, adapter) for x, adapter in pairs if adapter and adapter.varies(x)]
 
 
-def costly_arguments(nest: Any) -> list[int]:
+def costly_arguments(pytree: Any) -> list[int]:
     """Return the ids of the arguments that are worth splitting only if they keep being replaced."""
-    return [id(x) for x, adapter in _varying(nest) if adapter.is_costly(x)]
+    return [id(x) for x, adapter in _varying(pytree) if adapter.is_costly(x)]
 
 
-def split_arguments(nest: Any, splitting: Splitting) -> Any:
-    """Return a nest with ``Parts`` in place of the arguments whose numbers are inputs."""
+def split_arguments(pytree: Any, splitting: Splitting) -> Any:
+    """Return a pytree with ``Parts`` in place of the arguments whose numbers are inputs."""
     if splitting is Splitting.NONE:
-        return nest
-    pairs = _varying(nest)
+        return pytree
+    pairs = _varying(pytree)
     chosen = [x for x, adapter in pairs if splitting is Splitting.ALL or not adapter.is_costly(x)]
     # Copies of two aliases would not see each other's new masks or labels.
     if not chosen or any(itertools.starmap(_are_aliases, itertools.combinations(chosen, 2))):
-        return nest
-    return split(nest, lambda x: any(x is other for other in chosen), into_holders=False)
+        return pytree
+    return split(pytree, lambda x: any(x is other for other in chosen), into_holders=False)
 
 
 def _are_aliases(a: Any, b: Any) -> bool:
@@ -52,7 +52,7 @@ def _are_aliases(a: Any, b: Any) -> bool:
 
 
 def has_changed(parts: Parts, handles: Parts, obj: Any) -> bool:
-    """Whether the object that was joined from these handles has other labels or other memory."""
+    """Return whether the object that was built from ``handles`` has new metadata or memory."""
     now = Parts(parts.metadata.adapter, obj)
     if now.metadata != parts.metadata:
         return True
@@ -65,12 +65,12 @@ def _is_same_memory(a: Any, b: Any) -> bool:
     return a is b or (are_arrays and a.__array_interface__ == b.__array_interface__)
 
 
-def take_over(original: Any, twin: Any) -> None:
-    """Give an object the state of another of its class."""
+def copy_state(original: Any, clone: Any) -> None:
+    """Give ``original`` the state of another object of its class."""
     for slot in slots_of(type(original)).values():
-        if (value := slot_value(slot, twin)) is not MISSING:
+        if (value := slot_value(slot, clone)) is not MISSING:
             slot.__set__(original, value)
     attributes_of(original).clear()
-    attributes_of(original).update(attributes_of(twin))
-    if isinstance(original, np.ndarray) and original.shape != twin.shape:
-        original.shape = twin.shape
+    attributes_of(original).update(attributes_of(clone))
+    if isinstance(original, np.ndarray) and original.shape != clone.shape:
+        original.shape = clone.shape

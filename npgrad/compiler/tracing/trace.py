@@ -27,7 +27,7 @@ from npgrad.compiler.tracing.constants import Constants
 from npgrad.compiler.tracing.jacobian_loop import record_loop
 from npgrad.compiler.tracing.length_reads import LengthReads
 from npgrad.compiler.tracing.observer import Observer
-from npgrad.compiler.tracing.outside_state import Outside
+from npgrad.compiler.tracing.outside_state import OutsideState
 from npgrad.compiler.tracing.sections import Section
 from npgrad.core.context import context
 from npgrad.core.escape_guards import TEXT
@@ -49,37 +49,42 @@ class Traced(TraceNode):
 
 
 class Trace(Level):
-    """Records operations. It is always the outermost level.
+    """The level that records operations as equations. It is always the outermost level.
 
-    It implements the protocols for a trace of the core, of capture and of the transforms.
+    It implements the tracer protocols that the core, capture and the transforms declare.
 
-    Args:
-        outside: Watches what the Python code reads. Without it, that is taken to be constant.
-        keeps_derivatives: Record what it takes to differentiate the graph later.
+    Parameters
+    ----------
+    outside : OutsideState, optional
+        Watches what the Python code reads. Without it, all such values are taken to be constant.
+    keeps_derivatives : bool
+        Whether to record what is needed to differentiate the graph later.
     """
 
     rank = 0
     differentiates = False
 
-    def __init__(self, outside: Outside | None = None, keeps_derivatives: bool = False) -> None:
+    def __init__(
+        self, outside: OutsideState | None = None, keeps_derivatives: bool = False
+    ) -> None:
         self.active, self.keeps_derivatives = True, keeps_derivatives
         self.observer = Observer(self, outside)
         self.constants = Constants()
         self.length_reads = LengthReads()
-        self._first_selection: Var | None = None  # An array whose shape depends on data.
+        self._first_selection: Var | None = None  # The first array whose shape depends on data.
         self.inputs: list[Var] = []
         self.equations: list[Equation] = []
         self.sections: list[Section] = []  # One is open for each member that ``vmap`` is tracing.
-        self.lifted: dict[int, ClosedOverArray] = {}  # The outside ndarrays that are inputs, by id.
+        # The closed-over ndarrays that are inputs, by id.
+        self.array_inputs: dict[int, ClosedOverArray] = {}
         self.obstacle: str | None = None  # Why the function cannot be replayed.
-        self.stopped_in_a_package = False  # Whether that arose in an installed one.
-        self.reusable = True  # False if only this call cannot.
-        self.handed_out: list[
-            tuple[Any, Any]
-        ] = []  # Arrays that other code was given, with copies.
+        self.stopped_in_a_package = False  # Whether the obstacle arose in an installed package.
+        self.reusable = True  # False if this call cannot be replayed, although a later one may.
+        # The arrays that were given to untraced code, each with a copy to detect a write.
+        self.handed_out: list[tuple[Any, Any]] = []
 
     def new_node(self, data: Any, varies: bool = True, in_array: bool = False) -> Traced:
-        """A node with a new variable, which the caller has to define."""
+        """Return a node with a new variable, which the caller has to define."""
         return Traced(self, Var.like(data), varies, in_array)
 
     def new_input(self, data: Any, varies: bool = True, in_array: bool = False) -> Traced:
@@ -95,7 +100,7 @@ class Trace(Level):
 
     def constant(self, x: Any) -> Traced:
         data = raw(x)
-        if self.lifted and type(data) is np.ndarray:
+        if self.array_inputs and type(data) is np.ndarray:
             self.guard_contents(data)  # Code without hooks has handed it to an operation.
         return Traced(self, self.constants.var(data), False, False)
 
@@ -104,7 +109,7 @@ class Trace(Level):
 
     @verified
     def graph(self, outputs: list[Var]) -> Graph:
-        """All that has been recorded."""
+        """Return the graph of all that has been recorded."""
         return Graph(self.inputs, self.equations, outputs)
 
     def record(
@@ -117,7 +122,10 @@ class Trace(Level):
         outs: Sequence[Value],
     ) -> None:
         if "raise" in np.geterr().values():
-            self.abandon("NumPy is set to raise floating-point errors, which a replay would miss")
+            self.abandon(
+                "np.errstate or np.seterr is set to raise floating-point errors, which compiled "
+                "code would not detect"
+            )
         sources, varies, in_array = [], False, False
         for slot, parent in enumerate(parents):
             node: Traced = parent or self.constant(operands[slot])  # type: ignore[assignment]
@@ -164,7 +172,7 @@ class Trace(Level):
             self.observer.has_formatted = True
             return
         if node.varies and (how is TEXT or node.var.dtype.kind in "fc"):
-            self.abandon(f"a {describe_type(value._raw)} value {how}")
+            self.abandon(f"a {describe_type(value._raw)} value that depends on its arguments {how}")
             return
         copy = snapshot(value._raw)
         self.equations.append(Equation(expect_value, (node.var,), {"value": copy}, ()))
@@ -207,7 +215,7 @@ class Trace(Level):
             if is_input(x):
                 traced = wrap(snapshot(raw(x)), (self.constant(x), *nodes_of(x)))
                 return *args[:i], traced, *args[i + 1 :]
-        self.abandon("it calls a primitive without an array or a float among its arguments")
+        self.abandon("it calls an npgrad.primitive without a positional array or float argument")
         return args
 
     def map_directions(
@@ -216,7 +224,7 @@ class Trace(Level):
         return unrolled() if self.sections else record_loop(self, make, chunks, unrolled)
 
     def abandon(self, reason: str, where: Any = None) -> None:
-        """``where`` is the function to blame, in place of the line that is running."""
+        """Stop recording. The obstacle names the current line, or the function ``where``."""
         code = getattr(where, "__code__", None)
         site = (code, 0) if code else user_site()
         self.stopped_in_a_package |= (
@@ -238,15 +246,18 @@ class Trace(Level):
         return False
 
     def guard_contents(self, array: Any, release: bool = False) -> None:
-        """With ``release`` the reader may also write to it, so it becomes a plain array again."""
-        lifted = self.lifted.get(id(owner_of(array)[0]))
-        if lifted is not None:
-            lifted.is_guarded = True
-            if release and not lifted.storage.version:
-                lifted.forget()
+        """Guard a closed-over input by value, since code without hooks reads it.
+
+        With ``release`` that code may also write to it, so it becomes a plain array again.
+        """
+        shadowed = self.array_inputs.get(id(owner_of(array)[0]))
+        if shadowed is not None:
+            shadowed.is_guarded = True
+            if release and not shadowed.storage.version:
+                shadowed.forget()
 
     def release(self) -> None:
-        """Let go of everything, since a value that outlives the trace still refers to it."""
+        """Drop all recorded data, since a value that outlives the trace still refers to it."""
         self.active = False
-        self.inputs, self.equations, self.lifted, self.handed_out = [], [], {}, []
+        self.inputs, self.equations, self.array_inputs, self.handed_out = [], [], {}, []
         del self.observer, self.constants

@@ -1,7 +1,7 @@
-"""What code without hooks may read, found by a walk from the objects that it is given.
+"""Finds what code without hooks may read, by walking the objects that the code is given.
 
-Compiled code may read any attribute of an argument, and call its special methods. Those run
-without hooks too, so the walk goes on through the globals and attributes that their code names.
+Compiled code may read any attribute of an argument, and call its special methods. Those methods
+run without hooks too, so the walk goes on through the globals and attributes that they name.
 """
 
 from __future__ import annotations
@@ -41,7 +41,7 @@ from npgrad.capture.object_contents import (
 from npgrad.capture.stamps import Stamp
 from npgrad.compiler.tracing.outside_state import (
     MAX_OBJECTS,
-    Outside,
+    OutsideState,
     has_hidden_state,
     is_atom,
     is_plain_base,
@@ -65,7 +65,8 @@ class _Way(IntEnum):
     """How the walk came to an object."""
 
     DATA = 0  # It is only taken apart. No code of its own runs.
-    ATTRIBUTE = 1  # An argument holds it. It may be read, but is not called or stepped.
+    # It is an attribute of an argument, which may be read but is not called or iterated.
+    ATTRIBUTE = 1
     ARGUMENT = 2
     CODE = 3  # A function that runs without hooks names it.
 
@@ -87,33 +88,33 @@ def _all_code(code: types.CodeType) -> Iterator[types.CodeType]:
 
 
 class Walk:
-    """One walk. What it finds outside is watched by ``outside``, and its arrays are collected."""
+    """A search through objects that collects the arrays, and has ``outside`` watch the rest."""
 
-    def __init__(self, outside: Outside, limit: int = MAX_OBJECTS) -> None:
+    def __init__(self, outside: OutsideState, limit: int = MAX_OBJECTS) -> None:
         self._limit = limit
-        self.arrays: list[Any] = []  # Those that code without hooks may read or write.
+        self.arrays: list[Any] = []  # The arrays that code without hooks may read or write.
         self.generators: list[Any] = []
         self.runs_code = False  # Whether any function of the user's may run.
         self.obstacle: str | None = None
-        self._only_nests = self._any_attribute = False
+        self._only_pytrees = self._any_attribute = False
         self._outside = outside
         self._queue: deque[tuple[Any, _Way]] = deque()
         self._seen: dict[tuple[int, _Way], Any] = {}
         self._names: set[str] = set()
-        self._holders: list[tuple[Any, set[str]]] = []  # With the names not yet followed.
+        self._holders: list[tuple[Any, set[str]]] = []  # Each with its attributes not yet followed.
 
     def from_arguments(self, arguments: Iterable[Any]) -> Walk:
         """Walk from the arguments of compiled code."""
         return self._run(arguments, _Way.ARGUMENT)
 
     def from_attributes(self, objects: Iterable[Any]) -> Walk:
-        """Walk from objects of which any attribute may be read by its name, a property too."""
+        """Walk from objects whose attributes and properties may all be looked up by name."""
         self._any_attribute = True
         return self._run(objects, _Way.ARGUMENT)
 
-    def from_nests(self, objects: Iterable[Any]) -> Walk:
+    def from_pytrees(self, objects: Iterable[Any]) -> Walk:
         """Walk through the containers, dataclasses and modules that npgrad takes apart."""
-        self._only_nests = True
+        self._only_pytrees = True
         return self._run(objects, _Way.DATA)
 
     def from_code(self, objects: Iterable[Any]) -> Walk:
@@ -131,7 +132,8 @@ class Walk:
                 self._look_up_names()
         if self._queue:
             self._stop(
-                f"code without hooks can reach over {self._limit} objects, too many to watch"
+                f"it calls code that npgrad cannot record and that can reach over {self._limit} "
+                "objects, too many to check for changes on each call"
             )
         self._stop(self._outside.obstacle)
         return self
@@ -181,11 +183,11 @@ class Walk:
             self._visit_instance(obj, way)
 
     def _visit_data(self, obj: Any) -> None:
-        if self._only_nests and not isinstance(obj, Holder):
+        if self._only_pytrees and not isinstance(obj, Holder):
             if hasattr(type(obj), "__dataclass_fields__"):
                 self._queue_up(self._attributes(obj), _Way.DATA)
             return
-        self._only_nests = False  # A module finds its parameters in any object that it holds.
+        self._only_pytrees = False  # A module finds its parameters in any object that it holds.
         if type(obj) is types.FunctionType and obj in self._outside:
             self._outside.read_function(obj)
         if type(obj) is types.FunctionType or type(obj) in WRAPPED:
@@ -245,10 +247,10 @@ class Walk:
             and not known_callees.delegates(f)
             and (effect := known_callees.side_effect(f))
         ):
-            self._stop(f"it hands compiled code a function or a method, in which {effect}")
+            self._stop(f"it passes a function or a method to compiled code, and there {effect}")
         self._queue_up([getattr(f, part) for part in WRAPPED.get(type(f), ())], _Way.CODE)
         if isinstance(f, np.ufunc) and f.__name__.endswith("(vectorized)"):
-            # np.frompyfunc shows its function no other way.
+            # Only the garbage collector can reach the function inside an np.frompyfunc ufunc.
             self._queue_up(filter(callable, gc.get_referents(f)), _Way.CODE)
         if type(f) is not types.FunctionType:
             return
@@ -259,9 +261,9 @@ class Walk:
             return
         self.runs_code = True
         if is_installed(f.__code__):
-            held = [x for x in cells if not (callable(x) or has_hidden_state(x))]
-            self._queue_up(held, _Way.ATTRIBUTE)
-            cells = [x for x in cells if not any(x is other for other in held)]
+            data = [x for x in cells if not (callable(x) or has_hidden_state(x))]
+            self._queue_up(data, _Way.ATTRIBUTE)
+            cells = [x for x in cells if not any(x is other for other in data)]
         self._queue_up([*cells, f.__defaults__, f.__kwdefaults__], _Way.CODE)
         if is_installed(f.__code__):
             # Its globals lead to a whole package, and are taken to stay as they are.
@@ -271,12 +273,12 @@ class Walk:
         self._add_holder(f)
         for code in _all_code(f.__code__):
             self._outside.read_globals(code, f.__globals__)
-            for name in global_names(code):  # One that is in no scope may be imported.
+            for name in global_names(code):  # A name that is in no scope may be an imported module.
                 scopes = (f.__globals__, vars(builtins), sys.modules)
                 self._queue_up([scope[name] for scope in scopes if name in scope][:1], _Way.CODE)
 
     def _look_up_names(self) -> None:
-        """Follow those attributes of modules, classes and objects that any of the code names."""
+        """Queue the attributes of modules, classes and objects that the visited code names."""
         takes_any = bool(self._names & _COMPUTED_NAMES)
         for holder, left in self._holders:
             is_library = isinstance(holder, types.ModuleType) and not _is_users_module(holder)
@@ -288,14 +290,14 @@ class Walk:
                 self._queue_up(self._look_up(holder, name), _Way.CODE)
 
     def _add_holder(self, obj: Any) -> None:
-        """Code may read attributes of this object, which are followed once it names them."""
+        """Register an object whose attributes are followed as soon as visited code names them."""
         names = {name for cls in _users_classes(obj) for name in vars(cls)}
         self._holders.append((obj, names | attributes_of(obj).keys()))
         if obj in self._outside and not isinstance(obj, types.ModuleType | type):
             self._outside.count_attributes(obj)
 
     def _look_up(self, holder: Any, name: str) -> list[Any]:
-        """All that an attribute may be, in the object or in its classes."""
+        """Return every value that an attribute may have, in the object or in its classes."""
         self._outside.read_attribute(holder, name)
         found = [vars(cls).get(name) for cls in _users_classes(holder)]
         if isinstance(holder, type):
@@ -310,7 +312,7 @@ def _is_data_of_a_package(obj: Any) -> bool:
 
 
 def _is_users_own(obj: Any) -> bool:
-    """Whether this is a function, or an object with methods, that no installed package defines."""
+    """Return whether a function, or an object's class, is the user's and not a package's."""
     if type(obj) is types.FunctionType:
         return not is_installed(obj.__code__)
     is_of_users_class = known_callees.is_python_class(type(obj))
@@ -328,15 +330,15 @@ def _users_classes(obj: Any) -> list[type]:
     )
 
 
-def describe_hidden_state(outside: Outside, obj: Any) -> str:
-    """Why a function that uses this object cannot be replayed."""
+def describe_hidden_state(outside: OutsideState, obj: Any) -> str:
+    """Return the reason why a function that uses an object with hidden state is not compiled."""
     name = outside.name_of(obj) if obj in outside else "an object"
     kind = "an iterator" if hasattr(type(obj), "__next__") else f"a {type(obj).__name__}"
     if hasattr(type(obj), "write"):
         kind = "a file"
     elif type(obj) in weakref.ProxyTypes:
         kind = "a weak proxy"
-    return f"it uses {name}, {kind} whose state cannot be watched"
+    return f"it uses {name}, {kind} whose state npgrad cannot check for changes"
 
 
 def _is_code(obj: Any) -> bool:

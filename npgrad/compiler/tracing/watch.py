@@ -1,4 +1,7 @@
-"""Readings of outside state, and a fast test that all of them still hold."""
+"""Stores readings of outside state, and checks quickly that all of them still hold.
+
+A *reading* is a function without arguments, its reader, with the value that it gave when tracing.
+"""
 
 from __future__ import annotations
 
@@ -13,13 +16,13 @@ Reader = Callable[[], Any]
 
 
 class Subject(NamedTuple):
-    """What a reading is about."""
+    """Identifies the state that a reading covers."""
 
     name: str  # For messages.
     holder: int  # The id of the object that is read.
     part: Hashable = None  # Which reading of that object it is, such as the name of an attribute.
     array: Any = None  # The array, if the reading is of its contents.
-    may_be_a_cache: bool = False  # It is a dict, or holds nothing yet.
+    may_be_a_cache: bool = False  # Whether the state is a dict, or holds nothing yet.
 
 
 def same(a: Any, b: Any) -> bool:
@@ -27,7 +30,7 @@ def same(a: Any, b: Any) -> bool:
 
 
 class Watch:
-    """Readers are best made of C functions: then a whole check runs no Python at all."""
+    """A set of readings. If all the readers are C functions, a check runs no Python code."""
 
     def __init__(self) -> None:
         self._identical: tuple[list[Reader], list[Any], list[Subject]] = [], [], []
@@ -35,15 +38,15 @@ class Watch:
         self._watched: set[tuple[int, Hashable]] = set()
 
     def __contains__(self, reading: tuple[int, Hashable]) -> bool:
-        """Whether the pair of a subject's ``holder`` and ``part`` is watched."""
+        """Return whether the pair of a subject's ``holder`` and ``part`` is watched."""
         return reading in self._watched
 
     def identical(self, subject: Subject, read: Reader, value: Any) -> None:
-        """Expect the same object, or a number with the same bits."""
+        """Expect ``read`` to return the same object, or a number with the same bits."""
         self._add(self._identical, subject, read, value)
 
     def equal(self, subject: Subject, read: Reader, value: Any = None) -> None:
-        """Expect something that compares equal to ``value``, by default to what is read now."""
+        """Expect ``read`` to return something equal to ``value``, by default its current value."""
         self._add(self._equal, subject, read, read() if value is None else value)
 
     def _add(self, lists: Any, subject: Subject, read: Reader, value: Any) -> None:
@@ -59,12 +62,12 @@ class Watch:
                     del column[i]
 
     def readings(self, subject: Subject) -> tuple[Any, Any]:
-        """What was read of a subject, and what is read now."""
+        """Return the stored and the current value of a subject."""
         rows = (*zip(*self._identical, strict=True), *zip(*self._equal, strict=True))
         return next((value, read()) for read, value, other in rows if other is subject)
 
     def changes(self) -> list[Subject]:
-        """What is no longer as it was."""
+        """Return the subjects whose values have changed."""
         readers, values, _ = self._identical
         try:
             if all(map(operator.is_, map(operator.call, readers), values)):

@@ -1,4 +1,4 @@
-"""A ``Graph`` is differentiated, and traced again, by evaluating it through the funnel."""
+"""A ``Graph`` is differentiated, and traced again, by evaluating it through the dispatcher."""
 
 import numpy as np
 import pytest

@@ -1,4 +1,4 @@
-"""``vmap`` gives what a loop gives, has its effects, and is a batch wherever it can be."""
+"""``vmap`` has the results and side effects of a loop, and runs batches wherever it can."""
 
 import dataclasses
 import functools
@@ -28,7 +28,7 @@ W = np.array([0.5, -1.0, 2.0])
 
 @pytest.fixture
 def calls(monkeypatch):
-    """One entry for each time that vmap calls its function."""
+    """Collect one entry for each time that vmap calls its function."""
     made, with_members = [], mapping.Arguments.with_members
     monkeypatch.setattr(
         mapping.Arguments, "with_members", lambda *args: made.append(1) or with_members(*args)
@@ -166,7 +166,7 @@ def test_backward_and_no_grad():
 
 
 def effects():
-    """Functions that read and change a state, each made anew."""
+    """Return new functions that read and change a state."""
     rng, own, log, buffer = np.random.default_rng(1), random.Random(1), [], np.zeros(3)
     holder, ticks, count = type("Holder", (), {"total": 0.0})(), iter(range(1000)), 0
     np.random.seed(1)
@@ -332,7 +332,7 @@ def test_results_are_plain_and_private():
         (lambda: vmap(np.sin, None)(XS), "at least one array"),
         (lambda: vmap(np.sin)(XS[:0]), "is empty"),
         (lambda: vmap(np.sin, "rows"), "in_axes has to be an int"),
-        (lambda: vmap(np.sin, ({"a": 0},))(XS), "which is no container"),
+        (lambda: vmap(np.sin, ({"a": 0},))(XS), "which is not a tuple"),
         (lambda: vmap(np.sin, 0, 3)(XS), "out_axes is 3"),
         (lambda: vmap(np.sin, 0, None)(XS), "differs between the members"),
         (

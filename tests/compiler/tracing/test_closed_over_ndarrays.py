@@ -16,7 +16,7 @@ N = 10_000  # Large enough to be an input of the trace from the start.
 
 
 def twins(body, setup):
-    """The same function twice, each with its own globals."""
+    """Return two copies of a function, each with its own globals."""
     for _ in range(2):
         scope = {"np": np, "scipy": scipy, "N": N, "rng": np.random.default_rng(0)}
         exec(f"{setup}\ndel rng\ndef f(x):\n    {body}", scope)
@@ -121,7 +121,8 @@ def test_failing_guards_lead_to_backing_off():
         assert compiled(np.full(200, float(n))) == n * n
     stats = compiled.stats()
     assert stats.traces < 40
-    assert stats.reasons["its guards keep failing"] == stats.fallbacks == 199 - stats.traces
+    assert stats.reasons["it had to be traced again too often"] == stats.fallbacks
+    assert stats.fallbacks == 199 - stats.traces
 
 
 @pytest.mark.parametrize("transform", [npgrad.jacobian, npgrad.hessian])

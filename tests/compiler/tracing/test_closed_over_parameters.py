@@ -76,7 +76,7 @@ def test_leaves_as_arguments():
 def test_a_result_that_is_still_on_the_tape_runs_uncompiled():
     w = asarray(X.copy(), requires_grad=True)
     by_argument = jit(lambda w: np.sum(w * w))
-    with pytest.warns(RuntimeWarning, match="its result is on the tape"):
+    with pytest.warns(RuntimeWarning, match="its result still needs a call of backward"):
         by_closure = jit(lambda: np.sum(w * w))
         for _ in range(3):
             by_argument(w).backward()

@@ -167,7 +167,7 @@ c = iter([1, 2]) | next(c) | an iterator
 c = Box(it=(i for i in [1, 2])) | sum(c.it) | an iterator
 c = iter([1, 2]) | np.fromiter(c, float, 1) | an iterator
 c = iter([1, 2]) | [i for i, _ in zip(c, [0])] | an iterator
-b = Box(k=1.0); c = weakref.proxy(b) | c.k | cannot be watched
+b = Box(k=1.0); c = weakref.proxy(b) | c.k | cannot check for changes
 c = np.random.default_rng(0) | c.spawn(1)[0].random() | random generator c
 pass | scipy.stats.qmc.Sobol(1).random(1)[0] | seeds a random generator
 pass | scipy.stats.norm.rvs() | random
@@ -178,7 +178,7 @@ c = logging.Logger('c', 0) | c.info('step') or 1 | writes to a log
 c = Box(n=0)\ndef g(): c.n += 1; return 1 | g() | changes c.n
 c = Box(n=0)\ndef g(): del c.n; return 1 | g() | changes c.n
 c = Box(n=0)\ndef g(x): c.n += 1; return x\np = npgrad.primitive(g) | p(x) * c.n | primitive
-c = queue.SimpleQueue(); c.put(1) | c.get() | cannot be watched
+c = queue.SimpleQueue(); c.put(1) | c.get() | cannot check for changes
 c = Box(w2=1.0) | getattr(c, f'w{np.argmax(x)}') | text
 pass | float(f'{x[0]!s:.1}') | text
 pass | np.datetime64('now').astype(int) | datetime64
