@@ -17,7 +17,10 @@ Point = Sequence[Any]
 
 
 class MadeCall(NamedTuple):
-    """A call that has had its effects under ``jit``. The uncompiled solve must not repeat it."""
+    """A call of a callback that already had its side effects while ``jit`` tried to trace it.
+
+    The uncompiled solve that follows reuses the result, so that the effects do not happen twice.
+    """
 
     f: Any
     point: Point
@@ -28,7 +31,11 @@ class MadeCall(NamedTuple):
 
 
 class WithArguments(Wrapper):
-    """A callback with the extra arguments that its solver passes on. It joins a list of numbers."""
+    """A callback that is bound to the extra arguments that its solver passes on.
+
+    If the callback returns a list or a tuple whose items have equal shapes, they are stacked into
+    an array. ``ordered``, if given, maps the point to the callback's own leading arguments.
+    """
 
     def __init__(
         self, f: Any, args: tuple[Any, ...], kwargs: dict[str, Any], ordered: Any = None
@@ -42,7 +49,7 @@ class WithArguments(Wrapper):
         return as_array(result) if is_vector else result
 
     def made(self, point: Point, result: Any) -> MadeCall:
-        """Describe a call in terms of the user's own function."""
+        """Describe a finished call in terms of the user's own function and its arguments."""
         point = self._ordered(*point) if self._ordered else point
         if isinstance(self._f, WithArguments):
             return self._f.made(point, result)

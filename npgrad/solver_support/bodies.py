@@ -1,7 +1,7 @@
-"""The graph of one way through a callback, and what is compiled from it.
+"""The graph of one branch of a callback, and the functions that are compiled from it.
 
-A body has no data of its own: all that the callback reads besides its arguments is an input. So
-every solve whose callback does the same operations shares one body, and compiles nothing again.
+A body holds no data: everything that the callback reads besides its arguments is an input of the
+graph. So all solves whose callbacks do the same operations share one body, which is compiled once.
 """
 
 from __future__ import annotations
@@ -35,13 +35,16 @@ from npgrad.transforms.forward_mode import Pushforward
 from npgrad.transforms.linearize import Linearization
 
 MAX_BODIES = 64
-MAX_CHUNK = 256  # Points that one compiled call takes.
-MEAN_STEP = 1 << 15  # Elements that one operation computes, so that they stay in the cache.
+MAX_CHUNK = 256  # The most points that one compiled call takes.
+# A chunk is sized so that an operation computes about this many elements on average, which then
+# stay in the CPU cache.
+MEAN_STEP = 1 << 15
+# The most elements that any one intermediate result of a chunk should have.
 LARGEST_STEP = 1 << 21
 
 
 def _pruned(graph: Graph, outputs: Sequence[Var], guards: Sequence[Equation] = ()) -> Graph:
-    """Keep only what some outputs and guards need."""
+    """Return the part of a graph that ``outputs`` and ``guards`` depend on."""
     needed, wanted, kept = set(outputs), set(guards), []
     for equation in reversed(graph.equations):
         if equation in wanted or not needed.isdisjoint(equation.outputs):
@@ -51,26 +54,39 @@ def _pruned(graph: Graph, outputs: Sequence[Var], guards: Sequence[Equation] = (
 
 
 def is_pinned(graph: Graph) -> bool:
-    """Whether a graph holds for only one value of some float, which went to code without a rule."""
+    """Return whether a graph is valid for only one exact value of some floating-point variable.
+
+    This happens when the variable was passed to code that has no derivative rule.
+    """
     return any(x.op is matches and x.inputs[0].dtype.kind in "fc" for x in graph.equations)
 
 
 class Switch(NamedTuple):
-    """A switch of a body. ``reads`` has a bit for each input on which its operands depend."""
+    """A switch in a body. Bit ``i`` of ``reads`` is set if its operands depend on input ``i``."""
 
     equation: Equation
     kind: Kind
-    position: int  # Among the equations.
+    position: int  # The index of the equation in the graph.
     reads: int
 
     @property
     def key(self) -> Hashable:
-        """The same in all branches that agree up to this switch."""
+        """An identifier that is equal in all branches that agree up to this switch."""
         return self.position, self.equation.op.name, self.equation.outputs[0].shape
 
 
 class Labelling(NamedTuple):
-    """The graph of all labels as one vector, and for each its switch and its place in that."""
+    """The layout of the vector that holds the labels of all switches of a body.
+
+    Attributes
+    ----------
+    graph
+        Computes that vector.
+    owners, places
+        For each label, the index of its switch and its flat index within that switch.
+    shapes
+        The shape of each switch's labels.
+    """
 
     graph: Graph
     owners: Any
@@ -79,11 +95,15 @@ class Labelling(NamedTuple):
 
 
 class Body:
-    """A graph whose last inputs are the arguments of the callback, which make a point.
+    """The graph of one branch. Its inputs are ``shared`` shared values, and then the point.
 
-    Attributes:
-        is_pinned: The callback hands a value that depends on the point to code without a rule.
-        patterns: Where a solver keeps what it has found of the sparsity of the Jacobian.
+    Attributes
+    ----------
+    is_guarded_by_value
+        Whether the callback passes a value that depends on the point to code without a rule. The
+        graph is then valid only for that exact value.
+    patterns
+        A cache for the sparsity pattern of the Jacobian, which the ODE rules fill.
     """
 
     def __init__(self, graph: Graph, shared: int) -> None:
@@ -94,7 +114,7 @@ class Body:
         guards += [x for x in graph.equations if x.op is expect_type and x.inputs[0] in masked]
         self._guards = _pruned(graph, [], guards) if guards else None
         self.has_guards, self.unguarded = bool(guards), _pruned(graph, graph.outputs)
-        # The types of the arguments.
+        # The types of the point's components.
         self.signature = tuple(
             (x.shape, x.dtype) if x.is_array else x.kind for x in graph.inputs[shared:]
         )
@@ -105,7 +125,7 @@ class Body:
 
     @forks.cached_property
     def replay(self) -> Callable[..., list[Any]]:
-        """The same NumPy calls as the callback made, so that no bit of the result changes."""
+        """A function that makes the callback's own NumPy calls, so its results are identical."""
         return by_numpy(self.graph)
 
     @forks.cached_property
@@ -118,36 +138,36 @@ class Body:
                 bits |= reads.get(var, 0)
             reads.update(dict.fromkeys(equation.outputs, bits))
             if kind := kind_of_switch(equation):
-                if equation.op.name == "np.interp":  # The values have no say in the piece.
+                if equation.op.name == "np.interp":  # The table's values do not select the piece.
                     bits = reads.get(equation.inputs[0], 0) | reads.get(equation.inputs[1], 0)
                 found.append(Switch(equation, kind, position, bits))
         return found
 
     @forks.cached_property
     def is_regular(self) -> bool:
-        """Whether it has a derivative in the point, and no test for a special value."""
+        """Whether the body is differentiable in the point and makes no ``==`` or ``!=`` test."""
         tests = (x.equation.op.ufunc in (np.equal, np.not_equal) for x in self.switches)
         return not (self.is_pinned or any(tests))
 
     @forks.cached_property
     def is_self_contained(self) -> bool:
-        """Whether it has one real result, and calls neither the user's code nor another solver."""
+        """Whether the body has one float64 result and calls neither user code nor a solver."""
         is_real = [y.dtype for y in self.graph.outputs] == [np.dtype(float)]
         return is_real and not any(x.op.impure or x.op.dynamic for x in self.graph.equations)
 
     @forks.cached_property
     def is_smooth(self) -> bool:
-        """Whether it has neither guards nor sharp switches."""
+        """Whether the body has neither guards nor sharp switches."""
         return not self.has_guards and not any(x.kind.is_sharp for x in self.switches)
 
     def takes_any(self, points: Sequence[Any], kind: type) -> bool:
-        """Whether it has no guards, and was traced for points of this form."""
+        """Return whether the body has no guards and was traced for points of these types."""
         variables = self.graph.inputs[self.shared :]
         given = [(np.ndarray if x.ndim > 1 else kind, x.shape[1:]) for x in points]
         return self._guards is None and [(x.kind, x.shape) for x in variables] == given
 
     def members(self, shared: Sequence[Any], points: Sequence[Any]) -> Any:
-        """Return the positions of the points that pass the guards. The first one has to."""
+        """Return the indices of the points that pass the guards. The first point must pass."""
         if self._guards is None:
             return np.arange(len(points[0]))
         with isolated():
@@ -156,7 +176,7 @@ class Body:
         return run.members
 
     def labelling(self, example: Sequence[Any]) -> Labelling:
-        """Describe the labels of the switches. The example is a value for each input."""
+        """Return the layout of the labels. ``example`` holds a value for each input."""
         if self._labelling is None:
             shapes: list[tuple[int, ...]] = []
             graph, _ = traced(partial(self._labels, shapes), example)
@@ -168,12 +188,12 @@ class Body:
         return self._labelling
 
     def switch_of(self, column: int) -> Switch:
-        """Return the switch of one of the labels, which have been computed before."""
+        """Return the switch that owns a label. ``labelling`` must have been called before."""
         assert self._labelling is not None
         return self.switches[self._labelling.owners[column]]
 
     def owners(self) -> Any:
-        """Return the number of the switch for each of the labels."""
+        """Return, for each label, the index of its switch."""
         return self._labelling.owners if self._labelling else np.zeros(0, int)
 
     def _labels(self, shapes: list[tuple[int, ...]], *inputs: Any) -> list[Any]:
@@ -191,7 +211,10 @@ class Body:
         return [np.concatenate([label.astype(np.float64).reshape(-1) for label in labels])]
 
     def level(self, column: int, label: int, shared: Sequence[Any], point: Sequence[Any]) -> Any:
-        """Compute the level for one of the labels, at a batch of one point. All may be tracked."""
+        """Evaluate the level function of the label in ``column``, at a batch of one point.
+
+        ``label`` is the lower of the label's two values. The inputs may be tracked.
+        """
         labelling, (equation, kind, _, _) = self._labelling, self.switch_of(column)
         assert labelling is not None and kind.level is not None
         stacks = GraphRun(_pruned(self.graph, equation.inputs), shared, point).run()
@@ -200,7 +223,7 @@ class Body:
         return np.broadcast_to(levels, shape).ravel()[labelling.places[column]]
 
     def decides_branch(self, column: int) -> bool:
-        """Whether the switch of a label feeds a guard."""
+        """Return whether a guard depends on the switch that owns the label in ``column``."""
         return (
             self._guards is not None and self.switch_of(column).equation in self._guards.equations
         )
@@ -208,7 +231,10 @@ class Body:
     def partly_flipped(
         self, columns: Sequence[int], shared: Sequence[Any], points: Sequence[Any]
     ) -> Any:
-        """Compute the result at the first of two points, with some switches as at the second."""
+        """Evaluate at the first of two points, but with some switches set as at the second.
+
+        ``columns`` are the labels of those switches.
+        """
         assert self._labelling is not None
         taken = defaultdict(list)
         for column in columns:
@@ -227,11 +253,11 @@ class Body:
         return found
 
     def values(self, shared: Sequence[Any], points: Sequence[Any]) -> Any:
-        """Compute the first result at some points."""
+        """Compute the first output of the graph at a batch of points."""
         return _joined(self._chunked(self.unguarded, _values, (), 1)(shared, points), points)[0]
 
     def labels(self, shared: Sequence[Any], points: Sequence[Any]) -> Any:
-        """Compute the labels at some points, as an array of (point, label)."""
+        """Compute the labels at a batch of points, as an array with axes (point, label)."""
         if not self.switches:
             return np.zeros((len(points[0]), 0))
         graph = self.labelling([*shared, *_first_point(self.graph, points)]).graph
@@ -240,9 +266,9 @@ class Body:
     def push(
         self, shared: Sequence[Any], points: Sequence[Any], tangents: dict[int, Any]
     ) -> list[Any]:
-        """Return the result and its derivatives, as an array of (point, direction, ...).
+        """Return the result, and its directional derivatives with axes (point, direction, ...).
 
-        ``tangents`` has a stack of directions for some of the inputs, which all points share.
+        ``tangents`` maps the index of an input to a stack of tangents, which all points share.
         """
         stacks = list(tangents.values())
         run = self._chunked(self.unguarded, _pushed, tuple(tangents), len(stacks[0]))
@@ -251,15 +277,19 @@ class Body:
     def pull(
         self, shared: Sequence[Any], points: Sequence[Any], g: Any, moving: tuple[int, ...]
     ) -> list[Any]:
-        """Pull cotangents of (point, direction, ...) back to some of the shared inputs."""
+        """Pull cotangents back to the shared inputs whose indices are ``moving``.
+
+        ``g`` has the axes (point, direction, ...). The results are summed over the points.
+        """
         run = self._chunked(self.unguarded, _pulled, moving, g.shape[1])
         return [sum(parts[1:], parts[0]) for parts in zip(*run(shared, points, g), strict=True)]
 
     def product(self, count: int, transposed: bool, is_careful: bool) -> Repeated:
-        """Return the function that multiplies by the Jacobian in the last input, at one point.
+        """Return a function that multiplies vectors by the Jacobian in the last input.
 
-        It takes the inputs, and then a stack of ``count`` vectors. Unless it ``is_careful``, it
-        may give NaN for a slope that is not used.
+        The function takes the inputs for one point, and then a stack of ``count`` vectors. Without
+        ``uses_masks`` it is faster, but an infinite derivative that is never used may make it
+        return NaN.
         """
         key = count, transposed, is_careful
         if key not in self._products:
@@ -268,7 +298,10 @@ class Body:
 
 
 class _Flipping(GraphRun):
-    """A run on two points, in which the first takes some elements of results from the second."""
+    """A run on two points, in which the first point copies chosen results from the second.
+
+    ``taken`` maps an equation to the flat indices of the elements that are copied.
+    """
 
     def __init__(
         self, graph: Graph, shared: Sequence[Any], points: Sequence[Any], taken: dict[Equation, Any]
@@ -298,7 +331,10 @@ def _joined(chunks: list[Sequence[Any]], points: Sequence[Any]) -> list[Any]:
 
 
 class _Chunked:
-    """A task on any number of points. It is compiled for one number, and the last chunk padded."""
+    """Runs a task on any number of points, in chunks.
+
+    The task is compiled for one chunk size, so the last chunk is padded.
+    """
 
     def __init__(
         self,
@@ -329,7 +365,8 @@ class _Chunked:
                     chunk = [_padded(x, missing, i < len(points)) for i, x in enumerate(chunk)]
                 results.append(self._repeated(*shared, *chunk))
                 continue
-            # Padding would cost as much as the points themselves, if they are taken one by one.
+            # Do not pad before the task is known to be vectorised. If it loops over the points, the
+            # padding would cost as much as real points.
             loops = context.counts.member_loops
             with isolated(), np.errstate(all="ignore"):
                 results.append(list(map(raw, self._task(*shared, *chunk))))
@@ -395,7 +432,7 @@ def _product(graph: Graph, transposed: bool, is_careful: bool, *args: Any) -> li
         return y if y.shape == vectors.shape[1:] else np.broadcast_to(y.ravel(), vectors.shape[1:])
 
     count = len(raw(vectors))
-    # One vector needs no axis, and so the operations on numbers stay those on numbers.
+    # A single vector gets no batch axis, so that scalar operations stay scalar.
     seed = Directions(vectors) if count > 1 or is_careful else vectors[0]
     with recorded_call(slope, inputs, [len(inputs) - 1]) as call:
         call.finish(call.result)
@@ -415,7 +452,7 @@ def _product(graph: Graph, transposed: bool, is_careful: bool, *args: Any) -> li
 
 _bodies: OrderedDict[Hashable, Body] = OrderedDict()
 _lock = forks.lock()
-# The offset of a call changes once Python has specialised the code, but its line does not.
+# Key by line, since a call's bytecode offset changes once Python has specialised the code.
 _line = lru_cache(maxsize=1024)(describe_site)
 
 
@@ -424,7 +461,7 @@ def _type_key(var: Var) -> Hashable:
 
 
 def body_for(graph: Graph, shared: int) -> Body:
-    """Return the body that has the structure of a graph."""
+    """Return the cached body that has the same structure as ``graph``, or a new one."""
     numbers = {var: i for i, var in enumerate(graph.inputs)}
     key: list[Hashable] = [shared, *map(_type_key, graph.inputs)]
     for equation in graph.equations:
@@ -433,7 +470,7 @@ def body_for(graph: Graph, shared: int) -> Body:
         key += [numbers[x] if x.value is None else repr(x.value) for x in equation.inputs]
         for var in equation.outputs:
             numbers[var] = len(numbers)
-            key.append(_type_key(var))  # A mask's contents set the shape of a result.
+            key.append(_type_key(var))  # The shape of a result can depend on a mask's values.
     whole = *key, *map(numbers.get, graph.outputs)
     with _lock:
         body = _bodies.pop(whole, None) or Body(graph, shared)

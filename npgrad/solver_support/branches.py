@@ -1,4 +1,4 @@
-"""Tracing one call of a solver's callback, as a function of its arguments and all else it reads."""
+"""Tracing one call of a solver's callback, as a function of its point and its shared values."""
 
 from __future__ import annotations
 
@@ -30,11 +30,16 @@ from npgrad.solver_support.switches import tapes_of, watching
 
 
 class Branch:
-    """One way through a callback: a body, with the values that the callback has read.
+    """One path through a callback: a body, together with the values that the callback has read.
 
-    Attributes:
-        shared: Those values, which may be tracked. ``data`` holds them as plain data.
-        leaves: Those of the result. ``Var`` stands for the next output of the graph.
+    Attributes
+    ----------
+    shared
+        The values that the callback has read, which may be tracked.
+    data
+        The shared values as plain data.
+    tree, leaves
+        The pytree of the result. A leaf ``Var`` stands for the next output of the graph.
     """
 
     def __init__(self, body: Body, shared: list[Any], tree: Tree | None, leaves: list[Any]) -> None:
@@ -51,15 +56,24 @@ class Branch:
 
 
 class Outcome(NamedTuple):
-    """What a traced call has shown.
+    """The outcome of tracing one call of a callback.
 
-    Attributes:
-        branch: ``None`` if the operations could not all be recorded.
-        result: As plain data.
-        is_pure: It is known to have changed nothing outside itself.
-        is_void: It has raised or has written to an argument, so a plain call has to follow.
-        reads: All that it has read besides its arguments, or ``None`` if that is not known.
-        prologue: How the shared values of the branch follow from the inputs, if there are any.
+    Attributes
+    ----------
+    branch
+        The recorded branch, or ``None`` if some operation could not be recorded.
+    result
+        What the callback returned, as plain data.
+    is_pure
+        Whether the call is known to have had no side effects.
+    needs_plain_call
+        Whether the call raised or wrote to an argument, so that it must be repeated untraced.
+    error
+        The exception that the callback raised, if any.
+    reads
+        Everything that the call read besides its arguments, or ``None`` if that is unknown.
+    prologue
+        Computes the branch's shared values from the ``inputs`` of ``trace_branch``, if it had any.
     """
 
     branch: Branch | None
@@ -72,11 +86,16 @@ class Outcome(NamedTuple):
 
 
 class _OwnTrace(Trace):
-    """Outside ``jit``, a value that reaches unseen code ties the branch to that value."""
+    """The trace of a callback outside ``jit``.
+
+    When a scalar is passed to code without hooks, the trace goes on with a guard on its exact
+    value.
+    """
 
     def __init__(self) -> None:
         super().__init__()
-        self.copies: Sequence[Any] = ()  # Of the user's objects, so ``is`` would be wrong for them.
+        # Inputs that are copies of the user's objects, so that ``is`` would answer wrongly.
+        self.copies: Sequence[Any] = ()
 
     def note_identity(self, x: Any) -> None:
         if any(
@@ -101,13 +120,19 @@ def trace_branch(
     fixed: int = 0,
     inputs: Sequence[Any] = (),
 ) -> Outcome:
-    """Call ``f`` at a point, and record it.
+    """Call ``f`` at a point, and record the branch that it takes.
 
-    Args:
-        outer: The trace of a ``jit``, which is paused. It guards what ``f`` reads from outside.
-        fixed: So many of the first arguments are not differentiated, so that any code takes them.
-        inputs: Values that ``f`` takes before the point, and that differ between solves. They are
-            only allowed without ``outer``.
+    Parameters
+    ----------
+    outer
+        The paused trace of an enclosing ``jit``, if any. It guards the globals and attributes that
+        ``f`` reads.
+    fixed
+        The number of leading components of the point that are not differentiated, so that they can
+        be passed to any code.
+    inputs
+        Values that differ between solves, which ``f`` takes before the point. They are allowed only
+        without ``outer``.
     """
     trace, before = outer or _OwnTrace(), context.trace
     keeps_derivatives, undo_refusal = trace.keeps_derivatives, refusal_undoer()
@@ -135,7 +160,7 @@ def trace_branch(
                 result = (
                     session.run(f, handles, {}) if context.capture is None else call(f, *handles)
                 )
-            except Exception as error:  # noqa: BLE001 - the plain call decides whether it is an error.
+            except Exception as error:  # noqa: BLE001 - the plain call shows if the error is real.
                 undo_refusal()
                 return Outcome(None, error=error)
             leaves, tree = flatten(resolve(result))
@@ -159,7 +184,8 @@ def trace_branch(
                 body = body_for(converter.graph(variables[count:], outputs), len(converter.shared))
                 marks = [Var if is_data(y) else y for y in leaves]
                 branch = Branch(body, converter.shared, skeleton(tree), marks)
-            # A user's primitive may read anything, and a replay would only keep its old result.
+            # A user's primitive may read any state. If it is not among the replayed equations, a
+            # later solve would reuse its stale result.
             if any(x.op.impure and x not in replayed for x in recorded):
                 reads = None
         plain = unflatten(tree, [snapshot(raw(to_host(y))) if is_data(y) else y for y in leaves])
@@ -177,6 +203,9 @@ def trace_branch(
 
 
 def _is_detached(equations: Sequence[Equation], read: Sequence[Any]) -> bool:
-    """Whether ``detach`` or ``no_grad`` hides a value from ``backward()``, as no graph can."""
+    """Return whether ``detach`` or ``no_grad`` hid a value from ``backward()``.
+
+    A graph cannot express that.
+    """
     notes = (x.options["only_for_backward"] for x in equations if x.op is assume_constant)
     return context.recording and any(node_on(AMBIENT, x) for x in read) and any(notes)

@@ -1,4 +1,4 @@
-"""Solvers that call the user's code back: running them on plain data, and tracking the result."""
+"""Registering the rule of a solver, running the solver on plain data, and tracking its result."""
 
 from __future__ import annotations
 
@@ -37,9 +37,11 @@ from npgrad.solver_support.recorded import Recorded, marked_like
 from npgrad.solver_support.signatures import Signature
 from npgrad.solver_support.switches import tapes_of, watching
 
-# The work credited to one solve. It is small, since jit saves only the tracing of the callback.
+# The work that jit is assumed to save on one solve, for deciding when to compile. It is small,
+# since jit saves only the tracing of the callback.
 SAVED_WORK = 200
-# Negative work keeps the optimisers from compiling: under jit, solves are not batched.
+# A deferred solve counts as negative work, so that npgrad's optimisers do not compile the loss.
+# Under jit, the solves would no longer be differentiated in a batch.
 DEFERRED_WORK = -200
 _NEVER_ON_A_DEVICE = INERT | {FunctionType, np.ndarray}
 _C_FUNCTION = ctypes.CFUNCTYPE(None).__mro__[1]
@@ -48,34 +50,44 @@ _UNPACK_ARGS = ("solve_ivp", "newton", "fixed_point", "least_squares")
 
 
 def solves() -> int:
-    """How many calls of SciPy's solvers this thread has followed."""
+    """Return how many calls of SciPy's solvers have gone through their rules on this thread."""
     return context.counts.solves
 
 
 def holds_tracked(obj: Any) -> bool:
-    """Whether a nest holds tracked values, or plain arrays into which some have been written."""
+    """Return whether a pytree holds tracked values or shadowed buffers."""
     return may_be_tracked(obj)
 
 
 def is_c_function(f: Any) -> bool:
-    """Whether ``quad`` calls a function without Python."""
+    """Return whether ``f`` is a ctypes function, which ``quad`` calls without Python."""
     return isinstance(f, _C_FUNCTION)
 
 
 def _as_floats(x: Any) -> Any:
-    """A solver may pass its first guess on as it was given, in a list or as ints."""
+    """Convert a point to floats. A solver may pass its initial guess on as a list or as ints."""
     x = np.array(x) if isinstance(x, list | tuple) else x
     return x * 1.0 if np.result_type(x).kind in "iu" else x
 
 
 class Solve:
-    """One call of a solver. ``solve[name]`` is an argument as it was given, or its default."""
+    """One call of a solver. ``solve[name]`` is the argument of that name, or its default.
+
+    Attributes
+    ----------
+    tapes
+        The tapes that the problem is so far known to depend on. Their number is the order of the
+        derivative that is being taken.
+    made
+        Calls of a callback whose side effects have already happened, and must not be repeated.
+    """
 
     def __init__(self, func: Any, name: str, signature: Signature, given: dict[str, Any]) -> None:
         self.func, self.name, self._signature, self._given = func, name, signature, given
-        self.is_deferred = False  # Whether its derivative is left to a batch.
-        self.start = next_order()  # Older nodes are the parameters of the problem.
-        self.verdicts: dict[str, bool] | None = None  # Set if it is one operation of a trace.
+        self.is_deferred = False  # Whether the derivative is computed later, in a batch.
+        self.start = next_order()  # Nodes older than this are the parameters of the problem.
+        # The cache of ``cached_check``. It is set only if the solve is one operation of a trace.
+        self.verdicts: dict[str, bool] | None = None
         self.made: list[MadeCall] = []
         self._recorded: dict[int, Recorded] = {}
         self.tapes: set[Tape] = set()  # Those that the problem depends on, as far as is known.
@@ -84,7 +96,7 @@ class Solve:
         return self._given[name] if name in self._given else self._signature.defaults[name]
 
     def get(self, name: str, otherwise: Any = None) -> Any:
-        """Return an argument that only some of a rule's solvers have."""
+        """Return an argument, or ``otherwise`` if this solver has no parameter of that name."""
         return self[name] if name in self._signature.defaults else otherwise
 
     def blank(self) -> Solve:
@@ -95,12 +107,17 @@ class Solve:
         self._given = self._given | arguments
 
     def run(self, callbacks: Collection[str], hints: Collection[str] = (), **changed: Any) -> Any:
-        """Call the solver itself, with tracked values counting as constants.
+        """Call the solver itself, with tracked values replaced by their plain data.
 
-        Args:
-            callbacks: The arguments that may be or hold functions.
-            hints: The arguments on which the solution does not depend, such as a first guess.
-            changed: Arguments to pass in place of the user's.
+        Parameters
+        ----------
+        callbacks
+            The names of the arguments that may be functions or contain them.
+        hints
+            The names of the arguments on which the exact solution does not depend, such as an
+            initial guess.
+        changed
+            Arguments to pass in place of the user's.
         """
         given = {}
         for name, value in self._given.items():
@@ -109,19 +126,22 @@ class Solve:
             if type(value) in INERT:
                 given[name] = value
                 continue
-            if name != "args":  # The solver only passes those on.
+            if name != "args":  # The solver only passes ``args`` on to the callback.
                 value = self.constant(value, matters=name not in hints)
                 copy_borrowed((value,), deep=False)
             given[name] = self.entered(value) if name in callbacks else value
         for recorded in self._recorded.values() if given.get("callback") else ():
-            recorded.stop_replaying()  # It may change what the other functions read.
+            recorded.stop_replaying()  # ``callback=`` may change what the other functions read.
         result = self._signature.call(self.func, given | changed)
         for recorded in self._recorded.values():
             self.include(recorded)
         return result
 
     def constant(self, obj: Any, matters: bool = True) -> Any:
-        """Plain data in place of the tracked values in a nest."""
+        """Replace the tracked values in a pytree with plain data.
+
+        If ``matters``, the solution depends on them, so their tapes are added to ``tapes``.
+        """
         if type(obj) in INERT or not may_be_tracked(obj):
             return obj
         if hasattr(obj, "tocsr"):  # A sparse matrix, as a callback may return for a Jacobian.
@@ -143,9 +163,10 @@ class Solve:
         return replace_arrays(obj, strip)
 
     def plain_call(self, f: Any, *args: Any, **kwargs: Any) -> Any:
-        """Call one of the user's functions for the solver, and return plain data.
+        """Call one of the user's functions on behalf of the solver, and return plain data.
 
-        The levels keep recording, since what it caches or writes must not lose its gradient.
+        The tapes keep recording, since a value that the function caches or stores must not lose its
+        gradient.
         """
         if isinstance(f, Recorded):
             point = list(map(_as_floats, args))
@@ -155,7 +176,8 @@ class Solve:
         start = next_order()
         with watching() as deciding:
             result = self.constant(call(f, *args, **kwargs))
-        self.tapes.update(*map(tapes_of, deciding))  # A parameter may do nothing but move a jump.
+        # A parameter's only effect may be to move a jump, which the result does not show.
+        self.tapes.update(*map(tapes_of, deciding))
         self.forget(start)
         for x in args:
             if type(x) is np.ndarray and may_be_tracked(x) and not any(x is y for y in self.args):
@@ -163,14 +185,17 @@ class Solve:
         return result
 
     def forget(self, start: int) -> None:
-        """Let what was recorded since ``start`` live only as long as the values that need it."""
+        """Remove the nodes recorded since ``start`` from the tapes' lists, to save memory.
+
+        Such a node then lives only as long as a value needs it.
+        """
         for tape in self.tapes:
             nodes = tape.nodes
             while nodes and nodes[-1].order < start:
                 nodes.pop()
 
     def recorded(self, f: Any, ordered: Callable[..., Any] | None = None) -> Recorded:
-        """Return ``f`` as a function of the solver's own arguments, traced and replayed."""
+        """Return ``f`` as a function of the point alone, which is traced and then replayed."""
         if isinstance(f, Recorded):
             f = f.reordered(ordered) if ordered else f
         if id(f) not in self._recorded:
@@ -184,12 +209,15 @@ class Solve:
         return self._recorded[id(f)]
 
     def replayed_at_floats(self, f: Any) -> Callable[[float], Any]:
-        """The same as ``replayed``, for a caller that passes one float and no extra arguments."""
+        """Return a faster ``replayed(f)``, for a caller that passes one float and no ``args``."""
         extra = self.args
         return self.recorded(f).repeated(lambda x: self.plain_call(f, x, *extra))
 
     def replayed(self, f: Any) -> Callable[..., Any]:
-        """Return what the solver should call for ``f``: a replay, unless ``f`` has effects."""
+        """Return the function that the solver should call in place of ``f``.
+
+        It replays the traces of ``f``, unless ``f`` has side effects.
+        """
         recorded, extra = self.recorded(f), self.args
 
         def plain(*point: Any) -> Any:
@@ -205,9 +233,10 @@ class Solve:
         return marked_like(f, callback)
 
     def verdict(self, name: str, find: Callable[[], bool]) -> bool:
-        """Run ``find``, which inspects the tape.
+        """Return the result of ``find``, which is a check that inspects the tape.
 
-        A replay under ``jit`` has no such tape, so it reuses the answer of the traced call.
+        A replay under ``jit`` has no such tape, so it reuses the result from the traced call, which
+        is stored under ``name``.
         """
         if self.verdicts is None:
             return find()
@@ -218,19 +247,19 @@ class Solve:
         return self.verdicts[name]
 
     def close(self) -> None:
-        """The call has ended."""
+        """Release the callbacks, once the solver's call has ended."""
         for recorded in () if self.verdicts is not None else self._recorded.values():
             recorded.close()
-        for recorded in self._recorded.values():  # A cycle would keep their tapes alive.
+        for recorded in self._recorded.values():  # A reference cycle would keep their tapes alive.
             recorded.peers = []
 
     def include(self, recorded: Recorded) -> None:
-        """Note the tapes that the branches of a callback depend on."""
+        """Add the active tapes that the branches of a callback depend on to ``tapes``."""
         for branch in recorded.branches:
             self.tapes.update([tape for tape in branch.tapes if tape.active])
 
     def entered(self, f: Any) -> Any:
-        """Make the functions in a nest ready to be called by the solver."""
+        """Wrap each function in a pytree, so that it returns plain data to the solver."""
         if type(f) in (list, tuple):
             return type(f)(map(self.entered, f))
         if type(f) is dict:
@@ -248,7 +277,7 @@ class Solve:
 
     @forks.cached_property
     def args(self) -> tuple[Any, ...]:
-        """The extra arguments of the callback."""
+        """The extra arguments that the solver passes to the callback."""
         args = self.get("args", ())
         if isinstance(args, tuple):
             return args
@@ -257,16 +286,17 @@ class Solve:
         return tuple(call(iter, args)) if np.iterable(args) else ()
 
     def evaluate(self, f: Any, *args: Any, first: bool = False) -> Any:
-        """What a callback returns, as an array that keeps its tracking.
+        """Call a callback, and return its result as an array that stays tracked.
 
-        With ``first``, the callback returns its own derivative too, which is left out.
+        With ``first``, the callback returns a pair of a value and its derivative, and only the
+        value is kept.
         """
         result = call(f, *args)
         result = to_host(as_array(resolve(result[0] if first else result)))
         return result if result.dtype.kind in "fc" else result.astype(np.float64)
 
     def array(self, name: str) -> Any:
-        """An argument as an array that keeps its tracking."""
+        """Return the argument ``name`` as an array that stays tracked."""
         return as_array(resolve(self[name]))
 
     def refuse(self, what: str, remedy: str = "") -> NoReturn:
@@ -274,9 +304,10 @@ class Solve:
         raise remember(NonDifferentiableError(message.strip()))
 
     def attach(self, value: Any, change: Any, caveat: str = "") -> Any:
-        """The solver's ``value``, with the derivatives of ``change``.
+        """Return a tracked value that equals ``value`` and has the derivatives of ``change``.
 
-        Using them warns if there is a ``caveat``, which completes "the derivative of <solver>".
+        The value of ``change`` is ignored. If there is a ``caveat``, using the derivatives issues a
+        ``GradientWarning``, in which it completes "the derivative of <solver> at <line>".
         """
         if not tapes_of(change):
             if caveat:
@@ -285,12 +316,17 @@ class Solve:
         if np.shape(data := raw(change)) != np.shape(value):
             change = np.reshape(change, np.shape(value))
         elif type(data) is np.float64 and type(value) in (float, np.float64) and not caveat:
-            if len(nodes := live_nodes(change)) == 1:  # The value can take that node as its own.
+            # No operation is needed: the value can reuse the node of ``change``.
+            if len(nodes := live_nodes(change)) == 1:
                 return wrap(value, nodes)
         return _solution.labelled(self.name)(change, value, caveat=caveat)
 
     def withhold(self, result: Any, change: Any, *fields: str) -> None:
-        """Refuse the derivative of those fields of a result that describe the iteration."""
+        """Make some ``fields`` of a result raise an exception if they are differentiated.
+
+        This is for fields that describe the iteration, such as an approximate Hessian. They are
+        tracked on the tapes of ``change``.
+        """
 
         def withheld(x: Any, name: str) -> Any:
             if type(x) in (list, tuple):
@@ -320,7 +356,11 @@ _by_product = Op(
 
 
 def solver(package: str, *funcs: Any) -> Callable[[Callable[[Solve], Any]], Any]:
-    """Register the rule of a solver. It runs on every captured call, whatever the arguments."""
+    """Return a decorator that registers a function as the rule of some solvers.
+
+    The rule runs on every captured call, even if no argument is tracked, since a callback may read
+    tracked values.
+    """
 
     def decorate(rule: Callable[[Solve], Any]) -> Any:
         for func in funcs:

@@ -1,4 +1,4 @@
-"""Turning a part of a trace into a graph that takes all that it reads as inputs."""
+"""Turning part of a trace into a graph whose inputs are all the values that it reads."""
 
 from __future__ import annotations
 
@@ -16,13 +16,19 @@ from npgrad.solver_support.switches import matches
 
 
 class ClosureConversion:
-    """Makes an input of each value that the equations of a section read from outside it.
+    """Turns each value that some equations read from outside their section into a graph input.
 
-    Args:
-        varying: Variables whose values differ between solves, and so cannot become constants.
+    Parameters
+    ----------
+    varying
+        Variables whose values differ between solves, and so must not become constants.
 
-    Attributes:
-        shared: Those values. ``origins`` has the variable of each in the trace.
+    Attributes
+    ----------
+    shared
+        The values that became inputs.
+    origins
+        The variable of each shared value in the original trace.
     """
 
     def __init__(
@@ -39,7 +45,7 @@ class ClosureConversion:
                 self._equations.append(self._converted(equation))
 
     def _compare(self, var: Var, value: Any) -> None:
-        """Guard a number by an input, so that the branches for all its values share a body."""
+        """Guard that ``var`` equals a new input, so that all values of it can share one body."""
         holds = np.ones(var.shape, bool)[()]
         inputs, out = (var, self._input(Var.constant(value), value)), Var.like(holds)
         self._equations.append(Equation(matches, inputs, {}, (out,)))
@@ -54,14 +60,16 @@ class ClosureConversion:
             if var not in dependent:
                 is_exponent = old.op.ufunc is np.power and slot
                 if is_exponent and var not in self._varying and _is_simple_exponent(x):
-                    var = Var.constant(x)  # The rules of a power depend on its exponent.
+                    # The rules of a power have special cases for constant exponents.
+                    var = Var.constant(x)
                 else:
                     var = self._input(var, x, is_dense=old.op.is_contraction)
             inputs.append(var)
         return Equation(old.op, tuple(inputs), old.options, old.outputs, old.site)
 
     def _input(self, var: Var, x: Any, is_dense: bool = False) -> Var:
-        key = var, nodes_of(x), is_dense  # A trace keeps equal constants as one.
+        # A trace merges equal constants into one variable, though they may have different nodes.
+        key = var, nodes_of(x), is_dense
         if key not in self._inputs:
             self._inputs[key] = var.fresh()
             self.shared.append(_materialized(x) if is_dense else x)
@@ -88,15 +96,21 @@ def _materialized(x: Any) -> Any:
 
 
 class Prologue:
-    """The work of a callback that depends on a solve's inputs, but not on the solver's point.
+    """The part of a callback that depends on the values that vary between solves, not on the point.
 
-    Args:
-        section: All that depends on the inputs or on the point.
-        equations: Those of the section that do not depend on the point.
-        origins: The variables that the rest of the callback reads.
+    Parameters
+    ----------
+    section
+        Everything that depends on the varying inputs or on the point.
+    equations
+        The equations of the section that do not depend on the point.
+    origins
+        The variables that the rest of the callback reads.
 
-    Attributes:
-        captured: What the equations read besides the inputs. The graph takes these first.
+    Attributes
+    ----------
+    captured
+        The values that the equations read besides the inputs. The graph takes these first.
     """
 
     def __init__(
@@ -108,7 +122,7 @@ class Prologue:
         self.captured = converter.shared
 
     def updated(self, shared: Sequence[Any], inputs: Sequence[Any]) -> list[Any]:
-        """Return what the rest reads, for other inputs. Raises if those take another branch."""
+        """Return a branch's shared values for new ``inputs``. Raise if those fail a guard."""
         graph, result, arguments = self.graph, list(shared), [*self.captured, *inputs]
         if graph.equations:
             outputs = [y if live_nodes(y) else raw(y) for y in evaluate(graph, arguments)]

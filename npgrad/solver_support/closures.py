@@ -1,6 +1,6 @@
-"""Listing the values that a callback is bound to, and binding it to others.
+"""Listing the values that a callback is bound to, and binding it to other values.
 
-It is bound to its ``args``, to the variables of its closure and to its default arguments.
+A callback is bound to its ``args``, to the variables of its closure and to its default arguments.
 """
 
 from __future__ import annotations
@@ -14,11 +14,11 @@ from npgrad.capture.object_contents import cell_value
 from npgrad.solver_support.arguments import WithArguments
 
 MAX_DEPTH = 5
-MAX_ITEMS = 32  # Of a tuple that is taken apart.
+MAX_ITEMS = 32  # A longer tuple counts as one bound value.
 
 
 def _parts(obj: Any) -> tuple[Any, Sequence[Any]] | None:
-    """Return the form of a callable or a tuple, and what it holds."""
+    """Return a key for the structure of a callable or a tuple, and the values that it holds."""
     kind = type(obj)
     if kind is FunctionType and not (obj.__kwdefaults__ or obj.__dict__):
         cells = map(cell_value, obj.__closure__ or ())
@@ -31,7 +31,7 @@ def _parts(obj: Any) -> tuple[Any, Sequence[Any]] | None:
 
 
 def taken_apart(obj: Any, bound: list[Any], depth: int = MAX_DEPTH) -> Hashable:
-    """Append what a callback is bound to, and return the form that is left."""
+    """Append the values that a callback is bound to to ``bound``, and return a key for the rest."""
     found = _parts(obj) if depth else None
     if found is None:
         bound.append(obj)
@@ -42,10 +42,10 @@ def taken_apart(obj: Any, bound: list[Any], depth: int = MAX_DEPTH) -> Hashable:
 def rebuilt(
     obj: Any, bound: Iterator[Any], new_cells: dict[int, CellType], depth: int = MAX_DEPTH
 ) -> Any:
-    """Return a callback of the same form that is bound to other values.
+    """Return a callback with the structure of ``obj`` that is bound to the values in ``bound``.
 
-    Args:
-        new_cells: Is filled by the id of each replaced cell, so that functions still share it.
+    ``new_cells`` is filled with the replacement of each closure cell, by the cell's id, so that
+    functions that shared a cell still do.
     """
     found = _parts(obj) if depth else None
     if found is None:

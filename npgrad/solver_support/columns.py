@@ -1,4 +1,4 @@
-"""The directions in which a solver computes derivatives along with its solution."""
+"""The directions in parameter space along which a rule computes forward sensitivities."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-PROJECTIONS = 3  # Random ones, whose norm tells how strongly an unknown acts.
+PROJECTIONS = 3  # The number of random cotangents from which a parameter's influence is estimated.
 
 
 @lru_cache(maxsize=8)
@@ -17,22 +17,26 @@ def _signs(count: int) -> Any:
 
 
 class Columns:
-    """The directions of the unknowns that a solver follows, as rows of a matrix.
+    """The directions of the forward sensitivities, which are the rows of ``matrix``.
 
-    The first ``limit`` unknowns get one each. The rest share a random one, in which all have about
-    equal effects. That only serves to control the error, so their derivatives have to come from a
-    backward pass.
+    Each direction gives one *column* of the sensitivity matrix. While there are at most ``limit``
+    parameters, each has its own unit direction, and ``is_complete`` is true. Any further parameters
+    share one random direction, which is scaled so that all have about the same effect. That
+    direction serves only for error control, so their derivatives have to come from a backward pass.
     """
 
     def __init__(self, limit: int) -> None:
         self.limit, self.matrix, self.is_complete = limit, np.zeros((0, 0)), True
 
     def extend(self, count: int, influences: Callable[[], Any], sizes: Callable[[], Any]) -> None:
-        """Take in the unknowns up to ``count``.
+        """Add directions for the new parameters, now that there are ``count`` in all.
 
-        Args:
-            influences: Gives how strongly each acts on the solution.
-            sizes: Gives their own sizes, for those that seem to do nothing.
+        Parameters
+        ----------
+        influences
+            Returns how strongly each parameter acts on the solution.
+        sizes
+            Returns the magnitude of each parameter, which scales those that seem to have no effect.
         """
         rows, known = self.matrix.shape
         if count == known:

@@ -36,12 +36,17 @@ _DOUBLES = (float, np.float64)
 
 
 class Method(NamedTuple):
-    """How the solves of one solver are differentiated.
+    """The two ways to differentiate the solves of one solver.
 
-    Attributes:
-        together: Returns the slopes of a batch as (solve, parameter, ...), NaN where it is unsure.
-        alone: The general rule, for those. It takes a solve, its callback, the job's problem and
-            the extra operands, and returns a value with the derivatives, and a doubt.
+    Attributes
+    ----------
+    together
+        Returns the derivatives of a batch, with axes (solve, parameter, ...). They are NaN for a
+        solve that it cannot differentiate reliably.
+    alone
+        The general rule, which such a solve falls back on. It takes a solve, its callback, the
+        job's problem and the extra operands. It returns a value that has the derivatives, and a
+        caveat.
     """
 
     together: Callable[[Batch], Any]
@@ -49,11 +54,15 @@ class Method(NamedTuple):
 
 
 class _Group(NamedTuple):
-    """The solves that can form a batch.
+    """Solves that can be differentiated in one batch.
 
-    Attributes:
-        places: By the position of each tracked operand, where it is among the parameters.
-        waiting: Weak references, so that a result that is dropped costs nothing.
+    Attributes
+    ----------
+    places
+        Maps the index of each tracked operand to its slice of the parameter vector.
+    waiting
+        The jobs that are in no batch yet. The references are weak, so that a result that is dropped
+        costs nothing.
     """
 
     method: Method
@@ -65,7 +74,7 @@ class _Group(NamedTuple):
 
 
 class _Latest(NamedTuple):
-    """The last solve of one form. The next one mostly has the same tracked parameters."""
+    """The parameter vector of the latest solve of a kind, which the next one can usually reuse."""
 
     group: _Group
     tracking: Hashable
@@ -73,22 +82,26 @@ class _Latest(NamedTuple):
 
 
 class Job:
-    """One solve, as plain data.
+    """One solve whose derivatives are computed on demand. It holds only plain data.
 
-    Attributes:
-        operands: What the callback reads, and then the solver's own, such as its limits.
-        problem: All else that the method needs.
+    Attributes
+    ----------
+    operands
+        The callback's shared values, and then the solver's own operands, such as its limits.
+    problem
+        Any other data that the method needs.
     """
 
     def __init__(self, group: _Group, operands: list[Any], problem: Any) -> None:
         self.group, self.operands, self.problem = group, operands, problem
-        self._slopes: Any = None  # Set by the batch. If it was unsure, the general rule follows.
+        # Set by the batch. If they are not finite, the general rule replaces them.
+        self._slopes: Any = None
         self._is_final = False
         self.caveat = ""
         group.waiting.append(weakref.ref(self))
 
     def slopes(self) -> Any:
-        """Return the derivatives of the result, as an array of (parameter, ...)."""
+        """Return the derivatives of the result, as an array with axes (parameter, ...)."""
         if not self._is_final:
             with isolated(), np.errstate(all="ignore"):
                 if self._slopes is None:
@@ -133,11 +146,14 @@ class Job:
 
 
 class Batch:
-    """The callback of some jobs, at points that belong to any of them.
+    """The common callback of several jobs, evaluated at points that belong to any of them.
 
-    Attributes:
-        size: The number of parameters.
-        places: By the position of each tracked operand, where it is among those.
+    Attributes
+    ----------
+    size
+        The number of parameters.
+    places
+        Maps the index of each tracked operand to its slice of the parameter vector.
     """
 
     def __init__(self, jobs: list[Job]) -> None:
@@ -155,11 +171,14 @@ class Batch:
         self._body, self._common = body, [first[i] for i in common]
 
     def push(self, owners: Any, x: Any, in_point: bool = False) -> list[Any]:
-        """Return the values at some points, and the slopes as (point, parameter, ...).
+        """Return the values at ``x``, and the derivatives with axes (point, parameter, ...).
 
-        Args:
-            owners: The number of the job to which each point belongs.
-            in_point: Count the entries of the point as further parameters.
+        Parameters
+        ----------
+        owners
+            The index of the job to which each point belongs.
+        in_point
+            Whether to differentiate in the entries of the point too, after the parameters.
         """
         directions, tangents = np.eye(self.size + in_point * x[0].size), {}
         for slot, i in enumerate(self._order[:-1]):
@@ -184,7 +203,7 @@ def _may_differ(data: Any) -> bool:
 
 
 def _key(data: Any) -> Hashable:
-    """Return what has to be equal of an operand in all solves of a batch."""
+    """Return a key that must be equal for this operand in all solves of a batch."""
     if _may_differ(data):
         return None
     return id(data) if type(data) is np.ndarray else repr(data)
@@ -193,11 +212,16 @@ def _key(data: Any) -> Hashable:
 def deferred(
     solve: Solve, method: Method, branch: Branch, value: Any, problem: Any, *extra: Any
 ) -> Any:
-    """Return the solver's value with a derivative that is computed later, or else ``None``.
+    """Return the solver's value with a derivative that is computed later, in a batch.
 
-    Args:
-        problem: Plain data for the method.
-        extra: Arguments of the solver that may be tracked.
+    Return ``None`` if this solve cannot be deferred.
+
+    Parameters
+    ----------
+    problem
+        Plain data for the method.
+    extra
+        Arguments of the solver that may be tracked.
     """
     body, operands = branch.body, [*branch.shared, *extra]
     if len(solve.tapes) != 1 or branch.tree is not None or not body.is_self_contained:
@@ -205,7 +229,7 @@ def deferred(
     session, data = sharing_session(), [*branch.data, *map(raw, extra)]
     known = session.deferred_solves if session else {}
     form = solve.name, body, *map(_key, data)
-    # A backward() in between has freed the node of the vector.
+    # A call of backward() frees the node of the parameter vector, which then cannot be reused.
     tracking = *map(live_nodes, operands), context.counts.backward_calls
     latest = known.get(form)
     if latest is None or latest.tracking != tracking:

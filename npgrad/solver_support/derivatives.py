@@ -1,4 +1,4 @@
-"""Derivatives of a branch at one point, taken unseen by the transforms around the solver."""
+"""Derivatives of a branch at one point, computed in isolation from the enclosing transforms."""
 
 from __future__ import annotations
 
@@ -20,7 +20,10 @@ from npgrad.transforms.linearize import Linearization
 def level_and_gradients(
     branch: Branch, column: int, label: int, slots: Sequence[int], point: Sequence[Any]
 ) -> tuple[float, list[Any]]:
-    """Return a switch's level, and its gradients in some shared values and then in the point."""
+    """Return the value of a switch's level function at a point, and a list of its gradients.
+
+    The gradients are in the shared values at ``slots``, and then in each component of the point.
+    """
     count, inputs = len(branch.data), [*branch.data, *point]
 
     def level(*inputs: Any) -> Any:
@@ -39,7 +42,10 @@ def plain_level(branch: Branch, column: int, label: int, point: Sequence[Any]) -
 
 
 def jacobian_positions(branch: Branch, point: Sequence[Any], most: float) -> Any:
-    """Return the flat positions of the entries of an ODE's Jacobian, or ``None`` if too many."""
+    """Return the flat indices of the structural nonzeros in the Jacobian of an ODE.
+
+    Return ``None`` if there are more than ``most``.
+    """
     graph, size = branch.body.unguarded, len(point[-1])
     kind = graph.inputs[-2].kind
 

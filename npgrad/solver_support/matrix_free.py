@@ -1,4 +1,4 @@
-"""A linear map that is known by its products, as one operation."""
+"""A primitive for a linear map that is given only by its products with vectors."""
 
 from __future__ import annotations
 
@@ -16,18 +16,18 @@ Product = Callable[[Any], Any]
 
 
 class MatrixFree(NamedTuple):
-    """Two functions that take a stack of real arrays, and are each other's transposes."""
+    """A linear map and its transpose, as two functions that each take a stack of real arrays."""
 
     forward: Product
     backward: Product
-    ndim: int  # Of one argument of ``forward``.
+    ndim: int  # The number of dimensions of one array in the stack that ``forward`` takes.
     result_ndim: int
 
     def transposed(self) -> MatrixFree:
         return MatrixFree(self.backward, self.forward, self.result_ndim, self.ndim)
 
     def change(self, x: Any, shape: tuple[int, ...]) -> Any:
-        """Return zeros that have the derivatives of the product with ``x``, not computing it."""
+        """Return zeros with the derivatives of the product with ``x``, without computing it."""
         options = {"by": Unlisted(self)}
         return record(_product, [x], options, [np.zeros(shape)])[0]
 
@@ -55,7 +55,10 @@ _product: Op = Op(
 
 
 def real_vector(values: list[Any]) -> Any:
-    """Join tracked values in one vector. A complex one gives its real and its imaginary parts."""
+    """Concatenate tracked values into one real vector.
+
+    A complex value contributes its real part and then its imaginary part.
+    """
     parts = []
     for x in values:
         parts += [x.real, x.imag] if np.iscomplexobj(raw(x)) else [x]

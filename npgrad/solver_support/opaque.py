@@ -1,6 +1,7 @@
-"""A function that only an eager tape can differentiate, as one operation of a graph.
+"""A primitive for a function that can be differentiated only by running it on a tape.
 
-Its products with the Jacobian are such functions again, so every order and mode follows.
+The function is one operation of a graph. Its Jacobian-vector and vector-Jacobian products are
+functions of the same kind, which gives derivatives of every order in both modes.
 """
 
 from __future__ import annotations
@@ -24,12 +25,16 @@ from npgrad.transforms.linearize import Linearization
 
 
 class Function(Structural):
-    """Maps arrays and numbers to a list of them.
+    """A function from arrays and numbers to a list of arrays and numbers.
 
-    Args:
-        run: Takes values that may be tracked.
-        key: Is equal for functions that do the same.
-        moving: The positions of the operands that will be differentiated, as far as is known.
+    Parameters
+    ----------
+    run
+        Computes the function. Its arguments may be tracked.
+    key
+        A value that is equal for functions that compute the same thing.
+    moving
+        The indices of the operands that are known to be differentiated later.
     """
 
     def __init__(
@@ -46,13 +51,16 @@ class Function(Structural):
     def linearized(
         self, xs: Sequence[Any], moving: tuple[int, ...]
     ) -> tuple[Linearization, list[Any]]:
-        """Return a recorded call and its results. The last one is kept for the backward pass."""
+        """Run the function on a new tape, and return that linearisation and the results.
+
+        The latest one is cached, so that the backward pass does not run the function again.
+        """
         is_plain = not any(map(is_differentiated, xs))
         key = (moving, *[np.asarray(x).tobytes() for x in xs]) if is_plain else None
         latest = self._latest
         if key is not None and latest is not None and latest[0] == key:
             return latest[1:]
-        self._latest = latest = None  # Its memory is freed first.
+        self._latest = latest = None  # Free the old tape before recording the new one.
         names = ["an operand of a solver"] * len(moving)
         call = Linearization(self.run, tuple(xs), {}, moving, names, outlives=True)
         results = call.finish(call.result)
@@ -61,12 +69,18 @@ class Function(Structural):
 
 
 class _Product(Function):
-    """A function's Jacobian times some vectors, which follow its own operands.
+    """The product of a function's Jacobian, or of its transpose, with some vectors.
 
-    Args:
-        moving: The function's operands that are differentiated.
-        used: The results that have cotangents or tangents.
-        count: The number of directions along the first axis of the vectors, if they have one.
+    Its operands are those of the function, followed by the vectors.
+
+    Parameters
+    ----------
+    moving
+        The indices of the function's operands that are differentiated.
+    used
+        The indices of the function's results that have cotangents or tangents.
+    count
+        The length of the vectors' leading batch axis, or ``None`` if they have none.
     """
 
     def __init__(
@@ -105,7 +119,7 @@ def _multiply(
     else:
         sweep, results = call.pull, call.inputs
         given = list(map(dict(zip(used, given, strict=True)).get, range(len(call.outputs))))
-    # Which elements are unused is not known inside the operation, so zeros are taken to be unused.
+    # The masks of unused elements do not reach this operation, so zeros count as unused.
     found = BatchedPass(sweep)(given, count) if count else sweep(given, sparse=True)
     pairs = [(found[i], results[i]) for i in (used if is_forward else range(len(found)))]
     return [_zeros(y, count) if v is None else stack_of(v) for v, y in pairs]
@@ -128,7 +142,10 @@ def _pull(
 
 
 def _push(node: Node, tangents: Sequence[Any]) -> dict[int, Any]:
-    """Push along all the operands that a tape follows, since its last call was recorded so."""
+    """Push tangents through the function, with zeros for the tracked operands that have none.
+
+    The cached linearisation covers all tracked operands, and can be reused only if all are passed.
+    """
     operands, moving = (
         node.saved[: len(tangents)],
         tuple(i for i, x in enumerate(node.parents) if x),

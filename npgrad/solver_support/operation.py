@@ -1,8 +1,8 @@
-"""The call of a solver as one operation of a trace.
+"""Recording the call of a solver as one operation of a ``jit`` trace.
 
-Its callbacks are recorded, and all that they read becomes an operand. A replay runs the solver's
-rule again, with the recorded callbacks in place of the user's. A callback that takes a new branch
-fails like any other guard.
+The callbacks are traced, and every value that they read becomes an operand. A replay runs the
+solver's rule again, with the recorded callbacks in place of the user's. If a callback then takes a
+new branch, that counts as a failed guard.
 """
 
 from __future__ import annotations
@@ -32,11 +32,11 @@ _FIXED = (str, bytes, type(None), type, range, np.dtype)
 
 
 class _Hole:
-    """Where an array or a number was."""
+    """Marks the place from which an array or a number was taken out of a pytree."""
 
 
 class _Unsupported(Exception):
-    """The call has an argument or a result that no graph can hold."""
+    """The call has an argument or a result that a graph cannot hold."""
 
 
 @contextmanager
@@ -49,7 +49,10 @@ def _inside(is_replay: bool) -> Iterator[None]:
 
 
 def cannot_be_replayed(reason: str) -> None:
-    """Say that this call cannot be one operation of a trace. The reason follows "which"."""
+    """Raise if this solve is being traced or replayed as one operation, which it cannot be.
+
+    ``reason`` completes jit's message "it calls <solver>, which ...".
+    """
     if context.replays_solver is not None:
         raise GuardFailed if context.replays_solver else _Unsupported(reason)
 
@@ -59,7 +62,7 @@ def _is_scipys_object(obj: Any) -> bool:
 
 
 def _mapped(obj: Any, f: Callable[[Any], Any]) -> Any:
-    """Copy a nest of containers and of SciPy's objects, with ``f`` of each leaf."""
+    """Copy nested containers and SciPy objects, applying ``f`` to each leaf."""
     if isinstance(obj, list | tuple):
         return getattr(obj, "_make", type(obj))([_mapped(x, f) for x in obj])
     if isinstance(obj, dict):
@@ -74,7 +77,7 @@ def _mapped(obj: Any, f: Callable[[Any], Any]) -> Any:
 
 
 def _key(obj: Any) -> Any:
-    """Describe a nest whose data has been taken out."""
+    """Return a key for a pytree whose arrays have been replaced by placeholders."""
     if isinstance(obj, list | tuple):
         return type(obj), *map(_key, obj)
     if isinstance(obj, dict):
@@ -91,7 +94,10 @@ def _is_array(x: Any) -> bool:
 
 
 def _hollowed(result: Any) -> tuple[Any, list[Any]]:
-    """Take the data out of a result. A bool stays, since Python may test it with ``is``."""
+    """Return a result with placeholders for its arrays and numbers, and a list of those.
+
+    A bool stays in place, since the caller may test it with ``is``.
+    """
     leaves: list[Any] = []
 
     def take(y: Any) -> Any:
@@ -115,7 +121,7 @@ def _filled(nest: Any, values: Iterator[Any]) -> Any:
 def _with_recorded_callbacks(
     trace: Trace, arguments: Arguments, extra: tuple[Any, ...]
 ) -> Arguments:
-    """Replace each function by one that is recorded, and that has the extra arguments in it."""
+    """Replace each function among the arguments with a ``Recorded`` that is bound to ``extra``."""
     arguments = dict(arguments)
     keywords = (arguments.pop("kwargs", None) or {}) if "x0" in arguments else {}
     if arguments.pop("callback", None) is not None or callable(arguments.get("workers")):
@@ -172,10 +178,10 @@ def as_operation(
     extra: tuple[Any, ...],
     made: list[MadeCall],
 ) -> list[Any]:
-    """Record the call of a solver, whose rule is ``run``, and return a list of its result.
+    """Record the call of a solver whose rule is ``run``, and return ``[result]``.
 
-    If that is not possible, the trace is abandoned and the list is empty. A call that has
-    had effects by then is appended to ``made``.
+    If that is not possible, abandon the trace and return an empty list. A call of a callback that
+    has already had side effects is then appended to ``made``.
     """
     undo_refusal = refusal_undoer()
     try:
@@ -188,7 +194,7 @@ def as_operation(
     except Untraceable as error:
         made += [error.made] if error.made else []
         trace.abandon(f"it calls {name} with a function that has effects, or cannot be traced")
-    except Exception as error:  # noqa: BLE001 - the plain call decides whether it is an error.
+    except Exception as error:  # noqa: BLE001 - the plain call shows if the error is real.
         trace.abandon(f"{name} raised {type(error).__name__}")
     else:
         if not trace.obstacle:
@@ -215,7 +221,7 @@ def _recorded_call(
             return x.with_shared(iter([None] * len(x.shared())))
         if _is_array(x):
             if is_differentiated(x) and not np.isfinite(raw(x)).all():
-                # An infinite limit has no derivative, and 0 times its slope would be NaN.
+                # An infinite limit has no derivative, and a product with 0 would give NaN.
                 x = np.where(np.isfinite(x), x, as_constant(x))[()]
             operands.append(x)
             return _Hole
@@ -239,7 +245,8 @@ def _recorded_call(
     if moving and not all(map(is_differentiated, leaves)):
         for x in (x for x in operands if not is_differentiated(x)):
             trace.assume_constant(x)
-        # What is plain data without a trace stays so, for code that takes nothing else.
+        # A result that would be plain data without jit must stay plain, since later code may accept
+        # nothing else.
         return [
             y if is_differentiated(x) else as_constant(y)
             for x, y in zip(leaves, outputs, strict=True)

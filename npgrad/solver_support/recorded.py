@@ -1,4 +1,4 @@
-"""A solver's callback as the branches that it has been seen to take."""
+"""A solver's callback, represented by the branches that it has been seen to take."""
 
 from __future__ import annotations
 
@@ -25,7 +25,9 @@ from npgrad.solver_support.bodies import Body
 from npgrad.solver_support.branches import Branch, Outcome, trace_branch
 from npgrad.solver_support.reuse import Reuse
 
-WARM_UP_CALLS = 2  # So many calls may change something outside, as they would to fill a cache.
+# Replaying stops at this many traced calls that cannot be replayed. An earlier one may only have
+# filled a cache.
+WARM_UP_CALLS = 2
 OUTSIDE_DOMAIN = (ArithmeticError, ValueError, LookupError, AssertionError)
 REFUSALS = (GradientLostError, NonDifferentiableError)
 _MARKS = "terminal", "direction", "__signature__"
@@ -38,11 +40,11 @@ class Untraceable(Exception):
 
 
 class NewBranch(GuardFailed):
-    """A callback that can no longer be traced has taken a branch that was not recorded."""
+    """A callback has taken a branch that was not recorded, after its tracing has ended."""
 
 
 class OutsideDomain(ArithmeticError):
-    """The callback has raised at a point that the solver itself may never have asked for."""
+    """The callback has raised an exception at a point that the solver itself may never visit."""
 
 
 def or_else(otherwise: Any, f: Callable[..., Any], *point: Any) -> Any:
@@ -64,7 +66,7 @@ def _signature(point: Point) -> tuple[Any, ...]:
 
 
 def marked_like(f: Any, callback: Any) -> Any:
-    """Give a function the attributes that solvers read of ``f``."""
+    """Copy the attributes that solvers read, such as ``terminal``, from ``f`` to ``callback``."""
     for name in _MARKS:
         if hasattr(f, name):
             setattr(callback, name, getattr(f, name))
@@ -72,18 +74,27 @@ def marked_like(f: Any, callback: Any) -> Any:
 
 
 class Recorded:
-    """A function of arrays and numbers, which is traced once for each of its branches.
+    """A function of arrays and numbers that is traced once for each of its branches.
 
-    What it reads from outside is taken to stay as it is, which holds for the length of a solve.
+    The values that it reads besides its arguments are assumed not to change, which holds for the
+    duration of a solve.
 
-    Args:
-        f: Is called under capture. Without it, a new branch raises ``NewBranch``.
-        outer: The paused trace of a ``jit`` around the solve.
+    Parameters
+    ----------
+    f
+        The function, which is called under capture. If it is ``None``, a new branch raises
+        ``NewBranch``.
+    outer
+        The paused trace of a ``jit`` around the solve.
 
-    Attributes:
-        is_pure: No call has been seen to have an effect, so a replay may stand in for one.
-        peers: All the callbacks of its solve. An effect of one may change what another reads.
-        former: The branches that were replayed before the first effect.
+    Attributes
+    ----------
+    is_pure
+        Whether no call has been seen to have a side effect, so that a replay may replace a call.
+    peers
+        All callbacks of the same solve. A side effect of one may change what another reads.
+    former
+        A copy with the branches that were replayed before the first side effect.
     """
 
     def __init__(self, f: Callable[..., Any] | None, outer: Trace | None = None) -> None:
@@ -112,18 +123,18 @@ class Recorded:
 
     @property
     def is_frequent(self) -> bool:
-        """Whether it shares its traces with many earlier solves."""
+        """Whether the callback shares its traces with many earlier solves."""
         return self._f is not None and self._outer is None and self._reuse.is_frequent
 
     @property
     def is_worth_tracing(self) -> bool:
-        """For a solver that calls it only a few times: whether earlier solves pay for the trace."""
+        """Whether tracing pays off even if the solver calls the callback only a few times."""
         return self._f is None or self._outer is not None or self.is_frequent
 
     def marked_like(self, f: Any) -> Recorded:
-        with suppress(TypeError, ValueError):  # curve_fit counts the parameters.
+        with suppress(TypeError, ValueError):  # curve_fit counts the parameters in the signature.
             signature = inspect.signature(f)
-            # A default may be tracked, and must not become part of the key.
+            # A default value may be tracked, and must not become part of ``key()``.
             self.__signature__ = signature.replace(
                 parameters=[
                     x if x.default is x.empty else x.replace(default=None)
@@ -133,14 +144,14 @@ class Recorded:
         return marked_like(f, self)
 
     def reordered(self, ordered: Callable[..., Any]) -> Recorded:
-        """Return the same callback as a function of what ``ordered`` turns into its arguments."""
+        """Return this callback as a function of a point that ``ordered`` maps to its arguments."""
         if self._reordered is None:
             f = self._f and WithArguments(self._f, (), {}, ordered)
             self._reordered = Recorded(f, self._outer)
         return self._reordered
 
     def with_shared(self, values: Iterator[Any]) -> Recorded:
-        """Return a copy whose branches read the next of some values, and which traces no more."""
+        """Return a copy that takes its shared values from ``values``, and traces no new branch."""
         other = marked_like(self, Recorded(None))
         for old in self.branches:
             new = Branch(old.body, [next(values) for _ in old.shared], old.tree, old.leaves)
@@ -150,18 +161,18 @@ class Recorded:
         return other
 
     def shared(self) -> list[Any]:
-        """List what the branches read, in the order in which ``with_shared`` takes it."""
+        """List the shared values of all branches, in the order that ``with_shared`` expects."""
         own = [x for branch in self.branches for x in branch.shared]
         return own + self._reordered.shared() if self._reordered else own
 
     def key(self) -> Hashable:
-        """Return something that is equal for callbacks which differ only in what they read."""
+        """Return a key that is equal for callbacks that differ only in their shared values."""
         branches = [(x.body, repr(x.tree), *x.leaves) for x in self.branches]
         marks = [repr(getattr(self, name, None)) for name in _MARKS]
         return *branches, *marks, self._reordered and self._reordered.key()
 
     def close(self) -> None:
-        """Trace no more, since the callback may read other values from now on."""
+        """Stop tracing, since the values that the callback reads may change from now on."""
         self._f = self._outer = None
         vars(self).pop("_reuse", None)
 
@@ -180,7 +191,7 @@ class Recorded:
         return None
 
     def replay(self, *point: Any) -> Any:
-        """Return the result at a point, or ``None`` if no known branch takes it."""
+        """Return the result at a point, or ``None`` if the point takes no known branch."""
         found = self._replayed(point)
         return found and found[0].result(found[1])
 
@@ -192,7 +203,8 @@ class Recorded:
         else:
             outcome = trace_branch(self._f, point, self._outer, self._fixed)
         if self._outer is not None and not outcome.is_pure and outcome.error is None:
-            # The rule may go on without a trace, but what the call has changed is now stale.
+            # Abandon the outer trace here, since the rule may catch the exception and go on. A
+            # replay would not repeat the side effects of this call.
             self._outer.abandon("a solver's function has effects, or cannot be traced")
             refusal = Untraceable()
             if not outcome.is_void and isinstance(self._f, WithArguments):
@@ -208,7 +220,7 @@ class Recorded:
         return outcome
 
     def value(self, plain: Callable[..., Any], *point: Any) -> Any:
-        """Return what the plain call would, and have its effects if it has any."""
+        """Return what ``plain(*point)`` would, by a replay if there are no side effects."""
         if not (self.is_pure and context.compiles):
             return plain(*point)
         if found := self._replayed(point):
@@ -236,7 +248,7 @@ class Recorded:
                 self._forget(branch)
 
     def repeated(self, plain: Callable[..., Any]) -> Callable[..., Any]:
-        """Return ``value`` as a faster function, for points that all have the same types."""
+        """Return a faster form of ``value``, for points that all have the same types."""
         latest: Callable[..., list[Any]] | None = None
 
         def value(*point: Any) -> Any:
@@ -244,7 +256,7 @@ class Recorded:
             if latest is not None and self.is_pure:
                 try:
                     return latest(*point)[0]
-                except Exception:  # noqa: BLE001 - it takes another branch, or raises it again.
+                except Exception:  # noqa: BLE001 - ``value`` tries other branches, or raises.
                     pass
             found, latest = self.value(plain, *point), None
             for branch in self._by_signature[_signature(point)][:1]:
@@ -261,14 +273,14 @@ class Recorded:
                 branches.remove(branch)
 
     def at(self, *point: Any) -> tuple[Branch, Any]:
-        """Return the branch that a point takes, and the result there, with no need for effects."""
+        """Return the branch and the result at a point. Side effects may be skipped."""
         with np.errstate(all="ignore"):
             found = self._replayed(point)
         if found:
             return found[0], found[0].result(found[1])
         outcome = self._trace(point)
         if outcome.branch is None and not self._fixed and type(point[0]) is not np.ndarray:
-            self._fixed = 1  # The time may go to code that has no derivative.
+            self._fixed = 1  # The callback may pass the time to code that has no derivative rule.
             outcome = self._trace(point)
             self._fixed = int(outcome.branch is not None)
         if outcome.branch is None:
@@ -285,10 +297,10 @@ class Recorded:
         return branch.result(evaluate(branch.body.graph, [*branch.shared, *point]))
 
     def partition(self, points: Sequence[Any], kind: type) -> list[tuple[Branch, Any]]:
-        """Group a batch of points by their branches. A point outside the domain is in no group.
+        """Group a batch of points by branch, as pairs of a branch and the indices of its points.
 
-        Args:
-            kind: The type in which the callback takes a single number.
+        A point outside the callback's domain is in no group. ``kind`` is the type in which the
+        callback takes a scalar.
         """
         pending, groups = np.arange(len(points[0])), []
         if len(self.branches) == 1 and self.branches[0].body.takes_any(points, kind):
@@ -311,10 +323,11 @@ class Recorded:
             return [0]
         batch = points if len(pending) == len(points[0]) else [x[pending] for x in points]
         members = attempted(lambda: body.members(branch.data, batch))
-        if members is None:  # An operation has raised for a point that takes another way.
+        if members is None:  # An operation has raised at a point that takes another branch.
             members = []
             for i in range(len(pending)):
                 found = self._replayed([x[i] if x.ndim > 1 else kind(x[i]) for x in batch])
                 members += [i] if found and found[0] is branch else []
-        # A batch may round a comparison differently, but each round has to take the first point.
+        # A batch may round a comparison differently. Always include the first point, so that
+        # ``partition`` makes progress.
         return members if len(members) and not members[0] else np.append(0, members).astype(int)

@@ -1,4 +1,4 @@
-"""Compiling a function of npgrad's own that solvers evaluate many times."""
+"""Tracing and compiling the internal functions that the rules of solvers evaluate many times."""
 
 from __future__ import annotations
 
@@ -22,13 +22,15 @@ from npgrad.core.context import context
 from npgrad.core.values import raw, snapshot, wrap
 
 Function = Callable[..., Sequence[Any]]
-FIRST_CALLS = 2  # Before a trace. A function that is called more often is usually called a lot.
+# Calls before the first trace. A function that is called more often than this is usually called
+# very often.
+FIRST_CALLS = 2
 MAX_VARIANTS = 4
 
 
 @gc_pause.paused
 def traced(f: Function, args: Sequence[Any]) -> tuple[Graph | None, list[Any]]:
-    """Call ``f`` on plain data. Return its graph, if that can be replayed, and its results."""
+    """Trace ``f`` at plain data. Return its graph (``None`` if not replayable) and its results."""
     trace = Trace()
     try:
         with isolated(trace), np.errstate(all="ignore"):
@@ -41,13 +43,13 @@ def traced(f: Function, args: Sequence[Any]) -> tuple[Graph | None, list[Any]]:
 
 
 def by_numpy(graph: Graph) -> Callable[..., list[Any]]:
-    """Return a graph as NumPy calls with nothing around them, which warn and raise as those do."""
+    """Compile a graph to bare NumPy calls, which warn and raise as the original calls did."""
     schedule = Schedule(graph.inputs, graph.equations, graph.outputs)
     return inspect.unwrap(emit(schedule, lambda body: Executable(body, native=False)))
 
 
 class _Variant:
-    """A graph that is replayed by NumPy calls, and as native code once that has been earned."""
+    """A graph that is replayed by NumPy calls at first, and as native code after enough calls."""
 
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
@@ -62,9 +64,9 @@ class _Variant:
 
 
 class Repeated:
-    """A pure function from plain data of fixed types to a list of arrays.
+    """A pure function that is traced and compiled once it has been called a few times.
 
-    The caller sets ``np.errstate``.
+    It maps plain data of fixed types to a list of arrays. The caller sets ``np.errstate``.
     """
 
     def __init__(self, f: Function) -> None:
@@ -81,7 +83,7 @@ class Repeated:
             except CompilerFault as fault:
                 self._variants, self._may_compile = [], False
                 warn_of(fault)
-            except Exception:  # noqa: BLE001 - if it is no guard, the function raises it again.
+            except Exception:  # noqa: BLE001 - a real error is raised again by the call below.
                 continue
         if not (self._may_compile and policy.calls > FIRST_CALLS and policy.wants_trace):
             with isolated():

@@ -1,7 +1,7 @@
-"""One trace of a callback for many solves, as in a model that calls ``quad`` for each data point.
+"""Sharing one trace of a callback between solves, as when ``quad`` is called for each data point.
 
-The numbers and arrays that the callback is bound to, and that have differed between its solves, are
-inputs of the trace. All else that it reads is watched, and has to be as it was.
+The numbers and arrays that the callback is bound to become inputs of the trace, once they have
+differed between solves. Everything else that the callback reads is watched, and must not change.
 """
 
 from __future__ import annotations
@@ -27,15 +27,19 @@ from npgrad.solver_support.closure_conversion import Prologue
 from npgrad.solver_support.closures import rebuilt, taken_apart
 
 MAX_TEMPLATES = 8
-SOLVES_BEFORE_TRACING = 4  # For a callback that each solve calls only a few times.
+# A callback that each solve calls only a few times is traced after this many solves.
+SOLVES_BEFORE_TRACING = 4
 
 
 class _Template(NamedTuple):
-    """A branch of an earlier solve, with the conditions under which it holds for another.
+    """A branch from an earlier solve, with the conditions under which another solve can use it.
 
-    Attributes:
-        input_types: By position, for the bound values that the prologue takes.
-        fixed_values: By position, all the others.
+    Attributes
+    ----------
+    input_types
+        The type of each bound value that the prologue takes, by its index.
+    fixed_values
+        All other bound values, by their indices.
     """
 
     branch: Branch
@@ -46,14 +50,16 @@ class _Template(NamedTuple):
 
 
 class _History:
-    """What the solves so far have shown of the callbacks of one form."""
+    """What earlier solves have shown about the callbacks that have one structure."""
 
     def __init__(self, f: Any, bound: list[Any]) -> None:
-        self.f, self.bound = f, bound  # While ``f`` lives, no other code gets the ids in its key.
+        # Keeping ``f`` alive keeps the ids in its key from being reused.
+        self.f, self.bound = f, bound
         self.varying: set[int] = set()
         self.templates: list[_Template] = []
         self.solves = self.misses = 0
-        self.may_take_inputs: bool | None = None  # ``None`` before the first trace. False is final.
+        # This is ``None`` before the first trace. Once it is false, it stays false.
+        self.may_take_inputs: bool | None = None
 
 
 class _Rebound(Wrapper):
@@ -75,7 +81,7 @@ class _Rebound(Wrapper):
         return result
 
     def missed_a_reader(self, reads: Effects | None) -> bool:
-        """Whether another function has read the original of a closure cell that was replaced."""
+        """Return whether another function has read the original of a replaced closure cell."""
         return reads is not None and any((cell, None) in reads.watch for cell in self._new_cells)
 
     def _reachable(self) -> tuple[Any, ...]:
@@ -85,7 +91,8 @@ class _Rebound(Wrapper):
 def _as_input(x: Any) -> Any:
     """Return a private copy of a bound value, or ``None`` if it cannot be an input."""
     if type(x) in (float, np.float64, int, np.int64):
-        return x if x == x else None  # Python finds a NaN in a container only by its identity.
+        # A copy of NaN is not equivalent, since ``x in container`` finds NaN by identity.
+        return x if x == x else None
     x = resolve(x) if type(x) is np.ndarray else x
     data, nodes = raw(x), live_nodes(x)
     if type(data) not in (float, np.float64, np.ndarray) or np.result_type(data).kind != "f":
@@ -103,13 +110,13 @@ def _type(x: Any) -> Any:
 
 def sharing_session() -> Session | None:
     """Return the outermost captured call, if the solves in it may share their work."""
-    # A checkpoint has to record the same operations when it runs again.
+    # A checkpoint has to record the same operations when it runs again, so it shares nothing.
     may_share = context.choices is None and context.compiles and context.trace is None
     return context.capture if may_share else None
 
 
 class Reuse:
-    """Finds a trace for the callback of one solve, among those of earlier solves if it can."""
+    """Provides the traces for one solve's callback, reusing those of earlier solves if it can."""
 
     def __init__(self, f: Callable[..., Any]) -> None:
         self._f, self._bound, session = f, list[Any](), sharing_session()
@@ -125,12 +132,15 @@ class Reuse:
 
     @property
     def is_frequent(self) -> bool:
-        """Whether the callback has had many solves, and few of them have needed a new trace."""
+        """Whether the callback has been in many solves, few of which needed a new trace."""
         solves, misses = self._history.solves, self._history.misses
         return solves > SOLVES_BEFORE_TRACING and misses <= SOLVES_BEFORE_TRACING + solves // 16
 
     def _branch_from(self, template: _Template) -> Branch | None:
-        """Adapt an earlier branch to this solve. Raises if its inputs take another branch."""
+        """Adapt an earlier branch to this solve, or return ``None`` if it does not apply.
+
+        Raise if this solve's inputs fail a guard of the prologue.
+        """
         branch, prologue, types, fixed, reads = template
         inputs = [self._inputs.get(i) for i in types]
         if not all([same(self._bound[i], x) for i, x in fixed.items()]):
@@ -163,7 +173,8 @@ class Reuse:
             if _is_reusable(outcome) and not f.missed_a_reader(outcome.reads):
                 self._add_template(outcome, self._inputs, ties)
                 return outcome
-            history.may_take_inputs = False  # The call is repeated on the callback's own values.
+            # Trace again below, with the callback's original values.
+            history.may_take_inputs = False
         outcome = trace_branch(self._f, point, None)
         if is_reusable := _is_reusable(outcome):
             self._add_template(outcome, {}, ties)
@@ -173,7 +184,7 @@ class Reuse:
     def _add_template(self, outcome: Outcome, inputs: dict[int, Any], ties_before: int) -> None:
         assert outcome.branch is not None and outcome.reads is not None
         if context.count_ties() != ties_before:
-            return  # Each solve has to note its own tie, which a replay would not.
+            return  # Each solve has to record its own tie, which a replay would not do.
         fixed = {i: x for i, x in enumerate(self._bound) if i not in inputs}
         types = {i: _type(x) for i, x in inputs.items()}
         new = _Template(outcome.branch, outcome.prologue, types, fixed, outcome.reads)
@@ -181,7 +192,7 @@ class Reuse:
 
 
 def _is_reusable(outcome: Outcome) -> bool:
-    """Whether a traced branch can stand in for calls at other points, and with other inputs."""
+    """Return whether a traced branch can replace calls at other points and with other inputs."""
     branch, prologue = outcome.branch, outcome.prologue
     if not outcome.is_pure or outcome.reads is None or branch is None or branch.body.is_pinned:
         return False

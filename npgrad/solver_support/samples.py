@@ -16,11 +16,12 @@ from npgrad.solver_support.columns import PROJECTIONS
 from npgrad.solver_support.matrix_free import real_vector
 from npgrad.solver_support.switches import APART, tapes_of
 
+# What ``Labels.flips`` returns in place of a column: no label differs, or only the bodies do.
 NO_FLIP, OTHER_BODY = -1, -2
 
 
 class Unknowns:
-    """The tracked values that the branches of a callback read, as one real vector."""
+    """The tracked values that the branches of a callback read, laid out as one real vector."""
 
     def __init__(self) -> None:
         self.values: list[Any] = []
@@ -29,7 +30,7 @@ class Unknowns:
         self._slots: dict[Branch, dict[int, slice]] = {}
 
     def place(self, x: Any) -> slice:
-        """Return where a tracked value is in the vector, to which a new one is added."""
+        """Return the slice of the vector that holds a tracked value, appending the value if new."""
         key = nodes_of(x)
         if key not in self._places:
             data = np.asarray(raw(x))
@@ -40,16 +41,17 @@ class Unknowns:
         return self._places[key]
 
     def slots(self, branch: Branch) -> dict[int, slice]:
-        """Map the positions of a branch's tracked inputs to their places in the vector."""
+        """Map the index of each tracked shared value of a branch to its slice of the vector."""
         if branch not in self._slots:
             shared = enumerate(branch.shared)
             self._slots[branch] = {i: self.place(x) for i, x in shared if tapes_of(x)}
         return self._slots[branch]
 
     def vector(self) -> Any:
-        """Return the vector itself, tracked."""
+        """Return the parameters as one tracked vector."""
         vector = real_vector(self.values)
-        # A callback may compute a NaN that it never selects. A zero cotangent would spread that.
+        # A callback may compute a NaN that it never selects. Multiplying that by a zero cotangent
+        # would spread it.
         is_finite = np.isfinite(raw(vector))
         return vector if is_finite.all() else np.where(is_finite, vector, 0)
 
@@ -58,7 +60,7 @@ class Unknowns:
         return np.abs(real_vector([np.asarray(raw(x)) for x in self.values])).astype(float)
 
     def tangents(self, branch: Branch, directions: Any) -> dict[int, Any]:
-        """Turn rows of the vector's length into a stack of tangents for each tracked input."""
+        """Split each row of ``directions`` into tangents for the tracked inputs of a branch."""
         found = {}
         for slot, place in self.slots(branch).items():
             like, part = np.asarray(branch.data[slot]), directions[:, place]
@@ -69,7 +71,7 @@ class Unknowns:
         return found
 
     def moved(self, branch: Branch, change: Any) -> list[Any]:
-        """Return the plain inputs of a branch, with a change of the vector added."""
+        """Return the plain inputs of a branch, with the parameters shifted by ``change``."""
         inputs = list(branch.data)
         for slot, place in self.slots(branch).items():
             like, part = np.asarray(inputs[slot]), change[place]
@@ -79,7 +81,7 @@ class Unknowns:
         return inputs
 
     def add(self, total: Any, branch: Branch, cotangents: Sequence[Any]) -> None:
-        """Add a stack of cotangents for each tracked input to rows of the vector's length."""
+        """Add the cotangents of a branch's tracked inputs to their slices of ``total``."""
         for place, g in zip(self.slots(branch).values(), cotangents, strict=True):
             g = np.reshape(g, (len(total), -1))
             is_complex = place.stop - place.start > g.shape[1]
@@ -87,23 +89,28 @@ class Unknowns:
 
 
 class Labels:
-    """The labels of a callback's switches, with a row for each point."""
+    """The labels of a callback's switches at a batch of points.
+
+    ``values`` has a row for each point, and ``bodies[which[i]]`` is the body that point ``i``
+    takes.
+    """
 
     def __init__(self, values: Any, bodies: Sequence[Body | None], which: Any) -> None:
         self.values, self.bodies, self.which = values, bodies, which
 
     @staticmethod
     def none(count: int) -> Labels:
-        """Return those of a callback whose operations are unknown."""
+        """Return empty labels at ``count`` points, for a callback that could not be traced."""
         return Labels(np.zeros((count, 0)), [None], np.zeros(count, int))
 
     def flips(
         self, a: Any, b: Any, ignored: Container[Hashable] = (), least: float = APART
     ) -> tuple[Any, Any]:
-        """Compare pairs of points. For each, return the first sharp and the first smooth flip.
+        """Return the first sharp and the first smooth flip between points ``a[i]`` and ``b[i]``.
 
-        A flip is a column of the labels. It is ``OTHER_BODY`` if only the operations differ.
-        Labels that differ by no more than ``least`` count as equal.
+        A flip is given as the column of the label that differs. It is ``OTHER_BODY`` if only the
+        bodies differ, and ``NO_FLIP`` if nothing does. Labels that differ by at most ``least``
+        count as equal.
         """
         sharp, smooth = np.full((2, len(a)), NO_FLIP)
         for rows, left, right in self._pairs(a, b):
@@ -144,11 +151,14 @@ def _common_switches(left: Body, right: Body) -> int:
 
 
 class Samples:
-    """A callback with one result, at some points. A point outside its domain gives NaN.
+    """A callback with one result, at a batch of points. A point outside its domain gives NaN.
 
-    Args:
-        groups: Each branch with the positions of its points.
-        width: The length to which the result is broadcast.
+    Parameters
+    ----------
+    groups
+        Pairs of a branch and the indices of the points that take it.
+    width
+        The length to which the result is broadcast.
     """
 
     def __init__(
@@ -172,7 +182,7 @@ class Samples:
         return next((branch for branch, rows in self.groups if i in rows), None)
 
     def parts(self) -> Iterator[tuple[Branch, Any, Sequence[Any]]]:
-        """Yield each branch with the positions of its points, and those points."""
+        """Yield each branch, the indices of its points, and the points themselves."""
         for branch, rows in self.groups:
             if self._is_whole:
                 yield branch, slice(None), self.points
@@ -180,7 +190,7 @@ class Samples:
                 yield branch, rows, [x[rows] for x in self.points]
 
     def blank(self, *shape: int) -> Any:
-        """Make an array with a first axis for the points, which is NaN outside the domain."""
+        """Return an array of shape ``(points, *shape)``: NaN outside the domain, and 0 inside."""
         if self._is_whole:
             return np.zeros((self.count, *shape), self._dtype)
         result = np.full((self.count, *shape), np.nan, self._dtype)
@@ -189,7 +199,7 @@ class Samples:
         return result
 
     def flat(self, x: Any, ndim: int) -> Any:
-        """Reshape a batch of results to have one axis after the first ``ndim``."""
+        """Flatten all axes of a batch of results after the first ``ndim``."""
         x = x.real if x.dtype.kind == "c" and self._dtype is float else x
         return x.reshape(*x.shape[:ndim], math.prod(x.shape[ndim:]))
 
@@ -210,7 +220,10 @@ class Samples:
         return Labels(values, list(bodies), which)
 
     def push(self, unknowns: Unknowns, directions: Any) -> tuple[Any, Any]:
-        """Return the values, and their derivatives along rows, as (point, direction, entry)."""
+        """Return the values, and their derivatives along each row of ``directions``.
+
+        The derivatives have the axes (point, direction, entry).
+        """
         values, slopes = self.blank(self._width), self.blank(len(directions), self._width)
         for branch, rows, points in self.parts():
             places = unknowns.slots(branch).values()
@@ -228,7 +241,7 @@ class Samples:
         return values, slopes
 
     def pull(self, unknowns: Unknowns, g: Any) -> Any:
-        """Pull cotangents of (point, direction, entry) back to the vector of the unknowns."""
+        """Pull cotangents with axes (point, direction, entry) back to the parameter vector."""
         total = np.zeros((g.shape[1], unknowns.size))
         for branch, rows, points in self.parts():
             if slots := tuple(unknowns.slots(branch)):
@@ -239,14 +252,14 @@ class Samples:
         return total
 
     def influences(self, unknowns: Unknowns, units: Any) -> Any:
-        """Estimate how strongly each unknown acts on the results, which have some ``units``."""
+        """Estimate how strongly each parameter acts on the results, measured in ``units``."""
         g = np.random.default_rng(0).random((self.count, PROJECTIONS, self._width), np.float32)
         return np.linalg.norm(self.pull(unknowns, (g - 0.5) / units), axis=0)
 
     def tracked(
         self, points: Sequence[Any], shared: Callable[[Branch], Sequence[Any]] | None = None
     ) -> Any:
-        """Evaluate at tracked points that have the same values, so that tapes see the work."""
+        """Evaluate at tracked ``points`` that equal the plain ones, so that the tapes record it."""
         parts = []
         for branch, rows, _ in self.parts():
             batches = points if self._is_whole else [x[rows] for x in points]

@@ -1,7 +1,7 @@
-"""Derivatives of a solver's callback, in its argument and in whatever tracked values it reads.
+"""Differentiating a solver's callback on the tape, in its argument and in its parameters.
 
-Parameters reach a callback by ``args``, by closure or inside objects, so they are found on the
-tape: they are the nodes from before the solve that the callback's result was computed from.
+Parameters reach a callback through ``args``, a closure or an object, so they are found on the tape:
+they are the nodes from before the solve that the callback's result was computed from.
 """
 
 from __future__ import annotations
@@ -38,8 +38,8 @@ def _refuse_trial_point(sweep: BackwardPass, node: Node, g: Any, owned: bool) ->
         )
 
 
-# The ``op`` of a callback's argument, whose own derivative the tape does not know.
-# In forward mode its tangent is NaN, so that a result that depends on it is looked into.
+# The primitive of a callback's argument at a trial point, which has no derivative in the
+# parameters. In forward mode its tangent is NaN, so that a result that depends on it gets checked.
 _trial_point = Primitive(
     "trial_point",
     tape_only,
@@ -49,23 +49,23 @@ _trial_point = Primitive(
 
 
 def _variable(x: Any, tape: Tape) -> Any:
-    """A private copy of ``x`` that is a new source on ``tape``."""
+    """Return a private copy of ``x`` that is a new source on ``tape``."""
     x = x.copy() if isinstance(raw(x), np.ndarray) else x
     return wrap(raw(x), (*live_nodes(x), Node(tape, _trial_point, (), {}, raw(x))))
 
 
 def gradient(f: Callable[[Any], Any], x: Any) -> Any:
-    """The gradient of a callback that returns one number, itself tracked."""
+    """Return the gradient of a scalar callback, as a value that can be differentiated again."""
     return grad(lambda x: f(x).reshape(()))(x)
 
 
 def generic(shape: tuple[int, ...]) -> Any:
-    """A direction in which nothing cancels by accident."""
+    """Return a fixed, irregular array, for a direction in which nothing cancels by accident."""
     return 2 + np.cos(np.arange(1.0, 1 + math.prod(shape))).reshape(shape)
 
 
 class _Bounded(Sweep):
-    """A walk that ends at the nodes from before the solve."""
+    """A backward sweep that stops at the nodes from before the solve."""
 
     is_plain = False
     solve_start = call_start = 0
@@ -74,7 +74,8 @@ class _Bounded(Sweep):
         if node.order > self.solve_start or node.op is _trial_point:
             self.reached[node] = g
         elif not (node.op is put and node.order > self.call_start and _is_zero(g)):
-            # A work array that each call overwrites would lead through all the earlier calls.
+            # Stop at an overwrite from an earlier call whose cotangent is 0. A work array that each
+            # call overwrites would otherwise lead the sweep through all earlier calls.
             super().step(node, g, owned)
 
 
@@ -88,7 +89,7 @@ def _is_zero(g: Any) -> bool:
 
 
 class Parameters:
-    """The tracked values that a callback has been seen to read, as one real vector."""
+    """The nodes from before the solve that a callback has been seen to read, as one real vector."""
 
     def __init__(self, solve: Solve, tape: Tape) -> None:
         self.solve, self.tape = solve, tape
@@ -102,7 +103,7 @@ class Parameters:
                 self.size += math.prod(node.shape) * (2 if node.dtype.kind == "c" else 1)
 
     def flatten(self, reached: dict[Node, Any]) -> Any:
-        """Cotangents of the nodes as a gradient in the vector."""
+        """Join the cotangents of the parameter nodes into one gradient vector."""
         parts: list[Any] = []
         for node in self.nodes:
             g = reached.get(node)
@@ -111,7 +112,7 @@ class Parameters:
         return real_vector(parts)
 
     def change(self) -> Any:
-        """Zeros that have the derivatives of the vector."""
+        """Return a vector of zeros that has the derivatives of the parameters."""
         parts = []
         for node, device in self.nodes.items():
             x = to_host(wrap(device.upload(np.zeros(node.shape, node.dtype)), (node,)))
@@ -150,7 +151,8 @@ class Local:
                 else:
                     sweep.send(self._sink, g)
                     reached = sweep.run()
-                    # A trace takes no guard here: a replay that is not finite is done again.
+                    # This check adds no guard to a trace, since a replay that is not finite is run
+                    # again.
                     if all(np.isfinite(on_host(part)).all() for part in reached.values()):
                         break
         self.parameters.include(reached)
@@ -164,15 +166,15 @@ class Local:
         return as_constant(g) if len(self._source.shape) == 1 else np.ravel(as_constant(g))
 
     def pull(self, g: Any) -> Any:
-        """``g`` times the Jacobian in the argument."""
+        """Return ``g`` times the Jacobian in the argument."""
         return self.in_argument(self._sweep(g, sparse=False))
 
     def rows(self) -> list[dict[Node, Any]]:
-        """The cotangents of the argument and the parameters, for each entry of the result."""
+        """Return the cotangents of the argument and the parameters, for each output entry."""
         return [self._sweep(g, sparse=True) for g in np.eye(len(self.value))]
 
     def jacobians(self, in_parameters: bool = True) -> tuple[Any, Any]:
-        """The Jacobians in the argument and in the parameters, by rows."""
+        """Return the Jacobians in the argument and in the parameters, computed row by row."""
         rows = self.rows()
         return (
             np.stack([self.in_argument(row) for row in rows]) if self._source else None,

@@ -1,4 +1,4 @@
-"""The parameters of a solver. ``inspect`` would take longer to bind them than a small solve."""
+"""Fast binding of a solver's arguments. ``inspect`` would take longer than a small solve."""
 
 from __future__ import annotations
 
@@ -7,10 +7,12 @@ from typing import Any
 
 
 class Signature:
-    """Binds calls as ``inspect`` does, and checks each form of call only once.
+    """Binds arguments as ``inspect`` does, but validates each pattern of arguments only once.
 
-    Attributes:
-        defaults: For every parameter.
+    Attributes
+    ----------
+    defaults
+        Maps the name of every parameter to its default, which may be ``inspect.Parameter.empty``.
     """
 
     def __init__(self, func: Any) -> None:

@@ -1,8 +1,15 @@
-"""The operations of a solver's callback that go over from one piece of a function to another.
+"""Recognising the operations at which a callback changes from one smooth piece to another.
 
-Each has a label for every element, which says what piece it is on. A solver can step over a short
-piece without seeing it, but the labels on the two sides of that step then differ. Most also have a
-level: a smooth function of the operands that is constant where the label changes.
+Such an operation is a *switch*. A *sharp* switch, such as a comparison or ``abs``, makes a jump or
+a kink. A smooth one, such as ``tanh``, can make a steep step.
+
+A switch has a *label* for every element, which says what piece that element is on. A solver can
+step over a short piece without sampling it, but the labels on the two sides of the step then
+differ, which is called a *flip*.
+
+Most switches also have a *level function*, known in the literature as a switching function. It is a
+smooth function of the operands that has a fixed value wherever the label flips. It is unrelated to
+the level of a transform.
 """
 
 from __future__ import annotations
@@ -23,17 +30,23 @@ from npgrad.core.values import Value, is_differentiated, live_nodes, raw
 from npgrad.dispatch import Op
 from npgrad.numpy_api.define import with_arrays
 
-# Labels further apart than this are on different pieces. Those of a sharp switch are integers.
+# Labels that differ by more than this are on different pieces. Sharp switches have integer labels.
 APART = 0.75
-MAX_SMOOTH = 256  # Elements. A larger smooth function would cost as much again to label.
+# A smooth function with more elements is not labelled, since that would double its cost.
+MAX_SMOOTH = 256
 
 
 class Kind(NamedTuple):
-    """What is known of one kind of switch.
+    """How to compute the labels and the level function of one kind of switch.
 
-    Attributes:
-        label: A function of the operands and the options. ``None`` stands for the result itself.
-        level: A function of the lower of two labels, and of the operands.
+    Attributes
+    ----------
+    label
+        Computes the labels from the operands and the options. If it is ``None``, the result of the
+        operation is the label.
+    level
+        The level function, or ``None`` if none is known. It takes the lower of the two labels at a
+        flip, and then the operands.
     """
 
     label: Callable[..., Any] | None
@@ -42,7 +55,7 @@ class Kind(NamedTuple):
 
 
 def _rise(x: Any) -> Any:
-    """For a smooth step around 0: from -1/2 to 1/2, so that it differs only across the step."""
+    """Label a smooth step at 0. The label goes from -1/2 to 1/2, and is constant elsewhere."""
     return np.minimum(np.maximum(x / 4, -0.5), 0.5)
 
 
@@ -63,7 +76,7 @@ def _past_knot(label: int, x: Any, knots: Any, *values: Any) -> Any:
 
 
 def _lead(sign: int) -> Callable[..., Any]:
-    """The level of an extremum: how far the best element is ahead of the second best."""
+    """Return the level function of an extremum: the best element minus the second best."""
 
     def level(label: int, x: Any) -> Any:
         flat = np.ravel(x)
@@ -74,14 +87,14 @@ def _lead(sign: int) -> Callable[..., Any]:
 
 
 def _least_gap(label: int, x: Any) -> Any:
-    """The level of a sort: the distance between the two elements that are about to swap."""
+    """Return the level of a sort: the gap between the two elements that are about to swap."""
     order = np.argsort(raw(x))
     first = np.diff(raw(x)[order]).argmin()
     return x[order[first + 1]] - x[order[first]]
 
 
 def _past_edge(name: str, arguments: Any) -> Kind:
-    """The switch of a search among edges, which may be an array or a list."""
+    """Return the kind of switch for a search among bin edges, which may be an array or a list."""
 
     def level(label: int, *operands: Any) -> Any:
         args, kwargs = with_arrays(arguments, operands)
@@ -136,11 +149,12 @@ matches = Op("matches", lambda x, y: np.equal(x, y), structure=Elementwise(), ne
 
 
 def _edges_of_support(dist: Any, method: str) -> Kind | None:
-    """The switch in a method of one of SciPy's distributions, where its support ends."""
+    """Return the kind of switch that a SciPy distribution has at the ends of its support."""
     if method in ("ppf", "isf"):
         return None
     is_cut = dist.name == "truncnorm"
-    ends = (0.0, np.inf) if dist.name == "laplace" else (dist.a, dist.b)  # That one has a kink.
+    # The Laplace distribution has a kink at 0, which is treated as an end.
+    ends = (0.0, np.inf) if dist.name == "laplace" else (dist.a, dist.b)
     if np.isinf(ends).all() and not is_cut:
         return None
 
@@ -181,7 +195,7 @@ def kind_of_switch(equation: Equation) -> Kind | None:
 
 
 def tapes_of(x: Any) -> list[Tape]:
-    """The levels that differentiate a value, outermost first."""
+    """Return the tapes that differentiate a value, outermost first."""
     return [node.level for node in live_nodes(x) if isinstance(node.level, Tape)]
 
 
@@ -194,7 +208,8 @@ class _Collector:
     def hears_of(self, op: Primitive, operands: Sequence[Any], options: dict[str, Any]) -> None:
         kind = _KINDS.get(_name(op))
         kind = _edges_of_support(**options) if op.name == "continuous_distribution" else kind
-        if kind is not None and kind.is_sharp:  # A table's values have no say in the piece.
+        # Only the first two operands of np.interp select the piece.
+        if kind is not None and kind.is_sharp:
             self.operands += filter(
                 is_differentiated, operands[: 2 if op.name == "np.interp" else None]
             )
@@ -205,7 +220,7 @@ class _Collector:
 
 @contextmanager
 def watching() -> Iterator[list[Any]]:
-    """Collect the differentiated values that decide a switch in the block."""
+    """Collect the differentiated values that are operands of a sharp switch within the block."""
     outer, collector = context.listener, _Collector()
     context.listener = collector
     try:

@@ -1,7 +1,9 @@
-"""The places where the right-hand side of an ODE changes its piece, and their jump conditions.
+"""Locating the breaks of an ODE, and computing their jump conditions.
 
-If the slope leaps from f- to f+ at a time that moves by d, the state after it moves by (f- - f+) d.
-The time is where the level of a switch has a certain value, which gives d.
+A *break* is a time at which the right-hand side changes from one smooth piece to another. If the
+right-hand side jumps from f- to f+ at a time that moves by d, the state after that time changes by
+(f- - f+) d. The level function of the switch has a fixed value at that time, so the implicit
+function theorem gives d.
 """
 
 from __future__ import annotations
@@ -31,21 +33,21 @@ SLIDES = (
     "from both sides. Smooth the jump"
 )
 MAX_ORDER = 4
-# The classical Runge-Kutta methods of each order: the places of their stages, and the weights.
+# For each order, a classical Runge-Kutta method: the positions of its stages, and their weights.
 _METHODS = {1: ((0,), (1,)), 2: ((0, 1), (1 / 2, 1 / 2))}
 _METHODS |= dict.fromkeys((3, 4), ((0, 1 / 2, 1 / 2, 1), (1 / 6, 1 / 3, 1 / 3, 1 / 6)))  # type: ignore[arg-type]
 
 
 class Unresolved(Exception):
-    """The derivative cannot be found from here on. The argument says why."""
+    """The sensitivities cannot be continued. The arguments are a caveat and perhaps a time."""
 
 
 class Misguided(Exception):
-    """A guess crosses a jump against the flow, at the time in the argument."""
+    """The guessed path crosses a jump against the flow of the ODE. The argument is the time."""
 
 
 def _runs_backwards(each: Break, level: Level, slope: Any) -> bool:
-    """Whether a guess crosses a level in the other direction than the ODE would."""
+    """Return whether the guessed path crosses a switch in the opposite direction to the ODE."""
     width = each.times[1] - each.times[0]
     change = level.rate * width + level.by_state @ (each.states[1] - each.states[0] - slope * width)
     rounding = np.abs(level.by_state) @ np.spacing(np.abs(each.states[0]))
@@ -53,12 +55,14 @@ def _runs_backwards(each: Break, level: Level, slope: Any) -> bool:
 
 
 def singular_cuts(line: Line, path: Path) -> Any:
-    """Return times that shorten the steps toward each break with an infinite second derivative.
+    """Return cut times that grade the mesh toward each break with an infinite second derivative.
 
-    A term such as ``max(x, 0) ** 1.5`` has one. Its second differences shrink too slowly.
+    A term such as ``max(x, 0) ** 1.5`` makes such a break. It is recognised by second differences
+    that shrink too slowly with their spacing.
     """
     places = np.reshape([each.times for each in path.breaks], (-1, 2)).T
-    wide = np.flatnonzero(path.lengths > 1e-9 * (path.ends[-1] - path.starts[0]))  # Not slivers.
+    # Skip tiny steps.
+    wide = np.flatnonzero(path.lengths > 1e-9 * (path.ends[-1] - path.starts[0]))
     after = np.searchsorted(wide, path.steps_after_breaks())
     rows = np.append(after - 1, after)
     exists = (rows >= 0) & (rows < len(wide))
@@ -83,7 +87,7 @@ class Breaks:
         self.patience, self.levels = Patience(), Levels(field.solve, field.unknowns, end - start)
 
     def line(self, state_at: Callable[[Any, Any], Any], first: float) -> Line:
-        """Return the field along a curve, which is not followed before the time ``first``."""
+        """Return the right-hand side along a curve, with times clipped to start at ``first``."""
 
         def sample(times: Any, steps: Any) -> Points:
             times = np.clip(times, first, self._end)
@@ -94,13 +98,14 @@ class Breaks:
     def made(
         self, state_at: Callable[[Any, Any], Any], edges: Brackets, first: float
     ) -> list[Break]:
-        """Make a break of each tiny interval."""
+        """Make a ``Break`` of each tiny interval in ``edges``."""
         if not edges.low.size:
             return []
         times = np.clip(np.stack([edges.low, edges.high], 1), first, self._end)
         states = state_at(times.ravel(), np.repeat(edges.steps, 2)).reshape(len(times), 2, -1)
 
-        def on_chord(t: Any, rows: Any) -> Any:  # The guess itself may cross again close by.
+        # Interpolate linearly across each interval, since the guess may cross again close by.
+        def on_chord(t: Any, rows: Any) -> Any:
             along = ((t - times[rows, 0]) / (times[rows, 1] - times[rows, 0]))[:, None]
             found = states[rows, 0] + along * (states[rows, 1] - states[rows, 0])
             return np.where(along == 1, states[rows, 1], found)
@@ -110,13 +115,13 @@ class Breaks:
         return list(map(Break, times, states, *found))
 
     def at_flips(self, path: Path, brackets: Brackets, ignored: Any) -> list[Break]:
-        """Locate the first flip in each of some intervals."""
+        """Locate the first flip in each interval of ``brackets``, and return their breaks."""
         line = self.line(path.near, path.starts[0])
         found, is_edge = first_flips(line, brackets, ignored)
         return self.made(path.near, found.where(is_edge), path.starts[0])
 
     def moved(self, path: Path, shifts: Any) -> Path:
-        """Move the breaks by Newton's step, and then exactly onto their switches."""
+        """Move the breaks by their Newton corrections ``shifts``, and then onto their switches."""
         shifts = shifts * (path.steps_after_breaks() > 0)
         kept = path.can_move(shifts)
         path, shifts = path.keeping(kept), shifts[kept]
@@ -133,7 +138,7 @@ class Breaks:
         return self._placed(path.warped(shifts[kept]), list(compress(found, kept)))
 
     def _found_again(self, path: Path, shifts: Any) -> list[Break | None]:
-        """Search for the breaks that have moved, on the tangents of the steps before them."""
+        """Locate the moved breaks again, along the tangent at the end of the step before each."""
         rows = np.flatnonzero(shifts)
         steps = path.steps_after_breaks()[rows] - 1
         times, states = path.ends[steps], path.states[steps, -1]
@@ -156,7 +161,7 @@ class Breaks:
         return found
 
     def _placed(self, path: Path, breaks: list[Any]) -> Path:
-        """Put breaks in place of a path's own, which are as near as rounding."""
+        """Replace the breaks of a path with ``breaks``, which differ from them only by rounding."""
         steps = [*path.steps_after_breaks(), len(path)]
         for each, step, following in zip(breaks, steps, steps[1:], strict=False):
             if step:
@@ -165,7 +170,7 @@ class Breaks:
         return Path(path.scheme, path.starts, path.ends, path.states, breaks).joined()
 
     def jumps(self, path: Path, units: Any) -> tuple[list[Jump], list[int]]:
-        """Linearise the breaks that move. Also return their positions among all of them."""
+        """Return the jump conditions of the moving breaks, and the indices of those breaks."""
         if not path.breaks:
             return [], []
         times, states = (np.array(part) for part in list(zip(*path.breaks, strict=True))[:2])
@@ -186,7 +191,8 @@ class Breaks:
         self, each: Break, branch: Branch | None, slopes: Any, units: Any
     ) -> list[tuple[Level, Any]]:
         field, effect = self._field, np.abs(slopes[0] - slopes[1]) * (self._end - self._start)
-        # The root of a rounding error looks like a jump, and so does a singular start.
+        # The square root of a rounding error looks like a jump, and so does a singular initial
+        # point.
         is_noticeable = bool(np.any(effect > 1e-5 * units)) and each.times[0] > self._start
         if branch is None:
             has_switches = isinstance(field, EagerField) and field.has_switches
@@ -202,12 +208,12 @@ class Breaks:
         )
 
     def crossed(self, each: Break, jump: Jump, change: Any, order: int) -> Any:
-        """Carry a change of the state across a break, with derivatives up to an order."""
+        """Carry a perturbation of the state across a break, with derivatives up to ``order``."""
         field = self._field
         left, right = (field.at(each.times[i : i + 1], each.states[i : i + 1]) for i in (0, 1))
         branch, (times, states), delay = left.branch(0), left.samples.points, np.float64(0)
         assert branch is not None
-        for _ in range(order):  # Each step of Newton's method makes one more derivative right.
+        for _ in range(order):  # Each Newton step makes one more order of derivative correct.
             point = times + field.sign * delay, states + advanced(field, left, change, delay, order)
             level = branch.body.level(each.cause, each.label, branch.shared, point)
             delay = field.solve.attach(np.float64(0), delay - level / jump.rate)
@@ -218,9 +224,10 @@ class Breaks:
 def advanced(
     field: Field, point: Points, change: Any, step: Any, order: int, start: Any = 0.0
 ) -> Any:
-    """Follow the field from one point over a ``step`` whose value is 0, but which has derivatives.
+    """Advance a perturbation from ``point`` by a time ``step`` that is 0 but has derivatives.
 
-    ``change`` is added to the state and ``start`` to the time. Both have the value 0 as well.
+    ``change`` is added to the state and ``start`` to the time. Both also have the value 0. One
+    Runge-Kutta step of the given ``order`` makes that many derivatives exact.
     """
     if order > MAX_ORDER:
         field.solve.refuse(f"a moving start or jump, beyond the order {MAX_ORDER}")

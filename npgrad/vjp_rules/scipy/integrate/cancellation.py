@@ -1,8 +1,9 @@
-"""Finding out whether a sensitivity is the small remainder of a far larger one.
+"""Detecting a sensitivity that is the small remainder of a far larger one.
 
 In the fast phase of a relaxation oscillation, a sensitivity grows by orders of magnitude and then
-falls back. An error that was small beside the peak need not fall with it, so control of the local
-error says nothing of the result. A disturbance that is put in at the peak shows what remains of it.
+falls back. An error that was small relative to the peak need not fall with it, so local error
+control says nothing about the result. To measure what remains of such an error, a perturbation is
+injected at the peak and propagated to the end.
 """
 
 from __future__ import annotations
@@ -19,12 +20,14 @@ CANCELS = (
     "is unreliable, since it is what remains of a far larger derivative at an earlier time, and "
     "rounding errors hide it"
 )
-AGREEMENT = 0.02  # Of two results. The one with the tighter tolerance is then far better.
-NEGLIGIBLE = 1e-10  # Of a peak. What is smaller is lost in rounding at any tolerance.
+# Two results agree if their relative difference is below this. The one from the tighter tolerance
+# is then far more accurate.
+AGREEMENT = 0.02
+NEGLIGIBLE = 1e-10  # Relative to a peak. Anything smaller is lost in rounding at any tolerance.
 
 
 class Peaks(NamedTuple):
-    """For each column: the time of a peak, its size in each state, and its change in that step."""
+    """For each column, the time of a peak, its size in each state and its change over that step."""
 
     times: Any
     sizes: Any
@@ -42,10 +45,12 @@ class Peaks(NamedTuple):
 
 
 class Cancellation:
-    """Follows the peak of each column of the sensitivities, and how far it falls afterwards.
+    """Tracks the peak of each column of the sensitivities, and how far the column then falls.
 
-    Attributes:
-        falls: The largest factor by which each column has fallen from an earlier peak.
+    Attributes
+    ----------
+    falls
+        The largest factor by which each column has fallen from an earlier peak.
     """
 
     def __init__(self) -> None:
@@ -55,7 +60,7 @@ class Cancellation:
         self._last_step: Any = None
 
     def observe(self, segment: Segment) -> None:
-        """Take in the next window."""
+        """Update the peaks and the falls with the next segment of the solution."""
         nodes = segment.solution.nodes[1:]
         self._units, self._last_step, count = segment.units, nodes[:, -1], len(nodes)
         if not count:
@@ -92,7 +97,8 @@ class Cancellation:
         if not columns.size:
             return columns
         times, peaks, changes = (x[columns] for x in self._before_fall)
-        # The column's own change keeps the ODE's conservation laws, as an integration error does.
+        # Perturb along the column's own change. Like an integration error, that respects the ODE's
+        # conservation laws.
         kicks = changes * (self._size(peaks) / (self._size(changes) + 1e-300))[:, None]
         errors, is_waiting = np.zeros(kicks.shape), np.ones(len(columns), bool)
         for segment in segments_from(times.min()):
@@ -106,7 +112,7 @@ class Cancellation:
         return columns[~(self._size(errors) < max_growth * final)]
 
     def agree(self, columns: Any, looser: Cancellation, tighter: Cancellation) -> bool:
-        """Whether a looser and a tighter solve end alike, measured by this solve's sizes."""
+        """Return whether two solves end with the same ``columns``, on the scale of this solve."""
         loose, tight = looser._last_step[columns], tighter._last_step[columns]
         noise = NEGLIGIBLE * self._size(self._before_fall.sizes[columns])
         allowed = AGREEMENT * self._size(tight, (1, 2)) + noise

@@ -1,4 +1,4 @@
-"""Steppers by the implicit Radau IIA method, which factor the Jacobian of an ODE."""
+"""Steppers that use the implicit Radau IIA method, and so factor the Jacobian of the ODE."""
 
 from __future__ import annotations
 
@@ -22,19 +22,20 @@ from npgrad.vjp_rules.scipy.integrate.steppers import (
 )
 
 MAX_ITERATIONS = 12
-MAX_FULL = 200  # States. Up to so many, a dense factorisation beats a sparse one that fills in.
+MAX_FULL = 200  # Up to this many states, a dense factorisation beats a sparse one that fills in.
 
 
 @cache
 def _butcher(scheme: Scheme) -> Any:
-    """The matrix of the collocation method at the nodes after the first."""
+    """Return the Butcher matrix of the collocation method, for the nodes after the first."""
     return np.linalg.inv(scheme.slopes[1:, 1:])
 
 
 class _Collocation(Stepper):
-    """An implicit method. Its work arrays have the axes (step, column, entry, node).
+    """Base class of the banded and iterative steppers.
 
-    The states are scaled by their ``units``, so that the pivots do not depend on those.
+    The work arrays have the axes (step, column, entry, node). The states are scaled by their
+    typical sizes, ``units``, so that pivoting does not depend on the user's choice of units.
     """
 
     def __init__(self, path: Path, jumps: Sequence[Jump], units: Any, order: Any = None) -> None:
@@ -81,15 +82,16 @@ class _Collocation(Stepper):
 
 
 def _scaled(pattern: Pattern, entries: Any, path: Path, units: Any) -> Any:
-    """The entries at the nodes of the collocation, in units of the states and of each step."""
+    """Return the Jacobian entries at the collocation nodes, scaled by ``units`` and step size."""
     entries = entries.reshape(len(path), path.scheme.degree + 1, -1)[:, 1:]
     return entries * (units[pattern.columns] / units[pattern.rows]) * path.lengths[:, None, None]
 
 
 class Dense(Stepper):
-    """For a few states: inverts the systems of all steps in one call, which leaves only products.
+    """A stepper for a few states, which inverts the linear systems of all steps in one call.
 
-    Its work arrays have the axes (step, column, node and entry).
+    Each step is then only a matrix product. The work arrays have the axes (step, column, node and
+    entry).
     """
 
     def __init__(self, path: Path, jumps: Sequence[Jump], units: Any, entries: Any) -> None:
@@ -98,7 +100,8 @@ class Dense(Stepper):
         self._butcher = butcher = _butcher(path.scheme)
         jacobians = entries.reshape(steps, nodes, size, size)[:, 1:] * (units / units[:, None])
         jacobians = (jacobians * -path.lengths[:, None, None, None]).transpose(0, 3, 1, 2)
-        # The transposes, since the columns are rows here. Their axes are (node, entry) twice.
+        # Build the transposed matrices, since each column is stored as a row. Both of their axes
+        # run over (node, entry).
         matrices = jacobians.swapaxes(1, 2)[:, :, :, None] * butcher.T[:, None, :, None]
         matrices = matrices.reshape(steps, (nodes - 1) * size, -1) + np.eye((nodes - 1) * size)
         scales = np.tile(units, nodes - 1)
@@ -145,7 +148,7 @@ class Dense(Stepper):
 
 
 class Banded(_Collocation):
-    """Solves for all nodes of a step at once, by LAPACK's band solver."""
+    """A stepper that solves for all nodes of a step at once, with LAPACK's band solver."""
 
     def __init__(
         self, path: Path, jumps: Sequence[Jump], units: Any, pattern: Pattern, entries: Any
@@ -165,7 +168,7 @@ class Banded(_Collocation):
         flat = matrices.reshape(len(path), -1)
         if flat.shape[1] < 4096:
             flat[:, pattern.cache[stages]] = terms.reshape(len(path), -1)
-        else:  # One step at a time stays in the cache.
+        else:  # Filling one step at a time keeps the data in the CPU cache.
             for row, found in zip(flat, terms.reshape(len(path), -1), strict=True):
                 row[pattern.cache[stages]] = found
         matrices[:, :, 2 * band] += 1
@@ -184,10 +187,10 @@ class Banded(_Collocation):
 
 
 class Iterative(_Collocation):
-    """For a Jacobian that is far from banded.
+    """A stepper for a Jacobian that is far from banded.
 
-    With one Jacobian for a whole step, the nodes decouple in the eigenvectors of the method's
-    matrix. That cheaper system is the preconditioner of an iteration on the true one.
+    If the Jacobian is frozen over a step, the equations of the nodes decouple in the eigenbasis of
+    the Butcher matrix. That cheaper system preconditions an iteration on the true one.
     """
 
     def __init__(
@@ -203,7 +206,7 @@ class Iterative(_Collocation):
         self._pattern, self._tolerance = pattern, tolerance
         self._entries = _scaled(pattern, entries, path, units)
         values, vectors = np.linalg.eig(self._butcher)
-        kept = values.imag >= 0  # The others give the complex conjugates.
+        kept = values.imag >= 0  # The other eigenvalues are complex conjugates of these.
         self._values = [x.real if not x.imag else x for x in values[kept]]
         self._into, self._back = np.linalg.inv(vectors)[kept], vectors[:, kept]
         self._back = self._back * np.where(values[kept].imag, 2, 1)
@@ -224,7 +227,7 @@ class Iterative(_Collocation):
         return [self._inverse(identity - value * jacobian) for value in self._values]
 
     def _banded_inverse(self, entries: Any) -> Callable[[Any, bool], Any]:
-        """As ``_inverse``, for the identity plus a matrix with these entries."""
+        """Factor the identity plus a banded matrix, and return ``solve(x, transposed)``."""
         pattern, band = self._pattern, self._pattern.bandwidth
         ranks, order = pattern.ranks, np.argsort(pattern.ranks)
         matrix, columns = (
@@ -241,7 +244,7 @@ class Iterative(_Collocation):
         ].T[:, ranks]
 
     def _inverse(self, matrix: Any) -> Callable[[Any, bool], Any]:
-        """Factor a matrix. The result solves for rows, with the matrix or its transpose."""
+        """Factor a matrix, and return ``solve(x, transposed)``, which solves for the rows of x."""
         if isinstance(matrix, np.ndarray):
             factor, solve = linalg.get_lapack_funcs(("getrf", "getrs"), (matrix,))
             factors, pivots, _ = factor(matrix.T, overwrite_a=True)
@@ -249,7 +252,7 @@ class Iterative(_Collocation):
             return lambda x, transposed: solve(factors, pivots, x.T, not transposed)[0].T
         try:
             lu = splu(matrix, permc_spec="MMD_AT_PLUS_A", diag_pivot_thresh=0.01)
-        except RuntimeError:  # It is singular, so the step is too long.
+        except RuntimeError:  # The matrix is singular, so the step is too long.
             return lambda x, transposed: x * np.nan
         self.nbytes += 24 * lu.nnz
         return lambda x, transposed: lu.solve(x.T, "T" if transposed else "N").T
@@ -272,7 +275,7 @@ class Iterative(_Collocation):
         if transposed:
             jacobians = jacobians.swapaxes(1, 2) if is_dense else jacobians.T
         into, back = (self._back.T, self._into.T) if transposed else (self._into, self._back)
-        sides = np.ascontiguousarray(work.transpose(2, 1, 0))  # As (node, entry, column).
+        sides = np.ascontiguousarray(work.transpose(2, 1, 0))  # The axes are (node, entry, column).
         shape, stages = sides.shape, len(sides)
         sides = sides.reshape(stages, -1)
 
@@ -294,7 +297,7 @@ class Iterative(_Collocation):
                 np.sqrt(np.ones(y.size // shape[2]) @ y.reshape(-1, shape[2]) ** 2)
                 for y in (update, x)
             )
-            # What is left is about the last update times the rate of convergence.
+            # The remaining error is about the last update times the rate of convergence.
             if not np.any(
                 change * np.minimum(change, last) > self._tolerance * size * last
             ) and np.any(last):
@@ -306,7 +309,7 @@ class Iterative(_Collocation):
         work[...] = np.reshape(x, shape).transpose(2, 1, 0)
 
     def _directly(self, k: int, sides: Any, transposed: bool) -> Any:
-        """Solve for a step in which the Jacobian changes too much for the iteration."""
+        """Solve a step by a direct method, if its Jacobian varies too much for the iteration."""
         blocks = [self._pattern.matrix(entries) for entries in self._entries[k]]
         stacked = sparse.block_array(
             [[a * x for a, x in zip(row, blocks, strict=True)] for row in self._butcher]

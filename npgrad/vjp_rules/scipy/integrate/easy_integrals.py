@@ -1,6 +1,6 @@
-"""The first derivatives of many smooth integrals, by one fixed rule for all of them.
+"""The first derivatives of many smooth integrals, computed with one fixed quadrature rule.
 
-It serves a model that calls ``quad`` for each of its data points.
+This speeds up a model that calls ``quad`` for each of its data points.
 """
 
 from __future__ import annotations
@@ -13,16 +13,19 @@ import numpy as np
 from npgrad.solver_support.deferred import Batch
 from npgrad.vjp_rules.scipy.integrate.panels import Panel, estimates, interpolation
 
-PANELS = 1, 4, 16  # In successive attempts.
-MAX_CALLS, MAX_CALLS_TO_INFINITY = 150, 400  # Of the integrand, by SciPy.
-MAX_ERROR = 1e-6  # SciPy's estimate, as a part of the value.
-MAX_ROWS = 1 << 14  # Panels times parameters in one step, which bounds the memory.
+PANELS = 1, 4, 16  # The number of panels in each successive attempt.
+# An integral is easy only if SciPy called the integrand at most this often.
+MAX_CALLS, MAX_CALLS_TO_INFINITY = 150, 400
+MAX_ERROR = 1e-6  # The largest error estimate from SciPy, relative to the value.
+MAX_ROWS = 1 << 14  # The most panels times parameters in one call, which bounds the memory.
 MAX_RTOL, MIN_RTOL = 1.5e-8, 2e-14
-MAX_MISFIT = 1e-5  # Of a panel's polynomial at its other nodes, as a part of the largest value.
+# How far the integrand may differ from a panel's interpolating polynomial, relative to its largest
+# value.
+MAX_MISFIT = 1e-5
 
 
 class Found(NamedTuple):
-    """An integral as SciPy has found it."""
+    """SciPy's result for one integral, with the points that it visited and its tolerances."""
 
     value: float
     error: float
@@ -31,21 +34,25 @@ class Found(NamedTuple):
     epsrel: float
 
     def is_easy(self, low: float, high: float) -> bool:
-        """Whether SciPy has converged so soon that the derivative will probably do so too."""
+        """Return whether SciPy converged so fast that the derivative will probably do so too."""
         most = MAX_CALLS if high < math.inf else MAX_CALLS_TO_INFINITY
         is_accurate = self.error <= MAX_ERROR * abs(self.value)
         return -math.inf < low < high and len(self.visited) <= most and is_accurate
 
 
 def _rows(batch: Batch, owners: Any, low: Any, high: Any, panels: int) -> Any:
-    """Return the value and the slopes as (integral, panel, node, entry), mapped onto (0, 1)."""
+    """Return the integrand and its derivatives, after a change of variable onto (0, 1).
+
+    The result has the axes (integral, panel, node, entry), and entry 0 is the integrand.
+    """
     u = (Panel(0, 1).rule(1)[0] + np.arange(panels)[:, None]) / panels
     low, high = low[:, None, None], high[:, None, None]
     is_finite = np.isfinite(high)
     places = low + np.where(is_finite, (high - low) * u, u / (1 - u))
     values, slopes = batch.push(np.repeat(owners, u.size), places.ravel())
     rows = np.column_stack([values, slopes]).reshape(*places.shape, -1)
-    if not is_finite.all():  # Once the integrand has died out in a tail, a part may overflow.
+    # Far in a tail, where the integrand has decayed to 0, an intermediate result may overflow.
+    if not is_finite.all():
         last = np.where(np.abs(rows[..., 0]) > 0, u, 0).max(axis=(1, 2), keepdims=True)
         is_dead = (rows[..., 0] == 0) | (u == u.max())
         rows[~is_finite & (last > 0) & (u > last) & is_dead] = 0
@@ -53,7 +60,10 @@ def _rows(batch: Batch, owners: Any, low: Any, high: Any, panels: int) -> Any:
 
 
 def _is_resolved(values: Any) -> Any:
-    """Look for the steps that the rules miss: at the centre of a panel, and at or near its ends."""
+    """Return, for each integral, whether its integrand is free of steps that the rules miss.
+
+    The Gauss rules cannot see a step at the centre of a panel, or at or near its ends.
+    """
     misfits = np.abs(values @ interpolation().T - values).max(axis=(1, 2))
     leaps = np.abs(values[:, 1:, 0] - values[:, :-1, -1]).max(axis=1, initial=0)
     return np.maximum(misfits, leaps) <= MAX_MISFIT * np.abs(values).max(axis=(1, 2))
@@ -70,9 +80,9 @@ def _attempt(batch: Batch, owners: Any, panels: int) -> Any:
     found = estimates(Panel(0, 1 / panels).rule(1)[1][None], rows.reshape(-1, *rows.shape[2:]))
     sums, sizes, errors = (x.reshape(len(jobs), panels, -1).sum(axis=1) for x in found)
     is_good &= (errors <= epsrel.clip(MIN_RTOL, MAX_RTOL)[:, None] * sizes).all(axis=1)
-    # This shows that the rule has missed no narrow feature that SciPy has met.
+    # Agreement with SciPy's value shows that the rule missed no narrow feature that SciPy found.
     is_good &= np.abs(sums[:, 0] - value) <= error + MAX_RTOL * sizes[:, 0]
-    for side, sign in enumerate((-1, 1)):  # Leibniz's terms.
+    for side, sign in enumerate((-1, 1)):  # The boundary terms of the Leibniz rule.
         if place := batch.places.get(first_limit + side):
             term = sign * batch.push(owners, limits[side])[0]
             sums[:, 1 + place.start] += np.where(np.isfinite(limits[side]), term, 0)
@@ -80,7 +90,7 @@ def _attempt(batch: Batch, owners: Any, panels: int) -> Any:
 
 
 def slopes_of_integrals(batch: Batch) -> Any:
-    """Return an array of (integral, parameter), with NaN for those that need an adaptive rule."""
+    """Return derivatives with axes (integral, parameter), NaN where an adaptive rule is needed."""
     slopes, pending = np.full((len(batch.jobs), batch.size), np.nan), np.arange(len(batch.jobs))
     for panels in PANELS:
         most = max(MAX_ROWS // (panels * (1 + batch.size)), 1)

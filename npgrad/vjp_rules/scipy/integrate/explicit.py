@@ -1,4 +1,4 @@
-"""A stepper by the explicit methods of Dormand and Prince, for a Jacobian that is never formed."""
+"""A stepper that uses the explicit Dormand-Prince methods, and never forms the Jacobian."""
 
 from __future__ import annotations
 
@@ -23,13 +23,17 @@ from npgrad.vjp_rules.scipy.integrate.steppers import (
 
 
 class Tableau(NamedTuple):
-    """One of SciPy's methods, with the stages that its dense output takes.
+    """The Butcher tableau of one of SciPy's methods, including the stages of its dense output.
 
-    Attributes:
-        places: Those of the stages in a step.
-        stages, nodes, errors: The weights of the stages' slopes in each stage, in each node of the
-            scheme after the first, and in the estimates of the error.
-        end: The stage whose argument is the end of the step.
+    Attributes
+    ----------
+    places
+        The position of each stage in the step, from 0 to 1.
+    stages, nodes, errors
+        The weights of the stage derivatives in each stage, in each node of the scheme after the
+        first, and in the error estimates.
+    end
+        The index of the stage that is evaluated at the end point of the step.
     """
 
     scheme: Scheme
@@ -42,7 +46,7 @@ class Tableau(NamedTuple):
 
 @cache
 def order_five() -> Tableau:
-    """Return the method of ``RK45``, whose own places are the nodes."""
+    """Return the tableau of ``RK45``, whose stage positions also serve as the nodes."""
     method, stages = integrate.RK45, np.zeros((7, 7))
     stages[:6, :5], stages[6, :6] = method.A, method.B
     nodes = method.C[1:, None] ** np.arange(1, 5) @ method.P.T
@@ -53,12 +57,12 @@ def order_five() -> Tableau:
 
 @cache
 def order_eight() -> Tableau:
-    """Return the method of ``DOP853``."""
+    """Return the tableau of ``DOP853``."""
     method, stages, scheme = integrate.DOP853, np.zeros((16, 16)), radau(7)
     stages[:12, :12], stages[12, :12], stages[13:] = method.A, method.B, method.A_EXTRA
     first, last, change = np.eye(16)[0], np.eye(16)[12], stages[12]
     x, nodes = scheme.nodes[1:, None], 0.0
-    # Its dense output is a nested product, whose factors are x and 1 - x in turn.
+    # The dense output of DOP853 is a nested product, whose factors are x and 1 - x in turn.
     for i, term in reversed(
         list(enumerate([change, first - change, 2 * change - first - last, *method.D]))
     ):
@@ -70,7 +74,7 @@ def order_eight() -> Tableau:
 
 
 class Explicit(Stepper):
-    """Takes the path and the forcing at its stages from their polynomials."""
+    """An explicit Runge-Kutta stepper. It interpolates the path and the forcing at its stages."""
 
     def __init__(self, tableau: Tableau, path: Path, jumps: Sequence[Jump], points: Points) -> None:
         super().__init__(path, jumps)
@@ -78,7 +82,7 @@ class Explicit(Stepper):
         self._weights = path.scheme.weights(tableau.places)
         self._weights[tableau.places == 1] = np.eye(path.scheme.degree + 1)[-1]
         times, states = self._weights @ path.times()[..., None], self._weights @ path.states
-        # All of a step is on one branch, which is that of its last node.
+        # A whole step lies on one branch of the callback, which is that of its last node.
         nodes = np.repeat(
             (path.scheme.degree + 1) * np.arange(1, len(path) + 1) - 1, len(self._weights)
         )
@@ -94,7 +98,7 @@ class Explicit(Stepper):
         return self._finite(partial(super().pull, g, at_end))
 
     def _finite(self, sweep: Callable[[], Any]) -> Any:
-        """If a sweep is not finite, repeat it with the products that leave out what is unused."""
+        """Run ``sweep``. If it is not finite, run it again with unused derivatives masked out."""
         found = None if self._is_careful else attempted(sweep)
         if found is None or not np.isfinite(found[0].sum()):
             self._is_careful = True
@@ -104,13 +108,15 @@ class Explicit(Stepper):
     def _steps(self, forcing: Any) -> Steps:
         (count, steps, _, size), tableau = forcing.shape, self._tableau
         product, stages = self._products(count, False, self._is_careful), len(tableau.places)
-        # The start of each step, and then the slopes of its stages.
+        # ``terms`` holds the initial value of each step, and then its stage derivatives.
         terms = np.empty((steps, 1 + stages, count * size))
         by_steps = forcing.transpose(1, 2, 0, 3).reshape(steps, -1, count * size)
         np.matmul(self._weights, by_steps, out=terms[:, 1:])
         weights = np.ones((steps, stages, 1 + stages))
         weights[:, :, 1:] = self.lengths[:, None, None] * tableau.stages
-        last: list[Any] = [None, None]  # The end of the last step, and its product.
+        # The end point of the previous step and its Jacobian product, which the next step can
+        # reuse.
+        last: list[Any] = [None, None]
 
         def step(k: int, x: Any) -> Any:
             flat, rows, first = terms[k], weights[k], stages * k
@@ -129,7 +135,8 @@ class Explicit(Stepper):
             nodes = terms[:, :1] + (lengths * tableau.nodes) @ terms[:, 1:]
             errors = (lengths * tableau.errors) @ terms[:, 1:]
             error = errors[:, 0]
-            if len(tableau.errors) > 1:  # Two estimates of lower orders give one of the eighth.
+            # DOP853 combines two error estimates of lower order into one of order 8.
+            if len(tableau.errors) > 1:
                 error = error * np.abs(error) / (np.hypot(error, 0.1 * errors[:, 1]) + 1e-300)
             nodes = nodes.reshape(steps, -1, count, size).transpose(2, 0, 1, 3)
             return nodes, error.reshape(steps, count, size).swapaxes(0, 1)

@@ -1,6 +1,7 @@
-"""The right-hand side of an ODE at a batch of points, with its derivatives.
+"""The right-hand side of an ODE, or vector field, and its derivatives at a batch of points.
 
-It comes from the recorded callback. One that cannot be recorded is called for each point.
+They are computed from the recorded callback. A callback that cannot be recorded is called once for
+each point.
 """
 
 from __future__ import annotations
@@ -20,15 +21,21 @@ from npgrad.solver_support.samples import Labels, Samples, Unknowns
 from npgrad.solver_support.sensitivity import Local, Parameters
 from npgrad.vjp_rules.scipy.integrate.patterns import Pattern, entries_of
 
-MAX_INFLUENCES = 1 << 20  # Points times unknowns.
+MAX_INFLUENCES = 1 << 20  # The most points times parameters from which influences are estimated.
 
 
 class Field:
-    """A right-hand side that has been recorded.
+    """The right-hand side of an ODE, given by a recorded callback.
 
-    Args:
-        sign: That of the direction of time. All times here are multiplied by it, and so increase.
-        kind: The type in which the callback takes the time.
+    Parameters
+    ----------
+    sign
+        The direction of integration, 1 or -1. All times here are multiplied by it, so they
+        increase.
+    kind
+        The type in which the callback takes the time.
+    size
+        The number of states.
     """
 
     is_recorded = True
@@ -38,11 +45,11 @@ class Field:
     ) -> None:
         self.solve, self.recorded, self.sign, self.kind = solve, recorded, sign, kind
         self.size, self.unknowns, self.columns = size, Unknowns(), Columns(0)
-        self.start_place: slice | None = None  # That of the initial state among the unknowns.
+        self.start_place: slice | None = None  # The initial state's slice of the parameter vector.
         self._pattern: Pattern | None = None
 
     def slope(self, t: Any, y: Any) -> Any:
-        """Evaluate at one point, for a solver."""
+        """Evaluate the right-hand side at one point, as plain data."""
         try:
             found = self.recorded.at(self.kind(self.sign * t), np.array(y, float).ravel())[1]
         except OutsideDomain:
@@ -55,17 +62,19 @@ class Field:
         return Points(self, Samples(groups, points, self.size))
 
     def include(self, samples: Samples, units: Any) -> None:
-        """Give columns to the unknowns that have been read for the first time."""
+        """Give columns to the parameters that ``samples`` reads for the first time."""
         unknowns = self.unknowns
         for branch, _ in samples.groups:
             unknowns.slots(branch)
 
         def influences() -> Any:
-            # With very many unknowns, the pass costs as much as the adjoint itself.
+            # Thin out the points. With very many parameters, this pass would otherwise cost as much
+            # as the adjoint itself.
             stride = 1 + samples.count * unknowns.size // MAX_INFLUENCES
             groups = [(branch, rows[::stride]) for branch, rows in samples.groups]
             found = Samples(groups, samples.points, self.size).influences(unknowns, units)
-            if self.start_place:  # As for a parameter that acts at the typical rate.
+            # Treat the initial state as a parameter that acts at the typical rate of the ODE.
+            if self.start_place:
                 rate = np.nanmean(np.abs(samples.values()) / units) * np.sqrt(samples.count)
                 found[self.start_place] = (rate or 1.0) / units
             return found
@@ -73,18 +82,18 @@ class Field:
         self.columns.extend(unknowns.size, influences, unknowns.sizes)
 
     def starts(self, directions: Any) -> Any:
-        """Return the change of the initial state along each row."""
+        """Return the derivative of the initial state along each row of ``directions``."""
         place = self.start_place
         return directions[:, place] if place else np.zeros((len(directions), self.size))
 
     def joint_pattern(self, patterns: list[Pattern]) -> Pattern:
-        """Return a pattern that holds these and all earlier ones."""
+        """Return the union of these sparsity patterns and all earlier ones."""
         self._pattern = reduce(Pattern.union, patterns, self._pattern or patterns[0])
         return self._pattern
 
 
 class Points:
-    """A field at some points. Results have a first axis for the points."""
+    """The right-hand side at a batch of points. The first axis of each result is the point."""
 
     def __init__(self, field: Field, samples: Samples) -> None:
         self._field, self.samples = field, samples
@@ -98,7 +107,7 @@ class Points:
 
     @property
     def is_smooth(self) -> bool:
-        """Whether it is known to have no sharp switch."""
+        """Whether the right-hand side is known to have no sharp switch at these points."""
         bodies = {branch.body for branch, _ in self.samples.groups}
         return not any(x.is_pinned or any(s.kind.is_sharp for s in x.switches) for x in bodies)
 
@@ -112,7 +121,7 @@ class Points:
         return self.samples.labels()
 
     def forcing(self, units: Any) -> tuple[Any, Any]:
-        """Return the values, and their derivatives along the field's columns."""
+        """Return the values, and their derivatives along the direction of each column."""
         self._field.include(self.samples, units)
         return self.push(self._field.columns.matrix)
 
@@ -124,7 +133,7 @@ class Points:
         return self._signed(self.samples.pull(self._field.unknowns, g))
 
     def jacobian(self) -> tuple[Pattern, Any]:
-        """Return the pattern of the Jacobian in the state, and its entries."""
+        """Return the sparsity pattern of the Jacobian in the state, and its entries."""
         parts = [(rows, *entries_of(x, points)) for x, rows, points in self.samples.parts()]
         joint = self._field.joint_pattern([x for _, x, _ in parts] or [Pattern(self._field.size)])
         if len(parts) == 1 and parts[0][1] is joint and len(parts[0][2]) == self.samples.count:
@@ -138,9 +147,10 @@ class Points:
     def products(
         self, like: Any, times: Any, states: Any, count: int, transposed: bool, is_careful: bool
     ) -> Callable[[int, Any], Any]:
-        """Return a function that multiplies ``count`` rows by the Jacobian at one of other points.
+        """Return ``product(i, vectors)``, which multiplies ``count`` vectors by a Jacobian.
 
-        Each of those takes the branch of the point here at the position ``like``.
+        The Jacobian is taken at ``times[i]`` and ``states[i]``, on the branch of this batch's point
+        ``like[i]``.
         """
         field, calls = self._field, np.empty(self.samples.count, object)
         for branch, rows in self.samples.groups:
@@ -155,17 +165,24 @@ class Points:
         return product
 
     def tracked(self, changes: Any, delays: Any = None) -> Any:
-        """Evaluate with the derivatives of the unknowns, and of zeros added to states and times."""
+        """Evaluate on the tapes, with ``changes`` added to the states and ``delays`` to the times.
+
+        Both are zeros that carry derivatives.
+        """
         times, states = self.samples.points
         moved = times if delays is None else times + self._field.sign * delays
         return self._signed(self.samples.tracked([moved, states + changes]))
 
 
 class EagerField(Field):
-    """A right-hand side that is called for each point, and only while the solver's call lasts.
+    """A right-hand side that cannot be recorded, and so is called for each point.
 
-    Attributes:
-        has_switches: Whether differentiated values have decided a switch, which it cannot locate.
+    It is valid only while the solver's call lasts.
+
+    Attributes
+    ----------
+    has_switches
+        Whether a switch has depended on differentiated values. Such a switch cannot be located.
     """
 
     is_recorded = False
@@ -220,7 +237,7 @@ class _EagerPoints(Points):
         field, n = self._field, self._field.size
         outside = np.full(n, np.nan), np.full((n, n), np.nan), np.zeros((n, 0))
         values, self._jacobians, parts = zip(*self._each(self._linearized, outside), strict=True)
-        first = field.unknowns.size  # The starting state comes before the parameters.
+        first = field.unknowns.size  # The initial state comes before the other parameters.
         slopes = np.zeros((len(parts), first + field.parameters.size, n))
         for row, part in zip(slopes, parts, strict=True):
             row[first : first + part.shape[1]] = part.T

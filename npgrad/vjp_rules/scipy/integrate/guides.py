@@ -1,4 +1,7 @@
-"""The points that one of SciPy's methods has passed, which are the first guess for a path."""
+"""Logging the points that SciPy's solver passes through, as the initial guess for a path.
+
+Such a log is called a *guide*.
+"""
 
 from __future__ import annotations
 
@@ -16,37 +19,39 @@ from npgrad.vjp_rules.scipy.integrate.schemes import Scheme
 from npgrad.vjp_rules.scipy.integrate.tolerances import norms
 
 MAX_BYTES = 1 << 25
-# The points that are logged in each step of a one-step method. The others log their calls.
+# How many points are logged in each step of a one-step method. Other methods log their calls of the
+# right-hand side.
 POINTS_PER_STEP = {"RK23": 1, "RK45": 3, "Radau": 2, "DOP853": 16}
-# On an oscillation of frequency 1, each takes steps of about factor * rtol ** (1 / order).
+# Pairs (factor, order). On an oscillation of frequency 1, each method takes steps of about factor *
+# rtol ** (1 / order).
 STEP_LENGTHS = {
     "RK23": (2.4, 3), "RK45": (3.2, 5), "DOP853": (5.4, 8), "Radau": (3.1, 4), "BDF": (0.95, 6),
     "LSODA": (0.26, 15),
 }  # fmt: skip
-THINNING = 4  # By this factor, again and again, steps are tried that are longer than usual.
+THINNING = 4  # ``Plan.thin`` tries steps that are longer than usual by powers of this factor.
 
 
 class _Full(Exception):
-    """A guide has as many points as it may."""
+    """A guide has reached its limit on points, so the solver should stop."""
 
 
 class Guide:
-    """Times and states, of which it keeps the first ones if there are too many.
+    """The times and states that a solver has passed through. Only the first ``limit`` are kept.
 
-    Args:
-        sign: That of the direction in which SciPy's time runs. The times here always increase.
+    ``sign`` is the direction of SciPy's integration. The stored times are multiplied by it, so they
+    always increase.
     """
 
     def __init__(self, method: str, sign: float, limit: float = np.inf) -> None:
         self.method, self.sign, self._limit = method, sign, limit
-        self.rtol = 1e-3  # That of the method.
+        self.rtol = 1e-3  # The relative tolerance with which the method ran.
         self.times: list[float] = []
         self.states: list[Any] = []
         self.calls = 0
         self.is_near_instability = False  # Whether stability, not accuracy, has limited the steps.
 
     def note(self, t: float, y: Any) -> None:
-        """Log a point. A later call at an earlier time shows that a step was rejected."""
+        """Log a point. Logged points at later times belong to a rejected step, and are dropped."""
         times, t = self.times, self.sign * t
         self.calls += 1
         while times and times[-1] >= t:
@@ -65,7 +70,7 @@ class Guide:
         return len(self.times) >= self._limit
 
     def logging(self, base: Any) -> Any:
-        """Return a stand-in for the class of a one-step method, which logs its steps here."""
+        """Return a subclass of the one-step method ``base`` that logs its steps in this guide."""
         guide, count = self, POINTS_PER_STEP[self.method]
         places = np.arange(1, count) / count
         is_quick = self.method in ("RK23", "RK45")
@@ -83,7 +88,9 @@ class Guide:
                     times = self.t_old + length * places
                     if is_quick:
                         states = self.y_old + length * (weights @ self.K)
-                    else:  # For DOP853 this takes more calls, which the result should not count.
+                    # The dense output of DOP853 makes more calls, which must not count in SciPy's
+                    # ``nfev``.
+                    else:
                         states, self.nfev = self.dense_output()(times).T, calls
                     guide.times += [*(guide.sign * times).tolist(), guide.sign * self.t]
                     guide.states += [*states, self.y]
@@ -95,19 +102,22 @@ class Guide:
         return Logging
 
     def stride(self, length: float) -> float:
-        """Return how many points span a step of a length, on an oscillation of frequency 1."""
+        """Return how many logged points span a step of this length, at a frequency of 1."""
         factor, order = STEP_LENGTHS.get(self.method, STEP_LENGTHS["LSODA"])
         return POINTS_PER_STEP.get(self.method, 1) * length / (factor * self.rtol ** (1 / order))
 
 
 def _is_near_instability(solver: Any, length: float) -> bool:
-    """Shampine's test: the last two stages of ``RK45`` differ along the fastest mode."""
+    """Return whether a step of ``RK45`` was near the limit of stability, by Shampine's test.
+
+    The last two stages differ along the fastest mode, which gives an estimate of its eigenvalue.
+    """
     apart = solver.y - solver.y_old - length * (solver.A[5] @ solver.K[:5])
     return bool(np.linalg.norm(length * (solver.K[6] - solver.K[5])) > 2.5 * np.linalg.norm(apart))
 
 
 class Plan:
-    """The points of a guide, with the edges of the steps that a path should start with."""
+    """The points of a guide, and the step boundaries (``edges``) of the initial mesh."""
 
     def __init__(self, guide: Guide, scheme: Scheme, stride: float, end: float) -> None:
         self._scheme = scheme
@@ -130,7 +140,7 @@ class Plan:
         )
 
     def thin(self, rtol: float, atol: Any) -> None:
-        """Join steps where the solution is smooth, but stability has kept those of SciPy short."""
+        """Merge steps where the solution is smooth and only stability kept SciPy's steps short."""
         count = len(self.edges) - 1
         is_kept, is_open = np.zeros(count + 1, bool), np.ones(count + 1, bool)
         levels = int(math.log(max(count / 8, 1), THINNING))
@@ -145,7 +155,10 @@ class Plan:
         self.edges = self.edges[is_kept | is_open]
 
     def path(self, start: float, state: Any, longest: float, most: int) -> Path | None:
-        """Return at most ``most`` steps from ``start`` on, if the points reach any further."""
+        """Return a guessed path of about ``most`` steps from ``start``, none above ``longest``.
+
+        Return ``None`` if the guide does not reach beyond ``start``.
+        """
         edges = self.edges[self.edges > start]
         if not edges.size:
             return None
@@ -165,14 +178,14 @@ class Plan:
 
 
 def even_cuts(starts: Any, lengths: Any, counts: Any, first: int = 1) -> Any:
-    """List the times that divide each interval in ``counts`` equal parts."""
+    """Return the times that divide each interval into its number in ``counts`` of equal parts."""
     owners = np.repeat(np.arange(len(counts)), counts)
     parts = np.arange(len(owners)) - (np.cumsum(counts) - counts)[owners]
     return (starts[owners] + lengths[owners] * (parts / counts[owners]))[parts >= first]
 
 
 def _interpolated(times: Any, states: Any, wanted: Any, count: int) -> Any:
-    """Interpolate by the polynomial through ``count`` points, or fewer where those are uneven."""
+    """Interpolate by polynomials through ``count`` points, or fewer where the spacing is uneven."""
     count = min(count, len(times))
     first = np.minimum(
         np.maximum(np.searchsorted(times, wanted) - count // 2, 0), len(times) - count
@@ -202,7 +215,7 @@ def solved_again(
     limit: int,
     **options: Any,
 ) -> Guide:
-    """Run a method from a state, until it fails, ends or has passed ``limit`` points."""
+    """Run one of SciPy's methods until it fails, ends or has passed ``limit`` points."""
     guide = Guide(method, 1.0, limit)
     guide.rtol = options["rtol"]
     guide.note(span[0], state)

@@ -1,6 +1,7 @@
-"""The integrals of an integrand's derivatives by QUADPACK, one entry at a time.
+"""Integrating the derivatives of an integrand with QUADPACK, one entry at a time.
 
-This serves its weights, and the singularities that take its extrapolation.
+This is used for ``quad``'s weight functions, and for singularities that need QUADPACK's
+extrapolation.
 """
 
 from __future__ import annotations
@@ -19,12 +20,17 @@ NOT_CONVERGED = "is unreliable, since the integral of the derivative did not con
 
 
 class Integrals:
-    """Each has a tolerance that fits its own size.
+    """The integrals of all derivatives up to an order, each with a tolerance for its own size.
 
-    Args:
-        share: The tolerance, as a part of the integral of the absolute value.
-        place: Maps the variable of the integration to that of the integrand, and gives its slope.
-        options: For ``quad``.
+    Parameters
+    ----------
+    l1_tolerance
+        The tolerance, relative to the integral of the absolute value.
+    place
+        The change of variable. It maps the integration variable to the integrand's argument, and
+        also returns the derivative of that map.
+    options
+        Keywords for ``quad``.
     """
 
     def __init__(
@@ -39,7 +45,7 @@ class Integrals:
         self._integrand, self._order, self._limits, self._share = integrand, order, limits, share
         self._place, self._options = place, options
         self._found: dict[float, list[Any]] = {}
-        self._count = 0  # Of the unknowns so far. A branch may read a new one.
+        self._count = 0  # The number of parameters so far. A new branch may read more.
         self.caveat = ""
 
     @property
@@ -47,7 +53,7 @@ class Integrals:
         return np.array(sorted(self._found))
 
     def change(self) -> Any:
-        """Return a polynomial in the unknowns that has the derivatives of the integral."""
+        """Return a Taylor polynomial in the parameters that has the derivatives of the integral."""
         parts, count = 1 + self._integrand.is_complex, -1
         integrals: dict[Any, Any] = {}
         self._integral((1, 0, 0), {})
@@ -82,7 +88,10 @@ class Integrals:
         return 0.0 if math.isnan(entry) and self._has_died_out(z) else entry
 
     def _has_died_out(self, z: float) -> bool:
-        """Whether the integrand is 0 at a point of an infinite interval, where a part overflows."""
+        """Return whether the interval is infinite and the integrand is 0 at ``z``.
+
+        A NaN derivative there comes from the overflow of an intermediate result.
+        """
         values = self._integrand.at(np.array(self._place(z)[:1])).values()
         return bool(np.isinf(self._limits).any() and not values.any())
 
@@ -97,7 +106,7 @@ class Integrals:
                 seen[z] = y = self._entry(key, z)
                 return y
 
-            # The first round is a single look, which tells the size.
+            # The first round has a huge tolerance, and only measures the size of the integral.
             allowed = 1e300 if size is None else max(self._share * size, 1e-300)
             value, error, _, *complaint = integrate.quad(
                 entry, *self._limits, full_output=1, epsabs=allowed, **options
@@ -111,7 +120,7 @@ class Integrals:
         self.caveat = NOT_CONVERGED
 
     def _size(self, seen: dict[float, float]) -> float:
-        """Roughly the integral of the absolute value, with its weight."""
+        """Estimate the integral of the absolute value, including the weight function."""
         x = np.array(sorted(seen))
         y = np.nan_to_num(np.abs([seen[each] for each in x]), posinf=0)
         size = np.diff(x) @ (np.sqrt(y[1:]) * np.sqrt(y[:-1])) or y.max() * np.diff(x).min()
@@ -124,10 +133,10 @@ class Integrals:
         return float(size * length ** np.sum(wvar) if weight else size)
 
     def _is_rounding(self, key: tuple[int, ...], seen: dict[float, float]) -> bool:
-        """Whether an entry is 0 but for rounding, which changes at once when x does."""
+        """Return whether an entry is only rounding noise, which a tiny change in x upsets."""
         largest = sorted(seen, key=lambda x: abs(seen[x]))[-3:]
         before, (low, high) = np.array([seen[x] for x in largest]), self._limits
-        # Toward the middle, and by far less than the distance to a singular end.
+        # Move toward the middle, by far less than the distance to an end that may be singular.
         middle = np.median(list(seen))
         gaps = [min(abs(x - low), abs(x - high), abs(x) + 1e-300) for x in largest]
         moved = [x + np.sign(middle - x) * 1e-9 * gap for x, gap in zip(largest, gaps, strict=True)]

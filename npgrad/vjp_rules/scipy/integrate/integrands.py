@@ -1,6 +1,7 @@
-"""The integrand of ``quad`` at a batch of points, with its derivatives in what it reads.
+"""The integrand of ``quad`` and its derivatives in the parameters, at a batch of points.
 
-A complex one has two parts. One that cannot be recorded is called for each point.
+A real integrand has one *part*, and a complex one has a real and an imaginary part. An integrand
+that cannot be recorded is called once for each point.
 """
 
 from __future__ import annotations
@@ -23,7 +24,7 @@ MAX_COLUMNS = 64
 
 
 def _parts(y: Any, is_complex: bool) -> Any:
-    """Make the last axis, which has one entry, that of the parts."""
+    """Replace the last axis, which has length 1, with an axis of the real and imaginary parts."""
     return np.concatenate([y.real, y.imag], axis=-1) if is_complex else y
 
 
@@ -46,7 +47,7 @@ class Integrand:
         return _parts(np.ravel(value), self.is_complex).real
 
     def vector(self) -> Any:
-        """Return the tracked values that it has been seen to read."""
+        """Return the tracked values that the integrand has been seen to read, as one vector."""
         return self.unknowns.vector()
 
 
@@ -76,14 +77,14 @@ class Nodes:
         return unknowns
 
     def rows(self) -> Any:
-        """Return the value, and then its derivative along each of the integrand's columns."""
+        """Return the value at each point, followed by its derivative along each column."""
         samples, unknowns, columns = self._samples, self._include(), self._integrand.columns
         columns.extend(unknowns.size, lambda: samples.influences(unknowns, 1.0), unknowns.sizes)
         values, slopes = samples.push(unknowns, columns.matrix)
         return _parts(np.concatenate([values[:, None], slopes], 1), self._integrand.is_complex)
 
     def derivatives(self, order: int) -> list[Any]:
-        """Return all derivatives in the unknowns at the one point, up to an order."""
+        """Return all derivatives in the parameters up to ``order``, for a batch of one point."""
         samples, unknowns = self._samples, self._include()
         is_complex = self._integrand.is_complex
         if not samples.groups:
@@ -100,7 +101,7 @@ class Nodes:
         return _derivatives(moved, np.zeros(unknowns.size), order)
 
     def tracked(self, x: Any) -> Any:
-        """Evaluate at tracked points that have the same values."""
+        """Evaluate at tracked points ``x`` that equal the plain ones, recording on the tapes."""
         if x is not raw(x) and any(branch.body.is_pinned for branch, _ in self._samples.groups):
             raise Untraceable
         return _parts(self._samples.tracked([x]), self._integrand.is_complex)
@@ -115,10 +116,12 @@ def _derivatives(f: Callable[[Any], Any], x: Any, order: int) -> list[Any]:
 
 
 class EagerIntegrand(Integrand):
-    """An integrand that is called for each point.
+    """An integrand that cannot be recorded, and so is called for each point.
 
-    Attributes:
-        has_switches: Whether differentiated values have decided a switch, which it cannot locate.
+    Attributes
+    ----------
+    has_switches
+        Whether a switch has depended on differentiated values. Such a switch cannot be located.
     """
 
     def __init__(self, solve: Solve, is_complex: bool) -> None:

@@ -1,4 +1,4 @@
-"""How the place of a switch moves with the unknowns, from the derivatives of its level."""
+"""Computing how the location of a switch moves with the parameters, from its level function."""
 
 from __future__ import annotations
 
@@ -24,14 +24,22 @@ MAX_COINCIDING = 200
 
 
 class Crossing(NamedTuple):
-    """Two points on the two sides of a switch.
+    """Two points that lie just before and just after a switch.
 
-    Attributes:
-        branch: The one that the first point takes.
-        points: A batch of both: the callback's first argument, and then the state if it has one.
-        velocity: How fast each argument changes on the way to the switch.
-        values: The callback's at both, as ``form`` makes them of the result of a body.
-        cause, label, jumps: See ``Edges``.
+    Attributes
+    ----------
+    branch
+        The branch that the first point takes.
+    points
+        Both points as a batch: the callback's first argument, and then the state if it has one.
+    velocity
+        The rate at which each argument changes on the approach to the switch.
+    values
+        The callback's values at both points.
+    form
+        Converts the result of a body to the form of ``values``.
+    cause, label, jumps
+        The fields of the same names in ``paths.Break``.
     """
 
     branch: Branch
@@ -45,7 +53,11 @@ class Crossing(NamedTuple):
 
 
 class Level(NamedTuple):
-    """A level, and its derivatives: along the way, in the state and in the unknowns."""
+    """The value of a level function at a crossing, and its derivatives there.
+
+    ``rate`` is the derivative along the path. The other two are the gradients in the state and in
+    the parameters.
+    """
 
     value: float
     rate: float
@@ -56,11 +68,15 @@ class Level(NamedTuple):
 class Levels:
     """Linearises the switches of one solve.
 
-    Args:
-        span: The length of its interval.
+    Parameters
+    ----------
+    span
+        The length of the interval of integration.
 
-    Attributes:
-        doubt: Why the derivative may lack a term.
+    Attributes
+    ----------
+    caveat
+        The first reason found why the derivative may lack a term.
     """
 
     def __init__(self, solve: Solve, unknowns: Unknowns, span: float) -> None:
@@ -70,12 +86,11 @@ class Levels:
         self.caveat = self.caveat or (caveat if holds else "")
 
     def causes(self, crossing: Crossing, is_noticeable: bool = True) -> list[tuple[Level, Any]]:
-        """Return each level that moves a crossing, with the part of the leap that it moves.
+        """Return each level function that moves a crossing, with its share of the jump size.
 
-        Several switches may flip at one place. A leap is the value before less the value after.
-
-        Args:
-            is_noticeable: Whether to doubt a jump that cannot be explained.
+        Several switches may flip at one location. The jump size is the value before the switch
+        minus the value after it. A jump that cannot be explained gets a caveat only if it
+        ``is_noticeable``.
         """
         branch, points, *_, column, label, jumps = crossing
         body, is_first_order = branch.body, len(self._solve.tapes) == 1
@@ -97,7 +112,10 @@ class Levels:
     def _moving_level(
         self, crossing: Crossing, column: int, label: int, is_noticeable: bool
     ) -> Level | None:
-        """Return the level of a label, unless its place is fixed or cannot be followed."""
+        """Linearise a label's level function. Return ``None`` if its switch is fixed or unknown.
+
+        A switch that moves, but whose motion cannot be computed, may also add a caveat.
+        """
         branch, jumps = crossing.branch, crossing.jumps
         if not self._moves(branch, column):
             return None
@@ -114,7 +132,10 @@ class Levels:
     def _shared_out(
         self, crossing: Crossing, levels: dict[int, Level | None]
     ) -> list[tuple[Level, Any]]:
-        """Flip the switches one at a time. What is left belongs to those that change the branch."""
+        """Divide a jump among coinciding switches, by flipping them one at a time.
+
+        The remainder belongs to the switches that change the branch.
+        """
         body, (before, after) = crossing.branch.body, crossing.values
         last = [column for column in levels if body.decides_branch(column)]
         self.note(COINCIDE, not all(self._move_alike(levels[last[0]], levels[x]) for x in last[1:]))
@@ -133,7 +154,7 @@ class Levels:
         return found
 
     def _moves(self, branch: Branch, column: int) -> bool:
-        """Whether the place of a label's flip may depend on the unknowns."""
+        """Return whether a label's flip may move with the parameters or the state."""
         slots = *self._unknowns.slots(branch), len(branch.data) + 1
         return any(branch.body.switch_of(column).reads >> slot & 1 for slot in slots)
 
@@ -148,7 +169,7 @@ class Levels:
         return Level(value, rate, by_state, by_unknowns[0])
 
     def _others(self, crossing: Crossing) -> dict[int, Level | None]:
-        """Find the levels of the other switches that flip by themselves at the same place."""
+        """Linearise the other switches that flip independently at the same location."""
         branch, points = crossing.branch, crossing.points
         body, found = branch.body, {}
         labels = body.labels(branch.data, points)
@@ -162,13 +183,13 @@ class Levels:
             label = int(labels[:, column].min())
             level = self._level(crossing, column, label)
             after = plain_level(branch, column, label, [x[1:] for x in points])
-            # A level that has jumped itself follows from an earlier switch.
+            # If a level function is itself discontinuous here, it only follows an earlier switch.
             if level.rate and abs(after - level.value) <= 10 * abs(level.rate) * np.ptp(points[0]):
                 found[column] = level if self._moves(branch, column) else None
         return found
 
     def _move_alike(self, first: Level | None, other: Level | None) -> bool:
-        """Whether two places move in the same way. ``None`` stands for one that is fixed."""
+        """Return whether two switches move in the same way. ``None`` stands for a fixed switch."""
         unknowns, size = (
             self._unknowns,
             max([len(x.by_state) for x in (first, other) if x], default=0),
@@ -181,7 +202,8 @@ class Levels:
         is_close = np.isclose(rows[0], rows[1], 1e-6, 0)
         if is_close.all() or not is_close[:size].all():
             return bool(is_close.all())
-        for tape in set().union(*map(tapes_of, unknowns.values)):  # One may have been read twice.
+        # Compare on the tape too, since two parameters may be copies of the same input.
+        for tape in set().union(*map(tapes_of, unknowns.values)):
             local = Local(Parameters(self._solve, tape), lambda: rows[:, size:] @ unknowns.vector())
             one, two = local.jacobians()[1]
             if not np.allclose(one, two, 1e-6, 0):

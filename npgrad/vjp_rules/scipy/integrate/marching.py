@@ -1,4 +1,4 @@
-"""Going through an ODE's solution window by window, guided by the points of SciPy's own solve."""
+"""Integrating the sensitivities of an ODE window by window, along SciPy's own solution."""
 
 from __future__ import annotations
 
@@ -18,18 +18,24 @@ from npgrad.vjp_rules.scipy.integrate.patterns import MAX_DENSE
 from npgrad.vjp_rules.scipy.integrate.tolerances import ROUNDING, Tolerances
 from npgrad.vjp_rules.scipy.integrate.windows import UNKNOWN, Checkpoint, Segment, Window
 
-LEAST_STEPS = 14  # With their nodes, they find a pulse that lasts a hundredth of the interval.
+# The nodes of this many steps find any pulse that lasts a hundredth of the interval.
+LEAST_STEPS = 14
 MAX_STALLS = 30
-LOOSEST_IF_SMALL = 1e-5  # For a few states, more accuracy than SciPy's default costs little.
+# The largest relative tolerance for a system with few states, where more accuracy than SciPy's
+# default costs little.
+LOOSEST_IF_SMALL = 1e-5
 
 
 @dataclass
 class Problem:
-    """An initial value problem that SciPy has solved. Its times are those of the field.
+    """An initial value problem that SciPy has solved. Its times are multiplied by ``Field.sign``.
 
-    Attributes:
-        t0, y0: They may be tracked.
-        options: What else SciPy's method needs to solve it again.
+    Attributes
+    ----------
+    t0, y0
+        The initial time and state, which may be tracked.
+    options
+        The other keywords that SciPy's method needs to solve the problem again.
     """
 
     t0: Any
@@ -39,15 +45,14 @@ class Problem:
     rtol: float
     atol: Any
     max_step: float
-    critical: Any  # Times that a step may not pass.
+    critical: Any  # Times that no step may cross, as in odeint's ``tcrit``.
     options: dict[str, Any]
 
 
 class March:
-    """Goes through the windows of a problem, from any checkpoint.
+    """Solves the windows of a problem in order, starting from any checkpoint.
 
-    Args:
-        loosest: A limit on the relative tolerance, whatever the problem's own is.
+    ``loosest`` is an upper limit on the relative tolerance, whatever the problem's own is.
     """
 
     def __init__(
@@ -56,7 +61,8 @@ class March:
         self._field, self._problem, self._order, end = field, problem, order, times[-1]
         self._times = None if is_dense or order > 1 else times
         self.start, state = float(raw(problem.t0)), np.array(raw(problem.y0), float).ravel()
-        # The error is that of a first derivative, and the next ones are less accurate.
+        # Only the error of the first derivative is estimated. Higher derivatives are less accurate,
+        # so the tolerance is tightened for each order.
         rtol = max(problem.rtol * 0.03 ** (order - 1), ROUNDING)
         self.rtol = rtol = min(rtol, loosest, LOOSEST_IF_SMALL if field.size <= MAX_DENSE else 1)
         atol = np.broadcast_to(np.asarray(problem.atol, float), state.shape) * rtol / problem.rtol
@@ -74,7 +80,7 @@ class March:
     def segments(
         self, at: Checkpoint, end: float, plan: Plan | None
     ) -> Iterator[tuple[Checkpoint, Segment]]:
-        """Yield each window with the checkpoint at its start."""
+        """Yield the checkpoint at the start of each window, and the window's solved segment."""
         method, steps, stalls, tighter = self.method, 0, 0, 1.0
         most = method.steps
         while True:
@@ -104,7 +110,7 @@ class March:
         return self.breaks.levels.caveat or self._caveat
 
     def margin(self, end: float) -> float:
-        """Return by how much a path may fall short of its end, for a break that lies there."""
+        """Return how far a path may fall short of ``end``, to allow for a break there."""
         return 4e-11 * (end - self.start) + 64 * np.spacing(abs(end))
 
     def _guess(self, plan: Plan, at: Checkpoint, most: int) -> Path | None:

@@ -1,4 +1,4 @@
-"""Choosing the method by which an ODE's sensitivities are integrated, by what a step costs."""
+"""Choosing the method that integrates an ODE's sensitivities, from estimates of its cost."""
 
 from __future__ import annotations
 
@@ -17,30 +17,38 @@ from npgrad.vjp_rules.scipy.integrate.schemes import Scheme, radau
 from npgrad.vjp_rules.scipy.integrate.steppers import Jump, Stepper
 from npgrad.vjp_rules.scipy.integrate.tolerances import Tolerances
 
-WINDOW_BYTES = 1 << 25  # For the work arrays of the steps that are solved for together.
+WINDOW_BYTES = 1 << 25  # The memory for the work arrays of one window.
 MAX_COLUMNS = 64
-MAX_ENTRIES = 1024  # Of the sensitivity matrix. For a larger one the adjoint is cheaper.
-# As in guides.py, by whether a method is explicit and by the degree of its polynomials. They leave
-# some room for a sensitivity that is less smooth than the state.
+MAX_ENTRIES = 1024  # The most entries in the sensitivity matrix. For more, the adjoint is cheaper.
+# Pairs (factor, order): on an oscillation of frequency 1, a step is about factor * rtol ** (1 /
+# order) long. The keys are whether the method is explicit and the degree of its polynomials. The
+# factors leave a margin for a sensitivity that is less smooth than the state.
 STEP_LENGTHS = {
     (False, 5): (7.5, 5),
     (False, 7): (5.0, 7),
     (True, 5): (3.1, 5),
     (True, 7): (5.0, 8),
 }
-MAX_INVERTED = 30  # Unknowns of one step.
-MAX_BANDED = 3e7  # Operations for the factors of one step.
+MAX_INVERTED = 30  # The largest linear system of one step that is inverted explicitly.
+MAX_BANDED = 3e7  # The most floating-point operations for the banded factorisation of one step.
 
 
 class Method(NamedTuple):
-    """How one solve is differentiated.
+    """The integration method and the settings with which one solve is differentiated.
 
-    Attributes:
-        tableau: That of an explicit method. ``None`` stands for collocation.
-        steps: How many steps are solved for together.
-        columns: The most unknowns for which it integrates sensitivities. More take the adjoint.
-        slack: By this factor an error may pass its tolerance, if nothing else asks for a round.
-        drift: The same for the error of the path, which SciPy's own solution has too.
+    Attributes
+    ----------
+    tableau
+        The tableau of an explicit method, or ``None`` for Radau collocation.
+    steps
+        The number of steps in a window.
+    columns
+        The most parameters for which forward sensitivities are used. More use the adjoint.
+    slack
+        The factor by which a local error estimate may exceed its tolerance, if nothing else calls
+        for another round of refinement.
+    drift
+        The corresponding factor for the error of the path, which SciPy's own solution has too.
     """
 
     scheme: Scheme
@@ -51,7 +59,7 @@ class Method(NamedTuple):
     drift: float
 
     def plan(self, guide: Guide, end: float, known: Tolerances) -> Plan:
-        """Choose the first steps from those of SciPy."""
+        """Choose the initial mesh from the steps that SciPy took."""
         factor, order = STEP_LENGTHS[self.tableau is not None, self.scheme.degree]
         length = min(factor * known.rtol ** (1 / order), 1.2)
         if self.tableau is not None and guide.is_near_instability:
@@ -64,9 +72,10 @@ class Method(NamedTuple):
     def stepper(
         self, path: Path, jumps: Sequence[Jump], points: Points, units: Any, rtol: float
     ) -> tuple[Stepper, Any]:
-        """Factor the steps of a path. Also mark, by (point, state), where a slope is not finite.
+        """Return a stepper for a path, and a mask of the Jacobian's columns that are not finite.
 
-        Such an entry of the Jacobian counts as 0, which is right for a state that does not move.
+        The mask has the axes (point, state), and is ``None`` if there is nothing to mark. Entries
+        that are not finite count as 0, which is right for a state whose sensitivity is 0.
         """
         if self.tableau is not None:
             return Explicit(self.tableau, path, jumps, points), None
@@ -98,7 +107,7 @@ def _implicit(size: int, pattern: Pattern | None, rtol: float) -> Method:
 def choose(
     field: Field, point: Points, guide: Guide, is_stiff: bool, end: float, known: Tolerances
 ) -> tuple[Method, Plan]:
-    """Choose for a problem that SciPy has solved, given its first point."""
+    """Choose a method and an initial mesh for a problem. ``point`` is its initial point."""
     size, branch = field.size, point.branch(0)
     if branch is None or size <= MAX_DENSE:
         method = _implicit(size, None, known.rtol)
@@ -112,7 +121,7 @@ def choose(
     stages, work = len(tableau.places), graph.work()
     other = Method(tableau.scheme, tableau, WINDOW_BYTES // (80 * stages * size) + 4, 3, 100, 100)
     other_plan = other.plan(guide, end, known)
-    # The time that a step takes, in microseconds.
+    # Estimate the time of one step of each method, in microseconds.
     explicit = 2 * (stages - 1) * (2.5 * work + 6) + 0.3 * size
     slopes = 50 * (len(pattern.seeds) + (not pattern.is_dense)) * (work - len(graph.equations))
     implicit = 30 + 2.5 * size + slopes + min(_banded_operations(pattern, 5), 2 * MAX_BANDED) / 8e3

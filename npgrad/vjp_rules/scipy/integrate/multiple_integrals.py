@@ -1,7 +1,7 @@
-"""``nquad``, and with it ``dblquad`` and ``tplquad``, differentiated as nested calls of ``quad``.
+"""The rule of ``nquad``, ``dblquad`` and ``tplquad``, which differentiates nested ``quad`` calls.
 
-SciPy's own nesting stores the largest error so far. That is an effect and a switch in every outer
-integrand, which makes the derivative up to a hundred times as slow.
+SciPy's own nesting stores the largest error estimate so far. That adds a side effect and a switch
+to every outer integrand, which makes the derivative up to a hundred times as slow.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ from npgrad.vjp_rules.scipy.integrate import quadrature  # noqa: F401 - it regis
 
 
 class _Nested(Wrapper):
-    """The integral over the first variables of a function, given its other arguments."""
+    """The integral of ``f`` over its first variables, as a function of its remaining arguments."""
 
     def __init__(self, f: Any, ranges: list[Any], options: list[Any]) -> None:
         self._f, self._ranges, self._options = f, ranges, options

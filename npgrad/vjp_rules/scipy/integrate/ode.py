@@ -1,4 +1,8 @@
-"""``solve_ivp`` and ``odeint``. SciPy computes the value, and its steps guide the derivative."""
+"""The rules of ``solve_ivp`` and ``odeint``.
+
+SciPy computes the value. Its steps are the initial guess for the path along which the sensitivity
+equations are integrated.
+"""
 
 from __future__ import annotations
 
@@ -33,17 +37,22 @@ HAS_MEMORY = (
     "arguments. Make it depend on the time and the state alone"
 )
 MAX_WITNESSES = 16
-MAX_EXTRA_ORDERS = 2  # A minimum of the dense output needs two. Higher ones are inaccurate.
+# Differentiating a minimum of the dense output needs two extra derivatives in time. Higher ones are
+# inaccurate.
+MAX_EXTRA_ORDERS = 2
 _ODEINT_TOLERANCE = 1.49012e-8
 _EXPLICIT = ("RK23", "RK45", "DOP853")
 
 
 class _Ode:
-    """The right-hand side in one call of a solver.
+    """The user's right-hand side, during one call of a solver.
 
-    Args:
-        ordered: Takes a time and a state, and returns the arguments of ``f``.
-        kind: The type in which the solver passes the time.
+    Parameters
+    ----------
+    ordered
+        Maps a time and a state to the arguments of ``f``.
+    kind
+        The type in which the solver passes the time.
     """
 
     def __init__(
@@ -57,7 +66,7 @@ class _Ode:
         self._stride = self._calls = 1
 
     def callback(self, logs: bool, is_time_first: bool = True) -> Callable[..., Any]:
-        """Return the function for SciPy's solver."""
+        """Return the function for SciPy's solver. With ``logs``, it logs its calls in the guide."""
         solve, recorded, note, kind = self.solve, self.recorded, self.guide.note, self._kind
 
         def plain(t: Any, y: Any) -> Any:
@@ -80,7 +89,10 @@ class _Ode:
         return slope
 
     def _witness(self, t: Any, y: Any, slope: Any) -> None:
-        """Keep a few calls of a function that has effects, evenly spread over all of them."""
+        """Keep an evenly spread sample of the calls of a right-hand side that has side effects.
+
+        ``_has_memory`` repeats them later, to see whether the results have changed.
+        """
         self._witness_replays()
         self._calls += 1
         if self._calls % self._stride == 0 and y.size == len(y):
@@ -89,7 +101,7 @@ class _Ode:
                 self._witnesses, self._stride = self._witnesses[1::2], 2 * self._stride
 
     def _witness_replays(self) -> None:
-        """Add some of the calls that were replayed before the first effect."""
+        """Add a sample of the calls that were replayed before the first side effect."""
         former, guide = self.recorded.former, self.guide
         if former is None:
             return
@@ -111,7 +123,7 @@ class _Ode:
     def solution(
         self, problem: Problem, times: Any, failed: bool, is_dense: bool = False
     ) -> _Solution:
-        """Differentiate the states at some plain times, in the solver's own direction."""
+        """Differentiate the states at the plain ``times``, which are not multiplied by the sign."""
         solve, sign, size = self.solve, self.guide.sign, np.size(raw(problem.y0))
         field = Field(solve, self.recorded, sign, self._kind, size)
         try:
@@ -124,7 +136,8 @@ class _Ode:
         found.caveat = found.caveat or (HAS_MEMORY if has_memory else "")
         self.guide.times, self.guide.states = [], []
         if not self.recorded.is_pure and field.is_recorded:
-            # Call it once more, so that differentiating what it stored at a trial point raises.
+            # Call the function once more on the tape, so that differentiating a value that it
+            # stored at a trial point raises an exception.
             t, y = self._kind(sign * raw(problem.t0)), np.array(raw(problem.y0), float).ravel()
             t, y = self._witnesses[-1][:2] if self._witnesses else (t, y)
             for tape in solve.tapes.copy():
@@ -136,7 +149,7 @@ class _Ode:
 
 
 class _Solution:
-    """The derivatives of the states at some times, which may move as well."""
+    """The derivatives of the states at some output times, which may be tracked themselves."""
 
     def __init__(
         self, field: Field, problem: Problem, times: Any, failed: bool, is_dense: bool
@@ -162,7 +175,10 @@ class _Solution:
             self._terms = terms if np.array_equal(order, times) else [x[places] for x in terms]
 
     def change(self, rows: Any, times: Any) -> Any:
-        """Return an array with the derivatives of the states at some of the times, as tracked."""
+        """Return a tracked array that has the derivatives of the states at some output times.
+
+        ``rows`` selects those times, and ``times`` holds their values, which may be tracked.
+        """
         field = self._field
         if self._at_start is not None:
             (point, problem), order = self._at_start, len(field.solve.tapes)
@@ -173,9 +189,9 @@ class _Solution:
         return self.moved([x if rows is ... else x[rows] for x in self._terms], times)
 
     def at_own_steps(self, rows: Any, times: Any) -> tuple[Any, Any]:
-        """Return the times that the solver has chosen, as tracked, and ``change`` for them."""
+        """Track the times of the solver's own steps. Return them and the ``change`` at them."""
         field, jumps = self._field, self.sensitivities.jumps if self.sensitivities else {}
-        if self.caveat == FAILED:  # It has stopped where the parameters made it fail.
+        if self.caveat == FAILED:  # The time at which the solver failed depends on the parameters.
             change = self.change(rows, times)
             return field.solve.attach(raw(times), change[:, 0], FAILED), change
         if self.caveat or not jumps:
@@ -192,7 +208,7 @@ class _Solution:
         return times, change
 
     def moved(self, terms: list[Any], times: Any) -> Any:
-        """Sum a Taylor series at the change of some tracked times."""
+        """Sum the Taylor series ``terms``, so that the states follow tracked ``times``."""
         if not tapes_of(times):
             return terms[0]
         delays = self._field.solve.attach(np.zeros((len(times), 1)), self._field.sign * times)
@@ -205,13 +221,13 @@ class _Solution:
         return total
 
     def slope(self, row: int) -> Any:
-        """Return the plain derivative of the state in time."""
+        """Return the time derivative of the state at one output time, as plain data."""
         if len(self._terms) == 1:
             return np.zeros(self._field.size)
         return self._field.sign * raw(self._terms[1])[row]
 
     def between(self, times: Any) -> Any:
-        """The same as ``change``, at any times, if the solution is dense."""
+        """Return an array that has the derivatives of the dense output at any ``times``."""
         if self.sensitivities is None:
             return np.full((len(times), self._field.size), np.nan) * np.sum(self._terms[0])
         extra = len(set(tapes_of(times)) - self._field.solve.tapes)
@@ -224,7 +240,10 @@ class _Solution:
 
 
 class _Dense(StandIn):
-    """For ``result.sol``. It never calls back, since the callback may read other values by then."""
+    """The stand-in for the dense output ``result.sol``.
+
+    It never calls the right-hand side, since the values that this reads may have changed by then.
+    """
 
     _constants = "ts", "t_min", "t_max", "n_segments"
 
@@ -244,7 +263,7 @@ class _Dense(StandIn):
 def _crossing(
     solve: Solve, solution: _Solution, row: int, event: Any, t: Any, y: Any
 ) -> tuple[Any, Any]:
-    """Track the time and the state at which ``event`` is 0, at one of the solution's times."""
+    """Return the tracked time and state of an event, which is at the output time ``row``."""
 
     def level(point: Any) -> Any:
         return solve.evaluate(event, point[0], point[1:], *solve.args).reshape(())
@@ -258,14 +277,17 @@ def _crossing(
     rate = local.pull(np.ones(1)) @ np.append(1.0, solution.slope(row))
     caveat = "" if rate else "does not exist, since an event's function jumps or only touches 0"
     time = t
-    for _ in solve.tapes.copy():  # Each step of Newton's method makes one more derivative right.
+    for _ in solve.tapes.copy():  # Each Newton step makes one more order of derivative correct.
         delay = -level(np.concatenate([[time], state(time)])) / (rate or np.nan)
         time = solve.attach(t, time + delay, caveat)
     return time, state(time)
 
 
 def _track_events(solve: Solve, solution: _Solution, row: int, result: Any) -> Any:
-    """Track the events, whose times are those from ``row`` on. Return that of one that ended it."""
+    """Track the times and states of the events, which are the output times from ``row`` on.
+
+    Return the time of the terminal event that ended the integration, or ``None``.
+    """
     events, stop = [solve["events"]] if callable(solve["events"]) else solve["events"], None
     last = max(np.concatenate(result.t_events), key=lambda t: solution.sign * t, default=None)
     for i, event in enumerate(events):
@@ -289,7 +311,7 @@ def _swapped(t: Any, y: Any) -> tuple[Any, Any]:
 
 
 def _sign(times: Any) -> float:
-    """Return the direction in which some times run. SciPy reports it if they are no numbers."""
+    """Return the direction of ``times``, 1 or -1. Invalid times are left for SciPy to report."""
     try:
         ends = np.asarray(times, float)[[0, -1]]
     except (TypeError, ValueError, IndexError):
@@ -363,7 +385,7 @@ def odeint(solve: Solve) -> Any:
     is_time_first = solve["tfirst"]
     guide = Guide("LSODA", _sign(solve.constant(solve["t"], matters=False)))
     ode = _Ode(solve, solve["func"], None if is_time_first else _swapped, float, guide)
-    # Only the full output tells of a failure.
+    # Only the full output reports a failure.
     states, info = solve.run(
         ("func", "Dfun"), func=ode.callback(True, is_time_first), full_output=True
     )

@@ -1,4 +1,4 @@
-"""Gauss's rules on the intervals into which an integral is divided."""
+"""Gauss-Legendre rules on *panels*, the subintervals into which an integral is divided."""
 
 from __future__ import annotations
 
@@ -9,13 +9,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.polynomial import legendre
 
-FINE, COARSE = 21, 10  # Nodes. The difference between the two rules estimates the error.
-INSET = 1e-9  # Of an interval: how near to its ends the integrand is looked at for switches.
+# The numbers of nodes of the two rules, whose difference gives the error estimate.
+FINE, COARSE = 21, 10
+# Two nodes of weight 0 lie this fraction of a panel from its ends, to detect switches.
+INSET = 1e-9
 
 
 @cache
 def _gauss() -> tuple[Any, Any]:
-    """Nodes in (0, 1), and a row of weights for each rule."""
+    """Return the nodes in (0, 1), and a row of weights for each of the two rules."""
     (fine, a), (coarse, b) = map(legendre.leggauss, (FINE, COARSE))
     nodes = np.concatenate([[INSET, 1 - INSET], (fine + 1) / 2, (coarse + 1) / 2])
     weights = np.array([[0, 0, *a, *0 * b], [0, 0, *0 * a, *b]]) / 2
@@ -24,7 +26,7 @@ def _gauss() -> tuple[Any, Any]:
 
 @cache
 def interpolation() -> Any:
-    """The matrix that takes values at all nodes to those of the fine rule's polynomial there."""
+    """Return the matrix that evaluates the fine rule's interpolating polynomial at all nodes."""
     nodes, weights = _gauss()
     basis, is_fine = legendre.legvander(2 * nodes - 1, FINE - 1), weights[0] != 0
     matrix = np.zeros((len(nodes), len(nodes)))
@@ -34,9 +36,10 @@ def interpolation() -> Any:
 
 @lru_cache(maxsize=64)
 def _singular(exponent: float, order: int) -> tuple[Any, Any]:
-    """The same for ``u**exponent`` times powers of ``u`` and of its logarithm.
+    """Return nodes and two rows of weights for an integrand with a singularity at 0.
 
-    Each derivative in the exponent brings one more logarithm.
+    The rules integrate ``u**exponent`` times powers of ``u`` and of ``log(u)``. Each derivative in
+    the exponent adds a factor of ``log(u)``.
     """
     u, logs = ((legendre.leggauss(FINE + COARSE)[0] + 1) / 2) ** 1.5, min(order, 2) + 1
     weights = np.zeros((2, len(u) + 2))
@@ -50,12 +53,15 @@ def _singular(exponent: float, order: int) -> tuple[Any, Any]:
 
 
 class Panel(NamedTuple):
-    """An interval.
+    """A subinterval of an integral.
 
-    Attributes:
-        exponents: The powers of the distance by which the integrand is singular at each end,
-            or ``None`` where it is not.
-        scale: For an infinite one, the length that holds half of its nodes.
+    Attributes
+    ----------
+    exponents
+        For each end, the power of the distance with which the integrand is singular there, or
+        ``None`` if it is not singular.
+    scale
+        For an infinite panel, the length that holds half of its nodes. It is 0 for a finite one.
     """
 
     low: float
@@ -81,7 +87,7 @@ class Panel(NamedTuple):
         return self.low + x, weights
 
     def divided(self, cuts: Any) -> list[Panel]:
-        """Divide it at those of some places that lie inside."""
+        """Divide the panel at those ``cuts`` that lie inside it."""
         cuts = sorted({float(x) for x in cuts if self.low < x < self.high})
         if not cuts:
             return [self]
@@ -99,7 +105,7 @@ class Panel(NamedTuple):
         return [first, *inner, last]
 
     def quarters(self) -> Any:
-        """Return three places at which to divide it."""
+        """Return three points at which to divide the panel."""
         if not self.scale:
             return self.low + (self.high - self.low) * np.array([0.25, 0.5, 0.75])
         steps = self.scale * np.array([1.0, 3, 7])
@@ -107,11 +113,11 @@ class Panel(NamedTuple):
 
 
 def estimates(weights: Any, rows: Any) -> tuple[Any, Any, Any]:
-    """Return for each panel the integrals, those of the absolute values, and the errors.
+    """Return each panel's integrals, integrals of absolute values and error estimates.
 
-    The arguments have the axes (panel, rule, node) and (panel, node, entry).
+    ``weights`` has the axes (panel, rule, node), and ``rows`` has the axes (panel, node, entry).
     """
     sums, sizes = weights @ rows, (np.abs(weights[:, :1]) @ np.abs(rows))[:, 0]
-    # The finer rule is far more accurate than the difference, once that is small.
+    # Once the two rules nearly agree, the error of the finer one is far below their difference.
     parts = np.abs(sums[:, 0] - sums[:, 1]) / (sizes + 1e-320)
     return sums[:, 0], sizes, sizes * np.fmin(1, (200 * parts) ** 1.5)

@@ -1,4 +1,7 @@
-"""A solution over a window of time, as one polynomial for each step. Time always increases."""
+"""A *path*: the solution of an ODE over a window of time, as one polynomial for each step.
+
+Time always increases along a path.
+"""
 
 from __future__ import annotations
 
@@ -12,13 +15,18 @@ from npgrad.vjp_rules.scipy.integrate.schemes import Scheme
 
 
 class Break(NamedTuple):
-    """A tiny gap between two steps, across which the right-hand side changes its piece.
+    """A tiny gap between two steps, across which the right-hand side changes piece.
 
-    Attributes:
-        times, states: Just before and just after the change.
-        cause: The column of the label that flips first, or a negative number if none does.
-        label: The lower of that label's two values.
-        jumps: Whether the right-hand side itself is discontinuous.
+    Attributes
+    ----------
+    times, states
+        The values just before and just after the change.
+    cause
+        The column of the label that flips first, or a negative number if no label flips.
+    label
+        The lower of that label's two values.
+    jumps
+        Whether the right-hand side itself is discontinuous.
     """
 
     times: Any
@@ -39,7 +47,7 @@ class Mesh:
         return len(self.starts)
 
     def times(self) -> Any:
-        """Return the time of each node, as an array of (step, node)."""
+        """Return the time of each node, as an array with axes (step, node)."""
         times = self.starts[:, None] + self.lengths[:, None] * self.scheme.nodes
         times[:, -1] = self.ends
         return times
@@ -48,14 +56,14 @@ class Mesh:
         return np.minimum(np.searchsorted(self.ends, times), len(self) - 1)
 
     def weights(self, steps: Any, times: Any, order: int = 0) -> Any:
-        """Return the weights of the steps' nodes in a Taylor coefficient at some times."""
+        """Return the weights of the nodes in the Taylor coefficient ``order`` at ``times``."""
         lengths = self.lengths[steps]
         weights = self.scheme.weights((times - self.starts[steps]) / lengths, order)
         return weights / lengths[:, None] ** order if order else weights
 
 
 class Path(Mesh):
-    """Steps with the ``states`` at their nodes, as an array of (step, node, entry)."""
+    """A mesh with the ``states`` at its nodes, as an array with axes (step, node, entry)."""
 
     def __init__(
         self, scheme: Scheme, starts: Any, ends: Any, states: Any, breaks: Sequence[Break] = ()
@@ -70,14 +78,17 @@ class Path(Mesh):
         return np.searchsorted(self.starts, [each.times[1] for each in self.breaks]).astype(int)
 
     def at(self, times: Any, steps: Any = None, order: int = 0) -> Any:
-        """Evaluate a Taylor coefficient, by default on the step that holds each time."""
+        """Evaluate the Taylor coefficient ``order``, by default on each time's own step."""
         steps = self.steps_of(times) if steps is None else steps
         first = self.states[steps, :1]
         change = self.weights(steps, times, order)[:, None] @ (self.states[steps] - first)
         return (change if order else first + change)[:, 0]
 
     def near(self, times: Any, steps: Any) -> Any:
-        """Evaluate on the given steps, but extrapolate none of them far, since it may be tiny."""
+        """Evaluate on the given steps, but use the enclosing step for a time far outside them.
+
+        A step may be tiny, so its polynomial must not be extrapolated far.
+        """
         margins = 0.1 * self.lengths
         lows, highs = self.starts - margins, self.ends + margins
         is_far = (times < lows[steps]) | (times > highs[steps])
@@ -87,12 +98,12 @@ class Path(Mesh):
         return self.at(times, steps)
 
     def slopes(self) -> Any:
-        """Return the slope of the polynomials at their nodes."""
+        """Return the time derivative of each step's polynomial at its nodes."""
         change = self.states - self.states[:, :1]
         return self.scheme.slopes @ change / self.lengths[:, None, None]
 
     def first(self, count: int) -> Path:
-        """Return only the first steps."""
+        """Return a path of only the first ``count`` steps."""
         breaks = [
             x for x, i in zip(self.breaks, self.steps_after_breaks(), strict=True) if i < count
         ]
@@ -100,10 +111,10 @@ class Path(Mesh):
         return Path(self.scheme, *parts, breaks)
 
     def divided(self, cuts: Any, breaks: Sequence[Break] = ()) -> Path:
-        """Return the same solution with its steps divided at more times, and at more breaks."""
+        """Return the same solution with its steps also divided at ``cuts`` and at ``breaks``."""
         kept: list[Break] = []
         for each in sorted([*self.breaks, *breaks], key=lambda each: each.times[0]):
-            if kept and each.times[0] <= kept[-1].times[1]:  # They overlap, and become one.
+            if kept and each.times[0] <= kept[-1].times[1]:  # Merge breaks that overlap.
                 last = kept.pop()
                 later = each if each.times[1] > last.times[1] else last
                 each = last._replace(
@@ -131,7 +142,7 @@ class Path(Mesh):
         return Path(self.scheme, mesh.starts, mesh.ends, states, kept).joined()
 
     def joined(self) -> Path:
-        """Make each step start where the last one ends, or where a break between them does."""
+        """Make the states of adjacent steps agree with each other, or with a break between them."""
         states = self.states
         states[1:, 0] = states[:-1, -1]
         pairs = list(zip(self.breaks, self.steps_after_breaks(), strict=True))
@@ -155,13 +166,13 @@ class Path(Mesh):
             kept[np.flatnonzero(kept)[clashes]] = False
 
     def keeping(self, mask: Any) -> Path:
-        """Close the gaps of the other breaks, which become plain nodes."""
+        """Keep the breaks in ``mask``. The others become ordinary step boundaries."""
         starts, steps = self.starts.copy(), self.steps_after_breaks()[~mask]
         starts[steps] = self.ends[steps - 1]
         return Path(self.scheme, starts, self.ends, self.states, list(compress(self.breaks, mask)))
 
     def warped(self, shifts: Any) -> Path:
-        """Move each break by its shift. The steps between them follow, and so do the states."""
+        """Move each break by its shift, stretch the steps in between, and update the states."""
         places = [each.times[0] for each in self.breaks]
         knots = [min(self.starts[0], places[0]), *places, self.ends[-1]]
         times = self.times()

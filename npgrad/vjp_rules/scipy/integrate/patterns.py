@@ -1,4 +1,4 @@
-"""The entries of the Jacobian of an ODE that can differ from 0, and their values at some points."""
+"""Finding the sparsity pattern of an ODE's Jacobian, and computing its entries by colouring."""
 
 from __future__ import annotations
 
@@ -15,18 +15,19 @@ from npgrad.solver_support.branches import Branch
 from npgrad.solver_support.derivatives import jacobian_positions
 from npgrad.sparsity.colouring import colour_columns
 
-MAX_DENSE = 8  # States. A smaller system gains nothing from its zeros.
-DENSITY = 0.25  # A Jacobian with more entries than this part counts as dense.
+MAX_DENSE = 8  # A system with at most this many states gains nothing from sparsity.
+DENSITY = 0.25  # A Jacobian with a larger fraction of nonzeros counts as dense.
 
 
 class Pattern:
-    """Entries of a square matrix, in the order of its rows. ``keys`` are their flat positions."""
+    """The sparsity pattern of a square matrix. ``keys`` are its sorted flat indices."""
 
     def __init__(self, size: int, keys: Any = None) -> None:
         self.is_dense = keys is None or len(keys) > DENSITY * size * size
         self.size, self.keys = size, np.arange(size * size) if self.is_dense else keys
         self.rows, self.columns = np.divmod(self.keys, size)
-        self.cache: dict[Any, Any] = {}  # For the index arrays that a stepper derives from it.
+        # For the index arrays that steppers derive from the pattern.
+        self.cache: dict[Any, Any] = {}
 
     def matrix(self, entries: Any) -> Any:
         starts = np.searchsorted(self.rows, np.arange(self.size + 1))
@@ -73,18 +74,19 @@ def _dense(size: int) -> Pattern:
 
 
 def pattern_of(branch: Branch, point: Sequence[Any], renew: bool = False) -> Pattern:
-    """Return the pattern of a branch's body. With ``renew``, add the entries at this point."""
+    """Return the cached pattern of a branch's body. With ``renew``, add this point's nonzeros."""
     known, size = branch.body.patterns, len(point[-1])
     if not known or renew:
         most = 4 * DENSITY * size * size
         found = Pattern(size, jacobian_positions(branch, point, most) if size > MAX_DENSE else None)
         found = (known[0] or _dense(size)).union(found) if known else found
-        known[:] = [None if found.is_dense else found]  # A dense one is too large to keep cached.
+        # A dense pattern is too large to cache, so ``None`` stands for it.
+        known[:] = [None if found.is_dense else found]
     return known[0] or _dense(size)
 
 
 def _probes(states: Any) -> Any:
-    """Return the directions that check a pattern. States of unlike sizes take a second one."""
+    """Return random directions for checking a pattern: two if the states differ widely in size."""
     sizes = np.nan_to_num(np.abs(states).max(axis=0), posinf=0)
     probe = np.random.default_rng(0).uniform(1, 2, len(sizes))
     is_spread = sizes.max() > 1e3 * sizes[sizes > 0].min(initial=np.inf)
@@ -92,7 +94,10 @@ def _probes(states: Any) -> Any:
 
 
 def _mismatches(pattern: Pattern, entries: Any, probes: Any, slopes: Any) -> Any:
-    """Return the points at which the entries do not explain the slopes, the worst first."""
+    """Return the points where ``entries`` disagree with the derivatives along ``probes``.
+
+    The points with the largest disagreement come first.
+    """
     gaps, count = np.zeros(len(entries)), len(pattern.keys)
     for probe, slope in zip(probes, slopes.swapaxes(0, 1), strict=True):
         terms = probe[pattern.columns], (pattern.rows, np.arange(count))
@@ -105,7 +110,7 @@ def _mismatches(pattern: Pattern, entries: Any, probes: Any, slopes: Any) -> Any
 
 
 def entries_of(branch: Branch, points: Sequence[Any]) -> tuple[Pattern, Any]:
-    """Compute the Jacobian at some points, as a pattern and an array of (point, entry)."""
+    """Compute the Jacobian at some points, as a pattern and an array with axes (point, entry)."""
     size = points[-1].shape[1]
     pattern = pattern_of(branch, [x[0] for x in points])
     while True:
@@ -114,12 +119,13 @@ def entries_of(branch: Branch, points: Sequence[Any]) -> tuple[Pattern, Any]:
         slopes = branch.body.push(branch.data, points, tangents)[1].real
         slopes = np.broadcast_to(slopes.reshape(*slopes.shape[:2], -1), (*slopes.shape[:2], size))
         entries = slopes[:, pattern.colours[pattern.columns], pattern.rows]
-        # An index or a zero of a constant may have changed since the pattern was found.
+        # An index, or a zero in a constant, may have changed since the pattern was found.
         wrong = _mismatches(pattern, entries, probes, slopes[:, len(pattern.seeds) :])
         if not wrong.size:
             return pattern, entries
         before = pattern
         for i in wrong[np.linspace(0, len(wrong) - 1, min(len(wrong), 3)).astype(int)]:
             pattern = pattern_of(branch, [x[i] for x in points], renew=True)
-        if pattern is before:  # Terms have cancelled, so rounding explains it.
+        # The pattern is complete, so the mismatch is rounding error from terms that cancel.
+        if pattern is before:
             return pattern, entries

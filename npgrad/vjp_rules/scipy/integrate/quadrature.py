@@ -1,8 +1,9 @@
-"""``quad``. SciPy computes the value, and the derivative is that of an accurate rule.
+"""The rule of ``quad``.
 
-Its panels end at the limits and at the switches of the integrand, and move with them. So the terms
-of Leibniz's rule and of the jumps come about at every order, and a singularity keeps its distance
-from the nodes.
+SciPy computes the value, and the derivative is that of an accurate composite Gauss rule. The panels
+of that rule end at the limits and at the switches of the integrand, and move with them. This gives
+the boundary terms of the Leibniz rule and the jump terms at every order, and keeps a moving
+singularity at the same distance from the nodes.
 """
 
 from __future__ import annotations
@@ -52,18 +53,18 @@ class _Integral:
         self._integrand, self._solve = integrand, integrand.solve
         self._limits = float(raw(low)), float(raw(high))
         self._order = len(self._solve.tapes)
-        # The tracked places, by their values.
+        # Maps the plain value of each panel end that moves to its tracked value.
         self._moving = {
             place: x
             for place, x in zip(self._limits, (low, high), strict=True)
             if tapes_of(x) and np.isfinite(place)
         }
-        self._leaps: dict[float, Any] = {}  # The terms of the jumps in a first derivative.
+        self._leaps: dict[float, Any] = {}  # The jump terms of a first derivative, by location.
         self._levels = Levels(self._solve, integrand.unknowns, 1.0)
         self.caveat = ""
 
     def _first_panels(self, visited: list[float], points: list[float]) -> list[Panel]:
-        """Divide as finely as SciPy has, lest the derivative miss what took it many steps."""
+        """Divide as finely as SciPy did, so as to resolve every feature that SciPy found."""
         low, high = self._limits
         cuts = [*points, *sorted(visited)[2 * FINE - 1 : -FINE // 2 : 2 * FINE]]
         if np.isfinite(high - low):
@@ -75,7 +76,7 @@ class _Integral:
         )
 
     def change(self, visited: list[float]) -> Any:
-        """Return an array of the parts, which has the derivatives of the integral."""
+        """Return an array that has the derivatives of the integral, one entry for each part."""
         solve, integrand = self._solve, self._integrand
         points = (
             []
@@ -109,7 +110,7 @@ class _Integral:
         return total
 
     def _move(self, gap: Gap) -> None:
-        """Track the ends of a gap, if its place depends on the unknowns."""
+        """Track the ends of a gap, if its location depends on the parameters."""
         integrand, places = self._integrand, np.array(gap[:2])
         nodes = integrand.at(places)
         if (branch := nodes.branch(0)) is None:
@@ -125,7 +126,8 @@ class _Integral:
                 self._leaps[gap.low] = self._leaps.get(gap.low, 0.0) + leap * delay
         for level, _ in causes[:1]:
             delay = np.float64(0)
-            for _ in range(self._order):  # Each step of Newton's method makes one more order right.
+            # Each Newton step makes one more order of derivative correct.
+            for _ in range(self._order):
                 value = branch.body.level(gap.cause, gap.label, branch.shared, [places[:1] + delay])
                 delay = self._solve.attach(np.float64(0), delay - value / level.rate)
             self._moving |= {gap.low: gap.low + delay, gap.high: gap.high + delay}
@@ -136,7 +138,7 @@ class _Integral:
         return (vector if len(matrix) == len(raw(vector)) else vector[: len(matrix)]) @ matrix
 
     def _at_ends(self, found: Subdivision) -> Any:
-        """Return Leibniz's terms, with the integrand as it is just inside of each panel."""
+        """Return the jump terms, and the Leibniz terms, evaluated just inside each limit."""
         ends = [
             (panel[side], panel[1 - side], 2 * side - 1.0)
             for panel in (found.panels[:: max(len(found.panels) - 1, 1)] if self._moving else ())
@@ -157,13 +159,16 @@ class _Integral:
         return leaps + np.stack([self._moving[x] for x in places]) @ (signs[:, None] * values)
 
     def _extrapolated(self, end: float, other: float) -> Any:
-        """Return the limit of a ratio such as (exp(x) - 1) / x, which cancels close to an end."""
+        """Extrapolate the integrand to a removable singularity at ``end``.
+
+        A ratio such as (exp(x) - 1) / x cannot be evaluated close to it, because of cancellation.
+        """
         length = (other - end if np.isfinite(other) else np.sign(other)) / 4
         values = self._integrand.at(end + length * Panel(0, 1).rule(1)[0]).values()
         return interpolation()[0, 1:-1] @ values[1:-1]
 
     def _by_nodes(self, found: Subdivision, stretches: bool) -> Any:
-        """Apply the rule to tracked values. If it ``stretches``, its panels follow their ends."""
+        """Apply the Gauss rule on the tapes. With ``stretches``, the nodes follow moving ends."""
         if not found.panels:
             return 0.0
         used = found.weights != 0
@@ -193,7 +198,7 @@ class _Integral:
         return total if stretches else total + self._at_ends(found)
 
     def _check_singularity(self, panel: Panel) -> None:
-        """Doubt an infinite integrand whose singularity does not move as its limit does."""
+        """Add a caveat if a limit lies on a singularity and moves away from it."""
         side = int(panel.exponents[1] is not None)
         end, other = panel.ends[side], panel.ends[1 - side]
         if end not in self._moving:
@@ -210,7 +215,7 @@ class _Integral:
             self.caveat = self.caveat or INFINITE
 
     def _stays_singular(self, nodes: Nodes, places: Any) -> bool:
-        """Whether the singularity moves with two places near it, in the inputs themselves."""
+        """Return whether a singularity moves along with two nearby points as the inputs change."""
         moved, growths = nodes.tracked(places), []
         near, far = np.abs(raw(moved)).max(axis=1)
         for g in np.eye(2)[:, :, None] + 0 * raw(moved):
@@ -219,8 +224,8 @@ class _Integral:
             growths.append(
                 np.concatenate([[], *[np.abs(on_host(x)).ravel() for x in reached.values()]])
             )
-        # Toward a singularity that moves along, the slope grows as fast as the value. Toward one
-        # that stays behind, it grows a thousand times as fast.
+        # Toward a singularity that moves with the points, the derivative grows as fast as the
+        # value. Toward one that stays behind, it grows a thousand times as fast.
         return not np.any(growths[0] > 100 * near / far * growths[1] + 1e-6 * near)
 
     def _by_quadpack(self, panel: Panel, share: float, epsrel: float) -> Any:
@@ -239,7 +244,7 @@ class _Integral:
         return change
 
     def weighted_change(self) -> Any:
-        """The same as ``change``, for one of QUADPACK's weights."""
+        """Return an array that has the derivatives of an integral with ``weight=``."""
         solve, integrand = self._solve, self._integrand
         options = {name: solve.constant(solve[name]) for name in _WEIGHT_OPTIONS}
         share = min(max(solve.constant(solve["epsabs"], False), options["epsrel"]), LOOSEST)
@@ -265,13 +270,17 @@ class _Integral:
 
 
 def _reversed_sign() -> float:
-    """Some versions of SciPy sort the limits of a complex integral, and forget to negate it."""
+    """Return the sign that SciPy gives a complex integral whose limits are reversed.
+
+    Some versions of SciPy sort the limits and do not negate the result.
+    """
     return -np.sign(integrate.quad(lambda x: 1 + 0j, 1, 0, complex_func=True)[0].real)
 
 
 def _change(integrand: Integrand, a: Any, b: Any, visited: list[float]) -> tuple[Any, str]:
     solve = integrand.solve
-    if raw(a) == raw(b):  # Two nodes that move with the limits give the first four derivatives.
+    # A two-point Gauss rule that moves with the limits is exact for the first four derivatives.
+    if raw(a) == raw(b):
         places = np.full(2, float(raw(a)))
         moved = (
             a + (b - a) * (0.5 + np.array([-1, 1]) / np.sqrt(12))
@@ -296,7 +305,7 @@ _METHOD = Method(slopes_of_integrals, _by_subdivision)
 
 
 def _in_a_batch(solve: Solve, recorded: Recorded, result: Any, visited: list[float]) -> Any:
-    """Track the value of one of many easy integrals. Return ``None`` for any other."""
+    """Defer the derivative of an easy integral that is one of many. Otherwise return ``None``."""
     if solve["weight"] is not None or solve["points"] is not None or solve["complex_func"]:
         return None
     if not (recorded.is_pure and recorded.is_frequent and len(recorded.branches) == 1):

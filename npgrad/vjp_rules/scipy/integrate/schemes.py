@@ -1,4 +1,4 @@
-"""The polynomial that stands for a solution within one step, by its values at a few nodes."""
+"""Polynomial interpolation within one step of an ODE's solution, from its values at a few nodes."""
 
 from __future__ import annotations
 
@@ -11,12 +11,16 @@ from numpy.polynomial import legendre
 
 
 class Scheme:
-    """Nodes from 0 to 1, both included.
+    """The interpolation nodes of a step, from 0 to 1 with both ends included.
 
-    Attributes:
-        degree: That of the polynomial, which is the number of nodes after the first.
-        slopes: The matrix from the values at the nodes to the slopes there, for a step of 1.
-        mean, highest: The weights for the first and the last coefficient of a Legendre series.
+    Attributes
+    ----------
+    degree
+        The degree of the polynomial, which is the number of nodes after the first.
+    differentiation
+        The matrix that maps the values at the nodes to the derivatives there, for a step size of 1.
+    mean, highest
+        The weights of the nodes in the first and the last coefficient of the Legendre series.
     """
 
     def __init__(self, nodes: Any) -> None:
@@ -26,13 +30,13 @@ class Scheme:
         self.mean, *_, self.highest = np.linalg.inv(legendre.legvander(2 * nodes - 1, self.degree))
 
     def weights(self, places: Any, order: int = 0) -> Any:
-        """Return the weights of the nodes in a Taylor coefficient at some places in the step."""
+        """Return the weights of the nodes in the Taylor coefficient ``order`` at ``places``."""
         powers = np.vander(2 * places - 1, max(self.degree + 1 - order, 0), increasing=True)
         if order:
             powers *= [2**order * math.comb(i, order) for i in range(order, self.degree + 1)]
         weights = powers @ self._coefficients[order:]
         if not order:
-            weights[places == 0, 1:] = 0  # The start of a solve is exact.
+            weights[places == 0, 1:] = 0  # Reproduce the initial value exactly, without rounding.
         return weights
 
 

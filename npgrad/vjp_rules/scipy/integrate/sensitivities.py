@@ -1,9 +1,9 @@
 """The derivatives of an ODE's solution in all the tracked values that it depends on.
 
-The solution is followed window by window, from the points that SciPy's own solve has passed. For
-few unknowns that gives the whole sensitivity matrix. For many, the result is one linear operation,
-whose transposed product is the adjoint. Higher derivatives come from steps of Newton's method on
-the equations of all nodes, each of which makes one more derivative right.
+The sensitivity equations are integrated window by window, along the points of SciPy's own solve.
+For few parameters, that gives the whole matrix of forward sensitivities. For many, the result is
+one linear operation, whose transposed product is the adjoint. Higher derivatives come from Newton
+steps on the collocation equations of all nodes. Each step makes one more order correct.
 """
 
 from __future__ import annotations
@@ -36,22 +36,29 @@ from npgrad.vjp_rules.scipy.integrate.windows import (
 )
 
 MAX_KEPT_BYTES = 1 << 27  # Beyond this, the adjoint solves each window again from its checkpoint.
-MAX_PUSHED = 1 << 22  # Elements in the nodes of the directions that are pushed together.
+MAX_PUSHED = 1 << 22  # The most elements in the node values of directions that are solved together.
 MAX_MAGNIFIED = 3e-3  # The relative error of a sensitivity that cancellation may cause.
 TIGHTENING, TIGHTEST = 300, 1e-11
-TINY_STEP = 3e-5  # Of the time since the start.
+TINY_STEP = 3e-5  # A step is tiny if it is shorter than this fraction of the time since the start.
 
 
 class Sensitivities:
-    """The derivatives of a solution at some times.
+    """The derivatives of an ODE's solution at some output times.
 
-    Args:
-        times: Sorted, and from the start on.
-        is_dense: Other times may be asked for later.
+    Parameters
+    ----------
+    times
+        The output times, in increasing order and not before the initial time.
+    is_dense
+        Whether other times may be asked for later.
 
-    Attributes:
-        doubt: Completes "the derivative of <solver>", if there is a reason to warn.
-        jumps: Those of the function, by their times. ``None`` stands for one that is fixed.
+    Attributes
+    ----------
+    caveat
+        The reason to warn when the derivatives are used, if there is one.
+    jumps
+        The jumps of the right-hand side, by their times. ``None`` stands for a jump that does not
+        move.
     """
 
     def __init__(self, field: Field, problem: Problem, times: Any, is_dense: bool) -> None:
@@ -62,7 +69,8 @@ class Sensitivities:
             field.start_place = field.unknowns.place(self._start)
         self._by_newton = self.order > 1 or not field.is_recorded
         self._keeps_nodes = is_dense or self._by_newton
-        self._at_nodes: tuple[Any, Any] | None = None  # The unknowns, and the slopes in them.
+        # The parameter vector and the sensitivity matrix at all nodes, if the nodes are kept.
+        self._at_nodes: tuple[Any, Any] | None = None
         with np.errstate(all="ignore"):
             matrices = self._solved(partial(March, field, problem, times, is_dense, self.order))
         solve.tapes.update(*map(tapes_of, field.unknowns.values))
@@ -71,7 +79,7 @@ class Sensitivities:
         self._changes: Any = self._tracked(matrices) if self._windows else None
 
     def _change_of_start(self, problem: Problem) -> Any:
-        """Return zeros with the derivatives of the state at the fixed time at which it starts."""
+        """Return the initial state, tracked as the state at a start time that is held fixed."""
         field, state = self._field, np.array(raw(problem.y0), float).ravel()
         change = field.solve.attach(np.zeros(state.shape), problem.y0)
         if not tapes_of(problem.t0):
@@ -81,7 +89,7 @@ class Sensitivities:
         return field.solve.attach(state, advanced(field, point, change, -delay, self.order, delay))
 
     def _rows(self, segment: Segment, start: int) -> slice:
-        """Return which times are in a segment, of those from ``start`` on."""
+        """Return the slice of the output times that lie in a segment, from index ``start`` on."""
         end = segment.path.ends[-1]
         is_last = end >= self._times[-1] - self._march.margin(self._times[-1])
         return slice(
@@ -89,7 +97,10 @@ class Sensitivities:
         )
 
     def _solved(self, march: Callable[[float], March]) -> list[Any]:
-        """Follow the solution. If cancellation may spoil it, do so until two results agree."""
+        """Integrate the sensitivities, and return the matrix of each window.
+
+        If cancellation may have spoilt them, tighten the tolerance until two results agree.
+        """
         matrices = self._follow(march(1.0), first := Cancellation())
         max_growth = max(MAX_MAGNIFIED / self._march.rtol, 100) ** (1 / self.order)
         if self.caveat or not len(
@@ -113,9 +124,11 @@ class Sensitivities:
             yield from (x for x, _ in self._segments(i) if x.path.ends[-1] >= time)
 
     def _follow(self, march: March, cancellation: Cancellation) -> list[Any]:
-        """Solve all windows. Return the sensitivities that each has at its times or nodes."""
+        """Solve all windows. Return the sensitivities of each at its output times or its nodes."""
         self._windows: list[tuple[Checkpoint, Segment | None, slice]] = []
         self._march, self._reached = march, march.start
+        # For each window: its corrected path if the nodes are kept, or else the time derivatives at
+        # its output times.
         self._slopes: list[Any] = []
         self.jumps: dict[float, Jump | None] = {}
         matrices, kept, rows = [], 0, slice(0, 0)
@@ -138,7 +151,7 @@ class Sensitivities:
                 if self._field.columns.is_complete and not self._by_newton:
                     matrices.append(self._read(path, nodes[1:], rows))
                 kept += segment.stepper.nbytes + 3 * path.states.nbytes
-                # With few unknowns the windows serve only if more unknowns turn up later.
+                # With few parameters, a window is needed again only if more of them turn up later.
                 is_needed = not self._field.columns.is_complete or len(self._windows) < 2
                 is_kept = self._keeps_nodes or (is_needed and kept < MAX_KEPT_BYTES)
                 light = segment._replace(solution=None)  # type: ignore[arg-type]
@@ -148,14 +161,14 @@ class Sensitivities:
         return matrices
 
     def _read(self, path: Path, nodes: Any, rows: slice) -> Any:
-        """Take the results of a window from its nodes, as an array of (column, row, entry)."""
+        """Interpolate a window's nodes at its output times, with axes (column, row, entry)."""
         if self._keeps_nodes:
             return nodes.reshape(len(nodes), -1, nodes.shape[-1])
         steps = path.steps_of(self._times[rows])
         return (path.weights(steps, self._times[rows])[:, None] @ nodes[:, steps])[:, :, 0]
 
     def _spread(self, path: Path, g: Any, rows: slice) -> Any:
-        """The transpose of ``_read``."""
+        """Apply the transpose of ``_read``, which maps cotangents of the outputs to the nodes."""
         if self._keeps_nodes:
             return g.reshape(len(g), *path.states.shape)
         steps, nodes = path.steps_of(self._times[rows]), np.zeros((len(g), *path.states.shape))
@@ -166,7 +179,11 @@ class Sensitivities:
         return nodes
 
     def _tracked(self, matrices: list[Any]) -> Any:
-        """Return zeros with the derivatives of the states at the times, or else at all nodes."""
+        """Return zeros that have the derivatives of the states.
+
+        They are the states at all nodes if the nodes are kept, and otherwise those at the output
+        times.
+        """
         field, size = self._field, self._field.size
         if self._by_newton or self.order > 1:
             return self._newton()
@@ -191,7 +208,7 @@ class Sensitivities:
         return MatrixFree(forward, backward, 1, 2).change(vector, (count, size))
 
     def _segments(self, i: int) -> list[tuple[Segment, slice]]:
-        """Return the segment of a window, which is solved again if it was not kept."""
+        """Return the segments of window ``i`` and their rows, recomputing them if not kept."""
         checkpoint, segment, rows = self._windows[i]
         if segment is not None:
             return [(segment, rows)]
@@ -208,7 +225,7 @@ class Sensitivities:
         return list(zip(found, map(slice, bounds, bounds[1:]), strict=True))
 
     def _push(self, directions: Any) -> Any:
-        """Integrate the sensitivities along some rows of the unknowns."""
+        """Integrate the forward sensitivities along each row of ``directions``."""
         x, results = self._field.starts(directions).copy(), []
         for i in range(len(self._windows)):
             for segment, rows in self._segments(i):
@@ -226,7 +243,7 @@ class Sensitivities:
         return np.concatenate(results, axis=1)
 
     def _pull(self, gs: Any) -> Any:
-        """Integrate the adjoint of some cotangents of the results."""
+        """Integrate the adjoint for a stack of cotangents, and return those of the parameters."""
         field, end = self._field, gs.shape[1]
         x, total = np.zeros((len(gs), field.size)), np.zeros((len(gs), field.unknowns.size))
         for i in reversed(range(len(self._windows))):
@@ -275,7 +292,7 @@ class Sensitivities:
 
         inverse, nodes = MatrixFree(forward, backward, 3, 3), np.zeros(shape)
         first = self._field.solve.attach(np.zeros(shape[2]), start)
-        # A solve may start exactly on a kink, which it leaves at once.
+        # A solve may start exactly on a kink, so evaluate just after the start.
         times, states = path.times(), path.states.copy()
         times[0, 0] += 1e-9 * path.lengths[0]
         states[0, 0] += 1e-9 * (states[0, 1] - states[0, 0]) / path.scheme.nodes[1]
@@ -300,12 +317,11 @@ class Sensitivities:
         return nodes
 
     def expansion(self, times: Any = None, extra: int = 0) -> list[Any]:
-        """Return the Taylor coefficients in time of the states, at the first times or at others.
+        """Return the Taylor coefficients in time of the states, by default at the output times.
 
-        The value of the lowest one means nothing. Where the derivative is unknown it is NaN.
-
-        Args:
-            extra: How many transforms that began after the solve differentiate the times.
+        The coefficient of order 0 only carries derivatives, and its value has no meaning. It is NaN
+        where the derivatives are unknown. ``extra`` is the number of transforms that began after
+        the solve and that differentiate ``times``.
         """
         given, size = self._times if times is None else times, self._field.size
         if self._changes is None:
@@ -328,7 +344,8 @@ class Sensitivities:
         path = self._path
         steps = path.steps_of(times)
         if self._at_nodes is not None and len(times) == 1 and not extra:
-            # A solver that calls the dense output then meets a few unknowns, and not all nodes.
+            # Use the parameters directly. A solver that calls the dense output then sees only a few
+            # parameters, and not one for every node.
             vector, matrix = self._at_nodes
             slopes = (
                 path.weights(steps, times) @ matrix.reshape(-1, *path.states.shape)[:, steps[0]]
@@ -340,7 +357,10 @@ class Sensitivities:
         return [(path.weights(steps, times, i)[:, None] @ nodes)[:, 0] for i in orders]
 
     def has_tiny_step_at(self, times: Any) -> bool:
-        """Whether rounding spoils a second derivative in time, as it does right beside a jump."""
+        """Return whether a second derivative is taken at a time inside a tiny step.
+
+        Such steps occur right beside a jump, and rounding spoils a second derivative in time there.
+        """
         if self.order < 2 or not (self._keeps_nodes and self._slopes):
             return False
         lengths = self._path.lengths[self._path.steps_of(times)]
@@ -348,7 +368,7 @@ class Sensitivities:
 
     @forks.cached_property
     def _path(self) -> Path:
-        """All windows in one, if their nodes are kept."""
+        """The paths of all windows joined into one. It exists only if the nodes are kept."""
         parts = zip(*[(x.starts, x.ends, x.states) for x in self._slopes], strict=True)
         starts, ends, states = map(np.concatenate, parts)
         return Path(self._slopes[0].scheme, starts, ends, states)
@@ -359,7 +379,7 @@ class Sensitivities:
 
 
 def unknown_changes(field: Field, count: int) -> Any:
-    """Return states whose derivatives are NaN, in all that the field is known to depend on."""
+    """Return states whose derivatives are NaN in every known parameter of the right-hand side."""
     shared = [x for branch in field.recorded.branches for x in branch.shared if tapes_of(x)]
     values = [*field.unknowns.values, *shared]
     if not field.is_recorded:

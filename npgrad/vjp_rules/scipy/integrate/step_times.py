@@ -1,7 +1,7 @@
-"""How the times of ``solve_ivp``'s own steps move with the parameters.
+"""Differentiating the times of ``solve_ivp``'s own steps in the parameters.
 
-Its steps crowd around each jump of the function, wherever that is. So the largest of its states
-lies on the jump, and has the right derivative only if those times follow the jump.
+The steps crowd around each jump of the right-hand side, wherever that is. So the largest returned
+state may lie on a jump, and then has the right derivative only if the times move with the jump.
 """
 
 from __future__ import annotations
@@ -15,15 +15,19 @@ from npgrad.solver_support.switches import tapes_of
 from npgrad.vjp_rules.scipy.integrate.fields import Field
 from npgrad.vjp_rules.scipy.integrate.steppers import Jump
 
-Jumps = dict[float, Jump | None]  # By the field's time. ``None`` stands for one that is fixed.
+# The keys are times multiplied by ``Field.sign``. ``None`` stands for a jump that does not move.
+Jumps = dict[float, Jump | None]
 
 
 def following_jumps(field: Field, jumps: Jumps, times: Any, changes: Any) -> Any:
-    """Track the times of the steps, which keep their places between the jumps and the two ends.
+    """Track the times of the steps, which keep their relative positions between jumps and ends.
 
-    Args:
-        times: Only the first and the last keep their derivatives.
-        changes: Has the first derivatives of the states at those times, if they are held fixed.
+    Parameters
+    ----------
+    times
+        The times of the steps. Only the first and the last keep the derivatives that they have.
+    changes
+        An array that has the first derivatives of the states, with the times held fixed.
     """
     solve, plain = field.solve, field.sign * raw(times)
     places = [time for time in sorted(jumps) if plain[0] < time < plain[-1]]
@@ -42,7 +46,7 @@ def following_jumps(field: Field, jumps: Jumps, times: Any, changes: Any) -> Any
 
 
 def beside_moving_jumps(field: Field, jumps: Jumps, times: Any) -> Any:
-    """Mark the two steps around each jump that moves, apart from the first and the last."""
+    """Mark the two times around each moving jump, except for the first and the last time."""
     plain = field.sign * raw(times)
     after = np.searchsorted(plain, [time for time, jump in jumps.items() if jump])
     return np.isin(np.arange(len(plain)), np.clip([after - 1, after], 1, None)) & (

@@ -1,8 +1,8 @@
-"""Solving x' = J(t) x + r(t) on the steps of a path, and the transposed problem.
+"""Solving the linear ODE x' = J(t) x + r(t) on the steps of a path, and its adjoint.
 
-J is the Jacobian of an ODE along the path. For r = df/dp, x is the sensitivity to p. For the
-path's defect, x is the correction of Newton's method. The transposed problem is the adjoint, and
-it gives exactly the transposed result, so that one control of the error serves both.
+J is the Jacobian of the user's ODE along the path, and r is the *forcing*. For r = df/dp, x is the
+sensitivity to p. If r is the defect of the path, x is the Newton correction. The adjoint is the
+exact transpose of the discrete steps, so one error control serves both directions.
 
 Arrays have the axes (column, step, node, entry).
 """
@@ -17,20 +17,27 @@ import numpy as np
 
 from npgrad.vjp_rules.scipy.integrate.paths import Path
 
-SAFETY = 0.2  # Of the highest coefficient of a step's polynomial, as an estimate of its error.
+# The local error estimate is this fraction of the highest Legendre coefficient of a step's
+# polynomial.
+SAFETY = 0.2
 Steps = tuple[Callable[[int, Any], Any], Callable[[], tuple[Any, Any]]]
 TransposedSteps = tuple[Callable[[int, Any], Any], Callable[[], Any]]
 
 
 class Jump(NamedTuple):
-    """What a break that moves does to a sensitivity.
+    """The jump condition that a moving break imposes on the sensitivities.
 
-    Attributes:
-        step: The one that follows it.
-        leap: The slope before it, less the slope after it.
-        by_state, by_unknowns: The derivatives of its time. The second may be shorter than the
-            vector of the unknowns, which has grown since.
-        rate: How fast the path crosses the level of its switch.
+    Attributes
+    ----------
+    step
+        The index of the step that follows the break.
+    jump_size
+        The right-hand side before the break minus the right-hand side after it.
+    by_state, by_params
+        The derivatives of the time of the break. ``by_params`` may be shorter than the parameter
+        vector, which may have grown since.
+    rate
+        The time derivative of the switch's level function along the path.
     """
 
     step: int
@@ -41,7 +48,7 @@ class Jump(NamedTuple):
 
 
 class Solution(NamedTuple):
-    """The values at the nodes, the delay of each jump, and the error of each step."""
+    """The values at the nodes, the shift of each jump in time, and the local error estimates."""
 
     nodes: Any
     delays: Any
@@ -49,7 +56,7 @@ class Solution(NamedTuple):
 
 
 class Stepper:
-    """Goes through the steps in order. A subclass solves for the nodes of one step."""
+    """Integrates over the steps of a path in order. A subclass solves for the nodes of one step."""
 
     def __init__(self, path: Path, jumps: Sequence[Jump]) -> None:
         self.scheme, self.lengths, self.jumps = path.scheme, path.lengths, jumps
@@ -59,22 +66,31 @@ class Stepper:
             self._before[jump.step].append(i)
 
     def _steps(self, forcing: Any) -> Steps:
-        """Return a function that takes one step from its start to its end, and one for all nodes.
+        """Return the functions ``step(k, x)`` and ``finish()`` for one forward sweep.
 
-        The second also returns the errors, if they are not those of the polynomials.
+        ``step`` maps the value at the start of step ``k`` to the value at its end. ``finish``
+        returns the values at all nodes after each step's first, and the local error estimates.
+        Those are ``None`` if they should be taken from the polynomials.
         """
         raise NotImplementedError
 
     def _transposed_steps(self, g: Any) -> TransposedSteps:
-        """The same for cotangents. The second function returns those of the forcing."""
+        """Return the functions ``step(k, x)`` and ``finish()`` for one adjoint sweep.
+
+        ``step`` maps the cotangent at the end of step ``k`` to the cotangent at its start.
+        ``finish`` returns the cotangents of the forcing.
+        """
         raise NotImplementedError
 
     def solve(self, start: Any, forcing: Any, delays: Any = None, kicks: Any = None) -> Solution:
-        """Solve from rows of starting values.
+        """Solve the linear ODE, with one column for each row of initial values in ``start``.
 
-        Args:
-            delays: Those of the jumps at a fixed state, as an array of (column, jump).
-            kicks: Are added at the start of each step, after its jumps.
+        Parameters
+        ----------
+        delays
+            The shift of each jump in time if the state were fixed, with axes (column, jump).
+        impulses
+            Values that are added at the start of each step, after its jumps.
         """
         step, finish = self._steps(forcing)
         delays = np.zeros((len(start), len(self.jumps))) if delays is None else delays.copy()

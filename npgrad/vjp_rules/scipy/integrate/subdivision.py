@@ -1,4 +1,4 @@
-"""Dividing the interval of an integral, until one rule integrates its derivatives accurately."""
+"""Adaptive subdivision of an integral, until its derivatives are integrated accurately."""
 
 from __future__ import annotations
 
@@ -21,16 +21,20 @@ from npgrad.vjp_rules.scipy.integrate.transitions import (
     sharp_flips,
 )
 
-LOOSEST = 1e-3  # Of the integral of a derivative's absolute value.
+LOOSEST = 1e-3  # The largest tolerance, relative to the integral of a derivative's absolute value.
 MAX_ROUNDS = 40
 MAX_PANELS = 5000
-# After so many rounds a panel at a limit is tested for a singularity, and then left to QUADPACK.
+# A panel at a limit is tested for a singularity in the first of these rounds, and is handed to
+# QUADPACK after the second.
 SINGULAR_ROUND, HANDOVER_ROUND = 2, 6
 _EPS = np.finfo(float).eps
 
 
 class Gap(NamedTuple):
-    """A tiny interval between two panels, across which the integrand changes its piece."""
+    """A tiny interval between two panels, across which the integrand changes piece.
+
+    The last three fields are those of ``paths.Break``.
+    """
 
     low: float
     high: float
@@ -42,14 +46,23 @@ class Gap(NamedTuple):
 class Subdivision:
     """The panels of one integral.
 
-    Args:
-        corners: Places at which the integrand may be singular: the limits, and the user's points.
-        moving: Those of the limits that are tracked.
+    Parameters
+    ----------
+    corners
+        Points at which the integrand may be singular: the limits, and the user's ``points``.
+    moving
+        The values of the limits that are tracked.
 
-    Attributes:
-        left: The panels that no rule here could integrate, and that are not among ``panels``.
-        sums: The integrals of the value and of the integrand's columns, as (column, part).
-        share: The tolerance, as a part of the integral of an absolute value.
+    Attributes
+    ----------
+    left
+        The panels that are left to QUADPACK, since no rule here could integrate them. They are not
+        among ``panels``.
+    sums
+        The integrals of the integrand and of its derivative along each column, with axes (column,
+        part).
+    l1_tolerance
+        The tolerance, relative to the integral of an absolute value.
     """
 
     def __init__(
@@ -79,7 +92,7 @@ class Subdivision:
         return Line(sample, places[0, 0] if np.isfinite(self._limits[0]) else 0.0)
 
     def _divide(self, cuts: Any, gaps: list[Gap]) -> bool:
-        """Return whether that has changed anything."""
+        """Divide the panels at ``cuts`` and around ``gaps``. Return whether anything changed."""
         count = len(self.panels), len(self.gaps)
         for gap in gaps:
             if not any(gap.low <= other.high and other.low <= gap.high for other in self.gaps):
@@ -110,7 +123,7 @@ class Subdivision:
         line, labels = self._line(places), nodes.labels()
         ignored = self._patience.ignored if self._order == 1 else ()
         cuts, gaps = self._around(line, labelled_ramps(line, places, labels, at_ends=True))
-        # The panels' own ends are neighbours too, unless a gap or another panel lies between.
+        # Also compare the ends of adjacent panels, unless a gap or a removed panel lies between.
         joins = [i for i in range(len(places) - 1) if self.panels[i].high == self.panels[i + 1].low]
         flips = sharp_flips(places, labels, ignored, np.array(joins, int))
         if flips.low.size:
@@ -119,6 +132,7 @@ class Subdivision:
         return self._divide(cuts, gaps)
 
     def settle(self, epsabs: float, epsrel: float) -> None:
+        """Refine the panels until the error estimates meet the tolerances, or set ``caveat``."""
         for attempt in range(MAX_ROUNDS):
             rules = [panel.rule(self._order) for panel in self.panels]
             places, weights = map(np.array, zip(*rules, strict=True))
@@ -153,7 +167,7 @@ class Subdivision:
         self.caveat = NOT_CONVERGED
 
     def _without_overflows(self, places: Any, weights: Any, rows: Any, parts: int) -> Any:
-        """Leave out the nodes of a tail at which the integrand has died out, and then overflows."""
+        """Drop the nodes far in a tail, where the integrand has decayed but a term overflows."""
         if np.isfinite(self._limits).all() or np.isfinite(rows.sum()):
             return weights
         values = np.abs(rows[..., :parts]).max(axis=2)
@@ -178,7 +192,8 @@ class Subdivision:
         """Mark the panels that have to be divided."""
         parts = self.sums.shape[1]
         for i, panel in enumerate(self.panels):
-            if self.is_moving_singularity(panel):  # Only a sum of its columns is finite.
+            # At a moving singularity, only a combination of the derivatives is integrable.
+            if self.is_moving_singularity(panel):
                 sums[i, parts:] = sizes[i, parts:] = errors[i, parts:] = 0
         is_finite = np.isfinite(sizes).all(axis=1)
         totals = sizes[is_finite].sum(axis=0)
@@ -199,7 +214,10 @@ class Subdivision:
         return ~is_finite | np.any((errors > allowed / len(errors)) & is_open, axis=1)
 
     def _measured_noise(self, rows: Any) -> Any:
-        """Return what rounding adds to each integral. One that cancels to 0 holds nothing else."""
+        """Estimate the rounding error in each integral, by perturbing the nodes.
+
+        An integral that cancels to 0 consists of nothing but this error.
+        """
         nudges = 1 + 8 * _EPS * np.random.default_rng(0).uniform(-1, 1, self.places.shape)
         again = self._integrand.at(self.places * nudges).rows().reshape(*self.places.shape, -1)
         changes = np.nan_to_num(np.abs(again[..., : rows.shape[2]] - rows), posinf=0)
@@ -212,7 +230,7 @@ class Subdivision:
         return any(panel.exponents[i] is not None and self._moves(panel.ends[i]) for i in (0, 1))
 
     def _refine(self, failing: Any, attempt: int, steep: tuple[Any, list[Gap]]) -> bool:
-        """Return whether anything could still be done."""
+        """Divide the failing panels or change their rules. Return whether anything has changed."""
         cuts, has_changed = list(steep[0]), False
         for i in reversed(np.flatnonzero(failing)):
             panel = self.panels[i]
@@ -234,13 +252,14 @@ class Subdivision:
         return self._divide(cuts, steep[1]) or has_changed
 
     def _exponent(self, panel: Panel, side: int) -> float | None:
-        """Measure the power by which the integrand is singular at an end, less a whole number."""
+        """Estimate the exponent of a singularity at one end of a panel, modulo a whole number."""
         end, other = panel.ends[side], panel.ends[1 - side]
         distances = (other - end) * np.array([1e-5, 2e-5, 4e-5, 8e-5])
         values = self._integrand.at(end + distances).values()
         changes = np.diff(values[:, np.abs(values[0] - values[1]).argmax()])
         first, second = np.log2(changes[1:] / changes[:-1])
-        power = 2 * first - second  # The error of each is in proportion to its distance.
+        # Richardson extrapolation: each estimate has an error in proportion to its distance.
+        power = 2 * first - second
         if not (abs(first - second) < 0.05 and power > -1) or abs(power - 1) < 1e-3:
             return None
         power = round(power * 12) / 12 if abs(power * 12 - round(power * 12)) < 1e-3 else power

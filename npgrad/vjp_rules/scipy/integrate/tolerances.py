@@ -1,8 +1,8 @@
-"""The error that a state and its sensitivities may have, each in proportion to its own size.
+"""Error tolerances for a state and its sensitivities, each in proportion to its own size.
 
-The user's ``atol`` has the units of the state. A sensitivity has those divided by a parameter's,
-so all that carries over is how small ``atol`` is beside the state. Arrays have a first axis for
-the state and the columns of the sensitivity.
+The user's ``atol`` has the units of the state. A sensitivity has those units divided by a
+parameter's, so only the ratio of ``atol`` to the state carries over. The first axis of each array
+holds the state and then the columns of the sensitivities.
 """
 
 from __future__ import annotations
@@ -11,8 +11,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-LOOSEST = 1e-6  # Of a size; the default atol of solve_ivp, for a state near 1.
-TAIL = 1e-4  # The accuracy of an entry that is negligible beside the rest of its column.
+# The largest absolute tolerance, relative to an entry's size. It matches the default atol of
+# solve_ivp for a state near 1.
+LOOSEST = 1e-6
+TAIL = 1e-4  # The relative accuracy of an entry that is negligible beside the rest of its column.
 ROUNDING = 1e-13
 _TINY = 1e-300
 
@@ -30,11 +32,14 @@ def norms(x: Any, allowed: Any) -> Any:
 
 
 class Tolerances(NamedTuple):
-    """The user's tolerances, and what is known of each entry so far.
+    """The user's tolerances, and what is known so far about each entry.
 
-    Attributes:
-        sizes: The largest absolute values.
-        noise: What rounding adds. An entry that cancels to 0 holds nothing else.
+    Attributes
+    ----------
+    sizes
+        The largest absolute value that each entry has had.
+    noise
+        The rounding error of each entry. An entry that cancels to 0 consists of nothing else.
     """
 
     rtol: float
@@ -43,7 +48,7 @@ class Tolerances(NamedTuple):
     noise: Any
 
     def seeing(self, sizes: Any) -> Tolerances:
-        """Take in more sizes, which may have more columns."""
+        """Return tolerances that also cover ``sizes``, which may have more columns."""
         count = max(len(sizes), len(self.sizes))
         sizes = np.fmax(padded(sizes, count), padded(self.sizes, count))
         return Tolerances(self.rtol, self.atol, sizes, padded(self.noise, count))
@@ -56,9 +61,10 @@ class Tolerances(NamedTuple):
         return np.where(units > 0, units, units.max() or 1.0)
 
     def allowed(self, sizes: Any, is_forced: Any) -> Any:
-        """Return the tolerances for some steps, given the sizes as (column, step, entry).
+        """Return the tolerances for some steps, given ``sizes`` with axes (column, step, entry).
 
-        A sensitivity that is small only for the moment is held to no more than its state is.
+        A sensitivity that is small only for the moment need not be more accurate than its state,
+        relative to their largest sizes.
         """
         following = self.sizes[:, None] * np.minimum(sizes[0] / self.units(), 1)
         return self.rtol * np.maximum(sizes, following) + self._absolute(is_forced)[:, None]

@@ -1,7 +1,7 @@
-"""Finding what lies between neighbouring points at which a callback has been sampled.
+"""Locating jumps and steep ramps between the points at which a callback has been sampled.
 
 A jump that moves with the parameters adds a term that no pointwise derivative shows. A short ramp
-puts that term into a spike of the derivative, which error control misses unless it lands there.
+puts that term into a spike of the derivative, which error control misses unless a node lands on it.
 """
 
 from __future__ import annotations
@@ -23,11 +23,11 @@ TOO_STEEP = (
     "is unreliable, since the function changes too fast for the solver at a place that moves with "
     "the values being differentiated. Split the interval there, or widen the transition"
 )
-RESOLUTION = 1e-11  # Of the interval that is searched.
-BATCH = 256  # Points that one round of a search takes, unless there are too many intervals.
-PATIENCE = 32  # A switch that has been crossed so often without a jump is taken to have none.
+RESOLUTION = 1e-11  # A search narrows an interval to this fraction of its length.
+BATCH = 256  # The number of points in one round of a search, unless there are too many intervals.
+PATIENCE = 32  # A switch that has been crossed this often without a jump is assumed to have none.
 MAX_ABRUPT = 32
-DOMINANT = 0.9  # The part of a change that makes one interval suspect.
+DOMINANT = 0.9  # An interval is searched if it holds this fraction of the change over its step.
 
 
 class Sampled(Protocol):
@@ -39,25 +39,28 @@ class Sampled(Protocol):
 
 
 class Line(NamedTuple):
-    """A callback along a path.
+    """A callback along a curve: the path of an ODE, or the interval of an integral.
 
-    Attributes:
-        sample: Takes times, and for each the step that it belongs to.
-        origin: The time from which the path is measured.
+    Attributes
+    ----------
+    sample
+        Evaluates the callback, given times and the index of the step that each belongs to.
+    origin
+        The time at which the curve starts.
     """
 
     sample: Callable[[Any, Any], Sampled]
     origin: float
 
     def resolution(self, brackets: Brackets) -> Any:
-        """Return how narrow each of some intervals can usefully be made."""
+        """Return the smallest width to which each interval can usefully be narrowed."""
         low, high, _ = brackets
         scale = np.maximum(high - low, 0.1 * np.abs(high - self.origin))
         return np.maximum(RESOLUTION * scale, 16 * np.spacing(np.maximum(abs(low), abs(high))))
 
 
 class Brackets(NamedTuple):
-    """Intervals, each within a step."""
+    """Intervals, each with the index of the step that contains it."""
 
     low: Any
     high: Any
@@ -68,7 +71,7 @@ class Brackets(NamedTuple):
 
 
 class Patience:
-    """Counts the harmless crossings of each switch, to stop looking for its jumps."""
+    """Counts how often each switch is crossed without a jump, so that it can then be ignored."""
 
     def __init__(self) -> None:
         self._counts: Counter[Hashable] = Counter()
@@ -85,7 +88,10 @@ class Patience:
 
 
 def _between(times: Any, flat: Any) -> Brackets:
-    """The intervals between neighbouring nodes of (step, node), given by their flat positions."""
+    """Return the intervals between adjacent ``times``, selected by their flat indices.
+
+    ``times`` has the axes (step, node).
+    """
     steps, nodes = np.divmod(flat, times.shape[1] - 1)
     return Brackets(times[steps, nodes], times[steps, nodes + 1], steps)
 
@@ -102,10 +108,11 @@ def _narrowed(
     span: int,
     least_parts: int,
 ) -> tuple[Brackets, Any]:
-    """Divide each interval again and again. Also return which have reached the resolution.
+    """Narrow each interval by repeated subdivision. Also return which reached the resolution.
 
-    ``pick`` takes a grid of (interval, point), its steps and its positions. For each it returns the
-    first of ``span`` parts to go on with, or a negative number.
+    ``pick`` takes a grid with axes (interval, point), the step of each point and the indices of the
+    intervals. For each interval it returns the first of the ``span`` parts to keep, or a negative
+    number to stop.
     """
     low, high, steps = brackets.low.copy(), brackets.high.copy(), brackets.steps
     widths = line.resolution(brackets)
@@ -122,12 +129,12 @@ def _narrowed(
 
 
 def _widened(brackets: Brackets, widths: Any) -> Brackets:
-    """Leave room on both sides, since a step may have a third value exactly at its place."""
+    """Widen intervals on both sides, since a step function may have a third value at its jump."""
     return Brackets(brackets.low - widths, brackets.high + widths, brackets.steps)
 
 
 def first_flips(line: Line, brackets: Brackets, ignored: Any = ()) -> tuple[Brackets, Any]:
-    """Close in on the first sharp flip in each interval. Also return which have one."""
+    """Narrow each interval to its first sharp flip. Also return which intervals have one."""
 
     def pick(grid: Any, steps: Any, _: Any) -> Any:
         flips = (
@@ -141,9 +148,10 @@ def first_flips(line: Line, brackets: Brackets, ignored: Any = ()) -> tuple[Brac
 
 
 def sharp_flips(times: Any, labels: Labels, ignored: Any, joins: Any = None) -> Brackets:
-    """Return the intervals between nodes of (step, node) across which a sharp label differs.
+    """Return the intervals between adjacent nodes across which a sharp label flips.
 
-    ``joins`` are steps whose last node counts as a neighbour of the first of the next one.
+    ``times`` has the axes (step, node). ``joins`` are the steps whose last node also counts as
+    adjacent to the first node of the next step.
     """
     first = _neighbours(times.shape)[0]
     first = first if joins is None else np.append(first, (joins + 1) * times.shape[1] - 1)
@@ -152,14 +160,14 @@ def sharp_flips(times: Any, labels: Labels, ignored: Any, joins: Any = None) -> 
 
 
 class Steep(NamedTuple):
-    """Times that divide the steps around some ramps, and the ramps that are too short for that."""
+    """Cut times that resolve some ramps, and the ramps that are so short as to count as jumps."""
 
     cuts: Any
     edges: Brackets
 
 
 def _ramps(line: Line, brackets: Brackets, columns: Any, of_labels: bool, lengths: Any) -> Steep:
-    """Follow the change of one label or value in each interval, until it is spread out."""
+    """Narrow each interval around the change in one label or value, until that is resolved."""
 
     def pick(grid: Any, steps: Any, rows: Any) -> Any:
         sampled = line.sample(grid.ravel(), steps)
@@ -174,16 +182,16 @@ def _ramps(line: Line, brackets: Brackets, columns: Any, of_labels: bool, length
     is_narrower = found.high - found.low < brackets.high - brackets.low
     cuts = [np.zeros(0)]
     for low, high, step in zip(*found.where(~is_edge & (is_narrower | of_labels)), strict=True):
-        # The nodes keep away from the ends of a step, so the steps grow by degrees.
+        # No node lies close to the ends of a step, so grade the step sizes geometrically.
         rungs = (high - low) * 4.0 ** np.arange(np.log(lengths[step] / (high - low)) // np.log(4))
         cuts += [np.linspace(low, high, 9), low - rungs, high + rungs]
     return Steep(np.concatenate(cuts), _widened(found, line.resolution(brackets)).where(is_edge))
 
 
 def labelled_ramps(line: Line, times: Any, labels: Labels, at_ends: bool = False) -> Steep | None:
-    """Search the intervals across which a smooth step has gone from one side to the other.
+    """Search the intervals across which a smooth switch has gone from one side to the other.
 
-    With ``at_ends``, half of such a step is enough in the first and the last interval of a row.
+    With ``at_ends``, half of that change is enough in the first and the last interval of a row.
     """
     pairs = _neighbours(times.shape)
     columns = labels.flips(*pairs)[1]
@@ -196,7 +204,10 @@ def labelled_ramps(line: Line, times: Any, labels: Labels, at_ends: bool = False
 
 
 def abrupt_changes(line: Line, times: Any, values: Any) -> Steep | None:
-    """Search the intervals that hold nearly all the change of a value of (step, node, entry)."""
+    """Search the intervals that hold nearly all of a value's change over their step.
+
+    ``values`` has the axes (step, node, entry).
+    """
     changes = np.abs(np.diff(values, axis=1))
     largest, sizes = changes.max(axis=1), np.abs(values).max(axis=(0, 1))
     scores = (largest > DOMINANT * changes.sum(axis=1)) * largest / (sizes + 1e-300)
@@ -210,7 +221,7 @@ def abrupt_changes(line: Line, times: Any, values: Any) -> Steep | None:
 
 
 class Edges(NamedTuple):
-    """What happens across each of some tiny intervals. See ``Break`` for the first two."""
+    """The ``cause``, ``label`` and ``jumps`` of ``paths.Break``, for several tiny intervals."""
 
     causes: Any
     labels: Any
@@ -218,7 +229,7 @@ class Edges(NamedTuple):
 
 
 def examined(line: Line, brackets: Brackets, patience: Patience) -> Edges:
-    """Find the cause of the change in each of some tiny intervals, and count it."""
+    """Find and count the switch that flips in each tiny interval, and test it for a jump."""
     low, high, steps = brackets
     reach = 16 * (high - low)
     sampled = line.sample(

@@ -1,8 +1,9 @@
-"""Improving a guess for a stretch of an ODE's solution, until its sensitivities are accurate.
+"""Refining the guess for one *window* of an ODE's solution, until its sensitivities are accurate.
 
-Each round linearises the ODE at the nodes of all steps at once, and makes one pass through them.
-That gives Newton's correction of the path, the sensitivities, and the error of each step. The path
-is then corrected, the steps that are too long are divided, and breaks are put at its switches.
+A window is a run of consecutive steps. Each round linearises the ODE at the nodes of all its steps
+at once, and makes one sweep through them. That gives the Newton correction of the path, the
+sensitivities, and a local error estimate for each step. The path is then corrected, steps that are
+too long are divided, and breaks are inserted at the switches.
 """
 
 from __future__ import annotations
@@ -26,10 +27,12 @@ from npgrad.vjp_rules.scipy.integrate.transitions import (
 )
 
 MAX_ROUNDS = 40
-MAX_SEARCHES = 4  # For switches, in each round.
+MAX_SEARCHES = 4  # The most searches for switches in each round.
 MAX_PARTS = 8
-WILD = 0.03  # Of a state's size. After a larger correction, the errors of a round say nothing.
-MAX_ERROR = 3e-3  # Of a state. A path that is further off than this never counts as solved.
+# Relative to a state's size. After a larger Newton correction, the error estimates of the round
+# mean nothing.
+WILD = 0.03
+MAX_ERROR = 3e-3  # A path with a larger relative error in a state never counts as solved.
 LEEWAY = 30
 UNKNOWN = "is unknown, since the sensitivity equations could not be integrated"
 LOOSE = "is unreliable, since the sensitivity equations could not be integrated accurately"
@@ -37,7 +40,10 @@ _EPS = np.finfo(float).eps
 
 
 class Checkpoint(NamedTuple):
-    """All that it takes to go on from a time. ``columns`` is ``None`` at the very start."""
+    """Everything needed to continue the integration from one time.
+
+    ``columns`` holds the sensitivities, and is ``None`` at the initial time.
+    """
 
     time: float
     state: Any
@@ -46,12 +52,18 @@ class Checkpoint(NamedTuple):
 
 
 class Segment(NamedTuple):
-    """A stretch of the solution, linearised.
+    """A solved window: part of the solution, with the ODE linearised along it.
 
-    Attributes:
-        places: The positions of the stepper's jumps among the path's breaks.
-        solution: Newton's correction, and then the sensitivities.
-        units: A typical size of each state.
+    Attributes
+    ----------
+    places
+        The indices of the stepper's jumps among the path's breaks.
+    solution
+        The Newton correction in column 0, followed by the sensitivities.
+    is_forced
+        Marks, for each column, the entries whose forcing is not 0.
+    units
+        A typical size of each state.
     """
 
     path: Path
@@ -64,7 +76,7 @@ class Segment(NamedTuple):
 
 
 def delays_along(jumps: Any, directions: Any) -> Any:
-    """Return how the time of each jump moves along some rows of the unknowns, at a fixed state."""
+    """Return how each jump moves in time along each row of ``directions``, at a fixed state."""
     delays = np.zeros((len(directions), len(jumps)))
     for i, jump in enumerate(jumps):
         delays[:, i] = directions[:, : len(jump.by_unknowns)] @ jump.by_unknowns
@@ -77,13 +89,17 @@ def _leading(holds: Any) -> int:
 
 
 class Window:
-    """The rounds for one stretch.
+    """The refinement of one window.
 
-    Args:
-        times: Those at which the solution will be read, if they are known.
+    Parameters
+    ----------
+    times
+        The times at which the solution will be read, or ``None`` if they are unknown.
 
-    Attributes:
-        has_diverged: The guess was too far off for Newton's method, so the stretch was cut short.
+    Attributes
+    ----------
+    has_diverged
+        Whether the guess was too poor for Newton's method, so that the window was cut short.
     """
 
     def __init__(
@@ -103,7 +119,7 @@ class Window:
         self.caveat = ""
 
     def settle(self, path: Path) -> tuple[Segment, Checkpoint]:
-        """Return the first part of a guessed path, solved, and the checkpoint at its end."""
+        """Solve a guessed path or its first part. Return the segment and its final checkpoint."""
         self._shortest = 1e-15 * (path.ends[-1] - path.starts[0])
         for attempt in range(2 * MAX_ROUNDS):
             path, points = self._divided_at_switches(path)
@@ -132,7 +148,7 @@ class Window:
         raise Unresolved(UNKNOWN)
 
     def _reflected(self, path: Path, values: Any) -> Path | None:
-        """Mend a guess that overshoots 0 by a little, where the function takes a root."""
+        """Reflect states that overshoot 0 slightly and give NaN, as under a square root."""
         is_outside = np.isnan(values).any(axis=2, keepdims=True)
         is_outside = is_outside & (path.states < 0) & (path.states > -WILD / 30 * self._units)
         is_outside[0, 0] = False
@@ -143,7 +159,7 @@ class Window:
         )
 
     def _cut_short(self, path: Path, count: int) -> Path:
-        """Keep the first steps, or if none can be kept, begin with a much shorter one."""
+        """Keep the first ``count`` steps. If that is 0, start again with one much shorter step."""
         self.has_diverged = True
         if count:
             return path.first(count)
@@ -164,7 +180,10 @@ class Window:
         return steep.cuts, self._breaks.made(path.near, steep.edges, path.starts[0])
 
     def _ignored(self) -> Any:
-        """The switches that are not looked for. A kink adds a term to a second derivative."""
+        """Return the switches not to search for. None is ignored above the first order.
+
+        Even a kink adds a term to a second derivative.
+        """
         return self._breaks.patience.ignored if self._order == 1 else ()
 
     def _divided_at_switches(self, path: Path) -> tuple[Path, Points]:
@@ -198,7 +217,7 @@ class Window:
         return path.first(most) if len(path) > most else path
 
     def _linearized(self, path: Path, points: Points) -> tuple[Segment, Any, int]:
-        """Make one pass. Also return the slopes at the nodes, and how many steps are finite."""
+        """Sweep once. Return the segment, the right-hand side and the number of finite steps."""
         field, shape = self._field, path.states.shape
         values, slopes = points.forcing(self._units)
         values, directions = values.reshape(shape), field.columns.matrix
@@ -210,7 +229,8 @@ class Window:
             if (usable := _leading(np.isfinite(forcing).all(axis=(0, 2, 3)))) < len(path):
                 return None, values, usable  # type: ignore[return-value]
         jumps, places = self._breaks.jumps(path, self._units)
-        if field.unknowns.size > directions.shape[1]:  # Only the far side of a break reads them.
+        # New parameters have turned up, which only the branch beyond a break reads.
+        if field.unknowns.size > directions.shape[1]:
             return self._linearized(path, points)
         stepper, steep = self._method.stepper(path, jumps, points, self._units, self._known.rtol)
         columns = self._start.columns
@@ -233,7 +253,7 @@ class Window:
         )
 
     def _judged(self, segment: Segment, values: Any, attempt: int) -> Checkpoint | Path:
-        """Return the checkpoint at the end of a segment that is good, and else a better path."""
+        """Return the checkpoint at the end of an accurate segment, or else an improved path."""
         path, nodes, method = segment.path, segment.solution.nodes, self._method
         states = path.states + nodes[0]
         sizes = np.abs(nodes).max(axis=2)
@@ -257,9 +277,11 @@ class Window:
                 break
             self._measure_noise(segment, states)
         is_short = path.lengths < np.maximum(64 * np.spacing(np.abs(path.ends)), self._shortest)
-        # What changes sign within a step is the error of the guess's interpolation, and cancels.
+        # A correction that changes sign within a step is interpolation error of the guess, and
+        # cancels.
         drifts = np.maximum(np.abs(path.scheme.mean @ nodes[:1]), corrections / 10)
-        if self._start.columns is None:  # SciPy's first step has a low order, so allow it more.
+        # SciPy's first step has a low order, so allow it a larger error.
+        if self._start.columns is None:
             drifts[:, 0] /= 10
         is_solved = norms(drifts, allowed[:1]) <= np.minimum(
             method.drift / leeway, MAX_ERROR / rtol / leeway
@@ -275,13 +297,17 @@ class Window:
             return Checkpoint(path.ends[-1], last, nodes[1:, -1, -1], tolerances)
         if attempt > 1 and tame < len(path):
             return self._cut_short(path, tame)
-        if attempt >= MAX_ROUNDS // 4 and attempt % 4 == 0:  # Settle for a part, to get on.
+        # Accept a shorter window, in order to make progress.
+        if attempt >= MAX_ROUNDS // 4 and attempt % 4 == 0:
             return path.first(max(_leading(is_good), len(path) // 2, 1))
         parts[is_short], parts[tame:] = 1, 1
         return self._refined(segment, states, parts, cuts, found)
 
     def _last_state(self, segment: Segment, corrected: Any) -> Any:
-        """Leave out a last correction that crosses a switch, since no break would record that."""
+        """Return the final state, uncorrected if the correction would cross a switch.
+
+        No break would record such a crossing.
+        """
         if not segment.points.has_switches:
             return corrected
         both = np.stack([segment.path.states[-1, -1], corrected])[None]
@@ -290,10 +316,10 @@ class Window:
         return both[0, 0] if flips.low.size else corrected
 
     def _leeway(self, segment: Segment) -> Any:
-        """Return by what factor each step's polynomial may pass the tolerance.
+        """Return the factor by which the error of each step's polynomial may exceed the tolerance.
 
-        If the function is smooth, collocation is far more accurate at the end of a step than
-        inside it. So that is all that counts in a step in which nothing is read.
+        For a smooth right-hand side, collocation is far more accurate at the end of a step than
+        inside it (superconvergence). Only the end matters in a step that contains no output time.
         """
         path, leeway = segment.path, np.ones(len(segment.path))
         if self._times is not None and self._method.tableau is None and segment.points.is_smooth:
@@ -322,7 +348,7 @@ class Window:
         old, path = segment.path, self._corrected(segment, states)
         if (steps := np.flatnonzero(parts > 1)).size:
             cuts = np.append(cuts, even_cuts(path.starts[steps], path.lengths[steps], parts[steps]))
-            # A sensitivity may start with a thin layer, also after a break.
+            # A sensitivity may have a thin initial layer, at the start or after a break.
             layers = np.intersect1d(np.flatnonzero(parts > 3), [0, *old.steps_after_breaks()])
             rungs = path.lengths[layers] / parts[layers] * 3.0 ** -np.arange(1, 6)[:, None]
             cuts = np.append(cuts, path.starts[layers] + rungs)
@@ -334,7 +360,7 @@ class Window:
         return self._limited(path.divided(cuts, found)) if cuts.size or found else path
 
     def _measure_noise(self, segment: Segment, states: Any) -> None:
-        """Solve again with the inner nodes moved by rounding, which shows what that does."""
+        """Measure the rounding noise, by solving again with the inner nodes slightly perturbed."""
         path, random = segment.path, np.random.default_rng(0)
         times, moved = path.times(), path.states.copy()
         for x in times[:, 1:-1], moved[:, 1:-1]:
@@ -344,7 +370,7 @@ class Window:
         if usable == len(path) and other.solution.nodes.shape == nodes.shape:
             noise = np.abs(other.solution.nodes - nodes)
             noise[0] = np.abs(moved + other.solution.nodes[0] - states)
-            # Only what is new in a step counts, since an unstable ODE magnifies what came before.
+            # Count only the local noise of a step, since an unstable ODE magnifies earlier noise.
             local = np.abs(path.scheme.highest @ (other.solution.nodes - nodes)).max(axis=1)
             local[0] = np.minimum(noise[0].max(axis=(0, 1)), 1e3 * local[0])
             self._known = self._known.seeing(0 * local)

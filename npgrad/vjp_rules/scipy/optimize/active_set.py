@@ -1,8 +1,8 @@
 """The quadratic model of a constrained minimum, and the search for its active set.
 
-Everything here is plain data, but ``System.solve`` also takes tracked vectors. Bounds and
-constraints are numbered together, the bounds first. The ``side`` of each is -1 at its lower limit,
-1 at its upper limit and 0 if it is inactive. A multiplier has the sign of its side.
+Everything here is plain data, except that ``System.solve`` also takes tracked vectors. Bounds and
+constraints are numbered together, with the bounds first. The ``side`` of each is -1 at its lower
+limit, 1 at its upper limit and 0 if it is inactive. A multiplier has the sign of its side.
 """
 
 from __future__ import annotations
@@ -13,15 +13,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import linalg, optimize
 
-ROUNDING = 1e-12  # The part of a sum's terms below which the sum counts as zero.
-RANK = 1e-10  # Normals that differ by less than this are dependent.
-FLAT = 1e-12  # A direction with less relative curvature than this has none.
-MAX_PIVOTS = 8  # Of the quick search, which changes many constraints at once.
-MAX_CHANGES = 100  # Of the safe search, which changes one at a time.
+ROUNDING = 1e-12  # A sum counts as zero if it is below this fraction of the size of its terms.
+RANK = 1e-10  # Constraint normals that differ by less than this count as linearly dependent.
+FLAT = 1e-12  # A direction with less relative curvature than this counts as flat.
+MAX_PIVOTS = 8  # Iterations of the fast search, which changes many constraints at once.
+MAX_CHANGES = 100  # Iterations of the safe search, which changes one constraint at a time.
 
 
 def times(matrix: Any, x: Any) -> Any:
-    """The product with a matrix, which is stored as a vector if it is diagonal."""
+    """Multiply ``x`` by a matrix, which is stored as a vector if it is diagonal."""
     return matrix @ x if matrix.ndim == 2 else matrix * x
 
 
@@ -34,7 +34,7 @@ def _dense(matrix: Any) -> Any:
 
 
 def _positive(sizes: Any) -> Any:
-    """The sizes with the largest in place of each 0, so that one can divide by them."""
+    """Replace each 0 in ``sizes`` with the largest size, so that they can be divided by."""
     return np.where(sizes > 0, sizes, sizes.max(initial=0) or 1.0)
 
 
@@ -43,9 +43,9 @@ class Model(NamedTuple):
 
     x: Any
     slope: Any
-    hessian: Any  # Of the Lagrangian.
+    hessian: Any  # The Hessian of the Lagrangian.
     normals: Any  # The Jacobian of the constraints, without the bounds.
-    values: Any  # Of the unknowns and the constraints.
+    values: Any  # The unknowns, followed by the values of the constraints.
     low: Any
     high: Any
     lengths: Any  # A typical size for each unknown.
@@ -57,22 +57,22 @@ class Model(NamedTuple):
         return self.hessian.ndim == 1 and not len(self.normals)
 
     def change(self, step: Any) -> Any:
-        """How much a step changes the ``values``."""
+        """Return how much a step in the unknowns changes ``values``."""
         return np.concatenate([step, self.normals @ step])
 
     def reach(self, sizes: Any) -> Any:
-        """The most that a step of these sizes can change the ``values``."""
+        """Return the most that a step with entries of these sizes can change ``values``."""
         return np.concatenate([sizes, abs(self.normals) @ sizes])
 
     def directions(self, rows: Any) -> tuple[Any, Any]:
-        """Some normals in units of ``lengths`` and of about size 1, and what divided each."""
+        """Return some constraint normals, scaled by ``lengths`` and normalised, and their norms."""
         scaled = self.normals[rows] * self.lengths
         sizes = _positive(abs(scaled).max(axis=1))
         return scaled / sizes[:, None], sizes
 
 
 def independent(vectors: Any, priority: Any = 1.0) -> Any:
-    """The indices of a largest independent set of rows, which have about size 1."""
+    """Return the indices of a maximal independent set of rows, which must have norms near 1."""
     if not vectors.size:
         return np.zeros(0, np.intp)
     priority = np.broadcast_to(priority, len(vectors))
@@ -82,7 +82,7 @@ def independent(vectors: Any, priority: Any = 1.0) -> Any:
 
 
 def _inverted(matrix: Any, sizes: Any) -> tuple[Any, Any, float]:
-    """A symmetric matrix's pseudo-inverse, a basis of its null space, and its condition number."""
+    """Return a symmetric matrix's pseudo-inverse, a basis of its null space and its condition."""
     scale = _positive(sizes) ** -0.5
     outer = np.outer(scale, scale)
     with suppress(np.linalg.LinAlgError):
@@ -99,8 +99,8 @@ def _inverted(matrix: Any, sizes: Any) -> tuple[Any, Any, float]:
 class System:
     """The KKT equations of one active set, solved by eliminating the constraints.
 
-    Every equality is active, and a constraint that depends on the others is then left out. Along a
-    direction without curvature the solution does not move.
+    Every equality constraint is active. An active constraint that depends linearly on the others is
+    left out. The solution does not move along a direction that has no curvature.
     """
 
     def __init__(self, model: Model, side: Any) -> None:
@@ -112,7 +112,7 @@ class System:
         priority = np.where(is_equality[size + rows], 1e3, 1.0)
         self.rows = rows[independent(model.directions(rows)[0][:, self.free], priority)]
         self.side[size + np.setdiff1d(rows, self.rows)] = 0
-        # A curvature that is tiny beside the slope is what rounding left of a zero.
+        # A curvature that is tiny relative to the gradient is only rounding error.
         forces = abs(model.slope) / model.lengths
         if model.is_separable:
             curved = self.free & (abs(self.hessian) > FLAT * forces)
@@ -131,16 +131,16 @@ class System:
             inverse, flat, self.condition = _inverted(hessian, abs(np.diag(hessian)) + forces)
         self._inverse = np.zeros((size, size))
         self._inverse[block] = inverse
-        self.flat = np.zeros(size)  # It maps a slope to a direction without curvature.
+        self.flat = np.zeros(size)  # ``flat`` maps a gradient to a direction that has no curvature.
         if flat.size:
             self.flat = np.zeros((size, size))
             self.flat[block] = flat @ flat.T
 
     def _eliminate(self, model: Model) -> Any:
-        """Choose an unknown for each constraint to determine. Return a basis of the free moves."""
+        """Choose a basic unknown for each constraint. Return a basis of the feasible directions."""
         (directions, sizes), lengths = model.directions(self.rows), model.lengths[self.free]
         directions, count = directions[:, self.free], len(self.rows)
-        # A stiff unknown among those would swamp the curvature of every move.
+        # Avoid basic unknowns of high curvature, which would swamp that of every direction.
         stiffness = abs(_diagonal(self.hessian)[self.free]) * lengths**2
         typical = np.median(stiffness[stiffness > 0]) if stiffness.any() else 1.0
         weights = np.clip(stiffness / typical, 1e-6, 1e6) ** -0.5
@@ -155,13 +155,13 @@ class System:
         return lengths[:, None] * basis
 
     def suits(self, model: Model) -> bool:
-        """Whether a model has the matrices from which this was made."""
+        """Return whether ``model`` has the matrices from which this system was built."""
         return model.hessian is self.hessian and np.array_equal(model.normals, self.normals)
 
     def solve(self, slope: Any, gaps: Any) -> tuple[Any, Any]:
-        """The step that closes the active ``gaps`` and balances ``slope``, and the multipliers.
+        """Solve the KKT equations. Return the step and the multipliers of the active ``rows``.
 
-        Those are the multipliers of the active ``rows``.
+        ``gaps`` holds the distance from each of the model's values to its active limit.
         """
         size = len(self.free)
         step = np.where(self.free, 0.0, gaps[:size])
@@ -175,7 +175,7 @@ class System:
         return step, -(slope + times(self.hessian, step)) @ self._restoring
 
     def balance(self, slope: Any, gaps: Any) -> tuple[Any, Any]:
-        """The step of ``solve``, and the multipliers of all bounds and constraints."""
+        """Solve the KKT equations. Return the step and all multipliers, bounds first."""
         step, active = self.solve(slope, gaps)
         multipliers = np.zeros(len(self.normals))
         multipliers[self.rows] = active
@@ -183,19 +183,21 @@ class System:
         return step, np.concatenate([np.where(self.free, 0, -force), multipliers])
 
     def limits(self, low: Any, high: Any) -> Any:
-        """The limit of each active bound and constraint, and 0 for the others."""
+        """Return the limit of each active bound and constraint, and 0 for the inactive ones."""
         return np.where(self.side < 0, low, np.where(self.side > 0, high, 0.0))
 
     @property
     def undetermined(self) -> Any:
-        """Which unknowns change along a direction without curvature."""
+        """A mask of the unknowns that change along a direction without curvature."""
         return _diagonal(self.flat) > 0
 
 
 class Step:
-    """The solution of a model on one active set, with the size of the terms behind each part.
+    """The solution of a model on one active set, with scales for its rounding errors.
 
-    Those sizes are in the units of what they belong to, so no test depends on a choice of units.
+    ``value_sizes`` and ``multiplier_sizes`` are the sizes of the terms from which each value and
+    each multiplier was computed. They have the units of that quantity, so that no test depends on
+    the user's choice of units.
     """
 
     def __init__(self, model: Model, system: System) -> None:
@@ -205,7 +207,7 @@ class Step:
         self.values = model.values + model.change(self.step)
         sizes = abs(model.x) + abs(self.step)
         self._forces = abs(model.slope) + times(abs(model.hessian), sizes)
-        # In a sum of squares, these are the terms that cancel in the slope even where x is 0.
+        # In a sum of squares, terms of this size cancel in the gradient even where x is 0.
         self._forces += np.sqrt(model.level * abs(_diagonal(model.hessian)))
         self._forces += abs(self.multipliers[size:]) @ abs(model.normals)
         terms, rng = abs(model.values) + model.reach(sizes), np.random.default_rng(0)
@@ -220,27 +222,27 @@ class Step:
         self.value_sizes = terms + model.reach(steps)
 
     def beyond(self) -> Any:
-        """The side of each inactive limit that the step passes, and 0 for the others."""
+        """Return the side of each inactive limit that the step violates, and 0 for the others."""
         model = self.model
-        # A repeated equality need only be as consistent as a solver demands.
+        # A redundant equality need only hold to the tolerance of a typical solver.
         margin = np.where(model.low == model.high, 1e-6, ROUNDING) * self.value_sizes
         passed = 1 * (self.values > model.high + margin) - (self.values < model.low - margin)
         return passed * (self.system.side == 0)
 
     def pulls(self) -> Any:
-        """How clearly the multiplier of each active inequality has the wrong sign, or 0."""
+        """Return how clearly each active inequality's multiplier has the wrong sign, or 0."""
         wrong = -self.system.side * self.multipliers / _positive(self.multiplier_sizes)
         return np.where((self.model.low < self.model.high) & (wrong > ROUNDING), wrong, 0)
 
     def ray(self) -> Any:
-        """A direction without curvature in which the objective falls, or ``None``."""
+        """Return a descent direction that has no curvature, or ``None`` if there is none."""
         model, flat = self.model, self.system.flat
         ray = -times(flat, model.slope + times(model.hessian, self.step))
         return ray if np.any(abs(ray) > RANK * times(abs(flat), self._forces)) else None
 
 
 def minimised(model: Model, last: System | None) -> Step | None:
-    """The minimum of a model, starting from the active set of the ``last`` one if there is one."""
+    """Return the minimum of a model, or ``None``. Start from the active set of ``last``, if any."""
     if model.is_separable:
         return _pivoted(model, System(model, _projected(model)))
     found = None
@@ -252,7 +254,10 @@ def minimised(model: Model, last: System | None) -> Step | None:
 
 
 def _pivoted(model: Model, system: System) -> Step | None:
-    """Change all that is wrong at once. From a good guess that is quick, but it may cycle."""
+    """Find the active set by block pivoting, which fixes all violations at once.
+
+    This is fast from a good guess, but it may cycle, in which case the result is ``None``.
+    """
     for _ in range(MAX_PIVOTS):
         step = Step(model, system)
         side = np.where(step.pulls() > 0, 0, system.side + step.beyond())
@@ -265,7 +270,7 @@ def _pivoted(model: Model, system: System) -> Step | None:
 
 
 def _descended(model: Model) -> Step | None:
-    """The primal active-set method, from the solution of a problem that is nearly the same."""
+    """Run the primal active-set method, from the solution of a nearby strictly convex problem."""
     start, multipliers = convex_solution(model, 1e-4)
     values, side, seen = model.values + model.change(start), np.sign(multipliers), set[bytes]()
     while len(seen) < MAX_CHANGES and side.tobytes() not in seen:
@@ -292,7 +297,7 @@ def _descended(model: Model) -> Step | None:
 
 
 def _projected(model: Model) -> Any:
-    """The bounds that each unknown would reach if it were minimised alone."""
+    """Return the side of the bound that each unknown would reach if it were minimised alone."""
     curvature = abs(_diagonal(model.hessian))
     with np.errstate(all="ignore"):
         lower = model.slope > curvature * (model.x - model.low)
@@ -301,15 +306,16 @@ def _projected(model: Model) -> Any:
 
 
 def convex_solution(model: Model, damping: float) -> tuple[Any, Any]:
-    """The step and the multipliers of the model, after it is made strictly convex.
+    """Return the step and the multipliers of the model, after making it strictly convex.
 
     Such a problem asks for the nearest point of a polyhedron, which Lawson and Hanson reduce to
-    nonnegative least squares. That needs no first guess, and dependent constraints do it no harm.
+    nonnegative least squares. That needs no initial guess, and tolerates dependent constraints.
     """
     size, lengths = len(model.x), model.lengths
     below, above = model.low - model.values, model.high - model.values
     forces = abs(model.slope) * lengths
-    is_inside = np.minimum(-below, above)[:size] > RANK * lengths  # At a bound it may be infinite.
+    # At a bound the gradient may be infinite.
+    is_inside = np.minimum(-below, above)[:size] > RANK * lengths
     forces = _positive(np.maximum(forces, forces[is_inside].max(initial=0)))
     added = damping * forces / lengths**2
     scale = (abs(_diagonal(model.hessian)) + added) ** -0.5
@@ -326,10 +332,11 @@ def convex_solution(model: Model, damping: float) -> tuple[Any, Any]:
     if (distance := needs.max(initial=0)) > 0:
         # The margin keeps rounding from making dependent constraints inconsistent.
         needs = needs / distance - ROUNDING
-        # Without a row of zeros, nnls in SciPy 1.15 stops early once it uses a column for each row.
+        # Without a row of zeros, nnls in SciPy 1.15 stops early once it uses as many columns as
+        # there are rows.
         matrix = np.vstack([normals.T / norms, np.zeros(len(needs)), needs])
         widths = _positive(np.linalg.norm(matrix, axis=0))
-        with suppress(RuntimeError):  # The search then starts from the equalities alone.
+        with suppress(RuntimeError):  # If nnls fails, the search starts from the equalities alone.
             target = np.append(np.zeros(size + 1), 1.0)
             weights, misfit = optimize.nnls(matrix / widths, target, maxiter=10 * len(needs))
             multipliers[limited] = weights / widths / norms * distance / max(misfit**2, FLAT)

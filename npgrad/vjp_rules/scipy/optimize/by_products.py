@@ -1,4 +1,4 @@
-"""Refusing the derivatives of what an optimiser returns beside its solution."""
+"""Refusing to differentiate the by-products of an optimiser, such as its approximate Hessian."""
 
 from __future__ import annotations
 
@@ -13,12 +13,16 @@ from npgrad.solver_support.callbacks import Solve
 
 
 def withhold(solve: Solve, result: Any, change: Any, *fields: str) -> None:
-    """``Solve.withhold``, which also reaches into sparse matrices and L-BFGS-B's operator."""
+    """Make some ``fields`` of a result raise an exception if they are differentiated.
+
+    Unlike ``Solve.refuse_fields``, this also handles sparse matrices and L-BFGS-B's operator.
+    """
 
     def withheld(x: Any, field: str) -> Any:
         if type(x) is list:
             return [withheld(each, field) for each in x]
-        if type(x) is np.ndarray and x.dtype.kind == "i":  # BFGS's identity, if it took no step.
+        # BFGS returns an integer identity matrix if it took no step.
+        if type(x) is np.ndarray and x.dtype.kind == "i":
             return x
         if sparse.issparse(x):
             x, names = x.tocsr(copy=True), ["data"]

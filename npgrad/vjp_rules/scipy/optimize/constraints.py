@@ -21,7 +21,7 @@ _OBJECTS = optimize.Bounds, optimize.LinearConstraint, optimize.NonlinearConstra
 
 
 class Constraint(NamedTuple):
-    """``low <= function(x) <= high``. All three may be tracked."""
+    """The constraint ``low <= function(x) <= high``. All three terms may be tracked."""
 
     function: Callable[[Any], Any]
     low: Any
@@ -30,7 +30,7 @@ class Constraint(NamedTuple):
 
 
 def plain(solve: Solve, given: Any) -> Any:
-    """An argument as SciPy can take it, with no tracked value inside an object."""
+    """Return an argument with its tracked values made plain, also inside bounds and constraints."""
     if not isinstance(given, _OBJECTS):
         return solve.constant(_unpacked(given))
     given = copy.copy(given)
@@ -39,17 +39,17 @@ def plain(solve: Solve, given: Any) -> Any:
 
 
 def _unpacked(given: Any) -> Any:
-    """Lists in place of an array of objects, where ``None`` may stand beside tracked values."""
+    """Convert an object array, which may hold both ``None`` and tracked values, to nested lists."""
     return given.tolist() if type(given) is np.ndarray and given.dtype == object else given
 
 
 def listed(given: Any) -> Any:
-    """What an iterator yields, as a list that can be read twice. Anything else is left alone."""
+    """Convert an iterator to a list, so that it can be read twice. Leave other values alone."""
     return call_library(list, given) if isinstance(given, Iterator) else given
 
 
 def numbers(given: Any) -> Any:
-    """An array of doubles that keeps its tracking, with NaN for ``None``."""
+    """Convert to a float64 array that stays tracked, with NaN in place of ``None``."""
     given = _unpacked(given)
     if not holds_tracked(given):
         return np.array(given, float)
@@ -63,17 +63,17 @@ def _without_none(given: Any) -> Any:
 
 
 def matrix_of(given: Any) -> Any:
-    """A dense or sparse matrix that keeps its tracking."""
+    """Convert to a dense or a CSR matrix that stays tracked."""
     return converted(given, "csr") if sparse.issparse(given) else np.atleast_2d(numbers(given))
 
 
 def product(left: Any, right: Any) -> Any:
-    """``left @ right``, of which one may be sparse."""
+    """Return ``left @ right``, where one of the two may be sparse."""
     return call_library(operator.matmul, left, right)
 
 
 def limits(low: Any, high: Any, size: int) -> tuple[Any, Any]:
-    """Lower and upper limits as two vectors, infinite where there is none."""
+    """Return lower and upper limits as two vectors, which are infinite where there is no limit."""
     pair = []
     for given, default in (low, -np.inf), (high, np.inf):
         x = np.broadcast_to(np.ravel(numbers(given)), size)
@@ -82,13 +82,13 @@ def limits(low: Any, high: Any, size: int) -> tuple[Any, Any]:
 
 
 def from_sides(bounds: Any, size: int) -> tuple[Any, Any]:
-    """The ``limits`` in a ``Bounds``, or in a pair of all lower and all upper ones."""
+    """Return the ``limits`` given by a ``Bounds``, or by a pair ``(lower, upper)``."""
     low, high = (bounds.lb, bounds.ub) if isinstance(bounds, optimize.Bounds) else bounds
     return limits(low, high, size)
 
 
 def from_pairs(bounds: Any, size: int) -> tuple[Any, Any]:
-    """The ``limits`` in a ``Bounds``, or in a pair for each unknown."""
+    """Return the ``limits`` given by a ``Bounds``, by one pair for each unknown, or by ``None``."""
     if bounds is None:
         return limits(None, None, size)
     if isinstance(bounds, optimize.Bounds):
@@ -107,15 +107,16 @@ def _scalar(x: Any) -> Any:
 
 
 def each_constraint(given: Any) -> list[Any]:
-    """The ``constraints`` of ``minimize``, of which a single one need not be in a list."""
+    """Return the ``constraints`` of ``minimize`` as a list. A single one may be given bare."""
     if isinstance(given, (dict, *_OBJECTS)):
         return [given]
     return [] if given is None else list(given)
 
 
 def plain_constraints(solve: Solve, given: Any) -> Any:
-    """The ``constraints`` of ``minimize``, as SciPy can take them."""
-    if isinstance(given, dict):  # SciPy only passes the arguments on.
+    """Return the ``constraints`` of ``minimize`` with plain data and wrapped functions."""
+    # SciPy only passes "args" on to the functions, so they stay tracked.
+    if isinstance(given, dict):
         return {
             key: tracked_contents(x) if key == "args" else solve.entered(x)
             for key, x in given.items()
@@ -126,7 +127,7 @@ def plain_constraints(solve: Solve, given: Any) -> Any:
 
 
 def constraint_of(solve: Solve, given: Any) -> Constraint:
-    """One of the ``constraints`` of ``minimize``, with its tracking."""
+    """Convert one of the ``constraints`` of ``minimize`` to a tracked ``Constraint``."""
     if isinstance(given, optimize.LinearConstraint):
         a = matrix_of(given.A)
         matrix = solve.constant(a)
@@ -141,5 +142,5 @@ def constraint_of(solve: Solve, given: Any) -> Constraint:
 
 
 def from_function(solve: Solve, f: Any, args: Any, low: Any, high: Any) -> Constraint:
-    """The constraint ``low <= f(x, *args) <= high``."""
+    """Return the constraint ``low <= f(x, *args) <= high``."""
     return Constraint(lambda x: np.ravel(solve.evaluate(f, x.copy(), *args)), low, high)

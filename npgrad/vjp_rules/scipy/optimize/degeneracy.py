@@ -1,7 +1,8 @@
 """Telling a harmless degeneracy of an optimum from one at which it has no derivative.
 
-A degenerate optimum meets more conditions than determine it. If those that were left out go on
-holding as the parameters change, as a repeated equality does, the derivative is right anyway.
+A degenerate optimum satisfies more conditions than are needed to determine it. If the redundant
+conditions keep holding as the parameters change, as a repeated equality does, the derivative is
+still right.
 """
 
 from __future__ import annotations
@@ -36,15 +37,16 @@ FLOOR = 1e-5  # With the tolerance in ``_differs``, this allows for rounding in 
 
 
 def anchor(*data: Any) -> Any:
-    """A zero that depends on all the finite ``data``, to add to a result that is in doubt.
+    """Return a zero that depends on all the finite ``data``, to add to a result that has a caveat.
 
-    A doubt is reported only on a path to an input, and the data that cause it may be on no other.
+    A caveat is reported only if the backward pass goes through it on the way to an input. The data
+    that cause the caveat might not otherwise be connected to the result.
     """
     return 0 * sum(np.sum(np.where(np.isfinite(on_host(x)), x, 0.0)) for x in data)
 
 
 def moves(conditions: Any, beside: Any) -> bool:
-    """Whether some ``conditions`` have a derivative in the inputs, of any order being taken.
+    """Return whether ``conditions`` has a nonzero derivative in the inputs, at any order taken.
 
     A derivative does not count if it is rounding noise compared with that of the array ``beside``.
     """
@@ -52,18 +54,22 @@ def moves(conditions: Any, beside: Any) -> bool:
         return False
     cannot_be_replayed("has a degenerate solution")
     value = _mixed([conditions])
-    # What has no derivative further back cannot be shown to stay.
+    # If an earlier operation cannot be differentiated, assume that the conditions move.
     return attempted(lambda: _differs(value, value + FLOOR * _mixed([beside]))) is not False
 
 
 def _mixed(arrays: Sequence[Any]) -> Any:
-    """One number that depends on every element."""
+    """Return a weighted sum of all elements, in which nothing cancels by accident."""
     flat = np.concatenate([np.ravel(x) for x in arrays])
     return np.sum(generic(flat.shape) * flat)
 
 
 def _differs(value: Any, reference: Any) -> bool:
-    """Whether ``value`` has more slope than is left in ``reference`` if nothing cancels exactly."""
+    """Return whether ``value`` has a derivative that is more than rounding noise.
+
+    The noise is measured against the derivative of ``reference``, which is computed with jitter so
+    that no terms cancel exactly.
+    """
     for tape in tapes_of(value):
         slopes, bounds = _slopes(tape, value, 0.0), _slopes(tape, reference, JITTER)
         pairs = [(g, bounds.get(key, 0 * g)) for key, g in slopes.items()]
@@ -76,7 +82,7 @@ def _differs(value: Any, reference: Any) -> bool:
 
 
 def _slopes(tape: Tape, value: Any, jitter: float) -> dict[Any, Any]:
-    """The derivatives in the inputs of a tape, or in forward mode along its one direction."""
+    """Return the derivatives in the inputs of a tape, or in forward mode along its one tangent."""
     sink = node_on(tape, value)
     with np.errstate(all="ignore"):
         found = _Jittered(jitter).pull([(sink, np.ones((), sink.dtype)[()])]) if sink else {}

@@ -1,4 +1,4 @@
-"""Least squares: linear and nonlinear, with bounds and with robust losses."""
+"""Rules for least squares: linear and nonlinear, with bounds and with robust losses."""
 
 from __future__ import annotations
 
@@ -31,11 +31,14 @@ _AT_THRESHOLD = "may not exist, since a residual is exactly at the threshold of 
 
 
 def _huber(r: Any) -> Any:
-    """In terms of the residual and not its square, so that the curvature outside is exactly 0."""
+    """Compute Huber's loss from the residual, not from its square.
+
+    The curvature beyond the threshold is then exactly 0.
+    """
     return np.where(abs(on_host(r)) <= 1, r**2, 2 * np.sign(on_host(r)) * r - 1)
 
 
-# SciPy's rho, as a function of the residual over f_scale.
+# SciPy's loss functions rho, as functions of the residual divided by f_scale.
 _LOSSES: dict[str, Callable[[Any], Any]] = {
     "soft_l1": lambda r: 2 * (np.hypot(1, r) - 1),
     "huber": _huber,
@@ -54,7 +57,7 @@ def _fitted(
     loss: Any = "linear",
     f_scale: Any = 1.0,
 ) -> Minimum:
-    """The ``x`` that minimises SciPy's cost."""
+    """Differentiate the point ``x`` at which SciPy has minimised its least-squares cost."""
     scale = numbers(f_scale)
 
     def cost(x: Any) -> Any:
@@ -71,7 +74,7 @@ def _fitted(
     r = np.ravel(residuals(fit.exact.copy())) / scale
     if not moves(r[abs(abs(on_host(r)) - 1) < 1e-10], r):
         return fit
-    # The cost has a first derivative here, but its second one jumps.
+    # The cost has a first derivative here, but its second derivative jumps.
     about_cost = _AT_THRESHOLD if len(solve.tapes) > 1 else ""
     return Minimum(
         solve.attach(on_host(fit.x), fit.x, _AT_THRESHOLD),
@@ -86,7 +89,8 @@ def _attach_fit(solve: Solve, result: Any, fit: Minimum, residuals: Callable[[An
     change = np.append(fit.x, fit.value)
     withhold(solve, result, change, "jac", "unbounded_sol")
     if any(np.isfinite(on_host(side)).any() for side in from_sides(solve["bounds"], len(fit.x))):
-        withhold(solve, result, change, "grad")  # Without bounds it is 0 for all parameters.
+        # Without bounds, the gradient is 0 for all parameters, so its derivative of 0 is right.
+        withhold(solve, result, change, "grad")
     return result
 
 
@@ -121,7 +125,7 @@ def lsq_linear(solve: Solve) -> Any:
     is_inside = np.all(np.minimum(result.x - low, high - result.x) > 1e-9 * abs(result.x).max())
     by_lstsq = is_inside and result.status == 3 and len(result.unbounded_sol) == 4
     if by_lstsq and (singular := result.unbounded_sol[3])[-1] > 1e-13 * singular[0]:
-        # This has the least norm if the matrix is wide, and needs no normal equations.
+        # lstsq gives the solution of least norm for a wide matrix, and needs no normal equations.
         x = solve.attach(result.x, np.linalg.lstsq(a, b, rcond=-1)[0])
         fit = Minimum(x, x, np.sum(residuals(x) ** 2) / 2)
     else:
@@ -183,11 +187,12 @@ def _nnls(a: Any, b: Any, args: Any, kwargs: Any) -> tuple[Any, Any]:
 
 @composite(optimize.nnls)
 def nnls(A: Any, b: Any, *args: Any, **kwargs: Any) -> Any:
-    """Plain least squares in the unknowns that are positive; added rows hold the rest at 0."""
+    """Differentiate as least squares in the positive unknowns. Extra rows fix the others at 0."""
     a, b = as_array(A), as_array(b)
     x, norm = value_of(_nnls, multiple=True)(a, b, args, kwargs)
     free, b = x > 0, b.ravel()
-    sizes = np.where(free, np.max(abs(a), axis=0), 1)  # Else lstsq would drop a tiny column.
+    # Scale the columns, since lstsq would drop a tiny one.
+    sizes = np.where(free, np.max(abs(a), axis=0), 1)
     system = np.concatenate([a * free / sizes, np.diag(~free)])
     x = exactly(x, np.linalg.lstsq(system, np.concatenate([b, np.zeros(len(x))]))[0] / sizes)
     return x, exactly(norm, np.linalg.norm(a @ x - b))

@@ -1,8 +1,9 @@
-"""The solution of equations, differentiated by the implicit function theorem.
+"""Differentiating the solution of equations by the implicit function theorem.
 
-SciPy finds x with F(x, p) = 0. Then x - J^-1 F(x, p), with J = dF/dx held constant, has one more
-correct derivative in p than x has, so one such step is recorded for each level of nesting.
-SciPy's tolerances are absolute, so for a small x or F plain steps first bring x to the solution.
+SciPy finds x with F(x, p) = 0. The Newton step x - J^-1 F(x, p), with J = dF/dx held constant, has
+one more correct derivative in p than x has. So one such step is recorded for each order of
+derivative. SciPy's tolerances are absolute, so its x can be inaccurate if x or F is small. Newton
+steps on plain data therefore refine x first.
 """
 
 from __future__ import annotations
@@ -18,19 +19,20 @@ from npgrad.core.values import raw
 from npgrad.solver_support.callbacks import Solve, solves
 from npgrad.solver_support.sensitivity import Local, Parameters, generic
 
-# A Newton step longer than this part of the unknowns shows that they are no solution.
+# A Newton step that is longer than this, relative to the unknowns, shows that they are not a
+# solution.
 MAX_STEP = 1e-2
-STUCK = 1e-5  # So does one this long from which Newton's method gets no nearer.
-EXACT = 1e-14  # A relative step that is only rounding.
+STUCK = 1e-5  # A step of this relative length shows that too, if Newton's method gets no closer.
+EXACT = 1e-14  # A relative step that is only rounding error.
 MAX_POLISH = 12
 SETTLED = 1e-7  # A relative change in the Jacobian that the derivative can ignore.
-SINGULAR = 1e13  # A condition number at which the inverse is all rounding errors.
+SINGULAR = 1e13  # A condition number at which the inverse is all rounding error.
 UNCONVERGED = "is unreliable, since the solver did not converge"
 FAR = "is unreliable, since the solver stopped at a jump, a kink or far from a solution"
 
 
 def is_diagonal(local: Local) -> bool:
-    """Whether no equation reads another's unknown. Only exact zeros hold at every scale."""
+    """Return whether the Jacobian is diagonal. Only exact zeros count, so scaling has no effect."""
     index = np.arange(len(local.value))
     probe = generic(index.shape)
     halves = ((index >> bit) % 2 == odd for bit in range(index.size.bit_length()) for odd in (0, 1))
@@ -43,13 +45,13 @@ def condition(matrix: Any, inverse: Any) -> Any:
 
 
 def _inverse(local: Local) -> Callable[[Any], Any] | None:
-    """Multiplication by the inverse of the Jacobian, or ``None`` if it is singular."""
+    """Return a function that multiplies by the inverse Jacobian, or ``None`` if it is singular."""
     size = len(local.value)
-    if size > 8 and is_diagonal(local):  # As for newton on an array.
+    if size > 8 and is_diagonal(local):  # For example, newton on an array of independent equations.
         diagonal = local.pull(np.ones(size))
         return (lambda r: r / diagonal) if np.all(diagonal) else None
     matrix = local.jacobians(in_parameters=False)[0]
-    with np.errstate(all="ignore"):  # Pivoting goes by size, so the equations get the same one.
+    with np.errstate(all="ignore"):  # Equilibrate the rows, since pivoting compares their sizes.
         rows = np.nan_to_num(2.0 ** -np.rint(np.log2(np.abs(matrix).max(axis=1))), posinf=1)
     try:
         inverse = np.linalg.inv(matrix * rows[:, None]) * rows
@@ -61,14 +63,18 @@ def _inverse(local: Local) -> Callable[[Any], Any] | None:
 def _polished(
     at: Callable[[Any], Local], x: Any, local: Local, inverse: Any
 ) -> tuple[Any, Any, float]:
-    """Newton's steps until the Jacobian settles: the point, its inverse, and a stuck step."""
+    """Refine a root by Newton's method, until the Jacobian stops changing.
+
+    Return the point, the function that applies the inverse Jacobian there, and the length of the
+    step at which the iteration got stuck, or 0 if it did not.
+    """
     probe, step = generic(local.value.shape), inverse(local.value)
     for _ in range(MAX_POLISH):
         if np.all(np.abs(step) <= EXACT * np.abs(x).ravel()):
             break
         moved, ahead = x - step.reshape(np.shape(x))[()], None
         with suppress(ArithmeticError, ValueError), np.errstate(all="ignore"):
-            ahead = at(moved)  # It may be outside the function's domain.
+            ahead = at(moved)  # The point may be outside the function's domain.
         if ahead is None or not np.isfinite(ahead.value).all():
             return x, inverse, np.abs(step).max()
         if np.array_equal(ahead.value, local.value):  # The step is lost in rounding.
@@ -86,9 +92,13 @@ def _polished(
 def solved(
     solve: Solve, residual: Callable[[Any], Any], root: Any, converged: Any, guess: Any
 ) -> Any:
-    """The ``root`` of ``residual``. A ``guess`` or a bracket tells what is small beside it."""
+    """Return the ``root`` of ``residual``, tracked by the implicit function theorem.
+
+    ``guess`` is the initial guess or the bracket, which sets the scale of the unknowns.
+    """
     x, caveat = root_change(solve, residual, root, converged, guess)
-    # What the callback stores for later use follows the solution too.
+    # Call the callback at the tracked solution, so that any value it stores has the right
+    # derivative.
     residual(solve.attach(np.array(root, float)[()], x).copy())
     return solve.attach(root, x, caveat)
 
@@ -96,7 +106,7 @@ def solved(
 def root_change(
     solve: Solve, residual: Callable[[Any], Any], root: Any, converged: Any, guess: Any
 ) -> tuple[Any, str]:
-    """Return a value with the derivatives of the root, and a reason to doubt them."""
+    """Return a value that has the derivatives of the root, and a caveat."""
     if np.iscomplexobj(root):
         solve.refuse("a complex unknown", "Solve for its real and imaginary parts.")
     point = np.array(root, float)[()]
@@ -116,7 +126,7 @@ def root_change(
         size = np.abs(point).max() + np.abs(solve.constant(guess, matters=False)).max()
         before = solves()
         point, inverse, stuck = _polished(at, point, local, inverse)
-        # A solver inside the equations makes small jumps as its steps change.
+        # A nested solver makes the equations jump slightly whenever its steps change.
         caveat = FAR if stuck > (STUCK if solves() == before else MAX_STEP) * size else ""
     x = point
     for _ in solve.tapes.copy():
@@ -127,19 +137,19 @@ def root_change(
 
 
 def callback(solve: Solve, name: str, first: bool = False) -> Callable[[Any], Any]:
-    """The user's function in the argument ``name``, as a function of the unknowns alone."""
+    """Return the user's function in the argument ``name``, as a function of the unknowns alone."""
     return lambda x: solve.evaluate(solve[name], x, *solve.args, first=first)
 
 
 def returns_derivative(solve: Solve) -> bool:
-    """Whether ``jac=True`` says that the user's function returns a pair."""
+    """Return whether ``jac=True`` says that the user's function returns its derivative too."""
     jac = solve["jac"]
     return isinstance(jac, bool | int | np.bool_) and bool(jac)
 
 
 def evaluated(solve: Solve, value: Any, f: Callable[[Any], Any], exact: Any, x: Any) -> Any:
-    """SciPy's ``value`` of ``f`` at ``x``, with the derivatives that ``f`` has at ``exact``."""
+    """Return SciPy's ``value`` of ``f`` at ``x``, with the derivatives of ``f`` at ``exact``."""
     value = solve.attach(value, f(exact.copy()))
     if not np.array_equal(raw(exact), raw(x)):
-        f(x.copy())  # For what the callback stores.
+        f(x.copy())  # Any value that the callback stores should be that at SciPy's point.
     return value

@@ -1,9 +1,10 @@
-"""A minimum, with any bounds and constraints, differentiated through its KKT equations.
+"""Differentiating a minimum, with any bounds and constraints, through its KKT conditions.
 
-An interior method stops short of a bound, and one without derivatives is rough, so SciPy's point
-does not show which constraints are active. Sequential quadratic programming with exact Hessians
-first brings it to the solution. The equations of that active set are then differentiated as
-``implicit`` does it, with one recorded Newton step for each level of nesting.
+An interior-point method stops short of a bound, and a derivative-free method is inaccurate, so
+SciPy's point does not show which constraints are active. Sequential quadratic programming (SQP)
+with exact Hessians first refines the point. The KKT equations of the final active set are then
+differentiated by the implicit function theorem, with one recorded Newton step for each order of
+derivative.
 """
 
 from __future__ import annotations
@@ -25,17 +26,28 @@ from npgrad.vjp_rules.scipy.optimize.constraints import Constraint, limits
 from npgrad.vjp_rules.scipy.optimize.degeneracy import DEPENDENT, NOT_UNIQUE, WEAK, anchor, moves
 from npgrad.vjp_rules.scipy.optimize.implicit import FAR, MAX_STEP, STUCK, UNCONVERGED, is_diagonal
 
-MAX_ITERATIONS = 100  # Away from the pole of a logarithm, each one only doubles the distance.
+# Near the pole of a logarithm, each iteration only doubles the distance from it.
+MAX_ITERATIONS = 100
 MAX_STALLS = 6
 MAX_HALVINGS = 6
-CLIMB = 1.2  # A step that multiplies the distance from a bound by this is progress.
-INSIDE = 1e-20  # How far from a bound of 0 slopes are taken, as a part of the typical size.
+CLIMB = 1.2  # A step that multiplies the distance from a bound by this factor counts as progress.
+INSIDE = 1e-20  # Derivatives are taken this far inside a bound of 0, relative to the typical size.
 ACCURACY = 1e-8  # The error that reusing a matrix may cause in the derivative.
 _COMPUTED = "slope", "hessian", "normals", "values"
 
 
 class Minimum(NamedTuple):
-    """SciPy's point, the more exact one whose derivatives it has, and the objective there."""
+    """A tracked minimum.
+
+    Attributes
+    ----------
+    x
+        SciPy's point, with the derivatives of ``exact``.
+    exact
+        The refined point.
+    value
+        The objective at the refined point.
+    """
 
     x: Any
     exact: Any
@@ -51,19 +63,20 @@ def minimum(
     bounds: tuple[Any, Any],
     constraints: Sequence[Constraint] = (),
 ) -> Minimum:
-    """The minimum that SciPy has ``found``. The ``guess`` tells what is small beside it."""
+    """Differentiate the minimum that SciPy has ``found``. ``guess`` sets the scale of ``x``."""
     if np.iscomplexobj(found):
         solve.refuse("a complex unknown", "Solve for its real and imaginary parts.")
     problem = _Problem(solve, objective, found, guess, bounds, constraints)
     result = _differentiated(problem, converged)
-    # What the callbacks store for later use follows the solution too.
+    # Call the callbacks at the tracked solution, so that any value they store has the right
+    # derivative.
     for function in *[c.function for c in constraints], objective:
         function(result.x.copy())
     return result
 
 
 class _Jacobian:
-    """The Jacobian of one function, which is found again only if it has changed."""
+    """The Jacobian of one function, which is computed again only if it has changed."""
 
     def __init__(self, may_be_diagonal: bool = False) -> None:
         self._may_be_diagonal = may_be_diagonal
@@ -119,31 +132,32 @@ class _Problem:
         self._jacobians = [_Jacobian() for _ in counts]
 
     def inside(self, x: Any) -> Any:
-        """The nearest point that is just within the bounds.
+        """Return the nearest point that is strictly within the bounds.
 
-        At a bound only the slope from the inside counts, and at 0 neither abs nor x log x has one.
+        At a bound only the one-sided derivative from the inside counts, and neither abs(x) nor x
+        log x has a derivative at exactly 0.
         """
         low, high = self._low[: self.size], self._high[: self.size]
         x = np.minimum(x, np.minimum(self._inner[1], high - INSIDE * self.lengths))
         return np.maximum(x, np.maximum(self._inner[0], low + INSIDE * self.lengths))
 
     def room(self, x: Any) -> Any:
-        """The distance of each unknown from its nearer bound."""
+        """Return the distance of each unknown from its nearer bound."""
         return np.minimum(x - self._low[: self.size], self._high[: self.size] - x)
 
     def values(self, x: Any) -> Any:
-        """The unknowns and the values of the constraints."""
+        """Return the unknowns, followed by the values of the constraints."""
         return np.concatenate([x, *[c.function(x) for c in self.constraints]])
 
     def force(self, rows: Any, multipliers: Any, x: Any) -> Any:
-        """The gradient of the Lagrangian with the ``multipliers`` of some constraints."""
+        """Return the gradient of the Lagrangian, given multipliers for the constraints ``rows``."""
         if not len(rows):
             return gradient(self.objective, x)
         rows = self.size + rows
         return gradient(lambda x: self.objective(x.copy()) + self.values(x)[rows] @ multipliers, x)
 
     def model(self, x: Any, multipliers: Any, condition: float = 1.0) -> Model:
-        """The model at a point. Without ``multipliers``, it estimates them first."""
+        """Return the quadratic model at ``x``. If ``multipliers`` is ``None``, estimate them."""
         rtol = max(ACCURACY / condition, 1e-13)
         values, normals = [x], [np.zeros((0, self.size))]
         for constraint, jacobian in zip(self.constraints, self._jacobians, strict=True):
@@ -170,7 +184,7 @@ def _is_finite(model: Model) -> bool:
 
 
 def _advanced(problem: _Problem, step: Step, x: Any) -> Model | None:
-    """The model at ``x``, or on the way there if that is outside the functions' domain."""
+    """Return the model at ``x``, halving the step while it is outside the functions' domain."""
     for _ in range(MAX_HALVINGS):
         with suppress(ArithmeticError, ValueError), np.errstate(all="ignore"), diverted_warnings():
             model = problem.model(x, step.multipliers[problem.size :], step.system.condition)
@@ -181,7 +195,11 @@ def _advanced(problem: _Problem, step: Step, x: Any) -> Model | None:
 
 
 def _polished(problem: _Problem, first: Model) -> tuple[Step | None, Any, Any]:
-    """The step from the solution, with the noise in its values and in its multipliers."""
+    """Refine SciPy's point by SQP.
+
+    Return the last step, and the noise in its values and in its multipliers. The step is ``None``
+    if the iteration has failed.
+    """
     size, before = problem.size, solves()
     step, last, error, stalls = active_set.minimised(first, None), None, np.inf, 0
     for _ in range(MAX_ITERATIONS):
@@ -207,7 +225,7 @@ def _polished(problem: _Problem, first: Model) -> tuple[Step | None, Any, Any]:
             break
         ahead = _advanced(problem, step, x)
         step, last = None if ahead is None else active_set.minimised(ahead, system), step
-    # A solver inside the functions makes small jumps as its steps change.
+    # A nested solver makes the functions jump slightly whenever its steps change.
     allowed = (STUCK if solves() == before else MAX_STEP) * problem.lengths
     if step is None or np.any(moved > allowed):
         return None, 0.0, 0.0
@@ -227,7 +245,7 @@ def _differentiated(problem: _Problem, converged: Any) -> Minimum:
     else:
         model, distance = step.model, abs(step.model.x - problem.start)
         if np.all(distance <= STUCK * problem.lengths):
-            caveat = ""  # A line search often fails just because no better point is left.
+            caveat = ""  # A line search often reports failure only because no better point is left.
         elif np.any(distance > MAX_STEP * (1 + abs(problem.start))):
             caveat = caveat or FAR
         margin = ROUNDING * step.value_sizes + noise + 2 * model.reach(problem.margin)
@@ -238,7 +256,8 @@ def _differentiated(problem: _Problem, converged: Any) -> Minimum:
             step = Step(model, System(model, np.where(weak, 0, step.system.side)))
     path = _Path(problem, step)
     elements, value_caveat = ({}, caveat) if caveat else path.caveats(tight)
-    # The objective's slope may be infinite at a bound. If that is constant, this leaves it out.
+    # The objective's gradient may be infinite at a bound. Using the bound itself leaves that
+    # gradient out if the bound is constant.
     exact = np.where(step.system.free, path.x, path.limits[:size])
     point = np.array(on_host(exact))
     value = problem.objective(exact.copy())
@@ -273,7 +292,7 @@ class _Path:
         return np.where(self._system.free, force, 0.0)
 
     def caveats(self, tight: Any) -> tuple[dict[str, Any], str]:
-        """The unknowns that each doubt concerns, and the doubt about the objective's value.
+        """Return a mask of the affected unknowns for each caveat, and the objective's caveat.
 
         The two rows of ``tight`` say which lower and which upper limits the solution is on.
         """
@@ -297,12 +316,12 @@ class _Path:
             normal = weights[: problem.size] + weights[problem.size :] @ model.normals
             response = abs(system.solve(normal, np.zeros(len(units)))[0]) / model.lengths
             elements[WEAK] = (response > ROUNDING * response.max()) | (weights[: problem.size] > 0)
-            # The value has a first derivative here, but its second one jumps.
+            # The objective has a first derivative here, but its second derivative jumps.
             about_value = WEAK if len(problem.solve.tapes) > 1 else ""
         return elements, about_value
 
     def _dependent(self, loose: Any) -> Any:
-        """Which limits may make the multipliers ambiguous, if the ``loose`` ones join the rest."""
+        """Mark the limits that may make the multipliers ambiguous if ``loose`` were active too."""
         model, system, size = self._model, self._system, self._problem.size
         rows = np.union1d(system.rows, np.flatnonzero(loose[size:] & (system.side[size:] == 0)))
         directions = model.directions(rows)[0][:, system.free & ~loose[:size]]

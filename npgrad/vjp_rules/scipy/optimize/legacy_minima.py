@@ -1,4 +1,4 @@
-"""The minimisers that are older than ``minimize``, such as ``fmin``, and that return tuples."""
+"""Rules for the minimisers that predate ``minimize`` and return tuples, such as ``fmin``."""
 
 from __future__ import annotations
 
@@ -22,8 +22,9 @@ from npgrad.vjp_rules.scipy.optimize.kkt import minimum
 
 _DERIVATIVES = "fprime", "fhess", "fhess_p", "fprime_eqcons", "fprime_ieqcons"
 _HINTS = "x0", "brack", "xtol", "ftol", "gtol", "tol", "initial_simplex", "direc"
-_PRECISION_LOSS = 2  # It is also reported at good minima, which the Newton step then judges.
-# For each: the argument with the objective, and the place and the good values of the status.
+_PRECISION_LOSS = 2  # SciPy reports this status at good minima too, so the Newton step decides.
+# For each solver: the name of its objective argument, the index of the status in its full output,
+# and the statuses that count as converged.
 _UNCONSTRAINED = {
     optimize.fmin: ("func", 4, {0}),
     optimize.fmin_powell: ("func", 5, {0}),
@@ -81,7 +82,10 @@ def fminbound(solve: Solve) -> Any:
 
 
 def _objective_of_a_pair(solve: Solve) -> Any:
-    """By default, the function of these two solvers returns its gradient as well."""
+    """Return the objective of ``fmin_l_bfgs_b`` or ``fmin_tnc``, without the gradient.
+
+    By default, the user's function returns both.
+    """
     return callback(solve, "func", first=solve["fprime"] is None and not solve["approx_grad"])
 
 
@@ -106,7 +110,7 @@ def fmin_tnc(solve: Solve) -> Any:
 
 
 def _constraints(solve: Solve, given: Any, args: Any, high: float) -> list[Constraint]:
-    """Convert one function, several or ``None``."""
+    """Convert one function, a list of them or ``None`` to constraints ``0 <= f(x) <= high``."""
     functions = [given] if callable(given) else given or ()
     return [from_function(solve, f, args, 0.0, high) for f in functions]
 

@@ -1,8 +1,9 @@
-"""``linprog``, by the vertex at which the solution lies.
+"""The rule of ``linprog``, which differentiates the vertex at which the solution lies.
 
-The unknowns that are off their bounds follow from the tight rows, and the marginals from the costs
-of those unknowns. A degenerate vertex has more such equations than unknowns. They are solved by
-least squares, which gives the derivative as long as they stay consistent.
+The unknowns that are not on their bounds follow from the active (*tight*) constraints, and the
+marginals follow from the costs of those unknowns. A degenerate vertex has more such equations than
+unknowns. They are solved by least squares, which gives the derivative as long as they stay
+consistent.
 """
 
 from __future__ import annotations
@@ -29,7 +30,7 @@ from npgrad.vjp_rules.scipy.optimize.degeneracy import DEPENDENT, NOT_UNIQUE, an
 from npgrad.vjp_rules.scipy.optimize.implicit import UNCONVERGED
 from npgrad.vjp_rules.scipy.sparse.solvers import solve_factored
 
-ROUNDING = 1e-11  # The part of the largest equilibrated value below which one counts as zero.
+ROUNDING = 1e-11  # After equilibration, a value counts as zero below this fraction of the largest.
 _AMBIGUOUS = "may not exist, since the marginals of a degenerate vertex need not be unique"
 
 
@@ -60,7 +61,7 @@ class _Program:
         return self.c - product(y[:count], upper) - product(y[count:], equal)
 
     def by_highs(self) -> Any:
-        """The solution as HiGHS gives it: at a vertex, and with marginals."""
+        """Solve the problem with HiGHS, which returns a vertex and the marginals."""
         b, count = on_host(self.b), self.inequalities
         rows = self.matrix[:count], b[:count], self.matrix[count:], b[count:]
         bounds = np.column_stack([on_host(self.low), on_host(self.high)])
@@ -68,9 +69,9 @@ class _Program:
 
 
 def _equilibrated(matrix: Any) -> tuple[Any, Any, Any]:
-    """The matrix with entries of about size 1, and the factors of its rows and of its columns."""
+    """Return the matrix scaled to entries near 1, and the scale factors of its rows and columns."""
     entries = matrix.tocoo()
-    counts = abs(entries.data) > 1e-9  # HiGHS ignores the others.
+    counts = abs(entries.data) > 1e-9  # HiGHS ignores smaller entries.
     places = entries.row[counts], entries.col[counts]
     logs, shifts = np.log2(abs(entries.data[counts])), [np.zeros(n) for n in matrix.shape]
     lengths = [np.bincount(i, minlength=n) for i, n in zip(places, matrix.shape, strict=True)]
@@ -93,7 +94,8 @@ class _Equations:
         self.is_square, self.is_regular = height == width, not width
         if not width or height < width or csgraph.structural_rank(block) < width:
             return
-        # A small diagonal keeps the condition number nearer to the block's than to its square.
+        # A small diagonal in the augmented system keeps its condition number nearer to the block's
+        # than to the square of that.
         augmented = [[1e-3 * sparse.eye_array(height), block], [block.T, None]]
         with suppress(RuntimeError):  # The block is singular.
             self._lu = linalg.splu(block if self.is_square else sparse.bmat(augmented, "csc"))
@@ -106,7 +108,7 @@ class _Equations:
         return solve_factored(self._lu, np.append(r, np.zeros(self._columns.sum())))[len(r) :]
 
     def solve(self, r: Any) -> Any:
-        """The unknowns that explain ``r`` in the chosen rows, with 0 in the other columns."""
+        """Solve the chosen rows for the right-hand side ``r``. Unknowns in other columns are 0."""
         if not (self.is_regular and self._columns.any()):
             return np.zeros(len(self._columns))
         places = np.cumsum(self._columns) * self._columns
@@ -114,7 +116,7 @@ class _Equations:
 
 
 class _Vertex:
-    """The solution and its marginals as functions of the data, and the doubts about them."""
+    """The solution and its marginals as functions of the data, with their caveats."""
 
     def __init__(self, solve: Solve, program: _Program, found: Any) -> None:
         self._solve, self._program = solve, program
@@ -145,7 +147,8 @@ class _Vertex:
         self._at_high = (high - x <= margin) & ~self._at_low
         duals = abs(self._duals) / rows
         price = duals.max(initial=0)
-        # A row is priced if its marginal is not 0. An unknown is neutral if its own is 0.
+        # A row is "priced" if its marginal is not 0. An unknown is "neutral" if its reduced cost is
+        # 0.
         self._is_priced = duals > ROUNDING * price
         is_neutral = abs(reduced_costs) <= ROUNDING * (price / columns + abs(c))
         self._is_neutral = is_neutral & ~self._is_fixed
@@ -175,7 +178,7 @@ class _Vertex:
         return y
 
     def caveats(self) -> tuple[str, str, str]:
-        """The doubts about the solution, about the objective's value and about the marginals."""
+        """Return the caveats for the solution, for the objective's value and for the marginals."""
         program, fixed = self._program, self._is_fixed
         if not self._primal.is_regular:
             return NOT_UNIQUE, NOT_UNIQUE, NOT_UNIQUE
@@ -184,12 +187,13 @@ class _Vertex:
             spare = np.append(spare, (program.slacks(self.x) * self._row_scale)[self._tight])
         if moves(spare, self.x / self._column_scale):
             return DEPENDENT, DEPENDENT, DEPENDENT
-        # The marginal of a fixed unknown passes from one of its bounds to the other at 0.
+        # At 0, the marginal of a fixed unknown passes from one of its bounds to the other.
         is_clear = self._primal.is_square and not self._has_neutral_fixed
         about_marginals = "" if is_clear else _AMBIGUOUS
         if self._is_unique():
             return "", "", about_marginals
-        # The value is the same on the whole optimal face, so it is smooth while that stays optimal.
+        # The objective is constant on the optimal face, so it is smooth while that face stays
+        # optimal.
         y, is_idle = self.y / self._row_scale, ~self._is_priced & ~program.is_equality
         costs = program.reduced_costs(self.y) * self._column_scale
         if not self._dual.is_regular or moves(np.append(costs[self._is_neutral], y[is_idle]), y):
@@ -197,14 +201,14 @@ class _Vertex:
         return NOT_UNIQUE, "", about_marginals
 
     def _is_unique(self) -> bool:
-        """Whether no feasible direction leaves a limit at no cost."""
+        """Return whether every feasible direction away from the solution increases the cost."""
         binding = self._is_priced | self._program.is_equality
         idle, columns = self._tight & ~binding, self._is_neutral | self._inside
         leaving = (1.0 * self._at_low - self._at_high)[columns]
         if not self._is_vertex or not (idle.any() or leaving.any()) or not columns.any():
             return self._is_vertex
         loose, kept = self._matrix[idle][:, columns], self._matrix[binding][:, columns]
-        # The directions form a cone, so the most that one can gain is either 0 or at least 1.
+        # The directions form a cone, so the optimum of this program is either 0 or at most -1.
         bounds = np.column_stack([np.minimum(leaving, 0), np.maximum(leaving, 0)])
         bounds[leaving == 0] = -np.inf, np.inf
         found = optimize.linprog(
@@ -221,7 +225,7 @@ class _Vertex:
 @solver("scipy.optimize", optimize.linprog)
 def linprog(solve: Solve) -> Any:
     result = solve.run(("callback",), hints=("x0", "options"), bounds=plain(solve, solve["bounds"]))
-    if not solve.tapes or result.x is None:  # An infeasible or unbounded problem has no numbers.
+    if not solve.tapes or result.x is None:  # An infeasible or unbounded problem has no solution.
         return result
     if solve["method"].lower() == "highs" and np.any(solve.constant(solve["integrality"])):
         remedy = (

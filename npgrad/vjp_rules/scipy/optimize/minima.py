@@ -1,4 +1,4 @@
-"""``minimize``, ``minimize_scalar`` and the global optimisers."""
+"""Rules for ``minimize``, ``minimize_scalar`` and the global optimisers."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ from npgrad.vjp_rules.scipy.optimize.constraints import (
 from npgrad.vjp_rules.scipy.optimize.implicit import callback, returns_derivative
 from npgrad.vjp_rules.scipy.optimize.kkt import minimum
 
-# SciPy only warns if one of these methods is given what it ignores.
+# These methods ignore bounds or constraints, and SciPy only warns if they are given.
 _IGNORE_BOUNDS = {"cg", "bfgs", "newton-cg", "dogleg", "trust-ncg", "trust-krylov", "trust-exact"}
 _IGNORE_CONSTRAINTS = _IGNORE_BOUNDS | {"nelder-mead", "powell", "l-bfgs-b", "tnc"}
 
@@ -45,7 +45,7 @@ def minimize(solve: Solve) -> Any:
         solve,
         callback(solve, "fun", returns_derivative(solve)),
         result.x,
-        # BFGS reports a loss of precision at minima that are good; the Newton step judges those.
+        # BFGS reports a loss of precision at good minima too, so the Newton step decides.
         result.success or "precision loss" in str(result.message),
         solve["x0"],
         from_pairs(bounds, np.size(result.x)),
@@ -54,7 +54,8 @@ def minimize(solve: Solve) -> Any:
     result.fun = solve.attach(result.fun, value)
     change = np.append(result.x, result.fun)
     withhold(solve, result, change, "hess", "hess_inv", "direc", "allvecs", "final_simplex")
-    if bounds is not None or constraints:  # Otherwise the gradient is 0 for all parameters.
+    # Without either, the gradient is 0 for all parameters, so its derivative of 0 is right.
+    if bounds is not None or constraints:
         withhold(solve, result, change, "jac", "grad", "multipliers", "v", "constr")
     return result
 
@@ -87,7 +88,8 @@ def global_minimum(solve: Solve) -> Any:
     if given is not None:
         changed["constraints"] = plain_constraints(solve, given)
     if not callable(workers := solve.get("workers", 1)) and workers != 1:
-        changed["func"] = solve["func"]  # Other processes have to unpickle it.
+        # Pass the function unwrapped, since other processes have to unpickle it.
+        changed["func"] = solve["func"]
     result = solve.run(("func", "callback", "minimizer_kwargs"), ("x0", "init"), **changed)
     if not solve.tapes:
         return result
@@ -95,7 +97,7 @@ def global_minimum(solve: Solve) -> Any:
         solve.refuse("vectorized= or integrality=", "Pass its result to minimize as a first guess.")
     constraints = [constraint_of(solve, each) for each in each_constraint(given)]
     sides = from_pairs(bounds, np.size(result.x))
-    # A search may end on its budget at a good point, which the Newton step then judges.
+    # A search may use up its budget and still end at a good point, so the Newton step decides.
     result.x, _, value = minimum(
         solve, callback(solve, "func"), result.x, True, result.x, sides, constraints
     )

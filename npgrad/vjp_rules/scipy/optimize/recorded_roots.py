@@ -1,6 +1,6 @@
-"""The first derivatives of many regular roots, from the compiled slopes of their callback.
+"""The first derivatives of many regular roots, from the compiled derivatives of their callback.
 
-It serves a model that solves the same small equations for each of its data points.
+This speeds up a model that solves the same small equations for each of its data points.
 """
 
 from __future__ import annotations
@@ -26,11 +26,11 @@ MAX_CONDITION = 1e8
 
 class _Root(NamedTuple):
     x: Any
-    guess: Any  # Or a bracket.
+    guess: Any  # The initial guess or the bracket.
 
 
 def _newton(batch: Batch, owners: Any, x: Any) -> tuple[Any, Any]:
-    """Return Newton's steps, and the slopes of the roots as (root, parameter, unknown)."""
+    """Return the Newton steps, and the roots' derivatives with axes (root, parameter, unknown)."""
     values, slopes = batch.push(owners, x, in_point=True)
     slopes = slopes.reshape(len(x), -1, x[0].size)
     matrices = slopes[:, batch.size :]
@@ -48,7 +48,8 @@ def _together(batch: Batch) -> Any:
     steps, slopes = _newton(batch, np.arange(len(x)), x)
     sizes = np.abs(x).reshape(steps.shape)
     if (rows := np.flatnonzero(~(np.abs(steps) <= EXACT * sizes).all(axis=1))).size:
-        # An inexact root is accepted if its step is small, and hardly changes the slopes.
+        # An inexact root is accepted if its Newton step is small and hardly changes the
+        # derivatives.
         after = _newton(batch, rows, x[rows] - steps[rows].reshape(x[rows].shape))[1]
         allowed = SETTLED * np.abs(after).max(axis=2, keepdims=True)
         is_near = np.abs(steps[rows]).max(axis=1) <= SETTLED * sizes[rows].max(axis=1)
@@ -71,7 +72,7 @@ _METHOD = Method(_together, _by_general_rule)
 
 
 def _branch_around(recorded: Recorded, x: Any) -> Branch | None:
-    """Return the branch that the exact root takes, if that is certain."""
+    """Return the branch that the callback takes at the exact root, or ``None`` if unsure."""
     branch = recorded.branches[-1]
     if len(recorded.branches) == 1 and not branch.body.has_guards:
         return branch
@@ -84,7 +85,7 @@ def _branch_around(recorded: Recorded, x: Any) -> Branch | None:
 
 
 def regular_root(solve: Solve, recorded: Recorded, root: Any, guess: Any) -> Any:
-    """Return the root with its derivative, or ``None`` to leave it to the general rule."""
+    """Return the root with a deferred derivative, or ``None`` to leave it to the general rule."""
     x = np.array(root)
     if len(solve.tapes) > 1 or not recorded.is_pure or x.dtype != float or x.size > MAX_UNKNOWNS:
         return None

@@ -1,4 +1,4 @@
-"""Root finders and fixed points."""
+"""Rules for SciPy's root finders and for ``fixed_point``."""
 
 from __future__ import annotations
 
@@ -13,12 +13,13 @@ from npgrad.vjp_rules.scipy.optimize.recorded_roots import regular_root
 
 
 def _replayed_callbacks(solve: Solve, *names: str) -> dict[str, Any]:
-    """Return replays of the callbacks for the solver, if a model solves them again and again.
+    """Return replays of the callbacks for the solver, if the model solves them again and again.
 
-    Either all are replayed or none, since only a trace shows if one changes what another reads.
+    Either all are replayed or none is, since only a trace shows whether one changes what another
+    reads.
     """
     given = {name: solve[name] for name in names if callable(solve[name])}
-    # A list, so that every callback counts this solve.
+    # Use a list and not a generator, so that this solve is counted for every callback.
     if not all([solve.recorded(f).is_worth_tracing for f in given.values()]):
         return {}
     return {name: solve.replayed(f) for name, f in given.items()}
@@ -84,7 +85,8 @@ def fsolve(solve: Solve) -> Any:
     result = solve.run(callbacks, ("x0", "xtol", "diag"), **_replayed_callbacks(solve, *callbacks))
     if not solve.tapes:
         return result
-    if not solve["full_output"]:  # SciPy has warned if it failed, and the Newton step will show it.
+    # SciPy has warned if it failed, and the Newton step will also show a failure.
+    if not solve["full_output"]:
         return _root_of(solve, "func", result, True)
     root, info, status, message = result
     root = _root_of(solve, "func", root, status == 1)
@@ -121,5 +123,5 @@ def large_scale_root(solve: Solve) -> Any:
     found = solve.run(("F", "callback", "tol_norm"), ("xin",))
     if not solve.tapes:
         return found
-    # These raise unless they converge, or are told how many steps to take.
+    # These solvers raise unless they converge or are told how many steps to take.
     return solved(solve, callback(solve, "F"), found, True, solve["xin"])
