@@ -1,6 +1,24 @@
 """Differentiate existing NumPy code, unchanged.
 
-The names in ``__all__`` are the public API. The modules behind them are not.
+npgrad computes exact derivatives of ordinary Python functions that use NumPy and SciPy, with their
+loops, branches and writes to arrays. Where it cannot, it raises an error or gives a warning.
+
+- `grad`, `value_and_grad`, `jacobian` and `hessian` turn a function into its derivative.
+- `jvp`, `vjp` and `hvp` multiply by those matrices without forming them.
+- `npgrad.optim` has SciPy's ``minimize``, ``least_squares`` and ``curve_fit`` with exact
+  derivatives, and optimisers such as Adam.
+- `jit` and `vmap` make repeated and batched calls faster.
+- `explain` reports why a gradient is slow, and `check_grads` checks that it is right.
+- `primitive` gives a derivative to compiled code that npgrad cannot follow.
+
+The names in ``__all__`` are the public API. The modules behind them are private.
+
+Examples
+--------
+>>> import numpy as np
+>>> import npgrad
+>>> npgrad.grad(lambda x: np.sum(x**2))(np.array([1.0, 2.0]))
+array([2., 4.])
 """
 
 from importlib import import_module as _import_module

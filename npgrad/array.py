@@ -95,15 +95,32 @@ class _OutsideTransforms:
     def _check(self, array: Any) -> None:
         if in_transform(array):
             raise AttributeError(
-                f"a value inside a transform has no .{self.name}: the transform returns the "
-                "gradient. To treat the value as a constant, use npgrad.stop_gradient(x)."
+                f"a value inside a transform has no .{self.name}, because the transform (such as "
+                "npgrad.grad) returns the gradient itself. To treat the value as a constant, use "
+                "npgrad.stop_gradient(x)."
             )
 
 
 class Array(Value, Surface):
-    """An array, or a scalar, whose operations can be differentiated. Make one with ``asarray``.
+    """An array or a scalar whose operations npgrad can differentiate.
 
-    It has ndarray's attributes, methods and operators, and NumPy's functions accept it.
+    It has the attributes, methods and operators of an ndarray, and NumPy's functions accept it.
+    Transforms such as `npgrad.grad` take and return plain NumPy data, and make these objects only
+    while your function runs. You need one of your own for the ``backward()`` style or for a GPU,
+    and you make it with `npgrad.asarray`.
+
+    See Also
+    --------
+    npgrad.asarray : Make an Array.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import npgrad
+    >>> x = npgrad.asarray([0.0, 1.0], requires_grad=True)
+    >>> np.sum(x * np.exp(x)).backward()
+    >>> x.grad.numpy().round(3)
+    array([1.   , 5.437])
     """
 
     __slots__ = ()
@@ -120,11 +137,31 @@ class Array(Value, Surface):
 
     @_OutsideTransforms
     def backward(self, gradient: Any = None, *, retain_graph: bool = False) -> None:
-        """Add the gradient of this value to ``.grad`` of each array it was computed from.
+        """Compute the gradient of this value, and add it to the ``.grad`` of each parameter.
 
-        Args:
-            gradient: The gradient of a loss in this value; needed unless it is a real scalar.
-            retain_graph: Keep the saved values, so that ``backward`` can run again.
+        The parameters are the arrays with ``requires_grad=True`` that the value was computed from.
+
+        Parameters
+        ----------
+        gradient : array_like, optional
+            The gradient of your loss with respect to this array, with the same shape. It is needed
+            unless this array is a real scalar.
+        retain_graph : bool, default False
+            Keep the intermediate values, so that ``backward`` can be called again.
+
+        Raises
+        ------
+        RuntimeError
+            If the value depends on no parameter, or an earlier call has freed the intermediate
+            values.
+
+        Examples
+        --------
+        >>> import npgrad
+        >>> w = npgrad.asarray([1.0, 2.0], requires_grad=True)
+        >>> (w @ w).backward()
+        >>> w.grad
+        Array([2., 4.])
         """
         backward_style.backward(self, gradient, retain_graph)
 
@@ -135,32 +172,120 @@ class Array(Value, Surface):
 
     @_OutsideTransforms
     def detach(self) -> Array:
-        """The same memory, as an ``Array`` that carries no gradient."""
+        """Return an array on the same memory that ``backward()`` treats as a constant.
+
+        Returns
+        -------
+        Array
+            A view of this array, with ``requires_grad`` false.
+
+        Examples
+        --------
+        >>> import npgrad
+        >>> w = npgrad.asarray(3.0, requires_grad=True)
+        >>> (w * w.detach()).backward()
+        >>> w.grad.item()
+        3.0
+        """
         return detached_view(self)  # type: ignore[return-value]
 
     @_OutsideTransforms
     def numpy(self) -> np.ndarray[Any, Any]:
-        """The contents as an ndarray, without gradient. On the CPU it shares the memory."""
+        """Return the contents as a plain ndarray, which carries no gradient.
+
+        Returns
+        -------
+        numpy.ndarray
+            On the CPU it shares this array's memory. From a GPU it is a copy.
+
+        Examples
+        --------
+        >>> import npgrad
+        >>> npgrad.asarray([1.0, 2.0], requires_grad=True).numpy()
+        array([1., 2.])
+        """
         data = observe(self, "was converted by .numpy()")
         if isinstance(self._raw, np.ndarray):
             link_of(self).storage.allow_plain_alias()
         return np.asarray(data)
 
     def to(self, device: Any = None, dtype: Any = None) -> Array:
-        """This array on another device or with another dtype. Gradients flow back through it."""
+        """Move this array to another device, or cast it to another dtype.
+
+        Gradients flow back through the conversion.
+
+        Parameters
+        ----------
+        device : str, optional
+            ``"cpu"``, ``"cuda"``, or a GPU by its number, as in ``"cuda:1"``.
+        dtype : dtype, optional
+            The dtype of the result.
+
+        Returns
+        -------
+        Array
+            The converted array, or this array itself if nothing changes.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> import npgrad
+        >>> npgrad.asarray([1.0, 2.0]).to("cpu", np.float32)
+        Array([1., 2.], dtype=float32)
+        """
         moved = self if device is None else move(self, device)
         if moved is not self:
             note_explicit_move()
         return moved if dtype is None else moved.astype(dtype, copy=False)
 
     def to_device(self, device: Any, /, *, stream: None = None) -> Array:
-        """The array API's name for ``to(device)``."""
+        """Move this array to another device, under the name that the array API standard uses.
+
+        Parameters
+        ----------
+        device : str
+            ``"cpu"``, ``"cuda"``, or a GPU by its number, as in ``"cuda:1"``.
+        stream : None
+            Streams are not supported.
+
+        Returns
+        -------
+        Array
+            The same result as that of ``to(device)``.
+
+        Examples
+        --------
+        >>> import npgrad
+        >>> npgrad.asarray([1.0, 2.0]).to_device("cpu").device
+        'cpu'
+        """
         if stream is not None:
-            raise ValueError("npgrad does not support stream= in to_device")
+            raise ValueError("npgrad does not support stream= in to_device. Leave it out.")
         return self.to(device)
 
     def item(self, *index: Any) -> Any:
-        """One element as a Python number. Inside a transform it stays tracked."""
+        """Return one element as a Python number.
+
+        Inside a transform such as `npgrad.grad` the number keeps its derivative. In the
+        ``backward()`` style it is a constant.
+
+        Parameters
+        ----------
+        *index : int or tuple of int
+            The position of the element, as for `numpy.ndarray.item`. An array of one element needs
+            none.
+
+        Returns
+        -------
+        float, int, complex or bool
+            The element.
+
+        Examples
+        --------
+        >>> import npgrad
+        >>> npgrad.asarray([[1.0, 2.0], [3.0, 4.0]]).item(1, 0)
+        3.0
+        """
         if type(self._raw) in PYTHON_NUMBERS:
             element = self
         elif index:
@@ -176,13 +301,13 @@ class Array(Value, Surface):
             return _tracked_number(element)
 
     def tolist(self) -> Any:
-        """The contents as nested lists of numbers, which stay tracked."""
+        """Return the contents as nested lists of numbers, which keep their derivatives."""
         if not live_nodes(self):
             return on_host(self).tolist()
         return [row.tolist() for row in to_host(self)] if self.ndim else _tracked_number(self)
 
     def view(self, dtype: Any = None, type: Any = None) -> Any:
-        """A view of the same memory. Only an untracked array can take another dtype."""
+        """Return a view of the same memory. An array with a gradient cannot take another dtype."""
         if inspect.isclass(dtype) and issubclass(dtype, np.ndarray):
             dtype, type = None, dtype
         if type not in (None, np.ndarray):
@@ -280,7 +405,7 @@ class Array(Value, Surface):
 
     def __index__(self) -> int:
         if self.ndim or self.dtype.kind not in "iu":
-            operator.index(as_plain(self))  # For NumPy's error, before a trace takes note.
+            operator.index(as_plain(self))  # Raise NumPy's error before a trace takes note.
         return operator.index(observe(self, "became an int"))
 
     def __format__(self, spec: str) -> str:
@@ -314,14 +439,39 @@ def asarray(
     copy: bool | None = None,
     requires_grad: bool = False,
 ) -> Array:
-    """Make an ``Array``. Unless a copy is asked for or needed, it shares an ndarray's memory.
+    """Convert data to an `Array`, for the ``backward()`` style or for a GPU.
 
-    Args:
-        obj: Anything that ``np.asarray`` takes, or nested lists of ``Array``.
-        device: The name of a device; by default that of ``obj``.
-        copy: ``True`` always copies; ``False`` raises if it would have to.
-        requires_grad: Track the result, so that ``backward()`` fills its ``.grad``. Integers
-            then become float64.
+    Unless a copy is asked for or needed, the result shares the memory of an ndarray. Transforms
+    such as `npgrad.grad` take plain arrays, so they do not need this function.
+
+    Parameters
+    ----------
+    obj : array_like
+        Anything that `numpy.asarray` takes, or nested lists of `Array` objects.
+    dtype : dtype, optional
+        The dtype of the result. By default it is that of `obj`.
+    device : str, optional
+        ``"cpu"``, ``"cuda"``, or a GPU by its number, as in ``"cuda:1"``. By default it is the
+        device of `obj`.
+    copy : bool, optional
+        If true, always copy. If false, raise `ValueError` if a copy is needed.
+    requires_grad : bool, default False
+        Make the result a parameter, whose ``.grad`` is filled by ``backward()``. Integers then
+        become float64.
+
+    Returns
+    -------
+    Array
+        The converted data.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import npgrad
+    >>> w = npgrad.asarray([1, 2], requires_grad=True)
+    >>> np.sum(w**3).backward()
+    >>> w.grad
+    Array([ 3., 12.])
     """
     return backward_style.as_value(
         obj, dtype, device=device, copy=copy, requires_grad=requires_grad
@@ -333,7 +483,7 @@ def _as_raw_array(data: Any) -> Any:
 
 
 def _tracked_number(element: Any) -> Any:
-    """A scalar as a Python number, wrapped only if a level has to follow it."""
+    """Return a scalar as a Python number, which is wrapped only if a level has to track it."""
     if not isinstance(element, Value):
         return element.item()
     if type(element._raw) in PYTHON_NUMBERS:
@@ -453,10 +603,10 @@ class _DeviceArray(_NDArray):
 
 
 def _of_integer(name: str) -> property:
-    """An attribute that only integers have. A trace then depends on the value."""
+    """Return a property that only integers have. Reading it makes a trace depend on the value."""
 
     def get(self: Any) -> Any:
-        getattr(self._raw, name)  # For the usual error, before a trace takes note.
+        getattr(self._raw, name)  # Raise the usual error before a trace takes note.
         return getattr(refuse_loss(self, f"was asked for its {name}"), name)
 
     return property(get)

@@ -1,4 +1,4 @@
-"""The one funnel that every operation on an ``Array`` goes through."""
+"""The dispatcher, which runs every operation on an ``Array`` and has each level record it."""
 
 from __future__ import annotations
 
@@ -46,7 +46,7 @@ _RANK = operator.attrgetter("rank")
 
 
 class Op(Primitive):
-    """A primitive that is called like a function. The call goes through the funnel."""
+    """A primitive that is called like a function. The call goes through ``apply``."""
 
     __slots__ = ()
 
@@ -57,7 +57,8 @@ class Op(Primitive):
 def apply(op: Primitive, operands: Sequence[Any], options: dict[str, Any]) -> Any:
     """Run a primitive, and record it on every level that tracks one of its operands.
 
-    This is the short way, for host data and at most one level; ``_apply_anywhere`` is the rule.
+    This is the fast path, for data on the CPU and at most one level. ``_apply_anywhere`` handles
+    every case, and the two must agree.
     """
     raws: list[Any] = []
     parents: list[Tracker | None] = []
@@ -91,7 +92,7 @@ def apply(op: Primitive, operands: Sequence[Any], options: dict[str, Any]) -> An
     if op.constant:
         if not (op.ufunc and context.transforms) or context.listener is not None:
             return _apply_anywhere(op, operands, options)
-        data = op.fn(*raws)  # A comparison, mostly. See ``_plain_if_exact``.
+        data = op.fn(*raws)  # This is usually a comparison. See ``_plain_if_exact``.
         return wrap(data) if type(data) is ndarray and data.dtype.kind in "fc" else data
     like = raws[0] if type(raws[0]) is ndarray and raws[0].size >= MIN_LARGE else raws[-1]
     data = None
@@ -191,7 +192,7 @@ def _apply_anywhere(op: Primitive, operands: Sequence[Any], options: dict[str, A
 def record(
     op: Primitive, operands: Sequence[Any], options: dict[str, Any], results: Sequence[Any]
 ) -> list[Any]:
-    """Offer the levels an operation that has already run. Gives handles on its raw results."""
+    """Record an operation that has already run, and return handles on its results."""
     parents: dict[Level, list[Tracker | None]] = {}
     for slot, operand in enumerate(operands):
         for node in live_nodes(operand):
@@ -212,7 +213,10 @@ def _is_host_operand(x: Any) -> bool:
 
 
 def _is_exact(data: Any) -> bool:
-    """Whether raw data is a NumPy integer or bool. A Python int can be tracked, as a float."""
+    """Return whether raw data is a NumPy integer or bool.
+
+    A Python int does not count, since it can be tracked as if it were a float.
+    """
     return type(data) not in PYTHON_NUMBERS and data.dtype.kind not in "fc"
 
 
@@ -225,21 +229,22 @@ def _apply_to_floats(
         raise remember(
             NonDifferentiableError(
                 f"{op.label} turned a value that is being differentiated into {result.dtype}. "
-                "Convert it with .astype(...) first, which has slope 0."
+                "Keep it as floats, or if you mean to round it, call .astype(...) first. "
+                "The derivative is then 0."
             )
         )
     return apply(op, [x * 1.0 if w else x for x, w in zip(operands, whole, strict=True)], options)
 
 
 def _outlived(value: Value) -> bool:
-    """Whether a value was left over from a level that has ended."""
+    """Return whether a value was left over from a level that has ended."""
     return bool(value._nodes) and not any(
         node.level is AMBIENT or node.level.active for node in value._nodes
     )
 
 
 def _plain_if_exact(out: Value, operands: list[Value]) -> Any:
-    """Inside a transform, masks and indices are plain: they work wherever NumPy's do."""
+    """Unwrap a mask or an index inside a transform, so that it works wherever NumPy's would."""
     if out._nodes or type(out) not in HOST_CLASSES:
         return out
     data = out._raw
@@ -262,7 +267,7 @@ def _shares_memory(data: Any, other: Any) -> bool:
 
 
 def private(data: Any, raws: list[Any]) -> Any:
-    """A result that is no alias of an operand, since nothing would follow writes to it."""
+    """Return a result, copied if it aliases an operand, since nothing would follow writes to it."""
     is_owner = type(data) is ndarray and data.base is None
     if is_owner or is_array(data):
         for other in raws:
@@ -277,7 +282,7 @@ def _link_view(view: Value, source: Value) -> None:
 
 
 def _gives_scalar(op: Primitive, first: Any, options: dict[str, Any]) -> bool:
-    """Whether NumPy would give a scalar in place of this 0-d result."""
+    """Return whether NumPy would give a scalar in place of this 0-d result."""
     if op.indexed:
         return not op.mutates and ... not in options["region"].index
     if op.view or op.converts:
@@ -286,13 +291,13 @@ def _gives_scalar(op: Primitive, first: Any, options: dict[str, Any]) -> bool:
 
 
 def _brought(x: Any, device: Device, operands: Sequence[Any]) -> Any:
-    """An operand on the device where the operation runs. Numbers go along with the launch."""
+    """Move an operand to the device where the operation runs. Plain numbers need no move."""
     data = raw(x)
     if device_of(data) is device or not (is_array(data) or is_differentiated(x)):
         return x
     if device is CPU:
         note_implicit_download()
-    elif type(data) in PYTHON_NUMBERS:  # It has to stay weak.
+    elif type(data) in PYTHON_NUMBERS:  # It must not change the result's dtype.
         dtypes = [y.dtype for y in operands if type(raw(y)) not in PYTHON_NUMBERS]
         x = as_array(x).astype(np.result_type(*dtypes, data * 1.0))
     elif context.trace is not None and not isinstance(x, Value):
@@ -315,7 +320,7 @@ transfer = Op(
 
 
 def move(x: Any, device: Any) -> Any:
-    """``x`` on the device with this name, differentiably."""
+    """Move ``x`` to the device with this name, as a differentiable operation."""
     source, target = device_of(raw(x)), named(device)
     if source is target:
         return x
@@ -327,7 +332,7 @@ def move(x: Any, device: Any) -> Any:
 
 
 def to_host(x: Any) -> Any:
-    """``x``, for an operation that only Python or NumPy itself can do."""
+    """Move ``x`` to the CPU, for an operation that only Python or NumPy itself can do."""
     if device_of(raw(x)) is CPU:
         return x
     note_implicit_download()

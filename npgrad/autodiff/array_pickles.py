@@ -1,4 +1,4 @@
-"""What a pickle holds of an ``Array``."""
+"""Pickling and unpickling an ``Array``."""
 
 from __future__ import annotations
 
@@ -17,7 +17,10 @@ from npgrad.memory.indexing import detached_view
 
 
 def reduced(x: Any) -> tuple[Any, ...]:
-    """An input of ``backward()`` comes back as an input of its own, without its ``.grad``."""
+    """Return what ``__reduce_ex__`` gives for an ``Array``.
+
+    An array with ``requires_grad=True`` comes back as a new such array, without its ``.grad``.
+    """
     leaf, role = is_leaf(x), role_of(x)
     data = guard_exit(detached_view(x) if leaf else x, "was pickled")
     device = device_of(data)
@@ -36,7 +39,7 @@ def reduced(x: Any) -> tuple[Any, ...]:
 
 @permanent("_uploaded")
 def _uploaded(host: Any, device: str) -> Any:
-    """CuPy's own pickles land on the current GPU. These do only where theirs does not exist."""
+    """Put unpickled data on its original device, or on the current GPU if that one is absent."""
     return named(device if is_available(device) else device.partition(":")[0]).upload(host)
 
 

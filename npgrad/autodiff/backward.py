@@ -1,4 +1,4 @@
-"""The backward pass: plain and fast first, and with masks only if that gave inf or NaN."""
+"""The backward pass. It runs without masks first, and with them only if that gave inf or NaN."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ from npgrad.core.work import CALLS_PER_NODE, work_of
 from npgrad.device.base import Device
 from npgrad.device.cpu import CPU
 from npgrad.device.registry import device_of
-from npgrad.errors import GradientWarning, Site, describe_site, warn
+from npgrad.errors import GradientWarning, Site, describe_operation, runs_rules, warn
 from npgrad.memory.region_primitives import add, mutate, private_buffer
 
 ndarray, float64 = np.ndarray, np.float64
@@ -33,14 +33,15 @@ _DOUBLE = np.dtype(np.float64)
 
 
 class Seed(NamedTuple):
-    """A cotangent to start from. If ``sparse``, its zeros are elements that are not used."""
+    """A cotangent to start from. If ``sparse``, its zeros mark elements that are not used."""
 
     node: Node
     g: Any
     sparse: bool = False
 
 
-# The compiler adds one. It gives what a plain pass would, if that is finite, and else ``None``.
+# Faster ways to run a pass, which the compiler adds. Each returns what an ordinary pass would if
+# that is finite, and otherwise ``None``.
 shortcuts: list[Callable[[Sequence[Seed], list[Node] | None], dict[Node, Any] | None]] = []
 
 
@@ -55,7 +56,7 @@ class Sweep:
         self.pending: dict[int, list[Any]] = {}
         self.reached: dict[Node, Any] = {}
         self.visited: list[Node] | None = None
-        # For float32 and float16: how many terms an entry holds, and the sum of earlier ones.
+        # For float32 and float16: how many terms an entry holds, and the sum of the earlier terms.
         self._terms: dict[Node, int] = {}
         self._carried: dict[Node, Any] = {}
 
@@ -82,7 +83,10 @@ class Sweep:
             entry[1], entry[2] = g, True
 
     def _carry(self, entry: list[Any], at_least: int = 0) -> bool:
-        """Count a term. Before an entry drifts, empty it into a wider sum, and say so."""
+        """Count a term, and return whether the entry was emptied into a float64 sum.
+
+        That happens before rounding errors add up. See ``core/summation.py``.
+        """
         node = entry[0]
         terms = self._terms[node] = self._terms.get(node, 1) + 1
         if terms <= MAX_TERMS[node.dtype.char] or terms <= at_least:
@@ -153,10 +157,15 @@ class Sweep:
                 continue
             if type(g) is ndarray:
                 elements += g.size
-            step(node, g, owned)
+            try:
+                step(node, g, owned)
+            except Exception as error:
+                _note_operation(error, node)
+                raise
         context.counts.work += CALLS_PER_NODE * work_of(steps, elements)
         return self.reached
 
+    @runs_rules
     def step(self, node: Node, g: Any, owned: bool) -> None:
         """Pass one node's cotangent on to its parents."""
         op = node.op
@@ -194,7 +203,7 @@ class Sweep:
                 self.send(parent, part, owned and part is g and len(aliases) == 1)
 
     def _step_on_doubles(self, node: Any, g: Any) -> None:
-        """``step`` and ``send``, without the care that arithmetic on scalars does not need."""
+        """Do the work of ``step`` and ``send`` for float64 scalars, which need fewer checks."""
         pending, rules, slot = self.pending, node.op.rules, 0
         for parent in node.parents:
             if parent is not None:
@@ -219,6 +228,13 @@ class Sweep:
                     self.send(parent, op.rule(slot).call(g, node, slot))
 
 
+def _note_operation(error: Exception, node: Node) -> None:
+    """Add the user's line to an error from a rule, whose traceback does not pass through it."""
+    if node.op and node.site and not hasattr(error, "__notes__"):
+        operation = describe_operation(node.op.label, node.site)
+        error.add_note(f"This happened while npgrad computed the derivative of {operation}.")
+
+
 def _zeros(node: Node, like: Any) -> Any:
     if isinstance(like, (ndarray, np.generic)):
         return np.zeros(node.shape, node.dtype)
@@ -226,7 +242,7 @@ def _zeros(node: Node, like: Any) -> Any:
 
 
 class MaskedSweep(Sweep):
-    """The same walk on cotangents that know which of their elements are used."""
+    """A sweep with masked cotangents, which also finds the operations to warn about."""
 
     is_plain = False
 
@@ -258,19 +274,21 @@ class MaskedSweep(Sweep):
             self.warnings[caveat_message(node.op, node.site, self.caveats.pop())] = None
 
 
-def _name(op: Primitive, site: Site | None) -> str:
-    return f"{op.label} at {describe_site(site)}" if site else op.label
-
-
 def caveat_message(op: Primitive, site: Site | None, caveat: str) -> str:
-    return f"the derivative of {_name(op, site)} {caveat}"
+    """Word the warning about one operation. ``caveat`` is the rest of the sentence."""
+    operation = describe_operation(op.label, site)
+    return f"the derivative of {operation}{',' * operation.endswith('`')} {caveat}"
 
 
 def not_finite_message(culprit: tuple[Primitive, Site | None] | None) -> str:
-    source = f"; it first became so in {_name(*culprit)}" if culprit else ""
+    """Word the warning about a derivative that is inf or NaN."""
+    source = ""
+    if culprit:
+        source = f"; it first became so in {describe_operation(culprit[0].label, culprit[1])}"
     return (
         f"the derivative is inf or NaN{source}. Check that the values there are finite "
-        "and inside the domain, or leave those elements out with a mask or np.where."
+        "and strictly inside the function's domain, or leave those elements out with a mask or "
+        "np.where."
     )
 
 
@@ -278,11 +296,10 @@ def not_finite_message(culprit: tuple[Primitive, Site | None] | None) -> str:
 def backpropagate(
     seeds: Sequence[Seed], *, visited: list[Node] | None = None, symbolic: bool = False
 ) -> dict[Node, Any]:
-    """The cotangents of all inputs that the seeds depend on. Each owns its memory.
+    """Return the cotangents of all inputs that the seeds depend on. Each owns its memory.
 
-    Args:
-        visited: Receives the nodes that were passed, so that the caller can release them.
-        symbolic: The seeds are dummies, so a result that is not finite means nothing yet.
+    The nodes that the pass goes through are appended to ``visited``, so that the caller can release
+    them. If ``symbolic``, the seeds are dummies, so a result that is not finite gives no warning.
     """
     keep_freed_memory()
     with np.errstate(all="ignore"):
@@ -312,7 +329,10 @@ def backpropagate(
 
 
 def sum_is_finite(cotangents: list[Any]) -> bool:
-    """One flag for each device: a sum needs no temporary, and an overflow only costs a pass."""
+    """Return whether all cotangents are finite, by testing their sum on each device.
+
+    A sum needs no temporary array. If the sum itself overflows, that only costs a masked pass.
+    """
     totals: dict[Any, Any] = {}
     for g in map(stack_of, cotangents):
         device: Device

@@ -27,7 +27,7 @@ def as_value(
     copy: bool | None = None,
     requires_grad: bool = False,
 ) -> Any:
-    """What ``npgrad.asarray`` does."""
+    """Carry out ``npgrad.asarray``."""
     fresh = isinstance(obj, list | tuple | int | float | complex | np.generic)
     source = x = as_array(obj)
     if not isinstance(x, Value):
@@ -54,15 +54,15 @@ def as_value(
 
 
 def _share_memory(x: Value) -> Value:
-    """A new root on the memory of ``x``. Each of the two must expect writes by the other."""
+    """Return a new ``Array`` on the memory of ``x``. Each expects writes by the other."""
     link_of(x).storage.allow_plain_alias()
-    twin: Value = wrap(x._raw, nodes_of(x))
-    link_of(twin).storage.has_plain_alias = True
-    return twin
+    clone: Value = wrap(x._raw, nodes_of(x))
+    link_of(clone).storage.has_plain_alias = True
+    return clone
 
 
 class _NoGrad(ContextDecorator, threading.local):
-    """It can be entered again, and by several threads."""
+    """The context manager of ``no_grad``. It is reentrant, and several threads can share it."""
 
     def __init__(self) -> None:
         self._before: list[bool] = []
@@ -76,7 +76,31 @@ class _NoGrad(ContextDecorator, threading.local):
 
 
 def no_grad() -> _NoGrad:
-    """Stop recording for ``backward()`` in this thread. Transforms ignore it."""
+    """Return a context manager in which operations are not recorded for ``backward()``.
+
+    Use it to update parameters in place, or to evaluate a model without the cost of recording. It
+    applies to the current thread, and also works as a decorator. Transforms such as `npgrad.grad`
+    ignore it.
+
+    Returns
+    -------
+    context manager
+        Results that are computed inside it do not require a gradient.
+
+    See Also
+    --------
+    npgrad.stop_gradient : Treat one value as a constant, also inside a transform.
+
+    Examples
+    --------
+    >>> import npgrad
+    >>> w = npgrad.asarray([1.0, 2.0], requires_grad=True)
+    >>> (w**2).sum().backward()
+    >>> with npgrad.no_grad():
+    ...     w -= 0.25 * w.grad
+    >>> w
+    Array([0.5, 1. ], requires_grad=True)
+    """
     return _NoGrad()
 
 
@@ -86,12 +110,12 @@ def _leaf(x: Value) -> Leaf | None:
 
 
 def is_leaf(x: Any) -> bool:
-    """Whether ``backward()`` fills the ``.grad`` of this object."""
+    """Return whether ``backward()`` fills the ``.grad`` of this object."""
     return isinstance(x, Value) and _leaf(x) is not None
 
 
 def role_of(x: Any) -> Role | None:
-    """``"parameter"`` if it is a leaf or has been one; ``"proxy"`` if it stands for one."""
+    """Return the role of a value in a module (see ``Role``), or ``None`` if it has none."""
     return x._link.role if isinstance(x, Value) and x._link is not None else None
 
 
@@ -100,7 +124,7 @@ def is_frozen(x: Any) -> bool:
 
 
 def in_place_of_parameter(x: Any) -> Any:
-    """A tracked value, a gradient or plain data, as what a module takes for a parameter."""
+    """Return a tracked value, a gradient or plain data as an ``Array`` that a module accepts."""
     if role_of(x) is None:
         x = as_value(x)
         link_of(x).role = "proxy"
@@ -108,7 +132,7 @@ def in_place_of_parameter(x: Any) -> Any:
 
 
 def relocate(x: Any, device: str | None, dtype: Any) -> None:
-    """``x.to(device, dtype)`` in place, with its gradient. Its old views are left behind."""
+    """Move or cast ``x`` and its gradient in place. Existing views keep the old memory."""
     leaf, role = _leaf(x), role_of(x)
     old: Any = detached_view(x)
     new = old.to(device, dtype)
@@ -121,7 +145,20 @@ def relocate(x: Any, device: str | None, dtype: Any) -> None:
 
 
 def requires_grad(x: Value) -> bool:
-    """Whether ``backward()`` follows this array."""
+    """Whether ``backward()`` computes gradients for this array or through it.
+
+    Set it to freeze or unfreeze a parameter. Values inside a transform lack this attribute.
+
+    Examples
+    --------
+    >>> import npgrad
+    >>> w = npgrad.asarray([1.0, 2.0], requires_grad=True)
+    >>> (2 * w).requires_grad
+    True
+    >>> w.requires_grad = False
+    >>> (2 * w).requires_grad
+    False
+    """
     return node_on(AMBIENT, x) is not None
 
 
@@ -129,9 +166,14 @@ def set_requires_grad(x: Any, wanted: bool) -> None:
     if wanted == requires_grad(x):
         return
     if wanted and x.dtype.kind not in "fc":
-        raise NonDifferentiableError(f"an array of dtype {x.dtype} cannot require a gradient")
+        raise NonDifferentiableError(
+            f"an array of dtype {x.dtype} cannot require a gradient. Use .astype(float) first."
+        )
     if not wanted and _leaf(x) is None:
-        raise RuntimeError("only an input can stop requiring a gradient; use x.detach()")
+        raise RuntimeError(
+            "only an input can stop requiring a gradient, but this array was computed from one. "
+            "Use x.detach() for an array without a gradient."
+        )
     if is_view(x) or (x._link is not None and x._link.detached):
         x._link = _share_memory(x)._link
     others = [node for node in nodes_of(x) if node.level is not AMBIENT]
@@ -143,7 +185,19 @@ def set_requires_grad(x: Any, wanted: bool) -> None:
 
 
 def get_grad(x: Value) -> Any:
-    """The gradient that ``backward()`` has accumulated; ``None`` except on inputs."""
+    """The gradient that calls of ``backward()`` have added up for this array, or ``None``.
+
+    Only arrays that were made with ``requires_grad=True`` get one. Set it to ``None`` to start a
+    new sum. Values inside a transform lack this attribute.
+
+    Examples
+    --------
+    >>> import npgrad
+    >>> w = npgrad.asarray([1.0, 2.0], requires_grad=True)
+    >>> (w**2).sum().backward()
+    >>> w.grad
+    Array([2., 4.])
+    """
     leaf = _leaf(x)
     return None if leaf is None else leaf.grad
 
@@ -159,13 +213,13 @@ def set_grad(x: Any, grad: Any) -> None:
 
 
 def deep_copy(x: Any) -> Any:
-    """A copy of an input is an input of its own; any other copy stays on the tape."""
+    """Copy an ``Array``. The copy of a parameter is a new parameter. Any other stays tracked."""
     if _leaf(x) is not None:
         return as_value(detached_view(x), copy=True, requires_grad=True)
-    twin = x.copy("K")
+    clone = x.copy("K")
     if role_of(x):
-        link_of(twin).role = role_of(x)
-    return twin
+        link_of(clone).role = role_of(x)
+    return clone
 
 
 def backward(y: Any, gradient: Any, retain_graph: bool) -> None:
@@ -173,13 +227,14 @@ def backward(y: Any, gradient: Any, retain_graph: bool) -> None:
     if node is None:
         raise RuntimeError(
             "backward() was called on a value that depends on no array with requires_grad=True, "
-            "or that was computed under no_grad()"
+            "or that was computed under no_grad(). Make the parameters with "
+            "npgrad.asarray(..., requires_grad=True) before computing the loss."
         )
     if gradient is None:
         if y.size != 1 or y.dtype.kind == "c":
             raise ValueError(
                 f"backward() needs a real scalar, but this is {describe_type(y)}. Reduce it first, "
-                "as in y.sum().backward(), or pass the gradient of your loss in it."
+                "as in y.sum().backward(), or pass the gradient of your loss with respect to it."
             )
         gradient = np.ones(y.shape)
     visited: list[Node] = []

@@ -28,7 +28,7 @@ class _Sweep(BackwardPass, Protocol):
 
 
 def applies(op: Primitive, node: Node, g: Any) -> bool:
-    """Whether a node with a large plain cotangent can go in blocks."""
+    """Return whether the rule of a node with a large plain cotangent can run in blocks."""
     if op.ufunc is None or op.linear or g.size // len(g) > _BLOCK:
         return False
     return all(x is None or type(x) is np.ndarray or type(x) in SCALAR_TYPES for x in node.saved)

@@ -14,14 +14,14 @@ def _instructions(code: CodeType) -> list[dis.Instruction]:
 
 
 def _block_end(code: CodeType, start: int, *more: str) -> Any:
-    """The first instruction from ``start`` on that jumps, returns or raises."""
+    """Return the first instruction from ``start`` on that jumps, returns or raises."""
     words = ("JUMP", "RETURN", "RAISE", "FOR_ITER", *more)
     later = (i for i in _instructions(code) if i.offset >= start)
     return next(i for i in later if any(word in i.opname for word in words))
 
 
-def _ways(code: CodeType, offset: int) -> dict[bool, int] | None:
-    """Where the code goes on if the test here is true, and if false. ``None`` if it is stored."""
+def _targets(code: CodeType, offset: int) -> dict[bool, int] | None:
+    """Return where the code continues for each outcome of a test, or ``None`` if that is stored."""
     jump = _block_end(code, offset + 1, "STORE")
     if not (jump.opname.startswith("POP_JUMP") and jump.opname.endswith(("TRUE", "FALSE"))):
         return None
@@ -34,15 +34,15 @@ def _ways(code: CodeType, offset: int) -> dict[bool, int] | None:
 
 @lru_cache(maxsize=256)
 def only_checks(code: CodeType, offset: int) -> bool:
-    """Whether the test here is an assertion: one of its ways raises, and computes nothing."""
-    ways = _ways(code, offset) or {}
+    """Return whether a test is an assertion: one of its branches raises, and computes nothing."""
+    ways = _targets(code, offset) or {}
     return any(_block_end(code, way).opname == "RAISE_VARARGS" for way in ways.values())
 
 
 @lru_cache(maxsize=256)
 def lead_to_the_same(code: CodeType, first: tuple[int, bool], second: tuple[int, bool]) -> bool:
-    """Whether two tests go to one place on these outcomes, as those joined by ``and`` do."""
-    one, other = _ways(code, first[0]), _ways(code, second[0])
+    """Return whether two tests jump to one place on these outcomes, as in ``a and b``."""
+    one, other = _targets(code, first[0]), _targets(code, second[0])
     if one is None or other is None or first[0] >= second[0]:
         return False
     return one[first[1]] == other[second[1]]

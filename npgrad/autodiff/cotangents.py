@@ -26,7 +26,7 @@ def conjugate(g: Any) -> Any:
 
 
 def beside(g: Any, like: Any) -> Any:
-    """``g`` on the device of ``like``. Off the CPU it is wrapped, so that rules use the funnel."""
+    """Move ``g`` to the device of ``like``. On a GPU it is wrapped, for the dispatcher."""
     device = device_of(raw(like))
     if device is CPU and device_of(raw(g)) is CPU:
         return g
@@ -34,23 +34,25 @@ def beside(g: Any, like: Any) -> Any:
 
 
 def dtype_of(x: Any) -> np.dtype[Any]:
-    """The dtype of the derivative in ``x``: integers count as float64."""
+    """Return the dtype of a derivative with respect to ``x``. Integers count as float64."""
     dtype = np.result_type(raw(x)) if not hasattr(x, "dtype") else x.dtype
     return dtype if dtype.kind in "fc" else np.dtype(np.float64)
 
 
 def zeros_for(x: Any) -> Any:
-    """The derivative in ``x`` of something that does not depend on it."""
+    """Return the derivative with respect to ``x`` of something that does not depend on it."""
     return beside(np.zeros(np.shape(raw(x)), dtype_of(x)), x)
 
 
 def as_cotangent(g: Any, like: Any, what: str) -> Any:
-    """A direction that the user gave, checked against the value that it belongs to."""
+    """Convert a direction that the user gave, and check it against the value that it belongs to."""
     g, shape, dtype = as_array(g), np.shape(raw(like)), dtype_of(like)
     if g.shape != shape:
-        raise ValueError(f"{what} has shape {g.shape}, but its value has shape {shape}")
+        raise ValueError(
+            f"{what} has shape {g.shape}, but the value it belongs to has shape {shape}"
+        )
     if g.dtype.kind == "c" and dtype.kind != "c":
-        raise TypeError(f"{what} is complex, but its value is real")
+        raise TypeError(f"{what} is complex, but the value it belongs to is real")
     g = beside(g, like).astype(dtype, copy=False)
     return g if shape else g[()]
 
@@ -78,7 +80,7 @@ def fit(g: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
 
 @dataclass(frozen=True)
 class Chunks:
-    """Numbers ``count`` directions in chunks of ``size``. The last chunk may be padded."""
+    """Divides ``count`` directions into chunks of ``size``. The last chunk may be padded."""
 
     count: int
     size: int

@@ -1,4 +1,4 @@
-"""The forward pass: tangents of the inputs, pushed through recorded operations in their order."""
+"""The forward pass, which pushes the tangents of the inputs through the recorded operations."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from npgrad.autodiff.masked_pass import Masked
 from npgrad.autodiff.transposition import TransposedRule
 from npgrad.batching.directions import Directions
 from npgrad.core.tape import Node, output, reached_from
+from npgrad.errors import runs_rules
 
 
 def ancestors(sinks: Iterable[Node | None], known: Container[Node] = ()) -> list[Node]:
@@ -35,7 +36,7 @@ def results_by_operation(nodes: Iterable[Node]) -> dict[Node, list[Node]]:
 
 
 class Step:
-    """Computes the tangents of one operation, and keeps its slopes for later directions."""
+    """Computes the tangents of one operation, and keeps its derivatives for later directions."""
 
     __slots__ = ("_rules", "_slopes", "node", "results")
 
@@ -49,6 +50,7 @@ class Step:
         """The warnings that the operation's rule has given for masked tangents."""
         return self._rules[True].warnings if True in self._rules else []
 
+    @runs_rules
     def __call__(self, tangents: Sequence[Any], owned: bool = False) -> list[Any]:
         """Push the operands' tangents. If ``owned``, a write may change the first in place."""
         node, op = self.node, self.node.op
@@ -94,7 +96,7 @@ class ForwardPass:
     ) -> list[Any]:
         """Return the sinks' tangents, given those of some inputs. ``None`` stands for zero.
 
-        With another way to ``take`` a step, it propagates something other than tangents.
+        With another function as ``take``, it propagates something else, such as sparsity patterns.
         """
         tangents, last_use = {x: t for x, t in seeds.items() if x is not None}, self._last_use
         owned: set[Node | None] = set()  # Their tangents are buffers of which there is no view.

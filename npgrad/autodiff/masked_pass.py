@@ -1,8 +1,8 @@
-"""The cotangent of the masked pass, and the three helpers by which rules speak to it.
+"""The cotangent of the masked pass, and the helpers by which rules tell it what to mask or report.
 
-An element that was never used contributes exactly 0, even where its slope is inf or NaN. Which
-elements those are follows from structure alone (indexing, ``where``, overwriting), never from
-``g == 0``: a zero that was computed does not cancel an infinite slope.
+An element that was never used contributes exactly 0, even where its derivative is inf or NaN. Which
+elements are unused follows from structure alone (indexing, ``where``, overwriting), never from
+``g == 0``: a zero that was computed does not cancel an infinite derivative.
 """
 
 from __future__ import annotations
@@ -23,7 +23,10 @@ from npgrad.memory.region_primitives import add, mutate, private_buffer, take
 from npgrad.numpy_api.rule_support import may_need_derivative
 from npgrad.numpy_api.wrapped_cotangent import WrappedCotangent
 
-AT_A_KINK = "was taken exactly at a kink, where no second derivative may exist"
+AT_A_KINK = (
+    "was taken exactly at a kink, where the first derivative jumps and no second derivative may "
+    "exist. Write a smooth form, such as x**2 for abs(x) ** 2, or evaluate beside that point."
+)
 
 
 class Masked(WrappedCotangent):
@@ -43,7 +46,7 @@ class Masked(WrappedCotangent):
         return type(self.value) is not Directions
 
     def restricted(self, value: Any, used: Any) -> Masked:
-        """Another cotangent of the same pass, with ``value`` zeroed where it is not used."""
+        """Return another cotangent of the same pass, with ``value`` zeroed where it is unused."""
         value = as_array(value)
         used = np.broadcast_to(used, value.shape).copy()
         return Masked(np.where(used, value, 0), used, self.caveats)
@@ -104,14 +107,14 @@ class Masked(WrappedCotangent):
 
 
 def _used(x: Any) -> Any:
-    """A mask for any operand. In a linear operation, one that is no cotangent holds zeros."""
+    """Return the mask of any operand. In a linear operation, an unmasked one holds only zeros."""
     if isinstance(x, Masked):
         return x.used
     return np.zeros_like(x, bool) if np.ndim(x) else np.False_
 
 
 def all_finite(x: Any) -> bool:
-    """Whether an array has no inf and no NaN."""
+    """Return whether an array has no inf and no NaN."""
     return bool(np.all(np.isfinite(stack_of(x))))
 
 
@@ -126,12 +129,15 @@ _share: Op = Op(
 
 
 def share(g: Any, weight: Any) -> Any:
-    """``g * weight``, where a weight of 0 means "not used", as for the loser of a maximum."""
+    """Return ``g * weight``, where a weight of 0 marks an element as unused.
+
+    An example is the smaller operand of a maximum.
+    """
     return _share(g, weight)
 
 
 def warn_if_used(g: Any, where: Any, reason: str) -> Any:
-    """``g``, with a ``GradientWarning`` if one of its elements is used at ``where``.
+    """Return ``g``, and have a ``GradientWarning`` issued if it uses an element in ``where``.
 
     ``reason`` completes the sentence "the derivative of <operation> ...".
     """
@@ -148,11 +154,17 @@ def _kink_vjp(g: Any, at: Any, wanted: tuple[bool, ...]) -> tuple[Any, ...]:
     return g, None, share(np.sum(g), 0.0) if wanted[2] else None
 
 
-_kink = Op("kink", lambda slope, at, x: slope, label="a slope", joint=_kink_vjp, converts=True)
+_kink = Op(
+    "kink",
+    lambda slope, at, x: slope,
+    label="a piecewise function",
+    joint=_kink_vjp,
+    converts=True,
+)
 
 
 def kink(slope: Any, at: Callable[[], Any], *inputs: Any) -> Any:
-    """Mark a slope that jumps where ``at()`` holds, so that a second derivative there warns."""
+    """Mark a derivative that jumps where ``at()`` is true, so that a second derivative warns."""
     for x in inputs:
         if may_need_derivative(x):
             return _kink(slope, at(), np.sum(x))

@@ -21,7 +21,7 @@ def _refuse_replay(method: str) -> None:
 
 
 def export_state(arrays: Mapping[str, Any]) -> dict[str, np.ndarray[Any, Any]]:
-    """Copies on the host."""
+    """Return plain copies of some arrays, on the CPU."""
     _refuse_replay("state_dict")
     return {name: np.array(on_host(x)) for name, x in arrays.items()}
 

@@ -30,7 +30,7 @@ _MIN_WINDOW, _BYTES_PER_NODE = 3, 500
 
 @dataclass(slots=True)
 class _Tangent:
-    """A tangent, and what has to be reported if it reaches a result."""
+    """A tangent, with the warnings and the error to report if it reaches a result."""
 
     value: Any  # ``None`` for zero. It is ``Masked`` if it depends on the inputs only in part.
     owned: bool = False  # It is the result of a write, and there is no view of it.
@@ -47,7 +47,8 @@ class TangentLevel(Tape):
         super().__init__()
         self.has_forgotten = False
         self._tangents: WeakKeyDictionary[Node, _Tangent] = WeakKeyDictionary()
-        self._older = self._bytes = 0  # The nodes of the earlier window; the size of the later.
+        # The number of nodes in the earlier window, and the bytes in the later one.
+        self._older = self._bytes = 0
         self._ties = [0, 0]  # The count of ties at the start of each window.
 
     def seed(self, source: Node, tangent: Any) -> None:
@@ -135,7 +136,7 @@ class TangentLevel(Tape):
 
 
 def _is_last_use_of_target(write: Node) -> bool:
-    """Whether nothing else refers to the node of the array that a write has changed."""
+    """Return whether nothing else refers to the node of the array that a write has changed."""
     target = ref(write.parents[0]) if write.parents[0] else None
     write.parents = [None, *write.parents[1:]]
     return target is not None and target() is None
@@ -152,7 +153,7 @@ def _step(step: Step, given: Sequence[_Tangent | None], owned: bool) -> list[_Ta
             for message in {message: None for t in present for message in t.warnings}:
                 _note(results, message, step([t and t.warnings.get(message) for t in given]))
             for message in [caveat_message(node.op, node.site, x) for x in caveats] + step.warnings:
-                _note(results, message, _doubted(step, tangents))
+                _note(results, message, _warned_elements(step, tangents))
     except Exception as raised:  # noqa: BLE001 - it matters only if a result depends on this one.
         error = raised
     if error is not None:
@@ -167,8 +168,8 @@ def _step(step: Step, given: Sequence[_Tangent | None], owned: bool) -> list[_Ta
     return results
 
 
-def _doubted(step: Step, tangents: list[Any]) -> list[Masked | None]:
-    """Mask the elements that a rule warns about, which it makes NaN in a plain tangent."""
+def _warned_elements(step: Step, tangents: list[Any]) -> list[Masked | None]:
+    """Return masks of the elements that a rule warns about, which are NaN without a mask."""
     plain = step([t if t is None else _parts(t)[0] for t in tangents])
     return [t if t is None else Masked(np.zeros_like(t), ~np.isfinite(t), []) for t in plain]
 
@@ -180,7 +181,10 @@ def _note(results: Sequence[_Tangent], message: str, elements: Sequence[Masked |
 
 
 def _with_masks(step: Step, tangents: list[Any], owned: bool, caveats: list[str]) -> list[Any]:
-    """Push the tangents, with masks if any is 0 or not finite. No tape allows a second pass."""
+    """Push the tangents, with masks if any element is 0 or not finite.
+
+    There is no tape, so the masks cannot be left to a second pass.
+    """
     op = step.node.op
     assert op is not None
     if Masked not in map(type, tangents):
@@ -198,7 +202,7 @@ def _parts(t: Any) -> tuple[Any, Any]:
 
 
 def _is_regular(t: Any) -> bool:
-    """Whether all elements of a tangent are finite and not 0, so that it needs no mask."""
+    """Return whether all elements of a tangent are finite and not 0, so that it needs no mask."""
     if type(t) is np.float64:
         return bool(t) and math.isfinite(t)
     return t is None or bool((data := on_host(t)).all() and np.isfinite(data.sum()))

@@ -17,14 +17,15 @@ from npgrad.memory.region_primitives import may_be_view, mutate, private_buffer,
 
 
 def has_tangent_rule(node: Node) -> bool:
-    """Whether the node's tangent follows from its structure, without transposing its rule."""
+    """Return whether a node's tangent follows from its structure, without transposing its rule."""
     op = node.op
     assert op is not None
     if op.multiple:
         return False
     if isinstance(op.structure, Elementwise):
-        # Multiplying by a slope is its own transpose. NumPy's ufuncs with complex results have
-        # one, or conjugate. Other functions of complex numbers, such as abs and jve, have none.
+        # Multiplying by a derivative is its own transpose. NumPy's ufuncs with complex results have
+        # a complex derivative, or conjugate.
+        # Other functions of complex numbers, such as abs and jve, have none.
         is_real = all(x is None or x.dtype.kind == "f" for x in (node, *node.parents))
         is_numpys = op.ufunc is not None and getattr(np, op.ufunc.__name__, None) is op.ufunc
         return is_real or (is_numpys and node.dtype.kind == "c")
@@ -32,7 +33,7 @@ def has_tangent_rule(node: Node) -> bool:
 
 
 def scales_each_element(node: Node) -> bool:
-    """Whether the tangent is a sum of the operands' tangents, each times a ``slope``."""
+    """Return whether the tangent is a sum of the operands' tangents, each times a derivative."""
     op = node.op
     assert op is not None
     is_curved = isinstance(op.structure, Elementwise) and not op.linear
@@ -74,8 +75,7 @@ def total(terms: Sequence[Any], node: Node) -> Any:
 def tangent(node: Node, tangents: Sequence[Any], owned: bool) -> Any:
     """Return the result's tangent, given those of the operands. ``None`` stands for zero.
 
-    Args:
-        owned: The first tangent is the result of a write, and later writes may change it in place.
+    If ``owned``, the first tangent is the result of a write, and a write may change it in place.
     """
     op = node.op
     assert op is not None

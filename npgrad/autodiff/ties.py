@@ -1,8 +1,9 @@
 """Ties: branches that exactly equal values decide, as in ``if lam == 0``.
 
-The gradient is that of the way that the code took. If the two values have the same derivative,
-they stay equal nearby, and all is well. If not, no neighbouring point takes that way, and the
-gradient need not be that of the function. A backward pass from the two values tells which it is.
+The gradient is that of the branch that the code took. If the two values have the same derivative,
+they stay equal nearby, and the gradient is right. If not, no neighbouring point takes that branch,
+and the gradient need not be that of the function. A backward pass from the two values tells which
+is the case.
 """
 
 from __future__ import annotations
@@ -27,9 +28,9 @@ from npgrad.errors import GradientWarning, NonDifferentiableError, Site, describ
 
 class Kind(Enum):
     EQUAL = auto()
-    ZERO = auto()  # Equal to the constant 0, where a square or a norm has no slope but still moves.
+    ZERO = auto()  # Equal to 0, where a square or a norm has derivative 0 but still changes.
     LEAST = auto()  # ``x > 0`` at 0. That is a kink, unless x is such a square or norm.
-    ONE = auto()  # Equal to 1, as a sigmoid is far out, although it still has a tiny slope.
+    ONE = auto()  # Equal to 1, as a saturated sigmoid is, which still has a tiny derivative.
     TOLERANCE = auto()  # ``norm(w) < 1e-12`` at 0. That is a tie if its function then ignores w.
     NOT_FINITE = auto()  # Found to be NaN or inf. That is a tie if it came from dividing by 0.
 
@@ -52,7 +53,7 @@ _POLES: dict[Any, int] = {np.divide: 1, np.power: 0}
 _POLES |= dict.fromkeys((np.reciprocal, np.log, np.log2, np.log10), 0)
 _SQUARE_ROOTS = {"np.sqrt", "math.sqrt", "cmath.sqrt"}
 NORMS = {"np.linalg.norm", "norm_root", "distance_root", "euclidean_distance"}
-_SATURATED = 1e-12  # With less slope than this, neighbouring values round to 1 too.
+_SATURATED = 1e-12  # With a smaller derivative than this, neighbouring values round to 1 too.
 _Seeds = list[tuple[Node, Any]]
 
 
@@ -99,27 +100,27 @@ def _is_live(tie: Tie) -> bool:
 
 def _message(kind: Kind, site: Site, branch: Site) -> str:
     place = describe_site(site)
-    if branch != site:
+    if branch != site and not getattr(site, "caller", None):
         place += f" (inside {describe_site(branch)})"
     if kind is Kind.NOT_FINITE:
         cause = "the code replaces a NaN or an inf that comes from a value being exactly 0"
     else:
-        cause = "the code chooses its way by two values being exactly equal"
+        cause = "the code takes a branch because two values are exactly equal"
     return (
-        f"at {place}, {cause}. Neighbouring points take another way, so the gradient may not be "
-        "that of the function. If this is a special case of a formula, use a series near that "
+        f"at {place}, {cause}. Neighbouring points take another branch, so the gradient may not "
+        "be that of the function. If this is a special case of a formula, use a series near that "
         "point, or start slightly beside it. If it is a cache, clear it before differentiating. "
-        "If the gradient is known to be right, compare npgrad.stop_gradient of the values."
+        "If you know that the gradient is right, wrap the compared values in npgrad.stop_gradient."
     )
 
 
 def _breaks(
     ties: list[Tie], level: Tape, results: Sequence[Any], counters: Container[Node]
 ) -> bool:
-    """Whether the equal values of some of these ties, all of one kind, part at nearby points."""
+    """Return whether the equal values of some of these ties, all of one kind, differ nearby."""
     kind, rng, seeds = ties[0].kind, np.random.default_rng(0), []
     for tie in ties:
-        # Random weights, so that the slopes of different elements cannot cancel.
+        # The weights are random, so that the derivatives of different elements cannot cancel.
         weights = rng.uniform(1, 2, np.shape(tie.where)) * tie.where
         for sign, side in (1, tie.left), (-1, tie.right):
             if (node := _on(level, side)) is not None:
@@ -144,7 +145,10 @@ def _breaks(
 def _moved_by(
     seeds: _Seeds, counters: Container[Node], nudges: bool, floor: float = 0.0
 ) -> dict[Node, Any]:
-    """The elements of the inputs in which the seeds have more slope than cancelling leaves."""
+    """Return masks of the input elements that the seeds depend on by more than rounding error.
+
+    With ``nudges``, a dependence through a square or a norm at 0 counts too. See ``_nudged``.
+    """
     slopes = Probe(nudges, cancels=True).pull(seeds)
     if slopes and isinstance(level := seeds[0][0].level, TangentLevel) and level.has_forgotten:
         return _moved_along_direction(level, slopes, Probe(nudges, cancels=False).pull(seeds))
@@ -170,7 +174,10 @@ def _moved_along_direction(
 
 
 def _are_ignored(moved: dict[Node, Any], results: list[tuple[Any, Node | None]]) -> bool:
-    """Whether the results depend on none of several elements. For one, that is often right."""
+    """Return whether the results depend on none of two or more ``moved`` elements.
+
+    Ignoring a single element is often right, so that does not count.
+    """
     if sum(int(np.sum(mask)) for mask in moved.values()) < 2:
         return False
     seeds = [(node, zeros_for(y) + 1) for y, node in results if node]
@@ -179,7 +186,10 @@ def _are_ignored(moved: dict[Node, Any], results: list[tuple[Any, Node | None]])
 
 
 class Probe(Sweep):
-    """A backward pass that asks only whether there is a slope."""
+    """A backward pass that asks only whether a derivative is 0.
+
+    Unless ``cancels``, it adds up absolute values, which bounds the rounding error.
+    """
 
     is_plain = False
 
@@ -208,7 +218,7 @@ class Probe(Sweep):
 
 
 def _nudged(node: Node) -> Node:
-    """The node as if its operands were 1 where all of them are 0, which moves it off a minimum."""
+    """Return the node as if its operands were 1 where all of them are 0, and so off a minimum."""
     assert node.op is not None
     saved, op = list(node.saved), node.op
     slots = [i for i, parent in enumerate(node.parents) if parent is not None]
@@ -232,7 +242,7 @@ def _nudged(node: Node) -> Node:
 
 
 def _poles_behind(seeds: _Seeds) -> _Seeds:
-    """The divisors and the like that are 0 at the elements from which the seeds were computed."""
+    """Return the divisors, and other operands at a pole, that are 0 where the seeds come from."""
     stack: list[Node | None] = [node for node, _ in seeds]
     seen, poles = set(), {}
     while stack:
@@ -257,7 +267,7 @@ def _keeps_elements(node: Node) -> bool:
 
 
 class _PoleSearch(Probe):
-    """Follows elements back through elementwise operations and moves, ignoring their slopes."""
+    """Follows elements back through elementwise operations and moves, ignoring derivatives."""
 
     def __init__(self, poles: dict[Node, tuple[Node, Any]]) -> None:
         super().__init__(nudges=False, cancels=False)

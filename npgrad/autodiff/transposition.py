@@ -1,4 +1,8 @@
-"""Forward mode from a pullback: it is linear, so its own pullback is the pushforward."""
+"""Forward mode from a reverse-mode rule.
+
+A pullback is a linear function of the cotangent. Differentiating it in reverse mode therefore
+transposes it, which gives the pushforward of a tangent.
+"""
 
 from __future__ import annotations
 
@@ -50,7 +54,7 @@ class Transposed:
 
 
 class _OneStep(Sweep):
-    """A walk that ends at the operands of one operation."""
+    """A backward pass that ends at the operands of one operation."""
 
     start = 0  # The order of the operation's node.
 
@@ -66,11 +70,10 @@ class _OneMaskedStep(_OneStep, MaskedSweep):
 
 
 class TransposedRule(Transposed):
-    """The rule of one node, from its operands to the nodes of some of its ``results``.
+    """The transposed rule of one node, from its operands to some of its ``results``.
 
-    Args:
-        like: A value on the device of the results.
-        masked: Record what the masked pass does, for tangents that have masks.
+    ``like`` is any value on the device of the results. With ``masked``, it records what the masked
+    pass does, for tangents that have masks.
     """
 
     def __init__(self, node: Node, results: Sequence[Node], like: Any, masked: bool) -> None:

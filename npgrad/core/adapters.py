@@ -18,14 +18,17 @@ class Adapter(ABC):
 
     @abstractmethod
     def split(self, obj: Any) -> tuple[Any, Any]:
-        """Return the numbers, as an array or a nest of arrays, and the rest, such as a unit."""
+        """Return the numbers, as an array or a pytree of arrays, and the rest, such as a unit."""
 
     @abstractmethod
     def join(self, numbers: Any, rest: Any) -> Any:
         """Return an object with these numbers, which may be tracked."""
 
     def join_gradient(self, numbers: Any, rest: Any, loss: Any) -> Any:
-        """Return a gradient in such an object. ``loss`` is the loss's rest if it has this type."""
+        """Return a gradient as an object of this type.
+
+        If the loss has this type too, ``loss`` is the rest (such as the unit) of the loss.
+        """
         return self.join(numbers, rest)
 
     def as_direction(self, obj: Any, like: Any) -> Any:
@@ -33,7 +36,7 @@ class Adapter(ABC):
         return obj
 
     def is_same(self, rest: Any, other: Any) -> bool:
-        """Return whether a trace that was made for one rest holds for the other."""
+        """Return whether a trace that was made with the metadata ``rest`` holds for ``other``."""
         return bool(rest == other)
 
     def accepts(self, obj: Any) -> bool:
@@ -129,7 +132,10 @@ def is_constant(obj: Any) -> bool:
 def settings_of_constants(
     args: tuple[Any, ...], plain: Container[type]
 ) -> Callable[[], Any] | None:
-    """Return a reader of their settings, if some arguments are constants and the rest ``plain``."""
+    """Return a function that reads the settings of the constants among some arguments.
+
+    Return ``None`` unless there is such a constant, and the other arguments have ``plain`` types.
+    """
     found = None
     for x in args if _constants else ():
         if type(x) not in plain:
@@ -191,5 +197,5 @@ def needs_stand_in(obj: Any) -> bool:
 
 def stand_in(obj: Any, in_place: bool = False) -> Any:
     """Return the stand-in for an object that needs one, and any other object as it is."""
-    adapter: Any = adapter_of(obj)
-    return adapter.stand_in(obj, in_place) if needs_stand_in(obj) else obj
+    adapter = None if isinstance(obj, StandIn) else adapter_of(obj)
+    return adapter.stand_in(obj, in_place) if isinstance(adapter, ContainerAdapter) else obj

@@ -1,4 +1,4 @@
-"""What to run so that a function without a rule gets one, as a line that works as printed."""
+"""Words the advice, with a line of code to run, for giving a function a derivative rule."""
 
 from __future__ import annotations
 
@@ -51,7 +51,7 @@ def _place_of_caller() -> tuple[str, str] | None:
 
 
 def how_to_give_a_rule(f: Any = None) -> str:
-    """Advise on a function. For a class, or without one, it is the Python function that calls."""
+    """Return the advice for ``f``. For a class or ``None``, advise on the calling function."""
     place = None if f is None or isinstance(f, type) else _place_of(f)
     subject = "it" if place else "the function around it"
     place = place or _place_of_caller()

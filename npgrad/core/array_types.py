@@ -1,4 +1,4 @@
-"""Where the class of an ndarray subclass cannot be kept, it is refused and never stripped."""
+"""Refuses an ndarray subclass where its class cannot be kept, instead of ignoring the class."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ def _replaces_behaviour(kind: type) -> bool:
 
 
 def is_unknown_array(obj: Any) -> bool:
-    """Whether this is an ndarray subclass, such as a masked array, that has its own methods."""
+    """Return whether this is an ndarray subclass with its own methods, such as a masked array."""
     kind: Any = type(obj)
     return kind is not np.ndarray and isinstance(obj, np.ndarray) and _replaces_behaviour(kind)
 

@@ -1,4 +1,4 @@
-"""Trying a quick way, when there is a slower one to fall back on."""
+"""Tries a fast method, for callers that have a slower one to fall back on."""
 
 from __future__ import annotations
 

@@ -21,7 +21,7 @@ CaptureT = TypeVar("CaptureT", bound=Capture)
 class Counts:
     """Totals that only grow. A difference between two readings tells what a call has done."""
 
-    work: float = 0.0  # Of eager derivatives, in the units of ``work.py``.
+    work: float = 0.0  # The work of uncompiled derivatives, in the units of ``work.py``.
     masked_passes: int = 0
     loop_work: float = 0.0  # What the compiled loops would have cost in Python.
     backward_calls: int = 0  # Calls of ``Array.backward``.
@@ -40,26 +40,26 @@ class OutermostCall:
 class CompiledCall(NamedTuple):
     """A call of a compiled function inside ``checkpoint``."""
 
-    start: int  # Its nodes have orders between these two.
+    start: int  # The orders of its nodes lie between ``start`` and ``end``.
     end: int
-    checksum: int  # Of its arguments that have no gradient.
+    checksum: int  # A checksum of its arguments that have no gradient.
 
 
 @dataclass
 class Choices:
-    """Whether and how each compiled function was replayed, so that a rerun can round alike."""
+    """A log of how each compiled function ran, so that a rerun can have the same rounding."""
 
     made: list[object] = field(default_factory=list)
-    position: int = 0  # In ``made``, for the run that is going on.
-    calls: list[CompiledCall] = field(default_factory=list)  # Of all runs, the outermost only.
+    position: int = 0  # How far the present run has come in ``made``.
+    calls: list[CompiledCall] = field(default_factory=list)  # The outermost calls of all runs.
     # For each loop and each count of its iterations, the native run that began there.
     loops: dict[tuple[object, int], object] = field(default_factory=dict)
-    iterations: dict[object, int] = field(default_factory=dict)  # For the run that is going on.
+    iterations: dict[object, int] = field(default_factory=dict)  # The counts in the present run.
     is_repeating: bool = False
 
 
 class Context(threading.local, Generic[TracerT, CaptureT]):
-    """Each thread sees its own attributes.
+    """The state that npgrad's packages share. Each thread sees its own attributes.
 
     A package that asks more of the trace or of capture than the core does gives ``context`` a
     narrower type.
@@ -72,21 +72,21 @@ class Context(threading.local, Generic[TracerT, CaptureT]):
         self.capture: CaptureT | None = None
         self.listener: Listener | None = None  # Set in the callback of a solver.
         self.open_solves = 0  # How many of SciPy's solvers are running.
-        # Whether the innermost solver that is one operation is being replayed, if there is one.
+        # Inside a solver that jit treats as one operation: whether this is a replay.
         self.replays_solver: bool | None = None
         self.outermost: OutermostCall | None = None
         self.choices: Choices | None = None  # Set inside ``checkpoint``.
         self.compiles = True  # False under no_compile.
-        self.compiles_loops = True  # False there too, and for an optimiser with jit=False.
+        self.compiles_loops = True  # False under no_compile, and in optim with jit=False.
         self.loop_report: Any = None  # Set by ``explain``.
         self.counts = Counts()
 
     def count_ties(self) -> int:
-        """How many ties capture has noted so far. Without capture there are none."""
+        """Return how many ties capture has noted so far. Without capture there are none."""
         return self.capture.count_ties() if self.capture else 0
 
     def save(self) -> dict[str, object]:
-        """All of this thread's attributes, for ``restore`` in any thread."""
+        """Return all of this thread's attributes, for ``restore`` in any thread."""
         return dict(vars(self))
 
     def restore(self, saved: dict[str, object]) -> None:
@@ -132,5 +132,5 @@ def note_shape(x: Any) -> None:
 
 
 def count_of(lengths: Sequence[Any]) -> Any:
-    """The product of some lengths, which may be traced ints."""
+    """Return the product of some lengths, which may be traced ints."""
     return reduce(operator.mul, lengths) if lengths else 1

@@ -18,7 +18,7 @@ TEXT = "was turned into text"
 
 
 def observe(x: Any, how: str) -> Any:
-    """The host data of ``x``, for a use that has no derivative: a branch, a size, some text."""
+    """Return the plain data of ``x``, for a use without a derivative, such as a branch or text."""
     _tell_levels(x, how)
     return as_plain(x)
 
@@ -29,7 +29,10 @@ def _tell_levels(x: Any, how: str) -> None:
 
 
 def guard_exit(x: Any, how: str, remedy: str = "") -> Any:
-    """The data of ``x``, where it is, for a use that would drop its gradient if it had one."""
+    """Return the raw data of ``x`` for a use that would drop a gradient, or raise if it has one.
+
+    ``how`` completes the sentence "a value that is being differentiated ...".
+    """
     if not is_differentiated(x):
         _tell_levels(x, how)
         return raw(x)
@@ -42,20 +45,20 @@ def guard_exit(x: Any, how: str, remedy: str = "") -> Any:
 
 
 def refuse_loss(x: Any, how: str, remedy: str = "") -> Any:
-    """As ``guard_exit``, giving host data."""
+    """Return the plain data of ``x`` on the CPU, or raise if it has a gradient to lose."""
     guard_exit(x, how, remedy)
     return as_plain(x)
 
 
 def remember(error: Exception) -> Exception:
-    """Have the running call raise a refusal again at its end, if the user's code swallows it."""
+    """Have the running call raise an error again at its end, in case the user's code catches it."""
     if context.capture is not None and context.capture.refusal is None:
         context.capture.refusal = error
     return error
 
 
 def share_memory(x: Value, how: str, remedy: str = "") -> Any:
-    """The memory of ``x``, for code that may keep it and write to it."""
+    """Return the memory of ``x`` for code that may keep it and write to it, with a guard."""
     data = guard_exit(x, how, remedy)
     if is_array(data):
         storage = link_of(x).storage
@@ -65,7 +68,10 @@ def share_memory(x: Value, how: str, remedy: str = "") -> Any:
 
 
 def share_on_host(x: Value, how: str, remedy: str = "") -> Any:
-    """The same on the host. From a GPU it is a copy, and read-only, as a write would be lost."""
+    """Share the memory of ``x`` as an ndarray.
+
+    From a GPU it is a copy, which is read-only because a write to it would be lost.
+    """
     if device_of(x._raw) is CPU:
         return share_memory(x, how, remedy)
     copy = np.asarray(refuse_loss(x, how, remedy))

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-# Their hooks take locks that an import may need. Ours, registered later, run before theirs.
+# These modules have fork hooks that take locks which an import may need. Importing them first makes
+# npgrad's hooks, which are registered later, run before theirs.
 import concurrent.futures.thread  # noqa: F401
 import functools
 import logging  # noqa: F401
@@ -27,9 +28,9 @@ def in_child(repair: Callable[[], None]) -> Callable[[], None]:
 
 
 def lock(*, awaited: bool = False) -> threading.RLock:
-    """A reentrant lock that a child finds free, unless the forking thread holds it.
+    """Return a reentrant lock that is free in a forked child, unless the forking thread holds it.
 
-    A fork waits for an ``awaited`` one. That is for work that nobody could finish or undo in the
+    A fork waits for an ``awaited`` lock. That is for work that nobody could finish or undo in the
     child, such as an import.
     """
     made = threading.RLock()
@@ -43,7 +44,10 @@ importing = lock(awaited=True)
 
 
 class cached_property(functools.cached_property[T]):
-    """Python 3.11 holds one lock for all instances while it computes such a property."""
+    """A cached property that survives a fork.
+
+    Python 3.11 holds one lock for all instances while it computes such a property.
+    """
 
     def __init__(self, func: Callable[[Any], T]) -> None:
         super().__init__(func)

@@ -16,15 +16,16 @@ _pauses: set[object] = set()  # A token for each running call that has switched 
 
 
 def paused(f: Callable[P, T]) -> Callable[P, T]:
-    """``f``, with the collector switched off while it runs.
+    """Decorate a function so that the garbage collector is off while it runs.
 
     The collector would keep rescanning a growing tape or graph, which takes quadratic time.
     """
 
-    # No context manager: Ctrl-C can land between its methods and the block.
+    # This is no context manager, since Ctrl-C could land between its methods and the block.
     @functools.wraps(f)
     def call(*args: P.args, **kwargs: P.kwargs) -> T:
-        # Only a call that will switch it on may switch it off, as another thread's may end now.
+        # Only a call that will switch the collector on again may switch it off, because the call of
+        # another thread may end at any moment.
         if not gc.isenabled():
             return f(*args, **kwargs)
         token = object()
@@ -43,7 +44,7 @@ def paused(f: Callable[P, T]) -> Callable[P, T]:
 
 @forks.in_child
 def _resume() -> None:
-    """Even the forking thread's call may never end, as in the worker of a process pool."""
+    """Switch the collector on in a forked child, where the paused calls may never end."""
     if _pauses:
         gc.enable()
         _pauses.clear()

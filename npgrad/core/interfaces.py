@@ -21,22 +21,22 @@ class Tracer(Protocol):
     keeps_derivatives: bool  # Whether the graph may be differentiated later.
 
     def node_of(self, x: Any) -> TraceNode | None:
-        """Its node for a value, if it tracks that."""
+        """Return the node for a value, if the trace tracks it."""
 
     def constant(self, x: Any) -> TraceNode:
-        """A node for a value that it does not track, as that is now."""
+        """Return a node that holds the present contents of an untracked value."""
 
     def before_write(self, target: Any, sources: Sequence[Any]) -> None:
-        """An array is about to be changed in place, by a value and some indices."""
+        """Note that an array is about to be changed in place, by a value and some indices."""
 
     def guard_contents(self, array: Any) -> None:
-        """The contents of a plain array are about to be read without being recorded."""
+        """Make the trace depend on the contents of a plain array that unrecorded code reads."""
 
     def note_identity(self, x: Any) -> None:
-        """The code is about to ask which object ``x`` is, and not only what it holds."""
+        """Note that the code is about to ask which object ``x`` is, and not only what it holds."""
 
     def assume_constant(self, x: Any, only_for_backward: bool = False) -> None:
-        """What follows has the right derivatives only if ``x`` is not differentiated.
+        """Note that what follows has the right derivatives only if ``x`` is not differentiated.
 
         With ``only_for_backward`` a transform may differentiate it, but ``backward()`` may not.
         """
@@ -44,13 +44,13 @@ class Tracer(Protocol):
     def read_shape(
         self, x: Any, reader: CodeType | None, as_it_is: bool = False
     ) -> tuple[Any, ...]:
-        """The shape of an array, for Python code. A length that varies may be a traced int.
+        """Return the shape of an array for Python code. A length that varies may be a traced int.
 
         A ``reader`` of ``None`` is a rule that computes with the lengths, and takes traced ones.
         """
 
     def as_seed(self, g: Any) -> Any:
-        """The cotangent that a backward pass starts from.
+        """Return the cotangent that a backward pass should start from.
 
         Where lengths depend on data it is traced, so that no cotangent is a constant of one length.
         """
@@ -59,26 +59,26 @@ class Tracer(Protocol):
         """Stop recording, since the function does something that a replay would not."""
 
     def discard(self) -> None:
-        """Do not replay this call. Another one may be fine."""
+        """Do not replay this call. The trace of a later call may be fine."""
 
 
 class Capture(Protocol):
     """A call that runs with hooks in its bytecode."""
 
-    refusal: Exception | None  # Raised again at the end, in case the user's code swallows it.
+    refusal: Exception | None  # Raised again at the end, in case the user's code catches it.
     mixes_devices: bool  # Whether values have left a GPU without being asked to.
 
     def call(self, f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """Call a function with the hooks."""
 
     def resolve(self, obj: Any) -> Any:
-        """The same object, with tracked arrays in place of the buffers that hold their values."""
+        """Return ``obj`` with shadows in place of the buffers that hold tracked values."""
 
     def view_as(self, x: Value, cls: type) -> Any:
-        """An instance of an ndarray subclass that shares an array's memory and its tracking."""
+        """Return an instance of an ndarray subclass that shares an array's memory and tracking."""
 
     def borrow(self, array: Any, node: Node, slot: int) -> bool:
-        """Whether ``node.saved[slot]`` may be a plain array itself, and not a copy."""
+        """Return whether ``node.saved[slot]`` may be a plain array itself, and not a copy."""
 
     def note_attribute(self, obj: Any, name: str) -> None:
         """Make the tracked values in an attribute plain when the call ends."""
@@ -87,23 +87,23 @@ class Capture(Protocol):
         """Make the tracked values in a list or a dict plain when the call ends."""
 
     def count_ties(self) -> int:
-        """How many branches have been decided by exactly equal values."""
+        """Return how many branches have been decided by exactly equal values."""
 
     def dismiss_ties(self, start: int) -> None:
-        """Forget all of those but the first ``start``."""
+        """Forget all ties but the first ``start``."""
 
     def warn_of_ties(self, tape: Tape, results: Sequence[Any]) -> None:
-        """Warn of those that make the gradient of the results on a tape doubtful."""
+        """Warn of the ties that may make the gradient of the results on a tape wrong."""
 
 
 class Listener(Protocol):
-    """Hears of the operations on differentiated values, to find where a function has corners."""
+    """Observes the operations on differentiated values, to find where a function is not smooth."""
 
     def hears_of(self, op: Primitive, operands: Sequence[Any], options: dict[str, Any]) -> None:
-        """An operation is offered to a tape."""
+        """Note that a tape is about to record an operation."""
 
     def hears_of_step(self, operands: Sequence[Value], results: Sequence[Any]) -> None:
-        """An operation with slope 0, such as a comparison, has run."""
+        """Note that an operation with derivative 0, such as a comparison, has run."""
 
 
 class Mirror(Protocol):
@@ -115,11 +115,11 @@ class Mirror(Protocol):
         """Repeat a write that has just been made."""
 
     def real(self, handle: Value) -> Any:
-        """The view of the buffer that a handle on the storage stands for."""
+        """Return the view of the buffer that a handle on the storage stands for."""
 
 
 class BackwardPass(Protocol):
-    """What takes the cotangents from a primitive's ``pull``."""
+    """The receiver of the cotangents that a primitive's ``pull`` computes."""
 
     is_plain: bool  # False if it has to visit each elementary operation, as a masked pass does.
 

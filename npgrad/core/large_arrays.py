@@ -18,8 +18,10 @@ CACHE_LINE = 64  # Bytes.
 
 
 class _Recycler(threading.local):
-    """Memory for results. A tape keeps them all alive and then frees them at once, so the
-    allocator hands their pages back to the system, and each call would fault them in again.
+    """Keeps memory for results, to use it again.
+
+    A tape keeps all results alive and then frees them at once. The allocator would hand their pages
+    back to the system, and each call would fault them in again.
     """
 
     def __init__(self) -> None:
@@ -30,7 +32,7 @@ class _Recycler(threading.local):
         return sys.getrefcount(self._blocks[i])  # Every view of a block refers to it.
 
     def take(self, size: int) -> Any:
-        """A block of ``size`` bytes that nothing refers to, if the limit allows one."""
+        """Return an unused block of ``size`` bytes, or ``None`` if it would pass the limit."""
         blocks = self._blocks
         idle = [i for i in range(len(blocks)) if self._references(i) == self._unused]
         for i in idle:
@@ -49,7 +51,7 @@ _recycler = _Recycler()
 
 
 def aligned(size: int, dtype: np.dtype[Any]) -> Any:
-    """A flat array that starts on a cache line, so that no vector lies across two."""
+    """Return a flat array that starts on a cache line, so that no vector load spans two lines."""
     length = size * dtype.itemsize
     block = _recycler.take(length + CACHE_LINE) if size >= MIN_RECYCLED else None
     block = np.empty(length + CACHE_LINE, np.uint8) if block is None else block
@@ -58,18 +60,22 @@ def aligned(size: int, dtype: np.dtype[Any]) -> Any:
 
 
 def recycled(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
-    """An array in C's order, whose contents are arbitrary."""
+    """Return an uninitialised array in C order, in recycled memory if it is large."""
     size = math.prod(shape)
     block = _recycler.take(size * dtype.itemsize) if size >= MIN_RECYCLED else None
     return np.empty(shape, dtype) if block is None else block.view(dtype).reshape(shape)
 
 
-# The compiler adds one, for operands of one dtype of floats. It gives the result, or ``None``.
+# Faster ways to run a ufunc on floats of one dtype, which the compiler adds. Each returns the
+# result, or ``None``.
 quicker_ways: list[Callable[[np.ufunc, Sequence[Any], np.dtype[Any]], Any]] = []
 
 
 def large_result(ufunc: np.ufunc, operands: Sequence[Any], like: Any) -> Any:
-    """The result, from threads or in recycled memory, or ``None``. ``like`` is an operand."""
+    """Run a ufunc in threads or into recycled memory, or return ``None`` if neither applies.
+
+    ``like`` is a large operand.
+    """
     dtype, is_dense = like.dtype, True
     if dtype.char not in "fd" or not dtype.isnative:
         return None
@@ -95,7 +101,7 @@ def large_result(ufunc: np.ufunc, operands: Sequence[Any], like: Any) -> Any:
 
 
 def sum_over(x: Any, axes: tuple[int, ...], dtype: Any = None) -> Any:
-    """``x.sum(axes, dtype)``. NumPy pays for each row, so short rows go to BLAS instead."""
+    """Return ``x.sum(axes, dtype)``. NumPy has an overhead for each row, so short rows use BLAS."""
     if (
         x.size >= 4096
         and x.shape[-1] <= _SHORT_ROW

@@ -1,4 +1,4 @@
-"""From what NumPy takes for an array to what the funnel takes."""
+"""Converts whatever NumPy takes for an array to an operand of the dispatcher."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from npgrad.errors import NonDifferentiableError
 
 
 def holds_duck(obj: Any) -> bool:
-    """Whether nested lists and tuples hold an ``Array``."""
+    """Return whether an object is an ``Array``, or holds one in nested lists and tuples."""
     if isinstance(obj, (list, tuple)):
         kinds = set(map(type, obj))
         return not kinds <= SCALAR_TYPES and any(map(holds_duck, obj))
@@ -28,7 +28,7 @@ def holds_duck(obj: Any) -> bool:
 
 
 def as_operand(obj: Any) -> Any:
-    """Turn what NumPy takes for an array into what the funnel takes. Numbers stay weak."""
+    """Convert an array-like to an operand. Python's numbers stay as they are, to promote weakly."""
     if type(obj) is np.ndarray and obj.dtype.kind in "fibcu":
         return obj
     if isinstance(obj, Duck) or type(obj) in SCALAR_TYPES or device_of(obj) is not CPU:
@@ -57,7 +57,7 @@ def as_operand(obj: Any) -> Any:
 
 
 def as_objects(values: Any) -> Any:
-    """An array of objects that holds the elements of an array, with their tracking."""
+    """Return an array of dtype object with the elements of an array, which stay tracked."""
     values = as_array(values)
     cells = np.empty(values.size, object)
     for i, element in enumerate(values.reshape(-1).tolist()):
@@ -67,7 +67,7 @@ def as_objects(values: Any) -> Any:
 
 @permanent("_as_array")  # The function that ``nn.ravel`` returns refers to it.
 def as_array(obj: Any) -> Any:
-    """``np.asarray`` for composites: anything with ``shape`` and ``dtype``, tracking kept."""
+    """Convert as ``np.asarray`` does, but keep the tracking. The result has a shape and a dtype."""
     if type(obj) in HOST_CLASSES and type(obj._raw) not in PYTHON_NUMBERS:
         return obj
     obj = as_operand(obj)

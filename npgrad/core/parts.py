@@ -1,4 +1,4 @@
-"""Splits the other array types in a nest into numbers and metadata, and joins them again."""
+"""Splits the other array types in a pytree into numbers and metadata, and joins them again."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from npgrad.core.values import Duck
 
 
 class Metadata:
-    """All of an object but its numbers. It compares as its adapter says."""
+    """All of an object but its numbers, such as its unit. Its adapter decides what is equal."""
 
     def __init__(self, adapter: Adapter, rest: Any) -> None:
         self.adapter, self.rest = adapter, rest
@@ -36,7 +36,7 @@ class Metadata:
 
 @dataclass(init=False, eq=False)
 class Parts:
-    """An object that has been split. In a nest, it is a container of its numbers alone."""
+    """An object that has been split. In a pytree, it is a container of its numbers alone."""
 
     numbers: Any
 
@@ -45,19 +45,21 @@ class Parts:
         self.metadata = Metadata(adapter, rest)
 
 
-def split(nest: Any, wanted: Callable[[Any], bool] | None = None, into_holders: bool = True) -> Any:
-    """Return a nest with ``Parts`` in place of the ``wanted`` leaves that have an adapter."""
-    if isinstance(nest, Duck):
-        return nest
-    leaves, tree = flatten(nest, into_holders)
+def split(
+    pytree: Any, wanted: Callable[[Any], bool] | None = None, into_holders: bool = True
+) -> Any:
+    """Return a pytree with ``Parts`` in place of the ``wanted`` leaves that have an adapter."""
+    if isinstance(pytree, Duck):
+        return pytree
+    leaves, tree = flatten(pytree, into_holders)
     adapters = [adapter_of(leaf) for leaf in leaves]
     if not any(adapters):
-        return nest
+        return pytree
     parts = [
         Parts(adapter, leaf) if adapter and (wanted is None or wanted(leaf)) else leaf
         for adapter, leaf in zip(adapters, leaves, strict=True)
     ]
-    return unflatten(tree, parts) if any(type(x) is Parts for x in parts) else nest
+    return unflatten(tree, parts) if any(type(x) is Parts for x in parts) else pytree
 
 
 def holds_parts(tree: Tree | None) -> bool:
@@ -66,12 +68,12 @@ def holds_parts(tree: Tree | None) -> bool:
     return type(tree.container) is Parts or any(map(holds_parts, tree.children))
 
 
-def joined(nest: Any, join: Callable[[Metadata, Any], Any] = Metadata.join) -> Any:
-    """Return a nest with objects in place of its ``Parts``. Containers without any are kept."""
-    if isinstance(nest, Duck):
-        return nest
-    leaves, tree = flatten(nest, into_holders=False)
-    return _joined(tree, iter(leaves), join) if holds_parts(tree) else nest
+def joined(pytree: Any, join: Callable[[Metadata, Any], Any] = Metadata.join) -> Any:
+    """Return a pytree with objects in place of its ``Parts``. Containers without any are kept."""
+    if isinstance(pytree, Duck):
+        return pytree
+    leaves, tree = flatten(pytree, into_holders=False)
+    return _joined(tree, iter(leaves), join) if holds_parts(tree) else pytree
 
 
 def _joined(tree: Tree | None, leaves: Any, join: Callable[[Metadata, Any], Any]) -> Any:
@@ -87,6 +89,6 @@ def unflatten_and_join(tree: Tree | None, leaves: Iterable[Any]) -> Any:
     return joined(unflatten(tree, leaves))
 
 
-def numbers_of(nest: Any) -> Any:
-    """Return a nest with only the numbers of each object that has an adapter."""
-    return joined(split(nest), lambda metadata, numbers: numbers)
+def numbers_of(pytree: Any) -> Any:
+    """Return a pytree with only the numbers of each object that has an adapter."""
+    return joined(split(pytree), lambda metadata, numbers: numbers)

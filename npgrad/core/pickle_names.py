@@ -73,7 +73,7 @@ def publish(module: str) -> None:
 
 
 def with_public_class(obj: object, recipe: Any) -> Any:
-    """What ``object.__reduce_ex__`` gave for an object, naming its class by the public path."""
+    """Change a result of ``object.__reduce_ex__`` so that it names the class by its public path."""
     path = _public_classes.get(type(obj))
     return recipe if path is None else (_blank, (path,), *recipe[2:])
 

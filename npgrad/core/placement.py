@@ -1,4 +1,4 @@
-"""Which device an operation runs on."""
+"""Decides which device an operation runs on."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from npgrad.device.registry import device_of
 
 
 def common_device(operands: Sequence[Any], writes: bool) -> Device:
-    """The device of the operands. If the operation ``writes`` to the first, that one stays."""
+    """Return the operands' device. An operation that ``writes`` runs where its target is."""
     devices = {device_of(raw(x)) for x in operands if not _follows(x)}
     if len(devices) > 1:
         names = " and ".join(sorted(repr(device.name) for device in devices))
@@ -27,19 +27,23 @@ def common_device(operands: Sequence[Any], writes: bool) -> Device:
 
 
 def note_explicit_move() -> None:
-    """The function has moved an array, so from now on mixing devices is an error for it."""
+    """Note that the user's function has moved an array, so that mixing devices is now an error."""
     if context.outermost is not None:
         context.outermost.moves_arrays = True
 
 
 def note_implicit_download() -> None:
-    """A value has left the GPU unasked, so from now on host operands may be uploaded unasked."""
+    """Note that npgrad has copied a value from the GPU by itself.
+
+    What is computed from that value has to be able to go back, so operands on the CPU are now
+    uploaded without an error.
+    """
     if context.capture is not None:
         context.capture.mixes_devices = True
 
 
 def _follows(x: Any) -> bool:
-    """Whether an operand stands for plain host data, which goes where the others are."""
+    """Return whether an operand stands for plain data, which moves to the device of the others."""
     data = raw(x)
     if device_of(data) is not CPU:
         return False
@@ -52,7 +56,7 @@ def _follows(x: Any) -> bool:
     if context.trace is not None and not is_differentiated(x):
         node = context.trace.node_of(x)
         return node is None or not node.in_array
-    # Unless the user has put an Array on the host, this one is a transform's own.
+    # If the user has put no Array on the CPU, a transform has made this one of plain data.
     call = context.outermost
     if call is None or call.moves_arrays:
         return False

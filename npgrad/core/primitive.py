@@ -18,7 +18,7 @@ T = TypeVar("T")
 Pull = Callable[["BackwardPass", "Node", Any, bool], None]
 Push = Callable[["Node", Sequence[Any]], Any]
 
-# By name. The rules of a library add theirs when the user's program has imported it.
+# All primitives, by name. Those for a library are added once the user has imported it.
 PRIMITIVES: dict[str, Primitive] = {}
 _OPAQUE = Opaque()
 
@@ -26,30 +26,48 @@ _OPAQUE = Opaque()
 class Primitive:
     """A function of raw arrays, with a structure and a derivative rule for each operand.
 
-    ``fn`` takes its array operands by position and its static options by keyword only; every
-    call passes every option. A rule of ``None`` says that the result does not depend smoothly
-    on that operand (a condition, an index), so that its slope is 0. The last rule serves all of
-    ``*operands``. See ``rule_binding.py`` for what a rule may name.
+    ``fn`` takes its array operands by position and its static options by keyword only, and every
+    call passes every option. A rule of ``None`` says that the result does not depend smoothly on
+    that operand (a condition, an index), so that the derivative is 0. The last rule serves all of
+    ``*operands``. See ``rule_binding.py`` for the parameters that a rule may have.
 
-    Args:
-        name: Its key in ``PRIMITIVES``, by which passes, back ends and devices know it.
-        structure: How the elements of the result depend on those of the operands.
-        label: What messages and listings call it, if not by its name.
-        joint: One rule for all operands, which returns a tuple, in place of ``rules``.
-        pull: Takes the whole backward step for a node. The rules then only say what is saved.
-        push: Takes the forward step for a node, from its operands' tangents to its results'.
-        batch: Runs it on a batch, if that does not follow from its structure.
-        linear: It only moves or adds elements, or if it is elementwise, scales them by constants.
-            Its derivative is then finite, and a mask of used elements passes through it exactly.
-        multiple: ``fn`` returns a tuple. ``g`` is then a tuple, with ``None`` where unused.
-        view: The result may be a view of the first operand. Any other result is made private.
-        fresh: No result shares memory with an operand, so a replay need not check that.
-        mutates: ``fn`` changes its first operand in place, and returns it.
-        converts: The result is the first operand, at most as another type.
-        dynamic: The shape or dtype of the result depends on the values of the operands.
-        never_raises: No values of the operands make it raise, so an unused call can be dropped.
-        impure: ``fn`` runs the user's code, so a graph can neither merge nor skip its calls.
-        host_only: ``fn`` cannot take arrays of another device. The last resort.
+    Parameters
+    ----------
+    name
+        The key in ``PRIMITIVES``, by which passes, back ends and devices know the primitive.
+    structure
+        How the elements of the result depend on those of the operands.
+    label
+        What messages and listings call the primitive, if not by its name.
+    joint
+        One rule for all operands, which returns a tuple, in place of ``rules``.
+    pull
+        Takes the whole backward step for a node. The rules then only say what is saved.
+    push
+        Takes the forward step for a node, from its operands' tangents to its results' tangents.
+    batch
+        Runs the primitive on a batch, if that does not follow from its structure.
+    linear
+        It only moves or adds elements, or if it is elementwise, scales them by constants. Its
+        derivative is then finite, and a mask of used elements passes through it exactly.
+    multiple
+        ``fn`` returns a tuple. ``g`` is then a tuple, with ``None`` for each unused result.
+    view
+        The result may be a view of the first operand. Otherwise such a result is copied.
+    fresh
+        No result shares memory with an operand, so a replay need not check that.
+    mutates
+        ``fn`` changes its first operand in place, and returns it.
+    converts
+        The result has the values of the first operand, perhaps as another type.
+    dynamic
+        The shape or dtype of the result depends on the values of the operands.
+    never_raises
+        No values of the operands make it raise, so an unused call can be dropped.
+    impure
+        ``fn`` runs the user's code, so a graph can neither merge nor skip its calls.
+    host_only
+        ``fn`` takes only arrays on the CPU, so those of a GPU are copied there and back.
     """
 
     __slots__ = (
@@ -116,7 +134,7 @@ class Primitive:
     def computed_by(
         self, name: str, fn: Callable[..., Any], structure: Structure | None = None
     ) -> Self:
-        """Another primitive with the same rules and label, such as a ufunc's Python operator."""
+        """Return another primitive with these rules and label, such as a ufunc's operator."""
         other = copy(self)
         other.name, other.fn = name, fn
         other._set_structure(structure or self.structure)
@@ -124,21 +142,21 @@ class Primitive:
         return other
 
     def labelled(self, label: str) -> Self:
-        """The same primitive, which messages call by the function that it serves."""
+        """Return a copy that messages call by the name of the function that it serves."""
         other = copy(self)
         other.label = label
         return other
 
     def rule(self, slot: int) -> BoundRule:
-        """The rule for an operand that has one."""
+        """Return the rule for an operand that has one."""
         rule = self.rules[min(slot, len(self.rules) - 1)]
         assert rule is not None
         return rule
 
     def needs(self, parents: Sequence[object]) -> Needs:
-        """What to save when only the operands that have a parent are differentiated."""
+        """Return what to save when only the operands that have a parent node are differentiated."""
         count = len(parents)
-        if count == 2:  # The loop below, unrolled.
+        if count == 2:  # This is the loop below, unrolled for speed.
             key = (4 if parents[0] is None else 6) + (parents[1] is not None)
         elif count > 8:
             key = -count
@@ -169,7 +187,7 @@ class _AllFrom:
 
 
 def tape_only(*operands: Any) -> NoReturn:
-    """The ``fn`` of a primitive that is put on a tape directly, and never computes anything."""
+    """Serve as the ``fn`` of a primitive that only marks a node of a tape and never computes."""
     raise TypeError("this primitive only marks a node of a tape")
 
 

@@ -1,4 +1,4 @@
-"""Nested containers: tuples, lists, dicts, named tuples, dataclasses and modules."""
+"""Pytrees: nested tuples, lists, dicts, named tuples, dataclasses and modules, with leaves."""
 
 from __future__ import annotations
 
@@ -19,27 +19,30 @@ _ARRAYS = (np.ndarray, Duck)
 
 
 class Holder:
-    """An object that says itself which arrays it holds, as ``nn.Module`` does."""
+    """An object that lists the arrays it holds by itself, as ``nn.Module`` does."""
 
     def _held(self) -> dict[str, Any]:
         raise NotImplementedError
 
     def _holding(self, arrays: Sequence[Any]) -> Any:
-        """A copy that holds these in their place."""
+        """Return a copy of the object that holds these arrays in place of its own."""
         raise NotImplementedError
 
     def _settings(self) -> list[Any]:
-        """All else that it holds. Its copies give the same objects, apart from equal strings."""
+        """Return all else that the object holds.
+
+        Its copies return the very same objects, except that strings need only be equal.
+        """
         raise NotImplementedError
 
-    def _take_over(self, twin: Holder) -> None:
-        """Take the attributes that a function has set on such a copy."""
+    def _take_over(self, clone: Holder) -> None:
+        """Take over the attributes that a function has set on a copy from ``_holding``."""
         raise NotImplementedError
 
 
 @permanent("_Tree")
 class Tree(NamedTuple):
-    """The structure of a nest. A leaf is ``None``."""
+    """The structure of a pytree. A leaf is ``None``."""
 
     container: Any  # The original, for its type and whatever it holds beside its children.
     keys: tuple[Any, ...]
@@ -47,7 +50,7 @@ class Tree(NamedTuple):
 
 
 def items_of(obj: Any) -> tuple[Iterable[Any], Iterable[Any]] | None:
-    """The keys and the children of a container, or ``None`` for a leaf."""
+    """Return the keys and the children of a container, or ``None`` for a leaf."""
     if isinstance(obj, _SEQUENCES):
         return getattr(obj, "_fields", range(len(obj))), obj
     if isinstance(obj, dict):
@@ -62,7 +65,7 @@ def items_of(obj: Any) -> tuple[Iterable[Any], Iterable[Any]] | None:
 
 
 def flatten(obj: Any, into_holders: bool = True) -> tuple[list[Any], Tree | None]:
-    """The leaves of a nest, and its structure."""
+    """Return the leaves of a pytree, and its structure."""
     leaves: list[Any] = []
     return leaves, _flatten(obj, leaves, _ARRAYS if into_holders else (*_ARRAYS, Holder))
 
@@ -77,12 +80,12 @@ def _flatten(obj: Any, leaves: list[Any], whole: Any) -> Tree | None:
 
 @permanent("_unflatten")  # The function that ``nn.ravel`` returns refers to it.
 def unflatten(tree: Tree | None, leaves: Iterable[Any]) -> Any:
-    """A nest with this structure and these leaves."""
+    """Return a pytree with this structure and these leaves."""
     return _build(tree, iter(leaves))
 
 
 def builder(tree: Tree | None) -> Callable[[list[Any]], Any]:
-    """``unflatten`` for one structure, quick for a single leaf and for a plain tuple of them."""
+    """Return ``unflatten`` for one structure, with shortcuts for a leaf and for a flat tuple."""
     if tree is None:
         return operator.itemgetter(0)
     if type(tree.container) is tuple and not any(tree.children):
@@ -98,7 +101,7 @@ def _build(tree: Tree | None, leaves: Iterator[Any]) -> Any:
 
 
 def refilled(tree: Tree, children: list[Any]) -> Any:
-    """A container like the tree's own, with these children."""
+    """Return a container like the tree's own, with these children."""
     original = tree.container
     kind = type(original)
     if kind is tuple or kind is list:
@@ -121,7 +124,7 @@ def refilled(tree: Tree, children: list[Any]) -> Any:
 
 
 def extras(tree: Tree) -> dict[str, Any]:
-    """The attributes that a container holds beside its children."""
+    """Return the attributes that a container has beside its children."""
     attributes = getattr(tree.container, "__dict__", None)
     if not attributes or isinstance(tree.container, Holder):
         return {}
@@ -129,7 +132,7 @@ def extras(tree: Tree) -> dict[str, Any]:
 
 
 def containers(tree: Tree | None) -> Iterator[Any]:
-    """The containers of a nest, outermost first."""
+    """Yield the containers of a pytree, outermost first."""
     if tree is not None:
         yield tree.container
         for child in tree.children:
@@ -138,7 +141,7 @@ def containers(tree: Tree | None) -> Iterator[Any]:
 
 
 def skeleton(tree: Tree | None) -> Tree | None:
-    """The same structure, no longer keeping the original's leaves alive."""
+    """Return a copy of a structure that does not keep the original's leaves alive."""
     if tree is None:
         return None
     children = tuple(map(skeleton, tree.children))
@@ -149,7 +152,7 @@ def skeleton(tree: Tree | None) -> Tree | None:
 
 
 def map_leaves(fn: Callable[[Any], Any], obj: Any) -> Any:
-    """The same nest, with ``fn`` applied to each leaf."""
+    """Return a pytree of the same structure, with ``fn`` applied to each leaf."""
     leaves, tree = flatten(obj)
     return fn(obj) if tree is None else unflatten(tree, map(fn, leaves))
 
@@ -160,7 +163,7 @@ def _step(tree: Tree, key: Any) -> str:
 
 
 def paths(tree: Tree | None, root: str) -> list[str]:
-    """For each leaf, an expression that reaches it."""
+    """Return, for each leaf, the text of an expression that reaches it from ``root``."""
     if tree is None:
         return [root]
     pairs = zip(tree.keys, tree.children, strict=True)
@@ -168,7 +171,7 @@ def paths(tree: Tree | None, root: str) -> list[str]:
 
 
 def flatten_like(tree: Tree | None, obj: Any, what: str) -> list[Any]:
-    """The parts of ``obj`` that stand where ``tree`` has its leaves."""
+    """Return the parts of ``obj`` that stand where ``tree`` has its leaves."""
     if tree is None:
         return [obj]
     items = items_of(obj)

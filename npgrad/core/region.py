@@ -28,13 +28,13 @@ class Window(NamedTuple):
     itemsize: int
 
     def arrange(self, x: Any) -> Any:
-        """``x``, or if its layout is another, a copy in the window's."""
+        """Return ``x``, copied if its memory layout differs from the one the window expects."""
         if x.transpose(self.order).flags.c_contiguous:
             return x
         return x.transpose(self.order).copy("C").transpose(np.argsort(self.order).tolist())
 
     def of(self, x: Any) -> Any:
-        """The view of an arranged array, which may have another dtype than the original."""
+        """Return this view of a result of ``arrange``, which may have another dtype."""
         offset, strides, size = self.offset, self.strides, x.dtype.itemsize
         if size != self.itemsize:
             offset = offset // self.itemsize * size
@@ -49,7 +49,7 @@ class Region(NamedTuple):
     index: tuple[Any, ...]  # type: ignore[assignment]
     window: Window | None = None
     part: str | None = None  # "real" or "imag"
-    wide: bool = False  # Many terms for one element are added in float64, unlike in np.add.at.
+    wide: bool = False  # Whether to add many terms for one element in float64, unlike np.add.at.
 
     def __repr__(self) -> str:
         def show(item: Any) -> str:
@@ -63,7 +63,7 @@ class Region(NamedTuple):
 
     @property
     def is_plain_index(self) -> bool:
-        """Whether ``index`` applies to the array itself."""
+        """Whether ``index`` applies to the array itself, and not to a view of it."""
         return self.window is None and self.part is None
 
     def arrange(self, x: Any) -> Any:
@@ -72,12 +72,12 @@ class Region(NamedTuple):
         return x if self.window is None else self.window.arrange(x)
 
     def frame(self, x: Any) -> Any:
-        """The view of an arranged array that ``index`` applies to."""
+        """Return the view that ``index`` applies to. ``x`` is a result of ``arrange``."""
         view = x if self.window is None else self.window.of(x)
         return view if self.part is None else getattr(view, self.part)
 
     def key(self, arrays: Sequence[Any]) -> tuple[Any, ...]:
-        """The index, with its arrays put back."""
+        """Return the index, with these arrays in place of its slots."""
         if not arrays:
             return self.index
         rest = iter(arrays)

@@ -1,4 +1,4 @@
-"""Which NumPy function is carried out by what."""
+"""The table that says how each function of NumPy and SciPy is carried out on tracked values."""
 
 from __future__ import annotations
 
@@ -25,15 +25,15 @@ class Entry:
 
 
 entries: dict[Any, Entry] = {}
-handlers: dict[Any, Any] = {}  # The same, without the lookup of an attribute.
+handlers: dict[Any, Any] = {}  # The handler of each entry, for a faster lookup.
 conditions: dict[Any, Callable[[tuple[Any, ...]], bool]] = {}
-# By their ids: the arrays of which a rule knows more than their elements, and what it knows.
+# Arrays of which a rule knows more than their elements. It maps their ids to that knowledge.
 annotated: dict[int, Any] = {}
 # For a method: the attributes of its object that may be tracked, which its handler gets as `held`.
 attributes: dict[Any, tuple[str, ...]] = {}
-# Other libraries' classes that may hold tracked values: for an instance, those of its parts.
+# Other libraries' classes that may hold tracked values. Each function lists an instance's parts.
 holders: dict[type, Callable[[Any], tuple[Any, ...]]] = {}
-# For a function that may be given an object in which tracked values hide: whether it is.
+# For some functions, a test of whether their arguments may hide tracked values.
 hiding: dict[Any, Callable[[tuple[Any, ...]], bool]] = {}
 _waiting: dict[str, str] = {}
 _on_call: dict[str, str] = {}
@@ -51,7 +51,7 @@ def register(
 
 
 def restrict(func: Any, applies: Callable[[tuple[Any, ...]], bool]) -> None:
-    """Have capture descend into a Python method, unless its rule ``applies`` to the arguments."""
+    """Have capture run a method's Python code, unless its rule ``applies`` to the arguments."""
     conditions[func] = applies
 
 
@@ -101,7 +101,7 @@ def load_waiting(everything: bool = False, package: str = "") -> None:
 
 
 def lookup(func: Any) -> Any:
-    """What carries out ``func``, or ``None``."""
+    """Return the handler of ``func``, or ``None``."""
     handler = handlers.get(func)
     if handler is None:
         load_waiting()

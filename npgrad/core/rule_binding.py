@@ -30,7 +30,7 @@ _FACTS: dict[str, Callable[[Any], Any]] = {
 
 
 def parameters(fn: Callable[..., Any]) -> tuple[tuple[str, ...], str | None, tuple[str, ...]]:
-    """The names of a function's positional, starred and keyword-only parameters."""
+    """Return the names of a function's positional, starred and keyword-only parameters."""
     if isinstance(fn, np.ufunc):
         return tuple("xyzwv"[: fn.nin]), None, ()
     code = fn.__code__
@@ -49,7 +49,7 @@ class Signature:
     multiple: bool
 
     def place(self, name: str) -> int | slice | None:
-        """Where an operand of this name is, among all the operands."""
+        """Return the position of the operand with this name, or a slice for the starred ones."""
         if name == self.starred:
             return slice(len(self.operands), None)
         return self.operands.index(name) if name in self.operands else None
@@ -66,7 +66,7 @@ class BoundRule:
         getters = [self._getter(name, signature, owner) for name in names]
         slots = [-1 if name == "out" else signature.place(name) for name in names]
         self.call: Callable[[Any, Node, int], Any]
-        # The other forms are the last one unrolled: on small data it costs more than most rules.
+        # The first four cases are faster forms of the last, which costs more than most rules do.
         if not names:
             self.call = lambda g, node, i: rule(g)
         elif len(names) <= 2 and not signature.multiple and all(type(s) is int for s in slots):
@@ -126,7 +126,7 @@ class Needs:
         self.facts = tuple({fact[0]: fact for rule in rules for fact in rule.facts}.values())
 
     def gather_facts(self, raws: list[Any]) -> dict[str, Any]:
-        """The shapes and dtypes that the rules name."""
+        """Return the shapes and dtypes that the rules ask for."""
         facts = {}
         for name, place, read in self.facts:
             data = raws[place]

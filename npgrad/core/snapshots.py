@@ -15,12 +15,12 @@ _latest: WeakValueDictionary[Hashable, Any] = WeakValueDictionary()
 
 
 def location(array: Any) -> Hashable:
-    """A key that is equal for two views of the same elements."""
+    """Return a key that is equal for two views of the same elements."""
     return array.ctypes.data, array.shape, array.strides, array.dtype
 
 
 def shared_snapshot(data: Any) -> Any:
-    """A copy that nothing may write to. It is the last one again, if the array has not changed."""
+    """Return a copy that nothing may write to. An array that has not changed gets the same copy."""
     if type(data) is not np.ndarray or data.nbytes < MIN_SHARED_BYTES or data.itemsize > 16:
         return snapshot(data)
     key = location(data)
@@ -35,6 +35,7 @@ def _has_same_bits(a: Any, b: Any) -> bool:
     if a.flat[middle].tobytes() != b.flat[middle].tobytes():
         return False
     if a.itemsize == 16:
-        a, b = a[..., None], b[..., None]  # A contiguous axis, along which the view splits them.
+        # A contiguous last axis lets the view split each element.
+        a, b = a[..., None], b[..., None]
     bits = f"u{min(a.itemsize, 8)}"
     return bool((a.view(bits) == b.view(bits)).all())

@@ -13,7 +13,8 @@ if TYPE_CHECKING:
     from npgrad.core.region import Window
     from npgrad.core.tape import Node
 
-# A "parameter" requires a gradient or has done so. A "proxy" stands for one in a module's copy.
+# A "parameter" requires a gradient or has done so. A "proxy" takes the place of a parameter in a
+# transform's copy of a module.
 Role = Literal["parameter", "proxy"]
 
 
@@ -29,8 +30,8 @@ class Storage:
         self.data = data
         self.nodes = nodes
         self.version = 0
-        self.has_plain_alias = False  # A plain array shares the memory, so it can change unseen.
-        self.is_exported = False  # That plain array was handed out unasked, by ``__array__``.
+        self.has_plain_alias = False  # A plain array shares the memory, and may change it.
+        self.is_exported = False  # That array was handed out implicitly, by ``__array__``.
         self.savers: list[tuple[ref[Node], int]] = []
         self.limit = 64
         self.mirror: Mirror | None = None  # Set if this is the shadow of a plain buffer.
@@ -76,7 +77,7 @@ class Link:
 
 
 def link_of(value: Value) -> Link:
-    """A handle's link, making the handle the root of a new storage if it has none."""
+    """Return a handle's link, making the handle the root of a new storage if it has none."""
     link = value._link
     if link is None:
         link = value._link = Link(Storage(value._raw, value._nodes))

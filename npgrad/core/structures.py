@@ -23,7 +23,7 @@ class Structure:
     """The base of the six structures."""
 
     def result_shapes(self, shapes: Sequence[Shape], options: Options) -> list[Shape] | None:
-        """The shape of each result, or ``None`` if the structure does not determine them."""
+        """Return the shape of each result, or ``None`` if the structure does not determine them."""
         return None
 
 
@@ -31,13 +31,19 @@ class Structure:
 class Elementwise(Structure):
     """Each element of the result depends on the same element of each broadcast operand.
 
-    Attributes:
-        ufunc: The ufunc that the primitive computes on arrays, which also gives its dtypes.
-        formula: The same value as an expression in ``x``, ``y`` and ``z``, from which every back
-            end generates code. ``compiler/native/formulas.py`` lists what it may use.
-        kinds: The kinds of dtype for which the formula holds.
-        selects: The first operand chooses which of the others an element is taken from.
-        on_floats: For a function of Python's floats, the ufunc that has the same finite values.
+    Attributes
+    ----------
+    ufunc
+        The ufunc that the primitive computes on arrays, which also gives its dtypes.
+    formula
+        The same value as an expression in ``x``, ``y`` and ``z``, from which every back
+        end generates code. ``compiler/native/formulas.py`` lists what it may use.
+    kinds
+        The kinds of dtype for which the formula holds.
+    selects
+        The first operand chooses which of the others an element is taken from.
+    on_floats
+        For a function of Python's floats, the ufunc that has the same finite values.
     """
 
     ufunc: np.ufunc | None = None
@@ -54,9 +60,12 @@ class Elementwise(Structure):
 class Reduction(Structure):
     """Each element of the result depends on all elements of the first operand along some axes.
 
-    Attributes:
-        combine: The name of the elementwise primitive that folds them, if there is one.
-        axis: The name of the option that holds the axes.
+    Attributes
+    ----------
+    combine
+        The name of the elementwise primitive that folds them, if there is one.
+    axis
+        The name of the option that holds the axes.
     """
 
     combine: str | None = None
@@ -77,8 +86,10 @@ class Movement(Structure):
 
     The primitive can therefore run on a mask, or on an array of addresses.
 
-    Attributes:
-        indexed: The places are those of its option ``region``, and of its last operands.
+    Attributes
+    ----------
+    indexed
+        The places are those of its option ``region``, and of its last operands.
     """
 
     indexed: bool = False
@@ -88,8 +99,10 @@ class Movement(Structure):
 class Contraction(Structure):
     """The result is a sum of products with one factor from each operand.
 
-    Attributes:
-        signature: That of a generalised ufunc, if one describes it.
+    Attributes
+    ----------
+    signature
+        The signature of a generalised ufunc, if one describes the product.
     """
 
     signature: str | None = None
@@ -108,17 +121,19 @@ class Stacked(Structure):
         return _apply_signature(self.signature, shapes)
 
     def core_ndims(self) -> list[list[int]]:
-        """How many axes the function itself takes of each operand, and gives to each result."""
+        """Return the number of core axes of each operand, and that of each result."""
         return [list(map(len, side)) for side in _core_axes(self.signature)]
 
 
 @dataclass(frozen=True)
 class Opaque(Structure):
-    """Any element of the result may depend on any of the operands'. It runs as a NumPy call.
+    """Any element of the result may depend on any element of an operand. NumPy computes it.
 
-    Attributes:
-        axis: If it acts along some axes of its one operand, and treats the others as a stack: the
-            name of the option that holds those axes.
+    Attributes
+    ----------
+    axis
+        If it acts along some axes of its one operand, and treats the others as a stack: the
+        name of the option that holds those axes.
     """
 
     axis: str | None = None
@@ -128,7 +143,7 @@ ALONG_AXIS = Opaque("axis")
 
 
 def _core_axes(signature: str) -> list[list[list[str]]]:
-    """The names of the axes of each operand, and those of each result."""
+    """Return the names of the core axes of each operand, and those of each result."""
     return [
         [re.findall(r"\w+\??", core) for core in re.findall(r"\((.*?)\)", side)]
         for side in signature.split("->")
@@ -136,7 +151,7 @@ def _core_axes(signature: str) -> list[list[list[str]]]:
 
 
 def _apply_signature(signature: str, shapes: Sequence[Shape]) -> list[Shape] | None:
-    """The result shapes of a generalised ufunc, unless one has a length that no operand gives."""
+    """Return the result shapes of a generalised ufunc, or ``None`` if a length is unknown."""
     operands, results = _core_axes(signature)
     lengths: dict[str, Shape] = {}  # An optional axis that is left out has ().
     stacks = []

@@ -38,7 +38,7 @@ _new = object.__new__
 
 
 class Node(Tracker):
-    """One operation on one level. A node without an ``op`` is an input."""
+    """One recorded operation on one level. A node without an ``op`` is an input."""
 
     __slots__ = (
         "__weakref__", "dtype", "op", "options", "order", "parents", "saved", "shape", "site",
@@ -103,12 +103,12 @@ class Tape(Level):
     def __init__(self) -> None:
         self.rank = _next_rank()
         self.active = True
-        # Only so that values which outlive the level can let go; order comes from the nodes.
+        # This list serves to free the nodes when the level ends. Each node knows its own order.
         self.nodes: list[Node] | None = []
         self.on_release: list[Callable[[], None]] = []
 
     def input(self, data: Any) -> Node:
-        """A node for a value that is differentiated with respect to."""
+        """Return a node for an input that the derivative is taken with respect to."""
         return Node(self, None, (), {}, data)
 
     def release(self) -> None:
@@ -163,7 +163,7 @@ class Tape(Level):
                 out._link.storage.nodes = out._nodes
 
     def _add_outputs(self, node: Node, outs: Sequence[Value]) -> None:
-        """Give each result of an operation with several a node of its own."""
+        """Give each result of an operation that has several results a node of its own."""
         for index, out in enumerate(outs):
             if kind_of(out._raw) in "fc":
                 place = {"index": index, "count": len(outs)}
@@ -172,7 +172,7 @@ class Tape(Level):
                 out._link.storage.nodes = out._nodes
 
     def record_doubles(self, op: Primitive, parents: _Pair, x: Any, y: Any, out: Any) -> Node:
-        """``record``, for arithmetic on real scalars: there is nothing to protect."""
+        """Record arithmetic on real scalars. They are immutable, so no copies are needed."""
         node = self._add(op, parents, ON_DOUBLES, (), _FLOAT, 4)
         node.saved = x, y, out
         return node
@@ -180,7 +180,7 @@ class Tape(Level):
     def record_arrays(
         self, op: Primitive, parents: _Pair, a: Any, b: Any, x: Any, y: Any, out: Value
     ) -> None:
-        """``record``, for arithmetic on ``a`` and ``b``, whose data is ``x`` and ``y``."""
+        """Record arithmetic on the arrays ``a`` and ``b``, whose raw data is ``x`` and ``y``."""
         data = out._raw
         node = self._add(op, parents, _NO_OPTIONS, data.shape, data.dtype, 4)
         out._nodes = (node,)
@@ -203,9 +203,9 @@ class Tape(Level):
         dtype: Any,
         depth: int,
     ) -> Node:
-        """A node for an operation, with nothing saved yet.
+        """Return a new node for an operation, with nothing saved yet.
 
-        The user's frame is at least ``depth`` away. Each one that has to be looked at costs.
+        The user's frame is at least ``depth`` frames up the stack. Skipping those saves time.
         """
         node = _new(Node)  # Calling the class would take twice as long.
         node.level = self
@@ -222,7 +222,7 @@ class Tape(Level):
         return node
 
     def _keep(self, operand: Any, data: Any, node: Node, slot: int) -> Any:
-        """What a rule is given for ``operand``: its present value, whatever happens later."""
+        """Save an operand for a rule, so that the rule sees this value despite later writes."""
         if operand is data:
             return data if type(data) in SCALAR_TYPES else self.keep_plain(data, node, slot)
         nodes = operand._nodes
@@ -238,9 +238,8 @@ class Tape(Level):
         if type(data) is ndarray:
             return data
         kept = wrap(data)
-        link_of(
-            kept
-        ).storage.has_plain_alias = True  # If an outer level saves it in turn, it has to copy.
+        # If an outer level saves it in turn, that level has to copy it.
+        link_of(kept).storage.has_plain_alias = True
         return kept
 
     def _outer(self, nodes: tuple[Tracker, ...]) -> tuple[Tracker, ...]:
@@ -276,7 +275,7 @@ AMBIENT = _Ambient()
 
 
 def node_on(tape: Tape, x: Any) -> Node | None:
-    """The node that a tape has for ``x``, if any."""
+    """Return the node that a tape has for ``x``, if any."""
     for node in nodes_of(x):
         if node.level is tape:
             return node  # type: ignore[return-value]
@@ -284,7 +283,7 @@ def node_on(tape: Tape, x: Any) -> Node | None:
 
 
 def in_transform(x: Any) -> bool:
-    """Whether a running transform differentiates ``x``."""
+    """Return whether a running transform differentiates ``x``."""
     for node in nodes_of(x):
         if node.level.rank > AMBIENT.rank and node.level.active:
             return True
@@ -321,7 +320,7 @@ def reopened(tape: Tape) -> Iterator[None]:
 
 
 def reached_from(sinks: Iterable[Node | None], goes_on: Callable[[Node], bool]) -> set[Node]:
-    """Return the nodes of a walk back from the sinks, which passes a node if it ``goes_on``."""
+    """Return the nodes that a walk back from the sinks meets. It stops where not ``goes_on``."""
     stack, seen = list(sinks), set[Node]()
     while stack:
         node = stack.pop()

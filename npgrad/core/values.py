@@ -24,19 +24,19 @@ _SCALAR_KINDS = {kind: np.dtype(kind).kind for kind in SCALAR_TYPES}
 
 
 class Duck:
-    """Any array type of npgrad's own: a ``Value``, or a masked or batched cotangent."""
+    """The base of npgrad's own duck arrays: a ``Value``, or a masked or batched cotangent."""
 
     __slots__ = ()
     _can_be_assigned = True  # Whether an array can take its elements.
     _raw: Any  # Not ``_data``, which ``np.ma`` reads from any object that has it.
 
     def _intercept(self, op: Primitive, operands: tuple[Any, ...], options: dict[str, Any]) -> Any:
-        """Carry out an operation that the funnel cannot, because this is no ``Value``."""
+        """Carry out an operation on this duck array, which the dispatcher cannot unwrap."""
         raise NotImplementedError
 
 
 class Value(Duck):
-    """A handle on exactly what the plain program would hold."""
+    """A handle on exactly the array or number that the program would hold without npgrad."""
 
     __slots__ = ("__weakref__", "_link", "_nodes", "_raw")
     _nodes: tuple[Tracker, ...]  # One for each level that tracks it, outermost first.
@@ -62,7 +62,7 @@ _new = object.__new__
 
 @permanent("_wrap")
 def wrap(data: Any, nodes: tuple[Tracker, ...] = ()) -> Any:
-    """A new handle on ``data``, which nothing else may write to."""
+    """Return a new handle on ``data``, which nothing else may write to."""
     value = _new(CLASSES[type(data)])
     value._raw = data
     value._nodes = nodes
@@ -71,35 +71,35 @@ def wrap(data: Any, nodes: tuple[Tracker, ...] = ()) -> Any:
 
 
 def raw(x: Any) -> Any:
-    """The data behind ``x``, unguarded: for shapes, dtypes and the engine's own checks."""
+    """Return the data behind ``x`` without any guard, for shapes, dtypes and internal checks."""
     return x._raw if isinstance(x, Duck) else x
 
 
 def on_host(x: Any) -> np.ndarray[Any, Any]:
-    """As ``raw``, as an ndarray wherever the data lives."""
+    """Return the data behind ``x`` as an ndarray, from any device and without any guard."""
     return np.asarray(device_of(raw(x)).download(raw(x)))
 
 
 def is_scalar(x: Any) -> bool:
-    """Whether the plain program would hold a number here, as opposed to an array."""
+    """Return whether the program would hold a number here without npgrad, and not an array."""
     return type(raw(x)) in SCALAR_TYPES or type(x) is CLASSES[DEVICE_SCALAR]
 
 
 def as_plain(x: Any) -> Any:
-    """What the plain program would hold, unguarded. From a GPU it is a copy."""
+    """Return what the program would hold without npgrad, unguarded. From a GPU it is a copy."""
     data = device_of(raw(x)).download(raw(x))
     return data[()] if type(x) is CLASSES[DEVICE_SCALAR] else data
 
 
 def plain_example(x: Value) -> Any:
-    """Something of the type of ``as_plain(x)``."""
+    """Return an object of the same type as ``as_plain(x)``, without copying from a GPU."""
     if type(x) in HOST_CLASSES:
         return x._raw
     return x._raw.dtype.type() if is_scalar(x) else np.empty(0)
 
 
 def nodes_of(x: Any) -> tuple[Tracker, ...]:
-    """The up-to-date nodes of ``x``, including those of levels that have ended."""
+    """Return the up-to-date nodes of ``x``, including those of levels that have ended."""
     if not isinstance(x, Value):
         return ()
     link = x._link
@@ -109,7 +109,7 @@ def nodes_of(x: Any) -> tuple[Tracker, ...]:
 
 
 def live_nodes(x: Any) -> tuple[Tracker, ...]:
-    """The nodes of ``x`` on levels that are recording now."""
+    """Return the nodes of ``x`` on levels that are recording now."""
     nodes = nodes_of(x)
     if not nodes or (len(nodes) == 1 and nodes[0].level.active):
         return nodes
@@ -117,7 +117,7 @@ def live_nodes(x: Any) -> tuple[Tracker, ...]:
 
 
 def is_differentiated(x: Any) -> bool:
-    """Whether a gradient would be lost by treating ``x`` as a constant."""
+    """Return whether a gradient would be lost by treating ``x`` as a constant."""
     for node in nodes_of(x):
         if node.level.active and node.level.differentiates:
             return True
@@ -125,7 +125,7 @@ def is_differentiated(x: Any) -> bool:
 
 
 def is_array(data: Any) -> bool:
-    """Whether raw data is mutable memory, on any device, as opposed to a scalar."""
+    """Return whether raw data is an array on any device, as opposed to a scalar."""
     kind = type(data)
     if kind is ndarray or kind in SCALAR_TYPES:
         return kind is ndarray
@@ -133,12 +133,12 @@ def is_array(data: Any) -> bool:
 
 
 def kind_of(data: Any) -> str:
-    """The kind of the dtype of raw data, which may be a Python number."""
+    """Return the kind of the dtype of raw data, which may be a Python number."""
     return _SCALAR_KINDS.get(type(data)) or data.dtype.kind
 
 
 def snapshot(data: Any) -> Any:
-    """A private copy of raw data, in which broadcast axes stay broadcast."""
+    """Return a private copy of raw data, in which broadcast axes stay broadcast."""
     if not is_array(data):
         return data
     if 0 in data.strides and data.size > 1:
@@ -147,19 +147,19 @@ def snapshot(data: Any) -> Any:
 
 
 def unbroadcast(data: Any) -> Any:
-    """A view of an array in which each broadcast axis has length 1."""
+    """Return a view of an array in which each broadcast axis has length 1."""
     return data[(*[slice(None) if step else slice(1) for step in data.strides], ...)]
 
 
 def duplicate(x: Any, order: Any = "K") -> Any:
-    """A copy of an array, raw or not, on the same device."""
+    """Return a copy of an array, raw or wrapped, on the same device."""
     return x.copy(order) if type(x) is ndarray else device_of(x).call(x.copy, order)
 
 
 def blank_like(make: Any, data: Any, dtype: Any, order: Any, shape: Any) -> Any:
-    """``np.zeros_like`` or one of its kin, for raw data on any device."""
+    """Call ``make``, a function such as ``np.zeros_like``, on raw data on any device."""
     device = device_of(data)
-    if shape == () and device is not CPU:  # CuPy takes it for no shape.
+    if shape == () and device is not CPU:  # CuPy takes () to mean that no shape was given.
         return device.call(make, data, dtype=dtype, shape=1).reshape(())
     return device.call(make, data, dtype=dtype, order=order, shape=shape)
 
@@ -169,5 +169,5 @@ def device_name(x: Any) -> str:
 
 
 def checksum(x: Any) -> int:
-    """A number that almost surely differs for other contents."""
+    """Return a number that almost surely differs for other contents."""
     return zlib.crc32(on_host(x).tobytes())

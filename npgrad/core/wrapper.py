@@ -16,7 +16,7 @@ _couriers: WeakValueDictionary[tuple[int, str], Any] = WeakValueDictionary()
 
 
 class _Exchanged:
-    """A function that a pickle replaces with another, whose parts are those of a ``partial``."""
+    """A function that calls ``here``, but that is unpickled as ``functools.partial(*there)``."""
 
     def __init__(self, here: Callable[[], Any], *there: Any) -> None:
         self._here, self._there = here, there
@@ -29,16 +29,17 @@ class _Exchanged:
 
 
 class PicklesByName:
-    """A decorator's result. It has taken its function's name, under which ``pickle`` would look.
+    """The result of a decorator, which has taken over the name of the decorated function.
 
     ``pickle`` stores a function as its name, but ``cloudpickle`` copies those of ``__main__``, and
-    an object is not told who asks. So this one goes as two plain functions, ``_itself`` and
-    ``_contents``, that have names below its own. Found by name, they give the object and nothing
-    to fill in. Copied, they give a blank object and its attributes, which may refer to it.
+    an object is not told which of the two is asking. So this object is pickled as two plain
+    functions, ``_itself`` and ``_contents``, that have names below its own. If they are stored by
+    name, they give the object and nothing to fill in. If they are copied, they give a blank object
+    and its attributes, which may refer to the object.
     """
 
     def _path(self) -> str | None:
-        """The attributes that lead from its module to this very object, if its name does."""
+        """Return the dotted name that leads from its module to this very object, if any."""
         module = sys.modules.get(getattr(self, "__module__", ""))
         name = getattr(self, "__qualname__", None)
         for path in (name, f"{name}.func") if name else ():  # A classmethod may give a partial.
@@ -52,7 +53,8 @@ class PicklesByName:
             return fetch()
 
         courier.__module__, courier.__qualname__ = self.__module__, f"{self._path()}.{name}"
-        return _couriers.setdefault((id(self), name), courier)  # Looked up, it has to be the same.
+        # pickle checks that the name gives this very function.
+        return _couriers.setdefault((id(self), name), courier)
 
     @property
     def _itself(self) -> Callable[[], Any]:
@@ -76,9 +78,9 @@ class PicklesByName:
 
     def __copy__(self) -> Self:
         recipe: Any = super().__reduce_ex__(4)
-        twin = recipe[0](*recipe[1])
-        vars(twin).update(*recipe[2:3])
-        return twin
+        clone = recipe[0](*recipe[1])
+        vars(clone).update(*recipe[2:3])
+        return clone
 
 
 class Wrapper(PicklesByName):
@@ -103,5 +105,5 @@ class Wrapper(PicklesByName):
         return self if instance is None else functools.partial(self, instance)
 
     def _reachable(self) -> tuple[Any, ...]:
-        """The user's objects that a call depends on, for ``jit`` to watch."""
+        """Return the user's objects that a call depends on, for ``jit`` to watch."""
         return (self._f,)

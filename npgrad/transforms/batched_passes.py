@@ -31,10 +31,8 @@ Pass = Callable[..., list[Any]]
 def by_columns(call: Linearization, colours: Any, count: int) -> list[Any] | None:
     """Return each output's derivatives along the directions, or ``None`` if they are zero.
 
-    The whole result is ``None`` if forward mode cannot take the call.
-
-    Args:
-        colours: One for each element of the inputs, in their order.
+    ``colours`` has one entry for each element of the inputs, in their order. The whole result is
+    ``None`` if forward mode cannot take the call.
     """
     if any(map(is_complex, call.inputs)):
         return None
@@ -101,7 +99,7 @@ def _run(
 
 
 class BatchedPass:
-    """Makes a pass on a batch, or else one for each of its directions."""
+    """Runs a pass on a batch of directions at once, or if that fails, once for each direction."""
 
     def __init__(self, sweep: Pass) -> None:
         # For a backward pass, ``sparse`` says that the zeros of a seed are unused elements.

@@ -43,10 +43,10 @@ R = TypeVar("R")
 
 
 class _Call(NamedTuple):
-    """What is kept of the first run."""
+    """What is kept of a checkpointed function's first run."""
 
     f: Callable[..., Any]
-    leaves: list[Any]  # Of the arguments.
+    leaves: list[Any]  # The leaves of the arguments.
     tree: Tree | None
     digest: tuple[list[int], int]
     start: int  # The order of a node from just before it.
@@ -54,7 +54,7 @@ class _Call(NamedTuple):
 
 
 def _frozen(x: Any) -> Any:
-    """A copy that later writes do not reach, with the same nodes."""
+    """Return a copy with the same nodes, which later writes do not reach."""
     if not is_array(raw(x)):
         return x
     data = duplicate(raw(x))
@@ -62,7 +62,7 @@ def _frozen(x: Any) -> Any:
 
 
 def _digest(tape: Tape, outputs: list[Any], start: int, choices: Choices) -> tuple[list[int], int]:
-    """A checksum of a run's results, and of the constants that its derivative depends on.
+    """Return a checksum of a run's results, and of the constants that its derivative depends on.
 
     The results alone can agree by chance, as they do at zero. A compiled function counts by its
     arguments, since its nodes differ between a trace, a replay and a plain call.
@@ -88,7 +88,7 @@ def _digest(tape: Tape, outputs: list[Any], start: int, choices: Choices) -> tup
 
 
 def _copied(choices: Choices) -> Choices:
-    """The log, for a run that starts where the present one is."""
+    """Return a copy of the log, for a rerun that starts where the present run is."""
     return replace(choices, iterations=dict(choices.iterations), is_repeating=True)
 
 
@@ -130,13 +130,13 @@ _recomputation = Primitive("checkpoint", tape_only, pull=_recompute)
 
 
 def _sources(sinks: Sequence[Node | None], inside: Callable[[int], bool]) -> set[Node]:
-    """The nodes from outside a run that its results were computed from."""
+    """Return the nodes from before a run that its results were computed from."""
     met = reached_from(sinks, lambda node: inside(node.order))
     return {node for node in met if not inside(node.order)}
 
 
 def _aliased(tape: Tape, start: int, values: list[Any]) -> set[int]:
-    """The ids of the values that share memory with another, or with an older array."""
+    """Return the ids of the values that share memory with each other, or with an older array."""
 
     def is_older(node: Tracker) -> bool:
         return node.level is tape and isinstance(node, Node) and node.order > start
@@ -200,9 +200,41 @@ class _Checkpoint(Wrapper):
 
 
 def checkpoint(f: Callable[P, R]) -> Callable[P, R]:
-    """``f``, saving only its arguments: the backward pass runs it again, to use less memory.
+    """Wrap a function so that its gradient takes less memory and more time.
 
-    Values that ``f`` closes over are differentiated too. If the second run gives another result,
-    the backward pass raises.
+    To compute a gradient, npgrad keeps the intermediate values of your code. For the wrapped
+    function it keeps only the arguments, and calls the function a second time when it needs the
+    rest. Wrap a block of many steps of a long simulation. Values that the function closes over
+    are differentiated too.
+
+    Parameters
+    ----------
+    f : callable
+        A function that gives the same result when it is called again. It must not draw random
+        numbers, or read anything that changes after the call.
+
+    Returns
+    -------
+    callable
+        A function with the arguments and the results of `f`.
+
+    Raises
+    ------
+    RuntimeError
+        When the gradient is computed, if the second call gives another result.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import npgrad
+    >>> @npgrad.checkpoint
+    ... def ten_steps(u):
+    ...     for _ in range(10):
+    ...         u = u - 0.01 * u**3
+    ...     return u
+    >>> def simulate(u):
+    ...     return np.sum(ten_steps(ten_steps(u)))
+    >>> npgrad.grad(simulate)(np.array([0.0, 1.0])).round(3)
+    array([1.   , 0.598])
     """
     return _Checkpoint(f)

@@ -11,7 +11,7 @@ from npgrad.core.context import Context
 from npgrad.core.context import context as _context
 from npgrad.core.interfaces import Capture
 
-# Gives a pass that maps the numbers of some directions to a list of stacks.
+# Returns a pass, which maps the indices of some directions to a list of stacked results.
 PassMaker = Callable[[], Callable[[Any], list[Any]]]
 
 
@@ -24,7 +24,7 @@ class TransformTracer(ObservingTracer, Protocol):
         """Record a pass over the chunks as one loop. The result is that of ``unrolled``."""
 
     def with_one_traced(self, args: tuple[Any, ...], kwargs: Any) -> tuple[Any, ...]:
-        """Equal arguments with which a call is recorded, so that its result is not frozen."""
+        """Return equal arguments of which one is traced, so that a replay makes the call too."""
 
 
 context = cast("Context[TransformTracer, Capture]", _context)

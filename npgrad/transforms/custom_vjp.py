@@ -103,7 +103,23 @@ def _own(x: Any) -> Any:
 
 @permanent("_CustomPrimitive")
 class CustomPrimitive(PicklesByName):
-    """A function that npgrad differentiates by the rules you give it. See ``primitive``."""
+    """A function that npgrad differentiates by rules that you give it.
+
+    `npgrad.primitive` makes one. Call it as you would call the function itself.
+
+    Parameters
+    ----------
+    fn : callable
+        The function, as for `npgrad.primitive`.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import npgrad
+    >>> sine = npgrad.primitive(np.sin).defvjp(lambda g, out, x: g * np.cos(x))
+    >>> print(sine(0.0), npgrad.grad(sine)(0.0))
+    0.0 1.0
+    """
 
     def __init__(self, fn: Callable[..., Any]) -> None:
         if not callable(fn):
@@ -113,10 +129,32 @@ class CustomPrimitive(PicklesByName):
         self._rules: Sequence[Callable[..., Any] | None] | None = None
 
     def defvjp(self, *rules: Callable[..., Any] | None) -> CustomPrimitive:
-        """Give one rule for each positional argument, or ``None`` where there is no derivative.
+        """Give the exact derivatives, as one vector-Jacobian product for each argument.
 
-        ``rule(g, out, *args, **kwargs)`` returns the gradient of the loss in its argument, where
-        ``g`` is the gradient in the result. Rules written in NumPy calls work to any order.
+        Parameters
+        ----------
+        *rules : callable or None
+            One rule for each positional argument, or ``None`` for an argument without a derivative.
+            In ``rule(g, out, *args, **kwargs)``, ``out`` is the function's result, and ``g`` is the
+            gradient of the loss with respect to that result. The rule returns the gradient of the
+            loss with respect to its own argument. For an elementwise function, that is ``g`` times
+            the derivative. Rules that are written in NumPy calls also give higher derivatives.
+
+        Returns
+        -------
+        CustomPrimitive
+            This primitive, so that calls can be chained.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> import npgrad
+        >>> length = npgrad.primitive(np.hypot).defvjp(
+        ...     lambda g, out, x, y: g * x / out,
+        ...     lambda g, out, x, y: g * y / out,
+        ... )
+        >>> print(*npgrad.grad(length, argnums=(0, 1))(3.0, 4.0))
+        0.6 0.8
         """
         for rule in rules:
             if rule is not None and not callable(rule):
@@ -131,15 +169,51 @@ class CustomPrimitive(PicklesByName):
         return self
 
     def defvjp_numeric(self) -> CustomPrimitive:
-        """Differentiate by central differences, for a black box, at four calls an element.
+        """Differentiate this function by central differences.
 
-        Expect about ten correct digits from a smooth float64 function, and fewer at each order.
+        The code around it is still differentiated exactly. The differences take about four calls
+        for each element of an argument. Expect about ten correct digits from a smooth float64
+        function, and fewer with each higher order.
+
+        Returns
+        -------
+        CustomPrimitive
+            This primitive, so that calls can be chained.
+
+        Examples
+        --------
+        >>> import npgrad
+        >>> @npgrad.primitive
+        ... def cube(x):
+        ...     return x**3
+        >>> print(npgrad.grad(cube.defvjp_numeric())(2.0).round(6))
+        12.0
         """
         self._rules = _NumericRules(self._fn)
         return self
 
     def register(self) -> CustomPrimitive:
-        """Use this primitive wherever captured code calls its function, for this process."""
+        """Use this primitive wherever code that is being differentiated calls the function.
+
+        This is for a function that is called from code which you cannot edit, such as a compiled
+        kernel inside a package. It lasts until the process ends, and does not change calls that
+        are made outside npgrad.
+
+        Returns
+        -------
+        CustomPrimitive
+            This primitive, so that calls can be chained.
+
+        Examples
+        --------
+        >>> import pickle
+        >>> import npgrad
+        >>> def square(x):  # npgrad cannot follow a value through pickle.
+        ...     return pickle.loads(pickle.dumps(x)) ** 2
+        >>> _ = npgrad.primitive(square).defvjp(lambda g, out, x: 2 * g * x).register()
+        >>> print(npgrad.grad(lambda x: 10 * square(x))(3.0))
+        60.0
+        """
         replace_callee(self._fn, self._in_place_of_fn)
         return self
 
@@ -148,7 +222,7 @@ class CustomPrimitive(PicklesByName):
         return _custom.labelled(self._name)
 
     def _reachable(self) -> tuple[Any, ...]:
-        """The user's objects that a trace depends on. The function itself runs on each replay."""
+        """Return the user's objects that a trace depends on. The function runs on each replay."""
         return (self._rules,)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -158,7 +232,7 @@ class CustomPrimitive(PicklesByName):
         return self if instance is None else functools.partial(self, instance)
 
     def _in_place_of_fn(self, /, *args: Any, **kwargs: Any) -> Any:
-        """A call that the code meant for the function, which may write to its arguments."""
+        """Take a call that was meant for the registered function, which may write to arguments."""
         if isinstance(self._fn, np.ufunc) and (len(args) > self._fn.nin or "out" in kwargs):
             out = args[self._fn.nin :] or kwargs.pop("out")
             where = kwargs.pop("where", True)
@@ -166,7 +240,7 @@ class CustomPrimitive(PicklesByName):
         given = by_place(args, kwargs)
         if type(getattr(self._fn, "__func__", self._fn)) is not FunctionType:
             return self._call(tuple(map(as_numbers, args)), as_numbers(kwargs), given)
-        for x in other_arrays(given.values()):  # Python code would go by its class.
+        for x in other_arrays(given.values()):  # Python code would depend on its class.
             if is_tracked(numbers_of(x)):
                 raise unknown_array_error(x, f"was passed to the primitive {self._name}")
         return self._call(resolve(args), resolve(kwargs), given)
@@ -175,7 +249,7 @@ class CustomPrimitive(PicklesByName):
         return self._call(args, kwargs)
 
     def _call(self, args: Any, kwargs: dict[str, Any], given: Arguments | None = None) -> Any:
-        """What the function writes to its arguments goes to the ``given`` ones, if any."""
+        """Call the primitive, and repeat its writes to arguments in the ``given`` ones, if any."""
         if context.trace is not None and context.trace.active:
             args = context.trace.with_one_traced(args, kwargs)
         call = _Call(self, args, kwargs)
@@ -184,8 +258,8 @@ class CustomPrimitive(PicklesByName):
         if any(map(is_differentiated, inside_containers)):
             raise remember(
                 NonDifferentiableError(
-                    f"{self._name} got a tracked value inside a container. Pass each array that is "
-                    "differentiated as a positional argument of its own."
+                    f"the primitive {self._name} got a value that is being differentiated inside a "
+                    "container. Pass each such array as a positional argument of its own."
                 )
             )
         if not any(isinstance(x, Duck) for x in call.operands):
@@ -214,14 +288,15 @@ class CustomPrimitive(PicklesByName):
         if any(map(is_differentiated, flatten(result)[0])):
             raise remember(
                 GradientLostError(
-                    f"a tracked value reached the function of the primitive {self._name} other "
-                    "than as an argument, so its rules cannot account for it. Pass it as one."
+                    f"a value that is being differentiated reached the primitive {self._name} "
+                    "other than as an argument, for example from a closure or a global, so its "
+                    "rules cannot account for it. Pass it as an argument."
                 )
             )
         return result
 
     def _run(self, arrays: tuple[Any, ...], call: _Call) -> tuple[Any, ...]:
-        # Copies both ways: the function may overwrite its arguments, or reuse its result's memory.
+        # Arguments and results are copied, since the function may overwrite or reuse them.
         args, kwargs = call.arguments(map(_own, arrays))
         trace, context.trace = context.trace, None
         try:
@@ -246,7 +321,7 @@ class CustomPrimitive(PicklesByName):
         return result._make(outs) if hasattr(result, "_make") else tuple(outs)
 
     def _with_writes(self, result: Any, arrays: Any, after: Arguments, call: _Call) -> Any:
-        """The function's result, and after it what it has written to its arguments."""
+        """Return the function's result, followed by the arguments that it has written to."""
         before = dict(zip(call.places, arrays, strict=True))
         places = changed_places(before, after)
         if call.writes is None:
@@ -261,7 +336,10 @@ class CustomPrimitive(PicklesByName):
             refuse_aliases(self._name, before, places)
             call.writes = Writes([place for place in before if place in places], result, after)
         elif not set(places) <= set(call.writes.places):
-            raise RuntimeError(f"{self._name} wrote to other arguments than at its first call")
+            raise RuntimeError(
+                f"the primitive {self._name} wrote to other arguments than at its first call. "
+                "Wrap it in a function that returns the arrays it fills."
+            )
         return call.writes.outputs(result, after)
 
     @property
@@ -274,7 +352,7 @@ class CustomPrimitive(PicklesByName):
         def contribution(place: Any, x: Any, gs: Any) -> Any:
             if count := count_of_directions(gs):  # The user's rule expects one direction.
                 return by_directions(lambda one: [contribution(place, x, one)], gs, count)[0]
-            # Copies both ways, as for the function.
+            # Arguments and results are copied, as they are for the function.
             args, kwargs = call.arguments(map(_own, arrays))
             filled = [
                 zeros_for(out)[()] if g is None else conjugate(g).copy()
@@ -310,13 +388,13 @@ class CustomPrimitive(PicklesByName):
 
     def _rule(self, place: Any, call: _Call) -> Callable[..., Any]:
         if self._is_numeric:
-            return _NumericRules(call.writes.returned_by(self._fn) if call.writes else self._fn)[
-                place
-            ]
-        names = _positional_names(self._fn) if isinstance(place, str) else []
-        place = names.index(place) if place in names else place
+            fn = call.writes.returned_by(self._fn) if call.writes else self._fn
+            return _NumericRules(fn)[place]
+        if isinstance(place, str):
+            names = [p.name for p in _positional_parameters(self._fn)[0]]
+            place = names.index(place) if place in names else place
         if self._rules is None:
-            problem = "it has no rules yet; give them with .defvjp(...)"
+            problem = "it has no rules yet; give them with .defvjp(...) or .defvjp_numeric()"
         elif isinstance(place, str):
             problem = "keyword arguments have no rules here; pass it by position"
         elif place >= len(self._rules):
@@ -344,7 +422,7 @@ class CustomPrimitive(PicklesByName):
 
 
 def _call_rule(rule: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """A rule that is itself differentiated or traced is the user's code like any other."""
+    """Call a user's rule, under capture if the rule is itself differentiated or traced."""
     leaves = flatten(args)[0]
     if any(map(live_nodes, leaves)) and not any(isinstance(x, Masked) for x in leaves):
         return session.run(rule, args, kwargs)
@@ -355,7 +433,10 @@ def _call_rule(rule: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str
 
 @permanent("_NumericRules")
 class _NumericRules(Sequence[Callable[..., Any]]):
-    """For each argument, ``g`` contracted with sensitivities, so that forward mode works too."""
+    """The rules of ``defvjp_numeric``, one for each argument.
+
+    Each contracts ``g`` with a Jacobian, so it is linear in ``g`` and forward mode works too.
+    """
 
     def __init__(self, fn: Callable[..., Any]) -> None:
         self._fn = fn
@@ -364,7 +445,7 @@ class _NumericRules(Sequence[Callable[..., Any]]):
         return sys.maxsize
 
     def __getitem__(self, place: Any) -> Any:
-        # A black box in turn, which is what gives the higher orders.
+        # The differences are a numeric primitive in turn, which gives the higher orders.
         sensitivities = CustomPrimitive(CentralDifferences(self._fn, place)).defvjp_numeric()
         elementwise = CustomPrimitive(ElementwiseDifferences(self._fn, place)).defvjp_numeric()
 
@@ -397,31 +478,57 @@ def _delivered(results: Any, out: Any, where: Any) -> Any:
     return tuple(given) if type(results) is tuple else given[0]
 
 
-def _positional_names(fn: Callable[..., Any]) -> list[str]:
+def _positional_parameters(fn: Callable[..., Any]) -> tuple[list[inspect.Parameter], bool]:
+    """Return a function's known positional parameters, and whether it may take more."""
     try:
         found = inspect.signature(fn).parameters.values()
     except (TypeError, ValueError):
-        return []
-    return [p.name for p in found if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+        return [], True
+    positional = [p for p in found if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    return positional, any(p.kind is p.VAR_POSITIONAL for p in found)
 
 
 def _positional_range(fn: Callable[..., Any]) -> tuple[int, float]:
-    """The fewest and the most positional arguments that a function takes, as far as is known."""
+    """Return the fewest and the most positional arguments that a function takes, if known."""
     if isinstance(fn, np.ufunc):
         return fn.nin, fn.nin
-    try:
-        found = inspect.signature(fn).parameters.values()
-    except (TypeError, ValueError):
-        return 0, np.inf
-    positional = [p for p in found if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
-    starred = any(p.kind is p.VAR_POSITIONAL for p in found)
+    positional, starred = _positional_parameters(fn)
     return sum(p.default is p.empty for p in positional), np.inf if starred else len(positional)
 
 
 def primitive(fn: Callable[..., Any]) -> CustomPrimitive:
-    """Make ``fn`` one operation, to be differentiated by the rules given to ``.defvjp``.
+    """Wrap a function so that npgrad differentiates it by rules that you give.
 
-    ``fn`` gets plain arrays and may call anything, numba and C included. If it returns a tuple,
-    its rules get ``g`` and ``out`` as tuples, with zeros in ``g`` for results that were not used.
+    Use it for code that npgrad cannot follow, such as C, Fortran or an external program, or where
+    you know a better derivative than that of the code. Give the derivative with the result's method
+    ``defvjp``, or ask for finite differences with ``defvjp_numeric``.
+
+    Parameters
+    ----------
+    fn : callable
+        The function. It gets plain arrays and may call anything. It returns an array, a number or
+        a tuple of them. For a tuple, its rules get ``g`` and ``out`` as tuples, with zeros in ``g``
+        for the results that were not used.
+
+    Returns
+    -------
+    CustomPrimitive
+        A function to call in place of `fn`, with the methods ``defvjp``, ``defvjp_numeric`` and
+        ``register``.
+
+    See Also
+    --------
+    check_grads : Check your rules against finite differences.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import npgrad
+    >>> @npgrad.primitive
+    ... def softplus(x):
+    ...     return np.logaddexp(0, x)
+    >>> _ = softplus.defvjp(lambda g, out, x: g / (1 + np.exp(-x)))
+    >>> npgrad.grad(lambda x: np.sum(softplus(x)))(np.zeros(2))
+    array([0.5, 0.5])
     """
     return CustomPrimitive(fn)

@@ -15,9 +15,10 @@ from npgrad.transforms.output_arguments import by_place, call_with
 
 @permanent("_CentralDifferences")
 class CentralDifferences:
-    """The sensitivities of a function's results to one argument, with shape ``result + argument``.
+    """The Jacobians of a function's results in one argument, each of shape ``result + argument``.
 
-    For a complex argument, those to its real parts come first, then those to its imaginary parts.
+    For a complex argument, the Jacobians in its real parts come first, then those in its imaginary
+    parts.
     """
 
     def __init__(self, fn: Callable[..., Any], place: int | str) -> None:
@@ -31,7 +32,7 @@ class CentralDifferences:
         x = x.astype(np.result_type(x, 1.0))
 
         def at(point: Any) -> list[Any]:
-            # Copies both ways: the function may overwrite its arguments or reuse its result.
+            # Arguments and results are copied, since the function may overwrite or reuse them.
             given = {
                 p: y.copy("K") if isinstance(y, np.ndarray) else y for p, y in arguments.items()
             }
@@ -52,7 +53,8 @@ class CentralDifferences:
         ):
             raise NonDifferentiableError(
                 f"{function_name(self._fn)} gave two results for the same arguments, so it has no "
-                "finite differences. It may draw random numbers, or keep a state."
+                "finite differences. It may draw random numbers or keep a state. Fix its seed, "
+                "or give it exact derivatives with .defvjp(...)."
             )
         ends = np.cumsum([y.size for y in centre])[:-1]
         found: list[Any] = []
@@ -71,7 +73,10 @@ class CentralDifferences:
         return tuple(found)
 
     def _slopes(self, at: Any, x: Any, index: Any, unit: complex, sizes: Any, eps: float) -> Any:
-        """The step starts relative to the element, or to 1 where that is lost in rounding."""
+        """Return the derivatives in one element.
+
+        The step is relative to the element, or to 1 where so short a step is lost in rounding.
+        """
         relative = eps ** (1 / (2 + self._order))
         rounding = eps ** (2 / (1 + self._order)) * sizes
 
@@ -94,7 +99,7 @@ class CentralDifferences:
 
 
 class ElementwiseDifferences(CentralDifferences):
-    """The slopes of a ufunc's results in one real argument. All its elements move at once."""
+    """The derivatives of a ufunc's results in one real argument. All its elements move at once."""
 
     def __call__(self, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
         place = int(self._place)
@@ -114,7 +119,7 @@ def _joined(parts: list[Any]) -> Any:
 
 
 def _refined(slope: Callable[[float], Any], step: float, rounding: Any, relative: float) -> Any:
-    """For each result, the slope at the step that agrees best with one a tenth as long."""
+    """Return each difference quotient at the step that agrees best with one a tenth as long."""
     best = coarse = slope(step)
     least, unsettled = np.full(best.shape, np.inf), np.isfinite(rounding)
     for _ in range(int(-2 * np.log10(relative))):
@@ -133,7 +138,7 @@ def _refined(slope: Callable[[float], Any], step: float, rounding: Any, relative
 
 
 def contract(gs: tuple[Any, ...], sensitivities: tuple[Any, ...], is_complex: bool) -> Any:
-    """The gradient in the argument, from the gradients in the results."""
+    """Return the gradient in the argument, given the gradients in the results."""
 
     def along(blocks: tuple[Any, ...]) -> Any:
         pairs = zip(gs, blocks, strict=True)

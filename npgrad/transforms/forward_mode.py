@@ -28,7 +28,7 @@ class Pushforward:
     def push(
         self, tangents: Sequence[Any], *, sparse: bool = False, symbolic: bool = False
     ) -> list[Any]:
-        """From one tangent for each input to one for each output; ``None`` stands for zero."""
+        """Turn one tangent for each input into one for each output. ``None`` stands for zero."""
         call = self._call
         seeds = dict(zip(call.sources, tangents, strict=True))
         with np.errstate(all="ignore"):

@@ -1,4 +1,4 @@
-"""``check_grads``: hold derivatives against central differences."""
+"""``check_grads``, which compares derivatives with central differences."""
 
 from __future__ import annotations
 
@@ -23,14 +23,42 @@ _TOLERANCE = 1e-5
 
 
 def check_grads(f: Callable[..., Any], *args: Any, order: int = 2) -> None:
-    """Check the derivatives of ``f`` in all its arguments, up to ``order``, in float64.
+    """Check npgrad's derivatives of `f` against finite differences.
 
-    The result of ``f`` is reduced with fixed random weights, so an output that is over 1e5 times
-    smaller than the others needs a check of its own. Inputs of up to 200 entries are checked
-    entry by entry; larger ones along a random direction, which is bisected if it fails.
+    Use it to test a rule of your own, or to find code whose derivative is not the one you mean,
+    such as a bisection. It returns nothing if the derivatives agree.
 
-    Raises:
-        AssertionError: naming the order, the input and the entry that is wrong.
+    Parameters
+    ----------
+    f : callable
+        A function that returns a number, an array, or nested containers of those.
+    *args : array_like or containers of them
+        The point at which to check. All numeric arguments are varied, in float64.
+    order : int, default 2
+        The highest order of derivative to check.
+
+    Raises
+    ------
+    AssertionError
+        If a derivative is wrong. The message names the order, the argument and the entry.
+
+    Notes
+    -----
+    The results of `f` are summed with fixed random weights, so an output that is over 1e5 times
+    smaller than the others needs a check of its own. Arguments of up to 200 entries are checked
+    entry by entry. Larger ones are checked along random directions, and a mismatch is narrowed
+    down to one entry.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import npgrad
+    >>> npgrad.check_grads(np.linalg.norm, np.array([3.0, 4.0]))
+    >>> wrong = npgrad.primitive(np.square).defvjp(lambda g, out, x: g * x)
+    >>> npgrad.check_grads(wrong, 1.0)
+    Traceback (most recent call last):
+        ...
+    AssertionError: the derivative of order 1 is wrong in argument 0: ...
     """
     if order < 1:
         raise ValueError(f"order has to be at least 1, not {order}")
@@ -93,10 +121,11 @@ def _size(result: Any) -> float:
 
 
 def _size_of_terms(sizes: list[float], reach: float) -> float:
-    """How large the terms may be that make up the last but one of these derivatives.
+    """Estimate the size of the terms that make up the last but one of these derivatives.
 
-    One that cancels to 0 still has their rounding error. From one order to the next, terms shrink
-    by the length over which the function changes, which the last two derivatives tell.
+    A derivative that cancels to 0 still has the rounding error of its terms. From one order to the
+    next, terms shrink by the length over which the function changes, which the last two derivatives
+    tell.
     """
     *lower, last = sizes
     length = max(1.0, lower[-1] / last) if last * reach > lower[-1] else reach
@@ -125,7 +154,7 @@ def _compare(
 
     @np.errstate(all="ignore")
     def mismatch(start: int, stop: int, unit: complex) -> tuple[float, float] | None:
-        """The derivative and the best finite difference along some entries, if they differ."""
+        """Return the derivative and the best finite difference along some entries, if unequal."""
         direction = np.zeros(x.size, x.dtype)
         direction[start:stop] = unit * (signs[start:stop] if stop - start > 1 else 1)
         direction = direction.reshape(x.shape)
@@ -143,9 +172,8 @@ def _compare(
                 return None
             shorter = (loss(x + 0.6 * move) - loss(x - 0.6 * move)) / (1.2 * h)
             error = abs(measured - shorter) + rounding / h
-            uncertainty = (
-                error + abs(up + down - 2 * centre) / h
-            )  # Large if the step crosses a kink.
+            # The second term is large if the step crosses a kink.
+            uncertainty = error + abs(up + down - 2 * centre) / h
             agrees = gap <= allowed + 10 * error
             trials.append((np.nan_to_num(uncertainty, nan=np.inf), agrees, claimed, measured))
         _, agrees, claimed, measured = min(trials, key=lambda trial: trial[0])

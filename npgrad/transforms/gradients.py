@@ -57,7 +57,8 @@ class Transformed(Wrapper):
         if len(chosen) < len(self._argnums):
             raise TypeError(
                 f"argnums is {self._argnums[0] if self._single else self._argnums}, but the call "
-                f"has {len(args)} positional arguments; keyword arguments are not differentiated"
+                f"has {len(args)} positional arguments; keyword arguments are not differentiated. "
+                "Pass the argument by position."
             )
         if len(set(chosen)) < len(chosen):
             raise ValueError(f"argnums {self._argnums} names an argument twice")
@@ -98,7 +99,7 @@ def _check_loss(call: Linearization, loss: Any) -> None:
     if call.out_tree is not None:
         raise NonDifferentiableError(
             f"grad needs a function that returns one real number, but it returned a "
-            f"{type(loss).__name__}. To return more beside the loss, pass has_aux=True."
+            f"{type(loss).__name__}. To return (loss, other values), pass has_aux=True."
         )
     [loss] = call.outputs
     if type(raw(loss)) not in SCALAR_TYPES and np.ndim(loss):
@@ -116,11 +117,72 @@ def _check_loss(call: Linearization, loss: Any) -> None:
 def grad(
     f: Callable[..., Any], argnums: Argnums = 0, *, has_aux: bool = False
 ) -> Callable[..., Any]:
-    """The function that computes the gradient of a real scalar function.
+    """Return a function that computes the gradient of `f`.
 
-    Args:
-        argnums: Which positional argument to differentiate; a tuple gives a tuple of gradients.
-        has_aux: ``f`` returns ``(loss, aux)``, and the result is ``(gradient, aux)``.
+    The gradient is exact up to rounding, and its cost does not grow with the number of parameters
+    as that of finite differences does. Each call runs `f` once, and then applies the chain rule
+    backwards through the operations that ran (reverse-mode automatic differentiation).
+
+    Parameters
+    ----------
+    f : callable
+        A function that returns one real number. It is ordinary NumPy code, and may have loops,
+        branches, writes to arrays, and calls to `math` and SciPy.
+    argnums : int or tuple of int, default 0
+        The position of the argument to differentiate with respect to. A tuple of positions gives a
+        tuple of gradients.
+    has_aux : bool, default False
+        If true, `f` returns a pair ``(loss, aux)``. Only the loss is differentiated, and ``aux``
+        is passed through.
+
+    Returns
+    -------
+    callable
+        A function that takes the arguments of `f` and returns the gradient, or with `has_aux`
+        ``(gradient, aux)``. The argument may be a number, an array, or nested tuples, lists, dicts
+        and dataclasses of those, and the gradient has the same structure and shapes.
+
+    Raises
+    ------
+    NonDifferentiableError
+        When it is called, if `f` does not return a real scalar, or uses an operation that has no
+        derivative.
+    GradientLostError
+        When it is called, if `f` passes a value to compiled code that npgrad cannot follow.
+
+    Warns
+    -----
+    GradientWarning
+        If the gradient is inf or NaN, or cannot be trusted at this point.
+
+    See Also
+    --------
+    value_and_grad : Return the value of the function as well.
+    jacobian : Differentiate a function that returns an array.
+    jit : Make repeated calls faster.
+
+    Notes
+    -----
+    Keyword arguments are passed on to `f`, and are not differentiated. Integers are differentiated
+    as floats. For a complex argument ``z`` the gradient is ``dL/dRe(z) + 1j * dL/dIm(z)``.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import npgrad
+    >>> def loss(x):
+    ...     return np.sum(x**2) + x[0] * x[1]
+    >>> npgrad.grad(loss)(np.array([1.0, 2.0]))
+    array([4., 5.])
+
+    The parameters can be a dict, and further arguments are constants.
+
+    >>> def misfit(p, t, y):
+    ...     return np.sum((p["slope"] * t + p["offset"] - y) ** 2)
+    >>> t, y = np.array([0.0, 1.0]), np.array([1.0, 3.0])
+    >>> gradient = npgrad.grad(misfit)({"slope": 1.0, "offset": 0.0}, t, y)
+    >>> print(gradient["slope"], gradient["offset"])
+    -4.0 -6.0
     """
     return _Gradient(f, argnums, has_aux, value=False)
 
@@ -128,14 +190,54 @@ def grad(
 def value_and_grad(
     f: Callable[..., Any], argnums: Argnums = 0, *, has_aux: bool = False
 ) -> Callable[..., tuple[Any, Any]]:
-    """As ``grad``, giving ``(value, gradient)``, or ``((value, aux), gradient)``."""
+    """Return a function that computes both the value and the gradient of `f`.
+
+    One run of `f` gives both. This is the form that `scipy.optimize.minimize` takes with
+    ``jac=True``.
+
+    Parameters
+    ----------
+    f : callable
+        A function that returns one real number. It is ordinary NumPy code, and may have loops,
+        branches, writes to arrays, and calls to `math` and SciPy.
+    argnums : int or tuple of int, default 0
+        The position of the argument to differentiate with respect to. A tuple of positions gives a
+        tuple of gradients.
+    has_aux : bool, default False
+        If true, `f` returns a pair ``(loss, aux)``. Only the loss is differentiated, and ``aux``
+        is passed through.
+
+    Returns
+    -------
+    callable
+        A function that takes the arguments of `f` and returns ``(value, gradient)``, or with
+        `has_aux` ``((value, aux), gradient)``. The gradient has the structure of the argument.
+
+    See Also
+    --------
+    grad : Return the gradient alone. Its errors and warnings apply here too.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import npgrad
+    >>> def rosenbrock(x):
+    ...     return 100 * (x[1] - x[0] ** 2) ** 2 + (1 - x[0]) ** 2
+    >>> value, gradient = npgrad.value_and_grad(rosenbrock)(np.array([0.0, 1.0]))
+    >>> print(value, gradient)
+    101.0 [ -2. 200.]
+
+    >>> from scipy.optimize import minimize
+    >>> minimize(npgrad.value_and_grad(rosenbrock), [0.0, 1.0], jac=True).x.round(3)
+    array([1., 1.])
+    """
     return _Gradient(f, argnums, has_aux, value=True)
 
 
 def _directions(
     given: Any, described: Tree | None, values: Sequence[Any], what: str, join: Any = Metadata.join
 ) -> list[Any]:
-    """The user's cotangents or tangents, checked against the values that they belong to.
+    """Convert the user's cotangents or tangents, and check them against their values.
 
     ``join`` gives a value the unit or the labels in which its direction is to be taken.
     """
@@ -163,10 +265,41 @@ def _in_terms_of(example: Any, direction: Any) -> Any:
 
 
 def vjp(f: Callable[..., Any], *args: Any) -> tuple[Any, Callable[[Any], tuple[Any, ...]]]:
-    """Call ``f``, and return its value and its pullback.
+    """Call `f`, and return a function that multiplies a vector by its Jacobian from the left.
 
-    ``pullback(g)`` takes the gradient of a loss in the value, and gives a tuple with the gradient
-    in each argument. It can be called any number of times.
+    The vector-Jacobian product ``g @ J`` is what reverse mode computes, without forming ``J``. Use
+    it when other code supplies ``g``, the gradient of a loss with respect to the result of `f`.
+
+    Parameters
+    ----------
+    f : callable
+        A function that returns a number, an array, or nested containers of those.
+    *args : array_like or containers of them
+        The point at which to call `f`. All of the arguments are differentiated.
+
+    Returns
+    -------
+    value : object
+        The result of ``f(*args)``.
+    pullback : callable
+        ``pullback(g)`` takes ``g`` with the shape and structure of `value`, and returns a tuple
+        with one product for each argument. It can be called any number of times, and does not call
+        `f` again.
+
+    See Also
+    --------
+    jvp : Multiply the Jacobian by a vector from the right.
+    jacobian : Compute the whole matrix.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import npgrad
+    >>> value, pullback = npgrad.vjp(np.cumprod, np.array([2.0, 3.0, 4.0]))
+    >>> value
+    array([ 2.,  6., 24.])
+    >>> pullback(np.array([0.0, 0.0, 1.0]))
+    (array([12.,  8.,  6.]),)
     """
     chosen = range(len(args))
     call = Linearization(f, args, {}, chosen, [f"argument {i}" for i in chosen], outlives=True)
@@ -182,9 +315,43 @@ def vjp(f: Callable[..., Any], *args: Any) -> tuple[Any, Callable[[Any], tuple[A
 
 
 def jvp(f: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, Any]:
-    """The value of ``f(*primals)``, and its derivative in the direction ``tangents``.
+    """Call `f`, and compute the derivative of its result in one direction.
 
-    This is forward mode. It keeps no tape, so a long simulation takes constant memory.
+    The Jacobian-vector product ``J @ v`` tells how every result changes when the arguments move
+    along ``v``. It is computed beside the value, without forming ``J`` (forward-mode automatic
+    differentiation). It keeps no record of the operations, so a long simulation takes constant
+    memory.
+
+    Parameters
+    ----------
+    f : callable
+        A function that returns a number, an array, or nested containers of those.
+    primals : tuple
+        The arguments of `f`.
+    tangents : tuple
+        The direction. It has one entry for each argument, with that argument's shape and structure.
+
+    Returns
+    -------
+    value : object
+        The result of ``f(*primals)``.
+    tangent : object
+        The directional derivative, with the shape and structure of `value`.
+
+    See Also
+    --------
+    vjp : Multiply a vector by the Jacobian from the left.
+    jacobian : Compute the whole matrix.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import npgrad
+    >>> def decay(rate):
+    ...     return np.exp(-rate * np.array([1.0, 2.0, 3.0]))
+    >>> value, tangent = npgrad.jvp(decay, (0.5,), (1.0,))
+    >>> tangent.round(3)
+    array([-0.607, -0.736, -0.669])
     """
     if not isinstance(primals, tuple | list) or not isinstance(tangents, tuple | list):
         raise TypeError("jvp takes tuples, with one entry for each argument: jvp(f, (x,), (v,))")
@@ -223,14 +390,57 @@ class _HessianProduct(Transformed):
 
 
 def hvp(f: Callable[..., Any]) -> Callable[..., Any]:
-    """The function ``(x, v, *args)`` that multiplies the Hessian of ``f`` at ``x`` by ``v``."""
+    """Return a function that multiplies the Hessian of `f` by a vector, without forming the matrix.
+
+    Parameters
+    ----------
+    f : callable
+        A function that takes an array, and any further arguments, and returns a real number.
+
+    Returns
+    -------
+    callable
+        ``product(x, v, *args)``, which returns the Hessian of `f` at ``x`` times ``v``.
+        `scipy.optimize.minimize` accepts it as ``hessp``.
+
+    See Also
+    --------
+    hessian : Compute the whole matrix.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import npgrad
+    >>> product = npgrad.hvp(lambda x: np.sum(x**3))
+    >>> product(np.array([1.0, 2.0]), np.array([1.0, 0.0]))
+    array([6., 0.])
+    """
     return _HessianProduct(grad(f))
 
 
 def stop_gradient(x: Any) -> Any:
-    """A copy of ``x``, or of a nest of values, that counts as a constant.
+    """Return a copy of `x` that counts as a constant, so that its derivative is 0.
 
-    Inside a transform it is plain NumPy data, which any code accepts.
+    Inside a transform such as `grad` the copy is plain NumPy data, which any code accepts. Use it
+    to log or plot a value, or to pass it to compiled code on which the gradient does not depend.
+
+    Parameters
+    ----------
+    x : array_like or containers of them
+        A number, an array, or nested tuples, lists, dicts and dataclasses of those.
+
+    Returns
+    -------
+    object
+        A copy with the same values and the same structure.
+
+    Examples
+    --------
+    >>> import npgrad
+    >>> print(npgrad.grad(lambda x: x * x)(3.0))
+    6.0
+    >>> print(npgrad.grad(lambda x: x * npgrad.stop_gradient(x))(3.0))
+    3.0
     """
 
     def stop(leaf: Any) -> Any:
@@ -239,8 +449,8 @@ def stop_gradient(x: Any) -> Any:
         if adapter_of(leaf) and may_be_tracked(leaf):
             return joined(map_leaves(stop, split(leaf)))
         if not isinstance(leaf, Value):
-            held = leaf if isinstance(leaf, deque) else getattr(leaf, "__dict__", {}).values()
-            if any(map(is_differentiated, flatten(list(held))[0])):
+            contained = leaf if isinstance(leaf, deque) else getattr(leaf, "__dict__", {}).values()
+            if any(map(is_differentiated, flatten(list(contained))[0])):
                 raise TypeError(
                     f"stop_gradient cannot reach the values inside a {type(leaf).__name__}; "
                     "call it on each of them"

@@ -19,7 +19,7 @@ from npgrad.transforms.gradients import Argnums, Transformed, grad
 from npgrad.transforms.leaves import is_complex, parts_of, size_of
 from npgrad.transforms.linearize import Linearization, form_of, hand_back, is_numeric
 
-_PEAK = 3  # The rows, their stack, and that in the order of the result.
+_PEAK = 3  # The copies at the peak: the rows, their stack, and that in the order of the result.
 _ALWAYS_FITS = 1 << 26  # Bytes.
 
 
@@ -42,7 +42,7 @@ def _check_size(call: Linearization) -> None:
 
 
 def _blocks(call: Linearization) -> list[list[Any]]:
-    """For each output and each input, the derivatives with the shape ``output + input``."""
+    """Return the derivatives of each output in each input, with the shape ``output + input``."""
     _check_size(call)
     moving = [y if sink else None for y, sink in zip(call.outputs, call.sinks, strict=True)]
     rows, columns = (sum(map(size_of, leaves)) for leaves in (moving, call.inputs))
@@ -82,7 +82,7 @@ def _block(stack: Any, y: Any, x: Any, are_columns: bool) -> Any:
 
 
 def matrix_of(call: Linearization) -> Any:
-    """The Jacobian, as a matrix, of a finished call from one real array to one array."""
+    """Return the Jacobian, as a matrix, of a finished call from one real array to one array."""
     [[block]] = _blocks(call)
     return hand_back(np.reshape(block, (-1, np.size(call.inputs[0]))), call.form)
 
@@ -142,30 +142,42 @@ class _Jacobian(Transformed):
 def jacobian(
     f: Callable[..., Any], argnums: Argnums = 0, *, sparse: bool = False
 ) -> Callable[..., Any]:
-    """Return a function that computes the Jacobian of `f`.
+    """Return a function that computes the Jacobian of `f`, the matrix of its first derivatives.
 
-    It goes by rows or by columns, whichever are fewer, and takes a batch of them at a time.
+    Each call runs `f` once. The matrix is then computed by rows or by columns, whichever are fewer.
 
     Parameters
     ----------
     f : callable
-        Returns an array, a number, or a container of them.
-    argnums : int or tuple of int
-        Which positional argument to differentiate. A tuple gives a tuple of Jacobians.
-    sparse : bool
+        A function that returns a number, an array, or nested containers of those.
+    argnums : int or tuple of int, default 0
+        The position of the argument to differentiate with respect to. A tuple of positions gives a
+        tuple of Jacobians.
+    sparse : bool, default False
         Find the entries that can differ from 0, and compute only those. This needs SciPy.
 
     Returns
     -------
     callable
-        Takes the arguments of `f`, and gives an array of shape ``output + input``. For nested
-        results and arguments it gives the structure of the result, with the structure of the
-        argument at each leaf. With `sparse` it gives one ``scipy.sparse.csr_array``, with a row
-        for each element of the result and a column for each element of the argument.
+        A function that takes the arguments of `f`, and returns an array of shape
+        ``result.shape + argument.shape``. If the result and the argument are containers, it returns
+        the structure of the result, with the structure of the argument in place of each array. With
+        `sparse` it returns one `scipy.sparse.csr_array`, with a row for each element of the result
+        and a column for each element of the argument.
+
+    Raises
+    ------
+    MemoryError
+        When it is called, if the matrix would not fit in the free memory.
+
+    See Also
+    --------
+    jvp, vjp : Multiply the Jacobian by a vector without forming it.
 
     Examples
     --------
-    >>> import numpy as np, npgrad
+    >>> import numpy as np
+    >>> import npgrad
     >>> npgrad.jacobian(lambda x: x[1:] * x[:-1])(np.array([1.0, 2.0, 3.0]))
     array([[2., 1., 0.],
            [0., 3., 2.]])
@@ -178,26 +190,39 @@ def jacobian(
 def hessian(
     f: Callable[..., Any], argnums: Argnums = 0, *, sparse: bool = False
 ) -> Callable[..., Any]:
-    """Return a function that computes the Hessian of `f`.
+    """Return a function that computes the Hessian of `f`, the matrix of its second derivatives.
+
+    If `f` is a negative log-likelihood, the inverse of the Hessian at the minimum estimates the
+    covariance of the parameters.
 
     Parameters
     ----------
     f : callable
-        Returns a real scalar.
-    argnums : int or tuple of int
-        Which positional argument to differentiate. A tuple gives a tuple of rows of blocks.
-    sparse : bool
+        A function that returns one real number.
+    argnums : int or tuple of int, default 0
+        The position of the argument to differentiate with respect to. A tuple of positions gives a
+        tuple of rows, each a tuple of blocks.
+    sparse : bool, default False
         Find the entries that can differ from 0, and compute only those. This needs SciPy.
 
     Returns
     -------
     callable
-        Takes the arguments of `f`, and gives an array of shape ``input + input``. With `sparse` it
-        gives a ``scipy.sparse.csr_array``, with a row and a column for each element.
+        A function that takes the arguments of `f`, and returns an array of shape
+        ``argument.shape + argument.shape``. With `sparse` it returns a `scipy.sparse.csr_array`,
+        with a row and a column for each element of the argument.
+
+    See Also
+    --------
+    hvp : Multiply the Hessian by a vector without forming it.
 
     Examples
     --------
-    >>> import numpy as np, npgrad
+    >>> import numpy as np
+    >>> import npgrad
+    >>> npgrad.hessian(lambda x: x[0] ** 3 * x[1])(np.array([1.0, 2.0]))
+    array([[12.,  3.],
+           [ 3.,  0.]])
     >>> npgrad.hessian(lambda x: np.sum(x**3), sparse=True)(np.array([1.0, 2.0])).toarray()
     array([[ 6.,  0.],
            [ 0., 12.]])

@@ -64,7 +64,7 @@ class LinearMap:
 
 
 def recorded(f: Callable[[Any], Any], x: Any) -> LinearMap | None:
-    """The ``LinearMap`` of ``f``, or ``None`` if that cannot be differentiated or is not linear."""
+    """Return the ``LinearMap`` of ``f``, or ``None`` if it is not differentiable or not linear."""
 
     def record() -> LinearMap | None:
         linear, y = LinearMap(f, x), np.sin(np.arange(1, len(x) + 1) ** 2).astype(x.dtype)

@@ -1,4 +1,4 @@
-"""Running a function on a new level, and pulling cotangents back through the record."""
+"""Runs a function on a new level, and pulls cotangents back through what was recorded."""
 
 from __future__ import annotations
 
@@ -50,7 +50,7 @@ _PASSED_THROUGH = (str, bytes, type(None))
 
 
 def _numeric(leaf: Any) -> Any:
-    """A leaf as an array or a number, or ``None`` if it has no derivative."""
+    """Return a leaf as an array or a number, or ``None`` if it has no derivative."""
     if isinstance(leaf, _PASSED_THROUGH):
         return None
     x = as_operand(leaf)
@@ -64,7 +64,7 @@ def _active_nodes(x: Any) -> tuple[Tracker, ...]:
 
 
 def track(x: Any, tape: Tape) -> Value:
-    """A private, tracked copy of an argument."""
+    """Return a private, tracked copy of an argument."""
     data = raw(x)
     if type(data) is not int and kind_of(data) in "iu":
         x = device_of(x).call(x.astype, np.float64)
@@ -75,16 +75,18 @@ def track(x: Any, tape: Tape) -> Value:
 
 
 def _off_the_tape(leaves: list[Any], tree: Tree | None) -> tuple[list[Any], set[int]]:
-    """The leaves, with modules' parameters detached, and the positions of the frozen ones."""
+    """Return the leaves with modules' parameters detached, and the positions of the frozen ones."""
     if not any(map(role_of, leaves)):
         return leaves, set()
-    held = {id(x) for c in containers(tree) if isinstance(c, Holder) for x in c._held().values()}
-    frozen = {i for i, x in enumerate(leaves) if id(x) in held and is_frozen(x)}
-    return [detached_view(x) if id(x) in held else x for x in leaves], frozen
+    contained = {
+        id(x) for c in containers(tree) if isinstance(c, Holder) for x in c._held().values()
+    }
+    frozen = {i for i, x in enumerate(leaves) if id(x) in contained and is_frozen(x)}
+    return [detached_view(x) if id(x) in contained else x for x in leaves], frozen
 
 
 def _holds_objects(tree: Tree | None) -> bool:
-    """Whether a nest has other containers than plain tuples, lists and dicts."""
+    """Return whether a pytree has other containers than plain tuples, lists and dicts."""
     if tree is None:
         return False
     is_plain = type(tree.container) in (tuple, list, dict)
@@ -92,7 +94,10 @@ def _holds_objects(tree: Tree | None) -> bool:
 
 
 def _drop_derived_attributes(tree: Tree | None) -> None:
-    """In a copy of the arguments, what was computed from the original fields is no longer true."""
+    """Drop the cached properties of copied arguments, and refuse other derived attributes.
+
+    They were computed from the original fields, so they would carry no derivative.
+    """
     if tree is None:
         return
     container = tree.container
@@ -104,8 +109,11 @@ def _drop_derived_attributes(tree: Tree | None) -> None:
             or getattr(value, "dtype", np.dtype(int)).kind in "fc"
         ):
             raise NonDifferentiableError(
+                "an argument has an attribute that is not one of its declared fields: "
                 f"{type(container).__name__}.{name} is no field, so npgrad cannot tell whether it "
-                "was computed from the fields. Make it a property, or a field."
+                "was computed from the fields that are being differentiated, and its part of the "
+                f"gradient would be lost. If it depends on them, make {name} a @property. If it is "
+                "independent of them, declare it as a field."
             )
     if isinstance(container, dict) and getattr(container, "__dict__", {}).keys() & container.keys():
         container.__dict__ = container  # Its items are its attributes.
@@ -118,13 +126,14 @@ def _check_unaliased(written: Any, arguments: list[Any]) -> None:
     arrays = [raw(x) for x in arguments if type(raw(x)) is type(memory) is np.ndarray]
     if sum(np.shares_memory(memory, other) for other in arrays) > 1:
         raise ValueError(
-            "the function writes to an argument that shares memory with another, but a transform "
-            "gives it a copy, so the other would miss the write. Pass separate arrays."
+            "the function writes to an argument that shares memory with another, but npgrad "
+            "gives it a copy of each argument that is differentiated, so the other one would miss "
+            "the write. Pass separate arrays."
         )
 
 
 class Form(IntEnum):
-    """What a caller gave, and so gets back."""
+    """The kind of array that a caller gave, and so gets back."""
 
     PLAIN = 0
     TRACED = 1  # An Array only because a jit is tracing.
@@ -139,7 +148,7 @@ def form_of(given: Any) -> Form:
 
 
 def hand_back(x: Any, form: Form) -> Any:
-    """A result as the caller gets it: plain, unless it is still tracked or has to be an Array."""
+    """Return a result as plain data, unless it is still tracked or has to be an ``Array``."""
     nodes = _active_nodes(x)
     mark_as_array(x, form is Form.ARRAY)
     return wrap(raw(x), nodes) if nodes or form else raw(x)
@@ -174,20 +183,21 @@ class Linearization:
         self.sources = [node_on(tape, x) for x in self.inputs]
         self.form = max([Form.PLAIN, *map(form_of, self.given)])
         self._prepare()
-        # New handles, since ``f`` may reshape or overwrite the ones that it gets.
+        # ``f`` gets new handles, since it may reshape or overwrite them.
         leaves = [
             given if x is None or i in frozen else wrap(x._raw, x._nodes)
             for i, (given, x) in enumerate(zip(self.given, self.inputs, strict=True))
         ]
-        nest = unflatten(self.described_tree, leaves)
-        copied = flatten(nest)[1] if _holds_objects(self.tree) else None
+        pytree = unflatten(self.described_tree, leaves)
+        copied = flatten(pytree)[1] if _holds_objects(self.tree) else None
         _drop_derived_attributes(copied)
         arguments = list(args)
         for i, position in enumerate(chosen):
-            arguments[position] = nest[i]
+            arguments[position] = pytree[i]
         outer = context.outermost
         context.outermost = outer or OutermostCall((args, kwargs))
-        context.transforms += 1  # Last, since Ctrl-C can land in any call before the block.
+        # This comes last, since Ctrl-C can land in any call before the block.
+        context.transforms += 1
         try:
             self.result = session.run(
                 f,
@@ -199,11 +209,11 @@ class Linearization:
                 on_parts=True,
             )
             if copied is not None:
-                for original, twin in zip(
+                for original, clone in zip(
                     containers(self.described_tree), containers(copied), strict=True
                 ):
                     if isinstance(original, Holder):
-                        original._take_over(twin)
+                        original._take_over(clone)
             for given, x in zip(self.given, leaves, strict=True):
                 if x is not given and getattr(x, "_link", None) and x._link.storage.version:
                     _check_unaliased(given, flatten((args, kwargs))[0])
@@ -217,10 +227,10 @@ class Linearization:
             weakref.finalize(self, tape.release).atexit = False
 
     def _prepare(self) -> None:
-        """For subclasses: the inputs are known, and the function is about to run."""
+        """Let a subclass act when the inputs are known and the function is about to run."""
 
     def _counters(self) -> set[Node]:
-        """The inputs that are ints beside floats in a container, and so are sizes or switches."""
+        """Return the int inputs that share a container with floats, as sizes and switches do."""
         if int not in map(type, self.given):
             return set()
         assert self.tree is not None
@@ -260,7 +270,7 @@ class Linearization:
         return None
 
     def finish(self, output: Any) -> Any:
-        """End the level, with ``output`` as what is differentiated. Returns its plain parts."""
+        """End the level, with ``output`` as what is differentiated, and return that untracked."""
         parts = split(output)
         self.outputs, self.out_tree = flatten(parts)
         self.described_out_tree = self.out_tree
@@ -271,19 +281,19 @@ class Linearization:
         self._check_outputs()
         return self.untracked(output)
 
-    def untracked(self, nest: Any) -> Any:
-        """A result of the function, without this level's tracking."""
+    def untracked(self, pytree: Any) -> Any:
+        """Return a result of the function without this level's tracking."""
 
         def convert(y: Any) -> Any:
             if not isinstance(y, Value):
                 return y
-            # A copy, since a rule may have saved the memory or the user's code may hold it.
+            # It is copied, since a rule may have saved the memory or the user's code may hold it.
             return self.as_result(as_operand(y).copy("K") if is_array(y._raw) else y)
 
-        return map_leaves(convert, nest)
+        return map_leaves(convert, pytree)
 
     def as_result(self, y: Any) -> Any:
-        """What the caller gets for a value. NumPy's arrays give NumPy's, wherever it was made."""
+        """Return a value as the caller gets it. It is on the CPU if all arguments are."""
         if type(y) not in HOST_CLASSES and self.form is not Form.ARRAY:
             if all(device_of(raw(x)) is CPU for x in self.given):
                 y = to_host(y)
@@ -299,11 +309,12 @@ class Linearization:
                     kind = f"an array of dtype {y.dtype}" if is_array(y) else type(y).__name__
                     raise NonDifferentiableError(
                         f"{path} of the function is {kind}, but only arrays, numbers and "
-                        "containers of them can be differentiated"
+                        "containers of them can be differentiated. Return its numbers in an array, "
+                        "a tuple, a dict or a dataclass."
                     )
 
     def pull(self, gs: Sequence[Any], *, sparse: bool = False, symbolic: bool = False) -> list[Any]:
-        """From one cotangent for each output to one for each input; ``None`` stands for zero."""
+        """Turn one cotangent for each output into one for each input. ``None`` stands for zero."""
         pairs = zip(self.sinks, gs, strict=True)
         seeds = [Seed(node, g, sparse) for node, g in pairs if node is not None and g is not None]
         if context.trace is not None:
@@ -312,16 +323,16 @@ class Linearization:
         return [None if node is None else reached.get(node) for node in self.sources]
 
     def gradients(self, cotangents: Sequence[Any], of_result: bool = False) -> Any:
-        """Cotangents of the inputs as gradients, in the structure and types of the arguments.
+        """Return the cotangents of the inputs as gradients with the structure of the arguments.
 
-        They are those of a loss without a unit, or else ``of_result``.
+        With ``of_result``, the loss is the result and has its unit. Otherwise the loss has no unit.
         """
-        nest = unflatten(self.described_tree, self.gradient_leaves(cotangents))
+        pytree = unflatten(self.described_tree, self.gradient_leaves(cotangents))
         if self.described_tree is self.tree:
-            return nest
+            return pytree
         result = self.described_out_tree.container if self.described_out_tree else None
         loss = result.metadata if of_result and type(result) is Parts else None
-        return joined(nest, lambda metadata, g: metadata.join_gradient(g, loss))
+        return joined(pytree, lambda metadata, g: metadata.join_gradient(g, loss))
 
     def gradient_leaves(self, cotangents: Sequence[Any]) -> list[Any]:
         leaves = []
@@ -334,7 +345,7 @@ class Linearization:
 
 
 def deliver_like(g: Any, given: Any, form: Form) -> Any:
-    """A derivative as an array if ``given`` is one, and as a scalar if not."""
+    """Return a derivative as an array if ``given`` is one, and as a scalar if not."""
     if not g.shape and device_of(raw(g)) is CPU:
         wants_array = hasattr(raw(given), "__len__")
         if wants_array != is_array(raw(g)):
@@ -343,5 +354,5 @@ def deliver_like(g: Any, given: Any, form: Form) -> Any:
 
 
 def is_numeric(leaf: Any) -> bool:
-    """Whether a leaf of a result is an array or a number."""
+    """Return whether a leaf of a result is an array or a number."""
     return not isinstance(leaf, _PASSED_THROUGH)

@@ -1,4 +1,4 @@
-"""A compiled kernel that writes into its arguments, taken as one that returns what it wrote."""
+"""Treats a compiled kernel that writes into its arguments as one that returns what it wrote."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ def changed_places(before: Arguments, after: Arguments) -> list[Any]:
 
 
 def returned_places(result: Any, before: Arguments, after: Arguments) -> list[Any]:
-    """A function that returns one of its arrays is likely to have filled it."""
+    """Return the places of the arrays that a function has returned, and so has likely filled."""
     writeable = [place for place, x in before.items() if is_array(x) and is_writeable(x)]
     return [place for place in writeable if any(part is after[place] for part in _parts(result))]
 
@@ -56,7 +56,7 @@ def places_changed_nearby(fn: Callable[..., Any], arguments: Arguments, places: 
 
 
 def refuse_aliases(name: str, arguments: Arguments, written: list[Any]) -> None:
-    """The function gets a copy of each array, so one would miss a write to another."""
+    """Refuse aliased arguments: the function gets a copy of each, so one would miss a write."""
     arrays = {place: x for place, x in arguments.items() if type(x) is np.ndarray}
     for place, other in itertools.product(arrays.keys() & written, arrays):
         if place != other and np.shares_memory(arrays[place], arrays[other]):

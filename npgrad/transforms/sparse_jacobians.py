@@ -40,8 +40,8 @@ def _keep(key: tuple[bytes, bool], plan: SparsePlan) -> SparsePlan:
 def sparse_jacobian(call: Linearization, symmetric: bool, limit: float = np.inf) -> tuple[Any, Any]:
     """Return the pattern of a finished call's Jacobian, and its entries, which may be tracked.
 
-    Raises:
-        TooManyEntries: Listing the pattern takes more than ``limit`` entries, or all the memory.
+    Raise ``TooManyEntries`` if the pattern has more than ``limit`` entries or would fill the
+    memory.
     """
     sets, outputs = dependencies(call.sources, call.sinks, list(map(size_of, call.outputs)))
 
@@ -69,7 +69,7 @@ def sparse_jacobian(call: Linearization, symmetric: bool, limit: float = np.inf)
 
 
 def _holds(plan: SparsePlan, call: Linearization, entries: Any) -> bool:
-    """Whether a pattern that was found at another point has been confirmed at this one."""
+    """Return whether a pattern that was found at another point is confirmed at this one."""
     tolerance = np.finfo(entries.dtype).eps ** 0.65
     return bool(np.all(np.isfinite(entries))) and not np.any(
         plan.misses(call, entries, tolerance)[0]
@@ -83,6 +83,6 @@ def as_matrix(pattern: Any, entries: Any) -> Any:
 
 
 def as_block(pattern: Any, entries: Any, rows: slice, columns: slice) -> Any:
-    """Return a part of that matrix."""
+    """Return a block of the matrix with this pattern and these entries."""
     places = as_matrix(pattern, np.arange(1, pattern.nnz + 1))[rows, columns]
     return as_matrix(places, entries[places.data - 1])
