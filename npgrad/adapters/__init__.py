@@ -1,6 +1,6 @@
-"""One adapter for each array type of another library. Each loads when its library is first met."""
+"""Adapters for other libraries' array types. Each loads when its library is first used."""
 
-from npgrad.adapters import subclasses  # noqa: F401 - it registers
+from npgrad.adapters import subclasses  # noqa: F401 - importing it registers its adapters
 from npgrad.core.adapters import register_lazily
 
 register_lazily("astropy", f"{__name__}.astropy_units")

@@ -1,4 +1,4 @@
-"""astropy's quantities. They subclass ndarray, so only a gradient's unit is left to say."""
+"""The adapter for astropy's quantities: that for ndarray subclasses, plus a gradient's unit."""
 
 from __future__ import annotations
 

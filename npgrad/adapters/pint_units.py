@@ -1,4 +1,4 @@
-"""pint's quantities, which wrap their numbers."""
+"""The adapter for pint's quantities, which wrap their numbers."""
 
 from __future__ import annotations
 
@@ -11,8 +11,8 @@ from npgrad.core.adapters import Adapter, register, register_constants
 from npgrad.core.parts import split
 
 
-def _of_differences(unit: Any) -> Any:
-    """Return the unit of a difference, which for degrees Celsius is another."""
+def _difference_unit(unit: Any) -> Any:
+    """Return the unit of a difference of two values, such as delta_degC for degC."""
     return (unit._REGISTRY.Quantity(1.0, unit) - unit._REGISTRY.Quantity(0.0, unit)).units
 
 
@@ -31,14 +31,16 @@ class PintAdapter(Adapter):
         return rest._REGISTRY.Quantity(numbers, rest)
 
     def join_gradient(self, numbers: Any, rest: Any, loss: Any) -> Any:
-        inverse = _of_differences(rest) ** -1
-        return self.join(numbers, inverse if loss is None else _of_differences(loss) * inverse)
+        inverse = _difference_unit(rest) ** -1
+        return self.join(numbers, inverse if loss is None else _difference_unit(loss) * inverse)
 
     def is_same(self, rest: Any, other: Any) -> bool:
         return rest._REGISTRY is other._REGISTRY and bool(rest == other)
 
     def as_direction(self, obj: Any, like: Any) -> Any:
-        return self.join(obj.magnitude, _of_differences(obj.units)).to(_of_differences(like.units))
+        return self.join(obj.magnitude, _difference_unit(obj.units)).to(
+            _difference_unit(like.units)
+        )
 
 
 register(PintAdapter(), PlainQuantity)

@@ -1,4 +1,4 @@
-"""Subclasses of ndarray, whose rest is their class and their attributes, such as a mask."""
+"""The adapter for ndarray subclasses, which splits off their class and their attributes."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ class Attributes(NamedTuple):
 
 
 def _snapshot(value: Any) -> Any:
-    """Return an attribute such that later changes to either object do not reach the other."""
+    """Copy an attribute, so that later changes to one object do not reach the other."""
     if isinstance(value, Value):
         return value if live_nodes(value) else as_plain(value)
     if type(value) in (dict, list, tuple):
@@ -31,7 +31,7 @@ def _snapshot(value: Any) -> Any:
 
 
 def _can_be_compared(value: Any) -> bool:
-    """Return whether an attribute is a value or a plain array, and no object with a state."""
+    """Return whether an attribute is a value or a plain array, and not an object with state."""
     if type(value) in (dict, list, tuple):
         return all(map(_can_be_compared, value.values() if type(value) is dict else value))
     if type(value) is np.ndarray:
@@ -68,7 +68,7 @@ class SubclassAdapter(Adapter):
 
     def join(self, numbers: Any, rest: Attributes) -> Any:
         if context.capture is None and isinstance(numbers, Value):
-            remedy = "Outside a transform, only a plain array can carry a gradient."
+            remedy = "Return np.asarray(result) from the function instead."
             numbers = share_on_host(numbers, f"was returned as a {rest.cls.__name__}", remedy)
         made = unfinished_instance(numbers, rest.cls)
         for name, value in rest.values.items():
@@ -76,7 +76,8 @@ class SubclassAdapter(Adapter):
         return made
 
     def join_gradient(self, numbers: Any, rest: Attributes, loss: Any) -> Any:
-        # A class with arithmetic of its own may mean something that a gradient is not.
+        # A class with its own arithmetic may give its numbers a meaning that does not fit a
+        # gradient.
         has_own_arithmetic = rest.cls.__array_ufunc__ is not np.ndarray.__array_ufunc__  # type: ignore[attr-defined]
         return numbers if has_own_arithmetic else self.join(numbers, rest)
 
@@ -86,7 +87,7 @@ class SubclassAdapter(Adapter):
 
 class MaskedArrayAdapter(SubclassAdapter):
     def split(self, obj: Any) -> tuple[Any, Attributes]:
-        obj.get_fill_value()  # It becomes an attribute at its first use.
+        obj.get_fill_value()  # The fill value becomes an attribute only at its first use.
         return super().split(obj)
 
 

@@ -1,4 +1,4 @@
-"""xarray's arrays and datasets, which wrap their numbers."""
+"""The adapter for xarray's arrays and datasets, which wrap their numbers."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ def _blank(variable: Any) -> Any:
 
 
 class LabelsAdapter(Adapter):
-    """The rest is the object itself, with zeros for its numbers."""
+    """Splits an object into its numbers and a copy of itself that has zeros in their place."""
 
     def accepts(self, obj: Any) -> bool:
         variables = obj.data_vars.values() if isinstance(obj, xarray.Dataset) else [obj]

@@ -1,5 +1,6 @@
 """Capture: follows tracked values where NumPy's protocols cannot see them.
 
-Functions run as twins whose bytecode passes callees and operands through hooks. Nothing global is
-patched, and the original functions are left as they are.
+Each function runs as a copy whose bytecode passes callees and operands through hooks. No module is
+patched. The original functions stay as they are, except that a cached function has its code swapped
+while it is being called.
 """

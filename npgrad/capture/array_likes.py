@@ -1,4 +1,7 @@
-"""Finds other array types among arguments, and takes their numbers as NumPy would."""
+"""Finds other array types among arguments, and takes their numbers as NumPy would.
+
+An *other array* is an instance of an ndarray subclass, a stand-in, a table or a duck array.
+"""
 
 from __future__ import annotations
 
@@ -20,12 +23,12 @@ _MAX_DEPTH = 8
 
 
 def is_subclass_instance(obj: Any) -> bool:
-    """Return whether this is an instance of an ndarray subclass."""
+    """Return whether an object is an instance of an ndarray subclass."""
     return isinstance(obj, ndarray) and type(obj) is not ndarray
 
 
 def is_other_array(obj: Any) -> bool:
-    """Return whether NumPy would treat this by its class, and not as bare numbers."""
+    """Return whether NumPy would treat an object according to its class, not as bare numbers."""
     kind = type(obj)
     if kind in _ORDINARY or kind in HOST_CLASSES:
         return False
@@ -33,7 +36,7 @@ def is_other_array(obj: Any) -> bool:
 
 
 def other_arrays(items: Any, depth: int = _MAX_DEPTH) -> list[Any]:
-    """Return those among some items, and in their lists and tuples."""
+    """Return the other arrays among some items, including those in nested lists and tuples."""
     found = []
     for item in items:
         if type(item) in (list, tuple):
@@ -51,8 +54,8 @@ def plain_type(obj: Any) -> type:
     return type(plain_example(obj) if isinstance(obj, Value) else obj)
 
 
-def as_array_of_its_own(obj: Any) -> Any:
-    """Return what ``np.asanyarray`` gives for one of these objects."""
+def as_any_array(obj: Any) -> Any:
+    """Return what ``np.asanyarray`` gives for an other array. Anything else is returned as is."""
     if isinstance(obj, StandIn):
         return obj._as_operand()
     if isinstance(obj, UserList):
@@ -69,7 +72,7 @@ def as_array_of_its_own(obj: Any) -> Any:
 
 
 def as_number(obj: Any) -> Any:
-    """Return what compiled code gets that needs one float. A quantity converts its unit for it."""
+    """Return an object as compiled code that needs a float sees it, which may convert a unit."""
     is_scalar = not isinstance(obj, ndarray) or (not obj.ndim and obj.dtype.kind == "f")
     if is_scalar and is_other_array(obj) and entered_method(obj, "__float__"):
         return call(float, obj)
@@ -77,13 +80,13 @@ def as_number(obj: Any) -> Any:
 
 
 def as_numbers(obj: Any) -> Any:
-    """Return the arguments of a call, resolved, with each array type as ``np.asarray`` takes it."""
+    """Resolve an argument, and convert the other arrays in it as ``np.asarray`` would."""
     if type(obj) is dict:
         return {key: as_numbers(item) for key, item in obj.items()}
     if type(obj) in (list, tuple) and other_arrays(obj):
         return type(obj)(map(_as_element, obj))
     if is_other_array(obj):
-        obj = as_array_of_its_own(obj)
+        obj = as_any_array(obj)
         obj = ndarray.view(obj, ndarray) if isinstance(obj, ndarray) else obj
     return resolve(obj)
 

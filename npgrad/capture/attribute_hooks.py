@@ -40,8 +40,8 @@ _DATA = NUMERIC | CONTAINERS | {ndarray}
 _PROPERTIES = (property, DynamicClassAttribute)
 
 
-# Array has other values for these, or lacks them.
-_OF_PLAIN_CODE = {"__class__", "__array_priority__", "__array_interface__", "__array_wrap__"}
+# An ``Array`` lacks these attributes, or has other values for them than a plain array.
+_DIFFERENT_ON_ARRAY = {"__class__", "__array_priority__", "__array_interface__", "__array_wrap__"}
 
 
 def _as_in_plain_code(obj: Any, name: str) -> Any:
@@ -61,7 +61,7 @@ def load_attribute(obj: Any, name: str) -> Any:
     if kind is ModuleType:
         return obj if name in obj.__dict__ else _through_module_getattr(obj, name)
     if kind in BUILT_IN and kind is not type:
-        return _as_in_plain_code(obj, name) if name in _OF_PLAIN_CODE else obj
+        return _as_in_plain_code(obj, name) if name in _DIFFERENT_ON_ARRAY else obj
     if kind is ndarray:
         if name in ("data", "ctypes"):
             before_write(obj)
@@ -89,14 +89,14 @@ def load_attribute(obj: Any, name: str) -> Any:
     except AttributeError:
         if special_method(kind, "__getattr__") is None:
             raise
-    # Out here, so that the error above is not the context of what the fallback raises.
+    # This is outside the ``except``, so that an error of the fallback is not chained to that one.
     return Done(call(bound(obj, "__getattr__"), name))
 
 
 def _through_descriptor(found: Any, obj: Any, name: str) -> Done | None:
-    """What a class's attribute gives for an instance, if that runs code that capture enters."""
+    """Evaluate a descriptor with hooks. Return ``None`` if Python's own lookup is to follow."""
     if isinstance(found, cached_property) and type(found).__get__ is cached_property.__get__:
-        # Not by its own code, which takes a lock in Python 3.11.
+        # Bypass the code of ``cached_property``, which takes a lock in Python 3.11.
         if is_entered(found.func) and name not in getattr(obj, "__dict__", (name,)):
             vars(obj)[name] = call(found.func, obj)
             _note_attribute(obj, name)
@@ -132,7 +132,7 @@ def _object_getattribute(f: Any, args: tuple[Any, ...]) -> Any:
 
 
 def load_super(f: Any, cls: Any, this: Any, written_out: bool, name: str) -> Any:
-    """``super().name``, which is one instruction from Python 3.12."""
+    """Load ``super().name``, which is a single instruction from Python 3.12 on."""
     return load_attribute(f(cls, this) if written_out or f is super else f(), name)
 
 
@@ -194,7 +194,7 @@ def store_attribute(value: Any, obj: Any, name: str) -> tuple[Any, Any]:
         index, target, value = store_item(value, obj, ...)
         return target, value
     if isinstance(obj, ndarray):
-        before_write(obj)  # Its shape or its dtype.
+        before_write(obj)  # The assignment may change its shape or its dtype.
     if context.trace is not None:
         context.trace.observer.writes_attribute(obj, name)
     found = special_method(type(obj), name)

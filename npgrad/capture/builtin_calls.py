@@ -1,4 +1,4 @@
-"""Stand-ins for functions that inspect a value, look at their caller or call the user back."""
+"""Replacements for functions that inspect a value, look at their caller or call user code."""
 
 from __future__ import annotations
 import __future__
@@ -27,7 +27,7 @@ from npgrad.capture import (
     subclass_methods,
 )
 from npgrad.capture.array_likes import as_number, as_numbers, is_subclass_instance, plain_type
-from npgrad.capture.call_hooks import call, carried, choose_compiled, choose_for
+from npgrad.capture.call_hooks import call, choose_compiled, choose_for, entered_from_any_thread
 from npgrad.capture.comparisons import is_true
 from npgrad.capture.context import context
 from npgrad.capture.entered_functions import (
@@ -99,7 +99,7 @@ def _of_integers(f: Any, args: tuple[Any, ...]) -> Any:
 @choose_for(dict)
 def _dict(f: Any, args: tuple[Any, ...]) -> Any:
     def stand_in(*args: Any, **kwargs: Any) -> Any:
-        guard_inputs(args)  # Rows of keys and values. What comes by keyword is only stored.
+        guard_inputs(args)  # Its rows are read. Keyword arguments are only stored.
         return f(*args, **kwargs)
 
     if args and entered_method(args[0], "__getitem__") and hasattr(args[0], "keys"):
@@ -115,7 +115,7 @@ def _dict(f: Any, args: tuple[Any, ...]) -> Any:
 
 def _items(mapping: Any) -> list[tuple[Any, Any]]:
     if isinstance(mapping, dict) and type(mapping).__iter__ is dict.__iter__:
-        return list(dict.items(mapping))  # Python goes past the methods of such a subclass.
+        return list(dict.items(mapping))  # Python bypasses the methods of such a subclass.
     items = []
     for key in mapping.keys():
         items.append((key, mapping[key]))
@@ -248,7 +248,7 @@ def _convert(f: Any, method: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def _caller(level: int = 1) -> tuple[FrameType, int]:
-    """The frame that is ``level`` calls up without npgrad's, and how far up it really is."""
+    """Return the frame ``level`` calls up, not counting npgrad's, and its real distance."""
     frame, depth = sys._getframe(1), 0
     while level and frame.f_back is not None:
         frame, depth = frame.f_back, depth + 1
@@ -279,7 +279,7 @@ def _evaluate(f: Any, args: tuple[Any, ...]) -> Any:
             source = compile(text, "<string>", f.__name__, flags, dont_inherit=True)
         if globals is None:
             globals, locals = caller.f_globals, caller.f_locals if locals is None else locals
-        # Any other namespace is the function's own, or is watched already.
+        # Any other namespace was made by the function itself, or is watched already.
         if context.trace is not None and type(source) is CodeType and globals is caller.f_globals:
             context.trace.observer.evaluates(source, globals)
         return f(
@@ -307,7 +307,7 @@ def _start(f: Any, args: tuple[Any, ...]) -> Any:
 
 @choose_for(ThreadPoolExecutor.submit, Executor.map)
 def _in_a_thread(f: Any, args: tuple[Any, ...]) -> Any:
-    """Work that is handed to a thread pool belongs to the same captured call."""
+    """Run the work that is handed to a thread pool as part of the same captured call."""
     if not isinstance(args[0], ThreadPoolExecutor):
         hand_over(*args)
         nan_backstop.refuse_hidden_buffers(f, args[1:])
@@ -315,7 +315,7 @@ def _in_a_thread(f: Any, args: tuple[Any, ...]) -> Any:
 
     def stand_in(pool: Any, fn: Any, /, *args: Any, **kwargs: Any) -> Any:
         arguments = map(iterable, args) if f is Executor.map else args
-        return f(pool, carried(fn), *arguments, **kwargs)
+        return f(pool, entered_from_any_thread(fn), *arguments, **kwargs)
 
     return stand_in
 
@@ -327,7 +327,7 @@ def _vectorize(f: Any, args: tuple[Any, ...]) -> Any:
 
 @choose_for(as_strided)
 def _as_strided(f: Any, args: tuple[Any, ...]) -> Any:
-    """A view of a plain buffer is found by its address; that of an ``Array`` needs a handle."""
+    """Give the view of an ``Array`` a handle. A plain buffer's view is found by its address."""
 
     def stand_in(x: Any, *args: Any, **kwargs: Any) -> Any:
         x = as_array(x)
@@ -339,7 +339,12 @@ def _as_strided(f: Any, args: tuple[Any, ...]) -> Any:
         (low, high), (first, last) = byte_bounds(root), byte_bounds(view)
         dense = high - low == root.nbytes
         if not dense or first < low or last > high or any(n % root.itemsize for n in view.strides):
-            raise refused("as_strided reached memory other than the elements of a tracked array")
+            raise refused(
+                "as_strided was given an array that is being differentiated, but the view does not "
+                "consist of whole elements of one contiguous array. Make the array contiguous, use "
+                "strides that are multiples of its itemsize and stay inside it, or use "
+                "np.lib.stride_tricks.sliding_window_view."
+            )
         handle = wrap(view)
         handle._link = Link(link.storage, link.detached)
         handle._link.version = -1  # It gets its nodes when it is first read.
@@ -348,7 +353,7 @@ def _as_strided(f: Any, args: tuple[Any, ...]) -> Any:
     return stand_in if args and isinstance(args[0], Value) else f
 
 
-# The position and the name of the argument that is a callback, or a list with some.
+# The position and the name of the argument that is a callback or a list of callbacks.
 _CALLBACKS = {
     np.apply_along_axis: (0, "func1d"), np.apply_over_axes: (0, "func"),
     np.piecewise: (2, "funclist"), np.pad: (2, "mode"), np.fromfunction: (0, "function"),
@@ -363,7 +368,7 @@ class _Tracked(Exception):
 
 @choose_for(*_CALLBACKS)
 def _calls_back(f: Any, args: tuple[Any, ...]) -> Any:
-    """NumPy's own code while all is plain, since the rules know only arrays of numbers."""
+    """Use NumPy's own code until a value is tracked, since the rules handle only numeric arrays."""
     if not any(map(_is_callback, args)):
         return numpy_calls.choose_function(f, args)
     by_rule = f is not np.fromfunction and any_may_be_tracked(args)

@@ -1,21 +1,31 @@
-"""Tracked values as the keys of a cache, by themselves or through their bytes or their hash.
+"""Lets tracked values be the keys of a cache, directly or through their bytes or their hash.
 
-What a cache holds for equal numbers has no gradient, or that of another variable. So a key stands
-for the variable: it misses all older entries, and hits those that were made for the same variable.
+An entry that a cache already has for equal numbers carries no gradient, or the gradient of another
+variable. So a key identifies the variable and not its numbers: it misses all older entries, and
+hits only those that were made for the same variable.
 """
 
 from __future__ import annotations
 
+import functools
 import secrets
 from collections import Counter
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Any, NoReturn
 
 import numpy as np
 
 from npgrad.capture.context import context, running_session
+from npgrad.capture.known_callees import SEEDED, name_of
 from npgrad.capture.object_contents import MISSING
-from npgrad.capture.shadow_buffers import INERT, POISON, MadeOfTracked, refused, resolve
+from npgrad.capture.shadow_buffers import (
+    BACKSTOP_NAN,
+    INERT,
+    MadeOfTracked,
+    any_may_be_tracked,
+    refused,
+    resolve,
+)
 from npgrad.core.escape_guards import observe
 from npgrad.core.pytree import flatten
 from npgrad.core.structures import Movement
@@ -33,23 +43,25 @@ from npgrad.core.values import (
 from npgrad.errors import GradientLostError, describe_site, user_site
 
 _MAX_REPEATS = 1000  # A loop that waits for a key to come back would otherwise never end.
-_NAN_BITS = int(np.float64(POISON).view(np.uint64))
+_NAN_BITS = int(np.float64(BACKSTOP_NAN).view(np.uint64))
+_HASHES = {"hashlib", "_hashlib", "_blake2", "_md5", "_sha1", "_sha2", "_sha3", "zlib", "xxhash"}
+_SEEDING = {*SEEDED, "seed"}
 
 
 def _refuse(*ignored: Any) -> NoReturn:
     raise refused(
         f"at {describe_site(user_site())}, a value that is being differentiated was converted to "
-        "bytes, which drops its gradient. They can only be hashed, or be the key of a cache. If "
-        "the value is a constant, use npgrad.stop_gradient(x)."
+        "bytes, which drops its gradient. Such bytes can only be hashed or used as the key of a "
+        "cache. If the value is a constant, use npgrad.stop_gradient(x)."
     )
 
 
 class KeyBytes(bytes, MadeOfTracked):
-    """What ``tobytes`` gives for a variable. They are its own, and NaN if read as floats."""
+    """What ``tobytes`` returns for a variable: bytes unique to it, which read as floats are NaN."""
 
-    plain: bytes
+    plain: bytes  # What ``tobytes`` returns without npgrad.
     was_kept = False  # Whether the call has left it in an object or a variable.
-    maker: object  # The call that made it.
+    maker: object  # Identifies the captured call that made the key.
     __getitem__ = __iter__ = __reduce_ex__ = hex = decode = _refuse  # type: ignore[assignment]
 
     def __len__(self) -> int:
@@ -60,7 +72,8 @@ class KeyBytes(bytes, MadeOfTracked):
 
     def __eq__(self, other: object) -> bool:
         is_same = isinstance(other, bytes) and bytes.__eq__(self, other)
-        # An older key is that of a cache. One of this call may be there to find duplicates.
+        # A key from an earlier call belongs to a cache, where a miss is safe. A key from this call
+        # may be used to find duplicates, where a miss would change the result.
         if (
             not is_same
             and type(other) is KeyBytes
@@ -82,21 +95,42 @@ class KeyBytes(bytes, MadeOfTracked):
 
 
 def refuse_key_bytes(args: Any) -> None:
-    """Raise if a callee that may read bytes as data is given those of a variable."""
+    """Raise if a callee that may read bytes as data is given the bytes of a variable."""
     for arg in args:
         if type(arg) is KeyBytes or (type(arg) in (list, tuple) and KeyBytes in map(type, arg)):
             _refuse()
 
 
-def refuse_hashed_seed(seeds: tuple[Any, ...]) -> None:
+def check_hashes_and_seeds(
+    call: Callable[..., Any], f: Any, args: tuple[Any, ...], package: str
+) -> Any:
+    """Return what to call in place of a hash function of tracked values, or else ``None``.
+
+    Raise if ``f`` seeds a random generator, and the seed may come from such a hash.
+    """
+    if package in _HASHES and any_may_be_tracked(args):
+        if name_of(f) not in ("compress", "decompress"):
+            return functools.partial(_digest, call, f)
+    elif package in ("random", "numpy") and name_of(f) in _SEEDING:
+        _refuse_hashed_seed(args)
+    return None
+
+
+def _digest(call: Callable[..., Any], f: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Hash tracked arrays by their ``KeyBytes``, assuming that the digest is a cache key."""
+    return f(*[call(x.tobytes) if hasattr(x, "tobytes") else x for x in args], **kwargs)
+
+
+def _refuse_hashed_seed(seeds: tuple[Any, ...]) -> None:
     """Raise if a random generator may be seeded by the hash of a variable."""
     if context.capture is not None and context.capture.cache_keys.is_in_use:
         literals = user_site()[0].co_consts
         if any(type(seed) in (int, str, bytes) and seed not in literals for seed in seeds):
             raise refused(
                 f"at {describe_site(user_site())}, a random generator is seeded after a value that "
-                "is being differentiated was hashed, and that hash is not the plain program's. "
-                "Hash npgrad.stop_gradient(x), or make the generator before the call."
+                "is being differentiated was hashed. That hash differs from the one you get "
+                "without npgrad, so the seed may too. Hash npgrad.stop_gradient(x), or create the "
+                "generator before the call."
             )
 
 
@@ -112,7 +146,7 @@ def _key_bytes(contents: bytes, plain: bytes) -> KeyBytes:
 
 
 def _origin(node: Any) -> Hashable:
-    """Return what is the same for two reads of one part of a variable."""
+    """Return a key that is equal for two reads of the same part of a variable."""
     if isinstance(node, Node) and node.op is not None and len(node.parents) == 1:
         if isinstance(node.op.structure, Movement) or node.op.converts:
             return node.op, repr(node.options), _origin(node.parents[0])
@@ -124,21 +158,21 @@ class _Variable:
 
     def __init__(self, plain: Any) -> None:
         self.plain = plain
-        self._hash = secrets.randbits(60)  # An address may come back, and hit an old entry.
+        self._hash = secrets.randbits(60)  # Not id(), which could recur and hit an old entry.
 
     def __hash__(self) -> int:
         return self._hash
 
 
 def _plain(key: Any) -> Any:
-    """Return the key that the plain program would have."""
+    """Return the key that the program would use without npgrad."""
     if type(key) is tuple:
         return tuple(map(_plain, key))
     return key.plain if type(key) in (KeyBytes, _Variable) else key
 
 
 def _is_same_result(old: Any, new: Any) -> bool:
-    pairs = [[raw(x) for x in flatten(nest)[0]] for nest in (old, new)]
+    pairs = [[raw(x) for x in flatten(result)[0]] for result in (old, new)]
     return len(pairs[0]) == len(pairs[1]) and all(
         np.shape(a) == np.shape(b) and np.allclose(on_host(a), on_host(b), 1e-9, 0, equal_nan=True)
         for a, b in zip(*[map(_numbers, leaves) for leaves in pairs], strict=True)
@@ -146,7 +180,7 @@ def _is_same_result(old: Any, new: Any) -> bool:
 
 
 def _numbers(leaf: Any) -> Any:
-    """Return the true numbers of a leaf. Other objects are not compared."""
+    """Return the true numbers of a leaf, or 0 for an object that is not to be compared."""
     if isinstance(leaf, np.ndarray) and leaf.dtype.kind in "fibcu":
         return raw(resolve(np.asarray(leaf)))
     return leaf if type(leaf) in SCALAR_TYPES else 0
@@ -160,8 +194,11 @@ class CacheKeys:
         self.call = object()
         self._unequal: list[tuple[KeyBytes, str]] = []
         self._repeats: Counter[Any] = Counter()
-        self._caches: dict[int, tuple[Any, dict[Any, Any]]] = {}  # With their keys, by plain ones.
-        self._missed: dict[tuple[int, Any], tuple[Any, str, bool]] = {}  # See ``look_up``.
+        # By id: each dict with tracked keys, and a map from the plain keys to the tracked ones.
+        self._caches: dict[int, tuple[Any, dict[Any, Any]]] = {}
+        # For each miss that would be a hit without npgrad: the entry that was missed, the line,
+        # and whether this call stored that entry.
+        self._missed: dict[tuple[int, Any], tuple[Any, str, bool]] = {}
 
     @property
     def is_in_use(self) -> bool:
@@ -181,10 +218,10 @@ class CacheKeys:
         return self._made[plain, origins]
 
     def to_bytes(self, x: Value, order: Any = "C") -> bytes:
-        """Return what ``x.tobytes()`` is to give."""
+        """Return the result of ``x.tobytes()`` under capture."""
 
         def make(plain: bytes) -> KeyBytes:
-            running_session().has_poisoned = True
+            running_session().note_nan()
             # The last 29 bits of a NaN are free, since they are lost in a cast to float32.
             nans = np.array([_NAN_BITS | secrets.randbits(29) for _ in range(3)], np.uint64)
             return _key_bytes(nans.tobytes().ljust(len(plain), b"\xff"), plain)
@@ -204,9 +241,9 @@ class CacheKeys:
         return key
 
     def look_up(self, cache: Any, key: Any) -> Any:
-        """Return the key to search a dict by. A miss is safe if the entry is then made anew."""
+        """Return the key to search a dict by. A miss is safe only if the entry is recomputed."""
         if not any(isinstance(x, Value) for x in flatten(key)[0]) and self._is_in(cache, key):
-            return key  # A literal or compiled code has put it there.
+            return key  # A dict literal or compiled code has stored the key as it is.
         key = self.hashable(key)
         if context.trace is not None and len(cache) > len(self._caches.get(id(cache), (0, ()))[1]):
             context.trace.abandon("it searches a dict by a value that is being differentiated")
@@ -224,7 +261,7 @@ class CacheKeys:
     def _is_in(self, cache: Any, key: Any) -> bool:
         count = len(self._unequal)
         is_found = dict.__contains__(cache, key)
-        del self._unequal[count:]  # A dict's misses are judged by what it stores.
+        del self._unequal[count:]  # For a dict, ``store`` decides whether a miss was safe.
         return is_found
 
     def store(self, cache: Any, key: Any, value: Any) -> Any:
@@ -232,40 +269,42 @@ class CacheKeys:
         key = self.hashable(key)
         others = self._caches.setdefault(id(cache), (cache, {}))[1]
         if (replaced := others.get(_plain(key), _plain(key))) != key and replaced in cache:
-            del cache[replaced]  # The plain program has one entry for both.
+            del cache[replaced]  # Without npgrad, both keys would share one entry.
         others[_plain(key)] = key
         if (id(cache), key) in self._missed:
             found, _, is_of_this_call = self._missed[id(cache), key]
-            # A constant under a key of this call marks it as seen, and is no cached result.
+            # A constant under a key from this call marks the key as seen, and is not a cached
+            # result.
             if _is_same_result(found, value) and not (is_of_this_call and type(value) in INERT):
                 del self._missed[id(cache), key]
         return key
 
     def note_unequal(self, key: KeyBytes) -> None:
-        """A comparison has failed that would hold in the plain program."""
+        """Record a comparison that failed, but that would succeed without npgrad."""
         if key.maker is self.call:
             self._unequal.append((key, describe_site(user_site())))
 
     def check_kept(self) -> None:
-        """Raise unless such keys were then kept, as a cache of the last point keeps its key."""
+        """Raise unless each key that compared unequal was stored, as a last-point cache does."""
         for key, site in self._unequal:
             if not key.was_kept:
                 raise GradientLostError(
                     f"at {site}, the bytes of a value that is being differentiated were compared "
-                    "with equal ones. Compare the arrays, or use npgrad.stop_gradient(x)."
+                    "with the bytes of equal numbers, and npgrad had to treat them as different. "
+                    "Compare the arrays themselves, or use npgrad.stop_gradient(x).tobytes()."
                 )
 
     def check(self) -> None:
-        """Raise if a dict has missed a key that the plain program would find, and is no cache."""
+        """Record a refusal if a dict that is not a cache missed a key that it would have found."""
         for _, site, _ in self._missed.values():
             refused(
                 f"at {site}, a value that is being differentiated was used as a dictionary key. "
-                "The entry for its number has no gradient, and the code does not compute it "
-                "again as a cache would. If it is a constant, use npgrad.stop_gradient(x)."
+                "The existing entry for that number has no gradient, and the code does not compute "
+                "it again as a cache would. If the key is a constant, use npgrad.stop_gradient(x)."
             )
 
     def close(self) -> None:
-        """Give each dict the keys that the plain program would have left in it."""
+        """Give each dict the keys that the program would have left in it without npgrad."""
         for cache, _ in self._caches.values():
             items = [(_plain(key), value) for key, value in cache.items()]
             cache.clear()

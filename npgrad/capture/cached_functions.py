@@ -1,4 +1,4 @@
-"""Functions that ``functools.cache`` or ``lru_cache`` wraps."""
+"""Runs the functions that ``functools.cache`` or ``lru_cache`` wraps under capture."""
 
 from __future__ import annotations
 
@@ -26,14 +26,14 @@ def _choose(f: Any, args: tuple[Any, ...]) -> Any:
 
 
 def _key(arg: Any) -> Any:
-    """A tracked number is known by its nodes: an equal one may have another gradient."""
+    """Return a key that identifies tracked numbers by their nodes, as equal ones may differ."""
     if isinstance(arg, Value):
         return (Value, nodes_of(arg)) if is_scalar(arg) else object()
     return tuple(map(_key, arg)) if isinstance(arg, tuple) else (type(arg), arg)
 
 
 def _call_on_tracked(f: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """Tracked results are kept for this call alone, since their gradient ends with it."""
+    """Call a cached function with a cache for this session, as tracked results end with it."""
     cache = running_session().caches
     key = f, _key(args), _key(tuple(kwargs.items()))
     if f.cache_parameters()["maxsize"] == 0:
@@ -44,7 +44,7 @@ def _call_on_tracked(f: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def _call_on_plain(f: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """The user's own cache answers, since what it holds may be a workspace or settings."""
+    """Call a cached function with its own cache, which may hold a workspace or settings."""
     trace = context.trace
     if trace is None:
         return _with_hooks(f, args, kwargs)
@@ -53,11 +53,11 @@ def _call_on_plain(f: Any, /, *args: Any, **kwargs: Any) -> Any:
     if not trace.observer.is_outside(f):
         return _with_hooks(f, args, kwargs)
     misses = f.cache_info().misses
-    if running_session().has_poisoned:
+    if running_session().nan_site is not None:
         result = _with_hooks(f, args, kwargs)
         if f.cache_info().misses != misses:
             trace.discard()  # The next call will find the result in the cache.
-    else:  # Whatever a miss reads or does, a later call will not.
+    else:  # What a miss reads or does need not be watched, since a later call will hit.
         running_session().borrowed.settle(copy=True)
         result = f(*args, **kwargs)
     trace.observer.asked_cache(f, args, kwargs, result)
@@ -65,7 +65,7 @@ def _call_on_plain(f: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def _with_hooks(f: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """A cache cannot be asked without calling its function, so that has the hooks meanwhile."""
+    """Call a cached function with hooks swapped into its code, since a miss calls it from C."""
     function = f.__wrapped__
     code = function.__code__
     if has_hooks(code):

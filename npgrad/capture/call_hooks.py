@@ -1,4 +1,8 @@
-"""The hook on calls: given a callee and its arguments, what to call in its place."""
+"""The hook on calls, which decides what to call in place of each callee.
+
+A *chooser* makes that decision for one callee or one type of callee. It gets the callee and the
+values of all its arguments, keywords included, and returns what to call with those arguments.
+"""
 
 from __future__ import annotations
 
@@ -50,19 +54,17 @@ from npgrad.core.values import Value, is_differentiated, raw, wrap
 ndarray = np.ndarray
 Chooser = Callable[[Any, tuple[Any, ...]], Any]
 
-# For particular callees, by id: given the callee and the values of its arguments, what to call.
-CHOOSERS: dict[int, Chooser] = {}
-COMPARING_METHODS: dict[str, Chooser] = {}  # Of sequences. ``comparisons`` fills it.
-KEYED_METHODS: dict[str, Chooser] = {}  # Those of dicts and sets, by name.
-REPLACED: set[int] = set()  # The ids of the functions that a primitive stands in for.
+CHOOSERS: dict[int, Chooser] = {}  # For particular callees, by id.
+COMPARING_METHODS: dict[str, Chooser] = {}  # For methods of sequences; ``comparisons`` fills it.
+KEYED_METHODS: dict[str, Chooser] = {}  # For methods of dicts and sets; ``dict_keys`` fills it.
+REPLACED: set[int] = set()  # The ids of the functions that a registered primitive replaces.
 _kept_alive: list[Any] = []
+# Packages of the standard library, by what they do with their arguments.
 _TEXT = {"logging", "json", "pprint", "warnings", "_warnings", "csv", "_csv"}
 _CALLS_BACK = {"threading", "itertools", "re", "_contextvars"}
 _SERIALISE = {"pickle", "_pickle", "marshal"}
-_HASHES = {"hashlib", "_hashlib", "_blake2", "_md5", "_sha1", "_sha2", "_sha3", "zlib", "xxhash"}
 _READ_MEMORY = {"_struct", "binascii"}
 _READ_BYTES = {"builtins", "_io", "io", "posix", "nt", "array", "_socket", "mmap", *_READ_MEMORY}
-_SEEDING = {*known_callees.SEEDED, "seed"}
 _ONLY_STORE = {"dataclasses", "typing"}
 _ANY_NUMBER = {"builtins", "_operator", *_ONLY_STORE}
 
@@ -90,7 +92,7 @@ def replace_callee(f: Any, replacement: Any) -> None:
     if type(f) is not MethodType:
         choose_for(f)(lambda f, args: chosen(args))
         return
-    # Each lookup makes a new bound method, so it is known by its function and its object.
+    # Each lookup makes a new bound method, so recognise it by its function and its object.
     others = CHOOSERS.get(id(f.__func__)) or choose_by_type
 
     @choose_for(f.__func__)
@@ -101,7 +103,7 @@ def replace_callee(f: Any, replacement: Any) -> None:
 
 
 def callee(f: Any, *args: Any) -> Any:
-    """What to call in place of ``f``. ``args`` are the values of all arguments, keywords too."""
+    """Return what to call in place of ``f``. ``args`` includes the values of keyword arguments."""
     if context.trace is not None:
         if (stamp := stamps.stamped(f)) is not None:
             return stamp
@@ -112,7 +114,7 @@ def callee(f: Any, *args: Any) -> Any:
 
 
 def _cleared(make: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """A new array without arbitrary contents, which would make two traces differ."""
+    """Create an array and zero it, since arbitrary contents would make two traces differ."""
     made = make(*args, **kwargs)
     if type(raw(made)) is ndarray and made.dtype.kind in "fibcu":
         raw(made).fill(0)
@@ -120,14 +122,14 @@ def _cleared(make: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def choose_by_type(f: Any, args: tuple[Any, ...]) -> Any:
-    """What to call in place of ``f``, for a chooser that adds to the usual handling."""
+    """Return what to call in place of ``f``, ignoring any chooser registered for ``f`` itself."""
     return BY_TYPE.get(type(f), _other)(f, args)
 
 
 def callee_of_star(f: Any, args: Any, kwargs: Any = None) -> Any:
-    """``callee``, for a call with ``*args`` or ``**kwargs``."""
+    """Return what to call in place of ``f`` in a call with ``*args`` or ``**kwargs``."""
     if type(args) is not tuple:
-        return f  # Python is about to say that it cannot be unpacked.
+        return f  # Python is about to raise, since it cannot unpack the argument.
     return callee(f, *args, *kwargs.values()) if kwargs else callee(f, *args)
 
 
@@ -137,12 +139,15 @@ def call(f: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def entered(f: Any) -> Any:
-    """``f`` for use as a callback: it runs under capture, whoever calls it."""
+    """Wrap a callback so that it runs under capture, whoever calls it."""
     return functools.partial(call, f) if callable(f) else f
 
 
-def carried(f: Any) -> Any:
-    """``entered``, for code that may compare the result or call back from another thread."""
+def entered_from_any_thread(f: Any) -> Any:
+    """Wrap a callback so that it runs in the current captured call, even on another thread.
+
+    Its result is resolved, since code without hooks may compare it.
+    """
     callers = context.save()
 
     def callback(*args: Any, **kwargs: Any) -> Any:
@@ -157,7 +162,7 @@ def carried(f: Any) -> Any:
 
 
 def _needs_hooks(args: tuple[Any, ...]) -> bool:
-    """Whether unseen code is handed a callback, which would read NaN from an adopted buffer."""
+    """Return whether an argument is a callback that could read NaN from a shadowed buffer."""
     return bool(SHADOWED) and context.capture is not None and any(map(_is_users_function, args))
 
 
@@ -166,15 +171,15 @@ def _is_users_function(arg: Any) -> bool:
     return type(function) is FunctionType and owner(function) == "entered"
 
 
-def _with_carried_callbacks(f: Any, /, *args: Any, **kwargs: Any) -> Any:
-    def carry(arg: Any) -> Any:
-        return carried(arg) if _is_users_function(arg) else arg
+def _with_entered_callbacks(f: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def enter(arg: Any) -> Any:
+        return entered_from_any_thread(arg) if _is_users_function(arg) else arg
 
-    return call(f, *map(carry, args), **{name: carry(arg) for name, arg in kwargs.items()})
+    return call(f, *map(enter, args), **{name: enter(arg) for name, arg in kwargs.items()})
 
 
 def _by_rule(f: Any, args: tuple[Any, ...]) -> Any:
-    """The registered rule for a function that NumPy's protocols do not dispatch."""
+    """Choose for a function that has a rule but that NumPy's protocols do not dispatch."""
     if registry.entries[f].calls_back or (f in registry.hiding and registry.hiding[f](args)):
         return registry.handlers[f]
     if args and f in registry.attributes:
@@ -214,7 +219,8 @@ def _function(f: Any, args: tuple[Any, ...]) -> Any:
             context.trace.observer.depends_on(f"the settings of {f.__module__}", settings)
         return f
     if whose == "numerical":
-        registry.load_for(f.__module__)  # The code of a decorator may be known from another one.
+        # ``owner`` loads nothing for a decorator's code that it has met before.
+        registry.load_for(f.__module__)
     if f in registry.handlers and (f not in registry.conditions or registry.conditions[f](args)):
         return _by_rule(f, args)
     if whose == "numerical":
@@ -225,7 +231,7 @@ def _function(f: Any, args: tuple[Any, ...]) -> Any:
             return f
         return with_hooks(f)
     if whose == "core":
-        plain_array = ndarray in map(type, args)  # It may be adopted, or an out=.
+        plain_array = ndarray in map(type, args)  # It may be shadowed, or be passed as out=.
         return functools.partial(numpy_calls.call_with_shadows, f) if SHADOWED or plain_array else f
     module = f.__globals__.get("__name__")
     return _standard(f, args, module) if whose == "standard" else choose_compiled(f, args)
@@ -243,7 +249,7 @@ def _method(f: Any, args: tuple[Any, ...]) -> Any:
         if isinstance(this, StandIn):
             return f
         if f.__name__ == "__array_namespace__" and _is_called_by_an_adapted_package():
-            return lambda **options: np  # It passes keywords that only NumPy's functions have.
+            return lambda **options: np  # The package passes keywords that only NumPy accepts.
         if f.__name__ == "tobytes" and context.capture is not None:
             return functools.partial(context.capture.cache_keys.to_bytes, this)
         if other_arrays(args) and hasattr(ndarray, name := f.__name__):
@@ -253,12 +259,15 @@ def _method(f: Any, args: tuple[Any, ...]) -> Any:
 
 
 def _standard(f: Any, args: tuple[Any, ...], module: Any) -> Any:
-    """The standard library treats an ``Array`` as any object, and its exits are guarded."""
+    """Choose for a callee in the standard library.
+
+    Most of them can take an ``Array`` like any other object, since it guards its own contents.
+    """
     package = module.partition(".")[0]
-    if package in _HASHES and any_may_be_tracked(args):
-        return functools.partial(_digest, f)
-    if package == "random" and known_callees.name_of(f) in _SEEDING:
-        cache_keys.refuse_hashed_seed(args)
+    if (chosen := cache_keys.check_hashes_and_seeds(call, f, args, package)) is not None:
+        return chosen
+    if package == "zlib" and any_may_be_tracked(args):  # It compresses the raw bytes.
+        return functools.partial(call_compiled, f)
     if package in _READ_BYTES and f is not len:
         cache_keys.refuse_key_bytes(args)
     if context.trace is not None and package not in _ANY_NUMBER and any(map(is_traced_int, args)):
@@ -268,15 +277,15 @@ def _standard(f: Any, args: tuple[Any, ...], module: Any) -> Any:
         if any_may_be_tracked(args):
             return functools.partial(call_compiled, f)
     if SHADOWED and not known_callees.is_pure_module(module):
-        nan_backstop.note_unseen_read()
+        nan_backstop.note_hookless_code()
         if package == "multiprocessing":  # Its threads and processes have no hooks.
             nan_backstop.refuse_hidden_buffers(f, args, directly=True)
     if package == "logging" and any_may_be_tracked(args):
         logger, level = known_callees.log_call(f, args)
         if logger is not None and not logger.isEnabledFor(level):
-            return f  # It will not look at its arguments.
+            return f  # The logger is off, so it will not look at its arguments.
     if _needs_hooks(args) and package in _CALLS_BACK:
-        return functools.partial(_with_carried_callbacks, f)
+        return functools.partial(_with_entered_callbacks, f)
     if package in _TEXT and any_may_be_tracked(args):
         return functools.partial(_with_plain_values, f)
     copy_borrowed(args, deep=False)
@@ -292,19 +301,12 @@ def _standard(f: Any, args: tuple[Any, ...], module: Any) -> Any:
     return f
 
 
-def _digest(f: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """A hash of a tracked array is taken for the key of a cache."""
-    if f.__name__ in ("compress", "decompress"):
-        return call_compiled(f, *args, **kwargs)
-    return f(*[call(x.tobytes) if hasattr(x, "tobytes") else x for x in args], **kwargs)
-
-
 def is_traced_int(x: Any) -> bool:
     return isinstance(x, Value) and type(x._raw) is int and not is_differentiated(x)
 
 
 def with_plain_ints(f: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """For code that may insist on a real ``int``. The trace then holds only for these values."""
+    """Call code that may insist on a real ``int``. The trace is then guarded by those values."""
 
     def plain(x: Any) -> Any:
         return operator.index(x) if is_traced_int(x) else x
@@ -313,28 +315,26 @@ def with_plain_ints(f: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def _with_plain_values(f: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """A number that goes through text is a constant."""
+    """Call a function that makes text with plain values, since a number in text is a constant."""
     return f(*numpy_calls.as_text(args), **numpy_calls.as_text(kwargs))
 
 
 def choose_compiled(f: Any, args: tuple[Any, ...]) -> Any:
-    """For a callee that capture cannot enter."""
+    """Choose for a callee that capture cannot enter."""
     package = known_callees.module_of(f).partition(".")[0]
-    if package in _HASHES and any_may_be_tracked(args):
-        return functools.partial(_digest, f)
-    if package == "numpy" and known_callees.name_of(f) in _SEEDING:
-        cache_keys.refuse_hashed_seed(args)
+    if (chosen := cache_keys.check_hashes_and_seeds(call, f, args, package)) is not None:
+        return chosen
     adapter = container_adapter(package)
     if adapter is not None and (chosen := adapter.choose(f, args)) is not None:
         return chosen
     if package != "numpy":
-        nan_backstop.note_unseen_read()
+        nan_backstop.note_hookless_code()
         if package != "scipy" and context.capture is not None and context.capture.borrowed.by_owner:
             context.capture.borrowed.settle(copy=True)  # It may write to arrays that it has kept.
-        if SHADOWED and adapter is None and package != "functools":  # These only store objects.
+        if SHADOWED and adapter is None and package != "functools":  # Those two only store objects.
             nan_backstop.refuse_hidden_buffers(f, [x for x in args if not callable(x)])
     if _needs_hooks(args):
-        return functools.partial(_with_carried_callbacks, f)
+        return functools.partial(_with_entered_callbacks, f)
     if any_may_be_tracked(args):
         if _is_hashable(f) and registry.lookup(f) is not None:
             return functools.partial(numpy_calls.call_function, f)
@@ -344,12 +344,12 @@ def choose_compiled(f: Any, args: tuple[Any, ...]) -> Any:
 
 
 def _is_hashable(f: Any) -> bool:
-    """Whether it can be looked up without running the user's code."""
+    """Return whether a callee can be hashed without running the user's code."""
     return type(f).__hash__ is not None and not is_entered(type(f).__hash__)
 
 
 def _builtin(f: Any, args: tuple[Any, ...]) -> Any:
-    """A function or a bound method that is written in C."""
+    """Choose for a function or a bound method that is written in C."""
     this = f.__self__
     if isinstance(this, known_callees.CONTAINER_TYPES):
         return _container_method(f, this, args)
@@ -366,7 +366,7 @@ def _builtin(f: Any, args: tuple[Any, ...]) -> Any:
         return functools.partial(numpy_calls.formatted, f) if any_may_be_tracked(args) else f
     if isinstance(this, type) and issubclass(this, dict) and f.__name__ in KEYED_METHODS:
         return KEYED_METHODS[f.__name__](f, args)
-    if this is itertools.chain:  # from_iterable, which is a new object at each lookup.
+    if this is itertools.chain:  # This is from_iterable, a new object at each lookup.
         return lambda iterables: f(map(entered(iter), call(iter, iterables)))
     module = f.__module__ or (this if isinstance(this, type) else type(this)).__module__
     registry.load_for(module)
@@ -403,7 +403,7 @@ def _container_method(f: Any, container: Any, args: tuple[Any, ...]) -> Any:
 
 
 def _unbound_method(f: Any, args: tuple[Any, ...]) -> Any:
-    """Something like ``np.ndarray.sum``, which is given its ``self``."""
+    """Choose for an unbound compiled method, such as ``np.ndarray.sum``."""
     if (
         args
         and issubclass(f.__objclass__, ndarray | np.generic | float)
@@ -411,7 +411,7 @@ def _unbound_method(f: Any, args: tuple[Any, ...]) -> Any:
     ):
         if is_subclass_instance(args[0]):
             return lambda this, /, *args, **kwargs: call(f.__get__(this), *args, **kwargs)
-        if f.__objclass__ is float and type(args[0]) is float:  # It would not take an Array.
+        if f.__objclass__ is float and type(args[0]) is float:  # float's methods reject an Array.
             return lambda this, *args: getattr(wrap(this), f.__name__)(*args)
         return lambda this, *args, **kwargs: call(getattr(this, f.__name__), *args, **kwargs)
     if f in registry.handlers:
@@ -422,7 +422,7 @@ def _unbound_method(f: Any, args: tuple[Any, ...]) -> Any:
 
 
 def _set_attribute(obj: Any, name: str, value: Any) -> None:
-    """What ``object.__setattr__`` does, entering a property's setter."""
+    """Do what ``object.__setattr__`` does, but run a setter with hooks."""
     found = special_method(type(obj), name)
     if type(found) is property and is_entered(found.fset):
         call(found.fset, obj, value)
@@ -463,7 +463,7 @@ def _class(cls: Any, args: tuple[Any, ...]) -> Any:
 
 
 def _construct(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """What ``type.__call__`` does, entering ``__new__`` and ``__init__``."""
+    """Do what ``type.__call__`` does, but run ``__new__`` and ``__init__`` with hooks."""
     new = cls.__new__
     obj = new(cls) if new is object.__new__ else call(new, cls, *args, **kwargs)
     if cls in type(obj).__mro__ and type(obj).__init__ is not object.__init__:
@@ -514,7 +514,7 @@ def _other(f: Any, args: tuple[Any, ...]) -> Any:
     if isinstance(f, BuiltinFunctionType):
         return _builtin(f, args)
     module = getattr(f, "__module__", None) or kind.__module__
-    if module == "builtins":  # What a C type that names no module says, such as f2py's.
+    if module == "builtins":  # A C type that names no module, such as f2py's, reports this.
         return choose_compiled(f, args)
     return (
         _standard(f, args, module)

@@ -1,4 +1,4 @@
-"""Tracked values that a function leaves in objects and logs become plain when the call ends."""
+"""Replaces the tracked values that a function leaves in objects by plain ones when it ends."""
 
 from __future__ import annotations
 
@@ -22,13 +22,16 @@ _MAX_SEARCHED = 32
 
 
 def may_be_left_over(value: Any) -> bool:
-    """Whether a stored value may hold tracked ones. A long log is not searched at each store."""
+    """Return whether a stored value may contain tracked values.
+
+    A long container counts without a search, since a search at each store would be too slow.
+    """
     is_long = isinstance(value, (list, dict, deque)) and len(value) > _MAX_SEARCHED
     return is_long or may_be_tracked(value, _MAX_DEPTH)
 
 
-def _stays(x: Any) -> bool:
-    """Whether a value is an ``Array`` outside the call too."""
+def _remains_an_array(x: Any) -> bool:
+    """Return whether a value has to remain an ``Array`` after the call."""
     on_tape = any(node.level is AMBIENT for node in x._nodes)
     only_traced = all(isinstance(node, TraceNode) and node.in_array for node in x._nodes)
     return on_tape or only_traced or x.device != "cpu"
@@ -46,11 +49,11 @@ class Leftovers:
         self._actions: list[Callable[[], None]] = []
 
     def on_close(self, action: Callable[[], None]) -> None:
-        """Have something else undone, first of all. It may be run twice, after Ctrl-C."""
+        """Register an action that runs before any other cleanup. After Ctrl-C it may run twice."""
         self._actions.append(action)
 
     def note_container(self, container: Any, start: int = 0) -> None:
-        """``start`` is the first index that may be new: a log is not searched whole each call."""
+        """Record a container to clean from index ``start`` on, which skips a log's old entries."""
         known = self._containers.get(id(container))
         if known is None or start < known[1]:
             self._containers[id(container)] = container, start
@@ -59,7 +62,7 @@ class Leftovers:
         self._attributes[id(obj), name] = obj
 
     def note_names(self, f: Any, names: set[str], nonlocals: set[str]) -> None:
-        """A function that assigns to these globals and cells is about to run."""
+        """Record the globals and the closure cells that ``f`` is about to assign to."""
         self._globals.update({(id(f.__globals__), name): f.__globals__ for name in names})
         cells = zip(f.__code__.co_freevars, f.__closure__ or (), strict=True)
         self._cells.update({id(cell): cell for name, cell in cells if name in nonlocals})
@@ -79,9 +82,9 @@ class Leftovers:
         for (_, name), scope in self._globals.items():
             self._clean(scope, {name} & scope.keys())
         for cell in self._cells.values():
-            with suppress(ValueError):  # It is empty.
+            with suppress(ValueError):  # The cell is empty.
                 cell.cell_contents = self._plain(cell.cell_contents)
-        for container, start in self._held_elsewhere():
+        for container, start in self._surviving_containers():
             is_dict = isinstance(container, dict)
             self._clean(container, list(container) if is_dict else range(start, len(container)))
         for (_, name), obj in self._attributes.items():
@@ -91,18 +94,22 @@ class Leftovers:
                 if hasattr(obj, name):
                     object.__setattr__(obj, name, self._plain(getattr(obj, name)))
 
-    def _held_elsewhere(self) -> list[tuple[Any, int]]:
-        """The containers without those that have gone with the function's frame."""
+    def _surviving_containers(self) -> list[tuple[Any, int]]:
+        """Return the recorded containers that something other than this object still refers to."""
         entries: list[tuple[Any, int]] = [([], 0), *self._containers.values()]
         counts = [sys.getrefcount(entry[0]) for entry in entries]
         return [entry for entry, count in zip(entries, counts, strict=True) if count > counts[0]]
 
     def _plain(self, obj: Any, depth: int = _MAX_DEPTH) -> Any:
-        """A value as plain data. Lists and dicts are changed in place: others may hold them."""
-        if isinstance(obj, LazyElement) and not is_read(obj) and not _stays(obj._batch.array):
+        """Return a value as plain data. Lists and dicts change in place, as they may be shared."""
+        if (
+            isinstance(obj, LazyElement)
+            and not is_read(obj)
+            and not _remains_an_array(obj._batch.array)
+        ):
             return obj._batch.plain_item(obj._position)
         if isinstance(obj, Value):
-            if _stays(obj):
+            if _remains_an_array(obj):
                 return obj
             if is_array(obj._raw):
                 link_of(obj).storage.allow_plain_alias()

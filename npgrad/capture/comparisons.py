@@ -1,4 +1,4 @@
-"""Comparisons that compiled code makes, as in sorting, searching and heaps, run with hooks."""
+"""Adds hooks to the comparisons that compiled code makes, as in sorting, searching and heaps."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ _MAX_DEPTH = 4
 
 
 def needs_hooks(item: Any, depth: int = _MAX_DEPTH) -> bool:
-    """Whether comparing this may meet a tracked value, a buffer or the user's code."""
+    """Return whether comparing an item may involve a tracked value, a buffer or the user's code."""
     kind = type(item)
     if kind in INERT:
         return False
@@ -42,7 +42,7 @@ def needs_hooks(item: Any, depth: int = _MAX_DEPTH) -> bool:
 
 
 def _is_searched_with_hooks(items: Any, item: Any) -> bool:
-    """The first and the last item stand for the rest, so that a search can still end early."""
+    """Return whether a search needs hooks. Only the end items are tested, to keep it quick."""
     if needs_hooks(item) or (len(items) and (needs_hooks(items[0]) or needs_hooks(items[-1]))):
         return True
     hand_over(item, items)
@@ -55,14 +55,14 @@ def _comparing(name: str) -> Any:
     def method(self: _Compared, other: Any) -> bool:
         other = other.item if type(other) is _Compared else other
         if name == "eq" and self.item is other:
-            return True  # As containers take it.
+            return True  # Python's containers take identical items to be equal.
         return is_true(call(compare, self.item, other))
 
     return method
 
 
 def is_true(x: Any) -> bool:
-    """``bool(x)``, by way of the hook on truth tests."""
+    """Return ``bool(x)``, computed through the hook on truth tests."""
     return x if type(x) is bool else with_hooks(_test)(x)
 
 
@@ -81,14 +81,14 @@ class _Compared:
 
 
 def is_in(item: Any, items: Any) -> bool | None:
-    """``item in items`` for a sequence, or ``None`` if that needs no hooks."""
+    """Return ``item in items`` for a sequence, or ``None`` if the search needs no hooks."""
     if not _is_searched_with_hooks(items, item):
         return None
     return any(_Compared(other) == item for other in items)
 
 
 def compare_containers(name: str, a: Any, b: Any) -> bool:
-    """Compare two lists, tuples or dicts. Equal items are a tie only if all the others are too."""
+    """Compare two lists, tuples or dicts. Equal items count as ties only if all items are equal."""
 
     def compared(items: Any) -> Any:
         if isinstance(items, dict):
@@ -103,7 +103,7 @@ def compare_containers(name: str, a: Any, b: Any) -> bool:
 
 
 def sort_key(key: Any) -> Any:
-    """A ``key=`` that runs with hooks, as do the comparisons of its results."""
+    """Return a ``key=`` function that runs with hooks, as do the comparisons of its results."""
 
     def hooked(item: Any) -> Any:
         value = item if key is None else call(key, item)
@@ -136,7 +136,7 @@ def _search(f: Any, args: tuple[Any, ...]) -> Any:
         position = next(matches, None)
         if position is None:
             base: Any = next(kind for kind in (list, tuple, deque) if isinstance(items, kind))
-            return getattr(base(), f.__name__)(item)  # For Python's own error.
+            return getattr(base(), f.__name__)(item)  # This raises Python's own error.
         if f.__name__ == "index":
             return position
         del items[position]
@@ -150,7 +150,7 @@ COMPARING_METHODS.update(sort=_sort, index=_search, count=_search, remove=_searc
 
 @functools.cache
 def _in_python(module: str) -> dict[str, Any]:
-    """The functions of a standard module as they are where its compiled version is missing."""
+    """Load the pure-Python version of a standard module, by hiding its compiled accelerator."""
 
     def refuse(name: str, *args: Any) -> Any:
         if name == f"_{module}":
@@ -168,7 +168,7 @@ def _in_python(module: str) -> dict[str, Any]:
     bisect.bisect_left, bisect.bisect_right, bisect.insort_left, bisect.insort_right,
 )  # fmt: skip
 def _ordered(f: Any, args: tuple[Any, ...]) -> Any:
-    """The items of a heap or a sorted list are alike, so the first stands for them all."""
+    """Choose for ``heapq`` and ``bisect``. Their items are alike, so only the first is tested."""
     first = args[0][:1] if args and type(args[0]) in (list, tuple) else args[:1]
     sample = [*first, *args[1:]]
     if not (needs_hooks(sample) or any(map(callable, sample))):

@@ -1,4 +1,4 @@
-"""What capture tells a trace, and the thread's context with the types that capture knows."""
+"""The protocols by which capture reports to a trace, and the context typed for capture."""
 
 from __future__ import annotations
 
@@ -15,61 +15,61 @@ if TYPE_CHECKING:
 
 
 class CodeObserver(Protocol):
-    """Hears from the hooks what the Python code reads, writes and calls, just before it does."""
+    """Is told by the hooks what the Python code reads, writes and calls, just before it does."""
 
     def is_outside(self, obj: Any) -> bool:
-        """Whether an object existed before the call, and was reached through a watched name."""
+        """Return whether an object existed before the call and was reached by a watched name."""
 
     def enters(self, f: FunctionType) -> None:
-        """A function runs with hooks."""
+        """Record that a function runs with hooks."""
 
     def evaluates(self, code: CodeType, scope: dict[str, Any]) -> None:
-        """``eval`` or ``exec`` runs code with hooks."""
+        """Record that ``eval`` or ``exec`` runs code with hooks."""
 
     def runs_unseen(self, *functions: Any) -> None:
-        """The user's functions run without hooks."""
+        """Record that these functions of the user's run without hooks."""
 
     def calls(self, f: Any, args: tuple[Any, ...]) -> None:
-        """Any callee is called."""
+        """Record a call, whatever kind of object the callee is."""
 
     def run_primitive(self, fn: Any, run: Callable[[], Any]) -> Any:
         """Call ``run``, which runs ``fn`` as a user's primitive."""
 
     def asked_cache(self, cached: Any, args: tuple[Any, ...], kwargs: Any, result: Any) -> None:
-        """A function with ``functools.cache`` has answered."""
+        """Record the result that a function with ``functools.cache`` has returned."""
 
     def depends_on(self, name: str, read: Callable[[], Any]) -> None:
-        """Code without hooks runs, whose result holds while a reading stays equal."""
+        """Record that code without hooks has a result that is valid while ``read()`` is equal."""
 
     def imports(self, module: ModuleType) -> None:
-        """An import statement has given a module."""
+        """Record that an import statement has produced a module."""
 
     def tests_class(self, cls: type, bases: Any) -> None:
-        """``isinstance`` or ``issubclass`` is called."""
+        """Record a call of ``isinstance`` or ``issubclass``."""
 
     def reads_globals(self, scope: dict[str, Any]) -> None:
-        """The function asks for all its globals."""
+        """Record that the function asks for all its globals."""
 
     def reads_attribute(self, obj: Any, name: str) -> None:
-        """An attribute is read."""
+        """Record that an attribute is read."""
 
     def writes_attribute(self, obj: Any, name: str) -> None:
-        """An attribute is set or deleted."""
+        """Record that an attribute is set or deleted."""
 
     def changes(self, obj: Any) -> None:
-        """An object may be changed."""
+        """Record that an object may be changed."""
 
     def uses(self, obj: Any) -> None:
-        """An object is stepped, indexed or measured, but its items are not read."""
+        """Record that an object is iterated, indexed or sized, without reading its items."""
 
     def hands_over(self, *objects: Any) -> None:
-        """Code without hooks reads these objects."""
+        """Record that code without hooks reads these objects."""
 
     def hands_over_attributes(self, *objects: Any) -> None:
-        """Code without hooks looks up attributes of these objects by their names."""
+        """Record that code without hooks looks up attributes of these objects by name."""
 
     def hands_to_npgrad(self, *objects: Any) -> None:
-        """npgrad's own code takes these containers apart."""
+        """Record that npgrad's own code takes these containers apart."""
 
     def make_text(self, make: Callable[[], Any]) -> Any:
         """Call ``make``, which turns values into text."""
@@ -82,27 +82,27 @@ class ObservingTracer(Tracer, Protocol):
     def observer(self) -> CodeObserver: ...
 
     def note_write(self, buffer: Any) -> None:
-        """A plain buffer is about to take its first tracked value."""
+        """Record that a plain buffer is about to take its first tracked value."""
 
     def note_equality_test(self, a: Any, b: Any, whole: bool) -> None:
-        """The user's code tests values for equality that are not being differentiated now.
+        """Record a test for equality between values that are not being differentiated now.
 
         If ``whole``, it matters only whether all their elements are equal.
         """
 
     def is_argument(self, handle: Any, array: Any) -> bool:
-        """``handle is array``, as the untraced call would find it."""
+        """Return ``handle is array`` as it would be in the untraced call."""
 
 
 context = cast("Context[ObservingTracer, Session]", _context)
 
 
 def call_with_hooks(f: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """``call_hooks.call``, for the modules that it imports."""
+    """Call ``f`` like ``call_hooks.call``, from a module that ``call_hooks`` itself imports."""
     return running_session().call(f, *args, **kwargs)
 
 
 def running_session() -> Session:
-    """The session, for code that only runs under capture."""
+    """Return the current session. Only code that always runs under capture may ask."""
     assert context.capture is not None
     return context.capture

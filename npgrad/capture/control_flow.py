@@ -1,4 +1,4 @@
-"""The shape of a function's bytecode: its loops, and which of its variables are still needed."""
+"""Analyses a function's bytecode, to find its loops and its live variables."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _PAIRS = {
     "STORE_FAST_LOAD_FAST": ("STORE_FAST", "LOAD_FAST"),
     "STORE_FAST_STORE_FAST": ("STORE_FAST", "STORE_FAST"),
 }
-_OF_PAIRS = {"LOAD_FAST": 1, "STORE_FAST": -1}  # Their effects on the stack.
+_PAIR_EFFECTS = {"LOAD_FAST": 1, "STORE_FAST": -1}  # The stack effect of each half of a pair.
 _SAME_AS = {"LOAD_FAST_BORROW": "LOAD_FAST", "LOAD_FAST_CHECK": "LOAD_FAST"}
 _INTROSPECTIVE = {"locals", "vars", "dir", "eval", "exec", "_getframe", "currentframe", "f_locals"}
 
@@ -28,9 +28,9 @@ class Step(NamedTuple):
     name: str
     arg: Any
     item: int  # Its position among the items that ``bytecode`` gives.
-    offset: int  # In the code object.
+    offset: int  # Its byte offset in the code object.
     successors: tuple[int, ...]
-    stack_effects: tuple[int, ...]  # On the way to each successor.
+    stack_effects: tuple[int, ...]  # The change in stack height on the way to each successor.
     handler: int | None  # Where an exception goes.
 
 
@@ -43,14 +43,14 @@ class Loop:
 
 
 class Flow:
-    """Jumps to exception handlers count for the variables, but form no loops.
+    """The control-flow graph of a code object.
 
-    Args:
-        items: The instructions, labels and marks of ``try`` that ``bytecode`` finds in the code.
+    ``items`` are the instructions, labels and ``try`` markers that ``bytecode`` finds in the code.
+    Jumps to exception handlers count for the liveness of variables, but form no loops.
     """
 
     def __init__(self, code: CodeType, items: Sequence[Any]) -> None:
-        self.code = weakref.ref(code)  # The rewritten code holds this, and must not keep it alive.
+        self.code = weakref.ref(code)  # Weak, since the hooked copy keeps this object alive.
         self.steps = _steps(code, items)
         self.names = frozenset(code.co_varnames)
         self.first_argument = code.co_varnames[0] if code.co_argcount else ""
@@ -113,7 +113,7 @@ class Flow:
         return live
 
     def read_in(self, loop: Loop) -> set[str]:
-        """The variables whose values at the head of a loop may be read before it is left."""
+        """Return the variables whose values at the head of a loop may be read inside it."""
         found, seen = set(), dict[int, frozenset[str]]()
         todo = [(loop.head, frozenset[str]())]
         while todo:
@@ -128,7 +128,7 @@ class Flow:
         return found
 
     def _is_shadowed(self, saving: Step) -> bool:
-        """Whether the variable of an inlined comprehension is also read outside all of them."""
+        """Return whether an inlined comprehension's variable is also read outside it."""
         inside: set[int] = set()
         for at, step in enumerate(self.steps):
             if step.name == saving.name and step.arg == saving.arg:
@@ -142,7 +142,7 @@ class Flow:
         return not inside.issuperset(reads)
 
     def stack_heights(self, start: int, region: Container[int]) -> dict[int, int]:
-        """How much higher than at one step the stack is, in a region and just beyond it."""
+        """Return the stack heights relative to ``start``, in a region and at its exits."""
         heights, todo = {start: 0}, [start]
         while todo:
             at = todo.pop()
@@ -153,12 +153,16 @@ class Flow:
         return heights
 
     def is_in_try(self, at: int) -> bool:
-        """From Python 3.12 a whole generator has a handler, which only renames StopIteration."""
+        """Return whether a step is inside a ``try`` block.
+
+        From Python 3.12 on, a whole generator has a handler that only converts ``StopIteration``.
+        That handler does not count.
+        """
         handler = self.steps[at].handler
         return handler is not None and self.steps[handler].name != "CALL_INTRINSIC_1"
 
     def exits(self, loop: Loop) -> list[tuple[int, int]]:
-        """The edges that leave a loop."""
+        """Return the edges that leave a loop."""
         edges = [(at, target) for at in sorted(loop.body) for target in self.steps[at].successors]
         return [(at, target) for at, target in edges if target not in loop.body]
 
@@ -185,7 +189,7 @@ def _steps(code: CodeType, items: Sequence[Any]) -> list[Step]:
     steps = []
     for at, (name, arg, position, offset, item, handler) in enumerate(found):
         successors: tuple[int, ...] = () if item.is_final() or at + 1 == len(found) else (at + 1,)
-        effect = _OF_PAIRS[name] if item.name in _PAIRS else item.stack_effect(jump=False)
+        effect = _PAIR_EFFECTS[name] if item.name in _PAIRS else item.stack_effect(jump=False)
         effects = (effect,) * len(successors)
         if item.has_jump():
             arg = labels[id(arg)]

@@ -1,4 +1,4 @@
-"""Keys of dicts and sets, which Python hashes and compares without hooks."""
+"""Checks the keys of dicts and sets, which Python hashes and compares without hooks."""
 
 from __future__ import annotations
 
@@ -19,15 +19,15 @@ from npgrad.capture.shadow_buffers import INERT, SHADOWED, refused
 from npgrad.capture.stamps import Identifier
 from npgrad.errors import describe_site, user_site
 
-_REMEMBERED = 8  # Keys for each hash.
+_REMEMBERED = 8  # How many recent keys with the same hash a new key is compared with.
 
 
 def as_key(key: Any) -> Any:
-    """A dict or a set is about to hash and compare an object."""
+    """Check an object that a dict or a set is about to hash and compare, and return it."""
     kind = type(key)
     if kind in INERT or (kind.__hash__ is object.__hash__ and kind.__eq__ is object.__eq__):
         return key
-    if kind is not Identifier:  # It is in no dict that existed before.
+    if kind is not Identifier:  # A fresh UUID cannot be in a dict from before the call.
         hand_over(key)
     if SHADOWED and context.capture is not None:
         _check(key)
@@ -44,8 +44,8 @@ def _check(key: Any) -> None:
         if number != method(key):
             raise refused(
                 f"at {describe_site(user_site())}, a dict or a set hashes a {type(key).__name__} "
-                "by a plain array that holds values being differentiated. Use hash() of it as "
-                "the key."
+                "by a plain array that holds values being differentiated. Use hash(obj) as the key "
+                "instead of the object."
             )
         alike = running_session().keys.setdefault(number, [])
         if any(other is key for other in alike):
@@ -67,7 +67,7 @@ def _keys(items: Any) -> Any:
 
 
 def pairs(items: Any) -> Iterator[Any]:
-    """What ``dict`` is given, if that is no mapping."""
+    """Yield the pairs that ``dict`` is given, and check the key of each."""
     for pair in iterable(items):
         if type(pair) in (tuple, list) and pair:
             as_key(pair[0])

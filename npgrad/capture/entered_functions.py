@@ -1,4 +1,7 @@
-"""Which Python functions capture enters, and their rewritten twins."""
+"""Decides which Python functions capture enters, and makes their hooked copies.
+
+To *enter* a function is to run a copy of it that has hooks in its bytecode.
+"""
 
 from __future__ import annotations
 
@@ -19,8 +22,9 @@ from npgrad.errors import LIBRARY_FOLDERS, user_site
 
 SUPPORTED = (3, 11) <= sys.version_info[:2] <= (3, 14) and sys.implementation.name == "cpython"
 
-# Who a function belongs to: "entered" code is rewritten, and so is "numerical" code unless all its
-# arguments are plain. npgrad's "core" and the "standard" library handle Arrays as they are.
+# Who a function belongs to. "entered" code always gets hooks, and "numerical" code (NumPy's and
+# SciPy's) gets them unless all its arguments are plain. npgrad's "core" and the "standard" library
+# handle an Array as it is. "opaque" packages cannot take a tracked value.
 Owner = Literal["entered", "numerical", "core", "standard", "opaque"]
 
 # These wrap or copy the user's code and data, or compute in pure Python.
@@ -31,36 +35,37 @@ _CALLS_BACK_STANDARD |= {"collections.abc", "_collections_abc", "configparser"}
 # These keep arrays in compiled containers, which cannot hold a tracked one.
 _OPAQUE = {"pandas", "matplotlib", "numba", "llvmlite", "torch", "jax", "sympy", "h5py"}
 _OPAQUE |= {"cupy", "cupyx"}
-# These of npgrad's own are NumPy programs like the user's, and call the user's.
+# These modules of npgrad are NumPy programs like the user's, and they call the user's code.
 ENTERED_MODULES = ("npgrad.nn", "npgrad.optim.training")
 _STANDARD_FOLDER = sysconfig.get_path("stdlib")
 _INSTALLED = re.compile(r"[/\\](site|dist)-packages[/\\]")
 
 _rewrite: Callable[[CodeType], CodeType]
-_hooked_copies: dict[int, CodeType | None] = {}
-_originals: dict[int, weakref.ref[CodeType]] = {}  # Of the twins.
-_copies: dict[int, dict[tuple[FunctionType, int], CodeType]] = {}  # For each calling code.
+_hooked_copies: dict[int, CodeType | None] = {}  # None for hooked or unreadable code.
+_originals: dict[int, weakref.ref[CodeType]] = {}  # By the id of the hooked copy.
+_copies: dict[int, dict[tuple[FunctionType, int], CodeType]] = {}  # By the id of the calling code.
 _unreadable: dict[int, bool] = {}
-_assigns_outside: dict[int, tuple[set[str], set[str]]] = {}  # Its global and nonlocal names.
+# The global and the nonlocal names that each hooked copy assigns to.
+_assigns_outside: dict[int, tuple[set[str], set[str]]] = {}
 _owners: dict[int, Owner] = {}
 _global_names: dict[int, tuple[str, ...]] = {}
 
 
 def rewrites_with(rewrite: Callable[[CodeType], CodeType]) -> None:
-    """Say what inserts the hooks. It cannot be imported here, since the hooks enter functions."""
+    """Register the function that inserts the hooks. Importing it here would form a cycle."""
     global _rewrite
     _rewrite = rewrite
 
 
 def owner_of_module(module: Any) -> Owner:
-    """Who a module, given by name, belongs to."""
+    """Return who the module of this name belongs to."""
     package = module.partition(".")[0] if isinstance(module, str) else ""
     if package == "npgrad":
         return "entered" if module.startswith(ENTERED_MODULES) else "core"
     if package in ("numpy", "scipy"):
         return "numerical"
     if package in sys.stdlib_module_names and package not in _ENTERED_STANDARD:
-        # A user's own signal.py or code.py is no part of the standard library.
+        # A user's own signal.py or code.py is not part of the standard library.
         file = getattr(sys.modules.get(package), "__file__", None)
         return "standard" if file is None or file.startswith(_STANDARD_FOLDER) else "entered"
     return "opaque" if package in _OPAQUE else "entered"
@@ -75,7 +80,7 @@ def remember(table: dict[int, Any], code: CodeType, value: Any) -> Any:
 
 
 def owner(f: FunctionType) -> Owner:
-    """Who a Python function belongs to."""
+    """Return who a Python function belongs to."""
     found = _owners.get(id(f.__code__))
     if found is None:
         name = f.__globals__.get("__name__")
@@ -96,7 +101,7 @@ def owner(f: FunctionType) -> Owner:
 
 
 def is_installed(code: CodeType) -> bool:
-    """Whether some code is that of an installed package, as opposed to the user's own."""
+    """Return whether some code belongs to an installed package, and not to the user."""
     return bool(_INSTALLED.search(code.co_filename))
 
 
@@ -106,7 +111,7 @@ def is_installed_module(name: str) -> bool:
 
 
 def is_library_function(f: FunctionType) -> bool:
-    """Whether a function's globals are those of NumPy, SciPy, Python itself or npgrad."""
+    """Return whether a function's globals are those of NumPy, SciPy, Python itself or npgrad."""
     module = f.__globals__.get("__name__")
     if owner(f) != "entered" or f.__code__.co_filename.startswith(LIBRARY_FOLDERS):
         return True
@@ -114,7 +119,7 @@ def is_library_function(f: FunctionType) -> bool:
 
 
 def calling_frame() -> FrameType:
-    """The innermost frame that is not npgrad's."""
+    """Return the innermost frame that is not npgrad's."""
     frame = sys._getframe(1)
     while frame.f_code.co_filename.startswith(LIBRARY_FOLDERS[0]) and frame.f_back is not None:
         frame = frame.f_back
@@ -122,7 +127,7 @@ def calling_frame() -> FrameType:
 
 
 def is_called_by_a_library() -> bool:
-    """Whether the hook that is running was reached from the code of NumPy, SciPy or Python."""
+    """Return whether the running hook was reached from the code of NumPy, SciPy or Python."""
     frame = calling_frame()
     module = frame.f_globals.get("__name__")
     is_its_own = getattr(sys.modules.get(module or ""), "__dict__", None) is frame.f_globals
@@ -130,7 +135,7 @@ def is_called_by_a_library() -> bool:
 
 
 def global_names(code: CodeType) -> tuple[str, ...]:
-    """The globals that some code reads or assigns, apart from those of its nested functions."""
+    """Return the globals that some code reads or assigns, ignoring its nested functions."""
     if id(code) not in _global_names:
         instructions = dis.get_instructions(code)
         names = {i.argval for i in instructions if "GLOBAL" in i.opname or "_NAME" in i.opname}
@@ -139,7 +144,7 @@ def global_names(code: CodeType) -> tuple[str, ...]:
 
 
 def rewritten(code: CodeType) -> CodeType:
-    """``code`` with hooks, or as it is if its bytecode is not understood."""
+    """Return ``code`` with hooks, or unchanged if its bytecode is not understood."""
     if id(code) not in _hooked_copies:
         hooked = None
         if SUPPORTED:
@@ -159,12 +164,12 @@ def rewritten(code: CodeType) -> CodeType:
                 remember(_assigns_outside, hooked, (names, cells))
         remember(_hooked_copies, code, hooked)
     if id(code) in _unreadable and context.capture is not None:
-        context.capture.runs_unseen(code.co_qualname)
+        context.capture.runs_without_hooks(code.co_qualname)
     return _hooked_copies[id(code)] or code
 
 
 def has_hooks(code: CodeType) -> bool:
-    """Whether this is rewritten code."""
+    """Return whether a code object is a hooked copy."""
     return (
         id(code) in _hooked_copies
         and _hooked_copies[id(code)] is None
@@ -173,12 +178,12 @@ def has_hooks(code: CodeType) -> bool:
 
 
 def original_of(code: CodeType) -> CodeType | None:
-    """What some code was rewritten from."""
+    """Return the code that a hooked copy was made from, or ``None`` for other code."""
     return _originals[id(code)]() if id(code) in _originals else None
 
 
 def with_hooks(f: Any) -> FunctionType:
-    """The same function, with hooks."""
+    """Return a copy of a function that has hooks."""
     code = _hooked_copies.get(id(f.__code__)) or rewritten(f.__code__)
     if context.trace is not None:
         context.trace.observer.enters(f)
@@ -192,7 +197,7 @@ def with_hooks(f: Any) -> FunctionType:
 
 
 def with_hooks_for_caller(f: Any) -> FunctionType:
-    """A twin whose loops are counted and compiled apart from those of other lines that call it."""
+    """Return a hooked copy for the calling line, so that its loops are compiled separately."""
     caller, offset = user_site()
     copies = _copies[id(caller)] if id(caller) in _copies else remember(_copies, caller, {})
     if (f, offset) not in copies:
@@ -203,7 +208,7 @@ def with_hooks_for_caller(f: Any) -> FunctionType:
 
 
 def special_method(kind: type, name: str) -> Any:
-    """An attribute as Python finds it on a class, for operators and descriptors."""
+    """Look up an attribute on a class as Python does for operators and descriptors."""
     for base in kind.__mro__:
         if name in base.__dict__:
             return base.__dict__[name]
@@ -211,14 +216,14 @@ def special_method(kind: type, name: str) -> Any:
 
 
 def is_entered(method: Any) -> bool:
-    """Whether this is a Python function that capture follows."""
+    """Return whether an object is a Python function that capture enters."""
     return type(method) is FunctionType and owner(method) in ("entered", "numerical")
 
 
 def entered_method(obj: Any, name: str) -> Any:
-    """A special method of the user's, or ``None``."""
+    """Return an object's special method if capture enters it, and otherwise ``None``."""
     method = special_method(type(obj), name)
-    if type(method) is property and is_entered(method.fget):  # It gives the bound method.
+    if type(method) is property and is_entered(method.fget):  # The property returns a bound method.
         return functools.partial(_through_property, method.fget)
     return method if is_entered(method) else None
 
@@ -228,7 +233,7 @@ def _through_property(getter: Any, obj: Any, /, *args: Any) -> Any:
 
 
 def bound(obj: Any, name: str) -> Any:
-    """A special method as Python binds it."""
+    """Return an object's special method, bound as Python would bind it."""
     method = special_method(type(obj), name)
     if type(method) is property and method.fget and is_entered(method.fget):
         return call(method.fget, obj)

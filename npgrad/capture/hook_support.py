@@ -1,7 +1,7 @@
-"""What the hooks share.
+"""Constants and helpers that the hooks share.
 
-A hook gets the operands of one instruction and returns those to use, last first. Where the
-instruction cannot do the work itself, the hook does it and returns a ``Done`` for it to act on.
+A hook gets the operands of one instruction and returns the operands to use, in reverse order. Where
+the instruction cannot do the work itself, the hook does it and returns a ``Done`` as the operand.
 """
 
 from __future__ import annotations
@@ -49,13 +49,13 @@ for _name in SYMBOLS:
 
 
 def hand_over(*objects: Any) -> None:
-    """The instruction is about to read these objects by code that has no hooks."""
+    """Tell the trace, if there is one, that code without hooks is about to read these objects."""
     if context.trace is not None:
         context.trace.observer.hands_over(*objects)
 
 
 def use(obj: Any) -> None:
-    """The instruction is about to step, index or measure an object."""
+    """Tell the trace, if there is one, that an object is about to be iterated, indexed or sized."""
     if context.trace is not None:
         context.trace.observer.uses(obj)
 

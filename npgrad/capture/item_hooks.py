@@ -1,4 +1,4 @@
-"""The hooks on what an object holds: items, contexts, patterns and text."""
+"""The hooks on subscripts, ``with`` statements, ``match`` patterns and f-strings."""
 
 from __future__ import annotations
 
@@ -45,23 +45,29 @@ from npgrad.memory.indexing import read
 ndarray = np.ndarray
 _LOCKS = (type(threading.Lock()), type(threading.RLock()))
 _ARRAYS = NUMERIC | {ndarray}
-_INDEXED = (dict, list, tuple, ndarray)  # Their subscripts read one item, and run no other code.
+_INDEXED = (dict, list, tuple, ndarray)  # Subscripting these reads one item and runs no other code.
 
 
 def shown(x: Any) -> Any:
-    """A value in an f-string."""
+    """Prepare a value for an f-string, so that it is formatted with hooks."""
     return x if type(x) in INERT else _Shown(x)
 
 
 def shown_in_part(x: Any) -> Any:
-    """The same, where a format may cut short the text, which would then not be recognised."""
+    """Prepare a value for an f-string with a format specification.
+
+    A specification may truncate a string, after which a trace could no longer recognise it.
+    """
     if type(x) is str:
         use(x)
     return x if type(x) in INERT else _Shown(x)
 
 
 def shown_converted_in_part(x: Any) -> Any:
-    """The same after ``!s`` or ``!r``, which before Python 3.13 is part of that instruction."""
+    """Prepare a value with both a conversion, such as ``!r``, and a format specification.
+
+    Before Python 3.13, one instruction applies both.
+    """
     hand_over(x)
     return as_text(x)
 
@@ -124,9 +130,8 @@ def load_item(container: Any, index: Any) -> tuple[Any, Any]:
             return None, Done(call(method, container, index))
         return index, container
     if kind is ndarray:
-        if SHADOWED and not _selects_view(
-            container, index
-        ):  # A view is found again by its address.
+        # A view needs no shadow yet, since it is resolved by its address when it is used.
+        if SHADOWED and not _selects_view(container, index):
             shadow = resolve(container, depth=0)
             if shadow is not container:
                 return None, Done(unshadow(read(shadow, index)))
@@ -141,7 +146,7 @@ def load_item(container: Any, index: Any) -> tuple[Any, Any]:
         return None, Done(call(bound(container, "__getitem__"), index))
     if isinstance(container, dict):
         return _with_default(container, index)
-    nan_backstop.note_unseen_read()
+    nan_backstop.note_hookless_code()
     return index, container
 
 
@@ -151,7 +156,7 @@ def _class_getitem(cls: type) -> Any:
 
 
 def _with_default(container: dict[Any, Any], key: Any) -> tuple[Any, Any]:
-    """A dict's subclass makes a missing item by calling the user's code."""
+    """Look up a key in a dict subclass, running the code that makes a missing item with hooks."""
     if not dict.__contains__(container, key):
         if missing := entered_method(container, "__missing__"):
             return None, Done(call(missing, container, key))
@@ -171,7 +176,7 @@ def _tell_trace(container: Any, index: Any, method: str) -> None:
 
 
 def _assigned(array: Any, index: Any, value: Any) -> Any:
-    """What NumPy takes from a value. For one element, it asks an object for a float."""
+    """Return the numbers that NumPy takes from an assigned value. One element takes a float."""
     if not is_other_array(value):
         return as_numbers(value)
     items = index if type(index) is tuple else (index,)
@@ -216,7 +221,7 @@ def store_item(value: Any, container: Any, index: Any) -> tuple[Any, Any, Any]:
         if type(value) not in INERT:
             value = _assigned(container, index, value)
         if array.dtype.kind in "iub" and is_tracked(value):
-            value = as_array(value).astype(array.dtype)  # It is truncated, with slope 0.
+            value = as_array(value).astype(array.dtype)  # Truncation has derivative 0.
         array = np.asarray(array)
         if is_tracked(value) or (context.trace is not None and is_tracked(index)):
             target = shadow_for_write(array, value)
@@ -242,12 +247,12 @@ def store_item(value: Any, container: Any, index: Any) -> tuple[Any, Any, Any]:
 
 
 def copies_what_it_is_given(obj: Any) -> bool:
-    """Whether this is an object, such as a pandas table, that cannot hold a tracked value."""
+    """Return whether an object, such as a pandas table, cannot hold a tracked value."""
     return owner_of_module(type(obj).__module__) == "opaque" and not is_array(obj)
 
 
 def store_in_opaque(store: Any, key: Any, value: Any) -> None:
-    """Store a value in such an object, unless that would drop a gradient."""
+    """Store a value in an object that cannot hold tracked ones. Raise if that drops a gradient."""
     if context.capture is not None:
         context.capture.borrowed.settle(copy=True)
     hand_over(value)
@@ -258,7 +263,7 @@ def store_in_opaque(store: Any, key: Any, value: Any) -> None:
 
 
 def context_manager(manager: Any) -> Any:
-    """The subject of a ``with``."""
+    """Prepare the subject of a ``with``, so that its methods run with hooks."""
     methods = [special_method(type(manager), name) for name in ("__enter__", "__exit__")]
     if None in methods or not any(map(is_entered, methods)):
         if context.trace is not None and type(manager) in _LOCKS and is_installed(user_site()[0]):
@@ -280,7 +285,7 @@ class _Context:
 
 
 class _PackagesLock:
-    """A trace is not told of a lock that an installed package takes and gives back."""
+    """Hides from the trace a lock that an installed package acquires and releases."""
 
     def __init__(self, lock: Any) -> None:
         self._lock = lock
@@ -293,7 +298,7 @@ class _PackagesLock:
 
 
 def mapping(obj: Any) -> Any:
-    """The operand of ``**``."""
+    """Tell the trace that the operand of ``**`` is about to be read."""
     if type(obj) is not dict:
         hand_over(obj)
     return obj
@@ -310,7 +315,7 @@ def delete_item(container: Any, index: Any) -> tuple[Any, Any]:
 
 
 def match_class(subject: Any, cls: Any, names: Any, positional: int) -> tuple[Any, Any, Any]:
-    """``case float(x):`` matches a tracked float, as ``isinstance`` does."""
+    """Let ``case float(x):`` match a tracked float, as ``isinstance`` does under capture."""
     if context.trace is not None and (names or positional):
         context.trace.observer.hands_over_attributes(subject)
     if (
@@ -328,4 +333,4 @@ class _Anything(type):
 
 
 class _MatchesItself(float, metaclass=_Anything):
-    """As for ``float``, a positional pattern gets the subject itself."""
+    """Matches any subject, and gives a positional pattern the subject itself, as ``float`` does."""

@@ -54,7 +54,7 @@ def iterable(obj: Any) -> Any:
         if SHADOWED and obj.ndim == 1 and (shadowed := find(obj)) and shadowed.is_input:
             if obj.dtype.kind in "fc" or shadowed.storage.version:
                 return shadowed.shadow(obj)
-            guard_inputs(obj)  # Its elements are likely to be indices, which had best be fixed.
+            guard_inputs(obj)  # Its elements are probably indices, which are best constant.
         return iter(_Elements(obj)) if obj.ndim == 1 and obj.dtype.kind in "fc" else obj
     if kind is np.flatiter:
         return resolve(obj)
@@ -72,28 +72,28 @@ def iterable(obj: Any) -> Any:
 
 
 def _before_steps(iterator: Any) -> None:
-    """An iterator that runs code without hooks may overwrite the array that it gave last time."""
-    if context.capture is not None and _steps_unseen(iterator):
+    """Prepare for an iterator without hooks, which may overwrite the array that it last gave."""
+    if context.capture is not None and _steps_without_hooks(iterator):
         context.capture.borrowed.stop()
-        nan_backstop.note_unseen_read()
+        nan_backstop.note_hookless_code()
         if SHADOWED and (frame := getattr(iterator, "gi_frame", None)) is not None:
             named = [frame.f_globals.get(name) for name in global_names(frame.f_code)]
             nan_backstop.refuse_hidden_buffers(iterator, [*frame.f_locals.values(), *named], True)
 
 
-def _steps_unseen(obj: Any, depth: int = 4) -> bool:
+def _steps_without_hooks(obj: Any, depth: int = 4) -> bool:
     if type(obj) is GeneratorType:
         is_ours = obj.gi_code.co_filename.startswith(LIBRARY_FOLDERS[0])
         return not (is_ours or has_hooks(obj.gi_code))
     if type(obj) is tuple or (hasattr(type(obj), "__next__") and type(obj).__module__ in _WRAPPERS):
         # Only the garbage collector can tell what zip or map is wrapped around.
         parts = gc.get_referents(obj)[:8] if depth else ()
-        return any(type(x) is FunctionType or _steps_unseen(x, depth - 1) for x in parts)
+        return any(type(x) is FunctionType or _steps_without_hooks(x, depth - 1) for x in parts)
     return hasattr(type(obj), "__next__") and type(obj) is not _Steps
 
 
 class _Elements(Elements):
-    """Those of a buffer, which may be adopted while the loop runs."""
+    """The elements of a plain buffer, which may become shadowed while the loop runs."""
 
     __slots__ = ()
 
@@ -110,7 +110,7 @@ def _iterator(method: Any, obj: Any) -> Any:
 
 
 class _Steps:
-    """A user's iterator, stepped under capture. ``yield from`` finds its other methods."""
+    """Advances a user's iterator under capture, and forwards other methods for ``yield from``."""
 
     def __init__(self, iterator: Any) -> None:
         self._iterator = iterator
@@ -142,7 +142,7 @@ def star_arguments(args: Any) -> Any:
 
 
 def _iterating(iterables: slice, callback: int | None = None) -> Callable[..., Any]:
-    """A chooser for a function that iterates over some arguments, and may call another."""
+    """Return a chooser for a function that iterates over some arguments and may call another."""
 
     def stand_in(f: Any, /, *args: Any, **kwargs: Any) -> Any:
         arguments = list(args)

@@ -1,4 +1,4 @@
-"""What Python's own iterators and generators hold, and whether anything else holds them."""
+"""Finds what built-in iterators and generators contain, and whether anything else shares it."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from npgrad.capture.python_loops import ENDLESS
 
 
 def parts_of(iterator: Any) -> Sequence[Any]:
-    """The iterators in a ``zip``, an ``enumerate`` or a ``map``."""
+    """Return the iterators inside a ``zip``, an ``enumerate`` or a ``map``."""
     kind = type(iterator)
     if kind not in (zip, enumerate, map):
         return ()
@@ -22,12 +22,12 @@ def parts_of(iterator: Any) -> Sequence[Any]:
 
 
 def runs_code(iterator: Any) -> bool:
-    """Whether a step of it may call a function."""
+    """Return whether advancing an iterator may call a function."""
     return type(iterator) in (map, GeneratorType) or any(map(runs_code, parts_of(iterator)))
 
 
 def items_left(iterator: Any) -> int | None:
-    """``None`` if that is not known, or if there is no end."""
+    """Return how many items an iterator has left, or ``None`` if that is unknown or infinite."""
     kind = type(iterator)
     if parts := parts_of(iterator):
         return min((n for part in parts if (n := items_left(part)) is not None), default=None)
@@ -38,15 +38,15 @@ def items_left(iterator: Any) -> int | None:
 
 
 def iterators_in(generator: GeneratorType[Any, Any, Any]) -> list[Any]:
-    """Those in its variables, and then those of its running ``for`` loops, the innermost last.
+    """Return the iterators in a generator's variables, then those of its running ``for`` loops.
 
-    Only the garbage collector can see the latter.
+    The innermost loop comes last. Only the garbage collector can see the iterators of loops.
     """
     return [x for x in gc.get_referents(generator) if hasattr(type(x), "__next__")]
 
 
 def _snapshot(frame: FrameType | None) -> list[Any]:
-    """Before Python 3.13, reading the variables of a frame leaves it a second reference to each."""
+    """Return the extra references that reading ``f_locals`` leaves, before Python 3.13."""
     return list(frame.f_locals.values()) if frame and sys.version_info < (3, 13) else []
 
 
@@ -73,11 +73,11 @@ def _other_references(iterator: Any) -> list[int]:
     return [sys.getrefcount(found[key]) - counts[key] for key in found]
 
 
-[_OF_THE_COUNTING] = _other_references(zip(iter(()), strict=False))
+[_REFERENCES_WHILE_COUNTING] = _other_references(zip(iter(()), strict=False))
 
 
 def has_private_parts(iterator: Any) -> bool:
-    """Whether the iterators that it draws on can be reached in no other way."""
+    """Return whether the iterators inside this one can be reached in no other way."""
     if type(iterator) not in (zip, enumerate, map, GeneratorType):
         return True
-    return all(n <= _OF_THE_COUNTING for n in _other_references(iterator))
+    return all(n <= _REFERENCES_WHILE_COUNTING for n in _other_references(iterator))

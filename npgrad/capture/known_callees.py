@@ -1,7 +1,6 @@
-"""What is known about callees: what they do with their arguments, and what else they touch.
+"""Describes what callees do with their arguments, and what else they read or change.
 
-Unknown means no. A callee that capture does not enter is taken to be pure only if a table here
-says so.
+A callee that capture does not enter is assumed to be pure only if a table here says so.
 """
 
 from __future__ import annotations
@@ -44,7 +43,7 @@ class Access(Enum):
 
     NONE = auto()  # Capture enters it, or it only stores them or looks at their types.
     ITEMS = auto()  # It iterates over them or asks for their size, with hooks on the user's code.
-    NESTS = auto()  # npgrad's own code, which takes apart containers, dataclasses and modules.
+    NESTS = auto()  # It is npgrad's own code, which takes pytrees apart.
     ATTRIBUTES = auto()  # It copies or lists the attributes, and looks no further.
     ANY = auto()  # It may read attributes and call special methods.
     BY_NAME = auto()  # It may also read any property, as a format string can.
@@ -67,7 +66,7 @@ _ITERATING = _words(
     "combinations_with_replacement cycle dropwhile filterfalse groupby islice pairwise "
     "permutations product repeat starmap takewhile tee zip_longest reversed set frozenset fromkeys"
 )
-# Capture carries these functions of ``operator`` out through the hooks on the operators.
+# Capture runs these functions of ``operator`` through the hooks on the operators.
 _THROUGH_HOOKS = _words("add sub mul truediv floordiv mod pow matmul getitem setitem")
 CONVERSIONS = _words("abs round float complex int bool")
 
@@ -93,7 +92,7 @@ _PURE_FUNCTIONS = {
     "logging": _words("getLogger"),
 }
 _PURE_LIBRARIES = _words("npgrad numpy scipy pandas sympy cupy cupyx numba xxhash")
-# The exceptions in pure packages and libraries, by name and by module.
+# The impure exceptions in pure packages and libraries, by name and by module.
 _IMPURE_FUNCTIONS = _words(
     "cache_clear pprint pp print_exc print_exception print_stack print_tb getmembers getsource "
     "print input open breakpoint now today utcnow reload uuid1 uuid4 uuid6 uuid7 uuid8 getnode "
@@ -105,7 +104,7 @@ _IMPURE_IN_ONE_PACKAGE = {
     ("numpy", "load"), ("numpy", "dump"), ("random", "SystemRandom"), ("pandas", "info"),
     ("pandas", "query"), ("pandas", "eval"), ("pandas", "get_option"),
 }  # fmt: skip
-CLOCKS = _words("datetime64 Timestamp to_datetime")  # They read one, if they are given "now".
+CLOCKS = _words("datetime64 Timestamp to_datetime")  # These read a clock if they are given "now".
 _IMPURE_MODULES = (
     "numpy.lib.npyio", "numpy.lib._npyio_impl", "numpy.lib.format", "numpy.lib._format_impl",
     "scipy.io", "scipy.datasets", "pandas.io", "cupy.random", "cupy._io", "importlib.resources",
@@ -114,7 +113,7 @@ SEEDED = _words("default_rng RandomState SeedSequence PCG64 PCG64DXSM MT19937 Ph
 _SEEDS = SEEDED | _words("rng seed random_state")
 
 
-# These read something outside and change nothing, so that a guard can call them again.
+# These read the environment and change nothing, so a guard can call them again.
 _QUERIES = {
     id(f): f
     for f in (
@@ -125,14 +124,14 @@ _QUERIES = {
 
 
 def is_query(f: Any, args: tuple[Any, ...]) -> bool:
-    """Whether a guard can make this call again, to see that the answer still holds."""
+    """Return whether a guard can repeat this call, to check that its result is unchanged."""
     if id(f) not in _QUERIES or len(args) > 1 + (f is os.getenv):
         return False
     return all(isinstance(arg, str | float | int | Path | threading.Event | None) for arg in args)
 
 
 def module_of(f: Any) -> str:
-    """The name of the module that defines a callee."""
+    """Return the name of the module that defines a callee."""
     if type(f) is FunctionType:
         return str(f.__globals__.get("__name__"))
     if isinstance(f, (*_UNBOUND, MethodWrapperType)):
@@ -145,19 +144,19 @@ def module_of(f: Any) -> str:
 
 
 def _with_package(module: str) -> str:
-    """Some of SciPy's Cython modules leave their package out of their names."""
+    """Return a module's full name, since some of SciPy's Cython modules omit their package."""
     spec = getattr(sys.modules.get(module), "__spec__", None)
     return spec.name if spec is not None and spec.name.endswith(f".{module}") else module
 
 
 def name_of(f: Any) -> str:
-    """A callee's own name, without running any of the user's code."""
+    """Return a callee's own name, without running any of the user's code."""
     is_instance = is_python_class(type(f)) and not isinstance(f, type)
     return "" if is_instance else str(getattr(f, "__name__", ""))
 
 
 def log_call(f: Any, args: tuple[Any, ...]) -> tuple[Any, int]:
-    """The logger and the level, if this is a call that logs or asks whether it would."""
+    """Return the logger and the level of a call that logs or tests a level, or ``(None, 0)``."""
     if type(f) is not FunctionType or f.__module__ != "logging":
         return None, 0
     logger, rest = logging.root, args
@@ -170,7 +169,7 @@ def log_call(f: Any, args: tuple[Any, ...]) -> tuple[Any, int]:
 
 
 def receiver(f: Any) -> Any:
-    """The object that a compiled method is bound to, if it is one."""
+    """Return the object that a compiled method is bound to, or ``None`` for other callees."""
     this = f.__self__ if isinstance(f, _BOUND) else None
     return None if isinstance(this, (ModuleType, type)) else this
 
@@ -180,7 +179,7 @@ def _package(module: str) -> str:
 
 
 def delegates(f: Any) -> bool:
-    """Whether capture unwraps this callee, and then sees the call of what it holds."""
+    """Return whether capture unwraps this callee, and so sees the call of the function inside."""
     if type(f) in (MethodType, staticmethod, CACHE) or isinstance(f, functools.partial):
         return True
     if type(special_method(type(f), "__call__")) is FunctionType:
@@ -191,7 +190,7 @@ def delegates(f: Any) -> bool:
 
 
 def access(f: Any, args: tuple[Any, ...]) -> Access:
-    """How far a call looks into its arguments, and into the object that it is bound to."""
+    """Return how far a call looks into its arguments and into the object that it is bound to."""
     if type(f) is FunctionType:
         if owner(f) == "core":
             return Access.NESTS
@@ -240,17 +239,17 @@ def access(f: Any, args: tuple[Any, ...]) -> Access:
 
 
 def is_users_iterable(obj: Any) -> bool:
-    """Whether ``dict`` would step through this object for pairs, which it does with hooks."""
+    """Return whether ``dict`` would iterate over an object for pairs, which it does with hooks."""
     return is_python_class(type(obj)) and not hasattr(type(obj), "keys")
 
 
 def may_draw(f: FunctionType) -> bool:
-    """Whether a library's function may make a random generator of its own."""
+    """Return whether a library's function may create a random generator of its own."""
     return not _SEEDS.isdisjoint((*f.__code__.co_varnames, *f.__code__.co_names))
 
 
 def is_pure_module(module: str) -> bool:
-    """Whether the objects of a library's module hold no state but what can be seen in them."""
+    """Return whether the objects of a library's module have no hidden state."""
     if module.startswith(_IMPURE_MODULES):
         return False
     package = _package(module)
@@ -259,9 +258,9 @@ def is_pure_module(module: str) -> bool:
 
 
 def side_effect(f: Any, args: tuple[Any, ...] | None = None) -> str | None:
-    """What a call may do that a replay would not, as in "it prints". ``None`` if nothing.
+    """Describe what a call may do that a replay would not, as in "it prints", or return ``None``.
 
-    The object that a method is bound to is judged apart, as any other argument is.
+    The object that a method is bound to is judged separately, like any other argument.
     """
     module, name = module_of(f), name_of(f)
     if type(f) is FunctionType and owner(f) == "entered":
@@ -290,7 +289,7 @@ def side_effect(f: Any, args: tuple[Any, ...] | None = None) -> str | None:
     shown = function_name(f)
     if "." not in shown and module != "builtins":
         shown = f"{_package(module)}.{shown}"
-    return f"it calls {shown}, which may read or change something that a replay would not"
+    return f"it calls {shown}, which may read or change something that compiled code would miss"
 
 
 def _is_scipys(f: Any) -> bool:
@@ -300,14 +299,14 @@ def _is_scipys(f: Any) -> bool:
 
 @for_each_class
 def is_compiled_class(cls: type) -> bool:
-    """Whether a class is written in C, or made by a tool such as Cython or pybind11."""
+    """Return whether a class is written in C, or made by a tool such as Cython or pybind11."""
     if cls.__flags__ & _IMMUTABLE or not cls.__flags__ & _HEAP:
         return True
     return any(isinstance(x, _UNBOUND) and x.__objclass__ is cls for x in vars(cls).values())
 
 
 def is_python_class(cls: Any) -> bool:
-    """Whether this is a class of the user's, or of a package, that is written in Python."""
+    """Return whether ``cls`` is a Python class of the user's or of a package that is entered."""
     if not isinstance(cls, type) or is_compiled_class(cls):
         return False
     # A class that exec defined claims to be from builtins.
@@ -315,4 +314,4 @@ def is_python_class(cls: Any) -> bool:
     return module == "builtins" or owner_of_module(module) == "entered"
 
 
-_IMMUTABLE, _HEAP = 1 << 8, 1 << 9  # Flags of a type.
+_IMMUTABLE, _HEAP = 1 << 8, 1 << 9  # Bits of ``type.__flags__``.

@@ -1,4 +1,4 @@
-"""The hook at the head of each loop, which hands a hot one to the compiler."""
+"""The hook at the head of each loop, which hands a hot loop to the compiler."""
 
 from __future__ import annotations
 
@@ -19,8 +19,8 @@ from npgrad.capture.iterator_state import has_private_parts, parts_of
 from npgrad.core.values import raw
 from npgrad.errors import LIBRARY_FOLDERS
 
-MIN_ITEMS = 32  # A loop over fewer is not worth compiling.
-EXHAUSTED = -1  # The way out of a ``for`` whose iterator has ended.
+MIN_ITEMS = 32  # A loop over fewer items is not worth compiling.
+EXHAUSTED = -1  # The exit of a ``for`` whose iterator has ended.
 _ADDS_TO_THE_STACK = ("LIST_APPEND", "SET_ADD", "MAP_ADD")
 
 
@@ -29,23 +29,24 @@ class Visit(NamedTuple):
 
     site: LoopSite
     frame: FrameType
-    stack: tuple[Any, ...]  # Its top: the iterator of a ``for`` last, and a comprehension's list.
-    cells: tuple[Any, ...]  # Those that ``site.cells`` names.
+    # The top of the stack: a comprehension's list, and last the iterator of a ``for``.
+    stack: tuple[Any, ...]
+    cells: tuple[Any, ...]  # The closure cells that ``site.cells`` names.
     is_private: bool  # Whether nothing but the loop holds its iterator.
 
 
 class LoopRunner(Protocol):
-    """What runs hot loops."""
+    """The part of the compiler that runs hot loops."""
 
     def wants(self, site: LoopSite, iterator: Any) -> bool:
-        """Whether to ``run`` the loop now. It sets the site's ``countdown``."""
+        """Return whether to ``run`` the loop now, and set the site's ``countdown``."""
 
     def run(self, visit: Visit) -> int | None:
-        """Run some iterations. Gives the way out that they took, or ``None`` to go on here."""
+        """Run some iterations. Return the exit that they took, or ``None`` to go on in Python."""
 
 
 _runner: LoopRunner
-_wait_for_a_consumer: dict[int, list[LoopSite]] = {}  # By the id of their code.
+_wait_for_a_consumer: dict[int, list[LoopSite]] = {}  # By the id of the generator's code.
 
 
 def runs_loops_with(runner: LoopRunner) -> None:
@@ -56,17 +57,22 @@ def runs_loops_with(runner: LoopRunner) -> None:
 class LoopSite:
     """One loop of one function.
 
-    Attributes:
-        depth: How many values on the stack the loop uses.
-        exits: The steps outside the loop to which the hook can jump.
-        countdown: How many iterations pass before the runner is asked again.
-        is_off: The runner has given up, so the hook is skipped.
+    Attributes
+    ----------
+    depth : int
+        How many values on the stack the loop uses.
+    exits : list of int
+        The steps outside the loop to which the hook can jump.
+    countdown : int
+        How many iterations pass before the runner is asked again.
+    is_off : bool
+        Whether the runner has given up, so that the hook is skipped.
     """
 
     def __init__(self, flow: Flow, loop: Loop, code: CodeType, parent: LoopSite | None) -> None:
         self.flow, self.loop, self.parent = flow, loop, parent
         self.countdown, self.is_off = 0, False
-        self.account: Any = None  # The runner's.
+        self.account: Any = None  # The runner keeps its records of this loop here.
         steps, head = flow.steps, flow.steps[loop.head]
         self.is_for = head.name == "FOR_ITER"
         heights = flow.stack_heights(loop.head, loop.body)
@@ -86,8 +92,8 @@ class LoopSite:
         return is_due and _runner.wants(self, iterator)
 
     def enter(self, references: int, stack: tuple[Any, ...], cells: tuple[Any, ...]) -> int | None:
-        # The stack and the argument of getrefcount are two. A comprehension's own argument is
-        # the iterator of its first loop, and nothing else reads that.
+        # The stack and the argument of getrefcount account for two references. A comprehension has
+        # a third to the iterator of its first loop, as its argument, which nothing else reads.
         is_argument = self.flow.first_argument == ".0" and self.parent is None
         is_held = references > 2 + is_argument
         is_private = self.is_for and not is_held and has_private_parts(stack[-1])
@@ -95,7 +101,11 @@ class LoopSite:
 
 
 def may_compile(code: CodeType) -> bool:
-    """npgrad's layers and optimisers loop over a few large arrays, which ``jit`` fuses better."""
+    """Return whether the loops of some code may be compiled.
+
+    Those of npgrad's layers and optimisers may not: they run over a few large arrays, which ``jit``
+    fuses better.
+    """
     file = code.co_filename
     return (
         not file.startswith(LIBRARY_FOLDERS[0]) or file == python_loops.list_.__code__.co_filename
@@ -111,14 +121,14 @@ def turn_off_until_fed(visit: Visit) -> None:
 
 
 def is_long_input(iterables: Sequence[Any]) -> bool:
-    """Whether the user's code is about to go through many items, in a way that can compile."""
+    """Return whether the user's code is about to iterate over many items, and could compile."""
     lengths = list(map(_length, iterables))
     is_long = None not in lengths and sum(filter(None, lengths)) >= MIN_ITEMS
     return is_long and context.compiles_loops and not is_called_by_a_library()
 
 
 def _length(x: Any) -> int | None:
-    """``None`` for what compiled code cannot step. An iterator counts as long."""
+    """Return a length, or ``None`` if compiled code cannot iterate. An iterator counts as long."""
     kind = type(raw(x))
     if kind in (list, tuple, deque) or (kind is np.ndarray and x.ndim):
         return len(raw(x))
@@ -152,7 +162,7 @@ def feeding(generator: GeneratorType[Any, Any, Any], consumer: Any) -> Iterator[
 
 
 def drained(items: Any) -> Any:
-    """A generator's items as a list, which its loop may fill natively. Others stay as they are."""
+    """Collect a generator's items in a list, natively if possible. Return other objects as is."""
     if type(items) is not GeneratorType:
         return items
     found: list[Any] = []

@@ -1,4 +1,4 @@
-"""Gives a ``for`` an iterator that compiled code can take over, where C's own has hidden state."""
+"""Replaces C iterators, whose state is hidden, by ones that a compiled loop can take over."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from npgrad.capture.iteration_hooks import iterable
 from npgrad.capture.iterator_state import runs_code
 from npgrad.capture.loop_hooks import is_long_input
 
-# These read nothing once they are made.
+# These iterators read nothing after they are created, so their items can be listed in advance.
 _COMBINATIONS = (
     itertools.product,
     itertools.combinations,
@@ -42,19 +42,20 @@ _LOOPS = {
     id(itertools.starmap): (python_loops.starmap, _SECOND),
     id(itertools.takewhile): (python_loops.takewhile, _SECOND),
 }
-WORTH_CONSUMING = frozenset({"accumulate", "islice", "starmap"})  # Also outside a ``for``.
+# These are also replaced in calls like ``list(islice(...))``.
+WORTH_CONSUMING = frozenset({"accumulate", "islice", "starmap"})
 
 
 def loop_iterable(obj: Any) -> Any:
-    """The hook on what a ``for`` iterates over."""
+    """Prepare the iterable of a ``for``."""
     return pandas_items.steppable(iterable(obj))
 
 
 def loop_iterable_from_call(obj: Any) -> Any:
-    """The same for the result of a call, whose references can be counted."""
+    """Prepare the iterable of a ``for`` that comes from a call, and so may have no other user."""
     if (
         type(obj) not in _COMBINATIONS
-        or sys.getrefcount(obj) > _PRIVATE
+        or sys.getrefcount(obj) > _UNSHARED_REFERENCES
         or not context.compiles_loops
     ):
         return loop_iterable(obj)
@@ -66,11 +67,11 @@ def _references(obj: Any) -> int:
     return sys.getrefcount(obj)
 
 
-_PRIVATE = _references(object())
+_UNSHARED_REFERENCES = _references(object())
 
 
 def callee_in_iterable(f: Any, *args: Any) -> Any:
-    """The hook on a call in the expression that a ``for`` iterates over."""
+    """Return what to call in place of ``f`` in the expression that a ``for`` iterates over."""
     chosen = callee(f, *args)
     if type(f) is MethodType:
         return pandas_items.choose(f) if chosen is f else chosen
@@ -84,9 +85,9 @@ def callee_in_iterable(f: Any, *args: Any) -> Any:
 
 
 def callee_in_argument(f: Any, consumer: Any, *args: Any) -> Any:
-    """The hook on a call whose result is the only argument of a call of ``consumer``.
+    """Return what to call in place of ``f``, whose result is the only argument of ``consumer``.
 
-    C's loop is kept unless it would spend its time in the user's Python.
+    The C implementation is kept unless it would spend its time in the user's Python code.
     """
     chosen = callee(f, *args)
     if id(f) in _LOOPS and any(consumer is x for x in (list, tuple, sum, sorted, min, max)):
@@ -99,7 +100,7 @@ def _in_python(f: Any, args: tuple[Any, ...], chosen: Any) -> Any:
     loop, iterables = _LOOPS[id(f)]
 
     def stand_in(*args: Any, **kwargs: Any) -> Any:
-        original = chosen(*args, **kwargs)  # It raises for bad arguments, and takes no item.
+        original = chosen(*args, **kwargs)  # This raises for bad arguments, and consumes no item.
         counts = (*args[1:], *kwargs.values()) if f in (enumerate, itertools.islice) else ()
         if any(type(x) is not int and x is not None for x in counts):
             return original

@@ -1,6 +1,7 @@
-"""A real buffer for a tracked array, on which an instance of an ndarray subclass can be built.
+"""Gives a tracked array a real buffer, on which an instance of an ndarray subclass can be built.
 
-It is an adoption made the other way round: the shadow exists, and the buffer is new and holds NaN.
+This is a shadowed buffer made the other way round: the tracked array exists and becomes the shadow,
+and the buffer is new and holds NaN.
 """
 
 from __future__ import annotations
@@ -13,12 +14,13 @@ from numpy.lib.array_utils import byte_bounds
 from numpy.lib.stride_tricks import as_strided
 
 from npgrad.capture.context import running_session
-from npgrad.capture.shadow_buffers import SHADOWED, ShadowedBuffer, poison_for
+from npgrad.capture.shadow_buffers import SHADOWED, ShadowedBuffer, backstop_nan_for
 from npgrad.core.escape_guards import share_on_host
 from npgrad.core.storage import Link, Storage, link_of
 from npgrad.core.values import Value, duplicate, is_array
 from npgrad.device.cpu import CPU
 from npgrad.device.registry import device_of
+from npgrad.errors import user_site
 from npgrad.memory.indexing import root_is_tracked_alike, root_of
 from npgrad.memory.view_geometry import is_writeable, memory_order
 
@@ -30,14 +32,14 @@ class Mirrored(ShadowedBuffer):
 
     def __init__(self, storage: Storage, memory: Any, owner: Any) -> None:
         self.owner = weakref.ref(owner, lambda _: self.forget())
-        self.key, self.session = id(owner), running_session()
+        self.key, self.session, self.site = id(owner), running_session(), user_site()
         self.low, self.high = byte_bounds(owner)
-        self.dtype, self.nan = owner.dtype, poison_for(owner.dtype)
+        self.dtype, self.nan = owner.dtype, backstop_nan_for(owner.dtype)
         self.device, self.memory, self.storage = device_of(memory), memory, storage
         self._start = self.device.address(memory)
         self._layout = self._offset(storage.data), storage.data.shape, storage.data.strides
         self.root = root_of(Link(storage))
-        self.session.has_poisoned = True
+        self.session.note_nan()
         storage.mirror = SHADOWED[self.key] = self
 
     def _offset(self, view: Any) -> int:
@@ -63,7 +65,7 @@ class Mirrored(ShadowedBuffer):
 
 
 def _span(data: Any) -> Any:
-    """Return the memory from an array's first byte to its last as a vector, if it can be one."""
+    """Return all the memory that an array spans as a vector, or ``None`` if that is impossible."""
     ordered = data.transpose(memory_order(data))
     if ordered.flags.c_contiguous:
         return device_of(data).call(ordered.reshape, -1)
@@ -75,7 +77,7 @@ def _span(data: Any) -> Any:
 
 
 def as_buffer(given: Any) -> Any:
-    """Return an ndarray that captured code takes for an array, and that shares its writes."""
+    """Return a real ndarray that resolves to ``given``, so that a write to either reaches both."""
     if not isinstance(given, Value):
         return np.asarray(given)
     x: Any = given
@@ -92,6 +94,6 @@ def as_buffer(given: Any) -> Any:
         memory = _span(link.storage.data)
         if memory is None:
             return as_buffer(duplicate(x))
-        owner = np.full(memory.shape, poison_for(memory.dtype), memory.dtype)
+        owner = np.full(memory.shape, backstop_nan_for(memory.dtype), memory.dtype)
         return Mirrored(link.storage, memory, owner).real(x)
     return link.storage.mirror.real(x)

@@ -1,8 +1,8 @@
-"""numba's functions, run as Python so that they can be differentiated.
+"""Runs numba's functions as Python, so that they can be differentiated.
 
-numba computes otherwise than Python: it widens small integers, wraps large ones, freezes globals
-and has its own random numbers. So the compiled function runs too, on copies, and the two are
-compared.
+numba computes differently from Python: it widens small integers, wraps large ones, freezes globals
+and has its own random numbers. So the compiled function runs too, on copies, and the two results
+are compared.
 """
 
 from __future__ import annotations
@@ -24,12 +24,14 @@ from npgrad.core.values import Value, as_plain, is_array, is_differentiated, raw
 from npgrad.errors import GradientWarning, describe_site, function_name, user_site, warn
 from npgrad.numpy_api.define import arrays_in
 
-_FREE_BYTES = 1 << 16  # Larger arguments are copied only as often as the work in between pays for.
+# Arguments up to this size are checked at each call. Larger ones are checked again only after
+# enough operations have run to outweigh the cost of copying them.
+_FREE_BYTES = 1 << 16
 _BYTES_PER_OPERATION = 1 << 12
 
 
 class _Running(threading.local):
-    depth = 0  # A function that another compiled function calls is checked as part of that.
+    depth = 0  # A numba function that another one calls is checked as part of its caller.
 
 
 _running = _Running()
@@ -47,7 +49,7 @@ def call_as_python(kernel: Any, /, *args: Any, **kwargs: Any) -> Any:
             expected = kernel(*copies[0], **copies[1])
             agrees_nearby = not is_first or _agrees_beside_zero(kernel, given)
         except _numba_error():
-            copies = None  # numba has no version for these types, so there is nothing to differ.
+            copies = None  # numba cannot compile for these types, so there is nothing to compare.
     _running.depth += 1
     try:
         result = with_hooks(kernel.py_func)(*args, **kwargs)
@@ -73,7 +75,7 @@ def call_ufunc_as_python(call: Callable[..., Any], kernel: Any, /, *args: Any) -
 
 
 def _agrees_beside_zero(kernel: Any, given: Any) -> bool:
-    """A parameter of 0 hides a difference in what it multiplies, so try one that is not."""
+    """Compare numba and Python with arguments moved off 0, since a factor 0 hides a difference."""
     leaves = flatten(given)[0]
     moved = [
         is_differentiated(x) and type(raw(x)) is not int and not np.all(as_plain(x)) for x in leaves
@@ -95,7 +97,7 @@ def _agrees_beside_zero(kernel: Any, given: Any) -> bool:
 
 
 def _numba_error() -> type[Exception]:
-    from numba.core.errors import NumbaError  # Late: numba is slow to load.
+    from numba.core.errors import NumbaError  # Imported late, since numba is slow to load.
 
     return NumbaError
 
@@ -109,18 +111,18 @@ def _is_due(kernel: Any, arrays: list[Any]) -> bool:
     return True
 
 
-def _plain_copies(nest: Any) -> Any:
+def _plain_copies(tree: Any) -> Any:
     copies: dict[int, Any] = {}
 
     def copy(x: Any) -> Any:
         if isinstance(x, Value) and _may_widen(np.result_type(x._raw)):
-            observe(x, "was passed to a numba function")  # A replay on others is not checked.
+            observe(x, "was passed to a numba function")  # A replay would not check other values.
         data = as_plain(x)
         if type(data) is np.ndarray and id(data) not in copies:
             copies[id(data)] = data.copy("K")
         return copies.get(id(data), data)
 
-    return map_leaves(copy, nest)
+    return map_leaves(copy, tree)
 
 
 def _may_widen(dtype: np.dtype[Any]) -> bool:
@@ -128,13 +130,13 @@ def _may_widen(dtype: np.dtype[Any]) -> bool:
 
 
 def _agree(python: Any, compiled: Any) -> bool:
-    """Whether the numbers in two nests differ by no more than another order of summing would."""
+    """Return whether two pytrees differ by no more than another order of summation explains."""
     ours, theirs = (
-        [np.asarray(as_plain(x)) for x in flatten(nest)[0] if _is_numeric(x)]
-        for nest in (python, compiled)
+        [np.asarray(as_plain(x)) for x in flatten(tree)[0] if _is_numeric(x)]
+        for tree in (python, compiled)
     )
     if [x.shape for x in ours] != [x.shape for x in theirs]:
-        return len(ours) != len(theirs)  # numba may give a typed list, which is no nest.
+        return len(ours) != len(theirs)  # numba may give a typed list, which is not a pytree.
     inexact = [x for x in ours + theirs if x.dtype.kind in "fc"]
     eps = max([np.finfo(x.dtype).eps for x in inexact], default=0.0)
     rounding = 1e3 * eps * max([_largest(x) for x in theirs if x.dtype.kind in "fc"], default=0.0)
@@ -158,7 +160,7 @@ def _largest(x: Any) -> float:
 
 
 def _differs(kernel: Any, results: Any) -> bool:
-    """Report a difference, and say whether the results of the Python have to be kept."""
+    """Report a difference, and return whether Python's results are needed for the gradient."""
     name = function_name(kernel)
     if context.trace is not None:
         context.trace.abandon(
@@ -170,7 +172,8 @@ def _differs(kernel: Any, results: Any) -> bool:
         f"at {describe_site(user_site())}, the numba function {name} gives other values when it "
         "runs as Python, which is how npgrad differentiates it. numba widens small integers, wraps "
         "large ones, freezes globals and draws its own random numbers. Convert integers with "
-        "float() or int(), pass the rest in as arguments, or give it a rule with npgrad.primitive.",
+        "float() or int(), pass globals and random numbers as arguments, or give the function a "
+        "derivative rule with npgrad.primitive.",
         GradientWarning,
     )
     return True

@@ -1,4 +1,4 @@
-"""Calls of NumPy's functions and methods, where the protocols would miss a tracked argument."""
+"""Handles calls of NumPy's functions and methods where its protocols miss a tracked argument."""
 
 from __future__ import annotations
 
@@ -60,17 +60,17 @@ def _about_to_write(arrays: Any) -> None:
                 _about_to_write(array)
 
 
-def _if_borrowed() -> bool:
+def _is_any_borrowed() -> bool:
     return context.capture is not None and bool(context.capture.borrowed.by_owner)
 
 
 def _tracked(*operands: Any) -> Any:
-    """The operands if a running level follows any of them, and otherwise nothing."""
+    """Return the operands if any of them is tracked, and otherwise an empty tuple."""
     return operands if is_tracked(operands) else ()
 
 
 def _target(out: Any, tracked: Any) -> Any:
-    """What a result of the ``tracked`` operands is written to in place of ``out``."""
+    """Return the array to write to in place of ``out``, given the ``tracked`` operands."""
     if type(out) is tuple:
         return tuple(_target(item, tracked) for item in out)
     _about_to_write([out])
@@ -78,13 +78,13 @@ def _target(out: Any, tracked: Any) -> Any:
 
 
 def choose_ufunc(f: Any, args: tuple[Any, ...]) -> Any:
-    """For a ufunc, or one of its bound methods."""
+    """Choose for a ufunc, or for one of its bound methods."""
     simple = type(f) is np.ufunc and len(args) == f.nin
     if simple:
         if len(args) <= 2 and type(args[0]) in HOST_CLASSES:
             kind, op = type(args[-1]), registry.handlers.get(f)
             if type(op) is Op and (kind in HOST_CLASSES or kind in SCALAR_TYPES):
-                return op.__call__  # NumPy's protocol would lead there, and takes a microsecond.
+                return op.__call__  # NumPy's protocol leads here too, a microsecond later.
         for arg in args:
             if not (type(arg) in INERT or isinstance(arg, Value)):
                 if SHADOWED or may_be_tracked(arg):
@@ -93,7 +93,7 @@ def choose_ufunc(f: Any, args: tuple[Any, ...]) -> Any:
                     break
         else:
             return f
-    if not any_may_be_tracked(args) and (simple or not _if_borrowed()):
+    if not any_may_be_tracked(args) and (simple or not _is_any_borrowed()):
         if SHADOWED:
             nan_backstop.refuse_comparing_objects(getattr(f, "__self__", f), args)
         return f
@@ -137,14 +137,14 @@ def _as_array(plain: Any) -> Any:
 
 
 def choose_function(f: Any, args: tuple[Any, ...]) -> Any:
-    """For a function that NumPy dispatches, which looks at only some of its arguments."""
+    """Choose for a function that NumPy dispatches, which it does on only some of the arguments."""
     if f is np.sum and len(args) == 1 and holds_objects(args[0]):
         return lambda a: total(a)
     if any_may_be_tracked(args):
         return functools.partial(call_function, f)
     if SHADOWED:
         nan_backstop.refuse_comparing_objects(f, args)
-    return functools.partial(_call_plain, f) if len(args) > 1 and _if_borrowed() else f
+    return functools.partial(_call_plain, f) if len(args) > 1 and _is_any_borrowed() else f
 
 
 @functools.cache
@@ -168,7 +168,7 @@ def _call_plain(f: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def _has_target(f: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
-    """Whether a call names an array to write to."""
+    """Return whether a call names an array to write to."""
     position = _out_position(f)
     if position is not None and position < len(args):
         return True
@@ -176,7 +176,7 @@ def _has_target(f: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
 
 
 def call_function(f: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """Carry out a function that the registry knows, whichever argument is tracked."""
+    """Run a function that the registry knows, whichever of its arguments is tracked."""
     if are_resolved((*args, *kwargs.values())) and not _has_target(f, args, kwargs):
         return unshadow(protocols.call_function(f, args, kwargs))
     refuse_key_bytes((*args, *kwargs.values()))
@@ -200,7 +200,7 @@ def call_function(f: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def call_with_shadows(f: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """Call something that takes an ``Array``, with shadows in place of adopted buffers."""
+    """Call a function that accepts an ``Array``, with shadows in place of shadowed buffers."""
     out = kwargs.pop("out", None)
     if not are_resolved((*args, *kwargs.values())):
         args, kwargs = resolve(args), resolve(kwargs)
@@ -216,7 +216,7 @@ def _writes(name: str) -> bool:
 
 
 def choose_method(f: Any, this: Any, args: tuple[Any, ...]) -> Any:
-    """For a bound method of a plain array or a NumPy scalar."""
+    """Choose for a bound method of a plain array or of a NumPy scalar."""
     if f.__name__ == "sum" and not args and holds_objects(this):
         return functools.partial(total, this)
     if f.__name__ in ("_set_shape", "_set_dtype"):  # NumPy 2.5 calls them instead of the setters.
@@ -230,14 +230,14 @@ def choose_method(f: Any, this: Any, args: tuple[Any, ...]) -> Any:
         return functools.partial(_call_method, f, this)
     if SHADOWED:
         nan_backstop.refuse_comparing_objects(f, (this, *args))
-    if _if_borrowed():
-        only_reads = f.__name__ == "dot" and len(args) == 1  # Otherwise one may be an out=.
+    if _is_any_borrowed():
+        only_reads = f.__name__ == "dot" and len(args) == 1  # A second argument would be out=.
         _about_to_write([this] if _writes(f.__name__) else () if only_reads else args)
     return f
 
 
 def array_method(this: Any, dtype: Any = None, *, copy: bool | None = None) -> Any:
-    """``x.__array__()``, which Python code uses as another way to say ``np.asarray(x)``."""
+    """Run ``x.__array__()``, which Python code uses as another way to say ``np.asarray(x)``."""
     return call_function(np.asarray, this, dtype, copy=copy)
 
 
@@ -246,7 +246,7 @@ def _call_method(f: Any, this: Any, /, *args: Any, **kwargs: Any) -> Any:
     if name == "__array__":
         return array_method(this, *args, **kwargs)
     if isinstance(this, ndarray) and this.dtype.hasobject and name != "astype":
-        return f(*args, **kwargs)  # An object array holds tracked scalars as any other objects.
+        return f(*args, **kwargs)  # An object array holds tracked scalars like other objects.
     tracked = _tracked(resolve(args), resolve(kwargs))
     handle = _target(this, tracked) if _writes(name) else resolve(this)
     if isinstance(handle, Value):
@@ -256,9 +256,8 @@ def _call_method(f: Any, this: Any, /, *args: Any, **kwargs: Any) -> Any:
             return getattr(refuse_loss(handle, f"was given to .{name}()"), name)(*args, **kwargs)
         result = call_with_shadows(getattr(handle, name), *args, **kwargs)
         return this if name.startswith("__i") and _writes(name) else result
-    if (
-        name in ("put", "fill") and len(args) == 1 + (name == "put") and this.dtype.kind in "iub"
-    ):  # They truncate, with slope 0.
+    if name in ("put", "fill") and len(args) == 1 + (name == "put") and this.dtype.kind in "iub":
+        # The values are truncated, which has derivative 0.
         return f(
             *args[:-1], *[as_array(resolve(x)).astype(this.dtype) for x in args[-1:]], **kwargs
         )
@@ -270,7 +269,7 @@ def _call_method(f: Any, this: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def formatted(make: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """The text that ``make`` gives for the plain values. In it, a number is a constant."""
+    """Return the text that ``make`` gives for the plain values. A number in text is a constant."""
 
     def text() -> Any:
         return make(*as_text(args), **as_text(kwargs))
@@ -279,7 +278,7 @@ def formatted(make: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def as_text(obj: Any) -> Any:
-    """Arguments with plain values in place of tracked ones, for turning into text."""
+    """Return an argument with plain values in place of tracked ones, ready to become text."""
     if not may_be_tracked(obj):
         return obj
     if type(obj) is dict:

@@ -1,4 +1,4 @@
-"""Stand-ins for NumPy's compiled helpers that its own Python code calls."""
+"""Replacements for the compiled helpers that NumPy's own Python code calls."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from npgrad.capture.subclass_instances import wrapped, wrapper_among
 
 
 class Broadcast:
-    """Stands in for ``np.broadcast``, of which code mostly wants the shape."""
+    """Replaces ``np.broadcast``, from which most code only wants the shape."""
 
     def __init__(self, *operands: Any) -> None:
         self._arrays = [call(np.asarray, x) for x in operands]
@@ -35,7 +35,7 @@ class Broadcast:
 
 
 class ArrayConverter:
-    """Stands in for the compiled class by which NumPy's Python converts and wraps arrays."""
+    """Replaces the compiled class with which NumPy's Python code converts and wraps arrays."""
 
     def __init__(self, *operands: Any) -> None:
         self._operands = operands
@@ -74,7 +74,7 @@ _STAND_INS = {
 
 @choose_for(clip)
 def _clip(f: Any, args: tuple[Any, ...]) -> Any:
-    """The ufunc behind ``np.clip`` has no rule of its own."""
+    """Send the ufunc behind ``np.clip``, which has no rule of its own, to ``np.clip``."""
     if other_arrays(args) or not any_may_be_tracked(args):
         return choose_by_type(f, args)
     return entered(np.clip)

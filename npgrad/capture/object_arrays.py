@@ -21,14 +21,14 @@ ARITHMETIC = {
 
 
 def holds_objects(x: Any) -> bool:
-    """Return whether this is an array of objects whose arithmetic is Python that capture enters."""
+    """Return whether ``x`` is an array of objects whose arithmetic capture enters."""
     if type(x) is not np.ndarray or x.dtype != object:
         return False
     return any(entered_method(item, "__add__") for item in x.flat)
 
 
 def total(array: Any) -> Any:
-    """Return ``array.sum()``."""
+    """Return ``array.sum()`` for an array of objects, adding with hooks."""
     return functools.reduce(functools.partial(call, operator.add), array.flat)
 
 

@@ -1,4 +1,4 @@
-"""What an object holds, read without running any of its code."""
+"""Reads what an object contains, without running any of its code."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ MISSING: Any = object()
 CACHE = type(functools.cache(len))
 _COLLECTIONS: tuple[Any, ...] = (list, tuple, set, frozenset, deque)
 DICT_VIEWS: Any = (type({}.keys()), type({}.values()), type({}.items()))
-# The parts of the objects that wrap a function, or a few values.
+# For each type that wraps a function or a few values: the attributes in which it keeps them.
 WRAPPED: dict[type, tuple[str, ...]] = {
     types.MethodType: ("__func__", "__self__"),
     types.BuiltinMethodType: ("__self__",),
@@ -36,7 +36,7 @@ WRAPPED: dict[type, tuple[str, ...]] = {
 
 
 def for_each_class(judge: Callable[[type], T]) -> Callable[[type], T]:
-    """Cache what a function says of a class, without keeping the class alive."""
+    """Cache the result of a function of a class, without keeping the class alive."""
     verdicts: dict[int, T] = {}
 
     @functools.wraps(judge)
@@ -50,13 +50,13 @@ def for_each_class(judge: Callable[[type], T]) -> Callable[[type], T]:
 
 
 def module_name(obj: Any) -> str:
-    """The ``__module__`` of a class or a function. Some have none, or one that is no string."""
+    """Return an object's ``__module__``, or "builtins" if that is missing or is not a string."""
     name = getattr(obj, "__module__", None)
     return name if isinstance(name, str) else "builtins"
 
 
 def items_of(obj: Any) -> Iterable[Any] | None:
-    """What a container holds, without running any of the user's code."""
+    """Return the items of a container, or ``None`` for any other object."""
     for kind in _COLLECTIONS:
         if isinstance(obj, kind):
             return list(kind.__iter__(obj))
@@ -70,7 +70,7 @@ def items_of(obj: Any) -> Iterable[Any] | None:
 
 
 def attributes_of(obj: Any) -> Any:
-    """An object's ``__dict__``, without running any of its code. Empty if it has none."""
+    """Return an object's ``__dict__``, or an empty dict if it has none."""
     try:
         get = getattr if isinstance(obj, threading.local | type) else object.__getattribute__
         return get(obj, "__dict__")
@@ -79,7 +79,7 @@ def attributes_of(obj: Any) -> Any:
 
 
 def slots_of(kind: type) -> dict[str, Any]:
-    """The descriptors of a class's ``__slots__``, by name."""
+    """Return the descriptors of a class's ``__slots__``, by name."""
     return {
         name: slot
         for base in reversed(kind.__mro__)
@@ -104,7 +104,7 @@ def cell_value(cell: Any) -> Any:
 
 
 def parts_of(obj: Any) -> Iterable[Any]:
-    """The items of a container, the closure of a function, or else the attributes of an object."""
+    """Return a container's items, a function's closure, or another object's attributes."""
     if (items := items_of(obj)) is not None:
         return items
     if isinstance(obj, types.FunctionType):

@@ -1,4 +1,4 @@
-"""Calls that capture cannot enter and has no rule for."""
+"""Handles calls of functions that capture cannot enter and that have no rule."""
 
 from __future__ import annotations
 
@@ -27,7 +27,10 @@ _CALLBACKS = (FunctionType, MethodType)
 
 
 def copy_borrowed(args: tuple[Any, ...], deep: bool = True) -> None:
-    """The callee may write to any array that it is handed, or that a table or callback holds."""
+    """Copy the borrowed arrays that a callee could write to through its arguments.
+
+    That includes the arrays in a list, a table or a callback.
+    """
     session = context.capture
     if session is not None and session.borrowed.by_owner:
         for arg in args:
@@ -45,8 +48,9 @@ def _lost(f: Any, value: Any) -> Exception:
     name = function_name(f)
     return refused(
         f"at {describe_site(user_site())}, a {describe_type(value)} value that is being "
-        f"differentiated was passed to {name}, which npgrad cannot follow and has no rule for.\n"
-        f"{how_to_give_a_rule(f)} If the value is a constant, pass npgrad.stop_gradient(x)."
+        f"differentiated was passed to {name}, which npgrad cannot follow and has no derivative "
+        f"rule for.\n{how_to_give_a_rule(f)} If the value is a constant, pass "
+        "npgrad.stop_gradient(x)."
     )
 
 
@@ -58,7 +62,7 @@ def call_compiled(f: Any, /, *args: Any, **kwargs: Any) -> Any:
     def plain(x: Any) -> Any:
         if isinstance(x, Value):
             if type(x._raw) is int and is_differentiated(x):
-                return x  # It works as a size, and refuses to become a float.
+                return x  # A tracked int works as a size, and raises if it becomes a float.
             if is_differentiated(x):
                 raise _lost(f, x._raw)
             how = f"was passed to {function_name(f)}"
@@ -78,11 +82,11 @@ def call_compiled(f: Any, /, *args: Any, **kwargs: Any) -> Any:
         return x
 
     args, kwargs = replace_arrays((args, kwargs), plain)
-    guard_inputs((args, kwargs))  # Also those in containers of other kinds.
+    guard_inputs((args, kwargs))  # This also finds arrays in other kinds of container.
     copy_borrowed((*args, *kwargs.values()))
     try:
         return f(*args, **kwargs)
     finally:
-        for shadow, x in borrowed:  # It may have written to them.
+        for shadow, x in borrowed:  # The callee may have written to the real buffers.
             if not np.array_equal(x, on_host(shadow), equal_nan=True):
                 shadow[...] = x.copy()  # type: ignore[index]

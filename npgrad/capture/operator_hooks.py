@@ -1,4 +1,4 @@
-"""The hooks on operators and truth tests, and the ``operator`` module by way of them."""
+"""The hooks on operators and truth tests, through which the ``operator`` module also runs."""
 
 from __future__ import annotations
 
@@ -54,7 +54,7 @@ _MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "
 
 @cache
 def binary(name: str, in_place: bool) -> Callable[[Any, Any], tuple[Any, Any]]:
-    """The hook for one operator or comparison."""
+    """Return the hook for one binary operator or comparison."""
     is_arithmetic = getattr(operator, f"__{name}__") in ARITHMETIC.values()
 
     def hook(a: Any, b: Any) -> tuple[Any, Any]:
@@ -147,7 +147,10 @@ def _as_operand(x: Any, other: Any) -> Any:
 
 
 def _by_methods(a: Any, b: Any, name: str, in_place: bool, always: bool = False) -> Done | None:
-    """Python's rules for an operator, ``always`` or if they lead to a method that is entered."""
+    """Apply an operator by Python's rules for special methods.
+
+    Unless ``always`` is set, return ``None`` if none of the methods is one that capture enters.
+    """
     reflected = f"__{_MIRRORED.get(name, 'r' + name)}__"
     attempts = [(a, f"__{name}__", b)]
     left, right = (plain_type(x) if always else type(x) for x in (a, b))
@@ -194,7 +197,7 @@ def unary(x: Any, name: str) -> Any:
 
 
 def identity(a: Any, b: Any) -> tuple[Any, Any]:
-    """Under ``jit``, an argument is still the array that was given."""
+    """Make ``is`` true under ``jit`` for a traced argument and the array that was passed for it."""
     if context.trace is not None:
         for handle, array in (a, b), (b, a):
             if isinstance(array, Value | ndarray | float | int) and type(array) is not bool:
@@ -273,7 +276,7 @@ for _name, _symbol in SYMBOLS.items():
 
 @choose_for(*_OPERATORS, operator.setitem, pow)
 def _as_bytecode(f: Any, args: tuple[Any, ...]) -> Any:
-    """The ``operator`` module, through the hooks on the operators themselves."""
+    """Run a function of the ``operator`` module through the hook on the operator itself."""
     as_is = SCALAR_TYPES if f.__name__ in _MIRRORED else NUMERIC  # A comparison may be a tie.
     if f is pow and len(args) == 3 and any(map(is_traced_int, args)):
         return functools.partial(with_plain_ints, f)

@@ -1,4 +1,4 @@
-"""NumPy's ufuncs and functions on other array types, with hooks on the Python that they call.
+"""Runs NumPy's ufuncs and functions on other array types, with hooks on their Python methods.
 
 NumPy looks for ``__array_ufunc__`` and ``__array_function__``, and gives its results to
 ``__array_wrap__``. It does so in compiled code, so its rules are repeated here.
@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from npgrad.capture.array_likes import (
-    as_array_of_its_own,
+    as_any_array,
     as_number,
     as_numbers,
     is_other_array,
@@ -39,17 +39,19 @@ _PARAMETERS = {
     "accumulate": (1, ("axis", "dtype", "out")),
     "reduceat": (2, ("axis", "dtype", "out")),
 }
-# NumPy's Python for these takes bare numbers, or ends in a kernel that only their rules cover.
+# NumPy's Python code for these drops the class, or ends in compiled code that only their rules
+# cover.
 _ON_BARE_NUMBERS = {
     np.interp, np.convolve, np.correlate, np.einsum, np.histogram, np.histogram2d, np.histogramdd,
     np.digitize, np.pad, np.polyfit, np.roots, np.place, np.unique, np.isin, np.count_nonzero,
     np.put_along_axis, np.cross, np.polymul,
 }  # fmt: skip
-# Of those, these give their result a mask, which the rules would not.
+# Of the functions above, these give their result a mask, which their rules would not.
 _KEEP_A_MASK = {np.correlate, np.einsum, np.unique, np.roots, np.cross}
 _KEEP_ANY_CLASS = {"matrix_power", "multi_dot", "matmul", "vecdot", "matrix_transpose", "trace"}
 _KEEP_ANY_CLASS |= {"diagonal", "outer", "tensordot"}
-# For the rest of np.linalg: the argument that wraps results, and their positions if several.
+# For the rest of np.linalg: the position of the argument whose class wraps the results, and which
+# results it wraps if there are several.
 _WRAPPED_BY = {
     "solve": (1, None), "inv": (0, None), "pinv": (0, None), "cholesky": (0, None),
     "eig": (0, (1,)), "eigh": (0, (1,)), "svd": (0, (0, 2)), "qr": (0, (0, 1)),
@@ -57,8 +59,8 @@ _WRAPPED_BY = {
 }  # fmt: skip
 
 
-def _ask(x: Any, protocol: str, /, *args: Any, **kwargs: Any) -> Any:
-    """Call an operand's own method. A refusal on the way is told of the operand's class."""
+def _call_protocol(x: Any, protocol: str, /, *args: Any, **kwargs: Any) -> Any:
+    """Call an operand's protocol method, and add its class to the message of any new refusal."""
     session = running_session()
     earlier = session.refusal
     try:
@@ -71,7 +73,7 @@ def _ask(x: Any, protocol: str, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def _overriding(operands: Any, protocol: str) -> list[Any]:
-    """Return one operand of each class that replaces a protocol, subclasses first."""
+    """Return one operand of each class that overrides a protocol, subclasses first."""
     found: list[Any] = []
     default = getattr(ndarray, protocol)
     for x in filter(is_other_array, operands):
@@ -87,7 +89,7 @@ def _ufunc_overriding(inputs: Any, kwargs: dict[str, Any]) -> list[Any]:
 
 
 def call_ufunc(f: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """Carry out a ufunc, or one of its bound methods."""
+    """Run a ufunc, or one of its bound methods."""
     ufunc, method = (f, "__call__") if type(f) is np.ufunc else (f.__self__, f.__name__)
     count, names = _PARAMETERS.get(method, (ufunc.nin if ufunc is f else len(args), ()))
     inputs, more = args[:count], args[count:]
@@ -105,7 +107,7 @@ def call_ufunc(f: Any, /, *args: Any, **kwargs: Any) -> Any:
             raise TypeError(f"operand {type(x).__name__!r} does not support ufuncs")
         if may_be_tracked((inputs, kwargs)):
             x = stand_in(x)
-        result = _ask(x, "__array_ufunc__", ufunc, method, *inputs, **kwargs)
+        result = _call_protocol(x, "__array_ufunc__", ufunc, method, *inputs, **kwargs)
         if result is not NotImplemented:
             return result
     kinds = ", ".join(repr(plain_type(x).__name__) for x in (*inputs, *kwargs.get("out", ())))
@@ -151,7 +153,7 @@ def _on_numbers(f: Any, ufunc: Any, method: str, inputs: Any, kwargs: dict[str, 
 
 
 def call_function(f: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """Carry out a function that has a rule, or that NumPy dispatches."""
+    """Run a function that has a rule, or that NumPy dispatches."""
     if type(f) is not DISPATCHED:
         return _undispatched(f, args, kwargs)
     operands = other_arrays((*args, *kwargs.values()))
@@ -159,7 +161,7 @@ def call_function(f: Any, /, *args: Any, **kwargs: Any) -> Any:
     kinds = [plain_type(x) for x in (*overriding, *operands, *_items_in(args))]
     types = tuple(dict.fromkeys(kind for kind in kinds if hasattr(kind, "__array_function__")))
     for x in overriding:
-        result = _ask(x, "__array_function__", f, types, args, kwargs)
+        result = _call_protocol(x, "__array_function__", f, types, args, kwargs)
         if result is not NotImplemented:
             return result
     if overriding and not (ndarray in types and all(issubclass(kind, ndarray) for kind in types)):
@@ -184,7 +186,7 @@ def default_array_function(this: Any, f: Any, types: Any, args: Any, kwargs: Any
 
 
 def _implementation(f: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-    """Do what NumPy does when no argument takes a function over."""
+    """Do what NumPy does when no argument overrides a function."""
     code, name = f._implementation, f.__name__
     if type(code) is not FunctionType:
         return _compiled(f, args, kwargs)
@@ -195,7 +197,7 @@ def _implementation(f: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     module = code.__globals__["__name__"]
     keeps_class = any(map(is_subclass_instance, other_arrays((*args, *kwargs.values()))))
     keeps_class &= f not in _ON_BARE_NUMBERS and not module.startswith("numpy.fft")
-    if keeps_class or module.endswith("fromnumeric"):  # Those call the methods of any object.
+    if keeps_class or module.endswith("fromnumeric"):  # Its functions call any object's methods.
         return call(code, *args, **kwargs)
     if f in _KEEP_A_MASK or module.startswith("numpy.fft"):
         _refuse_masks(f, args, kwargs)
@@ -217,11 +219,11 @@ def _broadcast(f: Any, args: Any, kwargs: dict[str, Any]) -> Any:
 
 def _compiled(f: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     if f is np.concatenate and args:
-        args = list(map(as_array_of_its_own, call(list, args[0]))), *args[1:]
+        args = list(map(as_any_array, call(list, args[0]))), *args[1:]
         result = call(f, list(map(as_numbers, args[0])), *args[1:], **as_numbers(kwargs))
         parent = max([result, *args[0]], key=priority)
         return kwargs["out"] if kwargs.get("out") is not None else _new_instance(result, parent)
-    args = [as_array_of_its_own(x) for x in args]
+    args = [as_any_array(x) for x in args]
     result = _with_numbers(f, args, kwargs)
     if f in (np.dot, np.inner) and len(args) == 2 and kwargs.get("out") is None:
         arrays = [x if is_subclass_instance(x) else np.empty(0) for x in args]
@@ -232,7 +234,7 @@ def _compiled(f: Any, args: Any, kwargs: dict[str, Any]) -> Any:
 
 
 def _new_instance(numbers: Any, parent: Any) -> Any:
-    """Return a new array of the parent's class, which inherits nothing from it."""
+    """Return a new array of the parent's class, which inherits no attributes from the parent."""
     return instance(numbers, type(parent), None) if is_subclass_instance(parent) else numbers
 
 
@@ -251,7 +253,7 @@ def _undispatched(f: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     if f is np.asanyarray or (f is np.array and kwargs.get("subok")):
         if not args:
             args = (kwargs.pop("a" if f is np.asanyarray else "object"),)
-        source = as_array_of_its_own(args[0])
+        source = as_any_array(args[0])
         numbers = as_numbers(source)
         result = call(f, numbers, *args[1:], **as_numbers(kwargs))
         return (

@@ -1,4 +1,4 @@
-"""Iterators over pandas objects that can be asked and told where they are."""
+"""Iterators over pandas objects whose position a compiled loop can read and set."""
 
 from __future__ import annotations
 
@@ -15,9 +15,9 @@ _METHODS = {"DataFrame": ("itertuples", "iterrows"), "Series": ("items",)}
 
 
 class PandasItems:
-    """The items that a method of a pandas object gives, by their positions.
+    """The items that a method of a pandas object yields, as a sequence.
 
-    Each comes from the method's own iterator, which catches up after a compiled loop.
+    Each item comes from the method's own iterator, which skips ahead after a compiled loop.
     """
 
     def __init__(self, table: Any, method: str, /, *args: Any, **kwargs: Any) -> None:
@@ -42,7 +42,7 @@ class PandasItems:
 
     @property
     def is_unchanged(self) -> bool:
-        """Whether the table still is what pandas' iterator reads, which may be a copy."""
+        """Whether the table is as it was at the start, since pandas's iterator may read a copy."""
         return bool(self.table.equals(self._before))
 
     @property
@@ -52,7 +52,7 @@ class PandasItems:
 
 
 def class_name(kind: Any) -> str | None:
-    """For one of pandas' own tables and indexes, whose subclasses may behave otherwise."""
+    """Return the name of one of pandas's own classes, or ``None`` for subclasses and the rest."""
     pandas = sys.modules.get("pandas")
     if pandas is None or kind not in (
         pandas.DataFrame,
@@ -75,7 +75,7 @@ def steppable(obj: Any) -> Any:
 
 
 def choose(method: Any) -> Any:
-    """What to call in place of a bound method that a ``for`` takes its items from."""
+    """Return what to call in place of a bound method that a ``for`` takes its items from."""
     table = method.__self__
     names = _METHODS.get(class_name(type(table)) or "", ())
     if not names or method.__name__ not in names or len(table) < MIN_ITEMS:

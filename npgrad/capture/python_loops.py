@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import Any
 
-ENDLESS = 1 << 61  # The end of a range that stands for a count without one.
+ENDLESS = 1 << 61  # The end of a range that stands for an endless count.
 
 
 class NOTHING:

@@ -1,7 +1,7 @@
-"""The one edit to bytecode: pass some stack slots through a hook, just before they are used.
+"""Rewrites bytecode so that operands pass through a hook just before they are used.
 
-A hook returns what to use in their place, and the original instruction then runs in the user's
-own frame. So tracebacks, warnings, ``super()`` and ``locals()`` see no difference.
+A hook returns what to use in their place, and the original instruction then runs in the user's own
+frame. So tracebacks, warnings, ``super()`` and ``locals()`` see no difference.
 """
 
 from __future__ import annotations
@@ -49,7 +49,7 @@ def _call(count: int) -> list[Instruction]:
 
 
 def _through(hook: Any, count: int = 1, *extra: Any) -> list[Instruction]:
-    """Replace the top ``count`` values by what ``hook`` returns: one value, or them reversed."""
+    """Replace the top ``count`` values by the result of ``hook``, which lists them in reverse."""
     ops: list[Instruction] = [("LOAD_CONST", hook), *[("SWAP", n) for n in range(count + 1, 1, -1)]]
     ops += [("LOAD_CONST", value) for value in extra] + _call(count + len(extra))
     return ops + [("UNPACK_SEQUENCE", count)] * (count > 1)
@@ -67,14 +67,14 @@ def _as_callee() -> list[Instruction]:
 
 
 def _pushes_null(instr: Instr) -> bool:
-    """Whether the lowest slot that it pushes is NULL, once methods are loaded as attributes."""
+    """Return whether the lowest slot pushed is NULL, once methods are loaded as attributes."""
     if instr.name in ("LOAD_GLOBAL", "LOAD_ATTR", "LOAD_SUPER_ATTR"):
         return isinstance(instr.arg, tuple) and bool(instr.arg[0])
     return instr.name in ("PUSH_NULL", "LOAD_METHOD")
 
 
 def _ordinary_calls(items: list[Any]) -> set[int]:
-    """Before Python 3.13: the calls that have NULL under their callee.
+    """Return the positions of the calls that have NULL under their callee, before Python 3.13.
 
     In the others (decorators, comprehensions, ``with``) that slot holds the callee itself.
     """
@@ -102,7 +102,7 @@ def _ordinary_calls(items: list[Any]) -> set[int]:
                 if item.is_final():
                     break
                 if item.name == "RETURN_GENERATOR":
-                    depth += 1  # What is first sent to it.
+                    depth += 1  # The first value that is sent to the generator.
                 elif item.name != "PRECALL":
                     depth += -items[i].arg - 1 if item.name == "CALL" else item.stack_effect(False)
                 if item.name in ("CALL", "CALL_FUNCTION_EX"):
@@ -116,7 +116,7 @@ def _ordinary_calls(items: list[Any]) -> set[int]:
 
 
 def _in_iterables(items: list[Any]) -> set[int]:
-    """The positions in the expressions that a ``for`` iterates over."""
+    """Return the positions of the instructions that compute the iterable of a ``for``."""
     found, is_inside = set(), False
     for i in reversed(range(len(items))):
         name = getattr(items[i], "name", "")
@@ -126,7 +126,11 @@ def _in_iterables(items: list[Any]) -> set[int]:
 
 
 def _only_arguments(code: CodeType, items: list[Any], ordinary: set[int]) -> set[int]:
-    """The calls like the inner one of ``list(islice(...))``, in code that may have such a one."""
+    """Return the positions of calls whose result is the only argument of the next call.
+
+    An example is the inner call of ``list(islice(...))``. Code that names no function worth
+    replacing there is not searched.
+    """
     if loop_iterables.WORTH_CONSUMING.isdisjoint(code.co_names):
         return set()
     steps = [(i, x) for i, x in enumerate(items) if getattr(x, "name", "") != "PRECALL"]
@@ -155,7 +159,7 @@ def _before_call(instr: Any, hook: Any, null_below: bool, keywords: bool) -> lis
 
 
 def _hooked(instr: Any, previous: Any) -> tuple[list[Instruction], bool]:
-    """What to run before an instruction, and whether the instruction itself stays."""
+    """Return what to run before an instruction, and whether the instruction itself is kept."""
     name, arg = instr.name, instr.arg
     subscript = ("BINARY_OP", BinaryOp["SUBSCR"]) if VERSION >= (3, 14) else ("BINARY_SUBSCR",)
     if name == "BINARY_SUBSCR" or (name == "BINARY_OP" and BinaryOp(arg).name == "SUBSCR"):
@@ -168,7 +172,8 @@ def _hooked(instr: Any, previous: Any) -> tuple[list[Instruction], bool]:
         return _through(item_hooks.delete_item, 2), True
     if name == "BEFORE_WITH":
         return _through(item_hooks.context_manager), True
-    if name == "LOAD_SPECIAL" and arg.name == "EXIT":  # Of two copies; the other is for __enter__.
+    # The stack has two copies of the manager, one of them for __enter__.
+    if name == "LOAD_SPECIAL" and arg.name == "EXIT":
         return [("POP_TOP",), *_through(item_hooks.context_manager), ("COPY", 1)], True
     if name == "STORE_SLICE":
         return [("BUILD_SLICE", 2), *_through(item_hooks.store_item, 3), ("STORE_SUBSCR",)], False
@@ -246,7 +251,7 @@ def _jump(condition: str, target: Label) -> Instruction:
 
 
 def _loop_head(site: LoopSite, code: CodeType, exits: list[Label]) -> list[Any]:
-    """Count an iteration. If the loop then runs natively and is left, jump to its way out."""
+    """Return code that counts an iteration, and jumps to the exit that a native run has taken."""
     go_on, top = Label(), [("COPY", 2)] if site.is_for else [("LOAD_CONST", None)]
     is_off = (False, "is_off") if VERSION >= (3, 12) else "is_off"
     ops: list[Any] = [("LOAD_CONST", site), ("LOAD_ATTR", is_off), _jump("TRUE", go_on)]
@@ -271,7 +276,7 @@ def _loop_head(site: LoopSite, code: CodeType, exits: list[Label]) -> list[Any]:
 
 
 def _loop_hooks(code: CodeType, items: list[Any]) -> dict[int, list[Any]]:
-    """What to insert before the items at these positions."""
+    """Return the instructions to insert for loops, by the position that they go before."""
     names = {getattr(item, "name", "") for item in items}
     is_function = code.co_flags & inspect.CO_OPTIMIZED and "SEND" not in names
     if not is_function or not may_compile(code) or not any("BACKWARD" in name for name in names):
@@ -293,7 +298,7 @@ def flow_of(code: CodeType) -> Flow:
 
 
 def rewrite(code: CodeType) -> CodeType:
-    """A copy of ``code`` with hooks. Nested functions are left until they are called."""
+    """Return a copy of ``code`` with hooks. Nested functions are rewritten when they are called."""
     program = Bytecode.from_code(code, conserve_exception_block_stackdepth=True)
     items: list[Any] = list(program)
     ordinary = _ordinary_calls(items) if _NULL_BELOW_CALLEE else set()

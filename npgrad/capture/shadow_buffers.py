@@ -1,9 +1,10 @@
-"""Plain buffers that hold tracked values.
+"""Lets plain buffers hold tracked values.
 
-A plain ndarray is adopted at its first tracked write. Its memory gets a tracked shadow with the
-same layout, and captured code reads and writes that in place of any alias of the buffer. As a
-backstop for code that capture does not see, the tracked elements of the real buffer hold NaN
-until the call ends.
+A plain ndarray becomes a shadowed buffer at its first tracked write. Its memory gets a tracked
+shadow with the same layout, and captured code reads and writes the shadow in place of any alias of
+the buffer. To *resolve* an object is to replace the shadowed buffers in it by their shadows. As a
+backstop for code without hooks, the tracked elements of the real buffer hold NaN until the call
+ends.
 """
 
 from __future__ import annotations
@@ -34,26 +35,28 @@ from npgrad.core.values import HOST_CLASSES, SCALAR_TYPES, Value, live_nodes, on
 from npgrad.device.base import Device
 from npgrad.device.cpu import CPU
 from npgrad.device.registry import device_of
-from npgrad.errors import GradientLostError, describe_type
+from npgrad.errors import GradientLostError, Site, describe_type, user_site
 from npgrad.memory.indexing import root_is_tracked_alike
 from npgrad.memory.view_geometry import is_writeable, memory_order
 from npgrad.numpy_api.define import arrays_in
 
 ndarray = np.ndarray
+# Objects of these types are never tracked, and have no methods of the user's.
 INERT = frozenset({*SCALAR_TYPES, str, bytes, type(None), type(...), slice, range, type})
 # A NaN with a payload of its own, which survives arithmetic and a cast to float32.
-POISON = float(np.uint32(0x7FED5A5B).view(np.float32))
+BACKSTOP_NAN = float(np.uint32(0x7FED5A5B).view(np.float32))
 _SEQUENCES = (list, tuple, deque)
 _PROTOCOLS = ("__array__", "__array_ufunc__", "__array_function__")
-_MAX_DEPTH = 8  # Of nested lists; it also ends the search in a list that holds itself.
+_MAX_DEPTH = 8  # How deep nested lists are searched. It also stops at a list that contains itself.
 
-# By the id of the ndarray that owns the memory. One table for all threads, to catch sharing.
+# Keyed by the id of the ndarray that owns the memory. All threads use the same table, so that a
+# buffer that two of them share is noticed.
 SHADOWED: dict[int, ShadowedBuffer] = {}
-_foreign: dict[int, ShadowedBuffer] = {}  # Those whose memory no ndarray owns.
+_foreign: dict[int, ShadowedBuffer] = {}  # The buffers whose memory no ndarray owns.
 
 
 class MadeOfTracked:
-    """The base of an object, such as the bytes of an array, whose use capture has to see."""
+    """Marks objects that are derived from tracked values, such as the bytes of an array."""
 
     __slots__ = ()
 
@@ -62,7 +65,7 @@ _TRACKABLE = (Value, StandIn, MadeOfTracked)
 
 
 def owner_of(array: Any) -> tuple[Any, Any]:
-    """The outermost dense ndarray behind a view, and the object that its memory comes from."""
+    """Return the outermost dense ndarray behind a view, and the object that owns its memory."""
     outermost = source = array
     while True:
         base = source.obj if type(source) is memoryview else getattr(source, "base", None)
@@ -77,25 +80,26 @@ def _flat(array: Any) -> Any:
     return ndarray.view(array, ndarray).transpose(memory_order(array)).reshape(-1)
 
 
-def poison_for(dtype: np.dtype[Any]) -> Any:
-    return complex(POISON, POISON) if dtype.kind == "c" else POISON
+def backstop_nan_for(dtype: np.dtype[Any]) -> Any:
+    return complex(BACKSTOP_NAN, BACKSTOP_NAN) if dtype.kind == "c" else BACKSTOP_NAN
 
 
 class ShadowedBuffer:
-    """One buffer and its shadow."""
+    """A plain buffer together with its shadow."""
 
-    is_input = False  # Of a jit's trace, with all its elements, which do not hold NaN.
-    is_original = True
+    is_input = False  # Whether the buffer is an input of a jit trace, and so keeps its numbers.
+    is_original = True  # False for a buffer that was made to mirror an existing tracked array.
+    site: Site  # Where the buffer was shadowed.
 
     def __init__(self, owner: Any, dtype: np.dtype[Any], device: Device = CPU) -> None:
         key = id(owner)
         self.owner = weakref.ref(owner, lambda _: self.forget())
-        self.key, self.session = key, context.capture
+        self.key, self.session, self.site = key, context.capture, user_site()
         self.low, self.high = byte_bounds(owner)
         # Memory that was allocated as bytes takes the dtype that it is written with.
         self.dtype = owner.dtype if owner.dtype.kind in "fc" else dtype
         self.layout = owner.shape, owner.strides
-        self.nan = poison_for(self.dtype)
+        self.nan = backstop_nan_for(self.dtype)
         self.device = device
         data = self.plain().copy("K")
         self.memory = device.upload(_flat(data))
@@ -111,11 +115,11 @@ class ShadowedBuffer:
         return bool(self.storage.version) or not self.is_original
 
     def flat(self) -> Any:
-        """The real buffer, laid out as ``memory`` is."""
+        """Return the real buffer as a vector in the order of ``memory``."""
         return _flat(self.plain())
 
     def plain(self) -> Any:
-        """The real buffer, shaped as the shadow is."""
+        """Return the real buffer in the shape of the shadow."""
         owner: Any = self.owner()
         if owner.dtype != self.dtype:
             memory = _flat(owner).view(np.uint8)
@@ -125,20 +129,22 @@ class ShadowedBuffer:
         return owner if type(owner) is ndarray else ndarray.view(owner, ndarray)
 
     def shadow(self, array: Any) -> Value:
-        """The tracked handle that stands for a view of the buffer."""
+        """Return the tracked handle that stands for a view of the buffer."""
         if id(array) == self.key and array.dtype == self.dtype and self.is_original:
             if array.shape == self.root._raw.shape:
                 return self.root
         offset, size = array.ctypes.data - self.low, self.dtype.itemsize
         dtype, strides = array.dtype, array.strides
-        is_askew = math.gcd(size, *strides) != size and any(
+        is_misaligned = math.gcd(size, *strides) != size and any(
             step % size and n > 1 for step, n in zip(strides, array.shape, strict=True)
         )
         fits = dtype == self.dtype or dtype == self.memory.real.dtype
-        if not fits or offset % dtype.itemsize or is_askew:
+        if not fits or offset % dtype.itemsize or is_misaligned:
             raise refused(
-                f"a {self.dtype} buffer that holds values being differentiated was used as a "
-                f"{describe_type(array)} {type(array).__name__}, which cannot follow them"
+                f"a {self.dtype} array that holds values being differentiated was reinterpreted as "
+                f"{describe_type(array)}, with another dtype or alignment, which drops their "
+                "gradient. Convert it with .astype(), or take the view of "
+                "npgrad.stop_gradient(array) if it is a constant there."
             )
         memory = self.memory if dtype is self.dtype else self.memory.view(dtype)
         view = self.device.strided(memory, offset, array.shape, strides)
@@ -150,7 +156,7 @@ class ShadowedBuffer:
         return handle
 
     def real(self, handle: Value) -> Any:
-        """The view of the buffer that a handle on the shadow stands for."""
+        """Return the view of the real buffer that a handle on the shadow stands for."""
         view = handle._raw
         if view is self.storage.data:
             return self.plain()
@@ -160,10 +166,10 @@ class ShadowedBuffer:
         return real
 
     def follow(self, region: Region, indices: list[Any], is_constant: bool) -> None:
-        """Repeat a write to the shadow in the real buffer: a constant as it is, else as NaN."""
+        """Repeat a write to the shadow in the real buffer, with NaN for tracked values."""
         if self.session is not None and not is_constant:
-            self.session.has_poisoned = True
-        if self.device is not CPU:  # All of it at once, since following writes takes transfers.
+            self.session.note_nan()
+        if self.device is not CPU:  # Hide the whole buffer, since each write would need a transfer.
             if self.storage.version == 1:
                 self.plain()[...] = self.nan
             return
@@ -172,7 +178,7 @@ class ShadowedBuffer:
         if is_constant:
             frame[key] = region.frame(self.storage.data)[key]
         else:
-            frame[key] = POISON if region.part else self.nan
+            frame[key] = BACKSTOP_NAN if region.part else self.nan
 
     def forget(self) -> None:
         if SHADOWED.get(self.key) is self:
@@ -181,10 +187,10 @@ class ShadowedBuffer:
         self.storage.mirror = None
 
     def restore(self) -> bool:
-        """Give the buffer its true values. False if something wrote to it unseen."""
+        """Give the buffer its true values. Return False if code without hooks wrote to it."""
         owner = self.owner()
         intact = owner is None or self._copy_back(owner)
-        self.forget()  # Last, so that it is done again after Ctrl-C.
+        self.forget()  # This comes last, so that Ctrl-C leaves the buffer to be restored again.
         return intact
 
     def _copy_back(self, owner: Any) -> bool:
@@ -203,7 +209,10 @@ class ShadowedBuffer:
 
 @forks.in_child
 def _restore_lost_buffers() -> None:
-    """The calls of other threads will never end here. Foreign memory may be the parent's too."""
+    """Restore the buffers of other threads, whose calls never end in a forked child.
+
+    Memory that no ndarray owns is skipped, since the parent process may share it.
+    """
     for key, shadowed in list(SHADOWED.items()):
         if (
             shadowed.session is not context.capture
@@ -214,11 +223,12 @@ def _restore_lost_buffers() -> None:
 
 
 def refused(message: str) -> Exception:
+    """Return a ``GradientLostError``, which the call raises again at its end if it is caught."""
     return remember(GradientLostError(message))
 
 
 def find(array: Any) -> ShadowedBuffer | None:
-    """The adoption whose memory an ndarray lies in."""
+    """Return the shadowed buffer whose memory an ndarray lies in, if there is one."""
     found = SHADOWED.get(id(array))
     if found is None and (array.base is not None or _foreign) and array.size:
         owner, source = owner_of(array)
@@ -228,21 +238,26 @@ def find(array: Any) -> ShadowedBuffer | None:
             others = list((SHADOWED if source is not owner else _foreign).values())
             found = next((a for a in others if low < a.high and a.low < high), None)
             if found is not None and not found.low <= low <= high <= found.high:
-                raise refused("an array partly overlaps a buffer that holds tracked values")
+                raise refused(
+                    "this array shares only part of its memory with an array that holds values "
+                    "being differentiated. Create one array for the whole memory and take both as "
+                    "slices of it, or copy one of them before the call."
+                )
     if found is not None and found.session is not context.capture:
         if found.is_input and not found.storage.version:
             return None
         raise refused(
-            "a buffer holds values that another thread is differentiating. Give each thread a "
-            "buffer of its own."
+            "this array holds values that another thread is differentiating. Give each thread an "
+            "array of its own."
         )
     return found
 
 
 def shadow_for_write(array: Any, values: Any) -> Any:
-    """The handle through which tracked values are written to an array. Others stay as they are.
+    """Return the handle through which to write tracked ``values`` to an array.
 
-    Its shadow is on the device of the first ``values`` that it takes.
+    The array is shadowed if it is not yet, on the device of ``values``. An object that cannot take
+    tracked values, such as an array of integers, is returned unchanged.
     """
     if not isinstance(array, ndarray) or context.capture is None:
         return array
@@ -287,16 +302,16 @@ def _items(obj: Any) -> Any:
 
 @for_each_class
 def has_array_protocol(kind: type) -> bool:
-    """Whether NumPy gets at the numbers of such objects by Python code, which needs the hooks."""
+    """Return whether NumPy gets the numbers of such objects from Python code that needs hooks."""
     methods = [special_method(kind, name) for name in _PROTOCOLS]
     is_entered = any(type(f) is FunctionType and function_owner(f) == "entered" for f in methods)
     return (is_entered and not issubclass(kind, ndarray)) or issubclass(kind, UserList)
 
 
 def may_be_tracked(obj: Any, depth: int = _MAX_DEPTH) -> bool:
-    """Whether something is, or holds in its lists and dicts, an ``Array`` or an adopted buffer.
+    """Return whether an object is an ``Array`` or a shadowed buffer, or a container of one.
 
-    An object with an array protocol in Python counts too, since only running that can tell.
+    An object with an array protocol in Python counts too, since only running that code can tell.
     """
     if isinstance(obj, _TRACKABLE):
         return True
@@ -309,7 +324,7 @@ def may_be_tracked(obj: Any, depth: int = _MAX_DEPTH) -> bool:
         return has_array_protocol(type(obj))
     if INERT.issuperset(map(type, items)):
         return False
-    if isinstance(obj, ndarray):  # NumPy asks the objects in an array for no protocol.
+    if isinstance(obj, ndarray):  # NumPy ignores the protocols of an object array's items.
         items = [item for item in _items(obj) if not has_array_protocol(type(item))]
     if not HOST_CLASSES.isdisjoint(map(type, items)):
         return True
@@ -340,7 +355,7 @@ def guard_inputs(obj: Any, depth: int = _MAX_DEPTH) -> None:
 
 
 def resolve(obj: Any, depth: int = _MAX_DEPTH) -> Any:
-    """The same thing, with shadows in place of adopted buffers. Other array types stay."""
+    """Return an object with shadows in place of shadowed buffers. Other array types are kept."""
     if type(obj) in HOST_CLASSES or type(obj) in INERT:
         return obj
     if isinstance(obj, ndarray):
@@ -371,7 +386,7 @@ def resolve(obj: Any, depth: int = _MAX_DEPTH) -> Any:
 
 
 def are_resolved(values: Iterable[Any]) -> bool:
-    """A quick test for numbers, ordinary arrays and flat sequences that ``resolve`` would keep."""
+    """Return whether ``resolve`` would change nothing. The test is quick and may miss cases."""
     for x in values:
         kind = type(x)
         if kind in HOST_CLASSES or kind in INERT:
@@ -385,11 +400,15 @@ def are_resolved(values: Iterable[Any]) -> bool:
 
 
 def unshadow(obj: Any) -> Any:
-    """A result with real views in place of handles on shadows, so that none is kept."""
+    """Return a result with views of real buffers in place of handles on their shadows.
+
+    That way the user's code cannot keep a handle on a shadow after the call.
+    """
     if isinstance(obj, Value):
         link = obj._link
         mirror = None if link is None or link.detached else link.storage.mirror
-        # The real buffer would lead back to the root, which a trace of this view does not know.
+        # A view that is tracked differently from its root remains a handle, since the real buffer
+        # would resolve to the root and lose the view's own trace.
         is_shadow = mirror is not None and mirror.is_original and root_is_tracked_alike(obj)
         return mirror.real(obj) if mirror and is_shadow else obj
     if type(obj) in (tuple, list) and SHADOWED:
@@ -398,7 +417,7 @@ def unshadow(obj: Any) -> Any:
 
 
 def is_tracked(obj: Any) -> bool:
-    """Whether something that is resolved holds a value that a running level follows."""
+    """Return whether a resolved object contains a value that a running level tracks."""
     if isinstance(obj, Value):
         return bool(live_nodes(obj))
     if isinstance(obj, StandIn):

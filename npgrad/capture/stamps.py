@@ -1,7 +1,7 @@
-"""Serial numbers, times and ids that an installed package takes for its own records.
+"""Marks *stamps*: the serial numbers, times and ids that a package takes for its own records.
 
-A replay takes none. That is right as long as they are only stored, advanced or made into text, so
-while a trace runs they have classes of their own, by which any other use is noticed.
+A replay takes no new stamps. That is correct as long as they are only stored, advanced or turned
+into text. So while a trace runs, stamps have classes of their own, which reveal any other use.
 """
 
 from __future__ import annotations
@@ -51,7 +51,7 @@ def stays_a_stamp(operator: str, a: Any, b: Any) -> bool:
 
 
 def stamped(f: Any) -> Any:
-    """Return what a package is to call in place of ``f``, if that gives a stamp. Else ``None``."""
+    """Return a replacement for ``f`` that gives a stamp, or ``None`` if ``f`` needs none."""
     is_now = type(f) is BuiltinFunctionType and f.__self__ is datetime and f.__name__ == "now"
     if not (is_now or id(f) in _CLOCKS or f is uuid.uuid4) or not is_installed(user_site()[0]):
         return None

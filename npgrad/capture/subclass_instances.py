@@ -1,6 +1,6 @@
 """Gives tracked results the class that NumPy would give them.
 
-An instance of an ndarray subclass that holds tracked values is a real one, whose memory has a
+An instance of an ndarray subclass that holds tracked values is a real instance, whose memory has a
 shadow. So its class, attributes and Python methods need no imitation.
 """
 
@@ -29,7 +29,7 @@ class _Blank(ndarray):
 def _can_replace_blank(cls: type) -> bool:
     try:
         _Blank(0).__class__ = cls
-    except TypeError:  # It has slots, or a compiled base.
+    except TypeError:  # The class has slots, or a compiled base.
         return False
     return True
 
@@ -84,5 +84,5 @@ def wrapped(result: Any, by: Any, context: Any = None) -> Any:
     method = bound(by, "__array_wrap__")
     arguments = call(np.asanyarray, result), context, is_scalar
     code = getattr(entered_method(by, "__array_wrap__"), "__code__", None)
-    takes_all = code is None or code.co_flags & CO_VARARGS  # Older ones lack the last parameters.
+    takes_all = code is None or code.co_flags & CO_VARARGS  # Older signatures are shorter.
     return call(method, *arguments[: 3 if takes_all else code.co_argcount - 1])  # type: ignore[union-attr]

@@ -1,4 +1,4 @@
-"""ndarray's compiled methods and operators, where the array or an argument is of another type."""
+"""Runs ndarray's compiled methods and operators on subclasses and other array types."""
 
 from __future__ import annotations
 
@@ -102,9 +102,9 @@ def _wrap(this: Any, array: Any, context: Any = None, return_scalar: bool = Fals
 
 
 def _item(this: Any, *index: Any) -> Any:
-    """An array that is no ``Array`` has no way off the tape, so the number stays tracked."""
+    """Run ``item``. The number stays tracked, since only ``Array.item`` drops a gradient."""
     numbers = as_numbers(this)
-    np.broadcast_to(0, numbers.shape).item(*index)  # For NumPy's errors.
+    np.broadcast_to(0, numbers.shape).item(*index)  # This raises NumPy's errors for a bad index.
     key = index[0] if len(index) == 1 else index or 0
     return (numbers[key] if isinstance(key, tuple) else numbers.ravel()[key]).tolist()
 
@@ -114,7 +114,7 @@ def _items(this: Any) -> Iterator[Any]:
 
 
 def _by_numpy(name: str) -> Callable[..., Any]:
-    """For a method that NumPy itself leaves to Python."""
+    """Return a method that NumPy itself implements in Python, to be run with hooks."""
     return functools.partial(call, getattr(_methods, name))
 
 

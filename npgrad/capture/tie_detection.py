@@ -1,4 +1,4 @@
-"""Notes each place where captured code finds a differentiated value exactly equal to another."""
+"""Records each place where captured code finds a differentiated value exactly equal to another."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ _MAGNITUDES = {
 }  # fmt: skip
 _MAX_TOLERANCE = 1e-6
 _REAL_NUMBERS = (int, float, np.float64, np.float32)
-_RECENT = 4  # A mask is reduced soon after it is made.
+_RECENT = 4  # How many ties to search for a mask, which is reduced soon after it is made.
 
 
 def _users_frame() -> FrameType:
@@ -58,9 +58,10 @@ def _note(kind: Kind, a: Any, b: Any, where: Any, mask: Any = None, equal: bool 
     if str(frame.f_globals.get("__name__")).startswith("numpy.testing"):
         return
     branch, returned = (frame.f_code, frame.f_lasti), list[Any]()
-    # A function of the norm alone may give a coefficient, which its caller applies to the vector.
+    # Only a function that has an array in scope can be expected to use it. A function of the norm
+    # alone may return a coefficient, which its caller applies to the vector.
     if kind is Kind.TOLERANCE and any(is_array(raw(x)) for x in frame.f_locals.values()):
-        returned = context.capture.awaited.setdefault(frame, [])
+        returned = context.capture.pending_returns.setdefault(frame, [])
     while frame.f_back and owner_of_module(frame.f_globals.get("__name__")) != "entered":
         frame = frame.f_back
     site = frame.f_code, frame.f_lasti
@@ -69,9 +70,9 @@ def _note(kind: Kind, a: Any, b: Any, where: Any, mask: Any = None, equal: bool 
 
 
 def returning(result: Any) -> Any:
-    """The hook on ``return``, in a function that compares something."""
-    if context.capture is not None and context.capture.awaited:
-        returned = context.capture.awaited.pop(_users_frame(), None)
+    """Record what a function returns, if it has compared a tracked zero with a tolerance."""
+    if context.capture is not None and context.capture.pending_returns:
+        returned = context.capture.pending_returns.pop(_users_frame(), None)
         if returned is not None:
             items = result if type(result) in (list, tuple) else [result]
             parts = [resolve(item, depth=0) for item in items]
@@ -87,7 +88,7 @@ def _is_inexact(x: Any) -> bool:
 
 
 def _dismiss_conjuncts(outcome: bool) -> None:
-    """In ``a == 0 and b == 0``, a tie of ``a`` decides nothing if ``b`` is not 0."""
+    """Drop ties that decide nothing, like that of ``a`` in ``a == 0 and b == 0`` if ``b != 0``."""
     ties, frame = running_session().ties, _users_frame()
     while ties and ties[-1].branch[0] is frame.f_code and ties[-1].kind in _EQUALITIES:
         untied = ties[-1].branch[1], not ties[-1].mask_means_equal
@@ -97,7 +98,7 @@ def _dismiss_conjuncts(outcome: bool) -> None:
 
 
 def _operand(x: Any) -> Any:
-    """A side of a comparison as a number or an array, or ``None`` if it is neither."""
+    """Return one side of a comparison as a number or an array, or ``None`` if it is neither."""
     if is_other_array(x):
         return None  # Its own code compares its numbers, with hooks.
     x = as_numbers(x)
@@ -111,6 +112,10 @@ def _operand(x: Any) -> Any:
 
 
 def note_equal(a: Any, b: Any, mask: Any = None, equal: bool = True, whole: bool = False) -> None:
+    """Record a tie where ``a == b``. With ``whole``, do so only if all elements are equal.
+
+    ``mask`` is the result that the code got, and ``equal`` says whether True in it means equal.
+    """
     a, b = _operand(a), _operand(b)
     if a is b or a is None or b is None:
         return
@@ -132,7 +137,7 @@ def note_equal(a: Any, b: Any, mask: Any = None, equal: bool = True, whole: bool
 
 
 def compare(name: str, a: Any, b: Any) -> Any:
-    """Note a comparison. Gives its result if that was needed for the note, and else ``None``."""
+    """Record any tie in a comparison. Return its result if that was computed, or else ``None``."""
     if name in ("eq", "ne"):
         result = getattr(operator, name)(a, b)
         note_equal(a, b, result, equal=name == "eq")
@@ -143,13 +148,14 @@ def compare(name: str, a: Any, b: Any) -> Any:
         return None
     if type(raw(x)) in SCALAR_TYPES:
         may_tie = abs(raw(x)) <= bound
-    else:  # In an array, the test for zeros takes a pass, so it is made only where it may tell.
+    else:  # Searching an array for zeros is costly, so only magnitudes are searched.
         may_tie = bound == 0 and any(map(_is_magnitude, nodes_of(x)))
     if not (may_tie and is_differentiated(x)):
         return None
     if bound > 0:
         _note(Kind.TOLERANCE, x, 0, x == 0)
-    elif is_first == (name in ("gt", "le")):  # Else zero goes the way of its neighbours.
+    # Otherwise 0 takes the same branch as values above it.
+    elif is_first == (name in ("gt", "le")):
         result = getattr(operator, name)(a, b)
         _note(Kind.LEAST, x, 0, x == 0, result, equal=name in ("le", "ge"))
         return result
@@ -161,13 +167,13 @@ def _is_magnitude(node: Tracker) -> bool:
 
 
 def note_zeros(x: Any) -> None:
-    """The elements of ``x`` are about to be taken as true or false."""
+    """Record the zeros of ``x`` as ties, since its elements are about to be used as booleans."""
     if may_need_derivative(x):
         note_equal(x, 0, equal=False)
 
 
 def _watch(*functions: Any) -> Callable[[Callable[..., None]], Callable[..., None]]:
-    """Have ``note(result, *args)`` follow each captured call of these functions."""
+    """Register ``note(result, *args)`` to run after each captured call of these functions."""
 
     def decorate(note: Callable[..., None]) -> Callable[..., None]:
         def call_and_note(chosen: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -223,7 +229,7 @@ def _reduced(x: Any, is_all: bool) -> None:
     if may_need_derivative(x):
         note_equal(x, 0, whole=not is_all)
     elif context.capture is not None:
-        # all(a == b) and any(a != b) hang on a tie only if every element has one.
+        # all(a == b) and any(a != b) depend on a tie only if all the elements are equal.
         ties = context.capture.ties
         for i in range(len(ties))[: -_RECENT - 1 : -1]:
             if ties[i].mask is x and ties[i].mask_means_equal == is_all:
@@ -244,7 +250,7 @@ def _any(result: Any, x: Any, *axis: Any) -> None:
 
 
 def note_builtin_reduction(f: Any, x: Any) -> None:
-    """Python's own ``all`` or ``any`` is about to go through an array."""
+    """Record the ties for Python's own ``all`` or ``any`` of an array."""
     if isinstance(x, Value | np.ndarray):
         _reduced(x, is_all=f is all)
 

@@ -1,4 +1,4 @@
-"""``np.vectorize``, as a loop over elements that may be tracked."""
+"""Runs ``np.vectorize`` on elements that may be tracked."""
 
 from __future__ import annotations
 
@@ -14,9 +14,9 @@ from npgrad.core.values import raw
 
 
 def call_vectorized(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """Let NumPy loop over positions, and look up the tracked elements and results beside it.
+    """Let NumPy loop over positions in place of tracked arrays, and collect the tracked results.
 
-    Its broadcasting, ``excluded``, ``signature``, output types and errors then stay its own.
+    Broadcasting, ``excluded``, ``signature``, output types and errors are then NumPy's own.
     """
     given = {**dict(enumerate(resolve(args))), **resolve(kwargs)}
     tracked = {
@@ -52,7 +52,7 @@ def _untracked(result: Any) -> Any:
 
 
 def _gathered(results: list[Any], plain: Any) -> Any:
-    """The results as an array like ``plain``. NumPy may have made one more call, first."""
+    """Return the results as an array like ``plain``, without any trial call that NumPy made."""
     count = plain.size // max(1, np.size(_untracked(results[-1])))
     gathered = as_array(results[len(results) - count :]).reshape(plain.shape)
     return gathered if plain.dtype == object else gathered.astype(plain.dtype, copy=False)

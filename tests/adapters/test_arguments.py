@@ -29,7 +29,7 @@ def signal(x, dt):
     return made
 
 
-# How to make one, with a first and a second choice of what is not its numbers, and a loss.
+# For each array type: a constructor, two choices of its unit, mask or labels, and a loss.
 KINDS = {
     "attribute": (signal, (0.5, 2.0), lambda s: np.asarray((s * s).sum()) * s.dt),
     "mask": (lambda x, m: np.ma.array(x, mask=m), ([0, 1, 0], [1, 0, 0]), lambda m: (m * m).mean()),

@@ -1,4 +1,4 @@
-"""Holds a function against plain NumPy and finite differences."""
+"""Checks a function against plain NumPy and finite differences."""
 
 import numpy as np
 import pytest
@@ -11,7 +11,7 @@ WEIGHTS = np.cos(np.arange(1.0, 201.0))
 
 
 def function(body, **names):
-    """A function of ``x`` without source. Lines end in ``;;``, and the last is its result."""
+    """Build a function of ``x``. ``;;`` separates its lines, and the last is its result."""
     *statements, result = body.split(";;")
     lines = [*(line.removeprefix(" ") for line in statements), f"return {result}"]
     scope = {"np": np, "npgrad": npgrad, **names}
@@ -20,7 +20,7 @@ def function(body, **names):
 
 
 def scalar(f):
-    """A loss that is not linear in any element of the result."""
+    """Return a loss that is not linear in any element of the result."""
 
     def loss(x):
         y = np.ravel(np.asarray(f(x)))

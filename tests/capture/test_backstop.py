@@ -166,13 +166,22 @@ def test_a_pointer_that_was_kept(dtype, kind):
     pointer = buffer.ctypes.data_as(ctypes.POINTER(kind))
     f = kit.function("b[:] = x;; x[1] * then(pointer[0])", b=buffer, pointer=pointer)
     f.__globals__["then"] = operator.neg
-    with pytest.raises(npgrad.GradientLostError, match="the result is NaN"):
+    with pytest.raises(npgrad.GradientLostError, match="the result is NaN.*at <string>:2"):
         npgrad.grad(f)(X)
     assert_allclose(buffer, X, rtol=1e-6)
     f.__globals__["then"] = lambda v: float(str(v))  # It loses the NaN's payload.
     with pytest.warns(npgrad.GradientWarning) as caught:
         npgrad.grad(f)(X)
     assert "the result holds NaN" in str(caught[0].message)
+    assert "first ran at <string>:3" in str(caught[0].message)
+
+
+def test_an_overwritten_buffer_names_the_line_that_filled_it():
+    buffer = np.zeros(3)
+    pointer = buffer.ctypes.data_as(ctypes.POINTER(ctypes.c_double))
+    f = kit.function("b[:] = x;; pointer[0] = 9.0;; x.sum()", b=buffer, pointer=pointer)
+    with pytest.raises(npgrad.GradientLostError, match="wrote to an array.*at <string>:2"):
+        npgrad.grad(f)(X)
 
 
 def test_a_nan_of_the_functions_own_is_returned():

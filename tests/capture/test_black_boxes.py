@@ -1,4 +1,4 @@
-"""``register`` and ``defvjp_numeric``."""
+"""Functions that capture cannot enter get rules from ``register`` and ``defvjp_numeric``."""
 
 import functools
 import math
@@ -14,7 +14,7 @@ from tests.capture.kit import X
 
 
 def opaque(f):
-    """``f``, as code that accepts no tracked value."""
+    """Wrap ``f`` so that it accepts no tracked value, like compiled code."""
     return lambda *args: f(*[np.frombuffer(np.asarray(a).tobytes()) for a in args])
 
 

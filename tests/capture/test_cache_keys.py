@@ -2,6 +2,7 @@
 
 import collections
 import hashlib
+import random
 import types
 import zlib
 
@@ -84,6 +85,8 @@ def test_a_dict_is_left_with_the_keys_of_the_plain_program():
         "x[0] * len({x.tobytes(), (x * 1).tobytes()})",
         "d = {};; for v in x[0], 1 * x[0]: d.setdefault(v, True);; len(d) * x[0]",
         "np.random.default_rng(hash(x.tobytes()) % 999).normal() * x[0]",
+        "random.Random(hash(x.tobytes())).random() * x[0]",
+        "len(zlib.compress(x)) * x[0]",
         "len({x[0], x[1]}) * x[0]",
         "np.frombuffer(x.tobytes())[0]",
         "y = x + 1;; while y.tobytes() != x.tobytes(): x, y = y, y * 1;; y[0]",
@@ -91,7 +94,7 @@ def test_a_dict_is_left_with_the_keys_of_the_plain_program():
 )
 def test_where_a_miss_would_change_the_result(program):
     with pytest.raises(npgrad.GradientLostError, match="stop_gradient"):
-        npgrad.grad(kit.function(program, table={X[0]: 5.0}))(X)
+        npgrad.grad(kit.function(program, table={X[0]: 5.0}, random=random, zlib=zlib))(X)
 
 
 def test_a_cache_of_the_call_itself_compiles():

@@ -1,4 +1,4 @@
-"""A tracked value that is written into an array of integers is truncated, with slope 0."""
+"""A tracked value that is written into an array of integers is truncated, with derivative 0."""
 
 import pytest
 

@@ -17,7 +17,7 @@ X = np.array([0.3, 0.5, 0.2])
 
 
 def check(f, x=X):
-    """The value is NumPy's, and the gradient that of finite differences."""
+    """Check the value against NumPy, and the gradient against finite differences."""
 
     def loss(x):
         y = np.ravel(f(x))

@@ -1,4 +1,4 @@
-"""What holds around a captured call: constants, leftovers, refusals and tracebacks."""
+"""What is guaranteed around a captured call: constants, leftovers, refusals and tracebacks."""
 
 import ctypes
 import io
@@ -218,7 +218,7 @@ def test_a_traceback_ends_at_the_users_line(f, transform, monkeypatch):
     assert not any(frame.filename.endswith(("hooks.py", "calls.py")) for frame in frames)
 
 
-def test_a_refusal_names_the_function_the_line_and_the_ways_on():
+def test_a_refusal_names_the_function_the_line_and_the_remedies():
     with pytest.raises(npgrad.GradientLostError) as caught:
         npgrad.grad(lost)(X)
     for part in ("dnrm2", f":{lost.__code__.co_firstlineno + 1}", "primitive", "stop_gradient"):
@@ -239,7 +239,7 @@ def test_an_except_cannot_hide_a_refusal(escape):
         npgrad.grad(kit.function(program, lost=lost, **NAMES))(X)
 
 
-def test_an_unseen_write_to_a_large_constant_is_noticed():
+def test_a_write_without_hooks_to_a_large_constant_is_noticed():
     a = np.ones(N)
     address, size = a.ctypes.data, a.nbytes
 

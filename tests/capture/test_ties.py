@@ -1,4 +1,4 @@
-"""A branch on exactly equal values warns if, and only if, they part at neighbouring points."""
+"""A branch on exactly equal values warns if, and only if, they differ at neighbouring points."""
 
 import dataclasses
 import math

@@ -29,7 +29,7 @@ from npgrad.adapters.tables.groups import pivot, pivot_table
 from npgrad.adapters.tables.indexing import Indexer
 from npgrad.adapters.tables.methods import CHANGES, cut, merge, merge_asof
 from npgrad.adapters.tables.stand_in import TrackedTable
-from npgrad.adapters.tables.tags import AS_LABEL, moved
+from npgrad.adapters.tables.tags import AS_LABEL, run_on_tags
 from npgrad.capture.array_likes import as_numbers
 from npgrad.capture.call_hooks import call
 from npgrad.capture.context import context, running_session
@@ -63,7 +63,7 @@ _WRITES = {*CHANGES, "__setitem__", "__setattr__", "__delitem__"}
 
 
 class Labels(NamedTuple):
-    table: Any  # With NaN in the columns that hold the numbers.
+    table: Any  # The real table, with NaN in the columns whose numbers were split off.
     columns: Any
 
 
@@ -81,7 +81,8 @@ class TablesAdapter(ContainerAdapter):
         columns = np.flatnonzero(
             [kind in ("fiuc" if set(kinds) <= {*"fiuc"} else "fc") for kind in kinds]
         )
-        is_whole = len(columns) in (0, width(real))  # Without numbers, the error names its dtype.
+        # With no numeric column, take all, so that the error names a dtype.
+        is_whole = len(columns) in (0, width(real))
         numbers = numbers_in(real if is_whole else real.iloc[:, columns])
         columns = np.arange(width(real)) if is_whole else columns
         return numbers, Labels(filled(real, columns, np.full(numbers.shape, np.nan)), columns)
@@ -127,7 +128,8 @@ class TablesAdapter(ContainerAdapter):
         session, contents = running_session(), vars(as_stand_in(obj.copy()))
         session.borrowed.settle(copy=True)
         session.leftovers.on_close(functools.partial(_make_real, obj, type(obj)))
-        # All its other names see the change, and so would another thread that used it meanwhile.
+        # Swapping the class changes the table for all its aliases, including those in other
+        # threads.
         object.__setattr__(obj, "__class__", TrackedTable)
         vars(obj).clear()
         vars(obj).update(contents, _former=contents["_labels"])
@@ -143,7 +145,9 @@ class TablesAdapter(ContainerAdapter):
         name, this = getattr(f, "__name__", ""), args[0] if args else None
         if SHADOWED and isinstance(this, pd.Series) and find(np.asarray(this)):
             raise refused(
-                "a pandas Series shares its memory with a buffer that holds tracked values"
+                "this pandas Series shares its memory with an array that was then filled with "
+                "values being differentiated. Create the Series after filling the array, or give "
+                "it a copy of the array."
             )
         is_method = type(f) is FunctionType and getattr(type(this), name, None) is f
         if is_method and name == "pipe" and len(args) > 1 and callable(args[1]):
@@ -151,7 +155,7 @@ class TablesAdapter(ContainerAdapter):
         if is_method and name in _CALL_BACK and not any_may_be_tracked(args):
             # A callback that reaches no tracked value leaves the call to pandas alone.
             return (
-                (lambda *args, **kwargs: moved(f, args, kwargs))
+                (lambda *args, **kwargs: run_on_tags(f, args, kwargs))
                 if holds_tracked_values(args[1:])
                 else None
             )
@@ -167,7 +171,7 @@ class TablesAdapter(ContainerAdapter):
         if f in _AS_METHODS:
             return _AS_METHODS[f]
         if f in _MOVES or name in ("from_dict", "from_records"):
-            return lambda *args, **kwargs: moved(f, args, kwargs, by_label=f is pd.concat)
+            return lambda *args, **kwargs: run_on_tags(f, args, kwargs, by_label=f is pd.concat)
         if name.startswith("is_"):  # These ask about types.
             return lambda *args, **kwargs: f(*map(raw, map(labels_of, args)), **kwargs)
         return None
@@ -183,12 +187,12 @@ class TablesAdapter(ContainerAdapter):
             table = self.stand_in(this.obj, name in _WRITES)
             return getattr(Indexer(table, this.name), name)(*args)
         if name in _CALL_BACK:
-            return moved(f, (this, *args), kwargs)
+            return run_on_tags(f, (this, *args), kwargs)
         return call_compiled(f, this, *args, **kwargs)
 
 
 def _positions(f: Any, this: Any, key: Any, *args: Any, **kwargs: Any) -> Any:
-    """Find where tracked values lie among labels. A trace keeps the positions, not the values."""
+    """Find where tracked values lie among labels. A trace guards the positions, not the values."""
 
     def find(numbers: Any) -> Any:
         return f(this, pd.Index(numbers) if is_table(key) else numbers, *args, **kwargs)
@@ -204,7 +208,7 @@ def _construct(cls: Any, /, *args: Any, dtype: Any = None, **kwargs: Any) -> Any
         args, kwargs = (
             ((args[0], index, *args[2:]), kwargs) if args[1:] else (args, kwargs | {"index": index})
         )
-    table = moved(cls, args, kwargs)
+    table = run_on_tags(cls, args, kwargs)
     data: Any = resolve(args[0] if args else kwargs.get("data"), depth=0)
     if type(data) in HOST_CLASSES and type(table) is TrackedTable and cls is not pd.Index:
         probe = np.zeros(1)  # Whether pandas copies depends on its version and on copy=.
@@ -216,7 +220,7 @@ def _construct(cls: Any, /, *args: Any, dtype: Any = None, **kwargs: Any) -> Any
 
 
 def _make_real(table: Any, cls: type) -> None:
-    """Turn a table that has stood in for itself back into one of pandas's, with plain values."""
+    """Turn a table that became a stand-in in place back into a real one, with plain values."""
     if isinstance(table, Contents):
         state = as_real(table).copy().__getstate__()
         vars(table).clear()

@@ -19,7 +19,7 @@ from npgrad.adapters.tables.contents import (
     numbers_in,
     width,
 )
-from npgrad.adapters.tables.tags import method, moved
+from npgrad.adapters.tables.tags import method, run_on_tags
 from npgrad.capture.array_likes import as_numbers
 from npgrad.capture.call_hooks import call
 from npgrad.core.operands import as_operand
@@ -35,7 +35,7 @@ def axis_number(axis: Any) -> Any:
 
 
 def _has_axes(x: Any) -> bool:
-    """Return whether an operand is aligned. An Index is taken as an array."""
+    """Return whether pandas aligns an operand by its labels. It treats an Index as an array."""
     return is_table(x) and not isinstance(labels_of(x), pd.Index)
 
 
@@ -58,14 +58,16 @@ def _aligned(operands: list[Any], axis: int, level: Any, join: str) -> tuple[Any
         if not _are_aligned(a, b, axis):
             along = axis if labels_of(a).ndim > labels_of(b).ndim else None
             options = {"join": join, "axis": along, "level": level}
-            operands[first], operands[i] = moved(method("align"), (a, b), options, by_label=True)
+            operands[first], operands[i] = run_on_tags(
+                method("align"), (a, b), options, by_label=True
+            )
     return operands[first], operands
 
 
 def combine(
     fn: Callable[..., Any], *operands: Any, axis: Any = 1, level: Any = None, join: str = "outer"
 ) -> Any:
-    """Apply an elementwise function. A Series meets a DataFrame along ``axis``."""
+    """Apply an elementwise function. A Series is aligned with a DataFrame along ``axis``."""
     axis = 1 if axis is None else axis_number(axis)
     template, aligned = _aligned(list(operands), axis, level, join)
     is_frame = labels_of(template).ndim == 2
@@ -77,7 +79,7 @@ def combine(
         x = as_operand(x) if type(x) in (list, tuple) else x
         return x[:, None] if is_frame and axis == 0 and np.ndim(x) == 1 else x
 
-    with np.errstate(all="ignore"):  # As pandas computes.
+    with np.errstate(all="ignore"):  # pandas silences these warnings too.
         result = call(fn, *map(numbers, aligned))
     if not is_frame:
         names = [labels_of(x).name for x in operands if is_table(x)]
@@ -117,9 +119,9 @@ def matmul(a: Any, b: Any) -> Any:
         else np.zeros(np.shape(x))
         for x in (a, b)
     ]
-    template = dummies[0] @ dummies[1]  # It raises if the labels differ.
+    template = dummies[0] @ dummies[1]  # pandas raises here if the labels differ.
     if _has_axes(a) and _has_axes(b) and not labels_of(a).axes[-1].equals(labels_of(b).index):
-        b = moved(method("reindex"), (b, labels_of(a).axes[-1]), {}, by_label=True)
+        b = run_on_tags(method("reindex"), (b, labels_of(a).axes[-1]), {}, by_label=True)
     result = np.matmul(*[as_numbers(numbers_in(x)) for x in (a, b)])
     if not is_table(template):
         return result

@@ -1,4 +1,4 @@
-"""What a Series, a DataFrame or an Index of tracked values holds."""
+"""The data of a stand-in for a Series, a DataFrame or an Index, and helpers to convert it."""
 
 from __future__ import annotations
 
@@ -20,14 +20,19 @@ REAL = (pd.Series, pd.DataFrame, pd.Index)
 class Contents(StandIn):
     """The state of a stand-in. ``TrackedTable`` adds pandas's behaviour.
 
-    Attributes:
-        _labels: The real object, with NaN in the columns whose numbers are in ``_values``.
-        _columns: The positions of those columns. A Series has one column.
-        _values: Their numbers, with as many axes as the object has.
-        _index: The numbers of the index if they are tracked. ``_labels`` has their plain values.
+    Attributes
+    ----------
+    _labels : Series, DataFrame or Index
+        The real table, with NaN in the columns whose numbers are in ``_values``.
+    _columns : ndarray
+        The positions of those columns. A Series has one column.
+    _values : Array or None
+        The numbers in those columns, with as many axes as the table has.
+    _index : Array or None
+        The numbers of the index if they are tracked. ``_labels`` has their plain values.
     """
 
-    with_behaviour: ClassVar[type[Contents]]
+    stand_in_class: ClassVar[type[Contents]]
     _labels: Any
     _columns: Any
     _values: Any
@@ -35,7 +40,7 @@ class Contents(StandIn):
 
     @staticmethod
     def _made(labels: Any, columns: Any, values: Any, index: Any = None) -> Any:
-        table = object.__new__(Contents.with_behaviour)
+        table = object.__new__(Contents.stand_in_class)
         vars(table).update(_labels=labels, _columns=columns, _values=values, _index=index)
         return table
 
@@ -74,7 +79,7 @@ def dtypes_of(real: Any) -> list[Any]:
 
 def where_missing(numbers: Any) -> Any:
     """Return a plain mask of the NaNs, which a trace guards."""
-    return observe(np.isnan(numbers), "is missing")
+    return observe(np.isnan(numbers), "was checked for NaN by pandas")
 
 
 def key_list(*keys: Any) -> list[Any]:
@@ -105,7 +110,7 @@ def index_of(table: Any) -> Any:
 
 
 def numbers_in(table: Any) -> Any:
-    """Return all that a table holds as one array, and any other operand as it is."""
+    """Return the contents of a table as one array. Any other operand is returned unchanged."""
     if isinstance(table, Contents):
         return table._as_operand()
     if not isinstance(table, REAL):
@@ -131,7 +136,7 @@ def filled(labels: Any, columns: Any, data: Any) -> Any:
 
 
 def assembled(labels: Any, columns: Any, values: Any, index: Any = None) -> Any:
-    """Return a table with values in these columns. It is a real one if nothing is tracked."""
+    """Return a table with values in these columns: a real table if nothing is tracked."""
     index = index if isinstance(index, Value) else None
     if isinstance(values, Value) and kind_of(values._raw) in "fc" and len(columns):
         blank = np.full(np.shape(values._raw), np.nan, values._raw.dtype)
@@ -154,7 +159,7 @@ def as_stand_in(table: Any) -> Any:
 
 
 def as_real(table: Any, how: str | None = None) -> Any:
-    """Return the table with plain values. ``how`` says what a trace is to know of their use."""
+    """Return the table with plain values. ``how`` describes their use to a trace."""
     if not isinstance(table, Contents):
         return table
     return table._with_arrays(on_host if how is None else lambda x: observe(x, how))
@@ -183,7 +188,7 @@ def unsupported(what: str) -> Exception:
     return remember(
         NonDifferentiableError(
             f"at {describe_site(user_site())}, npgrad does not support {what} on a pandas table of "
-            "values that are being differentiated. Take its values with .to_numpy() and go on in "
-            "NumPy."
+            "values that are being differentiated. Take its values with .to_numpy() and continue "
+            "in NumPy."
         )
     )

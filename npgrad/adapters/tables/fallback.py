@@ -1,4 +1,4 @@
-"""Where no gradient is at stake, as under ``jit`` alone, pandas does what the stand-ins cannot."""
+"""Lets pandas do what a stand-in cannot where no gradient is needed, as under ``jit`` alone."""
 
 from __future__ import annotations
 
@@ -10,8 +10,8 @@ from npgrad.adapters.tables.windows import Exponential, Rolling
 from npgrad.capture.context import context
 
 
-def or_by_pandas(tracked: Callable[[], Any], plain: Callable[[], Any]) -> Any:
-    """Return what ``tracked`` gives, or else what ``plain`` gives if the first lacks a feature."""
+def with_pandas_fallback(tracked: Callable[[], Any], plain: Callable[[], Any]) -> Any:
+    """Return ``tracked()``, or ``plain()`` if the stand-in lacks a feature that it needs."""
     session = context.capture
     refusal = session.refusal if session else None
     try:
@@ -30,13 +30,13 @@ def _is_own_method(obj: Any) -> bool:
 
 
 class _Pending:
-    """Groups, windows or one of their methods, with the way to pandas's own."""
+    """Wraps groups, windows or one of their methods, so that later steps can also fall back."""
 
     def __init__(self, tracked: Any, plain: Callable[[], Any]) -> None:
         self._tracked, self._plain = tracked, plain
 
     def _step(self, take: Callable[[Any], Any]) -> Any:
-        return or_by_pandas(lambda: take(self._tracked), lambda: take(self._plain()))
+        return with_pandas_fallback(lambda: take(self._tracked), lambda: take(self._plain()))
 
     def __getattr__(self, name: str) -> Any:
         return self._step(lambda obj: getattr(obj, name))

@@ -1,4 +1,4 @@
-"""``groupby`` and ``resample``. pandas forms the groups, of a table of tags."""
+"""``groupby`` and ``resample`` for stand-ins. pandas itself forms the groups, using tags."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from npgrad.adapters.tables.contents import (
     with_plain_columns,
 )
 from npgrad.adapters.tables.statistics import REDUCTIONS
-from npgrad.adapters.tables.tags import AS_LABEL, Tags, method, moved
+from npgrad.adapters.tables.tags import AS_LABEL, Tags, method, run_on_tags
 from npgrad.capture.call_hooks import call
 from npgrad.core.escape_guards import observe
 
@@ -33,6 +33,7 @@ _LABELS = {"groups", "indices", "ngroups", "ndim"}
 _AGGREGATIONS = {*REDUCTIONS, "idxmax", "idxmin", "nunique"}
 _TRANSFORMS = {"cumsum", "cumprod", "cummax", "cummin", "diff", "pct_change", "rank"}
 _BY_SUMS = {"sum", "mean", "var", "std"}
+_GROUPING = "grouping by a key that has a gradient"
 
 
 def by_name(name: str, *args: Any, **kwargs: Any) -> Callable[[Any], Any]:
@@ -46,7 +47,7 @@ def by_name(name: str, *args: Any, **kwargs: Any) -> Callable[[Any], Any]:
 
 
 def _as_callbacks(spec: Any) -> Any:
-    """Return what ``agg`` takes, with callbacks for the names that would compute with tags."""
+    """Return an argument of ``agg`` with callbacks for the names that would compute with tags."""
     if isinstance(spec, str):
         if spec not in _MOVES | _AGGREGATIONS | _TRANSFORMS:
             raise unsupported(f"the aggregation {spec!r}")
@@ -66,7 +67,7 @@ class Groups:
     def __init__(
         self, real: Any, tags: Tags, current: Callable[[], Groups | None] = lambda: None
     ) -> None:
-        """``current`` gives the groups anew if their table has been assigned to since."""
+        """Wrap pandas's groups. ``current`` returns new groups if the table has changed since."""
         self._made, self._current = (real, tags), current
 
     @property
@@ -125,7 +126,10 @@ class Groups:
         return groups._run("agg", by_name(name, *args, **kwargs))
 
     def _by_sums(self, name: Any) -> tuple[Any, Any] | None:
-        """Aggregate all groups of a column at once. Also returns the result for each row."""
+        """Aggregate all groups of a column at once, or return ``None`` if that is not possible.
+
+        Return both the result for each group and the result for each row.
+        """
         real = self._real
         if not (isinstance(name, str) and name in _BY_SUMS and isinstance(real, SeriesGroupBy)):
             return None
@@ -193,7 +197,7 @@ class _WindowsOfGroups:
 
 
 def groupby(this: Any, by: Any = None, **options: Any) -> Groups:
-    keys, what = key_list(by), "grouping by tracked values"
+    keys, what = key_list(by), _GROUPING
     names = [key.key if isinstance(key, pd.Grouper) else key for key in keys]
     columns = getattr(this._labels, "columns", ())
     is_by_index = any(
@@ -211,12 +215,12 @@ def groupby(this: Any, by: Any = None, **options: Any) -> Groups:
 
 
 def _with_plain_keys(table: Any, *keys: Any) -> Any:
-    return with_plain_columns(table, key_list(*keys), "grouping by tracked values")
+    return with_plain_columns(table, key_list(*keys), _GROUPING)
 
 
 def pivot(data: Any, **options: Any) -> Any:
     table = _with_plain_keys(data, options.get("index"), options.get("columns"))
-    return moved(pd.pivot, (table,), options)
+    return run_on_tags(pd.pivot, (table,), options)
 
 
 def pivot_table(
@@ -228,7 +232,9 @@ def pivot_table(
     **options: Any,
 ) -> Any:
     table = _with_plain_keys(data, index, columns)
-    return moved(pd.pivot_table, (table, values, index, columns, _as_callbacks(aggfunc)), options)
+    return run_on_tags(
+        pd.pivot_table, (table, values, index, columns, _as_callbacks(aggfunc)), options
+    )
 
 
 def resample(this: Any, *args: Any, **options: Any) -> Groups:

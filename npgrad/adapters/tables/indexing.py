@@ -10,7 +10,7 @@ from npgrad.adapters.tables.contents import (
     Contents,
     as_real,
 )
-from npgrad.adapters.tables.tags import AS_LABEL, moved
+from npgrad.adapters.tables.tags import AS_LABEL, run_on_tags
 from npgrad.capture.shadow_buffers import resolve
 from npgrad.core.escape_guards import observe
 from npgrad.core.values import Value
@@ -34,7 +34,7 @@ def plain_key(key: Any) -> Any:
 
 
 class Indexer:
-    """``loc``, ``iloc``, ``at``, ``iat``, or without a name the table's own subscript."""
+    """Stands in for ``loc``, ``iloc``, ``at`` or ``iat``. Without a name, it is ``table[...]``."""
 
     def __init__(self, table: Any, name: str = "") -> None:
         self._table, self._name = table, name
@@ -49,7 +49,9 @@ class Indexer:
 
     def __getitem__(self, key: Any) -> Any:
         arguments = self._table, plain_key(key)
-        return moved(lambda real, key: self._of(real)[key], arguments, {}, self._is_by_label(key))
+        return run_on_tags(
+            lambda real, key: self._of(real)[key], arguments, {}, self._is_by_label(key)
+        )
 
     def __setitem__(self, key: Any, value: Any) -> None:
         def assign(real: Any, key: Any, value: Any) -> Any:
@@ -57,4 +59,4 @@ class Indexer:
             return real
 
         arguments = self._table, plain_key(key), value
-        self._table._become(moved(assign, arguments, {}, self._is_by_label(key)))
+        self._table._become(run_on_tags(assign, arguments, {}, self._is_by_label(key)))

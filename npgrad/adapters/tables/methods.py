@@ -25,9 +25,9 @@ from npgrad.adapters.tables.contents import (
     unsupported,
     with_plain_columns,
 )
-from npgrad.adapters.tables.fallback import or_by_pandas
+from npgrad.adapters.tables.fallback import with_pandas_fallback
 from npgrad.adapters.tables.indexing import plain_key
-from npgrad.adapters.tables.tags import method, moved, tables_in
+from npgrad.adapters.tables.tags import method, run_on_tags, tables_in
 from npgrad.capture.array_likes import as_numbers
 from npgrad.capture.call_hooks import call
 from npgrad.capture.shadow_buffers import may_be_tracked
@@ -50,7 +50,7 @@ _MOVES_BY_LABEL = {
     "truncate", "asof", "rename", "filter",
 }  # fmt: skip
 CHANGES = {"insert", "pop", "update", "isetitem"}
-_OF_RANKS = {"rank", "argsort", "nunique", "duplicated"}
+_USE_ONLY_RANKS = {"rank", "argsort", "nunique", "duplicated"}
 _MERGE_KEYS = ("on", "left_on", "right_on", "by", "left_by", "right_by")
 _ALIASES = {"div": "truediv", "divide": "truediv", "multiply": "mul", "subtract": "sub"}
 
@@ -74,8 +74,9 @@ def _merged(f: Any, left: Any, right: Any, *args: Any, **options: Any) -> Any:
     keys = key_list(*named)
     if not keys and not given.get("left_index") and labels_of(right).ndim == 2:
         keys = list(labels_of(left).columns.intersection(labels_of(right).columns))
-    tables = [with_plain_columns(x, keys, "merging on tracked values") for x in (left, right)]
-    return moved(f, (*tables, *args), options, by_label=True)
+    what = "merging on a key that has a gradient"
+    tables = [with_plain_columns(x, keys, what) for x in (left, right)]
+    return run_on_tags(f, (*tables, *args), options, by_label=True)
 
 
 merge = functools.partial(_merged, pd.merge)
@@ -83,7 +84,7 @@ merge_asof = functools.partial(_merged, pd.merge_asof)
 
 
 def cut(x: Any, bins: Any, *args: Any, **options: Any) -> Any:
-    """The bin of a value has slope 0, if the bins themselves do not depend on the values."""
+    """Run ``pd.cut``. A value's bin has derivative 0, provided that the bins are constant."""
     if not np.ndim(bins) or may_be_tracked(bins):
         raise unsupported("pd.cut without a list of constant bins")
     how = "was put into a bin"
@@ -93,12 +94,12 @@ def cut(x: Any, bins: Any, *args: Any, **options: Any) -> Any:
 
 
 def _replace(this: Any, to_replace: Any, *value: Any, **options: Any) -> Any:
-    """Values are compared here, since pandas would compare their tags."""
+    """Run ``replace``, comparing the values here, since pandas would compare their tags."""
     value = value or tuple(options.pop(key) for key in ["value"] if key in options)
     if this._values is None and not may_be_tracked(
         list(to_replace) if type(to_replace) is dict else to_replace
     ):
-        return moved(method("replace"), (this, to_replace, *value), options)
+        return run_on_tags(method("replace"), (this, to_replace, *value), options)
     olds = list(to_replace) if type(to_replace) in (dict, list, tuple) else [to_replace]
     news = value[0] if value else list(to_replace.values())
     news = news if type(news) in (list, tuple) else [news] * len(olds)
@@ -145,8 +146,8 @@ def _holds_gradient(this: Any, args: Any, kwargs: dict[str, Any]) -> bool:
     return any(map(has_gradient, (this, *tables_in((args, kwargs)), *args, *kwargs.values())))
 
 
-def _moved_by_label(this: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
-    """pandas compares the labels that it is given, so those cannot be tags."""
+def _run_by_label(this: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
+    """Run a method that looks up labels. pandas compares those, so they cannot be tags."""
 
     def labels(x: Any) -> Any:
         if is_table(x) and name not in ("reindex", "asof") or not may_be_tracked(x):
@@ -156,14 +157,14 @@ def _moved_by_label(this: Any, name: str, args: Any, kwargs: dict[str, Any]) -> 
 
     if name == "join":
         keys = args[1] if args[1:] else kwargs.get("on")
-        this = with_plain_columns(this, key_list(keys), "joining on tracked values")
+        this = with_plain_columns(this, key_list(keys), "joining on a key that has a gradient")
     else:
         count = 2 if name == "truncate" else 1
         args = *map(labels, args[:count]), *args[count:]
         kwargs = {
             key: x if key in ("fill_value", "default") else labels(x) for key, x in kwargs.items()
         }
-    return moved(method(name), (this, *args), kwargs, by_label=True)
+    return run_on_tags(method(name), (this, *args), kwargs, by_label=True)
 
 
 def on_plain_values(this: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
@@ -236,7 +237,7 @@ METHODS: dict[str, Callable[..., Any]] = {
 
 
 def _only_moves(table: Any, name: str, args: tuple[Any, ...]) -> bool:
-    """``map`` with a dict or a Series looks the table's values up."""
+    """Return whether a method only moves values. ``map`` with a dict or a Series compares them."""
     return name != "map" or not args or callable(args[0]) or table._values is None
 
 
@@ -245,14 +246,14 @@ def call_method(this: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
     tracked = functools.partial(_call_tracked, this, name, *args, **kwargs)
     if name in CHANGES or kwargs.get("inplace") or _holds_gradient(this, args, kwargs):
         return tracked()
-    return or_by_pandas(tracked, lambda: on_plain_values(this, name, *args, **kwargs))
+    return with_pandas_fallback(tracked, lambda: on_plain_values(this, name, *args, **kwargs))
 
 
 def _call_tracked(this: Any, name: str, /, *args: Any, inplace: bool = False, **kwargs: Any) -> Any:
     if name in ("apply", "map") and "func" in kwargs:
         args = kwargs.pop("func"), *args
     if name in CHANGES:
-        table, result = moved(
+        table, result = run_on_tags(
             lambda real, *a, **k: (real, method(name)(real, *a, **k)), (this, *args), kwargs
         )
         this._become(table)
@@ -261,7 +262,7 @@ def _call_tracked(this: Any, name: str, /, *args: Any, inplace: bool = False, **
         name = "agg"
     if name in METHODS:
         result = METHODS[name](this, *args, **kwargs)
-    elif name in _OF_RANKS:
+    elif name in _USE_ONLY_RANKS:
         result = getattr(statistics.ranks(this), name)(*args, **kwargs)
         result = (
             labelled_as(this, result.to_numpy())
@@ -269,9 +270,9 @@ def _call_tracked(this: Any, name: str, /, *args: Any, inplace: bool = False, **
             else result
         )
     elif name in _MOVES_BY_LABEL:
-        result = _moved_by_label(this, name, args, kwargs)
+        result = _run_by_label(this, name, args, kwargs)
     elif name in _MOVES and _only_moves(this, name, args):
-        result = moved(method(name), (this, *args), kwargs)
+        result = run_on_tags(method(name), (this, *args), kwargs)
     else:
         result = on_plain_values(this, name, *args, **kwargs)
     if inplace:

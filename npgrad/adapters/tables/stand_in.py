@@ -27,13 +27,13 @@ from npgrad.adapters.tables.contents import (
 )
 from npgrad.adapters.tables.indexing import Indexer, plain_key
 from npgrad.adapters.tables.methods import call_method, on_plain_values
-from npgrad.adapters.tables.tags import AS_LABEL, moved, name_of
+from npgrad.adapters.tables.tags import AS_LABEL, name_of, run_on_tags
 from npgrad.capture.array_likes import as_numbers
 from npgrad.capture.call_hooks import call
 from npgrad.core.escape_guards import TEXT
 from npgrad.core.values import Value, duplicate
 
-_OF_LABELS = {
+_LABEL_ATTRIBUTES = {
     "columns", "shape", "size", "ndim", "empty", "dtype", "dtypes", "attrs", "nlevels", "names",
     "flags", "_constructor",
 }  # fmt: skip
@@ -55,13 +55,13 @@ def _operators(fn: Callable[[Any, Any], Any]) -> tuple[Any, Any, Any]:
 
 
 class TrackedTable(Contents):
-    """Behaves as the pandas object would. What it lacks raises, unless no gradient is at stake."""
+    """Behaves like the pandas object. A missing feature raises if a gradient depends on it."""
 
     __pandas_priority__ = 6000
     __array_priority__ = 1000
     __hash__ = None  # type: ignore[assignment]
-    _former: Any = None  # What a real table held before it became this one.
-    _shares_memory = False  # With the array that it was made of.
+    _former: Any = None  # The real table's contents from before it became a stand-in in place.
+    _shares_memory = False  # Whether the table shares memory with the array that it was made from.
 
     def _become(self, table: Any) -> None:
         if self._shares_memory and self.shape == table.shape:
@@ -77,7 +77,7 @@ class TrackedTable(Contents):
         labels = self._labels
         if name in ("_mgr", "_ixs") and sys._getframe(1).f_code.co_flags & inspect.CO_GENERATOR:
             return getattr(self._former, name)  # For an iterrows or items that is under way.
-        if name in _OF_LABELS:
+        if name in _LABEL_ATTRIBUTES:
             return getattr(labels, name)
         if name.startswith("_") or not hasattr(type(labels), name):
             if not name.startswith("_") and name in getattr(labels, "keys", tuple)():
@@ -98,7 +98,7 @@ class TrackedTable(Contents):
 
         if name not in ("index", "columns", "name", "attrs") and name not in self.keys():
             raise unsupported(f"setting the attribute {name}")
-        self._become(moved(assign, (self, value), {}))
+        self._become(run_on_tags(assign, (self, value), {}))
 
     @property
     def values(self) -> Any:
@@ -160,7 +160,7 @@ class TrackedTable(Contents):
             and labels.columns.is_unique
             and labels.columns.nlevels == 1
         ):
-            places = np.flatnonzero(self._columns == labels.columns.get_loc(key))  # The quick way.
+            places = np.flatnonzero(self._columns == labels.columns.get_loc(key))  # A fast path.
             values = self._values[:, places[0]].copy() if len(places) else None
             return assembled(labels[key], [0] * len(places), values, self._index)
         return Indexer(self)[key]
@@ -221,4 +221,4 @@ class TrackedTable(Contents):
         return self.round(decimals)
 
 
-Contents.with_behaviour = TrackedTable
+Contents.stand_in_class = TrackedTable

@@ -23,7 +23,7 @@ from npgrad.adapters.tables.contents import (
     where_missing,
     width,
 )
-from npgrad.adapters.tables.tags import method, moved
+from npgrad.adapters.tables.tags import method, run_on_tags
 from npgrad.capture.call_hooks import call
 from npgrad.capture.shadow_buffers import resolve
 from npgrad.core.escape_guards import observe
@@ -77,7 +77,7 @@ REDUCTIONS: dict[str, Callable[..., Any]] = {
 
 
 def reduced(name: str, x: Any, axis: Any, /, *args: Any, **options: Any) -> Any:
-    """Reduce an array. pandas gives NaN for what has no values, without NumPy's warning."""
+    """Reduce an array. Like pandas, give NaN without a warning where all values are missing."""
     with warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.filterwarnings("ignore", "Mean of empty|All-NaN|Degrees of freedom")
         return REDUCTIONS[name](x, axis, *args, **options)
@@ -85,7 +85,7 @@ def reduced(name: str, x: Any, axis: Any, /, *args: Any, **options: Any) -> Any:
 
 def _numeric(table: Any, numeric_only: bool) -> Any:
     if numeric_only and labels_of(table).ndim == 2:
-        return moved(method("select_dtypes"), (table, ["number", "bool"]), {})
+        return run_on_tags(method("select_dtypes"), (table, ["number", "bool"]), {})
     return table
 
 
@@ -108,7 +108,9 @@ def reduction(name: str) -> Callable[..., Any]:
     ) -> Any:
         table, axis = _numeric(this, numeric_only), axis_number(axis)
         # NumPy's functions pass their own defaults on.
-        options = {key: x for key, x in options.items() if x is not None or key not in _OF_NUMPY}
+        options = {
+            key: x for key, x in options.items() if x is not None or key not in _NUMPY_KEYWORDS
+        }
         numbers = _floats(table)
         result = reduced(name, numbers, axis, **options)
         if not skipna:
@@ -118,7 +120,7 @@ def reduction(name: str) -> Callable[..., Any]:
     return reduce
 
 
-_OF_NUMPY = ("dtype", "out")
+_NUMPY_KEYWORDS = ("dtype", "out")
 
 
 def quantile(
@@ -171,7 +173,7 @@ def pct_change(this: Any, periods: int = 1, fill_method: None = None, **options:
 
 
 def interpolate(this: Any, method: str = "linear", **options: Any) -> Any:
-    """pandas says which gaps it fills, and they are filled along straight lines."""
+    """Fill gaps along straight lines, after asking pandas which gaps it would fill."""
     if method not in ("linear", "index", "values", "time") or axis_number(options.get("axis", 0)):
         raise unsupported(f".interpolate with method={method!r} or along the columns")
     labels, x = this._labels, _floats(this)
@@ -215,12 +217,12 @@ def _pairwise(a: Any, b: Any, ddof: int | None) -> Any:
 
 def _association(this: Any, other: Any, ddof: int | None, numeric_only: bool) -> Any:
     if other is not None:
-        a, b = moved(method("align"), (this, other), {"join": "inner"})
+        a, b = run_on_tags(method("align"), (this, other), {"join": "inner"})
         return _pairwise(_floats(a), _floats(b), ddof)
     table = _numeric(this, numeric_only)
     x, names = _floats(table), labels_of(table).columns
     if ddof is not None and ddof != 1 and np.isnan(x).any():
-        ddof = 1  # As pandas takes it when values are missing.
+        ddof = 1  # pandas ignores ddof when values are missing.
     return labelled_as(
         pd.DataFrame(np.nan, names, names), _pairwise(x[:, :, None], x[:, None], ddof)
     )
@@ -239,7 +241,7 @@ def corr(
 
 
 def ranks(table: Any) -> Any:
-    """Return a real table whose numbers are in the same order, which is all that a trace keeps."""
+    """Return a real table with ranks in place of numbers, so that a trace guards only the order."""
     labels = labels_of(table)
     if labels is table or not len(table._columns):
         return labels

@@ -47,7 +47,8 @@ def _positions(data: Any) -> Any:
     offsets = np.array(data.real, np.float64).view(np.int64) - _FIRST
     is_tag = (offsets >= 0) & (offsets < _COUNT)
     if (~is_tag & (np.abs(data) > 1e262) & (np.abs(data) < 1e280)).any():
-        raise unsupported("this computation")  # pandas has done arithmetic with the tags.
+        # A number near the tags that is not one shows that pandas has done arithmetic with them.
+        raise unsupported("this computation")
     return np.where(is_tag, offsets, -1)
 
 
@@ -60,7 +61,7 @@ def _may_hold_tags(dtype: Any) -> bool:
 
 
 def _as_floats(column: Any) -> Any:
-    """Return a column with dtype float64 if it holds tags, and only numbers beside them."""
+    """Convert a column to float64 if it holds tags and otherwise only numbers."""
     dtype = column.dtype
     if isinstance(dtype, pd.CategoricalDtype):
         cells = dtype.categories
@@ -89,24 +90,23 @@ def _with_float_columns(table: Any) -> Any:
 
 
 def _mapped(convert: Callable[[Any], Any], container: Any) -> Any:
-    """Return a container of the converted items. It is the same one if none has changed."""
+    """Return a container of the converted items, or the original if no item has changed."""
     items = list(container.values() if isinstance(container, dict) else container)
     converted = list(map(convert, items))
     if all(map(operator.is_, converted, items)):
         return container
     if isinstance(container, dict):
-        twin = copy.copy(container)  # It may have a default.
+        clone = copy.copy(container)  # This keeps the factory of a defaultdict.
         for key, item in zip(container, converted, strict=True):
-            twin[key] = item
-        return twin
+            clone[key] = item
+        return clone
     return getattr(container, "_make", type(container))(converted)
 
 
 class Tags:
     """The tags of one call into pandas.
 
-    Args:
-        by_label: The call looks labels up, so a tracked index has to hold its true values.
+    ``by_label`` says that the call looks up labels, so a tracked index must hold its true values.
     """
 
     def __init__(self, by_label: bool = False) -> None:
@@ -114,7 +114,7 @@ class Tags:
         self._arrays: list[Any] = []
         self._starts = [0]
         self._originals: dict[int, tuple[Any, Any]] = {}
-        self._indexes: dict[int, tuple[Any, Any]] = {}  # Tracked ones, with their labels here.
+        self._indexes: dict[int, tuple[Any, Any]] = {}  # By id: tracked indexes and their labels.
 
     def run(self, f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """Call a function of pandas that only moves values, or hands them to a callback."""
@@ -152,7 +152,7 @@ class Tags:
         return self._remembered(self._with_tags(obj), obj) if callable(obj) else obj
 
     def _remembered(self, encoded: Any, original: Any) -> Any:
-        """pandas may hand an argument on to a callback, which has to get the user's own object."""
+        """Record an argument's original, which a callback must get if pandas passes it on."""
         self._originals[id(encoded)] = encoded, original
         return encoded
 
@@ -213,7 +213,7 @@ class Tags:
         if type(obj) is np.ndarray and _may_hold_tags(obj.dtype):
             return self._decode_array(obj)
         if isinstance(obj, dict) and any(map(is_tag, obj)):
-            raise unsupported("a dict by the labels of a tracked index")
+            raise unsupported("making a dict from an index that has a gradient")
         if isinstance(obj, dict | list | tuple):
             return _mapped(self.decode, obj)
         return map(self.decode, obj) if isinstance(obj, Iterator) else obj
@@ -278,7 +278,7 @@ class Tags:
         for labels in (*columns, *[index] * several):
             for level in getattr(labels, "levels", [labels]):
                 if level.dtype == np.float64 and self._found_in(level) is not None:
-                    raise unsupported("tracked values as column names or in a MultiIndex")
+                    raise unsupported("column names or MultiIndex levels that have a gradient")
         if is_tag(getattr(table, "name", None)) and table.ndim == 1:
             table = table.rename(_Label(self.decode(table.name)))
         values = None if several or index.dtype != np.float64 else self._found_in(index)
@@ -295,7 +295,7 @@ class Tags:
         found = self._decode_array(data)
         for values, known in self._indexes.values() if self._by_label else ():
             if not pd.Index(known).is_unique:
-                raise unsupported("looking up a tracked index with repeated values")
+                raise unsupported("a lookup in an index that has a gradient and repeated values")
             places = pd.Index(known).get_indexer(data)
             if (places >= 0).any():
                 found = np.where(places >= 0, values[places], found)
@@ -303,7 +303,7 @@ class Tags:
 
 
 class _Label:
-    """The name of a row that is a tracked value. pandas takes only names that can be hashed."""
+    """Wraps a tracked value that is the name of a row, since pandas needs a hashable name."""
 
     def __init__(self, value: Any) -> None:
         self.value = value
@@ -320,7 +320,7 @@ def tables_in(obj: Any) -> list[Any]:
     return [table for item in items if type(item) not in INERT for table in tables_in(item)]
 
 
-def moved(f: Any, args: Any, kwargs: Any, by_label: bool = False) -> Any:
+def run_on_tags(f: Any, args: Any, kwargs: Any, by_label: bool = False) -> Any:
     """Run a function on tags. Tables with different indexes are matched by their labels."""
     tables = tables_in((args, kwargs))
     indexes = {id(index_of(x)) for x in tables if not isinstance(labels_of(x), pd.Index)}

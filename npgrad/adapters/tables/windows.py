@@ -1,4 +1,4 @@
-"""``rolling``, ``expanding`` and ``ewm``. pandas says where each window lies."""
+"""``rolling``, ``expanding`` and ``ewm`` for stand-ins. pandas itself places the windows."""
 
 from __future__ import annotations
 
@@ -64,7 +64,7 @@ class Rolling(_Windows):
         if any(self._options.get(key) is not None for key in ("win_type", "on", "step")):
             raise unsupported(".rolling with win_type=, on= or step=")
         is_missing = where_missing(x)
-        # On other numbers, pandas shows which windows have enough values.
+        # Run pandas on dummy numbers, to learn which windows have enough values.
         others = np.where(is_missing, np.nan, np.cos(np.arange(x.size)).reshape(x.shape))
         has_result = (
             getattr(self._of(labelled_as(labels, others)), name)(*args, **options)
@@ -80,7 +80,7 @@ class Rolling(_Windows):
             places = first[:, None] + np.arange((last - first).max(initial=0) + 1)
             is_outside = (places > last[:, None]).reshape(places.shape + (1,) * (x.ndim - 1))
             windows = np.where(is_outside, np.nan, x[np.minimum(places, len(x) - 1)])
-            # Harmless numbers stand in where there is no result, so that no derivative is NaN.
+            # Windows without a result get harmless numbers, so that no derivative is NaN.
             harmless = np.arange(1.0, 1 + places.shape[1]).reshape(is_outside.shape[1:])
             windows = np.where(has_result[:, None], windows, harmless)
             result = reduced(name, windows, 1, *args, **options)
@@ -119,7 +119,7 @@ class Exponential(_Windows):
         super().__init__(table, kind, (), {**dict(zip(_ALPHA_FROM, args, strict=False)), **options})
 
     def _weighted_sums(self) -> tuple[Any, Any, Callable[..., Any]]:
-        """Return the numbers, where pandas has a result, and the function that adds terms up."""
+        """Return the numbers, a mask of where pandas has a result, and a weighted-sum function."""
         options, x = self._options, numbers_in(self._table)
         if options.get("times") is not None:
             raise unsupported(".ewm with times=")
