@@ -1,4 +1,4 @@
-"""A call of a primitive on a batch, and the way that serves any primitive: member by member."""
+"""A call of a primitive on a batch, and the fallback that loops over the members."""
 
 from __future__ import annotations
 
@@ -25,10 +25,9 @@ def shape_of(x: Any) -> Shape:
 class BatchCall(NamedTuple):
     """A primitive, applied to each of ``size`` members.
 
-    Attributes:
-        mapped: For each operand, whether its first axis runs over the members. All members share
-            the other operands.
-        kinds: The type of each operand in one member, where that may be a number of Python's.
+    ``mapped`` says for each operand whether its first axis runs over the members. All members share
+    the other operands. ``kinds`` gives the type of each operand in one member, and is needed where
+    that may be a Python number.
     """
 
     op: Primitive
@@ -95,12 +94,12 @@ def _has_gaps(x: Any) -> bool:
 def _run_for_each(*operands: Any, call: Unlisted[BatchCall]) -> list[Any]:
     op, options = call.value.op, call.value.options
     pairs = zip(operands, call.value.mapped, strict=True)
-    # Compiled code may insist on the layout that a member would have had by itself.
+    # Compiled code may require the memory layout that a member would have had on its own.
     dense = [np.ascontiguousarray(x) if mapped or _has_gaps(x) else x for x, mapped in pairs]
     return _for_each(call.value, dense, lambda *xs: op.fn(*xs, **options))
 
 
-# Without a derivative the members are one operation, which keeps a trace short.
+# If no derivative is needed, the loop over members is one operation, which keeps a trace short.
 _FOR_EACH = {
     (dynamic, impure): Op(
         f"for_each_member{'_dynamic' * dynamic}{'_impure' * impure}",

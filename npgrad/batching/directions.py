@@ -1,4 +1,4 @@
-"""A batch of cotangents or tangents, which looks like one to a derivative rule."""
+"""A batch of cotangents or tangents that looks like a single one to a derivative rule."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from npgrad.numpy_api.wrapped_cotangent import WrappedCotangent
 
 
 class Directions(WrappedCotangent):
-    """One array for each direction of a pass, along the first axis of ``stack``."""
+    """A batch of cotangents or tangents, with one direction for each row of ``stack``."""
 
     __slots__ = ("_raw", "stack")
     _can_be_assigned = False
@@ -24,7 +24,7 @@ class Directions(WrappedCotangent):
         self.stack, self._raw = stack, raw(stack)[0]
 
     def _intercept(self, op: Primitive, operands: tuple[Any, ...], options: dict[str, Any]) -> Any:
-        for x in operands:  # A masked cotangent holds batches, so it has to be taken apart first.
+        for x in operands:  # A masked cotangent wraps batches, so it has to unwrap itself first.
             if isinstance(x, Duck) and not isinstance(x, Value | Directions):
                 return x._intercept(op, operands, options)
         mapped = [type(x) is Directions for x in operands]
@@ -34,7 +34,7 @@ class Directions(WrappedCotangent):
 
 
 def stack_of(x: Any) -> Any:
-    """Return the data of all directions, or ``x`` itself if it is no batch."""
+    """Return the data of all directions, or ``x`` itself if it is not a batch."""
     return x.stack if type(x) is Directions else x
 
 

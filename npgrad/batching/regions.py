@@ -17,12 +17,13 @@ from npgrad.memory.region_primitives import may_be_view, mutate, put, take
 
 
 class _Selection(NamedTuple):
-    """The regions of all members as one."""
+    """One region that selects the regions of all members."""
 
     region: Region
     indices: list[Any]
     ndim: int  # The number of axes that one member's selection has.
-    # The axes of what it selects, in the order that has the members first and then a member's own.
+    # The permutation of the selected array that puts the members first, and then a member's own
+    # axes.
     axes: list[int]
 
 
@@ -42,7 +43,7 @@ def _select(call: BatchCall, first_index: int, is_mapped: bool) -> _Selection:
         window = type(region.window)(order, offset, (call.size, *shape), (step, *strides), itemsize)
         region = region._replace(window=window)
     if not any(call.mapped[first_index:]):
-        if not is_adjacent:  # NumPy puts the axes of such index arrays before all others.
+        if not is_adjacent:  # NumPy puts the axes of separated index arrays first.
             axes.insert(0, axes.pop(picked))
         return _Selection(region._replace(index=(slice(None), *region.index)), indices, ndim, axes)
     if not is_mapped:
@@ -56,7 +57,7 @@ def _select(call: BatchCall, first_index: int, is_mapped: bool) -> _Selection:
 def _layout(
     index: Sequence[Any], widths: Sequence[int], ndim: int, picked: int
 ) -> tuple[int, int, bool]:
-    """Return a selection's ndim, the first axis of its index arrays, and if those are adjacent."""
+    """Return a selection's ndim, the first axis of its index arrays, and whether they adjoin."""
     rest = ndim - sum(widths) - sum(type(item) in (int, slice) for item in index)
     kept = [rest if item is ... else int(item is None or type(item) is slice) for item in index]
     total = sum(kept) + picked + (0 if ... in index else rest)
@@ -81,7 +82,7 @@ def batched_read(call: BatchCall) -> Any:
         return by_members(call)
     region, indices, ndim, axes = _select(call, 1, call.mapped[0])
     result = _transposed(apply(take, (call.operands[0], *indices), {"region": region}), axes)
-    # One element is a scalar, which a later write does not change.
+    # A member's single element is a scalar, so it must not be a view that a later write changes.
     return result.copy() if not ndim and may_be_view(indices) else result
 
 
@@ -93,7 +94,7 @@ def batched_write(call: BatchCall) -> Any:
     region, indices, ndim, axes = _select(call, 2, True)
     value, shape = call.operands[1], call.shape(1)
     if call.mapped[1] or (shape and axes != sorted(axes)):
-        # NumPy also takes a value with more axes, if the first ones have length 1.
+        # NumPy also accepts a value with extra leading axes of length 1.
         shape = ((1,) * ndim + shape)[len(shape) :]
         value = value.reshape((call.size if call.mapped[1] else 1, *shape))
         value = _transposed(value, np.argsort(axes).tolist())
@@ -101,7 +102,7 @@ def batched_write(call: BatchCall) -> Any:
 
 
 def is_masked_fill(call: BatchCall) -> bool:
-    """Whether it is ``x[mask] = number``, for which the masks need not select equally many."""
+    """Return whether the call is ``x[mask] = number``, where masks may select unequal counts."""
     region = call.options["region"]
     is_whole = region.is_plain_index and region.index == (SLOT,)
     return call.op is put and is_whole and not call.shape(1) and call.operands[2].dtype == bool

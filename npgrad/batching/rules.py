@@ -1,4 +1,4 @@
-"""How a primitive runs on a batch, as far as that follows from its structure."""
+"""Batching rules, chosen by the structure of a primitive or by its name."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from npgrad.core.structures import Elementwise, Opaque, Reduction, Stacked
 
 
 def run_batch(call: BatchCall) -> Any:
-    """Return the results of all members along a first axis. Tapes and traces see the work."""
+    """Return the results of all members along a new first axis. Tapes and traces record it."""
     op, structure = call.op, call.op.structure
     if op.batch is not None:
         return op.batch(call)
@@ -46,7 +46,7 @@ def _elementwise(call: BatchCall) -> Any:
     ndim = max(len(call.shape(i)) for i in slots)
     operands = [call.padded(i, ndim) for i in slots]
     if call.op.ufunc is None and len(operands) > 1 and call.op.name != "np.where":
-        # Some of these give one operand as it is, or take only operands of one shape.
+        # Some of these primitives return an operand unchanged, or do not broadcast.
         shape = np.broadcast_shapes(*map(shape_of, operands))
         operands = [
             np.broadcast_to(x, shape) if _has_to_fill(call, i, shape) else x
@@ -95,7 +95,10 @@ def _solve(call: BatchCall) -> Any:
 
 
 def _as_columns(slot: int) -> Callable[[BatchCall], Any]:
-    """The rule of a primitive that treats each column of one operand alike, as a solver does."""
+    """Return the batching rule for a primitive that treats the columns of one operand alike.
+
+    A linear solver is the typical case: the members become more right-hand sides.
+    """
 
     def rule(call: BatchCall) -> Any:
         operands, shape = list(call.operands), call.shape(slot)
@@ -113,7 +116,7 @@ def _matmul(call: BatchCall) -> Any:
     (x, y), left, right = call.operands, call.shape(0), call.shape(1)
     if not (left and right):
         return by_members(call)
-    if not call.mapped[1] and len(right) <= 2:  # One product, and not a stack of small ones.
+    if not call.mapped[1] and len(right) <= 2:  # Use one large product, not a stack of small ones.
         return (_rows(x, len(left)) @ y).reshape(call.size, *left[:-1], *right[1:])
     if not call.mapped[0] and len(left) <= 2 and len(right) == 1:
         return y @ x.T
@@ -154,8 +157,8 @@ def _pack(call: BatchCall) -> Any:
     return call.run(*map(call.repeated, range(len(call.operands)))).swapaxes(0, 1)
 
 
-def _on_images(call: BatchCall) -> Any:
-    """A convolution of shared filters takes the members as more images."""
+def _as_images(call: BatchCall) -> Any:
+    """Batch a convolution with shared filters by treating the members as more images."""
     if call.mapped[1]:
         return by_members(call)
     count, *shape = call.shape(0)
@@ -171,7 +174,7 @@ def _interpolate(call: BatchCall) -> Any:
 
 
 def _constant_call(call: BatchCall) -> Any:
-    """A search in a shared table takes the members as more points."""
+    """Batch a constant call. A search in a shared table treats the members as more points."""
     slot = {np.searchsorted: 1, np.digitize: 0}.get(call.options["function"].value)
     has_holes = len(call.operands) == 2 and len(call.options["arguments"][0]) >= 2
     if has_holes and list(call.mapped) == [slot == 0, slot == 1]:
@@ -179,8 +182,8 @@ def _constant_call(call: BatchCall) -> Any:
     return by_members(call)
 
 
-def _mark(call: BatchCall) -> Any:
-    """Batch a kink. Its last operand is one number that depends on all that the slope does."""
+def _kink(call: BatchCall) -> Any:
+    """Batch a kink. Its last operand is a scalar that depends on all inputs of the derivative."""
     at = call.padded(1, len(call.shape(0)))
     return call.run(call.repeated(0), at, np.sum(call.operands[2]))
 
@@ -207,10 +210,10 @@ _BY_NAME: dict[str, Callable[[BatchCall], Any]] = {
     "scipy.linalg.solve_triangular": _as_columns(1),
     "scipy.linalg.solve_banded": _as_columns(1),
     "sparse_product": _as_columns(3),
-    "conv2d": _on_images,
-    "conv2d_to_images": _on_images,
+    "conv2d": _as_images,
+    "conv2d_to_images": _as_images,
     "np.interp": _interpolate,
     "constant_call": _constant_call,
-    "kink": _mark,
+    "kink": _kink,
     **dict.fromkeys(["to", "np.diagonal", "modelled_value", "solution"], _unchanged),
 }

@@ -1,7 +1,7 @@
-"""The elements of an array as separate objects: for a loop over it, and in a long list.
+"""The elements of an array as separate objects, for iteration and for long lists.
 
-A compiled loop that appends to a list computes all the items as one array. The list gets a lazy
-handle for each, which costs no operation unless it is used by itself.
+A compiled loop that appends to a list computes all the items as one array. The list then gets a
+lazy handle for each item. A handle records an indexing operation only if it is used on its own.
 """
 
 from __future__ import annotations
@@ -25,7 +25,7 @@ _MIN_PACKED = 16
 
 
 class Elements:
-    """``iter`` of this steps through an array, and can be asked and told where it is."""
+    """A sequence of an array's elements, whose iterator's position can be read and set."""
 
     __slots__ = ("array",)
 
@@ -36,7 +36,8 @@ class Elements:
         return len(self.array)
 
     def __getitem__(self, i: int) -> Any:
-        if i >= len(self.array):  # Before the funnel, where a trace would take it for a failure.
+        # Check first: a trace would treat an IndexError from the dispatcher as a failure.
+        if i >= len(self.array):
             raise IndexError
         return read(self.array, i)
 
@@ -44,8 +45,8 @@ class Elements:
 class Batch:
     """A tracked array whose rows are the items of a list.
 
-    Args:
-        kind: The type of each item, or an array with its key in ``kinds``.
+    ``kind`` is the type of all items in the plain program. If their types differ, it is an array
+    that holds each item's key in ``kinds``.
     """
 
     def __init__(self, array: Any, kind: Any, kinds: Mapping[int, type] | None = None) -> None:
@@ -62,7 +63,7 @@ class Batch:
         return made
 
     def kinds(self) -> set[type]:
-        """Those that any of the items has."""
+        """Return the set of the types that the items have."""
         if isinstance(self.kind, type):
             return {self.kind}
         return {self._kinds[tag] for tag in np.unique(raw(self.kind)).tolist()}
@@ -90,7 +91,7 @@ class Batch:
 
 
 class LazyElement:
-    """The part of an ``Array`` class that reads its element when it is first used."""
+    """A mixin for ``Array`` classes that reads the element from its batch on first use."""
 
     __slots__ = ()
     _batch: Batch
@@ -106,7 +107,7 @@ class LazyElement:
 
 
 def is_read(x: LazyElement) -> bool:
-    """Whether a lazy handle has been used by itself."""
+    """Return whether a lazy handle has already read its element."""
     try:
         object.__getattribute__(x, "_raw")
     except AttributeError:
@@ -115,7 +116,7 @@ def is_read(x: LazyElement) -> bool:
 
 
 def kinds_of(items: Sequence[Any]) -> list[type]:
-    """The type that each item has in the plain program. Lazy handles stay lazy."""
+    """Return the type that each item has in the plain program, without reading lazy handles."""
     kinds = list(map(type, items))
     if HOST_CLASSES.isdisjoint(kinds):
         return kinds
@@ -131,7 +132,7 @@ def kinds_of(items: Sequence[Any]) -> list[type]:
 
 
 def packed(items: Sequence[Any], pack: Callable[[Sequence[Any]], Any]) -> Any:
-    """What ``pack`` gives, with each run of lazy handles taken from its array at once."""
+    """Return ``pack(items)``, reading each run of lazy handles from its array in one step."""
     if len(items) < _MIN_PACKED or not isinstance(items, list | tuple):
         return pack(items)
     middle = items[len(items) // 2]
@@ -153,7 +154,7 @@ def packed(items: Sequence[Any], pack: Callable[[Sequence[Any]], Any]) -> Any:
 def with_rows_joined(items: Any, ndim: int | None = None) -> Any:
     """Prepare items for a concatenation along their first axis, by joining runs of lazy rows.
 
-    With ``ndim``, only rows that have so many axes are joined.
+    If ``ndim`` is given, only rows with that number of axes are joined.
     """
     lazy = CLASSES[LAZY_ROW]
     if type(items) not in (list, tuple) or len(items) < _MIN_PACKED or lazy not in map(type, items):

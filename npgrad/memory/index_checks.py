@@ -1,4 +1,4 @@
-"""Index arrays that are out of range. NumPy raises for them; a GPU would wrap them around."""
+"""Bounds checks for index arrays. NumPy raises ``IndexError``, but CuPy would wrap around."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ def check_bounds(shape: tuple[int, ...], index: tuple[Any, ...], arrays: Sequenc
 
 
 def lies_within(integers: Any, start: int, stop: int) -> bool:
-    """Whether all are in this range. Under jit it is a guard."""
+    """Return whether all the integers are in ``[start, stop)``. Under ``jit`` this is a guard."""
     if not integers.size or _is_known_within(integers, start, stop):
         return True
     if not isinstance(integers, Value) and device_of(integers) is not CPU:
@@ -32,7 +32,7 @@ def lies_within(integers: Any, start: int, stop: int) -> bool:
 
 
 def _axes(ndim: int, index: tuple[Any, ...], arrays: Sequence[Any]) -> Iterator[int]:
-    """The first axis that each of the arrays in an index applies to."""
+    """Yield the first axis that each array in an index applies to."""
     spans = iter([array.ndim if array.dtype == bool else 1 for array in arrays])
     widths = [next(spans) if item is SLOT else item not in (None, ...) for item in index]
     axis = 0

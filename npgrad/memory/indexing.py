@@ -1,7 +1,8 @@
 """Indexing, views and in-place writes.
 
-Tracking belongs to the storage. A write records a new version of the whole storage, and every
-other handle reads its part of that version the next time it is used.
+Tracking belongs to the storage. A write records a new version of the whole storage, and every other
+handle reads its part of that version the next time it is used. The *root* of a view is the array
+that spans its whole storage.
 """
 
 from __future__ import annotations
@@ -39,7 +40,8 @@ from npgrad.memory.region_primitives import add, mutate, put, take
 from npgrad.memory.view_geometry import find_elements, find_window, is_writeable
 
 EVERYTHING = (...,)
-_MIN_GATHERED = 1024  # Elements. For fewer, finding them costs more than a whole cotangent.
+# For fewer elements, computing their indices costs more than a cotangent of the whole view.
+_MIN_GATHERED = 1024
 _STATIC = frozenset({int, type(None), type(...)})
 
 
@@ -67,11 +69,12 @@ def _all_numbers(items: tuple[Any, ...]) -> bool:
 
 
 def _index_item(item: Any, selects_element: bool) -> Any:
-    """One entry of an index, as a Python int or as an array."""
+    """Convert one entry of an index to a Python int or to an array."""
     data = raw(item)
     is_integer = isinstance(data, int) or (is_scalar(item) and np.result_type(data).kind in "iu")
     if is_integer and not isinstance(data, bool):
-        # A traced integer stays an operand, unless it decides where a view lies.
+        # A traced integer stays an operand if the index selects one element. If the result is a
+        # view, the integer fixes its position in memory and has to be static.
         traced = selects_element and not isinstance(data, int) and live_nodes(item)
         return item if traced else operator.index(item)
     if not isinstance(item, Duck | list | tuple | np.ndarray | bool | np.bool_):
@@ -92,12 +95,12 @@ def _index_item(item: Any, selects_element: bool) -> Any:
 
 
 def is_view(x: Value) -> bool:
-    """Whether a handle was taken from another array."""
+    """Return whether a handle is a view of another array."""
     return x._link is not None and x._raw is not x._link.storage.data
 
 
 def root_is_tracked_alike(x: Value) -> bool:
-    """False if a trace has this handle as an input, but does not track its storage."""
+    """Return ``False`` only if a trace has this handle as an input but does not track its root."""
     trace = context.trace
     if trace is None or trace.node_of(x) is None:
         return True
@@ -111,7 +114,7 @@ def _window(x: Value, link: Link) -> tuple[Window | None, str | None]:
 
 
 def root_of(link: Link) -> Value:
-    """A handle on the current version of the whole storage."""
+    """Return a handle on the current version of the whole storage."""
     root: Value = wrap(link.storage.data, _visible(link, link.storage.nodes))
     root._link = Link(link.storage, link.detached)
     return root
@@ -147,7 +150,7 @@ def _at_integer(index: int) -> dict[str, Any]:
 
 
 def read(x: Any, index: Any) -> Any:
-    """``x[index]``."""
+    """Return ``x[index]``."""
     arrays: list[Any]
     link: Link | None = getattr(x, "_link", None)
     if link is not None and x._raw is link.storage.data:
@@ -161,7 +164,7 @@ def read(x: Any, index: Any) -> Any:
         if arrays and involves_a_gpu(x, arrays):
             check_bounds(x.shape, static, arrays)
     if link is not None and link.storage.nodes and root_is_tracked_alike(x):
-        # Straight from the root: the view's own cotangent would cost its full size.
+        # Read from the root, because a cotangent for the view would cost the view's full size.
         window, part = _window(x, link)
         if window is not None and is_writeable(x._raw) and not _only_adds_axes(static):
             return apply(take, (root_of(link), *arrays), {"region": Region(static, window, part)})
@@ -175,7 +178,11 @@ def _only_adds_axes(index: tuple[Any, ...]) -> bool:
 
 
 def _read_overlapping(x: Value, index: tuple[Any, ...]) -> Any:
-    """A slice of a view such as sliding windows. A small part of it is gathered from the root."""
+    """Slice a view that overlaps itself, such as sliding windows.
+
+    A small slice is recorded as a gather from the root, which avoids a cotangent of the size of the
+    whole view.
+    """
     result = apply(take, (x,), {"region": Region(index)})
     if _MIN_GATHERED <= result._raw.size <= x._raw.size // 4 and result._link is not None:
         if x._raw.size > 4 * link_of(x).storage.data.size and context.recording:
@@ -184,7 +191,7 @@ def _read_overlapping(x: Value, index: tuple[Any, ...]) -> Any:
 
 
 def scatter_add(values: Any, index: Any, shape: tuple[int, ...]) -> Any:
-    """Zeros of ``shape`` with ``values`` added at ``index``: the transpose of ``read``."""
+    """Return zeros of ``shape`` with ``values`` added at ``index``: the transpose of ``read``."""
     static, arrays = split_index(index, len(shape))
     like = next((x for x in (values, *arrays) if isinstance(x, Duck)), values)
     zeros = np.zeros_like(like, values.dtype, "C", shape=shape)
@@ -207,7 +214,7 @@ def refresh(x: Value) -> None:
 
 
 def write(x: Any, index: Any, value: Any, op: Primitive = put) -> None:
-    """``x[index] = value``, or with ``op=add`` what ``np.add.at`` does."""
+    """Do ``x[index] = value``, or with ``op=add``, ``np.add.at(x, index, value)``."""
     if not isinstance(x, Value):
         _write_plain(x, index, value, op)
         return
@@ -218,30 +225,34 @@ def write(x: Any, index: Any, value: Any, op: Primitive = put) -> None:
     static, arrays = split_index(index, x._raw.ndim)
     if arrays and involves_a_gpu(x, ()):
         check_bounds(x._raw.shape, static, arrays)
-    # An assignment takes the bare numbers of any subclass, in NumPy too.
+    # As in NumPy, assigning an instance of an ndarray subclass takes only its numbers.
     value = as_operand(np.asarray(value) if isinstance(value, np.ndarray) else value)
     if isinstance(value, Duck) and not value._can_be_assigned:
-        raise TypeError("a batch of cotangents cannot be written into one array")
+        raise TypeError(
+            "a derivative rule wrote its argument g into an array, but g stands for a whole batch "
+            "of gradients here. Compute the rule's result from g without assigning to elements."
+        )
     link = link_of(x)
     storage = link.storage
     if op is put and not arrays and _is_same_view(x, static, value):
-        return  # The last step of ``x[i] += v``.
+        return  # Python ends ``x[i] += v`` by assigning the updated view to itself.
     if x._raw.dtype.kind not in "fc" and is_differentiated(value):
         value = as_array(value).astype(x._raw.dtype)
     if storage.is_exported and in_transform(value):
         raise remember(
             GradientLostError(
                 "a value that is being differentiated was written into an array whose memory "
-                "np.asarray has shared with a plain ndarray, which cannot follow the gradient. "
-                "Use np.array(...), which copies, or keep using the array itself."
+                "np.asarray has shared with an ordinary ndarray. That ndarray would get the value "
+                "without its gradient. Replace the np.asarray call with np.array, which copies, "
+                "or use the original array instead."
             )
         )
     if link.detached and context.recording and node_on(AMBIENT, value):
         raise remember(
             GradientLostError(
                 "a value that requires a gradient was written into a detached array, or into a "
-                "view taken under no_grad(), which cannot follow it. Write into x.detach().copy(), "
-                "or detach the value too."
+                "view taken under no_grad(), which would drop the gradient. Write into "
+                "x.detach().copy(), or detach the value too."
             )
         )
     region, arrays = _locate(x, static, arrays)
@@ -255,8 +266,9 @@ def write(x: Any, index: Any, value: Any, op: Primitive = put) -> None:
     if leaf is not None:
         if not hidden:
             raise RuntimeError(
-                "an array with requires_grad=True was changed in place, so its gradient would "
-                "belong to no value. Update it under `with npgrad.no_grad():`, or change a copy."
+                "an array with requires_grad=True was changed in place, so it is unclear whether "
+                "its .grad would refer to the old or the new values. Update it under "
+                "`with npgrad.no_grad():`, or change a copy."
             )
         nodes = _off_ambient(nodes)
     if not context.recording and isinstance(value, Value):
@@ -267,7 +279,8 @@ def write(x: Any, index: Any, value: Any, op: Primitive = put) -> None:
         storage.protect()
     target = wrap(storage.data, nodes)
     if hidden:
-        # What is written under no_grad is a constant, and the tape has to know that.
+        # A value written under no_grad() is a constant. The write is recorded all the same, because
+        # it cuts off the gradient of the overwritten elements.
         with recording(True):
             nodes = nodes_of(mutate(op, target, value, arrays, region))
     else:
@@ -283,7 +296,7 @@ def write(x: Any, index: Any, value: Any, op: Primitive = put) -> None:
 
 
 def overwrite(x: Any, contents: Any) -> None:
-    """``x[...] = contents`` for raw contents, as under ``no_grad``."""
+    """Do ``x[...] = contents`` for untracked contents, as if under ``no_grad``."""
     if type(x) is np.ndarray:
         x[...] = contents
         return
@@ -311,7 +324,7 @@ def _is_same_view(x: Value, index: tuple[Any, ...], value: Any) -> bool:
 
 
 def _write_plain(x: Any, index: Any, value: Any, op: Primitive) -> None:
-    """A write into a plain array, which can hold constants only."""
+    """Write into a plain array, and raise if that would drop the gradient of ``value``."""
     if not isinstance(x, np.ndarray):
         raise TypeError(f"cannot write into a {type(x).__name__}; it has to be an array")
     value = as_operand(value)
@@ -320,14 +333,14 @@ def _write_plain(x: Any, index: Any, value: Any, op: Primitive) -> None:
     contents = refuse_loss(
         value,
         f"was written into a plain {describe_type(x)} ndarray",
-        "Create the buffer with np.zeros(shape, like=x), or write y = y + x for y += x.",
+        "Create that array with np.zeros(shape, like=x), or write y = y + x in place of y += x.",
     )
     static, arrays = split_index(index, x.ndim)
     op.fn(x, contents, *map(np.asarray, arrays), region=Region(static))
 
 
 def deliver(result: Any, out: Any, casting: Any = "same_kind") -> Any:
-    """Honour an ``out=`` argument."""
+    """Write ``result`` into ``out`` and return it. With ``out=None``, just return ``result``."""
     if out is None:
         return result
     if isinstance(out, tuple):
@@ -348,7 +361,7 @@ def deliver(result: Any, out: Any, casting: Any = "same_kind") -> Any:
 
 
 def accumulate(x: Value, value: Any) -> bool:
-    """Do ``x += value`` in one pass, and say whether that was possible."""
+    """Do ``x += value`` in one pass if that is possible, and return whether it was."""
     data = raw(value)
     if not context.recording or not hasattr(data, "dtype") or data.dtype != x._raw.dtype:
         return False
@@ -359,7 +372,7 @@ def accumulate(x: Value, value: Any) -> bool:
 
 
 def detached_view(x: Value) -> Value:
-    """A handle on the same memory that the ``backward()`` tape does not follow."""
+    """Return a handle on the same memory that the ``backward()`` tape does not track."""
     if context.trace is not None:
         context.trace.assume_constant(x, only_for_backward=bool(context.transforms))
     view: Value = wrap(x._raw, _off_ambient(nodes_of(x)))

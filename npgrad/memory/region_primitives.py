@@ -1,7 +1,7 @@
-"""Reading, overwriting and adding to part of an array, at the cost of that part.
+"""Primitives that read, overwrite and add to part of an array, at the cost of only that part.
 
-These three primitives are each other's transposes, so they serve the user's indexing, the
-adjoint buffers of the backward pass, and every higher order.
+The three are each other's transposes. They therefore serve the user's indexing, the adjoint buffers
+of the backward pass, and derivatives of every higher order.
 """
 
 from __future__ import annotations
@@ -43,7 +43,7 @@ def _take(x: Any, *indices: Any, region: Region) -> Any:
 
 
 def may_be_view(indices: Sequence[Any]) -> bool:
-    """Whether a read with these index operands may share memory. A traced int is one of them."""
+    """Return whether a read with these index operands may give a view, as a traced int does."""
     return not any([getattr(raw(index), "ndim", 0) for index in indices])
 
 
@@ -75,7 +75,7 @@ def _add(x: Any, value: Any, *indices: Any, region: Region) -> Any:
 
 
 def _last_writers(*indices: Any, shape: tuple[int, ...], region: Region) -> Any:
-    """Which of the elements written through repeating indices were not overwritten at once."""
+    """Return a mask of the written elements that no repeat of the same index overwrites."""
     key = region.key(indices)
     owners = np.empty_like(indices[0], dtype=np.intp, shape=shape)
     selected = owners[key]
@@ -97,7 +97,7 @@ def _pull_take(sweep: BackwardPass, node: Node, g: Any, owned: bool) -> None:
 
 
 def _pull_write(sweep: BackwardPass, node: Node, g: Any, owned: bool) -> None:
-    """Hand the written part of the adjoint buffer to the value, and the buffer on."""
+    """Send the written region of the cotangent to the value, and the buffer to the old array."""
     before, value = node.parents[:2]
     region, indices = node.options["region"], node.saved[2:-1]
     if value is not None:
@@ -115,7 +115,7 @@ def _pull_write(sweep: BackwardPass, node: Node, g: Any, owned: bool) -> None:
 
 
 def private_buffer(g: Any) -> Any:
-    """A copy of a cotangent that can be written to."""
+    """Return a writeable copy of a cotangent."""
     return g[...].copy() if not g.ndim else g.copy("K")
 
 
@@ -124,7 +124,8 @@ def mutate(op: Primitive, target: Any, value: Any, indices: Sequence[Any], regio
     if not isinstance(target, Duck) and not isinstance(value, Duck) and not indices:
         return op.fn(target, value, region=region)
     link = getattr(target, "_link", None)
-    if link is not None and link.storage.savers:  # An outer level has saved the buffer.
+    # An outer level has saved the buffer for its rules.
+    if link is not None and link.storage.savers:
         link.storage.protect()
     trace = context.trace
     if trace is not None:
@@ -138,7 +139,7 @@ def mutate(op: Primitive, target: Any, value: Any, indices: Sequence[Any], regio
 
 
 def _uses_indices(g: Any, indices: Any) -> Any:
-    """Declares what the pulls above need saved."""
+    """Do nothing. This placeholder rule names ``indices`` so that the tape saves them."""
 
 
 _INDEXED = Movement(indexed=True)

@@ -1,4 +1,4 @@
-"""Where a view lies in the array that it was taken from."""
+"""Functions that locate a view in its root, the array that it was taken from."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ def _part_and_offset(root: Any, view: Any) -> tuple[str | None, int]:
 
 
 def overlaps_itself(view: Any) -> bool:
-    """Whether two elements of an array may lie at one address."""
+    """Return whether two elements of an array may have the same address."""
     return _overlaps(view.shape, view.strides, view.dtype.itemsize)
 
 
@@ -37,14 +37,17 @@ def _overlaps(shape: tuple[int, ...], strides: tuple[int, ...], itemsize: int) -
 
 
 def memory_order(array: Any) -> tuple[int, ...]:
-    """An array's axes, from the slowest in memory to the fastest."""
+    """Return an array's axes, from the largest stride to the smallest."""
     if array.flags.c_contiguous:
         return tuple(range(array.ndim))
     return tuple(sorted(range(array.ndim), key=lambda axis: -abs(array.strides[axis])))
 
 
 def find_window(root: Any, view: Any) -> tuple[Window | None, str | None]:
-    """A view's window and complex part. Gaps in the root or overlaps leave it without a window."""
+    """Return the window of a view in its root, and which complex part the view is, if any.
+
+    The window is ``None`` if the root has gaps in memory or the view overlaps itself.
+    """
     part, offset = _part_and_offset(root, view)
     order = memory_order(root)
     is_dense = root.flags.c_contiguous or root.transpose(order).flags.c_contiguous
@@ -54,7 +57,7 @@ def find_window(root: Any, view: Any) -> tuple[Window | None, str | None]:
 
 
 def find_elements(root: Any, view: Any) -> tuple[Any, ...]:
-    """Index arrays that pick each element of any view out of its root."""
+    """Return index arrays that pick the elements of any view out of its root."""
     offsets = np.full(view.shape, _part_and_offset(root, view)[1], np.intp)
     for positions, step in zip(np.indices(view.shape, sparse=True), view.strides, strict=True):
         offsets += positions * step
@@ -70,7 +73,7 @@ def find_elements(root: Any, view: Any) -> tuple[Any, ...]:
 
 
 def is_writeable(array: Any) -> bool:
-    """CuPy has no such flag, so there only a broadcast array counts as read-only."""
+    """Return whether an array is writeable. CuPy has no flag, so only broadcast ones are not."""
     if isinstance(array, (np.ndarray, np.generic)):
         return bool(array.flags.writeable)
     return not array.size or all(
@@ -79,12 +82,12 @@ def is_writeable(array: Any) -> bool:
 
 
 def restrided(x: Any, shape: tuple[int, ...], strides: tuple[int, ...]) -> Any:
-    """Another view of a contiguous raw array."""
+    """Return a view of a contiguous raw array with the given shape and strides."""
     return device_of(x).strided(x.reshape(-1), 0, shape, strides)
 
 
 def flags_of(array: Any) -> Any:
-    """NumPy's flags. CuPy lacks most, so there they are those of a tiny ndarray laid out alike."""
+    """Return NumPy's flags. CuPy lacks most, so use a tiny ndarray with the same layout for it."""
     if isinstance(array, np.ndarray | np.generic):
         return array.flags
     by_rows, by_columns = array.flags.c_contiguous, array.flags.f_contiguous

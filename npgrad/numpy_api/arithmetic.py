@@ -1,7 +1,8 @@
-"""Short ways through the funnel for arithmetic on small host data that one tape tracks.
+"""Fast paths for arithmetic on small host data that exactly one tape tracks.
 
-They are for operators without kinks, of which a solver's listener need not hear. Any other case
-goes to the general method.
+They bypass the dispatcher and record straight onto the tape. They serve only operators without
+kinks, because a solver's listener does not need to be told of those. Every other case falls back to
+the general method in ``methods.py``.
 """
 
 from __future__ import annotations
@@ -23,12 +24,12 @@ _CONSTANTS = _DOUBLES | {int}
 
 
 def on_doubles(fn: Operator) -> tuple[Operator, Operator]:
-    """The method for an operator and the reflected one, for the class of scalars."""
+    """Return an operator's method and its reflected method, for the class of tracked scalars."""
     return _on_doubles(fn, reflected=False), _on_doubles(fn, reflected=True)
 
 
 def on_arrays(fn: Operator) -> tuple[Operator, Operator]:
-    """The same for the class of arrays."""
+    """Return an operator's method and its reflected method, for the class of tracked arrays."""
     return _on_arrays(fn, reflected=False), _on_arrays(fn, reflected=True)
 
 

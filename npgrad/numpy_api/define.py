@@ -1,4 +1,4 @@
-"""The ways to say what a NumPy function is: a primitive, a composite, constant, or refused."""
+"""Functions that register a NumPy function as a primitive, a composite, constant or refused."""
 
 from __future__ import annotations
 
@@ -37,7 +37,8 @@ def elementwise(
 ) -> Op:
     """Register a ufunc with one rule for each of its operands, which are named x, y and z.
 
-    With a ``formula`` for dtypes of these ``kinds``, every back end can generate code for it.
+    Given a ``formula``, every back end can generate code for the ufunc. ``kinds`` lists the dtype
+    kinds for which the formula is valid.
     """
     structure = Elementwise(ufunc, formula, kinds)
     op = Op(function_name(ufunc), ufunc, *rules, structure=structure, linear=linear)
@@ -48,7 +49,8 @@ def elementwise(
 def composite(*funcs: Any) -> Callable[[F], F]:
     """Register a function that has NumPy's signature and is made of other NumPy calls.
 
-    If it has an ``out`` parameter, that is taken care of: the function always sees ``None``.
+    If the function has an ``out`` parameter, a wrapper writes the result there, and the function
+    itself always receives ``out=None``.
     """
 
     def decorate(fn: F) -> F:
@@ -75,13 +77,13 @@ def _with_out(fn: Callable[..., Any], positional: tuple[str, ...]) -> Callable[.
 
 
 class _Hole(NamedTuple):
-    """Where an array was, in the arguments of a call."""
+    """A placeholder in the arguments of a call, for the operand at ``position``."""
 
     position: int
 
 
 def replace_arrays(obj: Any, replace: Callable[[Any], Any]) -> Any:
-    """Map over the arrays in nested arguments."""
+    """Return nested tuples, lists and dicts with ``replace`` applied to each array in them."""
     if isinstance(obj, Duck | _Hole) or is_array(obj):
         return replace(obj)
     if type(obj) in (tuple, list):
@@ -92,14 +94,14 @@ def replace_arrays(obj: Any, replace: Callable[[Any], Any]) -> Any:
 
 
 def arrays_in(obj: Any) -> list[Any]:
-    """The arrays in nested arguments."""
+    """Return the arrays in nested tuples, lists and dicts."""
     found: list[Any] = []
     replace_arrays(obj, found.append)
     return found
 
 
 def with_arrays(arguments: Any, arrays: Sequence[Any]) -> Any:
-    """Return the arguments of a constant call, given the operands of its operation."""
+    """Return the arguments of a constant call, with ``arrays`` in place of the placeholders."""
     return replace_arrays(arguments, lambda hole: arrays[hole.position])
 
 
@@ -115,24 +117,27 @@ _CONSTANT_CALLS = (
 )
 
 
-def constant_call(func: Callable[..., Any], *, multiple: Any = False) -> Callable[..., Any]:
-    """``func`` as an operation with slope 0, which a jit still traces.
+def constant_call(
+    func: Callable[..., Any], *, multiple: Any = False, label: str | None = None
+) -> Callable[..., Any]:
+    """Wrap ``func`` as an operation whose derivative is 0, and which ``jit`` can still trace.
 
-    ``multiple`` says whether it returns a tuple; it may be a function of the call's arguments.
+    ``multiple`` says whether ``func`` returns a tuple, and may be a function of the call's
+    arguments. ``label`` is what messages call the operation, by default the name of ``func``.
     """
 
-    ops = [op.labelled(function_name(func)) for op in _CONSTANT_CALLS]
+    ops = [op.labelled(label or function_name(func)) for op in _CONSTANT_CALLS]
     function = Unlisted(func)
 
     def call(*args: Any, **kwargs: Any) -> Any:
         out = kwargs.pop("out", None)
         arrays: list[Any] = []
 
-        def hollow(array: Any) -> _Hole:
+        def take_out(array: Any) -> _Hole:
             arrays.append(array)
             return _Hole(len(arrays) - 1)
 
-        arguments = replace_arrays((args, kwargs), hollow)
+        arguments = replace_arrays((args, kwargs), take_out)
         several = multiple(*args, **kwargs) if callable(multiple) else multiple
         options = {"function": function, "arguments": arguments}
         return deliver(apply(ops[bool(several)], arrays, options), out)
@@ -167,7 +172,7 @@ def _inspect(func: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
 
 
 def _caller() -> CodeType:
-    """The function that has called one of NumPy's, before the hooks and protocols in between."""
+    """Return the code object that called the NumPy function, skipping hooks and protocols."""
     frame = sys._getframe(1)
     while frame.f_back and frame.f_globals.get("__package__") in (__package__, "npgrad.capture"):
         frame = frame.f_back
@@ -181,7 +186,7 @@ def refuse(*funcs: Any, reason: str) -> None:
 
 
 def refusal(message: str) -> Rule:
-    """A rule for an operand that has no derivative here, and no zero one either."""
+    """Return a rule that raises, for an operand whose derivative is neither known nor zero."""
 
     def rule(g: Any) -> NoReturn:
         raise NonDifferentiableError(message)
@@ -217,7 +222,8 @@ def call_untracked(func: Callable[..., Any], reason: str, /, *args: Any, **kwarg
 
 
 def reject_keywords(name: str, **given: Any) -> None:
-    """Refuse, by name, each keyword that was given a value other than ``None``."""
+    """Raise ``NonDifferentiableError`` for the first keyword whose value is not ``None``."""
     for keyword, value in given.items():
         if value is not None:
-            raise remember(NonDifferentiableError(f"npgrad does not support {keyword}= in {name}"))
+            message = f"npgrad does not support {keyword}= in {name}. Leave that keyword out."
+            raise remember(NonDifferentiableError(message))

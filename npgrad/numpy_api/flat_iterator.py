@@ -1,4 +1,4 @@
-"""What ``array.flat`` gives for a tracked array."""
+"""The counterpart of ``np.flatiter`` for tracked arrays."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from npgrad.memory.indexing import read
 
 
 class FlatIterator:
-    """``array.flat``."""
+    """The value of ``Array.flat``: it iterates over, reads and writes elements in C order."""
 
     def __init__(self, array: Any) -> None:
         self._array = array

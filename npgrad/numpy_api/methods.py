@@ -1,4 +1,4 @@
-"""ndarray's attributes, methods and operators, each stated as a NumPy call."""
+"""The attributes, methods and operators of ndarray, each implemented as a NumPy call."""
 
 from __future__ import annotations
 
@@ -21,14 +21,15 @@ from npgrad.memory.indexing import read
 from npgrad.memory.view_geometry import flags_of
 from npgrad.numpy_api.protocols import call_function, call_ufunc
 
-# The functions for which NumPy passes no array but ``like=``, and then drops that keyword.
+# The functions that dispatch only on ``like=``. NumPy removes that keyword before it calls
+# ``__array_function__``, so it has to be put back.
 TAKES_LIKE: set[Any] = set()
 _ARRAY_LIKE = (Duck, np.ndarray, list, tuple, range)
 _PLAIN = frozenset({*SCALAR_TYPES, np.ndarray})
 
 
 def can_combine(other: Any) -> bool:
-    """Whether an operator should take ``other`` as an array, rather than give it its turn."""
+    """Return whether an operator should treat ``other`` as an array, rather than defer to it."""
     kind = type(other)
     if kind in SCALAR_TYPES or isinstance(other, _ARRAY_LIKE):
         return True
@@ -60,12 +61,13 @@ def _is_operand(fn: Any, self: Any, other: Any) -> bool:
     if type(other) not in SCALAR_TYPES and _takes_precedence(other, self, fn):
         return False
     if fn is operator.mul and isinstance(other, list | tuple):
-        return not isinstance(self._raw, int | np.integer)  # Else it repeats the sequence.
+        # An int times a list or tuple repeats it.
+        return not isinstance(self._raw, int | np.integer)
     return can_combine(other)
 
 
 def _takes_precedence(other: Any, self: Any, fn: Any) -> bool:
-    """Whether the plain program would leave an operator to a method of the other operand."""
+    """Return whether the plain program would leave an operator to the other operand's method."""
     kind = type(other)
     if hasattr(kind, "__array_ufunc__") or kind.__module__ == "fractions":
         return False
@@ -90,17 +92,29 @@ def _unary(fn: Callable[[Any], Any]) -> Any:
     return lambda self: apply(handlers[fn], (self,), NO_OPTIONS)
 
 
-def _method(func: Callable[..., Any]) -> Any:
+def _method(func: Callable[..., Any], returns: str) -> Any:
+    """Make the method that calls ``func``. ``returns`` names its result in the docstring."""
+
     def method(self: Any, *args: Any, **kwargs: Any) -> Any:
         return call_function(func, (self, *args), kwargs)
 
     method.__name__ = func.__name__
-    method.__doc__ = f"As ``numpy.{func.__name__}``."
+    method.__doc__ = (
+        f"Return {returns}, like `numpy.ndarray.{func.__name__}`.\n\n"
+        f"See `numpy.{func.__name__}` for the parameters."
+    )
     return method
 
 
+def _attribute(func: Callable[..., Any], doc: str) -> Any:
+    return property(lambda self: call_function(func, (self,), {}), doc=doc)
+
+
 class Surface(Duck):
-    """Everything that reads an ndarray without changing it."""
+    """The part of ndarray's interface that reads an array without changing it.
+
+    ``Array`` and the wrapped cotangents both inherit it.
+    """
 
     __slots__ = ()
     __array_priority__ = 5000.0
@@ -123,54 +137,64 @@ class Surface(Duck):
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """The length of each axis, as in `numpy.ndarray.shape`."""
         if context.trace is not None:
             return context.trace.read_shape(self, sys._getframe(1).f_code)
         return getattr(self._raw, "shape", ())
 
     @property
     def ndim(self) -> int:
+        """The number of axes, as in `numpy.ndarray.ndim`."""
         return getattr(self._raw, "ndim", 0)
 
     @property
     def size(self) -> int:
+        """The number of elements, as in `numpy.ndarray.size`."""
         if context.trace is not None:
             return count_of(context.trace.read_shape(self, sys._getframe(1).f_code))
         return getattr(self._raw, "size", 1)
 
     @property
     def dtype(self) -> np.dtype[Any]:
+        """The data type of the elements, as in `numpy.ndarray.dtype`."""
         data = self._raw
         return np.result_type(data) if type(data) in PYTHON_NUMBERS else data.dtype
 
     @property
     def itemsize(self) -> int:
+        """The size of one element in bytes, as in `numpy.ndarray.itemsize`."""
         return self.dtype.itemsize
 
     @property
     def nbytes(self) -> int:
+        """The size of all elements in bytes, as in `numpy.ndarray.nbytes`."""
         note_shape(self)
         return self.size * self.itemsize
 
     @property
     def strides(self) -> tuple[int, ...]:
+        """The step in bytes along each axis, as in `numpy.ndarray.strides`."""
         note_shape(self)
         return getattr(self._raw, "strides", ())
 
     @property
     def flags(self) -> Any:
+        """Information about the memory layout, as in `numpy.ndarray.flags`."""
         if context.trace is not None:
             context.trace.note_identity(self)
         return flags_of(self._raw)
 
     @property
     def device(self) -> str:
-        """The name of the device that holds the data."""
+        """The name of the device that holds the data, such as ``"cpu"``."""
         return device_of(self._raw).name
 
-    T = property(_method(np.transpose))
-    mT = property(_method(np.matrix_transpose))
-    real = property(_method(np.real))
-    imag = property(_method(np.imag))
+    T = _attribute(np.transpose, "A view with the axes reversed, as in `numpy.ndarray.T`.")
+    mT = _attribute(
+        np.matrix_transpose, "A view with the last two axes swapped, as in `numpy.ndarray.mT`."
+    )
+    real = _attribute(np.real, "The real part, as in `numpy.ndarray.real`.")
+    imag = _attribute(np.imag, "The imaginary part, as in `numpy.ndarray.imag`.")
 
     def __getitem__(self, index: Any) -> Any:
         return read(self, index)
@@ -200,20 +224,36 @@ class Surface(Duck):
     def __rdivmod__(self, other: Any) -> tuple[Any, Any]:
         return other // self, other % self
 
-    all, any = _method(np.all), _method(np.any)
-    argmax, argmin = _method(np.argmax), _method(np.argmin)
-    argsort, argpartition = _method(np.argsort), _method(np.argpartition)
-    max, min = _method(np.max), _method(np.min)
-    sum, prod, mean = _method(np.sum), _method(np.prod), _method(np.mean)
-    cumsum, cumprod = _method(np.cumsum), _method(np.cumprod)
-    std, var = _method(np.std), _method(np.var)
-    choose, take, repeat = _method(np.choose), _method(np.take), _method(np.repeat)
-    diagonal, trace, dot = _method(np.diagonal), _method(np.trace), _method(np.dot)
-    nonzero, searchsorted = _method(np.nonzero), _method(np.searchsorted)
-    ravel, squeeze, swapaxes = _method(np.ravel), _method(np.squeeze), _method(np.swapaxes)
-    round = _method(np.round)
+    all = _method(np.all, "whether all elements along an axis are true")
+    any = _method(np.any, "whether any element along an axis is true")
+    argmax = _method(np.argmax, "the indices of the maxima along an axis")
+    argmin = _method(np.argmin, "the indices of the minima along an axis")
+    argsort = _method(np.argsort, "the indices that would sort the array")
+    argpartition = _method(np.argpartition, "the indices that would partition the array")
+    max = _method(np.max, "the maximum along an axis")
+    min = _method(np.min, "the minimum along an axis")
+    sum = _method(np.sum, "the sum along an axis")
+    prod = _method(np.prod, "the product along an axis")
+    mean = _method(np.mean, "the mean along an axis")
+    cumsum = _method(np.cumsum, "the cumulative sum along an axis")
+    cumprod = _method(np.cumprod, "the cumulative product along an axis")
+    std = _method(np.std, "the standard deviation along an axis")
+    var = _method(np.var, "the variance along an axis")
+    choose = _method(np.choose, "the choices that the array's integers select")
+    take = _method(np.take, "the elements at the given indices")
+    repeat = _method(np.repeat, "an array with each element repeated")
+    diagonal = _method(np.diagonal, "a diagonal of the array")
+    trace = _method(np.trace, "the sum along a diagonal")
+    dot = _method(np.dot, "the dot product with another array")
+    nonzero = _method(np.nonzero, "the indices of the nonzero elements")
+    searchsorted = _method(np.searchsorted, "the indices at which values keep the array sorted")
+    ravel = _method(np.ravel, "the elements as a 1-D array")
+    squeeze = _method(np.squeeze, "the array without axes of length 1")
+    swapaxes = _method(np.swapaxes, "a view with two axes swapped")
+    round = _method(np.round, "the elements rounded to a number of decimals")
 
     def conj(self) -> Any:
+        """Return the complex conjugate of each element, like `numpy.ndarray.conj`."""
         return np.conjugate(self) if self.dtype.kind == "c" else self
 
     conjugate = conj
@@ -226,6 +266,10 @@ class Surface(Duck):
         subok: bool = True,
         copy: bool = True,
     ) -> Any:
+        """Return the array cast to a data type, like `numpy.ndarray.astype`.
+
+        A cast to an integer or boolean type has a derivative of 0.
+        """
         if casting != "unsafe":
             np.empty(0, self.dtype).astype(dtype, casting=casting)  # For NumPy's error.
         result = call_function(np.astype, (self, dtype), {"copy": copy})
@@ -234,22 +278,31 @@ class Surface(Duck):
         return result
 
     def clip(self, min: Any = None, max: Any = None, out: Any = None, **kwargs: Any) -> Any:
+        """Return the values limited to ``[min, max]``, like `numpy.ndarray.clip`."""
         return call_function(np.clip, (self, min, max, out), kwargs)
 
     def compress(self, condition: Any, axis: int | None = None, out: Any = None) -> Any:
+        """Return the slices that a condition selects, like `numpy.ndarray.compress`."""
         return call_function(np.compress, (condition, self, axis, out), {})
 
     def copy(self, order: Any = "C") -> Any:
+        """Return a copy of the array, like `numpy.ndarray.copy`.
+
+        Gradients flow through the copy. `npgrad.stop_gradient` gives a value without them.
+        """
         if is_scalar(self):
             return self
         return call_function(np.copy, (self, order), {})
 
     def flatten(self, order: Any = "C") -> Any:
+        """Return a copy of the array with one axis, like `numpy.ndarray.flatten`."""
         return as_array(self).ravel(order).copy()
 
     def reshape(self, *shape: Any, order: Any = "C", copy: bool | None = None) -> Any:
+        """Return the same elements in a new shape, like `numpy.ndarray.reshape`."""
         new = shape[0] if len(shape) == 1 else shape
         return call_function(np.reshape, (self, new), {"order": order, "copy": copy})
 
     def transpose(self, *axes: Any) -> Any:
+        """Return a view with the axes permuted, like `numpy.ndarray.transpose`."""
         return call_function(np.transpose, (self, axes[0] if len(axes) == 1 else axes or None), {})

@@ -1,4 +1,4 @@
-"""NumPy's two protocols: from a call with NumPy's arguments to what the registry holds."""
+"""The lookup behind ``__array_function__`` and ``__array_ufunc__``, and ufunc keywords."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ NO_RULE = "npgrad has no derivative rule for it"
 
 
 def call_function(func: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """Carry out a NumPy function."""
+    """Call the registered handler of a NumPy function, or refuse if it has none."""
     handler = handlers.get(func) or lookup(func)
     if handler is None:
         return call_untracked(func, NO_RULE, *args, **kwargs)
@@ -28,7 +28,7 @@ def call_function(func: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[
 
 
 def call_ufunc(ufunc: Any, method: str, inputs: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """Carry out a ufunc, or one of its methods."""
+    """Call the registered handler of a ufunc or of its method, or refuse if it has none."""
     if method != "__call__":
         if (handler := lookup((ufunc, method))) is not None:
             return handler(*inputs, **kwargs)
@@ -63,13 +63,16 @@ def _call_with_keywords(
     if core_axes and type(handler) is Op:
         names = ", ".join(f"{name}=" for name in core_axes)
         raise remember(
-            NonDifferentiableError(f"npgrad does not support {names} in {function_name(ufunc)}")
+            NonDifferentiableError(
+                f"npgrad does not support {names} in {function_name(ufunc)}. "
+                "Leave that keyword out."
+            )
         )
     if where is not True:
         where = as_array(where)
         if where.dtype != bool:
             raise TypeError(f"where= has to be a boolean mask, not {where.dtype}")
-        # A harmless 1 stands in for what NumPy would skip, so that it neither warns nor is NaN.
+        # Replace the skipped elements with 1, so that they cause neither a warning nor a NaN.
         inputs = [x if type(raw(x)) in PYTHON_NUMBERS else np.where(where, x, True) for x in inputs]
         with np.errstate(all="ignore"):
             results = handler(*inputs)

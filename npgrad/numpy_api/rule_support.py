@@ -1,7 +1,6 @@
-"""What a rule may ask of its surroundings, beyond NumPy calls.
+"""Everything that a derivative rule may use besides NumPy calls.
 
-Each function does the right thing whether or not the call is captured or traced, so that no rule
-has to know.
+Each function works whether or not the call is being captured or traced, so no rule has to check.
 """
 
 from __future__ import annotations
@@ -17,7 +16,11 @@ from npgrad.dispatch import Op
 
 
 def needs_derivative(x: Any) -> bool:
-    """Whether ``x`` is being differentiated. If not, the rule may take a shortcut."""
+    """Return whether ``x`` is being differentiated. If not, the rule may take a shortcut.
+
+    A result of ``False`` also tells a running trace that its graph must not be differentiated with
+    respect to ``x``.
+    """
     if is_differentiated(x):
         return True
     if context.trace is not None:
@@ -26,7 +29,7 @@ def needs_derivative(x: Any) -> bool:
 
 
 def may_need_derivative(x: Any) -> bool:
-    """Whether ``x`` is being differentiated, or is part of a graph that may be."""
+    """Return whether ``x`` is being differentiated, or belongs to a graph that later may be."""
     trace = context.trace
     if trace is not None and trace.keeps_derivatives and trace.node_of(x) is not None:
         if x.dtype.kind in "fc":
@@ -35,7 +38,7 @@ def may_need_derivative(x: Any) -> bool:
 
 
 def as_constant(x: Any) -> Any:
-    """A value without its derivatives. It may share the memory of ``x``."""
+    """Return the value of ``x`` without its derivatives. The result may share its memory."""
     if context.trace is not None and context.trace.keeps_derivatives and isinstance(x, Value):
         x = stop_gradient_op(x)
     nodes = tuple(node for node in live_nodes(x) if not node.level.differentiates)
@@ -48,13 +51,13 @@ stop_gradient_op = Op(
 
 
 def call_library(f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    """Call the Python code of NumPy or SciPy on tracked values, as the user's own code would."""
+    """Call Python code of NumPy or SciPy on tracked values, under capture if that is active."""
     capture = context.capture
     return f(*args, **kwargs) if capture is None else capture.call(f, *args, **kwargs)
 
 
 def call_for_value(f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    """Call a function whose derivative the rule replaces, so that its ties do not matter."""
+    """Call ``f`` and ignore the ties in it, because the rule supplies the derivative itself."""
     capture, start = context.capture, context.count_ties()
     value = f(*args, **kwargs)
     if capture:
@@ -63,35 +66,38 @@ def call_for_value(f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
 
 
 def tracked_contents(obj: Any) -> Any:
-    """Arrays that a library has returned or stored, with the tracked values written into them."""
+    """Return ``obj`` with each shadowed buffer in it replaced by its tracked contents.
+
+    Rules use this on arrays that a library has returned or stored.
+    """
     return obj if context.capture is None else context.capture.resolve(obj)
 
 
 def stores_in_attribute(obj: Any, name: str) -> None:
-    """Say that an attribute now holds tracked values, which must not outlive the transform."""
+    """Tell capture that an attribute holds tracked values, which must not outlive the transform."""
     if context.capture is not None:
         context.capture.note_attribute(obj, name)
 
 
 def stores_in_container(container: Any) -> None:
-    """Say that a list now holds tracked values, which must not outlive the transform."""
+    """Tell capture that a list holds tracked values, which must not outlive the transform."""
     if context.capture is not None:
         context.capture.note_container(container)
 
 
 def runs_python_on_data(reason: str) -> None:
-    """Say that the result depends on the data by more than the primitives that are called."""
+    """Abandon the running trace, because the result depends on data outside of any primitive."""
     if context.trace is not None:
         context.trace.abandon(reason)
 
 
 def writes_keep_gradients(x: Any) -> bool:
-    """Whether an element of ``x`` that is overwritten with itself still has its gradient."""
+    """Return whether an element of ``x`` that is overwritten with itself keeps its gradient."""
     return context.recording and not (isinstance(x, Value) and link_of(x).detached)
 
 
 def count_along(x: Any, axes: Sequence[int]) -> Any:
-    """How many elements there are along some axes: a traced int, if that varies between calls."""
+    """Return the number of elements along ``axes``, as a traced int if it varies between calls."""
     shape = x.shape if context.trace is None else context.trace.read_shape(x, None)
     return count_of([shape[axis] for axis in axes])
 

@@ -1,4 +1,4 @@
-"""Lets the class of tracked scalars be indexed without being a sequence."""
+"""A ctypes patch that lets tracked scalars be indexed without being sequences."""
 
 from __future__ import annotations
 
@@ -6,10 +6,11 @@ import ctypes
 
 
 def make_subscript_only(cls: type) -> None:
-    """Keep ``x[None]`` working on scalars without making them sequences, as NumPy's are.
+    """Make ``cls`` indexable but not a sequence, as NumPy's scalar types are.
 
-    Python offers no way to say this: ``__getitem__`` fills the sequence slot too. With that slot,
-    ``np.iterable`` is true, and NumPy replaces our error for ``out[0] = x[0]`` with its own.
+    Defining ``__getitem__`` for ``x[None]`` also fills the type's ``sq_item`` slot, and Python has
+    no way to clear it. With that slot filled, ``np.iterable`` is true, and NumPy replaces npgrad's
+    error for ``out[0] = x[0]`` with its own.
     """
     word = ctypes.sizeof(ctypes.c_void_p)
     get_slot = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_int)

@@ -1,4 +1,4 @@
-"""What masked and batched cotangents have in common."""
+"""The base class of masked cotangents and of batches of cotangents."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from npgrad.numpy_api.methods import Surface
 
 
 class WrappedCotangent(Surface):
-    """Looks like an array to a derivative rule, but refuses to become a plain one."""
+    """A cotangent that acts as an array in a derivative rule, but cannot become a plain one."""
 
     __slots__ = ()
 
@@ -17,7 +17,13 @@ class WrappedCotangent(Surface):
         return len(self._raw)
 
     def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
-        raise GradientLostError("a derivative rule converted its cotangent to a plain ndarray")
+        raise GradientLostError(
+            "a derivative rule converted its argument g to an ndarray, which is not possible "
+            "here. Pass g straight to NumPy functions, without np.asarray or np.array."
+        )
 
     def __bool__(self) -> NoReturn:
-        raise GradientLostError("a derivative rule branched on its cotangent")
+        raise GradientLostError(
+            "a derivative rule used its argument g as a condition, but a rule has to be linear "
+            "in g. Branch on the function's inputs or its result instead."
+        )

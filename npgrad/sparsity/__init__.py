@@ -1,1 +1,1 @@
-"""Which entries of a Jacobian can differ from 0, and how few passes give them all."""
+"""Finding the sparsity pattern of a Jacobian, and colouring it so that few passes compute it."""

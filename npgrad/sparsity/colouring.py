@@ -1,4 +1,7 @@
-"""Groups of columns or rows that one pass computes together, and where each entry then is."""
+"""Graph colouring of a sparsity pattern. One pass computes all columns or rows of one colour.
+
+A *line* is a row or a column.
+"""
 
 from __future__ import annotations
 
@@ -12,12 +15,16 @@ NO_COLOUR = -1  # Marks a column or a row that needs no pass.
 
 
 class Compression(NamedTuple):
-    """How the entries of a pattern are computed.
+    """The passes that compute the entries of a pattern.
 
-    Attributes:
-        columns: The colour of each column. Forward passes give one vector for each colour.
-        rows: The same for rows and backward passes.
-        positions: Where each entry is in those vectors, joined end to end, forward ones first.
+    Attributes
+    ----------
+    columns : ndarray
+        The colour of each column. Forward passes give one vector for each colour.
+    rows : ndarray
+        The colour of each row. Backward passes give one vector for each colour.
+    positions : ndarray
+        The index of each entry in the concatenation of those vectors, forward ones first.
     """
 
     columns: Any
@@ -35,7 +42,7 @@ def _lists(compressed: Any) -> list[list[int]]:
 
 
 def _lowest_free(taken: int) -> int:
-    """Return the lowest bit that is not set. A set of colours is held as the bits of an int."""
+    """Return the lowest bit that is not set. A set of colours is stored as the bits of an int."""
     return ~taken & (taken + 1)
 
 
@@ -44,7 +51,8 @@ def colour_columns(pattern: Any) -> Any:
     columns = sparse.csc_array(pattern)
     is_used = np.diff(columns.indptr) > 0
     if 2 * np.bincount(columns.indices).max(initial=0) > is_used.sum() > 1000:
-        return np.where(is_used, np.cumsum(is_used) - 1, NO_COLOUR)  # Little could be saved.
+        # One row is so full that colouring would save under half of the passes.
+        return np.where(is_used, np.cumsum(is_used) - 1, NO_COLOUR)
     in_row, colours = [0] * pattern.shape[0], []
     for rows in _lists(columns):
         taken = 0
@@ -58,7 +66,7 @@ def colour_columns(pattern: Any) -> Any:
 
 
 def coordinates(pattern: Any) -> tuple[Any, Any]:
-    """The row and the column of each entry of a CSR matrix."""
+    """Return the row and the column of each entry of a CSR matrix."""
     rows = np.repeat(np.arange(pattern.shape[0]), np.diff(pattern.indptr))
     return rows, pattern.indices.astype(np.int64)
 
@@ -68,10 +76,11 @@ def _most(lines: Any) -> int:
 
 
 def _goes_forward(rows: Any, columns: Any) -> Any:
-    """For each entry, whether to take it from its column or from its row.
+    """Return for each entry whether to take it from its column (forward) or its row (backward).
 
-    Long rows are taken whole by backward passes, or else long columns by forward ones. The most
-    entries that then share a line are a lower bound on the number of passes.
+    The candidates give long rows to backward passes, or long columns to forward passes. The cost of
+    a candidate is the largest number of its entries in one line, which is a lower bound on the
+    number of passes.
     """
     choices = [np.ones(len(rows), bool), np.zeros(len(rows), bool)]
     for lines, is_row in (rows, True), (columns, False):
@@ -80,7 +89,7 @@ def _goes_forward(rows: Any, columns: Any) -> Any:
             choices.append((length <= 2**power) == is_row)
 
     def cost(forward: Any) -> int:
-        # Two kinds of pass have two overheads.
+        # Using both kinds of pass pays the fixed overhead twice.
         both = forward.any() and not forward.all()
         return _most(rows[forward]) + _most(columns[~forward]) + 2 * both
 
@@ -88,12 +97,13 @@ def _goes_forward(rows: Any, columns: Any) -> Any:
 
 
 def compress(pattern: Any, forward: bool | None = None) -> Compression:
-    """Colour a pattern for forward and backward passes, or for one kind if ``forward`` is set."""
+    """Colour a pattern for both kinds of pass, or for only one if ``forward`` is a bool."""
     (height, width), (rows, columns) = pattern.shape, coordinates(pattern)
     by_column = _goes_forward(rows, columns) if forward is None else np.full(len(rows), forward)
 
     def colours(chosen: Any, lines: Any, others: Any, shape: tuple[int, int]) -> Any:
-        # A line that moves adds all its entries, also those that are taken from the other pass.
+        # A seeded line contributes all its entries, even those that are read from the other kind of
+        # pass.
         is_moved, is_read = np.zeros(shape[1], bool), np.zeros(shape[0], bool)
         is_moved[lines[chosen]] = is_read[others[chosen]] = True
         kept = is_moved[lines] & is_read[others]
@@ -110,7 +120,7 @@ def compress_symmetric(pattern: Any, forward: bool = True) -> Compression:
     """Colour a symmetric pattern. Entries may come from either half, so a dense row is cheap."""
     size, (rows, columns) = pattern.shape[0], coordinates(pattern)
     colours = _star_colours(pattern)
-    # Both halves read the upper one, or else both the lower, which makes the result symmetric.
+    # An entry and its transpose are read from one position, so the result is exactly symmetric.
     positions = colours[columns] * size + rows
     is_alone = np.bincount(positions, minlength=1)[positions] == 1
     mirror = np.lexsort((rows, columns))
@@ -122,9 +132,9 @@ def compress_symmetric(pattern: Any, forward: bool = True) -> Compression:
 
 
 def _star_colours(pattern: Any) -> Any:
-    """Two neighbours of a vertex may share a colour only if that vertex has a lower one.
+    """Return the restricted star colouring of Gebremedhin, Manne and Pothen (2005).
 
-    This is the restricted star colouring of Gebremedhin, Manne and Pothen (2005).
+    Two neighbours of a vertex may share a colour only if that vertex has a lower colour.
     """
     neighbours, degrees = _lists(pattern), np.diff(pattern.indptr)
     is_hub = degrees > 2 * np.median(degrees[degrees > 0]) if pattern.nnz else degrees > 0
@@ -132,7 +142,8 @@ def _star_colours(pattern: Any) -> Any:
     for v in np.argsort(-degrees * is_hub, kind="stable").tolist():
         taken = 0
         for w in neighbours[v]:
-            taken |= around[w] & (own[w] - 1) | own[w]  # Without a colour, the mask has all bits.
+            # If w has no colour yet, own[w] - 1 has all bits set.
+            taken |= around[w] & (own[w] - 1) | own[w]
         own[v] = free = _lowest_free(taken | around[v])
         for w in neighbours[v]:
             around[w] |= free

@@ -1,4 +1,4 @@
-"""The constants that a pattern is made from. A trace guards what is read of them."""
+"""Reading the constants that a sparsity pattern depends on, so that a trace guards them."""
 
 from __future__ import annotations
 

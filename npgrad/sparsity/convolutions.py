@@ -13,20 +13,20 @@ from npgrad.sparsity.constants import nonzeros
 from npgrad.sparsity.sets import EMPTY, Sets
 
 NAMES = "np.convolve", "convolution_window", "modelled_convolution", "scipy.signal.lfilter"
-MAX_TAPS = 500  # With more, a search for the pattern is cheaper.
+MAX_TAPS = 500  # With more nonzeros in the kernel, probing for the pattern is cheaper.
 
 
 class Window(NamedTuple):
-    """A result that is a box of the full convolution of one operand, along some axes."""
+    """A result that is a rectangular part of the full convolution of the operand at ``slot``."""
 
     slot: int
-    taps: Any  # One row for each element of the kernel that is not 0, with its place on the axes.
+    taps: Any  # The position along ``axes`` of each nonzero of the kernel, one in each row.
     axes: tuple[int, ...]
     starts: tuple[int, ...]
 
 
 def window_of(node: Node) -> Window | None:
-    """Describe a node that is such a convolution, or else return ``None``."""
+    """Return the window if the node convolves with a small constant kernel, or else ``None``."""
     assert node.op is not None
     name, moving = node.op.name, [i for i, parent in enumerate(node.parents) if parent]
     if name not in NAMES or len(moving) != 1:
@@ -49,7 +49,7 @@ def window_of(node: Node) -> Window | None:
 
 
 def sets_of_result(sets: Sets, node: Node, window: Window, operands: list[Any]) -> Any:
-    """Unite one shifted copy of the operand's sets for each tap."""
+    """Return the result's sets: the union of one shifted copy of the operand's for each tap."""
     x = operands[window.slot]
     padded = np.pad(x, [(0, int(i in window.axes)) for i in range(x.ndim)], constant_values=EMPTY)
     copies = []

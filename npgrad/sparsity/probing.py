@@ -1,8 +1,8 @@
-"""The pattern of an operation whose structure does not give it, such as a compiled loop.
+"""Probing for the pattern of an operation whose structure does not give it, like a compiled loop.
 
-A masked tangent tells which results some operands reach. The operands are tried in blocks, which
-are then split again and again, and blocks that reach no result in common are tried together. What
-is found holds for the values of this call.
+A masked tangent shows which elements of the results depend on a group of operand elements. The
+search starts with large blocks of operand elements and splits them repeatedly. Blocks that reach no
+result in common are probed together. The pattern is valid only for the values of this call.
 """
 
 from __future__ import annotations
@@ -26,13 +26,13 @@ from npgrad.sparsity.colouring import colour_columns, count_of
 from npgrad.sparsity.sets import Pairs, Sets, check_count, ranges
 
 SPLIT = 4
-MAX_BLOCKS = 64  # A result that more blocks reach is taken to depend on all their elements.
-_ROUNDS = 3  # Each round of random groups leaves about 40% of the false parts.
-_BATCH = 1 << 21  # Elements.
+MAX_BLOCKS = 64  # A result that this many blocks reach is assumed to depend on all their elements.
+_ROUNDS = 3  # Each round of random groups leaves about 40% of the false positives.
+_BATCH = 1 << 21  # The number of elements in one batch of probes.
 
 
 def sets_of_results(sets: Sets, step: Step, operands: Sequence[Any]) -> list[Any]:
-    """Define the sets of one operation's results. The search runs only if they are listed."""
+    """Define the sets of one operation's results. The search runs only when a pattern is built."""
     node, sizes = step.node, [math.prod(y.shape) for y in step.results]
     given = np.concatenate([x.ravel() for x in operands if x is not None])
     reach = partial(_reached, step, [x is not None for x in operands])
@@ -104,7 +104,7 @@ def _refined(
         is_kept = reaching(rows, parts, groups)
         return rows[is_kept], parts[is_kept]
     # Scattered entries, as from an unordered mesh, need many colours. Random groups are cheaper.
-    # They keep all true parts and a few false ones, which the next splits remove.
+    # They keep all true parts and a few false positives, which the next splits remove.
     rng = np.random.default_rng(size)
     for _ in range(_ROUNDS):
         is_kept = reaching(rows, parts, rng.integers(random_groups, size=count))
@@ -116,7 +116,7 @@ def _refined(
 
 
 def _is_settled(rows: Any, size: int) -> Any:
-    """For each pair of a row and a block of this size, whether the block is not split again."""
+    """Return for each pair of a row and a block of this size whether splitting stops there."""
     return (np.bincount(rows) >= MAX_BLOCKS)[rows] | (size == 1)
 
 
@@ -127,7 +127,7 @@ def _colours(rows: Any, blocks: Any, *shape: int) -> Any:
 def _reaching(
     reach: Callable[[Any], Any], rows: Any, groups: Any, of_column: Any, height: int
 ) -> Any:
-    """For each pair of a row and a group of columns, whether the group reaches the row."""
+    """Return for each pair of a row and a group of columns whether the group reaches the row."""
     found = np.zeros(len(rows), bool)
     count, step = count_of(groups), max(_BATCH // (height + len(of_column)), 1)
     for start in range(0, count, step):

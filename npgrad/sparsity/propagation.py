@@ -1,7 +1,7 @@
-"""The set of inputs that each element of a result depends on, from the structure of a primitive.
+"""Finding the set of inputs that each element of a result depends on, primitive by primitive.
 
-The sets hold for both sides of ``where`` and ``max``. What else they are made from, such as an
-index array, is shown to a trace, which guards it.
+The sets cover both sides of ``where`` and ``max``. Any other value that they depend on, such as an
+index array, is reported to the running trace, which guards it.
 """
 
 from __future__ import annotations
@@ -25,7 +25,8 @@ from npgrad.sparsity.constants import nonzeros, plain
 from npgrad.sparsity.sets import EMPTY, Sets
 
 _PASS_ON_THE_FIRST = {"kink", "modelled_value", "solution", "to"}
-_PAIRWISE = 4  # An array with so many elements for each input is taken to be about pairs of them.
+# A factor with this many elements for each input is assumed to describe pairs of inputs.
+_PAIRWISE = 4
 
 
 def dependencies(
@@ -83,7 +84,8 @@ def _elementwise(sets: Sets, node: Node, operands: list[Any]) -> Any:
     assert node.op is not None
     found = sets.union([x for x in operands if x is not None])
     if node.op.ufunc is np.multiply and not node.op.linear and None in node.parents:
-        # An adjacency matrix is worth reading. A smaller factor may well change with the inputs.
+        # The zeros of an adjacency matrix are worth using. Those of a smaller factor are likely to
+        # change with the inputs.
         factor = node.saved[node.parents.index(None)]
         if np.ndim(raw(factor)) > 1 and raw(factor).size >= _PAIRWISE * sets.inputs:
             if 2 * np.count_nonzero(on_host(factor)) <= raw(factor).size:
@@ -119,7 +121,7 @@ def _index(sets: Sets, node: Node, operands: list[Any], owned: bool) -> Any:
 
 
 def _stacked(sets: Sets, step: Step, structure: Stacked, operands: list[Any]) -> list[Any]:
-    """Each matrix of a result depends on the same one of each operand."""
+    """Propagate sets through a stack: each result matrix depends on its own operand matrices."""
     given, results = structure.core_ndims()
     if "?" in structure.signature and len(step.node.shape) < np.ndim(raw(step.node.saved[0])):
         given[-1] = results[0] = 1  # The right-hand side of a system is a vector.

@@ -1,7 +1,7 @@
-"""Sets of inputs, each known by a number and defined as the union of earlier ones.
+"""Sets of inputs, each identified by a number and defined as a union of earlier sets.
 
-An array of such numbers moves through indexing and reshaping like any other, so describing a
-function costs about as much as running it. The members of the sets are listed only on demand.
+An array of these numbers goes through indexing and reshaping like any other array, so describing a
+function costs about as much as running it. The members of a set are listed only on demand.
 """
 
 from __future__ import annotations
@@ -18,12 +18,12 @@ from scipy import sparse
 from npgrad.core.tape import Node
 from npgrad.errors import describe_site
 
-EMPTY = 0  # The sets of single inputs follow, from 1.
+EMPTY = 0  # The sets that hold a single input are numbered from 1.
 Pairs = tuple[Any, Any]  # Two flat arrays of integers.
 
 
 class TooManyEntries(MemoryError):
-    """A pattern does not fit in memory. A caller that has set a lower limit catches this."""
+    """A pattern does not fit in memory. Callers that set a lower limit catch this exception."""
 
     def __init__(self, entries: int) -> None:
         super().__init__(entries)
@@ -31,9 +31,9 @@ class TooManyEntries(MemoryError):
 
     def __str__(self) -> str:
         return (
-            f"the matrix is not sparse enough: {self.culprit} makes its pattern grow to over "
-            f"{self.args[0]:,} entries, which do not fit in memory. npgrad.hvp, vjp and jvp "
-            "multiply by it without forming it."
+            f"the matrix is not sparse enough: {self.culprit} gives it over {self.args[0]:,} "
+            "entries that may be nonzero, which do not fit in memory. Use npgrad.jvp, npgrad.vjp "
+            "or npgrad.hvp to multiply the matrix by a vector without forming it."
         )
 
 
@@ -78,14 +78,14 @@ class Sets:
         return digest.digest()
 
     def union(self, parts: Sequence[Any]) -> Any:
-        """Unite arrays of sets element by element. They broadcast."""
+        """Return the elementwise union of arrays of sets, which broadcast against each other."""
         parts = list({id(part): part for part in parts}.values())
         if len(parts) == 1:
             return parts[0]
         return self.union_along(np.stack(np.broadcast_arrays(*parts), axis=-1), (-1,))[..., 0]
 
     def union_along(self, sets: Any, axes: Sequence[int]) -> Any:
-        """Unite the sets along some axes, which are kept with length 1."""
+        """Return the union of the sets along ``axes``, which are kept with length 1."""
         sets, axes = np.asarray(sets), [axis % np.ndim(sets) for axis in axes]
         shape = [1 if axis in axes else n for axis, n in enumerate(sets.shape)]
         if not sets.size or sets.size == math.prod(shape):
@@ -95,7 +95,7 @@ class Sets:
         return self._add(len(rows), rows, rows).reshape(shape)
 
     def union_by_owner(self, count: int, owners: Any, members: Any) -> Any:
-        """Define ``count`` sets, of which set k unites the members whose owner is k."""
+        """Define ``count`` sets, where set k is the union of the members whose owner is k."""
         owners, members = (x.flatten() for x in np.broadcast_arrays(owners, members))
         return self._add(count, lambda limit: (owners, members), owners, members)
 
@@ -105,9 +105,10 @@ class Sets:
         return self._add(count, find, *description)
 
     def pattern(self, outputs: Any, limit: float) -> Any:
-        """Return a boolean matrix, each of whose rows lists the inputs in one of these sets."""
+        """Return a boolean matrix with one row for each set in ``outputs``, marking its inputs."""
         starts, height = np.array([*self._starts, self._next]), max(len(outputs), 1)
-        waiting: defaultdict[int, list[Any]] = defaultdict(list)  # Each pair is one integer.
+        # Each pair of a set and a row is encoded as set * height + row.
+        waiting: defaultdict[int, list[Any]] = defaultdict(list)
 
         def note(rows: Any, sets: Any) -> None:
             pairs = np.sort(sets * height + rows)
@@ -140,7 +141,7 @@ def _distinct(sorted_runs: list[Any]) -> Any:
 
 
 def _members(block: Any, count: int, sets: Any, rows: Any, limit: float) -> Pairs:
-    """Replace each pair of a row and a set by pairs with the sets that this one unites."""
+    """Expand each pair of a row and a set into pairs of that row and the set's members."""
     if not callable(block):
         check_count(len(sets) * block.shape[1], limit)
         return np.repeat(rows, block.shape[1]), block[sets].ravel()

@@ -1,11 +1,11 @@
-"""The mathematics: one module for each family of functions. Importing one registers it."""
+"""Derivative rules, in one module for each family of functions. Importing one registers it."""
 
 from importlib import import_module
 from pkgutil import iter_modules
 
 from npgrad.core.registry import register_lazily
 
-# These wait for the user's own import, so that ``import npgrad`` stays light.
+# These modules load only after the user imports the library, to keep ``import npgrad`` fast.
 _LAZY = {"random": "numpy.random", "fft": "numpy.fft", "strings": "numpy.strings"}
 _LAZY |= {"records": "numpy.lib.recfunctions", "polynomial_evaluation": "numpy.polynomial"}
 _LAZY |= {"polynomial_arithmetic": "numpy.polynomial.polyutils", "erfa": "erfa"}

@@ -1,4 +1,4 @@
-"""The functions that call a function of the user's on parts of an array."""
+"""Rules for the functions that call a user's function on parts of an array."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ def apply_along_axis(func1d: Any, axis: int, arr: Any, *args: Any, **kwargs: Any
     results: list[Any] = []
     for index in np.ndindex(batch):
         result = as_array(func1d(lines[index], *args, **kwargs))
-        first = results[0] if results else result  # It decides the shape and the dtype.
+        first = results[0] if results else result  # The first result sets shape and dtype.
         if result.shape != first.shape:
             result = as_assigned(result, first.shape)
         results.append(result.astype(first.dtype))  # A copy: the function may reuse its buffer.
@@ -56,7 +56,8 @@ def piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> An
         masks.append(~np.any(conditions, axis=0))
     elif len(funclist) != n:
         raise ValueError(f"with {n} condition(s), either {n} or {n + 1} functions are expected")
-    result = lookup(np.zeros_like)(x)  # An Array even if only the functions are tracked.
+    # Unlike np.zeros_like, the handler gives an Array even if only the pieces are tracked.
+    result = lookup(np.zeros_like)(x)
     for mask, piece in zip(masks, funclist, strict=True):
         if not callable(piece):
             write(result, mask, piece)

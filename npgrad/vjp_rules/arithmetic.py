@@ -1,4 +1,4 @@
-"""The ufuncs behind Python's operators."""
+"""Rules for Python's operators and the ufuncs behind them."""
 
 from __future__ import annotations
 
@@ -16,8 +16,11 @@ from npgrad.numpy_api.rule_support import may_need_derivative
 from npgrad.vjp_rules.slopes import hypot_slope, with_rules
 
 
-def _also(fn: Any, op: Op) -> None:
-    """Let an operator run as itself: scalars are ten times faster so, and keep their errors."""
+def _operator(fn: Any, op: Op) -> None:
+    """Register an operator with the rules of its ufunc, but computed by the operator itself.
+
+    On scalars that is ten times as fast, and it raises the same errors as in the plain program.
+    """
     register(
         fn,
         "constant" if op.constant else "primitive",
@@ -30,7 +33,8 @@ def power_base_vjp(g: Any, x: Any, y: Any) -> Any:
         if y == 2:
             return g * 2 * x
         return g * 0 if y == 0 else g if y == 1 else g * y * np.power(x, y - 1.0)
-    # x**0 is constant, even at 0, where x**-1 is not finite. Only there: y may be varied too.
+    # x**0 is constant even at x = 0, where x**-1 is not finite. Replace x only at that point,
+    # because the rule may be differentiated with respect to y too.
     return g * y * np.power(np.where((x == 0) & (y == 0), 1, x), y - 1.0)
 
 
@@ -40,7 +44,8 @@ def _log_of_base(x: Any, y: Any, power: Any, above: int = 0) -> Any:
     return np.log(base.astype(np.result_type(power, 1.0), copy=False))
 
 
-# The slope of x**y in y, given that power. The power may underflow where the slope's own does not.
+# The derivative of x**y with respect to y, given ``power = x**y``. It has its own rules, because
+# the power may underflow where the second derivative does not.
 exponent_slope = with_rules(
     lambda x, y, power: power * _log_of_base(x, y, power),
     lambda g, x, y, z: g * (np.power(x, y - 1.0) * (1 + y * _log_of_base(x, y, z, above=1))),
@@ -53,49 +58,49 @@ def _absolute_vjp(g: Any, x: Any) -> Any:
     if not np.iscomplexobj(x):
         return g * kink(np.sign(x), lambda: x == 0, x)
     real, imag, radius = np.real(x), np.imag(x), np.absolute(x)
-    if may_need_derivative(x):  # The derivative of the quotient below cancels along the radius.
+    if may_need_derivative(x):  # Differentiating the quotient below would cancel along the radius.
         return g * (hypot_slope(real, imag, radius) - 1j * hypot_slope(imag, real, radius))
     return g * (np.conjugate(x) / np.where(x == 0, 1, radius))
 
 
 _POWER = power_base_vjp, lambda g, x, y, out: g * exponent_slope(x, y, out)
-_also(operator.add, elementwise(np.add, lambda g: g, lambda g: g, formula="x + y", linear=True))
-_also(
+_operator(operator.add, elementwise(np.add, lambda g: g, lambda g: g, formula="x + y", linear=True))
+_operator(
     operator.sub, elementwise(np.subtract, lambda g: g, lambda g: -g, formula="x - y", linear=True)
 )
-_also(
+_operator(
     operator.mul, elementwise(np.multiply, lambda g, y: g * y, lambda g, x: g * x, formula="x * y")
 )
-_also(
+_operator(
     operator.truediv,
     elementwise(np.divide, lambda g, y: g / y, lambda g, out, y: -g * out / y, formula="x / y"),
 )
-_also(operator.floordiv, elementwise(np.floor_divide))
-_also(
+_operator(operator.floordiv, elementwise(np.floor_divide))
+_operator(
     operator.mod,
     elementwise(np.remainder, lambda g: g, lambda g, x, y: -g * np.floor_divide(x, y)),
 )
-_also(operator.pow, elementwise(np.power, *_POWER, formula="pow(x, y)"))
-_also(operator.neg, elementwise(np.negative, lambda g: -g, formula="-x", linear=True))
-_also(operator.pos, elementwise(np.positive, lambda g: g, formula="x", linear=True))
-_also(operator.abs, elementwise(np.absolute, _absolute_vjp, formula="abs(x)"))
+_operator(operator.pow, elementwise(np.power, *_POWER, formula="pow(x, y)"))
+_operator(operator.neg, elementwise(np.negative, lambda g: -g, formula="-x", linear=True))
+_operator(operator.pos, elementwise(np.positive, lambda g: g, formula="x", linear=True))
+_operator(operator.abs, elementwise(np.absolute, _absolute_vjp, formula="abs(x)"))
 elementwise(np.fabs, _absolute_vjp, formula="abs(x)")
 elementwise(np.float_power, *_POWER)
 elementwise(np.conjugate, lambda g: np.conjugate(g), formula="x", linear=True)
 elementwise(np.fmod, lambda g: g, lambda g, x, y, out: -g * np.rint((x - out) / y))
 
-_also(operator.lt, elementwise(np.less, formula="x < y", kinds="fbi"))
-_also(operator.le, elementwise(np.less_equal, formula="x <= y", kinds="fbi"))
-_also(operator.gt, elementwise(np.greater, formula="x > y", kinds="fbi"))
-_also(operator.ge, elementwise(np.greater_equal, formula="x >= y", kinds="fbi"))
-_also(operator.eq, elementwise(np.equal, formula="x == y", kinds="fbi"))
-_also(operator.ne, elementwise(np.not_equal, formula="x != y", kinds="fbi"))
-_also(operator.and_, elementwise(np.bitwise_and, formula="x and y", kinds="b"))
-_also(operator.or_, elementwise(np.bitwise_or, formula="x or y", kinds="b"))
-_also(operator.xor, elementwise(np.bitwise_xor, formula="x != y", kinds="b"))
-_also(operator.invert, elementwise(np.invert, formula="not x", kinds="b"))
-_also(operator.lshift, elementwise(np.left_shift))
-_also(operator.rshift, elementwise(np.right_shift))
+_operator(operator.lt, elementwise(np.less, formula="x < y", kinds="fbi"))
+_operator(operator.le, elementwise(np.less_equal, formula="x <= y", kinds="fbi"))
+_operator(operator.gt, elementwise(np.greater, formula="x > y", kinds="fbi"))
+_operator(operator.ge, elementwise(np.greater_equal, formula="x >= y", kinds="fbi"))
+_operator(operator.eq, elementwise(np.equal, formula="x == y", kinds="fbi"))
+_operator(operator.ne, elementwise(np.not_equal, formula="x != y", kinds="fbi"))
+_operator(operator.and_, elementwise(np.bitwise_and, formula="x and y", kinds="b"))
+_operator(operator.or_, elementwise(np.bitwise_or, formula="x or y", kinds="b"))
+_operator(operator.xor, elementwise(np.bitwise_xor, formula="x != y", kinds="b"))
+_operator(operator.invert, elementwise(np.invert, formula="not x", kinds="b"))
+_operator(operator.lshift, elementwise(np.left_shift))
+_operator(operator.rshift, elementwise(np.right_shift))
 
 
 @composite(np.divmod)

@@ -1,4 +1,4 @@
-"""The functions that the engine itself relies on: sums, casts, copies, views and selection."""
+"""Rules that the engine itself relies on: sums, casts, copies, views and selection."""
 
 from __future__ import annotations
 
@@ -26,14 +26,14 @@ NO_VALUE: Any = np._NoValue
 
 
 def as_shape(shape: Any) -> tuple[int, ...]:
-    """A shape argument as a tuple of Python ints."""
+    """Convert a shape argument to a tuple of Python ints."""
     if type(shape) is int:
         return (shape,)
     return tuple(map(operator.index, shape)) if np.iterable(shape) else (operator.index(shape),)
 
 
 def as_axes(axis: Any, ndim: int) -> tuple[int, ...]:
-    """The ``axis`` argument of a reduction as a sorted tuple of non-negative ints."""
+    """Convert the ``axis`` argument of a reduction to a sorted tuple of non-negative ints."""
     if axis is None:
         return tuple(range(ndim))
     if type(axis) is int and -ndim <= axis < ndim:
@@ -44,7 +44,7 @@ def as_axes(axis: Any, ndim: int) -> tuple[int, ...]:
 
 
 def with_axes(g: Any, shape: tuple[int, ...], axes: tuple[int, ...]) -> Any:
-    """The result of a reduction over ``axes``, shaped so that it broadcasts against ``shape``."""
+    """Reshape the result of a reduction over ``axes`` to broadcast against ``shape``."""
     kept = list(shape)
     for axis in axes:
         kept[axis] = 1
@@ -71,7 +71,7 @@ def _broadcast(x: Any, *, shape: tuple[int, ...]) -> Any:
 def _stretched(
     given: tuple[int, ...], itemsize: int, shape: tuple[int, ...]
 ) -> tuple[int, ...] | None:
-    """The strides that broadcast a dense array to a shape that is not empty, if it can be."""
+    """Return the strides that broadcast a C-contiguous array to a non-empty shape, or ``None``."""
     if any(n < 1 or m not in (1, n) for m, n in zip(given, shape, strict=True)):
         return None
     return tuple(0 if m == 1 else itemsize * math.prod(given[i + 1 :]) for i, m in enumerate(given))
@@ -151,10 +151,10 @@ _concatenate = Op(
 def _pack(*items: Any) -> Any:
     if SCALAR_TYPES.issuperset(map(type, items)):
         return np.array(items)
-    beside = next((x for x in items if is_array(x) and type(x) is not np.ndarray), None)
-    if beside is None:
+    on_gpu = next((x for x in items if is_array(x) and type(x) is not np.ndarray), None)
+    if on_gpu is None:
         return np.array(items)
-    return np.stack([x if is_array(x) else np.asarray(x, like=beside) for x in items])
+    return np.stack([x if is_array(x) else np.asarray(x, like=on_gpu) for x in items])
 
 
 pack = Op(
@@ -181,7 +181,7 @@ inspector(np.can_cast, np.may_share_memory, np.shares_memory)
 
 
 def _common_type(*arrays: Any) -> Any:
-    """By the dtypes alone: CuPy's takes no ndarray beside its own arrays."""
+    """Pass only the dtypes, because CuPy's version refuses a mix of NumPy and CuPy arrays."""
     return np.common_type(*[np.empty(0, x.dtype) for x in arrays])
 
 
@@ -189,7 +189,7 @@ register(np.common_type, "constant", _common_type)
 
 
 def _result_type(*args: Any) -> Any:
-    """By the dtypes, since the arrays may be on different devices."""
+    """Pass only the dtypes, because the arrays may be on different devices."""
     return np.result_type(*(x.dtype if is_array(x) else x for x in map(raw, args)))
 
 
@@ -299,9 +299,9 @@ _zero_part = Op(
     lambda x: x.imag,
     structure=Elementwise(),
     label="np.imag",
-    view=True,
+    view=True,  # NumPy's result is read-only, so a replay must copy it.
     never_raises=True,
-)  # Read-only, so a replay must copy it.
+)
 
 
 @composite(np.copy)
@@ -365,7 +365,7 @@ def stack(
 
 
 def assemble(obj: Any) -> Any:
-    """Nested lists that hold tracked values, or a tracked Python number, as one array."""
+    """Convert nested lists of tracked values, or a tracked Python number, to one array."""
     if isinstance(obj, Sequence):
         return packed(obj, lambda items: pack(*items))
     return from_number(obj) if type(raw(obj)) in PYTHON_NUMBERS else obj

@@ -1,4 +1,4 @@
-"""Differences and integrals of sampled data."""
+"""Rules for differences and integrals of sampled data."""
 
 from __future__ import annotations
 
@@ -13,12 +13,12 @@ from npgrad.vjp_rules.basics import NO_VALUE
 
 
 def between(x: Any, axis: int, start: int | None, stop: int | None) -> Any:
-    """``x[start:stop]`` along a non-negative axis."""
+    """Return ``x[start:stop]`` along a non-negative axis."""
     return x[(slice(None),) * axis + (slice(start, stop),)]
 
 
 def along(vector: Any, axis: int, ndim: int) -> Any:
-    """A vector, shaped so that it broadcasts along a non-negative axis."""
+    """Reshape a vector to broadcast along a non-negative axis."""
     return vector.reshape(vector.shape + (1,) * (ndim - axis - 1))
 
 
@@ -55,7 +55,7 @@ def ediff1d(ary: Any, to_end: Any = None, to_begin: Any = None) -> Any:
 
 
 def _spacing(given: Any, length: int) -> Any:
-    """One step for a whole axis, or the steps between its coordinates."""
+    """Return the scalar step of an axis, or the steps between its coordinates."""
     if np.ndim(given := as_operand(given)) == 0:
         return given
     if given.ndim != 1:
@@ -63,17 +63,17 @@ def _spacing(given: Any, length: int) -> Any:
     if len(given) != length:
         raise ValueError("when 1d, distances must match the length of the corresponding dimension")
     steps = diff(given.astype(np.float64) if given.dtype.kind in "iu" else given)
-    # Tracked coordinates can move apart, so they need the general formula even if they are even.
+    # Tracked coordinates can vary, so they need the general formula even if evenly spaced.
     return steps[0] if type(steps) is np.ndarray and np.all(steps == steps[0]) else steps
 
 
-def _edge_slope(f0: Any, f1: Any, f2: Any, near: Any, far: Any) -> Any:
-    """The slope at the first of three points, of the parabola through them."""
+def _edge_derivative(f0: Any, f1: Any, f2: Any, near: Any, far: Any) -> Any:
+    """Return the derivative of the parabola through three points, at the first point."""
     span = near + far
     return -(near + span) / (near * span) * f0 + span / (near * far) * f1 - near / (far * span) * f2
 
 
-def _slopes(f: Any, step: Any, axis: int, edge_order: int) -> Any:
+def _differences(f: Any, step: Any, axis: int, edge_order: int) -> Any:
     if f.shape[axis] < edge_order + 1:
         raise ValueError(
             "Shape of array too small to calculate a numerical gradient, "
@@ -99,8 +99,8 @@ def _slopes(f: Any, step: Any, axis: int, edge_order: int) -> Any:
     if edge_order == 1:
         first, last = (sample(1) - sample(0)) / gap(0), (sample(-1) - sample(-2)) / gap(-1)
     else:
-        first = _edge_slope(sample(0), sample(1), sample(2), gap(0) * 1.0, gap(1) * 1.0)
-        last = -_edge_slope(sample(-1), sample(-2), sample(-3), gap(-1) * 1.0, gap(-2) * 1.0)
+        first = _edge_derivative(sample(0), sample(1), sample(2), gap(0) * 1.0, gap(1) * 1.0)
+        last = -_edge_derivative(sample(-1), sample(-2), sample(-3), gap(-1) * 1.0, gap(-2) * 1.0)
     return np.concatenate([first, inner, last], axis).astype(f.dtype, copy=False)
 
 
@@ -116,11 +116,11 @@ def gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: int = 1) -> An
         raise ValueError("'edge_order' greater than 2 not supported")
     if f.dtype.kind in "iu":
         f = f.astype(np.float64)
-    slopes = [
-        _slopes(f, _spacing(given, f.shape[i]), i, edge_order)
+    derivatives = [
+        _differences(f, _spacing(given, f.shape[i]), i, edge_order)
         for i, given in zip(axes, varargs, strict=True)
     ]
-    return slopes[0] if len(slopes) == 1 else tuple(slopes)
+    return derivatives[0] if len(derivatives) == 1 else tuple(derivatives)
 
 
 @composite(np.trapezoid)

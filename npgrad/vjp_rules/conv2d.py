@@ -1,4 +1,4 @@
-"""Correlating images with filters, as matrix products on their patches.
+"""Correlation of images with filters, computed as matrix products on image patches.
 
 Images have axes (batch, row, column, channel), and filters (row, column, channel, filter). The
 three bilinear primitives are each other's derivatives.
@@ -17,7 +17,7 @@ from npgrad.dispatch import Op
 from npgrad.memory.view_geometry import restrided
 from npgrad.vjp_rules.matmul import as_rows
 
-_CHUNK = 1 << 16  # Elements of patches at a time, so that they stay in the cache.
+_CHUNK = 1 << 16  # Patches are processed in chunks of this many elements, to stay in the cache.
 Pair = tuple[int, ...]
 
 
@@ -47,7 +47,7 @@ class Geometry(NamedTuple):
         return slice(None), *(slice(before, before + n) for n, (before, _) in pairs)
 
     def spans(self, place: Pair) -> list[slice]:
-        """The rows and the columns of a padded image that one place of the kernel meets."""
+        """Return the rows and columns of the padded image that one kernel position multiplies."""
         axes = zip(place, self.dilation, self.stride, self.result, strict=True)
         return [slice(i * gap, i * gap + (n - 1) * step + 1, step) for i, gap, step, n in axes]
 
@@ -59,7 +59,7 @@ def _chunks(x: Any, channels: int, geometry: Geometry) -> list[slice]:
 
 
 def _patches(x: Any, geometry: Geometry) -> Iterator[tuple[slice, Any]]:
-    """For a few images at a time, a matrix with one patch in each row."""
+    """Yield a slice of a few images at a time, and a matrix with one patch in each row."""
     channels = x.shape[-1]
     if geometry.padded != geometry.image:
         padded = np.zeros_like(x, order="C", shape=(len(x), *geometry.padded, channels))
@@ -100,7 +100,7 @@ def _to_images(g: Any, filters: Any, *, geometry: Geometry) -> Any:
     axes = zip(geometry.extent, geometry.padding, strict=True)
     rest = tuple((n - 1 - before, n - 1 - after) for n, (before, after) in axes)
     channels, count = filters.shape[2:]
-    # A correlation needs no additions at scattered places.
+    # Where possible, use a correlation with flipped filters, which avoids scattered additions.
     if geometry.stride == (1, 1) and min(map(min, rest)) >= 0 and count <= 4 * channels:
         back = geometry._replace(image=geometry.result, padding=rest)
         return _correlate(g, filters[::-1, ::-1].swapaxes(2, 3), geometry=back)

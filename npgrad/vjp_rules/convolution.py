@@ -1,4 +1,4 @@
-"""``convolve`` and ``correlate``."""
+"""Rules for ``np.convolve`` and ``np.correlate``."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _MODES = ("valid", "same", "full")
 
 
 def _convolve_vjp(g: Any, other: Any, length: int, mode: str) -> Any:
-    """The transpose of a full convolution is a valid one, and the other way round."""
+    """Transpose a convolution. The transpose of mode "full" is mode "valid", and vice versa."""
     slides = mode == "valid" and length >= other.shape[0]
     return _convolve(g, other[::-1], mode="full" if slides else "valid")
 
@@ -31,14 +31,14 @@ _convolve = Op(
 
 
 def _checked_mode(func: Callable[..., Any], a: Any, v: Any, mode: Any) -> str:
-    """The name of a mode. What is unusual goes to NumPy, which raises or shows what it means."""
+    """Return the name of a mode. NumPy raises for bad arguments and interprets unusual modes."""
     if a.ndim != 1 or v.ndim != 1 or not a.size or not v.size:
         func(np.zeros(a.shape), np.zeros(v.shape))
     return mode if mode in _MODES else _MODES[len(func(np.zeros(3), np.zeros(2), mode)) - 2]
 
 
 def _slide(a: Any, v: Any, mode: str, late: bool = False) -> Any:
-    """A convolution. ``late`` puts the window of "same" one later, if it cannot be centred."""
+    """Convolve. If the window of mode "same" cannot be centred, ``late`` starts it one later."""
     if mode != "same":
         return _convolve(a, v, mode=mode)
     short, long = sorted((a.size, v.size))

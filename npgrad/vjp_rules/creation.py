@@ -1,4 +1,4 @@
-"""Making arrays: the ``*_like`` functions, and those that take ``like=``."""
+"""Rules for creating arrays: the ``*_like`` functions, and those that take ``like=``."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ from npgrad.vjp_rules.basics import as_shape, assemble
 
 
 def _placed(host: Any, like: Any, device: Any) -> Any:
-    """New host data as an ``Array``, so that tracked values can be written into it."""
+    """Wrap new host data as an ``Array`` on the target device, so it can hold tracked values."""
     target = device_name(like) if device is None else device
     return move(wrap(host), target) if host.dtype.kind in "fibcu" else host
 
@@ -69,7 +69,8 @@ def full_like(
     *,
     device: Any = None,
 ) -> Any:
-    # Not np.empty_like itself, which gives a plain buffer when only the fill value is tracked.
+    # Call the handler, because np.empty_like gives a plain buffer if only the fill value is
+    # tracked.
     result = handlers[np.empty_like](a, dtype, order, shape=shape, device=device)
     result[...] = fill_value
     return result
@@ -209,7 +210,12 @@ def _as_size(x: Any) -> Any:
 
 
 def _create(func: Any, /, *args: Any, like: Any = None, device: Any = None, **kwargs: Any) -> Any:
-    reason = "its arguments are sizes, which have no derivative"
+    reason = (
+        "its length depends on its arguments (write start + step * np.arange(n), or use "
+        "np.linspace)"
+        if func is np.arange
+        else "its arguments are sizes, which have no derivative"
+    )
     # A tracked Python int works as a size, but the start and the step of a range are values.
     sizes = slice(min(len(args), 2) - 1, 2) if func is np.arange else slice(None)
     given = list(args)

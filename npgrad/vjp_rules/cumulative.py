@@ -1,4 +1,4 @@
-"""Running sums, products and extrema, and ``np.prod``, whose rule is made of them."""
+"""Rules for cumulative sums, products and extrema, and for ``np.prod``, which uses them."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ Binary = Callable[[Any, Any], Any]
 
 
 def scan(combine: Binary, x: Any) -> Any:
-    """An associative operation accumulated along the last axis, in log2(n) steps."""
+    """Accumulate an associative operation along the last axis, in log2(n) steps."""
     step = 1
     while step < x.shape[-1]:
         x = np.concatenate([x[..., :step], combine(x[..., :-step], x[..., step:])], -1)
@@ -50,7 +50,7 @@ def _carry_back(g: Any, links: Any, times: Binary = operator.mul) -> Any:
 
 
 def _shifted(x: Any) -> Any:
-    """A running product that leaves out each element's own factor."""
+    """Shift a cumulative product by one, so that it leaves out each element's own factor."""
     return np.concatenate([np.ones_like(x[..., :1]), x[..., :-1]], -1)
 
 
@@ -60,13 +60,13 @@ def _cumsum_vjp(g: Any, axis: int) -> Any:
 
 
 def _cumprod_vjp(g: Any, x: Any, out: Any, axis: int) -> Any:
-    """No quotient ``out / x``, so that zeros are right at every order."""
+    """Avoid the quotient ``out / x``, so that derivatives of every order are right at zeros."""
     g, x, out = (part.swapaxes(axis, -1) for part in (g, x, out))
     return (_carry_back(g, x[..., 1:]) * _shifted(out)).swapaxes(axis, -1)
 
 
 def _prod_vjp(g: Any, x: Any, axis: Axes) -> Any:
-    """The factors before an element times those after it."""
+    """Multiply ``g`` by the product of the factors before each element and of those after it."""
     rows = merge_axes(x, axis)
     last = rows.ndim - 1
     before = _shifted(running_product(rows, axis=last))
@@ -79,7 +79,7 @@ def _running_extremum(x: Any, *, ufunc: np.ufunc) -> Any:
 
 
 def _running_extremum_vjp(g: Any, x: Any, out: Any, ufunc: np.ufunc) -> Any:
-    """While a record stands, it is shared by the elements that have equalled it so far."""
+    """Share the cotangent of each running extremum among the elements so far that equal it."""
     wins, stands = x == out, out[..., 1:] == out[..., :-1]
     if ufunc in (np.maximum, np.minimum):
         wins, stands = wins | np.isnan(x), stands | np.isnan(out[..., :-1])
@@ -103,7 +103,7 @@ running_extremum = Op(
     "running_extremum",
     _running_extremum,
     _running_extremum_vjp,
-    label="a running maximum or minimum",
+    label="np.maximum.accumulate",
 )
 product = Op(
     "np.prod",

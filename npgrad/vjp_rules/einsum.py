@@ -1,4 +1,4 @@
-"""``einsum``, as diagonals, sums and contractions of two operands at a time."""
+"""The rule for ``np.einsum``, as diagonals, sums and contractions of two operands at a time."""
 
 from __future__ import annotations
 
@@ -20,7 +20,8 @@ from npgrad.memory.indexing import scatter_add
 from npgrad.numpy_api.define import composite, inspector
 
 _LETTERS = string.ascii_uppercase + string.ascii_lowercase  # In the order of a sublist's numbers.
-_BLAS_FROM = 8192  # Multiplications; below this, arranging the operands costs more than it saves.
+# With fewer multiplications, arranging the operands for BLAS costs more than it saves.
+_BLAS_FROM = 8192
 
 Shapes = tuple[tuple[int, ...], ...]
 
@@ -28,7 +29,7 @@ inspector(np.einsum_path)
 
 
 def _among(labels: str, others: str) -> str:
-    """Those of ``labels`` that are in ``others``, once each."""
+    """Return the ``labels`` that also occur in ``others``, without repeats."""
     return "".join(label for label in dict.fromkeys(labels) if label in others)
 
 
@@ -54,7 +55,7 @@ def _contract_pair(x: Any, y: Any, *, left: str, right: str, result: str) -> Any
 
 
 def _widened(g: Any, labels: str, kept: str) -> Any:
-    """``g``, in a dtype in which the sum over its other labels does not drift."""
+    """Cast ``g`` to a dtype that is accurate enough for the sum over its labels not in ``kept``."""
     terms = math.prod(n for label, n in zip(labels, g.shape, strict=True) if label not in kept)
     return for_sum(g, terms)
 
@@ -79,7 +80,7 @@ def _diagonals_vjp(g: Any, labels: str, result: str, x_shape: Any) -> Any:
     return scatter_add(g, tuple(grid[result.index(label)] for label in labels), x_shape)
 
 
-# Not np.diagonal, since this view can be written to.
+# np.diagonal cannot serve here, because einsum's view of a diagonal is writeable.
 _diagonals = Op(
     "einsum_diagonals",
     lambda x, *, labels, result: np.einsum(f"{labels}->{result}", x),
@@ -99,7 +100,7 @@ def _spelled(sublist: Any) -> str:
 
 
 def _split_arguments(arguments: Sequence[Any]) -> tuple[str, Sequence[Any]]:
-    """The subscripts and the operands, from either of the two forms of the call."""
+    """Return the subscripts and the operands, from the string or the sublist form of the call."""
     if isinstance(arguments[0], str | bytes):
         first = arguments[0]
         return first if isinstance(first, str) else first.decode(), arguments[1:]
@@ -113,7 +114,7 @@ def _split_arguments(arguments: Sequence[Any]) -> tuple[str, Sequence[Any]]:
 def _parse(
     subscripts: str, shapes: Shapes, optimized: bool
 ) -> tuple[tuple[str, ...], str, dict[str, int]]:
-    """A label for each axis of the operands and of the result, and the size of each label."""
+    """Return the axis labels of each operand and of the result, and the size of each label."""
     samples = [np.zeros((1,) * len(shape)) for shape in shapes]
     np.einsum(subscripts, *samples, optimize=optimized)  # For NumPy's errors.
     given, arrow, result = subscripts.replace(" ", "").partition("->")
@@ -138,18 +139,19 @@ def _parse(
 
 @functools.lru_cache(maxsize=512)
 def _path(subscripts: str, shapes: Shapes, optimize: Any) -> list[tuple[int, ...]]:
-    """Which operands to contract at each step."""
+    """Return which operands to contract at each step."""
     if isinstance(optimize, tuple) and optimize[0] == "einsum_path":
         optimize = list(optimize)
     elif not optimize or optimize is True:
-        # With its usual limit on memory, the search leaves large groups in no good order.
+        # Under its default memory limit, the greedy search leaves large groups of operands
+        # unoptimised.
         optimize = ("greedy", sys.maxsize)
     samples = [np.broadcast_to(0.0, shape) for shape in shapes]
     return np.einsum_path(subscripts, *samples, optimize=optimize)[0][1:]
 
 
 def _simplified(x: Any, labels: str, sizes: dict[str, int]) -> tuple[Any, str]:
-    """An operand without repeated labels, and without the axes that it only broadcasts."""
+    """Return an operand and its labels, without repeated labels or axes that only broadcast."""
     distinct = _among(labels, labels)
     if distinct != labels:
         x = _diagonals(x, labels=labels, result=distinct)

@@ -1,4 +1,4 @@
-"""The functions that work element by element, but are not ufuncs."""
+"""Rules for the functions that work element by element, but are not ufuncs."""
 
 from __future__ import annotations
 
@@ -21,8 +21,8 @@ from npgrad.vjp_rules.slopes import power_series
 constant(np.isclose, np.allclose, np.array_equal, np.array_equiv)
 
 
-def _pinned(a: Any, low: Any, high: Any) -> Any:
-    """Between equal bounds nothing depends on ``a``, so it gets no share of the tie there."""
+def _constant_if_bounds_meet(a: Any, low: Any, high: Any) -> Any:
+    """Replace ``a`` with the bound where it equals both, since the result ignores ``a`` there."""
     if not isinstance(low, Duck) and not isinstance(high, Duck):
         equal = low == high
         if equal is False or not np.any(equal):
@@ -58,11 +58,13 @@ def clip(
         return np.maximum(a, a_min, out=out, **keywords)
     if a_min is not None:
         loop = {key: keywords[key] for key in ("dtype", "casting") if key in keywords}
-        a = np.maximum(_pinned(a, as_operand(a_min), as_operand(a_max)), a_min, **loop)
+        a = np.maximum(
+            _constant_if_bounds_meet(a, as_operand(a_min), as_operand(a_max)), a_min, **loop
+        )
     return np.minimum(a, a_max, out=out, **keywords)
 
 
-# Not by the decorator: with ``where=``, the ufunc itself has to see ``out``.
+# ``composite`` would handle ``out`` itself, but with ``where=`` the ufunc has to receive it.
 register(np.clip, "composite", clip)
 
 _round = Op(
@@ -87,7 +89,7 @@ _SINC_SLOPE = [(-1) ** k * 2 * k / math.factorial(2 * k + 1) for k in range(1, 8
 
 
 def _sinc_vjp(g: Any, x: Any, out: Any) -> Any:
-    """The closed form cancels near 0, and so do its derivatives: the series takes over there."""
+    """Use the Taylor series near 0, where the closed form and its derivatives cancel."""
     phase = math.pi * x
     near = np.abs(phase) < 0.5
     small = np.where(near, phase, 0)
@@ -104,7 +106,7 @@ def sinc(x: Any) -> Any:
 
 
 def _modified_bessel(x: Any, *, order: int) -> Any:
-    """I_order(x): the power series up to 20, and the asymptotic one beyond."""
+    """Return I_order(x), by the power series up to |x| = 20 and the asymptotic series beyond."""
     if order == 0:
         return np.i0(x)
     size = np.abs(x.astype(np.float64))

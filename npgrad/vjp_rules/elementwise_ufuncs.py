@@ -1,4 +1,4 @@
-"""The elementwise ufuncs that are not operators."""
+"""Rules for the elementwise ufuncs that are not operators."""
 
 from __future__ import annotations
 
@@ -23,9 +23,8 @@ elementwise(np.reciprocal, lambda g, out: -g * out * out, formula="1 / x")
 
 elementwise(np.exp, lambda g, out: g * out, formula="exp(x)")
 elementwise(np.exp2, lambda g, out: g * out * LN2, formula="exp2(x)")
-elementwise(
-    np.expm1, lambda g, x: g * np.exp(x), formula="expm1(x)"
-)  # Not out + 1: that cancels to 0 for x << 0.
+# Use exp(x), because out + 1 cancels to 0 for x << 0.
+elementwise(np.expm1, lambda g, x: g * np.exp(x), formula="expm1(x)")
 elementwise(np.log, lambda g, x: g / x, formula="log(x)")
 elementwise(np.log2, lambda g, x: g / (x * LN2), formula="log2(x)")
 elementwise(np.log10, lambda g, x: g / (x * LN10), formula="log10(x)")
@@ -38,7 +37,7 @@ elementwise(np.cosh, lambda g, x: g * np.sinh(x), formula="cosh(x)")
 
 
 def _sech_squared(x: Any) -> Any:
-    """Not ``1 - tanh(x)**2``, which cancels. NumPy's cosh is much slower than its exp."""
+    """Return sech(x)**2. ``1 - tanh(x)**2`` would cancel, and cosh is much slower than exp."""
     if np.iscomplexobj(x):
         small = np.exp(np.where(np.real(x) < 0, x, -x))
         sech = 2 * small / (1 + small * small)
@@ -69,9 +68,10 @@ def _over_one_plus_square(x: Any) -> Any:
     return 1 / (1 + x * x)
 
 
-# Factored, so that they neither cancel near 1 nor cross a branch cut. On a cut, the sign of a zero
-# imaginary part picks the side: subtracting a number keeps that sign, and adding one loses it.
-# The factors' derivatives would cancel near 0.
+# These derivatives are factored, so that they neither cancel near 1 nor cross a branch cut. On a
+# cut, the sign of a zero imaginary part picks the side. Subtracting a number keeps that sign and
+# adding one loses it, hence ``x - -1``. Each has its own rule, because the derivatives of the
+# factors would cancel near 0.
 _arcsin_slope = with_rules(
     lambda x: 1 / _root_of_one_minus_square(x), lambda g, x, out: g * (x * out * out * out)
 )
@@ -121,7 +121,7 @@ def _define_logaddexp(
     ufunc: np.ufunc, exp: np.ufunc, log_base: float, formula: str | None = None
 ) -> None:
     def logistic(x: Any) -> Any:
-        """1 / (1 + exp(-x)), accurate in both tails. np.where would take several times as long."""
+        """Return 1 / (1 + exp(-x)), accurate in both tails. np.where would be much slower."""
         small = exp(-np.abs(x))
         return np.maximum(small, x >= 0) / (1 + small)
 
@@ -141,7 +141,7 @@ _define_logaddexp(np.logaddexp2, np.exp2, LN2)
 
 
 def _to_winner(g: Any, x: Any, y: Any, wins: Any) -> Any:
-    """All of ``g`` where ``x`` wins, half of it at a tie, and none where it loses."""
+    """Return all of ``g`` where ``x`` wins, half of it where ``x == y``, and 0 where it loses."""
     real = np.finfo(g.dtype).dtype
     weight = as_array(wins).astype(real) + as_array(x == y) * real.type(0.5)
     return share(g, kink(weight, lambda: x == y, x, y))
@@ -208,7 +208,7 @@ def modf(x: Any) -> tuple[Any, Any]:
 _fraction = Op(
     "np.modf", lambda x: np.modf(x)[0], lambda g: g, structure=Elementwise(), linear=True
 )
-_exponent = constant_call(lambda x: np.frexp(x)[1])
+_exponent = constant_call(lambda x: np.frexp(x)[1], label="np.frexp")
 
 
 @composite(np.frexp)

@@ -1,4 +1,4 @@
-"""ERFA's vector geometry, on which astropy's coordinates are built. Its angles are in radians."""
+"""Rules for ERFA's vector geometry, which astropy's coordinates use. Angles are in radians."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""``np.fft``: four primitives along one axis, which are each other's transposes."""
+"""Rules for ``np.fft``, built on four one-axis primitives that are each other's transposes."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _OPPOSITE = {None: "forward", "backward": "forward", "forward": "backward"}
 
 
 def _unpaired(n: int, axis: int, ndim: int) -> Any:
-    """Which entries of a half spectrum have no mirror image: the mean, and Nyquist's."""
+    """Return a mask of the half spectrum's entries with no conjugate partner: DC and Nyquist."""
     return along(2 * np.arange(n // 2 + 1) % n == 0, axis, ndim)
 
 
@@ -37,10 +37,14 @@ def _irfft_transposed(g: Any, n: int, axis: int, norm: Any) -> Any:
 
 
 def _primitive(func: Callable[..., Any], transposed: Callable[..., Any] | None = None) -> Op:
-    """A transform that pads to ``n``, but never crops. A complex one is its own transpose."""
+    """Define an FFT primitive that pads to ``n`` but never crops.
+
+    ``transposed`` is its transpose. A complex FFT needs none, since it is its own transpose.
+    """
 
     def rule(g: Any, x_shape: Any, n: int, axis: int, norm: Any) -> Any:
-        if isinstance(g, Masked):  # Lanes do not mix, so one that was not used stays so.
+        # The 1-D transforms are independent, so an unused one stays unused.
+        if isinstance(g, Masked):
             used = np.any(g.used, axis=axis, keepdims=True)
             return g.restricted(rule(g.value, x_shape, n, axis, norm), used)
         padded = (transposed or op)(g, n=n, axis=axis, norm=norm)
@@ -114,7 +118,7 @@ def _define_nd(func: Any, op: Op, default_axes: Any) -> None:
         passes = _lengths_and_axes(a.shape, s, axes, op)
         if not passes and op in (_rfft, _irfft):
             raise IndexError("a real transform needs at least one axis")
-        # The last axis is the real one, and so has to be next to the real data.
+        # The real transform is along the last axis. It runs first in rfftn, and last in irfftn.
         ops = [{_rfft: _fft, _irfft: _ifft}.get(op, op)] * (len(passes) - 1) + [op]
         steps = list(zip(ops, passes, strict=False))
         for step, (n, axis) in steps if op is _irfft else steps[::-1]:

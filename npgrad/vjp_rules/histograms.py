@@ -1,4 +1,4 @@
-"""Histograms. Counts are flat in the samples, but weights and bin edges have derivatives."""
+"""Rules for histograms. Counts are constant, but weights and bin edges have derivatives."""
 
 from __future__ import annotations
 
@@ -21,9 +21,9 @@ def _histogramdd(*args: Any, **kwargs: Any) -> tuple[Any, ...]:
 _bincount = constant_call(np.bincount)
 _bin_edges = constant_call(np.histogram_bin_edges)
 _count = constant_call(np.histogram, multiple=True)
-_count_boxes = constant_call(_histogramdd, multiple=True)
+_count_boxes = constant_call(_histogramdd, multiple=True, label="np.histogramdd")
 
-# NumPy's own edges, which move with the two ends of their range.
+# This returns NumPy's edges unchanged, with their derivatives in the two ends of the range.
 _evenly_spaced = Op(
     "even_bin_edges",
     lambda edges, first, last: edges,
@@ -43,7 +43,7 @@ def _as_bins(bins: Any) -> Any:
 
 
 def _track_edges(edges: Any, samples: Any, bins: Any, span: Any) -> Any:
-    """Constant edges, as the function of the arguments that they are."""
+    """Attach to constant bin edges their dependence on the bins, the range or the samples."""
     if np.ndim(bins):
         return as_array(bins)
     if span is None and (not samples.size or samples.dtype.kind != "f"):
@@ -53,7 +53,7 @@ def _track_edges(edges: Any, samples: Any, bins: Any, span: Any) -> Any:
 
 
 def _weigh(columns: list[Any], edges: list[Any], weights: Any) -> Any:
-    """The sum of the weights in each bin. Outliers fill a border, which is then cut off."""
+    """Return the sum of the weights in each bin. Outliers go to border bins that are dropped."""
     shape = tuple(len(ends) + 1 for ends in edges)
     cell: Any = 0
     for column, ends, size in zip(columns, edges, shape, strict=True):
@@ -85,7 +85,7 @@ def histogram(
     a: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
 ) -> tuple[Any, Any]:
     a, bins, weights = as_array(a), _as_bins(bins), _optional(weights)
-    # Only the host knows the named ways to choose bins, and a GPU can still do the counting.
+    # Named bin estimators run only on the host. With their edges, a GPU can still do the counting.
     chosen = _bin_edges(a, bins, range, weights) if isinstance(bins, str) else bins
     counts, edges = _count(a, chosen, range, weights=weights)
     if weights is not None:

@@ -1,4 +1,4 @@
-"""The functions that write into an array that they are given."""
+"""Rules for the functions that write into an array argument."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ def _check_target(name: str, target: Any) -> None:
 
 
 def _write_flat(a: Any, positions: Any, values: Any) -> None:
-    """``a.flat[positions] = values``, at the cost of those elements, whatever the layout."""
+    """Do ``a.flat[positions] = values``, at the cost of only those elements in any layout."""
     index = []
     for length in a.shape[:0:-1]:
         index.append(positions % length)
@@ -31,13 +31,13 @@ def _write_flat(a: Any, positions: Any, values: Any) -> None:
 
 def _write_where(a: Any, mask: Any, values: Any) -> None:
     if writes_keep_gradients(a):
-        write(a, ..., np.where(mask, values, a))  # Its shapes do not depend on the mask.
-    else:  # Writing the other elements back would take them off the tape.
+        write(a, ..., np.where(mask, values, a))  # No shape here depends on the mask's values.
+    else:  # Writing the other elements back would drop their gradients.
         write(a, mask, read(np.broadcast_to(values, a.shape), mask))
 
 
 def _cycled(values: Any, count: int) -> Any:
-    """``count`` values, starting again from the first when they run out."""
+    """Return ``count`` values, starting again from the first when they run out."""
     values = values.reshape(-1)
     return values if values.size in (1, count) else np.resize(values, count)
 
@@ -73,7 +73,7 @@ def fill_diagonal(a: Any, val: Any, wrap: bool = False) -> None:
 
 
 def _mask_and_values(name: str, a: Any, mask: Any, values: Any) -> tuple[Any, Any]:
-    """The mask in the shape of ``a``, and the values, flat, in its dtype."""
+    """Return the mask in the shape of ``a``, and the flattened values in the dtype of ``a``."""
     _check_target(name, a)
     mask = as_array(mask).astype(bool, copy=False)
     if mask.size != a.size:

@@ -1,4 +1,4 @@
-"""Selecting elements by position or by condition, and the functions that compute positions."""
+"""Rules for selecting elements by position or by condition, and for computing positions."""
 
 from __future__ import annotations
 
@@ -55,7 +55,10 @@ def ix_(*args: Any) -> tuple[Any, ...]:
 
 
 def as_positions(indices: Any, length: int, mode: Any) -> Any:
-    """The ``indices`` and ``mode`` of ``take`` or ``put`` as an index array, which never views."""
+    """Convert the ``indices`` and ``mode`` of ``take`` or ``put`` to an index array.
+
+    The result is never a scalar, so indexing with it never gives a view.
+    """
     # NumPy converts numbers and lists to integers, but not arrays of floats.
     casting = "same_kind" if is_array(raw(indices)) else "unsafe"
     positions = as_array(indices).astype(np.intp, casting=casting, copy=False)
@@ -78,7 +81,7 @@ def take(a: Any, indices: Any, axis: Any = None, out: Any = None, mode: Any = "r
 
 
 def index_along_axis(shape: tuple[int, ...], indices: Any, axis: int) -> tuple[Any, ...]:
-    """The index that has ``indices`` on one axis, and runs through each of the others."""
+    """Return the index that has ``indices`` on one axis, and runs through each of the others."""
     axis = normalize_axis_index(axis, len(shape))
     if indices.dtype.kind not in "iu":
         raise IndexError("`indices` must be an integer array")
@@ -110,7 +113,7 @@ def extract(condition: Any, arr: Any) -> Any:
 
 
 def _promoted(choices: Sequence[Any]) -> list[Any]:
-    """Arrays of the common dtype. Python numbers are weak, and a tracked int counts as a float."""
+    """Cast to the common dtype. Python numbers are weak, and a tracked int counts as a float."""
     choices = [as_operand(x) for x in choices]
     kinds = [0.0 if type(raw(x)) is int and needs_derivative(x) else x for x in choices]
     dtype = np.result_type(*kinds)
@@ -146,7 +149,7 @@ def select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
 
 
 def _on_diagonal(values: Any, shape: tuple[int, ...], offset: int) -> Any:
-    """Zeros of ``shape``, with ``values`` on a diagonal of the last two axes."""
+    """Return zeros of ``shape``, with ``values`` on a diagonal of the last two axes."""
     *batch, rows, columns = shape
     start, step = offset if offset >= 0 else -offset * columns, columns + 1
     diagonal = slice(start, start + values.shape[-1] * step, step)

@@ -1,4 +1,4 @@
-"""``interp``, in its points, its knots and its values."""
+"""The rule for ``np.interp``, with respect to its points, its knots and its values."""
 
 from __future__ import annotations
 
@@ -12,9 +12,13 @@ from npgrad.dispatch import Op
 from npgrad.memory.indexing import read, scatter_add
 from npgrad.numpy_api.define import composite
 
+_UNSORTED = (
+    "cannot be trusted, because xp is not increasing. Sort xp and fp first, with np.argsort(xp)."
+)
+
 
 class _Pieces:
-    """The straight piece that each point lies on; for a point on a knot, the one on ``side``."""
+    """The linear segment that each point lies on. On a knot, ``side`` chooses the segment."""
 
     def __init__(self, x: Any, xp: Any, side: Any) -> None:
         self.shape = xp.shape
@@ -44,7 +48,7 @@ def _interp_vjp(
     if xp.shape[0] == 1:
         return None, None, np.sum(g) if wanted[2] else None, *ends
     unsorted = ~np.all(xp[1:] >= xp[:-1])
-    g = warn_if_used(g, inside & unsorted, "cannot be trusted, because xp is not increasing")
+    g = warn_if_used(g, inside & unsorted, _UNSORTED)
     x = np.where(inside, x, xp[0])
     ahead = _Pieces(x, xp, "right")
     at_kink = inside & ahead.on_knot
@@ -53,7 +57,8 @@ def _interp_vjp(
     if wanted[2]:
         to_fp = ahead.spread(g, kink(ahead.fraction, lambda: at_kink, x, xp))
     if wanted[0] or wanted[1]:
-        # The two sides of a knot share evenly. At an end, one side is flat, or lies past a jump.
+        # On a knot, the derivative is the mean of the two sides. At an end knot the outer side is
+        # constant, or, if ``left`` or ``right`` makes a jump there, it does not count.
         first, last = x == xp[0], x == xp[-1]
         half = np.where((first & (left != fp[0])) | (last & (right != fp[-1])), 1.0, 0.5)
         sides = (
@@ -73,7 +78,8 @@ def _interp_vjp(
 
 
 def _interpolate(x: Any, xp: Any, fp: Any, left: Any, right: Any) -> Any:
-    if fp.dtype.kind == "c":  # NumPy takes a 0-d array for a real end, but not for a complex one.
+    # NumPy accepts a 0-d array for a real left or right, but not for a complex one.
+    if fp.dtype.kind == "c":
         left, right = complex(left), complex(right)
     return np.interp(x, xp, fp, left, right)
 

@@ -1,4 +1,4 @@
-"""Putting arrays together and taking them apart."""
+"""Rules for joining and splitting arrays, and for inserting and deleting elements."""
 
 from __future__ import annotations
 
@@ -50,7 +50,7 @@ def block(arrays: Any) -> Any:
         if type(item) is list:
             return [skeleton(part, depth + 1) for part in item]
         ranks.append(0 if type(item) is tuple else np.ndim(item))
-        # Empty blocks fit together however many a row has.
+        # Empty blocks fit together, whatever the number of blocks in each row.
         return item[:0] if type(item) is tuple else np.empty((0,) * depth)
 
     depth = np.block(skeleton(arrays, 0)).ndim  # NumPy checks the nesting.
@@ -75,7 +75,7 @@ def _flat_or_axis(arr: Any, axis: Any) -> tuple[Any, int]:
 
 
 def as_assigned(values: Any, shape: tuple[int, ...]) -> Any:
-    """``values`` as an assignment broadcasts them, which also drops leading axes of length 1."""
+    """Broadcast ``values`` as an assignment does, which also drops leading axes of length 1."""
     extra = values.ndim - len(shape)
     if extra > 0 and values.shape[:extra] == (1,) * extra:
         values = values.reshape(values.shape[extra:])

@@ -1,4 +1,4 @@
-"""Evenly spaced samples between end points that are differentiated."""
+"""Rules for ``linspace``, ``logspace`` and ``geomspace``, with respect to their end points."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from npgrad.numpy_api.define import composite
 
 
 def _with_ends(samples: Any, first: Any, last: Any) -> Any:
-    """``samples``, with each end that is given put in exactly, free of rounding."""
+    """Return ``samples`` with each given end point put in exactly, free of rounding error."""
     shape = (1, *samples.shape[1:])
     head, tail = ([] if end is None else [np.broadcast_to(end, shape)] for end in (first, last))
     return np.concatenate([*head, samples[len(head) : len(samples) - len(tail)], *tail])
@@ -82,7 +82,8 @@ def geomspace(
         raise ValueError("Geometric sequence cannot include zero")
     working = np.result_type(start.dtype, stop.dtype, np.dtype(dtype), 1.0)
     start, stop = start.astype(working), stop.astype(working)
-    direction = np.sign(start)  # Turned onto the positive axis, the logarithm has no cut to cross.
+    # Rotate start onto the positive real axis, so that the logarithm crosses no branch cut.
+    direction = np.sign(start)
     start, stop = start / direction, stop / direction
     samples = logspace(np.log10(start), np.log10(stop), num, endpoint)
     if num > 0:

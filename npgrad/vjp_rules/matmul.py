@@ -15,16 +15,20 @@ from npgrad.core.values import raw
 from npgrad.dispatch import Op
 
 _PIECE, _THIN = 8192, 8
-_LARGE = 4096  # Elements of a matrix, from which the way to a product matters more than a call.
+# From this many elements in a matrix, avoiding a slow product is worth an extra call.
+_LARGE = 4096
 
 
 def as_rows(x: Any) -> Any:
-    """A stack of matrices as one tall matrix."""
+    """Reshape a stack of matrices to one tall matrix."""
     return x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
 
 
 def times(a: Any, b: Any) -> Any:
-    """``a @ b``. BLAS adds the terms of a thin product one by one, so a long one goes in pieces."""
+    """Return ``a @ b``, summing a long and thin product in pieces.
+
+    BLAS adds the terms of such a product one by one, which accumulates rounding error.
+    """
     length = a.shape[-1]
     if length == 1 and a.ndim > 1 and b.ndim > 1:
         return a * b  # For an outer product, matmul does not call BLAS.
@@ -41,15 +45,15 @@ def times(a: Any, b: Any) -> Any:
 
 
 def _for_blas(g: Any, matrix: Any) -> Any:
-    """BLAS takes no vector that is broadcast or reversed, as the cotangent of a sum is."""
+    """Copy a broadcast or reversed ``g``, such as the cotangent of a sum, so BLAS can take it."""
     return g.copy() if matrix.size >= _LARGE and raw(g).strides[-1] <= 0 else g
 
 
 def _outer(x: Any, y: Any, by_columns: bool) -> Any:
-    """The outer product of two vectors, which lies in memory by rows or by columns."""
+    """Return the outer product of two vectors, in Fortran order if ``by_columns``."""
     if not by_columns:
         return x[:, None] * y
-    if type(x) is type(y) is np.ndarray:  # Not a view, which the engine would copy.
+    if type(x) is type(y) is np.ndarray:  # Avoid returning a view, which the engine would copy.
         return np.multiply(x[:, None], y, order="F")
     return (y[:, None] * x).T
 
@@ -63,7 +67,8 @@ def _left_vjp(g: Any, y: Any, x_shape: Any, x_transposed: bool) -> Any:
         g = _for_blas(g, y)
         return times(y, g) if y.ndim == 2 else (y @ g[..., None])[..., 0]
     if len(x_shape) == 2 and y.ndim > 2:
-        # One product, where a stack of them to be summed would be larger than its operands.
+        # Use one product, because a stack of products to be summed would be larger than the
+        # operands.
         if math.prod(x_shape) > max(_LARGE, sum(x_shape) * y.shape[-1]):
             return times(as_rows(g.mT).T, as_rows(y.mT))
     return times(g, y.mT)
@@ -79,10 +84,10 @@ def _right_vjp(g: Any, x: Any, y_shape: Any, y_transposed: bool) -> Any:
         if x.ndim == 2:
             return times(g, x)
         if math.prod(x.shape[-2:]) >= _LARGE and not raw(x).flags.c_contiguous:
-            return (g[..., None, :] @ x)[..., 0, :]  # As one tall matrix it would be a copy.
+            return (g[..., None, :] @ x)[..., 0, :]  # Reshaping x to one tall matrix would copy it.
         return times(g.reshape(-1), as_rows(x))
     if y_transposed and x.ndim == 2:
-        return times(g.T, x).T  # For ``x @ w.T``, a gradient that lies in memory as ``w`` does.
+        return times(g.T, x).T  # For ``x @ w.T``, this gives the gradient the layout of ``w``.
     if len(y_shape) == 2 and x.ndim > 2:
         return times(as_rows(x).T, as_rows(g))  # One product, not a stack of them to be summed.
     return times(x.mT, g)

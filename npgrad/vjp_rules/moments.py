@@ -1,4 +1,4 @@
-"""Means, variances and covariances."""
+"""Rules for means, variances and covariances."""
 
 from __future__ import annotations
 
@@ -22,14 +22,14 @@ NO_FREEDOM = "Degrees of freedom <= 0 for slice"
 
 
 def count_terms(a: Any, axes: Axes, keepdims: bool, mask: Any) -> Any:
-    """How many elements each slice has: a Python int, unless there is a mask."""
+    """Return the number of elements in each slice. Without a mask, it is one int for all."""
     if mask is None:
         return count_along(a, axes)
     return total(mask, axis=axes, keepdims=keepdims)
 
 
 def sum_over(a: Any, divisor: Any, axes: Axes, dtype: Any, keepdims: bool, mask: Any) -> Any:
-    """The sum of the selected elements, divided by a count that does not change its dtype."""
+    """Return the sum of the selected elements over ``divisor``, without promoting the dtype."""
     if dtype is not None:
         a = a.astype(dtype, copy=False)
     if mask is not None:
@@ -65,7 +65,7 @@ def mean(
 
 
 def choose_ddof(ddof: Any, correction: Any) -> Any:
-    """``ddof``, which the array API calls ``correction``."""
+    """Return ``ddof``, or ``correction``, which is the array API's name for it."""
     if correction is NO_VALUE:
         return ddof
     if ddof != 0:
@@ -74,7 +74,7 @@ def choose_ddof(ddof: Any, correction: Any) -> Any:
 
 
 def squared_deviations(a: Any, center: Any, axes: Axes, dtype: Any, mask: Any) -> Any:
-    """``|a - center|**2``, where the center is the mean unless it is given."""
+    """Return ``|a - center|**2``, where the center is the mean unless it is given."""
     if not is_given(center):
         center = sum_over(a, count_terms(a, axes, True, mask), axes, dtype, True, mask)
     deviations = a - as_operand(center)
@@ -111,7 +111,7 @@ def var(
 
 
 def _spread_vjp(g: Any, out: Any) -> Any:
-    """A standard deviation is a norm, so like ``abs`` it has slope 0 at 0."""
+    """Give a standard deviation of 0 the derivative 0, as for ``abs`` and other norms."""
     flat = out == 0
     return g * kink(0.5 / np.where(flat, np.inf, out), lambda: flat, out)
 
@@ -122,7 +122,7 @@ _spread = Op(
 
 
 def root_of_variance(variance: Any) -> Any:
-    """The standard deviation, in the dtype of the variance."""
+    """Return the standard deviation, in the dtype of the variance."""
     root = _spread(variance)
     return root if root.dtype == variance.dtype else root.astype(variance.dtype)
 
@@ -135,7 +135,7 @@ def std(
 
 
 def align_weights(weights: Any, a: Any, axis: Any) -> Any:
-    """Weights for all of ``a`` or along its ``axis``, shaped to broadcast against it."""
+    """Reshape weights for all of ``a``, or along its ``axis``, to broadcast against ``a``."""
     weights = as_array(weights)
     if weights.shape == a.shape:
         return weights
@@ -189,7 +189,7 @@ def _sample_weights(weights: Any, name: str, samples: int) -> Any:
 
 
 def _variables(m: Any, y: Any, rowvar: bool, dtype: Any) -> Any:
-    """The data of ``cov`` as one matrix, with a variable in each row."""
+    """Return the data of ``cov`` as one matrix, with a variable in each row."""
     given = [as_array(m)] if y is None else [as_array(m), as_array(y)]
     for name, x in zip("my", given, strict=False):
         if x.ndim > 2:
@@ -245,7 +245,7 @@ def _within_one(x: Any) -> Any:
     return x.clip(-1, 1)
 
 
-# The clipping only mends rounding errors, so the derivative passes through it.
+# The clipping only corrects rounding errors, so the derivative passes through it.
 _correlation = Op(
     "clipped_correlation",
     _within_one,
@@ -261,7 +261,7 @@ def corrcoef(
     x: Any,
     y: Any = None,
     rowvar: bool = True,
-    bias: Any = None,  # Older NumPy takes these two. They cancel out.
+    bias: Any = None,  # Older NumPy accepts bias and ddof, which have no effect.
     ddof: Any = None,
     *,
     dtype: Any = None,

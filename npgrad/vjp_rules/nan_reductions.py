@@ -1,4 +1,4 @@
-"""The reductions that skip NaN. A skipped element is not used, so its gradient is exactly 0."""
+"""Rules for the reductions that skip NaN. A skipped element has a gradient of exactly 0."""
 
 from __future__ import annotations
 
@@ -70,7 +70,7 @@ _define_position(np.nanargmin, reductions.argmin, np.inf)
 
 
 def _present(a: Any, dtype: Any, where: Any) -> Any:
-    """Which elements count towards a moment."""
+    """Return a mask of the elements that are not NaN and that ``where`` selects."""
     if dtype is not None and np.dtype(dtype).kind not in "fc":
         raise TypeError("If a is inexact, then dtype must be inexact")
     mask = as_mask(where, a.shape)

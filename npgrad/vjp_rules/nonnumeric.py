@@ -1,4 +1,4 @@
-"""Arrays as text and in files, and dates: what lies outside of differentiation."""
+"""NumPy's functions for text, files and dates, none of which has a derivative."""
 
 from __future__ import annotations
 
@@ -22,7 +22,11 @@ for _func in (np.array2string, np.array_repr, np.array_str):
     register(_func, "constant", functools.partial(_show, _func))
 
 refuse(
-    np.save, np.savez, np.savez_compressed, np.savetxt, reason="a file keeps values, not gradients"
+    np.save,
+    np.savez,
+    np.savez_compressed,
+    np.savetxt,
+    reason="a file stores the values but not their gradients",
 )
 refuse(
     np.busday_count,

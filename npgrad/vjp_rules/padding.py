@@ -1,4 +1,4 @@
-"""``np.pad``: one axis after another, each as margin, array, margin."""
+"""The rule for ``np.pad``, which concatenates margin, array and margin along each axis in turn."""
 
 from __future__ import annotations
 
@@ -28,29 +28,29 @@ _KEYWORDS = {
 
 
 class _Margin(NamedTuple):
-    """What is added on one side of one axis."""
+    """The padding on one side of one axis."""
 
     axis: int
     after: bool
     width: int
 
     def nearest(self, a: Any, count: int) -> Any:
-        """The elements of ``a`` that lie next to the margin."""
+        """Return the ``count`` elements of ``a`` that lie next to the margin."""
         start = max(a.shape[self.axis] - count, 0) if self.after else 0
         return along(a, self.axis, slice(start, start + count))
 
     def filled(self, a: Any, value: Any) -> Any:
-        """The margin of ``a``, holding ``value`` throughout."""
+        """Return the margin of ``a``, filled with ``value``."""
         shape = resized(a.shape, self.axis, self.width)
         return np.broadcast_to(value.astype(a.dtype, copy=False), shape)
 
     def outwards(self, a: Any) -> Any:
-        """Turn the axis so that it runs towards this side, or turn it back."""
+        """Reverse the axis if this margin comes before the array. A second call undoes that."""
         return a if self.after else along(a, self.axis, BACKWARDS)
 
 
 def _copies(a: Any, margin: _Margin, mode: Any) -> Any:
-    """A margin made of elements of ``a``: NumPy pads their positions."""
+    """Return a margin made of elements of ``a``, by letting NumPy pad their indices."""
     widths = (0, margin.width) if margin.after else (margin.width, 0)
     positions = np.pad(np.arange(a.shape[margin.axis]), widths, mode)
     outer = positions[-margin.width :] if margin.after else positions[: margin.width]
@@ -58,7 +58,7 @@ def _copies(a: Any, margin: _Margin, mode: Any) -> Any:
 
 
 def _point_reflections(a: Any, margin: _Margin, with_edge: bool) -> Any:
-    """Mirror ``a`` in its edge value, and the image in its own, until the margin is full."""
+    """Return an odd reflection: reflect ``a`` in its edge value repeatedly to fill the margin."""
     axis, image, parts, missing = margin.axis, margin.outwards(a), [], margin.width
     skip = 0 if with_edge else 1
     while missing:
@@ -84,7 +84,7 @@ def _statistic(a: Any, margin: _Margin, mode: str, length: int) -> Any:
 
 
 def _counts(counts: Any, ndim: int) -> list[list[int]]:
-    """Widths or lengths, as one pair for each axis."""
+    """Convert widths or lengths to one pair of ints for each axis."""
     counts = np.round(counts).astype(np.intp)
     if (counts < 0).any():
         raise ValueError("index can't contain negative values")
@@ -102,7 +102,7 @@ def _widths(pad_width: Any, ndim: int) -> list[list[int]]:
 
 
 def _filler(mode: str, setting: Any, ndim: int) -> Callable[[Any, _Margin], Any]:
-    """The function that computes a margin, given the value of the mode's keyword."""
+    """Return the function that computes a margin. ``setting`` is the mode's keyword argument."""
     if mode in ("constant", "empty", "linear_ramp"):
         values = np.broadcast_to(as_array(0 if setting is None else setting), (ndim, 2))
         if mode == "linear_ramp":

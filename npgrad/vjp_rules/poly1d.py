@@ -1,4 +1,4 @@
-"""``np.poly1d``, which drops leading zeros. Capture follows the rest of the class."""
+"""Rules for ``np.poly1d``, which drops leading zeros. Capture handles the rest of the class."""
 
 from __future__ import annotations
 
@@ -34,6 +34,6 @@ def _on_whole(method: Any, self: Any, /, *args: Any) -> Any:
 
 
 detour(np.poly1d.__init__, _init, lambda self, *args: any_differentiated(args))
-# The other methods hand the coefficients to np.polyval and its kin as they are.
+# The other methods pass the coefficients unchanged to functions with rules, like np.polyval.
 for _name in ("__neg__", "__mul__", "__rmul__", "__truediv__", "__getitem__"):
     detour(getattr(np.poly1d, _name), _on_whole, lambda self, *_: is_shortened(self.coeffs))

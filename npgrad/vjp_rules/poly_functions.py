@@ -1,4 +1,4 @@
-"""The polynomial functions of NumPy's top level, whose coefficients start at the highest power."""
+"""Rules for NumPy's top-level polynomial functions, which put the highest power first."""
 
 from __future__ import annotations
 
@@ -15,12 +15,17 @@ from npgrad.numpy_api.define import composite
 from npgrad.numpy_api.rule_support import needs_derivative
 from npgrad.vjp_rules.trimmed_polynomials import leading_zeros, shortened, whole
 
+_AT_REPEATED_ROOT = (
+    "cannot be trusted, because the result uses a repeated root, whose derivative is infinite. "
+    "Use only the roots that are distinct, or work with the coefficients."
+)
+
 
 def _refuse_poly1d(name: str, *operands: Any) -> None:
     if any(isinstance(x, np.poly1d) for x in operands):
         raise NonDifferentiableError(
             f"{name} would return a np.poly1d, which cannot hold an npgrad array. "
-            "Work with the coefficients, p.coeffs."
+            "Pass the coefficients, p.coeffs, in place of the np.poly1d p."
         )
 
 
@@ -99,7 +104,8 @@ def polydiv(u: Any, v: Any) -> tuple[Any, Any]:
         rest = np.concatenate([head[1:], rest[len(v) :]])
     quotient = np.stack(digits) if digits else np.zeros_like(rest, shape=1)
     quotient = shortened(quotient, max(given - len(v) + 1, 1), "front")
-    # NumPy drops by size: it keeps what rounding left of a cancelled term, and may drop real ones.
+    # NumPy drops leading terms of the remainder by their size. It may keep the rounding error of a
+    # cancelled term, and may drop small true ones.
     rest = np.concatenate([*cancelled, rest])
     zeros = leading_zeros(rest, 1e-8)
     return quotient, shortened(rest[min(zeros, len(digits)) :], len(rest) - zeros, "front")
@@ -167,7 +173,7 @@ def poly(seq_of_zeros: Any) -> Any:
 
 
 def _find_repeated(p: Any, roots: Any) -> Any:
-    """The roots that rounding in ``p`` could move a good part of the way to another one."""
+    """Return a mask of the roots that rounding in ``p`` could move 1% of the way to another."""
     gaps = np.abs(roots[:, None] - roots)
     np.fill_diagonal(gaps, np.inf)
     noise = np.finfo(roots.dtype).eps * np.polyval(np.abs(p), np.abs(roots))
@@ -175,12 +181,12 @@ def _find_repeated(p: Any, roots: Any) -> Any:
     return slope * gaps.min(axis=1, initial=np.inf) <= 100 * noise
 
 
-_repeated = Op("repeated_roots", _find_repeated, label="repeated roots", host_only=True)
+_repeated = Op("repeated_roots", _find_repeated, label="np.roots", host_only=True)
 
 
 def _roots_vjp(g: Any, p: Any, out: Any) -> Any:
-    """From p(r) = 0. This holds for the zero coefficients that NumPy strips, too."""
-    g = warn_if_used(g, _repeated(p, out), "cannot be trusted at a repeated root")
+    """Differentiate p(r) = 0 implicitly. This also covers the zero coefficients NumPy strips."""
+    g = warn_if_used(g, _repeated(p, out), _AT_REPEATED_ROOT)
     return -(g / polyval(polyder(p), out)) @ vander(out, len(p))
 
 

@@ -1,4 +1,4 @@
-"""The arithmetic of ``np.polynomial``, which drops trailing zeros before and after each step."""
+"""Rules for ``np.polynomial``'s arithmetic, which drops trailing zeros around each step."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from numpy import polynomial
 from numpy.polynomial import polyutils
 
 from npgrad.core.operands import as_array
+from npgrad.errors import function_name
 from npgrad.numpy_api.define import constant_call
 from npgrad.numpy_api.rule_support import call_library
 from npgrad.vjp_rules.shortcuts import any_differentiated, detour, follow, value_of
@@ -42,7 +43,7 @@ def _on_whole(func: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def _lengthened(func: Any, c: Any, *args: Any, **kwargs: Any) -> Any:
-    """For the functions that take a lone 0 for the end of the matter."""
+    """Call ``func`` on two coefficients or more, since it returns early for a single zero."""
     c = np.atleast_1d(as_array(whole(c, "back")))
     if c.shape != (1,):
         return follow(func, c, *args, **kwargs)
@@ -54,20 +55,23 @@ def _line(func: Any, off: Any, scl: Any) -> Any:
 
 
 def _divide(func: Any, c1: Any, c2: Any) -> Any:
-    """A divisor whose degree may rise has no smooth quotient, so that stays short."""
+    """Divide by the trimmed divisor, since the quotient is not smooth where its degree changes."""
     divisor = np.atleast_1d(as_array(c2))
     divisor = shortened(divisor, len(divisor) - leading_zeros(divisor[::-1]), "back")
     return follow(func, whole(c1, "back"), divisor)
 
 
 def _with_numpys_length(func: Any, compute: Callable[..., Any], nested: bool = False) -> None:
-    """``compute`` keeps every coefficient. ``nested``: also when NumPy's own code calls it."""
+    """Register ``compute``, which keeps all coefficients, and trim its result as ``func`` does.
+
+    With ``nested``, it also replaces the calls that NumPy's own polynomial code makes.
+    """
 
     def lengths(*args: Any, **kwargs: Any) -> Any:
         result = func(*args, **kwargs)
         return np.array([c.shape[-1] for c in (result if type(result) is tuple else [result])])
 
-    plain_lengths = constant_call(lengths)
+    plain_lengths = constant_call(lengths, label=function_name(func))
 
     def handler(func: Any, /, *args: Any, **kwargs: Any) -> Any:
         if keeps_zeros():
@@ -90,7 +94,7 @@ def _trimseq(func: Any, seq: Any) -> Any:
 
 
 def _trimcoef(func: Any, c: Any, tol: Any = 0) -> Any:
-    """Above a tolerance of 0, a small coefficient is dropped in a whole neighbourhood."""
+    """Trim coefficients. With a positive ``tol``, those dropped have no derivative to keep."""
     with keeping_zeros():
         kept = value_of(func, c, tol)
         (full,) = follow(polyutils.as_series, [whole(c, "back")])
@@ -98,7 +102,7 @@ def _trimcoef(func: Any, c: Any, tol: Any = 0) -> Any:
 
 
 def _as_series(func: Any, alist: Any, trim: bool = True) -> Any:
-    """The classes copy their coefficients with this."""
+    """Keep dropped coefficients through ``as_series``, with which the classes copy theirs."""
     copies = follow(func, [whole(c, "back") for c in alist], trim=False)
     if trim:
         return [_trimseq(func, c) for c in copies]

@@ -1,4 +1,4 @@
-"""The functions of ``np.polynomial`` that an array type can override."""
+"""Rules for the functions of ``np.polynomial`` that an array type can override."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from npgrad.numpy_api.define import composite
 
 
 def _evaluate(c: Any, x: Any, on_grid: bool) -> Any:
-    """Horner's rule over the first axis of ``c``. On a grid, the axes of ``x`` are added."""
+    """Apply Horner's rule over the first axis of ``c``. ``on_grid`` appends the axes of ``x``."""
     c = as_array(c)
     c = c if c.ndim else c.reshape(1)
     if c.dtype.kind in "biu":

@@ -1,4 +1,4 @@
-"""The products of vectors, matrices and tensors, apart from ``matmul`` and ``einsum``."""
+"""Rules for products of vectors, matrices and tensors, apart from ``matmul`` and ``einsum``."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from npgrad.core.operands import as_array
 from npgrad.numpy_api.define import composite, reject_keywords
 from npgrad.vjp_rules.matmul import matmul
 
-# For vectors and matrices only, where the two agree.
+# This serves only vectors and matrices, for which np.dot and np.matmul agree.
 _dot = matmul.computed_by("np.dot", np.dot)
 
 
@@ -103,7 +103,7 @@ def cross(
         np.cross(np.zeros(len(u)), np.zeros(len(v)))  # For NumPy's error or warning.
 
     def minor(i: int, j: int) -> Any:
-        """``u[i] v[j] - u[j] v[i]``, without the terms that a vector in the plane lacks."""
+        """Return ``u[i] v[j] - u[j] v[i]``, without the terms that a 2-vector lacks."""
         if i >= len(u) or j >= len(v):
             return -(u[j] * v[i])
         return u[i] * v[j] - u[j] * v[i] if j < len(u) and i < len(v) else u[i] * v[j]
@@ -197,7 +197,7 @@ def multi_dot(arrays: Any, *, out: Any = None) -> Any:
 
     @functools.cache
     def cheapest(start: int, stop: int) -> tuple[int, int]:
-        """The cost of multiplying ``parts[start:stop]``, and where to split them."""
+        """Return the least cost of multiplying ``parts[start:stop]``, and where to split."""
         ends = sizes[start] * sizes[stop]
         splits = [
             (cheapest(start, i)[0] + cheapest(i, stop)[0] + ends * sizes[i], i)

@@ -1,6 +1,7 @@
-"""``float``, ``complex``, NumPy's scalar types, ``math`` and ``cmath``.
+"""Rules for ``float``, ``complex``, NumPy's scalar types, ``math`` and ``cmath``.
 
-Only capture sees these calls. Each runs as itself, so that its values and its errors stay.
+Only capture sees these calls. Each value is computed by the original function, so that results and
+exceptions are those of the plain program.
 """
 
 from __future__ import annotations
@@ -46,7 +47,7 @@ _to_complex = Op(
 
 
 def _number(result: Any) -> Any:
-    """A Python number that nothing follows is no ``Array``."""
+    """Unwrap a result that no level tracks, so that it is a plain Python number."""
     return raw(result) if isinstance(result, Value) and not live_nodes(result) else result
 
 
@@ -77,11 +78,11 @@ def _define(func: Any, op: Op, convert: Any = float_) -> None:
 
 
 def _like(func: Any, ufunc: np.ufunc) -> Op:
-    """``func``, with the rules of a ufunc."""
+    """Return a primitive that ``func`` computes, with the rules of ``ufunc``."""
     name, model = f"{func.__module__}.{func.__name__}", PRIMITIVES[function_name(ufunc)]
     assert isinstance(model, Op) and isinstance(model.structure, Elementwise)
     structure = Elementwise()
-    if func is not math.remainder:  # It has the rules of fmod, but rounds otherwise.
+    if func is not math.remainder:  # It has the rules of np.fmod, but other values.
         structure = Elementwise(formula=model.structure.formula, on_floats=ufunc)
     op = model.computed_by(name, func, structure)
     op.label, op.linear = name, False
@@ -121,10 +122,10 @@ BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6)
 
 
 def _digamma(x: Any) -> Any:
-    """In NumPy calls, so that it has derivatives of its own and needs no SciPy."""
+    """Compute digamma with NumPy calls, so that it is differentiable and needs no SciPy."""
     reflected = x < 0.5
     z = np.where(reflected, 1 - x, x)
-    far = z + 12  # Where the asymptotic series is exact to rounding.
+    far = z + 12  # From here on, the asymptotic series is exact to rounding.
     series = sum(b / (2 * k) * far ** (-2.0 * k) for k, b in enumerate(BERNOULLI, 1))
     value = np.log(far) - 0.5 / far - series - np.sum(1 / (z + np.arange(12)))
     return np.where(reflected, value - np.pi / np.tan(np.pi * np.where(reflected, x, 0.25)), value)

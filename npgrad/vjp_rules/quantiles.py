@@ -1,4 +1,4 @@
-"""Medians, quantiles and percentiles, with and without NaNs: sums of order statistics."""
+"""Rules for medians, quantiles and percentiles, as weighted sums of order statistics."""
 
 from __future__ import annotations
 
@@ -45,7 +45,7 @@ def _as_rows(a: Any, axes: Axes) -> Any:
 
 
 class _Samples:
-    """The slices of an array as rows, with how many elements count in each."""
+    """The slices of an array as rows, with the number of elements that count in each."""
 
     def __init__(self, a: Any, axis: Any, skips_nan: bool) -> None:
         every_axis = range(a.ndim) if axis is None else normalize_axis_tuple(axis, a.ndim)
@@ -58,13 +58,13 @@ class _Samples:
             self.spoiled = np.any(np.isnan(self.rows), axis=1, keepdims=True)
         elif a.dtype.kind in "fc":
             self.skipped = np.isnan(self.rows)
-            self.rows = np.where(self.skipped, np.nan, self.rows)  # A constant has no gradient.
+            self.rows = np.where(self.skipped, np.nan, self.rows)  # Constant NaNs get no gradient.
             self.count = np.sum(~self.skipped, axis=1, keepdims=True)
             if np.any(self.count == 0):
                 warn(ALL_NAN, RuntimeWarning)
 
     def at(self, *ranks: Any) -> Any:
-        """For each array of ranks, those elements of the sorted rows. NaN sorts last."""
+        """Return the elements of the sorted rows at each array of ranks. NaN sorts last."""
         height, width = self.rows.shape
         starts = np.arange(height)[:, None] * width
         flat = []
@@ -92,7 +92,7 @@ def _define_median(func: Any, skips_nan: bool) -> None:
         a: Any,
         axis: Any = None,
         out: Any = None,
-        overwrite_input: bool = False,  # A permission, which is not needed.
+        overwrite_input: bool = False,  # This only permits overwriting, so it can be ignored.
         keepdims: Any = False,
     ) -> Any:
         return _median(a, axis, keepdims, skips_nan)
@@ -103,7 +103,7 @@ _define_median(np.nanmedian, skips_nan=True)
 
 
 def _between(samples: _Samples, rank: Any, fraction: Any, dtype: Any) -> Any:
-    """Interpolate from ``rank`` to the next, starting at the nearer one so that both are exact."""
+    """Interpolate from ``rank`` to the next, starting at the nearer so both ends are exact."""
     ends = samples.at(rank, rank + 1)
     low, high = ends[0], ends[1]
     fraction = fraction.astype(dtype, copy=False)
@@ -140,7 +140,8 @@ def _unweighted(samples: _Samples, q: Any, method: str, is_weak: bool) -> Any:
         return _between(samples, below, np.where(place == below, 0.5, 1.0), dtype)
     if not isinstance(q, Duck):
         return _between(samples, below, place - below, dtype)
-    # Where q falls on an element, its slope is the mean of those to either side within [0, 1].
+    # Where q falls on an element, the derivative in q is the mean of the one-sided derivatives that
+    # lie within [0, 1].
     before = np.ceil(place) - 1
     left, right = np.where(q == 0, below, before), np.where(q == 1, before, below)
     place = _knots(place, left != right)
@@ -150,7 +151,7 @@ def _unweighted(samples: _Samples, q: Any, method: str, is_weak: bool) -> Any:
 
 
 def _weighted_ranks(rows: Any, weights: Any, q: Any) -> Any:
-    """The first rank at which each row's distribution function reaches each q."""
+    """Return the first rank at which each row's distribution function reaches each q."""
     mass = np.take_along_axis(weights, np.argsort(rows, axis=1), 1).cumsum(1, np.float64)
     cdf = mass / mass[:, -1:]
     cdf = np.where(cdf == 0, -1, cdf.astype(q.dtype) if q.dtype.kind == "f" else cdf)

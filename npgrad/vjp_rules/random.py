@@ -1,4 +1,7 @@
-"""Random draws with tracked parameters, as functions of a standard draw on the same stream."""
+"""Rules for random draws with tracked parameters, by the reparameterisation trick.
+
+Each draw is a function of the parameters and of a standard draw from the same stream.
+"""
 
 from __future__ import annotations
 
@@ -17,7 +20,7 @@ def _methods(name: str) -> list[Any]:
 
 
 def _standard(draw: Any, size: Any, *parameters: Any) -> Any:
-    """As many standard draws as NumPy would make."""
+    """Make as many standard draws as NumPy would for these parameters and this size."""
     shape = np.broadcast_shapes(*[p.shape for p in parameters])
     if size is None:
         return draw(shape or None)

@@ -1,4 +1,4 @@
-"""``numpy.lib.recfunctions``, all of which is refused."""
+"""Refusals for all the functions of ``numpy.lib.recfunctions``."""
 
 from __future__ import annotations
 
@@ -13,5 +13,5 @@ refuse(
         for name in recfunctions.__all__
         if isinstance(func := getattr(recfunctions, name), type(np.concatenate))
     ],
-    reason="it works on structured arrays, which npgrad does not track (use a dict of arrays)",
+    reason="it works on structured arrays, which npgrad does not support (use a dict of arrays)",
 )

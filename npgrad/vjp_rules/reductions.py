@@ -1,4 +1,4 @@
-"""Reductions that pick or test elements: maxima and minima, their positions, all and any."""
+"""Rules for maxima and minima, their positions, ``all`` and ``any``."""
 
 from __future__ import annotations
 
@@ -20,17 +20,17 @@ Axes = tuple[int, ...]
 
 
 def keeps(keepdims: Any) -> bool:
-    """The ``keepdims`` argument as a bool."""
+    """Convert the ``keepdims`` argument to a bool."""
     return keepdims is not NO_VALUE and bool(keepdims)
 
 
 def is_given(initial: Any) -> bool:
-    """Whether a keyword such as ``initial`` has a value."""
+    """Return whether a keyword such as ``initial`` was given a value."""
     return initial is not NO_VALUE and initial is not None
 
 
 def as_mask(where: Any, shape: tuple[int, ...]) -> Any:
-    """The ``where`` argument as a mask of this shape, or ``None`` if it selects everything."""
+    """Convert the ``where`` argument to a mask of this shape, or to ``None`` if it is absent."""
     if where is True or where is NO_VALUE:
         return None
     mask = as_array(where)
@@ -40,20 +40,20 @@ def as_mask(where: Any, shape: tuple[int, ...]) -> Any:
 
 
 def merge_axes(x: Any, axes: Axes) -> Any:
-    """``x`` with ``axes`` made into one, which comes last."""
+    """Return ``x`` with ``axes`` merged into one last axis."""
     kept = [i for i in range(x.ndim) if i not in axes]
     shape = (*[x.shape[i] for i in kept], math.prod(x.shape[i] for i in axes))
     return x.transpose((*kept, *axes)).reshape(shape)
 
 
 def split_axes(x: Any, shape: tuple[int, ...], axes: Axes) -> Any:
-    """The inverse of ``merge_axes``, for an array that had this shape."""
+    """Undo ``merge_axes``, for an array that had this shape."""
     order = [*(i for i in range(len(shape)) if i not in axes), *axes]
     return x.reshape([shape[i] for i in order]).transpose(np.argsort(order).tolist())
 
 
 def as_reduced(result: Any, shape: tuple[int, ...], axes: Axes, keepdims: Any) -> Any:
-    """One value for each slice of an array of this shape, arranged as a reduction returns it."""
+    """Reshape one value for each slice to what a reduction of ``shape`` over ``axes`` returns."""
     if keeps(keepdims) and shape:
         return with_axes(result, shape, axes)
     result = result.reshape([n for i, n in enumerate(shape) if i not in axes])
@@ -61,7 +61,7 @@ def as_reduced(result: Any, shape: tuple[int, ...], axes: Axes, keepdims: Any) -
 
 
 def evenly(g: Any, count: Any, x: Any) -> Any:
-    """The part of ``g`` that is due to each of ``count`` tied elements of ``x``."""
+    """Return the share of ``g`` for each of ``count`` equal elements of ``x``."""
     return g / kink(count.astype(g.dtype), lambda: count > 1, x)
 
 
@@ -86,12 +86,13 @@ def _largest(*arrays: Any) -> Any:
     return result
 
 
-# Of arrays with one shape and dtype. Nested calls of np.maximum would share a tie unevenly.
+# The elementwise maximum of several arrays of one shape and dtype, for max pooling. Nested calls of
+# np.maximum would share the gradient unevenly among equal values.
 largest_of = Op(
     "largest_of",
     _largest,
     structure=Elementwise(),
-    label="the largest of several",
+    label="max_pool2d",
     joint=_largest_vjp,
 )
 
@@ -127,13 +128,13 @@ lowest = Op(
     structure=Reduction("np.minimum"),
     never_raises=True,
 )
-_masked = Op(
-    "masked_extremum",
-    _masked_extremum,
-    _masked_extremum_vjp,
-    None,
-    label="a masked np.max or np.min",
-)
+_masked = Op("masked_extremum", _masked_extremum, _masked_extremum_vjp, None)
+_MASKED: dict[np.ufunc, Op] = {
+    np.maximum: _masked.labelled("np.max with initial="),
+    np.minimum: _masked.labelled("np.min with initial="),
+    np.fmax: _masked.labelled("np.nanmax"),
+    np.fmin: _masked.labelled("np.nanmin"),
+}
 
 
 def extremum(
@@ -144,7 +145,7 @@ def extremum(
     initial: Any = NO_VALUE,
     where: Any = True,
 ) -> Any:
-    """``ufunc.reduce`` for ``maximum``, ``minimum``, ``fmax`` and ``fmin``."""
+    """Compute ``ufunc.reduce`` for ``maximum``, ``minimum``, ``fmax`` or ``fmin``."""
     a = as_array(a)
     shape, axes, mask = a.shape, as_axes(axis, a.ndim), as_mask(where, a.shape)
     largest = ufunc is np.maximum or ufunc is np.fmax
@@ -159,13 +160,13 @@ def extremum(
             return (highest if largest else lowest)(a, axis=axes, keepdims=keeps(keepdims))
     a = merge_axes(a, axes)
     mask = np.ones(a.shape, bool) if mask is None else merge_axes(mask, axes)
-    if is_given(initial):  # One more candidate, which takes its part in a tie.
+    if is_given(initial):  # It is one more candidate, and shares the gradient if equal.
         column = (*a.shape[:-1], 1)
         a = np.concatenate([np.broadcast_to(as_array(initial).astype(a.dtype), column), a], -1)
         mask = np.concatenate([np.ones(column, bool), mask], -1)
     if skips_nan:
         mask = mask & ~np.isnan(a)
-    result = _masked(a, mask, largest=largest)
+    result = _MASKED[ufunc](a, mask, largest=largest)
     if skips_nan:
         result = np.where(np.any(mask, axis=-1), result, np.nan)
     return as_reduced(result, shape, axes, keepdims)

@@ -1,4 +1,4 @@
-"""``np.lib.scimath``: functions that turn complex outside their real domain."""
+"""Rules for ``np.lib.scimath``, whose functions turn complex outside their real domain."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ def _beyond_one(x: Any) -> Any:
 
 
 def _complex_if(outside: Callable[[Any], Any], x: Any) -> Any:
-    """The dtype depends on the values, so this has to branch on them."""
+    """Cast ``x`` to complex if any element is outside the domain. This has to branch on values."""
     x = as_array(x)
     if x.dtype.kind == "c" or not np.any(outside(x)):
         return x

@@ -1,4 +1,4 @@
-"""``unique`` and the set operations. Elements that merge into one share its gradient."""
+"""Rules for ``unique`` and the set operations. Merged elements share the gradient evenly."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from npgrad.memory.indexing import read
 from npgrad.numpy_api.define import composite, constant, constant_call
 from npgrad.vjp_rules.reductions import evenly
 
-constant(np.isin, *filter(None, [getattr(np, "in1d", None)]))  # NumPy 2.4 has dropped the second.
+constant(np.isin, *filter(None, [getattr(np, "in1d", None)]))  # NumPy 2.4 removed np.in1d.
 
 
 def _merge_vjp(g: Any, x: Any, inverse: Any, counts: Any, axis: int) -> Any:
@@ -77,7 +77,7 @@ def union1d(ar1: Any, ar2: Any) -> Any:
 
 
 def _drawn_from(values: Any, ar1: Any, ar2: Any) -> Any:
-    """Constant values, each as the elements of the two arrays that equal it."""
+    """Return constant ``values`` as functions of the equal elements of ``ar1`` and ``ar2``."""
     if values.dtype.kind not in "fc":
         return values
     pool = union1d(ar1, ar2)

@@ -1,4 +1,4 @@
-"""Rearranging and repeating an array's elements: axes, flips, rolls, tiles and windows."""
+"""Rules for rearranging and repeating elements: axes, flips, rolls, tiles and windows."""
 
 from __future__ import annotations
 
@@ -22,29 +22,29 @@ BACKWARDS = slice(None, None, -1)
 
 
 def outline(a: Any) -> np.ndarray[Any, Any]:
-    """An array of ``a``'s shape without memory, on which NumPy works out shapes and errors."""
+    """Return a zero-byte array of ``a``'s shape, on which NumPy works out shapes and errors."""
     return np.empty(a.shape, _NOTHING)
 
 
 def known(argument: Any, how: str = "decided a shape") -> Any:
-    """An argument whose values Python needs, as host data. A ``jit`` then guards those values."""
+    """Return as host data an argument whose values Python needs. ``jit`` guards those values."""
     return replace_arrays(argument, lambda x: observe(x, how))
 
 
 def along(a: Any, axis: int, item: Any) -> Any:
-    """``a`` indexed by ``item`` on one non-negative axis."""
+    """Return ``a`` indexed by ``item`` on one non-negative axis."""
     return read(a, (*[slice(None)] * axis, item))
 
 
 def resized(shape: tuple[int, ...], axis: int, *lengths: int) -> tuple[int, ...]:
-    """``shape``, with ``lengths`` in place of one axis."""
+    """Return ``shape`` with ``lengths`` in place of one axis."""
     return (*shape[:axis], *lengths, *shape[axis + 1 :])
 
 
 def laid_out(result: Any, like: Any = None) -> Any:
-    """``result`` in C order, or in Fortran order if ``like`` is.
+    """Return ``result`` in C order, or in Fortran order if ``like`` has that order.
 
-    The layout decides whether a later ``reshape`` is a view, so it has to be NumPy's.
+    The layout decides whether a later ``reshape`` is a view, so it has to match NumPy's.
     """
     if like is not None and like.flags.f_contiguous and not like.flags.c_contiguous:
         return result if result.flags.f_contiguous else result.copy("F")
@@ -79,7 +79,7 @@ for _func in (np.atleast_1d, np.atleast_2d, np.atleast_3d):
 
 
 def _numbered_axes(a: Any) -> np.ndarray[Any, Any]:
-    """An empty array whose axis i has length i, so that its shape records a permutation."""
+    """Return an empty array whose axis i has length i, so that its shape shows a permutation."""
     return np.empty(range(a.ndim), _NOTHING)
 
 
@@ -166,7 +166,7 @@ def roll(a: Any, shift: Any, axis: Any = None) -> Any:
 
 
 def _spread(a: Any, narrow: Any, wide: Any, shape: Any) -> Any:
-    """Repeat by broadcasting, whose derivative is a sum and no scatter."""
+    """Repeat by broadcasting, whose derivative is a sum rather than a slower scatter."""
     if min(wide, default=0) < 0:
         raise ValueError("negative dimensions are not allowed")
     return np.copy(np.broadcast_to(a.reshape(narrow), wide), "C").reshape(shape)
@@ -212,13 +212,13 @@ def resize(a: Any, new_shape: Any) -> Any:
 
 
 def _windows_vjp(g: Any, axis: int) -> Any:
-    """Element (i, k) came from position i + k: shift row i by i, and add the rows up."""
+    """Shift row i by i and add up the rows, since element (i, k) came from position i + k."""
     g = np.moveaxis(g, axis, -2)
     if g.shape[-2] > g.shape[-1]:
         g = g.mT  # Fewer rows need less padding.
     *batch, rows, columns = g.shape
     length = rows + columns - 1
-    # Rows that are one element longer than those they are read back as drift to the right.
+    # Reading the padded rows back one element shorter shifts each row one further to the right.
     padded = np.concatenate([g, np.zeros_like(g, shape=(*batch, rows, rows))], -1)
     flat = padded.reshape((*batch, rows * (length + 1)))
     shifted = flat[..., : rows * length].reshape((*batch, rows, length))

@@ -1,6 +1,7 @@
-"""Rules for the Python functions of NumPy and SciPy that take a shortcut at a special value.
+"""Tools for rules of NumPy's and SciPy's Python functions that special-case some value.
 
-Capture follows such a function rightly everywhere else, so its rule may hand the call back.
+Capture differentiates such a function correctly at every other value, so its rule may pass the call
+on to the original code.
 """
 
 from __future__ import annotations
@@ -32,27 +33,27 @@ def follow(func: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def value_of(func: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """``follow``, where the rule supplies the derivative, so that SciPy's ties do not matter."""
+    """Call ``func`` as ``follow`` does, but ignore its ties: the rule supplies the derivative."""
     return call_for_value(follow, func, *args, **kwargs)
 
 
 def fixed(x: Any) -> Any:
-    """An argument as a constant on the host, for a call that is made only for its value."""
+    """Return an argument as a constant on the host, for a call that is made only for its value."""
     x = to_host(x)
     return as_constant(x.copy() if is_array(raw(x)) else x)  # The library may write to it.
 
 
 def any_differentiated(*args: Any) -> bool:
-    """Whether any array in nested arguments is."""
+    """Return whether any array in the nested arguments is being differentiated."""
     return any(map(needs_derivative, arrays_in(tracked_contents(args))))
 
 
 def detour(
     func: Any, handler: Callable[..., Any], when: Callable[..., bool] = any_differentiated
 ) -> None:
-    """Have capture call ``handler(func, ...)`` for ``func(...)``, if ``when`` holds.
+    """Make capture call ``handler(func, ...)`` in place of ``func(...)`` if ``when`` is true.
 
-    ``when`` is given the values of all arguments by position.
+    ``when`` receives the values of all arguments by position.
     """
 
     def run(*args: Any, **kwargs: Any) -> Any:

@@ -1,4 +1,7 @@
-"""Tools for writing a slope so that it, and its own derivatives, neither cancel nor overflow."""
+"""Tools for writing derivatives that neither cancel nor overflow, even at higher orders.
+
+In names, a *slope* is the derivative of an elementwise function with respect to one operand.
+"""
 
 from __future__ import annotations
 
@@ -38,16 +41,17 @@ _slope = Op(
     "slope",
     lambda value, *operands, rules: value,
     structure=Elementwise(),
-    label="a slope",
+    label="an elementwise function",
     joint=_slope_vjp,
     converts=True,
 )
 
 
 def with_rules(formula: Formula, *rules: Rule | None) -> Formula:
-    """A slope with rules of its own, for when the derivative of its formula would be inaccurate.
+    """Give the formula of a derivative its own rules, where differentiating it is inaccurate.
 
-    The rules name the operands x, y and z, and the slope ``out``. At first order they cost nothing.
+    The rules name the operands x, y and z, and the formula's value ``out``. They cost nothing when
+    only a first derivative is taken.
     """
     option = Unlisted(rules)
 
@@ -61,13 +65,13 @@ def with_rules(formula: Formula, *rules: Rule | None) -> Formula:
 
 
 def double(x: Any) -> Any:
-    """``x`` in at least double precision, for a formula that loses a few digits."""
+    """Return ``x`` in at least double precision, for a formula that loses a few digits."""
     x = as_array(x)
     return x.astype(wide(x.dtype), copy=False)
 
 
 def power_series(coefficients: Sequence[Any], x: Any) -> Any:
-    """A polynomial, lowest coefficient first."""
+    """Evaluate a polynomial whose coefficients start at the lowest power."""
     total: Any = coefficients[-1]
     for coefficient in coefficients[-2::-1]:
         total = total * x + coefficient
@@ -75,7 +79,7 @@ def power_series(coefficients: Sequence[Any], x: Any) -> Any:
 
 
 def near_zero(x: Any, radius: float, coefficients: Sequence[float], elsewhere: Formula) -> Any:
-    """A function whose formula ``elsewhere`` cancels around 0, with its Taylor series there."""
+    """Evaluate a Taylor series within ``radius`` of 0, where the formula ``elsewhere`` cancels."""
     small = np.abs(x) < radius
     series = power_series(coefficients, np.where(small, x, 0))
     return np.where(small, series, elsewhere(np.where(small, radius, x)))
@@ -89,10 +93,10 @@ _cosine: Formula = with_rules(
     lambda x, y, radius: x / _nonzero(radius),
     lambda g, x, y, z: g * (_cosine(y, x, z) / _nonzero(z) * _cosine(y, x, z)),
     lambda g, x, y, z, out: -g * (_cosine(y, x, z) / _nonzero(z) * out),
-    None,  # The other two rules take account of it.
+    None,  # The rules for x and y already include the radius's dependence on them.
 )
 
 
 def hypot_slope(x: Any, y: Any, radius: Any) -> Any:
-    """The slope in ``x`` of ``radius = hypot(x, y)``, which is 0 at the origin."""
+    """Return the derivative of ``radius = hypot(x, y)`` in ``x``, which is 0 at the origin."""
     return kink(_cosine(x, y, radius), lambda: radius == 0, radius)

@@ -1,4 +1,4 @@
-"""Sorting and searching. Equal elements share the gradient of the places that they fill."""
+"""Rules for sorting and searching. Equal elements share the gradient of their positions."""
 
 from __future__ import annotations
 
@@ -19,15 +19,16 @@ constant(np.argpartition, np.lexsort, np.searchsorted, np.digitize)
 
 
 def _flat_order(x: Any) -> Any:
-    """The positions in the flattened array that sort each row of ``x``."""
+    """Return the positions in the flattened array that sort each row of ``x``."""
     starts = np.arange(0, x.size, max(x.shape[-1], 1), like=x)
     return (x.argsort(-1).reshape(len(starts), x.shape[-1]) + starts[:, None]).reshape(-1)
 
 
 def _number_ties(x: Any) -> tuple[Any, Any, Any]:
-    """Number the sets of equal elements within the rows of ``x``.
+    """Number the groups of equal elements within the rows of ``x``.
 
-    The results are flat: the set of each element, that of each rank, and the size of the latter.
+    Return three flat arrays: the group of each element, the group of each rank, and the size of
+    each rank's group.
     """
     order = _flat_order(x)
     ordered = x.reshape(-1)[order].reshape(x.shape)
@@ -51,7 +52,10 @@ _ranks = Op("ranks", _flat_ranks)
 
 
 def _unsort(g: Any, x: Any, ranks: Any) -> Any:
-    """From a cotangent at flat ``ranks`` of the sorted rows (``None``: at all) to one of ``x``."""
+    """Return the cotangent of ``x``, given ``g`` at flat ``ranks`` of its sorted rows.
+
+    If ``ranks`` is ``None``, ``g`` covers all ranks.
+    """
     of_element, of_rank, sizes = _ties(x)
     if ranks is not None:
         of_rank, sizes = read(of_rank, ranks.reshape(-1)), read(sizes, ranks.reshape(-1))
@@ -64,7 +68,7 @@ def _sort_vjp(g: Any, x: Any, axis: int) -> Any:
 
 
 def _partition_vjp(g: Any, x: Any, out: Any, axis: int) -> Any:
-    """From ``out`` itself: ``np.argpartition`` may arrange the parts differently."""
+    """Take the ranks from ``out``, because ``np.argpartition`` may order the parts differently."""
     g, x, out = (part.swapaxes(axis, -1) for part in (g, x, out))
     return _unsort(g, x, _ranks(out)).swapaxes(axis, -1)
 
@@ -93,7 +97,7 @@ order_statistics = Op(
     lambda x, ranks: np.sort(x, -1).reshape(-1)[ranks],
     _unsort,
     None,
-    label="an order statistic",
+    label="np.median or np.quantile",
 )
 
 
@@ -109,7 +113,7 @@ def _algorithm(kind: Any, order: Any, stable: Any) -> Any:
 
 
 def _opposite(a: Any) -> Any:
-    """Its order is the reverse, but for NaN, which stays last. No integer overflows."""
+    """Return values that sort in reverse order, with NaN still last and no integer overflow."""
     return -a if a.dtype.kind in "fc" else ~a
 
 

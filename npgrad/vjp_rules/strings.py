@@ -1,4 +1,4 @@
-"""``numpy.strings`` and ``numpy.char``, all of which is refused."""
+"""Refusals for all the functions of ``numpy.strings`` and ``numpy.char``."""
 
 from __future__ import annotations
 

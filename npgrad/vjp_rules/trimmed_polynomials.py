@@ -1,7 +1,8 @@
-"""Polynomials that lost their highest coefficients for being 0, though those have a derivative.
+"""Support for polynomials whose highest coefficients NumPy drops for being 0.
 
-The array has NumPy's length, and remembers the whole one. The functions of polynomials work on
-that. To use the short array in any other way gives a ``GradientWarning``.
+A dropped coefficient still has a derivative. So the *short* array has NumPy's length, and this
+module remembers the *whole* array that it was cut from. The rules of the polynomial functions
+compute with the whole array. Any other use of the short array gives a ``GradientWarning``.
 """
 
 from __future__ import annotations
@@ -23,22 +24,23 @@ from npgrad.numpy_api.rule_support import needs_derivative
 End = Literal["front", "back"]
 
 _REASON = (
-    "leaves out a leading coefficient, which was dropped for being 0. Start from a value that is "
-    "not exactly 0, or use a function that keeps its length, such as np.convolve."
+    "leaves out a leading coefficient, which NumPy dropped from the result because it is exactly "
+    "0. Start from a nonzero value, or use a function that keeps zeros, such as np.convolve."
 )
-# By the id of the short array: the end that was cut, the version of its storage, the whole array.
+# For the id of each short array: the end that was cut, its storage's version, and the whole array.
 _wholes: dict[int, tuple[End, int, Any]] = registry.annotated
 _keeping = ContextVar("keeping zeros", default=False)
 
 
 def _mark(view: bool) -> Op:
-    # Only what was dropped gets the NaN that starts the masked pass, so a constant 0 is quiet.
+    # Only the dropped part gets the NaN that starts the masked pass, so dropping a constant 0 does
+    # not warn.
     return Op(
         "trimmed_view" if view else "trimmed_copy",
         lambda kept, dropped: kept[...],
         lambda g: g,
         lambda g: 0 * np.sum(warn_if_used(g, True, _REASON)),
-        label="a trimmed array",
+        label="np.trim_zeros" if view else "NumPy's polynomial arithmetic",
         view=view,
     )
 
@@ -47,18 +49,18 @@ _marked_copy, _marked_view = _mark(view=False), _mark(view=True)
 _count_leading = Op(
     "leading_zeros",
     lambda p, *, tol: np.argmin(np.append(abs(p[:-1]) <= tol, False)),
-    label="leading zeros",
+    label="leading zeros removal in NumPy's polynomial arithmetic",
     host_only=True,
 )
 
 
 def leading_zeros(p: Any, tol: float = 0.0) -> int:
-    """How many of the first coefficients are negligible, not counting the last one."""
+    """Return how many leading coefficients are within ``tol`` of 0, never counting the last."""
     return int(_count_leading(p, tol=tol))
 
 
 def shortened(full: Any, length: int, end: End, view: bool = False) -> Any:
-    """``full``, with its last axis cut to ``length`` at one end."""
+    """Cut the last axis of ``full`` to ``length`` at one end, and remember the whole array."""
     cut = full.shape[-1] - length
     if cut <= 0:
         return full
@@ -75,7 +77,7 @@ def shortened(full: Any, length: int, end: End, view: bool = False) -> Any:
 
 
 def whole(p: Any, end: End) -> Any:
-    """``p`` with what was cut at this end, unless it has been written to since."""
+    """Return ``p`` with the part that was cut at this end, unless ``p`` has since been changed."""
     found = _wholes.get(id(p))
     if found is None or found[:2] != (end, link_of(p).storage.version):
         return p
@@ -83,13 +85,13 @@ def whole(p: Any, end: End) -> Any:
 
 
 def is_shortened(p: Any) -> bool:
-    """Whether ``p`` remembers a whole array."""
+    """Return whether ``p`` is a short array whose whole array is remembered."""
     return whole(p, "front") is not p or whole(p, "back") is not p
 
 
 @contextmanager
 def keeping_zeros() -> Iterator[None]:
-    """Have the libraries' own trimming do nothing, while a rule follows their code."""
+    """Turn off NumPy's own trimming, while a rule runs NumPy's polynomial code."""
     token = _keeping.set(True)
     try:
         yield
@@ -98,5 +100,5 @@ def keeping_zeros() -> Iterator[None]:
 
 
 def keeps_zeros() -> bool:
-    """Whether this runs inside ``keeping_zeros``."""
+    """Return whether the caller runs inside ``keeping_zeros``."""
     return _keeping.get()

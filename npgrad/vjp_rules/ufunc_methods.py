@@ -1,4 +1,4 @@
-"""``reduce``, ``accumulate``, ``outer``, ``reduceat`` and ``at``, for every ufunc with a rule."""
+"""Rules for ``reduce``, ``accumulate``, ``outer``, ``reduceat`` and ``at`` of any known ufunc."""
 
 from __future__ import annotations
 
@@ -41,24 +41,26 @@ def _copy_after_at(a: Any, index: Any, *operands: Any, ufunc: np.ufunc) -> Any:
     return a[index]
 
 
-_method.__name__ = _copy_after_at.__name__ = "a method of a ufunc on integers or bools"
-_flat_method, _flat_at = constant_call(_method), constant_call(_copy_after_at)
+_ON_INTEGERS = "a method of a ufunc on integers or bools (such as .reduce or .at)"
+_constant_method = constant_call(_method, label=_ON_INTEGERS)
+_constant_at = constant_call(_copy_after_at, label=_ON_INTEGERS)
+_RUNNING = {f: running_extremum.labelled(f"np.{f.__name__}.accumulate") for f in _EXTREMA}
 
 
-def _is_flat(*dtypes: np.dtype[Any]) -> bool:
-    """Whether the input or the result is exact, so that NumPy's own method loses no gradient."""
+def _any_discrete(*dtypes: np.dtype[Any]) -> bool:
+    """Return whether any dtype is an integer or bool, so NumPy's own method loses no gradient."""
     return any(dtype.kind not in "fc" for dtype in dtypes)
 
 
-def _rehearse(ufunc: np.ufunc, method: str, a: Any, *args: Any, **options: Any) -> np.dtype[Any]:
-    """Run a method on a miniature of ``a``, for NumPy's errors and the dtype of its result."""
+def _dry_run(ufunc: np.ufunc, method: str, a: Any, *args: Any, **options: Any) -> np.dtype[Any]:
+    """Run a method on a tiny array like ``a``, to raise NumPy's errors and get the result dtype."""
     miniature = np.ones([min(n, 1) for n in a.shape], a.dtype)
     with np.errstate(all="ignore"):
         return np.result_type(getattr(ufunc, method)(miniature, *args, **options))
 
 
 def _known(x: Any) -> Any:
-    """Indices on the host: which elements meet decides which operations run."""
+    """Return indices as host data, because their values decide which operations run."""
     return np.asarray(observe(x, "was used as the indices of a ufunc method"))
 
 
@@ -86,7 +88,7 @@ def _fold(ufunc: np.ufunc, x: Any, initial: Any, mask: Any) -> Any:
     for i in range(1, x.shape[-1]):
         if mask is None:
             result = ufunc(result, x[:, i])
-        else:  # A harmless 1 stands in for what is skipped.
+        else:  # Replace skipped operands with 1, which causes no warning or NaN.
             active = mask[:, i - 1]
             operands = np.where(active, result, 1), np.where(active, x[:, i], 1)
             result = np.where(active, ufunc(*operands), result)
@@ -105,10 +107,11 @@ def reduce(
     where: Any = True,
 ) -> Any:
     a = as_array(array)
-    # NumPy starts from the declared identity, which many of SciPy's ufuncs declare falsely.
+    # NumPy starts from the declared identity, even though many of SciPy's ufuncs declare a wrong
+    # one.
     if initial is NO_VALUE and ufunc.identity is not None and not hasattr(np, ufunc.__name__):
         initial = ufunc.identity
-    if initial is not None:  # None asks for no identity, and so for an error if it is needed.
+    if initial is not None:  # initial=None disables the identity, so an empty reduction raises.
         if ufunc is np.add or ufunc is np.multiply:
             return (sum_ if ufunc is np.add else prod)(
                 a, axis, dtype, None, keepdims, initial, where
@@ -124,11 +127,11 @@ def reduce(
     if initial is not NO_VALUE:
         options["initial"] = None if initial is None else 1
     trial_mask = True if mask is None else np.ones((), bool)
-    dtype = _rehearse(ufunc, "reduce", a, where=trial_mask, **options)
-    if _is_flat(dtype) or (_is_flat(a.dtype) and not isinstance(initial, Duck)):
+    dtype = _dry_run(ufunc, "reduce", a, where=trial_mask, **options)
+    if _any_discrete(dtype) or (_any_discrete(a.dtype) and not isinstance(initial, Duck)):
         options |= {"initial": initial} if is_given(initial) else {}
         options |= {} if mask is None else {"where": mask}
-        return _flat_method(a, ufunc=ufunc, method="reduce", **options)
+        return _constant_method(a, ufunc=ufunc, method="reduce", **options)
     rows = merge_axes(a.astype(dtype, copy=False), axes)
     matrix = math.prod(rows.shape[:-1]), rows.shape[-1]
     mask = None if mask is None else merge_axes(mask, axes).reshape(matrix)
@@ -141,15 +144,15 @@ def accumulate(
     ufunc: np.ufunc, array: Any, axis: Any = 0, dtype: Any = None, out: Any = None
 ) -> Any:
     a = as_array(array)
-    result_dtype = _rehearse(ufunc, "accumulate", a, axis=axis, dtype=dtype)
+    result_dtype = _dry_run(ufunc, "accumulate", a, axis=axis, dtype=dtype)
     (axis,) = as_axes(axis, a.ndim)
     if ufunc is np.add or ufunc is np.multiply:
         return (cumsum if ufunc is np.add else cumprod)(a, axis, dtype)
-    if _is_flat(a.dtype, result_dtype) and ufunc not in _EXTREMA:
-        return _flat_method(a, ufunc=ufunc, method="accumulate", axis=axis, dtype=dtype)
+    if _any_discrete(a.dtype, result_dtype) and ufunc not in _EXTREMA:
+        return _constant_method(a, ufunc=ufunc, method="accumulate", axis=axis, dtype=dtype)
     x = a.astype(result_dtype).swapaxes(axis, -1)
     if ufunc in _EXTREMA:
-        x = running_extremum(x, ufunc=ufunc)
+        x = _RUNNING[ufunc](x, ufunc=ufunc)
     elif ufunc in _ASSOCIATIVE:
         x = scan(ufunc, x)
     elif x.shape[-1] > 1:
@@ -169,7 +172,7 @@ def outer(ufunc: np.ufunc, a: Any, b: Any, /, **options: Any) -> Any:
 
 
 def _by_length(starts: Any, lengths: Any) -> Iterator[tuple[Any, Any]]:
-    """Batch runs of equal length: which runs they are, and their positions as a matrix."""
+    """Yield for each length the numbers of the runs that have it, and their positions as rows."""
     for length in np.unique(lengths):
         (runs,) = np.nonzero(lengths == length)
         yield runs, starts[runs, None] + np.arange(length)
@@ -180,7 +183,7 @@ def reduceat(
     ufunc: np.ufunc, array: Any, indices: Any, axis: Any = 0, dtype: Any = None, out: Any = None
 ) -> Any:
     a = as_array(array)
-    result_dtype = _rehearse(ufunc, "reduceat", a, [], axis=axis, dtype=dtype)
+    result_dtype = _dry_run(ufunc, "reduceat", a, [], axis=axis, dtype=dtype)
     (axis,) = as_axes(axis, a.ndim)
     starts = _known(as_array(indices))
     if starts.ndim != 1:
@@ -189,8 +192,8 @@ def reduceat(
     size = a.shape[axis]
     for start in starts[(starts < 0) | (starts >= size)]:
         raise IndexError(f"index {start} out-of-bounds in {ufunc.__name__}.reduceat [0, {size})")
-    if _is_flat(a.dtype, result_dtype):
-        return _flat_method(a, starts, ufunc=ufunc, method="reduceat", axis=axis, dtype=dtype)
+    if _any_discrete(a.dtype, result_dtype):
+        return _constant_method(a, starts, ufunc=ufunc, method="reduceat", axis=axis, dtype=dtype)
 
     x = a.astype(result_dtype, copy=False).swapaxes(axis, 0)
     lengths = np.maximum(np.diff(starts, append=size), 1)
@@ -209,7 +212,7 @@ def reduceat(
 
 
 def _flat_positions(shape: tuple[int, ...], index: Any) -> Any:
-    """Where the indexed elements are in the flattened array, at the cost of the selection."""
+    """Return the flat positions of the indexed elements, at the cost of only the selection."""
     index = replace_arrays(index, lambda x: _known(x) if isinstance(x, Duck) else x)
     positions = np.broadcast_to(np.intp(0), shape)[index]
     for size, along in zip(shape, np.indices(shape, sparse=True), strict=True):
@@ -226,8 +229,8 @@ def at(ufunc: np.ufunc, a: Any, indices: Any, /, *operands: Any) -> None:
         ufunc.at(np.ones(1), [0], *[1] * len(values))  # For NumPy's error.
     if ufunc is np.add and np.can_cast(values[0].dtype, a.dtype, "same_kind"):
         write(a, indices, values[0], region_primitives.add)
-    elif _is_flat(a.dtype):
-        write(a, indices, _flat_at(a, indices, *values, ufunc=ufunc))
+    elif _any_discrete(a.dtype):
+        write(a, indices, _constant_at(a, indices, *values, ufunc=ufunc))
     elif ufunc is np.subtract and values[0].dtype.kind == "f":
         write(a, indices, -values[0], region_primitives.add)
     else:
@@ -235,7 +238,7 @@ def at(ufunc: np.ufunc, a: Any, indices: Any, /, *operands: Any) -> None:
 
 
 def _apply_in_turn(ufunc: np.ufunc, a: Any, positions: Any, values: list[Any]) -> None:
-    """``ufunc.at``, for all elements at once that are hit equally often."""
+    """Do ``ufunc.at``, in one batch for all the elements that are indexed equally often."""
     a = a if a.ndim else a[None]
     # Copies, since the values may be views of ``a``.
     values = [np.broadcast_to(b, positions.shape).flatten() for b in values]

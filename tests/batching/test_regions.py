@@ -1,4 +1,4 @@
-"""Reads and writes for a batch, against one for each member, on random indices."""
+"""Batched reads and writes match a loop over the members, on random indices."""
 
 import itertools
 
@@ -14,7 +14,7 @@ SHAPE, SIZE = (3, 4, 3, 2), 5
 
 
 def random_index(rng):
-    """A region, and for each of its arrays one that differs between the members."""
+    """Return a random region, and its index arrays with different values for each member."""
     index, arrays = [], []
     for axis in range(rng.integers(0, 5)):
         kind = rng.integers(6)

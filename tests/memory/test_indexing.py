@@ -138,12 +138,12 @@ def check(program, layout=np.array):
     f(leaf).backward()
     assert_allclose(leaf.grad.numpy(), gradient, atol=1e-12)
 
-    # An unused infinite slope sends the same program through the masked pass.
-    def careful(x):
+    # An unused infinite derivative sends the same program through the masked pass.
+    def with_unused_inf(x):
         return f(x) + np.sum(np.where(False, np.sqrt(0 * x), 0))
 
-    assert_allclose(npgrad.grad(careful)(x), gradient, atol=1e-12)
-    assert_allclose(npgrad.hvp(careful)(x, V), product, atol=1e-12)
+    assert_allclose(npgrad.grad(with_unused_inf)(x), gradient, atol=1e-12)
+    assert_allclose(npgrad.hvp(with_unused_inf)(x, V), product, atol=1e-12)
     assert_array_equal(x, X)
 
 

@@ -27,11 +27,12 @@ def overridable():
     public = {id(obj) for module in modules for obj in vars(module).values()}
     # These ufuncs are the insides of np.clip, np.strings.find and the like, which dispatch first.
     ufuncs = {f for f in overrides.get_overridable_numpy_ufuncs() if id(f) in public}
-    # np.ones and others are listed twice: the twin that handles like= passes on the public one.
-    twins = {f.__name__ for f in TAKES_LIKE}
+    # np.ones and others are listed twice. Replace the private version for like= with the public
+    # one.
+    with_like = {f.__name__ for f in TAKES_LIKE}
     functions = overrides.get_overridable_numpy_array_functions()
     return ufuncs | {
-        getattr(np, f.__name__) if id(f) not in public and f.__name__ in twins else f
+        getattr(np, f.__name__) if id(f) not in public and f.__name__ in with_like else f
         for f in functions
     }
 
@@ -49,7 +50,7 @@ def test_every_refusal_has_a_reason():
 
 
 def test_every_keyword_of_numpy_is_accepted():
-    """So that it works, or is refused by name; a bare TypeError would blame the caller."""
+    """Each keyword must work or be refused by name. A bare TypeError would blame the caller."""
     missing = []
     for func in OVERRIDABLE:
         if isinstance(func, np.ufunc):

@@ -28,7 +28,7 @@ FFTS = [getattr(np.fft, name) for name in np.fft.__all__ if name.rstrip("2n").en
 
 
 def calls(func, x, *args, **choices):
-    """One call for each combination of the keywords' values."""
+    """Yield one test case for each combination of the keywords' values."""
     for values in itertools.product(*choices.values()):
         kwargs = dict(zip(choices, values, strict=True))
         shown = ",".join(f"{k}={'mask' if v is MASK else v}" for k, v in kwargs.items())

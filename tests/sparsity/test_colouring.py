@@ -1,4 +1,4 @@
-"""Entries come back from the compressed matrix, in few passes."""
+"""A colouring recovers every entry of a matrix, and needs few passes."""
 
 import numpy as np
 import pytest
@@ -18,7 +18,7 @@ def with_dense(matrix, rows=(), columns=()):
 
 
 def passes(mask, compressor):
-    """How many a pattern takes, after checking that they give its entries."""
+    """Return the number of passes for a pattern, after checking that they give its entries."""
     values = np.random.default_rng(0).uniform(1, 2, mask.shape)
     matrix = (mask != 0) * (values + values.T if compressor is compress_symmetric else values)
     pattern = sparse.csr_array(matrix)

@@ -26,7 +26,7 @@ EDGES = np.random.default_rng(0).integers(N, size=(2, 150))
 
 @pytest.fixture(autouse=True)
 def searches(monkeypatch):
-    """One entry for each time that a pattern is listed."""
+    """Return a list that gains one entry each time that a pattern is built."""
     found, pattern = [], Sets.pattern
     monkeypatch.setattr(Sets, "pattern", lambda *args: found.append(1) or pattern(*args))
     monkeypatch.setattr(sparse_jacobians, "_plans", type(sparse_jacobians._plans)())
@@ -105,7 +105,8 @@ def test_hessians(name):
     dense, found = npgrad.hessian(loss)(X), npgrad.hessian(loss, sparse=True)(X)
     assert_allclose(found.toarray(), dense, atol=1e-10 * np.abs(dense).max())
     assert (found != found.T).nnz == 0
-    # A factor's zeros are not followed into later products, which a gradient has.
+    # The zeros of a factor are not propagated into later products, and a gradient has such
+    # products.
     assert found.nnz <= 1.2 * np.count_nonzero(dense) or name == "adjacency"
 
 
@@ -191,7 +192,7 @@ def test_a_rule_that_takes_only_arrays():
         assert_allclose(npgrad.jacobian(f, sparse=True)(x).toarray(), npgrad.jacobian(f)(x))
 
 
-def test_nests_are_flattened_and_arguments_are_not():
+def test_pytrees_are_flattened_and_arguments_are_not():
     def f(p, y):
         return {"a": p["u"] * p["k"], "b": y[::-1] ** 2, "fixed": np.ones(1), "none": None}
 

@@ -6,7 +6,7 @@ import npgrad
 
 
 def check_at(f, x, step=1e-3, jit=True):
-    """The library's value, and two derivatives against differences that leave out ``x`` itself."""
+    """Check the value at ``x``, and two derivatives against differences that avoid ``x`` itself."""
     x = np.array(x, float)
     direction = np.cos(1 + 2.3 * np.arange(x.size) ** 1.3).reshape(x.shape)
 

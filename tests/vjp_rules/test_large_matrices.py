@@ -24,7 +24,7 @@ def draw(*shape, dtype=float):
 
 
 def definite(dtype=float, n=N):
-    """Either triangle is that of a positive definite matrix, but not of the same one."""
+    """Return a matrix whose two triangles belong to different positive definite matrices."""
     x = draw(n, n, dtype=dtype)
     return x @ x.conj().T / n + np.eye(n, dtype=dtype) + x / n
 
@@ -173,7 +173,7 @@ def test_solving_after_the_matrix_was_overwritten():
 
 
 def matrices_held(f, x, n=400):
-    """The peak memory of a gradient, in n x n matrices."""
+    """Return the peak memory of a gradient, in units of one n x n matrix."""
     slope = grad(f)
     slope(x)
     tracemalloc.start()

@@ -21,7 +21,7 @@ def rotated(*values):
 
 
 def check_direction(f, x, step=1e-6):
-    """One finite difference, for matrices too large to check entry by entry."""
+    """Check one directional derivative, for matrices too large to check entry by entry."""
     t = np.cos(draw(*x.shape, dtype=complex if np.iscomplexobj(x) else float))
     measured = (f(x + step * t) - f(x - step * t)) / (2 * step)
     assert np.vdot(grad(f)(x), t).real == pytest.approx(measured, rel=1e-5)

@@ -1,4 +1,4 @@
-"""Moving and selecting data: errors, layouts, masks and refusals, which a row cannot state."""
+"""Moving and selecting data: the errors, layouts, masks and refusals that the table omits."""
 
 import io
 import subprocess

@@ -20,7 +20,7 @@ BINARY = [f for f in BINARY if not all(types[-1] in "FDG" for types in f.types)]
 
 
 def outcome(f, x):
-    """The results or the type of the error, and the warnings that are not the hardware's."""
+    """Return the results or the exception class, and all but the floating-point warnings."""
     with warnings.catch_warnings(record=True) as caught, np.errstate(all="ignore"):
         warnings.simplefilter("always")
         try:

@@ -1,4 +1,4 @@
-"""``np.linalg``, apart from its products and the functions that only move elements."""
+"""Rules for ``np.linalg``, apart from its products and the functions that only move elements."""
 
 from npgrad.vjp_rules.linalg import (
     determinants,

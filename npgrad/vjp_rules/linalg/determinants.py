@@ -1,4 +1,4 @@
-"""Determinants, with derivatives that need no inverse where the matrix is singular."""
+"""Rules for determinants. Those of ``det`` need no inverse where the matrix is singular."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _MATRIX = (-2, -1)
 
 
 def _products_of_others(x: Any) -> Any:
-    """For each element, the product of the rest of its row, without a division."""
+    """Return for each element the product of the rest of its row, without dividing."""
 
     def before(x: Any) -> Any:
         return np.cumprod(np.concatenate([np.ones_like(x[..., :1]), x[..., :-1]], -1), -1)
@@ -29,7 +29,7 @@ def _products_of_others(x: Any) -> Any:
 
 
 def _rotated_back(u: Any, inner: Any, vh: Any) -> Any:
-    """Carry a derivative of det from ``diag(s)`` over to ``u diag(s) vh``."""
+    """Transform a derivative of det at ``diag(s)`` into the derivative at ``u diag(s) vh``."""
     phase = np.linalg.det(u) * np.linalg.det(vh)
     return phase[..., None, None] * (u.conj() @ inner @ vh.conj())
 
@@ -46,7 +46,8 @@ def _find_cofactors(a: Any) -> Any:
     det, inverse = _det_and_inverse(a)
     det, inverse = det[..., None, None], inverse.mT
     quick = det * inverse
-    # The condition number of det. If it is large, det and the inverse need not round alike.
+    # This is the condition number of det. If it is large, the rounding errors of det and of the
+    # inverse need not cancel in their product.
     condition = np.abs(a * inverse).sum(_MATRIX, keepdims=True)
     size, limits = np.abs(det), np.finfo(a.dtype)
     sound = (condition < epsilon(a) ** -0.4) & (size >= limits.tiny) & (size <= limits.max)
@@ -60,7 +61,7 @@ def _find_cofactors(a: Any) -> Any:
 
 
 def _cofactors_vjp(g: Any, a: Any) -> Any:
-    """The Hessian of det, which at a diagonal matrix is made of products of all but two entries."""
+    """Apply the Hessian of det. At a diagonal matrix it holds products of all but two entries."""
     if not a.size:
         return g
     finite = np.all(np.isfinite(a), axis=_MATRIX, keepdims=True)

@@ -1,7 +1,7 @@
-"""Eigenvalues and eigenvectors.
+"""Rules for eigenvalues and eigenvectors.
 
-With ``phased=False`` the primitives ignore LAPACK's choice of phase. That is for rules, whose
-own results do not depend on it.
+With ``phased=False``, the derivative of a primitive ignores LAPACK's choice of phase. Other rules
+use that when their own results do not depend on the phase.
 """
 
 from __future__ import annotations
@@ -15,12 +15,14 @@ from npgrad.autodiff.masked_pass import warn_if_used
 from npgrad.core.structures import Stacked
 from npgrad.dispatch import Op
 from npgrad.numpy_api.define import composite
-from npgrad.vjp_rules.linalg.degeneracy import Spectrum, phase_correction, phase_torque
+from npgrad.vjp_rules.linalg.degeneracy import Spectrum, phase_correction, phase_derivative
 from npgrad.vjp_rules.linalg.matrices import adjoint, diagonal_matrix, epsilon, lower_half, plus
 from npgrad.vjp_rules.linalg.solvers import inverse_or_nan
 
 _DEFECTIVE = (
-    "cannot be trusted: the matrix is defective, or nearly so, and its eigenvectors are no basis."
+    "cannot be trusted, because the matrix is defective or nearly so: its eigenvectors are not "
+    "linearly independent. Compute the result without eigenvalues, for example from traces, "
+    "np.linalg.det or scipy.linalg.expm, or start from another matrix."
 )
 
 
@@ -32,11 +34,11 @@ def eigh_vjp(g: Any, out: Any, uplo: str, phased: bool) -> Any:
     spectrum = Spectrum(w, n)
     left = None if gw is None else v * spectrum.shared(gw)[..., None, :]
     if gv is not None:
-        gv = spectrum.distrust_repeated(gv, "eigenvalue")
+        gv = spectrum.warn_if_repeated(gv, "eigenvalue")
         if phased and v.dtype.kind == "c":
-            # The reduction to a real tridiagonal matrix leaves one row alone.
+            # LAPACK's reduction to a real tridiagonal matrix leaves one row of the vectors real.
             row = np.arange(n)[:, None] == (0 if uplo == "L" else n - 1)
-            gv = gv + phase_correction(gv, v, phase_torque(gv, v), row)
+            gv = gv + phase_correction(gv, v, phase_derivative(gv, v), row)
         left = plus(left, v @ ((adjoint(v) @ gv) * spectrum.inverse_gaps()))
     full = left @ adjoint(v)
     both = full + adjoint(full)
@@ -72,14 +74,14 @@ def eigvalsh(a: Any, UPLO: str = "L") -> Any:
     return _eigvalsh(a, uplo=UPLO.upper())
 
 
-def _pin_largest(g: Any, w: Any, v: Any, a_dtype: Any) -> Any:
-    """LAPACK makes the largest entry of each eigenvector real."""
+def _with_real_largest(g: Any, w: Any, v: Any, a_dtype: Any) -> Any:
+    """Correct ``g`` for LAPACK's convention that each eigenvector's largest entry is real."""
     sizes = np.abs(v)
     largest = sizes >= np.max(sizes, axis=-2, keepdims=True) * (1 - math.sqrt(epsilon(v)))
-    torque = phase_torque(g, v)
-    if a_dtype.kind != "c":  # A real eigenvector of a real matrix cannot turn.
-        torque = np.where((w.imag == 0)[..., None, :], 0, torque)
-    return g + phase_correction(g, v, torque, largest, np.sum(largest, axis=-2, keepdims=True) > 1)
+    d_angle = phase_derivative(g, v)
+    if a_dtype.kind != "c":  # The phase of a real matrix's real eigenvector is fixed.
+        d_angle = np.where((w.imag == 0)[..., None, :], 0, d_angle)
+    return g + phase_correction(g, v, d_angle, largest, np.sum(largest, axis=-2, keepdims=True) > 1)
 
 
 def _eig_vjp(g: Any, out: Any, a_dtype: Any, phased: bool) -> Any:
@@ -89,9 +91,9 @@ def _eig_vjp(g: Any, out: Any, a_dtype: Any, phased: bool) -> Any:
     spectrum = Spectrum(w, w.shape[-1])
     inner = None if gw is None else diagonal_matrix(spectrum.shared(gw))
     if gv is not None:
-        gv = spectrum.distrust_repeated(gv, "eigenvalue")
+        gv = spectrum.warn_if_repeated(gv, "eigenvalue")
         if phased and v.dtype.kind == "c":
-            gv = _pin_largest(gv, w, v, a_dtype)
+            gv = _with_real_largest(gv, w, v, a_dtype)
         gv = gv - v * np.sum(gv * v.conj(), axis=-2, keepdims=True).real  # The length stays 1.
         inner = plus(inner, (adjoint(v) @ gv) * spectrum.inverse_gaps().conj())
     inverse = inverse_or_nan(v)

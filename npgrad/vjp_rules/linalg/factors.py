@@ -1,4 +1,4 @@
-"""The triangular factorisations: Cholesky and QR."""
+"""Rules for the Cholesky and QR factorisations."""
 
 from __future__ import annotations
 
@@ -18,8 +18,8 @@ from npgrad.vjp_rules.linalg.matrices import adjoint, epsilon, lower_half, plus,
 from npgrad.vjp_rules.linalg.solvers import inverse_vjp, solve_cotangent
 
 _DEPENDENT = (
-    "cannot be trusted: the columns of the matrix are linearly dependent, so its factors are not "
-    "unique."
+    "cannot be trusted, because the columns of the matrix are linearly dependent, so Q and R are "
+    "not unique. Remove the dependent columns, or use np.linalg.lstsq or np.linalg.pinv."
 )
 
 _invert_lower = Op(
@@ -27,7 +27,7 @@ _invert_lower = Op(
     triangular.invert_lower,
     inverse_vjp,
     structure=Stacked("(n,n)->(n,n)"),
-    label="a triangular inverse",
+    label="np.linalg.cholesky",
 )
 
 
@@ -36,7 +36,7 @@ def _hermitian(half: Any) -> Any:
 
 
 def _cotangent_vjp(g: Any, x: Any, factor: Any, out: Any, wanted: Any, keeps_rest: bool) -> Any:
-    """The derivative of the formula in ``cholesky_vjp``."""
+    """Differentiate the formula in ``cholesky_vjp``, for second derivatives."""
     low = np.tril(factor).conj() if keeps_rest else factor.conj()
     inner = solve_cotangent(low, adjoint(solve_cotangent(low, _hermitian(lower_half(g)))))
     half = lower_half(inner)
@@ -54,17 +54,18 @@ _cholesky_cotangent = Op(
     triangular.cholesky_cotangent,
     joint=_cotangent_vjp,
     structure=Stacked("(n,n),(n,n)->(n,n)"),
-    label="the gradient of a Cholesky factorisation",
+    label="np.linalg.cholesky",
     host_only=True,
 )
 
 
 def cholesky_vjp(g: Any, factor: Any, keeps_rest: bool = False) -> Any:
-    """From dL = L half(L^-1 dA L^-H), with dA read from its lower triangle.
+    """Return the cotangent of A, from dL = L lower_half(L^-1 dA L^-H).
 
-    With ``keeps_rest``, the factor has the elements of the matrix above its diagonal.
+    dA is read from its lower triangle. With ``keeps_rest``, the factor holds the elements of A
+    above its diagonal, as the result of ``scipy.linalg.cho_factor`` does.
     """
-    # The kernel knows nothing of masks.
+    # The blocked LAPACK routine cannot take a masked cotangent.
     if factor.shape[-1] >= triangular.LARGE and lapack.takes(raw(factor)):
         if not isinstance(g, Masked):
             return _cholesky_cotangent(g, factor.conj(), keeps_rest=keeps_rest)
@@ -92,7 +93,7 @@ def cholesky(a: Any, /, *, upper: bool = False) -> Any:
 
 
 def _square_qr_vjp(gq: Any, gr: Any, q: Any, r: Any) -> Any:
-    """The case of a square ``r``. LAPACK keeps its diagonal real."""
+    """Return the cotangent of ``q @ r`` for a square ``r``, whose diagonal LAPACK keeps real."""
     k = r.shape[-1]
     eye, sizes = np.eye(k, dtype=bool), np.abs(r)
     vanishes = eye & (sizes <= q.shape[-2] * epsilon(r) * np.max(sizes, axis=-2, keepdims=True))
@@ -140,6 +141,6 @@ _qr = Op(
 @composite(np.linalg.qr)
 def qr(a: Any, mode: str = "reduced") -> Any:
     if mode in ("raw", "economic", "e"):
-        reason = f"mode={mode!r} gives LAPACK's reflectors; use 'reduced', 'complete' or 'r'"
+        reason = f"mode={mode!r} gives Householder reflectors (use 'reduced', 'complete' or 'r')"
         return call_untracked(np.linalg.qr, reason, a, mode)
     return _qr(as_array(a), mode="reduced")[1] if mode == "r" else _qr(as_array(a), mode=mode)

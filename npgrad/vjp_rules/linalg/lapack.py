@@ -1,7 +1,7 @@
-"""The routines of NumPy's own BLAS and LAPACK that ``np.linalg`` does not offer.
+"""Access to the routines of NumPy's own BLAS and LAPACK that ``np.linalg`` does not offer.
 
-SciPy has them too, but with another pool of threads, and two pools that take turns stall each
-other. Where NumPy's library cannot be found, callers fall back on ``np.linalg``.
+SciPy has them too, but with a second thread pool, and two pools that take turns stall each other.
+Where NumPy's library cannot be found, callers fall back on ``np.linalg``.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ import numpy as np
 
 _PREFIXES = {np.dtype(code): prefix for code, prefix in zip("fdFD", "sdcz", strict=True)}
 _NAMES = "getrf", "getri", "getrs", "laset", "potrf", "trsm", "trsv"
-# By the size of their integers, how builds of NumPy spell a routine.
+# The symbol names that builds of NumPy use, for each size of LAPACK integer.
 _SPELLINGS = {
     ctypes.c_int64: ("scipy_{}_64_", "{}_64_", "{}$NEWLAPACK$ILP64"),
     ctypes.c_int32: ("scipy_{}_", "{}$NEWLAPACK", "{}_"),
@@ -24,13 +24,13 @@ _SPELLINGS = {
 
 @cache
 def _library() -> tuple[dict[str, Any], Any] | None:
-    """The routines by name, and the type of their integers."""
+    """Return the routines by name and their integer type, or ``None`` if they are not found."""
     module = getattr(np.linalg, "_umath_linalg", None)
     if module is None or not hasattr(module, "_ilp64"):
         return None
     integer = ctypes.c_int64 if module._ilp64 else ctypes.c_int32
     names = [prefix + name for prefix in _PREFIXES.values() for name in _NAMES]
-    # A module leads to the symbols of the libraries that it links to, except on Windows.
+    # Loading an extension module exposes the symbols of its linked libraries, except on Windows.
     bundled = Path(np.__file__).parents[1].glob("numpy.libs/*openblas*.dll")
     for path in (module.__file__, *bundled):
         for spelling in _SPELLINGS[integer]:
@@ -43,14 +43,14 @@ def _library() -> tuple[dict[str, Any], Any] | None:
 
 
 def takes(*arrays: Any) -> bool:
-    """Whether the routines were found, and these are host arrays of their dtypes, not empty."""
+    """Return whether the routines were found, and all arrays are non-empty ndarrays they accept."""
     return _library() is not None and all(
         type(x) is np.ndarray and x.dtype in _PREFIXES and x.size for x in arrays
     )
 
 
 def integers(values: Any) -> Any:
-    """A new array of LAPACK's integers."""
+    """Return a new array of LAPACK's integer type."""
     library = _library()
     assert library is not None
     return np.array(values, library[1])
@@ -58,7 +58,7 @@ def integers(values: Any) -> Any:
 
 @lru_cache(maxsize=256)
 def _reference(integer: Any, value: int) -> Any:
-    """For an argument that the routine only reads."""
+    """Return a cached pointer to an integer, for an argument that the routine only reads."""
     return ctypes.byref(integer(value))
 
 
@@ -68,7 +68,7 @@ def call(name: str, dtype: np.dtype[Any], *arguments: Any) -> None:
     assert library is not None
     routines, integer = library
     pointers: list[Any] = []
-    lengths = []  # Fortran passes those of its strings last.
+    lengths = []  # Fortran passes the lengths of string arguments last.
     for x in arguments:
         if type(x) is bytes:
             pointers.append(x)
@@ -88,5 +88,5 @@ def status(name: str, dtype: np.dtype[Any], *arguments: Any) -> int:
 
 
 def double(*arrays: Any) -> np.dtype[Any]:
-    """The dtype in which ``np.linalg`` computes, whatever the precision of its operands."""
+    """Return the dtype in which ``np.linalg`` computes, whatever the precision of its operands."""
     return np.result_type(*arrays, np.float64)

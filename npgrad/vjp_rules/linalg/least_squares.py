@@ -1,7 +1,8 @@
-"""The pseudo-inverse and least squares, differentiated at the rank that NumPy found.
+"""Rules for the pseudo-inverse and least squares, at the rank that NumPy found.
 
-The formulas of Golub and Pereyra need no singular vectors, so repeated singular values do no
-harm. They hold if what was cut off is mere rounding; a real truncation goes through the SVD.
+The formulas of Golub and Pereyra need no singular vectors, so repeated singular values do no harm.
+They hold if the singular values below the cutoff are only rounding error. If larger ones are cut
+off, the derivative goes through the SVD.
 """
 
 from __future__ import annotations
@@ -32,14 +33,14 @@ def _pinv_vjp(g: Any, a: Any, out: Any) -> Any:
 
 
 def _inverse_of_part(svd: Any, kept: Any) -> Any:
-    """The pseudo-inverse from some singular values. The vectors of the others are not used."""
+    """Return the pseudo-inverse from the ``kept`` singular values, using no other vectors."""
     (u, s, vh), columns = svd, kept[..., None, :]
     scaled = np.where(columns, adjoint(vh) * reciprocal(s, ~kept)[..., None, :], 0)
     return scaled @ adjoint(np.where(columns, u, 0))
 
 
 def _truncates(s: Any, kept: Any, a: Any) -> bool:
-    """Whether a singular value that is more than rounding was cut off."""
+    """Return whether a singular value larger than rounding error was cut off."""
     return bool(a.size and np.any(~kept & (s > resolution(s, max(a.shape[-2:])))))
 
 
@@ -55,7 +56,7 @@ _pinv_keeping = Op(
     lambda a, kept: _inverse_of_part(np.linalg.svd(a, False), kept),
     _pinv_vjp,
     None,
-    label="the pseudo-inverse in np.linalg.lstsq",
+    label="np.linalg.lstsq",
 )
 
 

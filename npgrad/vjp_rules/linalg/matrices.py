@@ -14,40 +14,40 @@ from npgrad.autodiff.masked_pass import share
 
 
 def adjoint(x: Any) -> Any:
-    """The conjugate transpose."""
+    """Return the conjugate transpose."""
     return x.conj().mT
 
 
 def epsilon(x: Any) -> float:
-    """The relative precision of an array's dtype."""
+    """Return the machine epsilon of an array's dtype."""
     return float(np.finfo(x.dtype).eps)
 
 
 def diagonal_matrix(x: Any) -> Any:
-    """Matrices with these vectors on their diagonals."""
+    """Return matrices with these vectors on their diagonals."""
     return np.where(np.eye(x.shape[-1], dtype=bool), x[..., None, :], 0)
 
 
 def plus(x: Any, y: Any) -> Any:
-    """A sum of cotangents, in which ``None`` stands for zero."""
+    """Add two cotangents, where ``None`` stands for zero."""
     return y if x is None else x if y is None else x + y
 
 
 def chain(x: Any, y: Any, z: Any) -> Any:
-    """``x @ y @ z``, in the cheaper order."""
+    """Return ``x @ y @ z``, multiplied in the cheaper order."""
     (m, k), (j, n) = x.shape[-2:], z.shape[-2:]
     return (x @ y) @ z if m * j * (k + n) <= k * n * (m + j) else x @ (y @ z)
 
 
 def lower_half(g: Any) -> Any:
-    """The lower triangle of a cotangent, with half of its diagonal."""
+    """Return the lower triangle of a cotangent, with its diagonal halved."""
     weights = np.tri(g.shape[-1], dtype=np.finfo(g.dtype).dtype)
     np.fill_diagonal(weights, 0.5)
     return share(g, weights)
 
 
 def hermitian_from_lower(a: Any) -> Any:
-    """The matrix that LAPACK sees when it reads only the lower triangle."""
+    """Return the Hermitian matrix that LAPACK sees when it reads only the lower triangle."""
     n = a.shape[-1]
     full = np.where(np.tri(n, dtype=bool), a, adjoint(a))
     return np.where(np.eye(n, dtype=bool), a.real, full) if a.dtype.kind == "c" else full

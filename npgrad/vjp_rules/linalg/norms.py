@@ -1,4 +1,4 @@
-"""Norms and condition numbers. A norm has slope 0 at the origin, and a kink there."""
+"""Rules for norms and condition numbers. At the origin a norm has a kink, with derivative 0."""
 
 from __future__ import annotations
 
@@ -121,7 +121,7 @@ def vector_norm(x: Any, /, *, axis: Any = None, keepdims: bool = False, ord: Any
     return with_axes(result, x.shape, axes) if keepdims else result
 
 
-# Not np.where, which would give a singular matrix a gradient of 0 in silence.
+# np.where cannot serve here: it would silently give a singular matrix a gradient of 0.
 _infinite_at = Op(
     "infinite_cond",
     lambda x, at: np.where(at, np.inf, x)[()],

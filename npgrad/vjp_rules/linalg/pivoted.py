@@ -1,7 +1,8 @@
-"""Kernels that factorise a large host matrix once, for its systems, determinant and inverse.
+"""LU factorisation of a large host matrix, reused for its solves, determinant and inverse.
 
 The factors of an n x n matrix are one n x (n + 1) array: LAPACK's LU, and a column of its pivots,
-which count from 1. A matrix that needs or has no factors gets a code there, and takes no memory.
+which count from 1. A triangular matrix needs no factors, and a singular or non-finite one has none.
+Its array is then one broadcast code that says which case applies, and takes no memory.
 """
 
 from __future__ import annotations
@@ -15,7 +16,7 @@ import numpy as np
 from npgrad.vjp_rules.linalg import lapack, triangular
 
 _LOWER, _UPPER = -1, -2
-_IRREGULAR = 0  # Singular or not finite: np.linalg decides what comes of that.
+_IRREGULAR = 0  # The matrix is singular or not finite, and is left to np.linalg.
 _SlogdetResult = type(np.linalg.slogdet(np.eye(1)))
 _alive: WeakValueDictionary[Hashable, Any] = WeakValueDictionary()
 
@@ -34,7 +35,7 @@ def _pivots(factors: Any) -> Any:
 
 
 def factorise(a: Any) -> Any:
-    """The factors of ``a``, which nothing may write to."""
+    """Return the factors of ``a`` as a read-only array."""
     n, dtype = len(a), lapack.double(a)
     code = _LOWER if triangular.is_lower(a) else _UPPER if triangular.is_lower(a.T) else _IRREGULAR
     if code == _IRREGULAR or not _is_regular(a):
@@ -49,7 +50,7 @@ def factorise(a: Any) -> Any:
 
 
 def _shared(factors: Any) -> Any:
-    """Equal factors that are still held, so that a loop over one matrix does not pile them up."""
+    """Return equal factors that are still alive, so a loop over one matrix keeps only one copy."""
     key = factors.dtype, factors.diagonal().tobytes()
     earlier = _alive.get(key)
     if earlier is not None and np.array_equal(earlier, factors):
@@ -60,7 +61,7 @@ def _shared(factors: Any) -> Any:
 
 
 def solve(a: Any, b: Any, factors: Any, *, transposed: bool) -> Any:
-    """``np.linalg.solve`` of ``a`` or its transpose."""
+    """Compute ``np.linalg.solve`` for ``a`` or its transpose, from the factors of ``a``."""
     n, code, dtype = len(a), _code(factors), lapack.double(a, b)
     a = a.T if transposed else a
     if code == _IRREGULAR:
@@ -76,7 +77,7 @@ def solve(a: Any, b: Any, factors: Any, *, transposed: bool) -> Any:
 
 
 def slogdet(a: Any, factors: Any) -> Any:
-    """``np.linalg.slogdet``."""
+    """Compute ``np.linalg.slogdet`` from the factors of ``a``."""
     code = _code(factors)
     is_triangular = code in (_LOWER, _UPPER)
     if code == _IRREGULAR or (is_triangular and not np.isfinite(a).all()):
@@ -91,7 +92,7 @@ def slogdet(a: Any, factors: Any) -> Any:
 
 
 def inverse(a: Any, factors: Any) -> Any:
-    """The inverse, or NaN for a matrix that is singular or not finite."""
+    """Return the inverse, or NaN for a matrix that is singular or not finite."""
     n, code, dtype = len(a), _code(factors), factors.dtype
     if code == _IRREGULAR:
         return np.full((n, n), np.nan, a.dtype, "F")

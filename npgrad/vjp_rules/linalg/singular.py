@@ -1,4 +1,4 @@
-"""The singular value decomposition."""
+"""Rules for the singular value decomposition."""
 
 from __future__ import annotations
 
@@ -14,14 +14,14 @@ from npgrad.vjp_rules.linalg.degeneracy import (
     Spectrum,
     from_completion,
     phase_correction,
-    phase_torque,
+    phase_derivative,
     reciprocal,
 )
 from npgrad.vjp_rules.linalg.matrices import adjoint, plus
 
 _VANISHING = (
-    "cannot be trusted: it uses a vector that the matrix does not determine, since a singular "
-    "value is 0."
+    "cannot be trusted, because a singular value is 0 and the result uses its vector, which is "
+    "not unique. Use only the vectors of the nonzero singular values."
 )
 _SVDResult: Any = type(np.linalg.svd(np.empty((0, 1, 1))))
 
@@ -34,29 +34,30 @@ def _skew(vectors: Any, g: Any) -> Any:
 
 
 def _tall_vjp(gu: Any, gs: Any, gv: Any, u: Any, s: Any, v: Any, phased: bool) -> Any:
-    """The cotangent of ``u diag(s) v^H``, which has no more columns than rows."""
+    """Return the cotangent of ``u diag(s) v^H``, which has no more columns than rows."""
     m, n = u.shape[-2], v.shape[-1]
     u, completion = u[..., :n], u[..., n:]
     spectrum = Spectrum(s, m)
     if gu is None and gv is None:
-        # A singular value is like an absolute value, which has slope 0 at 0.
+        # A singular value is like an absolute value, whose derivative at 0 is taken as 0.
         slope = kink((s != 0).astype(s.dtype), lambda: s == 0, s)
         return (u * (spectrum.shared(gs) * slope)[..., None, :]) @ adjoint(v)
 
     is_complex, vanishes = u.dtype.kind == "c", (s <= spectrum.floor)[..., None, :]
     if gv is not None:
-        gv = spectrum.distrust_repeated(gv, "singular value")
+        gv = spectrum.warn_if_repeated(gv, "singular value")
     if gu is not None:
-        gu, extra = spectrum.distrust_repeated(gu[..., :n], "singular value"), gu[..., n:]
+        gu, extra = spectrum.warn_if_repeated(gu[..., :n], "singular value"), gu[..., n:]
         if completion.size:
             gu = gu + from_completion(extra, u, completion)
         if m > n or is_complex:
             gu = warn_if_used(gu, vanishes, _VANISHING)
     if phased and is_complex:
-        # Each pair turns as one, and the reduction to a real bidiagonal matrix spares v[0].
-        torque = plus(*[g if g is None else phase_torque(g, x) for g, x in ((gu, u), (gv, v))])
+        # The columns of u and v share one phase for each pair. LAPACK's reduction to a real
+        # bidiagonal matrix leaves v[0] real.
+        d_angle = plus(*[g if g is None else phase_derivative(g, x) for g, x in ((gu, u), (gv, v))])
         scale = gv if gu is None else gu if gv is None else np.concatenate([gu, gv], axis=-2)
-        gv = plus(gv, phase_correction(scale, v, torque, np.arange(n)[:, None] == 0))
+        gv = plus(gv, phase_correction(scale, v, d_angle, np.arange(n)[:, None] == 0))
 
     by_gap = spectrum.inverse_gaps() / 2
     by_sum = reciprocal(s[..., None, :] + s[..., :, None], vanishes & vanishes.mT) / 2
@@ -82,7 +83,7 @@ def svd_vjp(g: Any, out: Any, phased: bool) -> Any:
 
 
 def singular_values_vjp(g: Any, a: Any) -> Any:
-    """The cotangent of a matrix, from that of its singular values."""
+    """Return the cotangent of a matrix, given the cotangent of its singular values."""
     return svd_vjp((None, g, None), thin_svd(a), False)
 
 
@@ -103,7 +104,7 @@ _values = Op(
 
 
 def thin_svd(a: Any) -> Any:
-    """The reduced decomposition, for a use that does not depend on the phases of its vectors."""
+    """Return the reduced SVD, for a use that does not depend on the phases of its vectors."""
     return _svd(a, full=False, phased=False)
 
 
@@ -112,7 +113,7 @@ def _hermitian_svd(a: Any) -> Any:
     order = np.argsort(np.abs(w))[..., ::-1]
     w, u = np.take_along_axis(w, order, -1), np.take_along_axis(v, order[..., None, :], -1)
     signs = 1 - 2 * np.signbit(w).astype(w.dtype)
-    # Not abs(w): its slope of 0 at 0 would be wrong for the product of the three.
+    # Use w * signs, because the derivative 0 of abs(w) at 0 would be wrong for u @ diag(s) @ vh.
     return _SVDResult(u, w * signs, adjoint(u * signs[..., None, :]))
 
 

@@ -1,4 +1,4 @@
-"""Linear systems, inverses and powers of square matrices."""
+"""Rules for linear systems, inverses and powers of square matrices."""
 
 from __future__ import annotations
 
@@ -21,14 +21,14 @@ from npgrad.vjp_rules.matmul import times
 
 
 def _by_columns(x: Any, g: Any) -> Any:
-    """The solution ``x`` for a matrix ``g``, in which a column that is not used stays so."""
+    """Mask the solution ``x`` so that a column that is unused in ``g`` stays unused."""
     if isinstance(g, Masked):
         return g.restricted(x.value, np.any(g.used, axis=-2, keepdims=True))
     return x
 
 
 def solve_cotangent(a: Any, g: Any) -> Any:
-    """``solve(a, g)`` for a cotangent that is a matrix."""
+    """Return ``solve(a, g)`` for a cotangent that is a matrix."""
     return _by_columns(_solve(a, g), g)
 
 
@@ -51,7 +51,7 @@ def _factored_vjp(g: Any, a: Any, factors: Any, out: Any, wanted: Any, transpose
 
 
 def inverse_vjp(g: Any, out: Any) -> Any:
-    """From d(A^-1) = -A^-1 dA A^-1."""
+    """Return the cotangent of A, from d(A^-1) = -A^-1 dA A^-1."""
     transposed = out.mT
     return -(transposed @ g @ transposed)
 
@@ -76,12 +76,13 @@ def _solve_stacks(a: Any, b: Any) -> Any:
 solved = Op(
     "np.linalg.solve", _solve_stacks, structure=Stacked("(n,n),(n,k?)->(n,k?)"), joint=solve_vjp
 )
-# The factors have no derivative: each operation that takes them has all of it in the matrix.
+# The factors have no derivative. Each operation that takes them also takes the matrix, and its rule
+# puts the whole derivative there.
 factors_of = Op(
     "pivoted_factors",
     pivoted.factorise,
     None,
-    label="an LU factorisation",
+    label="lu_factor",
     never_raises=True,
     host_only=True,
 )
@@ -95,7 +96,8 @@ _solved_by_factors: Op = Op(
 inverted = Op(
     "np.linalg.inv", lambda a: np.linalg.inv(a), inverse_vjp, structure=Stacked("(n,n)->(n,n)")
 )
-# For rules: a derivative that does not exist is a warning, and spares the rest of the stack.
+# Rules use this so that a singular matrix gives NaN and a warning, rather than an exception that
+# would stop the rest of the stack.
 inverse_or_nan = Op(
     "inverse_or_nan",
     _inverse_or_nan,

@@ -1,4 +1,4 @@
-"""Kernels for triangular matrices. They take raw arrays, and most need ``lapack``."""
+"""Routines for triangular matrices. They take raw arrays, and most need ``lapack``."""
 
 from __future__ import annotations
 
@@ -9,19 +9,19 @@ import numpy as np
 
 from npgrad.vjp_rules.linalg import lapack
 
-LARGE = 128  # The order from which structure saves more than a few more Python calls cost.
+LARGE = 128  # From this order on, using the structure saves more than the extra Python calls cost.
 _BLOCK = 128
 _ABOVE = ~np.tri(_BLOCK, dtype=bool)
 
 
 def is_large(a: Any) -> bool:
-    """Whether this is one square matrix that is worth a direct call of LAPACK."""
+    """Return whether ``a`` is one square matrix that is worth a direct call of LAPACK."""
     is_matrix = type(a) is np.ndarray and a.ndim == 2
     return is_matrix and len(a) == a.shape[1] >= LARGE and lapack.takes(a)
 
 
 def _blocks(n: int, width: int = _BLOCK) -> Iterator[tuple[int, int, Any]]:
-    """From the last to the first: the ends of a diagonal block, and its strict upper triangle."""
+    """Yield each diagonal block's start, stop and strict upper triangle mask, last block first."""
     count = -(-n // width)
     for k in reversed(range(count)):
         i, j = k * n // count, (k + 1) * n // count
@@ -29,7 +29,7 @@ def _blocks(n: int, width: int = _BLOCK) -> Iterator[tuple[int, int, Any]]:
 
 
 def is_lower(a: Any) -> bool:
-    """Whether a square matrix holds only zeros above its diagonal."""
+    """Return whether a square matrix holds only zeros above its diagonal."""
     if len(a) > 1 and a[0, -1]:
         return False
     for i, j, above in _blocks(len(a)):
@@ -41,14 +41,14 @@ def is_lower(a: Any) -> bool:
 
 
 def _clear_upper(a: Any) -> None:
-    """Overwrite what a contiguous square matrix holds above its diagonal with zeros."""
+    """Set the elements of a contiguous square matrix above its diagonal to zero."""
     n, zero = len(a), np.zeros((), a.dtype)
     triangle = b"U" if a.flags.f_contiguous else b"L"
     lapack.call("laset", a.dtype, triangle, n - 1, n - 1, zero, zero, a[:, 1:], n)
 
 
 def substitute(a: Any, x: Any, lower: bool, unit: bool = False) -> Any:
-    """Overwrite ``x``, a new contiguous array, with the solution for one triangle of ``a``."""
+    """Solve with one triangle of ``a``, overwriting ``x``, a new contiguous right-hand side."""
     n = len(a)
     assert a.shape == (n, len(x)) and x.ndim <= 2 and x.flags.forc
     if a.dtype != x.dtype or not (a.flags.forc and a.flags.aligned):
@@ -67,7 +67,7 @@ def substitute(a: Any, x: Any, lower: bool, unit: bool = False) -> Any:
 
 
 def invert_lower(a: Any) -> Any:
-    """The inverse of a lower triangular matrix, or of a stack of them, on any device."""
+    """Return the inverse of a lower triangular matrix, or of a stack of them, on any device."""
     if a.ndim == 2 and len(a) > 16 and lapack.takes(a):
         inverse = substitute(a.T, np.eye(len(a), dtype=lapack.double(a), order="F"), lower=False)
         return inverse.T.astype(a.dtype, copy=False)
@@ -75,7 +75,7 @@ def invert_lower(a: Any) -> Any:
 
 
 def factorise(a: Any, lower: bool, keeps_rest: bool) -> bool:
-    """Overwrite a new contiguous matrix with its Cholesky factor. Says whether it has one."""
+    """Overwrite a new contiguous matrix with its Cholesky factor. Return whether that succeeded."""
     n = len(a)
     assert a.shape == (n, n) and a.flags.forc
     failed = lapack.status(
@@ -87,10 +87,10 @@ def factorise(a: Any, lower: bool, keeps_rest: bool) -> bool:
 
 
 def cholesky_cotangent(x: Any, factor: Any, *, keeps_rest: bool) -> Any:
-    """The cotangent of a matrix, from the cotangent ``x`` of its lower Cholesky factor.
+    """Return the cotangent of a matrix, given the cotangent ``x`` of its lower Cholesky factor.
 
-    It takes the steps of a blocked factorisation backwards, in 2 n^3 / 3 operations. With
-    ``keeps_rest``, what ``x`` holds above the diagonal is passed on.
+    This takes the steps of a blocked factorisation backwards, in 2 n^3 / 3 operations. With
+    ``keeps_rest``, the elements of ``x`` above the diagonal are copied to the result.
     """
     dtype, n = lapack.double(x, factor), factor.shape[-1]
     by_columns = factor.strides[-2] < factor.strides[-1]
@@ -109,10 +109,10 @@ def cholesky_cotangent(x: Any, factor: Any, *, keeps_rest: bool) -> Any:
 
 
 def _unfactorise(g: Any, factor: Any, full: Any) -> None:
-    """Fill ``full`` with the cotangent of one matrix, plus its adjoint."""
+    """Fill ``full`` with the cotangent of one matrix, plus its conjugate transpose."""
     n = len(factor)
-    # An ill-conditioned matrix loses all its digits if the corners are inverted and not solved
-    # with, or if a diagonal block is made Hermitian in another way than by averaging.
+    # For an ill-conditioned matrix, all digits are lost if the diagonal blocks are inverted rather
+    # than solved with, or made Hermitian other than by averaging.
     for i, j, above in _blocks(n, min(max(n // 12, 64), _BLOCK)):
         corner, panel, inner = np.where(above, 0, factor[i:j, i:j]), factor[j:, i:j], g[i:j, i:j]
         if j < n:
@@ -132,7 +132,7 @@ def _unfactorise(g: Any, factor: Any, full: Any) -> None:
 
 
 def lower_product(x: Any, y: Any, *, strict: bool) -> Any:
-    """The lower triangle of ``x @ y``, without its diagonal if ``strict``."""
+    """Return the lower triangle of ``x @ y``, without its diagonal if ``strict``."""
     product = np.zeros((len(x), len(x)), np.result_type(x, y))
     times = np.multiply if len(y) == 1 else np.matmul
     for i, j, above in _blocks(len(x)):
