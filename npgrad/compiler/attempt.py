@@ -271,6 +271,8 @@ class Attempt(OutsideState):
                 f"it changes {change.name}, which compiled code would not do; make that change "
                 "outside the function"
             )
+            if change.holder in self._generators:
+                reason = f"it draws from {change.name}; pass the numbers in as an argument"
             self.obstacle = self._at(change.holder, reason)
 
     def _was_written(self, owner: Any) -> bool:
