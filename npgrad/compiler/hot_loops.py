@@ -1,6 +1,6 @@
-"""Decides when a loop is worth compiling, and when a compiled one is worth entering.
+"""Decides when a loop is worth compiling, and when a compiled loop is worth entering.
 
-Like ``policy.py`` it counts work and never reads a clock, so that a run repeats exactly.
+Like ``policy.py``, this module counts work and never reads a clock, so that runs are reproducible.
 """
 
 from __future__ import annotations
@@ -31,39 +31,44 @@ if TYPE_CHECKING:
     from npgrad.compiler.loops.entry import Report
     from npgrad.compiler.loops.sources import Surroundings
 
-# In the units of ``core/work.py``.
-COMPILE_WORK = 1500  # What a loop has to cost in Python, in all its calls.
-MIN_ITERATIONS = 32  # Compiling takes about as long as this many of them.
+# Work and costs are in the units of ``core/work.py``.
+COMPILE_WORK = 1500  # A loop is hot once it costs this much in Python, over all its calls.
+MIN_ITERATIONS = 32  # Compiling takes about as long as this many iterations in Python.
 MIN_TRACED_ITERATIONS = 3
-ENTRY_WORK = 40  # Of entering and leaving a compiled loop, in both directions.
-ELEMENTS_PER_UNIT = 400  # Of its inputs, which it copies and keeps.
-PLAIN_STEP = 0.015  # One instruction of bytecode on values that are not tracked.
-MAX_TRANSLATIONS = 8  # For one loop. More have to be earned by its iterations.
-FREE_COMPILING = 200_000  # The same for their cost, which is about a second and a half.
-MAX_LOOPS = 256  # The least recently entered ones lose their code.
-MAX_WAIT = 1 << 14  # Iterations, after entries that did not pay.
+ENTRY_WORK = 40  # The cost of entering and leaving native code, forward and backward.
+ELEMENTS_PER_UNIT = 400  # Elements of the inputs, which an entry copies and keeps.
+PLAIN_STEP = 0.015  # The cost of one bytecode instruction on values that are not tracked.
+MAX_TRANSLATIONS = 8  # For one loop. It gets more only in proportion to its work in Python.
+FREE_COMPILING = 200_000  # The cost that they may have before that applies: about 1.5 seconds.
+MAX_LOOPS = 256  # Beyond this, the loops that were compiled longest ago lose their code.
+MAX_WAIT = 1 << 14  # The most iterations left to Python after entries that did not pay.
 _FAILURES_TO_RELAX = 2
+
+# Reasons for ``explain`` to give where a loop is not even translated.
+_CALLS_A_SOLVER = "it calls a SciPy solver, which takes longer than the Python around it"
+_IN_A_CALLBACK = "it runs in a function that a SciPy solver calls"
+_TURNED_OFF = "compiling is turned off, by npgrad.no_compile, a debugger or a coverage tool"
+_REPORTS_UNDERFLOW = "np.seterr or np.errstate is set to report underflow"
 
 
 @dataclass(eq=False)
 class Account:
-    """What is known of one loop."""
+    """The history of one loop, from which the decisions about it are made."""
 
-    iterations: int = 0  # That ran in Python.
-    cost: float = 0.0  # Of one of them.
-    last_look: tuple[int, float, int | None] | None = (
-        None  # The iterations, the work and what was left.
-    )
-    solves: int = 0  # The count of solver calls at that look.
+    iterations: int = 0  # Only iterations in Python count.
+    cost: float = 0.0  # The cost of one iteration in Python.
+    # At the last measurement: the iterations so far, ``_work()``, and the items left.
+    last_look: tuple[int, float, int | None] | None = None
+    solves: int = 0  # The count of solver calls at the last look.
     is_hot: bool = False
     has_run: bool = False
-    pause: int = 0  # In place of the countdown of the hook, while each iteration has to be counted.
-    wait: int = 0  # How many iterations the last entry that did not pay has left to Python.
-    misfits: int = 0  # Visits in a row at which no translation fitted.
+    pause: int = 0  # Replaces the hook's own countdown while every iteration has to be counted.
+    wait: int = 0  # How many iterations to leave to Python after an entry that did not pay.
+    misfits: int = 0  # Consecutive visits at which no translation fitted.
     translations: int = 0
     refusals: int = 0
-    spent: float = 0.0  # On translating and compiling.
-    needs_consumer: bool = False  # It yields in each iteration.
+    spent: float = 0.0  # The cost of all translating and compiling so far.
+    needs_consumer: bool = False  # Whether it yields in each iteration.
     hints: dict[Hashable, Any] = field(default_factory=dict)
     failures: Counter[Hashable] = field(default_factory=Counter)
     obstacle: tuple[str, Site | None] | None = None
@@ -75,17 +80,35 @@ _translating = forks.lock(awaited=True)
 
 @contextmanager
 def no_compile() -> Iterator[None]:
-    """Run everything in this thread as plain Python: no loop is compiled, and ``jit`` does nothing.
+    """Turn off compilation in the current thread, for a block or a function.
 
-    Use it to step through a function, or to see whether compiling changes a result. As a
-    decorator, it applies to each call of a function.
+    Inside it no loop is compiled, and a function from `npgrad.jit` simply calls the function that
+    it wraps. Derivatives are computed as usual, only more slowly. Use it to step through a
+    function, or to see whether compiling changes a result.
+
+    It works in a ``with`` statement, or as the decorator ``@npgrad.no_compile()``, which applies
+    to each call of a function.
+
+    Yields
+    ------
+    None
+        There is nothing to bind with ``as``.
+
+    See Also
+    --------
+    npgrad.explain : Report which loops are compiled.
+    npgrad.jit : Compile a whole function.
 
     Examples
     --------
-    >>> import numpy as np, npgrad
+    >>> import numpy as np
+    >>> import npgrad
+    >>> fast = npgrad.jit(npgrad.grad(lambda x: np.sum(x**2)))
     >>> with npgrad.no_compile():
-    ...     npgrad.jit(npgrad.grad(np.sum))(np.ones(2))
-    array([1., 1.])
+    ...     print(fast(np.array([1.0, 2.0])))
+    [2. 4.]
+    >>> fast.stats().traces
+    0
     """
     before, context.compiles = context.compiles, False
     try:
@@ -105,7 +128,7 @@ def loops_in_python() -> Iterator[None]:
 
 
 def _work() -> float:
-    """A total that grows with each recorded operation."""
+    """Return a total that grows with each recorded operation."""
     equations = len(getattr(context.trace, "equations", ()))
     return context.counts.loop_work + equations - next_order()
 
@@ -119,7 +142,6 @@ def _has_earned_a_translation(account: Account) -> bool:
 
 
 def _record(record: LoopRecord, compiled: CompiledLoop, report: Report) -> None:
-    record.entries += 1
     record.native += report.iterations
     record.ends += report.failure is None
     record.callbacks |= compiled.callbacks
@@ -135,7 +157,7 @@ def _warm_up() -> int | None:
 
 @cache
 def _modules() -> tuple[ModuleType, ModuleType, ModuleType]:
-    """What runs a loop. It is loaded when first needed, and an import statement costs each time."""
+    """Import the translator on first use. The cache avoids the cost of an import at each entry."""
     with forks.importing:
         from npgrad.compiler.loops import entry, float_errors, sources
 
@@ -160,6 +182,8 @@ class _Runner:
             or context.capture is None
             or sys.gettrace()
         ):
+            if report is not None and context.capture is not None:
+                report[site].obstacle = _IN_A_CALLBACK if context.listener else _TURNED_OFF, None
             return False
         if choices is not None:
             count = choices.iterations[site] = choices.iterations.get(site, 0) + 1
@@ -177,7 +201,7 @@ class _Runner:
         return not pause
 
     def _pause(self, site: LoopSite, account: Account, left: int | None) -> int:
-        """How many iterations to leave to Python, from this one on."""
+        """Return how many iterations to leave to Python, counting from the current one."""
         if left == 0:
             return 1
         if (warm_up := _warm_up()) is not None:
@@ -190,6 +214,7 @@ class _Runner:
         return 0
 
     def _warm(self, site: LoopSite, account: Account, left: int | None) -> int:
+        """Measure a loop that is not hot yet, and return how many iterations to leave to Python."""
         now, before = (account.iterations, _work(), left), account.last_look
         solves, account.solves = account.solves, context.counts.solves
         account.last_look = now
@@ -202,7 +227,8 @@ class _Runner:
         is_next = before and before[0] + 1 == now[0] and (left is None or before[2] == left + 1)
         if not before or not is_next:
             return 1
-        if account.solves > solves:  # A solver takes longer than all the Python around it.
+        if account.solves > solves:
+            account.obstacle = _CALLS_A_SOLVER, None
             return MAX_WAIT if left is None else left + 1
         account.cost = now[1] - before[1] - 1 + PLAIN_STEP * len(site.loop.body)
         total = account.iterations + (left or 0)
@@ -218,7 +244,10 @@ class _Runner:
         return pause if left is None else left + 1 if left < 4 * pause else pause
 
     def _defer_to_outer(self, site: LoopSite, account: Account, left: int | None) -> int:
-        """The loop around this one is compiled at its next iteration, and takes this one in."""
+        """Mark the enclosing loop as hot, since compiling that loop includes this one.
+
+        Return how many iterations of this loop to leave to Python meanwhile.
+        """
         outer = site.parent
         if outer is None or outer.is_off or outer.account is None or outer.account.is_hot:
             return 0
@@ -238,8 +267,11 @@ class _Runner:
         account: Account = site.account
         handling, surroundings = float_errors.handling(), sources.Surroundings(visit)
         if handling is None:
+            account.obstacle = _REPORTS_UNDERFLOW, None
             self._back_off(site, account)
             return None
+        if account.obstacle == (_REPORTS_UNDERFLOW, None):
+            account.obstacle = None
         if account.needs_consumer and surroundings[sources.Source("consumer")] is None:
             if choices is None:
                 loop_hooks.turn_off_until_fed(visit)
@@ -277,7 +309,10 @@ class _Runner:
         if known and account.misfits == 1 and not hints and not (is_traced and site.loop.children):
             return None
         if not _has_earned_a_translation(account):
-            account.obstacle = account.obstacle or ("what it reads keeps changing its type", None)
+            account.obstacle = account.obstacle or (
+                "the values that it reads keep changing their types",
+                None,
+            )
             self._back_off(site, account)
             return None
         account.hints |= dict.fromkeys(hints, True)
@@ -327,6 +362,7 @@ class _Runner:
     def _learn(
         self, site: LoopSite, account: Account, compiled: CompiledLoop, report: Report
     ) -> None:
+        """After an entry, drop an assumption that keeps failing, or back off if it did not pay."""
         saved = max(report.iterations * min(compiled.operations, 50), report.work / 32)
         if not report.is_tracked and context.trace is None:
             saved *= 4 * PLAIN_STEP

@@ -12,27 +12,26 @@ from npgrad.capture.loop_hooks import LoopSite
 from npgrad.core.context import context
 from npgrad.errors import LIBRARY_FOLDERS, Site, user_site
 
-Cause = tuple[str, Site | None]  # What the code does, and where.
+Cause = tuple[str, Site | None]  # The reason, and the place in the user's code.
 sites: WeakSet[LoopSite] = WeakSet()  # All loops that have run.
 
 
 @dataclass
 class LoopRecord:
-    """One loop. An inner loop that is part of compiled code is not counted by itself."""
+    """How one loop ran. An inner loop that is compiled with its outer loop is not counted."""
 
     place: Site
-    visits: int = 0  # Of its head, in Python.
-    entries: int = 0  # Into native code.
-    native: int = 0  # Iterations.
+    visits: int = 0  # How often Python reached the head of the loop.
+    native: int = 0  # The iterations that ran as native code.
     stops: Counter[Cause] = field(default_factory=Counter)  # Why Python took an iteration over.
     callbacks: dict[str, Site | None] = field(default_factory=dict)
     inner_loops: dict[Site, None] = field(default_factory=dict)
     obstacle: Cause | None = None
-    ends: int = 0  # Visits that began no iteration in Python.
+    ends: int = 0  # The visits after which Python ran no iteration.
 
     @property
     def python(self) -> int:
-        """The iterations that Python ran."""
+        """The number of iterations that Python ran."""
         return self.visits - self.ends
 
 
@@ -46,14 +45,14 @@ class LoopReport(dict[LoopSite, LoopRecord]):
 
     @property
     def native_share(self) -> float:
-        """Of all the iterations that were counted."""
+        """The fraction of all the counted iterations that ran as native code."""
         native = sum(record.native for record in self.values())
         return native / max(native + sum(record.python for record in self.values()), 1)
 
 
 @contextmanager
 def recording_loops() -> Iterator[LoopReport]:
-    """Count the iterations in this thread. Loops that were given up are tried again."""
+    """Record how the loops in this thread run. Loops that were given up on are tried again."""
     for site in list(sites):
         site.is_off, site.countdown = False, 0
     before, context.loop_report = context.loop_report, LoopReport()

@@ -1,5 +1,6 @@
 """What ``explain`` reports. Its times are only checked for their form."""
 
+import logging
 import re
 
 import numpy as np
@@ -33,10 +34,12 @@ def at(line):
 def test_each_section():
     report = sections(kit.function(DECAY), kit.X)
     assert list(report) == ["npgrad.explain(f)", "Loops", "jit", "Cost", "Check"]
-    assert re.search(at(3) + r".*: compiled; \d+ of 200 iterations ran natively", report["Loops"])
-    assert "trace it once and then replay it" in report["jit"]
-    assert re.search(r"the plain run takes [\d.e+-]+ m?s", report["Cost"])
-    assert report["Cost"].count("times the plain run") == 2
+    assert re.search(
+        at(3) + r".*: compiled; \d+ of 200 iterations ran as machine code", report["Loops"]
+    )
+    assert "can compile the gradient" in report["jit"]
+    assert re.search(r"the function itself takes [\d.e+-]+ m?s", report["Cost"])
+    assert report["Cost"].count("times as long") == 2
     assert "agrees with the gradient" in report["Check"]
 
 
@@ -54,8 +57,78 @@ def test_a_loop_that_is_not_compiled_has_its_reason_and_line():
         return s
     """)
     report = sections(f, kit.X)
-    assert re.search(at(3) + ".*not compiled, because .*print.*" + at(5), report["Loops"])
+    assert re.search(at(3) + ".*not compiled.*\n.*reason: .*print.*" + at(5), report["Loops"])
     assert "50 iterations ran in Python" in report["Loops"]
+
+
+@pytest.mark.parametrize(
+    ("statement", "reason", "advice"),
+    [
+        ("out.append(f'{DATA[i]:.2f}')", "it formats a string", "move printing"),
+        ("out.append('%d' % i)", "it applies % to a string and a number", "move printing"),
+        ("logging.debug('step')", "it calls logging.debug", "move printing"),
+        ("out.append(u[1:])", "it appends a view", "store a copy"),
+        ("out.append(u); u[0] = 1.0", "also appends to a list", "append a copy"),
+        ("u = u + series.mean()", "it uses .mean of a pandas Series", "to_numpy"),
+        ("u = u + {i: 1.0}[i]", "a dict whose keys vary", "create the dict"),
+        ("u = u + rates.get(0.5 * i, 1.0)", "key that is not an int", "use an int"),
+        ("seen.add(i)", "it uses .add of a set", "boolean array"),
+        ("u = u + np.random.default_rng(i).random()", "it calls default_rng", "one generator"),
+        ("u = step(u)", "step, which is wrapped in npgrad.checkpoint", "move the loop"),
+        ("u = u + own(i)", "own, which is wrapped in npgrad.primitive", "move the loop"),
+        ("u = u + sorted([i, 3], reverse=True)[0]", "it calls sorted with", "on whole arrays"),
+        ("u = u + round(DATA[i], -1)", "it calls round with", "on whole arrays"),
+    ],
+)
+def test_common_reasons_name_the_construct_and_give_advice(statement, reason, advice):
+    f = kit.function(
+        f"""
+        u, out, seen = x, [], set()
+        for i in range(40):
+            u = u * 0.99
+            {statement}
+        return u.sum()
+        """,
+        logging=logging,
+        series=pytest.importorskip("pandas").Series([1.0]) if "series" in statement else None,
+        own=npgrad.primitive(lambda i: 0.5 * i),
+        rates={0.5: 2.0},
+        step=npgrad.checkpoint(np.sin),
+    )
+    loops = sections(f, kit.X)["Loops"]
+    assert re.search(f"{re.escape(reason)}.*{at(5)}.*\n *advice: .*{advice}", loops), loops
+
+
+def test_a_loop_that_calls_a_solver_says_so(monkeypatch):
+    monkeypatch.delenv("NPGRAD_LOOP_WARMUP")
+    f = kit.function(
+        "s = 0\nfor i in range(20):\n    s += quad(lambda t: np.exp(-x * t), 0, i)[0]\nreturn s",
+        quad=pytest.importorskip("scipy.integrate").quad,
+    )
+    assert "reason: it calls a SciPy solver" in sections(f, 0.5)["Loops"]
+
+
+def test_a_loop_under_no_compile_says_so():
+    with npgrad.no_compile():
+        assert "reason: compiling is turned off" in sections(kit.function(DECAY), kit.X)["Loops"]
+
+
+def test_a_loop_that_has_to_report_underflow_says_so():
+    f = kit.function(DECAY)
+    with np.errstate(under="warn"):
+        assert "set to report underflow" in sections(f, kit.X)["Loops"]
+    assert "underflow" not in sections(f, kit.X)["Loops"]
+
+
+def test_residuals_are_summed_and_the_report_says_so():
+    report = sections(kit.function("return x**2 - 1"), kit.X)
+    assert "returns 3 numbers" in report["npgrad.explain(f)"]
+    assert "can compile the gradient" in report["jit"]
+
+
+@pytest.mark.parametrize("body", ["return np.sqrt(x - 1)", "return x * np.nan"])
+def test_a_function_that_is_not_finite_cannot_be_checked(body):
+    assert "cannot tell" in sections(kit.function(body), 1.0)["Check"]
 
 
 def test_inner_loops_calls_and_rare_paths_are_listed():
@@ -71,7 +144,7 @@ def test_inner_loops_calls_and_rare_paths_are_listed():
     """)
     loops = sections(f, kit.X)["Loops"]
     assert re.search(at(4) + ".*compiled, as part of the loop at .*" + at(3), loops)
-    assert re.search("fft.*" + at(6) + ".*has no native code", loops)
+    assert re.search("fft.*" + at(6) + ".*has no compiled version", loops)
     assert re.search("Python took over 1 time, because .*print.*" + at(8), loops)
 
 

@@ -1,4 +1,4 @@
-"""Requires that what a loop changes is reached in no way that its translation does not know."""
+"""Requires that nothing which a loop changes has an alias that the translation does not know."""
 
 from __future__ import annotations
 
@@ -73,7 +73,7 @@ def _is_apart(source: Source, rows: Source, s: Surroundings) -> bool:
 def _rows_are_apart(
     rows: Source, lists: list[Source], arrays: list[Source], s: Surroundings
 ) -> bool:
-    """Whether some arrays can be written, and share no memory with each other or with the rest."""
+    """Return whether the arrays of ``rows`` are writable and overlap no other array."""
     written = list(map(raw, s[rows]))
     if not all(is_writeable(x) and (x.flags.forc or 0 not in x.strides) for x in written):
         return False
@@ -89,7 +89,7 @@ def _bounds(array: Any) -> tuple[int, int]:
 
 
 def _state_of(obj: Any) -> int:
-    """An id that an instance shares with its ``__dict__``."""
+    """Return an id that is equal for an instance and for its ``__dict__``."""
     is_instance = type(obj).__dictoffset__ and not isinstance(obj, ModuleType | type)
     return id(object.__getattribute__(obj, "__dict__") if is_instance else obj)
 

@@ -1,4 +1,4 @@
-"""Arrays as kernels: making them, computing them element by element, and writing to them."""
+"""Writes the kernels that create arrays, compute them element by element, and assign to them."""
 
 from __future__ import annotations
 
@@ -22,9 +22,10 @@ from npgrad.core.primitive import Primitive
 Shape = tuple[Instruction, ...]
 Indices = Sequence[Instruction]
 Numeric = Number | Array
-MISMATCH = "the shapes of two arrays differ"
+MISMATCH = "the shapes of two arrays do not match"
 _MAX_FUSED = 24  # Operations in one formula.
-_UNNAMED = Instruction("constant", "i", (), 0, Level.RUN)  # The identity of a view, at first.
+# The identity of a view until ``named`` gives it one.
+_UNNAMED = Instruction("constant", "i", (), 0, Level.RUN)
 _MAX_ELEMENTS = 2**40
 
 
@@ -39,9 +40,9 @@ def whole(t: Translation, buffer: Buffer, shape: Sequence[Operand], identity: Op
 
 
 def allocate(t: Translation, dtype: np.dtype[Any], shape: Sequence[Operand]) -> Array:
-    """A fresh array. Its buffer serves every time that this code runs."""
+    """Return a new, uninitialised array. Its buffer is reused each time that this code runs."""
     if not elements.is_supported(dtype):
-        raise Unsupported(f"it makes an array of {dtype}")
+        raise Unsupported(f"it creates an array of dtype {dtype}")
     buffer = Buffer(dtype, static_size(list(map(t.b.constant, shape))))
     if buffer.size is None:
         t.b.reserve(buffer, t.b.product(shape))
@@ -49,19 +50,19 @@ def allocate(t: Translation, dtype: np.dtype[Any], shape: Sequence[Operand]) -> 
 
 
 def checked_shape(t: Translation, shape: Sequence[Instruction]) -> Shape:
-    """Lengths that the user's code has computed."""
+    """Guard that a shape which the user's code has computed is valid, and return it."""
     total = t.b.constant(1)
     for n in shape:
-        t.guard(t.b.op("le", 0, n), "an array has a negative length")
+        t.guard(t.b.op("le", 0, n), "the shape of an array has a negative length")
         total = elements.checked(t.b, "mul", total, n)
     t.guard(t.b.op("lt", total, _MAX_ELEMENTS), "an array is too large")
     return tuple(shape)
 
 
 def from_data(t: Translation, data: Any) -> Array:
-    """A constant, which must not be changed."""
+    """Return a constant array with these elements. It must not be written to."""
     if not elements.is_supported(data.dtype):
-        raise Unsupported(f"it reads an array of {data.dtype}")
+        raise Unsupported(f"it reads an array of dtype {data.dtype}")
     contents = np.ascontiguousarray(data).ravel() if data.size else np.zeros(1, data.dtype)
     return whole(t, Buffer(data.dtype, data.size, "state", contents), data.shape, 0)
 
@@ -79,13 +80,13 @@ def view(a: Array, offset: Instruction, shape: Sequence[Instruction], strides: I
 
 
 def named(t: Translation, x: Any) -> Any:
-    """A result that the user's code gets. A new view is then an object like any other."""
+    """Give a new view its own identity, since the user's code is about to receive it."""
     is_new = isinstance(x, Array) and x.identity is _UNNAMED
     return replace(x, identity=t.new_identity()) if is_new else x
 
 
 def stored(x: Any) -> Any:
-    """A value that may be used more than once, and so should not be computed anew each time."""
+    """Drop an array's formula, so that several uses load its elements and do not recompute them."""
     return replace(x, formula=None) if isinstance(x, Array) and x.formula else x
 
 
@@ -103,7 +104,7 @@ def _formula(t: Translation, x: Numeric) -> Formula | None:
 
 
 class Reader:
-    """Gives the elements of an operand at the indices of a shape that it broadcasts to."""
+    """Reads the elements of an operand at the indices of a shape to which it broadcasts."""
 
     def __init__(
         self, t: Translation, x: Numeric, shape: Sequence[Instruction] | None = None
@@ -131,7 +132,7 @@ class Reader:
 
 
 def load(t: Translation, a: Array, at: Instruction) -> Element:
-    if a.buffer.width == 2 and a.dtype.kind != "c":  # The real or the imaginary parts.
+    if a.buffer.width == 2 and a.dtype.kind != "c":  # A view of real or imaginary parts.
         return t.b.load(a.buffer, at)
     return elements.load(t.b, a.buffer, at)
 
@@ -143,7 +144,7 @@ def generate(
     element: Callable[[Indices], Element],
     readers: Sequence[Reader] = (),
 ) -> Array:
-    """A fresh array. If its one consumer computes the elements itself, this kernel is dropped."""
+    """Return a new array of these elements. If its only use fuses them, the kernel is dropped."""
     result = allocate(t, dtype, shape)
     with t.b.kernel(result.shape) as indices:
         elements.store(t.b, result.buffer, address(t, result, indices), element(indices))
@@ -166,10 +167,13 @@ def copy(t: Translation, x: Numeric, dtype: np.dtype[Any] | None = None) -> Arra
 
 
 def scalar(t: Translation, x: Numeric, kind: type | None = None) -> Number:
-    """The element of an array that has only one."""
+    """Return a number, or the only element of an array that is guarded to have just one."""
     if isinstance(x, Number):
         return x
-    t.guard(t.all_of([t.b.op("eq", n, 1) for n in x.shape]), "an array is used as one number")
+    t.guard(
+        t.all_of([t.b.op("eq", n, 1) for n in x.shape]),
+        "an array whose size is not 1 is used as a scalar",
+    )
     return t.number(Reader(t, x)([t.b.constant(0)] * x.ndim), kind or x.dtype.type)
 
 
@@ -179,7 +183,7 @@ def same_length(t: Translation, a: Instruction, b: Instruction) -> Instruction:
 
 
 def broadcast_shape(t: Translation, xs: Sequence[Numeric]) -> Shape:
-    """Only a length that is the constant 1 is stretched. For any other, the run stops."""
+    """Return the broadcast shape. Only a constant 1 is stretched; other lengths must be equal."""
     shapes = [x.shape[::-1] for x in xs if isinstance(x, Array)]
     result = []
     for axis in range(max(map(len, shapes), default=0)):
@@ -194,7 +198,7 @@ def broadcast_shape(t: Translation, xs: Sequence[Numeric]) -> Shape:
 def elementwise(
     t: Translation, primitive: Primitive, xs: Sequence[Numeric], options: Mapping[str, Any] = {}
 ) -> Numeric:
-    """What a ufunc gives, which for no axes is a scalar. May raise ``NoNativeCode``."""
+    """Apply a ufunc, which gives a scalar for 0-d operands. May raise ``NoNativeCode``."""
     if not any(isinstance(x, Array) and x.ndim for x in xs):
         return scalars.compute(t, primitive, [scalar(t, x) for x in xs], options)
 
@@ -235,7 +239,7 @@ def elementwise(
 
 
 def note_order(t: Translation, xs: Sequence[Numeric]) -> None:
-    """NumPy lays a result out as its operands are. Here it is always in C's order."""
+    """Note if NumPy may give the result another order than C's, which native code always uses."""
 
     def is_turned(x: Array) -> bool:
         source = t.interface.arrays.get(x.buffer)
@@ -253,7 +257,7 @@ def note_order(t: Translation, xs: Sequence[Numeric]) -> None:
 def _require_native(
     primitive: Primitive, options: Mapping[str, Any], dtypes: Any, result: Any
 ) -> None:
-    """Try an element on its own, since a kernel cannot be taken back."""
+    """Compile one element on a scratch builder first, since a kernel cannot be undone."""
     b = Builder()
     xs = [elements.load(b, Buffer(dtype), 0) for dtype in dtypes]
     elements.compute(b, primitive, options, xs, dtypes, result)
@@ -271,7 +275,7 @@ def is_same_view(a: Array, b: Array) -> bool:
 
 
 def assignable(t: Translation, value: Numeric, shape: Shape) -> Numeric:
-    """A value that is guarded to broadcast to a shape."""
+    """Guard that a value broadcasts to ``shape``, and return it without extra leading axes."""
     if isinstance(value, Number):
         return value
     extra = max(value.ndim - len(shape), 0)
@@ -288,7 +292,10 @@ def assignable(t: Translation, value: Numeric, shape: Shape) -> Numeric:
 def separate_from(
     t: Translation, value: Numeric, shape: Shape, target: Array, same: bool
 ) -> Reader:
-    """A reader that writes to ``target`` do not disturb. With ``same``, it may read that view."""
+    """Return a reader of ``value`` that writes to ``target`` do not disturb, copying if needed.
+
+    With ``same``, the reader may read exactly the view ``target``, as in ``a[...] = a + 1``.
+    """
 
     def conflicts(read: Reader) -> bool:
         return any(
@@ -302,7 +309,7 @@ def separate_from(
 
 
 def assign(t: Translation, target: Array, value: Numeric) -> None:
-    """``target[...] = value``."""
+    """Translate ``target[...] = value``."""
     if isinstance(value, Array) and is_same_view(target, value) and target.is_writable:
         return
     value = assignable(t, value, target.shape)
@@ -314,14 +321,14 @@ def assign(t: Translation, target: Array, value: Numeric) -> None:
 
 
 def is_dense(t: Translation, a: Array) -> bool:
-    """Whether its elements are known to lie one after the other, in C's order."""
+    """Return whether the elements of an array are known to be contiguous in C order."""
     expected = dense_strides(t, a.shape, a.buffer.width)
     triples = zip(a.shape, a.strides, expected, strict=True)
     return all(n.value == 1 or difference(step, wanted) == 0 for n, step, wanted in triples)
 
 
 def reshape(t: Translation, a: Array, shape: Sequence[Instruction]) -> Array:
-    """One of the lengths may be the constant -1."""
+    """Reshape an array. One of the lengths may be the constant -1."""
     b, size = t.b, t.b.product(a.shape)
     known = [n for n in shape if n.value != -1]
     rest = b.product(checked_shape(t, known))
@@ -342,7 +349,7 @@ def reshape(t: Translation, a: Array, shape: Sequence[Instruction]) -> Array:
 
 
 def is_in_c_order(t: Translation, a: Array) -> bool:
-    """Whether the array that NumPy would have in its place is known to be C-contiguous."""
+    """Return whether the array that NumPy would have in place of ``a`` is surely C-contiguous."""
     source = t.interface.arrays.get(a.buffer)
     is_as_given = source is None or t.surroundings[source].flags.c_contiguous
     if source is not None and is_as_given:
@@ -352,7 +359,7 @@ def is_in_c_order(t: Translation, a: Array) -> bool:
 
 
 def unchanging_copy(t: Translation, a: Array) -> Array:
-    """For a result that NumPy may give as a view or as a copy. Neither array may change then."""
+    """Copy an array where NumPy may return a view or a copy, and forbid writes to both."""
     t.share(a.buffer)
     return replace(copy(t, a), is_writable=False, is_whole=False)
 
@@ -383,7 +390,7 @@ def row(t: Translation, a: Array, index: Operand) -> Array:
 
 
 def initialize(t: Translation, target: Array, value: Numeric) -> None:
-    """Fill part of an array that nothing has seen yet."""
+    """Fill part of a new array that nothing has read yet."""
     read = Reader(t, value, target.shape)
     with t.b.kernel(target.shape) as indices:
         x = elements.convert(t.b, read(indices), target.dtype)

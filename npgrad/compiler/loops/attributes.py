@@ -1,4 +1,4 @@
-"""Attributes, by Python's rules for instances, classes and modules."""
+"""Reads and sets attributes, following Python's rules for instances, classes and modules."""
 
 from __future__ import annotations
 
@@ -24,6 +24,7 @@ from npgrad.compiler.loops import (
     scalars,
     sequences,
     stand_ins,
+    wording,
 )
 from npgrad.compiler.loops.sources import fixed
 from npgrad.compiler.loops.translation import Translation
@@ -45,12 +46,12 @@ from npgrad.compiler.loops.values import (
 )
 from npgrad.core.values import SCALAR_TYPES
 
-FROZEN = "frozen distribution"  # The kind of one that the loop makes.
+FROZEN = "frozen distribution"  # The kind of a frozen distribution that the loop creates.
 _BASES = (object, SimpleNamespace)
 
 
 def is_instance(x: Symbol) -> bool:
-    """Whether it is an object whose state is its attributes, and whose methods are Python."""
+    """Return whether ``x`` is an object with only attributes for state and only Python methods."""
     if not isinstance(x, Object | Row) or not isinstance(x.kind, type):
         return False
     known = ("ABC", "Generic", "Protocol", "Namespace", "_AttributeHolder", "Holder")
@@ -68,7 +69,7 @@ def of_class(t: Translation, cls: type, name: str) -> Symbol:
 
 
 def special(t: Translation, x: Symbol, name: str) -> Symbol | None:
-    """A special method that the user's class defines."""
+    """Return the special method ``name`` if the user's class defines it in Python, or ``None``."""
     if not isinstance(x, Object | Row | Tuple) or not is_python_class(x.kind):
         return None
     if not isinstance(special_method(x.kind, name), type(special)):
@@ -81,14 +82,14 @@ def special(t: Translation, x: Symbol, name: str) -> Symbol | None:
 
 
 def get(t: Translation, x: Symbol, name: str, default: Symbol | None = None) -> Result:
-    def checked(found: Symbol, held: Any) -> Result:
+    def checked(found: Symbol, saved: Any) -> Result:
         if found is not UNBOUND:
             return found
-        if (fallback := special(t, held[0], "__getattr__")) and default is None:
-            return t.invoke(fallback, held[0], Constant(name))
+        if (fallback := special(t, saved[0], "__getattr__")) and default is None:
+            return t.invoke(fallback, saved[0], Constant(name))
         if default is None or fallback:
-            raise Unsupported(f"{sequences.describe(held[0])} has no attribute {name}")
-        return held[1]
+            raise Unsupported(f"{wording.describe(saved[0])} has no attribute {name}")
+        return saved[1]
 
     return Then(lambda: _get(t, x, name), checked, [x, default or NONE])
 
@@ -99,7 +100,7 @@ def _get(t: Translation, x: Symbol, name: str) -> Result:
     if isinstance(x, Constant):
         return _of_constant(t, x.value, name)
     if isinstance(x, Function | Method):
-        raise Unsupported(f"it reads the attribute {name} of a function")
+        raise Unsupported(f"it uses .{name} of a function")
     if isinstance(x, Object) and records.is_record(x):
         return records.attribute(t, x, name)
     if records.is_date(x):
@@ -111,11 +112,11 @@ def _get(t: Translation, x: Symbol, name: str) -> Result:
     if isinstance(x, Tuple) and x.kind in (slice, range) and name in ("start", "stop", "step"):
         return x.items[("start", "stop", "step").index(name)]
     if not isinstance(x.kind, type):
-        raise Unsupported(f"it reads the attribute {name} of an iterator")
+        raise Unsupported(f"it uses .{name} of an iterator")
     if isinstance(x, Object) and issubclass(x.kind, ModuleType):
         found = inputs.field(t, inputs.module_scope(t, x, name), name)
         if found is UNBOUND:
-            raise Unsupported(f"a module has not loaded its attribute {name}")
+            raise Unsupported(f"it uses .{name} of a module that has not loaded that name yet")
         return found
     names: tuple[str, ...] = getattr(x.kind, "_fields", ())
     if name in names and issubclass(x.kind, tuple):
@@ -134,7 +135,7 @@ def _get(t: Translation, x: Symbol, name: str) -> Result:
         and not is_python_class(x.kind)
     ):
         return Method(Constant(name), x)
-    raise Unsupported(f"it reads the attribute {name} of {sequences.describe(x)}")
+    raise Unsupported(f"it uses .{name} of {wording.describe(x)}")
 
 
 def _is_frozen(kind: Any) -> bool:
@@ -142,14 +143,14 @@ def _is_frozen(kind: Any) -> bool:
 
 
 def _unfrozen(frozen: Any) -> Any:
-    """The distribution of which it holds a copy, if that is one of SciPy's own."""
+    """Return the distribution of ``scipy.stats`` from which ``frozen`` was made, or ``None``."""
     copy = frozen.dist
     found: Any = getattr(sys.modules["scipy.stats"], copy.name, None)
     return found if type(found) is type(copy) and (found.a, found.b) == (copy.a, copy.b) else None
 
 
 def _of_frozen(t: Translation, x: Object, name: str) -> Symbol:
-    """A method of a frozen distribution, which passes its parameters on."""
+    """Return a frozen distribution's method, as the unfrozen one with its parameters bound."""
     if x.source is None:
         distribution = t.state.heap[x]["dist"].value
     else:
@@ -158,7 +159,7 @@ def _of_frozen(t: Translation, x: Object, name: str) -> Symbol:
     if name.removeprefix("log") not in ("pdf", "pmf", "cdf", "sf") or not hasattr(
         distribution, name
     ):
-        raise Unsupported(f"it reads the attribute {name} of a frozen distribution")
+        raise Unsupported(f"it uses .{name} of a frozen scipy.stats distribution")
     given = (
         Constant(getattr(distribution, name)),
         *(inputs.field(t, x, k) for k in ("args", "kwds")),
@@ -197,7 +198,7 @@ def _of_numeric(t: Translation, x: Number | Array, name: str) -> Symbol:
         case "mT" | "imag":
             return library_calls.call(t, name, [x])
     if not callable(getattr(np.ndarray if isinstance(x, Array) else next(iter(x.kinds)), name)):
-        raise Unsupported(f"it reads the attribute {name} of an array")
+        raise Unsupported(f"it uses .{name} of an array")
     return Method(Constant(name), x)
 
 
@@ -213,7 +214,7 @@ def _of_constant(t: Translation, obj: Any, name: str) -> Result:
 
 
 def _bound(t: Translation, found: Symbol, this: Symbol | None, cls: type) -> Result:
-    """What an attribute of a class gives, for an instance or for the class itself."""
+    """Apply the descriptor protocol to a class attribute, for ``this`` or for the class itself."""
     value = found.value if isinstance(found, Constant) else None
     if isinstance(value, staticmethod | classmethod):
         t.classes_in_use.add(cls)
@@ -227,14 +228,16 @@ def _bound(t: Translation, found: Symbol, this: Symbol | None, cls: type) -> Res
         return Method(found, this)
     kind = getattr(found, "kind", type(value))
     if hasattr(kind, "__get__"):
-        raise Unsupported(f"it reads an attribute through a {kind.__name__}")
+        raise Unsupported(f"it reads an attribute through a descriptor of class {kind.__name__}")
     return found
 
 
 def _of_instance(t: Translation, x: Object | Row | Tuple, name: str) -> Result:
     cls = x.kind
     if special(t, x, "__getattribute__") or name == "__dict__":
-        raise Unsupported(f"it reads {name} of a {cls.__name__} in an unusual way")
+        raise Unsupported(
+            f"it reads .{name} of {wording.describe(x)} through __getattribute__ or __dict__"
+        )
     descriptor = special_method(cls, name)
     is_slot = type(descriptor) is MemberDescriptorType
     if (
@@ -244,12 +247,12 @@ def _of_instance(t: Translation, x: Object | Row | Tuple, name: str) -> Result:
     ):
         return _bound(t, of_class(t, cls, name), x, cls)
 
-    def or_of_class(own: Symbol, held: Any) -> Result:
+    def or_of_class(own: Symbol, saved: Any) -> Result:
         if own is not UNBOUND or is_slot:
             return own
         if isinstance(descriptor, cached_property):
-            raise Unsupported(f"it computes the cached property {name}")
-        return _bound(t, of_class(t, cls, name), held[0], cls)
+            raise Unsupported(f"it reads the cached property .{name} for the first time")
+        return _bound(t, of_class(t, cls, name), saved[0], cls)
 
     if isinstance(x, Row):
         return Then(
@@ -268,7 +271,7 @@ def _of_super(t: Translation, proxy: Tuple, name: str) -> Result:
 
 
 def set_(t: Translation, x: Symbol, name: str, value: Symbol, directly: bool = False) -> Result:
-    """``directly`` is what ``object.__setattr__`` does."""
+    """Set an attribute. With ``directly``, skip ``__setattr__``, as ``object.__setattr__`` does."""
     if isinstance(x, Array) and name in ("real", "imag") and x.dtype.kind == "c":
         arrays.assign(t, lowering.part_of(t, x, name), sequences.as_numeric(t, value))
         return NONE
@@ -276,7 +279,7 @@ def set_(t: Translation, x: Symbol, name: str, value: Symbol, directly: bool = F
         t.set(inputs.module_scope(t, x, name), name, arrays.stored(value))
         return NONE
     if not isinstance(x, Object | Row) or not is_instance(x):
-        raise Unsupported(f"it sets the attribute {name} of {sequences.describe(x)}")
+        raise Unsupported(f"it assigns to .{name} of {wording.describe(x)}")
     if not directly and (setter := special(t, x, "__setattr__")):
         return t.invoke(setter, x, Constant(name), value)
     descriptor = special_method(x.kind, name)
@@ -285,7 +288,9 @@ def set_(t: Translation, x: Symbol, name: str, value: Symbol, directly: bool = F
         of_class(t, x.kind, name)
         return t.invoke(inputs.load(t, fixed(descriptor).then("getattr", "fset")), x, value)
     if not is_slot and (hasattr(type(descriptor), "__set__") or not x.kind.__dictoffset__):
-        raise Unsupported(f"it sets the attribute {name} of a {x.kind.__name__} in an unusual way")
+        raise Unsupported(
+            f"it assigns to .{name} of {wording.describe(x)}, which is not an ordinary attribute"
+        )
     if isinstance(x, Row):
         columns.write(t, x.source.then("attributes", name), x.index, value)
     else:

@@ -1,4 +1,4 @@
-"""Python's built-in functions on numbers and objects, and those of ``math`` and ``operator``."""
+"""Translates Python's built-in functions on numbers and objects, and ``math`` and ``operator``."""
 
 from __future__ import annotations
 
@@ -19,8 +19,8 @@ from npgrad.compiler.loops import (
     inputs,
     operators,
     scalars,
-    sequences,
     stand_ins,
+    wording,
 )
 from npgrad.compiler.loops.float_errors import ErrorState
 from npgrad.compiler.loops.handlers import handles
@@ -104,7 +104,7 @@ handles(operator.index)(lambda t, x, /: t.integer(indexing.as_integer(t, x)))
 def _real(t: Translation, x: Symbol) -> Number:
     has_axes = isinstance(x, Array) and x.ndim > 0
     if not isinstance(x, Number | Array) or x.dtype.kind == "c" or has_axes:
-        raise Unsupported(f"it takes {sequences.describe(x)} for a real number")
+        raise Unsupported(f"it uses {wording.describe(x)} where a real number is needed")
     return arrays.scalar(t, x)
 
 
@@ -116,7 +116,7 @@ def _float(t: Translation, x: Symbol, /) -> Result:
         try:
             return t.literal(float(x.value))
         except ValueError:
-            raise Unsupported("it takes text that is no number for one") from None
+            raise Unsupported("it calls float on a string that is not a number") from None
     return t.number(elements.convert(t.b, _real(t, x).x, FLOAT64), float)
 
 
@@ -157,7 +157,7 @@ def _class_of(t: Translation, x: Symbol) -> type:
         return np.ndarray if isinstance(x, Array) else type(x.value)
     kind = FunctionType if isinstance(x, Function) else getattr(x, "kind", None)
     if not isinstance(kind, type):
-        raise Unsupported(f"it asks for the class of {sequences.describe(x)}")
+        raise Unsupported(f"it calls type, isinstance or callable on {wording.describe(x)}")
     t.classes_in_use.add(kind)
     return kind
 
@@ -192,7 +192,7 @@ def _callable(t: Translation, x: Symbol, /) -> Result:
 
 def _name_in(x: Symbol) -> str:
     if not isinstance(x, Constant) or type(x.value) is not str:
-        raise Unsupported("the name of an attribute varies")
+        raise Unsupported("the name given to getattr, hasattr or setattr varies between iterations")
     return x.value
 
 

@@ -1,4 +1,4 @@
-"""Calls of everything but Python functions: built-ins, classes, methods and libraries."""
+"""Translates calls of anything but a Python function: built-ins, classes, methods, libraries."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ from npgrad.capture.hook_support import GENERATORS
 from npgrad.compiler.loops import (
     arrays,
     attributes,
-    builtin_handlers,  # noqa: F401 - it registers
+    builtin_handlers,  # noqa: F401 - importing it registers its handlers
     draws,
     inputs,
     library_calls,
@@ -34,6 +34,7 @@ from npgrad.compiler.loops import (
     scalars,
     sequences,
     stand_ins,
+    wording,
 )
 from npgrad.compiler.loops.container_calls import DICT_METHODS, LIST_METHODS
 from npgrad.compiler.loops.float_errors import ErrorState
@@ -57,7 +58,6 @@ from npgrad.compiler.loops.values import (
 )
 from npgrad.compiler.native.program import FLOAT64, INT64
 from npgrad.core import forks, registry
-from npgrad.errors import function_name
 
 STAND_INS: dict[Any, Any] = {
     sum: python_loops.sum_, any: python_loops.any_, all: python_loops.all_,
@@ -75,7 +75,7 @@ for _module, _home, _names in [
     (dataclasses, stand_ins, "replace"),
 ]:
     STAND_INS |= {getattr(_module, name): getattr(_home, name) for name in _names.split()}
-OUTSIDE_THE_SUPPORT = "an argument of a distribution is extreme, or outside its support"
+OUTSIDE_THE_SUPPORT = "an argument of a scipy.stats distribution is extreme or outside the support"
 _READ_AS_WRITTEN = (stand_ins.__name__, python_loops.__name__, f"{__package__}.distributions")
 
 
@@ -93,10 +93,11 @@ def call(t: Translation, f: Symbol, args: Sequence[Symbol], keywords: Keywords) 
         )
     if method := attributes.special(t, f, "__call__"):
         return Invoke(method, [f, *args], keywords)
-    if isinstance(f, Constant) and type(f.value) is ErrorState:  # Its __enter__ or its __exit__.
+    # ``__enter__`` or ``__exit__`` of ``np.errstate``.
+    if isinstance(f, Constant) and type(f.value) is ErrorState:
         return NONE
     if not isinstance(f, Constant) or not callable(f.value):
-        raise Unsupported(f"it calls {sequences.describe(f)}")
+        raise Unsupported(f"it calls {wording.name_of_callee(f)}")
     function = f.value
     if function in (int, float) and not args and not keywords:
         return t.literal(function())
@@ -130,14 +131,14 @@ def call(t: Translation, f: Symbol, args: Sequence[Symbol], keywords: Keywords) 
             {"dist": f, "args": Tuple(tuple(map(arrays.stored, args))), "kwds": named},
         )
     if not _is_pure(function):
-        raise Unsupported(f"it calls {function_name(function)}")
+        raise Unsupported(f"it calls {wording.name_of_function(function)}")
     return _by_formula(t, function, args, keywords) or _library(t, function, args, keywords)
 
 
 def _by_formula(
     t: Translation, f: Any, args: Sequence[Symbol], keywords: Keywords
 ) -> Invoke | None:
-    """For a method of one of SciPy's distributions."""
+    """Return a call of the formula for a method of a SciPy distribution, if there is one."""
     if type(f) is not MethodType or not f.__module__.startswith("scipy.stats"):
         return None
     if (OUTSIDE_THE_SUPPORT, t.b.site) in t.hints:
@@ -229,7 +230,7 @@ def _construct(t: Translation, cls: Any, args: Sequence[Symbol], keywords: Keywo
         and not inspect.isabstract(cls)
     ):
         return t.stand_in("construct", Constant(cls), *args, **keywords)
-    raise Unsupported(f"it makes a {cls.__name__}")
+    raise Unsupported(f"it creates an instance of {cls.__name__}")
 
 
 @handles(stand_ins.instance_of)
@@ -257,7 +258,7 @@ def _fields_of(t: Translation, obj: Symbol) -> Result:
         has_property = any(isinstance(special_method(obj.kind, x), property) for x in names)
         if list(found) == names and UNBOUND not in found.values() and not has_property:
             return t.new(dict, found)
-    raise Unsupported("it calls replace on something other than a plain dataclass")
+    raise Unsupported("it calls dataclasses.replace on something other than a plain dataclass")
 
 
 @handles(object.__init__)
@@ -272,7 +273,7 @@ def _method(
         handler = ARRAY_METHODS.get(name) if isinstance(this, Array) else None
         result = handler and attempt(handler, t, [this, *args], keywords)
         if result is None and name in ("resize", "setflags", "tofile", "dump", "view", "byteswap"):
-            raise Unsupported(f"it calls {name} of an array")
+            raise Unsupported(f"it calls .{name}() of an array")
         return result or library_calls.call(t, name, [this, *args], keywords)
     if isinstance(this, Object) and issubclass(this.kind, GENERATORS):
         return draws.draw(t, this, name, args, keywords)
@@ -292,4 +293,4 @@ def _method(
         return _construct(t, this.kind, [], fields | dict(keywords))
     if name in table and (result := attempt(table[name], t, [this, *args], keywords)) is not None:
         return result
-    raise Unsupported(f"it calls {name} of {sequences.describe(this)}")
+    raise Unsupported(f"it calls .{name}() of {wording.describe(this)}")

@@ -1,4 +1,4 @@
-"""A long list from outside the loop, as one array for each field of its items."""
+"""Stores a long outside list as columns: one array for each field of its items."""
 
 from __future__ import annotations
 
@@ -39,7 +39,9 @@ from npgrad.memory.elements import kinds_of
 
 MAX_CATEGORIES = 16
 COPIES_ITEMS = "it replaces the arrays of some column, so it reads them as copies"
-MAX_TEXTS = 6  # The path forks for each of so few. More have no known value.
+# With up to this many distinct strings the path forks on each. With more, a string has no known
+# value during translation.
+MAX_TEXTS = 6
 
 
 class Numbers(NamedTuple):
@@ -95,14 +97,19 @@ def _fit(kinds: Kinds, items: list[Any]) -> bool:
 
 
 def numbers(t: Translation, source: Source, more: Kinds = frozenset()) -> Numbers:
-    """The column for a source that gives a list of numbers, which may also be of ``more`` types."""
+    """Return the column for a source that leads to a list of numbers.
+
+    The column can also hold numbers of the types in ``more``.
+    """
     if ("column", source) not in t.loaded:
         items = t.surroundings[source]
         kinds = frozenset(kinds_of(items)) | t.hints.get(("kinds", source), frozenset()) | more
         if ("varies", source) in t.hints:
             kinds = inputs.carried_kinds(kinds)
         if len(set(map(family, kinds))) != 1 or not kinds <= SCALAR_TYPES or not _fit(kinds, items):
-            raise Unsupported(f"the items of {source.name} are not numbers of one kind")
+            raise Unsupported(
+                f"the items of {source.name} are not all real numbers, all complex or all booleans"
+            )
         dtype, tags = dtype_of(kinds), {kind: tag_of(kind) for kind in kinds}
         if not elements.is_supported(dtype):
             raise Unsupported(f"{source.name} holds numbers of type {dtype}")
@@ -121,7 +128,7 @@ def _are_plain(items: list[Any]) -> bool:
 
 
 def stacked(t: Translation, source: Source, dtype: np.dtype[Any], shape: tuple[int, ...]) -> Buffer:
-    """The column for a source that gives a list of arrays of one type."""
+    """Return the column for a source that leads to a list of arrays of one shape and dtype."""
 
     def fit(items: list[Any]) -> bool:
         return _are_plain(items) and all(
@@ -130,7 +137,9 @@ def stacked(t: Translation, source: Source, dtype: np.dtype[Any], shape: tuple[i
 
     if ("column", source) not in t.loaded:
         if not fit(t.surroundings[source]) or not elements.is_supported(dtype):
-            raise Unsupported(f"the arrays in {source.name} are not all of one type")
+            raise Unsupported(
+                f"the arrays in {source.name} do not all have the same shape and dtype"
+            )
         t.require(source, fit)
         t.interface.stacked.append(source)
         t.loaded["column", source] = t.input(
@@ -141,7 +150,7 @@ def stacked(t: Translation, source: Source, dtype: np.dtype[Any], shape: tuple[i
 
 
 def row_of(t: Translation, buffer: Buffer, index: Instruction, shape: Any) -> Array:
-    """One of the arrays in a column. It stands for an object that cannot be reached from here."""
+    """Return a read-only view of one array in a column. It has no link to the original object."""
     whole = arrays.whole(t, buffer, shape, 0)
     offset = t.b.product([index, buffer.width, *shape])
     return replace(arrays.view(whole, offset, whole.shape, whole.strides), is_writable=False)
@@ -150,7 +159,7 @@ def row_of(t: Translation, buffer: Buffer, index: Instruction, shape: Any) -> Ar
 def concatenated(
     t: Translation, source: Source, dtype: np.dtype[Any], rest: tuple[int, ...]
 ) -> Buffer:
-    """The column for a source that gives arrays which differ in their first length."""
+    """Return the column for a source that leads to arrays which differ in their first length."""
 
     def fit(items: list[Any]) -> bool:
         return _are_plain(items) and all(
@@ -162,7 +171,9 @@ def concatenated(
 
     if ("concatenated", source) not in t.loaded:
         if not fit(t.surroundings[source]) or not elements.is_supported(dtype):
-            raise Unsupported(f"the arrays in {source.name} are not all of one type")
+            raise Unsupported(
+                f"the arrays in {source.name} differ in dtype, or in more than their first axis"
+            )
         t.require(source, fit)
         t.interface.stacked.append(source)
         t.loaded["concatenated", source] = t.input(dtype, None, get, is_array=True)
@@ -172,13 +183,13 @@ def concatenated(
 def part_of(
     t: Translation, buffer: Buffer, start: Instruction, length: Instruction, rest: Any
 ) -> Array:
-    """One of the arrays in such a column."""
+    """Return a read-only view of one array in a column that ``concatenated`` has made."""
     first, whole = row_of(t, buffer, start, rest), arrays.whole(t, buffer, [length, *rest], 0)
     return arrays.view(first, first.offset, whole.shape, whole.strides)
 
 
 def extent(t: Translation, source: Source, index: Instruction) -> tuple[Instruction, Instruction]:
-    """Where the items of one of many sequences start among those of all, and how many it has."""
+    """Return the start and the length of one sequence in the concatenation of many."""
     b, lengths = t.b, set(map(len, t.surroundings[source]))
     if len(lengths) == 1 and ("ragged", source) not in t.hints:
         if ("extents", source) not in t.loaded:
@@ -203,16 +214,16 @@ def _categories(items: list[Any]) -> list[Any]:
 
 
 def _text_type(items: list[Any]) -> type | None:
-    """That of all the items, if they are strings."""
+    """Return ``str`` or ``np.str_`` if all the items have that type, and otherwise ``None``."""
     kinds = set(map(type, items))
     if kinds not in ({str}, {np.str_}):
         return None
-    hand_over(items)  # Under jit, text may have been made from a traced number.
+    hand_over(items)  # Under jit, a string may have been formatted from a traced number.
     return kinds.pop()
 
 
 def text_codes(t: Translation, source: Source) -> Buffer:
-    """The column for a source that gives strings: a number that equal ones share."""
+    """Return the column for a list of strings. It holds an int code that equal strings share."""
     if ("text", source) not in t.loaded:
         t.loaded["text", source] = t.input(INT64, None, lambda s: s.codes_of(s[source]), True)
     return t.loaded["text", source]
@@ -239,7 +250,7 @@ def _text(t: Translation, source: Source, index: Instruction, kind: type) -> Res
 
 
 def item(t: Translation, source: Source, index: Instruction) -> Result:
-    """An item of the list that a source gives. If they are of several sorts, the path forks."""
+    """Return an item of the list at ``source``. The path forks if the items differ in category."""
     if (
         (items := t.surroundings[source])
         and isinstance(items[0], str)
@@ -253,7 +264,9 @@ def item(t: Translation, source: Source, index: Instruction) -> Result:
     found = t.loaded["categories", source]
     if not 0 < len(found) <= MAX_CATEGORIES:
         raise Unsupported(
-            f"{source.name} holds too many sorts of items" if found else f"{source.name} is empty"
+            f"{source.name} holds items of too many different types"
+            if found
+            else f"{source.name} is empty"
         )
     if len(found) == 1:
         return _item_of(t, source, index, found[0])
@@ -277,7 +290,7 @@ def _item_of(t: Translation, source: Source, index: Instruction, sort: Any) -> S
         raise Unsupported(f"{source.name} is empty")
     if sort == (None,):
         return NONE
-    if isinstance(sort, tuple):  # It is one object.
+    if isinstance(sort, tuple):  # All items of this category are the same object.
         return inputs.load(
             t, Source("fixed", None, sort[0]) if sort[0] is MISSING else source.then("field", 0)
         )
@@ -294,7 +307,7 @@ def _item_of(t: Translation, source: Source, index: Instruction, sort: Any) -> S
 
 
 def _array_at(t: Translation, source: Source, index: Instruction) -> Array:
-    """It may be written in place, unless the loop also puts other arrays in the place of these."""
+    """Return an array of a column. It is a writable view, unless the loop replaces such arrays."""
     first = raw(t.surroundings[source][0])
     row = row_of(t, stacked(t, source, first.dtype, first.shape), index, first.shape)
     if ("is replaced", source) not in t.hints:
@@ -306,13 +319,16 @@ def _array_at(t: Translation, source: Source, index: Instruction) -> Array:
 
 
 def leave_old_item_to_python(t: Translation, x: Array) -> None:
-    """A copy of an array that was in a column must not come to stand for that array."""
+    """Guard that ``x`` is not the copy of an original item, which cannot replace that item."""
     if COPIES_ITEMS in t.hints:
-        t.guard(elements.truth(t.b, x.identity), "it keeps an old item of a list")
+        t.guard(
+            elements.truth(t.b, x.identity),
+            "it stores an array that it took from a list whose arrays it also replaces",
+        )
 
 
 def replacements(t: Translation, source: Source) -> Buffer:
-    """The identity of each array that the loop has put into a column, and 0 for the old ones."""
+    """Return a buffer of the identities of the arrays in a column. The original ones have 0."""
     if ("replacements", source) not in t.loaded:
         none = lambda s: np.zeros(len(s[source]), INT64)  # noqa: E731
         t.loaded["replacements", source] = t.input(INT64, None, none, is_array=True)
@@ -325,7 +341,9 @@ def _write_array(t: Translation, source: Source, index: Instruction, x: Array) -
     if arrays.is_same_view(x, row):  # The last step of ``body.speed += change``.
         return
     if not x.is_whole or (x.dtype, tuple(n.value for n in x.shape)) != (first.dtype, first.shape):
-        raise Unsupported(f"it puts a view, or an array of another type, into {source.name}")
+        raise Unsupported(
+            f"it stores a view, or an array of another shape or dtype, in {source.name}"
+        )
     if ("is replaced", source) not in t.hints:
         t.hints[COPIES_ITEMS] = True
         t.retry(("is replaced", source))
@@ -338,18 +356,25 @@ def _write_array(t: Translation, source: Source, index: Instruction, x: Array) -
 
 
 def write(t: Translation, source: Source, index: Instruction, value: Symbol) -> None:
-    """Set an item of the list that a source gives. The lists themselves are changed afterwards."""
+    """Set an item of the list at ``source``. The Python list itself is updated after the run."""
     if any(step.step == "like" for step in _ancestors(source)):
-        raise Unsupported(f"it changes an item of {source.name}, whose items are of several sorts")
+        raise Unsupported(
+            f"it changes an item of {source.name}, whose items are of different types"
+        )
     sorts = _categories(t.surroundings[source])
     if isinstance(value, Array) and sorts == [np.ndarray]:
         return _write_array(t, source, index, value)
     if not isinstance(value, Number) or sorts not in ([float], [bool]):
-        raise Unsupported(f"it puts something other than a number or an array into {source.name}")
+        raise Unsupported(
+            f"it replaces an item of {source.name}, and the old and new items are not both "
+            "numbers or both arrays"
+        )
     column = numbers(t, source)
     if not value.kinds <= column.kinds:
         if family(*list(value.kinds)[:1]) != family(*list(column.kinds)[:1]):
-            raise Unsupported(f"it puts another kind of number into {source.name}")
+            raise Unsupported(
+                f"it stores a number of another type than the others in {source.name}"
+            )
         t.retry(("kinds", source), inputs.carried_kinds(column.kinds | value.kinds))
     t.interface.changed_columns[source] = column
     t.b.writes += 1
@@ -361,7 +386,7 @@ def _ancestors(source: Source | None) -> list[Source]:
 
 
 def put_back(source: Source, holders: Any, values: list[Any], assign: Callable[..., None]) -> None:
-    """Give the objects from which a column was gathered its new values."""
+    """Write the new values of a column back into the objects from which it was gathered."""
     if source.step == "items":
         assign(holders, "items", None, values)
     elif source.step == "values":

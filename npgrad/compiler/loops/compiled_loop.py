@@ -1,4 +1,4 @@
-"""A loop as a program, for one set of requirements on its surroundings."""
+"""Translates a loop into a program, together with the requirements under which that may run."""
 
 from __future__ import annotations
 
@@ -22,13 +22,16 @@ from npgrad.core import forks
 from npgrad.errors import Site
 
 _MAX_RETRIES = 40
-_PER_EFFORT, _PER_INSTRUCTION = 10, 70  # Of the translator and of LLVM, as in ``core/work.py``.
-# The paths that end for such reasons are the rare ones, and so not why a loop stays in Python.
+# The cost of a step of the translator and of an instruction in LLVM, in the units of
+# ``core/work.py``.
+_PER_EFFORT, _PER_INSTRUCTION = 10, 70
+# A path whose reason has one of these words is rarely taken, so it is a poor explanation of why a
+# loop stays in Python.
 _RARE = ("raise", "assert", "no such", "not among")
 
 
 class NotCompilable(Exception):
-    """No path through the loop can run natively."""
+    """Raised if no path through the loop can run as native code."""
 
     def __init__(self, reason: str, site: Site | None = None) -> None:
         super().__init__(reason)
@@ -36,12 +39,16 @@ class NotCompilable(Exception):
 
 
 class CompiledLoop:
-    """Translates a loop as it finds it at one visit.
+    """A loop, translated for the objects that it finds at one visit of its head.
 
-    Attributes:
-        cost: Of making it, in the units of ``core/work.py``.
-        operations: What one pass through all its code costs in Python.
-        callbacks: The operations that it calls Python for, each with a place.
+    Attributes
+    ----------
+    cost
+        The cost of translating and compiling it, in the units of ``core/work.py``.
+    operations
+        What one pass through all of its code costs in Python.
+    callbacks
+        The operations for which it calls back into Python, each with its site.
     """
 
     def __init__(self, surroundings: Surroundings, hints: Hints) -> None:
@@ -54,7 +61,7 @@ class CompiledLoop:
         self.operations, self.callbacks, self.inner_loops = t.operations, t.callbacks, t.inner_loops
         self.written_inputs = frozenset(t.written_inputs)
         self.routine = Routine(optimize(Rewriter(self._program).run()))
-        self.needs_tests = False  # For floating-point errors.
+        self.needs_tests = False  # Whether to test each result for floating-point errors.
         self.cost += _PER_INSTRUCTION * sum(
             len(x.instructions) for x in self.routine.program.blocks
         )
@@ -72,23 +79,29 @@ class CompiledLoop:
             except Unsupported as reason:
                 raise NotCompilable(str(reason)) from None
             except (TooLong, RecursionError):
-                raise NotCompilable("it has too much code, or too many different paths") from None
+                raise NotCompilable(
+                    "it has too much code, or too many different branches"
+                ) from None
             finally:
                 effort, self.cost = t.effort, _PER_EFFORT * t.effort
             self.interface, self.exits = t.interface, assembler.exits
             if self.misfits(surroundings) is not None:
                 raise NotCompilable(
-                    "what it changes shares memory with something else, or is read-only"
+                    "an object that it changes is read-only, or shares memory with another one"
                 )
             return t
-        raise NotCompilable("its lists and variables keep changing their form")
+        raise NotCompilable("its lists and variables keep changing their types")
 
     @forks.cached_property
     def tested(self) -> Routine:
         return Routine(optimize(WithTests(self._program).run()))
 
     def misfits(self, surroundings: Surroundings) -> list[Hashable] | None:
-        """``None`` if it can run. Otherwise the hints that would make a translation fit both."""
+        """Return ``None`` if the program can run in these surroundings.
+
+        Otherwise return the hints with which a new translation would fit the old surroundings and
+        the new. The list may be empty.
+        """
         hints: list[Hashable] = []
         for holds, hint, source in self.interface.requirements:
             try:
@@ -96,13 +109,13 @@ class CompiledLoop:
                     if hint is None:
                         return hints
                     hints.append(hint)
-            except (AttributeError, LookupError, TypeError, ValueError):  # An object is not there.
+            except (AttributeError, LookupError, TypeError, ValueError):  # An object is missing.
                 return hints
         return hints or None
 
 
 def _expect_changes(site: LoopSite, hints: Hints) -> None:
-    """A variable that this loop or one around it assigns will not be the same next time."""
+    """Hint that each variable which this loop or an enclosing one assigns will vary."""
     loop, variables = site.loop, Source("variables")
     while loop.parent is not None:
         loop = loop.parent
@@ -114,6 +127,8 @@ def _expect_changes(site: LoopSite, hints: Hints) -> None:
 
 
 class _Assembler:
+    """Builds the whole program around the translated body: its entry, its pauses and its exits."""
+
     def __init__(self, t: Translation, site: LoopSite) -> None:
         self.t, self._site, self._last = t, site, Block()
         self.exits: list[Exit] = []
@@ -128,7 +143,8 @@ class _Assembler:
         t.state = State([Frame(site.flow, t.variables, {}, {}, [], site.loop.head)], {}, start)
         t.frame.scope = inputs.load(t, Source("globals"))
         t.frame.cells = {name: inputs.load(t, Source("cell", None, name)) for name in site.cells}
-        read = {*site.flow.read_in(site.loop), site.flow.first_argument}  # super() reads that.
+        # ``super()`` reads the first argument.
+        read = {*site.flow.read_in(site.loop), site.flow.first_argument}
         for name in site.flow.live[site.loop.head] - read:
             source = Source("variables").then("field", name)
             if not inputs.is_numeric(t.surroundings[source]):  # Its type does not matter.
@@ -151,7 +167,7 @@ class _Assembler:
                 )
             else:
                 t.follow(state)
-                t.stop(Unsupported("it leaves from inside an inner loop or an expression"))
+                t.stop(Unsupported("it exits from inside an inner loop or an expression"))
         if t.assumes_c_order and t.has_other_orders and OTHER_ORDERS not in t.hints:
             t.retry(OTHER_ORDERS)
         aliasing.require_no_aliases(t)
@@ -205,5 +221,5 @@ class _Assembler:
             raise (
                 NotCompilable(best.data.text, best.site)
                 if best
-                else NotCompilable("it never repeats")
+                else NotCompilable("it always ends in its first iteration")
             )

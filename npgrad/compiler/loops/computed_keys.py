@@ -1,7 +1,7 @@
-"""Ints, text and tuples of those, as keys that differ from one iteration to the next.
+"""Dict and set keys that vary between iterations: ints, strings and short tuples of those.
 
-Text is a number that equal strings share. The keys of an outside dict or set are put into a hash
-table at each entry, to which the loop may add.
+A string is represented by an int code that equal strings share. At each entry, the keys of an
+outside dict or set are put into a hash table, to which the loop may add.
 """
 
 from __future__ import annotations
@@ -30,7 +30,7 @@ Form = tuple[type, ...] | type  # ``int``, ``str``, or a tuple of those.
 class Key(NamedTuple):
     form: Form
     codes: tuple[Instruction, ...]
-    types: tuple[type, ...] | None  # Of its parts, if they are known.
+    types: tuple[type, ...] | None  # The exact types of its parts, if they are known.
 
 
 def is_text(x: Symbol) -> bool:
@@ -58,7 +58,9 @@ def key(t: Translation, x: Symbol) -> Key:
     if not 0 < len(keys) == len(parts) <= _MAX_PARTS or any(
         isinstance(k.form, tuple) for k in keys
     ):
-        raise Unsupported("a key that varies is not an int, text or a short tuple of those")
+        raise Unsupported(
+            "it computes a dict or set key that is not an int, a string or a short tuple of those"
+        )
     forms, types = [k.form for k in keys], [k.types[0] for k in keys if k.types]
     is_known = len(types) == len(keys) and getattr(x, "kind", None) is tuple
     return Key(tuple(forms), tuple(k.codes[0] for k in keys), tuple(types) if is_known else None)  # type: ignore[arg-type]
@@ -78,7 +80,7 @@ def _parts(form: Form, keys: Collection[Any]) -> Iterator[tuple[Any, Collection[
 
 
 def _bits(form: Form) -> int:
-    """For each part of a key, so that all of them make one integer."""
+    """Return the number of bits for each part of a key, so that all the parts fit in one int."""
     return 62 // (len(form) if isinstance(form, tuple) else 1)
 
 
@@ -100,13 +102,14 @@ def _weights(form: Form) -> tuple[int, ...]:
 
 
 def _chains(source: Source, form: Form, room: int, s: Surroundings) -> tuple[Any, Any, Any]:
-    """The contents of a ``KeyTable``'s buffers."""
+    """Build the contents of a ``KeyTable``'s buffers: the chain heads, the links and the keys."""
     keys, bits = s[source], _bits(form)
     packed, hashes = np.zeros((2, len(keys)), INT64)
     for weight, (kind, part) in zip(_weights(form), _parts(form, keys), strict=True):
         codes = s.codes_of(part) if kind is str else np.fromiter(part, INT64, len(keys))
         packed = (packed << bits) + codes + (1 << bits - 1)
-        packed[(codes >= 1 << bits - 1) | (packed < 0)] = -1  # No search gets as far as such text.
+        # A code that is too large can never be found: ``_hashed`` guards against it.
+        packed[(codes >= 1 << bits - 1) | (packed < 0)] = -1
         hashes += weight * (codes + (1 << bits - 1))
     heads, links = np.full(max(2 * len(keys), room) | 1, -1), np.full(len(keys), -1)
     hashes %= len(heads)
@@ -119,16 +122,19 @@ def _chains(source: Source, form: Form, room: int, s: Surroundings) -> tuple[Any
 
 
 class KeyTable:
-    """The keys of an outside collection, each packed into one integer, in chains by their hashes.
+    """A chained hash table of the keys of an outside dict or set, each packed into one int.
 
-    Attributes:
-        types: Those of the parts of the keys that the loop adds.
+    Attributes
+    ----------
+    types
+        The types of the parts of the keys that the loop adds.
     """
 
     def __init__(self, t: Translation, source: Source, form: Form) -> None:
         if not _fit(form, t.surroundings[source]):
             raise Unsupported(
-                f"the keys of {source.name} are not all like the one that it is given"
+                f"the keys of {source.name} are not all of the same type as the key that it looks "
+                "up"
             )
         t.require(source, partial(_fit, form))
         self.form, self.types = form, tuple[type, ...]()
@@ -146,8 +152,8 @@ class KeyTable:
     def _hashed(self, t: Translation, x: Key) -> tuple[Instruction, Instruction]:
         b, bits, packed, total = t.b, _bits(self.form), t.b.constant(0), t.b.constant(0)
         for weight, code in zip(_weights(self.form), x.codes, strict=True):
-            t.guard(b.op("le", -(1 << bits - 1), code), "a key is too large")
-            t.guard(b.op("lt", code, 1 << bits - 1), "a key is too large")
+            t.guard(b.op("le", -(1 << bits - 1), code), "a dict or set key is too large an integer")
+            t.guard(b.op("lt", code, 1 << bits - 1), "a dict or set key is too large an integer")
             shifted = b.op("add", code, 1 << bits - 1)
             packed = b.op("add", b.op("mul", packed, 1 << bits), shifted)
             total = b.op("add", total, b.op("mul", shifted, weight))
@@ -171,16 +177,19 @@ class KeyTable:
         self.types = x.types
 
     def add(self, t: Translation, x: Key, at: Instruction) -> None:
-        """A new key, at the end."""
+        """Add a new key at position ``at``, which is the end of the table."""
         b, (packed, chain) = t.b, self._hashed(t, x)
-        t.guard(b.op("lt", at, b.op("mul", self.size, 4)), "a dict has grown several times over")
+        t.guard(
+            b.op("lt", at, b.op("mul", self.size, 4)),
+            "a dict has outgrown the space that was reserved for it",
+        )
         for buffer, value in (self.keys, packed), (self.links, b.load(self.heads, chain)):
             b.reserve(buffer, b.op("add", at, 1))
             b.store(buffer, at, value)
         b.store(self.heads, chain, at)
 
     def unpacked(self, packed: np.ndarray, s: Surroundings) -> list[Hashable]:
-        """The keys that the loop has added, as Python's objects."""
+        """Convert the packed keys that the loop has added to Python objects."""
         bits, texts, parts = _bits(self.form), list(s.text_codes), []
         for i, kind in enumerate(reversed(self.types)):
             codes = ((packed >> bits * i & (1 << bits) - 1) - (1 << bits - 1)).tolist()
@@ -199,13 +208,13 @@ def table_of(t: Translation, source: Source, form: Form) -> KeyTable:
     known = t.loaded.setdefault(("keys", source), {})
     if form not in known:
         if known and grows(t, source):
-            raise Unsupported(f"it gives {source.name} keys of several sorts")
+            raise Unsupported(f"it uses keys of several types with {source.name}")
         known[form] = KeyTable(t, source, form)
     return known[form]
 
 
 def position(t: Translation, source: Source, x: Symbol) -> Instruction:
-    """Where a key is among those of an outside collection, or -1."""
+    """Return the position of a key among the keys of an outside dict or set, or -1."""
     wanted = key(t, x)
     return table_of(t, source, wanted.form).find(t, wanted)
 

@@ -1,4 +1,4 @@
-"""Making lists, deques, dicts and iterators, and the methods of those."""
+"""Translates the calls that create lists, deques, dicts and iterators, and their methods."""
 
 from __future__ import annotations
 
@@ -86,14 +86,14 @@ LIST_METHODS: dict[str, Any] = {
 def _dict_get(t: Translation, x: Any, key: Symbol, default: Symbol = NONE, /) -> Result:
     return Then(
         lambda: mappings.look_up(t, x, key),
-        lambda found, held: held[0] if found is UNBOUND else found,
+        lambda found, saved: saved[0] if found is UNBOUND else found,
         [default],
     )
 
 
 def _dict_update(t: Translation, x: Any, other: Symbol | None = None, /, **named: Symbol) -> Result:
     if x.kind is Counter:
-        raise Unsupported("it calls update of a Counter")
+        raise Unsupported("it calls .update() of a Counter")
     for key, value in ((mappings.items(t, other) if other else {}) | named).items():
         mappings.set_(t, x, key, value)
     return NONE
@@ -153,9 +153,11 @@ def _iter(t: Translation, x: Symbol, /) -> Result:
 
 @handles(next)
 def _next(t: Translation, iterator: Symbol, default: Symbol = UNBOUND, /) -> Result:
-    def or_default(x: Symbol, held: Sequence[Symbol]) -> Result:
-        t.guard(x is not UNBOUND or held[0] is not UNBOUND, "an iterator has no next item")
-        return held[0] if x is UNBOUND else x
+    def or_default(x: Symbol, saved: Sequence[Symbol]) -> Result:
+        t.guard(
+            x is not UNBOUND or saved[0] is not UNBOUND, "it calls next on an exhausted iterator"
+        )
+        return saved[0] if x is UNBOUND else x
 
     return Then(lambda: iterators.advance(t, iterator), or_default, [default])
 
@@ -170,13 +172,15 @@ def _reversed(t: Translation, x: Symbol, /) -> Result | None:
 def _combine(
     t: Translation, kind: type, more: Keywords, given: Sequence[Symbol], count: int = 0
 ) -> Result:
-    """The first ``count`` of the ``given`` are iterators already."""
+    """Build a ``zip``, ``enumerate`` or ``map``. The first ``count`` of ``given`` are iterators."""
     if count == len(given):
         return iterators.combined(t, kind, given, **more)
 
-    def go_on(iterator: Symbol, held: Sequence[Symbol]) -> Result:
-        parts = [*held[:count], iterator, *held[count + 1 : len(given)]]
-        return _combine(t, kind, dict(zip(more, held[len(given) :], strict=True)), parts, count + 1)
+    def go_on(iterator: Symbol, saved: Sequence[Symbol]) -> Result:
+        parts = [*saved[:count], iterator, *saved[count + 1 : len(given)]]
+        return _combine(
+            t, kind, dict(zip(more, saved[len(given) :], strict=True)), parts, count + 1
+        )
 
     return Then(lambda: operators.iterate(t, given[count]), go_on, [*given, *more.values()])
 
@@ -203,7 +207,7 @@ def _map(t: Translation, function: Symbol, first: Symbol, /, *rest: Symbol) -> R
 def _define_combinations(function: Any) -> None:
     @handles(function)
     def combine(t: Translation, *args: Symbol, **keywords: Any) -> Result | None:
-        """A few combinations of a few items are listed, so that their loop is unrolled."""
+        """List the combinations if there are only a few, so that a loop over them is unrolled."""
         given = [x.value if isinstance(x, Number) else sequences.known_items(t, x) for x in args]
         counts = {name: getattr(x, "value", None) for name, x in keywords.items()}
         if None in given or None in counts.values():
@@ -238,4 +242,4 @@ def _tuple(t: Translation, x: Symbol = Tuple(()), /) -> Result:  # noqa: B008
 @handles(deque)
 def _deque(t: Translation, iterable: Symbol = Tuple(()), maxlen: Symbol = NONE) -> Result:  # noqa: B008
     made = sequences.new_list(t, [], deque, maxlen)
-    return Then(lambda: t.stand_in("extend", made, iterable), lambda _, held: held[0], [made])
+    return Then(lambda: t.stand_in("extend", made, iterable), lambda _, saved: saved[0], [made])

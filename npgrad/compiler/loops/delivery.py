@@ -1,4 +1,4 @@
-"""The ways out of a compiled loop, and how its results become Python's objects again."""
+"""Describes the exits of a compiled loop, and turns the results of a run into Python objects."""
 
 from __future__ import annotations
 
@@ -39,26 +39,32 @@ Make = Callable[["Delivery"], Any]
 
 @dataclass
 class Delivery:
-    """What one run has given."""
+    """The results of one run, and the Python objects that have been rebuilt from them so far."""
 
     surroundings: Surroundings
     facts: Facts
     results: Sequence[Any]
-    aliases: Sequence[dict[int, int]]  # As ``Exit.aliases`` gives them.
-    snapshots: dict[Buffer, np.ndarray]  # Of written arrays that other threads may write too.
+    aliases: Sequence[dict[int, int]]  # The result of ``Exit.aliases``.
+    snapshots: dict[Buffer, np.ndarray]  # The old contents of written arrays, if other threads run.
     made: dict[Hashable, Any] = field(default_factory=dict)
     variables: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass
 class Exit:
-    """One way out.
+    """One exit of a compiled loop.
 
-    Attributes:
-        target: Its position among the exits of the site. ``None`` if the loop goes on in Python.
-        facts: The ints that decide which objects there are: lengths, types and identities.
-        identities: The positions of the last kind among them.
-        varying: The outputs that have been seen to differ between replays.
+    Attributes
+    ----------
+    target
+        The position of the exit among those of the loop's site, or ``None`` if Python resumes the
+        loop.
+    facts
+        The ints that decide which objects to rebuild: lengths, tags and identities.
+    identities
+        The positions of the identities among the facts.
+    varying
+        The outputs that have been seen to differ between replays.
     """
 
     target: int | None
@@ -76,22 +82,26 @@ class Exit:
         return [] if memory is None else memory.tolist()
 
     def aliases(self, run: Run, facts: Facts) -> list[dict[int, int]]:
-        """For each column of objects: the identities of old rows, and of those held elsewhere."""
-        found, held = [], [facts[i] for i in self.identities]
+        """Return, for each column of objects, a dict from row to identity.
+
+        It lists the rows that existed before the loop, and those whose object is also referred to
+        from elsewhere.
+        """
+        found, referenced = [], [facts[i] for i in self.identities]
         parts = [
             run.memory[buffer][start(facts) : stop(facts)] if stop(facts) else np.zeros(0, int)
             for buffer, start, stop in self.identity_columns
         ]
         if parts:
             values, counts = np.unique(np.concatenate(parts), return_counts=True)
-            held += values[(counts > 1) | (values < 0)].tolist()
+            referenced += values[(counts > 1) | (values < 0)].tolist()
         for ids in parts:
-            rows = np.flatnonzero(np.isin(ids, [*held, 0]))
+            rows = np.flatnonzero(np.isin(ids, [*referenced, 0]))
             found.append(dict(zip(rows.tolist(), ids[rows].tolist(), strict=True)))
         return found
 
     def signature(self, run: Run) -> object:
-        """Two runs with the same one give objects of the same types and identities."""
+        """Return a key that is equal for runs whose objects have the same types and aliasing."""
         facts, labels = self.facts_of(run), dict[int, int]()
         aliases = self.aliases(run, facts) if self.identity_columns else []
         has_floats = [
@@ -115,7 +125,7 @@ def assign(holder: Any, how: str, key: Any, value: Any) -> None:
     elif how == "items":
         holder.clear()
         call(holder.extend, value)
-    elif how == "values":  # A Counter's own update would add them.
+    elif how == "values":  # ``Counter.update`` would add the values to the old ones.
         call(dict.update.__get__(holder) if type(holder) is Counter else holder.update, value)
     else:
         call(operator.setitem, holder, key, value)
@@ -137,7 +147,7 @@ def by_identity(d: Delivery, identity: int, sources: Sequence[Source], make: Mak
 
 
 def view_of(base: Any, like: Array, numbers: Sequence[int]) -> Any:
-    """The program has addressed a copy of ``base`` in C's order."""
+    """Return the view of ``base`` whose offset and strides the program computed in C order."""
     offset, shape, strides = numbers[0], numbers[1 : 1 + like.ndim], numbers[1 + like.ndim :]
     if not math.prod(shape):
         return np.empty(shape, like.dtype)
@@ -165,7 +175,7 @@ def list_of_numbers(values: Any, tags: Any, kinds: Kinds) -> list[Any]:
         raw(values).dtype.kind == "c" or any(tag_of(kind) & IS_FLOAT for kind in found)
     ):
         return Batch(values, found[0] if tags is None else tags, by_tag).handles()
-    if raw(values) is not values and values.dtype.kind == "f":  # These floats stand for ints.
+    if raw(values) is not values and values.dtype.kind == "f":  # The floats represent ints.
         values = values.astype(np.int64)
     values = np.asarray(values)
     if len(found) == 1:
@@ -183,7 +193,7 @@ def list_of_rows(values: Any) -> list[Any]:
 
 
 def list_of_parts(whole: Any, ends: Any, first: int) -> list[Any]:
-    """Lists or arrays, from the one at ``first`` on."""
+    """Split ``whole`` into lists or arrays at ``ends``, and return those from ``first`` on."""
     bounds = [0, *np.asarray(ends).tolist()][first:]
     return [whole[start:stop].copy() for start, stop in itertools.pairwise(bounds)]
 
@@ -213,6 +223,6 @@ def list_of_records(layout: Layout, parts: Sequence[list[Any]], count: int) -> l
 
 
 def changed_elements(old: np.ndarray, new: np.ndarray) -> Any:
-    """A mask of the elements whose bits differ."""
+    """Return a mask of the elements whose bits differ."""
     before, after = (np.ascontiguousarray(x).view(f"V{x.itemsize}") for x in (old, new))
     return (before != after).reshape(new.shape)

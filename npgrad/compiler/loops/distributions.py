@@ -1,7 +1,7 @@
 """The common distributions of ``scipy.stats``, as formulas for the translator to read.
 
-They are never run. Each holds inside the support and for valid parameters. Elsewhere the native
-code stops, and SciPy is called.
+The formulas are never run as Python. Each is valid inside the support and for valid parameters.
+Elsewhere the native code stops, and SciPy is called.
 """
 
 from __future__ import annotations
@@ -98,7 +98,7 @@ def _weibull_logsf(x: Any, c: Any, loc: Any = 0, scale: Any = 1) -> Any:
 
 
 def _moderate(shape: Any) -> Any:
-    """With a larger one, the terms cancel and SciPy's formulas are more accurate."""
+    """Require a shape parameter below 1000. Above that, SciPy avoids cancellation better."""
     _require(_real(shape) < 1e3)
     return _positive(shape)
 
@@ -138,7 +138,7 @@ _FORMULAS: dict[str, Any] = {
 
 
 def formula_for(distribution: Any, method: str) -> tuple[Any, ...]:
-    """A function that stands for a method, with its first arguments. Empty if there is none."""
+    """Return the function that replaces a method, followed by its first arguments, or ``()``."""
     name = getattr(distribution, "name", "")
     if distribution is not getattr(stats, name, None):
         return ()

@@ -1,4 +1,4 @@
-"""Random draws. The program calls the real generator, and keeps a log of what that gave."""
+"""Translates random draws. The program calls the real generator, and logs what that returns."""
 
 from __future__ import annotations
 
@@ -27,7 +27,8 @@ from npgrad.compiler.native.callbacks import EffectCall, Log, NumPyCall
 from npgrad.compiler.native.program import DRAWS, SAMPLERS, Control
 from npgrad.core.values import SCALAR_TYPES
 
-# These are functions of a standard draw, so that their parameters can be differentiated.
+# These methods are rewritten as functions of a standard draw, so that they can be differentiated
+# with respect to their parameters.
 _OF_NUMPY = {name: name for name in ("normal", "lognormal", "uniform", "exponential")}
 _OF_PYTHON = {"gauss": "gauss", "expovariate": "expovariate", "uniform": "plain_uniform"}
 # Without arguments, each of these gives a Python float.
@@ -58,7 +59,7 @@ def draw(
         or "out" in keywords
         or name[0] == "_"
     ):
-        raise Unsupported(f"it calls {name} of a random generator")
+        raise Unsupported(f"it calls .{name}() of a random generator")
     stand_in = (_OF_PYTHON if generator.kind is random.Random else _OF_NUMPY).get(name)
     if stand_in and (args or keywords or name != "gauss"):
         return t.stand_in(stand_in, generator, *args, **keywords)
@@ -76,7 +77,7 @@ def draw(
     spare = [copy.deepcopy(t.surroundings[source]) for source in sources]
     examples = [_example_of(fn, spare, leaves, i) for i in (0, 1)]
     if type(examples[0]) not in SCALAR_TYPES and type(examples[0]) is not np.ndarray:
-        raise Unsupported(f"{name} of a random generator gives a {type(examples[0]).__name__}")
+        raise Unsupported(f".{name}() of a random generator returns a {type(examples[0]).__name__}")
     shape = [p if p == q else None for p, q in zip(*map(np.shape, examples), strict=True)]
     for x in leaves:
         library_calls.assume_constant_here(t, x)
@@ -89,19 +90,22 @@ def draw(
 
 
 def _sample(t: Translation, sampler: tuple[int, str]) -> Number:
-    """The program calls the method itself, with no Python in between."""
+    """Draw one float. The program calls the generator's method directly, with no Python frame."""
     b, samplers = t.b, t.interface.samplers
     samplers += [sampler] * (sampler not in samplers)
     number, count = samplers.index(sampler) + 1, b.load(t.control, int(Control.DRAWN))
     at = b.op("mul", count, 2)
     with b.when(b.op("le", b.load(t.control, int(Control.LOGGED)), count)):
-        t.guard(b.op("eq", b.load(t.control, int(Control.LOGGED)), -1), "it draws more numbers")
+        t.guard(
+            b.op("eq", b.load(t.control, int(Control.LOGGED)), -1),
+            "it draws more random numbers when it is run again",
+        )
         b.reserve(DRAWS, b.op("add", at, 2))
         b.store(DRAWS, at, b.effect("sample", [b.load(SAMPLERS, number)], None, "f"))
         b.store(DRAWS, b.op("add", at, 1), float(number))
     t.guard(
         b.test("np.equal", b.load(DRAWS, b.op("add", at, 1)), float(number)),
-        "it draws in another order",
+        "it draws random numbers in another order when it is run again",
     )
     b.store(t.control, int(Control.DRAWN), b.op("add", count, 1))
     return t.number(b.load(DRAWS, at), float)
@@ -143,7 +147,7 @@ def save(generators: Sequence[Any]) -> list[Any]:
 def rewind(
     generators: Sequence[Any], states: Sequence[Any], samplers: Sequence[tuple[int, str]]
 ) -> Log:
-    """Put generators back, for a run that draws the same numbers again."""
+    """Restore the generators' states and return a new log, so that a run repeats its draws."""
     for x, state in zip(generators, states, strict=True):
         if isinstance(x, np.random.Generator):
             x.bit_generator.state = state

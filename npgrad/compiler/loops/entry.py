@@ -1,4 +1,4 @@
-"""One native run of a compiled loop, as one operation on every tape and trace."""
+"""Runs a compiled loop once, and records that run as one operation on every tape and trace."""
 
 from __future__ import annotations
 
@@ -26,17 +26,17 @@ from npgrad.core.primitive import Unlisted
 from npgrad.core.values import Value, is_differentiated, live_nodes, nodes_of, raw
 from npgrad.dispatch import record
 
-# What an item of a list costs, in elements of an array.
+# What it costs to move one item of a list, measured in elements of an array.
 _GATHER, _GATHER_TRACKED, _PUT_BACK, _WRITE_BACK = 12, 300, 60, 2000
 
 
 class Report(NamedTuple):
-    """How an entry went."""
+    """The outcome of one entry into a compiled loop."""
 
     iterations: int
     work: int  # Native instructions, roughly.
     elements: int  # Of the inputs that had to be copied or gathered.
-    is_tracked: bool  # Python would have recorded operations.
+    is_tracked: bool  # Whether Python would have recorded operations.
     target: int | None = None
     failure: Instruction | None = None  # The guard that has left the next iteration to Python.
 
@@ -49,7 +49,7 @@ class Report(NamedTuple):
 
 
 def enter(compiled: CompiledLoop, surroundings: Surroundings, handling: tuple[int, int]) -> Report:
-    """Run as many iterations as can be, and leave everything as Python would have."""
+    """Run as many iterations as possible, and leave every object as Python would have."""
     operands = [get(surroundings) for get in compiled.interface.inputs.values()]
     snapshots = _snapshots(compiled, operands)
     taped = frozenset([i for i, x in enumerate(operands) if is_differentiated(x)])
@@ -58,7 +58,7 @@ def enter(compiled: CompiledLoop, surroundings: Surroundings, handling: tuple[in
     levels = {node.level for i in taped for node in live_nodes(operands[i])}
     only_forward = all(isinstance(level, TangentLevel) for level in levels)
     warns, strict = handling
-    compiled.needs_tests |= bool(strict)  # LLVM may drop an operation, and so its flag.
+    compiled.needs_tests |= bool(strict)  # LLVM may drop an operation, and its error flag with it.
 
     def run_for(limit: int) -> tuple[Routine, Run]:
         while True:
@@ -117,7 +117,10 @@ def _size(x: Any) -> int:
 
 
 def _cost_of_inputs(compiled: CompiledLoop, operands: Sequence[Any]) -> int:
-    """In elements of an array. The items of a list are gathered and put back one by one."""
+    """Return the cost of passing the inputs, measured in elements of an array.
+
+    The items of a list cost more than elements, since they are gathered and put back one by one.
+    """
     interface, total = compiled.interface, 0
     changed = {column.values for column in interface.changed_columns.values()}
     for buffer, x in zip(interface.inputs, operands, strict=True):
@@ -156,14 +159,16 @@ def _deliver(
     compared: dict[int, Any] = {}
     if trace and trace.active and any(map(trace.node_of, operands)):
         traced = frozenset(i for i, x in enumerate(operands) if trace.node_of(x))
-        # What does not follow the arguments smoothly is plain until a replay changes it.
+        # An output that is not a smooth function of the trace's inputs stays a plain, guarded
+        # value, until a replay shows that it changes.
         follows = routine.active_buffers(traced)
         compared = {
             i: y.of(run)
             for i, y in enumerate(outputs)
             if y.buffer not in follows and y.kind is not np.ndarray and i not in way_out.varying
         }
-        counts = way_out.target is None and not way_out.is_exhausted  # Python goes on from there.
+        # If Python resumes the loop, a replay must also stop at the same iteration.
+        counts = way_out.target is None and not way_out.is_exhausted
         holds = partial(
             _ends_alike, way_out, _ending(run, way_out, counts), counts, outputs, compared
         )
@@ -209,6 +214,7 @@ def _ends_alike(
     compared: dict[int, Any],
     run: Run,
 ) -> bool:
+    """Return whether a replay ended like the traced run, with the same guarded outputs."""
     if run.control[Control.EXIT] != ending[0] or _ending(run, way_out, counts) != ending:
         return False
     changed = {i for i, value in compared.items() if not same_bits(outputs[i].of(run), value)}

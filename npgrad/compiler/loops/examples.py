@@ -1,4 +1,4 @@
-"""What a call of a library does, found by making it on examples: plainly, and traced."""
+"""Finds out what a library call does by running it on example arguments, plain and traced."""
 
 from __future__ import annotations
 
@@ -13,12 +13,12 @@ import numpy as np
 from npgrad.capture import session
 from npgrad.compiler.ir.graph import Equation, Type, Var
 from npgrad.compiler.ir.guards import GUARDS, expect_real, same_bits
+from npgrad.compiler.loops import wording
 from npgrad.compiler.loops.values import (
     Unsupported,
 )
 from npgrad.compiler.native.slopes import isolated, trace_function
 from npgrad.core.values import SCALAR_TYPES, Value, is_array
-from npgrad.errors import function_name
 
 
 class Slot(NamedTuple):
@@ -29,13 +29,15 @@ class Slot(NamedTuple):
 
 @dataclass(frozen=True)
 class Literal:
-    """A constant among them. It is equal only to one of the same type."""
+    """A constant in the arguments or results. It equals only a constant of the same type."""
 
     value: Any
     key: Hashable
 
 
-class Nest(NamedTuple):
+class Container(NamedTuple):
+    """A list, tuple or slice in the arguments or results."""
+
     kind: Any
     parts: tuple[Any, ...]
 
@@ -47,35 +49,37 @@ def literal(value: Any) -> Literal:
 
 
 def _filled(form: Any, leaves: Sequence[Any]) -> Any:
-    if type(form) is not Nest:
+    if type(form) is not Container:
         return leaves[form.position] if type(form) is Slot else form.value
     parts = [_filled(part, leaves) for part in form.parts]
     return form.kind(parts) if form.kind in (list, tuple) else form.kind(*parts)
 
 
 def _form_of(x: Any, leaves: list[Any]) -> Any:
-    """That of a real result."""
+    """Return the structure of a real result, and append its arrays and numbers to ``leaves``."""
     if isinstance(x, Value) or type(x) in SCALAR_TYPES or type(x) is np.ndarray:
         leaves.append(x)
         return Slot(len(leaves) - 1)
     if type(x) is list or (isinstance(x, tuple) and (type(x) is tuple or hasattr(x, "_make"))):
-        return Nest(type(x), tuple(_form_of(part, leaves) for part in x))
+        return Container(type(x), tuple(_form_of(part, leaves) for part in x))
     if not isinstance(x, str | type | np.dtype | np.finfo | np.iinfo | None):
-        raise Unsupported(f"a library gives a {type(x).__name__}")
+        raise Unsupported(f"a library function returns a {type(x).__name__}")
     return literal(x)
 
 
 class Call(NamedTuple):
-    """A function, or the name of a method of the first argument, with the form of its arguments."""
+    """A function, or the name of a method of the first argument, and the arguments' structure."""
 
     function: Any
-    args: Nest
+    args: Container
     keywords: tuple[tuple[str, Any], ...]
 
     @property
     def name(self) -> str:
         return (
-            f".{self.function}" if isinstance(self.function, str) else function_name(self.function)
+            f".{self.function}"
+            if isinstance(self.function, str)
+            else wording.name_of_function(self.function)
         )
 
     def arguments(self, leaves: Sequence[Any]) -> tuple[Any, dict[str, Any]]:
@@ -89,7 +93,7 @@ class Call(NamedTuple):
         is_dispatched = (
             type(f) in (np.ufunc, type(np.sum)) or getattr(f, "__module__", "") == "_operator"
         )
-        if (is_dispatched and all(type(x) is not Nest for x in self.args.parts)) or not any(
+        if (is_dispatched and all(type(x) is not Container for x in self.args.parts)) or not any(
             isinstance(x, Value) for x in leaves
         ):
             return f(*args, **keywords)
@@ -105,10 +109,10 @@ class Example(NamedTuple):
     kind: type
     dtype: np.dtype[Any]
     shape: tuple[int, ...]
-    whole: int = 2  # The value of an int.
+    whole: int = 2  # The value to use for an int.
 
     def make(self) -> Any:
-        """Inside the domain of most functions: sorted, and positive definite if it is square."""
+        """Return a value in most functions' domain: sorted, or positive definite if square."""
         if self.kind is not np.ndarray:
             return self.kind(self.whole if self.dtype.kind in "iu" else 0.625)
         count = int(np.prod(self.shape))
@@ -121,21 +125,21 @@ class Example(NamedTuple):
 
 
 class Outcome(NamedTuple):
-    """What a call does on some examples. It has no ``equations`` if it cannot be traced."""
+    """What a call does on some examples. ``equations`` is ``None`` if it cannot be traced."""
 
     form: Any
     types: list[Type]
-    changed: list[int]  # The arguments that it writes to.
+    changed: list[int]  # The positions of the arguments that the call writes to.
     gives_view: bool
     inputs: list[Var]
     equations: list[Equation] | None
-    outputs: list[Var]  # The results, and then the new contents of what it writes to.
+    outputs: list[Var]  # The results, followed by the new contents of the changed arguments.
     is_dynamic: bool
 
 
 @lru_cache(maxsize=2048)
 def try_on(call: Call, examples: tuple[Example, ...]) -> Outcome | str:
-    """The outcome, or the name of the exception."""
+    """Run a call on examples. Return its outcome, or the name of the exception that it raises."""
     data, plain = [x.make() for x in examples], list[Any]()
     try:
         with isolated(), np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
@@ -168,7 +172,7 @@ def try_on(call: Call, examples: tuple[Example, ...]) -> Outcome | str:
             trace, results = trace_function(traced, [x.make() for x in examples])
         with isolated(trace):
             outputs = list(map(trace.var_of, results))
-    except Exception:  # noqa: BLE001 - it can still be called.
+    except Exception:  # noqa: BLE001 - the program can still call back into Python for it.
         return outcome
     is_dynamic = any(
         equation.op in GUARDS and equation.op is not expect_real for equation in trace.equations

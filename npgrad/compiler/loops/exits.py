@@ -1,4 +1,4 @@
-"""Writes the code at a way out of a loop, and plans what Python does after it."""
+"""Writes the native code at each exit of a loop, and plans how Python rebuilds its objects."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ import numpy as np
 
 from npgrad.capture.call_hooks import call
 from npgrad.capture.context import running_session
-from npgrad.compiler.loops import columns, inputs, keyed_dicts, merging, records, sequences
+from npgrad.compiler.loops import columns, inputs, keyed_dicts, merging, records, wording
 from npgrad.compiler.loops.columns import Numbers
 from npgrad.compiler.loops.computed_keys import KeyTable
 from npgrad.compiler.loops.delivery import (
@@ -62,12 +62,12 @@ from npgrad.compiler.native.program import INT64, Buffer, Instruction
 
 
 class Exporter:
-    """Writes the code at one way out, and what Python does after it."""
+    """Writes the code for one exit, and collects the actions that Python takes after that exit."""
 
     def __init__(self, t: Translation, target: int | None, is_exhausted: bool) -> None:
         self._t = t
         self.exit = Exit(target, is_exhausted, Buffer(INT64, 0, "state"))
-        self.buffers = [self.exit.facts]  # Those that Python reads.
+        self.buffers = [self.exit.facts]  # The buffers that Python reads after the run.
         self._objects: dict[Object, Make] = {}
         self._bases: dict[Buffer, Make] = {}
         self._views: dict[Buffer, list[Array]] = {}
@@ -98,7 +98,7 @@ class Exporter:
                 grown += [obj] * (obj not in grown)
             elif value not in (None, UNCHANGED) and (obj is not t.variables or key in live):
                 if value is UNBOUND:
-                    t.guard(inputs.initial(t, obj, key) is UNBOUND, f"it deletes {key}")
+                    t.guard(inputs.initial(t, obj, key) is UNBOUND, f"it deletes {key} with del")
                 elif t.origins.get(value) is None or value is not inputs.initial(t, obj, key):
                     actions.append(
                         partial(self._set_field, obj, obj is t.variables, key, self._export(value))
@@ -124,6 +124,7 @@ class Exporter:
             assign(holder, "item" if issubclass(obj.kind, dict) else "attribute", key, value)
 
     def _fact(self, x: Operand) -> Fact:
+        """Return a function that gives the value of an int at the exit, from the run's facts."""
         value = self._t.b.constant(x)
         if value.op == "constant":
             return lambda facts, n=value.data: n  # type: ignore[misc]
@@ -147,7 +148,7 @@ class Exporter:
         return lambda d: d.results[position]
 
     def _input_output(self, buffer: Buffer) -> Make:
-        """The new contents of an input, in its shape."""
+        """Export the final contents of an input buffer, in the shape of that input."""
         position = list(self._t.interface.inputs).index(buffer)
         return self._output(buffer, lambda facts, inputs: Output(buffer, inputs[position].shape))
 
@@ -203,7 +204,7 @@ class Exporter:
         self.exit.actions.append(write)
 
     def _head(self, buffer: Buffer, count: Fact, shape: tuple[int, ...] = ()) -> Make:
-        """The first rows of a buffer that grows."""
+        """Export the first ``count`` rows of a buffer that grows."""
         return self._output(buffer, lambda facts, _: Output(buffer, (count(facts), *shape)))
 
     def _numbers(self, column: Numbers, count: Fact) -> Make:
@@ -245,7 +246,7 @@ class Exporter:
             return self._array(x)
         if isinstance(x, Object):
             if x not in self._objects:
-                self._objects[x] = lambda d: d.made[x]  # For an object that holds itself.
+                self._objects[x] = lambda d: d.made[x]  # In case the object refers to itself.
                 self._objects[x] = self._object(x)
             return self._objects[x]
         if isinstance(x, Tuple) and x.kind not in (partial, super):
@@ -262,7 +263,7 @@ class Exporter:
             scope, cells = self._export(x.scope), self._export(Tuple(x.cells))
             defaults = self._export(x.defaults or Constant(None))
             return lambda d: FunctionType(x.code, scope(d), None, defaults(d), cells(d))
-        raise Unsupported("it leaves behind a function that it has made")
+        raise Unsupported("it creates a function that is still in use after the loop")
 
     def _number(self, x: Number) -> Make:
         if (value := x.value) is not None:
@@ -280,13 +281,15 @@ class Exporter:
         return lambda d: kinds[tag(d.facts)](int(result(d))) if is_whole(d.facts) else result(d)
 
     def _base(self, buffer: Buffer) -> Make:
-        """An array with all the elements of a buffer that can still be reached."""
+        """Export one array that covers all the reachable elements of a buffer."""
         t = self._t
         if buffer in t.interface.arrays:
             source = t.interface.arrays[buffer]
             return lambda d: d.surroundings[source]
         if not merging.is_movable(t, buffer):
-            raise Unsupported("it leaves behind an array that is an item of a list")
+            raise Unsupported(
+                "it takes an array from a list, and that array is still in use after the loop"
+            )
         if buffer not in self._bases:
             whole = next((x for x in self._views[buffer] if x.is_whole), None)
             if whole is not None:
@@ -318,14 +321,14 @@ class Exporter:
                 columns.leave_old_item_to_python(self._t, x)
             return base if is_own else self._identified(x.identity, base)
         if x.buffer.role != "input" and x.buffer in self._t.state.shared:
-            self._t.separate()  # It may be a view of a copy.
+            self._t.separate()  # ``x`` may be a view of a copy, and not of the original.
         numbers = [self._fact(n) for n in (x.offset, *x.shape, *x.strides)]
         return self._identified(
             x.identity, lambda d: view_of(base(d), x, [n(d.facts) for n in numbers])
         )
 
     def _identified(self, identity: Instruction, make: Make) -> Make:
-        """For an object that may be the same as another."""
+        """Wrap ``make`` so that symbols with equal identities become one Python object."""
         position, sources = self._store_fact(identity), self._t.interface.identities
         self.exit.identities.append(position)
         return lambda d: by_identity(d, d.facts[position], sources, make)
@@ -333,7 +336,7 @@ class Exporter:
     def _object(self, x: Object) -> Make:
         t, kind = self._t, x.kind
         fields = {key: value for key, value in t.state.heap[x].items() if key is not IDENTITY}
-        given: Make = self._export(Tuple(()))  # The arguments from which it is made, still empty.
+        given: Make = self._export(Tuple(()))  # The arguments that create the empty container.
         parts: dict[Any, Make]
         if kind in records.MAKERS:
             table, at = self._export(fields["table"]), self._fact(fields["position"].x)
@@ -347,14 +350,16 @@ class Exporter:
             given = self._export(Tuple((Tuple(()), fields["limit"]))) if kind is deque else given
             parts, how = {None: items}, "items"
         elif kind is CellType:
-            held = [self._export(each) for each in fields.values() if each is not UNBOUND]
-            parts, how = {"cell_contents": held[0]} if held else {}, "attribute"
+            contents = [self._export(each) for each in fields.values() if each is not UNBOUND]
+            parts, how = {"cell_contents": contents[0]} if contents else {}, "attribute"
         elif isinstance(kind, type) and (kind.__module__ != "builtins" or kind is dict):
             given = self._export(Tuple((fields.pop(FACTORY),))) if FACTORY in fields else given
             parts = {key: self._export(value) for key, value in fields.items()}
             how = "item" if issubclass(kind, dict) else "attribute"
         else:
-            raise Unsupported(f"it leaves behind {sequences.describe(x)}")
+            raise Unsupported(
+                f"it creates {wording.describe(x)} that is still in use after the loop"
+            )
 
         def make(d: Delivery) -> Any:
             if x not in d.made:
@@ -366,7 +371,10 @@ class Exporter:
         if x not in t.state.shared:
             return make
         identity = t.state.heap[x][IDENTITY].x
-        t.guard(elements.truth(t.b, identity), "it leaves behind an old item of a list")
+        t.guard(
+            elements.truth(t.b, identity),
+            "it takes an item that a list had before the loop, and still refers to it afterwards",
+        )
         return self._identified(identity, make)
 
     def _extend(self, obj: Object) -> Make:
@@ -388,7 +396,7 @@ class Exporter:
         return lambda d: call(d.surroundings[source].extend, items(d))
 
     def _items(self, table: Table, first: Instruction | None) -> Make:
-        """Those of a table, from the ``first`` on."""
+        """Export the items of a table as a list, from position ``first`` if that is given."""
         start, stop = self._fact(first or table.start), self._fact(table.stop)
         rest, sources = iter(table.columns), self._t.interface.identities
 

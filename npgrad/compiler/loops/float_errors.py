@@ -1,7 +1,7 @@
 """NumPy's warnings and errors for overflow, division by zero and invalid operations.
 
-A program runs without tests, and the processor's flags tell afterwards whether any of these may
-have happened. Only then is it compiled again, with a test after each operation.
+A program first runs without tests, and the processor's flags tell afterwards whether any of these
+errors may have happened. Only then is it compiled again, with a test after each operation.
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ from npgrad.compiler.native.machine import Machine
 from npgrad.compiler.native.program import Control, Instruction, Reason
 from npgrad.compiler.native.rewriter import Rewriter
 from npgrad.core.primitive import Primitive
-from npgrad.errors import Site, describe_site
+from npgrad.errors import Site, line_of
 
 _BITS = {"divide": 1, "over": 2, "invalid": 4}
 _TEXTS = {1: "divide by zero", 2: "overflow", 4: "invalid value"}
@@ -40,14 +40,16 @@ class ErrorState(NamedTuple):
 
 
 class _Check(NamedTuple):
-    """The callback for a result that is inf or NaN, although its operands were less so."""
+    """The callback for a result that is inf or NaN although its operands do not explain that."""
 
     ufunc: str
-    prefix: str  # Of its name in the warning.
-    results: int  # How many of the floats among its arguments are parts of the result.
+    prefix: str  # Goes before the ufunc's name in the warning, as in "scalar divide".
+    results: int  # How many of the callback's float arguments are parts of the result.
     ignored: int
     site: Site | None
-    reason: Reason = Reason("a floating-point error is set to raise")
+    reason: Reason = Reason(
+        "a floating-point error occurs, and np.errstate or a warning filter makes it raise"
+    )
 
     def run(self, machine: Machine, words: list[int]) -> bool:
         values = np.array(words).view(np.float64)
@@ -68,7 +70,7 @@ def check_floats(
     is_numpy: Instruction | None = None,
     on_scalars: bool = False,
 ) -> None:
-    """Mark the place of a test. Python's floats, for which ``is_numpy`` is false, never warn."""
+    """Mark where to test ``y`` for errors. Python floats (``is_numpy`` is false) never warn."""
     ufunc, results = elements.as_ufunc(primitive).ufunc, elements.parts(y)
     if ufunc is None or results[0].type != "f" or ufunc.__name__ in _QUIET:
         return
@@ -88,7 +90,7 @@ def check_floats(
 
 
 class WithTests(Rewriter):
-    """Makes the program that tests each result."""
+    """Rewrites a program so that it tests each marked result."""
 
     def instruction(self, old: Instruction, args: list[Instruction]) -> Instruction | None:
         if old.op != "float_check":
@@ -99,7 +101,7 @@ class WithTests(Rewriter):
 
 @cache
 def _harmless_flags() -> int:
-    """The processor's flags for rounding and underflow, whose bits differ between machines."""
+    """Return the processor's flags for rounding and underflow, whose bits vary between machines."""
     library = ctypes.CDLL("ucrtbase" if sys.platform == "win32" else None)
     tiny = sys.float_info.min
     library.feclearexcept(-1)
@@ -112,7 +114,10 @@ def may_have_happened(flags: int) -> bool:
 
 
 def handling() -> tuple[int, int] | None:
-    """The errors that warn and those that Python has to handle. ``None`` if underflow is one."""
+    """Return bit masks of the errors that only warn, and of those that Python has to handle.
+
+    Return ``None`` if underflow is not ignored, since native code does not report it.
+    """
     filters: Any = tuple(warnings.filters)
     return _handling(tuple(np.geterr().items()), filters)
 
@@ -143,9 +148,9 @@ def warn(errors: Iterable[tuple[Site | None, str, int]], warns: int) -> None:
     """Issue each warning once for a whole run."""
     for site, ufunc, bit in errors:
         if warns & bit and site is not None:
-            file, _, line = describe_site(site).rpartition(":")
+            file, line = site[0].co_filename, line_of(site)
             message, shown = f"{_TEXTS[bit]} encountered in {ufunc}", _shown.setdefault(file, {})
-            warnings.warn_explicit(message, RuntimeWarning, file, int(line), registry=shown)
+            warnings.warn_explicit(message, RuntimeWarning, file, line, registry=shown)
 
 
 _shown: dict[str, dict[str | tuple[str, type[Warning], int], int]] = {}

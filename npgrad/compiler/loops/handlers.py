@@ -1,4 +1,4 @@
-"""The table of the built-in and NumPy functions that the translator carries out itself."""
+"""The registry of the built-in and NumPy functions that the translator implements itself."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from npgrad.compiler.loops.values import (
 )
 
 Keywords = Mapping[str, Symbol]
-Handler = Callable[..., Result | None]  # It gives ``None`` to leave a call to the library.
+Handler = Callable[..., Result | None]  # Returns ``None`` to decline a call.
 HANDLERS: dict[Any, Handler] = {}
 
 
@@ -31,6 +31,7 @@ def handles(*functions: Any) -> Callable[[Handler], Handler]:
 def attempt(
     handler: Handler, t: Translation, args: Sequence[Any], keywords: Keywords
 ) -> Result | None:
+    """Call a handler, or return ``None`` if the arguments do not fit its signature."""
     try:
         _signature(handler).bind(t, *args, **keywords)
     except TypeError:

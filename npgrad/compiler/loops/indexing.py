@@ -1,4 +1,4 @@
-"""Subscripts of arrays. Each computed index is checked before memory is touched."""
+"""Translates subscripts of arrays. Each computed index is checked before memory is accessed."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ OUT_OF_RANGE = "an index is out of range"
 
 
 def position(t: Translation, index: Instruction, length: Instruction) -> Instruction:
-    """An index that may count from the end, as one that is guarded to be in range."""
+    """Convert an index that may be negative to a position, and guard that it is in range."""
     b, assumption = t.b, ("no negative index", t.b.site)
     if index.value is not None or assumption in t.hints:
         index = b.op("select", b.op("lt", index, 0), b.op("add", index, length), index)
@@ -36,7 +36,7 @@ class Span(NamedTuple):
 
 
 def span(t: Translation, bounds: Sequence[Symbol], length: Instruction) -> Span:
-    """What a slice selects of so many elements."""
+    """Return the start, the length and the step that a slice selects from ``length`` elements."""
     b = t.b
     start, stop, step = (
         None if isinstance(x, Constant) and x.value is None else as_integer(t, x) for x in bounds
@@ -51,7 +51,7 @@ def span(t: Translation, bounds: Sequence[Symbol], length: Instruction) -> Span:
         width = difference(stop, start)
         if width is not None and width > 0 and step.value is not None:  # A window that slides.
             fits = b.op("and", b.op("le", 0, start), b.op("le", stop, length))
-            t.guard(fits, "a slice reaches past the end", assumption)
+            t.guard(fits, "a slice reaches beyond the ends of its array or list", assumption)
             return Span(start, b.constant(-(-width // step.value)), step)
     low, high = (b.constant(0), length) if is_forward else (b.constant(-1), b.op("sub", length, 1))
 
@@ -78,7 +78,7 @@ def as_integer(t: Translation, x: Symbol) -> Instruction:
 
 
 class _Selection(NamedTuple):
-    """The view that the slices and integers give, and the index arrays for some of its axes."""
+    """The view that the slices and integers select, and the index arrays for some of its axes."""
 
     base: Array
     picks: dict[int, Array]
@@ -121,7 +121,9 @@ def _select(t: Translation, a: Array, items: Sequence[Symbol]) -> _Selection:
         elif isinstance(x, Number | Array) and x.dtype.kind != "b":
             offset = b.op("add", offset, b.op("mul", position(t, as_integer(t, x), length), stride))
         else:
-            raise Unsupported("an array has an unusual index")
+            raise Unsupported(
+                "an array index is not an integer, a slice, an integer array or a mask"
+            )
     advanced = [i for i, x in enumerate(items) if isinstance(x, Number | Array)]
     are_adjacent = not advanced or advanced[-1] - advanced[0] == len(advanced) - 1
     is_element = not shape and not ellipses
@@ -147,7 +149,7 @@ def _check_masks(t: Translation, a: Array, items: Sequence[Symbol]) -> None:
 
 
 def true_positions(t: Translation, mask: Symbol) -> list[Array]:
-    """What ``np.nonzero`` gives."""
+    """Return the indices of the true elements, as ``np.nonzero`` does."""
     assert isinstance(mask, Array)
     b, count, size = t.b, Buffer(INT64), t.b.product(mask.shape)
     found = [arrays.allocate(t, INT64, [b.op("add", size, 1)]) for _ in mask.shape]
@@ -218,7 +220,7 @@ def read(t: Translation, a: Array, items: Sequence[Symbol]) -> Numeric:
 def write(
     t: Translation, a: Array, items: Sequence[Symbol], value: Numeric, op: str = "store"
 ) -> None:
-    """``a[items] = value``, or with ``op="add_to"`` what ``np.add.at`` does."""
+    """Translate ``a[items] = value``, or ``np.add.at(a, items, value)`` if ``op="add_to"``."""
     b = t.b
     _check_masks(t, a, items)
     mask = items[0] if len(items) == 1 else None
@@ -228,7 +230,7 @@ def write(
     selection = _select(t, a, items)
     if not selection.picks and op == "store":
         if selection.is_element and isinstance(value, Array) and value.ndim:
-            raise Unsupported("an array is assigned to an element")
+            raise Unsupported("it assigns an array to a single element")
         return arrays.assign(t, selection.base, value)
     gather = _Gather(t, selection) if selection.picks else None
     shape = gather.shape if gather else selection.base.shape

@@ -1,7 +1,7 @@
-"""Takes an object from outside the loop in: what becomes an input, and what is required of it.
+"""Loads outside objects as symbols: decides what becomes an input, and what is required of it.
 
-Floats and the contents of arrays are inputs. Ints and the lengths of arrays are constants at first,
-and inputs once they have been seen to change.
+Floats and the contents of arrays are inputs of the program. Ints and the lengths of arrays are
+constants at first, and become inputs once they have been seen to change.
 """
 
 from __future__ import annotations
@@ -48,7 +48,7 @@ from npgrad.core import registry
 from npgrad.core.values import HOST_CLASSES, SCALAR_TYPES, Value, is_differentiated
 from npgrad.memory.view_geometry import is_writeable
 
-MAX_ITEMS = 16  # A longer list or tuple is an array of its items.
+MAX_ITEMS = 16  # A longer list or tuple is stored as columns.
 ANY_FLOAT: Kinds = frozenset({int, float, np.float64})
 _ATOMS = (str, bytes, type(None), type(...), np.dtype)
 _CONSTANTS = (
@@ -77,7 +77,7 @@ def _data(x: Any) -> Any:
 
 
 def is_numeric(x: Any) -> bool:
-    """Whether it is a number, an array, or a short plain tuple or list of those."""
+    """Return whether ``x`` is a number, an array, or a short plain tuple or list of those."""
     if type(x) in (tuple, list):
         return len(x) <= MAX_ITEMS and all(map(is_numeric, x))
     return type(_data(x)) in SCALAR_TYPES or type(_data(x)) is np.ndarray
@@ -121,7 +121,7 @@ def _load(t: Translation, source: Source, x: Any) -> Symbol:
 
 
 def _is_same_atom(x: Any, found: Any) -> bool:
-    use(found)  # Under jit, text may have been made from a traced number.
+    use(found)  # Under jit, a string may have been formatted from a traced number.
     return type(found) is type(x) and bool(found == x)
 
 
@@ -133,12 +133,12 @@ def _is_bound(x: Any) -> bool:
 
 
 def is_constant(x: Any) -> bool:
-    """Whether an object is known by its identity alone."""
+    """Return whether an object is a constant of the translation, compared by identity alone."""
     if type(x) is FunctionType:
         return owner(x) != "entered" or x in registry.handlers or id(x) in REPLACED
     if type(x) is BuiltinFunctionType:
         return not isinstance(x.__self__, _BOUND_TO_DATA)
-    if type(x).__module__.startswith("uarray"):  # Those of scipy.fft.
+    if type(x).__module__.startswith("uarray"):  # The functions of scipy.fft.
         return True
     is_descriptor = type(x).__name__.endswith("_descriptor") or type(x).__name__ == "_tuplegetter"
     is_index_trick = x is np.r_ or x is np.c_
@@ -146,13 +146,13 @@ def is_constant(x: Any) -> bool:
 
 
 def is_distribution(x: Any) -> bool:
-    """Whether this is one of SciPy's, before it is frozen."""
+    """Return whether ``x`` is a distribution of ``scipy.stats`` that is not frozen."""
     is_generic = any(base.__name__.endswith("rv_generic") for base in type(x).__mro__)
     return is_generic and type(x).__module__.startswith("scipy.")
 
 
 def items(t: Translation, source: Source) -> tuple[Symbol, ...]:
-    """Those of a short sequence."""
+    """Load the items of a short sequence."""
     length = len(t.surroundings[source])
     t.require(source, lambda y: len(y) == length, ("long", source))
     return tuple(load(t, source.then("field", i)) for i in range(length))
@@ -182,7 +182,7 @@ def _number(t: Translation, source: Source, x: Any) -> Number:
 
     t.require(source, fits, ("varies", source))
     if not fits(x):
-        raise Unsupported(f"{source.name} is too large an integer")
+        raise Unsupported(f"the integer {source.name} is too large for compiled code")
     element = elements.load(t.b, t.input(dtype, 1, lambda s: s[source]), 0)
     if len(kinds) == 1:
         return t.number(element, kind)
@@ -190,7 +190,7 @@ def _number(t: Translation, source: Source, x: Any) -> Number:
 
 
 def carried_kinds(kinds: Kinds) -> Kinds:
-    """The types with which a variable of the loop may start, whichever iteration is the first."""
+    """Return the types that a variable may have on entry, whichever iteration comes first."""
     has_floats = kinds <= REALS and any(tag_of(kind) & IS_FLOAT for kind in kinds)
     return kinds | ANY_FLOAT if has_floats else kinds
 
@@ -198,7 +198,7 @@ def carried_kinds(kinds: Kinds) -> Kinds:
 def lengths(
     t: Translation, source: Source, get: Callable[[Any], tuple[int, ...]]
 ) -> list[Instruction]:
-    """The shape that ``get`` finds in an object."""
+    """Load the shape that ``get`` finds in an object, as constants or as inputs."""
     found = []
     for axis, length in enumerate(get(t.surroundings[source])):
         varies = ("length", source, axis) in t.hints and length != 1
@@ -213,12 +213,12 @@ def lengths(
 
 
 def _has_length(get: Callable[[Any], tuple[int, ...]], axis: int, n: int | None, x: Any) -> bool:
-    """A length that varies must not be 1, since only a constant 1 is broadcast."""
+    """Test one length. A varying length must not be 1, since only a constant 1 is broadcast."""
     return get(x)[axis] == n if n is not None else get(x)[axis] != 1
 
 
 def is_plain_array(x: Any) -> bool:
-    """Whether its elements, in the host's memory, are all there is to it."""
+    """Return whether ``x`` is an array on the CPU with no state other than its elements."""
     if type(x) is np.ndarray and SHADOWED:
         x = resolve(x, depth=0)
     return type(_data(x)) is np.ndarray and id(x) not in registry.annotated
@@ -228,7 +228,9 @@ def _array(t: Translation, source: Source, x: Any) -> Array:
     data = _data(x)
     dtype, ndim = data.dtype, data.ndim
     if not is_plain_array(x):
-        raise Unsupported(f"{source.name} is on a GPU, or is a polynomial that has been trimmed")
+        raise Unsupported(
+            f"{source.name} is on a GPU, or holds the trimmed coefficients of a polynomial"
+        )
     t.require(source, lambda y: is_plain_array(y) and y.dtype == dtype and y.ndim == ndim)
     if ("overlaps", source) in t.hints and data.size and _owns(t.surroundings, source):
         return _part_of_owner(t, source, data)
@@ -245,7 +247,7 @@ def _array(t: Translation, source: Source, x: Any) -> Array:
 
 
 def _owns(s: Surroundings, source: Source) -> bool:
-    """Whether an array is a view of one that can stand for its memory, or is that one."""
+    """Return whether the array that owns this array's memory can be the input in its place."""
     part, whole = _data(s[source]), _data(s[source.then("owner")])
     offsets = (*part.strides, part.ctypes.data - whole.ctypes.data)
     is_aligned = not any(n % part.itemsize for n in offsets)
@@ -295,20 +297,20 @@ def _object(t: Translation, source: Source, x: Any) -> Object:
 
 
 def field(t: Translation, obj: Object, key: Any) -> Symbol:
-    """An item of a dict, an attribute, the contents of a cell, or the items of a short list."""
+    """Return a dict's item, an attribute, a cell's contents or a short list's items, as of now."""
     found = t.state.heap.get(obj, {}).get(key)
     return found if found is not None else initial(t, obj, key)
 
 
 def initial(t: Translation, obj: Object, key: Any) -> Symbol:
-    """The same, as it is before the loop."""
+    """Return the value that a field has before the loop."""
     source = obj.source
     if source is None:
         return UNBOUND
     if obj.kind is CellType:
         return load(t, source.then("contents"))
     if obj.kind in (list, deque):
-        if (obj, key) not in t.loaded:  # A table has put its ends there.
+        if (obj, key) not in t.loaded:  # For a table, ``start`` and ``stop`` are loaded already.
             t.loaded[obj, key] = Tuple(items(t, source))
         return t.loaded[obj, key]
     return load(t, source.then("field" if issubclass(obj.kind, dict) else "attribute", key))

@@ -1,7 +1,7 @@
-"""What each instruction of CPython 3.11 to 3.14 does to a frame of the translator.
+"""What each bytecode instruction of CPython 3.11 to 3.14 does to a frame of the translator.
 
-A handler gives ``None``, a result to push, or ``JUMP``. An instruction without one stops the
-native code.
+A handler returns ``None``, a result to push, or ``JUMP``. A path that reaches an instruction
+without a handler is left to Python.
 """
 
 from __future__ import annotations
@@ -46,7 +46,8 @@ from npgrad.compiler.loops.values import (
 )
 
 VERSION = sys.version_info[:2]
-NOTHING, JUMP = Constant(object()), Constant(object())  # Results: go on, or take the jump.
+# Results that push nothing: continue with the next instruction, or take the jump.
+NOTHING, JUMP = Constant(object()), Constant(object())
 Handler = Callable[[Translation, Any], Result | None]
 HANDLERS: dict[str, Handler] = {}
 _OPERATORS = {
@@ -54,13 +55,14 @@ _OPERATORS = {
     "FLOOR_DIVIDE": "floordiv", "REMAINDER": "mod", "POWER": "pow", "MATRIX_MULTIPLY": "matmul",
     "AND": "and", "OR": "or", "XOR": "xor", "LSHIFT": "lshift", "RSHIFT": "rshift",
 }  # fmt: skip
-# What the instructions without a handler are for.
+# The reason to report for an instruction without a handler, by a word in its name.
 PURPOSES = {
-    "RAISE": "it raises an exception", "ASSERTION": "an assertion fails", "FORMAT": "it makes text",
-    "COMMON_CONSTANT": "an assertion fails", "IMPORT": "it imports",
-    "MATCH": "it matches a pattern",
-    "SET": "it makes a set", "DELETE": "it deletes something", "CLASS": "it defines a class",
-    "CONVERT": "it makes text",
+    "RAISE": "it raises an exception", "ASSERTION": "an assertion fails",
+    "FORMAT": "it formats a string",
+    "COMMON_CONSTANT": "an assertion fails", "IMPORT": "it has an import statement",
+    "MATCH": "it has a match statement",
+    "SET": "it builds a set", "DELETE": "it has a del statement", "CLASS": "it defines a class",
+    "CONVERT": "it formats a string",
 }  # fmt: skip
 
 
@@ -80,7 +82,7 @@ def _pop(t: Translation, count: int) -> list[Any]:
 
 
 def _discarded(result: Callable[[], Result]) -> Result:
-    return Then(result, lambda x, held: NOTHING)
+    return Then(result, lambda x, saved: NOTHING)
 
 
 def _drop(t: Translation, count: int) -> Symbol:
@@ -111,7 +113,7 @@ def _swap(t: Translation, depth: int) -> None:
 
 def _bound(x: Symbol, name: str) -> Symbol:
     if x is UNBOUND:
-        raise Unsupported(f"{name} has no value")
+        raise Unsupported(f"it reads the variable {name}, which has no value yet")
     return x
 
 
@@ -131,7 +133,7 @@ def _set_variable(t: Translation, name: str, x: Symbol) -> None:
 def _cell(t: Translation, name: str) -> Object:
     cell = t.frame.cells.get(name)
     if not isinstance(cell, Object):
-        raise Unsupported(f"{name} is a variable of a comprehension that a function closes over")
+        raise Unsupported(f"a nested function uses {name}, which is a variable of a comprehension")
     return cell
 
 
@@ -151,7 +153,7 @@ def _save_variable(t: Translation, name: str) -> Result:
 @handles("STORE_FAST")
 def _store_fast(t: Translation, name: str) -> None:
     x, cells = t.frame.stack.pop(), t.frame.cells
-    cells.pop(name, None)  # A comprehension puts back what it has saved.
+    cells.pop(name, None)  # An inlined comprehension restores the variable that it saved.
     if isinstance(x, Object) and x.kind is CellType:
         cells[name] = x
     else:
@@ -176,7 +178,7 @@ handles("STORE_DEREF")(
 
 
 def _as_callee(t: Translation, x: Symbol) -> Symbol:
-    """Push one of a callee and the NULL beside it, and give the other."""
+    """Push the first of a callee and its NULL, in this Python's order, and return the other."""
     t.frame.stack.append(NULL if VERSION < (3, 13) else x)
     return x if VERSION < (3, 13) else NULL
 
@@ -219,7 +221,10 @@ handles("LOAD_METHOD")(lambda t, name: _attribute(t, t.frame.stack.pop(), name, 
 @handles("LOAD_SUPER_ATTR")
 def _load_super_attribute(t: Translation, arg: tuple[bool, bool, str]) -> Result:
     function, cls, this = _pop(t, 3)
-    t.guard(getattr(function, "value", None) is super, "it has replaced super")
+    t.guard(
+        getattr(function, "value", None) is super,
+        "the name super does not refer to Python's built-in",
+    )
     return _attribute(t, Tuple((cls, this), super), arg[2], arg[0])
 
 
@@ -284,7 +289,7 @@ handles("LIST_TO_TUPLE")(lambda t, arg: Tuple(tuple(sequences.all_items(t, t.fra
 def _intrinsic(t: Translation, which: Any) -> Result | None:
     handler = HANDLERS.get(which.name.removeprefix("INTRINSIC_"))
     if handler is None:
-        raise Unsupported("it uses a rare statement")
+        raise Unsupported("it has a statement that npgrad cannot compile")
     return handler(t, None)
 
 
@@ -305,21 +310,21 @@ def _store_subscript(t: Translation, arg: Any) -> Result:
 def _delete_item(t: Translation, arg: Any) -> None:
     x, index = _pop(t, 2)
     if not isinstance(x, Object) or x.kind not in (list, deque) or not isinstance(index, Number):
-        raise Unsupported("it deletes something")
+        raise Unsupported("it uses del on something other than a single item of a list")
     sequences.pop(t, x, indexing.as_integer(t, index))
 
 
 def _text_of(x: Symbol) -> str:
     value = x.value if isinstance(x, Constant | Number) else None
     if type(value) not in (str, int):
-        raise Unsupported("it makes text")
+        raise Unsupported("it formats a string")
     return str(value)
 
 
 @handles("FORMAT_VALUE", "FORMAT_SIMPLE")
 def _format(t: Translation, flags: Any) -> Result:
-    """Names such as ``f"rate{i}"``, in a loop that is unrolled."""
-    t.guard(VERSION >= (3, 13) or not flags, "it makes text")
+    """Format a constant, so that names such as ``f"rate{i}"`` work in an unrolled loop."""
+    t.guard(VERSION >= (3, 13) or not flags, "it formats a string")
     return Constant(_text_of(t.frame.stack.pop()))
 
 
@@ -384,7 +389,7 @@ def _define_update(name: str, allows_repeats: bool) -> None:
         items, target = mappings.items(t, t.frame.stack.pop()), t.frame.stack[-depth]
         t.guard(
             allows_repeats or items.keys().isdisjoint(mappings.items(t, target)),
-            "a keyword is given twice",
+            "a call gets the same keyword argument twice",
         )
         for key, value in items.items():
             mappings.set_(t, target, key, value)  # type: ignore[arg-type]
@@ -403,7 +408,7 @@ def _as_sequence(t: Translation, x: Symbol, use: Callable[[Symbol], Result]) -> 
 @handles("UNPACK_SEQUENCE")
 def _unpack(t: Translation, count: int) -> Result:
     def push(x: Symbol, left: int) -> Result:
-        """From the last item on, since a path may fork at each."""
+        """Push the items from last to first, one call for each, since a path may fork at each."""
         if left == count:
             t.guard(
                 t.b.op("eq", sequences.length(t, x), count), "it unpacks the wrong number of items"
@@ -411,9 +416,9 @@ def _unpack(t: Translation, count: int) -> Result:
         if not left:
             return NOTHING
 
-        def push_rest(item: Symbol, held: Sequence[Symbol]) -> Result:
+        def push_rest(item: Symbol, saved: Sequence[Symbol]) -> Result:
             t.frame.stack.append(item)
-            return push(held[0], left - 1)
+            return push(saved[0], left - 1)
 
         return Then(lambda: sequences.item(t, x, t.b.constant(left - 1)), push_rest, [x])
 
@@ -440,7 +445,7 @@ handles("GET_ITER")(lambda t, arg: operators.iterate(t, t.frame.stack.pop()))
 
 @handles("FOR_ITER")
 def _for_iter(t: Translation, target: int) -> Result:
-    def go_on(x: Symbol, held: Any) -> Symbol:
+    def go_on(x: Symbol, saved: Any) -> Symbol:
         if x is UNBOUND:
             t.frame.stack.pop() if VERSION == (3, 11) else t.frame.stack.append(NONE)
         return JUMP if x is UNBOUND else x
@@ -452,7 +457,7 @@ def _for_iter(t: Translation, target: int) -> Result:
 def _branch(
     t: Translation, x: Symbol, on: bool, then: Callable[[], Symbol] = lambda: NOTHING
 ) -> Result:
-    def fork(holds: Symbol, held: Any) -> Result:
+    def fork(holds: Symbol, saved: Any) -> Result:
         assert isinstance(holds, Number)
         jumps: Any = holds.x if on else t.b.op("not", holds.x)  # type: ignore[arg-type]
         return Fork([(jumps, lambda: JUMP), (t.b.constant(True), then)])
@@ -542,13 +547,13 @@ def _set_function_attribute(t: Translation, flag: Any) -> Result:
 
 def _error_state(x: Symbol) -> Symbol:
     if not isinstance(x, Constant) or type(x.value) is not ErrorState:
-        raise Unsupported("it enters a context other than np.errstate(...='ignore')")
+        raise Unsupported("it has a with statement other than np.errstate(...='ignore')")
     return x
 
 
 @handles("BEFORE_WITH")
 def _before_with(t: Translation, arg: Any) -> Result:
-    """The setting stays on the stack, in the place of its ``__exit__``."""
+    """Enter ``np.errstate``. Its settings stay on the stack in place of its ``__exit__``."""
     _error_state(t.frame.stack[-1])
     return NONE
 

@@ -1,6 +1,6 @@
 """Follows every path through the bytecode of a loop, and through the functions that it calls.
 
-Nothing of the user's is run. A path that meets something unknown ends in a guard that fails.
+None of the user's code is run. A path that meets something unsupported ends in a failing guard.
 """
 
 from __future__ import annotations
@@ -13,7 +13,16 @@ from typing import Any
 from npgrad.capture.control_flow import Flow, Loop
 from npgrad.capture.entered_functions import remember
 from npgrad.capture.rewrite import flow_of
-from npgrad.compiler.loops import arrays, calls, inputs, iterators, mappings, merging, sequences
+from npgrad.compiler.loops import (
+    arrays,
+    calls,
+    inputs,
+    iterators,
+    mappings,
+    merging,
+    sequences,
+    wording,
+)
 from npgrad.compiler.loops.instructions import HANDLERS, JUMP, NOTHING, PURPOSES
 from npgrad.compiler.loops.merging import Flat, Merge
 from npgrad.compiler.loops.sources import Source
@@ -40,11 +49,11 @@ from npgrad.compiler.native.elements import NoNativeCode
 from npgrad.compiler.native.program import Role
 from npgrad.errors import LIBRARY_FOLDERS
 
-RETURNED, YIELDED = -1, -2  # In place of the position at which a path goes on.
-NO_CONSUMER = "it yields to code that is not compiled"
-MAX_DEPTH = 16  # Of calls.
-MAX_EFFORT = 30_000  # For one loop with all its attempts. That takes a second or two.
-MAX_VERSIONS = 6  # Of one loop, for states that cannot be merged.
+RETURNED, YIELDED = -1, -2  # Special targets of an edge that leaves a function.
+NO_CONSUMER = "it is in a generator whose caller is not compiled"
+MAX_DEPTH = 16  # Nested calls.
+MAX_EFFORT = 30_000  # Bytecode instructions for all attempts at one loop: a second or two.
+MAX_VERSIONS = 6  # Copies of one loop's body, for states that cannot be merged.
 MAX_UNROLLED, MAX_UNROLLED_IN_ALL = 8, 64
 
 Edge = tuple[int, State]
@@ -53,7 +62,7 @@ _flows: dict[int, Flow] = {}
 
 
 class TooLong(Exception):
-    """The loop has too much code, or too many paths that cannot be merged."""
+    """Raised if the loop has too much code, or too many paths that cannot be merged."""
 
 
 def flow_for(code: CodeType) -> Flow:
@@ -83,7 +92,7 @@ class Interpreter:
                 edges = [edge for state in states for edge in self._straight(state)]
             elif position == inner.head:
                 edges = [edge for state in states for edge in self._loop(inner, state)]
-            else:  # A generator goes on in the middle of its loop.
+            else:  # A generator resumes in the middle of its loop.
                 edges = (
                     self.region(inner, [(position, state) for state in states]) if states else []
                 )
@@ -111,7 +120,7 @@ class Interpreter:
             if code is not None and not code.co_filename.startswith(LIBRARY_FOLDERS[0]):
                 t.b.site = code, step.offset
             if step.name == "YIELD_VALUE" and len(t.state.frames) > 1 and flow.is_in_try(position):
-                t.stop(Unsupported("a generator yields inside a try or a with"))
+                t.stop(Unsupported("a generator yields inside a try or with statement"))
                 return []
             if step.name in ("RETURN_VALUE", "RETURN_CONST", "RETURN_GENERATOR") or (
                 step.name == "YIELD_VALUE" and len(t.state.frames) > 1
@@ -142,12 +151,20 @@ class Interpreter:
                 raise Unsupported(NO_CONSUMER)
             return t.stand_in("consume", consumer, t.frame.stack.pop())
         if name not in HANDLERS:
+            code = t.frame.flow.code()
+            if "RAISE" in name and code is not None and wording.is_stand_in(code):
+                raise Unsupported(
+                    f"it calls {wording.name_of_code(code)} with arguments that are unsupported "
+                    "or make it raise"
+                )
             purposes = (text for word, text in PURPOSES.items() if word in name)
-            raise Unsupported(next(purposes, f"it has the instruction {name}"))
+            raise Unsupported(
+                next(purposes, f"npgrad cannot compile one of its statements (bytecode {name})")
+            )
         return HANDLERS[name](t, arg) or NOTHING
 
     def outcomes(self, compute: Callable[[], Result]) -> list[Outcome]:
-        """The values that a result may have, each with its path."""
+        """Evaluate a possibly deferred result, and return each of its values with its state."""
         t, site = self.t, self.t.b.site
         try:
             result = compute()
@@ -157,7 +174,7 @@ class Interpreter:
             t.stop(reason)
             return []
         except NoNativeCode:
-            t.stop(Unsupported("it has an operation that cannot be called from native code"))
+            t.stop(Unsupported("it has an operation for which npgrad has no compiled version"))
             return []
         finally:
             t.b.site = site
@@ -184,17 +201,17 @@ class Interpreter:
                 t.follow(t.state.copy(taken))
                 found += self.outcomes(compute)
                 t.follow(rest)
-        t.stop(Unsupported("a key or an index is not among those that there are"))
+        t.stop(Unsupported("a key or an index is not among those of its dict or list"))
         return found
 
     def _then(self, then: Then) -> list[Outcome]:
-        t, found, count = self.t, list[Outcome](), len(then.held)
-        t.frame.stack += then.held
+        t, found, count = self.t, list[Outcome](), len(then.saved)
+        t.frame.stack += then.saved
         for state, x in self.outcomes(then.first):
             t.follow(state)
             stack = t.frame.stack
-            held, stack[len(stack) - count :] = stack[len(stack) - count :], []
-            found += self.outcomes(lambda: then.second(x, held))  # noqa: B023
+            saved, stack[len(stack) - count :] = stack[len(stack) - count :], []
+            found += self.outcomes(lambda: then.second(x, saved))  # noqa: B023
         return found
 
     def _frame_for(self, f: Function, call: Invoke) -> Frame:
@@ -203,9 +220,11 @@ class Interpreter:
             len(t.state.frames) > MAX_DEPTH
             or sum(x.flow.code() is code for x in t.state.frames) > 3
         ):
-            raise Unsupported(f"{code.co_name} is recursive")
+            raise Unsupported(
+                f"it calls {code.co_name} recursively, or through too many nested calls"
+            )
         if code.co_flags & (inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR):
-            raise Unsupported(f"{code.co_name} is a coroutine")
+            raise Unsupported(f"it calls {code.co_name}, which is an async function")
         count, names = code.co_argcount, code.co_varnames
         named_only = names[count : count + code.co_kwonlyargcount]
         rest = iter(names[count + code.co_kwonlyargcount :])
@@ -231,7 +250,7 @@ class Interpreter:
             found = self._part(f, f.keyword_defaults, "__kwdefaults__")
             variables = (mappings.items(t, found) if isinstance(found, Object) else {}) | variables
         if is_wrong or not variables.keys() >= {*names[:count], *named_only}:
-            raise Unsupported(f"{code.co_name} is given the wrong arguments")
+            raise Unsupported(f"it calls {wording.name_of_code(code)} with unsupported arguments")
         cells = dict(zip(code.co_freevars, f.cells, strict=True))
         return Frame(
             flow_for(code),
@@ -250,7 +269,7 @@ class Interpreter:
         for how, state in self.region(None, [(0, t.pause())]):
             t.follow(state)
             callee = state.frames.pop()
-            if how == YIELDED:  # It has only made its generator.
+            if how == YIELDED:  # The call has only created its generator.
                 callee.position += 1
                 callee.stack.append(NONE)
             t.frame.stack.append(
@@ -319,7 +338,11 @@ class Interpreter:
     def rolled(
         self, loop: Loop, state: State, role: Role, at_head: Callable[[int], None] | None = None
     ) -> tuple[list[Merge], list[Edge]]:
-        """A loop that stays one. Its body is translated until it fits every state at its head."""
+        """Translate a loop without unrolling it.
+
+        The body is translated again until its code fits every state that arrives at the loop's
+        head.
+        """
         t, b = self.t, self.t.b
         first_block, operations = len(b.blocks), t.operations
         while True:
@@ -345,7 +368,7 @@ class Interpreter:
         return version
 
     def _carry_inputs(self, entry: Flat, version: Merge) -> None:
-        """A number that the loop changes is an input, of any type that it may come to have."""
+        """Make each outside number that the loop changes an input, of any type that it may take."""
         t, wanted = self.t, dict[Hashable, Any]()
         for x, variation in zip(entry.leaves, version.variations, strict=True):
             source = t.origins.get(x)
@@ -402,7 +425,7 @@ class Interpreter:
                     sequences.grow(t, obj, items or entry.lists[key][1])
             if len(versions) == MAX_VERSIONS:
                 raise Unsupported(
-                    "its variables keep changing their types, or which are one object"
+                    "its variables keep changing their types, or which of them are the same object"
                 )
         except Unsupported as reason:
             t.stop(reason)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from types import GeneratorType
 from typing import Any
 
-from npgrad.compiler.loops import mappings, scalars, sequences
+from npgrad.compiler.loops import mappings, scalars, sequences, wording
 from npgrad.compiler.loops.translation import Translation
 from npgrad.compiler.loops.values import (
     UNBOUND,
@@ -35,7 +35,7 @@ def is_iterator(x: Symbol) -> bool:
 
 
 def _take_over(t: Translation, x: Symbol) -> None:
-    """Start again, with an outside iterator in the state."""
+    """If ``x`` is an outside iterator, restart the translation with it as part of the state."""
     if isinstance(x, Object) and x.source is not None and hasattr(x.kind, "__next__"):
         known = t.hints.get(OUTSIDE, {})
         if x.source not in known:
@@ -43,11 +43,11 @@ def _take_over(t: Translation, x: Symbol) -> None:
 
 
 def over(t: Translation, x: Symbol, backward: bool = False) -> Object:
-    """``iter`` or ``reversed`` of a sequence."""
+    """Return ``iter(x)`` for a sequence, or ``reversed(x)`` if ``backward`` is true."""
     b = t.b
     if not sequences.is_sequence(x):
         _take_over(t, x)
-        raise Unsupported(f"it iterates over {sequences.describe(x)}")
+        raise Unsupported(f"it iterates over {wording.describe(x)}")
     if isinstance(x, Tuple) and x.kind is range:
         (start, _, step), count = (
             (scalars.as_index(t, each) for each in x.items),
@@ -66,7 +66,7 @@ def over(t: Translation, x: Symbol, backward: bool = False) -> Object:
 
 
 def fields_for(t: Translation, sequence: Symbol, position: Operand) -> dict[str, Symbol]:
-    """Those of an iterator over a sequence."""
+    """Return the fields of an iterator that is at ``position`` in a sequence."""
     fields = {"sequence": sequence, "next": t.integer(position)}
     if getattr(sequence, "kind", None) in (
         deque,
@@ -77,7 +77,7 @@ def fields_for(t: Translation, sequence: Symbol, position: Operand) -> dict[str,
 
 
 def combined(t: Translation, kind: type, parts: Sequence[Symbol], **more: Symbol) -> Object:
-    """A ``zip``, an ``enumerate`` or a ``map`` of iterators."""
+    """Return a ``zip``, an ``enumerate`` or a ``map`` of iterators."""
     return t.new(kind, {"parts": Tuple(tuple(parts)), **more})
 
 
@@ -87,7 +87,7 @@ def _get(t: Translation, iterator: Object, name: str) -> Any:
 
 
 def remaining(t: Translation, iterator: Symbol) -> int | None:
-    """How many items are left, if that is a constant."""
+    """Return how many items an iterator has left, or ``None`` if that is not a constant."""
     if not isinstance(iterator, Object) or not is_iterator(iterator):
         return None
     if iterator.kind == COUNTING:
@@ -111,7 +111,10 @@ def remaining(t: Translation, iterator: Symbol) -> int | None:
 
 
 def holds_objects(t: Translation, iterator: Symbol) -> bool:
-    """Whether it goes through a short sequence whose items could not share a variable."""
+    """Return whether an iterator runs over a short sequence that is stored as separate items.
+
+    Such items may be unable to share a variable, so a loop over them is unrolled.
+    """
     if (
         not isinstance(iterator, Object)
         or not is_iterator(iterator)
@@ -124,10 +127,10 @@ def holds_objects(t: Translation, iterator: Symbol) -> bool:
 
 
 def advance(t: Translation, iterator: Symbol) -> Result:
-    """The next item, or ``UNBOUND``."""
+    """Return the next item, or ``UNBOUND`` if the iterator is exhausted."""
     if not isinstance(iterator, Object) or not is_iterator(iterator):
         _take_over(t, iterator)
-        raise Unsupported(f"it steps {sequences.describe(iterator)}")
+        raise Unsupported(f"it takes the next item of {wording.describe(iterator)}")
     b, kind = t.b, iterator.kind
     if kind is GeneratorType:
         return Resume(iterator)
@@ -150,7 +153,7 @@ def advance(t: Translation, iterator: Symbol) -> Result:
         if "length" in t.state.heap[iterator]:
             t.guard(
                 b.op("eq", length, _get(t, iterator, "length")),
-                "it changes a deque or a dict that it goes through",
+                "it changes the length of a deque or a dict while iterating over it",
             )
         has_more = b.op("below", position, length)
 
@@ -166,11 +169,11 @@ def _gather(t: Translation, iterator: Object, taken: Sequence[Symbol]) -> Result
     parts = _get(t, iterator, "parts")
     if len(taken) < len(parts):
 
-        def go_on(x: Symbol, held: Sequence[Symbol]) -> Result:
-            this: Any = held[0]
+        def go_on(x: Symbol, saved: Sequence[Symbol]) -> Result:
+            this: Any = saved[0]
             if x is not UNBOUND:
-                return _gather(t, this, [*held[1:], x])
-            return _ended(t, this, len(held) - 1) if "strict" in t.state.heap[this] else UNBOUND
+                return _gather(t, this, [*saved[1:], x])
+            return _ended(t, this, len(saved) - 1) if "strict" in t.state.heap[this] else UNBOUND
 
         return Then(lambda: advance(t, parts[len(taken)]), go_on, [iterator, *taken])
     if iterator.kind is map:
@@ -183,13 +186,13 @@ def _gather(t: Translation, iterator: Object, taken: Sequence[Symbol]) -> Result
 
 
 def _ended(t: Translation, iterator: Object, position: int, checked: int = 1) -> Result:
-    """A strict ``zip`` raises unless all its parts end together."""
+    """End a strict ``zip``, and guard that all its iterators end together."""
     parts = _get(t, iterator, "parts")
-    t.guard(position == 0, "the parts of a zip differ in length")
+    t.guard(position == 0, "the arguments of zip(..., strict=True) differ in length")
     if checked == len(parts):
         return UNBOUND
 
-    def go_on(x: Symbol, held: Sequence[Any]) -> Result:
-        return _ended(t, held[0], int(x is not UNBOUND), checked + 1)
+    def go_on(x: Symbol, saved: Sequence[Any]) -> Result:
+        return _ended(t, saved[0], int(x is not UNBOUND), checked + 1)
 
     return Then(lambda: advance(t, parts[checked]), go_on, [iterator])

@@ -1,4 +1,4 @@
-"""An outside dict whose keys are computed, or which is long. Its values are a column."""
+"""Outside dicts that are long or have computed keys. Their values are stored as a column."""
 
 from __future__ import annotations
 
@@ -23,17 +23,22 @@ from npgrad.compiler.loops.values import (
 )
 from npgrad.compiler.native.program import INT64, Buffer, Instruction
 
-_MAX_FORKED = 4  # For so few objects the path forks, which allows more to be done with them.
+# With up to this many objects as values the path forks on the key, which supports more operations
+# than a column does.
+_MAX_FORKED = 4
 
 
 def source_of(t: Translation, x: Symbol) -> Source | None:
-    """``None`` unless a dict is held in this way."""
+    """Return the source of a dict that this module stores, or ``None`` for anything else."""
     source = x.source if isinstance(x, Object) else None
     return source if ("has computed keys", source) in t.hints else None
 
 
 def source_or_retry(t: Translation, x: Symbol, key_varies: bool) -> Source | None:
-    """``source_of``. A dict that is long, or has like values under keys that vary, is held so."""
+    """Return ``source_of(x)``, but first restart the translation if this module should store ``x``.
+
+    It should if the dict is long, or if the key varies and the values are alike.
+    """
     if isinstance(x, Object) and x.source is not None and source_of(t, x) is None:
         values = t.surroundings[x.source].values()
         is_long = len(values) > (1 if key_varies else 4) * inputs.MAX_ITEMS
@@ -45,13 +50,13 @@ def source_or_retry(t: Translation, x: Symbol, key_varies: bool) -> Source | Non
 
 
 def hint_for(t: Translation, source: Source) -> Hashable:
-    """For the next translation, if the keys of a dict of numbers turn out to change."""
+    """Return the hint to use if the keys change, or ``None`` unless the values are numbers."""
     has_numbers = set(map(category, t.surroundings[source].values())) <= {float}
     return ("has computed keys", source) if has_numbers else None
 
 
 def fix_keys(t: Translation, source: Source) -> None:
-    """The loop goes through the keys, so it leaves it to Python to add one."""
+    """Leave the adding of keys to Python, because the loop iterates over the keys."""
     if grows(t, source):
         del t.hints["gains keys", source]
         t.retry(("keys are read", source))
@@ -75,7 +80,7 @@ def _position(t: Translation, source: Source, key: Symbol) -> Instruction:
 
 
 def look_up(t: Translation, source: Source, key: Symbol) -> Result:
-    """``UNBOUND`` if there is no such item."""
+    """Return the value for a key, or ``UNBOUND`` if the key is missing."""
     at = _position(t, source, key)
     value = partial(columns.item, t, source.then("values"), at)
     found = (lambda: growing_values(t, source).read(t, at)) if grows(t, source) else value
@@ -83,7 +88,7 @@ def look_up(t: Translation, source: Source, key: Symbol) -> Result:
 
 
 def store(t: Translation, source: Source, key: Symbol, value: Symbol) -> Symbol:
-    """At first each key is taken to be there already, unless the dict is empty."""
+    """Set the value for a key. Unless the dict is empty, assume at first that the key exists."""
     b, hint, is_new = t.b, ("gains keys", source), ("it adds keys", source)
     may_add = isinstance(value, Number) and ("keys are read", source) not in t.hints
     if not grows(t, source) and not (may_add and (is_new in t.hints or not t.surroundings[source])):
@@ -110,7 +115,7 @@ def store(t: Translation, source: Source, key: Symbol, value: Symbol) -> Symbol:
 
 
 def item(t: Translation, source: Source, step: str, index: Instruction) -> Result:
-    """A key, for the step ``"items"``, or a value."""
+    """Return the key at a position if ``step`` is ``"items"``, and otherwise the value."""
     if step != "values":
         fix_keys(t, source)
     if not grows(t, source):

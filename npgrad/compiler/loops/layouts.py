@@ -1,4 +1,4 @@
-"""What the items of a growing list have in common, and the least layout that covers two."""
+"""Describes the structure that the items of a growing list share, and unites two such layouts."""
 
 from __future__ import annotations
 
@@ -11,12 +11,15 @@ from npgrad.compiler.loops.values import Array, Number, Unsupported, family
 
 
 class Layout(NamedTuple):
-    """What the items have in common.
+    """The structure that all the items of a table share.
 
-    Attributes:
-        form: ``Number``, ``Array``, ``Constant``, ``Row``, ``Ragged``, or the class of a container.
-        detail: The kinds of a number, the dtype and the shape of an array, a constant, the source
-            and the class of a row, or the keys of a dict or an instance.
+    Attributes
+    ----------
+    form
+        ``Number``, ``Array``, ``Constant``, ``Row``, ``Ragged``, or the class of a container.
+    detail
+        Depending on the form: the kinds of a number, the dtype and the shape of an array, a
+        constant's value, the source and the class of a row, or the keys of a dict or an instance.
     """
 
     form: Any
@@ -25,9 +28,10 @@ class Layout(NamedTuple):
 
 
 class Ragged:
-    """The form of lists of numbers, or of 1-D arrays, whose lengths differ.
+    """The form of items that are lists of numbers, or 1-D arrays, of different lengths.
 
-    Its detail is their class. Its parts are where each one ends, and the elements of all.
+    The layout's ``detail`` is ``list`` or ``np.ndarray``. Its two parts are the position at which
+    each item ends, and the concatenated elements of all the items.
     """
 
 
@@ -36,7 +40,7 @@ def ragged(kind: type, element: Layout) -> Layout:
 
 
 def as_ragged(layout: Layout) -> Layout:
-    """The ragged layout that covers a list of numbers or a 1-D array. Others stay as they are."""
+    """Return the ragged layout for a list of numbers or a 1-D array. Leave others unchanged."""
     if layout.form is Array and len(layout.detail[1]) == 1:
         return ragged(np.ndarray, Layout(Number, frozenset({layout.detail[0].type})))
     if layout.form is list and layout.parts and all(x.form is Number for x in layout.parts):
@@ -50,14 +54,14 @@ def united(a: Layout | None, b: Layout) -> Layout:
     if a.form is b.form is Number and len(set(map(family, a.detail | b.detail))) == 1:
         return Layout(Number, a.detail | b.detail)
     if (a.form, a.detail, len(a.parts)) != (b.form, b.detail, len(b.parts)):
-        raise Unsupported("it puts items of different sorts into one list")
+        raise Unsupported("it appends items of different types or shapes to one list")
     return a._replace(parts=tuple(map(united, a.parts, b.parts)))
 
 
 def united_items(a: Layout | None, b: Layout) -> Layout:
-    """Only whole items can be ragged, and not their parts."""
+    """Unite the layouts of two whole items. Unlike their parts, whole items may become ragged."""
     if a is not None and (a.form, a.detail, len(a.parts)) != (b.form, b.detail, len(b.parts)):
         a, b = as_ragged(a), as_ragged(b)
         if a.form is b.form is Ragged and a.detail is np.ndarray and a != b:
-            raise Unsupported("it puts arrays of different types into one list")
+            raise Unsupported("it appends arrays of different dtypes to one list")
     return united(a, b)

@@ -1,7 +1,8 @@
-"""Calls of NumPy, SciPy and ``math``. Each is traced on examples, through its ordinary rule.
+"""Translates calls of NumPy, SciPy and ``math`` by tracing them on example arguments.
 
-If all the primitives that this gives have native code, they become kernels. Otherwise the program
-calls the function itself. Lengths that vary are found by tracing twice, with other lengths.
+The trace goes through the function's ordinary rule. If all the primitives in it have native code,
+they become kernels. Otherwise the program calls back into Python for the function. How the result
+depends on varying lengths is found by tracing twice, with different lengths.
 """
 
 from __future__ import annotations
@@ -17,7 +18,7 @@ from npgrad.compiler.ir.graph import Equation, Var
 from npgrad.compiler.ir.guards import assume_constant, equality_test, expect_real, same_bits
 from npgrad.compiler.loops import arrays, lowering, scalars, sequences
 from npgrad.compiler.loops.arrays import Numeric
-from npgrad.compiler.loops.examples import Call, Example, Nest, Outcome, Slot, literal, try_on
+from npgrad.compiler.loops.examples import Call, Container, Example, Outcome, Slot, literal, try_on
 from npgrad.compiler.loops.translation import Translation
 from npgrad.compiler.loops.values import (
     Array,
@@ -43,21 +44,21 @@ _LENGTHS = (37, 41, 43, 47, 53, 59, 61, 67), (71, 73, 79, 83, 89, 97, 101, 103)
 def describe(
     t: Translation, function: Any, args: Sequence[Symbol], keywords: Mapping[str, Symbol]
 ) -> tuple[Call, list[Numeric]]:
-    """A call, and the arrays and numbers in its arguments that are not constants."""
+    """Return a ``Call``, and the arrays and numbers in its arguments that are not constants."""
     leaves: list[Numeric] = []
 
     def form(x: Symbol) -> Any:
         if isinstance(x, Constant) or (isinstance(x, Number) and x.value is not None):
             return literal(x.value)
         if isinstance(x, Tuple) and x.kind is slice:
-            return Nest(slice, tuple(map(form, x.items)))
+            return Container(slice, tuple(map(form, x.items)))
         if (items := sequences.known_items(t, x)) is not None:
-            return Nest(list if isinstance(x, Object) else tuple, tuple(map(form, items)))
+            return Container(list if isinstance(x, Object) else tuple, tuple(map(form, items)))
         leaves.append(sequences.as_numeric(t, x))
         return Slot(len(leaves) - 1)
 
     named = (
-        Nest(tuple, tuple(map(form, args))),
+        Container(tuple, tuple(map(form, args))),
         tuple((name, form(x)) for name, x in keywords.items()),
     )
     return Call(function, *named), leaves
@@ -82,7 +83,10 @@ def _examples(
 def _guesses(
     leaves: Sequence[Numeric],
 ) -> Iterator[tuple[dict[Instruction, int], dict[Instruction, int]]]:
-    """Two examples for the lengths that vary: all different, all equal, or equal to a constant."""
+    """Yield pairs of example values for the varying lengths.
+
+    The lengths are first all different, then all equal, then equal to each constant length.
+    """
     shapes = [n for x in leaves if isinstance(x, Array) for n in x.shape]
     varying = list(dict.fromkeys(n for n in shapes if n.value is None))
     if len(varying) <= len(_LENGTHS[0]):
@@ -111,7 +115,11 @@ def call(
         if not isinstance(one, str) and not isinstance(other, str) and one.form == other.form:
             break
     else:
-        raise Unsupported(f"{described.name} raises {one if isinstance(one, str) else other}")
+        raise Unsupported(
+            f"{described.name} raises {error} on the example arguments that npgrad compiles it with"
+            if (error := next((x for x in (one, other) if isinstance(x, str)), None))
+            else f"the result of {described.name} depends on the sizes or values of its arguments"
+        )
     symbols: dict[int, Instruction] = {}
     for n, example in first.items():
         arrays.same_length(
@@ -138,7 +146,7 @@ def call(
     for i, new in zip(one.changed, results[len(one.types) :], strict=True):
         target = given[i]
         if not isinstance(target, Array) or not _is_given(target, (*args, *keywords.values())):
-            raise Unsupported(f"{described.name} changes a list")
+            raise Unsupported(f"{described.name} changes a list in place")
         arrays.assign(t, target, new)
     return _rebuilt(t, one.form, results)
 
@@ -146,7 +154,10 @@ def call(
 def _with_known_layouts(
     t: Translation, described: Call, leaves: list[Numeric], args: Sequence[Symbol]
 ) -> list[Numeric]:
-    """The examples are C-contiguous, which some calls can tell from the real arguments."""
+    """Prepare the operands of a call whose result depends on their memory layout.
+
+    The examples are C-contiguous, and the real arguments may not be.
+    """
     name = described.name.rpartition(".")[2]
     orders = {x.value for x in args if isinstance(x, Constant) and type(x.value) is str}
     shows_layout = name == "as_strided" or (
@@ -159,7 +170,7 @@ def _with_known_layouts(
         return leaves
     unknown = [x for x in leaves if isinstance(x, Array) and not arrays.is_in_c_order(t, x)]
     if unknown and shows_layout:
-        raise Unsupported(f"{described.name} depends on how an array lies in memory")
+        raise Unsupported(f"{described.name} depends on the memory layout of an array")
     return [
         arrays.unchanging_copy(t, x) if isinstance(x, Array) and x in unknown else x for x in leaves
     ]
@@ -168,11 +179,14 @@ def _with_known_layouts(
 def _leave_empty_averages_to_python(
     t: Translation, described: Call, leaves: Sequence[Numeric], keywords: Mapping[str, Symbol]
 ) -> None:
-    """NumPy warns of those."""
+    """Guard against a mean or a variance of too few elements, for which NumPy has to warn."""
     if described.name.rpartition(".")[2] in ("mean", "std", "var") and leaves:
         least, x = 1 + ("ddof" in keywords), leaves[0]
         if isinstance(x, Array):
-            t.guard(t.b.op("le", least, t.b.product(x.shape)), "it averages too few numbers")
+            t.guard(
+                t.b.op("le", least, t.b.product(x.shape)),
+                "it takes the mean, std or var of too few elements",
+            )
 
 
 def _is_given(x: Symbol, args: Sequence[Symbol]) -> bool:
@@ -187,24 +201,24 @@ def _replaced(
 ) -> tuple[list[Symbol], dict[str, Symbol]]:
     changes = {x: y for x, y in zip(old, new, strict=True) if x is not y}
     if not changes.keys() <= {*args, *keywords.values()}:
-        raise Unsupported("a number in a list changes its type")
+        raise Unsupported("a number in a list changes its type between iterations")
     return [changes.get(x, x) for x in args], {
         name: changes.get(x, x) for name, x in keywords.items()
     }
 
 
 def _rebuilt(t: Translation, form: Any, results: Sequence[Numeric]) -> Symbol:
-    if type(form) is not Nest:
+    if type(form) is not Container:
         return results[form.position] if type(form) is Slot else Constant(form.value)
     parts = tuple(_rebuilt(t, part, results) for part in form.parts)
     return sequences.new_list(t, parts) if form.kind is list else Tuple(parts, form.kind)
 
 
-Pairs = Sequence[tuple[Instruction, int, int]]  # Each length that varies, and its two examples.
+Pairs = Sequence[tuple[Instruction, int, int]]  # Each varying length and its two examples.
 
 
 def _general(t: Translation, one: Any, other: Any, pairs: Pairs) -> Any:
-    """An option or a constant from two traces, with instructions for what follows the lengths."""
+    """Generalise an option or a constant from two traces to a function of the varying lengths."""
     if isinstance(one, int | float | np.number) and one != other and one == one:
         for n, p, q in pairs:
             factor = (other - one) / (q - p)
@@ -246,7 +260,7 @@ def _constant(t: Translation, one: Any, other: Any, pairs: Pairs) -> Numeric:
 
 
 def _typed(t: Translation, x: Numeric, kind: type) -> Numeric:
-    """A result without axes is a scalar or an array, as the trace has found it."""
+    """Convert a result to the type that the trace found: an array, or a scalar of ``kind``."""
     if kind is np.ndarray:
         return x if isinstance(x, Array) else arrays.copy(t, x)
     if isinstance(x, Number) and (len(x.kinds) > 1 or kind in x.kinds):
@@ -263,11 +277,13 @@ def _lowered(
         raise NoNativeCode
     values: dict[Var, Numeric] = dict(zip(one.inputs, leaves, strict=True))
 
-    def read(var: Var, twin: Var) -> Numeric:
-        return values[var] if var.value is None else _constant(t, var.value, twin.value, pairs)
+    def read(var: Var, counterpart: Var) -> Numeric:
+        return (
+            values[var] if var.value is None else _constant(t, var.value, counterpart.value, pairs)
+        )
 
-    for equation, twin in zip(one.equations, other.equations, strict=True):
-        op, xs = equation.op, list(map(read, equation.inputs, twin.inputs))
+    for equation, counterpart in zip(one.equations, other.equations, strict=True):
+        op, xs = equation.op, list(map(read, equation.inputs, counterpart.inputs))
         if op is assume_constant:
             if not equation.options["only_for_backward"]:
                 assume_constant_here(t, xs[0])
@@ -278,7 +294,7 @@ def _lowered(
         else:
             options = (
                 {
-                    name: _general(t, x, twin.options[name], pairs)
+                    name: _general(t, x, counterpart.options[name], pairs)
                     for name, x in equation.options.items()
                     if name != "bounds"
                 }
@@ -311,7 +327,7 @@ def _lowered(
 
 
 def _is_linear(equation: Equation) -> bool:
-    """Whether it is a Fourier transform, or one of their kin, of a double-precision array."""
+    """Return whether an equation is a transform from an ``fft`` module, in double precision."""
     op, operands = equation.op, [*equation.inputs, *equation.outputs]
     if "fft." not in op.name or len(operands) != 2 or op.joint or op.pull or op.multiple:
         return False
@@ -341,7 +357,7 @@ def _linear_call(t: Translation, equation: Equation, x: Numeric) -> Array:
 def _as_fresh(
     t: Translation, y: Numeric, leaves: Sequence[Numeric], results: Sequence[Numeric]
 ) -> Numeric:
-    """A view of all of an array that nothing else has seen is as good as that array."""
+    """Treat a view as a new array if it covers a whole buffer that nothing else refers to."""
     if isinstance(y, Array) and not y.is_whole and y.is_writable and y.offset.value == 0:
         others = [x for x in (*leaves, *results) if isinstance(x, Array) and x.buffer is y.buffer]
         if (
@@ -356,17 +372,23 @@ def _as_fresh(
 
 
 def assume_constant_here(t: Translation, x: Numeric) -> None:
+    """Stop the native code here if a derivative with respect to ``x`` is needed."""
     first = x.x if isinstance(x, Number) else t.b.load(x.buffer, 0) if x.size else t.b.constant(0.0)
     for part in elements.parts(first):
         t.b.effect(
-            "derivative_guard", [False, part], Reason("a rule has taken a shortcut for a constant")
+            "derivative_guard",
+            [False, part],
+            Reason(
+                "it needs a derivative with respect to an argument that compiled code treats as "
+                "a constant"
+            ),
         )
 
 
 def pass_arguments(
     t: Translation, leaves: Sequence[Numeric]
 ) -> tuple[list[View], list[Instruction]]:
-    """Put arrays and numbers where a call into Python finds them."""
+    """Put arrays and numbers in buffers for a callback. Return their views and their layouts."""
     views, words = [], list[Instruction]()
     for x in leaves:
         kind: type = np.ndarray
@@ -383,9 +405,9 @@ def pass_arguments(
 def expect_result(
     t: Translation, dtype: np.dtype[Any], shape: Sequence[Instruction | int | None]
 ) -> tuple[Result, Callable[[], Array]]:
-    """The place for the result of a call, and a function that gives it afterwards."""
+    """Return the place for a callback's result, and a function that gives the array afterwards."""
     if not elements.is_supported(dtype):
-        raise Unsupported(f"a library gives an array of {dtype}")
+        raise Unsupported(f"a library function returns an array of dtype {dtype}")
     fixed = tuple(n if isinstance(n, int) else None for n in shape)
     if None not in fixed:
         array = arrays.allocate(t, dtype, shape)  # type: ignore[arg-type]
@@ -414,7 +436,7 @@ def _called(
     pairs: Pairs,
 ) -> list[Numeric]:
     if one.gives_view:
-        raise Unsupported(f"{described.name} gives a view in a way that cannot be followed")
+        raise Unsupported(f"{described.name} returns a view that compiled code cannot represent")
     varies = ("the shape of a result varies", t.origin)
     is_dynamic = (
         varies in t.hints
@@ -446,7 +468,9 @@ def _called(
     places = [expect_result(t, *each) for each in types]
     views, words = pass_arguments(t, leaves)
     fn = partial(_with_changes, described, one.changed) if one.changed else described.results
-    reason = Reason(f"{described.name} raises, or gives a result of another type", varies)
+    reason = Reason(
+        f"{described.name} raises, or returns another shape or dtype than before", varies
+    )
     t.b.call(
         NumPyCall(fn, views, [result for result, _ in places], site=t.b.site, reason=reason), words
     )

@@ -1,4 +1,4 @@
-"""The functions of small matrices, on the arrays of a loop."""
+"""Applies the native linear algebra for small matrices to the arrays of a loop."""
 
 from __future__ import annotations
 

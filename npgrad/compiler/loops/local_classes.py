@@ -1,7 +1,7 @@
-"""Classes that a function defines anew at each call. A compiled loop serves each new one.
+"""Lets one compiled loop work with a class that a function defines anew at each call.
 
-Their methods are then reached through an instance. A loop that needs the class itself, to make or
-to test an object, serves only the one that it was translated for.
+The methods of such a class are looked up through an instance. A loop that needs the class itself,
+to create an instance or to test a type, works only with the class that it was translated for.
 """
 
 from __future__ import annotations
@@ -34,7 +34,7 @@ def require_instance(t: Translation, source: Source, cls: type) -> None:
 
 
 def source_of(t: Translation, cls: type) -> Source:
-    """Where to look up the attributes of a class."""
+    """Return the source through which to look up the attributes of a class."""
     return t.local_classes.get(cls) or fixed(cls)
 
 

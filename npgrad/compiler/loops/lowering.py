@@ -1,4 +1,4 @@
-"""The equations of a traced NumPy call, as kernels."""
+"""Turns the equations of a traced NumPy call into kernels."""
 
 from __future__ import annotations
 
@@ -20,14 +20,14 @@ from npgrad.core.primitive import PRIMITIVES, Primitive
 from npgrad.core.region import SLOT, Region
 from npgrad.core.structures import Elementwise, Reduction
 
-Options = Mapping[str, Any]  # A length that varies is an ``Instruction`` in them.
+Options = Mapping[str, Any]  # A length that varies appears here as an ``Instruction``.
 DType = np.dtype[Any]
 
 
 def lower(
     t: Translation, op: Primitive, xs: Sequence[Numeric], options: Options, dtype: DType
 ) -> Sequence[Numeric]:
-    """The results of one equation. Raises ``NoNativeCode`` if it needs NumPy itself."""
+    """Return the results of one equation. Raise ``NoNativeCode`` if only NumPy can compute it."""
     if op.name in _BY_NAME:
         result = _BY_NAME[op.name](t, xs, options, dtype)
     elif isinstance(op.structure, Reduction):
@@ -83,7 +83,7 @@ def _frame(t: Translation, x: Numeric, region: Region) -> Array:
 
 
 def part_of(t: Translation, a: Array, part: str) -> Array:
-    """The real or the imaginary parts of a complex array."""
+    """Return a view of the real or the imaginary parts of a complex array."""
     view = arrays.view(a, t.b.op("add", a.offset, int(part == "imag")), a.shape, a.strides)
     return replace(view, dtype=np.finfo(a.dtype).dtype)
 
@@ -148,7 +148,7 @@ def _interpolate(t: Translation, xs: Sequence[Numeric], options: Options, dtype:
     x, knots, values = (arrays.stored(_array(t, each)) for each in xs[:3])
     if dtype != FLOAT64:
         raise NoNativeCode
-    t.guard(b.op("lt", 1, knots.shape[0]), "it interpolates between fewer than two points")
+    t.guard(b.op("lt", 1, knots.shape[0]), "np.interp is given fewer than two points in xp")
     _require_sorted(t, knots)
     counts = Reader(t, _array(t, reductions.search(t, knots, x, strictly=False)))
     left, right = (arrays.scalar(t, each).x for each in xs[3:])
@@ -161,11 +161,13 @@ def _interpolate(t: Translation, xs: Sequence[Numeric], options: Options, dtype:
         is_off_knots = b.op(
             "and", b.test("np.not_equal", point, x0), b.test("np.not_equal", point, x1)
         )
-        for moving in (point, x0):  # The slopes on both sides of a knot count.
+        for moving in (point, x0):  # At a knot, the derivatives on both sides matter.
             b.effect(
-                "derivative_guard", [is_off_knots, moving], Reason("it interpolates at a knot")
+                "derivative_guard",
+                [is_off_knots, moving],
+                Reason("np.interp is differentiated exactly at a point of xp"),
             )
-        t.guard(b.test("np.less", x0, x1), "two knots are equal")
+        t.guard(b.test("np.less", x0, x1), "two points of xp in np.interp are equal")
         slope = b.apply("np.divide", b.apply("np.subtract", y1, y0), b.apply("np.subtract", x1, x0))
         inside = b.apply(
             "np.add", b.apply("np.multiply", slope, b.apply("np.subtract", point, x0)), y0
@@ -178,12 +180,12 @@ def _interpolate(t: Translation, xs: Sequence[Numeric], options: Options, dtype:
 
 
 def _require_sorted(t: Translation, knots: Array) -> None:
-    """An array from outside is checked only once in a run."""
+    """Guard that ``knots`` is sorted. An outside array is checked only once in each run."""
     b, is_checked, read = t.b, Buffer(BOOL, 1, "state"), Reader(t, knots)
     with b.when(b.op("not", b.load(is_checked))):
         with b.kernel([b.op("sub", knots.shape[0], 1)]) as [i]:
             pair: Any = read([i]), read([b.op("add", i, 1)])
-            t.guard(b.test("np.less_equal", *pair), "the knots of np.interp do not increase")
+            t.guard(b.test("np.less_equal", *pair), "xp in np.interp is not increasing")
         b.store(is_checked, 0, knots.buffer.role == "input" and knots.is_whole)
 
 
@@ -194,11 +196,15 @@ def _largest(t: Translation, xs: Sequence[Numeric], options: Options, dtype: DTy
 
 
 def _root(t: Translation, xs: Sequence[Numeric], options: Options, dtype: DType) -> Numeric:
-    """The last step of a norm or a standard deviation. Its rule takes over at 0."""
+    """Take the root in a norm or a standard deviation. A derivative at 0 is left to Python."""
     read = Reader(t, arrays.stored(total := _array(t, xs[0])))
     with t.b.kernel(total.shape) as at:
         x = elements.parts(read(at))[0]
-        t.b.effect("derivative_guard", [t.b.test("np.greater", x, 0.0), x], Reason("a norm is 0"))
+        t.b.effect(
+            "derivative_guard",
+            [t.b.test("np.greater", x, 0.0), x],
+            Reason("it differentiates a norm or a standard deviation that is 0"),
+        )
     order = options.get("order", 2)
     if order == 2:
         return arrays.elementwise(t, PRIMITIVES["np.sqrt"], [total])
@@ -216,7 +222,10 @@ def _round(t: Translation, xs: Sequence[Numeric], options: Options, dtype: DType
 
 
 def _exponential_sum(name: str) -> Callable[..., Numeric]:
-    """SciPy's ``logsumexp`` and its kin. The shift by the maximum has no derivative."""
+    """Return the lowering of ``logsumexp``, ``softmax`` or ``log_softmax``.
+
+    The shift by the maximum cancels in the result, so it is not differentiated.
+    """
 
     def lowered(t: Translation, xs: Sequence[Numeric], options: Options, dtype: DType) -> Numeric:
         a, along = arrays.stored(_array(t, xs[0])), {"axis": options["axis"], "keepdims": True}
@@ -230,7 +239,7 @@ def _exponential_sum(name: str) -> Callable[..., Numeric]:
         with t.b.kernel(top.shape) as at:
             t.guard(
                 t.b.test("np.isfinite", *elements.parts(Reader(t, top)(at))),
-                f"{name} of inf or NaN",
+                f"scipy.special.{name} is given inf or NaN",
             )
         shifted = arrays.stored(op("np.subtract", a, top))
         terms = arrays.stored(op("np.exp", shifted))

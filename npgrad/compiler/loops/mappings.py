@@ -1,4 +1,4 @@
-"""Dicts and their views. Each item is a field, except in those that ``keyed_dicts`` holds."""
+"""Translates dicts and their views. Each item is a field, unless ``keyed_dicts.py`` stores it."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ from npgrad.core.values import SCALAR_TYPES
 _KINDS = (dict, defaultdict, OrderedDict, Counter)
 VIEWS: tuple[type, ...] = type({}.keys()), type({}.values()), type({}.items())
 _KEYS, _VALUES, _ITEMS = VIEWS
-_VARIES = "it makes a dict whose keys vary"
+_VARIES = "it creates a dict whose keys vary between iterations"
 
 
 def is_mapping(x: Symbol) -> bool:
@@ -56,7 +56,7 @@ def key_of(x: Symbol) -> Hashable:
 
 
 def as_symbol(t: Translation, value: Any) -> Symbol:
-    """A key, or a constant of the code."""
+    """Convert a dict key, or a constant of the bytecode, to a symbol."""
     if type(value) in (tuple, frozenset):
         return Tuple(tuple(as_symbol(t, item) for item in value))
     if type(value) is slice:
@@ -66,14 +66,14 @@ def as_symbol(t: Translation, value: Any) -> Symbol:
 
 def keys(t: Translation, x: Object | Row) -> list[Hashable]:
     if isinstance(x, Row):
-        raise Unsupported("it goes through a dict that is an item of a long list")
+        raise Unsupported("it iterates over a dict that is an item of a long list")
     before: tuple[Hashable, ...] = ()
     if x.source is not None:
         keyed_dicts.fix_keys(t, x.source)
         source = x.source.then("keys")
         before = t.surroundings[source]
         if len(before) > 4 * inputs.MAX_ITEMS:
-            raise Unsupported(f"it goes through {x.source.name}, which is a long dict")
+            raise Unsupported(f"it iterates over {x.source.name}, which is a long dict")
         t.require(source, lambda found: found == before, keyed_dicts.hint_for(t, x.source))
     fields = t.state.heap.get(x, {})
     known = (key for key in dict.fromkeys([*before, *fields]) if key not in (IDENTITY, FACTORY))
@@ -96,7 +96,7 @@ def _fork_over_keys(
 
 
 def get(t: Translation, x: Object | Row, key: Hashable) -> Result:
-    """``UNBOUND`` if there is no such item."""
+    """Return the value for a constant key, or ``UNBOUND`` if the key is missing."""
     if isinstance(x, Row):
         return columns.item(t, x.source.then("fields", key), x.index)
     if source := keyed_dicts.source_of(t, x):
@@ -105,10 +105,10 @@ def get(t: Translation, x: Object | Row, key: Hashable) -> Result:
 
 
 def look_up(t: Translation, x: Object | Row, key: Symbol) -> Result:
-    """The same, for a key that may vary."""
+    """Return the value for a key that may vary, or ``UNBOUND`` if the key is missing."""
     if _is_constant(key):
         return get(t, x, key_of(key))
-    computed_keys.key(t, key)  # Another sort of key is no reason to start again.
+    computed_keys.key(t, key)  # Reject an unsupported key before restarting the translation.
     if source := keyed_dicts.source_or_retry(t, x, key_varies=True):
         return keyed_dicts.look_up(t, source, key)
     cases = _fork_over_keys(t, x, key, partial(get, t, x))
@@ -116,8 +116,8 @@ def look_up(t: Translation, x: Object | Row, key: Symbol) -> Result:
 
 
 def subscript(t: Translation, x: Object | Row, key: Symbol) -> Result:
-    def or_default(found: Symbol, held: Any) -> Result:
-        this = held[0]
+    def or_default(found: Symbol, saved: Any) -> Result:
+        this = saved[0]
         if found is not UNBOUND:
             return found
         if this.kind is Counter:
@@ -127,16 +127,16 @@ def subscript(t: Translation, x: Object | Row, key: Symbol) -> Result:
             outside = this.source and this.source.then("getattr", "default_factory")
             factory = inputs.load(t, outside) if outside else t.state.heap[this][FACTORY]
         t.guard(getattr(factory, "value", factory) is not None, "a dict has no such key")
-        return Then(lambda: t.invoke(factory), stored, held)
+        return Then(lambda: t.invoke(factory), stored, saved)
 
-    def stored(made: Symbol, held: Any) -> Result:
-        return Then(lambda: store(t, held[0], held[1], made), lambda _, held: held[0], [made])
+    def stored(made: Symbol, saved: Any) -> Result:
+        return Then(lambda: store(t, saved[0], saved[1], made), lambda _, saved: saved[0], [made])
 
     return Then(lambda: look_up(t, x, key), or_default, [x, key])
 
 
 def store(t: Translation, x: Object | Row, key: Symbol, value: Symbol) -> Result:
-    """``x[key] = value``."""
+    """Translate ``x[key] = value``."""
 
     def set_one(constant: Hashable) -> Symbol:
         set_(t, x, constant, value)
@@ -157,7 +157,7 @@ def set_(t: Translation, x: Object | Row, key: Hashable, value: Symbol) -> None:
     if source := keyed_dicts.source_of(t, x):
         keyed_dicts.store(t, source, as_symbol(t, key), value)
         return
-    if x.source is not None:  # Python adds the keys, which keeps them in order.
+    if x.source is not None:  # New keys are left to Python, which keeps them in order.
         is_there = key in t.surroundings[x.source]
         if ("has key", x.source, key) not in t.loaded:
             t.loaded["has key", x.source, key] = True
@@ -175,13 +175,13 @@ def set_(t: Translation, x: Object | Row, key: Hashable, value: Symbol) -> None:
 
 def items(t: Translation, x: Symbol) -> dict[Any, Symbol]:
     if not isinstance(x, Object) or not is_mapping(x):
-        raise Unsupported("it takes the items of something other than a dict")
+        raise Unsupported("it uses something other than a plain dict as a mapping")
     if (source := keyed_dicts.source_of(t, x)) is None:
         return {key: inputs.field(t, x, key) for key in keys(t, x)}
     value = partial(keyed_dicts.item, t, source, "values")
     found = {key: value(t.b.constant(i)) for i, key in enumerate(keys(t, x))}
     if not all(isinstance(each, Symbol) for each in found.values()):
-        raise Unsupported(f"{source.name} holds items of several sorts")
+        raise Unsupported(f"{source.name} holds values of different types")
     return found  # type: ignore[return-value]
 
 
@@ -197,12 +197,15 @@ def view(t: Translation, x: Symbol, kind: type = _KEYS) -> Object:
 
 def viewed_dict(t: Translation, view: Object) -> Any:
     if view.source is not None:
-        raise Unsupported(f"{view.source.name} is a view of a dict")
+        raise Unsupported(
+            f"{view.source.name} is the keys(), values() or items() of a dict, taken before the "
+            "loop"
+        )
     return t.state.heap[view]["mapping"]
 
 
 def viewed(t: Translation, view: Object) -> tuple[Symbol, ...] | None:
-    """What ``keys()``, ``values()`` or ``items()`` shows now, unless that is held as columns."""
+    """Return the current items of a dict view, or ``None`` if the dict is stored as columns."""
     x = viewed_dict(t, view)
     if keyed_dicts.source_or_retry(t, x, key_varies=False):
         return None
@@ -214,13 +217,13 @@ def viewed(t: Translation, view: Object) -> tuple[Symbol, ...] | None:
 
 
 def viewed_item(t: Translation, view: Object, index: Instruction) -> Result:
-    """An item of a view of a dict that ``keyed_dicts`` holds."""
+    """Return one item of a view of a dict that ``keyed_dicts.py`` stores."""
     item = partial(keyed_dicts.item, t, viewed_dict(t, view).source)
     if view.kind is not _ITEMS:
         return item("items" if view.kind is _KEYS else "values", index)
 
-    def with_value(key: Symbol, held: Any) -> Result:
-        value = partial(item, "values", held[0].x)
-        return Then(value, lambda found, held: Tuple((held[0], found)), [key])
+    def with_value(key: Symbol, saved: Any) -> Result:
+        value = partial(item, "values", saved[0].x)
+        return Then(value, lambda found, saved: Tuple((saved[0], found)), [key])
 
     return Then(lambda: item("items", index), with_value, [t.integer(index)])

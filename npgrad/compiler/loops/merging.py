@@ -1,8 +1,9 @@
-"""Where paths meet: which states can share code, and the moves that make each one fit.
+"""Merges paths: decides which states can share code, and writes the moves that make each fit.
 
-States merge if they have one skeleton, which is all but their numbers and arrays. What differs
-between those goes through a buffer. An array is moved there, or copied if it is also held
-elsewhere. A copy is only right while neither is changed, which ``State.shared`` sees to.
+The *leaves* of a state are its numbers and arrays, and its *skeleton* is everything else. States
+merge if their skeletons are equal. A leaf that differs between them is passed through a buffer. An
+array is moved into that buffer, or copied if something else refers to it too. A copy is valid only
+while neither it nor the original changes, which ``State.shared`` enforces.
 """
 
 from __future__ import annotations
@@ -39,12 +40,13 @@ Leaf = Number | Array
 
 
 class _Walk:
-    """Goes through all that a state still needs, in a fixed order, and builds it anew."""
+    """Visits everything that is live in a state, in a fixed order, and rebuilds the state."""
 
     def __init__(self, t: Translation, state: State, on_leaf: Callable[[Leaf], Leaf]) -> None:
         self._t, self._old, self._on_leaf = t, state, on_leaf
         self.skeleton: list[Hashable] = []
-        self.lists: dict[Hashable, tuple[Object, Sequence[Any]]] = {}  # The short ones.
+        # Each list that is stored as separate items.
+        self.lists: dict[Hashable, tuple[Object, Sequence[Any]]] = {}
         self._seen: dict[Object, int] = {}
         self._heap: dict[Object, Any] = {}
         frames = list(map(self._frame, state.frames))
@@ -128,11 +130,13 @@ class _Walk:
 
 
 class Flat:
-    """A state as its skeleton and its leaves.
+    """A state, split into its skeleton and its leaves.
 
-    Attributes:
-        homes: For each leaf that is a view, or shares a buffer with one: the first such leaf.
-            These move with their buffer, and are never copied apart.
+    Attributes
+    ----------
+    homes
+        Maps each leaf that is a view, or shares a buffer with a view, to the first leaf on that
+        buffer. Such leaves move together with their buffer and are never copied separately.
     """
 
     def __init__(self, t: Translation, state: State) -> None:
@@ -142,14 +146,16 @@ class Flat:
         t.pause()
         t.effort += len(walk.skeleton) / 8
         self.lists, self.objects = walk.lists, walk.objects
-        held = {i: x for i, x in enumerate(self.leaves) if isinstance(x, Array)}
-        exact = {x.buffer for x in held.values() if not x.is_whole or EXACT_ALIASES in t.hints}
+        array_leaves = {i: x for i, x in enumerate(self.leaves) if isinstance(x, Array)}
+        exact = {
+            x.buffer for x in array_leaves.values() if not x.is_whole or EXACT_ALIASES in t.hints
+        }
         first: dict[Buffer, int] = {}
         self.homes = {
-            i: first.setdefault(x.buffer, i) for i, x in held.items() if x.buffer in exact
+            i: first.setdefault(x.buffer, i) for i, x in array_leaves.items() if x.buffer in exact
         }
         for i, home in self.homes.items():
-            x = held[i]
+            x = array_leaves[i]
             is_own = is_movable(t, x.buffer)
             place = (
                 (home, x.buffer.size, x.buffer.dtype)
@@ -161,7 +167,7 @@ class Flat:
 
 
 def is_movable(t: Translation, buffer: Buffer) -> bool:
-    """Whether a buffer holds nothing but arrays that the loop has made."""
+    """Return whether a buffer holds nothing but arrays that the loop has created."""
     is_column = any(buffer in column[:2] for columns in t.tables.values() for column in columns)
     return buffer.role != "input" and buffer.contents is None and not is_column
 
@@ -175,13 +181,13 @@ class Variation:
     """How a leaf differs between the states that have been seen."""
 
     kinds: Kinds = frozenset()
-    varying: set[int] = field(default_factory=set)  # Positions among its numbers.
+    varying: set[int] = field(default_factory=set)  # Positions in ``_numbers(leaf)``.
     is_moved: bool = False
     is_shared: bool = False
 
 
 class Merge:
-    """The state after a meeting of paths, made from the first one and what may vary."""
+    """The state where paths meet, built from the first path's state and from what varies."""
 
     def __init__(self, t: Translation, base: Flat, variations: list[Variation], role: Role) -> None:
         self._t, self._base, self.variations, self._role = t, base, variations, role
@@ -191,7 +197,7 @@ class Merge:
         self.shared_objects = {i for i, x in enumerate(base.objects) if x in base.state.shared}
 
     def widen(self, other: Flat, like: Sequence[Leaf] | None = None) -> bool:
-        """Allow for another state. Gives whether anything had to be added for that."""
+        """Generalise the merged state to cover ``other``. Return whether that changed anything."""
         changed = False
         holders = Counter(x.buffer for x in other.leaves if isinstance(x, Array))
         for i, (old, x, variation) in enumerate(
@@ -232,7 +238,7 @@ class Merge:
         return changed
 
     def open(self, after: Block | None = None) -> State:
-        """Start the block in which the paths have met. Gives the state there."""
+        """Start the basic block in which the paths have met, and return the state there."""
         t = self._t
         t.b.start(self.block, after)
         self.leaves = [
@@ -278,7 +284,7 @@ class Merge:
         return Array(buffer, x.dtype, offset, shape, strides, identity, x.is_whole, x.is_writable)
 
     def enter(self, flat: Flat) -> None:
-        """End a path, with the moves that lead from its state to this one."""
+        """End a path with the moves that turn its state into the merged state."""
         t, b = self._t, self._t.b
         t.follow(flat.state)
         try:
@@ -311,10 +317,12 @@ class Merge:
             if x.buffer is target:
                 continue
             if i not in flat.homes:
-                is_held = claimed.setdefault(x.buffer, i) != i or not is_movable(t, x.buffer)
-                if is_held:
+                has_other_users = claimed.setdefault(x.buffer, i) != i or not is_movable(
+                    t, x.buffer
+                )
+                if has_other_users:
                     t.share(x.buffer)
-                if is_held or x.buffer.size != target.size:
+                if has_other_users or x.buffer.size != target.size:
                     x = self._copied(arrays.stored(x), target.size)
             moves[target] = x.buffer
         small = {
@@ -350,7 +358,7 @@ def variations_of(flat: Flat) -> list[Variation]:
 def vary_all_but(
     t: Translation, flat: Flat, variations: list[Variation], fixed: Sequence[Leaf]
 ) -> None:
-    """For a state that an iteration has made: only what was there before the loop can stay."""
+    """Mark as varying everything in an iteration's state that did not exist before the loop."""
     known = {part for x in fixed for n in _numbers(x) for part in elements.parts(n)}
     buffers = {x.buffer for x in fixed if isinstance(x, Array)}
 
@@ -367,7 +375,7 @@ def vary_all_but(
 
 
 def merge(t: Translation, states: Sequence[State]) -> list[State]:
-    """As few states as stand for all of these."""
+    """Merge the states into as few as possible."""
     if len(states) < 2:
         return list(states)
     groups: dict[Hashable, list[Flat]] = {}
@@ -390,7 +398,7 @@ def merge(t: Translation, states: Sequence[State]) -> list[State]:
 
 
 def flatten(t: Translation, states: Sequence[State]) -> list[Flat]:
-    """The states that can be flattened. The paths of the others end."""
+    """Flatten each state. End the path of any state that cannot be flattened."""
     found = []
     for state in states:
         try:

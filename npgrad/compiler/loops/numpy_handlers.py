@@ -1,4 +1,4 @@
-"""NumPy's functions that take lengths or give them, which tracing on examples would fix."""
+"""Translates the NumPy functions that take or return lengths, which a trace would make constant."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ from npgrad.compiler.native.program import INT64
 
 def _dtype(x: Symbol, default: Any) -> np.dtype[Any]:
     if not isinstance(x, Constant):
-        raise Unsupported("a dtype varies")
+        raise Unsupported("a dtype argument varies between iterations")
     return np.dtype(default if x.value is None else x.value)
 
 

@@ -1,4 +1,4 @@
-"""Operators, subscripts, truth tests and iteration, on any of the translator's values."""
+"""Translates operators, subscripts, truth tests and iteration, for any kind of symbol."""
 
 from __future__ import annotations
 
@@ -21,6 +21,7 @@ from npgrad.compiler.loops import (
     reductions,
     scalars,
     sequences,
+    wording,
 )
 from npgrad.compiler.loops.arrays import Numeric
 from npgrad.compiler.loops.translation import Requirement, Translation
@@ -49,7 +50,7 @@ MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "n
 
 
 def elementwise(t: Translation, function: Any, xs: Sequence[Numeric]) -> Symbol:
-    """An operator or a ufunc."""
+    """Apply an operator or a ufunc to numbers and arrays."""
     primitive = registry.lookup(function)
     try:
         if (
@@ -67,14 +68,16 @@ def elementwise(t: Translation, function: Any, xs: Sequence[Numeric]) -> Symbol:
 
 
 def write_into(t: Translation, target: Symbol, result: Symbol) -> Symbol:
-    """What ``out=`` and the in-place operators do with a result."""
+    """Write a result into an array, as ``out=`` and the in-place operators do."""
     if not isinstance(target, Array) or not isinstance(result, Number | Array):
         raise Unsupported("out= is given something other than an array")
     if (
         not np.can_cast(result.dtype, target.dtype, "same_kind")
         or getattr(result, "ndim", 0) > target.ndim
     ):
-        raise Unsupported("a result does not fit the array that it is written to")
+        raise Unsupported(
+            "a result does not fit the shape or dtype of the array that it is written to"
+        )
     arrays.assign(t, target, result)
     return arrays.stored(target)
 
@@ -91,12 +94,17 @@ def binary(t: Translation, name: str, a: Symbol, b: Symbol, in_place: bool = Fal
         if isinstance(a, Array) or (
             isinstance(b, Object | Row | Tuple) and getattr(a, "kind", None) in b.kind.__mro__[1:]
         ):
-            raise Unsupported("an operator has operands whose classes compete")
+            raise Unsupported(
+                "it applies {wording.operator_sign(name)} to {wording.describe(a)} and "
+                "{wording.describe(b)}, whose classes may both define it"
+            )
         return _first_that_works(t, methods, a, b)
     is_numeric = isinstance(a, Number), isinstance(b, Number)
     if isinstance(a, Array) or isinstance(b, Array) or all(is_numeric):
         if in_place and not isinstance(a, Number | Array):
-            raise Unsupported("it updates a list with an array")
+            raise Unsupported(
+                "it applies {wording.operator_sign(name)}= to {wording.describe(a)} and an array"
+            )
         if name in ("eq", "ne") and (isinstance(a, Constant) or isinstance(b, Constant)):
             raise Unsupported("it compares an array with something other than numbers")
         xs = [sequences.as_numeric(t, a), sequences.as_numeric(t, b)]
@@ -108,12 +116,12 @@ def binary(t: Translation, name: str, a: Symbol, b: Symbol, in_place: bool = Fal
 
 
 def _first_that_works(t: Translation, methods: Sequence[Any], a: Symbol, b: Symbol) -> Result:
-    def checked(result: Symbol, held: Sequence[Symbol]) -> Result:
+    def checked(result: Symbol, saved: Sequence[Symbol]) -> Result:
         if not (isinstance(result, Constant) and result.value is NotImplemented):
             return result
         if len(methods) == 1:
-            raise Unsupported("an operator is not implemented for its operands")
-        return _first_that_works(t, methods[1:], *held)
+            raise Unsupported("the method for an operator returns NotImplemented")
+        return _first_that_works(t, methods[1:], *saved)
 
     method, side = methods[0]
     return Then(lambda: t.invoke(method, *((b, a) if side else (a, b))), checked, [a, b])
@@ -126,7 +134,7 @@ def _equal(t: Translation, a: Symbol, b: Symbol, is_equality: bool) -> Symbol:
         holds = t.b.op("eq", computed_keys.code_of_text(t, a), computed_keys.code_of_text(t, b))
         return t.boolean(holds if is_equality else t.b.op("not", holds))
     if records.is_record(a) or records.is_record(b):
-        raise Unsupported("it compares a table, or a row of one")
+        raise Unsupported("it applies == or != to a pandas object or a structured array")
     if any(isinstance(x, Constant) and isinstance(x.value, str | None) for x in (a, b)):
         if not any(
             isinstance(x, Object | Row)
@@ -148,7 +156,7 @@ def _equal(t: Translation, a: Symbol, b: Symbol, is_equality: bool) -> Symbol:
     ):
         is_same: Any = identical(t, a, b).x
         return t.boolean(is_same if is_equality else t.b.op("not", is_same))
-    raise Unsupported(f"it compares {sequences.describe(a)} with {sequences.describe(b)}")
+    raise Unsupported(f"it compares {wording.describe(a)} with {wording.describe(b)}")
 
 
 def _on_sequences(t: Translation, name: str, a: Symbol, b: Symbol, in_place: bool) -> Result:
@@ -158,7 +166,7 @@ def _on_sequences(t: Translation, name: str, a: Symbol, b: Symbol, in_place: boo
     if name in ("lt", "gt") and kinds == (tuple, tuple):
         return t.stand_in("precedes", *((a, b) if name == "lt" else (b, a)))
     if name == "add" and in_place and kinds[0] is list:
-        return Then(lambda: t.stand_in("extend", a, b), lambda _, held: held[0], [a])
+        return Then(lambda: t.stand_in("extend", a, b), lambda _, saved: saved[0], [a])
     if name == "add" and kinds == (list, list):
         first, second = sequences.known_items(t, a), sequences.known_items(t, b)
         if first is None or second is None:
@@ -191,14 +199,17 @@ def _on_sequences(t: Translation, name: str, a: Symbol, b: Symbol, in_place: boo
         and name != "mul"
     ):
         return binary(t, name, sequences.as_numeric(t, a), sequences.as_numeric(t, b))
-    raise Unsupported(f"it applies {name} to {sequences.describe(a)} and {sequences.describe(b)}")
+    raise Unsupported(
+        f"it applies {wording.operator_sign(name)} to {wording.describe(a)} and "
+        f"{wording.describe(b)}"
+    )
 
 
 def unary(t: Translation, name: str, x: Symbol) -> Result:
     if method := attributes.special(t, x, f"__{name}__"):
         return t.invoke(method, x)
     if not isinstance(x, Number | Array):
-        raise Unsupported(f"it applies {name} to {sequences.describe(x)}")
+        raise Unsupported(f"it applies {wording.operator_sign(name)} to {wording.describe(x)}")
     return elementwise(t, getattr(operator, name), [x])
 
 
@@ -208,7 +219,7 @@ def identical(t: Translation, a: Symbol, b: Symbol) -> Number:
     if isinstance(a, Array) and isinstance(b, Array):
         t.guard(
             t.all_of([t.b.op("not", t.b.op("eq", x.identity, 0)) for x in (a, b)]),
-            "it asks whether two views are one object",
+            "it compares two arrays with 'is', and one was taken from a list",
         )
         sources = t.interface.identities
         t.interface.requirements.append(
@@ -227,18 +238,18 @@ def identical(t: Translation, a: Symbol, b: Symbol) -> Number:
         return scalars.operate(t, "operator.eq", a, b) if a.kinds == b.kinds else t.boolean(False)
     if isinstance(a, Object) and isinstance(b, Object):
         if a is not b and not t.state.shared.isdisjoint({a, b}):
-            raise Unsupported("it asks whether an item of a growing list is another object")
+            raise Unsupported("it compares an item of a growing list with 'is'")
         if a is not b and (first := a.source) and (second := b.source):
             t.require_both(first, second, operator.is_not)
         return t.boolean(a is b)
     may_be_one = {Object, Row} == {type(a), type(b)} or {Function, Method} >= {type(a), type(b)}
     if type(a) is type(b) or may_be_one:
-        raise Unsupported("it asks whether two values are one object")
+        raise Unsupported("it compares {wording.describe(a)} and {wording.describe(b)} with 'is'")
     return t.boolean(False)
 
 
 def truth(t: Translation, x: Symbol) -> Result:
-    """As a number of type ``bool``."""
+    """Return ``bool(x)``, as a ``Number``."""
     if isinstance(x, Number | Array):
         return t.boolean(scalars.truth(t, arrays.scalar(t, x).x))
     if isinstance(x, Constant):
@@ -249,7 +260,7 @@ def truth(t: Translation, x: Symbol) -> Result:
         return t.boolean(t.b.op("lt", 0, length(t, x).x))  # type: ignore[union-attr, arg-type]
     if isinstance(x, Function | Method) or attributes.is_instance(x):
         return t.boolean(True)
-    raise Unsupported(f"it tests the truth of {sequences.describe(x)}")
+    raise Unsupported(f"it uses {wording.describe(x)} as a condition")
 
 
 def length(t: Translation, x: Symbol) -> Result:
@@ -260,7 +271,7 @@ def length(t: Translation, x: Symbol) -> Result:
     if isinstance(x, Object) and records.is_record(x):
         return t.integer(records.length(t, x))
     if not sequences.is_sequence(x):
-        raise Unsupported(f"it takes the length of {sequences.describe(x)}")
+        raise Unsupported(f"it calls len on {wording.describe(x)}")
     return t.integer(sequences.length(t, x))
 
 
@@ -275,7 +286,7 @@ def contains(t: Translation, container: Symbol, x: Symbol) -> Result:
     if isinstance(container, Object) and container.kind in (set, frozenset) and container.source:
         return t.boolean(t.b.op("le", 0, computed_keys.position(t, container.source, x)))
     if records.is_record(container):
-        raise Unsupported(f"it searches {sequences.describe(container)}")
+        raise Unsupported(f"it uses 'in' on {wording.describe(container)}")
     if (
         isinstance(container, Constant)
         and isinstance(x, Constant)
@@ -288,7 +299,7 @@ def contains(t: Translation, container: Symbol, x: Symbol) -> Result:
         or isinstance(container, Constant)
         or not (isinstance(x, Number | Constant | Tuple) or computed_keys.is_text(x))
     ):
-        raise Unsupported(f"it searches {sequences.describe(container)}")
+        raise Unsupported(f"it uses 'in' on {wording.describe(container)}")
     return t.stand_in("contains", container, x)
 
 
@@ -315,7 +326,7 @@ def subscript(t: Translation, x: Symbol, index: Symbol) -> Result:
         return sequences.subscript(t, x, index)
     if isinstance(x, Constant) and (x.value is np.r_ or x.value is np.c_):
         return library_calls.call(t, type(x.value).__getitem__, [x, index])
-    raise Unsupported(f"it takes an item of {sequences.describe(x)}")
+    raise Unsupported(f"it indexes {wording.describe(x)}")
 
 
 def store_subscript(t: Translation, x: Symbol, index: Symbol, value: Symbol) -> Result:
@@ -328,7 +339,7 @@ def store_subscript(t: Translation, x: Symbol, index: Symbol, value: Symbol) -> 
     elif isinstance(x, Object | Row) and x.kind in (list, deque):
         sequences.set_item(t, x, index, value)
     else:
-        raise Unsupported(f"it assigns to an item of {sequences.describe(x)}")
+        raise Unsupported(f"it assigns to an item of {wording.describe(x)}")
     return NONE
 
 

@@ -1,4 +1,7 @@
-"""Iterators and generators that exist before the loop: reads where they are, and moves them on."""
+"""Iterators and generators that exist before the loop.
+
+Their positions are read at each entry, and the real objects are advanced after the run.
+"""
 
 from __future__ import annotations
 
@@ -21,7 +24,7 @@ from npgrad.capture.control_flow import Flow
 from npgrad.capture.entered_functions import original_of
 from npgrad.capture.hook_support import use
 from npgrad.capture.iterator_state import iterators_in, parts_of, runs_code
-from npgrad.compiler.loops import inputs, mappings, sequences
+from npgrad.compiler.loops import inputs, mappings, sequences, wording
 from npgrad.compiler.loops.delivery import Delivery, Fact, Make, set_variables
 from npgrad.compiler.loops.interpreter import flow_for
 from npgrad.compiler.loops.iterators import BACKWARD, COUNTING, ENDED, FORWARD, OUTSIDE, fields_for
@@ -79,20 +82,20 @@ STEPS |= {
 class _Loaded(NamedTuple):
     obj: Object
     source: Source
-    kind: type  # Of the real one.
-    fields: Fields  # Before the loop.
+    kind: type  # The type of the real iterator.
+    fields: Fields  # The fields as they are before the loop.
 
 
 class OutsideIterators:
-    """Those of one translation. Each is an object in the state, marked with its source."""
+    """The outside iterators of one translation. Each is an object in the state, with its source."""
 
     def __init__(self, t: Translation) -> None:
         self._t = t
-        self._loaded: dict[int, _Loaded] = {}  # By the ids of the real ones, inner ones first.
+        self._loaded: dict[int, _Loaded] = {}  # By the id of the real iterator, inner ones first.
         self._of_loop = 0  # How many of them make up the iterator of the loop itself.
 
     def load_all(self, own: Source | None) -> Tuple:
-        """The iterator of the loop itself, and the others that it is known to step."""
+        """Load the loop's own iterator, and the others that the loop is known to advance."""
         t = self._t
         if own is not None:
             self._load(own)
@@ -105,7 +108,7 @@ class OutsideIterators:
             if is_there and source not in t.hints.setdefault((OUTSIDE, "refused"), set()):
                 try:
                     self._load(source)
-                except Unsupported:  # Only the paths that step it are lost.
+                except Unsupported:  # Only the paths that advance this iterator are left to Python.
                     t.retry((OUTSIDE, "refused"), t.hints[OUTSIDE, "refused"] | {source})
         sources = [x.source for x in self._loaded.values()]
         if len(sources) > 1:
@@ -139,15 +142,15 @@ class OutsideIterators:
             t.require(source, _is_in_order)
             whole = source.then("iterated dict")
             if not mappings.is_mapping(mapping := inputs.load(t, whole)):
-                raise Unsupported(f"it iterates over {sequences.describe(mapping)}")
+                raise Unsupported(f"it iterates over {wording.describe(mapping)}")
             sequence = mappings.view(t, mapping, _OF_DICTS[kind])
             position = t.integer_input(lambda s: len(s[whole]) - s[source].__length_hint__())
             return FORWARD, fields_for(t, sequence, position)
         if kind not in _FORWARD | _BACKWARD:
-            raise Unsupported(f"it iterates over a {kind.__name__}")
+            raise Unsupported(f"it iterates over {wording.instance_of(kind)}")
         sequence = inputs.load(t, source.then("sequence"))
         if not sequences.is_sequence(sequence):
-            raise Unsupported(f"it iterates over {sequences.describe(sequence)}")
+            raise Unsupported(f"it iterates over {wording.describe(sequence)}")
         position = t.integer_input(lambda s: _position(s[source]))
         direction = BACKWARD if kind in _BACKWARD else FORWARD
         return direction, fields_for(t, sequence, position)
@@ -164,7 +167,7 @@ class OutsideIterators:
     def _of_combination(self, source: Source, x: Any) -> Fields:
         t, kind, count, is_strict = self._t, type(x), len(parts_of(x)), len(x.__reduce__()) > 2
         if is_strict and kind is map:
-            raise Unsupported("it iterates over a strict map")
+            raise Unsupported("it iterates over map(..., strict=True)")
         t.require(
             source, lambda y: len(parts_of(y)) == count and (len(y.__reduce__()) > 2) == is_strict
         )
@@ -185,7 +188,8 @@ class OutsideIterators:
         original = original_of(code)
         if original is None or x.gi_running:
             raise Unsupported(
-                "it steps a generator that belongs to a library, or was made outside the function"
+                "it iterates over a generator from a library, or one that was created outside "
+                "the function being differentiated"
             )
         t.require(source, lambda y: y.gi_code is code and not y.gi_running and _place(y) == place)
         if place is None:
@@ -195,7 +199,7 @@ class OutsideIterators:
         at, depth = _suspension(flow, code, None if is_new else place)
         variables, cells = source.then("generator variables"), source.then("generator cells")
         if t.surroundings[cells] is None:
-            raise Unsupported("a generator has a comprehension that a function closes over")
+            raise Unsupported("a nested function uses a variable of a comprehension in a generator")
         stack = [self._load(source.then("inner iterator", i - depth)) for i in range(depth)]
         frame = Frame(
             flow,
@@ -217,7 +221,7 @@ class OutsideIterators:
         return {"frame": frame}
 
     def to_move_on(self, ends_loop: bool) -> list[Object]:
-        """Those that can be stepped after the present way out."""
+        """Return the iterators that the user's code can still advance after the current exit."""
         t, privacy = self._t, Source("is private")
         is_dropped = ends_loop and t.surroundings[privacy] and _IS_SHARED not in t.hints
         if is_dropped and self._of_loop:
@@ -227,7 +231,10 @@ class OutsideIterators:
     def moves(
         self, objects: list[Object], export: Export, fact: Callable[[Any], Fact]
     ) -> list[Make]:
-        """What puts the real ones where the present state has them. An ``enumerate`` goes first."""
+        """Return the actions that advance the real iterators to their positions in this state.
+
+        An ``enumerate`` comes before the iterators inside it, since advancing it moves them too.
+        """
         found = [self._move(x, export, fact) for x in self._loaded.values() if x.obj in objects]
         return [move for move in reversed(found) if move is not None]
 
@@ -240,7 +247,10 @@ class OutsideIterators:
             return None
         if x.kind is enumerate:
             if runs_code(t.surroundings[source]):
-                raise Unsupported("it leaves behind an enumerate of a generator or of a map")
+                raise Unsupported(
+                    "it stops partway through an enumerate of a generator or a map that may be "
+                    "used again"
+                )
             t.require(source, lambda y: not runs_code(y))
         name = "count" if x.kind is enumerate else "left" if x.kind is _OF_RANGES else "next"
         if x.obj.kind in (FORWARD, BACKWARD):
@@ -251,7 +261,8 @@ class OutsideIterators:
                 b.op("sub", sequences.length(t, fields["sequence"]), int(x.obj.kind == BACKWARD)),
             )
             t.guard(
-                b.op("or", is_inside, b.op("eq", at, ENDED)), "an iterator is past its list's end"
+                b.op("or", is_inside, b.op("eq", at, ENDED)),
+                "an iterator is past the end of its list",
             )
         goal = fact(fields[name].x)
         return lambda d: _move_to(d.surroundings[source], goal(d.facts))
@@ -262,7 +273,9 @@ class OutsideIterators:
             return lambda d: d.surroundings[source].close()
         assert old is not None
         if (frame.position, frame.stack) != (old.position, old.stack):
-            raise Unsupported("it leaves a generator at another place than where that began")
+            raise Unsupported(
+                "it stops with a generator paused at another yield than the one it started from"
+            )
         changed = {
             name: new
             for name, before in old.variables.items()
@@ -285,7 +298,7 @@ def _is_of(kind: type, iterator: Any) -> bool:
 
 
 def _is_in_order(iterator: Any) -> bool:
-    """Whether the items that it has left are the last ones of its dict, as many as it says."""
+    """Return whether a dict iterator has items left, and as many as its length hint says."""
     try:
         return bool(0 < len(iterator.__reduce__()[1][0]) == iterator.__length_hint__())
     except RuntimeError:
@@ -296,19 +309,21 @@ def _place(generator: Any) -> int | None:
     return generator.gi_frame and generator.gi_frame.f_lasti
 
 
-def _suspension(flow: Flow, twin: CodeType, offset: int | None) -> tuple[int, int]:
-    """The step at which a generator waits, and how many ``for`` loops are running there."""
+def _suspension(flow: Flow, hooked_code: CodeType, offset: int | None) -> tuple[int, int]:
+    """Return the step at which a generator is paused, and the number of ``for`` loops around it."""
     names = [step.name for step in flow.steps]
     if offset is None:
         return names.index("RETURN_GENERATOR"), 0
     passed = sum(
-        x.opname == "YIELD_VALUE" and x.offset <= offset for x in dis.get_instructions(twin)
+        x.opname == "YIELD_VALUE" and x.offset <= offset for x in dis.get_instructions(hooked_code)
     )
     at = [i for i, name in enumerate(names) if name == "YIELD_VALUE"][passed - 1]
     depth = sum(at in loop.body and names[head] == "FOR_ITER" for head, loop in flow.loops.items())
     heights = flow.stack_heights(names.index("RESUME"), flow.rank)
     if flow.is_in_try(at) or heights.get(at) != depth + 1:
-        raise Unsupported("a generator yields inside a try, a with or an expression")
+        raise Unsupported(
+            "a generator yields inside a try or with statement, or inside an expression"
+        )
     return at, depth
 
 
@@ -329,7 +344,7 @@ def _move_to(iterator: Any, goal: int) -> None:
     kind = type(iterator)
     if kind is enumerate:
         _count_along(iterator, goal - _count(iterator))
-    elif kind is _OF_RANGES:  # The goal is how many are left.
+    elif kind is _OF_RANGES:  # For a range, ``goal`` is the number of items left.
         start = _position(iterator) if sys.version_info < (3, 12) else 0
         iterator.__setstate__(start + iterator.__length_hint__() - goal)
     elif kind in _OF_DICTS:
@@ -352,18 +367,18 @@ class _Blank(Elements):
 def _arrays_in(iterator: Any) -> list[Elements]:
     if parts := parts_of(iterator):
         return [x for part in parts for x in _arrays_in(part)]
-    held = iterator.__reduce__()[1][0] if type(iterator) in _FORWARD else None
-    return [held] if isinstance(held, Elements) else []
+    inner = iterator.__reduce__()[1][0] if type(iterator) in _FORWARD else None
+    return [inner] if isinstance(inner, Elements) else []
 
 
 def _count_along(iterator: Any, count: int) -> None:
-    """An enumerate can only be stepped. Its arrays are stepped without reading them."""
-    held = _arrays_in(iterator)
-    kinds = list(map(type, held))
+    """Advance an ``enumerate``, whose count cannot be set, without reading the arrays in it."""
+    inner = _arrays_in(iterator)
+    kinds = list(map(type, inner))
     try:
-        for x in held:
+        for x in inner:
             x.__class__ = _Blank
         _step(iterator, count)
     finally:
-        for x, kind in zip(held, kinds, strict=True):
+        for x, kind in zip(inner, kinds, strict=True):
             x.__class__ = kind

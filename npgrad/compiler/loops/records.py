@@ -1,6 +1,7 @@
-"""Reads tables with named columns: those of pandas, and NumPy's structured arrays.
+"""Reads tables with named columns: pandas objects, and NumPy's structured arrays.
 
-A column that the loop uses is an input. A row is its table and its position.
+Each column that the loop uses is an input. A row is represented by its table and its position.
+These are the user's tables, not the growing lists of ``tables.py``.
 """
 
 from __future__ import annotations
@@ -15,7 +16,7 @@ import numpy as np
 
 from npgrad.capture.hook_support import hand_over
 from npgrad.capture.pandas_items import PandasItems, class_name
-from npgrad.compiler.loops import arrays, columns, computed_keys, indexing, inputs, scalars
+from npgrad.compiler.loops import arrays, columns, computed_keys, indexing, inputs, scalars, wording
 from npgrad.compiler.loops.sources import STEPS, Source
 from npgrad.compiler.loops.translation import Translation
 from npgrad.compiler.loops.values import (
@@ -34,10 +35,10 @@ from npgrad.compiler.loops.values import (
 from npgrad.compiler.native import elements
 from npgrad.compiler.native.program import Instruction
 
-# The kinds of the objects that the loop makes. Each has a ``table``, and a row has a ``position``.
-BY_POSITION, BY_LABEL = "positional indexer", "label indexer"
-RECORD, SERIES_ROW = "record", "row of a table"
-TUPLE_ROW, LISTED_ROW = "row from itertuples", "row from iterrows"
+# Kinds of objects that the loop creates. Each has a ``table``, and a row also has a ``position``.
+BY_POSITION, BY_LABEL = "pandas iloc indexer", "pandas loc indexer"
+RECORD, SERIES_ROW = "row of a structured array", "pandas row"
+TUPLE_ROW, LISTED_ROW = "pandas row from itertuples", "pandas row from iterrows"
 _ROWS = (RECORD, SERIES_ROW, TUPLE_ROW, LISTED_ROW)
 _INDEXERS = {"iloc": BY_POSITION, "iat": BY_POSITION, "loc": BY_LABEL, "at": BY_LABEL}
 _OF_PYTHON = {"b": bool, "i": int, "u": int, "f": float, "c": complex}
@@ -46,7 +47,7 @@ _DATE_PARTS = {
     "year", "quarter", "month", "day", "hour", "minute", "second", "days", "seconds",
     "dayofyear", "day_of_year", "dayofweek", "day_of_week", "days_in_month",
 }  # fmt: skip
-# How Python gets such an object, from its table and its position.
+# How to rebuild each kind of row in Python, from its table and its position.
 MAKERS: dict[str, Callable[[Any, int], Any]] = {
     RECORD: lambda table, i: table[i],
     SERIES_ROW: lambda table, i: table.iloc[i],
@@ -68,7 +69,7 @@ def _column_of(table: Any, name: Hashable) -> Any:
 
 
 def _cells(column: Any, key: None) -> Any:
-    """Those of a Series or an Index: an array of numbers, or a list of objects."""
+    """Return the cells of a Series or an Index as a numeric array, a list or ``None``."""
     hand_over(column)
     if isinstance(column.dtype, np.dtype) and column.dtype.kind in "biufc":
         return column.to_numpy()
@@ -110,7 +111,7 @@ STEPS |= {
 
 
 def _sort(x: Symbol) -> Any:
-    """``None`` for anything that this module does not read."""
+    """Return the kind of table, row or indexer that ``x`` is, or ``None`` for anything else."""
     if not isinstance(x, Object):
         return None
     if x.source is None:
@@ -119,7 +120,7 @@ def _sort(x: Symbol) -> Any:
 
 
 def is_record(x: Symbol) -> bool:
-    """Whether this is a table, or a column, a row or an indexer of one."""
+    """Return whether ``x`` is a table, or a column, a row or an indexer of a table."""
     return _sort(x) is not None
 
 
@@ -128,7 +129,7 @@ def is_sequence(x: Object) -> bool:
 
 
 def _known(t: Translation, source: Source) -> Any:
-    """Something small that a source gives, and is required to give at each entry."""
+    """Return the small value at ``source``, and require that it is the same at each entry."""
     value = t.surroundings[source]
     if ("known", source) not in t.loaded:
         t.loaded["known", source] = True
@@ -137,19 +138,19 @@ def _known(t: Translation, source: Source) -> Any:
 
 
 def _parts(t: Translation, x: Object) -> tuple[Source, Any]:
-    """The source of the table of a row or of an indexer, and the position of a row."""
+    """Return the source of the table behind a row or an indexer, and the position of a row."""
     fields = t.state.heap[x]
     return fields["table"].source, fields["position"].x if "position" in fields else None
 
 
 def _holds_objects(t: Translation, array: Source) -> bool:
-    """Whether it is a 1-D array of text or of other objects, which is read like a list."""
+    """Return whether ``array`` is a 1-D array of strings or objects, which is read like a list."""
     return bool(_known(t, array.then("holds objects")))
 
 
 def _table_of(t: Translation, items: Source) -> Source:
     if not _known(t, items.then("getattr", "is_unchanged")):
-        raise Unsupported("it changes a table that it goes through")
+        raise Unsupported("it changes a pandas object while iterating over it")
     return items.then("iterated table")
 
 
@@ -160,7 +161,10 @@ def _is_iterated(source: Source | None) -> bool:
 def _names(t: Translation, table: Source) -> tuple[Hashable, ...]:
     names = _known(t, table.then("column names"))
     if names is None:
-        raise Unsupported(f"{table.name} has a dtype, or names of columns, that cannot be compiled")
+        raise Unsupported(
+            f"{table.name} has an unsupported dtype, or column names that are not unique strings "
+            "or ints"
+        )
     return names
 
 
@@ -172,7 +176,10 @@ def _column(t: Translation, table: Source, name: Hashable) -> Source:
 
 def _name_in(x: Symbol) -> Hashable:
     if not isinstance(x, Constant | Number) or not isinstance(x.value, str | int):
-        raise Unsupported("it selects several columns of a table, or one that varies")
+        raise Unsupported(
+            "it selects several columns of a pandas object or a structured array, or a column "
+            "that varies between iterations"
+        )
     return x.value
 
 
@@ -183,7 +190,7 @@ def _count(t: Translation, source: Source) -> Instruction:
 
 
 def _cell(t: Translation, column: Source, at: Instruction, kind: Any = None) -> Result:
-    """An item of a Series or an Index. A number keeps its type, or gets ``kind(its dtype)``."""
+    """Return an item of a Series or an Index. If given, ``kind(dtype)`` is the type of a number."""
     cells = column.then("cells")
     if type(t.surroundings[cells]) is list:
         t.require(cells, lambda found: type(found) is list)
@@ -193,7 +200,7 @@ def _cell(t: Translation, column: Source, at: Instruction, kind: Any = None) -> 
         t.interface.stacked.append(cells.then("in a list"))
     array = inputs.load(t, cells)
     if not isinstance(array, Array):
-        raise Unsupported(f"{column.name} has a nullable or a categorical dtype of numbers")
+        raise Unsupported(f"the pandas column {column.name} has a nullable or categorical dtype")
     x = arrays.scalar(t, arrays.row(t, array, at))
     if kind is None:
         return x
@@ -202,7 +209,7 @@ def _cell(t: Translation, column: Source, at: Instruction, kind: Any = None) -> 
 
 def _as_python(dtype: np.dtype[Any]) -> type:
     if dtype == np.uint64:
-        raise Unsupported("a column holds integers that may not fit in 64 bits")
+        raise Unsupported("a pandas column has the dtype uint64")
     return _OF_PYTHON[dtype.kind]
 
 
@@ -211,14 +218,14 @@ def _row(t: Translation, kind: str, table: Source, at: Instruction) -> Object:
 
 
 def _field(t: Translation, row: Object, name: Hashable) -> Result:
-    """By the name of its column."""
+    """Return the field of a row that is in the column ``name``."""
     table, at = _parts(t, row)
     if row.kind is RECORD:
         array = inputs.load(t, _column(t, table, name))
         if not isinstance(array, Array):
             if not isinstance(array, Object) or not _holds_objects(t, table.then("column", name)):
                 raise Unsupported(
-                    f"the field {name} of {table.name} holds neither numbers nor text"
+                    f"the field {name} of {table.name} holds neither numbers nor strings"
                 )
             return item(t, array, at)
         return (
@@ -237,7 +244,7 @@ def _field(t: Translation, row: Object, name: Hashable) -> Result:
 
 
 def _columns_of_row(t: Translation, row: Object) -> tuple[Hashable, ...]:
-    """``None`` stands for the index."""
+    """Return the column name of each field of a row. ``None`` stands for the index."""
     table = _parts(t, row)[0]
     if row.kind is not TUPLE_ROW:
         return _names(t, table if row.kind is not LISTED_ROW else _table_of(t, table))
@@ -249,7 +256,7 @@ def length(t: Translation, x: Object) -> Instruction:
     if x.kind in _ROWS:
         return t.b.constant(len(_columns_of_row(t, x)))
     if x.source is None:
-        raise Unsupported("it takes the length of an indexer")
+        raise Unsupported("it calls len on a pandas loc or iloc indexer")
     if x.kind is np.ndarray and not _holds_objects(t, x.source):
         _names(t, x.source)
     return _count(t, x.source)
@@ -260,10 +267,13 @@ def _label(t: Translation, table: Source, at: Instruction) -> Result:
 
 
 def item(t: Translation, x: Object, at: Instruction) -> Result:
-    """What iteration gives at a position that is in range."""
+    """Return the item that iterating over ``x`` gives at a position, which must be in range."""
     if x.kind in _ROWS:
         if at.value is None:
-            raise Unsupported("it takes a field of a row by a position that varies")
+            raise Unsupported(
+                "it indexes a row of a pandas object or a structured array by a position that "
+                "varies"
+            )
         rows, position = _parts(t, x)
         name = _columns_of_row(t, x)[at.value]
         return _label(t, _table_of(t, rows), position) if name is None else _field(t, x, name)
@@ -282,32 +292,32 @@ def item(t: Translation, x: Object, at: Instruction) -> Result:
     if method == "__iter__":
         return _cell(t, table, at, _as_python)
 
-    def paired(label: Symbol, held: Any) -> Result:
+    def paired(label: Symbol, saved: Any) -> Result:
         def second() -> Result:
             if method == "iterrows":
-                return _row(t, LISTED_ROW, source, held[0].x)
-            return _cell(t, table, held[0].x, _as_python)
+                return _row(t, LISTED_ROW, source, saved[0].x)
+            return _cell(t, table, saved[0].x, _as_python)
 
-        return Then(second, lambda found, held: Tuple((held[0], found)), [label])
+        return Then(second, lambda found, saved: Tuple((saved[0], found)), [label])
 
     return Then(lambda: _label(t, table, at), paired, [t.integer(at)])
 
 
 def _position(t: Translation, table: Source, index: Symbol, by: str) -> Instruction:
     if not isinstance(index, Number) and not computed_keys.is_text(index):
-        raise Unsupported("it selects several rows of a table, or one by a date")
+        raise Unsupported("it selects several rows of a pandas object, or selects a row by a date")
     if by is BY_POSITION:
         return indexing.position(t, indexing.as_integer(t, index), _count(t, table))
     labels = table.then("labels")
     if _known(t, labels.then("counts from 0")):
         if not isinstance(index, Number):
-            raise Unsupported("a table has no such label")
+            raise Unsupported("a pandas index has no such label")
         at = computed_keys.key(t, index).codes[0]
     elif _known(t, labels.then("getattr", "is_unique")):
         at = computed_keys.position(t, labels.then("items"), index)
     else:
-        raise Unsupported(f"the labels of {table.name} are not distinct")
-    t.guard(t.b.op("below", at, _count(t, table)), "a table has no such label")
+        raise Unsupported(f"the pandas index of {table.name} has duplicate labels")
+    t.guard(t.b.op("below", at, _count(t, table)), "a pandas index has no such label")
     return at
 
 
@@ -318,7 +328,7 @@ def _indexed(t: Translation, indexer: Object, index: Symbol) -> Result:
         return _cell(t, table, _position(t, table, index, by))
     if not is_pair:
         if t.state.heap[indexer]["name"].value.endswith("at"):
-            raise Unsupported("it gives at or iat a single index")
+            raise Unsupported("it gives a single index to .at or .iat of a pandas DataFrame")
         return _row(t, SERIES_ROW, table, _position(t, table, index, by))
     assert isinstance(index, Tuple)
     name, names = _name_in(index.items[1]), _names(t, table)
@@ -341,7 +351,7 @@ def subscript(t: Translation, x: Object, index: Symbol) -> Result:
     ):
         return inputs.load(t, _column(t, source, _name_in(index)))
     if sort == "Index":
-        raise Unsupported("it takes an item of an index of a table")
+        raise Unsupported("it indexes a pandas Index")
     return item(t, x, indexing.position(t, indexing.as_integer(t, index), length(t, x)))
 
 
@@ -363,19 +373,21 @@ def attribute(t: Translation, x: Object, name: str) -> Result:
             return values(t, x) if name == "values" else Method(Constant(name), x)
         if sort == "DataFrame" and not hasattr(x.kind, name):
             return inputs.load(t, _column(t, source, name))
-    raise Unsupported(f"it reads the attribute {name} of a table")
+    raise Unsupported(f"it uses .{name} of {wording.describe(x)}")
 
 
 def values(t: Translation, series: Object) -> Symbol:
     assert series.source is not None
     cells = series.source.then("cells")
     if type(t.surroundings[cells]) is not np.ndarray:
-        raise Unsupported(f"{series.source.name} holds no numbers")
+        raise Unsupported(
+            f"the pandas column {series.source.name} does not have a NumPy dtype of numbers"
+        )
     return inputs.load(t, cells)
 
 
 def is_date(x: Symbol) -> TypeGuard[Row]:
-    """Whether it is one of many dates or durations, of Python's own classes or of pandas'."""
+    """Return whether ``x`` is a date or a duration, Python's or pandas', from a column of them."""
     if not isinstance(x, Row) or not issubclass(x.kind, datetime.date | datetime.timedelta):
         return False
     return x.kind.__module__.partition(".")[0] in ("datetime", "pandas")
@@ -383,7 +395,7 @@ def is_date(x: Symbol) -> TypeGuard[Row]:
 
 def attribute_of_date(t: Translation, x: Row, name: str) -> Result:
     if name not in _DATE_METHODS | _DATE_PARTS or not hasattr(x.kind, name):
-        raise Unsupported(f"it reads the attribute {name} of a {x.kind.__name__}")
+        raise Unsupported(f"it uses .{name} of {wording.describe(x)}")
     return Method(Constant(name), x) if name in _DATE_METHODS else part_of_date(t, x, name)
 
 
@@ -392,11 +404,13 @@ def part_of_date(t: Translation, x: Row, name: str) -> Result:
 
 
 def is_missing(t: Translation, x: Symbol, inverts: bool) -> Symbol:
-    """``pd.isna`` of one value."""
+    """Translate ``pd.isna`` of one value, or ``pd.notna`` if ``inverts`` is true."""
     if isinstance(x, Number):
         found: Any = scalars.operate(t, "np.isnan", x).x
     elif computed_keys.is_text(x) or (isinstance(x, Constant) and x.value is None):
         found = t.b.constant(not computed_keys.is_text(x))
     else:
-        raise Unsupported("it asks pandas whether something other than a number or text is missing")
+        raise Unsupported(
+            "it calls pd.isna or pd.notna on something other than a number or a string"
+        )
     return t.boolean(t.b.op("not", found) if inverts else found)

@@ -1,4 +1,4 @@
-"""Sums, extrema, products of arrays and scans, as kernels and loops."""
+"""Writes the kernels and loops for reductions, matrix products, cumulative sums and searches."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from npgrad.compiler.native.elements import Element, NoNativeCode
 from npgrad.compiler.native.program import BOOL, FLOAT64, INT64, SMALL, Buffer, Instruction
 from npgrad.core.primitive import PRIMITIVES
 
-MAX_NATIVE_PRODUCT = 1 << 20  # Multiplications. BLAS takes a larger product of two matrices.
+MAX_NATIVE_PRODUCT = 1 << 20  # Multiplications. A larger matrix product is left to BLAS.
 _WIDE = {"f": FLOAT64, "c": np.dtype(complex), "i": INT64, "u": INT64, "b": BOOL}
 _NO_OVERFLOW = 2.0**62
 
@@ -58,11 +58,13 @@ def add_up(
         if wide is INT64 and elements.parts(x)[0].type == "i":
             size = b.apply("np.multiply", b.op("to_float", x), b.op("to_float", b.product(space)))  # type: ignore[arg-type]
             t.guard(
-                b.test("np.less", b.apply("np.absolute", size), _NO_OVERFLOW), "a sum is too large"
+                b.test("np.less", b.apply("np.absolute", size), _NO_OVERFLOW),
+                "a sum of integers may overflow",
             )
         return x
 
-    zero = -0.0 if wide is FLOAT64 and static_size(space) else 0  # Adding to -0.0 is no work.
+    # The compiler drops an addition to -0.0.
+    zero = -0.0 if wide is FLOAT64 and static_size(space) else 0
     total = _fold(t, "add_to", wide, space, kept, noted, zero)
     if not kept and wide is FLOAT64 and isinstance(terms[0], Instruction):
         if scalars.is_magnitude(t, terms[0], of_several=False):
@@ -76,7 +78,7 @@ def kept_axes(a: Array, axis: Any) -> list[int]:
 
 
 def reduce(t: Translation, name: str, a: Array, axis: Any, dtype: np.dtype[Any]) -> Array:
-    """One of NumPy's reductions, without the axes that it reduces."""
+    """Apply one of NumPy's reductions. The result lacks the reduced axes."""
     b, kept, read = t.b, kept_axes(a, axis), Reader(t, a)
     if name == "np.sum":
         return add_up(t, dtype, a.shape, kept, read)
@@ -92,7 +94,7 @@ def reduce(t: Translation, name: str, a: Array, axis: Any, dtype: np.dtype[Any])
     if a.dtype.kind == "c":
         raise NoNativeCode
     reduced = [n for axis, n in enumerate(a.shape) if axis not in kept]
-    t.guard(b.op("lt", 0, b.product(reduced)), "an empty array has no extremum")
+    t.guard(b.op("lt", 0, b.product(reduced)), "it takes the minimum or maximum of an empty array")
     read, is_max, wide = Reader(t, arrays.stored(a)), name.endswith("max"), _WIDE[a.dtype.kind]
     start = {"f": -math.inf, "i": -(2**63 - 1), "b": False}[wide.kind]
     start = start if is_max else not start if wide is BOOL else -start
@@ -120,7 +122,7 @@ def reduce(t: Translation, name: str, a: Array, axis: Any, dtype: np.dtype[Any])
 def _shared_evenly(
     t: Translation, space: Any, kept: Any, read: Reader, best: Array, wins: Any, dtype: Any
 ) -> Array:
-    """An extremum whose derivative is the mean of those of the elements that reach it."""
+    """Return an extremum whose derivative is shared evenly among the elements that attain it."""
     b = t.b
     counts = _fold(t, "add_to", FLOAT64, space, kept, wins, -0.0)
 
@@ -152,7 +154,7 @@ def _norm(t: Translation, a: Array, kept: list[int], dtype: np.dtype[Any]) -> Ar
     total = Reader(t, add_up(t, FLOAT64, a.shape, kept, square))
 
     def element(at: Indices) -> Element:
-        """At 0 its slope is 0, as that of ``np.hypot`` is."""
+        """Take the square root, with a derivative of 0 at 0, as ``np.hypot`` has."""
         s = elements.parts(total(at))[0]
         is_zero = b.test("np.equal", s, 0.0)
         root = b.apply("np.sqrt", b.op("select", is_zero, 1.0, s))
@@ -163,7 +165,7 @@ def _norm(t: Translation, a: Array, kept: list[int], dtype: np.dtype[Any]) -> Ar
 
 
 def scan(t: Translation, name: str, a: Array, axis: int, dtype: np.dtype[Any]) -> Array:
-    """The running sums or products along an axis."""
+    """Return the cumulative sums or products along an axis."""
     b, result = t.b, arrays.stored(arrays.copy(t, a, dtype))
     moved = arrays.transpose(result, [axis, *(i for i in range(a.ndim) if i != axis)])
 
@@ -199,7 +201,7 @@ def contract(
     result: Sequence[Hashable],
     dtype: np.dtype[Any],
 ) -> Array:
-    """What ``np.einsum`` gives for two operands, each with a label for each of its axes."""
+    """Compute ``np.einsum`` of two operands, each given with a label for each of its axes."""
     lengths: dict[Hashable, Instruction] = {}
     for a, labels in operands:
         for label, n in zip(labels, a.shape, strict=True):
@@ -216,7 +218,7 @@ def contract(
         raise NoNativeCode
 
     def cost(label: Hashable) -> int:
-        """The innermost loop should step through memory one element at a time."""
+        """Rank an axis, so that the innermost loop steps through memory one element at a time."""
         steps = [
             step.value
             for a, labels in operands
@@ -249,12 +251,15 @@ def matmul(t: Translation, a: Array, b: Array, dtype: np.dtype[Any]) -> Array:
 
 
 def count_before(t: Translation, knots: Array, x: Element, strictly: bool) -> Instruction:
-    """What ``np.searchsorted`` gives for one number, by bisection."""
+    """Compute ``np.searchsorted`` for one number, by bisection."""
     b, ends, wide = t.b, Buffer(INT64, 2), np.result_type(knots.dtype, FLOAT64)
     is_whole = knots.dtype == INT64 and getattr(x, "type", None) == "i"  # Floats would round.
     wide = INT64 if is_whole else wide
     value: Any = elements.convert(b, x, wide)
-    t.guard(is_whole or b.op("not", b.test("np.isnan", value)), "it searches for NaN")
+    t.guard(
+        is_whole or b.op("not", b.test("np.isnan", value)),
+        "np.searchsorted or np.interp is given NaN",
+    )
     b.store(ends, 0, 0)
     b.store(ends, 1, knots.shape[0])
     with t.repeat() as go_on_if:

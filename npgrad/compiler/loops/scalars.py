@@ -28,7 +28,7 @@ from npgrad.compiler.native.program import FLOAT64, INT64, Buffer, Instruction, 
 from npgrad.core.primitive import PRIMITIVES, Primitive
 from npgrad.core.values import PYTHON_NUMBERS, SCALAR_TYPES
 
-_EXACT = 2.0**53  # Up to here, a float can stand for an int.
+_EXACT = 2.0**53  # Below this, a float represents every int exactly.
 _DEFAULT_DTYPES = {np.dtype(kind) for kind in PYTHON_NUMBERS}
 _DIVISIONS = ("operator.truediv", "operator.floordiv", "operator.mod")
 _NEVER_RAISE = {"math.tanh", "math.atan", "math.atan2", "math.fabs", "math.erf", "math.erfc"}
@@ -38,7 +38,7 @@ _GOLDEN = 0.6180339887498949
 
 
 class Operand(NamedTuple):
-    """What decides the type of a result."""
+    """The properties of an operand that decide the type of a result."""
 
     kinds: Kinds
     dtype: np.dtype[Any] | None = None  # Set for an array.
@@ -56,7 +56,7 @@ class Operand(NamedTuple):
 
 @lru_cache(maxsize=4096)
 def result_kinds(primitive: Primitive, options: Any, operands: tuple[Operand, ...]) -> Kinds:
-    """The types of the elements of the result, for each type that each operand may have."""
+    """Return the possible scalar types of the result, over all the types of the operands."""
     found = set()
     for examples in itertools.product(*[x.examples() for x in operands]):
         if primitive.name.startswith(("math.", "cmath.")):  # The examples may be out of range.
@@ -72,12 +72,12 @@ def result_kinds(primitive: Primitive, options: Any, operands: tuple[Operand, ..
             raise Unsupported(f"{primitive.label} raises {type(error).__name__}") from None
         found.add(result.dtype.type if isinstance(result, np.ndarray) else type(result))
     if not found <= SCALAR_TYPES:
-        raise Unsupported(f"{primitive.label} gives no number")
+        raise Unsupported(f"{primitive.label} does not return a number")
     return frozenset(found)
 
 
 def loop_dtypes(primitive: Primitive, operands: Sequence[Operand], result: np.dtype[Any]) -> Any:
-    """The dtypes in which an operation computes."""
+    """Return the dtypes to which an operation converts its operands."""
     is_narrow = any(x.is_narrow for x in operands)
     given: list[Any] = []
     for x in operands:
@@ -101,7 +101,7 @@ def has_bit(t: Translation, x: Number, bit: int) -> Instruction:
 
 
 def narrowed(t: Translation, x: Number, kinds: Kinds, why: str) -> Number:
-    """A number that is guarded to have one of some types."""
+    """Guard that a number has one of the types ``kinds``, and return it with only those types."""
     b, kinds = t.b, x.kinds & kinds
     if kinds == x.kinds:
         return x
@@ -113,20 +113,29 @@ def narrowed(t: Translation, x: Number, kinds: Kinds, why: str) -> Number:
 
 
 def settled(t: Translation, x: Number, weak: bool = False, floats_only: bool = False) -> Number:
-    """A number whose types all act alike beside arrays: floats, and NumPy's unless ``weak``."""
+    """Narrow a number to types that all promote alike with arrays.
+
+    Floats are preferred to ints. Unless ``floats_only`` is true, NumPy's types are then preferred,
+    or Python's if ``weak`` is true.
+    """
     floats = frozenset(kind for kind in x.kinds if tag_of(kind) & IS_FLOAT) or x.kinds
     chosen = frozenset(kind for kind in floats if (kind in PYTHON_NUMBERS) == weak) or floats
-    return narrowed(t, x, floats if floats_only else chosen, "a number changes its type")
+    return narrowed(
+        t, x, floats if floats_only else chosen, "a number changes its type between iterations"
+    )
 
 
 def widened(t: Translation, x: Number, kinds: Kinds) -> Element:
-    """The value of a number, as that of one which may have more types."""
+    """Return the value of a number in the dtype of the wider set of types ``kinds``."""
     b, to = t.b, dtype_of(kinds)
     if x.dtype == to:
         return x.x
     converted = elements.convert(b, x.x, to)
     assert isinstance(converted, Instruction)
-    t.guard(b.test("np.less", b.apply("np.absolute", converted), _EXACT), "an integer is too large")
+    t.guard(
+        b.test("np.less", b.apply("np.absolute", converted), _EXACT),
+        "an integer is too large for compiled code",
+    )
     return converted
 
 
@@ -137,7 +146,7 @@ def compute(
     options: Mapping[str, Any] = {},
     notes_ties: bool = True,
 ) -> Number:
-    """An elementwise primitive on numbers. May raise ``NoNativeCode``."""
+    """Apply an elementwise primitive to numbers. May raise ``NoNativeCode``."""
     b, is_power = t.b, primitive.ufunc is np.power
 
     def described() -> tuple[Operand, ...]:
@@ -173,7 +182,10 @@ def compute(
         is_exact = b.test("np.less", b.apply("np.absolute", y), _EXACT)
         if is_power:
             is_exact = b.op("and", is_exact, b.test("np.less_equal", 0.0, _as_float(t, xs[1])))
-        t.guard(b.op("or", has_bit(t, result, IS_FLOAT), is_exact), "an integer is too large")
+        t.guard(
+            b.op("or", has_bit(t, result, IS_FLOAT), is_exact),
+            "an integer is too large for compiled code",
+        )
     return result
 
 
@@ -186,7 +198,7 @@ def _out_of_range(primitive: Primitive) -> str:
 
 
 def _tag(t: Translation, kinds: Kinds, xs: Sequence[Number]) -> Instruction:
-    """A result is a float or is NumPy's if any operand is, unless its types all agree on that."""
+    """Return the tag of a result. A bit on which ``kinds`` differ is set if any operand has it."""
     b, tags = t.b, list(map(tag_of, kinds))
     always, ever = tags[0], 0
     for tag in tags:
@@ -202,7 +214,7 @@ def operate(t: Translation, name: str, *xs: Number) -> Number:
 
 
 def select(t: Translation, condition: Instruction, x: Number, y: Number) -> Number:
-    """One of two numbers of one family, with its own type."""
+    """Return ``x`` if the condition holds and otherwise ``y``. Both must be of one ``family``."""
     if condition.op == "constant":
         return x if condition.data else y
     kinds = x.kinds | y.kinds
@@ -211,8 +223,8 @@ def select(t: Translation, condition: Instruction, x: Number, y: Number) -> Numb
 
 
 def as_index(t: Translation, x: Any) -> Instruction:
-    """What ``operator.index`` gives."""
-    why = "something other than an integer is used as one"
+    """Convert a number to an int, as ``operator.index`` does."""
+    why = "an index, a length or a count is not an integer"
     if not isinstance(x, Number):
         raise Unsupported(why)
     whole = frozenset(kind for kind in x.kinds if kind is bool or np.dtype(kind).kind in "iu")
@@ -222,13 +234,13 @@ def as_index(t: Translation, x: Any) -> Instruction:
 
 
 def truth(t: Translation, x: Element) -> Instruction:
-    """Whether a number counts as true."""
+    """Return the condition that a number is nonzero."""
     note_ties(t, PRIMITIVES["np.not_equal"], [x, t.b.constant(0.0)])
     return elements.truth(t.b, x)
 
 
 def note_ties(t: Translation, primitive: Primitive, xs: Sequence[Element]) -> None:
-    """Where a test of differentiated values would note a tie, Python has to run it."""
+    """Detect ties in a test of tracked values, wherever capture would detect them in Python."""
     b, ufunc = t.b, primitive.ufunc or np.add
     floats = [
         part for x in xs for part in elements.parts(x) if part.type == "f" and part.value is None
@@ -247,7 +259,9 @@ def note_ties(t: Translation, primitive: Primitive, xs: Sequence[Element]) -> No
             _tie(t, kind, is_equal, left, right)
     elif ufunc in (np.isnan, np.isinf, np.isfinite):
         for x in floats:
-            reason = Reason("it tests a differentiated value that is not finite")
+            reason = Reason(
+                "isnan, isinf or isfinite finds inf or NaN in a value that is being differentiated"
+            )
             b.effect("derivative_guard", [b.test("np.isfinite", x), x], reason)
     elif ufunc in _ORDERINGS:
         for is_first, (compared, bound) in zip((True, False), (xs, xs[::-1]), strict=True):
@@ -262,7 +276,7 @@ def note_ties(t: Translation, primitive: Primitive, xs: Sequence[Element]) -> No
 
 
 def _ends_a_loop(t: Translation) -> bool:
-    """Whether the test that is being translated decides about leaving a loop."""
+    """Return whether the test that is being translated decides whether to leave a loop."""
     flow, position = t.frame.flow, t.frame.position
     loop = flow.innermost.get(position)
     jump = next(
@@ -272,7 +286,7 @@ def _ends_a_loop(t: Translation) -> bool:
 
 
 def is_magnitude(t: Translation, x: Instruction, of_several: bool) -> bool:
-    """Whether a value is a square or a norm, as far as its last few operations show."""
+    """Return whether a value is a square or a norm, as far as its last few operations show."""
     if x.op in ("select", "graft", "to_single"):
         return any(is_magnitude(t, arg, of_several) for arg in x.args if arg.type == "f")
     if x.op != "apply":
@@ -294,21 +308,24 @@ def _tie(
     left: Sequence[Instruction],
     right: Sequence[Instruction],
 ) -> None:
-    """Python looks at the first few ties of a line. If there are more, they are added up.
+    """Handle a tie. Python runs the first few ties of a line, and any further ones are summed.
 
-    The sum of their gaps is 0, but has a slope if any gap has one. That makes it a tie itself.
+    A gap is the difference between the two sides of a tie. The sum of the gaps is 0, but its
+    derivative is nonzero if that of any gap is. So the sum can be checked as a single tie.
     """
     b, site = t.b, t.b.site
     assumption = "rare ties", kind, site
     gaps = [b.apply("np.subtract", p, q) for p, q in zip(left, right, strict=True)]
     if assumption not in t.hints or site is None:
-        reason = Reason("two differentiated values are exactly equal", assumption)
+        reason = Reason(
+            "it compares a value that is being differentiated with an exactly equal one", assumption
+        )
         for gap in gaps:
             b.effect("derivative_guard", [b.op("not", holds), gap], reason)
         return
     sums = t.interface.ties.setdefault((kind, site), Buffer(FLOAT64, 2, "state"))
     for i, gap in enumerate(gaps):
-        # Irregular weights, so that the slopes of different ties do not cancel.
+        # Irregular weights, so that the derivatives of different gaps do not cancel.
         turns = b.apply("np.multiply", b.op("to_float", b.load(t.control, 0)), _GOLDEN)
         weight = b.apply(
             "np.add", b.apply("np.subtract", turns, b.apply("np.floor", turns)), 1.0 + i

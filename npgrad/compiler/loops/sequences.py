@@ -1,6 +1,7 @@
-"""Lists, tuples, deques and ranges, in whichever form the translator holds them.
+"""Translates lists, tuples, deques and ranges, in whichever form the translator stores them.
 
-A short one is its items. A long one from outside is columns, and one that grows is a table.
+A short sequence is stored as separate items, a long outside one as columns, and one that grows as a
+table.
 """
 
 from __future__ import annotations
@@ -21,6 +22,7 @@ from npgrad.compiler.loops import (
     records,
     scalars,
     tables,
+    wording,
 )
 from npgrad.compiler.loops.layouts import united_items
 from npgrad.compiler.loops.sources import Source, fixed
@@ -46,7 +48,7 @@ from npgrad.compiler.loops.values import (
 from npgrad.compiler.native import elements
 from npgrad.compiler.native.program import BOOL, Buffer, Instruction
 
-MAX_ITEMS = 64  # In a list that the loop makes.
+MAX_ITEMS = 64  # A longer list that the loop builds becomes a table.
 
 
 def is_sequence(x: Symbol) -> bool:
@@ -80,7 +82,7 @@ def new_list(
 
 
 def known_items(t: Translation, x: Symbol) -> tuple[Symbol, ...] | None:
-    """The items, if the sequence is held as those."""
+    """Return the items of a sequence that is stored as separate items, and otherwise ``None``."""
     if isinstance(x, Tuple):
         return x.items if issubclass(x.kind, tuple) else None
     if isinstance(x, Constant) and type(x.value) is str:
@@ -99,18 +101,16 @@ def known_items(t: Translation, x: Symbol) -> tuple[Symbol, ...] | None:
     return None
 
 
-def all_items(t: Translation, x: Symbol, count: int | None = None) -> Sequence[Symbol]:
-    """The items of a short sequence in any form, which is guarded to have ``count`` of them."""
+def all_items(t: Translation, x: Symbol) -> Sequence[Symbol]:
+    """Return the items of a short sequence of constant length, however it is stored."""
     if not is_sequence(x):
         raise Unsupported("it unpacks something other than a list, a tuple or an array")
-    n = length(t, x)
-    count = n.value if count is None else count
+    count = length(t, x).value
     if count is None or count > MAX_ITEMS:
-        raise Unsupported("it takes apart a sequence that is long, or whose length varies")
-    t.guard(t.b.op("eq", n, count), "it unpacks the wrong number of items")
+        raise Unsupported("it unpacks a sequence that is long, or whose length varies")
     found = [item(t, x, t.b.constant(i)) for i in range(count)]
     if not all(isinstance(each, Symbol) for each in found):
-        raise Unsupported("it unpacks items of several sorts")
+        raise Unsupported("it unpacks a sequence whose items are of different types")
     return found  # type: ignore[return-value]
 
 
@@ -148,7 +148,7 @@ def length(t: Translation, x: Symbol) -> Instruction:
 
 
 def _column(t: Translation, x: Object | Row, index: Instruction) -> tuple[Source, Instruction]:
-    """The source of the list in which an item lies, and its position there."""
+    """Return the source of the list that contains an item, and the item's position in that list."""
     assert x.source is not None
     if isinstance(x, Object):
         return x.source.then("items"), index
@@ -158,7 +158,7 @@ def _column(t: Translation, x: Object | Row, index: Instruction) -> tuple[Source
 
 
 def item(t: Translation, x: Symbol, index: Instruction) -> Result:
-    """For an index that is known to be in range, and not negative."""
+    """Return the item at an index that is known to be in range and not negative."""
     b = t.b
     if isinstance(x, Constant) and index.value is None and len(set(x.value)) > columns.MAX_TEXTS:
         return columns.item(t, fixed(x.value).then("items"), index)
@@ -181,7 +181,7 @@ def item(t: Translation, x: Symbol, index: Instruction) -> Result:
 
 
 def _are_alike(items: Sequence[Symbol]) -> bool:
-    """Whether they are numbers that can share a variable."""
+    """Return whether the items are all numbers that can share a variable."""
     families = {family(kind) for x in items if isinstance(x, Number) for kind in x.kinds}
     return len(families) == 1 and all(isinstance(x, Number) for x in items)
 
@@ -216,12 +216,12 @@ def _one_of(t: Translation, items: Sequence[Any], index: Instruction) -> Result:
 
 def subscript(t: Translation, x: Symbol, index: Symbol) -> Result:
     if getattr(x, "kind", None) in mappings.VIEWS:
-        raise Unsupported("it takes an item of a view of a dict")
+        raise Unsupported("it indexes the keys(), values() or items() of a dict")
     if not (isinstance(index, Tuple) and index.kind is slice):
         return item(t, x, indexing.position(t, indexing.as_integer(t, index), length(t, x)))
     kind = getattr(x, "kind", None)
     if kind not in (list, tuple):
-        raise Unsupported("it takes a slice of something other than a list, a tuple or an array")
+        raise Unsupported(f"it slices {wording.describe(x)}")
     start, count, step = indexing.span(t, index.items, length(t, x))
     if count.value is not None and count.value <= inputs.MAX_ITEMS:
         found = [
@@ -243,7 +243,9 @@ def set_item(t: Translation, x: Object | Row, index: Symbol, value: Symbol) -> N
         if at.value is not None:
             return replace_items(t, x, [*items[: at.value], value, *items[at.value + 1 :]])
         if not _are_alike([*items, value]):
-            raise Unsupported("it assigns an object at a computed position of a list")
+            raise Unsupported(
+                "it assigns to a list at a varying index, and the items are not all numbers"
+            )
         chosen = [scalars.select(t, t.b.op("eq", at, i), value, old) for i, old in enumerate(items)]  # type: ignore[arg-type]
         return replace_items(t, x, chosen)
     if isinstance(x, Object) and tables.is_table(t, x):
@@ -276,12 +278,12 @@ def replace_items(t: Translation, x: Object, items: Sequence[Symbol]) -> None:
 
 
 def grow(t: Translation, x: Object, items: Sequence[Symbol]) -> None:
-    """Start again, with this list as a table of such items."""
+    """Restart the translation, with this list stored as a table of such items."""
     layout = None
     for each in items:
         layout = united_items(layout, tables.layout_of_item(t, each))
     if layout is None or t.hints.get(tables.hint_for(x)) == layout:
-        raise Unsupported("a list changes its length in a way that cannot be followed")
+        raise Unsupported("a list changes its length in a way that npgrad cannot compile")
     t.retry(tables.hint_for(x), layout)
 
 
@@ -292,7 +294,7 @@ def limit_of(t: Translation, x: Object) -> int | None:
         inputs.load(t, x.source.then("getattr", "maxlen")) if x.source else t.state.heap[x]["limit"]
     )
     if isinstance(limit, Number) and limit.value is None:
-        raise Unsupported("the maxlen of a deque varies")
+        raise Unsupported("the maxlen of a deque varies between iterations")
     return limit.value  # type: ignore[union-attr]
 
 
@@ -334,12 +336,12 @@ def pop(t: Translation, x: Object, index: Instruction) -> Symbol:
 
 
 def as_numeric(t: Translation, x: Symbol, is_cast: bool = False) -> Number | Array:
-    """What NumPy makes of something that it takes for an array, which ``is_cast`` afterwards."""
+    """Convert an array-like to a number or an array. ``is_cast`` means that a cast will follow."""
     if isinstance(x, Number | Array):
         return x
     is_view = getattr(x, "kind", None) in mappings.VIEWS
     if not is_sequence(x) or isinstance(x, Constant) or is_view or records.is_record(x):
-        raise Unsupported(f"it computes with {describe(x)}")
+        raise Unsupported(f"it uses {wording.describe(x)} as a number or an array")
     if isinstance(x, Tuple) and x.kind is range:
         start, _, step = (scalars.as_index(t, each) for each in x.items)
         return arrays.generate(
@@ -359,8 +361,8 @@ def as_numeric(t: Translation, x: Symbol, is_cast: bool = False) -> Number | Arr
     if isinstance(x, Object) and tables.is_table(t, x):
         table = Table(t, x)
         if (found := table.as_array()) is None:
-            raise Unsupported("it makes an array of a growing list of tuples")
-        t.guard(t.b.op("lt", 0, table.length), "it makes an array of an empty list")
+            raise Unsupported("it converts a growing list of tuples, lists or objects to an array")
+        t.guard(t.b.op("lt", 0, table.length), "it converts an empty list to an array")
         return _without_ints(t, *found, table.start, table.layout.detail)
     source, start = (
         _column(t, x, t.b.constant(0))
@@ -376,7 +378,7 @@ def as_numeric(t: Translation, x: Symbol, is_cast: bool = False) -> Number | Arr
 def _without_ints(
     t: Translation, values: Array, tags: Buffer | None, start: Instruction, kinds: Kinds
 ) -> Array:
-    """A copy of a column. If that may hold ints and floats, at least one has to be a float."""
+    """Copy a column. If it may mix ints and floats, guard that at least one item is a float."""
     b = t.b
     if (
         tags is not None
@@ -387,7 +389,11 @@ def _without_ints(
         with b.kernel(values.shape) as [i]:
             is_float = elements.truth(b, b.op("and", b.load(tags, b.op("add", start, i)), IS_FLOAT))
             b.accumulate("max_to", found.buffer, 0, is_float)
-        t.guard(b.load(found.buffer), "it makes an array of a list that holds only ints")
+        t.guard(
+            b.load(found.buffer),
+            "it converts a list to an array, and the list holds only ints where floats were "
+            "expected",
+        )
     return arrays.copy(t, values)
 
 
@@ -408,15 +414,6 @@ def _stacked(t: Translation, xs: Sequence[Number | Array], is_cast: bool) -> Arr
         ):
             t.guard(
                 t.b.op("not", t.all_of([t.b.op("not", x) for x in floats])),
-                "it makes an array of ints where there were floats",
+                "it builds an array from ints where floats were expected",
             )
     return arrays.stack(t, xs, dtype)
-
-
-def describe(x: Any) -> str:
-    """For messages."""
-    if isinstance(x, Object | Row | Tuple):
-        return f"a {getattr(x.kind, '__name__', x.kind)}"
-    if isinstance(x, Constant):
-        return getattr(x.value, "__name__", None) or f"a {type(x.value).__name__}"
-    return {Number: "a number", Array: "an array"}.get(type(x), "a function")

@@ -1,4 +1,4 @@
-"""The ways by which a loop reaches the objects that exist before it, so that it can again."""
+"""Routes to the objects that exist before a loop, so that each entry can find them again."""
 
 from __future__ import annotations
 
@@ -24,9 +24,10 @@ from npgrad.memory.indexing import root_of
 
 
 class Source:
-    """``STEPS[step](the object of parent, key)``. Without a parent, that object is the visit.
+    """A route to an object: it leads to ``STEPS[step](the object of parent, key)``.
 
-    Equal ones are one object, since each entry into a loop looks up dozens of them.
+    A source without a parent starts from the ``Visit``. Sources are interned, so that they hash by
+    identity, since each entry into a loop looks up dozens of them.
     """
 
     __slots__ = ("__weakref__", "key", "parent", "step")
@@ -44,12 +45,12 @@ class Source:
 
     @property
     def name(self) -> str:
-        """For messages: the last name on the way."""
+        """The last variable, attribute or key on the route, for messages."""
         if self.step == "stack":
-            return "what it goes through"
+            return "the sequence that it iterates over"
         if self.step == "getattr" and self.key == "__closure__":
-            return "a variable of a closure"
-        if isinstance(self.key, str) or self.parent is None:
+            return "a variable of an enclosing function"
+        if self.parent is None or (isinstance(self.key, str) and not self.key.startswith("__")):
             return str(self.key)
         return self.parent.name
 
@@ -58,12 +59,12 @@ _sources: WeakValueDictionary[Hashable, Source] = WeakValueDictionary()
 
 
 def fixed(obj: Any) -> Source:
-    """For a class, which is guarded elsewhere."""
+    """Return a source that always leads to ``obj``, such as a class that is guarded elsewhere."""
     return Source("fixed", None, obj)
 
 
 def own_attribute(obj: Any, name: str) -> Any:
-    """What an instance itself holds, in a slot or in its dict."""
+    """Return an attribute from the slots or the ``__dict__`` of an instance, or ``MISSING``."""
     if context.trace is not None:
         context.trace.observer.reads_attribute(obj, name)
     slot = special_method(type(obj), name)
@@ -95,7 +96,7 @@ def _module_scope(module: Any, name: str) -> Any:
 
 
 def _field(obj: Any, key: Any) -> Any:
-    """Not by a subclass's own methods, so that a defaultdict makes no item."""
+    """Return ``obj[key]``, bypassing a dict subclass so that a defaultdict adds no item."""
     return dict.get(obj, key, MISSING) if isinstance(obj, dict) else obj[key]
 
 
@@ -116,7 +117,7 @@ def _owner(array: Any, key: None) -> Any:
 
 
 def category(x: Any) -> Any:
-    """What the items of a list must have in common to share code."""
+    """Return a key that is equal for items of a list which can share compiled code."""
     kind = type(raw(x))
     if kind in SCALAR_TYPES:
         return bool if kind in (bool, np.bool_) else float
@@ -126,7 +127,7 @@ def category(x: Any) -> Any:
 
 
 def _like(objects: list[Any], wanted: Any) -> list[Any]:
-    """With one of a category in place of all that are not of it."""
+    """Return the objects, with each one outside the ``wanted`` category replaced by one inside."""
     fits = [category(x) == wanted for x in objects]
     filler = objects[fits.index(True)] if any(fits) else None
     return [
@@ -136,7 +137,7 @@ def _like(objects: list[Any], wanted: Any) -> list[Any]:
     ]
 
 
-# The modules for iterators and for tables add their own.
+# ``outside_iterators.py`` and ``records.py`` add further steps.
 STEPS: dict[str, Callable[[Any, Any], Any]] = {
     "fixed": lambda visit, obj: obj,
     "variables": lambda visit, key: dict(visit.frame.f_locals),
@@ -148,7 +149,7 @@ STEPS: dict[str, Callable[[Any, Any], Any]] = {
     "builtin": lambda visit, name: vars(builtins).get(name, MISSING),
     "field": _field,
     "attribute": own_attribute,
-    "getattr": getattr,  # Of functions, methods and other objects of Python's own.
+    "getattr": getattr,  # For functions, methods and other built-in objects.
     "class": lambda obj, key: type(obj),
     "class attribute": _class_attribute,
     "contents": lambda cell, key: cell_value(cell),
@@ -159,7 +160,7 @@ STEPS: dict[str, Callable[[Any, Any], Any]] = {
     "positions": lambda keys, key: dict(zip(keys, itertools.count())),
     "attribute names": lambda obj, key: (*attributes_of(obj), *slots_of(type(obj))),
     "owner": _owner,
-    # These give lists, for the rows of a table.
+    # The steps below give lists, from which columns are gathered.
     "items": lambda sequence, key: list(sequence),
     "values": lambda mapping, key: list(mapping.values()),
     "all items": lambda sequences, key: list(itertools.chain.from_iterable(sequences)),
@@ -170,14 +171,16 @@ STEPS: dict[str, Callable[[Any, Any], Any]] = {
 
 
 class Surroundings(dict[Source, Any]):
-    """The objects that the sources give at one visit of a loop.
+    """The objects to which the sources lead at one visit of a loop, looked up on demand.
 
-    They are as the program holds them: a buffer with tracked values in it is a plain array.
+    They are the objects that the user's code holds, so a shadowed buffer is a plain array here.
+    ``operand`` gives its tracked value.
     """
 
     def __init__(self, visit: Visit) -> None:
         self.visit = visit
-        self.chains: dict[Hashable, Any] = {}  # Those of the hash tables.
+        # The contents of the hash tables of ``computed_keys.py``.
+        self.chains: dict[Hashable, Any] = {}
         self.text_codes: dict[str, int] = defaultdict(itertools.count().__next__)
 
     def __missing__(self, source: Source) -> Any:

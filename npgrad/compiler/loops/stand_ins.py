@@ -1,7 +1,8 @@
-"""Python's built-ins and ``itertools``, written as the plain loops that the translator reads.
+"""Built-in and library functions, written as plain Python for the translator to read.
 
-They are never run. Where the original would raise they do too, which stops the native code, and
-Python then calls the original.
+These functions are never run, and many are looked up by name. Where the original would raise, or
+where the version here does not apply, they raise. That stops the native code, and Python then calls
+the original.
 """
 
 from __future__ import annotations
@@ -16,17 +17,17 @@ from npgrad.capture.python_loops import NOTHING, list_
 
 
 def instance_of(cls: type) -> Any:
-    """The translator makes the object itself."""
+    """Create an uninitialised instance. The translator implements this call itself."""
     return object.__new__(cls)
 
 
 def undifferentiated(x: Any) -> Any:
-    """The translator makes the native code stop if a derivative in this is wanted."""
+    """Return ``x``. The native code stops here if a derivative with respect to ``x`` is needed."""
     return x
 
 
 def within_support(holds: Any) -> None:
-    """The translator stops the native code unless it holds, and in time calls SciPy instead."""
+    """Stop the native code unless ``holds``. After repeated stops, the loop calls SciPy instead."""
     assert holds
 
 
@@ -59,7 +60,7 @@ def append_left(items: Any, item: Any, /) -> None:
 
 
 def _shift_in(items: Any, index: int, item: Any) -> None:
-    """The items from an index on move up by one, and the last one is lost."""
+    """Insert an item by shifting the later items up by one, which overwrites the last of them."""
     for i in range(len(items) - 1, index, -1):
         items[i] = items[i - 1]
     items[index] = item
@@ -70,12 +71,12 @@ def replace(obj: Any, /, **changes: Any) -> Any:
 
 
 def fields_of(obj: Any) -> dict[str, Any]:
-    """The translator reads those of a dataclass itself."""
+    """Return the fields of a dataclass. The translator implements this call itself."""
     return vars(obj)
 
 
 def consume(consumer: Any, item: Any) -> None:
-    """What ``capture/loop_hooks.py`` lets a generator do in place of a ``yield``."""
+    """Hand an item to the consumer from ``capture/loop_hooks.py``, in place of a ``yield``."""
     if isinstance(consumer, list):
         consumer.append(item)
     else:
@@ -183,7 +184,7 @@ def divmod_(x: Any, y: Any, /) -> tuple[Any, Any]:
 
 
 def round_(number: Any, ndigits: Any) -> Any:
-    """Python rounds the exact decimal value, which only matters close to a half."""
+    """Round to decimals. Near a half, leave it to Python, which rounds the exact decimal value."""
     if not isinstance(number, float) or not isinstance(ndigits, int) or not 0 <= ndigits <= 15:
         raise ValueError
     scaled = number * 10.0**ndigits
@@ -277,7 +278,7 @@ def heappop(heap: list[Any], /) -> Any:
 
 
 def sorted_(items: Any, /) -> list[Any]:
-    """By insertion, which only suits a short list of numbers that are not NaN."""
+    """Sort by insertion, which suits only a short list of numbers that are not NaN."""
     found = list_(items)
     if len(found) > 64:
         raise ValueError
@@ -321,7 +322,7 @@ def _size(size: Any, first: Any, second: Any) -> Any:
 
 
 def _like_a_draw(x: Any, size: Any, first: Any, second: Any) -> Any:
-    """One draw is a Python float."""
+    """Return a single draw as a Python float, as NumPy's generators do."""
     return float(x) if size is None and not np.shape(first + second) else x
 
 

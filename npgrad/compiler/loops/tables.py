@@ -1,8 +1,8 @@
 """Lists and deques whose length changes from one iteration to the next.
 
-Such a table has a growing buffer for each number or array in an item. It holds the items from
-``start`` to ``stop``. The items that an outside list already has are taken in only if the loop
-reads them.
+Such a list is stored as a *table*, which has a growing buffer for each number or array in an item.
+The current items are those from position ``start`` to ``stop``. The items that an outside list
+already has are loaded only if the loop reads them.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from npgrad.capture.known_callees import is_python_class
-from npgrad.compiler.loops import arrays, columns, inputs
+from npgrad.compiler.loops import arrays, columns, inputs, wording
 from npgrad.compiler.loops.columns import Numbers
 from npgrad.compiler.loops.layouts import Layout, Ragged, as_ragged, ragged, united_items
 from npgrad.compiler.loops.sources import Source
@@ -46,7 +46,7 @@ class Rows(NamedTuple):
 
 
 class Records(NamedTuple):
-    """The identity of each list, dict or instance. Those that were there before have 0."""
+    """A column of the identities of lists, dicts or instances. The original items have 0."""
 
     identities: Buffer
 
@@ -55,15 +55,15 @@ Column = Numbers | Rows | Records
 
 
 def parts_of(t: Translation, x: Symbol) -> tuple[Any, Any, tuple[Symbol, ...]]:
-    """The class, the keys and the parts of a small container."""
-    if isinstance(x, Tuple) and issubclass(x.kind, tuple):  # A slice has the same symbol.
+    """Return the class, the keys and the parts of a small container."""
+    if isinstance(x, Tuple) and issubclass(x.kind, tuple):  # Slices and ranges are ``Tuple`` too.
         return x.kind, None, x.items
     is_known = isinstance(x, Object) and (
         x.kind in (list, dict) or is_python_class(x.kind) or x.kind is SimpleNamespace
     )
     if not isinstance(x, Object) or not is_known or (x.kind is list and is_table(t, x)):
         raise Unsupported(
-            "it puts something into a growing list that is no number, array or record"
+            f"it appends {wording.describe(x)} to a list, and compiled code cannot store that"
         )
     t.classes_in_use.add(x.kind)
     keys = tuple(key for key in t.state.heap.get(x, ()) if key is not IDENTITY)
@@ -76,7 +76,10 @@ def parts_of(t: Translation, x: Symbol) -> tuple[Any, Any, tuple[Symbol, ...]]:
             any(obj is x for obj, _ in t.written)
             or (found if x.kind is list else len(found)) > inputs.MAX_ITEMS
         ):
-            raise Unsupported(f"it puts {x.source.name}, which is large or changes, into a list")
+            raise Unsupported(
+                f"it appends {x.source.name} to a list, and that object is large or is changed in "
+                "the loop"
+            )
         t.require(names, lambda now: now == found)
     if x.kind is list:
         return list, None, inputs.field(t, x, "items").items  # type: ignore[union-attr]
@@ -97,7 +100,7 @@ def layout_of(t: Translation, x: Symbol) -> Layout:
         return Layout(Number, x.kinds)
     if isinstance(x, Array):
         if x.size is None:
-            raise Unsupported("it puts arrays of varying length into a list")
+            raise Unsupported("it appends arrays of varying shape to a list")
         return Layout(Array, (x.dtype, tuple(n.value for n in x.shape)))
     if isinstance(x, Constant):
         return Layout(Constant, x.value)
@@ -116,8 +119,8 @@ def is_table(t: Translation, obj: Object) -> bool:
 
 
 def _leaves(layout: Layout, source: Source | None) -> Iterator[tuple[Layout, Any]]:
-    """Each part of an item that has a column, with the source of that."""
-    if layout.form is Row:  # It is kept as its position in its own list.
+    """Yield the layout and the source of each part of an item that has a column."""
+    if layout.form is Row:  # A row is stored as its position in the list that it came from.
         yield Layout(Number, frozenset({int})), None
     elif layout.form is not Constant and not issubclass(layout.form, tuple):
         yield layout, source
@@ -151,7 +154,7 @@ def _differ_in_length(items: list[Any]) -> bool:
 
 
 class Table:
-    """A view of one table in the present state."""
+    """Reads and changes one table in the current state."""
 
     def __init__(self, t: Translation, obj: Object) -> None:
         self._t, self._obj = t, obj
@@ -197,7 +200,7 @@ class Table:
         t, kinds = self._t, layout.parts[1].detail
         if layout.detail is list:
             if not _are_lists(t.surroundings[rows]):
-                raise Unsupported(f"{rows.name} holds items of different sorts")
+                raise Unsupported(f"{rows.name} holds items of different types")
             t.require(rows, _are_lists)
             t.interface.row_sources.append(rows)
             found = columns.numbers(t, rows.then("all items"), inputs.carried_kinds(kinds))
@@ -221,7 +224,7 @@ class Table:
             raise Unsupported(f"it reads {source.name}, and fills it with items of another list")
         if layout.form not in (Number, Array):
             if not fits(self._t.surroundings[source]):
-                raise Unsupported(f"{source.name} holds items of different sorts")
+                raise Unsupported(f"{source.name} holds items of different types")
             self._t.require(source, fits)
         for i, part in enumerate(layout.parts):
             step = "fields" if issubclass(layout.form, tuple | list | dict) else "attributes"
@@ -230,16 +233,18 @@ class Table:
             )
 
     def _own_columns(self) -> list[Column]:
-        held = iter(x.buffer for x in self._t.state.heap[self._obj]["buffers"].items)
+        buffers = iter(x.buffer for x in self._t.state.heap[self._obj]["buffers"].items)
         found: list[Column] = []
         for leaf, _ in _leaves(self.layout, None):
             if leaf.form is Array:
-                found.append(Rows(next(held), next(held), leaf.detail[1]))
+                found.append(Rows(next(buffers), next(buffers), leaf.detail[1]))
             elif leaf.form is not Number:
-                found.append(Records(next(held)))
+                found.append(Records(next(buffers)))
             else:
                 found.append(
-                    Numbers(next(held), next(held) if len(leaf.detail) > 1 else None, leaf.detail)
+                    Numbers(
+                        next(buffers), next(buffers) if len(leaf.detail) > 1 else None, leaf.detail
+                    )
                 )
         return found
 
@@ -268,14 +273,16 @@ class Table:
             self._t.retry(("is read", self._obj.source))
 
     def for_rewriting(self) -> None:
-        """The items that an outside list already has may be dropped from its start."""
+        """Prepare for dropping items from the start, including those from before the loop."""
         self.for_reading()
         self._t.rewritten.add(self._obj)
 
     def for_replacing(self) -> None:
-        """They may also be replaced, unless it matters which objects they are."""
+        """Prepare for replacing items, which is refused where the identity of old items matters."""
         if (self._obj.source is not None and self.holds_objects) or self.layout.form is Ragged:
-            raise Unsupported("it replaces an array or a record in a long list")
+            raise Unsupported(
+                "it replaces or pops an array, a list, a dict or an object in a long list"
+            )
         self.for_rewriting()
 
     @property
@@ -289,7 +296,7 @@ class Table:
             self._t.retry(hint, united_items(self._t.hints.get(hint), wider))
 
     def elements_before(self, at: Instruction) -> Instruction:
-        """How many numbers the items of a ragged table hold, up to a position."""
+        """Return how many numbers the items of a ragged table hold before position ``at``."""
         b, count = self._t.b, Buffer(INT64)
         b.store(count, 0, 0)
         with b.when(b.op("lt", 0, at)):
@@ -307,7 +314,7 @@ class Table:
             "start": t.integer(start),
             "stop": t.integer(stop),
             "layout": Constant(Layout(Number, column.kinds)),
-            "buffers": _held(t, [column]),
+            "buffers": _as_arrays(t, [column]),
         }
         made = t.new(list, fields)
         t.state.shared |= {made}
@@ -317,7 +324,7 @@ class Table:
         t, b, (records, ends, column) = self._t, self._t.b, self.columns
         assert isinstance(column, Numbers)
         if isinstance(x, Array) and not x.is_whole:
-            raise Unsupported("it puts a view into a list")
+            raise Unsupported("it appends a view of an array to a list")
         inner = Table(t, x) if isinstance(x, Object) and is_table(t, x) else None
         items = () if inner or isinstance(x, Array) else parts_of(t, x)[2]
         count = (
@@ -342,7 +349,7 @@ class Table:
             column.write(t, b.op("add", start, k), item)  # type: ignore[arg-type]
 
     def _shared(self, x: Array | Object) -> Operand:
-        """The identity of something that is about to be copied into the table."""
+        """Return the identity of an object to be copied into the table, and forbid changing it."""
         t = self._t
         if isinstance(x, Array):
             columns.leave_old_item_to_python(t, x)
@@ -351,7 +358,10 @@ class Table:
         t.state.shared |= {x} if x.source is None else set()
         t.shared_inputs |= {x} if x.source else set()
         identity = t.input_identity(x.source) if x.source else t.state.heap[x][IDENTITY].x
-        t.guard(t.b.op("not", t.b.op("eq", identity, 0)), "it moves an old item of a list")
+        t.guard(
+            t.b.op("not", t.b.op("eq", identity, 0)),
+            "it appends an item that was in a list before the loop",
+        )
         return identity
 
     def read(self, index: Instruction) -> Symbol:
@@ -411,7 +421,11 @@ class Table:
     def _put_array(self, column: Rows, at: Instruction, x: Array, is_new: bool) -> None:
         t = self._t
         if not is_new or not x.is_whole:
-            raise Unsupported("it puts a view into a list, or replaces an array in one")
+            raise Unsupported(
+                "it appends a view of an array to a list"
+                if is_new
+                else "it replaces an array in a growing list"
+            )
         t.b.store(column.identities, at, self._shared(x))
         arrays.initialize(t, columns.row_of(t, column.values, at, column.shape), x)
 
@@ -423,7 +437,7 @@ class Table:
             self.move("start", b.op("max", self.start, b.op("sub", self.stop, limit)))
 
     def as_array(self) -> tuple[Array, Buffer | None] | None:
-        """A view of the items and their tags, if they are numbers or arrays."""
+        """Return a view of the items and their tags if they are numbers or arrays."""
         self.for_reading()
         if self.layout.form not in (Number, Array):
             return None
@@ -436,13 +450,13 @@ class Table:
         return arrays.view(first, first.offset, whole.shape, whole.strides), tags
 
 
-def _held(t: Translation, found: list[Column]) -> Tuple:
+def _as_arrays(t: Translation, found: list[Column]) -> Tuple:
     buffers = (x for column in found for x in _buffers(column))
     return Tuple(tuple(replace(arrays.whole(t, x, [], 0), is_whole=False) for x in buffers))
 
 
 def new_table(t: Translation, kind: type, layout: Layout, more: dict[str, Symbol]) -> Object:
-    """An empty table. Its buffers are arrays in the state, so that they move with it."""
+    """Return an empty table. Its buffers are arrays in the state, so that merges move them too."""
     made = [_new_column(leaf, "temporary") for leaf, _ in _leaves(layout, None)]
     ends = {"start": t.integer(0), "stop": t.integer(0)}
-    return t.new(kind, {**ends, "layout": Constant(layout), "buffers": _held(t, made), **more})
+    return t.new(kind, {**ends, "layout": Constant(layout), "buffers": _as_arrays(t, made), **more})

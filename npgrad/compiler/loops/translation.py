@@ -1,4 +1,4 @@
-"""What all parts of the translator share: the builder, the present path, and what was assumed."""
+"""What all parts of the translator share: the builder, the current path and the requirements."""
 
 from __future__ import annotations
 
@@ -43,25 +43,29 @@ class Requirement(NamedTuple):
 
     holds: Callable[[Any], Any]
     hint: Hashable = None
-    source: Source | None = None  # Of the one object that it tests, if it needs no others.
+    source: Source | None = None  # If set, ``holds`` gets this object and not the surroundings.
 
 
 @dataclass
 class Interface:
-    """How the program meets the objects around the loop."""
+    """The connection between a program and the objects around the loop."""
 
     requirements: list[Requirement] = field(default_factory=list)
     inputs: dict[Buffer, Callable[[Surroundings], Any]] = field(default_factory=dict)
     arrays: dict[Buffer, Source] = field(default_factory=dict)  # The inputs that are arrays.
-    objects: dict[int, Object] = field(default_factory=dict)  # By their ids, as they were then.
-    generators: list[Source] = field(default_factory=list)  # Of random numbers.
-    samplers: list[tuple[int, str]] = field(default_factory=list)  # Their methods, by position.
-    identities: list[Source] = field(default_factory=list)  # Those of -1, -2 and so on.
+    objects: dict[int, Object] = field(default_factory=dict)  # By their ids at translation.
+    generators: list[Source] = field(default_factory=list)  # Random generators.
+    # The methods that native code calls directly, each as a position in ``generators`` and a name.
+    samplers: list[tuple[int, str]] = field(default_factory=list)
+    # The outside objects with the identities -1, -2 and so on.
+    identities: list[Source] = field(default_factory=list)
     changed_columns: dict[Source, Any] = field(default_factory=dict)
-    grown_dicts: dict[Source, Any] = field(default_factory=dict)  # With their key tables.
-    row_sources: list[Source] = field(default_factory=list)  # They give lists of mutable objects.
-    stacked: list[Source] = field(default_factory=list)  # They give lists of arrays.
-    rows: dict[Buffer, Source] = field(default_factory=dict)  # The inputs made of those.
+    # Dicts that gain keys, with their ``KeyTable``.
+    grown_dicts: dict[Source, Any] = field(default_factory=dict)
+    row_sources: list[Source] = field(default_factory=list)  # Lists of mutable objects.
+    stacked: list[Source] = field(default_factory=list)  # Lists of arrays.
+    # The inputs that stack a list of arrays.
+    rows: dict[Buffer, Source] = field(default_factory=dict)
     ties: dict[tuple[Kind, Site], Buffer] = field(default_factory=dict)
 
 
@@ -69,30 +73,33 @@ class Translation:
     """One attempt to turn a loop into a program."""
 
     state: State
-    variables: Object  # Those of the loop's own frame.
+    variables: Object  # The local variables of the function that contains the loop.
 
     def __init__(self, surroundings: Surroundings, hints: Hints, effort: float = 0) -> None:
-        self.effort = effort  # Of the translator itself, in instructions of bytecode.
+        self.effort = effort  # The translator's own work so far, in bytecode instructions.
         self.surroundings, self.hints = surroundings, hints
         self._read_only: set[Buffer] = set()
         self.b = Builder(self._read_only)
         self.interface = Interface()
         self.control = Buffer(INT64, len(Control), "state")
-        self.loaded: dict[Hashable, Any] = {}  # What has been made of each source.
+        self.loaded: dict[Hashable, Any] = {}  # A cache of the symbols and columns for each source.
         self.origins: dict[Symbol, Source] = {}
         self.tables: dict[Object, list[Any]] = {}  # The columns of the outside lists that grow.
-        self.rewritten: set[Object] = set()  # Those of them whose old items may change.
-        self.written: dict[tuple[Object, Any], None] = {}  # The fields of outside objects.
+        self.rewritten: set[Object] = set()  # The tables whose original items may change.
+        # The outside objects' fields that are set.
+        self.written: dict[tuple[Object, Any], None] = {}
         self.written_inputs: dict[Buffer, None] = {}
         self.shared_inputs: set[Buffer | Object] = set()
-        self.scope: object = None  # Stands for the innermost loop that is not unrolled.
         self.operations = 0.0  # A measure of what the loop's code costs in Python.
         self.callbacks: dict[str, Site | None] = {}  # The operations without native code.
         self.inner_loops: dict[Site, None] = {}
         self.local_classes: dict[type, Source] = {}
-        self.classes_in_use: set[type] = set()  # As values, and not only for their methods.
+        # Classes used as values, and not only for their methods.
+        self.classes_in_use: set[type] = set()
         self.assumes_c_order = self.has_other_orders = False
-        self.sums_of_squares: set[Instruction] = set()  # They have no slope at 0, but still move.
+        # Sums that ``is_magnitude`` recognises. Their derivative vanishes at 0, though they are not
+        # constant there.
+        self.sums_of_squares: set[Instruction] = set()
         self._clock, self._allocations = Buffer(INT64, 1, "state"), 0
 
     @property
@@ -101,16 +108,16 @@ class Translation:
 
     @property
     def origin(self) -> Hashable:
-        """The present place in the code, with the calls that have led to it."""
+        """The current place in the code, with the calls that have led to it."""
         return tuple((frame.flow, frame.position) for frame in self.state.frames)
 
     def follow(self, state: State) -> None:
-        """Go on along a path."""
+        """Continue translating along the path of ``state``."""
         self.state = state
         self.b.resume(state.block)
 
     def pause(self) -> State:
-        """The present path, to follow later."""
+        """Return the state of the current path, so that it can be followed later."""
         self.state.block = self.b.block
         return self.state
 
@@ -141,12 +148,16 @@ class Translation:
         return self.b.load(self.input(INT64, 1, get))
 
     def guard(self, condition: Operand, text: str, assumption: Hashable = None) -> None:
+        """Stop the native code unless a condition holds. ``text`` is the reason for the user.
+
+        If the guard only protects a shortcut, ``assumption`` is the hint that drops that shortcut.
+        """
         if self.b.constant(condition).value is False and not assumption and not self.b.in_kernel:
             raise Unsupported(text)
         self.b.guard(condition, Reason(text, assumption))
 
     def stop(self, reason: Unsupported) -> None:
-        """End the present path."""
+        """End the current path with a guard that always fails."""
         self.b.effect("guard", [False], Reason(str(reason)))
 
     def number(self, x: Element, kind: type) -> Number:
@@ -156,7 +167,7 @@ class Translation:
         if type(value) in (int, np.uint64) and not -(2**63) <= value < 2**63:
             raise Unsupported("an integer does not fit in 64 bits")
         if not elements.is_supported(np.dtype(type(value))):
-            raise Unsupported(f"it computes in {type(value).__name__}")
+            raise Unsupported(f"it computes with numbers of type {type(value).__name__}")
         return self.number(elements.constant(self.b, value), type(value))
 
     def integer(self, x: Operand) -> Number:
@@ -166,7 +177,7 @@ class Translation:
         return self.number(self.b.constant(x), bool)
 
     def new(self, kind: Any, fields: dict[Any, Any]) -> Object:
-        made = Object(kind, None, self.origin, self.scope)
+        made = Object(kind, None, self.origin)
         is_container = isinstance(kind, type) and (
             kind in (list, dict) or kind.__module__ != "builtins"
         )
@@ -177,13 +188,13 @@ class Translation:
 
     def set(self, obj: Object, key: Any, value: Symbol) -> None:
         if obj in self.state.shared or obj in self.shared_inputs:
-            raise Unsupported("it changes an object that it has put into a list")
+            raise Unsupported("it changes an object that it has appended to a list")
         if obj.source is not None:
             self.written[obj, key] = None
         self.state.heap[obj] = {**self.state.heap.get(obj, {}), key: value}
 
     def tick(self) -> None:
-        """An iteration begins, so the arrays that are made from now on are other objects."""
+        """Begin an iteration, so that the objects created from now on get new identities."""
         b = self.b
         b.store(self._clock, 0, b.op("add", b.load(self._clock), _IDENTITIES_PER_TICK))
 
@@ -200,11 +211,11 @@ class Translation:
         return Invoke(function, args)
 
     def stand_in(self, name: str, *args: Symbol, **keywords: Symbol) -> Invoke:
-        """A call of one of the functions that are written in Python for the translator to read."""
+        """Return a call of the function ``name`` in ``stand_ins.py``."""
         return Invoke(Constant(getattr(stand_ins, name)), args, keywords)
 
     def share(self, buffer: Buffer) -> None:
-        """A copy of an array is about to stand for the same object."""
+        """Forbid writes to a buffer, since a copy is about to represent the same Python array."""
         self.state.shared |= {buffer}
         if buffer.role == "input":
             self.shared_inputs.add(buffer)
@@ -222,13 +233,14 @@ class Translation:
         self.b.writes += 1
 
     def separate(self) -> NoReturn:
+        """Handle a write to a shared array: retry with exact aliasing, or give up if that is on."""
         if EXACT_ALIASES not in self.hints:
             self.retry(EXACT_ALIASES)
-        raise Unsupported("it changes, or keeps a view of, an array that it also puts into a list")
+        raise Unsupported("it changes, or keeps a view of, an array that it also appends to a list")
 
     @contextmanager
     def repeat(self) -> Iterator[Callable[[Instruction], None]]:
-        """A loop of instructions. Gives a function that leaves it unless a condition holds."""
+        """Write a native loop. Yield a function that exits the loop unless a condition holds."""
         b, head, ways_out = self.b, Block(starts_loop=True), list[Block]()
         b.jump(head)
         b.start(head)
@@ -240,7 +252,7 @@ class Translation:
 
     @contextmanager
     def counted(self, length: Operand) -> Iterator[Instruction]:
-        """A loop whose iterations depend on each other. Gives its index."""
+        """Write a native loop whose iterations may depend on each other, and yield its index."""
         b, counter = self.b, Buffer(INT64)
         b.store(counter, 0, 0)
         with self.repeat() as go_on_if:

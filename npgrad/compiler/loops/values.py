@@ -1,4 +1,4 @@
-"""What the translator holds in place of the Python objects of a loop."""
+"""The symbols and states that represent the Python objects of a loop during its translation."""
 
 from __future__ import annotations
 
@@ -19,19 +19,23 @@ Kinds = frozenset[type]
 REALS: Kinds = frozenset({int, float, np.int64, np.float64})
 BOOLS: Kinds = frozenset({bool, np.bool_})
 COMPLEXES: Kinds = frozenset({complex, np.complex128})
-IS_FLOAT, IS_NUMPY = 1, 2  # The bits of a tag.
+IS_FLOAT, IS_NUMPY = 1, 2  # The bits of a tag, which gives a number's type at run time.
 
 
 class Unsupported(Exception):
-    """Native code stops where it would do this, and Python runs that iteration."""
+    """Raised where a path cannot be compiled. Native code stops, and Python runs the iteration.
+
+    ``npgrad.explain`` shows the message to the user after the word "because". In the message, "it"
+    is the loop.
+    """
 
 
 class Retry(Exception):
-    """The hints have changed, so the translation starts again."""
+    """Raised when the hints have changed, so that the translation has to start again."""
 
 
 def family(kind: type) -> Kinds:
-    """The types that can share a variable with this one. A tag tells them apart."""
+    """Return the types that can share a variable with ``kind``. A tag tells them apart."""
     return next((x for x in (REALS, BOOLS, COMPLEXES) if kind in x), frozenset({kind}))
 
 
@@ -40,15 +44,16 @@ def tag_of(kind: type) -> int:
 
 
 def dtype_of(kinds: Kinds) -> np.dtype[Any]:
-    """That of the value of a number which may have any of these types."""
+    """Return the dtype that stores a number which may have any of these types."""
     return np.dtype(max(kinds, key=lambda kind: tag_of(kind) & IS_FLOAT))
 
 
 @dataclass(frozen=True, eq=False)
 class Number:
-    """A scalar, whose type is the one among ``kinds`` that has its ``tag``.
+    """A scalar. Its type at run time is the member of ``kinds`` that matches ``tag``.
 
-    So ``total = 0`` and ``total += x`` need no separate code for the first iteration.
+    With a tag, ``total = 0`` followed by ``total += x`` needs no separate code for the first
+    iteration, in which ``total`` is still an int.
     """
 
     x: Element
@@ -61,7 +66,7 @@ class Number:
 
     @property
     def value(self) -> Any:
-        """The number itself if it is a constant, and else ``None``."""
+        """The Python or NumPy scalar if the number is a constant, and otherwise ``None``."""
         parts = [part.value for part in (self.x if isinstance(self.x, tuple) else [self.x])]
         if len(self.kinds) > 1 or None in parts:
             return None
@@ -70,11 +75,11 @@ class Number:
 
 
 class Formula(NamedTuple):
-    """How to compute an element of a fresh array, so that its consumer need not load it."""
+    """How to compute an element of a new array, so that an operation need not load it."""
 
     element: Callable[[Sequence[Instruction]], Element]
     reads: Sequence[Array]
-    writes: int  # It holds for as long as the builder's count of writes is this.
+    writes: int  # The formula is valid only while the builder's count of writes equals this.
     depth: int
 
 
@@ -82,9 +87,12 @@ class Formula(NamedTuple):
 class Array:
     """A strided view of a buffer.
 
-    Attributes:
-        identity: Equal for two arrays that are one object. That of an input is negative.
-        is_whole: It is the array for which the buffer was made, and not a view of that.
+    Attributes
+    ----------
+    identity
+        Equal for two arrays that are the same Python object. It is negative for an input.
+    is_whole
+        Whether this is the array for which the buffer was allocated, and not a view of that array.
     """
 
     buffer: Buffer
@@ -121,27 +129,28 @@ class Tuple:
 
 @dataclass(frozen=True, eq=False)
 class Object:
-    """Something that can change: a list, a dict, an instance, a cell or an iterator.
+    """A mutable object: a list, a dict, an instance, a cell or an iterator.
 
     Its fields are in the heap of a state. If it has a ``source``, it exists before the loop, and
     the heap holds only the fields that the loop has set.
 
-    Attributes:
-        origin: For one that the loop makes: the place, by which hints refer to it.
-        scope: The loop that was running there.
+    Attributes
+    ----------
+    origin
+        For an object that the loop creates, the place in the code where it does so. Hints refer to
+        the object by that place.
     """
 
     kind: Any
     source: Source | None = None
     origin: Any = None
-    scope: object = None
 
 
 @dataclass(frozen=True, eq=False)
 class Row:
-    """One of many like objects from a long list. Each of their fields is gathered as an array."""
+    """An item of a long list of similar objects, whose fields are gathered as columns."""
 
-    source: Source  # It gives the list of them all.
+    source: Source  # Leads to the whole list.
     index: Instruction
     kind: type
 
@@ -151,7 +160,7 @@ class Function:
     """A Python function whose bytecode is translated."""
 
     code: CodeType
-    scope: Symbol  # Its globals. Those of a stand-in are a constant.
+    scope: Symbol  # The globals. For a stand-in they are a ``Constant``.
     cells: tuple[Symbol, ...] = ()
     defaults: Symbol | None = None
     keyword_defaults: Symbol | None = None
@@ -160,7 +169,7 @@ class Function:
 
 @dataclass(frozen=True, eq=False)
 class Method:
-    """A function with its first argument. A built-in method is known by its name."""
+    """A bound method. For a built-in method, ``function`` is a ``Constant`` with its name."""
 
     function: Symbol
     this: Symbol
@@ -168,14 +177,17 @@ class Method:
 
 Symbol = Number | Array | Constant | Tuple | Object | Row | Function | Method
 NONE = Constant(None)
-IDENTITY, FACTORY = object(), object()  # Keys in the heap: of any container, and of a defaultdict.
-NULL, UNBOUND = Constant(object()), Constant(object())  # On the stack; in a variable or a field.
-UNCHANGED = Constant(object())  # In a variable whose old value only code after the loop may read.
+# Keys of special fields in the heap: a container's identity, and a defaultdict's factory.
+IDENTITY, FACTORY = object(), object()
+# NULL is CPython's marker on the stack. UNBOUND marks a variable or a field without a value.
+NULL, UNBOUND = Constant(object()), Constant(object())
+# Marks a variable whose old value only the code after the loop may read.
+UNCHANGED = Constant(object())
 
 
 @dataclass(frozen=True)
 class Invoke:
-    """In place of a result: that of this call, which may take several paths."""
+    """A deferred result: the value of a call, which may take several paths."""
 
     function: Symbol
     args: Sequence[Symbol]
@@ -184,28 +196,29 @@ class Invoke:
 
 @dataclass(frozen=True)
 class Fork:
-    """In place of a result: that of the first case whose condition holds. One of them has to."""
+    """A deferred result: the value of the first case whose condition holds. One of them must."""
 
     cases: Sequence[tuple[Instruction, Callable[[], Result]]]
 
 
 @dataclass(frozen=True)
 class Resume:
-    """In place of a result: the next item of a generator, or ``UNBOUND`` at its end."""
+    """A deferred result: the next item of a generator, or ``UNBOUND`` if it is exhausted."""
 
     generator: Object
 
 
 @dataclass(frozen=True)
 class Then:
-    """In place of a result: ``second`` of that of ``first``, on each path that this may take.
+    """A deferred result: ``second`` applied to the value of ``first``, on each of its paths.
 
-    Paths may meet in between, so the values that ``second`` needs are ``held`` on the stack.
+    Paths may merge in between, which replaces their symbols. So the symbols that ``second`` needs
+    are ``saved`` on the stack, and it receives their updated versions.
     """
 
     first: Callable[[], Result]
     second: Callable[[Symbol, Sequence[Symbol]], Result]
-    held: Sequence[Symbol] = ()
+    saved: Sequence[Symbol] = ()
 
 
 Result = Symbol | Invoke | Fork | Resume | Then
@@ -213,7 +226,11 @@ Result = Symbol | Invoke | Fork | Resume | Then
 
 @dataclass(eq=False)
 class Frame:
-    """A running function. The variables of the loop's own one are fields of an outside object."""
+    """The frame of a running function.
+
+    For the function that contains the loop, the variables are not here but in the fields of the
+    outside object ``Translation.variables``.
+    """
 
     flow: Flow
     scope: Symbol
@@ -232,11 +249,13 @@ Fields = Mapping[Any, Any]
 
 @dataclass(eq=False)
 class State:
-    """All that is known on one path, at the end of a block.
+    """Everything that is known on one path, at the end of a basic block.
 
-    Attributes:
-        shared: The buffers and objects that have a copy which stands for the same Python object,
-            so that neither may be changed.
+    Attributes
+    ----------
+    shared
+        The buffers and objects of which a copy represents the same Python object. Neither the
+        original nor the copy may be changed.
     """
 
     frames: list[Frame]

@@ -1,4 +1,4 @@
-"""Holds compiled loops against the same loops under ``no_compile``."""
+"""Compares compiled loops with the same loops under ``no_compile``."""
 
 import textwrap
 
@@ -15,7 +15,7 @@ DATA = np.sin(0.37 * np.arange(1, 1001))
 
 
 def function(body, **names):
-    """A new function of ``x``, whose loops have not run yet. Its ``def`` is on line 1."""
+    """Return a new function of ``x``, whose loops have not run yet. Its ``def`` is on line 1."""
     scope = {"np": np, "npgrad": npgrad, "DATA": DATA, **names}
     source = "def f(x):\n" + textwrap.indent(textwrap.dedent(body).strip("\n"), "    ")
     exec(compile(source, "program.py", "exec"), scope)

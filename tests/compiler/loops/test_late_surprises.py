@@ -71,7 +71,7 @@ def mode(request):
 
 @pytest.fixture
 def check(mode):
-    """Holds `f` against its plain run at each point, and then at the first point again.
+    """Return a function that compares `f` with its plain run at each point, then the first again.
 
     `f` returns a loss, or a pair of a loss and other results. `reset` runs before every call,
     and `observe` returns the side effects after it. `gradient` takes the place of finite

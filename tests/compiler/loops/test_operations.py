@@ -24,7 +24,7 @@ NAMES = {
 }
 
 # In each row, `v` is a positive vector of 3 that moves with `i`, `s` is its first element, and `m`
-# is a matrix that is not symmetric. Statements end in `;`, and `|` parts the results.
+# is a matrix that is not symmetric. Statements end in `;`, and `|` separates the results.
 NATIVE = """
 np.sin(v) * np.tan(v / 2) + np.arctan2(v, s) + np.hypot(v, s) + np.arcsinh(v) * np.cosh(v)
 np.expm1(v) * np.log1p(v) + np.cbrt(-v) + np.log10(v) + np.logaddexp(v, s) + np.exp2(v)

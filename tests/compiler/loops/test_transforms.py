@@ -159,7 +159,9 @@ def test_an_optimizer_compiles_no_loop_if_jit_is_false(fit):
 
 def test_a_loop_that_calls_a_checkpoint_stays_in_python():
     loops = kit.agrees(grad(checkpoints_in_a_loop), X, share=0)
-    assert any("_Checkpoint" in record.obstacle[0] for record in loops.values() if record.obstacle)
+    assert any(
+        "npgrad.checkpoint" in record.obstacle[0] for record in loops.values() if record.obstacle
+    )
 
 
 def test_third_derivatives_through_a_list_whose_length_varies():
