@@ -1,4 +1,4 @@
-"""What npgrad needs to know about a place where arrays live."""
+"""The interface that the CPU and the GPUs implement."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ Key = tuple[Any, ...]
 
 
 class Operation(Protocol):
-    """What a device needs to know of a primitive. ``core/primitive.py`` explains the attributes."""
+    """What a device needs to know about a primitive. See ``core/primitive.py``."""
 
     name: str
     label: str
@@ -26,9 +26,10 @@ class Operation(Protocol):
 
 
 class Device(ABC):
-    """A kind of memory, and the array type that lives in it. All results are NumPy's.
+    """A kind of memory, and the array type that lives in it. All results have to match NumPy's.
 
-    The array type implements NumPy's two protocols, so ordinary NumPy calls do most of the work.
+    The array type implements ``__array_ufunc__`` and ``__array_function__``, so ordinary NumPy
+    calls do most of the work.
     """
 
     name: str
@@ -47,47 +48,50 @@ class Device(ABC):
 
     @abstractmethod
     def call(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        """Call a function of raw arrays, so that those it makes are on this device."""
+        """Call a function of raw arrays, so that the arrays that it creates are on this device."""
 
     def counterpart(self, func: Callable[..., Any]) -> Callable[..., Any]:
-        """What gives the result of a NumPy function with slope 0, for arrays of this device."""
+        """Return this device's version of a NumPy function whose derivative is zero."""
         return func
 
     @abstractmethod
     def free_memory(self) -> int:
-        """About how many more bytes can be allocated."""
+        """Estimate how many more bytes can be allocated."""
 
     @abstractmethod
     def address(self, data: Any) -> int:
-        """The address of an array's first element."""
+        """Return the address of an array's first element."""
 
     @abstractmethod
     def allocation(self, data: Any) -> int | None:
-        """A number that all arrays on one block of memory have; ``None`` for foreign memory."""
+        """Return an id of the allocation that an array views, or ``None`` if it is unknown.
+
+        It is unknown for memory that another library owns.
+        """
 
     @abstractmethod
     def shares_memory(self, data: Any, other: Any) -> bool:
-        """Whether a result may be a view of another array of this device."""
+        """Return whether the result ``data`` may be a view of ``other``, also on this device."""
 
     @abstractmethod
     def strided(
         self, flat: Any, offset: int, shape: tuple[int, ...], strides: tuple[int, ...]
     ) -> Any:
-        """A view of a contiguous 1-D array; the offset and the strides are in bytes."""
+        """Return a view of a contiguous 1-D array. The offset and the strides are in bytes."""
 
     @abstractmethod
     def take(self, x: Any, key: Key) -> Any:
-        """``x[key]``."""
+        """Return ``x[key]``."""
 
     @abstractmethod
     def assign(self, x: Any, key: Key, value: Any) -> None:
-        """``x[key] = value``. Where indices repeat, the last value stays."""
+        """Perform ``x[key] = value``. Where indices repeat, the last value wins."""
 
     @abstractmethod
     def add_at(self, x: Any, key: Key, value: Any) -> None:
-        """``np.add.at(x, key, value)``."""
+        """Perform ``np.add.at(x, key, value)``."""
 
 
 def may_repeat(key: Sequence[Any]) -> bool:
-    """Whether an index can name an element twice."""
+    """Return whether an index can select an element twice."""
     return any(getattr(item, "ndim", 0) and item.dtype != bool for item in key)

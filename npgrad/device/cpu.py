@@ -1,4 +1,4 @@
-"""The host: NumPy itself."""
+"""The CPU as a device, on which NumPy itself does the work."""
 
 from __future__ import annotations
 
@@ -71,7 +71,8 @@ def _adds_many_rows(x: Any, key: Key) -> bool:
     many = len(key) == 1 and key[0].size * x.size >= 256 * len(x) > 0
     if not (many and x.ndim > 1 and x.flags.c_contiguous):
         return False
-    return bool(-len(x) <= key[0].min() and key[0].max() < len(x))  # Or NumPy names the bad row.
+    # An index that is out of range takes the general path, so that NumPy's error names the row.
+    return bool(-len(x) <= key[0].min() and key[0].max() < len(x))
 
 
 CPU = Cpu()

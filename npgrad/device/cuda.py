@@ -1,4 +1,4 @@
-"""An NVIDIA GPU, through CuPy. Wherever CuPy differs from NumPy, this makes up the difference."""
+"""An NVIDIA GPU as a device, through CuPy. It corrects for CuPy's differences from NumPy."""
 
 from __future__ import annotations
 
@@ -15,7 +15,10 @@ from npgrad.device.cupy_precision import FACTORISATIONS, in_double
 from npgrad.errors import warn
 
 _ATOMIC = frozenset(map(np.dtype, ["f2", "f4", "f8", "i4", "i8", "u4", "u8"]))  # For add.at.
-_OF_THE_GPU = ("cupy_backends", "cupy.cuda")  # Errors of the driver, NVRTC and the libraries.
+_GPU_ERROR_MODULES = (
+    "cupy_backends",
+    "cupy.cuda",
+)  # The modules of driver, NVRTC and library errors.
 _warned: set[str] = set()
 
 
@@ -37,7 +40,7 @@ class Cuda(Device):
         return partial(COUNTERPARTS[func], self) if func in COUNTERPARTS else func
 
     def upload(self, host: Any) -> Any:
-        if not host.ndim:  # The number goes with the launch, which is quicker than a copy.
+        if not host.ndim:  # Passing the number with a launch is faster than a copy.
             return self.call(self._cupy.full, (), host[()], host.dtype)
         return self.call(self._cupy.array, host)
 
@@ -45,11 +48,11 @@ class Cuda(Device):
         return self.call(data.get, order="A")
 
     def empty(self, shape: tuple[int, ...], dtype: Any) -> Any:
-        """Uninitialised memory. Only for use within ``call``."""
+        """Return an uninitialised array. Use this only within ``call``."""
         return self._cupy.empty(shape, dtype)
 
     def kernel(self, source: str, name: str) -> Any:
-        """CUDA source as a function of the grid, the block and the arguments."""
+        """Compile CUDA source to a function of the grid, the block and the arguments."""
         return _kernel(self._cupy.RawKernel, source, name)
 
     def free_memory(self) -> int:
@@ -78,10 +81,13 @@ class Cuda(Device):
         try:
             return self._natively(op, operands, options)
         except Exception as error:
-            if isinstance(error, MemoryError) or type(error).__module__.startswith(_OF_THE_GPU):
+            if isinstance(error, MemoryError) or type(error).__module__.startswith(
+                _GPU_ERROR_MODULES
+            ):
                 raise
             failure = error
-        return self._on_host(op, operands, options, failure)  # For NumPy's result, or its error.
+        # The host gives NumPy's result or error.
+        return self._on_host(op, operands, options, failure)
 
     def _natively(self, op: Operation, operands: Sequence[Any], options: dict[str, Any]) -> Any:
         if op.ufunc is not None:
@@ -98,7 +104,8 @@ class Cuda(Device):
         ]
         if op.is_contraction:
             return op.fn(*operands, **options)
-        with self._cupyx.errstate(linalg="raise"):  # Else a singular matrix gives wrong numbers.
+        # By default CuPy silently gives wrong numbers for a singular matrix.
+        with self._cupyx.errstate(linalg="raise"):
             if op.name in FACTORISATIONS:
                 result = in_double(op.fn, operands, FACTORISATIONS[op.name], **options)
             else:
@@ -122,7 +129,7 @@ class Cuda(Device):
         options: dict[str, Any],
         failure: Exception | None = None,
     ) -> Any:
-        """The last resort."""
+        """Run a primitive with NumPy as a last resort, copying to the host and back."""
         hosts = [self.download(x) if type(x) is self._cupy.ndarray else x for x in operands]
         result = op.fn(*hosts, **options)
         if failure is not None and op.view and np.may_share_memory(result, hosts[0]):
@@ -138,7 +145,7 @@ class Cuda(Device):
 
     def take(self, x: Any, key: Key) -> Any:
         result = x[key]
-        # CuPy's single elements are views.
+        # CuPy returns a single element as a view, where NumPy returns a copy.
         return result if result.ndim or any(item is ... for item in key) else result.copy()
 
     def assign(self, x: Any, key: Key, value: Any) -> None:
@@ -153,7 +160,7 @@ class Cuda(Device):
         x[key] = value
 
     def _last_writers(self, shape: tuple[int, ...], key: Key) -> Any:
-        """For each value of an assignment, the flat position of the one that NumPy would keep."""
+        """Return, for each assigned value, the flat position of the value that NumPy keeps."""
         owners = self._cupy.empty(shape, np.int64)
         owners[key] = 0
         selected = owners[key]
@@ -179,7 +186,10 @@ class Cuda(Device):
 
 
 def _in_their_layout(ufunc: Any, operands: Sequence[Any]) -> Any:
-    """A result that lies in memory as the operands do. That decides whether a reshape is a view."""
+    """Call a ufunc so that its result has the memory layout of its operands, as in NumPy.
+
+    The layout decides whether a later reshape is a view.
+    """
     arrays = [x for x in operands if getattr(x, "ndim", 0)]
     if all(x.flags.c_contiguous for x in arrays):
         return ufunc(*operands)
@@ -196,7 +206,7 @@ def _in_their_layout(ufunc: Any, operands: Sequence[Any]) -> Any:
 
 
 def _kind(x: Any) -> Any:
-    """An operand as ``resolve_dtypes`` takes it."""
+    """Return the dtype or the Python type of an operand, as ``resolve_dtypes`` takes it."""
     return np.dtype(bool) if type(x) is bool else getattr(x, "dtype", type(x))
 
 
@@ -212,27 +222,28 @@ def _kernel(make: Any, source: str, name: str) -> Any:
 
 
 def warn_of_host_trip(name: str, failure: Exception | None = None) -> None:
-    """Say, once for each function, that its arrays are copied to the host and back."""
+    """Warn, once for each function, that its arrays are copied to the host and back."""
     if name not in _warned:
         _warned.add(name)
         detail = f" CuPy raised {type(failure).__name__}: {failure}" if failure else ""
         warn(
-            f"{name} does not run on the GPU here, so its arrays go to the host and back, which is "
-            f"slow.{detail}",
+            f"{name} does not run on the GPU here, so its arrays are copied to the CPU and back on "
+            "every call. The result is correct, but this is slow: keep that step on the CPU, or "
+            f"move it out of any loop.{detail}",
             RuntimeWarning,
         )
 
 
 @cache
 def load() -> tuple[Any, Any]:
-    """``cupy`` and ``cupyx``, if they have a GPU to work on."""
+    """Return ``cupy`` and ``cupyx``, or raise ``RuntimeError`` without CuPy or a GPU."""
     try:
         import cupy
         import cupyx.scipy.special
     except ImportError as error:
         raise RuntimeError(
             "the device 'cuda' needs CuPy, which could not be imported. Install it with "
-            "`pip install 'cupy-cuda13x[ctk]'`, which is what npgrad's extra `cuda` does."
+            "`pip install 'cupy-cuda13x[ctk]'`, or install npgrad with its `cuda` extra."
         ) from error
     try:
         cupy.cuda.runtime.getDeviceCount()

@@ -1,6 +1,7 @@
-"""NumPy's functions that count, search or index, for a GPU on which CuPy's own answer otherwise.
+"""GPU versions of NumPy's functions that count, search or index, where CuPy's results differ.
 
-They take NumPy's arguments. What they refuse goes to the host, which raises NumPy's own error.
+They take the device, followed by NumPy's arguments. If one raises, the call is repeated on the
+host, so the user sees NumPy's own error and not the message here.
 """
 
 from __future__ import annotations
@@ -15,7 +16,7 @@ from npgrad.device.cupy_precision import in_double
 
 
 def _is_on_gpu(x: Any) -> bool:
-    """The other arguments are numbers, NumPy's too, and lists."""
+    """Return whether an argument is a GPU array. The alternatives are numbers and lists."""
     return hasattr(x, "strides") and not isinstance(x, np.generic)
 
 
@@ -24,7 +25,7 @@ def _on_host(gpu: Device, x: Any) -> Any:
 
 
 def _check_range(indices: Any, start: int, stop: int) -> None:
-    """CuPy would wrap them around."""
+    """Raise ``IndexError`` for indices that are out of range, which CuPy would wrap around."""
     if _is_on_gpu(indices) and indices.dtype.kind in "iu" and indices.size:
         if int(indices.min()) < start or int(indices.max()) >= stop:
             raise IndexError("an index is out of range")
@@ -43,7 +44,7 @@ def _searchsorted(gpu: Device, a: Any, v: Any, side: Any = "left", sorter: Any =
 
 
 def _digitize(gpu: Device, x: Any, bins: Any, right: bool = False) -> Any:
-    """CuPy looks only at the ends of the bins to see which way they run."""
+    """Check all bins for monotonicity, since CuPy looks only at the first and the last."""
     bins = bins if _is_on_gpu(bins) else gpu.upload(np.asarray(bins))
     if (bins[1:] > bins[:-1]).any() & (bins[1:] < bins[:-1]).any():
         raise ValueError("the bins are not monotonic")
@@ -53,19 +54,19 @@ def _digitize(gpu: Device, x: Any, bins: Any, right: bool = False) -> Any:
 def _ravel_multi_index(
     gpu: Device, multi_index: Any, dims: Any, mode: Any = "raise", order: Any = "C"
 ) -> Any:
-    """CuPy's default is to wrap."""
+    """Pass ``mode`` explicitly, since CuPy's default is to wrap."""
     return np.ravel_multi_index(multi_index, dims, mode, order)
 
 
 def _intersect1d(
     gpu: Device, ar1: Any, ar2: Any, assume_unique: bool = False, return_indices: Any = False
 ) -> Any:
-    """CuPy takes unique to mean sorted as well."""
+    """Ignore ``assume_unique``, with which CuPy also assumes that the arrays are sorted."""
     return np.intersect1d(ar1, ar2, False, return_indices)
 
 
 def _bin_edges(gpu: Device, a: Any, bins: Any, span: Any) -> Any:
-    """NumPy's own edges, for a number of bins or an array of them."""
+    """Compute the bin edges with NumPy, from a number of bins or an array of edges."""
     ends = np.empty(0, a.dtype)
     if a.size and span is None and not np.ndim(bins):
         ends = gpu.download(np.stack([a.min(), a.max()]))
@@ -77,7 +78,10 @@ def _bin_edges(gpu: Device, a: Any, bins: Any, span: Any) -> Any:
 def _histogram(
     gpu: Device, a: Any, bins: Any = 10, range: Any = None, *, weights: Any = None
 ) -> Any:
-    """CuPy widens the last bin by 1 for integers, and leaves out its edge for large floats."""
+    """Count with an exact last bin.
+
+    CuPy widens the last bin by 1 for integers, and excludes its right edge for large floats.
+    """
     edges = _bin_edges(gpu, a, bins, range)
     if weights is not None:
         return np.histogram(a, edges, weights=weights)
@@ -89,7 +93,10 @@ def _histogram(
 def _matrix_rank(
     gpu: Device, A: Any, tol: Any = None, hermitian: bool = False, *, rtol: Any = None
 ) -> Any:
-    """NumPy's singular values are found in double precision, and then cut off in their own."""
+    """Compute the singular values in double precision, but cut them off in the input's precision.
+
+    NumPy does the same.
+    """
     if tol is not None and rtol is not None:
         raise ValueError("there are two tolerances")
     if A.ndim < 2:

@@ -1,4 +1,4 @@
-"""What runs on a GPU in place of functions that CuPy lacks, or computes otherwise than NumPy."""
+"""GPU replacements for functions that CuPy lacks, or computes differently from NumPy."""
 
 from __future__ import annotations
 
@@ -19,7 +19,10 @@ def _is_float(*operands: Any) -> bool:
 
 
 def _divided(x: Any, y: Any) -> tuple[Any, Any]:
-    """CuPy floors ``x / y``, which has already been rounded: ``1.0 % 0.1`` would be 0."""
+    """Return the exact ``divmod`` of floats.
+
+    CuPy floors ``x / y``, which has already been rounded, so ``1.0 % 0.1`` would be 0.
+    """
     rest = np.fmod(x, y)
     wrong_sign = (rest != 0) & ((rest < 0) != (y < 0))
     quotient = np.where(np.isnan(rest) & (y == 0), x / y, np.rint((x - rest) / y) - wrong_sign)
@@ -27,7 +30,7 @@ def _divided(x: Any, y: Any) -> tuple[Any, Any]:
 
 
 def _power(x: Any, y: Any) -> Any:
-    """Small powers are products and roots, as in NumPy, and not ``exp(y * log(x))``."""
+    """Compute small powers by products and roots as NumPy does, not by ``exp(y * log(x))``."""
     if type(y) is int and y < 0 and x.dtype.kind in "biu":
         raise ValueError("Integers to negative integer powers are not allowed.")
     if type(y) in (int, float) and x.dtype.kind in "fc":
@@ -48,14 +51,14 @@ UFUNCS: dict[Any, Callable[..., Any]] = {
 
 
 def _windows(gpu: Device, x: Any, *, width: int, axis: int, writeable: bool = False) -> Any:
-    """CuPy's own waits for the GPU."""
+    """Return a sliding-window view. CuPy's own function would wait for the GPU."""
     shape = [*x.shape, width]
     shape[axis] -= width - 1
     return gpu.strided(x, 0, tuple(shape), (*x.strides, x.strides[axis]))
 
 
 def _convolve(gpu: Device, a: Any, v: Any, *, mode: Any) -> Any:
-    """CuPy's goes through an FFT, which drowns small terms and spreads a NaN everywhere."""
+    """Convolve directly. CuPy uses an FFT, which loses small terms and spreads a NaN everywhere."""
     np.convolve(np.empty(min(a.size, 1)), np.empty(min(v.size, 1)), mode)  # For NumPy's errors.
     a, v = (v, a) if len(v) > len(a) else (a, v)
     spare = len(v) - 1
@@ -71,13 +74,16 @@ def _convolve(gpu: Device, a: Any, v: Any, *, mode: Any) -> Any:
 
 
 def _partition(gpu: Device, x: Any, *, kth: Any, axis: int) -> Any:
-    """CuPy's own misplaces NaN in long rows. What is sorted is partitioned."""
+    """Partition by sorting, since CuPy's ``partition`` misplaces NaN in long rows."""
     np.partition(np.empty(x.shape[axis], bool), kth)  # For NumPy's errors.
     return np.sort(x, axis)
 
 
 def _irfft(gpu: Device, x: Any, *, n: int, axis: int, norm: Any) -> Any:
-    """NumPy ignores the imaginary parts of the mean and of Nyquist's term. cuFFT needs them 0."""
+    """Zero the imaginary parts of the zero-frequency and Nyquist terms before the transform.
+
+    NumPy ignores them, but cuFFT needs them to be 0.
+    """
     if x.dtype.kind == "c" and x.size:
         x = x.copy()
         for unpaired in (0,) if n % 2 else (0, n // 2):
@@ -92,7 +98,10 @@ def _rfft(gpu: Device, x: Any, *, n: int, axis: int, norm: Any) -> Any:
 
 
 def _round(gpu: Device, x: Any, *, decimals: int) -> Any:
-    """CuPy scales a float32 in double precision, so that 0.35 becomes 0.3, and not 0.4."""
+    """Round in the array's own precision.
+
+    CuPy scales a float32 in double precision, so that 0.35 would become 0.3 and not 0.4.
+    """
     if x.dtype.char not in "ef" or not decimals:
         return np.round(x, decimals)
     scale = 10.0 ** abs(decimals)
@@ -100,12 +109,12 @@ def _round(gpu: Device, x: Any, *, decimals: int) -> Any:
 
 
 def _real_angle(gpu: Device, x: Any) -> Any:
-    """CuPy's is pi for NaN, and 0 for -0.0."""
+    """Compute the angle of real numbers by ``arctan2``. CuPy gives pi for NaN, and 0 for -0.0."""
     return np.arctan2(np.zeros_like(x), x) if x.dtype.kind == "f" else np.angle(x)
 
 
 def _sinc(gpu: Device, x: Any) -> Any:
-    """CuPy's is 1 for NaN."""
+    """Keep NaN, for which CuPy's ``sinc`` gives 1."""
     return np.where(np.isnan(x), x, np.sinc(x))
 
 
@@ -113,7 +122,7 @@ def _named_results(name: str) -> Any:
     return type(getattr(np.linalg, name)(np.eye(0)))
 
 
-# By the names of the primitives.
+# The keys are the names of primitives.
 REPLACEMENTS: dict[str, Callable[..., Any]] = {
     "np.angle": _real_angle,
     "np.convolve": _convolve,

@@ -1,4 +1,7 @@
-"""NumPy factorises in double precision whatever the dtype, and rounds the result. CuPy does not."""
+"""Runs matrix factorisations on a GPU in double precision.
+
+NumPy factorises in double precision whatever the dtype, and rounds the result. CuPy does not.
+"""
 
 from __future__ import annotations
 
@@ -9,7 +12,7 @@ _WIDER = {"f": "d", "F": "D"}
 _NARROWER = {"d": "f", "D": "F"}
 _OF_ONE_MATRIX = "cholesky det eigh eigvalsh inv pinv qr slogdet svd".split()
 
-# By the name of the primitive: how many of its first operands decide the precision of the result.
+# For each primitive's name: how many of its first operands decide the precision of the result.
 FACTORISATIONS = {
     **{f"np.linalg.{name}": 1 for name in _OF_ONE_MATRIX},
     "np.linalg.lstsq": 2,
@@ -26,7 +29,10 @@ def _cast(x: Any, dtypes: dict[str, str]) -> Any:
 def in_double(
     fn: Callable[..., Any], operands: Sequence[Any], count: int, /, **options: Any
 ) -> Any:
-    """``fn`` of the first ``count`` operands in double precision, and of the others as they are."""
+    """Call ``fn`` with its first ``count`` operands converted to double precision.
+
+    If all of those were in single precision, the result is rounded back to it.
+    """
     matrices = operands[:count]
     result = fn(*[_cast(x, _WIDER) for x in matrices], *operands[count:], **options)
     if not all(x.dtype.char in _WIDER for x in matrices):

@@ -128,9 +128,9 @@ def test_partitions(gpu):
 def test_a_constant_that_two_levels_have_saved_may_be_overwritten(gpu):
     def f(x):
         scale = np.ones_like(x)
-        slopes = grad(lambda v: np.sum(np.sin(v * scale)))(x)
+        gradient = grad(lambda v: np.sum(np.sin(v * scale)))(x)
         scale[...] = 5
-        return slopes.sum()
+        return gradient.sum()
 
     assert_allclose(grad(f)(asarray(X, device=gpu)), -np.sin(X))
 
@@ -158,7 +158,7 @@ def test_an_unused_nan_contributes_nothing(gpu):
 
 
 def assert_as_numpy(gpu, f, *args, rtol=1e-6, atol=0):
-    """``f`` gives NumPy's values and dtypes, with no help from the host."""
+    """Check that ``f`` gives NumPy's values and dtypes, without falling back to the host."""
     with standin.host_trips() as trips:
         got = f(*[asarray(x, device=gpu) for x in args])
     assert not trips
@@ -189,8 +189,8 @@ def test_a_line_through_many_points_in_single_precision(gpu):
     t = np.arange(10_000, dtype=np.float32)
     a, y = np.stack([t, np.ones_like(t)], 1), 2 * t + 100 * np.sin(t)
     assert_as_numpy(gpu, np.linalg.lstsq, a, y, rtol=1e-5)
-    slopes = grad(lambda y, a: np.linalg.lstsq(a, y)[0][1])
-    assert_as_numpy(gpu, slopes, y, a, atol=1e-9)
+    gradient = grad(lambda y, a: np.linalg.lstsq(a, y)[0][1])
+    assert_as_numpy(gpu, gradient, y, a, atol=1e-9)
 
 
 def test_a_pseudo_inverse_keeps_no_noise_of_single_precision(gpu):
@@ -290,6 +290,6 @@ def test_special_values(gpu, f, dtype):
 @pytest.mark.parametrize("part", [..., (0, 0), (0, 0, ...)])
 def test_a_pickle_comes_back_to_its_gpu(gpu, part):
     x = asarray(X, device=gpu)[part]
-    twin = pickle.loads(pickle.dumps(x))
-    assert (twin.device, type(twin)) == (gpu, type(x))
-    assert_array_equal(twin.numpy(), X[part])
+    clone = pickle.loads(pickle.dumps(x))
+    assert (clone.device, type(clone)) == (gpu, type(x))
+    assert_array_equal(clone.numpy(), X[part])

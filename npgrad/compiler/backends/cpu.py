@@ -1,4 +1,4 @@
-"""A group of equations as one call of native code."""
+"""The CPU back end, which runs a group of equations as one call of native code."""
 
 from __future__ import annotations
 
@@ -26,18 +26,19 @@ from npgrad.compiler.native import pool
 from npgrad.core.large_arrays import CACHE_LINE
 from npgrad.core.values import PYTHON_NUMBERS
 
-# Fusing takes time, so it has limits: on the equations without their repetitions, and on them all.
+# Fusion takes time, so it has two limits: on the equations with each repeated loop body counted
+# once, and on all equations.
 MAX_DISTINCT, MAX_FUSED = 1500, 10_000
-_MIN_PERIODIC = 150  # Fewer equations are fused without regard to their repetitions.
+_MIN_PERIODIC = 150  # A group with fewer equations is not searched for repeated loop bodies.
 _MAX_LAYOUTS = 4
 
 
 class Declined(Exception):
-    """Native code cannot give what NumPy would for these operands, be that a result or an error."""
+    """Native code cannot give NumPy's result or error for these operands, so NumPy has to run."""
 
 
 class _Code:
-    """A group, for inputs with particular strides."""
+    """The compiled code of a group, for inputs with particular strides."""
 
     def __init__(
         self,
@@ -55,7 +56,7 @@ class _Code:
             for x in inputs
         ]
         self._makers: list[Callable[[], Any]] = []
-        self._results: list[int] = []  # Their positions among the objects.
+        self._results: list[int] = []  # The positions of the results among the objects of a call.
         for a in lowered.outputs:
             assert type(a.element) is Load
             if a.element.tensor in lowered.inputs:
@@ -75,7 +76,8 @@ class _Code:
         self._lengths = list(table.lengths.values())
         self._constants, self._kernels = table.constants, table.kernels
         self._pool = pool.shared() if table.is_shared else None
-        self._idle: list[Any] = []  # Threads that call at the same time each take an arena.
+        # Arenas that are not in use. Each concurrent call takes its own.
+        self._idle: list[Any] = []
 
     def _new_memory(self) -> Any:
         memory = np.empty(self._size + CACHE_LINE, np.uint8)
@@ -86,7 +88,7 @@ class _Code:
         return ctypes.c_void_p(bases.ctypes.data), bases, memory
 
     def __call__(self, inputs: Sequence[Any], lengths: Sequence[int]) -> list[Any] | None:
-        """The outputs, or ``None`` if the inputs have other types or strides."""
+        """Return the outputs, or ``None`` if the inputs have other types or strides."""
         objects = (*inputs, *map(call, self._makers))
         try:
             memory = self._idle.pop()
@@ -135,14 +137,21 @@ def _maker(shape: Shape, dtype: Any, strides: Sequence[int]) -> Callable[[], Any
 
 
 def _passed_as(var: Var) -> type:
-    """Python's ints and bools do not hold their value as C does."""
+    """Return the type in which an input is passed.
+
+    A Python int or bool becomes a NumPy scalar, which stores its value as C does.
+
+
+    Python's ints and bools have no C value inside.
+    """
     return var.dtype.type if var.kind in (int, bool) else var.kind
 
 
 class CpuGroup:
-    """Maps the inputs of a group that are not constant to its outputs.
+    """A callable that maps the non-constant inputs of a group to its outputs, on the CPU.
 
-    It may overwrite the ``donated`` ones. Raises ``Declined`` if it would take too long to compile.
+    It may overwrite the ``donated`` inputs. It raises ``Declined`` if compiling would take too
+    long.
     """
 
     def __init__(self, group: Group, donated: Collection[Var]) -> None:
@@ -178,7 +187,10 @@ class CpuGroup:
 
 
 class _Layouts:
-    """The code of a group for each layout of its inputs. Lengths may be ``least`` or a bit more."""
+    """The code of a group for each memory layout of its inputs.
+
+    The capacities of the varying lengths are somewhat larger than ``least``.
+    """
 
     def __init__(self, group: Group, donated: Collection[Var], least: dict[Var, int]) -> None:
         self.least, self.capacities = (
@@ -214,14 +226,14 @@ class _Layouts:
 
 
 def _usable_strides(var: Var) -> Shape:
-    """Those that it was traced with, or those of its copy if it needs one."""
+    """Return the strides with which an input was traced, or those of its copy if it needs one."""
     if not any(step % var.dtype.itemsize for step in var.strides):
         return var.strides
     return np.empty(var.shape, var.dtype).strides
 
 
 def _plain(var: Var, x: Any) -> Any:
-    """An input as the dispatcher takes it."""
+    """Convert an input to the type and the alignment that the dispatcher expects."""
     if not var.is_array:
         try:
             return _passed_as(var)(x)

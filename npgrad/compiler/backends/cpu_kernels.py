@@ -1,4 +1,4 @@
-"""Machine code for templates, as functions that the dispatcher calls."""
+"""Compiles and caches the machine code of templates, which ``dispatcher.py`` calls."""
 
 from __future__ import annotations
 
@@ -21,11 +21,17 @@ MAX_REMEMBERED = 512
 
 
 class Signature(NamedTuple):
-    """All that decides the code of a kernel. Its row has the arguments, then the unknown lengths.
+    """Everything that determines the code of a kernel.
 
-    Attributes:
-        steps: For each argument, the bytes between the copies of the parts and of the threads.
-        block: The slices in a block, if all blocks have as many.
+    The kernel's row in the table holds its arguments, followed by the lengths that are given at run
+    time.
+
+    Attributes
+    ----------
+    steps
+        For each argument, the bytes between the copies of two parts, and of two threads.
+    block
+        The number of slices in a block, if it is the same for all blocks.
     """
 
     template: Template
@@ -102,7 +108,7 @@ _lock = forks.lock()
 
 
 def compiled(signatures: Sequence[Signature]) -> list[Kernel]:
-    """The kernels for some distinct signatures. Those that are new are compiled together."""
+    """Return the kernels for some distinct signatures. All new ones are compiled in one module."""
     with _lock:
         found = {x: _kernels.pop(x) for x in signatures if x in _kernels}
     if new := [x for x in signatures if x not in found]:

@@ -1,4 +1,4 @@
-"""The table from which the dispatcher runs some nests: their kernels, and where their data lies."""
+"""Builds the table that ``dispatcher.py`` runs: the kernels, and the addresses of their data."""
 
 from __future__ import annotations
 
@@ -20,16 +20,21 @@ _MIN_UNLOCKED_WORK = 100_000
 
 
 class TooManyKernels(Exception):
-    """The nests differ so much that compiling them all would take too long."""
+    """There are so many different loop nests that compiling them all would take too long."""
 
 
 class Table:
-    """The dispatcher's table for some nests, and the memory that it needs.
+    """The dispatcher's table for some loop nests, and the memory that they need.
 
-    Args:
-        objects: The tensors that each call passes.
-        capacities: Those of the lengths that vary.
-        is_generic: Lengths are arguments, so that nests which differ only by them share a kernel.
+    Parameters
+    ----------
+    objects
+        The tensors that each call passes.
+    capacities
+        The capacities of the lengths that vary.
+    is_generic
+        Whether extents are passed as arguments, so that loop nests which differ only in their
+        extents share a kernel.
     """
 
     def __init__(
@@ -55,7 +60,8 @@ class Table:
         self.constants: list[Any] = []
         self._first_constant = first + len(capacities)
         self._place(stages)
-        self._signatures: dict[Signature, list[int]] = {}  # Where the table names each kernel.
+        # For each kernel, the positions in the table that hold its address.
+        self._signatures: dict[Signature, list[int]] = {}
         self.words: list[int] = []
         start = None
         for stage in stages:
@@ -83,13 +89,17 @@ class Table:
         return [x for x in tensors if x.is_temporary and x not in self._in_registers]
 
     def _place(self, stages: Sequence[Stage]) -> None:
-        """Each thread has one block of the tensors that only one stage touches."""
+        """Assign each temporary its place in the arena.
+
+        A tensor that only one stage accesses, slice by slice, needs just one block for each thread.
+        """
         uses: list[list[Any]] = [self._temporaries(stage.setup + stage.nests) for stage in stages]
         counts: defaultdict[Tensor, int] = defaultdict(int)
         for tensor in (x for each in uses for x in each):
             counts[tensor] += 1
         sizes: dict[Any, int] = {tensor: tensor.nbytes for tensor in counts}
-        self._local: dict[Tensor, tuple[int, int, int]] = {}  # Its stage, offset and thread's step.
+        # For each such tensor: its stage, its offset, and the stride between the threads' copies.
+        self._local: dict[Tensor, tuple[int, int, int]] = {}
         for i, stage in enumerate(stages):
             local = {
                 x: x.nbytes // stage.extent * stage.block for x in stage.slabs if counts[x] == 1
@@ -143,7 +153,7 @@ class Table:
             raise TooManyKernels
 
     def _address(self, tensor: Tensor) -> tuple[int, int, int]:
-        """Its base, its offset from that, and the step between the copies of the threads."""
+        """Return a tensor's base, its offset from that base, and the stride between threads."""
         if tensor in self._local:
             stage, offset, step = self._local[tensor]
             return dispatcher.ARENA, self._offsets[stage] + offset, step

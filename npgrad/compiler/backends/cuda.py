@@ -1,4 +1,4 @@
-"""A group of equations as launches of CUDA kernels, for which the host does not wait."""
+"""The CUDA back end, which runs a group of equations as asynchronous kernel launches."""
 
 from __future__ import annotations
 
@@ -50,7 +50,7 @@ class _Launch(NamedTuple):
 
 
 class _Code:
-    """A group, for inputs with particular strides."""
+    """The kernel launches of a group, for inputs with particular strides."""
 
     def __init__(
         self, group: Group, strides: dict[Var, Shape], donated: Collection[Var], device: Cuda
@@ -60,7 +60,7 @@ class _Code:
         nests = merge_nests(lowered.nests, one_reduction=True)
         self._device, self._inputs, self._outputs = device, lowered.inputs, lowered.outputs
         tensors = {access.load.tensor for nest in nests for access in nest.accesses}
-        # The host's numbers go along with each launch.
+        # Numbers on the host are passed by value with each launch.
         self._constants = {x: x.contents for x in tensors if x.contents is not None}
         self._numbers = {x for x, data in self._constants.items() if type(data) is np.ndarray}
         pairs = zip(strides, lowered.inputs, strict=True)
@@ -117,9 +117,9 @@ class _Code:
 
 
 class CudaGroup:
-    """Maps the inputs of a group that are not constant to its outputs.
+    """A callable that maps the non-constant inputs of a group to its outputs, on a GPU.
 
-    It may overwrite the ``donated`` ones.
+    It may overwrite the ``donated`` inputs.
     """
 
     def __init__(self, group: Group, donated: Collection[Var]) -> None:

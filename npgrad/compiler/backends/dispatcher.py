@@ -1,13 +1,19 @@
 """The machine code that runs a table of kernels. It is the same for every graph.
 
-A table starts with ``HEADER`` words: its length, where its stages start, and whether to release
-Python's lock. Then comes what each object of a call has to be: see ``expectation``.
+A table is an array of int64 words. It starts with ``HEADER`` words: its length, the position of its
+first stage, and whether to release the GIL. Next comes a description of each object that a call has
+to pass (see ``expectation``), and then the stages.
 
-A stage is its length, its parts, its extent, the size of a block and the length of the rows that
-start each part. Those follow, and then the rows for each block. A row is a kernel's address, its
-own length, and pairs of words. Each pair is the position of a base, and an offset to add to that.
+A stage starts with ``STAGE_HEADER`` words: its length, its number of parts, its extent, its block
+size, and the length of its setup rows. The setup rows follow, which run at the start of each part,
+and then the rows that run for each block.
 
-A length that varies is a base too. In an expectation or as an extent, it is minus its position.
+A row is one call of a kernel: the kernel's address, the row's length, and a pair of words for each
+argument. A pair is a position in the array of *bases*, the base addresses of the call, and an
+offset to add to that base.
+
+A length that varies is also stored among the bases. An expectation or an extent refers to it by the
+negative of its position.
 """
 
 from __future__ import annotations
@@ -24,18 +30,21 @@ from npgrad.compiler.native.llvm_module import Module
 from npgrad.compiler.native.llvm_text import DATA_OFFSET, read_word
 
 HEADER, STAGE_HEADER = 3, 5
-# The results, as bits. A kernel declines where NumPy raises, or gives what it does not.
+# The status bits. A kernel declines where NumPy would raise or give another result.
 OTHER_BRANCH, DECLINED, OTHER_OBJECTS = 1, 2, 4
 ZERO, ARENA, FIRST_OBJECT = range(3)  # The positions of the bases.
 KERNEL_PARAMETERS = "i64* %row, i64* %bases, i64 %part, i64 %thread, i64 %start, i64 %count"
 _KERNEL = "i64 (i64*, i64*, i64, i64, i64, i64)"
-_HEAD = DATA_OFFSET // 8  # The words before an object's own. The last of them is its type.
-# After its data, an ndarray has its rank, its shape, its strides, its base and its dtype.
+_HEAD = DATA_OFFSET // 8  # The words of an object's header, of which the last is its type.
+# After its data pointer, an ndarray stores its rank, shape, strides, base and dtype.
 _SHAPE, _STRIDES, _DTYPE = _HEAD + 2, _HEAD + 3, _HEAD + 5
 
 
 def expectation(kind: type, dtype: Any, shape: Sequence[int], strides: Sequence[int]) -> list[int]:
-    """The words for one object. A number has no dtype or rank, and its base is its own value."""
+    """Return the words that describe the expected type and layout of one object.
+
+    A number has no dtype or rank, and its base is the address of the value inside the object.
+    """
     if kind is not np.ndarray:
         return [id(kind), 0, 0, 0]
     pairs = [word for pair in zip(shape, strides, strict=True) for word in pair]
@@ -254,7 +263,7 @@ unlocked:
 
 @cache
 def dispatcher() -> Callable[[int, int, tuple[Any, ...]], int]:
-    """``run(address of a table, address of the bases, objects)``."""
+    """Return the function ``run(table_address, bases_address, objects)``, which gives a status."""
     module = Module(_SOURCE, pool.shared().symbols, False)
     signature = ctypes.PYFUNCTYPE(
         ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p, ctypes.py_object

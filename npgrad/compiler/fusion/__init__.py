@@ -1,1 +1,1 @@
-"""From the equations of a graph to fused nests of loops."""
+"""Turns the equations of a graph into fused loop nests."""

@@ -1,4 +1,4 @@
-"""Computes with arrays that are expressions, and writes the nests that store some of them."""
+"""Operations on arrays that are lazy expressions, and the loop nests that store some of them."""
 
 from __future__ import annotations
 
@@ -41,13 +41,16 @@ def allocate(shape: Shape, dtype: DType, order: Sequence[int] | None = None) -> 
 
 
 def load_of(a: Array) -> Load:
-    """The element of an array that lies in memory."""
+    """Return the ``Load`` of an array that is stored in memory."""
     assert type(a.element) is Load
     return a.element
 
 
 def best_order(a: Array) -> list[int]:
-    """A layout for an expression: that of the arrays that it reads, as far as vectors allow."""
+    """Choose the order of the axes in which to store an expression, slowest first.
+
+    It follows the arrays that the expression reads, unless another order vectorises better.
+    """
     axes = [axis for axis, n in enumerate(a.shape) if n != 1]
     if len(axes) < 2:
         return list(range(len(a.shape)))
@@ -56,12 +59,12 @@ def best_order(a: Array) -> list[int]:
     order = [axis for axis in order_of(full[0].at) if axis in axes] if full else axes
     is_flat = all(x.at.strides == dense(a.shape, order).strides for x in varying)
     if a.shape[order[-1]] <= MAX_SHUFFLED_STEP and a.shape[order[-2]] >= _LONG_AXIS and not is_flat:
-        order[-2:] = order[-1], order[-2]  # The long axis will fill the vectors.
+        order[-2:] = order[-1], order[-2]  # The long axis will be vectorised.
     return [axis for axis, n in enumerate(a.shape) if n == 1] + order
 
 
 class Arrays:
-    """Collects nests, in an order in which they can run."""
+    """Builds array expressions, and collects the loop nests that store them in execution order."""
 
     def __init__(self, fuses: bool) -> None:
         self.nests: list[Nest] = []
@@ -69,6 +72,7 @@ class Arrays:
         self._copies: dict[tuple[Array, Affine], Array] = {}
 
     def run(self, shape: Shape, writes: Sequence[Write], kind: str = "plain") -> None:
+        """Append a loop nest that makes some writes, dropping its axes of length 1."""
         if 1 in shape:
             axes = [axis for axis, n in enumerate(shape) if n != 1]
             shape = tuple([shape[axis] for axis in axes])
@@ -80,20 +84,20 @@ class Arrays:
         self.nests.append(Nest(shape, tuple(writes), kind, self.epoch))
 
     def forget_copies(self) -> None:
-        """Some memory is about to change."""
+        """Clear the cache of stored copies, because some memory is about to change."""
         self._copies.clear()
 
     def assign(self, target: Array, value: Array, op: str = "store") -> None:
         self.run(target.shape, [Write(op, load_of(target), value.element)])
 
     def copy(self, a: Array, order: Sequence[int] | None = None) -> Array:
-        """In memory of its own."""
+        """Store an array in a new tensor."""
         result = allocate(a.shape, a.dtype, best_order(a) if order is None else order)
         self.assign(result, a)
         return result
 
     def arranged(self, a: Array, order: Sequence[int]) -> Array:
-        """A whole tensor whose axes lie in an order. Others may have the same one."""
+        """Return an array as a whole tensor with its axes in ``order``, which others may share."""
         layout = dense(a.shape, order)
         if a.whole_tensor is not None and load_of(a).at == layout:
             return a
@@ -104,11 +108,14 @@ class Arrays:
         return self._copies[a, layout]
 
     def stored(self, a: Array) -> Array:
-        """For an array whose elements are read more than once."""
+        """Store an array unless it is a view of memory or a number.
+
+        Use it before repeated reads.
+        """
         return a if a.is_stored else self.arranged(a, best_order(a))
 
     def in_memory(self, a: Array) -> Array:
-        """As ``stored``, and no mere number either."""
+        """Store an array unless it is already a view of memory. A number is stored too."""
         return a if a.is_stored and type(a.element) is Load else self.arranged(a, best_order(a))
 
     def broadcast(self, a: Array, shape: Shape) -> Array:
@@ -126,7 +133,7 @@ class Arrays:
         shape = shapes.pop() if len(shapes) == 1 else broadcast_shapes(*shapes)
         parts = tuple([self.broadcast(x, shape).element for x in operands])
         result = Array(shape, function.dtype, Apply(function, parts))
-        # Its guards have to run for every element, and for no others.
+        # A function with guards is stored at once, so that they run for exactly these elements.
         return self.copy(result) if function.may_stop else result
 
     def convert(self, a: Array, dtype: DType) -> Array:
@@ -137,7 +144,7 @@ class Arrays:
         return self.apply(function, [a])
 
     def compute(self, name: str, *operands: Operand) -> Array:
-        """A ufunc or ``np.where``, by the name of its primitive."""
+        """Apply a ufunc or ``np.where``, given the name of its primitive."""
         given = [x.dtype if isinstance(x, Array) else type(x) for x in operands]
         ufunc = PRIMITIVES[name].ufunc
         if ufunc is not None:
@@ -159,7 +166,7 @@ class Arrays:
 
 
 def broadcast_shapes(*shapes: Shape) -> Shape:
-    """Of shapes that are known to fit."""
+    """Broadcast shapes that are known to be compatible."""
     rank = max(map(len, shapes))
     padded = [(1,) * (rank - len(shape)) + shape for shape in shapes]
     return tuple([next((n for n in lengths if n != 1), 1) for lengths in zip(*padded, strict=True)])

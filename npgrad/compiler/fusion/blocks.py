@@ -1,7 +1,8 @@
-"""Runs several nests block by block along an axis that they share, and splits that over threads.
+"""Cache blocking: runs several loop nests block by block along a shared axis, and on threads.
 
-What one nest writes for the next then stays in the cache, and only needs the memory of one block.
-A sum across that axis has a partial result for each part of the work.
+What one loop nest writes for the next then stays in the cache, and needs only one block of memory.
+The axis is cut into *slices*, consecutive slices form a *block*, and consecutive blocks form a
+*part*, which one thread runs. A reduction over that axis has a partial result for each part.
 """
 
 from __future__ import annotations
@@ -16,27 +17,36 @@ from npgrad.compiler.fusion.merging import Cluster, accesses_by_tensor, clustere
 from npgrad.compiler.fusion.nests import Nest, Write, filling, start_of
 from npgrad.compiler.native import pool
 
-BLOCK_BYTES = 1 << 17  # What a block should touch: a fraction of the second-level cache.
-WORK_PER_PART = 150_000  # Less does not repay the hand-over. In the units of ``Nest.work``.
+BLOCK_BYTES = 1 << 17  # The bytes that a block should touch: a fraction of the L2 cache.
+WORK_PER_PART = 150_000  # The least ``Nest.work`` that repays handing a part to a thread.
 MIN_SHARED = 2048  # Elements. A smaller tensor stays in the cache anyway.
 _MAX_BLOCK_BYTES = 1 << 22
-_MAX_PARTIAL_BYTES = 1 << 17  # Of a sum that each block adds to.
-_MIN_RUN = 64  # Elements in a row, along the axis that fills the vectors.
+_MAX_PARTIAL_BYTES = 1 << 17  # The largest total that all blocks may accumulate into.
+_MIN_RUN = 64  # The fewest consecutive elements along the vectorised axis.
 _MAX_NESTS, _MAX_SPLITS = 64, 6
-_PARTS_PER_THREAD = 4  # A thread that starts late then takes fewer.
+_PARTS_PER_THREAD = 4  # With several parts each, a thread that starts late just takes fewer.
 
-Axes = dict[Nest, int]  # The axis along which each nest is split.
+Axes = dict[Nest, int]  # The axis along which each loop nest is split.
 
 
 @dataclass
 class Stage:
-    """Nests that run for each block of ``extent`` slices. A longer axis has several for each slice.
+    """Loop nests that run together, one block at a time.
 
-    Attributes:
-        slabs: The tensors of which each slice has a part to itself, and the step between those.
-        partial: The tensors that several blocks accumulate into, and the writes that do so.
-        setup: Nests that run at the start of each part.
-        copies: For a tensor of partial results, the step between the copies of the parts.
+    Attributes
+    ----------
+    extent
+        The number of slices. A loop nest with a longer axis has several iterations in each slice.
+    block
+        The number of slices in a block.
+    slabs
+        The tensors in which the slices access disjoint regions, with the stride between regions.
+    partial
+        The tensors that several blocks accumulate into, with the writes that do so.
+    setup
+        The loop nests that run at the start of each part.
+    copies
+        For each tensor of partial results, the stride between the copies of the parts.
     """
 
     nests: list[Nest]
@@ -52,11 +62,12 @@ class Stage:
 
 class _Split(NamedTuple):
     stage: Stage
-    traffic: float  # The bytes that are touched more often than they would have to be.
+    # The estimated cost, from idle threads and from memory that is touched repeatedly.
+    cost: float
 
 
 def _slab(load: Load, nest: Nest, axis: int, extent: int) -> int | None:
-    """The step between the parts of a tensor that the slices access, if those are disjoint."""
+    """Return the stride between the regions that the slices access, or ``None`` if they overlap."""
     factor, strides = nest.shape[axis] // extent, load.at.strides
     step = strides[axis] * factor
     if step <= 0 or load.picks or load.at.offset < 0 or load.at.offset // step % extent:
@@ -72,7 +83,7 @@ def _slab(load: Load, nest: Nest, axis: int, extent: int) -> int | None:
 
 
 def _split(axes: Axes) -> _Split | None:
-    """How some nests run along these axes, if they can."""
+    """Plan a stage that splits loop nests along these axes, or return ``None`` if impossible."""
     lengths = [nest.shape[axis] for nest, axis in axes.items()]
     stage, work = Stage(list(axes), axes, extent := min(lengths)), sum(nest.work for nest in axes)
     if any(n % extent for n in lengths):
@@ -130,7 +141,10 @@ def _split(axes: Axes) -> _Split | None:
 
 
 def _block_size(extent: int, parts: int, most: float) -> int:
-    """Near ``most``, such that the parts are about equal. Whole tiles and vectors are preferred."""
+    """Choose a block size near ``most`` that makes the parts about equal.
+
+    Multiples of the tile and vector sizes are preferred.
+    """
     size = math.ceil(extent / (parts * math.ceil(extent / parts / most)))
     unit = 32 if size >= 256 else 8 if size >= 8 else 1
     sizes = [n for n in range(size // unit * unit, size // 2, -unit) if extent % n == 0]
@@ -155,12 +169,12 @@ def _join(
         found = [x for x in (_split(p | q) for p in splits for q in part.state) if x]
         if part is parts[-1]:
             found = [x for x in found if shared in x.stage.slabs]
-        splits = [x.stage.axes for x in sorted(found, key=lambda x: x.traffic)[:_MAX_SPLITS]]
+        splits = [x.stage.axes for x in sorted(found, key=lambda x: x.cost)[:_MAX_SPLITS]]
     return splits or None
 
 
 def stages(nests: Sequence[Nest], merges: bool) -> Iterator[Stage]:
-    """The nests in the groups in which they run."""
+    """Group loop nests into stages, and yield those in execution order."""
 
     def is_promising(a: Nest, b: Nest, tensor: Tensor | None) -> bool:
         return (
@@ -175,7 +189,7 @@ def stages(nests: Sequence[Nest], merges: bool) -> Iterator[Stage]:
         found = []
         if len(members) > 1 or (members[0].shape and members[0].work >= WORK_PER_PART):
             found = [x for x in map(_split, splits or _splits_of(members[0])) if x]
-        stage = min(found, key=lambda x: x.traffic).stage if found else None
+        stage = min(found, key=lambda x: x.cost).stage if found else None
         if stage is None or stage.block == stage.extent:
             yield from (each for nest in members for each in _whole(nest))
         else:
@@ -183,7 +197,11 @@ def stages(nests: Sequence[Nest], merges: bool) -> Iterator[Stage]:
 
 
 def _whole(nest: Nest) -> Iterator[Stage]:
-    """A nest in one piece. A kernel can only start an accumulation whose addresses it knows."""
+    """Yield the stages that run a loop nest without splitting it.
+
+    The target of a scatter is initialised first, since a kernel can only initialise an accumulation
+    whose addresses it knows in advance.
+    """
     scatters = [x for x in nest.writes if x.is_fresh and x.target and x.target.picks]
     for write in scatters:
         assert write.target is not None
@@ -199,7 +217,7 @@ def _retargeted(nest: Nest, changes: dict[Write, Write]) -> Nest:
 
 
 def _with_partial_results(stage: Stage) -> Iterator[Stage]:
-    """A stage, and what starts and finishes its accumulations across blocks."""
+    """Yield a stage with the setup of its partial results, then the stages that combine them."""
     changes, finishing = {}, []
     for tensor, write in stage.partial.items():
         assert write.target is not None

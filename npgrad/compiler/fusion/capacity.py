@@ -1,8 +1,8 @@
-"""Groups whose lengths are only known at run time.
+"""Lays out groups of equations whose lengths are only known at run time.
 
-Such a group is laid out for a capacity, the most that each length may be, and its loops stop early.
-A capacity is a prime that divides no fixed length, so the extent of any loop shows which varying
-length it is a multiple of.
+Each varying length gets a *capacity*, an upper bound for which memory is laid out, and loops stop
+early at the actual length. A capacity is a prime that divides no fixed length, so the extent of any
+loop shows which varying length it is a multiple of.
 """
 
 from __future__ import annotations
@@ -17,17 +17,17 @@ from npgrad.compiler.ir.schedule import Group
 from npgrad.core.primitive import PRIMITIVES
 
 _HEADROOM = 1.5
-_SPARE_ELEMENTS = 1 << 14  # Small arrays get this much room, so that they need no new code to grow.
+_SPARE_ELEMENTS = 1 << 14  # Small arrays get this much room, so they can grow without new code.
 
 
 def traced_lengths(group: Group) -> dict[Var, int]:
-    """The lengths that vary in a group, with the values that they had in the trace."""
+    """Return the lengths that vary in a group, with the values that they had in the trace."""
     shapes = [x.shape for e in group.members for x in (*e.inputs, *e.outputs)]
     return {n.var: int(n) for shape in shapes for n in lengths_in(shape)}
 
 
 def places_of_lengths(inputs: list[Var], used: Container[Var]) -> dict[Var, tuple[int, int | None]]:
-    """For each varying length, the input that gives it, and the axis if that input is an array."""
+    """Map each varying length to the input that gives it, and to the axis if that is an array."""
     places: dict[Var, tuple[int, int | None]] = {
         x: (i, None) for i, x in enumerate(inputs) if x in used
     }
@@ -53,7 +53,10 @@ def choose_capacities(group: Group, least: Mapping[Var, int]) -> dict[Var, int]:
 
 
 def at_capacity(group: Group, capacities: Mapping[Var, int]) -> Group:
-    """The group with fixed shapes. Its inputs and outputs are in the same order."""
+    """Return a copy of a group with capacities in place of its varying lengths.
+
+    Its inputs and outputs keep their order.
+    """
     copies: dict[Var, Var] = {}
 
     def fixed(x: Var) -> Var:

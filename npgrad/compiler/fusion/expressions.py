@@ -1,4 +1,4 @@
-"""An array as an expression for its element, in which views are arithmetic on the indices."""
+"""Represents an array as an expression for its element, so that a view is only index arithmetic."""
 
 from __future__ import annotations
 
@@ -17,12 +17,16 @@ DType = np.dtype[Any]
 
 @dataclass(eq=False, slots=True)
 class Tensor:
-    """Flat memory.
+    """A flat region of memory.
 
-    Attributes:
-        size: In elements.
-        contents: Those of a constant.
-        is_temporary: Only the nests themselves see it.
+    Attributes
+    ----------
+    size
+        The number of elements.
+    contents
+        The data, if the tensor is a constant.
+    is_temporary
+        Whether only the loop nests of one group use it.
     """
 
     dtype: DType
@@ -37,13 +41,13 @@ class Tensor:
 
 
 class Affine(NamedTuple):
-    """``offset`` plus the sum of each index times its stride."""
+    """An affine function of the indices: ``offset`` plus the sum of each index times its stride."""
 
     offset: int
     strides: Shape
 
     def after(self, indices: Sequence[Affine], rank: int) -> Affine:
-        """The same number, where each index is itself a function of ``rank`` others."""
+        """Substitute for each index an affine function of ``rank`` new indices."""
         offset, strides = self.offset, [0] * rank
         for factor, index in zip(self.strides, indices, strict=True):
             if factor:
@@ -53,8 +57,8 @@ class Affine(NamedTuple):
         return Affine(offset, tuple(strides))
 
     def reshaped(self, old: Shape, new: Shape) -> Affine | None:
-        """For the same elements in C's order, if strides can describe that."""
-        runs: list[list[int]] = []  # Lengths and strides, of axes that are walked as one.
+        """Return this function after a reshape in C order, or ``None`` if it is not affine."""
+        runs: list[list[int]] = []  # The lengths and strides after merging contiguous axes.
         for n, stride in zip(old, self.strides, strict=True):
             if n != 1 and runs and runs[-1][1] == n * stride:
                 runs[-1] = [runs[-1][0] * n, stride]
@@ -71,7 +75,7 @@ class Affine(NamedTuple):
 
 
 class Function(Protocol):
-    """Writes the instructions for a value, from those of its operands. It is hashable."""
+    """A hashable callable that emits the instructions for a value, given those of its operands."""
 
     @property
     def cost(self) -> int: ...
@@ -80,7 +84,10 @@ class Function(Protocol):
 
 
 class Load(NamedTuple):
-    """An element of a tensor. Each pick adds a computed position times a stride to its address."""
+    """An element of a tensor.
+
+    ``picks`` implement index arrays: each adds a computed position times a stride to the address.
+    """
 
     tensor: Any
     at: Affine
@@ -97,7 +104,10 @@ class Position(NamedTuple):
 
 
 class Inside(NamedTuple):
-    """``value`` where each position is from 0 to below its length. Elsewhere it loads nothing."""
+    """``value`` where ``0 <= position < length`` for each bound, and ``otherwise`` elsewhere.
+
+    Outside the bounds, the loads of ``value`` are not executed.
+    """
 
     bounds: tuple[tuple[Affine, int], ...]
     value: Expression
@@ -106,7 +116,7 @@ class Inside(NamedTuple):
 
 class Literal(NamedTuple):
     value: Any
-    text: str  # It tells apart what compares equal, such as 0.0 and -0.0.
+    text: str  # The repr, which distinguishes equal values such as 0.0 and -0.0.
 
 
 Expression = Load | Apply | Position | Inside | Literal
@@ -119,7 +129,7 @@ def literal(value: Any, dtype: DType) -> Literal:
 
 
 def walk(x: Expression) -> Iterator[Expression]:
-    """An expression and all its parts."""
+    """Yield an expression and all its subexpressions."""
     todo = [x]
     while todo:
         yield (x := todo.pop())
@@ -144,7 +154,7 @@ def affines_in(x: Expression) -> Iterator[Affine]:
 
 
 def cost_of(x: Expression) -> int:
-    """Roughly how many vector instructions it takes."""
+    """Estimate the cost of an expression, in vector instructions."""
     return sum(
         part.function.cost
         if type(part) is Apply
@@ -158,7 +168,7 @@ def cost_of(x: Expression) -> int:
 def rewritten(
     x: Any, move: Callable[[Affine], Affine], place: Callable[[Load], Load] | None = None
 ) -> Any:
-    """An expression with other indices. ``place`` may then replace each load."""
+    """Apply ``move`` to each affine function in an expression, and then ``place`` to each load."""
     kind = type(x)
     if kind is Load:
         picks = x.picks and tuple([(rewritten(p, move, place), stride) for p, stride in x.picks])
@@ -173,12 +183,12 @@ def rewritten(
 
 
 def along(axis: int, rank: int, step: int = 1, start: int = 0) -> Affine:
-    """An index that follows one of ``rank`` others."""
+    """Return the function ``start + step * index[axis]`` of ``rank`` indices."""
     return Affine(start, (0,) * axis + (step,) + (0,) * (rank - axis - 1))
 
 
 def dense(shape: Shape, order: Sequence[int] | None = None) -> Affine:
-    """The addresses of an array whose axes lie in memory in an order, slowest first."""
+    """Return the addresses of a contiguous array whose axes are in ``order``, slowest first."""
     strides, size = [0] * len(shape), 1
     for axis in reversed(range(len(shape)) if order is None else order):
         strides[axis] = size if shape[axis] != 1 else 0
@@ -187,7 +197,7 @@ def dense(shape: Shape, order: Sequence[int] | None = None) -> Affine:
 
 
 def order_of(at: Affine) -> list[int]:
-    """The axes by their strides, slowest first."""
+    """Return the axes in order of decreasing absolute stride."""
     return sorted(range(len(at.strides)), key=lambda axis: -abs(at.strides[axis]))
 
 
@@ -202,13 +212,13 @@ class Array(NamedTuple):
 
     @property
     def is_stored(self) -> bool:
-        """Whether it is a view of memory, or one number."""
+        """Whether the array is a view of memory, or a single number."""
         element = self.element
         return type(element) is Literal or (type(element) is Load and not element.picks)
 
     @property
     def whole_tensor(self) -> Tensor | None:
-        """The tensor whose elements it has, each of them once."""
+        """The tensor that the array covers, with each element exactly once, or else ``None``."""
         x = self.element
         if type(x) is not Load or x.picks or x.tensor.size != self.size:
             return None
@@ -216,7 +226,7 @@ class Array(NamedTuple):
         return x.tensor if is_whole else None
 
     def view(self, shape: Shape, indices: Sequence[Affine]) -> Array:
-        """With another shape. Each of its own indices is given as a function of the new ones."""
+        """Return a view with another shape. ``indices`` gives each old index from the new ones."""
         rank, ones = len(shape), [axis for axis, n in enumerate(shape) if n == 1]
 
         def move(at: Affine) -> Affine:
@@ -244,7 +254,7 @@ class Array(NamedTuple):
         )
 
     def reshaped(self, shape: Shape) -> Array | None:
-        """``None`` if that takes a copy."""
+        """Return a reshaped view, or ``None`` if reshaping needs a copy."""
         moved: Any = {at: at.reshaped(self.shape, shape) for at in affines_in(self.element)}
         if None in moved.values():
             return None

@@ -20,7 +20,7 @@ from npgrad.compiler.native.small_matrices import SmallMatrix
 from npgrad.core.primitive import PRIMITIVES
 
 _NOT_FINITE = Reason("a result is inf or NaN")
-# On complex numbers these treat inf and NaN as NumPy does.
+# On complex numbers, the native code for these treats inf and NaN as NumPy does.
 _EXACT_ON_COMPLEX = frozenset(
     "add subtract multiply square negative positive conjugate absolute equal not_equal isnan isinf "
     "isfinite np.angle np.real np.imag np.where astype stop_gradient".split()
@@ -30,13 +30,18 @@ _CLOSE_ON_COMPLEX = frozenset("divide reciprocal exp sin cos sinh cosh sqrt".spl
 
 @dataclass(frozen=True, eq=False)
 class Elementwise:
-    """A primitive on elements. ``elementwise`` makes each one once.
+    """A primitive applied to single elements. The function ``elementwise`` caches the instances.
 
-    Attributes:
-        dtypes: What the operands are converted to.
-        checks: A result that is not finite stops the run, since NumPy or Python may differ there.
-        may_stop: Some operands stop the run.
-        needs_the_host: It calls a function that only the CPU has.
+    Attributes
+    ----------
+    dtypes
+        The dtypes to which the operands are converted.
+    checks
+        Whether a result that is not finite stops the run, since NumPy or Python may differ there.
+    may_stop
+        Whether the code has a guard, so that some operands stop the run.
+    needs_the_host
+        Whether the code calls a function that only the CPU has.
     """
 
     name: str
@@ -58,7 +63,7 @@ class Elementwise:
 def elementwise(
     name: str, given: tuple[DType, ...], dtypes: tuple[DType, ...], dtype: DType, checks: bool
 ) -> Elementwise | None:
-    """For operands of the ``given`` dtypes, or ``None`` if there is no native code for that."""
+    """Return the function for operands of the ``given`` dtypes, or ``None`` without native code."""
     primitive = elements.as_ufunc(PRIMITIVES[name])
     if any(each.kind == "c" for each in (*dtypes, dtype)):
         short = primitive.ufunc.__name__ if primitive.ufunc else name
@@ -80,7 +85,7 @@ def elementwise(
 
 @dataclass(frozen=True)
 class CheckedIndex:
-    """An index as a position from the start. One that is out of range stops the run."""
+    """Makes a negative index nonnegative. An index that is out of range stops the run."""
 
     length: int
     cost = 3
@@ -93,7 +98,7 @@ class CheckedIndex:
 
 @dataclass(frozen=True)
 class Running:
-    """The sum or the product of the elements so far, along the last axis of a nest."""
+    """The cumulative sum or product along the last axis of a loop nest."""
 
     name: str
     dtype: DType
@@ -106,7 +111,10 @@ class Running:
 
 @dataclass(frozen=True)
 class OfMatrix:
-    """All results of a function of a small matrix, whose rows are the first operands."""
+    """Computes all results of a function of a small matrix.
+
+    The operands are the matrix's elements in C order, followed by those of any right-hand side.
+    """
 
     method: Callable[..., Sequence[Element]]
     order: int
@@ -123,7 +131,7 @@ class OfMatrix:
 
 @dataclass(frozen=True)
 class Item:
-    """One of several results."""
+    """Selects one of the results of an ``OfMatrix``."""
 
     position: int
     dtype: DType

@@ -1,4 +1,4 @@
-"""Views, gathers and writes, as arithmetic on indices."""
+"""Expresses views, gathers and writes as index arithmetic."""
 
 from __future__ import annotations
 
@@ -25,16 +25,20 @@ from npgrad.compiler.fusion.functions import CheckedIndex
 from npgrad.compiler.native.program import INT64, SMALL
 from npgrad.core.region import SLOT, Region
 
-_MAX_JOINED = 3  # More pieces are stored one by one.
+_MAX_JOINED = 3  # A concatenation of more pieces stores them one by one.
 
 
 class Selection(NamedTuple):
-    """What an index selects, before its arrays have picked.
+    """The view that the basic part of an index selects, before index arrays are applied.
 
-    Attributes:
-        indices: For each axis of the indexed array, as a function of those of ``shape``.
-        picked: The axes of ``shape`` that the arrays pick along.
-        first: Where the axes of those arrays come to lie in the result.
+    Attributes
+    ----------
+    indices
+        The index along each axis of the original array, as a function of the view's indices.
+    picked
+        The axes of the view that the index arrays apply to.
+    first
+        The position in the result at which the axes of the index arrays go.
     """
 
     shape: Shape
@@ -44,11 +48,11 @@ class Selection(NamedTuple):
 
 
 def select(shape: Shape, index: Sequence[Any]) -> Selection:
-    """Each ``SLOT`` in the index stands for an array of integers."""
+    """Resolve the basic part of an index. Each ``SLOT`` in it stands for an array of integers."""
     spare = len(shape) - sum(item is not None and item is not ... for item in index)
     advanced = [i for i, item in enumerate(index) if item is SLOT or type(item) is int]
     lengths: list[int] = []
-    sources: list[tuple[int, int, int]] = []  # The new axis that each old one follows, step, start.
+    sources: list[tuple[int, int, int]] = []  # For each old axis: its new axis, step and start.
     picked, first = [], 0
     for i, item in enumerate(index if ... in index else (*index, ...)):
         if advanced and i == advanced[0] and advanced[-1] - i == len(advanced) - 1:
@@ -73,7 +77,7 @@ def select(shape: Shape, index: Sequence[Any]) -> Selection:
 
 
 def frame(arrays: Arrays, a: Array, region: Region) -> Array:
-    """The view to which the index of a region applies."""
+    """Return the view of ``a`` to which the index of a region applies."""
     window = region.window
     if window is None:
         return a
@@ -85,7 +89,7 @@ def frame(arrays: Arrays, a: Array, region: Region) -> Array:
 
 
 def part(arrays: Arrays, a: Array, index: Sequence[Any], given: Sequence[Array]) -> Array:
-    """``a[index]``. With index arrays, ``a`` has to lie in memory."""
+    """Return ``a[index]``. If index arrays are ``given``, ``a`` has to be stored in memory."""
     selection = select(a.shape, index)
     base = a.view(selection.shape, selection.indices)
     if not given:
@@ -109,7 +113,7 @@ def part(arrays: Arrays, a: Array, index: Sequence[Any], given: Sequence[Array])
 
 
 def constant_array(value: Any) -> Array:
-    """An array on any device, or a number, as a tensor."""
+    """Wrap a number, or an array on any device, in a constant tensor."""
     value = (
         value
         if hasattr(value, "strides") and not isinstance(value, np.generic)
@@ -125,7 +129,10 @@ def has_whole_strides(x: Any) -> bool:
 
 
 def strided(tensor: Tensor, shape: Shape, strides: Shape) -> Array:
-    """An array from outside. Its strides are in bytes, and address 0 is its first element."""
+    """Return a view of an input or constant tensor, given its strides in bytes.
+
+    Address 0 is the view's first element.
+    """
     steps = [
         step // tensor.dtype.itemsize * (n != 1) for n, step in zip(shape, strides, strict=True)
     ]
@@ -133,18 +140,21 @@ def strided(tensor: Tensor, shape: Shape, strides: Shape) -> Array:
 
 
 def fitted(arrays: Arrays, value: Array, shape: Shape) -> Array:
-    """A value that is assigned to a shape. It may have more axes, of length 1."""
+    """Broadcast an assigned value to a shape. The value may have extra leading axes of length 1."""
     if len(value.shape) > len(shape):
         value = arrays.reshape(value, value.shape[len(value.shape) - len(shape) :])
     return arrays.broadcast(value, shape)
 
 
 class Box(NamedTuple):
-    """A block of an array.
+    """A rectangular block of an array.
 
-    Attributes:
-        bounds: Where it lies, for ``Inside``.
-        indices: Those of the block, as functions of the array's.
+    Attributes
+    ----------
+    bounds
+        The block's position, in the form that ``Inside`` takes.
+    indices
+        The block's indices, as functions of the array's indices.
     """
 
     bounds: tuple[tuple[Affine, int], ...]
@@ -152,7 +162,10 @@ class Box(NamedTuple):
 
 
 def find_box(shape: Shape, region: Region) -> tuple[Shape, Box] | None:
-    """The shape of a region without index arrays and its place, if it is a large block."""
+    """Return the shape and the box of a region, or ``None`` unless it is a large rectangular block.
+
+    The region must have no index arrays.
+    """
     order = region.window.order if region.window else range(len(shape))
     whole = allocate(shape, np.dtype(bool), order)
     selected = part(Arrays(False), frame(Arrays(False), whole, region), region.index, ())
@@ -175,7 +188,7 @@ def find_box(shape: Shape, region: Region) -> tuple[Shape, Box] | None:
 
 
 def placed(value: Array, box: Box, otherwise: Array) -> Array:
-    """``otherwise``, with a value in one block of it."""
+    """Return the array that is ``value`` inside a box, and ``otherwise`` outside it."""
     inside = value.view(otherwise.shape, box.indices).element
     return otherwise._replace(
         element=Inside(box.bounds, inside, otherwise.element) if box.bounds else inside
@@ -183,7 +196,7 @@ def placed(value: Array, box: Box, otherwise: Array) -> Array:
 
 
 def concatenate(arrays: Arrays, pieces: Sequence[Array], axis: int, shape: Shape) -> Array:
-    """The pieces have the same dtype."""
+    """Concatenate pieces of one dtype. A few large pieces stay an expression, without a copy."""
     rank, start, dtype = len(shape), 0, pieces[0].dtype
     is_lazy = arrays.fuses and len(pieces) <= _MAX_JOINED and math.prod(shape) > SMALL
     result = number(0, dtype).broadcast(shape) if is_lazy else allocate(shape, dtype)
@@ -199,7 +212,7 @@ def concatenate(arrays: Arrays, pieces: Sequence[Array], axis: int, shape: Shape
 
 
 def diagonal(a: Array, offset: int, shape: Shape) -> Array:
-    """Of the last two axes."""
+    """Return a diagonal of the last two axes, as a view."""
     rank = len(shape)
     last = [along(rank - 1, rank, 1, max(start, 0)) for start in (-offset, offset)]
     return a.view(shape, [*(along(i, rank) for i in range(rank - 1)), *last])

@@ -1,4 +1,7 @@
-"""Turns equations into nests. A value stays an expression while that saves a trip to memory."""
+"""Lowers equations to loop nests.
+
+A value stays an expression as long as that saves memory traffic.
+"""
 
 from __future__ import annotations
 
@@ -31,15 +34,18 @@ from npgrad.core.region import SLOT
 from npgrad.core.summation import drifts, wide
 
 _MAX_RECOMPUTED = 8  # In vector instructions, for a value that is read more than once.
-_MAX_PARTS = 100  # Of one expression.
+_MAX_PARTS = 100  # The most subexpressions in one expression.
 
 
 class Lowered(NamedTuple):
-    """A group as nests.
+    """The loop nests of a group, with its inputs and outputs.
 
-    Attributes:
-        inputs: For those of the group that are not constant.
-        outputs: Each is a whole tensor, which may be that of a donated input.
+    Attributes
+    ----------
+    inputs
+        A tensor for each input of the group that is not constant.
+    outputs
+        The results. Each covers a whole tensor, which may be that of a donated input.
     """
 
     nests: list[Nest]
@@ -54,12 +60,15 @@ def lower(
     cuts: Collection[int],
     fuses: bool,
 ) -> Lowered:
-    """Nothing is fused across the positions in ``cuts``. ``donated`` inputs may be overwritten."""
+    """Lower a group of equations to loop nests.
+
+    Nothing is fused across the positions in ``cuts``. The ``donated`` inputs may be overwritten.
+    """
     lowering = _Lowering(group, fuses, bakes_numbers=fuses and not cuts)
     inputs = []
     for var in (x for x in group.inputs if x.value is None):
         inputs.append(Tensor(var.dtype, math.prod(var.shape), None, False, var in donated))
-        lowering.hold(var, indexing.strided(inputs[-1], var.shape, strides[var]))
+        lowering.bind(var, indexing.strided(inputs[-1], var.shape, strides[var]))
     for position, equation in enumerate(group.members):
         if position in cuts:
             lowering.end_epoch()
@@ -68,7 +77,11 @@ def lower(
 
 
 class _Lowering(Arrays):
-    """``bakes_numbers`` puts constants into the code, which otherwise takes them as arguments."""
+    """The state of ``lower``.
+
+    With ``bakes_numbers``, scalar constants become literals in the code. Otherwise the code takes
+    them as arguments.
+    """
 
     def __init__(self, group: Group, fuses: bool, bakes_numbers: bool) -> None:
         super().__init__(fuses)
@@ -82,7 +95,7 @@ class _Lowering(Arrays):
         self._dependents: defaultdict[Tensor, dict[Var, None]] = defaultdict(dict)
         self._of_this_epoch: list[Var] = []
 
-    def hold(self, var: Var, a: Array) -> None:
+    def bind(self, var: Var, a: Array) -> None:
         self._values[var] = a
         for load in loads_in(a.element):
             if load.tensor.is_writable:
@@ -90,7 +103,7 @@ class _Lowering(Arrays):
 
     def end_epoch(self) -> None:
         for var in filter(self._values.__contains__, self._of_this_epoch):
-            self.hold(var, self.stored(self._values[var]))
+            self.bind(var, self.stored(self._values[var]))
         self._of_this_epoch = []
         self.epoch += 1
 
@@ -109,7 +122,7 @@ class _Lowering(Arrays):
             elif var in self._factors or not self._stays_an_expression(result, self._readers[var]):
                 result = self.stored(result)
             self._of_this_epoch.append(var)
-        self.hold(var, result)
+        self.bind(var, result)
 
     def _stays_an_expression(self, a: Array, readers: int) -> bool:
         if not self.fuses or sum(1 for _ in walk(a.element)) > _MAX_PARTS:
@@ -140,7 +153,10 @@ class _Lowering(Arrays):
         return results
 
     def _read(self, var: Var, dtype: DType | None = None, bakes: bool = False) -> Array:
-        """The array of a variable. A constant number is converted to ``dtype`` at once."""
+        """Return the array of a variable.
+
+        A number that becomes a literal gets ``dtype`` at once.
+        """
         value = var.value
         if value is None:
             return self._values[var]
@@ -169,7 +185,7 @@ class _Lowering(Arrays):
             )
             return None
         a, out, name = operands[0], equation.out, op.name
-        if op in GUARDS:  # The equation before it has given this type, or has stopped the run.
+        if op in GUARDS:  # The preceding equation has produced this type, or has stopped the run.
             return a
         if name in support.MOVEMENTS:
             return self._move(
@@ -197,7 +213,7 @@ class _Lowering(Arrays):
         assert function is not None
         if equation.op.converts:
             return self.convert(self._read(equation.inputs[0]), out.dtype)
-        is_power = equation.op.ufunc is np.power  # Many exponents have quicker code.
+        is_power = equation.op.ufunc is np.power  # Many constant exponents have faster code.
         pairs = zip(equation.inputs, function.dtypes, strict=True)
         operands = [self._read(x, dtype, is_power) for x, dtype in pairs]
         last = operands[-1].element
@@ -234,7 +250,7 @@ class _Lowering(Arrays):
         return reductions.norm(self, a, axes)
 
     def _index(self, equation: Equation) -> tuple[list[Any], list[Array]]:
-        """The index of a region and its arrays, with integers in place of constant masks."""
+        """Return a region's index and index arrays, with constant masks turned into integers."""
         index, arrays, rest = list[Any](), list[Array](), iter(equation.indices)
         for item in equation.options["region"].index:
             if item is not SLOT:
@@ -270,7 +286,8 @@ class _Lowering(Arrays):
         found = (
             indexing.find_box(target.shape, region) if self.fuses and not equation.indices else None
         )
-        # A copy of the array is needed anyway, or the terms for it can be gathered in one pass.
+        # A box stays an expression if the array has to be copied anyway, or if the write adds,
+        # since all its terms can then be summed in one pass.
         if found is None or (
             found[1].bounds and not adds and self._is_overwritable(equation, target)
         ):
@@ -282,7 +299,7 @@ class _Lowering(Arrays):
         return self.compute("np.add", target, indexing.placed(value, found[1], nothing))
 
     def _others_that_read(self, equation: Equation, tensor: Tensor) -> list[Var]:
-        """The values that depend on a tensor, and are needed after an equation."""
+        """Return the values that read a tensor and are still needed after an equation."""
         known = self._dependents[tensor]
         for var in [
             x for x in known if x not in self._values or not indexing.reads(self._values[x], tensor)
@@ -313,7 +330,7 @@ class _Lowering(Arrays):
             target = allocate(target.shape, target.dtype, order)
         elif self._is_overwritable(equation, target):
             for var in self._others_that_read(equation, load_of(target).tensor):
-                self.hold(var, self.copy(self._values[var]))
+                self.bind(var, self.copy(self._values[var]))
         else:
             target = self.copy(target, order)
         tensor = load_of(target).tensor
@@ -323,7 +340,7 @@ class _Lowering(Arrays):
             value = indexing.fitted(self, self.convert(value, target.dtype), part.shape)
             place = load_of(part)
             may_repeat = not is_one_to_one(
-                place._replace(at=place.at._replace(strides=_long(part, place)))
+                place._replace(at=place.at._replace(strides=_nontrivial_strides(part, place)))
             )
             if any(
                 x.tensor is tensor and (x != place or may_repeat) for x in loads_in(value.element)
@@ -338,7 +355,10 @@ class _Lowering(Arrays):
 
 
 def _factors(group: Group) -> set[Var]:
-    """What matrix products read, as it is or through views. They read each element many times."""
+    """Return the values that matrix products read, directly or through views.
+
+    These are worth storing, since a product reads each element many times.
+    """
     factors: set[Var] = set()
     for equation in reversed(group.members):
         if equation.op.name in products.PRODUCTS:
@@ -348,6 +368,6 @@ def _factors(group: Group) -> set[Var]:
     return factors
 
 
-def _long(a: Array, load: Load) -> Shape:
-    """The strides along the axes that have more than one element."""
+def _nontrivial_strides(a: Array, load: Load) -> Shape:
+    """Return the strides of a load along the axes that have more than one element."""
     return tuple([step for n, step in zip(a.shape, load.at.strides, strict=True) if n != 1])

@@ -1,4 +1,4 @@
-"""Merges nests that share memory, as far as their dependences allow."""
+"""Loop fusion: merges loop nests that access the same memory, as far as their dependences allow."""
 
 from __future__ import annotations
 
@@ -24,15 +24,15 @@ from npgrad.compiler.fusion.nests import Access, Nest, is_one_to_one
 from npgrad.compiler.native.loop_order import MAX_SHUFFLED_STEP
 
 State = TypeVar("State")
-MAX_COST = 600  # Of a merged nest, in vector instructions. More would only spill registers.
-MIN_WIDENED = 1 << 16  # Elements. A smaller array stays in the cache between two nests.
+MAX_COST = 600  # The most vector instructions in a merged loop nest. More would spill registers.
+MIN_WIDENED = 1 << 16  # Elements. A smaller array stays in the cache between two loop nests.
 _NOTHING = Literal(-0.0, "-0.0")
-_WINDOW = 300  # Nests that are looked at together, since the search is quadratic.
+_WINDOW = 300  # How many loop nests are considered together. The search is quadratic in this.
 _RECENT_READERS = 3
 
 
 class Link(NamedTuple):
-    """The positions of two nests that would gain from merging, and the tensor that they share."""
+    """The positions of two loop nests that would gain from merging, and the tensor they share."""
 
     first: int
     second: int
@@ -41,16 +41,19 @@ class Link(NamedTuple):
 
 @dataclass(eq=False)
 class Cluster(Generic[State]):
-    """Nests that run together. Sets of nests are bit masks of their positions."""
+    """Loop nests that run together. ``members`` and ``before`` are bit masks of positions."""
 
     nests: list[Nest]
     state: State
     members: int
-    before: int  # All that has to run earlier.
+    before: int  # All loop nests that have to run earlier.
 
 
 def _relations(nests: Sequence[Nest]) -> tuple[list[int], list[Link]]:
-    """For each nest all that it depends on, and the links with the largest tensors first."""
+    """Return each loop nest's transitive dependences as a bit mask, and the candidate links.
+
+    The links with the largest tensors come first.
+    """
     writer: dict[Tensor, int] = {}
     readers: defaultdict[Tensor, list[int]] = defaultdict(list)
     before, links, last_scalar = list[int](), dict[Link, None](), None
@@ -82,9 +85,10 @@ def clustered(
     is_promising: Callable[[Nest, Nest, Tensor | None], bool],
     join: Callable[[list[Cluster[State]], Nest, Nest, Tensor | None], State | None],
 ) -> Iterator[Cluster[State]]:
-    """Clusters in an order in which they can run.
+    """Group loop nests into clusters, and yield those in a valid execution order.
 
-    Two are joined together with all that lies between them, if ``join`` gives a state for that.
+    Two clusters are joined together with every cluster on a dependence path between them, provided
+    that ``join`` returns a state for the result.
     """
     for offset in range(0, len(nests), _WINDOW):
         window = nests[offset : offset + _WINDOW]
@@ -117,7 +121,7 @@ def clustered(
 
 
 def _in_order(clusters: list[Cluster[State]]) -> list[Cluster[State]]:
-    """As near to the order of their last nests as the dependences allow."""
+    """Sort clusters topologically, staying close to the order of their last loop nests."""
     graph = {c: [other for other in clusters if other.members & c.before] for c in clusters}
     sorter, ready, ordered = (
         graphlib.TopologicalSorter(graph),
@@ -142,16 +146,17 @@ def accesses_by_tensor(nests: Sequence[Nest]) -> dict[Tensor, list[tuple[Nest, A
 
 
 def _fastest_axis(nest: Nest) -> int | None:
-    """The axis along which all large accesses of a nest have their smallest stride, if any."""
+    """Return the axis along which all full-size accesses have their smallest stride, if any."""
     full = [load.at for load, _ in nest.accesses if is_one_to_one(load)] if nest.shape[1:] else []
     axes = {order_of(at)[-1] for at in full}
     return axes.pop() if len(axes) == 1 and min(nest.shape) > MAX_SHUFFLED_STEP else None
 
 
 def widen_sums(nests: Sequence[Nest]) -> list[Nest]:
-    """Give a sum over the interior of a large array the shape of a nest that reads all of it.
+    """Widen a sum over the interior of a large array to match a loop nest that reads all of it.
 
-    The two can then merge, and read the array once: a stencil's loss and its gradient, mostly.
+    The two loop nests can then merge, and read the array once. The usual case is the loss of a
+    stencil and its gradient.
     """
     readers: defaultdict[tuple[Tensor, Shape, int], list[Shape]] = defaultdict(list)
     large = [x for x in nests if x.kind == "plain" and math.prod(x.shape) >= MIN_WIDENED]
@@ -163,7 +168,8 @@ def widen_sums(nests: Sequence[Nest]) -> list[Nest]:
     for nest in filter(_is_total, large):
         keys = [(load.tensor, load.at.strides, nest.epoch) for load, _ in nest.accesses]
         shapes = [x for key in keys for x in readers.get(key, ()) if _is_wider(x, nest.shape)]
-        if shapes and counts[nest.shape, nest.epoch] == 1:  # Else it can merge as it is.
+        # Otherwise it can merge at its own shape.
+        if shapes and counts[nest.shape, nest.epoch] == 1:
             shape, rank = shapes[0], len(nest.shape)
             bounds = tuple([(along(i, rank), n) for i, n in enumerate(nest.shape) if n != shape[i]])
             writes = [x._replace(value=Inside(bounds, x.value, _NOTHING)) for x in nest.writes]
@@ -172,7 +178,7 @@ def widen_sums(nests: Sequence[Nest]) -> list[Nest]:
 
 
 def _is_total(nest: Nest) -> bool:
-    """Whether it only adds up floats into single numbers, and nothing in it can stop the run."""
+    """Return whether a loop nest only sums floats into scalars, and has no guard or gather."""
     parts = [part for write in nest.writes for part in walk(write.value)]
     if any(getattr(x.function, "may_stop", True) for x in parts if type(x) is Apply):
         return False
@@ -190,9 +196,9 @@ def _is_wider(shape: Shape, other: Shape) -> bool:
 
 
 def merge_nests(nests: Sequence[Nest], one_reduction: bool) -> list[Nest]:
-    """Nests of one shape become one, if each point only reads what that same point has written.
+    """Merge loop nests of equal shape, if no iteration would read what another one has written.
 
-    With ``one_reduction``, all accumulations of a nest have to be along the same axes.
+    With ``one_reduction``, all accumulations of a merged loop nest have to be along the same axes.
     """
 
     def is_promising(a: Nest, b: Nest, tensor: Tensor | None) -> bool:

@@ -1,4 +1,4 @@
-"""A nest of loops that makes some writes, and the low-level kernel for it."""
+"""Loop nests that write expressions to memory, and their translation to the low-level form."""
 
 from __future__ import annotations
 
@@ -33,11 +33,14 @@ BRANCH = Reason("a branch goes another way")
 
 
 class Write(NamedTuple):
-    """One effect for each point of a nest.
+    """One side effect of each iteration of a loop nest.
 
-    Attributes:
-        op: ``store``, one of the accumulations, or ``expect``, which has no target.
-        is_fresh: The accumulation starts anew, and its target is a whole tensor.
+    Attributes
+    ----------
+    op
+        ``store``, one of the accumulations, or ``expect``, which is a guard and has no target.
+    is_fresh
+        Whether the accumulation ignores the old contents of its target, which is a whole tensor.
     """
 
     op: str
@@ -56,17 +59,20 @@ class Write(NamedTuple):
 
 class Access(NamedTuple):
     load: Load
-    op: str  # That of a write, or "load".
+    op: str  # The ``op`` of a write, or "load".
 
 
 @dataclass(eq=False)
 class Nest:
-    """No axis has length 1.
+    """A loop nest, with one loop for each axis of ``shape``. No axis has length 1.
 
-    Attributes:
-        kind: A ``"product"`` has loops of its own. A ``"scan"`` runs along the last axis. An
-            ``"ordered"`` nest may store to one address twice. Only ``"plain"`` ones are merged.
-        epoch: Which repetition of an unrolled loop it belongs to.
+    Attributes
+    ----------
+    kind
+        Only ``"plain"`` nests are merged. A ``"product"`` keeps its own loops, a ``"scan"`` runs
+        along the last axis, and an ``"ordered"`` nest may store to one address twice.
+    epoch
+        The iteration of an unrolled loop that the nest belongs to.
     """
 
     shape: Shape
@@ -85,23 +91,30 @@ class Nest:
 
     @cached_property
     def cost(self) -> int:
-        """For one point, in vector instructions."""
+        """The estimated cost of one iteration, in vector instructions."""
         return sum(cost_of(write.value) + 1 for write in self.writes)
 
     @property
     def work(self) -> float:
-        """In units of one vector instruction's share for one element."""
+        """The estimated total cost, in vector instructions times elements."""
         scatters = sum(4 for access in self.accesses if access.load.picks)
         return math.prod(self.shape) * (0.5 if self.kind == "product" else self.cost + scatters)
 
 
 def is_one_to_one(load: Load) -> bool:
-    """Whether each point of a nest has an address of its own. For reads, that may be wrong."""
+    """Return whether each iteration has its own address.
+
+    Only strides of 0 and index arrays count as repeats, so a read of overlapping windows passes
+    too.
+    """
     return not load.picks and all(load.at.strides)
 
 
 def start_of(op: str, tensor: Tensor, is_final: bool) -> Literal:
-    """What an accumulation starts from. NumPy's sums start from 0.0, which turns -0.0 into 0.0."""
+    """Return the initial value of an accumulation.
+
+    A final sum starts from 0.0 as in NumPy, which turns a total of -0.0 into 0.0.
+    """
     kind = "f" if tensor.dtype.kind in "fc" else "b" if tensor.dtype.kind == "b" else "i"
     return literal(0 if op == "add_to" and is_final else identity(op, kind), tensor.dtype)
 
@@ -112,11 +125,14 @@ def filling(tensor: Any, size: int, value: Literal) -> Nest:
 
 
 class Argument(NamedTuple):
-    """Stands for a tensor in a nest that has been cut loose from particular memory.
+    """A placeholder for a tensor, in a loop nest that is not tied to particular memory.
 
-    Attributes:
-        number: Its position among the arguments, or a negative one if it stays in registers.
-        is_local: It holds only the present block, whose start does not count in its addresses.
+    Attributes
+    ----------
+    number
+        Its position among the arguments, or a negative number if it stays in registers.
+    is_local
+        Whether it holds only the current block, so that its addresses count from the block's start.
     """
 
     number: int
@@ -125,10 +141,10 @@ class Argument(NamedTuple):
 
 
 class Emitter:
-    """Writes the body of a nest whose tensors are arguments.
+    """Emits the body of a loop nest whose tensors are ``Argument`` placeholders.
 
-    Args:
-        indices: For each axis. ``local`` are the same, but count from the start of the block.
+    ``indices`` has the induction variable for each axis. ``local`` has the same indices, counted
+    from the start of the current block.
     """
 
     def __init__(

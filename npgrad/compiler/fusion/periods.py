@@ -5,16 +5,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-MIN_LENGTH = 12  # A shorter body is repeated within its kernels.
+MIN_LENGTH = 12  # Equations. The repetitions of a shorter loop body are fused instead.
 _MIN_REPEATS = 3
 _MAX_PERIOD = 2000
-_WINDOW = 6  # Operations that have to recur for a distance to be tried as a period.
+_WINDOW = 6  # This many operations have to recur before their distance is tried as a period.
 _MAX_TRIES = 12
 
 
 class Periods(NamedTuple):
-    starts: set[int]  # The positions at which an iteration starts, or the last one ends.
-    distinct: int  # How many operations there are without the repetitions.
+    starts: set[int]  # The positions at which an iteration starts, or the last iteration ends.
+    distinct: int  # The number of operations, counting each loop body once.
 
 
 def find_periods(names: Sequence[str]) -> Periods:

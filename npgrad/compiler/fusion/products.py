@@ -1,4 +1,4 @@
-"""Matrix products and functions of small matrices, as nests."""
+"""Lowers matrix products and functions of small matrices to loop nests."""
 
 from __future__ import annotations
 
@@ -19,12 +19,13 @@ from npgrad.compiler.native.target import target
 
 Labels = Sequence[Hashable]
 PRODUCTS = ("np.matmul", "np.dot", "einsum_pair")
-# One of a product's three matrices has to stay in the cache. Else BLAS is faster, since it packs.
+# One of a product's three matrices has to fit in the cache. Otherwise BLAS is faster, since it
+# packs its operands.
 MAX_CACHED_BYTES = 1 << 20
 _MAX_COMPLEX_TERMS = 4096
 _MIN_THREADED_TERMS = 1 << 19
-_MIN_REUSE = 4  # An operand that is read so often is worth a copy in a better layout.
-MAX_ORDER = 6  # Of a matrix whose elimination is written out.
+_MIN_REUSE = 4  # An operand that is read this many times is worth a copy in a better layout.
+MAX_ORDER = 6  # The order of the largest matrix whose elimination is unrolled.
 OF_MATRICES: dict[str, Any] = {
     "np.linalg.solve": SmallMatrix.solve,
     "np.linalg.inv": SmallMatrix.inverse,
@@ -36,7 +37,7 @@ OF_MATRICES: dict[str, Any] = {
 
 
 def labels_of(equation: Equation) -> tuple[Labels, Labels, Labels] | None:
-    """Those of the operands and of the result of a product, as ``np.einsum`` would take them."""
+    """Return the einsum labels of a product's two operands and its result, or ``None``."""
     if equation.op.name == "einsum_pair":
         return equation.options["left"], equation.options["right"], equation.options["result"]
     ranks = [len(x.shape) for x in equation.inputs]
@@ -70,7 +71,7 @@ def is_worth_generating(equation: Equation) -> bool:
 
 
 def wakes_blas_threads(equation: Equation) -> bool:
-    """Whether BLAS would split a product over threads, which then keep spinning for a while."""
+    """Return whether BLAS would split a product over threads, which then spin for a while."""
     labels = labels_of(equation) if equation.op.name in PRODUCTS else None
     if labels is None or equation.out.dtype.kind not in "fc":
         return False
@@ -80,7 +81,11 @@ def wakes_blas_threads(equation: Equation) -> bool:
 
 
 def contract(arrays: Arrays, a: Array, b: Array, labels: Sequence[Labels], dtype: DType) -> Array:
-    """The sum of products. Its operands and its result are laid out along one axis for vectors."""
+    """Lower the contraction of two arrays, given their einsum labels and those of the result.
+
+    One axis is chosen for vectorisation. The result, and operands that are worth a copy, are laid
+    out along it.
+    """
     lengths, result = _lengths([a.shape, b.shape], labels), list(labels[2])
     space = [*result, *(name for name in lengths if name not in result)]
     shape, terms = tuple([lengths[name] for name in space]), math.prod(lengths.values())
@@ -88,7 +93,7 @@ def contract(arrays: Arrays, a: Array, b: Array, labels: Sequence[Labels], dtype
     width, size = target().vector_bytes // dtype.itemsize or 1, math.prod(shape[: len(result)])
 
     def is_across(i: int, name: Hashable) -> bool:
-        """Whether vectors along an axis would have to be gathered from an operand."""
+        """Return whether vectorising an axis would need strided loads from operand ``i``."""
         if name not in labels[i] or operands[i].shape[labels[i].index(name)] == 1:
             return False
         strides = [x.at.strides[labels[i].index(name)] for x in loads_in(operands[i].element)]
@@ -135,7 +140,7 @@ def is_small_system(equation: Equation) -> bool:
 def of_matrices(
     arrays: Arrays, name: str, operands: Sequence[Array], shape: Shape, dtype: DType
 ) -> Array:
-    """A function of each small matrix of a stack, with one matrix in each lane."""
+    """Lower a function of each small matrix in a stack, with one matrix in each vector lane."""
     operands = [arrays.convert(arrays.stored(x), FLOAT64) for x in operands]
     operands = [x if len(x.shape) > 1 else arrays.reshape(x, (*x.shape, 1)) for x in operands]
     stack = broadcast_shapes(*[x.shape[:-2] for x in operands])

@@ -1,4 +1,4 @@
-"""Sums, extrema, running totals and searches, as nests."""
+"""Lowers sums, extrema, cumulative sums and searches to loop nests."""
 
 from __future__ import annotations
 
@@ -26,11 +26,11 @@ ACCUMULATIONS = {
     "np.add": "add_to", "np.maximum": "max_to", "np.minimum": "min_to", "np.logical_or": "max_to",
     "np.logical_and": "min_to",
 }  # fmt: skip
-_SHORT_SUM = 16  # So many terms in float32 need no wider total.
+_SHORT_SUM = 16  # A float32 sum of up to this many terms needs no wider accumulator.
 
 
 def reduce(arrays: Arrays, op: str, a: Array, axes: Sequence[int], dtype: DType) -> Array:
-    """The reduced axes stay, with length 1."""
+    """Reduce an array over some axes, which are kept with length 1."""
     shape = tuple([1 if axis in axes else n for axis, n in enumerate(a.shape)])
     a, count, total = arrays.convert(a, dtype), a.size // math.prod(shape), dtype
     if count == 1:
@@ -46,7 +46,7 @@ def reduce(arrays: Arrays, op: str, a: Array, axes: Sequence[int], dtype: DType)
 
 
 def position_of_extremum(arrays: Arrays, op: str, a: Array, axes: Sequence[int]) -> Array:
-    """The first one, or that of the first NaN."""
+    """Return the position of the first extremum, or of the first NaN, as ``np.argmax`` does."""
     a = arrays.stored(a)
     wins = arrays.compute("np.equal", a, reduce(arrays, op, a, axes, a.dtype))
     if a.dtype.kind == "f":
@@ -62,7 +62,7 @@ def norm(arrays: Arrays, a: Array, axes: Sequence[int]) -> Array:
 
 
 def scan(arrays: Arrays, name: str, a: Array, axis: int) -> Array:
-    """The running sums or products along an axis."""
+    """Return the cumulative sums or products along an axis."""
     if a.shape[axis] == 1:
         return a
     result = allocate(a.shape, a.dtype, best_order(a))
@@ -74,7 +74,7 @@ def scan(arrays: Arrays, name: str, a: Array, axis: int) -> Array:
 
 
 def search(arrays: Arrays, knots: Array, x: Array, side: str) -> Array:
-    """``np.searchsorted``, by a bisection without branches. NaN comes after every number."""
+    """Lower ``np.searchsorted`` to a branchless binary search. NaN sorts after every number."""
     dtype, [length] = np.result_type(knots.dtype, x.dtype), knots.shape
     x, table = arrays.stored(arrays.convert(x, dtype)), load_of(arrays.in_memory(knots))
     compute, count = arrays.compute, number(0, INT64).broadcast(x.shape)

@@ -1,4 +1,4 @@
-"""Which equations become native code."""
+"""Decides which equations can become native code."""
 
 from __future__ import annotations
 
@@ -24,13 +24,16 @@ MOVEMENTS = frozenset(
 )
 SCANS = {"np.cumsum": "add", "np.cumprod": "multiply"}
 POSITIONS = {"np.argmax": "max_to", "np.argmin": "min_to"}
-# On Python's floats the others raise where NumPy gives inf or NaN.
+# On Python floats, the other functions may raise where NumPy gives inf or NaN.
 _NEVER_RAISE = (np.add, np.subtract, np.multiply, np.negative, np.positive, np.absolute)
 _functions: dict[Any, Elementwise | None] = {}
 
 
 def function_of(equation: Equation) -> Elementwise | None:
-    """For an elementwise equation. A long trace keeps repeating the same few."""
+    """Return the function of an elementwise equation, or ``None`` if it has no native code.
+
+    The results are cached, since a long trace keeps repeating the same few functions.
+    """
     out = equation.out
     key = equation.op.name, out.kind, out.dtype, *[(x.kind, x.dtype) for x in equation.inputs]
     if key not in _functions:
@@ -107,7 +110,7 @@ def can_lower(equation: Equation) -> bool:
 
 
 def _suits_any_length(equation: Equation) -> bool:
-    """Whether its nests stay right if they stop early along the axes whose lengths vary."""
+    """Return whether an equation's loops may stop early along the axes whose lengths vary."""
     name, first, out = equation.op.name, equation.inputs[0], equation.out
     if any(lengths_in(x.strides) for x in (out, *equation.inputs)):
         return False
@@ -124,14 +127,14 @@ def _suits_any_length(equation: Equation) -> bool:
 
 
 def _can_convert(x: Var, to: Var) -> bool:
-    """Without a loss that NumPy would refuse or warn of."""
+    """Return whether ``x`` converts to the dtype of ``to`` with no error or warning from NumPy."""
     if x.kind is int and to.dtype.kind in "iu":
         return _fits(x, to.dtype)
     return "biufc".index(x.dtype.kind) <= "biufc".index(to.dtype.kind)
 
 
 def _fits(x: Var, dtype: np.dtype[Any]) -> bool:
-    """Whether a Python int is sure to fit a dtype of integers."""
+    """Return whether a Python int is certain to fit an integer dtype."""
     if x.value is None:
         return bool(dtype == np.int64)
     return bool(np.iinfo(dtype).min <= x.value <= np.iinfo(dtype).max)
@@ -170,7 +173,7 @@ def _can_index(equation: Equation, on_gpu: bool) -> bool:
 
 
 def is_masked_fill(equation: Equation) -> bool:
-    """Whether it is ``x[mask] = number``."""
+    """Return whether an equation is ``x[mask] = number``."""
     region, inputs = equation.options["region"], equation.inputs
     if equation.op.name != "put" or region.window or region.index != (SLOT,):
         return False
@@ -178,7 +181,7 @@ def is_masked_fill(equation: Equation) -> bool:
 
 
 def side_of_search(equation: Equation) -> str | None:
-    """The side, if an equation is ``np.searchsorted`` of two real operands."""
+    """Return ``side`` if an equation is ``np.searchsorted`` of two real arrays, else ``None``."""
     if (
         equation.op.name != "constant_call"
         or equation.options["function"].value is not np.searchsorted

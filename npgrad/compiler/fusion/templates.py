@@ -1,4 +1,4 @@
-"""A nest without its particular memory. Nests with equal templates share their machine code."""
+"""Templates: loop nests that are not tied to particular memory. Equal ones share machine code."""
 
 from __future__ import annotations
 
@@ -14,12 +14,16 @@ from npgrad.compiler.native.program import Buffer
 
 
 class Template(NamedTuple):
-    """Its writes name ``Argument``s. Axes that all of them walk as one are merged.
+    """A loop nest whose tensors are ``Argument`` placeholders, with contiguous axes collapsed.
 
-    Attributes:
-        shape: A negative entry stands for so many times a length that is given at run time.
-        axis: The axis that is split into blocks, if one is.
-        factor: How many of its elements each slice of a block has.
+    Attributes
+    ----------
+    shape
+        The extents. A negative entry ``-n`` means ``n`` times a length that is given at run time.
+    axis
+        The axis that is split into blocks, if any.
+    factor
+        The number of iterations along ``axis`` in each slice of a block.
     """
 
     shape: tuple[int, ...]
@@ -37,7 +41,7 @@ class Instance(NamedTuple):
 
 
 def tensors_in_registers(nests: Iterable[Nest]) -> set[Tensor]:
-    """The temporaries that one nest stores and reads back, and that no other nest touches."""
+    """Return the temporaries that one loop nest stores and reads back, and no other accesses."""
     counts, excluded = Counter[Tensor](), set()
     for nest in nests:
         counts.update({access.load.tensor for access in nest.accesses})
@@ -53,7 +57,10 @@ def tensors_in_registers(nests: Iterable[Nest]) -> set[Tensor]:
 def _collapsed(
     nest: Nest, writes: Sequence[Write], leading: Collection[int | None]
 ) -> list[list[int]]:
-    """The axes in runs that can be one loop, slowest first. A ``leading`` axis starts its run."""
+    """Group the axes into runs that can collapse into one loop, slowest first.
+
+    A ``leading`` axis always starts a new run.
+    """
     rank = len(nest.shape)
     if rank < 2:
         return [[0]][:rank]
@@ -83,7 +90,11 @@ def instance(
     extent: int = 1,
     capacities: Collection[int] = (),
 ) -> Instance:
-    """``locate`` gives the addresses of a load within its block, if only the block is kept."""
+    """Separate a loop nest into its template and the memory that it accesses.
+
+    For a tensor of which only one block is kept, ``locate`` gives a load's addresses within that
+    block.
+    """
     arguments: dict[Tensor, tuple[Argument, int]] = {}
     places: list[tuple[Tensor, int]] = []
 
@@ -95,7 +106,7 @@ def instance(
             arguments[tensor] = Argument(number, tensor.dtype, local is not None), at.offset
             places.extend([(tensor, at.offset)] * (number >= 0))
         argument, start = arguments[tensor]
-        if argument.number < 0:  # Its layout means nothing, and must not keep axes apart.
+        if argument.number < 0:  # A tensor in registers has no layout to stop axes from collapsing.
             return Load(argument, Affine(at.offset - start, (0,) * len(at.strides)))
         return Load(argument, Affine(at.offset - start, at.strides), load.picks)
 
@@ -126,11 +137,14 @@ def instance(
 def write_kernel(
     b: Builder, template: Template, lengths: Sequence[Operand], start: Operand = 0
 ) -> list[Buffer]:
-    """Write the low-level form for the slices from ``start`` on. Returns the argument buffers."""
+    """Emit a template as a kernel, for the slices from ``start`` on.
+
+    Return its argument buffers.
+    """
     buffers = [Buffer(argument.dtype, None, "input") for argument in template.arguments]
     writes = template.writes
     fresh = [buffers[x.target.tensor.number] for x in writes if x.target and x.is_fresh]
-    if not lengths:  # A single term is the total.
+    if not lengths:  # A reduction of a single term is a plain store.
         writes = tuple([x._replace(op="store") if x.is_fresh else x for x in writes])
     with b.kernel(lengths, template.kind == "ordered", fresh) as local:
         indices = list(local)

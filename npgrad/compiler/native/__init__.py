@@ -1,1 +1,1 @@
-"""Programs of loads, stores and scalar operations: their derivatives and their machine code."""
+"""The low-level form of scalar instructions, its derivatives, and its machine code."""

@@ -1,4 +1,7 @@
-"""Which values and buffers of a program depend smoothly on some of its inputs."""
+"""Activity analysis: finds the values and buffers that depend differentiably on some inputs.
+
+Those are called *active*, and only they get tangents or adjoints.
+"""
 
 from __future__ import annotations
 
@@ -18,7 +21,7 @@ _PASSED_ON = {"select": (1, 2), "to_single": (0,), "graft": (1,)}
 
 
 def smooth_slots(instruction: Instruction) -> Sequence[int]:
-    """The positions of the arguments in which a value may have a slope."""
+    """Return the positions of the arguments in which an instruction's derivative may be nonzero."""
     if instruction.type != "f":
         return ()
     if instruction.op != "apply":
@@ -29,7 +32,7 @@ def smooth_slots(instruction: Instruction) -> Sequence[int]:
 
 
 def find_active(program: Program, inputs: Iterable[Buffer]) -> Active:
-    """A buffer counts if it ever holds such a value."""
+    """Return what is active. A buffer is active if it ever holds an active value."""
     users: defaultdict[Instruction | Buffer, list[Instruction | Buffer]] = defaultdict(list)
     for each in program.walk():
         if each.op == "load":
@@ -57,25 +60,32 @@ def find_active(program: Program, inputs: Iterable[Buffer]) -> Active:
 
 
 def prepare(program: Program, inputs: Iterable[Buffer]) -> tuple[Program, Active]:
-    """The program with a call for each active function whose rule has no native code."""
+    """Return a program that can be differentiated, and its active values and buffers.
+
+    Each active function whose derivative rule has no native code becomes a call into Python.
+    """
     active = find_active(program, inputs)
-    slow = {each for each in program.walk() if each in active and _lacks_slope(each, active)}
+    slow = {
+        each for each in program.walk() if each in active and _lacks_native_derivative(each, active)
+    }
     if not slow:
         return program, active
-    program = _Demoter(program, slow).run()
+    program = _CallInserter(program, slow).run()
     return program, find_active(program, inputs)
 
 
-def _lacks_slope(each: Instruction, active: Active) -> bool:
+def _lacks_native_derivative(each: Instruction, active: Active) -> bool:
     if each.op != "apply":
         return False
     slots = [i for i in smooth_slots(each) if each.args[i] in active]
     return not all(has_native_slope(each.data, len(each.args), i) for i in slots)
 
 
-class _Demoter(Rewriter):
+class _CallInserter(Rewriter):
+    """Replaces the ``slow`` instructions by calls into Python."""
+
     def __init__(self, program: Program, slow: set[Instruction]) -> None:
-        super().__init__(program, read_only=())  # A hoisted call might raise for no reason.
+        super().__init__(program, read_only=())  # A hoisted call might raise needlessly.
         self._slow = slow
 
     def instruction(self, old: Instruction, args: list[Instruction]) -> Instruction | None:

@@ -1,4 +1,4 @@
-"""A batch of runs of one routine, shared out over threads."""
+"""Runs one routine on each member of a batch, on several threads where that pays."""
 
 from __future__ import annotations
 
@@ -12,17 +12,21 @@ import numpy as np
 from npgrad.compiler.native.pool import CORES
 from npgrad.compiler.native.routine import Routine
 
-MIN_SHARED_WORK = 50_000  # Instructions in one run. With fewer, threads mostly wait for Python.
+MIN_SHARED_WORK = 50_000  # Instructions in one run. With fewer, threads mostly wait for the GIL.
 
 
 def for_each_run(
     run: Callable[..., list[Any]], stack: tuple[int, ...], operands: Sequence[Any], routine: Routine
 ) -> list[Any]:
-    """Call ``run`` at each index of ``stack``, to which the operands' first axes broadcast."""
+    """Call ``run`` at each index of the batch shape ``stack``, and return the stacked results.
+
+    The leading axes of each operand broadcast to ``stack``.
+    """
     operands = [np.broadcast_to(x, stack + x.shape[len(stack) :]) for x in operands]
     waiting = deque(np.ndindex(stack))
     index = waiting.popleft()
-    first = run(*[x[index] for x in operands])  # Alone, since it may have to compile.
+    # This call runs alone, since it may have to compile.
+    first = run(*[x[index] for x in operands])
     stacks: list[Any] = [np.empty(stack + np.shape(y), np.asarray(y).dtype) for y in first]
 
     def keep(index: tuple[int, ...], results: list[Any]) -> None:

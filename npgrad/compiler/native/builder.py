@@ -1,4 +1,8 @@
-"""Writes instructions. It folds constants, reuses equal values and forwards stores to loads."""
+"""The builder, which emits the instructions of the low-level form.
+
+It simplifies as it goes, by constant folding, common subexpression elimination and store-to-load
+forwarding.
+"""
 
 from __future__ import annotations
 
@@ -26,7 +30,8 @@ from npgrad.errors import Site
 Operand = Instruction | float
 INT_RANGE = range(-(2**63), 2**63)
 
-# For each operation: the type of its result, if not that of its last argument, and its meaning.
+# For each operation: its result type (None for that of its last argument), and a Python function
+# that evaluates it on constants.
 OPERATIONS: dict[str, tuple[Type | None, Callable[..., Any]]] = {
     "add": (None, operator.add),
     "sub": (None, operator.sub),
@@ -55,8 +60,8 @@ OPERATIONS: dict[str, tuple[Type | None, Callable[..., Any]]] = {
     "bits": ("i", lambda x: int(np.float64(x).view(np.int64))),
     "from_bits": ("f", lambda x: float(np.int64(x).view(np.float64))),
     "to_single": ("f", lambda x: float(np.float32(x))),
-    "detach": ("f", float),  # Its argument, without a derivative.
-    "graft": ("f", lambda x, y: x),  # The first argument, with the derivative of the second.
+    "detach": ("f", float),  # Returns its argument, without a derivative.
+    "graft": ("f", lambda x, y: x),  # The first argument's value, the second's derivative.
 }
 _IDENTITIES = {"add": 0, "sub": 0, "mul": 1, "floordiv": 1, "or": 0, "xor": 0}
 _COMMUTATIVE = {"add", "mul", "or", "xor", "and"}
@@ -67,11 +72,16 @@ def function(name: str) -> Function:
 
 
 class Builder:
-    """Appends to one block at a time. Values that cannot change go to the first block.
+    """Appends instructions to one basic block at a time.
 
-    Args:
-        read_only: The buffers that the program never writes to, as far as they are known.
-        wraps: Integers wrap around, as those in NumPy's arrays do.
+    Values that are invariant during a run are hoisted to the entry block.
+
+    Parameters
+    ----------
+    read_only
+        The buffers that the program never writes to, as far as they are known.
+    wraps
+        Whether integers wrap around on overflow, as those in NumPy's arrays do.
     """
 
     def __init__(self, read_only: Container[Buffer] = (), wraps: bool = False) -> None:
@@ -80,7 +90,7 @@ class Builder:
         self.blocks = [self.entry]
         self.read_only = read_only
         self.site: Site | None = None
-        self.writes = 0  # Grows whenever memory that was there before may have changed.
+        self.writes = 0  # Incremented whenever existing memory may have changed.
         self._constants: dict[Any, Instruction] = {}
         self._invariants: dict[Any, Instruction] = {}
         self._values: dict[Any, Instruction] = {}
@@ -101,17 +111,23 @@ class Builder:
         return self._constants[key]
 
     def new_block(self, after: Block | None = None) -> Block:
-        """Go on in a new block. If only ``after`` leads to it, it knows what that one does."""
+        """Continue in a new block.
+
+        If ``after`` is its only predecessor, the values known at the end of ``after`` are reused.
+        """
         return self.start(Block(), after)
 
     def start(self, block: Block, after: Block | None = None) -> Block:
-        """The same, for a block that others may already jump to."""
+        """Continue in ``block``, to which other blocks may already jump.
+
+        If ``after`` is its only predecessor, the values known at the end of ``after`` are reused.
+        """
         self.blocks.append(block)
         self._switch(block, after)
         return block
 
     def resume(self, block: Block) -> None:
-        """Go on at the end of a block that has no targets yet."""
+        """Continue at the end of an earlier block that has no targets yet."""
         if block is not self.block:
             self._switch(block, block)
 
@@ -139,18 +155,18 @@ class Builder:
         )
 
     def placeholder(self, op: str, kind: Type, data: Any, level: Level) -> Instruction:
-        """A value that a later pass supplies."""
+        """Emit a placeholder for a value that a later pass supplies."""
         return self._place((op, data), lambda at: Instruction(op, kind, (), data, at), level)
 
     def effect(self, op: str, args: Sequence[Operand], data: Any, kind: Type = "") -> Instruction:
-        """An instruction that stays where it is."""
+        """Emit an instruction that is neither hoisted nor merged with an equal one."""
         level = Level.BLOCK if self._body is None else Level.ELEMENT
         made = Instruction(op, kind, tuple(map(self.constant, args)), data, level, self.site)
         (self.block.instructions if self._body is None else self._body).append(made)
         return made
 
     def op(self, op: str, *operands: Operand) -> Instruction:
-        """One of ``OPERATIONS``."""
+        """Emit one of ``OPERATIONS``, or return a simpler value that is equal to its result."""
         args = tuple(map(self.constant, operands))
         kind, meaning = OPERATIONS[op]
         if all(x.op == "constant" for x in args):
@@ -184,7 +200,7 @@ class Builder:
         return last if is_absorbing else None
 
     def apply(self, f: Function | str, *operands: Operand, kind: Type = "f") -> Instruction:
-        """A function of floats, which may be given by the name of its primitive."""
+        """Emit a function of floats. ``f`` may be the name of its primitive."""
         f = function(f) if isinstance(f, str) else f
         args = tuple([self.constant(x if type(x) is not int else float(x)) for x in operands])
         ufunc = f.primitive.ufunc
@@ -199,18 +215,18 @@ class Builder:
         return self._pure("apply", kind, args, f)
 
     def test(self, name: str, *operands: Operand) -> Instruction:
-        """A function of floats that gives a bool."""
+        """Emit a function of floats whose result is a bool."""
         return self.apply(name, *operands, kind="b")
 
     def sum(self, terms: Sequence[Operand]) -> Instruction:
-        """Of ints."""
+        """Emit the sum of some ints."""
         total = self.constant(0)
         for term in terms:
             total = self.op("add", total, term)
         return total
 
     def product(self, factors: Sequence[Operand]) -> Instruction:
-        """Of ints."""
+        """Emit the product of some ints."""
         total = self.constant(1)
         for factor in factors:
             total = self.op("mul", total, factor)
@@ -234,7 +250,7 @@ class Builder:
         return known[at]
 
     def load_if(self, buffer: Buffer, address: Operand, condition: Instruction) -> Instruction:
-        """Where the condition does not hold, nothing is read and the result is 0."""
+        """Emit a conditional load, which reads nothing and gives 0 where the condition is false."""
         args, kind = (self.constant(address), condition), buffer.type
         level = Level.BLOCK if self._body is None else Level.ELEMENT
         return self._place(
@@ -251,7 +267,7 @@ class Builder:
         known[at] = value
 
     def accumulate(self, op: str, buffer: Buffer, address: Operand, value: Operand) -> None:
-        """``add_to``, ``max_to`` or ``min_to``. In a kernel, the terms come in any order."""
+        """Emit ``add_to``, ``max_to`` or ``min_to``. In a kernel, terms may come in any order."""
         if self._body is not None:
             self.effect(op, [address, value], buffer)
             self._memory.pop(buffer, None)
@@ -265,7 +281,7 @@ class Builder:
         self.store(buffer, address, new)
 
     def guard(self, condition: Operand, reason: Any) -> None:
-        """Stop the run unless a condition holds."""
+        """Emit a guard, which stops the run unless the condition holds."""
         holds = self.constant(condition)
         if holds.value is not True and ("guard", holds) not in self._values:
             guard = self.effect("guard", [holds], reason)
@@ -273,7 +289,7 @@ class Builder:
                 self._values["guard", holds] = guard
 
     def reserve(self, buffer: Buffer, size: Operand) -> None:
-        """Make room for so many elements. Those that are there stay."""
+        """Grow a buffer to at least ``size`` elements, keeping its contents."""
         self.effect("reserve", [size], buffer)
 
     def swap(self, a: Buffer, b: Buffer) -> None:
@@ -294,7 +310,7 @@ class Builder:
     def kernel(
         self, extents: Sequence[Operand], ordered: bool = False, fresh: Iterable[Buffer] = ()
     ) -> Iterator[list[Instruction]]:
-        """What is written inside is the body of a kernel. Gives its indices."""
+        """Emit a kernel whose body is the ``with`` block, and yield its induction variables."""
         lengths = list(map(self.constant, extents))
         indices = [Instruction("index", "i", level=Level.ELEMENT) for _ in lengths]
         used = [index for index, n in zip(indices, lengths, strict=True) if n.value != 1]
@@ -314,14 +330,14 @@ class Builder:
         self.block.targets = [target]
 
     def branch(self, condition: Instruction) -> tuple[Block, Block]:
-        """End the block. Gives the new blocks for a false and for a true condition."""
+        """End the current block with a branch, and return its false and its true successor."""
         source = self.block
         source.condition, source.targets = condition, [self.new_block(source) for _ in range(2)]
         return source.targets[0], source.targets[1]
 
     @contextmanager
     def when(self, condition: Instruction) -> Iterator[None]:
-        """What is written inside runs only if a condition holds."""
+        """Make the instructions emitted in the ``with`` block run only if the condition holds."""
         skipped, after = self.branch(condition)[0], Block()
         skipped.targets = [after]
         yield
@@ -345,7 +361,10 @@ _NEUTRAL = {
 
 
 def linear_form(x: Instruction, depth: int = 12) -> dict[Instruction | None, int]:
-    """An int as a sum of values with constant factors. The key of its constant term is ``None``."""
+    """Return an int as a linear combination, mapping each term to its constant coefficient.
+
+    The constant term has the key ``None``.
+    """
     if x.op == "constant":
         return {None: x.data}
     if depth and x.op == "mul" and x.args[1].op == "constant":
@@ -359,7 +378,7 @@ def linear_form(x: Instruction, depth: int = 12) -> dict[Instruction | None, int
 
 
 def difference(x: Instruction, y: Instruction) -> int | None:
-    """``x - y`` for ints, if that is a constant."""
+    """Return ``x - y`` for two ints if it is known to be a constant, or else ``None``."""
     if x is y:
         return 0
     left, right = linear_form(x), linear_form(y)
@@ -369,6 +388,6 @@ def difference(x: Instruction, y: Instruction) -> int | None:
 
 
 def static_size(extents: Sequence[Instruction]) -> int | None:
-    """The product of some lengths, if all are constants."""
+    """Return the product of some extents if all are constants, or else ``None``."""
     values = [n.value for n in extents]
     return None if None in values else math.prod(values)

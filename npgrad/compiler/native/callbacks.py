@@ -1,4 +1,4 @@
-"""The calls by which a program runs operations that have no native code, and their derivatives."""
+"""Calls into Python for the operations that have no native code, and their derivatives."""
 
 from __future__ import annotations
 
@@ -26,16 +26,29 @@ _BYTES_PER_NODE = 400
 
 
 class Mode(NamedTuple):
-    """The kind of a backward pass. ``autodiff/ties.py`` explains the probes."""
+    """The kind of a backward pass. The default is an ordinary pass.
+
+    Attributes
+    ----------
+    masked
+        Whether it is a masked pass.
+    probes
+        Whether it only asks if a derivative is nonzero, as ``Probe`` in ``autodiff/ties.py`` does.
+    nudges
+        Whether a probe moves operands that are all 0 to 1, away from a minimum.
+    """
 
     masked: bool = False
     probes: bool = False
     nudges: bool = False
-    bounds: bool = False  # Each term counts by its absolute value.
+    bounds: bool = False  # Whether a probe sums absolute values, so that terms cannot cancel.
 
 
 class View(NamedTuple):
-    """An argument. The program passes its offset, its shape and its strides."""
+    """An argument of a call, as a view of a buffer.
+
+    The program passes the view's offset, shape and strides as words.
+    """
 
     buffer: Buffer
     ndim: int
@@ -50,14 +63,17 @@ class View(NamedTuple):
 
 
 class Result(NamedTuple):
-    """Where a result goes. If its ``shape`` holds ``None``, the lengths go to a buffer too."""
+    """The buffer that receives one result of a call.
+
+    If ``shape`` contains ``None``, the result's actual shape is written to the buffer ``lengths``.
+    """
 
     buffer: Buffer
     shape: tuple[int | None, ...]
     lengths: Buffer | None = None
 
     def put(self, machine: Machine, data: Any) -> bool:
-        """False if the data is not of the expected type."""
+        """Store a result. Return False if it does not have the expected shape or dtype."""
         data = np.asarray(data)
         if data.shape != self.shape:
             pairs = zip(self.shape, data.shape, strict=False)
@@ -74,10 +90,12 @@ class Result(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class NumPyCall:
-    """A function of arrays and numbers, which gives a list of them. It works on tracked values.
+    """A call of ``fn``, which maps arrays and numbers, tracked or not, to a list of results.
 
-    Attributes:
-        tracked: For each argument, whether to record its derivative for a backward pass.
+    Attributes
+    ----------
+    tracked
+        For each argument, whether to record the call for a backward pass with respect to it.
     """
 
     fn: Callable[..., Sequence[Any]]
@@ -85,7 +103,7 @@ class NumPyCall:
     results: Sequence[Result]
     tracked: Sequence[bool] | None = None
     site: Site | None = None
-    reason: Reason = Reason("a call raises")
+    reason: Reason = Reason("a function that it calls raises an exception")
 
     @property
     def reads(self) -> list[Buffer]:
@@ -96,7 +114,7 @@ class NumPyCall:
         return [x for result in self.results for x in (result.buffer, result.lengths) if x]
 
     def split(self, words: Sequence[Any]) -> list[Sequence[Any]]:
-        """The words of each argument."""
+        """Split the words of a call into the offset, shape and strides of each argument."""
         start, found = 0, []
         for view in self.views:
             found.append(words[start : (start := start + 1 + 2 * view.ndim)])
@@ -139,7 +157,10 @@ class NumPyCall:
         return outputs
 
     def with_tangents(self, tangents: dict[Buffer, Buffer]) -> NumPyCall:
-        """The call that also pushes tangents. Its words are those of this one, then theirs."""
+        """Return a call that also propagates tangents.
+
+        Its words are those of this call, followed by those of the tangents.
+        """
         moving = [i for i, view in enumerate(self.views) if view.buffer in tangents]
         inexact = [i for i, result in enumerate(self.results) if result.buffer in tangents]
 
@@ -165,11 +186,14 @@ class NumPyCall:
 
 @dataclass(frozen=True, eq=False)
 class LinearCall(NumPyCall):
-    """One primitive of one array, such as an FFT, whose rule reads no values. It needs no tape."""
+    """A call of a linear primitive of one array, such as an FFT.
+
+    Its derivative rule reads no values, so the call needs no tape.
+    """
 
     primitive: Any = None
     options: Mapping[str, Any] = field(default_factory=dict)
-    node: Any = None  # What the rule reads its options from.
+    node: Any = None  # The object from which the rule reads its options.
 
     def run(self, machine: Machine, words: list[int]) -> bool:
         [view], [result] = self.views, self.results
@@ -182,7 +206,7 @@ class LinearCall(NumPyCall):
         return result.put(machine, y)
 
     def record_again(self, machine: Machine) -> None:
-        """Replace the latest record by one with a tape, for the rarer kinds of backward pass."""
+        """Replace the latest record by one that has a tape, which masked passes and probes need."""
         [view], words = self.views, machine.pop()
         zeros = np.zeros(words[1 : 1 + view.ndim], view.buffer.dtype)
         replace(self, tracked=[True])._record(machine, [zeros], [words])
@@ -205,7 +229,7 @@ class _Record(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class ReverseCall:
-    """The backward step of the latest recorded call that has not had one."""
+    """The backward step of the latest recorded call that has not yet been reversed."""
 
     forward: NumPyCall
     of_views: Sequence[Buffer | None]  # The adjoint buffers.
@@ -253,6 +277,7 @@ class ReverseCall:
 
 
 def _add(view: View, memory: Any, place: Sequence[int], g: Any) -> None:
+    """Add ``g`` to the view of ``memory`` whose offset, shape and strides are in ``place``."""
     target = view.of(memory, place)
     steps = sorted((abs(step), n) for step, n in zip(target.strides, target.shape, strict=True))
     reach = 0
@@ -269,13 +294,14 @@ def _add(view: View, memory: Any, place: Sequence[int], g: Any) -> None:
 
 @dataclass(frozen=True, eq=False)
 class EffectCall:
-    """A call that must not be made twice, such as a random draw. A repeated run reads its log.
+    """A call with a side effect, such as a random draw, which must not be made twice.
 
-    Its function takes the objects of the run, and then its arguments.
+    A repeated run reads the result from the ``Log`` instead. The function takes the log's
+    ``objects``, followed by its own arguments.
     """
 
     call: NumPyCall
-    reason = Reason("a random draw raises, or gives a result of another shape")
+    reason = Reason("a random draw raises an exception, or gives a result of another shape")
 
     @property
     def reads(self) -> list[Buffer]:
@@ -296,7 +322,10 @@ class EffectCall:
 
 @dataclass
 class Log:
-    """The calls with effects that a run has made. Without ``objects``, it can only repeat them."""
+    """The calls with side effects that a run has made, and their results.
+
+    A log without ``objects`` cannot make new calls, and only repeats the logged results.
+    """
 
     objects: Sequence[Any] | None = None
     entries: list[tuple[EffectCall, list[Any], Any]] = field(default_factory=list)
@@ -309,7 +338,7 @@ class Log:
         return Log(None, self.entries, position, (), self.draws, self.drawn)
 
     def next(self, effect: EffectCall, arguments: list[Any]) -> Any:
-        """The result of the next call. Raises ``LookupError`` if it is not the logged one."""
+        """Return the result of the next call, or raise ``LookupError`` if the log has another."""
         if self.position == len(self.entries) and self.objects is not None:
             arguments = [x.copy() if is_array(x) else x for x in arguments]
             self.entries.append((effect, arguments, effect.call.fn(self.objects, *arguments)))

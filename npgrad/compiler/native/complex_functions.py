@@ -1,4 +1,4 @@
-"""Functions of complex numbers, written in those of their real and imaginary parts."""
+"""Functions of complex numbers, written in terms of their real and imaginary parts."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from npgrad.compiler.native.program import (
 
 
 class Real:
-    """A float with Python's operators, in which the formulas of complex numbers are written."""
+    """A float instruction with Python's arithmetic operators, for writing the formulas below."""
 
     def __init__(self, b: Builder, x: Operand) -> None:
         self.b, self.x = b, b.constant(x)
@@ -40,7 +40,7 @@ class Real:
 
 
 _Pair = tuple[Real, Real]
-_AWAY_FROM_ZERO = Reason("a complex function is at or beyond the edge of its range")
+_AT_ZERO = Reason("a complex logarithm, square root or power is taken of 0")
 
 
 def _times(z: _Pair, w: _Pair) -> _Pair:
@@ -49,7 +49,7 @@ def _times(z: _Pair, w: _Pair) -> _Pair:
 
 def _over(z: _Pair, w: _Pair) -> _Pair:
     b = z[0].b
-    # The quotient does not depend on the scale, so that needs no derivative.
+    # The quotient does not depend on the scale, so the scale needs no derivative.
     scale = Real(b, b.op("detach", w[0].of("absolute").of("maximum", w[1].of("absolute")).x))
     b.guard(b.test("np.not_equal", scale.x, 0.0), ZERO_DIVISOR)
     unit = w[0] / scale, -w[1] / scale
@@ -65,7 +65,7 @@ def _exp(z: _Pair) -> _Pair:
 
 def _log(z: _Pair) -> _Pair:
     size = z[0].of("hypot", z[1])
-    size.b.guard(size.b.test("np.not_equal", size.x, 0.0), _AWAY_FROM_ZERO)
+    size.b.guard(size.b.test("np.not_equal", size.x, 0.0), _AT_ZERO)
     return size.of("log"), z[1].of("arctan2", z[0])
 
 
@@ -74,7 +74,7 @@ def _sqrt(z: _Pair) -> _Pair:
     is_right = b.test("np.greater_equal", x.x, 0.0)
     sign = Real(b, b.op("select", b.op("lt", b.op("bits", y.x), 0), -1.0, 1.0))
     large = ((x.of("hypot", y) + Real(b, b.op("select", is_right, x.x, (-x).x))) * 0.5).of("sqrt")
-    b.guard(b.test("np.not_equal", large.x, 0.0), _AWAY_FROM_ZERO)
+    b.guard(b.test("np.not_equal", large.x, 0.0), _AT_ZERO)
     small = y / large * 0.5
     real = b.op("select", is_right, large.x, (small * sign).x)
     return Real(b, real), Real(b, b.op("select", is_right, small.x, (large * sign).x))
@@ -95,11 +95,11 @@ def _hyperbolic(z: _Pair, first: str, second: str) -> _Pair:
 
 
 def _tanh(z: _Pair) -> _Pair:
-    """Kahan's formula. Beyond the bound, the result is 1 to rounding."""
-    slope, size = z[1].of("tan"), z[0].of("minimum", 150.0).of("maximum", -150.0)
-    stretch, sinh = slope * slope + 1.0, size.of("sinh")
+    """Emit tanh by Kahan's formula. Where ``abs(z.real) > 150``, the result rounds to 1 or -1."""
+    tan, size = z[1].of("tan"), z[0].of("minimum", 150.0).of("maximum", -150.0)
+    stretch, sinh = tan * tan + 1.0, size.of("sinh")
     below = stretch * sinh * sinh + 1.0
-    return stretch * size.of("cosh") * sinh / below, slope / below
+    return stretch * size.of("cosh") * sinh / below, tan / below
 
 
 def _tan(z: _Pair) -> _Pair:

@@ -1,8 +1,8 @@
-"""A kernel of the low-level form as CUDA source.
+"""Prints a kernel of the low-level form as CUDA source.
 
-Each thread takes one position along the axes that are kept, and a share of those that are reduced.
-Threads never communicate, so sums come out the same on every run. Sizes and strides are literals,
-which turns the divisions that find an element into multiplications.
+Each thread takes one position along the axes that are kept, and a share of the axes that are
+reduced. Threads never communicate, so sums are the same on every run. Sizes and strides are
+literals, which lets NVRTC turn the divisions in index arithmetic into multiplications.
 """
 
 from __future__ import annotations
@@ -19,8 +19,8 @@ from npgrad.compiler.native.program import ACCUMULATES, LOADS, WRITES, Buffer, I
 
 NAME = "fused"
 BLOCK = 256
-_THREADS = 1 << 18  # About as many as a large GPU holds at once.
-_SHORT_REDUCTION = 32  # One thread does all of it.
+_THREADS = 1 << 18  # About as many threads as a large GPU holds at once.
+_SHORT_REDUCTION = 32  # A reduction of up to this many terms is done by one thread.
 _STORED = {
     "f8": "double", "f4": "float", "b1": "bool", "i8": "long long", "i4": "int", "i2": "short",
     "i1": "signed char", "u4": "unsigned int", "u2": "unsigned short", "u1": "unsigned char",
@@ -52,7 +52,7 @@ _OPERATIONS = {
 
 
 def _number(x: bool | int | float, kind: str) -> str:
-    """NVRTC has no header that defines INFINITY."""
+    """Return a C literal. inf and NaN are computed, since NVRTC does not define INFINITY."""
     if type(x) is float and not math.isfinite(x):
         text = "(1e300 * 1e300)" + ("" if x == x else " * 0")
         return f"(({kind})({'-' * (x < 0)}{text}))"
@@ -71,12 +71,20 @@ def _stored_type(buffer: Buffer) -> str:
 
 
 class CudaSource:
-    """A function that takes each buffer and its offset in elements, or the number that it holds.
+    """The CUDA function for one kernel. ``str`` gives its source.
 
-    Attributes:
-        threads: How many to launch.
-        parts: If above 1, each of the ``totals`` takes so many partial results for each element,
-            which lie side by side if ``parts_last``, and else one whole copy after the other.
+    For each buffer the function takes a pointer and an offset in elements. For a buffer in
+    ``by_value``, it takes the one number that the buffer holds.
+
+    Attributes
+    ----------
+    threads
+        The number of threads to launch.
+    parts
+        The number of partial results for each element of a buffer in ``totals``.
+    parts_last
+        Whether the partial results of an element are adjacent. Otherwise each part has a whole copy
+        of the buffer, one after the other.
     """
 
     def __init__(
@@ -120,7 +128,7 @@ class CudaSource:
             if self.parts_last
             else f"k = t % {count}, part = t / {count}"
         )
-        totals = [(x, f"total{i}", self._held_type(x)) for i, x in enumerate(self._fresh)]
+        totals = [(x, f"total{i}", self._value_type(x)) for i, x in enumerate(self._fresh)]
         self._totals = {x: name for x, name, _ in totals}
         spread = f"* {parts} + part" if self.parts_last else f"+ (long long)part * {count}"
         starts = {x: 0 if x.op == "add_to" else identity(x.op, x.data.type) for x in self._fresh}
@@ -146,7 +154,7 @@ class CudaSource:
         return "\n  ".join([f'extern "C" __global__ void {NAME}({parameters}) {{', *body]) + "\n}\n"
 
     def _unravel(self, flat: str, indices: Sequence[Instruction]) -> list[str]:
-        """The lines that split a flat position along some axes."""
+        """Return the lines that unravel a flat position into some indices."""
         lengths = [self._lengths[index] for index in indices]
         return [
             f"const long long {self._names[index]} = "
@@ -165,8 +173,8 @@ class CudaSource:
         i = self._buffers.index(buffer)
         return f"a{i}" if buffer in self._by_value else f"a{i}[offset{i} + {address}]"
 
-    def _held_type(self, x: Instruction) -> str:
-        """That of its value, or of the elements that it accumulates."""
+    def _value_type(self, x: Instruction) -> str:
+        """Return the C type of an instruction's value, or of the elements that it writes."""
         if x.op in WRITES:
             return _stored_type(x.data) if x.data.type != "i" else "long long"
         return {"f": "float" if x in self._singles else "double", "i": "long long", "b": "bool"}[
@@ -174,13 +182,13 @@ class CudaSource:
         ]
 
     def _operand(self, x: Instruction, real: str) -> str:
-        kind = real if x.type == "f" else self._held_type(x)
+        kind = real if x.type == "f" else self._value_type(x)
         if x.op == "constant":
             return _number(x.data, kind)
-        return self._names[x] if kind == self._held_type(x) else f"(({kind}){self._names[x]})"
+        return self._names[x] if kind == self._value_type(x) else f"(({kind}){self._names[x]})"
 
     def _line(self, x: Instruction) -> str:
-        op, kind = x.op, self._held_type(x)
+        op, kind = x.op, self._value_type(x)
         real = "float" if x in self._singles or kind == "float" else "double"
         args = [self._operand(arg, real) for arg in x.args]
         if op == "store":

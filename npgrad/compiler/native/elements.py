@@ -1,4 +1,4 @@
-"""Elementwise primitives on single elements of any dtype, as instructions."""
+"""Emits the instructions that apply an elementwise primitive to single elements of any dtype."""
 
 from __future__ import annotations
 
@@ -38,15 +38,15 @@ class NoNativeCode(Exception):
     """The operation has to run as a call into Python."""
 
 
-# Those of ``math`` that have no ufunc, by their names in C.
+# The functions of ``math`` that have no ufunc, with their names in the C library.
 C_FUNCTIONS = {
     "math.erf": "erf", "math.erfc": "erfc", "math.lgamma": "lgamma", "math.gamma": "tgamma",
 }  # fmt: skip
-# These give their first operand, and differ only in their derivatives.
+# These primitives return their first operand, and differ only in their derivatives.
 MARKERS = ("slope", "kink", "at_kink")
 _CONVERSIONS = {"astype", "astype_exact", "np.copy", "float", "item", "from_number"}
 _MAX_MULTIPLIED = 32
-_NEED_THEIR_TYPE = ("np.nextafter", "np.spacing")  # These cannot be computed in a wider one.
+_NEED_THEIR_TYPE = ("np.nextafter", "np.spacing")  # They cannot be computed in a wider dtype.
 _SAME_ON_REALS = {"positive", "conjugate"}
 _STANDS_FOR = {
     "math.fmod": "np.fmod", "math.radians": "np.radians", "math.degrees": "np.degrees",
@@ -55,12 +55,12 @@ _STANDS_FOR = {
 
 
 def is_supported(dtype: DType) -> bool:
-    """Whether programs can hold elements of a dtype."""
+    """Return whether programs can hold elements of a dtype."""
     return dtype.isnative and (dtype.kind in "biu" or dtype.char in "fdFD")
 
 
 def as_ufunc(primitive: Primitive) -> Primitive:
-    """The ufunc's own primitive, in place of that of an operator or a function of ``math``."""
+    """Replace the primitive of an operator or a ``math`` function by that of its ufunc, if any."""
     structure = primitive.structure
     if primitive.name in _STANDS_FOR:
         return PRIMITIVES[_STANDS_FOR[primitive.name]]
@@ -72,7 +72,7 @@ def as_ufunc(primitive: Primitive) -> Primitive:
 
 
 def has_native_code(primitive: Primitive, kind: str = "f") -> bool:
-    """Whether the generator can compute a primitive on floats, with a result of this kind."""
+    """Return whether a primitive has native code for float operands and a result of this kind."""
     if primitive.name in C_FUNCTIONS or primitive.name in MARKERS:
         return True
     structure = primitive.structure
@@ -85,7 +85,7 @@ def has_native_code(primitive: Primitive, kind: str = "f") -> bool:
 
 
 def is_multiplied_out(x: Instruction) -> bool:
-    """Whether an ``apply`` is a power that is computed by products and at most one square root."""
+    """Return whether an ``apply`` is a power computed by products and at most one square root."""
     n = x.args[-1].value
     if x.data.primitive.name != "np.power" or n is None or not 0 < abs(n) <= _MAX_MULTIPLIED:
         return False
@@ -102,7 +102,7 @@ def load(b: Builder, buffer: Buffer, address: Operand) -> Element:
 
 
 def store(b: Builder, buffer: Buffer, address: Operand, x: Element, op: str = "store") -> None:
-    """``op`` may also be one of the accumulations."""
+    """Emit a store of an element, or the accumulation that ``op`` names."""
     for i, part in enumerate(parts(x)):
         if op == "store":
             b.store(buffer, b.op("add", address, i), part)
@@ -139,7 +139,10 @@ def truth(b: Builder, x: Element) -> Instruction:
 
 
 def convert(b: Builder, x: Element, to: DType) -> Element:
-    """An element as another dtype. An integer that does not fit stops the run, or wraps around."""
+    """Convert an element to another dtype.
+
+    An integer that does not fit stops the run, or wraps around if the builder has ``wraps`` set.
+    """
     if to.kind == "b":
         return truth(b, x)
     if to.kind == "c":
@@ -147,7 +150,7 @@ def convert(b: Builder, x: Element, to: DType) -> Element:
         both = x if isinstance(x, Complex) else Complex(x, b.constant(0.0))
         return _by_part(lambda part: parts(convert(b, part, real))[0], both)
     if isinstance(x, Complex):
-        raise NoNativeCode  # NumPy warns.
+        raise NoNativeCode  # NumPy has to warn that it discards the imaginary part.
     if x.type == "b":
         x = b.op("select", x, 1.0, 0.0) if to.kind == "f" else b.op("widen", x)
     if to.kind == "f":
@@ -169,7 +172,10 @@ def convert(b: Builder, x: Element, to: DType) -> Element:
 
 
 def operand_dtypes(primitive: Primitive, given: Sequence[Any], result: DType) -> Sequence[DType]:
-    """What the operands are converted to. ``given`` are dtypes, or Python's types of numbers."""
+    """Return the dtypes to which the operands are converted.
+
+    ``given`` holds the operands' own dtypes, or their types if they are Python numbers.
+    """
     primitive = as_ufunc(primitive)
     if primitive.ufunc is not None:
         return primitive.ufunc.resolve_dtypes((*given, None))[:-1]
@@ -188,7 +194,7 @@ def compute(
     dtypes: Sequence[DType],
     result: DType,
 ) -> Element:
-    """One element of the result, from operands that are first converted to ``dtypes``."""
+    """Emit one element of a primitive's result. The operands are first converted to ``dtypes``."""
     if not all(map(is_supported, (*dtypes, result))):
         raise NoNativeCode
     primitive = as_ufunc(primitive)
@@ -237,7 +243,7 @@ def _on_floats(
 
 
 def checked(b: Builder, op: str, x: Operand, y: Operand) -> Instruction:
-    """``add``, ``sub`` or ``mul``, which stops the run if it overflows, unless integers wrap."""
+    """Emit ``add``, ``sub`` or ``mul``, with a guard against overflow unless integers wrap."""
     if not b.wraps:
         b.guard(b.op(f"{op}_fits", x, y), OVERFLOW)
     return b.op(op, x, y)
@@ -301,7 +307,7 @@ def _integer_power(b: Builder, x: Instruction, y: Instruction) -> Instruction:
         for _ in range(y.data):
             total = checked(b, "mul", total, x)
         return total
-    b.guard(b.op("le", 0, y), Reason("an integer has a negative power"))
+    b.guard(b.op("le", 0, y), Reason("a power of integers has a negative exponent"))
     power = b.apply("np.power", b.op("to_float", x), b.op("to_float", y))
     b.guard(b.test("np.less", b.apply("np.absolute", power), 2.0**50), OVERFLOW)
     return b.op("truncate", b.apply("np.rint", power))

@@ -1,4 +1,4 @@
-"""Splits a kernel into several that run faster, and restricts one to part of its range."""
+"""Loop fission: splits a kernel into several that run faster, or restricts its index range."""
 
 from __future__ import annotations
 
@@ -17,8 +17,9 @@ from npgrad.compiler.native.program import (
     needed_for,
 )
 
-NEAR = 32  # Closer addresses than this may lie in one vector.
-_LIGHT = 6  # So many vector instructions are repeated rather than keep a product from its tiles.
+NEAR = 32  # Addresses that are closer than this may lie in one vector.
+# The most vector instructions that are worth repeating so that a matrix product can be tiled.
+_LIGHT = 6
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +38,7 @@ def constant(value: bool | int | float) -> Instruction:
 def substituted(
     body: Sequence[Instruction], changes: Mapping[Instruction, Instruction]
 ) -> list[Instruction]:
-    """A copy of a body in which some instructions stand for others."""
+    """Return a copy of a kernel's body with the replacements in ``changes``."""
     copies = dict(changes)
     for x in body:
         source = changes.get(x, x)
@@ -49,7 +50,7 @@ def substituted(
 
 
 def restricted(loops: Loops, index: Instruction, start: Instruction, count: Instruction) -> Loops:
-    """The iterations in which an index has ``count`` values from ``start`` on."""
+    """Restrict a kernel to the ``count`` values of an index that begin at ``start``."""
     kernel, own = loops.kernel, Instruction("index", "i", level=Level.ELEMENT)
     position = Instruction("add", "i", (own, start), level=Level.ELEMENT)
     indices = [own if x is index else x for x in kernel.indices]
@@ -61,9 +62,10 @@ def restricted(loops: Loops, index: Instruction, start: Instruction, count: Inst
 
 
 def by_effect(loops: Loops) -> list[Loops]:
-    """A kernel for each effect, if they are light sums along different axes.
+    """Split a kernel into one for each write, if those are cheap sums along different axes.
 
-    That is what the adjoint of a matrix product is, and a product that also writes the tape.
+    Such kernels come from the adjoint of a matrix product, and from a product that also writes to
+    the tape. Any other kernel is returned whole.
     """
     kernel, body = loops.kernel, loops.kernel.body
     effects, loaded = [x for x in body if not x.type], {x.data for x in body if x.op in LOADS}
@@ -81,7 +83,7 @@ def by_effect(loops: Loops) -> list[Loops]:
         return [loops]
     parts = []
     for x in effects:
-        is_repeated = x.op == "store" and moving[x]  # Along the other axes it stores the same.
+        is_repeated = x.op == "store" and moving[x]  # Other axes repeat the same store.
         indices = [i for i in kernel.indices if x in steps[i]] if is_repeated else kernel.indices
         extents = [n for i, n in zip(kernel.indices, loops.extents, strict=True) if i in indices]
         parts.append(Loops(kernel._replace(indices=indices, body=needed_for([x], body)), extents))
@@ -89,9 +91,10 @@ def by_effect(loops: Loops) -> list[Loops]:
 
 
 def neighbours(body: Sequence[Instruction]) -> list[dict[Instruction, int]]:
-    """Sets of additions to nearby addresses of one buffer, with their distances from the lowest.
+    """Return the groups of additions to nearby addresses of one buffer.
 
-    That is what the adjoint of a stencil does, and each load would wait for the store before it.
+    A group maps each addition to its distance from the group's lowest address. The adjoint of a
+    stencil has such groups, in which each vector load would stall on the preceding store.
     """
     touched = {x.data for x in body if x.op in LOADS or x.op == "store"}
     groups: list[dict[Instruction, int]] = []
@@ -109,7 +112,7 @@ def neighbours(body: Sequence[Instruction]) -> list[dict[Instruction, int]]:
 
 
 def in_passes(loops: Loops, groups: Sequence[Mapping[Instruction, int]]) -> list[Loops]:
-    """Several kernels, none of which has two of a group of ``neighbours``."""
+    """Split a kernel so that no part has two additions from one group of ``neighbours``."""
     kernel, body = loops.kernel, loops.kernel.body
     passes = [[list(g)[i] for g in groups if i < len(g)] for i in range(1, max(map(len, groups)))]
     early = {x for effects in passes for x in effects}

@@ -1,8 +1,8 @@
-"""The language of elementwise formulas, which is printed as LLVM IR and as CUDA.
+"""The language of elementwise formulas, which are printed as LLVM IR and as CUDA.
 
 A formula is a Python expression in ``x``, ``y`` and ``z``. It may use numbers, ``inf``,
 ``+ - * /``, comparisons, ``and``, ``or``, ``not``, ``where``, ``abs``, and ``maximum`` and
-``minimum``, which pass NaN on. It may also call the functions of C's math library in ``LIBM``.
+``minimum``, which propagate NaN. It may also call the functions of C's math library in ``LIBM``.
 """
 
 from __future__ import annotations
@@ -56,11 +56,11 @@ def _term(node: ast.expr) -> Term:
         case ast.BinOp(a, op, b) | ast.Compare(a, [op], [b]) | ast.BoolOp(op, [a, b]):
             if type(op) in _OPERATORS:
                 return Call(_OPERATORS[type(op)], (_term(a), _term(b)))
-    raise ValueError(f"a formula cannot hold {ast.unparse(node)}")
+    raise ValueError(f"a formula cannot contain {ast.unparse(node)}")
 
 
 def formula_of(primitive: Primitive) -> Term | None:
-    """The formula of a primitive on floats, if it has one."""
+    """Return the parsed formula of a primitive on floats, or ``None`` if it has none."""
     structure = primitive.structure
     if isinstance(structure, Elementwise) and structure.formula and "f" in structure.kinds:
         return parse(structure.formula)

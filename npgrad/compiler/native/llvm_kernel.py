@@ -1,7 +1,7 @@
-"""LLVM IR for a kernel: a nest of loops on explicit vectors, which needs no optimisation passes.
+"""Prints a kernel as LLVM IR: a loop nest on explicit vectors, which needs no optimisation passes.
 
-Each instruction is written in the outermost loop in which its value is known. An accumulation is
-kept in registers through all the inner loops that do not move its address.
+Each instruction is hoisted to the outermost loop in which its operands are known. An accumulator
+stays in a register through all the inner loops in which its address is invariant.
 """
 
 from __future__ import annotations
@@ -27,7 +27,7 @@ from npgrad.compiler.native.program import (
 
 _MULTIPLY = ("np.multiply", "np.square")
 _TRUE, _FALSE = Value("true"), Value("false")
-Key = tuple[Instruction, int]  # An instruction, and which of its copies in a tile.
+Key = tuple[Instruction, int]  # An instruction, and the number of its copy within a tile.
 
 
 class KernelWriter(MemoryWriter):
@@ -41,15 +41,15 @@ class KernelWriter(MemoryWriter):
         return literal(x.data) if x.op == "constant" else self.names[x]
 
     def require(self, condition: str, guard: Instruction) -> None:
-        """Leave the function unless a condition holds."""
+        """Emit code that returns from the function unless the condition holds."""
         raise NotImplementedError
 
     def other_effect(self, x: Instruction, args: list[str]) -> str:
-        """Write an instruction that only whole programs have, and give its value."""
+        """Emit an instruction that only whole programs contain, and return its value."""
         raise NotImplementedError
 
     def instruction(self, x: Instruction) -> None:
-        """One outside any kernel, or a kernel whose extents are all positive."""
+        """Emit an instruction outside any kernel, or a kernel whose extents are all positive."""
         args = [self.name(arg) for arg in x.args]
         if x.op == "kernel":
             self.kernel(Loops(x.data, x.args))
@@ -71,7 +71,7 @@ class KernelWriter(MemoryWriter):
 
     def kernel(self, loops: Loops) -> None:
         self.is_in_kernel = True
-        _Nest(self, loops).write()
+        _LoopNest(self, loops).write()
         self.is_in_kernel, self.real = False, "double"
 
     def converted(self, x: Value, to_single: bool) -> Value:
@@ -87,7 +87,7 @@ def _is_pure(x: Instruction) -> bool:
     return bool(x.type) and x.op != "sample"
 
 
-class _Nest:
+class _LoopNest:
     def __init__(self, w: KernelWriter, loops: Loops) -> None:
         kernel, extents = loops.kernel, loops.extents
         self._w, self._kernel, body = w, kernel, kernel.body
@@ -99,18 +99,20 @@ class _Nest:
         self._values: dict[Key, Value] = {}
         self._totals: dict[Key, str] = {}
         self._depths = self._find_depths()
-        self._held = self._find_held()
+        self._accumulators = self._find_accumulators()
         self._products = {} if loop_order.is_short_sum(kernel, extents) else self._find_products()
         self._edges = self._find_edges()
-        self._complete: set[Instruction] = set()  # The fresh totals that are written only once.
+        # The fresh accumulations that write each address only once.
+        self._complete: set[Instruction] = set()
         self._skipped = {*self._products.values(), *(x.args[1] for x in self._products)}
         self._neighbours: dict[Instruction, dict[Instruction, int]] = {}
         self._shifted: dict[Instruction, str] = {}
-        # In all lanes, the tests among the edges give what they usually do.
-        self._is_inside = False
+        # Whether the vector being emitted is in the interior, where each of ``_edges`` has its
+        # usual result in all lanes.
+        self._is_interior = False
 
     def _find_depths(self) -> dict[Instruction, int]:
-        """How many loops each instruction is written in."""
+        """Return the loop depth at which each instruction is emitted."""
         depths = {index: i + 1 for i, index in enumerate(self._plan.order)}
         innermost, guarded = len(depths), 0
         written = {buffer for x in self._kernel.body for buffer in x.written()}
@@ -125,20 +127,26 @@ class _Nest:
             depths[x] = depth
         return depths
 
-    def _find_held(self) -> dict[Instruction, int]:
-        """The totals that are kept in registers, with the depth at which each starts and ends."""
+    def _find_accumulators(self) -> dict[Instruction, int]:
+        """Return the accumulations and scans whose totals stay in registers.
+
+        Each maps to the loop depth at which its register is initialised and finally stored.
+        """
         body, innermost = self._kernel.body, len(self._plan.order)
         touched = {x.data for x in body if x.op in LOADS or x.op == "store"}
-        held = {x: innermost - 1 for x in body if x.op == "scan"}
+        depths = {x: innermost - 1 for x in body if x.op == "scan"}
         for x in (x for x in body if x.op in ACCUMULATES and x.data not in touched):
             if (depth := self._depths.get(x.args[0], 0)) < innermost:
-                held[x] = depth
-        return held
+                depths[x] = depth
+        return depths
 
     def _find_products(self) -> dict[Instruction, Instruction]:
-        """The sums in registers whose terms are products that nothing else uses."""
+        """Return the sums in registers that can use a fused multiply-add, with their products.
+
+        A product qualifies if the sum is its only use.
+        """
         uses, products = Counter(arg for x in self._kernel.body for arg in x.args), {}
-        for x in (x for x in self._held if x.op == "add_to" and x.data.type == "f"):
+        for x in (x for x in self._accumulators if x.op == "add_to" and x.data.type == "f"):
             term = x.args[1]
             is_narrow = stored_type(x.data) == "float"
             if is_narrow and term.op == "to_single" and uses[term] == 1:
@@ -149,7 +157,7 @@ class _Nest:
         return products
 
     def _find_edges(self) -> dict[Instruction, bool]:
-        """The tests of whether a position lies in a slice, and what each gives for most vectors."""
+        """Return the tests of whether a position lies in a slice, with their usual results."""
         vector, body = self._plan.vector, self._kernel.body
         if vector is not self._plan.order[-1] or not any(x.op == "load_if" for x in body):
             return {}
@@ -164,7 +172,7 @@ class _Nest:
         groups = fission.neighbours(kernel.body) if self._plan.vector else []
         if not all(map(self._can_be_shifted, groups)):
             for part in fission.in_passes(Loops(kernel, list(self._extents.values())), groups):
-                _Nest(w, part).write()
+                _LoopNest(w, part).write()
             return
         for group in groups:
             self._shift(group)
@@ -173,8 +181,8 @@ class _Nest:
                 i for i in kernel.indices if x.args[0] in loop_order.steps_along(i, kernel.body)
             ]
             if (
-                x in self._held
-                and self._held[x] == len(moving)
+                x in self._accumulators
+                and self._accumulators[x] == len(moving)
                 or len(moving) == len(kernel.indices)
             ):
                 self._complete.add(x)
@@ -197,18 +205,19 @@ class _Nest:
         )
 
     def _shift(self, group: dict[Instruction, int]) -> None:
-        """Add to neighbouring addresses in one step, with the terms moved across the lanes.
+        """Arrange for a group of additions to neighbouring addresses to become one vector addition.
 
-        That leaves out the terms that move beyond the end of the loop, so those are added first.
+        The terms are shifted across the vector lanes. That loses those which move past the end of
+        the loop, so a separate loop nest adds them first.
         """
         kernel, vector = self._kernel, self._plan.order[-1]
         for x, gap in group.items():
             self._neighbours[x] = group
             if gap:
-                self._held[x], end = len(self._plan.order) - 1, self._extents[vector].data
+                self._accumulators[x], end = len(self._plan.order) - 1, self._extents[vector].data
                 alone = Kernel(kernel.indices, needed_for([x], kernel.body), ordered=True)
                 loops = Loops(alone, list(self._extents.values()))
-                _Nest(
+                _LoopNest(
                     self._w, fission.restricted(loops, vector, constant(end - gap), constant(gap))
                 ).write()
 
@@ -224,12 +233,12 @@ class _Nest:
             self._accumulate(min(group, key=group.__getitem__), 0, total)
 
     def _fill(self, x: Instruction, indices: list[Instruction]) -> None:
-        """Set the places of an accumulation to the value from which it starts."""
+        """Initialise the addresses of an accumulation to its identity."""
         start = 0.0 if x.op == "add_to" and x.data.type == "f" else identity(x.op, x.data.type)
         store = Instruction("store", "", (x.args[0], constant(start)), x.data, Level.ELEMENT)
         body = needed_for([store], [*self._kernel.body, store])
         if indices:
-            _Nest(
+            _LoopNest(
                 self._w, Loops(Kernel(indices, body), [self._extents[i] for i in indices])
             ).write()
         else:
@@ -241,7 +250,7 @@ class _Nest:
         return [(x, copy) for copy in range(self._copies if is_repeated else 1)]
 
     def _level(self, depth: int) -> None:
-        """The instructions inside so many loops, and then the loops inside those."""
+        """Emit the instructions at one loop depth, and then the loops inside that depth."""
         for x in self._kernel.body:
             if self._depths[x] == depth and x not in self._skipped:
                 for key in self._keys(x):
@@ -249,7 +258,12 @@ class _Nest:
         if depth == len(self._plan.order):
             return
         w = self._w
-        keys = [key for x, start in self._held.items() if start == depth for key in self._keys(x)]
+        keys = [
+            key
+            for x, start in self._accumulators.items()
+            if start == depth
+            for key in self._keys(x)
+        ]
         for x, copy in keys:
             kind = self._use_type_of(x)
             start = identity(x.op, kind) if x.op != "scan" else identity("add_to", kind)
@@ -261,7 +275,7 @@ class _Nest:
                 self._accumulate(x, copy, total)
 
     def _use_type_of(self, x: Instruction) -> str:
-        """Compute in the type of an instruction from here on, and give its kind."""
+        """Switch the writer to the precision of an instruction, and return its kind of type."""
         if x.op in WRITES:
             self._w.real = "float" if stored_type(x.data) == "float" else "double"
             return str(x.data.type)
@@ -303,9 +317,9 @@ class _Nest:
 
         def inside_or_at_an_edge(position: str | int) -> None:
             def inside() -> None:
-                self._is_inside = True
+                self._is_interior = True
                 body(position)
-                self._is_inside = False
+                self._is_interior = False
 
             self._branch(self._passes_edges(position, end), inside, lambda: last_vector(position))
 
@@ -331,7 +345,7 @@ class _Nest:
             self._count(whole, end, 1, lambda position: body(position, 1), may_be_empty=True)
 
     def _passes_edges(self, position: str | int, end: str | int) -> str:
-        """Whether all lanes of the vector at a position are in use, and away from the edges."""
+        """Emit a test that the vector at a position is full, and lies away from all slice edges."""
         w, last = self._w, self._plan.lanes - 1
         self._values[self._plan.order[-1], 0] = Value(str(position), 1)
         for x in needed_for([edge.args[0] for edge in self._edges], self._kernel.body):
@@ -351,15 +365,15 @@ class _Nest:
             passes = w.emit(f"and i1 {passes}, {usual}")
         return passes
 
-    def _merge(self, ways: Sequence[tuple[dict[Key, str], str]]) -> None:
-        """Start a block with the totals that several others have left."""
+    def _merge(self, predecessors: Sequence[tuple[dict[Key, str], str]]) -> None:
+        """Emit the phi nodes that merge the accumulators of several predecessor blocks."""
         for key in self._totals:
             of = self._w.type(self._use_type_of(key[0]))
-            sources = ", ".join(f"[{totals[key]}, %{label}]" for totals, label in ways)
+            sources = ", ".join(f"[{totals[key]}, %{label}]" for totals, label in predecessors)
             self._totals[key] = self._w.emit(f"phi {of} {sources}")
 
     def _branch(self, condition: str, *sides: Callable[[], None]) -> None:
-        w, before, ways = self._w, dict(self._totals), []
+        w, before, predecessors = self._w, dict(self._totals), []
         *labels, after = (w.fresh("b") for _ in range(3))
         w.lines.append(f"br i1 {condition}, label %{labels[0]}, label %{labels[1]}")
         for label, side in zip(labels, sides, strict=True):
@@ -367,9 +381,9 @@ class _Nest:
             self._totals = dict(before)
             side()
             w.lines.append(f"br label %{after}")
-            ways.append((dict(self._totals), w.label))
+            predecessors.append((dict(self._totals), w.label))
         w.start_block(after)
-        self._merge(ways)
+        self._merge(predecessors)
 
     def _count(
         self,
@@ -379,6 +393,7 @@ class _Nest:
         body: Callable[[str | int], None],
         may_be_empty: bool = False,
     ) -> None:
+        """Emit a counted loop, which carries the accumulators in phi nodes."""
         w = self._w
         if isinstance(start, int) and isinstance(end, int):
             if end <= start + step:
@@ -409,7 +424,7 @@ class _Nest:
         return Value(self._w.name(x))
 
     def _operand(self, x: Instruction, copy: int) -> str:
-        """With the present lanes, and in the present type of floats."""
+        """Return an operand, converted to the current number of lanes and the current precision."""
         w = self._w
         if x.op == "constant":
             return w.operand(x.data, x.type)
@@ -418,7 +433,7 @@ class _Nest:
 
     def _instruction(self, x: Instruction, copy: int) -> None:
         w, op = self._w, x.op
-        args = [] if x in self._held else [self._value(arg, copy) for arg in x.args]
+        args = [] if x in self._accumulators else [self._value(arg, copy) for arg in x.args]
         kind, result = self._use_type_of(x), None
         if op in LOADS:
             condition = args[1] if args[1:] and args[1] != _TRUE else None
@@ -429,7 +444,7 @@ class _Nest:
                 w.store(x.data, args[0], value)
         elif x in self._neighbours:
             self._add_shifted(x)
-        elif x in self._held:
+        elif x in self._accumulators:
             result = self._take_term(x, copy, kind)
         elif op in ACCUMULATES:
             self._accumulate(x, copy, self._operand(x.args[1], copy))
@@ -440,7 +455,7 @@ class _Nest:
                 w.require(w.in_all_lanes(holds), x)
         elif not _is_pure(x):
             result = Value(w.other_effect(x, [self._operand(arg, copy) for arg in x.args]))
-        elif self._is_inside and x in self._edges:
+        elif self._is_interior and x in self._edges:
             result = Value(literal(self._edges[x]))
         elif op == "to_single":
             result = w.converted(args[0], True)
@@ -477,7 +492,7 @@ class _Nest:
             op = "add_to" if x.op == "scan" else x.op
             new = w.fold(op, kind, total, self._operand(x.args[-1], copy))
         order, vector = self._plan.order, self._plan.vector
-        if w.mask and vector in order[self._held[x] :]:
+        if w.mask and vector in order[self._accumulators[x] :]:
             new = w.select(w.mask, new, total, kind)
         self._totals[x, copy] = new
         return Value(new, None if w.lanes > 1 else 0, w.real == "float" and kind == "f")

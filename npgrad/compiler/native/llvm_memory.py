@@ -1,4 +1,4 @@
-"""LLVM IR for loads, stores and accumulations, of single numbers and of vectors."""
+"""Prints loads, stores and accumulations as LLVM IR, for scalars and for vectors."""
 
 from __future__ import annotations
 
@@ -16,11 +16,13 @@ _ZEROS = "@zeros = private constant [512 x i64] zeroinitializer"
 
 
 class Value(NamedTuple):
-    """A value in a kernel.
+    """An LLVM value in a kernel.
 
-    Attributes:
-        step: ``None`` if ``name`` is a vector. Else it is the number in the first lane, and each
-            further lane has this much more.
+    Attributes
+    ----------
+    step
+        ``None`` if ``name`` is a vector. Otherwise ``name`` is a scalar, the value of the first
+        vector lane, and each further lane is larger by ``step``.
     """
 
     name: str
@@ -34,7 +36,7 @@ def stored_type(buffer: Buffer) -> str:
 
 
 def identity(op: str, kind: str) -> Number:
-    """The value from which an accumulation starts."""
+    """Return the value from which an accumulation starts."""
     if kind == "b":
         return op == "min_to"
     if op == "add_to":
@@ -45,22 +47,25 @@ def identity(op: str, kind: str) -> Number:
 
 
 class MemoryWriter(ValueWriter):
-    """Floats are loaded and stored in the type that the buffer has.
+    """Emits memory accesses. Floats are loaded and stored in the precision of their buffer.
 
-    Attributes:
-        mask: Which lanes are in use, at the end of a loop. The first always is.
-        keeps_flags: The others must set no floating-point flag, so they repeat the first.
+    Attributes
+    ----------
+    mask
+        Which vector lanes are in use, in the last vector of a loop. The first lane always is.
+    keeps_flags
+        Whether unused lanes must set no floating-point flag. They then repeat the first lane.
     """
 
     mask: str | None = None
     keeps_flags = False
 
     def pointer(self, buffer: Buffer) -> str:
-        """To its first element."""
+        """Return a pointer to the first element of a buffer."""
         raise NotImplementedError
 
     def tag(self, buffer: Buffer) -> str:
-        """The metadata of an access, which tells LLVM what it may overlap."""
+        """Return the metadata for an access to a buffer, which tells LLVM what it may alias."""
         return ""
 
     @contextmanager
@@ -70,7 +75,7 @@ class MemoryWriter(ValueWriter):
         self.lanes = before
 
     def spread(self, x: Value, kind: str) -> str:
-        """A value with all its lanes."""
+        """Expand a value to a full vector."""
         if x.step is None or self.lanes == 1:
             return x.name
         first = self.splat(x.name, kind)
@@ -82,7 +87,7 @@ class MemoryWriter(ValueWriter):
         return self.binary("add", first, offsets, "i")
 
     def _or_first(self, x: str, kind: str) -> str:
-        """A vector whose unused lanes repeat the first."""
+        """Return a vector whose unused lanes repeat the first lane."""
         if self.mask is None:
             return x
         return self.select(self.mask, x, self.splat(self.lane(x, 0, kind), kind), kind)
@@ -113,7 +118,7 @@ class MemoryWriter(ValueWriter):
         return self.shuffle(self.type(kind), x, "poison", range(self.lanes)[::-1])
 
     def _lane_pointers(self, buffer: Buffer, address: Value) -> Iterator[str]:
-        """For each lane. An unused one has that of the first."""
+        """Yield a pointer for each lane. Unused lanes get the pointer of the first lane."""
         kind, base = stored_type(buffer), self.pointer(buffer)
         if address.step is not None and self.mask is None:
             first = self._at(kind, base, address.name)
@@ -122,7 +127,7 @@ class MemoryWriter(ValueWriter):
         return (self._at(kind, base, self.lane(offsets, i, "i")) for i in range(self.lanes))
 
     def load(self, buffer: Buffer, address: Value, condition: Value | None = None) -> Value:
-        """Where a condition does not hold, nothing is read, and the result is 0."""
+        """Emit a load. Where ``condition`` is false, nothing is read and the result is 0."""
         is_uniform = address.step == 0 and (condition is None or condition.step == 0)
         with self.with_lanes(1 if is_uniform else self.lanes):
             kind, x = stored_type(buffer), self._load(buffer, address, condition)
@@ -170,7 +175,8 @@ class MemoryWriter(ValueWriter):
         )
         args = at, alignment, (mask, self.type("b")), (rest, of)
         x = self.call(of, f"llvm.masked.load.{name}.p0{name}", *args)
-        # Else LLVM 22 merges it with a later select on the same mask, and so moves it past stores.
+        # Without the freeze, LLVM 22 merges the load with a later select on the same mask, and so
+        # moves it past stores.
         return self.emit(f"freeze {of} {x}")
 
     def _gather(self, buffer: Buffer, address: Value, mask: str) -> str:
@@ -185,7 +191,10 @@ class MemoryWriter(ValueWriter):
         return self.call(of, f"llvm.masked.gather.{name}", *args, ("zeroinitializer", of))
 
     def _load_with_gaps(self, buffer: Buffer, address: str, step: int) -> str:
-        """Two wide loads, of which the second ends at the last element that is wanted."""
+        """Emit a strided load as two wide loads and a shuffle.
+
+        The second load ends at the last element that is wanted, so nothing beyond it is read.
+        """
         kind, lanes = stored_type(buffer), self.lanes
         first, half = self._at(kind, self.pointer(buffer), address), lanes // 2 * step
         second = self._at(kind, first, half - step + 1)
@@ -201,14 +210,14 @@ class MemoryWriter(ValueWriter):
 
     def store(self, buffer: Buffer, address: Value, x: Value) -> None:
         kind, lanes, step = stored_type(buffer), self.lanes, address.step
-        held = kind if buffer.type == "f" else buffer.type
+        value_kind = kind if buffer.type == "f" else buffer.type
         if step == 0:  # All lanes have the same value.
-            first = self.lane(x.name, 0, held) if x.step is None else x.name
+            first = self.lane(x.name, 0, value_kind) if x.step is None else x.name
             with self.with_lanes(1):
                 first = self._narrowed(buffer, first)
             self._write(buffer, self._at(kind, self.pointer(buffer), address.name), first)
             return
-        values, mask = self._narrowed(buffer, self.spread(x, held)), self.mask
+        values, mask = self._narrowed(buffer, self.spread(x, value_kind)), self.mask
         if step not in (1, -1):
             values = self._or_first(values, kind)
             for i, pointer in enumerate(self._lane_pointers(buffer, address)):
@@ -230,7 +239,7 @@ class MemoryWriter(ValueWriter):
         self.call("void", f"llvm.masked.store.{name}.p0{name}", *args, (mask, self.type("b")))
 
     def fold(self, op: str, kind: str, total: str, term: str) -> str:
-        """One more term in an accumulation."""
+        """Combine the total of an accumulation with one more term."""
         if kind == "b":
             return self.binary("and" if op == "min_to" else "or", total, term, "b")
         if op == "add_to":
@@ -240,7 +249,7 @@ class MemoryWriter(ValueWriter):
         return self.intrinsic(f"s{op[:3]}", total, term, kind="i")
 
     def fold_lanes(self, op: str, kind: str, terms: str) -> str:
-        """The lanes that are in use, accumulated in a fixed order."""
+        """Reduce the lanes that are in use to one scalar, in a fixed order."""
         if self.mask and self.lanes > 1:
             terms = self.select(self.mask, terms, identity(op, kind), kind)
         with self.with_lanes(self.lanes):
@@ -259,7 +268,7 @@ class MemoryWriter(ValueWriter):
     def accumulate(
         self, op: str, buffer: Buffer, address: Value, terms: str, is_first: bool
     ) -> None:
-        """Take a term from each lane. With ``is_first``, what the buffer holds does not count."""
+        """Accumulate a term from each lane. With ``is_first``, ignore the buffer's old contents."""
         kind = buffer.type
 
         def update(address: Value, term: str) -> None:

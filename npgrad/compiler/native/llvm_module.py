@@ -11,13 +11,15 @@ from npgrad.compiler.native.object_cache import ObjectFile
 from npgrad.compiler.native.target import Target, target
 from npgrad.core import forks
 
-MIN_STORED = 20_000  # Characters of source. Less compiles in a few milliseconds.
+# Characters of source. A shorter module compiles in a few milliseconds, and is not cached on disk.
+MIN_STORED = 20_000
 _OF_PYTHON = (
     "PyObject_CallFunction PyObject_CallNoArgs PyFloat_AsDouble Py_DecRef PyEval_SaveThread "
     "PyEval_RestoreThread PyGILState_Ensure PyGILState_Release PyThread_acquire_lock "
     "PyThread_release_lock"
 ).split()
-# Held around every use of llvmlite, also to free its objects: a child could not free its own lock.
+# This lock guards every use of llvmlite, even freeing its objects, because a forked child could not
+# release llvmlite's own lock.
 _compiling = forks.lock(awaited=True)
 
 
@@ -33,15 +35,20 @@ def _llvm() -> Any:
 
 
 class Module:
-    """Machine code, which lasts as long as this object.
+    """Compiled machine code, which stays valid as long as this object lives.
 
-    Args:
-        symbols: The addresses of what the source names, beside the C library and Python.
-        optimizes: Run LLVM's passes, which source with variables in memory needs.
+    Parameters
+    ----------
+    symbols
+        The addresses of the external symbols in the source, other than those of the C library and
+        of Python.
+    optimizes
+        Whether to run LLVM's optimisation passes. Source that keeps its variables in memory needs
+        them.
     """
 
     def __init__(self, source: str, symbols: Mapping[str, int], optimizes: bool) -> None:
-        cpu = target()  # It takes the lock for imports, which a fork takes before this one.
+        cpu = target()  # This takes the import lock, which a fork takes before ``_compiling``.
         with _compiling:
             self._compile(source, symbols, optimizes, cpu)
 

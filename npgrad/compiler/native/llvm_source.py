@@ -1,7 +1,8 @@
-"""A program as one function of LLVM IR: its memory, its loops and its calls into Python.
+"""Prints a program as one function of LLVM IR, with its memory, loops and calls into Python.
 
-The function takes a frame of int64 words and a Python callable, the service. It returns 0, or the
-number of the guard or the call that failed, or -1 if the service has raised.
+The function takes a *frame*, an array of int64 words that it shares with Python, and a *service*,
+the Python callable that handles its requests. It returns 0 on success, the number of the guard or
+call that failed, or -1 if the service raised an exception.
 """
 
 from __future__ import annotations
@@ -29,31 +30,33 @@ from npgrad.compiler.native.program import (
 )
 from npgrad.core.large_arrays import CACHE_LINE
 
-# The frame starts with these words. Then come two for each buffer: its ndarray, and its capacity.
+# The frame starts with these words. Two words for each buffer follow: the address of its ndarray,
+# and its capacity.
 FLOAT_FLAGS, WORK, FIRST_BUFFER = range(3)
-POLL, RESERVE = -1, -2  # Requests for the service, beside the numbers of calls.
-REPORTED = 6  # The floats of a ``call_if_not_finite``: two of its result, and four of its operands.
-POLL_INTERVAL = 1 << 24  # Instructions. They take some milliseconds.
-_MAX_PACKED = 8192  # Elements.
-_ITERATION = 32  # What an iteration counts for, in instructions.
+POLL, RESERVE = -1, -2  # Requests to the service. A positive request is the number of a call.
+# The floats passed by ``call_if_not_finite``: two for its result, four for its operands.
+REPORTED = 6
+POLL_INTERVAL = 1 << 24  # Instructions between checks for Ctrl-C, which take some milliseconds.
+_MAX_PACKED = 8192  # Elements. Temporaries up to this size share an allocation.
+_ITERATION = 32  # The estimated cost of one iteration, in instructions.
 _IS_TRUE = "icmp eq i64 {}, ptrtoint (i8* @npgrad.true to i64)"
 _LIKELY, _ALIAS_ROOT = "!0", "!1"
 
 
 @dataclass
 class Layout:
-    """What Python has to know of the generated function."""
+    """What Python needs to know about the frame and the results of the generated function."""
 
     buffers: dict[Buffer, int] = field(default_factory=dict)  # The position of each in the frame.
-    arguments: int = 0  # Where those of a request start.
+    arguments: int = 0  # The position at which the arguments of a request start.
     size: int = 0
-    stops: list[Instruction] = field(default_factory=list)  # The guards and calls, from 1.
-    moving: list[Buffer] = field(default_factory=list)  # Those that are swapped.
+    stops: list[Instruction] = field(default_factory=list)  # The guards and calls, numbered from 1.
+    moving: list[Buffer] = field(default_factory=list)  # The buffers that are swapped.
     has_calls: bool = False
 
 
 def generate(program: Program) -> tuple[str, dict[str, int], Layout]:
-    """The source of a module with the function ``run``, and the symbols that it names."""
+    """Return the source of a module that defines ``run``, its external symbols, and its layout."""
     writer = _FunctionWriter(program)
     return writer.module(), {**writer.symbols, "npgrad.true": id(True)}, writer.layout
 
@@ -72,11 +75,14 @@ class _FunctionWriter(KernelWriter):
         shared = {x: None for each in calls for x in (*each.data.reads, *each.data.writes)}
         shared |= dict.fromkeys([*groups, program.control])
         accessed = (each.data for each in instructions if each.op == "load" or each.op in WRITES)
-        self._pointers: dict[Buffer, str] = {}  # To the memory on the stack, or to the pointer.
+        # For a buffer on the stack, a pointer to its data. For any other, a pointer to that
+        # pointer.
+        self._pointers: dict[Buffer, str] = {}
         self._on_stack: dict[Buffer, None] = {}
         self._tags: dict[Buffer, str] = {}
         self._metadata = [LIKELY, '!1 = !{!"buffers"}']
-        self._packed: dict[Buffer, tuple[Buffer, int]] = {}  # Its block, and its position there.
+        # For each packed buffer: the buffer that contains it, and its position there.
+        self._packed: dict[Buffer, tuple[Buffer, int]] = {}
         self._blocks: dict[str, Buffer] = {}
         for buffer in dict.fromkeys((*accessed, *shared)):
             is_small = buffer.size is not None and buffer.size <= SMALL and buffer not in shared
@@ -100,7 +106,10 @@ class _FunctionWriter(KernelWriter):
         self._splits = find_splits([x for parts in self._kernels.values() for x in parts])
 
     def _pack(self, buffer: Buffer) -> Buffer:
-        """The buffer that holds another. Small temporaries share one, since Python makes each."""
+        """Return the buffer whose allocation contains ``buffer``, which may be ``buffer`` itself.
+
+        Small temporaries share an allocation, since Python has to make each one.
+        """
         is_small = buffer.size is not None and buffer.size <= _MAX_PACKED
         if not is_small or buffer.role != "temporary" or buffer.contents is not None:
             return buffer
@@ -307,7 +316,10 @@ class _FunctionWriter(KernelWriter):
         return ""
 
     def _call_if_not_finite(self, x: Instruction, args: list[str]) -> None:
-        """Its first argument says whether to test. The rest are a result and its operands."""
+        """Emit a request to the service that is made only if a result is not finite.
+
+        The first argument says whether to test at all. The others are the result and its operands.
+        """
         results, operands = args[1 : 1 + x.data.results], args[1 + x.data.results :]
         size = self.formula("abs(x)" if len(results) == 1 else "maximum(abs(x), abs(y))", results)
         with self._unless(self.emit(f"fcmp one double {size}, {literal(math.inf)}")):
@@ -360,7 +372,7 @@ class _FunctionWriter(KernelWriter):
 
 @cache
 def _reporter() -> str:
-    """The function that asks the service about a result which is less finite than its operands."""
+    """Return the source of ``report``, which tells the service of a new inf or NaN in a result."""
     w, floats = ValueWriter(), [f"%x{i}" for i in range(REPORTED)]
 
     def worst(values: list[str]) -> str:
@@ -394,7 +406,10 @@ def _reporter() -> str:
 
 
 def _ask_service(w: ValueWriter, number: object) -> str:
-    """Gives the address of its answer, which is ``True``, ``False``, or 0 if it has raised."""
+    """Emit a call of the service, and return the address of its answer.
+
+    The answer is ``True`` or ``False``. The address is 0 if the service raised an exception.
+    """
     text = w.emit("bitcast [2 x i8]* @format to i8*")
     arguments = f"i8* %service, i8* {text}, i64 {number}"
     answer = w.emit(f"call i8* (i8*, i8*, ...) @PyObject_CallFunction({arguments})")

@@ -1,4 +1,4 @@
-"""The text of a function in LLVM IR, on single numbers or on vectors of them."""
+"""Helpers that build the text of a function in LLVM IR, on scalars or on vectors."""
 
 from __future__ import annotations
 
@@ -13,8 +13,9 @@ Number = bool | int | float
 Operand = str | Number  # The name of a value, or a constant.
 Typed = tuple[str, str]  # The name of a value, and its type.
 _SUFFIXES = {"double": "f64", "float": "f32"}
-DATA_OFFSET = object.__basicsize__  # An ndarray's pointer to its data follows the object's head.
-# Else LLVM spills registers across cache lines, and on some processors it splits wide vectors.
+DATA_OFFSET = object.__basicsize__  # An ndarray's data pointer follows the object header.
+# Without these attributes, LLVM spills registers across cache lines, and on some processors it
+# splits wide vectors.
 FUNCTION_TRAITS = 'nounwind alignstack(64) "probe-stack"="inline-asm" "prefer-vector-width"="512"'
 
 
@@ -29,28 +30,32 @@ def vector_type(element: str, lanes: int) -> str:
 
 
 def suffix(element: str, lanes: int) -> str:
-    """A type as it appears in the names of intrinsics."""
+    """Return a type as it appears in the names of intrinsics."""
     return f"v{lanes}" * (lanes > 1) + _SUFFIXES.get(element, element)
 
 
 def listed(element: str, values: Iterable[Number]) -> str:
-    """A constant vector."""
+    """Return the text of a constant vector."""
     return f"<{', '.join(f'{element} {literal(value)}' for value in values)}>"
 
 
 def read_word(name: str, pointer: str, position: int | str) -> str:
-    """For IR that is written by hand: the lines that load an int64 from an array of them."""
+    """Return the lines that load one element of an int64 array, for use in handwritten IR."""
     at = f"%{name}.at = getelementptr i64, i64* %{pointer}, i64 {position}"
     return f"{at}\n  %{name} = load i64, i64* %{name}.at"
 
 
 class Text:
-    """Holds the lines of one function.
+    """The lines of one LLVM function, with methods that append instructions.
 
-    Attributes:
-        lanes: How many elements the operations that are written next work on.
-        real: The type in which they compute floats.
-        symbols: The addresses of the functions outside the C library that the text names.
+    Attributes
+    ----------
+    lanes
+        The number of vector lanes of the operations that are emitted next.
+    real
+        The LLVM type in which those operations compute floats.
+    symbols
+        The addresses of the functions that the text calls, apart from those of the C library.
     """
 
     def __init__(self) -> None:
@@ -80,7 +85,7 @@ class Text:
         self.label = label
 
     def element(self, kind: str) -> str:
-        """The type for ``"f"``, ``"i"`` or ``"b"``. Any other text is a type already."""
+        """Return the LLVM type for ``"f"``, ``"i"`` or ``"b"``. Other text is already a type."""
         return self.real if kind == "f" else "i64" if kind == "i" else "i1" if kind == "b" else kind
 
     def type(self, kind: str) -> str:
@@ -115,7 +120,7 @@ class Text:
         return ""
 
     def intrinsic(self, name: str, *xs: Operand, kind: str = "f") -> str:
-        """One of LLVM's functions whose operands and result have the same type."""
+        """Call an LLVM intrinsic whose operands and result have the same type."""
         of, function = self.type(kind), f"llvm.{name}.{suffix(self.element(kind), self.lanes)}"
         return self.call(of, function, *[(self.operand(x, kind), of) for x in xs])
 
@@ -124,7 +129,7 @@ class Text:
         return self.emit(f"shufflevector {of} {x}, {of} {y}, {mask}")
 
     def splat(self, x: str, kind: str) -> str:
-        """One number in every lane."""
+        """Return a vector that has the scalar ``x`` in every lane."""
         of = self.type(kind)
         first = self.emit(f"insertelement {of} poison, {self.element(kind)} {x}, i32 0")
         zeros = f"<{self.lanes} x i32> zeroinitializer"
@@ -134,7 +139,7 @@ class Text:
         return x if self.lanes == 1 else self.emit(f"extractelement {self.type(kind)} {x}, i32 {i}")
 
     def assembled(self, element_at: Callable[[int], str], kind: str) -> str:
-        """A vector, from a function that writes the code for one lane."""
+        """Build a vector from a function that emits the code for one lane."""
         if self.lanes == 1:
             return element_at(0)
         of, element, vector = self.type(kind), self.element(kind), "poison"
@@ -149,7 +154,7 @@ class Text:
         return self.emit(f"icmp eq i{self.lanes} {bits}, -1")
 
     def from_libm(self, name: str, *xs: str) -> str:
-        """A function of the C library, called for each lane."""
+        """Call a function of the C library once for each lane."""
         name += "f" * (self.real == "float")
 
         def element_at(i: int) -> str:
@@ -159,7 +164,11 @@ class Text:
         return self.assembled(element_at, "f")
 
     def from_loop(self, loop: InnerLoop, xs: Sequence[str], uniform: Sequence[bool] = ()) -> str:
-        """A ufunc's own loop. It has fast paths for operands that are the same in every lane."""
+        """Call a ufunc's inner loop on the lanes.
+
+        Operands that are ``uniform`` across the lanes get a stride of 0, for which it has fast
+        paths.
+        """
         of, count = self.type("f"), len(xs) + 1
         cells, size = [self.alloca(of) for _ in range(count)], 4 if self.real == "float" else 8
         pointers, words = self.alloca(f"{of}*, i32 {count}"), self.alloca(f"i64, i32 {count + 1}")
@@ -183,7 +192,10 @@ class Text:
         return self.emit(f"load {of}, {of}* {cells[-1]}")
 
     def either(self, condition: str, usual: str, rare: Callable[[], str]) -> str:
-        """``usual`` in the lanes where a condition holds. ``rare`` runs only if others exist."""
+        """Return ``usual`` in the lanes where the condition holds, and ``rare()`` in the others.
+
+        The code of ``rare`` runs only if the condition fails in some lane.
+        """
         holds, before, slow, after = (
             self.in_all_lanes(condition),
             self.label,

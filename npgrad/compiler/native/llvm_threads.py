@@ -1,4 +1,4 @@
-"""A large kernel of a program as a function of its own, whose parts the pool shares out."""
+"""Prints a large kernel as a separate function, so that the thread pool can run it in parts."""
 
 from __future__ import annotations
 
@@ -15,18 +15,22 @@ from npgrad.compiler.native.llvm_text import FUNCTION_TRAITS
 from npgrad.compiler.native.loop_order import steps_along, weight
 from npgrad.compiler.native.program import ACCUMULATES, LOADS, WRITES, Buffer, Instruction, Level
 
-MIN_WORK = 50_000  # Of the average large kernel, in vector instructions times elements.
-MIN_PART = 4096  # Elements.
+# The work that the average large kernel needs, in vector instructions times elements.
+MIN_WORK = 50_000
+MIN_PART = 4096  # The fewest elements in a part.
 _STEP = 16  # Words between the totals of two parts, so that they share no cache line.
 
 
 class Split(NamedTuple):
-    """How the range of one index is shared out.
+    """How the range of one index is divided among threads.
 
-    Attributes:
-        rounds: 2 if neighbouring pieces add to the same places. Each part then has two pieces, and
-            all the first ones run before the second ones.
-        totals: The accumulations into a single place, of which each part has its own.
+    Attributes
+    ----------
+    rounds
+        1, or 2 if neighbouring pieces of the range add to the same addresses. Each part then has
+        two pieces, and all first pieces run before any second piece.
+    totals
+        The accumulations into a single address. Each part has a private copy of them.
     """
 
     along: Instruction
@@ -37,7 +41,10 @@ class Split(NamedTuple):
 
 
 def find_splits(kernels: Sequence[Loops]) -> dict[Loops, Split]:
-    """The splits of all large kernels, or of none. A mixture would move arrays between caches."""
+    """Return the splits of the large kernels, or none if too much of the work would stay serial.
+
+    Alternating between serial and parallel kernels moves arrays between the cores' caches.
+    """
     sizes = {x: static_size(x.extents) or 0 for x in kernels}
     large = [x for x in kernels if sizes[x] >= 2 * MIN_PART]
     splits = {x: split for x in large if (split := _find_split(x))}
@@ -68,7 +75,7 @@ def _find_split(loops: Loops) -> Split | None:
         )
 
     def overlap(index: Instruction) -> float:
-        """How many steps of an index apart two iterations may add to the same place."""
+        """Return how far apart in an index two iterations can be and add to the same address."""
         most = 0.0
         for x in sums:
             own = [steps[i].get(x.args[0], 0) for i in kernel.indices]
@@ -84,7 +91,8 @@ def _find_split(loops: Loops) -> Split | None:
         return most
 
     candidates = sorted(kernel.indices, key=distance, reverse=True)
-    # Threads slow each other down if they share the rows of a matrix, or store to the same places.
+    # Threads slow each other down if they share the rows of a matrix, or store to the same
+    # addresses.
     for index in candidates[:1] if len(candidates) == 2 else candidates:
         if any(x.op == "store" and x.args[0] not in steps[index] for x in effects):
             continue
@@ -97,9 +105,10 @@ def _find_split(loops: Loops) -> Split | None:
 
 
 class _PartWriter(KernelWriter):
-    """Writes ``function(words, totals, part, thread)``. It gives the flags that it has set.
+    """Emits ``function(words, totals, part, thread)``, which runs one part of a kernel.
 
-    The words are the round, and then the values and pointers that the kernel takes from outside.
+    The function returns the floating-point flags that it has set. ``words`` holds the round,
+    followed by the values and pointers that the kernel takes from the enclosing program.
     """
 
     keeps_flags = True
@@ -168,13 +177,13 @@ class _PartWriter(KernelWriter):
 
 
 def word(w: KernelWriter, words: str, position: int | str, kind: str) -> str:
-    """The typed pointer to a word that holds a value of some type."""
+    """Return a typed pointer to one word of an array, as an operand with its type."""
     at = w.emit(f"getelementptr i64, i64* {words}, i64 {position}")
     return f"{kind}* {w.emit(f'bitcast i64* {at} to {kind}*')}"
 
 
 def write_shared(w: KernelWriter, loops: Loops, split: Split) -> str:
-    """Write the calls that run a kernel on the pool. Returns the floating-point flags it sets."""
+    """Emit the calls that run a kernel on the pool, and return the floating-point flags it sets."""
     part, name = _PartWriter(loops, split), w.fresh("@part")
     head = f"define internal i64 {name}(i64* %words, i64* %totals, i64 %part, i64 %thread)"
     w.declarations |= {**part.declarations, "npgrad.share": pool.DECLARATION}

@@ -1,4 +1,4 @@
-"""LLVM IR for the instructions that only compute a value."""
+"""Prints the instructions that have no side effects as LLVM IR."""
 
 from __future__ import annotations
 
@@ -23,13 +23,13 @@ _FLOAT_COMPARISONS = {
     "not_equal": "une",
 }  # fmt: skip
 INSTRUCTIONS = {"abs": "fabs", **{name: name for name in "sqrt floor ceil trunc rint".split()}}
-_FOLDED = ("exp", "log", "sin", "cos", "pow")  # LLVM simplifies these on single numbers.
+_FOLDED = ("exp", "log", "sin", "cos", "pow")  # LLVM simplifies these intrinsics on scalars.
 
 
 class ValueWriter(Text):
-    """Writes operations whose operands already have the present lanes and type of floats."""
+    """Emits operations whose operands already have the current number of lanes and precision."""
 
-    is_in_kernel = False  # For one number, the C library is faster than inline code.
+    is_in_kernel = False  # For a single number, the C library is faster than inline code.
     uniform: Sequence[bool] = ()  # Which operands are the same in every lane.
 
     def value(self, x: Instruction, args: Sequence[str]) -> str:
@@ -62,7 +62,7 @@ class ValueWriter(Text):
         return args[0]
 
     def _divide(self, op: str, x: str, y: str) -> str:
-        """As Python does. The guards may come later, so no operand may trap."""
+        """Emit ``//`` or ``%`` as in Python. Their guards may come later, so they must not trap."""
 
         def on_ints(op: str, a: str, b: str | int) -> str:
             return self.binary(op, a, b, "i")
@@ -108,7 +108,10 @@ class ValueWriter(Text):
         return total if n > 0 else self.binary("fdiv", 1.0, total)
 
     def _half_power(self, x: str, n: float) -> str:
-        """Such as 1.5, by a square root. That of -inf is a power of inf, and has no sign."""
+        """Emit a power such as ``x**1.5`` by a square root.
+
+        As in C, -inf gives the power of inf.
+        """
         x = self.select(self.binary("fcmp oeq", x, -math.inf), math.inf, x)
         root, whole = self.intrinsic("sqrt", x), self._whole_power(x, int(abs(n)))
         total = self.intrinsic("fabs", self.binary("fmul", whole, root))

@@ -1,4 +1,4 @@
-"""Arranges the loops of a kernel: their order, the vectorised one, and register tiles."""
+"""Schedules the loops of a kernel: their order, which one is vectorised, and register tiling."""
 
 from __future__ import annotations
 
@@ -13,27 +13,33 @@ from npgrad.compiler.native.llvm_values import INSTRUCTIONS
 from npgrad.compiler.native.program import ACCUMULATES, LOADS, WRITES, Instruction, Kernel
 from npgrad.compiler.native.target import target
 
-MAX_SHUFFLED_STEP = 4  # Loads with a step up to this are wide loads and shuffles.
+MAX_SHUFFLED_STEP = 4  # Loads with a stride up to this become wide loads and shuffles.
 _UNKNOWN_LENGTH = 500
-_INLINE_COST, _CALL_COST = 25, 100  # In plain vector instructions.
-_LANES_OF_A_CALL = 32  # So many repay the call of a ufunc's loop.
+_INLINE_COST, _CALL_COST = 25, 100  # The costs of a math function, in vector instructions.
+_LANES_OF_A_CALL = 32  # This many lanes repay the overhead of calling a ufunc's inner loop.
 _MIN_PAIRWISE = 8
 _CACHED_ELEMENTS = 1 << 16
 _IN_ORDER = frozenset({"call", "sample", "reserve", "swap", "call_if_not_finite"})
 
-# By how much each value that depends on an index grows with it. ``None`` if that is not constant.
+# The stride of each value that depends on an index: how much the value grows when the index grows
+# by 1. It is ``None`` if that is not constant.
 Steps = dict[Instruction, int | None]
 
 
 class Plan(NamedTuple):
-    """How a kernel runs.
+    """The schedule of a kernel's loops.
 
-    Attributes:
-        order: The indices, outermost first.
-        vector: The index that advances by ``lanes``, with one element in each lane.
-        tiled: The index that advances by ``tile``. The body is repeated for each of its values, so
-            that they share the loads which do not depend on it.
-        avoids_masks: Repeating the body for the last elements costs less than a masked store.
+    Attributes
+    ----------
+    order
+        The indices, outermost first.
+    vector
+        The vectorised index, which advances by ``lanes`` with one element in each lane.
+    tiled
+        The index that advances by ``tile``. The body is repeated for each value in a tile, and the
+        copies share the loads that do not depend on this index.
+    avoids_masks
+        Whether repeating the body for the last elements costs less than a masked store.
     """
 
     order: Sequence[Instruction]
@@ -44,14 +50,14 @@ class Plan(NamedTuple):
     avoids_masks: bool = False
 
     def narrower_vectors(self, count: int) -> list[int]:
-        """The lanes of the vectors for the last ``count`` elements. The last may need a mask."""
+        """Return the widths of vectors that cover ``count`` elements. The last may need a mask."""
         if self.avoids_masks:
             return [1 << bit for bit in reversed(range(count.bit_length())) if count >> bit & 1]
         return [1 << (count - 1).bit_length()] if count else []
 
 
 def step_of(op: str, args: Sequence[Instruction], steps: Sequence[int | None]) -> int | None:
-    """The step of a result, from those of its arguments."""
+    """Return the stride of an operation's result, given the strides of its arguments."""
     if None in steps:
         return None
     first, last = steps[0] or 0, steps[-1] or 0
@@ -71,7 +77,7 @@ def steps_along(index: Instruction, body: Sequence[Instruction]) -> Steps:
 
 
 def weight(x: Instruction) -> int:
-    """Roughly what an instruction costs, for a whole vector."""
+    """Estimate the cost of an instruction, in simple vector instructions."""
     if x.op != "apply":
         return 20 if x.op in ("floordiv", "mod") else int(x.type != "i" and x.op != "to_single")
     if is_multiplied_out(x):
@@ -83,14 +89,17 @@ def weight(x: Instruction) -> int:
 
 
 def weight_of_function(name: str) -> int:
-    """The same for a function of formulas."""
+    """Estimate the cost of a function of the formula language, in simple vector instructions."""
     if name in LIBM and name not in INSTRUCTIONS:
         return _INLINE_COST if name in inline_math.ULP else _CALL_COST
     return 4 if name in ("divide", "sqrt") else 1
 
 
 def is_short_sum(kernel: Kernel, extents: Sequence[Instruction]) -> bool:
-    """NumPy adds so few terms one by one. Doing the same costs little, and gives its bits."""
+    """Return whether a kernel is a sum so short that NumPy would add its terms one by one.
+
+    Adding in the same order costs little, and gives NumPy's result bit for bit.
+    """
     count = math.prod(n.value or _UNKNOWN_LENGTH for n in extents)
     if count >= _MIN_PAIRWISE:
         return False
@@ -134,7 +143,7 @@ class _Planner:
         return index is not self._scanned and all(self._step(x, index) for x in updates)
 
     def _cost(self, index: Instruction) -> float:
-        """For each element, if this index fills the vectors."""
+        """Estimate the cost for each element if this index is vectorised."""
         width, n, steps = self._width, self._lengths[index], self._steps[index]
         each_vector = sum(cost for x, cost in self._weights.items() if x in steps) + 1.0
         each_row = sum(cost for x, cost in self._weights.items() if x not in steps) / 2 + 2
@@ -150,7 +159,7 @@ class _Planner:
         return (each_vector * math.ceil(n / width) + each_row) / n
 
     def _distance(self, index: Instruction) -> float:
-        """How far a step of an index moves through memory."""
+        """Return how far one step of an index moves through memory, summed over all accesses."""
         steps = [self._step(access, index) for access in self._accesses]
         return math.inf if None in steps else sum(abs(step or 0) for step in steps)
 
@@ -166,19 +175,22 @@ class _Planner:
             return Plan([*order[:-1], vector, self._scanned], vector, self._lanes(vector, 2))
         if reduction := self._reduction(order, vector, total):
             return reduction
-        # With two registers, one's operations fill the time for which the other's wait.
+        # With two registers for each value, the operations on one hide the latency of the other.
         has_calls = any(cost >= _CALL_COST for cost in self._weights.values())
         count = max(_LANES_OF_A_CALL // self._width, 2) if has_calls else 2
         if not has_calls and total > 4 * _INLINE_COST and target().registers <= 16:
-            count = 1  # So long a body has enough to overlap, and would spill twice as much.
+            count = 1  # A body this long hides its own latency, and would spill twice as much.
         return Plan([*order, vector], vector, self._lanes(vector, count))
 
     def _lanes(self, vector: Instruction, count: int) -> int:
-        """Those of so many registers, or fewer if the loop is short."""
+        """Return the number of lanes in ``count`` registers, or fewer if the loop is short."""
         return min(count * self._width, 1 << (self._lengths[vector] - 1).bit_length())
 
     def _reduction(self, others: list[Instruction], vector: Instruction, total: int) -> Plan | None:
-        """For a kernel that only accumulates: each total stays in a register to the end."""
+        """Plan a kernel that only accumulates, so that each total stays in a register to the end.
+
+        Return ``None`` if the kernel is not suited to that.
+        """
         summed = {
             frozenset(i for i in self._indices if x.args[0] not in self._steps[i])
             for x in self._writes

@@ -1,4 +1,4 @@
-"""The memory of a running program, and the Python that it calls for help."""
+"""The memory of a running program, and the Python service that handles its requests."""
 
 from __future__ import annotations
 
@@ -34,7 +34,8 @@ _MIN_ALIGNED = 4096  # Elements.
 class Findings:
     """What a masked pass has to report."""
 
-    culprit: tuple[Primitive, Site | None] | None = None  # Where a slope first was not finite.
+    # The operation at which a derivative first became inf or NaN.
+    culprit: tuple[Primitive, Site | None] | None = None
     warnings: dict[str, None] = field(default_factory=dict)
 
     def take_from(self, sweep: MaskedSweep) -> None:
@@ -43,7 +44,7 @@ class Findings:
 
 
 def allocate(buffer: Buffer, size: int) -> Any:
-    """A flat array, which is never empty."""
+    """Return a flat array for a buffer, with at least one element."""
     size = size or 1
     if buffer.role != "temporary" and buffer.fill is None:
         return np.zeros(size, buffer.dtype)
@@ -55,17 +56,17 @@ def allocate(buffer: Buffer, size: int) -> Any:
 
 
 class Machine:
-    """Runs machine code on flat arrays. It makes those that it is not given."""
+    """Runs machine code on flat arrays, and allocates the arrays that it is not given."""
 
     def __init__(self, memory: Memory, control: Buffer, log: Log) -> None:
         self.memory, self.log, self.control = memory, log, memory[control]
-        self.records: list[Any] = []  # Of the calls that a backward pass has to go through.
+        self.records: list[Any] = []  # The recorded calls, which a backward pass has to reverse.
         self.findings = Findings()
-        self.float_errors: dict[Any, None] = {}  # Those that should warn.
+        self.float_errors: dict[Any, None] = {}  # The floating-point errors to warn of.
         self.float_flags = self.work = self.errors_in_calls = 0
 
     def prepare(self, code: MachineCode) -> None:
-        """Make the missing arrays, and the frame."""
+        """Allocate the missing arrays, and fill in the frame."""
         layout, memory = code.layout, self.memory
         for buffer in filterfalse(memory.__contains__, layout.buffers):
             memory[buffer] = self._new(buffer)
@@ -78,11 +79,11 @@ class Machine:
 
     @property
     def arguments(self) -> tuple[int, Any]:
-        """Those of the code that was prepared."""
+        """The arguments with which to call the code that was passed to ``prepare``."""
         return self._frame.buffer_info()[0], self._serve
 
     def run(self, code: MachineCode) -> Instruction | None:
-        """Gives the guard or the call at which the program has stopped, if it has."""
+        """Run the code. Return the guard or call at which it stopped, or ``None`` if it ended."""
         self.prepare(code)
         layout, memory, frame, arrays = code.layout, self.memory, self._frame, self._arrays
         if layout.has_calls:
@@ -97,7 +98,10 @@ class Machine:
         return layout.stops[status - 1] if status else None
 
     def _note_error(self, text: str, flags: int) -> None:
-        """A call has met a floating-point error. Python repeats it, unless those are ignored."""
+        """Note a floating-point error in a call into Python.
+
+        Unless such errors are ignored, the run stops and Python repeats the iteration.
+        """
         self.errors_in_calls |= {"divide by zero": 1, "overflow": 2}.get(text, 4)
 
     def _new(self, buffer: Buffer) -> Any:
@@ -106,12 +110,13 @@ class Machine:
         if buffer.size is not None:
             return allocate(buffer, buffer.size)
         like = buffer.like
-        while like is not None and like not in self.memory:  # It holds a higher derivative.
+        while like is not None and like not in self.memory:  # The buffer holds a higher derivative.
             like = like.like
         return allocate(buffer, 0 if like is None else len(self.memory[like]))
 
     def _serve(self, request: int) -> bool:
-        if request == POLL:  # Running any Python is enough to raise KeyboardInterrupt.
+        # Running any Python code is enough to raise a pending KeyboardInterrupt.
+        if request == POLL:
             return True
         start = self._layout.arguments
         if request == RESERVE:
@@ -123,11 +128,11 @@ class Machine:
         self.errors_in_calls = 0
         has_worked = call.data.run(self, self._frame[start : start + count].tolist())
         if self.errors_in_calls and has_worked:
-            return not self.errors_in_calls & int(self.control[Control.HEEDED])
+            return not self.errors_in_calls & int(self.control[Control.STRICT_IN_CALLS])
         return bool(has_worked)
 
     def array(self, buffer: Buffer) -> Any:
-        """The memory of a buffer, while the program runs."""
+        """Return the array that currently backs a buffer, while the program runs."""
         return self._arrays[self._frame[self._layout.buffers[buffer]]]
 
     def reserve(self, buffer: Buffer, size: int) -> None:
@@ -140,7 +145,7 @@ class Machine:
             self._frame[position], self._frame[position + 1] = id(new), len(new)
 
     def push(self, record: Any, size: int) -> None:
-        """Keep a record, which counts with so many bytes towards the budget of the tape."""
+        """Keep the record of a call, and charge ``size`` bytes to the tape's budget."""
         self.records.append(record)
         self.control[Control.TAPE_BUDGET] -= size // 8
 

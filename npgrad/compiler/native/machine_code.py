@@ -1,4 +1,4 @@
-"""The machine code of a program."""
+"""Compiles a program to a function that Python can call."""
 
 from __future__ import annotations
 
@@ -8,12 +8,12 @@ from npgrad.compiler.native.llvm_module import Module
 from npgrad.compiler.native.llvm_source import generate
 from npgrad.compiler.native.program import Program
 
-# It keeps the interpreter's lock and raises what the service has raised.
+# PYFUNCTYPE keeps the GIL during the call, and raises any exception that the service has raised.
 _SIGNATURE = ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.py_object)
 
 
 class MachineCode:
-    """``run(address of a frame, service)``, and the layout of that frame."""
+    """A compiled program. Call ``run(frame_address, service)``; ``layout`` describes the frame."""
 
     def __init__(self, program: Program) -> None:
         source, symbols, self.layout = generate(program)

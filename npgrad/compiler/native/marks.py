@@ -1,7 +1,7 @@
-"""Derivatives that know whether they are used, without a mask beside them.
+"""Marks derivatives as used or unused by the sign of zero, so that they need no separate mask.
 
-An unused one is -0.0, which adding leaves out, and a computed zero is +0.0. A slope of inf or NaN
-passes nothing on from the first, as in the masked pass.
+An unused derivative is -0.0, the identity of addition, and a computed zero is +0.0. An unused
+derivative stays unused when a rule multiplies it by inf or NaN, as in the masked pass.
 """
 
 from __future__ import annotations
@@ -45,7 +45,10 @@ is_used = Op("is_used", _is_used, structure=Elementwise(), never_raises=True)
 
 
 def conjugated(g: Any) -> Any:
-    """A copy of raw data, conjugated, with its marks. It converts to the engine's cotangents."""
+    """Return the complex conjugate of a plain array as a copy, keeping its marks.
+
+    This converts between a program's adjoints and the cotangents of the backward pass.
+    """
     g = np.array(g)
     if g.dtype.kind == "c":
         np.negative(g.imag, out=g.imag, where=g.imag != 0)
@@ -57,7 +60,7 @@ def is_unused(b: Builder, g: Instruction) -> Instruction:
 
 
 def passed_on(b: Builder, g: Instruction, term: Instruction) -> Instruction:
-    """``term``, which a rule has made of ``g``, with the right mark."""
+    """Return ``term``, which a rule has computed from ``g``, marked as unused wherever ``g`` is."""
     if term is g:
         return g
     unused = is_unused(b, g)

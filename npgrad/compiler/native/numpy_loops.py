@@ -1,4 +1,4 @@
-"""The addresses of NumPy's own vectorised loops, which generated code calls."""
+"""Finds the addresses of NumPy's vectorised inner loops, which generated code calls."""
 
 from __future__ import annotations
 
@@ -25,16 +25,16 @@ class _UFuncHead(ctypes.Structure):
 
 
 class InnerLoop(NamedTuple):
-    """A ufunc's loop for operands and a result of one dtype."""
+    """A ufunc's inner loop for operands and a result of one dtype."""
 
-    name: str  # It is the same in every process.
+    name: str  # The symbol for the loop, which is the same in every process.
     function: int
     data: int
 
 
 @cache
 def inner_loop(ufunc: np.ufunc, char: str) -> InnerLoop | None:
-    """The loop for a dtype, which is given by its character."""
+    """Return a ufunc's inner loop for the dtype with this character code, or ``None``."""
     types, head = f"{char * ufunc.nin}->{char}", _UFuncHead.from_address(id(ufunc))
     is_as_expected = (head.nin, head.nargs, head.ntypes) == (ufunc.nin, ufunc.nargs, ufunc.ntypes)
     if types not in ufunc.types or ufunc.signature or not is_as_expected:

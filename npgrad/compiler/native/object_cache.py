@@ -1,4 +1,4 @@
-"""Keeps the machine code of large modules on disk, for later processes."""
+"""Caches the machine code of large modules on disk, for later processes."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 
 class ObjectFile:
-    """The place of one module. ``description`` has all that decides what its code is."""
+    """The cache file of one module. ``description`` must hold everything that affects its code."""
 
     def __init__(self, description: str) -> None:
         import platformdirs
@@ -22,7 +22,7 @@ class ObjectFile:
         self._path = folder / f"{self._key.hexdigest()[:40]}.code"
 
     def _checksum(self, contents: bytes) -> bytes:
-        """It covers the key too, so that a sound file under the wrong name does not pass."""
+        """Hash the key with the contents, so that an intact file with the wrong name is refused."""
         checksum = self._key.copy()
         checksum.update(contents)
         return checksum.digest()
@@ -36,7 +36,7 @@ class ObjectFile:
         return contents if checksum == self._checksum(contents) else None
 
     def save(self, contents: bytes) -> None:
-        """Other processes may be writing the same file, so it appears whole or not at all."""
+        """Write the file atomically, since other processes may be writing it too."""
         folder, draft = self._path.parent, self._path.with_suffix(f".{os.urandom(8).hex()}.tmp")
         try:
             folder.mkdir(parents=True, exist_ok=True)
@@ -45,6 +45,6 @@ class ObjectFile:
             if len(files := list(folder.glob("*.code"))) > MAX_FILES:
                 for old in sorted(files, key=os.path.getmtime)[: len(files) // 2]:
                     old.unlink()
-        except OSError:  # The folder is read-only or full, and the code works without it.
+        except OSError:  # The folder is read-only or full. The code works without the cache.
             with suppress(OSError):
                 draft.unlink()

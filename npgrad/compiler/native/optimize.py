@@ -1,4 +1,4 @@
-"""Unrolls small kernels and removes dead code, so that small arrays become plain values.
+"""Unrolls small kernels and removes dead code, so that small arrays become scalar values.
 
 LLVM would do both, but only after the backward pass has decided what to keep on its tape.
 """
@@ -13,7 +13,7 @@ from npgrad.compiler.native.program import DRAWS, SMALL, WRITES, Block, Buffer, 
 from npgrad.compiler.native.rewriter import Rewriter
 
 _MAX_UNROLLED = 1600  # Instructions, for one kernel.
-_MAX_UNROLLED_ON_LARGE = 20  # Iterations, if it reads or writes part of a large array.
+_MAX_UNROLLED_ON_LARGE = 20  # Iterations, for a kernel that accesses part of a large array.
 _ALWAYS_KEPT = ("guard", "derivative_guard", "call", "sample", "call_if_not_finite")
 
 
@@ -43,7 +43,7 @@ class _Unroller(Rewriter):
 
 
 def remove_dead_code(program: Program) -> None:
-    """Drop, in place, what no output, guard, call or branch depends on."""
+    """Remove, in place, the instructions that no output, guard, call or branch depends on."""
     writers: defaultdict[Buffer, list[Instruction]] = defaultdict(list)
     kernel_of: dict[Instruction, Instruction] = {}
     todo: list[Instruction | Buffer] = [*program.outputs, program.control, DRAWS]
@@ -82,7 +82,7 @@ def remove_dead_code(program: Program) -> None:
 
 
 def _merge_blocks(program: Program) -> None:
-    """Join each block to its only predecessor, if that leads nowhere else."""
+    """Merge each block into its only predecessor, if that predecessor has no other successor."""
     sources, merged = program.predecessors(), set[Block]()
     for block in program.blocks[1:]:
         while block not in merged and len(block.targets) == 1:

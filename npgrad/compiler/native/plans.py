@@ -1,4 +1,4 @@
-"""What is fixed about a run of a routine and about its backward pass, and how each is made."""
+"""Describes a routine's run or backward pass by a plan, and executes such plans."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ PLAIN = Mode()
 
 
 class Output(NamedTuple):
-    """A result: the first elements of a buffer, as an array or as a scalar of some type."""
+    """One result of a run: the first elements of a buffer, as an array or a scalar of ``kind``."""
 
     buffer: Buffer
     shape: tuple[int, ...]
@@ -42,13 +42,18 @@ class Output(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Plan:
-    """All that is fixed about a run.
+    """Everything about a run that does not depend on the values of its inputs.
 
-    Attributes:
-        taped: The inputs for which it prepares a backward pass.
-        effects: The log of its draws.
-        holds: Whether another run has ended as the first one did, which a replay has to.
-        stack: The shape of a batch of runs. The first axes of each operand broadcast to it.
+    Attributes
+    ----------
+    taped
+        The positions of the inputs for which the run prepares a backward pass.
+    effects
+        The log of the run's random draws.
+    holds
+        A test of whether another run ended in the same way as the first, as a replay has to.
+    stack
+        The shape of a batch of runs. The leading axes of each operand broadcast to it.
     """
 
     routine: Routine
@@ -69,7 +74,7 @@ class Plan:
         return run
 
     def results(self, run: Run) -> list[Any]:
-        """The outputs, and then the run itself, in an array so that a graph can pass it on."""
+        """Return the outputs, then the run itself in an object array that a graph can pass on."""
         results = [output.of(run) for output in self.outputs]
         run.release_memory()
         return [*results, boxed(run)]
@@ -90,17 +95,21 @@ def run_plan(*inputs: Any, plan: Unlisted[Plan]) -> list[Any]:
 
 @dataclass(frozen=True, eq=False)
 class Pullback:
-    """All that is fixed about a backward pass."""
+    """Everything about a backward pass that does not depend on the values of its operands."""
 
     plan: Plan
     mode: Mode
     seeded: Sequence[int]  # The outputs that have a cotangent.
-    wanted: Sequence[int]  # The inputs that get one.
-    stack: tuple[int, ...]  # As in a plan. The directions of a pass add an axis to that of its run.
+    wanted: Sequence[int]  # The inputs that get a cotangent.
+    # The shape of a batch of passes. A batch of cotangents adds an axis to the stack of the plan.
+    stack: tuple[int, ...]
 
 
 def run_pullback(box: Any, *operands: Any, pullback: Unlisted[Pullback]) -> list[Any]:
-    """From the run, its inputs and the cotangents of its outputs, to those of its inputs."""
+    """Return the cotangents of a run's inputs, followed by the ``Findings`` of the pass.
+
+    ``box`` holds the run. ``operands`` are its inputs and then the cotangents of its outputs.
+    """
     job = pullback.value
     if not job.stack:
         return _pull_one(job, box[()], *operands)
@@ -111,7 +120,10 @@ def run_pullback(box: Any, *operands: Any, pullback: Unlisted[Pullback]) -> list
 
 
 def _pull_directions(job: Pullback, box: Any, operands: Sequence[Any]) -> list[Any] | None:
-    """Pull many real cotangents back through one short run, where Python would take most time."""
+    """Pull many real cotangents back through one short run, with little Python overhead for each.
+
+    Return ``None`` if this fast path does not apply.
+    """
     routine, count = job.plan.routine, len(job.plan.routine.program.inputs)
     run, buffers = box.flat[0], [job.plan.outputs[i].buffer for i in job.seeded]
     if len(job.stack) > 1 or box.size > 1 or any(len(x) > 1 for x in operands[:count]):
@@ -146,7 +158,7 @@ def _pull_one(job: Pullback, run: Any, *operands: Any) -> list[Any]:
         buffer = plan.outputs[position].buffer
         g = np.array(g, np.complex128 if buffer.width == 2 else np.float64, order="C").ravel()
         g = conjugated(g) if buffer.width == 2 else g
-        if buffer in seeds:  # Two outputs may each be the start of one buffer.
+        if buffer in seeds:  # Two outputs may be prefixes of the same buffer.
             shorter, g = sorted((seeds[buffer], g), key=len)
             g[: len(shorter)] += shorter
         seeds[buffer] = g

@@ -1,7 +1,7 @@
-"""Threads that share the parts of a job. They run only machine code, and never hold Python's lock.
+"""The thread pool, which runs the parts of a job. Workers run only machine code, without the GIL.
 
 The caller takes parts from the front and the workers from the back, so a worker that wakes late or
-has no core holds up nothing that it has not begun. A worker spins for a while after a job, since
+gets no core delays only the parts that it has begun. A worker spins for a while after a job, since
 waking it takes longer than many jobs do.
 
 numba's ``parallel=True`` is avoided: its OpenMP layer kills a forked child, and its workqueue layer
@@ -22,7 +22,10 @@ from npgrad.core import forks
 
 
 def _usable_cores() -> int:
-    """joblib, Dask and job schedulers limit each of their processes by ``OMP_NUM_THREADS``."""
+    """Return the number of cores that this process may use.
+
+    joblib, Dask and job schedulers limit each of their processes by ``OMP_NUM_THREADS``.
+    """
     cores = (
         len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     )
@@ -31,17 +34,18 @@ def _usable_cores() -> int:
 
 
 CORES = _usable_cores()
-_SPINS = 600  # Each gives way to other threads, and takes a fraction of a microsecond.
+_SPINS = 600  # Each spin yields to other threads, and takes a fraction of a microsecond.
 _MAX_WORKERS = 1024
 
 # A job is ``function(a, b, part, thread)``. The results of its parts are combined by ``or``.
 JOB = "i64 (i64*, i64*, i64, i64)"
-# Runs one, given the function, ``a``, ``b`` and the number of parts.
+# ``npgrad.share`` runs a job, given its function, ``a``, ``b`` and the number of parts.
 DECLARATION = f"declare i64 @npgrad.share({JOB}*, i64*, i64*, i64)"
 
-# The words of the state. Each worker has two more: whether it sleeps, and the lock it waits on.
+# The words of the pool's state. Each worker has two more: whether it sleeps, and the lock that it
+# waits on.
 _TAKEN, _FUNCTION, _A, _B, _WORKERS = range(5)
-_RANGE, _DONE, _RESULT, _FIRST_WORKER = 16, 32, 33, 48  # On cache lines of their own.
+_RANGE, _DONE, _RESULT, _FIRST_WORKER = 16, 32, 33, 48  # These are on separate cache lines.
 
 
 def _word(name: str, position: int | str) -> str:
@@ -234,7 +238,7 @@ class _Pool:
         ctypes.memset(self._state, 0, ctypes.sizeof(self._state))
 
     def start_workers(self) -> None:
-        """Have one for each further core. Jobs are also right without them."""
+        """Start a worker for each core but the caller's. Jobs also finish without workers."""
         state, pointer = self._state, ctypes.c_void_p
         if state[_WORKERS] >= min(CORES - 1, _MAX_WORKERS):
             return
@@ -254,7 +258,7 @@ class _Pool:
 
     @property
     def threads(self) -> int:
-        """The numbers of all threads that may take a part are below this."""
+        """An exclusive upper bound on the number of any thread that may take a part."""
         return max(CORES, int(self._state[_WORKERS]) + 1)
 
 
@@ -263,6 +267,6 @@ _made = cache(_Pool)
 
 
 def shared() -> _Pool:
-    """The pool of this process."""
+    """Return the pool of this process."""
     with _starting:
         return _made()

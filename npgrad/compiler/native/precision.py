@@ -1,7 +1,7 @@
-"""Which values of a kernel can be held in float32.
+"""Finds the values of a kernel that can be computed in float32.
 
 The low-level form computes in float64 and rounds with ``to_single``. Where the operands are float32
-and the result is rounded at once, computing in float32 fills twice as many lanes.
+and the result is rounded at once, computing in float32 fills twice as many vector lanes.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ import numpy as np
 
 from npgrad.compiler.native.program import LOADS, Instruction
 
-# These give the same bits in either way.
+# These give the same bits in float32 as in float64 followed by rounding.
 _CORRECTLY_ROUNDED = frozenset(
     "np.add np.subtract np.multiply np.divide np.sqrt np.square np.negative np.absolute "
     "np.maximum np.minimum share".split()
@@ -21,7 +21,7 @@ _CORRECTLY_ROUNDED = frozenset(
 
 
 def is_single(x: Instruction) -> bool:
-    """Whether the value of an instruction fits a float32, whatever its operands are."""
+    """Return whether an instruction's value is exactly a float32, whatever its operands are."""
     if x.op == "constant":
         with np.errstate(all="ignore"):
             return x.type == "f" and (float(np.float32(x.data)) == x.data or x.data != x.data)
@@ -29,9 +29,9 @@ def is_single(x: Instruction) -> bool:
 
 
 def computed_in_single(body: Sequence[Instruction], same_bits: bool) -> set[Instruction]:
-    """The instructions whose floats, among the operands and as the result, are float32.
+    """Return the instructions that can take and give their floats as float32.
 
-    With ``same_bits``, only those whose results do not change by that.
+    With ``same_bits``, include only those whose results do not change as a consequence.
     """
     found = {x for x in body if is_single(x)}
     if not found:

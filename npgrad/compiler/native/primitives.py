@@ -1,7 +1,7 @@
-"""A run of a routine as one primitive, and its backward pass as another.
+"""The primitives ``loop``, a run of a routine, and ``loop_gradient``, its backward pass.
 
-The derivatives of the second are a run and a backward pass of the tangent routine, so the two
-primitives serve every order.
+The derivatives of ``loop_gradient`` are a run and a backward pass of the tangent routine, so these
+two primitives cover derivatives of every order.
 """
 
 from __future__ import annotations
@@ -128,7 +128,11 @@ def _as_tangent(t: Any, like: Any) -> Any:
 
 
 def _forward_of_pullback(node: Node, tangents: Sequence[Any]) -> list[Any]:
-    """The pullback is linear in ``g``. In ``x`` its derivative is a Hessian, and so symmetric."""
+    """Return the tangents of the results of a backward pass.
+
+    The pass is linear in the cotangents. Its derivative with respect to the run's inputs is a
+    Hessian, which is symmetric, so another backward pass computes that term.
+    """
     job: Pullback = node.options["pullback"].value
     count, like = len(job.plan.routine.program.inputs), next(t for t in tangents if t is not None)
     box, *operands = node.saved[: len(tangents)]
@@ -153,7 +157,7 @@ def _forward_of_pullback(node: Node, tangents: Sequence[Any]) -> list[Any]:
 
 
 def _marked(g: Any, job: Pullback) -> Any:
-    """Mark a cotangent as used, unless it comes from a masked pass and has its marks."""
+    """Mark a cotangent as used, unless it comes from a masked pass and already has marks."""
     return g if job.mode.masked else marked(g, True)
 
 
@@ -170,7 +174,10 @@ def _with_stack(call: BatchCall, name: str, first: int) -> Any:
 
 
 def _backward_of_pullback(sweep: BackwardPass, node: Node, us: list[Any], owned: bool) -> None:
-    """The pullback is ``J(x).T @ g``. ``g`` gets ``J @ u``, and ``x`` gets the gradient of that."""
+    """Send the cotangents ``us`` back through a backward pass, which computed ``J(x).T @ g``.
+
+    The cotangent of ``g`` is ``J @ u``, and that of ``x`` is the gradient of ``g @ J(x) @ u``.
+    """
     job: Pullback = node.options["pullback"].value
     plan, count = job.plan, len(job.plan.routine.program.inputs)
     operands, parents = node.saved[1 : len(node.parents)], node.parents[1:]
@@ -195,11 +202,11 @@ def _backward_of_pullback(sweep: BackwardPass, node: Node, us: list[Any], owned:
 
 
 def _saves_all(g: Any, inputs: Any, out: Any) -> Any:
-    """Declares what the backward step of a run needs saved."""
+    """Declare, by the names of the parameters, what reversing ``loop`` needs saved."""
 
 
 def _saves_operands(g: Any, box: Any, operands: Any) -> Any:
-    """The same for a backward pass."""
+    """Declare, by the names of the parameters, what reversing ``loop_gradient`` needs saved."""
 
 
 loop = Op(

@@ -1,8 +1,12 @@
-"""The low-level form: blocks of scalar instructions that load from and store to flat buffers.
+"""The low-level form: basic blocks of scalar instructions that load from and store to flat buffers.
 
-An instruction is also the value that it defines. Values never meet at a block: whatever differs
-between two paths goes through a buffer, so one rule for loads and stores differentiates branches,
-loops and arrays alike.
+An instruction is also the value that it defines. There are no phi nodes: a value that differs
+between two paths goes through a buffer. So one derivative rule for loads and stores covers
+branches, loops and arrays alike.
+
+In this package, a *run* is one execution of a program, a *word* is eight bytes, and the *extent* of
+a loop is its trip count. A run *stops* when a guard fails, and its caller then falls back to Python
+or NumPy.
 """
 
 from __future__ import annotations
@@ -18,20 +22,25 @@ from npgrad.core.primitive import Primitive
 from npgrad.errors import Site
 
 FLOAT64, INT64, BOOL = np.dtype(np.float64), np.dtype(np.int64), np.dtype(bool)
-SMALL = 64  # Up to so many elements, an array lives in registers and its loops are unrolled.
+SMALL = 64  # An array of up to this many elements lives in registers, and its loops are unrolled.
 
 # A value is a float64, an int64 or a bool. Narrower types exist only in memory.
 Type = Literal["f", "i", "b", ""]
-# An "input" comes from the caller. A "state" outlives a run, and a "temporary" does not.
+# An "input" buffer comes from the caller. A "state" buffer outlives a run, and a "temporary" buffer
+# does not.
 Role = Literal["input", "state", "temporary"]
 
 
 class Buffer:
-    """Flat memory. Addresses count real numbers, so a complex element takes two.
+    """Flat memory. Addresses count real numbers, so a complex element takes two addresses.
 
-    Args:
-        size: In elements. ``None`` if it is that of the input, or grows by ``reserve``.
-        contents: Those of a constant.
+    Parameters
+    ----------
+    size
+        The number of elements. It is ``None`` if the caller's input decides it, or if the buffer
+        grows by ``reserve``.
+    contents
+        The data, if the buffer is a constant.
     """
 
     __slots__ = ("contents", "dtype", "fill", "like", "role", "size", "width")
@@ -45,15 +54,15 @@ class Buffer:
     ) -> None:
         self.dtype, self.size, self.role, self.contents = dtype, size, role, contents
         self.width = 1 + (dtype.kind == "c")
-        self.fill: float | None = None  # What it starts with, if that matters.
-        self.like: Buffer | None = None  # The buffer whose derivatives it holds.
+        self.fill: float | None = None  # The initial value of each element, if it matters.
+        self.like: Buffer | None = None  # The buffer whose derivatives this one holds.
 
     @property
     def type(self) -> Type:
         return "f" if self.dtype.kind in "fc" else "b" if self.dtype.kind == "b" else "i"
 
     def derivative(self, fill: float) -> Buffer:
-        """A buffer for the tangent or the adjoint of each element."""
+        """Return a new buffer for the tangent or the adjoint of each element."""
         dtype = np.dtype(np.complex128) if self.width == 2 else FLOAT64
         other = Buffer(dtype, self.size, self.role if self.role == "temporary" else "state")
         other.fill, other.like = fill, self
@@ -61,27 +70,28 @@ class Buffer:
 
 
 class Level(IntEnum):
-    """How often a value changes."""
+    """How often a value changes, which decides how far its instruction can be hoisted."""
 
-    RUN = 0  # It is computed once, in the first block.
+    RUN = 0  # The value is computed once, in the entry block.
     BLOCK = 1
-    ELEMENT = 2  # It depends on the indices of a kernel.
+    ELEMENT = 2  # The value depends on the induction variables of a kernel.
 
 
 class Instruction:
-    """One operation, and its result.
+    """One operation, which also stands for its result.
 
-    Attributes:
-        op: A key of ``builder.OPERATIONS``, or one of these, with its ``data``:
-            ``constant`` (the number), ``index`` (of a kernel), ``apply`` (a ``Function``),
-            ``load``, ``store``, ``add_to``, ``max_to``, ``min_to`` and ``reserve`` (a buffer),
-            ``swap`` (two buffers), ``kernel``, ``call``, ``call_if_not_finite``, ``sample``, and
-            ``guard`` (why it may fail).
-            Two are never differentiated: ``load_if`` (a buffer), which gives 0 unless its second
-            argument holds, and ``scan`` (``"add"`` or ``"multiply"``), the running total of its
-            argument along a kernel's last index.
-            Three more are resolved before code is generated: ``tape_is_full``, ``float_check``, and
-            ``derivative_guard``, which holds only if its second argument is differentiated.
+    ``op`` is a key of ``builder.OPERATIONS``, or one of the following, with the meaning of ``data``
+    in parentheses: ``constant`` (the number), ``index`` (none: it is an induction variable of a
+    kernel), ``apply`` (a ``Function``), ``load``, ``store``, ``add_to``, ``max_to``, ``min_to`` and
+    ``reserve`` (a buffer), ``swap`` (two buffers), ``kernel`` (a ``Kernel``), ``call`` (a
+    ``Callback``), ``call_if_not_finite``, ``sample``, and ``guard`` (a ``Reason``).
+
+    Two operations are never differentiated. ``load_if`` (a buffer) gives 0 unless its second
+    argument is true. ``scan`` (``"add"`` or ``"multiply"``) is the running total of its argument
+    along a kernel's last index.
+
+    Three more are replaced before code is generated: ``tape_is_full``, ``float_check``, and
+    ``derivative_guard``, a guard that applies only if its second argument is differentiated.
     """
 
     __slots__ = ("args", "data", "level", "op", "site", "type")
@@ -100,11 +110,11 @@ class Instruction:
 
     @property
     def value(self) -> Any:
-        """The number, if this is a constant, and else ``None``."""
+        """The number if this instruction is a constant, or else ``None``."""
         return self.data if self.op == "constant" else None
 
     def written(self) -> Sequence[Buffer]:
-        """The buffers that it may change."""
+        """Return the buffers that this instruction may change."""
         if self.op in WRITES:
             return (self.data,)
         if self.op == "kernel":
@@ -125,11 +135,11 @@ class Function(NamedTuple):
 
 
 class Kernel(NamedTuple):
-    """A nest of counted loops, whose extents are the arguments of its instruction.
+    """A loop nest with counted loops, whose extents are the arguments of its instruction.
 
     No iteration reads what another one writes, so they may run in any order. The exception is an
     ``ordered`` kernel, which may store to one address twice. An accumulation into a ``fresh``
-    buffer starts anew, whatever that holds.
+    buffer starts from its identity, and ignores the buffer's old contents.
     """
 
     indices: list[Instruction]
@@ -139,7 +149,7 @@ class Kernel(NamedTuple):
 
 
 def needed_for(wanted: Sequence[Instruction], body: Sequence[Instruction]) -> list[Instruction]:
-    """The part of a kernel's body that computes some of its instructions."""
+    """Return the instructions of a kernel's body that are needed to compute ``wanted``."""
     needed = set(wanted)
     for each in reversed(body):
         if each in needed:
@@ -148,22 +158,27 @@ def needed_for(wanted: Sequence[Instruction], body: Sequence[Instruction]) -> li
 
 
 class Reason(NamedTuple):
-    """Why a guard may fail.
+    """The reason why a guard may fail.
 
-    Attributes:
-        assumption: If the guard only protects a shortcut, a key for that. It can then be dropped.
+    Attributes
+    ----------
+    text
+        A clause for the user, which ``npgrad.explain`` prints after "because".
+    assumption
+        If the guard only protects an optimisation, a key for the assumption behind it. The loop can
+        then be compiled again without that assumption.
     """
 
     text: str
     assumption: Any = None
 
 
-OVERFLOW = Reason("an integer does not fit its type")
+OVERFLOW = Reason("an integer overflows its dtype")
 ZERO_DIVISOR = Reason("it divides by zero")
 
 
 class Callback(Protocol):
-    """Python code that a program calls. The arguments of its instruction are ints."""
+    """Python code that a program calls. The arguments of the ``call`` instruction are ints."""
 
     @property
     def reads(self) -> Sequence[Buffer]: ...
@@ -172,12 +187,16 @@ class Callback(Protocol):
     def writes(self) -> Sequence[Buffer]: ...
 
     def run(self, machine: Any, words: list[int]) -> bool:
-        """Do the work. False makes the program stop, as a failed guard does."""
+        """Make the call. Return False to stop the run, as a failed guard does."""
 
 
 @dataclass(eq=False)
 class Block:
-    """Instructions, and where to go next: ``targets[condition]``, the only target, or back."""
+    """A basic block.
+
+    Control passes to ``targets[condition]``, or to the only target if there is no condition.
+    ``Program`` describes blocks without targets.
+    """
 
     instructions: list[Instruction] = field(default_factory=list)
     targets: list[Block] = field(default_factory=list)
@@ -186,23 +205,25 @@ class Block:
 
 
 class Control(IntEnum):
-    """The words of the control buffer."""
+    """The positions of the words in the control buffer, which Python and a program share."""
 
     ITERATION = 0  # How many iterations of the outermost loop have begun.
-    LIMIT = 1  # The loop is left before one more would.
-    RESUME = 2  # Where the next run starts: 0 at the beginning, else at a suspended iteration.
-    EXIT = 3  # Which way out was taken, or ``SUSPENDED``.
-    TAPE_BUDGET = 4  # The run is suspended at the first iteration that finds more on the tape.
+    LIMIT = 1  # The loop exits before it would begin more iterations than this.
+    RESUME = 2  # Where the next run starts: 0 for the beginning, or else a suspended iteration.
+    EXIT = 3  # The number of the exit that was taken, or ``SUSPENDED``.
+    # The run is suspended at the first iteration that finds more words on the tape.
+    TAPE_BUDGET = 4
     STRICT = 5  # The floating-point errors that stop the run, as a bit mask.
-    REPEATING = 6  # The run is known to pass, so the guards for derivatives are off.
-    HEEDED = 7  # The floating-point errors that stop the run if a call into Python meets them.
+    REPEATING = 6  # The run is known to succeed, so derivative guards are switched off.
+    STRICT_IN_CALLS = 7  # The floating-point errors that stop the run inside a call into Python.
 
-    DRAWN = 8  # How many single floats have been drawn.
-    LOGGED = 9  # How many of them an earlier run has left in ``DRAWS``, or -1 in a first run.
-    DISCARDS = 10  # Each iteration overwrites the tape, which only counts towards the budget.
+    DRAWN = 8  # How many scalar random numbers have been drawn.
+    LOGGED = 9  # How many draws an earlier run has left in ``DRAWS``, or -1 in a first run.
+    DISCARDS = 10  # The tape is not kept: each iteration overwrites it, but still uses up budget.
 
 
-# For each such draw: the number, and the position in ``SAMPLERS`` of the function that gave it.
+# For each scalar random draw: the number drawn, and the position in ``SAMPLERS`` of the function
+# that gave it.
 DRAWS = Buffer(FLOAT64, None, "temporary")
 SAMPLERS = Buffer(INT64, None, "temporary")  # The ids of Python functions without arguments.
 SUSPENDED = -1
@@ -210,10 +231,11 @@ SUSPENDED = -1
 
 @dataclass(eq=False)
 class Program:
-    """Each value is defined in an earlier block than its uses.
+    """A control-flow graph, with its input and output buffers.
 
-    The last block returns. Any other without targets ends in a guard that always fails. A block
-    that branches is the only one to lead to each of its targets.
+    Each value is defined before its uses in the order of ``blocks``. The last block returns. Any
+    other block without targets ends in a guard that always fails. A block that branches is the only
+    predecessor of each of its targets.
     """
 
     blocks: list[Block]
@@ -222,7 +244,7 @@ class Program:
     control: Buffer
 
     def walk(self) -> Iterator[Instruction]:
-        """All instructions, with those of kernels."""
+        """Yield all instructions, including those in the bodies of kernels."""
         for block in self.blocks:
             for instruction in block.instructions:
                 yield instruction
@@ -240,7 +262,7 @@ class Program:
         return found
 
     def swap_groups(self) -> dict[Buffer, list[Buffer]]:
-        """For each buffer that is swapped, all those whose memory it may come to have."""
+        """Map each buffer that is swapped to all buffers whose memory it may come to have."""
         groups: dict[Buffer, list[Buffer]] = {}
         for swap in (each for each in self.walk() if each.op == "swap"):
             joined = [other for x in swap.data for other in groups.get(x, [x])]

@@ -1,7 +1,7 @@
-"""Reverse mode: the adjoint of a program, which still asks for the values of the forward run.
+"""Reverse mode: builds the adjoint of a program, with placeholders for the forward values.
 
-Its blocks are those of the program with the edges turned round. ``taping.py`` then decides which of
-the values that it asks for are kept, and which are computed again.
+The adjoint has the program's basic blocks with the edges reversed. ``taping.py`` then decides which
+forward values are saved on the tape, and which are recomputed.
 """
 
 from __future__ import annotations
@@ -18,20 +18,26 @@ from npgrad.compiler.native.callbacks import Mode, ReverseCall
 from npgrad.compiler.native.marks import UNUSED, is_unused, passed_on
 from npgrad.compiler.native.optimize import remove_dead_code
 from npgrad.compiler.native.program import INT64, Block, Buffer, Instruction, Program
-from npgrad.compiler.native.slopes import times_slope
+from npgrad.compiler.native.slopes import times_derivative
 
 
 @dataclass
 class Adjoint:
-    """A reverse program with ``primal`` instructions, each of which stands for a forward value.
+    """An adjoint program, in which each ``primal`` instruction stands for a forward value.
 
-    Attributes:
-        buffers: The adjoint of each active buffer.
-        blocks: The forward block that each of its own reverses.
-        kernels: The same for kernels.
-        suspects: The functions that ``findings`` refers to, by their position from 1.
-        findings: After a masked pass: the first function whose slope was not finite, and the last
-            one that was differentiated at a kink.
+    Attributes
+    ----------
+    buffers
+        The adjoint of each active buffer.
+    blocks
+        For each block of the adjoint, the forward block that it reverses.
+    kernels
+        For each kernel of the adjoint, the forward kernel that it reverses.
+    suspects
+        The instructions that ``findings`` refers to, numbered from 1.
+    findings
+        Two numbers that a masked pass sets: that of the first instruction whose derivative was not
+        finite, and that of the last one that was differentiated at a kink.
     """
 
     program: Program
@@ -50,26 +56,27 @@ class _Reverser:
     def __init__(self, program: Program, active: Active, mode: Mode) -> None:
         self._program, self._active, self._mode = program, active, mode
         self._b = Builder()
-        self._zero = UNUSED  # Adding it changes nothing, so LLVM can drop that.
+        self._zero = UNUSED  # Adding -0.0 changes nothing, so LLVM can drop the addition.
         buffers = {x: x.derivative(self._zero) for x in active if isinstance(x, Buffer)}
         self._result = Adjoint(Program([], [], [], program.control), buffers)
-        self._slots: dict[Instruction, Buffer] = {}  # For values that are used in another scope.
+        # Buffers for the adjoints of values that are used in another block or kernel.
+        self._slots: dict[Instruction, Buffer] = {}
         self._pending: dict[Instruction, Instruction] = {}
 
     def run(self, inputs: Sequence[Buffer]) -> Adjoint:
         b, old, result = self._b, self._program, self._result
-        sources, mirrors = old.predecessors(), {block: Block() for block in old.blocks}
-        b.jump(mirrors[old.blocks[-1]])
+        sources, backward_of = old.predecessors(), {block: Block() for block in old.blocks}
+        b.jump(backward_of[old.blocks[-1]])
         order = _reverse_postorder(old.blocks[-1], sources)
         for block in filter(set(order).__contains__, reversed(old.blocks)):
-            mirror = b.start(mirrors[block])
-            result.blocks[mirror], mirror.starts_loop = block, block.starts_loop
+            backward = b.start(backward_of[block])
+            result.blocks[backward], backward.starts_loop = block, block.starts_loop
             self._scope(block.instructions)
-            mirror.targets = [mirrors[source] for source in sources[block]]
-            if len(mirror.targets) > 1:
-                mirror.condition = b.effect("came_from", [], None, "i")
+            backward.targets = [backward_of[source] for source in sources[block]]
+            if len(backward.targets) > 1:
+                backward.condition = b.effect("came_from", [], None, "i")
         first = old.blocks[0]
-        blocks = [b.entry, *(mirrors[x] for x in order if x is not first), mirrors[first]]
+        blocks = [b.entry, *(backward_of[x] for x in order if x is not first), backward_of[first]]
         outputs = [*(result.buffers[x] for x in inputs), result.findings]
         result.program = Program(blocks, [], outputs, old.control)
         remove_dead_code(result.program)
@@ -149,11 +156,15 @@ class _Reverser:
             if self._mode.nudges and not old.data.primitive.linear:
                 args, y = self._nudged(args, y, slots)
             for slot in slots:
-                term = times_slope(b, old.data, slot, g, args, y)
+                term = times_derivative(b, old.data, slot, g, args, y)
                 self._send(old.args[slot], term and self._finished(old, g, term))
 
     def _pull_kink(self, old: Instruction, g: Instruction) -> None:
-        """The NaN makes the masked pass run, which warns if the element is used."""
+        """Reverse a ``kink`` instruction.
+
+        At the kink, an ordinary pass sends NaN. That triggers the masked pass, which warns if the
+        element is used.
+        """
         b = self._b
         at = b.test("np.not_equal", self._primal(old.args[1]), 0.0)
         self._send(old.args[0], g)
@@ -165,6 +176,10 @@ class _Reverser:
     def _nudged(
         self, args: list[Instruction], y: Instruction, slots: list[int]
     ) -> tuple[list[Instruction], Instruction]:
+        """Replace the active operands by 1 where all of them are 0, as a probe does.
+
+        See ``Mode``.
+        """
         b = self._b
         zeros = [b.test("np.equal", args[i], 0.0) for i in slots]
         at_zero = reduce(lambda p, q: b.op("and", p, q), zeros)

@@ -1,4 +1,4 @@
-"""The base of the passes, each of which writes a program anew through a builder."""
+"""The base class of the passes, each of which rebuilds a program through a builder."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from npgrad.compiler.native.program import ACCUMULATES, Block, Buffer, Instructi
 
 
 class Rewriter:
-    """As it is, it makes a copy without the blocks that cannot be reached."""
+    """Copies a program without its unreachable blocks. Subclasses change what is emitted."""
 
     def __init__(self, program: Program, read_only: Container[Buffer] | None = None) -> None:
         self.program = program
@@ -20,7 +20,7 @@ class Rewriter:
         self.values: dict[Instruction, Instruction] = {}
 
     def new(self, old: Instruction) -> Instruction:
-        """The copy of a value."""
+        """Return the value that stands for ``old`` in the new program."""
         return self.builder.constant(old.data) if old.op == "constant" else self.values[old]
 
     def run(self) -> Program:
@@ -54,7 +54,7 @@ class Rewriter:
                 self.values[instruction] = result
 
     def instruction(self, old: Instruction, args: list[Instruction]) -> Instruction | None:
-        """Write what stands for an instruction, and give its value if it has one."""
+        """Emit the replacement for an instruction, and return its value if it has one."""
         if old.op != "kernel":
             return copy(self.builder, old, args)
         with self.builder.kernel(args, old.data.ordered) as indices:
@@ -64,7 +64,7 @@ class Rewriter:
 
 
 def copy(b: Builder, old: Instruction, args: Sequence[Instruction]) -> Instruction | None:
-    """Write an instruction other than a kernel again, with other arguments."""
+    """Emit a copy of an instruction, with new arguments. It must not be a kernel."""
     op = old.op
     if op == "apply":
         return b.apply(old.data, *args, kind=old.type)

@@ -1,7 +1,7 @@
-"""A program with its compiled variants, and their runs: forward, and backward in bounded memory.
+"""Routines: programs with their compiled code, which run forward, and backward in bounded memory.
 
-A run whose tape passes a budget is suspended between two iterations. It keeps a copy of its state,
-and goes on with an empty tape. The backward pass repeats one such segment at a time.
+A run whose tape exceeds a budget is suspended between two iterations. It checkpoints its state, and
+continues with an empty tape. The backward pass then recomputes one such *segment* at a time.
 """
 
 from __future__ import annotations
@@ -33,22 +33,24 @@ from npgrad.compiler.native.tangent import with_tangents
 from npgrad.compiler.native.taping import TAPE, TOP
 from npgrad.core import forks
 from npgrad.core.values import SCALAR_TYPES
+from npgrad.errors import describe_site
 
-TAPE_BYTES = 1 << 27  # For one segment, unless the copies of the state already take more.
-KEPT_TAPE_BYTES = 1 << 28  # For all the runs that wait for a backward pass. Later ones keep none.
+TAPE_BYTES = 1 << 27  # The budget of one segment, unless the checkpoints already take more.
+# The budget of all tapes that await a backward pass. Runs beyond it keep no tape.
+KEPT_TAPE_BYTES = 1 << 28
 NO_LIMIT = 2**62
 Slots = frozenset[int]  # Positions among the inputs.
 
 
 class Derivative:
-    """The taped forward code and the backward code for some inputs."""
+    """The taped forward code and the backward code, for derivatives with respect to some inputs."""
 
     def __init__(self, program: Program, slots: Slots, mode: Mode) -> None:
         self.slots, self.mode = slots, mode
         forward, self.adjoint = taping.taped(program, [program.inputs[i] for i in slots], mode)
         self.forward, self.groups = MachineCode(forward), forward.swap_groups()
-        self.tape_size = 0  # In the last run.
-        self.has_segments = False  # The last run had several.
+        self.tape_size = 0  # The number of words to allocate, judged from the last run.
+        self.has_segments = False  # Whether the last run had several segments.
 
     @forks.cached_property
     def backward(self) -> MachineCode:
@@ -56,14 +58,14 @@ class Derivative:
 
 
 class _Segment(NamedTuple):
-    state: Memory | None  # At its start. The first one starts from the inputs.
+    state: Memory | None  # The checkpoint at its start. The first segment starts from the inputs.
     log_position: int
 
 
 class _Tape:
-    """What a run of one segment has left."""
+    """The tape and the recorded calls that one segment has left."""
 
-    waiting = 0  # The bytes of all that are kept.
+    waiting = 0  # The total bytes of all tapes that are kept.
     size = 0
 
     def __init__(self, words: Any, top: int, records: list[Any], size: int) -> None:
@@ -77,14 +79,14 @@ class _Tape:
 
 @dataclass
 class Run:
-    """A forward run, and what its backward pass needs beside the inputs."""
+    """A forward run, with what its backward pass needs apart from the inputs."""
 
     memory: Memory
     control: Any
     log: Log
     derivative: Derivative | None
-    borrowed: Container[Buffer]  # Those whose memory is that of an operand.
-    failure: Instruction | None = None  # The guard or the call that has stopped it.
+    borrowed: Container[Buffer]  # The buffers that use an operand's memory without a copy.
+    failure: Instruction | None = None  # The guard or call that stopped the run.
     float_flags: int = 0
     float_errors: Iterable[Any] = ()
     work: int = 0
@@ -93,7 +95,7 @@ class Run:
     capacities: dict[Buffer, int] = field(default_factory=dict)
 
     def release_memory(self) -> None:
-        """The caller has taken the results."""
+        """Drop the run's arrays, once the caller has taken the results."""
         if self.derivative is not None:
             self.capacities = {x: len(data) for x, data in self.memory.items() if x.size is None}
         self.memory = {}
@@ -103,13 +105,13 @@ class Run:
 def _control_words(limit: int, strict: tuple[int, int], repeating: bool, tape_bytes: int) -> Any:
     control = np.zeros(len(Control), np.int64)
     control[Control.LIMIT], control[Control.TAPE_BUDGET] = limit, tape_bytes // 8
-    control[Control.STRICT], control[Control.HEEDED] = strict
+    control[Control.STRICT], control[Control.STRICT_IN_CALLS] = strict
     control[Control.REPEATING] = repeating
     return control
 
 
 class Routine:
-    """Compiles the variants of a program as they are needed."""
+    """A program, with its forward, backward and tangent code, each compiled on first use."""
 
     def __init__(self, program: Program) -> None:
         self.program, self._written = program, program.written()
@@ -117,22 +119,22 @@ class Routine:
         self._derivatives: list[Derivative] = []
         self._tangents: dict[Slots, tuple[Routine, dict[Buffer, Buffer]]] = {}
         self._active: dict[Slots, set[Buffer]] = {}
-        self.last_work = 0  # The instructions of its latest run.
+        self.last_work = 0  # The estimated number of instructions in the latest run.
 
     @forks.cached_property
     def is_all_native(self) -> bool:
-        """Whether it runs without calling Python, and so without the interpreter's lock."""
+        """Whether the program never calls Python, and so runs without the GIL."""
         return all(each.op not in ("call", "sample") for each in self.program.walk())
 
     def active_buffers(self, slots: Slots) -> set[Buffer]:
-        """Those that depend smoothly on some inputs."""
+        """Return the buffers that depend differentiably on the inputs at ``slots``."""
         if slots not in self._active:
             active = find_active(self.program, [self.program.inputs[i] for i in slots])
             self._active[slots] = {x for x in active if isinstance(x, Buffer)}
         return self._active[slots]
 
     def derivative(self, slots: Slots, mode: Mode) -> Derivative:
-        """One that serves at least these inputs."""
+        """Return derivative code that covers at least the inputs at ``slots``."""
         for known in self._derivatives:
             if known.mode == mode and slots <= known.slots:
                 return known
@@ -142,7 +144,7 @@ class Routine:
         return self._derivatives[-1]
 
     def tangent(self, slots: Slots) -> tuple[Routine, dict[Buffer, Buffer]]:
-        """The routine that also takes tangents of these inputs, and each buffer's tangent."""
+        """Return the routine that also takes tangents of these inputs, and its tangent buffers."""
         if slots not in self._tangents:
             inputs = [self.program.inputs[i] for i in sorted(slots)]
             program, buffers = with_tangents(self.program, inputs)
@@ -192,7 +194,7 @@ class Routine:
         if derivative is None:
             run.failure = machine.run(self._untaped)
         else:
-            # A tape that will be written again for the backward pass can stay in the cache.
+            # A tape that the backward pass will write again is overwritten, to stay in cache.
             control[Control.DISCARDS] = derivative.has_segments or not keeps_tape
             self._run_taped(machine, run, derivative)
         if log.samplers:
@@ -223,7 +225,8 @@ class Routine:
         if control[Control.DISCARDS]:
             derivative.tape_size = len(words)
             return
-        if not top < derivative.tape_size < 2048 + 2 * top:  # The same size can be recycled.
+        # An unchanged size lets memory be reused.
+        if not top < derivative.tape_size < 2048 + 2 * top:
             derivative.tape_size = min(len(words), 1024 + top * 9 // 8)
         size = 8 * (top + budget - int(control[Control.TAPE_BUDGET]))
         if _Tape.waiting + size <= KEPT_TAPE_BYTES or not _Tape.waiting:
@@ -250,9 +253,10 @@ class Routine:
     def pull_each(
         self, inputs: Sequence[Any], run: Run, seeds: Memory, slots: Sequence[int]
     ) -> list[Any] | None:
-        """As ``pull``, for a row of each seed at a time, and without setting up a pass for each.
+        """Run a backward pass for each row of the seeds, setting up the memory only once.
 
-        Gives ``None`` if the run needs more than one plain call of native code.
+        Return the stacked adjoints of the inputs at ``slots``, or ``None`` if a pass needs more
+        than one plain call of native code.
         """
         derivative, tape = run.derivative, run.tape
         assert derivative is not None
@@ -284,7 +288,10 @@ class Routine:
     def pull(
         self, inputs: Sequence[Any], run: Run, seeds: Memory, slots: Sequence[int]
     ) -> tuple[list[Any], Findings]:
-        """From adjoints of outputs, which it overwrites, to flat adjoints of some inputs."""
+        """Run the backward pass, and return the flat adjoints of some inputs and its ``Findings``.
+
+        ``seeds`` holds the adjoints of the outputs, and is overwritten.
+        """
         derivative, memory = run.derivative, self._adjoint_memory(inputs, run, seeds)
         assert derivative is not None
         adjoint = derivative.adjoint
@@ -303,6 +310,7 @@ class Routine:
     def _repeat(
         self, inputs: Sequence[Any], run: Run, segment: _Segment, old: _Tape | None
     ) -> _Tape:
+        """Recompute the tape of one segment from its checkpoint, reusing the memory of ``old``."""
         assert run.derivative is not None
         memory = self._memory_of(inputs, copies=segment.state is None)
         memory[self.program.control] = self._control(run.control[Control.LIMIT], (0, 0), True)
@@ -312,9 +320,12 @@ class Routine:
         log = run.log.repeated(segment.log_position)
         _add_log(memory, memory[self.program.control], log)
         machine = Machine(memory, self.program.control, log)
-        if machine.run(run.derivative.forward):
+        if stop := machine.run(run.derivative.forward):
+            place = f" at {describe_site(stop.site)}" if stop.site else ""
             raise RuntimeError(
-                "a compiled loop went another way when it ran again for its gradient"
+                f"npgrad ran a compiled loop again to compute its gradient, and{place} the loop "
+                "did not repeat its first run. Check that nothing has changed the data that the "
+                "loop reads, or run the call inside `with npgrad.no_compile():`."
             )
         return _Tape(memory[TAPE], int(memory[TOP][0]), machine.records, 0)
 

@@ -1,4 +1,4 @@
-"""Runs a large ufunc call on the pool, by NumPy's own loop on parts of the arrays."""
+"""Splits a large ufunc call over the thread pool, running NumPy's own inner loop on each part."""
 
 from __future__ import annotations
 
@@ -18,14 +18,15 @@ from npgrad.compiler.native.numpy_loops import inner_loop
 from npgrad.core import large_arrays
 from npgrad.core.context import context
 
-STARTUP_ELEMENTS = 20_000_000  # So many cheap elements take about as long as starting the pool.
-_COST_OF_A_FUNCTION = 16  # Such as exp, against one addition.
+STARTUP_ELEMENTS = 20_000_000  # This many cheap elements take about as long as starting the pool.
+_COST_OF_A_FUNCTION = 16  # The cost of a function such as exp, relative to one addition.
 _SHORT_ROW = 8
-# These give the same bits however they step through memory.
+# These ufuncs give the same bits whatever the strides are.
 _EXACT = (np.add, np.subtract, np.multiply, np.divide, np.negative, np.square, np.sqrt)
 
-# The words of a job: the loop and its data, the parts, the lengths of three axes, and then for each
-# of three arrays its strides. The loop runs along the last axis, and the first is split.
+# The words of a job: the inner loop and its data, the number of parts, the lengths of three axes,
+# and the strides of each of three arrays. The inner loop runs along the last axis, and the first
+# axis is split into parts.
 _LOOP, _DATA, _PARTS, _LENGTHS, _STRIDES = 0, 1, 2, 3, 6
 
 
@@ -123,7 +124,10 @@ class _Job(NamedTuple):
 
 @lru_cache(maxsize=256)
 def _job(ufunc: np.ufunc, char: str, layouts: tuple[Any, ...]) -> _Job | None:
-    """For operands with these shapes and strides, if the result would lie in C's order."""
+    """Plan a call on operands with these shapes and strides.
+
+    Return ``None`` if the call is left to NumPy, as when its result would not be in C order.
+    """
     loop, size = inner_loop(ufunc, char), np.dtype(char).itemsize
     if loop is None or getattr(np, ufunc.__name__, None) is not ufunc:
         return None
@@ -142,7 +146,7 @@ def _job(ufunc: np.ufunc, char: str, layouts: tuple[Any, ...]) -> _Job | None:
     ):
         return None
     strides.append([size * math.prod(shape[axis + 1 :]) for axis in range(len(shape))])
-    axes: list[tuple[int, list[int]]] = []  # Lengths, and the strides of all arrays.
+    axes: list[tuple[int, list[int]]] = []  # Each axis's length, and each array's stride on it.
     for n, *steps in zip(shape, *strides, strict=True):
         if axes and axes[-1][1] == [n * step for step in steps]:
             axes[-1] = axes[-1][0] * n, steps
@@ -177,16 +181,16 @@ def _job(ufunc: np.ufunc, char: str, layouts: tuple[Any, ...]) -> _Job | None:
 
 @cache
 def _start() -> tuple[Any, int] | None:
-    """What ``_compile`` gives, or ``None`` after one warning."""
+    """Return the result of ``_compile``. If that fails, warn once and return ``None``."""
     try:
         return _compile()
-    except Exception as error:  # noqa: BLE001 - NumPy can do the work without it.
+    except Exception as error:  # noqa: BLE001 - NumPy can do the work without the pool.
         warn_of(CompilerFault(error))
         return None
 
 
 def _compile() -> tuple[Any, int]:
-    """The function that runs a job, and the flags of an underflow, which NumPy ignores."""
+    """Return the function that runs a job, and the flags of an underflow, which NumPy ignores."""
     module = Module(_source(), pool.shared().symbols, optimizes=False)
     run: Any = ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.c_char_p, ctypes.py_object)(
         module.address("run")
@@ -197,13 +201,14 @@ def _compile() -> tuple[Any, int]:
     return run, run(job.words, (tiny, tiny, tiny))
 
 
-_waiting = [0]  # The cost of the calls that were left to NumPy.
+_cost_so_far = [0]  # The total cost of the calls that were left to NumPy before the pool started.
 
 
 def call(ufunc: np.ufunc, operands: Sequence[Any], dtype: np.dtype[Any]) -> Any:
-    """The result for arrays of one dtype of floats and for numbers. ``None`` leaves it to NumPy.
+    """Apply a ufunc to numbers and arrays of one float dtype. ``None`` leaves the call to NumPy.
 
-    It is also ``None`` after a floating-point error, so that NumPy repeats the call and warns.
+    The result is also ``None`` after a floating-point error, so that NumPy repeats the call and
+    warns.
     """
     if pool.CORES == 1 or not context.compiles_loops or ufunc.nin > 2:
         return None
@@ -211,8 +216,8 @@ def call(ufunc: np.ufunc, operands: Sequence[Any], dtype: np.dtype[Any]) -> Any:
     job = _job(ufunc, dtype.char, layouts)
     if job is None or np.geterr()["under"] != "ignore":
         return None
-    if _waiting[0] < STARTUP_ELEMENTS:
-        _waiting[0] += job.cost
+    if _cost_so_far[0] < STARTUP_ELEMENTS:
+        _cost_so_far[0] += job.cost
         return None
     if (started := _start()) is None:
         return None

@@ -1,4 +1,4 @@
-"""The derivative of a function of scalars, traced from its ordinary rule."""
+"""Emits the derivative of a function of scalars, by tracing its ordinary derivative rule."""
 
 from __future__ import annotations
 
@@ -23,20 +23,20 @@ from npgrad.core.structures import Elementwise
 from npgrad.core.values import wrap
 from npgrad.dispatch import Op
 
-# Gives x. If ``at`` holds, a second derivative through it warns of a kink.
+# Returns x. Where ``at`` is nonzero, a second derivative through it warns of a kink.
 at_kink = Op(
     "at_kink",
     lambda x, at: x,
     lambda g, x, at: g * kink(np.float64(1), lambda: at != 0, x),
     None,
     structure=Elementwise(),
-    label="a slope",
+    label="a maximum, minimum or norm",
 )
 
 
 @contextmanager
 def isolated(trace: Trace | None = None) -> Iterator[None]:
-    """Run npgrad's own operations, unseen by the capture, the trace and the solver around."""
+    """Run npgrad's own operations, hidden from any enclosing capture, trace or solver."""
     saved = context.save()
     try:
         context.trace, context.capture, context.listener, context.choices = trace, None, None, None
@@ -47,7 +47,7 @@ def isolated(trace: Trace | None = None) -> Iterator[None]:
 
 
 def trace_function(f: Callable[..., Any], examples: Sequence[Any]) -> tuple[Trace, Any]:
-    """Call a function on traced values. Gives the trace and the result."""
+    """Call a function on traced copies of ``examples``, and return the trace and the result."""
     trace = Trace(keeps_derivatives=True)
     with isolated(trace), np.errstate(all="ignore"):
         result = f(*[wrap(x, (trace.new_input(x),)) for x in examples])
@@ -58,7 +58,10 @@ def trace_function(f: Callable[..., Any], examples: Sequence[Any]) -> tuple[Trac
 
 @lru_cache(maxsize=1024)
 def _rule_graph(f: Function, count: int, slot: int, exponent: float | None) -> Graph | None:
-    """From the cotangent, the operands and the result to the cotangent of one operand."""
+    """Trace the derivative rule for one operand, or return ``None`` if the derivative is zero.
+
+    The graph maps the cotangent, the operands and the result to the cotangent of that operand.
+    """
     primitive = f.primitive
 
     def rule(g: Any, *saved: Any) -> Any:
@@ -76,10 +79,13 @@ def _rule_graph(f: Function, count: int, slot: int, exponent: float | None) -> G
     return None if result is None else Graph(trace.inputs, trace.equations, [trace.var_of(result)])
 
 
-def times_slope(
+def times_derivative(
     b: Builder, f: Function, slot: int, g: Instruction, args: Sequence[Instruction], y: Instruction
 ) -> Instruction | None:
-    """``g`` times the slope of ``y = f(*args)`` in one argument. ``None`` if it has no slope."""
+    """Emit ``g`` times the partial derivative of ``y = f(*args)`` in the argument at ``slot``.
+
+    Return ``None`` if that derivative is identically zero.
+    """
     exponent = args[1].value if f.primitive.ufunc is np.power and slot == 0 else None
     graph = _rule_graph(f, len(args), slot, exponent)
     if graph is None:
@@ -113,11 +119,11 @@ _KEEP_A_SCALAR = {"np.sum", "np.reshape", "np.broadcast_to", "take"}
 
 @lru_cache(maxsize=1024)
 def has_native_slope(f: Function, count: int, slot: int) -> bool:
-    """Whether the rule for one operand is made of functions that have native code."""
+    """Return whether the derivative rule for one operand uses only functions with native code."""
     b = Builder()
     g, *args, y = [Instruction("index", "f") for _ in range(count + 2)]
     try:
-        times_slope(b, f, slot, g, args, y)
-    except Exception:  # noqa: BLE001 - called from the program, the rule raises it again.
+        times_derivative(b, f, slot, g, args, y)
+    except Exception:  # noqa: BLE001 - the program calls the rule, which raises it again.
         return False
     return not any(each.op == "guard" for each in b.entry.instructions)

@@ -1,6 +1,6 @@
-"""Systems, inverses, determinants and Cholesky factors of small matrices, without loops.
+"""Unrolled code for linear systems, inverses, determinants and Cholesky factors of small matrices.
 
-The derivatives are those of the elimination itself. At a singular matrix the run stops.
+The derivatives are those of the elimination itself. A singular matrix stops the run.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ Rows = list[list[Element]]
 
 
 class SmallMatrix:
-    """A square matrix as separate values of float64 or complex128. Results come row by row."""
+    """A square matrix of separate float64 or complex128 values. Results are flat, in C order."""
 
     def __init__(self, b: Builder, rows: Rows, dtype: np.dtype[Any]) -> None:
         self._b, self._rows, self._order, self._dtype = b, rows, len(rows), dtype
@@ -39,7 +39,7 @@ class SmallMatrix:
         return elements.convert(self._b, self._b.constant(value), self._dtype)
 
     def _eliminate(self, rows: Rows) -> Element:
-        """Make the rows upper triangular, with partial pivoting. Gives the sign of the swaps."""
+        """Make the rows upper triangular by partial pivoting. Return the permutation's sign."""
         b, sign = self._b, self._constant(1.0)
         for k in range(self._order):
             for i in range(k + 1, self._order):
@@ -77,7 +77,7 @@ class SmallMatrix:
         return sign, [row[k] for k, row in enumerate(self._rows)]
 
     def determinant(self) -> list[Element]:
-        if self._order == 2:  # This one also holds at a singular matrix.
+        if self._order == 2:  # This formula also works for a singular matrix.
             (p, q), (r, s) = self._rows
             return [self._minus_product(self._op("multiply", p, s), q, r)]
         total, pivots = self._pivots()
@@ -86,7 +86,7 @@ class SmallMatrix:
         return [total]
 
     def cofactors(self) -> list[Element]:
-        """For an order up to 3. They exist at a singular matrix too."""
+        """Return the cofactors of a matrix up to 3 x 3, which may be singular."""
         n, rows = self._order, self._rows
         if n < 3:
             sides = [self._op("negative", x) for x in (rows[-1][0], rows[0][-1])]

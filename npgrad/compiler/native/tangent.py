@@ -1,6 +1,6 @@
-"""Forward mode: a program that carries a tangent beside each active value.
+"""Forward mode: builds a program that carries a tangent beside each active value.
 
-The result is a program like any other, so it has a reverse and a tangent of its own. That gives
+The result is an ordinary program, so it has an adjoint and a tangent program of its own. That gives
 derivatives of every order.
 """
 
@@ -14,13 +14,13 @@ from npgrad.compiler.native.marks import UNUSED, passed_on
 from npgrad.compiler.native.optimize import remove_dead_code
 from npgrad.compiler.native.program import Buffer, Instruction, Program
 from npgrad.compiler.native.rewriter import Rewriter
-from npgrad.compiler.native.slopes import times_slope
+from npgrad.compiler.native.slopes import times_derivative
 
 
 def with_tangents(
     program: Program, inputs: Sequence[Buffer]
 ) -> tuple[Program, dict[Buffer, Buffer]]:
-    """The program with one more input for each of ``inputs``, and each active buffer's tangent."""
+    """Return the program with a tangent input for each of ``inputs``, and its tangent buffers."""
     rewriter = _Tangents(program, inputs)
     new, tangents = rewriter.run(), rewriter.buffers
     new.inputs = [*program.inputs, *(tangents[x] for x in inputs)]
@@ -77,7 +77,7 @@ class _Tangents(Rewriter):
         terms = []
         for slot in (i for i in smooth_slots(old) if old.args[i] in self._active):
             g = self._of(old.args[slot])
-            term = times_slope(b, old.data, slot, g, args, y) if old.op == "apply" else g
+            term = times_derivative(b, old.data, slot, g, args, y) if old.op == "apply" else g
             if term is not None:
                 terms.append(passed_on(b, g, term))
         return reduce(lambda p, q: b.apply("np.add", p, q), terms, b.constant(UNUSED))

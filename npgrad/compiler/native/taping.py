@@ -1,8 +1,9 @@
-"""What a forward run keeps for the backward pass, and the two programs that write and read that.
+"""Decides what a forward run saves for the backward pass, and makes the programs for both.
 
-The tape is a stack of words. Each block pushes the values that its adjoint needs and cannot cheaply
-compute again, and before a block where paths meet, which way it came. Overwritten memory is never
-restored, since the values that were loaded from it are on the tape.
+A program's tape is a stack of words. Each basic block pushes the values that its adjoint needs and
+cannot cheaply recompute. Before a block with several predecessors, the predecessor also pushes its
+own number. Overwritten memory is never restored, since the values that were loaded from it are on
+the tape.
 """
 
 from __future__ import annotations
@@ -40,26 +41,27 @@ _MAX_RECOMPUTED = 24  # Instructions, for one value.
 
 @dataclass
 class _Saved:
-    """What one block keeps: single values, and for each of its kernels, arrays of them."""
+    """The values that one block saves: scalars, and for each of its kernels, arrays."""
 
     values: list[Instruction] = field(default_factory=list)
     arrays: dict[Instruction, list[Instruction]] = field(default_factory=dict)
 
 
 def untaped(program: Program) -> Program:
-    """The program for a run that no backward pass follows."""
+    """Return the program for a run that is not followed by a backward pass."""
     result = _Forward(program, set(), None).run()
     remove_dead_code(result)
     return result
 
 
 def taped(program: Program, inputs: Sequence[Buffer], mode: Mode) -> tuple[Program, Adjoint]:
-    """The forward program that writes the tape, and the adjoint that reads it."""
+    """Return the forward program that writes the tape, and the adjoint that reads it."""
     program, active = prepare(program, inputs)
     adjoint = reverse(program, active, inputs, mode)
     read_only = set(program.inputs) - program.written()
     saved = {
-        block: _Planner(read_only).plan(mirror, adjoint) for mirror, block in adjoint.blocks.items()
+        block: _Planner(read_only).plan(backward, adjoint)
+        for backward, block in adjoint.blocks.items()
     }
     forward = _Forward(program, active, saved).run()
     forward.outputs = [*forward.outputs, TAPE, TOP]
@@ -79,18 +81,18 @@ class _Planner:
         self._saved = _Saved()
         self._kept: set[Instruction] = set()
 
-    def plan(self, mirror: Block, adjoint: Adjoint) -> _Saved:
-        for each in mirror.instructions:
+    def plan(self, backward: Block, adjoint: Adjoint) -> _Saved:
+        for each in backward.instructions:
             if each.op == "kernel":
                 kernel = adjoint.kernels[each]
                 self._choose(_asked_for(each.data.body), self._saved.arrays.setdefault(kernel, []))
-        self._choose(_asked_for(mirror.instructions), self._saved.values)
+        self._choose(_asked_for(backward.instructions), self._saved.values)
         return self._saved
 
     def _choose(self, wanted: list[Instruction], arrays: list[Instruction]) -> None:
         for value in sorted(wanted, key=lambda x: self._missing(x, set())[1]):
             missing, cost = self._missing(value, set())
-            # Addresses share their few leaves, such as the counters of loops.
+            # Addresses depend on a few shared values, such as loop counters, so save those.
             is_address = value.type == "i" and all(x.type == "i" for x in missing)
             from_outside = value.level is Level.ELEMENT and all(
                 x.level < value.level for x in missing
@@ -104,7 +106,7 @@ class _Planner:
                 (arrays if x.level is Level.ELEMENT else self._saved.values).append(x)
 
     def _missing(self, x: Instruction, seen: set[Instruction]) -> tuple[list[Instruction], int]:
-        """What has to be kept so that a value can be computed again, and the cost of doing so."""
+        """Return the values to save so that ``x`` can be recomputed, and the cost of that."""
         if x.level is Level.RUN or x.op == "index" or x in self._kept or x in seen:
             return [], 0
         seen.add(x)
@@ -123,7 +125,7 @@ class _Planner:
 
 
 def _axes_of(value: Instruction, indices: Sequence[Instruction]) -> list[int]:
-    """The indices of a kernel on which a value depends."""
+    """Return the positions of the kernel's indices on which a value depends."""
     seen, todo = set(), [value]
     while todo:
         x = todo.pop()
@@ -134,7 +136,7 @@ def _axes_of(value: Instruction, indices: Sequence[Instruction]) -> list[int]:
 
 
 class _Region:
-    """Where the arrays of one kernel lie on the tape."""
+    """The layout on the tape of the arrays that one kernel saves."""
 
     def __init__(
         self, b: Builder, kernel: Instruction, values: list[Instruction], extents: list[Instruction]
@@ -174,7 +176,8 @@ class _Forward(Rewriter):
         super().__init__(program)
         self._active, self._saved = active, saved
         self._sources = program.predecessors()
-        # Checked once for each iteration of any loop, this is enough until the next check.
+        # The tape's capacity is checked in each iteration of any loop, and this many words are
+        # enough until the next check.
         self._slack = sum(len(each.values) + 1 for each in (saved or {}).values())
         self._tapes_arrays = any(any(x.arrays.values()) for x in (saved or {}).values())
         self._here = _Saved()

@@ -14,17 +14,18 @@ class Target(NamedTuple):
     cpu: str
     features: str
     vector_bytes: int
-    registers: int  # For vectors.
+    registers: int  # The number of vector registers.
 
 
-# The levels of x86-64 that ``NPGRAD_CPU`` can name, with the size and the count of their registers.
+# The x86-64 levels that ``NPGRAD_CPU`` can name, with the size in bytes and the number of their
+# vector registers.
 _LEVELS = {"x86-64": (16, 16), "x86-64-v2": (16, 16), "x86-64-v3": (32, 16), "x86-64-v4": (64, 32)}
 
 
 @cache
 def target() -> Target:
-    """This machine's processor, or the older one that ``NPGRAD_CPU`` names."""
-    with forks.importing:  # llvmlite has a lock of its own, which a forked child could not free.
+    """Return this machine's processor, or the older level that ``NPGRAD_CPU`` names."""
+    with forks.importing:  # A forked child could not release llvmlite's own lock.
         import llvmlite.binding as llvm
 
         triple, cpu = llvm.get_process_triple(), llvm.get_host_cpu_name()
@@ -37,6 +38,10 @@ def target() -> Target:
     if name := os.environ.get("NPGRAD_CPU"):
         allowed = [key for key in _LEVELS if triple.startswith("x86") and _LEVELS[key] <= sizes]
         if name not in allowed:
-            raise ValueError(f"NPGRAD_CPU is {name!r}, but this processor only runs {allowed}")
+            others = f", or set it to one of {', '.join(allowed)}" if allowed else ""
+            raise ValueError(
+                f"the environment variable NPGRAD_CPU is {name!r}, which is not an x86-64 level "
+                f"that this processor supports. Unset it{others}."
+            )
         return Target(triple, name, "", *_LEVELS[name])
     return Target(triple, cpu, features.flatten(), *sizes)

@@ -14,7 +14,7 @@ SPECIAL = np.array([0.0, -0.0, 0.3, -0.7, 1.0, 2.5, -3.0, 50.0, np.inf, -np.inf,
 
 
 def check(f, gpu, *args, kernels=1):
-    """A replay gives NumPy's numbers, and on the stand-in, from at most so many kernels."""
+    """Check a replay against NumPy. On the stand-in, it may launch at most ``kernels`` kernels."""
     compiled = jit(f, strict=True)
     moved = [asarray(x, device=gpu) if isinstance(x, np.ndarray) else x for x in args]
     with np.errstate(all="ignore"):

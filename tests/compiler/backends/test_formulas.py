@@ -91,5 +91,5 @@ def test_cuda_has_the_whole_language():
 
 @pytest.mark.parametrize("formula", ["x ** 2", "gamma(x)", "w + 1", "x < y < z", "'a'"])
 def test_what_is_not_in_the_language_is_refused(formula):
-    with pytest.raises(ValueError, match="a formula cannot hold"):
+    with pytest.raises(ValueError, match="a formula cannot contain"):
         formulas.parse(formula)

@@ -89,7 +89,7 @@ def source(seed, length=10):
 
 
 def define(text, dtype):
-    """The function, and the outside array that it may use."""
+    """Return the function, and the global array that it may use."""
     scope = {"np": np, "math": math, "outside": np.ones((4, 4), dtype)}
     exec(text, scope)
     return scope["f"], scope["outside"]

@@ -128,7 +128,8 @@ def test_frames_of_a_signal_cost_their_own_size():
     tracemalloc.start()
     try:
         np.testing.assert_allclose(npgrad.grad(f)(x), uses * np.cos(x))
-        assert tracemalloc.get_traced_memory()[1] < 150 * x.nbytes  # All windows have 256 times.
+        # All windows would be 256 times as large.
+        assert tracemalloc.get_traced_memory()[1] < 150 * x.nbytes
     finally:
         tracemalloc.stop()
     kit.check(npgrad.grad(f), x, by_numpy=None)

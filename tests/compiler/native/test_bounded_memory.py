@@ -57,7 +57,7 @@ FUNCTIONS = {name: kit.function(body) for name, body in PROGRAMS.items()}
 
 @pytest.fixture
 def segments(monkeypatch):
-    """Makes the budget small, and lists the state at the start of each segment of a run."""
+    """Make the budget small, and list the state at the start of each segment of a run."""
     made, make = [], routine._Segment
     monkeypatch.setattr(routine, "TAPE_BYTES", 2048)
     monkeypatch.setattr(routine, "_Segment", lambda *args: made.append(args[0]) or make(*args))

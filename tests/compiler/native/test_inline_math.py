@@ -25,7 +25,7 @@ def sizes(dtype, n=20_000):
 
 
 def points_for(function, dtype, n=20_000):
-    """All magnitudes, the usual ones, and those where the function cancels or changes method."""
+    """Return points of all magnitudes, and points where the function cancels or changes method."""
     rng, largest = np.random.default_rng(1), np.log(float(np.finfo(dtype).max))
     usual, any_size = rng.normal(size=n), sizes(dtype, n)
     near = usual * 10.0 ** rng.uniform(-16, 0, n)
@@ -49,7 +49,7 @@ def compile_early(monkeypatch):
 
 
 def in_a_loop(function, points):
-    """The function of the points. Only native iterations meet them."""
+    """Apply the function to the points in a late iteration of a loop, which runs natively."""
     rows, out = np.ones((8, len(points))), np.zeros((8, len(points)))
     rows[6] = points
     body = "for i in range(8):\n    out[i] = function(rows[i])\nreturn x[0]"

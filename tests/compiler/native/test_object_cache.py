@@ -1,4 +1,4 @@
-"""Machine code on disk: which may be shared, and what happens to a damaged file."""
+"""The cache of machine code on disk: when a file is reused, and what happens to a damaged one."""
 
 import ctypes
 
@@ -24,7 +24,7 @@ def folder(tmp_path, monkeypatch):
 
 
 def is_loaded(factor=2):
-    """Gets a function as a new process would, and says whether it came from the disk."""
+    """Compile a function as a new process would, and return whether it came from the disk."""
     source = f"define i64 @f(i64 %x) {{\n%y = mul i64 %x, {factor}\nret i64 %y\n}}"
     module = llvm_module.Module(source, {}, optimizes=False)
     assert ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)(module.address("f"))(21) == factor * 21

@@ -13,7 +13,7 @@ from tests.compiler.loops import kit
 
 X = np.array([0.0, 2.0, 2.0])
 GAP = np.where(np.arange(40) == 30, 0.0, 1.0)
-LINE = 5  # Of the term in `program`.
+LINE = 5  # The line of the term in `program`.
 modes = pytest.mark.parametrize("mode", [lambda f: f, npgrad.jit], ids=["eager", "jit"])
 
 
@@ -55,7 +55,7 @@ def assert_warns_as_python_does(g, text):
 @pytest.mark.parametrize(
     "term", ["np.sqrt(y)", "np.arccos(1 - y)", "np.sum(np.cbrt(y * x[1:]))"], ids=str
 )
-def test_an_infinite_slope(term, mode):
+def test_an_infinite_derivative(term, mode):
     kit.assert_native(assert_warns_as_python_does(mode(npgrad.grad(program(term))), "inf|NaN|nan"))
 
 
@@ -93,7 +93,7 @@ def test_a_kink_warns_only_at_second_order(term):
         "np.where(y > 0.5, np.sqrt(y), 0.0)",
     ],
 )
-def test_a_harmless_tie_or_an_unused_slope_is_silent(term, mode):
+def test_a_harmless_tie_or_an_unused_derivative_is_silent(term, mode):
     kit.agrees(mode(npgrad.grad(program(term))), X)
 
 

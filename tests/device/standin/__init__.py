@@ -1,4 +1,4 @@
-"""Two GPUs that are made of NumPy, behind CuPy's interface, so that the CUDA code runs anywhere.
+"""Two simulated GPUs, built on NumPy behind CuPy's interface, so that the CUDA code runs anywhere.
 
 They lack the functions and keywords that the installed CuPy lacks, copy its silent differences,
 refuse arrays of a GPU that is not the current one, and log each transfer and launch. Kernels are
@@ -24,11 +24,11 @@ __all__ = ["GPUS", "NAME", "REAL", "STANDIN", "DeviceArray", "host_trips", "put"
 
 
 class _Ufuncs(SimpleNamespace):
-    """A module of CuPy's, which has those ufuncs of one of the host's that the real one has."""
+    """A stand-in for a CuPy module. It offers the host's ufuncs that the real module also has."""
 
     def __getattr__(self, name):
         library.find(f"{self.path}.{name}")
-        ufunc = getattr(__import__(self.twin, fromlist=["_"]), name)
+        ufunc = getattr(__import__(self.host_module, fromlist=["_"]), name)
         return arrays.Ufunc(ufunc)
 
 
@@ -48,7 +48,7 @@ _POOL = SimpleNamespace()
 _POOL.free_bytes = partial(_checked("cupy.cuda.MemoryPool.free_bytes", lambda pool: 0), _POOL)
 cupy = _Ufuncs(
     path="cupy",
-    twin="numpy",
+    host_module="numpy",
     ndarray=DeviceArray,
     array=_checked("cupy.array", arrays.upload),
     empty=_checked("cupy.empty", arrays.empty),
@@ -68,11 +68,11 @@ cupy = _Ufuncs(
 )
 cupyx = SimpleNamespace(
     errstate=_checked("cupyx.errstate", hardware.errstate),
-    scipy=SimpleNamespace(special=_Ufuncs(path="cupyx.scipy.special", twin="scipy.special")),
+    scipy=SimpleNamespace(special=_Ufuncs(path="cupyx.scipy.special", host_module="scipy.special")),
 )
 registry.register("standin", cupy, cupyx)
 
-NAME = "standin:1"  # Not the current one, so that an array made in the wrong place shows.
+NAME = "standin:1"  # This is not the current GPU, so an array made on the wrong one is noticed.
 STANDIN = registry.named(NAME)
 REAL = pytest.param("cuda:0", marks=pytest.mark.gpu)
 GPUS = [NAME, REAL]
@@ -80,7 +80,7 @@ GPUS = [NAME, REAL]
 
 @contextlib.contextmanager
 def host_trips():
-    """Collects the warnings of functions that went through the host."""
+    """Collect the warnings of functions that ran on the host in place of the GPU."""
     trips = []
     cuda._warned.clear()
     with warnings.catch_warnings(record=True) as caught:
@@ -90,5 +90,5 @@ def host_trips():
 
 
 def put(x, name=NAME):
-    """A raw array of a GPU."""
+    """Return ``x`` as a raw array on a GPU."""
     return npgrad.asarray(x, device=name)._raw

@@ -1,4 +1,4 @@
-"""``cupy.ndarray``, with its restrictions and its silent differences from NumPy."""
+"""A stand-in for ``cupy.ndarray``, with its restrictions and its silent differences from NumPy."""
 
 from types import SimpleNamespace
 from typing import NamedTuple
@@ -31,7 +31,7 @@ class Pointer(NamedTuple):
         return self._replace(ptr=self.ptr + offset)
 
 
-def _held(host, device_id, mem=None):
+def _wrap(host, device_id, mem=None):
     array = object.__new__(DeviceArray)
     array.host = host
     array.data = Pointer(host if mem is None else mem, host.ctypes.data, device_id)
@@ -39,22 +39,22 @@ def _held(host, device_id, mem=None):
 
 
 def new(host, order="C"):
-    """The result of a launch."""
+    """Log a launch, and return its result as an array on the current GPU."""
     hardware.note("launch")
-    return _held(np.array(host, order=order), hardware.current())
+    return _wrap(np.array(host, order=order), hardware.current())
 
 
 def empty(shape, dtype):
-    return _held(np.full(shape, 77).astype(dtype), hardware.current())
+    return _wrap(np.full(shape, 77).astype(dtype), hardware.current())
 
 
 def upload(host):
     hardware.note(("up", host.size))
-    return _held(np.array(host, order="A"), hardware.current())
+    return _wrap(np.array(host, order="A"), hardware.current())
 
 
 def lower(obj, launches=True):
-    """Arguments as NumPy's."""
+    """Replace the device arrays in some arguments by their host arrays."""
     if isinstance(obj, DeviceArray):
         if launches and obj.data.device_id != hardware.current():
             pytest.fail("a kernel was given an array of a GPU that is not the current one")
@@ -68,9 +68,9 @@ def lower(obj, launches=True):
     return obj
 
 
-def _lift(obj, order="C"):
+def _to_device(obj, order="C"):
     if isinstance(obj, tuple | list):
-        return tuple(map(_lift, obj))  # Never a named tuple.
+        return tuple(map(_to_device, obj))  # Never a named tuple.
     return new(obj, order) if isinstance(obj, np.ndarray | np.generic | bool) else obj
 
 
@@ -93,7 +93,7 @@ class Ufunc:
         library.check_loop(self.ufunc, weak)
         with np.errstate(all="ignore"):
             if out is None:
-                return _lift(self._naive(*hosts))
+                return _to_device(self._naive(*hosts))
             hardware.note("launch")
             self.ufunc(*hosts, out=lower(out))
         return out
@@ -120,7 +120,7 @@ class DeviceArray(NDArrayOperatorsMixin):
             memptr.mem.reshape(-1, order="A") if memptr.mem.flags.forc else memptr.mem.ravel("K")
         )
         host = np.ndarray(shape, dtype, memory, memptr.ptr - memory.ctypes.data, strides)
-        return _held(host, memptr.device_id, memptr.mem)
+        return _wrap(host, memptr.device_id, memptr.mem)
 
     def __reduce__(self):
         return upload, (self.get("A"),)  # It lands on the current GPU.
@@ -146,7 +146,7 @@ class DeviceArray(NDArrayOperatorsMixin):
             return Ufunc(ufunc).at(*inputs)
         if method != "outer" and ufunc not in (np.add, np.multiply):
             raise NotImplementedError(f"{ufunc.__name__}.{method} is not supported yet")
-        return _lift(getattr(ufunc, method)(*lower(inputs), **lower(kwargs)))
+        return _to_device(getattr(ufunc, method)(*lower(inputs), **lower(kwargs)))
 
     def __array_function__(self, func, types, args, kwargs):
         if not all(issubclass(kind, DeviceArray | np.ndarray) for kind in types):
@@ -180,10 +180,10 @@ class DeviceArray(NDArrayOperatorsMixin):
             if np.may_share_memory(result, self.host) or not result.size:
                 return self._view(result)
             lower(self)  # It is a copy after all.
-        return _lift(result, "K" if name in _KEEP_LAYOUT else "C")
+        return _to_device(result, "K" if name in _KEEP_LAYOUT else "C")
 
     def _view(self, host):
-        return _held(host, self.data.device_id, self.data.mem)
+        return _wrap(host, self.data.device_id, self.data.mem)
 
     def __getattr__(self, name):
         if name.startswith("__") or name in ("ctypes", "flat", "base", "device", "host"):
@@ -200,7 +200,7 @@ class DeviceArray(NDArrayOperatorsMixin):
 
         return method
 
-    base = None  # As for those of CuPy's views that are made from a pointer.
+    base = None  # CuPy's views that are made from a pointer have no base either.
 
     @property
     def flags(self):
@@ -214,7 +214,7 @@ class DeviceArray(NDArrayOperatorsMixin):
         return np.array(self.host, order=order)
 
     def _key(self, key):
-        """An index for NumPy, with out-of-range arrays wrapped around."""
+        """Convert an index for NumPy, wrapping out-of-range index arrays around as CuPy does."""
         items = [
             x if isinstance(x, np.ndarray) else lower(x)
             for x in (key if type(key) is tuple else [key])
@@ -276,7 +276,7 @@ class _Flags(SimpleNamespace):
 
 
 def _linalg(func, args, kwargs):
-    """cuSOLVER's status is read only on request, and batches are not broadcast."""
+    """Imitate ``cupy.linalg``, which reports errors only on request, and does not broadcast."""
     if func is np.linalg.solve and args[1].ndim > 1 and args[0].shape[:-1] != args[1].shape[:-1]:
         raise ValueError("a must have (..., M, M) shape and b must have (..., M, K)")
     if hardware.state.linalg == "raise":
@@ -287,4 +287,4 @@ def _linalg(func, args, kwargs):
         result = differences.imitation(func)(*args, **kwargs)
     if func is np.linalg.eig or func is np.linalg.eigvals:
         raise RuntimeError("geev is not available")
-    return _lift(result)
+    return _to_device(result)

@@ -1,4 +1,4 @@
-"""Functions that CuPy computes otherwise than NumPy, as its source has them, for host arrays."""
+"""Imitations, on host arrays, of the functions in which CuPy's source differs from NumPy."""
 
 import functools
 
@@ -8,7 +8,10 @@ _SINGLE = np.finfo(np.float32).eps
 
 
 def _as_if_in_single(a):
-    """A stable factorisation is the exact one of a matrix that is off by a rounding error."""
+    """Perturb a single-precision matrix by one rounding error.
+
+    A backward-stable factorisation is the exact factorisation of such a matrix.
+    """
     if a.dtype.char not in "fF":
         return a
     noise = np.sign(np.random.default_rng(0).normal(size=a.shape)).astype(np.float32)
@@ -64,7 +67,7 @@ def _delete(a, indices, axis=None):
 
 
 def _digitize(x, bins, right=False):
-    """It looks only at the ends of the bins."""
+    """Look only at the first and the last bin, as CuPy does."""
     rising = not bins.size or bins[0] <= bins[-1]
     return np.digitize(x, np.sort(bins)[:: 1 if rising else -1], right)
 
@@ -108,5 +111,5 @@ _IMITATIONS = {
 
 
 def imitation(func):
-    """What CuPy does for one of NumPy's functions."""
+    """Return a function that does what CuPy does for one of NumPy's functions."""
     return _IMITATIONS.get(func, func)

@@ -36,7 +36,7 @@ def errstate(*, linalg):
 
 
 def watch():
-    """Gives a list that gets "launch", "kernel", "wait", and ("up" or "down", elements)."""
+    """Log events to a list: "launch", "kernel", "wait", and ("up" or "down", element count)."""
     return _setting("log", [])
 
 

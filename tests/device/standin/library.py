@@ -1,4 +1,7 @@
-"""What the installed CuPy has. It imports without a driver. Without it, every call passes."""
+"""Checks calls against the installed CuPy, which imports without a driver.
+
+If CuPy is not installed, every call passes.
+"""
 
 import functools
 import importlib.util
@@ -22,7 +25,7 @@ def _resolve(path):
 
 
 def find(path):
-    """CuPy's object with this dotted name."""
+    """Return CuPy's object with this dotted name."""
     if INSTALLED and _resolve(path) is None:
         raise AttributeError(f"there is no {path}")
     return _resolve(path)
@@ -42,14 +45,14 @@ def _signature(obj):
     return inspect.signature(eval(f"lambda {untyped}: None"))
 
 
-def check_call(path, args, kwargs, numpy_twin=None):
-    """Raise as CuPy would for arguments that it lacks. Fail if it would take one for another."""
+def check_call(path, args, kwargs, numpy_function=None):
+    """Raise as CuPy would for arguments that it lacks. Fail if it orders them unlike NumPy."""
     obj = find(path)
     signature = obj and _signature(obj)
     if signature is None:
         return
     theirs = signature.bind(*args, **kwargs).arguments
-    if numpy_twin is not None and (ours := _signature(numpy_twin)):
+    if numpy_function is not None and (ours := _signature(numpy_function)):
         for position, (name, meant) in enumerate(zip(theirs, ours.parameters, strict=False)):
             is_option = position < len(args) and not hasattr(args[position], "strides")
             if is_option and name != meant and name in ours.parameters:
