@@ -15,10 +15,8 @@ from npgrad.device.cupy_precision import FACTORISATIONS, in_double
 from npgrad.errors import warn
 
 _ATOMIC = frozenset(map(np.dtype, ["f2", "f4", "f8", "i4", "i8", "u4", "u8"]))  # For add.at.
-_GPU_ERROR_MODULES = (
-    "cupy_backends",
-    "cupy.cuda",
-)  # The modules of driver, NVRTC and library errors.
+# The modules that define the errors of the driver, NVRTC and the CUDA libraries.
+_GPU_ERROR_MODULES = ("cupy_backends", "cupy.cuda")
 _warned: set[str] = set()
 
 
