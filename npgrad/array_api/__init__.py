@@ -1,6 +1,20 @@
 """The Python array API standard, 2025.12, with its ``linalg`` and ``fft`` extensions.
 
-Each function is a call of NumPy's, so it is differentiated by the same rules.
+This is the namespace that ``Array.__array_namespace__()`` returns, so code that is written for the
+standard can be differentiated. Each function calls NumPy's, and has the same derivative.
+
+The functions accept `npgrad.Array` objects and ndarrays, and return `npgrad.Array` objects, with a
+0-d array in place of a scalar. Inside a transform such as `npgrad.grad`, they return what NumPy's
+functions would, so masks and indices are ndarrays there.
+
+Examples
+--------
+>>> import npgrad
+>>> import npgrad.array_api as xp
+>>> x = npgrad.asarray([3.0, 4.0], requires_grad=True)
+>>> xp.linalg.vector_norm(x).backward()
+>>> x.grad
+Array([0.6, 0.8])
 """
 
 # ruff: noqa: F401, I001

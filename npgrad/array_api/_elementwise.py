@@ -1,4 +1,4 @@
-"""The elementwise functions: NumPy's, but for the special cases where the standard differs."""
+"""The elementwise functions. They are NumPy's, except in special cases that the standard sets."""
 
 from __future__ import annotations
 
@@ -7,23 +7,32 @@ from typing import Any
 
 import numpy as np
 
+from npgrad.array_api._elementwise_docs import docstring
 from npgrad.array_api._results import standard
 
 
 def _named(name: str, fn: Any) -> Any:
     fn.__name__ = fn.__qualname__ = name
-    fn.__doc__ = f"As ``numpy.{name}``."
+    fn.__doc__ = docstring(name)
     return standard(fn)
 
 
 def _unary(name: str) -> Callable[[Any], Any]:
     func = getattr(np, name)
-    return _named(name, lambda x, /: func(x))
+
+    def unary(x: Any, /) -> Any:
+        return func(x)
+
+    return _named(name, unary)
 
 
 def _binary(name: str) -> Callable[[Any, Any], Any]:
     func = getattr(np, name)
-    return _named(name, lambda x1, x2, /: func(x1, x2))
+
+    def binary(x1: Any, x2: Any, /) -> Any:
+        return func(x1, x2)
+
+    return _named(name, binary)
 
 
 abs = _unary("abs")
@@ -94,14 +103,57 @@ subtract = _binary("subtract")
 
 @standard
 def clip(x: Any, /, min: Any = None, max: Any = None) -> Any:
-    """The bounds do not widen the dtype of ``x``."""
+    """Move each element that lies outside a range to the nearer end of the range.
+
+    Unlike `numpy.clip`, this keeps the precision of `x` when a bound has a wider type.
+
+    Parameters
+    ----------
+    x : Array or ndarray
+        The input array.
+    min : array or scalar, optional
+        The lower bound. By default there is none.
+    max : array or scalar, optional
+        The upper bound. By default there is none.
+
+    Returns
+    -------
+    Array
+        The clipped values.
+
+    Examples
+    --------
+    >>> import npgrad.array_api as xp
+    >>> xp.clip(xp.asarray([-2.0, 0.5, 3.0]), 0.0, 1.0)
+    Array([0. , 0.5, 1. ])
+    """
     result = np.clip(x, min, max)
     return result.astype(x.dtype, copy=False) if result.dtype.kind == x.dtype.kind else result
 
 
 @standard
 def expm1(x: Any, /) -> Any:
-    """At a complex infinity or NaN this is ``exp(x) - 1``, where NumPy has a NaN too many."""
+    """Compute ``exp(x) - 1`` for each element, accurately also near 0.
+
+    At a complex infinity or NaN the result is literally ``exp(x) - 1``. NumPy gives NaN for some
+    parts that have a value there.
+
+    Parameters
+    ----------
+    x : Array or ndarray
+        The input array.
+
+    Returns
+    -------
+    Array
+        The result, with the shape of `x`.
+
+    Examples
+    --------
+    >>> import npgrad.array_api as xp
+    >>> xp.expm1(xp.asarray([0.0, 1e-20]))
+    Array([0.e+00, 1.e-20])
+    """
     if not np.iscomplexobj(x):
         return np.expm1(x)
     regular = np.isfinite(x) & (x != 0)
@@ -110,7 +162,29 @@ def expm1(x: Any, /) -> Any:
 
 @standard
 def floor_divide(x1: Any, x2: Any, /) -> Any:
-    """With an infinite operand this is ``floor(x1 / x2)``, where NumPy follows Python."""
+    """Divide `x1` by `x2` and round down, for each pair of elements.
+
+    If an operand is infinite, the result is ``floor(x1 / x2)``. NumPy follows Python's ``//``
+    there.
+
+    Parameters
+    ----------
+    x1 : Array, ndarray or scalar
+        The dividend.
+    x2 : Array, ndarray or scalar
+        The divisor.
+
+    Returns
+    -------
+    Array
+        The result, with the broadcast shape of the operands.
+
+    Examples
+    --------
+    >>> import npgrad.array_api as xp
+    >>> xp.floor_divide(xp.asarray([7.0, xp.inf]), 2.0)
+    Array([ 3., inf])
+    """
     if np.result_type(x1, x2).kind != "f":
         return np.floor_divide(x1, x2)
     with np.errstate(all="ignore"):
@@ -122,7 +196,27 @@ def floor_divide(x1: Any, x2: Any, /) -> Any:
 
 @standard
 def tanh(x: Any, /) -> Any:
-    """At an infinite real part, the imaginary zero has the sign of ``imag(x)``."""
+    """Compute the hyperbolic tangent of each element.
+
+    If the real part of a complex element is infinite, the imaginary part of the result is a zero
+    with the sign of ``imag(x)``.
+
+    Parameters
+    ----------
+    x : Array or ndarray
+        The input array.
+
+    Returns
+    -------
+    Array
+        The result, with the shape of `x`.
+
+    Examples
+    --------
+    >>> import npgrad.array_api as xp
+    >>> xp.tanh(xp.asarray([0.0, 1.0]))
+    Array([0.        , 0.76159416])
+    """
     result = np.tanh(x)
     if not np.iscomplexobj(x):
         return result

@@ -1,4 +1,4 @@
-"""From what NumPy's functions return to what the standard's return."""
+"""Convert the results of NumPy's functions to the types that the standard requires."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ def standard(fn: Callable[P, R]) -> Callable[P, R]:
 
 
 def as_result(result: Any) -> Any:
-    """An array, or a tuple of them."""
+    """Convert a result to an ``Array`` or a tuple of them. Under capture, arrays are unchanged."""
     if isinstance(result, tuple | list):
         return getattr(result, "_make", tuple)(map(as_result, result))
     if context.capture is not None:
@@ -49,12 +49,12 @@ def call(func: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
 
 
 def create(func: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    """Call a NumPy constructor, for an ``Array``."""
+    """Call a NumPy constructor such as ``np.zeros`` so that it returns an ``Array``."""
     return fresh(call_function(func, args, kwargs))
 
 
 def fresh(made: Any) -> Any:
-    """A new ``Array``. Inside a transform, masks and indices are plain, as everywhere else."""
+    """Return a new ``Array``, but unwrap masks and indices, which are plain inside a transform."""
     if context.transforms and isinstance(made, Value) and made._raw.dtype.kind not in "fc":
         if type(made._raw) is np.ndarray and not live_nodes(made) and context.trace is None:
             return made._raw

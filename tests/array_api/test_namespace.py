@@ -1,5 +1,6 @@
-"""``npgrad.array_api``. The standard's own suite, which checks values, is run from compat/."""
+"""Test ``npgrad.array_api``. The standard's own suite checks the values, and runs from compat/."""
 
+import doctest
 import inspect
 import subprocess
 import sys
@@ -26,7 +27,7 @@ def spd(x):
     return x @ x.mT
 
 
-# How to call each function on a matrix x: these have a gradient.
+# How to call each function that has a nonzero gradient on a matrix x.
 SMOOTH = {
     **each(
         "abs acos asin asinh atan atanh cos cosh exp expm1 log log10 log1p log2 negative positive "
@@ -68,7 +69,7 @@ SMOOTH = {
     "tile": lambda f, x: f(x, (2, 1)),
     "where": lambda f, x: f(x > 0.3, x, DATA),
 }
-# These are flat, but a gradient passes through code that uses their results.
+# These functions have derivative 0, but a gradient passes through code that uses their results.
 FLAT = {
     **each(
         "ceil floor round sign trunc isfinite isinf isnan signbit all any argmax argmin argsort "
@@ -165,6 +166,14 @@ def test_only_the_standards_names_are_public():
     assert set(dir(xp.linalg)) <= set(dir(np.linalg))
     assert set(dir(xp.fft)) <= set(dir(np.fft))
     assert not hasattr(xp, "nansum")
+
+
+def test_every_function_has_an_example_that_runs():
+    special = {f"special.{name}": getattr(xp.special, name) for name in dir(xp.special)}
+    for name, function in (FUNCTIONS | special).items():
+        example = doctest.DocTestParser().get_doctest(function.__doc__, {}, name, None, 0)
+        outcome = doctest.DocTestRunner().run(example)
+        assert outcome.attempted and not outcome.failed, name
 
 
 def test_versions():
