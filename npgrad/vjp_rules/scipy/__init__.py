@@ -1,13 +1,14 @@
-"""Rules for SciPy. Each module loads only after the user's program has imported its subject."""
+"""Rules for SciPy. Each module loads only after the user has imported that part of SciPy."""
 
 from pkgutil import iter_modules
 
 from npgrad.core.registry import register_lazily, register_on_call
 
-# Most programs that import the solvers never differentiate one, so these wait for a call.
+# Most programs that import the solvers never differentiate one, so their rules load only when a
+# solver is called.
 _SOLVERS = {
     "scipy.optimize": "optimize",
-    "scipy.integrate._quadpack_py": "integrate.multiple_integrals",  # It imports that of quad.
+    "scipy.integrate._quadpack_py": "integrate.multiple_integrals",  # It imports quad's rule too.
     "scipy.integrate._odepack_py": "integrate.ode",
     "scipy.integrate._ivp": "integrate.ode",
 }

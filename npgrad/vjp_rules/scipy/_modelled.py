@@ -1,4 +1,8 @@
-"""Results whose value is SciPy's own, and whose derivative is that of a model in NumPy calls."""
+"""Helpers for results that have SciPy's value and the derivative of a model.
+
+A *model* is the same function written in NumPy calls, so it can be differentiated. It agrees with
+SciPy's result only up to rounding, which is why its value is discarded.
+"""
 
 from __future__ import annotations
 
@@ -23,24 +27,27 @@ _exactly = Op(
 
 
 def value_of(func: Callable[..., Any], *, multiple: bool = False) -> Callable[..., Any]:
-    """``func`` on the plain values of its arguments. Call it first: it raises SciPy's errors."""
+    """Wrap ``func`` so that it runs on the plain values of its arguments, with derivative 0.
+
+    Call the wrapper before building the model, so that bad arguments raise SciPy's own errors.
+    """
     if (func, multiple) not in _calls:
         _calls[func, multiple] = constant_call(func, multiple=multiple)
     return _calls[func, multiple]
 
 
 def exactly(value: Any, model: Any) -> Any:
-    """``value``, with the derivative of ``model``, which equals it up to rounding."""
+    """Return ``value`` with the derivative of ``model``, which equals it up to rounding."""
     return _exactly(as_array(model).reshape(as_array(value).shape), value)
 
 
 def refused(message: str) -> Exception:
-    """An error that is raised again at the end of the call, if the user's code swallows it."""
+    """Return an exception that is raised again at the end of the call if the user catches it."""
     return remember(NonDifferentiableError(message))
 
 
 def setting(function: str, name: str, value: Any) -> Any:
-    """The plain value of an argument that has no derivative."""
+    """Return the plain value of an argument that has no derivative. Raise if it needs one."""
 
     def plain(x: Any) -> Any:
         if needs_derivative(x) and type(x._raw) is not int:
@@ -54,20 +61,24 @@ def setting(function: str, name: str, value: Any) -> Any:
 
 
 def arguments_of(func: Callable[..., Any], args: Any, kwargs: Any) -> dict[str, Any]:
-    """The arguments of a call by name, with the defaults of this version of SciPy."""
+    """Return the arguments of a call by name, with the defaults of the installed SciPy."""
     bound = inspect.signature(func).bind(*args, **kwargs)
     bound.apply_defaults()
     return dict(bound.arguments)
 
 
 def copied_for(function: str, value: Any) -> Any:
-    """Plain copies of the arrays in a nest, for an object that a jit cannot build again."""
+    """Return plain copies of the arrays in ``value``, to build an object that jit cannot replay."""
     runs_python_on_data(f"it calls {function}, which builds an object from the data")
     return replace_arrays(value, lambda x: np.array(on_host(x))[()])
 
 
 class StandIn:
-    """For an object of SciPy's made of tracked values. It refuses what would lose the gradient."""
+    """The base of the stand-ins for SciPy objects that are built from tracked values.
+
+    The attributes listed in ``_constants`` are read from SciPy's own object. Any other attribute
+    that the subclass does not define raises, since it would lose the gradient.
+    """
 
     _constants: tuple[str, ...] = ()
 
@@ -80,7 +91,7 @@ class StandIn:
         found = getattr(self._plain, name)
         if name not in self._constants:
             raise refused(
-                f"{type(self._plain).__name__}.{name} cannot be differentiated. If what it "
-                "is made of is constant, pass that through npgrad.stop_gradient."
+                f"{type(self._plain).__name__}.{name} cannot be differentiated. If the data that "
+                "the object was built from are constants, pass them through npgrad.stop_gradient."
             )
         return found

@@ -1,4 +1,4 @@
-"""Convolution along any axes, which the filters of ``signal`` and ``ndimage`` come down to."""
+"""Convolution along any axes, on which the filters of ``signal`` and ``ndimage`` are built."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ Ints = tuple[int, ...]
 
 
 def _stretch(x: Any, axes: Ints, starts: Any, lengths: Any) -> Any:
-    """A box of ``x``, which is zero beyond its edges."""
+    """Copy a box out of ``x``, with zeros where the box extends beyond the edges."""
     shape, source, target = list(x.shape), [slice(None)] * x.ndim, [slice(None)] * x.ndim
     for axis, start, length in zip(axes, starts, lengths, strict=True):
         low = max(start, 0)
@@ -35,7 +35,7 @@ def _box(ndim: int, axes: Ints, starts: Any, lengths: Any) -> tuple[slice, ...]:
 
 
 def _correlate(x: Any, kernel: Any, axes: Ints, lengths: Ints) -> Any:
-    """The valid correlation, by a loop over the taps or the results, whichever are fewer."""
+    """Correlate in "valid" mode, looping over the taps or the results, whichever are fewer."""
     taps, ones = [kernel.shape[axis] for axis in axes], [1] * len(axes)
     if x.ndim == 1 and axes:
         return np.convolve(x, kernel[::-1], "valid")
@@ -47,7 +47,7 @@ def _correlate(x: Any, kernel: Any, axes: Ints, lengths: Ints) -> Any:
             terms = x[_box(x.ndim, axes, at, taps)] * kernel
             out[_box(x.ndim, axes, at, ones)] = terms.sum(axes, keepdims=True)
     elif taps == [kernel.size] and x.dtype.char in "fd" and 0 < (top := abs(kernel).max()) < np.inf:
-        # SciPy's test for a symmetric kernel has an absolute tolerance.
+        # Normalise the kernel, since SciPy's test for a symmetric one has an absolute tolerance.
         whole = ndimage.correlate1d(x, kernel.ravel() / top, axes[0])
         np.multiply(whole[_box(x.ndim, axes, [taps[0] // 2], lengths)], top, out=out)
     else:
@@ -57,16 +57,16 @@ def _correlate(x: Any, kernel: Any, axes: Ints, lengths: Ints) -> Any:
 
 
 def _window(a: Any, v: Any, *, axes: Ints, starts: Ints, lengths: Ints, fft: bool) -> Any:
-    """A box of the full convolution along ``axes``. The other axes broadcast."""
+    """Return a box of the full convolution along ``axes``. The other axes broadcast."""
     a, v = (x.astype(np.result_type(a, v), copy=False) for x in (a, v))
     if math.prod(a.shape[i] for i in axes) < math.prod(v.shape[i] for i in axes):
         a, v = v, a
     reach = np.array([v.shape[axis] - 1 for axis in axes], int)
     a = _stretch(a, axes, starts - reach, lengths + reach)
-    # A transform is slower for few terms, and spreads one NaN over everything.
+    # An FFT is slower for few terms, and spreads one NaN over the whole result.
     few = min(math.prod(lengths), math.prod(reach + 1)) < 32
     if fft and not few and np.isfinite(a).all() and np.isfinite(v).all():
-        from scipy.signal import fftconvolve  # Slow to import, and only its users ask for it.
+        from scipy.signal import fftconvolve  # Slow to import, and only its rules need it.
 
         return fftconvolve(a, v, "valid", axes)
     return _correlate(a, np.flip(v, axes), axes, lengths)
@@ -91,7 +91,7 @@ window: Op = Op(
     host_only=True,
 )
 
-# The same, where SciPy has computed the value already.
+# A variant of ``window`` for callers that already have SciPy's value of the convolution.
 convolved = Op(
     "modelled_convolution",
     lambda a, v, value, *, axes, starts, fft: value,
@@ -103,7 +103,7 @@ convolved = Op(
 
 
 def fold(index: Any, n: int, mode: str) -> Any:
-    """Where indices beyond an axis of length ``n`` read, in one of ``ndimage``'s modes."""
+    """Map indices beyond an axis of length ``n`` back onto it, in an ``ndimage`` boundary mode."""
     if mode in ("wrap", "grid-wrap"):
         return index % n
     if mode in ("reflect", "grid-mirror"):
@@ -116,7 +116,7 @@ def fold(index: Any, n: int, mode: str) -> Any:
 
 
 def extend(x: Any, axis: int, before: int, after: int, mode: str, fill: Any) -> Any:
-    """``x`` with margins along one axis."""
+    """Pad ``x`` along one axis, in an ``ndimage`` boundary mode."""
     n = x.shape[axis]
 
     def margin(index: Any) -> Any:

@@ -1,4 +1,4 @@
-"""``scipy.fft``. Each transform is one primitive, whose transpose is another of them."""
+"""Rules for ``scipy.fft``. Each transform is a primitive whose transpose is another transform."""
 
 from __future__ import annotations
 
@@ -17,7 +17,8 @@ from npgrad.dispatch import Op
 from npgrad.numpy_api.define import refusal
 from npgrad.vjp_rules.calculus import along, between
 
-# Given g, the shape of the input, the axes, and the keywords of the call.
+# The transpose of a transform takes the cotangent, the shape of the input, the axes, and the
+# keywords of the call.
 Transpose = Callable[[Any, tuple[int, ...], list[int], dict[str, Any]], Any]
 
 
@@ -47,7 +48,7 @@ def _complex(same: Any) -> Transpose:
 
 
 def _from_real(full: Any) -> Transpose:
-    """A half spectrum is a slice of the full one."""
+    """Return the transpose of a real-input transform, which computes a slice of ``full``."""
 
     def transpose(g: Any, shape: tuple[int, ...], axes: list[int], keywords: Any) -> Any:
         given = keywords.get("n", keywords.get("s"))
@@ -59,7 +60,10 @@ def _from_real(full: Any) -> Transpose:
 
 
 def _to_real(half: Any) -> Transpose:
-    """Each entry of a half spectrum counts twice, except the mean and Nyquist's."""
+    """Return the transpose of a transform from a half spectrum to real values.
+
+    Each entry of a half spectrum counts twice, except at frequency 0 and at the Nyquist frequency.
+    """
 
     def transpose(g: Any, shape: tuple[int, ...], axes: list[int], keywords: Any) -> Any:
         n = g.shape[axes[-1]]
@@ -78,7 +82,10 @@ def _weighted(g: Any, axes: list[int], ends: tuple[int, ...], factor: float) -> 
 
 
 def _trigonometric(same: Any, cosine: bool, inverse: bool) -> Transpose:
-    """Types 2 and 3 are each other's transposes once orthogonalised, which rescales the ends."""
+    """Return the transpose of a discrete cosine or sine transform.
+
+    Types 2 and 3 are each other's transposes once orthogonalised, which rescales the end elements.
+    """
     ends = {1: (0, -1) if cosine else (), 2: (0,) if cosine else (-1,)}
 
     def transpose(g: Any, shape: tuple[int, ...], axes: list[int], keywords: Any) -> Any:
@@ -98,7 +105,8 @@ def _define(func: Any, transpose: Transpose) -> None:
     def rule(g: Any, x_shape: tuple[int, ...], keywords: Any) -> Any:
         given = dict(keywords)
         axes = _axes(given, len(x_shape))
-        if isinstance(g, Masked):  # Lanes do not mix, so one that was not used stays so.
+        # Lines along the axes do not mix, so an unused line stays unused.
+        if isinstance(g, Masked):
             used = np.any(g.used, axis=tuple(axes), keepdims=True)
             return g.restricted(rule(g.value, x_shape, keywords), used)
         return _resized(transpose(g, x_shape, axes, given), x_shape)
@@ -119,16 +127,19 @@ def _define(func: Any, transpose: Transpose) -> None:
 
 
 def _frozen(option: Any) -> Any:
-    """An option as plain Python, which the user cannot change before the backward pass."""
+    """Return an option as an immutable value, so that it cannot change before the backward pass."""
     if isinstance(option, str) or not hasattr(option, "__index__") and not np.iterable(option):
         return option
     return tuple(map(_frozen, option)) if np.ndim(option) else option.__index__()
 
 
 def _define_hankel(func: Any) -> None:
-    """Its matrix is symmetric, with or without a bias."""
+    """Register a Hankel transform. Its matrix is symmetric, with or without a bias."""
     refused = [
-        refusal(f"scipy.fft.{func.__name__} has no derivative in its argument {argument}")
+        refusal(
+            f"scipy.fft.{func.__name__} has no derivative in its argument {argument}. If that is a "
+            "constant, pass it through npgrad.stop_gradient."
+        )
         for argument in ("dln", "mu", "offset", "bias")
     ]
     op: Op = Op(

@@ -121,10 +121,10 @@ def test_a_spline_that_outlives_the_transform_is_plain():
 
 def test_jit_sees_a_table_change():
     table = CubicSpline(X, np.sin(X))
-    slope = npgrad.jit(npgrad.grad(lambda x: table(x)))
-    before = slope(1.0)
+    derivative = npgrad.jit(npgrad.grad(lambda x: table(x)))
+    before = derivative(1.0)
     table.c[...] *= 2
-    assert slope(1.0) == pytest.approx(2 * before)
+    assert derivative(1.0) == pytest.approx(2 * before)
 
 
 def test_roots_are_refused():

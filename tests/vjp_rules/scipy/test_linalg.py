@@ -1,4 +1,4 @@
-"""What the table's rows cannot say about ``scipy.linalg``."""
+"""Tests of ``scipy.linalg`` that the rows of ``tests/vjp_rules/table`` cannot express."""
 
 import numpy as np
 import pytest
@@ -40,11 +40,11 @@ def test_program(f):
 
 
 @pytest.mark.parametrize(
-    ("f", "at", "slope"), [(linalg.expm, 0, 1), (linalg.logm, 1, 1), (linalg.sqrtm, 1, 0.5)]
+    ("f", "at", "derivative"), [(linalg.expm, 0, 1), (linalg.logm, 1, 1), (linalg.sqrtm, 1, 0.5)]
 )
-def test_matrix_functions_at_repeated_eigenvalues(f, at, slope):
+def test_matrix_functions_at_repeated_eigenvalues(f, at, derivative):
     got = npgrad.grad(lambda a: np.sum(f(a) * WEIGHTS))(at * np.eye(3))
-    np.testing.assert_allclose(got, slope * WEIGHTS)
+    np.testing.assert_allclose(got, derivative * WEIGHTS)
 
 
 def test_logm_undoes_expm():

@@ -37,11 +37,11 @@ def test_output():
 
 
 def test_tiny_kernels_are_not_taken_for_symmetric():
-    def slope(scale):
+    def derivative(scale):
         kernel = scale * np.array([1.0, 2.0, 5.0])
         return npgrad.grad(lambda x: ndimage.correlate1d(x, kernel)[0, 2])(np.ones((2, 5)))
 
-    np.testing.assert_allclose(slope(1e-20), 1e-20 * slope(1.0))
+    np.testing.assert_allclose(derivative(1e-20), 1e-20 * derivative(1.0))
 
 
 @pytest.mark.parametrize("mode", MODES)
@@ -53,7 +53,7 @@ def test_map_coordinates(mode, order):
     check(f, normal(4, 70), (normal(2, 60) + 0.5) * [[4], [50]], 0.4)
 
 
-def test_slope_at_a_sample_is_that_of_the_next_piece():
+def test_derivative_at_a_sample_is_that_of_the_next_piece():
     def f(at):
         return ndimage.map_coordinates([0.0, 1.0, 4.0], [at], order=1).sum()
 
@@ -97,5 +97,5 @@ def test_morphology():
 
 
 def test_a_tie_in_a_window_is_shared():
-    slope = npgrad.grad(lambda x: ndimage.maximum_filter(x, 3)[1])(np.array([2, -np.inf, 2]))
-    assert slope.tolist() == [0.5, 0, 0.5]
+    derivative = npgrad.grad(lambda x: ndimage.maximum_filter(x, 3)[1])(np.array([2, -np.inf, 2]))
+    assert derivative.tolist() == [0.5, 0, 0.5]

@@ -1,4 +1,4 @@
-"""``multivariate_normal.cdf``, held against a model with one factor, which is a single integral."""
+"""``multivariate_normal.cdf``, compared with a one-factor model, which is a single integral."""
 
 import numpy as np
 import pytest
@@ -14,7 +14,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:jit cannot compile")
 
 
 def parameters(size):
-    """The upper limits, the lower ones, the mean, the loadings and the standard deviations."""
+    """Return rows of upper limits, lower limits, means, loadings and standard deviations."""
     k = np.arange(size)
     return np.array([1 + np.cos(k), np.sin(k) - 2, k / 9, np.cos(k + 0.5), 0.6 + k / 7])
 

@@ -1,4 +1,4 @@
-"""A ``LinearOperator`` in the iterative solvers, held against the dense solution."""
+"""A ``LinearOperator`` in the iterative solvers, compared with the dense solution."""
 
 import tracemalloc
 
@@ -262,7 +262,7 @@ def test_no_convergence_warns(transform, scale, which):
 
 
 def opaque(v):
-    """It goes through bytes, as compiled code might."""
+    """Multiply by way of bytes, which hides the computation as compiled code would."""
     return STIFF @ np.frombuffer(v.astype(float).tobytes())
 
 

@@ -45,8 +45,8 @@ def test_a_parameter_at_its_special_value(name):
 
 @pytest.mark.parametrize("name", AT_ZERO)
 def test_a_parameter_next_to_its_special_value(name):
-    slopes = npgrad.jacobian(lambda p: np.ravel(AT_ZERO[name](p)))
-    np.testing.assert_allclose(slopes(1e-11), slopes(0.0), rtol=1e-8, atol=1e-8)
+    derivatives = npgrad.jacobian(lambda p: np.ravel(AT_ZERO[name](p)))
+    np.testing.assert_allclose(derivatives(1e-11), derivatives(0.0), rtol=1e-8, atol=1e-8)
 
 
 @pytest.mark.parametrize("skew", [0.0, 1e-9, 2e-5, 0.3, -0.6])
@@ -62,7 +62,7 @@ def test_higher_moments_at_shape_zero():
 
 
 @pytest.mark.parametrize(
-    ("f", "x", "slope"),
+    ("f", "x", "derivative"),
     [
         (lambda b: stats.rice.logpdf(1.3, b), 0.0, 0.0),
         (lambda nc: stats.ncx2.logpdf(1.0, 4, nc), 0.0, -0.375),
@@ -72,8 +72,8 @@ def test_higher_moments_at_shape_zero():
         (stats.vonmises.entropy, 0.0, 0.0),
     ],
 )
-def test_a_shape_at_the_end_of_its_range(f, x, slope):
-    assert npgrad.grad(f)(x) == pytest.approx(slope)
+def test_a_shape_at_the_end_of_its_range(f, x, derivative):
+    assert npgrad.grad(f)(x) == pytest.approx(derivative)
 
 
 @pytest.mark.parametrize(
@@ -121,8 +121,10 @@ def test_iterations_that_end_early(name, level):
     """A symmetric load leaves half of the modes out of the Krylov space."""
     a = sparse.diags_array([-1.0, 3.0, -1.0], offsets=[-1, 0, 1], shape=(4, 4), format="csr")
     options = {"atol": 1e-12, "btol": 1e-12} if name.startswith("ls") else {"rtol": 1e-12}
-    slopes = npgrad.grad(lambda b: getattr(sparse_linalg, name)(a, b, **options)[0][0])
-    np.testing.assert_allclose(slopes(np.full(4, level)), linalg.inv(a.toarray())[0], rtol=1e-8)
+    derivatives = npgrad.grad(lambda b: getattr(sparse_linalg, name)(a, b, **options)[0][0])
+    np.testing.assert_allclose(
+        derivatives(np.full(4, level)), linalg.inv(a.toarray())[0], rtol=1e-8
+    )
 
 
 def test_the_norms_of_a_least_squares_solve():
@@ -138,10 +140,12 @@ def test_the_norms_of_a_least_squares_solve():
         npgrad.grad(lambda a: sparse_linalg.lsqr(a, DATA[:4])[6])(TABLE)
 
 
-has_twins = pytest.mark.skipif(not hasattr(transform, "_rotation_xp"), reason="needs SciPy 1.17")
+needs_python_rotations = pytest.mark.skipif(
+    not hasattr(transform, "_rotation_xp"), reason="needs SciPy 1.17"
+)
 
 
-@has_twins
+@needs_python_rotations
 @pytest.mark.parametrize("size", [0.0, 1e-9])
 @pytest.mark.parametrize(
     "f",
@@ -158,7 +162,7 @@ def test_a_small_rotation(f, size):
     check_at(f, size * AXIS, jit=False)
 
 
-@has_twins
+@needs_python_rotations
 @pytest.mark.parametrize(
     ("sequence", "middle"), [("xyz", np.pi / 2), ("XYZ", -np.pi / 2), ("zxz", 0)]
 )

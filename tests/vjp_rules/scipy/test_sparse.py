@@ -1,4 +1,4 @@
-"""Programs that use ``scipy.sparse``, and what is loud there."""
+"""Programs that use ``scipy.sparse``, and the warnings and errors that they can meet."""
 
 import tracemalloc
 
@@ -137,8 +137,8 @@ PROGRAMS = [
 @pytest.mark.parametrize("f", PROGRAMS)
 def test_program(f):
     np.testing.assert_allclose(npgrad.vjp(f, X)[0], f(X), rtol=1e-10, strict=True)
-    slopes = np.stack([(f(X + h) - f(X - h)) / 2e-6 for h in 1e-6 * np.eye(N)], axis=-1)
-    np.testing.assert_allclose(npgrad.jacobian(f)(X), slopes, rtol=1e-5, atol=1e-6)
+    derivatives = np.stack([(f(X + h) - f(X - h)) / 2e-6 for h in 1e-6 * np.eye(N)], axis=-1)
+    np.testing.assert_allclose(npgrad.jacobian(f)(X), derivatives, rtol=1e-5, atol=1e-6)
     gradient = npgrad.grad(lambda x: np.sum(f(x) ** 2))
     compiled = npgrad.jit(gradient, strict=True)
     for x in (X, X + 0.25):
@@ -165,7 +165,7 @@ def test_jit_follows_indices_that_are_arguments():
 
 
 @pytest.mark.parametrize("format", ["csr", "coo", "dia", "lil"])
-def test_jit_notices_a_change_to_an_outside_matrix(format):
+def test_jit_notices_a_change_to_a_closed_over_matrix(format):
     k = LAPLACIAN.asformat(format, copy=True)
     gradient = npgrad.grad(lambda x: np.sum(k @ x + k.T @ x + (x[0] * k) @ LOAD))
     compiled = npgrad.jit(gradient, strict=True)
@@ -255,7 +255,7 @@ def test_refusals(f, match):
 
 
 def test_exponential_at_a_steady_state():
-    """The terms of the value are all 0 here, and those of the derivative are not."""
+    """The Taylor terms of the value vanish here, but those of the derivative do not."""
     check(lambda a: linalg.expm_multiply(a, np.ones(2)), np.array([[-1.0, 1.0], [2.0, -2.0]]))
     check(lambda a, b: linalg.expm_multiply(a, b), np.zeros((2, 2)), np.ones(2))
 
@@ -278,5 +278,5 @@ def test_eigenvalues_with_a_mass_matrix():
     def f(x):
         return linalg.eigsh(LAPLACIAN, 2, sparse.diags(2 + x), return_eigenvectors=False)
 
-    slopes = [(f(X + step) - f(X - step)) / 2e-5 for step in 1e-5 * np.eye(N)]
-    np.testing.assert_allclose(npgrad.jacobian(f)(X), np.transpose(slopes), atol=1e-7)
+    derivatives = [(f(X + step) - f(X - step)) / 2e-5 for step in 1e-5 * np.eye(N)]
+    np.testing.assert_allclose(npgrad.jacobian(f)(X), np.transpose(derivatives), atol=1e-7)

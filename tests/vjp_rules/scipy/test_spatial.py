@@ -79,23 +79,25 @@ def test_hull_of_a_polygon():
     check(f, normal(7, 2))
 
 
-has_twins = pytest.mark.skipif(not hasattr(transform, "_rotation_xp"), reason="needs SciPy 1.17")
+needs_python_rotations = pytest.mark.skipif(
+    not hasattr(transform, "_rotation_xp"), reason="needs SciPy 1.17"
+)
 
 
-@has_twins
+@needs_python_rotations
 def test_rotations_at_the_identity():
     check(lambda m: Rotation.from_matrix(m).as_rotvec(), np.eye(3))
     check(lambda v: Rotation.from_rotvec(v).apply([1, 2, 3]), np.zeros(3), jit=True)
     check(lambda q: Rotation.from_quat(q).as_euler("xyz"), np.array([0.0, 0, 0, 1]))
 
 
-@has_twins
+@needs_python_rotations
 @pytest.mark.parametrize("n", [-1.0, 0.0, 1.0])
 def test_whole_powers_of_a_rotation(n):
     check(lambda v, n: (Rotation.from_rotvec(v) ** n).as_matrix(), normal(3), n)
 
 
-@has_twins
+@needs_python_rotations
 def test_stacks_of_rotations():
     def f(angles, times):
         turns = Rotation.from_euler("xyz", angles) * Rotation.from_rotvec(angles[0])

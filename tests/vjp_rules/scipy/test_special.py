@@ -18,7 +18,7 @@ def extrapolated(f, x, step):
     return (4 * central(step / 2) - central(step)) / 3
 
 
-def assert_slope(f, x, step):
+def assert_derivative(f, x, step):
     np.testing.assert_allclose(npgrad.jvp(f, (x,), (1.0,))[1], extrapolated(f, x, step), rtol=1e-7)
 
 
@@ -26,25 +26,25 @@ def assert_slope(f, x, step):
 def test_incomplete_gamma_in_its_shape(a):
     step = 1e-3 * min(a, np.sqrt(a)) / 10
     low, high = special.gammaincinv(a, LEVELS), special.gammainccinv(a, LEVELS)
-    assert_slope(lambda a: np.log(special.gammainc(a, low)), a, step)
-    assert_slope(lambda a: np.log(special.gammaincc(a, high)), a, step)
+    assert_derivative(lambda a: np.log(special.gammainc(a, low)), a, step)
+    assert_derivative(lambda a: np.log(special.gammaincc(a, high)), a, step)
 
 
 @pytest.mark.parametrize(("a", "b"), [(0.2, 0.5), (0.5, 30.0), (30.0, 0.5), (400.0, 900.0)])
 def test_incomplete_beta_in_its_shapes(a, b):
     x = special.betaincinv(a, b, LEVELS)
-    assert_slope(lambda a: np.log(special.betainc(a, b, x)), a, 1e-4 * a)
-    assert_slope(lambda b: np.log(special.betainc(a, b, x)), b, 1e-4 * b)
+    assert_derivative(lambda a: np.log(special.betainc(a, b, x)), a, 1e-4 * a)
+    assert_derivative(lambda b: np.log(special.betainc(a, b, x)), b, 1e-4 * b)
 
 
 @pytest.mark.parametrize("v", [0.1, -1.5, 20.0])
 def test_bessel_k_in_its_order(v):
-    assert_slope(lambda v: np.log(special.kve(v, [1e-10, 1e-3, 1.0, 30.0, 1e3])), v, 1e-3)
+    assert_derivative(lambda v: np.log(special.kve(v, [1e-10, 1e-3, 1.0, 30.0, 1e3])), v, 1e-3)
 
 
 @pytest.mark.parametrize("sigma", [1e-2, 0.03, 0.04, 1.0])
 def test_voigt_profile_near_the_lorentzian(sigma):
-    assert_slope(lambda s: special.voigt_profile([0.0, 0.3, 2.0], s, 1.0), sigma, 1e-3)
+    assert_derivative(lambda s: special.voigt_profile([0.0, 0.3, 2.0], s, 1.0), sigma, 1e-3)
 
 
 def test_complete_elliptic_integral_has_a_curvature_at_zero():
@@ -73,7 +73,7 @@ def test_refusals(f, message):
         (lambda b: special.hyperu(-1 + 1e-9, b, 0.2), 47.0),  # Every formula cancels.
     ],
 )
-def test_a_parameter_without_an_accurate_slope_is_loud(f, at):
+def test_a_parameter_without_an_accurate_derivative_warns(f, at):
     with pytest.warns(npgrad.GradientWarning) as caught:
         assert np.isnan(npgrad.grad(f)(at))
     assert "could not be computed to 7 digits" in str(caught[0].message)
@@ -83,12 +83,12 @@ def test_a_parameter_without_an_accurate_slope_is_loud(f, at):
 @pytest.mark.parametrize("x", [1.05, 1.9, 30.0])
 @pytest.mark.parametrize("c", [1.9, 2.0])
 def test_hyp2f1_keeps_the_side_of_its_cut(side, x, c):
-    assert_slope(lambda a: special.hyp2f1(a, 0.7, a + c - 0.3, complex(x, side)), 0.3, 1e-3)
+    assert_derivative(lambda a: special.hyp2f1(a, 0.7, a + c - 0.3, complex(x, side)), 0.3, 1e-3)
 
 
 @pytest.mark.parametrize("f", [special.jvp, special.yvp, special.ivp, special.kvp, special.h1vp])
-def test_slopes_of_bessel_functions_in_their_order(f):
-    assert_slope(lambda v: f(v + np.array([0, 0.5, -3]), 1.7) + f(v, 2.5, n=2), 1.0, 1e-3)
+def test_derivatives_of_bessel_functions_in_their_order(f):
+    assert_derivative(lambda v: f(v + np.array([0, 0.5, -3]), 1.7) + f(v, 2.5, n=2), 1.0, 1e-3)
 
 
 def test_rules_load_when_scipy_wraps_its_ufuncs():

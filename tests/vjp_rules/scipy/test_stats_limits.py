@@ -39,9 +39,11 @@ import npgrad
     ],
 )
 def test_against_high_precision(f, x, first, second):
-    slope = npgrad.grad(f)
-    np.testing.assert_allclose([slope(x), npgrad.grad(slope)(x)], [first, second], rtol=1e-6)
-    compiled = npgrad.jit(slope, strict=True)
+    derivative = npgrad.grad(f)
+    np.testing.assert_allclose(
+        [derivative(x), npgrad.grad(derivative)(x)], [first, second], rtol=1e-6
+    )
+    compiled = npgrad.jit(derivative, strict=True)
     np.testing.assert_allclose([compiled(x), compiled(x)], first, rtol=1e-6)
 
 
@@ -69,5 +71,5 @@ def test_a_probability_or_a_rate_at_its_end(f, x, first, second):
 
 
 def test_a_count_far_in_the_tail():
-    slope = npgrad.grad(lambda mu: stats.poisson.logcdf(1, mu))(600.0)
-    assert slope == pytest.approx(-600 / 601)
+    derivative = npgrad.grad(lambda mu: stats.poisson.logcdf(1, mu))(600.0)
+    assert derivative == pytest.approx(-600 / 601)

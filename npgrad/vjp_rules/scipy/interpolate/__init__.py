@@ -1,3 +1,6 @@
-"""``scipy.interpolate``. Capture follows the plain NumPy constructors, and ``interp1d``."""
+"""Rules for ``scipy.interpolate``.
+
+``interp1d`` and the constructors that are plain NumPy code need none, since capture follows them.
+"""
 
 from . import barycentric, bsplines, fitpack, grids, piecewise, scattered  # noqa: F401

@@ -1,4 +1,8 @@
-"""Barycentric interpolation. At a node SciPy looks the value up, and near one the slope cancels."""
+"""Rules for barycentric interpolation.
+
+SciPy's code cannot be followed: at a node it looks the value up, and near a node the derivative of
+its formula cancels.
+"""
 
 from __future__ import annotations
 
@@ -15,7 +19,7 @@ from npgrad.vjp_rules.shortcuts import any_differentiated, detour, value_of
 
 
 def _interpolated(x: Any, nodes: Any, weights: Any, values: Any) -> Any:
-    """The barycentric quotient, with both sums multiplied by the distance to the nearest node."""
+    """Evaluate the barycentric quotient, scaling both sums by the distance to the nearest node."""
     gaps = x.reshape(-1, 1) - nodes
     nearest = np.argmin(np.abs(gaps), axis=1)[:, None] == np.arange(len(nodes))
     distance = np.sum(np.where(nearest, gaps, 0), axis=1, keepdims=True)
@@ -40,17 +44,23 @@ def _rational(method: Any, self: Any, z: Any) -> Any:
     return exactly(value, np.swapaxes(model, 0, 1))
 
 
-def _moves(x: Any, nodes: Any) -> bool:
-    """Whether the points move against the nodes. In the values alone, SciPy's code is right."""
+def _points_or_nodes_vary(x: Any, nodes: Any) -> bool:
+    """Return whether the points or the nodes are being differentiated.
+
+    If only the values are, following SciPy's code gives the right derivative.
+    """
     return any_differentiated(x, nodes) and as_array(tracked_contents(x)).size > 0
 
 
-# The derivatives call this too, and AAA shares the other.
+# The derivative methods call ``_evaluate`` too, and AAA shares ``__call__`` with
+# FloaterHormannInterpolator.
 detour(
-    interpolate.BarycentricInterpolator._evaluate, _polynomial, lambda self, x: _moves(x, self.xi)
+    interpolate.BarycentricInterpolator._evaluate,
+    _polynomial,
+    lambda self, x: _points_or_nodes_vary(x, self.xi),
 )
 detour(
     interpolate.FloaterHormannInterpolator.__call__,
     _rational,
-    lambda self, *z: _moves(z, self._support_points),
+    lambda self, *z: _points_or_nodes_vary(z, self._support_points),
 )

@@ -1,4 +1,4 @@
-"""``BSpline`` and ``make_interp_spline``, in the coefficients, the knots and the points."""
+"""Rules for ``BSpline`` and ``make_interp_spline``, in the coefficients, knots and points."""
 
 from __future__ import annotations
 
@@ -17,16 +17,19 @@ from npgrad.vjp_rules.scipy._modelled import exactly, refused, value_of
 from npgrad.vjp_rules.scipy.interpolate.common import (
     arranged,
     column,
-    hold,
     method,
     periodic_integral,
     solve,
+    store,
     within,
 )
 
 
 def basis(t: Any, k: int, points: Any, nu: int = 0) -> tuple[Any, Any]:
-    """The indices and ``nu``-th derivatives of the ``k + 1`` B-splines at each point, by row."""
+    """Return the indices and ``nu``-th derivatives of the B-splines that cover each point.
+
+    Both arrays have a row for each of the ``k + 1`` B-splines and a column for each point.
+    """
     piece = np.clip(np.searchsorted(t, points, "right") - 1, k, len(t) - k - 2)
     near = read(t, piece + np.arange(1 - k, k + 1)[:, None])
     zero = np.zeros((1, len(points)))
@@ -50,7 +53,7 @@ def _run(name: str, t: Any, c: Any, k: int, extrapolate: Any, axis: int, *args: 
 
 
 def _made(kind: Any, t: Any, c: Any, k: int, extrapolate: Any, axis: int) -> Any:
-    return hold(kind.construct_fast(np.zeros(1), np.zeros(1), k, extrapolate, axis), t=t, c=c)
+    return store(kind.construct_fast(np.zeros(1), np.zeros(1), k, extrapolate, axis), t=t, c=c)
 
 
 @method(BSpline.__call__, "t", "c")
@@ -64,7 +67,7 @@ def call(self: Any, x: Any, nu: int = 0, extrapolate: Any = None, *, held: Any) 
 
 @method(BSpline.derivative, "t", "c")
 def derivative(self: Any, nu: int = 1, *, held: Any) -> Any:
-    """SciPy's own runs with floating-point errors raised, which a jit cannot replay."""
+    """Differentiate a spline. SciPy's code makes floating-point errors raise, which stops jit."""
     (t, c), k = held, self.k
     value = value_of(_run)("derivative", t, c, k, self.extrapolate, self.axis, nu)
     c = c[: len(t) - k - 1]
@@ -79,7 +82,7 @@ def derivative(self: Any, nu: int = 1, *, held: Any) -> Any:
 
 
 def _integrated(t: Any, c: Any, k: int) -> tuple[Any, Any]:
-    """The knots and coefficients of the antiderivative."""
+    """Return the knots and coefficients of the antiderivative."""
     areas = c[: len(t) - k - 1] * column(t[k + 1 :] - t[: -k - 1], c.ndim) / (k + 1)
     sums = np.concatenate([np.zeros((1, *c.shape[1:])), np.cumsum(areas, 0)])
     return np.concatenate([t[:1], t, t[-1:]]), sums
@@ -101,10 +104,10 @@ def integrate(self: Any, a: Any, b: Any, extrapolate: Any = None, *, held: Any) 
 
 
 def _extended(t: Any, c: Any, k: int, x: Any, nu: int, ext: Any) -> Any:
-    """A spline, with one of FITPACK's ways to treat the points beyond its ends."""
+    """Evaluate a spline, treating the points beyond its ends as FITPACK's option ``ext`` says."""
     points, defined = within(x, t[k], t[-k - 1], True)
     below, above = points < t[k], points > t[-k - 1]
-    if ext in (3, "const") and not nu:  # FITPACK extrapolates the derivatives all the same.
+    if ext in (3, "const") and not nu:  # FITPACK extrapolates derivatives even in this mode.
         points = np.where(below, t[k], np.where(above, t[-k - 1], points))
     values = _evaluate(t, c, k, points, nu)
     if ext in (1, "zeros"):
@@ -115,7 +118,10 @@ def _extended(t: Any, c: Any, k: int, x: Any, nu: int, ext: Any) -> Any:
 @composite(interpolate.splev)
 def splev(x: Any, tck: Any, der: int = 0, ext: int = 0) -> Any:
     if isinstance(tck, BSpline):
-        raise refused("splev cannot be differentiated with a BSpline as tck. Call the BSpline.")
+        raise refused(
+            "scipy.interpolate.splev cannot be differentiated with a BSpline as tck. Call the "
+            "spline directly instead, as in tck(x)."
+        )
     t, c, k = tck
     x, t, c = as_array(x), as_array(t), as_array(c)
     if c.ndim > 1:  # A parametric curve.
@@ -125,7 +131,7 @@ def splev(x: Any, tck: Any, der: int = 0, ext: int = 0) -> Any:
 
 
 def default_knots(x: Any, k: int, not_a_knot: bool = True) -> Any:
-    """The knots that SciPy chooses for a spline that is not periodic."""
+    """Return the knots that SciPy chooses for a spline that is not periodic."""
     if k == 0:
         return np.concatenate([x, x[-1:]])
     inner = x[1:-1]
@@ -135,7 +141,7 @@ def default_knots(x: Any, k: int, not_a_knot: bool = True) -> Any:
 
 
 def coefficients(t: Any, k: int, x: Any, y: Any, bc_type: Any = None) -> Any:
-    """The coefficients of the spline through ``y``, along its first axis."""
+    """Return the coefficients of the spline that interpolates ``y`` along its first axis."""
     zero = np.zeros((1, *y.shape[1:]))
     terms, sides = [(np.arange(len(x)), *basis(t, k, x))], [y]
 
@@ -188,8 +194,8 @@ def make_interp_spline(
     elif needs_derivative(x):
         if periodic:
             raise refused(
-                "make_interp_spline cannot be differentiated in its argument x with "
-                "bc_type='periodic'. CubicSpline can."
+                "scipy.interpolate.make_interp_spline cannot be differentiated in its argument x "
+                "with bc_type='periodic'. For a cubic spline, use CubicSpline instead."
             )
         knots = exactly(knots, default_knots(x, k, len(value) == len(x)))
     model = y if k < 2 and t is None else coefficients(knots, k, x, y, bc_type)

@@ -1,4 +1,4 @@
-"""What the interpolators share: objects that hold tracked arrays, and their linear systems."""
+"""Helpers for the interpolators: storing tracked arrays in objects, and solving for splines."""
 
 from __future__ import annotations
 
@@ -23,14 +23,15 @@ def method(func: Any, *attributes: str) -> Callable[[F], F]:
     return composite(func)
 
 
-def hold(obj: Any, **arrays: Any) -> Any:
-    """Set attributes past the properties, which would convert them to plain arrays."""
+def store(obj: Any, **arrays: Any) -> Any:
+    """Set attributes of ``obj``, bypassing the properties that would convert them to ndarrays."""
     inner = getattr(obj, "_delegate_to", obj)  # From SciPy 1.18, another object has the data.
     for name, array in arrays.items():
         stored = f"_{name}" if isinstance(getattr(type(inner), name, None), property) else name
         if not hasattr(inner, stored):
             raise NonDifferentiableError(
-                f"npgrad cannot find {type(obj).__name__}.{name} in this version of SciPy"
+                f"{type(obj).__name__} cannot be differentiated with this version of SciPy, since "
+                f"npgrad cannot find its attribute {name}. Use an earlier version of SciPy."
             )
         setattr(inner, stored, array)
         stores_in_attribute(inner, stored)
@@ -38,12 +39,12 @@ def hold(obj: Any, **arrays: Any) -> Any:
 
 
 def column(x: Any, ndim: int) -> Any:
-    """``x``, with axes of length 1 added at the end, up to ``ndim``."""
+    """Append axes of length 1 to ``x`` until it has ``ndim`` axes."""
     return x.reshape(x.shape + (1,) * (ndim - x.ndim))
 
 
 def within(points: Any, start: Any, end: Any, extrapolate: Any) -> tuple[Any, Any]:
-    """Where to evaluate for each point, and whether it has a value at all."""
+    """Return where to evaluate each point, and a mask of the points that have a value at all."""
     points = points.reshape(-1).astype(np.float64)
     defined = ~np.isnan(points)
     if extrapolate == "periodic":
@@ -54,7 +55,7 @@ def within(points: Any, start: Any, end: Any, extrapolate: Any) -> tuple[Any, An
 
 
 def arranged(values: Any, defined: Any, shape: tuple[int, ...], axis: int) -> Any:
-    """Values for a flat list of points, with the points' axes in the place of ``axis``."""
+    """Reshape the values at a flat list of points, so that the points' axes replace ``axis``."""
     values = np.where(column(defined, values.ndim), values, np.nan).reshape(
         shape + values.shape[1:]
     )
@@ -62,7 +63,7 @@ def arranged(values: Any, defined: Any, shape: tuple[int, ...], axis: int) -> An
 
 
 def periodic_integral(primitive: Callable[[Any], Any], limits: Any, start: Any, end: Any) -> Any:
-    """The integral between two limits, given an antiderivative on one period."""
+    """Integrate between two limits, given the antiderivative ``primitive`` on one period."""
     turns = np.floor((limits - start) / (end - start))
     at = primitive(np.concatenate([limits - turns * (end - start), np.stack([start, end])]))
     return at[1] - at[0] + (turns[1] - turns[0]) * (at[3] - at[2])
@@ -84,7 +85,7 @@ def _solve_vjp(
     return -np.sum(read(g, rows) * read(out, columns), tuple(range(1, out.ndim))), None, None, g
 
 
-# The matrix is sparse, and given by its entries with their rows and columns.
+# Solves a sparse system, whose matrix is given by its entries and their rows and columns.
 solve: Op = Op(
     "spline_solve", _solve, label="the equations of a spline", joint=_solve_vjp, host_only=True
 )

@@ -1,4 +1,7 @@
-"""FITPACK's splines that interpolate or have given knots. Smoothing moves its knots in jumps."""
+"""Rules for FITPACK's splines that interpolate or have given knots.
+
+A smoothing spline is refused, since its knots jump as the data change.
+"""
 
 from __future__ import annotations
 
@@ -21,7 +24,7 @@ from npgrad.vjp_rules.scipy.interpolate.bsplines import (
     default_knots,
     splev,
 )
-from npgrad.vjp_rules.scipy.interpolate.common import column, hold, method
+from npgrad.vjp_rules.scipy.interpolate.common import column, method, store
 
 
 def _floats(x: Any) -> Any:
@@ -31,8 +34,9 @@ def _floats(x: Any) -> Any:
 def _no_smoothing(name: str, smooths: Any) -> None:
     if smooths:
         raise refused(
-            f"{name} cannot be differentiated in its data when it smooths. Pass s=0, or give "
-            "the knots, as to LSQUnivariateSpline."
+            f"scipy.interpolate.{name} cannot be differentiated in its data when it smooths them, "
+            "because the knots that it chooses jump as the data change. Pass s=0 to interpolate, "
+            "or fit with fixed knots, as LSQUnivariateSpline does."
         )
 
 
@@ -45,16 +49,19 @@ def _knots(x: Any, k: int, ends: Any, inner: Any = None) -> Any:
 
 
 def _closed(name: str, x: Any, y: Any, k: int) -> tuple[Any, Any]:
-    """The periodic spline, which does not read the last value."""
+    """Return the knots and coefficients of the periodic spline, which ignores the last value."""
     if k % 2 == 0 or len(x) <= k:
-        raise refused(f"{name} with per= can be differentiated only for an odd k below len(x).")
+        raise refused(
+            f"scipy.interpolate.{name} with per=True can be differentiated only if the degree k is "
+            "odd and less than the number of points. Choose such a k."
+        )
     period = x[-1] - x[0]
     t = np.concatenate([x[-k - 1 : -1] - period, x, x[1 : k + 1] + period])
     return t, coefficients(t, k, x, np.concatenate([y[:-1], y[:1]]), "periodic")
 
 
 def _fit(x: Any, y: Any, w: Any, k: int, ends: Any, inner: Any) -> tuple[Any, Any, Any]:
-    """The knots, the coefficients and the sum of squared residuals."""
+    """Return the knots, the coefficients and the sum of squared residuals."""
     t = _knots(x, k, ends, inner)
     if inner is None:
         return t, coefficients(t, k, x, y), np.float64(0)
@@ -80,7 +87,10 @@ def splrep(*args: Any, **kwargs: Any) -> Any:
     x, y, w, k, s, inner = (given[key] for key in "xywkst")
     _no_smoothing("splrep", inner is None and (w is not None if s is None else s))
     if given["full_output"] or given["task"] > 0 or (given["per"] and inner is not None):
-        raise refused("splrep cannot be differentiated with full_output, task=1, or per with t.")
+        raise refused(
+            "scipy.interpolate.splrep cannot be differentiated with full_output=True, with task=1, "
+            "or with both per=True and t. Leave that argument out."
+        )
     x, y = _floats(x), _floats(y)
     knots, value = value_of(_splrep, multiple=True)(given | {"x": x, "y": y})
     if given["per"]:
@@ -91,7 +101,7 @@ def splrep(*args: Any, **kwargs: Any) -> Any:
 
 
 def _splprep(x: Any, given: Any) -> tuple[Any, Any, Any]:
-    (t, c, _), u = interpolate.splprep(x.copy(), **given)  # It closes a curve in place.
+    (t, c, _), u = interpolate.splprep(x.copy(), **given)  # It closes a periodic curve in place.
     return t, np.array(c), u
 
 
@@ -101,7 +111,10 @@ def splprep(*args: Any, **kwargs: Any) -> Any:
     points, k = _floats(given.pop("x")), given["k"]
     _no_smoothing("splprep", given["s"] is None or given["s"])
     if given["full_output"] or given["task"] or any(given[e] is not None for e in ("ub", "ue")):
-        raise refused("splprep cannot be differentiated with full_output, task, ub or ue.")
+        raise refused(
+            "scipy.interpolate.splprep cannot be differentiated with full_output, task, ub or ue. "
+            "Leave those arguments out."
+        )
     knots, value, places = value_of(_splprep, multiple=True)(points, given)
     y = np.concatenate([points.T[:-1], points.T[:1]]) if given["per"] else points.T
     if given["u"] is None:
@@ -118,7 +131,10 @@ def splprep(*args: Any, **kwargs: Any) -> Any:
 @composite(interpolate.splint)
 def splint(a: Any, b: Any, tck: Any, full_output: Any = 0) -> Any:
     if full_output or isinstance(tck, interpolate.BSpline):
-        raise refused("splint cannot be differentiated with full_output, or a BSpline as tck.")
+        raise refused(
+            "scipy.interpolate.splint cannot be differentiated with full_output, or with a BSpline "
+            "as tck. Leave full_output out, and call tck.integrate(a, b) for a BSpline."
+        )
     t, c, k = as_array(tck[0]), as_array(tck[1]), tck[2]
     if c.ndim > 1:  # A parametric curve.
         return [splint(a, b, (t, row, k)) for row in c]
@@ -157,7 +173,7 @@ def _register(kind: Any) -> None:
         (knots, value, _), data = self._eval_args, self._data
         t, c = exactly(knots, t), _padded(value, c)
         data = (*data[:8], t, c, exactly(np.float64(data[10]), residual), *data[11:])
-        hold(self, _eval_args=(t, c, k), _data=data)
+        store(self, _eval_args=(t, c, k), _data=data)
 
 
 _register(UnivariateSpline)
@@ -175,7 +191,7 @@ def init_surface(*args: Any, **kwargs: Any) -> None:
         x, k = _floats(given[name]).ravel(), given[f"k{name}"]
         knots.append(_knots(x, k, ends))
         c = coefficients(knots[-1], k, x, c).T
-    hold(self, tck=tuple(map(exactly, self.tck, (*knots, c))))
+    store(self, tck=tuple(map(exactly, self.tck, (*knots, c))))
 
 
 def _surface(spline: Any, tck: Any, *args: Any) -> Any:
@@ -196,7 +212,7 @@ def call_surface(
         x, y = np.broadcast_arrays(x, y)
 
     def along(t: Any, k: int, points: Any, nu: int) -> tuple[Any, Any]:
-        start, end = t[k], t[-k - 1]  # Beyond these, FITPACK repeats the edge.
+        start, end = t[k], t[-k - 1]  # Beyond these, FITPACK repeats the value at the edge.
         points = np.where(points < start, start, np.where(points > end, end, points))
         return basis(t, k, points.ravel(), nu)
 

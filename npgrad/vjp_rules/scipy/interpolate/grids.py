@@ -1,4 +1,4 @@
-"""``RegularGridInterpolator`` and ``interpn``, in the values, the grid and the points."""
+"""Rules for ``RegularGridInterpolator`` and ``interpn``, in the values, grid and points."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from npgrad.memory.indexing import read
 from npgrad.numpy_api.define import arrays_in, composite, reject_keywords, replace_arrays
 from npgrad.vjp_rules.scipy._modelled import exactly, refused, value_of
 from npgrad.vjp_rules.scipy.interpolate.bsplines import basis, coefficients, default_knots
-from npgrad.vjp_rules.scipy.interpolate.common import column, hold, method
+from npgrad.vjp_rules.scipy.interpolate.common import column, method, store
 
 _DEGREES = {"nearest": 1, "linear": 1, "slinear": 1, "cubic": 3, "quintic": 5}
 
@@ -45,11 +45,11 @@ def construct(
     RegularGridInterpolator.__init__(self, *plain)
     grid, values = _ascending(grid, values)
     values = values.astype(self.values.dtype, copy=False)
-    hold(self, grid=grid, values=values, fill_value=fill_value)
+    store(self, grid=grid, values=values, fill_value=fill_value)
 
 
 def _taps(x: Any, at: Any, name: str, nu: int) -> tuple[Any, Any]:
-    """Along one axis, the coefficients that each point reads and their weights."""
+    """Return the indices and weights of the coefficients that each point reads along one axis."""
     if len(x) == 1:
         return np.zeros((1, len(at)), np.intp), np.ones((1, len(at)))
     k = _DEGREES[name]
@@ -83,8 +83,8 @@ def _as_points(xi: Any) -> Any:
 def _model(grid: Any, values: Any, fill: Any, name: str, xi: Any, nu: Any) -> Any:
     if name not in _DEGREES:
         raise refused(
-            f"interpolation on a grid cannot be differentiated with method={name!r}. "
-            f"These can: {', '.join(_DEGREES)}."
+            f"RegularGridInterpolator and interpn cannot be differentiated with method={name!r}. "
+            f"Use one of these methods: {', '.join(_DEGREES)}."
         )
     if isinstance(xi, tuple):
         xi = xi[0] if len(xi) == 1 else np.stack(np.broadcast_arrays(*xi), -1)

@@ -1,4 +1,4 @@
-"""``PPoly``, which evaluates every cubic interpolator, and the equations of ``CubicSpline``."""
+"""Rules for ``PPoly``, which evaluates every cubic interpolator, and for ``CubicSpline``."""
 
 from __future__ import annotations
 
@@ -15,16 +15,16 @@ from npgrad.vjp_rules.scipy._modelled import exactly, value_of
 from npgrad.vjp_rules.scipy.interpolate.common import (
     arranged,
     column,
-    hold,
     method,
     periodic_integral,
     solve,
+    store,
     within,
 )
 
 
 def _piece(x: Any, points: Any) -> Any:
-    """The piece that each point lies on. The breakpoints may descend."""
+    """Return the index of the piece that each point lies on. The breakpoints may descend."""
     sign = np.sign(x[-1] - x[0])
     return np.clip(np.searchsorted(sign * x, sign * points, "right") - 1, 0, len(x) - 2)
 
@@ -42,7 +42,7 @@ def _evaluate(c: Any, x: Any, points: Any, nu: int = 0) -> Any:
 
 
 def _in_powers(c: Any, x: Any) -> Any:
-    """The coefficients of a ``PPoly``, from those of a ``BPoly``."""
+    """Convert the Bernstein coefficients of a ``BPoly`` to the coefficients of a ``PPoly``."""
     degree, width, powers = len(c) - 1, column(np.diff(x), c.ndim - 1), []
     for power in range(degree + 1):
         powers.append(math.comb(degree, power) * c[0] / width**power)
@@ -51,7 +51,7 @@ def _in_powers(c: Any, x: Any) -> Any:
 
 
 def _integrated(c: Any, x: Any) -> Any:
-    """The coefficients of the continuous antiderivative that starts at zero."""
+    """Return the coefficients of the continuous antiderivative that starts at zero."""
     c = c / column(np.arange(len(c), 0, -1), c.ndim)
     width = np.diff(x)
     areas = _horner(c, width) * column(width, c.ndim - 1)
@@ -60,7 +60,7 @@ def _integrated(c: Any, x: Any) -> Any:
 
 
 def _run(kind: Any, name: str, c: Any, x: Any, extrapolate: Any, axis: int, *args: Any) -> Any:
-    # In SciPy 1.18, BPoly.construct_fast takes the coefficients for those of powers.
+    # In SciPy 1.18, BPoly.construct_fast mistakes the coefficients for those of a PPoly.
     polynomial = (BPoly if kind is BPoly else PPoly.construct_fast)(c, x, extrapolate)
     polynomial.axis = axis
     result = getattr(polynomial, name)(*args)
@@ -85,7 +85,7 @@ if BPoly.__call__ is not PPoly.__call__:  # Before SciPy 1.18 they inherit the s
 def _made(self: Any, c: Any, x: Any, extrapolate: Any, axis: int) -> Any:
     PPoly.__init__(self, np.zeros((1, 1)), np.arange(2.0), extrapolate)
     self.axis = axis
-    return hold(self, c=c, x=x)
+    return store(self, c=c, x=x)
 
 
 def _derivative(c: Any, nu: int) -> Any:
@@ -120,7 +120,11 @@ def integrate(self: Any, a: Any, b: Any, extrapolate: Any = None, *, held: Any) 
 
 
 def _end_equation(condition: Any, widths: Any, slopes: Any, sign: int, parabola: bool) -> Any:
-    """The factors of the curvatures from one end inwards, and the right-hand side."""
+    """Return the equation for one end of a cubic spline.
+
+    It is given as the factors of the second derivatives, from that end inwards, and the right-hand
+    side.
+    """
     h, zero = widths[0], np.zeros(slopes.shape[1:])
     if isinstance(condition, str):
         if condition in ("natural", "clamped"):
@@ -136,7 +140,7 @@ def _end_equation(condition: Any, widths: Any, slopes: Any, sign: int, parabola:
 
 
 def _cubic(x: Any, y: Any, bc_type: Any) -> Any:
-    """The coefficients of a cubic spline, from the equations for its curvatures at the knots."""
+    """Return the coefficients of a cubic spline, by solving for its second derivatives."""
     n, h = len(x), np.diff(x)
     width = column(h, y.ndim)
     slopes = np.diff(y, axis=0) / width

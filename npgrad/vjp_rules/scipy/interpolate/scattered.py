@@ -1,4 +1,4 @@
-"""Scattered data, in the values, their places and the query points."""
+"""Rules for interpolating scattered data, in the values, their positions and the query points."""
 
 from __future__ import annotations
 
@@ -22,12 +22,15 @@ from npgrad.vjp_rules.scipy._modelled import (
     refused,
     value_of,
 )
-from npgrad.vjp_rules.scipy.interpolate.common import column, hold, method
+from npgrad.vjp_rules.scipy.interpolate.common import column, method, store
 from npgrad.vjp_rules.scipy.spatial.distance import _minkowski
 
 
 def _coordinates(points: Any, ndim: int = 1) -> Any:
-    """Points along the last axis, from such an array or from a tuple with one for each axis."""
+    """Return points with their coordinates in the last axis.
+
+    ``points`` is either such an array already, or a tuple with one array for each coordinate.
+    """
     if isinstance(points, tuple) and len(points) > 1:
         return np.stack(np.broadcast_arrays(*map(as_array, points)), -1)
     points = points[0] if isinstance(points, tuple) else points
@@ -95,7 +98,10 @@ def griddata(
         line = call_library(interpolate.interp1d, *data, method, 0, True, False, fill_value)
         return tracked_contents(call_library(line, xi[0] if isinstance(xi, tuple) else xi))
     if method != "linear":
-        raise refused(f"griddata cannot be differentiated with method={method!r}; 'linear' can.")
+        raise refused(
+            f"scipy.interpolate.griddata cannot be differentiated with method={method!r} in more "
+            "than one dimension. Use method='linear', or RBFInterpolator for a smooth result."
+        )
     return _Linear(points, values, fill_value, rescale)(xi)
 
 
@@ -118,7 +124,10 @@ _OF_SQUARE: dict[str, Any] = {
 
 
 def _terms(rbf: Any, x: Any, y: Any, epsilon: Any) -> tuple[Any, Any]:
-    """The radial functions and the monomials at ``x``. Their scaling does not change the fit."""
+    """Return the radial functions and the monomials at ``x``.
+
+    The scaling of the monomials does not change the fit, so it counts as a constant.
+    """
     gap = (x[:, None] - y) * epsilon
     if rbf.kernel in _OF_SQUARE:
         radial = _OF_SQUARE[rbf.kernel](np.sum(gap * gap, -1))
@@ -134,14 +143,17 @@ def init_radial(*args: Any, **kwargs: Any) -> None:
     RBFInterpolator.__init__(self, **copied_for("RBFInterpolator", given))
     y, d = as_array(given["y"]).astype(np.float64), as_array(given["d"])
     if d.dtype.kind == "c" or self.neighbors is not None:
-        raise refused("RBFInterpolator cannot be differentiated with neighbors= or complex data.")
+        raise refused(
+            "scipy.interpolate.RBFInterpolator cannot be differentiated with neighbors= or complex "
+            "data. Leave neighbors out, and interpolate the real and imaginary parts separately."
+        )
     epsilon = self.epsilon if given["epsilon"] is None else given["epsilon"]
     radial, monomials = _terms(self, y, y, epsilon)
     radial = radial + np.eye(len(y)) * column(as_array(given["smoothing"]), 2)
     d, count = d.reshape(len(y), -1), monomials.shape[1]
     system = np.block([[radial, monomials], [monomials.T, np.zeros((count, count))]])
     model = np.linalg.solve(system, np.concatenate([d, np.zeros((count, d.shape[1]))]))
-    hold(self, y=y, d=d.copy(), epsilon=epsilon, _coeffs=exactly(self._coeffs, model))
+    store(self, y=y, d=d.copy(), epsilon=epsilon, _coeffs=exactly(self._coeffs, model))
 
 
 def _radial(rbf: Any, x: Any, y: Any, epsilon: Any, coefficients: Any) -> Any:
@@ -154,6 +166,9 @@ def _radial(rbf: Any, x: Any, y: Any, epsilon: Any, coefficients: Any) -> Any:
 def call_radial(self: Any, x: Any, *, held: Any) -> Any:
     x, (y, _, epsilon) = as_array(x), held
     if self.neighbors is not None:
-        raise refused("RBFInterpolator cannot be differentiated with neighbors=.")
+        raise refused(
+            "scipy.interpolate.RBFInterpolator cannot be differentiated with neighbors=. Leave "
+            "that argument out."
+        )
     value = value_of(_radial)(self, x, y, epsilon, self._coeffs)
     return exactly(value, np.concatenate(_terms(self, x, y, epsilon), 1) @ self._coeffs)

@@ -1,4 +1,4 @@
-"""``scipy.linalg``. Its ``overwrite_*`` keywords only permit overwriting, so the rules never do."""
+"""Rules for ``scipy.linalg``. They ignore ``overwrite_*``, which only permits overwriting."""
 
 from npgrad.vjp_rules.scipy.linalg import (
     equations,

@@ -1,4 +1,4 @@
-"""The Sylvester, Lyapunov and Riccati equations, each by its adjoint equation."""
+"""Rules for the Sylvester, Lyapunov and Riccati equations. Each solves an adjoint equation."""
 
 from __future__ import annotations
 
@@ -82,9 +82,10 @@ def _run_riccati(
 
 
 def _riccati_vjp(g: Any, a: Any, b: Any, r: Any, e: Any, s: Any, out: Any, discrete: bool) -> Any:
-    """The equation is stationary in the gain, which leaves that of Lyapunov for the closed loop.
+    """Solve the adjoint equation, which is a Lyapunov equation for the closed loop.
 
-    SciPy takes only Hermitian ``q`` and ``r``, and their gradients are Hermitian too.
+    The Riccati equation is stationary in the gain, so the gain counts as a constant. SciPy takes
+    only Hermitian ``q`` and ``r``, and their gradients are Hermitian too.
     """
     a, b, r, e, s, x = (m.conj() for m in (a, b, r, e, s, out))
     if discrete:

@@ -1,4 +1,4 @@
-"""Cholesky, LU and QR, and solving with their factors."""
+"""Rules for the Cholesky, LU and QR factorisations, and for solving with their factors."""
 
 from __future__ import annotations
 
@@ -26,7 +26,8 @@ _IN_FORTRAN_ORDER = [linalg.cholesky(np.eye(2) + 1, lower).flags.fnc for lower i
 
 
 def _factorise(a: Any, *, lower: bool, keeps_rest: bool, check: bool) -> Any:
-    # In NumPy's threads, like the products around it. SciPy raises the errors.
+    # Factorise a large matrix on NumPy's BLAS threads, which the products around it use too. On
+    # failure, fall through so that SciPy raises its error.
     if triangular.is_large(a) and (not check or np.isfinite(a).all()):
         factor = a.copy("F" if _IN_FORTRAN_ORDER[lower] else "C")
         if triangular.factorise(factor, lower, keeps_rest):
@@ -67,14 +68,14 @@ def cho_factor(
 
 
 def _substitutions(c: Any, b: Any, lower: bool, check: bool = False) -> tuple[Any, Any]:
-    """With ``c`` standing for L L^H: the solution for L, and that for both."""
+    """Return ``L^-1 b`` and ``(L L^H)^-1 b``, where ``c`` is the Cholesky factor of ``L L^H``."""
     first, second = (c, c.conj()) if lower else (c.conj(), c)
     halfway = substitute(first, b, lower, not lower, check=check)
     return halfway, substitute(second, halfway, lower, lower)
 
 
 def _cho_solve_vjp(g: Any, c: Any, out: Any, wanted: Any, lower: bool) -> Any:
-    """The rules of both substitutions, whose terms for ``c`` make one product."""
+    """Apply the rules of both substitutions, merging their terms for ``c`` into one product."""
     (halfway, x), (g_halfway, g_x) = out, g
     first, second = (c, c.conj()) if lower else (c.conj(), c)
     passed = None if g_x is None else substitute(second, g_x, lower, not lower)
@@ -91,7 +92,8 @@ def _cho_solve_vjp(g: Any, c: Any, out: Any, wanted: Any, lower: bool) -> Any:
     if passed is None:
         return term(p, q), gb
     r, s = columns(x).conj(), columns(passed).conj()
-    if isinstance(gb, Masked):  # Joined to a cotangent, a saved value would count as unused.
+    # Concatenated with a masked cotangent, a saved value would count as unused.
+    if isinstance(gb, Masked):
         return term(p, q) + term(r, s), gb
     return term(np.concatenate([p, r], 1), np.concatenate([q, s], 1)), gb
 
@@ -119,7 +121,7 @@ def cho_solve(
 
 
 def _swapped_rows(pivots: Any) -> Any:
-    """The order of the rows after LAPACK's interchanges."""
+    """Return the order of the rows after LAPACK's interchanges."""
     order = list(range(len(pivots)))
     for i, j in enumerate(pivots.tolist()):
         order[i], order[j] = order[j], order[i]
@@ -132,10 +134,13 @@ _row_order = Op(
 
 
 def _lu_vjp(g: Any, out: Any) -> Any:
-    """From L^-1 dA U^-1 = L^-1 dL + dU U^-1, of which each term fills one triangle."""
+    """Transpose L^-1 dA U^-1 = L^-1 dL + dU U^-1, whose two terms fill one triangle each."""
     (lu, pivots), n = out, len(out[0])
     if lu.shape != (n, n):
-        raise NonDifferentiableError("npgrad differentiates lu_factor only of square matrices")
+        raise NonDifferentiableError(
+            "scipy.linalg.lu_factor can be differentiated only for a square matrix. Use "
+            "scipy.linalg.qr or scipy.linalg.lstsq for a rectangular one."
+        )
     below = triangle(n, lower=True, strict=True)
     g_lower, g_upper = np.where(below, g[0], 0), np.where(below, 0, g[0])
     inner = np.where(below, g_lower + np.tril(lu, -1).T @ g_lower, g_upper @ np.triu(lu).T)
@@ -201,7 +206,7 @@ def qr(
     check_finite: bool = True,
 ) -> Any:
     if mode == "raw":
-        reason = "mode='raw' gives LAPACK's reflectors; use 'full', 'economic' or 'r'"
+        reason = "mode='raw' is not supported; use 'full', 'economic' or 'r'"
         return call_untracked(linalg.qr, reason, a, False, lwork, mode, pivoting, check_finite)
     if mode != "r":
         return _qr(a, lwork=lwork, mode=mode, pivoting=pivoting, check=check_finite)

@@ -1,4 +1,4 @@
-"""Functions of matrices. None of the rules needs eigenvectors, so defective matrices are fine."""
+"""Rules for matrix functions. None needs eigenvectors, so they hold for defective matrices."""
 
 from __future__ import annotations
 
@@ -17,7 +17,10 @@ from npgrad.vjp_rules.scipy.linalg.equations import sylvester
 from npgrad.vjp_rules.scipy.linalg.tools import common, stacked
 from npgrad.vjp_rules.shortcuts import detour, follow
 
-_SINGULAR = "cannot be trusted: the matrix is singular, where its square root has no finite slope."
+_SINGULAR = (
+    "cannot be trusted: the matrix is singular, and its square root has no finite derivative "
+    "there. Add a small multiple of the identity to the matrix."
+)
 _MAX_ROOTS = 64
 
 
@@ -28,9 +31,14 @@ def _exp_derivative(a: Any, e: Any) -> Any:
 
 
 def _log_derivative(a: Any, e: Any, turn: complex = 1) -> Any:
-    """Take square roots until near I, then integrate (I + tX)^-1 E (I + tX)^-1 over [0, 1]."""
+    """Return the Frechet derivative of the matrix logarithm at ``a`` along ``e``.
+
+    Take square roots until the matrix is I + X for a small X, then integrate (I + tX)^-1 E (I +
+    tX)^-1 over [0, 1].
+    """
     t, z = linalg.schur(a if a.imag.any() else a.real)
-    if t.dtype.kind != "c":  # This way a negative eigenvalue stays on SciPy's side of the cut.
+    # Converting from the real form keeps a negative eigenvalue on SciPy's side of the branch cut.
+    if t.dtype.kind != "c":
         t, z = linalg.rsf2csf(t, z)
     if not t.diagonal().all():
         return np.full_like(e, np.nan)
@@ -47,12 +55,15 @@ def _log_derivative(a: Any, e: Any, turn: complex = 1) -> Any:
 
 
 def _log_derivative_of_block(a: Any, e: Any) -> Any:
-    """Rounding splits a doubled negative eigenvalue across the cut, so the cut is turned aside."""
+    """Call ``_log_derivative`` on a block matrix, in which every eigenvalue occurs twice.
+
+    Rounding would split a negative pair across the branch cut, so the cut is rotated slightly.
+    """
     return _log_derivative(a, e, np.exp(-1j * epsilon(a) ** 0.35))
 
 
 def _derivative_vjp(g: Any, a: Any, e: Any, kernel: Any, wanted: Any) -> Any:
-    """The derivative at A along E is the upper right block of f([[A, E], [0, A]])."""
+    """Use that the derivative at A along E is the upper right block of f([[A, E], [0, A]])."""
     ga, n = None, len(a)
     if wanted[0]:
         block = np.block([[a, e], [np.zeros_like(a), a]])
@@ -72,7 +83,7 @@ _derivative: Op = Op(
 
 
 def _sqrtm_vjp(g: Any, a: Any, out: Any) -> Any:
-    """From X dX + dX X = dA."""
+    """Solve the transpose of the Sylvester equation X dX + dX X = dA."""
     sizes = np.abs(np.linalg.eigvals(a))
     singular = np.any(sizes <= len(a) * epsilon(out) * np.max(sizes, initial=0))
     return sylvester(out.T, out.T, warn_if_used(g, singular, _SINGULAR))
@@ -123,13 +134,13 @@ def _power_by_logarithm(A: Any, t: Any) -> Any:
     value = value_of(linalg.fractional_matrix_power)(A, t)
     model = _expm(t * _logm(A))
     if np.iscomplexobj(model) and not np.iscomplexobj(value):
-        # A whole power of a matrix with negative eigenvalues is real, but those next to it are not.
+        # An integer power of a matrix with negative eigenvalues is real, but nearby powers are not.
         model = np.real(model)
     return exactly(value, model)
 
 
 def _fractional_power(func: Any, A: Any, t: Any) -> Any:
-    """SciPy takes shortcuts for a triangular matrix and for a whole power."""
+    """Avoid SciPy's shortcuts for a triangular matrix, and for a differentiated integer power."""
     if not needs_derivative(t) and t == int(t):
         return follow(func, A, t)
     return _power_by_logarithm(A, t)

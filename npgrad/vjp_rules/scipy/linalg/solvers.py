@@ -1,4 +1,4 @@
-"""Linear systems: general, triangular and banded, with inverses and determinants."""
+"""Rules for general, triangular and banded linear systems, inverses and determinants."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from npgrad.vjp_rules.scipy.linalg.tools import columns, hermitian, stacked, tri
 
 
 def _as_assumed(a: Any, assume_a: str | None, lower: bool) -> Any:
-    """The matrix that SciPy sees, which reads only part of one whose structure it was told."""
+    """Return the matrix that SciPy solves with, given that ``assume_a`` makes it read only part."""
     n = a.shape[-1] if a.ndim > 1 else 0
     if assume_a is None or a.shape[-2:] != (n, n):
         return a
@@ -64,7 +64,8 @@ def solve(
     a, b = _as_assumed(np.atleast_2d(as_array(a)), assume_a, lower), np.atleast_1d(as_array(b))
     keywords = {"lower": lower, "check_finite": check_finite, "assume_a": assume_a}
     keywords["transposed"] = transposed
-    if a.size == 1 and len(columns(b).mT[0]) != 1:  # SciPy divides by a single number.
+    # SciPy treats a 1 x 1 matrix as a scalar divisor.
+    if a.size == 1 and len(columns(b).mT[0]) != 1:
         return _solve(a, b.reshape(1, -1), keywords=keywords).reshape(b.shape)
     return _solve(a, b, keywords=keywords)
 
@@ -109,7 +110,7 @@ _lower_product = Op(
 
 
 def triangle_of_product(x: Any, y: Any, lower: bool, strict: bool = False) -> Any:
-    """One triangle of ``x @ y.T``, for two matrices of one shape."""
+    """Return one triangle of ``x @ y.T``, for two matrices of the same shape."""
     if len(x) < triangular.LARGE:
         return np.where(triangle(len(x), lower, strict), times(x, y.T), 0)
     if lower:
@@ -118,7 +119,7 @@ def triangle_of_product(x: Any, y: Any, lower: bool, strict: bool = False) -> An
 
 
 def _is_plain_system(a: Any, b: Any, check: bool) -> bool:
-    """Whether a triangular system is large, and one that SciPy has no objection to."""
+    """Return whether a triangular system is large, and SciPy would solve it without raising."""
     if not (triangular.is_large(a) and lapack.takes(b) and b.ndim in (1, 2) and len(b) == len(a)):
         return False
     return bool(a.diagonal().all() and (not check or np.isfinite(a).all() and np.isfinite(b).all()))
@@ -129,7 +130,8 @@ def _solve_triangular(
 ) -> Any:
     if not _is_plain_system(a, b, check):
         return linalg.solve_triangular(a, b, int(transposed), lower, unit, check_finite=check)
-    x = b.astype(np.result_type(a, b), order="F")  # In NumPy's threads, like the rule's product.
+    # This runs on NumPy's BLAS threads, as the product in the rule does.
+    x = b.astype(np.result_type(a, b), order="F")
     return triangular.substitute(a.T if transposed else a, x, lower != transposed, unit)
 
 
@@ -156,7 +158,7 @@ def substitute(
 
 
 def transposition(a: Any, trans: Any) -> tuple[Any, bool]:
-    """LAPACK's ``trans``, as the matrix to use and whether to transpose it."""
+    """Convert LAPACK's ``trans`` to the matrix to use and whether to transpose it."""
     if trans not in (0, 1, 2, "N", "T", "C"):
         raise ValueError(f"trans has to be 0, 1, 2, 'N', 'T' or 'C', not {trans!r}")
     return a.conj() if trans in (2, "C") else a, trans not in (0, "N")
@@ -178,7 +180,7 @@ def solve_triangular(
 
 
 def _rows_of_band(lower: int, upper: int, n: int) -> tuple[Any, Any]:
-    """For each place in banded storage, the row of the matrix, and whether there is one."""
+    """Return the matrix row of each position in banded storage, and whether that row exists."""
     rows = np.arange(-upper, lower + 1)[:, None] + np.arange(n)
     return rows.clip(0, n - 1), (rows >= 0) & (rows < n)
 

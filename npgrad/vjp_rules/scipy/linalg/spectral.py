@@ -1,4 +1,4 @@
-"""Eigenvalues, singular values and what is built on them, by the rules of ``np.linalg``."""
+"""Rules for eigenvalues, singular values and what uses them, built on those of ``np.linalg``."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ _eigh_value = constant_call(linalg.eigh, multiple=lambda *a, eigvals_only, **k: 
 
 
 def _all_pairs(a: Any, b: Any, lower: bool, kind: int, values_only: bool) -> tuple[Any, Any]:
-    """A generalised problem, reduced to a standard one as LAPACK does it."""
+    """Return all Hermitian eigenpairs, reducing a generalised problem as LAPACK does."""
     if b is not None:
         a, factor = hermitian(a, lower), cholesky(hermitian(b, lower), True, check_finite=False)
         if kind == 1:
@@ -51,7 +51,7 @@ def _all_pairs(a: Any, b: Any, lower: bool, kind: int, values_only: bool) -> tup
 
 
 def _part_of(whole: tuple[Any, Any], value: Any, start: int | None) -> Any:
-    """SciPy's eigenpairs, with the derivatives of the same ones in a whole decomposition."""
+    """Give SciPy's eigenpairs ``value`` the derivatives of the matching pairs in ``whole``."""
     all_w, all_v = whole
     w, v = (value, None) if all_v is None else value
     if start is None:
@@ -111,20 +111,20 @@ def _assignment(some: Any, every: Any) -> Any:
     return linear_sum_assignment(abs(some[:, None] - every))[1]
 
 
-# Where each of some eigenvalues is among all of them. Equal ones get different places.
+# Finds the index of each of some eigenvalues among all of them. Equal ones get distinct indices.
 matching = constant_call(_assignment)
 _phases = constant_call(lambda value, model: np.sign(np.sum(model.conj() * value, axis=0)))
 
 
 def aligned(value: Any, model: Any) -> Any:
-    """SciPy's eigenvectors, with the derivatives of others that differ by a sign or a phase."""
+    """Give SciPy's eigenvectors the derivatives of ``model``, which may differ in sign or phase."""
     model = model * _phases(value, model)
     return with_value(model if np.iscomplexobj(value) else model.real, value)
 
 
 _ANY_PHASE = (
     "is unreliable: a complex eigenvector of a generalised problem has no fixed phase. "
-    "Use eig(solve(b, a))"
+    "Write eig(solve(b, a)) instead of eig(a, b)."
 )
 _unfixed = Op(
     "unfixed_eigenvectors",
@@ -147,10 +147,17 @@ _eig_value = constant_call(_run_eig, multiple=True)
 
 
 def _general_eig(a: Any, b: Any, left: bool, right: bool) -> Any:
-    """By standard problems: the left eigenvectors are the right ones of the adjoint."""
+    """Differentiate ``eig`` with ``b`` or with left eigenvectors, by way of standard problems.
+
+    The left eigenvectors are the right eigenvectors of the conjugate transpose.
+    """
     w, *vectors = _eig_value(a, b, left, right)
     if not np.all(np.isfinite(w)):
-        raise refused("scipy.linalg.eig cannot be differentiated with a singular b.")
+        raise refused(
+            "scipy.linalg.eig cannot be differentiated with a singular b, which gives eigenvalues "
+            "that are not finite. If a is invertible, use the reciprocals of the eigenvalues of "
+            "eig(b, a)."
+        )
 
     def standard(side: Any) -> Any:
         return side(a) if b is None else np.linalg.solve(side(b), side(a))
@@ -185,7 +192,7 @@ def eig(
         return _general_eig(a, b, left, right)
     w, v = np.linalg.eig(a) if right else (np.linalg.eigvals(a), None)
     if v is not None and np.iscomplexobj(v) and not np.iscomplexobj(a) and not np.any(w.imag):
-        v = v.real  # From version 2.5, NumPy's are always complex.
+        v = v.real  # From version 2.5, NumPy's eigenvectors are always complex.
     w = w.astype(np.result_type(w.dtype, np.complex64))
     return (w, v) if right else w
 
@@ -259,7 +266,11 @@ def lstsq(
     x, squares, rank, s = _lstsq_value(a, b, cond, check_finite, lapack_driver)
     model = np.linalg.lstsq(a, b, epsilon(x) if cond is None else cond)
     if model[2] != rank:
-        message = "scipy.linalg.lstsq has no derivative here: rounding decides the rank. Set cond=."
+        message = (
+            "scipy.linalg.lstsq has no derivative here: a singular value of a is so close to the "
+            "cutoff that rounding decides the rank. Pass a cond= that is clear of the singular "
+            "values."
+        )
         raise remember(NonDifferentiableError(message))
     if squares.size and model[1].size:
         squares = with_value(model[1].reshape(squares.shape), squares)

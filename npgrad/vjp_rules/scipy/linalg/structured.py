@@ -1,4 +1,4 @@
-"""Matrices with a pattern, which only repeat the elements that they are given."""
+"""Rules for Toeplitz and other structured matrices, which only repeat the given elements."""
 
 from __future__ import annotations
 
@@ -37,7 +37,10 @@ def solve_toeplitz(c_or_cr: Any, b: Any, check_finite: bool = True) -> Any:
     parts = tuple(map(as_array, c_or_cr)) if isinstance(c_or_cr, tuple) else (as_array(c_or_cr),)
     b = as_array(b)
     if b.ndim > 2 or any(part.ndim > 1 for part in parts):
-        raise refused("solve_toeplitz is differentiated for one system at a time, not a stack.")
+        raise refused(
+            "scipy.linalg.solve_toeplitz cannot be differentiated for a stack of systems. Call it "
+            "in a loop, for one system at a time."
+        )
     value = value_of(linalg.solve_toeplitz)(parts if len(parts) > 1 else parts[0], b, check_finite)
     return exactly(value, np.linalg.solve(toeplitz(*parts), b))
 

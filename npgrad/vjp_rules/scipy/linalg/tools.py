@@ -1,4 +1,4 @@
-"""What the rules for ``scipy.linalg`` share: stacks, triangles, and keeping SciPy's own values."""
+"""Helpers for ``scipy.linalg``: stacks of matrices, triangles, and keeping SciPy's own values."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from npgrad.core.structures import Elementwise
 from npgrad.dispatch import Op
 from npgrad.vjp_rules.linalg.matrices import hermitian_from_lower
 
-# The value that SciPy computed, with the derivative of an equal expression that has rules.
+# Returns the value that SciPy computed, with the derivative of an equal expression ``model``.
 with_value = Op(
     "modelled_linalg_value",
     lambda model, value: copy(value),
@@ -29,7 +29,11 @@ with_value = Op(
 
 
 def stacked(*ranks: int) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    """Extend a function to stacks, given the most axes that its leading arguments have singly."""
+    """Return a decorator that loops a function over stacks of its leading arguments.
+
+    ``ranks`` has the largest number of axes that each of those arguments has when it is not a
+    stack.
+    """
 
     def decorate(fn: Callable[..., Any]) -> Callable[..., Any]:
         names = parameters(fn)[0][: len(ranks)]
@@ -62,22 +66,22 @@ def stacked(*ranks: int) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
 
 
 def triangle(n: int, lower: bool, strict: bool = False) -> Any:
-    """The mask of one triangle of a square matrix."""
+    """Return the mask of one triangle of a square matrix."""
     mask = np.tri(n, k=-int(strict), dtype=bool)
     return mask if lower else mask.T
 
 
 def hermitian(a: Any, lower: bool) -> Any:
-    """The matrix that LAPACK sees when it reads only one triangle."""
+    """Return the Hermitian matrix that LAPACK sees when it reads only one triangle of ``a``."""
     return hermitian_from_lower(a) if lower else hermitian_from_lower(a.mT).mT
 
 
 def columns(x: Any) -> Any:
-    """A right-hand side as a matrix."""
+    """Return a right-hand side as a matrix, so that a vector becomes one column."""
     return x[:, None] if x.ndim == 1 else x
 
 
 def common(*arrays: Any) -> list[Any]:
-    """Raw arrays in one dtype. SciPy's Schur methods go wrong on a mix of real and complex."""
+    """Cast plain arrays to one dtype. SciPy's Schur methods go wrong on mixed real and complex."""
     dtype = np.result_type(*arrays, np.float32)
     return [x.astype(dtype, copy=False) for x in arrays]

@@ -1,3 +1,3 @@
-"""``scipy.ndimage``."""
+"""Rules for ``scipy.ndimage``."""
 
 from . import filters, ranks, resampling  # noqa: F401

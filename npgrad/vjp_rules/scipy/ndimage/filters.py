@@ -1,4 +1,4 @@
-"""The compiled linear filters. Capture follows the Gaussian, Sobel and other ones down to them."""
+"""Rules for the compiled linear filters, which the Gaussian, Sobel and other filters call."""
 
 from __future__ import annotations
 
@@ -16,7 +16,10 @@ from npgrad.vjp_rules.scipy.ndimage.output import delivered, dtype_of
 
 
 def _filtered(x: Any, kernel: Any, value: Any, axes: Any, ahead: Any, mode: str, cval: Any) -> Any:
-    """``value``, a convolution along ``axes`` whose results read ``ahead`` elements further."""
+    """Give ``value`` the derivative of the convolution of ``x`` with ``kernel`` along ``axes``.
+
+    ``ahead`` says, for each axis, how many elements beyond its own position a result reads.
+    """
     if not x.size:
         return value
     axes = [int(axis) % x.ndim for axis in axes]
@@ -39,7 +42,7 @@ def correlate1d(
     origin: int = 0,
 ) -> Any:
     x, weights = as_array(input), as_array(weights)
-    origin = setting("ndimage.correlate1d", "origin", origin)
+    origin = setting("scipy.ndimage.correlate1d", "origin", origin)
     value = value_of(ndimage.correlate1d)(x, weights, axis, dtype_of(output), mode, cval, origin)
     ahead = (weights.size - 1) // 2 - origin
     return delivered(_filtered(x, weights[::-1].conj(), value, [axis], [ahead], mode, cval), output)
@@ -56,8 +59,8 @@ def uniform_filter1d(
     origin: int = 0,
 ) -> Any:
     x = as_array(input)
-    size = setting("ndimage.uniform_filter1d", "size", size)
-    origin = setting("ndimage.uniform_filter1d", "origin", origin)
+    size = setting("scipy.ndimage.uniform_filter1d", "size", size)
+    origin = setting("scipy.ndimage.uniform_filter1d", "origin", origin)
     value = value_of(ndimage.uniform_filter1d)(x, size, axis, dtype_of(output), mode, cval, origin)
     kernel, ahead = np.full(size, 1 / size), (size - 1) // 2 - origin
     return delivered(_filtered(x, kernel, value, [axis], [ahead], mode, cval), output)
@@ -76,11 +79,11 @@ def _register(func: Callable[..., Any], correlates: bool) -> None:
         axes: Any = None,
     ) -> Any:
         x, kernel = as_array(input), as_array(weights)
-        origin = setting(f"ndimage.{func.__name__}", "origin", origin)
+        origin = setting(f"scipy.ndimage.{func.__name__}", "origin", origin)
         value = value_of(func)(x, kernel, dtype_of(output), mode, cval, origin, axes=axes)
         axes = np.arange(x.ndim) if axes is None else np.atleast_1d(axes) % x.ndim
         origins = np.broadcast_to(origin, axes.shape)
-        if len(axes) < x.ndim:  # Only then do the origins follow the order of the axes.
+        if len(axes) < x.ndim:  # SciPy sorts the origins with the axes only in this case.
             origins = origins[np.argsort(axes)]
         taps = np.array(kernel.shape, int)
         ahead = (taps - 1) // 2 - origins if correlates else taps // 2 + origins

@@ -1,4 +1,4 @@
-"""The argument ``output``, which is an array to fill, a dtype or ``None``."""
+"""Helpers for the argument ``output``, which is an array to fill, a dtype or ``None``."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from npgrad.memory.indexing import write
 
 
 def dtype_of(output: Any) -> Any:
-    """What to give SciPy in place of ``output``, so that it makes a new array."""
+    """Return what to pass to SciPy in place of ``output``, so that it makes a new array."""
     return output.dtype if is_array(raw(output)) else output
 
 

@@ -1,4 +1,4 @@
-"""Filters that pick one element of each window. Elements that tie share the gradient."""
+"""Rules for filters that pick one element of each window. Equal elements share the gradient."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from npgrad.vjp_rules.scipy.ndimage.output import delivered, dtype_of
 
 
 def windows(x: Any, axes: Any, footprint: Any, origins: Any, modes: Any, cval: Any) -> Any:
-    """What each element of the footprint sees of ``x``, stacked along a new first axis."""
+    """Stack one shifted view of ``x`` for each element of the footprint, along a new first axis."""
     shape = x.shape
     for axis, m, origin, mode in zip(axes, footprint.shape, origins, modes, strict=True):
         x = extend(x, axis, m // 2 + origin, (m - 1) // 2 - origin, mode, cval)
@@ -29,9 +29,9 @@ def windows(x: Any, axes: Any, footprint: Any, origins: Any, modes: Any, cval: A
 
 
 def picked(value: Any, candidates: Any) -> Any:
-    """``value``, with the derivative of the candidates that it was taken from."""
+    """Return ``value`` with the derivative of the candidates that it was taken from."""
     same = (candidates == value) | (np.isnan(candidates) & np.isnan(value))
-    # The nearest, since the output may have fewer digits.
+    # Choose the nearest candidates, since the output may have a lower precision.
     gap = abs(np.where(same, 0, candidates) - np.where(same, 0, value))
     gap = np.where(np.isnan(gap), np.inf, gap)
     chosen = gap == np.min(gap, 0)
@@ -41,8 +41,12 @@ def picked(value: Any, candidates: Any) -> Any:
 def _candidates(name: str, x: Any, given: dict[str, Any]) -> Any:
     axes = given.get("axis", given.get("axes"))
     axes = list(range(x.ndim)) if axes is None else (np.atleast_1d(axes) % x.ndim).tolist()
-    if axes != sorted(axes):  # SciPy's filters differ in which arguments follow their order.
-        raise refused(f"{name} can be differentiated only with its axes in increasing order.")
+    # SciPy's filters differ in which arguments they reorder with the axes.
+    if axes != sorted(axes):
+        raise refused(
+            f"{name} can be differentiated only with its axes in increasing order. Sort axes=, and "
+            "reorder the other arguments to match."
+        )
     structure = None if given.get("structure") is None else as_array(given["structure"])
     if given.get("footprint") is not None:
         footprint = np.asarray(given["footprint"], bool)
@@ -61,7 +65,7 @@ def _candidates(name: str, x: Any, given: dict[str, Any]) -> Any:
 
 
 def _register(func: Callable[..., Any]) -> None:
-    name = f"ndimage.{func.__name__}"
+    name = f"scipy.ndimage.{func.__name__}"
 
     @composite(func)
     def handler(*args: Any, **kwargs: Any) -> Any:

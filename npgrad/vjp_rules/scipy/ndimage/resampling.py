@@ -1,4 +1,4 @@
-"""Spline interpolation of images, in the values and in the coordinates."""
+"""Rules for spline interpolation of images, in the values and in the coordinates."""
 
 from __future__ import annotations
 
@@ -15,7 +15,8 @@ from npgrad.vjp_rules.scipy._modelled import exactly, refused, setting, value_of
 from npgrad.vjp_rules.scipy._sliding import extend, fold
 from npgrad.vjp_rules.scipy.ndimage.output import delivered, dtype_of
 
-_MARGIN = 12  # What SciPy adds before the prefilter, in the modes that it has no boundary for.
+# SciPy pads by this much in the modes that its prefilter has no boundary condition for.
+_MARGIN = 12
 _SYMMETRIC = ("nearest", "reflect", "grid-mirror", "grid-wrap")
 
 
@@ -55,7 +56,7 @@ def spline_filter1d(
 
 
 def _weights(fraction: Any, order: int) -> Any:
-    """The ``order + 1`` B-splines on whole knots that are not zero at each point."""
+    """Evaluate the ``order + 1`` B-splines on integer knots that cover each point."""
     weights = [np.ones(fraction.shape)]
     for k in range(1, order + 1):
         rising = [w * ((fraction + (k - 1 - i)) / k) for i, w in enumerate(weights)]
@@ -65,21 +66,22 @@ def _weights(fraction: Any, order: int) -> Any:
 
 
 def _taps(at: Any, n: int, order: int, mode: str) -> tuple[Any, Any]:
-    """Along one axis, the indices that each point reads and their weights."""
+    """Return the indices and weights of the samples that each point reads along one axis."""
     if mode == "wrap" and n > 1:
         at = np.where((at < 0) | (at > n - 1), at % (n - 1), at)
     at = at if order % 2 else at + 0.5
     cell = np.floor(at)
-    if order == 1 and mode in ("constant", "wrap"):  # The last sample has a slope on one side only.
+    # At the last sample, only the derivative from the left exists.
+    if order == 1 and mode in ("constant", "wrap"):
         cell = np.minimum(cell, n - 2)
     index = cell.astype(np.intp) + (np.arange(order + 1) - order // 2)[:, None]
     if mode == "grid-constant":
-        mode = "nearest"  # The outermost samples are the constant.
+        mode = "nearest"  # The caller has padded the array with the constant.
     return fold(index, n, mode if mode in _SYMMETRIC else "mirror"), _weights(at - cell, order)
 
 
 def _sampled(x: Any, points: Any, order: int, mode: str, cval: Any, prefilter: bool) -> Any:
-    """The spline through ``x``, at ``points`` of shape (axes, count)."""
+    """Evaluate the spline through ``x`` at ``points``, which has a row for each axis."""
     points = points.astype(np.float64)
     inside = np.isfinite(points)
     if mode == "constant":
@@ -157,11 +159,11 @@ def affine_transform(
 ) -> Any:
     x, matrix, offset = as_array(input), as_array(matrix), as_array(offset)
     n, options = x.ndim, (order, mode, cval, prefilter)
-    shape = setting("ndimage.affine_transform", "output_shape", output_shape)
+    shape = setting("scipy.ndimage.affine_transform", "output_shape", output_shape)
     if shape is None and dtype_of(output) is not output:
         shape = output.shape
     value = value_of(ndimage.affine_transform)(x, matrix, offset, shape, dtype_of(output), *options)
-    if matrix.ndim == 2 and matrix.shape[1] == n + 1:  # In homogeneous coordinates.
+    if matrix.ndim == 2 and matrix.shape[1] == n + 1:  # The matrix is in homogeneous coordinates.
         matrix, offset = matrix[:n, :n], matrix[:n, n]
     grid = _grid(value.shape)
     points = (matrix @ grid if matrix.ndim == 2 else matrix[:, None] * grid) + offset.reshape(-1, 1)
@@ -181,9 +183,13 @@ def zoom(
     grid_mode: bool = False,
 ) -> Any:
     x, options = as_array(input), (order, mode, cval, prefilter)
-    zoom = setting("ndimage.zoom", "zoom", zoom)
-    if grid_mode and x.dtype.kind == "c":  # SciPy forgets to pass it on to the two parts.
-        raise refused("ndimage.zoom cannot be differentiated with grid_mode on a complex image.")
+    zoom = setting("scipy.ndimage.zoom", "zoom", zoom)
+    # SciPy fails to pass grid_mode on when it zooms the real and imaginary parts.
+    if grid_mode and x.dtype.kind == "c":
+        raise refused(
+            "scipy.ndimage.zoom cannot be differentiated with grid_mode=True on a complex image. "
+            "Zoom the real and imaginary parts separately."
+        )
     value = value_of(ndimage.zoom)(x, zoom, dtype_of(output), *options, grid_mode=grid_mode)
     old, new = (np.array(shape)[:, None] - (not grid_mode) for shape in (x.shape, value.shape))
     half = 0.5 * grid_mode

@@ -1,3 +1,3 @@
-"""``scipy.signal``."""
+"""Rules for ``scipy.signal``."""
 
 from . import filters, peaks, systems, waveforms  # noqa: F401

@@ -1,4 +1,4 @@
-"""Convolutions, recursive filters and resampling. Capture follows those built on them."""
+"""Rules for convolutions, recursive filters and resampling. SciPy's other filters call these."""
 
 from __future__ import annotations
 
@@ -22,13 +22,13 @@ _EXTENSIONS |= {"constant": "constant", "wrap": "wrap"}
 
 
 def _centred(a: Any, v: Any, value: Any, fft: bool, axes: Any = None) -> Any:
-    """``value``, which is the middle of the full convolution of ``a`` and ``v``."""
+    """Give ``value`` the derivative of the middle of the full convolution of ``a`` and ``v``."""
     if not a.size or not v.size:
         return value
     if not a.ndim:
         return exactly(value, a * v)
     named = range(a.ndim) if axes is None else np.atleast_1d(axes) % a.ndim
-    # To broadcast an axis of length 1 is to convolve along it.
+    # Broadcasting an axis of length 1 is the same as convolving along it.
     axes = tuple(i for i in range(a.ndim) if i in named or a.shape[i] != v.shape[i])
     starts = tuple((a.shape[i] + v.shape[i] - 1 - value.shape[i]) // 2 for i in axes)
     return convolved(a, v, value, axes=axes, starts=starts, fft=fft)
@@ -71,7 +71,10 @@ def oaconvolve(in1: Any, in2: Any, mode: str = "full", axes: Any = None) -> Any:
 
 
 def _bounded(a: Any, v: Any, value: Any, mode: str, boundary: str, fill: Any, late: bool) -> Any:
-    """``late`` puts the window of "same" one later, where it cannot be centred."""
+    """Give ``value`` the derivative of a 2-D convolution with a boundary condition.
+
+    Where the window of mode "same" cannot be centred, ``late`` moves it one element later.
+    """
     if mode == "valid":
         return _centred(a, v, value, False)
     for axis, m in enumerate(v.shape):
@@ -102,12 +105,12 @@ def correlate2d(
 
 
 def _backwards(b: Any, a: Any, g: Any, axis: int) -> Any:
-    """The transpose of a filter is the same filter, with time reversed."""
+    """Apply the transpose of a filter, which is the same filter with time reversed."""
     return np.flip(_lfilter(b, a, np.flip(g, axis), axis=axis), axis)
 
 
 def _lags(g: Any, x: Any, count: int, axis: int) -> Any:
-    """The sum of ``g[t] * x[t - k]`` over everything but the lag ``k``."""
+    """Sum ``g[t] * x[t - k]`` over all indices except the lag ``k``, for ``count`` lags."""
     start = x.shape[axis] - 1
     sums = window(g, np.flip(x, axis), axes=(axis,), starts=(start,), lengths=(count,), fft=False)
     return np.sum(sums, tuple(i for i in range(x.ndim) if i != axis))
@@ -116,7 +119,7 @@ def _lags(g: Any, x: Any, count: int, axis: int) -> Any:
 def _lfilter_vjp(
     g: Any, b: Any, a: Any, x: Any, out: Any, axis: int, wanted: tuple[bool, ...]
 ) -> tuple[Any, ...]:
-    """From a * y = b * x, where * convolves."""
+    """Transpose the differential of a * y = b * x, where * is convolution."""
     driven = _backwards(np.ones(1, out.dtype), a, g, axis) if any(wanted[:2]) else None
     return (
         _lags(driven, x, b.size, axis) if wanted[0] else None,
@@ -134,7 +137,7 @@ _lfilter: Op = Op(
 
 
 def _with_state(b: Any, a: Any, x: Any, axis: int, zi: Any) -> tuple[Any, Any]:
-    """The output and the final state. The initial state is an input to the recursive part."""
+    """Return the output and the final state. The initial state is an input to the recursion."""
     n, order = x.shape[axis], zi.shape[axis]
     y = _lfilter(b, a, x, axis=axis)
     if not order:
@@ -163,7 +166,7 @@ def lfilter(b: Any, a: Any, x: Any, axis: int = -1, zi: Any = None) -> Any:
 
 @composite(signal.lfilter_zi)
 def lfilter_zi(b: Any, a: Any) -> Any:
-    """The state at which a unit input gives a steady output."""
+    """Return the state at which a unit input gives a steady output."""
     b, a = np.atleast_1d(as_array(b)), np.atleast_1d(as_array(a))
     value = value_of(signal.lfilter_zi)(b, a)
     while a[0] == 0:  # SciPy drops leading zeros.
@@ -197,14 +200,14 @@ def upfirdn(
     mode: str = "constant",
     cval: Any = 0,
 ) -> Any:
-    """Each result meets only one tap in ``up``, so the stuffed zeros are never made."""
+    """Use the polyphase form, which reads one tap in ``up`` and never inserts the zeros."""
     h, x = as_array(h), as_array(x)
-    up, down = (int(rate) for rate in setting("signal.upfirdn", "up or down", (up, down)))
+    up, down = (int(rate) for rate in setting("scipy.signal.upfirdn", "up or down", (up, down)))
     value = value_of(signal.upfirdn)(h, x, up, down, axis, mode, cval)
     if mode.lower() not in _EXTENSIONS:
         raise refused(
-            f"signal.upfirdn cannot be differentiated with mode={mode!r}. "
-            f"These can: {', '.join(_EXTENSIONS)}."
+            f"scipy.signal.upfirdn cannot be differentiated with mode={mode!r}. "
+            f"Use one of these modes: {', '.join(_EXTENSIONS)}."
         )
     taps = -(-len(h) // up)
     latest, phase = np.divmod(np.arange(value.shape[axis]) * down, up)
@@ -216,7 +219,7 @@ def upfirdn(
 
 @composite(signal.medfilt2d)
 def medfilt2d(input: Any, kernel_size: Any = 3) -> Any:
-    x, size = as_array(input), setting("signal.medfilt2d", "kernel_size", kernel_size)
+    x, size = as_array(input), setting("scipy.signal.medfilt2d", "kernel_size", kernel_size)
     value = value_of(signal.medfilt2d)(x, size)
     footprint = np.ones(np.broadcast_to(3 if size is None else size, 2), bool)
     return picked(value, windows(x, (0, 1), footprint, (0, 0), ("constant",) * 2, 0))

@@ -1,4 +1,4 @@
-"""Peaks. Which samples they are is constant; their heights and widths follow the signal."""
+"""Rules for peaks. Their indices are constants; their heights and widths depend on the signal."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Linear systems, where SciPy drops the leading zeros of a numerator or skips an input of zeros."""
+"""Rules for linear systems, where SciPy drops leading zeros or skips an input of zeros."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from npgrad.vjp_rules.trimmed_polynomials import (
 
 
 def _rows(b: Any) -> Any:
-    """A numerator as an array. The rows of a list may differ in length."""
+    """Return a numerator as an array, padding the rows of a ragged list with leading zeros."""
     if type(b) not in (list, tuple) or not any(np.ndim(as_array(row)) for row in b):
         return np.atleast_1d(as_array(whole(b, "front")))
     rows = [np.atleast_1d(as_array(row)) for row in b]
@@ -40,7 +40,7 @@ def _normalize(func: Any, b: Any, a: Any) -> Any:
 
 
 def _continued(value: Any, model: Any) -> Any:
-    """SciPy's coefficients, after zeros for those that it dropped, with their derivatives."""
+    """Restore the leading zeros that SciPy dropped from ``value``, and attach the derivative."""
     widths = [(0, 0)] * (value.ndim - 1) + [(model.shape[-1] - value.shape[-1], 0)]
     return exactly(np.pad(value, widths), model)
 
@@ -56,14 +56,14 @@ def _degree(a: Any) -> int:
 
 def _tf2ss(func: Any, num: Any, den: Any) -> Any:
     num = _rows(num)
-    if num.shape[-1] - 1 > _degree(den):  # No state space has room for such a coefficient.
+    if num.shape[-1] - 1 > _degree(den):  # An improper transfer function has no state-space form.
         return follow(func, num, den)
     with keeping_zeros():
         return follow(func, num, den)
 
 
 def _bilinear(func: Any, b: Any, a: Any, fs: Any = 1.0) -> Any:
-    """Each power of ``s`` becomes a fixed polynomial in ``z``."""
+    """Apply the bilinear transform, in which each power of ``s`` is a fixed polynomial in ``z``."""
     values = value_of(func, multiple=True)(b, a, fs)
     order = len(values[1]) - 1
     binomials = [np.poly([1.0] * k + [-1.0] * (order - k)) for k in range(order, -1, -1)]
@@ -80,7 +80,7 @@ def _bilinear(func: Any, b: Any, a: Any, fs: Any = 1.0) -> Any:
 
 
 def _lfiltic(func: Any, b: Any, a: Any, y: Any, x: Any = None) -> Any:
-    """Recent versions of SciPy divide by ``a[0]``, unless that is 1."""
+    """Normalise the filter first, since recent SciPy skips the division if ``a[0]`` is 1."""
     if not _SCALES_BY_FIRST:
         return follow(func, b, a, y, x)
     value = value_of(func)(b, a, y, x)
@@ -91,7 +91,8 @@ def _lfiltic(func: Any, b: Any, a: Any, y: Any, x: Any = None) -> Any:
 def _lsim(func: Any, system: Any, U: Any, *args: Any, **kwargs: Any) -> Any:
     if U is None or not needs_derivative(U := as_array(U)) or not U.ndim or np.any(U):
         return follow(func, system, U, *args, **kwargs)
-    # The response is linear in the input, so its slope is the same about an input of ones.
+    # SciPy skips an input of zeros. The response is linear in the input, so take the derivative
+    # about an input of ones instead.
     (times, *free), (_, *moved), (_, *steady) = (
         follow(func, system, u, *args, **kwargs) for u in (None, U + 1, np.ones(U.shape))
     )

@@ -1,4 +1,4 @@
-"""``chirp``, whose sweeps are a case apart where they start and end at the same frequency."""
+"""The rule for ``chirp``, which has a special case for equal start and end frequencies."""
 
 from __future__ import annotations
 

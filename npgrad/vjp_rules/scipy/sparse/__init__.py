@@ -1,4 +1,4 @@
-"""``scipy.sparse``.
+"""Rules for ``scipy.sparse``.
 
 A matrix with tracked entries is SciPy's own object, whose ``data`` is an ``Array``. Capture follows
 the methods that only compute on ``data``; those that call compiled code have rules here. Which

@@ -1,6 +1,6 @@
-"""The adjoint system of an iterative solver.
+"""Solve the adjoint system of an iterative solver.
 
-The slope of the iterations themselves is wrong where they end early, as for a b with a symmetry.
+Differentiating the iterations themselves is wrong where they end early, as for a symmetric ``b``.
 """
 
 from __future__ import annotations
@@ -10,12 +10,17 @@ from typing import Any
 import numpy as np
 from scipy.sparse import linalg
 
-UNSOLVED = "cannot be trusted: the solver did not converge. Raise maxiter, or precondition it."
-ADJOINT_UNSOLVED = (
-    "cannot be trusted: the solver did not converge on the adjoint system. Raise maxiter, or "
-    "precondition it."
+UNSOLVED = (
+    "cannot be trusted: the solver did not converge. Raise its limit on the iterations, or "
+    "precondition the system."
 )
-_ADJOINT_RTOL = 1e-10  # If the call gave only an absolute tolerance, which suits only its own b.
+ADJOINT_UNSOLVED = (
+    "cannot be trusted: the solver did not converge on the adjoint system, the transposed system "
+    "that is solved for the derivative. Check that the matrix is not singular, then raise maxiter "
+    "or precondition the system."
+)
+# Used if the call gave only an absolute tolerance, which suits only its own b.
+_ADJOINT_RTOL = 1e-10
 SETTINGS = "rtol", "maxiter", "restart", "shift", "inner_m", "outer_k", "m", "k", "truncate"
 HERMITIAN = linalg.cg, linalg.minres
 SOLVERS = [
@@ -25,7 +30,7 @@ SOLVERS = [
 
 
 def _by_minres(a: Any, b: Any, **keywords: Any) -> tuple[Any, int]:
-    """``minres`` for a unit vector, which fails if the system has no solution.
+    """Run ``minres`` on a ``b`` of norm 1, and report failure if the system has no solution.
 
     SciPy's test is relative to the size of ``x``, so a huge ``x`` passes it with any residual. Only
     a second solve tells a singular matrix from one that is ill-conditioned.
@@ -44,7 +49,7 @@ def _by_minres(a: Any, b: Any, **keywords: Any) -> tuple[Any, int]:
 
 
 def solve_adjoint(func: Any, a: Any, b: Any, keywords: dict[str, Any]) -> tuple[Any, Any]:
-    """Solve for a cotangent, with those of the user's keywords that are not about their ``b``."""
+    """Solve for the cotangent ``b``, with the user's keywords that do not depend on their ``b``."""
     if not np.isfinite(b).all():
         return np.full(b.shape, np.nan, np.result_type(a.dtype, b)), np.intp(-1)
     # Some solvers test for a breakdown on an absolute scale, and a cotangent may be tiny.
@@ -54,8 +59,8 @@ def solve_adjoint(func: Any, a: Any, b: Any, keywords: dict[str, Any]) -> tuple[
     keywords = {name: keywords[name] for name in keywords.keys() & {*SETTINGS, "M", "M1", "M2"}}
     keywords["rtol"] = keywords.get("rtol", 1e-5) or _ADJOINT_RTOL
     x, info = (_by_minres if func is linalg.minres else func)(a, b / size, **keywords)
-    # BiCG and its kin often break down on a unit vector, which is how a Jacobian's row starts.
-    # Close to a breakdown they may even report success with a wrong solution.
+    # BiCG-type solvers often break down on a basis vector, which is the cotangent for a row of a
+    # Jacobian. Close to a breakdown they may even report success with a wrong solution.
     is_checked = info == 0 and func not in HERMITIAN
     if info < 0 or (
         is_checked

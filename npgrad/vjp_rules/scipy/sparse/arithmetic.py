@@ -1,4 +1,4 @@
-"""Sums and products of sparse matrices, with each other and with dense arrays."""
+"""Rules for sums and products of sparse matrices, with each other and with dense arrays."""
 
 from __future__ import annotations
 
@@ -31,13 +31,13 @@ from npgrad.vjp_rules.scipy.sparse.entries import (
 
 
 def compressed(a: Any) -> tuple[Any, Any, Any, bool]:
-    """The entries, indices and pointers of a matrix, and whether they go by rows."""
+    """Return ``data``, ``indices`` and ``indptr`` of ``a``, and whether they are CSR, not CSC."""
     a = a if a.format == "csc" else converted(a, "csr")
     return values_of(a), a.indices, a.indptr, a.format == "csr"
 
 
 def from_compressed(values: Any, indices: Any, indptr: Any, shape: Any, by_rows: bool) -> Any:
-    """The reverse of ``compressed``, for raw arrays."""
+    """Build a matrix from plain arrays of the kind that ``compressed`` returns."""
     parts = tuple(map(np.ascontiguousarray, (values, indices, indptr)))
     return (sparse.csr_array if by_rows else sparse.csc_array)(parts, shape)
 
@@ -52,7 +52,7 @@ _major_indices = Op(
 
 
 def outer_at(left: Any, right: Any, indices: Any, indptr: Any, by_rows: bool) -> Any:
-    """``left @ right.T``, at the stored entries only."""
+    """Compute ``left @ right.T`` at the stored entries only."""
     major = _major_indices(indptr)
     rows, columns = (major, indices) if by_rows else (indices, major)
     terms = read(left, rows) * read(right, columns)
@@ -84,8 +84,8 @@ def _is_scalar(x: Any) -> bool:
 
 
 def _skeleton(x: Any) -> Any:
-    """A matrix of zeros like ``x``, on which SciPy shows its errors and the result's format."""
-    if x.format == "dia":  # SciPy cannot multiply two that have no diagonals.
+    """Return a zero matrix like ``x``, on which SciPy raises errors and picks result formats."""
+    if x.format == "dia":  # SciPy cannot multiply two DIA matrices that have no diagonals.
         return with_values(x, np.zeros(x.data.shape))
     return type(x)(x.shape, dtype=x.dtype)
 
@@ -102,7 +102,7 @@ def _times_dense(a: Any, x: Any, transposed: bool) -> Any:
 
 
 def _times_sparse(a: Any, b: Any) -> Any:
-    """Each entry of ``a`` meets those in one row of ``b``."""
+    """Multiply two sparse matrices, by pairing each entry of ``a`` with one row of ``b``."""
     like = _skeleton(a) @ _skeleton(b)
     (coords, left), (others, right) = triplets(a), triplets(b)
     order = np.argsort(others[0], kind="stable")
@@ -133,12 +133,12 @@ def _scaled(a: Any, factor: Any) -> Any:
 
 
 def _private(a: Any) -> Any:
-    """The structure of ``a``, with index arrays that no other matrix can sort in place."""
+    """Return the structure of ``a``, with index arrays that no other matrix can sort in place."""
     return a if a.format == "lil" else with_values(a, np.ones(a.data.shape, bool)).copy()
 
 
 def _star(reflected: bool, func: Any, a: Any, other: Any) -> Any:
-    """For the ``*_matrix`` classes, ``*`` is the product of matrices."""
+    """Implement ``*`` for the ``*_matrix`` classes, where it is the matrix product."""
     if _is_operand(other) and _is_scalar(other):
         return _scaled(a, other)
     return _matmul(reflected, func, a, other)
@@ -168,7 +168,7 @@ def multiply(func: Any, a: Any, other: Any) -> Any:
 
 
 def _broadcast(a: Any, shape: tuple[int, ...]) -> tuple[tuple[Any, ...], Any]:
-    """The entries of ``a``, each place once, repeated along the axes that ``shape`` stretches."""
+    """Return the coordinates and values of ``a``, without duplicates, broadcast to ``shape``."""
     coords, values = triplets(summed(a))
     missing = len(shape) - a.ndim
     coords = (np.zeros_like(coords[0]),) * missing + coords
@@ -180,7 +180,7 @@ def _broadcast(a: Any, shape: tuple[int, ...]) -> tuple[tuple[Any, ...], Any]:
 
 
 def _add(mine: int, theirs: int, func: Any, a: Any, other: Any) -> Any:
-    """``mine * a + theirs * other``, for signs."""
+    """Return ``mine * a + theirs * other``, where the two factors are 1 or -1."""
     if not _is_operand(other):
         return NotImplemented
     if _is_scalar(other):

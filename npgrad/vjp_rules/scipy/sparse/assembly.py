@@ -1,4 +1,4 @@
-"""Building sparse matrices from tracked entries, and converting between formats."""
+"""Rules for building sparse matrices from tracked entries, and for converting between formats."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ def _construct(
     format, _, kind = cls.__name__.partition("_")
     shape, labels = plain_indices(shape), Labels()
     if isinstance(arg1, tuple) and arg1 and not as_array(arg1[0]).ndim:
-        return cls(plain_indices(arg1), shape, dtype, **keywords)  # Only a shape.
+        return cls(plain_indices(arg1), shape, dtype, **keywords)  # The tuple is only a shape.
     shared = None  # SciPy keeps the caller's array where it can, and later writes show through.
     if isinstance(arg1, tuple):
         shared, indices = as_array(arg1[0]), plain_indices(arg1[1:])
@@ -70,7 +70,7 @@ def _convert(format: str, func: Any, a: Any, copy: bool = False) -> Any:
     return converted(a, format)
 
 
-# The other conversions are made of these, or are written in NumPy and keep stored zeros.
+# SciPy's other conversions call these, or are written in NumPy and keep stored zeros.
 for _format, _sources in {
     "csr": [name for name in FORMATS if name != "csr"],
     "csc": ["coo", "csr", "dia"],
@@ -96,18 +96,18 @@ def sort_indices(func: Any, a: Any) -> None:
 
 @method("eliminate_zeros", classes(["coo", "csr"]))
 def eliminate_zeros(func: Any, a: Any) -> None:
-    """They stay, since each has a gradient."""
+    """Do nothing, since a stored zero has a gradient too."""
 
 
 def to_dense(a: Any) -> Any:
-    """The matrix as an array."""
+    """Return a sparse matrix as a dense array."""
     coords, values = triplets(a)
     return scatter_add(values, coords, a.shape)
 
 
 @method("toarray")
 def toarray(func: Any, a: Any, order: Any = None, out: Any = None) -> Any:
-    reject_keywords("the toarray of a sparse matrix", out=out)
+    reject_keywords("the toarray method of a sparse matrix", out=out)
     by_columns = order == "F" or (order is None and a.format == "csc")
     return to_dense(a).copy("F") if by_columns else to_dense(a)
 

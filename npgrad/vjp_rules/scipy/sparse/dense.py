@@ -1,4 +1,4 @@
-"""Dense results. The ``*_matrix`` classes give an ``np.matrix``."""
+"""Dense results of sparse operations, which are ``np.matrix`` for the ``*_matrix`` classes."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from scipy import sparse
 
 
 def dense_result(like: Any, array: Any) -> Any:
-    """A dense result of the kind that the class of ``like`` gives."""
+    """Return ``array`` as an ``np.matrix`` if ``like`` is of a ``*_matrix`` class."""
     if not isinstance(like, sparse.spmatrix) or not array.ndim:
         return array
     return array.view(np.matrix)

@@ -1,4 +1,4 @@
-"""The stored entries of a sparse matrix: reading, replacing and moving them."""
+"""Read, replace and move the stored entries of a sparse matrix."""
 
 from __future__ import annotations
 
@@ -19,17 +19,18 @@ from npgrad.memory.indexing import scatter_add
 from npgrad.numpy_api.rule_support import stores_in_attribute, stores_in_container, tracked_contents
 
 FORMATS = ("coo", "csr", "csc", "dia", "bsr", "lil")
-# A list-of-lists matrix keeps one tracked value under this name, so that none has to be searched.
-WITNESS = "_tracked_entry"
+# A LIL matrix that has tracked entries keeps one of them in this attribute, so that its rows need
+# not be searched for them.
+TRACKED_ENTRY = "_tracked_entry"
 
 
 def classes(formats: Iterable[str] = FORMATS, kinds: Iterable[str] = ("array", "matrix")) -> Any:
-    """SciPy's classes for these formats."""
+    """Return SciPy's classes for these formats."""
     return [getattr(sparse, f"{name}_{kind}") for name in formats for kind in kinds]
 
 
 holders.update(dict.fromkeys(classes(("coo", "dia")), lambda a: (vars(a).get("data"),)))
-holders.update(dict.fromkeys(classes(("lil",)), lambda a: (vars(a).get(WITNESS),)))
+holders.update(dict.fromkeys(classes(("lil",)), lambda a: (vars(a).get(TRACKED_ENTRY),)))
 holders.update(
     dict.fromkeys(
         classes(("csr", "csc", "bsr")),
@@ -39,7 +40,10 @@ holders.update(
 
 
 def method(name: str, owners: Iterable[type] = ()) -> Callable[[Any], Any]:
-    """Register a rule for a method of these classes, or of all. It gets SciPy's method first."""
+    """Register a rule for the method ``name`` of ``owners``, or of all sparse classes.
+
+    The rule gets SciPy's own method as its first argument.
+    """
 
     def decorate(rule: Any) -> Any:
         for func in {getattr(cls, name, None) for cls in owners or classes()} - {None}:
@@ -50,7 +54,7 @@ def method(name: str, owners: Iterable[type] = ()) -> Callable[[Any], Any]:
 
 
 def plain_indices(index: Any) -> Any:
-    """Indices or sizes as plain data. A jit that traces them guards their values."""
+    """Return indices or sizes as plain data. If jit is tracing them, it guards their values."""
     if type(index) in (tuple, list):
         return type(index)(map(plain_indices, index))
     return (
@@ -59,28 +63,28 @@ def plain_indices(index: Any) -> Any:
 
 
 def values_of(a: Any) -> Any:
-    """The stored entries, in the shape in which they are stored."""
+    """Return the stored entries, in the shape in which they are stored."""
     if a.format == "lil":
         return as_array(list(itertools.chain.from_iterable(a.data))).astype(a.dtype, copy=False)
     return tracked_contents(a.data)
 
 
 def note_row(a: Any, row: list[Any], tracked: Any) -> None:
-    """Say that a row of a list-of-lists matrix now holds this tracked value."""
+    """Record that a row of a LIL matrix now holds this tracked value."""
     stores_in_container(row)
-    setattr(a, WITNESS, tracked)
-    stores_in_attribute(a, WITNESS)
+    setattr(a, TRACKED_ENTRY, tracked)
+    stores_in_attribute(a, TRACKED_ENTRY)
 
 
 def with_values(a: Any, values: Any) -> Any:
-    """A matrix with these stored entries, which shares the index arrays of ``a``."""
+    """Return a matrix with these stored entries, which shares the index arrays of ``a``."""
     result = object.__new__(type(a))
     vars(result).update(vars(a))
     if a.format != "lil":
         result.data = values
         stores_in_attribute(result, "data")
         return result
-    vars(result).pop(WITNESS, None)
+    vars(result).pop(TRACKED_ENTRY, None)
     result.dtype, result.rows, result.data = values.dtype, a.rows.copy(), a.data.copy()
     items = iter(values)
     for i, columns in enumerate(a.rows):
@@ -95,11 +99,11 @@ def replace(a: Any, new: Any) -> None:
     contents = dict(vars(new))
     vars(a).clear()
     vars(a).update(contents)
-    stores_in_attribute(a, WITNESS if a.format == "lil" else "data")
+    stores_in_attribute(a, TRACKED_ENTRY if a.format == "lil" else "data")
 
 
 class Labels:
-    """Lets SciPy move entries about: it moves their numbers, and the values are gathered after.
+    """Lets SciPy rearrange tracked entries, by numbering them and gathering the values afterwards.
 
     The numbers start at 1, so 0 stands for a zero that SciPy filled in.
     """
@@ -109,7 +113,7 @@ class Labels:
         self._count = 0
 
     def of(self, x: Any) -> Any:
-        """A plain array or matrix like ``x``, with numbers for entries."""
+        """Return a plain array or matrix like ``x``, with each entry replaced by its number."""
         if sparse.issparse(x):
             x = x.tocoo() if x.format == "dok" else x
             labelled = with_values(x, self.of(values_of(x)))
@@ -120,7 +124,7 @@ class Labels:
         return np.arange(start + 1.0, self._count + 1).reshape(x.shape)
 
     def fill(self, labelled: Any) -> Any:
-        """The array or matrix that these numbers stand for."""
+        """Return ``labelled`` with each number replaced by the entry that it stands for."""
         if sparse.issparse(labelled):
             return with_values(labelled, self.fill(values_of(labelled)))
         places = np.asarray(labelled).astype(np.intp)
@@ -136,7 +140,7 @@ def moved(func: Callable[..., Any], a: Any, /, *args: Any, **kwargs: Any) -> Any
 
 
 def triplets(a: Any) -> tuple[tuple[Any, ...], Any]:
-    """The coordinates and the values of the stored entries, duplicates included."""
+    """Return the coordinates and the values of the stored entries, duplicates included."""
     if a.format in ("coo", "csr", "csc"):
         return with_values(a, np.ones(a.data.shape, bool)).tocoo().coords, values_of(a)
     coo = moved(lambda labelled: labelled.tocoo(), a)
@@ -144,13 +148,13 @@ def triplets(a: Any) -> tuple[tuple[Any, ...], Any]:
 
 
 def coo_like(like: Any, coords: Any, values: Any, shape: tuple[int, ...]) -> Any:
-    """A matrix in coordinate format, with the spelling of ``like``: an array or a matrix."""
+    """Build a ``coo_matrix`` if ``like`` is of a ``*_matrix`` class, or else a ``coo_array``."""
     cls = sparse.coo_matrix if isinstance(like, sparse.spmatrix) else sparse.coo_array
     return with_values(cls((np.ones(len(values), bool), tuple(coords)), shape, copy=True), values)
 
 
 def assemble(like: Any, coords: Any, values: Any, shape: tuple[int, ...], format: str) -> Any:
-    """A matrix from entries, of which those in the same place are added."""
+    """Build a matrix from entries, adding those that have the same coordinates."""
     size = math.prod(shape)
     keys = np.ravel_multi_index(coords, shape) if size else np.zeros(0, np.intp)
     keys, places = np.unique(keys, return_inverse=True)
@@ -161,7 +165,7 @@ def assemble(like: Any, coords: Any, values: Any, shape: tuple[int, ...], format
 
 
 def summed(a: Any) -> Any:
-    """``a`` without duplicates and with sorted indices. It stays as it is itself."""
+    """Return ``a`` with duplicates summed and indices sorted, without modifying ``a``."""
     if with_values(a, a.data).has_canonical_format if hasattr(a, "indptr") else a.format != "coo":
         return a
     if a.format == "coo" and a.has_canonical_format:
@@ -171,7 +175,7 @@ def summed(a: Any) -> Any:
 
 
 def converted(a: Any, format: str) -> Any:
-    """``a`` in another format, or itself."""
+    """Return ``a`` in the given format. If it has that format already, it is not copied."""
     if a.format == format:
         return a
     if a.format == "coo" and not a.has_canonical_format:

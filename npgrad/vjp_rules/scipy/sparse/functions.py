@@ -1,4 +1,4 @@
-"""``scipy.sparse.linalg``: a few eigenpairs, and the action of an exponential."""
+"""Rules for ``eigsh`` and ``expm_multiply`` of ``scipy.sparse.linalg``."""
 
 from __future__ import annotations
 
@@ -17,13 +17,18 @@ from npgrad.vjp_rules.scipy.linalg.spectral import _all_pairs, aligned, matching
 from npgrad.vjp_rules.scipy.sparse.arithmetic import compressed, from_compressed
 from npgrad.vjp_rules.scipy.sparse.entries import converted
 
-MAX_DENSE = 3000  # Rows of a matrix whose whole spectrum is found, for the derivative of a part.
-_STEP, _TERMS = 4, 36  # The 1-norm of one step, and the Taylor terms that it takes in float64.
+MAX_DENSE = 3000  # The limit on rows, since the derivative of eigsh needs the whole spectrum.
+_STEP, _TERMS = 4, 36  # The 1-norm of one step, and the Taylor terms that it needs in float64.
 
 
 def _hermitian(a: Any) -> Any:
     if isinstance(a, linalg.LinearOperator) or np.shape(a)[0] > MAX_DENSE:
-        raise refused(f"eigsh is differentiated only for a matrix of at most {MAX_DENSE} rows.")
+        raise refused(
+            "scipy.sparse.linalg.eigsh can be differentiated only for a matrix of at most "
+            f"{MAX_DENSE} rows, and not for a LinearOperator, since its derivative needs all the "
+            "eigenvalues. For the first derivative of a simple eigenvalue of A, find its unit "
+            "eigenvector v from constant data and compute np.vdot(v, A @ v)."
+        )
     a = tracked_contents(call_library(a.toarray)) if sparse.issparse(a) else as_array(a)
     return (a + adjoint(a)) / 2
 
@@ -37,7 +42,10 @@ def _eigsh(a: Any, m: Any, options: Any) -> tuple[Any, ...]:
 def eigsh(*args: Any, **kwargs: Any) -> Any:
     given = arguments_of(linalg.eigsh, args, kwargs)
     if given["Minv"] is not None or given["OPinv"] is not None or given["mode"] != "normal":
-        raise refused("eigsh cannot be differentiated with Minv=, OPinv= or mode=.")
+        raise refused(
+            "scipy.sparse.linalg.eigsh cannot be differentiated with Minv=, OPinv= or mode=. Leave "
+            "those arguments out."
+        )
     a, m = (x if x is None else _hermitian(x) for x in (given.pop("A"), given.pop("M")))
     w, *vectors = value_of(_eigsh, multiple=True)(a, m, given)
     all_w, all_v = _all_pairs(a, m, True, 1, not vectors)
@@ -47,7 +55,7 @@ def eigsh(*args: Any, **kwargs: Any) -> Any:
 
 
 def _expm_multiply(parts: Any, shape: Any, b: Any, options: Any) -> tuple[Any, Any]:
-    """SciPy's result, and the 1-norm of the matrix."""
+    """Return SciPy's result and the 1-norm of the matrix."""
     a = parts[0]
     if len(parts) > 1:
         a = from_compressed(a, parts[1], parts[2], shape, parts[3])
@@ -67,11 +75,18 @@ def _advanced(a: Any, x: Any, time: Any, norm: Any) -> Any:
 
 @composite(linalg.expm_multiply)
 def expm_multiply(*args: Any, **kwargs: Any) -> Any:
-    """SciPy's series ends when the value has converged, which at a steady state is at once."""
+    """Differentiate a Taylor series of fixed length.
+
+    SciPy's series ends when the value has converged. At a steady state that happens at once, before
+    the derivative has converged.
+    """
     given = arguments_of(linalg.expm_multiply, args, kwargs)
     a, b = given.pop("A"), given.pop("B")
     if sparse.issparse(b):
-        raise refused("expm_multiply is differentiated only for a dense B. Pass B.toarray().")
+        raise refused(
+            "scipy.sparse.linalg.expm_multiply can be differentiated only for a dense B. Pass "
+            "B.toarray()."
+        )
     if not isinstance(a, linalg.LinearOperator):
         a = converted(a, "csr") if sparse.issparse(a) else as_array(a)
     b = as_array(b)

@@ -1,4 +1,4 @@
-"""Iterative solvers whose ``LinearOperator`` depends on tracked values."""
+"""Rules for iterative solvers whose ``LinearOperator`` depends on tracked values."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ from npgrad.vjp_rules.scipy.sparse.operators import Operator
 
 
 class _System(NamedTuple):
-    """A system of operators as it was when it was solved. ``get`` returns its ``A``."""
+    """A linear system as it was when it was solved. ``get`` returns its operator ``A``."""
 
     func: Any
     get: Callable[[], Any]
@@ -65,9 +65,10 @@ _correction = Op(
 
 @solver("scipy.sparse.linalg", *SOLVERS)
 def _implicit(solve: Solve) -> tuple[Any, int]:
-    """``x + A^-1 (b - A x)``, with the inverse held constant, has one more right derivative than x.
+    """Differentiate a solve by recording the correction ``x + A^-1 (b - A x)``.
 
-    So one such step is recorded for each level of nesting.
+    With ``A^-1`` as a constant, each correction makes one more order of derivatives right. So one
+    is recorded for each level of nested transforms.
     """
     names = inspect.signature(solve.func).parameters.keys()
     a, shift = Operator(solve["A"]), solve.array("shift") if "shift" in names else None

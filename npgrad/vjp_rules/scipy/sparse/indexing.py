@@ -1,4 +1,4 @@
-"""Reading and writing parts of a sparse matrix."""
+"""Rules for reading and writing parts of a sparse matrix."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ def _is_element(key: Any) -> bool:
 
 
 def _find(a: Any, i: Any, j: Any) -> tuple[int, bool]:
-    """Where a column belongs in a row of a list-of-lists matrix, and whether it is there."""
+    """Return where column ``j`` belongs in row ``i`` of a LIL matrix, and whether it is stored."""
     place = bisect_left(a.rows[i], j)
     return place, place < len(a.rows[i]) and a.rows[i][place] == j
 
@@ -47,7 +47,7 @@ def _column(a: Any, j: Any) -> int:
 
 
 def _only_rows(a: Any, key: Any) -> tuple[Any, Any]:
-    """The rows of a list-of-lists matrix that a key picks, so that a block costs only those."""
+    """Restrict a LIL matrix and a key to the selected rows, so that the others cost nothing."""
     rows = np.asarray(key[0]) if type(key) is tuple and len(key) == 2 else None
     if rows is None or rows.dtype.kind not in "iu" or not rows.size:
         return a, key
@@ -95,9 +95,12 @@ def _assign_to_lists(a: Any, key: Any, value: Any) -> None:
 
 
 def _change(a: Any, value: Any, change: Any) -> None:
-    """Let SciPy write into a labelled copy of ``a``, which then takes its place."""
+    """Let ``change`` write into a labelled copy of ``a``, and give ``a`` the resulting entries."""
     if a.format == "dok":
-        message = "npgrad cannot keep tracked entries in the dok format. Assemble in lil or coo."
+        message = (
+            "a sparse matrix in dok format cannot hold values that are being differentiated. Build "
+            "it as a lil_array or a coo_array instead."
+        )
         raise remember(NonDifferentiableError(message))
     labels = Labels()
     labelled = labels.of(summed(a))
@@ -107,7 +110,8 @@ def _change(a: Any, value: Any, change: Any) -> None:
         value = as_array(value)
         given = labels.of(value)
         if not isinstance(value, Value):
-            given = given * (value != 0)  # So that SciPy sees the zeros that it would not store.
+            # Keep constant zeros as zeros, so that SciPy does not store them.
+            given = given * (value != 0)
     change(labelled, given)
     result = labels.fill(labelled)
     if result.dtype != a.dtype:

@@ -1,4 +1,4 @@
-"""``scipy.sparse.linalg``: iterative solvers, by the adjoint system."""
+"""Rules for the iterative solvers of ``scipy.sparse.linalg``. They solve the adjoint system."""
 
 from __future__ import annotations
 
@@ -31,7 +31,11 @@ from npgrad.vjp_rules.scipy.sparse.solvers import as_sparse
 
 
 class _Constant:
-    """A ``LinearOperator`` of constants. After the user's call, a record stands in for it."""
+    """A ``LinearOperator`` that reads only constants.
+
+    ``given`` serves the user's own call and is then cleared. Later solves use what ``get`` returns,
+    which is the operator as it was at that call.
+    """
 
     def __init__(self, given: Any, get: Callable[[], Any]) -> None:
         self.given, self._get = given, get
@@ -42,7 +46,7 @@ class _Constant:
 
 
 class _Layout(NamedTuple):
-    """What is fixed about a matrix."""
+    """The shape and the format of a compressed matrix, which are not operands."""
 
     shape: tuple[int, int]
     by_rows: bool
@@ -62,7 +66,7 @@ def _run_iterative(
     transposes: int,
     keywords: Any,
 ) -> tuple[Any, Any]:
-    """``hints`` are the preconditioner's three arrays, and then the first guess if there is one."""
+    """Run a solver. ``hints`` has the preconditioner's three arrays, then the initial guess."""
     a = fixed[0].operator((values, indices, indptr), transposes % 2)
     keywords = keywords | ({"M": fixed[1].operator(hints, transposes % 2)} if fixed[1] else {})
     if transposes or not np.isfinite(b).all():
@@ -105,7 +109,7 @@ _iterative: Op = Op(
 
 
 def _operands(a: Any) -> tuple[Any, Any]:
-    """A matrix as its layout and its arrays, which anything else lacks."""
+    """Return the layout and the three arrays of a matrix, or placeholders for anything else."""
     if a is None or has_operator((a,)):
         return None, (0, 0, 0)
     a = as_sparse(tracked_contents(a))
@@ -116,7 +120,10 @@ def _operands(a: Any) -> tuple[Any, Any]:
 def _iterate(
     func: Any, otherwise: Any, /, A: Any, b: Any, x0: Any = None, *, M: Any = None, **keywords: Any
 ) -> Any:
-    """Matrices and constant operators make one primitive, which a jit can replay."""
+    """Record a solve with matrices or constant operators as one primitive, which jit can replay.
+
+    Any other solve goes to ``otherwise``, the rule in ``implicit.py``.
+    """
     keywords, given = tracked_contents(keywords), {} if M is None else {"M": M}
     system, preconditioner = (Operator(x) if has_operator((x,)) else None for x in (A, M))
     moves = any(x and not x.is_constant() for x in (system, preconditioner))

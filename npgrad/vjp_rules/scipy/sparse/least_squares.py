@@ -1,6 +1,6 @@
-"""``lsqr`` and ``lsmr``, by the normal equations.
+"""Rules for ``lsqr`` and ``lsmr``, which differentiate the normal equations.
 
-The slope of their iterations is wrong where they end early, as for a ``b`` with a symmetry.
+Differentiating the iterations themselves is wrong where they end early, as for a symmetric ``b``.
 """
 
 from __future__ import annotations
@@ -27,7 +27,7 @@ from npgrad.vjp_rules.scipy.sparse.operators import Operator, has_operator
 from npgrad.vjp_rules.scipy.sparse.solvers import as_sparse
 
 _RTOL = 1e-10
-_CONVERGED = (0, 1, 2, 4, 5)  # The values of istop that say so.
+_CONVERGED = (0, 1, 2, 4, 5)  # The values of istop that mean convergence.
 
 _solution = Op(
     "iterative_lstsq",
@@ -41,8 +41,9 @@ _estimate = Op(
     lambda value, x: value,
     None,
     refusal(
-        "of the results of lsqr and lsmr, only the solution, its norm and that of its residual can "
-        "be differentiated. Pass the others through npgrad.stop_gradient."
+        "among the results of scipy.sparse.linalg.lsqr and lsmr, only the solution and the norms "
+        "of the solution and the residual can be differentiated. Pass the other results through "
+        "npgrad.stop_gradient."
     ),
     label="an estimate of lsqr or lsmr",
 )
@@ -62,7 +63,7 @@ def _product(a: Any, b: Any) -> Any:
 
 
 def _normal_matrix(left: Any, right: Any, damp: Any, dtype: Any) -> Any:
-    """``left @ right``, with ``damp**2`` added to its diagonal."""
+    """Return ``left @ right``, with ``damp**2`` added to its diagonal."""
     size = left.shape[0]
     if sparse.issparse(left):
         ridge = call_library(sparse.diags_array, damp * damp * np.ones(size), format="csr")
@@ -75,7 +76,7 @@ def _normal_matrix(left: Any, right: Any, damp: Any, dtype: Any) -> Any:
 
 
 def _damped_solution(a: Any, b: Any, damp: Any) -> Any:
-    """The shortest ``x`` that minimises ``|a x - b|^2 + damp^2 |x|^2``."""
+    """Return the ``x`` of least norm that minimises ``|a x - b|^2 + damp^2 |x|^2``."""
     if sparse.issparse(a):
         adjoint = call_library(call_library(a.transpose).conjugate)
     else:
@@ -88,11 +89,11 @@ def _damped_solution(a: Any, b: Any, damp: Any) -> Any:
 
 
 def _tracked(func: Any, results: Any, a: Any, b: Any, damp: Any, x0: Any) -> tuple[Any, ...]:
-    """SciPy's ``results``, with their derivatives."""
+    """Attach derivatives to SciPy's ``results``."""
     x, stop, steps, *rest = results
     b, start = as_array(b).reshape(-1), np.zeros(a.shape[1]) if x0 is None else as_array(x0)
     model = start + _damped_solution(a, b - _product(a, start), damp)
-    # A small problem often meets the limit on the iterations just as it is solved.
+    # A small problem often reaches the iteration limit just as it is solved.
     arrived = np.max(np.abs(x - model)) <= 1e-6 * np.max(np.abs(x))
     x = _solution(exactly(x, model), np.isin(stop, _CONVERGED) | arrived)
     residual, moved = b - _product(a, x), x - start

@@ -1,3 +1,3 @@
-"""``scipy.sparse.linalg``."""
+"""Rules for ``scipy.sparse.linalg``."""
 
 from . import functions, iterative, least_squares, solvers  # noqa: F401

@@ -1,4 +1,4 @@
-"""A ``LinearOperator`` or a matrix in a solver, whose products may depend on tracked values."""
+"""Wrap a solver's ``LinearOperator`` or matrix, whose products may depend on tracked values."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ _OfMatrix = type(linalg.aslinearoperator(np.eye(1)))
 
 
 def has_operator(args: tuple[Any, ...]) -> bool:
-    """Whether one of a solver's arguments is a ``LinearOperator``, or has the methods of one."""
+    """Return whether any argument is a ``LinearOperator``, or has the methods of one."""
     return any(hasattr(arg, "matvec") for arg in args)
 
 
@@ -38,7 +38,7 @@ def _conjugated(f: Callable[[Any], Any]) -> Callable[[Any], Any]:
 
 
 def _plain_matrix(a: Any) -> Any:
-    """A copy, which later writes do not reach."""
+    """Return a plain copy of a matrix, which later writes to ``a`` do not affect."""
     if not sparse.issparse(a):
         return np.array(on_host(tracked_contents(a)))
     *parts, by_rows = compressed(a)
@@ -47,11 +47,14 @@ def _plain_matrix(a: Any) -> Any:
 
 
 class Operator:
-    """An argument of a solver. Calling it gives a product that keeps its tracking.
+    """A matrix or operator that was passed to a solver. Calling it gives a tracked product.
 
-    Attributes:
-        given: The argument as a ``LinearOperator``.
-        plain: The same for SciPy, with tracked values counting as constants.
+    Attributes
+    ----------
+    given : LinearOperator
+        The argument, converted.
+    plain : LinearOperator
+        A version for SciPy to call, in which tracked values count as constants.
     """
 
     def __init__(self, a: Any) -> None:
@@ -71,11 +74,11 @@ class Operator:
 
     @property
     def is_differentiated(self) -> bool:
-        """Whether one of its products so far was."""
+        """Whether any product that was computed so far is being differentiated."""
         return bool(self._tapes)
 
     def is_constant(self) -> bool:
-        """Whether neither a transform nor a jit follows anything that it reads."""
+        """Return whether the operator reads nothing that a transform or jit tracks."""
         return not isinstance(self(self._probe(np.result_type(self.plain.dtype, 1.0))), Value)
 
     def _untracked(self, product: Any, x: Any) -> Any:
@@ -89,7 +92,10 @@ class Operator:
         return (np.exp(1j * angles) if dtype.kind == "c" else np.cos(angles)).astype(dtype)
 
     def _frozen(self, dtype: Any) -> Any:
-        """A plain operator with a transpose that never calls the user's code, if there is one."""
+        """Return a plain copy of the operator, with a transpose, that never calls the user's code.
+
+        The result is ``None`` if ``matvec`` cannot be recorded as a linear map.
+        """
         if self._is_matrix:
             return self.plain
         with unlisted(self._tapes):
@@ -100,18 +106,19 @@ class Operator:
         return linalg.LinearOperator(self.plain.shape, *products, dtype=dtype)
 
     def as_system(self, dtype: Any, is_hermitian: bool) -> Callable[[], Any]:
-        """A getter for the operator as it is now, with its transpose.
+        """Return a function that gives the operator as it is now, with its transpose.
 
-        One that npgrad cannot follow has to be called again. The getter raises if it has changed.
+        If the operator cannot be recorded, the user's code has to be called again later. The
+        function then raises if that code has come to give other results.
         """
         frozen = self._frozen(dtype)
         if frozen is not None:
             return lambda: frozen
         if self._tapes:
             raise refused(
-                "a LinearOperator depends on tracked values, but its matvec is not linear or "
-                "cannot be differentiated in its vector. Wrap the part that npgrad cannot follow "
-                "with npgrad.primitive."
+                "a LinearOperator depends on values that are being differentiated, but its matvec "
+                "is not linear or cannot be differentiated in its vector argument. Check that it "
+                "is linear, and wrap any compiled code that it calls with npgrad.primitive."
             )
         a, probe = self.given, self._probe(dtype)
         before = self.plain.matvec(probe)
@@ -121,24 +128,28 @@ class Operator:
                 return a.matvec(x) if is_hermitian else a.rmatvec(x)
             except NotImplementedError:
                 raise NonDifferentiableError(
-                    "the adjoint system needs the transpose of a LinearOperator whose matvec "
-                    "npgrad cannot differentiate. Give it an rmatvec."
+                    "the derivative of an iterative solve needs the transpose of its "
+                    "LinearOperator, which npgrad cannot derive from this operator's matvec. "
+                    "Give it an rmatvec."
                 ) from None
 
         def get() -> Any:
             change = np.linalg.norm(a.matvec(probe.copy()) - before)
             if not change <= 1e3 * np.finfo(dtype).eps * np.linalg.norm(before):
                 raise NonDifferentiableError(
-                    "a LinearOperator changed after a system was solved with it, and the adjoint "
-                    "system needs it as it was. Bind what its matvec reads, as in "
-                    "lambda v, k=k: ..."
+                    "a LinearOperator changed after a system was solved with it, but the "
+                    "derivative needs the operator as it was. Give its matvec its own copy of each "
+                    "variable that changes later, as in lambda v, k=k: ..."
                 )
             return linalg.LinearOperator(a.shape, a.matvec, rmatvec, dtype=dtype)
 
         return get
 
     def as_preconditioner(self, dtype: Any) -> Any:
-        """For the adjoint system. Any preconditioner leads to the same solution."""
+        """Return a preconditioner for the adjoint system, or ``None``.
+
+        It need not be the exact transpose, since any preconditioner leads to the same solution.
+        """
         frozen = self._frozen(dtype)
         if frozen is not None or self._tapes:
             return frozen

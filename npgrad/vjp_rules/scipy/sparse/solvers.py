@@ -1,4 +1,4 @@
-"""``scipy.sparse.linalg``: direct solvers, by the adjoint system."""
+"""Rules for the direct solvers of ``scipy.sparse.linalg``. They solve the adjoint system."""
 
 from __future__ import annotations
 
@@ -38,15 +38,15 @@ def _substitute(lu: Any, b: Any, transposed: bool, is_complex: bool) -> Any:
 
 
 class _Factors:
-    """Remembers the last factorisation, which then serves the adjoint system too."""
+    """A cache of the last LU factorisation, so that the adjoint system can reuse it."""
 
     def __init__(self, **keywords: Any) -> None:
         self._keywords = keywords
         self._last: tuple[list[Any], Any] | None = None
 
     def of(self, *parts: Any) -> Any:
-        """The factors of the matrix with these compressed columns."""
-        last = self._last  # A jit replays with other values, perhaps in another thread.
+        """Return the LU factors of the CSC matrix with these ``data``, ``indices``, ``indptr``."""
+        last = self._last  # Read it once, since jit may replay with other values in another thread.
         if last is None or not all(map(np.array_equal, last[0], parts)):
             values, indices, indptr = copies = [np.array(part) for part in parts]
             matrix = from_compressed(values, indices, indptr, (len(indptr) - 1,) * 2, False)
@@ -95,7 +95,10 @@ def _square(a: Any) -> Any:
 @composite(linalg.spsolve)
 def spsolve(A: Any, b: Any, permc_spec: str | None = None, use_umfpack: bool = True) -> Any:
     if sparse.issparse(b):
-        message = "npgrad differentiates spsolve only for a dense b. Pass b.toarray()."
+        message = (
+            "scipy.sparse.linalg.spsolve can be differentiated only for a dense b. Pass "
+            "b.toarray()."
+        )
         raise remember(NonDifferentiableError(message))
     if getattr(A, "format", None) not in ("csc", "csr"):
         warn("spsolve requires A be CSC or CSR matrix format", sparse.SparseEfficiencyWarning)
@@ -118,7 +121,7 @@ def _with_trans(solve: Callable[[Any, bool], Any], rhs: Any, trans: str) -> Any:
 
 
 class TrackedLU:
-    """Stands for the ``SuperLU`` of a matrix with tracked entries."""
+    """A stand-in for the ``SuperLU`` object of a matrix with tracked entries."""
 
     def __init__(self, a: Any, factors: _Factors) -> None:
         self._parts = [part.copy() for part in compressed(a)[:3]]
@@ -134,7 +137,11 @@ class TrackedLU:
     def __getattr__(self, name: str) -> NoReturn:
         if name not in ("L", "U", "perm_r", "perm_c", "nnz"):
             raise AttributeError(name)
-        message = f"npgrad differentiates only the .solve of splu's result, and not its .{name}"
+        message = (
+            f"the attribute .{name} of the result of scipy.sparse.linalg.splu is not available for "
+            "a matrix that is being differentiated. Use its .solve method, or factorise a dense "
+            "copy with scipy.linalg.lu_factor."
+        )
         raise remember(NonDifferentiableError(message))
 
 

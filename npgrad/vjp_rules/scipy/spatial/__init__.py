@@ -1,3 +1,3 @@
-"""``scipy.spatial``."""
+"""Rules for ``scipy.spatial``."""
 
 from . import distance, geometry, transform  # noqa: F401

@@ -1,4 +1,4 @@
-"""``scipy.spatial.distance``. A distance of zero has slope 0, as ``abs`` has."""
+"""Rules for ``scipy.spatial.distance``. A distance of zero has derivative 0, as ``abs`` has."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ _FEW_COLUMNS = 4
 
 
 def _reciprocal(x: Any, power: Any = 1) -> Any:
-    """``x ** -power``, which is 0 at 0."""
+    """Return ``x ** -power``, or 0 where ``x`` is 0."""
     zero = x == 0
     safe = np.where(zero, 1, x)
     return kink(np.where(zero, 0, 1 / (safe if power == 1 else safe**power)), lambda: zero, x)
@@ -85,7 +85,8 @@ def _mahalanobis(u: Any, v: Any, VI: Any) -> Any:
     return _root(np.sum(gap @ VI * gap, -1), p=2)
 
 
-# Each under all of SciPy's names for it. The points are along the last axis, and broadcast.
+# The model of each metric, under all of SciPy's names for it. A model takes points that broadcast,
+# with their coordinates in the last axis.
 _METRICS: dict[str, Callable[..., Any]] = {
     "euclidean euclid eu e": partial(_minkowski, p=2),
     "sqeuclidean sqeuclid sqe": _sqeuclidean,
@@ -106,9 +107,10 @@ _NAMES = {alias: names.split()[0] for names in _METRICS for alias in names.split
 def _euclidean_vjp(
     g: Any, a: Any, b: Any, out: Any, squared: bool, same: bool, wanted: tuple[bool, ...]
 ) -> tuple[Any, ...]:
-    """Without an array of pairs by columns, unless the columns are few."""
+    """Avoid an array with an element for each pair and column, unless the columns are few."""
     if same and out.ndim == 2:
-        itself = np.eye(len(a), dtype=bool)  # Zero wherever the point moves, so no kink.
+        # The distance of a point to itself is always 0, so it is not a kink.
+        itself = np.eye(len(a), dtype=bool)
         g, out = np.where(itself, 0, g), np.where(itself, 1, out)
     g = 2 * g if squared else share(g, _reciprocal(out))
     if out.ndim == 1:
@@ -140,14 +142,15 @@ _euclidean = Op(
 
 
 def _distances(func: Any, sets: list[Any], metric: Any, options: dict[str, Any]) -> Any:
-    """``cdist`` of two sets of points, or ``pdist`` of one."""
+    """Compute ``cdist`` of two sets of points, or ``pdist`` of one."""
     same = sets[0] is sets[-1]
     sets = [as_array(points) for points in sets]
     options = {key: as_array(x) if key != "p" else x for key, x in options.items() if x is not None}
     if callable(metric) and getattr(distance, getattr(metric, "__name__", ""), None) is not metric:
         raise refused(
-            f"distance.{func.__name__} cannot be differentiated with a function as its metric. "
-            "Name one of SciPy's, or call the function in a loop over the pairs."
+            f"scipy.spatial.distance.{func.__name__} cannot be differentiated with a function as "
+            "its metric. Pass the name of one of SciPy's metrics, or call the function in a loop "
+            "over the pairs."
         )
     value = value_of(func)(*sets, metric, **options)
     name = _NAMES.get(metric.__name__ if callable(metric) else metric.lower())
@@ -155,8 +158,8 @@ def _distances(func: Any, sets: list[Any], metric: Any, options: dict[str, Any])
         if not any(map(needs_derivative, (*sets, *options.values()))):
             return value
         raise refused(
-            f"distance.{func.__name__} cannot be differentiated with metric={metric!r}. "
-            f"These can: {', '.join(_MODELS)}."
+            f"scipy.spatial.distance.{func.__name__} cannot be differentiated with "
+            f"metric={metric!r}. Use one of these metrics: {', '.join(_MODELS)}."
         )
     a, b = (points.astype(np.float64, copy=False) for points in (sets[0], sets[-1]))
     if name in ("euclidean", "sqeuclidean") and not options:
@@ -184,7 +187,7 @@ def pdist(X: Any, metric: Any = "euclidean", *, out: Any = None, **kwargs: Any) 
 
 @composite(distance.minkowski)
 def minkowski(u: Any, v: Any, p: Any = 2, w: Any = None) -> Any:
-    """``euclidean`` calls this. The other distances of two vectors are plain NumPy."""
+    """Differentiate ``minkowski`` and so ``euclidean``. The other vector distances need no rule."""
     u, v, w = as_array(u), as_array(v), None if w is None else as_array(w)
     value = value_of(distance.minkowski)(u, v, p, w)
     gap = u - v

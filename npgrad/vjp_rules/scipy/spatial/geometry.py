@@ -1,4 +1,7 @@
-"""Trees and hulls. Which points are neighbours is constant; lengths and volumes follow them."""
+"""Rules for k-d trees and convex hulls.
+
+Which points are neighbours counts as constant. Lengths and volumes depend on the coordinates.
+"""
 
 from __future__ import annotations
 
@@ -85,7 +88,7 @@ class _Hull(StandIn):
 
     @property
     def volume(self) -> Any:
-        """Of the simplices between each facet and a point inside."""
+        """The total volume of the simplices between each facet and an interior point."""
         cones = read(self.points, self.simplices) - self._plain.points[self.vertices].mean(0)
         total = np.sum(abs(np.linalg.det(cones))) / math.factorial(self.ndim)
         return exactly(np.float64(self._plain.volume), total)

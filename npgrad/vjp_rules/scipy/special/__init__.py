@@ -1,4 +1,4 @@
-"""``scipy.special``."""
+"""Rules for ``scipy.special``."""
 
 from npgrad.vjp_rules.scipy.special import (  # noqa: F401 - importing registers the rules
     bessel,

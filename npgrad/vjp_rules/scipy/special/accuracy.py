@@ -1,4 +1,4 @@
-"""Derivatives that no single method gives everywhere.
+"""Compute derivatives for which no single numerical method works everywhere.
 
 Each method estimates its own error. An element gets the best result, or NaN if that is too poor.
 """
@@ -18,13 +18,17 @@ from npgrad.autodiff.masked_pass import warn_if_used
 GOOD = 1e-10  # With this relative error, no other method is tried.
 TOLERANCE = 1e-7
 _UNDERFLOW = 1e-280  # SciPy flushes results to 0 some way above the smallest float.
-_DISTANCES = 0.2, 0.03, 4e-3, 5e-4, 1e-5  # Relative to the point.
-_REACH = 5  # The steps of a central difference on each side.
+# Distances from a zero at which to sample, relative to the point.
+_DISTANCES = 0.2, 0.03, 4e-3, 5e-4, 1e-5
+_REACH = 5  # The number of steps on each side of a central difference.
 STEP = 0.12  # The step of a central difference, times the rate at which the function changes.
 
 
 class Method(NamedTuple):
-    """Two functions of the arguments: where to try it, and a result with its absolute error."""
+    """A numerical method, as two functions of the arguments.
+
+    ``applies`` says where to try the method. ``run`` returns a result and its absolute error.
+    """
 
     applies: Callable[..., Any]
     run: Callable[..., tuple[Any, Any]]
@@ -35,7 +39,7 @@ def everywhere(*args: Any) -> bool:
 
 
 def best_of(methods: Sequence[Method], *args: Any) -> tuple[Any, Any]:
-    """The result with the least error, and that error. The arguments are vectors of one length."""
+    """Return the result with the least error, and that error, for vectors of the same length."""
     best, least = np.full(len(args[0]), np.nan, complex), np.full(len(args[0]), np.inf)
     is_open = np.isfinite(args).all(axis=0)
     for applies, run in methods:
@@ -49,9 +53,9 @@ def best_of(methods: Sequence[Method], *args: Any) -> tuple[Any, Any]:
 
 
 def _height_around_zero(methods: Sequence[Method], parameters: list[Any], z: Any) -> Any:
-    """The size of the result on both sides of ``z``, if it changes its sign in between, or else 0.
+    """Return the size of the result on either side of ``z`` if it changes sign there, or else 0.
 
-    No relative accuracy is possible at a zero, so the error is judged by this.
+    No relative accuracy is possible at a zero, so the error is compared with this size instead.
     """
     points = (1 + np.multiply.outer([-1, 1], _DISTANCES))[..., None] * z
     args = [x.ravel() for x in np.broadcast_arrays(*parameters, points)]
@@ -62,7 +66,10 @@ def _height_around_zero(methods: Sequence[Method], parameters: list[Any], z: Any
 
 
 def accurate(methods: Sequence[Method], *args: Any, is_complex: bool) -> Any:
-    """The best result for arguments that broadcast, of which the last is the function's point."""
+    """Return the best result of the methods, or NaN where its error exceeds the tolerance.
+
+    The arguments broadcast. The last is the function's variable, and the others are parameters.
+    """
     arrays = np.broadcast_arrays(*args)
     *parameters, z = [x.astype(np.result_type(x, np.float64)).ravel() for x in arrays]
     with np.errstate(all="ignore"):
@@ -76,15 +83,19 @@ def accurate(methods: Sequence[Method], *args: Any, is_complex: bool) -> Any:
     return (result if is_complex else result.real.copy()).reshape(arrays[0].shape)[()]
 
 
-def times(g: Any, slope: Any) -> Any:
-    """``g * slope``, with the reason in the warning if the slope is not ``accurate``."""
-    reason = "does not exist at these arguments, or could not be computed to 7 digits"
-    return warn_if_used(g, np.isnan(slope), reason) * slope
+def times(g: Any, derivative: Any) -> Any:
+    """Return ``g * derivative``, with a warning where ``accurate`` has made ``derivative`` NaN."""
+    reason = (
+        "does not exist at these arguments, or could not be computed to 7 digits. If the order or "
+        "parameter is a constant, pass it through npgrad.stop_gradient; otherwise restrict its "
+        "range."
+    )
+    return warn_if_used(g, np.isnan(derivative), reason) * derivative
 
 
 @cache
 def _weights(order: int) -> Any:
-    """Those of a central difference: the derivatives at 0 of Lagrange's polynomials."""
+    """Return the weights of a central difference, by differentiating Lagrange's polynomials."""
     nodes, weights = range(-_REACH, _REACH + 1), []
     for node in nodes:
         basis = np.array([Fraction(1)])
@@ -95,7 +106,7 @@ def _weights(order: int) -> Any:
 
 
 def differenced(f: Callable[[Any], Any], x: Any, step: Any, order: int) -> tuple[Any, Any]:
-    """A derivative of an analytic function by a central difference of order 10, and its error.
+    """Differentiate an analytic function by a central difference of order 10, with its error.
 
     The highest differences of the samples show both their noise and a step that is too long.
     """

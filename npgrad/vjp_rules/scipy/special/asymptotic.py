@@ -1,7 +1,7 @@
-"""The slopes of exponentially scaled functions.
+"""Derivatives of exponentially scaled functions.
 
-The scaling takes out the leading part of the slope, so far out the closed forms are differences of
-nearly equal terms. There the asymptotic series take over.
+The scaling removes the leading part of the derivative, so for large arguments the closed forms are
+differences of nearly equal terms. Asymptotic series are used there instead.
 """
 
 from __future__ import annotations
@@ -20,8 +20,8 @@ _GAUSSIAN_FROM, _GAUSSIAN_TERMS = 7.0, 24
 _BESSEL_FROM, _BESSEL_TERMS = 50.0, 13
 
 
-def _climb(f: Any, x: Any, sign: int, constant: float, order: int) -> Any:
-    """A derivative of a function that has ``f' = 2 sign x f + constant``."""
+def _by_recurrence(f: Any, x: Any, sign: int, constant: float, order: int) -> Any:
+    """Return a derivative of a function with ``f' = 2 sign x f + constant``, by recurrence."""
     before, f = f, 2 * sign * x * f + constant
     for n in range(1, order):
         before, f = f, 2 * sign * (x * f + n * before)
@@ -30,7 +30,7 @@ def _climb(f: Any, x: Any, sign: int, constant: float, order: int) -> Any:
 
 @cache
 def _gaussian(sign: int, order: int) -> Formula:
-    """A derivative of ``erfcx`` (``sign`` 1) or of ``dawsn`` (-1)."""
+    """Return the formula for a derivative of ``erfcx`` (``sign`` 1) or of ``dawsn`` (-1)."""
     func, constant = (special.erfcx, -2 / _ROOT_PI) if sign == 1 else (special.dawsn, 1.0)
     lead = -constant * sign / 2 * (-1) ** order
     series = [
@@ -45,11 +45,11 @@ def _gaussian(sign: int, order: int) -> Formula:
         near, out = np.where(far, 0, x), np.where(far, x, _GAUSSIAN_FROM)
         inverse = 1 / out
         tail = power_series(series, inverse * inverse) * inverse ** (order + 1)
-        if is_complex:  # In half of the plane there is an exponential too.
+        if is_complex:  # In half of the complex plane, the expansion has an exponential term too.
             weight = 1 - np.sign(out.real) if sign == 1 else 0.5j * _ROOT_PI * np.sign(out.imag)
             out = np.where(weight == 0, 0, out)
-            tail = tail + _climb(weight * np.exp(sign * out * out), out, sign, 0.0, order)
-        return np.where(far, tail, _climb(func(near), near, sign, constant, order))
+            tail = tail + _by_recurrence(weight * np.exp(sign * out * out), out, sign, 0.0, order)
+        return np.where(far, tail, _by_recurrence(func(near), near, sign, constant, order))
 
     return with_rules(formula, lambda g, x: g * _gaussian(sign, order + 1)(x))
 
@@ -58,24 +58,25 @@ def erfcx_derivative(x: Any, order: int = 1) -> Any:
     return _gaussian(1, order)(x)
 
 
-def dawsn_slope(x: Any) -> Any:
+def dawsn_derivative(x: Any) -> Any:
     return _gaussian(-1, 1)(x)
 
 
 def is_far(v: Any, x: Any) -> Any:
-    """Where ``bessel_rate`` holds."""
+    """Return where ``x`` is large enough for ``bessel_rate``."""
     return (np.abs(x) > _BESSEL_FROM + double(v) ** 2) & (np.real(x) >= 0)
 
 
 def bessel_rate(v: Any, x: Any, turn: complex) -> Any:
-    """The logarithmic derivative of a scaled Bessel function, from Hankel's series in turn / x.
+    """Return the logarithmic derivative of a scaled Bessel function, by Hankel's series.
 
-    ``turn`` is 1 for K, -1 for I, and 1j and -1j for the two Hankel functions.
+    The series is in ``turn / x``, where ``turn`` is 1 for K, -1 for I, and 1j and -1j for the two
+    Hankel functions.
     """
     square, step = 4 * double(v) ** 2, turn / (8 * x)
     term: Any = 1.0
-    total, slope = term, 0.5
+    total, derivative = term, 0.5
     for k in range(1, _BESSEL_TERMS):
         term = term * step * ((square - (2 * k - 1) ** 2) / k)
-        total, slope = total + term, slope + (k + 0.5) * term
-    return -slope / total / x
+        total, derivative = total + term, derivative + (k + 0.5) * term
+    return -derivative / total / x

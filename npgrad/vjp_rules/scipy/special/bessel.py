@@ -1,4 +1,4 @@
-"""The Bessel and Airy functions."""
+"""Rules for the Bessel and Airy functions."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ def _sign(x: Any) -> Any:
     return kink(np.sign(x), lambda: x == 0, x)
 
 
-# From the neighbouring orders, since the forms that divide by x fail at 0.
+# Derivatives come from the neighbouring orders, since the forms that divide by x fail at 0.
 def _difference(f: Any, v: Any, x: Any) -> Any:
     return 0.5 * (f(v - 1.0, x) - f(v + 1.0, x))
 
@@ -43,8 +43,8 @@ define(special.k0, lambda g, x: g * -special.k1(x))
 define(special.k1, lambda g, x, out: g * (-special.k0(x) - out / x))
 
 
-def _scaled_slope(f: Any, v: Any, x: Any, out: Any, turn: complex) -> Any:
-    """The slope of ``out = f(v, x)``, which is K, I or a Hankel function, exponentially scaled."""
+def _scaled_derivative(f: Any, v: Any, x: Any, out: Any, turn: complex) -> Any:
+    """Differentiate ``out = f(v, x)`` in ``x``, for a scaled K, I or Hankel function ``f``."""
     v, x = double(v), double(x)
     side = _sign(x) if turn == -1 else 1
     far = is_far(v, side * x)
@@ -61,14 +61,14 @@ def _scaled_slope(f: Any, v: Any, x: Any, out: Any, turn: complex) -> Any:
     return np.where(far, side * out * rate, closed)
 
 
-define(special.i0e, lambda g, x, out: g * _scaled_slope(special.ive, 0, x, out, -1))
-define(special.i1e, lambda g, x, out: g * _scaled_slope(special.ive, 1, x, out, -1))
-define(special.k0e, lambda g, x, out: g * _scaled_slope(special.kve, 0, x, out, 1))
-define(special.k1e, lambda g, x, out: g * _scaled_slope(special.kve, 1, x, out, 1))
+define(special.i0e, lambda g, x, out: g * _scaled_derivative(special.ive, 0, x, out, -1))
+define(special.i1e, lambda g, x, out: g * _scaled_derivative(special.ive, 1, x, out, -1))
+define(special.k0e, lambda g, x, out: g * _scaled_derivative(special.kve, 0, x, out, 1))
+define(special.k1e, lambda g, x, out: g * _scaled_derivative(special.kve, 1, x, out, 1))
 
 
 def _damping(g: Any, z: Any, out: Any, name: str) -> Any:
-    """What the scaling of ``ive``, ``jve`` or ``yve`` adds to the cotangent of a complex ``z``."""
+    """Return what scaling adds to the cotangent of a complex ``z`` in ``ive``, ``jve``, ``yve``."""
     change = np.real(g * out)
     return -change * _sign(np.real(z)) if name == "ive" else 1j * change * _sign(np.imag(z))
 
@@ -90,7 +90,7 @@ _derivative: Op = Op(
 
 
 def in_order(name: str, v: Any, z: Any, in_v: int = 1, in_z: int = 0) -> Any:
-    """A derivative of the Bessel function of this name in its order, and perhaps in ``z`` too."""
+    """Differentiate the named Bessel function ``in_v`` times in ``v``, ``in_z`` times in ``z``."""
     return _derivative.labelled(f"scipy.special.{name}")(v, z, name=name, in_v=in_v, in_z=in_z)
 
 
@@ -99,17 +99,17 @@ def _define_with_order(f: np.ufunc, in_z: Formula) -> None:
 
 
 def _define_cylinder(f: np.ufunc) -> None:
-    """A function with the recurrence of J."""
+    """Register a function that satisfies the recurrence of the Bessel function J."""
     _define_with_order(f, lambda g, x, y: g * _difference(f, double(x), y))
 
 
 def _define_hankel(f: np.ufunc, turn: complex) -> None:
-    """The same, times ``exp(-turn * z)``."""
-    _define_with_order(f, lambda g, x, y, out: g * _scaled_slope(f, x, y, out, turn))
+    """Register a Hankel function that is scaled by ``exp(-turn * z)``."""
+    _define_with_order(f, lambda g, x, y, out: g * _scaled_derivative(f, x, y, out, turn))
 
 
 def _define_damped(f: np.ufunc) -> None:
-    """One like J, times ``exp(-abs(z.imag))``, which is not holomorphic."""
+    """Register J or Y scaled by ``exp(-abs(z.imag))``, which is not holomorphic."""
 
     def rule(g: Any, x: Any, y: Any, out: Any) -> Any:
         smooth = g * _difference(f, double(x), y)
@@ -127,7 +127,8 @@ _define_damped(special.yve)
 define(special.yn, "n", lambda g, x, y: g * _difference(special.yv, np.trunc(x), y))
 define(special.kn, "n", lambda g, x, y: g * -_mean(special.kv, np.trunc(x), y))
 
-# The slopes of the two neighbours in v cancel around order 0.
+# This has its own rule in v, since the derivatives of the two neighbouring orders cancel near v =
+# 0.
 _iv_in_x: Formula = with_rules(
     lambda v, x: _mean(special.iv, double(v), x),
     lambda g, x, y: times(g, in_order("iv", x, y, in_z=1)),
@@ -139,7 +140,7 @@ _define_with_order(special.iv, lambda g, x, y: g * _iv_in_x(x, y))
 def _ive_vjp(g: Any, x: Any, y: Any, out: Any) -> Any:
     if np.iscomplexobj(y):
         return g * _mean(special.ive, x, y) + _damping(g, y, out, "ive")
-    return g * _scaled_slope(special.ive, x, y, out, -1)
+    return g * _scaled_derivative(special.ive, x, y, out, -1)
 
 
 _define_with_order(special.ive, _ive_vjp)
@@ -164,7 +165,8 @@ def _kv_in_both(v: Any, x: Any) -> Any:
     return (_kve_derivative(v, x, in_v=1, in_x=1) - kve_in_order(v, x)) * np.exp(-x)
 
 
-# The slopes of the two neighbours in v cancel around order 0.
+# This has its own rule in v, since the derivatives of the two neighbouring orders cancel near v =
+# 0.
 _kv_in_x: Formula = with_rules(
     lambda v, x: -_mean(special.kv, v, x),
     lambda g, x, y: g * _kv_in_both(x, y),
@@ -178,12 +180,16 @@ define(
 define(
     special.kve,
     lambda g, x, y: g * kve_in_order(x, y),
-    lambda g, x, y, out: g * _scaled_slope(special.kve, x, y, out, 1),
+    lambda g, x, y, out: g * _scaled_derivative(special.kve, x, y, out, 1),
 )
 
 
 def _define_spherical(func: Any, lower: int, upper: int) -> None:
-    """``(2n + 1) f' = lower n f[n - 1] + upper (n + 1) f[n + 1]``, and so for the derivative."""
+    """Register a spherical Bessel function, given the signs in its recurrence.
+
+    That is ``(2n + 1) f' = lower n f[n - 1] + upper (n + 1) f[n + 1]``, which also holds with
+    ``derivative=True``.
+    """
 
     def rule(g: Any, n: Any, z: Any, derivative: bool) -> Any:
         z = double(z)
@@ -218,12 +224,16 @@ def _airy_vjp(g: Any, x: Any, out: Any) -> Any:
 
 def _airye_vjp(g: Any, x: Any, out: Any) -> Any:
     if np.iscomplexobj(x):
-        raise NonDifferentiableError("scipy.special.airye has no derivative in a complex z")
+        raise NonDifferentiableError(
+            "scipy.special.airye has no derivative in a complex z. Use scipy.special.airy, and "
+            "apply the scaling yourself."
+        )
     x = double(x)
     ai, aip, bi, bip = parts = out if out[0].dtype == x.dtype else special.airye(x)
-    rate = np.sqrt(np.where(x < 0, 0, x))  # Of the scaling, which leaves Bi alone on the left.
+    # The growth rate of the scaling, which leaves Bi unscaled for x < 0.
+    rate = np.sqrt(np.where(x < 0, 0, x))
     closed = aip + rate * ai, x * ai + rate * aip, bip - rate * bi, x * bi - rate * bip
-    # Each is a power of x times a scaled K or I of zeta, whose order is 2 / 3 of that power.
+    # Each result is a power of x times a scaled K or I of zeta, whose order is 2 / 3 of that power.
     far = is_far(1, 2 / 3 * x * rate)
     x = np.where(far, x, 100)
     root = np.sqrt(x)

@@ -23,8 +23,8 @@ from npgrad.vjp_rules.scipy.special.accuracy import (
 )
 from npgrad.vjp_rules.scipy.special.jets import variables
 
-# Twice the slope in z is these multiples of the function at the orders v - 1, v and v + 1. For jve,
-# yve and a complex ive that leaves out the slope of the scaling, which is not holomorphic.
+# Twice the derivative in z is these multiples of the function at the orders v - 1, v and v + 1. For
+# jve, yve and a complex ive, that omits the derivative of the scaling, which is not holomorphic.
 _RECURRENCES: dict[str, tuple[complex, complex, complex]] = {
     **dict.fromkeys(("jv", "jve", "yv", "yve", "hankel1", "hankel2"), (1, 0, -1)),
     "hankel1e": (1, -2j, -1),
@@ -38,7 +38,7 @@ _FAR_TERMS = 24
 
 
 def _in_z(f: Any, recurrence: Any, count: int, z: Any, v: Any) -> Any:
-    """A derivative of ``f(v, z)`` in ``z``."""
+    """Differentiate ``f(v, z)`` in ``z``, by applying the recurrence ``count`` times."""
     weights = np.ones(1)
     for _ in range(count):
         weights = np.convolve(weights, recurrence) / 2
@@ -46,7 +46,7 @@ def _in_z(f: Any, recurrence: Any, count: int, z: Any, v: Any) -> Any:
 
 
 def _rate(v: Any, z: Any) -> Any:
-    """About the most that the logarithm of a Bessel function changes by, per unit of its order."""
+    """Estimate the fastest change of the logarithm of a Bessel function, per unit of its order."""
     return np.arcsinh((np.abs(v) + 1) / np.abs(z)) + np.pi + np.abs(np.angle(z))
 
 
@@ -56,7 +56,7 @@ def _by_differences(
     recurrence, rate = _RECURRENCES[name], _rate(v, z)
     if name in ("iv", "ive") and not np.iscomplexobj(z):
         recurrence = (1, -2, 1) if name == "ive" else recurrence
-        # For a large z this is a wide bell around order 0, with a ripple that grows to the left.
+        # For a large z, I is a wide bell curve in v around 0, with a ripple that grows for v < 0.
         bell = np.arcsinh((np.abs(v) + 1) / z) + 3 * np.hypot(v, z) ** -0.5
         rate = np.where(v > -z / 4, bell + np.pi * np.exp(-z / 5), rate)
     f = partial(_in_z, getattr(special, name), recurrence, in_z, z)
@@ -64,7 +64,7 @@ def _by_differences(
 
 
 def _far(name: str, in_v: int, in_z: int, v: Any, x: Any) -> tuple[Any, Any]:
-    """Hankel's series for I at a large real argument."""
+    """Differentiate Hankel's series for I, which holds at a large real argument."""
     order, point = variables([v, x], [in_v, in_z])
     square, term = 4 * order * order, order.constant(1.0)
     total = term
@@ -81,7 +81,7 @@ def _far(name: str, in_v: int, in_z: int, v: Any, x: Any) -> tuple[Any, Any]:
 
 
 def _odd_part(name: str, in_v: int, in_z: int, v: Any, z: Any) -> tuple[Any, Any]:
-    """A derivative of the part of I that is odd in the order, ``-sin(pi v) K / pi``."""
+    """Differentiate the part of I that is odd in the order, ``-sin(pi v) K / pi``."""
     recurrence = (-1, -2 * (name == "ive" and not np.iscomplexobj(z)), -1)
 
     def f(v: Any) -> Any:
@@ -93,14 +93,17 @@ def _odd_part(name: str, in_v: int, in_z: int, v: Any, z: Any) -> tuple[Any, Any
 
 
 def _near_order_zero(name: str, in_v: int, in_z: int, v: Any, z: Any) -> tuple[Any, Any]:
-    """An odd derivative of I or K. That of the even part is a multiple of the next derivative."""
-    node = v / np.sqrt(3)  # That of Gauss's rule with two points.
+    """Return an odd derivative of I or K in the order ``v``, for ``v`` near 0.
+
+    For the part that is even in ``v``, it is the integral of the next derivative from 0 to ``v``.
+    """
+    node = v / np.sqrt(3)  # The node of the two-point Gauss rule on [-v, v].
     curvature, error = best_of(_methods(name, in_v + 1, in_z), node, z)
     if name.startswith("k"):
         return v * curvature, np.abs(v) * error
-    slope, slope_error = _odd_part(name, in_v, in_z, v, z)
+    first, first_error = _odd_part(name, in_v, in_z, v, z)
     odd, odd_error = _odd_part(name, in_v + 1, in_z, node, z)
-    return v * (curvature - odd) + slope, np.abs(v) * (error + odd_error) + slope_error
+    return v * (curvature - odd) + first, np.abs(v) * (error + odd_error) + first_error
 
 
 def _methods(name: str, in_v: int, in_z: int) -> list[Method]:
@@ -125,13 +128,13 @@ def _methods(name: str, in_v: int, in_z: int) -> list[Method]:
 
 
 def derivative(v: Any, z: Any, *, name: str, in_v: int, in_z: int) -> Any:
-    """A derivative of SciPy's function of this name, or NaN where it is not accurate."""
+    """Return a derivative of SciPy's function of this name, or NaN where it is not accurate."""
     is_complex = np.iscomplexobj(z) or name.startswith("hankel")
     return accurate(_methods(name, in_v, in_z), v, z, is_complex=is_complex)
 
 
 def kve_derivative(v: Any, x: Any, *, in_v: int, in_x: int) -> Any:
-    """A derivative of ``kve`` in its order, which is a Matern kernel's smoothness, and in ``x``.
+    """Differentiate ``kve`` in ``x`` and in its order, the smoothness of a Matern kernel.
 
     ``kv`` is the integral of ``cosh(v t) exp(-x cosh t)`` over t > 0. The integrand is even and
     smooth, so the midpoint rule converges geometrically on the range where it matters.

@@ -1,4 +1,4 @@
-"""What the families of special functions share."""
+"""Helpers that the rules of several families of special functions share."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _STIRLING = [b / (2 * k) for k, b in enumerate(BERNOULLI, 1)]
 
 
 def no_derivative(function: str, argument: str) -> Rule:
-    """The rule for an argument that cannot be differentiated."""
+    """Return the rule for an argument that cannot be differentiated."""
     return refusal(
         f"{function} has no derivative in its argument {argument}. If that is a constant, pass it "
         "through npgrad.stop_gradient; to supply a rule, wrap the function with npgrad.primitive."
@@ -28,7 +28,7 @@ def no_derivative(function: str, argument: str) -> Rule:
 
 
 def define(ufunc: np.ufunc, *rules: Rule | str, formula: str | None = None) -> None:
-    """``elementwise``, where a string names an argument that has no derivative."""
+    """Register an elementwise ufunc. A string in place of a rule names a refused argument."""
     name = function_name(ufunc)
     elementwise(
         ufunc,
@@ -45,25 +45,29 @@ def define_several(ufunc: np.ufunc, *rules: Rule) -> None:
     register(ufunc, "primitive", op)
 
 
-def contract(g: tuple[Any, ...], *slopes: Any) -> Any:
-    """The sum of cotangent times slope, over the results that were used."""
-    first, *rest = [part * slope for part, slope in zip(g, slopes, strict=True) if part is not None]
+def contract(g: tuple[Any, ...], *derivatives: Any) -> Any:
+    """Sum cotangent times derivative over the results that were used."""
+    first, *rest = [
+        part * derivative
+        for part, derivative in zip(g, derivatives, strict=True)
+        if part is not None
+    ]
     return sum(rest, first)
 
 
 def ratio(x: Any, y: Any) -> Any:
-    """The slope of ``xlogy(x, y)`` in ``y``: ``x / y``, and 0 where both are 0."""
+    """Return ``x / y``, or 0 where both are 0. This is the derivative of ``xlogy`` in ``y``."""
     return np.divide(x, y + ((x == 0) & (y == 0)))
 
 
-def log1p_over_x_slope(x: Any) -> Any:
-    """The derivative of ``log1p(x) / x``."""
+def log1p_over_x_derivative(x: Any) -> Any:
+    """Return the derivative of ``log1p(x) / x``."""
     taylor = [(-1) ** k * k / (k + 1) for k in range(1, 18)]
     return near_zero(x, 0.1, taylor, lambda x: (1 / (1 + x) - np.log1p(x) / x) / x)
 
 
 def digamma_step(x: Any, step: Any) -> Any:
-    """``digamma(x + step) - digamma(x)``, which cancels if the step is small beside ``x``."""
+    """Return ``digamma(x + step) - digamma(x)``, without cancellation for a small step."""
     x, step = double(x), double(step)
     short = np.abs(step) < x / 8
     low, gap = np.where(short, x, 1), np.where(short, step, 0)

@@ -1,4 +1,4 @@
-"""The error function, the normal distribution and their relatives."""
+"""Rules for the error function, the normal distribution and related functions."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from npgrad.vjp_rules.scipy.special import names as special
-from npgrad.vjp_rules.scipy.special.asymptotic import dawsn_slope, erfcx_derivative
+from npgrad.vjp_rules.scipy.special.asymptotic import dawsn_derivative, erfcx_derivative
 from npgrad.vjp_rules.scipy.special.common import contract, define, define_several
 from npgrad.vjp_rules.slopes import double, with_rules
 
@@ -23,7 +23,7 @@ define(special.erfi, lambda g, x: g * (_ERF * np.exp(x * x)))
 define(special.erfcx, lambda g, x: g * erfcx_derivative(x))
 define(special.erfinv, lambda g, out: g * (np.exp(out * out) / _ERF))
 define(special.erfcinv, lambda g, out: g * (np.exp(out * out) / -_ERF))
-define(special.dawsn, lambda g, x: g * dawsn_slope(x))
+define(special.dawsn, lambda g, x: g * dawsn_derivative(x))
 define(special.wofz, lambda g, x: g * (-1j * erfcx_derivative(-1j * x)))
 
 
@@ -32,32 +32,36 @@ def _density(x: Any) -> Any:
 
 
 def _is_left(x: Any) -> Any:
-    """Where the density and its distribution function vanish, or grow, together."""
+    """Return where the normal density and distribution function vanish, or grow, together."""
     return np.real(x) < np.abs(np.imag(x)) if np.iscomplexobj(x) else x < 0
 
 
 def _hazard(x: Any) -> Any:
-    """The normal density over its distribution function, also where both underflow."""
+    """Return the normal density over its distribution function, also where both underflow."""
     left = _is_left(x)
     low, high = np.where(left, x, 0), np.where(left, 0, x)
     scaled = 2 / _ROOT_2PI / special.erfcx(low / -_ROOT_2)
     return np.where(left, scaled, _density(high) / special.ndtr(high))
 
 
-def _log_ndtr_curvature(x: Any, slope: Any) -> Any:
-    """On the left ``x + slope`` cancels. There ``log_ndtr`` is ``log(erfcx(u) / 2) - u * u``."""
+def _log_ndtr_curvature(x: Any, derivative: Any) -> Any:
+    """Return the second derivative of ``log_ndtr``, given the first one.
+
+    For negative ``x``, ``x + derivative`` cancels. There ``log(erfcx(u) / 2) - u * u`` is
+    differentiated instead, with ``u = -x / sqrt(2)``.
+    """
     left = _is_left(x)
     u = double(np.where(left, x, 0)) / -_ROOT_2
     value = special.erfcx(u)
     scaled = (erfcx_derivative(u, 2) / value - (erfcx_derivative(u) / value) ** 2) / 2 - 1
-    return np.where(left, scaled, -slope * (np.where(left, 0, x) + slope))
+    return np.where(left, scaled, -derivative * (np.where(left, 0, x) + derivative))
 
 
-log_ndtr_slope = with_rules(_hazard, lambda g, x, out: g * _log_ndtr_curvature(x, out))
+log_ndtr_derivative = with_rules(_hazard, lambda g, x, out: g * _log_ndtr_curvature(x, out))
 define(special.ndtr, lambda g, x: g * _density(x))
-define(special.log_ndtr, lambda g, x: g * log_ndtr_slope(x))
+define(special.log_ndtr, lambda g, x: g * log_ndtr_derivative(x))
 define(special.ndtri, lambda g, out: g / _density(out))
-define(special.ndtri_exp, lambda g, out: g / log_ndtr_slope(out))
+define(special.ndtri_exp, lambda g, out: g / log_ndtr_derivative(out))
 define(
     special.owens_t,
     lambda g, x, y: g * (-0.5 * _density(x) * special.erf(x * y / _ROOT_2)),
@@ -73,8 +77,8 @@ def _fresnel_vjp(g: Any, x: Any) -> Any:
 define_several(special.fresnel, _fresnel_vjp)
 
 
-def _voigt_slope(x: Any, sigma: Any, gamma: Any, order: int) -> Any:
-    """The first or second derivative in ``x`` of the analytic function whose real part it is."""
+def _voigt_derivative(x: Any, sigma: Any, gamma: Any, order: int) -> Any:
+    """Differentiate once or twice in ``x`` the analytic function whose real part is the profile."""
     pole, sigma = gamma - 1j * double(x), double(sigma)
     # With little or no Gaussian width the closed form cancels: expand around the Lorentzian.
     narrow = np.abs(pole) > 30 * sigma
@@ -89,7 +93,7 @@ def _voigt_slope(x: Any, sigma: Any, gamma: Any, order: int) -> Any:
 
 define(
     special.voigt_profile,
-    lambda g, x, y, z: g * np.real(_voigt_slope(x, y, z, 1)),
-    lambda g, x, y, z: g * (y * np.real(_voigt_slope(x, y, z, 2))),  # The heat equation.
-    lambda g, x, y, z: g * -np.imag(_voigt_slope(x, y, z, 1)),
+    lambda g, x, y, z: g * np.real(_voigt_derivative(x, y, z, 1)),
+    lambda g, x, y, z: g * (y * np.real(_voigt_derivative(x, y, z, 2))),  # By the heat equation.
+    lambda g, x, y, z: g * -np.imag(_voigt_derivative(x, y, z, 1)),
 )

@@ -1,4 +1,4 @@
-"""Spherical harmonics, in their two angles."""
+"""The rule for spherical harmonics, in their two angles."""
 
 from __future__ import annotations
 
@@ -15,7 +15,10 @@ from npgrad.vjp_rules.scipy._modelled import setting
 
 
 def _in_theta(g: Any, n: Any, m: Any, theta: Any, phi: Any) -> Any:
-    """By the ladder operators. SciPy takes the size of sin(theta), so beyond pi it runs back."""
+    """Differentiate in ``theta`` by the ladder operators.
+
+    SciPy uses ``abs(sin(theta))``, so the sign flips where the sine is negative.
+    """
 
     def rung(step: int) -> Any:
         size = np.sqrt(np.maximum((n - step * m) * (n + step * m + 1), 0))
@@ -39,5 +42,5 @@ _harmonic: Op = Op(
 @composite(special.sph_harm_y)
 def sph_harm_y(n: Any, m: Any, theta: Any, phi: Any, *, diff_n: int = 0) -> Any:
     reject_keywords("scipy.special.sph_harm_y", diff_n=diff_n or None)
-    n, m = map(np.asarray, setting("special.sph_harm_y", "n or m", (n, m)))
+    n, m = map(np.asarray, setting("scipy.special.sph_harm_y", "n or m", (n, m)))
     return _harmonic(n, m, as_array(theta), as_array(phi))

@@ -1,4 +1,7 @@
-"""The incomplete gamma and beta functions, their inverses, and the distributions made of them."""
+"""Rules for the incomplete gamma and beta functions, their inverses and related distributions.
+
+``shape_derivatives.py`` defines the *shift* of a distribution function.
+"""
 
 from __future__ import annotations
 
@@ -34,29 +37,35 @@ def _student_density(df: Any, t: Any) -> Any:
 def _f_density(dfn: Any, dfd: Any, x: Any) -> Any:
     ratio = dfn / dfd
     log = special.xlogy(dfn / 2 - 1, ratio * x) - (dfn + dfd) / 2 * np.log1p(ratio * x)
-    beyond = ratio * x > 1  # There the two terms cancel, and those of the reciprocal do not.
+    beyond = ratio * x > 1  # There the two terms of log cancel, but those for 1 / x do not.
     inverse = 1 / np.where(beyond, ratio * x, 1)
     mirrored = (dfd / 2 + 1) * np.log(inverse) - (dfn + dfd) / 2 * np.log1p(inverse)
     return ratio * np.exp(np.where(beyond, mirrored, log) - special.betaln(dfn / 2, dfd / 2))
 
 
 def _f_shift(which: int, dfn: Any, dfd: Any, x: Any) -> Any:
-    """It loses as many digits as the degrees of freedom have. A NaN makes the engine warn."""
+    """Return a shift of the F distribution, or NaN beyond 1e10 degrees of freedom.
+
+    The shift loses as many digits as that number has. The NaN makes the backward pass warn.
+    """
     return f_shifts(dfn, dfd, x, which) * np.where((dfn, dfd)[which] > 1e10, np.nan, 1)
 
 
 def _times(density: Any, shift: Any) -> Any:
-    """At an end of the support nothing moves, even if the density is infinite."""
+    """Return ``density * shift``, or 0 at an end of the support, even for an infinite density."""
     return np.where(np.isinf(density) | (density == 0), 0, density * shift)
 
 
 def _define(ufunc: np.ufunc, sign: int, density: Formula, *shifts: Formula) -> None:
-    """A distribution function (``sign`` 1) or its complement (-1), of parameters and a point."""
+    """Register a distribution function (``sign`` 1) or its complement (-1).
 
-    def rule(slope: Formula) -> Formula:
+    Its arguments are one parameter for each of ``shifts``, and then the point.
+    """
+
+    def rule(derivative: Formula) -> Formula:
         if ufunc.nin == 2:
-            return lambda g, x, y: g * (sign * slope(*map(double, (x, y))))
-        return lambda g, x, y, z: g * (sign * slope(*map(double, (x, y, z))))
+            return lambda g, x, y: g * (sign * derivative(*map(double, (x, y))))
+        return lambda g, x, y, z: g * (sign * derivative(*map(double, (x, y, z))))
 
     def in_parameter(shift: Formula) -> Formula:
         return rule(lambda *args: _times(density(*args), shift(*args)))
@@ -65,10 +74,10 @@ def _define(ufunc: np.ufunc, sign: int, density: Formula, *shifts: Formula) -> N
 
 
 def _define_inverse(ufunc: np.ufunc, sign: int, density: Formula, *shifts: Formula) -> None:
-    def rule(slope: Formula, sign: int = -1) -> Formula:
+    def rule(derivative: Formula, sign: int = -1) -> Formula:
         if ufunc.nin == 2:
-            return lambda g, x, out: g * (sign * slope(*map(double, (x, out))))
-        return lambda g, x, y, out: g * (sign * slope(*map(double, (x, y, out))))
+            return lambda g, x, out: g * (sign * derivative(*map(double, (x, out))))
+        return lambda g, x, y, out: g * (sign * derivative(*map(double, (x, y, out))))
 
     elementwise(ufunc, *map(rule, shifts), rule(lambda *args: 1 / density(*args), sign))
 

@@ -1,4 +1,4 @@
-"""Hyper-dual numbers, which carry one mixed derivative through a computation on plain arrays."""
+"""Jets, or hyper-dual numbers, which carry one mixed derivative through code on plain arrays."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ import numpy as np
 
 @cache
 def _disjoint(count: int) -> list[tuple[int, int]]:
-    """The pairs of parts whose product is not 0, with those of a lower product first."""
+    """Return the pairs of parts whose product is not 0, sorted by the part that it adds to."""
     pairs = [(i, j) for i in range(1, count) for j in range(count) if not i & j]
     return sorted(pairs, key=sum)
 
@@ -39,7 +39,7 @@ class Jet:
         return len(self.parts).bit_length() - 1
 
     def constant(self, value: Any) -> Jet:
-        """A jet of the same shape that has no derivatives."""
+        """Return a jet of the same shape that has this value and no derivatives."""
         return Jet(np.zeros(self.parts.shape)) + value
 
     def __getitem__(self, index: Any) -> Jet:
@@ -85,7 +85,7 @@ class Jet:
         return Jet(quotient)
 
     def mapped(self, derivatives: Sequence[Any]) -> Jet:
-        """A function of this jet, given its derivatives at the value, from the 0th to ``order``."""
+        """Apply a function to this jet, given its derivatives of orders 0 to ``order``."""
         change, total = Jet(self.parts) - self.value, self.constant(0.0)
         for k in range(self.order, 0, -1):
             total = (total + derivatives[k] / math.factorial(k)) * change
@@ -95,7 +95,8 @@ class Jet:
 class Parameter(Jet):
     """A real jet whose sums keep their rounding error, as a ``tail`` of the value.
 
-    Next to a pole, that error in a sum such as ``c - a`` would be large beside the distance.
+    Next to a pole, the rounding error of a sum such as ``c - a`` would be large compared with the
+    distance to the pole.
     """
 
     __slots__ = ("tail",)
@@ -123,13 +124,13 @@ class Parameter(Jet):
 
 
 def _lost(x: Any, y: Any, total: Any) -> Any:
-    """What rounding took from ``total = x + y``, by Knuth's two-sum."""
+    """Return the rounding error of ``total = x + y``, by Knuth's two-sum."""
     part = total - x
     return (x - (total - part)) + (y - part)
 
 
 def variables(values: Sequence[Any], orders: Sequence[int]) -> list[Parameter]:
-    """Jets of some vectors, for the derivative that has these orders in them."""
+    """Return a jet for each vector, seeded for the mixed derivative that has these orders."""
     jets, bit = [], 1
     for value, order in zip(values, orders, strict=True):
         parts = np.zeros((2 ** sum(orders), len(value)))

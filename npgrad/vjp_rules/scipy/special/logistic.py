@@ -1,4 +1,4 @@
-"""The logistic function, entropies, losses, and elementary functions in accurate forms."""
+"""Rules for the logistic function, entropies, losses and accurate elementary functions."""
 
 from __future__ import annotations
 
@@ -11,18 +11,18 @@ import numpy as np
 from npgrad.autodiff.masked_pass import kink
 from npgrad.vjp_rules.arithmetic import exponent_slope, power_base_vjp
 from npgrad.vjp_rules.scipy.special import names as special
-from npgrad.vjp_rules.scipy.special.common import define, log1p_over_x_slope, ratio
+from npgrad.vjp_rules.scipy.special.common import define, log1p_over_x_derivative, ratio
 from npgrad.vjp_rules.scipy.special.names import expit
 from npgrad.vjp_rules.slopes import Formula, double, hypot_slope, near_zero, with_rules
 
 _DEGREE = math.pi / 180
 
-_expit_slope = with_rules(
+_expit_derivative = with_rules(
     lambda x, value: value * expit(-x),  # Not 1 - value: that cancels for x >> 0.
     lambda g, x, out: -g * (np.tanh(x / 2) * out),
     None,
 )
-define(expit, lambda g, x, out: g * _expit_slope(x, out), formula="1 / (1 + exp(-x))")
+define(expit, lambda g, x, out: g * _expit_derivative(x, out), formula="1 / (1 + exp(-x))")
 define(special.log_expit, lambda g, x: g * expit(-x))
 define(special.logit, lambda g, x: g / (x * (1 - x)))
 
@@ -32,7 +32,7 @@ define(special.entr, lambda g, x: g * (-1 - np.log(x)))
 
 
 def _log_of_quotient(x: Any, y: Any) -> Any:
-    """The difference of the logarithms cancels if they are close, and the quotient may overflow."""
+    """Return ``log(x / y)``. The quotient may overflow, and ``log(x) - log(y)`` may cancel."""
     gap = np.log(x) - np.log(y)
     return np.where(np.abs(gap) < 1, np.log(np.divide(x, y)), gap)
 
@@ -46,22 +46,22 @@ define(
 define(special.kl_div, lambda g, x, y: g * _log_ratio(x, y), lambda g, x, y: g * (1 - ratio(x, y)))
 
 
-def _huber_slopes(delta: Any, r: Any) -> tuple[Any, Any]:
+def _huber_derivatives(delta: Any, r: Any) -> tuple[Any, Any]:
     inside = np.abs(r) <= delta
-    slopes = np.where(inside, 0, np.abs(r) - delta), np.where(inside, r, delta * np.sign(r))
-    in_delta, in_r = (kink(s, lambda: np.abs(r) == delta, delta, r) for s in slopes)
+    derivatives = np.where(inside, 0, np.abs(r) - delta), np.where(inside, r, delta * np.sign(r))
+    in_delta, in_r = (kink(s, lambda: np.abs(r) == delta, delta, r) for s in derivatives)
     return in_delta, in_r
 
 
 define(
     special.huber,
-    lambda g, x, y: g * _huber_slopes(x, y)[0],
-    lambda g, x, y: g * _huber_slopes(x, y)[1],
+    lambda g, x, y: g * _huber_derivatives(x, y)[0],
+    lambda g, x, y: g * _huber_derivatives(x, y)[1],
 )
 
 
 def _legs(delta: Any, r: Any) -> tuple[Any, Any, Any]:
-    """The cosine and the sine of the angle of ``(delta, r)``, and the tangent of half of it."""
+    """Return the cosine, the sine and the half-angle tangent of the angle of ``(delta, r)``."""
     radius = np.hypot(delta, r)
     return hypot_slope(delta, r, radius), hypot_slope(r, delta, radius), r / (radius + delta)
 
@@ -112,7 +112,7 @@ define(
 
 @cache
 def _exprel_derivative(order: int) -> Formula:
-    """The integral of ``t**order * exp(x t)`` from 0 to 1."""
+    """Return a formula for the integral of ``t**order * exp(x t)`` from 0 to 1."""
     taylor = [1 / (math.factorial(k) * (k + order + 1)) for k in range(14)]
 
     def by_parts(x: Any) -> Any:
@@ -131,7 +131,7 @@ define(special.exprel, lambda g, x: g * _exprel_derivative(1)(x))
 
 
 def _define_boxcox(func: np.ufunc, log: np.ufunc, in_x: Formula) -> None:
-    """From ``boxcox = log * exprel(power * log)``, which holds at power 0 too."""
+    """Register a Box-Cox transform as ``log * exprel(power * log)``, which holds at power 0 too."""
 
     def derivative(x: Any, power: Any, order: int) -> Any:
         logarithm = log(double(x))
@@ -151,7 +151,7 @@ _define_boxcox(special.boxcox1p, np.log1p, lambda x, y: np.exp(special.xlog1py(y
 
 def _inverse_in_power(x: Any, y: Any, value: Any) -> Any:
     x = double(x)
-    return value * (x * (x * log1p_over_x_slope(x * y)))
+    return value * (x * (x * log1p_over_x_derivative(x * y)))
 
 
 define(

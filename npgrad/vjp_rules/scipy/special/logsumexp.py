@@ -1,4 +1,4 @@
-"""``logsumexp`` and the softmax. SciPy's own code singles out the maximum, which has a kink."""
+"""Rules for ``logsumexp`` and the softmax. SciPy's code uses the maximum, which has a kink."""
 
 from __future__ import annotations
 
@@ -22,14 +22,14 @@ def _total(x: Any, axis: Any) -> Any:
 
 
 def _weights(a: Any, out: Any) -> Any:
-    """``exp(a - out)``. A term of -inf has weight 0, even if all the others are -inf too."""
+    """Return ``exp(a - out)``. A term of -inf has weight 0, even if all the others are -inf too."""
     absent = a == -np.inf
     return np.where(absent, 0, np.exp(np.where(absent, 0, a - out)))
 
 
 def _logsumexp_vjp(g: Any, a: Any, out: Any, axis: Any) -> Any:
     weights = _weights(a, out)
-    # Normalised again, since the rounding of a large result would show in the weights.
+    # Normalise again, since the rounding of a large result would show in the weights.
     total = _total(weights, axis)
     return g * (weights / (total + (total == 0)))
 
@@ -51,7 +51,7 @@ def _weighted_fn(a: Any, b: Any, *, axis: Any, signed: bool) -> Any:
 
 
 def _is_scipys(x: Any) -> bool:
-    """Whether SciPy itself takes this array. On a GPU, the formulas stand in."""
+    """Return whether SciPy accepts this array. One on a GPU needs the explicit formulas."""
     return isinstance(x, np.ndarray) or np.isscalar(x)
 
 
@@ -117,7 +117,7 @@ def logsumexp(
 
 
 def _softmax_vjp(g: Any, out: Any, axis: Any) -> Any:
-    # A constant added to g changes nothing. This one keeps a weight near 1 from cancelling.
+    # Adding a constant to g changes nothing. This constant avoids cancellation at a weight near 1.
     weighted = (g - _total(np.where(np.real(out) > 0.75, g, 0), axis)) * out
     return weighted - out * _total(weighted, axis)
 
@@ -127,7 +127,8 @@ def _log_softmax_vjp(g: Any, out: Any, axis: Any) -> Any:
     plain = g - weights * _total(g, axis)
     if np.iscomplexobj(out):  # Several weights can be large.
         return plain
-    # That cancels for a weight near 1. But the slopes add up to 0, so the others give its own.
+    # The plain formula cancels at a weight near 1. But the gradient sums to 0, so that element is
+    # minus the sum of the others.
     dominant = weights > 0.75
     return np.where(dominant, -_total(np.where(dominant, 0, plain), axis), plain)
 

@@ -1,4 +1,4 @@
-"""``scipy.special`` with bare ufuncs. With ``SCIPY_ARRAY_API=1`` the public names wrap them."""
+"""The names of ``scipy.special``, without the wrappers that ``SCIPY_ARRAY_API=1`` gives ufuncs."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Orthogonal polynomials, the dilogarithm and Lambert's W."""
+"""Rules for orthogonal polynomials, the dilogarithm and Lambert's W."""
 
 from __future__ import annotations
 
@@ -16,27 +16,28 @@ from npgrad.vjp_rules.slopes import power_series
 
 
 def _lowered(f: Any, n: Any, *args: Any) -> Any:
-    """The polynomial of degree ``n - 1``, which is 0 below degree 0."""
+    """Evaluate the polynomial ``f`` of degree ``n - 1``, or 0 if ``n`` is 0."""
     return np.where(n == 0, 0, f(n - 1 + (n == 0), *args))
 
 
-def _jacobi_slope(n: Any, alpha: Any, beta: Any, x: Any) -> Any:
+def _jacobi_derivative(n: Any, alpha: Any, beta: Any, x: Any) -> Any:
     return (n + alpha + beta + 1) / 2 * _lowered(eval_jacobi, n, alpha + 1, beta + 1, x)
 
 
-# A negative degree mirrors a positive one, but not for Gegenbauer's polynomials.
-def _legendre_slope(n: Any, x: Any) -> Any:
+# These two map a negative degree to the equivalent positive one, since Gegenbauer's polynomials
+# lack that symmetry.
+def _legendre_derivative(n: Any, x: Any) -> Any:
     return _lowered(eval_gegenbauer, np.maximum(n, -1 - n), 1.5, x)
 
 
-def _chebyu_slope(n: Any, x: Any) -> Any:
-    slope = 2 * _lowered(eval_gegenbauer, np.maximum(n, -2 - n), 2.0, x)
-    return np.where(n < -1, -slope, slope)
+def _chebyu_derivative(n: Any, x: Any) -> Any:
+    derivative = 2 * _lowered(eval_gegenbauer, np.maximum(n, -2 - n), 2.0, x)
+    return np.where(n < -1, -derivative, derivative)
 
 
-define(special.eval_legendre, "n", lambda g, x, y: g * _legendre_slope(x, y))
+define(special.eval_legendre, "n", lambda g, x, y: g * _legendre_derivative(x, y))
 define(special.eval_chebyt, "n", lambda g, x, y: g * (x * _lowered(special.eval_chebyu, x, y)))
-define(special.eval_chebyu, "n", lambda g, x, y: g * _chebyu_slope(x, y))
+define(special.eval_chebyu, "n", lambda g, x, y: g * _chebyu_derivative(x, y))
 define(special.eval_laguerre, "n", lambda g, x, y: g * -_lowered(eval_genlaguerre, x, 1.0, y))
 define(
     special.eval_hermite, "n", lambda g, x, y: g * (2 * x * _lowered(special.eval_hermite, x, y))
@@ -55,17 +56,17 @@ define(
     "alpha",
     lambda g, x, y, z: g * (2 * y * _lowered(eval_gegenbauer, x, y + 1, z)),
 )
-define(eval_jacobi, "n", "alpha", "beta", lambda g, x, y, z, w: g * _jacobi_slope(x, y, z, w))
+define(eval_jacobi, "n", "alpha", "beta", lambda g, x, y, z, w: g * _jacobi_derivative(x, y, z, w))
 
 
-def _spence_slope(x: Any) -> Any:
+def _spence_derivative(x: Any) -> Any:
     taylor = [-((-1) ** k) / (k + 1) for k in range(18)]
     near = np.abs(x - 1) < 0.1
     far = np.where(near, 2, x)
     return np.where(near, power_series(taylor, np.where(near, x - 1, 0)), np.log(far) / (1 - far))
 
 
-define(special.spence, lambda g, x: g * _spence_slope(x))
+define(special.spence, lambda g, x: g * _spence_derivative(x))
 
 _lambertw = Op(
     "scipy.special.lambertw",

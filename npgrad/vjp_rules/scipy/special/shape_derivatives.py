@@ -1,11 +1,12 @@
-"""How the gamma, beta and Student distribution functions depend on their shape parameters.
+"""Derivatives of the gamma, beta and Student distribution functions in their shape parameters.
 
-A *shift* is the derivative of the distribution function in a parameter, over the density: how far
-a quantile moves back. It stays finite in tails where both underflow.
+A *shift* is the derivative of the distribution function in a parameter, divided by the density.
+That is minus the derivative of the quantile. It stays finite in tails where both factors underflow.
 
-There is no closed form. The derivative is the integral of density times score, from ``x`` out into
-the nearer tail. On a log or logit scale the density is smooth and log-concave, so a fixed
-double-exponential rule serves all arguments. It is written in NumPy calls, for higher orders.
+There is no closed form. The derivative is the integral of the density times the derivative of its
+logarithm, from ``x`` out into the nearer tail. On a log or logit scale the density is smooth and
+log-concave, so a fixed double-exponential quadrature rule serves all arguments. It is written in
+NumPy calls, so that it can be differentiated again.
 """
 
 from __future__ import annotations
@@ -27,21 +28,25 @@ def _double_exponential(per_unit: int, first: int, last: int) -> tuple[Any, Any]
 
 
 _NODES, _WEIGHTS = _double_exponential(11, -37, 44)
-# Exact to rounding, since with many degrees of freedom the terms of ``f_shifts`` cancel.
+# This rule is exact to rounding, since the terms of ``f_shifts`` cancel with many degrees of
+# freedom.
 _BETA_NODES, _BETA_WEIGHTS = _double_exponential(15, -56, 64)
 
 
-def _lanes(x: Any) -> Any:
+def _with_node_axis(x: Any) -> Any:
     return as_array(x)[..., None]
 
 
 def _reach(rate: Any, curvature: Any) -> Any:
-    """The signed length over which a log-density with this slope falls off, away from its mode."""
+    """Return the signed distance, away from the mode, over which a density falls off.
+
+    ``rate`` is the derivative of the log-density at the starting point.
+    """
     return np.where(rate > 0, -1.0, 1.0) / np.sqrt(rate * rate + curvature)
 
 
 def gamma_shift(a: Any, x: Any) -> Any:
-    """The shift of ``gammainc(a, x)`` in ``a``."""
+    """Return the shift of ``gammainc(a, x)`` in ``a``."""
     a, x = double(a), double(x)
     edge = (x == 0) | np.isinf(x)
     x = np.where(edge, 1.0, x)
@@ -49,33 +54,34 @@ def gamma_shift(a: Any, x: Any) -> Any:
     raised = a + 1
     score = np.log(x) - digamma(raised)
     reach = _reach(raised - x, raised)
-    step = _lanes(reach) * _NODES
-    density = np.exp(_lanes(raised) * step - _lanes(x) * np.expm1(step))
-    tail = -reach * np.sum(density * (_lanes(score) + step) * _WEIGHTS, axis=-1)
+    step = _with_node_axis(reach) * _NODES
+    density = np.exp(_with_node_axis(raised) * step - _with_node_axis(x) * np.expm1(step))
+    tail = -reach * np.sum(density * (_with_node_axis(score) + step) * _WEIGHTS, axis=-1)
     return np.where(edge, 0.0, x / a * (x * tail + score))
 
 
 def beta_shift(a: Any, b: Any, x: Any, rest: Any) -> Any:
-    """The shift of ``betainc(a, b, x)`` in ``a``. ``rest`` is ``1 - x``, without cancellation.
+    """Return the shift of ``betainc(a, b, x)`` in ``a``. ``rest`` is an accurate ``1 - x``.
 
-    That in ``b`` is ``-beta_shift(b, a, rest, x)``.
+    The shift in ``b`` is ``-beta_shift(b, a, rest, x)``.
     """
     a, b, x, rest = map(double, (a, b, x, rest))
     edge = (x == 0) | (rest == 0)
     x, rest = np.where(edge, 0.5, x), np.where(edge, 0.5, rest)
-    # As above, with both parameters raised by 1; the difference is x^a rest^b / B(a, b) * gap.
+    # Raise both parameters by 1 to keep the tails short. That changes the function by x^a rest^b /
+    # B(a, b) * gap.
     p, q, total = a + 1, b + 1, a + b
     gap = rest / a - x / b
     reach = _reach(p * rest - q * x, p * q / (p + q))
-    step = _lanes(reach) * _BETA_NODES
-    # How the logarithms of x and of rest change. Each is taken from the smaller of the two.
+    step = _with_node_axis(reach) * _BETA_NODES
+    # The changes of log(x) and log(rest) are both computed from the smaller of x and rest.
     low = x < rest
-    small, side = np.where(low, x, rest), _lanes(np.where(low, 1.0, -1.0))
-    change = -np.log1p(_lanes(small) * np.expm1(side * step))
-    up, down = change + step * _lanes(low), change - step * _lanes(~low)
+    small, side = np.where(low, x, rest), _with_node_axis(np.where(low, 1.0, -1.0))
+    change = -np.log1p(_with_node_axis(small) * np.expm1(side * step))
+    up, down = change + step * _with_node_axis(low), change - step * _with_node_axis(~low)
     log_x = np.where(low, np.log(small), np.log1p(-small))
-    density = np.exp(_lanes(p) * up + _lanes(q) * down)
-    score = _lanes(log_x + digamma_step(p, q)) + up
+    density = np.exp(_with_node_axis(p) * up + _with_node_axis(q) * down)
+    score = _with_node_axis(log_x + digamma_step(p, q)) + up
     tail = -reach * np.sum(density * score * _BETA_WEIGHTS, axis=-1)
     difference = gap * (log_x + digamma_step(p, b - 1)) - x / (a * b)
     shift = x * rest * (x * rest * total * (total + 1) / (a * b) * tail + difference)
@@ -83,7 +89,7 @@ def beta_shift(a: Any, b: Any, x: Any, rest: Any) -> Any:
 
 
 def f_shifts(dfn: Any, dfd: Any, x: Any, which: int) -> Any:
-    """The shift of Fisher's F distribution in its first or second number of degrees of freedom."""
+    """Return the shift of the F distribution in ``dfn`` (``which`` 0) or in ``dfd`` (1)."""
     dfn, dfd, x = map(double, (dfn, dfd, x))
     total = dfd + dfn * x
     part, rest = dfn * x / total, dfd / total
@@ -94,9 +100,10 @@ def f_shifts(dfn: Any, dfd: Any, x: Any, which: int) -> Any:
 
 
 def _student_series(terms: int) -> list[list[float]]:
-    """The polynomials in ``t * t`` by which ``shift * df**2 / t`` is a power series in ``1 / df``.
+    """Return the coefficients of ``shift * df**2 / t`` as a power series in ``1 / df``.
 
-    They solve ``shift' + shift * (log density)' = score``, one power of ``1 / df`` at a time.
+    Each is a polynomial in ``t * t``. They solve ``shift' + shift * (log density)' = score`` one
+    power at a time, where the score is the derivative of the log-density in ``df``.
     """
     series: list[list[float]] = []
     for k in range(terms):
@@ -117,11 +124,11 @@ _STUDENT_SERIES = _student_series(6)
 
 
 def student_shift(df: Any, t: Any) -> Any:
-    """The shift of ``stdtr(df, t)`` in ``df``: ``t * t`` has an F distribution."""
+    """Return the shift of ``stdtr(df, t)`` in ``df``, using that ``t * t`` is F-distributed."""
     df, t = double(df), double(t)
     # The shift is odd in t, and linear to rounding below this.
     tiny = np.abs(t) < 1e-8
-    # Close to the normal distribution its terms cancel, and the series in 1 / df takes over.
+    # Near the normal distribution the general formula cancels, so use the series in 1 / df.
     normal = 3 + t * t < df / 100
     z, safe = np.where(normal, t, 0), np.where(tiny | normal, 1.0, t)
     series = z / df / df * power_series([power_series(p, z * z) for p in _STUDENT_SERIES], 1 / df)

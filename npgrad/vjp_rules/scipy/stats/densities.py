@@ -1,7 +1,7 @@
-"""Log-densities that stay accurate near a limit, on plain arrays and in standard form.
+"""Log-densities that stay accurate in limiting cases, on plain arrays with location 0, scale 1.
 
-With a huge parameter, or a shape near 0, SciPy's subtract huge terms. That would spoil the slopes
-of distribution functions which it does compute accurately.
+With a huge parameter, or a shape near 0, SciPy's log-densities subtract huge terms. That would
+spoil the derivatives of distribution functions that SciPy itself computes accurately.
 """
 
 from __future__ import annotations
@@ -20,19 +20,19 @@ _ORDINARY = 1e4  # Up to this size of a parameter, SciPy's formulas lose too lit
 
 
 def _log_peak(a: Any) -> Any:
-    """``a log(a) - a - gammaln(a)``."""
+    """Return ``a log(a) - a - gammaln(a)``."""
     remainder = polynomial([c / (2 * k + 1) for k, c in enumerate(STIRLING)], 1 / (a * a)) / a
     series = (np.log(a) - _LOG_2PI) / 2 - remainder
     return np.where(a >= LARGE, series, a * np.log(a) - a - special.gammaln(a))
 
 
 def _gamma(x: Any, a: Any) -> Any:
-    """Of ``log(x)``."""
+    """Return the log-density of ``log(x)``, for a gamma-distributed ``x``."""
     return a * log_less_linear(x / a, (x - a) / a) + _log_peak(a)
 
 
 def _beta(x: Any, rest: Any, a: Any, b: Any) -> Any:
-    """Of ``log(x / rest)``, where ``rest`` is ``1 - x``."""
+    """Return the log-density of ``log(x / rest)``, for a beta variate ``x = 1 - rest``."""
     total, gap = a + b, x * b - rest * a
     fall = a * log_less_linear(x * total / a, gap / a)
     fall += b * log_less_linear(rest * total / b, -gap / b)
@@ -68,7 +68,7 @@ DENSITIES: dict[type, Any] = {
 
 
 def log_density(dist: Any, z: Any, *shapes: Any) -> Any:
-    """What ``dist.logpdf`` or ``dist.logpmf`` means to give."""
+    """Return ``dist.logpdf`` or ``dist.logpmf``, by an accurate formula where SciPy's cancels."""
     value = dist.logpmf(z, *shapes) if hasattr(dist, "logpmf") else dist.logpdf(z, *shapes)
     formula = DENSITIES.get(type(dist))
     at_risk = formula in (_pearson, _kappa) or any(np.any(shape > _ORDINARY) for shape in shapes)

@@ -1,6 +1,7 @@
-"""Differences of logarithms and digammas, in forms that keep their digits where they cancel.
+"""Differences of logarithms and digammas, in forms that avoid cancellation.
 
-With a large parameter, or a shape near 0, a score is such a difference and little else.
+With a large parameter, or a shape near 0, the derivative of a log-density is little more than such
+a difference.
 """
 
 from __future__ import annotations
@@ -19,7 +20,7 @@ LARGE = 16.0
 
 
 def polynomial(coefficients: Any, x: Any) -> Any:
-    """Horner's rule, with the constant term first."""
+    """Evaluate a polynomial by Horner's rule. The constant term comes first."""
     total: Any = coefficients[-1]
     for coefficient in coefficients[-2::-1]:
         total = total * x + coefficient
@@ -27,13 +28,13 @@ def polynomial(coefficients: Any, x: Any) -> Any:
 
 
 def log_of(ratio: Any, excess: Any) -> Any:
-    """``log(ratio)``, given ``excess = ratio - 1`` without cancellation."""
+    """Return ``log(ratio)``, given an accurate ``excess = ratio - 1``."""
     near = np.abs(excess) < 0.5
     return np.where(near, np.log1p(np.where(near, excess, 0)), np.log(np.where(near, 1, ratio)))
 
 
 def log_less_linear(ratio: Any, excess: Any) -> Any:
-    """``log(ratio) - excess``, for the same arguments."""
+    """Return ``log(ratio) - excess``, given an accurate ``excess = ratio - 1``."""
     near = np.abs(excess) < 0.1
     small = np.where(near, excess, 0)
     u = small / (2 + small)  # The logarithm is 2 artanh(u).
@@ -42,25 +43,25 @@ def log_less_linear(ratio: Any, excess: Any) -> Any:
 
 
 def log1p_over_x(x: Any) -> Any:
-    """``log1p(x) / x``."""
+    """Return ``log1p(x) / x``."""
     taylor = [(-1) ** k / (k + 1) for k in range(12)]
     return near_zero(x, 0.02, taylor, lambda x: np.log1p(x) / x)
 
 
 def exp_remainder(x: Any) -> Any:
-    """``(exp(x) - 1 - x) / x ** 2``."""
+    """Return ``(exp(x) - 1 - x) / x ** 2``."""
     taylor = [1 / math.factorial(k + 2) for k in range(12)]
     return near_zero(x, 0.2, taylor, lambda x: (np.expm1(x) - x) / (x * x))
 
 
-def exp_remainder_slope(x: Any) -> Any:
-    """The derivative of ``exp_remainder``."""
+def exp_remainder_derivative(x: Any) -> Any:
+    """Return the derivative of ``exp_remainder``."""
     taylor = [k / math.factorial(k + 2) for k in range(1, 14)]
     return near_zero(x, 0.4, taylor, lambda x: ((x - 2) * np.expm1(x) + 2 * x) / x**3)
 
 
 def digamma_less_log(a: Any) -> Any:
-    """``digamma(a) - log(a)``."""
+    """Return ``digamma(a) - log(a)``."""
     large = a >= LARGE
     u, small = 1 / np.where(large, a, LARGE), np.where(large, 1.0, a)
     series = -u * (0.5 + u * polynomial(STIRLING, u * u))
@@ -68,7 +69,7 @@ def digamma_less_log(a: Any) -> Any:
 
 
 def digamma_rise_less_log(a: Any, b: Any) -> Any:
-    """``digamma(a + b) - digamma(a) - log1p(b / a)``."""
+    """Return ``digamma(a + b) - digamma(a) - log1p(b / a)``."""
     large = a >= LARGE
     u, small = 1 / np.where(large, a, LARGE), np.where(large, 1.0, a)
     growth = np.log1p(b * u)

@@ -19,17 +19,22 @@ from npgrad.core.registry import handlers
 from npgrad.vjp_rules.scipy.special import names as special
 from npgrad.vjp_rules.scipy.special.bessel import kve_in_order
 from npgrad.vjp_rules.scipy.special.common import ratio
-from npgrad.vjp_rules.scipy.special.error import log_ndtr_slope
+from npgrad.vjp_rules.scipy.special.error import log_ndtr_derivative
 from npgrad.vjp_rules.scipy.special.names import xlog1py, xlogy
 from npgrad.vjp_rules.scipy.special.shape_derivatives import beta_shift, gamma_shift
 from npgrad.vjp_rules.scipy.stats import noncentral, scores, tails
-from npgrad.vjp_rules.scipy.stats.scores import bessel_ratio, beta_score, gamma_score, warp_slope
+from npgrad.vjp_rules.scipy.stats.scores import (
+    bessel_ratio,
+    beta_score,
+    gamma_score,
+    warp_derivative,
+)
 
 Formula = Callable[..., Any]
 
 
 class Family(NamedTuple):
-    """The score in the point, then a score and a shift for each shape parameter."""
+    """A distribution's score in the point, and its score and shift in each shape parameter."""
 
     in_point: Formula
     scores: tuple[Formula, ...]
@@ -124,7 +129,7 @@ def _weibull_score(z: Any, c: Any) -> Any:
 
 
 def _power_shift(z: Any, c: Any) -> Any:
-    """For a distribution function that depends on ``abs(z) ** c`` alone."""
+    """Return the shift in ``c`` of a distribution function of ``abs(z) ** c`` alone."""
     return xlogy(z, np.abs(z)) / c
 
 
@@ -147,9 +152,9 @@ _family(
 )
 
 
-# SciPy takes another branch at c = 0, where a fit often starts, and that one has no slope in c.
+# SciPy has a special case for c = 0, where a fit often starts, and it does not depend on c.
 def _extreme_excess(z: Any, c: Any) -> Any:
-    """``(1 - c z) ** (1 / c) - 1``."""
+    """Return ``(1 - c z) ** (1 / c) - 1``."""
     return special.inv_boxcox1p(-z, c)
 
 
@@ -157,30 +162,30 @@ _family(
     stats.genpareto,
     lambda z, c: -(1 + c) / (1 + c * z),
     (
-        lambda z, c: -warp_slope(z, c) - z / (1 + c * z),
-        lambda z, c: warp_slope(z, c) * (1 + c * z),
+        lambda z, c: -warp_derivative(z, c) - z / (1 + c * z),
+        lambda z, c: warp_derivative(z, c) * (1 + c * z),
     ),
 )
 _family(
     stats.genextreme,
     lambda z, c: (_extreme_excess(z, c) + c) / (1 - c * z),
     (
-        lambda z, c: z / (1 - c * z) - warp_slope(z, -c) * _extreme_excess(z, c),
-        lambda z, c: -warp_slope(z, -c) * (1 - c * z),
+        lambda z, c: z / (1 - c * z) - warp_derivative(z, -c) * _extreme_excess(z, c),
+        lambda z, c: -warp_derivative(z, -c) * (1 - c * z),
     ),
 )
 _family(
     stats.kappa4,
     scores.kappa_in_point,
     (scores.kappa_score_in_h, scores.kappa_shift_in_h),
-    (scores.kappa_score_in_k, lambda z, h, k: -warp_slope(-z, k) * (1 - k * z)),
+    (scores.kappa_score_in_k, lambda z, h, k: -warp_derivative(-z, k) * (1 - k * z)),
 )
 _family(
     stats.pearson3,
     lambda z, skew: -(z + skew / 2) / (1 + skew / 2 * z),
     (scores.pearson_score, scores.pearson_shift),
 )
-# SciPy writes this one with abs(z), which has no slope at 0.
+# SciPy writes this density with abs(z), which has a kink at 0.
 _family(
     stats.genlogistic,
     lambda z, c: c * special.expit(-z) - special.expit(z),
@@ -191,15 +196,18 @@ _family(
 )
 _family(
     stats.skewnorm,
-    lambda z, a: a * log_ndtr_slope(a * z) - z,
-    (lambda z, a: z * log_ndtr_slope(a * z), lambda z, a: -log_ndtr_slope(a * z) / (1 + a * a)),
+    lambda z, a: a * log_ndtr_derivative(a * z) - z,
+    (
+        lambda z, a: z * log_ndtr_derivative(a * z),
+        lambda z, a: -log_ndtr_derivative(a * z) / (1 + a * a),
+    ),
 )
 _family(
     stats.invgauss,
     lambda z, mu: (1 / (z * z) - 1 / (mu * mu) - 3 / z) / 2,
     (
         lambda z, mu: (z - mu) / mu**3,
-        lambda z, mu: -2 * z**1.5 / (mu * mu * log_ndtr_slope(-(z / mu + 1) / np.sqrt(z))),
+        lambda z, mu: -2 * z**1.5 / (mu * mu * log_ndtr_derivative(-(z / mu + 1) / np.sqrt(z))),
     ),
 )
 _family(
@@ -216,9 +224,9 @@ _family(
 )
 
 
-# SciPy's cases for a peak at either end have no slope in c.
+# SciPy's special cases for a peak at either end do not depend on c.
 def _foot(z: Any, c: Any) -> Any:
-    """The end of the support on this side of the peak."""
+    """Return the end of the support that is on the same side of the peak as ``z``."""
     return np.where((z < c) | (c >= 1), 0.0, 1.0)
 
 
@@ -230,7 +238,7 @@ _family(
 
 
 def _two_more_degrees(z: Any, df: Any, nc: Any) -> Any:
-    """The noncentral chi-squared density with ``df + 2``, over that with ``df``."""
+    """Return the ratio of the noncentral chi-squared densities with ``df + 2`` and with ``df``."""
     logpdf = handlers[stats.rv_continuous.logpdf]
     return np.exp(logpdf(stats.ncx2, z, df + 2, nc) - logpdf(stats.ncx2, z, df, nc))
 

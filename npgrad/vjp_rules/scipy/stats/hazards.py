@@ -1,7 +1,8 @@
-"""The slopes of ``logcdf`` and ``logsf``, for the tails that SciPy follows beyond underflow.
+"""Derivatives of ``logcdf`` and ``logsf``, for the tails that SciPy computes beyond underflow.
 
-In general such a slope is ``exp(logpdf - logsf)``. Far out, both terms are huge and their
-difference has no digits left, so these have it in closed form, with location 0 and scale 1.
+In general the size of such a derivative is ``exp(logpdf - logsf)``. Far out, both terms are huge
+and their difference has no digits left. So these formulas give it in closed form, with location 0
+and scale 1.
 """
 
 from __future__ import annotations
@@ -12,35 +13,39 @@ import numpy as np
 from scipy import stats
 
 from npgrad.vjp_rules.scipy.special import names as special
-from npgrad.vjp_rules.scipy.special.error import log_ndtr_slope
+from npgrad.vjp_rules.scipy.special.error import log_ndtr_derivative
 from npgrad.vjp_rules.scipy.stats.families import Formula
 from npgrad.vjp_rules.scipy.stats.scores import warp
 
 
 def _truncated_normal(z: Any, end: Any) -> Any:
-    """The normal density over the mass between ``z`` and ``end``, which lies above it."""
-    # Mirror an interval on the left, so that the mass is no difference of two numbers near 1.
+    """Return the normal density at ``z`` over the mass between ``z`` and the larger ``end``."""
+    # Mirror an interval that lies on the left, so that its mass is not a difference of nearly equal
+    # numbers.
     left = end < -z
     near, far = np.where(left, -end, z), np.where(left, -z, end)
     open_ended = np.isinf(far)
     far = np.where(open_ended, np.abs(near), far)
     fall = np.where(open_ended, 0.0, np.exp((near - far) * (near + far) / 2))
-    hazard = log_ndtr_slope(-near)
-    return np.where(left, fall, 1.0) * hazard / (1 - fall * hazard / log_ndtr_slope(-far))
+    hazard = log_ndtr_derivative(-near)
+    return np.where(left, fall, 1.0) * hazard / (1 - fall * hazard / log_ndtr_derivative(-far))
 
 
 def _inverse_gaussian(z: Any, mu: Any, side: int) -> Any:
-    """``side`` is 1 for the lower tail and -1 for the upper one."""
+    """Return the density over the mass of the lower tail (``side`` 1) or the upper one (-1)."""
     root = np.sqrt(z)
-    own, image = log_ndtr_slope(side * (z / mu - 1) / root), log_ndtr_slope(-(z / mu + 1) / root)
+    own, image = (
+        log_ndtr_derivative(side * (z / mu - 1) / root),
+        log_ndtr_derivative(-(z / mu + 1) / root),
+    )
     return own * image / (z * root * (image + side * own))
 
 
 _TAILS: list[tuple[Any, str, Formula]] = [
-    (stats.norm, "logcdf", log_ndtr_slope),
-    (stats.norm, "logsf", lambda z: log_ndtr_slope(-z)),
-    (stats.lognorm, "logcdf", lambda z, s: log_ndtr_slope(np.log(z) / s) / (s * z)),
-    (stats.lognorm, "logsf", lambda z, s: log_ndtr_slope(-np.log(z) / s) / (s * z)),
+    (stats.norm, "logcdf", log_ndtr_derivative),
+    (stats.norm, "logsf", lambda z: log_ndtr_derivative(-z)),
+    (stats.lognorm, "logcdf", lambda z, s: log_ndtr_derivative(np.log(z) / s) / (s * z)),
+    (stats.lognorm, "logsf", lambda z, s: log_ndtr_derivative(-np.log(z) / s) / (s * z)),
     (stats.truncnorm, "logcdf", lambda z, a, b: _truncated_normal(-z, -a)),
     (stats.truncnorm, "logsf", lambda z, a, b: _truncated_normal(z, b)),
     (stats.invgauss, "logcdf", lambda z, mu: _inverse_gaussian(z, mu, 1)),

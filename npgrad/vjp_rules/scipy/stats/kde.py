@@ -1,4 +1,4 @@
-"""``gaussian_kde``, whose sum over the kernels is compiled."""
+"""Rules for ``gaussian_kde``, whose sum over the kernels is compiled."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from npgrad.vjp_rules.scipy.special.logsumexp import logsumexp
 
 
 def _log_kernels(points: Any, dataset: Any, covariance: Any) -> Any:
-    """A row for each point, with a column for each sample."""
+    """Return the logarithm of each sample's kernel (columns) at each point (rows)."""
     points, d = np.atleast_2d(as_array(points)), len(dataset)
     if points.shape == (1, d):
         points = points.T

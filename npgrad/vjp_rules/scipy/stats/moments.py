@@ -1,4 +1,4 @@
-"""The moments and likelihoods of distributions, where SciPy has a case apart for one value."""
+"""Rules for the moments and likelihoods in which SciPy treats one parameter value specially."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from npgrad.vjp_rules.shortcuts import any_differentiated, detour, fixed, follow
 
 
 def _moment(method: Any, dist: Any, order: Any, *args: Any, **kwargs: Any) -> Any:
-    """At ``loc = 0`` SciPy leaves out the binomial expansion in ``loc``."""
+    """Compute a moment by its binomial expansion in ``loc``, which SciPy omits at ``loc = 0``."""
     value = value_of(method, dist, order, *args, **kwargs)
     shapes, rest = args[: dist.numargs], args[dist.numargs :]
     loc = as_array(rest[0] if rest else kwargs.pop("loc", 0))
@@ -34,7 +34,7 @@ def _moment(method: Any, dist: Any, order: Any, *args: Any, **kwargs: Any) -> An
 
 
 def _nnlf(method: Any, dist: Any, theta: Any, x: Any) -> Any:
-    """SciPy goes past ``logpdf``, which has the rule, to the code behind it."""
+    """Differentiate ``nnlf`` through ``logpdf``, which has a rule but which SciPy bypasses."""
     value = follow(method, dist, [fixed(part) for part in theta], fixed(as_array(x)))
     if np.any(np.isinf(value)):
         return follow(method, dist, theta, x)
@@ -43,9 +43,10 @@ def _nnlf(method: Any, dist: Any, theta: Any, x: Any) -> Any:
 
 @functools.cache
 def _extreme_taylor(n: int) -> list[float]:
-    """The series in ``c`` of a moment of ``genextreme``, by Cauchy's integral on a circle.
+    """Return the Taylor series in ``c`` of a moment of ``genextreme``, by Cauchy's integral.
 
-    The formula cancels near 0 but not on the circle, which lies halfway to its first pole.
+    The formula cancels near 0 but not on the circle of integration, which lies halfway to its first
+    pole.
     """
     radius, count = 0.5 / n, 64
     c = radius * np.exp(2j * np.pi * np.arange(count) / count)
@@ -55,7 +56,10 @@ def _extreme_taylor(n: int) -> list[float]:
 
 
 def _near_gumbel(c: Any, n: int) -> tuple[Any, Any, Any]:
-    """Where the series serves the moments up to ``n``, ``c`` for there, and ``c`` for elsewhere."""
+    """Return where the series is accurate for moments up to ``n``, and safe values of ``c``.
+
+    The first value of ``c`` is for the series, and the second for SciPy's formula.
+    """
     near = np.abs(c) < 0.25 / n
     return near, np.where(near, c, 0.0), np.where(near, 0.25 / n, c)
 
@@ -92,7 +96,7 @@ def _trapezoid_moment(n: Any, c: Any, d: Any) -> Any:
 
 
 def _von_mises_entropy(kappa: Any) -> Any:
-    # The scaled function has a kink at 0, and the other overflows.
+    # i0e has a kink at 0, and i0 overflows for a large kappa.
     small = kappa < 1
     scaled = np.where(small, i0(np.where(small, kappa, 0.0)), i0e(np.where(small, 1.0, kappa)))
     return np.log(2 * np.pi * scaled) + kappa * (np.where(small, 0.0, 1.0) - bessel_ratio(kappa))
@@ -112,7 +116,7 @@ detour(
     _nnlf,
     lambda dist, *args: type(dist) in FAMILIES and any_differentiated(args),
 )
-# SciPy documents these methods for its subclasses. An inherited one has no case apart.
+# SciPy documents these methods for its subclasses. An inherited one has no special case.
 _OWN_METHODS: list[tuple[Any, str, Callable[..., Any]]] = [
     (stats.genextreme, "_stats", _extreme_stats),
     (stats.genextreme, "_munp", _extreme_moment),

@@ -1,4 +1,7 @@
-"""``multivariate_normal``. SciPy takes eigenvectors, which have no slope at equal variances."""
+"""Rules for ``multivariate_normal``.
+
+SciPy's code uses eigenvectors, which have no derivative where two variances are equal.
+"""
 
 from __future__ import annotations
 
@@ -22,13 +25,13 @@ from npgrad.numpy_api.rule_support import (
     runs_python_on_data,
     tracked_contents,
 )
-from npgrad.vjp_rules.scipy.stats.normal_boxes import box, box_slopes
+from npgrad.vjp_rules.scipy.stats.normal_boxes import box, box_derivatives
 
 _normal = stats.multivariate_normal
 
 
 def _parameters(mean: Any, cov: Any) -> tuple[Any, Any]:
-    """A vector and a matrix, from the shorter forms that SciPy takes. It checks their sizes."""
+    """Expand SciPy's shorter forms of ``mean`` and ``cov``. SciPy checks their sizes later."""
     cov = as_array(1.0 if cov is None else cov).astype(np.float64, copy=False)
     if mean is None:
         mean = np.zeros(cov.shape[0] if cov.ndim > 1 else 1)
@@ -51,7 +54,7 @@ def _precision_fn(cov: Any) -> Any:
 
 
 def _onto_lower(g: Any) -> Any:
-    """SciPy reads only the lower triangle of a covariance."""
+    """Fold a cotangent onto the lower triangle, the only part of ``cov`` that SciPy reads."""
     return np.tril(g) + np.tril(g.T, -1)
 
 
@@ -99,7 +102,7 @@ def _cdf_fn(x: Any, mean: Any, cov: Any, *lower: Any, method: Any, is_log: bool)
 
 
 def _cdf_vjp(g: Any, x: Any, mean: Any, cov: Any, lower: Any, wanted: Any, is_log: bool) -> Any:
-    _precision(cov)  # It refuses a singular one.
+    _precision(cov)  # This raises if cov is singular.
     # In two dimensions, some versions of SciPy read the upper triangle.
     is_skew = len(cov) == 2 and abs(cov[0, 1] - cov[1, 0]) > 1e-6 * np.sqrt(cov[0, 0] * cov[1, 1])
     limits = np.broadcast_arrays(x - mean, *[limit - mean for limit in lower])
@@ -107,14 +110,17 @@ def _cdf_vjp(g: Any, x: Any, mean: Any, cov: Any, lower: Any, wanted: Any, is_lo
     g = warn_if_used(np.real(g).reshape(limits[0].shape[:-1]), is_skew, _ASYMMETRIC)
     if is_log:  # SciPy's value has an absolute error, which is too large in a tail.
         g = g / box(cov, *limits)
-    in_cov, *in_limits = box_slopes(g, cov, limits, wanted[2])
+    in_cov, *in_limits = box_derivatives(g, cov, limits, wanted[2])
     if wanted[2]:
         in_cov = _onto_lower(np.sum(in_cov.reshape(-1, *cov.shape), axis=0))
         in_cov = warn_if_used(in_cov, is_skew, _ASYMMETRIC)
     return in_limits[0], -sum(in_limits), in_cov, *in_limits[1:]
 
 
-_ASYMMETRIC = "is unreliable, since cov is not symmetric and SciPy may read either triangle"
+_ASYMMETRIC = (
+    "is unreliable, since cov is not symmetric and SciPy may read either triangle. Pass "
+    "(cov + cov.T) / 2 instead."
+)
 _cdf = Op(
     "normal_cdf",
     _cdf_fn,
@@ -135,7 +141,7 @@ def _probability(
     lower_limit: Any = None,
     **kw: Any,
 ) -> Any:
-    """``cdf`` or ``logcdf`` of ``dist``, which is not frozen, with the same arguments."""
+    """Compute ``cdf`` or ``logcdf`` of the unfrozen ``dist``, given that method's arguments."""
     if isinstance(cov, stats.Covariance):
         cov, args = call_library(getattr, cov, "covariance"), args[1:]
         args, kw = (True, *args), {key: kw[key] for key in kw.keys() - {"allow_singular"}}
@@ -155,13 +161,13 @@ def _probability(
 
 
 def _frozen_probability(name: str, plain: Any, x: Any, mean: Any, cov: Any, **kwargs: Any) -> Any:
-    """The same for a frozen distribution, with the settings and the generator of ``plain``."""
+    """Compute ``cdf`` or ``logcdf`` with the tolerances and generator of the frozen ``plain``."""
     settings = True, plain.maxpts, plain.abseps, plain.releps
     return _probability(plain._dist, name, x, mean, cov, *settings, **kwargs)
 
 
 class FrozenNormal:
-    """What ``multivariate_normal(mean, cov)`` gives for tracked parameters."""
+    """A stand-in for the frozen ``multivariate_normal(mean, cov)`` with tracked parameters."""
 
     def __init__(
         self, mean: Any = None, cov: Any = 1, allow_singular: bool = False, *rest: Any, **more: Any
@@ -188,7 +194,7 @@ class FrozenNormal:
 
     @cached_property
     def _standard(self) -> Any:
-        """It has the options and the random generator, which do not depend on the parameters."""
+        """A frozen standard normal, which holds the options and the random generator."""
         rest, more = self._options
         return _normal(np.zeros(self.dim), 1, False, *rest, **more)
 
@@ -199,7 +205,7 @@ class FrozenNormal:
         return _frozen_probability("logcdf", self._standard, x, self.mean, self.cov, **kwargs)
 
     def __getattr__(self, name: str) -> Any:
-        """The rest is SciPy's, once the parameters are no longer differentiated."""
+        """Delegate to SciPy's object, provided that the parameters are no longer differentiated."""
         if name.startswith("_") or not hasattr(_normal(), name):
             raise AttributeError(f"a frozen multivariate_normal has no attribute {name!r}")
         if needs_derivative(self.mean) or needs_derivative(self.cov):
@@ -223,7 +229,7 @@ def _freeze(self: Any, /, *args: Any, **kwargs: Any) -> FrozenNormal:
     return frozen
 
 
-# For the errors that SciPy raises on freezing.
+# This freezes the distribution only so that SciPy raises its errors for bad parameters.
 _checked = Op(
     "normal_dimension",
     lambda mean, cov, *, singular: np.int64(_normal(mean, cov, singular).dim),
@@ -241,7 +247,7 @@ def _pdf(self: Any, x: Any, mean: Any = None, cov: Any = 1, allow_singular: bool
 
 
 def _has_plain_covariance(args: tuple[Any, ...]) -> bool:
-    """A ``Covariance`` object brings its own factors, which capture follows."""
+    """Return whether the rule applies. A ``Covariance`` has factors that capture can follow."""
     ours = bool(args) and type(args[0]) is type(_normal)
     return ours and not any(isinstance(arg, stats.Covariance) for arg in args)
 

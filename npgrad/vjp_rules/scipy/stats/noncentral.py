@@ -1,4 +1,4 @@
-"""How the noncentral chi-squared distribution depends on its degrees of freedom."""
+"""Derivatives of the noncentral chi-squared distribution in its degrees of freedom."""
 
 from __future__ import annotations
 
@@ -31,7 +31,11 @@ def _density(z: Any, df: Any, nc: Any) -> Any:
 
 
 def df_score(z: Any, df: Any, nc: Any) -> Any:
-    """The density is the central one times ``hyp0f1``, which far out is a Bessel function."""
+    """Differentiate the log-density in ``df``.
+
+    The density is the central one times ``hyp0f1``, which is computed as a Bessel function for
+    large arguments.
+    """
     z, half, nc = double(z), double(df) / 2, double(nc)
     far = nc * z > 400 * (half + 1)
     point = np.where(far, 0.0, nc * z / 4)
@@ -43,7 +47,7 @@ def df_score(z: Any, df: Any, nc: Any) -> Any:
 
 
 def _cdf_derivative_fn(z: Any, df: Any, nc: Any, *, order: int) -> Any:
-    """By differences of the nearer tail, which SciPy computes almost to rounding."""
+    """Differentiate in ``df`` by finite differences of the nearer tail, where SciPy is accurate."""
 
     def run(df: Any, nc: Any, z: Any) -> tuple[Any, Any]:
         is_upper = z > df + nc
@@ -57,13 +61,16 @@ def _cdf_derivative_fn(z: Any, df: Any, nc: Any, *, order: int) -> Any:
         rate = np.abs(np.log(z / (df + nc))) + 3 / np.sqrt(df + 2 * nc + 1)
         return differenced(tail, df, np.minimum(STEP / rate, df / 6), order)
 
-    slope = accurate([Method(everywhere, run)], df, nc, z, is_complex=False)
-    return np.where((z <= 0) | (z == np.inf), 0.0, slope)
+    derivative = accurate([Method(everywhere, run)], df, nc, z, is_complex=False)
+    return np.where((z <= 0) | (z == np.inf), 0.0, derivative)
 
 
 def _mixed(z: Any, df: Any, nc: Any, order: int) -> Any:
     if order > 1:
-        raise NonDifferentiableError("scipy.stats.ncx2.cdf has no such third derivative in df")
+        raise NonDifferentiableError(
+            "scipy.stats.ncx2.cdf cannot be differentiated twice in df and then in another "
+            "argument. Use finite differences for this third derivative."
+        )
     return _density(z, df, nc) * df_score(z, df, nc)
 
 

@@ -1,8 +1,10 @@
 """The probability that a centred normal vector lies in a box, and its derivatives.
 
-The slope in a limit is the density on that face of the box, times the conditional probability of
-the face. The slope in a covariance is the second derivative in the two limits, so it is made of the
-edges. The limits are the upper ones and perhaps the lower ones; reversed limits count negatively.
+The derivative in a limit is the density on that face of the box, times the conditional probability
+of the face. The derivative in a covariance is the second derivative in the two limits, so it is a
+sum over edges of the box.
+
+``limits`` holds the upper limits and perhaps the lower ones. Reversed limits flip the sign.
 """
 
 from __future__ import annotations
@@ -19,10 +21,10 @@ from npgrad.vjp_rules.scipy.stats.normal_quadrature import probability
 
 
 def _conditioned(cov: Any, limits: Sequence[Any], count: int) -> tuple[Any, Any]:
-    """For each set of ``count`` variables at their limits, density times conditional probability.
+    """Compute density times conditional probability, with ``count`` variables at their limits.
 
-    Returns:
-        The sets, and an array with a first axis for the choice of limits and a last for the sets.
+    The result is the index sets of those variables, and an array whose first axis is for the choice
+    of limits and whose last axis is for the sets.
     """
     size = cov.shape[-1]
     fixed = np.array(list(itertools.combinations(range(size), count)))
@@ -51,19 +53,22 @@ def _conditioned(cov: Any, limits: Sequence[Any], count: int) -> tuple[Any, Any]
     return fixed, np.where(is_finite, weight, 0.0)
 
 
-def box_slopes(g: Any, cov: Any, limits: Sequence[Any], wants_cov: bool) -> list[Any]:
-    """The cotangents of ``cov``, which is symmetric, and of the limits, which have one shape."""
+def box_derivatives(g: Any, cov: Any, limits: Sequence[Any], wants_cov: bool) -> list[Any]:
+    """Return the cotangents of the symmetric ``cov`` and of the limits, which have one shape."""
     size, signs = cov.shape[-1], (1.0, -1.0)[: len(limits)]
     faces = _conditioned(cov, limits, 1)[1]
-    slopes = [sign * faces[i] for i, sign in enumerate(signs)]
+    derivatives = [sign * faces[i] for i, sign in enumerate(signs)]
     in_limits = [
-        share(_times(g[..., None], slope), ~np.isinf(x))
-        for slope, x in zip(slopes, limits, strict=True)
+        share(_times(g[..., None], derivative), ~np.isinf(x))
+        for derivative, x in zip(derivatives, limits, strict=True)
     ]
     if not wants_cov:
         return [None, *in_limits]
-    # Stretching a variable and its limits changes nothing, which gives the slope in its variance.
-    stretch = sum(np.where(np.isinf(x), 0.0, x) * s for x, s in zip(limits, slopes, strict=True))
+    # Scaling a variable and its limits together changes nothing, which gives the derivative in its
+    # variance.
+    stretch = sum(
+        np.where(np.isinf(x), 0.0, x) * s for x, s in zip(limits, derivatives, strict=True)
+    )
     mixed: Any = 0.0
     if size > 1:
         pairs, edges = _conditioned(cov, limits, 2)
@@ -75,15 +80,18 @@ def box_slopes(g: Any, cov: Any, limits: Sequence[Any], wants_cov: bool) -> list
     return [_times(g[..., None, None], (mixed + own[..., None] * np.eye(size)) / 2), *in_limits]
 
 
-def _times(g: Any, slope: Any) -> Any:
-    reason = "could not be computed to 3 digits: cov is close to singular, or an argument is NaN"
-    return warn_if_used(g * np.ones_like(slope), np.isnan(slope), reason) * slope
+def _times(g: Any, derivative: Any) -> Any:
+    reason = (
+        "could not be computed to 3 digits: cov is close to singular, or an argument is NaN. Check "
+        "the arguments, or add a small multiple of the identity to cov."
+    )
+    return warn_if_used(g * np.ones_like(derivative), np.isnan(derivative), reason) * derivative
 
 
 box: Op = Op(
     "normal_box",
     probability,
     label="scipy.stats.multivariate_normal.cdf",
-    joint=lambda g, cov, limits, wanted: box_slopes(g, cov, limits, wanted[0]),
+    joint=lambda g, cov, limits, wanted: box_derivatives(g, cov, limits, wanted[0]),
     host_only=True,
 )

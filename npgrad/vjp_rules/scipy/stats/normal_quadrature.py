@@ -22,7 +22,11 @@ _TOLERANCE = 1e-3  # With a larger relative error, the result is NaN.
 
 
 def _interval(low: Any, high: Any) -> tuple[Any, Any, Any]:
-    """For a standard normal: the sign that turns it to the left, the mass below, and its mass."""
+    """Return a sign, the mass below and the mass inside an interval of the standard normal.
+
+    The sign mirrors the interval to the left, where ``ndtr`` is accurate. The masses are those of
+    the mirrored interval.
+    """
     if np.all(low == -np.inf):
         return 1.0, 0.0, special.ndtr(high)
     sign = np.where(low > -high, -1.0, 1.0)
@@ -31,7 +35,7 @@ def _interval(low: Any, high: Any) -> tuple[Any, Any, Any]:
 
 
 def _ordered(cov: Any, low: Any, high: Any) -> tuple[Any, Any, Any]:
-    """Cholesky factors and limits, with each next variable the one that is most confined."""
+    """Return Cholesky factors and limits, reordered so that the most confined variables lead."""
     count, size = low.shape
     rows, cov, shift = np.arange(count), cov.copy(), np.zeros(low.shape)
     order, factor = np.zeros(low.shape, np.intp), np.zeros(cov.shape)
@@ -52,7 +56,7 @@ def _quantile(level: Any, sign: Any, below: Any, mass: Any) -> Any:
 
 
 def _integrand(factor: Any, low: Any, high: Any, levels: list[Any]) -> Any:
-    """Its values for each box along the first axis, at ``levels`` that broadcast to the others."""
+    """Evaluate the integrand, with the boxes in the first axis and ``levels`` in the others."""
     wide = (slice(None), *[None] * levels[0].ndim)
     product: Any = 1.0
     draws: list[Any] = []
@@ -68,7 +72,7 @@ def _integrand(factor: Any, low: Any, high: Any, levels: list[Any]) -> Any:
 
 
 def _product_rules(axes: int) -> Iterator[tuple[list[Any], list[Any]]]:
-    """Tanh-sinh rules that get finer: the nodes, and the weights with and without every other."""
+    """Yield ever finer tanh-sinh rules: the nodes, and weights for all and for alternate ones."""
     for half in (12, 24, 40, 80, 160, 320, 1280, 5120):
         if (2 * half) ** axes > _MAX_NODES:
             return
@@ -81,7 +85,7 @@ def _product_rules(axes: int) -> Iterator[tuple[list[Any], list[Any]]]:
 
 
 def _sobol_rules(axes: int) -> Iterator[tuple[list[Any], list[Any]]]:
-    """Ever more Sobol points, with several scramblings along the first axis, and no weights."""
+    """Yield ever more Sobol points, with several scramblings in the first axis and no weights."""
     for power in (9, 11, 13, 15):
         yield list(np.moveaxis(_sobol_points(axes, power), -1, 0)), []
 
@@ -93,12 +97,12 @@ def _sobol_points(axes: int, power: int) -> Any:
 
 
 def _estimate(values: Any, weights: list[Any]) -> tuple[Any, Any, float]:
-    """The integrals, their errors, and the relative error at which to stop."""
+    """Return the integrals, their errors, and the relative error at which to stop."""
     if not weights:
         means = values.mean(axis=-1)
         return means.mean(axis=-1), 2 * means.std(axis=-1, ddof=1) / np.sqrt(_REPLICATES), 1e-4
     fine, coarse = (values.reshape(len(values), -1) @ each.ravel() for each in weights)
-    # That is the error of the coarse rule, which has about half of the digits of the fine one.
+    # The difference is the error of the coarse rule, which has about half as many right digits.
     return fine, np.abs(fine - coarse) / 10, 1e-8 if values.ndim < 4 else 1e-6
 
 
@@ -117,7 +121,7 @@ def _integrated(cov: Any, low: Any, high: Any) -> Any:
 
 
 def probability(cov: Any, *limits: Any) -> Any:
-    """That of each box in a stack, given its upper limits and perhaps its lower ones."""
+    """Return the probability of each box, given its upper limits and perhaps its lower ones."""
     high, low = limits if len(limits) == 2 else (limits[0], -np.inf)
     shape = np.broadcast_shapes(cov.shape[:-1], high.shape, np.shape(low))
     high, low = np.broadcast_to(high, shape), np.broadcast_to(low, shape)

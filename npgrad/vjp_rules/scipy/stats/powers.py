@@ -1,7 +1,7 @@
-"""Statistics of a power ``(x ** p - 1) / p``. At ``p = 0`` SciPy takes the logarithm instead.
+"""Rules for statistics of ``(x ** p - 1) / p``, for which SciPy takes ``log(x)`` at ``p = 0``.
 
-That has no slope in ``p``, and next to 0 the slope of the quotient cancels. The rules of
-``scipy.special.boxcox`` hold there, so these are modelled on it.
+The logarithm does not depend on ``p``, and near 0 the derivative of the quotient cancels. The rules
+of ``scipy.special.boxcox`` hold there, so the models here call it.
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ _NEAR = 0.01  # Farther from the special exponent, SciPy's own formula is accura
 
 
 def _sample(nan_policy: str, *arrays: Any) -> list[Any]:
-    """Which observations count, and the arrays with 1 in place of the others."""
+    """Return a mask of the observations that count, and the arrays with the others set to 1."""
     arrays = tuple(np.broadcast_arrays(*[np.atleast_1d(as_array(x)) * 1.0 for x in arrays]))
     if nan_policy != "omit":
         return [np.ones(arrays[0].shape, bool), *arrays]
@@ -35,8 +35,8 @@ def _mean(x: Any, weights: Any, axis: Any) -> Any:
     return np.sum(x * weights, axis, keepdims=True) / np.sum(weights, axis, keepdims=True)
 
 
-def _log_likelihood(log_variance: Any, log_slopes: Any, counts: Any, axis: Any) -> Any:
-    return np.sum(counts * (log_slopes - log_variance / 2), axis)
+def _log_likelihood(log_variance: Any, log_derivatives: Any, counts: Any, axis: Any) -> Any:
+    return np.sum(counts * (log_derivatives - log_variance / 2), axis)
 
 
 def _log_variance(y: Any, counts: Any, axis: Any) -> Any:
@@ -91,7 +91,7 @@ def _pmean(func: Any, a: Any, p: Any, **options: Any) -> Any:
     weights, axis = options.get("weights"), options.get("axis", 0)
     policy = options.get("nan_policy", "propagate")
     counts, x, weights = _sample(policy, a, 1.0 if weights is None else weights)
-    if np.any(x <= 0):  # The mean is then flat to all orders, or NaN.
+    if np.any(x <= 0):  # Then every derivative of the mean in p is 0, or NaN.
         return follow(func, a, p, **options)
     return exactly(value, np.exp(warp(_mean(boxcox(x, p), counts * weights, axis), p)))
 
@@ -110,7 +110,7 @@ def _power_divergence(
     counts, seen, expected = _sample(policy, f_obs, 1.0 if f_exp is None else f_exp)
     if f_exp is None:
         expected = _mean(seen, counts, axis)
-    # The totals are equal, so the statistic is the same with the two exchanged and -1 - lambda_.
+    # The totals are equal, so swapping the counts and using -1 - lambda_ gives the same statistic.
     if lambda_ < -0.5:
         seen, expected, lambda_ = expected, seen, -1 - lambda_
     terms = seen * boxcox(np.where(seen > 0, seen / expected, 1.0), lambda_) - (seen - expected)

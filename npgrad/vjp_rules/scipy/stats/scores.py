@@ -1,4 +1,4 @@
-"""Scores and shifts that take more than a line. ``families.py`` says what those are.
+"""The longer formulas for scores and shifts, two terms that ``families.py`` defines.
 
 Each holds in the limit where its distribution turns into another: with many degrees of freedom,
 or at shape 0.
@@ -13,7 +13,7 @@ import numpy as np
 
 from npgrad.core.operands import as_array
 from npgrad.vjp_rules.scipy.special import names as special
-from npgrad.vjp_rules.scipy.special.common import log1p_over_x_slope, ratio
+from npgrad.vjp_rules.scipy.special.common import log1p_over_x_derivative, ratio
 from npgrad.vjp_rules.scipy.special.shape_derivatives import gamma_shift
 from npgrad.vjp_rules.scipy.stats.expansions import (
     LARGE,
@@ -21,7 +21,7 @@ from npgrad.vjp_rules.scipy.stats.expansions import (
     digamma_less_log,
     digamma_rise_less_log,
     exp_remainder,
-    exp_remainder_slope,
+    exp_remainder_derivative,
     log1p_over_x,
     log_less_linear,
     log_of,
@@ -37,15 +37,15 @@ _WEIGHTS = _STEP * _NODES * (1 + np.exp(-_T))
 _FAR = 100.0  # Beyond this step on a log scale, a tail has reached its limiting form.
 
 
-def _lanes(*values: Any) -> list[Any]:
+def _with_node_axis(*values: Any) -> list[Any]:
     return [as_array(x).astype(np.float64, copy=False)[..., None] for x in values]
 
 
 def _into_the_tail(rate: Any, curvature: Any, integrand: Callable[[Any], Any]) -> Any:
-    """A shift: the integral of score times relative density, over steps away from the mode.
+    """Compute a shift, by integrating score times relative density away from the mode.
 
-    ``rate`` is the slope of the concave log-density at the start, and ``curvature`` the size of its
-    second derivative at the mode.
+    ``rate`` is the derivative of the concave log-density at the start, and ``curvature`` is the
+    size of its second derivative at the mode. ``integrand`` takes the distance from the start.
     """
     reach = np.where(rate > 0, -1.0, 1.0) / np.sqrt(rate * rate + curvature)
     return -np.sum(reach * integrand(reach * _NODES) * _WEIGHTS, axis=-1)
@@ -56,7 +56,7 @@ def gamma_score(z: Any, a: Any) -> Any:
 
 
 def beta_score(z: Any, rest: Any, a: Any, b: Any) -> Any:
-    """In ``a``. ``rest`` is ``1 - z``."""
+    """Return the score of the beta distribution in ``a``. ``rest`` is ``1 - z``."""
     return log_of(z * (a + b) / a, (z * b - rest * a) / a) + digamma_rise_less_log(a, b)
 
 
@@ -65,22 +65,28 @@ def f_in_point(z: Any, m: Any, n: Any) -> Any:
 
 
 def f_score(z: Any, m: Any, n: Any) -> Any:
-    """In ``n``, which may be infinite. That in ``m`` is ``f_score(1 / z, n, m)``."""
+    """Return the score of the F distribution in ``n``, which may be infinite.
+
+    The score in ``m`` is ``f_score(1 / z, n, m)``.
+    """
     share = m / n
     varying = log_less_linear((1 + share) / (1 + share * z), share * (1 - z) / (1 + share * z))
     return (varying + digamma_rise_less_log(n / 2, m / 2)) / 2
 
 
 def f_log_shift(z: Any, m: Any, n: Any) -> Any:
-    """The shift of ``log(z)`` in ``n``. That in ``m`` is ``-f_log_shift(1 / z, n, m)``."""
-    z, m, n = _lanes(np.where((z > 0) & (z < np.inf), z, 1.0), m, n)
+    """Return the shift of ``log(z)`` in ``n``, for an F-distributed ``z``.
+
+    The shift in ``m`` is ``-f_log_shift(1 / z, n, m)``.
+    """
+    z, m, n = _with_node_axis(np.where((z > 0) & (z < np.inf), z, 1.0), m, n)
     total = n + m * z
     part, rest = m * z / total, n / total
 
     def integrand(step: Any) -> Any:
         near = np.clip(step, -_FAR, _FAR)
         above, below = np.where(step > _FAR, step - _FAR, 0), np.where(step < -_FAR, step + _FAR, 0)
-        # The density's logarithm is symmetric in the two parts. The smaller one keeps more digits.
+        # The log-density is symmetric in part and rest. The smaller one keeps more digits.
         low = part < rest
         move = np.where(low, near, -near)
         growth = np.log1p(np.where(low, part, rest) * np.expm1(move))
@@ -95,14 +101,14 @@ def student_score(z: Any, df: Any) -> Any:
 
 
 def student_shift(z: Any, df: Any) -> Any:
-    # Near the centre the tail's integral cancels, and the one from the centre is short.
+    # Near the centre the integral over the tail cancels, so integrate from the centre instead.
     near = np.abs(z) < 1e-4
     far = f_log_shift(np.where(near, 1.0, z * z), 1.0, np.minimum(df, 1e100)) / 2
     return z * np.where(near, student_score(np.where(near, z, 0.0) / np.sqrt(3), df), far)
 
 
 def bessel_ratio(x: Any) -> Any:
-    """``i1(x) / i0(x)``. The scaled functions have a kink at 0."""
+    """Return ``i1(x) / i0(x)``, by a series near 0, where the scaled functions have a kink."""
     taylor = [0, 1 / 2, 0, -1 / 16, 0, 1 / 96, 0, -11 / 6144]
     return near_zero(x, 0.01, taylor, lambda x: special.i1e(x) / special.i0e(x))
 
@@ -116,17 +122,17 @@ def von_mises_score(z: Any, kappa: Any) -> Any:
 
 
 def warp(z: Any, c: Any) -> Any:
-    """``log1p(c z) / c``, which is ``z`` at ``c = 0``."""
+    """Return ``log1p(c z) / c``, which is ``z`` at ``c = 0``."""
     return z * log1p_over_x(c * z)
 
 
-def warp_slope(z: Any, c: Any) -> Any:
-    """The slope of ``warp`` in ``c``."""
-    return z * z * log1p_over_x_slope(c * z)
+def warp_derivative(z: Any, c: Any) -> Any:
+    """Return the derivative of ``warp`` in ``c``."""
+    return z * z * log1p_over_x_derivative(c * z)
 
 
-def _stirling_slope(skew: Any) -> Any:
-    """The slope of what Stirling's formula leaves of ``gammaln(4 / skew ** 2)``."""
+def _stirling_derivative(skew: Any) -> Any:
+    """Differentiate the remainder of Stirling's formula for ``gammaln(4 / skew ** 2)``."""
     near = skew * skew < 4 / LARGE
     small, other = np.where(near, skew, 0.0), np.where(near, 1.0, skew)
     a = 4 / (other * other)
@@ -137,13 +143,13 @@ def _stirling_slope(skew: Any) -> Any:
 def pearson_score(z: Any, skew: Any) -> Any:
     u = skew / 2 * z
     taylor = [(-1) ** (k + 1) * k / (k + 2) for k in range(1, 18)]
-    # The slope of (log1p(u) - u) / u ** 2.
+    # The derivative of (log1p(u) - u) / u ** 2.
     bend = near_zero(u, 0.08, taylor, lambda u: (2 * (u - np.log1p(u)) - u * u / (1 + u)) / u**3)
-    return z / 2 * (z * z * bend - 1 / (1 + u)) - _stirling_slope(skew)
+    return z / 2 * (z * z * bend - 1 / (1 + u)) - _stirling_derivative(skew)
 
 
 def pearson_shift(z: Any, skew: Any) -> Any:
-    """This is the standardised gamma distribution of shape ``4 / skew ** 2``."""
+    """Return the shift of ``pearson3``, a standardised gamma of shape ``4 / skew ** 2``."""
     near = np.abs(skew) < 0.5
     inside = np.isfinite(z) & (skew / 2 * np.where(np.isfinite(z), z, 0.0) > -1)
     z = np.where(inside, z, 0.0)
@@ -156,23 +162,23 @@ def pearson_shift(z: Any, skew: Any) -> Any:
 
 
 def _pearson_shift_near_normal(z: Any, skew: Any) -> Any:
-    """On the scale ``y = warp(z, skew / 2)``, whose log-density is concave."""
-    start, centre, half = _lanes(warp(z, skew / 2), z, skew / 2)
-    constant = _stirling_slope(2 * half)
+    """Compute the shift in ``y = warp(z, skew / 2)``, a variable whose log-density is concave."""
+    start, centre, half = _with_node_axis(warp(z, skew / 2), z, skew / 2)
+    constant = _stirling_derivative(2 * half)
 
     def integrand(step: Any) -> Any:
         step = np.clip(step, -_FAR, _FAR)  # The density is 0 by then.
         fall = step * (centre + (1 + half * centre) * step * exp_remainder(half * step))
         y = start + step
-        return np.exp(-fall) * (-(y**3) / 2 * exp_remainder_slope(half * y) - constant)
+        return np.exp(-fall) * (-(y**3) / 2 * exp_remainder_derivative(half * y) - constant)
 
     return (1 + skew / 2 * z) * (
-        warp_slope(z, skew / 2) / 2 + _into_the_tail(-centre, 1, integrand)
+        warp_derivative(z, skew / 2) / 2 + _into_the_tail(-centre, 1, integrand)
     )
 
 
 def _kappa_parts(z: Any, h: Any, k: Any) -> tuple[Any, Any]:
-    """``t = (1 - k z) ** (1 / k)`` and ``1 - h t``, whose power ``1 / h`` is the ``cdf``."""
+    """Return ``t = (1 - k z) ** (1 / k)`` and ``1 - h t``, whose power ``1 / h`` is the ``cdf``."""
     t = np.exp(warp(-z, k))
     return t, 1 - h * t
 
@@ -184,14 +190,14 @@ def kappa_in_point(z: Any, h: Any, k: Any) -> Any:
 
 def kappa_score_in_h(z: Any, h: Any, k: Any) -> Any:
     t, _ = _kappa_parts(z, h, k)
-    return (1 - h) * warp_slope(-t, h) - warp(-t, h)
+    return (1 - h) * warp_derivative(-t, h) - warp(-t, h)
 
 
 def kappa_shift_in_h(z: Any, h: Any, k: Any) -> Any:
     t, base = _kappa_parts(z, h, k)
-    return t * log1p_over_x_slope(-h * t) * base * (1 - k * z)
+    return t * log1p_over_x_derivative(-h * t) * base * (1 - k * z)
 
 
 def kappa_score_in_k(z: Any, h: Any, k: Any) -> Any:
     t, base = _kappa_parts(z, h, k)
-    return warp_slope(-z, k) * (1 - k - (1 - h) * t / base) - warp(-z, k)
+    return warp_derivative(-z, k) * (1 - k - (1 - h) * t / base) - warp(-z, k)

@@ -1,4 +1,4 @@
-"""Shifts that are the integral of density times score over the nearer tail, by Gauss's rule."""
+"""Shifts (see ``families.py``) that are integrated over the nearer tail by Gauss's rule."""
 
 from __future__ import annotations
 
@@ -10,11 +10,11 @@ from npgrad.vjp_rules.scipy.stats.scores import von_mises_score
 from npgrad.vjp_rules.slopes import Formula, double
 
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(80)
-_NEGLIGIBLE = 45.0  # A drop in the log-density.
+_NEGLIGIBLE = 45.0  # The tail is cut off where the log-density has dropped by this much.
 
 
 def _integral(drop: Formula, score: Formula, room: Any) -> Any:
-    """That of ``exp(-drop(u)) * score(u)`` from 0 to ``room``, over which ``drop`` increases."""
+    """Integrate ``exp(-drop(u)) * score(u)`` from 0 to ``room``, over which ``drop`` increases."""
     length: Any = 2.0**-40
     for power in (32, 16, 8, 4, 2, 1, 0.5, 0.25):  # Bisection on a logarithmic scale.
         longer = length * 2.0**power
@@ -37,7 +37,7 @@ def von_mises_shift(z: Any, kappa: Any) -> Any:
 
 
 def inverse_gaussian_shift(score: Formula, z: Any, p: Any, b: Any) -> Any:
-    """For the parameter of ``geninvgauss`` that has this score. It integrates over ``log(z)``."""
+    """Return the shift of ``geninvgauss`` for the parameter with this score, using ``log(z)``."""
     point, p, b = (double(x)[..., None] for x in (z, p, b))
     start = np.log(point)
     side = np.where(p > b * np.sinh(start), -1.0, 1.0)

@@ -1,7 +1,7 @@
-"""The methods of the distributions in ``families.py`` and ``counts.py``, each as one primitive.
+"""Register each method of the distributions in ``families.py`` and ``counts.py`` as a primitive.
 
 SciPy computes the value. Its own code gathers and scatters by masks, which is slow to follow and
-would have a jit trace again whenever a point crosses the edge of the support.
+would make jit trace again whenever a point crosses the edge of the support.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ from npgrad.core.values import raw
 from npgrad.dispatch import Op
 from npgrad.errors import NonDifferentiableError
 from npgrad.numpy_api.define import replace_arrays
-from npgrad.vjp_rules.scipy.stats.counts import COUNTS, Slopes
+from npgrad.vjp_rules.scipy.stats.counts import COUNTS, ShapeDerivatives
 from npgrad.vjp_rules.scipy.stats.densities import DENSITIES, log_density
 from npgrad.vjp_rules.scipy.stats.families import FAMILIES
 from npgrad.vjp_rules.scipy.stats.hazards import HAZARDS
@@ -41,7 +41,7 @@ def _refusal(dist: Any, method: str, argument: str) -> Exception:
 
 
 def _wanted_of(formulas: Any, wanted: tuple[bool, ...], dist: Any, method: str) -> list[Any]:
-    """The formula for each shape parameter that is differentiated."""
+    """Return the formula for each shape parameter, or ``None`` if it is not differentiated."""
     for name, formula, want in zip(_shape_names(dist.shapes), formulas, wanted, strict=True):
         if want and formula is None:
             raise _refusal(dist, method, name)
@@ -49,9 +49,10 @@ def _wanted_of(formulas: Any, wanted: tuple[bool, ...], dist: Any, method: str) 
 
 
 def _unless_infinite(g: Any, operand: Any, dist: Any) -> Any:
-    """In a normal tail an open end, such as ``(np.inf - mean) / sigma``, counts as unused.
+    """Mark an infinite operand, such as ``(np.inf - mean) / sigma``, as unused in a normal tail.
 
-    Not in a heavier one: ``logistic.cdf(np.log(w))`` has slope 1 at ``w = 0``.
+    That would be wrong in a heavier tail: ``logistic.cdf(np.log(w))`` has derivative 1 at ``w =
+    0``.
     """
     return share(g, ~np.isinf(operand)) if type(dist) in _NORMAL_TAILS else g
 
@@ -98,8 +99,8 @@ def _continuous_vjp(
         in_z = family.in_point(z, *shapes) if any(wanted[:3]) else 0.0
         in_scale = -1 - z * in_z if wanted[2] else 0.0
 
-    def pull(slope: Any, flat: Any) -> Any:
-        return g * np.where(flat, 0.0, slope if factor is None else slope * factor)
+    def pull(derivative: Any, flat: Any) -> Any:
+        return g * np.where(flat, 0.0, derivative if factor is None else derivative * factor)
 
     return [
         _unless_infinite(pull(in_z / scale, outside), x, dist) if wanted[0] else None,
@@ -112,13 +113,18 @@ def _continuous_vjp(
     ]
 
 
-def _count_slope(slopes: Slopes, k: Any, shapes: Any, out: Any, dist: Any, method: str) -> Any:
+def _count_derivative(
+    derivatives: ShapeDerivatives, k: Any, shapes: Any, out: Any, dist: Any, method: str
+) -> Any:
     if method == "logpmf":
-        return slopes.score(k, *shapes)
-    weight, point, *moved = (slopes.of_mass if method == "pmf" else slopes.of_cdf)(k, *shapes)
+        return derivatives.score(k, *shapes)
+    weight, point, *moved = (derivatives.of_mass if method == "pmf" else derivatives.of_cdf)(
+        k, *shapes
+    )
     mass = _mass(point, 0, *moved, dist=dist, method="pmf")
     if method.startswith("log"):
-        # The logarithms serve only where the mass underflows: at a mass of 0 they have no slope.
+        # Use logarithms only where the mass underflows, since they have no derivative at a mass of
+        # 0.
         far = out < -500
         log_mass = _discrete(point, 0, *moved, dist=dist, method="logpmf")
         mass = np.where(far, np.exp(log_mass - out), mass * np.exp(-np.where(far, 0.0, out)))
@@ -133,15 +139,15 @@ def _discrete_vjp(
     formulas = _wanted_of(COUNTS[type(dist)], wanted[2:], dist, method)
     point = k * 1.0 - loc
     k = np.floor(point)
-    # Not where the mass is 0: at p = 0, say, a point of the support has none but gains some.
+    # A mass of 0 does not mean outside: at p = 0, say, a point of the support can still gain mass.
     outside = (k < dist.a) | np.isinf(k)
     if isinstance(dist, type(stats.binom)):
         last = 1 if isinstance(dist, type(stats.bernoulli)) else shapes[0]
         outside = outside | (k >= last if method in _SIGNS else k > last)
     if method not in _SIGNS:
         outside = out == -np.inf if method == "logpmf" else outside | (k < point)
-    slopes = [f and _count_slope(f, k, shapes, out, dist, method) for f in formulas]
-    return [None, None, *[s if s is None else g * np.where(outside, 0.0, s) for s in slopes]]
+    derivatives = [f and _count_derivative(f, k, shapes, out, dist, method) for f in formulas]
+    return [None, None, *[s if s is None else g * np.where(outside, 0.0, s) for s in derivatives]]
 
 
 _continuous: Op = Op(
@@ -161,7 +167,7 @@ _discrete: Op = Op(
     host_only=True,
 )
 
-# The same primitives in standard form, with values that are accurate enough to be slopes.
+# Variants with location 0 and scale 1, whose values are accurate enough to serve as derivatives.
 _log_density = _continuous.computed_by(
     "standard_log_density",
     lambda x, loc, scale, *shapes, dist, method: log_density(dist, x, *shapes),
@@ -182,7 +188,7 @@ _discrete_quantile = Op(
 
 
 def is_known(args: tuple[Any, ...]) -> bool:
-    """A subclass may compute something else, so capture descends into it."""
+    """Return whether the distribution is exactly of a known class. A subclass may differ."""
     return bool(args) and (type(args[0]) in FAMILIES or type(args[0]) in COUNTS)
 
 
@@ -214,6 +220,6 @@ for _method in ("ppf", "isf"):
 
 # Freezing only stores the parameters, but builds a docstring too, which is slow to follow.
 register(stats.rv_continuous.freeze, "composite", stats.rv_continuous.freeze)
-# These compute their support from the shape, in code that needs capture.
+# These distributions compute their support from the shape, in code that needs capture.
 _MOVING = type(stats.genpareto), type(stats.genextreme), type(stats.kappa4)
 restrict(stats.rv_continuous.freeze, lambda args: is_known(args) and type(args[0]) not in _MOVING)

@@ -1,7 +1,8 @@
-"""The hypergeometric functions.
+"""Rules for the hypergeometric functions.
 
-The derivatives in the parameters have no closed form, and SciPy's values are too noisy for
-differences. So each function is computed again on jets, by whichever formula cancels least.
+The derivatives in the parameters have no closed form, and SciPy's values are too noisy for finite
+differences. So each function is computed again on jets (see ``jets.py``), by whichever formula
+cancels least.
 """
 
 from __future__ import annotations
@@ -28,8 +29,8 @@ _WAYS = {
 }
 
 
-def _slope_factor(name: str, parameters: Sequence[Any]) -> Any:
-    """The slope in the point, over the function with each parameter raised by 1."""
+def _derivative_factor(name: str, parameters: Sequence[Any]) -> Any:
+    """Return the derivative in ``z``, divided by the function with each parameter raised by 1."""
     if name == "hyperu":
         return -parameters[0]
     *upper, lower = parameters
@@ -48,20 +49,20 @@ def _method(name: str, way: Way, orders: tuple[int, ...]) -> Method:
     def run(*args: Any) -> tuple[Any, Any]:
         estimate = way[1](*raised(args[:-1], in_z), args[-1])
         for k in range(in_z):
-            estimate = estimate * exact(_slope_factor(name, raised(args[:-1], k)))
+            estimate = estimate * exact(_derivative_factor(name, raised(args[:-1], k)))
         return estimate.derivative()
 
     return Method(lambda *args: way[0](*raised(args[:-1], in_z), args[-1]), run)
 
 
 def _derivative_fn(*args: Any, name: str, orders: tuple[int, ...]) -> Any:
-    """The derivative that has these orders in the parameters and in the point."""
+    """Compute the mixed derivative that has these orders in the parameters and in ``z``."""
     methods = [_method(name, way, orders) for way in _WAYS[name]]
     return accurate(methods, *args, is_complex=np.iscomplexobj(args[-1]))
 
 
 def derivative(name: str, position: int, *args: Any, orders: Sequence[int] = (0, 0, 0, 0)) -> Any:
-    """The derivative in one argument of a function, or of its derivative with these orders."""
+    """Differentiate a function, or its derivative with these orders, once more in one argument."""
     raised = tuple(orders[i] + (i == position) for i in range(len(args)))
     return _derivative.labelled(f"scipy.special.{name}")(*args, name=name, orders=raised)
 

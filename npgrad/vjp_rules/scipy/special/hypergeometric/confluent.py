@@ -1,4 +1,4 @@
-"""The ways to compute ``hyp0f1``, ``hyp1f1`` and ``hyperu`` on jets of their parameters."""
+"""Formulas for ``hyp0f1``, ``hyp1f1`` and ``hyperu``, on jets of their parameters."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ def _is_regular(b: Jet, z: Any) -> Any:
 
 
 def _limit_far(b: Jet, z: Any) -> Estimate:
-    """Hankel's expansion of the Bessel function that ``hyp0f1`` is a multiple of."""
+    """Compute ``hyp0f1`` by Hankel's expansion of the Bessel function that it is a multiple of."""
     root = np.sqrt(z + 0j)
 
     def wave(root: Any) -> Estimate:
@@ -100,9 +100,10 @@ KUMMER_WAYS: list[Way] = [
 
 
 def _tricomi_integral(a: Jet, b: Jet, z: Any) -> Estimate:
-    """The integral of ``exp(-z t) t**(a - 1) (1 + t)**(b - a - 1) / gamma(a)`` over t > 0.
+    """Integrate ``exp(-z t) t**(a - 1) (1 + t)**(b - a - 1) / gamma(a)`` over t > 0.
 
-    In log t the integrand is smooth and has one peak, from which the trapezoidal rule works out.
+    In log t the integrand is smooth and has one peak. The trapezoidal sum starts there and goes
+    outwards.
     """
     middle = b.value - 1 - z
     root = np.hypot(middle, 2 * np.sqrt(a.value * z))

@@ -1,4 +1,4 @@
-"""The ways to compute ``hyp2f1`` on jets of its parameters."""
+"""Formulas for ``hyp2f1``, on jets of its parameters."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ def _direct(a: Jet, b: Jet, c: Jet, z: Any) -> Estimate:
 
 
 def _log_rest(z: Any) -> Any:
-    """``log(1 - z)``, with all digits at a small ``z``, and on its side of the cut."""
+    """Return ``log(1 - z)``, accurately for a small ``z`` and on its side of the branch cut."""
     return np.where(np.abs(z) < 0.5, special.log1p(-z), np.log(-(z - 1)))
 
 
@@ -46,7 +46,8 @@ def _at_one(a: Jet, b: Jet, c: Jet, z: Any) -> Estimate:
 
 
 def _around_one(a: Jet, b: Jet, c: Jet, z: Any) -> Estimate:
-    gap, rest = c - a - b, -(z - 1)  # This keeps the side of the cut in the sign of a zero.
+    # Unlike 1 - z, this keeps the signed zero that tells the side of the branch cut.
+    gap, rest = c - a - b, -(z - 1)
     regular = _at_one(a, b, c, z) * series([a, b], [1 - gap], rest)
     factor = power(rest, gap) * gamma(c) * gamma(-gap) * gamma(a, -1) * gamma(b, -1)
     return regular + factor * series([c - a, c - b], [1 + gap], rest)
@@ -73,7 +74,7 @@ def _continued(a: Jet, b: Jet, c: Jet, z: Any) -> Estimate:
 
 
 def _is_regular(c: Jet, z: Any) -> Any:
-    """A polynomial may have a pole for its ``c``, and then the transformations do not hold."""
+    """Return where the transformations hold. A polynomial can have a pole for ``c``, and fails."""
     return ~is_pole(c) & (z != 1) & (np.iscomplexobj(z) | (z.real < 1))
 
 

@@ -1,4 +1,4 @@
-"""Hypergeometric series and their factors, as jets that know how much cancelled in them."""
+"""Hypergeometric series and their factors, as jets with an estimate of their rounding error."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _LOWEST = -900  # With a lower parameter below this, terms may underflow before 
 class Estimate:
     """The jet ``jet * exp(scale)``, with the error ``roundings * EPS * size * exp(scale)``.
 
-    ``size`` is what the jet would be if all that was added to make it had the same sign.
+    ``size`` is what the jet would be if all the terms of its sums had the same sign.
     """
 
     jet: Jet
@@ -44,13 +44,14 @@ class Estimate:
         return Estimate(self.jet * mine + other.jet * theirs, size, scale, roundings)
 
     def derivative(self) -> tuple[Any, Any]:
-        """The last part of the jet, and its error."""
+        """Return the highest derivative in the jet, and its error."""
         half = np.exp(self.scale / 2)
         error = 2 * EPS * self.roundings * self.size.parts[-1]
         return self.jet.parts[-1] * half * half, error * half * half
 
 
-# Two functions of the parameters and the point: where a formula is worth trying, and the formula.
+# A way to compute a function is a pair of functions of its parameters and its variable. The first
+# says where the formula is worth trying, and the second is the formula.
 Way = tuple[Callable[..., Any], Callable[..., Estimate]]
 
 
@@ -69,11 +70,11 @@ def power(z: Any, exponent: Jet) -> Estimate:
 
 
 def gamma(x: Jet, sign: int = 1) -> Estimate:
-    """The gamma function, or with ``sign`` -1 its reciprocal, which is smooth at the poles."""
+    """Return the gamma function, or with ``sign`` -1 its reciprocal, which has no poles."""
     left = x.value < 0.5
     y = Jet(np.where(left, (1 - x).parts, x.parts))
-    slopes = [special.polygamma(k, y.value) for k in range(x.order)]
-    log = y.mapped([special.gammaln(y.value), *slopes]) * np.where(left, -sign, sign)
+    derivatives = [special.polygamma(k, y.value) for k in range(x.order)]
+    log = y.mapped([special.gammaln(y.value), *derivatives]) * np.where(left, -sign, sign)
     whole = np.rint(x.value)
     angle, parity = np.pi * (x - whole).value, 1 - 2 * (whole % 2)
     waves = np.sin(angle), np.cos(angle), -np.sin(angle), -np.cos(angle)
@@ -84,7 +85,7 @@ def gamma(x: Jet, sign: int = 1) -> Estimate:
 
 
 def last_term(upper: Sequence[Jet]) -> Any:
-    """The degree of a series that ends, and stays so as the parameters move. Otherwise inf."""
+    """Return the degree at which a series ends because of a constant parameter, or else inf."""
     degree: Any = np.inf
     for a in upper:
         ends = is_pole(a) & ~a.parts[1:].any(axis=0)
@@ -97,7 +98,7 @@ def is_pole(x: Jet) -> Any:
 
 
 def series(upper: Sequence[Jet], lower: Sequence[Jet], z: Any) -> Estimate:
-    """The hypergeometric series with these parameters. A divergent one is taken as asymptotic."""
+    """Sum the hypergeometric series with these parameters. A divergent one counts as asymptotic."""
     excess, one = len(upper) - len(lower) - 1, [*upper, *lower][0].constant(1.0)
     sums, sizes = np.full(one.parts.shape, np.nan, z.dtype), np.full(one.parts.shape, np.nan)
     scales, counts = np.zeros(len(z)), np.ones(len(z))
@@ -110,13 +111,14 @@ def series(upper: Sequence[Jet], lower: Sequence[Jet], z: Any) -> Estimate:
             factor = a + n
             ratio, most = ratio * factor, most * abs(factor)
         for c in lower:
-            factor = one / (c + np.where(n < last, n, 1 - c.value))  # No pole follows the end.
+            # Avoid the poles beyond the last term.
+            factor = one / (c + np.where(n < last, n, 1 - c.value))
             ratio, most = ratio * factor, most * abs(factor)
         term, bound = term * ratio, bound * most
         total, size = total + term, size + bound
         if n % 4 != 3:
             continue
-        # No later ratio of two terms is above this, as long as an asymptotic series is of use.
+        # This bounds every later ratio of two terms, for as long as an asymptotic series is useful.
         rate = np.abs(z) * math.prod(np.maximum(np.abs(a.value), 1) + n for a in upper) / (n + 1)
         for c in lower:
             rate = rate / np.where((c.value > -n) & (c.value > _LOWEST), c.value + n, 0)
