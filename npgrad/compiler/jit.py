@@ -335,8 +335,8 @@ class Compiled(Wrapper, Generic[P, R]):
             [(commonest, _)] = self._reasons.most_common(1)
             warn(
                 f"jit keeps tracing {function_name(self._f)} again, which is slow. The most "
-                f"frequent reason: {commonest}. Pass what changes between calls as an argument "
-                "that is a float, or an array of a fixed shape.",
+                f"frequent reason: {commonest}. Pass what changes between calls as a float or as "
+                "an array of a fixed shape, and use np.where for a branch that keeps changing.",
                 RuntimeWarning,
             )
         try:

@@ -326,7 +326,7 @@ def test_results_are_plain_and_private():
         (lambda: vmap(np.add)(XS, W), "argument 0 has size 200, axis 0 of argument 1 has size 3"),
         (
             lambda: vmap(np.add)(XS, 2.0),
-            r"axis 0 of argument 1, which has shape \(\). If all members",
+            r"axis 0 of argument 1, which has shape \(\). To pass it",
         ),
         (lambda: vmap(np.add, (0,))(XS, XS), "in_axes has 1 entries, but the call has 2"),
         (lambda: vmap(np.sin, None)(XS), "at least one array"),
