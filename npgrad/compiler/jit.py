@@ -436,13 +436,11 @@ def jit(f: Callable[P, R], *, strict: bool = False) -> Compiled[P, R]:
       and ``sin`` are computed to within 3 units in the last place.
     - It issues `npgrad.GradientWarning`, but no other warning from `f` or from NumPy.
     - It returns a copy where `f` returns a view of an argument or of a global array. Lists and
-    dicts
-      in the result are always new.
+      dicts in the result are always new.
     - It does not notice a change to the settings of NumPy, SciPy, pandas or ``decimal``, or to
-    state
-      inside their compiled objects. The manual's page on jit lists a few rarer cases.
+      state inside their compiled objects. The manual's page on jit lists a few rarer cases.
     - It does not advance the counters or fill the caches that installed packages keep for
-    themselves.
+      themselves.
 
     When a compiled function is called inside `npgrad.grad` or a similar function, its derivative is
     compiled too. If `f` cannot be compiled there, it runs uncompiled without a warning, and a
