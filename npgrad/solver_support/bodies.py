@@ -53,7 +53,7 @@ def _pruned(graph: Graph, outputs: Sequence[Var], guards: Sequence[Equation] = (
     return Graph(graph.inputs, kept[::-1], list(outputs))
 
 
-def is_pinned(graph: Graph) -> bool:
+def is_guarded_by_value(graph: Graph) -> bool:
     """Return whether a graph is valid for only one exact value of some floating-point variable.
 
     This happens when the variable was passed to code that has no derivative rule.
@@ -109,7 +109,7 @@ class Body:
     def __init__(self, graph: Graph, shared: int) -> None:
         self.graph, self.shared = graph, shared
         guards = [x for x in graph.equations if x.op is expect_value]
-        self.is_pinned = is_pinned(graph)
+        self.is_guarded_by_value = is_guarded_by_value(graph)
         masked = {x.out for x in graph.equations if any(i.dtype == bool for i in x.indices)}
         guards += [x for x in graph.equations if x.op is expect_type and x.inputs[0] in masked]
         self._guards = _pruned(graph, [], guards) if guards else None
@@ -147,7 +147,7 @@ class Body:
     def is_regular(self) -> bool:
         """Whether the body is differentiable in the point and makes no ``==`` or ``!=`` test."""
         tests = (x.equation.op.ufunc in (np.equal, np.not_equal) for x in self.switches)
-        return not (self.is_pinned or any(tests))
+        return not (self.is_guarded_by_value or any(tests))
 
     @forks.cached_property
     def is_self_contained(self) -> bool:
@@ -284,14 +284,14 @@ class Body:
         run = self._chunked(self.unguarded, _pulled, moving, g.shape[1])
         return [sum(parts[1:], parts[0]) for parts in zip(*run(shared, points, g), strict=True)]
 
-    def product(self, count: int, transposed: bool, is_careful: bool) -> Repeated:
+    def product(self, count: int, transposed: bool, uses_masks: bool) -> Repeated:
         """Return a function that multiplies vectors by the Jacobian in the last input.
 
         The function takes the inputs for one point, and then a stack of ``count`` vectors. Without
         ``uses_masks`` it is faster, but an infinite derivative that is never used may make it
         return NaN.
         """
-        key = count, transposed, is_careful
+        key = count, transposed, uses_masks
         if key not in self._products:
             self._products[key] = Repeated(partial(_product, self.unguarded, *key[1:]))
         return self._products[key]
@@ -353,7 +353,7 @@ class _Chunked:
             if x.outputs
         ] or [1]
         fitting = min(MEAN_STEP / max(float(np.mean(computed)), 1), LARGEST_STEP / max([*sizes, 1]))
-        self._size = 1 if body.is_pinned else int(np.clip(fitting / width, 1, MAX_CHUNK))
+        self._size = 1 if body.is_guarded_by_value else int(np.clip(fitting / width, 1, MAX_CHUNK))
         self._is_vectorised: bool | None = None
 
     def __call__(self, shared: Sequence[Any], points: Sequence[Any], *gs: Any) -> list[Any]:
@@ -387,7 +387,7 @@ def _values(graph: Graph, shared: int, moving: tuple[int, ...], *inputs: Any) ->
 def recorded_call(
     f: Callable[..., Any], inputs: Sequence[Any], moving: Sequence[int]
 ) -> Linearization:
-    names = ["a value that the callback reads"] * len(moving)
+    names = ["a value that the function given to a SciPy solver reads"] * len(moving)
     return Linearization(f, tuple(inputs), {}, moving, names)
 
 
@@ -402,8 +402,8 @@ def _pushed(graph: Graph, shared: int, moving: tuple[int, ...], *args: Any) -> l
     with recorded_call(lambda *xs: _values(graph, shared, (), *xs)[0], inputs, moving) as call:
         value = call.finish(call.result)
         [found] = BatchedPass(partial(Pushforward(call).push, symbolic=True))(seeds, count)
-    slopes = np.zeros((count, *value.shape), value.dtype) if found is None else stack_of(found)
-    return [value, slopes.swapaxes(0, 1)]
+    derivatives = np.zeros((count, *value.shape), value.dtype) if found is None else stack_of(found)
+    return [value, derivatives.swapaxes(0, 1)]
 
 
 def _pulled(graph: Graph, shared: int, moving: tuple[int, ...], *args: Any) -> list[Any]:
@@ -424,22 +424,22 @@ def pulled_back(call: Linearization, gs: Any) -> list[Any]:
     ]
 
 
-def _product(graph: Graph, transposed: bool, is_careful: bool, *args: Any) -> list[Any]:
+def _product(graph: Graph, transposed: bool, uses_masks: bool, *args: Any) -> list[Any]:
     *inputs, vectors = args
 
-    def slope(*xs: Any) -> Any:
+    def rhs(*xs: Any) -> Any:
         y = as_array(evaluate(graph, xs)[0])
         return y if y.shape == vectors.shape[1:] else np.broadcast_to(y.ravel(), vectors.shape[1:])
 
     count = len(raw(vectors))
     # A single vector gets no batch axis, so that scalar operations stay scalar.
-    seed = Directions(vectors) if count > 1 or is_careful else vectors[0]
-    with recorded_call(slope, inputs, [len(inputs) - 1]) as call:
+    seed = Directions(vectors) if count > 1 or uses_masks else vectors[0]
+    with recorded_call(rhs, inputs, [len(inputs) - 1]) as call:
         call.finish(call.result)
         [source], [sink] = call.sources, call.sinks
-        if is_careful and transposed:
+        if uses_masks and transposed:
             return pulled_back(call, vectors)
-        if is_careful:
+        if uses_masks:
             [found] = BatchedPass(partial(Pushforward(call).push, symbolic=True))([seed], count)
         elif transposed and sink is not None:
             sweep = Sweep()

@@ -79,7 +79,7 @@ class Outcome(NamedTuple):
     branch: Branch | None
     result: Any = None
     is_pure: bool = False
-    is_void: bool = True
+    needs_plain_call: bool = True
     error: Exception | None = None
     reads: Effects | None = None
     prologue: Prologue | None = None
@@ -166,10 +166,10 @@ def trace_branch(
             leaves, tree = flatten(resolve(result))
             trace.observer.reads_text(leaves)
             is_whole = trace.active and not was_discarded()
-        is_void = any(is_array(x._raw) and link_of(x).storage.version for x in handles)
+        needs_plain_call = any(is_array(x._raw) and link_of(x).storage.version for x in handles)
         recorded = trace.equations[start:]
         equations = of_point.equations_among(recorded)
-        is_pure = is_whole and not is_void and effects.are_absent()
+        is_pure = is_whole and not needs_plain_call and effects.are_absent()
         is_whole &= all(is_data(y) or isinstance(y, str | None) for y in leaves)
         branch = prologue = None
         if is_whole and all(y.device == "cpu" for each in equations for y in each.outputs):
@@ -190,7 +190,7 @@ def trace_branch(
                 reads = None
         plain = unflatten(tree, [snapshot(raw(to_host(y))) if is_data(y) else y for y in leaves])
         is_pure &= branch is not None
-        return Outcome(branch, plain, is_pure, is_void, None, reads, prologue)
+        return Outcome(branch, plain, is_pure, needs_plain_call, None, reads, prologue)
     finally:
         context.transforms -= 1
         tape.active, context.trace = False, before

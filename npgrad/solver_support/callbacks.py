@@ -87,7 +87,7 @@ class Solve:
         self.is_deferred = False  # Whether the derivative is computed later, in a batch.
         self.start = next_order()  # Nodes older than this are the parameters of the problem.
         # The cache of ``cached_check``. It is set only if the solve is one operation of a trace.
-        self.verdicts: dict[str, bool] | None = None
+        self.check_results: dict[str, bool] | None = None
         self.made: list[MadeCall] = []
         self._recorded: dict[int, Recorded] = {}
         self.tapes: set[Tape] = set()  # Those that the problem depends on, as far as is known.
@@ -129,7 +129,7 @@ class Solve:
             if name != "args":  # The solver only passes ``args`` on to the callback.
                 value = self.constant(value, matters=name not in hints)
                 copy_borrowed((value,), deep=False)
-            given[name] = self.entered(value) if name in callbacks else value
+            given[name] = self.wrap_callbacks(value) if name in callbacks else value
         for recorded in self._recorded.values() if given.get("callback") else ():
             recorded.stop_replaying()  # ``callback=`` may change what the other functions read.
         result = self._signature.call(self.func, given | changed)
@@ -181,7 +181,10 @@ class Solve:
         self.forget(start)
         for x in args:
             if type(x) is np.ndarray and may_be_tracked(x) and not any(x is y for y in self.args):
-                self.refuse("a callback that writes parameters into its argument", "Copy it.")
+                self.refuse(
+                    "a function that writes values that are being differentiated into its argument",
+                    "Copy the argument first, as in y = y.copy().",
+                )
         return result
 
     def forget(self, start: int) -> None:
@@ -232,23 +235,23 @@ class Solve:
 
         return marked_like(f, callback)
 
-    def verdict(self, name: str, find: Callable[[], bool]) -> bool:
+    def cached_check(self, name: str, find: Callable[[], bool]) -> bool:
         """Return the result of ``find``, which is a check that inspects the tape.
 
         A replay under ``jit`` has no such tape, so it reuses the result from the traced call, which
         is stored under ``name``.
         """
-        if self.verdicts is None:
+        if self.check_results is None:
             return find()
-        if name not in self.verdicts:
+        if name not in self.check_results:
             if context.replays_solver:
                 raise GuardFailed
-            self.verdicts[name] = find()
-        return self.verdicts[name]
+            self.check_results[name] = find()
+        return self.check_results[name]
 
     def close(self) -> None:
         """Release the callbacks, once the solver's call has ended."""
-        for recorded in () if self.verdicts is not None else self._recorded.values():
+        for recorded in () if self.check_results is not None else self._recorded.values():
             recorded.close()
         for recorded in self._recorded.values():  # A reference cycle would keep their tapes alive.
             recorded.peers = []
@@ -258,12 +261,14 @@ class Solve:
         for branch in recorded.branches:
             self.tapes.update([tape for tape in branch.tapes if tape.active])
 
-    def entered(self, f: Any) -> Any:
+    def wrap_callbacks(self, f: Any) -> Any:
         """Wrap each function in a pytree, so that it returns plain data to the solver."""
         if type(f) in (list, tuple):
-            return type(f)(map(self.entered, f))
+            return type(f)(map(self.wrap_callbacks, f))
         if type(f) is dict:
-            return {key: item if key == "args" else self.entered(item) for key, item in f.items()}
+            return {
+                key: item if key == "args" else self.wrap_callbacks(item) for key, item in f.items()
+            }
         if not callable(f) or is_c_function(f):
             return f
         if isinstance(f, Recorded):
@@ -299,9 +304,10 @@ class Solve:
         """Return the argument ``name`` as an array that stays tracked."""
         return as_array(resolve(self[name]))
 
-    def refuse(self, what: str, remedy: str = "") -> NoReturn:
+    def refuse(self, what: str, remedy: str) -> NoReturn:
+        """Raise "npgrad cannot differentiate <solver> with <what>. <remedy>"."""
         message = f"npgrad cannot differentiate {self.name} with {what}. {remedy}"
-        raise remember(NonDifferentiableError(message.strip()))
+        raise remember(NonDifferentiableError(message))
 
     def attach(self, value: Any, change: Any, caveat: str = "") -> Any:
         """Return a tracked value that equals ``value`` and has the derivatives of ``change``.
@@ -321,21 +327,23 @@ class Solve:
                 return wrap(value, nodes)
         return _solution.labelled(self.name)(change, value, caveat=caveat)
 
-    def withhold(self, result: Any, change: Any, *fields: str) -> None:
+    def refuse_fields(self, result: Any, change: Any, *fields: str) -> None:
         """Make some ``fields`` of a result raise an exception if they are differentiated.
 
         This is for fields that describe the iteration, such as an approximate Hessian. They are
         tracked on the tapes of ``change``.
         """
 
-        def withheld(x: Any, name: str) -> Any:
+        op = _by_product.labelled(self.name)
+
+        def refused(x: Any, name: str) -> Any:
             if type(x) in (list, tuple):
-                return type(x)(withheld(each, name) for each in x)
-            return _by_product(change, x, name=name) if type(x) is np.ndarray else x
+                return type(x)(refused(each, name) for each in x)
+            return op(change, x, name=name) if type(x) is np.ndarray else x
 
         for field in fields:
             if field in result and tapes_of(change):
-                result[field] = withheld(result[field], f"{field} of {self.name}")
+                result[field] = refused(result[field], f"{field} in the result of {self.name}")
 
 
 _solution = Op(
@@ -347,12 +355,14 @@ _solution = Op(
 
 
 def _no_derivative(g: Any, name: str) -> NoReturn:
-    raise NonDifferentiableError(f"{name} has no derivative; use npgrad.stop_gradient on it")
+    raise NonDifferentiableError(
+        f"{name} has no derivative, since npgrad differentiates only the solution and not the "
+        "solver's by-products. Compute it from the solution yourself, or pass it through "
+        "npgrad.stop_gradient to treat it as a constant."
+    )
 
 
-_by_product = Op(
-    "by_product", lambda change, value, *, name: value, _no_derivative, None, label="a by-product"
-)
+_by_product = Op("by_product", lambda change, value, *, name: value, _no_derivative, None)
 
 
 def solver(package: str, *funcs: Any) -> Callable[[Callable[[Solve], Any]], Any]:
@@ -389,11 +399,11 @@ def _handle(
         return func(*args, **kwargs)
     solve, trace = Solve(func, name, signature, given), context.trace
     if isinstance(trace, Trace) and trace.active:
-        verdicts: dict[str, bool] = {}
+        check_results: dict[str, bool] = {}
 
         def run(arguments: dict[str, Any]) -> Any:
             again = Solve(func, name, signature, arguments)
-            again.verdicts, again.args = verdicts, ()
+            again.check_results, again.args = check_results, ()
             return _solved(rule, again)
 
         for result in as_operation(trace, name, run, given, solve.args, solve.made):

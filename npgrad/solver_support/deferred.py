@@ -27,7 +27,7 @@ from npgrad.solver_support.branches import Branch
 from npgrad.solver_support.callbacks import Solve
 from npgrad.solver_support.recorded import Recorded
 from npgrad.solver_support.reuse import sharing_session
-from npgrad.solver_support.samples import Unknowns
+from npgrad.solver_support.samples import ParameterVector
 from npgrad.solver_support.switches import tapes_of
 
 MAX_PARAMETERS = 64
@@ -95,21 +95,21 @@ class Job:
     def __init__(self, group: _Group, operands: list[Any], problem: Any) -> None:
         self.group, self.operands, self.problem = group, operands, problem
         # Set by the batch. If they are not finite, the general rule replaces them.
-        self._slopes: Any = None
+        self._derivatives: Any = None
         self._is_final = False
         self.caveat = ""
         group.waiting.append(weakref.ref(self))
 
-    def slopes(self) -> Any:
+    def derivatives(self) -> Any:
         """Return the derivatives of the result, as an array with axes (parameter, ...)."""
         if not self._is_final:
             with isolated(), np.errstate(all="ignore"):
-                if self._slopes is None:
+                if self._derivatives is None:
                     self._run_batch()
                 if not self._is_final:
-                    self._slopes, self.caveat = self._alone()
+                    self._derivatives, self.caveat = self._alone()
             self._is_final = True
-        return self._slopes
+        return self._derivatives
 
     def _run_batch(self) -> None:
         waiting = self.group.waiting
@@ -120,9 +120,9 @@ class Job:
         if found is None:
             found = np.full(len(jobs), np.nan)
         are_sure = np.isfinite(found.reshape(len(jobs), -1)).all(axis=1).tolist()
-        for job, slopes, is_sure in zip(jobs, found, are_sure, strict=True):
+        for job, derivatives, is_sure in zip(jobs, found, are_sure, strict=True):
             if not job._is_final:
-                job._slopes, job._is_final = slopes, is_sure
+                job._derivatives, job._is_final = derivatives, is_sure
 
     def _alone(self) -> tuple[Any, str]:
         group, caveats = self.group, []
@@ -139,10 +139,10 @@ class Job:
             change = call.finish(call.result)
             seeds = np.eye(np.size(change)).reshape(-1, *np.shape(change))
             cotangents = pulled_back(call, seeds)
-        slopes = np.zeros((group.size, len(seeds)))
+        derivatives = np.zeros((group.size, len(seeds)))
         for place, g in zip(group.places.values(), cotangents, strict=True):
-            slopes[place] += raw(g).reshape(len(seeds), -1).T
-        return slopes.reshape(group.size, *np.shape(change)), caveats[0]
+            derivatives[place] += raw(g).reshape(len(seeds), -1).T
+        return derivatives.reshape(group.size, *np.shape(change)), caveats[0]
 
 
 class Batch:
@@ -233,29 +233,35 @@ def deferred(
     tracking = *map(live_nodes, operands), context.counts.backward_calls
     latest = known.get(form)
     if latest is None or latest.tracking != tracking:
-        unknowns = Unknowns()
-        places = {i: unknowns.place(x) for i, x in enumerate(operands) if live_nodes(x)}
-        if not (0 < unknowns.size <= MAX_PARAMETERS and all([_is_double(data[i]) for i in places])):
+        params = ParameterVector()
+        places = {i: params.place(x) for i, x in enumerate(operands) if live_nodes(x)}
+        if not (0 < params.size <= MAX_PARAMETERS and all([_is_double(data[i]) for i in places])):
             return None
-        group = _Group(method, body, places, unknowns.size, solve.blank(), [])
+        group = _Group(method, body, places, params.size, solve.blank(), [])
         if latest is not None and latest.group.places == places:
             group = latest.group
-        latest = known[form] = _Latest(group, tracking, unknowns.vector())
+        latest = known[form] = _Latest(group, tracking, params.vector())
     solve.is_deferred = True
     job = Unlisted(Job(latest.group, data, problem))
     return _labelled(solve.name)(latest.vector, value, job=job)
 
 
 def _pull(g: Any, job: Unlisted[Job]) -> Any:
-    slopes = job.value.slopes()
+    derivatives = job.value.derivatives()
     g = warn_if_used(g, True, job.value.caveat) if job.value.caveat else g
-    return g * slopes if slopes.ndim == 1 else slopes.reshape(len(slopes), -1) @ np.ravel(g)
+    return (
+        g * derivatives
+        if derivatives.ndim == 1
+        else derivatives.reshape(len(derivatives), -1) @ np.ravel(g)
+    )
 
 
 def _push(node: Node, tangents: Sequence[Any]) -> Any:
     job = node.options["job"].value
-    slopes = job.slopes()
-    found = np.reshape(tangents[0] @ slopes.reshape(len(slopes), -1), slopes.shape[1:])
+    derivatives = job.derivatives()
+    found = np.reshape(
+        tangents[0] @ derivatives.reshape(len(derivatives), -1), derivatives.shape[1:]
+    )
     return warn_if_used(found, True, job.caveat) if job.caveat else found
 
 

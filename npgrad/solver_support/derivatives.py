@@ -49,11 +49,11 @@ def jacobian_positions(branch: Branch, point: Sequence[Any], most: float) -> Any
     graph, size = branch.body.unguarded, len(point[-1])
     kind = graph.inputs[-2].kind
 
-    def slope(y: Any) -> Any:
+    def rhs(y: Any) -> Any:
         found = evaluate(graph, [*branch.data, kind(point[0]), y])[0]
         return np.broadcast_to(np.ravel(found), size)
 
-    with isolated(), Linearization(slope, (point[-1],), {}, [0], ["the state"]) as call:
+    with isolated(), Linearization(rhs, (point[-1],), {}, [0], ["the state"]) as call:
         call.finish(call.result)
         sets, outputs = dependencies(call.sources, call.sinks, [size])
         try:

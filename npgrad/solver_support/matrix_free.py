@@ -49,7 +49,7 @@ _product: Op = Op(
     lambda g, by: _product(g, by=Unlisted(by.value.transposed())),
     push=lambda node, tangents: _product(tangents[0], by=node.options["by"]),
     batch=_on_batch,
-    label="a solver",
+    label="a SciPy ODE solver",
     host_only=True,
 )
 

@@ -61,7 +61,7 @@ class Function(Structural):
         if key is not None and latest is not None and latest[0] == key:
             return latest[1:]
         self._latest = latest = None  # Free the old tape before recording the new one.
-        names = ["an operand of a solver"] * len(moving)
+        names = ["an argument of a SciPy solver"] * len(moving)
         call = Linearization(self.run, tuple(xs), {}, moving, names, outlives=True)
         results = call.finish(call.result)
         self._latest = (key, call, results) if is_plain else None

@@ -24,14 +24,14 @@ from npgrad.dispatch import record
 from npgrad.numpy_api.rule_support import as_constant
 from npgrad.solver_support.arguments import MadeCall, WithArguments
 from npgrad.solver_support.opaque import Function, opaque_call
-from npgrad.solver_support.recorded import Recorded, Untraceable
+from npgrad.solver_support.recorded import UNTRACEABLE, Recorded, Untraceable
 
 Arguments = dict[str, Any]
 _WITHOUT_EXTRA_ARGUMENTS = {"loss", "constraints"}
 _FIXED = (str, bytes, type(None), type, range, np.dtype)
 
 
-class _Hole:
+class _Placeholder:
     """Marks the place from which an array or a number was taken out of a pytree."""
 
 
@@ -93,7 +93,7 @@ def _is_array(x: Any) -> bool:
     return isinstance(x, Value) or (type(x) is np.ndarray and x.dtype.kind in "fibcu")
 
 
-def _hollowed(result: Any) -> tuple[Any, list[Any]]:
+def _without_data(result: Any) -> tuple[Any, list[Any]]:
     """Return a result with placeholders for its arrays and numbers, and a list of those.
 
     A bool stays in place, since the caller may test it with ``is``.
@@ -103,19 +103,27 @@ def _hollowed(result: Any) -> tuple[Any, list[Any]]:
     def take(y: Any) -> Any:
         if _is_array(y) or type(y) in SCALAR_TYPES - {bool, np.bool_}:
             leaves.append(y)
-            return _Hole
+            return _Placeholder
         if not isinstance(y, (*_FIXED, bool, np.bool_)):
-            raise _Unsupported(f"returns a {type(y).__name__}")
+            raise _Unsupported(
+                "returns something other than arrays and numbers, such as a dense output"
+            )
         return y
 
     return _mapped(result, take), leaves
 
 
-def _filled(nest: Any, values: Iterator[Any]) -> Any:
+def _filled(template: Any, values: Iterator[Any]) -> Any:
     def fill(x: Any) -> Any:
-        return next(values) if x is _Hole else x.with_shared(values) if type(x) is Recorded else x
+        return (
+            next(values)
+            if x is _Placeholder
+            else x.with_shared(values)
+            if type(x) is Recorded
+            else x
+        )
 
-    return _mapped(nest, fill)
+    return _mapped(template, fill)
 
 
 def _with_recorded_callbacks(
@@ -125,7 +133,7 @@ def _with_recorded_callbacks(
     arguments = dict(arguments)
     keywords = (arguments.pop("kwargs", None) or {}) if "x0" in arguments else {}
     if arguments.pop("callback", None) is not None or callable(arguments.get("workers")):
-        raise _Unsupported("has a callback= or workers=")
+        raise _Unsupported("is given a function as callback= or workers=; leave that out")
     arguments.pop("args", None)
 
     def converted(x: Any, args: tuple[Any, ...], kwargs: Arguments) -> Any:
@@ -135,7 +143,7 @@ def _with_recorded_callbacks(
         if callable(x) and not hasattr(x, "matvec"):
             return Recorded(WithArguments(x, args, kwargs), trace).marked_like(x)
         if not hasattr(x, "__array__") or isinstance(x, np.ndarray):
-            raise _Unsupported(f"is given a {type(x).__name__}")
+            raise _Unsupported(f"is given a {type(x).__name__} object; pass an array instead")
         trace.observer.hands_over(x)
         return np.array(x)
 
@@ -147,7 +155,7 @@ def _with_recorded_callbacks(
 
     for name, value in arguments.items():
         if name == "method" and not isinstance(value, _FIXED):
-            raise _Unsupported("has a method of your own")
+            raise _Unsupported("is given a custom method=; name one of SciPy's methods instead")
         _guard_attributes(trace, value)
         if name == "constraints":
             arguments[name] = (
@@ -188,18 +196,18 @@ def as_operation(
         arguments = _with_recorded_callbacks(trace, arguments, extra)
         with untraced(), _inside(is_replay=False):
             result = run(_mapped(arguments, lambda x: x))
-        hollow, leaves = _hollowed(result)
+        skeleton, leaves = _without_data(result)
     except _Unsupported as error:
         trace.abandon(f"it calls {name}, which {error}")
     except Untraceable as error:
         made += [error.made] if error.made else []
-        trace.abandon(f"it calls {name} with a function that has effects, or cannot be traced")
+        trace.abandon(f"it calls {name} {UNTRACEABLE}")
     except Exception as error:  # noqa: BLE001 - the plain call shows if the error is real.
         trace.abandon(f"{name} raised {type(error).__name__}")
     else:
         if not trace.obstacle:
-            outputs = _recorded_call(trace, name, run, arguments, _key(hollow), leaves)
-            return [_filled(hollow, iter(outputs))]
+            outputs = _recorded_call(trace, name, run, arguments, _key(skeleton), leaves)
+            return [_filled(skeleton, iter(outputs))]
     trace.active = False
     undo_refusal()
     return []
@@ -224,15 +232,15 @@ def _recorded_call(
                 # An infinite limit has no derivative, and a product with 0 would give NaN.
                 x = np.where(np.isfinite(x), x, as_constant(x))[()]
             operands.append(x)
-            return _Hole
+            return _Placeholder
         return x
 
     template = _mapped(arguments, take)
 
     def replay(*values: Any) -> list[Any]:
         with _inside(is_replay=True):
-            hollow, found = _hollowed(run(_filled(template, iter(values))))
-        if _key(hollow) != form:
+            skeleton, found = _without_data(run(_filled(template, iter(values))))
+        if _key(skeleton) != form:
             raise GuardFailed
         return found
 

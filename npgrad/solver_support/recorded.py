@@ -30,6 +30,10 @@ from npgrad.solver_support.reuse import Reuse
 WARM_UP_CALLS = 2
 OUTSIDE_DOMAIN = (ArithmeticError, ValueError, LookupError, AssertionError)
 REFUSALS = (GradientLostError, NonDifferentiableError)
+UNTRACEABLE = (
+    "with a function that has side effects, such as printing or appending to a list, or that does "
+    "something else that cannot be compiled; make that function only compute its result"
+)
 _MARKS = "terminal", "direction", "__signature__"
 
 
@@ -205,15 +209,15 @@ class Recorded:
         if self._outer is not None and not outcome.is_pure and outcome.error is None:
             # Abandon the outer trace here, since the rule may catch the exception and go on. A
             # replay would not repeat the side effects of this call.
-            self._outer.abandon("a solver's function has effects, or cannot be traced")
+            self._outer.abandon(f"it calls a SciPy solver {UNTRACEABLE}")
             refusal = Untraceable()
-            if not outcome.is_void and isinstance(self._f, WithArguments):
+            if not outcome.needs_plain_call and isinstance(self._f, WithArguments):
                 refusal.made = self._f.made([snapshot(x) for x in point], outcome.result)
             raise refusal
         if (branch := outcome.branch) is None:
             return outcome
         self.branches.append(branch)
-        if branch.body.is_pinned and type(point[0]) is not np.ndarray:
+        if branch.body.is_guarded_by_value and type(point[0]) is not np.ndarray:
             self._by_first_argument[point[0]].append(branch)
         else:
             self._by_signature[_signature(point)].insert(0, branch)
@@ -228,16 +232,16 @@ class Recorded:
         if not all(map(_is_real_data, point)):
             return plain(*point)
         outcome = self._trace(point)
-        if not outcome.is_pure or outcome.branch.body.is_pinned:  # type: ignore[union-attr]
+        if not outcome.is_pure or outcome.branch.body.is_guarded_by_value:  # type: ignore[union-attr]
             self._warm_up_calls -= 1
-            self.is_pure = self._warm_up_calls > 0 and not outcome.is_void
+            self.is_pure = self._warm_up_calls > 0 and not outcome.needs_plain_call
             if outcome.branch is not None:
                 self._forget(outcome.branch)
             group = self.peers or [self]
             is_stale = not outcome.is_pure and any(each.branches for each in group)
             for each in group if is_stale or not self.is_pure else ():
                 each.stop_replaying()
-        return plain(*point) if outcome.is_void else outcome.result
+        return plain(*point) if outcome.needs_plain_call else outcome.result
 
     def stop_replaying(self) -> None:
         """Call the function itself from now on, and drop the branches, whose data may be stale."""
@@ -319,7 +323,7 @@ class Recorded:
 
     def _members(self, branch: Branch, points: Sequence[Any], pending: Any, kind: type) -> Any:
         body = branch.body
-        if body.is_pinned:
+        if body.is_guarded_by_value:
             return [0]
         batch = points if len(pending) == len(points[0]) else [x[pending] for x in points]
         members = attempted(lambda: body.members(branch.data, batch))

@@ -21,7 +21,7 @@ from npgrad.compiler.tracing.watch import same
 from npgrad.core.values import Value, live_nodes, raw, snapshot, wrap
 from npgrad.core.wrapper import Wrapper
 from npgrad.solver_support.arguments import Point
-from npgrad.solver_support.bodies import is_pinned
+from npgrad.solver_support.bodies import is_guarded_by_value
 from npgrad.solver_support.branches import Branch, Outcome, trace_branch
 from npgrad.solver_support.closure_conversion import Prologue
 from npgrad.solver_support.closures import rebuilt, taken_apart
@@ -162,7 +162,7 @@ class Reuse:
             try:
                 if branch := self._branch_from(template):
                     result = branch.result(branch.body.replay(*branch.data, *point))
-                    return Outcome(branch, result, is_pure=True, is_void=False)
+                    return Outcome(branch, result, is_pure=True, needs_plain_call=False)
             except Exception:  # noqa: BLE001 - a real error is raised again by the direct call.
                 continue
         history.misses += 1
@@ -194,6 +194,11 @@ class Reuse:
 def _is_reusable(outcome: Outcome) -> bool:
     """Return whether a traced branch can replace calls at other points and with other inputs."""
     branch, prologue = outcome.branch, outcome.prologue
-    if not outcome.is_pure or outcome.reads is None or branch is None or branch.body.is_pinned:
+    if (
+        not outcome.is_pure
+        or outcome.reads is None
+        or branch is None
+        or branch.body.is_guarded_by_value
+    ):
         return False
-    return prologue is None or not is_pinned(prologue.graph)
+    return prologue is None or not is_guarded_by_value(prologue.graph)

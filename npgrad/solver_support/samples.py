@@ -20,7 +20,7 @@ from npgrad.solver_support.switches import APART, tapes_of
 NO_FLIP, OTHER_BODY = -1, -2
 
 
-class Unknowns:
+class ParameterVector:
     """The tracked values that the branches of a callback read, laid out as one real vector."""
 
     def __init__(self) -> None:
@@ -219,14 +219,14 @@ class Samples:
             which[rows] = bodies.setdefault(body, len(bodies))
         return Labels(values, list(bodies), which)
 
-    def push(self, unknowns: Unknowns, directions: Any) -> tuple[Any, Any]:
+    def push(self, params: ParameterVector, directions: Any) -> tuple[Any, Any]:
         """Return the values, and their derivatives along each row of ``directions``.
 
         The derivatives have the axes (point, direction, entry).
         """
-        values, slopes = self.blank(self._width), self.blank(len(directions), self._width)
+        values, derivatives = self.blank(self._width), self.blank(len(directions), self._width)
         for branch, rows, points in self.parts():
-            places = unknowns.slots(branch).values()
+            places = params.slots(branch).values()
             is_read = np.zeros(directions.shape[1], bool)
             for place in places:
                 is_read[place] = True
@@ -234,27 +234,27 @@ class Samples:
             if not used.size:
                 values[rows] = self.flat(branch.body.values(branch.data, points), 1)
                 continue
-            tangents = unknowns.tangents(branch, directions[used])
+            tangents = params.tangents(branch, directions[used])
             value, found = branch.body.push(branch.data, points, tangents)
             values[rows] = self.flat(value, 1)
-            slopes[rows if self._is_whole else rows[:, None], used] = self.flat(found, 2)
-        return values, slopes
+            derivatives[rows if self._is_whole else rows[:, None], used] = self.flat(found, 2)
+        return values, derivatives
 
-    def pull(self, unknowns: Unknowns, g: Any) -> Any:
+    def pull(self, params: ParameterVector, g: Any) -> Any:
         """Pull cotangents with axes (point, direction, entry) back to the parameter vector."""
-        total = np.zeros((g.shape[1], unknowns.size))
+        total = np.zeros((g.shape[1], params.size))
         for branch, rows, points in self.parts():
-            if slots := tuple(unknowns.slots(branch)):
+            if slots := tuple(params.slots(branch)):
                 shape, part = branch.body.graph.outputs[0].shape, g[rows]
                 part = part if math.prod(shape) == self._width else part.sum(axis=2)
                 part = part.reshape(*part.shape[:2], *shape)
-                unknowns.add(total, branch, branch.body.pull(branch.data, points, part, slots))
+                params.add(total, branch, branch.body.pull(branch.data, points, part, slots))
         return total
 
-    def influences(self, unknowns: Unknowns, units: Any) -> Any:
+    def influences(self, params: ParameterVector, units: Any) -> Any:
         """Estimate how strongly each parameter acts on the results, measured in ``units``."""
         g = np.random.default_rng(0).random((self.count, PROJECTIONS, self._width), np.float32)
-        return np.linalg.norm(self.pull(unknowns, (g - 0.5) / units), axis=0)
+        return np.linalg.norm(self.pull(params, (g - 0.5) / units), axis=0)
 
     def tracked(
         self, points: Sequence[Any], shared: Callable[[Branch], Sequence[Any]] | None = None

@@ -21,7 +21,7 @@ from npgrad.core.values import live_nodes, on_host, raw, wrap
 from npgrad.device.base import Device
 from npgrad.device.registry import device_of
 from npgrad.dispatch import to_host
-from npgrad.errors import NonDifferentiableError
+from npgrad.errors import NonDifferentiableError, user_site
 from npgrad.memory.region_primitives import put
 from npgrad.numpy_api.rule_support import as_constant
 from npgrad.solver_support.callbacks import Solve
@@ -33,8 +33,9 @@ from npgrad.transforms.gradients import grad
 def _refuse_trial_point(sweep: BackwardPass, node: Node, g: Any, owned: bool) -> None:
     if np.any(np.abs(raw(g)) > 0):
         raise NonDifferentiableError(
-            "the result depends on a value that a solver's callback stored at a trial point. "
-            "Compute it again from the solution."
+            "the result depends on a value that your function stored while a SciPy solver was "
+            "calling it. That value belongs to a trial point of the solver, and has no meaningful "
+            "derivative. Compute it again from the solution that the solver returns."
         )
 
 
@@ -43,6 +44,7 @@ def _refuse_trial_point(sweep: BackwardPass, node: Node, g: Any, owned: bool) ->
 _trial_point = Primitive(
     "trial_point",
     tape_only,
+    label="a SciPy solver",
     pull=_refuse_trial_point,
     push=lambda node, tangents: np.float64("nan"),
 )
@@ -51,15 +53,17 @@ _trial_point = Primitive(
 def _variable(x: Any, tape: Tape) -> Any:
     """Return a private copy of ``x`` that is a new source on ``tape``."""
     x = x.copy() if isinstance(raw(x), np.ndarray) else x
-    return wrap(raw(x), (*live_nodes(x), Node(tape, _trial_point, (), {}, raw(x))))
+    node = Node(tape, _trial_point, (), {}, raw(x))
+    node.site = user_site()
+    return wrap(raw(x), (*live_nodes(x), node))
 
 
-def gradient(f: Callable[[Any], Any], x: Any) -> Any:
+def gradient_of(f: Callable[[Any], Any], x: Any) -> Any:
     """Return the gradient of a scalar callback, as a value that can be differentiated again."""
     return grad(lambda x: f(x).reshape(()))(x)
 
 
-def generic(shape: tuple[int, ...]) -> Any:
+def generic_direction(shape: tuple[int, ...]) -> Any:
     """Return a fixed, irregular array, for a direction in which nothing cancels by accident."""
     return 2 + np.cos(np.arange(1.0, 1 + math.prod(shape))).reshape(shape)
 

@@ -62,7 +62,7 @@ def test_an_integral_at_any_scale(scale):
         assert grad(lambda p, f=f: f(p)[0])(at) == near(slope, 1e-6)
 
 
-def test_a_derivative_under_the_sign_that_is_nothing_but_rounding():
+def test_a_derivative_under_the_integral_sign_that_is_nothing_but_rounding():
     assert abs(grad(lambda k: quad(lambda x: k * np.sin(x) * 3 / k, 0, 1)[0])(0.3)) < 1e-13
 
 
@@ -91,7 +91,7 @@ RAMPS = {
     "expit": lambda t, s: special.expit((t - s) / WIDTH),
     "algebraic": lambda t, s: 0.5 + 0.5 * (t - s) / np.sqrt((t - s) ** 2 + WIDTH**2),
 }
-JUMPS = {  # With their heights.
+JUMPS = {  # Each entry is a function and the height of its jump.
     "heaviside": (lambda t, s: np.heaviside(t - s, 0.5), 1),
     "if": (lambda t, s: 1.0 if t > s else 0.0, 1),
     "where": (lambda t, s: np.where(t > s, 1.0, 0), 1),
@@ -110,7 +110,7 @@ JUMPS = {  # With their heights.
 
 
 def switched(solver, step):
-    """A function of the time of a step, whose slope is ``-exp(s - 2)``."""
+    """Return a function of the time ``s`` of a unit step, whose derivative is ``-exp(s - 2)``."""
     if solver == "quad":
         return lambda s: quad(lambda t: step(t, s) * np.exp(t - 2), 0, 2, limit=200)[0]
     return lambda s: end(solver, lambda t, y: step(t, s) - y, [0, 2], [0.0])[0]

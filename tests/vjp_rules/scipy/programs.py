@@ -1,4 +1,4 @@
-"""The check for a SciPy call that capture follows, or whose options are too many for rows."""
+"""A check for SciPy calls that capture follows, or that have too many options for the table."""
 
 import numpy as np
 
@@ -10,7 +10,7 @@ def normal(*shape):
 
 
 def check(f, *xs, jit=False):
-    """SciPy's value to the last bit, and the slope of central differences."""
+    """Check that the value is exactly SciPy's, and the gradient that of central differences."""
     weights = normal(*np.shape(f(*xs)))
 
     def loss(xs):

@@ -20,7 +20,7 @@ P = np.array([0.7, 1.3])
 
 @pytest.fixture
 def work(monkeypatch):
-    """The size of each batch, and a 0 for each solve that has needed the general rule."""
+    """Log the size of each batch, and a 0 for each solve that needs the general rule."""
     done, batch, alone = [], deferred.Batch, deferred.Job._alone
     monkeypatch.setattr(deferred, "Batch", lambda jobs: done.append(len(jobs)) or batch(jobs))
     monkeypatch.setattr(deferred.Job, "_alone", lambda job: done.append(0) or alone(job))
@@ -31,7 +31,7 @@ def integral(f, *limits, **options):
     return quad(f, *limits, **options)[0]
 
 
-# Each has a solve for a data point, and its exact result.
+# Each entry is the solve for one data point, and its closed form.
 EASY = {
     "a limit for each": (
         lambda p, z: integral(lambda x: p[1] * np.exp(p[0] * x), 0, z),
@@ -79,7 +79,7 @@ HARD = {
         lambda p, z: integral(lambda x: p[1] * x ** (p[0] - 0.7), 0, z),
         lambda p, z: p[1] * z ** (p[0] + 0.3) / (p[0] + 0.3),
     ),
-    "the same with a tracked limit": (
+    "a singular derivative and a tracked limit": (
         lambda p, z: integral(lambda x: x ** (p[0] - 0.7), 0, z * p[1]),
         lambda p, z: (z * p[1]) ** (p[0] + 0.3) / (p[0] + 0.3),
     ),
@@ -136,7 +136,7 @@ def test_the_derivatives_in_both_modes(name, work):
         (lambda p: integral(lambda x: np.log(1 + x) / x * np.exp(-x), p, np.inf), 0.0, -1),
     ],
 )
-def test_what_the_solver_has_stepped_over(f, p, slope, solves):
+def test_features_that_the_solver_has_stepped_over(f, p, slope, solves):
     found = npgrad.grad(lambda p: [f(p) for _ in range(solves)][-1])(p)
     assert found == pytest.approx(slope, rel=1e-5)
 
@@ -165,7 +165,7 @@ def test_a_later_write_does_not_reach_the_derivative():
 
 
 @pytest.mark.parametrize("transform", [npgrad.grad, lambda f: lambda p: npgrad.jvp(f, (p,), (p,))])
-def test_a_doubt_warns_only_if_that_result_is_used(transform):
+def test_a_caveat_warns_only_if_that_result_is_used(transform):
     def total(p, skipped):
         roots = np.array([brentq(lambda x, z: x + (x > 1) - z * p[0], -5, 5, (z,)) for z in ZS])
         return np.sum(np.where(ZS * 0.7 > skipped, 0, roots))

@@ -128,7 +128,7 @@ def test_a_threshold_counts_once_where_the_solvers_points_scatter_around_it(meth
         lambda x, s: 0.0 if np.isnan(np.arccos(x / s)) else 1.0,
     ],
 )
-def test_a_jump_that_has_no_level_warns(integrand):
+def test_a_jump_that_has_no_level_function_warns(integrand):
     with pytest.warns(npgrad.GradientWarning, match="jumps"):
         npgrad.grad(lambda s: quad(integrand, 0, 2, (s,))[0])(1.1)
 

@@ -258,7 +258,7 @@ def test_a_callback_may_not_write_parameters_into_the_solvers_memory():
         y[0] = p
         return -y
 
-    with pytest.raises(NonDifferentiableError, match="writes parameters into its argument"):
+    with pytest.raises(NonDifferentiableError, match="writes values .* into its argument"):
         npgrad.grad(lambda p: solve_ivp(rate, (0, 1), [1.0, 1.0], args=(p,)).y[0, -1])(1.0)
 
 
@@ -290,8 +290,9 @@ def test_what_the_callback_stores_has_no_derivative():
         odeint(rate, 1.0, [0, 1])
         return stored["flux"]
 
-    with pytest.raises(NonDifferentiableError, match="trial point"):
+    with pytest.raises(NonDifferentiableError, match="trial point") as caught:
         npgrad.grad(last_flux)(1.0)
+    assert "odeint(rate, 1.0, [0, 1])" in caught.value.__notes__[0]
 
 
 def test_a_control_that_is_constant_in_pieces():
@@ -405,7 +406,7 @@ def test_a_late_effect_that_the_function_does_not_read_is_harmless():
     check(end, [0.5])
 
 
-def test_what_one_solve_has_found_does_not_mislead_the_next():
+def test_a_cached_graph_or_sparsity_pattern_does_not_mislead_the_next_solve():
     def coupled(p, coupling):
         matrix, start = -np.eye(12), np.r_[np.ones(11), 1e12]
         matrix[0, 11], rates = coupling, np.append(np.ones(11), p)

@@ -57,7 +57,7 @@ def test_the_adjoint_agrees_with_forward_sensitivities(method, output, adjoint_p
 
 
 def diffusion(size):
-    """A stiff chain with a parameter for each link, and its closed form."""
+    """Return a stiff diffusion problem with a parameter for each link, and its closed form."""
     links = np.diff(np.eye(size), axis=0)
     start, weights = np.sin(np.arange(size)) + 1, np.cos(np.arange(size) / 7)
 

@@ -22,7 +22,7 @@ def differences(f, p, step=1e-5):
 
 
 def agrees(f, p, want, tol=1e-7):
-    """The value is SciPy's, and both modes give the Jacobian ``want``."""
+    """Check that the value is SciPy's, and that both modes give the Jacobian ``want``."""
     p = np.asarray(p, float)
     direction = np.cos(np.arange(1.0, 1 + len(p)))
     value, slope = npgrad.jvp(f, (p,), (direction,))
@@ -243,7 +243,7 @@ def test_a_minimum_inside_a_minimum():
     close(grad(f)(2.5), 1)
 
 
-def test_only_the_slope_from_inside_a_bound_counts():
+def test_only_the_derivative_from_inside_a_bound_counts():
     def f(p):
         def cost(x):
             return distance(x, p) + abs(x[0]) + abs(x[1]) + np.sqrt(x[2])
@@ -275,7 +275,7 @@ def test_a_scalar_minimum_on_or_near_a_bound(unit, centre, slopes):
 
 
 @pytest.mark.parametrize("method", ["L-BFGS-B", "SLSQP", "trust-constr"])
-def test_a_zero_multiplier_concerns_only_the_unknowns_that_feel_it(method):
+def test_a_zero_multiplier_concerns_only_the_unknowns_that_it_affects(method):
     def f(p):
         return minimize(distance, [0.5, 0.5], p, method, bounds=[(0, 1)] * 2, tol=1e-10)
 
@@ -295,7 +295,7 @@ def test_a_degeneracy_that_shows_only_in_the_second_derivative():
         grad(grad(f))(0.0)
 
 
-def test_dependent_constraints_warn_if_they_part():
+def test_dependent_constraints_warn_if_they_move_apart():
     def f(p):
         both_limits = LinearConstraint([[1, 1], [2, 2]], [p[0], 2 * p[1]])
         return minimize(distance, [1.0, 1], 0.0, constraints=both_limits)
@@ -535,7 +535,7 @@ def test_an_assignment_is_degenerate_but_smooth_in_its_costs():
     agrees(f, costs, np.vstack([np.zeros((9, 9)), np.eye(3).ravel()]))
 
 
-def test_limits_that_part_at_a_vertex_warn_though_the_vertex_ignores_them():
+def test_limits_that_separate_at_a_vertex_warn_though_the_vertex_ignores_them():
     warns(lambda p: linprog([-1], bounds=(2, p[0])).fun, [2], "dependent")
     warns(lambda p: linprog([1], [[-1]], p).x[0], [0], "dependent")
 

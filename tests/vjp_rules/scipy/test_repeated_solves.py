@@ -153,7 +153,7 @@ def with_a_variable_of_two_functions(p):
     return list(map(at, ZS.tolist()))
 
 
-def with_a_variable_that_is_set_from_afar(p):
+def with_a_variable_that_is_set_indirectly(p):
     def scale(factor):
         nonlocal z
         z = z * factor
@@ -303,7 +303,7 @@ SHARING = [
 OTHERS = [
     by_an_index, by_an_index_in_a_list, with_a_branch, with_a_changing_attribute,
     with_a_changing_array, by_identity, by_the_identity_of_a_number, by_id, by_the_base,
-    with_a_variable_of_two_functions, with_a_variable_that_is_set_from_afar,
+    with_a_variable_of_two_functions, with_a_variable_that_is_set_indirectly,
     by_newton_with_a_derivative_that_has_effects, by_other_tests_of_identity,
     with_a_primitive_that_reads_an_object, with_a_nan_that_is_not_used,
     with_a_changing_global, with_an_argument_that_is_overwritten, with_mixed_arguments,

@@ -22,15 +22,15 @@ from npgrad.vjp_rules.scipy.integrate.steppers import Jump
 from npgrad.vjp_rules.scipy.integrate.transitions import (
     JUMPS,
     Brackets,
+    CrossingCounts,
     Line,
-    Patience,
     examined,
     first_flips,
 )
 
 SLIDES = (
-    "is unknown, since the solution slides along a jump of the function, which pushes it back "
-    "from both sides. Smooth the jump"
+    "is unknown, since the solution slides along a jump in the right-hand side of the ODE, which "
+    "pushes it back from both sides. Replace the jump with a smooth step, such as np.tanh"
 )
 MAX_ORDER = 4
 # For each order, a classical Runge-Kutta method: the positions of its stages, and their weights.
@@ -42,14 +42,14 @@ class Unresolved(Exception):
     """The sensitivities cannot be continued. The arguments are a caveat and perhaps a time."""
 
 
-class Misguided(Exception):
+class CrossesAgainstFlow(Exception):
     """The guessed path crosses a jump against the flow of the ODE. The argument is the time."""
 
 
-def _runs_backwards(each: Break, level: Level, slope: Any) -> bool:
+def _runs_backwards(each: Break, level: Level, rhs: Any) -> bool:
     """Return whether the guessed path crosses a switch in the opposite direction to the ODE."""
     width = each.times[1] - each.times[0]
-    change = level.rate * width + level.by_state @ (each.states[1] - each.states[0] - slope * width)
+    change = level.rate * width + level.by_state @ (each.states[1] - each.states[0] - rhs * width)
     rounding = np.abs(level.by_state) @ np.spacing(np.abs(each.states[0]))
     return bool(change * np.sign(level.rate) < -8 * rounding)
 
@@ -75,8 +75,8 @@ def singular_cuts(line: Line, path: Path) -> Any:
     far, near = np.abs(np.diff(values, 2, axis=2))[:, :, 0].swapaxes(0, 1)
     rounding = 1e-13 * np.abs(values).max(axis=(0, 1, 2))
     is_singular = np.any(near > 1.5e-4 * far + rounding, axis=1)
-    rungs = lengths[is_singular, None] * 4.0 ** -np.arange(1, 11)
-    return (edges[is_singular, None] + rungs).ravel()
+    offsets = lengths[is_singular, None] * 4.0 ** -np.arange(1, 11)
+    return (edges[is_singular, None] + offsets).ravel()
 
 
 class Breaks:
@@ -84,7 +84,10 @@ class Breaks:
 
     def __init__(self, field: Field, start: float, end: float) -> None:
         self._field, self._start, self._end = field, start, end
-        self.patience, self.levels = Patience(), Levels(field.solve, field.unknowns, end - start)
+        self.crossings, self.levels = (
+            CrossingCounts(),
+            Levels(field.solve, field.params, end - start),
+        )
 
     def line(self, state_at: Callable[[Any, Any], Any], first: float) -> Line:
         """Return the right-hand side along a curve, with times clipped to start at ``first``."""
@@ -111,7 +114,7 @@ class Breaks:
             return np.where(along == 1, states[rows, 1], found)
 
         chords = Brackets(times[:, 0], times[:, 1], np.arange(len(times)))
-        found = examined(self.line(on_chord, first), chords, self.patience)
+        found = examined(self.line(on_chord, first), chords, self.crossings)
         return list(map(Break, times, states, *found))
 
     def at_flips(self, path: Path, brackets: Brackets, ignored: Any) -> list[Break]:
@@ -142,16 +145,16 @@ class Breaks:
         rows = np.flatnonzero(shifts)
         steps = path.steps_after_breaks()[rows] - 1
         times, states = path.ends[steps], path.states[steps, -1]
-        slopes = path.at(times, steps, 1)
+        rates = path.at(times, steps, 1)
 
         def state_at(t: Any, which: Any) -> Any:
-            return states[which] + (t - times[which])[:, None] * slopes[which]
+            return states[which] + (t - times[which])[:, None] * rates[which]
 
         widths = np.ptp([path.breaks[int(i)].times for i in rows], axis=1)
         reach = np.abs(shifts[rows]) + 1e3 * widths
         line = self.line(state_at, path.starts[0])
         brackets = Brackets(times - reach, times + reach, np.arange(len(rows)))
-        edges, is_edge = first_flips(line, brackets, self.patience.ignored)
+        edges, is_edge = first_flips(line, brackets, self.crossings.ignored)
         found: list[Break | None] = [
             None if shift else x for x, shift in zip(path.breaks, shifts, strict=True)
         ]
@@ -175,22 +178,22 @@ class Breaks:
             return [], []
         times, states = (np.array(part) for part in list(zip(*path.breaks, strict=True))[:2])
         points = self._field.at(times, states)
-        slopes, jumps, places = points.values().reshape(states.shape), [], []
+        rates, jumps, places = points.values().reshape(states.shape), [], []
         for i, (each, step) in enumerate(zip(path.breaks, path.steps_after_breaks(), strict=True)):
-            for level, leap in self._causes(each, points.branch(2 * i), slopes[i], units):
-                if step and each.jumps and _runs_backwards(each, level, slopes[i, 0]):
-                    raise Misguided(each.times[0])
-                if level.by_state @ leap / level.rate > 1 + 1e-6:
+            for level, jump_size in self._causes(each, points.branch(2 * i), rates[i], units):
+                if step and each.jumps and _runs_backwards(each, level, rates[i, 0]):
+                    raise CrossesAgainstFlow(each.times[0])
+                if level.by_state @ jump_size / level.rate > 1 + 1e-6:
                     raise Unresolved(SLIDES, each.times[0])
-                delays = -level.by_state / level.rate, -level.by_unknowns / level.rate
-                jumps.append(Jump(step, leap, *delays, level.rate))
+                delays = -level.by_state / level.rate, -level.by_params / level.rate
+                jumps.append(Jump(step, jump_size, *delays, level.rate))
                 places.append(i)
         return jumps, places
 
     def _causes(
-        self, each: Break, branch: Branch | None, slopes: Any, units: Any
+        self, each: Break, branch: Branch | None, rates: Any, units: Any
     ) -> list[tuple[Level, Any]]:
-        field, effect = self._field, np.abs(slopes[0] - slopes[1]) * (self._end - self._start)
+        field, effect = self._field, np.abs(rates[0] - rates[1]) * (self._end - self._start)
         # The square root of a rounding error looks like a jump, and so does a singular initial
         # point.
         is_noticeable = bool(np.any(effect > 1e-5 * units)) and each.times[0] > self._start
@@ -202,9 +205,9 @@ class Breaks:
         def form(result: Any) -> Any:
             return field.sign * np.ravel(result).real
 
-        points, velocity = [field.sign * each.times, each.states], [field.sign, slopes[0]]
+        points, velocity = [field.sign * each.times, each.states], [field.sign, rates[0]]
         return self.levels.causes(
-            Crossing(branch, points, velocity, slopes, form, *each[2:]), is_noticeable
+            Crossing(branch, points, velocity, rates, form, *each[2:]), is_noticeable
         )
 
     def crossed(self, each: Break, jump: Jump, change: Any, order: int) -> Any:
@@ -230,10 +233,14 @@ def advanced(
     Runge-Kutta step of the given ``order`` makes that many derivatives exact.
     """
     if order > MAX_ORDER:
-        field.solve.refuse(f"a moving start or jump, beyond the order {MAX_ORDER}")
-    total, slope = 0.0, 0.0
+        field.solve.refuse(
+            "an initial time or a jump that depends on the parameters, in a derivative of order "
+            f"higher than {MAX_ORDER}",
+            "Rescale the time so that the initial time and the jumps are fixed.",
+        )
+    total, rhs = 0.0, 0.0
     for place, weight in zip(*_METHODS[order], strict=True):
         delay = start + place * step if order > 1 else None
-        slope = point.tracked((change + place * step * slope)[None], delay)[0]
-        total = total + weight * slope
+        rhs = point.tracked((change + place * step * rhs)[None], delay)[0]
+        total = total + weight * rhs
     return change + step * total

@@ -17,8 +17,9 @@ from npgrad.vjp_rules.scipy.integrate.tolerances import padded
 from npgrad.vjp_rules.scipy.integrate.windows import Segment
 
 CANCELS = (
-    "is unreliable, since it is what remains of a far larger derivative at an earlier time, and "
-    "rounding errors hide it"
+    "is unreliable, since it is the small remainder of a far larger derivative at an earlier time, "
+    "and rounding errors hide it. Integrate over a shorter interval, or check it with finite "
+    "differences"
 )
 # Two results agree if their relative difference is below this. The one from the tighter tolerance
 # is then far more accurate.
@@ -99,15 +100,15 @@ class Cancellation:
         times, peaks, changes = (x[columns] for x in self._before_fall)
         # Perturb along the column's own change. Like an integration error, that respects the ODE's
         # conservation laws.
-        kicks = changes * (self._size(peaks) / (self._size(changes) + 1e-300))[:, None]
-        errors, is_waiting = np.zeros(kicks.shape), np.ones(len(columns), bool)
+        impulses = changes * (self._size(peaks) / (self._size(changes) + 1e-300))[:, None]
+        errors, is_waiting = np.zeros(impulses.shape), np.ones(len(columns), bool)
         for segment in segments_from(times.min()):
             path = segment.path
             forcing = np.zeros((len(errors), *path.states.shape))
             added = forcing[:, :, 0].copy()
             due = np.flatnonzero(is_waiting & (times <= path.ends[-1]))
-            added[due, path.steps_of(times[due])], is_waiting[due] = kicks[due], False
-            errors = segment.stepper.solve(errors, forcing, kicks=added).nodes[:, -1, -1]
+            added[due, path.steps_of(times[due])], is_waiting[due] = impulses[due], False
+            errors = segment.stepper.solve(errors, forcing, impulses=added).nodes[:, -1, -1]
         final = self._size(self._last_step[columns], (1, 2)) + NEGLIGIBLE * self._size(peaks)
         return columns[~(self._size(errors) < max_growth * final)]
 

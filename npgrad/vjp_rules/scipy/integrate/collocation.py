@@ -28,7 +28,7 @@ MAX_FULL = 200  # Up to this many states, a dense factorisation beats a sparse o
 @cache
 def _butcher(scheme: Scheme) -> Any:
     """Return the Butcher matrix of the collocation method, for the nodes after the first."""
-    return np.linalg.inv(scheme.slopes[1:, 1:])
+    return np.linalg.inv(scheme.differentiation[1:, 1:])
 
 
 class _Collocation(Stepper):

@@ -49,8 +49,8 @@ def _rows(batch: Batch, owners: Any, low: Any, high: Any, panels: int) -> Any:
     low, high = low[:, None, None], high[:, None, None]
     is_finite = np.isfinite(high)
     places = low + np.where(is_finite, (high - low) * u, u / (1 - u))
-    values, slopes = batch.push(np.repeat(owners, u.size), places.ravel())
-    rows = np.column_stack([values, slopes]).reshape(*places.shape, -1)
+    values, derivatives = batch.push(np.repeat(owners, u.size), places.ravel())
+    rows = np.column_stack([values, derivatives]).reshape(*places.shape, -1)
     # Far in a tail, where the integrand has decayed to 0, an intermediate result may overflow.
     if not is_finite.all():
         last = np.where(np.abs(rows[..., 0]) > 0, u, 0).max(axis=(1, 2), keepdims=True)
@@ -65,8 +65,8 @@ def _is_resolved(values: Any) -> Any:
     The Gauss rules cannot see a step at the centre of a panel, or at or near its ends.
     """
     misfits = np.abs(values @ interpolation().T - values).max(axis=(1, 2))
-    leaps = np.abs(values[:, 1:, 0] - values[:, :-1, -1]).max(axis=1, initial=0)
-    return np.maximum(misfits, leaps) <= MAX_MISFIT * np.abs(values).max(axis=(1, 2))
+    gaps = np.abs(values[:, 1:, 0] - values[:, :-1, -1]).max(axis=1, initial=0)
+    return np.maximum(misfits, gaps) <= MAX_MISFIT * np.abs(values).max(axis=(1, 2))
 
 
 def _attempt(batch: Batch, owners: Any, panels: int) -> Any:
@@ -89,13 +89,16 @@ def _attempt(batch: Batch, owners: Any, panels: int) -> Any:
     return np.where(is_good[:, None], sums[:, 1:], np.nan)
 
 
-def slopes_of_integrals(batch: Batch) -> Any:
+def derivatives_of_integrals(batch: Batch) -> Any:
     """Return derivatives with axes (integral, parameter), NaN where an adaptive rule is needed."""
-    slopes, pending = np.full((len(batch.jobs), batch.size), np.nan), np.arange(len(batch.jobs))
+    derivatives, pending = (
+        np.full((len(batch.jobs), batch.size), np.nan),
+        np.arange(len(batch.jobs)),
+    )
     for panels in PANELS:
         most = max(MAX_ROWS // (panels * (1 + batch.size)), 1)
         for start in range(0, len(pending), most):
             owners = pending[start : start + most]
-            slopes[owners] = _attempt(batch, owners, panels)
-        pending = pending[~np.isfinite(slopes[pending]).all(axis=1)]
-    return slopes
+            derivatives[owners] = _attempt(batch, owners, panels)
+        pending = pending[~np.isfinite(derivatives[pending]).all(axis=1)]
+    return derivatives

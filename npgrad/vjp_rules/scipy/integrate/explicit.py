@@ -89,25 +89,25 @@ class Explicit(Stepper):
         self._products = partial(
             points.products, nodes, times.ravel(), states.reshape(len(nodes), -1)
         )
-        self._is_careful, self.nbytes = False, states.nbytes
+        self._uses_masks, self.nbytes = False, states.nbytes
 
-    def solve(self, start: Any, forcing: Any, delays: Any = None, kicks: Any = None) -> Solution:
-        return self._finite(partial(super().solve, start, forcing, delays, kicks))
+    def solve(self, start: Any, forcing: Any, delays: Any = None, impulses: Any = None) -> Solution:
+        return self._finite(partial(super().solve, start, forcing, delays, impulses))
 
     def pull(self, g: Any, at_end: Any) -> tuple[Any, Any, Any, Any]:
         return self._finite(partial(super().pull, g, at_end))
 
     def _finite(self, sweep: Callable[[], Any]) -> Any:
         """Run ``sweep``. If it is not finite, run it again with unused derivatives masked out."""
-        found = None if self._is_careful else attempted(sweep)
+        found = None if self._uses_masks else attempted(sweep)
         if found is None or not np.isfinite(found[0].sum()):
-            self._is_careful = True
+            self._uses_masks = True
             return sweep()
         return found
 
     def _steps(self, forcing: Any) -> Steps:
         (count, steps, _, size), tableau = forcing.shape, self._tableau
-        product, stages = self._products(count, False, self._is_careful), len(tableau.places)
+        product, stages = self._products(count, False, self._uses_masks), len(tableau.places)
         # ``terms`` holds the initial value of each step, and then its stage derivatives.
         terms = np.empty((steps, 1 + stages, count * size))
         by_steps = forcing.transpose(1, 2, 0, 3).reshape(steps, -1, count * size)
@@ -125,9 +125,9 @@ class Explicit(Stepper):
             own[1] += last[1] if x is last[0] and k not in self._after_breaks else product(first, x)
             for i in range(1, stages):
                 z = rows[i, : i + 1].dot(flat[: i + 1]).reshape(count, size)
-                own[i + 1] += (slope := product(first + i, z))
+                own[i + 1] += (derivative := product(first + i, z))
                 if i == tableau.end:
-                    last[:] = z, slope
+                    last[:] = z, derivative
             return last[0]
 
         def finish() -> tuple[Any, Any]:
@@ -145,13 +145,13 @@ class Explicit(Stepper):
 
     def _transposed_steps(self, g: Any) -> TransposedSteps:
         (count, steps, _, size), tableau = g.shape, self._tableau
-        product, stages = self._products(count, True, self._is_careful), len(tableau.places)
+        product, stages = self._products(count, True, self._uses_masks), len(tableau.places)
         given = g.transpose(1, 2, 0, 3).reshape(steps, -1, count * size)
-        slopes = (self.lengths[:, None, None] * tableau.nodes.T) @ given
+        derivatives = (self.lengths[:, None, None] * tableau.nodes.T) @ given
         totals, is_read = given.sum(axis=1), given[:, :-1].any(axis=(1, 2))
 
         def step(k: int, x: Any) -> Any:
-            own, weights = slopes[k], self.lengths[k] * tableau.stages.T
+            own, weights = derivatives[k], self.lengths[k] * tableau.stages.T
             pulled = np.zeros((stages, count * size))
             pulled[tableau.end] = x.ravel()
             # The last stages serve only the nodes inside the step.
@@ -161,6 +161,10 @@ class Explicit(Stepper):
             return (totals[k] + pulled.sum(axis=0)).reshape(count, size)
 
         def finish() -> Any:
-            return (self._weights.T @ slopes).reshape(steps, -1, count, size).transpose(2, 0, 1, 3)
+            return (
+                (self._weights.T @ derivatives)
+                .reshape(steps, -1, count, size)
+                .transpose(2, 0, 1, 3)
+            )
 
         return step, finish

@@ -17,7 +17,7 @@ from npgrad.solver_support.branches import Branch
 from npgrad.solver_support.callbacks import Solve
 from npgrad.solver_support.columns import Columns
 from npgrad.solver_support.recorded import OutsideDomain, Recorded, or_else
-from npgrad.solver_support.samples import Labels, Samples, Unknowns
+from npgrad.solver_support.samples import Labels, ParameterVector, Samples
 from npgrad.solver_support.sensitivity import Local, Parameters
 from npgrad.vjp_rules.scipy.integrate.patterns import Pattern, entries_of
 
@@ -44,11 +44,11 @@ class Field:
         self, solve: Solve, recorded: Recorded, sign: float, kind: type, size: int
     ) -> None:
         self.solve, self.recorded, self.sign, self.kind = solve, recorded, sign, kind
-        self.size, self.unknowns, self.columns = size, Unknowns(), Columns(0)
+        self.size, self.params, self.columns = size, ParameterVector(), Columns(0)
         self.start_place: slice | None = None  # The initial state's slice of the parameter vector.
         self._pattern: Pattern | None = None
 
-    def slope(self, t: Any, y: Any) -> Any:
+    def rhs(self, t: Any, y: Any) -> Any:
         """Evaluate the right-hand side at one point, as plain data."""
         try:
             found = self.recorded.at(self.kind(self.sign * t), np.array(y, float).ravel())[1]
@@ -63,23 +63,23 @@ class Field:
 
     def include(self, samples: Samples, units: Any) -> None:
         """Give columns to the parameters that ``samples`` reads for the first time."""
-        unknowns = self.unknowns
+        params = self.params
         for branch, _ in samples.groups:
-            unknowns.slots(branch)
+            params.slots(branch)
 
         def influences() -> Any:
             # Thin out the points. With very many parameters, this pass would otherwise cost as much
             # as the adjoint itself.
-            stride = 1 + samples.count * unknowns.size // MAX_INFLUENCES
+            stride = 1 + samples.count * params.size // MAX_INFLUENCES
             groups = [(branch, rows[::stride]) for branch, rows in samples.groups]
-            found = Samples(groups, samples.points, self.size).influences(unknowns, units)
+            found = Samples(groups, samples.points, self.size).influences(params, units)
             # Treat the initial state as a parameter that acts at the typical rate of the ODE.
             if self.start_place:
                 rate = np.nanmean(np.abs(samples.values()) / units) * np.sqrt(samples.count)
                 found[self.start_place] = (rate or 1.0) / units
             return found
 
-        self.columns.extend(unknowns.size, influences, unknowns.sizes)
+        self.columns.extend(params.size, influences, params.sizes)
 
     def starts(self, directions: Any) -> Any:
         """Return the derivative of the initial state along each row of ``directions``."""
@@ -109,7 +109,9 @@ class Points:
     def is_smooth(self) -> bool:
         """Whether the right-hand side is known to have no sharp switch at these points."""
         bodies = {branch.body for branch, _ in self.samples.groups}
-        return not any(x.is_pinned or any(s.kind.is_sharp for s in x.switches) for x in bodies)
+        return not any(
+            x.is_guarded_by_value or any(s.kind.is_sharp for s in x.switches) for x in bodies
+        )
 
     def branch(self, i: int) -> Branch | None:
         return self.samples.branch(i)
@@ -126,11 +128,11 @@ class Points:
         return self.push(self._field.columns.matrix)
 
     def push(self, directions: Any) -> tuple[Any, Any]:
-        values, slopes = self.samples.push(self._field.unknowns, directions)
-        return self._signed(values), self._signed(slopes)
+        values, derivatives = self.samples.push(self._field.params, directions)
+        return self._signed(values), self._signed(derivatives)
 
     def pull(self, g: Any) -> Any:
-        return self._signed(self.samples.pull(self._field.unknowns, g))
+        return self._signed(self.samples.pull(self._field.params, g))
 
     def jacobian(self) -> tuple[Pattern, Any]:
         """Return the sparsity pattern of the Jacobian in the state, and its entries."""
@@ -145,7 +147,7 @@ class Points:
         return joint, self._signed(entries)
 
     def products(
-        self, like: Any, times: Any, states: Any, count: int, transposed: bool, is_careful: bool
+        self, like: Any, times: Any, states: Any, count: int, transposed: bool, uses_masks: bool
     ) -> Callable[[int, Any], Any]:
         """Return ``product(i, vectors)``, which multiplies ``count`` vectors by a Jacobian.
 
@@ -154,7 +156,7 @@ class Points:
         """
         field, calls = self._field, np.empty(self.samples.count, object)
         for branch, rows in self.samples.groups:
-            calls[rows] = partial(branch.body.product(count, transposed, is_careful), *branch.data)
+            calls[rows] = partial(branch.body.product(count, transposed, uses_masks), *branch.data)
         runs, is_forward = calls[like].tolist(), field.sign > 0
         times = (field.sign * times).tolist() if field.kind is float else list(field.sign * times)
 
@@ -199,7 +201,7 @@ class EagerField(Field):
         found = np.ravel(self.solve.evaluate(self._f, time, y))
         return self.sign * np.broadcast_to(found, self.size)
 
-    def slope(self, t: Any, y: Any) -> Any:
+    def rhs(self, t: Any, y: Any) -> Any:
         return self.solve.plain_call(self.call, t, np.array(y, float).ravel())
 
     def at(self, times: Any, states: Any) -> Points:
@@ -220,7 +222,7 @@ class _EagerPoints(Points):
         return None
 
     def values(self) -> Any:
-        return np.array(self._each(self._field.slope, np.full(self._field.size, np.nan)))
+        return np.array(self._each(self._field.rhs, np.full(self._field.size, np.nan)))
 
     def labels(self) -> Labels:
         return Labels.none(len(self._points))
@@ -237,14 +239,14 @@ class _EagerPoints(Points):
         field, n = self._field, self._field.size
         outside = np.full(n, np.nan), np.full((n, n), np.nan), np.zeros((n, 0))
         values, self._jacobians, parts = zip(*self._each(self._linearized, outside), strict=True)
-        first = field.unknowns.size  # The initial state comes before the other parameters.
-        slopes = np.zeros((len(parts), first + field.parameters.size, n))
-        for row, part in zip(slopes, parts, strict=True):
+        first = field.params.size  # The initial state comes before the other parameters.
+        derivatives = np.zeros((len(parts), first + field.parameters.size, n))
+        for row, part in zip(derivatives, parts, strict=True):
             row[first : first + part.shape[1]] = part.T
-        influences = np.linalg.norm(slopes / units, axis=(0, 2))
+        influences = np.linalg.norm(derivatives / units, axis=(0, 2))
         influences[:first] = 1 / units[:first]
         field.columns.extend(len(influences), lambda: influences, lambda: np.ones(len(influences)))
-        return np.array(values), field.columns.matrix @ slopes
+        return np.array(values), field.columns.matrix @ derivatives
 
     def jacobian(self) -> tuple[Pattern, Any]:
         size = self._field.size

@@ -209,7 +209,7 @@ def _interpolated(times: Any, states: Any, wanted: Any, count: int) -> Any:
 
 def solved_again(
     method: str,
-    slope: Callable[[Any, Any], Any],
+    rhs: Callable[[Any, Any], Any],
     span: tuple[float, float],
     state: Any,
     limit: int,
@@ -224,7 +224,7 @@ def solved_again(
         guide.note(t, y)
         if guide.is_full or guide.calls > (len(state) + 50) * limit:
             raise _Full
-        return slope(t, y)
+        return rhs(t, y)
 
     with warnings.catch_warnings(action="ignore"), suppress(_Full, ArithmeticError, ValueError):
         if method == "LSODA":  # The class behind solve_ivp's LSODA never frees its work arrays.
@@ -234,7 +234,7 @@ def solved_again(
             return guide
         kind = getattr(integrate, method)
         is_one_step = method in POINTS_PER_STEP
-        make, f = (guide.logging(kind), slope) if is_one_step else (kind, logged)
+        make, f = (guide.logging(kind), rhs) if is_one_step else (kind, logged)
         solver = make(f, span[0], state, span[1], **options)
         while solver.status == "running" and not guide.is_full:
             solver.step()

@@ -16,7 +16,11 @@ from scipy import integrate
 from npgrad.vjp_rules.scipy.integrate.integrands import Integrand
 
 MAX_ROUNDS = 5
-NOT_CONVERGED = "is unreliable, since the integral of the derivative did not converge"
+NOT_CONVERGED = (
+    "is unreliable, since the integral of the integrand's derivative did not converge. Check that "
+    "this integral exists, and list any singularities in points= or remove them with a change of "
+    "variable"
+)
 
 
 class Integrals:
@@ -38,11 +42,16 @@ class Integrals:
         integrand: Integrand,
         order: int,
         limits: tuple[float, float],
-        share: float,
+        l1_tolerance: float,
         place: Callable[[float], tuple[float, float]] = lambda x: (x, 1.0),
         **options: Any,
     ) -> None:
-        self._integrand, self._order, self._limits, self._share = integrand, order, limits, share
+        self._integrand, self._order, self._limits, self._l1_tolerance = (
+            integrand,
+            order,
+            limits,
+            l1_tolerance,
+        )
         self._place, self._options = place, options
         self._found: dict[float, list[Any]] = {}
         self._count = 0  # The number of parameters so far. A new branch may read more.
@@ -77,10 +86,10 @@ class Integrals:
 
     def _entry(self, key: tuple[int, ...], z: float) -> float:
         if z not in self._found:
-            x, slope = self._place(z)
+            x, derivative = self._place(z)
             found = self._integrand.at(np.array([x])).derivatives(self._order)
             self._found[z], self._count = (
-                [slope * y for y in found],
+                [derivative * y for y in found],
                 max(self._count, found[0].shape[1]),
             )
         tensor = self._found[z][key[0] - 1]
@@ -107,12 +116,12 @@ class Integrals:
                 return y
 
             # The first round has a huge tolerance, and only measures the size of the integral.
-            allowed = 1e300 if size is None else max(self._share * size, 1e-300)
+            allowed = 1e300 if size is None else max(self._l1_tolerance * size, 1e-300)
             value, error, _, *complaint = integrate.quad(
                 entry, *self._limits, full_output=1, epsabs=allowed, **options
             )
             integrals[key], size = value, self._size(seen)
-            allowed = 10 * max(self._share * size, options["epsrel"] * abs(value))
+            allowed = 10 * max(self._l1_tolerance * size, options["epsrel"] * abs(value))
             if (not complaint and error <= allowed) or self._is_rounding(key, seen):
                 return
             if complaint:

@@ -16,7 +16,7 @@ from npgrad.solver_support.branches import Branch
 from npgrad.solver_support.callbacks import Solve
 from npgrad.solver_support.columns import Columns
 from npgrad.solver_support.recorded import Recorded, Untraceable, or_else
-from npgrad.solver_support.samples import Labels, Samples, Unknowns
+from npgrad.solver_support.samples import Labels, ParameterVector, Samples
 from npgrad.solver_support.sensitivity import Local, Parameters
 from npgrad.transforms.jacobians import jacobian
 
@@ -35,7 +35,7 @@ class Integrand:
 
     def __init__(self, solve: Solve, recorded: Recorded, is_complex: bool) -> None:
         self.solve, self.recorded, self.is_complex = solve, recorded, is_complex
-        self.unknowns, self.columns = Unknowns(), Columns(MAX_COLUMNS)
+        self.params, self.columns = ParameterVector(), Columns(MAX_COLUMNS)
 
     def at(self, x: Any) -> Nodes:
         points = [x.ravel()]
@@ -48,7 +48,7 @@ class Integrand:
 
     def vector(self) -> Any:
         """Return the tracked values that the integrand has been seen to read, as one vector."""
-        return self.unknowns.vector()
+        return self.params.vector()
 
 
 class Nodes:
@@ -70,39 +70,41 @@ class Nodes:
     def labels(self) -> Labels:
         return self._samples.labels()
 
-    def _include(self) -> Unknowns:
-        unknowns = self._integrand.unknowns
+    def _include(self) -> ParameterVector:
+        params = self._integrand.params
         for branch, _ in self._samples.groups:
-            unknowns.slots(branch)
-        return unknowns
+            params.slots(branch)
+        return params
 
     def rows(self) -> Any:
         """Return the value at each point, followed by its derivative along each column."""
-        samples, unknowns, columns = self._samples, self._include(), self._integrand.columns
-        columns.extend(unknowns.size, lambda: samples.influences(unknowns, 1.0), unknowns.sizes)
-        values, slopes = samples.push(unknowns, columns.matrix)
-        return _parts(np.concatenate([values[:, None], slopes], 1), self._integrand.is_complex)
+        samples, params, columns = self._samples, self._include(), self._integrand.columns
+        columns.extend(params.size, lambda: samples.influences(params, 1.0), params.sizes)
+        values, derivatives = samples.push(params, columns.matrix)
+        return _parts(np.concatenate([values[:, None], derivatives], 1), self._integrand.is_complex)
 
     def derivatives(self, order: int) -> list[Any]:
         """Return all derivatives in the parameters up to ``order``, for a batch of one point."""
-        samples, unknowns = self._samples, self._include()
+        samples, params = self._samples, self._include()
         is_complex = self._integrand.is_complex
         if not samples.groups:
             return [
-                np.full((1 + is_complex, *[unknowns.size] * i), np.nan) for i in range(1, order + 1)
+                np.full((1 + is_complex, *[params.size] * i), np.nan) for i in range(1, order + 1)
             ]
         if order == 1:
-            return [_parts(samples.push(unknowns, np.eye(unknowns.size))[1][0], is_complex).T]
+            return [_parts(samples.push(params, np.eye(params.size))[1][0], is_complex).T]
 
         def moved(change: Any) -> Any:
-            found = samples.tracked(samples.points, lambda branch: unknowns.moved(branch, change))
+            found = samples.tracked(samples.points, lambda branch: params.moved(branch, change))
             return _parts(found[0], is_complex)
 
-        return _derivatives(moved, np.zeros(unknowns.size), order)
+        return _derivatives(moved, np.zeros(params.size), order)
 
     def tracked(self, x: Any) -> Any:
         """Evaluate at tracked points ``x`` that equal the plain ones, recording on the tapes."""
-        if x is not raw(x) and any(branch.body.is_pinned for branch, _ in self._samples.groups):
+        if x is not raw(x) and any(
+            branch.body.is_guarded_by_value for branch, _ in self._samples.groups
+        ):
             raise Untraceable
         return _parts(self._samples.tracked([x]), self._integrand.is_complex)
 
@@ -176,9 +178,10 @@ class _EagerNodes(Nodes):
 
     def derivatives(self, order: int) -> list[Any]:
         if order > 1:
-            what = "a second derivative of an unrecordable integrand with a weight or singularity"
             self._integrand.solve.refuse(
-                what, "Substitute a variable that makes the integrand smooth."
+                "weight= or a singularity more than once, if npgrad cannot record the operations "
+                "of the integrand",
+                "Use a change of variable that makes the integrand smooth.",
             )
         return [self.rows()[0, 1:].T]
 

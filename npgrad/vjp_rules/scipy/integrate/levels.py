@@ -10,15 +10,19 @@ import numpy as np
 from npgrad.solver_support.branches import Branch
 from npgrad.solver_support.callbacks import Solve
 from npgrad.solver_support.derivatives import level_and_gradients, plain_level
-from npgrad.solver_support.samples import NO_FLIP, Unknowns
+from npgrad.solver_support.samples import NO_FLIP, ParameterVector
 from npgrad.solver_support.sensitivity import Local, Parameters
 from npgrad.solver_support.switches import APART, tapes_of
 from npgrad.vjp_rules.scipy.integrate.transitions import JUMPS, TOO_STEEP
 
-TOUCHES = "does not exist, since the solution only touches a jump of the function"
+TOUCHES = (
+    "does not exist, since the solution touches a jump in the right-hand side of the ODE without "
+    "crossing it. Smooth the jump, or change the parameters so that the solution crosses it or "
+    "stays clear of it"
+)
 COINCIDE = (
-    "may be wrong, since two jumps that move in different ways are at the very same place. Move "
-    "one of them a little"
+    "may be wrong, since your function has two jumps at exactly the same place, and they move "
+    "differently as the parameters change. Shift one of them slightly"
 )
 MAX_COINCIDING = 200
 
@@ -62,7 +66,7 @@ class Level(NamedTuple):
     value: float
     rate: float
     by_state: Any
-    by_unknowns: Any
+    by_params: Any
 
 
 class Levels:
@@ -79,8 +83,8 @@ class Levels:
         The first reason found why the derivative may lack a term.
     """
 
-    def __init__(self, solve: Solve, unknowns: Unknowns, span: float) -> None:
-        self._solve, self._unknowns, self._span, self.caveat = solve, unknowns, span, ""
+    def __init__(self, solve: Solve, params: ParameterVector, span: float) -> None:
+        self._solve, self._unknowns, self._span, self.caveat = solve, params, span, ""
 
     def note(self, caveat: str, holds: Any) -> None:
         self.caveat = self.caveat or (caveat if holds else "")
@@ -96,18 +100,19 @@ class Levels:
         body, is_first_order = branch.body, len(self._solve.tapes) == 1
         if column < 0:
             self.note(
-                TOO_STEEP, jumps and column == NO_FLIP and is_noticeable and not body.is_pinned
+                TOO_STEEP,
+                jumps and column == NO_FLIP and is_noticeable and not body.is_guarded_by_value,
             )
             return []
         levels = {column: self._moving_level(crossing, column, label, is_noticeable)}
-        leap = (crossing.values[0] - crossing.values[1]) * jumps
+        jump_size = (crossing.values[0] - crossing.values[1]) * jumps
         if jumps or not is_first_order:
             levels |= self._others(crossing)
         if not all(self._move_alike(levels[column], x) for x in list(levels.values())[1:]):
             if is_first_order and len(levels) <= MAX_COINCIDING:
                 return self._shared_out(crossing, levels)
             self.note(COINCIDE, True)
-        return [(level, leap) for level in [levels[column]] if level]
+        return [(level, jump_size) for level in [levels[column]] if level]
 
     def _moving_level(
         self, crossing: Crossing, column: int, label: int, is_noticeable: bool
@@ -119,7 +124,7 @@ class Levels:
         branch, jumps = crossing.branch, crossing.jumps
         if not self._moves(branch, column):
             return None
-        if branch.body.switch_of(column).kind.level is None or branch.body.is_pinned:
+        if branch.body.switch_of(column).kind.level is None or branch.body.is_guarded_by_value:
             self.note(JUMPS, jumps or len(self._solve.tapes) > 1)
             return None
         level = self._level(crossing, column, label)
@@ -162,11 +167,11 @@ class Levels:
         branch, point = crossing.branch, [x[:1] for x in crossing.points]
         slots = list(self._unknowns.slots(branch))
         value, found = level_and_gradients(branch, column, label, slots, point)
-        by_unknowns, by_point = np.zeros((1, self._unknowns.size)), found[len(slots) :]
-        self._unknowns.add(by_unknowns, branch, found[: len(slots)])
+        by_params, by_point = np.zeros((1, self._unknowns.size)), found[len(slots) :]
+        self._unknowns.add(by_params, branch, found[: len(slots)])
         rate = sum([np.sum(g * v) for g, v in zip(by_point, crossing.velocity, strict=True)])
         by_state = np.concatenate([[], *[g[0] for g in by_point[1:]]])
-        return Level(value, rate, by_state, by_unknowns[0])
+        return Level(value, rate, by_state, by_params[0])
 
     def _others(self, crossing: Crossing) -> dict[int, Level | None]:
         """Linearise the other switches that flip independently at the same location."""
@@ -177,8 +182,8 @@ class Levels:
         if not any(self._moves(branch, column) for column in flipped.tolist()):
             return {}
         for column in flipped[flipped != crossing.cause][: MAX_COINCIDING + 1].tolist():
-            if body.switch_of(column).kind.level is None or body.is_pinned:
-                self.note(JUMPS, body.is_pinned and self._moves(branch, column))
+            if body.switch_of(column).kind.level is None or body.is_guarded_by_value:
+                self.note(JUMPS, body.is_guarded_by_value and self._moves(branch, column))
                 continue
             label = int(labels[:, column].min())
             level = self._level(crossing, column, label)
@@ -190,21 +195,21 @@ class Levels:
 
     def _move_alike(self, first: Level | None, other: Level | None) -> bool:
         """Return whether two switches move in the same way. ``None`` stands for a fixed switch."""
-        unknowns, size = (
+        params, size = (
             self._unknowns,
             max([len(x.by_state) for x in (first, other) if x], default=0),
         )
-        rows = np.zeros((2, size + unknowns.size))
+        rows = np.zeros((2, size + params.size))
         for row, level in zip(rows, (first, other), strict=True):
             if level:
-                slopes = np.append(level.by_state, level.by_unknowns) / level.rate
-                row[: len(slopes)] = slopes
+                derivatives = np.append(level.by_state, level.by_params) / level.rate
+                row[: len(derivatives)] = derivatives
         is_close = np.isclose(rows[0], rows[1], 1e-6, 0)
         if is_close.all() or not is_close[:size].all():
             return bool(is_close.all())
         # Compare on the tape too, since two parameters may be copies of the same input.
-        for tape in set().union(*map(tapes_of, unknowns.values)):
-            local = Local(Parameters(self._solve, tape), lambda: rows[:, size:] @ unknowns.vector())
+        for tape in set().union(*map(tapes_of, params.values)):
+            local = Local(Parameters(self._solve, tape), lambda: rows[:, size:] @ params.vector())
             one, two = local.jacobians()[1]
             if not np.allclose(one, two, 1e-6, 0):
                 return False

@@ -130,7 +130,5 @@ class March:
         atol = np.minimum(problem.atol, 1e-6 * tolerances.units()) * tighter + 1e-300
         name = problem.guide.method if problem.guide.method in STEP_LENGTHS else "LSODA"
         options = problem.options | {"rtol": max(problem.rtol * tighter, ROUNDING), "atol": atol}
-        guide = solved_again(
-            name, self._field.slope, (at.time, end), at.state, 16 * most, **options
-        )
+        guide = solved_again(name, self._field.rhs, (at.time, end), at.state, 16 * most, **options)
         return self.method.plan(guide, end, at.tolerances)

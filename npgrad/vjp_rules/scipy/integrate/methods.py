@@ -123,8 +123,10 @@ def choose(
     other_plan = other.plan(guide, end, known)
     # Estimate the time of one step of each method, in microseconds.
     explicit = 2 * (stages - 1) * (2.5 * work + 6) + 0.3 * size
-    slopes = 50 * (len(pattern.seeds) + (not pattern.is_dense)) * (work - len(graph.equations))
-    implicit = 30 + 2.5 * size + slopes + min(_banded_operations(pattern, 5), 2 * MAX_BANDED) / 8e3
+    derivatives = 50 * (len(pattern.seeds) + (not pattern.is_dense)) * (work - len(graph.equations))
+    implicit = (
+        30 + 2.5 * size + derivatives + min(_banded_operations(pattern, 5), 2 * MAX_BANDED) / 8e3
+    )
     if explicit * len(other_plan.edges) < implicit * len(plan.edges):
         return other, other_plan
     return method, plan

@@ -39,7 +39,7 @@ class _Nested(Wrapper):
 
 @solver("scipy.integrate", integrate.nquad)
 def nquad(solve: Solve) -> Any:
-    cannot_be_replayed("nests its solves")
+    cannot_be_replayed("computes a multiple integral; compute that outside the compiled function")
     result = solve.run(("func", "ranges", "opts"))
     if not solve.tapes:
         return result

@@ -27,16 +27,26 @@ from npgrad.vjp_rules.scipy.integrate.sensitivities import Sensitivities, unknow
 from npgrad.vjp_rules.scipy.integrate.step_times import beside_moving_jumps, following_jumps
 
 ODEINT_SUCCESS = ("Integration successful.", "Nothing was done; the integration time was 0.")
-FAILED = "is unknown, since the solver did not reach the end"
+FAILED = (
+    "is unknown, since the solver did not reach the end of the interval. See the message that "
+    "SciPy gives for the failure"
+)
 READ_AT_JUMP = (
-    "is unreliable beyond the first order, since the solution is read at a moving time that lies "
-    "on a jump of the function. Solve up to the jump with a function that does not have it"
+    "is unreliable beyond the first order, since the solution is evaluated at a time that depends "
+    "on the parameters and lies on a jump in the right-hand side of the ODE. Integrate up to the "
+    "jump in a separate call, with a right-hand side that does not have it"
 )
 HAS_MEMORY = (
-    "is unreliable, since the function gives other results when it is called again with the same "
-    "arguments. Make it depend on the time and the state alone"
+    "is unreliable, since the right-hand side of the ODE gives different results when it is called "
+    "again with the same arguments. Make it depend only on the time, the state and the "
+    "parameters, and use events to switch between modes"
 )
-MAX_WITNESSES = 16
+NO_STEP = "is unknown, since the solver took no step. Give t_span two different times"
+DEGENERATE_EVENT = (
+    "does not exist, since an event function jumps across 0, or touches 0 without crossing it. Use "
+    "an event function that changes sign smoothly, such as y[0] - threshold"
+)
+MAX_SAMPLED_CALLS = 16
 # Differentiating a minimum of the dense output needs two extra derivatives in time. Higher ones are
 # inaccurate.
 MAX_EXTRA_ORDERS = 2
@@ -61,7 +71,7 @@ class _Ode:
         self.solve, self.guide, self._f, self._kind = solve, guide, f, kind
         self._ordered = ordered or (lambda t, y: (t, y))
         self.recorded = solve.recorded(f, ordered)
-        self._witnesses: list[tuple[Any, Any, Any]] = []
+        self._sampled_calls: list[tuple[Any, Any, Any]] = []
         self._replays: list[tuple[Any, Any, Any]] = []
         self._stride = self._calls = 1
 
@@ -70,14 +80,14 @@ class _Ode:
         solve, recorded, note, kind = self.solve, self.recorded, self.guide.note, self._kind
 
         def plain(t: Any, y: Any) -> Any:
-            slope = solve.plain_call(self._f, *self._ordered(t, y), *solve.args)
+            rhs = solve.plain_call(self._f, *self._ordered(t, y), *solve.args)
             if not recorded.is_pure:
-                self._witness(t, y, slope)
-            return slope
+                self._sample_call(t, y, rhs)
+            return rhs
 
         at_vector = recorded.repeated(plain)
 
-        def slope(t: Any, y: Any, *args: Any) -> Any:
+        def rhs(t: Any, y: Any, *args: Any) -> Any:
             if not is_time_first:
                 t, y = y, t
             if logs and y.size == len(y):
@@ -86,38 +96,38 @@ class _Ode:
                 return plain(t, y)
             return at_vector(t, y) if y.ndim == 1 else recorded.value(plain, t, y)
 
-        return slope
+        return rhs
 
-    def _witness(self, t: Any, y: Any, slope: Any) -> None:
+    def _sample_call(self, t: Any, y: Any, rhs: Any) -> None:
         """Keep an evenly spread sample of the calls of a right-hand side that has side effects.
 
         ``_has_memory`` repeats them later, to see whether the results have changed.
         """
-        self._witness_replays()
+        self._sample_replays()
         self._calls += 1
         if self._calls % self._stride == 0 and y.size == len(y):
-            self._witnesses.append((t, y.copy(), np.array(slope).ravel()))
-            if len(self._witnesses) == MAX_WITNESSES:
-                self._witnesses, self._stride = self._witnesses[1::2], 2 * self._stride
+            self._sampled_calls.append((t, y.copy(), np.array(rhs).ravel()))
+            if len(self._sampled_calls) == MAX_SAMPLED_CALLS:
+                self._sampled_calls, self._stride = self._sampled_calls[1::2], 2 * self._stride
 
-    def _witness_replays(self) -> None:
+    def _sample_replays(self) -> None:
         """Add a sample of the calls that were replayed before the first side effect."""
         former, guide = self.recorded.former, self.guide
         if former is None:
             return
-        self.recorded.former, stride = None, 1 + 2 * len(guide.times) // MAX_WITNESSES
+        self.recorded.former, stride = None, 1 + 2 * len(guide.times) // MAX_SAMPLED_CALLS
         for time, y in zip(guide.times[:-1:stride], guide.states[:-1:stride], strict=True):
             t = self._kind(guide.sign * time)
-            if (slope := former.replay(t, y)) is not None:
-                self._replays.append((t, y, np.ravel(slope)))
+            if (rhs := former.replay(t, y)) is not None:
+                self._replays.append((t, y, np.ravel(rhs)))
 
     def _has_memory(self, field: Field) -> bool:
-        self._witness_replays()
-        if not (witnesses := self._replays + self._witnesses):
+        self._sample_replays()
+        if not (calls := self._replays + self._sampled_calls):
             return False
-        times, states, slopes = zip(*witnesses, strict=True)
+        times, states, derivatives = zip(*calls, strict=True)
         again = field.sign * field.at(field.sign * np.array(times), np.array(states)).values()
-        before = np.broadcast_to(slopes, again.shape)
+        before = np.broadcast_to(derivatives, again.shape)
         return bool(np.any(np.abs(again - before) > 1e-4 * np.abs(before).max(axis=0) + 1e-300))
 
     def solution(
@@ -139,7 +149,7 @@ class _Ode:
             # Call the function once more on the tape, so that differentiating a value that it
             # stored at a trial point raises an exception.
             t, y = self._kind(sign * raw(problem.t0)), np.array(raw(problem.y0), float).ravel()
-            t, y = self._witnesses[-1][:2] if self._witnesses else (t, y)
+            t, y = self._sampled_calls[-1][:2] if self._sampled_calls else (t, y)
             for tape in solve.tapes.copy():
                 Local(Parameters(solve, tape), lambda y: self._call(t, y), y.ravel())
         return found
@@ -220,7 +230,7 @@ class _Solution:
             return self._field.solve.attach(raw(total), total, READ_AT_JUMP)
         return total
 
-    def slope(self, row: int) -> Any:
+    def time_derivative(self, row: int) -> Any:
         """Return the time derivative of the state at one output time, as plain data."""
         if len(self._terms) == 1:
             return np.zeros(self._field.size)
@@ -232,7 +242,10 @@ class _Solution:
             return np.full((len(times), self._field.size), np.nan) * np.sum(self._terms[0])
         extra = len(set(tapes_of(times)) - self._field.solve.tapes)
         if extra > MAX_EXTRA_ORDERS:
-            self._field.solve.refuse(f"more than {MAX_EXTRA_ORDERS} derivatives of sol in the time")
+            self._field.solve.refuse(
+                f"more than {MAX_EXTRA_ORDERS} derivatives of the dense output sol(t) in t",
+                "Evaluate the right-hand side of the ODE at sol(t) for the first of them.",
+            )
         plain = self._field.sign * np.asarray(raw(times), float)
         order = np.argsort(plain)
         terms = self.sensitivities.expansion(plain[order], extra)
@@ -254,9 +267,7 @@ class _Dense(StandIn):
     def __call__(self, t: Any) -> Any:
         t = as_array(t)
         value = self._plain(copied_for("the dense output of solve_ivp", t))
-        caveat = self._solution.caveat or (
-            "" if self._solution.sensitivities else "is unknown without a step"
-        )
+        caveat = self._solution.caveat or ("" if self._solution.sensitivities else NO_STEP)
         return self._solve.attach(value, self._solution.between(t.reshape(-1)).T, caveat)
 
 
@@ -274,8 +285,8 @@ def _crossing(
 
     tape = max(solve.tapes, key=lambda tape: tape.rank)
     local = Local(Parameters(solve, tape), level, np.append(t, y))
-    rate = local.pull(np.ones(1)) @ np.append(1.0, solution.slope(row))
-    caveat = "" if rate else "does not exist, since an event's function jumps or only touches 0"
+    rate = local.pull(np.ones(1)) @ np.append(1.0, solution.time_derivative(row))
+    caveat = "" if rate else DEGENERATE_EVENT
     time = t
     for _ in solve.tapes.copy():  # Each Newton step makes one more order of derivative correct.
         delay = -level(np.concatenate([[time], state(time)])) / (rate or np.nan)

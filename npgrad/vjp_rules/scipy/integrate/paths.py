@@ -97,10 +97,10 @@ class Path(Mesh):
             times = np.clip(times, lows[steps], highs[steps])
         return self.at(times, steps)
 
-    def slopes(self) -> Any:
+    def time_derivatives(self) -> Any:
         """Return the time derivative of each step's polynomial at its nodes."""
         change = self.states - self.states[:, :1]
-        return self.scheme.slopes @ change / self.lengths[:, None, None]
+        return self.scheme.differentiation @ change / self.lengths[:, None, None]
 
     def first(self, count: int) -> Path:
         """Return a path of only the first ``count`` steps."""
@@ -177,7 +177,7 @@ class Path(Mesh):
         knots = [min(self.starts[0], places[0]), *places, self.ends[-1]]
         times = self.times()
         moves = np.interp(times, knots, [0, *shifts, 0])
-        states = self.states + self.slopes() * moves[..., None]
+        states = self.states + self.time_derivatives() * moves[..., None]
         starts, ends = self.starts + moves[:, 0], self.ends + moves[:, -1]
         breaks = []
         for each, step, shift in zip(self.breaks, self.steps_after_breaks(), shifts, strict=True):

@@ -93,16 +93,16 @@ def _probes(states: Any) -> Any:
     return np.array([probe, probe * sizes] if is_spread else [probe])
 
 
-def _mismatches(pattern: Pattern, entries: Any, probes: Any, slopes: Any) -> Any:
+def _mismatches(pattern: Pattern, entries: Any, probes: Any, derivatives: Any) -> Any:
     """Return the points where ``entries`` disagree with the derivatives along ``probes``.
 
     The points with the largest disagreement come first.
     """
     gaps, count = np.zeros(len(entries)), len(pattern.keys)
-    for probe, slope in zip(probes, slopes.swapaxes(0, 1), strict=True):
+    for probe, rhs in zip(probes, derivatives.swapaxes(0, 1), strict=True):
         terms = probe[pattern.columns], (pattern.rows, np.arange(count))
         summing = sparse.csr_array(terms, (pattern.size, count))
-        errors, sizes = np.abs(summing @ entries.T - slope.T), summing @ np.abs(entries.T)
+        errors, sizes = np.abs(summing @ entries.T - rhs.T), summing @ np.abs(entries.T)
         if (is_wrong := errors > 1e-9 * sizes + 1e-300).any():
             shares = errors / np.fmax.reduce(sizes + errors, axis=1, keepdims=True)
             gaps = np.maximum(gaps, np.where(is_wrong, shares, 0).max(axis=0))
@@ -116,11 +116,13 @@ def entries_of(branch: Branch, points: Sequence[Any]) -> tuple[Pattern, Any]:
     while True:
         probes = np.zeros((0, size)) if pattern.is_dense else _probes(points[-1])
         tangents = {len(branch.data) + 1: np.vstack([pattern.seeds, probes])}
-        slopes = branch.body.push(branch.data, points, tangents)[1].real
-        slopes = np.broadcast_to(slopes.reshape(*slopes.shape[:2], -1), (*slopes.shape[:2], size))
-        entries = slopes[:, pattern.colours[pattern.columns], pattern.rows]
+        derivatives = branch.body.push(branch.data, points, tangents)[1].real
+        derivatives = np.broadcast_to(
+            derivatives.reshape(*derivatives.shape[:2], -1), (*derivatives.shape[:2], size)
+        )
+        entries = derivatives[:, pattern.colours[pattern.columns], pattern.rows]
         # An index, or a zero in a constant, may have changed since the pattern was found.
-        wrong = _mismatches(pattern, entries, probes, slopes[:, len(pattern.seeds) :])
+        wrong = _mismatches(pattern, entries, probes, derivatives[:, len(pattern.seeds) :])
         if not wrong.size:
             return pattern, entries
         before = pattern

@@ -22,7 +22,7 @@ from npgrad.solver_support.callbacks import Solve, is_c_function, solver
 from npgrad.solver_support.deferred import Method, deferred
 from npgrad.solver_support.recorded import Recorded, Untraceable
 from npgrad.solver_support.switches import tapes_of
-from npgrad.vjp_rules.scipy.integrate.easy_integrals import Found, slopes_of_integrals
+from npgrad.vjp_rules.scipy.integrate.easy_integrals import Found, derivatives_of_integrals
 from npgrad.vjp_rules.scipy.integrate.integrals import Integrals
 from npgrad.vjp_rules.scipy.integrate.integrands import EagerIntegrand, Integrand, Nodes
 from npgrad.vjp_rules.scipy.integrate.levels import Crossing, Levels
@@ -31,8 +31,8 @@ from npgrad.vjp_rules.scipy.integrate.subdivision import LOOSEST, Gap, Subdivisi
 from npgrad.vjp_rules.scipy.integrate.transitions import (
     JUMPS,
     TOO_STEEP,
+    CrossingCounts,
     Line,
-    Patience,
     examined,
     first_flips,
     labelled_ramps,
@@ -40,8 +40,11 @@ from npgrad.vjp_rules.scipy.integrate.transitions import (
 )
 
 INFINITE = (
-    "is infinite, since the integrand is singular at a limit that moves away from the singularity"
+    "is infinite, since the integrand is singular at a limit of integration, and that limit moves "
+    "away from the singularity as the parameters change. Keep the limit constant, or move it off "
+    "the singularity"
 )
+_WITHOUT_WEIGHT = "Leave out weight=, and multiply the integrand by the weight function yourself."
 _REALS = {float, int, np.float64, np.int64}
 _WEIGHT_OPTIONS = "epsrel limit weight wvar maxp1 limlst".split()
 
@@ -59,8 +62,10 @@ class _Integral:
             for place, x in zip(self._limits, (low, high), strict=True)
             if tapes_of(x) and np.isfinite(place)
         }
-        self._leaps: dict[float, Any] = {}  # The jump terms of a first derivative, by location.
-        self._levels = Levels(self._solve, integrand.unknowns, 1.0)
+        self._jump_terms: dict[
+            float, Any
+        ] = {}  # The jump terms of a first derivative, by location.
+        self._levels = Levels(self._solve, integrand.params, 1.0)
         self.caveat = ""
 
     def _first_panels(self, visited: list[float], points: list[float]) -> list[Panel]:
@@ -106,7 +111,7 @@ class _Integral:
         for panel in singular:
             self._check_singularity(panel)
         for panel in found.left:
-            total = total + self._by_quadpack(panel, found.share, epsrel)
+            total = total + self._by_quadpack(panel, found.l1_tolerance, epsrel)
         return total
 
     def _move(self, gap: Gap) -> None:
@@ -121,9 +126,9 @@ class _Integral:
         )
         if self._order == 1:
             vector = integrand.vector()
-            for level, leap in causes:
-                delay = vector[: len(level.by_unknowns)] @ (-level.by_unknowns / level.rate)
-                self._leaps[gap.low] = self._leaps.get(gap.low, 0.0) + leap * delay
+            for level, jump_size in causes:
+                delay = vector[: len(level.by_params)] @ (-level.by_params / level.rate)
+                self._jump_terms[gap.low] = self._jump_terms.get(gap.low, 0.0) + jump_size * delay
         for level, _ in causes[:1]:
             delay = np.float64(0)
             # Each Newton step makes one more order of derivative correct.
@@ -145,9 +150,9 @@ class _Integral:
             for side in (0, 1)
             if panel[side] in self._moving and panel[side] in self._limits
         ]
-        leaps = sum(self._leaps.values())
+        jump_terms = sum(self._jump_terms.values())
         if not ends:
-            return leaps
+            return jump_terms
         places, others, signs = np.array(ends).T
         values, inside = np.split(
             self._integrand.at(np.append(places, np.nextafter(places, others))).values(), 2
@@ -156,7 +161,7 @@ class _Integral:
         values = np.where(np.isinf(values), values, inside)
         for i in np.flatnonzero(is_removable):
             values[i] = self._extrapolated(places[i], others[i])
-        return leaps + np.stack([self._moving[x] for x in places]) @ (signs[:, None] * values)
+        return jump_terms + np.stack([self._moving[x] for x in places]) @ (signs[:, None] * values)
 
     def _extrapolated(self, end: float, other: float) -> Any:
         """Extrapolate the integrand to a removable singularity at ``end``.
@@ -211,7 +216,9 @@ class _Integral:
         near, far = np.abs(nodes.values()).max(axis=1)
         if near < 1.3 * far:
             return
-        if not self._solve.verdict(INFINITE, partial(self._stays_singular, nodes, places + shift)):
+        if not self._solve.cached_check(
+            INFINITE, partial(self._stays_singular, nodes, places + shift)
+        ):
             self.caveat = self.caveat or INFINITE
 
     def _stays_singular(self, nodes: Nodes, places: Any) -> bool:
@@ -228,17 +235,19 @@ class _Integral:
         # value. Toward one that stays behind, it grows a thousand times as fast.
         return not np.any(growths[0] > 100 * near / far * growths[1] + 1e-6 * near)
 
-    def _by_quadpack(self, panel: Panel, share: float, epsrel: float) -> Any:
+    def _by_quadpack(self, panel: Panel, l1_tolerance: float, epsrel: float) -> Any:
         if panel.scale:  # QUADPACK takes the scale of an infinite interval to be 1.
             start, step = (
                 (panel.low, panel.scale) if panel.high == np.inf else (panel.high, -panel.scale)
             )
             integrals = Integrals(
-                self._integrand, self._order, (0, np.inf), share,
+                self._integrand, self._order, (0, np.inf), l1_tolerance,
                 lambda z: (start + step * z, panel.scale), epsrel=epsrel,
             )  # fmt: skip
         else:
-            integrals = Integrals(self._integrand, self._order, panel[:2], share, epsrel=epsrel)
+            integrals = Integrals(
+                self._integrand, self._order, panel[:2], l1_tolerance, epsrel=epsrel
+            )
         change = integrals.change()
         self.caveat = self.caveat or integrals.caveat
         return change
@@ -247,8 +256,8 @@ class _Integral:
         """Return an array that has the derivatives of an integral with ``weight=``."""
         solve, integrand = self._solve, self._integrand
         options = {name: solve.constant(solve[name]) for name in _WEIGHT_OPTIONS}
-        share = min(max(solve.constant(solve["epsabs"], False), options["epsrel"]), LOOSEST)
-        integrals = Integrals(integrand, self._order, self._limits, share, **options)
+        l1_tolerance = min(max(solve.constant(solve["epsabs"], False), options["epsrel"]), LOOSEST)
+        integrals = Integrals(integrand, self._order, self._limits, l1_tolerance, **options)
         change, places = integrals.change(), integrals.visited[None]
         line, nodes = (
             Line(lambda x, _: integrand.at(np.clip(x, *self._limits)), places[0, 0]),
@@ -261,7 +270,9 @@ class _Integral:
             edges, is_edge = first_flips(line, sharp_flips(places, labels, ()))
             if is_edge.any():
                 edges = edges.where(is_edge)
-                for gap in map(Gap, edges.low, edges.high, *examined(line, edges, Patience())):
+                for gap in map(
+                    Gap, edges.low, edges.high, *examined(line, edges, CrossingCounts())
+                ):
                     if gap.jumps or self._order > 1:
                         self._move(gap)
                 self._levels.note(JUMPS, self._moving)
@@ -301,7 +312,7 @@ def _by_subdivision(solve: Solve, recorded: Recorded, found: Found, *limits: Any
     return np.reshape(change, ()), caveat
 
 
-_METHOD = Method(slopes_of_integrals, _by_subdivision)
+_METHOD = Method(derivatives_of_integrals, _by_subdivision)
 
 
 def _in_a_batch(solve: Solve, recorded: Recorded, result: Any, visited: list[float]) -> Any:
@@ -340,9 +351,9 @@ def quad(solve: Solve) -> Any:
     a, b = (solve.array(name).reshape(()) for name in "ab")
     if solve["weight"] is not None:
         if solve["wvar"] is not None and tapes_of(solve.array("wvar")):
-            solve.refuse("a tracked wvar=", "Write the weight into the integrand.")
+            solve.refuse("a wvar= that is being differentiated", _WITHOUT_WEIGHT)
         if tapes_of(a) or tapes_of(b):
-            solve.refuse("weight= and a tracked limit", "Write the weight into the integrand.")
+            solve.refuse("weight= and a limit that is being differentiated", _WITHOUT_WEIGHT)
     is_complex = bool(solve["complex_func"])
     with np.errstate(all="ignore"):
         try:

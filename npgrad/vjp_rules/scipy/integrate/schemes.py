@@ -26,7 +26,7 @@ class Scheme:
     def __init__(self, nodes: Any) -> None:
         self.nodes, self.degree = nodes, len(nodes) - 1
         self._coefficients = np.linalg.inv(np.vander(2 * nodes - 1, increasing=True))
-        self.slopes = self.weights(nodes, 1)
+        self.differentiation = self.weights(nodes, 1)
         self.mean, *_, self.highest = np.linalg.inv(legendre.legvander(2 * nodes - 1, self.degree))
 
     def weights(self, places: Any, order: int = 0) -> Any:

@@ -17,7 +17,7 @@ import numpy as np
 
 from npgrad.core import forks
 from npgrad.core.values import raw
-from npgrad.errors import GradientWarning, NonDifferentiableError, warn
+from npgrad.errors import GradientWarning, NonDifferentiableError, describe_site, user_site, warn
 from npgrad.solver_support.matrix_free import MatrixFree
 from npgrad.solver_support.recorded import NewBranch
 from npgrad.solver_support.switches import tapes_of
@@ -64,16 +64,17 @@ class Sensitivities:
     def __init__(self, field: Field, problem: Problem, times: Any, is_dense: bool) -> None:
         self._field, self._times, solve = field, times, field.solve
         self.order, self.caveat = len(solve.tapes), ""
+        self._site = user_site()  # For messages from windows that are solved again later.
         self._start = self._change_of_start(problem)
         if tapes_of(self._start):
-            field.start_place = field.unknowns.place(self._start)
+            field.start_place = field.params.place(self._start)
         self._by_newton = self.order > 1 or not field.is_recorded
         self._keeps_nodes = is_dense or self._by_newton
         # The parameter vector and the sensitivity matrix at all nodes, if the nodes are kept.
         self._at_nodes: tuple[Any, Any] | None = None
         with np.errstate(all="ignore"):
             matrices = self._solved(partial(March, field, problem, times, is_dense, self.order))
-        solve.tapes.update(*map(tapes_of, field.unknowns.values))
+        solve.tapes.update(*map(tapes_of, field.params.values))
         self.order = len(solve.tapes)
         self.caveat = self.caveat or self._march.caveat
         self._changes: Any = self._tracked(matrices) if self._windows else None
@@ -129,7 +130,7 @@ class Sensitivities:
         self._march, self._reached = march, march.start
         # For each window: its corrected path if the nodes are kept, or else the time derivatives at
         # its output times.
-        self._slopes: list[Any] = []
+        self._corrected: list[Any] = []
         self.jumps: dict[float, Jump | None] = {}
         matrices, kept, rows = [], 0, slice(0, 0)
         plan, self._march.plan = self._march.plan, None
@@ -145,7 +146,7 @@ class Sensitivities:
                     x.times[0]: moving.get(i) for i, x in enumerate(path.breaks) if x.jumps
                 }
                 corrected = path.with_states(path.states + nodes[0])
-                self._slopes.append(
+                self._corrected.append(
                     corrected if self._keeps_nodes else corrected.at(self._times[rows], order=1)
                 )
                 if self._field.columns.is_complete and not self._by_newton:
@@ -187,19 +188,19 @@ class Sensitivities:
         field, size = self._field, self._field.size
         if self._by_newton or self.order > 1:
             return self._newton()
-        count = sum(x.states.size // size if self._keeps_nodes else len(x) for x in self._slopes)
-        if not field.unknowns.size:
+        count = sum(x.states.size // size if self._keeps_nodes else len(x) for x in self._corrected)
+        if not field.params.size:
             return np.zeros((count, size))
         if not field.columns.is_complete:
             return MatrixFree(self._push, self._pull, 1, 2).change(
-                field.unknowns.vector(), (count, size)
+                field.params.vector(), (count, size)
             )
-        matrix = np.zeros((field.unknowns.size, count, size))
+        matrix = np.zeros((field.params.size, count, size))
         ends = np.cumsum([part.shape[1] for part in matrices])
         for part, end in zip(matrices, ends, strict=True):
             matrix[: len(part), end - part.shape[1] : end] = part
         self._windows = self._windows if self._keeps_nodes else []
-        flat, vector = matrix.reshape(len(matrix), -1), field.unknowns.vector()
+        flat, vector = matrix.reshape(len(matrix), -1), field.params.vector()
         self._at_nodes = (vector, matrix) if self._keeps_nodes else None
         forward, backward = (
             (lambda x: (x @ flat).reshape(-1, count, size)),
@@ -213,11 +214,12 @@ class Sensitivities:
         if segment is not None:
             return [(segment, rows)]
         end = self._windows[i + 1][0].time if i + 1 < len(self._windows) else self._reached
-        known, name = self._march.caveat, self._field.solve.name
+        known = self._march.caveat
+        name = f"{self._field.solve.name} at {describe_site(self._site)}"
         try:
             found = [x for _, x in self._march.segments(checkpoint, end, None)]
         except (Unresolved, NewBranch) as error:
-            raise NonDifferentiableError(f"the derivative of {name} {UNKNOWN} again") from error
+            raise NonDifferentiableError(f"the derivative of {name} {UNKNOWN}") from error
         if self._march.caveat != known:
             warn(f"the derivative of {name} {self._march.caveat}", GradientWarning)
         ends = np.searchsorted(self._times[rows], [x.path.ends[-1] for x in found[:-1]], "right")
@@ -232,8 +234,8 @@ class Sensitivities:
                 path, stepper, parts = segment.path, segment.stepper, []
                 size = max(MAX_PUSHED // path.states.size, 1)
                 for chunk in (slice(j, j + size) for j in range(0, len(x), size)):
-                    slopes = segment.points.push(directions[chunk])[1].swapaxes(0, 1)
-                    forcing = slopes.reshape(-1, *path.states.shape)
+                    derivatives = segment.points.push(directions[chunk])[1].swapaxes(0, 1)
+                    forcing = derivatives.reshape(-1, *path.states.shape)
                     forcing[:, :, 0] = np.nan_to_num(forcing[:, :, 0], posinf=0, neginf=0)
                     delays = delays_along(stepper.jumps, directions[chunk])
                     nodes = stepper.solve(x[chunk], forcing, delays).nodes
@@ -245,7 +247,7 @@ class Sensitivities:
     def _pull(self, gs: Any) -> Any:
         """Integrate the adjoint for a stack of cotangents, and return those of the parameters."""
         field, end = self._field, gs.shape[1]
-        x, total = np.zeros((len(gs), field.size)), np.zeros((len(gs), field.unknowns.size))
+        x, total = np.zeros((len(gs), field.size)), np.zeros((len(gs), field.params.size))
         for i in reversed(range(len(self._windows))):
             for segment, rows in reversed(self._segments(i)):
                 path, stepper = segment.path, segment.stepper
@@ -262,7 +264,7 @@ class Sensitivities:
                         forcing.reshape(len(forcing), -1, field.size).swapaxes(0, 1)
                     )
                     for jump, delay in zip(stepper.jumps, delays.T, strict=True):
-                        total[chunk, : len(jump.by_unknowns)] += delay[:, None] * jump.by_unknowns
+                        total[chunk, : len(jump.by_params)] += delay[:, None] * jump.by_params
         if field.start_place:
             total[:, field.start_place] += x
         return total
@@ -284,11 +286,11 @@ class Sensitivities:
         def forward(x: Any) -> Any:
             forcing = x[:, :, 1:].copy()
             forcing[:, :, 0] = np.nan_to_num(forcing[:, :, 0], posinf=0, neginf=0)
-            return stepper.solve(0 * x[:, 0, 0], forcing, kicks=x[:, :, 0]).nodes
+            return stepper.solve(0 * x[:, 0, 0], forcing, impulses=x[:, :, 0]).nodes
 
         def backward(g: Any) -> Any:
-            _, forcing, _, kicks = stepper.pull(g, 0 * g[:, 0, 0])
-            return np.concatenate([kicks[:, :, None], forcing], axis=2)
+            _, forcing, _, impulses = stepper.pull(g, 0 * g[:, 0, 0])
+            return np.concatenate([impulses[:, :, None], forcing], axis=2)
 
         inverse, nodes = MatrixFree(forward, backward, 3, 3), np.zeros(shape)
         first = self._field.solve.attach(np.zeros(shape[2]), start)
@@ -298,9 +300,10 @@ class Sensitivities:
         states[0, 0] += 1e-9 * (states[0, 1] - states[0, 0]) / path.scheme.nodes[1]
         points = self._field.at(times, states)
         for _ in range(self.order):
-            slopes = points.tracked(nodes.reshape(-1, shape[2])).reshape(shape)
+            derivatives = points.tracked(nodes.reshape(-1, shape[2])).reshape(shape)
             defects = (
-                slopes - path.scheme.slopes @ (nodes - nodes[:, :1]) / path.lengths[:, None, None]
+                derivatives
+                - path.scheme.differentiation @ (nodes - nodes[:, :1]) / path.lengths[:, None, None]
             )
             arrivals = {0: first}
             for jump, place in zip(stepper.jumps, segment.places, strict=True):
@@ -327,7 +330,7 @@ class Sensitivities:
         if self._changes is None:
             return [unknown_changes(self._field, len(given)), np.zeros((len(given), size))]
         if not self._keeps_nodes:
-            found = [self._changes, np.concatenate(self._slopes)]
+            found = [self._changes, np.concatenate(self._corrected)]
         else:
             found = self._interpolated(
                 given[given <= self._reached] if self.is_cut_short else given, extra
@@ -347,10 +350,10 @@ class Sensitivities:
             # Use the parameters directly. A solver that calls the dense output then sees only a few
             # parameters, and not one for every node.
             vector, matrix = self._at_nodes
-            slopes = (
+            derivatives = (
                 path.weights(steps, times) @ matrix.reshape(-1, *path.states.shape)[:, steps[0]]
             )
-            return [(vector @ slopes[:, 0])[None], path.at(times, steps, 1)]
+            return [(vector @ derivatives[:, 0])[None], path.at(times, steps, 1)]
         states = path.states[steps]
         nodes = states - states[:, :1] + self._changes.reshape(path.states.shape)[steps]
         orders = range(min(self.order + extra, path.scheme.degree) + 1)
@@ -361,7 +364,7 @@ class Sensitivities:
 
         Such steps occur right beside a jump, and rounding spoils a second derivative in time there.
         """
-        if self.order < 2 or not (self._keeps_nodes and self._slopes):
+        if self.order < 2 or not (self._keeps_nodes and self._corrected):
             return False
         lengths = self._path.lengths[self._path.steps_of(times)]
         return bool(np.any(lengths < TINY_STEP * (times - self._march.start)))
@@ -369,9 +372,9 @@ class Sensitivities:
     @forks.cached_property
     def _path(self) -> Path:
         """The paths of all windows joined into one. It exists only if the nodes are kept."""
-        parts = zip(*[(x.starts, x.ends, x.states) for x in self._slopes], strict=True)
+        parts = zip(*[(x.starts, x.ends, x.states) for x in self._corrected], strict=True)
         starts, ends, states = map(np.concatenate, parts)
-        return Path(self._slopes[0].scheme, starts, ends, states)
+        return Path(self._corrected[0].scheme, starts, ends, states)
 
     @property
     def is_cut_short(self) -> bool:
@@ -381,7 +384,7 @@ class Sensitivities:
 def unknown_changes(field: Field, count: int) -> Any:
     """Return states whose derivatives are NaN in every known parameter of the right-hand side."""
     shared = [x for branch in field.recorded.branches for x in branch.shared if tapes_of(x)]
-    values = [*field.unknowns.values, *shared]
+    values = [*field.params.values, *shared]
     if not field.is_recorded:
         values.append(field.parameters.change())  # type: ignore[attr-defined]
     return np.full((count, field.size), np.nan) * sum([np.sum(np.real(x)) for x in values])

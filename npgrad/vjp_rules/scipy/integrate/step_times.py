@@ -34,12 +34,12 @@ def following_jumps(field: Field, jumps: Jumps, times: Any, changes: Any) -> Any
     if not (places and (tapes_of(times) or any(jumps.values()))):
         return times
     by_state = np.zeros((len(places), field.size))
-    by_unknowns = np.zeros((len(places), field.unknowns.size))
+    by_params = np.zeros((len(places), field.params.size))
     for i, time in enumerate(places):
         if jump := jumps[time]:
-            by_state[i], by_unknowns[i, : len(jump.by_unknowns)] = jump.by_state, jump.by_unknowns
+            by_state[i], by_params[i, : len(jump.by_params)] = jump.by_state, jump.by_params
     before = changes[np.searchsorted(plain, places) - 1]
-    delays = np.sum(by_state * before, axis=1) + by_unknowns @ field.unknowns.vector()
+    delays = np.sum(by_state * before, axis=1) + by_params @ field.params.vector()
     shifts = np.concatenate([times[:1], field.sign * delays, times[-1:]])
     shifts = solve.attach(np.zeros(len(places) + 2), shifts)
     return solve.attach(raw(times), np.interp(plain, [plain[0], *places, plain[-1]], shifts))

@@ -41,9 +41,9 @@ class Jump(NamedTuple):
     """
 
     step: int
-    leap: Any
+    jump_size: Any
     by_state: Any
-    by_unknowns: Any
+    by_params: Any
     rate: float
 
 
@@ -82,7 +82,7 @@ class Stepper:
         """
         raise NotImplementedError
 
-    def solve(self, start: Any, forcing: Any, delays: Any = None, kicks: Any = None) -> Solution:
+    def solve(self, start: Any, forcing: Any, delays: Any = None, impulses: Any = None) -> Solution:
         """Solve the linear ODE, with one column for each row of initial values in ``start``.
 
         Parameters
@@ -98,8 +98,8 @@ class Stepper:
         for k in range(len(self.lengths)):
             for i in self._before.get(k, ()):
                 delays[:, i] += x @ self.jumps[i].by_state
-                x = x + delays[:, i, None] * self.jumps[i].leap
-            starts.append(x if kicks is None else x + kicks[:, k])
+                x = x + delays[:, i, None] * self.jumps[i].jump_size
+            starts.append(x if impulses is None else x + impulses[:, k])
             x = step(k, starts[-1])
         nodes = np.empty(forcing.shape)
         nodes[:, :, 0] = np.array(starts).swapaxes(0, 1)
@@ -114,11 +114,11 @@ class Stepper:
     def pull(self, g: Any, at_end: Any) -> tuple[Any, Any, Any, Any]:
         """Return the cotangents of the four arguments of ``solve``, given those of the nodes."""
         step, finish = self._transposed_steps(g[:, :, 1:])
-        delays, kicks = np.zeros((len(g), len(self.jumps))), np.empty(g[:, :, 0].shape)
+        delays, impulses = np.zeros((len(g), len(self.jumps))), np.empty(g[:, :, 0].shape)
         x = at_end
         for k in reversed(range(len(self.lengths))):
-            x = kicks[:, k] = step(k, x) + g[:, k, 0]
+            x = impulses[:, k] = step(k, x) + g[:, k, 0]
             for i in reversed(self._before.get(k, ())):
-                delays[:, i] = x @ self.jumps[i].leap
+                delays[:, i] = x @ self.jumps[i].jump_size
                 x = x + delays[:, i, None] * self.jumps[i].by_state
-        return x, finish(), delays, kicks
+        return x, finish(), delays, impulses

@@ -11,8 +11,8 @@ from npgrad.vjp_rules.scipy.integrate.integrands import Integrand, Nodes
 from npgrad.vjp_rules.scipy.integrate.panels import Panel, estimates
 from npgrad.vjp_rules.scipy.integrate.transitions import (
     Brackets,
+    CrossingCounts,
     Line,
-    Patience,
     Steep,
     abrupt_changes,
     examined,
@@ -81,7 +81,7 @@ class Subdivision:
         )
         self.panels, self.left, self.gaps = panels, list[Panel](), list[Gap]()
         self._limits = panels[0].low, panels[-1].high
-        self._patience, self._tested = Patience(), set[tuple[float, int]]()
+        self._crossings, self._tested = CrossingCounts(), set[tuple[float, int]]()
         self._noise: Any = None
         self.caveat = ""
 
@@ -112,7 +112,10 @@ class Subdivision:
             return []
         return list(
             map(
-                Gap, edges.low.tolist(), edges.high.tolist(), *examined(line, edges, self._patience)
+                Gap,
+                edges.low.tolist(),
+                edges.high.tolist(),
+                *examined(line, edges, self._crossings),
             )
         )
 
@@ -121,7 +124,7 @@ class Subdivision:
 
     def _divide_at_switches(self, places: Any, nodes: Nodes) -> bool:
         line, labels = self._line(places), nodes.labels()
-        ignored = self._patience.ignored if self._order == 1 else ()
+        ignored = self._crossings.ignored if self._order == 1 else ()
         cuts, gaps = self._around(line, labelled_ramps(line, places, labels, at_ends=True))
         # Also compare the ends of adjacent panels, unless a gap or a removed panel lies between.
         joins = [i for i in range(len(places) - 1) if self.panels[i].high == self.panels[i + 1].low]
@@ -197,12 +200,14 @@ class Subdivision:
                 sums[i, parts:] = sizes[i, parts:] = errors[i, parts:] = 0
         is_finite = np.isfinite(sizes).all(axis=1)
         totals = sizes[is_finite].sum(axis=0)
-        share = min(
+        l1_tolerance = min(
             max(epsabs, epsrel), LOOSEST, max(epsabs / (totals[:parts].max() or 1e-300), 1e-13)
         )
-        self.share = share = max(share, min(epsrel, LOOSEST) * 1e-3) * 0.03 ** (self._order - 1)
+        self.l1_tolerance = l1_tolerance = max(
+            l1_tolerance, min(epsrel, LOOSEST) * 1e-3
+        ) * 0.03 ** (self._order - 1)
         allowed = np.maximum(
-            max(share, 100 * _EPS) * totals, epsrel * np.abs(sums[is_finite].sum(axis=0))
+            max(l1_tolerance, 100 * _EPS) * totals, epsrel * np.abs(sums[is_finite].sum(axis=0))
         )
         if self._noise is None and attempt and np.any(errors.sum(axis=0) > allowed):
             self._noise = self._measured_noise(rows)

@@ -16,16 +16,19 @@ from npgrad.solver_support.samples import NO_FLIP, Labels
 from npgrad.solver_support.switches import APART
 
 JUMPS = (
-    "misses a term: the function jumps at a place that moves with the values being "
-    "differentiated, and npgrad cannot tell how. Split the interval there, or smooth the jump"
+    "is missing a term, since your function jumps at a place that depends on the values being "
+    "differentiated, and npgrad cannot tell how that place moves. Split the interval there, or "
+    "smooth the jump"
 )
 TOO_STEEP = (
-    "is unreliable, since the function changes too fast for the solver at a place that moves with "
+    "is unreliable, since your function changes too fast for the solver at a place that depends on "
     "the values being differentiated. Split the interval there, or widen the transition"
 )
 RESOLUTION = 1e-11  # A search narrows an interval to this fraction of its length.
 BATCH = 256  # The number of points in one round of a search, unless there are too many intervals.
-PATIENCE = 32  # A switch that has been crossed this often without a jump is assumed to have none.
+MAX_CONTINUOUS_CROSSINGS = (
+    32  # A switch that has been crossed this often without a jump is assumed to have none.
+)
 MAX_ABRUPT = 32
 DOMINANT = 0.9  # An interval is searched if it holds this fraction of the change over its step.
 
@@ -70,7 +73,7 @@ class Brackets(NamedTuple):
         return Brackets(self.low[mask], self.high[mask], self.steps[mask])
 
 
-class Patience:
+class CrossingCounts:
     """Counts how often each switch is crossed without a jump, so that it can then be ignored."""
 
     def __init__(self) -> None:
@@ -83,7 +86,7 @@ class Patience:
         if jumps:
             self._jumping.add(key)
             self.ignored.discard(key)
-        elif self._counts[key] >= PATIENCE and key not in self._jumping:
+        elif self._counts[key] >= MAX_CONTINUOUS_CROSSINGS and key not in self._jumping:
             self.ignored.add(key)
 
 
@@ -183,8 +186,8 @@ def _ramps(line: Line, brackets: Brackets, columns: Any, of_labels: bool, length
     cuts = [np.zeros(0)]
     for low, high, step in zip(*found.where(~is_edge & (is_narrower | of_labels)), strict=True):
         # No node lies close to the ends of a step, so grade the step sizes geometrically.
-        rungs = (high - low) * 4.0 ** np.arange(np.log(lengths[step] / (high - low)) // np.log(4))
-        cuts += [np.linspace(low, high, 9), low - rungs, high + rungs]
+        offsets = (high - low) * 4.0 ** np.arange(np.log(lengths[step] / (high - low)) // np.log(4))
+        cuts += [np.linspace(low, high, 9), low - offsets, high + offsets]
     return Steep(np.concatenate(cuts), _widened(found, line.resolution(brackets)).where(is_edge))
 
 
@@ -228,7 +231,7 @@ class Edges(NamedTuple):
     jumps: Any  # Whether the function itself is discontinuous there.
 
 
-def examined(line: Line, brackets: Brackets, patience: Patience) -> Edges:
+def examined(line: Line, brackets: Brackets, crossings: CrossingCounts) -> Edges:
     """Find and count the switch that flips in each tiny interval, and test it for a jump."""
     low, high, steps = brackets
     reach = 16 * (high - low)
@@ -248,5 +251,5 @@ def examined(line: Line, brackets: Brackets, patience: Patience) -> Edges:
         lowest[i] = labels.values[before[i] : before[i] + 2, causes[i]].min()
         body = labels.bodies[labels.which[before[i]]]
         assert body is not None
-        patience.note(body.switch_of(causes[i]).key, jumps[i])
+        crossings.note(body.switch_of(causes[i]).key, jumps[i])
     return Edges(causes, lowest, jumps)

@@ -12,7 +12,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from npgrad.vjp_rules.scipy.integrate.breaks import Breaks, Misguided, Unresolved, singular_cuts
+from npgrad.vjp_rules.scipy.integrate.breaks import (
+    Breaks,
+    CrossesAgainstFlow,
+    Unresolved,
+    singular_cuts,
+)
 from npgrad.vjp_rules.scipy.integrate.fields import Field, Points
 from npgrad.vjp_rules.scipy.integrate.guides import even_cuts
 from npgrad.vjp_rules.scipy.integrate.methods import Method
@@ -31,11 +36,19 @@ MAX_SEARCHES = 4  # The most searches for switches in each round.
 MAX_PARTS = 8
 # Relative to a state's size. After a larger Newton correction, the error estimates of the round
 # mean nothing.
-WILD = 0.03
+MAX_CORRECTION = 0.03
 MAX_ERROR = 3e-3  # A path with a larger relative error in a state never counts as solved.
 LEEWAY = 30
-UNKNOWN = "is unknown, since the sensitivity equations could not be integrated"
-LOOSE = "is unreliable, since the sensitivity equations could not be integrated accurately"
+UNKNOWN = (
+    "is unknown, since the equations for the solution's derivatives (the sensitivity equations) "
+    "could not be integrated. Tighten rtol and atol, and check that the right-hand side of the ODE "
+    "has a finite derivative along the solution"
+)
+LOOSE = (
+    "is unreliable, since the equations for the solution's derivatives (the sensitivity equations) "
+    "could not be integrated accurately. Split the interval where the right-hand side of the ODE "
+    "changes abruptly, or smooth it there"
+)
 _EPS = np.finfo(float).eps
 
 
@@ -79,7 +92,7 @@ def delays_along(jumps: Any, directions: Any) -> Any:
     """Return how each jump moves in time along each row of ``directions``, at a fixed state."""
     delays = np.zeros((len(directions), len(jumps)))
     for i, jump in enumerate(jumps):
-        delays[:, i] = directions[:, : len(jump.by_unknowns)] @ jump.by_unknowns
+        delays[:, i] = directions[:, : len(jump.by_params)] @ jump.by_params
     return delays
 
 
@@ -126,7 +139,7 @@ class Window:
             self._units = self._known.seeing(np.abs(path.states).max(axis=(0, 1))[None]).units()
             try:
                 segment, values, usable = self._linearized(path, points)
-            except Misguided as error:  # SciPy's trial points scatter around a jump.
+            except CrossesAgainstFlow as error:  # SciPy's trial points scatter around a jump.
                 path = self._cut_short(path, int(np.searchsorted(path.ends, error.args[0])))
                 continue
             except Unresolved as error:
@@ -150,7 +163,9 @@ class Window:
     def _reflected(self, path: Path, values: Any) -> Path | None:
         """Reflect states that overshoot 0 slightly and give NaN, as under a square root."""
         is_outside = np.isnan(values).any(axis=2, keepdims=True)
-        is_outside = is_outside & (path.states < 0) & (path.states > -WILD / 30 * self._units)
+        is_outside = (
+            is_outside & (path.states < 0) & (path.states > -MAX_CORRECTION / 30 * self._units)
+        )
         is_outside[0, 0] = False
         return (
             path.with_states(np.where(is_outside, -path.states, path.states))
@@ -167,8 +182,8 @@ class Window:
         if end[0] - start[0] < 64 * np.spacing(abs(start[0])):
             raise Unresolved(UNKNOWN)
         first = path.first(1)
-        slope = np.nan_to_num(self._field.slope(start[0], first.states[0, 0]), posinf=0, neginf=0)
-        states = first.states[:, :1] + (end - start) * path.scheme.nodes[:, None] * slope
+        rhs = np.nan_to_num(self._field.rhs(start[0], first.states[0, 0]), posinf=0, neginf=0)
+        states = first.states[:, :1] + (end - start) * path.scheme.nodes[:, None] * rhs
         return Path(path.scheme, start, end, states, first.breaks)
 
     def _line(self, path: Path) -> Any:
@@ -184,7 +199,7 @@ class Window:
 
         Even a kink adds a term to a second derivative.
         """
-        return self._breaks.patience.ignored if self._order == 1 else ()
+        return self._breaks.crossings.ignored if self._order == 1 else ()
 
     def _divided_at_switches(self, path: Path) -> tuple[Path, Points]:
         self._has_flips = False
@@ -219,18 +234,18 @@ class Window:
     def _linearized(self, path: Path, points: Points) -> tuple[Segment, Any, int]:
         """Sweep once. Return the segment, the right-hand side and the number of finite steps."""
         field, shape = self._field, path.states.shape
-        values, slopes = points.forcing(self._units)
+        values, derivatives = points.forcing(self._units)
         values, directions = values.reshape(shape), field.columns.matrix
         forcing = np.empty((1 + len(directions), *shape))
-        forcing[0] = values - path.slopes()
-        forcing[1:] = slopes.swapaxes(0, 1).reshape(len(directions), *shape)
+        forcing[0] = values - path.time_derivatives()
+        forcing[1:] = derivatives.swapaxes(0, 1).reshape(len(directions), *shape)
         if not np.isfinite(forcing.sum()):  # A solve may start at a singular point.
             forcing[:, :, 0] = np.nan_to_num(forcing[:, :, 0], posinf=0, neginf=0)
             if (usable := _leading(np.isfinite(forcing).all(axis=(0, 2, 3)))) < len(path):
                 return None, values, usable  # type: ignore[return-value]
         jumps, places = self._breaks.jumps(path, self._units)
         # New parameters have turned up, which only the branch beyond a break reads.
-        if field.unknowns.size > directions.shape[1]:
+        if field.params.size > directions.shape[1]:
             return self._linearized(path, points)
         stepper, steep = self._method.stepper(path, jumps, points, self._units, self._known.rtol)
         columns = self._start.columns
@@ -260,19 +275,19 @@ class Window:
         corrections, sizes[0] = sizes[:1].copy(), np.abs(states).max(axis=1)
         guessed = self._known.seeing(np.abs(path.states).max(axis=(0, 1))[None])
         rtol, reach = guessed.rtol, guessed.sizes[0] + guessed.atol / guessed.rtol
-        if 0 < (sane := _leading(norms(corrections, reach + 1e-300) < 10)) < len(path):
-            return self._cut_short(self._corrected(segment, states), sane)
+        if 0 < (bounded := _leading(norms(corrections, reach + 1e-300) < 10)) < len(path):
+            return self._cut_short(self._corrected(segment, states), bounded)
         errors, leeway = segment.solution.errors(), self._leeway(segment)
         while True:
             scale = guessed.sizes[0] + 1e-6 * self._units + 1e3 * self._known.noise[0]
-            tame = _leading(norms(corrections, scale) < WILD)
-            tolerances = self._known.seeing(sizes[:, : tame or None].max(axis=1))
+            trusted = _leading(norms(corrections, scale) < MAX_CORRECTION)
+            tolerances = self._known.seeing(sizes[:, : trusted or None].max(axis=1))
             allowed = tolerances.allowed(sizes, segment.is_forced)
             allowed *= leeway[:, None]
             ratios = norms(errors, allowed)
             parts = np.ceil(np.minimum((2 * ratios) ** (1 / path.scheme.degree), MAX_PARTS))
             parts = np.where(ratios > 1, parts, 1).astype(int)
-            is_suspect = attempt > 2 or attempt > 0 and (tame < len(path) or parts.mean() > 2)
+            is_suspect = attempt > 2 or attempt > 0 and (trusted < len(path) or parts.mean() > 2)
             if self._knows_noise or not is_suspect:
                 break
             self._measure_noise(segment, states)
@@ -295,12 +310,12 @@ class Window:
             self.caveat = LOOSE if ratios.max() > 1e3 else ""
             last = self._last_state(segment, states[-1, -1])
             return Checkpoint(path.ends[-1], last, nodes[1:, -1, -1], tolerances)
-        if attempt > 1 and tame < len(path):
-            return self._cut_short(path, tame)
+        if attempt > 1 and trusted < len(path):
+            return self._cut_short(path, trusted)
         # Accept a shorter window, in order to make progress.
         if attempt >= MAX_ROUNDS // 4 and attempt % 4 == 0:
             return path.first(max(_leading(is_good), len(path) // 2, 1))
-        parts[is_short], parts[tame:] = 1, 1
+        parts[is_short], parts[trusted:] = 1, 1
         return self._refined(segment, states, parts, cuts, found)
 
     def _last_state(self, segment: Segment, corrected: Any) -> Any:
@@ -350,8 +365,8 @@ class Window:
             cuts = np.append(cuts, even_cuts(path.starts[steps], path.lengths[steps], parts[steps]))
             # A sensitivity may have a thin initial layer, at the start or after a break.
             layers = np.intersect1d(np.flatnonzero(parts > 3), [0, *old.steps_after_breaks()])
-            rungs = path.lengths[layers] / parts[layers] * 3.0 ** -np.arange(1, 6)[:, None]
-            cuts = np.append(cuts, path.starts[layers] + rungs)
+            offsets = path.lengths[layers] / parts[layers] * 3.0 ** -np.arange(1, 6)[:, None]
+            cuts = np.append(cuts, path.starts[layers] + offsets)
             if self._ignored():
                 flips = sharp_flips(old.times(), segment.points.labels(), ())
                 is_alone = np.bincount(flips.steps, minlength=len(old)) == 1

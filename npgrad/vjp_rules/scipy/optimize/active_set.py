@@ -42,14 +42,14 @@ class Model(NamedTuple):
     """A problem near the point ``x``, with a quadratic objective and linear constraints."""
 
     x: Any
-    slope: Any
+    gradient: Any
     hessian: Any  # The Hessian of the Lagrangian.
     normals: Any  # The Jacobian of the constraints, without the bounds.
     values: Any  # The unknowns, followed by the values of the constraints.
     low: Any
     high: Any
     lengths: Any  # A typical size for each unknown.
-    level: float  # The size of the objective.
+    objective_size: float  # The size of the objective.
 
     @property
     def is_separable(self) -> bool:
@@ -113,22 +113,24 @@ class System:
         self.rows = rows[independent(model.directions(rows)[0][:, self.free], priority)]
         self.side[size + np.setdiff1d(rows, self.rows)] = 0
         # A curvature that is tiny relative to the gradient is only rounding error.
-        forces = abs(model.slope) / model.lengths
+        gradient_sizes = abs(model.gradient) / model.lengths
         if model.is_separable:
-            curved = self.free & (abs(self.hessian) > FLAT * forces)
+            curved = self.free & (abs(self.hessian) > FLAT * gradient_sizes)
             self._inverse = curved / np.where(curved, self.hessian, 1)
             self.flat, self.condition = 1.0 * (self.free & ~curved), 1.0
             return
         block = np.ix_(self.free, self.free)
-        hessian, forces = _dense(self.hessian)[block], forces[self.free]
+        hessian, gradient_sizes = _dense(self.hessian)[block], gradient_sizes[self.free]
         if len(self.rows):
             basis = self._eliminate(model)
             sizes = np.sum(abs(basis) * (abs(hessian) @ abs(basis)), axis=0)
-            sizes += abs(model.slope[self.free]) @ abs(basis)
+            sizes += abs(model.gradient[self.free]) @ abs(basis)
             inverse, flat, self.condition = _inverted(basis.T @ hessian @ basis, sizes)
             inverse, flat = basis @ inverse @ basis.T, basis @ flat
         else:
-            inverse, flat, self.condition = _inverted(hessian, abs(np.diag(hessian)) + forces)
+            inverse, flat, self.condition = _inverted(
+                hessian, abs(np.diag(hessian)) + gradient_sizes
+            )
         self._inverse = np.zeros((size, size))
         self._inverse[block] = inverse
         self.flat = np.zeros(size)  # ``flat`` maps a gradient to a direction that has no curvature.
@@ -141,9 +143,9 @@ class System:
         (directions, sizes), lengths = model.directions(self.rows), model.lengths[self.free]
         directions, count = directions[:, self.free], len(self.rows)
         # Avoid basic unknowns of high curvature, which would swamp that of every direction.
-        stiffness = abs(_diagonal(self.hessian)[self.free]) * lengths**2
-        typical = np.median(stiffness[stiffness > 0]) if stiffness.any() else 1.0
-        weights = np.clip(stiffness / typical, 1e-6, 1e6) ** -0.5
+        curvatures = abs(_diagonal(self.hessian)[self.free]) * lengths**2
+        typical = np.median(curvatures[curvatures > 0]) if curvatures.any() else 1.0
+        weights = np.clip(curvatures / typical, 1e-6, 1e6) ** -0.5
         order = linalg.qr(directions * weights, mode="r", pivoting=True)[1]
         basic, others = order[:count], order[count:]
         inverse = np.linalg.inv(directions[:, basic])
@@ -158,7 +160,7 @@ class System:
         """Return whether ``model`` has the matrices from which this system was built."""
         return model.hessian is self.hessian and np.array_equal(model.normals, self.normals)
 
-    def solve(self, slope: Any, gaps: Any) -> tuple[Any, Any]:
+    def solve(self, gradient: Any, gaps: Any) -> tuple[Any, Any]:
         """Solve the KKT equations. Return the step and the multipliers of the active ``rows``.
 
         ``gaps`` holds the distance from each of the model's values to its active limit.
@@ -169,18 +171,18 @@ class System:
             step = step + self._restoring @ (
                 gaps[size + self.rows] - self.normals[self.rows] @ step
             )
-        step = step - times(self._inverse, slope + times(self.hessian, step))
+        step = step - times(self._inverse, gradient + times(self.hessian, step))
         if not len(self.rows):
             return step, np.zeros(0)
-        return step, -(slope + times(self.hessian, step)) @ self._restoring
+        return step, -(gradient + times(self.hessian, step)) @ self._restoring
 
-    def balance(self, slope: Any, gaps: Any) -> tuple[Any, Any]:
+    def balance(self, gradient: Any, gaps: Any) -> tuple[Any, Any]:
         """Solve the KKT equations. Return the step and all multipliers, bounds first."""
-        step, active = self.solve(slope, gaps)
+        step, active = self.solve(gradient, gaps)
         multipliers = np.zeros(len(self.normals))
         multipliers[self.rows] = active
-        force = slope + times(self.hessian, step) + multipliers @ self.normals
-        return step, np.concatenate([np.where(self.free, 0, -force), multipliers])
+        residual = gradient + times(self.hessian, step) + multipliers @ self.normals
+        return step, np.concatenate([np.where(self.free, 0, -residual), multipliers])
 
     def limits(self, low: Any, high: Any) -> Any:
         """Return the limit of each active bound and constraint, and 0 for the inactive ones."""
@@ -203,18 +205,18 @@ class Step:
     def __init__(self, model: Model, system: System) -> None:
         self.model, self.system, size = model, system, len(model.x)
         gaps = system.limits(model.low, model.high) - model.values
-        self.step, self.multipliers = system.balance(model.slope, gaps)
+        self.step, self.multipliers = system.balance(model.gradient, gaps)
         self.values = model.values + model.change(self.step)
         sizes = abs(model.x) + abs(self.step)
-        self._forces = abs(model.slope) + times(abs(model.hessian), sizes)
+        self._gradient_terms = abs(model.gradient) + times(abs(model.hessian), sizes)
         # In a sum of squares, terms of this size cancel in the gradient even where x is 0.
-        self._forces += np.sqrt(model.level * abs(_diagonal(model.hessian)))
-        self._forces += abs(self.multipliers[size:]) @ abs(model.normals)
+        self._gradient_terms += np.sqrt(model.objective_size * abs(_diagonal(model.hessian)))
+        self._gradient_terms += abs(self.multipliers[size:]) @ abs(model.normals)
         terms, rng = abs(model.values) + model.reach(sizes), np.random.default_rng(0)
         # Random errors of the size of the terms show how far rounding can move the solution.
         errors = [
             system.balance(
-                self._forces * rng.normal(size=size), terms * rng.normal(size=len(terms))
+                self._gradient_terms * rng.normal(size=size), terms * rng.normal(size=len(terms))
             )
             for _ in range(3)
         ]
@@ -229,7 +231,7 @@ class Step:
         passed = 1 * (self.values > model.high + margin) - (self.values < model.low - margin)
         return passed * (self.system.side == 0)
 
-    def pulls(self) -> Any:
+    def wrong_signs(self) -> Any:
         """Return how clearly each active inequality's multiplier has the wrong sign, or 0."""
         wrong = -self.system.side * self.multipliers / _positive(self.multiplier_sizes)
         return np.where((self.model.low < self.model.high) & (wrong > ROUNDING), wrong, 0)
@@ -237,8 +239,8 @@ class Step:
     def ray(self) -> Any:
         """Return a descent direction that has no curvature, or ``None`` if there is none."""
         model, flat = self.model, self.system.flat
-        ray = -times(flat, model.slope + times(model.hessian, self.step))
-        return ray if np.any(abs(ray) > RANK * times(abs(flat), self._forces)) else None
+        ray = -times(flat, model.gradient + times(model.hessian, self.step))
+        return ray if np.any(abs(ray) > RANK * times(abs(flat), self._gradient_terms)) else None
 
 
 def minimised(model: Model, last: System | None) -> Step | None:
@@ -260,7 +262,7 @@ def _pivoted(model: Model, system: System) -> Step | None:
     """
     for _ in range(MAX_PIVOTS):
         step = Step(model, system)
-        side = np.where(step.pulls() > 0, 0, system.side + step.beyond())
+        side = np.where(step.wrong_signs() > 0, 0, system.side + step.beyond())
         if step.ray() is not None:
             break
         if np.array_equal(side, system.side):
@@ -289,8 +291,8 @@ def _descended(model: Model) -> Step | None:
             values, side[first] = values + max(room[first], 0) * rates, ahead[first]
         elif ray is not None:
             break
-        elif (pulls := step.pulls()).any():
-            values, side[np.argmax(pulls)] = step.values, 0
+        elif (wrong_signs := step.wrong_signs()).any():
+            values, side[np.argmax(wrong_signs)] = step.values, 0
         else:
             return step
     return None
@@ -300,8 +302,8 @@ def _projected(model: Model) -> Any:
     """Return the side of the bound that each unknown would reach if it were minimised alone."""
     curvature = abs(_diagonal(model.hessian))
     with np.errstate(all="ignore"):
-        lower = model.slope > curvature * (model.x - model.low)
-        upper = -model.slope > curvature * (model.high - model.x)
+        lower = model.gradient > curvature * (model.x - model.low)
+        upper = -model.gradient > curvature * (model.high - model.x)
     return 1 * upper - lower
 
 
@@ -313,17 +315,17 @@ def convex_solution(model: Model, damping: float) -> tuple[Any, Any]:
     """
     size, lengths = len(model.x), model.lengths
     below, above = model.low - model.values, model.high - model.values
-    forces = abs(model.slope) * lengths
+    gradient_sizes = abs(model.gradient) * lengths
     # At a bound the gradient may be infinite.
     is_inside = np.minimum(-below, above)[:size] > RANK * lengths
-    forces = _positive(np.maximum(forces, forces[is_inside].max(initial=0)))
-    added = damping * forces / lengths**2
+    gradient_sizes = _positive(np.maximum(gradient_sizes, gradient_sizes[is_inside].max(initial=0)))
+    added = damping * gradient_sizes / lengths**2
     scale = (abs(_diagonal(model.hessian)) + added) ** -0.5
     scaled = (_dense(model.hessian) + np.diag(added)) * np.outer(scale, scale)
     curvatures, axes = np.linalg.eigh(scaled)
     root = scale[:, None] * axes / np.sqrt(np.maximum(abs(curvatures), RANK))
     images = model.change(root)
-    shift = images @ (model.slope @ root)
+    shift = images @ (model.gradient @ root)
     needs = np.concatenate([below + shift, -above - shift])
     limited, multipliers = np.flatnonzero(np.isfinite(needs)), np.zeros(len(needs))
     normals = np.concatenate([images, -images])[limited]
@@ -341,4 +343,4 @@ def convex_solution(model: Model, damping: float) -> tuple[Any, Any]:
             weights, misfit = optimize.nnls(matrix / widths, target, maxiter=10 * len(needs))
             multipliers[limited] = weights / widths / norms * distance / max(misfit**2, FLAT)
     lower, upper = np.split(multipliers, 2)
-    return -root @ (model.slope @ root + (upper - lower) @ images), upper - lower
+    return -root @ (model.gradient @ root + (upper - lower) @ images), upper - lower

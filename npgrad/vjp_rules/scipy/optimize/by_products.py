@@ -12,15 +12,15 @@ from npgrad.numpy_api.rule_support import stores_in_attribute
 from npgrad.solver_support.callbacks import Solve
 
 
-def withhold(solve: Solve, result: Any, change: Any, *fields: str) -> None:
+def refuse_fields(solve: Solve, result: Any, change: Any, *fields: str) -> None:
     """Make some ``fields`` of a result raise an exception if they are differentiated.
 
     Unlike ``Solve.refuse_fields``, this also handles sparse matrices and L-BFGS-B's operator.
     """
 
-    def withheld(x: Any, field: str) -> Any:
+    def refused(x: Any, field: str) -> Any:
         if type(x) is list:
-            return [withheld(each, field) for each in x]
+            return [refused(each, field) for each in x]
         # BFGS returns an integer identity matrix if it took no step.
         if type(x) is np.ndarray and x.dtype.kind == "i":
             return x
@@ -30,13 +30,13 @@ def withhold(solve: Solve, result: Any, change: Any, *fields: str) -> None:
             x, names = copy.copy(x), ["sk", "yk", "rho"]
         else:
             holder = {field: x}
-            solve.withhold(holder, change, field)
+            solve.refuse_fields(holder, change, field)
             return holder[field]
         for name in names:
-            setattr(x, name, withheld(getattr(x, name), field))
+            setattr(x, name, refused(getattr(x, name), field))
             stores_in_attribute(x, name)
         return x
 
     for field in fields:
         if field in result:
-            result[field] = withheld(result[field], field)
+            result[field] = refused(result[field], field)

@@ -34,7 +34,9 @@ def plain(solve: Solve, given: Any) -> Any:
     if not isinstance(given, _OBJECTS):
         return solve.constant(_unpacked(given))
     given = copy.copy(given)
-    vars(given).update({key: solve.entered(plain(solve, x)) for key, x in vars(given).items()})
+    vars(given).update(
+        {key: solve.wrap_callbacks(plain(solve, x)) for key, x in vars(given).items()}
+    )
     return given
 
 
@@ -118,7 +120,7 @@ def plain_constraints(solve: Solve, given: Any) -> Any:
     # SciPy only passes "args" on to the functions, so they stay tracked.
     if isinstance(given, dict):
         return {
-            key: tracked_contents(x) if key == "args" else solve.entered(x)
+            key: tracked_contents(x) if key == "args" else solve.wrap_callbacks(x)
             for key, x in given.items()
         }
     if given is None or isinstance(given, _OBJECTS):

@@ -19,24 +19,29 @@ from npgrad.core.tape import Node, Tape, node_on
 from npgrad.core.values import on_host, raw
 from npgrad.dispatch import to_host
 from npgrad.solver_support.operation import cannot_be_replayed
-from npgrad.solver_support.sensitivity import generic
+from npgrad.solver_support.sensitivity import generic_direction
 from npgrad.solver_support.switches import tapes_of
 
 WEAK = (
-    "may not exist, since the solution is on a bound or a constraint whose multiplier is zero, "
-    "and stays on it only in some directions"
+    "may not exist, since the solution is on a bound or a constraint whose Lagrange multiplier is "
+    "zero, so that it stays there for some changes of the parameters and leaves for others. Change "
+    "the parameters or the bound slightly"
 )
 DEPENDENT = (
     "may not exist, since the constraints that are active at the solution are linearly dependent, "
-    "and the parameters move them apart"
+    "and a change of the parameters would move them apart. Remove the redundant constraints, or "
+    "change the parameters slightly"
 )
-NOT_UNIQUE = "may not exist, since the solution is not unique"
+NOT_UNIQUE = (
+    "may not exist, since the solution is not unique. Remove redundant unknowns, or add a small "
+    "term to the objective that singles out one solution"
+)
 
 JITTER = 1e-2
 FLOOR = 1e-5  # With the tolerance in ``_differs``, this allows for rounding in a factorisation.
 
 
-def anchor(*data: Any) -> Any:
+def zero_depending_on(*data: Any) -> Any:
     """Return a zero that depends on all the finite ``data``, to add to a result that has a caveat.
 
     A caveat is reported only if the backward pass goes through it on the way to an input. The data
@@ -52,7 +57,7 @@ def moves(conditions: Any, beside: Any) -> bool:
     """
     if not conditions.size or not tapes_of(conditions):
         return False
-    cannot_be_replayed("has a degenerate solution")
+    cannot_be_replayed("has found a degenerate solution, such as one that is not unique")
     value = _mixed([conditions])
     # If an earlier operation cannot be differentiated, assume that the conditions move.
     return attempted(lambda: _differs(value, value + FLOOR * _mixed([beside]))) is not False
@@ -61,7 +66,7 @@ def moves(conditions: Any, beside: Any) -> bool:
 def _mixed(arrays: Sequence[Any]) -> Any:
     """Return a weighted sum of all elements, in which nothing cancels by accident."""
     flat = np.concatenate([np.ravel(x) for x in arrays])
-    return np.sum(generic(flat.shape) * flat)
+    return np.sum(generic_direction(flat.shape) * flat)
 
 
 def _differs(value: Any, reference: Any) -> bool:
@@ -71,8 +76,8 @@ def _differs(value: Any, reference: Any) -> bool:
     that no terms cancel exactly.
     """
     for tape in tapes_of(value):
-        slopes, bounds = _slopes(tape, value, 0.0), _slopes(tape, reference, JITTER)
-        pairs = [(g, bounds.get(key, 0 * g)) for key, g in slopes.items()]
+        derivatives, bounds = _derivatives(tape, value, 0.0), _derivatives(tape, reference, JITTER)
+        pairs = [(g, bounds.get(key, 0 * g)) for key, g in derivatives.items()]
         for g, bound in pairs:
             if np.any(abs(raw(g)) > np.finfo(g.dtype).eps ** (1 / 3) * abs(raw(bound))):
                 return True
@@ -81,18 +86,20 @@ def _differs(value: Any, reference: Any) -> bool:
     return False
 
 
-def _slopes(tape: Tape, value: Any, jitter: float) -> dict[Any, Any]:
+def _derivatives(tape: Tape, value: Any, jitter: float) -> dict[Any, Any]:
     """Return the derivatives in the inputs of a tape, or in forward mode along its one tangent."""
     sink = node_on(tape, value)
     with np.errstate(all="ignore"):
         found = _Jittered(jitter).pull([(sink, np.ones((), sink.dtype)[()])]) if sink else {}
-    slopes: dict[Any, Any] = {}
+    derivatives: dict[Any, Any] = {}
     for node, g in found.items():
         if isinstance(tape, TangentLevel) and node.op is None:
-            slopes[tape] = slopes.get(tape, 0) + to_host(np.sum(tape.slope_along(node, g)).real)
+            derivatives[tape] = derivatives.get(tape, 0) + to_host(
+                np.sum(tape.slope_along(node, g)).real
+            )
         else:
-            slopes[node] = to_host(g)
-    return slopes
+            derivatives[node] = to_host(g)
+    return derivatives
 
 
 class _Jittered(Probe):

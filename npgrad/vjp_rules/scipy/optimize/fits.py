@@ -15,7 +15,7 @@ from npgrad.core.values import Value, on_host
 from npgrad.numpy_api.define import composite
 from npgrad.solver_support.callbacks import Solve, solver
 from npgrad.vjp_rules.scipy._modelled import exactly, value_of
-from npgrad.vjp_rules.scipy.optimize.by_products import withhold
+from npgrad.vjp_rules.scipy.optimize.by_products import refuse_fields
 from npgrad.vjp_rules.scipy.optimize.constraints import (
     from_sides,
     matrix_of,
@@ -27,7 +27,10 @@ from npgrad.vjp_rules.scipy.optimize.degeneracy import moves
 from npgrad.vjp_rules.scipy.optimize.implicit import callback, evaluated
 from npgrad.vjp_rules.scipy.optimize.kkt import Minimum, minimum
 
-_AT_THRESHOLD = "may not exist, since a residual is exactly at the threshold of the Huber loss"
+_AT_THRESHOLD = (
+    "may not exist, since a residual is exactly at the threshold of the Huber loss. Change f_scale "
+    "slightly, or use loss='soft_l1'"
+)
 
 
 def _huber(r: Any) -> Any:
@@ -87,10 +90,10 @@ def _attach_fit(solve: Solve, result: Any, fit: Minimum, residuals: Callable[[An
     result.x, result.cost = fit.x, solve.attach(result.cost, fit.value)
     result.fun = evaluated(solve, result.fun, residuals, fit.exact, fit.x)
     change = np.append(fit.x, fit.value)
-    withhold(solve, result, change, "jac", "unbounded_sol")
+    refuse_fields(solve, result, change, "jac", "unbounded_sol")
     if any(np.isfinite(on_host(side)).any() for side in from_sides(solve["bounds"], len(fit.x))):
         # Without bounds, the gradient is 0 for all parameters, so its derivative of 0 is right.
-        withhold(solve, result, change, "grad")
+        refuse_fields(solve, result, change, "grad")
     return result
 
 
@@ -143,8 +146,8 @@ def leastsq(solve: Solve) -> Any:
     if solve["full_output"]:
         info, spread = rest[1], {"cov_x": rest[0]}
         info["fvec"] = evaluated(solve, info["fvec"], residuals, exact, x)
-        solve.withhold(info, x, "fjac", "qtf")
-        solve.withhold(spread, x, "cov_x")
+        solve.refuse_fields(info, x, "fjac", "qtf")
+        solve.refuse_fields(spread, x, "cov_x")
         rest[0] = spread["cov_x"]
     return x, *rest
 
@@ -157,7 +160,7 @@ def curve_fit(solve: Solve) -> Any:
         return x, covariance, *rest
     options = solve["kwargs"] if isinstance(solve["kwargs"], dict) else {}
     if solve["nan_policy"] == "omit":
-        solve.refuse("nan_policy='omit'", "Leave those points out first.")
+        solve.refuse("nan_policy='omit'", "Remove the points that are NaN before the call.")
     xdata, ydata = solve["xdata"], solve.array("ydata")
     if isinstance(xdata, list | tuple | np.ndarray | Value):
         xdata = solve.array("xdata").astype(np.float64)
@@ -173,10 +176,10 @@ def curve_fit(solve: Solve) -> Any:
     loss = options.get("loss", "linear"), options.get("f_scale", 1.0)
     x, exact, _ = _fitted(solve, residuals, x, True, guess, bounds, *loss)
     spread = {"pcov": covariance}
-    solve.withhold(spread, x, "pcov")
+    solve.refuse_fields(spread, x, "pcov")
     if rest:
         rest[0]["fvec"] = evaluated(solve, rest[0]["fvec"], residuals, exact, x)
-        solve.withhold(rest[0], x, "fjac", "qtf")
+        solve.refuse_fields(rest[0], x, "fjac", "qtf")
     return x, spread["pcov"], *rest
 
 

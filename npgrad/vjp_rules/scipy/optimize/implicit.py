@@ -17,7 +17,7 @@ import numpy as np
 
 from npgrad.core.values import raw
 from npgrad.solver_support.callbacks import Solve, solves
-from npgrad.solver_support.sensitivity import Local, Parameters, generic
+from npgrad.solver_support.sensitivity import Local, Parameters, generic_direction
 
 # A Newton step that is longer than this, relative to the unknowns, shows that they are not a
 # solution.
@@ -27,14 +27,24 @@ EXACT = 1e-14  # A relative step that is only rounding error.
 MAX_POLISH = 12
 SETTLED = 1e-7  # A relative change in the Jacobian that the derivative can ignore.
 SINGULAR = 1e13  # A condition number at which the inverse is all rounding error.
-UNCONVERGED = "is unreliable, since the solver did not converge"
-FAR = "is unreliable, since the solver stopped at a jump, a kink or far from a solution"
+UNCONVERGED = (
+    "is unreliable, since the solver did not converge. Give it a better initial guess or more "
+    "iterations"
+)
+FAR = (
+    "is unreliable, since the solver stopped at a jump, at a kink (a corner, as in abs) or far "
+    "from a solution. Tighten its tolerance, or make your function smooth there"
+)
+NOT_INVERTIBLE = (
+    "does not exist, since the Jacobian of the equations is singular at the solution. Check for a "
+    "multiple root, or for equations that are not independent"
+)
 
 
 def is_diagonal(local: Local) -> bool:
     """Return whether the Jacobian is diagonal. Only exact zeros count, so scaling has no effect."""
     index = np.arange(len(local.value))
-    probe = generic(index.shape)
+    probe = generic_direction(index.shape)
     halves = ((index >> bit) % 2 == odd for bit in range(index.size.bit_length()) for odd in (0, 1))
     return not any(np.any(local.pull(probe * half)[~half]) for half in halves)
 
@@ -68,7 +78,7 @@ def _polished(
     Return the point, the function that applies the inverse Jacobian there, and the length of the
     step at which the iteration got stuck, or 0 if it did not.
     """
-    probe, step = generic(local.value.shape), inverse(local.value)
+    probe, step = generic_direction(local.value.shape), inverse(local.value)
     for _ in range(MAX_POLISH):
         if np.all(np.abs(step) <= EXACT * np.abs(x).ravel()):
             break
@@ -108,18 +118,18 @@ def root_change(
 ) -> tuple[Any, str]:
     """Return a value that has the derivatives of the root, and a caveat."""
     if np.iscomplexobj(root):
-        solve.refuse("a complex unknown", "Solve for its real and imaginary parts.")
+        solve.refuse("a complex unknown", "Solve for its real and imaginary parts as two unknowns.")
     point = np.array(root, float)[()]
     tape = max(solve.tapes, key=lambda tape: tape.rank)
     at = partial(Local, Parameters(solve, tape), residual)
     local = at(point)
     if len(local.value) != point.size:
-        solve.refuse("more equations than unknowns", "Minimise the sum of squares.")
+        solve.refuse("more equations than unknowns", "Use scipy.optimize.least_squares instead.")
     inverse, caveat = _inverse(local), ""
     if not np.all(converged):
         caveat = UNCONVERGED
     elif inverse is None:
-        caveat = "does not exist, since the equations are singular at the solution"
+        caveat = NOT_INVERTIBLE
     elif not np.all(np.abs(inverse(local.value)) <= MAX_STEP * (1 + np.abs(point).ravel())):
         caveat = FAR
     else:

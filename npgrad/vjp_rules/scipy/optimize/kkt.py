@@ -19,11 +19,17 @@ import numpy as np
 from npgrad.core.values import on_host
 from npgrad.errors import diverted_warnings
 from npgrad.solver_support.callbacks import Solve, solves
-from npgrad.solver_support.sensitivity import Local, Parameters, generic, gradient
+from npgrad.solver_support.sensitivity import Local, Parameters, generic_direction, gradient_of
 from npgrad.vjp_rules.scipy.optimize import active_set
 from npgrad.vjp_rules.scipy.optimize.active_set import ROUNDING, Model, Step, System, times
 from npgrad.vjp_rules.scipy.optimize.constraints import Constraint, limits
-from npgrad.vjp_rules.scipy.optimize.degeneracy import DEPENDENT, NOT_UNIQUE, WEAK, anchor, moves
+from npgrad.vjp_rules.scipy.optimize.degeneracy import (
+    DEPENDENT,
+    NOT_UNIQUE,
+    WEAK,
+    moves,
+    zero_depending_on,
+)
 from npgrad.vjp_rules.scipy.optimize.implicit import FAR, MAX_STEP, STUCK, UNCONVERGED, is_diagonal
 
 # Near the pole of a logarithm, each iteration only doubles the distance from it.
@@ -33,7 +39,7 @@ MAX_HALVINGS = 6
 CLIMB = 1.2  # A step that multiplies the distance from a bound by this factor counts as progress.
 INSIDE = 1e-20  # Derivatives are taken this far inside a bound of 0, relative to the typical size.
 ACCURACY = 1e-8  # The error that reusing a matrix may cause in the derivative.
-_COMPUTED = "slope", "hessian", "normals", "values"
+_COMPUTED = "gradient", "hessian", "normals", "values"
 
 
 class Minimum(NamedTuple):
@@ -65,7 +71,7 @@ def minimum(
 ) -> Minimum:
     """Differentiate the minimum that SciPy has ``found``. ``guess`` sets the scale of ``x``."""
     if np.iscomplexobj(found):
-        solve.refuse("a complex unknown", "Solve for its real and imaginary parts.")
+        solve.refuse("a complex unknown", "Solve for its real and imaginary parts as two unknowns.")
     problem = _Problem(solve, objective, found, guess, bounds, constraints)
     result = _differentiated(problem, converged)
     # Call the callbacks at the tracked solution, so that any value they store has the right
@@ -83,7 +89,7 @@ class _Jacobian:
         self._matrix: Any = None
 
     def of(self, local: Local, rtol: float) -> Any:
-        probe, last = generic(local.value.shape), self._matrix
+        probe, last = generic_direction(local.value.shape), self._matrix
         if last is not None:
             error = abs(local.pull(probe) - times(last.T, probe))
             if np.all(error <= rtol * times(abs(last.T), probe)):
@@ -126,8 +132,8 @@ class _Problem:
         self._inner = np.nextafter(low, np.inf), np.nextafter(high, -np.inf)
         tape = max(solve.tapes, key=lambda tape: tape.rank)
         self._local = partial(Local, Parameters(solve, tape))
-        level = float(abs(on_host(self.objective(self.inside(self.start)))))
-        self._level = level if np.isfinite(level) else 0.0
+        objective_size = float(abs(on_host(self.objective(self.inside(self.start)))))
+        self._objective_size = objective_size if np.isfinite(objective_size) else 0.0
         self._hessian = _Jacobian(may_be_diagonal=True)
         self._jacobians = [_Jacobian() for _ in counts]
 
@@ -149,12 +155,14 @@ class _Problem:
         """Return the unknowns, followed by the values of the constraints."""
         return np.concatenate([x, *[c.function(x) for c in self.constraints]])
 
-    def force(self, rows: Any, multipliers: Any, x: Any) -> Any:
+    def lagrangian_gradient(self, rows: Any, multipliers: Any, x: Any) -> Any:
         """Return the gradient of the Lagrangian, given multipliers for the constraints ``rows``."""
         if not len(rows):
-            return gradient(self.objective, x)
+            return gradient_of(self.objective, x)
         rows = self.size + rows
-        return gradient(lambda x: self.objective(x.copy()) + self.values(x)[rows] @ multipliers, x)
+        return gradient_of(
+            lambda x: self.objective(x.copy()) + self.values(x)[rows] @ multipliers, x
+        )
 
     def model(self, x: Any, multipliers: Any, condition: float = 1.0) -> Model:
         """Return the quadratic model at ``x``. If ``multipliers`` is ``None``, estimate them."""
@@ -165,18 +173,21 @@ class _Problem:
             values.append(local.value)
             known = constraint.matrix
             normals.append(jacobian.of(local, min(rtol, ROUNDING)) if known is None else known)
-        zeros, rest = np.zeros(self.size), (self._low, self._high, self.lengths, self._level)
+        zeros, rest = (
+            np.zeros(self.size),
+            (self._low, self._high, self.lengths, self._objective_size),
+        )
         model = Model(x, zeros, zeros, np.concatenate(normals), np.concatenate(values), *rest)
         if multipliers is None:
             multipliers = np.zeros(len(model.normals))
             if any(constraint.matrix is None for constraint in self.constraints):
-                model = model._replace(slope=self._local(self.objective, x).pull(np.ones(1)))
+                model = model._replace(gradient=self._local(self.objective, x).pull(np.ones(1)))
                 if _is_finite(model):
                     multipliers = active_set.convex_solution(model, 1.0)[1][self.size :]
         rows = np.flatnonzero(multipliers)
-        local = self._local(partial(self.force, rows, multipliers[rows]), x)
-        slope = local.value - multipliers @ model.normals
-        return model._replace(slope=slope, hessian=self._hessian.of(local, rtol))
+        local = self._local(partial(self.lagrangian_gradient, rows, multipliers[rows]), x)
+        gradient = local.value - multipliers @ model.normals
+        return model._replace(gradient=gradient, hessian=self._hessian.of(local, rtol))
 
 
 def _is_finite(model: Model) -> bool:
@@ -206,8 +217,8 @@ def _polished(problem: _Problem, first: Model) -> tuple[Step | None, Any, Any]:
         if step is None:
             return None, 0.0, 0.0
         model, system = step.model, step.system
-        held = system.limits(model.low, model.high)[:size]
-        x = problem.inside(np.where(system.free, step.values[:size], held))
+        at_bounds = system.limits(model.low, model.high)[:size]
+        x = problem.inside(np.where(system.free, step.values[:size], at_bounds))
         moved = abs(x - model.x)
         changed = abs(step.multipliers - (last.multipliers if last else 0))
         sizes = np.concatenate([step.value_sizes[:size], step.multiplier_sizes[size:]])
@@ -263,7 +274,9 @@ def _differentiated(problem: _Problem, converged: Any) -> Minimum:
     value = problem.objective(exact.copy())
     change = exact
     if caveat or elements:
-        zero = anchor(value, problem.values(exact), problem.low, problem.high, path.forces[0])
+        zero = zero_depending_on(
+            value, problem.values(exact), problem.low, problem.high, path.gradients[0]
+        )
         change, value = exact + zero, solve.attach(on_host(value), value + zero, value_caveat)
     for reason, where in ({caveat: True} if caveat else elements).items():
         change = np.where(where, solve.attach(point, change, reason), change)
@@ -280,16 +293,18 @@ class _Path:
         self.limits = system.limits(problem.low, problem.high)
         self.x = point = step.model.x
         self._multipliers = multipliers = step.multipliers[problem.size + system.rows]
-        self.forces = []
+        self.gradients = []
         for _ in solve.tapes.copy():
-            self.forces.append(self._force())
-            move, added = system.solve(self.forces[-1], self.limits - problem.values(self.x))
+            self.gradients.append(self._free_gradient())
+            move, added = system.solve(self.gradients[-1], self.limits - problem.values(self.x))
             self.x = solve.attach(point, self.x + move)
             self._multipliers = solve.attach(multipliers, self._multipliers + added)
 
-    def _force(self) -> Any:
-        force = self._problem.force(self._system.rows, self._multipliers, self.x.copy())
-        return np.where(self._system.free, force, 0.0)
+    def _free_gradient(self) -> Any:
+        gradient = self._problem.lagrangian_gradient(
+            self._system.rows, self._multipliers, self.x.copy()
+        )
+        return np.where(self._system.free, gradient, 0.0)
 
     def caveats(self, tight: Any) -> tuple[dict[str, Any], str]:
         """Return a mask of the affected unknowns for each caveat, and the objective's caveat.
@@ -300,7 +315,7 @@ class _Path:
         elements, about_value = {}, ""
         if system.undetermined.any():
             elements[NOT_UNIQUE] = system.undetermined
-            if moves(self._force() * model.lengths, self.forces[0] * model.lengths):
+            if moves(self._free_gradient() * model.lengths, self.gradients[0] * model.lengths):
                 return {NOT_UNIQUE: True}, NOT_UNIQUE
         spare = tight & (system.side != np.array([[-1], [1]]))
         if not spare.any():
@@ -311,7 +326,7 @@ class _Path:
         if moves(slacks[dependent], self.x / model.lengths):
             return {DEPENDENT: True}, DEPENDENT
         if moves(slacks[spare & ~dependent], self.x / model.lengths):
-            weights = np.any(spare & ~dependent, axis=0) * generic(units.shape)
+            weights = np.any(spare & ~dependent, axis=0) * generic_direction(units.shape)
             weights /= np.where(units, units, 1)
             normal = weights[: problem.size] + weights[problem.size :] @ model.normals
             response = abs(system.solve(normal, np.zeros(len(units)))[0]) / model.lengths

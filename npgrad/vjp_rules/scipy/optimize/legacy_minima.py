@@ -9,7 +9,7 @@ from scipy import optimize
 
 from npgrad.solver_support.callbacks import Solve, solver
 from npgrad.solver_support.operation import cannot_be_replayed
-from npgrad.vjp_rules.scipy.optimize.by_products import withhold
+from npgrad.vjp_rules.scipy.optimize.by_products import refuse_fields
 from npgrad.vjp_rules.scipy.optimize.constraints import (
     Constraint,
     from_function,
@@ -43,7 +43,7 @@ def _tracked(solve: Solve, result: Any, objective: Any, *problem: Any) -> tuple[
     x, _, value = minimum(solve, objective, result[0], *problem)
     value = solve.attach(result[1], value)
     rest = {f"output {i}": each for i, each in enumerate(result[2:], 2)}
-    withhold(solve, rest, np.append(x, value), *rest)
+    refuse_fields(solve, rest, np.append(x, value), *rest)
     return x, value, *rest.values()
 
 
@@ -96,7 +96,7 @@ def fmin_l_bfgs_b(solve: Solve) -> Any:
         bounds, info = from_pairs(solve["bounds"], len(result[0])), result[2]
         problem = info["warnflag"] == 0, solve["x0"], bounds
         result = _tracked(solve, result, _objective_of_a_pair(solve), *problem)
-        withhold(solve, info, result[0], "grad")
+        refuse_fields(solve, info, result[0], "grad")
     return result
 
 
@@ -134,7 +134,7 @@ def fmin_slsqp(solve: Solve) -> Any:
 @solver("scipy.optimize", optimize.fmin_cobyla)
 def fmin_cobyla(solve: Solve) -> Any:
     if solve["consargs"] is not None:
-        cannot_be_replayed("has consargs=")
+        cannot_be_replayed("is given consargs=; put those values into the constraint functions")
     x = _run(solve, "func", "cons", consargs=solve["consargs"])
     if not solve.tapes:
         return x

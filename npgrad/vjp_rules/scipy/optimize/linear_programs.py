@@ -18,7 +18,7 @@ from scipy.sparse import csgraph, linalg
 
 from npgrad.core.values import on_host
 from npgrad.solver_support.callbacks import Solve, solver
-from npgrad.solver_support.sensitivity import generic
+from npgrad.solver_support.sensitivity import generic_direction
 from npgrad.vjp_rules.scipy.optimize.constraints import (
     from_sides,
     matrix_of,
@@ -26,12 +26,20 @@ from npgrad.vjp_rules.scipy.optimize.constraints import (
     plain,
     product,
 )
-from npgrad.vjp_rules.scipy.optimize.degeneracy import DEPENDENT, NOT_UNIQUE, anchor, moves
+from npgrad.vjp_rules.scipy.optimize.degeneracy import (
+    DEPENDENT,
+    NOT_UNIQUE,
+    moves,
+    zero_depending_on,
+)
 from npgrad.vjp_rules.scipy.optimize.implicit import UNCONVERGED
 from npgrad.vjp_rules.scipy.sparse.solvers import solve_factored
 
 ROUNDING = 1e-11  # After equilibration, a value counts as zero below this fraction of the largest.
-_AMBIGUOUS = "may not exist, since the marginals of a degenerate vertex need not be unique"
+_AMBIGUOUS = (
+    "may not exist, since the solution is a degenerate vertex, whose marginals need not be unique. "
+    "Remove redundant constraints, or change the data slightly"
+)
 
 
 class _Program:
@@ -99,7 +107,7 @@ class _Equations:
         augmented = [[1e-3 * sparse.eye_array(height), block], [block.T, None]]
         with suppress(RuntimeError):  # The block is singular.
             self._lu = linalg.splu(block if self.is_square else sparse.bmat(augmented, "csc"))
-            probe = generic((width,))
+            probe = generic_direction((width,))
             self.is_regular = np.allclose(self._solved(block @ probe), probe, rtol=1e-4)
 
     def _solved(self, r: Any) -> Any:
@@ -229,20 +237,21 @@ def linprog(solve: Solve) -> Any:
         return result
     if solve["method"].lower() == "highs" and np.any(solve.constant(solve["integrality"])):
         remedy = (
-            "Solve it on npgrad.stop_gradient of the data, and then fix the integers by bounds."
+            "First solve it with the data passed through npgrad.stop_gradient. Then solve it again "
+            "without integrality=, with bounds that fix the integer unknowns at the values found."
         )
         solve.refuse("integrality=", remedy)
     program = _Program(solve)
     found = result if result.success and "eqlin" in result else program.by_highs()
     if not found.success:
-        solve.refuse("a problem that has no optimum", "Check the status of the result.")
+        solve.refuse("a problem that has no optimum", "Check that it is feasible and bounded.")
     vertex = _Vertex(solve, program, found)
     about_x, about_value, about_marginals = (
         vertex.caveats() if result.success else [UNCONVERGED] * 3
     )
     x, count = vertex.x, program.inequalities
     value, slacks = program.c @ x, program.slacks(x)
-    zero = anchor(value, slacks, program.low, program.high)
+    zero = zero_depending_on(value, slacks, program.low, program.high)
 
     def attach(owner: Any, name: str, change: Any, caveat: str) -> None:
         owner[name] = solve.attach(owner[name], change + zero, caveat)

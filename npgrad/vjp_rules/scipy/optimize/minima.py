@@ -9,7 +9,7 @@ from scipy import optimize
 
 from npgrad.solver_support.callbacks import Solve, solver
 from npgrad.solver_support.operation import cannot_be_replayed
-from npgrad.vjp_rules.scipy.optimize.by_products import withhold
+from npgrad.vjp_rules.scipy.optimize.by_products import refuse_fields
 from npgrad.vjp_rules.scipy.optimize.constraints import (
     constraint_of,
     each_constraint,
@@ -53,10 +53,10 @@ def minimize(solve: Solve) -> Any:
     )
     result.fun = solve.attach(result.fun, value)
     change = np.append(result.x, result.fun)
-    withhold(solve, result, change, "hess", "hess_inv", "direc", "allvecs", "final_simplex")
+    refuse_fields(solve, result, change, "hess", "hess_inv", "direc", "allvecs", "final_simplex")
     # Without either, the gradient is 0 for all parameters, so its derivative of 0 is right.
     if bounds is not None or constraints:
-        withhold(solve, result, change, "jac", "grad", "multipliers", "v", "constr")
+        refuse_fields(solve, result, change, "jac", "grad", "multipliers", "v", "constr")
     return result
 
 
@@ -82,7 +82,7 @@ def minimize_scalar(solve: Solve) -> Any:
 )
 def global_minimum(solve: Solve) -> Any:
     """Differentiate the local minimum beside the best point that the search has found."""
-    cannot_be_replayed("may end elsewhere each time that it runs")
+    cannot_be_replayed("is a global search that may end at a different minimum on each call")
     bounds, given = listed(solve["bounds"]), listed(solve.get("constraints"))
     changed = {"bounds": plain(solve, bounds)}
     if given is not None:
@@ -94,7 +94,11 @@ def global_minimum(solve: Solve) -> Any:
     if not solve.tapes:
         return result
     if solve.get("vectorized") or np.any(solve.get("integrality")):
-        solve.refuse("vectorized= or integrality=", "Pass its result to minimize as a first guess.")
+        solve.refuse(
+            "vectorized= or integrality=",
+            "Run it with the parameters passed through npgrad.stop_gradient, and then pass its "
+            "result to scipy.optimize.minimize as the initial guess.",
+        )
     constraints = [constraint_of(solve, each) for each in each_constraint(given)]
     sides = from_pairs(bounds, np.size(result.x))
     # A search may use up its budget and still end at a good point, so the Newton step decides.
@@ -103,5 +107,5 @@ def global_minimum(solve: Solve) -> Any:
     )
     result.fun = solve.attach(result.fun, value)
     others = "population", "population_energies", "xl", "funl", "jac", "constr"
-    withhold(solve, result, np.append(result.x, result.fun), *others)
+    refuse_fields(solve, result, np.append(result.x, result.fun), *others)
     return result

@@ -31,21 +31,21 @@ class _Root(NamedTuple):
 
 def _newton(batch: Batch, owners: Any, x: Any) -> tuple[Any, Any]:
     """Return the Newton steps, and the roots' derivatives with axes (root, parameter, unknown)."""
-    values, slopes = batch.push(owners, x, in_point=True)
-    slopes = slopes.reshape(len(x), -1, x[0].size)
-    matrices = slopes[:, batch.size :]
+    values, derivatives = batch.push(owners, x, in_point=True)
+    derivatives = derivatives.reshape(len(x), -1, x[0].size)
+    matrices = derivatives[:, batch.size :]
     if x[0].size == 1:
         inverses = 1 / matrices
     else:
         inverses = np.linalg.inv(matrices)
         inverses[~(condition(matrices, inverses) < MAX_CONDITION)] = np.nan
     steps = (values.reshape(len(x), 1, -1) @ inverses)[:, 0]
-    return steps, -slopes[:, : batch.size] @ inverses
+    return steps, -derivatives[:, : batch.size] @ inverses
 
 
 def _together(batch: Batch) -> Any:
     x = np.array([job.problem.x for job in batch.jobs])
-    steps, slopes = _newton(batch, np.arange(len(x)), x)
+    steps, derivatives = _newton(batch, np.arange(len(x)), x)
     sizes = np.abs(x).reshape(steps.shape)
     if (rows := np.flatnonzero(~(np.abs(steps) <= EXACT * sizes).all(axis=1))).size:
         # An inexact root is accepted if its Newton step is small and hardly changes the
@@ -53,9 +53,9 @@ def _together(batch: Batch) -> Any:
         after = _newton(batch, rows, x[rows] - steps[rows].reshape(x[rows].shape))[1]
         allowed = SETTLED * np.abs(after).max(axis=2, keepdims=True)
         is_near = np.abs(steps[rows]).max(axis=1) <= SETTLED * sizes[rows].max(axis=1)
-        is_settled = is_near & (np.abs(after - slopes[rows]) <= allowed).all(axis=(1, 2))
-        slopes[rows] = np.where(is_settled[:, None, None], after, np.nan)
-    return slopes.reshape(len(x), batch.size, *x.shape[1:])
+        is_settled = is_near & (np.abs(after - derivatives[rows]) <= allowed).all(axis=(1, 2))
+        derivatives[rows] = np.where(is_settled[:, None, None], after, np.nan)
+    return derivatives.reshape(len(x), batch.size, *x.shape[1:])
 
 
 def _by_general_rule(solve: Solve, recorded: Recorded, root: _Root) -> tuple[Any, str]:

@@ -90,7 +90,7 @@ def fsolve(solve: Solve) -> Any:
         return _root_of(solve, "func", result, True)
     root, info, status, message = result
     root = _root_of(solve, "func", root, status == 1)
-    solve.withhold(info, root, "fjac", "r")
+    solve.refuse_fields(info, root, "fjac", "r")
     return root, info, status, message
 
 
@@ -105,7 +105,7 @@ def root(solve: Solve) -> Any:
             result.x = solved(solve, equation, result.x, result.success, solve["x0"])
         else:
             result.x = _root_of(solve, "fun", result.x, result.success)
-        solve.withhold(result, result.x, "fjac", "r", "cov_x")
+        solve.refuse_fields(result, result.x, "fjac", "r", "cov_x")
     return result
 
 
