@@ -1,4 +1,4 @@
-"""Shards that stay on Dask's workers, and move only if their worker is lost."""
+"""Keeps each shard on one Dask worker, and moves it only if that worker is lost."""
 
 from __future__ import annotations
 
@@ -18,12 +18,18 @@ from npgrad.core.values import as_plain
 from npgrad.distributed._evaluator import Part, Resident
 from npgrad.distributed._workers import at_least_one_worker
 
-MAX_LOSSES = 3  # Of one shard's worker in one step: a loss that crashes them would crash them all.
+# How often one shard may lose its worker in one step. Without a limit, a loss function that crashes
+# its worker would go on to crash them all.
+MAX_LOST_WORKERS = 3
 _LOST = (CancelledError, KilledWorker)
 
 
 class Cluster:
-    """Each shard has a home. Its tasks may run nowhere else, or Dask would move it about."""
+    """Evaluates a loss on shards that are stored on Dask's workers.
+
+    A shard's home is the worker that stores it. Its tasks are restricted to that worker, since Dask
+    would otherwise move the shard between workers.
+    """
 
     def __init__(self, loss: Callable[..., Any], shards: Sequence[Any], client: Any) -> None:
         self._loss, self._sources, self._client = loss, shards, client
@@ -31,13 +37,13 @@ class Cluster:
         self._residents: dict[str, Any] = {}
         self._homes: list[str | None] = [None] * len(shards)
         self._placed: list[Any] = [None] * len(shards)
-        self._settle()
+        self._place_shards()
 
-    def _settle(self) -> list[int]:
-        """Give each shard a home. Returns the shards that have moved."""
+    def _place_shards(self) -> list[int]:
+        """Give each shard a home, and return the indices of the shards that have moved."""
         before = list(self._placed)
-        for _ in range(MAX_LOSSES):
-            with suppress(OSError, KeyError):  # A worker went while something was sent to it.
+        for _ in range(MAX_LOST_WORKERS):
+            with suppress(OSError, KeyError):  # A worker was lost during a transfer to it.
                 self._send_homeless()
                 break
         else:
@@ -49,7 +55,7 @@ class Cluster:
             self._spread(threads)
 
     def _spread(self, threads: dict[str, int]) -> None:
-        """Each shard without a home goes to the worker that has the fewest."""
+        """Send each shard without a home to the worker with the fewest shards per thread."""
         self._residents = {w: r for w, r in self._residents.items() if w in threads}
         homeless = [i for i, home in enumerate(self._homes) if home not in self._residents]
         for i in homeless:
@@ -64,7 +70,7 @@ class Cluster:
 
     def _send(self, data: Any, home: str) -> Any:
         if dask.is_dask_collection(data):
-            # Only the last task is tied to the home: the others may have to run again without it.
+            # Restrict only the last task, since the others may have to rerun if the home is lost.
             anywhere = self._client.compute(data)
             return self._client.submit(tuple, anywhere, workers=[home], pure=False)
         return self._client.scatter([data], workers=[home], hash=False)[0]
@@ -72,7 +78,7 @@ class Cluster:
     def _submit(self, i: int, message: tuple[bytes, bytes]) -> Any:
         resident = self._residents[str(self._homes[i])]
         with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Sending large graph")  # It is the parameters.
+            warnings.filterwarnings("ignore", "Sending large graph")  # It holds the parameters.
             return self._client.submit(
                 Resident.evaluate, resident, self._placed[i], *message,
                 workers=[self._homes[i]], pure=False,
@@ -82,30 +88,31 @@ class Cluster:
         leaves, tree = flatten(params)
         arguments = list(map(as_plain, leaves)), args
         message = cloudpickle.dumps(skeleton(tree)), cloudpickle.dumps(arguments)
-        self._settle()
+        self._place_shards()
         if (loss := cloudpickle.dumps(self._loss)) != self._pickled_loss:
-            self._pickled_loss = loss  # Something that it closes over has changed.
+            self._pickled_loss = loss  # A value that the loss closes over has changed.
             self._residents = {home: self._send(Resident(loss), home) for home in self._residents}
         futures = [self._submit(i, message) for i in range(len(self._homes))]
         return [self._result(i, futures, message) for i in range(len(futures))]
 
     def _result(self, i: int, futures: list[Any], message: tuple[bytes, bytes]) -> Part:
-        losses, patience = 0, 1.0
+        lost, timeout = 0, 1.0
         while True:
             try:
-                return futures[i].result(timeout=patience)
+                return futures[i].result(timeout=timeout)
             except TimeoutError:
                 if futures[i].status == "error":
-                    raise  # The loss raised it.
-                patience *= 1.5  # Waiting also cuts a transfer short, so it has to get longer.
+                    raise  # The loss function itself raised this TimeoutError.
+                timeout *= 1.5  # The timeout also aborts a slow transfer, so it has to grow.
             except _LOST as error:
                 self._residents.pop(str(self._homes[i]), None)
-                if losses == MAX_LOSSES:
+                if lost == MAX_LOST_WORKERS:
                     raise RuntimeError(
-                        f"shard {i} lost its worker {losses + 1} times in one step. The loss may "
-                        "be crashing it, or running out of memory."
+                        f"shard {i} lost its worker {lost + 1} times in one step. The loss "
+                        "function may be crashing the worker, or running out of memory. If it is "
+                        "memory, use smaller shards."
                     ) from error
-                losses += 1
-            for moved in self._settle():
+                lost += 1
+            for moved in self._place_shards():
                 if moved >= i:
                     futures[moved] = self._submit(moved, message)

@@ -1,4 +1,4 @@
-"""The value and the gradient on one shard, wherever that runs."""
+"""Computes the value and the gradient on one shard, in a local thread or on a worker."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from npgrad.transforms.gradients import value_and_grad
 
 
 class Part(NamedTuple):
-    """What one shard contributes."""
+    """The value, the gradients and the warnings from one shard."""
 
     value: Any
     gradients: list[Any]  # One for each leaf of the parameters.
@@ -50,13 +50,14 @@ class Evaluator:
                 self._compiled.stats().traces != traces
                 and self._compiled._replays_without_effects()
             ):
-                # A replay rounds otherwise, and the result must not depend on who is new.
+                # A traced call rounds differently from a replay. Replay it, so that the result does
+                # not depend on whether this worker is new.
                 value, gradient = self._compiled(params, *shard)
         return Part(as_plain(value), list(map(as_plain, flatten(gradient)[0])), warnings)
 
 
 def _read_only(x: Any) -> Any:
-    """A write to a shard would last only as long as its worker."""
+    """Return a shard's array as read-only, since a write would be lost along with its worker."""
     return np.broadcast_to(x, x.shape) if type(x) is np.ndarray else x
 
 
@@ -75,7 +76,7 @@ class _OfLeaves(Wrapper):
 
 
 class Resident:
-    """Stays on a worker, and keeps the compiled loss from one step to the next."""
+    """An object that stays on a worker and keeps the compiled loss from one step to the next."""
 
     def __init__(self, loss: bytes) -> None:
         self._loss, self._lock = loss, forks.lock()

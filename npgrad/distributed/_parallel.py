@@ -1,4 +1,4 @@
-"""``data_parallel``: its arguments, local threads, and the sum of the shards' parts."""
+"""``data_parallel``, which checks the shards, evaluates them and adds up their results."""
 
 from __future__ import annotations
 
@@ -25,15 +25,18 @@ def _is_lazy(x: Any) -> bool:
 
 
 def _chunks_of_rows(arrays: tuple[Any, ...]) -> list[Any]:
-    """Dask arrays as one lazy tuple of ndarrays for each chunk of the first one's rows."""
+    """Split Dask arrays into lazy tuples of ndarrays, along the row chunks of the first array."""
     import dask
 
     rows = arrays[0].chunks[0]
-    # Chunks of unknown length cannot be cut again, so their numbers have to agree as they are.
+    # Chunks of unknown length cannot be rechunked, so the numbers of chunks have to agree already.
     known = not np.isnan(sum(rows))
     lengths = [x.shape[0] if known else x.numblocks[0] for x in arrays]
     if len(set(lengths)) > 1:
-        raise ValueError(f"the Dask arrays need the same rows, but have {lengths}")
+        raise ValueError(
+            f"the Dask arrays need the same rows, but they have {lengths} "
+            + ("rows" if known else "chunks of rows")
+        )
     whole = [
         x.rechunk({**dict.fromkeys(range(1, x.ndim), -1), **({0: rows} if known else {})})
         for x in arrays
@@ -61,7 +64,7 @@ class _Threads:
 
     def __call__(self, params: Any, args: tuple[Any, ...]) -> list[Part]:
         with ThreadPoolExecutor(min(CORES, len(self._shards))) as pool:
-            futures = [  # Each in a copy of the context, which holds np.errstate.
+            futures = [  # Each runs in a copy of the context variables, which hold np.errstate.
                 pool.submit(copy_context().run, self._evaluator, params, (*shard, *args))
                 for shard in self._shards
             ]
@@ -74,7 +77,10 @@ class _DataParallel:
 
     def __call__(self, params: Any, *args: Any) -> tuple[Any, Any]:
         if context.transforms:
-            raise NonDifferentiableError("the gradient from data_parallel cannot be differentiated")
+            raise NonDifferentiableError(
+                "the gradient from data_parallel cannot be differentiated. To differentiate "
+                "further, add up the losses of the shards in an ordinary loop."
+            )
         leaves, tree = flatten(params)
         if context.trace is not None:
             context.trace.abandon("it calls data_parallel, which compiles the loss by itself")
@@ -100,18 +106,55 @@ def _total(terms: Any) -> Any:
 
 
 def data_parallel(loss: Callable[..., Any], shards: Any, client: Any = None) -> Any:
-    """The function from ``params`` to the value and the gradient of the sum over all shards.
+    """Return a function that computes a loss and its gradient over shards of data, in parallel.
 
-    That is ``sum(loss(params, *shard) for shard in shards)``, added in this order. The loss is
-    compiled with ``jit``, once in each process. Further arguments reach it after the shard's.
+    A shard is one part of the data. The total loss is
+    ``sum(loss(params, *shard) for shard in shards)``, added in that order. The shards are
+    evaluated in local threads, or on the workers of a Dask cluster.
 
-    Args:
-        shards: A list of tuples of arrays, or one tuple of Dask arrays chunked by rows. Leave them
-            unchanged: they are sent once, and again only if their worker is lost.
-        client: A ``dask.distributed.Client``. Without one, local threads do the work.
+    Parameters
+    ----------
+    loss : callable
+        ``loss(params, *shard, *args)``, which returns a real scalar. It is compiled with
+        `npgrad.jit` once in each process, and should have no side effects.
+    shards : list of tuples of arrays, or tuple of Dask arrays
+        A tuple of arrays for each shard, or one tuple of Dask arrays whose chunks of rows are the
+        shards. Do not change the arrays afterwards: they are sent to the workers once, and again
+        only if a worker is lost.
+    client : dask.distributed.Client, optional
+        The client of the cluster to use. By default, local threads do the work.
+
+    Returns
+    -------
+    callable
+        ``f(params, *args)``, which returns the total loss and its gradient with respect to
+        ``params``. The parameters may be an array, nested tuples, lists and dicts of arrays, or a
+        module, and the gradient has the same structure. ``f`` cannot itself be differentiated.
+
+    Raises
+    ------
+    RuntimeError
+        If the cluster has no worker and does not ask for one within 20 seconds.
+
+    See Also
+    --------
+    npgrad.value_and_grad : Compute a value and a gradient in one call, without shards.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import npgrad
+    >>> from npgrad.distributed import data_parallel
+    >>> def loss(w, x, y):
+    ...     return np.sum((w * x - y) ** 2)
+    >>> x = np.arange(8.0)
+    >>> shards = list(zip(np.array_split(x, 2), np.array_split(3 * x, 2)))
+    >>> value, gradient = data_parallel(loss, shards)(2.0)
+    >>> print(value, gradient)
+    140.0 -280.0
     """
     if not callable(loss):
-        raise TypeError(f"npgrad needs a function here, not a {type(loss).__name__}")
+        raise TypeError(f"data_parallel needs a function as its loss, not a {type(loss).__name__}")
     if client is None:
         return _DataParallel(_Threads(loss, _as_shards(shards)))
     from npgrad.distributed._cluster import Cluster  # Imports Dask.

@@ -1,4 +1,4 @@
-"""Waiting for a cluster's first worker."""
+"""Waits for a cluster's first worker."""
 
 from __future__ import annotations
 
@@ -9,14 +9,15 @@ from typing import Any
 
 from npgrad.errors import warn
 
-QUIET_SECONDS = 10.0  # Then the user hears what the wait is for.
-HOPELESS_SECONDS = 20.0  # Of a cluster that asks for no worker. Someone may yet scale it by hand.
+QUIET_SECONDS = 10.0  # After this long, a warning tells the user what the wait is for.
+# How long to wait for a cluster that asks for no worker. Someone may still scale it by hand.
+HOPELESS_SECONDS = 20.0
 _POLL_SECONDS = 0.05
 
 
 @contextmanager
 def at_least_one_worker(client: Any) -> Iterator[dict[str, int]]:
-    """Gives the number of threads of each worker, once there is one."""
+    """Wait until the cluster has a worker, and yield the number of threads of each worker."""
     if threads := client.nthreads():
         yield threads
         return
@@ -34,7 +35,7 @@ def _first_workers(client: Any, demand: Any) -> dict[str, int]:
     while not (threads := client.nthreads()):
         now = time.monotonic()
         if demand.status == "error":
-            demand.result()  # The scheduler has a limit of its own for this wait.
+            demand.result()  # Raise the error from the scheduler's own timeout for this wait.
         if _may_get_workers(client.cluster):
             expected = now
             if not has_warned and now - start > QUIET_SECONDS:
@@ -51,7 +52,7 @@ def _first_workers(client: Any, demand: Any) -> dict[str, int]:
 
 
 def _may_get_workers(cluster: Any) -> bool:
-    """Of a cluster that is known only by its address, nothing can be told."""
+    """Return whether a cluster may start workers. Assume so if only its address is known."""
     adaptive = getattr(cluster, "_adaptive", None)
     adapts = adaptive is not None and adaptive.periodic_callback and adaptive.maximum > 0
     return bool(adapts or getattr(cluster, "plan", True))

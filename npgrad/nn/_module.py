@@ -1,4 +1,4 @@
-"""``Module``: an object whose ``Array`` attributes are its parameters."""
+"""``Module``, the base class of layers and models, and ``Parameter``, a trainable array."""
 
 from __future__ import annotations
 
@@ -27,7 +27,28 @@ class _MatchesParameters(type):
 
 
 class Parameter(metaclass=_MatchesParameters):
-    """A copy of ``data``, as an ``Array`` that requires a gradient unless it is frozen."""
+    """A trainable array, for use as an attribute of a `Module`.
+
+    ``Parameter(data)`` returns an `npgrad.Array` that holds a copy of `data` and requires a
+    gradient. ``isinstance(x, Parameter)`` tells whether an array is a parameter.
+
+    Parameters
+    ----------
+    data : array_like
+        The initial values.
+    requires_grad : bool, default True
+        If False, the parameter is frozen. A module still lists and saves it, but it is not
+        trained until you set its ``requires_grad`` to True.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import npgrad
+    >>> w = npgrad.nn.Parameter([1.0, 2.0])
+    >>> np.sum(w**2).backward()
+    >>> print(w.grad)
+    [2. 4.]
+    """
 
     def __new__(cls, data: Any, requires_grad: bool = True) -> Array:  # type: ignore[misc]
         data = detached_view(data) if isinstance(data, Array) else data
@@ -37,7 +58,7 @@ class Parameter(metaclass=_MatchesParameters):
 
 
 def _thawed(module: Module, require_gradients: list[bool | None]) -> Module:
-    """Pickles from version 0.1.0 call this, as their arrays do not hold their own roles."""
+    """Restore ``requires_grad`` in a pickle from version 0.1.0, whose arrays did not store it."""
     arrays = [x for _, x in walk(module) if isinstance(x, Array)]
     for x, wanted in zip(arrays, require_gradients, strict=True):
         if wanted is not None:
@@ -47,11 +68,35 @@ def _thawed(module: Module, require_gradients: list[bool | None]) -> Module:
 
 
 class Module(Holder):
-    """The base of layers and models. Calling one calls its ``forward``.
+    """The base class of layers and models.
 
-    Its parameters are the ``Parameter`` objects that it holds, directly or in modules, containers
-    and closures. Its other arrays are buffers: they are saved and moved, but not trained. As an
-    argument of ``grad``, it gives a module that holds the gradients in place of the parameters.
+    In a subclass, assign parameters and layers to attributes, and define `forward`. Calling the
+    module calls its `forward`. There is no need to call ``super().__init__()``.
+
+    A module's parameters are the `Parameter` arrays that it holds, directly or inside other
+    modules, containers and closures. Its other arrays are buffers, which are saved but not
+    trained. Differentiating with respect to a module, as with `npgrad.grad`, gives a module of
+    the same class that holds the gradients in place of the parameters.
+
+    Attributes
+    ----------
+    training : bool
+        True unless `eval` has been called. `forward` can read it, for example to turn off dropout.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import npgrad
+    >>> class Scale(npgrad.nn.Module):
+    ...     def __init__(self):
+    ...         self.gain = npgrad.nn.Parameter(2.0)
+    ...
+    ...     def forward(self, x):
+    ...         return self.gain * x
+    >>> model = Scale()
+    >>> gradient = npgrad.grad(lambda model: np.sum(model(np.array([1.0, 2.0]))))(model)
+    >>> gradient.gain.item()
+    3.0
     """
 
     training = True
@@ -60,35 +105,161 @@ class Module(Holder):
         return self.forward(*args, **kwargs)
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
-        """What the module computes. Define it in your subclass."""
+        """Compute the module's output.
+
+        Define this method in your subclass, with any parameters that it needs. Calling the module
+        calls it.
+
+        Parameters
+        ----------
+        *args : object
+            The positional arguments of the call.
+        **kwargs : object
+            The keyword arguments of the call.
+
+        Returns
+        -------
+        object
+            Whatever the subclass computes. The base class raises ``NotImplementedError``.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> import npgrad
+        >>> class ReLU(npgrad.nn.Module):
+        ...     def forward(self, x):
+        ...         return np.maximum(x, 0)
+        >>> print(ReLU()(np.array([-1.0, 2.0])))
+        [0. 2.]
+        """
         raise NotImplementedError(f"{type(self).__name__} has no forward method")
 
     def named_parameters(self) -> list[tuple[str, Array]]:
-        """Each parameter once, with a name such as ``"layers.0.weight"``."""
+        """Return the parameters with their names.
+
+        Returns
+        -------
+        list of (str, npgrad.Array)
+            Each parameter once, with the path that leads to it, such as ``"layers.0.weight"``.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> import npgrad
+        >>> [(name, p.shape) for name, p in npgrad.nn.Linear(3, 2).named_parameters()]
+        [('weight', (2, 3)), ('bias', (2,))]
+        """
         return [(name, x) for name, x in walk(self) if role_of(x)]
 
     def parameters(self) -> list[Array]:
-        """Each parameter once, in the order in which the attributes were set."""
+        """Return the parameters of this module and of all modules inside it.
+
+        Returns
+        -------
+        list of npgrad.Array
+            Each parameter once, frozen ones included, in the order of the attributes.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> import npgrad
+        >>> model = npgrad.nn.Linear(3, 2)
+        >>> sum(p.size for p in model.parameters())
+        8
+        >>> opt = npgrad.optim.Adam(model.parameters())
+        """
         return [x for _, x in self.named_parameters()]
 
     def zero_grad(self) -> None:
-        """Set the ``.grad`` of each parameter to ``None``."""
+        """Set the ``.grad`` of each parameter to None.
+
+        Each call of ``backward()`` adds to ``.grad``, so clear it once in every training step.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> import npgrad
+        >>> model = npgrad.nn.Linear(3, 1)
+        >>> model(np.ones(3)).sum().backward()
+        >>> model.zero_grad()
+        >>> print(model.weight.grad)
+        None
+        """
         for parameter in self.parameters():
             parameter.grad = None
 
     def train(self, mode: bool = True) -> Self:
-        """Set ``training`` here and in all modules below, for ``forward`` to look at."""
+        """Set the attribute ``training`` of this module and of all modules inside it.
+
+        The attribute has an effect only where a `forward` method reads it, as in
+        ``dropout(x, training=self.training)``.
+
+        Parameters
+        ----------
+        mode : bool, default True
+            True for training, and False for evaluation.
+
+        Returns
+        -------
+        Module
+            This module.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> import npgrad
+        >>> npgrad.nn.Linear(3, 2).eval().train().training
+        True
+        """
         for _, module in list(walk(self)):
             if isinstance(module, Module):
                 module.training = mode
         return self
 
     def eval(self) -> Self:
-        """``train(False)``."""
+        """Set the attribute ``training`` to False in this module and in all modules inside it.
+
+        This is ``train(False)``. Gradients are still recorded; `npgrad.no_grad` turns that off.
+
+        Returns
+        -------
+        Module
+            This module.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> import npgrad
+        >>> npgrad.nn.Linear(3, 2).eval().training
+        False
+        """
         return self.train(False)
 
     def to(self, device: Any = None, dtype: Any = None) -> Self:
-        """Move each ``Array`` to a device, or cast the real ones to a float dtype, in place."""
+        """Move the module to a device, or cast it to another float dtype, in place.
+
+        This changes the parameters, their gradients, and the buffers that are `npgrad.Array`
+        objects. Buffers that are NumPy arrays stay as they are. Create the optimiser afterwards.
+
+        Parameters
+        ----------
+        device : str, optional
+            The device, such as ``'cpu'`` or ``'cuda'``. A dtype may also be passed here.
+        dtype : dtype, optional
+            The float dtype for the real floating-point arrays. The others keep their dtype.
+
+        Returns
+        -------
+        Module
+            This module.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> import npgrad
+        >>> npgrad.nn.Linear(3, 2).to(dtype=np.float32)
+        Linear(weight: float32[2, 3], bias: float32[2])
+        """
         if dtype is None and not isinstance(device, str | None):
             device, dtype = None, device
         if dtype is not None and np.dtype(dtype).kind != "f":
@@ -99,7 +270,10 @@ class Module(Holder):
         return self
 
     def _arrays(self) -> dict[str, Any]:
-        """The parameters, then the buffers. A private attribute or a kept activation is none."""
+        """Return the parameters and then the buffers, by name.
+
+        Private attributes and stored activations do not count as buffers.
+        """
         buffers = {
             name: x
             for name, x in walk(self, through=COLLECTIONS)
@@ -109,11 +283,47 @@ class Module(Holder):
         return self._held() | buffers
 
     def state_dict(self) -> dict[str, np.ndarray[Any, Any]]:
-        """Copies of the parameters and the buffers, as plain arrays with flat names."""
+        """Return copies of the parameters and the buffers.
+
+        A buffer whose name starts with an underscore is left out.
+
+        Returns
+        -------
+        dict of str to ndarray
+            NumPy arrays under flat names, which ``np.savez(file, **state)`` can store.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> import npgrad
+        >>> state = npgrad.nn.Linear(3, 2).state_dict()
+        >>> {name: x.shape for name, x in state.items()}
+        {'weight': (2, 3), 'bias': (2,)}
+        """
         return export_state(self._arrays())
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        """Take the values from ``state_dict()`` or ``np.load``. A mismatch changes nothing."""
+        """Overwrite the parameters and the buffers with saved values, in place.
+
+        Parameters
+        ----------
+        state_dict : mapping of str to array_like
+            The result of `state_dict`, or of ``np.load`` on a file that holds it.
+
+        Raises
+        ------
+        ValueError
+            If the names, shapes or dtypes do not match. Nothing is changed in that case.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> import npgrad
+        >>> model = npgrad.nn.Linear(2, 1)
+        >>> model.load_state_dict({"weight": [[1.0, 2.0]], "bias": [0.5]})
+        >>> model(np.ones(2)).item()
+        3.5
+        """
         load_state(self._arrays(), state_dict, type(self).__name__)
 
     def __repr__(self) -> str:
@@ -124,27 +334,27 @@ class Module(Holder):
         return self._holding(self.parameters())
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
-        found, twins = [x for _, x in walk(self)], {}
+        found, clones = [x for _, x in walk(self)], {}
         for x in found:
             if isinstance(x, Module):
-                twins[id(x)] = memo.setdefault(id(x), object.__new__(type(x)))
+                clones[id(x)] = memo.setdefault(id(x), object.__new__(type(x)))
             elif isinstance(x, Array):
-                twins[id(x)] = copy.deepcopy(x, memo)
-        twins |= {id(twin): twin for twin in twins.values()}
+                clones[id(x)] = copy.deepcopy(x, memo)
+        clones |= {id(clone): clone for clone in clones.values()}
         for x in found:
             if isinstance(x, Module) and not vars(memo[id(x)]):
-                # deepcopy takes a function as it is, with the original layers in its closure.
-                vars(memo[id(x)]).update(replaced(copy.deepcopy(vars(x), memo), twins))
+                # deepcopy does not copy functions, so closures still hold the original layers.
+                vars(memo[id(x)]).update(replaced(copy.deepcopy(vars(x), memo), clones))
         return memo[id(self)]
 
     def __reduce_ex__(self, protocol: Any) -> Any:
-        """A kept activation goes as a constant. By itself it refuses to be pickled."""
+        """Pickle stored activations as constants, since tracked values cannot be pickled."""
         recipe = with_public_class(self, super().__reduce_ex__(protocol))
         found = [x for _, x in walk(self)]
         constants = {id(x): _detached(x) for x in found if _is_activation(x)}
         if not constants:
             return recipe
-        # Modules and parameters stay themselves, as an optimiser in the pickle may hold them.
+        # Do not copy modules or parameters, since an optimiser in the pickle may refer to them.
         return replaced(recipe, constants | {id(x): x for x in found if isinstance(x, Module)})
 
     def _held(self) -> dict[str, Any]:
@@ -157,8 +367,8 @@ class Module(Holder):
         for name, x in found:
             if not role_of(x) and node_on(AMBIENT, x) and link_of(x).storage in storages:
                 raise NonDifferentiableError(
-                    f"{type(self).__name__}.{name} is a view of a parameter, which a copy of the "
-                    "module cannot follow. Take the view in forward, or make it a property."
+                    f"{type(self).__name__}.{name} is a view of a parameter, so its gradient would "
+                    "not reach that parameter. Take the view in forward, or make it a property."
                 )
         return replaced(
             self, dict(zip(map(id, parameters), map(in_place_of_parameter, arrays), strict=True))
@@ -167,9 +377,9 @@ class Module(Holder):
     def _settings(self) -> list[Any]:
         return settings(self)
 
-    def _take_over(self, twin: Holder) -> None:
+    def _take_over(self, clone: Holder) -> None:
         modules = {name: x for name, x in walk(self) if isinstance(x, Module)}
-        for path, copied in list(walk(twin)):
+        for path, copied in list(walk(clone)):
             if isinstance(copied, Module) and path in modules:
                 mine = vars(modules[path])
                 for name, value in vars(copied).items():

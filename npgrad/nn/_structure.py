@@ -1,4 +1,4 @@
-"""What a module holds, however it holds it, and copies of it that hold something else."""
+"""Walks the objects that a module holds, and copies a module with some of its arrays replaced."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _ATOMS = frozenset({*SCALAR_TYPES, str, bytes, type(None)})
 
 
 def _is_record(obj: Any) -> bool:
-    """Whether it is one of the user's own objects, whose attributes may be layers."""
+    """Return whether ``obj`` is one of the user's own objects, whose attributes may be layers."""
     module = type(obj).__module__
     own = owner_of_module(module) == "entered" and not module.startswith("npgrad")
     return (own or type(obj) is SimpleNamespace) and type(getattr(obj, "__dict__", None)) is dict
@@ -30,11 +30,12 @@ def _is_record(obj: Any) -> bool:
 
 def _cells(f: FunctionType) -> Iterator[tuple[str, Any]]:
     for name, cell in zip(f.__code__.co_freevars, f.__closure__ or (), strict=True):
-        with suppress(ValueError):  # It is empty.
+        with suppress(ValueError):  # The cell is empty.
             yield name, cell.cell_contents
 
 
 def children(obj: Any) -> dict[Any, Any]:
+    """Return the items, attributes or closure variables that an object holds directly."""
     if isinstance(obj, Value | np.ndarray | type):
         return {}
     if isinstance(obj, dict):
@@ -53,7 +54,10 @@ def children(obj: Any) -> dict[Any, Any]:
 
 
 def walk(obj: Any, through: Any = object) -> Iterator[tuple[str, Any]]:
-    """All that lies in and below an object, once each, with dotted names."""
+    """Yield an object and everything inside it, once each, with dotted names.
+
+    Only instances of ``through`` are searched for children.
+    """
     seen: dict[int, Any] = {}
     stack = [("", obj)]
     while stack:
@@ -69,14 +73,18 @@ def walk(obj: Any, through: Any = object) -> Iterator[tuple[str, Any]]:
 
 
 def replaced(obj: Any, new: dict[int, Any]) -> Any:
-    """An object with other arrays in it. ``new`` has them by the ids of the old ones."""
+    """Return ``obj`` with the objects whose ids are keys of ``new`` replaced by their values.
+
+    Modules are always copied, and other containers only if something in them changes. ``new`` also
+    serves as the memo, so it gains an entry for each object that is visited.
+    """
     if type(obj) in _ATOMS or id(obj) in new:
         return new.get(id(obj), obj)
     if isinstance(obj, Holder):
-        twin = new[id(obj)] = object.__new__(type(obj))
-        vars(twin).update({name: replaced(child, new) for name, child in vars(obj).items()})
-        return twin
-    new[id(obj)] = obj  # In case it holds itself.
+        clone = new[id(obj)] = object.__new__(type(obj))
+        vars(clone).update({name: replaced(child, new) for name, child in vars(obj).items()})
+        return clone
+    new[id(obj)] = obj  # This ends the recursion if the object holds itself.
     old = children(obj)
     items = {key: replaced(child, new) for key, child in old.items()}
     if any(items[key] is not child for key, child in old.items()):
@@ -100,20 +108,24 @@ def _rebuilt(obj: Any, items: dict[Any, Any]) -> Any:
         f = FunctionType(obj.__code__, obj.__globals__, None, items["__defaults__"], tuple(cells))
         f.__kwdefaults__ = obj.__kwdefaults__
         return f
-    twin = copy.copy(obj)
-    (twin if isinstance(twin, dict) else vars(twin)).update(items)
-    return twin
+    clone = copy.copy(obj)
+    (clone if isinstance(clone, dict) else vars(clone)).update(items)
+    return clone
 
 
 def settings(module: Holder) -> list[Any]:
-    """What the copies of a module share with it, and the names and types of what they do not."""
+    """Return a flat description of everything in a module except its parameters' values.
+
+    It lists the objects that a copy would share with the module, and the paths and types of those
+    that would be copied.
+    """
     copies: dict[int, Any] = {id(x): object() for x in module._held().values()}
     replaced(module, copies)
     copied = [(path, x) for path, x in walk(module) if copies.get(id(x), x) is not x]
     paths = {id(x): path for path, x in copied}
     found: list[Any] = []
     for path, obj in copied:
-        # A closure stands for itself, since its code and its globals are not among its children.
+        # List a closure itself, since its code and its globals are not among its children.
         found += [path, obj if isinstance(obj, FunctionType | Wrapper) else type(obj)]
         found += [obj.__func__] if isinstance(obj, MethodType) else []
         for key, child in children(obj).items():

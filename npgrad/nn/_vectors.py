@@ -1,4 +1,4 @@
-"""A nest of arrays as one vector, which is what SciPy's optimisers take."""
+"""``ravel``, which flattens a pytree of arrays into the one vector that SciPy's solvers take."""
 
 from __future__ import annotations
 
@@ -19,12 +19,38 @@ from npgrad.memory.indexing import detached_view
 
 
 def ravel(nest: Any) -> tuple[Any, Callable[[Any], Any]]:
-    """All numbers of a nest or a ``Module`` as one vector, and the function that undoes that.
+    """Flatten nested arrays or a module into one vector, and return a function that undoes it.
 
-    Both directions can be differentiated by a transform. Outside one, the vector is plain.
+    Use this to hand structured parameters to code that expects a vector, such as SciPy's
+    optimisers. Both directions can be differentiated by `npgrad.grad` and the other transforms.
+
+    Parameters
+    ----------
+    nest : array, nested containers of arrays, or Module
+        Arrays and numbers in nested tuples, lists and dicts, or a module, whose parameters are
+        taken. Strings, bools and None are left out of the vector, and `unravel` puts them back.
+
+    Returns
+    -------
+    vector : array
+        All the numbers, in the order of their containers. It is an ordinary NumPy array, unless
+        the numbers are being differentiated.
+    unravel : callable
+        ``unravel(vector)`` builds the original structure from any vector of that length, with the
+        original shapes and dtypes. Integers become floats.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import npgrad
+    >>> vector, unravel = npgrad.nn.ravel({"w": np.array([[1.0, 2.0]]), "b": 3.0})
+    >>> print(vector)
+    [1. 2. 3.]
+    >>> print(unravel(10 * vector)["w"])
+    [[10. 20.]]
     """
     leaves, tree = flatten(nest)
-    places: list[Any] = []  # For each leaf: itself, or how to get it from the vector.
+    places: list[Any] = []  # For each leaf, the leaf itself or how to read it from the vector.
     tree, parts, size = skeleton(tree), [], 0
     for leaf in leaves:
         if isinstance(leaf, str | bytes | bool | None):

@@ -1,4 +1,4 @@
-"""Compiling a function that an optimiser keeps calling, once that pays."""
+"""Compiles a function that an optimiser keeps calling, once that is expected to save time."""
 
 from __future__ import annotations
 
@@ -12,9 +12,9 @@ from npgrad.compiler.policy import Policy
 
 
 class AutoJit:
-    """A function that runs eagerly at first, and compiled once the compiler's policy says so.
+    """A function that runs uncompiled at first, and compiled once the compiler's policy says so.
 
-    ``jit=True`` compiles from the first call, and ``jit=False`` never does, not even a loop.
+    ``jit=True`` compiles from the first call. ``jit=False`` compiles nothing, not even hot loops.
     """
 
     def __init__(self, f: Callable[..., Any], jit: bool | None) -> None:
@@ -27,7 +27,7 @@ class AutoJit:
         return compiled(*args) if compiled else self.eagerly(self._f, *args)
 
     def begin_call(self) -> Callable[..., Any] | None:
-        """The compiled function, or ``None`` if the caller is to do this call's work eagerly."""
+        """Return the compiled function, or ``None`` if this call is to run uncompiled."""
         if self._compiled is None and self._decides and self.policy.has_begun:
             self._compiled = Compiled(self._f, strict=False, quiet=True, policy=self.policy)
         if self._compiled is None:
@@ -35,6 +35,6 @@ class AutoJit:
         return self._compiled
 
     def eagerly(self, work: Callable[..., Any], *args: Any) -> Any:
-        """Do some of the present call's work, and count it."""
+        """Run part of the current call uncompiled, and count its cost towards compiling."""
         with loops_in_python() if self._never_compiles else nullcontext():
             return self.policy.run(work, *args)

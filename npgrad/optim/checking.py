@@ -1,7 +1,7 @@
-"""Checking a finished run against plain differences, and going on with those if they do better.
+"""Checks a finished run against finite differences, and repeats it with them if they disagree.
 
-The probes come after the run, so that a cache or a warm start in the user's function is never
-moved while the method depends on it.
+The check comes after the run, so that its calls never disturb a cache or a warm start in the user's
+function while the method depends on it.
 """
 
 from __future__ import annotations
@@ -17,16 +17,17 @@ from npgrad.optim.derivatives import Exact
 from npgrad.optim.differencing import Differences
 from npgrad.optim.probing import MAX_COLUMNS, Fault, Limits, Prober, Suspicion
 
-FEASIBLE = 1e-5
-# The part of the whole descent by which differences have to do better, and the part of itself by
-# which a parameter has to move. Any second run gains a little on the method's own tolerance.
-ROUGH_MARGIN = 1e-3
+FEASIBLE = 1e-5  # The largest violation of a constraint that counts as satisfying it.
+# Any second run gains a little on the method's own tolerance. So it has to lower the cost by a
+# fraction of the total decrease, and move a parameter by a fraction of its size. These are the
+# fractions.
+ROUGH_MARGIN = 1e-3  # If a solver's tolerance could explain the disagreement.
 MARGIN = 1e-6
-END_MARGIN = 1e-10  # Where the method has stopped on a wrong derivative, any real gain counts.
+END_MARGIN = 1e-10  # If the method has stopped on a wrong derivative, any real gain counts.
 
 
 class Outcome(NamedTuple):
-    """What a run has returned, where it ended, and how good that is."""
+    """The result of one run, with its final point, its cost and its constraint violation."""
 
     result: Any
     x: Any
@@ -38,7 +39,7 @@ ExactT = TypeVar("ExactT", bound=Exact)
 
 
 class Check:
-    """The check of one call of an optimiser. It is made before the run, and used after it."""
+    """The derivative check for one call of an optimiser, created before the run and used after."""
 
     def __init__(self) -> None:
         self._solves = context.counts.solves
@@ -46,27 +47,28 @@ class Check:
         self._probers: dict[Exact, Prober] = {}
 
     def add(self, exact: ExactT, name: str) -> ExactT:
-        """Have a function checked. ``name`` is what a warning calls it."""
+        """Register a function for the check, and return it. Warnings call it ``name``."""
         self._functions[exact] = name
         return exact
 
     def calls(self, exact: Exact | None) -> int:
-        """How often the check has called a function, in probes and in further runs."""
+        """Return how often the check has called a function, in probes and in further runs."""
         return self._probers[exact].calls if exact and exact in self._probers else 0
 
     def best(
         self,
         outcome: Outcome,
-        again: Callable[[Any, list[Differences]], Outcome | None],
+        rerun: Callable[[Any, list[Differences]], Outcome | None],
         limits: Limits,
         given_step: Any,
         first_cost: float | None = None,
     ) -> Outcome:
-        """The ``outcome``, or with a warning a better one.
+        """Return ``outcome``, or a better outcome from finite differences, with a warning.
 
-        Args:
-            again: Runs the method from a point, with a stand-in for each function that was added.
-            first_cost: The cost at the start, if a gain is to be held against the whole descent.
+        ``rerun(x, substitutes)`` runs the method again from ``x``, with a ``Differences`` object in
+        place of each function that was added. ``given_step`` is the user's step for SciPy's finite
+        differences. With ``first_cost``, the cost at the start, a gain is measured against the
+        total decrease of the cost and not against the cost itself.
         """
         ends = {exact: (exact.first, exact.last) for exact in self._functions}
         if not ends or not all(first for first, _ in ends.values()):
@@ -87,7 +89,7 @@ class Check:
             if not suspicions:
                 continue
             origin = np.array(outcome.x if at_end else start, start.dtype)
-            other = again(origin, self._stand_ins(suspicions))
+            other = rerun(origin, self._substitutes(suspicions))
             fault = max(suspicion.fault for suspicion in suspicions.values())
             margin = ROUGH_MARGIN if fault is Fault.ROUGH else END_MARGIN if at_end else MARGIN
             if other and _is_better(other, best, margin, first_cost):
@@ -95,14 +97,19 @@ class Check:
                 best = other
                 if message or fault > Fault.KINK:  # At a kink the derivative was not wrong.
                     message = _message(names, at_end, outcome, other)
-        for prober in self._probers.values():  # What the function stores is left at the result.
-            prober.beside(np.array(best.x, start.dtype))
+        # Leave whatever the function stores, such as a warm start, at the final point.
+        for prober in self._probers.values():
+            prober.evaluate_nearby(np.array(best.x, start.dtype))
         if message:
             warn(message, GradientWarning)
         return best
 
-    def _stand_ins(self, suspicions: dict[Exact, Suspicion]) -> list[Differences]:
-        """With few parameters every function gets differences, as it would from SciPy."""
+    def _substitutes(self, suspicions: dict[Exact, Suspicion]) -> list[Differences]:
+        """Return a ``Differences`` object for each function.
+
+        With few parameters, even a function that is not suspected gets finite differences, as it
+        would from SciPy.
+        """
         shared = next(iter(suspicions.values()))
         if shared.scales.size > MAX_COLUMNS:
             shared = shared._replace(columns=())
@@ -110,6 +117,7 @@ class Check:
 
 
 def _is_better(new: Outcome, old: Outcome, margin: float, first_cost: float | None) -> bool:
+    """Return whether ``new`` is at another point, and more feasible or clearly lower in cost."""
     moved = np.abs(new.x - old.x) > max(margin, MARGIN) * np.maximum(np.abs(new.x), np.abs(old.x))
     if not (moved.any() and np.isfinite(new.cost)):
         return False
@@ -124,11 +132,12 @@ def _message(names: Sequence[str], at_end: bool, old: Outcome, new: Outcome) -> 
     many = np.size(old.x) > MAX_COLUMNS
     return (
         f"the derivative of {' and '.join(dict.fromkeys(names))} disagrees with finite differences "
-        f"{'where the method stopped' if at_end else 'at the start'}, and differences end at a "
-        f"better point (cost {new.cost:.6g}, not {old.cost:.6g}), so the result is theirs. "
-        + ("Of so many parameters only some were given differences. " if many else "")
-        + "The derivative of the code is not that of the function if a value comes from bisection "
-        "or another hand-written solver, a warm start, a cache of the last point, rounding, text, "
-        "a branch for a special case or stop_gradient. Use one of SciPy's solvers, remove the "
-        "shortcut, or pass jac='3-point'."
+        f"{'where the method stopped' if at_end else 'at the start'}. A second run with finite "
+        f"differences reached a better point (cost {new.cost:.6g}, not {old.cost:.6g}), so that "
+        "is the result. "
+        + ("With so many parameters, only some were given finite differences. " if many else "")
+        + "npgrad differentiates the steps that your code takes, which misleads if a value comes "
+        "from bisection or another hand-written solver, a warm start, a cache of the last point, "
+        "rounding, text, a branch for a special case or stop_gradient. Use one of SciPy's solvers, "
+        "remove the shortcut, or pass jac='3-point'."
     )

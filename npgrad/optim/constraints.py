@@ -1,4 +1,4 @@
-"""The constraints of ``minimize``, with the derivatives that they lack."""
+"""Adds the missing derivatives to the constraints of ``minimize``."""
 
 from __future__ import annotations
 
@@ -19,9 +19,10 @@ _UPPER_LIMITS = {"eq": 0.0, "ineq": np.inf}
 def completed(
     constraints: Any, layout: Layout, order: int, differentiate: Function, choice: SparseChoice
 ) -> list[Any]:
-    """Copies of the constraints, as functions of the vector with derivatives up to ``order``.
+    """Return the constraints as functions of the flat vector, with derivatives up to ``order``.
 
-    ``differentiate`` takes a function and its sparsity, and gives its value and Jacobian.
+    The user's objects are not changed. ``differentiate`` takes a function and its sparsity pattern,
+    and returns an object with the methods ``value`` and ``jacobian``.
     """
     from scipy.optimize import LinearConstraint, NonlinearConstraint
 
@@ -38,7 +39,7 @@ def completed(
 
 
 def violation(constraints: list[Any], x: Any) -> float:
-    """By how much a point breaks the worst of the ``completed`` constraints."""
+    """Return the largest amount by which ``x`` violates the constraints from ``completed``."""
     from scipy.optimize import LinearConstraint
 
     worst = 0.0
@@ -76,7 +77,7 @@ def _from_object(
 
     result = copy.copy(given)
     result.fun, result.jac, result.hess = map(layout.plain, (given.fun, given.jac, given.hess))
-    # "2-point" and BFGS() are the defaults, which cannot be told from a choice.
+    # "2-point" and BFGS() are SciPy's defaults, so they count as not given.
     if order and given.jac == "2-point":
         f = Bound(array_valued, given.fun, layout, args, {})
         exact = differentiate(f, given.finite_diff_jac_sparsity)
@@ -91,6 +92,7 @@ def _weighted(f: Function, x: Any, multipliers: Any) -> Any:
 
 
 def _hessian(f: Function, choice: SparseChoice) -> Function:
+    """Return SciPy's ``hess(x, multipliers)``, the Hessian of a weighted sum of constraints."""
     from scipy.sparse.linalg import LinearOperator
 
     gradient = grad(Bound(_weighted, f))

@@ -1,4 +1,4 @@
-"""Values and derivatives at the points that an optimiser asks for, sharing what work they can."""
+"""Computes values and derivatives for SciPy's optimisers, from one call at each point."""
 
 from __future__ import annotations
 
@@ -21,15 +21,15 @@ from npgrad.transforms.linearize import Linearization
 Function = Callable[..., Any]
 
 
-def captured(f: Function, *args: Any, **kwargs: Any) -> Any:
-    """Call the user's code from ours, which capture does not enter."""
+def captured(f: Function, /, *args: Any, **kwargs: Any) -> Any:
+    """Call the user's function with capture's hooks, which npgrad's own frames do not have."""
     if context.capture is None:
         return f(*args, **kwargs)
     return session.run(f, args, kwargs, tape_outlives=False)
 
 
 class Bound(Wrapper):
-    """``step(f, *fixed, *args)`` as a function of ``args``, in which ``jit`` can see ``fixed``."""
+    """A partial function, ``step(f, *fixed, *args)``, whose ``f`` and ``fixed`` jit can see."""
 
     def __init__(self, step: Function, f: Function, *fixed: Any) -> None:
         super().__init__(f)
@@ -43,16 +43,16 @@ class Bound(Wrapper):
 
 
 def array_valued(f: Function, layout: Layout, args: Any, kwargs: Any, x: Any) -> Any:
-    """Call ``f`` as SciPy does, which also takes a list or a number for an array."""
-    result = captured(f, layout.nest(x), *args, **kwargs)
+    """Call ``f`` and return an array. Like SciPy, accept a list or a number as its result."""
+    result = captured(f, layout.nested(x), *args, **kwargs)
     if isinstance(result, np.ma.MaskedArray):  # A masked residual is left out of the fit.
         result = captured(result.filled, 0)
     return captured(np.asarray, result)
 
 
 def scalar_valued(f: Function, layout: Layout, args: Any, x: Any) -> Any:
-    """Call an objective as SciPy does, which also takes an array of one element."""
-    value = captured(f, layout.nest(x), *args)
+    """Call an objective and return a scalar. Like SciPy, accept an array of one element."""
+    value = captured(f, layout.nested(x), *args)
     if not isinstance(raw(value), np.generic):
         value = captured(np.asarray, value)
         if value.size != 1:
@@ -66,6 +66,7 @@ def scalar_valued(f: Function, layout: Layout, args: Any, x: Any) -> Any:
 
 
 def _record(f: Function, x: Any, *more: Any, outlives: bool) -> tuple[Linearization, Any]:
+    """Run ``f`` on a new tape, with ``x`` tracked, and return the recorded call and its value."""
     call = Linearization(f, (x, *more), {}, [0], ["the parameters"], outlives)
     try:
         return call, call.finish(call.result)
@@ -81,7 +82,7 @@ def _pull(call: Linearization, g: Any) -> Any:
 def _value_and_gradient(f: Function, x: Any) -> tuple[Any, Any]:
     call, value = _record(f, x, outlives=False)
     with call:
-        # A line search steps back from such a point, so it is no cause for a warning.
+        # A line search steps back from a value that is not finite, so no warning is needed.
         if not np.isfinite(value):
             return value, np.full(x.shape, np.nan)
         return value, _pull(call, np.result_type(value.dtype, 1.0).type(1))
@@ -98,10 +99,11 @@ def _product(gradient: Function, v: Any, *args: Any) -> Any:
         return _pull(call, v)
 
 
-def _mend(f: Function, value: Any, matrix: Any, x: Any, *more: Any) -> None:
-    """Put differences where the derivative is inf or NaN, which has been warned of.
+def _replace_nonfinite(f: Function, value: Any, matrix: Any, x: Any, *more: Any) -> None:
+    """Replace the inf and NaN entries of a Jacobian by finite differences, in place.
 
-    ``(dose / k) ** n`` at dose 0 is such a place, and SciPy's own fit gets through it.
+    The pass that computed them has already warned. ``(dose / k) ** n`` at dose 0 has such an entry,
+    and SciPy's own fit converges on it, so this one has to as well.
     """
     is_dense = isinstance(matrix, np.ndarray)
     entries = matrix if is_dense else matrix.data
@@ -116,23 +118,23 @@ def _mend(f: Function, value: Any, matrix: Any, x: Any, *more: Any) -> None:
             step = moved[j] - x[j]
             if broken.any():
                 with np.errstate(all="ignore"), suppress(ValueError, ArithmeticError):
-                    slopes = np.ravel(f(moved, *more) - value)[rows[broken]] / step
-                    entries[tuple([axis[broken] for axis in places])] = slopes
+                    quotients = np.ravel(f(moved, *more) - value)[rows[broken]] / step
+                    entries[tuple([axis[broken] for axis in places])] = quotients
 
 
 class _Point:
-    """The arguments of the last evaluation. They are copies, since MINPACK reuses its vector."""
+    """The arguments of the last evaluation, as copies, since MINPACK overwrites its vector."""
 
     def __init__(self) -> None:
         self.args: list[Any] = []
         self._key: list[bytes] | None = None
 
     def forget(self) -> None:
-        """Make the next visit evaluate, wherever it is."""
+        """Make the next ``visit`` evaluate, even at the same point."""
         self._key = None
 
     def visit(self, evaluate: Function, *args: Any) -> None:
-        """Evaluate, unless the last evaluation was at the same point."""
+        """Call ``evaluate``, unless the last evaluation was at the same point."""
         arrays = [np.array(x, np.result_type(x.dtype, 1.0)) for x in map(np.asarray, args)]
         key = [x.tobytes() for x in arrays]
         if key != self._key:
@@ -150,7 +152,7 @@ class Sample(NamedTuple):
 
 
 class Exact:
-    """A function with exact derivatives, which keeps the first and the last for a check."""
+    """A function with exact derivatives, which keeps its first and last sample for the check."""
 
     _auto_jit: AutoJit
 
@@ -167,16 +169,16 @@ class Exact:
         raise NotImplementedError
 
     def value_alone(self, x: Any) -> Any:
-        """The value, from a plain call unless compiled loops make a recorded one faster."""
+        """Return the value from a plain call, or a recorded one if compiled loops speed it up."""
         if not self._auto_jit.policy.is_mostly_loops:
             return self.function(x)
-        with diverted_warnings():  # They are about a derivative that nobody asks for.
+        with diverted_warnings():  # Drop warnings about a derivative that is not needed.
             call, value = _record(self.function, x, outlives=False)
         with call:
             return value
 
     def sample(self, *args: Any) -> Sample:
-        """The derivative from a new call, even at the point of the last one."""
+        """Return the derivative from a new call, even at the point of the previous call."""
         self._differentiate_anew(*args)
         assert self.last is not None
         return self.last
@@ -192,7 +194,7 @@ class Objective(Exact):
 
     def _evaluate(self, x: Any) -> None:
         self._value, self._gradient = self._auto_jit(x)
-        _mend(self.function, self._value, self._gradient[None], x)
+        _replace_nonfinite(self.function, self._value, self._gradient[None], x)
         self._note(x, self._value, self._gradient[None])
 
     def _differentiate_anew(self, *args: Any) -> None:
@@ -211,11 +213,9 @@ class Objective(Exact):
 class Residuals(Exact):
     """An array-valued function and its Jacobian in the first argument, from one call at each point.
 
-    The record of the call is kept, so a rejected step costs no Jacobian.
-
-    Args:
-        matrix: Gives the Jacobian of a finished call.
-        choose: Takes the first call and its value, and may return another function for ``matrix``.
+    The tape of the call is kept and differentiated on demand, so a rejected step costs no Jacobian.
+    ``matrix`` computes the Jacobian of a recorded call. ``choose`` receives the first call and its
+    value, and may return a function to use in place of ``matrix``.
     """
 
     def __init__(
@@ -260,13 +260,13 @@ class Residuals(Exact):
         if self._matrix is None:
             self._matrix = self._auto_jit.eagerly(self._matrix_of, self._call or self._record()[0])
             self._call = None
-        _mend(self.function, self._value, self._matrix, *self._point.args)
+        _replace_nonfinite(self.function, self._value, self._matrix, *self._point.args)
         self._note(self._point.args[0], self._value, self._matrix)
         return self._matrix.copy()
 
 
 class Curvature:
-    """Products with a Hessian. All those at one point share one record of the gradient."""
+    """Hessian-vector products. All products at one point share one tape of the gradient."""
 
     def __init__(self, gradient: Function, jit: bool | None) -> None:
         self._gradient = gradient

@@ -1,4 +1,4 @@
-"""A Jacobian by differences, for a function whose exact one is suspected."""
+"""Computes a Jacobian by finite differences, for a function whose exact Jacobian is suspect."""
 
 from __future__ import annotations
 
@@ -10,7 +10,10 @@ from npgrad.optim.probing import Prober, Suspicion
 
 
 class Differences:
-    """As ``Residuals``. Outside the suspected columns, the Jacobian is the exact one."""
+    """A substitute for an ``Objective`` or ``Residuals`` that uses finite differences.
+
+    Only the suspected columns of the Jacobian are differenced. The other columns are exact.
+    """
 
     def __init__(self, prober: Prober, suspicion: Suspicion) -> None:
         self._prober, self._suspicion = prober, suspicion
@@ -18,7 +21,7 @@ class Differences:
 
     def value(self, x: Any, *_: Any) -> Any:
         if not np.array_equal(x, self._x):
-            self._value = self._prober.plain(np.asarray(x))
+            self._value = self._prober.evaluate(np.asarray(x))
             self._x = np.array(x)
         return self._value.copy()[()]
 
@@ -44,17 +47,19 @@ class Differences:
         return sparse.csr_array(matrix) if sparse.issparse(exact.first.matrix) else matrix
 
     def _column(self, x: Any, j: int, scale: float, down: float, up: float) -> Any:
+        """Return column ``j`` by a central difference that moves at most ``down`` and ``up``."""
         step = max(self._suspicion.step, np.sqrt(np.finfo(x.dtype).eps)) * scale
         ends = []
         for move in -min(step, down), min(step, up):
             moved = x.copy()
             moved[j] += move
             moved[j] = np.clip(moved[j], x[j] - down, x[j] + up)
-            value = self._prober.tried(moved) if move else np.nan
+            value = self._prober.try_evaluate(moved) if move else np.nan
             if not np.isfinite(value).all():  # The point is on the edge of the domain.
                 moved, value = x, np.ravel(self.value(x))
             ends.append((moved[j], value))
         (a, below), (b, above) = ends
         if scale < 1 and np.all(np.abs(above - below) <= 1e-13 * np.abs(above)):
-            return self._column(x, j, min(1.0, 1e3 * scale), down, up)  # It is lost in rounding.
+            # The change is lost in rounding error, so try a longer step.
+            return self._column(x, j, min(1.0, 1e3 * scale), down, up)
         return (above - below) / (b - a or np.nan)

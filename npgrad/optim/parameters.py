@@ -1,4 +1,4 @@
-"""Nested parameters, and the one vector that SciPy sees."""
+"""Converts between the user's nested parameters and the flat vector that SciPy works on."""
 
 from __future__ import annotations
 
@@ -46,49 +46,49 @@ def _is_pair(obj: Any) -> bool:
 
 
 def _is_flat(x0: Any) -> bool:
-    """Whether SciPy takes this as it is."""
+    """Return whether SciPy accepts these parameters as they are."""
     if type(x0) in (tuple, list):
         return all(map(_is_number, x0))
     return flatten(x0)[1] is None and np.ndim(x0) <= 1
 
 
 class Layout:
-    """Parameters that are a vector already, so that nothing needs converting."""
+    """The layout of parameters that are already a vector. Each conversion is the identity."""
 
     def __init__(self, x0: Any) -> None:
         self.start = x0
 
-    def nest(self, x: Any) -> Any:
-        """The vector as the user's functions take it."""
+    def nested(self, x: Any) -> Any:
+        """Return the vector in the structure that the user's functions take."""
         return x
 
-    def vector(self, nest: Any, what: str) -> Any:
-        """The inverse of ``nest``, for a gradient that the user computed."""
-        return nest
+    def vector(self, params: Any, what: str) -> Any:
+        """Flatten a value with the parameters' structure, such as the user's own gradient."""
+        return params
 
     def spread(self, given: Any, default: float, what: str) -> Any:
-        """An option that has a number for each parameter, as SciPy takes it."""
+        """Return an option that has a number for each parameter in SciPy's flat form."""
         return given
 
     def pairs(self, bounds: Any) -> Any:
-        """The bounds of ``minimize``, as SciPy takes them."""
+        """Return the bounds of ``minimize`` in SciPy's flat form."""
         return bounds
 
     def plain(self, f: Any) -> Any:
-        """``f`` as a function of the vector. What is not a function is left alone."""
+        """Return ``f`` as a function of the vector, or unchanged if it is not callable."""
         return f
 
     def callback(self, callback: Any) -> Any:
-        """The user's callback, as SciPy has to call it."""
+        """Return a callback for SciPy that passes nested parameters to the user's callback."""
         return callback
 
     def result(self, result: Any) -> Any:
-        """SciPy's result, as the user gets it."""
+        """Return SciPy's result with its vectors in the structure of the parameters."""
         return result
 
 
 class NestedLayout(Layout):
-    """Parameters in containers, or in an array of several dimensions."""
+    """The layout of parameters that are a pytree, or an array of several dimensions."""
 
     def __init__(self, x0: Any, name: str) -> None:
         leaves, self._tree = flatten(x0)
@@ -111,13 +111,13 @@ class NestedLayout(Layout):
             raise ValueError(f"{name} holds no numbers to optimise")
         super().__init__(np.array(self.vector(unflatten(self._tree, self._leaves), name), float))
 
-    def nest(self, x: Any) -> Any:
+    def nested(self, x: Any) -> Any:
         pairs = zip(self._leaves, self._slots, strict=True)
         return unflatten(self._tree, [slot.read(x) if slot else leaf for leaf, slot in pairs])
 
-    def vector(self, nest: Any, what: str) -> Any:
+    def vector(self, params: Any, what: str) -> Any:
         blocks: list[Any] = []
-        parts = flatten_like(self._tree, nest, what)
+        parts = flatten_like(self._tree, params, what)
         for part, slot, path in zip(parts, self._slots, paths(self._tree, what), strict=True):
             if slot:
                 if np.shape(part) != slot.shape:
@@ -129,12 +129,12 @@ class NestedLayout(Layout):
     def spread(self, given: Any, default: float, what: str) -> Any:
         if _is_number(given) or self._is_vector(given, _is_number):
             return given
-        return self._fill(_share(self._tree, given, _is_number, what), default, what)
+        return self._fill(_per_leaf(self._tree, given, _is_number, what), default, what)
 
     def pairs(self, bounds: Any) -> Any:
         if bounds is None or hasattr(bounds, "keep_feasible") or self._is_vector(bounds, _is_pair):
             return bounds
-        parts = _share(self._tree, bounds, _is_pair, "bounds")
+        parts = _per_leaf(self._tree, bounds, _is_pair, "bounds")
         parts = [(None, None) if part is None else part for part in parts]
         for part, path in zip(parts, paths(self._tree, "bounds"), strict=True):
             if _is_number(part) or len(part) != 2:
@@ -144,7 +144,7 @@ class NestedLayout(Layout):
         return list(zip(low, high, strict=True))
 
     def _is_vector(self, given: Any, is_entry: Callable[[Any], bool]) -> bool:
-        """Whether an option is in SciPy's own form, with an entry for each number."""
+        """Return whether an option is in SciPy's flat form, with an entry for each number."""
         if isinstance(given, np.ndarray):
             given = given.tolist()
         return (
@@ -165,7 +165,7 @@ class NestedLayout(Layout):
     def plain(self, f: Any) -> Any:
         if not callable(f):
             return f
-        return lambda x, /, *args, **kwargs: f(self.nest(x), *args, **kwargs)
+        return lambda x, /, *args, **kwargs: f(self.nested(x), *args, **kwargs)
 
     def callback(self, callback: Any) -> Any:
         if callback is None:
@@ -178,20 +178,22 @@ class NestedLayout(Layout):
         return lambda *args: callback(*map(self._progress, args))
 
     def _progress(self, state: Any) -> Any:
-        return self.result(state) if isinstance(state, dict) else self.nest(np.copy(state))
+        return self.result(state) if isinstance(state, dict) else self.nested(np.copy(state))
 
     def result(self, result: Any) -> Any:
         result = copy.copy(result)
         for name in _PER_PARAMETER:
             if getattr(result.get(name), "shape", None) == (self.size,):
-                result[name] = self.nest(np.copy(result[name]))
+                result[name] = self.nested(np.copy(result[name]))
         if "allvecs" in result:
-            result["allvecs"] = [self.nest(np.copy(x)) for x in result["allvecs"]]
+            result["allvecs"] = [self.nested(np.copy(x)) for x in result["allvecs"]]
         return result
 
 
-def _share(tree: Tree | None, given: Any, is_whole: Callable[[Any], bool], what: str) -> list[Any]:
-    """The part of an option that applies to each leaf. A dict may leave entries out."""
+def _per_leaf(
+    tree: Tree | None, given: Any, is_whole: Callable[[Any], bool], what: str
+) -> list[Any]:
+    """Return the part of an option that applies to each leaf. A dict may leave entries out."""
     if tree is None:
         return [given]
     if given is None or is_whole(given):
@@ -203,9 +205,9 @@ def _share(tree: Tree | None, given: Any, is_whole: Callable[[Any], bool], what:
     else:
         parts = flatten_like(tree._replace(children=(None,) * len(tree.keys)), given, what)
     pairs = zip(tree.children, parts, strict=True)
-    return [leaf for child, part in pairs for leaf in _share(child, part, is_whole, what)]
+    return [leaf for child, part in pairs for leaf in _per_leaf(child, part, is_whole, what)]
 
 
 def layout_of(x0: Any, name: str = "x0") -> Layout:
-    """How to go between these parameters and a vector."""
+    """Return the layout that converts between these parameters and a vector."""
     return Layout(x0) if _is_flat(x0) else NestedLayout(x0, name)

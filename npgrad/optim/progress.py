@@ -14,11 +14,10 @@ INTERVAL = 1.0  # Seconds between two lines.
 
 
 class Progress:
-    """Counts the calls of a function, and reports the lowest cost among them on stderr.
+    """A counter of a function's calls, which reports the lowest cost so far on stderr.
 
-    Args:
-        measure: What the lines call the cost.
-        cost: Computes it from the function's result. NaN stands for one that is not known.
+    ``cost`` computes the cost from the function's result, or gives NaN if it is not known.
+    ``measure`` is the name of the cost in the printed lines.
     """
 
     def __init__(self, is_on: bool, measure: str, cost: Callable[[Any], Any]) -> None:

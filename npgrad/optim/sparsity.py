@@ -1,4 +1,4 @@
-"""When the optimisers get sparse matrices: for a pattern that is given, and for a large problem."""
+"""Decides when SciPy gets sparse matrices: if a pattern is given, or the problem is large."""
 
 from __future__ import annotations
 
@@ -13,25 +13,25 @@ from npgrad.optim.derivatives import Function, Residuals
 from npgrad.transforms.jacobians import matrix_of
 from npgrad.transforms.linearize import Linearization
 
-# From so many entries on, SciPy's dense factorisations take most of the time.
+# With this many entries or more, SciPy's dense factorisations take most of the time.
 LARGE_FOR_LEAST_SQUARES, LARGE_FOR_TRUST_CONSTR = 4_000_000, 250_000
 MIN_COLUMNS = 500
 MAX_DENSITY = 0.1
 MAX_DENSE_RESULT = 10_000_000  # Entries. A smaller Jacobian is reported dense, as SciPy's would be.
-MAX_DENSE_WORK = 5000**3  # Multiplications in a dense factorisation that is not yet too slow.
-_TOLERANCE = 1e-4
+MAX_DENSE_WORK = 5000**3  # A dense factorisation with more multiplications is too slow.
+_TOLERANCE = 1e-4  # For the check that a given pattern leaves out no entry.
 _LSMR_FAILURES = 3, 6, 7  # The codes for an ill-conditioned matrix, and for too many iterations.
 
 
 def _jacobians() -> Any:
-    with forks.importing:  # It needs SciPy.
+    with forks.importing:  # Imported late, since the module needs SciPy.
         from npgrad.transforms import sparse_jacobians
 
     return sparse_jacobians
 
 
 def with_pattern(f: Function, sparsity: Any, jit: bool | None) -> Residuals:
-    """The value of ``f``, and its Jacobian, which the user has said is 0 outside a pattern."""
+    """Return ``f`` with a sparse Jacobian, which the user says is 0 outside ``sparsity``."""
     from scipy import sparse
 
     given = sparsity if sparse.issparse(sparsity) else np.atleast_2d(sparsity)
@@ -98,8 +98,9 @@ def _warn_if_slow(rows: int, columns: int, culprit: str) -> None:
         warn(
             f"this Jacobian of {rows:,} x {columns:,} entries is dense"
             f"{culprit and ', because of ' + culprit}. It takes {8e-9 * rows * columns:,.1f} GB, "
-            "and each step of least_squares may take minutes. Make a sum that many residuals use "
-            "a parameter of its own, or pass the cost to minimize with method='L-BFGS-B'.",
+            "and each step of least_squares may take minutes. If many residuals use one sum over "
+            "the parameters, make that sum a parameter of its own. Otherwise pass the sum of "
+            "squares to minimize with method='L-BFGS-B'.",
             RuntimeWarning,
         )
 
@@ -109,7 +110,10 @@ def _has_many_columns(start: Any) -> bool:
 
 
 def for_least_squares(f: Function, options: dict[str, Any], jit: bool | None) -> Residuals:
-    """Return the residuals for these arguments of ``least_squares``. This sets ``tr_options``."""
+    """Return ``f`` with the dense or sparse Jacobian that suits the options of ``least_squares``.
+
+    This may set ``options["tr_options"]``.
+    """
     if options.get("jac_sparsity") is not None:
         return with_pattern(f, options["jac_sparsity"], jit)
     solver = options.get("tr_solver")
@@ -143,7 +147,7 @@ def for_least_squares(f: Function, options: dict[str, Any], jit: bool | None) ->
 
 
 def _lsmr_converges(matrix: Any, value: Any, x_scale: Any, settings: dict[str, Any]) -> bool:
-    """Whether LSMR finds the first Gauss-Newton step, in the variables that SciPy will use."""
+    """Return whether LSMR finds the first Gauss-Newton step, in SciPy's scaled variables."""
     from scipy.sparse import linalg
 
     matrix.data[~np.isfinite(matrix.data)] = 0
@@ -155,13 +159,13 @@ def _lsmr_converges(matrix: Any, value: Any, x_scale: Any, settings: dict[str, A
 
 
 def as_reported(matrix: Any) -> Any:
-    """A Jacobian that npgrad has chosen to keep sparse, for the result of an optimiser."""
+    """Return a Jacobian for an optimiser's result: dense, as SciPy's would be, unless huge."""
     is_small = np.prod(matrix.shape) <= MAX_DENSE_RESULT
     return matrix.toarray() if is_small and hasattr(matrix, "toarray") else matrix
 
 
 class SparseChoice:
-    """The matrices of one run of ``minimize``. Only trust-constr takes sparse ones."""
+    """The choice of dense or sparse matrices for ``minimize``. Only trust-constr takes sparse."""
 
     def __init__(self, method: str | None, options: Any, start: Any, jit: bool | None) -> None:
         self._options, self._start, self.jit = options, start, jit
@@ -173,7 +177,7 @@ class SparseChoice:
         self._has_pattern = self._has_chosen = False
 
     def constraint(self, f: Function, sparsity: Any) -> Residuals:
-        """The value and the Jacobian of a constraint, for which a pattern may be given."""
+        """Return a constraint with its Jacobian. ``sparsity`` is the user's pattern, or None."""
         if sparsity is not None:
             self._has_pattern = True
             return with_pattern(f, sparsity, self.jit)
@@ -201,7 +205,7 @@ class SparseChoice:
         return residuals
 
     def options(self) -> Any:
-        """The method's options. SciPy has to be told to convert the other constraints too."""
+        """Return the method's options, which make all Jacobians sparse if one of them is."""
         return (
             {**(self._options or {}), "sparse_jacobian": True}
             if self._has_chosen
@@ -209,5 +213,6 @@ class SparseChoice:
         )
 
     def report(self, result: Any) -> None:
+        """Make small Jacobians in the result dense, if only npgrad chose to keep them sparse."""
         if self._has_chosen and not self._has_pattern:
             result.jac = list(map(as_reported, result.jac))

@@ -72,7 +72,7 @@ def test_dask_arrays_and_scipy(client):
     assert_allclose(minimize(f, np.zeros(3), jac=True).x, np.linalg.lstsq(X, Y)[0], atol=1e-6)
 
 
-def test_a_nest_of_parameters(client):
+def test_nested_parameters(client):
     def loss(p, x, y):
         return squares(p["w"] * p["scale"], x, y)
 

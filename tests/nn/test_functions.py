@@ -88,7 +88,7 @@ def test_dropout_keeps_the_mean():
         ("nn.cross_entropy(np.ones((2, 3)), [0, -1])", "from 0 to 2"),
         ("nn.cross_entropy(np.ones((2, 3)), [0.0, 1.0])", "integer labels"),
         ("nn.cross_entropy(np.ones((2, 3)), [[0], [1]])", r"labels of shape \(2,\)"),
-        ("nn.cross_entropy(np.ones((2, 3, 3)), np.ones((2, 3), int))", "say with axis="),
+        ("nn.cross_entropy(np.ones((2, 3, 3)), np.ones((2, 3), int))", "Pass it as axis="),
         ("nn.conv2d(IMAGES[:, :1], FILTERS)", "do not fit"),
         ("nn.conv2d(IMAGES[0, 0], FILTERS)", "channels, height, width"),
         ("nn.conv2d(IMAGES, FILTERS, dilation=5)", "does not fit"),

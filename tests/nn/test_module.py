@@ -151,23 +151,23 @@ def test_state_goes_through_savez(tmp_path):
 @pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda m: pickle.loads(pickle.dumps(m))])
 def test_copies_are_independent(duplicate):
     model = Model()
-    twin = duplicate(model)
-    loss(twin).backward()
-    optim.SGD(twin, 1.0).step()
-    assert twin.tied is twin.embedding.weight and twin.gain.item() != 1
+    clone = duplicate(model)
+    loss(clone).backward()
+    optim.SGD(clone, 1.0).step()
+    assert clone.tied is clone.embedding.weight and clone.gain.item() != 1
     assert model.gain.grad is None
     assert_same_state(model, Model())
 
 
 def test_ravel_and_back():
-    nest = {"a": np.ones((2, 2), "f4"), "b": (3, "name", np.arange(2))}
-    vector, unravel = nn.ravel(nest)
+    params = {"a": np.ones((2, 2), "f4"), "b": (3, "name", np.arange(2))}
+    vector, unravel = nn.ravel(params)
     assert_array_equal(vector, [1, 1, 1, 1, 3, 0, 1])
     back = unravel(vector * 2)
     assert back["a"].dtype == np.float32 and back["b"][:2] == (6, "name")
     with pytest.raises(ValueError, match=r"shape \(7,\)"):
         unravel(vector[1:])
-    assert_array_equal(grad(lambda x: np.sum(nn.ravel(x)[0] ** 2))(nest)["b"][2], [0, 2])
+    assert_array_equal(grad(lambda x: np.sum(nn.ravel(x)[0] ** 2))(params)["b"][2], [0, 2])
 
 
 def test_scipy_trains_a_module():
@@ -262,9 +262,9 @@ def test_frozen_parameters_are_neither_clipped_nor_updated():
 
 def test_a_model_and_its_optimiser_are_copied_together():
     model = Model()
-    twin, opt = copy.deepcopy((model, optim.SGD(model, 1.0)))
-    opt.step(grad(loss)(twin))
-    assert model.gain.item() == 1 != twin.gain.item()
+    clone, opt = copy.deepcopy((model, optim.SGD(model, 1.0)))
+    opt.step(grad(loss)(clone))
+    assert model.gain.item() == 1 != clone.gain.item()
 
 
 def test_optim_minimize_takes_a_module():

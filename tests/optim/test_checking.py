@@ -1,4 +1,4 @@
-"""The optimisers go over to differences where the code's derivative is wrong, and only there."""
+"""The optimisers switch to finite differences only where the code's derivative is wrong."""
 
 import numpy as np
 import pytest
@@ -15,7 +15,7 @@ METHODS = "BFGS CG L-BFGS-B TNC SLSQP Newton-CG trust-ncg dogleg trust-exact tru
 
 
 def root(a, tolerance=1e-14):
-    """Of x**3 + x = a, which is 2 at 10."""
+    """Solve x**3 + x = a by bisection. The root is 2 for a = 10."""
     low, high = 0.0, 10.0
     while high - low > tolerance:
         middle = (low + high) / 2
@@ -74,7 +74,7 @@ HABITS = {
     "warm start": Warm,
     "cache": lambda: Cached(np.array_equal),
     "cache with a tolerance": lambda: Cached(np.allclose),
-    "part of a slope": lambda: lambda a: np.round(a / 4, 12) - a / 20,
+    "part of a derivative": lambda: lambda a: np.round(a / 4, 12) - a / 20,
 }
 
 

@@ -1,5 +1,6 @@
 """``optim.curve_fit`` and ``optim.least_squares`` against SciPy with Jacobians by hand."""
 
+import inspect
 import math
 
 import numpy as np
@@ -120,6 +121,12 @@ def test_nested_guesses(model, p0, low, jac):
     assert_allclose(pcov[::-1, ::-1], expected[1], rtol=1e-4)
 
 
+def test_a_parameter_may_be_called_f():
+    popt, _ = curve_fit(lambda x, a, f: decay(x, a, f), X, Y, {"a": 1, "f": 1})
+    result = least_squares(lambda p, f: f(X, *p) - Y, [1, 1], kwargs={"f": decay})
+    assert_allclose([popt["a"], popt["f"]], result.x, rtol=1e-5)
+
+
 @pytest.mark.parametrize("method", ["trf", "dogbox", "lm"])
 def test_least_squares_calls_the_function_once_at_each_point(method):
     points = []
@@ -139,6 +146,53 @@ def test_least_squares_calls_the_function_once_at_each_point(method):
     assert_allclose(result.x, expected.x, rtol=1e-10)
     assert_allclose(result.jac, expected.jac, rtol=1e-10)
     assert len(points) <= result.nfev + 1
+
+
+@pytest.mark.parametrize("f", [least_squares, curve_fit])
+def test_the_signature_is_scipys(f):
+    ours = inspect.signature(f).parameters
+    theirs = inspect.signature(getattr(optimize, f.__name__)).parameters
+    positional = [name for name, p in theirs.items() if p.kind is p.POSITIONAL_OR_KEYWORD]
+    assert list(ours)[: len(positional)] == positional
+    for name, p in theirs.items():
+        assert ours[name].kind is p.kind
+        assert ours[name].default == (None if name in ("jac", "x_scale") else p.default)
+
+
+@pytest.mark.parametrize("method", ["trf", "lm"])
+def test_the_default_scale_is_that_of_the_installed_scipy(method):
+    def residuals(p):
+        return decays(TIMES, *p) - COUNTS
+
+    given = residuals, GUESS, lambda p: decays_jacobian(TIMES, *p), (-np.inf, np.inf), method
+    assert np.array_equal(least_squares(*given).x, optimize.least_squares(*given).x)
+
+
+def test_a_callback_is_passed_on_if_scipy_has_one():
+    seen = []
+
+    def fit():
+        return least_squares(lambda p: decay(X, *p) - Y, [1, 1], callback=seen.append, workers=map)
+
+    if "callback" in inspect.signature(optimize.least_squares).parameters:
+        assert_allclose(fit().x, seen[-1])
+    else:
+        with pytest.raises(TypeError, match="callback"):
+            fit()
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+def test_a_fit_inside_an_objective_is_as_scipys(compiled):
+    def gradient(least_squares, curve_fit):
+        def rates(y):
+            first = least_squares(lambda p: decay(X, *p) - y, [1.0, 1.0]).x[1]
+            return first + curve_fit(decay, X, y, [1.0, 1.0], maxfev=500)[0][1]
+
+        f = npgrad.jit(npgrad.grad(rates), strict=True) if compiled else npgrad.grad(rates)
+        return [f(Y + shift) for shift in (0, 0.01, 0.02)]
+
+    expected = gradient(optimize.least_squares, optimize.curve_fit)
+    assert_allclose(gradient(least_squares, curve_fit), expected, rtol=1e-10)
 
 
 def test_a_tall_jacobian_costs_a_pass_for_each_parameter_and_a_rejected_step_none():

@@ -53,7 +53,7 @@ def test_each_method_takes_the_steps_that_it_takes_with_derivatives_by_hand(meth
     result = minimize(banana, X0, 100.0, method, options=options)
     assert result.keys() == expected.keys()
     assert_allclose(result.x, expected.x, rtol=1e-6)
-    assert 0 <= result.nfev - expected.nfev <= 7  # The check against differences.
+    assert 0 <= result.nfev - expected.nfev <= 7  # The check by finite differences.
     assert type(result.fun) is type(expected.fun)
 
 
@@ -120,14 +120,14 @@ def test_a_step_out_of_the_domain_is_taken_back_quietly(method):
 
 
 @pytest.mark.parametrize("sqrt", [np.sqrt, math.sqrt])
-def test_an_infinite_slope_is_loud_but_does_not_end_the_search(sqrt):
+def test_an_infinite_derivative_warns_but_does_not_end_the_search(sqrt):
     with pytest.warns(npgrad.GradientWarning):
         result = minimize(lambda x: -x[0] - sqrt(1 - x[0]), [1.0], bounds=[(0, 1)])
     assert_allclose(result.x, 0.75, rtol=1e-4)
 
 
 def opaque(f):
-    """``f``, behind a call that no gradient passes."""
+    """Wrap ``f`` in a call that cannot be differentiated."""
     return lambda x: (memoryview(x), f(x))[1]
 
 
@@ -287,6 +287,6 @@ def test_a_matrix_of_parameters(bounds):
         ({"a": "text"}, None, "no numbers"),
     ],
 )
-def test_bad_nests_are_named(x0, bounds, message):
+def test_bad_nested_arguments_are_named(x0, bounds, message):
     with pytest.raises((TypeError, ValueError), match=message):
         minimize(lambda p: np.sum(p["a"]), x0, bounds=bounds)

@@ -77,6 +77,21 @@ def test_an_ill_conditioned_problem_stays_dense_or_warns(monkeypatch):
         assert sparse.issparse(optim.least_squares(bratu, np.zeros(600), max_nfev=1).jac)
 
 
+@pytest.mark.parametrize(
+    ("residuals", "message"),
+    [
+        (lambda u: broyden(u) + u.mean(), "is dense"),
+        (lambda u: np.diff(np.pad(u, 1), 2) * 601**2 + np.exp(u), "too large to be dense"),
+    ],
+)
+def test_a_warning_names_the_users_file_and_not_scipys(residuals, message, monkeypatch):
+    monkeypatch.setattr(sparsity, "LARGE_FOR_LEAST_SQUARES", 100)
+    monkeypatch.setattr(sparsity, "MAX_DENSE_WORK", 0)
+    with pytest.warns(RuntimeWarning, match=message) as caught:
+        optim.least_squares(residuals, np.zeros(600), max_nfev=1)
+    assert {warning.filename for warning in caught} == {__file__}
+
+
 @pytest.mark.parametrize("x_scale", [1.0, "jac", np.full(2100, 2.0)])
 def test_the_search_does_not_call_the_function_on_a_bound(x_scale):
     def f(x):

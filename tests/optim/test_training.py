@@ -1,4 +1,4 @@
-"""The optimisers for training. ``compat/test_torch.py`` holds their numbers against PyTorch's."""
+"""The optimisers for training. ``compat/test_pytorch_results.py`` checks their numbers."""
 
 import copy
 import math

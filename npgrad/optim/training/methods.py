@@ -1,4 +1,4 @@
-"""The update rules, with PyTorch's argument names, defaults and results."""
+"""The update rules of the optimisers, with PyTorch's argument names, defaults and results."""
 
 from __future__ import annotations
 
@@ -6,7 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from npgrad.optim.training.optimizer import Optimizer, Rate, State, at_least_zero, like, require
+from npgrad.optim.training.optimizer import (
+    Optimizer,
+    Rate,
+    State,
+    at_least_zero,
+    cast_like,
+    require,
+)
 
 
 def _average(mean: Any, x: Any, decay: float) -> Any:
@@ -16,18 +23,61 @@ def _average(mean: Any, x: Any, decay: float) -> Any:
     return mean
 
 
-def _if(wanted: Any) -> float | None:
+def _zero_if(wanted: Any) -> float | None:
+    """Return the initial value of an optional state array, or ``None`` to leave the array out."""
     return 0.0 if wanted else None
 
 
 class SGD(Optimizer):
-    """Gradient descent, with momentum if asked.
+    """Minimise a loss by stochastic gradient descent, optionally with momentum.
 
-    Args:
-        params: ``model.parameters()``, a ``Module``, or any nest of float arrays.
-        lr: The learning rate, or a function from the number of steps taken so far to the rate.
-        nesterov: Look ahead along the momentum.
-        maximize: Go uphill.
+    Each step moves the parameters against the gradient, by the learning rate times its size.
+    Momentum adds up recent gradients, which speeds up progress along a narrow valley and smooths
+    the noise of small batches of data.
+
+    Parameters
+    ----------
+    params : array, nested containers of arrays, or npgrad.nn.Module
+        The parameters, which `step` updates in place. They may be ``model.parameters()``, a
+        module, or writeable float or complex arrays in nested tuples, lists and dicts.
+    lr : float or callable, default 0.001
+        The learning rate, or a function that computes it from the number of steps taken so far.
+    momentum : float, default 0
+        The fraction of the previous velocity that each step keeps. 0.9 is a common choice.
+    dampening : float, default 0
+        The fraction of each gradient, except the first, that is left out of the velocity. It has
+        no effect without `momentum`.
+    weight_decay : float, default 0
+        The strength of an L2 penalty: ``weight_decay * p`` is added to the gradient.
+    nesterov : bool, default False
+        Whether to use Nesterov's momentum, which looks ahead along the velocity. It needs a
+        `momentum` above 0 and no `dampening`.
+    maximize : bool, default False
+        Whether to maximise the objective, by negating each gradient first.
+
+    Notes
+    -----
+    Step ``t = 1, 2, ...`` updates each parameter ``p`` from its gradient ``g``, element by
+    element, as PyTorch's optimiser of the same name does::
+
+        g = g + weight_decay * p
+        if momentum:
+            v = g if t == 1 else momentum * v + (1 - dampening) * g
+            g = g + momentum * v if nesterov else v
+        p = p - lr * g
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import npgrad
+    >>> def loss(w):
+    ...     return np.sum((w - [1.0, 2.0]) ** 2)
+    >>> w = np.zeros(2)
+    >>> opt = npgrad.optim.SGD(w, lr=0.1, momentum=0.5)
+    >>> for _ in range(100):
+    ...     opt.step(npgrad.grad(loss)(w))
+    >>> print(w.round(2))
+    [1. 2.]
     """
 
     def __init__(
@@ -43,28 +93,73 @@ class SGD(Optimizer):
     ) -> None:
         at_least_zero(momentum=momentum)
         if nesterov and (not momentum or dampening):
-            raise ValueError("nesterov=True needs a momentum, and no dampening")
+            raise ValueError("nesterov=True needs a momentum above 0, and dampening=0")
         self._momentum, self._dampening, self._nesterov = (
             float(momentum),
             float(dampening),
             nesterov,
         )
-        super().__init__(params, lr, weight_decay, maximize, momentum_buffer=_if(momentum))
+        super().__init__(params, lr, weight_decay, maximize, momentum_buffer=_zero_if(momentum))
 
     def _descent(self, g: Any, state: State, lr: Any) -> Any:
         if self._momentum:
             velocity = state["momentum_buffer"]
             velocity *= self._momentum
-            if self._dampening:  # It spares the first gradient.
-                velocity += like(g, 1 - self._dampening * (state["step"] > 1)) * g
+            if self._dampening:  # As in PyTorch, the first gradient is not dampened.
+                velocity += cast_like(g, 1 - self._dampening * (state["step"] > 1)) * g
             else:
                 velocity += g
             g = g + self._momentum * velocity if self._nesterov else velocity
-        return like(g, lr) * g
+        return cast_like(g, lr) * g
 
 
 class Adagrad(Optimizer):
-    """Steps that shrink with the root of the sum of all squared gradients. See ``SGD``."""
+    """Minimise a loss by Adagrad, which shrinks each element's step as its gradients add up.
+
+    Each element's step is divided by the square root of the sum of all its squared gradients so
+    far. Elements that rarely have a gradient therefore keep taking large steps, which suits
+    sparse features and embeddings.
+
+    Parameters
+    ----------
+    params : array, nested containers of arrays, or npgrad.nn.Module
+        The parameters, which `step` updates in place. They may be ``model.parameters()``, a
+        module, or writeable float or complex arrays in nested tuples, lists and dicts.
+    lr : float or callable, default 0.01
+        The learning rate, or a function that computes it from the number of steps taken so far.
+    lr_decay : float, default 0
+        How quickly the learning rate falls with the number of steps. 0 keeps it constant.
+    weight_decay : float, default 0
+        The strength of an L2 penalty: ``weight_decay * p`` is added to the gradient.
+    initial_accumulator_value : float, default 0
+        The value at which the sum of squared gradients starts.
+    eps : float, default 1e-10
+        A small number that is added to the denominator, to avoid dividing by 0.
+    maximize : bool, default False
+        Whether to maximise the objective, by negating each gradient first.
+
+    Notes
+    -----
+    Step ``t = 1, 2, ...`` updates each parameter ``p`` from its gradient ``g``, element by
+    element, as PyTorch's optimiser of the same name does::
+
+        g = g + weight_decay * p
+        s = s + g**2  # s starts at initial_accumulator_value.
+        p = p - lr / (1 + (t - 1) * lr_decay) * g / (sqrt(s) + eps)
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import npgrad
+    >>> def loss(w):
+    ...     return np.sum((w - [1.0, 2.0]) ** 2)
+    >>> w = np.zeros(2)
+    >>> opt = npgrad.optim.Adagrad(w, lr=0.5)
+    >>> for _ in range(100):
+    ...     opt.step(npgrad.grad(loss)(w))
+    >>> print(w.round(2))
+    [1. 2.]
+    """
 
     def __init__(
         self,
@@ -85,16 +180,60 @@ class Adagrad(Optimizer):
 
     def _descent(self, g: Any, state: State, lr: Any) -> Any:
         state["sum"] += g * g
-        rate = like(g, lr / (1 + (state["step"] - 1) * self._lr_decay))
+        rate = cast_like(g, lr / (1 + (state["step"] - 1) * self._lr_decay))
         return rate * g / (np.sqrt(state["sum"]) + self._eps)
 
 
 class RMSprop(Optimizer):
-    """Steps scaled by the root of a running mean of squared gradients. See ``SGD``.
+    """Minimise a loss by RMSprop, which divides each gradient by its recent root mean square.
 
-    Args:
-        alpha: The decay of that mean.
-        centered: Use the variance of the gradient in its place.
+    Every element then moves by roughly the learning rate, whatever the scale of its gradient. Old
+    gradients are forgotten, so the steps do not keep shrinking during a long run.
+
+    Parameters
+    ----------
+    params : array, nested containers of arrays, or npgrad.nn.Module
+        The parameters, which `step` updates in place. They may be ``model.parameters()``, a
+        module, or writeable float or complex arrays in nested tuples, lists and dicts.
+    lr : float or callable, default 0.01
+        The learning rate, or a function that computes it from the number of steps taken so far.
+    alpha : float, default 0.99
+        The decay rate of the running means, from 0 to 1. A value closer to 1 averages over more
+        steps.
+    eps : float, default 1e-8
+        A small number that is added to the denominator, to avoid dividing by 0.
+    weight_decay : float, default 0
+        The strength of an L2 penalty: ``weight_decay * p`` is added to the gradient.
+    momentum : float, default 0
+        The fraction of the previous velocity that each step keeps.
+    centered : bool, default False
+        Whether to divide by the gradient's standard deviation in place of its root mean square.
+    maximize : bool, default False
+        Whether to maximise the objective, by negating each gradient first.
+
+    Notes
+    -----
+    Step ``t = 1, 2, ...`` updates each parameter ``p`` from its gradient ``g``, element by
+    element, as PyTorch's optimiser of the same name does::
+
+        g = g + weight_decay * p
+        v = alpha * v + (1 - alpha) * g**2  # v, m and b start at 0.
+        m = alpha * m + (1 - alpha) * g
+        b = momentum * b + g / (sqrt(v - m**2 if centered else v) + eps)
+        p = p - lr * b
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import npgrad
+    >>> def loss(w):
+    ...     return np.sum((w - [1.0, 2.0]) ** 2)
+    >>> w = np.zeros(2)
+    >>> opt = npgrad.optim.RMSprop(w, lr=0.05)
+    >>> for _ in range(100):
+    ...     opt.step(npgrad.grad(loss)(w))
+    >>> print(w.round(2))
+    [1. 2.]
     """
 
     def __init__(
@@ -112,7 +251,7 @@ class RMSprop(Optimizer):
         at_least_zero(eps=eps, momentum=momentum)
         require(0 <= alpha <= 1, "alpha", alpha, "between 0 and 1")
         self._alpha, self._eps, self._momentum = float(alpha), float(eps), float(momentum)
-        extra = {"momentum_buffer": _if(momentum), "grad_avg": _if(centered)}
+        extra = {"momentum_buffer": _zero_if(momentum), "grad_avg": _zero_if(centered)}
         super().__init__(params, lr, weight_decay, maximize, square_avg=0, **extra)
 
     def _descent(self, g: Any, state: State, lr: Any) -> Any:
@@ -124,11 +263,57 @@ class RMSprop(Optimizer):
             state["momentum_buffer"] *= self._momentum
             state["momentum_buffer"] += direction
             direction = state["momentum_buffer"]
-        return like(g, lr) * direction
+        return cast_like(g, lr) * direction
 
 
 class Adadelta(Optimizer):
-    """Steps scaled by the ratio of recent steps to recent gradients. See ``SGD``."""
+    """Minimise a loss by Adadelta, which scales each gradient by the size of recent steps.
+
+    Each element's gradient is multiplied by the root mean square of its recent steps, and divided
+    by that of its recent gradients. The step size thus adapts by itself, and the learning rate is
+    usually left at 1.
+
+    Parameters
+    ----------
+    params : array, nested containers of arrays, or npgrad.nn.Module
+        The parameters, which `step` updates in place. They may be ``model.parameters()``, a
+        module, or writeable float or complex arrays in nested tuples, lists and dicts.
+    lr : float or callable, default 1.0
+        The learning rate, or a function that computes it from the number of steps taken so far.
+    rho : float, default 0.9
+        The decay rate of the running means, from 0 to 1. A value closer to 1 averages over more
+        steps.
+    eps : float, default 1e-6
+        A small number that is added under both square roots. It sets the size of the first steps.
+    weight_decay : float, default 0
+        The strength of an L2 penalty: ``weight_decay * p`` is added to the gradient.
+    maximize : bool, default False
+        Whether to maximise the objective, by negating each gradient first.
+
+    Notes
+    -----
+    Step ``t = 1, 2, ...`` updates each parameter ``p`` from its gradient ``g``, element by
+    element, as PyTorch's optimiser of the same name does::
+
+        g = g + weight_decay * p
+        v = rho * v + (1 - rho) * g**2  # v and u start at 0.
+        delta = sqrt(u + eps) / sqrt(v + eps) * g
+        u = rho * u + (1 - rho) * delta**2
+        p = p - lr * delta
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import npgrad
+    >>> def loss(w):
+    ...     return np.sum((w - [1.0, 2.0]) ** 2)
+    >>> w = np.zeros(2)
+    >>> opt = npgrad.optim.Adadelta(w, eps=1e-3)
+    >>> for _ in range(100):
+    ...     opt.step(npgrad.grad(loss)(w))
+    >>> print(w.round(2))
+    [1. 2.]
+    """
 
     def __init__(
         self,
@@ -149,15 +334,63 @@ class Adadelta(Optimizer):
         square = _average(state["square_avg"], g * g, self._rho)
         delta = np.sqrt(state["acc_delta"] + self._eps) / np.sqrt(square + self._eps) * g
         _average(state["acc_delta"], delta * delta, self._rho)
-        return like(g, lr) * delta
+        return cast_like(g, lr) * delta
 
 
 class Adam(Optimizer):
-    """A running mean of the gradient, over the root of one of its square. See ``SGD``.
+    """Minimise a loss by Adam, a gradient descent with momentum and adaptive step sizes.
 
-    Args:
-        betas: The decays of the two means.
-        amsgrad: Divide by the largest second mean so far.
+    Adam keeps running means of each element's gradient and of its square, and divides the first
+    by the square root of the second. Every element then moves by up to roughly the learning rate,
+    whatever the scale of its gradient. It is the usual first choice for training a neural network.
+
+    Parameters
+    ----------
+    params : array, nested containers of arrays, or npgrad.nn.Module
+        The parameters, which `step` updates in place. They may be ``model.parameters()``, a
+        module, or writeable float or complex arrays in nested tuples, lists and dicts.
+    lr : float or callable, default 0.001
+        The learning rate, or a function that computes it from the number of steps taken so far.
+    betas : tuple of two floats, default (0.9, 0.999)
+        The decay rates ``beta1`` and ``beta2`` of the running means of the gradient and of its
+        square. Each is at least 0 and below 1. A value closer to 1 averages over more steps.
+    eps : float, default 1e-8
+        A small number that is added to the denominator, to avoid dividing by 0.
+    weight_decay : float, default 0
+        The strength of an L2 penalty: ``weight_decay * p`` is added to the gradient.
+    amsgrad : bool, default False
+        Whether to use the AMSGrad variant, which keeps the largest mean square seen so far.
+    maximize : bool, default False
+        Whether to maximise the objective, by negating each gradient first.
+
+    See Also
+    --------
+    AdamW : A variant whose weight decay shrinks the parameters directly.
+
+    Notes
+    -----
+    Step ``t = 1, 2, ...`` updates each parameter ``p`` from its gradient ``g``, element by
+    element, as PyTorch's optimiser of the same name does::
+
+        g = g + weight_decay * p
+        m = beta1 * m + (1 - beta1) * g  # m and v start at 0.
+        v = beta2 * v + (1 - beta2) * g**2
+        m_hat = m / (1 - beta1**t)  # This corrects the bias towards 0.
+        v_hat = v / (1 - beta2**t)  # With amsgrad, the largest v so far is used here.
+        p = p - lr * m_hat / (sqrt(v_hat) + eps)
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import npgrad
+    >>> def loss(w):
+    ...     return np.sum((w - [1.0, 2.0]) ** 2)
+    >>> w = np.zeros(2)
+    >>> opt = npgrad.optim.Adam(w, lr=0.1)
+    >>> for _ in range(200):
+    ...     opt.step(npgrad.grad(loss)(w))
+    >>> print(w.round(2))
+    [1. 2.]
     """
 
     def __init__(
@@ -173,9 +406,9 @@ class Adam(Optimizer):
     ) -> None:
         at_least_zero(eps=eps)
         fits = len(betas) == 2 and all(0 <= beta < 1 for beta in betas)
-        require(fits, "betas", betas, "two numbers from 0 to below 1")
+        require(fits, "betas", betas, "two numbers that are at least 0 and below 1")
         self._betas, self._eps = tuple(map(float, betas)), float(eps)
-        means = {"exp_avg": 0.0, "exp_avg_sq": 0.0, "max_exp_avg_sq": _if(amsgrad)}
+        means = {"exp_avg": 0.0, "exp_avg_sq": 0.0, "max_exp_avg_sq": _zero_if(amsgrad)}
         super().__init__(params, lr, weight_decay, maximize, **means)
 
     def _descent(self, g: Any, state: State, lr: Any) -> Any:
@@ -184,12 +417,68 @@ class Adam(Optimizer):
         square = _average(state["exp_avg_sq"], g * g, second)
         if "max_exp_avg_sq" in state:
             square = state["max_exp_avg_sq"][...] = np.maximum(state["max_exp_avg_sq"], square)
-        rate, correction = like(g, lr / (1 - first**step)), like(g, 1 / np.sqrt(1 - second**step))
+        rate, correction = (
+            cast_like(g, lr / (1 - first**step)),
+            cast_like(g, 1 / np.sqrt(1 - second**step)),
+        )
         return rate * mean / (np.sqrt(square) * correction + self._eps)
 
 
 class AdamW(Adam):
-    """``Adam``, with a weight decay that shrinks the parameters directly."""
+    """Minimise a loss by AdamW, which is Adam with decoupled weight decay.
+
+    AdamW keeps running means of each element's gradient and of its square, and divides the first
+    by the square root of the second. Its weight decay shrinks the parameters directly and does not
+    enter those means, so all elements decay at the same rate.
+
+    Parameters
+    ----------
+    params : array, nested containers of arrays, or npgrad.nn.Module
+        The parameters, which `step` updates in place. They may be ``model.parameters()``, a
+        module, or writeable float or complex arrays in nested tuples, lists and dicts.
+    lr : float or callable, default 0.001
+        The learning rate, or a function that computes it from the number of steps taken so far.
+    betas : tuple of two floats, default (0.9, 0.999)
+        The decay rates ``beta1`` and ``beta2`` of the running means of the gradient and of its
+        square. Each is at least 0 and below 1. A value closer to 1 averages over more steps.
+    eps : float, default 1e-8
+        A small number that is added to the denominator, to avoid dividing by 0.
+    weight_decay : float, default 0.01
+        The rate of decay: each step multiplies the parameters by ``1 - lr * weight_decay``.
+    amsgrad : bool, default False
+        Whether to use the AMSGrad variant, which keeps the largest mean square seen so far.
+    maximize : bool, default False
+        Whether to maximise the objective, by negating each gradient first.
+
+    See Also
+    --------
+    Adam : The variant whose weight decay is added to the gradient.
+
+    Notes
+    -----
+    Step ``t = 1, 2, ...`` updates each parameter ``p`` from its gradient ``g``, element by
+    element, as PyTorch's optimiser of the same name does::
+
+        p = p * (1 - lr * weight_decay)
+        m = beta1 * m + (1 - beta1) * g  # m and v start at 0.
+        v = beta2 * v + (1 - beta2) * g**2
+        m_hat = m / (1 - beta1**t)  # This corrects the bias towards 0.
+        v_hat = v / (1 - beta2**t)  # With amsgrad, the largest v so far is used here.
+        p = p - lr * m_hat / (sqrt(v_hat) + eps)
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import npgrad
+    >>> def loss(w):
+    ...     return np.sum((w - [1.0, 2.0]) ** 2)
+    >>> w = np.zeros(2)
+    >>> opt = npgrad.optim.AdamW(w, lr=0.1, weight_decay=0.1)
+    >>> for _ in range(200):
+    ...     opt.step(npgrad.grad(loss)(w))
+    >>> print(w.round(2))
+    [0.99 1.93]
+    """
 
     _decays_directly = True
 

@@ -1,4 +1,4 @@
-"""What the optimisers share: their parameters and state, and the checks before a step."""
+"""The optimisers' base class, which holds the parameters and the state and checks each step."""
 
 from __future__ import annotations
 
@@ -33,13 +33,13 @@ def at_least_zero(**settings: float) -> None:
         require(value >= 0, name, value, "at least 0")
 
 
-def as_nest(given: Any) -> Any:
-    """A generator or a dict's values as a list, and anything else as it is."""
+def as_pytree(given: Any) -> Any:
+    """Return an iterator or a dict's values as a list, and anything else unchanged."""
     return list(given) if isinstance(given, Iterator | type({}.values())) else given
 
 
 def _parameter(leaf: Any, path: str) -> Any:
-    """A leaf as something to update in place, or ``None`` for one that has no gradient."""
+    """Return a leaf as an array to update in place, or ``None`` for a string, a bool or None."""
     if isinstance(leaf, str | bytes | bool | None):
         return None
     x = asarray(leaf) if device_of(leaf) is not CPU else leaf
@@ -50,28 +50,31 @@ def _parameter(leaf: Any, path: str) -> Any:
     elif not is_writeable(raw(x)):
         fault = "is read-only. Pass a copy"
     elif isinstance(x, Array) and is_differentiated(x) and not is_leaf(x):
-        fault = "was computed from other arrays. Pass those, or x.detach()"
+        fault = "was computed from other arrays. Pass those arrays, or call .detach() on it"
     else:
         return x
     raise TypeError(f"an optimiser updates its parameters in place, but {path} {fault}.")
 
 
 class Optimizer:
-    """The base of the optimisers. All of their state is arrays that are updated in place."""
+    """The base class of the optimisers. All their state is in arrays that are updated in place.
 
-    _decays_directly = False  # Weight decay shrinks the parameter, and leaves the gradient alone.
-    _raw_places: frozenset[int] = frozenset()  # Of the parameters that came as raw GPU arrays.
+    Each keyword in ``initial`` names a state array that every parameter gets, and gives its initial
+    value. ``None`` leaves that array out.
+    """
+
+    _decays_directly = False  # Whether weight decay shrinks the parameter and skips the gradient.
+    _raw_places: frozenset[int] = frozenset()  # The indices of parameters given as CuPy arrays.
 
     def __init__(
         self, params: Any, lr: Rate, weight_decay: float, maximize: bool, **initial: float | None
     ) -> None:
-        """``initial`` names the arrays that each parameter has, or with ``None``, lacks."""
         at_least_zero(weight_decay=weight_decay, lr=0 if callable(lr) else lr)
         self._rate = np.zeros(())  # An array, so that jit needs no new trace for a new value.
         self.lr, self._weight_decay, self._maximize = lr, weight_decay, maximize
-        leaves, tree = flatten(as_nest(params))
+        leaves, tree = flatten(as_pytree(params))
         if any(isinstance(c, dict) and {"params", "lr"} <= c.keys() for c in containers(tree)):
-            raise TypeError("npgrad has no parameter groups; make one optimiser for each")
+            raise TypeError("npgrad has no parameter groups; make one optimiser for each group")
         self._tree, self._paths = skeleton(tree), paths(tree, "params")
         self._params = list(map(_parameter, leaves, self._paths))
         self._raw_places = frozenset(i for i, x in enumerate(leaves) if device_of(x) is not CPU)
@@ -84,7 +87,7 @@ class Optimizer:
         self._states: list[State] = [{} for _ in leaves]
         for p, state in zip(self._params, self._states, strict=True):
             if p is not None:
-                state["step"] = np.zeros(())  # It does not advance without a gradient.
+                state["step"] = np.zeros(())  # It counts only the steps that had a gradient.
                 for name, value in initial.items():
                     if value is not None:
                         fill = complex(value, value) if p.dtype.kind == "c" else value
@@ -92,7 +95,22 @@ class Optimizer:
 
     @property
     def lr(self) -> Any:
-        """The learning rate, or its function of the step. It can be set at any time."""
+        """The learning rate, or the function that computes it from the number of steps taken.
+
+        It can be set at any time, to a number or to a function. A step that is compiled with
+        `npgrad.jit` uses a new number without being compiled again. The other settings of an
+        optimiser are fixed when it is created.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> import npgrad
+        >>> opt = npgrad.optim.SGD(np.zeros(2), lr=0.1)
+        >>> opt.lr = opt.lr / 2
+        >>> print(opt.lr)
+        0.05
+        >>> opt.lr = lambda step: 0.1 * 0.99**step
+        """
         return self._schedule or self._rate[()]
 
     @lr.setter
@@ -110,7 +128,7 @@ class Optimizer:
         return with_public_class(self, super().__reduce_ex__(protocol))
 
     def __getstate__(self) -> dict[str, Any]:
-        """A raw GPU array goes as it was given, so that the caller's copy of it is trained."""
+        """Store a CuPy parameter unwrapped, so that the caller's copy of it is the one trained."""
         given = [raw(p) if i in self._raw_places else p for i, p in enumerate(self._params)]
         return {**vars(self), "_params": given}
 
@@ -124,16 +142,66 @@ class Optimizer:
         ]
 
     def zero_grad(self, set_to_none: bool = True) -> None:
-        """Forget the gradients that ``backward()`` has accumulated in the parameters."""
+        """Clear the gradients that ``backward()`` has accumulated in the parameters.
+
+        Each call of ``backward()`` adds to ``.grad``, so call this once in every training step.
+        It is not needed if you pass the gradients to `step`.
+
+        Parameters
+        ----------
+        set_to_none : bool, default True
+            Whether to set each ``.grad`` to None. If False, an existing one becomes zeros.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> import npgrad
+        >>> w = npgrad.asarray([1.0, 2.0], requires_grad=True)
+        >>> opt = npgrad.optim.SGD([w], lr=0.1)
+        >>> np.sum(w**2).backward()
+        >>> opt.zero_grad()
+        >>> print(w.grad)
+        None
+        """
         for p in self._params:
             if getattr(p, "grad", None) is not None:
                 p.grad = None if set_to_none else np.zeros_like(p.grad)
 
     def step(self, grads: Any = None) -> None:
-        """Update the parameters in place. One whose gradient is ``None`` stays as it is.
+        """Update the parameters in place, by one step.
 
-        Args:
-            grads: Gradients with the structure of the parameters; by default, their ``.grad``.
+        A parameter whose gradient is None stays as it is, and so does a frozen one
+        (``requires_grad=False``).
+
+        Parameters
+        ----------
+        grads : array, nested containers of arrays, or npgrad.nn.Module, optional
+            The gradients, in the structure of the parameters, as `npgrad.grad` returns them. By
+            default each parameter's ``.grad`` is used, which ``backward()`` has filled.
+
+        Raises
+        ------
+        ValueError or TypeError
+            If the gradients do not match the parameters. Nothing is updated in that case.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> import npgrad
+        >>> w = np.array([1.0, 2.0])
+        >>> opt = npgrad.optim.SGD(w, lr=0.1)
+        >>> opt.step(npgrad.grad(lambda w: np.sum(w**2))(w))
+        >>> print(w)
+        [0.8 1.6]
+
+        After ``backward()``, no argument is needed:
+
+        >>> w = npgrad.asarray([1.0, 2.0], requires_grad=True)
+        >>> opt = npgrad.optim.SGD([w], lr=0.1)
+        >>> np.sum(w**2).backward()
+        >>> opt.step()
+        >>> print(w.numpy())
+        [0.8 1.6]
         """
         gradients = self._accumulated() if grads is None else self._given(grads)
         updates = []
@@ -141,7 +209,7 @@ class Optimizer:
             self._params, gradients, self._states, self._paths, strict=True
         ):
             if p is not None and g is not None:
-                updates.append((p, _fitting(g, p, state, path), state))
+                updates.append((p, _checked_gradient(g, p, state, path), state))
         lr = _as_rate(self._schedule(self._step[()])) if self._schedule else self._rate[()]
         with no_grad():
             for p, g, state in updates:
@@ -163,25 +231,25 @@ class Optimizer:
 
     def _given(self, grads: Any) -> list[Any]:
         if callable(grads) and not isinstance(grads, Holder):
-            raise TypeError("step takes gradients, not a closure; call that first")
+            raise TypeError("step takes gradients, not a closure; call the function before step")
         if isinstance(grads, Holder) and not isinstance(
             self._tree and self._tree.container, Holder
         ):
             grads = flatten(grads)[0]  # The parameters came as model.parameters().
-        gradients = flatten_like(self._tree, as_nest(grads), "grads")
+        gradients = flatten_like(self._tree, as_pytree(grads), "grads")
         return [None if is_frozen(p) else g for p, g in zip(self._params, gradients, strict=True)]
 
     def _advance(self, p: Any, g: Any, state: State, lr: Any) -> None:
         if self._maximize:
             g = -g
         if self._weight_decay and self._decays_directly:
-            p *= like(p, 1 - lr * self._weight_decay)
+            p *= cast_like(p, 1 - lr * self._weight_decay)
         elif self._weight_decay:
-            g = g + like(p, self._weight_decay) * p
+            g = g + cast_like(p, self._weight_decay) * p
         p -= self._descent(g, state, lr)
 
     def _descent(self, g: Any, state: State, lr: Any) -> Any:
-        """Update the state, and give what to subtract from the parameter."""
+        """Update the state, and return the amount to subtract from the parameter."""
         raise NotImplementedError
 
     def _arrays(self) -> State:
@@ -191,19 +259,58 @@ class Optimizer:
         return {"step": self._step, **{f"{n}.{key}": x for n, s in pairs for key, x in s.items()}}
 
     def state_dict(self) -> dict[str, np.ndarray[Any, Any]]:
-        """A copy of the state, as plain arrays with flat names. The settings are not part of it."""
+        """Return a copy of the optimiser's state, such as its step counts and running means.
+
+        The parameters and the settings, such as `lr`, are not part of the state.
+
+        Returns
+        -------
+        dict of str to ndarray
+            NumPy arrays under flat names, which ``np.savez(file, **state)`` can store.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> import npgrad
+        >>> opt = npgrad.optim.SGD({"w": np.zeros(2)}, momentum=0.9)
+        >>> list(opt.state_dict())
+        ['step', 'params.w.step', 'params.w.momentum_buffer']
+        """
         return export_state(self._arrays())
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        """Take the state from ``state_dict()`` or ``np.load``. A mismatch changes nothing."""
+        """Restore the optimiser's state, to resume a run.
+
+        Parameters
+        ----------
+        state_dict : mapping of str to array_like
+            The result of `state_dict`, or of ``np.load`` on a file that holds it.
+
+        Raises
+        ------
+        ValueError
+            If the names, shapes or dtypes do not match. Nothing is changed in that case.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> import npgrad
+        >>> w = np.zeros(2)
+        >>> first = npgrad.optim.Adam(w)
+        >>> first.step(np.ones(2))
+        >>> resumed = npgrad.optim.Adam(w)
+        >>> resumed.load_state_dict(first.state_dict())
+        >>> print(resumed.state_dict()["step"])
+        1
+        """
         load_state(self._arrays(), state_dict, type(self).__name__)
 
 
 def _reloaded(x: Any, parameter: Any = None) -> Any:
-    """An array of the state, from a pickle or a copy, as the optimiser needs it."""
+    """Return an unpickled or copied state array on its parameter's device, owning its memory."""
     if isinstance(x, Array):
         return x.to(parameter.device)  # CuPy loads a raw array onto the current GPU.
-    return x if x.flags.owndata else x.copy("K")  # jit updates no memory that a pickle has lent.
+    return x if x.flags.owndata else x.copy("K")  # jit does not write to a pickle's own buffer.
 
 
 def _as_rate(lr: Any) -> Any:
@@ -211,12 +318,13 @@ def _as_rate(lr: Any) -> Any:
     return lr
 
 
-def like(x: Any, number: Any) -> Any:
-    """A number that does not widen the dtype of ``x``."""
+def cast_like(x: Any, number: Any) -> Any:
+    """Cast a NumPy scalar to the dtype of ``x``, so that arithmetic does not promote ``x``."""
     return number.astype(x.dtype) if hasattr(number, "astype") else number
 
 
-def _fitting(g: Any, p: Any, state: State, path: str) -> Any:
+def _checked_gradient(g: Any, p: Any, state: State, path: str) -> Any:
+    """Check a gradient against its parameter, and return it with that dtype and device."""
     g = as_array(g)
     if g.shape != p.shape:
         raise ValueError(f"the gradient of {path} has shape {g.shape}, not {p.shape}")
