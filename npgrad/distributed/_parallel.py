@@ -154,7 +154,7 @@ def data_parallel(loss: Callable[..., Any], shards: Any, client: Any = None) -> 
     140.0 -280.0
     """
     if not callable(loss):
-        raise TypeError(f"data_parallel needs a function as its loss, not a {type(loss).__name__}")
+        raise TypeError(f"data_parallel needs a function as its loss, not {type(loss).__name__}")
     if client is None:
         return _DataParallel(_Threads(loss, _as_shards(shards)))
     from npgrad.distributed._cluster import Cluster  # Imports Dask.
