@@ -11,7 +11,13 @@ import scipy
 from npgrad.core import registry
 
 PAGE = Path(__file__).with_name("coverage.md")
-KINDS = ("primitive", "composite", "constant", "refused")
+STATUS = {
+    "primitive": "differentiable",
+    "composite": "differentiable",
+    "constant": "derivative 0",
+    "refused": "refused",
+}
+KINDS = tuple(dict.fromkeys(STATUS.values()))
 NUMPY_MODULES = [
     "numpy",
     "numpy.linalg",
@@ -27,15 +33,15 @@ NUMPY_MODULES = [
 INTRODUCTION = """\
 # Coverage
 
-Every NumPy function that an array type can override is listed here, with the other functions of
-NumPy and SciPy that have a rule. A function that is written in Python on top of these needs no
-entry, since npgrad follows it. Any other raises an error that names it.
+This page lists every NumPy function that an array type can override, and the other functions of
+NumPy and SciPy for which npgrad has a derivative rule. A function that is written in Python on top
+of these needs no entry, since npgrad follows its code. Any other function raises an error that
+names it.
 
 | Status | Meaning |
 | --- | --- |
-| primitive | It has a derivative rule of its own. |
-| composite | It is differentiated as a sequence of other calls. |
-| constant | Its result does not depend smoothly on its arguments: the slope is 0. |
+| differentiable | npgrad gives its derivative. |
+| derivative 0 | It works, and its result, such as an index or a mask, has derivative 0. |
 | refused | It raises `NonDifferentiableError` on a value that is being differentiated. |
 
 `python docs/generate_coverage.py` writes this page from the registry.
@@ -86,7 +92,7 @@ def render():
     lines = [INTRODUCTION + versions(), "", f"| Module | {' | '.join(KINDS)} |"]
     lines.append("| --- |" + " ---: |" * len(KINDS))
     for module, entries in sections.items():
-        counts = Counter(entry.kind for entry in entries.values())
+        counts = Counter(STATUS[entry.kind] for entry in entries.values())
         cells = " | ".join(str(counts[kind]) for kind in KINDS)
         lines.append(f"| [{module}](#{module.replace('.', '')}) | {cells} |")
     lines += ["", "An alias, such as `abs` for `absolute`, counts as a name of its own."]
@@ -94,7 +100,7 @@ def render():
         lines += ["", f"## {module}", "", "| Function | Status |", "| --- | --- |"]
         for name, entry in sorted(entries.items()):
             reason = f": {entry.reason}" if entry.reason else ""
-            lines.append(f"| `{module}.{name}` | {entry.kind}{reason} |")
+            lines.append(f"| `{module}.{name}` | {STATUS[entry.kind]}{reason} |")
     return "\n".join(lines) + "\n"
 
 

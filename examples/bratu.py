@@ -1,4 +1,8 @@
-"""Solve a nonlinear PDE by Newton's method, with a sparse Jacobian that npgrad finds by itself.
+"""
+Newton's method with a sparse Jacobian
+======================================
+
+Solve a nonlinear PDE by Newton's method, with a sparse Jacobian that npgrad finds by itself.
 
 Bratu's equation, Δu + λ exp(u) = 0, describes the temperature of a fuel that heats itself. Here the
 fuel fills a square with a round hole, and u is 0 on all edges. The script draws the Jacobian's

@@ -1,10 +1,15 @@
-"""Fit a Gaussian process's kernel by maximising the marginal likelihood.
+"""
+Hyperparameters of a Gaussian process
+=====================================
+
+Fit a Gaussian process's kernel by maximising the marginal likelihood.
 
 The likelihood is written with SciPy's Cholesky routines, as it would be without npgrad.
 """
 
 import numpy as np
 import scipy.optimize
+from matplotlib.figure import Figure
 from numpy.typing import NDArray
 from scipy.linalg import cho_factor, cho_solve
 
@@ -54,6 +59,16 @@ def fit(x: Floats, y: Floats) -> scipy.optimize.OptimizeResult:
     return scipy.optimize.minimize(objective, GUESS, args=(x, y), jac=True, method="L-BFGS-B")
 
 
+def draw(log_params: Floats, x: Floats, y: Floats, points: Floats) -> None:
+    figure = Figure(layout="constrained")
+    axes = figure.subplots()
+    axes.plot(x, y, "k.", label="observations")
+    axes.plot(points, truth(points), "--", label="true function")
+    axes.plot(points, predict(log_params, x, y, points), label="posterior mean")
+    axes.legend()
+    figure.savefig("gaussian_process.png")
+
+
 def main() -> None:
     x, y = make_data()
     result = fit(x, y)
@@ -68,6 +83,7 @@ def main() -> None:
     points = np.linspace(0, 10, 200)
     misses = predict(result.x, x, y, points) - truth(points)
     print(f"rms error of the posterior mean {np.sqrt(np.mean(misses**2)):.3f}")
+    draw(result.x, x, y, points)
 
 
 if __name__ == "__main__":

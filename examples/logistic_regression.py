@@ -1,10 +1,15 @@
-"""Fit a regularised logistic regression to scikit-learn's breast-cancer data.
+"""
+Logistic regression
+===================
+
+Fit a regularised logistic regression to scikit-learn's breast-cancer data.
 
 The loss is plain NumPy. npgrad supplies its compiled gradient to SciPy's optimiser.
 """
 
 import numpy as np
 import scipy.optimize
+from matplotlib.figure import Figure
 from numpy.typing import NDArray
 from sklearn.datasets import load_breast_cancer
 
@@ -41,6 +46,15 @@ def fit(x: Floats, y: Floats) -> scipy.optimize.OptimizeResult:
     )
 
 
+def draw(logits: Floats, y: Floats) -> None:
+    figure = Figure(layout="constrained")
+    axes = figure.subplots()
+    axes.hist([logits[y == 0], logits[y == 1]], 50, stacked=True, label=["malignant", "benign"])
+    axes.set(xlabel="fitted log odds of being benign", ylabel="samples")
+    axes.legend()
+    figure.savefig("logistic_regression.png")
+
+
 def main() -> None:
     x, y, names = load_data()
     result = fit(x, y)
@@ -54,6 +68,7 @@ def main() -> None:
     print("largest weights:")
     for i in np.argsort(-np.abs(weights))[:5]:
         print(f"  {names[i]:<22}{weights[i]:+.4f}")
+    draw(x @ weights + intercept, y)
 
 
 if __name__ == "__main__":

@@ -1,13 +1,17 @@
-"""Fit the Lotka-Volterra equations to the Hudson's Bay Company's lynx and hare counts.
+"""
+Hares and lynx: a fit through a Runge-Kutta loop
+================================================
+
+Fit the Lotka-Volterra equations to the Hudson's Bay Company's lynx and hare counts.
 
 The model is a Runge-Kutta loop that fills ``np.zeros``, with no thought for differentiation.
-One line in ``main`` gives its gradient. Pass ``--plot`` to draw the fit, which needs matplotlib.
+One line in ``main`` gives its gradient. The script draws the fit into ``lotka_volterra.png``.
 """
 
-import argparse
 import time
 
 import numpy as np
+from matplotlib.figure import Figure
 from scipy.optimize import minimize
 
 import npgrad
@@ -64,28 +68,20 @@ def row(name, values, style=""):
     print(f"{name:<14}" + "".join(f"{value:>20{style}}" for value in values))
 
 
-def plot(plt, params):
+def draw(params):
     path = simulate(params, steps_per_year=20)
     times = np.linspace(YEARS[0], YEARS[-1], len(path))
+    figure = Figure(layout="constrained")
+    axes = figure.subplots()
     for column, name in enumerate(["hare", "lynx"]):
-        plt.plot(times, path[:, column], f"C{column}", label=f"{name}, fitted")
-        plt.plot(YEARS, COUNTS[:, column], f"C{column}o", label=f"{name}, counted")
-    plt.xticks(YEARS[::5])
-    plt.ylabel("thousands of pelts")
-    plt.legend()
-    plt.show()
+        axes.plot(times, path[:, column], f"C{column}", label=f"{name}, fitted")
+        axes.plot(YEARS, COUNTS[:, column], f"C{column}o", label=f"{name}, counted")
+    axes.set(xticks=YEARS[::5], ylabel="thousands of pelts")
+    axes.legend()
+    figure.savefig("lotka_volterra.png")
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--plot", action="store_true", help="draw the fit, with matplotlib")
-    options = parser.parse_args()
-    if options.plot:
-        try:
-            import matplotlib.pyplot as plt
-        except ImportError:
-            parser.error("--plot needs matplotlib: pip install matplotlib")
-
     loss_and_gradient = npgrad.value_and_grad(loss)  # The one added line.
 
     fits = [
@@ -99,8 +95,7 @@ def main():
     row("loss", [result.fun for result, _ in fits], ".6f")
     row("evaluations", [result.nfev for result, _ in fits], "d")
     row("seconds", [seconds for _, seconds in fits], ".2f")
-    if options.plot:
-        plot(plt, np.exp(fits[0][0].x))
+    draw(np.exp(fits[0][0].x))
 
 
 if __name__ == "__main__":

@@ -1,10 +1,15 @@
-"""Fit a drug's absorption and saturable elimination to concentrations, through ``odeint``.
+"""
+A drug in the blood: a fit through odeint
+=========================================
+
+Fit a drug's absorption and saturable elimination to concentrations, through ``odeint``.
 
 The model is plain SciPy. ``npgrad.jacobian`` gives ``curve_fit`` the derivative of the solution,
 from which come both its steps and the standard errors. The measurements are simulated.
 """
 
 import numpy as np
+from matplotlib.figure import Figure
 from scipy.integrate import odeint
 from scipy.optimize import curve_fit
 
@@ -49,10 +54,24 @@ def fit(levels):
     return params, np.sqrt(np.diag(covariance))
 
 
+def draw(levels, params):
+    hours = np.linspace(HOURS[0], HOURS[-1], 200)
+    figure = Figure(layout="constrained")
+    axes = figure.subplots()
+    axes.plot(hours, concentration(params, hours), label="fitted")
+    axes.plot(HOURS, levels, "o", label="measured")
+    axes.set(xlabel="hours after the dose", ylabel="concentration (mg/L)")
+    axes.legend()
+    figure.savefig("ode_fit.png")
+
+
 def main():
+    levels = measurements()
+    params, errors = fit(levels)
     print(f"{'':<18}{'true':>8}{'fitted':>10}")
-    for name, true, value, error in zip(NAMES, TRUE, *fit(measurements()), strict=True):
+    for name, true, value, error in zip(NAMES, TRUE, params, errors, strict=True):
         print(f"{name:<18}{true:>8.2f}{value:>10.2f} +- {error:.2f}")
+    draw(levels, params)
 
 
 if __name__ == "__main__":

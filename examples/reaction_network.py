@@ -1,14 +1,16 @@
-"""Fit the rate constants of a stiff reaction network, with error bars from the Hessian.
+"""
+A stiff reaction network, with error bars
+=========================================
 
-The network is Robertson's, whose rates span nine orders of magnitude:
+Fit the rate constants of a stiff reaction network, with error bars from the Hessian.
+
+The network is Robertson's, whose rates span nine orders of magnitude::
 
     A -> B,    B + B -> C + B,    B + C -> A + C
 
 The model is plain SciPy, and the measurements are simulated. The covariance is the inverse of the
 Hessian of the negative log-likelihood (Laplace's approximation), taken through ``solve_ivp``.
 """
-
-import sys
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -79,4 +81,4 @@ def main(path="reaction_network.png"):
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main()

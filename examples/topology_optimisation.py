@@ -1,10 +1,15 @@
-"""Find the stiffest cantilever that fills 40% of a rectangle.
+"""
+The stiffest cantilever
+=======================
+
+Find the stiffest cantilever that fills 40% of a rectangle.
 
 The finite-element model is plain NumPy and SciPy. npgrad differentiates its compliance through the
 filter, the assembly and ``spsolve``, in place of a sensitivity analysis by hand.
 """
 
 import numpy as np
+from matplotlib.figure import Figure
 from numpy.typing import NDArray
 from scipy import sparse
 from scipy.sparse.linalg import spsolve
@@ -20,7 +25,7 @@ MAX_MOVE = 0.2
 
 
 def element_stiffness() -> Floats:
-    """That of a bilinear square in plane stress, by Gauss quadrature."""
+    """The stiffness matrix of a bilinear square in plane stress, by Gauss quadrature."""
     law = np.array([[1, POISSON, 0], [POISSON, 1, 0], [0, 0, (1 - POISSON) / 2]]) / (1 - POISSON**2)
     corners = np.array([[-1, -1], [1, -1], [1, 1], [-1, 1]])
     stiffness = np.zeros((8, 8))
@@ -87,8 +92,11 @@ def main() -> None:
     beam = Cantilever(40, 14)
     design, history = optimise(beam, steps=40)
     print(f"compliance {history[0]:.1f} at first and {history[-1]:.1f} after {len(history)} steps")
-    for row in (beam.filter @ design).reshape(beam.shape).T:
-        print("".join(2 * " .+#"[min(int(4 * density), 3)] for density in row))
+    figure = Figure(figsize=(8, 3.2), layout="constrained")
+    axes = figure.subplots()
+    axes.imshow((beam.filter @ design).reshape(beam.shape).T, cmap="gray_r")
+    axes.set(title="Clamped on the left, and loaded on the right", xticks=[], yticks=[])
+    figure.savefig("topology_optimisation.png")
 
 
 if __name__ == "__main__":

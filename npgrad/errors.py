@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import linecache
 import os
+import re
 import sys
 import sysconfig
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import lru_cache
 from itertools import islice
 from types import CodeType, FrameType
 from typing import Any, TypeVar
@@ -20,7 +22,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 LIBRARY_FOLDERS = (os.path.dirname(__file__) + os.sep, os.path.dirname(np.__file__) + os.sep)
 _NOT_THE_USERS = (*LIBRARY_FOLDERS, sysconfig.get_path("stdlib") + os.sep, "<frozen ")
-INSTALLED = "-packages" + os.sep  # Part of the path of every file of an installed package.
+_INSTALLED = re.compile(r".*[/\\](?:site|dist)-packages[/\\]")
 
 # A place in the code: a code object and a bytecode offset, which cost far less than a line number.
 Site = tuple[CodeType, int]
@@ -110,6 +112,12 @@ def site_of_derivative(site: Site, label: str) -> Site:
     return detailed
 
 
+@lru_cache(maxsize=4096)
+def is_installed_file(path: str) -> bool:
+    """Return whether a file belongs to an installed package, and not to the user."""
+    return bool(_INSTALLED.match(path))
+
+
 def user_site(skip: int = 1) -> Site:
     """Return the innermost place on the stack that is outside npgrad and NumPy.
 
@@ -121,7 +129,7 @@ def user_site(skip: int = 1) -> Site:
         if id(code) in _rule_runners and (node := frame.f_locals["node"]).site:
             return site_of_derivative(node.site, node.op.label)
         frame = frame.f_back
-    if INSTALLED not in code.co_filename or (caller := _users_frame(frame)) is None:
+    if not is_installed_file(code.co_filename) or (caller := _users_frame(frame)) is None:
         return code, frame.f_lasti
     detailed = _DetailedSite((code, frame.f_lasti))
     detailed.caller = caller.f_code, caller.f_lasti
@@ -132,7 +140,7 @@ def _users_frame(frame: FrameType | None) -> FrameType | None:
     """Return the innermost frame that belongs neither to an installed package nor to Python."""
     while frame is not None:
         file = frame.f_code.co_filename
-        if INSTALLED not in file and not file.startswith(_NOT_THE_USERS):
+        if not is_installed_file(file) and not file.startswith(_NOT_THE_USERS):
             break
         frame = frame.f_back
     return frame
@@ -149,7 +157,7 @@ def describe_site(site: Site) -> str:
     """Format a site as ``file:line``. Inside an installed package, the user's line comes first."""
     place = f"{site[0].co_filename}:{line_of(site)}"
     if caller := getattr(site, "caller", None):
-        return f"{describe_site(caller)} (inside {place.rpartition(INSTALLED)[2]})"
+        return f"{describe_site(caller)} (inside {_INSTALLED.sub('', place)})"
     return place
 
 

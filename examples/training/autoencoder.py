@@ -1,4 +1,8 @@
-"""A variational autoencoder of handwritten digits, trained with Adagrad.
+"""
+A variational autoencoder
+=========================
+
+A variational autoencoder of handwritten digits, trained with Adagrad.
 
 It draws samples from the trained model into autoencoder.png.
 """

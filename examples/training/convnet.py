@@ -1,4 +1,8 @@
-"""A convolutional network that reads handwritten digits, trained in the backward() style.
+"""
+A convolutional network
+=======================
+
+A convolutional network that reads handwritten digits, trained in the backward() style.
 
 It draws some held-out digits, its mistakes first, into convnet.png.
 """

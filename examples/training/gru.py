@@ -1,4 +1,8 @@
-"""A GRU, unrolled by a Python loop, that reads a digit one row of pixels at a time.
+"""
+A recurrent network
+===================
+
+A GRU, unrolled by a Python loop, that reads a digit one row of pixels at a time.
 
 It draws how its accuracy grows with each row into gru.png.
 """

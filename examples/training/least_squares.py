@@ -1,4 +1,8 @@
-"""Least squares by gradient descent, with the graph of its gradient before and after simplify.
+"""
+Gradient descent, and the graph of a gradient
+=============================================
+
+Least squares by gradient descent, with the graph of its gradient before and after simplify.
 
 It reads each digit's value off its pixels, and draws the graph into least_squares.svg.
 """

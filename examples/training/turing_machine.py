@@ -1,4 +1,8 @@
-"""A Neural Turing Machine (Graves, Wayne and Danihelka, 2014) that learns to copy, with RMSprop.
+"""
+A Neural Turing Machine
+=======================
+
+A Neural Turing Machine (Graves, Wayne and Danihelka, 2014) that learns to copy, with RMSprop.
 
 It sees a sequence of bit vectors and a delimiter, and then has to repeat the sequence. Its
 controller has no state, so it must use the memory. It draws one run into turing_machine.png.

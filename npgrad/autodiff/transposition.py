@@ -35,7 +35,7 @@ class Transposed:
         except GradientLostError as error:
             raise NonDifferentiableError(
                 "forward mode needs every derivative rule to be NumPy calls on g, but one "
-                f"handed g to other code ({str(error).splitlines()[0]}) Use vjp, grad or jacobian."
+                "handed g to other code. Use vjp, grad or jacobian, or rewrite that rule."
             ) from error
         finally:
             context.transforms -= 1

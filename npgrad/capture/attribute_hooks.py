@@ -223,7 +223,7 @@ def delete_attribute(obj: Any, name: str) -> Any:
         found = special_method(type(obj), name)
         deleters = entered_method(obj, "__delattr__"), entered_method(found, "__delete__")
         if any(deleters) or isinstance(found, property):
-            context.trace.observer.runs_unseen(obj, found, *deleters)
+            context.trace.observer.runs_without_hooks(obj, found, *deleters)
     return obj
 
 

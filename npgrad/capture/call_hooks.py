@@ -183,9 +183,9 @@ def _by_rule(f: Any, args: tuple[Any, ...]) -> Any:
     if registry.entries[f].calls_back or (f in registry.hiding and registry.hiding[f](args)):
         return registry.handlers[f]
     if args and f in registry.attributes:
-        held = tuple(call(getattr, args[0], name) for name in registry.attributes[f])
-        if any_may_be_tracked((*args, *held)):
-            return functools.partial(numpy_calls.call_function, f, held=held)
+        attributes = tuple(call(getattr, args[0], name) for name in registry.attributes[f])
+        if any_may_be_tracked((*args, *attributes)):
+            return functools.partial(numpy_calls.call_function, f, attributes=attributes)
     elif any_may_be_tracked(args):
         return functools.partial(numpy_calls.call_function, f)
     copy_borrowed(args)

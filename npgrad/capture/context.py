@@ -26,7 +26,7 @@ class CodeObserver(Protocol):
     def evaluates(self, code: CodeType, scope: dict[str, Any]) -> None:
         """Record that ``eval`` or ``exec`` runs code with hooks."""
 
-    def runs_unseen(self, *functions: Any) -> None:
+    def runs_without_hooks(self, *functions: Any) -> None:
         """Record that these functions of the user's run without hooks."""
 
     def calls(self, f: Any, args: tuple[Any, ...]) -> None:

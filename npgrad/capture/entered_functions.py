@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import dis
 import functools
-import re
 import sys
 import sysconfig
 import weakref
@@ -18,7 +17,7 @@ from typing import Any, Literal
 from npgrad.capture.context import call_with_hooks as call
 from npgrad.capture.context import context
 from npgrad.core import adapters, registry
-from npgrad.errors import LIBRARY_FOLDERS, user_site
+from npgrad.errors import LIBRARY_FOLDERS, is_installed_file, user_site
 
 SUPPORTED = (3, 11) <= sys.version_info[:2] <= (3, 14) and sys.implementation.name == "cpython"
 
@@ -38,7 +37,6 @@ _OPAQUE |= {"cupy", "cupyx"}
 # These modules of npgrad are NumPy programs like the user's, and they call the user's code.
 ENTERED_MODULES = ("npgrad.nn", "npgrad.optim.training")
 _STANDARD_FOLDER = sysconfig.get_path("stdlib")
-_INSTALLED = re.compile(r"[/\\](site|dist)-packages[/\\]")
 
 _rewrite: Callable[[CodeType], CodeType]
 _hooked_copies: dict[int, CodeType | None] = {}  # None for hooked or unreadable code.
@@ -102,12 +100,12 @@ def owner(f: FunctionType) -> Owner:
 
 def is_installed(code: CodeType) -> bool:
     """Return whether some code belongs to an installed package, and not to the user."""
-    return bool(_INSTALLED.search(code.co_filename))
+    return is_installed_file(code.co_filename)
 
 
 @functools.cache
 def is_installed_module(name: str) -> bool:
-    return bool(_INSTALLED.search(str(getattr(sys.modules.get(name), "__file__", ""))))
+    return is_installed_file(str(getattr(sys.modules.get(name), "__file__", "")))
 
 
 def is_library_function(f: FunctionType) -> bool:

@@ -43,7 +43,7 @@ class Access(Enum):
 
     NONE = auto()  # Capture enters it, or it only stores them or looks at their types.
     ITEMS = auto()  # It iterates over them or asks for their size, with hooks on the user's code.
-    NESTS = auto()  # It is npgrad's own code, which takes pytrees apart.
+    PYTREES = auto()  # It is npgrad's own code, which takes pytrees apart.
     ATTRIBUTES = auto()  # It copies or lists the attributes, and looks no further.
     ANY = auto()  # It may read attributes and call special methods.
     BY_NAME = auto()  # It may also read any property, as a format string can.
@@ -193,7 +193,7 @@ def access(f: Any, args: tuple[Any, ...]) -> Access:
     """Return how far a call looks into its arguments and into the object that it is bound to."""
     if type(f) is FunctionType:
         if owner(f) == "core":
-            return Access.NESTS
+            return Access.PYTREES
         if is_entered(f) and f not in registry.handlers:
             return Access.NONE
     elif delegates(f):
@@ -218,7 +218,7 @@ def access(f: Any, args: tuple[Any, ...]) -> Access:
     if name in _STORING and (this is not None or module == "builtins"):
         return Access.NONE
     if owner_of_module(module) == "core":
-        return Access.NESTS
+        return Access.PYTREES
     if type(this).__name__ == "ContextVar":
         return Access.NONE
     if module.lstrip("_") not in sys.stdlib_module_names:

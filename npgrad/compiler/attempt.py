@@ -159,7 +159,7 @@ class Attempt(OutsideState):
         """Start watching the function, and those of its arguments that are not plain inputs."""
         self.reach("an argument", *self._shared.values(), *self._roots)
         if not SUPPORTED:
-            self._trace.observer.runs_unseen(*self._roots)
+            self._trace.observer.runs_without_hooks(*self._roots)
 
     def take_array(self, name: str, obj: Any, in_library: bool) -> None:
         trace, owner = self._trace, owner_of(raw(obj))[0]

@@ -42,6 +42,7 @@ MAX_VARIANTS = 4  # Per signature. Each variant is one path through the data-dep
 MANY_TRACES = 50  # A strict function never stops tracing, so it warns after this many traces.
 _FAULT = "the generated code failed"
 _FOR_BACKWARD = "its arguments need gradients from a later call of backward()"
+_NOT_KEPT = "the last trace could not be kept, as after a GradientWarning or a cache being filled"
 _RETRACED = "it had to be traced again too often"
 
 
@@ -92,6 +93,7 @@ class _Cache:
         self.latest: Variant | None = None
         self.history = TraceHistory()
         self.obstacle: str | None = None
+        self.discarded: Hashable = None  # The key of the last trace, if that gave no variant.
         self.takes_other_lengths = False  # Whether any variant is stored under an any-length key.
         self._lock = forks.lock()
 
@@ -268,7 +270,10 @@ class Compiled(Wrapper, Generic[P, R]):
         has_repeats = len(inputs) > 1 and len(set(map(id, inputs))) < len(inputs)
         aliases = repeats(inputs) if has_repeats else ()
         setting = aliases, "raise" in np.geterr().values(), context.recording
-        key, reason = (key, setting), "new shapes, dtypes or non-float arguments"
+        key = key, setting
+        reason = (
+            _NOT_KEPT if key == cache.discarded else "new shapes, dtypes or non-float arguments"
+        )
         for variant in cache.candidates(key, setting, args, kwargs):
             if changes := variant.changes():
                 reason = f"{changes[0].name} changed"
@@ -363,6 +368,7 @@ class Compiled(Wrapper, Generic[P, R]):
             cache.keep(any_length_key if attempt.takes_other_lengths else key, variant)
             for tape in attempt.closes_over:  # The variant refers to values that end with the tape.
                 tape.on_release.append(partial(cache.forget, key, variant))
+        cache.discarded = key if variant is None and not attempt.obstacle else None
         return result
 
     def _report(self, cache: _Cache, fault: CompilerFault) -> None:

@@ -56,8 +56,8 @@ def items_of(obj: Any) -> tuple[Iterable[Any], Iterable[Any]] | None:
     if isinstance(obj, dict):
         return obj.keys(), obj.values()
     if isinstance(obj, Holder):
-        held = obj._held()
-        return held.keys(), held.values()
+        arrays = obj._held()
+        return arrays.keys(), arrays.values()
     if hasattr(type(obj), "__dataclass_fields__"):
         names = [field.name for field in dataclasses.fields(obj) if hasattr(obj, field.name)]
         return names, [getattr(obj, name) for name in names]

@@ -29,7 +29,7 @@ handlers: dict[Any, Any] = {}  # The handler of each entry, for a faster lookup.
 conditions: dict[Any, Callable[[tuple[Any, ...]], bool]] = {}
 # Arrays of which a rule knows more than their elements. It maps their ids to that knowledge.
 annotated: dict[int, Any] = {}
-# For a method: the attributes of its object that may be tracked, which its handler gets as `held`.
+# For a method: which attributes of its object may be tracked. Its handler gets their values.
 attributes: dict[Any, tuple[str, ...]] = {}
 # Other libraries' classes that may hold tracked values. Each function lists an instance's parts.
 holders: dict[type, Callable[[Any], tuple[Any, ...]]] = {}

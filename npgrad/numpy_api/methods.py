@@ -186,7 +186,14 @@ class Surface(Duck):
 
     @property
     def device(self) -> str:
-        """The name of the device that holds the data, such as ``"cpu"``."""
+        """The name of the device that holds the data, such as ``"cpu"``.
+
+        Examples
+        --------
+        >>> import npgrad
+        >>> npgrad.asarray([1.0, 2.0]).device
+        'cpu'
+        """
         return device_of(self._raw).name
 
     T = _attribute(np.transpose, "A view with the axes reversed, as in `numpy.ndarray.T`.")

@@ -264,7 +264,7 @@ class CustomPrimitive(PicklesByName):
             )
         if not any(isinstance(x, Duck) for x in call.operands):
             if context.trace is not None:
-                context.trace.observer.runs_unseen(self._fn)
+                context.trace.observer.runs_without_hooks(self._fn)
             return self._checked(
                 self._fn(*args, **kwargs) if given is None else call_with(self._fn, given)
             )
@@ -427,7 +427,7 @@ def _call_rule(rule: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str
     if any(map(live_nodes, leaves)) and not any(isinstance(x, Masked) for x in leaves):
         return session.run(rule, args, kwargs)
     if context.trace is not None:
-        context.trace.observer.runs_unseen(rule)
+        context.trace.observer.runs_without_hooks(rule)
     return rule(*args, **kwargs)
 
 

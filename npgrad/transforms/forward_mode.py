@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from npgrad.autodiff.backward import sum_is_finite
-from npgrad.autodiff.cotangents import zeros_for
+from npgrad.autodiff.cotangents import beside, zeros_for
 from npgrad.autodiff.forward import ForwardPass
 from npgrad.autodiff.tangent_level import TangentLevel
 from npgrad.autodiff.transposition import Transposed
@@ -44,7 +44,10 @@ class Pushforward:
                 gs = map(dict(zip(moving, dummies, strict=True)).get, range(len(pushed)))
                 return dict(zip(call.sources, call.pull(list(gs), symbolic=True), strict=True))
 
-            self._transposed = Transposed(pull, [zeros_for(call.outputs[i])[()] for i in moving])
+            # The dummies are irregular and not 0, so that a rule which refuses a use can see one.
+            rng, zeros = np.random.default_rng(0), [zeros_for(call.outputs[i]) for i in moving]
+            dummies = [z + beside(rng.uniform(1, 2, z.shape).astype(z.dtype), z) for z in zeros]
+            self._transposed = Transposed(pull, dummies)
         found = self._transposed.push(self._transposed.seeds(seeds, sparse), symbolic)
         return list(map(dict(zip(moving, found, strict=True)).get, range(len(pushed))))
 

@@ -362,3 +362,11 @@ def test_a_sparse_matrix_at_its_first_use():
     for _ in range(3):
         np.testing.assert_allclose(compiled(b), f(b))
         matrix.data[0] += 1
+
+
+def test_a_trace_that_warned_is_not_blamed_on_new_shapes():
+    compiled = npgrad.jit(npgrad.grad(np.sqrt))
+    for _ in range(2):
+        with pytest.warns(npgrad.GradientWarning):
+            compiled(0.0)
+    assert ["GradientWarning" in reason for reason in compiled.stats().reasons] == [False, True]

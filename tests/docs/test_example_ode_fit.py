@@ -8,7 +8,8 @@ def test_exact_data_gives_the_true_parameters():
     np.testing.assert_allclose(params, ode_fit.TRUE, rtol=1e-5)
 
 
-def test_the_truth_is_within_the_standard_errors(capsys):
+def test_the_truth_is_within_the_standard_errors(capsys, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
     ode_fit.main()
     rows = [line.replace("+-", "").split()[-3:] for line in capsys.readouterr().out.splitlines()]
     true, fitted, error = np.array(rows[1:], float).T

@@ -49,14 +49,6 @@ def test_lotka_volterra_matches_a_fit_with_scipys_solver():
     np.testing.assert_allclose(np.exp(result.x), np.exp(reference.x), rtol=1e-3)
 
 
-def test_lotka_volterra_says_that_plotting_needs_matplotlib(monkeypatch, capsys):
-    monkeypatch.setitem(sys.modules, "matplotlib", None)
-    monkeypatch.setattr(sys, "argv", ["lotka_volterra.py", "--plot"])
-    with pytest.raises(SystemExit):
-        lotka_volterra.main()
-    assert "needs matplotlib" in capsys.readouterr().err
-
-
 def test_bratu_converges_quadratically_and_draws_its_picture(tmp_path):
     plate = bratu.Plate(30)
     u, matrix, history = bratu.solve(plate)
@@ -76,6 +68,7 @@ def test_example_runs_as_a_script(path, tmp_path):
     )
     assert done.returncode == 0, done.stderr
     assert done.stdout
+    assert (tmp_path / f"{path.stem}.png").stat().st_size > 5000
 
 
 @pytest.mark.filterwarnings("error:jit cannot compile")

@@ -17,7 +17,7 @@ from tests.vjp_rules.table import kit
 
 ROWS, EXACT = kit.load()
 THROUGH_THE_HOST = (
-    "np.roots", "np.linalg.eig ", "np.linalg.eigvals ", "leading zeros", "repeated roots",
+    "np.roots", "np.linalg.eig ", "np.linalg.eigvals ", "leading zeros",
     "np.histogram_bin_edges", "np.unpackbits", "a method of a ufunc on integers",
 )  # fmt: skip
 # Their inputs hold NaN or zeros. Inside a transform, a call with such a tie is not replayed.

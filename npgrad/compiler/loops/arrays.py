@@ -16,7 +16,7 @@ from npgrad.compiler.native import elements
 from npgrad.compiler.native.builder import Builder, Operand, difference, static_size
 from npgrad.compiler.native.elements import Element, NoNativeCode
 from npgrad.compiler.native.program import SMALL, Buffer, Function, Instruction, Level
-from npgrad.compiler.native.slopes import has_native_slope
+from npgrad.compiler.native.slopes import has_native_derivative
 from npgrad.core.primitive import Primitive
 
 Shape = tuple[Instruction, ...]
@@ -263,7 +263,7 @@ def _require_native(
     elements.compute(b, primitive, options, xs, dtypes, result)
     for each in (x for x in b.entry.instructions if x.op == "apply" and x.type == "f"):
         f: Function = each.data
-        if not all(has_native_slope(f, len(each.args), i) for i in range(len(each.args))):
+        if not all(has_native_derivative(f, len(each.args), i) for i in range(len(each.args))):
             raise NoNativeCode
 
 

@@ -13,7 +13,7 @@ import numpy as np
 from npgrad.compiler.native.callbacks import NumPyCall, Result, View
 from npgrad.compiler.native.program import FLOAT64, Buffer, Instruction, Program
 from npgrad.compiler.native.rewriter import Rewriter
-from npgrad.compiler.native.slopes import has_native_slope
+from npgrad.compiler.native.slopes import has_native_derivative
 from npgrad.dispatch import apply
 
 Active = set[Instruction | Buffer]
@@ -78,7 +78,7 @@ def _lacks_native_derivative(each: Instruction, active: Active) -> bool:
     if each.op != "apply":
         return False
     slots = [i for i in smooth_slots(each) if each.args[i] in active]
-    return not all(has_native_slope(each.data, len(each.args), i) for i in slots)
+    return not all(has_native_derivative(each.data, len(each.args), i) for i in slots)
 
 
 class _CallInserter(Rewriter):

@@ -22,6 +22,7 @@ from npgrad.core.context import context
 from npgrad.core.structures import Elementwise
 from npgrad.core.values import wrap
 from npgrad.dispatch import Op
+from npgrad.errors import site_of_derivative
 
 # Returns x. Where ``at`` is nonzero, a second derivative through it warns of a kink.
 at_kink = Op(
@@ -90,7 +91,16 @@ def times_derivative(
     graph = _rule_graph(f, len(args), slot, exponent)
     if graph is None:
         return None
-    values: dict[Var, Any] = dict(zip(graph.inputs, (g, *args, y), strict=True))
+    site, b.site = b.site, b.site and site_of_derivative(b.site, f.primitive.label)
+    try:
+        return _emit(b, graph, (g, *args, y))
+    finally:
+        b.site = site
+
+
+def _emit(b: Builder, graph: Graph, inputs: Sequence[Instruction]) -> Instruction:
+    """Emit the graph of a scalar rule, and return its result."""
+    values: dict[Var, Any] = dict(zip(graph.inputs, inputs, strict=True))
 
     def read(var: Var) -> Any:
         if var.shape:
@@ -118,7 +128,7 @@ _KEEP_A_SCALAR = {"np.sum", "np.reshape", "np.broadcast_to", "take"}
 
 
 @lru_cache(maxsize=1024)
-def has_native_slope(f: Function, count: int, slot: int) -> bool:
+def has_native_derivative(f: Function, count: int, slot: int) -> bool:
     """Return whether the derivative rule for one operand uses only functions with native code."""
     b = Builder()
     g, *args, y = [Instruction("index", "f") for _ in range(count + 2)]

@@ -203,7 +203,7 @@ class Observer:
         """Watch the pytrees that npgrad's own code is about to take apart."""
         self._walk(Walk.from_pytrees, objects)
 
-    def runs_unseen(self, *functions: Any) -> None:
+    def runs_without_hooks(self, *functions: Any) -> None:
         """Watch all that the user's functions may read, before they run without hooks."""
         self._walk(Walk.from_code, functions)
 
@@ -221,7 +221,7 @@ class Observer:
         name = known_callees.name_of(f)
         if module_name(type(f)).startswith("numba"):
             if not any_may_be_tracked(args):
-                self.runs_unseen(python_function_of(f) or f)
+                self.runs_without_hooks(python_function_of(f) or f)
                 self.hands_over(*args)
             return
         if self._is_logging(f, args):
@@ -253,7 +253,7 @@ class Observer:
                 self.reads_text(arg for arg in args if type(arg) is str)
         elif access is Access.BY_NAME:
             self.hands_over_attributes(*args)
-        elif access is Access.NESTS:
+        elif access is Access.PYTREES:
             self.reads_text(operands)
             self.hands_to_npgrad(*operands)
         elif access is Access.ATTRIBUTES:
@@ -269,7 +269,7 @@ class Observer:
                 if isinstance(operand, GENERATORS):
                     self._draws_from(operand)
             if type(f) is np.ufunc and name.endswith("(vectorized)"):
-                self.runs_unseen(f)
+                self.runs_without_hooks(f)
             if known_callees.module_of(f).startswith(("numpy", "scipy")):
                 operands = tuple(_objects_in(operands))  # The hooks handle arrays in lists too.
             # The hooks also handle array protocols.

@@ -293,6 +293,10 @@ def test_what_the_callback_stores_has_no_derivative():
     with pytest.raises(NonDifferentiableError, match="trial point") as caught:
         npgrad.grad(last_flux)(1.0)
     assert "odeint(rate, 1.0, [0, 1])" in caught.value.__notes__[0]
+    with pytest.raises(NonDifferentiableError, match="trial point"):
+        npgrad.jvp(last_flux, (1.0,), (1.0,))
+    with pytest.raises(NonDifferentiableError, match="trial point"):
+        npgrad.jacobian(lambda p: last_flux(p) * np.array([1.0, -1.0]))(1.0)
 
 
 def test_a_control_that_is_constant_in_pieces():

@@ -57,8 +57,8 @@ def _made(kind: Any, t: Any, c: Any, k: int, extrapolate: Any, axis: int) -> Any
 
 
 @method(BSpline.__call__, "t", "c")
-def call(self: Any, x: Any, nu: int = 0, extrapolate: Any = None, *, held: Any) -> Any:
-    (t, c), k, x = held, self.k, as_array(x)
+def call(self: Any, x: Any, nu: int = 0, extrapolate: Any = None, *, attributes: Any) -> Any:
+    (t, c), k, x = attributes, self.k, as_array(x)
     extrapolate = self.extrapolate if extrapolate is None else extrapolate
     value = value_of(_run)("__call__", t, c, k, extrapolate, self.axis, x, nu)
     points, defined = within(x, t[k], t[-k - 1], extrapolate)
@@ -66,9 +66,9 @@ def call(self: Any, x: Any, nu: int = 0, extrapolate: Any = None, *, held: Any) 
 
 
 @method(BSpline.derivative, "t", "c")
-def derivative(self: Any, nu: int = 1, *, held: Any) -> Any:
+def derivative(self: Any, nu: int = 1, *, attributes: Any) -> Any:
     """Differentiate a spline. SciPy's code makes floating-point errors raise, which stops jit."""
-    (t, c), k = held, self.k
+    (t, c), k = attributes, self.k
     value = value_of(_run)("derivative", t, c, k, self.extrapolate, self.axis, nu)
     c = c[: len(t) - k - 1]
     for _ in range(nu):
@@ -89,8 +89,8 @@ def _integrated(t: Any, c: Any, k: int) -> tuple[Any, Any]:
 
 
 @method(BSpline.integrate, "t", "c")
-def integrate(self: Any, a: Any, b: Any, extrapolate: Any = None, *, held: Any) -> Any:
-    (t, c), k = held, self.k
+def integrate(self: Any, a: Any, b: Any, extrapolate: Any = None, *, attributes: Any) -> Any:
+    (t, c), k = attributes, self.k
     extrapolate = self.extrapolate if extrapolate is None else extrapolate
     value = value_of(_run)("integrate", t, c, k, extrapolate, self.axis, a, b)
     primitive = partial(_evaluate, *_integrated(t, c, k), k + 1)

@@ -18,7 +18,7 @@ from npgrad.numpy_api.rule_support import stores_in_attribute
 
 
 def method(func: Any, *attributes: str) -> Callable[[F], F]:
-    """Register a method, whose handler gets these attributes of the object as ``held``."""
+    """Register a method, whose handler gets these attributes of the object as ``attributes``."""
     registry.attributes[func] = attributes
     return composite(func)
 

@@ -150,15 +150,15 @@ def _splint(*args: Any) -> Any:
 
 
 @method(UnivariateSpline.__call__, "_eval_args")
-def call(self: Any, x: Any, nu: int = 0, ext: Any = None, *, held: Any) -> Any:
+def call(self: Any, x: Any, nu: int = 0, ext: Any = None, *, attributes: Any) -> Any:
     ext = self.ext if ext is None else ext
     codes = {"extrapolate": 0, "zeros": 1, "raise": 2, "const": 3}
-    return splev(x, held[0], nu, codes.get(ext, ext)) if np.size(x) else np.array([])
+    return splev(x, attributes[0], nu, codes.get(ext, ext)) if np.size(x) else np.array([])
 
 
 @method(UnivariateSpline.integral, "_eval_args")
-def integral(self: Any, a: Any, b: Any, *, held: Any) -> Any:
-    return splint(a, b, held[0])
+def integral(self: Any, a: Any, b: Any, *, attributes: Any) -> Any:
+    return splint(a, b, attributes[0])
 
 
 def _register(kind: Any) -> None:
@@ -202,9 +202,9 @@ def _surface(spline: Any, tck: Any, *args: Any) -> Any:
 
 @method(RectBivariateSpline.__call__, "tck")
 def call_surface(
-    self: Any, x: Any, y: Any, dx: int = 0, dy: int = 0, grid: bool = True, *, held: Any
+    self: Any, x: Any, y: Any, dx: int = 0, dy: int = 0, grid: bool = True, *, attributes: Any
 ) -> Any:
-    (tx, ty, c), (kx, ky), x, y = held[0][:3], self.degrees, _floats(x), _floats(y)
+    (tx, ty, c), (kx, ky), x, y = attributes[0][:3], self.degrees, _floats(x), _floats(y)
     value = value_of(_surface)(self, (tx, ty, c), x, y, dx, dy, grid)
     if not value.size:
         return value

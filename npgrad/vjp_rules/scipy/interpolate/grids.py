@@ -103,11 +103,11 @@ def _rebuilt(arguments: Any, xi: Any, nu: Any) -> Any:
 
 
 @method(RegularGridInterpolator.__call__, "grid", "values", "fill_value")
-def call(self: Any, xi: Any, method: Any = None, *, nu: Any = None, held: Any) -> Any:
-    grid, values, fill = held
+def call(self: Any, xi: Any, method: Any = None, *, nu: Any = None, attributes: Any) -> Any:
+    grid, values, fill = attributes
     name = self.method if method is None else method
     xi = _as_points(xi)
-    if any(isinstance(x, Value) for x in arrays_in(held)):
+    if any(isinstance(x, Value) for x in arrays_in(attributes)):
         value = value_of(_rebuilt)((grid, values, name, self.bounds_error, fill), xi, nu)
     else:
         value = value_of(RegularGridInterpolator.__call__)(self, xi, method, nu=nu)

@@ -68,8 +68,8 @@ def _run(kind: Any, name: str, c: Any, x: Any, extrapolate: Any, axis: int, *arg
 
 
 @method(PPoly.__call__, "c", "x")
-def call(self: Any, x: Any, nu: int = 0, extrapolate: Any = None, *, held: Any) -> Any:
-    (c, knots), x = held, as_array(x)
+def call(self: Any, x: Any, nu: int = 0, extrapolate: Any = None, *, attributes: Any) -> Any:
+    (c, knots), x = attributes, as_array(x)
     extrapolate = self.extrapolate if extrapolate is None else extrapolate
     kind = BPoly if isinstance(self, BPoly) else PPoly
     value = value_of(_run)(kind, "__call__", c, knots, extrapolate, self.axis, x, nu)
@@ -96,8 +96,8 @@ def _derivative(c: Any, nu: int) -> Any:
 
 
 @method(PPoly.antiderivative, "c", "x")
-def antiderivative(self: Any, nu: int = 1, *, held: Any) -> Any:
-    c, x = held
+def antiderivative(self: Any, nu: int = 1, *, attributes: Any) -> Any:
+    c, x = attributes
     value = value_of(_run)(PPoly, "antiderivative", c, x, self.extrapolate, self.axis, nu)
     c = _derivative(c, -nu) if nu < 0 else c
     for _ in range(nu):
@@ -107,8 +107,8 @@ def antiderivative(self: Any, nu: int = 1, *, held: Any) -> Any:
 
 
 @method(PPoly.integrate, "c", "x")
-def integrate(self: Any, a: Any, b: Any, extrapolate: Any = None, *, held: Any) -> Any:
-    c, x = held
+def integrate(self: Any, a: Any, b: Any, extrapolate: Any = None, *, attributes: Any) -> Any:
+    c, x = attributes
     extrapolate = self.extrapolate if extrapolate is None else extrapolate
     value = value_of(_run)(PPoly, "integrate", c, x, extrapolate, self.axis, a, b)
     c, limits = _integrated(c, x), as_array([a, b]).astype(np.float64)

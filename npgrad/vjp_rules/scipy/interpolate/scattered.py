@@ -163,8 +163,8 @@ def _radial(rbf: Any, x: Any, y: Any, epsilon: Any, coefficients: Any) -> Any:
 
 
 @method(RBFInterpolator.__call__, "y", "d", "epsilon")
-def call_radial(self: Any, x: Any, *, held: Any) -> Any:
-    x, (y, _, epsilon) = as_array(x), held
+def call_radial(self: Any, x: Any, *, attributes: Any) -> Any:
+    x, (y, _, epsilon) = as_array(x), attributes
     if self.neighbors is not None:
         raise refused(
             "scipy.interpolate.RBFInterpolator cannot be differentiated with neighbors=. Leave "

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
+from npgrad.core import registry
 from npgrad.core.operands import as_array
-from npgrad.core.registry import attributes
 from npgrad.numpy_api.define import composite
 from npgrad.vjp_rules.scipy.special.logsumexp import logsumexp
 
@@ -27,16 +27,16 @@ def _log_kernels(points: Any, dataset: Any, covariance: Any) -> Any:
 
 
 @composite(stats.gaussian_kde.evaluate)
-def evaluate(self: Any, points: Any, *, held: Any) -> Any:
-    dataset, covariance, weights = held
+def evaluate(self: Any, points: Any, *, attributes: Any) -> Any:
+    dataset, covariance, weights = attributes
     return np.exp(_log_kernels(points, dataset, covariance)) @ weights
 
 
 @composite(stats.gaussian_kde.logpdf)
-def logpdf(self: Any, x: Any, *, held: Any) -> Any:
-    dataset, covariance, weights = held
+def logpdf(self: Any, x: Any, *, attributes: Any) -> Any:
+    dataset, covariance, weights = attributes
     return logsumexp(_log_kernels(x, dataset, covariance), axis=1, b=weights)
 
 
 for _method in (stats.gaussian_kde.evaluate, stats.gaussian_kde.logpdf):
-    attributes[_method] = ("dataset", "covariance", "weights")
+    registry.attributes[_method] = ("dataset", "covariance", "weights")

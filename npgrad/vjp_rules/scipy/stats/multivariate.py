@@ -11,11 +11,12 @@ import numpy as np
 from scipy import stats
 
 from npgrad.autodiff.masked_pass import warn_if_used
+from npgrad.core import registry
 from npgrad.core.escape_guards import remember
 from npgrad.core.forks import cached_property
 from npgrad.core.operands import as_array
 from npgrad.core.primitive import Unlisted
-from npgrad.core.registry import attributes, hiding, register, restrict
+from npgrad.core.registry import hiding, register, restrict
 from npgrad.dispatch import Op
 from npgrad.errors import NonDifferentiableError
 from npgrad.numpy_api.define import call_untracked
@@ -269,8 +270,8 @@ def _define_probability(name: str) -> None:
     ) -> Any:
         return _probability(self, name, x, mean, cov, *args, **kwargs)
 
-    def of_frozen(self: Any, x: Any, *, held: Any = None, **kwargs: Any) -> Any:
-        mean, cov = held or (self.mean, self.cov)
+    def of_frozen(self: Any, x: Any, *, attributes: Any = None, **kwargs: Any) -> Any:
+        mean, cov = attributes or (self.mean, self.cov)
         return _frozen_probability(name, self, x, mean, cov, **kwargs)
 
     general, frozen = getattr(type(_normal), name), getattr(type(_normal()), name)
@@ -278,7 +279,7 @@ def _define_probability(name: str) -> None:
     restrict(general, lambda args: bool(args) and type(args[0]) is type(_normal))
     hiding[general] = lambda args: any(isinstance(arg, stats.Covariance) for arg in args)
     register(frozen, "composite", of_frozen)
-    attributes[frozen] = "mean", "cov"
+    registry.attributes[frozen] = "mean", "cov"
 
 
 _define_probability("cdf")
