@@ -24,11 +24,13 @@ templates_path = ["_templates"]
 myst_heading_anchors = 4
 
 default_role = "py:obj"
+autosummary_ignore_module_all = False
 autodoc_typehints = "none"  # The docstrings give the types in words.
 numpydoc_show_class_members = False
 # All of numpydoc's checks, but for these: the summary may be on the first line and take two, a
 # result may have a name, and the extended summary and "See Also" are optional.
 numpydoc_validation_checks = {"all", "GL01", "SS06", "RT02", "ES01", "SA01"}
+numpydoc_validation_overrides = {"PR01": ["^An array or a scalar"]}  # Array cannot be called.
 
 sphinx_gallery_conf = {
     "examples_dirs": "../examples",

@@ -18,8 +18,9 @@ from npgrad.core.storage import link_of
 from npgrad.core.values import Value, is_array
 
 _EVENTS = (
-    "enters evaluates runs_without_hooks calls asked_cache depends_on imports tests_class reads_globals "
-    "reads_attribute writes_attribute changes uses hands_over hands_over_attributes hands_to_npgrad"
+    "enters evaluates runs_without_hooks calls asked_cache depends_on imports tests_class "
+    "reads_globals reads_attribute writes_attribute changes uses hands_over hands_over_attributes "
+    "hands_to_npgrad"
 ).split()
 
 
