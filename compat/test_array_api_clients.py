@@ -29,6 +29,7 @@ SCIPY = pytest.param(
 
 
 @pytest.mark.parametrize("library", ["array_api_extra", SCIPY, "sklearn", "xarray"])
+@pytest.mark.sampled(5)
 def test_library(library):
     # SciPy reads this variable once, when it is imported.
     result = run("clients.py", library, SCIPY_ARRAY_API="1")

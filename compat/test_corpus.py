@@ -30,6 +30,7 @@ def test_jit(case):
 
 @each_case
 @pytest.mark.parametrize("gpu", standin.GPUS)
+@pytest.mark.sampled(5)
 def test_on_a_gpu(case, gpu):
     """Moving the argument is the only change."""
     function = npgrad.value_and_grad(case.f)

@@ -24,6 +24,8 @@ templates_path = ["_templates"]
 myst_heading_anchors = 4
 
 default_role = "py:obj"
+# A reference to one of npgrad's names has to resolve. Others are parameters, or other libraries'.
+nitpicky, nitpick_ignore_regex = True, [("py:.*", r"(?!npgrad\.).*")]
 autosummary_ignore_module_all = False
 autodoc_typehints = "none"  # The docstrings give the types in words.
 numpydoc_show_class_members = False

@@ -323,12 +323,12 @@ class Array(Value, Surface):
         return share_on_host(self, f"was reinterpreted as {np.dtype(dtype)}").view(dtype)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
-        how = "was converted to a plain ndarray"
+        how, remedy = "was converted to a plain ndarray", _remedy(self, _FILLING)
         if copy:
-            return np.array(refuse_loss(self, how, _FILLING), dtype)
+            return np.array(refuse_loss(self, how, remedy), dtype)
         if copy is False and device_of(self._raw) is not CPU:
             raise ValueError(f"an array on {self.device!r} cannot become an ndarray without a copy")
-        return np.asarray(share_on_host(self, how, _FILLING), dtype)
+        return np.asarray(share_on_host(self, how, remedy), dtype)
 
     def __array_namespace__(self, /, *, api_version: str | None = None) -> ModuleType:
         if api_version is not None and api_version not in _API_VERSIONS:
@@ -380,7 +380,7 @@ class Array(Value, Surface):
         return backward_style.deep_copy(self)
 
     def __float__(self) -> float:
-        remedy = f"Use NumPy's functions in place of math's. {_FILLING}"
+        remedy = _remedy(self, f"Use NumPy's functions in place of math's. {_FILLING}")
         return float(refuse_loss(self, "was converted to a Python float", remedy))
 
     def __complex__(self) -> complex:
@@ -476,6 +476,13 @@ def asarray(
     return backward_style.as_value(
         obj, dtype, device=device, copy=copy, requires_grad=requires_grad
     )
+
+
+def _remedy(x: Array, without_capture: str) -> str:
+    """Advise on a conversion. Capture follows Python's, so under it compiled code has made one."""
+    if context.capture is not None and is_differentiated(x):
+        return how_to_give_a_rule()
+    return without_capture
 
 
 def _as_raw_array(data: Any) -> Any:

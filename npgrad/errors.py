@@ -94,7 +94,15 @@ class _DetailedSite(tuple[CodeType, int]):
     operation: str | None = None  # For work done by a derivative rule: the user's operation.
 
 
-_rule_runners: set[int] = set()  # The ids of code objects, which are slow to hash.
+# These hold the ids of code objects, which are slow to hash.
+_rule_runners: set[int] = set()
+_model_runners: set[int] = set()
+
+
+def runs_models(f: F) -> F:
+    """Mark a function that calls the user's function for a transform."""
+    _model_runners.add(id(f.__code__))
+    return f
 
 
 def runs_rules(f: F) -> F:
@@ -129,21 +137,28 @@ def user_site(skip: int = 1) -> Site:
         if id(code) in _rule_runners and (node := frame.f_locals["node"]).site:
             return site_of_derivative(node.site, node.op.label)
         frame = frame.f_back
-    if not is_installed_file(code.co_filename) or (caller := _users_frame(frame)) is None:
-        return code, frame.f_lasti
-    detailed = _DetailedSite((code, frame.f_lasti))
+    return site_in(frame) if is_installed_file(code.co_filename) else (code, frame.f_lasti)
+
+
+def site_in(frame: FrameType) -> Site:
+    """Return the place of a frame. In an installed package, add the user's line that led there.
+
+    The search ends at the transform, since a model that is itself installed has no such line.
+    """
+    site = frame.f_code, frame.f_lasti
+    caller: FrameType | None = frame
+    while caller is not None and not _is_users_file((code := caller.f_code).co_filename):
+        caller = None if id(code) in _model_runners else caller.f_back
+    if caller is None or caller is frame:
+        return site
+    detailed = _DetailedSite(site)
     detailed.caller = caller.f_code, caller.f_lasti
     return detailed
 
 
-def _users_frame(frame: FrameType | None) -> FrameType | None:
-    """Return the innermost frame that belongs neither to an installed package nor to Python."""
-    while frame is not None:
-        file = frame.f_code.co_filename
-        if not is_installed_file(file) and not file.startswith(_NOT_THE_USERS):
-            break
-        frame = frame.f_back
-    return frame
+@lru_cache(maxsize=4096)
+def _is_users_file(path: str) -> bool:
+    return not (is_installed_file(path) or path.startswith(_NOT_THE_USERS))
 
 
 def line_of(site: Site) -> int:
@@ -194,15 +209,15 @@ def diverted_warnings() -> Iterator[list[Any]]:
 
 
 def warn(message: str, category: type[Warning]) -> None:
-    """Issue a warning at the user's line, even if a library such as SciPy has called npgrad."""
+    """Issue a warning at the user's line, even if it is a solver of SciPy's that called npgrad."""
     if (diverted := _diverted.get()) is not None:
         diverted.append((message, category))
         return
     frame, depth = sys._getframe(), 1
-    users = _users_frame(frame)
-    while frame is not users and frame.f_back is not None:
-        if users is None and not frame.f_code.co_filename.startswith(LIBRARY_FOLDERS):
-            break
+    while frame.f_back is not None and (
+        frame.f_code.co_filename.startswith(LIBRARY_FOLDERS)
+        or str(frame.f_globals.get("__name__")).startswith("scipy.")
+    ):
         frame, depth = frame.f_back, depth + 1
     warnings.warn(message, category, stacklevel=depth)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from heapq import heappop, heappush
 from typing import Any, NamedTuple
 
@@ -232,7 +233,8 @@ def _note_operation(error: Exception, node: Node) -> None:
     """Add the user's line to an error from a rule, whose traceback does not pass through it."""
     if node.op and node.site and not hasattr(error, "__notes__"):
         operation = describe_operation(node.op.label, node.site)
-        error.add_note(f"This happened while npgrad computed the derivative of {operation}.")
+        with suppress(AttributeError):  # A frozen exception takes no note.
+            error.add_note(f"This happened while npgrad computed the derivative of {operation}.")
 
 
 def _zeros(node: Node, like: Any) -> Any:

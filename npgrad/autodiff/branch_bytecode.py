@@ -36,7 +36,12 @@ def _targets(code: CodeType, offset: int) -> dict[bool, int] | None:
 def only_checks(code: CodeType, offset: int) -> bool:
     """Return whether a test is an assertion: one of its branches raises, and computes nothing."""
     ways = _targets(code, offset) or {}
-    return any(_block_end(code, way).opname == "RAISE_VARARGS" for way in ways.values())
+    return any(leads_to_raise(code, target) for target in ways.values())
+
+
+def leads_to_raise(code: CodeType, offset: int) -> bool:
+    """Return whether the code at this offset goes on to a ``raise`` without any branch."""
+    return bool(_block_end(code, offset).opname == "RAISE_VARARGS")
 
 
 @lru_cache(maxsize=256)

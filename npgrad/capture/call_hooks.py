@@ -49,7 +49,7 @@ from npgrad.capture.shadow_buffers import (
 )
 from npgrad.core import registry
 from npgrad.core.adapters import StandIn, container_adapter, has_adapter, settings_of_constants
-from npgrad.core.values import Value, is_differentiated, raw, wrap
+from npgrad.core.values import Value, is_array, is_differentiated, raw, wrap
 
 ndarray = np.ndarray
 Chooser = Callable[[Any, tuple[Any, ...]], Any]
@@ -268,6 +268,9 @@ def _standard(f: Any, args: tuple[Any, ...], module: Any) -> Any:
         return chosen
     if package == "zlib" and any_may_be_tracked(args):  # It compresses the raw bytes.
         return functools.partial(call_compiled, f)
+    if package == "ctypes" and any(is_array(raw(x)) and may_be_tracked(x) for x in args):
+        if not isinstance(f, type | FunctionType):  # A C function, which takes only real ndarrays.
+            return functools.partial(call_compiled, f)
     if package in _READ_BYTES and f is not len:
         cache_keys.refuse_key_bytes(args)
     if context.trace is not None and package not in _ANY_NUMBER and any(map(is_traced_int, args)):

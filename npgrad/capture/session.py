@@ -42,6 +42,7 @@ from npgrad.errors import (
     NonDifferentiableError,
     Site,
     describe_site,
+    runs_models,
     user_site,
 )
 
@@ -168,6 +169,7 @@ def _refuse_subclasses(leaves: list[Any]) -> None:
             )
 
 
+@runs_models
 def run(
     f: Callable[..., Any],
     args: Any,

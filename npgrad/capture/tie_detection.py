@@ -24,7 +24,7 @@ from npgrad.core.levels import Tracker
 from npgrad.core.operands import as_array
 from npgrad.core.tape import Node
 from npgrad.core.values import SCALAR_TYPES, Value, is_array, is_differentiated, nodes_of, raw
-from npgrad.errors import LIBRARY_FOLDERS
+from npgrad.errors import LIBRARY_FOLDERS, site_in
 from npgrad.numpy_api.methods import Surface
 from npgrad.numpy_api.rule_support import may_need_derivative
 
@@ -64,8 +64,7 @@ def _note(kind: Kind, a: Any, b: Any, where: Any, mask: Any = None, equal: bool 
         returned = context.capture.pending_returns.setdefault(frame, [])
     while frame.f_back and owner_of_module(frame.f_globals.get("__name__")) != "entered":
         frame = frame.f_back
-    site = frame.f_code, frame.f_lasti
-    tie = Tie(kind, nodes_of(a), nodes_of(b), where, site, branch, mask, equal, returned)
+    tie = Tie(kind, nodes_of(a), nodes_of(b), where, site_in(frame), branch, mask, equal, returned)
     context.capture.ties.append(tie)
 
 

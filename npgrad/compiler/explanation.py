@@ -19,7 +19,7 @@ from npgrad.core.context import context
 from npgrad.core.parts import numbers_of
 from npgrad.core.pytree import flatten, map_leaves, unflatten
 from npgrad.core.values import Value, as_plain
-from npgrad.errors import GradientWarning, describe_site, function_name
+from npgrad.errors import GradientWarning, describe_site, function_name, is_installed_file
 from npgrad.transforms.gradients import Transformed, value_and_grad
 
 _MIN_LISTED = 16  # A loop that is not compiled is listed only if it has this many iterations.
@@ -31,6 +31,16 @@ _REPEATS = 3  # Calls after the first, as long as they take less than a second i
 _ADVICE = {
     r"formats a string|% to a string|calls (print|str|repr|format|logging\.\w+)$|of a string": (
         "move printing, logging and work on strings out of the loop, or do it only now and then"
+    ),
+    r"of a (Root)?Logger": (
+        "move logging out of the loop, or do it only now and then, even if its level is off"
+    ),
+    r"generator yields inside": (
+        "if the loop is wrapped in a progress bar such as tqdm, remove that; "
+        "otherwise loop over a range, an array or a list"
+    ),
+    r"interp1d|Spline|Interpolator|PPoly": (
+        "evaluate the interpolator at all times before the loop, or use np.interp, which compiles"
     ),
     r"(appends|stores) a view": "store a copy, as in history.append(u[1:].copy())",
     r"array that it also appends": "append a copy, as in history.append(u.copy())",
@@ -147,6 +157,11 @@ def explain(f: Callable[..., Any], *args: Any) -> Explanation:
             f"  the function returns {loss.size:,} numbers, "
             "so this report is about the gradient of a weighted sum of them"
         ]
+    if len(args) > len(chosen):
+        lines += [
+            f"  this report is about the derivatives with respect to {_arguments(chosen)} only; "
+            "for others, pass npgrad.grad(f, argnums=...) in place of f"
+        ]
     lines += [""]
     gradient = value_and_grad(loss, chosen)
     try:
@@ -176,6 +191,12 @@ def explain(f: Callable[..., Any], *args: Any) -> Explanation:
     for title, entries in sections.items():
         lines += [title, *(f"  {entry}" for entry in entries), ""]
     return Explanation("\n".join(lines[:-1]))
+
+
+def _arguments(positions: Sequence[int]) -> str:
+    if tuple(positions) == (0,):
+        return "the first argument"
+    return f"the arguments at positions {', '.join(map(str, positions))}"
 
 
 class _Loss:
@@ -249,9 +270,11 @@ def _describe(record: LoopRecord) -> Iterator[str]:
         yield f"  reason: {_cause(cause)}"
         yield from _advice(cause)
         return
+    elif is_installed_file(record.place[0].co_filename):
+        return  # A short loop in a package is nothing that the user could act on.
     else:
         yield f"{place}: not compiled; {total:,} iterations ran in Python"
-        yield "  reason: it does too little work at a time for compiling to save any time"
+        yield "  reason: it does too little work at a time to be worth compiling by itself"
     for inner in record.inner_loops:
         yield f"{describe_site(inner)}: compiled, as part of the loop at {place}"
     for cause, count in record.stops.most_common():
@@ -287,9 +310,8 @@ def _check(loss: _Loss, args: Sequence[Any], chosen: Sequence[int], gradients: A
     derivative, directions = 0.0, dict[int, Any]()
     for i, (x, g) in enumerate(zip(leaves, flatten(gradients)[0], strict=True)):
         data = np.asarray(as_plain(x) if isinstance(x, Value) else x)
-        if g is not None and data.dtype.kind in (
-            "fc" if type(x) is int and len(leaves) > 1 else "fciu"
-        ):
+        kinds = "fc" if type(x) is int and len(leaves) > 1 else "fciu"
+        if g is not None and data.dtype.kind in kinds:
             size = np.where(data == 0, np.max(np.abs(data), initial=0) or 1, np.abs(data))
             directions[i] = (
                 size * rng.uniform(0.5, 1, data.shape) * rng.choice([-1, 1], data.shape)

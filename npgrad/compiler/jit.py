@@ -42,7 +42,7 @@ MAX_VARIANTS = 4  # Per signature. Each variant is one path through the data-dep
 MANY_TRACES = 50  # A strict function never stops tracing, so it warns after this many traces.
 _FAULT = "the generated code failed"
 _FOR_BACKWARD = "its arguments need gradients from a later call of backward()"
-_NOT_KEPT = "the last trace could not be kept, as after a GradientWarning or a cache being filled"
+_NOT_KEPT = "the previous call gave a GradientWarning, or changed something such as a cache"
 _RETRACED = "it had to be traced again too often"
 
 

@@ -368,7 +368,13 @@ class CustomPrimitive(PicklesByName):
                         "argument, but its rules know only the result. Use .defvjp_numeric()."
                     )
                 g, out = call.writes.for_rules(g)[0], call.writes.for_rules(out)[0]
-            gradient = _call_rule(self._rule(place, call), (g, out, *args), kwargs)
+            rule = self._rule(place, call)
+            try:
+                gradient = _call_rule(rule, (g, out, *args), kwargs)
+            except TypeError as error:
+                if _positional_range(rule)[1] < 2 + len(args):
+                    error.add_note(f"A rule of {self._name} is called as rule(g, out, *args).")
+                raise
             return conjugate(_own(self._fitting(gradient, place, x)))
 
         def masked_contribution(place: Any, x: Any) -> Any:

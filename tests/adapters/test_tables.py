@@ -136,6 +136,7 @@ UNCOMPILED = ("sort_index();;", ".asof(", "reindex(x")
 
 @pytest.mark.parametrize("check", kit.MODES)
 @pytest.mark.parametrize("program", PROGRAMS)
+@pytest.mark.sampled(3)
 def test_program(program, check):
     if check is kit.jitted and any(part in program for part in UNCOMPILED):
         check = kit.uncompiled

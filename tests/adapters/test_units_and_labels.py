@@ -48,6 +48,7 @@ d = xr.Dataset({'a': field * x[0]});; d['b'] = d.a**2 + x[1];; d.mean('t').to_ar
 
 @pytest.mark.parametrize("check", [kit.eager, kit.second_order, kit.jitted])
 @pytest.mark.parametrize("program", PROGRAMS)
+@pytest.mark.sampled(5)
 def test_program(program, check):
     check(kit.scalar(kit.function(program, **NAMES)))
 

@@ -1,6 +1,7 @@
 """A warning or a late error names the user's own operation and line."""
 
 import warnings
+from dataclasses import dataclass
 
 import numpy as np
 import pytest
@@ -93,6 +94,37 @@ def test_an_operation_inside_an_installed_package():
     [message] = caught(lambda: npgrad.grad(through_scipy)(ZEROS))
     assert f"np.log at {place(through_scipy)} (inside scipy" in message
     assert "in `scipy.stats.gmean(x)`" in message
+
+
+def test_a_model_that_is_itself_installed():
+    scope = {"np": np}
+    exec(compile("def f(x):\n    return np.sqrt(x)", "/lib/site-packages/model.py", "exec"), scope)
+    [message] = caught(lambda: npgrad.grad(scope["f"])(0.0))
+    assert "np.sqrt at /lib/site-packages/model.py:2. " in message
+
+
+def test_a_tie_inside_an_installed_package():
+    scope = {}
+    source = "def special(x):\n    return 1.0 if x == 0 else (2**x - 1) / x"
+    exec(compile(source, "/lib/site-packages/package.py", "exec"), scope)
+
+    def f(x):
+        return x + scope["special"](x)
+
+    [message] = caught(lambda: npgrad.grad(f)(0.0))
+    assert f"at {place(f)} (inside package.py:2), " in message
+
+
+def test_an_exception_that_takes_no_note_stays_itself():
+    @dataclass(frozen=True)
+    class Frozen(Exception):
+        pass
+
+    def rule(g, out, x):
+        raise Frozen
+
+    with pytest.raises(Frozen):
+        npgrad.grad(npgrad.primitive(np.sin).defvjp(rule))(1.0)
 
 
 def test_a_function_without_source():

@@ -1,10 +1,13 @@
 """What ``explain`` reports. Its times are only checked for their form."""
 
+import io
 import logging
 import re
 
 import numpy as np
 import pytest
+from scipy.interpolate import CubicSpline
+from tqdm import tqdm
 
 import npgrad
 from tests.compiler.loops import kit
@@ -217,3 +220,40 @@ def test_an_argument_that_is_written_to_is_left_alone():
 def test_explain_needs_a_function_and_arguments(args):
     with pytest.raises(TypeError, match="explain needs a function"):
         npgrad.explain(*args)
+
+
+@pytest.mark.parametrize(
+    "before",
+    [
+        "if np.isnan(s): raise RuntimeError(f'blew up at {i}')",
+        "if i == 500: print(i)",
+    ],
+)
+@pytest.mark.parametrize(
+    "obstacle, advice",
+    [("log.debug('%d', i)", "even if its level is off"), ("s = s + spline(0.5)", "np.interp")],
+)
+def test_a_rare_branch_is_not_blamed_for_a_later_obstacle(before, obstacle, advice):
+    body = (
+        f"s = x[0]\nfor i in range(50):\n    {before}\n    s = s * x[1]\n    {obstacle}\nreturn s"
+    )
+    names = {"log": logging.getLogger("model"), "spline": CubicSpline([0, 1], [0, 1])}
+    report = sections(kit.function(body, **names), kit.X)["Loops"]
+    assert re.search("reason: .*" + at(6), report) and advice in report
+
+
+def test_a_progress_bar_is_named(monkeypatch):
+    monkeypatch.delenv("NPGRAD_LOOP_WARMUP")
+    body = DECAY.replace("range(200)", "tqdm(range(1000), file=sink)")
+    report = sections(kit.function(body, tqdm=tqdm, sink=io.StringIO()), kit.X)["Loops"]
+    assert re.match(r"\s*" + at(3), report) and "progress bar such as tqdm" in report
+
+
+def test_a_reason_names_the_operator_and_its_operands():
+    body = DECAY.replace("s = s +", "s = (s is x[1]) + s +")
+    assert "compares a number and a number" in sections(kit.function(body), kit.X)["Loops"]
+
+
+def test_it_says_which_arguments_it_has_left_out():
+    assert "the first argument only" in str(npgrad.explain(np.hypot, 3.0, 4.0))
+    assert "only" not in str(npgrad.explain(npgrad.grad(np.hypot, (0, 1)), 3.0, 4.0))

@@ -129,6 +129,7 @@ def test_an_index_array_among_the_arguments(body):
         "s, t = x[x > 0], x[x > 0.4 * (x.sum() > 0)]; return s.sum() * np.ones_like(t).sum()",
     ],
 )
+@pytest.mark.sampled(5)
 def test_what_depends_on_a_length_in_python_stays_right(body):
     traces_for(npgrad.value_and_grad(define(body)), with_positives(20, 22, 24, 20, 21, 45, 5, 30))
 

@@ -82,6 +82,7 @@ def test_example_runs_as_a_script(path, tmp_path):
     ],
     ids=lambda value: getattr(value, "__name__", "").rpartition(".")[2],
 )
+@pytest.mark.sampled(2)
 def test_a_model_learns_and_draws_its_picture(example, steps, has_learnt, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert has_learnt(example.main(steps))

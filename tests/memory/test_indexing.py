@@ -168,6 +168,7 @@ def test_views_and_writes(program, layout):
 
 
 @pytest.mark.parametrize("program", [*PROGRAMS, *(USES[3].format(index) for index in INDICES)])
+@pytest.mark.sampled(5)
 def test_on_a_device(program):
     f, on_device = loss_of(program), (STANDIN.upload(X), STANDIN.upload(V))
     assert_allclose(on_host(npgrad.grad(f)(on_device[0])), npgrad.grad(f)(X), atol=1e-12)

@@ -1,5 +1,7 @@
 """The optimisers compile by themselves once that pays, and nothing else changes."""
 
+import warnings
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -80,3 +82,20 @@ def test_data_that_a_callback_changes_is_seen(impatient):
         return optim.minimize(banana, X0, (steepness,), callback=callback, options=options, jit=jit)
 
     assert_allclose(run(None).x, run(False).x, rtol=1e-8)
+
+
+@pytest.mark.parametrize("jit, count", [(None, 1), (False, 0)])
+def test_a_fit_that_runs_many_operations_one_at_a_time_says_so_once(jit, count, monkeypatch):
+    monkeypatch.setattr("npgrad.optim.auto_jit.MANY_OPERATIONS", 100)
+
+    def cost(x):
+        total, log = 0.0, []
+        for i in range(100):
+            total += (x[0] - i) ** 2
+            log.append(f"{total}")
+        return total
+
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        optim.minimize(cost, [1.0], jit=jit)
+    assert [w.filename for w in caught if "npgrad.explain" in str(w.message)] == [__file__] * count

@@ -21,6 +21,8 @@ PROGRAMS = {
     "write without a change": "y = np.ones(3); blas.daxpy(x, y, a=x[0] - 0.7); y @ y",
     "method": "mesh.plane_distance(x[:2] ** 2).sum()",
     "pointer": "through_a_pointer(x * x)",
+    "C double": "as_a_double(x[0] * x[1])",
+    "C array": "as_an_array(x * x)",
 }
 SCRIPT = """
 import ctypes, re, numpy as np, scipy.special, scipy.spatial, npgrad
@@ -33,6 +35,15 @@ class Wrapped(np.ndarray):
 
 def through_a_pointer(x):
     return x.ctypes.data_as(ctypes.POINTER(ctypes.c_double))[1] ** 2
+
+def as_a_double(a):
+    return ctypes.c_double(a).value ** 2
+
+def as_an_array(x):
+    y, pointer = np.empty(3), np.ctypeslib.ndpointer(float)
+    signature = ctypes.CFUNCTYPE(None, pointer, pointer, ctypes.c_size_t)
+    ctypes.cast(ctypes.memmove, signature)(y, x, x.nbytes)
+    return y @ y
 
 def check(f, x=np.array([0.7, 1.3, 0.4])):
     try:
@@ -76,6 +87,12 @@ def test_rules_cannot_cover_both_a_result_and_a_write():
     assert_allclose(npgrad.grad(lambda x: both(x, np.zeros(3)))(kit.X), 1)
     with pytest.raises(npgrad.NonDifferentiableError, match="defvjp_numeric"):
         npgrad.grad(kit.function("y = np.zeros(3);; both(x, y) + y[0]", both=both))(kit.X)
+
+
+def test_a_rule_without_g_and_out_is_told_its_signature():
+    with pytest.raises(TypeError) as error:
+        npgrad.grad(npgrad.primitive(np.sin).defvjp(lambda x: np.cos(x)))(1.0)
+    assert "rule(g, out, *args)" in error.value.__notes__[0]
 
 
 def test_differences_of_a_function_with_a_state_are_refused():

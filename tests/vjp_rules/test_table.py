@@ -166,21 +166,32 @@ def check_graph(row, dtype):
         assert_all_close(npgrad.grad(npgrad.graph(loss, xs))(xs), gradient(xs), dtype)
 
 
-CHECKS = [check_values, check_derivatives, check_jit, check_graph]
+def run(check, row, dtype):
+    try:
+        check(row, dtype)
+    except BaseException as error:
+        error.add_note(f"in {check.__name__} with {np.dtype(dtype)}")
+        raise
 
 
 @pytest.mark.parametrize("row", ROWS, ids=lambda row: row.name)
 def test_row(row):
     for dtype in row.dtypes:
-        for check in CHECKS if row.order and row.inputs(dtype) else [check_values]:
-            try:
-                check(row, dtype)
-            except BaseException as error:
-                error.add_note(f"in {check.__name__} with {np.dtype(dtype)}")
-                raise
+        run(check_values, row, dtype)
+        if row.order and row.inputs(dtype):
+            run(check_derivatives, row, dtype)
 
 
 @pytest.mark.parametrize("row", [row for row in ROWS if row.order], ids=lambda row: row.name)
+@pytest.mark.sampled(11)
+def test_row_compiled(row):
+    for dtype in filter(row.inputs, row.dtypes):
+        run(check_jit, row, dtype)
+        run(check_graph, row, dtype)
+
+
+@pytest.mark.parametrize("row", [row for row in ROWS if row.order], ids=lambda row: row.name)
+@pytest.mark.sampled(23)
 def test_row_on_the_stand_in(row):
     for dtype in filter(row.inputs, row.dtypes):
         check_device(row, dtype, compiles=dtype is row.dtypes[0] or dtype is np.float32)

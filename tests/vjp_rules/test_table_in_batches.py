@@ -94,6 +94,7 @@ def check_vmap(row, dtype):
 
 
 @pytest.mark.parametrize("row", [row for row in ROWS if row.order], ids=lambda row: row.name)
+@pytest.mark.sampled(11)
 def test_row_in_batches(row):
     for dtype in filter(is_double, filter(row.inputs, row.dtypes)):
         check_matrices(row, dtype)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 
+from npgrad.autodiff.branch_bytecode import leads_to_raise
 from npgrad.capture.loop_hooks import LoopSite
 from npgrad.compiler.loops import aliasing, inputs, local_classes
 from npgrad.compiler.loops.delivery import Exit
@@ -215,11 +216,15 @@ class _Assembler:
             for block in blocks[blocks.index(heads[0]) if heads else len(blocks) :]
             for target in block.targets
         ):
-            stops = (x for block in blocks for x in block.instructions if x.op == "guard")
-            reasons = [x for x in stops if x.args[0].value is False]
-            best = min(reasons, key=lambda x: any(w in x.data.text for w in _RARE), default=None)
-            raise (
-                NotCompilable(best.data.text, best.site)
-                if best
-                else NotCompilable("it always ends in its first iteration")
-            )
+            guards = (x for block in blocks for x in block.instructions if x.op == "guard")
+            failing = [(x.data.text, x.site) for x in guards if x.args[0].value is False]
+            # Paths that ended earlier were side branches, so the last one to end is the obstacle.
+            causes = [*reversed(self.t.stops), *failing]
+            always = "it always ends in its first iteration", None
+            raise NotCompilable(*min(causes, key=_is_rare, default=always))
+
+
+def _is_rare(cause: tuple[str, Site | None]) -> bool:
+    """Return whether a path ends for a reason that seldom applies, such as a failed check."""
+    text, site = cause
+    return any(word in text for word in _RARE) or (site is not None and leads_to_raise(*site))

@@ -95,15 +95,15 @@ def binary(t: Translation, name: str, a: Symbol, b: Symbol, in_place: bool = Fal
             isinstance(b, Object | Row | Tuple) and getattr(a, "kind", None) in b.kind.__mro__[1:]
         ):
             raise Unsupported(
-                "it applies {wording.operator_sign(name)} to {wording.describe(a)} and "
-                "{wording.describe(b)}, whose classes may both define it"
+                f"it applies {wording.operator_sign(name)} to {wording.describe(a)} and "
+                f"{wording.describe(b)}, whose classes may both define it"
             )
         return _first_that_works(t, methods, a, b)
     is_numeric = isinstance(a, Number), isinstance(b, Number)
     if isinstance(a, Array) or isinstance(b, Array) or all(is_numeric):
         if in_place and not isinstance(a, Number | Array):
             raise Unsupported(
-                "it applies {wording.operator_sign(name)}= to {wording.describe(a)} and an array"
+                f"it applies {wording.operator_sign(name)}= to {wording.describe(a)} and an array"
             )
         if name in ("eq", "ne") and (isinstance(a, Constant) or isinstance(b, Constant)):
             raise Unsupported("it compares an array with something other than numbers")
@@ -244,7 +244,7 @@ def identical(t: Translation, a: Symbol, b: Symbol) -> Number:
         return t.boolean(a is b)
     may_be_one = {Object, Row} == {type(a), type(b)} or {Function, Method} >= {type(a), type(b)}
     if type(a) is type(b) or may_be_one:
-        raise Unsupported("it compares {wording.describe(a)} and {wording.describe(b)} with 'is'")
+        raise Unsupported(f"it compares {wording.describe(a)} and {wording.describe(b)} with 'is'")
     return t.boolean(False)
 
 

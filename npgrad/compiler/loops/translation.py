@@ -81,6 +81,7 @@ class Translation:
         self._read_only: set[Buffer] = set()
         self.b = Builder(self._read_only)
         self.interface = Interface()
+        self.stops: list[tuple[str, Site | None]] = []  # Why and where paths have ended, in order.
         self.control = Buffer(INT64, len(Control), "state")
         self.loaded: dict[Hashable, Any] = {}  # A cache of the symbols and columns for each source.
         self.origins: dict[Symbol, Source] = {}
@@ -159,6 +160,7 @@ class Translation:
     def stop(self, reason: Unsupported) -> None:
         """End the current path with a guard that always fails."""
         self.b.effect("guard", [False], Reason(str(reason)))
+        self.stops.append((str(reason), self.b.site))
 
     def number(self, x: Element, kind: type) -> Number:
         return Number(x, frozenset({kind}), self.b.constant(tag_of(kind)))

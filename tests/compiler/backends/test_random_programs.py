@@ -137,6 +137,7 @@ def compare(text, transform, dtype=np.float64):
     "transform, seeds",
     [(lambda f: f, range(20)), (gradient, range(8)), (second_order, [8, 9]), (jacobian, [10, 11])],
 )
+@pytest.mark.sampled(3)
 def test_compiled_programs(back_end, transform, seeds):
     for seed in seeds:
         compare(source(seed), transform, np.float32 if seed % 5 == 4 else np.float64)

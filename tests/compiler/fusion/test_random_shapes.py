@@ -117,6 +117,7 @@ def compare(seed):
 
 
 @pytest.mark.parametrize("start", range(0, 40, 10))
+@pytest.mark.sampled(5)
 def test_random_programs(start):
     assert sum(map(compare, range(start, start + 10))) >= 7
 

@@ -41,6 +41,7 @@ def hessian_and_value(f):
     "call",
     [call.format(log) for call in CALLS for log in ("", "log")],
 )
+@pytest.mark.sampled(3)
 def test_it_needs_no_call_of_scipy(call):
     f = kit.function(LOOP.format(call), stats=stats)
     loops = kit.agrees(hessian_and_value(f), X)

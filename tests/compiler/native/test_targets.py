@@ -14,6 +14,7 @@ SUITES = "native/test_inline_math.py", "fusion/test_kernels.py", "fusion/test_op
 
 
 @pytest.mark.parametrize(("level", "vector_bytes"), [("x86-64", 16), ("x86-64-v3", 32)])
+@pytest.mark.sampled(2)
 def test_an_older_processor(monkeypatch, level, vector_bytes):
     if vector_bytes >= target().vector_bytes:
         pytest.skip("the other tests cover this processor")

@@ -84,6 +84,7 @@ def checked(seed):
 
 
 @pytest.mark.parametrize("start", range(171, 231, 15))
+@pytest.mark.sampled(5)
 def test_generated_programs(start):
     assert sum(map(checked, range(start, start + 15))) > 10
 

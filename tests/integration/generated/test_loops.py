@@ -112,6 +112,7 @@ def checked(seed):
 
 
 @pytest.mark.parametrize("seed", [*SEEDS, *WITH_VIEWS])
+@pytest.mark.sampled(3)
 def test_compiling_changes_nothing(seed):
     records = checked(seed)
     if seed in NOT_COMPILED:

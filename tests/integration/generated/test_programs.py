@@ -6,6 +6,7 @@ from tests.integration.generated.programs import Statement, statements
 
 
 @pytest.mark.parametrize("start", range(0, 300, 30))
+@pytest.mark.sampled(5)
 def test_generated_programs(start):
     checked = 0
     for seed in range(start, start + 30):

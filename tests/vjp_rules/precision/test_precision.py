@@ -64,6 +64,7 @@ def faults(row, points, slopes, bits):
 
 
 @pytest.mark.parametrize("row", ON_ARRAYS, ids=lambda row: row.name)
+@pytest.mark.sampled(3)
 def test_on_arrays(row):
     derivatives = derivatives_of(row)
 

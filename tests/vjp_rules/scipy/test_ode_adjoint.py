@@ -119,6 +119,7 @@ def van_der_pol(mu, method, rtol, end):
     ("mu", "method", "rtol"),
     [(100, "RK45", 1e-3), (300, "BDF", 1e-4), (1000, "Radau", 1e-3), (1000, "LSODA", 1e-3)],
 )
+@pytest.mark.sampled(5)
 def test_a_sensitivity_that_falls_from_a_high_peak_is_accurate(mu, method, rtol):
     up, down = (van_der_pol(mu * x, "LSODA", 1e-12, 2 * mu) for x in (1.0001, 0.9999))
     found = npgrad.grad(van_der_pol)(float(mu), method, rtol, 2 * mu)
