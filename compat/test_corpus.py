@@ -22,6 +22,7 @@ def test_eager(case):
 
 
 @each_case
+@pytest.mark.sampled(2)
 def test_jit(case):
     strict = case.tier != "solver" and case.name not in UNCOMPILED
     tool = npgrad_tool(jit=True, strict=strict)

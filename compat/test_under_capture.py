@@ -62,7 +62,8 @@ def test_only_the_tests_that_look_for_hooks_differ(tmp_path):
     script = Path(__file__).with_name("under_capture.py")
     done = subprocess.run(
         [sys.executable, script, "numpy.lib.tests.test_ufunclike", "test_prying"],
-        env=os.environ | {"PYTHONPATH": str(tmp_path)},
+        # NumPy's conftest.py needs Hypothesis, which these tests do not.
+        env=os.environ | {"PYTHONPATH": str(tmp_path), "PYTEST_ADDOPTS": "--noconftest"},
         capture_output=True,
         text=True,
     )

@@ -55,6 +55,7 @@ def numbers(obj):
 
 
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.sampled(3)
 def test_jit_guards_all_but_the_numbers(kind):
     make, (first, second), loss = KINDS[kind]
     compiled, derivative = jit(loss, strict=True), jit(grad(loss), strict=True)

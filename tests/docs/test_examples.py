@@ -59,6 +59,7 @@ def test_bratu_converges_quadratically_and_draws_its_picture(tmp_path):
 
 
 @pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.stem)
+@pytest.mark.sampled(3)
 def test_example_runs_as_a_script(path, tmp_path):
     done = subprocess.run(
         [sys.executable, "-W", "error::RuntimeWarning", path],

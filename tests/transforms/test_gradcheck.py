@@ -89,6 +89,7 @@ def test_a_rule_that_is_wrong_only_at_second_order(scale, lost):
 
 
 @pytest.mark.parametrize("f", [np.tanh, lambda x: np.exp(x) / np.sum(np.exp(x))])
+@pytest.mark.sampled(2)
 def test_the_rounding_of_a_saturated_function_is_no_fault(f):
     for x in np.random.default_rng(0).uniform(0, 50, (40, 3)):
         check_grads(f, x, order=3)

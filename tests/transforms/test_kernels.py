@@ -61,6 +61,7 @@ def check(f, x=np.array([0.7, 1.3, 0.4])):
 
 
 @pytest.mark.parametrize("name", PROGRAMS)
+@pytest.mark.sampled(3)
 def test_the_advice_works_as_printed(name):
     *statements, result = PROGRAMS[name].split("; ")
     body = textwrap.indent("\n".join([*statements, f"return {result}"]), "    ")

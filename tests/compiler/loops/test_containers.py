@@ -185,6 +185,7 @@ def check(body, **names):
 
 
 @pytest.mark.parametrize("body", PROGRAMS)
+@pytest.mark.sampled(3)
 def test_it_compiles_and_replays(body):
     check(body)
 

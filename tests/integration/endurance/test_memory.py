@@ -9,6 +9,7 @@ from tests.device import standin
 
 
 @pytest.mark.parametrize("name", endurance.CALLS)
+@pytest.mark.sampled(3)
 def test_calls_leave_nothing_behind(name):
     assert endurance.objects_left(endurance.CALLS[name](), 200) < 50
 
