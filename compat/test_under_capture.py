@@ -61,9 +61,8 @@ def test_only_the_tests_that_look_for_hooks_differ(tmp_path):
     (tmp_path / "test_prying.py").write_text(PRYING)
     script = Path(__file__).with_name("under_capture.py")
     done = subprocess.run(
-        [sys.executable, script, "numpy.lib.tests.test_ufunclike", "test_prying"],
-        # NumPy's conftest.py needs Hypothesis, which these tests do not.
-        env=os.environ | {"PYTHONPATH": str(tmp_path), "PYTEST_ADDOPTS": "--noconftest"},
+        [sys.executable, script, "--noconftest", "numpy.lib.tests.test_ufunclike", "test_prying"],
+        env=os.environ | {"PYTHONPATH": str(tmp_path)},
         capture_output=True,
         text=True,
     )

@@ -120,7 +120,7 @@ def pytest_configure(config):
     config.pluginmanager.register(Plugin(log, config.getoption("under_capture")))
 
 
-def run(modules, keywords, captured):
+def run(modules, keywords, captured, noconftest):
     """The events of one pytest process."""
     here = Path(__file__).resolve().parent
     path = [str(here), str(here.parent), *os.environ.get("PYTHONPATH", "").split(os.pathsep)]
@@ -131,7 +131,7 @@ def run(modules, keywords, captured):
         command = [sys.executable, "-m", "pytest", "-p", "under_capture", "--events=events"]
         command += ["-c", "pytest.ini", "-q", "--tb=short", "--assert=plain", "-k", keywords]
         command += ["-m", "not slow and not xslow", "--pyargs", *modules]
-        command += ["--under-capture"] * captured
+        command += ["--under-capture"] * captured + ["--noconftest"] * noconftest
         done = subprocess.run(
             command, cwd=folder, env=os.environ | env, capture_output=True, text=True
         )
@@ -159,8 +159,11 @@ def main(argv=None):
     parser.add_argument("modules", nargs="*", default=MODULES, help="importable test modules")
     parser.add_argument("-k", default="", help="select tests, as in pytest")
     parser.add_argument("-v", action="store_true", help="show the traceback of each difference")
+    parser.add_argument(
+        "--noconftest", action="store_true", help="skip conftest.py files, which need Hypothesis"
+    )
     args = parser.parse_args(argv)
-    plain, captured = (run(args.modules, args.k, captured) for captured in (False, True))
+    plain, captured = (run(args.modules, args.k, on, args.noconftest) for on in (False, True))
 
     before, after = outcomes(plain), outcomes(captured)
     if not before:
